@@ -1,0 +1,42 @@
+"""The error and the warning that users can cause, and the checks on names that raise them."""
+
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+
+_LISTED = 12
+
+
+class CausalExemptError(ValueError):
+    """Bad input. The message names the site, column or argument, and says what to do."""
+
+
+class CausalExemptWarning(UserWarning):
+    """The work went on, but the user should know something about it."""
+
+
+def quoted(names: Iterable[object]) -> str:
+    """List names for a message: ``'a', 'b' and 3 more``."""
+    shown = [repr(name) for name in names]
+    rest = f" and {len(shown) - _LISTED} more" if len(shown) > _LISTED else ""
+    return ", ".join(shown[:_LISTED]) + rest
+
+
+def as_names(names: str | Iterable[str], argument: str) -> tuple[str, ...]:
+    """Take one name or several, and return each once, in order."""
+    listed = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+    if not all(isinstance(name, str) for name in listed):
+        raise CausalExemptError(f"{argument} takes a name or a list of names, not {names!r}.")
+    return tuple(dict.fromkeys(map(str, listed)))
+
+
+def check_known(names: Iterable[object], known: Sequence[str], *, kind: str, argument: str) -> None:
+    """Refuse the first name that is not in ``known``, and suggest the nearest that is."""
+    for name in names:
+        if isinstance(name, str) and name in known:
+            continue
+        folded = {option.casefold(): option for option in known}
+        nearest = get_close_matches(str(name).casefold(), folded, n=1)
+        hint = f" Did you mean {folded[nearest[0]]!r}?" if nearest else ""
+        raise CausalExemptError(
+            f"{argument}: there is no {kind} {name!r}.{hint} Choose from {quoted(known)}."
+        )

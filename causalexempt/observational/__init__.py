@@ -1,0 +1,1 @@
+"""Audits from a table of decisions alone."""

@@ -1,0 +1,5 @@
+"""Results as text for people."""
+
+from causalexempt.report.layout import describe
+
+__all__ = ["describe"]

@@ -1,0 +1,66 @@
+"""What all results share: intervals, plain data out, and a readable repr."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, is_dataclass
+from typing import TYPE_CHECKING, Any
+
+from causalexempt.errors import CausalExemptError, check_known
+from causalexempt.results.uncertainty import Uncertainty
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Result:
+    """Named numbers, each with its error.
+
+    Attributes
+    ----------
+    notes
+        Assumptions that the numbers rest on, and any reason to distrust them.
+    """
+
+    notes: tuple[str, ...] = ()
+    _uncertainty: Mapping[str, Uncertainty]
+
+    def interval(self, name: str, level: float = 0.95) -> tuple[float, float]:
+        """Return ``(low, high)`` for the number called ``name``."""
+        if isinstance(name, str) and getattr(self, name, 0) is None:
+            raise CausalExemptError(f"{name!r} is None in this result, so it has no interval.")
+        check_known([name], list(self._uncertainty), kind="measure", argument="interval")
+        if not 0 < level < 1:
+            raise CausalExemptError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
+        low, high = self._uncertainty[name].interval(level)
+        return float(low), float(high)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return every field as plain data fit for JSON, with 95% ``intervals``."""
+        intervals = {name: list(self.interval(name)) for name in self._uncertainty}
+        return _plain(self) | {"intervals": intervals}
+
+    def to_frame(self) -> pd.DataFrame:
+        """Return a row for each number, with its ``value`` and the 95% ``lower`` and ``upper``."""
+        import pandas as pd
+
+        rows = {name: (getattr(self, name), *self.interval(name)) for name in self._uncertainty}
+        frame = pd.DataFrame.from_dict(rows, orient="index", columns=["value", "lower", "upper"])
+        return frame.rename_axis("measure")
+
+    def __repr__(self) -> str:
+        from causalexempt.report import describe
+
+        return describe(self)
+
+
+def _plain(value: Any) -> Any:
+    if is_dataclass(value):
+        public = (field.name for field in fields(value) if not field.name.startswith("_"))
+        return {name: _plain(getattr(value, name)) for name in public}
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, tuple | list):
+        return [_plain(item) for item in value]
+    return value

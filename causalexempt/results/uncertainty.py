@@ -1,0 +1,21 @@
+"""How far a reported number may be from the truth."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+
+class Uncertainty(Protocol):
+    """Anything that can give an interval around one number."""
+
+    def interval(self, level: float) -> tuple[float, float]: ...
+
+
+@dataclass(frozen=True)
+class Bracket:
+    """Proven bounds. They hold with certainty, so the level does not matter."""
+
+    lower: float
+    upper: float
+
+    def interval(self, level: float) -> tuple[float, float]:
+        return self.lower, self.upper
