@@ -1,0 +1,212 @@
+"""A CSV, TSV or Parquet file as a source of rows. DuckDB reads and counts, out of core."""
+
+import glob
+import re
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import duckdb
+import pandas as pd
+
+from causalexempt.errors import CausalExemptError
+from causalexempt.tables.columns import in_rows, tidy
+from causalexempt.tables.numbers import Bands, parse
+from causalexempt.tables.options import Layout, Spelling, option
+from causalexempt.tables.source import MAX_CELLS, Tally, check_cell_count
+
+_PARQUET = {".parquet", ".pq", ".parq"}
+_SPREADSHEET = {".xlsx", ".xlsm", ".xls", ".ods"}
+# Left to itself, DuckDB's sniffer may skip leading rows, or take # for a comment.
+_DIALECT = "skip = $skip, comment = '', quote = '\"', escape = '\"'"
+_SETTINGS = {
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "memory_limit": "600MB",
+}
+
+
+@contextmanager
+def open_file(
+    path: Path, layout: Layout, spelling: Spelling, threads: int | None
+) -> Iterator["FileSource"]:
+    """Open a local file. Whatever DuckDB finds wrong with it becomes a CausalExemptError."""
+    if not path.is_file():
+        problem = "is not a regular file" if path.exists() else "does not exist"
+        raise CausalExemptError(f"{str(path)!r} {problem}. Give a CSV, TSV or Parquet file.")
+    if path.suffix.lower() in _SPREADSHEET:
+        raise CausalExemptError(f"{path.name!r} is a spreadsheet. Save it as CSV first.")
+    with TemporaryDirectory() as scratch:
+        config: dict[str, Any] = _SETTINGS | {"temp_directory": scratch}
+        with duckdb.connect(config=config | ({"threads": threads} if threads else {})) as database:
+            database.execute("SET enable_progress_bar = false")
+            try:
+                if path.suffix.lower() in _PARQUET:
+                    yield _open_parquet(database, path, layout, spelling)
+                else:
+                    text = _as_utf8(path, layout.encoding, scratch) if layout.encoding else path
+                    yield _open_text(database, text, layout, spelling)
+            except (duckdb.Error, OSError) as error:
+                raise CausalExemptError(f"Cannot read {path.name!r}: {_cause(error)}") from None
+
+
+class FileSource:
+    """Columns are ``c0``, ``c1``, ... and all else is a parameter: SQL holds no user's text."""
+
+    def __init__(
+        self,
+        database: duckdb.DuckDBPyConnection,
+        table: str,
+        parameters: dict[str, Any],
+        names: Sequence[str],
+        spelling: Spelling,
+        advice: str = "",
+    ) -> None:
+        self._database, self._table, self._parameters = database, table, parameters
+        self._spelling = spelling
+        self.names: Sequence[str] = [tidy(name) for name in names]
+        self.advice = advice
+
+    def tally(self, positions: Sequence[int], bands: Mapping[int, Bands]) -> Tally:
+        found = self._count(positions, bands, "true", {})
+        notes: tuple[str, ...] = ()
+        # Telling filler from a person takes every column, so look only where there may be some.
+        if self._may_hold_filler(found, positions):
+            everything = ", ".join(_folded(f"c{i}::VARCHAR") for i in range(len(self.names)))
+            is_person = f"[{everything}] <> $header AND concat({everything}) <> ''"
+            header = {"header": [name.lower() for name in self.names]}
+            before, found = found["n"].sum(), self._count(positions, bands, is_person, header)
+            if filler := int(before - found["n"].sum()):
+                notes = (f"Left out as blank or a copy of the header: {in_rows(filler)}.",)
+        values = {i: found[f"v{i}"] for i in positions}
+        return Tally(values, found["caption"], found["n"].to_numpy(), notes)
+
+    def _count(
+        self, positions: Sequence[int], bands: Mapping[int, Bands], where: str, more: dict[str, Any]
+    ) -> pd.DataFrame:
+        keys = [
+            f"{self._banded(i, bands[i]) if i in bands else f'c{i}'} AS v{i}" for i in positions
+        ]
+        first = "c0::VARCHAR"
+        caption = f"CASE WHEN contains({first}, 'otal') OR contains({first}, 'OTAL') THEN c0 END"
+        grouped = (
+            f"SELECT {', '.join(keys)}, {caption} AS caption, count(*) AS n FROM {self._table} "
+            f"WHERE {where} GROUP BY ALL LIMIT {MAX_CELLS + 1}"
+        )
+        query = f"SELECT COLUMNS(* EXCLUDE n)::VARCHAR, n FROM ({grouped})"
+        found = self._database.execute(query, self._parameters | more).df()
+        check_cell_count(len(found), [self.names[i] for i in positions])
+        return found
+
+    def _banded(self, position: int, bands: Bands) -> str:
+        """Replace each number by one of its band, so that a continuous score makes few cells."""
+        text, decimal = f"c{position}::VARCHAR", self._spelling.decimal
+        plain = text if decimal == "." else f"translate({text}, ',.', '.,')"
+        x = f"TRY_CAST({plain} AS DOUBLE)"
+        markers = {parse(marker, decimal) for marker in self._spelling.missing_values}
+        kept = ["'nan'", *(f"'{marker!r}'" for marker in markers if marker is not None)]
+        steps = " ".join(
+            f"WHEN {x} <= '{limit!r}'::DOUBLE THEN '{repr(cut).replace('.', decimal)}'"
+            for cut, limit in zip(bands.cuts, bands.limits, strict=True)
+        )
+        unchanged = f"coalesce({x}, 'nan') IN ({', '.join(kept)})"
+        return f"CASE WHEN {unchanged} THEN {text} {steps} ELSE 'inf' END"
+
+    def _may_hold_filler(self, found: pd.DataFrame, positions: Sequence[int]) -> bool:
+        """Filler shows in any one column, as nothing or as that column's name."""
+        values = found[f"v{positions[0]}"].fillna("").unique()
+        filler = {"", self.names[positions[0]].lower()}
+        return any(tidy(value).lower() in filler for value in values)
+
+
+def _folded(text: str) -> str:
+    return f"coalesce(lower(trim({text}, ' ' || chr(9) || chr(160) || chr(65279))), '')"
+
+
+def _open_parquet(
+    database: duckdb.DuckDBPyConnection, path: Path, layout: Layout, spelling: Spelling
+) -> FileSource:
+    if layout != Layout() or spelling.decimal != ".":
+        raise CausalExemptError(
+            "names, skip, delimiter, encoding and decimal are for text files, not for Parquet."
+        )
+    read, parameters = "read_parquet($path, hive_partitioning = false)", {"path": _literal(path)}
+    names = [row[0] for row in database.execute(f"DESCRIBE FROM {read}", parameters).fetchall()]
+    table = f"{read} AS t({', '.join(f'c{i}' for i in range(len(names)))})"
+    return FileSource(database, table, parameters, names, spelling)
+
+
+def _open_text(
+    database: duckdb.DuckDBPyConnection, path: Path, layout: Layout, spelling: Spelling
+) -> FileSource:
+    parameters: dict[str, Any] = {"path": _literal(path), "skip": int(layout.skip)}
+    given = {"delim": layout.delimiter} if layout.delimiter else {}
+    # The sniffer chooses only the delimiter and the width. The read is strict and names a bad line.
+    [(delimiter, width)] = database.execute(
+        f"SELECT Delimiter, len(Columns) FROM sniff_csv($path, {_DIALECT}, header = false, "
+        f"{'delim = $delim, ' if given else ''}all_varchar = true, ignore_errors = true, "
+        "strict_mode = false)",
+        parameters | given,
+    ).fetchall()
+    columns = {f"c{i}": "VARCHAR" for i in range(len(layout.names) if layout.names else width)}
+    parameters |= {"delim": layout.delimiter or delimiter, "columns": columns, "header": False}
+    table = (
+        f"read_csv($path, {_DIALECT}, delim = $delim, columns = $columns, header = $header, "
+        "auto_detect = false, strict_mode = true, hive_partitioning = false)"
+    )
+    if layout.names:
+        return FileSource(database, table, parameters, layout.names, spelling)
+    header = database.execute(f"FROM {table} LIMIT 1", parameters).fetchone()
+    if header is None:
+        raise CausalExemptError(f"{path.name!r} has no rows to read.")
+    advice = (
+        f" If that line is not the header, use {option('skip')} or {option('names')}; if it was "
+        f"split wrongly, {option('delimiter')}."
+    )
+    names = [name or "" for name in header]
+    return FileSource(database, table, parameters | {"header": True}, names, spelling, advice)
+
+
+def _literal(path: Path) -> str:
+    """DuckDB takes a path for a pattern, or even a URL, unless it is absolute and escaped."""
+    return glob.escape(str(path.absolute()))
+
+
+def _as_utf8(path: Path, encoding: str, folder: str) -> Path:
+    """Copy the text as UTF-8 with plain line ends, as DuckDB alone knows few encodings."""
+    copy = Path(folder, path.name)
+    try:
+        with path.open(encoding=encoding) as source, copy.open("w", encoding="utf-8") as target:
+            shutil.copyfileobj(source, target)
+    except (LookupError, UnicodeError) as error:
+        raise CausalExemptError(
+            f"Cannot read {path.name!r} as {encoding!r} ({error}). Check {option('encoding')}."
+        ) from None
+    return copy
+
+
+def _cause(error: Exception) -> str:
+    """Say what DuckDB found in one line, with our options as the remedy rather than its own."""
+    report = str(error)
+    line = re.search(r"Error on Line: (\d+)", report)
+    where = f"line {line[1]}" if line else "it"
+    if "Invalid unicode" in report:
+        return f"{where} is not UTF-8. Give {option('encoding')}, such as cp1252 or utf-16."
+    if widths := re.search(r"Expected Number of Columns: (\d+) Found: (\d+)", report):
+        expected, found = int(widths[1]), int(widths[2])
+        return (
+            f"{where} has {'more' if found > expected else 'fewer'} fields than the {expected} "
+            f"expected. Correct or remove it, pass over lines above the header with "
+            f"{option('skip')}, or check {option('delimiter')} and {option('names')}."
+        )
+    if "unterminated quote" in report:
+        return f"{where} has a quotation mark that is not closed. Correct it."
+    if "invalid state" in report:
+        return (
+            "it mixes kinds of line end, or has a stray quotation mark. Giving "
+            f"{option('encoding')}, even as utf-8, evens out line ends."
+        )
+    return report.splitlines()[0]
