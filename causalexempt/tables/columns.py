@@ -99,7 +99,9 @@ class Column:
         parsed = [parse(text, self._decimal) for text in values]
         is_word = np.array([number is None for number in parsed], dtype=bool)
         if not is_word.any():
-            return np.array(parsed)
+            # NumPy would turn codes too long for int64 into floats, and so confuse them.
+            long = any(isinstance(number, int) and abs(number) >= 2**63 for number in parsed)
+            return np.array(parsed, dtype=object if long else None)
         words, count = sorted(set(values[is_word])), int(rows[is_word].sum())
         keep = "" if required else f" To keep them as categories, use {option('as_text')}."
         if punctuated := [word for word in words if _PUNCTUATED_NUMBER.fullmatch(word)]:
@@ -132,11 +134,11 @@ class Column:
             uses[text] += count
         commonest: dict[str, str] = {}
         for text in sorted(uses, key=lambda text: (-uses[text], text)):
-            commonest.setdefault(text.casefold(), text)
+            commonest.setdefault(_gist(text), text)
         if rare := sorted(uses.keys() - commonest.values()):
-            usual = sorted({commonest[text.casefold()] for text in rare})
+            usual = sorted({commonest[_gist(text)] for text in rare})
             self.notes.append(
-                f"In column {self.name!r}, values that differ only in case are one value: "
+                f"In column {self.name!r}, spellings of one word are one value: "
                 f"{quoted(rare)} counted as {quoted(usual)}. To keep them apart, use "
                 f"{option('as_text')}."
             )
@@ -145,7 +147,12 @@ class Column:
                 f"In column {self.name!r}, {quoted(odd)} counted as a value like any other. If it "
                 f"marks a missing value, name it with {option('missing_values')}."
             )
-        return np.array([commonest[text.casefold()] for text in values], dtype=object)
+        return np.array([commonest[_gist(text)] for text in values], dtype=object)
+
+
+def _gist(text: str) -> str:
+    """What is left of a word without its case, its letters' width and a final full stop."""
+    return unicodedata.normalize("NFKC", text).casefold().removesuffix(".")
 
 
 def in_rows(count: int) -> str:

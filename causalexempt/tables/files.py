@@ -25,7 +25,7 @@ _DIALECT = "skip = $skip, comment = '', quote = '\"', escape = '\"'"
 _SETTINGS = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
-    "memory_limit": "600MB",
+    "memory_limit": "500MB",
 }
 
 
@@ -76,8 +76,8 @@ class FileSource:
         # Telling filler from a person takes every column, so look only where there may be some.
         if self._may_hold_filler(found, positions):
             everything = ", ".join(_folded(f"c{i}::VARCHAR") for i in range(len(self.names)))
-            is_person = f"[{everything}] <> $header AND concat({everything}) <> ''"
-            header = {"header": [name.lower() for name in self.names]}
+            is_person = f"[{everything}] <> $names AND concat({everything}) <> ''"
+            header = {"names": [name.lower() for name in self.names]}
             before, found = found["n"].sum(), self._count(positions, bands, is_person, header)
             if filler := int(before - found["n"].sum()):
                 notes = (f"Left out as blank or a copy of the header: {in_rows(filler)}.",)
@@ -204,6 +204,11 @@ def _cause(error: Exception) -> str:
         )
     if "unterminated quote" in report:
         return f"{where} has a quotation mark that is not closed. Correct it."
+    if "Error when sniffing" in report:
+        return (
+            "it cannot be split into fields. Look for a stray quotation mark, or check "
+            f"{option('delimiter')} and {option('encoding')}."
+        )
     if "invalid state" in report:
         return (
             "it mixes kinds of line end, or has a stray quotation mark. Giving "

@@ -1,0 +1,116 @@
+"""Frames of every kind give the same typed cells."""
+
+import datetime
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+
+from causalexempt import CausalExemptError
+from causalexempt.tables.cells import read_cells
+from causalexempt.tables.numbers import Bands
+from causalexempt.tables.options import Layout, Spelling
+
+DATA = {
+    "word": ["a", "a", "b", None, "b", "b"],
+    "whole": [1, 1, 2, 2, None, 2],
+    "truth": [True, True, False, False, False, None],
+}
+FRAMES = {
+    "pandas": lambda: pd.DataFrame(DATA, index=[7] * 6),
+    "pandas, objects": lambda: pd.DataFrame(DATA, dtype=object),
+    "pandas, nullable": lambda: pd.DataFrame(DATA).convert_dtypes(),
+    "pandas, Arrow": lambda: pd.DataFrame(DATA).convert_dtypes(dtype_backend="pyarrow"),
+    "pandas, categories": lambda: pd.DataFrame(DATA).astype("category"),
+    "Polars": lambda: pl.DataFrame(DATA, schema_overrides={"word": pl.Categorical}),
+    "Polars, lazy": lambda: pl.LazyFrame(DATA),
+    "Arrow": lambda: pa.table(DATA | {"word": pa.array(DATA["word"]).dictionary_encode()}),
+}
+
+
+def one_column(values, **options):
+    cells = read_cells(pd.DataFrame({"x": values}), {"x": "critical"}, **options)
+    return dict(zip(cells.frame["x"], cells.people, strict=True))
+
+
+@pytest.mark.parametrize("kind", FRAMES)
+def test_every_kind_of_frame(kind):
+    cells = read_cells(FRAMES[kind](), dict.fromkeys(DATA, "critical"), missing="drop")
+    assert cells.frame.to_dict("list") == {
+        "word": ["a", "b"],
+        "whole": [1, 2],
+        "truth": [True, False],
+    }
+    assert (cells.people.tolist(), cells.dropped) == ([2, 1], 3)
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        ([0.1 + 0.2, 0.3, 0.3000001], {0.3: 2, 0.3000001: 1}),
+        ([0.1 + 0.2 - 0.3, -0.0, 0.0, 0.1], {0: 3, 0.1: 1}),
+        ([1e-20, 2e-20], {1e-20: 1, 2e-20: 1}),
+        ([1e15, 1e15 + 1], {10**15: 1, 10**15 + 1: 1}),
+        ([str(10**20), str(10**20 + 1)], {10**20: 1, 10**20 + 1: 1}),
+        ([str(2**63 + 1), str(2**63 + 2), "1"], {1: 1, 2**63 + 1: 1, 2**63 + 2: 1}),
+        (np.array([0.7, np.nextafter(np.float32(0.7), 1)], dtype=np.float32), {0.7: 2}),
+        ([1, "1.0", " 1e0", np.inf], {1: 3, np.inf: 1}),
+        (["TRUE", "true", "False"], {True: 2, False: 1}),
+        ([datetime.date(2024, 1, 2)] * 2, {"2024-01-02": 2}),
+        ([[1], [1], [2]], {"[1]": 2, "[2]": 1}),
+    ],
+)
+def test_which_values_are_one(values, expected):
+    assert one_column(values) == expected
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32", "Float32", "str"])
+def test_a_band_includes_its_upper_edge(dtype):
+    values = pd.Series([0.1 + 0.2, 0.3, 0.30001, 40, 40.01]).astype(dtype)
+    found = one_column(values, bands={"x": Bands([0.3, 40], "bins")})
+    assert found == {"<= 0.3": 2, "(0.3, 40]": 2, "> 40": 1}
+
+
+@pytest.mark.parametrize(
+    "values", [["0", "1", "1", "3+"], ["NA", "EU"], ["a", "A"], ["Total", "b"]]
+)
+def test_as_text_keeps_values_as_typed(values):
+    assert set(one_column(values, spelling=Spelling(as_text=("x",)))) == set(values)
+
+
+@pytest.mark.parametrize(
+    ("values", "note"),
+    [(["a", "?", "b"], "'?' counted as a value"), (["a", "b", "1"], "mixes words")],
+)
+def test_doubtful_values_are_pointed_out(values, note):
+    assert note in read_cells(pd.DataFrame({"x": values}), {"x": "critical"}).notes[0]
+
+
+@pytest.mark.parametrize(
+    ("count", "problem"),
+    [(-1, "negative"), (0.5, "not a whole"), (np.nan, "missing"), (np.inf, "too large")],
+)
+def test_counts_must_count_people(count, problem):
+    frame = pd.DataFrame({"x": ["a", "b"], "n": [3, count]})
+    with pytest.raises(CausalExemptError, match=f"'n' is {problem}.* in 1 row"):
+        read_cells(frame, {"x": "critical"}, counts="n")
+
+
+@pytest.mark.parametrize(
+    ("data", "options", "cause"),
+    [
+        ({"x": [1]}, {}, "not dict"),
+        (pd.DataFrame({"x": []}), {}, "no rows"),
+        (pd.DataFrame([[1, 2]], columns=["x", "x"]), {}, "2 columns are called 'x'"),
+        (pa.table([[1], [2]], names=["x", "x"]), {}, "same name"),
+        (pd.DataFrame({"x": [None]}), {"missing": "drop"}, "every row has a missing"),
+        (pd.DataFrame({"x": [1], "n": [0]}), {"counts": "n"}, "'n' is all 0"),
+        (pd.DataFrame({"x": [1]}), {"layout": Layout(skip=1)}, "not frames"),
+        (pd.DataFrame({"x": ["low"]}), {"bands": {"x": Bands(1, "bins")}}, "must hold numbers"),
+    ],
+)
+def test_bad_frames(data, options, cause):
+    with pytest.raises(CausalExemptError, match=cause):
+        read_cells(data, {"x": "critical"}, **options)
