@@ -9,15 +9,46 @@ from typing import TYPE_CHECKING, Any
 from causalexempt.errors import CausalExemptError, CausalExemptWarning
 
 if TYPE_CHECKING:
-    pass
+    from causalexempt.audits.api import audit as audit
+    from causalexempt.audits.api import cci as cci
+    from causalexempt.audits.api import total_bias as total_bias
+    from causalexempt.audits.comparison import compare_measures as compare_measures
+    from causalexempt.information.decomposition import pid as pid
+    from causalexempt.information.dit_bridge import from_dit as from_dit
+    from causalexempt.information.dit_bridge import to_dit as to_dit
+    from causalexempt.information.non_exempt import non_exempt_bias as non_exempt_bias
+    from causalexempt.information.shannon import (
+        conditional_mutual_information as conditional_mutual_information,
+    )
+    from causalexempt.information.shannon import entropy as entropy
+    from causalexempt.information.shannon import mutual_information as mutual_information
+    from causalexempt.information.unique import unique_information as unique_information
+    from causalexempt.observational.audit import audit_data as audit_data
+    from causalexempt.results.audit import Audit as Audit
+    from causalexempt.results.data_audit import DataAudit as DataAudit
+    from causalexempt.scm.api import SCM as SCM
 
 _HOMES = {
+    "SCM": "scm.api",
+    "audit": "audits.api",
+    "cci": "audits.api",
+    "total_bias": "audits.api",
+    "compare_measures": "audits.comparison",
+    "audit_data": "observational.audit",
+    "non_exempt_bias": "information.non_exempt",
     "pid": "information.decomposition",
     "unique_information": "information.unique",
-    "audit_data": "observational.audit",
+    "entropy": "information.shannon",
+    "mutual_information": "information.shannon",
+    "conditional_mutual_information": "information.shannon",
+    "to_dit": "information.dit_bridge",
+    "from_dit": "information.dit_bridge",
+    "Audit": "results.audit",
+    "DataAudit": "results.data_audit",
 }
 
 __all__ = ["CausalExemptError", "CausalExemptWarning"]
+__all__ += list(_HOMES)
 
 
 def __getattr__(name: str) -> Any:

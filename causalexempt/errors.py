@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
+from numbers import Integral
 
 _LISTED = 12
 
@@ -40,3 +41,11 @@ def check_known(names: Iterable[object], known: Sequence[str], *, kind: str, arg
         raise CausalExemptError(
             f"{argument}: there is no {kind} {name!r}.{hint} Choose from {quoted(known)}."
         )
+
+
+def check_whole(value: int, argument: str, lowest: int = 0, highest: int = 2**63 - 1) -> int:
+    """Return ``value`` as an int, if it is a whole number within the limits."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or not lowest <= value <= highest:
+        limits = f"from {lowest} to {highest:,}" if highest < 2**63 - 1 else f"of {lowest} or more"
+        raise CausalExemptError(f"{argument} must be a whole number {limits}, not {value!r}.")
+    return int(value)

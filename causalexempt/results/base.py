@@ -59,6 +59,8 @@ def _plain(value: Any) -> Any:
     if is_dataclass(value):
         public = (field.name for field in fields(value) if not field.name.startswith("_"))
         return {name: _plain(getattr(value, name)) for name in public}
+    if hasattr(value, "_asdict"):
+        return _plain(value._asdict())
     if isinstance(value, Mapping):
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, tuple | list):

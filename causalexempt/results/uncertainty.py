@@ -17,5 +17,10 @@ class Bracket:
     lower: float
     upper: float
 
+    @property
+    def value(self) -> float:
+        """The middle, or 0 if the bounds allow it: nobody is accused over a solver's gap."""
+        return (self.lower + self.upper) / 2 if self.lower > 0 else 0.0
+
     def interval(self, level: float) -> tuple[float, float]:
         return self.lower, self.upper

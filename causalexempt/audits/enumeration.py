@@ -1,0 +1,110 @@
+"""Run a finite model in every world: each group, with each setting of the latents."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from causalexempt.audits.twins import Twins, make_twins
+from causalexempt.information.worlds import Worlds
+from causalexempt.progress import progress
+from causalexempt.scm.grid import Grid, NotEnumerableError
+from causalexempt.scm.model import Model
+from causalexempt.scm.structure import probe_noise
+from causalexempt.scm.symbols import Codebook
+
+MAX_WORLDS = 2**25
+# The path-specific measure runs each world once for each group.
+MAX_RUNS = 2**28
+MAX_SLOW_RUNS = 2**20
+
+
+@dataclass(frozen=True)
+class Enumeration:
+    """Symbols for the decision and for some sets of sites, with an axis for each cause.
+
+    Attributes
+    ----------
+    names
+        The latent on each axis after the first. One that has a single setting has no axis.
+    cci, path_specific
+        NaN where they are not defined.
+    """
+
+    worlds: Worlds
+    names: tuple[str, ...]
+    decision: np.ndarray
+    critical: np.ndarray
+    extra: tuple[np.ndarray, ...]
+    cci: float
+    path_specific: float
+
+    def axes(self, leaving_out: Sequence[str] = ()) -> list[int]:
+        return [axis for axis, name in enumerate(self.names, 1) if name not in leaving_out]
+
+    @property
+    def flip_rate(self) -> float:
+        flips = (self.decision != self.decision[0]).any(axis=0).ravel()
+        return min(float(self.worlds.weights(self.worlds.latents)[flips].sum()), 1.0)
+
+
+def enumerate_worlds(
+    model: Model, critical: Sequence[str], extra: Sequence[str] = ()
+) -> Enumeration:
+    """Raise ``NotEnumerableError``, before allocating, if the worlds are too many to list."""
+    grid, groups = Grid(model.program, model.latents), model.exact_groups
+    variables = [critical, *([name] for name in extra)]
+
+    def look(noise: np.ndarray) -> tuple[Twins, np.ndarray]:
+        twins = make_twins(model, groups, grid.run, noise, [*critical, *extra])
+        return twins, np.stack([twins.influence(), twins.path_specific(critical)])
+
+    def sweep() -> Enumeration:
+        _check_size(model, len(groups), grid.size)
+        probabilities, size = grid.probabilities, grid.size
+        books = [Codebook() for _ in range(len(variables) + 1)]
+        codes = np.empty((len(books), len(groups), size), np.int32)
+        distances = np.zeros(2)
+        with progress("Enumerating worlds", size) as advance:
+            for people, noise, weights in grid.chunks(max(model.program.chunk // len(groups), 1)):
+                twins, each = look(noise)
+                distances += each @ weights
+                arrays = [twins.decision, *map(twins.columns, variables)]
+                for book, target, array in zip(books, codes, arrays, strict=True):
+                    rows = array.reshape(len(groups) * len(weights), array.shape[2])
+                    target[:, people] = book.add(rows).reshape(len(groups), -1)
+                advance(len(weights))
+        causes = {
+            latent.name: shares
+            for latent, shares in zip(model.latents, probabilities, strict=True)
+            if len(shares) > 1
+        }
+        worlds = Worlds([groups.shares, *causes.values()])
+        shape = [len(shares) for shares in worlds.marginals]
+        decision, *symbols = (
+            book.final(model.rounding)[provisional].reshape(shape)
+            for book, provisional in zip(books, codes, strict=True)
+        )
+        cci, path_specific = distances.tolist()
+        return Enumeration(
+            worlds, tuple(causes), decision, symbols[0], tuple(symbols[1:]), cci, path_specific
+        )
+
+    # A small crowd meets most CDF values, so the size is known early and one sweep is the rule.
+    crowd = 512 if model.program.vectorised else 16
+    look(probe_noise(model.program, seed=1)[:, : max(crowd // len(groups), 4)])
+    return grid.settle(sweep)
+
+
+def _check_size(model: Model, groups: int, settings: int) -> None:
+    program = model.program
+    runs = MAX_RUNS if program.vectorised else min(MAX_SLOW_RUNS * program.seats, MAX_RUNS)
+    limit = min(MAX_WORLDS, runs // groups)
+    if groups * settings > limit:
+        count = f"{groups * settings:,}" if settings < 10**15 else "10^15"
+        raise NotEnumerableError(
+            f"The state space has at least {count} worlds ({groups} groups, {len(model.latents)} "
+            f"latents), and the limit for an exact audit of this model is {limit:,}."
+        )

@@ -1,0 +1,84 @@
+"""The exact audit: enumerate the worlds, and certify every number."""
+
+from __future__ import annotations
+
+import numpy as np
+from joblib import Parallel, delayed
+
+from causalexempt.audits.enumeration import Enumeration
+from causalexempt.audits.parts import PARTS, decompose
+from causalexempt.audits.request import Request
+from causalexempt.information.non_exempt import least_unique, total_information
+from causalexempt.information.shannon import mutual_information
+from causalexempt.information.solve import certify
+from causalexempt.information.splits import SplitProblem, every_split
+from causalexempt.progress import progress
+from causalexempt.results.audit import Audit, SplitValue
+from causalexempt.results.uncertainty import Bracket
+
+DEFAULT_TOL = 1e-6
+
+
+def exact_audit(request: Request, found: Enumeration) -> Audit:
+    tol = request.tol or DEFAULT_TOL
+    # A part may combine two solves, and the search may add half a gap to one of them.
+    gap = tol / 4
+    worlds, latents = found.worlds, found.axes(request.ignored)
+    total = total_information(worlds, found.decision, latents)
+    rates = worlds.table(found.decision, [0])
+    visible = mutual_information(rates)
+    unique = Bracket(*certify(rates, worlds.table(found.critical, [0]), gap))
+    least = least_unique(worlds, found.decision, found.critical, latents, total, gap)
+
+    measured = [summed(total), summed(visible), unique, Bracket(least.lower, least.upper)]
+    values = decompose(total, visible, unique.value, measured[3].value)
+    brackets = {name: _combine(measured, PARTS[name], value) for name, value in values.items()}
+    widest = max(bracket.upper - bracket.lower for bracket in brackets.values())
+    effects = {"cci": found.cci, "path_specific": found.path_specific, "flip_rate": found.flip_rate}
+    missed = (
+        f"The solver stopped at a gap of {widest:.1e} bits, not {tol:g}. The bounds still hold."
+    )
+    return request.answer(
+        values | effects,
+        brackets | {name: summed(value) for name, value in effects.items()},
+        u_a=(found.names[axis - 1] for axis in least.u_a),
+        splits=_list_splits(request, found, gap) if request.all_splits else None,
+        method="exact",
+        tol=tol,
+        converged=widest <= tol,
+        notes=[missed] if widest > tol else [],
+    )
+
+
+def summed(value: float) -> Bracket:
+    """The bounds on a number whose only error is the rounding of a long sum."""
+    error = 1e-12 * max(value, 1) if value else 0.0
+    return Bracket(max(value - error, 0.0), value + error)
+
+
+def _combine(measured: list[Bracket], weights: tuple[int, ...], value: float) -> Bracket:
+    ends = np.array([[item.lower, item.upper] for item in measured]) * np.array(weights)[:, None]
+    lower, upper = ends.min(axis=1).sum(), ends.max(axis=1).sum()
+    return Bracket(float(min(max(lower, 0.0), value)), float(max(upper, value)))
+
+
+def _list_splits(request: Request, found: Enumeration, gap: float) -> list[SplitValue]:
+    """Solve every split as the definition has it, with no latent set aside."""
+    causes = [0, *found.axes(request.ignored)]
+    problem = SplitProblem(
+        found.worlds.table(found.decision, causes), found.worlds.table(found.critical, causes)
+    )
+    axis = {found.names[cause - 1]: index for index, cause in enumerate(causes) if index}
+    splits = list(every_split(request.latents))
+    solved = Parallel(request.n_jobs, return_as="generator")(
+        delayed(problem.value)(
+            *([axis[name] for name in part if name in axis] for part in split), gap
+        )
+        for split in splits
+    )
+    listed = []
+    with progress("Solving every split", len(splits)) as advance:
+        for split, bounds in zip(splits, solved, strict=True):
+            listed.append(SplitValue(*split, Bracket(*bounds).value, *bounds))
+            advance(1)
+    return listed

@@ -1,0 +1,114 @@
+"""What an audit was asked for, checked once, and the result that answers it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from causalexempt.errors import CausalExemptError, as_names, check_known, check_whole, quoted
+from causalexempt.information.checks import check_tolerance
+from causalexempt.information.splits import check_listable
+from causalexempt.results.audit import Audit, SplitValue
+from causalexempt.results.estimate import Split
+from causalexempt.results.uncertainty import Uncertainty
+from causalexempt.scm.assumptions import coupling_notes
+from causalexempt.scm.model import Model
+
+
+@dataclass(frozen=True)
+class Request:
+    model: Model
+    critical: tuple[str, ...]
+    ignored: tuple[str, ...] = ()
+    all_splits: bool = False
+    tol: float | None = None
+    seed: int = 0
+    n_jobs: int | None = None
+
+    @property
+    def latents(self) -> tuple[str, ...]:
+        """The latents that are split, which are those not ignored."""
+        return tuple(item.name for item in self.model.latents if item.name not in self.ignored)
+
+    def split(self, u_a: Iterable[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
+        chosen = set(u_a)
+        return (
+            tuple(name for name in self.latents if name in chosen),
+            tuple(name for name in self.latents if name not in chosen),
+        )
+
+    def answer(
+        self,
+        values: Mapping[str, float],
+        uncertainty: Mapping[str, Uncertainty],
+        *,
+        u_a: Iterable[str],
+        splits: Sequence[SplitValue] | None,
+        method: str,
+        tol: float,
+        converged: bool,
+        notes: Sequence[str] = (),
+    ) -> Audit:
+        """Build the result. A value that is NaN is reported as None."""
+        model = self.model
+        fields = {
+            name: None if math.isnan(value) else float(value) for name, value in values.items()
+        }
+        notes = [*notes, *coupling_notes(model)]
+        if fields["path_specific"] is None and fields["cci"] is not None:
+            notes.append(
+                "path_specific is None because the program fails when the critical sites keep "
+                "their values in another group."
+            )
+        if self.ignored:
+            notes.append(f"{quoted(self.ignored)} count as honest chance, and not as masks.")
+        return Audit(
+            **fields,  # type: ignore[arg-type]
+            split=Split(*self.split(u_a)),
+            splits=None if splits is None else tuple(splits),
+            method=method,
+            converged=converged,
+            protected=model.protected,
+            output=model.output_name,
+            critical=self.critical,
+            latents=self.latents,
+            ignored_latents=self.ignored,
+            coupling=model.couplings,
+            threshold=model.cuts,
+            tol=tol,
+            seed=self.seed,
+            notes=tuple(notes),
+            _uncertainty={name: uncertainty[name] for name in values if fields[name] is not None},
+        )
+
+
+def checked_request(
+    model: Model,
+    critical: str | Iterable[str] = (),
+    ignore_latents: str | Iterable[str] = (),
+    splits: str = "best",
+    tol: float | None = None,
+    seed: int = 0,
+    n_jobs: int | None = None,
+) -> Request:
+    model.site_names(model.output_sources, "output")
+    model.check_fitted()
+    check_known([splits], ["best", "all"], kind="choice", argument="splits")
+    if n_jobs is not None and (not isinstance(n_jobs, int) or n_jobs == 0):
+        raise CausalExemptError(f"n_jobs takes a number of workers, or -1 for all, not {n_jobs!r}.")
+    named = as_names(ignore_latents, "ignore_latents")
+    known = dict.fromkeys(name for item in model.latents for name in (item.site, item.name))
+    check_known(named, list(known), kind="latent", argument="ignore_latents")
+    request = Request(
+        model,
+        model.site_names(critical, "critical"),
+        tuple(item.name for item in model.latents if item.name in named or item.site in named),
+        splits == "all",
+        None if tol is None else check_tolerance(tol),
+        check_whole(seed, "seed"),
+        n_jobs,
+    )
+    if request.all_splits:
+        check_listable(len(request.latents))
+    return request

@@ -1,0 +1,88 @@
+"""Put the same people in every group, and compare what happens to them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from causalexempt.errors import CausalExemptError
+from causalexempt.scm.model import Model
+from causalexempt.scm.program import InvalidWorldError, Values
+from causalexempt.scm.protected import Groups
+
+Run = Callable[[np.ndarray, Mapping[str, np.ndarray], Collection[str]], Values]
+
+
+@dataclass(frozen=True)
+class Twins:
+    """Each person in each group. Arrays have the axes (group, person, component)."""
+
+    model: Model
+    groups: Groups
+    run: Run
+    noise: np.ndarray
+    score: np.ndarray
+    values: Values
+
+    @property
+    def decision(self) -> np.ndarray:
+        return self.model.decide(self.score)
+
+    def columns(self, sites: Sequence[str]) -> np.ndarray:
+        """Some sites side by side."""
+        return np.concatenate([self.score[..., :0], *(self.values[name] for name in sites)], axis=2)
+
+    def influence(self) -> np.ndarray:
+        """Definition 3 for each person: the mean of |h(Z, u) - h(Z', u)|. NaN if not numeric."""
+        return self._mean_distance(lambda other: self.score[other])
+
+    def path_specific(self, critical: Sequence[str]) -> np.ndarray:
+        """Candidate 3 for each person: Z' goes everywhere, but the critical sites stay factual.
+
+        It is NaN if the program cannot run on such a mixture.
+        """
+        if not critical:
+            return self.influence()
+        count, people = self.score.shape[:2]
+        factual = {name: self.values[name].reshape(count * people, -1) for name in critical}
+
+        def crossed(other: np.ndarray) -> np.ndarray:
+            do = self.groups.assign(np.repeat(other, people)) | factual
+            values = self.run(np.tile(self.noise, count), do, self.model.output_sources)
+            return self.model.score(values).reshape(self.score.shape)
+
+        try:
+            return self._mean_distance(crossed)
+        except InvalidWorldError:
+            return np.full(people, np.nan)
+
+    def _mean_distance(self, score_as: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        count, people = self.score.shape[:2]
+        if not self.model.has_numeric_output:
+            return np.full(people, np.nan)
+        shares, total = self.groups.shares, np.zeros(people)
+        tolerance = self.model.rounding.tolerance(self.score[..., 0])
+        for shift in range(1, count):
+            other = np.roll(np.arange(count), shift)
+            distance = np.abs(self.score - score_as(other))[..., 0]
+            total += (shares * shares[other]) @ np.where(distance > tolerance, distance, 0)
+        return total
+
+
+def make_twins(
+    model: Model, groups: Groups, run: Run, noise: np.ndarray, sites: Sequence[str]
+) -> Twins:
+    """Run the program on each person in each group, keeping the output and ``sites``."""
+    count, people = len(groups), noise.shape[1]
+    do = groups.assign(np.repeat(np.arange(count), people))
+    values = run(np.tile(noise, count), do, dict.fromkeys((*model.output_sources, *sites)))
+    score = model.score(values).reshape(count, people, -1)
+    for name in sites:
+        if np.isnan(values[name]).any():
+            raise CausalExemptError(
+                f"Site {name!r} is NaN, or does not exist, for some people. Give everyone a value."
+            )
+    kept = {name: values[name].reshape(count, people, -1) for name in sites}
+    return Twins(model, groups, run, noise, score, kept)

@@ -1,0 +1,46 @@
+"""Find a model by its bundled name or its path, and load what it defines."""
+
+import ast
+import runpy
+import sys
+import traceback
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from causalexempt.errors import CausalExemptError, check_known
+
+
+def bundled() -> dict[str, Path]:
+    folder = Path(str(resources.files("causalexempt.models")))
+    return {path.stem: path for path in sorted(folder.glob("[!_]*.py"))}
+
+
+def summary(path: Path) -> str:
+    """The first line of a model's docstring, read without importing torch."""
+    return (ast.get_docstring(ast.parse(path.read_bytes())) or "").partition("\n")[0]
+
+
+def load_model(model: str) -> dict[str, Any]:
+    """Run a model's file as a script's import would, and return its names."""
+    path = Path(model)
+    if path.suffix != ".py" and path.name == model:
+        check_known([model], list(bundled()), kind="bundled model", argument="MODEL")
+        path = bundled()[model]
+    elif not path.is_file():
+        raise CausalExemptError(f"There is no file {model!r}. Give the path of a .py file.")
+    else:
+        sys.path.insert(0, str(path.resolve().parent))
+    try:
+        names = runpy.run_path(str(path), run_name="causalexempt_model")
+    except CausalExemptError:
+        raise
+    except Exception as error:
+        frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)]
+        where = f", line {frames[-1].lineno}," if frames else ""
+        raise CausalExemptError(f"{model}{where} raised {type(error).__name__}: {error}") from error
+    if "scm" not in names:
+        raise CausalExemptError(
+            f"{model} does not define scm. Add scm = ce.SCM(program, protected=..., output=...)."
+        )
+    return names

@@ -1,0 +1,124 @@
+"""An audit of a structural causal model, as a small table and a few plain sentences."""
+
+from causalexempt.report.layout import describe, notes, number, page, paragraph, span, table
+from causalexempt.results.audit import Audit, Comparison
+from causalexempt.results.estimate import NonExemptBias
+
+_GRID = {
+    "not explained (non-exempt)": ("visible_non_exempt", "masked_non_exempt", "non_exempt"),
+    "explained (exempt)": ("visible_exempt", "masked_exempt", "exempt"),
+    "all bias": ("visible", "masked", "total"),
+}
+_MEASURES = {
+    "non_exempt": "Non-exempt bias, M*_NE",
+    "conditional": "1. Conditional parity, I(Z;Y|Xc)",
+    "unique": "2. Unique information, Uni(Z:Y|Xc)",
+    "path_specific": "3. Path-specific effect (output units)",
+    "product": "4. Product of 1 and the total bias",
+    "intersection": "5. Intersection of 1 and the total bias",
+    "conditional_extended": "Extended parity, I(Z;Y|Xc,X')",
+    "justifiable": "Justifiable fairness, worst I(Z;Y|Xs)",
+}
+
+
+@describe.register
+def _audit(result: Audit) -> str:
+    exact = result.method == "exact"
+    shown = number if exact else "{:.4f}".format
+    rows = [(label, *(shown(getattr(result, n)) for n in names)) for label, names in _GRID.items()]
+    heading = (
+        f"Bias of {result.output} with respect to {_listed(result.protected)}\n"
+        f"Critical features: {', '.join(result.critical) or 'none'}"
+    )
+    blocks = [
+        heading,
+        table(("bits", "visible", "masked", "total"), rows),
+        paragraph(*_finding(result)),
+    ]
+    if result.splits is not None:
+        listed = [(_set(row.u_a), _set(row.u_b), shown(row.value)) for row in result.splits]
+        blocks.append(table(("U_a", "U_b", "bits"), listed))
+    low, high = result.interval("non_exempt")
+    method = (
+        f"Method: exact. The non-exempt bias is proven to lie in {span(low, high)}."
+        if exact
+        else f"Method: {result.method}, seed {result.seed}. The 95% interval of the non-exempt "
+        f"bias is [{low:.4f}, {high:.4f}]."
+    )
+    return page(*blocks, paragraph(method), *notes(result))
+
+
+def _finding(result: Audit) -> list[str]:
+    groups, critical = _listed(result.protected), _listed(result.critical)
+    if result.flip_rate == 0:
+        who = "Nobody" if result.method == "exact" else "Nobody in the simulation"
+        return [
+            f"{who} would get a different outcome with a different {groups} and all else about "
+            "them the same. There is no bias to explain."
+        ]
+    flips = (
+        f"For {_percent(result.flip_rate)} of people, the outcome would differ with a different "
+        f"{groups} and all else about them the same."
+    )
+    if result.total == 0:
+        return [flips, "That is all down to the latents named as honest chance, so no bias counts."]
+    if result.interval("non_exempt")[0] <= 0 < result.non_exempt:
+        share = "The part of this bias that is not explained is too small to tell from zero."
+        return [flips, share]
+    if result.non_exempt == 0:
+        return [flips, f"All of this bias is explained by {critical}, so all of it is exempt."]
+    if not result.critical:
+        share = "No feature is critical, so none of this bias is exempt."
+    elif result.exempt == 0:
+        share = f"None of this bias is explained by {critical}, so none of it is exempt."
+    else:
+        part = _percent(result.non_exempt / result.total)
+        share = f"Of this bias, {part} is not explained by {critical}, and so is not exempt."
+    if result.masked_non_exempt == 0:
+        where = "All of the unexplained bias is visible in the groups' overall outcomes."
+    else:
+        part = _percent(result.masked_non_exempt / result.non_exempt)
+        where = (
+            f"Of the unexplained bias, {part} is masked: it affects individuals, but comparing "
+            "the groups' overall outcomes would not reveal it."
+        )
+    return [flips, share, where]
+
+
+@describe.register
+def _comparison(result: Comparison) -> str:
+    rows = [
+        (label, number(value))
+        for name, label in _MEASURES.items()
+        if (value := getattr(result, name)) is not None
+    ]
+    reading = paragraph(
+        f"Critical features: {', '.join(result.critical) or 'none'}. A measure is 0 when it finds",
+        "no bias beyond them. All are exact, but only M*_NE has all six properties that the",
+        "paper asks of such a measure.",
+    )
+    return page(table(("measure", "bits"), rows), reading, *notes(result))
+
+
+@describe.register
+def _non_exempt_bias(result: NonExemptBias) -> str:
+    return page(
+        f"Non-exempt bias: {number(result.value)} bits, in {span(result.lower, result.upper)}\n"
+        f"Best split: U_a = {_set(result.split.u_a)}, U_b = {_set(result.split.u_b)}",
+        *notes(result),
+    )
+
+
+def _listed(names: tuple[str, ...]) -> str:
+    return " and ".join([", ".join(names[:-1]), names[-1]]) if len(names) > 1 else "".join(names)
+
+
+def _set(names: tuple[str | int, ...]) -> str:
+    return "{" + ", ".join(map(str, names)) + "}"
+
+
+def _percent(share: float) -> str:
+    """Never round a part up to everything, or down to nothing."""
+    if share < 0.005:
+        return "under 1%"
+    return "over 99%" if 0.995 <= share < 1 - 1e-9 else f"{share:.0%}"

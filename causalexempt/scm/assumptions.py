@@ -1,0 +1,50 @@
+"""What users must be told about how their program was read."""
+
+import inspect
+import warnings
+from pathlib import Path
+
+from causalexempt.errors import CausalExemptWarning, quoted
+from causalexempt.scm.model import Model
+
+
+def warn_if_slow(model: Model) -> None:
+    if not model.program.vectorised and model.program.seats == 1:
+        warn(
+            "The program cannot be vectorised, so it runs one person at a time, which is slow. "
+            "For speed, replace Python `if`, .item(), torch.tensor([site, ...]) and NumPy with "
+            "torch.where, indexing and torch.stack."
+        )
+
+
+def coupling_notes(model: Model) -> list[str]:
+    """State the couplings in use, and warn of one that was left to an arbitrary order."""
+    notes = []
+    for coupling in ("monotone", "gumbel"):
+        if sites := [name for name, used in model.couplings.items() if used == coupling]:
+            notes.append(
+                f"How {quoted(sites)} would change for the same person is an assumption that no "
+                f"data can check. This uses the {coupling} coupling."
+            )
+    chosen = () if isinstance(model.coupling, str) else model.coupling
+    if arbitrary := [
+        name
+        for name, used in model.couplings.items()
+        if used == "monotone" and model.sites[name].nominal and name not in chosen
+    ]:
+        notes.append(
+            f"The result depends on the order of the levels of {quoted(arbitrary)}, through the "
+            'monotone coupling. If the order means nothing, pass coupling="gumbel"; if it is '
+            f'real, say so with coupling={{"{arbitrary[0]}": "monotone"}}.'
+        )
+        warn(notes[-1])
+    return notes
+
+
+def warn(message: str) -> None:
+    """Warn from the user's own line, however deep in the package the cause was found."""
+    package, level = str(Path(__file__).parents[1]), 1
+    frame = inspect.currentframe()
+    while frame is not None and frame.f_code.co_filename.startswith(package):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, CausalExemptWarning, stacklevel=level)

@@ -1,0 +1,72 @@
+"""Follow tensors through torch's operations, to see which sites each mechanism reads.
+
+This finds edges too rare for any sample to show. It loses those that pass through Python or
+NumPy, so it only ever adds to the edges found from values.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+from torch.utils.weak import WeakIdKeyDictionary
+
+from causalexempt.scm.handler import Call, execute
+from causalexempt.scm.isolation import Float64, borrowed_generators, writes_in_place
+from causalexempt.scm.program import Program, guarded
+
+# Stands among the names of sites for a constant that float32 has rounded.
+ROUNDED = ""
+_NOTHING: frozenset[str] = frozenset()
+
+
+def sites_read(program: Program) -> dict[str, frozenset[str]]:
+    """For each site, the sites whose values reached its mechanism in one execution."""
+    read, tracker = {}, _Tracker()
+
+    def visit(call: Call) -> Tensor:
+        uniform = torch.full((program.seats, program.noise_size), 0.5)
+        value = program.value(call, uniform, {}).clone()
+        read[call.name] = tracker.tags.get(value, _NOTHING)
+        tracker.tags[value] = frozenset([call.name])
+        return value
+
+    with guarded(), borrowed_generators(), Float64(), tracker:
+        execute(program.source, visit, lambda name, _: program.parameters[name])
+    return read
+
+
+class _Tracker(TorchFunctionMode):
+    def __init__(self) -> None:
+        super().__init__()
+        self.tags = WeakIdKeyDictionary()
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        result = func(*args, **(kwargs or {}))
+        name = getattr(func, "__name__", "")
+        if name.endswith("_like") or name.startswith("new_"):
+            return result
+        if func is torch.broadcast_tensors:
+            for before, after in zip(args, result, strict=True):
+                self._tag(after, self._gather(before))
+        elif name.endswith("_as") or name == "to":
+            self._tag(result, self._gather(args[0]))
+        else:
+            tags = self._gather([*args, *(kwargs or {}).values()])
+            self._tag(args[0] if writes_in_place(func) else result, tags)
+        return result
+
+    def _gather(self, item: Any) -> frozenset[str]:
+        if isinstance(item, list | tuple):
+            return _NOTHING.union(*map(self._gather, item))
+        if not isinstance(item, Tensor):
+            return _NOTHING
+        rounded = item.dtype == torch.float32 and (item * 64).frac().any()
+        return self.tags.get(item, _NOTHING) | ({ROUNDED} if rounded else _NOTHING)
+
+    def _tag(self, item: Any, tags: frozenset[str]) -> None:
+        for tensor in item if isinstance(item, list | tuple) else [item]:
+            if tags and isinstance(tensor, Tensor):
+                self.tags[tensor] = tags

@@ -1,0 +1,93 @@
+"""Seeded random SCMs, with their measures worked out by brute force from the definitions."""
+
+import itertools
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+import pyro
+import pyro.distributions as dist
+import torch
+
+import causalexempt as ce
+from tests.oracle import unique_information
+
+
+def entropy(weights):
+    p = np.array([weight for weight in weights if weight > 0])
+    return float(-(p * np.log2(p)).sum())
+
+
+@dataclass
+class TableSCM:
+    """z and u0, u1, ... are roots. Each feature is a table of some roots, and y of the features."""
+
+    roots: dict
+    features: dict
+    rule: np.ndarray
+
+    @property
+    def latents(self):
+        return [name for name in self.roots if name != "z"]
+
+    def scm(self, order=None):
+        def program():
+            value = {}
+            for name in order or self.roots:
+                value[name] = pyro.sample(name, dist.Categorical(torch.tensor(self.roots[name])))
+            for name, (parents, table) in self.features.items():
+                index = tuple(value[parent] for parent in parents)
+                value[name] = pyro.deterministic(name, torch.tensor(table)[index])
+            pyro.deterministic("y", torch.tensor(self.rule)[tuple(map(value.get, self.features))])
+
+        return ce.SCM(program, protected="z", output="y", features=list(self.features))
+
+    def world(self, **roots):
+        value = dict(roots)
+        for name, (parents, table) in self.features.items():
+            value[name] = int(table[tuple(value[parent] for parent in parents)])
+        return value | {"y": int(self.rule[tuple(value[name] for name in self.features)])}
+
+    def worlds(self):
+        for setting in itertools.product(*(range(len(p)) for p in self.roots.values())):
+            weight = np.prod([p[i] for p, i in zip(self.roots.values(), setting, strict=True)])
+            yield self.world(**dict(zip(self.roots, setting, strict=True))), weight
+
+    def pair(self, rows, columns):
+        cells = defaultdict(float)
+        for world, weight in self.worlds():
+            cells[tuple(world[n] for n in rows), tuple(world[n] for n in columns)] += weight
+        first, second = (sorted({key[side] for key in cells}) for side in (0, 1))
+        return np.array([[cells.get((a, b), 0.0) for b in second] for a in first])
+
+    def information(self, first, second, given=()):
+        def h(*groups):
+            return entropy(self.pair([name for group in groups for name in group], []).ravel())
+
+        return h(first, given) + h(second, given) - h(first, second, given) - h(given)
+
+    def unique(self, target, source, given):
+        return unique_information(self.pair(target, source), self.pair(target, given))
+
+    def splits(self, critical, latents=None):
+        latents = self.latents if latents is None else latents
+        return {
+            u_a: self.unique(["z", *u_a], ["y", *(u for u in latents if u not in u_a)], critical)
+            for size in range(len(latents) + 1)
+            for u_a in itertools.combinations(latents, size)
+        }
+
+
+def random_scm(seed, latents=3):
+    rng = np.random.default_rng(seed)
+    sizes = {"z": rng.integers(2, 4)} | {f"u{i}": 2 + (i == 0 and seed % 2) for i in range(latents)}
+    roots = {name: rng.dirichlet(np.full(size, 4.0)) for name, size in sizes.items()}
+    features = {}
+    for name, chance in (("x0", 0.75), ("x1", 0.45), ("x2", 0.45)):
+        parents = [root for root in roots if rng.random() < chance] or ["u0"]
+        if name == "x0" and seed % 5 and "z" not in parents:
+            parents = ["z", *parents]
+        features[name] = parents, rng.integers(0, 3, [sizes[parent] for parent in parents])
+    score = np.tensordot(rng.random(3) * [2, 1, 1], np.indices((3, 3, 3)), 1)
+    rule = (score > np.median(score)).astype(int) if seed % 3 else rng.integers(0, 3, (3, 3, 3))
+    return TableSCM(roots, features, rule)
