@@ -84,16 +84,10 @@ def main():
         chosen = rng.permutation(len(splits))[:SAMPLED_SPLITS]
         baseline += len(splits) * np.mean([conic_solve(10, 3, splits[i])[1] for i in chosen])
 
-    print(
-        f"baseline, 10 latents: {baseline:.0f} s ({SAMPLED_SPLITS} splits of each size, extrapolated)"
-    )
-    print(
-        f"10 latents, 3 shared: {small_time:.3f} s, {baseline / small_time:,.0f}x (target 1,000x)"
-    )
+    print(f"baseline, 10 latents: {baseline:.0f} s, from {SAMPLED_SPLITS} splits of each size")
+    print(f"10 latents, 3 shared: {small_time:.3f} s, {baseline / small_time:,.0f}x (target 1,000)")
     print(f"  M*_NE {small.non_exempt:.6f}, conic {check:.6f}, U_a {small.split.u_a}")
-    print(
-        f"20 latents, 8 shared: {large_time:.1f} s, {large_time / baseline:.3f} of the baseline (target 0.1)"
-    )
+    print(f"20 latents, 8 shared: {large_time:.1f} s, {large_time / baseline:.3f}x (target 0.1)")
     print(f"  M*_NE {large.non_exempt:.6f}, U_a {large.split.u_a}, converged {large.converged}")
     print(f"  peak memory {memory:.2f} GiB (target 2)")
 

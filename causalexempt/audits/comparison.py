@@ -37,7 +37,7 @@ def compare_measures(
     found = enumerate_worlds(model, request.critical, extra)
     audit, worlds = exact_audit(request, found), found.worlds
 
-    group = np.indices(found.decision.shape, sparse=True)[0].astype(np.uint8)
+    group = np.arange(len(found.decision), dtype=np.uint8).reshape(-1, *[1] * len(worlds.latents))
     variables = np.broadcast_arrays(group, found.decision, found.critical, *found.extra)
     cells, mass = distinct_rows(
         np.stack(variables, axis=-1).reshape(-1, len(variables)),

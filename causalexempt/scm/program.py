@@ -145,7 +145,7 @@ class Program:
     def visit(
         self, visitor: Visitor, noise: np.ndarray, inputs: Mapping[str, np.ndarray]
     ) -> Iterator[tuple[slice, dict[Any, np.ndarray]]]:
-        """Run a visitor over everyone, and yield its outputs for one stretch of people at a time."""
+        """Run a visitor over everyone, and yield its outputs for a stretch of people at a time."""
         count = noise.shape[1]
         with progress("Running the program", count) as advance:
             for start in range(0, count, self.chunk):

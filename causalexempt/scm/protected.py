@@ -64,7 +64,7 @@ def confounded_sites(
     if not suspects:
         return {}
     held = {name: values[name] for name in protected}
-    confounded = {}
+    confounded: dict[str, Latent] = {}
     for latent, sites in moved_by(program, suspects, noise, held, list(outside)).items():
         if len(program.sites[latent.site].latents) == 1:
             sites = sites | nx.descendants(outside, latent.site) | {latent.site}

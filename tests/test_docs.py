@@ -1,0 +1,32 @@
+"""The examples in the README and the manual run, and print what the page shows."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+
+
+def run_examples(page):
+    text = (ROOT / page).read_text(encoding="utf-8")
+    names = {}
+    for code in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
+        exec(compile(code, page, "exec"), names)
+    return text, names
+
+
+def test_the_readme_prints_what_it_shows(capsys):
+    text, _ = run_examples("README.md")
+    assert f"```text\n{capsys.readouterr().out}```" in text
+
+
+@pytest.mark.parametrize(
+    ("page", "claim"),
+    [
+        ("scm", "scm.latents == ('talent', 'coached')"),
+        ("audits", "abs(found.value - 0.5) < 1e-6"),
+    ],
+)
+def test_the_manual(page, claim):
+    assert eval(claim, run_examples(f"docs/{page}.md")[1])
