@@ -22,9 +22,11 @@ def unique_information(p_ta, p_tb) -> float:
     scale = len(t)
     q = cp.Variable(len(t))
     by_cell = _summation(a * p_tb.shape[1] + b)
+    m = cp.Variable(by_cell.shape[0])
     problem = cp.Problem(
-        cp.Minimize(cp.sum(cp.rel_entr(q, by_cell.T @ (by_cell @ q)))),
+        cp.Minimize(cp.sum(cp.rel_entr(q, by_cell.T @ m))),
         [
+            by_cell @ q == m,
             _summation(t * p_ta.shape[1] + a) @ q == scale * p_ta[p_ta > 0],
             _summation(t * p_tb.shape[1] + b) @ q == scale * p_tb[p_tb > 0],
         ],

@@ -14,11 +14,13 @@ coupling gains exactly that. Mutual information is an integral of the gain, so i
 import numpy as np
 
 # Thresholds this near to 0 or 1 are left out. The integrand is at most 2 there.
-_EDGE = 2.0**-60
+_EDGE = 2.0**-54
 
 
 def binary_unique(p_ta: np.ndarray, p_tb: np.ndarray) -> np.ndarray:
     """Uni(T:A|B) in bits, for ``p_ta[n, 2, a]`` and ``p_tb[n, 2, b]``. It scales with the mass."""
+    # Marginals that differ in their last digits would count at every extreme threshold.
+    p_tb = p_tb * (p_ta.sum(2) / (p_tb.sum(2) + 1e-300))[..., None]
     zero = np.concatenate([p_ta[:, 0], -p_tb[:, 0]], axis=1)
     one = np.concatenate([p_ta[:, 1], -p_tb[:, 1]], axis=1)
     odds = _odds(np.abs(one), np.abs(zero))

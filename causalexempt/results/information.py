@@ -1,14 +1,102 @@
 """The results of the information layer."""
 
-from dataclasses import dataclass
-from typing import Any
+from __future__ import annotations
 
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from causalexempt.errors import CausalExemptError, check_known
 from causalexempt.results.base import Result
+from causalexempt.results.uncertainty import Uncertainty
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_FIELDS = ("value", "lower", "upper", "converged")
+_SHOWN = 8
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Decomposition(Result):
+    """What two sources A and B tell about a target T, in bits.
+
+    Attributes
+    ----------
+    unique_a, unique_b
+        What only A tells, and what only B tells.
+    redundant
+        What either one tells alone.
+    synergy
+        What they tell only together.
+    total
+        I(T;A,B), the sum of the four.
+    converged
+        Whether the solver's bounds came within the tolerance.
+    """
+
+    unique_a: float
+    unique_b: float
+    redundant: float
+    synergy: float
+    total: float
+    converged: bool
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class UniqueInformation(Result):
+    """Uni(T:A|B) in bits: plain numbers for one pair of tables, read-only arrays for a batch.
+
+    Attributes
+    ----------
+    value
+        The midpoint of the bounds, or 0 if they have converged and include 0.
+    lower, upper
+        Proven bounds.
+    converged
+        Whether the bounds came within the tolerance.
+    """
+
     value: Any
     lower: Any
     upper: Any
     converged: Any
+    _uncertainty: Mapping[str, Uncertainty] = field(default_factory=dict)
+
+    def interval(self, name: str = "value", level: float = 0.95) -> tuple[Any, Any]:
+        """Return ``(lower, upper)``. They hold with certainty, so the level does not matter."""
+        check_known([name], ["value"], kind="measure", argument="interval")
+        if not 0 < level < 1:
+            raise CausalExemptError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
+        return self.lower, self.upper
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return every field as plain data fit for JSON. A batch gives nested lists."""
+        plain = {name: np.asarray(getattr(self, name)).tolist() for name in _FIELDS}
+        intervals = {"value": [plain["lower"], plain["upper"]]}
+        return {"notes": list(self.notes), **plain, "intervals": intervals}
+
+    def to_frame(self) -> pd.DataFrame:
+        """Return a row for each pair of tables, indexed by its place in the batch."""
+        import pandas as pd
+
+        shape = np.shape(self.value)
+        if len(shape) > 1:
+            index = pd.MultiIndex.from_product([range(size) for size in shape])
+        else:
+            index = pd.RangeIndex(shape[0]) if shape else pd.Index(["value"], name="measure")
+        return pd.DataFrame({name: np.ravel(getattr(self, name)) for name in _FIELDS}, index=index)
+
+    def __repr__(self) -> str:
+        from causalexempt.report.layout import notes, number, page, span, table
+
+        value, lower, upper = map(np.asarray, (self.value, self.lower, self.upper))
+        rows = [
+            (str(list(at) or "Uni(T:A|B)"), number(value[at]), span(lower[at], upper[at]))
+            for at, _ in zip(np.ndindex(value.shape), range(_SHOWN), strict=False)
+        ]
+        rest = [f"... and {value.size - _SHOWN:,} more"] if value.size > _SHOWN else []
+        body = table(("", "value", "bounds"), rows)
+        return page("Unique information, in bits", body, *rest, *notes(self))

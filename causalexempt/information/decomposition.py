@@ -1,0 +1,119 @@
+"""The partial information decomposition of Bertschinger, Rauh, Olbrich, Jost and Ay."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from causalexempt.errors import CausalExemptError
+from causalexempt.information.checks import as_table
+from causalexempt.information.dit_bridge import Group, find_axes, from_dit, is_dit, regroup
+from causalexempt.information.shannon import equivocation
+from causalexempt.information.solve import ZERO
+from causalexempt.information.unique import unique_information
+from causalexempt.results.information import Decomposition
+from causalexempt.results.uncertainty import Bracket
+
+
+def pid(
+    pmf: Any,
+    tol: float = 1e-6,
+    *,
+    solver: str = "auto",
+    target: Group | None = None,
+    sources: Sequence[Group] | None = None,
+) -> Decomposition:
+    """Split I(T;A,B) into what only A tells, what only B tells, what both do, and what needs both.
+
+    ``unique_a`` is Uni(T:A|B). Then ``redundant`` = I(T;A) - ``unique_a``, ``unique_b`` =
+    I(T;B) - ``redundant`` and ``synergy`` = I(T;A|B) - ``unique_a``.
+
+    Parameters
+    ----------
+    pmf
+        A table ``pmf[t, a, b]``, or a ``dit.Distribution`` in dit's order: A, B and then T.
+    tol, solver
+        As for ``unique_information``.
+    target, sources
+        T, and the pair (A, B), where they are not in that order. Each is an index, a dit variable's
+        name, or a list of these taken jointly. Other variables are summed out.
+
+    Examples
+    --------
+    >>> xor = [[[0.25, 0.0], [0.0, 0.25]], [[0.0, 0.25], [0.25, 0.0]]]
+    >>> pid(xor).synergy
+    1.0
+    """
+    p = _joint(pmf, target, sources)
+    p_ta, p_tb = p.sum(2), p.sum(1)
+    unique = unique_information(p_ta, p_tb, tol, solver=solver)
+
+    prior = equivocation(p_ta.sum(1, keepdims=True))
+    from_a, from_b, total = (
+        max(0.0, _on_grid(prior - equivocation(table.reshape(len(p), -1))))
+        for table in (p_ta, p_tb, p)
+    )
+    total = max(total, from_a, from_b)
+    # unique_a must lie in this range for no part to be negative. At either end, one part is 0.
+    least, most = max(0.0, from_a - from_b), min(from_a, total - from_b)
+    value = min(max(_on_grid(unique.value), least), most)
+    if unique.converged and solver != "dit":
+        value = least if unique.lower <= least else most if unique.upper >= most else value
+
+    # Each part is offset + sign * unique_a.
+    forms = {
+        "unique_a": (0.0, 1),
+        "unique_b": (from_b - from_a, 1),
+        "redundant": (from_a, -1),
+        "synergy": (total - from_b, -1),
+    }
+    rounding = ZERO * (4 + sum(p.shape))
+    parts, brackets = {}, {}
+    for name, (offset, sign) in forms.items():
+        parts[name] = offset + sign * value
+        low, high = sorted((offset + sign * unique.lower, offset + sign * unique.upper))
+        brackets[name] = Bracket(max(0.0, low - rounding), high + rounding)
+    brackets["total"] = Bracket(max(0.0, total - rounding), total + rounding)
+    return Decomposition(
+        **parts, total=total, converged=unique.converged, notes=unique.notes, _uncertainty=brackets
+    )
+
+
+def _on_grid(value: float) -> float:
+    """Round to a grid on which sums and differences of these sizes are exact."""
+    return round(float(value) / ZERO) * ZERO
+
+
+def _joint(pmf: Any, target: Group | None, sources: Sequence[Group] | None) -> np.ndarray:
+    """The table ``p[t, a, b]`` that the arguments describe."""
+    if is_dit(pmf):
+        table, names = from_dit(pmf), list(pmf.dims)
+    elif target is None and sources is None:
+        return as_table(pmf, "pmf", 3)
+    else:
+        table, names = as_table(pmf, "pmf"), []
+
+    def others(used: list[int]) -> list[int]:
+        return [axis for axis in range(table.ndim) if axis not in used]
+
+    if sources is None:
+        t = find_axes(-1 if target is None else target, names, table.ndim, "target")
+        pair = [[axis] for axis in others(t)]
+    else:
+        listed = (
+            sources if isinstance(sources, Iterable) and not isinstance(sources, str) else [sources]
+        )
+        pair = [find_axes(source, names, table.ndim, "sources") for source in listed]
+        rest = others([axis for source in pair for axis in source])
+        t = rest if target is None else find_axes(target, names, table.ndim, "target")
+    if len(pair) != 2:
+        raise CausalExemptError(
+            f"pid needs two sources, and has {len(pair)}. Choose them with sources=[A, B], where "
+            "each is a variable or a list of variables."
+        )
+    if not t or (target is None and len(t) > 1):
+        raise CausalExemptError(
+            f"pid needs one target, and has {len(t)} candidates. Choose it with target=, as a "
+            "variable or a list of variables."
+        )
+    return regroup(table, names, [t, *pair])
