@@ -109,7 +109,7 @@ def _step(point: _Point, tol: float) -> _Point:
     shrink = np.maximum((_total((mass + d_mass) * (slack + d_slack)) / gap) ** 2, 0.01)
     # A barrier that runs ahead of the residuals, or far past tol, only ruins the conditioning.
     residual = _total(abs(p_ta - q_ta)) + _total(abs(p_tb - q_tb)) + _total(mass * abs(excess))
-    barrier = np.maximum(np.minimum(gap, np.maximum(shrink * gap, 0.05 * residual)), 0.05 * tol)
+    barrier = np.maximum(np.minimum(gap, np.maximum(shrink * gap, 0.05 * residual)), 0.2 * tol)
 
     dx, dy, d_mass, d_slack = direction(barrier * weight - d_mass * d_slack)
     length = _reach(0.99 * slack, d_slack)
@@ -138,7 +138,7 @@ class _System:
 
         blocks = bent @ posterior.mT  # [n, a, t, t]
         diagonal = np.einsum("...ii->...i", blocks)
-        diagonal += (q_ta + (point.p_ta == 0)).mT + 1e-14 * abs(diagonal)
+        diagonal += (q_ta + (point.p_ta == 0)).mT + 1e-15 * abs(diagonal)
         scale = diagonal[..., None, :] ** -0.5
         # Inverting the factor, not the block, keeps the subtraction below accurate.
         self.whiten = np.linalg.inv(np.linalg.cholesky(blocks * scale * scale.mT)) * scale
@@ -154,7 +154,7 @@ class _System:
         self.schur[:, i, j] -= own[:, b[i], t[i], t[j]]
         diagonal = np.einsum("...ii->...i", self.schur)
         # Adding c(t) to x and taking it from y changes nothing, so the system needs a ridge.
-        diagonal -= ((1 + 1e-11) * q_tb + (point.p_tb == 0))[:, t, b] + 1e-14 * abs(own[:, b, t, t])
+        diagonal -= ((1 + 1e-11) * q_tb + (point.p_tb == 0))[:, t, b] + 1e-15 * abs(own[:, b, t, t])
         self.scale = (abs(diagonal) + 1e-11 * q_tb[:, t, b])[..., None] ** -0.5
         self.schur *= self.scale
         self.schur *= self.scale.mT

@@ -34,7 +34,8 @@ def presolve(p_ta: np.ndarray, p_tb: np.ndarray) -> Reduction:
     rows = (p_ta.sum(1) > _RARE_ROW) & (p_tb.sum(1) > _RARE_ROW)
     pending = [(p_ta, p_tb) if rows.all() else (p_ta[rows], p_tb[rows])]
     while pending:
-        pending += _reduce(*pending.pop(), reduction)
+        first, second = pending.pop()
+        pending += _reduce(first, second, reduction)
     return reduction
 
 
@@ -125,7 +126,7 @@ def _blocks(support: np.ndarray) -> Iterator[np.ndarray]:
     yield from np.flatnonzero(alone)[:, None]
     rows_left[alone] = False
     while rows_left.any():
-        found = [rows_left.argmax(keepdims=True)]
+        found = [np.flatnonzero(rows_left)[:1]]
         while len(found[-1]):
             rows_left[found[-1]] = False
             columns = np.flatnonzero(support[found[-1]].any(0) & columns_left)

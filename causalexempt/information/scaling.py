@@ -16,15 +16,18 @@ STEPS_PER_ROUND = 24
 _STEPS_PER_MIX = 3
 _MEMORY = 16
 # An acceleration keeps its turn while it narrows the gap by this factor in every window of rounds.
-_PROGRESS, _WINDOW = 0.7, 4
+_PROGRESS, _WINDOW = 0.5, 3
+# Rounds in which the bracket must narrow by a tenth.
+_PATIENCE = 250
 
 
 def scaling(p_ta: np.ndarray, p_tb: np.ndarray) -> Iterator[tuple[float, float]]:
-    """Yield the best floor and ceiling on max H(T|A,B) after each round, without end.
+    """Yield the best floor and ceiling on max H(T|A,B) after each round, until they stall.
 
     The tables must have no empty row or column.
     """
     low, high = 0.0, np.inf
+    width, idle = np.inf, 0
     with np.errstate(all="ignore"):
         state = _State(p_ta, p_tb)
     for turn, acceleration in enumerate(cycle((_momentum, _anderson))):
@@ -43,6 +46,9 @@ def scaling(p_ta: np.ndarray, p_tb: np.ndarray) -> Iterator[tuple[float, float]]
             low, high = float(np.fmax(low, below)), float(np.fmin(high, above))
             gaps.append(above - below)
             yield low, high
+            width, idle = (high - low, 0) if high - low < 0.9 * width else (width, idle + 1)
+            if idle > _PATIENCE:
+                return
 
 
 class _State:
@@ -56,6 +62,7 @@ class _State:
     def restart(self) -> None:
         self.beta = self.p_tb / self.p_tb.sum(0) / self.p_tb.sum(1, keepdims=True)
         self.m = np.outer(self.p_ta.sum(0), self.p_tb.sum(0))
+        self.stiffness = np.zeros_like(self.m)
         for _ in range(3):
             self.m = self.m * self.fit()
 
@@ -76,7 +83,14 @@ class _State:
         over_a = self.alpha * (self.beta @ m.T) / (self.p_ta + TINY)
         over_b = self.beta * (self.alpha @ m) / (self.p_tb + TINY)
         over = ((self.alpha * over_a).T @ self.beta + self.alpha.T @ (self.beta * over_b)) / load
-        return 0.6 * self.independent / np.maximum(over, 0.2)
+        # A cell that oscillates looks stiff only part of the time, so the worst is remembered.
+        self.stiffness = np.maximum(over, 0.8 * self.stiffness)
+        return 0.45 * self.independent / np.maximum(self.stiffness, 0.2)
+
+    def recentre(self) -> None:
+        """Move a factor c(t) from alpha to beta. It changes nothing, but can drift and overflow."""
+        factor = self.alpha.max(1, keepdims=True)
+        self.alpha, self.beta = self.alpha / factor, self.beta * factor
 
     def move(self, m: np.ndarray, offset: np.ndarray) -> None:
         """Take a new m, but keep it positive: no cell is closed for good."""
@@ -87,6 +101,7 @@ def _momentum(state: _State) -> Iterator[None]:
     """Nesterov's momentum on log(m + w), restarted whenever it points downhill."""
     velocity, run = np.zeros_like(state.m), 0
     while True:
+        state.recentre()
         offset = state.offset()
         for _ in range(STEPS_PER_ROUND):
             slope = np.log(state.fit())
@@ -117,6 +132,7 @@ def _anderson(state: _State) -> Iterator[None]:
         if steps and steps % STEPS_PER_ROUND == 0:
             yield
         if stored < 0:
+            state.recentre()
             offset = state.offset()
             weight = np.sqrt(np.concatenate([(state.m + offset).ravel(), state.p_tb[support]]))
         before = position()
@@ -137,7 +153,7 @@ def _anderson(state: _State) -> Iterator[None]:
         last, last_residual, safe, safe_norm = after, residual, (state.m, state.beta), norm
         if stored > 0 and np.isfinite(norm):
             gram = changes[:stored] @ changes[:stored].T
-            gram += (1e-8 * norm + 1e-12 * gram.trace() + TINY) * np.eye(len(gram))
+            gram += (1e-14 * norm + 1e-12 * gram.trace() + TINY) * np.eye(len(gram))
             mix = np.linalg.solve(gram, changes[:stored] @ residual)
             mixed = np.exp(after - (mix @ moves[:stored]).clip(-1.0, 1.0))
             state.move(mixed[:cells].reshape(offset.shape) - offset, offset)

@@ -37,7 +37,7 @@ def certify(
     every solver has stalled.
     """
     reduction = presolve(p_ta, p_tb)
-    allowance = _allowance(*p_ta.shape, p_tb.shape[1], reduction.error)
+    allowance = _allowance(len(p_ta), p_ta.shape[1], p_tb.shape[1], reduction.error)
     lower = upper = reduction.constant
     blocks = []
     for first, second in reduction.blocks:
@@ -49,7 +49,7 @@ def certify(
         blocks.append((mass, first, second, low, high))
 
     # Each block may have the same gap, since their masses add up to at most 1.
-    gap = max(tol - 4 * allowance, tol / 2)
+    gap = _gap(tol, allowance)
     for mass, first, second, low, high in sorted(blocks, key=lambda block: -block[0]):
         if upper - lower <= gap or lower - allowance > give_up_above:
             break
@@ -59,8 +59,8 @@ def certify(
             lower += mass * max(high - found[1], 0.0)
             upper -= mass * max(found[0] - low, 0.0)
             low, high = max(low, found[0]), min(high, found[1])
-    lower, upper = _widen(lower, upper, allowance)
-    return float(lower), float(upper)
+    widened = _widen(lower, upper, allowance)
+    return float(widened[0]), float(widened[1])
 
 
 def certify_batch(
@@ -77,7 +77,7 @@ def certify_batch(
             lower[part] = upper[part] = binary_unique(p_ta[part], p_tb[part])
         return _widen(lower, upper, allowance)
     if count > 1 and cells <= 2**14 and solver != "scaling":
-        gap = max(tol - 4 * allowance, tol / 2)
+        gap = _gap(tol, allowance)
         low, high = simple_bounds(p_ta, p_tb)
         wide, narrow = (p_ta, p_tb) if size_a >= size_b else (p_tb, p_ta)
         for part in _chunks(np.flatnonzero(high - low > gap), 2**17 // cells):
@@ -115,7 +115,7 @@ def _attempts(
         # Newton's cost is predictable and scaling's is not. So scaling goes first where it may
         # well win, and gets about as long as Newton would take.
         trial = int(work / round_work)
-        yield from islice(rounds, trial if trial >= 12 else 2 * (trial >= 6 and enough > -np.inf))
+        yield from islice(rounds, trial if trial >= 6 else 0)
         low, high = newton(wide[None], narrow[None], tol, enough)
         yield float(low[0]), float(high[0])
     yield from rounds
@@ -147,6 +147,11 @@ def _allowance(size_t: int, size_a: int, size_b: int, error: float) -> float:
     """
     rounding = EPSILON * (4 * (size_t + size_a + size_b) * log2(2 * size_t) + 256)
     return 2.0 ** ceil(log2(rounding + error))
+
+
+def _gap(tol: float, allowance: float) -> float:
+    """What to ask of a solver: within ``tol`` once widened, but no finer than rounding permits."""
+    return max(tol - 3 * allowance, 4 * allowance)
 
 
 def _widen(lower: Any, upper: Any, allowance: float) -> tuple[np.ndarray, np.ndarray]:

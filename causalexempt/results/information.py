@@ -92,9 +92,13 @@ class UniqueInformation(Result):
     def __repr__(self) -> str:
         from causalexempt.report.layout import notes, number, page, span, table
 
-        value, lower, upper = map(np.asarray, (self.value, self.lower, self.upper))
+        value, lower, upper = (np.asarray(x) for x in (self.value, self.lower, self.upper))
         rows = [
-            (str(list(at) or "Uni(T:A|B)"), number(value[at]), span(lower[at], upper[at]))
+            (
+                str(list(at) or "Uni(T:A|B)"),
+                number(value.item(at)),
+                span(lower.item(at), upper.item(at)),
+            )
             for at, _ in zip(np.ndindex(value.shape), range(_SHOWN), strict=False)
         ]
         rest = [f"... and {value.size - _SHOWN:,} more"] if value.size > _SHOWN else []
