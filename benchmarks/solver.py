@@ -121,7 +121,7 @@ def compare(p_ta, p_tb):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--tables", type=int, default=3, help="random tables for each row")
+    parser.add_argument("--tables", type=int, default=2, help="random tables for each row")
     tables = parser.parse_args().tables
     warnings.filterwarnings("ignore", module="cvxpy")
     warnings.filterwarnings("ignore", message="Solution may be inaccurate")

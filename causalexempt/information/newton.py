@@ -15,7 +15,8 @@ import numpy as np
 
 from causalexempt.information.certificate import TINY, ceiling, floor
 
-_MAX_STEPS = 60
+# Steps in all, and steps after the barrier has reached tol, when only rounding can be in the way.
+_MAX_STEPS, _MAX_LATE_STEPS = 200, 20
 # The most that one step may change any x or y: the linear model of exp is useless beyond it.
 _MAX_MOVE = 3.0
 _CELLS = (1, 2)
@@ -42,7 +43,7 @@ def newton(
     stalls keeps the best bounds that it reached.
     """
     low, high = np.zeros(len(p_ta)), np.full(len(p_ta), np.inf)
-    running = np.arange(len(p_ta))
+    running, late = np.arange(len(p_ta)), 0
     with np.errstate(all="ignore"):
         point = _start(p_ta, p_tb)
         for step in range(_MAX_STEPS):
@@ -58,7 +59,8 @@ def newton(
             low[running] = np.fmax(low[running], floor(*tables, m, *factors))
             high[running] = np.fmin(high[running], ceiling(*tables, *factors))
             going = ((high - low > tol) & (high >= enough))[running] & np.isfinite(gap)
-            if not going.any():
+            late += gap.max() <= tol
+            if not going.any() or late > _MAX_LATE_STEPS:
                 break
             if not going.all():
                 running, point = running[going], _Point(*(part[going] for part in point))
