@@ -13,6 +13,8 @@ if TYPE_CHECKING:
     from causalexempt.audits.api import cci as cci
     from causalexempt.audits.api import total_bias as total_bias
     from causalexempt.audits.comparison import compare_measures as compare_measures
+    from causalexempt.audits.exemptions import compare_exemptions as compare_exemptions
+    from causalexempt.audits.exemptions import feature_shares as feature_shares
     from causalexempt.information.decomposition import pid as pid
     from causalexempt.information.dit_bridge import from_dit as from_dit
     from causalexempt.information.dit_bridge import to_dit as to_dit
@@ -34,6 +36,8 @@ _HOMES = {
     "cci": "audits.api",
     "total_bias": "audits.api",
     "compare_measures": "audits.comparison",
+    "compare_exemptions": "audits.exemptions",
+    "feature_shares": "audits.exemptions",
     "audit_data": "observational.audit",
     "non_exempt_bias": "information.non_exempt",
     "pid": "information.decomposition",

@@ -38,9 +38,8 @@ def check_known(names: Iterable[object], known: Sequence[str], *, kind: str, arg
         folded = {option.casefold(): option for option in known}
         nearest = get_close_matches(str(name).casefold(), folded, n=1)
         hint = f" Did you mean {folded[nearest[0]]!r}?" if nearest else ""
-        raise CausalExemptError(
-            f"{argument}: there is no {kind} {name!r}.{hint} Choose from {quoted(known)}."
-        )
+        choice = f"Choose from {quoted(known)}." if known else "There is none to choose from."
+        raise CausalExemptError(f"{argument}: there is no {kind} {name!r}.{hint} {choice}")
 
 
 def check_whole(value: int, argument: str, lowest: int = 0, highest: int = 2**63 - 1) -> int:

@@ -19,6 +19,7 @@ MAX_WORLDS = 2**25
 # The path-specific measure runs each world once for each group.
 MAX_RUNS = 2**28
 MAX_SLOW_RUNS = 2**20
+_MAX_DISTINCT_CELLS = 2**24
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,8 @@ def enumerate_worlds(
     model: Model, critical: Sequence[str], extra: Sequence[str] = ()
 ) -> Enumeration:
     """Raise ``NotEnumerableError``, before allocating, if the worlds are too many to list."""
-    grid, groups = Grid(model.program, model.latents), model.exact_groups
+    latents = model.program.reached(model.latents, [*model.output_sources, *critical, *extra])
+    grid, groups = Grid(model.program, latents), model.exact_groups
     variables = [critical, *([name] for name in extra)]
 
     def look(noise: np.ndarray) -> tuple[Twins, np.ndarray]:
@@ -75,10 +77,14 @@ def enumerate_worlds(
                 for book, target, array in zip(books, codes, arrays, strict=True):
                     rows = array.reshape(len(groups) * len(weights), array.shape[2])
                     target[:, people] = book.add(rows).reshape(len(groups), -1)
+                if sum(book.cells for book in books) > _MAX_DISTINCT_CELLS:
+                    raise NotEnumerableError(
+                        "The output and the critical sites take too many distinct values to list."
+                    )
                 advance(len(weights))
         causes = {
             latent.name: shares
-            for latent, shares in zip(model.latents, probabilities, strict=True)
+            for latent, shares in zip(latents, probabilities, strict=True)
             if len(shares) > 1
         }
         worlds = Worlds([groups.shares, *causes.values()])

@@ -12,7 +12,7 @@ from causalexempt.information.splits import check_listable
 from causalexempt.results.audit import Audit, SplitValue
 from causalexempt.results.estimate import Split
 from causalexempt.results.uncertainty import Uncertainty
-from causalexempt.scm.assumptions import coupling_notes
+from causalexempt.scm.assumptions import coupling_notes, unread_notes
 from causalexempt.scm.model import Model
 
 
@@ -55,7 +55,7 @@ class Request:
         fields = {
             name: None if math.isnan(value) else float(value) for name, value in values.items()
         }
-        notes = [*notes, *coupling_notes(model)]
+        notes = [*notes, *coupling_notes(model), *unread_notes(model, self.critical)]
         if fields["path_specific"] is None and fields["cci"] is not None:
             notes.append(
                 "path_specific is None because the program fails when the critical sites keep "

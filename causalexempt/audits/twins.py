@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -29,6 +29,12 @@ class Twins:
     @property
     def decision(self) -> np.ndarray:
         return self.model.decide(self.score)
+
+    def first(self, people: int) -> Twins:
+        values = {name: value[:, :people] for name, value in self.values.items()}
+        return replace(
+            self, noise=self.noise[:, :people], score=self.score[:, :people], values=values
+        )
 
     def columns(self, sites: Sequence[str]) -> np.ndarray:
         """Some sites side by side."""

@@ -35,7 +35,7 @@ def load_model(model: str) -> dict[str, Any]:
         names = runpy.run_path(str(path), run_name="causalexempt_model")
     except CausalExemptError:
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)]
         where = f", line {frames[-1].lineno}," if frames else ""
         raise CausalExemptError(f"{model}{where} raised {type(error).__name__}: {error}") from error

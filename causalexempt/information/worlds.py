@@ -8,10 +8,15 @@ from functools import reduce
 
 import numpy as np
 
-from causalexempt.information.checks import check_size
+from causalexempt.errors import CausalExemptError
+from causalexempt.information.checks import MAX_CELLS
 from causalexempt.information.presolve import merge_symbols
 
 _CHUNK_CELLS = 2**22
+
+
+class TooManyCellsError(CausalExemptError):
+    """A table over the latents to be split would be past the limit."""
 
 
 @dataclass(frozen=True)
@@ -95,7 +100,7 @@ def tabulate(
     """``p[t, (r, y)]`` from ``outcomes[r, t, h]``, given the probabilities of r, of t and of h."""
     levels = int(outcomes.max()) + 1
     width = min(levels, len(rows) * len(within))
-    check_size((len(rows), width), "The table of outcomes for each group and shared latent")
+    _check_size(len(rows) * width)
     step = max(_CHUNK_CELLS // (len(rows) * max(width, len(within))), 1)
     table = np.zeros((len(rows), 0))
     for start in range(0, len(outcomes), step):
@@ -108,6 +113,14 @@ def tabulate(
         cell = symbol + np.arange(len(rows))[:, None] * count
         mass = shares[start : start + step, None, None] * rows[:, None] * within
         fresh = np.bincount(cell.ravel(), mass.ravel(), len(rows) * count).reshape(-1, count)
-        check_size((len(rows), table.shape[1] + count), "The table of outcomes")
+        _check_size(len(rows) * (table.shape[1] + count))
         table = merge_symbols(np.hstack([table, fresh]))
     return table
+
+
+def _check_size(cells: int) -> None:
+    if cells > MAX_CELLS:
+        raise TooManyCellsError(
+            "The latents that reach both the critical features and the output need a table of "
+            f"{cells:,} cells, and the limit is {MAX_CELLS:,}."
+        )

@@ -1,7 +1,10 @@
 """Results as text for people."""
 
-from causalexempt.report import data_text  # noqa: F401  (registers its text)
-from causalexempt.report import audit_text  # noqa: F401
+from causalexempt.report import (  # noqa: F401  (registers its text)
+    audit_text,
+    data_text,
+    exemption_text,
+)
 from causalexempt.report.layout import describe
 
 __all__ = ["describe"]

@@ -45,9 +45,12 @@ class Result:
         """Return a row for each number, with its ``value`` and the 95% ``lower`` and ``upper``."""
         import pandas as pd
 
-        rows = {name: (getattr(self, name), *self.interval(name)) for name in self._uncertainty}
+        rows = {name: (self._value(name), *self.interval(name)) for name in self._uncertainty}
         frame = pd.DataFrame.from_dict(rows, orient="index", columns=["value", "lower", "upper"])
         return frame.rename_axis("measure")
+
+    def _value(self, name: str) -> Any:
+        return getattr(self, name)
 
     def __repr__(self) -> str:
         from causalexempt.report import describe

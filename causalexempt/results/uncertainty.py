@@ -24,3 +24,33 @@ class Bracket:
 
     def interval(self, level: float) -> tuple[float, float]:
         return self.lower, self.upper
+
+
+@dataclass(frozen=True)
+class Spread:
+    """A t interval from independent replicates, widened by bounds on the bias that they share."""
+
+    value: float
+    standard_error: float
+    replicates: int
+    below: float
+    above: float
+    ceiling: float = float("inf")
+
+    def interval(self, level: float) -> tuple[float, float]:
+        from scipy.special import stdtrit
+
+        reach = float(stdtrit(self.replicates - 1, (1 + level) / 2)) * self.standard_error
+        low, high = self.value - reach - self.below, self.value + reach + self.above
+        return float(max(low, 0.0)), float(min(high, self.ceiling))
+
+
+@dataclass(frozen=True)
+class WeightedSum:
+    """A sum that cannot be negative, bounded as if every term erred in the same direction."""
+
+    terms: tuple[tuple[float, Uncertainty], ...]
+
+    def interval(self, level: float) -> tuple[float, float]:
+        ends = [sorted(weight * end for end in term.interval(level)) for weight, term in self.terms]
+        return max(sum(low for low, _ in ends), 0.0), max(sum(high for _, high in ends), 0.0)

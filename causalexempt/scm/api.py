@@ -13,10 +13,13 @@ import torch
 
 from causalexempt.errors import CausalExemptError, as_names, check_known, check_whole
 from causalexempt.scm.assumptions import warn_if_slow
-from causalexempt.scm.columns import as_levels, encode, to_frame
-from causalexempt.scm.discovery import draw_parameters, uniform_noise
+from causalexempt.scm.columns import as_array, as_levels, broadcast_value, encode_one
+from causalexempt.scm.counterfactual import counterfactual
+from causalexempt.scm.discovery import draw_parameters, random_noise
 from causalexempt.scm.handler import Source
 from causalexempt.scm.model import Model, analyse
+from causalexempt.scm.predictors import make_predictor
+from causalexempt.scm.structure import probe_noise
 
 Names = str | Iterable[str]
 
@@ -84,6 +87,8 @@ class SCM:
             raise CausalExemptError(
                 "args must be a tuple of the program's arguments: args=(data,)."
             )
+        if not isinstance(kwargs, Mapping | None) or not isinstance(plate, str | None):
+            raise CausalExemptError("kwargs must be a dict, and plate the name of one plate.")
         source = Source(
             program, tuple(args), dict(kwargs or {}), plate, as_names(parameters, "parameters")
         )
@@ -128,7 +133,10 @@ class SCM:
     @property
     def graph(self) -> nx.DiGraph:
         """A node for each site that people have, and an edge from each parent to its child."""
-        return self._model.graph.copy()
+        graph = self._model.graph.copy()
+        if self._model.predictor:
+            graph.add_edges_from((feature, self.output) for feature in self.features)
+        return graph
 
     def sample(self, n: int, seed: int = 0) -> pd.DataFrame:
         """Simulate ``n`` people, with a column for each site and, given a threshold, ``decision``.
@@ -141,14 +149,8 @@ class SCM:
         program = (
             draw_parameters(model.program, seed) if model.program.parameters else model.program
         )
-        values = program.run(
-            uniform_noise(program, n, np.random.default_rng(seed)), {}, model.sites
-        )
-        frame = to_frame(values, model.sites, model.levels)
-        if model.cuts is not None:
-            name = "_decision" if "decision" in frame else "decision"
-            frame[name] = model.decide(model.score(values))[:, 0].astype(np.int64)
-        return frame
+        values = program.run(random_noise(program, n, np.random.default_rng(seed)), {}, model.sites)
+        return model.frame(values)
 
     def do(self, interventions: Mapping[str, Any]) -> SCM:
         """Return the SCM in which each named site or parameter is set to a value for everyone."""
@@ -159,8 +161,77 @@ class SCM:
         fixed = {name: _constant(model, name, value) for name, value in interventions.items()}
         source = replace(program.source, fixed={**program.source.fixed, **fixed})
         fresh = analyse(source, model.protected, model.coupling)
-        roles = {role: getattr(model, role) for role in ("levels", "output", "features", "cuts")}
-        return scm_of(replace(fresh, **roles))
+        kept = ("rounding", "levels", "output", "features", "cuts", "predictor")
+        return scm_of(replace(fresh, **{role: getattr(model, role) for role in kept}))
+
+    def with_predictor(
+        self,
+        model: Any,
+        *,
+        features: Names,
+        threshold: float | Sequence[float] | None = None,
+        response_method: str = "auto",
+    ) -> SCM:
+        """Return the SCM whose output, ``prediction``, is a trained model's.
+
+        Parameters
+        ----------
+        model
+            A scikit-learn estimator or pipeline, a torch module, or a callable on a DataFrame.
+            It sees the columns of ``sample``; a torch module gets them as one float tensor.
+        features
+            The sites that it takes.
+        threshold
+            One cut or several on its output.
+        response_method
+            For an estimator: ``"predict"``, ``"predict_proba"`` or ``"decision_function"``.
+            ``"auto"`` is ``predict``, or a classifier's ``predict_proba`` if there is a threshold.
+        """
+        base, cuts = self._model, _as_cuts(threshold)
+        names = base.site_names(features, "features")
+        crowd = base.program.run(probe_noise(base.program, seed=0), {}, names)
+        predictor = make_predictor(model, crowd, base.sites, base.levels, response_method, cuts)
+        return scm_of(
+            replace(
+                base,
+                output="_prediction" if "prediction" in base.sites else "prediction",
+                features=names,
+                cuts=cuts,
+                predictor=predictor,
+                rounding=replace(base.rounding, float32=base.rounding.float32 or predictor.float32),
+            )
+        )
+
+    def counterfactual(
+        self,
+        observed: Any,
+        *,
+        do: Mapping[str, Any],
+        hold: Names = (),
+        num_samples: int = 1000,
+        seed: int = 0,
+    ) -> pd.DataFrame:
+        """What would have happened to these people, had ``do`` been so?
+
+        Parameters
+        ----------
+        observed
+            What is known of them: a dict for one person, or a frame. Any column of ``sample`` may
+            be given, left out or missing.
+        do
+            A value for each site to set, or a Series with one for each person.
+        hold
+            Sites that keep their factual values, which blocks the paths through them.
+        num_samples
+            Draws for each person, where the answer cannot be exact.
+
+        Returns
+        -------
+        A row for each outcome that a person may have had, with their position ``_row``, its
+        probability ``_weight``, and the columns of ``sample``. ``attrs`` says how it was made.
+        """
+        draws = check_whole(num_samples, "num_samples", lowest=1, highest=2**22)
+        return counterfactual(self._model, observed, do, hold, draws, check_whole(seed, "seed"))
 
     def __repr__(self) -> str:
         return (
@@ -187,7 +258,7 @@ def scm_of(model: Model) -> SCM:
 def _as_cuts(threshold: float | Sequence[float] | None) -> tuple[float, ...] | None:
     if threshold is None:
         return None
-    cuts = np.ravel(threshold)
+    cuts = as_array(threshold, "threshold").ravel()
     if cuts.dtype.kind not in "iuf" or not cuts.size or not np.isfinite(cuts).all():
         raise CausalExemptError(f"threshold takes one finite number or several, not {threshold!r}.")
     return tuple(np.unique(cuts).astype(float).tolist())
@@ -195,19 +266,10 @@ def _as_cuts(threshold: float | Sequence[float] | None) -> tuple[float, ...] | N
 
 def _constant(model: Model, name: str, value: Any) -> torch.Tensor:
     if name in model.sites:
-        numbers = torch.tensor(encode(model.sites[name], value, model.levels))
-        shape, dtype = model.sites[name].shape, torch.float64
-    else:
-        shape, dtype = model.program.parameters[name].shape, model.program.parameters[name].dtype
-        try:
-            numbers = torch.as_tensor(value, dtype=torch.float64).detach()
-        except (TypeError, ValueError) as error:
-            raise CausalExemptError(f"do: {name!r} takes numbers, not {value!r}.") from error
-    if numbers.isnan().any():
-        raise CausalExemptError(f"do: the value for {name!r} is missing or NaN.")
+        return torch.tensor(encode_one(model.sites[name], value, model.levels))
+    like = model.program.parameters[name]
     try:
-        return numbers.broadcast_to(shape).to(dtype, copy=True)
-    except RuntimeError:
-        raise CausalExemptError(
-            f"do: {name!r} has the shape {tuple(shape)}, not {tuple(numbers.shape)}."
-        ) from None
+        numbers = torch.as_tensor(value, dtype=torch.float64).detach().numpy()
+    except (TypeError, ValueError) as error:
+        raise CausalExemptError(f"do: {name!r} takes numbers, not {value!r}.") from error
+    return torch.tensor(broadcast_value(name, numbers, tuple(like.shape)), dtype=like.dtype)

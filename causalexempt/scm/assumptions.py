@@ -41,6 +41,18 @@ def coupling_notes(model: Model) -> list[str]:
     return notes
 
 
+def unread_notes(model: Model, critical: tuple[str, ...]) -> list[str]:
+    """Point out sites that nothing reads, as happens when a site's return value is dropped."""
+    roles = dict.fromkeys((*model.protected, *critical))
+    unread = [n for n in roles if not model.graph.out_degree(n) and n not in model.output_sources]
+    if not unread:
+        return []
+    return [
+        f"No other site reads {quoted(unread)}. If one should, have it use the value that "
+        "pyro.sample or pyro.deterministic returns, not the one passed in."
+    ]
+
+
 def warn(message: str) -> None:
     """Warn from the user's own line, however deep in the package the cause was found."""
     package, level = str(Path(__file__).parents[1]), 1

@@ -10,6 +10,7 @@ import pandas as pd
 import torch
 
 from causalexempt.errors import CausalExemptError, check_known, quoted
+from causalexempt.scm.precision import as_typed
 from causalexempt.scm.program import Values
 from causalexempt.scm.sites import Site
 
@@ -22,7 +23,10 @@ def as_levels(levels: Mapping[str, Sequence[Hashable]] | None, sites: Mapping[st
     check_known(levels or {}, list(sites), kind="site", argument="levels")
     checked = {}
     for name, labels in (levels or {}).items():
-        if isinstance(labels, str | Mapping | set) or len(set(labels)) != len(labels):
+        listed = pd.api.types.is_list_like(labels, allow_sets=False) and not isinstance(
+            labels, Mapping
+        )
+        if not listed or not all(map(np.isscalar, labels)) or len(set(labels)) != len(labels):
             raise CausalExemptError(
                 f"levels[{name!r}] must list a different label for each code 0, 1, 2, ..."
             )
@@ -62,9 +66,18 @@ def _decode(site: Site, numbers: np.ndarray, labels: tuple[Hashable, ...] | None
     return column if any(isinstance(label, str) for label in labels) else np.asarray(column)
 
 
+def as_array(given: Any, what: str) -> np.ndarray:
+    if isinstance(given, torch.Tensor):
+        given = as_typed(given)[0] if given.dtype == torch.float32 else given.detach()
+    try:
+        return np.asarray(given)
+    except ValueError:
+        raise CausalExemptError(f"{what} has rows of unequal length: {given!r}.") from None
+
+
 def encode(site: Site, given: Any, levels: Levels) -> np.ndarray:
     """Turn labels or numbers into the site's numbers, in the same shape. Missing ones are NaN."""
-    array = np.asarray(given.detach() if isinstance(given, torch.Tensor) else given)
+    array = as_array(given, f"The value for {site.name!r}")
     labels = levels.get(site.name)
     if labels is not None:
         numbers = _codes(
@@ -89,6 +102,22 @@ def encode(site: Site, given: Any, levels: Levels) -> np.ndarray:
             f"Site {site.name!r} cannot be {numbers[outside][0]:g}: its values are {allowed}."
         )
     return numbers.reshape(array.shape)
+
+
+def encode_one(site: Site, given: Any, levels: Levels) -> np.ndarray:
+    """The value of an intervention, in the site's shape."""
+    return broadcast_value(site.name, encode(site, given, levels), site.shape)
+
+
+def broadcast_value(name: str, numbers: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    if np.isnan(numbers).any():
+        raise CausalExemptError(f"do: the value for {name!r} is missing or NaN.")
+    try:
+        return np.broadcast_to(numbers, shape)
+    except ValueError:
+        raise CausalExemptError(
+            f"do: {name!r} has the shape {shape}, not {numbers.shape}."
+        ) from None
 
 
 def _codes(site: Site, array: np.ndarray, labels: tuple[Hashable, ...]) -> np.ndarray:

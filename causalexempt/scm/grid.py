@@ -11,6 +11,7 @@ from math import prod
 from typing import TypeVar
 
 import numpy as np
+from scipy.special import ndtri
 
 from causalexempt.errors import CausalExemptError
 from causalexempt.scm.program import Program, Values
@@ -66,12 +67,12 @@ class Grid:
         edges, total = list(self._edges.values()), self.size
         for start in range(0, total, size):
             stop = min(start + size, total)
-            noise = np.full((self.program.noise_size, stop - start), 0.5)
+            noise = np.zeros((self.program.noise_size, stop - start))
             weights, stride = np.ones(stop - start), total
             for latent, edge in zip(self.latents, edges, strict=True):
                 stride //= len(edge) - 1
                 cell = _digits(start, stop, stride, len(edge) - 1)
-                noise[latent.rows.start] = ((edge[1:] + edge[:-1]) / 2)[cell]
+                noise[latent.rows.start] = ndtri((edge[1:] + edge[:-1]) / 2)[cell]
                 weights *= np.diff(edge)[cell]
             yield slice(start, stop), noise, weights
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,9 +13,15 @@ import torch
 from pyro.poutine.messenger import Messenger
 from pyro.poutine.util import site_is_subsample
 from torch import Tensor
+from torch.distributions import transform_to
 
 from causalexempt.errors import CausalExemptError
-from causalexempt.scm.laws import Computed, Law, law_of
+from causalexempt.scm.laws import Computed, Law, law_of, unwrapped
+from causalexempt.scm.precision import Float64
+
+
+class Enough(BaseException):
+    """Raised by a visitor to skip the rest of the program. No ``except Exception`` catches it."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +40,8 @@ class Source:
         The sites that use the Gumbel coupling.
     snapshot
         The value of each ``pyro.param``, taken when the program first asks for it.
+    seat_axis
+        For a deterministic site with several axes as long as the plate, which of those is people.
     """
 
     function: Callable[..., Any]
@@ -43,6 +52,7 @@ class Source:
     fixed: Mapping[str, Tensor] = field(default_factory=dict)
     gumbel: frozenset[str] = frozenset()
     snapshot: dict[str, Tensor] = field(default_factory=dict)
+    seat_axis: Mapping[str, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -77,10 +87,22 @@ class Call:
 
 
 def execute(
-    source: Source, visit: Callable[[Call], Tensor], parameter: Callable[[str, Any], Tensor]
+    source: Source,
+    mode: Float64,
+    visit: Callable[[Call], Tensor],
+    parameter: Callable[[str, Any], Tensor],
 ) -> None:
     """Run the program once. ``visit`` gives each person's site a value, ``parameter`` the rest."""
-    with _Handler(source, visit, parameter):
+
+    def strictly(call: Call) -> Tensor:
+        mode.strict = True
+        value = visit(call)
+        mode.strict = False
+        return value
+
+    handler = _Handler(source, strictly, parameter)
+    # A PyroModule writes to the parameter store directly, so it gets an empty one to write to.
+    with pyro.get_param_store().scope(), suppress(Enough), handler:
         source.function(*source.args, **source.kwargs)
 
 
@@ -93,6 +115,7 @@ class _Handler(Messenger):
     ) -> None:
         super().__init__()
         self.source, self.visit, self.parameter = source, visit, parameter
+        self.stored = pyro.get_param_store().get_state()
         self.seats = 1
         self.among_people = source.plate is None
         self.seen: set[str] = set()
@@ -101,9 +124,14 @@ class _Handler(Messenger):
         name, snapshot = msg["name"], self.source.snapshot
         if name not in snapshot:
             store = pyro.get_param_store()
-            if name not in store and len(msg["args"]) < 2:
+            if name in store:
+                value = store[name]
+            elif name in self.stored["params"]:
+                value = transform_to(self.stored["constraints"][name])(self.stored["params"][name])
+            elif len(msg["args"]) > 1:
+                value = msg["args"][1]
+            else:
                 raise CausalExemptError(f"pyro.param({name!r}) has no value and no initial value.")
-            value = store[name] if name in store else msg["args"][1]
             snapshot[name] = (value() if callable(value) else value).detach().clone()
         _settle(msg, snapshot[name])
 
@@ -117,6 +145,13 @@ class _Handler(Messenger):
                 f"Site {name!r} is a pyro.factor, which reweights people and so has no causal "
                 "reading. Write what it expresses as a pyro.sample site."
             )
+        if (
+            name.endswith("_unobserved")
+            and name.removesuffix("unobserved") + "observed" in self.seen
+        ):
+            raise CausalExemptError(
+                f"Site {name[:-11]!r} has an obs_mask. Leave that argument out."
+            )
         if name in self.seen:
             raise CausalExemptError(f"The program has two sites named {name!r}. Rename one.")
         self.seen.add(name)
@@ -124,9 +159,15 @@ class _Handler(Messenger):
 
     def _value(self, msg: Any) -> Tensor:
         name, fn, source = msg["name"], msg["fn"], self.source
+        if shape := tuple(msg["args"][0] if msg["args"] else msg["kwargs"].get("sample_shape", ())):
+            fn = fn.expand((*shape, *fn.batch_shape))
         frames = {frame.name: frame for frame in msg["cond_indep_stack"]}
         people = frames.get(source.plate)
         computed = bool(msg["infer"].get("_deterministic"))
+        if computed and name in source.parameters:
+            raise CausalExemptError(
+                f"parameters: {name!r} is deterministic. Name sample sites only."
+            )
         if people is not None:
             self._enter(people, name)
         elif name in source.parameters or (source.plate is not None and not computed):
@@ -137,7 +178,7 @@ class _Handler(Messenger):
         law = Computed(msg["value"]) if computed else law_of(fn, name in source.gumbel)
         if law is None:
             raise CausalExemptError(
-                f"Site {name!r} uses {type(getattr(fn, 'base_dist', fn)).__name__}, which we "
+                f"Site {name!r} uses {type(unwrapped(fn)).__name__}, which we "
                 "cannot split into noise and an inverse CDF. Build it from simpler sample sites "
                 "and pyro.deterministic."
             )
@@ -145,7 +186,8 @@ class _Handler(Messenger):
             axis = None
         elif computed:
             # pyro.deterministic hides the plate's axis, so it is found by its length.
-            axis = law.components.index(self.seats) if self.seats in law.components else None
+            axes = [axis for axis, size in enumerate(law.components) if size == self.seats]
+            axis = next(iter(axes[source.seat_axis.get(name, 0) :]), None)
         else:
             axis = len(fn.batch_shape) + frames[source.plate].dim
         return self.visit(Call(name, law, self.seats, axis, tuple(frames)))

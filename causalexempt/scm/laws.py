@@ -1,4 +1,4 @@
-"""A distribution as a function of uniform noise.
+"""A distribution as a function of standard normal noise, and back.
 
 Splitting a sample site into noise and a map from noise to values is what makes a program an SCM:
 the noise stays with the person while the distribution's parameters change. Everything here runs
@@ -7,13 +7,16 @@ under ``torch.vmap``, so nothing may branch on a tensor's values.
 
 from __future__ import annotations
 
+from copy import copy
 from typing import Any
 
+import numpy as np
 import pyro.distributions as dist
 import torch
 import torch.distributions as td
 from torch import Tensor
 from torch.distributions.utils import lazy_property
+from torch.special import ndtr, ndtri
 
 from causalexempt.scm import quantiles
 
@@ -28,6 +31,7 @@ class Law:
     discrete = False
     finite = False
     nominal = False
+    explainable = True
     levels: int | None = None
 
     def __init__(self, fn: Any) -> None:
@@ -37,9 +41,22 @@ class Law:
     def draw(self, noise: Tensor) -> Tensor:
         raise NotImplementedError
 
-    def steps(self) -> Tensor:
-        """For a finite law, the noise values ``(*components, n)`` at which the value changes."""
+    def explain(self, value: Tensor, noise: Tensor) -> Tensor:
+        """Noise that gives this value. Where many would, the old noise picks one fairly."""
         raise NotImplementedError
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        """The log density or mass of each component, and minus infinity outside the support."""
+        return torch.where(self.fn.support.check(value), self.fn.log_prob(value), -torch.inf)
+
+    def steps(self) -> Tensor:
+        """For a finite law, the CDF values ``(*components, n)`` at which the value changes."""
+        raise NotImplementedError
+
+    @staticmethod
+    def cdf_values(steps: np.ndarray) -> np.ndarray:
+        """The distinct CDF values in the steps ``(person, n)`` of one component."""
+        return np.unique(steps)
 
     def fingerprint(self, noise: Tensor) -> Tensor:
         """Numbers that change whenever the distribution does, even if the drawn value does not."""
@@ -59,6 +76,7 @@ class Computed(Law):
     """A deterministic site, which has no noise."""
 
     width = 0
+    explainable = False
 
     def __init__(self, value: Tensor) -> None:
         self.value = value
@@ -71,17 +89,31 @@ class Computed(Law):
         return {}
 
 
+class Normal(Law):
+    def draw(self, noise: Tensor) -> Tensor:
+        return self.fn.loc + self.fn.scale * noise[..., 0]
+
+    def explain(self, value: Tensor, noise: Tensor) -> Tensor:
+        return ((value - self.fn.loc) / self.fn.scale)[..., None]
+
+
 class Continuous(Law):
     """The inverse CDF."""
 
     def draw(self, noise: Tensor) -> Tensor:
         return quantiles.quantile(self.fn, noise[..., 0])
 
+    def explain(self, value: Tensor, noise: Tensor) -> Tensor:
+        return _between(*quantiles.tails(self.fn, value), torch.zeros(()), noise)
+
 
 class Count(Continuous):
     """The inverse CDF of a law on the whole numbers."""
 
     discrete = True
+
+    def explain(self, value: Tensor, noise: Tensor) -> Tensor:
+        return _between(*quantiles.tails(self.fn, value), self.log_prob(value).exp(), noise)
 
     def fingerprint(self, noise: Tensor) -> Tensor:
         return self.fn.mean + self.fn.variance / torch.pi
@@ -91,7 +123,10 @@ class Binomial(Count):
     finite = True
 
     def steps(self) -> Tensor:
-        return quantiles.binomial_steps(self.fn)
+        """The parameters stand in for the CDF, which may be far too long for each person."""
+        return torch.stack(torch.broadcast_tensors(self.fn.total_count, self.fn.probs), -1)
+
+    cdf_values = staticmethod(quantiles.binomial_cdf_values)
 
 
 class Bernoulli(Law):
@@ -99,7 +134,15 @@ class Bernoulli(Law):
     levels = 2
 
     def draw(self, noise: Tensor) -> Tensor:
-        return (noise > self.steps())[..., 0].double()
+        return (noise[..., 0] > -ndtri(self.fn.probs)).double()
+
+    def explain(self, value: Tensor, noise: Tensor) -> Tensor:
+        p = self.fn.probs
+        return _between(value * (1 - p), (1 - value) * p, self.log_prob(value).exp(), noise)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        # Torch clamps probabilities, which would make an impossible value merely unlikely.
+        return (self.fn.probs * (value == 1) + (1 - self.fn.probs) * (value == 0)).log()
 
     def steps(self) -> Tensor:
         return 1 - self.fn.probs[..., None]
@@ -109,7 +152,7 @@ class Bernoulli(Law):
 
 
 class Categorical(Law):
-    """The monotone coupling: levels take consecutive stretches of (0, 1), in their order."""
+    """The monotone coupling: levels take consecutive stretches of the noise, in their order."""
 
     discrete = finite = True
     levels: int
@@ -118,15 +161,29 @@ class Categorical(Law):
         super().__init__(fn)
         self.levels = fn.param_shape[-1]
         self.nominal = self.levels > 2 and not isinstance(fn, dist.OrderedLogistic)
+        self.one_hot = isinstance(fn, td.OneHotCategorical)
 
     def draw(self, noise: Tensor) -> Tensor:
         level = self.choose(noise)
-        if isinstance(self.fn, td.OneHotCategorical):
-            return (level[..., None] == torch.arange(self.levels)).double()
-        return level
+        return (level[..., None] == torch.arange(self.levels)).double() if self.one_hot else level
 
     def choose(self, noise: Tensor) -> Tensor:
-        return (noise > self.steps()).sum(-1)
+        return (ndtr(noise) > self.steps()).sum(-1)
+
+    def explain(self, value: Tensor, noise: Tensor) -> Tensor:
+        offset = self.offsets(value)
+        below, above, own = (self.mass(side) for side in (offset < 0, offset > 0, offset == 0))
+        return _between(below, above, own, noise)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return self.mass(self.offsets(value) == 0).log()
+
+    def offsets(self, value: Tensor) -> Tensor:
+        """Each level minus the given one."""
+        return torch.arange(self.levels) - (value.argmax(-1) if self.one_hot else value)[..., None]
+
+    def mass(self, chosen: Tensor) -> Tensor:
+        return (self.fn.probs * chosen).sum(-1) / self.fn.probs.sum(-1)
 
     def steps(self) -> Tensor:
         running = self.fn.probs.cumsum(-1)
@@ -140,7 +197,7 @@ class Categorical(Law):
 
 
 class GumbelMax(Categorical):
-    """Each level has its own Gumbel noise and the largest ``log p + noise`` wins."""
+    """The Gumbel coupling, as a race: a level finishes after an exponential time over its mass."""
 
     finite = False
 
@@ -149,7 +206,13 @@ class GumbelMax(Categorical):
         self.width = self.levels
 
     def choose(self, noise: Tensor) -> Tensor:
-        return (self.fn.probs / -noise.log()).argmax(-1)
+        return (self.fn.probs / _waiting_time(noise)).argmax(-1)
+
+    def explain(self, value: Tensor, noise: Tensor) -> Tensor:
+        # The winning time is exponential whoever wins, and the losers' clocks have no memory.
+        won, times = self.offsets(value) == 0, _waiting_time(noise)
+        times = self.fn.probs * (times * won).sum(-1, keepdim=True) + times * ~won
+        return -ndtri(-torch.expm1(-times))
 
 
 class MultivariateNormal(Law):
@@ -158,8 +221,11 @@ class MultivariateNormal(Law):
         self.width = fn.event_shape[0]
 
     def draw(self, noise: Tensor) -> Tensor:
-        standard = torch.special.ndtri(noise)
-        return self.fn.loc + (self.fn.scale_tril * standard[..., None, :]).sum(-1)
+        return self.fn.loc + (self.fn.scale_tril * noise[..., None, :]).sum(-1)
+
+    def explain(self, value: Tensor, noise: Tensor) -> Tensor:
+        centred = (value - self.fn.loc)[..., None]
+        return torch.linalg.solve_triangular(self.fn.scale_tril, centred, upper=False)[..., 0]
 
     def checks(self) -> dict[str, Tensor]:
         return {"loc": self.fn.loc.isfinite().all()}
@@ -172,11 +238,31 @@ class Transformed(Law):
         self.fn, self.base = fn, base
         self.components, self.width = base.components, base.width
         self.discrete, self.finite = base.discrete, base.finite
+        self.cdf_values = base.cdf_values  # type: ignore[method-assign]
+        # Evidence on any other transformed site is matched or solved for like a deterministic one.
+        self.explainable = (
+            base.explainable
+            and not base.discrete
+            and fn.batch_shape == base.components
+            and all(transform.bijective for transform in fn.transforms)
+        )
 
     def draw(self, noise: Tensor) -> Tensor:
         value = self.base.draw(noise)
         for transform in self.fn.transforms:
             value = transform(value)
+        return value
+
+    def explain(self, value: Tensor, noise: Tensor) -> Tensor:
+        return self.base.explain(self._untransformed(value), noise)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        possible = self.base.log_prob(self._untransformed(value)) > -torch.inf
+        return torch.where(possible, super().log_prob(value), -torch.inf)
+
+    def _untransformed(self, value: Tensor) -> Tensor:
+        for transform in reversed(self.fn.transforms):
+            value = transform.inv(value)
         return value
 
     def steps(self) -> Tensor:
@@ -188,10 +274,12 @@ class Transformed(Law):
 
 def law_of(fn: Any, gumbel: bool) -> Law | None:
     """Return the law of a distribution, or None if we cannot split it into noise and a map."""
-    while isinstance(fn, td.Independent | dist.MaskedDistribution):
-        fn = fn.base_dist
+    # Lazy attributes are cached on first use, and the user's own object must stay as it is.
+    fn = copy(unwrapped(fn))
     if isinstance(fn, dist.Delta):
         return Computed(fn.v)
+    if isinstance(fn, td.Normal):
+        return Normal(fn)
     if isinstance(fn, td.Bernoulli):
         return Bernoulli(fn)
     if isinstance(fn, td.Categorical | td.OneHotCategorical):
@@ -206,6 +294,27 @@ def law_of(fn: Any, gumbel: bool) -> Law | None:
         base = law_of(fn.base_dist, gumbel)
         return None if base is None else Transformed(fn, base)
     return None
+
+
+def unwrapped(fn: Any) -> Any:
+    """The distribution inside any ``to_event`` and ``mask``."""
+    while isinstance(fn, td.Independent | dist.MaskedDistribution):
+        fn = fn.base_dist
+    return fn
+
+
+def _between(below: Tensor, above: Tensor, mass: Tensor, noise: Tensor) -> Tensor:
+    """Noise inside the stretch of probability ``mass``, at the rank that the old noise has."""
+    # Kept off the ends, where rounding could tip it into the next stretch.
+    rank = ndtr(noise[..., 0]).clamp(1e-6, 1 - 1e-6)
+    lower, upper = below + mass * rank, above + mass * (1 - rank)
+    return torch.where(lower < upper, ndtri(lower), -ndtri(upper)).clamp(-37, 37)[..., None]
+
+
+def _waiting_time(noise: Tensor) -> Tensor:
+    """-log Phi(noise), which is exponential. Torch's own log_ndtr has no rule for vmap."""
+    tail = torch.erfc(noise.abs() / 2**0.5) / 2
+    return -torch.where(noise > 0, torch.log1p(-tail), tail.log())
 
 
 def _is_lazy(fn: Any, name: str) -> bool:

@@ -8,11 +8,13 @@ from functools import cached_property
 
 import networkx as nx
 import numpy as np
+import pandas as pd
 
 from causalexempt.errors import CausalExemptError, as_names, check_known, quoted
-from causalexempt.scm.columns import Levels
+from causalexempt.scm.columns import Levels, to_frame
 from causalexempt.scm.discovery import discover
 from causalexempt.scm.handler import Source
+from causalexempt.scm.predictors import Predictor
 from causalexempt.scm.program import InvalidWorldError, Program, Values
 from causalexempt.scm.protected import Groups, confounded_sites, enumerate_groups, protected_latents
 from causalexempt.scm.provenance import ROUNDED, sites_read
@@ -48,6 +50,7 @@ class Model:
     output: str | None = None
     features: tuple[str, ...] = ()
     cuts: tuple[float, ...] | None = None
+    predictor: Predictor | None = None
 
     @property
     def sites(self) -> Mapping[str, Site]:
@@ -83,18 +86,20 @@ class Model:
     @property
     def output_sources(self) -> tuple[str, ...]:
         """The sites whose values ``score`` needs."""
-        return (self.output_name,)
+        return self.features if self.predictor else (self.output_name,)
 
     @property
     def has_numeric_output(self) -> bool:
         """Whether a difference between two outputs means anything."""
+        if self.predictor:
+            return self.predictor.numeric
         site = self.sites[self.output_name]
         nominal = site.nominal or len(self.levels.get(site.name, ())) > 2
         return site.size == 1 and (self.cuts is not None or not nominal)
 
     def score(self, values: Values) -> np.ndarray:
         """The output before any threshold."""
-        score = values[self.output_name]
+        score = self.predictor(values) if self.predictor else values[self.output_name]
         if not np.isfinite(score).all():
             raise InvalidWorldError(
                 f"The output {self.output!r} is NaN or infinite for some people. Look for a "
@@ -106,6 +111,21 @@ class Model:
         if self.cuts is None:
             return score
         return self.rounding.exceeds(score, np.array(self.cuts)).astype(np.float64)
+
+    @property
+    def decision_column(self) -> str:
+        return "_decision" if "decision" in self.sites else "decision"
+
+    def frame(self, values: Values) -> pd.DataFrame:
+        """People as users see them: their sites, then the prediction and the decision if any."""
+        frame = to_frame(values, self.sites, self.levels)
+        if self.predictor or self.cuts:
+            score = self.score(values)
+            if self.predictor:
+                frame = frame.assign(**self.predictor.columns(self.output_name, score))
+            if self.cuts:
+                frame[self.decision_column] = self.decide(score)[:, 0].astype(np.int64)
+        return frame
 
     def site_names(self, names: str | Iterable[str], argument: str) -> tuple[str, ...]:
         """Check that these are sites, and functions of Z and U_X as the theory needs."""
@@ -159,7 +179,7 @@ def analyse(source: Source, protected: tuple[str, ...], coupling: str | Mapping[
         float32 = any(ROUNDED in read[name] for name in read if not program.sites[name].discrete)
     own = protected_latents(program, graph, protected, noise)
     if gumbel := _gumbel_sites(program, graph, own, coupling):
-        program, _ = discover(replace(source, gumbel=gumbel))
+        program, _ = discover(replace(program.source, gumbel=gumbel))
         noise = probe_noise(program, seed=0)
         values = program.run(noise, {}, program.sites)
         own = protected_latents(program, graph, protected, noise)

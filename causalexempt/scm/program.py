@@ -1,25 +1,30 @@
 """Evaluate a program for many people at once: noise and interventions in, values out.
 
-Noise is a matrix of uniforms with a column for each person. Values are float64 arrays with a row
-for each person and a column for each component of the site.
+Noise is a matrix of standard normals with a column for each person. Values are float64 arrays with a row
+for each person and a column for each component of the site. NaN in an intervention leaves that
+component alone.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+import traceback
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pyro
 import torch
 from torch import Tensor
 
 from causalexempt.errors import CausalExemptError
 from causalexempt.progress import progress
-from causalexempt.scm.handler import Call, Source, execute
-from causalexempt.scm.isolation import Float64, borrowed_generators, plain_settings
-from causalexempt.scm.sites import Site
+from causalexempt.scm.handler import Call, Enough, Source, execute
+from causalexempt.scm.isolation import borrowed_generators, plain_settings
+from causalexempt.scm.precision import Float64
+from causalexempt.scm.sites import Latent, Site
 
 Values = dict[str, np.ndarray]
 # A visitor is made afresh for each execution. It gets the noise (seats, rows), the inputs for the
@@ -30,8 +35,8 @@ _CELLS_PER_CHUNK = 2**22
 
 STRAY_RANDOMNESS = (
     "The program draws random numbers outside a sample site (torch.randn, NumPy, random, or "
-    "dropout), so a person has no counterfactual. Draw them with pyro.sample, and call .eval() on "
-    "torch modules."
+    "dropout), so a person has no counterfactual. Draw them with pyro.sample, call .eval() on torch "
+    "modules, and set no seed inside the program."
 )
 
 
@@ -73,6 +78,13 @@ class Program:
         )
         return max(min(_CELLS_PER_CHUNK // cells, 2**16) // self.seats, 1) * self.seats
 
+    def reached(self, latents: Iterable[Latent], want: Collection[str]) -> list[Latent]:
+        """Those latents that are drawn before the last wanted site. The rest cannot change it."""
+        order = list(self.sites)
+        # A program that branches may meet its sites in any order.
+        last = max(map(order.index, want), default=-1) if self.vectorised else len(order)
+        return [latent for latent in latents if order.index(latent.site) <= last]
+
     def run(self, noise: np.ndarray, do: Mapping[str, np.ndarray], want: Collection[str]) -> Values:
         """Return the values of the sites in ``want``. NaN marks a site that a person lacks."""
         return self.run_with_steps(noise, do, want, ())[0]
@@ -87,18 +99,20 @@ class Program:
         """Also return, for each latent of the sites in ``watch``, the CDF values that it met."""
 
         def visitor(
-            uniform: Tensor, forced: Mapping[str, Tensor], out: dict[Any, Tensor]
+            normal: Tensor, forced: Mapping[str, Tensor], out: dict[Any, Tensor]
         ) -> Callable[[Call], Tensor]:
             def visit(call: Call) -> Tensor:
-                value = self.value(call, uniform, forced)
+                value = self.value(call, normal, forced)
                 if call.name in want:
                     # A copy, because the program may go on to change the tensor in place.
                     out[call.name] = call.flatten(value).clone()
                 if call.name not in forced and call.name not in self.source.fixed:
                     for argument, valid in call.law.checks().items():
                         out["valid", call.name, argument] = valid.expand(call.seats, 1)
-                    if call.name in watch:
+                    if call.name in watch and call.law.finite:
                         out["steps", call.name] = call.flatten(call.law.steps())
+                if call.name in want and all(name in out for name in want):
+                    raise Enough
                 return value
 
             return visit
@@ -118,18 +132,19 @@ class Program:
                     )
         return values, steps
 
-    def value(self, call: Call, uniform: Tensor, forced: Mapping[str, Tensor]) -> Tensor:
+    def value(self, call: Call, normal: Tensor, forced: Mapping[str, Tensor]) -> Tensor:
         """What the site's mechanism gives on this noise, unless an intervention overrides it."""
-        natural = call.law.draw(self.noise_of(call, uniform))
-        if call.name in forced:
-            flat = forced[call.name]
-        elif call.name in self.source.fixed:
+        natural = call.law.draw(self.noise_of(call, normal))
+        if call.name in self.source.fixed:
             flat = self.source.fixed[call.name].reshape(1, -1).expand(call.seats, -1)
-        else:
-            return natural
-        return call.unflatten(flat, natural.shape).to(self.sites[call.name].dtype, copy=True)
+            natural = self.override(call, natural, flat)
+        return self.override(call, natural, forced[call.name]) if call.name in forced else natural
 
-    def noise_of(self, call: Call, uniform: Tensor) -> Tensor:
+    def override(self, call: Call, natural: Tensor, flat: Tensor) -> Tensor:
+        given = call.unflatten(flat, natural.shape)
+        return torch.where(given.isnan(), natural, given).to(self.sites[call.name].dtype)
+
+    def noise_of(self, call: Call, normal: Tensor) -> Tensor:
         site = self.sites.get(call.name)
         if site is None:
             raise CausalExemptError(
@@ -137,10 +152,10 @@ class Program:
                 "everyone, before the branch."
             )
         if not call.law.width:
-            return uniform
+            return normal
         if call.name in self.source.fixed:
-            return torch.full((*call.law.components, call.law.width), 0.5)
-        return call.noise(uniform[:, site.rows])
+            return torch.zeros(*call.law.components, call.law.width)
+        return call.noise(normal[:, site.rows])
 
     def visit(
         self, visitor: Visitor, noise: np.ndarray, inputs: Mapping[str, np.ndarray]
@@ -169,25 +184,26 @@ class Program:
     def _batch(
         self, visitor: Visitor, noise: Tensor, inputs: dict[str, Tensor]
     ) -> dict[Any, np.ndarray]:
-        def once(uniform: Tensor, given: dict[str, Tensor]) -> dict[Any, Tensor]:
+        def once(normal: Tensor, given: dict[str, Tensor]) -> dict[Any, Tensor]:
             out: dict[Any, Tensor] = {}
             with Float64() as mode:
-                mode.batched = uniform if self.vectorised else None
-                execute(self.source, visitor(uniform, given, out), lambda n, _: self.parameters[n])
+                mode.batched = normal if self.vectorised else None
+                visit = visitor(normal, given, out)
+                execute(self.source, mode, visit, lambda name, _: self.parameters[name])
             return out
 
         with guarded(), borrowed_generators() as drew:
             if self.vectorised:
-                mapped = torch.vmap(once, randomness="same")(noise, inputs)
+                mapped = torch.vmap(once, randomness="different")(noise, inputs)
                 out = {key: tensor.flatten(0, 1).numpy() for key, tensor in mapped.items()}
             else:
                 runs = [
-                    once(uniform, {name: tensor[index] for name, tensor in inputs.items()})
-                    for index, uniform in enumerate(noise)
+                    once(normal, {name: tensor[index] for name, tensor in inputs.items()})
+                    for index, normal in enumerate(noise)
                 ]
                 out = _stack(runs, self.seats)
             # A random initial value of a pyro.param is drawn on every call, and never used.
-            if drew() and not self.source.snapshot:
+            if drew() - ({"torch"} if self.source.snapshot else set()):
                 raise CausalExemptError(STRAY_RANDOMNESS)
         return out
 
@@ -202,7 +218,14 @@ def guarded() -> Iterator[None]:
         raise
     except Exception as error:
         detail = (str(error).splitlines() or [""])[0]
-        raise InvalidWorldError(f"The program raised {type(error).__name__}: {detail}") from error
+        libraries = tuple(
+            str(Path(path).parent) for path in (torch.__file__, pyro.__file__, __file__)
+        )
+        frames = traceback.extract_tb(error.__traceback__)[1:]
+        own = [frame for frame in frames if not frame.filename.startswith(libraries)]
+        where = f" (line {own[-1].lineno} of {Path(own[-1].filename).name})" if own else ""
+        message = f"The program raised {type(error).__name__}: {detail}{where}"
+        raise InvalidWorldError(message) from error
 
 
 def _stack(runs: list[dict[Any, Tensor]], seats: int) -> dict[Any, np.ndarray]:
@@ -221,4 +244,4 @@ def _collect_steps(site: Site, array: np.ndarray, steps: dict[str, list[np.ndarr
     if array.strides[0] == 0:
         array = array[:1]
     for latent, met in zip(site.latents, np.split(array, len(site.latents), axis=1), strict=True):
-        steps.setdefault(latent.name, []).append(np.unique(met))
+        steps.setdefault(latent.name, []).append(site.cdf_values(met))

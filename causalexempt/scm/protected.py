@@ -45,7 +45,8 @@ def protected_latents(
             found += site.latents
         elif site.name in upstream:
             # Only some components of a vector may lead to a protected site.
-            moved = moved_by(program, site.latents, noise, {}, protected)
+            drawn = [name for name in upstream - {site.name} if program.sites[name].latents]
+            moved = moved_by(program, site.latents, noise, {}, {*protected, *drawn})
             found += [latent for latent, sites in moved.items() if sites]
     return tuple(found)
 
@@ -67,8 +68,8 @@ def confounded_sites(
     confounded: dict[str, Latent] = {}
     for latent, sites in moved_by(program, suspects, noise, held, list(outside)).items():
         if len(program.sites[latent.site].latents) == 1:
-            sites = sites | nx.descendants(outside, latent.site) | {latent.site}
-        confounded |= dict.fromkeys(sites, latent)
+            sites = sites | nx.descendants(outside, latent.site)
+        confounded |= dict.fromkeys(sites | {latent.site}, latent)
     return confounded
 
 

@@ -12,7 +12,8 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
 from causalexempt.scm.handler import Call, execute
-from causalexempt.scm.isolation import Float64, borrowed_generators, writes_in_place
+from causalexempt.scm.isolation import borrowed_generators
+from causalexempt.scm.precision import Float64, writes_in_place
 from causalexempt.scm.program import Program, guarded
 
 # Stands among the names of sites for a constant that float32 has rounded.
@@ -22,49 +23,50 @@ _NOTHING: frozenset[str] = frozenset()
 
 def sites_read(program: Program) -> dict[str, frozenset[str]]:
     """For each site, the sites whose values reached its mechanism in one execution."""
-    read, tracker = {}, _Tracker()
+    read, mode = {}, Float64()
+    tracker = _Tracker(mode)
 
     def visit(call: Call) -> Tensor:
-        uniform = torch.full((program.seats, program.noise_size), 0.5)
-        value = program.value(call, uniform, {}).clone()
+        normal = torch.zeros(program.seats, program.noise_size)
+        value = program.value(call, normal, {}).clone()
         read[call.name] = tracker.tags.get(value, _NOTHING)
         tracker.tags[value] = frozenset([call.name])
         return value
 
-    with guarded(), borrowed_generators(), Float64(), tracker:
-        execute(program.source, visit, lambda name, _: program.parameters[name])
+    with guarded(), borrowed_generators(), mode, tracker:
+        execute(program.source, mode, visit, lambda name, _: program.parameters[name])
     return read
 
 
 class _Tracker(TorchFunctionMode):
-    def __init__(self) -> None:
+    def __init__(self, inner: Float64) -> None:
         super().__init__()
+        self.inner = inner
         self.tags = WeakIdKeyDictionary()
 
     def __torch_function__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
+        self.inner.met_rounded = False
         result = func(*args, **(kwargs or {}))
+        rounded = frozenset([ROUNDED] if self.inner.met_rounded else [])
         name = getattr(func, "__name__", "")
         if name.endswith("_like") or name.startswith("new_"):
             return result
         if func is torch.broadcast_tensors:
             for before, after in zip(args, result, strict=True):
-                self._tag(after, self._gather(before))
+                self._tag(after, self._gather(before) | rounded)
         elif name.endswith("_as") or name == "to":
-            self._tag(result, self._gather(args[0]))
+            self._tag(result, self._gather(args[0]) | rounded)
         else:
-            tags = self._gather([*args, *(kwargs or {}).values()])
+            tags = self._gather([*args, *(kwargs or {}).values()]) | rounded
             self._tag(args[0] if writes_in_place(func) else result, tags)
         return result
 
     def _gather(self, item: Any) -> frozenset[str]:
         if isinstance(item, list | tuple):
             return _NOTHING.union(*map(self._gather, item))
-        if not isinstance(item, Tensor):
-            return _NOTHING
-        rounded = item.dtype == torch.float32 and (item * 64).frac().any()
-        return self.tags.get(item, _NOTHING) | ({ROUNDED} if rounded else _NOTHING)
+        return self.tags.get(item, _NOTHING) if isinstance(item, Tensor) else _NOTHING
 
     def _tag(self, item: Any, tags: frozenset[str]) -> None:
         for tensor in item if isinstance(item, list | tuple) else [item]:

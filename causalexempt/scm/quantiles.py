@@ -1,6 +1,11 @@
-"""Inverse CDFs, from torch where it has them and from SciPy where it does not."""
+"""Between a distribution's values and standard normal noise of the same rank.
+
+Each direction works from the nearer tail, so an outlier keeps its precision. Torch has neither
+survival functions nor most inverse CDFs, so they come from SciPy.
+"""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,86 +15,101 @@ import torch.distributions as td
 from scipy import special
 from torch import Tensor
 
-_FROM_TORCH = td.Uniform | td.Exponential | td.Laplace | td.Cauchy | td.HalfNormal | td.HalfCauchy
-_OURS = (
-    td.Normal
-    | td.Gamma
-    | td.Beta
-    | td.StudentT
-    | td.Poisson
-    | td.Binomial
-    | td.NegativeBinomial
-    | td.Geometric
-    | dist.GammaPoisson
-    | dist.Logistic
-)
+# SciPy's name for each family, and its positional arguments.
+_FAMILIES: dict[type, tuple[str, Callable[[Any], tuple[Any, ...]]]] = {
+    td.Uniform: ("uniform", lambda fn: (fn.low, fn.high - fn.low)),
+    td.Exponential: ("expon", lambda fn: (0, 1 / fn.rate)),
+    td.Gamma: ("gamma", lambda fn: (fn.concentration, 0, 1 / fn.rate)),
+    td.Beta: ("beta", lambda fn: (fn.concentration1, fn.concentration0)),
+    td.StudentT: ("t", lambda fn: (fn.df, fn.loc, fn.scale)),
+    td.Laplace: ("laplace", lambda fn: (fn.loc, fn.scale)),
+    td.Cauchy: ("cauchy", lambda fn: (fn.loc, fn.scale)),
+    td.HalfNormal: ("halfnorm", lambda fn: (0, fn.scale)),
+    td.HalfCauchy: ("halfcauchy", lambda fn: (0, fn.scale)),
+    dist.Logistic: ("logistic", lambda fn: (fn.loc, fn.scale)),
+    td.Poisson: ("poisson", lambda fn: (fn.rate,)),
+    td.Binomial: ("binom", lambda fn: (fn.total_count, fn.probs)),
+    td.Geometric: ("nbinom", lambda fn: (1, fn.probs)),
+    td.NegativeBinomial: ("nbinom", lambda fn: (fn.total_count, torch.sigmoid(-fn.logits))),
+    dist.GammaPoisson: ("nbinom", lambda fn: (fn.concentration, fn.rate / (1 + fn.rate))),
+}
+_LARGEST_COUNT = 2**52
 
 
 def has_quantile(fn: Any) -> bool:
-    return isinstance(fn, _FROM_TORCH | _OURS)
+    return isinstance(fn, tuple(_FAMILIES))
 
 
-def quantile(fn: Any, u: Tensor) -> Tensor:
-    """The smallest value whose CDF reaches ``u``."""
-    if isinstance(fn, td.Normal):
-        return fn.loc + fn.scale * torch.special.ndtri(u)
-    if isinstance(fn, td.Gamma):
-        return _numpy(special.gammaincinv, fn.concentration, u) / fn.rate
-    if isinstance(fn, td.Beta):
-        return _numpy(special.betaincinv, fn.concentration1, fn.concentration0, u)
-    if isinstance(fn, td.StudentT):
-        return fn.loc + fn.scale * _numpy(special.stdtrit, fn.df, u)
+def quantile(fn: Any, noise: Tensor) -> Tensor:
+    """The smallest value whose CDF reaches that of the noise."""
+    family, arguments = _scipy(fn)
     if fn.support.is_discrete:
-        cdf, parameters = _count_cdf(fn)
-        return _numpy(
-            lambda *arrays: _search(cdf, *arrays), u, fn.mean, fn.variance.sqrt(), *parameters
-        )
-    return fn.icdf(u)
+        guess = (fn.mean + fn.variance.sqrt() * noise).round().clamp(min=0)
+        return _numpy(partial(_search, family), noise, guess, *arguments)
+    return _numpy(partial(_invert, family), noise, *arguments)
 
 
-def binomial_steps(fn: td.Binomial) -> Tensor:
-    """The CDF at 0, 1, ... up to the largest number of trials."""
-
-    def table(trials: np.ndarray, p: np.ndarray) -> np.ndarray:
-        return _binomial_cdf(np.arange(trials.max()), trials[..., None], p[..., None])
-
-    return _numpy(table, fn.total_count, fn.probs)
+def tails(fn: Any, value: Tensor) -> tuple[Tensor, Tensor]:
+    """P(X < value) and P(X > value)."""
+    family, arguments = _scipy(fn)
+    below = value - 1 if fn.support.is_discrete else value
+    return _numpy(family.cdf, below, *arguments), _numpy(family.sf, value, *arguments)
 
 
-def _count_cdf(fn: Any) -> tuple[Callable[..., np.ndarray], tuple[Tensor, ...]]:
-    if isinstance(fn, td.Poisson):
-        return special.pdtr, (fn.rate,)
-    if isinstance(fn, td.Binomial):
-        return _binomial_cdf, (fn.total_count, fn.probs)
-    if isinstance(fn, td.Geometric):
-        return _failures_cdf, (torch.ones_like(fn.probs), fn.probs)
-    if isinstance(fn, dist.GammaPoisson):
-        return _failures_cdf, (fn.concentration, fn.rate / (1 + fn.rate))
-    return _failures_cdf, (fn.total_count, 1 - fn.probs)
+def binomial_cdf_values(parameters: np.ndarray) -> np.ndarray:
+    """The CDFs of the distinct ``(trials, p)``, without the far tails that round to 0 or 1."""
+    from scipy import stats
+
+    values, size = [np.zeros(0)], 0
+    for trials, p in np.unique(parameters[~np.isnan(parameters).any(axis=1)], axis=0):
+        reach = 9 * np.sqrt(trials * p * (1 - p)) + 40
+        counts = np.arange(max(np.floor(trials * p - reach), 0), min(trials * p + reach, trials))
+        values.append(stats.binom.cdf(counts, trials, p))
+        # No grid may hold this many, so the rest would only delay its refusal.
+        if (size := size + len(counts)) > 2**26:
+            break
+    return np.unique(np.concatenate(values))
 
 
-def _binomial_cdf(k: np.ndarray, trials: np.ndarray, p: np.ndarray) -> np.ndarray:
-    return np.where(k >= trials, 1.0, special.betaincc(k + 1, np.maximum(trials - k, 1), p))
+def _scipy(fn: Any) -> tuple[Any, list[Tensor]]:
+    from scipy import stats
+
+    name, arguments = next(entry for kind, entry in _FAMILIES.items() if isinstance(fn, kind))
+    return getattr(stats, name), [torch.as_tensor(argument) for argument in arguments(fn)]
 
 
-def _failures_cdf(k: np.ndarray, successes: np.ndarray, p: np.ndarray) -> np.ndarray:
-    return np.where(successes == 0, 1.0, special.betainc(successes, k + 1, p))
+def _invert(family: Any, noise: np.ndarray, *arguments: np.ndarray) -> np.ndarray:
+    tail, value = special.ndtr(-np.abs(noise)), np.empty(noise.shape)
+    for side, inverse in ((noise > 0, family.isf), (~(noise > 0), family.ppf)):
+        value[side] = inverse(tail[side], *(argument[side] for argument in arguments))
+    return value
 
 
-def _search(cdf: Callable[..., np.ndarray], *arrays: np.ndarray) -> np.ndarray:
-    """Gallop from the normal approximation, then bisect. Most values take two CDF calls."""
-    u, mean, spread, *parameters = (array.ravel() for array in arrays)
-    probe = np.maximum(np.round(mean + spread * special.ndtri(u)), 0)
-    below, enough = np.full(u.shape, -1.0), np.full(u.shape, np.inf)
-    pending, stride = np.flatnonzero(probe < 2**52), 1.0
+def _search(family: Any, *arrays: np.ndarray) -> np.ndarray:
+    """Gallop from the guess, then bisect. Most counts take two calls of the CDF."""
+    noise, probe, *arguments = (array.flatten() for array in arrays)
+    tail = special.ndtr(-np.abs(noise))
+    short, enough = np.full(noise.shape, -1.0), np.full(noise.shape, np.inf)
+    pending, stride = np.flatnonzero(probe < _LARGEST_COUNT), 1.0
     while pending.size:
-        tried = probe[pending]
-        reached = ~(cdf(tried, *(parameter[pending] for parameter in parameters)) < u[pending])
-        enough[pending[reached]], below[pending[~reached]] = tried[reached], tried[~reached]
-        pending = pending[(enough[pending] - below[pending] > 1) & (below[pending] < 2**52)]
-        low, high = below[pending], enough[pending]
-        middle = np.floor((low + np.minimum(high, low + 2 * stride)) / 2)
-        probe[pending] = np.where(np.isinf(high), low + stride, np.maximum(high - stride, middle))
+        high, low = pending[noise[pending] > 0], pending[noise[pending] <= 0]
+        fails = np.concatenate(
+            [
+                high[family.sf(probe[high], *(a[high] for a in arguments)) > tail[high]],
+                low[family.cdf(probe[low], *(a[low] for a in arguments)) < tail[low]],
+            ]
+        )
+        short[fails] = probe[fails]
+        reached = pending[short[pending] < probe[pending]]
+        enough[reached] = probe[reached]
+        pending = pending[
+            (enough[pending] - short[pending] > 1) & (short[pending] < _LARGEST_COUNT)
+        ]
+        lower, upper = short[pending], enough[pending]
+        middle = np.floor((lower + upper) / 2)
+        probe[pending] = np.where(
+            upper == np.inf, lower + stride, np.maximum(upper - stride, middle)
+        )
         stride *= 2
     return enough.reshape(arrays[0].shape)
 

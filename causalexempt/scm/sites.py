@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from math import prod
 
@@ -30,6 +31,10 @@ class Site:
         Whether cutting its noise into finitely many stretches fixes its value.
     nominal
         Whether it is drawn from three or more levels that have no order.
+    explainable
+        Whether its own noise can be worked out from its value and its parents.
+    cdf_values
+        Its law's way to read the steps that many people met.
     """
 
     name: str
@@ -40,7 +45,9 @@ class Site:
     discrete: bool
     finite: bool
     nominal: bool
+    explainable: bool
     levels: int | None
+    cdf_values: Callable[[np.ndarray], np.ndarray]
     plates: tuple[str, ...]
 
     @property

@@ -1,13 +1,13 @@
 """What causes what, found by changing one thing at a time and watching the values."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import networkx as nx
 import numpy as np
 from torch import Tensor
 
-from causalexempt.scm.discovery import differs, uniform_noise
+from causalexempt.scm.discovery import differs, random_noise
 from causalexempt.scm.handler import Call
 from causalexempt.scm.program import InvalidWorldError, Program, Values
 from causalexempt.scm.sites import Latent, noise_rows
@@ -16,9 +16,8 @@ from causalexempt.scm.sites import Latent, noise_rows
 def probe_noise(program: Program, seed: int) -> np.ndarray:
     """Noise for a small crowd in which people from the tails are over-represented."""
     rng = np.random.default_rng(seed)
-    noise = uniform_noise(program, 512 if program.vectorised else max(96, program.seats), rng)
-    tail = 10 ** (-4 * noise) / 2
-    return np.select([(kind := rng.random(noise.shape)) < 0.1, kind > 0.9], [tail, 1 - tail], noise)
+    noise = random_noise(program, 512 if program.vectorised else max(96, program.seats), rng)
+    return np.clip(np.where(rng.random(noise.shape) < 0.2, 2.5 * noise, noise), -4, 4)
 
 
 def causal_graph(
@@ -31,12 +30,9 @@ def causal_graph(
     held = {name: np.nan_to_num(value) for name, value in values.items()}
     before = _fingerprints(program, noise, held)
     for parent in list(program.sites):
-        after = _fingerprints(program, noise, held | {parent: _other_values(held[parent])})
-        graph.add_edges_from(
-            (parent, child)
-            for child in after.keys() & before.keys()
-            if child != parent and differs(before[child], after[child]).any()
-        )
+        for other in _other_values(held[parent], program.sites[parent].levels):
+            after = _fingerprints(program, noise, held | {parent: other})
+            graph.add_edges_from((parent, child) for child in _changed(before, after) - {parent})
     graph.remove_edges_from(list(graph.in_edges(set(program.source.fixed) & set(graph))))
     ordered = nx.DiGraph()
     ordered.add_nodes_from(graph)
@@ -51,32 +47,39 @@ def moved_by(
     do: Mapping[str, np.ndarray],
     sites: Collection[str],
 ) -> dict[Latent, set[str]]:
-    """For each latent, the sites whose values change when it alone is drawn afresh."""
-    before, moved = program.run(noise, do, sites), {}
+    """For each latent, the sites whose mechanism changes when it alone is drawn afresh."""
+    before, moved = _fingerprints(program, noise, dict(do)), {}
     for latent in latents:
         changed, rows = noise.copy(), noise_rows([latent])
         changed[rows] = np.roll(noise[rows], 1, axis=1)
-        after = program.run(changed, do, sites)
-        moved[latent] = {name for name in sites if differs(before[name], after[name]).any()}
+        moved[latent] = _changed(before, _fingerprints(program, changed, dict(do))) & set(sites)
     return moved
 
 
-def _other_values(values: np.ndarray) -> np.ndarray:
+def _changed(before: Values, after: Values) -> set[str]:
+    return {
+        name for name in after.keys() & before.keys() if differs(before[name], after[name]).any()
+    }
+
+
+def _other_values(values: np.ndarray, levels: int | None) -> Iterator[np.ndarray]:
     """Give each person another value that the site takes, rare ones as often as common ones."""
     seen, own = np.unique(values, axis=0, return_inverse=True)
     shift = np.random.default_rng(0).integers(1, max(len(seen), 2), len(values))
-    return seen[(own.ravel() + shift) % len(seen)]
+    yield seen[(own.ravel() + shift) % len(seen)]
+    if levels and values.shape[1] == 1 and len(seen) < levels:
+        yield np.resize(np.setdiff1d(np.arange(levels), seen), values.shape).astype(float)
 
 
 def _fingerprints(program: Program, noise: np.ndarray, held: Values) -> Values:
     """What each mechanism would give, with every site held at the given value."""
 
     def visitor(
-        uniform: Tensor, forced: Mapping[str, Tensor], out: dict[Any, Tensor]
+        normal: Tensor, forced: Mapping[str, Tensor], out: dict[Any, Tensor]
     ) -> Callable[[Call], Tensor]:
         def visit(call: Call) -> Tensor:
-            out[call.name] = call.flatten(call.law.fingerprint(program.noise_of(call, uniform)))
-            return program.value(call, uniform, forced)
+            out[call.name] = call.flatten(call.law.fingerprint(program.noise_of(call, normal)))
+            return program.value(call, normal, forced)
 
         return visit
 

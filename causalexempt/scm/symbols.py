@@ -1,6 +1,6 @@
 """Turn values into integer symbols, treating floats that differ only by rounding as one."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -35,7 +35,10 @@ class Rounding:
 
     def exceeds(self, score: np.ndarray, cuts: np.ndarray) -> np.ndarray:
         """How many cuts each score is above. A score that equals a cut up to rounding is not."""
-        return np.searchsorted(cuts + np.minimum(self.tolerance(cuts), 0.25), score)
+        margin = np.maximum(
+            replace(self, float32=False).tolerance(cuts), self.float32 * 2.5e-7 * np.abs(cuts)
+        )
+        return np.searchsorted(cuts + np.minimum(margin, 0.25), score)
 
 
 def row_codes(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -64,6 +67,10 @@ class Codebook:
     def __init__(self) -> None:
         self._seen: list[np.ndarray] = []
         self._count = 0
+
+    @property
+    def cells(self) -> int:
+        return sum(seen.size for seen in self._seen)
 
     def add(self, rows: np.ndarray) -> np.ndarray:
         """Return provisional numbers, which index the result of ``final``."""

@@ -36,6 +36,7 @@ OWN_GENERATOR = np.random.default_rng(0)
         (lambda z, u: z + torch.randn(()), "outside a sample site"),
         (lambda z, u: z + (torch.rand(()) < 1e-9), "outside a sample site"),
         (lambda z, u: z + random.random(), "outside a sample site"),
+        (lambda z, u: pyro.param("w", torch.ones(())) * (torch.rand(()) < 0.1), "outside a sample"),
         (lambda z, u: z + OWN_GENERATOR.normal(), "outside a sample site"),
         (lambda z, u: torch.nn.functional.dropout(z + u), "dropout"),
         (lambda z, u: z / u * 0, "'score' is NaN"),
@@ -109,6 +110,16 @@ def test_a_protected_site_that_descends_from_a_feature(convert):
         audit(program)
 
 
+def test_a_rare_level_that_confounds_a_slow_program_is_found():
+    def program():
+        origin = pyro.sample("origin", dist.Categorical(torch.tensor([0.5, 1e-6, 0.5])))
+        pyro.deterministic("gender", origin > 0)
+        pyro.deterministic("score", torch.tensor(int(origin) == 1))
+
+    with pytest.raises(ce.CausalExemptError, match="'gender' descends from 'origin'"):
+        audit(program)
+
+
 def crowd(mechanism):
     def program():
         with pyro.plate("people", 50):
@@ -122,7 +133,9 @@ def test_the_plate_of_people_is_never_guessed():
         audit(crowd(torch.abs))
 
 
-@pytest.mark.parametrize("mechanism", [lambda z: z - z.mean(), lambda z: z + torch.arange(50)])
+@pytest.mark.parametrize(
+    "mechanism", [lambda z: z - z.mean(), lambda z: z > z.mean(), lambda z: z + torch.arange(50)]
+)
 def test_people_must_not_depend_on_each_other(mechanism):
     with pytest.raises(ce.CausalExemptError, match="'score' depends on the other people"):
         audit(crowd(mechanism), plate="people")

@@ -228,6 +228,75 @@ def test_small_real_differences_are_kept(base, step):
     assert ce.total_bias(ce.SCM(program, protected="z", output="y")).value == pytest.approx(1)
 
 
+TYPED = torch.tensor([0.6, 0.7, 0.9])
+
+
+@pytest.mark.parametrize(
+    ("rule", "total"),
+    [
+        (lambda z, u: TYPED[1 + z.long()] >= 0.7, 0),
+        (lambda z, u: TYPED[2 * z.long()] > 0.6, 1),
+        (lambda z, u: 0.1 * z + 0.2 * u > 0.3, 0),
+        (lambda z, u: 0.1 * z + 0.2 * z - 0.3 * z == 0, 0),
+        (lambda z, u: 0.7 * z + u - TYPED[1] * z > 0, 0),
+        (lambda z, u: z * pyro.sample("v", COIN, sample_shape=(3,)).prod(), 0.125),
+    ],
+)
+def test_numbers_mean_what_was_typed(rule, total):
+    def program():
+        pyro.deterministic("y", rule(pyro.sample("z", COIN), pyro.sample("u", COIN)))
+
+    assert ce.total_bias(ce.SCM(program, protected="z", output="y")).value == pytest.approx(total)
+
+
+def test_a_program_that_swallows_vmaps_refusal_runs_in_a_loop():
+    def program():
+        z = pyro.sample("z", COIN)
+        try:
+            bonus = [0.0, 1.0][int(z)]
+        except RuntimeError:
+            bonus = 0.0
+        pyro.deterministic("y", torch.tensor(bonus))
+
+    with pytest.warns(ce.CausalExemptWarning):
+        assert ce.total_bias(ce.SCM(program, protected="z", output="y")).value == pytest.approx(1)
+
+
+def test_each_pyro_module_keeps_its_own_weights():
+    class Rule(pyro.nn.PyroModule):
+        def __init__(self, weight):
+            super().__init__()
+            self.weight = pyro.nn.PyroParam(torch.tensor(weight))
+
+        def forward(self):
+            pyro.deterministic("y", self.weight * pyro.sample("z", COIN))
+
+    effects = [ce.cci(ce.SCM(Rule(w), protected="z", output="y")).value for w in (0.0, 5.0)]
+    assert (effects, list(pyro.get_param_store())) == ([0, 2.5], [])
+
+
+def test_another_axis_as_long_as_the_plate_is_not_taken_for_people():
+    def program():
+        with pyro.plate("people", 2):
+            z, u, v = (pyro.sample(name, COIN) for name in "zuv")
+            both = pyro.deterministic("both", torch.stack([pyro.deterministic("x", z + u), v]))
+            pyro.deterministic("y", both.sum(0))
+
+    scm = ce.SCM(program, protected="z", output="y", plate="people")
+    assert parts(scm) == pytest.approx(CANONICAL_1, abs=1e-6)
+
+
+def test_a_dropped_return_value_is_pointed_out():
+    def program():
+        x = pyro.sample("z", COIN) + pyro.sample("u", COIN)
+        pyro.deterministic("x", x)
+        pyro.deterministic("y", x)
+
+    result = ce.audit(ce.SCM(program, protected="z", output="y"), critical="x")
+    assert result.non_exempt == 0
+    assert "No other site reads 'x'" in result.notes[0]
+
+
 def test_cci_uses_the_score_and_the_total_uses_the_decision():
     result = ce.audit(ce.SCM(vector, protected="z", output="y", threshold=2), critical="x")
     assert (result.cci, result.total, result.flip_rate) == pytest.approx((0.5, 0.25, 0.25))

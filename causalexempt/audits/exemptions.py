@@ -1,0 +1,112 @@
+"""``ce.compare_exemptions`` and ``ce.feature_shares``: what exempting a feature would change."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from math import comb
+from typing import Any
+
+from causalexempt.audits.api import audit
+from causalexempt.errors import CausalExemptError, as_names
+from causalexempt.information.splits import every_split
+from causalexempt.progress import progress
+from causalexempt.results.audit import Audit
+from causalexempt.results.exemptions import Exemptions, FeatureShares
+from causalexempt.results.uncertainty import WeightedSum
+from causalexempt.scm.api import SCM, Names, model_of
+
+MAX_PLAYERS = 8
+
+
+def compare_exemptions(
+    scm: SCM, candidates: Iterable[Names] | Mapping[str, Names], **options: Any
+) -> Exemptions:
+    """M*_NE for each candidate set of critical features.
+
+    ``candidates`` is a list of sets, or a dict that names them. ``options`` go to ``ce.audit``.
+    """
+    sets = _named_sets(scm, candidates, "candidates")
+    audits = dict(zip(sets, _audit_each(scm, list(sets.values()), options), strict=True))
+    return Exemptions(
+        values={name: result.non_exempt for name, result in audits.items()},
+        candidates=sets,
+        _uncertainty={name: result._uncertainty["non_exempt"] for name, result in audits.items()},
+        **_provenance(list(audits.values())),
+    )
+
+
+def feature_shares(
+    scm: SCM,
+    *,
+    critical: Names = (),
+    features: Iterable[Names] | Mapping[str, Names] | None = None,
+    **options: Any,
+) -> FeatureShares:
+    """Each general feature's Shapley share of M*_NE: the mean fall in it as that one is exempted.
+
+    ``features`` lists up to 8 features or groups of them, or names the groups in a dict. By default
+    it is every feature that is not critical. ``options`` go to ``ce.audit``.
+    """
+    base = model_of(scm).site_names(critical, "critical")
+    general = [name for name in scm.features if name not in base]
+    players = _named_sets(scm, general if features is None else features, "features")
+    if len(players) > MAX_PLAYERS:
+        raise CausalExemptError(
+            f"Shares take an audit for each subset, so the limit is {MAX_PLAYERS} features, not "
+            f'{len(players)}. Group them: features={{"work": ["hours", "job"], ...}}.'
+        )
+    subsets = [subset for subset, _ in every_split(list(players))]
+    exempted = [[*base, *(site for name in subset for site in players[name])] for subset in subsets]
+    audits = _audit_each(scm, exempted, options)
+
+    count, values, uncertainty = len(players), {}, {}
+    for name in players:
+        weights = [
+            (-1 if name in subset else 1)
+            / (count * comb(count - 1, len(subset) - (name in subset)))
+            for subset in subsets
+        ]
+        terms = list(zip(weights, audits, strict=True))
+        # By Property 5 no share is negative, so anything below 0 is error.
+        values[name] = max(sum(weight * result.non_exempt for weight, result in terms), 0.0)
+        uncertainty[name] = WeightedSum(
+            tuple((weight, result._uncertainty["non_exempt"]) for weight, result in terms)
+        )
+    return FeatureShares(
+        values=values,
+        features=players,
+        critical=base,
+        non_exempt=audits[0].non_exempt,
+        remaining=audits[-1].non_exempt,
+        _uncertainty=uncertainty,
+        **_provenance(audits),
+    )
+
+
+def _named_sets(
+    scm: SCM, sets: Iterable[Names] | Mapping[str, Names], argument: str
+) -> dict[str, tuple[str, ...]]:
+    if not isinstance(sets, Mapping):
+        listed = [sets] if isinstance(sets, str) or not isinstance(sets, Iterable) else sets
+        members = [as_names(names, argument) for names in listed]
+        sets = {", ".join(names) or "none": names for names in members}
+    if not sets:
+        raise CausalExemptError(f"{argument} is empty, so there is nothing to compare.")
+    return {str(name): model_of(scm).site_names(names, argument) for name, names in sets.items()}
+
+
+def _audit_each(scm: SCM, sets: Sequence[Names], options: Mapping[str, Any]) -> list[Audit]:
+    audits = []
+    with progress("Auditing each set of exemptions", len(sets)) as advance:
+        for critical in sets:
+            audits.append(audit(scm, critical=critical, **options))
+            advance(1)
+    return audits
+
+
+def _provenance(audits: Sequence[Audit]) -> dict[str, Any]:
+    return {
+        "method": "exact" if all(result.method == "exact" for result in audits) else "sampled",
+        "converged": all(result.converged for result in audits),
+        "notes": tuple(dict.fromkeys(note for result in audits for note in result.notes)),
+    }

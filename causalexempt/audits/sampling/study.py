@@ -1,0 +1,243 @@
+"""What a pilot run shows of a model: what influences what, and so how to treat each split."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import networkx as nx
+import numpy as np
+
+from causalexempt.audits.request import Request
+from causalexempt.audits.twins import make_twins
+from causalexempt.errors import CausalExemptError
+from causalexempt.scm.abduction import Plan, plan_abduction
+from causalexempt.scm.discovery import differs, random_noise
+from causalexempt.scm.equations import Column
+from causalexempt.scm.grid import Grid, NotEnumerableError
+from causalexempt.scm.model import Model
+from causalexempt.scm.protected import Groups, tally_groups
+from causalexempt.scm.sites import Latent, noise_rows
+from causalexempt.scm.sobol import as_noise, sobol
+from causalexempt.scm.structure import probe_noise
+from causalexempt.scm.symbols import row_codes, symbols
+
+# A critical column with more values than this is treated as a number, not as labels.
+_MAX_LABELS = 256
+_MAX_LISTED_ATOMS = 256
+
+
+@dataclass(frozen=True)
+class Design:
+    """How to estimate one split. T is (Z, U_a).
+
+    Attributes
+    ----------
+    twins
+        Matches the critical columns that are functions of T and can be inverted.
+    snapped
+        Other wide columns that are functions of T. They are set to the middle of their bin.
+    labels
+        Columns whose exact value is compared.
+    likelihood
+        Gives the density of wide columns that are noisy given T, if there are several.
+    binned
+        Wide columns that are noisy given T, and whose bins are counted.
+    stepped
+        Those of them whose noise given T is discrete. The output too sees only their bins.
+    free
+        The noise of U_a that the twins leave open, which atoms of T must cover.
+    listed
+        All settings of that noise and their probabilities, if they are few.
+    noisy
+        The noise outside U_a that reaches the critical columns.
+    cells
+        How many values the labels were seen to take together.
+    """
+
+    u_a: tuple[Latent, ...]
+    twins: Plan
+    snapped: tuple[Column, ...]
+    labels: tuple[Column, ...]
+    likelihood: Plan | None
+    binned: tuple[Column, ...]
+    stepped: Mapping[Column, np.ndarray]
+    free: list[int]
+    listed: tuple[np.ndarray, np.ndarray] | None
+    noisy: list[int]
+    cells: int
+
+
+@dataclass(frozen=True)
+class Study:
+    """A request, with the findings of the pilot.
+
+    Attributes
+    ----------
+    latents
+        Those that are not ignored, the most important first, where Sobol points are most even.
+    behind
+        For each critical column, the latents that influence it.
+    pilot
+        The critical columns of people drawn from the population.
+    """
+
+    request: Request
+    group_count: int
+    latents: tuple[Latent, ...]
+    ignored: tuple[Latent, ...]
+    shared: tuple[Latent, ...]
+    behind: Mapping[Column, frozenset[Latent]]
+    reached_by_groups: bool
+    pilot: Mapping[Column, np.ndarray]
+
+    @property
+    def model(self) -> Model:
+        return self.request.model
+
+    @property
+    def screened(self) -> bool:
+        """Whether the graph shows that the output sees Z and X_c's latents only through X_c."""
+        model = self.model
+        outside = model.graph.subgraph(set(model.graph) - set(self.request.critical))
+        causes = {*model.protected, *(item.site for own in self.behind.values() for item in own)}
+        return not causes & _upstream(outside, set(model.output_sources) & set(outside))
+
+    def design(self, u_a: Iterable[Latent]) -> Design:
+        chosen = tuple(u_a)
+        fixed = [column for column, own in self.behind.items() if own <= set(chosen)]
+        noisy = [column for column in self.behind if column not in fixed]
+        counts = {column: len(np.unique(values)) for column, values in self.pilot.items()}
+        wide = [column for column in self.behind if counts[column] > self._most_labels]
+
+        twins = self._regular_plan(fixed, chosen, ())
+        # An implied column that never repeats follows from the matched ones, so it needs no bins.
+        redundant = [c for c in twins.implied if counts[c] > 0.9 * len(self.pilot[c])]
+        settled = {*twins.matched, *redundant}
+        snapped = [c for c in fixed if c in wide and c not in settled]
+        rest = [latent for latent in (*self.latents, *self.ignored) if latent not in chosen]
+        rest = [latent for latent in rest if any(latent in self.behind[c] for c in noisy)]
+        smooth = [column for column in noisy if column in wide]
+        likelihood = None
+        if len(smooth) > 1:
+            likelihood = self._regular_plan(smooth, rest, [*twins.matched, *snapped])
+        matched = {*twins.matched, *(likelihood.matched if likelihood else ())}
+        binned = [column for column in smooth if column not in matched]
+        blurring = {latent for latent in rest if not self.model.sites[latent.site].discrete}
+        labels = [c for c in self.behind if c not in matched and c not in binned]
+        narrow = [self.pilot[column] for column in labels if column not in wide]
+        free = [latent for latent in chosen if not set(latent.rows) <= twins.spent_rows]
+        return Design(
+            u_a=chosen,
+            twins=twins,
+            snapped=tuple(snapped),
+            labels=tuple(labels),
+            likelihood=likelihood if likelihood and likelihood.matched else None,
+            binned=tuple(binned),
+            stepped={c: self.pilot[c] for c in binned if chosen and not self.behind[c] & blurring},
+            free=[row for row in noise_rows(chosen) if row not in twins.spent_rows],
+            listed=self._listed(free),
+            noisy=noise_rows(rest),
+            cells=min(len(row_codes(np.column_stack(narrow))[1]), _MAX_LABELS) if narrow else 1,
+        )
+
+    @property
+    def _most_labels(self) -> int:
+        return min(_MAX_LABELS, min(map(len, self.pilot.values()), default=0) // 4)
+
+    def _regular_plan(
+        self, columns: Sequence[Column], free: Sequence[Latent], given: Collection[Column]
+    ) -> Plan:
+        """A plan for as many of the columns as have exactly one root, or none, for everyone."""
+        while (plan := plan_abduction(self.model.program, columns, free, given)).irregular:
+            columns = [column for column in columns if column not in plan.irregular]
+        if plan.stuck:
+            return self._regular_plan([c for c in columns if c not in plan.stuck], free, given)
+        return plan
+
+    def _listed(self, latents: Sequence[Latent]) -> tuple[np.ndarray, np.ndarray] | None:
+        model = self.model
+        if not all(
+            model.sites[i.site].finite and not model.graph.in_degree(i.site) for i in latents
+        ):
+            return None
+        grid = Grid(model.program, latents)
+        if latents:
+            grid.run(np.zeros((model.program.noise_size, 1)), {}, model.sites)
+        if grid.size > _MAX_LISTED_ATOMS:
+            return None
+        _, noise, weights = next(grid.chunks(grid.size))
+        return noise[noise_rows(latents)], weights
+
+
+def population(model: Model, seed: Sequence[int]) -> Groups:
+    """P(Z): exact if it can be, and otherwise from draws of the protected sites' ancestors."""
+    try:
+        return model.exact_groups
+    except NotEnumerableError:
+        rows, count = noise_rows(model.own), 2**16 if model.program.vectorised else 2**10
+        noise = np.zeros((model.program.noise_size, count))
+        noise[rows] = as_noise(sobol(len(rows), count, [*seed, 0]))
+        values = model.program.run(noise, {}, model.protected)
+        return tally_groups(values, np.ones(count), model.rounding)
+
+
+def run_pilot(request: Request) -> Study:
+    model, program, critical = request.model, request.model.program, request.critical
+    groups = population(model, [0])
+    people = max((4096 if program.vectorised else 256) // len(groups), 32)
+    ordinary = random_noise(program, people, np.random.default_rng(0))
+    noise = np.hstack([probe_noise(program, seed=3)[:, : people // 4], ordinary])
+    twins = make_twins(model, groups, program.run, noise, critical)
+    _check_discrete(model, twins.decision)
+
+    columns = [(name, index) for name in critical for index in range(model.sites[name].size)]
+    before = twins.columns(critical).reshape(len(groups) * noise.shape[1], len(columns))
+    do = groups.assign(np.repeat(np.arange(len(groups)), noise.shape[1]))
+    behind: dict[Column, set[Latent]] = {column: set() for column in columns}
+    for latent in program.reached(model.latents, critical) if critical else ():
+        changed = noise.copy()
+        changed[latent.rows] = np.roll(noise[latent.rows], 1, axis=1)
+        after = program.run(np.tile(changed, len(groups)), do, critical)
+        for position, (name, index) in enumerate(columns):
+            if differs(before[:, [position]], after[name][:, [index]]).any():
+                behind[name, index].add(latent)
+    by_group = before.reshape(len(groups), noise.shape[1], len(columns))
+
+    feeding = _upstream(model.graph, model.output_sources)
+    reaching = set().union(*behind.values())
+    counted = [latent for latent in model.latents if latent.name not in request.ignored]
+    counted.sort(key=lambda latent: (latent not in reaching, latent.site not in feeding))
+    crowd = program.run(
+        random_noise(program, len(groups) * people, np.random.default_rng(1)), {}, critical
+    )
+    return Study(
+        request=request,
+        group_count=len(groups),
+        latents=tuple(counted),
+        ignored=tuple(latent for latent in model.latents if latent.name in request.ignored),
+        shared=tuple(item for item in counted if item in reaching and item.site in feeding),
+        behind={column: frozenset(own) for column, own in behind.items()},
+        reached_by_groups=bool(differs(by_group, by_group[:1]).any()),
+        pilot={(name, i): model.rounding.snap(crowd[name][:, i]) for name, i in columns},
+    )
+
+
+def _upstream(graph: nx.DiGraph, sites: Collection[str]) -> set[str]:
+    return set(sites).union(*(nx.ancestors(graph, name) for name in sites))
+
+
+def _check_discrete(model: Model, decision: np.ndarray) -> None:
+    """A real-valued output shows itself by values that only one person has."""
+    rows = decision.reshape(-1, decision.shape[2])
+    codes = symbols(rows, model.rounding).astype(np.int64).reshape(decision.shape[:2])
+    holders = np.bincount(
+        np.unique(codes * codes.shape[1] + np.arange(codes.shape[1])) // codes.shape[1]
+    )
+    whole = (rows == np.round(rows)).all()
+    if (holders == 1).sum() > (64 if whole else 8):
+        raise CausalExemptError(
+            f"The output {model.output!r} is real-valued. Any influence on such a score, however "
+            "slight, gives the group away entirely, so its bias in bits would say nothing. Pass "
+            "threshold= with the cut or cuts at which decisions are made, or use ce.cci."
+        )

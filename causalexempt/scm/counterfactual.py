@@ -1,0 +1,215 @@
+"""Abduction, action, prediction."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+import networkx as nx
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from causalexempt.errors import CausalExemptError, as_names, check_known
+from causalexempt.progress import progress
+from causalexempt.scm.assumptions import coupling_notes, warn
+from causalexempt.scm.columns import encode, encode_one
+from causalexempt.scm.equations import take
+from causalexempt.scm.evidence import Evidence, agrees, impossible, outcomes_of, read_evidence
+from causalexempt.scm.grid import Grid, NotEnumerableError
+from causalexempt.scm.handler import Call
+from causalexempt.scm.model import Model
+from causalexempt.scm.particles import posterior_particles
+from causalexempt.scm.program import Program, Values
+from causalexempt.scm.symbols import row_codes
+
+# The people's positions, the weights, and the sites' values side by side.
+Outcomes = tuple[np.ndarray, np.ndarray, np.ndarray]
+
+_MAX_ENUMERATED_CELLS = 2**25
+_MAX_SLOW_SETTINGS = 2**12
+_MAX_RESULT_CELLS = 2**28
+_FEW_DRAWS = 50
+
+
+def counterfactual(
+    model: Model,
+    observed: Any,
+    do: Mapping[str, Any],
+    hold: str | Iterable[str],
+    draws: int,
+    seed: int,
+) -> pd.DataFrame:
+    model.check_fitted()
+    evidence, held = read_evidence(model, observed), as_names(hold, "hold")
+    check_known(held, list(model.sites), kind="site", argument="hold")
+    action = _read_action(model, do, len(evidence))
+    if both := [name for name in held if name in action]:
+        raise CausalExemptError(f"{both[0]!r} is in both do and hold. Choose one.")
+    notes, effective = coupling_notes(model), np.full(len(evidence), np.inf)
+    try:
+        parts = _gather(_enumerated(model, evidence, action, held))
+    except NotEnumerableError:
+        parts = _gather(_weighted(model, evidence, action, held, draws, seed, effective))
+    if (few := np.flatnonzero(effective < min(_FEW_DRAWS, draws / 2))).size:
+        notes.append(
+            f"Few draws count for {len(few):,} of {len(evidence):,} rows: row "
+            f"{effective.argmin()} rests on about {effective.min():.0f} of {draws:,}. Raise "
+            "num_samples."
+        )
+        warn(notes[-1])
+
+    width = sum(site.size for site in model.sites.values())
+    nobody = (np.zeros(0, np.intp), np.zeros(0), np.zeros((0, width)))
+    rows, weights, table = (np.concatenate(part) for part in zip(nobody, *parts, strict=True))
+    order = np.argsort(rows, kind="stable")
+    frame = model.frame(_columns(model, table[order]))
+    frame.insert(0, "_weight", weights[order])
+    frame.insert(0, "_row", rows[order])
+    exact = bool(np.isinf(effective).all())
+    frame.attrs = {
+        "method": "exact" if exact else "weighted",
+        "effective_draws": None if exact else float(effective.min()),
+        "coupling": model.couplings,
+        "notes": notes,
+    }
+    return frame
+
+
+def _read_action(model: Model, do: Mapping[str, Any], people: int) -> Values:
+    if not isinstance(do, Mapping):
+        raise CausalExemptError('do takes a dict of sites and values, such as {"sex": 1}.')
+    check_known(do, list(model.sites), kind="site", argument="do")
+    action = {}
+    for name, value in do.items():
+        site = model.sites[name]
+        if not isinstance(value, pd.Series):
+            one = encode_one(site, value, model.levels).reshape(1, -1)
+            action[name] = np.broadcast_to(one, (people, site.size))
+        elif len(value) != people or site.size != 1 or value.isna().any():
+            raise CausalExemptError(
+                f"do: a Series for {name!r} needs one value for each of the {people} rows, in order."
+            )
+        else:
+            action[name] = encode(site, value, model.levels)[:, None]
+    return action
+
+
+def _enumerated(
+    model: Model, evidence: Evidence, action: Values, held: tuple[str, ...]
+) -> Iterator[Outcomes]:
+    """List every world, and give each person those that agree with them."""
+    program, sites = model.program, model.sites
+    grid = Grid(program, [latent for site in sites.values() for latent in site.latents])
+    which_action, actions = row_codes(np.hstack([np.zeros((len(evidence), 0)), *action.values()]))
+    width = (len(actions) + 1) * sum(site.size for site in sites.values()) + program.noise_size
+    limit = _MAX_ENUMERATED_CELLS // width if program.vectorised else _MAX_SLOW_SETTINGS
+
+    def sweep() -> tuple[np.ndarray, Values, list[np.ndarray]]:
+        if grid.size > limit:
+            raise NotEnumerableError("Too many worlds.")
+        _, noise, weights = next(grid.chunks(grid.size))
+        factual, changed = grid.run(noise, {}, sites), []
+        for index in range(len(actions)):
+            do = take(action, np.full(len(weights), (which_action == index).argmax()))
+            values = grid.run(noise, do | {name: factual[name] for name in held}, sites)
+            changed.append(np.hstack(list(values.values())))
+        return weights, factual, changed
+
+    prior, factual, changed = grid.settle(sweep)
+    known = evidence.sites | evidence.outcomes
+    if evidence.outcomes:
+        factual = factual | outcomes_of(model, factual)
+    kind, _ = row_codes(np.hstack([which_action[:, None], *known.values()]))
+    order = np.argsort(kind, kind="stable")
+    precision = 5e-7 if model.rounding.float32 else 1e-12
+    for people in np.split(order, np.flatnonzero(np.diff(kind[order])) + 1) if len(kind) else ():
+        worlds = np.arange(len(prior))
+        for name, value in known.items():
+            worlds = worlds[agrees(factual[name][worlds], value[people[0]], precision).all(axis=1)]
+            if not worlds.size:
+                raise impossible(int(people[0]), name)
+        outcome, table = row_codes(changed[which_action[people[0]]][worlds])
+        weights = np.bincount(outcome, prior[worlds]) / prior[worlds].sum()
+        _check_result_size(len(people) * table.size)
+        copies = np.tile(np.arange(len(table)), len(people))
+        yield np.repeat(people, len(table)), weights[copies], table[copies]
+
+
+def _weighted(
+    model: Model,
+    evidence: Evidence,
+    action: Values,
+    held: tuple[str, ...],
+    draws: int,
+    seed: int,
+    effective: np.ndarray,
+) -> Iterator[Outcomes]:
+    """Push each person's draws through the intervention. Fills in ``effective`` as it goes."""
+    program, done, cells = model.program, 0, 0
+    moved = set().union(*(nx.descendants(model.graph, name) for name in action)) - {*action, *held}
+    with progress("Counterfactuals", len(evidence)) as advance:
+        for particles in posterior_particles(model, evidence, moved, draws, seed):
+            people, count = particles.evidence.rows, particles.weights.shape[1]
+            kept = np.flatnonzero(particles.weights.ravel() > 0)
+            rows, noise = people[kept // count], particles.noise[:, kept]
+            anchors = take(evidence.sites, rows)
+            factual = program.run(noise, anchors, held) if held else {}
+            values = _run_anchored(program, noise, take(action, rows) | factual, anchors)
+            outcome, table = row_codes(np.hstack([rows[:, None], *values.values()]))
+            if count > 1 or draws == 1:
+                effective[people] = particles.effective
+            done, cells = done + len(people), cells + table.size
+            # Extrapolated, so that too large a request fails at its start.
+            _check_result_size(cells * len(evidence) // done if done > 100 else cells)
+            weights = np.bincount(outcome, particles.weights.ravel()[kept])
+            yield table[:, 0].astype(np.intp), weights, table[:, 1:]
+            advance(len(people))
+
+
+def _run_anchored(program: Program, noise: np.ndarray, do: Values, anchors: Values) -> Values:
+    """Run the program, giving a site that the action leaves alone its observed value exactly."""
+
+    def visitor(
+        normal: Tensor, given: Mapping[str, Tensor], out: dict[Any, Tensor]
+    ) -> Callable[[Call], Tensor]:
+        def visit(call: Call) -> Tensor:
+            value = program.value(call, normal, given)
+            if call.name in anchors and call.name not in do:
+                anchor = given[f"\0{call.name}"]
+                near = (call.flatten(value).double() - anchor).abs() <= 1e-9 * (anchor.abs() + 1e-3)
+                value = program.override(call, value, torch.where(near, anchor, torch.nan))
+            out[call.name] = call.flatten(value).clone()
+            return value
+
+        return visit
+
+    inputs = do | {f"\0{name}": value for name, value in anchors.items()}
+    values = {name: np.empty((noise.shape[1], site.size)) for name, site in program.sites.items()}
+    for people, out in program.visit(visitor, noise, inputs):
+        for name, array in values.items():
+            array[people] = out.get(name, np.nan)
+    return values
+
+
+def _gather(parts: Iterator[Outcomes]) -> list[Outcomes]:
+    gathered, cells = [], 0
+    for part in parts:
+        cells += part[2].size
+        _check_result_size(cells)
+        gathered.append(part)
+    return gathered
+
+
+def _check_result_size(cells: int) -> None:
+    if cells > _MAX_RESULT_CELLS:
+        raise CausalExemptError(
+            f"The answer would hold over {_MAX_RESULT_CELLS:,} numbers. Ask about fewer people at "
+            "a time, observe more of each, or lower num_samples."
+        )
+
+
+def _columns(model: Model, table: np.ndarray) -> Values:
+    ends = np.cumsum([site.size for site in model.sites.values()])
+    return dict(zip(model.sites, np.split(table, ends[:-1], axis=1), strict=True))

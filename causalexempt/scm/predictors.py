@@ -1,0 +1,196 @@
+"""A trained model as the output of an SCM. It is called outside the program, on large batches."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from causalexempt.errors import CausalExemptError, check_known, quoted
+from causalexempt.scm.columns import Levels, to_frame
+from causalexempt.scm.isolation import borrowed_generators
+from causalexempt.scm.program import InvalidWorldError, Values
+from causalexempt.scm.sites import Site, component_names
+
+_RESPONSES = ("auto", "predict", "predict_proba", "decision_function")
+_BATCH = 2**17
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """Maps the values of the features to a score ``(people, width)``.
+
+    Attributes
+    ----------
+    codes
+        For a model that returns text, the number that stands for each label met so far.
+    numeric
+        Whether the difference between two scores means anything.
+    dtype
+        That of the model's own output.
+    """
+
+    respond: Callable[[pd.DataFrame], Any]
+    sites: Mapping[str, Site]
+    levels: Levels
+    codes: dict[Hashable, int] = field(default_factory=dict)
+    numeric: bool = True
+    dtype: np.dtype = field(default_factory=lambda: np.dtype(float))
+
+    @property
+    def float32(self) -> bool:
+        return self.dtype == np.float32
+
+    def __call__(self, values: Values) -> np.ndarray:
+        count = len(values[next(iter(self.sites))])
+        parts = [
+            self._numbers(self.raw({name: values[name][at : at + _BATCH] for name in self.sites}))
+            for at in range(0, count, _BATCH)
+        ]
+        return np.concatenate(parts) if parts else np.zeros((0, 1))
+
+    def raw(self, values: Values) -> np.ndarray:
+        frame = to_frame(values, self.sites, self.levels).copy()
+        count = len(frame)
+        try:
+            with borrowed_generators(), torch.no_grad():
+                answer = self.respond(frame)
+        except (CausalExemptError, Warning):
+            raise
+        except Exception as error:
+            raise InvalidWorldError(
+                f"The predictor raised {type(error).__name__} on the columns {quoted(frame)}: "
+                f"{' '.join(str(error).split())} (If it was trained on labels, give them to ce.SCM "
+                "as levels=.)"
+            ) from error
+        array = np.asarray(answer.cpu() if isinstance(answer, torch.Tensor) else answer)
+        if array.shape[:1] != (count,):
+            raise CausalExemptError(
+                f"The predictor returned the shape {array.shape} for {count} people. It must "
+                "return one output for each row."
+            )
+        return array.reshape(count, -1)
+
+    def columns(self, name: str, score: np.ndarray) -> dict[str, Any]:
+        """The score as the model itself returns it."""
+        if self.codes:
+            shown = np.array(list(self.codes), object)[score.astype(np.intp)]
+        else:
+            shown = score.astype(self.dtype if self.dtype.kind in "biu" else float)
+        names = component_names(name, score.shape[1:] if score.shape[1] > 1 else ())
+        return dict(zip(names, shown.T, strict=True))
+
+    def _numbers(self, array: np.ndarray) -> np.ndarray:
+        if array.dtype.kind in "biuf":
+            return array.astype(np.float64)
+        index, seen = pd.factorize(array.ravel())
+        numbers = [
+            self.codes.setdefault(str(label), len(self.codes)) if isinstance(label, str) else label
+            for label in seen
+        ]
+        return np.array([*numbers, np.nan], float)[index].reshape(array.shape)
+
+
+def make_predictor(
+    model: Any,
+    crowd: Values,
+    sites: Mapping[str, Site],
+    levels: Levels,
+    response_method: str,
+    cuts: tuple[float, ...] | None,
+) -> Predictor:
+    """Wrap a model, and try it on the features of a crowd."""
+    check_known([response_method], _RESPONSES, kind="method", argument="response_method")
+    if not crowd:
+        raise CausalExemptError("features must name at least one site for the predictor to take.")
+    classes = 0
+    if isinstance(model, torch.nn.Module) or (callable(model) and not hasattr(model, "predict")):
+        if response_method != "auto":
+            raise CausalExemptError(
+                "response_method is for estimators. A module or a callable is used as it returns."
+            )
+        respond = partial(_call_module, model) if isinstance(model, torch.nn.Module) else model
+    else:
+        columns = [column for name in crowd for column in sites[name].columns]
+        method = _estimator_method(model, columns, response_method, cuts)
+        respond = partial(_call_estimator, model, method)
+        classes = len(getattr(model, "classes_", ())) if method == "predict" else 0
+
+    predictor = Predictor(respond, {name: sites[name] for name in crowd}, levels)
+    with borrowed_generators(seed=1):
+        dtype, score = predictor.raw(crowd).dtype, predictor(crowd)
+    with borrowed_generators(seed=2):
+        # Taking only the highest scorers shifts any mean or rank that it may be using.
+        top = np.argsort(-score[:, 0], kind="stable")[: len(score) // 3]
+        again = predictor({name: value[top] for name, value in crowd.items()})
+    if not np.allclose(again, score[top], rtol=1e-4, atol=1e-5, equal_nan=True):
+        raise CausalExemptError(
+            "The predictor gives the same person different outputs: it is random, or it looks at "
+            "the other rows. Make it a function of one row, with any chance as a sample site."
+        )
+    if cuts is not None and (score.shape[1] > 1 or predictor.codes):
+        returned = "labels" if predictor.codes else f"{score.shape[1]} numbers"
+        raise CausalExemptError(
+            f"threshold needs one number for each person, and the predictor returns {returned}. "
+            "Pass a callable that returns the score to cut."
+        )
+    nominal = max(classes, len(predictor.codes)) > 2 and cuts is None
+    return replace(predictor, numeric=score.shape[1] == 1 and not nominal, dtype=dtype)
+
+
+def _estimator_method(
+    model: Any, columns: list[str], method: str, cuts: tuple[float, ...] | None
+) -> str:
+    if not hasattr(model, "predict"):
+        raise CausalExemptError(
+            "model must be a scikit-learn estimator, a torch module or a callable, not "
+            f"{type(model).__name__}."
+        )
+    trained_on = list(getattr(model, "feature_names_in_", columns))
+    if set(trained_on) != set(columns):
+        raise CausalExemptError(
+            f"The estimator was trained on the columns {quoted(trained_on)}, but features= gives "
+            f"{quoted(columns)}. Name the sites as the columns were named."
+        )
+    if method == "auto":
+        method = "predict_proba" if cuts is not None and hasattr(model, "classes_") else "predict"
+    if not hasattr(model, method):
+        offered = [name for name in _RESPONSES if hasattr(model, name)]
+        raise CausalExemptError(
+            f"The estimator has no {method}. Pass one of {quoted(offered)} as response_method."
+        )
+    if method == "predict_proba" and cuts is not None and not 0 <= cuts[0] <= cuts[-1] < 1:
+        raise CausalExemptError(
+            f"threshold cuts a probability here, so it must be from 0 to under 1, not {cuts}. For "
+            'a raw score, pass response_method="decision_function".'
+        )
+    return method
+
+
+def _call_estimator(model: Any, method: str, frame: pd.DataFrame) -> Any:
+    if hasattr(model, "feature_names_in_"):
+        given = frame[list(model.feature_names_in_)]
+    else:
+        given = frame.to_numpy() if hasattr(model, "n_features_in_") else frame
+    answer = np.asarray(getattr(model, method)(given))
+    return answer[:, 1] if method == "predict_proba" and answer.shape[1:] == (2,) else answer
+
+
+def _call_module(module: torch.nn.Module, frame: pd.DataFrame) -> Any:
+    """Call the module as it would be deployed, in eval mode, and then put its mode back."""
+    numbers = [
+        column.cat.codes if isinstance(column.dtype, pd.CategoricalDtype) else column
+        for _, column in frame.items()
+    ]
+    like = next(module.parameters(), torch.empty(0))
+    modes = {part: part.training for part in module.modules()}
+    try:
+        return module.eval()(torch.as_tensor(np.column_stack(numbers).astype(float)).to(like))
+    finally:
+        for part, training in modes.items():
+            part.training = training

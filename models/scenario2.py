@@ -1,0 +1,32 @@
+"""Experimental scenario 2: ads for an editor's job, with bias masked by the critical feature.
+
+z is political leaning. The paper leaves sigma open.
+"""
+
+import pyro
+import pyro.distributions as dist
+
+import causalexempt as ce
+
+
+def ads(sigma: float) -> None:
+    noise = dist.Normal(0.0, sigma)
+    z = pyro.sample("z", dist.Bernoulli(0.5))
+    u1 = pyro.sample("u1", dist.Bernoulli(0.5))  # whether they write well
+    u2 = pyro.sample("u2", noise)  # interests
+    u3 = pyro.sample("u3", noise)  # proofreading skill
+    x1 = pyro.deterministic("x1", u1 + u3)  # score of their writing
+    pyro.deterministic("x2", u2)  # score of their browsing
+    pyro.deterministic("x3", u3)  # score of their proofreading
+    x4 = pyro.deterministic("x4", u2 - z)  # score of their social media
+    pyro.deterministic("y", ((x1 + x4) ** 2 >= 0.5).double())
+
+
+def make(sigma: float = 0.5) -> ce.SCM:
+    """The output is the true label. Audit a trained model with ``with_predictor``."""
+    features = ["x1", "x2", "x3", "x4"]
+    return ce.SCM(ads, protected="z", output="y", features=features, args=(sigma,))
+
+
+scm = make()
+critical = ["x1"]

@@ -1,0 +1,31 @@
+"""Experimental scenario 3: ads for a web manager's job, with bias masked by a general feature.
+
+z is political leaning, and nothing is critical. The paper leaves sigma open.
+"""
+
+import pyro
+import pyro.distributions as dist
+
+import causalexempt as ce
+
+
+def ads(sigma: float) -> None:
+    noise = dist.Normal(0.0, sigma)
+    z = pyro.sample("z", dist.Bernoulli(0.5))
+    u1 = pyro.sample("u1", dist.Bernoulli(0.5))  # whether they write well
+    v1 = pyro.sample("v1", noise)  # proofreading skill
+    u2 = pyro.sample("u2", noise)  # interests
+    x1 = pyro.deterministic("x1", u1 + v1)  # score of their writing
+    pyro.deterministic("x2", u2)  # score of their browsing
+    x3 = pyro.deterministic("x3", u2 - z)  # score of their social media
+    pyro.deterministic("y", ((x1 + x3) ** 2 >= 0.5).double())
+
+
+def make(sigma: float = 0.5) -> ce.SCM:
+    """The output is the true label. Audit a trained model with ``with_predictor``."""
+    features = ["x1", "x2", "x3"]
+    return ce.SCM(ads, protected="z", output="y", features=features, args=(sigma,))
+
+
+scm = make()
+critical: list[str] = []

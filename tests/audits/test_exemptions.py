@@ -1,0 +1,43 @@
+import itertools
+
+import pytest
+from causalexempt.models import canonical6, scenario1
+
+import causalexempt as ce
+from tests.random_scms import random_scm
+
+
+def test_each_candidate_set_gets_its_own_measure():
+    result = ce.compare_exemptions(canonical6.scm, [[], "coding", ["coding", "aptitude"]])
+    assert result.values == pytest.approx({"none": 1, "coding": 0.5, "coding, aptitude": 0})
+    assert result.to_frame().loc["coding"].tolist() == pytest.approx([0.5] * 3)
+    assert "coding, aptitude" in repr(result)
+
+
+def test_shares_are_the_mean_fall_over_every_order():
+    truth = random_scm(3, latents=2)
+    names = list(truth.features)
+    value = {
+        frozenset(subset): min(truth.splits(list(subset)).values())
+        for size in range(4)
+        for subset in itertools.combinations(names, size)
+    }
+    expected = dict.fromkeys(names, 0.0)
+    for order in itertools.permutations(names):
+        for at, name in enumerate(order):
+            expected[name] += (value[frozenset(order[:at])] - value[frozenset(order[: at + 1])]) / 6
+    result = ce.feature_shares(truth.scm())
+    assert result.values == pytest.approx(expected, abs=2e-6)
+    assert sum(result.values.values()) == pytest.approx(result.non_exempt) != 0
+
+
+def test_sampled_shares_of_named_groups():
+    groups = {"browsing": "x2", "place": ["x3"]}
+    result = ce.feature_shares(scenario1.scm, critical="x1", features=groups, tol=0.01)
+    assert result.interval("browsing")[0] <= 0.23372 <= result.interval("browsing")[1]
+    assert (result.interval("place")[0], result.remaining) == (0, 0)
+
+
+def test_too_many_features_are_refused_before_any_audit():
+    with pytest.raises(ce.CausalExemptError, match="limit is 8"):
+        ce.feature_shares(canonical6.scm, features=dict.fromkeys("abcdefghi", "coding"))

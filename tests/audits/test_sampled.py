@@ -1,0 +1,222 @@
+"""The sampled audit, against quadrature, closed forms and the exact audit."""
+
+from importlib import import_module
+
+import numpy as np
+import pyro
+import pyro.distributions as dist
+import pytest
+import torch
+from causalexempt.models import canonical2
+from scipy.stats import norm
+
+import causalexempt as ce
+from causalexempt.audits.request import checked_request
+from causalexempt.audits.sampling import audit as sampling
+from causalexempt.audits.sampling.estimators import Resolution, SplitEstimator
+from causalexempt.audits.sampling.study import run_pilot
+from causalexempt.scm.api import model_of
+from tests.quadrature import MEASURES, SCENARIOS, h, two_critical, two_critical_truth
+from tests.random_scms import random_scm
+
+PARTS = ("visible_exempt", "visible_non_exempt", "masked_exempt", "masked_non_exempt")
+NORMAL = dist.Normal(0.0, 1.0)
+
+
+def check(result, truth, within=0.003):
+    """Each value is close, and one seed is held to a 99.9% interval."""
+    assert (result.method, result.converged) == ("sampled", True)
+    for name, value in zip(MEASURES, truth, strict=True):
+        low, high = result.interval(name, 0.999)
+        assert getattr(result, name) == pytest.approx(value, abs=within), name
+        assert low - 1e-5 <= value <= high + 1e-5, name
+    assert min(getattr(result, part) for part in PARTS) >= 0
+    assert sum(getattr(result, part) for part in PARTS) == pytest.approx(result.total, abs=1e-12)
+    frame = result.to_frame()
+    assert ((frame["lower"] <= frame["value"]) & (frame["value"] <= frame["upper"])).all()
+
+
+def scenario(number):
+    return import_module(f"causalexempt.models.scenario{number}")
+
+
+def scm_of(body, **options):
+    def program():
+        pyro.deterministic("y", body(pyro.sample("z", dist.Bernoulli(0.5))))
+
+    return ce.SCM(program, protected="z", output="y", **options)
+
+
+@pytest.mark.parametrize(("number", "sigma"), SCENARIOS)
+def test_the_papers_scenarios(number, sigma):
+    model = scenario(number)
+    check(ce.audit(model.make(sigma), critical=model.critical), SCENARIOS[number, sigma])
+
+
+def test_two_continuous_critical_features_in_every_split():
+    truth, splits = two_critical_truth()
+    check(ce.audit(two_critical(), critical=["x1", "x2"]), truth)
+    study = run_pilot(checked_request(model_of(two_critical()), ["x1", "x2"]))
+    for latent in study.shared:
+        estimator = SplitEstimator(study, study.design([latent]), gap=1e-5)
+        found = estimator(Resolution(2, 6), [0])["split"].value
+        assert found == pytest.approx(splits[latent.name,], abs=0.003)
+
+
+def test_all_splits_of_a_sampled_audit():
+    listed = ce.audit(canonical2.scm, critical="coding", method="sampled", splits="all").splits
+    assert [row.value for row in listed] == pytest.approx([1, 1, 1.5, 1.5], abs=0.003)
+
+
+def test_the_effects_in_output_units():
+    result = ce.audit(two_critical(), critical=["x1", "x2"])
+    assert (result.cci, result.path_specific) == pytest.approx((1.25, 0.5))
+    assert result.flip_rate == pytest.approx(2 * norm.cdf(1.25 / 3**0.5) - 1, abs=0.003)
+
+
+def test_a_fair_model_has_no_bias():
+    def body(z):
+        return pyro.sample("x", dist.Normal(0.3 * z, 1.0)) - 0.3 * z
+
+    result = ce.audit(scm_of(body, threshold=0.1), critical="x")
+    assert (result.total, result.non_exempt, result.cci) == (0, 0, 0)
+
+
+@pytest.mark.parametrize("read_through_x", [True, False])
+def test_a_model_that_sees_z_only_through_the_critical_feature_is_exempt(read_through_x):
+    def body(z):
+        raw = (z + pyro.sample("u", NORMAL)).exp() + pyro.sample("w", dist.Gamma(2.0, 1.0))
+        x = pyro.deterministic("x", raw)
+        return (x if read_through_x else raw) + pyro.sample("v", NORMAL)
+
+    result = ce.audit(scm_of(body, threshold=4), critical="x")
+    assert result.total > 0.2
+    assert result.non_exempt < 1e-6
+
+
+@pytest.mark.parametrize(("seed", "latents"), [(1, 3), (2, 3), (7, 3), (123, 4), (144, 4)])
+def test_sampled_and_exact_agree_on_discrete_models(seed, latents):
+    scm = random_scm(seed, latents).scm()
+    exact, sampled = (ce.audit(scm, critical="x0", method=m) for m in ("exact", "sampled"))
+    check(sampled, [getattr(exact, name) for name in MEASURES])
+    if latents == 4:
+        assert 0 < len(exact.split.u_a) < 4
+
+
+def on_a_lattice(body):
+    """The model with normal latents, and a fine discrete copy of it that can be audited exactly."""
+
+    def lattice(name):
+        points = torch.arange(-60, 61) / 16
+        return points[pyro.sample(name, dist.Categorical((-(points**2) / 2).exp()))]
+
+    return [
+        scm_of(lambda z, noise=noise: body(z, noise), threshold=0.5 + 1 / 512)
+        for noise in (lambda name: pyro.sample(name, NORMAL), lattice)
+    ]
+
+
+@pytest.mark.parametrize(
+    "mechanism",
+    [
+        lambda x: x,
+        lambda x: x.clamp(0, 1.5),
+        lambda x: x**2,
+        lambda x: (x + 1 / 32).floor(),
+    ],
+    ids=["invertible", "clipped", "two roots", "discrete"],
+)
+def test_critical_features_of_each_kind(mechanism):
+    def body(z, noise):
+        x = pyro.deterministic("x", mechanism(z + (u := noise("u"))))
+        return x - 0.5 * u + noise("v") - 1 / 64 + 1 / 32 - 1 / 512
+
+    continuous, discrete = on_a_lattice(body)
+    exact = ce.audit(discrete, critical="x", method="exact", tol=1e-4)
+    result = ce.audit(continuous, critical="x")
+    assert result.converged
+    for name in MEASURES:
+        assert getattr(result, name) == pytest.approx(getattr(exact, name), abs=0.005), name
+
+
+def test_intersectional_groups_with_a_continuous_ancestor():
+    def program():
+        old = pyro.deterministic("old", pyro.sample("age", NORMAL) > 0)
+        race = pyro.sample("race", dist.Categorical(torch.tensor([0.5, 0.3, 0.2])))
+        pyro.sample("y", dist.Normal(1.0 * (old & (race == 0)), 1.0))
+
+    scm = ce.SCM(program, protected=["old", "race"], output="y", threshold=0.5)
+    flips, rate = 2 * norm.cdf(0.5) - 1, norm.cdf(0.5)
+    visible = h(0.25 * rate + 0.75 * (1 - rate)) - h(rate)
+    result = ce.audit(scm, critical="race")
+    assert (result.total, result.visible, result.non_exempt) == pytest.approx(
+        (flips * h(0.25), visible, flips * 0.5), abs=0.003
+    )
+
+
+def test_an_ignored_latent_is_not_a_mask():
+    def body(z):
+        return (z + (pyro.sample("coin", NORMAL) > 0)) % 2
+
+    assert ce.audit(scm_of(body), critical=()).non_exempt == pytest.approx(1)
+    assert ce.audit(scm_of(body), critical=(), ignore_latents="coin").non_exempt < 0.003
+
+
+@pytest.mark.parametrize("ignored", ["u0", "u1"])
+def test_ignored_latents_agree_with_the_exact_audit(ignored):
+    scm, options = random_scm(4).scm(), {"critical": "x0", "ignore_latents": ignored}
+    exact = ce.audit(scm, **options)
+    sampled = ce.audit(scm, method="sampled", tol=0.005, **options)
+    check(sampled, [getattr(exact, name) for name in MEASURES], within=0.005)
+
+
+def test_a_real_valued_output_needs_a_threshold_but_cci_does_not():
+    scm = scm_of(lambda z: z * pyro.sample("u", NORMAL))
+    with pytest.raises(ce.CausalExemptError, match=r"real-valued.*gives the group away.*threshold"):
+        ce.audit(scm, critical=())
+    low, high = ce.cci(scm).interval(level=0.999)
+    assert low <= (2 / np.pi) ** 0.5 / 2 <= high <= low + 0.001
+
+
+def test_the_gumbel_coupling_is_free_of_the_order_of_levels():
+    table = torch.tensor([[0.6, 0.3, 0.1], [0.2, 0.3, 0.5]]).double()
+    # The chance that the same level wins both races, summed over the levels.
+    stays = sum(1 / (table / table[:, [k]]).max(0).values.sum() for k in range(3)).item()
+    for order in ([0, 1, 2], [1, 0, 2]):
+        scm = scm_of(
+            lambda z, order=order: pyro.sample("x", dist.Categorical(table[z.long()][order])),
+            coupling="gumbel",
+        )
+        result = ce.audit(scm, critical=())
+        assert (result.method, result.coupling) == ("sampled", {"x": "gumbel"})
+        assert result.total == pytest.approx(1 - stays, abs=0.003)
+
+
+def test_the_seed_decides_the_answer_and_the_workers_do_not():
+    scm = scenario(1).scm
+    first, parallel, other = (
+        ce.audit(scm, critical="x1", tol=0.02, **options).to_dict()
+        for options in ({}, {"n_jobs": 2}, {"seed": 1})
+    )
+    assert first == parallel
+    assert first["non_exempt"] != other["non_exempt"]
+
+
+def test_tol_drives_refinement_and_a_miss_is_reported(monkeypatch):
+    low, high = ce.audit(scenario(1).scm, critical="x1", tol=0.0007).interval("non_exempt")
+    assert high - low <= 0.0014
+    monkeypatch.setattr(sampling, "_RUNS", 2**19)
+    with pytest.warns(ce.CausalExemptWarning, match="short of tol"):
+        result = ce.audit(scenario(1).scm, critical="x1", tol=1e-5)
+    assert not result.converged
+
+
+def test_too_few_draws_for_a_fine_grained_feature_clear_nobody(monkeypatch):
+    def body(z):
+        bits = pyro.sample("x", dist.Bernoulli((0.49 + 0.02 * z).expand(40)).to_event(1))
+        return z + 0 * bits.sum()
+
+    monkeypatch.setattr(sampling, "_RUNS", 2**19)
+    with pytest.warns(ce.CausalExemptWarning, match="short of tol"):
+        result = ce.audit(scm_of(body), critical="x", ignore_latents="x")
+    assert result.interval("non_exempt")[1] >= 0.98

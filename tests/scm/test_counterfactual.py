@@ -1,0 +1,229 @@
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyro
+import pyro.distributions as dist
+import pytest
+import torch
+from causalexempt.models import canonical6, scenario2
+from chirho.counterfactual.handlers import MultiWorldCounterfactual
+from chirho.indexed.ops import IndexSet, gather
+from chirho.interventional.handlers import do
+from scipy.stats import norm
+
+import causalexempt as ce
+
+NORMAL = dist.Normal(0.0, 1.0)
+
+
+def mean(frame, values):
+    return float(frame["_weight"] @ values)
+
+
+def linear():
+    z = pyro.sample("z", dist.Bernoulli(0.5))
+    k = pyro.sample("k", NORMAL)
+    a = pyro.deterministic("a", 2 * z + k + 0.5 * pyro.sample("noise", NORMAL))
+    b = pyro.sample("b", dist.Normal(a - z + k, 1.0))
+    pyro.deterministic("y", a + 3 * b)
+
+
+LINEAR = ce.SCM(linear, protected="z", output="y", threshold=0)
+
+
+def simple(mechanism):
+    def program():
+        z, u = pyro.sample("z", dist.Bernoulli(0.5)), pyro.sample("u", NORMAL)
+        pyro.deterministic("x", mechanism(z + u))
+
+    return ce.SCM(program, protected="z", output="x")
+
+
+def test_an_invertible_model_is_exact():
+    people = LINEAR.sample(50)
+    twins = LINEAR.counterfactual(people[["z", "k", "a", "y"]], do={"z": 1})
+    assert twins.attrs["method"] == "exact"
+    assert (twins["_row"].tolist(), set(twins["_weight"])) == (list(range(50)), {1})
+    np.testing.assert_allclose(twins["y"], people["y"] + 5 * (1 - people["z"]), atol=1e-9)
+    np.testing.assert_allclose(twins["noise"], people["noise"], atol=1e-9)
+
+
+def test_hold_blocks_a_path_and_a_series_sets_each_person():
+    people = LINEAR.sample(20)
+    twins = LINEAR.counterfactual(people, do={"z": 1 - people["z"]}, hold="a")
+    assert twins["a"].tolist() == people["a"].tolist()
+    np.testing.assert_allclose(twins["y"], people["y"] - 3 * (1 - 2 * people["z"]), atol=1e-9)
+
+
+def test_partial_evidence_matches_the_gaussian_posterior():
+    twins = LINEAR.counterfactual({"z": 0, "a": 1.0, "b": 2.5}, do={"a": 0.0})
+    # k is seen through a with variance 1/4, and through b - a with variance 1.
+    centre, variance = (4 * 1.0 + 1.5) / 6, 1 / 6
+    assert twins.attrs["method"] == "weighted"
+    assert mean(twins, twins["k"]) == pytest.approx(centre, abs=0.01)
+    assert mean(twins, (twins["k"] - centre) ** 2) == pytest.approx(variance, abs=0.01)
+    np.testing.assert_allclose(twins["b"], 1.5)
+
+
+def test_an_unobserved_group_is_inferred():
+    twins = LINEAR.counterfactual({"a": 1.8}, do={})
+    odds = norm.pdf(1.8, 2, 1.25**0.5) / norm.pdf(1.8, 0, 1.25**0.5)
+    assert mean(twins, twins["z"]) == pytest.approx(odds / (1 + odds), abs=0.01)
+
+
+def test_thresholded_evidence():
+    twins = LINEAR.counterfactual({"z": 0, "decision": 0}, do={"z": 1})
+    spread = np.sqrt(7**2 + 2**2 + 3**2)
+    assert mean(twins, twins["decision"]) == pytest.approx(2 * norm.cdf(5 / spread) - 1, abs=0.03)
+
+
+def test_mixed_latents_are_solved_together():
+    mixing = torch.tensor([[1.0, 1.0], [1.0, -2.0]])
+
+    def program():
+        z, u = (
+            pyro.sample("z", dist.Bernoulli(0.5)),
+            pyro.sample("u", NORMAL.expand([2]).to_event(1)),
+        )
+        pyro.deterministic("x", mixing @ u * (1 + z))
+
+    twin = ce.SCM(program, protected="z").counterfactual({"z": 0, "x": [3, 0]}, do={"z": 1})
+    assert twin.iloc[0, 3:].tolist() == pytest.approx([2, 1, 6, 0], abs=1e-9)
+
+
+def test_one_component_of_a_multivariate_normal():
+    def program():
+        z = pyro.sample("z", dist.Bernoulli(0.5))
+        pyro.sample("x", dist.MultivariateNormal(z.expand(2), torch.tensor([[1, 0.6], [0.6, 1]])))
+
+    twins = ce.SCM(program, protected="z").counterfactual({"z": 0, "x[1]": 2}, do={"z": 1})
+    np.testing.assert_allclose(twins["x[1]"], 3)
+    assert mean(twins, twins["x[0]"]) == pytest.approx(1 + 0.6 * 2, abs=0.02)
+
+
+def test_the_jacobian_weighs_the_groups():
+    def program():
+        z = pyro.sample("z", dist.Bernoulli(0.5))
+        pyro.deterministic("x", ((1 + 2 * z) * pyro.sample("u", NORMAL)).exp())
+
+    twins = ce.SCM(program, protected="z").counterfactual({"x": 2.0}, do={})
+    odds = norm.pdf(np.log(2), 0, 3) / norm.pdf(np.log(2))
+    assert mean(twins, twins["z"]) == pytest.approx(odds / (1 + odds), abs=0.003)
+
+
+def test_both_roots_of_a_square_count():
+    twins = simple(torch.square).counterfactual({"z": 1, "x": 4.0}, do={"z": 0})
+    odds = norm.pdf(3) / norm.pdf(1)
+    assert set(twins["x"].round(6)) == {1, 9}
+    assert mean(twins, twins["x"] > 5) == pytest.approx(odds / (1 + odds), abs=0.003)
+
+
+def test_a_clipped_value_is_a_range_of_noise_and_the_rest_a_point():
+    people = pd.DataFrame({"z": 0, "x": [0.0, 0.7]})
+    twins = simple(torch.relu).counterfactual(people, do={"z": 1})
+    clipped, free = (twins[twins["_row"] == row] for row in (0, 1))
+    assert mean(clipped, clipped["x"] > 0) == pytest.approx(2 * norm.cdf(1) - 1, abs=0.01)
+    np.testing.assert_allclose(free["x"], 1.7)
+
+
+def test_redundant_evidence_pins_a_discrete_latent():
+    people = scenario2.scm.sample(10)
+    twins = scenario2.scm.counterfactual(people[["x1", "x2", "x3", "x4"]], do={}, num_samples=256)
+    for name in ("z", "u1", "y"):
+        assert (twins[name].to_numpy() == people[name].to_numpy()[twins["_row"]]).all()
+
+
+def test_many_independent_observations_do_not_starve_the_draws():
+    def program():
+        z = pyro.sample("z", dist.Bernoulli(0.5))
+        for i in range(20):
+            pyro.deterministic(f"x{i}", z + pyro.sample(f"u{i}", NORMAL) > 0)
+
+    person = {"z": 0} | {f"x{i}": False for i in range(20)}
+    twins = ce.SCM(program, protected="z").counterfactual(person, do={"z": 1})
+    shares = [mean(twins, twins[f"x{i}"]) for i in range(20)]
+    assert shares == pytest.approx([2 * norm.cdf(1) - 1] * 20, abs=0.03)
+
+
+def departments():
+    sex = pyro.sample("sex", dist.Bernoulli(0.5))
+    table = torch.tensor([[0.5, 0.3, 0.2], [0.2, 0.2, 0.6]])
+    dept = pyro.sample("dept", dist.Categorical(table[sex.long()]))
+    admitted = pyro.sample("admitted", dist.Bernoulli(torch.tensor([0.8, 0.4, 0.2])[dept]))
+    pyro.deterministic("happy", admitted > 0)
+
+
+LEVELS = {"sex": ["F", "M"], "dept": ["art", "law", "maths"]}
+
+
+def test_a_discrete_model_matches_enumeration_by_hand():
+    scm = ce.SCM(departments, protected="sex", levels=LEVELS, coupling={"dept": "monotone"})
+    twins = scm.counterfactual({"sex": "F", "dept": "art", "happy": True}, do={"sex": "M"})
+    # Her rank is in (0, 0.5), which men's cuts at 0.2 and 0.4 share out 2 : 2 : 1. She is among
+    # the top 80% for admission, so she stays in with chance 1, 1/2 and 1/4.
+    expected = {
+        ("art", 1): 0.4,
+        ("law", 1): 0.2,
+        ("law", 0): 0.2,
+        ("maths", 1): 0.05,
+        ("maths", 0): 0.15,
+    }
+    assert twins.set_index(["dept", "admitted"])["_weight"].to_dict() == pytest.approx(expected)
+    assert twins.attrs["method"] == "exact"
+    assert (twins["happy"].dtype, twins["admitted"].dtype, set(twins["sex"])) == (bool, int, {"M"})
+
+
+def test_the_gumbel_coupling_moves_people_only_to_levels_that_gained_on_theirs():
+    scm = ce.SCM(departments, protected="sex", levels=LEVELS, coupling="gumbel")
+    twins = scm.counterfactual({"sex": "F", "dept": "law"}, do={"sex": "M"})
+    stays = 1 / (0.5 / 0.3 + 1 + 0.6 / 0.2) / 0.3
+    assert set(twins["dept"]) == {"law", "maths"}
+    assert mean(twins, twins["dept"] == "law") == pytest.approx(stays, abs=0.01)
+
+
+@pytest.mark.parametrize("scm", [LINEAR, canonical6.scm, scenario2.scm])
+def test_an_empty_intervention_returns_each_person_unchanged(scm):
+    people = scm.sample(30)
+    same = scm.counterfactual(pl.DataFrame(people.to_dict("list")), do={})
+    pd.testing.assert_frame_equal(same.drop(columns=["_row", "_weight"]), people, check_exact=True)
+
+
+def test_chirho_agrees():
+    def program():
+        z = pyro.sample("z", dist.Bernoulli(0.5))
+        u, v = pyro.sample("u", NORMAL), pyro.sample("v", dist.Gamma(2.0, 1.0))
+        x = pyro.deterministic("x", (z + u).tanh() * v, event_dim=0)
+        return pyro.deterministic("y", x**2 + z * v, event_dim=0)
+
+    scm = ce.SCM(program, protected="z", output="y")
+    people = scm.do({"z": 0}).sample(40)
+    noise = {name: torch.tensor(people[name].to_numpy(float)) for name in ("z", "u", "v")}
+    with MultiWorldCounterfactual(first_available_dim=-2), pyro.plate("people", 40):
+        with do(actions={"z": torch.tensor(1.0).double()}), pyro.condition(data=noise):
+            both = program()
+        theirs = gather(both, IndexSet(z={1})).ravel()
+    ours = scm.counterfactual(people[["z", "v", "x"]], do={"z": 1})
+    assert (ours["y"] - people["y"]).abs().min() > 0
+    np.testing.assert_allclose(ours["y"], theirs, atol=1e-6)
+
+
+def test_few_draws_are_warned_of():
+    with pytest.warns(ce.CausalExemptWarning, match="Few draws count"):
+        LINEAR.counterfactual({"z": 0, "a": 0.0, "b": 25.0}, do={})
+
+
+@pytest.mark.parametrize(
+    ("scm", "people", "cause"),
+    [
+        (canonical6.scm, {"gender": [0, 0], "coding": [1, 2]}, "Row 1 is impossible.*'coding'"),
+        (simple(torch.exp), {"z": [0, 0, 0], "x": [1, 2, -1.0]}, "Row 2 is impossible.*'x'"),
+        (LINEAR, {"z": [0], "k": [0], "noise": [0], "a": [1.0]}, "Row 0 is impossible.*'a'"),
+        (LINEAR, {"y": [1.0], "decision": [0]}, "Row 0 is impossible.*'decision'"),
+        (LINEAR, {"z": [0, 1, 2]}, "Row 2: Site 'z' cannot be 2"),
+        (LINEAR, {"nois": [0]}, "Did you mean 'noise'"),
+        (simple(lambda x: (9 * x).sin()), {"x": [0.3]}, "'x' cannot be inverted"),
+    ],
+)
+def test_bad_evidence(scm, people, cause):
+    with pytest.raises(ce.CausalExemptError, match=cause):
+        scm.counterfactual(pd.DataFrame(people), do={})
