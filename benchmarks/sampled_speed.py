@@ -90,9 +90,8 @@ def wide_model():
     alone = predicting * sum(calls) / (10 * len(people))
     low, high = result.interval("non_exempt")
     memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-    print(
-        f"30 features, 3 critical: M*_NE {result.non_exempt:.4f} +- {(high - low) / 2:.4f} (target 0.01)"
-    )
+    print("30 features, 3 critical, gradient-boosted predictor")
+    print(f"  M*_NE {result.non_exempt:.4f} +- {(high - low) / 2:.4f} (target 0.01)")
     print(f"  {seconds:.0f} s, {seconds / alone:.1f}x the predictor alone on as many rows")
     print(f"  {len(calls)} predictor calls on {sum(calls):,} rows; {memory:.2f} GiB (target 2)")
 

@@ -89,7 +89,7 @@ def _read_action(model: Model, do: Mapping[str, Any], people: int) -> Values:
             action[name] = np.broadcast_to(one, (people, site.size))
         elif len(value) != people or site.size != 1 or value.isna().any():
             raise CausalExemptError(
-                f"do: a Series for {name!r} needs one value for each of the {people} rows, in order."
+                f"do: a Series for {name!r} needs a value for each of the {people} rows, in order."
             )
         else:
             action[name] = encode(site, value, model.levels)[:, None]

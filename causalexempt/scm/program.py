@@ -1,8 +1,8 @@
 """Evaluate a program for many people at once: noise and interventions in, values out.
 
-Noise is a matrix of standard normals with a column for each person. Values are float64 arrays with a row
-for each person and a column for each component of the site. NaN in an intervention leaves that
-component alone.
+Noise is a matrix of standard normals with a column for each person. Values are float64 arrays with
+a row for each person and a column for each component of the site. NaN in an intervention leaves
+that component alone.
 """
 
 from __future__ import annotations
@@ -35,8 +35,8 @@ _CELLS_PER_CHUNK = 2**22
 
 STRAY_RANDOMNESS = (
     "The program draws random numbers outside a sample site (torch.randn, NumPy, random, or "
-    "dropout), so a person has no counterfactual. Draw them with pyro.sample, call .eval() on torch "
-    "modules, and set no seed inside the program."
+    "dropout), so a person has no counterfactual. Draw them with pyro.sample, call .eval() on "
+    "torch modules, and set no seed inside the program."
 )
 
 

@@ -59,8 +59,8 @@ def sampled_audit(request: Request) -> Audit:
     if not race.complete:
         notes.append(
             f"{len(race.study.shared)} latents reach both the critical features and the output, "
-            f"and all splits are tried only for up to {MAX_SEARCHED_LATENTS}. non_exempt is the best "
-            "that a local search found, so it may be too high; its interval allows for that."
+            f"and all splits are tried only for up to {MAX_SEARCHED_LATENTS}. non_exempt is the "
+            "best that a local search found, so it may be too high; its interval allows for that."
         )
     if widest > tol:
         notes.append(
