@@ -220,3 +220,25 @@ def test_too_few_draws_for_a_fine_grained_feature_clear_nobody(monkeypatch):
     with pytest.warns(ce.CausalExemptWarning, match="short of tol"):
         result = ce.audit(scm_of(body), critical="x", ignore_latents="x")
     assert result.interval("non_exempt")[1] >= 0.98
+
+
+def test_a_shared_latent_leaves_a_combination_of_critical_features_exact():
+    # With u1 and u2 in U_a, x1 - x2 is a function of T. Uni does not change under a bijection of
+    # X_c, so naming that difference as a feature of its own must give the same value.
+    def program():
+        z = pyro.sample("z", dist.Bernoulli(0.5))
+        k, u1, u2, v = (pyro.sample(n, dist.Normal(0.0, 1.0)) for n in ("k", "u1", "u2", "v"))
+        x1 = pyro.deterministic("x1", z + u1 + 0.7 * k)
+        x2 = pyro.deterministic("x2", u2 + 0.7 * k)
+        pyro.deterministic("gap", z + u1 - u2)
+        pyro.deterministic("y", x1 + x2 + 2 * z + v)
+
+    model = model_of(ce.SCM(program, protected="z", output="y", threshold=1.5))
+    values = []
+    for critical in (["x1", "x2"], ["gap", "x2"]):
+        study = run_pilot(checked_request(model, critical))
+        design = study.design(item for item in study.latents if item.name in ("u1", "u2"))
+        assert bool(design.ridge) == ("x1" in critical)
+        estimator = SplitEstimator(study, design, gap=1e-3)
+        values.append(estimator(Resolution(2, 2), [0])["split"].value)
+    assert values[0] == pytest.approx(values[1], abs=0.01)

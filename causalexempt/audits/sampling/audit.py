@@ -102,7 +102,7 @@ class _Race:
         if u_a not in self.refiners:
             design = self.study.design(item for item in self.study.latents if item.name in u_a)
             kind = SplitEstimator if u_a else PopulationEstimator
-            estimator = kind(self.study, design, self.tol / 10)
+            estimator = kind(self.study, design, self.tol / (4 if u_a else 10))
             seed = self.study.request.seed
             self.refiners[u_a] = Refiner(
                 estimator, self.start, seed, self.budget, self.parallel, essential=not u_a

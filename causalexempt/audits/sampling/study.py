@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import networkx as nx
 import numpy as np
 
 from causalexempt.audits.request import Request
+from causalexempt.audits.sampling.ridges import ridge_plan
 from causalexempt.audits.twins import make_twins
 from causalexempt.errors import CausalExemptError
 from causalexempt.scm.abduction import Plan, plan_abduction
@@ -35,6 +37,8 @@ class Design:
     ----------
     twins
         Matches the critical columns that are functions of T and can be inverted.
+    ridge
+        Noisy columns that the twins match too, only to find the atoms that can share them.
     snapped
         Other wide columns that are functions of T. They are set to the middle of their bin.
     labels
@@ -57,6 +61,7 @@ class Design:
 
     u_a: tuple[Latent, ...]
     twins: Plan
+    ridge: tuple[Column, ...]
     snapped: tuple[Column, ...]
     labels: tuple[Column, ...]
     likelihood: Plan | None
@@ -121,6 +126,12 @@ class Study:
         likelihood = None
         if len(smooth) > 1:
             likelihood = self._regular_plan(smooth, rest, [*twins.matched, *snapped])
+        ridge: list[Column] = []
+        if chosen and likelihood and likelihood.matched and likelihood.implied:
+            own = self._regular_plan(likelihood.matched, rest, [*twins.matched, *snapped])
+            planner = partial(self._regular_plan, given=snapped)
+            if along := ridge_plan(planner, [*twins.matched, *smooth], chosen, rest, own):
+                twins, likelihood, ridge = along, own, smooth
         matched = {*twins.matched, *(likelihood.matched if likelihood else ())}
         binned = [column for column in smooth if column not in matched]
         blurring = {latent for latent in rest if not self.model.sites[latent.site].discrete}
@@ -130,6 +141,7 @@ class Study:
         return Design(
             u_a=chosen,
             twins=twins,
+            ridge=tuple(ridge),
             snapped=tuple(snapped),
             labels=tuple(labels),
             likelihood=likelihood if likelihood and likelihood.matched else None,

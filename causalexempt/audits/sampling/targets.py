@@ -15,6 +15,7 @@ from causalexempt.audits.sampling.crossing import Crossing
 from causalexempt.audits.sampling.study import Design, Study
 from causalexempt.scm.abduction import Plan
 from causalexempt.scm.equations import Column
+from causalexempt.scm.program import Values
 from causalexempt.scm.protected import Groups
 from causalexempt.scm.sites import noise_rows
 from causalexempt.scm.sobol import around, as_noise, as_uniform
@@ -45,7 +46,11 @@ def make_targets(
     rows, blocks = noise_rows(design.u_a), points.shape[1]
     first = Crossing(study.model, (blocks,)).with_noise(rows, as_noise(points[rows]))
     own_group = np.searchsorted(groups.shares.cumsum()[:-1], as_uniform(points[-1]))
-    evidence = first.with_do(groups.assign(own_group)).columns(design.twins.matched)
+    matched = design.twins.matched
+    evidence = first.with_do(groups.assign(own_group)).columns(matched)
+
+    def holding(columns: Sequence[Column]) -> Values:
+        return first.setting(columns, evidence[:, [matched.index(column) for column in columns]])
 
     if design.listed is None:
         spread, prior = as_noise(around(points[design.free], draws, [*seed, 1])), np.ones(draws)
@@ -55,11 +60,17 @@ def make_targets(
     people = (
         first.times(len(group))
         .with_noise(design.free, np.tile(spread, len(groups)))
-        .with_do(groups.assign(group[None]) | first.setting(design.twins.matched, evidence))
+        .with_do(holding([column for column in matched if column not in design.ridge]))
+        .with_do(groups.assign(group[None]))
     )
     log_weight = np.tile(np.log(np.outer(groups.shares, prior)).ravel(), (blocks, 1))
-    if design.twins.matched:
-        noise, log_likelihood = weigh(people, design.twins, rows)
+    if matched:
+        noise, log_likelihood = weigh(people.with_do(holding(design.ridge)), design.twins, rows)
+        if design.ridge and design.likelihood:
+            # The block is the whole ridge, so where along it X_c happened to fall must not count.
+            along = people.with_noise(rows, noise).with_do(holding(design.likelihood.matched))
+            chance = weigh(along, design.likelihood, rows)[1]
+            log_likelihood -= np.where(chance > -np.inf, chance, np.inf)
         log_weight += log_likelihood
         likeliest = log_weight.argmax(axis=1)[:, None]
         log_weight -= np.maximum(log_weight.max(axis=1, keepdims=True), -1e300)
