@@ -15,6 +15,10 @@ if TYPE_CHECKING:
     from causalexempt.audits.comparison import compare_measures as compare_measures
     from causalexempt.audits.exemptions import compare_exemptions as compare_exemptions
     from causalexempt.audits.exemptions import feature_shares as feature_shares
+    from causalexempt.inference.fit import fit as fit
+    from causalexempt.inference.graphs.fit import fit_graph as fit_graph
+    from causalexempt.inference.posterior import Posterior as Posterior
+    from causalexempt.inference.posterior import load as load
     from causalexempt.information.decomposition import pid as pid
     from causalexempt.information.dit_bridge import from_dit as from_dit
     from causalexempt.information.dit_bridge import to_dit as to_dit
@@ -32,6 +36,10 @@ if TYPE_CHECKING:
 
 _HOMES = {
     "SCM": "scm.api",
+    "fit": "inference.fit",
+    "fit_graph": "inference.graphs.fit",
+    "load": "inference.posterior",
+    "Posterior": "inference.posterior",
     "audit": "audits.api",
     "cci": "audits.api",
     "total_bias": "audits.api",

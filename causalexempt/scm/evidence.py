@@ -78,9 +78,18 @@ def impossible(row: int, site: str) -> CausalExemptError:
     )
 
 
+def as_pandas(frame: Any, argument: str) -> pd.DataFrame:
+    if isinstance(frame, pd.DataFrame):
+        return frame
+    try:
+        return pd.DataFrame(nw.from_native(frame, eager_only=True).to_dict(as_series=False))
+    except TypeError:
+        raise CausalExemptError(
+            f"{argument} takes a dict for one person or a DataFrame, not {type(frame).__name__}."
+        ) from None
+
+
 def _as_frame(model: Model, observed: Any) -> pd.DataFrame:
-    if isinstance(observed, pd.DataFrame):
-        return observed
     if isinstance(observed, Mapping | pd.Series):
         cells = {}
         for name, value in observed.items():
@@ -95,12 +104,7 @@ def _as_frame(model: Model, observed: Any) -> pd.DataFrame:
                 )
             cells |= dict(zip(columns, items, strict=True))
         return pd.DataFrame([cells], index=[0])
-    try:
-        return pd.DataFrame(nw.from_native(observed, eager_only=True).to_dict(as_series=False))
-    except TypeError:
-        raise CausalExemptError(
-            f"observed takes a dict for one person or a DataFrame, not {type(observed).__name__}."
-        ) from None
+    return as_pandas(observed, "observed")
 
 
 def _encoded(model: Model, name: str, column: pd.Series) -> np.ndarray:

@@ -9,6 +9,7 @@ from functools import cached_property
 import networkx as nx
 import numpy as np
 import pandas as pd
+import torch
 
 from causalexempt.errors import CausalExemptError, as_names, check_known, quoted
 from causalexempt.scm.columns import Levels, to_frame
@@ -153,13 +154,24 @@ class Model:
             )
         return checked
 
+    @property
+    def free_parameters(self) -> list[str]:
+        """The parameters that have a prior but no value."""
+        return [name for name in self.program.parameters if name not in self.program.source.fixed]
+
+    def with_parameters(self, values: Mapping[str, np.ndarray]) -> Model:
+        """The model with values for some parameters. It keeps its graph, so this is cheap."""
+        program = self.program
+        given = {name: torch.tensor(value, dtype=torch.float64) for name, value in values.items()}
+        source = replace(program.source, fixed={**program.source.fixed, **given})
+        parameters = {**program.parameters, **given}
+        return replace(self, program=replace(program, source=source, parameters=parameters))
+
     def check_fitted(self) -> None:
-        if free := [
-            name for name in self.program.parameters if name not in self.program.source.fixed
-        ]:
+        if free := self.free_parameters:
             raise CausalExemptError(
                 f"This SCM is unfitted: the parameters {quoted(free)} have priors but no values. "
-                "Set them with scm.do({name: value})."
+                "Fit them with ce.fit(scm, data), or set them with scm.do({name: value})."
             )
 
 

@@ -1,0 +1,1 @@
+"""Attempts to falsify a fitted model."""

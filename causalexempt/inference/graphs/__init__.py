@@ -1,0 +1,1 @@
+"""From a DAG and a table to a Pyro program."""

@@ -1,0 +1,1 @@
+"""The likelihood of a table, with each person's unknowns integrated out."""
