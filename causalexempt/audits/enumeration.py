@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from causalexempt.audits.twins import Twins, make_twins
 from causalexempt.information.worlds import Worlds
 from causalexempt.progress import progress
 from causalexempt.scm.grid import Grid, NotEnumerableError
 from causalexempt.scm.model import Model
 from causalexempt.scm.structure import probe_noise
 from causalexempt.scm.symbols import Codebook
+from causalexempt.scm.twins import Twins, make_twins
 
 MAX_WORLDS = 2**25
 # The path-specific measure runs each world once for each group.

@@ -15,9 +15,8 @@ import numpy as np
 
 from causalexempt.audits.sampling import critical
 from causalexempt.audits.sampling.crossing import Crossing
-from causalexempt.audits.sampling.study import Design, Study, population
+from causalexempt.audits.sampling.study import Design, Study
 from causalexempt.audits.sampling.targets import Targets, make_targets, snap
-from causalexempt.audits.twins import make_twins
 from causalexempt.information.shannon import bits, mutual_information
 from causalexempt.information.solve import certify
 from causalexempt.information.worlds import distinct_rows, tabulate
@@ -25,6 +24,7 @@ from causalexempt.scm.protected import Groups
 from causalexempt.scm.sites import noise_rows
 from causalexempt.scm.sobol import around, as_noise, sobol
 from causalexempt.scm.symbols import Codebook, row_codes
+from causalexempt.scm.twins import make_twins, population
 
 _CELLS_AT_ONCE = 2**19
 

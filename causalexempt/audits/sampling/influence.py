@@ -6,13 +6,12 @@ import numpy as np
 
 from causalexempt.audits.sampling.crossing import Crossing
 from causalexempt.audits.sampling.refinement import REPLICATES, Series
-from causalexempt.audits.sampling.study import population
-from causalexempt.audits.twins import make_twins
 from causalexempt.progress import progress
 from causalexempt.results.uncertainty import Spread
 from causalexempt.scm.model import Model
 from causalexempt.scm.sites import noise_rows
 from causalexempt.scm.sobol import as_noise, sobol
+from causalexempt.scm.twins import make_twins, population
 
 _CELLS = 2**22
 

@@ -11,18 +11,15 @@ import numpy as np
 
 from causalexempt.audits.request import Request
 from causalexempt.audits.sampling.ridges import ridge_plan
-from causalexempt.audits.twins import make_twins
-from causalexempt.errors import CausalExemptError
 from causalexempt.scm.abduction import Plan, plan_abduction
 from causalexempt.scm.discovery import differs, random_noise
 from causalexempt.scm.equations import Column
-from causalexempt.scm.grid import Grid, NotEnumerableError
+from causalexempt.scm.grid import Grid
 from causalexempt.scm.model import Model
-from causalexempt.scm.protected import Groups, tally_groups
 from causalexempt.scm.sites import Latent, noise_rows
-from causalexempt.scm.sobol import as_noise, sobol
 from causalexempt.scm.structure import probe_noise
-from causalexempt.scm.symbols import row_codes, symbols
+from causalexempt.scm.symbols import row_codes
+from causalexempt.scm.twins import check_discrete, make_twins, population
 
 # A critical column with more values than this is treated as a number, not as labels.
 _MAX_LABELS = 256
@@ -182,18 +179,6 @@ class Study:
         return noise[noise_rows(latents)], weights
 
 
-def population(model: Model, seed: Sequence[int]) -> Groups:
-    """P(Z): exact if it can be, and otherwise from draws of the protected sites' ancestors."""
-    try:
-        return model.exact_groups
-    except NotEnumerableError:
-        rows, count = noise_rows(model.own), 2**16 if model.program.vectorised else 2**10
-        noise = np.zeros((model.program.noise_size, count))
-        noise[rows] = as_noise(sobol(len(rows), count, [*seed, 0]))
-        values = model.program.run(noise, {}, model.protected)
-        return tally_groups(values, np.ones(count), model.rounding)
-
-
 def run_pilot(request: Request) -> Study:
     model, program, critical = request.model, request.model.program, request.critical
     groups = population(model, [0])
@@ -201,7 +186,7 @@ def run_pilot(request: Request) -> Study:
     ordinary = random_noise(program, people, np.random.default_rng(0))
     noise = np.hstack([probe_noise(program, seed=3)[:, : people // 4], ordinary])
     twins = make_twins(model, groups, program.run, noise, critical)
-    _check_discrete(model, twins.decision)
+    check_discrete(model, twins.decision)
 
     columns = [(name, index) for name in critical for index in range(model.sites[name].size)]
     before = twins.columns(critical).reshape(len(groups) * noise.shape[1], len(columns))
@@ -237,19 +222,3 @@ def run_pilot(request: Request) -> Study:
 
 def _upstream(graph: nx.DiGraph, sites: Collection[str]) -> set[str]:
     return set(sites).union(*(nx.ancestors(graph, name) for name in sites))
-
-
-def _check_discrete(model: Model, decision: np.ndarray) -> None:
-    """A real-valued output shows itself by values that only one person has."""
-    rows = decision.reshape(-1, decision.shape[2])
-    codes = symbols(rows, model.rounding).astype(np.int64).reshape(decision.shape[:2])
-    holders = np.bincount(
-        np.unique(codes * codes.shape[1] + np.arange(codes.shape[1])) // codes.shape[1]
-    )
-    whole = (rows == np.round(rows)).all()
-    if (holders == 1).sum() > (64 if whole else 8):
-        raise CausalExemptError(
-            f"The output {model.output!r} is real-valued. Any influence on such a score, however "
-            "slight, gives the group away entirely, so its bias in bits would say nothing. Pass "
-            "threshold= with the cut or cuts at which decisions are made, or use ce.cci."
-        )

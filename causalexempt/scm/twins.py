@@ -8,9 +8,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from causalexempt.errors import CausalExemptError
+from causalexempt.scm.grid import NotEnumerableError
 from causalexempt.scm.model import Model
 from causalexempt.scm.program import InvalidWorldError, Values
-from causalexempt.scm.protected import Groups
+from causalexempt.scm.protected import Groups, tally_groups
+from causalexempt.scm.sites import noise_rows
+from causalexempt.scm.sobol import as_noise, sobol
+from causalexempt.scm.symbols import symbols
 
 Run = Callable[[np.ndarray, Mapping[str, np.ndarray], Collection[str]], Values]
 
@@ -92,3 +96,31 @@ def make_twins(
             )
     kept = {name: values[name].reshape(count, people, -1) for name in sites}
     return Twins(model, groups, run, noise, score, kept)
+
+
+def population(model: Model, seed: Sequence[int]) -> Groups:
+    """P(Z): exact if it can be, and otherwise from draws of the protected sites' ancestors."""
+    try:
+        return model.exact_groups
+    except NotEnumerableError:
+        rows, count = noise_rows(model.own), 2**16 if model.program.vectorised else 2**10
+        noise = np.zeros((model.program.noise_size, count))
+        noise[rows] = as_noise(sobol(len(rows), count, [*seed, 0]))
+        values = model.program.run(noise, {}, model.protected)
+        return tally_groups(values, np.ones(count), model.rounding)
+
+
+def check_discrete(model: Model, decision: np.ndarray) -> None:
+    """A real-valued output shows itself by values that only one person has."""
+    rows = decision.reshape(-1, decision.shape[2])
+    codes = symbols(rows, model.rounding).astype(np.int64).reshape(decision.shape[:2])
+    holders = np.bincount(
+        np.unique(codes * codes.shape[1] + np.arange(codes.shape[1])) // codes.shape[1]
+    )
+    whole = (rows == np.round(rows)).all()
+    if (holders == 1).sum() > (64 if whole else 8):
+        raise CausalExemptError(
+            f"The output {model.output!r} is real-valued. Any influence on such a score, however "
+            "slight, gives the group away entirely, so its bias in bits would say nothing. Pass "
+            "threshold= with the cut or cuts at which decisions are made, or use ce.cci."
+        )

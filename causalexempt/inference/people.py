@@ -1,0 +1,188 @@
+"""What would have happened to particular people, over the posterior of the parameters.
+
+The parameters keep the weights that the fit gave them. That is exact for people in the fitted
+table. For anyone else, it leaves out what their one row would add to the fit.
+"""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from causalexempt.errors import CausalExemptError, CausalExemptWarning, as_names, quoted
+from causalexempt.inference import latents
+from causalexempt.inference.observations import Observations, as_table, read_observations
+from causalexempt.inference.record import Record
+from causalexempt.progress import progress
+from causalexempt.scm.assumptions import coupling_notes, warn
+from causalexempt.scm.columns import to_frame
+from causalexempt.scm.counterfactual import counterfactual as at_fixed_parameters
+from causalexempt.scm.model import Model
+from causalexempt.scm.protected import Groups
+from causalexempt.scm.structure import probe_noise
+from causalexempt.scm.symbols import row_codes, symbols
+from causalexempt.scm.twins import check_discrete, make_twins, population
+
+_MAX_RESULT_CELLS = 2**28
+# Weights that are normalised over so few effective draws are biased by several percent.
+_FEW_DRAWS = 12
+_FLIP_RUNS = 2**25
+_RUNS_AT_ONCE = 2**18
+
+
+def counterfactual(
+    record: Record,
+    model: Model,
+    observed: Any,
+    do: Mapping[str, Any],
+    hold: str | Iterable[str],
+    num_samples: int,
+    seed: int,
+) -> pd.DataFrame:
+    """Mix the counterfactuals of some draws, keeping about ``num_samples`` rows for a person."""
+    held, chosen = as_names(hold, "hold"), record.thinned(int(3 * num_samples**0.5))
+    kept = -(-num_samples // len(chosen))
+    particles = max(int(8 * num_samples**0.5), 2 * kept, 64)
+    parts, means, effective = [], [], []
+    for at, own_seed in _each_draw(record, model, chosen, seed):
+        with warnings.catch_warnings():
+            # Each draw would say the same. It is said once below, of the whole.
+            warnings.simplefilter("ignore", CausalExemptWarning)
+            frame = at_fixed_parameters(at, observed, do, held, particles, own_seed)
+        means.append(_weighted_means(frame))
+        if frame.attrs["method"] != "exact":
+            effective.append(frame.attrs["effective_draws"])
+            frame = _resampled(frame, kept, np.random.default_rng(own_seed))
+        frame.attrs = {}
+        parts.append(frame)
+        if frame.size * len(chosen) > _MAX_RESULT_CELLS:
+            raise CausalExemptError(
+                f"The answer would hold over {_MAX_RESULT_CELLS:,} numbers. Ask about fewer people "
+                "at a time, observe more of each, or lower num_samples."
+            )
+
+    notes = [*record.diagnostics.problems, *coupling_notes(model)]
+    if effective and np.median(effective) < _FEW_DRAWS:
+        notes.append(
+            f"Few draws count for some rows: about {np.median(effective):.0f} of {particles:,} for "
+            "each draw of the parameters. Raise num_samples."
+        )
+        warn(notes[-1])
+    mixed = _merged(pd.concat(parts, ignore_index=True), len(chosen))
+    # A level that nobody has in some draw has no column there, and its share is 0.
+    spread = pd.concat(means).fillna(0).groupby(level=0).std().max() / len(chosen) ** 0.5
+    mixed.attrs = {
+        "method": "posterior",
+        "parameter_draws": len(chosen),
+        "effective_draws": float(np.minimum(effective, kept).sum()) if effective else None,
+        "standard_errors": {str(name): float(error) for name, error in spread.items()},
+        "coupling": model.couplings,
+        "notes": notes,
+    }
+    return mixed
+
+
+def flip_probability(record: Record, model: Model, data: Any, seed: int) -> pd.DataFrame:
+    """P(the decision differs in some other group | the row), and the same for each group."""
+    model.site_names(model.output_sources, "output")
+    table = as_table(data)
+    everyone = read_observations(model, table)
+    # Equal rows get equal answers, and cost no more than one.
+    kind, _ = row_codes(np.hstack(list(everyone.values.values())))
+    rows = everyone.take(np.unique(kind, return_index=True)[1])
+    groups = population(model, [seed])
+    crowd = probe_noise(model.program, seed=3)
+    check_discrete(model, make_twins(model, groups, model.program.run, crowd, ()).decision)
+
+    runs = _FLIP_RUNS if model.program.vectorised else 2**15
+    samples = int(np.clip(runs // (len(rows) * len(groups)), 64, 2**13))
+    chosen = record.thinned(min(samples // 2, 128))
+    copies = max(samples // len(chosen), 1)
+    total, squares = np.zeros((len(groups) + 1, len(rows))), np.zeros(len(rows))
+    for at, own_seed in _each_draw(record, model, chosen, seed):
+        found = _flips(at, groups, rows, copies, own_seed)
+        total += found
+        squares += found[0] ** 2
+    mean = total / len(chosen)
+    variance = np.maximum(squares / len(chosen) - mean[0] ** 2, 0) / max(len(chosen) - 1, 1)
+
+    columns = {"flip_probability": mean[0], "standard_error": np.sqrt(variance)}
+    columns |= dict(zip(_group_names(model, groups), mean[1:], strict=True))
+    frame = pd.DataFrame({name: own[kind] for name, own in columns.items()}, index=table.index)
+    notes = [*record.diagnostics.problems, *coupling_notes(model)]
+    if everyone.unused:
+        notes.append(f"The columns {quoted(everyone.unused)} are not sites, and were not used.")
+    frame.attrs = {
+        "parameter_draws": len(chosen),
+        "draws": len(chosen) * copies,
+        "coupling": model.couplings,
+        "notes": notes,
+    }
+    return frame
+
+
+def _each_draw(
+    record: Record, model: Model, chosen: list[tuple[int, int]], seed: int
+) -> Iterator[tuple[Model, int]]:
+    """The model at each draw, with a seed of its own so that errors average out."""
+    seeds = np.random.default_rng(seed).integers(2**31, size=len(chosen)).tolist()
+    with progress("Going through the posterior", len(chosen)) as advance:
+        for where, own_seed in zip(chosen, seeds, strict=True):
+            yield model.with_parameters(record.at(*where)), own_seed
+            advance(1)
+
+
+def _weighted_means(frame: pd.DataFrame) -> pd.DataFrame:
+    """Each person's mean of each numeric column, and their chance of each label."""
+    numbers = pd.get_dummies(frame.drop(columns=["_row", "_weight"]), prefix_sep="=").astype(float)
+    return numbers.mul(frame["_weight"], axis=0).groupby(frame["_row"]).sum()
+
+
+def _resampled(frame: pd.DataFrame, count: int, rng: np.random.Generator) -> pd.DataFrame:
+    """At most ``count`` rows for each person. Those who have no more keep their weights."""
+    person, weights = frame["_row"].to_numpy(), frame["_weight"].to_numpy()
+    sizes = np.bincount(person)
+    many = np.flatnonzero(sizes > count)
+    # A person's weights sum to 1, so theirs is the stretch of the running sum from their number.
+    ranks = many[:, None] + (np.arange(count) + rng.random((len(many), 1))) / count
+    last = sizes.cumsum()[many, None] - 1
+    picked = np.clip(np.searchsorted(weights.cumsum(), ranks), last - sizes[many, None] + 1, last)
+    fresh = np.bincount(picked.ravel(), minlength=len(frame)) / count
+    fresh = np.where(sizes[person] > count, fresh, weights)
+    return frame.assign(_weight=fresh)[fresh > 0]
+
+
+def _merged(frame: pd.DataFrame, draws: int) -> pd.DataFrame:
+    """One row for each outcome that a person may have had."""
+    outcome = frame.groupby(
+        [name for name in frame if name != "_weight"], sort=False, observed=True, dropna=False
+    ).ngroup()
+    first = frame[~outcome.duplicated()]
+    weights = np.bincount(outcome, frame["_weight"])[outcome[first.index]] / draws
+    return first.assign(_weight=weights).sort_values("_row", kind="stable", ignore_index=True)
+
+
+def _flips(model: Model, groups: Groups, rows: Observations, copies: int, seed: int) -> np.ndarray:
+    """The share of each row's draws that flip in any group, and then in each group."""
+    noise, program = latents.draw_noise(model, rows, copies, seed), model.program
+    step, flips = max(_RUNS_AT_ONCE // len(groups), 1), []
+    for start in range(0, noise.shape[1], step):
+        some = noise[:, start : start + step]
+        decisions = make_twins(model, groups, program.run, some, ()).decision
+        own = model.decide(model.score(program.run(some, {}, model.output_sources)))
+        codes = symbols(np.concatenate([own, *decisions]), model.rounding).reshape(-1, len(own))
+        differs = codes[1:] != codes[0]
+        flips.append(np.vstack([differs.any(axis=0), differs]))
+    return np.hstack(flips).reshape(len(groups) + 1, len(rows), copies).mean(axis=2)
+
+
+def _group_names(model: Model, groups: Groups) -> list[str]:
+    frame = to_frame(groups.values, model.sites, model.levels).astype(object)
+    return [
+        ", ".join(f"{name}={value}" for name, value in row.items())
+        for row in frame.to_dict("records")
+    ]
