@@ -2,8 +2,10 @@
 
 from causalexempt.report import (  # noqa: F401  (registers its text)
     audit_text,
+    check_text,
     data_text,
     exemption_text,
+    fit_text,
 )
 from causalexempt.report.layout import describe
 

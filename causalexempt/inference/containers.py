@@ -1,0 +1,186 @@
+"""Draws as xarray and ArviZ hold them, and what ArviZ makes of them."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from causalexempt.results.diagnostics import Diagnostics
+from causalexempt.results.fit import FitSummary, Parameter, Quantiles
+from causalexempt.scm.sites import component_names
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+    from causalexempt.inference.record import Record
+
+MAX_R_HAT = 1.01
+MIN_ESS = 400
+_FEWEST_DRAWS = 8
+_DRAWS = ("chain", "draw")
+
+
+def as_dataset(parameters: Mapping[str, np.ndarray]) -> xr.Dataset:
+    """A copy of each ``(chain, draw, *shape)`` array, with dimensions named as ArviZ names them."""
+    return _dataset(parameters, _DRAWS)
+
+
+def mcmc_diagnostics(parameters: Mapping[str, np.ndarray], diverging: np.ndarray) -> Diagnostics:
+    """The worst R-hat and effective sample sizes, and a sentence for each that is too poor."""
+    scalars, divergences = _scalars(parameters), int(np.sum(diverging))
+    mixing = _mixing(scalars)
+    problems = []
+    if broken := [name for name, draws in scalars.items() if not np.isfinite(draws).all()]:
+        problems.append(
+            f"Some draws of {broken[0]!r} are NaN or infinite. Give it a narrower prior."
+        )
+    elif scalars and not mixing:
+        problems.append(
+            f"The chains are too short to judge, or never moved: see {next(iter(scalars))!r}. "
+            "Put the columns on a scale near 1, and narrow the priors."
+        )
+    worst: dict[str, Any] = {}
+    if mixing:
+        name = max(mixing, key=lambda name: mixing[name]["r_hat"])
+        worst["r_hat"] = mixing[name]["r_hat"]
+        if worst["r_hat"] > MAX_R_HAT:
+            problems.append(
+                f"The chains disagree about {name!r}: R-hat is {worst['r_hat']:.4g}, above "
+                f"{MAX_R_HAT}. If several values fit equally well, as with a latent's sign, rule "
+                "out all but one in the prior."
+            )
+        for kind in ("ess_bulk", "ess_tail"):
+            worst[kind] = min(row[kind] for row in mixing.values())
+        ess, name = min((min(r["ess_bulk"], r["ess_tail"]), name) for name, r in mixing.items())
+        if ess < MIN_ESS:
+            problems.append(
+                f"The effective sample size (ESS) of {name!r} is {int(ess)}, below {MIN_ESS}, so "
+                "its interval is rough. Narrow its prior, or drop a parameter that the data "
+                "cannot tell from it."
+            )
+    if divergences:
+        problems.append(
+            f"{divergences:,} of {np.size(diverging):,} draws were divergences, so part of the "
+            "posterior may be missing. Narrow the priors of scales, and write a hierarchical "
+            "parameter as its scale times a standard normal."
+        )
+    return Diagnostics(**worst, divergences=divergences, problems=tuple(problems))
+
+
+def summarise(record: Record) -> FitSummary:
+    scalars = _scalars(record.parameters)
+    # Draws from a variational fit are independent, so they would pass whatever the fit is worth.
+    mixing = _mixing(scalars) if "diverging" in record.statistics else {}
+    return FitSummary(
+        parameters={
+            name: Parameter(mean=float(draws.mean()), sd=float(draws.std()), **mixing.get(name, {}))
+            for name, draws in scalars.items()
+        },
+        diagnostics=record.diagnostics,
+        converged=record.diagnostics.converged,
+        method=record.method,
+        people=int(record.observations.counts.sum()),
+        chains=record.shape[0],
+        draws=record.shape[1],
+        notes=record.notes,
+        _uncertainty={name: Quantiles(draws) for name, draws in scalars.items()},
+    )
+
+
+def to_arviz(record: Record) -> Any:
+    """An ``InferenceData`` for ArviZ 0.x, and an ``xarray.DataTree`` for 1.x."""
+    import xarray as xr
+
+    arviz = _arviz()
+    columns = {
+        name: values[:, 0] if values.shape[1] == 1 else values
+        for name, values in record.observations.values.items()
+    }
+    groups = {
+        "posterior": _dataset(record.parameters, _DRAWS, slash="|"),
+        "sample_stats": _dataset(record.statistics, _DRAWS),
+        "observed_data": _dataset(columns, ("row",), slash="|"),
+        "constant_data": _dataset({"counts": record.observations.counts}, ("row",)),
+    }
+    groups["posterior"].attrs.update(inference_library="causalexempt", method=record.method)
+    if arviz.__version__.startswith("0."):
+        return arviz.InferenceData(**groups)
+    return xr.DataTree.from_dict(groups)
+
+
+def _arviz() -> Any:
+    with warnings.catch_warnings():
+        # Version 0.23 announces its successor on import, which is no concern of our users.
+        warnings.simplefilter("ignore")
+        import arviz
+    return arviz
+
+
+def _dataset(
+    arrays: Mapping[str, np.ndarray], leading: tuple[str, ...], slash: str = "/"
+) -> xr.Dataset:
+    """``slash`` stands in for that character, which a ``DataTree`` reads as a path."""
+    import xarray as xr
+
+    variables: dict[str, Any] = {}
+    sizes: dict[str, int] = {}
+    for name, array in arrays.items():
+        label, axes = name.replace("/", slash), range(array.ndim - len(leading))
+        taken = {*leading, *sizes, *variables, *arrays.keys() - {name}}
+        while not taken.isdisjoint([label, *_axes(label, axes)]):
+            label += "_"
+        dims = (*leading, *_axes(label, axes))
+        variables[label] = (dims, array.copy())
+        sizes.update(zip(dims, array.shape, strict=True))
+    return xr.Dataset(variables, {dim: np.arange(size) for dim, size in sizes.items()})
+
+
+def _axes(name: str, axes: Iterable[int]) -> list[str]:
+    return [f"{name}_dim_{axis}" for axis in axes]
+
+
+def _scalars(parameters: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The ``(chain, draw)`` array of each component of each parameter."""
+    return {
+        label: values.reshape(*values.shape[:2], -1)[..., index]
+        for name, values in parameters.items()
+        for index, label in enumerate(component_names(name, values.shape[2:]))
+    }
+
+
+def _mixing(scalars: Mapping[str, np.ndarray]) -> dict[str, dict[str, float]]:
+    """R-hat and effective sample sizes. A constant, such as a corner of a matrix, has none."""
+    moving = {
+        name: draws
+        for name, draws in scalars.items()
+        if draws.shape[1] >= _FEWEST_DRAWS
+        and np.isfinite(draws).all()
+        and np.ptp(draws) > 1e-14 * np.abs(draws).max()
+    }
+    if not moving:
+        return {}
+    stacked = np.stack(list(moving.values()), axis=-1)
+    # ArviZ 0.x takes a range below 1e-15 for a constant, whatever the units.
+    stacked = stacked / np.abs(stacked).max(axis=(0, 1))
+    # It also wants two chains for R-hat, which the halves of a single one can serve as.
+    half = stacked.shape[1] // 2
+    chains = stacked if len(stacked) > 1 else stacked[0, : 2 * half].reshape(2, half, -1)
+    arviz, draws = _arviz(), as_dataset({"x": stacked})
+    with warnings.catch_warnings():
+        # Chains that are stuck divide by a variance of zero. They come out as the worst value.
+        warnings.simplefilter("ignore", RuntimeWarning)
+        r_hat = arviz.rhat(as_dataset({"x": chains}))["x"].to_numpy()
+        bulk = arviz.ess(draws, method="bulk")["x"].to_numpy()
+        tail = arviz.ess(draws, method="tail", prob=(0.05, 0.95))["x"].to_numpy()
+    columns = {
+        "r_hat": np.minimum(np.nan_to_num(r_hat, nan=np.inf), 1e6),
+        "ess_bulk": np.nan_to_num(bulk),
+        "ess_tail": np.nan_to_num(tail),
+    }
+    return {
+        name: {kind: float(column[index]) for kind, column in columns.items()}
+        for index, name in enumerate(moving)
+    }

@@ -1,0 +1,77 @@
+"""Whether the data contradict a model, and where."""
+
+from causalexempt.report.layout import describe, notes, page, paragraph, table
+from causalexempt.results.checks import Finding, ModelCheck
+
+_SHOWN = 5
+_KINDS = {
+    "distribution": "each column, by group",
+    "dependence": "pairs of columns, by group",
+    "independence": "the graph's independences",
+    "latent": "latents independent of group",
+}
+_VERDICTS = ("rejected", "inconclusive", "passed")
+
+
+@describe.register
+def _check(result: ModelCheck) -> str:
+    rows = []
+    for kind, title in _KINDS.items():
+        verdicts = [found.verdict for found in result.findings if found.kind == kind]
+        rows.append((title, *(str(verdicts.count(verdict)) for verdict in _VERDICTS)))
+    counts = table(("check", "rejected", "too little data", "passed"), rows)
+    return page(_headline(result), counts, *_details(result), *notes(result))
+
+
+def _headline(result: ModelCheck) -> str:
+    if result.rejected:
+        p_value = "p < 0.0001" if result.p_value < 1e-4 else f"p = {result.p_value:.2g}"
+        largest = abs(result.findings[0].effect)
+        size = "small" if largest < result.tolerance else "large"
+        return paragraph(
+            f"Rejected: these {result.people:,} people contradict the model ({p_value}, adjusted",
+            f"for all comparisons). The worst misfit is {size}: {largest:.3f} in a share or a",
+            "correlation. An audit of this model may not describe them.",
+        )
+    if result.passed:
+        reach = max(found.detectable for found in result.findings)
+        return paragraph(
+            f"Passed: these {result.people:,} people do not contradict the model, and a misfit of",
+            f"{reach:.3f} in a share or a correlation would probably have shown. That does not",
+            "prove the model: others, with other counterfactuals, may fit as well.",
+        )
+    return paragraph(
+        f"Too little data to tell: these {result.people:,} people do not contradict the model,",
+        f"but a misfit of {result.tolerance:g} in a share or a correlation could have been missed.",
+    )
+
+
+def _details(result: ModelCheck) -> list[str]:
+    found = [each for each in result.findings if each.verdict == result.verdict != "passed"]
+    if not result.rejected:
+        found.sort(key=lambda each: -each.detectable)
+    # The worst of each kind comes first, so that a missing edge is not buried under its symptoms.
+    worst = list({each.kind: each for each in reversed(found)}.values())
+    chosen = [*worst, *(each for each in found if each not in worst)][:_SHOWN]
+    blocks = [_sentence(each) for each in found if each in chosen]
+    if len(found) > len(blocks):
+        blocks.append(f"... and {len(found) - len(blocks):,} more, which to_frame() lists.")
+    return blocks
+
+
+def _sentence(found: Finding) -> str:
+    where = f"{found.group or 'everyone'} ({found.people:,} people)"
+    if found.verdict != "rejected":
+        reach = "no misfit" if found.detectable >= 1 else f"only a misfit of {found.detectable:.2f}"
+        return paragraph(
+            f"- For {where}, the {found.kind} check of {' and '.join(found.subject)} could show",
+            f"{reach}.",
+        )
+    given = f", given {', '.join(found.given)}," if found.given else ""
+    other = "for everyone else" if found.kind == "latent" else "under the model"
+    remedy = ["The graph lacks an edge or a shared latent."] * (found.kind == "independence")
+    return paragraph(
+        f"- For {where}, the {found.detail}{given} is {found.observed:.3f}, against",
+        f"{found.expected:.3f} {other}.",
+        *remedy,
+    )

@@ -1,0 +1,55 @@
+"""A fit's parameters, and whether to trust them."""
+
+from causalexempt.report.layout import describe, notes, page, paragraph, table
+from causalexempt.results.diagnostics import Diagnostics
+from causalexempt.results.fit import FitSummary
+
+_SHOWN = 30
+
+
+@describe.register
+def _fit(result: FitSummary) -> str:
+    chains = f"{result.chains} chains of " if result.chains > 1 else ""
+    heading = paragraph(
+        f"Posterior from {result.people:,} people, by {result.method.upper()}:",
+        f"{chains}{result.draws:,} draws.",
+        "Converged." if result.converged else "NOT CONVERGED.",
+        *_diagnostics(result.diagnostics),
+    )
+    problems = [paragraph("Warning:", problem) for problem in result.diagnostics.problems]
+    return page(heading, *problems, *_parameters(result), *notes(result))
+
+
+def _diagnostics(found: Diagnostics) -> list[str]:
+    said = []
+    if found.r_hat is not None:
+        said.append(f"The worst R-hat is {found.r_hat:.3f}.")
+    if found.ess_bulk is not None and found.ess_tail is not None:
+        said.append(f"The least ESS is {found.ess_bulk:,.0f} ({found.ess_tail:,.0f} in the tails).")
+    if found.divergences is not None:
+        said.append(f"Divergences: {found.divergences:,}.")
+    if found.pareto_k is not None:
+        said.append(f"Pareto k is {found.pareto_k:.2f}.")
+    return said
+
+
+def _parameters(result: FitSummary) -> list[str]:
+    if not result.parameters:
+        return ["The model has no parameters to fit."]
+    rows = [
+        (
+            name,
+            f"{row.mean:.4g}",
+            f"{row.sd:.2g}",
+            "[{:.4g}, {:.4g}]".format(*result.interval(name)),
+            "" if row.r_hat is None else f"{row.r_hat:.3f}",
+            "" if row.ess_bulk is None else f"{row.ess_bulk:,.0f}",
+        )
+        for name, row in list(result.parameters.items())[:_SHOWN]
+    ]
+    header = ("parameter", "mean", "sd", "95% interval", "R-hat", "ESS")
+    width = len(header) if any(row[-1] for row in rows) else len(header) - 2
+    blocks = [table(header[:width], [row[:width] for row in rows])]
+    if rest := len(result.parameters) - len(rows):
+        blocks.append(f"... and {rest:,} more, which summary().to_frame() lists.")
+    return blocks
