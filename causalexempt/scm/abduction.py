@@ -15,7 +15,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from causalexempt.scm.equations import STEP, Column, Equations, determinant, mechanisms, take
+from causalexempt.scm.equations import (
+    REACH,
+    STEP,
+    Column,
+    Equations,
+    determinant,
+    mechanisms,
+    solve_by_cases,
+    take,
+)
 from causalexempt.scm.handler import Call, Enough
 from causalexempt.scm.program import Program, Values
 from causalexempt.scm.sites import Latent, Site, noise_rows
@@ -24,6 +33,7 @@ from causalexempt.scm.structure import probe_noise
 _SCAN = np.linspace(-3.6, 3.6, 16)
 # With more turns than this, Newton's method might miss a root.
 _MAX_TURNS = 2
+_MAX_CASES = 16
 
 
 @dataclass(frozen=True)
@@ -44,6 +54,8 @@ class Plan:
         Columns that cannot be solved for reliably.
     atoms
         For each solved column, the values at which its mechanism is flat.
+    other_cases
+        The same equations with other pivots, for people on whom the first ones have no effect.
     """
 
     program: Program
@@ -53,6 +65,7 @@ class Plan:
     irregular: tuple[Column, ...]
     stuck: tuple[Column, ...]
     atoms: Mapping[Column, np.ndarray]
+    other_cases: tuple[Equations, ...] = ()
 
     @property
     def matched(self) -> tuple[Column, ...]:
@@ -70,7 +83,9 @@ class Plan:
     def weigh(self, noise: np.ndarray, forced: Values) -> dict[str, np.ndarray]:
         """Rewrite the noise in place to agree with ``forced``. Return log weights by site."""
         weights: dict[str, np.ndarray] = {}
-        if self.equations:
+        if self.equations and self.other_cases:
+            weights = solve_by_cases([self.equations, *self.other_cases], noise, forced)
+        elif self.equations:
             noise[list(self.equations.pivots)], by_block = self.equations.solve(noise, forced)
             for block, weight in zip(self.equations.blocks, by_block, strict=True):
                 name = self.equations.columns[block[-1]][0]
@@ -100,6 +115,8 @@ class Plan:
             for name in names.keys() & {name for _, name in out}:
                 rows = self.program.sites[name].rows
                 weight = np.nan_to_num(out["weight", name][:, 0], nan=-np.inf, neginf=-np.inf)
+                # Past the noise's reach, another value would silently stand in for this one.
+                weight[(weight < -600) & (np.abs(out["noise", name]) == REACH).any(1)] = -np.inf
                 found[name][people] = np.minimum(weight, 1e3)
                 replaced = spent[rows, None] & (weight > -np.inf)
                 noise[rows, people] = np.where(replaced, out["noise", name].T, noise[rows, people])
@@ -136,19 +153,30 @@ def plan_abduction(
     plan = replace(plan, implied=tuple(c for i, c in enumerate(others) if i not in chosen))
     if not chosen:
         return plan
-    touches = (slopes != 0).any(axis=0)[np.ix_(chosen, pivots)] | np.eye(len(chosen), dtype=bool)
-    equations = Equations(
-        program,
-        tuple(others[i] for i in chosen),
-        tuple(rows[j] for j in pivots),
-        tuple(sorted(block) for block in nx.connected_components(nx.from_numpy_array(touches))),
-        monotone=True,
+    slopes, solved = slopes[:, chosen], tuple(others[i] for i in chosen)
+
+    def case(pivots: list[int]) -> Equations:
+        touches = (slopes != 0).any(axis=0)[:, pivots] | np.eye(len(solved), dtype=bool)
+        blocks = tuple(map(sorted, nx.connected_components(nx.from_numpy_array(touches))))
+        return Equations(program, solved, tuple(rows[j] for j in pivots), blocks, monotone=False)
+
+    irregular, stuck, atoms = _scan(case(pivots), noise, forced)
+    for position, column in enumerate(solved):
+        flat = values[chosen[position], ~slopes[:, position].any(axis=1)]
+        atoms[column] = np.union1d(atoms[column], flat)
+    other_cases = tuple(map(case, _other_pivots(slopes, pivots))) if irregular else ()
+    if len(other_cases) == _MAX_CASES:
+        stuck += irregular
+    else:
+        stuck += tuple(column for other in other_cases for column in _scan(other, noise, forced)[1])
+    return replace(
+        plan,
+        equations=replace(case(pivots), monotone=not irregular),
+        irregular=irregular,
+        stuck=stuck,
+        atoms=atoms,
+        other_cases=other_cases,
     )
-    irregular, stuck, atoms = _scan(equations, noise, forced)
-    for i in chosen:
-        atoms[others[i]] = np.union1d(atoms[others[i]], values[i, ~slopes[:, i].any(axis=1)])
-    equations = replace(equations, monotone=not irregular)
-    return replace(plan, equations=equations, irregular=irregular, stuck=stuck, atoms=atoms)
 
 
 def _is_explained(
@@ -201,6 +229,19 @@ def _choose_pivots(slopes: np.ndarray) -> tuple[list[int], list[int]]:
         # People for whom the pivot does nothing cannot tell whether later columns are redundant.
         work[row[:, pivot] == 0, :, pivot] = 0
     return chosen, pivots
+
+
+def _other_pivots(slopes: np.ndarray, pivots: list[int]) -> list[list[int]]:
+    """Further choices of pivots, until one works for each person: max(u, v) needs both."""
+    scale = np.abs(slopes).max(axis=2, keepdims=True)
+    work, found = slopes / np.where(scale > 0, scale, 1), [pivots]
+    work = work[np.linalg.matrix_rank(work, tol=1e-5) == len(pivots)]
+    while len(found) <= _MAX_CASES:
+        work = work[np.linalg.det(work[:, :, found[-1]]) == 0]
+        if not len(work) or len(own := _choose_pivots(work[:1])[1]) < len(pivots):
+            break
+        found.append(own)
+    return found[1:]
 
 
 def _scan(

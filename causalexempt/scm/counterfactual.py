@@ -44,7 +44,7 @@ def counterfactual(
     model.check_fitted()
     evidence, held = read_evidence(model, observed), as_names(hold, "hold")
     check_known(held, list(model.sites), kind="site", argument="hold")
-    action = _read_action(model, do, len(evidence))
+    action = _read_action(model, do, len(evidence), getattr(observed, "index", None))
     if both := [name for name in held if name in action]:
         raise CausalExemptError(f"{both[0]!r} is in both do and hold. Choose one.")
     notes, effective = coupling_notes(model), np.full(len(evidence), np.inf)
@@ -77,7 +77,7 @@ def counterfactual(
     return frame
 
 
-def _read_action(model: Model, do: Mapping[str, Any], people: int) -> Values:
+def _read_action(model: Model, do: Mapping[str, Any], people: int, index: Any) -> Values:
     if not isinstance(do, Mapping):
         raise CausalExemptError('do takes a dict of sites and values, such as {"sex": 1}.')
     check_known(do, list(model.sites), kind="site", argument="do")
@@ -91,9 +91,19 @@ def _read_action(model: Model, do: Mapping[str, Any], people: int) -> Values:
             raise CausalExemptError(
                 f"do: a Series for {name!r} needs a value for each of the {people} rows, in order."
             )
+        elif _is_reordered(value.index, index):
+            raise CausalExemptError(
+                f"do: the Series for {name!r} has the rows of observed in another order. Pass "
+                "series.loc[observed.index]."
+            )
         else:
             action[name] = encode(site, value, model.levels)[:, None]
     return action
+
+
+def _is_reordered(own: pd.Index, index: Any) -> bool:
+    """Whether matching by label, as pandas would, and matching by position disagree."""
+    return isinstance(index, pd.Index) and not own.equals(index) and set(own) == set(index)
 
 
 def _enumerated(

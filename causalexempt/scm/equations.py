@@ -21,7 +21,7 @@ from causalexempt.scm.program import Program, Values
 Column = tuple[str, int]
 
 STEP = 1e-5
-_REACH = 37.0
+REACH = 37.0
 _SPREAD_STARTS = (-4.1, -2.6, -1.6, -0.8, -0.15, 0.15, 0.8, 1.6, 2.6, 4.1)
 
 
@@ -134,7 +134,7 @@ class Equations:
                 solved &= log_volume > -np.inf
                 better = solved | ((size < error[index, who]) & (log_volume > -np.inf))
                 limit = np.maximum(np.abs(here).max(axis=0), 4)
-                ahead = np.clip(here + step * limit / np.maximum(length, limit), -_REACH, _REACH)
+                ahead = np.clip(here + step * limit / np.maximum(length, limit), -REACH, REACH)
                 accepted[cells] = np.where(better, here, accepted[cells])
                 point[cells] = np.where(better, ahead, (here + accepted[cells]) / 2)
                 error[index, who[better]] = size[better]
@@ -146,6 +146,39 @@ class Equations:
             if not (people := people[busy[:, people].any(axis=0)]).size:
                 break
         return point, log_weight
+
+
+def solve_by_cases(
+    cases: Sequence[Equations], noise: np.ndarray, forced: Values
+) -> dict[str, np.ndarray]:
+    """Solve in place, where different people need different pivots. Return log weights by site.
+
+    A root belongs to the first case whose pivots have an effect there, so none is counted twice.
+    Each draw keeps one case's root, picked by weight, which carries the weight of them all.
+    """
+    # The far digits of the old noise are as good as a fresh uniform, and belong to the draw.
+    chance = noise[cases[0].pivots[0]] * 2**16 % 1
+    old, total = noise.copy(), np.full(noise.shape[1], -np.inf)
+    reachable = np.zeros((len(cases[0].columns), noise.shape[1]), bool)
+    for index, case in enumerate(cases):
+        root = old.copy()
+        root[list(case.pivots)], by_block = case.solve(old, forced)
+        for block, own in zip(case.blocks, by_block, strict=True):
+            reachable[block] |= own > -np.inf
+        weight = by_block.sum(axis=0)
+        for earlier in cases[:index]:
+            volumes = [determinant(jacobian) for jacobian in earlier.linearise(root, forced)[1]]
+            weight[np.all(volumes, axis=0)] = -np.inf
+        total = np.logaddexp(total, weight)
+        share = np.exp(weight - np.maximum(total, -1e300))
+        picked = chance < share
+        noise[:, picked] = root[:, picked]
+        chance = np.where(picked, chance, chance - share) / np.where(picked, share, 1 - share)
+    weights = {name: np.zeros(len(total)) for name, _ in cases[0].columns}
+    for (name, _), met in zip(cases[0].columns, reachable, strict=True):
+        weights[name][~met] = -np.inf
+    weights[cases[0].columns[-1][0]] += total
+    return weights
 
 
 def _solve(jacobian: np.ndarray, residual: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -74,7 +74,7 @@ def agrees(values: np.ndarray, evidence: np.ndarray, precision: float = 1e-7) ->
 def impossible(row: int, site: str) -> CausalExemptError:
     return CausalExemptError(
         f"Row {row} is impossible under this model: no person has its value of {site!r} together "
-        "with the rest of that row. Correct the value, or leave it out."
+        "with the rest of that row. Correct the value, or leave it out if it was rounded."
     )
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 import networkx as nx
@@ -13,8 +13,10 @@ from causalexempt.scm.abduction import Plan, only, plan_abduction
 from causalexempt.scm.equations import Column, mechanisms, take
 from causalexempt.scm.evidence import Evidence, agrees, impossible, outcomes_of
 from causalexempt.scm.model import Model
+from causalexempt.scm.program import Values
 from causalexempt.scm.sites import noise_rows
 from causalexempt.scm.sobol import around, as_noise, sobol
+from causalexempt.scm.structure import probe_noise
 from causalexempt.scm.symbols import row_codes
 
 _CELLS_AT_ONCE = 2**23
@@ -69,6 +71,9 @@ def _plans(model: Model, evidence: Evidence) -> Iterator[tuple[Evidence, Plan, l
         for column, atoms in plan.atoms.items():
             values = table[people, columns.index(column)]
             on_atom[:, observed.index(column)] = np.isin(values, atoms)
+        on_atom[:, [observed.index(column) for column in plan.irregular]] |= _met_by_chance(
+            model, plan.irregular, only(take(evidence.sites, people), observed), len(people)
+        )
         kind, flags = row_codes(on_atom)
         for which, flag in enumerate(flags):
             smooth = [column for column, atom in zip(observed, flag, strict=True) if not atom]
@@ -79,6 +84,28 @@ def _plans(model: Model, evidence: Evidence) -> Iterator[tuple[Evidence, Plan, l
                     "its noise give the same result. Observe its inputs instead, or leave it out."
                 )
             yield evidence.take(people[kind == which]), own, observed
+
+
+def _met_by_chance(
+    model: Model, columns: Sequence[Column], known: Values, people: int
+) -> np.ndarray:
+    """``(person, column)``: whether several prior draws give the very value that was observed.
+
+    That finds a flat stretch whose level is the person's own, as in min(claim, their limit).
+    """
+    met = np.zeros((people, len(columns)), bool)
+    if not columns:
+        return met
+    probe = probe_noise(model.program, seed=4)
+    count = probe.shape[1]
+    step = max(_CELLS_AT_ONCE // probe.size, 1)
+    for some in np.split(np.arange(people), range(step, people, step)):
+        forced = take(known, np.repeat(some, count))
+        found = mechanisms(model.program, np.tile(probe, len(some)), forced, columns)
+        for position, (name, index) in enumerate(columns):
+            fits = agrees(found[position], forced[name][:, index], 1e-12)
+            met[some, position] = fits.reshape(-1, count).sum(axis=1) > 1
+    return met
 
 
 def _is_determined(model: Model, plan: Plan, moved: Collection[str]) -> bool:
@@ -118,7 +145,9 @@ def _draw(
 
     weights, effective = np.full((people, count), 1 / count), np.full(people, float(count))
     rng = np.random.default_rng([seed, 2])
-    for names, rows in _independent_parts(model, list(factors), observed, bool(evidence.outcomes)):
+    # Outcomes are found only for draws that fit all else, and cases are weighed as a whole.
+    joint = bool(evidence.outcomes or plan.other_cases)
+    for names, rows in _independent_parts(model, list(factors), observed, joint):
         log_weight = np.zeros((people, count))
         for name in names:
             log_weight += factors[name].reshape(people, count)
@@ -142,11 +171,11 @@ def _draw(
 
 
 def _independent_parts(
-    model: Model, factors: list[str], observed: list[Column], outcomes: bool
+    model: Model, factors: list[str], observed: list[Column], joint: bool
 ) -> Iterator[tuple[list[str], list[int]]]:
     """Groups of evidence that share no unobserved ancestor, each with the noise behind it."""
-    if outcomes or not model.program.vectorised:
-        # Outcomes are found only for draws that fit all else, and a loop's graph may lack edges.
+    # A loop's graph may lack edges.
+    if joint or not model.program.vectorised:
         yield factors, list(range(model.program.noise_size))
         return
     known = [n for n, s in model.sites.items() if all((n, i) in observed for i in range(s.size))]

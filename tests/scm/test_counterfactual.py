@@ -227,3 +227,53 @@ def test_few_draws_are_warned_of():
 def test_bad_evidence(scm, people, cause):
     with pytest.raises(ce.CausalExemptError, match=cause):
         scm.counterfactual(pd.DataFrame(people), do={})
+
+
+def two_noises(mechanism):
+    def program():
+        z, e = pyro.sample("z", dist.Bernoulli(0.5)), pyro.sample("e", dist.Bernoulli(0.5))
+        u, v = pyro.sample("u", NORMAL), pyro.sample("v", dist.Normal(0.0, 2.0))
+        pyro.deterministic("x", mechanism(e, u, v) + z)
+
+    return ce.SCM(program, protected="z", output="x")
+
+
+def test_evidence_on_a_switch_may_come_from_either_branch():
+    scm = two_noises(lambda e, u, v: torch.where(e > 0, u, v))
+    twins = scm.counterfactual({"z": 0, "x": 0.3}, do={"z": 1})
+    odds = norm.pdf(0.3) / norm.pdf(0.3, scale=2)
+    assert mean(twins, twins["e"]) == pytest.approx(odds / (1 + odds), abs=0.005)
+    for e, site in enumerate("vu"):
+        twins = scm.counterfactual({"z": 0, "e": e, "x": 0.3}, do={"z": 1})
+        np.testing.assert_allclose(twins[[site, "x"]], np.tile([0.3, 1.3], (len(twins), 1)))
+
+
+def test_evidence_on_a_maximum_may_come_from_either_argument():
+    scm = two_noises(lambda e, u, v: torch.maximum(u, v))
+    twins = scm.counterfactual({"z": 0, "x": 0.3}, do={}, num_samples=8192)
+    odds = norm.pdf(0.3) * norm.cdf(0.3, scale=2) / (norm.pdf(0.3, scale=2) * norm.cdf(0.3))
+    assert mean(twins, twins["u"] > twins["v"]) == pytest.approx(odds / (1 + odds), abs=0.015)
+
+
+def test_evidence_at_a_persons_own_cap_is_censored():
+    scm = two_noises(lambda e, u, v: torch.minimum(u, v))
+    people = pd.DataFrame({"z": 0, "v": [0.5, 0.7], "x": [0.5, 0.2]})
+    capped, free = (own for _, own in scm.counterfactual(people, do={"v": 9.0}).groupby("_row"))
+    assert mean(capped, capped["x"]) == pytest.approx(norm.pdf(0.5) / norm.sf(0.5), abs=0.01)
+    np.testing.assert_allclose(free["x"], 0.2)
+
+
+def test_a_count_beyond_the_reach_of_the_noise_is_not_replaced_by_another():
+    def program():
+        pyro.sample("n", dist.Poisson(1 + pyro.sample("z", dist.Bernoulli(0.5))))
+
+    scm = ce.SCM(program, protected="z")
+    assert scm.counterfactual({"z": 0, "n": 100}, do={})["n"].tolist() == [100]
+    with pytest.raises(ce.CausalExemptError, match=r"Row 0 .* 'n'"):
+        scm.counterfactual({"z": 0, "n": 400}, do={})
+
+
+def test_a_series_in_another_order_is_refused():
+    people = LINEAR.sample(20)
+    with pytest.raises(ce.CausalExemptError, match="another order"):
+        LINEAR.counterfactual(people.sort_values("a"), do={"z": 1 - people["z"]})
