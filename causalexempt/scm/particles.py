@@ -142,6 +142,7 @@ def _draw(
             factors[name] = np.full(len(owner), -np.inf)
             fits = agrees(found_outcomes[name], value[owner[alive]], _precision(model))
             factors[name][alive[fits.all(axis=1)]] = 0
+            _check_matchable(name, found_outcomes[name], owner[alive], fits, evidence)
 
     weights, effective = np.full((people, count), 1 / count), np.full(people, float(count))
     rng = np.random.default_rng([seed, 2])
@@ -168,6 +169,20 @@ def _draw(
                 np.ix_(rows, person * count + picked)
             ]
     return Particles(evidence, noise, weights, effective)
+
+
+def _check_matchable(
+    name: str, found: np.ndarray, owner: np.ndarray, fits: np.ndarray, evidence: Evidence
+) -> None:
+    """A black box cannot be solved for its inputs, and no draw hits a real number by chance."""
+    for person in np.setdiff1d(owner, owner[fits.all(axis=1)])[:1]:
+        own = found[owner == person]
+        if len(np.unique(own)) > max(len(own) / 2, 8):
+            raise CausalExemptError(
+                f"Row {evidence.rows[person]}: {name!r} is a real-valued score, and a predictor "
+                "cannot be solved for the features that the row lacks. Give those, or leave "
+                f"{name!r} out and give the decision."
+            )
 
 
 def _independent_parts(

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
+from decimal import Decimal
 from functools import partial
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -28,7 +30,7 @@ class Predictor:
     Attributes
     ----------
     codes
-        For a model that returns text, the number that stands for each label met so far.
+        For a model that returns labels, the number that stands for each label met so far.
     numeric
         Whether the difference between two scores means anything.
     dtype
@@ -59,16 +61,15 @@ class Predictor:
         count = len(frame)
         try:
             with borrowed_generators(), torch.no_grad():
-                answer = self.respond(frame)
+                array = _as_array(self.respond(frame))
         except (CausalExemptError, Warning):
             raise
         except Exception as error:
             raise InvalidWorldError(
                 f"The predictor raised {type(error).__name__} on the columns {quoted(frame)}: "
-                f"{' '.join(str(error).split())} (If it was trained on labels, give them to ce.SCM "
-                "as levels=.)"
+                f"{' '.join(str(error).split())} (It gets the labels in levels= for a site that "
+                "has them, and otherwise the site's numbers.)"
             ) from error
-        array = np.asarray(answer.cpu() if isinstance(answer, torch.Tensor) else answer)
         if array.shape[:1] != (count,):
             raise CausalExemptError(
                 f"The predictor returned the shape {array.shape} for {count} people. It must "
@@ -81,19 +82,31 @@ class Predictor:
         if self.codes:
             shown = np.array(list(self.codes), object)[score.astype(np.intp)]
         else:
-            shown = score.astype(self.dtype if self.dtype.kind in "biu" else float)
+            typed = score.astype(self.dtype if self.dtype.kind in "biu" else float)
+            # A callable may return whole numbers for some crowds only.
+            shown = typed if (typed == score).all() else score
         names = component_names(name, score.shape[1:] if score.shape[1] > 1 else ())
         return dict(zip(names, shown.T, strict=True))
 
     def _numbers(self, array: np.ndarray) -> np.ndarray:
         if array.dtype.kind in "biuf":
             return array.astype(np.float64)
-        index, seen = pd.factorize(array.ravel())
-        numbers = [
-            self.codes.setdefault(str(label), len(self.codes)) if isinstance(label, str) else label
-            for label in seen
-        ]
-        return np.array([*numbers, np.nan], float)[index].reshape(array.shape)
+        try:
+            index, seen = pd.factorize(array.astype(object).ravel())
+        except TypeError:
+            raise CausalExemptError(
+                "The predictor must return a number or a label for each row, not "
+                f"{type(array.flat[0]).__name__}."
+            ) from None
+        kinds = {isinstance(label, Real | Decimal | np.bool_) for label in seen}
+        if True in kinds and (False in kinds or self.codes):
+            raise CausalExemptError(
+                "The predictor returns numbers for some people and labels for others. Make it "
+                "return one kind."
+            )
+        if False in kinds:
+            seen = [self.codes.setdefault(label, len(self.codes)) for label in seen]
+        return np.array([*seen, np.nan], float)[index].reshape(array.shape)
 
 
 def make_predictor(
@@ -108,6 +121,8 @@ def make_predictor(
     check_known([response_method], _RESPONSES, kind="method", argument="response_method")
     if not crowd:
         raise CausalExemptError("features must name at least one site for the predictor to take.")
+    if isinstance(model, type):
+        raise CausalExemptError(f"model is the class {model.__name__}. Pass a trained instance.")
     classes = 0
     if isinstance(model, torch.nn.Module) or (callable(model) and not hasattr(model, "predict")):
         if response_method != "auto":
@@ -124,15 +139,7 @@ def make_predictor(
     predictor = Predictor(respond, {name: sites[name] for name in crowd}, levels)
     with borrowed_generators(seed=1):
         dtype, score = predictor.raw(crowd).dtype, predictor(crowd)
-    with borrowed_generators(seed=2):
-        # Taking only the highest scorers shifts any mean or rank that it may be using.
-        top = np.argsort(-score[:, 0], kind="stable")[: len(score) // 3]
-        again = predictor({name: value[top] for name, value in crowd.items()})
-    if not np.allclose(again, score[top], rtol=1e-4, atol=1e-5, equal_nan=True):
-        raise CausalExemptError(
-            "The predictor gives the same person different outputs: it is random, or it looks at "
-            "the other rows. Make it a function of one row, with any chance as a sample site."
-        )
+    _check_row_by_row(predictor, crowd, score)
     if cuts is not None and (score.shape[1] > 1 or predictor.codes):
         returned = "labels" if predictor.codes else f"{score.shape[1]} numbers"
         raise CausalExemptError(
@@ -141,6 +148,33 @@ def make_predictor(
         )
     nominal = max(classes, len(predictor.codes)) > 2 and cuts is None
     return replace(predictor, numeric=score.shape[1] == 1 and not nominal, dtype=dtype)
+
+
+def _check_row_by_row(predictor: Predictor, crowd: Values, score: np.ndarray) -> None:
+    """Other company shifts any mean, maximum, rank or quota that the model may be using."""
+    order, third = np.argsort(score[:, 0], kind="stable"), len(score) // 3
+    size = np.abs(score[np.isfinite(score)]).max(initial=0)
+    for people in (order[-third:], order[:third], np.tile(order, 8)):
+        with borrowed_generators(seed=2):
+            again = predictor({name: value[people] for name, value in crowd.items()})
+        # A batch of another size may be summed in another order.
+        rtol = 1e-2 if predictor.dtype == np.float16 else 1e-4
+        if again.shape[1] != score.shape[1] or not np.allclose(
+            again, score[people], rtol=rtol, atol=rtol / 10 * min(size, 1), equal_nan=True
+        ):
+            raise CausalExemptError(
+                "The predictor gives the same person different outputs: it is random, or it looks "
+                "at the other rows. Make it a function of one row, with any chance as a sample "
+                "site, and any quota as a threshold."
+            )
+
+
+def _as_array(answer: Any) -> np.ndarray:
+    if isinstance(answer, torch.Tensor):
+        answer = answer.detach().cpu()
+        # NumPy has no bfloat16.
+        answer = answer.float() if answer.dtype == torch.bfloat16 else answer
+    return np.asarray(answer)
 
 
 def _estimator_method(

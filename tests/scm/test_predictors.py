@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pyro
 import pyro.distributions as dist
 import pytest
@@ -112,3 +113,52 @@ def test_a_predictor_on_a_discrete_model_is_audited_exactly():
 def test_bad_predictors(model, options, cause):
     with pytest.raises(ce.CausalExemptError, match=cause):
         SCM.with_predictor(model, features="x", **options)
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        lambda people: people["x"].rank(ascending=False) <= 50,
+        lambda people: people["x"].rank(ascending=False) <= 1000,
+        lambda people: people["x"] / people["x"].max(),
+        lambda people: 1e-7 * (people["x"] - people["x"].mean()),
+    ],
+)
+def test_a_quota_or_a_score_relative_to_the_batch_is_refused(rule):
+    with pytest.raises(ce.CausalExemptError, match="other rows"):
+        SCM.with_predictor(rule, features="x")
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        lambda people: pd.cut(people["x"], [-np.inf, 0.5, np.inf]),
+        lambda people: np.where(people["x"] > 0.5, b"yes", b"no"),
+        lambda people: (torch.tensor(people["x"].tolist()) > 0.5).bfloat16().requires_grad_(),
+    ],
+)
+def test_any_labels_or_tensor_may_be_returned(rule):
+    found = ce.total_bias(SCM.with_predictor(rule, features="x"))
+    assert found.value == pytest.approx(FLIPS, abs=0.003)
+
+
+@pytest.mark.parametrize(
+    ("rule", "message"),
+    [
+        (lambda people: pd.Series(["no" if x < 0 else 0 for x in people["x"]]), "one kind"),
+        (lambda people: people.to_dict("records"), "not dict"),
+        (lambda people: [[1] * (1 + (x > 0)) for x in people["x"]], "inhomogeneous"),
+        (LogisticRegression, "trained instance"),
+    ],
+)
+def test_an_unusable_answer_is_refused(rule, message):
+    with pytest.raises(ce.CausalExemptError, match=message):
+        SCM.with_predictor(rule, features="x")
+
+
+def test_a_score_is_evidence_only_beside_its_features():
+    scm = SCM.with_predictor(lambda people: 2 * people["x"], features="x", threshold=0)
+    twins = scm.counterfactual({"z": "F", "x": 0.1, "prediction": 0.2}, do={"z": "M"})
+    np.testing.assert_allclose(twins["prediction"], 2.2)
+    with pytest.raises(ce.CausalExemptError, match="features that the row lacks"):
+        scm.counterfactual({"z": "F", "prediction": 0.2}, do={"z": "M"})
