@@ -175,7 +175,9 @@ class _Handler(Messenger):
         elif not self.among_people:
             return msg["value"]
 
-        law = Computed(msg["value"]) if computed else law_of(fn, name in source.gumbel)
+        # A distribution of our own, such as fit_graph's ordered one, may bring a faster law.
+        split = getattr(type(fn), "as_law", law_of)
+        law = Computed(msg["value"]) if computed else split(fn, name in source.gumbel)
         if law is None:
             raise CausalExemptError(
                 f"Site {name!r} uses {type(unwrapped(fn)).__name__}, which we "
