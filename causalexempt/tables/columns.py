@@ -134,9 +134,9 @@ class Column:
             uses[text] += count
         commonest: dict[str, str] = {}
         for text in sorted(uses, key=lambda text: (-uses[text], text)):
-            commonest.setdefault(_gist(text), text)
+            commonest.setdefault(gist(text), text)
         if rare := sorted(uses.keys() - commonest.values()):
-            usual = sorted({commonest[_gist(text)] for text in rare})
+            usual = sorted({commonest[gist(text)] for text in rare})
             self.notes.append(
                 f"In column {self.name!r}, spellings of one word are one value: "
                 f"{quoted(rare)} counted as {quoted(usual)}. To keep them apart, use "
@@ -147,12 +147,18 @@ class Column:
                 f"In column {self.name!r}, {quoted(odd)} counted as a value like any other. If it "
                 f"marks a missing value, name it with {option('missing_values')}."
             )
-        return np.array([commonest[_gist(text)] for text in values], dtype=object)
+        return np.array([commonest[gist(text)] for text in values], dtype=object)
 
 
-def _gist(text: str) -> str:
+def gist(text: str) -> str:
     """What is left of a word without its case, its letters' width and a final full stop."""
     return unicodedata.normalize("NFKC", text).casefold().removesuffix(".")
+
+
+def may_mark_missing(text: str) -> bool:
+    """Whether people write this for a value that they do not have."""
+    word = tidy(text).casefold()
+    return not word or word in _MISSING or bool(_PERHAPS_MISSING.fullmatch(word))
 
 
 def in_rows(count: int) -> str:

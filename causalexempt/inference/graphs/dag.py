@@ -1,0 +1,74 @@
+"""A user's graph, checked and put in causal order."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import networkx as nx
+
+from causalexempt.errors import CausalExemptError, check_known
+
+MAX_NODES = 200
+
+
+def as_dag(graph: Any) -> nx.DiGraph:
+    """A networkx graph or a list of ``(cause, effect)`` pairs, if it is directed and acyclic."""
+    if isinstance(graph, nx.Graph):
+        if not graph.is_directed():
+            raise CausalExemptError(
+                "graph is undirected, so it does not say what causes what. Use networkx.DiGraph."
+            )
+        nodes, edges = list(graph), list(graph.edges())
+    else:
+        edges = _pairs(graph)
+        nodes = [name for edge in edges for name in edge]
+    for name in nodes:
+        if not isinstance(name, str) or not name:
+            raise CausalExemptError(
+                f"graph: the node {name!r} is not a name. Name each node, and its column, in text."
+            )
+    dag = nx.DiGraph(edges)
+    dag.add_nodes_from(nodes)
+    if not 0 < len(dag) <= MAX_NODES:
+        raise CausalExemptError(
+            f"graph has {len(dag):,} nodes, and must have from 1 to {MAX_NODES}."
+        )
+    if not nx.is_directed_acyclic_graph(dag):
+        cycle = [cause for cause, _ in nx.find_cycle(dag)]
+        raise CausalExemptError(
+            f"graph has a cycle: {' -> '.join(map(repr, [*cycle, cycle[0]]))}. Remove or reverse "
+            "one of those edges."
+        )
+    return dag
+
+
+def causal_order(dag: nx.DiGraph, protected: Sequence[str]) -> dict[str, list[str]]:
+    """Each node's parents, causes first, whatever order the edges were given in.
+
+    Each protected node also gets the earlier ones as parents, so that by the chain rule their
+    joint distribution is free.
+    """
+    if not protected:
+        raise CausalExemptError("protected must name at least one node.")
+    check_known(protected, list(dag), kind="node of the graph", argument="protected")
+    order = list(nx.lexicographical_topological_sort(dag, lambda n: (n not in protected, n)))
+    return {
+        name: [
+            earlier
+            for earlier in order[:index]
+            if dag.has_edge(earlier, name) or (earlier in protected and name in protected)
+        ]
+        for index, name in enumerate(order)
+    }
+
+
+def _pairs(edges: Any) -> list[tuple[Any, ...]]:
+    if not isinstance(edges, Iterable) or isinstance(edges, str | bytes | Mapping):
+        raise CausalExemptError(
+            "graph must be a networkx.DiGraph or a list of (cause, effect) pairs, not "
+            f"{type(edges).__name__}."
+        )
+    listed = list(edges)
+    for edge in listed:
+        if not isinstance(edge, tuple | list) or len(edge) != 2:
+            raise CausalExemptError(f"graph: each edge is a pair (cause, effect), not {edge!r}.")
+    return [tuple(edge) for edge in listed]

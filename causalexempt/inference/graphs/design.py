@@ -1,0 +1,107 @@
+"""Parents' values as the columns of a regression: indicators, standard units and splines."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from causalexempt.inference.graphs.recipe import Mechanism, Variable
+
+# Harrell's places for the five knots of a restricted cubic spline.
+_KNOTS = np.array([0.05, 0.275, 0.5, 0.725, 0.95])
+
+
+@dataclass(frozen=True)
+class Term:
+    """One parent, the curve in one parent, or the interaction of two."""
+
+    parents: tuple[Variable, ...]
+    curve: bool = False
+
+    @property
+    def name(self) -> str:
+        joined = " * ".join(parent.name for parent in self.parents)
+        return f"curve({joined})" if self.curve else joined
+
+    @property
+    def size(self) -> int:
+        first, *rest = self.parents
+        return first.bends if self.curve else first.width * (rest[0].width if rest else 1)
+
+    @property
+    def linear(self) -> bool:
+        return not self.curve and len(self.parents) == 1
+
+    def columns(self, values: Mapping[str, Tensor]) -> Tensor:
+        """``(..., size)``."""
+        first, *rest = (_plain(parent, values[parent.name]) for parent in self.parents)
+        if self.curve:
+            [parent] = self.parents
+            return _spline(first, parent.knots) @ as_tensor(parent.mix)
+        return (first[..., :, None] * rest[0][..., None, :]).flatten(-2) if rest else first
+
+
+def terms_of(mechanism: Mechanism, variables: Mapping[str, Variable]) -> list[Term]:
+    return [
+        *(Term((variables[name],)) for name in mechanism.parents),
+        *(Term((variables[name],), curve=True) for name in mechanism.curves),
+        *(Term((variables[a], variables[b])) for a, b in mechanism.pairs),
+    ]
+
+
+def design(terms: list[Term], values: Mapping[str, Tensor]) -> Tensor:
+    blocks = [term.columns(values) for term in terms]
+    people = torch.broadcast_shapes(*(block.shape[:-1] for block in blocks))
+    return torch.cat([block.expand(*people, -1) for block in blocks], -1)
+
+
+def as_tensor(numbers: object) -> Tensor:
+    return torch.tensor(numbers, dtype=torch.float64)
+
+
+def standardised(variable: Variable, value: Tensor) -> Tensor:
+    """A column's number in standard units. Ordered words are numbered by their position."""
+    if variable.levels and variable.numbered:
+        value = as_tensor(variable.levels)[value.long()]
+    number = value.log() if variable.kind == "positive" else value.double()
+    return (number - variable.centre) / variable.scale
+
+
+def calibrated(variable: Variable, values: np.ndarray, people: np.ndarray) -> Variable:
+    """The variable with its reference level, or its units and spline, taken from its values."""
+    distinct, inverse = np.unique(values, return_inverse=True)
+    shares = np.bincount(inverse, people) / people.sum()
+    if variable.nominal:
+        return replace(variable, reference=int(distinct[shares.argmax()]))
+    numbers = standardised(variable, as_tensor(distinct)).numpy()
+    centre = shares @ numbers
+    scale = np.sqrt(shares @ (numbers - centre) ** 2)
+    variable = replace(variable, centre=float(centre), scale=float(scale))
+    if len(numbers) < 3:
+        return variable
+    numbers = (numbers - centre) / scale
+    knots = np.unique(numbers[np.searchsorted(shares.cumsum(), _KNOTS)])
+    if len(knots) < 3 or len(numbers) <= len(_KNOTS):
+        knots = np.unique(np.quantile(numbers, _KNOTS, method="inverted_cdf"))
+    basis = _spline(as_tensor(numbers)[:, None], knots.tolist()).numpy()
+    # Curves that are orthonormal to each other and to the line suit independent priors.
+    triangle = np.linalg.qr(basis * np.sqrt(shares)[:, None], mode="r")
+    mix = np.linalg.inv(triangle) * np.sign(np.diag(triangle))
+    return replace(variable, knots=knots.tolist(), mix=mix[:, 2:].tolist())
+
+
+def _plain(variable: Variable, value: Tensor) -> Tensor:
+    if not variable.nominal:
+        return standardised(variable, value)[..., None]
+    indicators = np.delete(np.eye(len(variable.levels)), variable.reference, axis=1)
+    return as_tensor(indicators)[value.long()]
+
+
+def _spline(x: Tensor, knots: list[float]) -> Tensor:
+    """1, x and the natural cubic spline's other columns, which are straight outside the knots."""
+    at = as_tensor(knots)
+    cubes = (x - at).clamp(min=0) ** 3
+    slopes = (cubes[..., :-1] - cubes[..., -1:]) / (at[-1] - at[:-1])
+    return torch.cat([torch.ones_like(x), x, slopes[..., :-1] - slopes[..., -1:]], -1)

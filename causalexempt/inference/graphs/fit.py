@@ -1,0 +1,65 @@
+"""``ce.fit_graph``: a fitted model from a DAG and a table."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import networkx as nx
+
+from causalexempt.errors import check_whole
+from causalexempt.inference.fit import fit_model
+from causalexempt.inference.graphs.planning import plan
+from causalexempt.inference.graphs.program import build
+from causalexempt.inference.posterior import Posterior
+
+
+def fit_graph(
+    graph: nx.DiGraph | Iterable[tuple[str, str]],
+    data: Any,
+    *,
+    protected: str | Iterable[str],
+    output: str | None = None,
+    threshold: float | Sequence[float] | None = None,
+    mechanisms: str | Mapping[str, str | Sequence[Any]] | None = None,
+    counts: str | None = None,
+    method: str = "auto",
+    seed: int = 0,
+) -> Posterior:
+    """Give each column a mechanism that suits it, and fit them all. ``notes`` lists the choices.
+
+    Parameters
+    ----------
+    graph
+        A ``networkx.DiGraph``, or ``(cause, effect)`` pairs. Each node is a column of ``data``.
+    data
+        A frame with a row for each person. Cells may be missing.
+    protected
+        The columns that form the groups. Their joint distribution is fitted, edges or none.
+    output, threshold
+        The column to audit, and one cut or several on it. Leave them out to attach a trained
+        model with ``with_predictor``.
+    mechanisms
+        ``"linear"`` or ``"flexible"`` for every column, or a dict by column. An entry is a kind
+        (``"continuous"``, ``"positive"``, ``"count"``, ``"binary"``, ``"ordered"`` or
+        ``"categorical"``), a form, both (``"linear count"``), or a list of ordered levels.
+    counts
+        A column that says how many people each row stands for.
+    method, seed
+        As for ``ce.fit``.
+    """
+    seed = check_whole(seed, "seed")
+    planned = plan(
+        graph,
+        data,
+        protected=protected,
+        output=output,
+        threshold=threshold,
+        mechanisms=mechanisms,
+        counts=counts,
+    )
+    model = build(planned.recipe)
+    record = fit_model(model, planned.observations, method, seed)
+    notes = (*planned.notes, *record.notes)
+    return Posterior(replace(record, notes=notes, recipe=planned.recipe.as_data()), model)

@@ -1,0 +1,73 @@
+"""How much freedom each mechanism gets: as much as the user asks for, or the data can bear."""
+
+from collections.abc import Collection, Mapping, Sequence
+from itertools import combinations
+from math import prod
+
+from causalexempt.inference.graphs.design import Term, terms_of
+from causalexempt.inference.graphs.recipe import Mechanism, Variable
+
+_PEOPLE_PER_PARAMETER = 40
+# These bound the time of a fit that nobody asked to be flexible.
+_MAX_TABLE = 128
+_MAX_EXTRAS = 24
+_MAX_ASKED_TABLE = 512
+
+
+def choose_mechanism(
+    variable: Variable,
+    parents: Sequence[Variable],
+    protected: Collection[str],
+    form: str | None,
+    people: float,
+    tied: bool,
+) -> Mechanism:
+    """``people`` is how many have a value, and ``tied`` whether many have the very same one."""
+    names = [parent.name for parent in parents]
+    affordable = people / _PEOPLE_PER_PARAMETER
+    if all(each.levels for each in (variable, *parents)):
+        largest = {"linear": 0, "flexible": _MAX_ASKED_TABLE, None: min(affordable, _MAX_TABLE)}
+        free = not parents or {variable.name, *names} <= set(protected)
+        if free or _table_size(variable, parents) <= largest[form]:
+            return Mechanism(names, table=True)
+    if form == "linear":
+        return Mechanism(names)
+
+    used = variable.width * sum(parent.width for parent in parents) + max(len(variable.levels), 2)
+    room = float("inf") if form else min(affordable - used, _MAX_EXTRAS)
+    # On a spike, the likelihood of a free shape has no maximum.
+    shaped = variable.kind in ("continuous", "positive") and not tied
+    if shaped := shaped and (cost := _shape_size(parents)) <= room:
+        room -= cost
+    pairs = sorted(
+        map(Term, combinations(parents, 2)),
+        key=lambda term: (not any(each.name in protected for each in term.parents), term.size),
+    )
+    kept = []
+    for term in [*(Term((parent,), curve=True) for parent in parents if parent.bends), *pairs]:
+        if term.size * variable.width <= room:
+            room -= term.size * variable.width
+            kept.append(term)
+    return Mechanism(
+        names,
+        curves=[term.parents[0].name for term in kept if term.curve],
+        pairs=[[each.name for each in term.parents] for term in kept if not term.curve],
+        shaped=shaped,
+    )
+
+
+def parameter_count(name: str, mechanism: Mechanism, variables: Mapping[str, Variable]) -> int:
+    variable, parents = variables[name], [variables[parent] for parent in mechanism.parents]
+    if mechanism.table:
+        return _table_size(variable, parents)
+    slopes = variable.width * sum(term.size for term in terms_of(mechanism, variables))
+    own = len(variable.levels) - 1 if variable.levels else 2
+    return own + slopes + (_shape_size(parents) if mechanism.shaped else 0)
+
+
+def _table_size(variable: Variable, parents: Sequence[Variable]) -> int:
+    return (len(variable.levels) - 1) * prod(len(parent.levels) for parent in parents)
+
+
+def _shape_size(parents: Sequence[Variable]) -> int:
+    return 2 + sum(parent.width for parent in parents if parent.nominal)

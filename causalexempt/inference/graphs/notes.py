@@ -1,0 +1,36 @@
+"""Each column's mechanism in words."""
+
+from causalexempt.errors import quoted
+from causalexempt.inference.graphs.recipe import Mechanism, Variable
+
+_REGRESSIONS = {
+    "continuous": "regression",
+    "positive": "regression of its logarithm",
+    "count": "negative binomial regression",
+    "binary": "logistic regression",
+    "ordered": "proportional-odds regression",
+    "categorical": "multinomial logistic regression",
+}
+_ROOTS = {"continuous": "normal", "positive": "log-normal", "count": "negative binomial"}
+
+
+def describe(variable: Variable, mechanism: Mechanism) -> str:
+    kind, parents, count = variable.kind, quoted(mechanism.parents), len(variable.levels)
+    opening = f"{variable.name!r} is {kind}{f' with {count} levels' if count > 2 else ''}"
+    if kind == "ordered":
+        opening += f", from {variable.levels[0]!r} to {variable.levels[-1]!r}"
+    if mechanism.table:
+        return f"{opening}: free shares{f' for each value of {parents}' if parents else ''}."
+    if not parents:
+        law = "with a free skew and tail" if mechanism.shaped else _ROOTS[kind]
+        return f"{opening}: {law}."
+    extras = []
+    if mechanism.curves:
+        extras.append(f"curves in {quoted(mechanism.curves)}")
+    if mechanism.pairs:
+        extras.append(f"interactions of {', '.join(f'{a!r} * {b!r}' for a, b in mechanism.pairs)}")
+    if mechanism.shaped:
+        extras.append("noise of a free shape")
+    form = "flexible" if extras else "linear"
+    detail = f", with {'; '.join(extras)}" if extras else ""
+    return f"{opening}: a {form} {_REGRESSIONS[kind]} on {parents}{detail}."

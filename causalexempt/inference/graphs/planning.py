@@ -1,0 +1,171 @@
+"""From a graph and a table to a recipe, with a note of every choice."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from math import prod
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from causalexempt.errors import CausalExemptError, as_names, check_known, quoted
+from causalexempt.inference.graphs.cleaning import plain_column
+from causalexempt.inference.graphs.dag import as_dag, causal_order
+from causalexempt.inference.graphs.design import as_tensor, calibrated, design, terms_of
+from causalexempt.inference.graphs.forms import choose_mechanism, parameter_count
+from causalexempt.inference.graphs.kinds import choose_variable, spike, tally
+from causalexempt.inference.graphs.notes import describe
+from causalexempt.inference.graphs.recipe import Mechanism, Recipe, Variable
+from causalexempt.inference.graphs.wishes import read_wishes
+from causalexempt.inference.observations import Observations, _frequencies, as_table
+from causalexempt.scm.api import _as_cuts
+from causalexempt.scm.assumptions import warn
+from causalexempt.scm.protected import MAX_GROUPS
+
+MAX_PARAMETERS = 2000
+_ROWS_TO_TEST = 5000
+
+
+@dataclass(frozen=True)
+class Plan:
+    recipe: Recipe
+    observations: Observations
+    notes: tuple[str, ...]
+
+
+def plan(
+    graph: Any,
+    data: Any,
+    *,
+    protected: Any,
+    output: str | None = None,
+    threshold: Any = None,
+    mechanisms: Any = None,
+    counts: str | None = None,
+) -> Plan:
+    groups = as_names(protected, "protected")
+    parents = causal_order(as_dag(graph), groups)
+    check_known([] if output is None else [output], list(parents), kind="node", argument="output")
+    wishes, table = read_wishes(mechanisms, list(parents)), as_table(data)
+    _check_columns(table, list(parents), counts)
+    people = np.ones(len(table)) if counts is None else _frequencies(table, counts)
+    frame, people = table.loc[people > 0, list(parents)].reset_index(drop=True), people[people > 0]
+
+    variables: dict[str, Variable] = {}
+    chosen: dict[str, Mechanism] = {}
+    values: dict[str, np.ndarray] = {}
+    notes: list[str] = []
+    for name, wish in wishes.items():
+        column = plain_column(frame[name], wish, notes)
+        variable = choose_variable(column, people, wish, name in groups)
+        values[name], known = _encoded(column, variable), column.notna().to_numpy()
+        variables[name] = calibrated(variable, values[name][known], people[known])
+        tie = spike(tally(column, people)) if variable.kind in ("continuous", "positive") else None
+        causes = [variables[parent] for parent in parents[name]]
+        chosen[name] = choose_mechanism(
+            variables[name], causes, groups, wish.form, people[known].sum(), tie is not None
+        )
+        notes.append(describe(variables[name], chosen[name]))
+        if tie is not None:
+            notes.append(
+                f"{tie[1]:.0%} of people have {name!r} exactly {tie[0]:g}, which a continuous "
+                "mechanism cannot reproduce. Round it to fewer values, and make it ordered."
+            )
+            if wish.kind is None:
+                warn(notes[-1])
+
+    cuts = _as_cuts(threshold)
+    recipe = Recipe(variables, chosen, list(groups), output, None if cuts is None else list(cuts))
+    _check_roles(recipe)
+    _check_size(recipe)
+    for name in variables:
+        _check_has_noise(recipe, name, values)
+    notes += _empty_groups(recipe, values)
+    unused = tuple(str(name) for name in table.columns if name not in parents and name != counts)
+    columns = {name: value[:, None] for name, value in values.items()}
+    return Plan(recipe, Observations(columns, people, unused), tuple(notes))
+
+
+def _check_columns(table: pd.DataFrame, nodes: Sequence[str], counts: str | None) -> None:
+    names = [name for name in table.columns if isinstance(name, str)]
+    try:
+        check_known(nodes, names, kind="column", argument="graph")
+    except CausalExemptError as error:
+        raise CausalExemptError(
+            f"{error} For a cause that nobody measured, write a Pyro program and use ce.fit."
+        ) from None
+    if repeated := [name for name in (*nodes, counts) if names.count(str(name)) > 1]:
+        raise CausalExemptError(f"data has two columns named {repeated[0]!r}. Keep one.")
+    if counts in nodes:
+        raise CausalExemptError(
+            f"counts: {counts!r} says how many people each row is, so take it out of the graph."
+        )
+
+
+def _encoded(column: pd.Series, variable: Variable) -> np.ndarray:
+    if not variable.levels:
+        return column.astype(object).to_numpy(float, na_value=np.nan)
+    index, seen = pd.factorize(column)
+    return np.array([*map(variable.levels.index, seen.tolist()), np.nan])[index]
+
+
+def _check_roles(recipe: Recipe) -> None:
+    if (count := _group_count(recipe)) > MAX_GROUPS:
+        raise CausalExemptError(
+            f"The protected columns {quoted(recipe.protected)} form {count:,} groups, and the "
+            f"limit is {MAX_GROUPS}. Merge rare levels."
+        )
+    if recipe.threshold is not None and (
+        recipe.output is None or not recipe.variables[recipe.output].numbered
+    ):
+        raise CausalExemptError("threshold needs output= to name a column of numbers.")
+
+
+def _group_count(recipe: Recipe) -> int:
+    return prod(len(recipe.variables[name].levels) for name in recipe.protected)
+
+
+def _check_size(recipe: Recipe) -> None:
+    sizes = {n: parameter_count(n, each, recipe.variables) for n, each in recipe.mechanisms.items()}
+    if (total := sum(sizes.values())) > MAX_PARAMETERS:
+        largest = max(sizes, key=sizes.__getitem__)
+        raise CausalExemptError(
+            f"The model would have {total:,} parameters, {sizes[largest]:,} of them for "
+            f"{largest!r}, and the limit is {MAX_PARAMETERS:,}. Merge rare levels, remove edges, "
+            'or make mechanisms "linear".'
+        )
+
+
+def _check_has_noise(recipe: Recipe, name: str, values: Mapping[str, np.ndarray]) -> None:
+    """A density has no maximum where the parents give the value exactly."""
+    variable, mechanism = recipe.variables[name], recipe.mechanisms[name]
+    if variable.kind not in ("continuous", "positive") or not mechanism.parents:
+        return
+    complete = np.isfinite([values[each] for each in (name, *mechanism.parents)]).all(axis=0)
+    rows = np.random.default_rng(0).permutation(np.flatnonzero(complete))[:_ROWS_TO_TEST]
+    terms = terms_of(mechanism, recipe.variables)
+    if len(rows) < 3 + sum(term.size for term in terms):
+        return
+    columns = design(terms, {each: as_tensor(values[each][rows]) for each in mechanism.parents})
+    columns, own = np.column_stack([np.ones(len(rows)), columns.numpy()]), values[name][rows]
+    for target in (own, np.log(own)) if variable.kind == "positive" else (own,):
+        residual = target - columns @ np.linalg.lstsq(columns, target, rcond=None)[0]
+        if residual.std() < 1e-6 * target.std():
+            raise CausalExemptError(
+                f"Column {name!r} is an exact function of {quoted(mechanism.parents)}, so it has "
+                "no noise to fit. Take it out of the graph; if it is the score to audit, give its "
+                "formula to with_predictor."
+            )
+
+
+def _empty_groups(recipe: Recipe, values: Mapping[str, np.ndarray]) -> list[str]:
+    rows = np.column_stack([values[name] for name in recipe.protected])
+    seen, count = len(np.unique(rows[np.isfinite(rows).all(axis=1)], axis=0)), _group_count(recipe)
+    if seen == count:
+        return []
+    return [
+        f"Nobody is in {count - seen} of the {count} groups that {quoted(recipe.protected)} form. "
+        "The model gives each a small share, and extrapolates to it."
+    ]
