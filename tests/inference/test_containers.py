@@ -1,0 +1,127 @@
+"""Diagnostics on chains whose faults are known, and ArviZ's own functions on our containers."""
+
+import json
+import subprocess
+import sys
+import warnings
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy.signal import lfilter
+
+from causalexempt.inference import containers
+from causalexempt.inference.observations import Observations
+from causalexempt.inference.record import Record
+
+CALM = np.zeros((4, 1000), bool)
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng(seed).standard_normal((4, 1000, *shape))
+
+
+def record_of(parameters):
+    seen = Observations({"a/b": np.array([[1.0], [np.nan]]), "row": np.eye(2)}, np.array([2.0, 3]))
+    statistics = {"lp": normal(), "diverging": CALM}
+    return Record(
+        parameters, statistics, seen, containers.mcmc_diagnostics(parameters, CALM), "nuts", 0
+    )
+
+
+def test_independent_draws_converge_whatever_their_units_and_constants():
+    corner = np.stack([np.ones((4, 1000)), normal()], axis=-1)
+    found = containers.mcmc_diagnostics({"tiny": 1e-20 * normal(seed=1), "factor": corner}, CALM)
+    assert found.converged
+    assert found.r_hat == pytest.approx(1, abs=0.005)
+    assert found.ess_bulk == pytest.approx(4000, rel=0.15)
+    assert found.divergences == 0
+
+
+def test_the_sample_size_of_an_autoregression_is_the_textbook_one():
+    slow = lfilter([1], [1, -0.9], normal(), axis=1)
+    found = containers.mcmc_diagnostics({"fine": normal(seed=1), "slow": slow}, CALM)
+    assert found.ess_bulk == pytest.approx(4000 * 0.1 / 1.9, rel=0.3)
+    assert any("ESS" in problem and "'slow'" in problem for problem in found.problems)
+
+
+@pytest.mark.parametrize(
+    ("draws", "said"),
+    [
+        (normal(2) + np.array([0, 1]) * np.arange(4)[:, None, None], "disagree about 'w[1]'"),
+        (np.arange(4.0)[:, None] * np.ones(1000), "disagree about 'w'"),
+        (normal()[:1] + np.linspace(0, 2, 1000), "disagree about 'w'"),
+        (np.ones((4, 1000)), "never moved"),
+        (normal()[:, :3], "too short"),
+        (np.where(normal() > 3, np.nan, 1), "'w' are NaN"),
+    ],
+)
+def test_broken_chains_are_named(draws, said):
+    found = containers.mcmc_diagnostics({"w": draws}, np.zeros(draws.shape[:2], bool))
+    assert not found.converged
+    assert said in found.problems[0]
+
+
+def test_one_divergence_is_a_problem():
+    diverging = CALM.copy()
+    diverging[2, 5] = True
+    (problem,) = containers.mcmc_diagnostics({"w": normal()}, diverging).problems
+    assert problem.startswith("1 of 4,000 draws were divergences")
+
+
+def test_the_summary_has_the_moments_and_quantiles_of_a_normal():
+    summary = containers.summarise(record_of({"w": 3 + 2 * normal(2), "one": np.ones((4, 1000))}))
+    row = summary.to_frame().loc["w[1]"]
+    assert row[["value", "sd", "lower", "upper"]].tolist() == pytest.approx(
+        [3, 2, 3 - 3.92, 3 + 3.92], abs=0.2
+    )
+    assert summary.interval("w[0]", 0.5) == pytest.approx((3 - 1.349, 3 + 1.349), abs=0.1)
+    assert summary.parameters["one"].r_hat is None
+    assert json.loads(json.dumps(summary.to_dict(), allow_nan=False))["people"] == 5
+    assert "Converged" in repr(summary)
+
+
+def test_the_text_leads_with_the_problems_and_stays_short():
+    text = repr(containers.summarise(record_of({"w": normal(40).cumsum(axis=1)})))
+    assert text.index("NOT CONVERGED") < text.index("Warning:") < text.index("95% interval")
+    assert "and 10 more" in text
+
+
+def test_variational_draws_get_no_r_hat():
+    record = replace(record_of({"w": normal()}), statistics={"lp": normal()}, method="svi")
+    assert containers.summarise(record).to_frame()["r_hat"].isna().all()
+
+
+def test_arviz_summarises_and_plots_whatever_the_names():
+    names = ["slope", "draw", "a/b", "w", "w_dim_0"]
+    record = record_of(
+        {name: k + normal(*[2] * (name == "w"), seed=k) for k, name in enumerate(names)}
+    )
+    data = containers.to_arviz(record)
+    import arviz
+    import matplotlib.pyplot as plt
+
+    means = arviz.summary(data)["mean"].astype(float)
+    assert means.tolist() == pytest.approx([0, 1, 2, 3, 3, 4], abs=0.06)
+    assert list(means.index[:3]) == ["slope", "draw_", "a|b"]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)
+        arviz.plot_trace(data, var_names=["slope"])
+    assert any(axis.lines for axis in plt.gcf().axes)
+    plt.close("all")
+    data.posterior["slope"].values[:] = 9
+    assert abs(record.parameters["slope"].mean()) < 0.1
+
+
+def test_arviz_is_imported_late_and_in_silence(tmp_path):
+    code = (
+        "import os, sys, numpy as np; from causalexempt.inference import containers\n"
+        "assert 'arviz' not in sys.modules\n"
+        # ArviZ 0.23 keeps a stamp in its cache, so as to warn only once a day.
+        f"os.environ['XDG_CACHE_HOME'] = {str(tmp_path)!r}\n"
+        "containers.mcmc_diagnostics({'w': np.arange(40.0).reshape(2, 20)}, np.zeros((2, 20)))\n"
+        "assert 'arviz' in sys.modules"
+    )
+    run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
+    assert "Warning" not in run.stderr
