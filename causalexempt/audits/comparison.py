@@ -6,9 +6,11 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from causalexempt.audits.api import unpacked
 from causalexempt.audits.enumeration import enumerate_worlds
 from causalexempt.audits.exact import DEFAULT_TOL, exact_audit, summed
 from causalexempt.audits.request import checked_request
+from causalexempt.errors import CausalExemptError
 from causalexempt.information.shannon import bits
 from causalexempt.information.solve import certify
 from causalexempt.information.splits import every_split
@@ -16,7 +18,7 @@ from causalexempt.information.worlds import distinct_rows
 from causalexempt.progress import progress
 from causalexempt.results.audit import Comparison
 from causalexempt.results.uncertainty import Bracket, Uncertainty
-from causalexempt.scm.api import SCM, model_of
+from causalexempt.scm.api import SCM
 from causalexempt.scm.symbols import row_codes
 
 _MAX_GENERAL_FEATURES = 12
@@ -29,8 +31,14 @@ def compare_measures(
 
     ``also_given`` names the sites X' of I(Z; Y | X_c, X').
     """
-    request = checked_request(model_of(scm), critical)
-    model, given = request.model, request.model.site_names(also_given, "also_given")
+    record, model = unpacked(scm)
+    if record is not None:
+        raise CausalExemptError(
+            "compare_measures takes one value of each parameter, not a posterior. Pass "
+            "posterior.scm, which has their means, or use ce.audit for credible intervals."
+        )
+    request = checked_request(model, critical)
+    given = model.site_names(also_given, "also_given")
     general = [name for name in model.features if name not in request.critical]
     searched = len(general) <= _MAX_GENERAL_FEATURES
     extra = list(dict.fromkeys([*given, *(general if searched else [])]))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 from joblib import Parallel, delayed
 
@@ -19,7 +21,39 @@ from causalexempt.results.uncertainty import Bracket
 DEFAULT_TOL = 1e-6
 
 
+class Solution(NamedTuple):
+    """Each number with its bounds, the best U_a, and every split's value if it was asked for."""
+
+    values: dict[str, float]
+    brackets: dict[str, Bracket]
+    u_a: tuple[str, ...]
+    splits: list[SplitValue] | None
+
+    @property
+    def gap(self) -> float:
+        return max(self.brackets[name].upper - self.brackets[name].lower for name in PARTS)
+
+
 def exact_audit(request: Request, found: Enumeration) -> Audit:
+    return exact_answer(request, solve_worlds(request, found))
+
+
+def exact_answer(request: Request, solution: Solution) -> Audit:
+    tol, gap = request.tol or DEFAULT_TOL, solution.gap
+    missed = f"The solver stopped at a gap of {gap:.1e} bits, not {tol:g}. The bounds still hold."
+    return request.answer(
+        solution.values,
+        solution.brackets,
+        u_a=solution.u_a,
+        splits=solution.splits,
+        method="exact",
+        tol=tol,
+        converged=gap <= tol,
+        notes=[missed] if gap > tol else [],
+    )
+
+
+def solve_worlds(request: Request, found: Enumeration) -> Solution:
     tol = request.tol or DEFAULT_TOL
     # A part may combine two solves, and the search may add half a gap to one of them.
     gap = tol / 4
@@ -33,20 +67,12 @@ def exact_audit(request: Request, found: Enumeration) -> Audit:
     measured = [summed(total), summed(visible), unique, Bracket(least.lower, least.upper)]
     values = decompose(total, visible, unique.value, measured[3].value)
     brackets = {name: _combine(measured, PARTS[name], value) for name, value in values.items()}
-    widest = max(bracket.upper - bracket.lower for bracket in brackets.values())
     effects = {"cci": found.cci, "path_specific": found.path_specific, "flip_rate": found.flip_rate}
-    missed = (
-        f"The solver stopped at a gap of {widest:.1e} bits, not {tol:g}. The bounds still hold."
-    )
-    return request.answer(
+    return Solution(
         values | effects,
         brackets | {name: summed(value) for name, value in effects.items()},
-        u_a=(found.names[axis - 1] for axis in least.u_a),
-        splits=_list_splits(request, found, gap) if request.all_splits else None,
-        method="exact",
-        tol=tol,
-        converged=widest <= tol,
-        notes=[missed] if widest > tol else [],
+        tuple(found.names[axis - 1] for axis in least.u_a),
+        _list_splits(request, found, gap) if request.all_splits else None,
     )
 
 

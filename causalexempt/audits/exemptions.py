@@ -4,22 +4,28 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from math import comb
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from causalexempt.audits.api import audit
+import numpy as np
+
+from causalexempt.audits.api import audit, unpacked
+from causalexempt.audits.posterior.audit import SAMPLED_DRAWS
 from causalexempt.errors import CausalExemptError, as_names
 from causalexempt.information.splits import every_split
 from causalexempt.progress import progress
-from causalexempt.results.audit import Audit
+from causalexempt.results.audit import Audit, PosteriorAudit
 from causalexempt.results.exemptions import Exemptions, FeatureShares
-from causalexempt.results.uncertainty import WeightedSum
-from causalexempt.scm.api import SCM, Names, model_of
+from causalexempt.results.uncertainty import Credible, Uncertainty, WeightedSum
+from causalexempt.scm.api import SCM, Names
+
+if TYPE_CHECKING:
+    from causalexempt.inference.posterior import Posterior
 
 MAX_PLAYERS = 8
 
 
 def compare_exemptions(
-    scm: SCM, candidates: Iterable[Names] | Mapping[str, Names], **options: Any
+    scm: SCM | Posterior, candidates: Iterable[Names] | Mapping[str, Names], **options: Any
 ) -> Exemptions:
     """M*_NE for each candidate set of critical features.
 
@@ -36,7 +42,7 @@ def compare_exemptions(
 
 
 def feature_shares(
-    scm: SCM,
+    scm: SCM | Posterior,
     *,
     critical: Names = (),
     features: Iterable[Names] | Mapping[str, Names] | None = None,
@@ -47,8 +53,9 @@ def feature_shares(
     ``features`` lists up to 8 features or groups of them, or names the groups in a dict. By default
     it is every feature that is not critical. ``options`` go to ``ce.audit``.
     """
-    base = model_of(scm).site_names(critical, "critical")
-    general = [name for name in scm.features if name not in base]
+    model = unpacked(scm)[1]
+    base = model.site_names(critical, "critical")
+    general = [name for name in model.features if name not in base]
     players = _named_sets(scm, general if features is None else features, "features")
     if len(players) > MAX_PLAYERS:
         raise CausalExemptError(
@@ -69,9 +76,7 @@ def feature_shares(
         terms = list(zip(weights, audits, strict=True))
         # By Property 5 no share is negative, so anything below 0 is error.
         values[name] = max(sum(weight * result.non_exempt for weight, result in terms), 0.0)
-        uncertainty[name] = WeightedSum(
-            tuple((weight, result._uncertainty["non_exempt"]) for weight, result in terms)
-        )
+        uncertainty[name] = _weighted_sum(terms)
     return FeatureShares(
         values=values,
         features=players,
@@ -83,8 +88,16 @@ def feature_shares(
     )
 
 
+def _weighted_sum(terms: Sequence[tuple[float, Audit]]) -> Uncertainty:
+    if terms[0][1].draws is None:
+        return WeightedSum(tuple((w, result._uncertainty["non_exempt"]) for w, result in terms))
+    # The audits share their draws, so what the parameters do to all of them cancels.
+    total = sum(weight * result.draws["non_exempt"].values for weight, result in terms)
+    return Credible(tuple(np.maximum(total, 0).ravel().tolist()))
+
+
 def _named_sets(
-    scm: SCM, sets: Iterable[Names] | Mapping[str, Names], argument: str
+    scm: SCM | Posterior, sets: Iterable[Names] | Mapping[str, Names], argument: str
 ) -> dict[str, tuple[str, ...]]:
     if not isinstance(sets, Mapping):
         listed = [sets] if isinstance(sets, str) or not isinstance(sets, Iterable) else sets
@@ -92,11 +105,16 @@ def _named_sets(
         sets = {", ".join(names) or "none": names for names in members}
     if not sets:
         raise CausalExemptError(f"{argument} is empty, so there is nothing to compare.")
-    return {str(name): model_of(scm).site_names(names, argument) for name, names in sets.items()}
+    return {str(name): unpacked(scm)[1].site_names(names, argument) for name, names in sets.items()}
 
 
-def _audit_each(scm: SCM, sets: Sequence[Names], options: Mapping[str, Any]) -> list[Audit]:
+def _audit_each(
+    scm: SCM | Posterior, sets: Sequence[Names], options: Mapping[str, Any]
+) -> list[Audit]:
     audits = []
+    if unpacked(scm)[0] is not None and options.get("num_draws") is None:
+        # Exact and sampled audits would otherwise go through different draws.
+        options = {**options, "num_draws": SAMPLED_DRAWS}
     with progress("Auditing each set of exemptions", len(sets)) as advance:
         for critical in sets:
             audits.append(audit(scm, critical=critical, **options))
@@ -105,8 +123,16 @@ def _audit_each(scm: SCM, sets: Sequence[Names], options: Mapping[str, Any]) -> 
 
 
 def _provenance(audits: Sequence[Audit]) -> dict[str, Any]:
+    method = "exact" if all(result.method == "exact" for result in audits) else "sampled"
+    notes = [note for result in audits for note in result.notes]
+    errors = [r.simulation_error["non_exempt"] for r in audits if isinstance(r, PosteriorAudit)]
+    if errors:
+        method = "posterior"
+        notes.append(
+            f"The intervals leave out a simulation error of up to {max(errors):.1g} bits an audit."
+        )
     return {
-        "method": "exact" if all(result.method == "exact" for result in audits) else "sampled",
+        "method": method,
         "converged": all(result.converged for result in audits),
-        "notes": tuple(dict.fromkeys(note for result in audits for note in result.notes)),
+        "notes": tuple(dict.fromkeys(notes)),
     }

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from causalexempt.errors import CausalExemptError, as_names, check_known, check_whole, quoted
+from causalexempt.inference.observations import Observations
 from causalexempt.information.checks import check_tolerance
 from causalexempt.information.splits import check_listable
 from causalexempt.results.audit import Audit, SplitValue
@@ -25,11 +28,15 @@ class Request:
     tol: float | None = None
     seed: int = 0
     n_jobs: int | None = None
+    people: Observations | None = None
 
     @property
     def latents(self) -> tuple[str, ...]:
         """The latents that are split, which are those not ignored."""
         return tuple(item.name for item in self.model.latents if item.name not in self.ignored)
+
+    def at(self, parameters: Mapping[str, np.ndarray]) -> Request:
+        return replace(self, model=self.model.with_parameters(parameters))
 
     def split(self, u_a: Iterable[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
         chosen = set(u_a)
@@ -78,6 +85,7 @@ class Request:
             threshold=model.cuts,
             tol=tol,
             seed=self.seed,
+            people=None if self.people is None else int(self.people.counts.sum()),
             notes=tuple(notes),
             _uncertainty={name: uncertainty[name] for name in values if fields[name] is not None},
         )

@@ -1,14 +1,21 @@
 """An audit of a structural causal model, as a small table and a few plain sentences."""
 
+from collections.abc import Callable, Mapping
+
 from causalexempt.report.layout import describe, notes, number, page, paragraph, span, table
-from causalexempt.results.audit import Audit, Comparison
-from causalexempt.results.estimate import NonExemptBias
+from causalexempt.results.audit import Audit, Comparison, PosteriorAudit
+from causalexempt.results.estimate import NonExemptBias, PosteriorEstimate
+from causalexempt.results.posterior import OverDraws
 
 _GRID = {
     "not explained (non-exempt)": ("visible_non_exempt", "masked_non_exempt", "non_exempt"),
     "explained (exempt)": ("visible_exempt", "masked_exempt", "exempt"),
     "all bias": ("visible", "masked", "total"),
 }
+_TWO_ERRORS = (
+    "The credible interval is what the data leave in doubt, if the model is right. The simulation "
+    "error comes on top of it."
+)
 _MEASURES = {
     "non_exempt": "Non-exempt bias, M*_NE",
     "conditional": "1. Conditional parity, I(Z;Y|Xc)",
@@ -24,20 +31,7 @@ _MEASURES = {
 @describe.register
 def _audit(result: Audit) -> str:
     exact = result.method == "exact"
-    shown = number if exact else "{:.4f}".format
-    rows = [(label, *(shown(getattr(result, n)) for n in names)) for label, names in _GRID.items()]
-    heading = (
-        f"Bias of {result.output} with respect to {_listed(result.protected)}\n"
-        f"Critical features: {', '.join(result.critical) or 'none'}"
-    )
-    blocks = [
-        heading,
-        table(("bits", "visible", "masked", "total"), rows),
-        paragraph(*_finding(result)),
-    ]
-    if result.splits is not None:
-        listed = [(_set(row.u_a), _set(row.u_b), shown(row.value)) for row in result.splits]
-        blocks.append(table(("U_a", "U_b", "bits"), listed))
+    blocks = _body(result, number if exact else "{:.4f}".format, "bits")
     low, high = result.interval("non_exempt")
     method = (
         f"Method: exact. The non-exempt bias is proven to lie in {span(low, high)}."
@@ -46,6 +40,65 @@ def _audit(result: Audit) -> str:
         f"bias is [{low:.4f}, {high:.4f}]."
     )
     return page(*blocks, paragraph(method), *notes(result))
+
+
+@describe.register
+def _posterior_audit(result: PosteriorAudit) -> str:
+    heading, *body = _body(result, "{:.4f}".format, "posterior mean, bits")
+    names = {"non_exempt": "non-exempt", "exempt": "exempt", "total": "total"}
+    how = "exactly" if result.method == "exact" else f"by sampling, with seed {result.seed}"
+    method = paragraph(
+        f"Method: {result.draws['total'].size} draws of the parameters, each audited {how}.",
+        _TWO_ERRORS,
+    )
+    spread = _spread(result, "bits", names)
+    return page(heading, *_distrust(result), *body, spread, method, *_other_notes(result))
+
+
+@describe.register
+def _posterior_estimate(result: PosteriorEstimate) -> str:
+    method = f"Method: {result.method}, in each of {result.draws['value'].size} draws."
+    spread = _spread(result, "", {"value": "value"})
+    return page(*_distrust(result), spread, paragraph(method, _TWO_ERRORS), *_other_notes(result))
+
+
+def _spread(result: OverDraws, unit: str, names: Mapping[str, str]) -> str:
+    rows = [
+        (
+            label,
+            f"{getattr(result, name):.4f}",
+            "[{:.4f}, {:.4f}]".format(*result.interval(name)),
+            f"{result.simulation_error[name]:.4f}",
+        )
+        for name, label in names.items()
+    ]
+    return table((unit, "mean", "95% credible interval", "simulation error"), rows)
+
+
+def _distrust(result: OverDraws) -> list[str]:
+    warning = "The fit has problems, so do not rely on these numbers."
+    return [paragraph(warning, *result.fit_problems)] if result.fit_problems else []
+
+
+def _other_notes(result: OverDraws) -> list[str]:
+    return notes(result)[len(result.fit_problems) :]
+
+
+def _body(result: Audit, shown: Callable[[float], str], corner: str) -> list[str]:
+    rows = [(label, *(shown(getattr(result, n)) for n in names)) for label, names in _GRID.items()]
+    heading = (
+        f"Bias of {result.output} with respect to {_listed(result.protected)}\n"
+        f"Critical features: {', '.join(result.critical) or 'none'}"
+    )
+    blocks = [
+        heading,
+        table((corner, "visible", "masked", "total"), rows),
+        paragraph(*_finding(result)),
+    ]
+    if result.splits is not None:
+        listed = [(_set(row.u_a), _set(row.u_b), shown(row.value)) for row in result.splits]
+        blocks.append(table(("U_a", "U_b", "bits"), listed))
+    return blocks
 
 
 def _finding(result: Audit) -> list[str]:
@@ -62,7 +115,8 @@ def _finding(result: Audit) -> list[str]:
     )
     if result.total == 0:
         return [flips, "That is all down to the latents named as honest chance, so no bias counts."]
-    if result.interval("non_exempt")[0] <= 0 < result.non_exempt:
+    error = result.simulation_error["non_exempt"] if isinstance(result, OverDraws) else 0.0
+    if result.interval("non_exempt")[0] - error <= 0 < result.non_exempt:
         share = "The part of this bias that is not explained is too small to tell from zero."
         return [flips, share]
     if result.non_exempt == 0:

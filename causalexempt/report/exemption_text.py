@@ -25,6 +25,7 @@ def _shares(result: FeatureShares) -> str:
 
 
 def _rows(result: Exemptions | FeatureShares, heading: str, order: list[str]) -> str:
-    interval = "proven bounds" if result.method == "exact" else "95% interval"
+    kinds = {"exact": "proven bounds", "posterior": "95% credible interval"}
+    interval = kinds.get(result.method, "95% interval")
     rows = [(name, number(result.values[name]), span(*result.interval(name))) for name in order]
     return table((heading, "bits", interval), rows)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from causalexempt.results.base import Result
 from causalexempt.results.estimate import Split
+from causalexempt.results.posterior import OverDraws
 
 
 class SplitValue(NamedTuple):
@@ -43,6 +44,8 @@ class Audit(Result):
         Whether the intervals are as narrow as ``tol`` asked.
     coupling
         The coupling assumed for each discrete site that depends on other sites.
+    people
+        For an audit of the people in a table, how many they are. Otherwise None.
     draws
         For a posterior audit, each field over chain and draw. Otherwise None.
     """
@@ -72,7 +75,20 @@ class Audit(Result):
     threshold: tuple[float, ...] | None
     tol: float
     seed: int
+    people: int | None = None
     draws: Any = None
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class PosteriorAudit(OverDraws, Audit):
+    """An audit of a fitted model. Each number is a posterior mean.
+
+    ``split`` is the one that is best in most draws, and ``method`` says how each draw was audited.
+    """
+
+    def probability_above(self, tolerance: float, name: str = "non_exempt") -> float:
+        """The posterior probability that M*_NE, or another number, exceeds ``tolerance``."""
+        return self._share_above(tolerance, name)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from causalexempt.results.base import Result
+from causalexempt.results.posterior import OverDraws
 
 
 class Split(NamedTuple):
@@ -25,6 +26,15 @@ class Estimate(Result):
 
     def __float__(self) -> float:
         return self.value
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class PosteriorEstimate(OverDraws, Estimate):
+    """One number's posterior mean. ``draws`` holds it as ``value``."""
+
+    def probability_above(self, tolerance: float) -> float:
+        """The posterior probability that the number exceeds ``tolerance``."""
+        return self._share_above(tolerance, "value")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

@@ -46,6 +46,20 @@ class Spread:
 
 
 @dataclass(frozen=True)
+class Credible:
+    """An equal-tailed interval from posterior draws. It leaves out the error of each draw."""
+
+    draws: tuple[float, ...]
+
+    def interval(self, level: float) -> tuple[float, float]:
+        import numpy as np
+
+        # The k-th of n draws has k / (n + 1) of the posterior below it, on average.
+        low, high = np.quantile(self.draws, [(1 - level) / 2, (1 + level) / 2], method="weibull")
+        return float(low), float(high)
+
+
+@dataclass(frozen=True)
 class WeightedSum:
     """A sum that cannot be negative, bounded as if every term erred in the same direction."""
 

@@ -12,7 +12,7 @@ from scipy.stats import norm
 
 import causalexempt as ce
 from causalexempt.audits.request import checked_request
-from causalexempt.audits.sampling import audit as sampling
+from causalexempt.audits.sampling import race
 from causalexempt.audits.sampling.estimators import Resolution, SplitEstimator
 from causalexempt.audits.sampling.study import run_pilot
 from causalexempt.scm.api import model_of
@@ -205,7 +205,7 @@ def test_the_seed_decides_the_answer_and_the_workers_do_not():
 def test_tol_drives_refinement_and_a_miss_is_reported(monkeypatch):
     low, high = ce.audit(scenario(1).scm, critical="x1", tol=0.0007).interval("non_exempt")
     assert high - low <= 0.0014
-    monkeypatch.setattr(sampling, "_RUNS", 2**19)
+    monkeypatch.setattr(race, "_RUNS", 2**19)
     with pytest.warns(ce.CausalExemptWarning, match="short of tol"):
         result = ce.audit(scenario(1).scm, critical="x1", tol=1e-5)
     assert not result.converged
@@ -216,7 +216,7 @@ def test_too_few_draws_for_a_fine_grained_feature_clear_nobody(monkeypatch):
         bits = pyro.sample("x", dist.Bernoulli((0.49 + 0.02 * z).expand(40)).to_event(1))
         return z + 0 * bits.sum()
 
-    monkeypatch.setattr(sampling, "_RUNS", 2**19)
+    monkeypatch.setattr(race, "_RUNS", 2**19)
     with pytest.warns(ce.CausalExemptWarning, match="short of tol"):
         result = ce.audit(scm_of(body), critical="x", ignore_latents="x")
     assert result.interval("non_exempt")[1] >= 0.98

@@ -9,42 +9,46 @@ from joblib import Parallel
 
 from causalexempt.audits.parts import MEASURED, PARTS, decompose
 from causalexempt.audits.request import Request
-from causalexempt.audits.sampling.estimators import PopulationEstimator, Resolution, SplitEstimator
-from causalexempt.audits.sampling.refinement import REPLICATES, Budget, Refiner, Series
-from causalexempt.audits.sampling.study import Study, run_pilot
+from causalexempt.audits.sampling.people import people_notes, replicate_pools
+from causalexempt.audits.sampling.race import MAX_SEARCHED_LATENTS, Race
+from causalexempt.audits.sampling.refinement import Series
+from causalexempt.audits.sampling.study import run_pilot
 from causalexempt.errors import CausalExemptError
-from causalexempt.information.splits import every_split
 from causalexempt.progress import progress
-from causalexempt.results.audit import Audit, SplitValue
+from causalexempt.results.audit import Audit
 from causalexempt.results.uncertainty import Spread
 from causalexempt.scm.assumptions import warn
 
 DEFAULT_TOL = 0.003
-MAX_SEARCHED_LATENTS = 7
 MAX_LISTED_LATENTS = 6
 
-_RUNS = 2**27
-_SLOW_RUNS = 2**17
-_EFFECTS = ("cci", "path_specific", "flip_rate")
-
-Names = tuple[str, ...]
+EFFECTS = ("cci", "path_specific", "flip_rate")
 
 
 def sampled_audit(request: Request) -> Audit:
+    with Parallel(request.n_jobs) as parallel:
+        return summarise(run_race(request, parallel))
+
+
+def run_race(request: Request, parallel: Parallel) -> Race:
     if request.all_splits and len(request.latents) > MAX_LISTED_LATENTS:
         raise CausalExemptError(
             f'A sampled audit lists splits="all" for up to {MAX_LISTED_LATENTS} latents, and this '
             f'model has {len(request.latents)}. Use splits="best", which finds the same minimum.'
         )
     tol = request.tol or DEFAULT_TOL
-    with Parallel(request.n_jobs) as parallel, progress("Sampling", 4) as advance:
-        race = _Race(run_pilot(request), tol, parallel)
+    with progress("Sampling", 4) as advance:
+        race = Race(run_pilot(request, replicate_pools(request)), tol, parallel)
         for name in MEASURED[:3]:
             race.settle((), name)
             advance(1)
         race.run()
-        splits = race.list_splits() if request.all_splits else None
+    return race
 
+
+def summarise(race: Race) -> Audit:
+    request, tol = race.study.request, race.tol
+    splits = race.list_splits() if request.all_splits else None
     series = [*(race.series((), name) for name in MEASURED[:3]), race.series(race.best)]
     means = [item.mean for item in series]
     values = decompose(*means)
@@ -55,7 +59,7 @@ def sampled_audit(request: Request) -> Audit:
         for name, value in values.items()
     }
     widest = max(np.ptp(uncertainty[name].interval(0.95)) / 2 for name in MEASURED)
-    notes = []
+    notes = people_notes(race.study)
     if not race.complete:
         notes.append(
             f"{len(race.study.shared)} latents reach both the critical features and the output, "
@@ -68,7 +72,7 @@ def sampled_audit(request: Request) -> Audit:
             f"tol={tol:g}. Go by the intervals, not the values."
         )
         warn(notes[-1])
-    effects = {name: race.series((), name) for name in _EFFECTS}
+    effects = {name: race.series((), name) for name in EFFECTS}
     spreads_of_effects = {name: item.spread for name, item in effects.items()}
     spreads_of_effects["flip_rate"] = replace(spreads_of_effects["flip_rate"], ceiling=1.0)
     return request.answer(
@@ -81,109 +85,6 @@ def sampled_audit(request: Request) -> Audit:
         converged=bool(widest <= tol),
         notes=notes,
     )
-
-
-class _Race:
-    """Estimates of several splits, refined only while they could still be the least."""
-
-    def __init__(self, study: Study, tol: float, parallel: Parallel) -> None:
-        self.study, self.tol, self.parallel = study, tol, parallel
-        program = study.model.program
-        runs = _RUNS if program.vectorised else min(_SLOW_RUNS * program.seats, _RUNS)
-        self.budget = Budget(runs, 4 * runs)
-        self.start = Resolution(1, 0 if runs > _SLOW_RUNS else -3)
-        self.refiners: dict[Names, Refiner] = {}
-        self.runners: list[Names] = [()]
-        self.complete = True
-        self.screened = study.screened
-        self.shared = study.request.split(latent.name for latent in study.shared)[0]
-
-    def refiner(self, u_a: Names) -> Refiner:
-        if u_a not in self.refiners:
-            design = self.study.design(item for item in self.study.latents if item.name in u_a)
-            kind = SplitEstimator if u_a else PopulationEstimator
-            estimator = kind(self.study, design, self.tol / (4 if u_a else 10))
-            seed = self.study.request.seed
-            self.refiners[u_a] = Refiner(
-                estimator, self.start, seed, self.budget, self.parallel, essential=not u_a
-            )
-        return self.refiners[u_a]
-
-    def series(self, u_a: Names, name: str = "split") -> Series:
-        if self.screened and (name, u_a) in (("split", self.shared), ("visible_non_exempt", ())):
-            # The Markov chain of Property 3 holds, so there is nothing to estimate.
-            return Series(np.zeros(REPLICATES), 0.0, 0.0, False)
-        return self.refiner(u_a).series[name]
-
-    def settle(self, u_a: Names, name: str = "split") -> None:
-        while self.series(u_a, name).error > self.tol and self.refiner(u_a).refine(name, self.tol):
-            pass
-
-    @property
-    def best(self) -> Names:
-        return min(self.runners, key=lambda u_a: (self.series(u_a).crowded, self.series(u_a).mean))
-
-    def bounds(self, u_a: Names) -> tuple[float, float]:
-        """The split's interval, cut by Property 2."""
-        low, high = self.series(u_a).spread.interval(0.95)
-        return max(low, min(self.floor, high)), high
-
-    @property
-    def floor(self) -> float:
-        return self.series((), "visible_non_exempt").spread.interval(0.95)[0]
-
-    def run(self) -> None:
-        if self.study.reached_by_groups:
-            self._enter_splits()
-        stalled: set[Names] = set()
-        while True:
-            upper = min(self.bounds(u_a)[1] for u_a in self.runners)
-            threats = [u for u in self.runners if self.bounds(u)[0] < upper - 2 * self.tol]
-            queue = sorted(threats, key=lambda u_a: self.bounds(u_a)[0])
-            if self.series(self.best).error > self.tol:
-                queue.insert(0, self.best)
-            if not (queue := [u_a for u_a in queue if u_a not in stalled]):
-                return
-            if not self.refiner(queue[0]).refine("split", self.tol):
-                stalled.add(queue[0])
-
-    def _enter_splits(self) -> None:
-        shared = self.shared
-        if len(shared) <= MAX_SEARCHED_LATENTS:
-            self._enter([shared, *(u_a for u_a, _ in every_split(shared))])
-            return
-        centre = None
-        self._enter([shared])
-        while centre != self.best:
-            centre = self.best
-            self._enter([self.study.request.split(set(centre) ^ {name})[0] for name in shared])
-        self.complete = self._found_zero()
-
-    def _enter(self, splits: list[Names]) -> None:
-        for u_a in splits:
-            if u_a not in self.runners and not self._found_zero():
-                self.runners.append(u_a)
-
-    def _found_zero(self) -> bool:
-        best = self.series(self.best)
-        return not best.values.any() and best.error <= self.tol
-
-    def spread(self) -> Spread:
-        """The best split's interval, stretched down to the lowest of any other's."""
-        spread = self.series(self.best).spread
-        lowest = min(self.bounds(u_a)[0] for u_a in self.runners) if self.complete else self.floor
-        return replace(spread, below=spread.below + max(spread.interval(0.95)[0] - lowest, 0))
-
-    def list_splits(self) -> list[SplitValue]:
-        listed = []
-        for u_a, u_b in every_split(self.study.request.latents):
-            self.settle(u_a)
-            series = self.series(u_a)
-            # Whatever the split, its value is at most H(Y).
-            ceiling = self.series((), "entropy").spread.interval(0.999)[1]
-            bounds = replace(series.spread, ceiling=max(ceiling, series.mean)).interval(0.95)
-            listed.append(SplitValue(u_a, u_b, series.mean, *bounds))
-        return listed
 
 
 def _combine(

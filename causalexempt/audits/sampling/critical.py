@@ -10,7 +10,7 @@ import numpy as np
 from causalexempt.audits.sampling.crossing import Crossing
 from causalexempt.audits.sampling.study import Design
 from causalexempt.audits.sampling.targets import Targets, bin_codes, bin_edges, weigh
-from causalexempt.scm.sobol import around, as_noise, as_uniform
+from causalexempt.scm.sobol import around, as_uniform
 from causalexempt.scm.symbols import row_codes, symbols
 
 
@@ -48,7 +48,7 @@ def counted(
     targets: Targets, design: Design, points: np.ndarray, draws: int, bins: int, seed: Sequence[int]
 ) -> Tables:
     """Cross the atoms with draws of the other noise, and count."""
-    spread = as_noise(around(points[design.noisy], draws, [*seed, 2]))
+    spread = targets.law.independent(design.noisy, around(points[design.noisy], draws, [*seed, 2]))
     codes = label_codes(
         targets.people.times(draws).with_noise(design.noisy, spread[:, :, None]), design, bins
     )
@@ -80,15 +80,17 @@ def weighed(
     live = targets.weights > 0
     proposal = (targets.weights + live / np.maximum(live.sum(axis=1, keepdims=True), 1)) / 2
     source = (as_uniform(centres[0])[..., None] > proposal.cumsum(axis=1)[:, None, :-1]).sum(-1)
-    everyone = people.times(probes).with_noise(design.noisy, as_noise(centres[1:])[:, :, None])
+    probed = targets.law.independent(design.noisy, centres[1:])
+    everyone = people.times(probes).with_noise(design.noisy, probed[:, :, None])
     evidence = np.take_along_axis(everyone.columns(plan.matched), source[:, None, :, None], axis=1)
 
     free = [i for i, row in enumerate(design.noisy) if row not in plan.spent_rows]
     draws = draws if free else 1
-    spread = as_noise(around(centres[1:][free], draws, [*seed, 4]))
-    crossed = everyone.times(draws).with_noise([design.noisy[i] for i in free], spread[:, :, None])
+    rows = [design.noisy[i] for i in free]
+    spread = targets.law.independent(rows, around(centres[1:][free], draws, [*seed, 4]))
+    crossed = everyone.times(draws).with_noise(rows, spread[:, :, None])
     crossed = crossed.with_do(crossed.setting(plan.matched, evidence))
-    noise, log_density = weigh(crossed, plan, design.noisy)
+    noise, log_density = weigh(crossed, plan, design.noisy, targets.law)
     log_density[~live] = -np.inf
     density = np.exp(log_density - np.maximum(log_density.max((1, 3), keepdims=True), -1e300))
     density /= np.maximum((proposal[..., None, None] * density).sum((1, 3), keepdims=True), 1e-300)

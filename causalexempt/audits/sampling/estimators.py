@@ -22,7 +22,7 @@ from causalexempt.information.solve import certify
 from causalexempt.information.worlds import distinct_rows, tabulate
 from causalexempt.scm.protected import Groups
 from causalexempt.scm.sites import noise_rows
-from causalexempt.scm.sobol import around, as_noise, sobol
+from causalexempt.scm.sobol import around, sobol
 from causalexempt.scm.symbols import Codebook, row_codes
 from causalexempt.scm.twins import make_twins, population
 
@@ -159,12 +159,12 @@ class SplitEstimator:
     ) -> np.ndarray:
         """Y with the axes (block, atom, draw of U_b, draw of the ignored latents)."""
         masks = noise_rows([u for u in self.study.latents if u not in self.design.u_a])
-        spread = as_noise(around(points[masks], sizes.masks, [*seed, 5]))
+        spread = targets.law.independent(masks, around(points[masks], sizes.masks, [*seed, 5]))
         people = targets.people.times(sizes.masks, sizes.coins).with_noise(
             masks, spread[:, :, None]
         )
         coins = noise_rows(self.study.ignored)
-        flips = as_noise(around(points[coins], sizes.coins, [*seed, 6]))
+        flips = targets.law.independent(coins, around(points[coins], sizes.coins, [*seed, 6]))
         people = people.with_noise(coins, flips[:, :, None, None])
         return snap(people, list(self.design.stepped), self.study, sizes.bins).decisions()
 
@@ -241,11 +241,13 @@ class PopulationEstimator:
         model, held = self.study.model, self.study.request.critical
         rows, ignored = noise_rows(self.study.latents), noise_rows(self.study.ignored)
         book, codes, influence, path_specific = Codebook(), [], [], []
+        law = self.study.law(seed)
         step = max(2**16 // _power_of_two(len(groups) * coins), 1)
         for start in range(0, points.shape[1], step):
             some = points[:, start : start + step]
-            people = Crossing(model, (some.shape[1], coins)).with_noise(rows, as_noise(some[rows]))
-            people = people.with_noise(ignored, as_noise(around(some[ignored], coins, [*seed, 6])))
+            flips = law.independent(ignored, around(some[ignored], coins, [*seed, 6]))
+            people = Crossing(model, (some.shape[1], coins)).with_noise(ignored, flips)
+            people = people.with_noise(rows, law.people(rows, some[rows], start))
             for noise, _ in people.chunks():
                 twins = make_twins(model, groups, model.program.run, noise, held)
                 flat = twins.decision.reshape(-1, twins.score.shape[2])

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from causalexempt.audits.sampling.crossing import Crossing
@@ -16,18 +18,27 @@ from causalexempt.scm.twins import make_twins, population
 _CELLS = 2**22
 
 
+def crowd_size(model: Model) -> int:
+    """How many people one replicate has."""
+    cells = len(population(model, [0])) * (len(noise_rows(model.latents)) + 1)
+    most = 2**15 if model.program.vectorised else 2**9
+    return 2 ** int(np.log2(np.clip(_CELLS / cells, 16, most)))
+
+
+def mean_influence(model: Model, count: int, seed: Sequence[int]) -> float:
+    rows, groups = noise_rows(model.latents), population(model, seed)
+    people = Crossing(model, (count,)).with_noise(rows, as_noise(sobol(len(rows), count, seed)))
+    each = [
+        make_twins(model, groups, model.program.run, noise, ()).influence()
+        for noise, _ in people.chunks()
+    ]
+    return float(np.hstack(each).mean())
+
+
 def sampled_influence(model: Model, seed: int) -> Spread:
-    rows, means = noise_rows(model.latents), []
+    count, means = crowd_size(model), []
     with progress("Sampling", REPLICATES) as advance:
         for replicate in range(REPLICATES):
-            groups = population(model, [seed, replicate])
-            most = 2**15 if model.program.vectorised else 2**9
-            count = 2 ** int(np.log2(np.clip(_CELLS / len(groups) / (len(rows) + 1), 16, most)))
-            noise = as_noise(sobol(len(rows), count, [seed, replicate]))
-            chunks = Crossing(model, (count,)).with_noise(rows, noise).chunks()
-            each = [
-                make_twins(model, groups, model.program.run, n, ()).influence() for n, _ in chunks
-            ]
-            means.append(np.hstack(each).mean())
+            means.append(mean_influence(model, count, [seed, replicate]))
             advance(1)
     return Series(np.array(means), 0.0, 0.4 * float(np.mean(means)) / count, False).spread

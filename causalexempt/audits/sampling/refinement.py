@@ -14,7 +14,7 @@ from causalexempt.results.uncertainty import Spread
 
 REPLICATES = 8
 # Past this share of mass on single draws, an estimate can be far too low and not show it.
-_MAX_CROWDING = 0.3
+MAX_CROWDING = 0.3
 _MAX_RUNS_IN_A_BLOCK = 2**24
 
 
@@ -36,7 +36,7 @@ class Series:
     @staticmethod
     def of(measurements: Sequence[Measurement]) -> Series:
         values, step, slack, crowding = np.array(measurements).T
-        return Series(values, abs(step.mean()), slack.mean(), crowding.mean() > _MAX_CROWDING)
+        return Series(values, abs(step.mean()), slack.mean(), crowding.mean() > MAX_CROWDING)
 
     @property
     def mean(self) -> float:

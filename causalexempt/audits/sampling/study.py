@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import networkx as nx
 import numpy as np
 
 from causalexempt.audits.request import Request
+from causalexempt.audits.sampling.noise import Pool, Prior
 from causalexempt.audits.sampling.ridges import ridge_plan
 from causalexempt.scm.abduction import Plan, plan_abduction
 from causalexempt.scm.discovery import differs, random_noise
@@ -17,6 +18,7 @@ from causalexempt.scm.equations import Column
 from causalexempt.scm.grid import Grid
 from causalexempt.scm.model import Model
 from causalexempt.scm.sites import Latent, noise_rows
+from causalexempt.scm.sobol import sobol
 from causalexempt.scm.structure import probe_noise
 from causalexempt.scm.symbols import row_codes
 from causalexempt.scm.twins import check_discrete, make_twins, population
@@ -82,6 +84,8 @@ class Study:
         For each critical column, the latents that influence it.
     pilot
         The critical columns of people drawn from the population.
+    pools
+        For an audit of particular people, their noise: one pool for each replicate.
     """
 
     request: Request
@@ -92,6 +96,11 @@ class Study:
     behind: Mapping[Column, frozenset[Latent]]
     reached_by_groups: bool
     pilot: Mapping[Column, np.ndarray]
+    pools: tuple[Pool, ...] = ()
+
+    def law(self, seed: Sequence[int]) -> Prior:
+        """The law of the noise in the replicate that has this seed."""
+        return self.pools[seed[-1] % len(self.pools)] if self.pools else Prior()
 
     @property
     def model(self) -> Model:
@@ -150,6 +159,22 @@ class Study:
             cells=min(len(row_codes(np.column_stack(narrow))[1]), _MAX_LABELS) if narrow else 1,
         )
 
+    def adopt(self, design: Design) -> Design:
+        """A design that was made at other values of the parameters, for this study's."""
+        program = self.model.program
+
+        def moved(plan: Plan) -> Plan:
+            equations = plan.equations and replace(plan.equations, program=program)
+            return replace(plan, program=program, equations=equations)
+
+        free = [latent for latent in design.u_a if set(latent.rows) & set(design.free)]
+        return replace(
+            design,
+            twins=moved(design.twins),
+            likelihood=design.likelihood and moved(design.likelihood),
+            listed=design.listed and self._listed(free),
+        )
+
     @property
     def _most_labels(self) -> int:
         return min(_MAX_LABELS, min(map(len, self.pilot.values()), default=0) // 4)
@@ -158,6 +183,9 @@ class Study:
         self, columns: Sequence[Column], free: Sequence[Latent], given: Collection[Column]
     ) -> Plan:
         """A plan for as many of the columns as have exactly one root, or none, for everyone."""
+        if self.pools:
+            # The model's probability of a discrete value is not these people's, so it is counted.
+            columns = [column for column in columns if not self.model.sites[column[0]].discrete]
         while (plan := plan_abduction(self.model.program, columns, free, given)).irregular:
             columns = [column for column in columns if column not in plan.irregular]
         if plan.stuck:
@@ -179,7 +207,7 @@ class Study:
         return noise[noise_rows(latents)], weights
 
 
-def run_pilot(request: Request) -> Study:
+def run_pilot(request: Request, pools: tuple[Pool, ...] = ()) -> Study:
     model, program, critical = request.model, request.model.program, request.critical
     groups = population(model, [0])
     people = max((4096 if program.vectorised else 256) // len(groups), 32)
@@ -205,9 +233,11 @@ def run_pilot(request: Request) -> Study:
     reaching = set().union(*behind.values())
     counted = [latent for latent in model.latents if latent.name not in request.ignored]
     counted.sort(key=lambda latent: (latent not in reaching, latent.site not in feeding))
-    crowd = program.run(
-        random_noise(program, len(groups) * people, np.random.default_rng(1)), {}, critical
-    )
+    typical = random_noise(program, len(groups) * people, np.random.default_rng(1))
+    if pools:
+        rows = noise_rows(model.latents)
+        typical[rows] = pools[0].independent(rows, sobol(len(rows), typical.shape[1], [1]))
+    crowd = program.run(typical, {}, critical)
     return Study(
         request=request,
         group_count=len(groups),
@@ -217,6 +247,7 @@ def run_pilot(request: Request) -> Study:
         behind={column: frozenset(own) for column, own in behind.items()},
         reached_by_groups=bool(differs(by_group, by_group[:1]).any()),
         pilot={(name, i): model.rounding.snap(crowd[name][:, i]) for name, i in columns},
+        pools=pools,
     )
 
 

@@ -12,13 +12,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from causalexempt.audits.sampling.crossing import Crossing
+from causalexempt.audits.sampling.noise import Prior
 from causalexempt.audits.sampling.study import Design, Study
 from causalexempt.scm.abduction import Plan
 from causalexempt.scm.equations import Column
 from causalexempt.scm.program import Values
 from causalexempt.scm.protected import Groups
 from causalexempt.scm.sites import noise_rows
-from causalexempt.scm.sobol import around, as_noise, as_uniform
+from causalexempt.scm.sobol import around, as_uniform
 
 # A twin this much less likely than the likeliest counts for nothing, and may overflow the program.
 _NEGLIGIBLE = -30.0
@@ -31,6 +32,7 @@ class Targets:
     people: Crossing
     weights: np.ndarray
     draws: int
+    law: Prior
 
 
 def make_targets(
@@ -44,7 +46,8 @@ def make_targets(
 ) -> Targets:
     """``points[row, block]`` has a row for each row of the noise, and a last one for the group."""
     rows, blocks = noise_rows(design.u_a), points.shape[1]
-    first = Crossing(study.model, (blocks,)).with_noise(rows, as_noise(points[rows]))
+    law = study.law(seed)
+    first = Crossing(study.model, (blocks,)).with_noise(rows, law.independent(rows, points[rows]))
     own_group = np.searchsorted(groups.shares.cumsum()[:-1], as_uniform(points[-1]))
     matched = design.twins.matched
     evidence = first.with_do(groups.assign(own_group)).columns(matched)
@@ -53,9 +56,11 @@ def make_targets(
         return first.setting(columns, evidence[:, [matched.index(column) for column in columns]])
 
     if design.listed is None:
-        spread, prior = as_noise(around(points[design.free], draws, [*seed, 1])), np.ones(draws)
+        spread = law.independent(design.free, around(points[design.free], draws, [*seed, 1]))
+        prior = np.ones(draws)
     else:
-        spread, prior = design.listed[0][:, None], design.listed[1]
+        spread = design.listed[0][:, None]
+        prior = law.shares(design.listed[0], design.free, design.listed[1])
     group = np.repeat(np.arange(len(groups)), len(prior))
     people = (
         first.times(len(group))
@@ -65,11 +70,13 @@ def make_targets(
     )
     log_weight = np.tile(np.log(np.outer(groups.shares, prior)).ravel(), (blocks, 1))
     if matched:
-        noise, log_likelihood = weigh(people.with_do(holding(design.ridge)), design.twins, rows)
+        noise, log_likelihood = weigh(
+            people.with_do(holding(design.ridge)), design.twins, rows, law
+        )
         if design.ridge and design.likelihood:
             # The block is the whole ridge, so where along it X_c happened to fall must not count.
             along = people.with_noise(rows, noise).with_do(holding(design.likelihood.matched))
-            chance = weigh(along, design.likelihood, rows)[1]
+            chance = weigh(along, design.likelihood, rows, law)[1]
             log_likelihood -= np.where(chance > -np.inf, chance, np.inf)
         log_weight += log_likelihood
         likeliest = log_weight.argmax(axis=1)[:, None]
@@ -83,15 +90,18 @@ def make_targets(
     people = snap(people, design.snapped, study, bins)
     weights = np.exp(log_weight)
     return Targets(
-        people, weights / np.maximum(weights.sum(axis=1, keepdims=True), 1e-300), len(prior)
+        people, weights / np.maximum(weights.sum(axis=1, keepdims=True), 1e-300), len(prior), law
     )
 
 
-def weigh(people: Crossing, plan: Plan, rows: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
+def weigh(
+    people: Crossing, plan: Plan, rows: Sequence[int], law: Prior
+) -> tuple[np.ndarray, np.ndarray]:
     """Some rows of the noise that explains each person's forced values, and the log likelihood."""
     solved, weights = [], []
     for noise, do in people.chunks():
-        weights.append(sum(plan.weigh(noise, do).values()))
+        weight = sum(plan.weigh(noise, do).values())
+        weights.append(weight + law.log_ratio(plan.spent_rows, noise))
         solved.append(noise[list(rows)])
     return (
         np.hstack(solved).reshape(len(rows), *people.shape),

@@ -1,0 +1,1 @@
+"""Audits of a fitted model: one for each draw of its parameters."""

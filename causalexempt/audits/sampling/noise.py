@@ -1,0 +1,130 @@
+"""Where the noise of an audit comes from: the model's own law, or the people in a table."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from causalexempt.inference.observations import Observations
+from causalexempt.scm.model import Model
+from causalexempt.scm.sobol import as_noise, as_uniform
+
+# A latent on which everyone agrees still needs a density.
+_LEAST_SLOPE = 1e-4
+# Far enough out for the ends of a piecewise linear map never to be met.
+_FAR = 1e7
+
+
+class Prior:
+    """Independent standard normals, which are new people from the model."""
+
+    def independent(self, rows: Sequence[int], points: np.ndarray) -> np.ndarray:
+        """Noise for Sobol ``points[row, ...]``, with the latents independent of one another."""
+        return as_noise(points)
+
+    def people(self, rows: Sequence[int], points: np.ndarray, start: int) -> np.ndarray:
+        """The noise of whole people, from the one numbered ``start``."""
+        return as_noise(points)
+
+    def log_ratio(self, rows: Collection[int], noise: np.ndarray) -> np.ndarray | float:
+        """The log density of some continuous rows of the noise, less the standard normal's."""
+        return 0.0
+
+    def shares(self, settings: np.ndarray, rows: Sequence[int], prior: np.ndarray) -> np.ndarray:
+        """The probability of each listed setting of finite latents, given the model's own."""
+        return prior
+
+
+@dataclass(frozen=True)
+class Pool(Prior):
+    """Draws of some people's noise, each given that person's row.
+
+    Attributes
+    ----------
+    draws
+        ``(row, draw)``, in an order in which any first few are a fair sample.
+    knots, quantiles
+        A continuous row is a piecewise linear map of a standard normal, through these points. So
+        it has a density, however few the people, and a normal row is reproduced exactly.
+    leaders, ranked
+        A discrete latent is resampled instead: ``ranked`` has its rows sorted by its first.
+    """
+
+    draws: np.ndarray
+    knots: np.ndarray
+    quantiles: dict[int, np.ndarray]
+    leaders: dict[int, int]
+    ranked: dict[int, np.ndarray]
+
+    def independent(self, rows: Sequence[int], points: np.ndarray) -> np.ndarray:
+        noise = as_noise(points)
+        for position, row in enumerate(rows):
+            if row in self.quantiles:
+                noise[position] = np.interp(noise[position], self.knots, self.quantiles[row])
+            else:
+                rank = as_uniform(points[list(rows).index(self.leaders[row])]) * self.draws.shape[1]
+                noise[position] = self.ranked[row][rank.astype(np.intp)]
+        return noise
+
+    def people(self, rows: Sequence[int], points: np.ndarray, start: int) -> np.ndarray:
+        chosen = np.arange(start, start + points.shape[1]) % self.draws.shape[1]
+        return self.draws[np.ix_(list(rows), chosen)]
+
+    def log_ratio(self, rows: Collection[int], noise: np.ndarray) -> np.ndarray | float:
+        total = np.zeros(noise.shape[1])
+        for row in rows:
+            own, value = self.quantiles[row], np.nan_to_num(noise[row]).clip(-40, 40)
+            slopes = np.diff(own) / np.diff(self.knots)
+            slope = slopes[np.searchsorted(own[1:-1], value)]
+            total += (value**2 - np.interp(value, own, self.knots) ** 2) / 2 - np.log(slope)
+        return total
+
+    def shares(self, settings: np.ndarray, rows: Sequence[int], prior: np.ndarray) -> np.ndarray:
+        shares = np.ones(len(prior))
+        for row, values in zip(rows, settings, strict=True):
+            stretch = np.unique(values, return_inverse=True)[1]
+            edges = np.bincount(stretch, prior).cumsum()[:-1]
+            seen = np.searchsorted(edges, ndtr(self.draws[row]))
+            shares *= np.bincount(seen, minlength=len(edges) + 1)[stretch] / len(seen)
+        # A setting that nobody has keeps a trace, so that its log is finite.
+        return np.maximum(shares, 1e-15)
+
+
+def draw_pool(model: Model, people: Observations, size: int, seed: Sequence[int]) -> Pool:
+    """At least ``size`` draws, in which every person has the same chance to appear."""
+    from causalexempt.inference.latents import draw_noise
+
+    rng, count = np.random.default_rng([*seed, 7]), int(people.counts.sum())
+    if count > size:
+        ranks = (np.arange(size) + rng.random()) * count / size
+    else:
+        ranks = np.arange(count) + 0.5
+    rows = rng.permutation(np.searchsorted(people.counts.cumsum(), ranks))
+    copies = -(-size // len(rows))
+    noise = draw_noise(model, people.take(rows), copies, int(rng.integers(2**31)))
+    # A person's copies may come in order, so each starts from a different one.
+    copy = (np.arange(copies)[:, None] + rng.integers(copies, size=len(rows))) % copies
+    draws = noise[:, (np.arange(len(rows)) * copies + copy).ravel()]
+
+    # More pieces would show the gaps between these very people, which X_c would seem to reveal.
+    pieces = int(np.clip(round(len(rows) ** (1 / 3)), 2, 24))
+    inner = np.linspace(-1, 1, pieces + 1) * ndtri(1 - 0.25 / pieces)
+    quantiles, leaders, ranked = {}, {}, {}
+    for latent in model.latents:
+        if model.sites[latent.site].discrete:
+            order = np.argsort(draws[latent.rows.start])
+            leaders |= dict.fromkeys(latent.rows, latent.rows.start)
+            ranked |= {row: draws[row, order] for row in latent.rows}
+        else:
+            quantiles |= {row: _quantiles(draws[row], inner) for row in latent.rows}
+    return Pool(draws, np.concatenate([[-_FAR], inner, [_FAR]]), quantiles, leaders, ranked)
+
+
+def _quantiles(values: np.ndarray, knots: np.ndarray) -> np.ndarray:
+    """The quantiles at normal scores, carried on in a straight line at both ends."""
+    found = np.quantile(values, ndtr(knots)) + _LEAST_SLOPE * knots
+    slopes, reach = np.diff(found) / np.diff(knots), _FAR - knots[-1]
+    return np.concatenate([[found[0] - slopes[0] * reach], found, [found[-1] + slopes[-1] * reach]])

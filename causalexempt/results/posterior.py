@@ -1,0 +1,43 @@
+"""What a result has in addition when it comes from a fitted model."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any
+
+from causalexempt.errors import CausalExemptError
+from causalexempt.results.base import Result
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class OverDraws(Result):
+    """Numbers with a posterior. ``interval`` is an equal-tailed credible interval.
+
+    Attributes
+    ----------
+    draws
+        An ``xarray.Dataset`` with each number over chain and draw.
+    posterior_sd
+        How far the data leave each number in doubt. Only more data lower it.
+    simulation_error
+        How far computing may have moved each number and the ends of its interval, at about 95%
+        confidence. It is not part of the interval.
+    fit_problems
+        Each reason to distrust the fit, and so this result. They are in ``notes`` too.
+    """
+
+    draws: Any
+    posterior_sd: Mapping[str, float]
+    simulation_error: Mapping[str, float]
+    fit_problems: tuple[str, ...]
+
+    def to_dict(self) -> dict[str, Any]:
+        draws = {name: array.values.tolist() for name, array in self.draws.items()}
+        return Result.to_dict(replace(self, draws=draws))
+
+    def _share_above(self, tolerance: float, name: str) -> float:
+        self.interval(name)
+        if not isinstance(tolerance, Real) or math.isnan(tolerance):
+            raise CausalExemptError(f"tolerance must be a number, such as 0.01, not {tolerance!r}.")
+        return float((self.draws[name].values > tolerance).mean())
