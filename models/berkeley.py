@@ -1,4 +1,4 @@
-"""Berkeley admissions in 1973: gender drives the choice of department, and both drive admission.
+"""Berkeley admissions, 1973: gender drives the department, and both drive admission.
 
 For the table of Bickel, Hammel and O'Connell (1975), with the columns Gender, Dept and Admit. Each
 of its rows is a count, in the column Freq. Every probability is free, so the model only assumes

@@ -1,4 +1,4 @@
-"""Law school: race, sex and an unseen knowledge drive grades, LSAT and first-year results.
+"""Law school: race, sex and unseen knowledge drive grades, LSAT and first-year results.
 
 The latent-knowledge model of Kusner, Loftus, Russell and Silva, "Counterfactual Fairness" (2017),
 for their extract of Linda Wightman's LSAC study (1998), in which sex is 1 for female and 2 for

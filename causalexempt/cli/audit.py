@@ -1,66 +1,191 @@
 """The audit and models subcommands."""
 
 import sys
+from collections.abc import Mapping
 from contextlib import redirect_stdout
-from typing import Annotated
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
 
-import typer
+from typer import Argument, Option
 
 import causalexempt as ce
-from causalexempt.cli.model_files import bundled, load_model, summary
-from causalexempt.cli.options import AsJson, Seed, show, split_names
+from causalexempt.cli.model_files import bundled, kind_of, load_model, summary
+from causalexempt.cli.options import (
+    AsJson,
+    AsText,
+    Counts,
+    Decimal,
+    Delimiter,
+    Encoding,
+    Header,
+    Many,
+    MissingValues,
+    Seed,
+    Skip,
+    header_names,
+    read_cuts,
+    show,
+    split_names,
+)
+from causalexempt.errors import CausalExemptError, check_known
 from causalexempt.results.base import Result
+from causalexempt.tables.options import Layout, Spelling
 
 
 def audit(
     model: Annotated[
-        str, typer.Argument(metavar="MODEL", help="A bundled name, or a .py file that defines scm.")
+        str,
+        Argument(
+            metavar="MODEL",
+            help="A bundled name, a .py file that defines scm, a file of edges such as "
+            "'sex -> hours', or a posterior saved as .nc.",
+        ),
     ],
     critical: Annotated[
-        list[str] | None,
-        typer.Option(
+        Many,
+        Option(
             metavar="A,B",
             help="The features that the business needs; '' for none. By default, the list "
             "called critical in the model's file.",
         ),
     ] = None,
-    method: Annotated[str, typer.Option(help="auto, exact or sampled.")] = "auto",
-    tol: Annotated[float | None, typer.Option(help="The accuracy to aim for, in bits.")] = None,
-    splits: Annotated[str, typer.Option(help="best, or all to list every split.")] = "best",
+    method: Annotated[str, Option(help="auto, exact or sampled.")] = "auto",
+    tol: Annotated[float | None, Option(help="The accuracy to aim for, in bits.")] = None,
+    splits: Annotated[str, Option(help="best, or all to list every split.")] = "best",
     ignore_latents: Annotated[
-        list[str] | None, typer.Option(metavar="A,B", help="Latents that are honest coin flips.")
+        Many, Option(metavar="A,B", help="Latents that are honest coin flips.")
     ] = None,
     compare: Annotated[
-        bool, typer.Option("--compare", help="Show the paper's other measures instead.")
+        bool, Option("--compare", help="Show the paper's other measures instead.")
     ] = False,
+    data: Annotated[
+        Path | None, Option(metavar="FILE", help="A CSV, TSV or Parquet file to fit the model to.")
+    ] = None,
+    fit_method: Annotated[str, Option(help="auto, nuts or svi.")] = "auto",
+    latent: Annotated[
+        Many, Option(metavar="A,B", help="Sites of a program that have no column on purpose.")
+    ] = None,
+    save: Annotated[
+        Path | None, Option(metavar="FILE.nc", help="Keep the posterior, with the fitted table.")
+    ] = None,
+    posterior: Annotated[
+        Path | None,
+        Option(metavar="FILE.nc", help="A saved fit of this program, in place of --data."),
+    ] = None,
+    num_draws: Annotated[
+        int | None, Option(metavar="N", help="How many of the posterior's draws to audit.")
+    ] = None,
+    protected: Annotated[
+        Many, Option(metavar="A,B", help="With edges: the columns that make the groups.")
+    ] = None,
+    output: Annotated[
+        str | None, Option(metavar="COLUMN", help="With edges: the decision or score.")
+    ] = None,
+    threshold: Annotated[
+        str | None, Option(metavar="CUT,CUT", help="With edges: the decision is score > cut.")
+    ] = None,
+    mechanism: Annotated[
+        Many,
+        Option(
+            metavar="COLUMN=KIND",
+            help="With edges: a kind or form, such as 'linear count', or levels in order, such "
+            "as low,middle,high. Repeatable. Alone, linear or flexible is for all columns.",
+        ),
+    ] = None,
+    counts: Counts = None,
+    missing_values: MissingValues = None,
+    as_text: AsText = None,
+    names: Header = None,
+    skip: Skip = 0,
+    delimiter: Delimiter = None,
+    decimal: Decimal = ".",
+    encoding: Encoding = None,
     seed: Seed = 0,
     as_json: AsJson = False,
 ) -> None:
-    """Audit a causal model: split its bias into exempt and non-exempt."""
-    if compare and (ignore_latents or tol or splits != "best" or method == "sampled"):
-        raise ce.CausalExemptError("--compare is exact, and takes only --critical and --json.")
+    """Audit a causal model: split its bias into exempt and non-exempt. --data fits it first."""
+    kind = kind_of(model)
+    layout = Layout(names=header_names(names), skip=skip, delimiter=delimiter, encoding=encoding)
+    spelling = Spelling(
+        decimal=decimal,
+        missing_values=tuple(split_names(missing_values)),
+        as_text=tuple(split_names(as_text)),
+    )
+    if compare and (ignore_latents or tol or splits != "best" or method == "sampled" or num_draws):
+        raise CausalExemptError("--compare is exact, and takes only --critical and --json.")
+    if compare and (data or posterior or kind != "program"):
+        raise CausalExemptError("--compare is for a program whose parameters all have values.")
+    if kind != "edges":
+        roles = {"protected": protected, "output": output, "threshold": threshold}
+        _refuse(roles | {"mechanism": mechanism}, "a file of edges; other models carry their own")
+    elif not (data and protected and output):
+        _check_exists(model)
+        raise CausalExemptError("A file of edges needs --data, --protected and --output.")
+    if kind != "program":
+        _refuse({"posterior": posterior, "latent": latent}, "a bundled model or a .py file")
+    if kind == "posterior" or posterior:
+        _refuse({"data": data}, "fitting, and a saved posterior is fitted already")
+    if data is None:
+        reading = layout != Layout() or spelling != Spelling()
+        _refuse({"counts": counts, "save": save, "latent": latent}, "use with --data")
+        _refuse({"fit-method": fit_method != "auto"}, "use with --data")
+        _refuse({"names, --skip and the like": reading}, "use with --data")
+    _check_destination(save)
+    # A fit takes a while, so what can be checked before it is.
+    check_known([method], ["auto", "exact", "sampled"], kind="method", argument="--method")
+
     result: Result
     # What the model's own code prints must not mix with the result.
     with redirect_stdout(sys.stderr):
-        names = load_model(model)
-        if critical is None and "critical" not in names:
-            raise ce.CausalExemptError(
+        defined = load_model(model) if kind == "program" else {}
+        if critical is None and "critical" not in defined:
+            raise CausalExemptError(
                 "Name the critical features with --critical A,B, or pass --critical '' for none."
             )
-        chosen = names["critical"] if critical is None else split_names(critical)
+        chosen = defined["critical"] if critical is None else split_names(critical)
+        subject = defined.get("scm")
+        if data is not None:
+            from causalexempt.cli.fitting import Fitting
+            from causalexempt.tables.rows import DataFile
+
+            fitting = Fitting(DataFile(data, layout, spelling), counts, chosen, fit_method, seed)
+            if kind == "program":
+                subject = fitting.program(
+                    defined["scm"], defined.get("counts"), split_names(latent)
+                )
+            else:
+                subject = fitting.graph(
+                    Path(model),
+                    mechanism or [],
+                    protected=split_names(protected),
+                    output=output,
+                    threshold=None if threshold is None else read_cuts(threshold, "--threshold"),
+                )
+            if save is not None:
+                subject.save(save)
+        elif kind == "posterior" or posterior:
+            subject = _loaded(posterior or Path(model), subject)
+        else:
+            _check_fitted(model, subject)
         if compare:
-            result = ce.compare_measures(names["scm"], critical=chosen)
+            result = ce.compare_measures(defined["scm"], critical=chosen)
         else:
             result = ce.audit(
-                names["scm"],
+                subject,  # type: ignore[arg-type]
                 critical=chosen,
                 method=method,
                 tol=tol,
                 splits=splits,
                 ignore_latents=split_names(ignore_latents),
+                num_draws=num_draws,
                 seed=seed,
             )
-    show(result, as_json)
+    # There is no posterior to ask here, so how the table was read and fitted goes with the result.
+    fitted_notes = [
+        note for note in getattr(subject, "notes", ()) if note not in " ".join(result.notes)
+    ]
+    show(replace(result, notes=(*result.notes, *fitted_notes)), as_json)
 
 
 def models() -> None:
@@ -68,3 +193,45 @@ def models() -> None:
     width = max(map(len, bundled()))
     for name, path in bundled().items():
         print(f"{name:{width}}  {summary(path)}")
+
+
+def _refuse(options: Mapping[str, Any], purpose: str) -> None:
+    for flag, value in options.items():
+        if value:
+            raise CausalExemptError(f"--{flag}: this is for {purpose}. Leave it out.")
+
+
+def _check_exists(model: str) -> None:
+    if not Path(model).is_file():
+        raise CausalExemptError(f"There is no file {model!r}. Check the path of MODEL.")
+
+
+def _check_destination(save: Path | None) -> None:
+    if save and (save.suffix.lower() != ".nc" or not save.expanduser().parent.is_dir()):
+        raise CausalExemptError(
+            f"--save takes a name that ends in .nc, in a folder that exists, not {str(save)!r}."
+        )
+
+
+def _check_fitted(model: str, scm: Any) -> None:
+    from causalexempt.scm.api import model_of
+
+    if isinstance(scm, ce.SCM) and model_of(scm).free_parameters:
+        raise CausalExemptError(
+            f"{model} is unfitted: its parameters have priors but no values. Give a table with "
+            "--data FILE, or a saved fit with --posterior FILE.nc."
+        )
+
+
+def _loaded(path: Path, scm: Any) -> Any:
+    from causalexempt.inference.posterior import fitted
+
+    loaded = ce.load(path, scm)
+    try:
+        fitted(loaded)
+    except CausalExemptError:
+        raise CausalExemptError(
+            f"{path.name!r} was fitted with a program, and holds no code. Give that program as "
+            f"MODEL, with --posterior {path}."
+        ) from None
+    return loaded

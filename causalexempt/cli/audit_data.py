@@ -5,10 +5,24 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from causalexempt.cli.options import AsJson, Seed, show, split_names
+from causalexempt.cli.options import (
+    AsJson,
+    AsText,
+    Counts,
+    Decimal,
+    Delimiter,
+    Encoding,
+    Header,
+    Many,
+    MissingValues,
+    Seed,
+    Skip,
+    header_names,
+    read_cuts,
+    show,
+    split_names,
+)
 from causalexempt.errors import CausalExemptError
-
-Many = list[str] | None
 
 
 def audit_data(
@@ -24,9 +38,7 @@ def audit_data(
     label: Annotated[
         str | None, Option(metavar="COLUMN", help="The true outcome, for equalized odds.")
     ] = None,
-    counts: Annotated[
-        str | None, Option(metavar="COLUMN", help="How many people each row stands for.")
-    ] = None,
+    counts: Counts = None,
     bins: Annotated[
         Many,
         Option(metavar="COLUMN=35,40", help="Cut into bands, upper edges included. Repeatable."),
@@ -40,23 +52,13 @@ def audit_data(
     missing: Annotated[
         str, Option(metavar="error|drop|level", help="What to do with a missing value.")
     ] = "error",
-    missing_values: Annotated[
-        Many, Option(metavar="A,B", help="More markers of a missing value, such as '?'.")
-    ] = None,
-    as_text: Annotated[
-        Many, Option(metavar="A,B", help="Columns whose values are categories exactly as typed.")
-    ] = None,
-    names: Annotated[
-        Many, Option(metavar="A,B,...", help="Column names, for a file with no header.")
-    ] = None,
-    skip: Annotated[int, Option(metavar="N", help="Lines to pass over at the top.")] = 0,
-    delimiter: Annotated[
-        str | None, Option(metavar="CHAR", help="Between fields, if not one of , ; | or a tab.")
-    ] = None,
-    decimal: Annotated[str, Option(metavar="CHAR", help="The decimal mark.")] = ".",
-    encoding: Annotated[
-        str | None, Option(metavar="NAME", help="If not UTF-8: cp1252, utf-16, ...")
-    ] = None,
+    missing_values: MissingValues = None,
+    as_text: AsText = None,
+    names: Header = None,
+    skip: Skip = 0,
+    delimiter: Delimiter = None,
+    decimal: Decimal = ".",
+    encoding: Encoding = None,
     seed: Seed = 0,
     as_json: AsJson = False,
 ) -> None:
@@ -72,11 +74,11 @@ def audit_data(
         label=label,
         counts=counts,
         bins=_bins(bins or []),
-        threshold=None if threshold is None else _cuts(threshold, "--threshold"),
+        threshold=None if threshold is None else read_cuts(threshold, "--threshold"),
         strata=strata,
         missing=missing,
         seed=seed,
-        names=",".join(names).split(",") if names else None,
+        names=header_names(names),
         skip=skip,
         delimiter=delimiter,
         encoding=encoding,
@@ -95,12 +97,5 @@ def _bins(values: list[str]) -> dict[str, list[float]]:
             raise CausalExemptError(f"--bins takes COLUMN=35,40,45, not {value!r}.")
         if name in bins:
             raise CausalExemptError(f"--bins names {name!r} twice. Give all its cuts at once.")
-        bins[name] = _cuts(cuts, "--bins")
+        bins[name] = read_cuts(cuts, "--bins")
     return bins
-
-
-def _cuts(text: str, flag: str) -> list[float]:
-    try:
-        return [float(cut) for cut in text.split(",")]
-    except ValueError:
-        raise CausalExemptError(f"{flag} takes cuts such as 0.5 or 35,40, not {text!r}.") from None

@@ -17,8 +17,23 @@ def bundled() -> dict[str, Path]:
 
 
 def summary(path: Path) -> str:
-    """The first line of a model's docstring, read without importing torch."""
-    return (ast.get_docstring(ast.parse(path.read_bytes())) or "").partition("\n")[0]
+    """The first line of a model's docstring, and if it needs data. Torch is not imported."""
+    tree = ast.parse(path.read_bytes())
+    # Of the bundled models, just those with priors have a plate, to set people apart from them.
+    unfitted = any(isinstance(node, ast.keyword) and node.arg == "plate" for node in ast.walk(tree))
+    line = (ast.get_docstring(tree) or "").partition("\n")[0]
+    return f"{line} Needs --data." if unfitted else line
+
+
+def kind_of(model: str) -> str:
+    """Whether MODEL is a "program", bundled or the user's, a saved "posterior", or "edges"."""
+    path = Path(model)
+    if path.suffix.lower() == ".nc":
+        return "posterior"
+    if path.suffix == ".py" or model in bundled():
+        return "program"
+    # A bare word that is no file is most likely a bundled name misspelt.
+    return "edges" if path.suffix or path.name != model or path.is_file() else "program"
 
 
 def load_model(model: str) -> dict[str, Any]:

@@ -59,9 +59,9 @@ def read_cells(
     bands, spelling = bands or {}, spelling or Spelling()
     wanted = dict(columns) | ({} if counts is None else {counts: "counts"})
     with _open(data, layout or Layout(), spelling, threads) as source:
-        at = {name: _position(source, name, argument) for name, argument in wanted.items()}
+        at = {name: column_position(source, name, argument) for name, argument in wanted.items()}
         for name in spelling.as_text:
-            _position(source, name, "as_text")
+            column_position(source, name, "as_text")
         tally = source.tally(list(at.values()), {at[name]: cuts for name, cuts in bands.items()})
     if not len(tally.rows):
         raise CausalExemptError("The table has no rows.")
@@ -84,7 +84,7 @@ def read_cells(
         name: read[name].bands(bands[name]) if name in bands else read[name].levels()
         for name in columns
     }
-    people = tally.rows * (1.0 if counts is None else _frequencies(read[counts], tally.rows))
+    people = tally.rows * (1.0 if counts is None else frequencies(read[counts], tally.rows))
     dropped = int(people[~kept].sum())
     notes = [*tally.notes, *(note for column in read.values() for note in column.notes)]
     if found := [f"{name!r} ({people[gap].sum():,.0f})" for name, gap in gaps.items() if gap.any()]:
@@ -114,7 +114,7 @@ def _open(
     return nullcontext(FrameSource(data))
 
 
-def _position(source: Source, name: str, argument: str) -> int:
+def column_position(source: Source, name: str, argument: str) -> int:
     name = tidy(name)
     try:
         check_known([name], source.names, kind="column", argument=argument)
@@ -136,7 +136,7 @@ def _refuse_missing(column: Column, rows: np.ndarray) -> None:
         )
 
 
-def _frequencies(column: Column, rows: np.ndarray) -> np.ndarray:
+def frequencies(column: Column, rows: np.ndarray) -> np.ndarray:
     counts = column.numbers()
     problems = {
         "missing": np.isnan(counts),

@@ -10,6 +10,7 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import duckdb
+import numpy as np
 import pandas as pd
 
 from causalexempt.errors import CausalExemptError
@@ -75,14 +76,32 @@ class FileSource:
         notes: tuple[str, ...] = ()
         # Telling filler from a person takes every column, so look only where there may be some.
         if self._may_hold_filler(found, positions):
-            everything = ", ".join(_folded(f"c{i}::VARCHAR") for i in range(len(self.names)))
-            is_person = f"[{everything}] <> $names AND concat({everything}) <> ''"
-            header = {"names": [name.lower() for name in self.names]}
-            before, found = found["n"].sum(), self._count(positions, bands, is_person, header)
-            if filler := int(before - found["n"].sum()):
-                notes = (f"Left out as blank or a copy of the header: {in_rows(filler)}.",)
+            before, found = found["n"].sum(), self._count(positions, bands, *self._is_person())
+            notes = _filler_notes(int(before - found["n"].sum()))
         values = {i: found[f"v{i}"] for i in positions}
         return Tally(values, found["caption"], found["n"].to_numpy(), notes)
+
+    def listing(self, positions: Sequence[int], limit: int) -> Tally:
+        """Every row in the file's order, each standing for itself."""
+        counted = f"SELECT count(*) FROM (FROM {self._table} LIMIT {limit + 1})"
+        [(count,)] = self._database.execute(counted, self._parameters).fetchall()
+        if count > limit:
+            raise CausalExemptError(
+                f"The file has over {limit:,} rows, which is the limit. Take a sample, or merge "
+                f"equal rows and give {option('counts')}."
+            )
+        columns = ", ".join(f"c{i}::VARCHAR AS v{i}" for i in sorted({0, *positions}))
+        is_person, header = self._is_person()
+        query = f"SELECT {columns} FROM {self._table} WHERE {is_person}"
+        found = self._database.execute(query, self._parameters | header).df()
+        values = {i: found[f"v{i}"] for i in positions}
+        return Tally(values, found["v0"], np.ones(len(found)), _filler_notes(count - len(found)))
+
+    def _is_person(self) -> tuple[str, dict[str, Any]]:
+        """A condition that blank rows and copies of the header fail, with its parameter."""
+        everything = ", ".join(_folded(f"c{i}::VARCHAR") for i in range(len(self.names)))
+        condition = f"[{everything}] <> $names AND concat({everything}) <> ''"
+        return condition, {"names": [name.lower() for name in self.names]}
 
     def _count(
         self, positions: Sequence[int], bands: Mapping[int, Bands], where: str, more: dict[str, Any]
@@ -120,6 +139,10 @@ class FileSource:
         values = found[f"v{positions[0]}"].fillna("").unique()
         filler = {"", self.names[positions[0]].lower()}
         return any(tidy(value).lower() in filler for value in values)
+
+
+def _filler_notes(count: int) -> tuple[str, ...]:
+    return (f"Left out as blank or a copy of the header: {in_rows(count)}.",) if count else ()
 
 
 def _folded(text: str) -> str:

@@ -24,7 +24,12 @@ def plain_column(column: pd.Series, wish: Wish, notes: list[str]) -> pd.Series:
         if unused := column.cat.categories.difference(column.dropna().unique()).tolist():
             notes.append(f"Nobody has {quoted(unused)} in {name!r}, so the model leaves it out.")
         column = column.cat.remove_unused_categories()
-    values = pd.Series(column.dropna().unique().tolist(), dtype=object)
+    try:
+        values = pd.Series(column.dropna().unique().tolist(), dtype=object)
+    except TypeError as error:
+        raise CausalExemptError(
+            f"Column {name!r} must hold one number or word in each cell ({error})."
+        ) from None
     if len(values) < 2:
         found = f"is {values[0]!r} for everyone" if len(values) else "is missing for everyone"
         raise CausalExemptError(f"Column {name!r} {found}. Take it out of the graph.")

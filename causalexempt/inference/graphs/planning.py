@@ -148,8 +148,8 @@ def _check_has_noise(recipe: Recipe, name: str, values: Mapping[str, np.ndarray]
     terms = terms_of(mechanism, recipe.variables)
     if len(rows) < 3 + sum(term.size for term in terms):
         return
-    columns = design(terms, {each: as_tensor(values[each][rows]) for each in mechanism.parents})
-    columns, own = np.column_stack([np.ones(len(rows)), columns.numpy()]), values[name][rows]
+    causes = design(terms, {each: as_tensor(values[each][rows]) for each in mechanism.parents})
+    columns, own = np.column_stack([np.ones(len(rows)), causes.numpy()]), values[name][rows]
     for target in (own, np.log(own)) if variable.kind == "positive" else (own,):
         residual = target - columns @ np.linalg.lstsq(columns, target, rcond=None)[0]
         if residual.std() < 1e-6 * target.std():

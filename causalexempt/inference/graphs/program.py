@@ -21,6 +21,8 @@ from causalexempt.scm.model import Model
 
 # A column's distribution, given the values of the columns before it.
 Conditional = Callable[[Mapping[str, Tensor]], Any]
+# The cap on what is exponentiated, in standard units. One freak parent could otherwise overflow it.
+_FARTHEST = 12.0
 
 
 def model_from_recipe(recipe: Mapping[str, Any]) -> Model:
@@ -49,7 +51,7 @@ def build(recipe: Recipe) -> Model:
         with pyro.plate(plate, 1):
             for name, conditional in conditionals.items():
                 values[name] = pyro.sample(name, conditional(values))
-            if column is not None and output != column:
+            if column and output and output != column:
                 pyro.deterministic(
                     output, as_tensor(variables[column].levels)[values[column].long()]
                 )
@@ -132,9 +134,12 @@ class _Equation:
         # The variance is mean + mean**2 / concentration, so a large one gives Poisson's law.
         concentration = self.parameter("concentration", dist.LogNormal(as_tensor(2.0), 2.0))
         offset = float(np.log(self.variable.centre))
-        return lambda values: dist.NegativeBinomial(
-            concentration, logits=offset + base + effect(values) - concentration.log()
-        )
+
+        def conditional(values: Mapping[str, Tensor]) -> Any:
+            log_mean = offset + (base + effect(values)).clamp(max=_FARTHEST)
+            return dist.NegativeBinomial(concentration, logits=log_mean - concentration.log())
+
+        return conditional
 
     def continuous(self) -> Conditional:
         variable, shaped = self.variable, self.mechanism.shaped
@@ -148,7 +153,8 @@ class _Equation:
             shape = SinhArcsinh(self.normal("skew", 0.5), tail)
 
         def conditional(values: Mapping[str, Tensor]) -> Any:
-            loc = variable.centre + variable.scale * (base + effect(values))
+            mean = base + effect(values)
+            loc = variable.centre + variable.scale * (mean.clamp(max=_FARTHEST) if outer else mean)
             scale = variable.scale * noise * widening(values).exp()
             if not shaped:
                 return dist.LogNormal(loc, scale) if outer else dist.Normal(loc, scale)

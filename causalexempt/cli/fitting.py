@@ -1,0 +1,115 @@
+"""The audit subcommand's way from a model and a data file to a posterior."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import networkx as nx
+import pandas as pd
+
+import causalexempt as ce
+from causalexempt.errors import CausalExemptError, check_known, quoted
+from causalexempt.inference.observations import MAX_ROWS
+from causalexempt.inference.posterior import Posterior, fitted
+from causalexempt.scm.api import SCM, model_of
+from causalexempt.tables.columns import tidy
+from causalexempt.tables.edges import read_edges
+from causalexempt.tables.numbers import parse
+from causalexempt.tables.rows import DataFile
+
+
+@dataclass(frozen=True)
+class Fitting:
+    """``critical`` is only checked, so that a misspelt name does not cost a fit."""
+
+    file: DataFile
+    counts: str | None
+    critical: list[str]
+    method: str
+    seed: int
+
+    def program(self, scm: SCM, usual_counts: str | None, latent: list[str]) -> Posterior:
+        """``usual_counts`` is the column that the model's own file names, if any."""
+        model, names = model_of(scm), self.file.names()
+        model.site_names(self.critical, "critical")
+        wanted = [column for site in model.sites.values() for column in site.columns]
+        # With none of them there, asking for all brings the advice on headers and delimiters.
+        columns = [name for name in wanted if tidy(name) in names] or wanted
+        counts = self.counts or (usual_counts if usual_counts in names else None)
+        frame, notes = self._with_text(model.levels, columns).rows(columns, counts, MAX_ROWS)
+        if counts != self.counts:
+            notes.append(f"Each row stands for as many people as its {counts!r} says.")
+        if unused := [name for name in names if name not in map(tidy, frame.columns)]:
+            notes.append(f"The model has no site for the columns {quoted(unused)}.")
+        posterior = ce.fit(
+            scm, frame, counts=counts, latent=latent, method=self.method, seed=self.seed
+        )
+        return _noted(posterior, notes)
+
+    def graph(self, path: Path, mechanisms: list[str], **roles: Any) -> Posterior:
+        nodes, edges = read_edges(path)
+        check_known(self.critical, nodes, kind="node", argument="critical")
+        graph = nx.DiGraph(edges)
+        graph.add_nodes_from(nodes)
+        frame, notes = self.file.rows(nodes, self.counts, MAX_ROWS)
+        wishes = dict.fromkeys(self.file.spelling.as_text, "categorical")
+        wishes = {name: wish for name, wish in wishes.items() if name in graph}
+        posterior = ce.fit_graph(
+            graph,
+            frame,
+            mechanisms=_mechanisms(mechanisms, frame, wishes, nodes),
+            counts=self.counts,
+            method=self.method,
+            seed=self.seed,
+            **roles,
+        )
+        return _noted(posterior, notes)
+
+    def _with_text(self, levels: Any, columns: list[str]) -> DataFile:
+        """Labels such as "01", "NA" or "true" must be read as the text that they are."""
+        literal = [
+            name
+            for name in columns
+            for label in levels.get(name, ())
+            if isinstance(label, str)
+            and (parse(label, ".") is not None or label.casefold() in ("na", "true", "false"))
+        ]
+        spelling = self.file.spelling
+        return replace(self.file, spelling=replace(spelling, as_text=(*spelling.as_text, *literal)))
+
+
+def _mechanisms(
+    given: list[str], frame: pd.DataFrame, implied: dict[str, str], nodes: list[str]
+) -> dict[str, Any]:
+    """``COLUMN=count``, ``COLUMN=low,middle,high``, or a form alone for all other columns."""
+    forms = [text for text in given if "=" not in text]
+    if len(forms) > 1 or not set(forms) <= {"linear", "flexible"}:
+        raise CausalExemptError(
+            "--mechanism takes COLUMN=KIND, COLUMN=LOW,MIDDLE,HIGH, or one of linear and flexible, "
+            f"not {quoted(forms)}."
+        )
+    wishes: dict[str, Any] = dict.fromkeys(nodes if forms else (), "".join(forms))
+    wishes |= {name: " ".join([kind, *forms]) for name, kind in implied.items()}
+    for text in (text for text in given if "=" in text):
+        # Levels such as <=50K hold the sign too.
+        name, _, wish = map(tidy, text.partition("="))
+        if "," not in wish:
+            wishes[name] = (
+                wish if {"linear", "flexible"} & set(wish.split()) else " ".join([wish, *forms])
+            )
+        elif name in frame and frame[name].dtype == float:
+            wishes[name] = [_number(tidy(level)) for level in wish.split(",")]
+        else:
+            wishes[name] = [tidy(level) for level in wish.split(",")]
+    return wishes
+
+
+def _number(text: str) -> float | str:
+    return text if (number := parse(text, ".")) is None else number
+
+
+def _noted(posterior: Posterior, notes: list[str]) -> Posterior:
+    record, model = fitted(posterior)
+    return Posterior(replace(record, notes=(*notes, *record.notes)), model)

@@ -1,0 +1,55 @@
+"""The pieces of a graph's program, against Pyro, SciPy and autograd."""
+
+import numpy as np
+import pyro.distributions as dist
+import pytest
+import torch
+from scipy.interpolate import CubicSpline
+
+from causalexempt.inference.graphs.design import Term, as_tensor, calibrated, design
+from causalexempt.inference.graphs.distributions import CumulativeLogit, SinhArcsinh
+from causalexempt.inference.graphs.recipe import Variable
+from causalexempt.scm.laws import law_of
+
+RNG = np.random.default_rng(0)
+
+
+def test_the_ordered_law_is_pyros_ordered_logistic():
+    predictor, cuts = as_tensor(RNG.normal(0, 2, 500)), as_tensor([-2, -0.1, 0, 1.5, 4])
+    ours = CumulativeLogit(predictor, cuts).as_law(gumbel=False)
+    pyros = law_of(dist.OrderedLogistic(predictor, cuts), gumbel=False)
+    noise, other = as_tensor(RNG.normal(size=(2, 500, 1)))
+    value = pyros.draw(noise)
+    assert torch.equal(ours.draw(noise), value)
+    assert torch.allclose(ours.log_prob(value), pyros.log_prob(value))
+    assert torch.allclose(ours.steps(), pyros.steps())
+    assert torch.allclose(ours.explain(value, other), pyros.explain(value, other))
+
+
+def test_the_ordered_law_keeps_its_precision_far_out():
+    found = CumulativeLogit(as_tensor(-100.0), as_tensor([0, 1])).log_prob(torch.arange(3))
+    assert found.tolist() == pytest.approx([0, -100 + np.log(1 - np.exp(-1)), -101])
+
+
+def test_shaped_noise_has_its_inverse_and_its_slope():
+    shape = SinhArcsinh(as_tensor(0.7), as_tensor(1.4))
+    x = as_tensor(RNG.normal(0, 2, 50)).requires_grad_()
+    y = shape(x)
+    assert torch.allclose(shape.inv(y), x)
+    assert torch.allclose(
+        shape.log_abs_det_jacobian(x, y).exp(), torch.autograd.grad(y.sum(), x)[0]
+    )
+
+
+def test_curves_are_orthonormal_and_span_the_natural_splines():
+    x = RNG.gamma(3, 10, 1000)
+    variable = calibrated(Variable("x", "continuous"), x, np.ones(1000))
+    terms = [Term((variable,)), Term((variable,), curve=True)]
+    basis = np.column_stack([np.ones(1000), design(terms, {"x": as_tensor(x)})])
+    assert basis.T @ basis / 1000 == pytest.approx(np.eye(5), abs=1e-9)
+    knots = variable.centre + variable.scale * np.array(variable.knots)
+    inside = (knots[0] <= x) & (x <= knots[-1])
+    target = CubicSpline(knots, [1, -2, 0, 3, 1], bc_type="natural")(x[inside])
+    assert basis[inside] @ np.linalg.lstsq(basis[inside], target)[0] == pytest.approx(
+        target, abs=1e-8
+    )
