@@ -27,7 +27,12 @@ def _headline(result: ModelCheck) -> str:
     if result.rejected:
         p_value = "p < 0.0001" if result.p_value < 1e-4 else f"p = {result.p_value:.2g}"
         largest = abs(result.findings[0].effect)
-        size = "small" if largest < result.tolerance else "large"
+        small = all(
+            abs(found.effect) < found.tolerance
+            for found in result.findings
+            if found.verdict == "rejected"
+        )
+        size = "small" if small else "large"
         return paragraph(
             f"Rejected: these {result.people:,} people contradict the model ({p_value}, adjusted",
             f"for all comparisons). The worst misfit is {size}: {largest:.3f} in a share or a",
@@ -42,7 +47,7 @@ def _headline(result: ModelCheck) -> str:
         )
     return paragraph(
         f"Too little data to tell: these {result.people:,} people do not contradict the model,",
-        f"but a misfit of {result.tolerance:g} in a share or a correlation could have been missed.",
+        "but some comparisons could have missed a misfit that matters.",
     )
 
 

@@ -32,8 +32,9 @@ class Finding:
     observed, expected, effect, error
         That share or correlation in the data and under the model, their difference, and the
         standard error of the difference.
-    detectable
-        The size of effect that this many people would show four times in five.
+    detectable, tolerance
+        The size of effect that this many people would show four times in five, and the largest
+        that it may be for a pass.
     p_value
         Adjusted for every comparison in the check.
     verdict
@@ -51,6 +52,7 @@ class Finding:
     effect: float
     error: float
     detectable: float
+    tolerance: float
     p_value: float
     verdict: str
 
@@ -62,8 +64,8 @@ class ModelCheck(Result):
     Attributes
     ----------
     verdict
-        ``"rejected"`` if any finding is. Otherwise ``"passed"`` if every comparison could have
-        shown an effect as small as ``tolerance``, and ``"inconclusive"`` if not.
+        ``"rejected"`` if any finding is. Otherwise ``"passed"`` if every finding is, and
+        ``"inconclusive"`` if some had too little data to tell.
     p_value
         The smallest adjusted p-value. A true model has one below ``level`` that often at most.
     findings
@@ -75,7 +77,6 @@ class ModelCheck(Result):
     verdict: str
     p_value: float
     level: float
-    tolerance: float
     findings: tuple[Finding, ...]
     people: int
     simulated: int

@@ -12,7 +12,9 @@ from scipy.special import ndtr, ndtri
 from causalexempt.results.checks import Finding
 
 LEVEL = 0.05
-TOLERANCE = 0.1
+# A correlation has twice the standard error of a share, so within a group 0.2 takes as many people
+# as 0.1 does. An independence is tested on everyone at once.
+_TOLERANCES = {"distribution": 0.1, "latent": 0.1, "independence": 0.1, "dependence": 0.2}
 _POWER = 0.8
 
 
@@ -36,7 +38,9 @@ class Contrasts:
     resolution: float
 
 
-UNTESTED = Contrasts(("too few people",), np.zeros(1), np.zeros(1), np.ones(1), np.zeros(1), np.inf)
+UNTESTED = Contrasts(
+    ("too little data",), np.zeros(1), np.zeros(1), np.ones(1), np.zeros(1), np.inf
+)
 
 
 @dataclass(frozen=True)
@@ -64,7 +68,8 @@ def judge(comparisons: Sequence[Comparison]) -> list[Finding]:
 
 
 def _finding(comparison: Comparison, rivals: int) -> Finding:
-    found = comparison.contrasts
+    found = comparison.contrasts if comparison.known else UNTESTED
+    tolerance = _TOLERANCES[comparison.kind]
     tails = 2 * rivals * len(found.z)
     p_values = np.minimum(tails * ndtr(-np.abs(found.z)), 1)
     effects, p_value = found.observed - found.expected, float(p_values.min())
@@ -85,6 +90,7 @@ def _finding(comparison: Comparison, rivals: int) -> Finding:
         effect=float(effects[at]),
         error=float(found.error[at]),
         detectable=detectable,
+        tolerance=tolerance,
         p_value=p_value,
-        verdict="rejected" if rejected else "passed" if detectable <= TOLERANCE else "inconclusive",
+        verdict="rejected" if rejected else "passed" if detectable <= tolerance else "inconclusive",
     )

@@ -79,7 +79,8 @@ class Evidence:
 
 
 def gather(record: Record, model: Model, observations: Observations, seed: int) -> Evidence:
-    rng = np.random.default_rng(seed)
+    # A stream of its own: a table from ``scm.sample`` with this seed must not meet its own noise.
+    (rng,) = np.random.default_rng(seed).spawn(1)
     seen = [
         (site, index)
         for site in model.sites.values()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from causalexempt.errors import quoted
-from causalexempt.inference.checks.comparison import LEVEL, TOLERANCE, judge
+from causalexempt.inference.checks.comparison import LEVEL, judge
 from causalexempt.inference.checks.correlations import correlations
 from causalexempt.inference.checks.evidence import MAX_COLUMNS, Evidence, gather
 from causalexempt.inference.checks.shares import distributions, latent_gaps
@@ -24,7 +24,6 @@ def run_checks(record: Record, model: Model, observations: Observations, seed: i
         verdict="rejected" if "rejected" in verdicts else "passed" if complete else "inconclusive",
         p_value=min((finding.p_value for finding in findings), default=1.0),
         level=LEVEL,
-        tolerance=TOLERANCE,
         findings=tuple(findings),
         people=len(evidence.everyone.real),
         simulated=len(evidence.everyone.simulated),

@@ -69,8 +69,8 @@ def compare_shares(
 ) -> Contrasts:
     """Test that two samples, each given as shares and a size, have the same shares.
 
-    This is the likelihood ratio with a continuity correction. It follows Fisher's exact test far
-    into the tails, and takes sizes that are not whole.
+    This is the likelihood ratio with a continuity correction. Its p-value is within a small
+    factor of Fisher's exact one far into the tails, and it takes sizes that are not whole.
     """
     (observed, n), (expected, m) = first, second
     if min(n, m) < 1:
@@ -101,7 +101,7 @@ def _distribution(
                 pooled = counts.sum(axis=0) / (len(real) + len(simulated))
                 kept = np.unique(np.abs(pooled - _QUANTILES[:, None]).argmin(axis=1))
         contrasts = compare_shares(
-            [f"share with {column.name} {column.labels[index]}" for index in kept],
+            [f"share with {column.name} {column.labels[index]}" for index in kept.tolist()],
             (counts[0, kept] / len(real), evidence.size(group, sites)),
             (counts[1, kept] / len(simulated), len(simulated)),
         )
