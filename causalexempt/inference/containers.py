@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from causalexempt.results.diagnostics import Diagnostics
-from causalexempt.results.fit import FitSummary, Parameter, Quantiles
+from causalexempt.results.fit import FitSummary, Parameter
+from causalexempt.results.uncertainty import Credible
 from causalexempt.scm.sites import component_names
 
 if TYPE_CHECKING:
@@ -86,7 +87,9 @@ def summarise(record: Record) -> FitSummary:
         chains=record.shape[0],
         draws=record.shape[1],
         notes=record.notes,
-        _uncertainty={name: Quantiles(draws) for name, draws in scalars.items()},
+        _uncertainty={
+            name: Credible(tuple(draws.ravel().tolist())) for name, draws in scalars.items()
+        },
     )
 
 

@@ -4,6 +4,7 @@ from causalexempt.report.layout import describe, notes, page, paragraph, table
 from causalexempt.results.checks import Finding, ModelCheck
 
 _SHOWN = 5
+_GROUPS = 20
 _KINDS = {
     "distribution": "each column, by group",
     "dependence": "pairs of columns, by group",
@@ -20,7 +21,8 @@ def _check(result: ModelCheck) -> str:
         verdicts = [found.verdict for found in result.findings if found.kind == kind]
         rows.append((title, *(str(verdicts.count(verdict)) for verdict in _VERDICTS)))
     counts = table(("check", "rejected", "too little data", "passed"), rows)
-    return page(_headline(result), counts, *_details(result), *notes(result))
+    details = _shortfalls(result) if result.verdict == "inconclusive" else _rejections(result)
+    return page(_headline(result), counts, *details, *notes(result))
 
 
 def _headline(result: ModelCheck) -> str:
@@ -51,11 +53,9 @@ def _headline(result: ModelCheck) -> str:
     )
 
 
-def _details(result: ModelCheck) -> list[str]:
-    found = [each for each in result.findings if each.verdict == result.verdict != "passed"]
-    if not result.rejected:
-        found.sort(key=lambda each: -each.detectable)
-    # The worst of each kind comes first, so that a missing edge is not buried under its symptoms.
+def _rejections(result: ModelCheck) -> list[str]:
+    found = [each for each in result.findings if each.verdict == "rejected"]
+    # The worst of each kind is shown, so that a missing edge is not buried under its symptoms.
     worst = list({each.kind: each for each in reversed(found)}.values())
     chosen = [*worst, *(each for each in found if each not in worst)][:_SHOWN]
     blocks = [_sentence(each) for each in found if each in chosen]
@@ -65,18 +65,31 @@ def _details(result: ModelCheck) -> list[str]:
 
 
 def _sentence(found: Finding) -> str:
-    where = f"{found.group or 'everyone'} ({found.people:,} people)"
-    if found.verdict != "rejected":
-        reach = "no misfit" if found.detectable >= 1 else f"only a misfit of {found.detectable:.2f}"
-        return paragraph(
-            f"- For {where}, the {found.kind} check of {' and '.join(found.subject)} could show",
-            f"{reach}.",
-        )
     given = f", given {', '.join(found.given)}," if found.given else ""
     other = "for everyone else" if found.kind == "latent" else "under the model"
-    remedy = ["The graph lacks an edge or a shared latent."] * (found.kind == "independence")
+    remedy = ["The graph may lack an edge or a shared latent."] * (found.kind == "independence")
     return paragraph(
-        f"- For {where}, the {found.detail}{given} is {found.observed:.3f}, against",
-        f"{found.expected:.3f} {other}.",
+        f"- For {found.group or 'everyone'} ({found.people:,} people), the {found.detail}{given}",
+        f"is {found.observed:.3f}, against {found.expected:.3f} {other}.",
         *remedy,
     )
+
+
+def _shortfalls(result: ModelCheck) -> list[str]:
+    """For each group, how much of it is left unchecked."""
+    groups: dict[str | None, list[Finding]] = {}
+    for found in sorted(result.findings, key=lambda found: -found.people):
+        groups.setdefault(found.group, []).append(found)
+    rows = [
+        (
+            group or "everyone",
+            f"{own[0].people:,}",
+            f"{sum(found.verdict == 'passed' for found in own)} of {len(own)}",
+            f"{worst:.2f}" if (worst := max(found.detectable for found in own)) < 1 else "any",
+        )
+        for group, own in groups.items()
+    ]
+    blocks = [table(("group", "people", "passed", "may hide a misfit of"), rows[:_GROUPS])]
+    if len(rows) > _GROUPS:
+        blocks.append(f"... and {len(rows) - _GROUPS} smaller groups, which to_frame() lists.")
+    return blocks

@@ -10,21 +10,7 @@ from causalexempt.results.base import Result
 from causalexempt.results.diagnostics import Diagnostics
 
 if TYPE_CHECKING:
-    import numpy as np
     import pandas as pd
-
-
-@dataclass(frozen=True, eq=False)
-class Quantiles:
-    """An equal-tailed interval of some draws."""
-
-    draws: np.ndarray
-
-    def interval(self, level: float) -> tuple[float, float]:
-        import numpy as np
-
-        low, high = np.quantile(self.draws, [(1 - level) / 2, (1 + level) / 2])
-        return float(low), float(high)
 
 
 @dataclass(frozen=True, kw_only=True)

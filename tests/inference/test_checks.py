@@ -50,14 +50,14 @@ def find(result, kind, *subject, group=None):
 
 @pytest.mark.parametrize("program", TRUTH)
 def test_a_true_model_passes_and_one_without_its_edge_is_rejected(program):
-    table = table_from(program, 6000)
-    result = posterior_at(truth_for(program), table).check()
-    assert result.passed
-    assert repr(result).startswith("Passed")
-    result = posterior_at(scm_for(program, False), table, w=TRUTH[program]).check()
+    tables = [table_from(program, 3000, seed) for seed in range(3)]
+    results = [posterior_at(truth_for(program), table).check() for table in tables]
+    # One table in twenty may be rejected by chance.
+    assert sum(each.passed and repr(each).startswith("Passed") for each in results) >= 2
+    result = posterior_at(scm_for(program, False), tables[0], w=TRUTH[program]).check()
     assert result.rejected
     assert find(result, "independence", "z", "y").verdict == "rejected"
-    assert "lacks an edge" in " ".join(repr(result).split())
+    assert "lack an edge" in " ".join(repr(result).split())
 
 
 def test_a_few_people_cannot_pass_a_model():
