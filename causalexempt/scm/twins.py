@@ -46,7 +46,7 @@ class Twins:
 
     def influence(self) -> np.ndarray:
         """Definition 3 for each person: the mean of |h(Z, u) - h(Z', u)|. NaN if not numeric."""
-        return self._mean_distance(lambda other: self.score[other])
+        return self._mean_distance(lambda others: self.score[others])
 
     def path_specific(self, critical: Sequence[str]) -> np.ndarray:
         """Candidate 3 for each person: Z' goes everywhere, but the critical sites stay factual.
@@ -58,10 +58,11 @@ class Twins:
         count, people = self.score.shape[:2]
         factual = {name: self.values[name].reshape(count * people, -1) for name in critical}
 
-        def crossed(other: np.ndarray) -> np.ndarray:
-            do = self.groups.assign(np.repeat(other, people)) | factual
-            values = self.run(np.tile(self.noise, count), do, self.model.output_sources)
-            return self.model.score(values).reshape(self.score.shape)
+        def crossed(others: np.ndarray) -> np.ndarray:
+            do = self.groups.assign(np.repeat(others, people))
+            do |= {name: np.tile(value, (len(others), 1)) for name, value in factual.items()}
+            values = self.run(np.tile(self.noise, others.size), do, self.model.output_sources)
+            return self.model.score(values).reshape(len(others), *self.score.shape)
 
         try:
             return self._mean_distance(crossed)
@@ -74,10 +75,13 @@ class Twins:
             return np.full(people, np.nan)
         shares, total = self.groups.shares, np.zeros(people)
         tolerance = self.model.rounding.tolerance(self.score[..., 0])
-        for shift in range(1, count):
-            other = np.roll(np.arange(count), shift)
-            distance = np.abs(self.score - score_as(other))[..., 0]
-            total += (shares * shares[other]) @ np.where(distance > tolerance, distance, 0)
+        shifted = (np.arange(count) - np.arange(1, count)[:, None]) % count
+        # A run has a fixed cost, so few people go through several shifts at once.
+        step = max(self.model.program.chunk // (count * people), 1)
+        for others in np.split(shifted, range(step, count - 1, step)):
+            distances = np.abs(self.score - score_as(others))[..., 0]
+            for other, distance in zip(others, distances, strict=True):
+                total += (shares * shares[other]) @ np.where(distance > tolerance, distance, 0)
         return total
 
 

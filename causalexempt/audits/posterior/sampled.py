@@ -16,6 +16,7 @@ from causalexempt.audits.request import Request
 from causalexempt.audits.sampling.audit import EFFECTS, run_race, summarise
 from causalexempt.audits.sampling.race import MAX_SEARCHED_LATENTS, Names, Race
 from causalexempt.information.splits import every_split
+from causalexempt.results.audit import Audit
 
 MAX_RIVALS = 3
 
@@ -27,8 +28,6 @@ def sampled_findings(request: Request, draws: Draws) -> Findings:
         tracker = Tracker(race, draws, race.budget.each // 2)
         rivals, missed = _rivals(race, tracker)
         contenders = list(dict.fromkeys([race.best, *rivals]))
-        for u_a in rivals:
-            race.settle(u_a)
         anchor = summarise(race)
     listed = [row.u_a for row in anchor.splits or ()]
     splits = list(dict.fromkeys([*contenders, *listed]))
@@ -37,7 +36,7 @@ def sampled_findings(request: Request, draws: Draws) -> Findings:
         names = ["split"] * (u_a in splits) + ([] if u_a else list(MEASURED[:3]))
         tracker.tune(u_a, [name for name in names if not race.known_zero(u_a, name)])
 
-    changes = tracker.changes(moving, draws.parameters, 0)
+    changes = tracker.follow(moving)
     moved = {key: own.values for key, own in changes.items()}
     by_split = {u_a: _level(race, moved, u_a, "split") for u_a in splits}
     best = np.argmin([by_split[u_a] for u_a in contenders], axis=0)
@@ -57,15 +56,18 @@ def sampled_findings(request: Request, draws: Draws) -> Findings:
         anchor=anchor,
         values=_numbers(race, moved, contenders),
         errors={
-            name: float(np.abs(np.subtract(anchor.interval(name), getattr(anchor, name))).max())
-            + 2 * errors[name]
-            for name in anchor._uncertainty
+            name: np.hypot(_reach(anchor, name), 2 * errors[name]) for name in anchor._uncertainty
         },
         best=[contenders[index] for index in best],
         splits={u_a: by_split[u_a] for u_a in listed},
         converged=anchor.converged and not crowded,
         notes=notes,
     )
+
+
+def _reach(audit: Audit, name: str) -> float:
+    """How far the 95% interval goes from the value."""
+    return max(abs(end - getattr(audit, name)) for end in audit.interval(name))
 
 
 def _rivals(race: Race, tracker: Tracker) -> tuple[list[Names], int]:
@@ -76,20 +78,37 @@ def _rivals(race: Race, tracker: Tracker) -> tuple[list[Names], int]:
     # The race stops at a split that is 0, which it need not be in other draws.
     searched = len(race.shared) <= MAX_SEARCHED_LATENTS
     others = [u_a for u_a, _ in every_split(race.shared)] if searched else race.runners
-    gains = {}
+    close = []
     for u_a in others:
-        if u_a == best or race.series(u_a).crowded:
-            continue
         if race.known_zero(u_a):
             return [u_a], 0
-        own, least = (tracker.probe(split, 0)[split, "split"].values for split in (u_a, best))
-        spread = max(float(np.sqrt(np.mean((own - least) ** 2))), 1e-12)
-        lead = max(race.bounds(u_a)[0] - race.series(best).mean, 0) / spread
-        # The mean of how far it undercuts the best, were their difference normal.
-        gains[u_a] = spread * (np.exp(-(lead**2) / 2) / np.sqrt(2 * np.pi) - lead * ndtr(-lead))
-    close = [u_a for u_a, gain in gains.items() if gain > race.tol / 30]
+        if u_a != best and not race.series(u_a).crowded and _undercuts(race, tracker, u_a, best):
+            close.append(u_a)
     close.sort(key=lambda u_a: race.series(u_a).mean)
-    return close[:MAX_RIVALS], len(close[MAX_RIVALS:])
+    for u_a in close[:MAX_RIVALS]:
+        # Most rivals are close only for being roughly measured, and drop out when refined.
+        while race.series(u_a).error > race.tol and _undercuts(race, tracker, u_a, best):
+            if not race.refiner(u_a).refine("split", race.tol):
+                break
+    rivals = [u_a for u_a in close[:MAX_RIVALS] if _undercuts(race, tracker, u_a, best)]
+    return rivals, len(close[MAX_RIVALS:])
+
+
+def _undercuts(race: Race, tracker: Tracker, u_a: Names, best: Names) -> bool:
+    """Whether a split may fall below the best by enough, on average over the draws, to matter."""
+    lead = max(race.bounds(u_a)[0] - race.series(best).mean, 0)
+
+    def differences(seed: int) -> np.ndarray:
+        own, least = (tracker.probe(split, seed)[split, "split"].values for split in (u_a, best))
+        return own - least
+
+    def matters(spread: float) -> bool:
+        z = lead / max(spread, 1e-12)
+        return spread * (np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi) - z * ndtr(-z)) > race.tol / 30
+
+    # One seed overstates how far the two move apart, so a second is needed only if that matters.
+    first = differences(0)
+    return matters(drift(first, first)) and matters(drift(first, differences(1)))
 
 
 def _level(race: Race, moved: Mapping[Key, np.ndarray], u_a: Names, name: str) -> np.ndarray:

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -58,12 +59,16 @@ class Track:
         block, count = self.estimator.runs(self.resolution)
         return block * count
 
+    def altered(self, **changes: Any) -> Track:
+        return replace(self, estimator=replace(self.estimator, **changes))
+
 
 class Tracker:
     """The splits that are followed, each no more finely than the posterior's width calls for."""
 
     def __init__(self, race: Race, draws: Draws, runs: int) -> None:
         self.race, self.draws, self.anchor = race, draws, draws.anchor
+        self.study = replace(race.study, pools=())
         self.runs_for_each = runs // len(draws)
         self.tracks: dict[Names, Track] = {}
         self._probed: dict[tuple[Names, Resolution, int], dict[Key, Changes]] = {}
@@ -72,14 +77,14 @@ class Tracker:
         if u_a not in self.tracks:
             estimator = self.race.refiner(u_a).estimator
             assert isinstance(estimator, PopulationEstimator | SplitEstimator)
-            self.tracks[u_a] = Track(estimator, self.race.start)
+            self.tracks[u_a] = Track(estimator, self.race.start).altered(study=self.study)
         return self.tracks[u_a]
 
     def probe(self, u_a: Names, seed: int) -> dict[Key, Changes]:
         """The changes to a few draws, under the first seed or the second."""
         key = (u_a, self.track(u_a).resolution, seed)
         if key not in self._probed:
-            self._probed[key] = self.changes([u_a], self.draws.probes, seed)
+            self._probed[key] = self._changes({u_a: self.track(u_a)}, self.draws.probes, seed)
         return self._probed[key]
 
     def tune(self, u_a: Names, names: Sequence[str]) -> None:
@@ -93,15 +98,15 @@ class Tracker:
                 return
             self.tracks[u_a] = allowed[0]
 
-    def changes(
-        self, splits: Sequence[Names], draws: Sequence[Parameters], seed: int
+    def follow(self, splits: Sequence[Names]) -> dict[Key, Changes]:
+        """The changes to every draw. Their steps are known from the probes, and so are skipped."""
+        tracks = {u_a: self.track(u_a).altered(with_step=False) for u_a in splits}
+        return self._changes(tracks, self.draws.parameters, 0)
+
+    def _changes(
+        self, tracks: Mapping[Names, Track], draws: Sequence[Parameters], seed: int
     ) -> dict[Key, Changes]:
-        study = replace(self.race.study, pools=())
-        tracks = {
-            u_a: replace(track, estimator=replace(track.estimator, study=study))
-            for u_a in splits
-            for track in [self.track(u_a)]
-        }
+        study = self.study
         measure = partial(_measure, study, tracks, [study.request.seed, REPLICATES + seed])
         anchor, *found = at_each(measure, [self.anchor, *draws], study.request.n_jobs)
         changes = {}
@@ -115,7 +120,7 @@ class Tracker:
         inner, outer = track.resolution
         chance, bias = jitter(first.values, second.values), drift(first.steps, second.steps)
         spread = np.std((first.values + second.values) / 2)
-        allowed = max(_SMALL * spread, self.race.tol / 8)
+        allowed = max(_SMALL * spread, self.race.tol / 6)
         if first.crowded:
             finer = [Resolution(inner + 1, outer)]
         elif np.hypot(chance, bias) <= allowed:

@@ -66,6 +66,12 @@ def summarise(race: Race) -> Audit:
             f"and all splits are tried only for up to {MAX_SEARCHED_LATENTS}. non_exempt is the "
             "best that a local search found, so it may be too high; its interval allows for that."
         )
+    if race.doubtful:
+        notes.append(
+            "Some critical features share noise in a way that is not additive, so "
+            f"{len(race.doubtful)} of the splits could only be bounded from below. non_exempt is "
+            "the best of the others, so it may be too high; its interval allows for that."
+        )
     if widest > tol:
         notes.append(
             f"The limit on work was reached with intervals of up to +-{widest:.2g} bits, short of "

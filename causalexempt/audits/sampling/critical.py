@@ -108,7 +108,8 @@ def weighed(
         crowding.append(mass.sum((1, 4)).max(axis=1).mean())
     if (cells := int(np.mean([table.shape[1] for table in tables])) // probes) > 1 and free:
         crowding.append(cells / draws / atoms)
-    return Tables(tables, float(max(crowding)))
+    # Atoms in general position each have a ridge to themselves, however many there are.
+    return Tables(tables, 1.0 if design.tangled else float(max(crowding)))
 
 
 def _tabulate(codes: np.ndarray, mass: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -2,7 +2,8 @@
 
 A resolution has two dials. ``outer`` doubles the independent people or blocks, which lowers the
 variance. ``inner`` refines what happens within one (atoms, bins, draws), which lowers the bias.
-Each estimate is made at ``inner`` and at ``inner - 1`` on common draws, to show that bias.
+Each estimate is made at ``inner`` and at ``inner - 1`` on common draws, to show that bias,
+unless ``with_step`` is off.
 """
 
 from __future__ import annotations
@@ -73,9 +74,11 @@ class Sizes:
             spare = set(design.noisy) - design.likelihood.spent_rows
             counts = _power_of_two(8 * design.cells * (cells if design.binned else 1)) * scale
             counts = counts if spare else 1
+        # Sampled atoms are many, and cost more to match than to run, so each meets a few U_b.
+        masks = 4 if design.listed is None and len(design.u_a) < len(study.latents) else 1
         return Sizes(
             atoms=atoms,
-            masks=64 * scale if design.noisy else 1,
+            masks=64 * scale if design.noisy else masks,
             coins=16 * scale if study.ignored else 1,
             counts=counts if design.noisy else 1,
             probes=32 * scale if design.likelihood else 1,
@@ -94,6 +97,7 @@ class SplitEstimator:
     study: Study
     design: Design
     gap: float
+    with_step: bool = True
 
     @property
     def unbiased(self) -> bool:
@@ -107,7 +111,8 @@ class SplitEstimator:
         if design.noisy:
             first = 8 if design.twins.matched else 1
         else:
-            first = max(1024 // Sizes.at(self.study, design, 0).atoms, 32)
+            sizes = Sizes.at(self.study, design, 0)
+            first = max(1024 // sizes.atoms, 32) // min(sizes.masks, 2)
         return max(int(_power_of_two(first) * 2.0**outer), 1)
 
     def runs(self, resolution: Resolution) -> tuple[int, int]:
@@ -119,9 +124,9 @@ class SplitEstimator:
         groups = population(self.study.model, seed)
         points = outer_points(self.study, self.blocks(resolution.outer), seed)
         value, slack, crowding = self._mean(groups, points, resolution.inner, seed)
-        coarse = (
-            value if self.unbiased else self._mean(groups, points, resolution.inner - 1, seed)[0]
-        )
+        coarse = value
+        if self.with_step and not self.unbiased:
+            coarse = self._mean(groups, points, resolution.inner - 1, seed)[0]
         # With sampled atoms and a noisy X_c, the bias may fall by only a factor of root 2 a step.
         reach = 2.4 if self.design.noisy and self.design.listed is None else 1.25
         atoms = Sizes.at(self.study, self.design, resolution.inner)
@@ -151,7 +156,7 @@ class SplitEstimator:
                 lower, upper = np.reshape(bounds, (-1, 2)).sum(axis=0)
                 totals += (lower + upper) / 2, (upper - lower) / 2, found.crowding * some.shape[1]
             else:
-                totals += self._closed_form(targets, decisions[:, :, 0], sizes)
+                totals += self._closed_form(targets, decisions, sizes)
         return (totals / points.shape[1]).tolist()
 
     def _decisions(
@@ -172,10 +177,11 @@ class SplitEstimator:
         """Lemma 14: when X_c is a function of T, Uni = H(Y | U_b, X_c) - H(Y | T, U_b)."""
         labels = critical.label_codes(targets.people, self.design, sizes.bins)
         cell = row_codes((labels * len(y) + np.arange(len(y))[:, None]).reshape(-1, 1))[0]
-        weights, outcomes = targets.weights.ravel(), y.reshape(len(cell), -1)
-        value = _equivocation(outcomes, cell, weights)
-        if sizes.coins > 1:
-            value -= _equivocation(outcomes, np.arange(len(cell)), weights)
+        weights, value = targets.weights.ravel(), 0.0
+        for outcomes in y.reshape(len(cell), sizes.masks, -1).swapaxes(0, 1):
+            value += _equivocation(outcomes, cell, weights) / sizes.masks
+            if sizes.coins > 1:
+                value -= _equivocation(outcomes, np.arange(len(cell)), weights) / sizes.masks
         if self.design.listed is not None:
             return value, 0.0, 0.0
         pair, seen = row_codes(
@@ -193,6 +199,7 @@ class PopulationEstimator:
     study: Study
     design: Design
     gap: float
+    with_step: bool = True
 
     def runs(self, resolution: Resolution) -> tuple[int, int]:
         """Runs of the program for the table of X_c, and as many people as make up the rest."""
@@ -205,10 +212,10 @@ class PopulationEstimator:
         points = outer_points(study, self._people(resolution.outer), seed)
         y, effects = self._simulate(groups, points, self._sizes(resolution).coins, seed)
         unseen = 0.4 / len(y)
-        fine, coarse = (
-            self._measures(groups, y, points[:, :1], resolution._replace(inner=inner), seed)
-            for inner in (resolution.inner, resolution.inner - 1)
-        )
+        fine = coarse = self._measures(groups, y, points[:, :1], resolution, seed)
+        if self.with_step:
+            before = resolution._replace(inner=resolution.inner - 1)
+            coarse = self._measures(groups, y, points[:, :1], before, seed)
         flips = float((y != y[:, :1]).any(axis=1).mean())
         return {
             name: found._replace(

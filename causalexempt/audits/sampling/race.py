@@ -74,6 +74,20 @@ class Race:
     def floor(self) -> float:
         return self.series((), "visible_non_exempt").spread.interval(0.95)[0]
 
+    @property
+    def doubtful(self) -> list[Names]:
+        """The splits that have no trusted estimate, and may be less than the best one."""
+        low = self.bounds(self.best)[0]
+        return [
+            u_a
+            for u_a in self.runners
+            if u_a in self.refiners and self._is_tangled(u_a) and self.bounds(u_a)[0] < low
+        ]
+
+    def _is_tangled(self, u_a: Names) -> bool:
+        estimator = self.refiners[u_a].estimator
+        return isinstance(estimator, SplitEstimator) and estimator.design.tangled
+
     def run(self) -> None:
         if self.study.reached_by_groups:
             self._enter_splits()

@@ -56,6 +56,8 @@ class Design:
         The noise outside U_a that reaches the critical columns.
     cells
         How many values the labels were seen to take together.
+    tangled
+        Whether the noisy columns hold a curved ridge, which bins follow too coarsely to trust.
     """
 
     u_a: tuple[Latent, ...]
@@ -70,6 +72,7 @@ class Design:
     listed: tuple[np.ndarray, np.ndarray] | None
     noisy: list[int]
     cells: int
+    tangled: bool = False
 
 
 @dataclass(frozen=True)
@@ -133,11 +136,18 @@ class Study:
         if len(smooth) > 1:
             likelihood = self._regular_plan(smooth, rest, [*twins.matched, *snapped])
         ridge: list[Column] = []
+        tangled = False
         if chosen and likelihood and likelihood.matched and likelihood.implied:
             own = self._regular_plan(likelihood.matched, rest, [*twins.matched, *snapped])
             planner = partial(self._regular_plan, given=snapped)
             if along := ridge_plan(planner, [*twins.matched, *smooth], chosen, rest, own):
                 twins, likelihood, ridge = along, own, smooth
+            else:
+                known = [*twins.matched, *likelihood.matched]
+                whole = plan_abduction(
+                    self.model.program, [*known, *likelihood.implied], [*chosen, *rest], snapped
+                )
+                tangled = len(whole.matched) > len(known)
         matched = {*twins.matched, *(likelihood.matched if likelihood else ())}
         binned = [column for column in smooth if column not in matched]
         blurring = {latent for latent in rest if not self.model.sites[latent.site].discrete}
@@ -157,6 +167,7 @@ class Study:
             listed=self._listed(free),
             noisy=noise_rows(rest),
             cells=min(len(row_codes(np.column_stack(narrow))[1]), _MAX_LABELS) if narrow else 1,
+            tangled=tangled,
         )
 
     def adopt(self, design: Design) -> Design:
@@ -165,7 +176,8 @@ class Study:
 
         def moved(plan: Plan) -> Plan:
             equations = plan.equations and replace(plan.equations, program=program)
-            return replace(plan, program=program, equations=equations)
+            others = tuple(replace(case, program=program) for case in plan.other_cases)
+            return replace(plan, program=program, equations=equations, other_cases=others)
 
         free = [latent for latent in design.u_a if set(latent.rows) & set(design.free)]
         return replace(
