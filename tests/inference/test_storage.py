@@ -176,3 +176,18 @@ def test_a_private_file_stays_private(path, model):
 def test_a_place_that_cannot_be_written_is_named(tmp_path, model, name):
     with pytest.raises(ce.CausalExemptError, match="Cannot write"):
         storage.write(record_of(model), model, tmp_path / name)
+
+
+def test_a_fitted_graph_comes_back_whole(tmp_path):
+    table = {
+        "a/b": ["x", "x", "é'", "é'"],
+        ODD: [False, True, False, True],
+        "n": [300, 100, 150, 250],
+    }
+    posterior = ce.fit_graph([("a/b", ODD)], table, protected="a/b", output=ODD, counts="n")
+    posterior.save(tmp_path / "graph.nc")
+    loaded = ce.load(tmp_path / "graph.nc")
+    assert loaded.draws.identical(posterior.draws)
+    assert loaded.scm.sample(50).equals(posterior.scm.sample(50))
+    assert loaded.check().to_dict() == posterior.check().to_dict()
+    assert repr(loaded) == repr(posterior)
