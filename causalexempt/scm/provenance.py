@@ -22,7 +22,7 @@ _NOTHING: frozenset[str] = frozenset()
 
 
 def sites_read(program: Program) -> dict[str, frozenset[str]]:
-    """For each site, the sites whose values reached its mechanism in one execution."""
+    """For each site and parameter, those whose values reached its mechanism in one execution."""
     read, mode = {}, Float64()
     tracker = _Tracker(mode)
 
@@ -33,8 +33,16 @@ def sites_read(program: Program) -> dict[str, frozenset[str]]:
         tracker.tags[value] = frozenset([call.name])
         return value
 
+    def parameter(name: str, fn: Any) -> Tensor:
+        value = program.parameters[name].clone()
+        read[name] = _NOTHING
+        if name not in program.source.fixed:
+            read[name] = tracker.tags.get(fn.log_prob(value), _NOTHING)
+        tracker.tags[value] = frozenset([name])
+        return value
+
     with guarded(), borrowed_generators(), mode, tracker:
-        execute(program.source, mode, visit, lambda name, _: program.parameters[name])
+        execute(program.source, mode, visit, parameter)
     return read
 
 

@@ -26,12 +26,12 @@ def causal_graph(
     """There is an edge where a mechanism reads a site, or changes when that site alone does."""
     graph = nx.DiGraph()
     graph.add_nodes_from(program.sites)
-    graph.add_edges_from((a, b) for b, parents in read.items() for a in parents if a in graph)
+    graph.add_edges_from((a, b) for b in program.sites for a in read.get(b, ()) if a in graph)
     held = {name: np.nan_to_num(value) for name, value in values.items()}
-    before = _fingerprints(program, noise, held)
+    before = fingerprints(program, noise, held)
     for parent in list(program.sites):
         for other in _other_values(held[parent], program.sites[parent].levels):
-            after = _fingerprints(program, noise, held | {parent: other})
+            after = fingerprints(program, noise, held | {parent: other})
             graph.add_edges_from((parent, child) for child in _changed(before, after) - {parent})
     graph.remove_edges_from(list(graph.in_edges(set(program.source.fixed) & set(graph))))
     ordered = nx.DiGraph()
@@ -48,11 +48,11 @@ def moved_by(
     sites: Collection[str],
 ) -> dict[Latent, set[str]]:
     """For each latent, the sites whose mechanism changes when it alone is drawn afresh."""
-    before, moved = _fingerprints(program, noise, dict(do)), {}
+    before, moved = fingerprints(program, noise, dict(do)), {}
     for latent in latents:
         changed, rows = noise.copy(), noise_rows([latent])
         changed[rows] = np.roll(noise[rows], 1, axis=1)
-        moved[latent] = _changed(before, _fingerprints(program, changed, dict(do))) & set(sites)
+        moved[latent] = _changed(before, fingerprints(program, changed, dict(do))) & set(sites)
     return moved
 
 
@@ -71,7 +71,7 @@ def _other_values(values: np.ndarray, levels: int | None) -> Iterator[np.ndarray
         yield np.resize(np.setdiff1d(np.arange(levels), seen), values.shape).astype(float)
 
 
-def _fingerprints(program: Program, noise: np.ndarray, held: Values) -> Values:
+def fingerprints(program: Program, noise: np.ndarray, held: Values) -> Values:
     """What each mechanism would give, with every site held at the given value."""
 
     def visitor(

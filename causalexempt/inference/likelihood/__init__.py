@@ -1,1 +1,1 @@
-"""The likelihood of a table, with each person's unknowns integrated out."""
+"""The density of a table as a function of the parameters, with people's latents integrated out."""

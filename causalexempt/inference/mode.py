@@ -1,0 +1,79 @@
+"""The posterior's peak, and coordinates in which it is about standard normal."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.optimize import minimize
+
+from causalexempt.inference.likelihood.density import Density
+
+LogDensity = Callable[[np.ndarray], tuple[float, np.ndarray]]
+
+
+@dataclass(frozen=True)
+class Whitening:
+    """The map ``point = centre + root @ white``."""
+
+    centre: np.ndarray
+    root: np.ndarray
+
+    def point(self, white: np.ndarray) -> np.ndarray:
+        return self.centre + white @ self.root.T
+
+    def white(self, point: np.ndarray) -> np.ndarray:
+        return np.linalg.solve(self.root, (point - self.centre).T).T
+
+    def pulled_back(self, density: LogDensity) -> LogDensity:
+        def in_white(white: np.ndarray) -> tuple[float, np.ndarray]:
+            value, gradient = density(self.point(white))
+            return value, gradient @ self.root
+
+        return in_white
+
+
+def climb(density: Density, frame: Whitening, steps: int) -> tuple[np.ndarray, float]:
+    """L-BFGS from the frame's centre, moving the quadrature along. The best point and its value."""
+    best, highest = frame.centre, -np.inf
+
+    def objective(white: np.ndarray) -> tuple[float, np.ndarray]:
+        nonlocal best, highest
+        point = frame.point(white)
+        density.centre(point, tolerance=0.1)
+        value, gradient = density(point)
+        if value > highest:
+            best, highest = point, value
+        # SciPy's line search gives up on infinity, but backs away from a wall.
+        wall = abs(highest) + 1e3 if np.isfinite(highest) else 1e300
+        return min(-value, wall - max(highest, -1e300)), -gradient @ frame.root
+
+    options = {"maxfun": steps, "maxiter": steps, "ftol": 1e-11, "gtol": 0.01, "maxcor": 30}
+    minimize(objective, np.zeros(len(best)), jac=True, method="L-BFGS-B", options=options)
+    density.centre(best)
+    return best, highest
+
+
+def find_mode(density: Density, frame: Whitening) -> Whitening:
+    """Climb and measure the curvature in turn, so that no scale of the columns slows the climb."""
+    for _ in range(8):
+        point, _ = climb(density, frame, steps=60 + len(frame.centre) // 2)
+        frame = _curvature(density, Whitening(point, frame.root))
+        if np.linalg.norm(density(point)[1] @ frame.root) < 0.1:
+            break
+    return frame
+
+
+def _curvature(density: Density, frame: Whitening) -> Whitening:
+    """The Laplace approximation at the frame's centre, from differences of gradients."""
+    inner, size = frame.pulled_back(density), len(frame.centre)
+    slope, rows = inner(np.zeros(size))[1], np.eye(size)
+    for index, step in enumerate(1e-6 * np.eye(size)):
+        value, gradient = inner(step)
+        if np.isfinite(value):
+            rows[index] = (slope - gradient) / 1e-6
+    scale = np.sqrt(np.maximum(np.abs(np.diag(rows)), 1e-4))
+    values, vectors = np.linalg.eigh((rows + rows.T) / 2 / np.outer(scale, scale))
+    root = vectors / scale[:, None] / np.sqrt(np.maximum(np.abs(values), 1e-7))
+    return Whitening(frame.centre, frame.root @ root)

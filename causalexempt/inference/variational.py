@@ -1,0 +1,77 @@
+"""Pyro's SVI with a full-rank normal guide, and a measure of how well that guide fits."""
+
+from __future__ import annotations
+
+import numpy as np
+import pyro
+import pyro.distributions as dist
+import torch
+from scipy.stats import genpareto
+from torch import Tensor
+
+from causalexempt.inference.mode import LogDensity, Whitening
+from causalexempt.inference.sampling import CHAINS, Draws, differentiable
+from causalexempt.progress import progress
+from causalexempt.results.diagnostics import Diagnostics
+
+_STEPS = 1000
+_MAX_PARETO_K = 0.7
+_MIN_EFFICIENCY = 0.3
+
+
+class _Guide(dist.MultivariateNormal):
+    def log_prob(self, value: Tensor) -> Tensor:
+        """Without the score term, the gradient has no noise at a perfect fit (Roeder et al. 2017)."""
+        fixed = dist.MultivariateNormal(self.loc.detach(), scale_tril=self.scale_tril.detach())
+        return fixed.log_prob(value)  # type: ignore[no-any-return]
+
+
+def svi(
+    density: LogDensity, frame: Whitening, rng: np.random.Generator, draws: int
+) -> tuple[Draws, Diagnostics]:
+    size, inner = len(frame.centre), frame.pulled_back(density)
+    log_density = differentiable(inner)
+
+    def model() -> None:
+        white = pyro.sample("white", dist.Normal(torch.zeros(size), 1.0).to_event(1).mask(False))
+        pyro.factor("posterior", log_density(white).clamp(min=-1e300))
+
+    def approximation() -> _Guide:
+        scale = pyro.param("log_scale", torch.zeros(size)).exp()
+        # Scaled so that Adam's steps, which are equal for all entries, sum to a small one.
+        shear = pyro.param("shear", torch.zeros(size, size)).tril(-1) / size**0.5
+        return _Guide(pyro.param("loc", torch.zeros(size)), scale_tril=scale.diag() + shear)
+
+    optimiser = pyro.optim.ClippedAdam({"lr": 0.03, "lrd": 0.01 ** (1 / _STEPS), "clip_norm": 30})
+    with pyro.get_param_store().scope(), pyro.poutine.block(), torch.enable_grad():
+        run = pyro.infer.SVI(
+            model, lambda: pyro.sample("white", approximation()), optimiser, pyro.infer.Trace_ELBO()
+        )
+        with progress("Fitting with SVI", _STEPS) as advance:
+            for _ in range(_STEPS):
+                run.step()
+                advance(1)
+        guide = approximation()
+    noise = rng.standard_normal((CHAINS, draws, size))
+    white = guide.loc.detach().numpy() + noise @ guide.scale_tril.detach().numpy().T
+    lp = np.array([[inner(point)[0] for point in chain] for chain in white])
+    return Draws(frame.point(white), {"lp": lp}), judge(lp + (noise**2).sum(-1) / 2)
+
+
+def judge(log_ratios: np.ndarray) -> Diagnostics:
+    """Judge a guide by the ratios of the posterior's density to its own (Yao et al. 2018)."""
+    ratios = np.sort(np.exp(log_ratios - max(log_ratios.max(), -1e300)), axis=None)
+    efficiency = ratios.mean() ** 2 / max((ratios**2).mean(), 1e-300)
+    tail = ratios[-int(3 * np.sqrt(len(ratios))) :]
+    excess = (tail[1:] - tail[0])[tail[1:] > tail[0]]
+    with np.errstate(all="ignore"):
+        shape = float(genpareto.fit(excess / excess.mean(), floc=0)[0]) if len(excess) > 4 else 0.0
+    # The tail of ratios that are all but equal has a shape too, which means nothing.
+    if efficiency > 0.95 or (shape <= _MAX_PARETO_K and efficiency >= _MIN_EFFICIENCY):
+        return Diagnostics(pareto_k=shape)
+    problem = (
+        f"SVI has not converged to the posterior: its Pareto k is {shape:.2f} (at most "
+        f"{_MAX_PARETO_K} is good), and its draws are worth {efficiency:.0%} of exact ones (at "
+        f'least {_MIN_EFFICIENCY:.0%}). Use method="auto".'
+    )
+    return Diagnostics(pareto_k=shape, problems=(problem,))
