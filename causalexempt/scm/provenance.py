@@ -13,6 +13,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from causalexempt.scm.handler import Call, execute
 from causalexempt.scm.isolation import borrowed_generators
+from causalexempt.scm.laws import Continuous
 from causalexempt.scm.precision import Float64, writes_in_place
 from causalexempt.scm.program import Program, guarded
 
@@ -29,7 +30,9 @@ def sites_read(program: Program) -> dict[str, frozenset[str]]:
     def visit(call: Call) -> Tensor:
         normal = torch.zeros(program.seats, program.noise_size)
         value = program.value(call, normal, {}).clone()
-        read[call.name] = tracker.tags.get(value, _NOTHING)
+        # A quantile from SciPy loses the trail, which the density of such a site still has.
+        trail = call.law.log_prob(value) if isinstance(call.law, Continuous) else value
+        read[call.name] = tracker.tags.get(trail, _NOTHING)
         tracker.tags[value] = frozenset([call.name])
         return value
 
