@@ -4,8 +4,6 @@ import sys
 
 import pytest
 
-from causalexempt.cli import main
-
 OWN_MODEL = """
 import pyro, pyro.distributions as dist
 import causalexempt as ce
@@ -18,18 +16,6 @@ def program():
 
 scm = ce.SCM(program, protected="z", output="y")
 """
-
-
-@pytest.fixture
-def run(monkeypatch, capsys):
-    def command(*arguments):
-        monkeypatch.setattr(sys, "argv", ["causalexempt", *map(str, arguments)])
-        monkeypatch.setattr(sys, "path", list(sys.path))
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return stop.value.code, *capsys.readouterr()
-
-    return command
 
 
 def test_a_bundled_model_is_explained_in_words(run):
