@@ -1,0 +1,139 @@
+"""Fits against conjugate posteriors, and what they leave behind."""
+
+import numpy as np
+import pandas as pd
+import pyro
+import pyro.distributions as dist
+import pytest
+import torch
+from scipy import stats
+
+import causalexempt as ce
+from causalexempt.inference.variational import judge
+
+RNG = np.random.default_rng(0)
+Z = (RNG.random(60) < 0.3).astype(int)
+TABLE = pd.DataFrame({"z": Z, "x": 1.5 * Z + RNG.normal(size=60)})
+
+
+def shifted():
+    share = pyro.sample("share", dist.Beta(2.0, 2.0))
+    a = pyro.sample("a", dist.Normal(0.0, 2.0))
+    z = pyro.sample("z", dist.Bernoulli(share))
+    pyro.deterministic("x", a * z + pyro.sample("u", dist.Normal(0.0, 1.0)))
+
+
+SCM = ce.SCM(shifted, protected="z", output="x", threshold=1, parameters=["share", "a"])
+PRECISION = 1 / 4 + Z.sum()
+TRUTH = {
+    "share": stats.beta(2 + Z.sum(), 2 + len(Z) - Z.sum()),
+    "a": stats.norm(TABLE.x @ Z / PRECISION, PRECISION**-0.5),
+}
+
+
+@pytest.mark.parametrize("method", ["auto", "nuts", "svi"])
+def test_each_method_finds_the_conjugate_posterior(method):
+    posterior = ce.fit(SCM, TABLE, method=method)
+    assert posterior.converged
+    assert posterior.method == {"auto": "hmc"}.get(method, method)
+    for name, law in TRUTH.items():
+        found = np.quantile(posterior.draws[name], [0.1, 0.5, 0.9])
+        assert found == pytest.approx(law.ppf([0.1, 0.5, 0.9]), abs=0.15 * law.std())
+
+
+def test_the_seed_decides_the_draws_and_global_state_is_untouched():
+    before = torch.get_rng_state(), np.random.get_state()[1].copy()  # noqa: NPY002
+    first, again, other = (ce.fit(SCM, TABLE, seed=seed).draws for seed in (1, 1, 2))
+    assert first.equals(again)
+    assert not first.equals(other)
+    assert torch.equal(before[0], torch.get_rng_state())
+    assert (before[1] == np.random.get_state()[1]).all()  # noqa: NPY002
+    assert torch.get_default_dtype() == torch.float32
+    assert not pyro.get_param_store().keys()
+
+
+def test_counts_stand_for_repeated_rows():
+    counts = np.arange(len(TABLE)) % 3
+    draws = ce.fit(SCM, TABLE.assign(n=counts), counts="n").draws["a"]
+    precision = 1 / 4 + counts @ Z
+    assert float(draws.std()) == pytest.approx(precision**-0.5, rel=0.07)
+    assert float(draws.mean()) == pytest.approx(counts * Z @ TABLE.x / precision, abs=0.03)
+
+
+def test_a_posterior_that_the_chains_cannot_explore_is_warned_of():
+    def funnel():
+        scale = pyro.sample("log_scale", dist.Normal(0.0, 9.0)).exp()
+        pyro.sample("offsets", dist.Normal(torch.zeros(3), scale).to_event(1))
+        z = pyro.sample("z", dist.Bernoulli(pyro.sample("share", dist.Beta(1.0, 1.0))))
+        pyro.deterministic("y", z)
+
+    scm = ce.SCM(funnel, protected="z", output="y", parameters=["log_scale", "offsets", "share"])
+    with pytest.warns(ce.CausalExemptWarning, match="SVI has not converged"):
+        posterior = ce.fit(scm, TABLE[["z"]], method="svi")
+    assert not posterior.converged
+    assert "SVI has not converged" in repr(posterior)
+
+
+@pytest.mark.parametrize(("width", "good"), [(1.0, True), (0.9, True), (0.3, False)])
+def test_a_guide_is_judged_by_its_ratios_to_the_posterior(width, good):
+    points = width * np.random.default_rng(0).standard_normal((4, 500))
+    ratios = stats.norm.logpdf(points) - stats.norm.logpdf(points, scale=width)
+    assert judge(ratios).converged == good
+
+
+def with_x(mechanism):
+    def program():
+        a = pyro.sample("a", dist.Normal(1.0, 1.0))
+        mechanism(a, pyro.sample("z", dist.Bernoulli(0.5)))
+
+    return ce.SCM(program, protected="z", output="x", threshold=1, parameters="a")
+
+
+def noisy(function):
+    return lambda a, z: pyro.deterministic(
+        "x", function(a * z + pyro.sample("u", dist.Normal(0.0, 1.0)))
+    )
+
+
+def counted(a, z):
+    pyro.sample("x", dist.Poisson((a * z).exp()))
+
+
+def detached(a, z):
+    pyro.sample("x", dist.Normal(a.detach() * z, 1.0))
+
+
+def coin(a, z):
+    pyro.sample("x", dist.Normal(a * z, 1.0))
+
+
+@pytest.mark.parametrize(
+    ("mechanism", "table", "message"),
+    [
+        (counted, {"z": [0, 1, 1], "x": [1, 2.5, 3]}, r"Row 1 has x = 2\.5.*[Rr]ound"),
+        (noisy(torch.exp), {"z": [0, 1], "x": [1.0, -2.0]}, r"Row 1 has x = -2\.0"),
+        (noisy(torch.square), {"z": [0, 1], "x": [1.0, 2.0]}, "'x' cannot be inverted"),
+        (noisy(lambda s: (s > 0).float()), {"z": [0, 1], "x": [1, 0]}, "'x' cannot be inverted"),
+        (detached, TABLE, "cannot follow the parameter 'a'"),
+        (coin, TABLE[["x"]], "column 'z' is missing"),
+        (coin, TABLE[["z"]], "column 'x' is missing"),
+        (coin, TABLE.rename(columns={"x": " X"}), "no column 'x', but has ' X'"),
+        (coin, TABLE.assign(z=2), "z"),
+        (coin, TABLE[:0], "0 rows"),
+    ],
+)
+def test_a_table_that_the_model_cannot_explain(mechanism, table, message):
+    with pytest.raises(ce.CausalExemptError, match=message):
+        ce.fit(with_x(mechanism), table)
+
+
+def test_bad_arguments():
+    fixed = SCM.do({"share": 0.5, "a": 1.0})
+    for call, message in [
+        (lambda: ce.fit(SCM, TABLE, method="mcmc"), "method"),
+        (lambda: ce.fit(SCM, TABLE, latent="x"), "the data has a column 'x'"),
+        (lambda: ce.fit(SCM, TABLE, counts="x"), "whole numbers of people"),
+        (lambda: ce.fit(fixed, TABLE), "no parameters to fit"),
+    ]:
+        with pytest.raises(ce.CausalExemptError, match=message):
+            call()

@@ -1,0 +1,156 @@
+"""The likelihood of each kind of program, against its density written out with SciPy."""
+
+import numpy as np
+import pandas as pd
+import pyro
+import pyro.distributions as dist
+import pytest
+import torch
+from scipy import special, stats
+
+import causalexempt as ce
+from causalexempt.inference.likelihood.density import Density
+from causalexempt.inference.likelihood.factors import factorise
+from causalexempt.inference.likelihood.integrals import Layout
+from causalexempt.inference.likelihood.priors import Prior
+from causalexempt.inference.observations import read_observations
+from causalexempt.scm.api import model_of
+from causalexempt.scm.program import guarded
+
+norm = stats.norm.pdf
+GRID = np.linspace(-8, 8, 1601)[:, None]
+CASES = {}
+
+
+def case(columns, likelihood, gaps=()):
+    """Register a mechanism of (a, z), and the likelihood of (a, z, *columns)."""
+
+    def register(mechanism):
+        CASES[mechanism.__name__] = (mechanism, columns, likelihood, gaps)
+        return mechanism
+
+    return register
+
+
+def noise(name, law=None):
+    return pyro.sample(name, law or dist.Normal(0.0, 1.0))
+
+
+def over_a_normal(values):
+    return (values * norm(GRID)).sum(0) * 0.01
+
+
+@case(["x"], lambda a, z, x: norm(x, a * z, np.exp(a)))
+def scaled_noise(a, z):
+    pyro.deterministic("x", a * z + a.exp() * noise("u"))
+
+
+@case(["x"], lambda a, z, x: stats.lognorm.pdf(x, a, scale=np.exp(a * z)))
+def curved_noise(a, z):
+    pyro.deterministic("x", (a * (z + noise("u"))).exp())
+
+
+@case(["x"], lambda a, z, x: stats.gamma.pdf(x, 3, scale=np.exp(a * z)))
+def positive_noise(a, z):
+    pyro.deterministic("x", (a * z).exp() * noise("u", dist.Gamma(3.0, 1.0)))
+
+
+@case(["x", "w"], lambda a, z, x, w: norm((x - z + w) / 2 / a) * norm((x - z - w) / 2) / (2 * a))
+def mixed_noises(a, z):
+    u, v = noise("u"), noise("v")
+    pyro.deterministic("w", a * u - v)
+    pyro.deterministic("x", z + a * u + v)
+
+
+@case(["x", "w"], lambda a, z, x, w: over_a_normal(norm(x, z + a * GRID, 0.3) * norm(w, GRID)))
+def shared_latent(a, z):
+    k = noise("k")
+    pyro.deterministic("w", k + noise("u"))
+    pyro.sample("x", dist.Normal(z + a * k, 0.3))
+
+
+@case(
+    ["x", "w"],
+    lambda a, z, x, w: over_a_normal(
+        stats.poisson.pmf(x, np.exp(z + a * GRID)) * stats.bernoulli.pmf(w, special.expit(GRID))
+    ),
+)
+def latent_behind_discrete_sites(a, z):
+    k = noise("k")
+    pyro.sample("w", dist.Bernoulli(logits=k))
+    pyro.sample("x", dist.Poisson((z + a * k).exp()))
+
+
+@case(["x"], lambda a, z, x: [0.2, 0.5, 0.3] @ norm(x, z + 3 * a * np.arange(3)[:, None]))
+def discrete_latent(a, z):
+    kind = noise("kind", dist.Categorical(torch.tensor([0.2, 0.5, 0.3])))
+    pyro.deterministic("x", z + 3 * a * kind + noise("u"))
+
+
+@case(["x"], lambda a, z, x: stats.poisson.pmf(x, 4 * special.expit(a * z)))
+def hidden_count(a, z):
+    pyro.sample("x", dist.Binomial(noise("n", dist.Poisson(4.0)), logits=a * z))
+
+
+@case(["x"], lambda a, z, x: stats.binom.pmf(x - z, 2, special.expit(a)))
+def sum_of_coins(a, z):
+    coins = noise("coins", dist.Bernoulli(logits=a.expand(2)).to_event(1))
+    pyro.deterministic("x", z + coins.sum(-1))
+
+
+@case(
+    ["x", "w"],
+    lambda a, z, x, w: np.where(
+        np.isnan(w), norm(x, a * a * z, np.hypot(a, 1)), norm(w, a * z) * norm(x, a * w)
+    ),
+    gaps=["w"],
+)
+def missing_parent(a, z):
+    pyro.sample("x", dist.Normal(a * pyro.sample("w", dist.Normal(a * z, 1.0)), 1.0))
+
+
+@case(["v[0]", "v[1]"], lambda a, z, v, w: norm(v, a * z) * norm(w, a * v))
+def multivariate(a, z):
+    one = torch.ones(())
+    root = torch.stack([torch.stack([one, 0 * one]), torch.stack([a, one])])
+    v = pyro.sample("v", dist.MultivariateNormal(root[:, 0] * a * z, scale_tril=root))
+    pyro.deterministic("x", v.sum(-1))
+
+
+@case(["x"], lambda a, z, x: stats.bernoulli.pmf(x, special.expit(np.where(z, a, -2 * a))))
+def branching(a, z):
+    pyro.sample("x", dist.Bernoulli(logits=a if z else -2 * a))
+
+
+@pytest.mark.parametrize("seats", [None, 3])
+@pytest.mark.parametrize("name", CASES)
+def test_the_density_and_its_gradient(name, seats):
+    mechanism, columns, likelihood, gaps = CASES[name]
+    if seats and name in ("multivariate", "branching"):
+        seats = 1
+
+    def program():
+        a = pyro.sample("a", dist.Normal(0.0, 1.0))
+        mechanism(a, pyro.sample("z", dist.Bernoulli(0.5)))
+
+    def plated():
+        a = pyro.sample("a", dist.Normal(0.0, 1.0))
+        with pyro.plate("people", seats):
+            mechanism(a, pyro.sample("z", dist.Bernoulli(0.5)))
+
+    where = {"plate": "people"} if seats else {"parameters": "a"}
+    scm = ce.SCM(plated if seats else program, protected="z", output="x", threshold=0.5, **where)
+    table = scm.do({"a": 0.7}).sample(20)[["z", *columns]].astype(float)
+    table.loc[::2, list(gaps)] = np.nan
+
+    def expected(a):
+        return np.log(norm(a)) + np.log(0.5 * likelihood(a, *table.to_numpy().T)).sum()
+
+    model = model_of(scm)
+    seen = read_observations(model, pd.DataFrame(table))
+    with guarded():
+        layouts = [Layout(model, cases, seen.values, 4) for cases in factorise(model, seen.values)]
+        density = Density(Prior(model), layouts, seen.counts, np.array([0.7]))
+        value, gradient = density(np.array([0.75]))
+    assert value == pytest.approx(expected(0.75), abs=1e-5)
+    assert gradient == pytest.approx([(expected(0.75001) - expected(0.74999)) / 2e-5], abs=1e-3)
