@@ -110,7 +110,7 @@ def _draw_hidden(
     offered = int(
         np.clip(2**21 // log_mass.numel() * len(layout.nodes), 2 * len(layout.nodes), None)
     )
-    offered = min(offered, max(4 * len(layout.nodes), 32, 4 * (rank.max() + 1)))
+    offered = min(offered, max(4 * len(layout.nodes), 32, 4 * (int(rank.max()) + 1)))
     rounds = rank // max(offered // 2, 1) % 8 if layout.dimensions else np.zeros_like(rank)
     for turn in range(rounds.max() + 1):
         if layout.dimensions:

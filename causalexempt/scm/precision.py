@@ -85,7 +85,7 @@ class Float64(TorchFunctionMode):
         func = Tensor.double if func is Tensor.float else func
         result = func(*args, **{key: self._widen(item) for key, item in (kwargs or {}).items()})
         if func in _BUFFERS and self.batched is not None:
-            return self.batched.new_empty(result.shape, dtype=result.dtype).copy_(result)
+            return self.batched.new_zeros(result.shape, dtype=result.dtype) + result
         return result
 
     def _widen(self, item: Any) -> Any:

@@ -122,6 +122,7 @@ def branching(a, z):
     pyro.sample("x", dist.Bernoulli(logits=a if z else -2 * a))
 
 
+@pytest.mark.filterwarnings("ignore:The program cannot be vectorised")
 @pytest.mark.parametrize("seats", [None, 3])
 @pytest.mark.parametrize("name", CASES)
 def test_the_density_and_its_gradient(name, seats):
