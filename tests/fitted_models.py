@@ -142,7 +142,9 @@ def shared_middles(share, a, b, l1, l2, s, atoms=12):
         steps = np.concatenate([[-np.inf], np.sort(needed), [np.inf]])
         yes, mass = steps[:-1] >= needed[:, None], np.diff(norm.cdf(steps))
         side = np.diff(norm.cdf((edges - (a * z + into_x1 * t)[:, None]) / rest_x1))
-        values.append(unique_information(prior * np.hstack([yes * mass, ~yes * mass]), prior * side))
+        values.append(
+            unique_information(prior * np.hstack([yes * mass, ~yes * mass]), prior * side)
+        )
     return values
 
 
@@ -162,7 +164,11 @@ def _mixture(share, shift, spread):
 # Each model, its true parameters, and its oracle.
 CASES = {
     "discrete": (discrete, {"share": 0.4, "skilled": 0.55, "referred": [0.3, 0.6]}, discrete_truth),
-    "additive": (additive, {"share": 0.4, "a": 1.0, "b": 0.8, "s1": 1.0, "s2": 0.7}, additive_truth),
+    "additive": (
+        additive,
+        {"share": 0.4, "a": 1.0, "b": 0.8, "s1": 1.0, "s2": 0.7},
+        additive_truth,
+    ),
     "shared": (
         shared,
         {"share": 0.4, "a": 1.0, "b": 1.0, "l1": 0.5, "l2": 0.3, "s": 0.8},

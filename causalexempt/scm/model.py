@@ -188,7 +188,9 @@ def analyse(source: Source, protected: tuple[str, ...], coupling: str | Mapping[
     graph = causal_graph(program, read, noise, values)
     if program.vectorised:
         # Rounded probabilities do not round the values drawn, so look at where float32 ends up.
-        float32 = any(ROUNDED in read.get(n, ()) for n, site in program.sites.items() if not site.discrete)
+        float32 = any(
+            ROUNDED in read.get(n, ()) for n, site in program.sites.items() if not site.discrete
+        )
     own = protected_latents(program, graph, protected, noise)
     if gumbel := _gumbel_sites(program, graph, own, coupling):
         program, _ = discover(replace(program.source, gumbel=gumbel))

@@ -122,6 +122,11 @@ def branching(a, z):
     pyro.sample("x", dist.Bernoulli(logits=a if z else -2 * a))
 
 
+@case(["x"], lambda a, z, x: norm(x, z * (a if a > 0.73 else -a)))
+def branching_on_a_parameter(a, z):
+    pyro.sample("x", dist.Normal(z * a if a > 0.73 else -z * a, 1.0))
+
+
 @pytest.mark.filterwarnings("ignore:The program cannot be vectorised")
 @pytest.mark.parametrize("seats", [None, 3])
 @pytest.mark.parametrize("name", CASES)

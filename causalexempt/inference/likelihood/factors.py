@@ -14,13 +14,12 @@ import networkx as nx
 import numpy as np
 
 from causalexempt.errors import CausalExemptError, quoted
+from causalexempt.inference.likelihood.dependence import Dependence, columns_of, dependence, span
 from causalexempt.scm.abduction import plan_abduction
 from causalexempt.scm.equations import Column
 from causalexempt.scm.model import Model
 from causalexempt.scm.program import Values
 from causalexempt.scm.symbols import row_codes
-
-from causalexempt.inference.likelihood.dependence import Dependence, columns_of, dependence, span
 
 MAX_FACTORS = 512
 

@@ -15,17 +15,28 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 Function = Callable[..., Sequence[Tensor]]
 
+aten = torch.ops.aten
+# Each keeps the order of the elements, so it is only a change of shape if it keeps their number.
+_RESHAPING = {
+    *(aten.view, aten._unsafe_view, aten.squeeze, aten.unsqueeze, aten.expand),
+    *(aten.select, aten.select_backward, aten.clone, aten.alias, aten.detach, aten._to_copy),
+}
+_READS = {aten._local_scalar_dense, aten.is_nonzero, aten.equal, aten.nonzero}
+
 
 def recorded(function: Function, example: Sequence[Tensor], other: Sequence[Tensor]) -> Function:
     """A faster ``function``, if its recording on ``example`` is right on ``other``."""
     expected = function(*other)
     try:
-        module = make_fx(lambda *args: function(*args), _error_on_data_dependent_ops=False)(
-            *example
-        )
+        record = make_fx(lambda *args: function(*args), _error_on_data_dependent_ops=False)
+        module = record(*example)
+        varying = _varying(module.graph)
+        # An `if` on a parameter would be recorded as the one branch that the example took.
+        if any(_operator(node) in _READS for node in varying):
+            return function
         if any(_mutates(node) for node in module.graph.nodes):
             module = make_fx(torch.func.functionalize(module))(*example)
-        replay = _folded(module, example)
+        replay = _simplified(module, example)
         found = replay(*other)
     except Exception:  # Users' programs may do what no recording can. They still run as they are.
         return function
@@ -36,24 +47,50 @@ def recorded(function: Function, example: Sequence[Tensor], other: Sequence[Tens
     return replay if all(same) else function
 
 
+def _operator(node: fx.Node) -> Any:
+    return getattr(node.target, "overloadpacket", None)
+
+
 def _mutates(node: fx.Node) -> bool:
     return bool(getattr(getattr(node.target, "_schema", None), "is_mutable", False))
 
 
-def _folded(module: fx.GraphModule, example: Sequence[Tensor]) -> Function:
+def _varying(graph: fx.Graph) -> set[fx.Node]:
+    found: set[fx.Node] = set()
+    for node in graph.nodes:
+        if node.op == "placeholder" or not found.isdisjoint(node.all_input_nodes):
+            found.add(node)
+    return found
+
+
+def _simplified(module: fx.GraphModule, example: Sequence[Tensor]) -> Function:
+    """Compute constants now, do repeated steps once, and merge runs of changes of shape."""
     graph = module.graph
     graph.eliminate_dead_code()
-    interpreter, constants = fx.Interpreter(module), dict[fx.Node, Any]()
-    interpreter.env = constants
-    for node in graph.nodes:
-        inner = node.op not in ("placeholder", "output")
-        if inner and all(source in constants for source in node.all_input_nodes):
-            constants[node] = interpreter.run_node(node)
-    for index, (node, value) in enumerate(constants.items()):
-        if node.op != "get_attr" and any(user not in constants for user in node.users):
-            module.register_buffer(f"constant{index}", value.detach())
-            with graph.inserting_before(node):
-                node.replace_all_uses_with(graph.get_attr(f"constant{index}"))
+    interpreter, varying = fx.Interpreter(module, garbage_collect_values=False), _varying(graph)
+    interpreter.run(*example)
+    values, met = interpreter.env, dict[str, fx.Node]()
+    for index, node in enumerate(list(graph.nodes)):
+        if node.op != "call_function":
+            continue
+        if node not in varying:
+            if any(user in varying or user.op == "output" for user in node.users):
+                module.register_buffer(f"constant{index}", values[node].detach())
+                with graph.inserting_before(node):
+                    values[constant := graph.get_attr(f"constant{index}")] = values[node]
+                node.replace_all_uses_with(constant)
+            continue
+        if _only_reshapes(node, values):
+            source = node.all_input_nodes[0]
+            source = source.all_input_nodes[0] if _operator(source) is aten.reshape else source
+            if values[source].shape == values[node].shape:
+                node.replace_all_uses_with(source)
+                continue
+            node.target, node.kwargs = aten.reshape.default, {}
+            node.args = (source, list(values[node].shape))
+        first = met.setdefault(repr((node.target, node.args, node.kwargs)), node)
+        if first is not node:
+            node.replace_all_uses_with(first)
     graph.eliminate_dead_code()
     module.recompile()
     forward = module.forward
@@ -63,3 +100,10 @@ def _folded(module: fx.GraphModule, example: Sequence[Tensor]) -> Function:
             return forward(*args)  # type: ignore[no-any-return]
 
     return replay
+
+
+def _only_reshapes(node: fx.Node, values: dict[fx.Node, Any]) -> bool:
+    if _operator(node) not in _RESHAPING:
+        return False
+    before, after = values[node.all_input_nodes[0]], values[node]
+    return bool(before.numel() == after.numel() and before.dtype == after.dtype)
