@@ -105,7 +105,7 @@ def fit_model(model: Model, observations: Observations, method: str, seed: int) 
         frame, rivals = _peak(density, start, rng)
         for _ in range(2):
             draws, diagnostics, name = _draw(density, frame, method, rng)
-            error, rough, refined = _refine(density, frame, rng.choice(np.vstack(draws.points), 8))
+            error, rough, refined = _refine(density, frame, rng.choice(draws.pooled, 8))
             if error <= _TOLERATED or not refined:
                 break
             frame = find_mode(density, frame)
@@ -168,7 +168,7 @@ def _peak(
             if not _refine(density, frame, frame.point(rng.standard_normal((6, size))))[2]:
                 return frame
 
-    frame, rivals = settled(Whitening(start, np.eye(size))), []
+    frame, rivals = settled(Whitening(start, np.eye(size))), list[str]()
     # Only a mixture over hidden variables is likely to have several peaks.
     for _ in range(2 * any(layout.width > 1 for layout in density.terms)):
         height = density(frame.centre)[0]
@@ -237,7 +237,7 @@ def _draw(
 
 
 def _constrained(density: Density, draws: Draws) -> dict[str, np.ndarray]:
-    flat = torch.stack([density.flat(point) for point in np.vstack(draws.points)])
+    flat = torch.stack([density.flat(point) for point in draws.pooled])
     shapes = density.prior.shapes
     parts = flat.split([shape.numel() for shape in shapes.values()], dim=1)
     return {

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from causalexempt.errors import CausalExemptError, CausalExemptWarning, as_names, quoted
-from causalexempt.inference import latents
+from causalexempt.inference.hidden import draw_noise
 from causalexempt.inference.observations import Observations, as_table, read_observations
 from causalexempt.inference.record import Record
 from causalexempt.progress import progress
@@ -168,7 +168,7 @@ def _merged(frame: pd.DataFrame, draws: int) -> pd.DataFrame:
 
 def _flips(model: Model, groups: Groups, rows: Observations, copies: int, seed: int) -> np.ndarray:
     """The share of each row's draws that flip in any group, and then in each group."""
-    noise, program = latents.draw_noise(model, rows, copies, seed), model.program
+    noise, program = draw_noise(model, rows, copies, seed), model.program
     step, flips = max(_RUNS_AT_ONCE // len(groups), 1), []
     for start in range(0, noise.shape[1], step):
         some = noise[:, start : start + step]

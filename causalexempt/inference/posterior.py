@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 class Posterior:
-    """An SCM with draws of its parameters. ``ce.fit``, ``ce.fit_graph`` and ``ce.load`` make one."""
+    """An SCM with draws of its parameters. ``fit``, ``fit_graph`` and ``load`` make one."""
 
     def __init__(self, record: Record, model: Model | None) -> None:
         self._record = record

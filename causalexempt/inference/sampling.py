@@ -25,6 +25,10 @@ class Draws:
     points: np.ndarray
     statistics: dict[str, np.ndarray]
 
+    @property
+    def pooled(self) -> np.ndarray:
+        return self.points.reshape(-1, self.points.shape[-1])
+
 
 class SplitHMC:
     """Hamiltonian Monte Carlo that follows the normal approximation's orbits exactly.

@@ -21,9 +21,9 @@ _MIN_EFFICIENCY = 0.3
 
 class _Guide(dist.MultivariateNormal):
     def log_prob(self, value: Tensor) -> Tensor:
-        """Without the score term, the gradient has no noise at a perfect fit (Roeder et al. 2017)."""
+        """With no score term, the gradient has no noise at a perfect fit (Roeder et al. 2017)."""
         fixed = dist.MultivariateNormal(self.loc.detach(), scale_tril=self.scale_tril.detach())
-        return fixed.log_prob(value)  # type: ignore[no-any-return]
+        return fixed.log_prob(value)
 
 
 def svi(

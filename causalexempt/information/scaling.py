@@ -18,7 +18,7 @@ _MEMORY = 16
 # An acceleration keeps its turn while it narrows the gap by this factor in every window of rounds.
 _PROGRESS, _WINDOW = 0.5, 3
 # Rounds in which the bracket must narrow by a tenth.
-_PATIENCE = 250
+_PATIENCE = 750
 
 
 def scaling(p_ta: np.ndarray, p_tb: np.ndarray) -> Iterator[tuple[float, float]]:

@@ -91,7 +91,7 @@ def as_pandas(frame: Any, argument: str) -> pd.DataFrame:
 
 def _as_frame(model: Model, observed: Any) -> pd.DataFrame:
     if isinstance(observed, Mapping | pd.Series):
-        cells = {}
+        cells: dict[Any, Any] = {}
         for name, value in observed.items():
             columns = model.sites[name].columns if name in model.sites else [name]
             items = np.asarray(

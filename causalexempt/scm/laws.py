@@ -126,7 +126,9 @@ class Binomial(Count):
         """The parameters stand in for the CDF, which may be far too long for each person."""
         return torch.stack(torch.broadcast_tensors(self.fn.total_count, self.fn.probs), -1)
 
-    cdf_values = staticmethod(quantiles.binomial_cdf_values)
+    @staticmethod
+    def cdf_values(steps: np.ndarray) -> np.ndarray:
+        return quantiles.binomial_cdf_values(steps)
 
 
 class Bernoulli(Law):

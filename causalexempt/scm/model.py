@@ -187,7 +187,7 @@ def analyse(source: Source, protected: tuple[str, ...], coupling: str | Mapping[
     read = sites_read(program)
     graph = causal_graph(program, read, noise, values)
     if program.vectorised:
-        # Rounded probabilities do not round the values drawn, so look at where float32 ends up.
+        # Rounded probabilities do not round the values drawn, so see where float32 ends up.
         float32 = any(
             ROUNDED in read.get(n, ()) for n, site in program.sites.items() if not site.discrete
         )

@@ -166,7 +166,7 @@ def _draw(
         for person in np.flatnonzero(uneven & ~keeps):
             picked = np.searchsorted(part[person].cumsum(), ranks)
             noise[rows, person * count : (person + 1) * count] = noise[
-                np.ix_(rows, person * count + picked)
+                np.ix_(np.array(rows), person * count + picked)
             ]
     return Particles(evidence, noise, weights, effective)
 

@@ -50,17 +50,17 @@ def sites_read(program: Program) -> dict[str, frozenset[str]]:
 
 
 class _Tracker(TorchFunctionMode):
-    def __init__(self, inner: Float64) -> None:
+    def __init__(self, precision: Float64) -> None:
         super().__init__()
-        self.inner = inner
+        self.precision = precision
         self.tags = WeakIdKeyDictionary()
 
     def __torch_function__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
-        self.inner.met_rounded = False
+        self.precision.met_rounded = False
         result = func(*args, **(kwargs or {}))
-        rounded = frozenset([ROUNDED] if self.inner.met_rounded else [])
+        rounded = frozenset([ROUNDED] if self.precision.met_rounded else [])
         name = getattr(func, "__name__", "")
         if name.endswith("_like") or name.startswith("new_"):
             return result

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from math import prod
 
@@ -73,5 +73,5 @@ def component_names(name: str, shape: tuple[int, ...]) -> list[str]:
     return [f"{name}[{','.join(map(str, index))}]" for index in np.ndindex(*shape)]
 
 
-def noise_rows(latents: tuple[Latent, ...] | list[Latent]) -> list[int]:
+def noise_rows(latents: Iterable[Latent]) -> list[int]:
     return [row for latent in latents for row in latent.rows]

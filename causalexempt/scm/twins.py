@@ -118,9 +118,8 @@ def check_discrete(model: Model, decision: np.ndarray) -> None:
     """A real-valued output shows itself by values that only one person has."""
     rows = decision.reshape(-1, decision.shape[2])
     codes = symbols(rows, model.rounding).astype(np.int64).reshape(decision.shape[:2])
-    holders = np.bincount(
-        np.unique(codes * codes.shape[1] + np.arange(codes.shape[1])) // codes.shape[1]
-    )
+    people = decision.shape[1]
+    holders = np.bincount(np.unique(codes * people + np.arange(people)) // people)
     whole = (rows == np.round(rows)).all()
     if (holders == 1).sum() > (64 if whole else 8):
         raise CausalExemptError(

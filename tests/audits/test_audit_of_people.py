@@ -62,6 +62,7 @@ def test_typical_people_with_a_hidden_latent_give_the_populations_answer():
     assert result.non_exempt == pytest.approx(min(models.shared_ends(**p)), abs=0.008)
 
 
+@pytest.mark.filterwarnings("ignore:The limit on work")
 def test_dependent_latents_keep_their_true_total_and_are_warned_of():
     u1, u2 = even_normals(1024, 2)
     u2 = -0.8 * u1 + 0.6 * u2

@@ -63,13 +63,11 @@ def posterior_result(request: Request, draws: Draws, found: Findings) -> Posteri
         SplitValue(*request.split(u), float(own.mean()), *Credible(tuple(own)).interval(0.95))
         for u, own in found.splits.items()
     )
-    return PosteriorAudit(
-        **{field.name: getattr(anchor, field.name) for field in fields(anchor)}
-        | dict.fromkeys(undefined)
-        | draws.summary(values, found.errors, notes)
-        | {
-            "split": Split(*request.split(u_a)),
-            "splits": listed or None,
-            "converged": found.converged and draws.record.diagnostics.converged,
-        }
-    )
+    given = {field.name: getattr(anchor, field.name) for field in fields(anchor)}
+    given |= dict.fromkeys(undefined) | draws.summary(values, found.errors, notes)
+    given |= {
+        "split": Split(*request.split(u_a)),
+        "splits": listed or None,
+        "converged": found.converged and draws.record.diagnostics.converged,
+    }
+    return PosteriorAudit(**given)

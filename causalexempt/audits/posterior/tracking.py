@@ -147,7 +147,7 @@ def _measure(
         finest = max(track.resolution.outer for track in tracks.values())
         size = int(np.clip(2048 * 2.0**finest, 256, 2**15))
         study = replace(study, pools=(draw_pool(request.model, request.people, size, seed),))
-    found = {}
+    found: dict[Key, Measurement] = {}
     for u_a, track in tracks.items():
         estimator = replace(
             track.estimator, study=study, design=study.adopt(track.estimator.design)

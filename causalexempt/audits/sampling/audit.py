@@ -102,7 +102,8 @@ def _combine(
 ) -> Spread:
     """The interval of a part. Replicates share their draws, so errors that cancel do cancel."""
     terms = [term for term in zip(weights, series, spreads, strict=True) if term[0]]
-    combined = Series(sum(sign * item.values for sign, item, _ in terms), 0, 0, False).spread
+    values = np.sum([sign * item.values for sign, item, _ in terms], axis=0)
+    combined = Series(values, 0, 0, False).spread
     below = sum(spread.below if sign > 0 else spread.above for sign, _, spread in terms)
     above = sum(spread.above if sign > 0 else spread.below for sign, _, spread in terms)
     # The value was moved onto the theorem's inequalities; the interval holds both it and the mean.

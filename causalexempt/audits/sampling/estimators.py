@@ -247,7 +247,7 @@ class PopulationEstimator:
         """Y with the axes (person, group, draw of the ignored latents), and the mean effects."""
         model, held = self.study.model, self.study.request.critical
         rows, ignored = noise_rows(self.study.latents), noise_rows(self.study.ignored)
-        book, codes, influence, path_specific = Codebook(), [], [], []
+        book, codes, influence, path_specific = Codebook(), [], [], list[np.ndarray]()
         law = self.study.law(seed)
         step = max(2**16 // _power_of_two(len(groups) * coins), 1)
         for start in range(0, points.shape[1], step):
@@ -262,7 +262,8 @@ class PopulationEstimator:
                 influence.append(twins.influence())
                 # This costs a run for each pair of groups, so many groups get fewer people.
                 left = points.shape[1] * coins * 2 // _power_of_two(len(groups))
-                if (left := max(left, 64) - sum(map(len, path_specific))) > 0:
+                left = max(left, 64) - sum(len(done) for done in path_specific)
+                if left > 0:
                     path_specific.append(twins.first(left).path_specific(held))
         y = book.final(model.rounding)[np.hstack(codes)].reshape(len(groups), -1, coins)
         effects = {"cci": influence, "path_specific": path_specific}

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtr, ndtri
 
+from causalexempt.inference.hidden import draw_noise
 from causalexempt.inference.observations import Observations
 from causalexempt.scm.model import Model
 from causalexempt.scm.sobol import as_noise, as_uniform
@@ -95,13 +96,11 @@ class Pool(Prior):
 
 def draw_pool(model: Model, people: Observations, size: int, seed: Sequence[int]) -> Pool:
     """At least ``size`` draws, in which every person has the same chance to appear."""
-    from causalexempt.inference.latents import draw_noise
-
     rng, count = np.random.default_rng([*seed, 7]), int(people.counts.sum())
     if count > size:
         ranks = (np.arange(size) + rng.random()) * count / size
     else:
-        ranks = np.arange(count) + 0.5
+        ranks = np.linspace(0.5, count - 0.5, count)
     rows = rng.permutation(np.searchsorted(people.counts.cumsum(), ranks))
     copies = -(-size // len(rows))
     noise = draw_noise(model, people.take(rows), copies, int(rng.integers(2**31)))
@@ -112,7 +111,7 @@ def draw_pool(model: Model, people: Observations, size: int, seed: Sequence[int]
     # More pieces would show the gaps between these very people, which X_c would seem to reveal.
     pieces = int(np.clip(round(len(rows) ** (1 / 3)), 2, 24))
     inner = np.linspace(-1, 1, pieces + 1) * ndtri(1 - 0.25 / pieces)
-    quantiles, leaders, ranked = {}, {}, {}
+    quantiles, leaders, ranked = dict[int, np.ndarray](), dict[int, int](), dict[int, np.ndarray]()
     for latent in model.latents:
         if model.sites[latent.site].discrete:
             order = np.argsort(draws[latent.rows.start])

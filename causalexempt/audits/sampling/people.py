@@ -9,6 +9,7 @@ from causalexempt.audits.sampling.noise import Pool, draw_pool
 from causalexempt.audits.sampling.refinement import REPLICATES
 from causalexempt.audits.sampling.study import Study
 from causalexempt.errors import quoted
+from causalexempt.inference.hidden import draw_noise
 from causalexempt.scm.assumptions import warn
 
 _CELLS_IN_A_POOL = 2**20
@@ -20,6 +21,8 @@ def replicate_pools(request: Request) -> tuple[Pool, ...]:
     """Each replicate infers the latents afresh, so that the intervals cover that error too."""
     if request.people is None:
         return ()
+    # A pool may skip rows, and an impossible one must be named by its place in the whole table.
+    draw_noise(request.model, request.people, 1, request.seed)
     program = request.model.program
     size = min(_CELLS_IN_A_POOL // program.noise_size, 2**15) if program.vectorised else 2**9
     return tuple(

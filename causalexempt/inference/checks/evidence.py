@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from causalexempt.inference import latents
 from causalexempt.inference.checks.columns import Column, nominal_column, ordered_column
+from causalexempt.inference.hidden import draw_noise
 from causalexempt.inference.observations import Observations
 from causalexempt.inference.record import Record
 from causalexempt.scm.columns import to_frame
@@ -91,7 +91,7 @@ def gather(record: Record, model: Model, observations: Observations, seed: int) 
     rows = _choose(observations.counts, rng)
     people = take(observations.values, rows)
     alone = Observations(people, np.ones(len(rows)))
-    noise = latents.draw_noise(model, alone, 1, int(rng.integers(2**31)))
+    noise = draw_noise(model, alone, 1, int(rng.integers(2**31)))
     # Leaving out rows with gaps would bias the rest, whenever gaps depend on other columns.
     real = {
         name: np.where(np.isnan(people[name]), drawn, people[name]) if name in people else drawn

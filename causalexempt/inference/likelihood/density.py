@@ -67,7 +67,7 @@ class Density:
         return -np.inf, np.zeros(len(point))
 
     def error(self, layout: Layout, finer: Layout, points: np.ndarray) -> float:
-        """How much the gap to a finer layout varies over some points. A constant gap is harmless."""
+        """How the gap to a finer layout varies over some points. A constant gap is harmless."""
         totals = torch.tensor(layout.cases.totals(self.counts))
         parameters = [self.prior.unflatten(self.flat(point)) for point in points]
         gaps = torch.zeros(len(points))

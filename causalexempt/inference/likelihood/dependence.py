@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import product
+from typing import Any
 
 import networkx as nx
 import numpy as np
@@ -79,7 +80,7 @@ def _edges_seen(
         tested = (other != crowd[parent]).any(axis=1).mean() > 0.05 and before and after
         for child in children:
             site = model.sites[child]
-            moved = np.ones(site.size, bool)
+            moved: Any = np.ones(site.size, bool)
             if tested:
                 same = np.isclose(before[child], after[child], 1e-11, 1e-14, equal_nan=True)
                 moved = ~same.all(axis=0).reshape(site.size // span(site), -1).all(axis=1)

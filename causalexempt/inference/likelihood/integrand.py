@@ -164,7 +164,8 @@ class Integrand:
         value = call.unflatten(flat, shape).to(site.dtype, copy=True)
 
         def term() -> Tensor:
-            scored = self.targets.get(name, False) | self.hidden.get(name, False)
+            none = np.zeros(site.size, bool)
+            scored = self.targets.get(name, none) | self.hidden.get(name, none)
             each = call.flatten(_log_prob(law, value))
             if f"\0{name}" in given:
                 each = torch.where(given[f"\0{name}"][:, :: span(site)] > 0, each, 0)
@@ -200,7 +201,7 @@ def _placed(fn: Any, coordinate: Tensor) -> tuple[Tensor, Tensor]:
 def _log_prob(law: laws.Law, value: Tensor) -> Tensor:
     """Like ``law.log_prob``, but with a gradient that survives saturation and impossible levels."""
     if isinstance(law, laws.Normal | laws.MultivariateNormal):
-        return law.fn.log_prob(value)  # type: ignore[no-any-return]
+        return law.fn.log_prob(value)
     if not isinstance(law, laws.Bernoulli | laws.Categorical):
         return law.log_prob(value)
     from_probs = "probs" in vars(getattr(law.fn, "_categorical", law.fn))

@@ -27,11 +27,11 @@ class Inversion:
         if self.factor.solved:
             generator = torch.Generator().manual_seed(0)
             far = 2 * torch.randn(self.origin(points).shape, generator=generator)
-            landed = [
+            first, second = [
                 start + self._step(*self._linearised(parameters, points, start))
                 for start in (self.origin(points), far)
             ]
-            self.affine = torch.allclose(*landed, rtol=1e-7, atol=1e-7)
+            self.affine = torch.allclose(first, second, rtol=1e-7, atol=1e-7)
 
     def origin(self, points: Tensor) -> Tensor:
         return torch.zeros(*points.shape[:2], len(self.factor.pivots))
@@ -64,7 +64,7 @@ class Inversion:
         residual, jacobians = self._linearised(parameters, points, pivots)
         size = list(residual.abs().unbind(-1))
         for block in self.factor.blocks:
-            total = sum(size[member] for member in block)
+            total = torch.stack([size[member] for member in block]).sum(0)
             size = [total if member in block else own for member, own in enumerate(size)]
         return [self._step(residual, jacobians), torch.stack(size, -1)]
 

@@ -46,7 +46,7 @@ class Prior:
             value = values[name] = transform(parts[name])
             terms.append(fn.log_prob(value).sum())
             terms.append(transform.log_abs_det_jacobian(parts[name], value).sum())
-            return value  # type: ignore[no-any-return]
+            return value
 
         self._each(place)
         flat = torch.cat([values[name].reshape(-1) for name in self.shapes])
@@ -63,7 +63,7 @@ class Prior:
             transform = biject_to(fn.support)
             drawn = transform.inv(fn.sample((draws,))).nan_to_num(0, 30, -30)
             parts[name] = drawn.median(dim=0).values
-            return transform(parts[name])  # type: ignore[no-any-return]
+            return transform(parts[name])
 
         self._each(middle)
         return torch.cat([parts[name].reshape(-1) for name in self.free_shapes]).numpy()

@@ -97,7 +97,7 @@ def _simplified(module: fx.GraphModule, example: Sequence[Tensor]) -> Function:
 
     def replay(*args: Tensor) -> Sequence[Tensor]:
         with torch.inference_mode():
-            return forward(*args)  # type: ignore[no-any-return]
+            return forward(*args)
 
     return replay
 
