@@ -1,5 +1,6 @@
 """The bundled models that need data, on the public tables that they were written for."""
 
+import os
 from itertools import permutations
 from pathlib import Path
 
@@ -11,7 +12,9 @@ from causalexempt.models import berkeley, law_school, lending
 import causalexempt as ce
 
 DATA = Path(__file__).resolve().parents[3] / "shared" / "data"
-pytestmark = pytest.mark.skipif(not DATA.is_dir(), reason="the public tables are not here")
+pytestmark = pytest.mark.skipif(
+    not DATA.is_dir() and not os.environ.get("CI"), reason="the public tables are not here"
+)
 
 
 @pytest.fixture(scope="module")
