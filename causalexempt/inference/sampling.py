@@ -163,7 +163,8 @@ def nuts(density: LogDensity, frame: Whitening, rng: np.random.Generator, draws:
                 hook_fn=hook,
                 disable_progbar=True,
             )
-            run.run()
+            with torch.enable_grad():
+                run.run()
             chains.append(frame.point(run.get_samples()["white"].numpy()))
             diverging[chain, run.diagnostics()["divergences"]["chain 0"]] = True
     lp = np.array([[density(point)[0] for point in chain] for chain in chains])
