@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any, ClassVar
 
 import pyro.distributions as dist
@@ -24,6 +25,11 @@ class SinhArcsinh(dist.transforms.Transform):
     def __init__(self, skew: Tensor, tail: Tensor) -> None:
         super().__init__()
         self.skew, self.tail = skew, tail
+
+    def span(self) -> tuple[Tensor, Tensor]:
+        """The midpoint of the images of -1 and 1, and half the distance between them."""
+        reach = self.tail * math.asinh(1)
+        return self.skew.sinh() * reach.cosh(), self.skew.cosh() * reach.sinh()
 
     def _call(self, x: Tensor) -> Tensor:
         return torch.sinh(self.tail * x.asinh() + self.skew)

@@ -151,6 +151,7 @@ class _Equation:
         if shaped:
             tail = self.parameter("tail", dist.LogNormal(as_tensor(0.0), 0.3))
             shape = SinhArcsinh(self.normal("skew", 0.5), tail)
+            middle, half = shape.span()
 
         def conditional(values: Mapping[str, Tensor]) -> Any:
             mean = base + effect(values)
@@ -158,7 +159,8 @@ class _Equation:
             scale = variable.scale * noise * widening(values).exp()
             if not shaped:
                 return dist.LogNormal(loc, scale) if outer else dist.Normal(loc, scale)
-            loc, scale = torch.broadcast_tensors(loc, scale)
+            # The shape must not move the centre or the spread, or the posterior is a curved ridge.
+            loc, scale = torch.broadcast_tensors(loc - scale * middle / half, scale / half)
             steps = [shape, dist.transforms.AffineTransform(loc, scale), *outer]
             return dist.TransformedDistribution(dist.Normal(torch.zeros_like(loc), 1.0), steps)
 
