@@ -70,7 +70,7 @@ def test_lending_reproduces_the_incomes_of_adult_by_sex():
     names |= {12: "hours-per-week", 14: "income"}
     table = pd.read_csv(DATA / "adult.data", header=None, skipinitialspace=True, nrows=2000)
     table = table.rename(columns=names)[list(names.values())]
-    simulated = ce.fit(lending.scm, table, method="svi").scm.sample(50_000)
+    simulated = ce.fit(lending.scm, table).scm.sample(50_000)
 
     def rates(frame):
         return (frame["income"] == ">50K").groupby(frame["sex"].astype(str)).mean().to_dict()
