@@ -16,6 +16,7 @@ from causalexempt.progress import progress
 CHAINS = 4
 _MAX_STEPS = 48
 _DIVERGENT = 1000.0
+_NUTS_WARM_UP = 300
 
 
 @dataclass(frozen=True)
@@ -141,7 +142,7 @@ def nuts(density: LogDensity, frame: Whitening, rng: np.random.Generator, draws:
     from pyro.infer import MCMC, NUTS
 
     inner, chains = differentiable(frame.pulled_back(density)), []
-    diverging, warm_up = np.zeros((CHAINS, draws), bool), 300
+    diverging, warm_up = np.zeros((CHAINS, draws), bool), _NUTS_WARM_UP
 
     with progress("Sampling with NUTS", CHAINS * (warm_up + draws)) as advance:
 

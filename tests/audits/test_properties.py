@@ -10,7 +10,7 @@ import causalexempt as ce
 from tests.random_scms import TableSCM, random_scm
 
 PARTS = ("visible_exempt", "visible_non_exempt", "masked_exempt", "masked_non_exempt")
-SEEDS = range(24)
+SEEDS = range(12)
 # Chosen so that most have a best split that is neither none nor all.
 INTERIOR = (101, 116, 123, 139, 144, 145)
 

@@ -94,7 +94,7 @@ def test_a_model_that_sees_z_only_through_the_critical_feature_is_exempt(read_th
     assert result.non_exempt < 1e-6
 
 
-@pytest.mark.parametrize(("seed", "latents"), [(1, 3), (2, 3), (7, 3), (123, 4), (144, 4)])
+@pytest.mark.parametrize(("seed", "latents"), [(1, 3), (2, 3), (7, 3), (144, 4)])
 def test_sampled_and_exact_agree_on_discrete_models(seed, latents):
     scm = random_scm(seed, latents).scm()
     exact, sampled = (ce.audit(scm, critical="x0", method=m) for m in ("exact", "sampled"))

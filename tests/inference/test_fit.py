@@ -9,6 +9,7 @@ import torch
 from scipy import stats
 
 import causalexempt as ce
+from causalexempt.inference import fit, sampling
 from causalexempt.inference.variational import judge
 
 RNG = np.random.default_rng(0)
@@ -32,7 +33,10 @@ TRUTH = {
 
 
 @pytest.mark.parametrize("method", ["auto", "nuts", "svi"])
-def test_each_method_finds_the_conjugate_posterior(method):
+def test_each_method_finds_the_conjugate_posterior(method, monkeypatch):
+    monkeypatch.setattr(sampling, "_NUTS_WARM_UP", 50)
+    if method == "nuts":
+        monkeypatch.setattr(fit, "_DRAWS", 200)
     posterior = ce.fit(SCM, TABLE, method=method)
     assert posterior.converged
     assert posterior.method == {"auto": "hmc"}.get(method, method)

@@ -10,6 +10,7 @@ import pytest
 from causalexempt.models import berkeley, law_school, lending
 
 import causalexempt as ce
+from tests.quick_fits import without_chains
 
 DATA = Path(__file__).resolve().parents[3] / "shared" / "data"
 pytestmark = pytest.mark.skipif(
@@ -41,6 +42,7 @@ def test_berkeley_has_the_beta_posteriors_of_its_counts(admissions):
     assert rates.std((0, 1)) == pytest.approx(spread, rel=0.15)
 
 
+@without_chains()
 def test_berkeleys_graph_gives_the_bias_of_its_counts_in_the_order_asked_for(admissions):
     counts = admissions.groupby(["Gender", "Dept", "Admit"])["Freq"].sum().to_numpy()
     counts = counts.reshape(2, 6, 2)
@@ -65,6 +67,7 @@ def test_the_law_school_model_has_the_tables_columns_and_groups():
     assert set(simulated["sex"]) <= set(table["sex"])
 
 
+@without_chains()
 def test_lending_reproduces_the_incomes_of_adult_by_sex():
     names = {0: "age", 4: "education-num", 5: "marital-status", 8: "race", 9: "sex"}
     names |= {12: "hours-per-week", 14: "income"}

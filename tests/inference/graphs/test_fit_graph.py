@@ -6,6 +6,7 @@ import pytest
 from scipy import special
 
 import causalexempt as ce
+from tests.quick_fits import without_chains
 
 N = 3000
 
@@ -32,6 +33,7 @@ def people():
 
 
 @pytest.fixture(scope="module")
+@without_chains()
 def posterior(people):
     edges = [("group", "pay/h"), ("group", "job"), ("group", "hired")]
     edges += [("pay/h", name) for name in ("visits", "grade", "job", "hired")]
@@ -46,7 +48,10 @@ def posterior(people):
     )
 
 
-def test_a_linear_mechanism_agrees_with_least_squares(people, posterior):
+def test_a_linear_mechanism_agrees_with_least_squares(people):
+    posterior = ce.fit_graph(
+        [("group", "pay/h")], people, protected="group", mechanisms={"pay/h": "linear"}
+    )
     z, pay = (people["group"] == " a").to_numpy(float), people["pay/h"].to_numpy()
     (slope, _), covariance = np.polyfit(z, pay, 1, cov=True)
     draws, error = posterior.draws["pay/h ~ group"] * pay.std(), covariance[0, 0] ** 0.5
@@ -100,6 +105,7 @@ def test_a_saved_graph_is_complete(posterior, tmp_path):
     assert "'visits' is count: a linear negative binomial regression on 'pay/h'." in loaded.notes
 
 
+@without_chains()
 def test_a_flexible_mechanism_follows_a_curve_an_interaction_and_skewed_noise():
     rng = np.random.default_rng(1)
     z, x = rng.integers(0, 2, N), rng.uniform(-2, 2, N)
@@ -112,6 +118,7 @@ def test_a_flexible_mechanism_follows_a_curve_an_interaction_and_skewed_noise():
         assert found.tolist() == pytest.approx(truth, abs=0.2)
 
 
+@without_chains()
 def test_rows_with_gaps_are_used_and_not_dropped():
     # x is mostly missing where y is 1, so complete rows alone would put P(y = 1) near 0.17.
     rng = np.random.default_rng(2)
