@@ -19,7 +19,7 @@ from sklearn.linear_model import LogisticRegression
 
 import causalexempt as ce
 
-SUBSAMPLE, WARM_UP, DRAWS = 2000, 200, 200
+SUBSAMPLE, WARM_UP, DRAWS = 500, 150, 150
 
 
 def plain(race, male, results):

@@ -15,7 +15,7 @@ def without_chains():
     """Fits draw from the normal approximation at the peak."""
 
     def draw(density, frame, method, rng):
-        white = rng.standard_normal((CHAINS, 100, len(frame.centre)))
+        white = rng.standard_normal((CHAINS, 250, len(frame.centre)))
         draws = Draws(frame.point(white), {"lp": -np.square(white).sum(-1) / 2})
         return draws, Diagnostics(pareto_k=0.0), "svi"
 

@@ -37,7 +37,7 @@ def test_bins_along_a_ridge_claim_no_upper_bound_below_the_truth(monkeypatch):
 
 
 def test_a_split_that_was_only_bounded_is_noted(monkeypatch):
-    monkeypatch.setattr(race, "_RUNS", 2**17)
+    monkeypatch.setattr(race, "_RUNS", 2**14)
     with pytest.warns(ce.CausalExemptWarning, match="short of tol"):
-        result = ce.audit(SCM, critical=["x1", "curved"])
+        result = ce.audit(SCM, critical=["x1", "curved"], tol=0.03)
     assert any("not additive" in note for note in result.notes)

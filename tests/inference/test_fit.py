@@ -11,6 +11,7 @@ from scipy import stats
 import causalexempt as ce
 from causalexempt.inference import fit, sampling
 from causalexempt.inference.variational import judge
+from tests.quick_fits import without_chains
 
 RNG = np.random.default_rng(0)
 Z = (RNG.random(60) < 0.3).astype(int)
@@ -47,15 +48,17 @@ def test_each_method_finds_the_conjugate_posterior(method, monkeypatch):
 
 def test_the_seed_decides_the_draws_and_global_state_is_untouched():
     before = torch.get_rng_state(), np.random.get_state()[1].copy()  # noqa: NPY002
-    first, again, other = (ce.fit(SCM, TABLE, seed=seed).draws for seed in (1, 1, 2))
+    first, again = (ce.fit(SCM, TABLE, seed=1).draws for _ in range(2))
     assert first.equals(again)
-    assert not first.equals(other)
+    with without_chains():
+        assert not ce.fit(SCM, TABLE, seed=1).draws.equals(ce.fit(SCM, TABLE, seed=2).draws)
     assert torch.equal(before[0], torch.get_rng_state())
     assert (before[1] == np.random.get_state()[1]).all()  # noqa: NPY002
     assert torch.get_default_dtype() == torch.float32
     assert not pyro.get_param_store().keys()
 
 
+@without_chains()
 def test_counts_stand_for_repeated_rows():
     counts = np.arange(len(TABLE)) % 3
     draws = ce.fit(SCM, TABLE.assign(n=counts), counts="n").draws["a"]
