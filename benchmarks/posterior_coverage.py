@@ -14,8 +14,8 @@ import causalexempt as ce
 from tests.fitted_models import CASES
 
 REPLICATIONS, PEOPLE = 50, 1000
-# The other sizes, at which the width is a mean of a few replications.
-SIZES, FEW = (4000, 16_000), 3
+# The other sizes. A width varies little between replications, so each has one.
+SIZES = (4000, 16_000)
 
 
 def replicate(name, people, seed):
@@ -39,9 +39,7 @@ def report(name):
     truth = oracle(**parameters)
     low, high, converged = np.transpose([replicate(name, PEOPLE, s) for s in range(REPLICATIONS)])
     widths = [np.mean(high - low)]
-    for people in SIZES:
-        ends = np.array([replicate(name, people, seed)[:2] for seed in range(FEW)])
-        widths.append(np.diff(ends).mean())
+    widths += [np.ptp(replicate(name, people, 0)[:2]) for people in SIZES]
     slope = np.polyfit(np.log([PEOPLE, *SIZES]), np.log(widths), 1)[0]
     cells = [f"{truth:.4f}", f"{np.sum((low <= truth) & (truth <= high))} of {REPLICATIONS}"]
     cells += [f"{converged.sum():.0f}", ", ".join(f"{w:.4f}" for w in widths), f"{slope:.2f}"]
