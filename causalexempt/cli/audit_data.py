@@ -47,8 +47,11 @@ def audit_data(
         str | None, Option(metavar="CUT,CUT", help="Turn a score into a decision: score > cut.")
     ] = None,
     strata: Annotated[
-        str, Option(metavar="auto|exact", help="auto refuses sparse strata; exact insists.")
+        str, Option(metavar="auto|exact|learned", help="auto learns them if exact ones are sparse.")
     ] = "auto",
+    favourable: Annotated[
+        Many, Option(metavar="VALUE", help="The decision that people want. Repeatable.")
+    ] = None,
     missing: Annotated[
         str, Option(metavar="error|drop|level", help="What to do with a missing value.")
     ] = "error",
@@ -78,6 +81,7 @@ def audit_data(
         strata=strata,
         missing=missing,
         seed=seed,
+        favourable=favourable or None,
         names=header_names(names),
         skip=skip,
         delimiter=delimiter,

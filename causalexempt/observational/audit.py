@@ -1,28 +1,18 @@
 """Audit a table of decisions, with no causal model."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict
 from numbers import Integral
 from typing import Any
 
-import numpy as np
-import pandas as pd
-
-from causalexempt.errors import CausalExemptError, as_names, check_known, quoted
-from causalexempt.observational import measures
+from causalexempt.errors import CausalExemptError, as_names, check_known
+from causalexempt.observational.assessment import Assessment
 from causalexempt.observational.roles import Roles, one_name
-from causalexempt.observational.sparsity import chance_information, check_is_decision, sparse_cells
-from causalexempt.results.data_audit import DataAudit, GroupCounts, Level, level_name
-from causalexempt.results.uncertainty import Bracket
-from causalexempt.tables.cells import Cells, joint_codes, read_cells
-from causalexempt.tables.options import Layout, Spelling, as_texts, option
+from causalexempt.results.data_audit import DataAudit
+from causalexempt.tables.cells import read_cells
+from causalexempt.tables.options import Layout, Spelling, as_texts
 
-_STRATA = ("auto", "exact")
-_CERTIFIED_GAP = 1e-6
-_NOTABLE_CHANCE = 0.25
-_NO_SAMPLING_ERROR = (
-    "These figures describe the people in this table. Their intervals are the solver's bounds and "
-    "hold no sampling error, so a small value may be chance."
-)
+_STRATA = ("auto", "exact", "learned")
 
 
 def audit_data(
@@ -40,6 +30,7 @@ def audit_data(
     missing: str = "error",
     seed: int = 0,
     n_jobs: int | None = None,
+    favourable: Any = None,
     names: Iterable[str] | None = None,
     skip: int = 0,
     delimiter: str | None = None,
@@ -71,14 +62,18 @@ def audit_data(
     threshold
         One cut or several that turn a score into a decision, ``score > cut``.
     strata
-        ``"exact"`` makes a stratum of each distinct value of the critical features. ``"auto"``
-        does so too, but refuses strata too sparse to trust.
+        ``"exact"`` makes a stratum of each distinct value of the critical features. ``"learned"``
+        matches people on cross-fitted predictions of their group and decision. ``"auto"`` learns
+        strata where exact ones would be sparse.
     missing
         What to do with a missing value: ``"error"``, ``"drop"`` the person, or keep a ``"level"``.
     seed
-        Exact strata draw nothing at random, so every seed gives the same answer.
+        Decides the bootstrap, the folds of learned strata and the placebo.
     n_jobs
         Threads that read a file. None or -1 uses every core.
+    favourable
+        The decision that people want, or a list of them, for impact ratios and shortfalls. By
+        default it is the one of two that reads like 1, "yes", "hired" or "> cut".
     names, skip, delimiter, encoding
         For a text file: column names if it has no header, lines to pass over first, the
         character between fields, and the encoding if it is not UTF-8.
@@ -106,116 +101,30 @@ def audit_data(
         raise CausalExemptError(f"seed must be a whole number, 0 or more, not {seed!r}.")
     if n_jobs is not None and not (isinstance(n_jobs, Integral) and (n_jobs > 0 or n_jobs == -1)):
         raise CausalExemptError(f"n_jobs must be 1 or more, or -1 for every core, not {n_jobs!r}.")
+    bands = roles.bands(bins, threshold)
+    header = None if names is None else as_texts(names)
+    layout = Layout(names=header, skip=skip, delimiter=delimiter, encoding=encoding)
+    spelling = Spelling(
+        decimal=decimal,
+        missing_values=as_texts(missing_values),
+        as_text=as_names(as_text, "as_text"),
+    )
     cells = read_cells(
         data,
         roles.columns,
         counts=roles.counts,
-        bands=roles.bands(bins, threshold),
+        bands=bands,
         missing=missing,
-        layout=Layout(
-            names=None if names is None else as_texts(names),
-            skip=skip,
-            delimiter=delimiter,
-            encoding=encoding,
-        ),
-        spelling=Spelling(
-            decimal=decimal,
-            missing_values=as_texts(missing_values),
-            as_text=as_names(as_text, "as_text"),
-        ),
+        layout=layout,
+        spelling=spelling,
         threads=None if n_jobs is None or n_jobs == -1 else int(n_jobs),
     )
-    return _audit_cells(cells, roles, strata)
-
-
-def _audit_cells(cells: Cells, roles: Roles, strata: str) -> DataAudit:
-    frame, people = cells.frame, cells.people
-    z, y, x = (joint_codes(frame, n) for n in (roles.protected, [roles.output], roles.critical))
-    if not z.any():
-        only = ", ".join(map(level_name, _levels(frame, roles.protected, z)[0]))
-        raise CausalExemptError(
-            f"Everyone has {only!r} in {quoted(roles.protected)}, so there are no groups to "
-            "compare. Check the column, and any filter or bins on it."
-        )
-    check_is_decision(cells, roles.output)
-
-    visible = measures.disparity(z, y, people)
-    sparse = list(sparse_cells(cells, roles, visible))
-    if sparse and strata == "auto":
-        raise CausalExemptError(
-            f"{sparse[0]} Cut numbers into bands with {option('bins')} or use fewer columns; or, "
-            f"to insist, set {option('strata')} to 'exact'."
-        )
-
-    conditional = measures.conditional_disparity(z, y, x, people)
-    unique, bracket = measures.unique_disparity(z, y, x, people)
-    # Uni is at most either of these. Holding it there keeps rounding from making a part negative.
-    unique, low, high = (
-        min(max(value, 0.0), visible, conditional)
-        for value in (unique, bracket.lower, bracket.upper)
-    )
-    bounded = {
-        "visible": (visible, visible, visible),
-        "visible_non_exempt": (unique, low, high),
-        "visible_exempt": (visible - unique, visible - high, visible - low),
-        "synergy": (conditional - unique, conditional - high, conditional - low),
-        "conditional": (conditional, conditional, conditional),
+    settings = {
+        "counts": roles.counts,
+        "bins": {name: own.labels() for name, own in bands.items()},
+        "strata": strata,
+        "missing": missing,
+        **asdict(layout),
+        **asdict(spelling),
     }
-    optional = {
-        "conditional_extended": roles.critical + roles.also_given if roles.also_given else (),
-        "equalized_odds": () if roles.label is None else (roles.label,),
-    }
-    for name, given in optional.items():
-        if given:
-            value = measures.conditional_disparity(z, y, joint_codes(frame, given), people)
-            bounded[name] = (value, value, value)
-    values: dict[str, Any] = dict.fromkeys(optional) | {k: v[0] for k, v in bounded.items()}
-
-    table = measures.crosstab(z, y, people).astype(np.int64)
-    strata_count = int(x.max()) + 1
-    doubts = sparse or _chance_note(len(table), strata_count, int(people.sum()), visible, unique)
-    if not y.any():
-        doubts.append(f"Everyone has the same {roles.output!r}, so no disparity is possible.")
-    if high - low > _CERTIFIED_GAP:
-        doubts.append(f"The solver could place visible_non_exempt only in [{low:g}, {high:g}].")
-    return DataAudit(
-        **values,
-        people=int(people.sum()),
-        dropped=cells.dropped,
-        protected=roles.protected,
-        output=roles.output,
-        critical=roles.critical,
-        also_given=roles.also_given,
-        label=roles.label,
-        strata="exact",
-        strata_count=strata_count,
-        notes=(*cells.notes, *doubts, _NO_SAMPLING_ERROR),
-        _uncertainty={name: Bracket(*bounds) for name, (_, *bounds) in bounded.items()},
-        _counts=GroupCounts(
-            groups=_levels(frame, roles.protected, z),
-            decisions=tuple(level for (level,) in _levels(frame, [roles.output], y)),
-            counts=tuple(map(tuple, table.tolist())),
-        ),
-    )
-
-
-def _chance_note(groups: int, strata: int, people: int, visible: float, unique: float) -> list[str]:
-    chance = chance_information(groups, strata, people)
-    if min(chance, visible - unique) <= max(_NOTABLE_CHANCE * visible, _CERTIFIED_GAP):
-        return []
-    return [
-        f"With {people:,} people, {strata:,} strata of pure noise would reveal about {chance:.2g} "
-        "bits of the group, so some of the exempt part may be chance."
-    ]
-
-
-def _levels(
-    frame: pd.DataFrame, names: Sequence[str], codes: np.ndarray
-) -> tuple[tuple[Level, ...], ...]:
-    """The values of ``names`` that each code stands for."""
-    examples = np.unique(codes, return_index=True)[1]
-    columns = []
-    for name in names:
-        levels = [*frame[name].cat.categories.tolist(), None]
-        columns.append([levels[code] for code in frame[name].cat.codes.to_numpy()[examples]])
-    return tuple(zip(*columns, strict=True))
+    return Assessment(cells, roles, strata, int(seed)).result(favourable, settings)

@@ -3,6 +3,8 @@
 Each variable is an array that gives every cell a code from 0 up, and ``people`` weighs the cells.
 """
 
+import math
+
 import numpy as np
 import pandas as pd
 
@@ -24,28 +26,32 @@ def disparity(z: np.ndarray, y: np.ndarray, people: np.ndarray) -> float:
 
 def conditional_disparity(z: np.ndarray, y: np.ndarray, x: np.ndarray, people: np.ndarray) -> float:
     """I(Z;Y|X) = H(Z,X) + H(Y,X) - H(Z,Y,X) - H(X), over only the cells that hold someone."""
-    zx = _joint(z, x)
+    zx = joint(z, x)
     p = people / people.sum()
     h_zx, h_yx, h_zyx, h_x = (
-        float(bits(np.bincount(codes, p))) for codes in (zx, _joint(y, x), _joint(y, zx), x)
+        float(bits(np.bincount(codes, p))) for codes in (zx, joint(y, x), joint(y, zx), x)
     )
     return max(0.0, (h_zx - h_x) - (h_zyx - h_yx))
 
 
 def unique_disparity(
-    z: np.ndarray, y: np.ndarray, x: np.ndarray, people: np.ndarray
+    z: np.ndarray, y: np.ndarray, x: np.ndarray, people: np.ndarray, tolerance: float = _TOLERANCE
 ) -> tuple[float, Bracket]:
     """Uni(Z : Y | X) = min I_Q(Z;Y|X) over Q with the table's (Z, Y) and (Z, X) margins."""
-    groups, decisions, strata = (int(codes.max()) + 1 for codes in (z, y, x))
-    if groups * decisions * strata > MAX_SOLVER_SIZE:
+    if not is_solvable(z, y, x):
+        groups, decisions, strata = (int(codes.max()) + 1 for codes in (z, y, x))
         raise CausalExemptError(
             f"{groups:,} groups x {decisions:,} decisions x {strata:,} strata is past the limit of "
             f"{MAX_SOLVER_SIZE:,}. Cut numbers into bands with {option('bins')}, or use fewer "
             "columns."
         )
     p = people / people.sum()
-    found = unique_information(crosstab(z, y, p), crosstab(z, x, p), _TOLERANCE)
+    found = unique_information(crosstab(z, y, p), crosstab(z, x, p), tolerance)
     return float(found.value), Bracket(float(found.lower), float(found.upper))
+
+
+def is_solvable(z: np.ndarray, y: np.ndarray, x: np.ndarray) -> bool:
+    return math.prod(int(codes.max()) + 1 for codes in (z, y, x)) <= MAX_SOLVER_SIZE
 
 
 def crosstab(rows: np.ndarray, columns: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -53,5 +59,5 @@ def crosstab(rows: np.ndarray, columns: np.ndarray, weights: np.ndarray) -> np.n
     return np.bincount(rows * width + columns, weights, height * width).reshape(height, width)
 
 
-def _joint(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+def joint(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return pd.factorize(first * (second.max() + 1) + second)[0]

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Iterator, Sequence
 
+import numpy as np
+
 from causalexempt.errors import CausalExemptError, quoted
 from causalexempt.observational.roles import Roles
 from causalexempt.tables.cells import Cells, joint_codes
@@ -11,6 +13,7 @@ from causalexempt.tables.options import option
 _FEWEST_PEOPLE = 5
 # With this few values, a small table is merely noisy, and coarser cells would not help.
 _FEW_VALUES = 10
+_MANY_VALUES = 50
 _CHANCE_BITS = 0.01
 _CHANCE_SHARE = 0.1
 _MOST_DECISIONS = 20
@@ -41,35 +44,26 @@ def check_is_decision(cells: Cells, output: str) -> None:
         )
 
 
-def sparse_cells(cells: Cells, roles: Roles, visible: float) -> Iterator[str]:
-    """Yield a sentence for each set of columns that spreads the people too thinly."""
+def thin_roles(cells: Cells, roles: Roles) -> Iterator[str]:
+    """Yield a sentence if the groups, or the decisions, spread the people too thinly."""
     people = int(cells.people.sum())
-    groups = _count(cells, roles.protected)
     for names in (roles.protected, (roles.output,)):
-        count = _count(cells, names)
+        count = int(joint_codes(cells.frame, names).max()) + 1
         if count > _FEW_VALUES and people < _FEWEST_PEOPLE * count:
             yield f"{_spread(names, people, count)}, so chance alone would look like a disparity."
 
-    conditions = [(roles.critical, "can explain a real disparity away")]
-    if roles.also_given:
-        conditions.append((roles.critical + roles.also_given, "inflates conditional_extended"))
-    if roles.label is not None:
-        conditions.append(((roles.label,), "inflates equalized_odds"))
-    for names, harm in conditions:
-        count = _count(cells, names)
-        # One contrast between groups is enough to do the harm, so chance is reckoned for two.
-        noisy = chance_information(2, count, people) > max(_CHANCE_BITS, _CHANCE_SHARE * visible)
-        thin = noisy or people < _FEWEST_PEOPLE * count * groups
-        nearly_empty = count > 1 and people < _FEWEST_PEOPLE * count
-        if nearly_empty or (count > _FEW_VALUES and thin):
-            yield (
-                f"{_spread(names, people, count)}. Cells so sparse reveal the group by chance, "
-                f"which {harm}."
-            )
 
-
-def _count(cells: Cells, names: Sequence[str]) -> int:
-    return int(joint_codes(cells.frame, names).max()) + 1
+def sparse_strata(
+    names: Sequence[str], z: np.ndarray, x: np.ndarray, people: int, visible: float
+) -> str | None:
+    """Say how thinly the strata ``x`` spread the people, if it is too thinly."""
+    groups, count = int(z.max()) + 1, int(x.max()) + 1
+    # One contrast between groups is enough to do the harm, so chance is reckoned for two.
+    tolerated = max(_CHANCE_BITS if count <= _MANY_VALUES else 0.0, _CHANCE_SHARE * visible, 1e-3)
+    thin = chance_information(2, count, people) > tolerated
+    thin = thin or people < _FEWEST_PEOPLE * count * groups
+    nearly_empty = count > 1 and people < _FEWEST_PEOPLE * count
+    return _spread(names, people, count) if nearly_empty or (count > _FEW_VALUES and thin) else None
 
 
 def _spread(names: Sequence[str], people: int, count: int) -> str:

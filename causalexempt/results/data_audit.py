@@ -2,34 +2,23 @@
 
 from __future__ import annotations
 
-import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from causalexempt.results.base import Result
+from causalexempt.results.groups import Group, Level, frame_of
 
 if TYPE_CHECKING:
     import pandas as pd
-
-#: One value of a column. None is a missing value that was kept as a level.
-Level = str | float | bool | None
-
-
-@dataclass(frozen=True)
-class GroupCounts:
-    """``counts[i][j]`` people of ``groups[i]`` got ``decisions[j]``."""
-
-    groups: tuple[tuple[Level, ...], ...]
-    decisions: tuple[Level, ...]
-    counts: tuple[tuple[int, ...], ...]
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class DataAudit(Result):
     """What a table shows of the dependence of decisions Y on the protected attributes Z.
 
-    Each measure is in bits and describes the people in the table. ``interval`` gives the
-    solver's bracket for this table: it holds no sampling error and is not a confidence interval.
+    Each measure is in bits. ``interval`` is a confidence interval, for the population of which
+    the table is a random sample.
 
     Attributes
     ----------
@@ -47,12 +36,26 @@ class DataAudit(Result):
         I(Z;Y | X_c, X'), where X' is ``also_given``. None without it.
     equalized_odds
         I(Z;Y | label). None without a label.
+    non_exempt_share
+        ``visible_non_exempt / visible``, or 0 if there is no disparity.
+    p_value, conditional_p_value
+        Against ``visible_non_exempt = 0``, and against ``conditional = 0``.
+    detectable, detectable_people
+        The least ``visible_non_exempt`` that this sample would show four times in five, and how
+        many decisions that is. None if it could show none.
+    sensitivity
+        ``visible_non_exempt`` with ``"coarser"`` and ``"finer"`` strata, where there are such, and
+        with a ``"placebo"`` critical feature of pure noise.
     people, dropped
         How many people were counted, and how many were left out for a missing value.
     protected, output, critical, also_given, label
         The columns in each role.
+    favourable
+        The decisions that count as selected. Empty if that is not known.
     strata, strata_count
         How people were matched on the critical features, and how many strata that made.
+    seed, fingerprint
+        The seed, and a SHA-256 of the audited columns as they were counted.
     """
 
     visible: float
@@ -62,6 +65,12 @@ class DataAudit(Result):
     conditional: float
     conditional_extended: float | None
     equalized_odds: float | None
+    non_exempt_share: float
+    p_value: float
+    conditional_p_value: float
+    detectable: float | None
+    detectable_people: int | None
+    sensitivity: Mapping[str, float]
     people: int
     dropped: int
     protected: tuple[str, ...]
@@ -69,41 +78,52 @@ class DataAudit(Result):
     critical: tuple[str, ...]
     also_given: tuple[str, ...]
     label: str | None
+    favourable: tuple[str, ...]
     strata: str
     strata_count: int
-    _counts: GroupCounts
+    seed: int
+    fingerprint: str
+    _decisions: tuple[Level, ...]
+    _groups: tuple[Group, ...]
+    _margins: tuple[Group, ...]
+    #: For each group, the rates (of the rest, of the group) on the edge of what rules can give.
+    _frontiers: tuple[tuple[tuple[float, float], ...], ...]
+    _settings: Mapping[str, Any]
+
+    @property
+    def verdict(self) -> str:
+        """Bias found at the 5% level, or none detected and what this sample could have shown."""
+        from causalexempt.report.data_text import verdict
+
+        return verdict(self)
 
     @property
     def groups(self) -> pd.DataFrame:
-        """A row for each protected group: its ``size``, then ``rate: D`` for each decision D."""
+        """A row for each protected group: its size, its rates, and how it fares."""
         import pandas as pd
 
-        counts = pd.DataFrame(
-            self._counts.counts,
-            columns=[f"rate: {level_name(decision)}" for decision in self._counts.decisions],
-        )
-        size = counts.sum(axis=1)
-        frame = pd.concat([size.rename("size"), counts.div(size, axis=0)], axis=1)
-        index = pd.MultiIndex.from_tuples(self._counts.groups, names=self.protected)
+        index = pd.MultiIndex.from_tuples([g.levels for g in self._groups], names=self.protected)
+        frame = frame_of(self._groups, self._decisions)
         return frame.set_axis(index if index.nlevels > 1 else index.get_level_values(0))
 
+    @property
+    def marginal_groups(self) -> pd.DataFrame:
+        """The same for each protected attribute alone, by ``(attribute, level)``."""
+        import pandas as pd
+
+        groups = self._margins or self._groups
+        keys = [(*group.columns, *group.levels) for group in groups]
+        index = pd.MultiIndex.from_tuples(keys, names=["attribute", "level"])
+        return frame_of(groups, self._decisions).set_axis(index)
+
     def to_dict(self) -> dict[str, Any]:
-        """Return every field as plain data fit for JSON, with the solver's ``intervals``."""
-        decisions = [level_name(decision) for decision in self._counts.decisions]
-        groups = [
-            {
-                "group": dict(zip(self.protected, map(_for_json, group), strict=True)),
-                "size": sum(row),
-                "rates": {name: n / sum(row) for name, n in zip(decisions, row, strict=True)},
-            }
-            for group, row in zip(self._counts.groups, self._counts.counts, strict=True)
-        ]
-        return super().to_dict() | {"groups": groups}
+        """Return every field as plain data fit for JSON, with 95% ``intervals``."""
+        return super().to_dict() | {
+            "verdict": self.verdict,
+            "groups": [group.to_dict(self._decisions) for group in self._groups],
+            "marginal_groups": [g.to_dict(self._decisions) for g in self._margins or self._groups],
+        }
 
-
-def level_name(level: Level) -> str:
-    return "(missing)" if level is None else str(level)
-
-
-def _for_json(level: Level) -> Level:
-    return str(level) if isinstance(level, float) and math.isinf(level) else level
+    def to_frame(self) -> pd.DataFrame:
+        """Return a row for each measure in bits: its ``value`` and 95% ``lower`` and ``upper``."""
+        return super().to_frame().drop("non_exempt_share")

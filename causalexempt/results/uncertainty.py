@@ -1,5 +1,6 @@
 """How far a reported number may be from the truth."""
 
+import math
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -68,3 +69,34 @@ class WeightedSum:
     def interval(self, level: float) -> tuple[float, float]:
         ends = [sorted(weight * end for end in term.interval(level)) for weight, term in self.terms]
         return max(sum(low for low, _ in ends), 0.0), max(sum(high for _, high in ends), 0.0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Resampled:
+    """A bootstrap interval for information, which is about normal on the scale of its root.
+
+    Near 0 the bootstrap shows between half and all of a plug-in estimate's bias, so both
+    corrections are allowed for. ``slack`` allows for the strata. The interval reaches 0 unless the
+    test against 0 rejects, and 3.7 people higher, since a kind of person may have gone unseen.
+    """
+
+    value: float
+    root_mean: float
+    root_spread: float
+    bias: float
+    resamples: int
+    people: float
+    slack: float
+    p_value: float
+    ceiling: float
+
+    def interval(self, level: float) -> tuple[float, float]:
+        from scipy.special import stdtrit
+
+        reach = float(stdtrit(self.resamples - 1, (1 + level) / 2)) * self.root_spread
+        least, most = sorted((self.bias, 2 * self.bias))
+        low = max(self.root_mean - reach, 0.0) ** 2 - most - self.slack
+        high = (self.root_mean + reach) ** 2 - least + self.slack
+        unseen = -math.log((1 - level) / 2) / self.people
+        low = min(max(low, 0.0), self.value) if self.p_value <= 1 - level else 0.0
+        return low, max(min(max(high, self.value) + unseen, self.ceiling), self.value)

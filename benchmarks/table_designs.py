@@ -1,0 +1,70 @@
+"""Tables of decisions whose non-exempt bias is known. Each design returns a frame of z, y and x."""
+
+import numpy as np
+import pandas as pd
+from scipy import optimize, stats
+
+from tests.oracle import unique_information
+
+SHIFT = np.array([0.6, 0.4, 0.3])
+GAP = float(np.linalg.norm(SHIFT))
+
+
+def frame(z, y, x):
+    x = np.reshape(x, (len(z), -1))
+    return pd.DataFrame({"z": z, "y": y} | {f"x{i}": column for i, column in enumerate(x.T)})
+
+
+def shifted(rng, n):
+    """Two equal groups, three features, and the best score: normal, GAP apart in the groups."""
+    z = rng.integers(2, size=n)
+    x = rng.normal(size=(n, 3)) + np.outer(z - 0.5, SHIFT)
+    return z, x, x @ SHIFT / GAP
+
+
+def best_rule(rng, n, direct=0.0):
+    z, x, score = shifted(rng, n)
+    return frame(z, score + direct * (z - 0.5) > 0, x)
+
+
+def squared_norm(rng, n):
+    z = rng.integers(2, size=n)
+    x = rng.normal(size=(n, 3)) * (1 + 0.4 * z[:, None])
+    return frame(z, (x**2).sum(1) > 3.3, x)
+
+
+def noisy_rule(rng, n):
+    z, x, score = shifted(rng, n)
+    return frame(z, score + 0.5 * rng.normal(size=n) > 0, x)
+
+
+def counterfactually_fair(rng, n):
+    z, talent = rng.integers(2, size=n), rng.normal(size=n)
+    return frame(z, talent > 0, talent + z)
+
+
+def six_groups(rng, n):
+    z = rng.choice(6, n, p=[0.4, 0.3, 0.17, 0.1, 0.02, 0.01])
+    x = rng.normal(size=n) + np.array([0, 0.5, -0.5, 0.8, -0.8, 1])[z]
+    return frame(z, np.digitize(x, stats.norm.ppf(np.arange(1, 10) / 10, 0.1, 1.1)), x)
+
+
+def priors(rng, n):
+    z = rng.integers(2, size=n)
+    count = rng.negative_binomial(0.7, 0.7 / (2.7 + 2.3 * z))
+    return frame(z, count >= 3, count)
+
+
+def true_unique(direct):
+    """Uni of the best rule with a direct shift, by the conic oracle on 200 bins of the score."""
+    edges = np.concatenate([[-np.inf], np.linspace(-4, 4, 199), [np.inf]])
+    p_zx = np.diff([stats.norm.cdf(edges, mean) for mean in (-GAP / 2, GAP / 2)]) / 2
+    rate = stats.norm.cdf((GAP + direct) / 2)
+    return unique_information(np.array([[rate, 1 - rate], [1 - rate, rate]]) / 2, p_zx)
+
+
+def direct_shift_for(bits):
+    return optimize.brentq(lambda direct: true_unique(direct) - bits, 0.05, 1.5, xtol=1e-4)
+
+
+INNOCENT = [best_rule, squared_norm, noisy_rule, counterfactually_fair, six_groups, priors]

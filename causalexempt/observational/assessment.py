@@ -1,0 +1,218 @@
+"""From counted cells to a DataAudit: match, measure, test, and say what is in doubt."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from causalexempt.errors import CausalExemptError, quoted
+from causalexempt.observational import measures, people, robustness
+from causalexempt.observational.basis import MOST_LEVELS, features_of
+from causalexempt.observational.estimates import Estimates
+from causalexempt.observational.matching import (
+    Decisions,
+    Matching,
+    matched_by_learning,
+    matched_exactly,
+)
+from causalexempt.observational.roles import Roles
+from causalexempt.observational.sparsity import (
+    chance_information,
+    check_is_decision,
+    sparse_strata,
+    thin_roles,
+)
+from causalexempt.results.data_audit import DataAudit
+from causalexempt.results.groups import TINY, Group, Level, level_name
+from causalexempt.tables.cells import Cells, joint_codes
+from causalexempt.tables.options import option
+
+_CERTIFIED_GAP = 1e-6
+_NOTABLE = 0.25
+_FEWEST_TO_LEARN = 50
+
+
+class Assessment:
+    def __init__(self, cells: Cells, roles: Roles, strata: str, seed: int) -> None:
+        self.cells, self.roles, self.strata, self.seed = cells, roles, strata, seed
+        self.rng, self.notes = np.random.default_rng(seed), list(cells.notes)
+        frame, output = cells.frame, cells.frame[roles.output].cat
+        z, y = (joint_codes(frame, names) for names in (roles.protected, [roles.output]))
+        if not z.any():
+            only = ", ".join(map(level_name, _levels(frame, roles.protected, z)[0]))
+            raise CausalExemptError(
+                f"Everyone has {only!r} in {quoted(roles.protected)}, so there are no groups to "
+                "compare. Check the column, and any filter or bins on it."
+            )
+        check_is_decision(cells, roles.output)
+        for thin in thin_roles(cells, roles):
+            if strata != "exact":
+                raise CausalExemptError(
+                    f"{thin} Cut numbers into bands with {option('bins')} or use fewer columns; "
+                    f"or, to insist, set {option('strata')} to 'exact'."
+                )
+            self.notes.append(thin)
+        ordered = output.ordered or output.categories.dtype.kind in "iuf"
+        self.table, self.people = Decisions(z, y, cells.people, ordered), int(cells.people.sum())
+        self.visible = measures.disparity(z, y, cells.people)
+
+    def matched(self, names: Sequence[str], harm: str) -> Matching:
+        """Match people on ``names``. ``harm`` is what sparse exact strata would do."""
+        frame, x = self.cells.frame, joint_codes(self.cells.frame, names)
+        sparse = sparse_strata(names, self.table.z, x, self.people, self.visible)
+        wanted = self.strata == "learned" or (self.strata == "auto" and sparse)
+        if wanted and x.any() and self.people < _FEWEST_TO_LEARN:
+            if self.strata == "learned":
+                raise CausalExemptError(
+                    f"Learned strata need at least {_FEWEST_TO_LEARN} people, and the table has "
+                    f"{self.people}. Cut numbers into bands with {option('bins')} instead."
+                )
+        elif wanted and x.any():
+            features = features_of(frame, names, self.cells.people)
+            for name, nominal in zip(names, features.nominal, strict=True):
+                if nominal and len(frame[name].cat.categories) > MOST_LEVELS:
+                    self.notes.append(
+                        f"Learned strata tell apart only the {MOST_LEVELS} commonest values of "
+                        f"{name!r}, so they may overstate what it leaves unexplained."
+                    )
+            return matched_by_learning(self.table, features, self.rng)
+        if sparse:
+            self.notes.append(
+                f"{sparse}. Cells so sparse reveal the group by chance, which {harm}."
+            )
+        return matched_exactly(self.table, x)
+
+    def result(self, favourable: Any, settings: dict[str, Any]) -> DataAudit:
+        roles, frame, table = self.roles, self.cells.frame, self.table
+        decisions = tuple(level for (level,) in _levels(frame, [roles.output], table.y))
+        good, assumed = people.favourable_decisions(favourable, decisions)
+        matching = self.matched(roles.critical, "can explain a real disparity away")
+        estimates = Estimates(matching, self.rng)
+        sensitivity = self._sensitivity(matching, estimates)
+        if roles.also_given:
+            given = self.matched(roles.critical + roles.also_given, "inflates conditional_extended")
+            estimates.add_conditional("conditional_extended", given)
+        if roles.label is not None:
+            given = self.matched([roles.label], "inflates equalized_odds")
+            estimates.add_conditional("equalized_odds", given)
+        groups = self._groups(roles.protected, matching, good)
+        alone = roles.protected if len(roles.protected) > 1 else ()
+        margins = [self._groups([name], matching, good) for name in alone]
+        values: dict[str, Any] = dict.fromkeys(["conditional_extended", "equalized_odds"])
+        bits, moved = people.detectable(matching) or (None, None)
+        return DataAudit(
+            **values | {name: own.value for name, own in estimates.found.items()},
+            p_value=estimates.p_value,
+            conditional_p_value=estimates.found["conditional"].p_value,
+            detectable=bits,
+            detectable_people=moved,
+            sensitivity=sensitivity,
+            people=self.people,
+            dropped=self.cells.dropped,
+            protected=roles.protected,
+            output=roles.output,
+            critical=roles.critical,
+            also_given=roles.also_given,
+            label=roles.label,
+            favourable=tuple(level_name(d) for d, own in zip(decisions, good, strict=True) if own),
+            strata="learned" if matching.learned else "exact",
+            strata_count=matching.count,
+            seed=self.seed,
+            fingerprint=_fingerprint(self.cells),
+            notes=(*self.notes, *self._doubts(matching, estimates, sensitivity, groups), *assumed),
+            _uncertainty=estimates.found,
+            _decisions=decisions,
+            _groups=groups,
+            _margins=tuple(group for margin in margins for group in margin),
+            _frontiers=people.frontiers(matching, good),
+            _settings=settings,
+        )
+
+    def _groups(
+        self, names: Sequence[str], matching: Matching, good: np.ndarray
+    ) -> tuple[Group, ...]:
+        codes = joint_codes(self.cells.frame, names)
+        part = codes[np.unique(self.table.z, return_index=True)[1]]
+        counts = measures.crosstab(codes, self.table.y, self.table.people).astype(np.int64).tolist()
+        chosen = people.selections(matching, part, good) if good.any() else [None] * len(counts)
+        rows = zip(_levels(self.cells.frame, names, codes), counts, chosen, strict=True)
+        return tuple(Group(tuple(names), levels, tuple(row), own) for levels, row, own in rows)
+
+    def _sensitivity(self, matching: Matching, estimates: Estimates) -> dict[str, float]:
+        if matching.learned:
+            features = features_of(self.cells.frame, self.roles.critical, self.cells.people)
+            again = matched_by_learning(self.table, features, self.rng, placebo=True)
+            placebo = again.table, again.stratum
+        else:
+            placebo = robustness.split_by_coin(matching, self.rng)
+        trials = {
+            "coarser": (matching.table, matching.coarser),
+            "finer": (matching.table, matching.finer),
+            "placebo": placebo,
+        }
+        return {
+            name: robustness.unique_within(table, strata, estimates.tolerance)
+            for name, (table, strata) in trials.items()
+            if strata is not None and measures.is_solvable(table.z, table.y, strata)
+        }
+
+    def _doubts(
+        self,
+        matching: Matching,
+        estimates: Estimates,
+        sensitivity: dict[str, float],
+        groups: Sequence[Group],
+    ) -> list[str]:
+        unique, roles = estimates.found["visible_non_exempt"].value, self.roles
+        doubts = robustness.proxy_notes(matching, self.table, self.cells.frame, roles.critical)
+        chance = chance_information(len(groups), matching.count, self.people)
+        if min(chance, self.visible - unique) > max(_NOTABLE * self.visible, _CERTIFIED_GAP):
+            doubts.append(
+                f"With {self.people:,} people, {matching.count:,} strata of pure noise would reveal "
+                f"about {chance:.2g} bits of the group, so some of the exempt part may be chance."
+            )
+        moved = max((abs(value - unique) for value in sensitivity.values()), default=0)
+        if estimates.p_value <= people.LEVEL and moved > _NOTABLE * unique:
+            doubts.append(
+                f"The non-exempt part moves by {moved:.2g} bits with the strata or a placebo, so "
+                "its size is less certain than its existence."
+            )
+        if tiny := [group.name for group in groups if group.tiny]:
+            named = quoted(tiny[:5]) + (f" and {len(tiny) - 5:,} more" if len(tiny) > 5 else "")
+            doubts.append(
+                f"Groups of fewer than {TINY} people are counted, but their rates mean little and "
+                f"bias against them could go unnoticed: {named}."
+            )
+        if not self.table.y.any():
+            doubts.append(f"Everyone has the same {roles.output!r}, so no disparity is possible.")
+        if (gap := estimates.gap) > _CERTIFIED_GAP:
+            doubts.append(f"The solver could place visible_non_exempt only within {gap:.2g} bits.")
+        return doubts
+
+
+def _fingerprint(cells: Cells) -> str:
+    """SHA-256 of the audited columns as they were counted, whatever the file's format or order."""
+    digest = hashlib.sha256(cells.people.astype("<i8").tobytes())
+    for name, column in cells.frame.items():
+        levels = column.cat.categories
+        if levels.dtype.kind in "iuf":
+            digest.update(json.dumps(name).encode() + levels.to_numpy("<f8").tobytes())
+        else:
+            digest.update(json.dumps([name, *map(str, levels)]).encode())
+        digest.update(column.cat.codes.to_numpy("<i4").tobytes())
+    return digest.hexdigest()
+
+
+def _levels(
+    frame: pd.DataFrame, names: Sequence[str], codes: np.ndarray
+) -> tuple[tuple[Level, ...], ...]:
+    """The values of ``names`` that each code stands for."""
+    examples = np.unique(codes, return_index=True)[1]
+    columns = []
+    for name in names:
+        levels = [*frame[name].cat.categories.tolist(), None]
+        columns.append([levels[code] for code in frame[name].cat.codes.to_numpy()[examples]])
+    return tuple(zip(*columns, strict=True))

@@ -1,0 +1,135 @@
+"""People matched on some columns: exactly, or by what is learned from those columns."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from causalexempt.errors import CausalExemptError
+from causalexempt.observational.basis import Features
+from causalexempt.observational.measures import crosstab, joint
+from causalexempt.observational.strata import nested_strata
+from causalexempt.tables.options import option
+
+MOST_LEARNED = 40
+_MOST_STRATA = 100
+_MOST_MERGED = 2000
+
+
+@dataclass(frozen=True)
+class Decisions:
+    """For each row: the code of its group and of its decision, and how many people it is."""
+
+    z: np.ndarray
+    y: np.ndarray
+    people: np.ndarray
+    ordered: bool
+
+    def rows(self, index: np.ndarray, people: np.ndarray) -> "Decisions":
+        return Decisions(self.z[index], self.y[index], people, self.ordered)
+
+
+@dataclass(frozen=True)
+class Matching:
+    """Rows in strata, with estimates of P(Z | X) and P(Y | X).
+
+    Attributes
+    ----------
+    unit
+        Each row's place in ``group_chances`` and ``decision_chances``.
+    correction
+        n / (n - 1) where the chances are the frequencies among the row's own n people, else 1.
+    tilt
+        The learned covariance of the main group and decision given X. None for exact strata.
+    coarser, finer
+        Other stratifications, where there are any.
+    """
+
+    table: Decisions
+    stratum: np.ndarray
+    unit: np.ndarray
+    group_chances: np.ndarray
+    decision_chances: np.ndarray
+    correction: np.ndarray
+    tilt: np.ndarray | None = None
+    coarser: np.ndarray | None = None
+    finer: np.ndarray | None = None
+
+    @property
+    def learned(self) -> bool:
+        return self.tilt is not None
+
+    @property
+    def count(self) -> int:
+        return int(self.stratum.max()) + 1
+
+
+def matched_exactly(table: Decisions, x: np.ndarray) -> Matching:
+    cell = joint(joint(table.z, table.y), x)
+    first = np.unique(cell, return_index=True)[1]
+    table, x = table.rows(first, np.bincount(cell, table.people).astype(np.int64)), x[first]
+    sizes = np.bincount(x, table.people)
+    groups, decisions = (crosstab(x, v, table.people) / sizes[:, None] for v in (table.z, table.y))
+    coarser = None
+    if 4 <= len(sizes) <= _MOST_MERGED and groups.shape[1] + decisions.shape[1] <= 2 * MOST_LEARNED:
+        points = np.sqrt(np.hstack([groups, decisions]))
+        coarser = nested_strata(points, sizes, [len(sizes) // 2])[0][x]
+    correction = (sizes / np.maximum(sizes - 1, 1))[x]
+    return Matching(table, x, x, groups, decisions, correction, coarser=coarser)
+
+
+def matched_by_learning(
+    table: Decisions, features: Features, rng: np.random.Generator, *, placebo: bool = False
+) -> Matching:
+    """With ``placebo``, a column of pure noise joins the features."""
+    from causalexempt.observational.learner import FOLDS, Learner
+
+    if (most := max(table.z.max(), table.y.max()) + 1) > MOST_LEARNED:
+        raise CausalExemptError(
+            f"Learned strata take at most {MOST_LEARNED} groups and as many decisions, and there "
+            f"are {most:,}. Merge rare ones, or cut numbers into bands with {option('bins')}."
+        )
+    # The people of one row are dealt to the folds one by one, as if each had a row.
+    dealt = rng.multinomial(table.people, [1 / FOLDS] * FOLDS)
+    index, fold = np.nonzero(dealt)
+    table = table.rows(index, dealt[index, fold])
+    features = features.rows(index)
+    learn = Learner(features.with_noise(rng) if placebo else features, table.people, fold, rng)
+
+    def chances(codes: np.ndarray, ordered: bool) -> np.ndarray:
+        count = codes.max() + 1
+        if ordered or count <= 2:
+            below = [learn(codes <= cut) for cut in range(count - 1)]
+            steps = np.sort(np.column_stack([0 * codes, *below, 0 * codes + 1]), axis=1)
+            return np.diff(steps.astype(float), axis=1)
+        each = np.column_stack([learn(codes == code) for code in range(count)]) + 1e-12
+        return each / each.sum(1, keepdims=True)
+
+    groups, decisions = chances(table.z, False), chances(table.y, table.ordered)
+    # X may say nothing of Z or of Y, and still decide how they go together, as in Y = Z xor X.
+    group, decision = main_split(table.z, table.people, False), main_decisions(table)
+    p, q = groups @ group, decisions @ decision
+    agreeing = learn(group[table.z] == decision[table.y])
+    tilt = (agreeing - p * q - (1 - p) * (1 - q)) / 2
+    points = np.column_stack([np.sqrt(groups), np.sqrt(decisions) / 2, tilt])
+    count = int(np.clip(np.sqrt(table.people.sum()) / 2.5, 2, _MOST_STRATA))
+    coarser, stratum, finer = nested_strata(points, table.people, [count // 2, count, 2 * count])
+    unit, ones = np.arange(len(index)), np.ones(len(index))
+    return Matching(table, stratum, unit, groups, decisions, ones, tilt, coarser, finer)
+
+
+def splits(codes: np.ndarray, people: np.ndarray, ordered: bool) -> np.ndarray:
+    """Ways to part the levels in two, as rows of truth values, the most even first."""
+    sizes = np.bincount(codes, people)
+    levels = np.arange(len(sizes))
+    cumulative = ordered or len(sizes) <= 2
+    inside = sizes.cumsum()[:-1] if cumulative else sizes
+    chosen = np.argsort(np.abs(inside - sizes.sum() / 2), kind="stable")[:MOST_LEARNED, None]
+    return levels > chosen if cumulative else levels == chosen
+
+
+def main_split(codes: np.ndarray, people: np.ndarray, ordered: bool) -> np.ndarray:
+    return next(iter(splits(codes, people, ordered)), np.ones(1, bool))
+
+
+def main_decisions(table: Decisions) -> np.ndarray:
+    return main_split(table.y, table.people, table.ordered)
