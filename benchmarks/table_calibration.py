@@ -1,6 +1,6 @@
 """How often ``audit_data`` accuses an innocent model, finds a guilty one, and covers the truth.
 
-Run from the repository's root: python -m benchmarks.table_calibration PEOPLE REPLICATIONS [DESIGN ...]
+Run from the repository's root: python -m benchmarks.table_calibration PEOPLE RUNS [DESIGN ...]
 """
 
 import sys
@@ -9,10 +9,23 @@ from functools import partial
 
 import numpy as np
 
-import causalexempt as ce
 from benchmarks import table_designs as designs
+from causalexempt.observational.assessment import Assessment
+from causalexempt.observational.estimates import Estimates
+from causalexempt.observational.roles import Roles
+from causalexempt.tables.cells import read_cells
 
 EFFECT = 0.02
+
+
+def estimates(table, seed):
+    """What ``audit_data`` finds with its defaults, less the placebo, which doubles the time."""
+    critical = tuple(table.columns[2:])
+    roles = Roles(
+        protected=("z",), output="y", critical=critical, also_given=(), label=None, counts=None
+    )
+    assessment = Assessment(read_cells(table, roles.columns), roles, "auto", seed)
+    return Estimates(assessment.matched(critical, ""), assessment.rng).found
 
 
 def report(name, make, truth, people, replications):
@@ -20,12 +33,10 @@ def report(name, make, truth, people, replications):
     start = time.process_time()
     for seed in range(replications):
         table = make(np.random.default_rng([people, seed]), people)
-        result = ce.audit_data(
-            table, protected="z", output="y", critical=table.columns[2:], seed=seed
-        )
-        low, high = result.interval("visible_non_exempt")
-        accused += result.p_value <= 0.05
-        conditional += result.conditional_p_value <= 0.05
+        found = estimates(table, seed)
+        low, high = found["visible_non_exempt"].interval(0.95)
+        accused += found["visible_non_exempt"].p_value <= 0.05
+        conditional += found["conditional"].p_value <= 0.05
         covered += low <= truth <= high
     shares = " | ".join(f"{count / replications:.1%}" for count in (accused, conditional, covered))
     seconds = (time.process_time() - start) / replications

@@ -70,6 +70,7 @@ class Request:
             )
         if self.ignored:
             notes.append(f"{quoted(self.ignored)} count as honest chance, and not as masks.")
+        read = model.features if model.predictor else ()
         return Audit(
             **fields,  # type: ignore[arg-type]
             split=Split(*self.split(u_a)),
@@ -87,6 +88,7 @@ class Request:
             seed=self.seed,
             people=None if self.people is None else int(self.people.counts.sum()),
             notes=tuple(notes),
+            _graph=(*model.graph.edges, *((name, model.output_name) for name in read)),
             _uncertainty={name: uncertainty[name] for name in values if fields[name] is not None},
         )
 

@@ -19,15 +19,19 @@ from causalexempt.cli.options import (
     Delimiter,
     Encoding,
     Header,
+    Html,
     Many,
     MissingValues,
+    Reasons,
     Seed,
+    Sheet,
     Skip,
     header_names,
     read_cuts,
     show,
     split_names,
 )
+from causalexempt.cli.pages import PageRequest
 from causalexempt.errors import CausalExemptError, check_known
 from causalexempt.results.base import Result
 from causalexempt.tables.options import Layout, Spelling
@@ -60,7 +64,7 @@ def audit(
         bool, Option("--compare", help="Show the paper's other measures instead.")
     ] = False,
     data: Annotated[
-        Path | None, Option(metavar="FILE", help="A CSV, TSV or Parquet file to fit the model to.")
+        Path | None, Option(metavar="FILE", help="CSV, TSV, xlsx or Parquet to fit the model to.")
     ] = None,
     fit_method: Annotated[str, Option(help="auto, nuts or svi.")] = "auto",
     latent: Annotated[
@@ -101,12 +105,17 @@ def audit(
     delimiter: Delimiter = None,
     decimal: Decimal = ".",
     encoding: Encoding = None,
+    sheet: Sheet = None,
     seed: Seed = 0,
+    html: Html = None,
+    reason: Reasons = None,
     as_json: AsJson = False,
 ) -> None:
     """Audit a causal model: split its bias into exempt and non-exempt. --data fits it first."""
-    kind = kind_of(model)
-    layout = Layout(names=header_names(names), skip=skip, delimiter=delimiter, encoding=encoding)
+    kind, page = kind_of(model), PageRequest(html, reason)
+    layout = Layout(
+        names=header_names(names), skip=skip, delimiter=delimiter, encoding=encoding, sheet=sheet
+    )
     spelling = Spelling(
         decimal=decimal,
         missing_values=tuple(split_names(missing_values)),
@@ -185,7 +194,9 @@ def audit(
     fitted_notes = [
         note for note in getattr(subject, "notes", ()) if note not in " ".join(result.notes)
     ]
-    show(replace(result, notes=(*result.notes, *fitted_notes)), as_json)
+    result = replace(result, notes=(*result.notes, *fitted_notes))
+    show(result, as_json)
+    page.write(result, [Path(model), data, posterior])
 
 
 def models() -> None:

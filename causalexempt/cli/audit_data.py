@@ -13,20 +13,24 @@ from causalexempt.cli.options import (
     Delimiter,
     Encoding,
     Header,
+    Html,
     Many,
     MissingValues,
+    Reasons,
     Seed,
+    Sheet,
     Skip,
     header_names,
     read_cuts,
     show,
     split_names,
 )
+from causalexempt.cli.pages import PageRequest
 from causalexempt.errors import CausalExemptError
 
 
 def audit_data(
-    file: Annotated[Path, Argument(metavar="FILE", help="A CSV, TSV or Parquet file.")],
+    file: Annotated[Path, Argument(metavar="FILE", help="CSV, TSV, xlsx, Parquet or '*.parquet'.")],
     protected: Annotated[list[str], Option(metavar="A,B", help="Columns that make the groups.")],
     output: Annotated[str, Option(metavar="COLUMN", help="The decision.")],
     critical: Annotated[
@@ -62,12 +66,16 @@ def audit_data(
     delimiter: Delimiter = None,
     decimal: Decimal = ".",
     encoding: Encoding = None,
+    sheet: Sheet = None,
     seed: Seed = 0,
+    html: Html = None,
+    reason: Reasons = None,
     as_json: AsJson = False,
 ) -> None:
     """Audit a table of decisions, with no causal model."""
     from causalexempt.observational import audit
 
+    page = PageRequest(html, reason)
     result = audit.audit_data(
         file,
         protected=split_names(protected),
@@ -86,11 +94,16 @@ def audit_data(
         skip=skip,
         delimiter=delimiter,
         encoding=encoding,
+        sheet=sheet,
         decimal=decimal,
         missing_values=split_names(missing_values),
         as_text=split_names(as_text),
     )
     show(result, as_json)
+    if html:
+        from causalexempt.tables.files import files_of
+
+        page.write(result, files_of(file.expanduser()))
 
 
 def _bins(values: list[str]) -> dict[str, list[float]]:

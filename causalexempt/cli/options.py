@@ -1,6 +1,7 @@
 """Options that several subcommands share."""
 
 import json
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option
@@ -12,6 +13,11 @@ Seed = Annotated[int, Option(min=0, help="The same seed gives the same answer.")
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
 
 Many = list[str] | None
+
+Html = Annotated[Path | None, Option(metavar="FILE.html", help="Also write a report to print.")]
+Reasons = Annotated[
+    Many, Option(metavar="FEATURE=TEXT", help="For the report: why it is critical. Repeatable.")
+]
 
 Counts = Annotated[
     str | None, Option(metavar="COLUMN", help="How many people each row stands for.")
@@ -29,6 +35,7 @@ Delimiter = Annotated[
 ]
 Decimal = Annotated[str, Option(metavar="CHAR", help="The decimal mark.")]
 Encoding = Annotated[str | None, Option(metavar="NAME", help="If not UTF-8: cp1252, utf-16, ...")]
+Sheet = Annotated[str | None, Option(metavar="NAME", help="The sheet, if an xlsx has several.")]
 
 
 def header_names(values: list[str] | None) -> tuple[str, ...] | None:

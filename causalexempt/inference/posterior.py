@@ -122,6 +122,9 @@ class Posterior:
     def __repr__(self) -> str:
         return repr(self.summary())
 
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
 
 def load(path: str | PathLike[str], scm: SCM | None = None) -> Posterior:
     """Open a saved posterior.

@@ -7,7 +7,6 @@ import io
 import json
 import os
 import re
-import secrets
 from collections.abc import Mapping
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -15,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from causalexempt.atomic import write_whole
 from causalexempt.errors import CausalExemptError
 from causalexempt.inference.identity import difference, identify
 from causalexempt.inference.observations import Observations
@@ -45,7 +45,7 @@ def write(record: Record, model: Model | None, path: str | os.PathLike[str]) -> 
             "of the table, and fit it with counts=."
         )
     try:
-        _replace(Path(os.path.realpath(target)), content, _seal(content))
+        write_whole(target, content, _seal(content))
     except OSError as error:
         raise CausalExemptError(
             f"Cannot write {str(target)!r}: {error.strerror}. Name a file in a folder that exists "
@@ -88,23 +88,6 @@ def _as_path(path: str | os.PathLike[str]) -> Path:
 
 def _seal(content: bytes) -> bytes:
     return _SEAL + hashlib.sha256(content).hexdigest().encode()
-
-
-def _replace(target: Path, *parts: bytes) -> None:
-    if target.exists() and not target.is_file():
-        raise OSError(0, "It is a folder or a device")
-    draft = target.parent / f".{secrets.token_hex(8)}.part"
-    try:
-        with draft.open("xb") as file:
-            # The file holds people's rows, so it must not become easier to read than it was.
-            if target.exists():
-                draft.chmod(target.stat().st_mode)
-            file.writelines(parts)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def _verified(source: Path, shown: str) -> bytes:

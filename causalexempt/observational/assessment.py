@@ -171,8 +171,9 @@ class Assessment:
         chance = chance_information(len(groups), matching.count, self.people)
         if min(chance, self.visible - unique) > max(_NOTABLE * self.visible, _CERTIFIED_GAP):
             doubts.append(
-                f"With {self.people:,} people, {matching.count:,} strata of pure noise would reveal "
-                f"about {chance:.2g} bits of the group, so some of the exempt part may be chance."
+                f"With {self.people:,} people, {matching.count:,} strata of pure noise would "
+                f"reveal about {chance:.2g} bits of the group, so some of the exempt part may be "
+                "chance."
             )
         moved = max((abs(value - unique) for value in sensitivity.values()), default=0)
         if estimates.p_value <= people.LEVEL and moved > _NOTABLE * unique:

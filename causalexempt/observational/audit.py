@@ -35,6 +35,7 @@ def audit_data(
     skip: int = 0,
     delimiter: str | None = None,
     encoding: str | None = None,
+    sheet: str | None = None,
     decimal: str = ".",
     missing_values: str | float | Iterable[str | float] = (),
     as_text: str | Iterable[str] = (),
@@ -44,7 +45,8 @@ def audit_data(
     Parameters
     ----------
     data
-        A pandas, Polars or Arrow frame, or the path of a CSV, TSV or Parquet file.
+        A pandas, Polars or Arrow frame, or the path of a CSV, TSV, xlsx or Parquet file. A
+        pattern such as ``"parts/*.parquet"`` reads many Parquet files as one.
     protected
         The columns whose combinations are the groups, Z.
     output
@@ -77,6 +79,8 @@ def audit_data(
     names, skip, delimiter, encoding
         For a text file: column names if it has no header, lines to pass over first, the
         character between fields, and the encoding if it is not UTF-8.
+    sheet
+        The sheet of a workbook that has several. ``names`` and ``skip`` apply there too.
     decimal, missing_values, as_text
         The decimal mark; further markers of a missing value, such as ``"?"``; and columns whose
         values are categories exactly as typed.
@@ -103,7 +107,7 @@ def audit_data(
         raise CausalExemptError(f"n_jobs must be 1 or more, or -1 for every core, not {n_jobs!r}.")
     bands = roles.bands(bins, threshold)
     header = None if names is None else as_texts(names)
-    layout = Layout(names=header, skip=skip, delimiter=delimiter, encoding=encoding)
+    layout = Layout(names=header, skip=skip, delimiter=delimiter, encoding=encoding, sheet=sheet)
     spelling = Spelling(
         decimal=decimal,
         missing_values=as_texts(missing_values),

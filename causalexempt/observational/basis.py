@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 MOST_LEVELS = 200
-_MOST_KNOTS = 24
+_MOST_KNOTS, _MOST_STEPS = 24, 48
 _MOST_MULTIPLIED = 12
 
 Block = Callable[[np.ndarray], np.ndarray]
@@ -73,7 +73,7 @@ def _blocks(features: Features) -> Iterator[Block]:
         yield line
         if len(distinct) > 2:
             yield _products([(line, line)])
-            if len(distinct) > _MOST_KNOTS:
+            if len(distinct) > _MOST_STEPS:
                 count = int(np.clip(len(column) ** (1 / 3), 5, _MOST_KNOTS))
                 shares = np.linspace(0, 1, count)
                 distinct = np.unique(np.nanquantile(column, shares, method="nearest"))

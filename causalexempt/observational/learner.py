@@ -12,6 +12,8 @@ FOLDS = 5
 _MOST_TRAINED = 40_000
 _CHUNK = 20_000
 _FEWEST_FOR_TREES = 20
+# The share of the target's variance that a pattern must explain to be worth boosting.
+_LEAST_GAIN = 0.002
 
 
 class Learner:
@@ -62,20 +64,25 @@ class Learner:
         leaves = int(np.clip(np.sqrt(len(known)) / 2, 4, 64))
         tree = DecisionTreeRegressor(max_leaf_nodes=leaves, random_state=self.seed)
         tree.fit(values[grown], residual[grown], self.weights[grown])
-        agreement, weights = tree.predict(values[~grown]) * residual[~grown], self.weights[~grown]
-        return bool(weights @ agreement > 2.5 * np.sqrt(weights @ agreement**2))
+        guess, weights = tree.predict(values[~grown]), self.weights[~grown]
+        agreement = guess * residual[~grown]
+        chance_level = 2.5 * np.sqrt(weights @ agreement**2)
+        worthwhile = np.sqrt(_LEAST_GAIN * known.var() * weights.sum() * (weights @ guess**2))
+        return bool(weights @ agreement > max(chance_level, worthwhile))
 
     def _boosted(self, known: np.ndarray, scores: np.ndarray) -> np.ndarray:
         chance = np.empty(len(scores))
         for held, rows in enumerate(self.training):
             inputs = np.column_stack([self.features.values, scores[:, held]])
             trees = HistGradientBoostingClassifier(
-                learning_rate=0.15,
+                learning_rate=0.2,
                 max_leaf_nodes=15,
                 min_samples_leaf=int(np.clip(20 / self.weights.mean(), 1, 20)),
                 l2_regularization=1.0,
                 categorical_features=[*self.features.nominal, False],
                 early_stopping=True,
+                n_iter_no_change=5,
+                tol=1e-3,
                 random_state=self.seed,
             )
             trees.fit(inputs[self.seen[rows]], known[rows], self.weights[rows])

@@ -1,4 +1,4 @@
-"""Results as text for people."""
+"""Results as text, figures and pages for people."""
 
 from causalexempt.report import (  # noqa: F401  (registers its text)
     audit_text,
@@ -6,6 +6,7 @@ from causalexempt.report import (  # noqa: F401  (registers its text)
     data_text,
     exemption_text,
     fit_text,
+    information_text,
 )
 from causalexempt.report.layout import describe
 

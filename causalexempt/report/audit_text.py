@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 
-from causalexempt.report.layout import describe, notes, number, page, paragraph, span, table
+from causalexempt.report.layout import Page, Table, describe, notes, number, paragraph, span
 from causalexempt.results.audit import Audit, Comparison, PosteriorAudit
 from causalexempt.results.estimate import NonExemptBias, PosteriorEstimate
 from causalexempt.results.posterior import OverDraws
@@ -29,7 +29,7 @@ _MEASURES = {
 
 
 @describe.register
-def _audit(result: Audit) -> str:
+def _audit(result: Audit) -> Page:
     exact = result.method == "exact"
     blocks = _body(result, number if exact else "{:.4f}".format, "bits")
     low, high = result.interval("non_exempt")
@@ -39,11 +39,11 @@ def _audit(result: Audit) -> str:
         else f"Method: {result.method}, seed {result.seed}. The 95% interval of the non-exempt "
         f"bias is [{low:.4f}, {high:.4f}]."
     )
-    return page(*blocks, paragraph(method), *notes(result))
+    return Page(*blocks, paragraph(method), *notes(result))
 
 
 @describe.register
-def _posterior_audit(result: PosteriorAudit) -> str:
+def _posterior_audit(result: PosteriorAudit) -> Page:
     heading, *body = _body(result, "{:.4f}".format, "posterior mean, bits")
     names = {"non_exempt": "non-exempt", "exempt": "exempt", "total": "total"}
     how = "exactly" if result.method == "exact" else f"by sampling, with seed {result.seed}"
@@ -52,14 +52,14 @@ def _posterior_audit(result: PosteriorAudit) -> str:
         _TWO_ERRORS,
     )
     spread = _spread(result, "bits", names)
-    return page(heading, *_distrust(result), *body, spread, method, *_other_notes(result))
+    return Page(heading, *_distrust(result), *body, spread, method, *_other_notes(result))
 
 
 @describe.register
-def _posterior_estimate(result: PosteriorEstimate) -> str:
+def _posterior_estimate(result: PosteriorEstimate) -> Page:
     method = f"Method: {result.method}, in each of {result.draws['value'].size} draws."
     spread = _spread(result, "", {"value": "value"})
-    return page(*_distrust(result), spread, paragraph(method, _TWO_ERRORS), *_other_notes(result))
+    return Page(*_distrust(result), spread, paragraph(method, _TWO_ERRORS), *_other_notes(result))
 
 
 def _spread(result: OverDraws, unit: str, names: Mapping[str, str]) -> str:
@@ -72,7 +72,7 @@ def _spread(result: OverDraws, unit: str, names: Mapping[str, str]) -> str:
         )
         for name, label in names.items()
     ]
-    return table((unit, "mean", "95% credible interval", "simulation error"), rows)
+    return Table((unit, "mean", "95% credible interval", "simulation error"), rows)
 
 
 def _distrust(result: OverDraws) -> list[str]:
@@ -92,16 +92,16 @@ def _body(result: Audit, shown: Callable[[float], str], corner: str) -> list[str
     )
     blocks = [
         heading,
-        table((corner, "visible", "masked", "total"), rows),
-        paragraph(*_finding(result)),
+        Table((corner, "visible", "masked", "total"), rows),
+        paragraph(*finding(result)),
     ]
     if result.splits is not None:
         listed = [(_set(row.u_a), _set(row.u_b), shown(row.value)) for row in result.splits]
-        blocks.append(table(("U_a", "U_b", "bits"), listed))
+        blocks.append(Table(("U_a", "U_b", "bits"), listed))
     return blocks
 
 
-def _finding(result: Audit) -> list[str]:
+def finding(result: Audit) -> list[str]:
     groups, critical = _listed(result.protected), _listed(result.critical)
     if result.flip_rate == 0:
         who = "Nobody" if result.method == "exact" else "Nobody in the simulation"
@@ -140,7 +140,7 @@ def _finding(result: Audit) -> list[str]:
 
 
 @describe.register
-def _comparison(result: Comparison) -> str:
+def _comparison(result: Comparison) -> Page:
     rows = [
         (label, number(value))
         for name, label in _MEASURES.items()
@@ -151,12 +151,12 @@ def _comparison(result: Comparison) -> str:
         "no bias beyond them. All are exact, but only M*_NE has all six properties that the",
         "paper asks of such a measure.",
     )
-    return page(table(("measure", "bits"), rows), reading, *notes(result))
+    return Page(Table(("measure", "bits"), rows), reading, *notes(result))
 
 
 @describe.register
-def _non_exempt_bias(result: NonExemptBias) -> str:
-    return page(
+def _non_exempt_bias(result: NonExemptBias) -> Page:
+    return Page(
         f"Non-exempt bias: {number(result.value)} bits, in {span(result.lower, result.upper)}\n"
         f"Best split: U_a = {_set(result.split.u_a)}, U_b = {_set(result.split.u_b)}",
         *notes(result),

@@ -1,6 +1,6 @@
 """Whether the data contradict a model, and where."""
 
-from causalexempt.report.layout import describe, notes, page, paragraph, table
+from causalexempt.report.layout import Page, Table, describe, notes, paragraph
 from causalexempt.results.checks import Finding, ModelCheck
 
 _SHOWN = 5
@@ -15,14 +15,14 @@ _VERDICTS = ("rejected", "inconclusive", "passed")
 
 
 @describe.register
-def _check(result: ModelCheck) -> str:
+def _check(result: ModelCheck) -> Page:
     rows = []
     for kind, title in _KINDS.items():
         verdicts = [found.verdict for found in result.findings if found.kind == kind]
         rows.append((title, *(str(verdicts.count(verdict)) for verdict in _VERDICTS)))
-    counts = table(("check", "rejected", "too little data", "passed"), rows)
+    counts = Table(("check", "rejected", "too little data", "passed"), rows)
     details = _shortfalls(result) if result.verdict == "inconclusive" else _rejections(result)
-    return page(_headline(result), counts, *details, *notes(result))
+    return Page(_headline(result), counts, *details, *notes(result))
 
 
 def _headline(result: ModelCheck) -> str:
@@ -89,7 +89,7 @@ def _shortfalls(result: ModelCheck) -> list[str]:
         )
         for group, own in groups.items()
     ]
-    blocks = [table(("group", "people", "passed", "may hide a misfit of"), rows[:_GROUPS])]
+    blocks = [Table(("group", "people", "passed", "may hide a misfit of"), rows[:_GROUPS])]
     if len(rows) > _GROUPS:
         blocks.append(f"... and {len(rows) - _GROUPS} smaller groups, which to_frame() lists.")
     return blocks

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from causalexempt.report.layout import describe, notes, number, page, paragraph, span, table
+from causalexempt.report.layout import Page, Table, describe, notes, number, paragraph, span
 from causalexempt.results.data_audit import DataAudit
 from causalexempt.results.groups import Group, level_name
 
@@ -25,11 +25,11 @@ Rows = tuple[list[str], list[list[str]]]
 
 
 @describe.register
-def _describe(result: DataAudit) -> str:
-    return page(
+def _describe(result: DataAudit) -> Page:
+    return Page(
         paragraph(title(result), f"({result.people:,} people)"),
         paragraph(verdict(result), *reading(result)),
-        table(*measure_rows(result)),
+        Table(*measure_rows(result)),
         _groups(result, result._groups),
         *([_groups(result, result._margins)] if result._margins else []),
         paragraph(UNSEEN),
@@ -170,7 +170,8 @@ def _flags(group: Group) -> str:
 
 
 def _groups(result: DataAudit, groups: Sequence[Group]) -> str:
-    text, decisions = table(*group_rows(result, groups[:_MOST_GROUPS])), len(result._decisions)
+    text: str = Table(*group_rows(result, groups[:_MOST_GROUPS]))
+    decisions = len(result._decisions)
     if len(groups) > _MOST_GROUPS or (decisions > _MOST_DECISIONS and not result.favourable):
         text += (
             f"\n... part of {len(groups):,} groups and {decisions:,} decisions; "

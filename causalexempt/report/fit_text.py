@@ -1,6 +1,6 @@
 """A fit's parameters, and whether to trust them."""
 
-from causalexempt.report.layout import describe, notes, page, paragraph, table
+from causalexempt.report.layout import Page, Table, describe, notes, paragraph
 from causalexempt.results.diagnostics import Diagnostics
 from causalexempt.results.fit import FitSummary
 
@@ -8,7 +8,7 @@ _SHOWN = 30
 
 
 @describe.register
-def _fit(result: FitSummary) -> str:
+def _fit(result: FitSummary) -> Page:
     chains = f"{result.chains} chains of " if result.chains > 1 else ""
     heading = paragraph(
         f"Posterior from {result.people:,} people, by {result.method.upper()}:",
@@ -17,7 +17,7 @@ def _fit(result: FitSummary) -> str:
         *_diagnostics(result.diagnostics),
     )
     problems = [paragraph("Warning:", problem) for problem in result.diagnostics.problems]
-    return page(heading, *problems, *_parameters(result), *notes(result))
+    return Page(heading, *problems, *_parameters(result), *notes(result))
 
 
 def _diagnostics(found: Diagnostics) -> list[str]:
@@ -49,7 +49,7 @@ def _parameters(result: FitSummary) -> list[str]:
     ]
     header = ("parameter", "mean", "sd", "95% interval", "R-hat", "ESS")
     width = len(header) if any(row[-1] for row in rows) else len(header) - 2
-    blocks = [table(header[:width], [row[:width] for row in rows])]
+    blocks = [Table(header[:width], [row[:width] for row in rows])]
     if rest := len(result.parameters) - len(rows):
         blocks.append(f"... and {rest:,} more, which summary().to_frame() lists.")
     return blocks

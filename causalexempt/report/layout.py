@@ -10,13 +10,13 @@ _WIDTH = 88
 
 
 @singledispatch
-def describe(result: Result) -> str:
+def describe(result: Result) -> "Page":
     """Write a result out. Kinds of result that have more to say register their own version."""
     rows = [
         (name, number(getattr(result, name)), span(*result.interval(name)))
         for name in result._uncertainty
     ]
-    return page(type(result).__name__, table(("", "value", "interval"), rows), *notes(result))
+    return Page(type(result).__name__, Table(("", "value", "interval"), rows), *notes(result))
 
 
 def number(value: float) -> str:
@@ -28,14 +28,33 @@ def span(low: float, high: float) -> str:
     return f"[{number(low)}, {number(high)}]"
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    """Align the first column left and the others right."""
-    lines = [header, *rows]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    return "\n".join(
-        "   ".join([line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])]).rstrip()
-        for line in lines
-    )
+class Table(str):
+    """Text with the first column aligned left and the others right. It keeps its cells for HTML."""
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+    def __new__(cls, header: Sequence[str], rows: Iterable[Sequence[str]]) -> "Table":
+        lines = [header, *rows]
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        text = "\n".join(
+            "   ".join([line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])]).rstrip()
+            for line in lines
+        )
+        made = super().__new__(cls, text)
+        made.header, made.rows = header, lines[1:]
+        return made
+
+
+class Page(str):
+    """Blocks of text with a blank line between. It keeps them apart for HTML."""
+
+    blocks: tuple[str, ...]
+
+    def __new__(cls, *blocks: str) -> "Page":
+        made = super().__new__(cls, "\n\n".join(blocks))
+        made.blocks = blocks
+        return made
 
 
 def paragraph(*sentences: str) -> str:
@@ -44,7 +63,3 @@ def paragraph(*sentences: str) -> str:
 
 def notes(result: Result) -> list[str]:
     return [paragraph("Note:", note) for note in result.notes]
-
-
-def page(*blocks: str) -> str:
-    return "\n\n".join(blocks)

@@ -77,6 +77,7 @@ class Audit(Result):
     seed: int
     people: int | None = None
     draws: Any = None
+    _graph: tuple[tuple[str, str], ...] | None = None
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, is_dataclass
+from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 from causalexempt.errors import CausalExemptError, check_known
@@ -11,6 +12,7 @@ from causalexempt.results.uncertainty import Uncertainty
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -49,13 +51,43 @@ class Result:
         frame = pd.DataFrame.from_dict(rows, orient="index", columns=["value", "lower", "upper"])
         return frame.rename_axis("measure")
 
+    def plot(self, kind: str | None = None) -> Figure:
+        """Draw the result, or only its figure called ``kind``.
+
+        An audit has ``"split"`` and ``"graph"``; a posterior adds ``"posterior"``. The audit of a
+        table has ``"split"``, ``"rates"`` and, for two groups, ``"region"``.
+        """
+        from causalexempt.report.figures import plot
+
+        return plot(self, kind)
+
+    def to_html(
+        self, path: str | PathLike[str] | None = None, *, reasons: Mapping[str, str] | None = None
+    ) -> str | None:
+        """Write a self-contained page to ``path``, or return it if there is no path.
+
+        ``reasons`` says, for each critical feature, why the decision may depend on it.
+        """
+        from causalexempt.report.html import save, whole_page
+
+        page = whole_page(self, reasons, {})
+        if path is None:
+            return page
+        save(page, path)
+        return None
+
+    def _repr_html_(self) -> str:
+        from causalexempt.report.html import fragment
+
+        return fragment(self)
+
     def _value(self, name: str) -> Any:
         return getattr(self, name)
 
     def __repr__(self) -> str:
         from causalexempt.report import describe
 
-        return describe(self)
+        return str(describe(self))
 
 
 def _plain(value: Any) -> Any:

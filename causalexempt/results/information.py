@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _FIELDS = ("value", "lower", "upper", "converged")
-_SHOWN = 8
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -88,19 +87,3 @@ class UniqueInformation(Result):
         else:
             index = pd.RangeIndex(shape[0]) if shape else pd.Index(["value"], name="measure")
         return pd.DataFrame({name: np.ravel(getattr(self, name)) for name in _FIELDS}, index=index)
-
-    def __repr__(self) -> str:
-        from causalexempt.report.layout import notes, number, page, span, table
-
-        value, lower, upper = (np.asarray(x) for x in (self.value, self.lower, self.upper))
-        rows = [
-            (
-                str(list(at) or "Uni(T:A|B)"),
-                number(value.item(at)),
-                span(lower.item(at), upper.item(at)),
-            )
-            for at, _ in zip(np.ndindex(value.shape), range(_SHOWN), strict=False)
-        ]
-        rest = [f"... and {value.size - _SHOWN:,} more"] if value.size > _SHOWN else []
-        body = table(("", "value", "bounds"), rows)
-        return page("Unique information, in bits", body, *rest, *notes(self))

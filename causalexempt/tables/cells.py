@@ -110,7 +110,9 @@ def _open(
     from causalexempt.tables.frames import FrameSource
 
     if layout != Layout():
-        raise CausalExemptError("names, skip, delimiter and encoding are for files, not frames.")
+        raise CausalExemptError(
+            "names, skip, delimiter, encoding and sheet are for files, not frames."
+        )
     return nullcontext(FrameSource(data))
 
 

@@ -1,10 +1,11 @@
-"""A CSV, TSV or Parquet file as a source of rows. DuckDB reads and counts, out of core."""
+"""A CSV, TSV, xlsx or Parquet file as a source of rows. DuckDB reads and counts, out of core."""
 
 import glob
 import re
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -18,9 +19,11 @@ from causalexempt.tables.columns import in_rows, tidy
 from causalexempt.tables.numbers import Bands, parse
 from causalexempt.tables.options import Layout, Spelling, option
 from causalexempt.tables.source import MAX_CELLS, Tally, check_cell_count
+from causalexempt.tables.workbooks import sheet_as_text
 
 _PARQUET = {".parquet", ".pq", ".parq"}
-_SPREADSHEET = {".xlsx", ".xlsm", ".xls", ".ods"}
+_WORKBOOKS = {".xlsx", ".xlsm"}
+_OTHER_SPREADSHEETS = {".xls", ".xlsb", ".ods"}
 # Left to itself, DuckDB's sniffer may skip leading rows, or take # for a comment.
 _DIALECT = "skip = $skip, comment = '', quote = '\"', escape = '\"'"
 _SETTINGS = {
@@ -35,23 +38,43 @@ def open_file(
     path: Path, layout: Layout, spelling: Spelling, threads: int | None
 ) -> Iterator["FileSource"]:
     """Open a local file. Whatever DuckDB finds wrong with it becomes a CausalExemptError."""
-    if not path.is_file():
-        problem = "is not a regular file" if path.exists() else "does not exist"
-        raise CausalExemptError(f"{str(path)!r} {problem}. Give a CSV, TSV or Parquet file.")
-    if path.suffix.lower() in _SPREADSHEET:
-        raise CausalExemptError(f"{path.name!r} is a spreadsheet. Save it as CSV first.")
+    paths, suffix = files_of(path), path.suffix.lower()
+    if suffix in _OTHER_SPREADSHEETS:
+        raise CausalExemptError(f"{path.name!r} cannot be read. Save it as xlsx or CSV first.")
+    if layout.sheet is not None and suffix not in _WORKBOOKS:
+        raise CausalExemptError(f"{option('sheet')} is for xlsx files, not for {path.name!r}.")
     with TemporaryDirectory() as scratch:
         config: dict[str, Any] = _SETTINGS | {"temp_directory": scratch}
         with duckdb.connect(config=config | ({"threads": threads} if threads else {})) as database:
             database.execute("SET enable_progress_bar = false")
             try:
-                if path.suffix.lower() in _PARQUET:
-                    yield _open_parquet(database, path, layout, spelling)
+                if suffix in _PARQUET:
+                    yield _open_parquet(database, paths, layout, spelling)
+                elif suffix in _WORKBOOKS:
+                    text = sheet_as_text(path, layout, spelling, scratch)
+                    yield _open_text(
+                        database, text, replace(layout, skip=0, delimiter=","), spelling
+                    )
                 else:
                     text = _as_utf8(path, layout.encoding, scratch) if layout.encoding else path
                     yield _open_text(database, text, layout, spelling)
             except (duckdb.Error, OSError) as error:
                 raise CausalExemptError(f"Cannot read {path.name!r}: {_cause(error)}") from None
+
+
+def files_of(path: Path) -> list[Path]:
+    """The file itself, or the Parquet files that match it as a pattern."""
+    if path.is_file():
+        return [path]
+    if path.suffix.lower() in _PARQUET and not path.exists():
+        matches = map(Path, sorted(glob.glob(str(path), recursive=True)))
+        if files := [match for match in matches if match.is_file()]:
+            return files
+    problem = "is not a regular file" if path.exists() else "does not exist"
+    raise CausalExemptError(
+        f"{str(path)!r} {problem}. Give a CSV, TSV, xlsx or Parquet file, or a pattern such as "
+        "'folder/*.parquet'."
+    )
 
 
 class FileSource:
@@ -150,13 +173,15 @@ def _folded(text: str) -> str:
 
 
 def _open_parquet(
-    database: duckdb.DuckDBPyConnection, path: Path, layout: Layout, spelling: Spelling
+    database: duckdb.DuckDBPyConnection, paths: list[Path], layout: Layout, spelling: Spelling
 ) -> FileSource:
     if layout != Layout() or spelling.decimal != ".":
         raise CausalExemptError(
             "names, skip, delimiter, encoding and decimal are for text files, not for Parquet."
         )
-    read, parameters = "read_parquet($path, hive_partitioning = false)", {"path": _literal(path)}
+    # By name, so that a column which one file lacks is missing there, and not another column.
+    read = "read_parquet($paths, hive_partitioning = false, union_by_name = true)"
+    parameters = {"paths": [_literal(path) for path in paths]}
     names = [row[0] for row in database.execute(f"DESCRIBE FROM {read}", parameters).fetchall()]
     table = f"{read} AS t({', '.join(f'c{i}' for i in range(len(names)))})"
     return FileSource(database, table, parameters, names, spelling)

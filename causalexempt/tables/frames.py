@@ -27,8 +27,8 @@ class FrameSource:
                 ) from None
             except TypeError:
                 raise CausalExemptError(
-                    "data must be a pandas, Polars or Arrow frame, or the path of a CSV, TSV or "
-                    f"Parquet file, not {type(data).__name__}."
+                    "data must be a pandas, Polars or Arrow frame, or the path of a CSV, TSV, "
+                    f"xlsx or Parquet file, not {type(data).__name__}."
                 ) from None
         lazy = isinstance(self._frame, nw.LazyFrame)
         self._labels = list(self._frame.collect_schema() if lazy else self._frame.columns)

@@ -9,12 +9,13 @@ from causalexempt.errors import CausalExemptError
 
 @dataclass(frozen=True, kw_only=True)
 class Layout:
-    """Where the rows and columns of a text file are. The defaults suit a UTF-8 CSV or TSV."""
+    """Where the rows and columns of a file are. The defaults suit a UTF-8 CSV or TSV."""
 
     names: tuple[str, ...] | None = None
     skip: int = 0
     delimiter: str | None = None
     encoding: str | None = None
+    sheet: str | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.skip, Integral) or self.skip < 0:

@@ -185,7 +185,9 @@ def test_parquet_keeps_its_values(tmp_path):
     [
         ("table.parquet", Layout(), "Cannot read 'table.parquet'"),
         ("table.parquet", Layout(skip=1), "not for Parquet"),
-        ("table.xlsx", Layout(), "Save it as CSV"),
+        ("table.xlsx", Layout(), "Cannot read 'table.xlsx' as a workbook"),
+        ("table.xls", Layout(), "Save it as xlsx or CSV"),
+        ("table.csv", Layout(sheet="one"), "is for xlsx files"),
         ("table.csv", Layout(encoding="klingon"), "as 'klingon'"),
         ("table.csv", Layout(names=("sex", "grade")), "more fields than the 2"),
     ],

@@ -1,0 +1,24 @@
+"""Writing a file whole or not at all."""
+
+import os
+import secrets
+from pathlib import Path
+
+
+def write_whole(path: Path, *parts: bytes) -> None:
+    """Raises OSError. A symbolic link keeps pointing at the file."""
+    target = Path(os.path.realpath(path))
+    if target.exists() and not target.is_file():
+        raise OSError(0, "It is a folder or a device")
+    draft = target.parent / f".{secrets.token_hex(8)}.part"
+    try:
+        with draft.open("xb") as file:
+            # The file tells of people, so it must not become easier to read than it was.
+            if target.exists():
+                draft.chmod(target.stat().st_mode)
+            file.writelines(parts)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)

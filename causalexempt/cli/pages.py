@@ -1,0 +1,42 @@
+"""The --html and --reason options."""
+
+import hashlib
+import shlex
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from causalexempt.errors import CausalExemptError
+from causalexempt.results.base import Result
+
+
+class PageRequest:
+    """Checked before the audit, so that a slip does not cost its time."""
+
+    def __init__(self, path: Path | None, reasons: Sequence[str] | None) -> None:
+        self.path, self.reasons = path, dict[str, str]()
+        if reasons and path is None:
+            raise CausalExemptError("--reason is for use with --html.")
+        if path is not None and path.suffix.lower() not in (".html", ".htm"):
+            raise CausalExemptError(f"--html takes a name that ends in .html, not {str(path)!r}.")
+        if path is not None and not path.expanduser().parent.is_dir():
+            raise CausalExemptError(f"--html: the folder {str(path.parent)!r} does not exist.")
+        for reason in reasons or ():
+            name, _, text = (part.strip() for part in reason.partition("="))
+            if not text or name in self.reasons:
+                raise CausalExemptError(
+                    f"--reason takes FEATURE=TEXT, once for each feature, not {reason!r}."
+                )
+            self.reasons[name] = text
+
+    def write(self, result: Result, inputs: Iterable[Path | None]) -> None:
+        if self.path is None:
+            return
+        from causalexempt.report.html import save, whole_page
+
+        facts = {"command": shlex.join(["causalexempt", *sys.argv[1:]])}
+        for path in inputs:
+            if path is not None and path.expanduser().is_file():
+                with path.expanduser().open("rb") as file:
+                    facts[f"SHA-256 of {path}"] = hashlib.file_digest(file, "sha256").hexdigest()
+        save(whole_page(result, self.reasons, facts), self.path)

@@ -1,0 +1,110 @@
+"""Which figures each kind of result has. Users' text is never read as mathematics."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from causalexempt.errors import check_known
+from causalexempt.report import bars, graph_plot, group_plots
+from causalexempt.results.audit import Audit
+from causalexempt.results.base import Result
+from causalexempt.results.checks import ModelCheck
+from causalexempt.results.data_audit import DataAudit
+from causalexempt.results.posterior import OverDraws
+
+WIDTH = 5.4
+
+
+@dataclass(frozen=True)
+class Panel:
+    name: str
+    caption: str
+    height: float
+    draw: Callable[[Axes], None]
+
+
+def panels(result: Result) -> list[Panel]:
+    if isinstance(result, DataAudit):
+        return _of_table(result)
+    found = _of_audit(result) if isinstance(result, Audit) else [_numbers(result)]
+    if isinstance(result, OverDraws):
+        caption = "What the data leave in doubt, if the model is right."
+        found.append(Panel("posterior", caption, 2.6, partial(bars.densities, result=result)))
+    return found
+
+
+def plot(result: Result, kind: str | None) -> Figure:
+    from matplotlib import pyplot
+
+    chosen = panels(result)
+    if kind is not None:
+        check_known([kind], [panel.name for panel in chosen], kind="figure", argument="kind")
+        chosen = [panel for panel in chosen if panel.name == kind]
+    return drawn(chosen, pyplot.figure())
+
+
+def drawn(chosen: list[Panel], figure: Figure) -> Figure:
+    heights = [panel.height for panel in chosen]
+    figure.set_size_inches(WIDTH, sum(heights))
+    figure.set_layout_engine("constrained")
+    parts = np.ravel(figure.subfigures(len(chosen), height_ratios=heights))
+    for panel, part in zip(chosen, parts, strict=True):
+        axes = part.subplots()
+        axes.spines[["top", "right"]].set_visible(False)
+        panel.draw(axes)
+    return figure
+
+
+def _of_audit(result: Audit) -> list[Panel]:
+    parts = {
+        "non-exempt, visible": "visible_non_exempt",
+        "non-exempt, masked": "masked_non_exempt",
+        "exempt, visible": "visible_exempt",
+        "exempt, masked": "masked_exempt",
+    }
+    caption = (
+        "The total bias in four parts, with 95% intervals. Visible bias shows in the groups' "
+        "rates. Masked bias affects individuals while those rates stay level."
+    )
+    found = [Panel("split", caption, 2.2, partial(bars.split, result=result, parts=parts))]
+    if result._graph is not None:
+        layout = graph_plot.Layout(result._graph, result.protected, result.critical, result.output)
+        caption = "The causal model that was assumed. An arrow runs from a cause to its effect."
+        found.append(Panel("graph", caption + layout.omitted, layout.height, layout.draw))
+    return found
+
+
+def _of_table(result: DataAudit) -> list[Panel]:
+    parts = {"non-exempt, visible": "visible_non_exempt", "exempt, visible": "visible_exempt"}
+    caption = "The disparity in two parts, with 95% intervals. A table cannot show masked bias."
+    found = [Panel("split", caption, 1.6, partial(bars.split, result=result, parts=parts))]
+    if result._frontiers:
+        caption = (
+            "Each group's selection rate, with a 95% interval. The band holds every rate that a "
+            "rule on the critical features alone could give it in selecting as many people."
+        )
+        height = 1.2 + 0.36 * len(result._groups)
+        found.append(Panel("rates", caption, height, partial(group_plots.rates, result=result)))
+    if len(result._frontiers) == 2:
+        caption = (
+            "Every pair of selection rates that a rule on the critical features alone could give. "
+            "A point outside the region, by more than chance, is non-exempt bias."
+        )
+        found.append(Panel("region", caption, 4.2, partial(group_plots.region, result=result)))
+    return found
+
+
+def _numbers(result: Result) -> Panel:
+    if isinstance(result, ModelCheck):
+        rows, caption = bars.check_rows(result), "The largest misfits, with two standard errors."
+    else:
+        rows, caption = bars.frame_rows(result), "Each number with its interval."
+    if len(rows) > bars.MOST_ROWS:
+        caption += f" These are the first {bars.MOST_ROWS} of {len(rows):,}."
+    rows = rows[: bars.MOST_ROWS]
+    height = 0.9 + sum(0.14 + 0.17 * len(bars.wrapped(row[0]).splitlines()) for row in rows)
+    return Panel("values", caption, height, partial(bars.points, rows=rows))

@@ -1,0 +1,62 @@
+"""A causal graph in layers, with each site coloured by its role."""
+
+from collections.abc import Sequence
+
+import networkx as nx
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.patches import Patch
+
+from causalexempt.report.bars import BAND, wrapped
+
+_COLOURS = {"protected": "#f6c9a6", "critical": BAND, "output": "#f3e98a", "other": "#eeeeee"}
+_MOST_SITES, _ACROSS = 40, 4
+
+
+class Layout:
+    def __init__(
+        self,
+        edges: Sequence[tuple[str, str]],
+        protected: Sequence[str],
+        critical: Sequence[str],
+        output: str,
+    ) -> None:
+        self.roles = dict.fromkeys(critical, "critical") | dict.fromkeys(protected, "protected")
+        self.roles[output] = "output"
+        graph = nx.DiGraph(list(edges))
+        graph.add_nodes_from(self.roles)
+        kept = set(sorted(graph, key=lambda site: site not in self.roles)[:_MOST_SITES]) | {output}
+        left_out = [site for site in graph if site not in kept]
+        self.omitted = f" {len(left_out):,} more sites are not shown." * bool(left_out)
+        graph.remove_nodes_from(left_out)
+        # Counted from the output, so that each noise sits just above what it drives.
+        layers = list(nx.topological_generations(graph.reverse()))[::-1]
+        rows = [own[at : at + _ACROSS] for own in layers for at in range(0, len(own), _ACROSS)]
+        self.graph, self.height = graph, 0.7 + 0.85 * len(rows)
+        self.places = {
+            site: ((at + 0.5) / len(row), -depth)
+            for depth, row in enumerate(rows)
+            for at, site in enumerate(row)
+        }
+
+    def draw(self, axes: Axes) -> None:
+        boxes = {}
+        for site, place in self.places.items():
+            colour = _COLOURS[self.roles.get(site, "other")]
+            box = {"boxstyle": "round,pad=0.35", "facecolor": colour, "edgecolor": "#777777"}
+            text = axes.text(*place, wrapped(site, 14), ha="center", va="center", bbox=box)
+            text.set(parse_math=False, usetex=False)
+            boxes[site] = text.get_bbox_patch()
+        for cause, effect in self.graph.edges:
+            (x, top), (other, bottom) = self.places[cause], self.places[effect]
+            # An arrow that passes a row bows outward, so that no box hides it.
+            bend = 0.0 if top - bottom == 1 else float(np.copysign(0.4, 1 - x - other))
+            arrow = {"arrowstyle": "-|>", "color": "#555555", "connectionstyle": f"arc3,rad={bend}"}
+            ends = {"patchA": boxes[cause], "patchB": boxes[effect]}
+            axes.annotate("", (other, bottom), (x, top), arrowprops=arrow | ends)
+        axes.set(xlim=(0, 1), ylim=(min(y for _, y in self.places.values()) - 0.4, 0.4))
+        axes.set_axis_off()
+        key = [Patch(facecolor=c, edgecolor="#777777", label=role) for role, c in _COLOURS.items()]
+        axes.legend(
+            handles=key, frameon=False, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=4
+        )

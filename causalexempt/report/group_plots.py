@@ -1,0 +1,61 @@
+"""The groups' selection rates against those that the critical features allow."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import PercentFormatter
+
+from causalexempt.report.bars import BAND, INK, NON_EXEMPT, label_rows, wrapped
+from causalexempt.results.data_audit import DataAudit
+
+_ALLOWED = "what the critical features allow"
+
+
+def rates(axes: Axes, result: DataAudit) -> None:
+    observed, low, high = _selection_rates(result)
+    shares = np.array([group.size for group in result._groups]) / result.people
+    overall = shares @ observed
+    for at, (share, frontier) in enumerate(zip(shares, result._frontiers, strict=True)):
+        others, members = np.transpose(frontier)
+        filled = share * members + (1 - share) * others
+        least, most = (
+            1 - np.interp(1 - overall, filled, members),
+            np.interp(overall, filled, members),
+        )
+        label = _ALLOWED if at == 0 else None
+        axes.barh(at, most - least, 0.7, least, color=BAND, edgecolor=BAND, label=label)
+        outside = high[at] < least or low[at] > most
+        axes.plot([low[at], high[at]], [at, at], color=INK, marker="|", linewidth=1.2)
+        axes.plot(observed[at], at, "o", markersize=5, color=NON_EXEMPT if outside else INK)
+    label_rows(axes, [group.name + " (tiny)" * group.tiny for group in result._groups])
+    axes.set_xlim(0, min(1.0, 1.08 * axes.get_xlim()[1]))
+    axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    axes.locator_params(axis="x", nbins=5, steps=[1, 2, 5, 10])
+    label = wrapped(f"share given {' or '.join(result.favourable)}", 40)
+    axes.set_xlabel(label, parse_math=False, usetex=False)
+    axes.legend(frameon=False, loc="lower right", bbox_to_anchor=(1, 1))
+
+
+def region(axes: Axes, result: DataAudit) -> None:
+    observed, low, high = _selection_rates(result)
+    edge = np.array(result._frontiers[1])
+    axes.fill(*np.vstack([edge, 1 - edge]).T, color=BAND, label=_ALLOWED)
+    axes.plot([0, 1], [0, 1], color="grey", linewidth=0.8, linestyle=":", label="equal rates")
+    axes.plot([low[0], high[0]], [observed[1]] * 2, color=INK, linewidth=1.2)
+    axes.plot([observed[0]] * 2, [low[1], high[1]], color=INK, linewidth=1.2)
+    axes.plot(
+        *observed, "o", markersize=5, color=NON_EXEMPT, label="these decisions", clip_on=False
+    )
+    axes.set(xlim=(0, 1), ylim=(0, 1), aspect="equal")
+    for axis, group in zip((axes.xaxis, axes.yaxis), result._groups, strict=True):
+        axis.set_major_formatter(PercentFormatter(1, decimals=0))
+        label = wrapped(f"selection rate of {group.name}", 40)
+        axis.set_label_text(label, parse_math=False, usetex=False)
+    axes.legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 1), fontsize="small")
+
+
+def _selection_rates(result: DataAudit) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each group's rate, and the ends of Wilson's 95% interval."""
+    rate, size = np.transpose([(g.selection.rate, g.size) for g in result._groups if g.selection])
+    pull = 1.96**2 / size
+    centre, reach = rate + pull / 2, np.sqrt(pull * rate * (1 - rate) + pull**2 / 4)
+    return rate, (centre - reach) / (1 + pull), (centre + reach) / (1 + pull)

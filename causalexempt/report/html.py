@@ -1,0 +1,92 @@
+"""A result as one self-contained page, or as a fragment for a notebook."""
+
+import base64
+import io
+import warnings
+from collections.abc import Mapping
+from importlib.metadata import version
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from causalexempt.atomic import write_whole
+from causalexempt.errors import CausalExemptError, check_known
+from causalexempt.report.content import content
+from causalexempt.report.layout import Table
+from causalexempt.results.base import Result
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("causalexempt.report", "."),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.tests["table"] = lambda block: isinstance(block, Table)
+
+
+def whole_page(result: Result, reasons: Any, inputs: Mapping[str, str]) -> str:
+    """``inputs`` are further facts for whoever reproduces the result."""
+    said = content(result)
+    settings = {**inputs, **said.settings, "causalexempt": version("causalexempt")}
+    shown = {name: _shown(value) for name, value in settings.items()}
+    return _TEMPLATES.get_template("page.html").render(
+        content=said,
+        reasons=checked_reasons(reasons, getattr(result, "critical", ())),
+        figures=_figures(result),
+        settings={name: text for name, text in shown.items() if text},
+    )
+
+
+def save(page: str, path: str | PathLike[str]) -> None:
+    if not isinstance(path, str | PathLike) or "\0" in str(path):
+        raise CausalExemptError(f"path must name a file, such as 'audit.html', not {path!r}.")
+    try:
+        write_whole(Path(path).expanduser(), page.encode(errors="replace"))
+    except OSError as error:
+        raise CausalExemptError(f"Cannot write {str(path)!r}: {error.strerror}.") from None
+
+
+def fragment(result: Result) -> str:
+    template = _TEMPLATES.get_template("blocks.html")
+    return str(template.module.notebook(content(result), result.notes))  # type: ignore[attr-defined]
+
+
+def checked_reasons(reasons: Any, critical: tuple[str, ...]) -> dict[str, str]:
+    reasons = {} if reasons is None else reasons
+    if not isinstance(reasons, Mapping) or not all(isinstance(v, str) for v in reasons.values()):
+        raise CausalExemptError(
+            "reasons takes a sentence for each critical feature, such as {'test': 'It predicts "
+            f"safety on the job.'}}, not {reasons!r}."
+        )
+    check_known(reasons, list(critical), kind="critical feature", argument="reasons")
+    return {name: reasons.get(name, "") for name in critical}
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return "; ".join(f"{name}: {_shown(item)}" for name, item in value.items())
+    if isinstance(value, tuple | list):
+        return ", ".join(map(str, value))
+    return "" if value is None else str(value)
+
+
+def _figures(result: Result) -> list[tuple[str, str]]:
+    """Each figure's caption, and its SVG in base 64."""
+    import matplotlib.style
+    from matplotlib.figure import Figure
+
+    from causalexempt.report.figures import drawn, panels
+
+    found = []
+    style = {"svg.fonttype": "none", "svg.hashsalt": "causalexempt", "font.size": 11}
+    with matplotlib.style.context(["default", style]), warnings.catch_warnings():
+        # The reader's browser draws the text, and has more scripts than Matplotlib's font.
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        for panel in panels(result):
+            image = io.BytesIO()
+            drawn([panel], Figure()).savefig(image, format="svg", metadata={"Date": None})
+            found.append((panel.caption, base64.b64encode(image.getvalue()).decode()))
+    return found
