@@ -168,7 +168,9 @@ class Assessment:
     ) -> list[str]:
         unique, roles = estimates.found["visible_non_exempt"].value, self.roles
         doubts = robustness.proxy_notes(matching, self.table, self.cells.frame, roles.critical)
-        chance = chance_information(len(groups), matching.count, self.people)
+        # Decisions can differ between groups in no more ways than there are decisions.
+        ways = min(len(groups), int(self.table.y.max()) + 1)
+        chance = chance_information(ways, matching.count, self.people)
         if min(chance, self.visible - unique) > max(_NOTABLE * self.visible, _CERTIFIED_GAP):
             doubts.append(
                 f"With {self.people:,} people, {matching.count:,} strata of pure noise would "

@@ -21,9 +21,8 @@ class Features:
     values: np.ndarray
     nominal: tuple[bool, ...]
 
-    def with_noise(self, rng: np.random.Generator) -> "Features":
-        values = np.column_stack([self.values, rng.standard_normal(len(self.values))])
-        return Features(values, (*self.nominal, False))
+    def beside(self, numbers: np.ndarray) -> "Features":
+        return Features(np.column_stack([self.values, numbers]), (*self.nominal, False))
 
     def rows(self, index: np.ndarray) -> "Features":
         return Features(self.values[index], self.nominal)

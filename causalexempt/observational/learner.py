@@ -55,10 +55,10 @@ class Learner:
 
     def _leaves_a_pattern(self, known: np.ndarray, chance: np.ndarray) -> bool:
         """Whether a tree grown on some people's residuals predicts those of the others."""
-        if min(known[rows].sum() for rows in self.training) < _FEWEST_FOR_TREES:
-            return False
-        if min((1 - known[rows]).sum() for rows in self.training) < _FEWEST_FOR_TREES:
-            return False
+        for rows in self.training:
+            share, total = np.average(known[rows], weights=self.weights[rows]), self.weights @ rows
+            if min(share, 1 - share) * min(total, _MOST_TRAINED) < _FEWEST_FOR_TREES:
+                return False
         values, residual = self.features.values[self.seen], known - chance
         grown = self.training[0] & self.training[1]
         leaves = int(np.clip(np.sqrt(len(known)) / 2, 4, 64))
@@ -70,6 +70,12 @@ class Learner:
         worthwhile = np.sqrt(_LEAST_GAIN * known.var() * weights.sum() * (weights @ guess**2))
         return bool(weights @ agreement > max(chance_level, worthwhile))
 
+    def _persons(self, rows: np.ndarray) -> np.ndarray:
+        """Each row once for each of its people, or evenly fewer, for early stopping."""
+        ends = self.weights[rows].cumsum()
+        places = np.linspace(0, ends[-1], int(min(ends[-1], _MOST_TRAINED)), endpoint=False)
+        return rows[np.searchsorted(ends, places + 0.5)]
+
     def _boosted(self, known: np.ndarray, scores: np.ndarray) -> np.ndarray:
         chance = np.empty(len(scores))
         for held, rows in enumerate(self.training):
@@ -77,7 +83,6 @@ class Learner:
             trees = HistGradientBoostingClassifier(
                 learning_rate=0.2,
                 max_leaf_nodes=15,
-                min_samples_leaf=int(np.clip(20 / self.weights.mean(), 1, 20)),
                 l2_regularization=1.0,
                 categorical_features=[*self.features.nominal, False],
                 early_stopping=True,
@@ -85,7 +90,8 @@ class Learner:
                 tol=1e-3,
                 random_state=self.seed,
             )
-            trees.fit(inputs[self.seen[rows]], known[rows], self.weights[rows])
+            persons = self._persons(np.flatnonzero(rows))
+            trees.fit(inputs[self.seen[persons]], known[persons])
             if (own := self.fold == held).any():
                 chance[own] = trees.predict_proba(inputs[own])[:, 1]
         return chance

@@ -13,6 +13,7 @@ from causalexempt.tables.options import option
 MOST_LEARNED = 40
 _MOST_STRATA = 100
 _MOST_MERGED = 2000
+_DIE = 4
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,7 @@ def matched_exactly(table: Decisions, x: np.ndarray) -> Matching:
 def matched_by_learning(
     table: Decisions, features: Features, rng: np.random.Generator, *, placebo: bool = False
 ) -> Matching:
-    """With ``placebo``, a column of pure noise joins the features."""
+    """With ``placebo``, each person's throw of a die joins the features."""
     from causalexempt.observational.learner import FOLDS, Learner
 
     if (most := max(table.z.max(), table.y.max()) + 1) > MOST_LEARNED:
@@ -89,11 +90,12 @@ def matched_by_learning(
             f"are {most:,}. Merge rare ones, or cut numbers into bands with {option('bins')}."
         )
     # The people of one row are dealt to the folds one by one, as if each had a row.
-    dealt = rng.multinomial(table.people, [1 / FOLDS] * FOLDS)
-    index, fold = np.nonzero(dealt)
-    table = table.rows(index, dealt[index, fold])
-    features = features.rows(index)
-    learn = Learner(features.with_noise(rng) if placebo else features, table.people, fold, rng)
+    piles = FOLDS * (_DIE if placebo else 1)
+    dealt = rng.multinomial(table.people, [1 / piles] * piles)
+    index, pile = np.nonzero(dealt)
+    table, features = table.rows(index, dealt[index, pile]), features.rows(index)
+    features = features.beside(pile // FOLDS) if placebo else features
+    learn = Learner(features, table.people, pile % FOLDS, rng)
 
     def chances(codes: np.ndarray, ordered: bool) -> np.ndarray:
         count = codes.max() + 1

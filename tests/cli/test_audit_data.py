@@ -1,5 +1,6 @@
 """The audit-data command, and the reference values of public data through it and the API."""
 
+import hashlib
 import json
 import os
 import subprocess
@@ -137,3 +138,12 @@ def test_only_what_is_needed_is_imported(table, extra, unwanted):
     loaded = set(subprocess.run(command, capture_output=True, text=True, check=True).stderr.split())
     assert "typer" in loaded
     assert not loaded & unwanted
+
+
+def test_the_page_holds_the_reason_and_the_files_hash(run, table, tmp_path):
+    page, roles = tmp_path / "page.html", [*ROLES, "--threshold", 0.5]
+    assert run(table, *roles, "--html", page, "--reason", "it's=a = b")[0] == 0
+    for part in ("a = b", hashlib.sha256(table.read_bytes()).hexdigest(), "--threshold 0.5"):
+        assert part in page.read_text(encoding="utf-8")
+    assert "ends in .html" in run(table, *roles, "--html", table)[2]
+    assert "for use with --html" in run(table, *roles, "--reason", "it's=a")[2]

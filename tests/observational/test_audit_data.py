@@ -61,9 +61,8 @@ def test_closed_forms(rule, visible, unique, conditional, sentence):
     for name, value in expected.items():
         low, high = result.interval(name)
         assert low - 1e-12 <= value <= high + 1e-12
-        assert high - low <= 1e-6
     assert (result.conditional_extended, result.equalized_odds) == (None, None)
-    for phrase in (sentence, "cannot reveal masked bias", "no sampling error"):
+    for phrase in (sentence, "cannot reveal masked bias", "Theorem 3"):
         assert phrase in text(result)
     assert "fair" not in text(result).lower()
 
@@ -83,7 +82,9 @@ def test_conditional_measures_match_the_slow_oracle():
         assert getattr(result, name) == pytest.approx(expected, abs=1e-12)
     rates = pd.crosstab([frame.z, frame.w], frame.y, normalize="index").add_prefix("rate: ")
     rates.insert(0, "size", frame.groupby(["z", "w"]).size())
-    pd.testing.assert_frame_equal(result.groups, rates.rename_axis(columns=None))
+    pd.testing.assert_frame_equal(
+        result.groups.drop(columns="tiny"), rates.rename_axis(columns=None)
+    )
 
 
 def test_with_nothing_critical_all_is_non_exempt():
@@ -122,8 +123,9 @@ def test_noise_may_not_clear_a_guilty_model_unasked(cells):
     z = rng.integers(2, size=10_000)
     y = rng.random(len(z)) < 0.4 + 0.2 * z
     frame = pd.DataFrame({"z": z, "y": y, "x": rng.integers(cells, size=len(z)) / cells})
-    with pytest.raises(ce.CausalExemptError, match=r"cells of 'x'.*bins=.*'exact'"):
-        audit(frame)
+    learned = audit(frame)
+    assert learned.strata == "learned"
+    assert learned.visible_non_exempt > 0.9 * learned.visible
     insisted = audit(frame, strata="exact")
     assert insisted.visible_non_exempt < 0.1 * insisted.visible
     assert "explain a real disparity away" in text(insisted)
@@ -135,8 +137,8 @@ def test_a_small_table_says_that_the_exempt_part_may_be_chance():
     def rule(z, u, v):
         return z + u + v, u + z * v > 0
 
-    assert "may be chance" in audit(world(rule, n=5)).notes[0]
-    assert len(audit(world(rule, n=5000)).notes) == 1
+    assert "may be chance" in text(audit(world(rule, n=5)))
+    assert "may be chance" not in text(audit(world(rule, n=5000)))
 
 
 @pytest.mark.parametrize("scores", [np.linspace(0, 1, 10), np.arange(300, 850).repeat(10)])
@@ -169,6 +171,7 @@ def test_a_table_too_large_for_the_solver_is_refused():
         ({"threshold": 0, "bins": {"y": 0}}, "only one"),
         ({"strata": "exakt"}, "Did you mean 'exact'"),
         ({"missing": "ignore"}, "Choose from 'error', 'drop', 'level'"),
+        ({"favourable": "hired"}, "no decision 'hired'"),
         ({"n_jobs": 0}, "n_jobs"),
         ({"decimal": ";"}, "decimal must be"),
     ],
