@@ -44,7 +44,7 @@ def report(name, make, truth, people, replications):
 
 
 def main(people, replications, names):
-    cases = {make.__name__: (make, 0.0) for make in designs.INNOCENT}
+    cases = {make.__name__: (make, 0.0) for make in [*designs.INNOCENT, designs.boxes]}
     cases["direct_shift"] = (
         partial(designs.best_rule, direct=designs.direct_shift_for(EFFECT)),
         EFFECT,

@@ -55,6 +55,13 @@ def priors(rng, n):
     return frame(z, count >= 3, count)
 
 
+def boxes(rng, n):
+    """The hardest case for a learner: the groups' mix jumps just where the rule does."""
+    x = rng.uniform(size=(n, 3))
+    inside = (x[:, 0] > 0.4) & (np.abs(x[:, 1] - 0.5) < 0.2) | (x[:, 2] > 0.8) & (x[:, 0] < 0.4)
+    return frame(rng.random(n) < 0.2 + 0.6 * inside, inside, x)
+
+
 def true_unique(direct):
     """Uni of the best rule with a direct shift, by the conic oracle on 200 bins of the score."""
     edges = np.concatenate([[-np.inf], np.linspace(-4, 4, 199), [np.inf]])

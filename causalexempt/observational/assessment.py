@@ -183,6 +183,12 @@ class Assessment:
                 f"The non-exempt part moves by {moved:.2g} bits with the strata or a placebo, so "
                 "its size is less certain than its existence."
             )
+        if estimates.p_value <= people.LEVEL and matching.learned:
+            doubts.append(
+                f"The strata were learned. A rule on {quoted(roles.critical)} that is too "
+                f"intricate to learn from {self.people:,} people would look like this bias too, so "
+                "check the finding against the rule itself if it is known."
+            )
         if tiny := [group.name for group in groups if group.tiny]:
             named = quoted(tiny[:5]) + (f" and {len(tiny) - 5:,} more" if len(tiny) > 5 else "")
             doubts.append(

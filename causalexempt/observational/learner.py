@@ -22,15 +22,15 @@ class Learner:
     def __init__(
         self, features: Features, people: np.ndarray, fold: np.ndarray, rng: np.random.Generator
     ) -> None:
-        self.features, self.fold = features, fold
+        self.features, self.fold, self.people = features, fold, people.sum()
         self.seen = np.sort(rng.permutation(len(fold))[:_MOST_TRAINED])
         self.weights, self.seed = people[self.seen].astype(float), int(rng.integers(2**31))
         self.basis = Basis(features.rows(self.seen))
         self.design = self.basis(features.values[self.seen])
         self.training = [fold[self.seen] != held for held in range(FOLDS)]
 
-    def __call__(self, target: np.ndarray) -> np.ndarray:
-        """P(target | features) for every row."""
+    def _by_fold(self, target: np.ndarray) -> np.ndarray:
+        """P(target | features) by each fold's model, as ``[row, fold]``."""
         known = target[self.seen].astype(float)
         start, ridge = logistic.tuned(self.design, known, self.weights, self.basis.block_of)
         coefficients = np.column_stack(
@@ -40,11 +40,27 @@ class Learner:
             ]
         )
         scores = self._scores(coefficients)
-        chance = expit(scores[np.arange(len(scores)), self.fold])
-        if not self._leaves_a_pattern(known, chance[self.seen]):
-            return chance
+        chances = expit(scores)
+
+        def residual(own: np.ndarray) -> np.ndarray:
+            return known - own[self.seen, self.fold[self.seen]]
+
+        if not self._leaves_a_pattern(known, residual(chances)):
+            return chances
         boosted = self._boosted(known, scores)
-        return min(chance, boosted, key=lambda own: self.weights @ (known - own[self.seen]) ** 2)
+        return min(chances, boosted, key=lambda own: self.weights @ residual(own) ** 2)
+
+    def held_out(self, target: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's chance by the model that did not see it, and how the models differ.
+
+        The differences are scaled so that their sum of squares is the jackknife's estimate of the
+        chances' squared error, summed over all the people.
+        """
+        chances = self._by_fold(target)
+        apart = chances[self.seen] - chances[self.seen].mean(1, keepdims=True)
+        weights = self.weights * self.people / self.weights.sum() * (FOLDS - 1) / FOLDS
+        errors = (apart * np.sqrt(weights)[:, None]).ravel()
+        return chances[np.arange(len(chances)), self.fold], errors
 
     def _scores(self, coefficients: np.ndarray) -> np.ndarray:
         values = self.features.values
@@ -53,20 +69,22 @@ class Learner:
         starts = range(0, len(values), _CHUNK)
         return np.vstack([self.basis(values[at : at + _CHUNK]) @ coefficients for at in starts])
 
-    def _leaves_a_pattern(self, known: np.ndarray, chance: np.ndarray) -> bool:
-        """Whether a tree grown on some people's residuals predicts those of the others."""
+    def _leaves_a_pattern(self, known: np.ndarray, residual: np.ndarray) -> bool:
+        """Whether a tree grown on some people knows something of the others' residuals."""
         for rows in self.training:
             share, total = np.average(known[rows], weights=self.weights[rows]), self.weights @ rows
             if min(share, 1 - share) * min(total, _MOST_TRAINED) < _FEWEST_FOR_TREES:
                 return False
-        values, residual = self.features.values[self.seen], known - chance
-        grown = self.training[0] & self.training[1]
-        leaves = int(np.clip(np.sqrt(len(known)) / 2, 4, 64))
+        values = self.features.values[self.seen]
+        leaves, weights = int(np.clip(np.sqrt(len(known)) / 2, 4, 64)), self.weights
         tree = DecisionTreeRegressor(max_leaf_nodes=leaves, random_state=self.seed)
-        tree.fit(values[grown], residual[grown], self.weights[grown])
-        guess, weights = tree.predict(values[~grown]), self.weights[~grown]
-        agreement = guess * residual[~grown]
-        chance_level = 2.5 * np.sqrt(weights @ agreement**2)
+        guess = np.zeros(len(known))
+        for rows in self.training:
+            if rows.any() and not rows.all():
+                tree.fit(values[rows], known[rows], weights[rows])
+                guess[~rows] = tree.predict(values[~rows]) - (known - residual)[~rows]
+        agreement = guess * residual
+        chance_level = 2 * np.sqrt(weights @ agreement**2)
         worthwhile = np.sqrt(_LEAST_GAIN * known.var() * weights.sum() * (weights @ guess**2))
         return bool(weights @ agreement > max(chance_level, worthwhile))
 
@@ -77,21 +95,25 @@ class Learner:
         return rows[np.searchsorted(ends, places + 0.5)]
 
     def _boosted(self, known: np.ndarray, scores: np.ndarray) -> np.ndarray:
-        chance = np.empty(len(scores))
+        chances = np.empty_like(scores)
         for held, rows in enumerate(self.training):
             inputs = np.column_stack([self.features.values, scores[:, held]])
+            persons = self._persons(np.flatnonzero(rows))
+            # A small table can spare nobody for early stopping.
+            large = len(persons) > 1000
             trees = HistGradientBoostingClassifier(
+                max_iter=100 if large else 25,
+                max_features=0.6,
+                min_samples_leaf=20 if large else 5,
                 learning_rate=0.2,
                 max_leaf_nodes=15,
                 l2_regularization=1.0,
                 categorical_features=[*self.features.nominal, False],
-                early_stopping=True,
+                early_stopping=large,
                 n_iter_no_change=5,
                 tol=1e-3,
                 random_state=self.seed,
             )
-            persons = self._persons(np.flatnonzero(rows))
             trees.fit(inputs[self.seen[persons]], known[persons])
-            if (own := self.fold == held).any():
-                chance[own] = trees.predict_proba(inputs[own])[:, 1]
-        return chance
+            chances[:, held] = trees.predict_proba(inputs)[:, 1]
+        return chances

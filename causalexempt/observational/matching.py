@@ -1,5 +1,6 @@
 """People matched on some columns: exactly, or by what is learned from those columns."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -43,6 +44,8 @@ class Matching:
         The learned covariance of the main group and decision given X. None for exact strata.
     coarser, finer
         Other stratifications, where there are any.
+    errors
+        The size of the errors in the two kinds of chance, if they were learned.
     """
 
     table: Decisions
@@ -54,6 +57,13 @@ class Matching:
     tilt: np.ndarray | None = None
     coarser: np.ndarray | None = None
     finer: np.ndarray | None = None
+    errors: tuple[np.ndarray, np.ndarray] | None = None
+
+    def allowance(self, payoff: np.ndarray) -> float:
+        """The most that errors in both chances could add to the covariance of ``payoff[z, y]``."""
+        if self.errors is None:
+            return 0.0
+        return float(np.linalg.norm(self.errors[0] @ payoff @ self.errors[1].T, "nuc"))
 
     @property
     def learned(self) -> bool:
@@ -97,26 +107,37 @@ def matched_by_learning(
     features = features.beside(pile // FOLDS) if placebo else features
     learn = Learner(features, table.people, pile % FOLDS, rng)
 
-    def chances(codes: np.ndarray, ordered: bool) -> np.ndarray:
-        count = codes.max() + 1
-        if ordered or count <= 2:
-            below = [learn(codes <= cut) for cut in range(count - 1)]
-            steps = np.sort(np.column_stack([0 * codes, *below, 0 * codes + 1]), axis=1)
-            return np.diff(steps.astype(float), axis=1)
-        each = np.column_stack([learn(codes == code) for code in range(count)]) + 1e-12
-        return each / each.sum(1, keepdims=True)
-
-    groups, decisions = chances(table.z, False), chances(table.y, table.ordered)
+    groups, group_errors = _chances(learn.held_out, table.z, False)
+    decisions, decision_errors = _chances(learn.held_out, table.y, table.ordered)
     # X may say nothing of Z or of Y, and still decide how they go together, as in Y = Z xor X.
     group, decision = main_split(table.z, table.people, False), main_decisions(table)
     p, q = groups @ group, decisions @ decision
-    agreeing = learn(group[table.z] == decision[table.y])
+    agreeing = learn.held_out(group[table.z] == decision[table.y])[0]
     tilt = (agreeing - p * q - (1 - p) * (1 - q)) / 2
     points = np.column_stack([np.sqrt(groups), np.sqrt(decisions) / 2, tilt])
     count = int(np.clip(np.sqrt(table.people.sum()) / 2.5, 2, _MOST_STRATA))
     coarser, stratum, finer = nested_strata(points, table.people, [count // 2, count, 2 * count])
+    errors = group_errors, decision_errors
     unit, ones = np.arange(len(index)), np.ones(len(index))
-    return Matching(table, stratum, unit, groups, decisions, ones, tilt, coarser, finer)
+    return Matching(table, stratum, unit, groups, decisions, ones, tilt, coarser, finer, errors)
+
+
+def _chances(
+    learn: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]], codes: np.ndarray, ordered: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """P(level | X) by row and level, and a matrix R: ``|R @ v|`` is the error of ``P @ v``."""
+    count = int(codes.max()) + 1
+    if count == 1:
+        return np.ones((len(codes), 1)), np.zeros((1, 1))
+    cumulative = ordered or count == 2
+    targets = (codes <= at if cumulative else codes == at for at in range(count - cumulative))
+    found, errors = map(np.column_stack, zip(*map(learn, targets), strict=True))
+    if cumulative:
+        found = np.diff(np.sort(found, axis=1), axis=1, prepend=0, append=1)
+        errors = np.diff(errors, axis=1, prepend=0, append=0)
+    else:
+        found = (found + 1e-12) / (found + 1e-12).sum(1, keepdims=True)
+    return found, np.linalg.qr(errors).R
 
 
 def splits(codes: np.ndarray, people: np.ndarray, ordered: bool) -> np.ndarray:

@@ -38,6 +38,7 @@ class Contrast:
 
     def __init__(self, matching: Matching, groups: np.ndarray, decisions: np.ndarray) -> None:
         self.matching, self.people = matching, matching.table.people.astype(float)
+        self.allowance = matching.allowance(np.outer(groups, decisions)) if matching.learned else 0
         self.member = groups[matching.table.z].astype(float)
         self.selected = decisions[matching.table.y].astype(float)
         self.member_chance = (matching.group_chances @ groups)[matching.unit]
@@ -59,7 +60,8 @@ class Contrast:
     def covariance(self, weight: np.ndarray | float = 1.0) -> Score:
         """Cov(Z, Y | X) summed over people. It is centred if either chance is well learned."""
         total, *variances = (self.people @ (part * weight**power) for part, power in self._parts)
-        return Score(float(total), float(max(variances)))
+        allowed = min(self.allowance * np.abs(weight).max(), abs(total))
+        return Score(float(total - np.copysign(allowed, total)), float(max(variances)))
 
     def unevenness(self, strata: np.ndarray) -> float:
         """The p-value against a covariance of 0 in every stratum, whatever its signs."""
@@ -144,7 +146,7 @@ def _omnibus_p_value(matching: Matching) -> float:
     expected = people @ (matching.correction * ((chances * surprise**2).sum(1) - mean**2))
     least = min(
         Score(people @ beyond, people @ beyond**2).z,
-        Score(people @ terms, max(people @ terms**2, expected)).z,
+        Score(people @ terms - matching.allowance(payoff), max(people @ terms**2, expected)).z,
     )
     groups, decisions = payoff.shape
     return float(chdtrc((groups - 1) * (decisions - 1), max(least, 0.0) ** 2))

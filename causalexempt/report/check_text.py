@@ -89,7 +89,9 @@ def _shortfalls(result: ModelCheck) -> list[str]:
         )
         for group, own in groups.items()
     ]
-    blocks = [Table(("group", "people", "passed", "may hide a misfit of"), rows[:_GROUPS])]
+    blocks: list[str] = [
+        Table(("group", "people", "passed", "may hide a misfit of"), rows[:_GROUPS])
+    ]
     if len(rows) > _GROUPS:
         blocks.append(f"... and {len(rows) - _GROUPS} smaller groups, which to_frame() lists.")
     return blocks

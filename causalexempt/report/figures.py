@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -51,7 +50,7 @@ def drawn(chosen: list[Panel], figure: Figure) -> Figure:
     heights = [panel.height for panel in chosen]
     figure.set_size_inches(WIDTH, sum(heights))
     figure.set_layout_engine("constrained")
-    parts = np.ravel(figure.subfigures(len(chosen), height_ratios=heights))
+    parts = figure.subfigures(len(chosen), 1, squeeze=False, height_ratios=heights)[:, 0]
     for panel, part in zip(chosen, parts, strict=True):
         axes = part.subplots()
         axes.spines[["top", "right"]].set_visible(False)

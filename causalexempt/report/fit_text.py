@@ -49,7 +49,7 @@ def _parameters(result: FitSummary) -> list[str]:
     ]
     header = ("parameter", "mean", "sd", "95% interval", "R-hat", "ESS")
     width = len(header) if any(row[-1] for row in rows) else len(header) - 2
-    blocks = [Table(header[:width], [row[:width] for row in rows])]
+    blocks: list[str] = [Table(header[:width], [row[:width] for row in rows])]
     if rest := len(result.parameters) - len(rows):
         blocks.append(f"... and {rest:,} more, which summary().to_frame() lists.")
     return blocks

@@ -41,10 +41,14 @@ def _cells(path: Path, layout: Layout) -> pd.DataFrame:
     with pd.ExcelFile(path, engine="openpyxl") as book:
         if layout.sheet is not None:
             check_known([layout.sheet], book.sheet_names, kind="sheet", argument="sheet")
-        filled = [name for name in book.sheet_names if not book.parse(name, nrows=20).empty]
+        filled = [
+            name for name in book.sheet_names if not pd.read_excel(book, name, nrows=20).empty
+        ]
         if layout.sheet is None and len(filled) > 1:
             raise CausalExemptError(
                 f"{path.name!r} has the sheets {quoted(filled)}. Name one with {option('sheet')}."
             )
         sheet = layout.sheet or next(iter(filled), 0)
-        return book.parse(sheet, header=None, skiprows=layout.skip, dtype=object, na_filter=False)
+        return pd.read_excel(
+            book, sheet, header=None, skiprows=layout.skip, dtype=object, na_filter=False
+        )

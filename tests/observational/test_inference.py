@@ -75,10 +75,7 @@ def test_a_disparity_that_reverses_with_a_continuous_feature():
 
 
 def test_a_pattern_that_needs_trees():
-    rng = np.random.default_rng(0)
-    x = rng.uniform(size=(3000, 3))
-    inside = (x[:, 0] > 0.4) & (np.abs(x[:, 1] - 0.5) < 0.2) | (x[:, 2] > 0.8) & (x[:, 0] < 0.4)
-    result = audit(designs.frame(rng.random(3000) < 0.2 + 0.6 * inside, inside, x))
+    result = audit(designs.boxes(np.random.default_rng(0), 3000))
     assert result.p_value > 0.05
     assert result.visible_non_exempt < 0.03 * result.visible
 

@@ -74,7 +74,7 @@ def test_the_region_is_the_roc_region_of_the_feature(odd_table):
 
 
 def test_every_other_kind_of_result(odd_model):
-    draws = {"share": np.linspace(0.4, 0.6, 20), "skilled": [[0.3, 0.6]] * 20}
+    draws = {"share": np.linspace(0.4, 0.6, 20), "skilled": [0.3] * 20}
     posterior = fitted_models.posterior_of(
         fitted_models.discrete(), **draws, referred=[[0.2, 0.7]] * 20
     )
