@@ -10,6 +10,8 @@ import pandas as pd
 MOST_LEVELS = 200
 _MOST_KNOTS, _MOST_STEPS = 24, 48
 _MOST_MULTIPLIED = 12
+# Trees work in single precision.
+_LARGEST = 1e30
 
 Block = Callable[[np.ndarray], np.ndarray]
 
@@ -41,7 +43,7 @@ def features_of(frame: pd.DataFrame, names: Sequence[str], people: np.ndarray) -
             numbers = levels.to_numpy(float)
             finite = numbers[np.isfinite(numbers)]
             ends = finite.min(initial=0) - 1, finite.max(initial=0) + 1
-            columns.append(np.append(numbers.clip(*ends), np.nan)[codes])
+            columns.append(np.append(numbers.clip(*ends).clip(-_LARGEST, _LARGEST), np.nan)[codes])
     return Features(np.column_stack(columns).astype(float), tuple(nominal))
 
 

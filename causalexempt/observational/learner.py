@@ -95,9 +95,11 @@ class Learner:
         return rows[np.searchsorted(ends, places + 0.5)]
 
     def _boosted(self, known: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        # Gaps as the lowest value, since the trees fail on a column that is all gaps in one fold.
+        values = np.nan_to_num(self.features.values, nan=-np.inf)
         chances = np.empty_like(scores)
         for held, rows in enumerate(self.training):
-            inputs = np.column_stack([self.features.values, scores[:, held]])
+            inputs = np.column_stack([values, scores[:, held]])
             persons = self._persons(np.flatnonzero(rows))
             # A small table can spare nobody for early stopping.
             large = len(persons) > 1000
