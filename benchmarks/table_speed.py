@@ -16,7 +16,8 @@ SIZES = (1_000_000, 10_000_000)
 MAKE = """
 COPY (
     SELECT i AS id, ['F', 'M'][1 + (i % 2)::INT] AS sex, hash(i) % 16 AS schooling,
-        'dept' || hash(i, 1) % 8 AS department, (hash(i, 2) % 40 < 8 + i % 2 + schooling)::INT AS hired
+        'dept' || hash(i, 1) % 8 AS department,
+        (hash(i, 2) % 40 < 8 + i % 2 + schooling)::INT AS hired
     FROM range({rows}) AS t(i)
 ) TO '{path}'
 """
