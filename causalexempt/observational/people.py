@@ -1,5 +1,6 @@
 """Bits translated into people: selection rates, shortfalls, and what a sample could have shown."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from causalexempt.observational.matching import MOST_LEARNED, Matching, main_dec
 from causalexempt.observational.measures import crosstab
 from causalexempt.observational.significance import Contrast, best_rule, bonferroni_factor
 from causalexempt.results.groups import TINY, Level, Selection, level_name
+from causalexempt.results.uncertainty import wilson
 from causalexempt.tables.options import option
 
 LEVEL, POWER = 0.05, 0.8
@@ -70,12 +72,14 @@ def selections(matching: Matching, part: np.ndarray, good: np.ndarray) -> tuple[
 
 
 def _ratio(got: float, size: float, top: float, top_size: float) -> tuple[float, float, float]:
-    """A ratio of rates with Katz's 95% interval, a half added to every count."""
-    ratio = got / size / (top / top_size)
-    got, size, top, top_size = got + 0.5, size + 0.5, top + 0.5, top_size + 0.5
-    centre = got / size / (top / top_size)
-    reach = np.exp(1.96 * np.sqrt(1 / got - 1 / size + 1 / top - 1 / top_size))
-    return float(ratio), float(min(centre / reach, ratio)), float(max(centre * reach, ratio))
+    """A ratio of rates, with a 95% interval built from Wilson's for each (Donner and Zou, 2012)."""
+    rate, best = float(got / size), float(top / top_size)
+    (low, high), (least, most) = wilson(rate, size), wilson(best, top_size)
+    if rate == 0:
+        return 0.0, 0.0, high / best
+    down = math.hypot(math.log(rate / low), math.log(most / best))
+    up = math.hypot(math.log(high / rate), math.log(best / least))
+    return rate / best, rate / best * math.exp(-down), rate / best * math.exp(up)
 
 
 def _most(members: np.ndarray, sizes: np.ndarray, places: float) -> float:

@@ -6,6 +6,7 @@ from matplotlib.ticker import PercentFormatter
 
 from causalexempt.report.bars import BAND, INK, NON_EXEMPT, label_rows, wrapped
 from causalexempt.results.data_audit import DataAudit
+from causalexempt.results.uncertainty import wilson
 
 _ALLOWED = "what the critical features allow"
 
@@ -53,9 +54,7 @@ def region(axes: Axes, result: DataAudit) -> None:
     axes.legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 1), fontsize="small")
 
 
-def _selection_rates(result: DataAudit) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each group's rate, and the ends of Wilson's 95% interval."""
-    rate, size = np.transpose([(g.selection.rate, g.size) for g in result._groups if g.selection])
-    pull = 1.96**2 / size
-    centre, reach = rate + pull / 2, np.sqrt(pull * rate * (1 - rate) + pull**2 / 4)
-    return rate, (centre - reach) / (1 + pull), (centre + reach) / (1 + pull)
+def _selection_rates(result: DataAudit) -> np.ndarray:
+    """Three rows: each group's rate, and the ends of its interval."""
+    known = [(group.selection.rate, group.size) for group in result._groups if group.selection]
+    return np.transpose([(rate, *wilson(rate, size)) for rate, size in known])

@@ -100,3 +100,10 @@ class Resampled:
         unseen = -math.log((1 - level) / 2) / self.people
         low = min(max(low, 0.0), self.value) if self.p_value <= 1 - level else 0.0
         return low, max(min(max(high, self.value) + unseen, self.ceiling), self.value)
+
+
+def wilson(rate: float, size: float) -> tuple[float, float]:
+    """Wilson's 95% interval for a rate among so many people."""
+    pull = 1.96**2 / size
+    centre, reach = rate + pull / 2, math.sqrt(pull * rate * (1 - rate) + pull**2 / 4)
+    return float((centre - reach) / (1 + pull)), float((centre + reach) / (1 + pull))

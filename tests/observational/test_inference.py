@@ -130,6 +130,8 @@ def test_tiny_groups_are_flagged_and_do_not_set_the_standard():
     assert result.groups["tiny"].tolist() == [False, False, True]
     assert result.groups["impact_ratio"].tolist() == pytest.approx([1, 0.8, 2])
     assert not result.groups["below_four_fifths"].any()
+    # Three of three happens one time in eight at the standard rate of a half.
+    assert result.groups["impact_ratio_lower"].iloc[2] < 1
     assert result.marginal_groups.loc[("w", 1), "selection_rate"] == pytest.approx(43 / 103)
     assert any("fewer than 30" in note and "'2, 1'" in note for note in result.notes)
 
