@@ -1,5 +1,6 @@
 """The ``causalexempt`` command. Each subcommand parses arguments and calls the library."""
 
+import io
 import sys
 import warnings
 
@@ -22,6 +23,8 @@ app.command()(audit.models)
 
 def main() -> None:
     """Run the command. Bad input prints its cause and exits 2."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_: print(f"Warning: {message}", file=sys.stderr)
         try:
