@@ -87,6 +87,7 @@ def audit_data(
 
     Examples
     --------
+    >>> import pandas as pd
     >>> table = pd.DataFrame({"sex": ["F", "M"], "hired": [0, 1], "degree": 1, "n": 50})
     >>> found = audit_data(table, protected="sex", output="hired", critical="degree", counts="n")
     >>> round(found.visible_non_exempt, 6)
