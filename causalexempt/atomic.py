@@ -4,6 +4,14 @@ import os
 import secrets
 from pathlib import Path
 
+from causalexempt.errors import CausalExemptError
+
+
+def as_path(path: str | os.PathLike[str], example: str) -> Path:
+    if not isinstance(path, str | os.PathLike) or "\0" in str(path):
+        raise CausalExemptError(f"path must name a file, such as {example!r}, not {path!r}.")
+    return Path(os.path.expanduser(path))
+
 
 def write_whole(path: Path, *parts: bytes) -> None:
     """Raises OSError. A symbolic link keeps pointing at the file."""

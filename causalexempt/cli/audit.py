@@ -32,7 +32,7 @@ from causalexempt.cli.options import (
     split_names,
 )
 from causalexempt.cli.pages import PageRequest
-from causalexempt.errors import CausalExemptError, check_known
+from causalexempt.errors import CausalExemptError, as_names, check_known
 from causalexempt.results.base import Result
 from causalexempt.tables.options import Layout, Spelling
 
@@ -153,6 +153,7 @@ def audit(
                 "Name the critical features with --critical A,B, or pass --critical '' for none."
             )
         chosen = defined["critical"] if critical is None else split_names(critical)
+        page.check_features(as_names(chosen, "critical"))
         subject = defined.get("scm")
         if data is not None:
             from causalexempt.cli.fitting import Fitting

@@ -76,6 +76,7 @@ def audit_data(
     from causalexempt.observational import audit
 
     page = PageRequest(html, reason)
+    page.check_features(split_names(critical))
     result = audit.audit_data(
         file,
         protected=split_names(protected),

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from causalexempt.errors import CausalExemptError
+from causalexempt.errors import CausalExemptError, check_known
 from causalexempt.results.base import Result
 
 
@@ -28,6 +28,9 @@ class PageRequest:
                     f"--reason takes FEATURE=TEXT, once for each feature, not {reason!r}."
                 )
             self.reasons[name] = text
+
+    def check_features(self, critical: Sequence[str]) -> None:
+        check_known(self.reasons, critical, kind="critical feature", argument="--reason")
 
     def write(self, result: Result, inputs: Iterable[Path | None]) -> None:
         if self.path is None:

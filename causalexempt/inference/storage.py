@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from causalexempt.atomic import write_whole
+from causalexempt.atomic import as_path, write_whole
 from causalexempt.errors import CausalExemptError
 from causalexempt.inference.identity import difference, identify
 from causalexempt.inference.observations import Observations
@@ -37,7 +37,7 @@ _DRAWS = ("chain", "draw")
 
 def write(record: Record, model: Model | None, path: str | os.PathLike[str]) -> None:
     """Replace the file at ``path`` in one step, or leave it as it was."""
-    target = _as_path(path)
+    target = as_path(path, "fit.nc")
     content = _encode(record, None if model is None else identify(record, model))
     if len(content) + _SEAL_BYTES > MAX_BYTES:
         raise CausalExemptError(
@@ -55,7 +55,7 @@ def write(record: Record, model: Model | None, path: str | os.PathLike[str]) -> 
 
 def read(path: str | os.PathLike[str], model: Model | None) -> tuple[Record, Model | None]:
     """The record, with ``model`` if it is the one that was fitted, or else the file's own."""
-    source = _as_path(path)
+    source = as_path(path, "fit.nc")
     shown = repr(str(source))
     content = _verified(source, shown)
     record, sites = _decode(content)
@@ -78,12 +78,6 @@ def read(path: str | os.PathLike[str], model: Model | None) -> tuple[Record, Mod
                 f"{fault}. Open it with the release that saved it, or fit the graph again."
             )
     return record, model
-
-
-def _as_path(path: str | os.PathLike[str]) -> Path:
-    if not isinstance(path, str | os.PathLike) or "\0" in str(path):
-        raise CausalExemptError(f"path must name a file, such as 'fit.nc', not {path!r}.")
-    return Path(os.path.expanduser(path))
 
 
 def _seal(content: bytes) -> bytes:

@@ -25,7 +25,7 @@ from causalexempt.observational.sparsity import (
     sparse_strata,
     thin_roles,
 )
-from causalexempt.results.data_audit import DataAudit
+from causalexempt.results.data_audit import LEVEL, DataAudit
 from causalexempt.results.groups import TINY, Group, Level, level_name
 from causalexempt.tables.cells import Cells, joint_codes
 from causalexempt.tables.options import option
@@ -178,12 +178,12 @@ class Assessment:
                 "chance."
             )
         moved = max((abs(value - unique) for value in sensitivity.values()), default=0)
-        if estimates.p_value <= people.LEVEL and moved > _NOTABLE * unique:
+        if estimates.p_value <= LEVEL and moved > _NOTABLE * unique:
             doubts.append(
                 f"The non-exempt part moves by {moved:.2g} bits with the strata or a placebo, so "
                 "its size is less certain than its existence."
             )
-        if estimates.p_value <= people.LEVEL and matching.learned:
+        if estimates.p_value <= LEVEL and matching.learned:
             doubts.append(
                 f"The strata were learned. A rule on {quoted(roles.critical)} that is too "
                 f"intricate to learn from {self.people:,} people would look like this bias too, so "

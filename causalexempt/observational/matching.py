@@ -29,6 +29,12 @@ class Decisions:
     def rows(self, index: np.ndarray, people: np.ndarray) -> "Decisions":
         return Decisions(self.z[index], self.y[index], people, self.ordered)
 
+    def merged(self, x: np.ndarray) -> tuple["Decisions", np.ndarray]:
+        """One row for each combination of group, decision and ``x``, with that row's ``x``."""
+        cell = joint(joint(self.z, self.y), x)
+        first = np.unique(cell, return_index=True)[1]
+        return self.rows(first, np.bincount(cell, self.people).astype(np.int64)), x[first]
+
 
 @dataclass(frozen=True)
 class Matching:
@@ -75,9 +81,7 @@ class Matching:
 
 
 def matched_exactly(table: Decisions, x: np.ndarray) -> Matching:
-    cell = joint(joint(table.z, table.y), x)
-    first = np.unique(cell, return_index=True)[1]
-    table, x = table.rows(first, np.bincount(cell, table.people).astype(np.int64)), x[first]
+    table, x = table.merged(x)
     sizes = np.bincount(x, table.people)
     groups, decisions = (crosstab(x, v, table.people) / sizes[:, None] for v in (table.z, table.y))
     coarser = None

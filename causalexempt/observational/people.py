@@ -12,11 +12,12 @@ from causalexempt.information.unique import unique_information
 from causalexempt.observational.matching import MOST_LEARNED, Matching, main_decisions, splits
 from causalexempt.observational.measures import crosstab
 from causalexempt.observational.significance import Contrast, best_rule, bonferroni_factor
+from causalexempt.results.data_audit import LEVEL
 from causalexempt.results.groups import TINY, Level, Selection, level_name
 from causalexempt.results.uncertainty import wilson
 from causalexempt.tables.options import option
 
-LEVEL, POWER = 0.05, 0.8
+POWER = 0.8
 _MOST_CORNERS = 200
 _WELCOME = {"1", "1.0", "true", "yes", "y", "accept", "accepted", "admit", "admitted", "approve"}
 _WELCOME |= {"approved", "good", "granted", "hire", "hired", "pass", "passed", "selected"}

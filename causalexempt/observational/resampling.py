@@ -17,9 +17,8 @@ class Resamples:
     """Tables of as many people, drawn with replacement. The strata stay as they are."""
 
     def __init__(self, table: Decisions, stratum: np.ndarray, rng: np.random.Generator) -> None:
-        cell = joint(joint(table.z, table.y), stratum)
-        first, people = np.unique(cell, return_index=True)[1], np.bincount(cell, table.people)
-        self.z, self.y, self.x = table.z[first], table.y[first], stratum[first]
+        table, self.x = table.merged(stratum)
+        self.z, self.y, people = table.z, table.y, table.people
         self.people = int(people.sum())
         count = int(np.clip(_CELLS // len(people), _FEWEST, _MOST))
         self.shares = rng.multinomial(self.people, people / self.people, count) / self.people

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 
-from causalexempt.report.layout import Page, Table, describe, notes, number, paragraph, span
+from causalexempt.report.layout import Page, Table, describe, listed, notes, number, paragraph, span
 from causalexempt.results.audit import Audit, Comparison, PosteriorAudit
 from causalexempt.results.estimate import NonExemptBias, PosteriorEstimate
 from causalexempt.results.posterior import OverDraws
@@ -52,14 +52,14 @@ def _posterior_audit(result: PosteriorAudit) -> Page:
         _TWO_ERRORS,
     )
     spread = _spread(result, "bits", names)
-    return Page(heading, *_distrust(result), *body, spread, method, *_other_notes(result))
+    return Page(heading, *distrust(result), *body, spread, method, *_other_notes(result))
 
 
 @describe.register
 def _posterior_estimate(result: PosteriorEstimate) -> Page:
     method = f"Method: {result.method}, in each of {result.draws['value'].size} draws."
     spread = _spread(result, "", {"value": "value"})
-    return Page(*_distrust(result), spread, paragraph(method, _TWO_ERRORS), *_other_notes(result))
+    return Page(*distrust(result), spread, paragraph(method, _TWO_ERRORS), *_other_notes(result))
 
 
 def _spread(result: OverDraws, unit: str, names: Mapping[str, str]) -> str:
@@ -75,7 +75,7 @@ def _spread(result: OverDraws, unit: str, names: Mapping[str, str]) -> str:
     return Table((unit, "mean", "95% credible interval", "simulation error"), rows)
 
 
-def _distrust(result: OverDraws) -> list[str]:
+def distrust(result: OverDraws) -> list[str]:
     warning = "The fit has problems, so do not rely on these numbers."
     return [paragraph(warning, *result.fit_problems)] if result.fit_problems else []
 
@@ -87,7 +87,7 @@ def _other_notes(result: OverDraws) -> list[str]:
 def _body(result: Audit, shown: Callable[[float], str], corner: str) -> list[str]:
     rows = [(label, *(shown(getattr(result, n)) for n in names)) for label, names in _GRID.items()]
     heading = (
-        f"Bias of {result.output} with respect to {_listed(result.protected)}\n"
+        f"Bias of {result.output} with respect to {listed(result.protected)}\n"
         f"Critical features: {', '.join(result.critical) or 'none'}"
     )
     blocks = [
@@ -96,13 +96,13 @@ def _body(result: Audit, shown: Callable[[float], str], corner: str) -> list[str
         paragraph(*finding(result)),
     ]
     if result.splits is not None:
-        listed = [(_set(row.u_a), _set(row.u_b), shown(row.value)) for row in result.splits]
-        blocks.append(Table(("U_a", "U_b", "bits"), listed))
+        every = [(_set(row.u_a), _set(row.u_b), shown(row.value)) for row in result.splits]
+        blocks.append(Table(("U_a", "U_b", "bits"), every))
     return blocks
 
 
 def finding(result: Audit) -> list[str]:
-    groups, critical = _listed(result.protected), _listed(result.critical)
+    groups, critical = listed(result.protected), listed(result.critical)
     if result.flip_rate == 0:
         who = "Nobody" if result.method == "exact" else "Nobody in the simulation"
         return [
@@ -161,10 +161,6 @@ def _non_exempt_bias(result: NonExemptBias) -> Page:
         f"Best split: U_a = {_set(result.split.u_a)}, U_b = {_set(result.split.u_b)}",
         *notes(result),
     )
-
-
-def _listed(names: tuple[str, ...]) -> str:
-    return " and ".join([", ".join(names[:-1]), names[-1]]) if len(names) > 1 else "".join(names)
 
 
 def _set(names: tuple[str | int, ...]) -> str:

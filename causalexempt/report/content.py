@@ -51,7 +51,9 @@ def content(result: Result) -> Content:
 @content.register
 def _audit(result: Audit) -> Content:
     heading, *blocks = describe(result).blocks
-    doubts = [] if result.converged else ["This audit did not converge: see its limits below."]
+    doubts = audit_text.distrust(result) if isinstance(result, OverDraws) else []
+    if not (doubts or result.converged):
+        doubts = ["This audit did not converge: see its limits below."]
     model = (
         "The result holds if the causal model does. A missing cause, or a wrong mechanism, can "
         "hide bias or invent it."

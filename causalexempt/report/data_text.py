@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 
-from causalexempt.report.layout import Page, Table, describe, notes, number, paragraph, span
-from causalexempt.results.data_audit import DataAudit
+from causalexempt.report.layout import Page, Table, describe, listed, notes, number, paragraph, span
+from causalexempt.results.data_audit import LEVEL, DataAudit
 from causalexempt.results.groups import Group, level_name
 
-LEVEL = 0.05
 _ZERO = 5e-7
 _MOST_GROUPS = 20
 _MOST_DECISIONS = 6
@@ -182,7 +181,3 @@ def _groups(result: DataAudit, groups: Sequence[Group]) -> str:
 
 def _p(value: float) -> str:
     return "p < 0.001" if value < 0.001 else f"p = {value:.2g}"
-
-
-def listed(names: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))

@@ -6,12 +6,11 @@ import warnings
 from collections.abc import Mapping
 from importlib.metadata import version
 from os import PathLike
-from pathlib import Path
 from typing import Any
 
 import jinja2
 
-from causalexempt.atomic import write_whole
+from causalexempt.atomic import as_path, write_whole
 from causalexempt.errors import CausalExemptError, check_known
 from causalexempt.report.content import content
 from causalexempt.report.layout import Table
@@ -41,10 +40,8 @@ def whole_page(result: Result, reasons: Any, inputs: Mapping[str, str]) -> str:
 
 
 def save(page: str, path: str | PathLike[str]) -> None:
-    if not isinstance(path, str | PathLike) or "\0" in str(path):
-        raise CausalExemptError(f"path must name a file, such as 'audit.html', not {path!r}.")
     try:
-        write_whole(Path(path).expanduser(), page.encode(errors="replace"))
+        write_whole(as_path(path, "audit.html"), page.encode(errors="replace"))
     except OSError as error:
         raise CausalExemptError(f"Cannot write {str(path)!r}: {error.strerror}.") from None
 

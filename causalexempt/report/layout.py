@@ -28,6 +28,10 @@ def span(low: float, high: float) -> str:
     return f"[{number(low)}, {number(high)}]"
 
 
+def listed(names: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
 class Table(str):
     """Text with the first column aligned left and the others right. It keeps its cells for HTML."""
 

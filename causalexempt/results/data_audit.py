@@ -12,6 +12,9 @@ from causalexempt.results.groups import Group, Level, frame_of
 if TYPE_CHECKING:
     import pandas as pd
 
+#: The size of the tests behind the verdict.
+LEVEL = 0.05
+
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class DataAudit(Result):

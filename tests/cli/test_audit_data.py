@@ -2,10 +2,8 @@
 
 import hashlib
 import json
-import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -30,14 +28,6 @@ def run(monkeypatch, capsys):
         return stopped.value.code, *capsys.readouterr()
 
     return run
-
-
-@pytest.fixture
-def public():
-    folder = Path(__file__).resolve().parents[3] / "shared" / "data"
-    if not folder.is_dir():
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{folder} is absent")
-    return folder
 
 
 @pytest.fixture
@@ -147,3 +137,6 @@ def test_the_page_holds_the_reason_and_the_files_hash(run, table, tmp_path):
         assert part in page.read_text(encoding="utf-8")
     assert "ends in .html" in run(table, *roles, "--html", table)[2]
     assert "for use with --html" in run(table, *roles, "--reason", "it's=a")[2]
+    code, printed, error = run(table, *roles, "--html", page, "--reason", "its=a")
+    assert (code, printed) == (2, "")
+    assert "Did you mean \"it's\"?" in error

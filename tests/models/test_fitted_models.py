@@ -1,8 +1,6 @@
 """The bundled models that need data, on the public tables that they were written for."""
 
-import os
 from itertools import permutations
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -12,15 +10,10 @@ from causalexempt.models import berkeley, law_school, lending
 import causalexempt as ce
 from tests.quick_fits import without_chains
 
-DATA = Path(__file__).resolve().parents[3] / "shared" / "data"
-pytestmark = pytest.mark.skipif(
-    not DATA.is_dir() and not os.environ.get("CI"), reason="the public tables are not here"
-)
-
 
 @pytest.fixture(scope="module")
-def admissions():
-    return pd.read_csv(DATA / "UCBAdmissions.csv")
+def admissions(public):
+    return pd.read_csv(public / "UCBAdmissions.csv")
 
 
 def monotone_total_bias(counts):
@@ -60,18 +53,18 @@ def test_berkeleys_graph_gives_the_bias_of_its_counts_in_the_order_asked_for(adm
     assert ce.total_bias(posterior.scm).value == pytest.approx(biases[worst], abs=0.01)
 
 
-def test_the_law_school_model_has_the_tables_columns_and_groups():
-    table, simulated = pd.read_csv(DATA / "law_data.csv"), law_school.scm.sample(10)
+def test_the_law_school_model_has_the_tables_columns_and_groups(public):
+    table, simulated = pd.read_csv(public / "law_data.csv"), law_school.scm.sample(10)
     assert set(simulated) - set(table) == {"knowledge", "decision"}
     assert set(law_school.RACES) == set(table["race"])
     assert set(simulated["sex"]) <= set(table["sex"])
 
 
 @without_chains()
-def test_lending_reproduces_the_incomes_of_adult_by_sex():
+def test_lending_reproduces_the_incomes_of_adult_by_sex(public):
     names = {0: "age", 4: "education-num", 5: "marital-status", 8: "race", 9: "sex"}
     names |= {12: "hours-per-week", 14: "income"}
-    table = pd.read_csv(DATA / "adult.data", header=None, skipinitialspace=True, nrows=2000)
+    table = pd.read_csv(public / "adult.data", header=None, skipinitialspace=True, nrows=2000)
     table = table.rename(columns=names)[list(names.values())]
     simulated = ce.fit(lending.scm, table).scm.sample(50_000)
 
