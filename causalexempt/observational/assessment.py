@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,8 @@ from causalexempt.tables.options import option
 _CERTIFIED_GAP = 1e-6
 _NOTABLE = 0.25
 _FEWEST_TO_LEARN = 50
+_FEWEST_IN_A_CELL = 3
+_MANY_DROPPED = 0.05
 
 
 class Assessment:
@@ -72,13 +75,16 @@ class Assessment:
                 )
         elif wanted and x.any():
             features = features_of(frame, names, self.cells.people)
-            for name, nominal in zip(names, features.nominal, strict=True):
-                if nominal and len(frame[name].cat.categories) > MOST_LEVELS:
-                    self.notes.append(
-                        f"Learned strata tell apart only the {MOST_LEVELS} commonest values of "
-                        f"{name!r}, so they may overstate what it leaves unexplained."
-                    )
-            return matched_by_learning(self.table, features, self.rng)
+            pooled = np.array(features.nominal) & (features.values == MOST_LEVELS).any(axis=0)
+            # Pooling rare words would accuse a rule that tells them apart. Exact strata cannot.
+            countable = self.strata == "auto" and self.people >= _FEWEST_IN_A_CELL * (x.max() + 1)
+            if not (pooled.any() and countable):
+                self.notes += [
+                    f"Learned strata tell apart only the {MOST_LEVELS} commonest values of "
+                    f"{name!r}, so they may overstate what it leaves unexplained."
+                    for name in compress(names, pooled)
+                ]
+                return matched_by_learning(self.table, features, self.rng)
         if sparse:
             self.notes.append(
                 f"{sparse}. Cells so sparse reveal the group by chance, which {harm}."
@@ -90,7 +96,9 @@ class Assessment:
         decisions = tuple(level for (level,) in _levels(frame, [roles.output], table.y))
         good, assumed = people.favourable_decisions(favourable, decisions)
         matching = self.matched(roles.critical, "can explain a real disparity away")
+        of_strata = self.notes[len(self.cells.notes) :]
         estimates = Estimates(matching, self.rng)
+        caveats = self._caveats(estimates.p_value <= LEVEL, settings["bins"])
         sensitivity = self._sensitivity(matching, estimates)
         if roles.also_given:
             given = self.matched(roles.critical + roles.also_given, "inflates conditional_extended")
@@ -103,6 +111,7 @@ class Assessment:
         margins = [self._groups([name], matching, good) for name in alone]
         values: dict[str, Any] = dict.fromkeys(["conditional_extended", "equalized_odds"])
         bits, moved = people.detectable(matching) or (None, None)
+        doubts = self._doubts(matching, estimates, sensitivity, groups)
         return DataAudit(
             **values | {name: own.value for name, own in estimates.found.items()},
             p_value=estimates.p_value,
@@ -122,7 +131,9 @@ class Assessment:
             strata_count=matching.count,
             seed=self.seed,
             fingerprint=_fingerprint(self.cells),
-            notes=(*self.notes, *self._doubts(matching, estimates, sensitivity, groups), *assumed),
+            notes=(*self.notes, *doubts, *assumed),
+            _visible_p_value=estimates.found["visible"].p_value,
+            _caveats=(*caveats, *of_strata),
             _uncertainty=estimates.found,
             _decisions=decisions,
             _groups=groups,
@@ -137,8 +148,12 @@ class Assessment:
         codes = joint_codes(self.cells.frame, names)
         part = codes[np.unique(self.table.z, return_index=True)[1]]
         counts = measures.crosstab(codes, self.table.y, self.table.people).astype(np.int64).tolist()
-        chosen = people.selections(matching, part, good) if good.any() else [None] * len(counts)
-        rows = zip(_levels(self.cells.frame, names, codes), counts, chosen, strict=True)
+        labels = _levels(self.cells.frame, names, codes)
+        known = np.array([None not in levels for levels in labels])
+        chosen = (
+            people.selections(matching, part, good, known) if good.any() else [None] * len(known)
+        )
+        rows = zip(labels, counts, chosen, strict=True)
         return tuple(Group(tuple(names), levels, tuple(row), own) for levels, row, own in rows)
 
     def _sensitivity(self, matching: Matching, estimates: Estimates) -> dict[str, float]:
@@ -158,6 +173,21 @@ class Assessment:
             for name, (table, strata) in trials.items()
             if strata is not None and measures.is_solvable(table.z, table.y, strata)
         }
+
+    def _caveats(self, found: bool, banded: Collection[str]) -> list[str]:
+        caveats, dropped = [], self.cells.dropped
+        if found and (cut := [name for name in self.roles.critical if name in banded]):
+            caveats.append(
+                f"That is with {quoted(cut)} cut into bands. A rule that tells values apart within "
+                "a band would look like this bias too."
+            )
+        if dropped > _MANY_DROPPED * (dropped + self.people):
+            caveats.append(
+                f"This leaves out {dropped / (dropped + self.people):.0%} of the people for a "
+                "missing value. If what is missing depends on the decision, as a true outcome "
+                "often does, that can hide bias or invent it."
+            )
+        return caveats
 
     def _doubts(
         self,

@@ -34,6 +34,7 @@ def features_of(frame: pd.DataFrame, names: Sequence[str], people: np.ndarray) -
     columns, nominal = [], []
     for name in names:
         levels, codes = frame[name].cat.categories, frame[name].cat.codes.to_numpy()
+        levels = _days_if_dates(levels)
         nominal.append(levels.dtype.kind not in "iufb")
         if nominal[-1]:
             sizes = np.bincount(codes.astype(np.int64) + 1, people)
@@ -45,6 +46,13 @@ def features_of(frame: pd.DataFrame, names: Sequence[str], people: np.ndarray) -
             ends = finite.min(initial=0) - 1, finite.max(initial=0) + 1
             columns.append(np.append(numbers.clip(*ends).clip(-_LARGEST, _LARGEST), np.nan)[codes])
     return Features(np.column_stack(columns).astype(float), tuple(nominal))
+
+
+def _days_if_dates(levels: pd.Index) -> pd.Index:
+    if levels.dtype.kind in "iufb" or not levels.astype(str).str.match(r"\d{4}-\d\d").all():
+        return levels
+    dates = pd.to_datetime(levels, format="ISO8601", utc=True, errors="coerce")
+    return levels if dates.hasnans else (dates - dates.min()) / pd.Timedelta(days=1)
 
 
 class Basis:

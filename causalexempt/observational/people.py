@@ -50,14 +50,20 @@ def _as_named(wanted: Any, decisions: Sequence[Level]) -> str:
     return str(wanted)
 
 
-def selections(matching: Matching, part: np.ndarray, good: np.ndarray) -> tuple[Selection, ...]:
-    """One for each code in ``part``, which says where each group belongs."""
+def selections(
+    matching: Matching, part: np.ndarray, good: np.ndarray, known: np.ndarray
+) -> tuple[Selection, ...]:
+    """One for each code in ``part``, which says where each group belongs.
+
+    ``known`` is false for the codes that stand for a missing value.
+    """
     table = matching.table
     by_stratum = crosstab(part[table.z], matching.stratum, table.people)
     sizes = by_stratum.sum(1)
     got = np.bincount(part[table.z], table.people * good[table.y])
-    # A tiny group's luck must not set the standard for all the others.
-    top = int(np.argmax(np.where((sizes >= TINY) | (sizes.max() < TINY), got / sizes, -1)))
+    # A tiny group's luck must not set the standard, unless there is no other comparison.
+    usable = (own for own in (known & (sizes >= TINY), known) if own.sum() > 1 and got[own].any())
+    top = int(np.argmax(np.where(next(usable, True), got / sizes, -1)))
     found = []
     for code, (size, selected) in enumerate(zip(sizes, got, strict=True)):
         ratio = None

@@ -78,12 +78,11 @@ def _audit(result: Audit) -> Content:
 def _table(result: DataAudit) -> Content:
     details: list[str] = []
     for groups in filter(None, (result._groups, result._margins)):
-        details.append(Table(*data_text.group_rows(result, groups[:_MOST_GROUPS])))
-        if len(groups) > _MOST_GROUPS:
-            details.append(f"These are the first {_MOST_GROUPS} of {len(groups):,} groups.")
+        details += data_text.group_table(result, groups, _MOST_GROUPS)
     if result.favourable:
         details.append(
-            "The impact ratio is a group's selection rate over that of the best-treated group. "
+            "The impact ratio is a group's selection rate over that of the best-treated group, "
+            "which is not a tiny or unknown one if two others can be compared. "
             "Below four fifths it is commonly taken as a sign of adverse impact, whether or not "
             "that is exempt. The shortfall is how many more of the group any rule on the critical "
             "features alone would select in selecting as many people."

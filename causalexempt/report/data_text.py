@@ -29,8 +29,8 @@ def _describe(result: DataAudit) -> Page:
         paragraph(title(result), f"({result.people:,} people)"),
         paragraph(verdict(result), *reading(result)),
         Table(*measure_rows(result)),
-        _groups(result, result._groups),
-        *([_groups(result, result._margins)] if result._margins else []),
+        *group_table(result, result._groups, _MOST_GROUPS),
+        *(group_table(result, result._margins, _MOST_GROUPS) if result._margins else []),
         paragraph(UNSEEN),
         paragraph("Method:", *method(result)),
         *notes(result),
@@ -43,6 +43,10 @@ def title(result: DataAudit) -> str:
 
 
 def verdict(result: DataAudit) -> str:
+    return " ".join([_finding(result), *result._caveats])
+
+
+def _finding(result: DataAudit) -> str:
     if result.p_value <= LEVEL:
         rule = f"No rule on {listed(result.critical)} alone could give these groups these rates"
         share = result.non_exempt_share
@@ -52,13 +56,13 @@ def verdict(result: DataAudit) -> str:
             f"{f'{share:.0%}' if share >= 0.01 else 'under 1%'} of the disparity between the "
             "groups is non-exempt."
         )
-    power = "This sample could not have shown it, however large it was."
+    power = "Even a large bias could have gone unseen in this sample."
     if result.detectable is not None:
         power = (
             f"The smallest that this sample would show, four times in five, is about "
             f"{result.detectable:.2g} bits: {result.detectable_people:,} decisions beyond what "
             "the critical features allow. Less than that is not ruled out."
-        )
+        ) + " Nor is more, against one of the smaller groups." * (len(result._groups) > 2)
     return f"No non-exempt bias detected ({_p(result.p_value)}). {power}"
 
 
@@ -76,8 +80,12 @@ def reading(result: DataAudit) -> list[str]:
         return _shortfall(result)
     if result.visible < _ZERO:
         sentences = ["Every group gets each decision at the same rate."]
-    elif not result.critical or result.interval("visible")[0] == 0:
+    elif result._visible_p_value > LEVEL:
         sentences = ["The groups' rates differ by no more than chance could explain."]
+    elif not result.critical:
+        sentences = [
+            f"A less cautious test finds that rates differ ({_p(result._visible_p_value)})."
+        ]
     else:
         sentences = [
             f"The groups' rates differ, but as far as this sample shows, some rule on {critical} "
@@ -100,8 +108,9 @@ def _shortfall(result: DataAudit) -> list[str]:
         return []
     error = "" if own.shortfall_error is None else f" (standard error {own.shortfall_error:,.0f})"
     return [
-        f"Any rule on {listed(result.critical) or 'nothing but chance'} that gives "
-        f"{' or '.join(result.favourable)} to as many people would give it to at least "
+        f"Taking {result.output} = {' or '.join(result.favourable)} as what people want, any rule "
+        f"on {listed(result.critical) or 'nothing but chance'} that gives "
+        "it to as many people would give it to at least "
         f"{int(own.shortfall):,} more of the group {name}{error}."
     ]
 
@@ -111,7 +120,7 @@ def method(result: DataAudit) -> list[str]:
     strata = (
         f"{count}, learned from the critical features by cross-fitting."
         if result.strata == "learned"
-        else f"{count}, one for each value of the critical features."
+        else f"{count}, one for each value or band of the critical features."
     )
     trials = [f"{number(bits)} with {_TRIALS[name]}" for name, bits in result.sensitivity.items()]
     return [
@@ -168,15 +177,17 @@ def _flags(group: Group) -> str:
     return ", ".join(flag for flag, on in raised.items() if on)
 
 
-def _groups(result: DataAudit, groups: Sequence[Group]) -> str:
-    text: str = Table(*group_rows(result, groups[:_MOST_GROUPS]))
+def group_table(result: DataAudit, groups: Sequence[Group], most: int) -> list[str]:
+    """The table, and a line if it is only a part. Groups below four fifths are the last to go."""
+    kept = set(sorted(groups, key=lambda g: not g.standing().get("below_four_fifths"))[:most])
+    blocks: list[str] = [Table(*group_rows(result, [group for group in groups if group in kept]))]
     decisions = len(result._decisions)
-    if len(groups) > _MOST_GROUPS or (decisions > _MOST_DECISIONS and not result.favourable):
-        text += (
-            f"\n... part of {len(groups):,} groups and {decisions:,} decisions; "
+    if len(groups) > most or (decisions > _MOST_DECISIONS and not result.favourable):
+        blocks.append(
+            f"... part of {len(groups):,} groups and {decisions:,} decisions; "
             "--json or .groups has them all"
         )
-    return text
+    return blocks
 
 
 def _p(value: float) -> str:

@@ -45,7 +45,7 @@ class DataAudit(Result):
         Against ``visible_non_exempt = 0``, and against ``conditional = 0``.
     detectable, detectable_people
         The least ``visible_non_exempt`` that this sample would show four times in five, and how
-        many decisions that is. None if it could show none.
+        many decisions that is. None if no effect would show that often.
     sensitivity
         ``visible_non_exempt`` with ``"coarser"`` and ``"finer"`` strata, where there are such, and
         with a ``"placebo"`` critical feature of pure noise.
@@ -86,6 +86,9 @@ class DataAudit(Result):
     strata_count: int
     seed: int
     fingerprint: str
+    _visible_p_value: float
+    #: What could overturn the verdict, and so is part of it.
+    _caveats: tuple[str, ...]
     _decisions: tuple[Level, ...]
     _groups: tuple[Group, ...]
     _margins: tuple[Group, ...]

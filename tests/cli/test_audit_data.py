@@ -139,4 +139,4 @@ def test_the_page_holds_the_reason_and_the_files_hash(run, table, tmp_path):
     assert "for use with --html" in run(table, *roles, "--reason", "it's=a")[2]
     code, printed, error = run(table, *roles, "--html", page, "--reason", "its=a")
     assert (code, printed) == (2, "")
-    assert "Did you mean \"it's\"?" in error
+    assert 'Did you mean "it\'s"?' in error

@@ -141,7 +141,10 @@ def test_the_detectable_effect_has_four_fifths_power_in_the_plain_case():
     result = audit(counted(np.full((2, 2, 1), 2500)))
     needed = (stats.norm.ppf(0.975) + stats.norm.ppf(0.8)) ** 2 / (2 * 10_000 * np.log(2))
     assert result.detectable == pytest.approx(needed, rel=0.15)
-    assert "could not have shown" in audit(counted(np.ones((2, 2, 1), int))).verdict
+    assert (
+        "Even a large bias could have gone unseen"
+        in audit(counted(np.ones((2, 2, 1), int))).verdict
+    )
 
 
 def test_a_feature_that_gives_the_group_away_is_named():

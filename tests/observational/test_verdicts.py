@@ -1,0 +1,73 @@
+"""Each sentence of a verdict must be true of the table, and say what could overturn it."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import causalexempt as ce
+
+
+def audit(frame, **options):
+    counts = "n" if "n" in frame else None
+    return ce.audit_data(frame, protected="z", output="y", critical="x", counts=counts, **options)
+
+
+def hired(**groups):
+    """Each group as (hired, size), with a feature that says nothing."""
+    rows = [(z, y, n) for z, (got, size) in groups.items() for y, n in ((1, got), (0, size - got))]
+    return pd.DataFrame(rows, columns=["z", "y", "n"]).assign(x=0)
+
+
+def test_an_exempt_difference_is_not_put_down_to_chance():
+    assert stats.fisher_exact([[30, 70], [54, 46]]).pvalue < 0.001
+    table = hired(F=(30, 100), M=(54, 100))
+    assert "rates differ, but" in " ".join(repr(audit(table.assign(x=table.z))).split())
+
+
+def test_a_rule_on_a_date_is_not_accused():
+    rng = np.random.default_rng(0)
+    z = rng.integers(2, size=1000)
+    day = rng.integers(700, size=1000) + 300 * z
+    dates = pd.Timestamp("2020-01-01") + pd.to_timedelta(day, "D")
+    found = audit(pd.DataFrame({"z": z, "y": day > 500, "x": dates}))
+    assert found.strata == "learned"
+    assert found.p_value > 0.05
+
+
+def test_a_rule_on_hundreds_of_codes_is_not_accused():
+    rng = np.random.default_rng(0)
+    job, men = rng.integers(400, size=3000), rng.uniform(0.2, 0.8, 400)
+    table = pd.DataFrame({"z": rng.random(3000) < men[job], "y": men[job] > 0.5, "x": job})
+    found = audit(table, as_text="x")
+    assert (found.visible_non_exempt, found.strata) == (0, "exact")
+    assert "can explain a real disparity away" in found.verdict
+
+
+@pytest.mark.parametrize(("women", "ratio"), [((10, 100), 0.1 * 29 / 27), ((0, 90), 0.0)])
+def test_a_tiny_group_is_the_standard_if_there_is_no_other(women, ratio):
+    groups = audit(hired(F=women, M=(27, 29))).groups
+    assert groups["impact_ratio"].tolist() == pytest.approx([ratio, 1])
+    assert groups["below_four_fifths"].tolist() == [True, False]
+
+
+def test_people_of_unknown_group_are_not_the_standard():
+    groups = audit(hired(F=(30, 100), M=(30, 100), NA=(20, 40)), missing="level").groups
+    assert groups["impact_ratio"].tolist() == pytest.approx([1, 1, 0.5 / 0.3])
+
+
+def test_the_verdict_names_bands_and_dropped_people():
+    rng = np.random.default_rng(0)
+    z = rng.integers(2, size=2000)
+    table = pd.DataFrame({"z": z, "x": rng.normal(38 + 6 * z, 6)})
+    table["y"] = table.x > 50
+    assert "'x' cut into bands" in audit(table, bins={"x": [35, 40, 45]}).verdict
+    outcomes = hired(F=(30, 100), M=(60, 100)).assign(good=[1, None, 1, None])
+    assert "leaves out 55% of the people" in audit(outcomes, label="good", missing="drop").verdict
+
+
+def test_a_long_table_keeps_the_flagged_group_and_says_that_it_is_cut():
+    groups = {f"g{i:02}": (50, 100) for i in range(24)} | {"last": (10, 100)}
+    assert "below 4/5" in repr(audit(hired(**groups)))
+    grades = pd.DataFrame({"z": np.arange(200) % 2, "y": np.arange(200) // 20, "x": 0})
+    assert "part of 2 groups and 10 decisions" in audit(grades)._repr_html_()
