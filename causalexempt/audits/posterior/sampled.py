@@ -19,6 +19,7 @@ from causalexempt.information.splits import every_split
 from causalexempt.results.audit import Audit
 
 MAX_RIVALS = 3
+_OUT_OF_REACH = 8
 
 
 def sampled_findings(request: Request, draws: Draws) -> Findings:
@@ -97,6 +98,12 @@ def _rivals(race: Race, tracker: Tracker) -> tuple[list[Names], int]:
 def _undercuts(race: Race, tracker: Tracker, u_a: Names, best: Names) -> bool:
     """Whether a split may fall below the best by enough, on average over the draws, to matter."""
     lead = max(race.bounds(u_a)[0] - race.series(best).mean, 0)
+    # These are cheap to follow, and show how far the draws move anything.
+    typical = [
+        tracker.probe((), 0)[(), name].values.std() for name in ("total", "entropy", "split")
+    ]
+    if lead > _OUT_OF_REACH * max(typical):
+        return False
 
     def differences(seed: int) -> np.ndarray:
         own, least = (tracker.probe(split, seed)[split, "split"].values for split in (u_a, best))

@@ -18,6 +18,8 @@ MAX_SEARCHED_LATENTS = 7
 
 _RUNS = 2**27
 _SLOW_RUNS = 2**17
+# Past this many levels in all sites, a run is dear, so fewer are allowed unless tol asks for them.
+_CHEAP_LEVELS = 24
 
 Names = tuple[str, ...]
 
@@ -29,8 +31,11 @@ class Race:
         self.study, self.tol, self.parallel = study, tol, parallel
         program = study.model.program
         runs = _RUNS if program.vectorised else min(_SLOW_RUNS * program.seats, _RUNS)
-        self.budget = Budget(runs, 4 * runs)
         self.start = Resolution(1, 0 if runs > _SLOW_RUNS else -3)
+        if program.vectorised and study.request.tol is None:
+            levels = sum(site.levels or 0 for site in program.sites.values())
+            runs = int(runs / np.clip(levels / _CHEAP_LEVELS, 1, 8))
+        self.budget = Budget(runs, 4 * runs)
         self.refiners: dict[Names, Refiner] = {}
         self.runners: list[Names] = [()]
         self.complete = True
@@ -67,7 +72,11 @@ class Race:
 
     def bounds(self, u_a: Names) -> tuple[float, float]:
         """The split's interval, cut by Property 2."""
-        low, high = self.series(u_a).spread.interval(0.95)
+        series = self.series(u_a)
+        low, high = series.spread.interval(0.95)
+        if series.rising:
+            # Every replicate rose with the resolution, so the truth is unlikely to lie far below.
+            low = replace(series, step=series.step / 4).spread.interval(0.95)[0]
         return max(low, min(self.floor, high)), high
 
     @property

@@ -32,11 +32,13 @@ class Series:
     step: float
     slack: float
     crowded: bool
+    rising: bool = False
 
     @staticmethod
     def of(measurements: Sequence[Measurement]) -> Series:
         values, step, slack, crowding = np.array(measurements).T
-        return Series(values, abs(step.mean()), slack.mean(), crowding.mean() > MAX_CROWDING)
+        crowded = crowding.mean() > MAX_CROWDING
+        return Series(values, abs(step.mean()), slack.mean(), crowded, bool((step > 0).all()))
 
     @property
     def mean(self) -> float:
@@ -89,7 +91,7 @@ class Refiner:
         options = [Resolution(inner + 1, outer)] if series.crowded or series.step > chance else []
         if not series.crowded and chance > 2 * tol and not options:
             options.append(Resolution(inner, outer + 2))
-        if not series.crowded and (chance > tol / 2 or not options):
+        if not series.crowded and (chance > max(tol, series.step) / 2 or not options):
             options.append(Resolution(inner, outer + 1))
         now = self.estimator.runs(self.resolution)
         for option in options:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
+from functools import partial
 from math import prod
 from typing import Any
 
@@ -44,21 +45,9 @@ def build(recipe: Recipe) -> Model:
         # The column's own site holds the position of a level, and the cuts are in its units.
         output = _unused(f"{column} (value)", variables)
 
-    def program() -> None:
-        taken = {*variables, plate, str(output)}
-        conditionals = {name: _Equation(recipe, name, taken).conditional() for name in variables}
-        values: dict[str, Tensor] = {}
-        with pyro.plate(plate, 1):
-            for name, conditional in conditionals.items():
-                values[name] = pyro.sample(name, conditional(values))
-            if column and output and output != column:
-                pyro.deterministic(
-                    output, as_tensor(variables[column].levels)[values[column].long()]
-                )
-
     couplings = {"categorical": "gumbel", "ordered": "monotone"}
     scm = SCM(
-        program,
+        partial(_program, recipe, plate, output),
         protected=recipe.protected,
         output=output,
         features=None if column is None or column == output else recipe.mechanisms[column].parents,
@@ -70,6 +59,18 @@ def build(recipe: Recipe) -> Model:
         },
     )
     return model_of(scm)
+
+
+def _program(recipe: Recipe, plate: str, output: str | None) -> None:
+    variables, column = recipe.variables, recipe.output
+    taken = {*variables, plate, str(output)}
+    conditionals = {name: _Equation(recipe, name, taken).conditional() for name in variables}
+    values: dict[str, Tensor] = {}
+    with pyro.plate(plate, 1):
+        for name, conditional in conditionals.items():
+            values[name] = pyro.sample(name, conditional(values))
+        if column and output and output != column:
+            pyro.deterministic(output, as_tensor(variables[column].levels)[values[column].long()])
 
 
 def _unused(name: str, taken: Collection[str]) -> str:
