@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 from causalexempt.errors import CausalExemptError, CausalExemptWarning
 
 if TYPE_CHECKING:
+    from causalexempt import datasets as datasets
+    from causalexempt import training as training
     from causalexempt.audits.api import audit as audit
     from causalexempt.audits.api import cci as cci
     from causalexempt.audits.api import total_bias as total_bias
@@ -33,6 +35,8 @@ if TYPE_CHECKING:
     from causalexempt.results.audit import Audit as Audit
     from causalexempt.results.data_audit import DataAudit as DataAudit
     from causalexempt.scm.api import SCM as SCM
+    from causalexempt.training.classifier import FairClassifier as FairClassifier
+    from causalexempt.training.search import search_alternatives as search_alternatives
 
 _HOMES = {
     "SCM": "scm.api",
@@ -57,13 +61,18 @@ _HOMES = {
     "from_dit": "information.dit_bridge",
     "Audit": "results.audit",
     "DataAudit": "results.data_audit",
+    "FairClassifier": "training.classifier",
+    "search_alternatives": "training.search",
 }
+_PACKAGES = ("datasets", "training")
 
 __all__ = ["CausalExemptError", "CausalExemptWarning"]
-__all__ += list(_HOMES)
+__all__ += [*_HOMES, *_PACKAGES]
 
 
 def __getattr__(name: str) -> Any:
+    if name in _PACKAGES:
+        return import_module(f"{__name__}.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -6,6 +6,7 @@ from causalexempt.report import (  # noqa: F401  (registers its text)
     data_text,
     exemption_text,
     fit_text,
+    frontier,
     information_text,
 )
 from causalexempt.report.layout import describe

@@ -8,11 +8,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from causalexempt.errors import check_known
-from causalexempt.report import bars, graph_plot, group_plots
+from causalexempt.report import bars, frontier, graph_plot, group_plots
 from causalexempt.results.audit import Audit
 from causalexempt.results.base import Result
 from causalexempt.results.checks import ModelCheck
 from causalexempt.results.data_audit import DataAudit
+from causalexempt.results.frontier import Frontier
 from causalexempt.results.posterior import OverDraws
 
 WIDTH = 5.4
@@ -29,6 +30,9 @@ class Panel:
 def panels(result: Result) -> list[Panel]:
     if isinstance(result, DataAudit):
         return _of_table(result)
+    if isinstance(result, Frontier):
+        caption = "Each model with 95% intervals. The line is the best accuracy at each bias."
+        return [Panel("frontier", caption, 4.2, partial(frontier.draw, result=result))]
     found = _of_audit(result) if isinstance(result, Audit) else [_numbers(result)]
     if isinstance(result, OverDraws):
         caption = "What the data leave in doubt, if the model is right."

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from functools import partial
@@ -216,15 +217,29 @@ def _call_estimator(model: Any, method: str, frame: pd.DataFrame) -> Any:
 
 
 def _call_module(module: torch.nn.Module, frame: pd.DataFrame) -> Any:
-    """Call the module as it would be deployed, in eval mode, and then put its mode back."""
+    like = next(module.parameters(), torch.empty(0))
+    with evaluating(module):
+        return module(torch.as_tensor(as_numbers(frame)).to(like))
+
+
+def as_numbers(frame: pd.DataFrame) -> np.ndarray:
+    """The columns side by side, with labels as their codes."""
     numbers = [
         column.cat.codes if isinstance(column.dtype, pd.CategoricalDtype) else column
         for _, column in frame.items()
     ]
-    like = next(module.parameters(), torch.empty(0))
-    modes = {part: part.training for part in module.modules()}
+    return np.column_stack(numbers).astype(float)
+
+
+@contextmanager
+def evaluating(model: Any) -> Iterator[None]:
+    """Put a torch module in eval mode, as it would be deployed, and then put its mode back."""
+    parts = model.modules() if isinstance(model, torch.nn.Module) else ()
+    modes = {part: part.training for part in parts}
     try:
-        return module.eval()(torch.as_tensor(np.column_stack(numbers).astype(float)).to(like))
+        if modes:
+            model.eval()
+        yield
     finally:
         for part, training in modes.items():
             part.training = training

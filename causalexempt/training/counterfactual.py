@@ -1,0 +1,152 @@
+"""A penalty on M*_NE itself, for when there is a causal model."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+from causalexempt.audits.api import unpacked
+from causalexempt.audits.request import checked_request
+from causalexempt.audits.sampling.refinement import REPLICATES, Series
+from causalexempt.errors import CausalExemptError, check_whole
+from causalexempt.results.estimate import Estimate
+from causalexempt.scm.api import SCM, model_of, scm_of
+from causalexempt.scm.columns import to_frame
+from causalexempt.scm.model import Model
+from causalexempt.scm.predictors import as_numbers, evaluating
+from causalexempt.scm.twins import population
+from causalexempt.training.twins import simulate
+
+if TYPE_CHECKING:
+    from causalexempt.inference.posterior import Posterior
+
+Network = Callable[[Tensor], Tensor]
+
+_TWINS, _SLOW_TWINS = 2**16, 2**11
+
+
+class CounterfactualPenalty(nn.Module):
+    """A smooth upper bound on M*_NE of the decision ``network(features) > 0``, in nats.
+
+    It simulates people and their twins once. Each call takes the next batch of them, so it needs
+    neither the training rows nor their groups.
+
+    Parameters
+    ----------
+    scm
+        An SCM or a posterior. Its own output is not used.
+    features, critical
+        The sites that the network takes, in order, and those that the business needs.
+    transform
+        Turns a frame of the features, as ``scm.sample`` gives them, into the network's input. By
+        default each column is taken as it is, and labels as their codes.
+    temperature
+        The logit at which a decision counts as three quarters made. Lower is closer to the bound
+        itself, and harder to descend. It may be changed between steps.
+    batch_size
+        About how many twins of each kind a call takes.
+    """
+
+    def __init__(
+        self,
+        scm: SCM | Posterior,
+        *,
+        features: str | Iterable[str],
+        critical: str | Iterable[str],
+        transform: Callable[[pd.DataFrame], Any] | None = None,
+        temperature: float = 0.25,
+        batch_size: int = 512,
+        seed: int = 0,
+    ) -> None:
+        super().__init__()
+        if not temperature > 0:
+            raise CausalExemptError(f"temperature must be above 0, not {temperature!r}.")
+        self.temperature, self._calls = temperature, 0
+        record, model = unpacked(scm)
+        model = model_of(scm_of(model).with_predictor(_nobody, features=features))
+        request, groups = checked_request(model, critical, seed=seed), len(population(model, [0]))
+        self._people = max(check_whole(batch_size, "batch_size", lowest=1) // groups, 16)
+        twins = _TWINS if model.program.vectorised else _SLOW_TWINS
+        self._kinds: Any = nn.ModuleList()
+        for found in simulate(request, record, 1 << (twins // groups - 1).bit_length()):
+            inputs = np.asarray((transform or as_numbers)(_frame(model, found.features)), float)
+            self._kinds.append(_Kind(inputs.reshape(*found.features.shape[:3], -1), found.weights))
+
+    def forward(self, network: Network) -> Tensor:
+        """``network`` maps a batch of inputs to logits. Dropout is off while it does."""
+        bounds = []
+        for kind in self._kinds:
+            start = self._calls % max(len(kind.weights) // self._people, 1) * self._people
+            people = slice(start, start + self._people)
+            chances = torch.sigmoid(_logits(network, kind.inputs[people]) / self.temperature)
+            bounds.append(_bound(chances, kind.weights[people]))
+        self._calls += self.training
+        return torch.stack(bounds).min()
+
+    @torch.no_grad()
+    def bound(self, network: Network) -> Estimate:
+        """The bound with nothing smoothed, in bits, over all the simulated people."""
+        found = []
+        for kind in self._kinds:
+            parts = zip(kind.inputs.chunk(REPLICATES), kind.weights.chunk(REPLICATES), strict=True)
+            nats = [float(_bound((_logits(network, x) > 0).to(w), w)) for x, w in parts]
+            found.append(Series(np.array(nats) / math.log(2), 0.0, 1 / len(kind.weights), False))
+        least = min(found, key=lambda series: series.mean)
+        return Estimate(value=least.mean, method="sampled", _uncertainty={"value": least.spread})
+
+    def _moments(self) -> tuple[Tensor, Tensor]:
+        """The mean and standard deviation of each input in the simulated population."""
+        inputs, weights = self._kinds[0].inputs[:, 0], self._kinds[0].weights[..., None]
+        mean = (inputs * weights).sum(1).mean(0)
+        return mean, ((inputs - mean).square() * weights).sum(1).mean(0).sqrt()
+
+
+class _Kind(nn.Module):
+    inputs: Tensor
+    weights: Tensor
+
+    def __init__(self, inputs: np.ndarray, weights: np.ndarray) -> None:
+        super().__init__()
+        for name, array in (("inputs", inputs), ("weights", weights)):
+            self.register_buffer(name, torch.tensor(array, dtype=torch.float64), persistent=False)
+        self.to(torch.get_default_dtype())
+
+
+def _bound(decisions: Tensor, weights: Tensor) -> Tensor:
+    """H(Y | what twins share) is at most the entropy across groups, plus that within them."""
+    chance = (decisions * weights[:, None]).sum(2).clamp(0, 1)
+    # The entropy's slope is infinite at 0 and 1.
+    safe = chance.clamp(1e-6, 1 - 1e-6)
+    across = -(chance * safe.log() + (1 - chance) * torch.log1p(-safe)).mean()
+    if decisions.shape[1] == 1:
+        return across
+    apart = ((decisions[:, 0] - decisions[:, 1]).abs() * weights).sum(1).mean()
+    # Topsoe (2001): h(q) <= (4 q (1 - q))^(1 / ln 4) bits, and two draws differ with 2 q (1 - q).
+    return across + math.log(2) * (2 * apart).clamp(min=1e-12) ** (1 / math.log(4))
+
+
+def _logits(network: Network, inputs: Tensor) -> Tensor:
+    rows = inputs.flatten(0, 2)
+    with evaluating(network):
+        logits = network(rows)
+    if logits.numel() != len(rows):
+        raise CausalExemptError(
+            f"The network must return one logit for each row, not the shape {tuple(logits.shape)}."
+        )
+    return logits.reshape(inputs.shape[:3])
+
+
+def _frame(model: Model, features: np.ndarray) -> pd.DataFrame:
+    ends = np.cumsum([model.sites[name].size for name in model.features])
+    columns = np.split(features.reshape(-1, ends[-1]), ends[:-1], axis=1)
+    return to_frame(dict(zip(model.features, columns, strict=True)), model.sites, model.levels)
+
+
+def _nobody(frame: pd.DataFrame) -> np.ndarray:
+    return np.zeros(len(frame))

@@ -1,0 +1,108 @@
+"""A network, and the loop that trains it."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from causalexempt.errors import CausalExemptError, check_whole
+from causalexempt.progress import progress
+from causalexempt.scm.isolation import borrowed_generators
+from causalexempt.training.objectives import Objective
+
+
+def usable_device(device: Any) -> torch.device:
+    try:
+        return torch.empty(1, device=device).device
+    except (AssertionError, RuntimeError, TypeError) as error:
+        cause = str(error).splitlines()[0]
+        raise CausalExemptError(f"device={device!r} cannot be used here: {cause}") from None
+
+
+@contextmanager
+def seeded(seed: int, device: torch.device) -> Iterator[None]:
+    """Initial weights and dropout draw from global generators, so those are borrowed."""
+    others = [] if device.type == "cpu" else [device]
+    with (
+        borrowed_generators(seed),
+        torch.random.fork_rng(others, enabled=bool(others), device_type=device.type),
+        torch.enable_grad(),
+    ):
+        if others:
+            state = torch.Generator(device).manual_seed(seed).get_state()
+            torch.get_device_module(device).set_rng_state(state, device)
+        yield
+
+
+def build_network(network: Any, dropout: float, width: int) -> nn.Module:
+    """From hidden layers' sizes, a module to copy, or a function of the number of inputs."""
+    if isinstance(network, nn.Module):
+        return copy.deepcopy(network)
+    if callable(network):
+        if not isinstance(made := network(width), nn.Module):
+            raise CausalExemptError(f"network returned {type(made).__name__}, not a torch module.")
+        return made
+    hidden = network if isinstance(network, Sequence) else [network]
+    sizes = [width, *(check_whole(size, "A layer of network", 1, 2**14) for size in hidden)]
+    layers: list[nn.Module] = []
+    for before, after in pairwise(sizes):
+        layers += [nn.Linear(before, after, dtype=torch.float32), nn.ReLU()]
+        layers += [nn.Dropout(dropout)] if dropout else []
+    return nn.Sequential(*layers, nn.Linear(sizes[-1], 1, dtype=torch.float32))
+
+
+def check_network(network: nn.Module, inputs: Tensor) -> None:
+    try:
+        with torch.no_grad():
+            shape = tuple(network.eval()(inputs[:2]).shape)
+    except RuntimeError as error:
+        raise CausalExemptError(
+            f"network fails on the {inputs.shape[1]} encoded columns: {error}"
+        ) from error
+    if shape not in ((2,), (2, 1)):
+        raise CausalExemptError(f"network must return one logit a row, and gave {shape} for two.")
+
+
+def train(
+    network: nn.Module,
+    optimizer: torch.optim.Optimizer,
+    inputs: Tensor,
+    labels: Tensor,
+    *,
+    objective: Objective | None,
+    strength: float,
+    epochs: int,
+    batch_size: int,
+) -> list[float]:
+    """Minimise cross-entropy plus the penalty. Return the mean loss of each epoch."""
+    batches = max(round(len(inputs) / batch_size), 1)
+    steps, losses = epochs * batches, []
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
+    network.train()
+    with progress("Training", epochs) as advance:
+        for _ in range(epochs):
+            total = inputs.new_zeros(())
+            # Batches of equal size, since a correlation in a small remainder is mostly chance.
+            for rows in torch.randperm(len(inputs)).to(inputs.device).tensor_split(batches):
+                logits = network(inputs[rows]).reshape(-1)
+                loss = nn.functional.binary_cross_entropy_with_logits(logits, labels[rows])
+                if objective is not None:
+                    done = schedule.last_epoch / steps
+                    loss = loss + strength * objective(network, logits, rows, done)
+                optimizer.zero_grad()
+                loss.backward()
+                optimizer.step()
+                schedule.step()
+                total += loss.detach()
+            losses.append(float(total) / batches)
+            if not math.isfinite(losses[-1]):
+                raise CausalExemptError("Training diverged. Lower learning_rate or strength.")
+            advance(1)
+    return losses

@@ -1,0 +1,142 @@
+"""Each penalty by its name, made ready for one table, so that a step costs as little as it can."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from sklearn.cluster import KMeans
+from torch import Tensor, nn
+
+from causalexempt.audits.api import unpacked
+from causalexempt.errors import CausalExemptError, CausalExemptWarning, check_known, quoted
+from causalexempt.tables.numbers import Bands
+from causalexempt.training import gaussian
+from causalexempt.training.counterfactual import CounterfactualPenalty
+from causalexempt.training.inputs import Encoder, positions
+from causalexempt.training.penalties import binned
+
+PENALTIES = ("mi", "unique", "cmi", "eo", "counterfactual")
+
+#: From the network, a batch's logits and rows, and the share of training that is done.
+Objective = Callable[[nn.Module, Tensor, Tensor, float], Tensor]
+
+_PEOPLE_IN_A_STRATUM, _MOST_BINS = 16, 16
+# The counterfactual penalty comes in over this stretch of training, so that the bound which is
+# smaller for an accurate model is the one descended. Meanwhile its temperature falls to this.
+_RAMP, _COLDEST = (0.1, 0.4), 0.1
+
+
+@dataclass(frozen=True)
+class Table:
+    """The training rows. ``critical`` and ``also_given`` are places in ``frame``."""
+
+    frame: pd.DataFrame
+    encoder: Encoder
+    inputs: Tensor
+    labels: Tensor
+    groups: Tensor | None
+    critical: list[int]
+    also_given: list[int]
+
+
+def observational(name: str, table: Table, bins: Any, batch_size: int, seed: int) -> Objective:
+    groups = table.groups
+    if groups is None:
+        raise CausalExemptError(
+            f"penalty={name!r} needs each person's group: fit(X, y, sensitive_features=...)."
+        )
+    given = [*table.critical, *table.also_given * (name == "cmi")]
+    if name == "mi" or (name != "eo" and not given):
+        return lambda _, logits, rows, done: gaussian.information(logits.sigmoid(), groups[rows])
+    if name == "unique":
+        measure, beside = gaussian.unique_information, table.inputs[:, table.encoder.outputs(given)]
+    else:
+        measure = gaussian.conditional_information
+        beside = (
+            table.labels.long() if name == "eo" else _strata(table, given, bins, batch_size, seed)
+        )
+    return lambda _, logits, rows, done: measure(logits.sigmoid(), groups[rows], beside[rows])
+
+
+def counterfactual(scm: Any, table: Table, batch_size: int, seed: int) -> Objective:
+    if scm is None:
+        raise CausalExemptError("penalty='counterfactual' needs a causal model: pass scm=.")
+    sites = site_columns(scm, table.frame)
+    names = list(sites)
+    penalty = CounterfactualPenalty(
+        scm,
+        features=sites.values(),
+        critical=[sites[names[at]] for at in table.critical],
+        transform=lambda simulated: table.encoder(simulated[names]),
+        batch_size=batch_size,
+        seed=seed,
+    ).to(table.inputs)
+    _warn_if_unlike(penalty, table, names)
+
+    def objective(network: nn.Module, logits: Tensor, rows: Tensor, done: float) -> Tensor:
+        penalty.temperature = _COLDEST**done
+        weight = float(np.interp(done, _RAMP, (0, 1)))
+        return weight * penalty(network) if weight else logits.new_zeros(())
+
+    return objective
+
+
+def site_columns(scm: Any, frame: pd.DataFrame) -> dict[str, str]:
+    """The SCM's name for each column, in order, with its site. An array holds its features."""
+    model = unpacked(scm)[1]
+    sites = {column: name for name, site in model.sites.items() for column in site.columns}
+    names = list(frame)
+    if not all(isinstance(name, str) for name in names):
+        names = [column for name in model.features for column in model.sites[name].columns]
+        if len(names) != frame.shape[1]:
+            raise CausalExemptError(
+                f"X has {frame.shape[1]} columns with no names, and the SCM's features are "
+                f"{quoted(names)}. Pass a DataFrame whose columns are named as its sites."
+            )
+    check_known(names, list(sites), kind="site of the SCM for the column", argument="X")
+    return {name: sites[name] for name in names}
+
+
+def _warn_if_unlike(penalty: CounterfactualPenalty, table: Table, names: Sequence[str]) -> None:
+    """Twins are of no use if X was rescaled, or comes from another population."""
+    mean, spread = penalty._moments()
+    own, seen = table.inputs.mean(0), table.inputs.std(0)
+    allowed = 0.25 + 4 / len(table.inputs) ** 0.5
+    shifted, stretched = (mean - own).abs() > allowed, (spread - seen).abs() > allowed
+    odd = set(torch.nonzero(shifted | stretched).ravel().tolist())
+    if unlike := [name for at, name in enumerate(names) if odd & {*table.encoder.outputs([at])}]:
+        warnings.warn(
+            f"The SCM's people differ from the rows of X in {quoted(unlike)}, so their twins may "
+            "say little of this classifier. Give X in the SCM's own units, with no scaler before.",
+            CausalExemptWarning,
+            stacklevel=4,
+        )
+
+
+def _strata(table: Table, given: list[int], bins: Any, batch_size: int, seed: int) -> Tensor:
+    """Bins over the whole table. Where their product would leave a batch too thin, clusters."""
+    frame, cuts = table.frame, {}
+    for name, own in (bins or {}).items():
+        cuts[positions(name, list(frame), "bins")[0]] = Bands(own, f"bins for {name!r}")
+    most = max(batch_size // _PEOPLE_IN_A_STRATUM, 2)
+    each = int(np.clip(round(most ** (1 / len(given))), 2, _MOST_BINS))
+    codes = []
+    for at in given:
+        column = frame.iloc[:, at]
+        if at in table.encoder.nominal:
+            codes.append(pd.factorize(column)[0])
+        elif at in cuts:
+            codes.append(cuts[at].index(column.to_numpy()))
+        else:
+            codes.append(binned(torch.tensor(column.to_numpy(float)), each).numpy())
+    strata = np.unique(np.column_stack(codes), axis=0, return_inverse=True)[1].ravel()
+    if strata.max() >= 4 * most and not cuts:
+        points = table.inputs[:, table.encoder.outputs(given)].cpu().numpy()
+        strata = KMeans(most, random_state=seed).fit_predict(points)
+    return torch.as_tensor(strata, dtype=torch.long, device=table.inputs.device)

@@ -1,0 +1,137 @@
+"""The five penalties of the paper's section VII as torch modules. Each returns nats.
+
+``scores`` are the model's probabilities, ``(n,)`` or ``(n, 1)``. ``groups`` holds a code for each
+person's group, or a column of codes for each protected attribute. Features are ``(n,)`` or
+``(n, d)``.
+"""
+
+from collections.abc import Sequence
+from numbers import Integral
+
+import torch
+from torch import Tensor, nn
+
+from causalexempt.errors import CausalExemptError, check_whole
+from causalexempt.tables.numbers import Bands
+from causalexempt.training import gaussian
+
+Bins = int | Sequence[float]
+
+
+class MIPenalty(nn.Module):
+    """Statistical parity: I(Z; Y) = -1/2 log(1 - rho^2).
+
+    >>> float(MIPenalty()(torch.tensor([0.1, 0.9, 0.1, 0.9]), torch.tensor([0, 0, 1, 1])))
+    0.0
+    """
+
+    def forward(self, scores: Tensor, groups: Tensor) -> Tensor:
+        scores = _scores(scores)
+        return gaussian.information(scores, _levels(_table(groups, "groups", scores)))
+
+
+class UniquePenalty(nn.Module):
+    """Uni(Z : Y | X_c) = I(Z; Y) - min(I(Z; Y), I(Z; X_c)). One-hot encode a nominal feature."""
+
+    def forward(self, scores: Tensor, groups: Tensor, critical: Tensor) -> Tensor:
+        scores = _scores(scores)
+        codes = _levels(_table(groups, "groups", scores))
+        return gaussian.unique_information(
+            scores, codes, _table(critical, "critical", scores).to(scores.dtype)
+        )
+
+
+class EqualizedOddsPenalty(nn.Module):
+    """I(Z; Y | label), over each value of the true label."""
+
+    def forward(self, scores: Tensor, groups: Tensor, labels: Tensor) -> Tensor:
+        scores = _scores(scores)
+        codes, strata = _table(groups, "groups", scores), _table(labels, "labels", scores)
+        return gaussian.conditional_information(scores, _levels(codes), _levels(strata))
+
+
+class _Binned(nn.Module):
+    def __init__(self, bins: Bins = 8) -> None:
+        super().__init__()
+        self.bins: Bins = (
+            check_whole(int(bins), "bins", lowest=2, highest=1000)
+            if isinstance(bins, Integral)
+            else Bands(bins, "bins").cuts
+        )
+
+    def _given(self, scores: Tensor, groups: Tensor, **features: Tensor) -> Tensor:
+        scores = _scores(scores)
+        tables = [_table(values, name, scores) for name, values in features.items()]
+        columns = [self._binned(column) for table in tables for column in table.T]
+        strata = _levels(torch.stack([torch.zeros_like(scores, dtype=torch.long), *columns], 1))
+        codes = _levels(_table(groups, "groups", scores))
+        return gaussian.conditional_information(scores, codes, strata)
+
+    def _binned(self, column: Tensor) -> Tensor:
+        column = column.contiguous()
+        if not isinstance(self.bins, int):
+            wide = column if column.is_floating_point() else column.float()
+            return torch.bucketize(wide, wide.new_tensor(self.bins))
+        if not column.is_floating_point():
+            return column.long()
+        return binned(column, self.bins)
+
+
+class CMIPenalty(_Binned):
+    """I(Z; Y | X_c), averaged over bins of the critical features.
+
+    ``bins`` is a number of equally filled bins for each floating-point feature, found in each
+    batch; each value of an integer feature is then a bin. Or it lists cuts, for every feature.
+    """
+
+    def forward(self, scores: Tensor, groups: Tensor, critical: Tensor) -> Tensor:
+        return self._given(scores, groups, critical=critical)
+
+
+class ExtendedCMIPenalty(_Binned):
+    """CMI', I(Z; Y | X_c, X'), where X' is suspected of masking. ``bins`` is as for CMI."""
+
+    def forward(
+        self, scores: Tensor, groups: Tensor, critical: Tensor, also_given: Tensor
+    ) -> Tensor:
+        return self._given(scores, groups, critical=critical, also_given=also_given)
+
+
+def binned(column: Tensor, bins: int) -> Tensor:
+    """Codes of about equally filled bins, or of the values themselves if there are no more."""
+    values, codes, counts = column.unique(return_inverse=True, return_counts=True)
+    if len(values) <= bins:
+        return codes
+    # By the middle of each value's ranks, so that a very common value has a bin to itself.
+    return ((2 * counts.cumsum(0) - counts) * bins // (2 * len(column)))[codes]
+
+
+def _scores(scores: Tensor) -> Tensor:
+    if not isinstance(scores, Tensor) or not scores.is_floating_point():
+        raise CausalExemptError("scores must be a tensor of the model's probabilities.")
+    if scores.shape[1:] not in ((), (1,)) or not scores.ndim or not len(scores):
+        raise CausalExemptError(
+            f"scores must hold one number for each person, not the shape {tuple(scores.shape)}."
+        )
+    # Half precision cannot count a batch.
+    return scores.reshape(-1).to(torch.promote_types(scores.dtype, torch.float32))
+
+
+def _table(values: Tensor, name: str, scores: Tensor) -> Tensor:
+    if not isinstance(values, Tensor) or values.ndim not in (1, 2) or len(values) != len(scores):
+        given = tuple(values.shape) if isinstance(values, Tensor) else type(values).__name__
+        raise CausalExemptError(
+            f"{name} must be a tensor with a row for each of the {len(scores)} scores, not {given}."
+        )
+    if values.is_floating_point() and not values.isfinite().all():
+        raise CausalExemptError(f"{name} holds NaN or an infinite value. Drop or fill those rows.")
+    return (values[:, None] if values.ndim == 1 else values).detach().to(scores.device)
+
+
+def _levels(table: Tensor) -> Tensor:
+    """Number the distinct rows from 0."""
+    codes = table[:, 0].unique(return_inverse=True)[1]
+    for column in table.T[1:]:
+        values, own = column.unique(return_inverse=True)
+        codes = (codes * len(values) + own).unique(return_inverse=True)[1]
+    return codes

@@ -1,0 +1,112 @@
+"""Simulated people with the two kinds of twin that bound M*_NE. docs/training.md has the proof."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from causalexempt.audits.posterior.draws import Draws
+from causalexempt.audits.request import Request
+from causalexempt.audits.sampling.critical import label_codes
+from causalexempt.audits.sampling.crossing import Crossing
+from causalexempt.audits.sampling.estimators import Sizes, outer_points
+from causalexempt.audits.sampling.refinement import REPLICATES
+from causalexempt.audits.sampling.study import Design, Study, run_pilot
+from causalexempt.audits.sampling.targets import make_targets
+from causalexempt.inference.record import Record
+from causalexempt.scm.equations import Column
+from causalexempt.scm.sites import noise_rows
+from causalexempt.scm.sobol import as_noise, as_uniform
+from causalexempt.scm.twins import population
+
+_MOST_RUNS = 2**19
+_RUNS_AT_ONCE = 2**17
+
+
+@dataclass(frozen=True)
+class Families:
+    """Each person's twins: ``features[person, draw, group, column]``, ``weights[person, group]``.
+
+    There is a second draw where one group can hold several twins of a person.
+    """
+
+    features: np.ndarray
+    weights: np.ndarray
+
+
+def simulate(request: Request, record: Record | None, people: int) -> list[Families]:
+    """Families of each kind that is of use. Each eighth is from a scramble of its own."""
+    study = run_pilot(request)
+    design = study.design(
+        u for u in study.latents if any(u in own for own in study.behind.values())
+    )
+    draws = None if record is None else Draws.of(record, REPLICATES).probes
+    same, matched = [], []
+    for index in range(REPLICATES):
+        own = replace(study, request=request.at(draws[index % len(draws)])) if draws else study
+        seed, count = [request.seed, index], max(people // REPLICATES, 1)
+        same.append(_same_latents(own, count, seed))
+        # Otherwise M*_NE is the total bias, and the first kind gives just that.
+        if study.reached_by_groups:
+            matched.append(_same_critical(own, own.adopt(design), count, seed))
+    return [_shortened(_joined(parts)) for parts in (same, matched) if parts]
+
+
+def _same_latents(study: Study, count: int, seed: Sequence[int]) -> Families:
+    groups, rows = population(study.model, seed), noise_rows(study.latents)
+    noise = as_noise(outer_points(study, count, seed)[rows])
+    people = Crossing(study.model, (count, len(groups))).with_noise(rows, noise)
+    people = people.with_do(groups.assign(np.arange(len(groups))[None]))
+    return Families(people.columns(_columns(study))[:, None], np.tile(groups.shares, (count, 1)))
+
+
+def _same_critical(study: Study, design: Design, count: int, seed: Sequence[int]) -> Families:
+    """Twins keep X_c and U_b. Their group and U_a are drawn given X_c."""
+    groups, sizes = population(study.model, seed), Sizes.at(study, design, 2)
+    atoms, rng = sizes.atoms * len(groups), np.random.default_rng([*seed, 8])
+    masks = noise_rows(u for u in study.latents if u not in design.u_a)
+    points = outer_points(study, min(count, max(_MOST_RUNS // atoms, 16)), seed)
+    parts, step = [], max(_RUNS_AT_ONCE // atoms, 1)
+    for start in range(0, points.shape[1], step):
+        some = points[:, start : start + step]
+        targets = make_targets(study, design, groups, some, sizes.atoms, sizes.bins, seed)
+        labels = label_codes(targets.people, design, sizes.bins)
+        person = (as_uniform(some[-2])[:, None] > targets.weights.cumsum(1)[:, :-1]).sum(1)
+        alike = labels == np.take_along_axis(labels, person[:, None], 1)
+        weights = (targets.weights * alike).reshape(len(person), len(groups), -1)
+        picked = _two_draws(weights, rng, listed=design.listed is not None)
+        features = targets.people.with_noise(masks, as_noise(some[masks])).columns(_columns(study))
+        features = features.reshape(*weights.shape, -1)
+        shares = weights.sum(2) / np.maximum(weights.sum((1, 2)), 1e-300)[:, None]
+        chosen = np.take_along_axis(features, picked[..., None], 2)
+        parts.append(Families(chosen.swapaxes(1, 2), shares))
+    return _joined(parts)
+
+
+def _two_draws(weights: np.ndarray, rng: np.random.Generator, listed: bool) -> np.ndarray:
+    """Two places along the last axis, by weight."""
+
+    def draw(chances: np.ndarray) -> np.ndarray:
+        return (chances / rng.exponential(size=chances.shape)).argmax(-1, keepdims=True)
+
+    first = draw(weights)
+    # Sampled atoms stand for a continuum, in which two draws never meet.
+    rest = weights if listed else weights * (np.arange(weights.shape[-1]) != first)
+    return np.concatenate([first, np.where(rest.any(-1, keepdims=True), draw(rest), first)], -1)
+
+
+def _joined(parts: Sequence[Families]) -> Families:
+    features = np.concatenate([part.features for part in parts])
+    return Families(features, np.concatenate([part.weights for part in parts]))
+
+
+def _shortened(families: Families) -> Families:
+    single = np.array_equal(families.features[:, 0], families.features[:, -1])
+    return replace(families, features=families.features[:, :1]) if single else families
+
+
+def _columns(study: Study) -> list[Column]:
+    sites = study.model.sites
+    return [(name, index) for name in study.model.features for index in range(sites[name].size)]
