@@ -22,9 +22,9 @@ from causalexempt.atomic import write_whole
 
 PEOPLE = 10_000
 ALSO_GIVEN = {1: "x3", 2: "x3", 3: "x1", 4: "x2"}
-STRENGTHS = (0.3, 1, 3, 10, 30)
+STRENGTHS = (1, 3, 10, 30)
 SWEEP = dict.fromkeys(["mi", "unique", "cmi", "cmi'", "eo"], STRENGTHS) | {
-    "counterfactual": (2, 3, 3.5, 4, 5, 6, 10)
+    "counterfactual": (2, 2.25, 2.5, 2.75, 3, 4, 10)
 }
 PARTS = ["visible_exempt", "masked_exempt", "visible_non_exempt", "masked_non_exempt"]
 TABLES = {
@@ -39,8 +39,7 @@ def scenario(number, seed):
     train, test = scm.sample(PEOPLE, 2 * seed), scm.sample(5 * PEOPLE, 2 * seed + 1)
 
     def judged(name, strength, predict):
-        # Fairlearn's scores are dear, and the points on its curve decide nothing.
-        tol = 0.005 if name == "none" else 0.02 if name == "fairlearn" else 0.01
+        tol = 0.005 if name == "none" else 0.01
         found = ce.audit(
             scm.with_predictor(predict, features=features), critical=model.critical, tol=tol
         )
@@ -61,11 +60,10 @@ def scenario(number, seed):
                 seed,
             ).fit(train[features], train["y"], train["z"])
             yield judged(name, strength, classifier.predict)
-    for gap in (0.3, 0.01):
-        trees = HistGradientBoostingClassifier(max_iter=30, learning_rate=0.4, random_state=seed)
-        mixture = ExponentiatedGradient(trees, DemographicParity(difference_bound=gap), max_iter=10)
-        mixture.fit(train[features], train["y"], sensitive_features=train["z"])
-        yield judged("fairlearn", gap, majority(mixture))
+    trees = HistGradientBoostingClassifier(max_iter=20, learning_rate=0.5, random_state=seed)
+    mixture = ExponentiatedGradient(trees, DemographicParity(), max_iter=10)
+    mixture.fit(train[features], train["y"], sensitive_features=train["z"])
+    yield judged("fairlearn", 0, majority(mixture))
 
 
 def majority(mixture):

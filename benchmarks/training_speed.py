@@ -17,7 +17,7 @@ def seconds_an_epoch(people, penalty, also_given):
     times = []
 
     def optimizer(parameters, lr):
-        made = torch.optim.Adam(parameters, lr=lr)
+        made = torch.optim.Adam(parameters, lr=lr, fused=True)
         made.register_step_post_hook(lambda *_: times.append(time.process_time()))
         return made
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -28,6 +29,7 @@ from causalexempt.training.inputs import (
 
 _STEPS, _FEWEST_EPOCHS, _MOST_EPOCHS = 800, 5, 100
 _ROWS_AT_ONCE = 2**13
+_ADAM = partial(torch.optim.Adam, fused=True)
 
 
 class FairClassifier(ClassifierMixin, BaseEstimator):
@@ -117,7 +119,7 @@ class FairClassifier(ClassifierMixin, BaseEstimator):
             loop.check_network(network.to(table.inputs), table.inputs)
             self.loss_curve_ = loop.train(
                 network,
-                (self.optimizer or torch.optim.Adam)(network.parameters(), lr=self.learning_rate),
+                (self.optimizer or _ADAM)(network.parameters(), lr=self.learning_rate),
                 table.inputs,
                 table.labels,
                 objective=objective if self.strength else None,

@@ -30,7 +30,7 @@ from causalexempt.training.inputs import as_frame, check_aligned, group_codes, g
 from causalexempt.training.objectives import PENALTIES, site_columns
 
 STRENGTHS = dict.fromkeys(PENALTIES, (1.0, 3.0, 10.0, 30.0)) | {
-    "counterfactual": (1.0, 2.0, 3.0, 4.0, 6.0, 10.0)
+    "counterfactual": (1.0, 2.0, 2.5, 3.0, 4.0, 10.0)
 }
 _OF_TABLES = ("visible_non_exempt", "conditional", "visible", "equalized_odds")
 _OF_MODELS = ("non_exempt", "total", "visible", "visible_non_exempt")
