@@ -10,6 +10,7 @@ from causalexempt.errors import CausalExemptError, CausalExemptWarning
 
 if TYPE_CHECKING:
     from causalexempt import datasets as datasets
+    from causalexempt import edges as edges
     from causalexempt import training as training
     from causalexempt.audits.api import audit as audit
     from causalexempt.audits.api import cci as cci
@@ -64,7 +65,7 @@ _HOMES = {
     "FairClassifier": "training.classifier",
     "search_alternatives": "training.search",
 }
-_PACKAGES = ("datasets", "training")
+_PACKAGES = ("datasets", "edges", "training")
 
 __all__ = ["CausalExemptError", "CausalExemptWarning"]
 __all__ += [*_HOMES, *_PACKAGES]

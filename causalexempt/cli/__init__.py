@@ -6,7 +6,7 @@ import warnings
 
 import typer
 
-from causalexempt.cli import audit, audit_data
+from causalexempt.cli import audit, audit_data, edges
 from causalexempt.errors import CausalExemptError
 
 app = typer.Typer(
@@ -18,6 +18,7 @@ app = typer.Typer(
 )
 app.command()(audit.audit)
 app.command()(audit_data.audit_data)
+app.command()(edges.edges)
 app.command()(audit.models)
 
 

@@ -10,7 +10,8 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import causalexempt as ce
-from causalexempt.cli.model_files import bundled, kind_of, load_model, summary
+from causalexempt.cli import options
+from causalexempt.cli.model_files import bundled, kind_of, load_model, load_posterior, summary
 from causalexempt.cli.options import (
     AsJson,
     AsText,
@@ -26,7 +27,6 @@ from causalexempt.cli.options import (
     Seed,
     Sheet,
     Skip,
-    header_names,
     read_cuts,
     show,
     split_names,
@@ -73,10 +73,7 @@ def audit(
     save: Annotated[
         Path | None, Option(metavar="FILE.nc", help="Keep the posterior, with the fitted table.")
     ] = None,
-    posterior: Annotated[
-        Path | None,
-        Option(metavar="FILE.nc", help="A saved fit of this program, in place of --data."),
-    ] = None,
+    posterior: options.SavedFit = None,
     num_draws: Annotated[
         int | None, Option(metavar="N", help="How many of the posterior's draws to audit.")
     ] = None,
@@ -113,14 +110,8 @@ def audit(
 ) -> None:
     """Audit a causal model: split its bias into exempt and non-exempt. --data fits it first."""
     kind, page = kind_of(model), PageRequest(html, reason)
-    layout = Layout(
-        names=header_names(names), skip=skip, delimiter=delimiter, encoding=encoding, sheet=sheet
-    )
-    spelling = Spelling(
-        decimal=decimal,
-        missing_values=tuple(split_names(missing_values)),
-        as_text=tuple(split_names(as_text)),
-    )
+    layout = options.layout(names, skip, delimiter, encoding, sheet)
+    spelling = options.spelling(decimal, missing_values, as_text)
     if compare and (ignore_latents or tol or splits != "best" or method == "sampled" or num_draws):
         raise CausalExemptError("--compare is exact, and takes only --critical and --json.")
     if compare and (data or posterior or kind != "program"):
@@ -175,7 +166,7 @@ def audit(
             if save is not None:
                 subject.save(save)
         elif kind == "posterior" or posterior:
-            subject = _loaded(posterior or Path(model), subject)
+            subject = load_posterior(posterior or Path(model), subject)
         else:
             _check_fitted(model, subject)
         if compare:
@@ -207,8 +198,8 @@ def models() -> None:
         print(f"{name:{width}}  {summary(path)}")
 
 
-def _refuse(options: Mapping[str, Any], purpose: str) -> None:
-    for flag, value in options.items():
+def _refuse(given: Mapping[str, Any], purpose: str) -> None:
+    for flag, value in given.items():
         if value:
             raise CausalExemptError(f"--{flag}: this is for {purpose}. Leave it out.")
 
@@ -233,17 +224,3 @@ def _check_fitted(model: str, scm: Any) -> None:
             f"{model} is unfitted: its parameters have priors but no values. Give a table with "
             "--data FILE, or a saved fit with --posterior FILE.nc."
         )
-
-
-def _loaded(path: Path, scm: Any) -> Any:
-    from causalexempt.inference.posterior import fitted
-
-    loaded = ce.load(path, scm)
-    try:
-        fitted(loaded)
-    except CausalExemptError:
-        raise CausalExemptError(
-            f"{path.name!r} was fitted with a program, and holds no code. Give that program as "
-            f"MODEL, with --posterior {path}."
-        ) from None
-    return loaded

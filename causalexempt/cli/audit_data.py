@@ -8,6 +8,7 @@ from typer import Argument, Option
 from causalexempt.cli.options import (
     AsJson,
     AsText,
+    Bins,
     Counts,
     Decimal,
     Delimiter,
@@ -21,12 +22,12 @@ from causalexempt.cli.options import (
     Sheet,
     Skip,
     header_names,
+    read_bins,
     read_cuts,
     show,
     split_names,
 )
 from causalexempt.cli.pages import PageRequest
-from causalexempt.errors import CausalExemptError
 
 
 def audit_data(
@@ -43,10 +44,7 @@ def audit_data(
         str | None, Option(metavar="COLUMN", help="The true outcome, for equalized odds.")
     ] = None,
     counts: Counts = None,
-    bins: Annotated[
-        Many,
-        Option(metavar="COLUMN=35,40", help="Cut into bands, upper edges included. Repeatable."),
-    ] = None,
+    bins: Bins = None,
     threshold: Annotated[
         str | None, Option(metavar="CUT,CUT", help="Turn a score into a decision: score > cut.")
     ] = None,
@@ -85,7 +83,7 @@ def audit_data(
         also_given=split_names(also_given),
         label=label,
         counts=counts,
-        bins=_bins(bins or []),
+        bins=read_bins(bins or []),
         threshold=None if threshold is None else read_cuts(threshold, "--threshold"),
         strata=strata,
         missing=missing,
@@ -105,15 +103,3 @@ def audit_data(
         from causalexempt.tables.files import files_of
 
         page.write(result, files_of(file.expanduser()))
-
-
-def _bins(values: list[str]) -> dict[str, list[float]]:
-    bins: dict[str, list[float]] = {}
-    for value in values:
-        name, _, cuts = (part.strip() for part in value.rpartition("="))
-        if not name:
-            raise CausalExemptError(f"--bins takes COLUMN=35,40,45, not {value!r}.")
-        if name in bins:
-            raise CausalExemptError(f"--bins names {name!r} twice. Give all its cuts at once.")
-        bins[name] = read_cuts(cuts, "--bins")
-    return bins

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import networkx as nx
 import pandas as pd
 
 import causalexempt as ce
@@ -15,7 +14,7 @@ from causalexempt.inference.observations import MAX_ROWS
 from causalexempt.inference.posterior import Posterior, fitted
 from causalexempt.scm.api import SCM, model_of
 from causalexempt.tables.columns import tidy
-from causalexempt.tables.edges import read_edges
+from causalexempt.tables.edges import read_graph
 from causalexempt.tables.numbers import parse
 from causalexempt.tables.rows import DataFile
 
@@ -49,10 +48,9 @@ class Fitting:
         return _noted(posterior, notes)
 
     def graph(self, path: Path, mechanisms: list[str], **roles: Any) -> Posterior:
-        nodes, edges = read_edges(path)
+        graph = read_graph(path)
+        nodes = list(graph)
         check_known(self.critical, nodes, kind="node", argument="critical")
-        graph = nx.DiGraph(edges)
-        graph.add_nodes_from(nodes)
         frame, notes = self.file.rows(nodes, self.counts, MAX_ROWS)
         wishes = dict.fromkeys(self.file.spelling.as_text, "categorical")
         wishes = {name: wish for name, wish in wishes.items() if name in graph}

@@ -59,3 +59,17 @@ def load_model(model: str) -> dict[str, Any]:
             f"{model} does not define scm. Add scm = ce.SCM(program, protected=..., output=...)."
         )
     return names
+
+
+def load_posterior(path: Path, scm: Any) -> Any:
+    from causalexempt.inference.posterior import fitted, load
+
+    loaded = load(path, scm)
+    try:
+        fitted(loaded)
+    except CausalExemptError:
+        raise CausalExemptError(
+            f"{path.name!r} was fitted with a program, and holds no code. Give that program as "
+            f"MODEL, with --posterior {path}."
+        ) from None
+    return loaded

@@ -8,6 +8,7 @@ from typer import Option
 
 from causalexempt.errors import CausalExemptError
 from causalexempt.results.base import Result
+from causalexempt.tables.options import Layout, Spelling
 
 Seed = Annotated[int, Option(min=0, help="The same seed gives the same answer.")]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
@@ -19,6 +20,12 @@ Reasons = Annotated[
     Many, Option(metavar="FEATURE=TEXT", help="For the report: why it is critical. Repeatable.")
 ]
 
+SavedFit = Annotated[
+    Path | None, Option(metavar="FILE.nc", help="A saved fit of this program, in place of --data.")
+]
+Bins = Annotated[
+    Many, Option(metavar="COLUMN=35,40", help="Cut into bands, upper edges included. Repeatable.")
+]
 Counts = Annotated[
     str | None, Option(metavar="COLUMN", help="How many people each row stands for.")
 ]
@@ -57,3 +64,27 @@ def split_names(values: list[str] | None) -> list[str]:
 
 def show(result: Result, as_json: bool) -> None:
     print(json.dumps(result.to_dict(), indent=2, allow_nan=False) if as_json else result)
+
+
+def read_bins(values: list[str]) -> dict[str, list[float]]:
+    bins: dict[str, list[float]] = {}
+    for value in values:
+        name, _, cuts = (part.strip() for part in value.rpartition("="))
+        if not name:
+            raise CausalExemptError(f"--bins takes COLUMN=35,40,45, not {value!r}.")
+        if name in bins:
+            raise CausalExemptError(f"--bins names {name!r} twice. Give all its cuts at once.")
+        bins[name] = read_cuts(cuts, "--bins")
+    return bins
+
+
+def layout(
+    names: Many, skip: int, delimiter: str | None, encoding: str | None, sheet: str | None
+) -> Layout:
+    header = header_names(names)
+    return Layout(names=header, skip=skip, delimiter=delimiter, encoding=encoding, sheet=sheet)
+
+
+def spelling(decimal: str, missing_values: Many, as_text: Many) -> Spelling:
+    markers, literal = tuple(split_names(missing_values)), tuple(split_names(as_text))
+    return Spelling(decimal=decimal, missing_values=markers, as_text=literal)

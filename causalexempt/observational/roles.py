@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from causalexempt.errors import CausalExemptError, as_names, check_known
-from causalexempt.tables.numbers import Bands
+from causalexempt.errors import CausalExemptError, as_names
+from causalexempt.tables.numbers import Bands, read_bins
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,13 +35,7 @@ class Roles:
 
     def bands(self, bins: Mapping[str, Any] | None, threshold: Any) -> dict[str, Bands]:
         """Where to cut each column that is to be cut."""
-        bins = {} if bins is None else bins
-        if not isinstance(bins, Mapping):
-            raise CausalExemptError(
-                f"bins takes cuts by column, such as {{'hours': [35, 40, 45]}}, not {bins!r}."
-            )
-        check_known(bins, list(self.columns), kind="audited column", argument="bins")
-        bands = {name: Bands(cuts, f"bins for {name!r}") for name, cuts in bins.items()}
+        bands = read_bins(bins, list(self.columns))
         if threshold is None:
             return bands
         if self.output in bands:

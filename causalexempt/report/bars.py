@@ -42,10 +42,11 @@ def split(axes: Axes, result: Result, parts: Mapping[str, str]) -> None:
     axes.set_xlabel("bits")
 
 
-def points(axes: Axes, rows: Sequence[Row]) -> None:
+def points(axes: Axes, rows: Sequence[Row], unit: str) -> None:
     for at, (_, value, low, high) in enumerate(rows):
         axes.plot([low, high], [at, at], color=EXEMPT, marker="|")
         axes.plot(value, at, "o", color=EXEMPT)
+    axes.set_xlabel(unit)
     axes.axvline(0, color="grey", linewidth=0.8)
     axes.locator_params(axis="x", nbins=5)
     label_rows(axes, [row[0] for row in rows])

@@ -4,11 +4,12 @@ from dataclasses import dataclass, field
 from functools import singledispatch
 from typing import Any
 
-from causalexempt.report import audit_text, data_text
+from causalexempt.report import audit_text, data_text, edge_text
 from causalexempt.report.layout import Table, describe
 from causalexempt.results.audit import Audit
 from causalexempt.results.base import Result
 from causalexempt.results.data_audit import DataAudit
+from causalexempt.results.edges import EdgeAnalysis
 from causalexempt.results.posterior import OverDraws
 
 _MOST_GROUPS = 500
@@ -99,6 +100,18 @@ def _table(result: DataAudit) -> Content:
         | dict(result._settings)
         | _fields(result, "people", "dropped", "seed")
         | {"SHA-256 of the audited columns": result.fingerprint},
+    )
+
+
+@content.register
+def _edges(result: EdgeAnalysis) -> Content:
+    model = "The result holds if the graph does, and no cause that two nodes share is left out."
+    return Content(
+        edge_text.title(result),
+        [" ".join(edge_text.finding(result))],
+        [edge_text.table(result), edge_text.COLUMNS, edge_text.method(result)],
+        [*result.notes, model],
+        _fields(result, "group", "outcome", "protected", "critical", "mapping", "method", "seed"),
     )
 
 

@@ -13,6 +13,7 @@ from causalexempt.results.audit import Audit
 from causalexempt.results.base import Result
 from causalexempt.results.checks import ModelCheck
 from causalexempt.results.data_audit import DataAudit
+from causalexempt.results.edges import EdgeAnalysis
 from causalexempt.results.frontier import Frontier
 from causalexempt.results.posterior import OverDraws
 
@@ -30,6 +31,8 @@ class Panel:
 def panels(result: Result) -> list[Panel]:
     if isinstance(result, DataAudit):
         return _of_table(result)
+    if isinstance(result, EdgeAnalysis):
+        return _of_edges(result)
     if isinstance(result, Frontier):
         caption = "Each model with 95% intervals. The line is the best accuracy at each bias."
         return [Panel("frontier", caption, 4.2, partial(frontier.draw, result=result))]
@@ -101,13 +104,33 @@ def _of_table(result: DataAudit) -> list[Panel]:
     return found
 
 
+def _of_edges(result: EdgeAnalysis) -> list[Panel]:
+    marks = {
+        (row.source, row.target): (bars.EXEMPT if row.exempt else bars.NON_EXEMPT, row.unfairness)
+        for row in result._rows
+    }
+    roles = result.protected, result.critical, next(iter(result.outcome))
+    layout = graph_plot.Layout(result._graph, *roles, marks)
+    caption = "Unfair edges are red, or blue if exempt. The more unfair, the thicker."
+    gains = [
+        (f"{row.source} -> {row.target}", row.gain, *row.gain_interval) for row in result._rows
+    ]
+    return [
+        Panel("graph", caption + layout.omitted, layout.height, layout.draw),
+        _points("gains", "What cutting each edge alone would gain.", gains, "gain in probability"),
+    ]
+
+
 def _numbers(result: Result) -> Panel:
     if isinstance(result, ModelCheck):
-        rows, caption = bars.check_rows(result), "The largest misfits, with two standard errors."
-    else:
-        rows, caption = bars.frame_rows(result), "Each number with its interval."
+        caption = "The largest misfits, with two standard errors."
+        return _points("values", caption, bars.check_rows(result))
+    return _points("values", "Each number with its interval.", bars.frame_rows(result))
+
+
+def _points(name: str, caption: str, rows: list[bars.Row], unit: str = "") -> Panel:
     if len(rows) > bars.MOST_ROWS:
         caption += f" These are the first {bars.MOST_ROWS} of {len(rows):,}."
     rows = rows[: bars.MOST_ROWS]
     height = 0.9 + sum(0.14 + 0.17 * len(bars.wrapped(row[0]).splitlines()) for row in rows)
-    return Panel("values", caption, height, partial(bars.points, rows=rows))
+    return Panel(name, caption, height, partial(bars.points, rows=rows, unit=unit))

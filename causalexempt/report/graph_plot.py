@@ -1,6 +1,6 @@
 """A causal graph in layers, with each site coloured by its role."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import networkx as nx
 import numpy as np
@@ -20,7 +20,10 @@ class Layout:
         protected: Sequence[str],
         critical: Sequence[str],
         output: str,
+        marks: Mapping[tuple[str, str], tuple[str, float]] | None = None,
     ) -> None:
+        """``marks`` gives some edges a colour, and a weight from 0 to about 1."""
+        self.marks = marks or {}
         self.roles = dict.fromkeys(critical, "critical") | dict.fromkeys(protected, "protected")
         self.roles[output] = "output"
         graph = nx.DiGraph(list(edges))
@@ -51,7 +54,9 @@ class Layout:
             (x, top), (other, bottom) = self.places[cause], self.places[effect]
             # An arrow that passes a row bows outward, so that no box hides it.
             bend = 0.0 if top - bottom == 1 else float(np.copysign(0.4, 1 - x - other))
-            arrow = {"arrowstyle": "-|>", "color": "#555555", "connectionstyle": f"arc3,rad={bend}"}
+            colour, weight = self.marks.get((cause, effect), ("#555555", 0.0))
+            arrow = {"arrowstyle": "-|>", "color": colour, "connectionstyle": f"arc3,rad={bend}"}
+            arrow |= {"linewidth": 1 + 4 * min(weight, 1.5)}
             ends = {"patchA": boxes[cause], "patchB": boxes[effect]}
             axes.annotate("", (other, bottom), (x, top), arrowprops=arrow | ends)
         axes.set(xlim=(0, 1), ylim=(min(y for _, y in self.places.values()) - 0.4, 0.4))

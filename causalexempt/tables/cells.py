@@ -100,6 +100,13 @@ def read_cells(
     return Cells(*_merge_equal(pd.DataFrame(typed)[kept], people[kept]), dropped, tuple(notes))
 
 
+def column_names(
+    data: Any, layout: Layout | None = None, spelling: Spelling | None = None
+) -> list[str]:
+    with _open(data, layout or Layout(), spelling or Spelling(), None) as source:
+        return list(source.names)
+
+
 def _open(
     data: Any, layout: Layout, spelling: Spelling, threads: int | None
 ) -> AbstractContextManager[Source]:

@@ -5,6 +5,8 @@ import re
 from itertools import pairwise
 from pathlib import Path
 
+import networkx as nx
+
 from causalexempt.errors import CausalExemptError
 from causalexempt.tables.columns import tidy
 
@@ -13,6 +15,14 @@ _ARROW = re.compile("-+>|\u2192")
 # Read as part of a name, these would hide an edge that points back, or both ways.
 _OTHER_ARROWS = re.compile("<-|[\u2190\u2194]")
 _HEADERS = {("source", "target"), ("from", "to"), ("parent", "child"), ("cause", "effect")}
+
+
+def read_graph(path: Path) -> nx.DiGraph:
+    nodes, edges = read_edges(path)
+    graph = nx.DiGraph()
+    graph.add_nodes_from(nodes)
+    graph.add_edges_from(edges)
+    return graph
 
 
 def read_edges(path: Path) -> tuple[list[str], list[tuple[str, str]]]:

@@ -1,13 +1,13 @@
 """Numbers written as text, numbers that differ only by rounding, and bands of numbers."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from causalexempt.errors import CausalExemptError
+from causalexempt.errors import CausalExemptError, check_known
 
 # About 4,000 units in the last place: ample for arithmetic, and finer than any measurement.
 _RELATIVE = 1e-12
@@ -86,6 +86,16 @@ class Bands:
 
     def index(self, values: np.ndarray) -> np.ndarray:
         return np.searchsorted(self.limits, widen(values).astype(float), side="left")
+
+
+def read_bins(bins: Mapping[str, Any] | None, columns: Sequence[str]) -> dict[str, Bands]:
+    bins = {} if bins is None else bins
+    if not isinstance(bins, Mapping):
+        raise CausalExemptError(
+            f"bins takes cuts by column, such as {{'hours': [35, 40, 45]}}, not {bins!r}."
+        )
+    check_known(bins, columns, kind="audited column", argument="bins")
+    return {name: Bands(cuts, f"bins for {name!r}") for name, cuts in bins.items()}
 
 
 def _is_one(cuts: Any) -> bool:

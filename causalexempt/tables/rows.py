@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from causalexempt.errors import CausalExemptError
-from causalexempt.tables.cells import column_position, frequencies
+from causalexempt.tables.cells import column_names, column_position, frequencies
 from causalexempt.tables.columns import Column, tidy
 from causalexempt.tables.files import open_file
 from causalexempt.tables.options import Layout, Spelling
@@ -21,8 +21,7 @@ class DataFile:
     spelling: Spelling
 
     def names(self) -> list[str]:
-        with open_file(self.path.expanduser(), self.layout, self.spelling, None) as source:
-            return list(source.names)
+        return column_names(self.path, self.layout, self.spelling)
 
     def rows(
         self, columns: Collection[str], counts: str | None, limit: int

@@ -1,0 +1,95 @@
+"""The edges subcommand."""
+
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from causalexempt.cli import options
+from causalexempt.cli.model_files import kind_of, load_model, load_posterior
+from causalexempt.cli.options import Many, read_bins, show, split_names
+from causalexempt.cli.pages import PageRequest
+from causalexempt.errors import CausalExemptError
+
+
+def edges(
+    model: Annotated[
+        str,
+        Argument(
+            metavar="MODEL",
+            help="A bundled name, a .py file that defines scm, a posterior saved as .nc, or a file "
+            "of edges with --data.",
+        ),
+    ],
+    group: Annotated[list[str], Option(metavar="NODE=LEVEL", help="Who. Repeatable.")],
+    outcome: Annotated[list[str], Option(metavar="NODE=LEVEL", help="What. Repeatable.")],
+    mapping: Annotated[str, Option(help="linear or neural.")] = "linear",
+    critical: Annotated[
+        Many, Option(metavar="A,B", help="Exempt the edges into these, and audit each cut.")
+    ] = None,
+    posterior: options.SavedFit = None,
+    data: Annotated[Path | None, Option(metavar="FILE", help="With edges: the table.")] = None,
+    protected: Annotated[
+        Many, Option(metavar="A,B", help="With edges: by default, those of --group.")
+    ] = None,
+    smoothing: Annotated[float, Option(help="With edges: people to add to every cell.")] = 0.0,
+    bins: options.Bins = None,
+    counts: options.Counts = None,
+    missing_values: options.MissingValues = None,
+    as_text: options.AsText = None,
+    names: options.Header = None,
+    skip: options.Skip = 0,
+    delimiter: options.Delimiter = None,
+    decimal: options.Decimal = ".",
+    encoding: options.Encoding = None,
+    sheet: options.Sheet = None,
+    seed: options.Seed = 0,
+    html: options.Html = None,
+    reason: options.Reasons = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Rank the unfair edges of a discrete causal model: which to fix first."""
+    kind, page = kind_of(model), PageRequest(html, reason)
+    who, what = _levels(group, "--group"), _levels(outcome, "--outcome")
+    exempt = None if critical is None else tuple(split_names(critical))
+    page.check_features(exempt or ())
+    if (kind == "edges") != (data is not None) or (not data and (protected or smoothing or bins)):
+        raise CausalExemptError(
+            "A file of edges needs --data, and only it takes that, --protected, --smoothing or "
+            "--bins. For a program with priors, save a fit with audit --save, and give --posterior."
+        )
+
+    from causalexempt.edges.analysis import analysis_of
+    from causalexempt.edges.problem import of_model, of_table
+    from causalexempt.tables.edges import read_graph
+
+    with redirect_stdout(sys.stderr):
+        if kind == "edges":
+            source = of_table(
+                read_graph(Path(model)),
+                data,
+                seed,
+                protected=split_names(protected) or list(who),
+                counts=counts,
+                bins=read_bins(bins or []),
+                smoothing=smoothing,
+                layout=options.layout(names, skip, delimiter, encoding, sheet),
+                spelling=options.spelling(decimal, missing_values, as_text),
+            )
+        else:
+            subject = load_model(model)["scm"] if kind == "program" else None
+            if posterior or kind == "posterior":
+                subject = load_posterior(posterior or Path(model), subject)
+            source = of_model(subject, [*who, *what, *(exempt or ())])
+        result = analysis_of(source, who, what, mapping, exempt, (0.5, 0.5), seed)
+    show(result, as_json)
+    page.write(result, [Path(model), data, posterior])
+
+
+def _levels(given: list[str], flag: str) -> dict[str, str]:
+    pairs = [[part.strip() for part in text.split("=", 1)] for text in given]
+    if any(len(pair) < 2 for pair in pairs) or len({pair[0] for pair in pairs}) < len(pairs):
+        raise CausalExemptError(f"{flag} takes NODE=LEVEL, once for each node, not {given!r}.")
+    return dict(pairs)

@@ -1,0 +1,234 @@
+"""``ce.edges.analyze``: how unfair each edge is, and what cutting it would gain."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from causalexempt.audits.api import audit
+from causalexempt.edges import measures
+from causalexempt.edges.flows import all_flows, edge_flow
+from causalexempt.edges.mappings import MAPPINGS
+from causalexempt.edges.network import Network
+from causalexempt.edges.problem import Problem, Source, problem_of, source_of
+from causalexempt.errors import CausalExemptError, as_names, check_known, check_whole, quoted
+from causalexempt.progress import progress
+from causalexempt.results.edges import EdgeAnalysis, EdgeRow
+from causalexempt.results.uncertainty import Bracket, Credible, Uncertainty
+
+_SEEDS = 10
+_AUDIT_TOL = 0.005
+
+
+def analyze(
+    scm: Any,
+    *,
+    group: Mapping[str, Hashable],
+    outcome: Mapping[str, Hashable],
+    mapping: str = "linear",
+    critical: str | Iterable[str] | None = None,
+    data: Any = None,
+    protected: str | Iterable[str] | None = None,
+    counts: str | None = None,
+    bins: Mapping[str, Any] | None = None,
+    smoothing: float = 0.0,
+    priority_weights: tuple[float, float] = (0.5, 0.5),
+    seed: int = 0,
+) -> EdgeAnalysis:
+    """Rank the edges that leave protected nodes, by how much cutting each lowers unfairness.
+
+    Parameters
+    ----------
+    scm
+        An SCM of discrete sites, a posterior, or with ``data`` a DAG or a list of its edges.
+    group, outcome
+        Levels of protected nodes and of others, such as ``{"race": "Black"}``, ``{"denied": 1}``.
+    mapping
+        How a node's table is fitted from its flows: ``"linear"`` or ``"neural"``.
+    critical
+        Edges into these nodes are exempt. Given this, even empty, each cut is also audited.
+    data, protected, counts, bins
+        For a DAG: its table, as ``ce.audit_data`` takes it. ``protected`` defaults to ``group``.
+    smoothing
+        For a DAG: people to add to every cell of every table.
+    priority_weights
+        Those of unfairness and of potential in the paper's priority.
+
+    Examples
+    --------
+    >>> from causalexempt.models.bail import scm
+    >>> found = analyze(scm, group={"R": 0}, outcome={"J": 1})
+    >>> round(found.cumulative, 6), found.edges.loc[0, ["source", "target"]].tolist()
+    (0.147796, ['R', 'J'])
+    """
+    exempt = None if critical is None else as_names(critical, "critical")
+    named = [name for own in (group, outcome) if isinstance(own, Mapping) for name in own]
+    if data is not None and protected is None and isinstance(group, Mapping):
+        protected = list(group)
+    table = {"protected": protected, "counts": counts, "bins": bins, "smoothing": smoothing}
+    source = source_of(scm, [*named, *(exempt or ())], data, check_whole(seed, "seed"), **table)
+    return analysis_of(source, group, outcome, mapping, exempt, priority_weights, seed)
+
+
+def analysis_of(
+    source: Source,
+    group: Mapping[str, Hashable],
+    outcome: Mapping[str, Hashable],
+    mapping: str,
+    critical: tuple[str, ...] | None,
+    weights: tuple[float, float],
+    seed: int,
+) -> EdgeAnalysis:
+    check_known([mapping], list(MAPPINGS), kind="mapping", argument="mapping")
+    if np.shape(weights) != (2,) or not np.isfinite(weights).all():
+        raise CausalExemptError(f"priority_weights takes two numbers, not {weights!r}.")
+    problem = problem_of(source, group, outcome, mapping, critical or (), seed)
+    network, question = problem.network, problem.question
+    centre = [network] * (_SEEDS if mapping == "neural" else 1)
+    # A posterior's numbers are means over its draws. A table's are its frequencies' own.
+    centre = [] if source.method == "posterior" else centre
+    found = _measured([*centre, *source.draws], problem)
+    means = {key: own[: len(centre) or None].mean(0) for key, own in found.items()}
+    spread = {key: own[len(centre) :] if source.draws else own for key, own in found.items()}
+
+    def error(values: np.ndarray, reach: float) -> Uncertainty:
+        if source.draws:
+            return Credible(tuple(values.tolist()))
+        return Bracket(float(values.min() - reach), float(values.max() + reach))
+
+    before, changes = _audited(problem) if critical is not None else (None, {})
+    rows = []
+    for at, edge in enumerate(network.unfair_edges):
+        unfairness, potential = means["unfairness"][at], means["potential"][at]
+        rows.append(
+            EdgeRow(
+                *edge,
+                unfairness=float(unfairness),
+                unfairness_sd=float(spread["unfairness"][:, at].std()),
+                potential=_number(potential),
+                priority=_number(weights[0] * unfairness + weights[1] * potential),
+                gain=float(means["gain"][at]),
+                gain_interval=error(spread["gain"][:, at], 4 * source.error).interval(0.95),
+                exempt=edge[1] in problem.critical,
+                non_exempt_gain=changes.get(edge),
+            )
+        )
+    score = _number(means["published_score"])
+    names = ["cumulative", "bound", *["published_score"] * (score is not None)]
+    return EdgeAnalysis(
+        cumulative=float(means["cumulative"]),
+        bound=float(means["bound"]),
+        published_score=score,
+        fit_error=dict(zip(problem.targets, means["fit_error"].tolist(), strict=True)),
+        non_exempt=before,
+        group={name: network.levels[name][code] for name, code in question.group.items()},
+        outcome={name: network.levels[name][code] for name, code in question.outcome.items()},
+        protected=network.sensitive,
+        critical=problem.critical,
+        mapping=mapping,
+        method=source.method,
+        seed=seed,
+        notes=(*source.notes, *_notes(problem, score is None, before is not None)),
+        _rows=tuple(sorted(rows, key=lambda row: (row.exempt, -round(row.gain, 12)))),
+        _graph=tuple(network.graph.edges),
+        _problem=problem,
+        _uncertainty={name: error(spread[name], 2 * source.error) for name in names},
+    )
+
+
+def flow(analysis: EdgeAnalysis, sources: str | Iterable[str], target: str) -> pd.DataFrame:
+    """The flow from some parents to a node: a row for each of their settings, over its levels."""
+    network = Problem.of(analysis).network
+    check_known([target], list(network.parents), kind="node", argument="target")
+    named = as_names(sources, "sources")
+    check_known(
+        named, network.parents[target], kind=f"parent of {target!r} called", argument="sources"
+    )
+    ordered = [name for name in network.parents[target] if name in named]
+    found = edge_flow(network, named, target).reshape(-1, len(network.levels[target]))
+    levels = [network.levels[name] for name in ordered]
+    index = pd.MultiIndex.from_product(levels, names=ordered) if ordered else None
+    return pd.DataFrame(found.numpy(), index, pd.Index(network.levels[target], name=target))
+
+
+def _measured(networks: Sequence[Network], problem: Problem) -> dict[str, np.ndarray]:
+    """Each quantity, with a row for each network."""
+    flows, unfairness, misfit = {}, {}, []
+    seeds = np.random.default_rng(problem.seed).integers(2**62, size=len(networks)).tolist()
+    with progress("Fitting each node", len(problem.targets)) as advance:
+        for name in problem.targets:
+            flows[name] = torch.stack([all_flows(network, name) for network in networks])
+            inputs = flows[name].flatten(2, -2)
+            tables = torch.stack([network.tables[name] for network in networks]).flatten(1, -2)
+            joints = torch.stack([network.joints[name] for network in networks]).flatten(1, -2)
+            fitted = MAPPINGS[problem.mapping](inputs, tables, seeds)
+            unfairness[name] = fitted.unfairness(inputs, joints)
+            misfit.append((fitted(inputs) - tables).square().mean((1, 2)))
+            advance(1)
+    rows, question = [], problem.question
+    for at, network in enumerate(networks):
+        own = {name: values[at] for name, values in unfairness.items()}
+        passed = {name: values[at, 1:] for name, values in flows.items()}
+        score, potentials = measures.published_score(network, question, passed, own)
+        rows.append(
+            {
+                "cumulative": measures.cumulative(network, question),
+                "bound": measures.bound(network, question),
+                "gain": list(measures.gains(network, question).values()),
+                "published_score": score,
+                "unfairness": torch.cat(list(own.values())).tolist(),
+                "potential": torch.cat(list(potentials.values())).tolist(),
+                "fit_error": [float(error[at]) for error in misfit],
+            }
+        )
+    return {key: np.array([row[key] for row in rows]) for key in rows[0]}
+
+
+def _audited(problem: Problem) -> tuple[float, dict[tuple[str, str], tuple[float, float]]]:
+    """M*_NE, and how far each cut lowers it, with the reach of both audits' intervals."""
+
+    def non_exempt(network: Network) -> tuple[float, float]:
+        scm = network.scm(problem.output)
+        if scm.output is None:
+            raise CausalExemptError(
+                f"critical: M*_NE needs {quoted(network.sensitive)} to have no unprotected causes."
+            )
+        found = audit(scm, critical=problem.critical, tol=_AUDIT_TOL, seed=problem.seed)
+        return found.non_exempt, max(
+            abs(e - found.non_exempt) for e in found.interval("non_exempt")
+        )
+
+    (before, reach), changes = non_exempt(problem.network), {}
+    with progress("Auditing each cut", len(problem.network.unfair_edges)) as advance:
+        for edge in problem.network.unfair_edges:
+            after, other = non_exempt(problem.network.cut([edge]))
+            changes[edge] = before - after, reach + other
+            advance(1)
+    return before, changes
+
+
+def _notes(problem: Problem, blocked: bool, audited: bool) -> list[str]:
+    network, notes = problem.network, []
+    if blocked:
+        empty = [name for name in problem.targets if not network.joints[name].all()]
+        cause = f"some settings of {quoted(empty)} and its parents have probability 0"
+        notes.append(
+            "There is no potential, priority or published score, because "
+            f"{cause if empty else 'they are too large to hold'}. The rest does not need them."
+        )
+    if inner := [f"{a} -> {b}" for a, b in network.unfair_edges if b in network.sensitive]:
+        notes.append(f"{quoted(inner)} joins protected nodes, and is taken as a causal edge.")
+    if audited:
+        notes.append(
+            "M*_NE is that of the nodes' tables, with one latent for each node. How a node would "
+            "change for the same person is an assumption, the coupling, that no data can check."
+        )
+    return notes
+
+
+def _number(value: Any) -> float | None:
+    return float(value) if np.isfinite(value) else None

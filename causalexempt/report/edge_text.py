@@ -1,0 +1,108 @@
+"""The ranking of unfair edges, and a repair, as text."""
+
+from collections.abc import Hashable, Mapping
+
+from causalexempt.report.layout import Page, Table, describe, listed, notes, paragraph
+from causalexempt.results.edges import EdgeAnalysis, EdgeRow, Repair
+
+_METHODS = {
+    "exact": "exact inference",
+    "quadrature": "exact inference on integrated tables",
+    "posterior": "means and 95% credible intervals over draws of the posterior",
+    "table": "the table's frequencies, with 95% intervals from the Bayesian bootstrap",
+}
+COLUMNS = (
+    "Gain is how far cutting that edge alone brings the difference toward 0, in percentage "
+    "points. Unfairness is the edge's weight in a fit of its target's table, and priority is the "
+    "published ranking, which can put first an edge that gains nothing."
+)
+
+
+@describe.register
+def _analysis(result: EdgeAnalysis) -> Page:
+    return Page(
+        title(result),
+        paragraph(*finding(result)),
+        table(result),
+        paragraph(COLUMNS, method(result)),
+        *notes(result),
+    )
+
+
+def title(result: EdgeAnalysis) -> str:
+    return f"Unfair edges for {_setting(result.group)} and {_setting(result.outcome)}"
+
+
+def finding(result: EdgeAnalysis) -> list[str]:
+    low, high = result.interval("cumulative")
+    reach = f" (95% interval {_points(low)} to {_points(high)})" * (high - low > 1e-4)
+    said = [
+        f"Having {_setting(result.group)}, rather than a group drawn at random, changes the chance "
+        f"of {_setting(result.outcome)} by {_points(result.cumulative)} percentage points{reach}. "
+        f"It could be no more than {100 * result.bound:.2f} either way."
+    ]
+    first = result._rows[0]
+    if first.exempt:
+        said.append("Every unfair edge is exempt.")
+    elif first.gain_interval[0] > 1e-9:
+        said.append(
+            f"Cutting {_name(first)} helps most: it removes {100 * first.gain:.2f} of them."
+        )
+    else:
+        said.append("No single cut clearly lowers that.")
+    if result.non_exempt is not None:
+        exempting = listed(result.critical) or "nothing"
+        said.append(f"Exempting {exempting}, the non-exempt bias is {result.non_exempt:.4f} bits.")
+    return said
+
+
+def table(result: EdgeAnalysis) -> Table:
+    columns = {"edge": [_name(row) + " (exempt)" * row.exempt for row in result._rows]}
+    for row in result._rows:
+        cells = {"gain": _points(row.gain)}
+        if result.method in ("posterior", "table"):
+            cells["95% interval"] = "[{}, {}]".format(*map(_points, row.gain_interval))
+        varies = result.mapping == "neural" or result.method in ("posterior", "table")
+        cells["unfairness"] = f"{row.unfairness:.3f}" + f" +- {row.unfairness_sd:.3f}" * varies
+        cells["priority"] = "" if row.priority is None else f"{row.priority:.3g}"
+        if row.non_exempt_gain:
+            cells["bits removed"] = "{:z.4f} +- {:.4f}".format(*row.non_exempt_gain)
+        for name, cell in cells.items():
+            columns.setdefault(name, []).append(cell)
+    return Table(list(columns), zip(*columns.values(), strict=True))
+
+
+def method(result: EdgeAnalysis) -> str:
+    seeds = ", averaged over seeds" * (result.mapping == "neural")
+    return f"Method: {_METHODS[result.method]}, and the {result.mapping} mapping{seeds}."
+
+
+@describe.register
+def _repair(result: Repair) -> Page:
+    how = "The optimisation"
+    if result.method == "cut":
+        how = f"Cutting {listed([f'{a} -> {b}' for a, b in result.removed]) or 'nothing'}"
+    rows = [(name, f"{value:.3f}") for name, value in result.unfairness.items()]
+    return Page(
+        paragraph(
+            f"{how} takes the cumulative unfairness from {_points(result.cumulative_before)} to",
+            f"{_points(result.cumulative)} percentage points, and the outcome's rate from",
+            f"{result.outcome_rate_before:.2%} to {result.outcome_rate:.2%}. The joint",
+            f"distribution moves by a squared error of {result.squared_error:.3g}, or",
+            f"{result.divergence:.3g} bits of divergence.",
+        ),
+        *[Table(("edge", "unfairness left"), rows)] * bool(rows),
+        *notes(result),
+    )
+
+
+def _name(row: EdgeRow) -> str:
+    return f"{row.source} -> {row.target}"
+
+
+def _points(share: float) -> str:
+    return f"{100 * share:+z.2f}"
+
+
+def _setting(levels: Mapping[str, Hashable]) -> str:
+    return ", ".join(f"{name} = {level}" for name, level in levels.items())
