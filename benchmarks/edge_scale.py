@@ -6,7 +6,6 @@ Run from the repository's root: python -m benchmarks.edge_scale
 import resource
 import time
 
-import networkx as nx
 import numpy as np
 
 import causalexempt as ce
@@ -16,7 +15,7 @@ BLOCK, WINDOW = 40, 8
 
 
 def chain(blocks):
-    """Three levels a node, and three parents among the 8 before. Each block starts with a root."""
+    """Three levels a node, and three parents among the 8 before, so a treewidth of at most 8."""
     rng, parents = np.random.default_rng(0), {}
     for at in range(BLOCK * blocks):
         before = [f"v{i}" for i in range(max(at - WINDOW, 0), at)]
@@ -28,8 +27,8 @@ def chain(blocks):
 
 def main():
     first = None
-    print("| Nodes | Treewidth at most | Unfair edges | Seconds | Ratio | Peak GiB |")
-    for blocks in (1, 2, 4, 8):
+    print("| Nodes | Unfair edges | Seconds | Ratio | Peak GiB |")
+    for blocks in (1, 2, 3):
         net = chain(blocks)
         scm, times = net.scm(), []
         for _ in range(3):
@@ -37,9 +36,8 @@ def main():
             found = ce.edges.analyze(scm, group={"v0": 0}, outcome={list(net.tables)[-1]: 1})
             times.append(time.process_time() - start)
         first = first or min(times)
-        width = nx.approximation.treewidth_min_degree(nx.moral_graph(scm.graph))[0]
         peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-        row = f"{len(net.tables)} | {width} | {len(found.edges)} | {min(times):.2f}"
+        row = f"{len(net.tables)} | {len(found.edges)} | {min(times):.2f}"
         print(f"| {row} | {min(times) / first:.1f} | {peak:.2f} |", flush=True)
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
-from joblib import Parallel, delayed
 
 from causalexempt.audits.enumeration import Enumeration
 from causalexempt.audits.parts import PARTS, decompose
@@ -14,6 +13,7 @@ from causalexempt.information.non_exempt import least_unique, total_information
 from causalexempt.information.shannon import mutual_information
 from causalexempt.information.solve import certify
 from causalexempt.information.splits import SplitProblem, every_split
+from causalexempt.parallel import each
 from causalexempt.progress import progress
 from causalexempt.results.audit import Audit, SplitValue
 from causalexempt.results.uncertainty import Bracket
@@ -96,12 +96,8 @@ def _list_splits(request: Request, found: Enumeration, gap: float) -> list[Split
     )
     axis = {found.names[cause - 1]: index for index, cause in enumerate(causes) if index}
     splits = list(every_split(request.latents))
-    solved = Parallel(request.n_jobs, return_as="generator")(
-        delayed(problem.value)(
-            *([axis[name] for name in part if name in axis] for part in split), gap
-        )
-        for split in splits
-    )
+    axes = [[[axis[name] for name in part if name in axis] for part in split] for split in splits]
+    solved = each(lambda sides: problem.value(sides[0], sides[1], gap), axes, request.n_jobs)
     listed = []
     with progress("Solving every split", len(splits)) as advance:
         for split, bounds in zip(splits, solved, strict=True):

@@ -8,10 +8,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from causalexempt.errors import CausalExemptError, as_names, check_known, check_whole, quoted
+from causalexempt.errors import as_names, check_known, check_whole, quoted
 from causalexempt.inference.observations import Observations
 from causalexempt.information.checks import check_tolerance
 from causalexempt.information.splits import check_listable
+from causalexempt.parallel import check_jobs
 from causalexempt.results.audit import Audit, SplitValue
 from causalexempt.results.estimate import Split
 from causalexempt.results.uncertainty import Uncertainty
@@ -105,8 +106,6 @@ def checked_request(
     model.site_names(model.output_sources, "output")
     model.check_fitted()
     check_known([splits], ["best", "all"], kind="choice", argument="splits")
-    if n_jobs is not None and (not isinstance(n_jobs, int) or n_jobs == 0):
-        raise CausalExemptError(f"n_jobs takes a number of workers, or -1 for all, not {n_jobs!r}.")
     named = as_names(ignore_latents, "ignore_latents")
     known = dict.fromkeys(name for item in model.latents for name in (item.site, item.name))
     check_known(named, list(known), kind="latent", argument="ignore_latents")
@@ -117,7 +116,7 @@ def checked_request(
         splits == "all",
         None if tol is None else check_tolerance(tol),
         check_whole(seed, "seed"),
-        n_jobs,
+        check_jobs(n_jobs),
     )
     if request.all_splits:
         check_listable(len(request.latents))

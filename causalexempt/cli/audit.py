@@ -13,26 +13,15 @@ import causalexempt as ce
 from causalexempt.cli import options
 from causalexempt.cli.model_files import bundled, kind_of, load_model, load_posterior, summary
 from causalexempt.cli.options import (
-    AsJson,
-    AsText,
-    Counts,
-    Decimal,
-    Delimiter,
-    Encoding,
-    Header,
-    Html,
     Many,
-    MissingValues,
-    Reasons,
-    Seed,
-    Sheet,
-    Skip,
     read_cuts,
     show,
     split_names,
 )
 from causalexempt.cli.pages import PageRequest
+from causalexempt.cli.workers import workers
 from causalexempt.errors import CausalExemptError, as_names, check_known
+from causalexempt.parallel import check_jobs
 from causalexempt.results.base import Result
 from causalexempt.tables.options import Layout, Spelling
 
@@ -94,19 +83,24 @@ def audit(
             "as low,middle,high. Repeatable. Alone, linear or flexible is for all columns.",
         ),
     ] = None,
-    counts: Counts = None,
-    missing_values: MissingValues = None,
-    as_text: AsText = None,
-    names: Header = None,
-    skip: Skip = 0,
-    delimiter: Delimiter = None,
-    decimal: Decimal = ".",
-    encoding: Encoding = None,
-    sheet: Sheet = None,
-    seed: Seed = 0,
-    html: Html = None,
-    reason: Reasons = None,
-    as_json: AsJson = False,
+    counts: options.Counts = None,
+    missing_values: options.MissingValues = None,
+    as_text: options.AsText = None,
+    names: options.Header = None,
+    skip: options.Skip = 0,
+    delimiter: options.Delimiter = None,
+    decimal: options.Decimal = ".",
+    encoding: options.Encoding = None,
+    sheet: options.Sheet = None,
+    seed: options.Seed = 0,
+    jobs: options.Jobs = None,
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Audit on this Dask cluster.")
+    ] = None,
+    fail_above: options.FailAbove = None,
+    html: options.Html = None,
+    reason: options.Reasons = None,
+    as_json: options.AsJson = False,
 ) -> None:
     """Audit a causal model: split its bias into exempt and non-exempt. --data fits it first."""
     kind, page = kind_of(model), PageRequest(html, reason)
@@ -132,12 +126,13 @@ def audit(
         _refuse({"fit-method": fit_method != "auto"}, "use with --data")
         _refuse({"names, --skip and the like": reading}, "use with --data")
     _check_destination(save)
+    options.check_limit(fail_above)
     # A fit takes a while, so what can be checked before it is.
     check_known([method], ["auto", "exact", "sampled"], kind="method", argument="--method")
 
     result: Result
     # What the model's own code prints must not mix with the result.
-    with redirect_stdout(sys.stderr):
+    with redirect_stdout(sys.stderr), workers(check_jobs(jobs), scheduler) as n_jobs:
         defined = load_model(model) if kind == "program" else {}
         if critical is None and "critical" not in defined:
             raise CausalExemptError(
@@ -181,6 +176,7 @@ def audit(
                 ignore_latents=split_names(ignore_latents),
                 num_draws=num_draws,
                 seed=seed,
+                n_jobs=n_jobs,
             )
     # There is no posterior to ask here, so how the table was read and fitted goes with the result.
     fitted_notes = [
@@ -189,6 +185,7 @@ def audit(
     result = replace(result, notes=(*result.notes, *fitted_notes))
     show(result, as_json)
     page.write(result, [Path(model), data, posterior])
+    options.gate(result, "non_exempt", fail_above)
 
 
 def models() -> None:

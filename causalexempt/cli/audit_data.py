@@ -5,22 +5,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from causalexempt.cli import options
 from causalexempt.cli.options import (
-    AsJson,
-    AsText,
-    Bins,
-    Counts,
-    Decimal,
-    Delimiter,
-    Encoding,
-    Header,
-    Html,
     Many,
-    MissingValues,
-    Reasons,
-    Seed,
-    Sheet,
-    Skip,
     header_names,
     read_bins,
     read_cuts,
@@ -43,8 +30,8 @@ def audit_data(
     label: Annotated[
         str | None, Option(metavar="COLUMN", help="The true outcome, for equalized odds.")
     ] = None,
-    counts: Counts = None,
-    bins: Bins = None,
+    counts: options.Counts = None,
+    bins: options.Bins = None,
     threshold: Annotated[
         str | None, Option(metavar="CUT,CUT", help="Turn a score into a decision: score > cut.")
     ] = None,
@@ -57,24 +44,27 @@ def audit_data(
     missing: Annotated[
         str, Option(metavar="error|drop|level", help="What to do with a missing value.")
     ] = "error",
-    missing_values: MissingValues = None,
-    as_text: AsText = None,
-    names: Header = None,
-    skip: Skip = 0,
-    delimiter: Delimiter = None,
-    decimal: Decimal = ".",
-    encoding: Encoding = None,
-    sheet: Sheet = None,
-    seed: Seed = 0,
-    html: Html = None,
-    reason: Reasons = None,
-    as_json: AsJson = False,
+    missing_values: options.MissingValues = None,
+    as_text: options.AsText = None,
+    names: options.Header = None,
+    skip: options.Skip = 0,
+    delimiter: options.Delimiter = None,
+    decimal: options.Decimal = ".",
+    encoding: options.Encoding = None,
+    sheet: options.Sheet = None,
+    seed: options.Seed = 0,
+    jobs: options.Jobs = None,
+    fail_above: options.FailAbove = None,
+    html: options.Html = None,
+    reason: options.Reasons = None,
+    as_json: options.AsJson = False,
 ) -> None:
     """Audit a table of decisions, with no causal model."""
     from causalexempt.observational import audit
 
     page = PageRequest(html, reason)
     page.check_features(split_names(critical))
+    options.check_limit(fail_above)
     result = audit.audit_data(
         file,
         protected=split_names(protected),
@@ -88,6 +78,7 @@ def audit_data(
         strata=strata,
         missing=missing,
         seed=seed,
+        n_jobs=jobs,
         favourable=favourable or None,
         names=header_names(names),
         skip=skip,
@@ -103,3 +94,4 @@ def audit_data(
         from causalexempt.tables.files import files_of
 
         page.write(result, files_of(file.expanduser()))
+    options.gate(result, "visible_non_exempt", fail_above)

@@ -1,10 +1,12 @@
 """Options that several subcommands share."""
 
 import json
+import math
+import sys
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Exit, Option
 
 from causalexempt.errors import CausalExemptError
 from causalexempt.results.base import Result
@@ -25,6 +27,11 @@ SavedFit = Annotated[
 ]
 Bins = Annotated[
     Many, Option(metavar="COLUMN=35,40", help="Cut into bands, upper edges included. Repeatable.")
+]
+Jobs = Annotated[int | None, Option(metavar="N", help="Workers to use; -1 for every core.")]
+FailAbove = Annotated[
+    float | None,
+    Option(metavar="BITS", help="Exit 1 if the non-exempt bias's interval lies above this."),
 ]
 Counts = Annotated[
     str | None, Option(metavar="COLUMN", help="How many people each row stands for.")
@@ -64,6 +71,17 @@ def split_names(values: list[str] | None) -> list[str]:
 
 def show(result: Result, as_json: bool) -> None:
     print(json.dumps(result.to_dict(), indent=2, allow_nan=False) if as_json else result)
+
+
+def check_limit(limit: float | None) -> None:
+    if limit is not None and not 0 <= limit < math.inf:
+        raise CausalExemptError(f"--fail-above takes a number of bits, 0 or more, not {limit}.")
+
+
+def gate(result: Result, name: str, limit: float | None) -> None:
+    if limit is not None and (low := result.interval(name)[0]) > limit:
+        print(f"Failed: {name} is at least {low:.6f} bits, above {limit:g}.", file=sys.stderr)
+        raise Exit(1)
 
 
 def read_bins(values: list[str]) -> dict[str, list[float]]:

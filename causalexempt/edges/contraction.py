@@ -58,7 +58,8 @@ def _steps(
         new = sum(b not in linked[a] for a, b in combinations(linked[name], 2))
         return new, prod(sizes[other] for other in linked[name])
 
-    costs, steps = {name: cost(name) for name in sizes if name not in keep}, []
+    costs = {name: cost(name) for name in sizes if name not in keep}
+    steps: list[tuple[list[int], Scope]] = []
     while costs:
         name = min(costs, key=costs.__getitem__)
         del costs[name]

@@ -18,6 +18,10 @@ from causalexempt.tables.options import option
 
 
 class Frequencies:
+    levels: dict[str, tuple[Any, ...]]
+    unordered: frozenset[str]
+    counts: dict[str, np.ndarray]
+
     def __init__(
         self, graph: Any, cells: Cells, protected: str | Iterable[str], smoothing: float
     ) -> None:

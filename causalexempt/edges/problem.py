@@ -101,7 +101,7 @@ def of_model(subject: Any, named: Collection[str]) -> Source:
     drawn = [name for name, site in model.sites.items() if site.latents]
     hidden = [name for name in drawn if record and name not in record.observations.values]
     reading = Reading(model, named, hidden)
-    network, draws, notes = reading.network(model), [], []
+    network, draws, notes = reading.network(model), [], list[str]()
     if record is not None:
         notes += record.diagnostics.problems
         chosen = Draws.of(record, _DRAWS).parameters

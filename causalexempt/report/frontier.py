@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from causalexempt.report.layout import Page, Table, describe, listed, notes, paragraph
 from causalexempt.results.data_audit import DataAudit
@@ -69,10 +69,10 @@ def draw(axes: Axes, result: Frontier) -> None:
     for penalty, (colour, marker) in STYLES.items():
         own = frame[[one.penalty == penalty for one in result.candidates]]
         if len(own):
-            faint = {"color": colour, "alpha": 0.35, "linewidth": 1}
+            faint: dict[str, Any] = {"color": colour, "alpha": 0.35, "linewidth": 1}
             axes.hlines(own["accuracy"], own["bias_lower"], own["bias_upper"], **faint)
             axes.vlines(own["bias"], own["accuracy_lower"], own["accuracy_upper"], **faint)
-            style = {"color": colour, "markersize": 5 if penalty else 11}
+            style: dict[str, Any] = {"color": colour, "markersize": 5 if penalty else 11}
             axes.plot(own["bias"], own["accuracy"], marker, label=penalty or "none", **style)
     axes.set(xlabel=f"{result.measure.replace('_', ' ')} bias, bits", ylabel="accuracy")
     axes.yaxis.set_major_formatter("{x:.1%}")

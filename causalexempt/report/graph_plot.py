@@ -56,9 +56,9 @@ class Layout:
             bend = 0.0 if top - bottom == 1 else float(np.copysign(0.4, 1 - x - other))
             colour, weight = self.marks.get((cause, effect), ("#555555", 0.0))
             arrow = {"arrowstyle": "-|>", "color": colour, "connectionstyle": f"arc3,rad={bend}"}
-            arrow |= {"linewidth": 1 + 4 * min(weight, 1.5)}
             ends = {"patchA": boxes[cause], "patchB": boxes[effect]}
-            axes.annotate("", (other, bottom), (x, top), arrowprops=arrow | ends)
+            drawn = {"linewidth": 1 + 4 * min(weight, 1.5), **arrow, **ends}
+            axes.annotate("", (other, bottom), (x, top), arrowprops=drawn)
         axes.set(xlim=(0, 1), ylim=(min(y for _, y in self.places.values()) - 0.4, 0.4))
         axes.set_axis_off()
         key = [Patch(facecolor=c, edgecolor="#777777", label=role) for role, c in _COLOURS.items()]

@@ -32,6 +32,7 @@ Values = dict[str, np.ndarray]
 Visitor = Callable[[Tensor, Mapping[str, Tensor], dict[Any, Tensor]], Callable[[Call], Tensor]]
 
 _CELLS_PER_CHUNK = 2**22
+_SECOND_CHANCES = 5
 
 STRAY_RANDOMNESS = (
     "The program draws random numbers outside a sample site (torch.randn, NumPy, random, or "
@@ -184,6 +185,20 @@ class Program:
     def _batch(
         self, visitor: Visitor, noise: Tensor, inputs: dict[str, Tensor]
     ) -> dict[Any, np.ndarray]:
+        out, drew = self._execute(visitor, noise, inputs)
+        if drew:
+            # Another thread may have drawn meanwhile, as Dask's do, but it will not every time.
+            few = slice(1 if self.vectorised else None)
+            again = noise[few], {name: tensor[few] for name, tensor in inputs.items()}
+            if all(self._execute(visitor, *again)[1] for _ in range(_SECOND_CHANCES)):
+                raise CausalExemptError(STRAY_RANDOMNESS)
+        return out
+
+    def _execute(
+        self, visitor: Visitor, noise: Tensor, inputs: dict[str, Tensor]
+    ) -> tuple[dict[Any, np.ndarray], bool]:
+        """The visitor's outputs, and whether a global generator was drawn from."""
+
         def once(normal: Tensor, given: dict[str, Tensor]) -> dict[Any, Tensor]:
             out: dict[Any, Tensor] = {}
             with Float64() as mode:
@@ -203,9 +218,7 @@ class Program:
                 ]
                 out = _stack(runs, self.seats)
             # A random initial value of a pyro.param is drawn on every call, and never used.
-            if drew() - ({"torch"} if self.source.snapshot else set()):
-                raise CausalExemptError(STRAY_RANDOMNESS)
-        return out
+            return out, bool(drew() - ({"torch"} if self.source.snapshot else set()))
 
 
 @contextmanager

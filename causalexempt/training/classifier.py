@@ -184,7 +184,7 @@ class FairClassifier(ClassifierMixin, BaseEstimator):
     def _table(
         self, X: Any, y: Any, sensitive_features: Any, device: torch.device
     ) -> tuple[np.ndarray, objectives.Table]:
-        vars(self).pop("network_", None)
+        self.__dict__.pop("network_", None)
         frame = self._frame(X, reset=True)
         if y is None:
             raise CausalExemptError("fit requires y to be passed, but the target y is None.")

@@ -41,6 +41,17 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """Threads sum in another order, and training magnifies the difference."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
 def build_network(network: Any, dropout: float, width: int) -> nn.Module:
     """From hidden layers' sizes, a module to copy, or a function of the number of inputs."""
     if isinstance(network, nn.Module):

@@ -54,6 +54,7 @@ def observational(name: str, table: Table, bins: Any, batch_size: int, seed: int
     given = [*table.critical, *table.also_given * (name == "cmi")]
     if name == "mi" or (name != "eo" and not given):
         return lambda _, logits, rows, done: gaussian.information(logits.sigmoid(), groups[rows])
+    measure: Callable[[Tensor, Tensor, Tensor], Tensor]
     if name == "unique":
         measure, beside = gaussian.unique_information, table.inputs[:, table.encoder.outputs(given)]
     else:

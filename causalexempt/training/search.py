@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from joblib import Parallel, delayed
 from sklearn.base import clone
 from sklearn.model_selection import train_test_split
 
@@ -22,11 +21,13 @@ from causalexempt.errors import (
     check_whole,
 )
 from causalexempt.observational.audit import audit_data
+from causalexempt.parallel import check_jobs, each
 from causalexempt.progress import progress
 from causalexempt.results.frontier import Candidate, Frontier
 from causalexempt.scm.api import SCM
 from causalexempt.training.classifier import FairClassifier
 from causalexempt.training.inputs import as_frame, check_aligned, group_codes, group_columns
+from causalexempt.training.loop import one_thread
 from causalexempt.training.objectives import PENALTIES, site_columns
 
 STRENGTHS = dict.fromkeys(PENALTIES, (1.0, 3.0, 10.0, 30.0)) | {
@@ -105,11 +106,11 @@ def search_alternatives(
     for model in models:
         model._check_settings()
     codes = group_codes(groups)
-    rows = train_test_split(np.arange(len(frame)), test_size=test_size, random_state=seed)
-    trial = Trial(frame, np.asarray(y).ravel(), codes, *rows, critical, scm, tol, seed)
+    train, test = train_test_split(np.arange(len(frame)), test_size=test_size, random_state=seed)
+    trial = Trial(frame, np.asarray(y).ravel(), codes, train, test, critical, scm, tol, seed)
     found = []
     with progress("Training and auditing", len(models)) as advance:
-        for done in Parallel(n_jobs, return_as="generator")(map(delayed(trial.run), models)):
+        for done in each(trial.run, models, check_jobs(n_jobs)):
             found.append(done)
             advance(1)
     return Frontier.of(
@@ -138,7 +139,7 @@ class Trial:
 
     def run(self, model: FairClassifier) -> tuple[Candidate, list[str]]:
         """The candidate, and what it was warned of, since a worker's warnings would be lost."""
-        with warnings.catch_warnings(record=True) as caught:
+        with warnings.catch_warnings(record=True) as caught, one_thread():
             warnings.simplefilter("always", CausalExemptWarning)
             rows = self.train
             model.fit(self.frame.iloc[rows], self.labels[rows], self.groups[rows])

@@ -3,7 +3,6 @@
 import pyro
 import pyro.distributions as dist
 import pytest
-from joblib import Parallel
 
 import causalexempt as ce
 from causalexempt.audits.request import checked_request
@@ -25,7 +24,7 @@ SCM = ce.SCM(program, protected="z", output="y", threshold=1.5)
 
 def series(critical):
     pilot = study.run_pilot(checked_request(model_of(SCM), critical))
-    return race.Race(pilot, 0.01, Parallel(1)).series(("u1", "u2"))
+    return race.Race(pilot, 0.01).series(("u1", "u2"))
 
 
 def test_bins_along_a_ridge_claim_no_upper_bound_below_the_truth(monkeypatch):

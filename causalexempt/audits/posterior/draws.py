@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
-from joblib import Parallel, delayed
 
 from causalexempt.inference.record import Record
+from causalexempt.parallel import each
 from causalexempt.progress import progress
 from causalexempt.results.uncertainty import Credible
 
@@ -91,9 +92,7 @@ def at_each(
     batches = (draws[start : start + size] for start in range(0, len(draws), size))
     found: list[T] = []
     with progress("Auditing each draw", len(draws)) as advance:
-        for done in Parallel(n_jobs, return_as="generator")(
-            delayed(_apply)(function, batch) for batch in batches
-        ):
+        for done in each(partial(_apply, function), batches, n_jobs):
             found += done
             advance(len(done))
     return found

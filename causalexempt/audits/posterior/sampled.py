@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from joblib import Parallel
 from scipy.special import ndtr
 
 from causalexempt.audits.parts import MEASURED, PARTS, decompose
@@ -23,13 +22,12 @@ _OUT_OF_REACH = 8
 
 
 def sampled_findings(request: Request, draws: Draws) -> Findings:
-    with Parallel(request.n_jobs) as parallel:
-        race = run_race(request.at(draws.anchor), parallel)
-        # Following one estimator through every draw may cost half of one accurate estimate.
-        tracker = Tracker(race, draws, race.budget.each // 2)
-        rivals, missed = _rivals(race, tracker)
-        contenders = list(dict.fromkeys([race.best, *rivals]))
-        anchor = summarise(race)
+    race = run_race(request.at(draws.anchor))
+    # Following one estimator through every draw may cost half of one accurate estimate.
+    tracker = Tracker(race, draws, race.budget.each // 2)
+    rivals, missed = _rivals(race, tracker)
+    contenders = list(dict.fromkeys([race.best, *rivals]))
+    anchor = summarise(race)
     listed = [row.u_a for row in anchor.splits or ()]
     splits = list(dict.fromkeys([*contenders, *listed]))
     moving = [u_a for u_a in dict.fromkeys([(), *splits]) if not (u_a and race.known_zero(u_a))]
@@ -102,7 +100,7 @@ def _undercuts(race: Race, tracker: Tracker, u_a: Names, best: Names) -> bool:
     typical = [
         tracker.probe((), 0)[(), name].values.std() for name in ("total", "entropy", "split")
     ]
-    if lead > _OUT_OF_REACH * max(typical):
+    if race.series(u_a).mean - race.series(best).mean > _OUT_OF_REACH * max(typical):
         return False
 
     def differences(seed: int) -> np.ndarray:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import replace
 
 import numpy as np
-from joblib import Parallel
 
 from causalexempt.audits.parts import MEASURED, PARTS, decompose
 from causalexempt.audits.request import Request
@@ -26,11 +25,10 @@ EFFECTS = ("cci", "path_specific", "flip_rate")
 
 
 def sampled_audit(request: Request) -> Audit:
-    with Parallel(request.n_jobs) as parallel:
-        return summarise(run_race(request, parallel))
+    return summarise(run_race(request))
 
 
-def run_race(request: Request, parallel: Parallel) -> Race:
+def run_race(request: Request) -> Race:
     if request.all_splits and len(request.latents) > MAX_LISTED_LATENTS:
         raise CausalExemptError(
             f'A sampled audit lists splits="all" for up to {MAX_LISTED_LATENTS} latents, and this '
@@ -38,7 +36,7 @@ def run_race(request: Request, parallel: Parallel) -> Race:
         )
     tol = request.tol or DEFAULT_TOL
     with progress("Sampling", 4) as advance:
-        race = Race(run_pilot(request, replicate_pools(request)), tol, parallel)
+        race = Race(run_pilot(request, replicate_pools(request)), tol)
         for name in MEASURED[:3]:
             race.settle((), name)
             advance(1)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import replace
 
 import numpy as np
-from joblib import Parallel
 
 from causalexempt.audits.sampling.estimators import PopulationEstimator, Resolution, SplitEstimator
 from causalexempt.audits.sampling.refinement import REPLICATES, Budget, Refiner, Series
@@ -27,8 +26,8 @@ Names = tuple[str, ...]
 class Race:
     """Estimates of several splits, refined only while they could still be the least."""
 
-    def __init__(self, study: Study, tol: float, parallel: Parallel) -> None:
-        self.study, self.tol, self.parallel = study, tol, parallel
+    def __init__(self, study: Study, tol: float) -> None:
+        self.study, self.tol = study, tol
         program = study.model.program
         runs = _RUNS if program.vectorised else min(_SLOW_RUNS * program.seats, _RUNS)
         self.start = Resolution(1, 0 if runs > _SLOW_RUNS else -3)
@@ -47,9 +46,9 @@ class Race:
             design = self.study.design(item for item in self.study.latents if item.name in u_a)
             kind = SplitEstimator if u_a else PopulationEstimator
             estimator = kind(self.study, design, self.tol / (4 if u_a else 10))
-            seed = self.study.request.seed
+            request = self.study.request
             self.refiners[u_a] = Refiner(
-                estimator, self.start, seed, self.budget, self.parallel, essential=not u_a
+                estimator, self.start, request.seed, self.budget, request.n_jobs, essential=not u_a
             )
         return self.refiners[u_a]
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Protocol
 
 import numpy as np
-from joblib import Parallel, delayed
 
 from causalexempt.audits.sampling.estimators import Measurement, Resolution
+from causalexempt.parallel import each
 from causalexempt.results.uncertainty import Spread
 
 REPLICATES = 8
@@ -73,10 +74,10 @@ class Refiner:
         start: Resolution,
         seed: int,
         budget: Budget,
-        parallel: Parallel,
+        n_jobs: int | None,
         essential: bool,
     ) -> None:
-        self.estimator, self.seed, self.budget, self.parallel = estimator, seed, budget, parallel
+        self.estimator, self.seed, self.budget, self.n_jobs = estimator, seed, budget, n_jobs
         self.resolution = start
         # Until it is measured, the value could be anything.
         self.series = {"split": Series(np.zeros(REPLICATES), 0.0, 0.0, crowded=True)}
@@ -108,8 +109,7 @@ class Refiner:
     def _measure(self, resolution: Resolution) -> None:
         block, count = self.estimator.runs(resolution)
         self.budget.left -= REPLICATES * block * count
-        replicates = self.parallel(
-            delayed(self.estimator)(resolution, [self.seed, index]) for index in range(REPLICATES)
-        )
+        seeds = [[self.seed, index] for index in range(REPLICATES)]
+        replicates = list(each(partial(self.estimator, resolution), seeds, self.n_jobs))
         self.resolution = resolution
         self.series = {name: Series.of([own[name] for own in replicates]) for name in replicates[0]}

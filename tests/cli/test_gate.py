@@ -1,0 +1,63 @@
+"""Exit codes for pipelines: 1 for bias above the limit, 2 for bad input, 130 for Ctrl-C."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import pytest
+
+SLOW = """
+import os, time
+from causalexempt.models.scenario1 import scm as base
+
+home = os.getpid()
+
+def predict(frame):
+    if os.getpid() != home:
+        open("started", "w").close()
+        time.sleep(600)
+    return frame["x2"] > 0
+
+scm = base.with_predictor(predict, features="x2")
+"""
+
+
+@pytest.mark.parametrize(("limit", "code"), [(0.4, 1), (0.5, 0), (-1, 2), ("nan", 2)])
+def test_the_gate_on_a_model_with_half_a_bit(run, limit, code):
+    found, printed, error = run("audit", "canonical6", "--json", "--fail-above", limit)
+    assert found == code
+    assert ("is at least 0.500000 bits, above 0.4" in error) == (code == 1)
+    assert code == 2 or json.loads(printed)["non_exempt"] == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize(("people", "code"), [(1, 0), (100, 1)])
+def test_the_gate_on_a_table_goes_by_the_lower_end(run, tmp_path, people, code):
+    rows = [("F", 0, 7), ("F", 1, 3), ("M", 0, 3), ("M", 1, 7)]
+    table = tmp_path / "table.csv"
+    table.write_text("z,y,n\n" + "".join(f"{z},{y},{n * people}\n" for z, y, n in rows))
+    roles = ["--protected", "z", "--output", "y", "--critical", "", "--counts", "n"]
+    assert run("audit-data", table, *roles, "--fail-above", 0.05)[0] == code
+
+
+@pytest.mark.skipif(os.name != "posix", reason="it signals a process group")
+def test_ctrl_c_stops_the_workers_and_leaves_nothing(tmp_path):
+    (tmp_path / "slow.py").write_text(SLOW)
+    start = "from causalexempt.cli import main; main()"
+    options = ["audit", "slow.py", "--critical", "x1", "--jobs", "2", "--html", "page.html"]
+    with subprocess.Popen(
+        [sys.executable, "-c", start, *options],
+        cwd=tmp_path,
+        stderr=subprocess.PIPE,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as audit:
+        while not (tmp_path / "started").exists() and audit.poll() is None:
+            time.sleep(0.1)
+        os.killpg(audit.pid, signal.SIGINT)
+        # The pipe closes only once every worker has gone too.
+        error = audit.communicate(timeout=120)[1]
+    assert (audit.returncode, error.strip()) == (130, b"")
+    assert {path.name for path in tmp_path.iterdir()} == {"slow.py", "started"}

@@ -1,0 +1,56 @@
+"""A real Dask cluster of worker processes, on loopback."""
+
+import json
+import os
+import signal
+
+import pyro
+import pyro.distributions as dist
+import pytest
+from distributed import Client, LocalCluster
+from joblib import parallel_config
+
+import causalexempt as ce
+from tests.quick_fits import without_chains
+
+# Dask leaves sockets for the collector to close.
+pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    settings = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
+    with LocalCluster(n_workers=2, threads_per_worker=2, **settings) as started:
+        yield started
+
+
+def test_a_posterior_audit_survives_a_killed_worker(cluster, tmp_path, run):
+    def program():
+        favour = pyro.sample("favour", dist.Uniform(0.0, 0.5))
+        z = pyro.sample("z", dist.Bernoulli(0.5))
+        pyro.sample("x", dist.Bernoulli(0.2 + favour * z))
+
+    home, calls, mark = os.getpid(), tmp_path / "calls", tmp_path / "killed"
+
+    def predictor(frame):
+        if os.getpid() != home:
+            with calls.open("a") as file:
+                file.write(".")
+            if calls.stat().st_size > 30 and not mark.exists():
+                mark.touch(exist_ok=False)
+                os.kill(os.getpid(), signal.SIGKILL)
+        return frame["x"]
+
+    scm = ce.SCM(program, protected="z", parameters="favour")
+    with without_chains():
+        posterior = ce.fit(scm, scm.do({"favour": 0.3}).sample(500))
+    posterior = posterior.with_predictor(predictor, features="x")
+    serial = ce.audit(posterior, critical=(), num_draws=24)
+    with Client(cluster), parallel_config("dask"):
+        spread = ce.audit(posterior, critical=(), num_draws=24, n_jobs=-1)
+    assert mark.exists()
+    assert spread.to_dict() == serial.to_dict()
+
+    command = ["audit", "scenario1", "--tol", "0.02", "--json"]
+    code, printed, _ = run(*command, "--scheduler", cluster.scheduler_address)
+    assert (code, json.loads(printed)) == (0, json.loads(run(*command)[1]))
