@@ -14,6 +14,7 @@ from causalexempt.results.base import Result
 from causalexempt.results.checks import ModelCheck
 from causalexempt.results.data_audit import DataAudit
 from causalexempt.results.edges import EdgeAnalysis
+from causalexempt.results.exemptions import Exemptions, FeatureShares
 from causalexempt.results.frontier import Frontier
 from causalexempt.results.posterior import OverDraws
 
@@ -125,7 +126,8 @@ def _numbers(result: Result) -> Panel:
     if isinstance(result, ModelCheck):
         caption = "The largest misfits, with two standard errors."
         return _points("values", caption, bars.check_rows(result))
-    return _points("values", "Each number with its interval.", bars.frame_rows(result))
+    unit = "bits" if isinstance(result, Exemptions | FeatureShares) else ""
+    return _points("values", "Each number with its interval.", bars.frame_rows(result), unit)
 
 
 def _points(name: str, caption: str, rows: list[bars.Row], unit: str = "") -> Panel:

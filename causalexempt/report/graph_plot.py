@@ -11,6 +11,8 @@ from causalexempt.report.bars import BAND, wrapped
 
 _COLOURS = {"protected": "#f6c9a6", "critical": BAND, "output": "#f3e98a", "other": "#eeeeee"}
 _MOST_SITES, _ACROSS = 40, 4
+# In inches: the width of the figure, and the depth of a row.
+_WIDE, _DEEP = 5.3, 0.85
 
 
 class Layout:
@@ -35,12 +37,26 @@ class Layout:
         # Counted from the output, so that each noise sits just above what it drives.
         layers = list(nx.topological_generations(graph.reverse()))[::-1]
         rows = [own[at : at + _ACROSS] for own in layers for at in range(0, len(own), _ACROSS)]
-        self.graph, self.height = graph, 0.7 + 0.85 * len(rows)
+        self.graph, self.height = graph, 0.7 + _DEEP * len(rows)
         self.places = {
             site: ((at + 0.5) / len(row), -depth)
             for depth, row in enumerate(rows)
             for at, site in enumerate(row)
         }
+
+    def _bend(self, cause: str, effect: str) -> float:
+        """The least bow that keeps an arrow clear of other boxes, and inside the figure."""
+        spots = {site: complex(_WIDE * x, _DEEP * y) for site, (x, y) in self.places.items()}
+        start, end, t = spots.pop(cause), spots.pop(effect), np.linspace(0, 1, 21)
+
+        def clearance(bend: float) -> float:
+            curve = start + (end - start) * (t - 2j * bend * t * (1 - t))
+            gaps = curve[:, None] - np.array([*spots.values(), np.inf])
+            # Boxes are wider than they are tall.
+            nearest = np.hypot(gaps.real / 2, gaps.imag).min()
+            return float(min(nearest, curve.real.min(), _WIDE - curve.real.max(), 0.27))
+
+        return max((0.0, 0.2, -0.2, 0.4, -0.4, 0.6, -0.6), key=clearance)
 
     def draw(self, axes: Axes) -> None:
         boxes = {}
@@ -52,8 +68,7 @@ class Layout:
             boxes[site] = text.get_bbox_patch()
         for cause, effect in self.graph.edges:
             (x, top), (other, bottom) = self.places[cause], self.places[effect]
-            # An arrow that passes a row bows outward, so that no box hides it.
-            bend = 0.0 if top - bottom == 1 else float(np.copysign(0.4, 1 - x - other))
+            bend = self._bend(cause, effect)
             colour, weight = self.marks.get((cause, effect), ("#555555", 0.0))
             arrow = {"arrowstyle": "-|>", "color": colour, "connectionstyle": f"arc3,rad={bend}"}
             ends = {"patchA": boxes[cause], "patchB": boxes[effect]}

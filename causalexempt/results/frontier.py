@@ -76,14 +76,19 @@ class Frontier(Result):
         return float(getattr(candidate.audit, self.measure))
 
     def best(self, max_accuracy_loss: float = 0.01) -> Candidate:
-        """The least biased model that is within so much accuracy of the one with no penalty."""
+        """The least biased model that is within so much accuracy of the one with no penalty.
+
+        Of those whose bias cannot be told from the least, it is the most accurate.
+        """
         if not 0 <= max_accuracy_loss < 1:
             raise CausalExemptError(
                 "max_accuracy_loss is a share, such as 0.01 for one point, not "
                 f"{max_accuracy_loss!r}."
             )
         least = self.candidates[0].accuracy - max_accuracy_loss - 1e-12
-        return next(one for one in self.frontier if one.accuracy >= least)
+        allowed = [one for one in self.frontier if one.accuracy >= least]
+        reach = self.interval(allowed[0].name)[1]
+        return [one for one in allowed if self.bias(one) <= reach][-1]
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each model. The error of ``accuracy_loss`` is that of a paired test."""

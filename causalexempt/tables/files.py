@@ -4,7 +4,7 @@ import glob
 import re
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -46,7 +46,9 @@ def open_file(
     with TemporaryDirectory() as scratch:
         config: dict[str, Any] = _SETTINGS | {"temp_directory": scratch}
         with duckdb.connect(config=config | ({"threads": threads} if threads else {})) as database:
-            database.execute("SET enable_progress_bar = false")
+            # In a notebook without ipywidgets there is no bar, and DuckDB refuses the setting.
+            with suppress(duckdb.InvalidInputException):
+                database.execute("SET enable_progress_bar = false")
             try:
                 if suffix in _PARQUET:
                     yield _open_parquet(database, paths, layout, spelling)
