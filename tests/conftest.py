@@ -6,6 +6,8 @@ import pytest
 
 from causalexempt.cli import main
 
+os.environ["MPLBACKEND"] = "agg"
+
 
 @pytest.fixture(scope="session")
 def public():

@@ -3,7 +3,6 @@
 import json
 from pathlib import Path
 
-import matplotlib
 import pytest
 from matplotlib import pyplot
 
@@ -20,7 +19,6 @@ def test_it_runs_and_draws(notebook, request, monkeypatch, tmp_path):
         monkeypatch.setenv("CAUSALEXEMPT_CACHE", str(tmp_path))
         (tmp_path / "law_data.csv").symlink_to(request.getfixturevalue("public") / "law_data.csv")
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    matplotlib.use("agg")
     pyplot.close("all")
     names = {}
     with without_chains():

@@ -52,9 +52,7 @@ def _frontier(result: Frontier) -> Page:
         else "by an audit of the causal model"
     )
     return Page(
-        paragraph(
-            finding, "None within one point of that clearly has less." if best is first else found
-        ),
+        paragraph(finding, "None within a point clearly has less." if best is first else found),
         Table(("model", "accuracy", "points lost", "bits", "95% interval", "frontier"), rows),
         paragraph(
             f"Method: accuracy is on {result.people:,} held-out people, and bias {audited}.",

@@ -99,11 +99,23 @@ class Program:
     ) -> tuple[Values, dict[str, list[np.ndarray]]]:
         """Also return, for each latent of the sites in ``watch``, the CDF values that it met."""
 
+        # Drawing a level is dear, and wasted where everyone's is set, as their group's is.
+        settled = {
+            name
+            for name, site in self.sites.items()
+            if site.levels and site.latents and site.size == 1
+            if name in do and not np.isnan(do[name]).any()
+        }
+
         def visitor(
             normal: Tensor, forced: Mapping[str, Tensor], out: dict[Any, Tensor]
         ) -> Callable[[Call], Tensor]:
             def visit(call: Call) -> Tensor:
-                value = self.value(call, normal, forced)
+                if call.name in settled:
+                    value = call.unflatten(forced[call.name], call.law.components)
+                    value = value.to(self.sites[call.name].dtype, copy=True)
+                else:
+                    value = self.value(call, normal, forced)
                 if call.name in want:
                     # A copy, because the program may go on to change the tensor in place.
                     out[call.name] = call.flatten(value).clone()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from math import prod
 
 import numpy as np
@@ -54,20 +55,19 @@ class Crossing:
     def chunks(self) -> Iterator[tuple[np.ndarray, Values]]:
         rows, total = self.model.program.noise_size, prod(self.shape)
         step = max(min(_CELLS_PER_CHUNK // max(rows, 1), 2**17), 1)
+        places = cache(partial(_places, self.shape))
         for start in range(0, total, step):
-            index = np.unravel_index(np.arange(start, min(start + step, total)), self.shape)
-            noise = np.zeros((rows, len(index[0])))
+            people = slice(start, start + step)
+            noise = np.zeros((rows, min(step, total - start)))
             for own, array in self.noise:
                 noise[list(own)] = array.reshape(len(own), -1).take(
-                    _flat(index, array.shape[1:]), 1
+                    places(array.shape[1:])[people], 1
                 )
-            yield (
-                noise,
-                {
-                    name: array.reshape(-1, array.shape[-1]).take(_flat(index, array.shape[:-1]), 0)
-                    for name, array in self.do.items()
-                },
-            )
+            do = {
+                name: array.reshape(-1, array.shape[-1]).take(places(array.shape[:-1])[people], 0)
+                for name, array in self.do.items()
+            }
+            yield noise, do
 
     def decisions(self) -> np.ndarray:
         """A symbol for each person's decision."""
@@ -99,9 +99,7 @@ class Crossing:
         return np.expand_dims(array, tuple(range(array.ndim - 1, len(self.shape))))
 
 
-def _flat(index: tuple[np.ndarray, ...], shape: tuple[int, ...]) -> np.ndarray:
-    flat = np.zeros(len(index[0]), np.intp)
-    for position, length in zip(index, shape, strict=False):
-        if length > 1:
-            flat = flat * length + position
-    return flat
+def _places(grid: tuple[int, ...], shape: tuple[int, ...]) -> np.ndarray:
+    """Each person's place in a flattened array of this shape."""
+    padded = (*shape, *[1] * (len(grid) - len(shape)))
+    return np.broadcast_to(np.arange(prod(shape), dtype=np.int32).reshape(padded), grid).ravel()
