@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 from pathlib import Path
@@ -7,6 +8,8 @@ import pytest
 from causalexempt.cli import main
 
 os.environ["MPLBACKEND"] = "agg"
+# As the command does, since the collector is slow once torch is loaded.
+gc.set_threshold(50_000)
 
 
 @pytest.fixture(scope="session")

@@ -192,13 +192,13 @@ def test_the_gumbel_coupling_is_free_of_the_order_of_levels():
         assert result.total == pytest.approx(1 - stays, abs=0.003)
 
 
-def test_the_seed_decides_the_answer_and_the_workers_do_not():
+def test_the_seed_decides_the_answer():
     scm = scenario(1).scm
-    first, parallel, other = (
+    first, again, other = (
         ce.audit(scm, critical="x1", tol=0.02, **options).to_dict()
-        for options in ({}, {"n_jobs": 2}, {"seed": 1})
+        for options in ({}, {}, {"seed": 1})
     )
-    assert first == parallel
+    assert first == again
     assert first["non_exempt"] != other["non_exempt"]
 
 

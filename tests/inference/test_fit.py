@@ -35,27 +35,27 @@ TRUTH = {
 
 @pytest.mark.parametrize("method", ["auto", "nuts", "svi"])
 def test_each_method_finds_the_conjugate_posterior(method, monkeypatch):
+    before = torch.get_rng_state(), np.random.get_state()[1].copy()  # noqa: NPY002
     monkeypatch.setattr(sampling, "_NUTS_WARM_UP", 50)
     if method == "nuts":
         monkeypatch.setattr(fit, "_DRAWS", 200)
     posterior = ce.fit(SCM, TABLE, method=method)
+    if method == "auto":
+        assert posterior.draws.equals(ce.fit(SCM, TABLE).draws)
     assert posterior.converged
     assert posterior.method == {"auto": "hmc"}.get(method, method)
     for name, law in TRUTH.items():
         found = np.quantile(posterior.draws[name], [0.1, 0.5, 0.9])
         assert found == pytest.approx(law.ppf([0.1, 0.5, 0.9]), abs=0.15 * law.std())
-
-
-def test_the_seed_decides_the_draws_and_global_state_is_untouched():
-    before = torch.get_rng_state(), np.random.get_state()[1].copy()  # noqa: NPY002
-    first, again = (ce.fit(SCM, TABLE, seed=1).draws for _ in range(2))
-    assert first.equals(again)
-    with without_chains():
-        assert not ce.fit(SCM, TABLE, seed=1).draws.equals(ce.fit(SCM, TABLE, seed=2).draws)
     assert torch.equal(before[0], torch.get_rng_state())
     assert (before[1] == np.random.get_state()[1]).all()  # noqa: NPY002
     assert torch.get_default_dtype() == torch.float32
     assert not pyro.get_param_store().keys()
+
+
+def test_the_seed_decides_the_draws():
+    with without_chains():
+        assert not ce.fit(SCM, TABLE, seed=1).draws.equals(ce.fit(SCM, TABLE, seed=2).draws)
 
 
 @without_chains()
