@@ -21,11 +21,14 @@ def seconds_an_epoch(people, penalty, also_given):
         made.register_step_post_hook(lambda *_: times.append(time.process_time()))
         return made
 
-    model = ce.FairClassifier(penalty, 4.0, "hours-per-week", also_given, random_state=0)
-    model.set_params(network=(32, 32, 32), dropout=0.2, batch_size=1000, epochs=3)
+    model = ce.FairClassifier(
+        penalty, 4.0 * bool(penalty), "hours-per-week", also_given, random_state=0
+    )
+    model.set_params(network=(32, 32, 32), dropout=0.2, batch_size=1000, epochs=4)
     model.set_params(optimizer=optimizer)
     model.fit(people.drop(columns=["sex", "income"]), people["income"], people["sex"])
-    return (times[-1] - times[0]) / 3
+    # By half way the penalty is fully on.
+    return (times[-1] - times[len(times) // 2 - 1]) / 2
 
 
 def main(folder):

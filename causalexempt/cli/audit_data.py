@@ -41,9 +41,7 @@ def audit_data(
     favourable: Annotated[
         Many, Option(metavar="VALUE", help="The decision that people want. Repeatable.")
     ] = None,
-    missing: Annotated[
-        str, Option(metavar="error|drop|level", help="What to do with a missing value.")
-    ] = "error",
+    missing: options.Missing = "error",
     missing_values: options.MissingValues = None,
     as_text: options.AsText = None,
     names: options.Header = None,

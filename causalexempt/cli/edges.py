@@ -37,6 +37,7 @@ def edges(
     smoothing: Annotated[float, Option(help="With edges: people to add to every cell.")] = 0.0,
     bins: options.Bins = None,
     counts: options.Counts = None,
+    missing: options.Missing = "error",
     missing_values: options.MissingValues = None,
     as_text: options.AsText = None,
     names: options.Header = None,
@@ -75,6 +76,7 @@ def edges(
                 counts=counts,
                 bins=read_bins(bins or []),
                 smoothing=smoothing,
+                missing=missing,
                 layout=options.layout(names, skip, delimiter, encoding, sheet),
                 spelling=options.spelling(decimal, missing_values, as_text),
             )

@@ -36,6 +36,9 @@ FailAbove = Annotated[
 Counts = Annotated[
     str | None, Option(metavar="COLUMN", help="How many people each row stands for.")
 ]
+Missing = Annotated[
+    str, Option(metavar="error|drop|level", help="What to do with a missing value.")
+]
 MissingValues = Annotated[
     Many, Option(metavar="A,B", help="More markers of a missing value, such as '?'.")
 ]
@@ -79,9 +82,12 @@ def check_limit(limit: float | None) -> None:
 
 
 def gate(result: Result, name: str, limit: float | None) -> None:
-    if limit is not None and (low := result.interval(name)[0]) > limit:
+    if limit is None:
+        return
+    if (low := result.interval(name)[0]) > limit:
         print(f"Failed: {name} is at least {low:.6f} bits, above {limit:g}.", file=sys.stderr)
         raise Exit(1)
+    print(f"Passed: {name} could be as low as {low:.6f} bits.", file=sys.stderr)
 
 
 def read_bins(values: list[str]) -> dict[str, list[float]]:

@@ -35,6 +35,7 @@ def analyze(
     protected: str | Iterable[str] | None = None,
     counts: str | None = None,
     bins: Mapping[str, Any] | None = None,
+    missing: str = "error",
     smoothing: float = 0.0,
     priority_weights: tuple[float, float] = (0.5, 0.5),
     seed: int = 0,
@@ -51,7 +52,7 @@ def analyze(
         How a node's table is fitted from its flows: ``"linear"`` or ``"neural"``.
     critical
         Edges into these nodes are exempt. Given this, even empty, each cut is also audited.
-    data, protected, counts, bins
+    data, protected, counts, bins, missing
         For a DAG: its table, as ``ce.audit_data`` takes it. ``protected`` defaults to ``group``.
     smoothing
         For a DAG: people to add to every cell of every table.
@@ -70,6 +71,7 @@ def analyze(
     if data is not None and protected is None and isinstance(group, Mapping):
         protected = list(group)
     table = {"protected": protected, "counts": counts, "bins": bins, "smoothing": smoothing}
+    table |= {} if missing == "error" else {"missing": missing}
     source = source_of(scm, [*named, *(exempt or ())], data, check_whole(seed, "seed"), **table)
     return analysis_of(source, group, outcome, mapping, exempt, priority_weights, seed)
 

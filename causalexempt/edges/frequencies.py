@@ -13,6 +13,7 @@ import torch
 from causalexempt.edges.network import MAX_LEVELS, Network, check_table_size
 from causalexempt.errors import CausalExemptError, as_names, check_known, quoted
 from causalexempt.inference.graphs.dag import as_dag, causal_order
+from causalexempt.results.groups import level_name
 from causalexempt.tables.cells import Cells
 from causalexempt.tables.options import option
 
@@ -33,7 +34,11 @@ class Frequencies:
         }
         if not isinstance(smoothing, Real) or not 0 <= smoothing < math.inf:
             raise CausalExemptError(f"smoothing must be a count of 0 or more, not {smoothing!r}.")
-        self.levels = {name: tuple(frame[name].cat.categories.tolist()) for name in self.parents}
+        # A missing value that was kept has the code -1, which is the last level.
+        self.levels = {
+            name: (*column.cat.categories.tolist(), *[level_name(None)] * column.hasnans)
+            for name, column in frame.items()
+        }
         self.unordered = frozenset(
             name
             for name, levels in self.levels.items()

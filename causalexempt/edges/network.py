@@ -93,7 +93,7 @@ class Network:
         return (table.movedim(axis, -1) @ shares).unsqueeze(axis).expand_as(table)
 
     def codes(self, given: Any, argument: str, among: Collection[str]) -> dict[str, int]:
-        """The place of each named level. Words may also be given by their place."""
+        """The place of each named level. Words with no digits may be given by their place."""
         if not isinstance(given, Mapping) or not given:
             raise CausalExemptError(f"{argument} takes nodes with their levels: {{'sex': 'F'}}.")
         kind = "protected node" if argument == "group" else "unprotected node"
@@ -102,7 +102,7 @@ class Network:
         for name, level in given.items():
             levels = self.levels[name]
             places = [i for i, own in enumerate(levels) if own == level or str(own) == str(level)]
-            if not places and all(isinstance(own, str) for own in levels):
+            if not places and not any(map(str.isdigit, "".join(map(str, levels)))):
                 places = [i for i in range(len(levels)) if str(i) == str(level)]
             if not places:
                 raise CausalExemptError(

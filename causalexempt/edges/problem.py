@@ -133,12 +133,15 @@ def of_table(
     counts: str | None,
     bins: Mapping[str, Any] | None,
     smoothing: float,
+    missing: str = "error",
     **reading: Any,
 ) -> Source:
     nodes = list(as_dag(graph))
     check_observed(graph, column_names(data, **reading))
     bands = read_bins(bins, nodes)
-    cells = read_cells(data, dict.fromkeys(nodes, "graph"), counts=counts, bands=bands, **reading)
+    cells = read_cells(
+        data, dict.fromkeys(nodes, "graph"), counts=counts, bands=bands, missing=missing, **reading
+    )
     counted, rng = (
         Frequencies(graph, cells, protected or (), smoothing),
         np.random.default_rng(seed),

@@ -8,6 +8,7 @@ from dataclasses import replace
 from numbers import Real
 
 import numpy as np
+import pandas as pd
 import torch
 from scipy.optimize import LinearConstraint, minimize
 from torch import Tensor
@@ -34,12 +35,16 @@ def cut(analysis: EdgeAnalysis, edges: Iterable[Edge] | Edge | None = None) -> R
     """
     problem = Problem.of(analysis)
     allowed = [edge for edge in problem.network.unfair_edges if edge[1] not in problem.critical]
+    if isinstance(edges, pd.DataFrame):
+        edges = zip(edges["source"], edges["target"], strict=True)
     listed: list = allowed if edges is None else list(edges)
     listed = [listed] if listed and all(isinstance(end, str) for end in listed) else listed
     shown = [" -> ".join(map(str, edge)) for edge in listed]
-    known = [" -> ".join(edge) for edge in allowed]
-    check_known(shown, known, kind="unfair edge that is not exempt called", argument="edges")
-    chosen = [edge for edge, name in zip(allowed, known, strict=True) if name in shown]
+    known = {" -> ".join(edge): edge for edge in problem.network.unfair_edges}
+    check_known(shown, list(known), kind="unfair edge", argument="edges")
+    if exempt := [name for name in shown if known[name] not in allowed]:
+        raise CausalExemptError(f"edges: {exempt[0]!r} is exempt, since its target is critical.")
+    chosen = [edge for name, edge in known.items() if name in shown]
     return _repair(analysis, problem.network.cut(chosen), "cut", chosen, {}, [])
 
 

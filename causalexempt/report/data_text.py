@@ -11,7 +11,7 @@ _MOST_GROUPS = 20
 _MOST_DECISIONS = 6
 _TRIALS = {
     "coarser": "half as many strata",
-    "finer": "twice as many",
+    "finer": "up to twice as many",
     "placebo": "a critical feature of pure noise added",
 }
 UNSEEN = (

@@ -13,8 +13,9 @@ _METHODS = {
 }
 COLUMNS = (
     "Gain is how far cutting that edge alone brings the difference toward 0, in percentage "
-    "points. Unfairness is the edge's weight in a fit of its target's table, and priority is the "
-    "published ranking, which can put first an edge that gains nothing."
+    "points. Unfairness is the edge's weight in a fit of its target's table, which can be 0 for "
+    "a strong edge and 1 for a weak one. Priority is the published ranking, which can put first an "
+    "edge that gains nothing. Go by the gain."
 )
 
 

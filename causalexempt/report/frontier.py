@@ -46,13 +46,19 @@ def _frontier(result: Frontier) -> Page:
         f"The least biased within one point of that is {best.name}: {best.accuracy:.1%} accurate, "
         f"with {result.bias(best):.4f} bits." + " Their intervals overlap." * (not clearly)
     )
+    least = result.frontier[0]
+    none = "No model within one point of that accuracy has clearly less bias."
+    further = (
+        f"The least bias of all is {result.bias(least):.4f} bits, by {least.name}, at "
+        f"{least.accuracy:.1%}."
+    )
     audited = (
         "by an audit of their decisions, which cannot show masked bias"
         if isinstance(first.audit, DataAudit)
         else "by an audit of the causal model"
     )
     return Page(
-        paragraph(finding, "None within a point clearly has less." if best is first else found),
+        paragraph(finding, none if best is first else found, further),
         Table(("model", "accuracy", "points lost", "bits", "95% interval", "frontier"), rows),
         paragraph(
             f"Method: accuracy is on {result.people:,} held-out people, and bias {audited}.",

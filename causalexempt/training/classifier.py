@@ -17,6 +17,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
 from causalexempt.errors import CausalExemptError, check_known, check_whole, quoted
+from causalexempt.scm.assumptions import warn
 from causalexempt.training import loop, objectives
 from causalexempt.training.inputs import (
     Encoder,
@@ -27,7 +28,7 @@ from causalexempt.training.inputs import (
     positions,
 )
 
-_STEPS, _FEWEST_EPOCHS, _MOST_EPOCHS = 800, 5, 100
+_STEPS, _FEWEST_EPOCHS, _MOST_EPOCHS = 800, 5, 400
 _ROWS_AT_ONCE = 2**13
 _ADAM = partial(torch.optim.Adam, fused=True)
 
@@ -48,7 +49,8 @@ class FairClassifier(ClassifierMixin, BaseEstimator):
         Columns of X, by name or place: those that the business needs, and further ones that
         turn ``"cmi"`` into CMI'.
     scm
-        For ``"counterfactual"``: an SCM or a posterior with a site for each column.
+        For ``"counterfactual"``: an SCM or a posterior with a site for each column. A posterior
+        holds its fitted table, so call ``set_params(scm=None)`` before sharing a pickle.
     random_state
         The same seed gives the same model. No global generator is drawn from.
     network
@@ -61,7 +63,7 @@ class FairClassifier(ClassifierMixin, BaseEstimator):
     learning_rate
         It falls to 0 along a cosine.
     epochs, batch_size
-        By default, enough epochs for 800 steps, but from 5 to 100.
+        By default, enough epochs for 800 steps, but from 5 to 400.
     bins
         For ``"cmi"``, cuts by column. By default, bins of about 16 people a batch.
     device
@@ -131,6 +133,8 @@ class FairClassifier(ClassifierMixin, BaseEstimator):
         # In float32 a person's score would depend a little on who else is in the batch.
         self.network_ = network.cpu().double().eval()
         self.classes_, self.encoder_ = classes, table.encoder
+        if objective is not None and self.strength:
+            _warn_if_useless(self.predict(X) == classes[1], table.labels.cpu().numpy() > 0)
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:
@@ -160,6 +164,8 @@ class FairClassifier(ClassifierMixin, BaseEstimator):
     def _check_settings(self) -> None:
         if self.penalty is not None:
             check_known([self.penalty], objectives.PENALTIES, kind="penalty", argument="penalty")
+        elif self.strength and (self.scm is not None or self.strength != 1):
+            warn("penalty is None, so strength and scm do nothing. Name a penalty to use them.")
         check_whole(self.batch_size, "batch_size", lowest=2)
         if self.epochs is not None:
             check_whole(self.epochs, "epochs", lowest=1)
@@ -216,6 +222,15 @@ def _classes(labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             f"Only binary classification is supported. y has {quoted(classes.tolist())}."
         )
     return classes, codes
+
+
+def _warn_if_useless(decisions: np.ndarray, labels: np.ndarray) -> None:
+    accuracy, constant = (decisions == labels).mean(), max(labels.mean(), 1 - labels.mean())
+    if accuracy < constant - 1 / len(labels) ** 0.5:
+        warn(
+            f"The model is right about {accuracy:.0%} of its training rows, and one decision for "
+            f"everyone would be right about {constant:.0%}. Lower strength, or try another seed."
+        )
 
 
 def _seed(random_state: Any) -> int:

@@ -58,7 +58,9 @@ def group_columns(sensitive_features: Any) -> pd.DataFrame:
         own = sensitive_features
         own = own if isinstance(own, pd.Series) else np.asarray(own, object)
         if own.ndim not in (1, 2):
-            raise CausalExemptError("sensitive_features must have a row for each person.")
+            raise CausalExemptError(
+                "sensitive_features takes each person's group, such as table['sex'], not a name."
+            )
         frame = pd.DataFrame(own)
     return frame
 

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -16,6 +17,11 @@ from causalexempt.errors import CausalExemptError, check_whole
 from causalexempt.progress import progress
 from causalexempt.scm.isolation import borrowed_generators
 from causalexempt.training.objectives import Objective
+
+# A penalty comes in over this stretch of training. A correlation ignores scale, so from the start
+# it would hold the network to its random first direction. And of the counterfactual penalty's two
+# bounds, the one to descend is that which is smaller for an accurate model.
+_RAMP = (0.1, 0.4)
 
 
 def usable_device(device: Any) -> torch.device:
@@ -104,9 +110,10 @@ def train(
             for rows in torch.randperm(len(inputs)).to(inputs.device).tensor_split(batches):
                 logits = network(inputs[rows]).reshape(-1)
                 loss = nn.functional.binary_cross_entropy_with_logits(logits, labels[rows])
-                if objective is not None:
-                    done = schedule.last_epoch / steps
-                    loss = loss + strength * objective(network, logits, rows, done)
+                done = schedule.last_epoch / steps
+                if objective is not None and done > _RAMP[0]:
+                    weight = float(np.interp(done, _RAMP, (0, 1)))
+                    loss = loss + strength * (weight * objective(network, logits, rows, done))
                 optimizer.zero_grad()
                 loss.backward()
                 optimizer.step()

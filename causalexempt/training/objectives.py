@@ -27,9 +27,8 @@ PENALTIES = ("mi", "unique", "cmi", "eo", "counterfactual")
 Objective = Callable[[nn.Module, Tensor, Tensor, float], Tensor]
 
 _PEOPLE_IN_A_STRATUM, _MOST_BINS = 16, 16
-# The counterfactual penalty comes in over this stretch of training, so that the bound which is
-# smaller for an accurate model is the one descended. Meanwhile its temperature falls to this.
-_RAMP, _COLDEST = (0.1, 0.4), 0.1
+# The counterfactual penalty's temperature falls from 1 to this over the training.
+_COLDEST = 0.1
 
 
 @dataclass(frozen=True)
@@ -74,7 +73,7 @@ def counterfactual(scm: Any, table: Table, batch_size: int, seed: int) -> Object
         scm,
         features=sites.values(),
         critical=[sites[names[at]] for at in table.critical],
-        transform=lambda simulated: table.encoder(simulated[names]),
+        transform=lambda simulated: _encoded(simulated[names], table),
         batch_size=batch_size,
         seed=seed,
     ).to(table.inputs)
@@ -82,8 +81,7 @@ def counterfactual(scm: Any, table: Table, batch_size: int, seed: int) -> Object
 
     def objective(network: nn.Module, logits: Tensor, rows: Tensor, done: float) -> Tensor:
         penalty.temperature = _COLDEST**done
-        weight = float(np.interp(done, _RAMP, (0, 1)))
-        return weight * penalty(network) if weight else logits.new_zeros(())
+        return penalty(network)
 
     return objective
 
@@ -102,6 +100,18 @@ def site_columns(scm: Any, frame: pd.DataFrame) -> dict[str, str]:
             )
     check_known(names, list(sites), kind="site of the SCM for the column", argument="X")
     return {name: sites[name] for name in names}
+
+
+def _encoded(simulated: pd.DataFrame, table: Table) -> np.ndarray:
+    for at, (name, made) in enumerate(simulated.items()):
+        given = table.frame.iloc[:, at]
+        words = at in table.encoder.nominal or isinstance(made.dtype, pd.CategoricalDtype)
+        if words and not set(map(str, made.unique())) & set(map(str, given.unique())):
+            raise CausalExemptError(
+                f"The SCM gives {name!r} as {quoted(made.unique()[:3].tolist())}, and X has "
+                f"{quoted(given.unique()[:3].tolist())}. Write the column as scm.sample() does."
+            )
+    return table.encoder(simulated)
 
 
 def _warn_if_unlike(penalty: CounterfactualPenalty, table: Table, names: Sequence[str]) -> None:

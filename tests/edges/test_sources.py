@@ -70,7 +70,7 @@ def test_exempt_edges_stay_and_each_cut_is_audited():
     for repair in (ce.edges.cut(found), ce.edges.optimize(found)):
         assert list(repair.scm.graph.successors("z")) == ["test"]
         assert ce.audit(repair.scm, critical="test").non_exempt == 0
-    with pytest.raises(ce.CausalExemptError, match="not exempt called 'z -> test'"):
+    with pytest.raises(ce.CausalExemptError, match="'z -> test' is exempt"):
         ce.edges.cut(found, ("z", "test"))
 
 
@@ -97,6 +97,14 @@ GRAPH = [("z", "x"), ("z", "y"), ("x", "y")]
 def test_smoothing_fills_an_unseen_combination():
     found = ce.edges.analyze(GRAPH, data=TABLE, group={"z": 0}, outcome={"x": 1}, smoothing=1)
     assert found.cumulative == pytest.approx((2 / 4 - 1 / 4) / 2)
+    assert ce.edges.cut(found, found.edges.head(1)).removed == (("z", "x"),)
+
+
+@pytest.mark.parametrize(("missing", "gap"), [("drop", 1 / 2 - 1 / 3), ("level", 1 / 2 - 1 / 4)])
+def test_missing_cells(missing, gap):
+    asked = {"group": {"z": 0}, "outcome": {"x": 1}, "missing": missing}
+    found = ce.edges.analyze(GRAPH[:1], data=TABLE.assign(x=[0, 1, 0, None]), **asked)
+    assert found.cumulative == pytest.approx(gap)
 
 
 @pytest.mark.parametrize(

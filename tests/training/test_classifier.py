@@ -71,11 +71,24 @@ def test_a_posterior_with_words_gives_twins():
     table = pd.DataFrame({"sex": male, "club": np.where(club, "golf", "none"), "test": test})
     posterior = ce.fit_graph([("sex", "club"), ("sex", "test")], table, protected="sex")
     features, hired = table[["club", "test"]], rng.random(2000) < 0.1 + 0.3 * club + 0.3 * test
-    plain = quick(critical="test", scm=posterior, epochs=40).fit(features, hired)
+    plain = quick(critical="test", scm=posterior, strength=0, epochs=40).fit(features, hired)
     assert (plain.predict(features) == (club & test)).all()
     fair = clone(plain).set_params(penalty="counterfactual", strength=3).fit(features, hired)
     decisions = pd.Series(pickle.loads(pickle.dumps(fair)).predict(features))
     assert (decisions.groupby(test).nunique() == 1).all()
+    with pytest.raises(
+        ce.CausalExemptError, match=r"The SCM gives 'club' as .* X has (True|False)"
+    ):
+        fair.fit(features.assign(club=club), hired)
+
+
+def test_a_model_that_cannot_be_what_was_meant_is_warned_of():
+    with pytest.warns(ce.CausalExemptWarning, match="penalty is None"):
+        quick(strength=5).fit(X, Y)
+    backwards = torch.nn.Linear(3, 1)
+    torch.nn.init.constant_(backwards.weight, -1)
+    with pytest.warns(ce.CausalExemptWarning, match="one decision for everyone"):
+        quick("mi", network=backwards, learning_rate=0).fit(X, Y, Z)
 
 
 def test_rescaled_features_are_not_taken_for_the_scms():
