@@ -1,8 +1,11 @@
 """The error and the warning that users can cause, and the checks on names that raise them."""
 
+import inspect
+import warnings
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 from numbers import Integral
+from pathlib import Path
 
 _LISTED = 12
 
@@ -13,6 +16,15 @@ class CausalExemptError(ValueError):
 
 class CausalExemptWarning(UserWarning):
     """The work went on, but the user should know something about it."""
+
+
+def warn(message: str) -> None:
+    """Warn from the user's own line, however deep in the package the cause was found."""
+    package, level = str(Path(__file__).parent), 1
+    frame = inspect.currentframe()
+    while frame is not None and frame.f_code.co_filename.startswith(package):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, CausalExemptWarning, stacklevel=level)
 
 
 def quoted(names: Iterable[object]) -> str:

@@ -2,11 +2,10 @@
 
 import hashlib
 import os
-import warnings
 from pathlib import Path
 
 from causalexempt.atomic import as_path
-from causalexempt.errors import CausalExemptError, CausalExemptWarning
+from causalexempt.errors import CausalExemptError, warn
 
 _UCI = "https://archive.ics.uci.edu/ml/machine-learning-databases"
 _LAW = "https://raw.githubusercontent.com/Ambress92/Bias-Aware-Ranker-from-Pairwise-comparisons"
@@ -47,11 +46,7 @@ def _in_folder(name: str, folder: Path) -> Path:
     if path.stat().st_size > MAX_BYTES:
         raise CausalExemptError(f"{str(path)!r} is over 64 MiB, so it is not the published file.")
     if hashlib.sha256(path.read_bytes()).hexdigest() != SOURCES[name][1]:
-        warnings.warn(
-            f"{str(path)!r} differs from the published file, so results may differ too.",
-            CausalExemptWarning,
-            stacklevel=5,
-        )
+        warn(f"{str(path)!r} differs from the published file, so results may differ too.")
     return path
 
 

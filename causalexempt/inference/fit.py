@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from causalexempt.errors import CausalExemptError, as_names, check_known, check_whole, quoted
+from causalexempt.errors import CausalExemptError, as_names, check_known, check_whole, quoted, warn
 from causalexempt.inference.containers import mcmc_diagnostics
 from causalexempt.inference.likelihood.density import Density
 from causalexempt.inference.likelihood.factors import factorise
@@ -25,7 +25,6 @@ from causalexempt.inference.start import check_gradient, feasible_start
 from causalexempt.inference.variational import svi
 from causalexempt.results.diagnostics import Diagnostics
 from causalexempt.scm.api import SCM, Names, model_of
-from causalexempt.scm.assumptions import warn
 from causalexempt.scm.isolation import borrowed_generators
 from causalexempt.scm.model import Model
 from causalexempt.scm.program import guarded

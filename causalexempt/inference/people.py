@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from causalexempt.errors import CausalExemptError, CausalExemptWarning, as_names, quoted
+from causalexempt.errors import CausalExemptError, CausalExemptWarning, as_names, quoted, warn
 from causalexempt.inference.hidden import draw_noise
 from causalexempt.inference.observations import Observations, as_table, read_observations
 from causalexempt.inference.record import Record
 from causalexempt.progress import progress
-from causalexempt.scm.assumptions import coupling_notes, warn
+from causalexempt.scm.assumptions import coupling_notes
 from causalexempt.scm.columns import to_frame
 from causalexempt.scm.counterfactual import counterfactual as at_fixed_parameters
 from causalexempt.scm.model import Model

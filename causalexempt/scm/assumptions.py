@@ -1,10 +1,6 @@
 """What users must be told about how their program was read."""
 
-import inspect
-import warnings
-from pathlib import Path
-
-from causalexempt.errors import CausalExemptWarning, quoted
+from causalexempt.errors import quoted, warn
 from causalexempt.scm.model import Model
 
 
@@ -51,12 +47,3 @@ def unread_notes(model: Model, critical: tuple[str, ...]) -> list[str]:
         f"No other site reads {quoted(unread)}. If one should, have it use the value that "
         "pyro.sample or pyro.deterministic returns, not the one passed in."
     ]
-
-
-def warn(message: str) -> None:
-    """Warn from the user's own line, however deep in the package the cause was found."""
-    package, level = str(Path(__file__).parents[1]), 1
-    frame = inspect.currentframe()
-    while frame is not None and frame.f_code.co_filename.startswith(package):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, CausalExemptWarning, stacklevel=level)

@@ -11,9 +11,9 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from causalexempt.errors import CausalExemptError, as_names, check_known
+from causalexempt.errors import CausalExemptError, as_names, check_known, warn
 from causalexempt.progress import progress
-from causalexempt.scm.assumptions import coupling_notes, warn
+from causalexempt.scm.assumptions import coupling_notes
 from causalexempt.scm.columns import encode, encode_one
 from causalexempt.scm.equations import take
 from causalexempt.scm.evidence import Evidence, agrees, impossible, outcomes_of, read_evidence

@@ -16,8 +16,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
-from causalexempt.errors import CausalExemptError, check_known, check_whole, quoted
-from causalexempt.scm.assumptions import warn
+from causalexempt.errors import CausalExemptError, check_known, check_whole, quoted, warn
 from causalexempt.training import loop, objectives
 from causalexempt.training.inputs import (
     Encoder,

@@ -1,6 +1,5 @@
 """What a classifier is fitted to: checked, aligned, and turned into numbers."""
 
-import warnings
 from collections.abc import Sequence, Sized
 from itertools import pairwise
 from numbers import Integral
@@ -12,7 +11,7 @@ import pandas as pd
 from sklearn.compose import ColumnTransformer
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from causalexempt.errors import CausalExemptError, CausalExemptWarning, check_known, quoted
+from causalexempt.errors import CausalExemptError, check_known, quoted, warn
 from causalexempt.tables.columns import gist, in_rows, tidy
 from causalexempt.tables.numbers import parse
 
@@ -121,11 +120,9 @@ class Encoder:
         frame = self._checked(frame)
         for at, known in zip(self.nominal, self._levels, strict=True):
             if len(new := frame[at][~frame[at].isin(known)].unique()):
-                warnings.warn(
+                warn(
                     f"Column {self.names[at]!r} has {quoted(new)}, which the training rows did "
-                    "not. That counts as none of their levels.",
-                    CausalExemptWarning,
-                    stacklevel=4,
+                    "not. That counts as none of their levels."
                 )
         return np.asarray(self._steps.transform(frame), float)
 

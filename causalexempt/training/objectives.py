@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +13,7 @@ from sklearn.cluster import KMeans
 from torch import Tensor, nn
 
 from causalexempt.audits.api import unpacked
-from causalexempt.errors import CausalExemptError, CausalExemptWarning, check_known, quoted
+from causalexempt.errors import CausalExemptError, check_known, quoted, warn
 from causalexempt.tables.numbers import Bands
 from causalexempt.training import gaussian
 from causalexempt.training.counterfactual import CounterfactualPenalty
@@ -122,11 +121,9 @@ def _warn_if_unlike(penalty: CounterfactualPenalty, table: Table, names: Sequenc
     shifted, stretched = (mean - own).abs() > allowed, (spread - seen).abs() > allowed
     odd = set(torch.nonzero(shifted | stretched).ravel().tolist())
     if unlike := [name for at, name in enumerate(names) if odd & {*table.encoder.outputs([at])}]:
-        warnings.warn(
+        warn(
             f"The SCM's people differ from the rows of X in {quoted(unlike)}, so their twins may "
-            "say little of this classifier. Give X in the SCM's own units, with no scaler before.",
-            CausalExemptWarning,
-            stacklevel=4,
+            "say little of this classifier. Give X in the SCM's own units, with no scaler before."
         )
 
 

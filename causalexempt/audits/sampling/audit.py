@@ -12,11 +12,10 @@ from causalexempt.audits.sampling.people import people_notes, replicate_pools
 from causalexempt.audits.sampling.race import MAX_SEARCHED_LATENTS, Race
 from causalexempt.audits.sampling.refinement import Series
 from causalexempt.audits.sampling.study import run_pilot
-from causalexempt.errors import CausalExemptError
+from causalexempt.errors import CausalExemptError, warn
 from causalexempt.progress import progress
 from causalexempt.results.audit import Audit
 from causalexempt.results.uncertainty import Spread
-from causalexempt.scm.assumptions import warn
 
 DEFAULT_TOL = 0.003
 MAX_LISTED_LATENTS = 6

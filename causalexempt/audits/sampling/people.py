@@ -8,9 +8,8 @@ from causalexempt.audits.request import Request
 from causalexempt.audits.sampling.noise import Pool, draw_pool
 from causalexempt.audits.sampling.refinement import REPLICATES
 from causalexempt.audits.sampling.study import Study
-from causalexempt.errors import quoted
+from causalexempt.errors import quoted, warn
 from causalexempt.inference.hidden import draw_noise
-from causalexempt.scm.assumptions import warn
 
 _CELLS_IN_A_POOL = 2**20
 _STRONG_CORRELATION = 0.2

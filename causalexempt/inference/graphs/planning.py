@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from causalexempt.errors import CausalExemptError, as_names, check_known, quoted
+from causalexempt.errors import CausalExemptError, as_names, check_known, quoted, warn
 from causalexempt.inference.graphs.cleaning import plain_column
 from causalexempt.inference.graphs.dag import as_dag, causal_order
 from causalexempt.inference.graphs.design import as_tensor, calibrated, design, terms_of
@@ -21,7 +21,6 @@ from causalexempt.inference.graphs.recipe import Mechanism, Recipe, Variable
 from causalexempt.inference.graphs.wishes import read_wishes
 from causalexempt.inference.observations import Observations, _frequencies, as_table
 from causalexempt.scm.api import _as_cuts
-from causalexempt.scm.assumptions import warn
 from causalexempt.scm.protected import MAX_GROUPS
 
 MAX_PARAMETERS = 2000

@@ -14,18 +14,12 @@ from causalexempt.inference.likelihood.tracing import Function, recorded
 
 
 class Density:
-    """A function of the unconstrained point. Each person's quadrature stays where it was centred.
-
-    Attributes
-    ----------
-    evaluations
-        How many gradients have been computed.
-    """
+    """A function of the unconstrained point. Each person's quadrature stays where it was centred."""
 
     def __init__(
         self, prior: Prior, layouts: Sequence[Layout], counts: np.ndarray, start: np.ndarray
     ) -> None:
-        self.prior, self.counts, self.evaluations = prior, counts, 0
+        self.prior, self.counts = prior, counts
         here = torch.tensor(start)
         near = here + 0.01 * torch.arange(1, len(here) + 1).cos()
         self._flat = recorded(lambda point: prior.constrain(point)[:1], [here], [near])
@@ -52,7 +46,6 @@ class Density:
 
     def __call__(self, point: np.ndarray) -> tuple[float, np.ndarray]:
         """Minus infinity, with a zero gradient, wherever either is not finite."""
-        self.evaluations += 1
         here = torch.from_numpy(np.ascontiguousarray(point))
         flat = self._flat(here)[0]
         total, slope = 0.0, np.zeros(len(flat))
