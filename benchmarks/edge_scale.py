@@ -28,7 +28,7 @@ def chain(blocks):
 def main():
     first = None
     print("| Nodes | Unfair edges | Seconds | Ratio | Peak GiB |")
-    for blocks in (1, 2, 3):
+    for blocks in (1, 2, 4):
         net = chain(blocks)
         scm, times = net.scm(), []
         for _ in range(3):

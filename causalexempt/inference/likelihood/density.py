@@ -14,7 +14,7 @@ from causalexempt.inference.likelihood.tracing import Function, recorded
 
 
 class Density:
-    """A function of the unconstrained point. Each person's quadrature stays where it was centred."""
+    """A function of the unconstrained point. Each person's quadrature keeps its centre."""
 
     def __init__(
         self, prior: Prior, layouts: Sequence[Layout], counts: np.ndarray, start: np.ndarray
