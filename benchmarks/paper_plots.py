@@ -32,7 +32,7 @@ def bars(runs, by, series, path):
     axes.set_xticks(range(len(mean)), mean.index)
     axes.set_ylabel("bits")
     axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(frameon=False, loc="outside upper center", ncols=4)
+    figure.legend(frameon=False, loc="outside upper center", ncols=4, fontsize=8)
     figure.savefig(path, dpi=100)
 
 
