@@ -35,7 +35,7 @@ def main():
     audited = posterior.with_predictor(model, features=features)
 
     def audit(n_jobs):
-        return ce.audit(audited, critical="x1", num_draws=1000, tol=0.002, n_jobs=n_jobs).to_dict()
+        return ce.audit(audited, critical="x1", num_draws=800, tol=0.002, n_jobs=n_jobs).to_dict()
 
     (one, serial), (two, shared) = seconds(lambda: audit(1)), seconds(lambda: audit(2))
     print(f"One worker {one:.0f} s, two {two:.0f} s: {one / two:.2f}x (target 1.6)")
