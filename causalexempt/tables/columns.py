@@ -35,6 +35,7 @@ class Column:
         self._decimal, self._as_text = spelling.decimal, name in spelling.as_text
         self._codes, distinct = pd.factorize(raw)
         self._values = np.asarray(distinct)
+        self._ranks = distinct.codes if getattr(raw.dtype, "ordered", False) else None
         self._rows = np.bincount(self._codes + 1, rows, len(distinct) + 1)[1:]
         if self._values.dtype.kind not in "iuf" or self._as_text:
             self._values = np.array([tidy(str(value)) for value in self._values], dtype=object)
@@ -51,9 +52,16 @@ class Column:
         return sorted({str(value) for value in self._values[self._absent]} - {""})
 
     def levels(self) -> pd.Categorical:
-        """Read the column as numbers if it holds numbers, and otherwise as words."""
+        """Read the column as numbers if it holds numbers, and otherwise as words.
+
+        Words are in alphabetical order, unless the frame gave them one.
+        """
         numbers = None if self._as_text else self._numbers(required=False)
         values = self._words() if numbers is None else merge_rounding(numbers)
+        if numbers is None and self._ranks is not None:
+            levels = pd.Index(values[np.argsort(self._ranks[~self._absent])]).unique()
+            codes = self._spread(levels.get_indexer(values), -1)
+            return pd.Categorical.from_codes(codes, levels, ordered=True)
         codes, levels = pd.factorize(pd.Index(values), sort=True)
         return pd.Categorical.from_codes(self._spread(codes, -1), levels)
 

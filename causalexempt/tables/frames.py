@@ -48,8 +48,13 @@ class FrameSource:
 
 
 def _to_pandas(series: nw.Series) -> pd.Series:
+    if series.implementation.is_pyarrow() and nw.is_ordered_categorical(series):
+        return series.to_pandas()
     # By way of NumPy, because Polars needs pyarrow to make a pandas frame itself.
-    if series.dtype in (nw.Categorical, nw.Enum):
+    if isinstance(series.dtype, nw.Enum):
+        words = series.cast(nw.String).to_numpy()
+        return pd.Series(pd.Categorical(words, series.dtype.categories, ordered=True))
+    if series.dtype == nw.Categorical:
         series = series.cast(nw.String)
     return pd.Series(series.to_list() if series.dtype.is_nested() else series.to_numpy())
 

@@ -46,6 +46,22 @@ def test_every_kind_of_frame(kind):
     assert (cells.people.tolist(), cells.dropped) == ([2, 1], 3)
 
 
+RISKS, SCALE = ["high", "low", None, "middle", "high"], ["low", "middle", "unused", "high"]
+RANKED = pd.DataFrame({"x": pd.Categorical(RISKS, SCALE, ordered=True)})
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [RANKED, pa.table(RANKED), pl.DataFrame({"x": RISKS}, schema={"x": pl.Enum(SCALE)})],
+    ids=["pandas", "Arrow", "Polars"],
+)
+def test_ordered_categories_keep_their_order(frame):
+    cells = read_cells(frame, {"x": "output"}, missing="drop")
+    assert cells.frame["x"].cat.ordered
+    assert cells.frame["x"].tolist() == ["low", "middle", "high"]
+    assert cells.people.tolist() == [1, 1, 2]
+
+
 @pytest.mark.parametrize(
     ("values", "expected"),
     [
