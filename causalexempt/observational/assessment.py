@@ -74,14 +74,16 @@ class Assessment:
                     f"{self.people}. Cut numbers into bands with {option('bins')} instead."
                 )
         elif wanted and x.any():
-            features = features_of(frame, names, self.cells.people)
+            features = features_of(self.cells, names)
             pooled = np.array(features.nominal) & (features.values == MOST_LEVELS).any(axis=0)
             # Pooling rare words would accuse a rule that tells them apart. Exact strata cannot.
             countable = self.strata == "auto" and self.people >= _FEWEST_IN_A_CELL * (x.max() + 1)
             if not (pooled.any() and countable):
                 self.notes += [
                     f"Learned strata tell apart only the {MOST_LEVELS} commonest values of "
-                    f"{name!r}, so they may overstate what it leaves unexplained."
+                    f"{name!r}, so they may overstate what it leaves unexplained. If values such "
+                    f"as {frame[name].cat.categories[0]!r} lie on a scale, write them as plain "
+                    "numbers or as 2024-03-31."
                     for name in compress(names, pooled)
                 ]
                 return matched_by_learning(self.table, features, self.rng)
@@ -158,7 +160,7 @@ class Assessment:
 
     def _sensitivity(self, matching: Matching, estimates: Estimates) -> dict[str, float]:
         if matching.learned:
-            features = features_of(self.cells.frame, self.roles.critical, self.cells.people)
+            features = features_of(self.cells, self.roles.critical)
             again = matched_by_learning(self.table, features, self.rng, placebo=True)
             placebo = again.table, again.stratum
         else:

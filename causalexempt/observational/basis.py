@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from itertools import combinations
 
 import numpy as np
-import pandas as pd
+
+from causalexempt.tables.cells import Cells
+from causalexempt.tables.quantities import quantities
 
 MOST_LEVELS = 200
 _MOST_KNOTS, _MOST_STEPS = 24, 48
@@ -30,29 +32,24 @@ class Features:
         return Features(self.values[index], self.nominal)
 
 
-def features_of(frame: pd.DataFrame, names: Sequence[str], people: np.ndarray) -> Features:
-    columns, nominal = [], []
+def features_of(cells: Cells, names: Sequence[str]) -> Features:
+    frame, people, columns, nominal = cells.frame, cells.people, [], []
     for name in names:
         levels, codes = frame[name].cat.categories, frame[name].cat.codes.to_numpy()
-        levels = _days_if_dates(levels)
-        nominal.append(levels.dtype.kind not in "iufb")
-        if nominal[-1]:
+        if levels.dtype.kind in "iufb":
+            numbers = levels.to_numpy(float)
+        else:
+            numbers = quantities(levels.astype(str), cells.decimal)
+        nominal.append(numbers is None)
+        if numbers is None:
             sizes = np.bincount(codes.astype(np.int64) + 1, people)
             rank = np.argsort(np.argsort(-sizes, kind="stable"))
             columns.append(np.minimum(rank[codes.astype(np.int64) + 1], MOST_LEVELS))
         else:
-            numbers = levels.to_numpy(float)
             finite = numbers[np.isfinite(numbers)]
             ends = finite.min(initial=0) - 1, finite.max(initial=0) + 1
             columns.append(np.append(numbers.clip(*ends).clip(-_LARGEST, _LARGEST), np.nan)[codes])
     return Features(np.column_stack(columns).astype(float), tuple(nominal))
-
-
-def _days_if_dates(levels: pd.Index) -> pd.Index:
-    if levels.dtype.kind in "iufb" or not levels.astype(str).str.match(r"\d{4}-\d\d").all():
-        return levels
-    dates = pd.to_datetime(levels, format="ISO8601", utc=True, errors="coerce")
-    return levels if dates.hasnans else (dates - dates.min()) / pd.Timedelta(days=1)
 
 
 class Basis:

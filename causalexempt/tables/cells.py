@@ -35,12 +35,15 @@ class Cells:
         How many people were left out for a missing value.
     notes
         Everything that was left out, merged or found doubtful.
+    decimal
+        The decimal mark, for words that hold a number.
     """
 
     frame: pd.DataFrame
     people: np.ndarray
     dropped: int
     notes: tuple[str, ...]
+    decimal: str
 
 
 def read_cells(
@@ -97,7 +100,8 @@ def read_cells(
     if not kept.any():
         cause = "every row has a missing value" if dropped else f"column {counts!r} is all 0"
         raise CausalExemptError(f"No people are left to count, because {cause}.")
-    return Cells(*_merge_equal(pd.DataFrame(typed)[kept], people[kept]), dropped, tuple(notes))
+    frame, people = _merge_equal(pd.DataFrame(typed)[kept], people[kept])
+    return Cells(frame, people, dropped, tuple(notes), spelling.decimal)
 
 
 def column_names(

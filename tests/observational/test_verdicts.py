@@ -25,14 +25,33 @@ def test_an_exempt_difference_is_not_put_down_to_chance():
     assert "rates differ, but" in " ".join(repr(audit(table.assign(x=table.z))).split())
 
 
-def test_a_rule_on_a_date_is_not_accused():
+def rule_on(written):
     rng = np.random.default_rng(0)
     z = rng.integers(2, size=1000)
-    day = rng.integers(700, size=1000) + 300 * z
-    dates = pd.Timestamp("2020-01-01") + pd.to_timedelta(day, "D")
-    found = audit(pd.DataFrame({"z": z, "y": day > 500, "x": dates}))
+    x = rng.integers(700, size=1000) + 300 * z
+    return pd.DataFrame({"z": z, "y": x > 500, "x": [written(int(number)) for number in x]})
+
+
+def date(day):
+    return pd.Timestamp("2020-01-01") + pd.Timedelta(days=day)
+
+
+@pytest.mark.parametrize(
+    ("written", "decimal"),
+    [
+        (date, "."),
+        (lambda day: f"{date(day):%m/%d/%Y}", "."),
+        (lambda amount: f"{37 * amount:,}.50 €".translate(str.maketrans(".,", ",.")), ","),
+    ],
+)
+def test_a_rule_on_a_date_or_an_amount_is_not_accused(written, decimal):
+    found = audit(rule_on(written), decimal=decimal)
     assert found.strata == "learned"
     assert found.p_value > 0.05
+
+
+def test_a_scale_that_was_not_understood_is_named_in_the_verdict():
+    assert "such as 'No. 0' lie on a scale" in audit(rule_on("No. {}".format)).verdict
 
 
 def test_a_rule_on_hundreds_of_codes_is_not_accused():
