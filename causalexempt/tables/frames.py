@@ -49,7 +49,7 @@ class FrameSource:
 
 def _to_pandas(series: nw.Series) -> pd.Series:
     if series.implementation.is_pyarrow() and nw.is_ordered_categorical(series):
-        return series.to_pandas()
+        return series.to_native().to_pandas()
     # By way of NumPy, because Polars needs pyarrow to make a pandas frame itself.
     if isinstance(series.dtype, nw.Enum):
         words = series.cast(nw.String).to_numpy()
