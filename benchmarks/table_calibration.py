@@ -25,7 +25,7 @@ def estimates(table, seed):
         protected=("z",), output="y", critical=critical, also_given=(), label=None, counts=None
     )
     assessment = Assessment(read_cells(table, roles.columns), roles, "auto", seed)
-    return Estimates(assessment.matched(critical, ""), assessment.rng).found
+    return Estimates(assessment.matched(critical, "").matching, assessment.rng).found
 
 
 def report(name, make, truth, people, replications):
@@ -44,7 +44,7 @@ def report(name, make, truth, people, replications):
 
 
 def main(people, replications, names):
-    cases = {make.__name__: (make, 0.0) for make in [*designs.INNOCENT, designs.boxes]}
+    cases = {make.__name__: (make, 0.0) for make in [*designs.INNOCENT, *designs.HARD]}
     cases["direct_shift"] = (
         partial(designs.best_rule, direct=designs.direct_shift_for(EFFECT)),
         EFFECT,

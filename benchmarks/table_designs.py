@@ -62,6 +62,21 @@ def boxes(rng, n):
     return frame(rng.random(n) < 0.2 + 0.6 * inside, inside, x)
 
 
+def job_codes(rng, n, jobs=120, direct=0.0):
+    """A rule that favours the jobs that men hold. A job's number says nothing about it."""
+    job, men = rng.integers(jobs, size=n), rng.uniform(0.1, 0.9, jobs)
+    z = rng.random(n) < men[job]
+    return frame(z, (men[job] > 0.5) | (z & (rng.random(n) < direct)), job)
+
+
+def job_codes_and_score(rng, n, jobs=120, direct=0.0):
+    """The same with a continuous feature, so that nobody shares an exact stratum."""
+    job, men, score = rng.integers(jobs, size=n), rng.uniform(0.1, 0.9, jobs), rng.normal(size=n)
+    z = rng.random(n) < men[job]
+    merit = 6 * (men[job] - 0.5) + score + direct * (z - 0.5)
+    return frame(z, merit > 0, np.column_stack([job, score]))
+
+
 def true_unique(direct):
     """Uni of the best rule with a direct shift, by the conic oracle on 200 bins of the score."""
     edges = np.concatenate([[-np.inf], np.linspace(-4, 4, 199), [np.inf]])
@@ -75,3 +90,4 @@ def direct_shift_for(bits):
 
 
 INNOCENT = [best_rule, squared_norm, noisy_rule, counterfactually_fair, six_groups, priors]
+HARD = [boxes, job_codes, job_codes_and_score]

@@ -3,7 +3,6 @@
 import hashlib
 import json
 from collections.abc import Collection, Sequence
-from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -11,21 +10,11 @@ import pandas as pd
 
 from causalexempt.errors import CausalExemptError, quoted
 from causalexempt.observational import measures, people, robustness
-from causalexempt.observational.basis import MOST_LEVELS, features_of
+from causalexempt.observational.choice import Choice, Matcher
 from causalexempt.observational.estimates import Estimates
-from causalexempt.observational.matching import (
-    Decisions,
-    Matching,
-    matched_by_learning,
-    matched_exactly,
-)
+from causalexempt.observational.matching import Decisions, Matching, matched_by_learning
 from causalexempt.observational.roles import Roles
-from causalexempt.observational.sparsity import (
-    chance_information,
-    check_is_decision,
-    sparse_strata,
-    thin_roles,
-)
+from causalexempt.observational.sparsity import chance_information, check_is_decision, thin_roles
 from causalexempt.results.data_audit import LEVEL, DataAudit
 from causalexempt.results.groups import TINY, Group, Level, level_name
 from causalexempt.tables.cells import Cells, joint_codes
@@ -33,8 +22,6 @@ from causalexempt.tables.options import option
 
 _CERTIFIED_GAP = 1e-6
 _NOTABLE = 0.25
-_FEWEST_TO_LEARN = 50
-_FEWEST_IN_A_CELL = 3
 _MANY_DROPPED = 0.05
 
 
@@ -61,53 +48,28 @@ class Assessment:
         ordered = output.ordered or output.categories.dtype.kind in "iuf"
         self.table, self.people = Decisions(z, y, cells.people, ordered), int(cells.people.sum())
         self.visible = measures.disparity(z, y, cells.people)
+        self._matcher = Matcher(cells, self.table, self.visible, strata, self.rng)
 
-    def matched(self, names: Sequence[str], harm: str) -> Matching:
-        """Match people on ``names``. ``harm`` is what sparse exact strata would do."""
-        frame, x = self.cells.frame, joint_codes(self.cells.frame, names)
-        sparse = sparse_strata(names, self.table.z, x, self.people, self.visible)
-        wanted = self.strata == "learned" or (self.strata == "auto" and sparse)
-        if wanted and x.any() and self.people < _FEWEST_TO_LEARN:
-            if self.strata == "learned":
-                raise CausalExemptError(
-                    f"Learned strata need at least {_FEWEST_TO_LEARN} people, and the table has "
-                    f"{self.people}. Cut numbers into bands with {option('bins')} instead."
-                )
-        elif wanted and x.any():
-            features = features_of(self.cells, names)
-            pooled = np.array(features.nominal) & (features.values == MOST_LEVELS).any(axis=0)
-            # Pooling rare words would accuse a rule that tells them apart. Exact strata cannot.
-            countable = self.strata == "auto" and self.people >= _FEWEST_IN_A_CELL * (x.max() + 1)
-            if not (pooled.any() and countable):
-                self.notes += [
-                    f"Learned strata tell apart only the {MOST_LEVELS} commonest values of "
-                    f"{name!r}, so they may overstate what it leaves unexplained. If values such "
-                    f"as {frame[name].cat.categories[0]!r} lie on a scale, write them as plain "
-                    "numbers or as 2024-03-31."
-                    for name in compress(names, pooled)
-                ]
-                return matched_by_learning(self.table, features, self.rng)
-        if sparse:
-            self.notes.append(
-                f"{sparse}. Cells so sparse reveal the group by chance, which {harm}."
-            )
-        return matched_exactly(self.table, x)
+    def matched(self, names: Sequence[str], harm: str) -> Choice:
+        choice = self._matcher.on(names, harm)
+        self.notes += choice.notes
+        return choice
 
     def result(self, favourable: Any, settings: dict[str, Any]) -> DataAudit:
         roles, frame, table = self.roles, self.cells.frame, self.table
         decisions = tuple(level for (level,) in _levels(frame, [roles.output], table.y))
         good, assumed = people.favourable_decisions(favourable, decisions)
-        matching = self.matched(roles.critical, "can explain a real disparity away")
-        of_strata = self.notes[len(self.cells.notes) :]
+        choice = self.matched(roles.critical, "can explain a real disparity away")
+        matching, of_strata = choice.matching, self.notes[len(self.cells.notes) :]
         estimates = Estimates(matching, self.rng)
         caveats = self._caveats(estimates.p_value <= LEVEL, settings["bins"])
-        sensitivity = self._sensitivity(matching, estimates)
+        sensitivity = self._sensitivity(choice, estimates)
         if roles.also_given:
             given = self.matched(roles.critical + roles.also_given, "inflates conditional_extended")
-            estimates.add_conditional("conditional_extended", given)
+            estimates.add_conditional("conditional_extended", given.matching)
         if roles.label is not None:
             given = self.matched([roles.label], "inflates equalized_odds")
-            estimates.add_conditional("equalized_odds", given)
+            estimates.add_conditional("equalized_odds", given.matching)
         groups = self._groups(roles.protected, matching, good)
         alone = roles.protected if len(roles.protected) > 1 else ()
         margins = [self._groups([name], matching, good) for name in alone]
@@ -158,10 +120,10 @@ class Assessment:
         rows = zip(labels, counts, chosen, strict=True)
         return tuple(Group(tuple(names), levels, tuple(row), own) for levels, row, own in rows)
 
-    def _sensitivity(self, matching: Matching, estimates: Estimates) -> dict[str, float]:
-        if matching.learned:
-            features = features_of(self.cells, self.roles.critical)
-            again = matched_by_learning(self.table, features, self.rng, placebo=True)
+    def _sensitivity(self, choice: Choice, estimates: Estimates) -> dict[str, float]:
+        matching = choice.matching
+        if choice.features is not None:
+            again = matched_by_learning(self.table, choice.features, self.rng, placebo=True)
             placebo = again.table, again.stratum
         else:
             placebo = robustness.split_by_coin(matching, self.rng)

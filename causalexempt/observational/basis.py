@@ -28,15 +28,20 @@ class Features:
     def beside(self, numbers: np.ndarray) -> "Features":
         return Features(np.column_stack([self.values, numbers]), (*self.nominal, False))
 
+    def joined(self, other: "Features") -> "Features":
+        return Features(np.hstack([self.values, other.values]), self.nominal + other.nominal)
+
     def rows(self, index: np.ndarray) -> "Features":
         return Features(self.values[index], self.nominal)
 
 
-def features_of(cells: Cells, names: Sequence[str]) -> Features:
+def features_of(cells: Cells, names: Sequence[str], as_words: Sequence[str] = ()) -> Features:
     frame, people, columns, nominal = cells.frame, cells.people, [], []
     for name in names:
         levels, codes = frame[name].cat.categories, frame[name].cat.codes.to_numpy()
-        if levels.dtype.kind in "iufb":
+        if name in as_words:
+            numbers = None
+        elif levels.dtype.kind in "iufb":
             numbers = levels.to_numpy(float)
         else:
             numbers = quantities(levels.astype(str), cells.decimal)

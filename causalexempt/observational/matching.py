@@ -52,6 +52,10 @@ class Matching:
         Other stratifications, where there are any.
     errors
         The size of the errors in the two kinds of chance, if they were learned.
+    origin
+        For learned strata, the row of the given table that each row's people came from.
+    missed
+        Each row's cell, if the learners were found to err by cell.
     """
 
     table: Decisions
@@ -64,6 +68,19 @@ class Matching:
     coarser: np.ndarray | None = None
     finer: np.ndarray | None = None
     errors: tuple[np.ndarray, np.ndarray] | None = None
+    origin: np.ndarray | None = None
+    missed: np.ndarray | None = None
+
+    def centred(self, surprise: np.ndarray) -> np.ndarray:
+        """Each row's residual less the mean of the other people's in its ``missed`` cell.
+
+        For someone alone in a cell, a residual cannot be told from the cell's error, and is 0.
+        """
+        if self.missed is None:
+            return surprise
+        others = np.bincount(self.missed, self.table.people)[self.missed] - 1
+        theirs = np.bincount(self.missed, self.table.people * surprise)[self.missed] - surprise
+        return (others > 0) * (surprise - theirs / np.maximum(others, 1))
 
     def allowance(self, payoff: np.ndarray) -> float:
         """The most that errors in both chances could add to the covariance of ``payoff[z, y]``."""
@@ -123,7 +140,9 @@ def matched_by_learning(
     coarser, stratum, finer = nested_strata(points, table.people, [count // 2, count, 2 * count])
     errors = group_errors, decision_errors
     unit, ones = np.arange(len(index)), np.ones(len(index))
-    return Matching(table, stratum, unit, groups, decisions, ones, tilt, coarser, finer, errors)
+    return Matching(
+        table, stratum, unit, groups, decisions, ones, tilt, coarser, finer, errors, index
+    )
 
 
 def _chances(

@@ -77,7 +77,7 @@ class Contrast:
     @cached_property
     def _parts(self) -> list[tuple[np.ndarray, int]]:
         """Each person's term, and its variance as observed and as expected, with their powers."""
-        surprise = self.selected - self.selected_chance
+        surprise = self.matching.centred(self.selected - self.selected_chance)
         terms = (self.member - self.member_chance) * surprise
         return [(terms, 1), (terms**2, 2), (self._member_variance * surprise**2, 2)]
 
@@ -86,6 +86,12 @@ def _pairs(matching: Matching) -> list[tuple[np.ndarray, np.ndarray]]:
     table = matching.table
     decisions = splits(table.y, table.people, table.ordered)
     return [(g, d) for g in splits(table.z, table.people, False) for d in decisions]
+
+
+def strongest_contrast(matching: Matching) -> Contrast | None:
+    """The one whose covariance given X is the most significant."""
+    contrasts = (Contrast(matching, *pair) for pair in _pairs(matching))
+    return max(contrasts, key=lambda contrast: abs(contrast.covariance().z), default=None)
 
 
 def bonferroni_factor(matching: Matching) -> float:
@@ -140,6 +146,7 @@ def _omnibus_p_value(matching: Matching) -> float:
     rule = rule / rule.sum(1, keepdims=True)
     beyond = payoff[z, y] - (rule[stratum] * payoff[z]).sum(1)
     surprise = payoff.T[y] - matching.decision_chances[matching.unit] @ payoff.T
+    surprise = np.apply_along_axis(matching.centred, 0, surprise)
     chances = matching.group_chances[matching.unit]
     mean = (chances * surprise).sum(1)
     terms = surprise[np.arange(len(z)), z] - mean

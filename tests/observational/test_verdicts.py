@@ -54,6 +54,34 @@ def test_a_scale_that_was_not_understood_is_named_in_the_verdict():
     assert "such as 'No. 0' lie on a scale" in audit(rule_on("No. {}".format)).verdict
 
 
+def jobs(count, people, direct=0.0):
+    """Decisions by a job, whose number says nothing of it, a score, and ``direct`` times z."""
+    rng = np.random.default_rng(0)
+    job, men = rng.integers(count, size=people), rng.uniform(0.1, 0.9, count)
+    z, score = rng.random(people) < men[job], rng.normal(size=people)
+    y = 6 * (men[job] - 0.5) + score + direct * (z - 0.5) > 0
+    return pd.DataFrame({"z": z, "y": y, "job": job, "score": score, "by_job": men[job] > 0.5})
+
+
+def test_a_rule_on_numeric_codes_gets_exact_strata():
+    found = ce.audit_data(jobs(300, 1200), protected="z", output="by_job", critical="job")
+    assert (found.visible_non_exempt, found.strata) == (0, "exact")
+
+
+@pytest.mark.parametrize("count", [100, 600])
+def test_numeric_codes_beside_a_score_accuse_the_guilty_alone(count):
+    innocent, guilty = (
+        ce.audit_data(
+            jobs(count, 800, direct), protected="z", output="y", critical=["job", "score"]
+        )
+        for direct in (0.0, 2.0)
+    )
+    assert guilty.p_value < 0.05 < min(innocent.p_value, innocent.conditional_p_value)
+    assert innocent.interval("visible_non_exempt")[0] == 0
+    if count == 600:
+        assert "miss differences between values of 'job'" in innocent.verdict
+
+
 def test_a_rule_on_hundreds_of_codes_is_not_accused():
     rng = np.random.default_rng(0)
     job, men = rng.integers(400, size=3000), rng.uniform(0.2, 0.8, 400)
