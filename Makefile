@@ -1,6 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
+# The install compiles nothing, so without a cache each worker and subprocess compiles torch anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test types pytest
 
 demo: .venv/installed
