@@ -11,7 +11,8 @@ from causalexempt.cli import options
 from causalexempt.cli.model_files import kind_of, load_model, load_posterior
 from causalexempt.cli.options import Many, read_bins, show, split_names
 from causalexempt.cli.pages import PageRequest
-from causalexempt.errors import CausalExemptError
+from causalexempt.errors import CausalExemptError, warn
+from causalexempt.tables.options import Layout, Spelling
 
 
 def edges(
@@ -61,6 +62,10 @@ def edges(
             "A file of edges needs --data, and only it takes that, --protected, --smoothing or "
             "--bins. For a program with priors, save a fit with audit --save, and give --posterior."
         )
+    layout = options.layout(names, skip, delimiter, encoding, sheet)
+    spelling = options.spelling(decimal, missing_values, as_text)
+    if not data and (counts, missing, layout, spelling) != (None, "error", Layout(), Spelling()):
+        warn("--counts, --missing, --skip and the like are for --data, and have no effect here.")
 
     from causalexempt.edges.analysis import analysis_of
     from causalexempt.edges.problem import of_model, of_table
@@ -77,8 +82,8 @@ def edges(
                 bins=read_bins(bins or []),
                 smoothing=smoothing,
                 missing=missing,
-                layout=options.layout(names, skip, delimiter, encoding, sheet),
-                spelling=options.spelling(decimal, missing_values, as_text),
+                layout=layout,
+                spelling=spelling,
             )
         else:
             subject = load_model(model)["scm"] if kind == "program" else None

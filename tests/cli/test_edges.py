@@ -11,6 +11,13 @@ def test_the_bundled_model(run):
     assert (code, error) == (2, "Error: group: 'R' has no level '7'. Its levels are 0, 1, 2.\n")
 
 
+@pytest.mark.filterwarnings("default::causalexempt.CausalExemptWarning")
+def test_flags_for_a_table_are_pointed_out_where_there_is_none(run):
+    code, _, error = run("edges", "bail", "--group", "R=0", "--outcome", "J=1", "--counts", "n")
+    assert code == 0
+    assert "are for --data, and have no effect" in error
+
+
 def test_a_file_of_edges_with_a_table_and_a_page(run, tmp_path):
     graph, table, page = (tmp_path / name for name in ("edges.txt", "people.csv", "page.html"))
     graph.write_text("<b>$x$ -> income\n")
