@@ -139,7 +139,7 @@ def cci(
     except NotEnumerableError:
         method, error = "sampled", sampled_influence(model, seed)
         value = error.value
-    notes = tuple(coupling_notes(model))
+    notes = tuple(coupling_notes(model, model.output_sources))
     return Estimate(value=value, method=method, notes=notes, _uncertainty={"value": error})
 
 

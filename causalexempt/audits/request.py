@@ -63,7 +63,8 @@ class Request:
         fields = {
             name: None if math.isnan(value) else float(value) for name, value in values.items()
         }
-        notes = [*notes, *coupling_notes(model), *unread_notes(model, self.critical)]
+        couplings = coupling_notes(model, (*model.output_sources, *self.critical))
+        notes = [*notes, *couplings, *unread_notes(model, self.critical)]
         if fields["path_specific"] is None and fields["cci"] is not None:
             notes.append(
                 "path_specific is None because the program fails when the critical sites keep "

@@ -65,7 +65,7 @@ def counterfactual(
                 "at a time, observe more of each, or lower num_samples."
             )
 
-    notes = [*record.diagnostics.problems, *coupling_notes(model)]
+    notes = [*record.diagnostics.problems, *coupling_notes(model, model.sites)]
     if effective and np.median(effective) < _FEW_DRAWS:
         notes.append(
             f"Few draws count for some rows: about {np.median(effective):.0f} of {particles:,} for "
@@ -113,7 +113,7 @@ def flip_probability(record: Record, model: Model, data: Any, seed: int) -> pd.D
     columns = {"flip_probability": mean[0], "standard_error": np.sqrt(variance)}
     columns |= dict(zip(_group_names(model, groups), mean[1:], strict=True))
     frame = pd.DataFrame({name: own[kind] for name, own in columns.items()}, index=table.index)
-    notes = [*record.diagnostics.problems, *coupling_notes(model)]
+    notes = [*record.diagnostics.problems, *coupling_notes(model, model.sites)]
     if everyone.unused:
         notes.append(f"The columns {quoted(everyone.unused)} are not sites, and were not used.")
     frame.attrs = {

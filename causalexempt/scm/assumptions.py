@@ -1,5 +1,9 @@
 """What users must be told about how their program was read."""
 
+from collections.abc import Collection
+
+import networkx as nx
+
 from causalexempt.errors import quoted, warn
 from causalexempt.scm.model import Model
 
@@ -13,11 +17,13 @@ def warn_if_slow(model: Model) -> None:
         )
 
 
-def coupling_notes(model: Model) -> list[str]:
-    """State the couplings in use, and warn of one that was left to an arbitrary order."""
+def coupling_notes(model: Model, read: Collection[str]) -> list[str]:
+    """State the couplings behind the sites ``read``, and warn of one left to an arbitrary order."""
+    behind = set(read).union(*(nx.ancestors(model.graph, name) for name in read))
+    couplings = {name: used for name, used in model.couplings.items() if name in behind}
     notes = []
     for coupling in ("monotone", "gumbel"):
-        if sites := [name for name, used in model.couplings.items() if used == coupling]:
+        if sites := [name for name, used in couplings.items() if used == coupling]:
             notes.append(
                 f"How {quoted(sites)} would change for the same person is an assumption that no "
                 f"data can check. This uses the {coupling} coupling."
@@ -25,7 +31,7 @@ def coupling_notes(model: Model) -> list[str]:
     chosen = () if isinstance(model.coupling, str) else model.coupling
     if arbitrary := [
         name
-        for name, used in model.couplings.items()
+        for name, used in couplings.items()
         if used == "monotone" and model.sites[name].nominal and name not in chosen
     ]:
         notes.append(

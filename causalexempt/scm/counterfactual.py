@@ -47,7 +47,7 @@ def counterfactual(
     action = _read_action(model, do, len(evidence), getattr(observed, "index", None))
     if both := [name for name in held if name in action]:
         raise CausalExemptError(f"{both[0]!r} is in both do and hold. Choose one.")
-    notes, effective = coupling_notes(model), np.full(len(evidence), np.inf)
+    notes, effective = coupling_notes(model, model.sites), np.full(len(evidence), np.inf)
     try:
         parts = _gather(_enumerated(model, evidence, action, held))
     except NotEnumerableError:

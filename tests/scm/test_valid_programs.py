@@ -297,6 +297,17 @@ def test_a_dropped_return_value_is_pointed_out():
     assert "No other site reads 'x'" in result.notes[0]
 
 
+def test_only_couplings_behind_the_output_or_a_critical_feature_are_noted():
+    def program():
+        z = pyro.sample("z", dist.Bernoulli(0.5))
+        pyro.sample("y", dist.Bernoulli(0.3 + 0.4 * z))
+        pyro.sample("aside", dist.Bernoulli(0.1 + 0.2 * z))
+
+    scm = ce.SCM(program, protected="z", output="y")
+    assert "How 'y' would change" in ce.audit(scm, critical=()).notes[0]
+    assert "How 'y', 'aside' would change" in ce.audit(scm, critical="aside").notes[0]
+
+
 def test_cci_uses_the_score_and_the_total_uses_the_decision():
     result = ce.audit(ce.SCM(vector, protected="z", output="y", threshold=2), critical="x")
     assert (result.cci, result.total, result.flip_rate) == pytest.approx((0.5, 0.25, 0.25))

@@ -44,7 +44,8 @@ def posterior_cci(request: Request, record: Record, num_draws: int | None) -> Po
     draws = Draws.of(record, num_draws or EXACT_DRAWS)
     method = "exact" if _is_small(request, draws) else "sampled"
     values, error = (exact_influences if method == "exact" else sampled_influences)(request, draws)
-    found = draws.summary({"value": values}, {"value": error}, coupling_notes(request.model))
+    notes = coupling_notes(request.model, request.model.output_sources)
+    found = draws.summary({"value": values}, {"value": error}, notes)
     return PosteriorEstimate(method=method, **found)
 
 
