@@ -28,14 +28,13 @@ def recorded(function: Function, example: Sequence[Tensor], other: Sequence[Tens
     """A faster ``function``, if its recording on ``example`` is right on ``other``."""
     expected = function(*other)
     try:
-        record = make_fx(lambda *args: function(*args), _error_on_data_dependent_ops=False)
-        module = record(*example)
+        module = _record(function, example)
         varying = _varying(module.graph)
         # An `if` on a parameter would be recorded as the one branch that the example took.
         if any(_operator(node) in _READS for node in varying):
             return function
         if any(_mutates(node) for node in module.graph.nodes):
-            module = make_fx(torch.func.functionalize(module))(*example)
+            module = _record(torch.func.functionalize(module), example)
         replay = _simplified(module, example)
         found = replay(*other)
     except Exception:  # Users' programs may do what no recording can. They still run as they are.
@@ -45,6 +44,15 @@ def recorded(function: Function, example: Sequence[Tensor], other: Sequence[Tens
         for a, b in zip(found, expected, strict=True)
     )
     return replay if all(same) else function
+
+
+def _record(function: Function, example: Sequence[Tensor]) -> fx.GraphModule:
+    from torch._guards import TracingContext, tracing
+    from torch._subclasses import FakeTensorMode
+
+    # Without a mode to share, torch makes one for each operation, and walks the stack to do so.
+    with tracing(TracingContext(FakeTensorMode(allow_fallback_kernels=True))):
+        return make_fx(lambda *args: function(*args), _error_on_data_dependent_ops=False)(*example)
 
 
 def _operator(node: fx.Node) -> Any:
