@@ -84,10 +84,11 @@ class Matcher:
         suspects = {(name,): cells for name, cells in alone.items()} | {tuple(names): x}
         missed = {columns: misses.within(cells) for columns, cells in suspects.items()}
         if missed[worst := max(missed, key=missed.__getitem__)]:
-            matching = replace(matching, missed=suspects[worst][matching.origin])
+            cells = suspects[worst][matching.origin]
+            matching = replace(matching, missed=cells, missed_share=missed[worst])
             notes.append(
                 f"The learned strata miss differences between values of {quoted(worst)} that bear "
-                "on both group and decision. The test allows for that, but the amounts overstate "
-                "what is left unexplained."
+                "on both group and decision. The test and the intervals allow for that, but the "
+                "estimates, shortfalls and plots overstate what is left unexplained."
             )
         return Choice(matching, notes, features)

@@ -32,7 +32,7 @@ class Estimates:
         visible, conditional = measures.disparity(z, y, people), _conditional(table, x)
         # Uni is at most either of these. Rounding must not make a part negative.
         unique = min(max(unique, 0.0), visible, conditional)
-        slack = self.gap
+        slack = self.gap + _overstated(unique, matching)
         if matching.learned and matching.coarser is not None:
             slack += abs(unique_within(table, matching.coarser, self.tolerance) - unique)
         p_visible, p_revealed = (_independence(z, other, people) for other in (y, x))
@@ -75,7 +75,12 @@ def _slack(matching: Matching) -> float:
     if not matching.learned or matching.coarser is None:
         return 0.0
     own, coarser = (_conditional(matching.table, s) for s in (matching.stratum, matching.coarser))
-    return abs(own - coarser)
+    return abs(own - coarser) + _overstated(own, matching)
+
+
+def _overstated(bits: float, matching: Matching) -> float:
+    """The part of a measure that the learners' misses make. It goes as the covariance squared."""
+    return bits * (1 - (1 - matching.missed_share) ** 2)
 
 
 def _independence(first: np.ndarray, second: np.ndarray, people: np.ndarray) -> float:

@@ -54,8 +54,9 @@ class Matching:
         The size of the errors in the two kinds of chance, if they were learned.
     origin
         For learned strata, the row of the given table that each row's people came from.
-    missed
-        Each row's cell, if the learners were found to err by cell.
+    missed, missed_share
+        Each row's cell, if the learners were found to err by cell, and the share of the covariance
+        given X that is only those errors.
     """
 
     table: Decisions
@@ -70,6 +71,7 @@ class Matching:
     errors: tuple[np.ndarray, np.ndarray] | None = None
     origin: np.ndarray | None = None
     missed: np.ndarray | None = None
+    missed_share: float = 0.0
 
     def centred(self, surprise: np.ndarray) -> np.ndarray:
         """Each row's residual less the mean of the other people's in its ``missed`` cell.

@@ -26,9 +26,10 @@ class Misses:
         self._covariance = Score(self._people @ terms, self._people @ terms**2)
 
     def within(self, cells: np.ndarray) -> float:
-        """The sum over cells of a_i b_j / (n - 1) for i != j, or 0 if it is small or may be chance.
+        """The share of the covariance that was missed, or 0 if it is small or may be chance.
 
-        One person's group says nothing of another's decision, unless both chances are wrong there.
+        That is the sum over cells of a_i b_j / (n - 1) for i != j. One person's group says nothing
+        of another's decision, unless both chances are wrong there.
         """
         a, b, cells = self._group, self._decision, cells[self._origin]
 
@@ -42,10 +43,10 @@ class Misses:
             weight**2 @ (summed(a**2) * summed(b**2) + own**2 - 2 * summed((a * b) ** 2)),
         )
         notable = missed.z > _SURE and missed.total > _NOTABLE * self._covariance.total
-        return float(missed.total) if notable else 0.0
+        return float(missed.total / max(self._covariance.total, missed.total)) if notable else 0.0
 
     def explain_all(self, cells: np.ndarray) -> bool:
         """Whether the covariance given X is significant only through what was missed."""
         missed, whole = self.within(cells), self._covariance
-        left = Score(whole.total - missed, whole.variance)
+        left = Score(whole.total * (1 - missed), whole.variance)
         return missed > 0 and left.z < _SIGNIFICANT < whole.z

@@ -80,6 +80,7 @@ def test_numeric_codes_beside_a_score_accuse_the_guilty_alone(count):
     assert innocent.interval("visible_non_exempt")[0] == 0
     if count == 600:
         assert "miss differences between values of 'job'" in innocent.verdict
+        assert innocent.interval("visible_exempt")[1] > innocent.visible
 
 
 def test_a_rule_on_hundreds_of_codes_is_not_accused():
