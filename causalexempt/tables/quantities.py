@@ -1,4 +1,4 @@
-"""Words that stand for points on a scale: dates, and amounts with a unit."""
+"""Words that stand for points on a scale: dates, times, and amounts with a unit."""
 
 import re
 
@@ -10,7 +10,7 @@ from causalexempt.tables.numbers import parse
 _CURRENCY = "[$€£¥₹]"
 _UNIT = rf" ?(?:%|{_CURRENCY})| [^\W\d]+"
 _DAYS = ("%d %m {}", "%m %d {}", "%d %b {}", "%b %d {}", "%d %B {}", "%B %d {}")
-_DATES = ("%Y %m %d", *(day.format(year) for day in _DAYS for year in ("%Y", "%y")))
+_DATES = ("", "%Y %m %d", *(day.format(year) for day in _DAYS for year in ("%Y", "%y")))
 _TIMES = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
 
 
@@ -48,7 +48,7 @@ def _days(words: pd.Index) -> np.ndarray | None:
         forms = ["ISO8601"]
     else:
         words = words.str.replace(r"[-/., ]+", " ", regex=True)
-        forms = [date + time for date in _DATES for time in _TIMES]
+        forms = [(date + time).strip() for date in _DATES for time in _TIMES if date or time]
     # The first word alone rules out most forms, which spares a long column.
     for tried in (words[:1], words):
         read = {

@@ -19,6 +19,8 @@ from causalexempt.tables.quantities import quantities
         (["May 1, 2024", "May 3, 2024"], ".", [0, 2]),
         (["May 31, 2024", "June 1, 2024"], ".", [0, 1]),
         (["2/28/2024 6:00 AM", "2/28/2024 6:00 PM"], ".", [0, 0.5]),
+        (["6:00", "18:00"], ".", [0, 0.5]),
+        (["12:00:00 PM", "6:00:00 AM"], ".", [0.25, 0]),
     ],
 )
 def test_dates_and_amounts(words, decimal, expected):
