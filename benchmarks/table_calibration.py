@@ -49,6 +49,10 @@ def main(people, replications, names):
         partial(designs.best_rule, direct=designs.direct_shift_for(EFFECT)),
         EFFECT,
     )
+    cases["shift_beside_jobs"] = (
+        partial(designs.job_codes_and_score, direct=1.5),
+        designs.true_unique_beside_jobs(1.5),
+    )
     print("| Design | People | Runs | Uni rejected | CMI rejected | Uni covered | Seconds a run |")
     for name in names or cases:
         report(name, *cases[name], people, replications)

@@ -8,6 +8,8 @@ from tests.oracle import unique_information
 
 SHIFT = np.array([0.6, 0.4, 0.3])
 GAP = float(np.linalg.norm(SHIFT))
+# The share of men in each job.
+MEN = np.linspace(0.1, 0.9, 120)
 
 
 def frame(z, y, x):
@@ -69,12 +71,19 @@ def job_codes(rng, n, jobs=120, direct=0.0):
     return frame(z, (men[job] > 0.5) | (z & (rng.random(n) < direct)), job)
 
 
-def job_codes_and_score(rng, n, jobs=120, direct=0.0):
+def job_codes_and_score(rng, n, direct=0.0):
     """The same with a continuous feature, so that nobody shares an exact stratum."""
-    job, men, score = rng.integers(jobs, size=n), rng.uniform(0.1, 0.9, jobs), rng.normal(size=n)
+    job, men, score = rng.integers(len(MEN), size=n), rng.permutation(MEN), rng.normal(size=n)
     z = rng.random(n) < men[job]
     merit = 6 * (men[job] - 0.5) + score + direct * (z - 0.5)
     return frame(z, merit > 0, np.column_stack([job, score]))
+
+
+def true_unique_beside_jobs(direct):
+    """Uni of ``job_codes_and_score``, by the conic oracle. The score says nothing of the group."""
+    p_zx = np.array([1 - MEN, MEN]) / len(MEN)
+    selected = (p_zx * stats.norm.cdf(6 * (MEN - 0.5) + direct * np.array([[-0.5], [0.5]]))).sum(1)
+    return unique_information(np.column_stack([0.5 - selected, selected]), p_zx)
 
 
 def true_unique(direct):

@@ -9,6 +9,9 @@ from causalexempt.observational.resampling import Resamples, resampled
 from causalexempt.observational.robustness import unique_within
 from causalexempt.results.uncertainty import Resampled
 
+# How far below and above its estimate the strata could put a measure.
+Slack = tuple[float, float]
+
 
 class Estimates:
     """``found`` holds each measure by its name in the result."""
@@ -32,25 +35,25 @@ class Estimates:
         visible, conditional = measures.disparity(z, y, people), _conditional(table, x)
         # Uni is at most either of these. Rounding must not make a part negative.
         unique = min(max(unique, 0.0), visible, conditional)
-        slack = self.gap + _overstated(unique, matching)
-        if matching.learned and matching.coarser is not None:
-            slack += abs(unique_within(table, matching.coarser, self.tolerance) - unique)
+        below, above = self._unique_slack(unique, matching)
         p_visible, p_revealed = (_independence(z, other, people) for other in (y, x))
         p_conditional, loose = significance.conditional_p_value(matching), _slack(matching)
         solved = slice(len(uniques))
-        self._add("visible", visible, visibles, 0.0, p_visible)
-        self._add("visible_non_exempt", unique, uniques, slack, self.p_value)
+        self._add("visible", visible, visibles, (0.0, 0.0), p_visible)
+        self._add("visible_non_exempt", unique, uniques, (below, above), self.p_value)
         exempts, p_exempt = visibles[solved] - uniques, max(p_visible, p_revealed)
-        self._add("visible_exempt", visible - unique, exempts, slack, p_exempt)
+        self._add("visible_exempt", visible - unique, exempts, (above, below), p_exempt)
         synergies = conditionals[solved] - uniques
-        self._add("synergy", conditional - unique, synergies, slack + loose, p_conditional)
+        both = above + loose[0], below + loose[1]
+        self._add("synergy", conditional - unique, synergies, both, p_conditional)
         self._add("conditional", conditional, conditionals, loose, p_conditional)
         floor = 1e-12
         self.found["non_exempt_share"] = resampled(
             unique / visible if visible > floor else 0.0,
             np.minimum(uniques / np.maximum(visibles[solved], floor), 1.0),
             max(self.people * visible, floor),
-            slack=slack / max(visible, floor),
+            below=below / max(visible, floor),
+            above=above / max(visible, floor),
             p_value=self.p_value,
             ceiling=1.0,
         )
@@ -60,9 +63,21 @@ class Estimates:
         draws = Resamples(matching.table, matching.stratum, self.rng).conditional()
         self._add(name, value, draws, _slack(matching), significance.conditional_p_value(matching))
 
-    def _add(self, name: str, value: float, draws: np.ndarray, slack: float, p: float) -> None:
+    def _unique_slack(self, unique: float, matching: Matching) -> Slack:
+        """Errors in P(Z | X) weaken the best rule on X, about as much as hindsight helps it."""
+        if matching.coarser is None or matching.hindsight is None:
+            return self.gap, self.gap
+        coarser, hindsight = (
+            unique_within(matching.table, strata, self.tolerance)
+            for strata in (matching.coarser, matching.hindsight)
+        )
+        slack = self.gap + abs(coarser - unique)
+        return slack + max((unique - hindsight) / 2, _overstated(unique, matching)), slack
+
+    def _add(self, name: str, value: float, draws: np.ndarray, slack: Slack, p: float) -> None:
+        below, above = slack
         self.found[name] = resampled(
-            value, draws, self.people, slack=slack, p_value=p, ceiling=self.ceiling
+            value, draws, self.people, below=below, above=above, p_value=p, ceiling=self.ceiling
         )
 
 
@@ -70,17 +85,22 @@ def _conditional(table: Decisions, strata: np.ndarray) -> float:
     return measures.conditional_disparity(table.z, table.y, strata, table.people)
 
 
-def _slack(matching: Matching) -> float:
+def _slack(matching: Matching) -> Slack:
     """What is left of X within learned strata moves CMI by about as much as halving them does."""
     if not matching.learned or matching.coarser is None:
-        return 0.0
+        return 0.0, 0.0
     own, coarser = (_conditional(matching.table, s) for s in (matching.stratum, matching.coarser))
-    return abs(own - coarser) + _overstated(own, matching)
+    return abs(own - coarser) + _overstated(own, matching), abs(own - coarser)
 
 
 def _overstated(bits: float, matching: Matching) -> float:
     """The part of a measure that the learners' misses make. It goes as the covariance squared."""
-    return bits * (1 - (1 - matching.missed_share) ** 2)
+    if matching.missed is None:
+        return 0.0
+    # A miss shows only in people who share a cell, and the rest are taken to be like them.
+    sizes = np.bincount(matching.missed, matching.table.people)
+    share = min(matching.missed_share * sizes.sum() / sizes[sizes > 1].sum(), 1.0)
+    return float(bits * (1 - (1 - share) ** 2))
 
 
 def _independence(first: np.ndarray, second: np.ndarray, people: np.ndarray) -> float:

@@ -1,5 +1,7 @@
 """Cross-fitted probabilities: each person's come from a model that has not seen that person."""
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy.special import expit
 from sklearn.ensemble import HistGradientBoostingClassifier
@@ -14,6 +16,18 @@ _CHUNK = 20_000
 _FEWEST_FOR_TREES = 20
 # The share of the target's variance that a pattern must explain to be worth boosting.
 _LEAST_GAIN = 0.002
+
+
+class Learned(NamedTuple):
+    """Each row's chance by the model that did not see it, and by the models that did.
+
+    ``errors`` is how the models differ, scaled so that its sum of squares is the jackknife's
+    estimate of the chances' squared error, summed over all the people.
+    """
+
+    held_out: np.ndarray
+    fitted: np.ndarray
+    errors: np.ndarray
 
 
 class Learner:
@@ -50,17 +64,13 @@ class Learner:
         boosted = self._boosted(known, scores)
         return min(chances, boosted, key=lambda own: self.weights @ residual(own) ** 2)
 
-    def held_out(self, target: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's chance by the model that did not see it, and how the models differ.
-
-        The differences are scaled so that their sum of squares is the jackknife's estimate of the
-        chances' squared error, summed over all the people.
-        """
+    def __call__(self, target: np.ndarray) -> Learned:
         chances = self._by_fold(target)
         apart = chances[self.seen] - chances[self.seen].mean(1, keepdims=True)
         weights = self.weights * self.people / self.weights.sum() * (FOLDS - 1) / FOLDS
         errors = (apart * np.sqrt(weights)[:, None]).ravel()
-        return chances[np.arange(len(chances)), self.fold], errors
+        held_out = chances[np.arange(len(chances)), self.fold]
+        return Learned(held_out, ((chances.sum(1) - held_out) / (FOLDS - 1)).clip(0, 1), errors)
 
     def _scores(self, coefficients: np.ndarray) -> np.ndarray:
         values = self.features.values

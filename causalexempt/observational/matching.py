@@ -50,6 +50,9 @@ class Matching:
         The learned covariance of the main group and decision given X. None for exact strata.
     coarser, finer
         Other stratifications, where there are any.
+    hindsight
+        Strata of P(Z | X) as learned from the row's own group too. They reveal too much of Z, where
+        the held-out ones reveal too little.
     errors
         The size of the errors in the two kinds of chance, if they were learned.
     origin
@@ -68,6 +71,7 @@ class Matching:
     tilt: np.ndarray | None = None
     coarser: np.ndarray | None = None
     finer: np.ndarray | None = None
+    hindsight: np.ndarray | None = None
     errors: tuple[np.ndarray, np.ndarray] | None = None
     origin: np.ndarray | None = None
     missed: np.ndarray | None = None
@@ -130,39 +134,57 @@ def matched_by_learning(
     features = features.beside(pile // FOLDS) if placebo else features
     learn = Learner(features, table.people, pile % FOLDS, rng)
 
-    groups, group_errors = _chances(learn.held_out, table.z, False)
-    decisions, decision_errors = _chances(learn.held_out, table.y, table.ordered)
+    groups, fitted, group_errors = _chances(learn, table.z, False)
+    decisions, _, decision_errors = _chances(learn, table.y, table.ordered)
     # X may say nothing of Z or of Y, and still decide how they go together, as in Y = Z xor X.
     group, decision = main_split(table.z, table.people, False), main_decisions(table)
     p, q = groups @ group, decisions @ decision
-    agreeing = learn.held_out(group[table.z] == decision[table.y])[0]
+    agreeing = learn(group[table.z] == decision[table.y]).held_out
     tilt = (agreeing - p * q - (1 - p) * (1 - q)) / 2
     points = np.column_stack([np.sqrt(groups), np.sqrt(decisions) / 2, tilt])
     count = int(np.clip(np.sqrt(table.people.sum()) / 2.5, 2, _MOST_STRATA))
     coarser, stratum, finer = nested_strata(points, table.people, [count // 2, count, 2 * count])
+    (hindsight,) = nested_strata(np.sqrt(fitted), table.people, [count])
     errors = group_errors, decision_errors
     unit, ones = np.arange(len(index)), np.ones(len(index))
     return Matching(
-        table, stratum, unit, groups, decisions, ones, tilt, coarser, finer, errors, index
+        table,
+        stratum,
+        unit,
+        groups,
+        decisions,
+        ones,
+        tilt,
+        coarser,
+        finer,
+        hindsight,
+        errors,
+        index,
     )
 
 
 def _chances(
-    learn: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]], codes: np.ndarray, ordered: bool
-) -> tuple[np.ndarray, np.ndarray]:
-    """P(level | X) by row and level, and a matrix R: ``|R @ v|`` is the error of ``P @ v``."""
+    learn: Callable[[np.ndarray], tuple[np.ndarray, ...]], codes: np.ndarray, ordered: bool
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """P(level | X) by row and level, held out and as fitted, and a matrix R.
+
+    ``|R @ v|`` is the error of ``P @ v``.
+    """
     count = int(codes.max()) + 1
     if count == 1:
-        return np.ones((len(codes), 1)), np.zeros((1, 1))
+        return np.ones((len(codes), 1)), np.ones((len(codes), 1)), np.zeros((1, 1))
     cumulative = ordered or count == 2
     targets = (codes <= at if cumulative else codes == at for at in range(count - cumulative))
-    found, errors = map(np.column_stack, zip(*map(learn, targets), strict=True))
+    held_out, fitted, errors = map(np.column_stack, zip(*map(learn, targets), strict=True))
+
+    def by_level(found: np.ndarray) -> np.ndarray:
+        if cumulative:
+            return np.diff(np.sort(found, axis=1), axis=1, prepend=0, append=1)
+        return (found + 1e-12) / (found + 1e-12).sum(1, keepdims=True)
+
     if cumulative:
-        found = np.diff(np.sort(found, axis=1), axis=1, prepend=0, append=1)
         errors = np.diff(errors, axis=1, prepend=0, append=0)
-    else:
-        found = (found + 1e-12) / (found + 1e-12).sum(1, keepdims=True)
-    return found, np.linalg.qr(errors).R
+    return by_level(held_out), by_level(fitted), np.linalg.qr(errors).R
 
 
 def splits(codes: np.ndarray, people: np.ndarray, ordered: bool) -> np.ndarray:

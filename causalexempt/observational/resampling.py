@@ -54,7 +54,14 @@ def _sums(codes: np.ndarray, shares: np.ndarray, length: int = 0) -> np.ndarray:
 
 
 def resampled(
-    value: float, draws: np.ndarray, people: float, *, slack: float, p_value: float, ceiling: float
+    value: float,
+    draws: np.ndarray,
+    people: float,
+    *,
+    below: float,
+    above: float,
+    p_value: float,
+    ceiling: float,
 ) -> Resampled:
     roots = np.sqrt(np.maximum(draws, 0.0))
     return Resampled(
@@ -64,7 +71,8 @@ def resampled(
         bias=float(draws.mean() - value),
         resamples=len(draws),
         people=people,
-        slack=slack,
+        below=below,
+        above=above,
         p_value=p_value,
         ceiling=ceiling,
     )

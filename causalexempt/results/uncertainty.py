@@ -76,8 +76,8 @@ class Resampled:
     """A bootstrap interval for information, which is about normal on the scale of its root.
 
     Near 0 the bootstrap shows between half and all of a plug-in estimate's bias, so both
-    corrections are allowed for. ``slack`` allows for the strata. The interval reaches 0 unless the
-    test against 0 rejects, and 3.7 people higher, since a kind of person may have gone unseen.
+    corrections are allowed for. ``below`` and ``above`` allow for the strata. The interval reaches
+    0 unless the test against 0 rejects, and 3.7 people higher, since a kind may have gone unseen.
     """
 
     value: float
@@ -86,7 +86,8 @@ class Resampled:
     bias: float
     resamples: int
     people: float
-    slack: float
+    below: float
+    above: float
     p_value: float
     ceiling: float
 
@@ -95,8 +96,8 @@ class Resampled:
 
         reach = float(stdtrit(self.resamples - 1, (1 + level) / 2)) * self.root_spread
         least, most = sorted((self.bias, 2 * self.bias))
-        low = max(self.root_mean - reach, 0.0) ** 2 - most - self.slack
-        high = (self.root_mean + reach) ** 2 - least + self.slack
+        low = max(self.root_mean - reach, 0.0) ** 2 - most - self.below
+        high = (self.root_mean + reach) ** 2 - least + self.above
         unseen = -math.log((1 - level) / 2) / self.people
         low = min(max(low, 0.0), self.value) if self.p_value <= 1 - level else 0.0
         return low, max(min(max(high, self.value) + unseen, self.ceiling), self.value)

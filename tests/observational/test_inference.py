@@ -40,6 +40,15 @@ def test_a_direct_shift_is_found_and_covered():
     assert result.sensitivity.keys() == {"coarser", "finer", "placebo"}
 
 
+def test_intervals_hold_where_the_groups_mix_is_poorly_learned():
+    truth = designs.true_unique_beside_jobs(1.5)
+    for seed in range(4):
+        result = audit(designs.job_codes_and_score(np.random.default_rng(seed), 600, direct=1.5))
+        low, high = result.interval("visible_non_exempt")
+        assert low < truth < high
+        assert result.p_value < 0.05
+
+
 @pytest.mark.parametrize("direct", [0.0, 0.1])
 def test_size_and_coverage_at_and_beyond_the_boundary(direct):
     p_zx = np.array([[4, 3, 2, 1], [1, 2, 3, 4]]) / 20
