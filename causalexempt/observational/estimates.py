@@ -64,7 +64,7 @@ class Estimates:
         self._add(name, value, draws, _slack(matching), significance.conditional_p_value(matching))
 
     def _unique_slack(self, unique: float, matching: Matching) -> Slack:
-        """Errors in P(Z | X) weaken the best rule on X, about as much as hindsight helps it."""
+        """Errors in P(Z | X) weaken the best rule on X, so they can only overstate Uni."""
         if matching.coarser is None or matching.hindsight is None:
             return self.gap, self.gap
         coarser, hindsight = (
@@ -72,7 +72,7 @@ class Estimates:
             for strata in (matching.coarser, matching.hindsight)
         )
         slack = self.gap + abs(coarser - unique)
-        return slack + max((unique - hindsight) / 2, _overstated(unique, matching)), slack
+        return slack + max(unique - hindsight, _overstated(unique, matching)), slack
 
     def _add(self, name: str, value: float, draws: np.ndarray, slack: Slack, p: float) -> None:
         below, above = slack

@@ -51,8 +51,8 @@ class Matching:
     coarser, finer
         Other stratifications, where there are any.
     hindsight
-        Strata of P(Z | X) as learned from the row's own group too. They reveal too much of Z, where
-        the held-out ones reveal too little.
+        Strata of P(Z | X) alone, halfway between the held-out chances, which reveal too little of
+        Z, and those fitted to the row itself, which reveal too much.
     errors
         The size of the errors in the two kinds of chance, if they were learned.
     origin
@@ -144,7 +144,7 @@ def matched_by_learning(
     points = np.column_stack([np.sqrt(groups), np.sqrt(decisions) / 2, tilt])
     count = int(np.clip(np.sqrt(table.people.sum()) / 2.5, 2, _MOST_STRATA))
     coarser, stratum, finer = nested_strata(points, table.people, [count // 2, count, 2 * count])
-    (hindsight,) = nested_strata(np.sqrt(fitted), table.people, [count])
+    (hindsight,) = nested_strata(np.sqrt((groups + fitted) / 2), table.people, [count])
     errors = group_errors, decision_errors
     unit, ones = np.arange(len(index)), np.ones(len(index))
     return Matching(
