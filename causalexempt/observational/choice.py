@@ -88,7 +88,12 @@ class Matcher:
             matching = replace(matching, missed=cells, missed_share=missed[worst])
             notes.append(
                 f"The learned strata miss differences between values of {quoted(worst)} that bear "
-                "on both group and decision. The test and the intervals allow for that, but the "
-                "estimates, shortfalls and plots overstate what is left unexplained."
+                "on both group and decision. The test allows for that and the intervals are wider, "
+                "but the estimates, shortfalls and plots overstate what is left unexplained."
+            )
+        elif many := [name for name in codes if alone[name].max() >= MOST_LEVELS]:
+            notes.append(
+                f"The numbers in {quoted(many)} act as codes, and learned strata tell apart only "
+                f"the {MOST_LEVELS} commonest, so they may overstate what is left unexplained."
             )
         return Choice(matching, notes, features)

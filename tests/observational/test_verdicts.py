@@ -83,6 +83,13 @@ def test_numeric_codes_beside_a_score_accuse_the_guilty_alone(count):
         assert innocent.interval("visible_exempt")[1] > innocent.visible
 
 
+def test_more_numeric_codes_than_are_told_apart_are_named():
+    found = ce.audit_data(
+        jobs(300, 1500, 2.0), protected="z", output="y", critical=["job", "score"]
+    )
+    assert "The numbers in 'job' act as codes" in found.verdict
+
+
 def test_a_rule_on_hundreds_of_codes_is_not_accused():
     rng = np.random.default_rng(0)
     job, men = rng.integers(400, size=3000), rng.uniform(0.2, 0.8, 400)
