@@ -1,17 +1,13 @@
 """Independent tasks, on whichever joblib backend is active: processes by default, or Dask."""
 
-import threading
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any, TypeVar
 
+from causalexempt.clock import check_time, deadline, until
 from causalexempt.errors import CausalExemptError
 
 T = TypeVar("T")
-
-# Pyro's handlers and torch's default dtype belong to the process, and a Dask worker may have
-# several threads.
-_ONE_AT_A_TIME = threading.RLock()
 
 
 def check_jobs(n_jobs: int | None) -> int | None:
@@ -25,12 +21,13 @@ def each(function: Callable[[Any], T], items: Iterable[Any], n_jobs: int | None)
     from joblib import Parallel, delayed
 
     # Dask would keep a large argument on one worker alone, and lose it with that worker.
-    tasks = (delayed(partial(_alone, function, item))() for item in items)
+    tasks = (delayed(partial(_task, function, item, deadline()))() for item in items)
     yield from Parallel(n_jobs, return_as="generator")(tasks)
 
 
-def _alone(function: Callable[[Any], T], item: Any) -> T:
+def _task(function: Callable[[Any], T], item: Any, end: float) -> T:
     from joblib import parallel_config
 
-    with _ONE_AT_A_TIME, parallel_config("sequential"):
+    with until(end), parallel_config("sequential"):
+        check_time()
         return function(item)

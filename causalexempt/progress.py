@@ -1,34 +1,101 @@
-"""A progress bar for long work. It shows on a terminal only, and only once the work is slow."""
+"""Progress with the time left, on a terminal or in a notebook, and only once the work is slow."""
+
+from __future__ import annotations
 
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
+from datetime import timedelta
 
-_QUIET_SECONDS = 1.0
-_nested: ContextVar[bool] = ContextVar("nested", default=False)
+from causalexempt.clock import check_time
+
+_QUIET_SECONDS, _REFRESH_SECONDS = 1.0, 0.2
+
+
+@dataclass
+class _Task:
+    """Work that fills one unit of the task that it is part of, while it runs."""
+
+    description: str
+    total: float
+    outer: _Task | None
+    show: Callable[[str, float], None]
+    done: float = 0.0
+    unit: float = 1.0
+
+    def report(self, within: float) -> None:
+        share = min((self.done + self.unit * within) / max(self.total, 1e-9), 1)
+        self.outer.report(share) if self.outer else self.show(self.description, share)
+
+
+_current: ContextVar[_Task | None] = ContextVar("task", default=None)
 
 
 @contextmanager
 def progress(description: str, total: float) -> Iterator[Callable[[float], None]]:
-    """Yield a function that takes the amount of work just done. Only the outermost bar shows."""
-    if _nested.get() or not (sys.stderr and sys.stderr.isatty()):
-        yield lambda amount: None
-        return
+    """Yield a function that takes the amount of work just done, and minds any time limit.
 
-    from rich.console import Console
-    from rich.progress import Progress
-
-    bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
-    task = bar.add_task(description, total=total)
-    started = time.monotonic()
+    Only the outermost task is shown. One inside it moves it on through its present unit.
+    """
     with ExitStack() as stack:
-        stack.callback(_nested.reset, _nested.set(True))
+        outer = _current.get()
+        task = _Task(description, total, outer, outer.show if outer else _display(stack))
+        stack.callback(_current.reset, _current.set(task))
 
         def advance(amount: float) -> None:
-            bar.advance(task, amount)
-            if not bar.live.is_started and time.monotonic() - started > _QUIET_SECONDS:
-                stack.enter_context(bar)
+            task.done += amount
+            task.report(0)
+            if task.done < total:
+                check_time()
 
         yield advance
+
+
+@contextmanager
+def unit_of(amount: float) -> Iterator[None]:
+    """Let the tasks in here stand for this much of the present one."""
+    task = _current.get()
+    assert task is not None
+    task.unit = amount
+    yield
+    task.unit = 1.0
+
+
+def _display(stack: ExitStack) -> Callable[[str, float], None]:
+    started = time.monotonic()
+    due, furthest = started + _QUIET_SECONDS, 0.0
+    write: Callable[[str], object] | None = None
+
+    def show(description: str, share: float) -> None:
+        nonlocal due, furthest, write
+        furthest = max(furthest, share)
+        if (now := time.monotonic()) < due or not furthest:
+            return
+        due, write = now + _REFRESH_SECONDS, write or _line(stack)
+        left = timedelta(seconds=round((now - started) * (1 - furthest) / furthest))
+        bar = ("#" * round(20 * furthest)).ljust(20, ".")
+        write(f"{description} [{bar}] {furthest:.0%}, about {left} left")
+
+    return show
+
+
+def _line(stack: ExitStack) -> Callable[[str], object]:
+    """A line that can be rewritten, and is gone when the stack closes."""
+    shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
+    if hasattr(shell, "kernel"):
+        handle = sys.modules["IPython"].display.display({}, raw=True, display_id=True)
+        stack.callback(handle.update, {}, raw=True)
+        return lambda text: handle.update({"text/plain": text}, raw=True)
+    if not (sys.stderr and sys.stderr.isatty()):
+        return lambda text: None
+
+    from rich.console import Console
+    from rich.live import Live
+    from rich.text import Text
+
+    live = Live(console=Console(stderr=True), transient=True, redirect_stdout=False)
+    stack.enter_context(live)
+    return lambda text: live.update(Text(text), refresh=True)

@@ -11,7 +11,7 @@ from causalexempt.information.worlds import Worlds
 from causalexempt.progress import progress
 from causalexempt.scm.grid import Grid, NotEnumerableError
 from causalexempt.scm.model import Model
-from causalexempt.scm.structure import probe_noise
+from causalexempt.scm.probes import probe_noise
 from causalexempt.scm.symbols import Codebook
 from causalexempt.scm.twins import Twins, make_twins
 
@@ -55,8 +55,8 @@ def enumerate_worlds(
     model: Model, critical: Sequence[str], extra: Sequence[str] = ()
 ) -> Enumeration:
     """Raise ``NotEnumerableError``, before allocating, if the worlds are too many to list."""
-    latents = model.program.reached(model.latents, [*model.output_sources, *critical, *extra])
-    grid, groups = Grid(model.program, latents), model.exact_groups
+    latents = model.structure.reached(model.latents, [*model.output_sources, *critical, *extra])
+    grid, groups = Grid(model.structure, latents), model.exact_groups
     variables = [critical, *([name] for name in extra)]
 
     def look(noise: np.ndarray) -> tuple[Twins, np.ndarray]:
@@ -70,13 +70,12 @@ def enumerate_worlds(
         codes = np.empty((len(books), len(groups), size), np.int32)
         distances = np.zeros(2)
         with progress("Enumerating worlds", size) as advance:
-            for people, noise, weights in grid.chunks(max(model.program.chunk // len(groups), 1)):
+            for people, noise, weights in grid.chunks(max(model.structure.chunk // len(groups), 1)):
                 twins, each = look(noise)
                 distances += each @ weights
                 arrays = [twins.decision, *map(twins.columns, variables)]
                 for book, target, array in zip(books, codes, arrays, strict=True):
-                    rows = array.reshape(len(groups) * len(weights), array.shape[2])
-                    target[:, people] = book.add(rows).reshape(len(groups), -1)
+                    target[:, people] = book.add(array)
                 if sum(book.cells for book in books) > _MAX_DISTINCT_CELLS:
                     raise NotEnumerableError(
                         "The output and the critical sites take too many distinct values to list."
@@ -89,24 +88,25 @@ def enumerate_worlds(
         }
         worlds = Worlds([groups.shares, *causes.values()])
         shape = [len(shares) for shares in worlds.marginals]
+        roundings = [model.output_rounding, *map(model.rounding_of, variables)]
         decision, *symbols = (
-            book.final(model.rounding)[provisional].reshape(shape)
-            for book, provisional in zip(books, codes, strict=True)
+            book.final(rounding)[provisional].reshape(shape)
+            for book, rounding, provisional in zip(books, roundings, codes, strict=True)
         )
         cci, path_specific = distances.tolist()
         return Enumeration(
             worlds, tuple(causes), decision, symbols[0], tuple(symbols[1:]), cci, path_specific
         )
 
-    # A small crowd meets most CDF values, so the size is known early and one sweep is the rule.
-    crowd = 512 if model.program.vectorised else 16
-    look(probe_noise(model.program, seed=1)[:, : max(crowd // len(groups), 4)])
+    # A small sample meets most CDF values, so the size is known early and one sweep is the rule.
+    sample = 512 if model.structure.vectorised else 16
+    look(probe_noise(model.structure, seed=1)[:, : max(sample // len(groups), 4)])
     return grid.settle(sweep)
 
 
 def _check_size(model: Model, groups: int, settings: int) -> None:
-    program = model.program
-    runs = MAX_RUNS if program.vectorised else min(MAX_SLOW_RUNS * program.seats, MAX_RUNS)
+    structure = model.structure
+    runs = MAX_RUNS if structure.vectorised else min(MAX_SLOW_RUNS * structure.plate_size, MAX_RUNS)
     limit = min(MAX_WORLDS, runs // groups)
     if groups * settings > limit:
         count = f"{groups * settings:,}" if settings < 10**15 else "10^15"

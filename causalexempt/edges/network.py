@@ -8,14 +8,16 @@ from functools import cached_property, partial
 from typing import Any
 
 import networkx as nx
-import pyro
 import pyro.distributions as dist
 import torch
 from torch import Tensor
 
 from causalexempt.edges.contraction import Factor, Scope, contract
 from causalexempt.errors import CausalExemptError, check_known, quoted
-from causalexempt.scm.api import SCM
+from causalexempt.scm.api import SCM, scm_of, with_roles
+from causalexempt.scm.couplings import Categorical, GumbelMax
+from causalexempt.scm.model import from_mechanisms
+from causalexempt.scm.structural import Mechanism
 
 Edge = tuple[str, str]
 
@@ -121,15 +123,18 @@ class Network:
             parents[name] = tuple(p for p, on in zip(self.parents[name], kept, strict=True) if on)
             tables[name] = table[tuple(slice(None) if on else 0 for on in kept)].contiguous()
         rooted = all(set(parents[name]) <= set(self.sensitive) for name in self.sensitive)
-        return SCM(
-            partial(_program, parents, tables),
-            protected=self.sensitive,
-            output=output if rooted else None,
-            levels={
-                name: own for name, own in self.levels.items() if own != tuple(range(len(own)))
-            },
-            coupling={name: "gumbel" if name in self.unordered else "monotone" for name in tables},
-        )
+        # Only where it can differ from the monotone coupling, and is not part of the groups' noise.
+        graph = nx.DiGraph((parent, name) for name in tables for parent in (name, *parents[name]))
+        behind = set(self.sensitive).union(*(nx.ancestors(graph, name) for name in self.sensitive))
+        gumbel = {n for n in self.unordered if parents.get(n) and tables[n].shape[-1] > 2} - behind
+        mechanisms = [
+            Mechanism(n, parents[n], (), partial(_row, own), GumbelMax if n in gumbel else Categorical)
+            for n, own in tables.items()
+        ]
+        chosen = {name: "gumbel" if name in self.unordered else "monotone" for name in tables}
+        model = from_mechanisms(mechanisms, tuple(self.sensitive), chosen, {}, {})
+        levels = {name: own for name, own in self.levels.items() if own != tuple(range(len(own)))}
+        return scm_of(with_roles(model, output if rooted else None, None, levels, None))
 
 
 def check_table_size(name: str, cells: int) -> None:
@@ -140,8 +145,5 @@ def check_table_size(name: str, cells: int) -> None:
         )
 
 
-def _program(parents: Mapping[str, Scope], tables: Mapping[str, Tensor]) -> None:
-    value: dict[str, Tensor] = {}
-    for name, table in tables.items():
-        row = table[tuple(value[parent] for parent in parents[name])]
-        value[name] = pyro.sample(name, dist.Categorical(row))
+def _row(table: Tensor, *parents: Tensor) -> dist.Categorical:
+    return dist.Categorical(table[parents])

@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from math import prod
 from typing import Any
 
 import networkx as nx
 import numpy as np
 import torch
-from torch import Tensor
 
 from causalexempt.edges.network import MAX_LEVELS, Network, check_table_size
 from causalexempt.errors import CausalExemptError, quoted
 from causalexempt.scm.api import scm_of
 from causalexempt.scm.grid import Grid
-from causalexempt.scm.handler import Call
 from causalexempt.scm.model import Model
-from causalexempt.scm.program import Values
-from causalexempt.scm.sites import noise_rows
+from causalexempt.scm.sites import Values, noise_rows
 from causalexempt.scm.sobol import as_noise, sobol
 
 _MOST_RUNS, _MOST_POINTS, _FEWEST_POINTS = 2**22, 2**16, 2**8
@@ -89,7 +86,7 @@ class Reading:
             tables={name: torch.tensor(tables[name], dtype=torch.float64) for name in values},
             levels={name: _labels(model, name, own) for name, own in values.items()},
             sensitive=model.protected,
-            unordered=model.program.source.gumbel,
+            unordered=frozenset(n for n, used in model.couplings.items() if used == "gumbel"),
         )
 
     def _read(self, model: Model, names: list[str], values: Values) -> dict[str, np.ndarray]:
@@ -119,7 +116,7 @@ class Reading:
         self, model: Model, name: str, values: Values, decided: bool
     ) -> tuple[np.ndarray, np.ndarray]:
         """A site's values, and its table from running it on each setting of its noise."""
-        program, parents = model.program, self.parents[name]
+        structure, parents = model.structure, self.parents[name]
         own = [model.sites[n] for n in (*self.summed[name], name) if n in model.sites]
         latents = [latent for site in own for latent in site.latents]
         count = prod(len(values[parent]) for parent in parents)
@@ -138,7 +135,7 @@ class Reading:
             return (model.decide(model.score(found)) if decided else found[name])[:, 0]
 
         if exact := all(site.finite for site in own if site.latents):
-            grid = Grid(program, latents)
+            grid = Grid(structure, latents)
 
             def sweep() -> tuple[np.ndarray, np.ndarray]:
                 _, noise, weights = next(grid.chunks(_MOST_RUNS + 1))
@@ -149,10 +146,10 @@ class Reading:
             points = int(
                 np.clip(1 << (_MOST_RUNS // count // 8).bit_length(), _FEWEST_POINTS, _MOST_POINTS)
             )
-            noise, rows = np.zeros((program.noise_size, points)), noise_rows(latents)
+            noise, rows = np.zeros((structure.noise_size, points)), noise_rows(latents)
             noise[rows] = as_noise(sobol(len(rows), points, [0]))
-            found, weights = outcomes(program.run, noise), np.full(points, 1 / points)
-        found = model.rounding.snap(found).reshape(count, -1)
+            found, weights = outcomes(structure.run, noise), np.full(points, 1 / points)
+        found = (model.output_rounding if decided else model.rounding[name])[0].snap(found).reshape(count, -1)
         levels = None if decided else model.sites[name].levels
         seen = np.union1d(found, np.arange(levels or 0))
         if len(seen) > MAX_LEVELS or np.isnan(seen).any():
@@ -166,24 +163,11 @@ class Reading:
 
 def _probabilities(model: Model, names: Sequence[str], do: Values, count: int) -> Values:
     """For each person, the probability of each level of these sites."""
-    program = model.program
-
-    def visitor(
-        normal: Tensor, forced: Mapping[str, Tensor], out: dict[Any, Tensor]
-    ) -> Callable[[Call], Tensor]:
-        def visit(call: Call) -> Tensor:
-            value = program.value(call, normal, forced)
-            if call.name in wanted:
-                levels = range(program.sites[call.name].levels or 0)
-                logs = [call.flatten(call.law.log_prob(torch.full_like(value, k))) for k in levels]
-                out[call.name] = torch.cat(logs, 1).exp()
-            return value
-
-        return visit
-
-    wanted = set(names)
-    runs = [out for _, out in program.visit(visitor, np.zeros((program.noise_size, count)), do)]
-    found = {name: np.concatenate([run.get(name, [[np.nan]]) for run in runs]) for name in names}
+    found = {}
+    for name in names:
+        levels = np.arange(model.sites[name].levels or 0, dtype=float)[:, None, None]
+        asked = model.structure.ask(np.zeros((0, count)), do | {name: levels}, [(name, "log_prob")])
+        found[name] = np.exp(asked[name, "log_prob"][..., 0].T)
     for name, rows in found.items():
         if not np.allclose(rows.sum(1), 1):
             raise CausalExemptError(

@@ -1,4 +1,4 @@
-"""Draws as xarray and ArviZ hold them, and what ArviZ makes of them."""
+"""Draws as xarray and ArviZ hold them, and their diagnostics."""
 
 from __future__ import annotations
 
@@ -7,6 +7,10 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
+import torch
+from pyro.ops.stats import effective_sample_size, gelman_rubin
+from scipy.special import ndtri
 
 from causalexempt.results.diagnostics import Diagnostics
 from causalexempt.results.fit import FitSummary, Parameter
@@ -97,7 +101,11 @@ def to_arviz(record: Record) -> Any:
     """An ``InferenceData`` for ArviZ 0.x, and an ``xarray.DataTree`` for 1.x."""
     import xarray as xr
 
-    arviz = _arviz()
+    with warnings.catch_warnings():
+        # Version 0.23 announces its successor on import, which is no concern of our users.
+        warnings.simplefilter("ignore")
+        import arviz
+
     columns = {
         name: values[:, 0] if values.shape[1] == 1 else values
         for name, values in record.observations.values.items()
@@ -112,14 +120,6 @@ def to_arviz(record: Record) -> Any:
     if arviz.__version__.startswith("0."):
         return arviz.InferenceData(**groups)
     return xr.DataTree.from_dict(groups)
-
-
-def _arviz() -> Any:
-    with warnings.catch_warnings():
-        # Version 0.23 announces its successor on import, which is no concern of our users.
-        warnings.simplefilter("ignore")
-        import arviz
-    return arviz
 
 
 def _dataset(
@@ -155,7 +155,10 @@ def _scalars(parameters: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
 
 
 def _mixing(scalars: Mapping[str, np.ndarray]) -> dict[str, dict[str, float]]:
-    """R-hat and effective sample sizes. A constant, such as a corner of a matrix, has none."""
+    """Rank-normalised split R-hat and effective sample sizes (Vehtari et al. 2021).
+
+    A constant, such as a corner of a matrix, has none.
+    """
     moving = {
         name: draws
         for name, draws in scalars.items()
@@ -166,24 +169,27 @@ def _mixing(scalars: Mapping[str, np.ndarray]) -> dict[str, dict[str, float]]:
     if not moving:
         return {}
     stacked = np.stack(list(moving.values()), axis=-1)
-    # ArviZ 0.x takes a range below 1e-15 for a constant, whatever the units.
-    stacked = stacked / np.abs(stacked).max(axis=(0, 1))
-    # It also wants two chains for R-hat, which the halves of a single one can serve as.
     half = stacked.shape[1] // 2
-    chains = stacked if len(stacked) > 1 else stacked[0, : 2 * half].reshape(2, half, -1)
-    arviz, draws = _arviz(), as_dataset({"x": stacked})
-    with warnings.catch_warnings():
-        # Chains that are stuck divide by a variance of zero. They come out as the worst value.
-        warnings.simplefilter("ignore", RuntimeWarning)
-        r_hat = arviz.rhat(as_dataset({"x": chains}))["x"].to_numpy()
-        bulk = arviz.ess(draws, method="bulk")["x"].to_numpy()
-        tail = arviz.ess(draws, method="tail", prob=(0.05, 0.95))["x"].to_numpy()
-    columns = {
-        "r_hat": np.minimum(np.nan_to_num(r_hat, nan=np.inf), 1e6),
-        "ess_bulk": np.nan_to_num(bulk),
-        "ess_tail": np.nan_to_num(tail),
-    }
+    chains = np.concatenate([stacked[:, :half], stacked[:, -half:]])
+    ranks, ends = _normal_scores(chains), np.quantile(chains, [0.05, 0.95], axis=(0, 1))
+    folded = _normal_scores(np.abs(chains - np.median(chains, axis=(0, 1))))
+    # Chains that are stuck divide by a variance of zero. They come out as the worst value.
+    r_hat = torch.fmax(gelman_rubin(ranks), gelman_rubin(folded)).nan_to_num(1e9, 1e9)
+    tails = [_effective_size(torch.tensor(chains <= end).double()) for end in ends]
+    columns = {"r_hat": r_hat, "ess_bulk": _effective_size(ranks), "ess_tail": torch.minimum(*tails)}
     return {
         name: {kind: float(column[index]) for kind, column in columns.items()}
         for index, name in enumerate(moving)
     }
+
+
+def _normal_scores(chains: np.ndarray) -> torch.Tensor:
+    ranks = pd.DataFrame(chains.reshape(-1, chains.shape[2])).rank().to_numpy()
+    return torch.tensor(ndtri((ranks - 3 / 8) / (len(ranks) + 1 / 4))).reshape(chains.shape)
+
+
+def _effective_size(chains: torch.Tensor) -> torch.Tensor:
+    """Antithetic chains are worth more than their length, but no more than Stan allows them."""
+    count = chains.shape[0] * chains.shape[1]
+    time = (count / effective_sample_size(chains)).nan_to_num(count)
+    return count / time.clamp(min=1 / np.log10(count))

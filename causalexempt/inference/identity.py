@@ -11,7 +11,7 @@ import numpy as np
 from causalexempt.errors import quoted
 from causalexempt.inference.record import Record
 from causalexempt.scm.model import Model
-from causalexempt.scm.program import InvalidWorldError
+from causalexempt.scm.isolation import InvalidWorldError
 
 _PEOPLE = 32
 
@@ -21,9 +21,9 @@ def identify(record: Record, model: Model) -> dict[str, Any]:
     seen = set(record.observations.values)
     behind = seen.union(*(nx.ancestors(model.graph, name) for name in seen))
     names = [name for name in model.sites if name in behind]
-    program = model.with_parameters(record.centre).program
-    noise = np.random.default_rng(0).standard_normal((program.noise_size, _PEOPLE)).round(3)
-    values = program.run(noise, {}, names)
+    structure = model.with_parameters(record.centre).structure
+    noise = np.random.default_rng(0).standard_normal((structure.noise_size, _PEOPLE)).round(3)
+    values = structure.run(noise, {}, names)
     return {
         name: {
             **_outline(model, name),
@@ -37,9 +37,9 @@ def identify(record: Record, model: Model) -> dict[str, Any]:
 def difference(record: Record, sites: Mapping[str, Any] | None, model: Model) -> str | None:
     """The first way in which ``model`` is not the one that ``identify`` described, if any."""
     for name, draws in record.parameters.items():
-        if name not in model.program.parameters:
+        if name not in model.structure.parameters:
             return f"it has no parameter {name!r}"
-        if (shape := tuple(model.program.parameters[name].shape)) != draws.shape[2:]:
+        if (shape := tuple(model.structure.parameters[name].shape)) != draws.shape[2:]:
             return f"its parameter {name!r} has the shape {shape}, not {draws.shape[2:]}"
     if extra := [name for name in model.free_parameters if name not in record.parameters]:
         return f"the file has no draws of {quoted(extra)}"
@@ -67,7 +67,7 @@ def _outline(model: Model, name: str) -> dict[str, Any]:
 
 def _behaviour(model: Model, sites: Mapping[str, Any]) -> str | None:
     expected = {name: np.array(saved["values"], float) for name, saved in sites.items()}
-    noise = np.zeros((model.program.noise_size, len(next(iter(expected.values())))))
+    noise = np.zeros((model.structure.noise_size, len(next(iter(expected.values())))))
     held = {}
     for name, saved in sites.items():
         site = model.sites[name]
@@ -77,7 +77,7 @@ def _behaviour(model: Model, sites: Mapping[str, Any]) -> str | None:
             # Another coupling takes other noise, and fits the same data equally well.
             held[name] = expected[name]
     try:
-        values = model.program.run(noise, held, list(sites))
+        values = model.structure.run(noise, held, list(sites))
     except InvalidWorldError as error:
         return f"it cannot run on the saved parameters ({error})"
     for name, value in values.items():

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.optimize import minimize
 
-from causalexempt.inference.likelihood.density import Density
+from causalexempt.inference.density import Density
 
-LogDensity = Callable[[np.ndarray], tuple[float, np.ndarray]]
+LogDensity = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
 @dataclass(frozen=True)
@@ -24,10 +25,23 @@ class Whitening:
         return self.centre + white @ self.root.T
 
     def white(self, point: np.ndarray) -> np.ndarray:
-        return np.linalg.solve(self.root, (point - self.centre).T).T
+        return (point - self.centre) @ self._inverse.T
+
+    def gradient(self, white: np.ndarray) -> np.ndarray:
+        """That of the normal's log density, with respect to the point."""
+        return -white @ self._inverse
+
+    @property
+    def precision(self) -> np.ndarray:
+        """That of each coordinate, given the others."""
+        return np.square(self._inverse).sum(axis=0)
+
+    @cached_property
+    def _inverse(self) -> np.ndarray:
+        return np.linalg.inv(self.root)
 
     def pulled_back(self, density: LogDensity) -> LogDensity:
-        def in_white(white: np.ndarray) -> tuple[float, np.ndarray]:
+        def in_white(white: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             value, gradient = density(self.point(white))
             return value, gradient @ self.root
 
@@ -44,10 +58,10 @@ def climb(density: Density, frame: Whitening, steps: int) -> tuple[np.ndarray, f
         density.centre(point, tolerance=0.1)
         value, gradient = density(point)
         if value > highest:
-            best, highest = point, value
+            best, highest = point, float(value)
         # SciPy's line search gives up on infinity, but backs away from a wall.
         wall = abs(highest) + 1e3 if np.isfinite(highest) else 1e300
-        return min(-value, wall - max(highest, -1e300)), -gradient @ frame.root
+        return min(-float(value), wall - max(highest, -1e300)), -gradient @ frame.root
 
     options = {"maxfun": steps, "maxiter": steps, "ftol": 1e-11, "gtol": 0.01, "maxcor": 30}
     minimize(objective, np.zeros(len(best)), jac=True, method="L-BFGS-B", options=options)
@@ -68,11 +82,9 @@ def find_mode(density: Density, frame: Whitening) -> Whitening:
 def _curvature(density: Density, frame: Whitening) -> Whitening:
     """The Laplace approximation at the frame's centre, from differences of gradients."""
     inner, size = frame.pulled_back(density), len(frame.centre)
-    slope, rows = inner(np.zeros(size))[1], np.eye(size)
-    for index, step in enumerate(1e-6 * np.eye(size)):
-        value, gradient = inner(step)
-        if np.isfinite(value):
-            rows[index] = (slope - gradient) / 1e-6
+    values, gradients = inner(1e-6 * np.eye(size + 1, size))
+    rows = (gradients[-1] - gradients[:-1]) / 1e-6
+    rows = np.where(np.isfinite(values[:-1, None]), rows, np.eye(size))
     scale = np.sqrt(np.maximum(np.abs(np.diag(rows)), 1e-4))
     values, vectors = np.linalg.eigh((rows + rows.T) / 2 / np.outer(scale, scale))
     root = vectors / scale[:, None] / np.sqrt(np.maximum(np.abs(values), 1e-7))

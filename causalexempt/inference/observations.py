@@ -10,10 +10,9 @@ import numpy as np
 import pandas as pd
 
 from causalexempt.errors import CausalExemptError, check_known, quoted
-from causalexempt.scm.equations import take
 from causalexempt.scm.evidence import as_pandas, read_evidence
 from causalexempt.scm.model import Model
-from causalexempt.scm.program import Values
+from causalexempt.scm.sites import Values, take
 
 MAX_ROWS = 2**22
 

@@ -14,24 +14,25 @@ import numpy as np
 import pandas as pd
 
 from causalexempt.errors import CausalExemptError, CausalExemptWarning, as_names, quoted, warn
-from causalexempt.inference.hidden import draw_noise
-from causalexempt.inference.observations import Observations, as_table, read_observations
+from causalexempt.inference.observations import as_table, read_observations
 from causalexempt.inference.record import Record
 from causalexempt.progress import progress
 from causalexempt.scm.assumptions import coupling_notes
 from causalexempt.scm.columns import to_frame
 from causalexempt.scm.counterfactual import counterfactual as at_fixed_parameters
 from causalexempt.scm.model import Model
+from causalexempt.scm.particles import determined, infer_noise
+from causalexempt.scm.probes import probe_noise
 from causalexempt.scm.protected import Groups
-from causalexempt.scm.structure import probe_noise
+from causalexempt.scm.sites import Values, take
 from causalexempt.scm.symbols import row_codes, symbols
 from causalexempt.scm.twins import check_discrete, make_twins, population
 
 _MAX_RESULT_CELLS = 2**28
 # Weights that are normalised over so few effective draws are biased by several percent.
 _FEW_DRAWS = 12
-_FLIP_RUNS = 2**25
-_RUNS_AT_ONCE = 2**18
+_FLIP_RUNS = 2**21
+_RUNS_AT_ONCE = 2**17
 
 
 def counterfactual(
@@ -93,22 +94,27 @@ def flip_probability(record: Record, model: Model, data: Any, seed: int) -> pd.D
     everyone = read_observations(model, table)
     # Equal rows get equal answers, and cost no more than one.
     kind, _ = row_codes(np.hstack(list(everyone.values.values())))
-    rows = everyone.take(np.unique(kind, return_index=True)[1])
+    rows = np.unique(kind, return_index=True)[1]
     groups = population(model, [seed])
-    crowd = probe_noise(model.program, seed=3)
-    check_discrete(model, make_twins(model, groups, model.program.run, crowd, ()).decision)
+    sample = probe_noise(model.structure, seed=3)
+    check_discrete(model, make_twins(model, groups, model.structure.run, sample, ()).decision)
 
-    runs = _FLIP_RUNS if model.program.vectorised else 2**15
+    runs = _FLIP_RUNS if model.structure.vectorised else 2**15
     samples = int(np.clip(runs // (len(rows) * len(groups)), 64, 2**13))
     chosen = record.thinned(min(samples // 2, 128))
-    copies = max(samples // len(chosen), 1)
-    total, squares = np.zeros((len(groups) + 1, len(rows))), np.zeros(len(rows))
-    for at, own_seed in _each_draw(record, model, chosen, seed):
-        found = _flips(at, groups, rows, copies, own_seed)
-        total += found
-        squares += found[0] ** 2
-    mean = total / len(chosen)
-    variance = np.maximum(squares / len(chosen) - mean[0] ** 2, 0) / max(len(chosen) - 1, 1)
+    theta, rng = record.stacked(chosen), np.random.default_rng(seed)
+    certain = determined(model, everyone.values, len(table), model.sites.keys() - model.protected)
+    copies = 1 if certain.all() else 1 << (max(samples // len(chosen), 1).bit_length() - 1)
+    step = max(_RUNS_AT_ONCE // (len(chosen) * copies * len(groups)) * 2, 1)
+    mean, variance = np.empty((len(groups) + 1, len(rows))), np.empty(len(rows))
+    with progress("Going through the people", len(rows)) as advance:
+        for some in (slice(start, start + step) for start in range(0, len(rows), step)):
+            own = take(everyone.values, rows[some])
+            noise = infer_noise(model, own, rows[some], copies, rng, theta).noise
+            found = _flips(model, groups, noise, take(theta, (slice(None), None, None)))
+            mean[:, some] = found.mean(axis=1)
+            variance[some] = found[0].var(axis=0) / max(len(chosen) - 1, 1)
+            advance(step)
 
     columns = {"flip_probability": mean[0], "standard_error": np.sqrt(variance)}
     columns |= dict(zip(_group_names(model, groups), mean[1:], strict=True))
@@ -147,7 +153,7 @@ def _resampled(frame: pd.DataFrame, count: int, rng: np.random.Generator) -> pd.
     person, weights = frame["_row"].to_numpy(), frame["_weight"].to_numpy()
     sizes = np.bincount(person)
     many = np.flatnonzero(sizes > count)
-    # A person's weights sum to 1, so theirs is the stretch of the running sum from their number.
+    # A person's weights sum to 1, so theirs is the part of the running sum from their number.
     ranks = many[:, None] + (np.arange(count) + rng.random((len(many), 1))) / count
     last = sizes.cumsum()[many, None] - 1
     picked = np.clip(np.searchsorted(weights.cumsum(), ranks), last - sizes[many, None] + 1, last)
@@ -166,18 +172,15 @@ def _merged(frame: pd.DataFrame, draws: int) -> pd.DataFrame:
     return first.assign(_weight=weights).sort_values("_row", kind="stable", ignore_index=True)
 
 
-def _flips(model: Model, groups: Groups, rows: Observations, copies: int, seed: int) -> np.ndarray:
-    """The share of each row's draws that flip in any group, and then in each group."""
-    noise, program = draw_noise(model, rows, copies, seed), model.program
-    step, flips = max(_RUNS_AT_ONCE // len(groups), 1), []
-    for start in range(0, noise.shape[1], step):
-        some = noise[:, start : start + step]
-        decisions = make_twins(model, groups, program.run, some, ()).decision
-        own = model.decide(model.score(program.run(some, {}, model.output_sources)))
-        codes = symbols(np.concatenate([own, *decisions]), model.rounding).reshape(-1, len(own))
-        differs = codes[1:] != codes[0]
-        flips.append(np.vstack([differs.any(axis=0), differs]))
-    return np.hstack(flips).reshape(len(groups) + 1, len(rows), copies).mean(axis=2)
+def _flips(model: Model, groups: Groups, noise: np.ndarray, theta: Values) -> np.ndarray:
+    """The share of copies that flip in any group, and then in each: ``(1 + group, draw, person)``."""
+    # NaN leaves a person in their own group.
+    do = {name: np.vstack([np.nan * own[:1], own]) for name, own in groups.values.items()}
+    do = take(do, (slice(None), None, None, None))
+    decisions = model.decide(model.score(model.structure.run(noise, do, model.output_sources, theta)))
+    codes = symbols(decisions, model.output_rounding)
+    differs = codes[1:] != codes[0]
+    return np.concatenate([differs.any(axis=0, keepdims=True), differs]).mean(axis=3)
 
 
 def _group_names(model: Model, groups: Groups) -> list[str]:

@@ -43,6 +43,10 @@ class Record:
     def at(self, chain: int, draw: int) -> dict[str, np.ndarray]:
         return {name: values[chain, draw] for name, values in self.parameters.items()}
 
+    def stacked(self, chosen: list[tuple[int, int]]) -> dict[str, np.ndarray]:
+        """Each parameter ``(draw, *shape)``, at some pairs of chain and draw."""
+        return {name: values[*np.transpose(chosen)] for name, values in self.parameters.items()}
+
     def thinned(self, count: int) -> list[tuple[int, int]]:
         """About ``count`` pairs of chain and draw, evenly spaced, and as many from each chain."""
         chains, draws = self.shape

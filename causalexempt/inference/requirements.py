@@ -6,15 +6,15 @@ from collections.abc import Collection, Sequence
 
 import networkx as nx
 import numpy as np
-import torch
 
 from causalexempt.errors import CausalExemptError, quoted
-from causalexempt.inference.likelihood.factors import Cases, dependence_of
-from causalexempt.inference.likelihood.integrals import Integral, or_impossible
-from causalexempt.inference.likelihood.integrand import Parameters
 from causalexempt.inference.observations import Observations
+from causalexempt.scm.assumptions import constant_notes
 from causalexempt.scm.columns import to_frame
+from causalexempt.scm.factors import Cases
+from causalexempt.scm.integrals import Integral
 from causalexempt.scm.model import Model
+from causalexempt.scm.structural import Tensors
 
 
 def check_columns(model: Model, observations: Observations, latent: Collection[str]) -> None:
@@ -53,10 +53,10 @@ def _looks_like_data(model: Model, name: str, seen: Collection[str]) -> bool:
         if parent not in seen and sites[parent].latents and graph.out_degree(parent) == 1
     ]
     is_noise = sites[name].latents and any(not sites[effect].latents for effect in effects)
-    if len(effects) > 1 or is_noise or not graph.in_degree(name) or not model.program.vectorised:
+    if len(effects) > 1 or is_noise or not graph.in_degree(name) or not model.structure.traced:
         return False
-    reads = dependence_of(model).parameters
-    own = reads[name].difference(*(reads[other] for other in seen))
+    mechanisms = model.structure.mechanisms
+    own = set(mechanisms[name].parameters).difference(*(mechanisms[n].parameters for n in seen))
     return bool(own & set(model.free_parameters)) and bool(sites[name].latents or own_noise)
 
 
@@ -64,10 +64,10 @@ def reading_notes(
     model: Model, observations: Observations, factors: Sequence[Cases]
 ) -> tuple[str, ...]:
     """How the table was read, and which parameters it says nothing about."""
-    reads, notes = dependence_of(model).parameters, []
+    notes = constant_notes(model)
     informed = set().union(*(cases.factor.parameters for cases in factors))
-    for name in reversed(list(model.program.parameters)):
-        informed |= reads[name] if name in informed else set()
+    for name in reversed(list(model.structure.parameters)):
+        informed.update(model.structure.mechanisms[name].parameters if name in informed else ())
     if not informed & set(model.free_parameters):
         raise CausalExemptError(
             f"No column of the data depends on the parameters {quoted(model.free_parameters)}. "
@@ -89,24 +89,26 @@ def reading_notes(
     return tuple(notes)
 
 
-def impossible_row(
-    integral: Integral, parameters: Parameters, dead: np.ndarray
-) -> CausalExemptError:
+def check_weights(model: Model, factors: Sequence[Cases]) -> None:
+    """A fit can raise the density of a column or a prior to one power, and no other."""
+    hidden = {latent.site for cases in factors for latent in cases.factor.unknown}
+    scored = {name for cases in factors for name in cases.factor.names} | {*model.free_parameters}
+    for name, weight in model.structure.weights.items():
+        if name in hidden or (name in scored and np.isnan(weight)):
+            why = "and is not observed" if name in hidden else "that is not one constant"
+            raise CausalExemptError(
+                f"Site {name!r} is under a scale or mask {why}, which a fit cannot honour. "
+                "Take it out of that handler; make cells missing, or use counts=, instead."
+            )
+
+
+def impossible_row(integral: Integral, theta: Tensors, dead: np.ndarray) -> CausalExemptError:
     """Name the first row of the integral's ``dead`` cases, and the site that rules it out."""
-    model, cases = integral.layout.model, integral.layout.cases
-    local = int(dead.argmax())
-    case, joint = integral.stretch.start + local, torch.zeros(len(integral.points))
-    terms = integral.inversion.terms(parameters, integral.points, integral.roots)
-    name = cases.factor.names[-1]
-    for site, term in terms.items():
-        joint = joint + or_impossible(term[:, local])
-        if site in cases.factor.names and not joint.isfinite().any():
-            name = site
-            break
-    row = int(cases.rows[cases.case == case][0])
-    cell = to_frame({name: integral.layout.values[name][[row]]}, model.sites, model.levels)
-    value = cell.iloc[0].tolist()
-    others = np.isin(cases.case, integral.stretch.start + np.flatnonzero(dead)).sum() - 1
+    model, case = integral.model, int(dead.argmax())
+    row, name = integral.culprit(theta, integral.points, case)
+    cells = integral.forced[name].expand(1, 1, len(dead), -1)[0, 0, [case]].numpy()
+    value = to_frame({name: cells}, model.sites, model.levels).iloc[0].tolist()
+    others = dead[integral.rows[1]].sum() - 1
     family = model.sites[name].family
     where = f"support of its {family} site" if model.sites[name].latents else "mechanism's reach"
     return CausalExemptError(

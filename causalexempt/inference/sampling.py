@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,25 +10,39 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from causalexempt.inference.density import CHAINS
 from causalexempt.inference.mode import LogDensity, Whitening
+from causalexempt.inference.straightening import Straightening
 from causalexempt.progress import progress
 
-CHAINS = 4
-_MAX_STEPS = 48
+_MAX_STEPS, _MAX_STEERED_STEPS = 48, 4
+_ACCEPTANCE = 0.85
 _DIVERGENT = 1000.0
 _NUTS_WARM_UP = 300
+# The moves of four chains in each stage, and whether the normal is refitted after it.
+_WARM_UP = ((20, False), (35, True), (45, True), (30, False))
 
 
 @dataclass(frozen=True)
 class Draws:
-    """Unconstrained points ``(chain, draw, coordinate)``, and statistics ``(chain, draw)``."""
+    """Unconstrained points ``(chain, draw, coordinate)``, with their log density.
+
+    ``diverging`` is None for draws from an approximation, which no R-hat could find fault with.
+    """
 
     points: np.ndarray
-    statistics: dict[str, np.ndarray]
+    lp: np.ndarray
+    diverging: np.ndarray | None = None
 
     @property
     def pooled(self) -> np.ndarray:
         return self.points.reshape(-1, self.points.shape[-1])
+
+    def thinned(self, count: int) -> Draws:
+        """Each draw that is kept also stands for any divergence since the last."""
+        assert self.diverging is not None
+        step, diverging = self.lp.shape[1] // count, self.diverging.reshape(CHAINS, count, -1)
+        return Draws(self.points[:, ::step], self.lp[:, ::step], diverging.any(axis=2))
 
 
 class SplitHMC:
@@ -38,74 +52,86 @@ class SplitHMC:
     gives an independent draw, takes one to three of them (Casas, Sanz-Serna and Shaw, 2022).
     """
 
-    def __init__(self, density: LogDensity, frame: Whitening, rng: np.random.Generator) -> None:
-        self.density, self.frame, self.rng, self.steps = density, frame, rng, 2.0
-        self.states = [self._state(start) for start in spread_starts(density, frame, rng)]
-        self.kept: list[list[tuple[np.ndarray, float, bool]]] = [[] for _ in self.states]
+    def __init__(
+        self, density: Straightening, rng: np.random.Generator, steered: bool
+    ) -> None:
+        self.density, self.frame, self.rng, self.steps = density, density.frame, rng, 2.0
+        self.force = density.steering(rng) if steered else None
+        chains = 5 * CHAINS if steered else density.density.batch
+        self.points = spread_starts(density.values, self.frame, rng, chains)
+        self.lp, self.gradients = self._state(self.points, last=True)
 
-    def warm_up(self) -> None:
-        """Tune the number of steps, and refit the normal to what the chains meet."""
-        with progress("Warming up", 130 * CHAINS) as advance:
-            for length, refit in ((20, False), (35, True), (45, True), (30, False)):
-                met, tried = [], []
-                for chain in list(range(CHAINS)) * length:
-                    accepted, _ = self._move(chain)
-                    self.steps = np.clip(self.steps * np.exp((0.87 - accepted) / 5), 1, _MAX_STEPS)
-                    met.append(self.states[chain])
-                    tried.append(self.steps)
+    def _state(self, points: np.ndarray, last: bool) -> tuple[Any, np.ndarray]:
+        if self.force is None:
+            return self.density(points)
+        return self.density.values(points) if last else 0.0, self.force(points)
+
+    def doubling(self, draws: int) -> Iterator[Draws]:
+        """So many draws in each of ``CHAINS``, thinned from a run that is twice as long each time.
+
+        If more chains move together, several short ones are joined end to end.
+        """
+        kept, length = list[tuple[np.ndarray, ...]](), draws * CHAINS // len(self.points)
+        stages = [(round(n * (CHAINS / len(self.points)) ** 0.5), refit) for n, refit in _WARM_UP]
+        while True:
+            with progress("Sampling", length - len(kept) + sum(n for n, _ in stages)) as advance:
+                while stages:
+                    self._warm_up(*stages.pop(0), advance)
+                while len(kept) < length:
+                    diverged = self._move()[1]
+                    kept.append((self.points, self.lp, diverged))
                     advance(1)
-                if refit:
-                    points, _, gradients = map(np.array, zip(*met, strict=True))
-                    self.frame = _refitted(self.frame, points, gradients)
-        self.steps = float(np.mean(tried))
+            fields = (np.stack(own, 1) for own in zip(*kept, strict=True))
+            yield Draws(*(own.reshape(CHAINS, -1, *own.shape[2:]) for own in fields)).thinned(draws)
+            length *= 2
 
-    def extend(self, draws: int) -> Draws:
-        """Run each chain on until it has so many draws."""
-        with progress("Sampling", CHAINS * (draws - len(self.kept[0]))) as advance:
-            for chain, kept in enumerate(self.kept):
-                while len(kept) < draws:
-                    _, diverged = self._move(chain)
-                    kept.append((*self.states[chain][:2], diverged))
-                    advance(1)
-        points, lp, diverging = (
-            np.array([[draw[field] for draw in kept] for kept in self.kept]) for field in range(3)
-        )
-        return Draws(points, {"lp": lp, "diverging": diverging})
+    def _warm_up(self, length: int, refit: bool, advance: Callable[[float], None]) -> None:
+        """Tune the number of steps, and perhaps refit the normal to what the chains meet."""
+        # More steps would not mend a force that is wrong.
+        met, tried, most = [], [], _MAX_STEERED_STEPS if self.force else _MAX_STEPS
+        for _ in range(length):
+            accepted = self._move()[0].mean()
+            self.steps = np.clip(self.steps * np.exp((_ACCEPTANCE - accepted) / 2), 1, most)
+            met.append((self.points, self.gradients))
+            tried.append(self.steps)
+            advance(1)
+        self.steps = float(np.mean(tried[length // 3 :]))
+        if refit:
+            self.frame = _refitted(self.frame, *map(np.vstack, zip(*met, strict=True)))
 
-    def _state(self, point: np.ndarray) -> tuple[np.ndarray, float, np.ndarray]:
-        return point, *self.density(point)
-
-    def _move(self, chain: int) -> tuple[float, bool]:
-        frame, rng, state = self.frame, self.rng, self.states[chain]
+    def _move(self) -> tuple[np.ndarray, np.ndarray]:
+        """Move all chains together. Return each one's chance to accept, and whether it diverged."""
+        frame, rng, gradients = self.frame, self.rng, self.gradients
         # An occasional finer path frees a chain from a steep tail.
         count = int(self.steps + rng.random()) * (3 if rng.random() < 0.08 else 1)
-        angle = np.pi * rng.uniform(0.4, 0.62) / count
+        angle = np.pi * rng.uniform(0.4, 0.62, (len(self.lp), 1)) / count
         cos, sin = np.cos(angle), np.sin(angle)
-        white, momentum = frame.white(state[0]), rng.standard_normal(len(state[0]))
-        before = momentum @ momentum / 2 - state[1]
-        for _ in range(count):
-            momentum = momentum + angle / 2 * (state[2] @ frame.root + white)
+        white, momentum = frame.white(self.points), rng.standard_normal(self.points.shape)
+        before, diverged = np.vecdot(momentum, momentum) / 2 - self.lp, np.zeros(len(white), bool)
+        for left in reversed(range(count)):
+            momentum = momentum + angle / 2 * (gradients @ frame.root + white)
             white, momentum = cos * white + sin * momentum, cos * momentum - sin * white
-            state = self._state(frame.point(white))
-            momentum = momentum + angle / 2 * (state[2] @ frame.root + white)
+            lp, gradients = self._state(points := frame.point(white), last=not left)
+            momentum = momentum + angle / 2 * (gradients @ frame.root + white)
             with np.errstate(over="ignore"):
-                rise = momentum @ momentum / 2 - state[1] - before
-            if not rise < _DIVERGENT:
-                return 0.0, True
-        if rng.random() < (accepted := float(np.exp(min(-rise, 0)))):
-            self.states[chain] = state
-        return accepted, False
+                rise = np.vecdot(momentum, momentum) / 2 - lp - before
+            diverged |= ~(rise < _DIVERGENT) & (self.force is None or not left)
+            white[diverged] = momentum[diverged] = gradients[diverged] = 0
+        chance = np.where(diverged, 0, np.exp(-np.maximum(np.nan_to_num(rise), 0)))
+        moves = (rng.random(len(chance)) < chance)[:, None]
+        self.points, self.lp = np.where(moves, points, self.points), np.where(moves[:, 0], lp, self.lp)
+        self.gradients = np.where(moves, gradients, self.gradients)
+        return chance, diverged
 
 
-def spread_starts(density: LogDensity, frame: Whitening, rng: np.random.Generator) -> np.ndarray:
+def spread_starts(values: Callable[[np.ndarray], np.ndarray], frame: Whitening, rng: np.random.Generator, chains: int) -> np.ndarray:
     """A point for each chain, drawn wider than the normal approximation where that is possible."""
-    size, peak = len(frame.centre), density(frame.centre)[0]
-    starts = 1.5 * rng.standard_normal((CHAINS, size))
-    for start in starts:
-        for _ in range(40):
-            if density(frame.point(start))[0] > peak - 2 * size - 10:
-                break
-            start /= 2
+    size, peak = len(frame.centre), values(frame.centre)
+    starts = 1.5 * rng.standard_normal((chains, size))
+    for _ in range(40):
+        if not (far := ~(values(frame.point(starts)) > peak - 2 * size - 10)).any():
+            break
+        starts[far] /= 2
     return frame.point(starts)
 
 
@@ -132,12 +158,12 @@ def differentiable(density: LogDensity) -> Callable[[Tensor], Tensor]:
 
     def log_density(point: Tensor) -> Tensor:
         value, gradient = density(point.detach().numpy())
-        return value + (point - point.detach()) @ torch.tensor(gradient)
+        return float(value) + (point - point.detach()) @ torch.tensor(gradient)
 
     return log_density
 
 
-def nuts(density: LogDensity, frame: Whitening, rng: np.random.Generator, draws: int) -> Draws:
+def nuts(density: Straightening, frame: Whitening, rng: np.random.Generator, draws: int) -> Draws:
     """Pyro's NUTS, one chain after another."""
     from pyro.infer import MCMC, NUTS
 
@@ -149,7 +175,7 @@ def nuts(density: LogDensity, frame: Whitening, rng: np.random.Generator, draws:
         def hook(*_: Any) -> None:
             advance(1)
 
-        for chain, start in enumerate(frame.white(spread_starts(density, frame, rng))):
+        for chain, start in enumerate(frame.white(spread_starts(density.values, frame, rng, CHAINS))):
             kernel = NUTS(
                 potential_fn=lambda given: -inner(given["white"]),
                 step_size=0.5,
@@ -168,5 +194,4 @@ def nuts(density: LogDensity, frame: Whitening, rng: np.random.Generator, draws:
                 run.run()
             chains.append(frame.point(run.get_samples()["white"].numpy()))
             diverging[chain, run.diagnostics()["divergences"]["chain 0"]] = True
-    lp = np.array([[density(point)[0] for point in chain] for chain in chains])
-    return Draws(np.array(chains), {"lp": lp, "diverging": diverging})
+    return Draws(np.array(chains), density.values(np.array(chains)), diverging)

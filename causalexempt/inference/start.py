@@ -8,26 +8,32 @@ import numpy as np
 import torch
 
 from causalexempt.errors import CausalExemptError
-from causalexempt.inference.likelihood.density import Density
-from causalexempt.inference.likelihood.integrals import Layout
-from causalexempt.inference.likelihood.priors import Prior
+from causalexempt.inference.density import Density, Term
+from causalexempt.inference.priors import Prior
 from causalexempt.inference.requirements import impossible_row
+from causalexempt.scm.integrals import or_impossible
+from causalexempt.scm.structural import Tensors
 
 
-def feasible_start(prior: Prior, layouts: Sequence[Layout], rng: np.random.Generator) -> np.ndarray:
+def feasible_start(prior: Prior, terms: Sequence[Term], rng: np.random.Generator) -> np.ndarray:
     """A point at which every row is possible. Failing that, name a row that none allowed."""
-    errors: list[tuple[int, int, CausalExemptError]] = []
+    errors = []
     for point in _candidates(prior, rng):
-        parameters = prior.unflatten(prior.constrain(torch.tensor(point))[0])
-        integrals = (part for layout in layouts for part in layout.integrals(parameters))
-        for passed, integral in enumerate(integrals):
-            dead = ~integral.log_mass(parameters).amax(0).isfinite().numpy()
-            if dead.any():
-                errors.append((-passed, dead.sum(), impossible_row(integral, parameters, dead)))
-                break
-        else:
+        errors.append(first_impossible(terms, prior.constrain(torch.tensor(point[None]))[0]))
+        if errors[-1] is None:
             return point
-    raise min(errors, key=lambda entry: entry[:2])[2]
+    raise min(filter(None, errors), key=lambda entry: entry[:2])[2]
+
+
+def first_impossible(
+    terms: Sequence[Term], theta: Tensors
+) -> tuple[int, int, CausalExemptError] | None:
+    """The error for the first integral with impossible cases, after two measures of how bad it is."""
+    for passed, integral in enumerate(part for term in terms for part in term.integrals):
+        alive = or_impossible(integral.log_mass(theta))[0].flatten(0, 1).isfinite().any(0).numpy()
+        if not alive.all():
+            return -passed, int((~alive).sum()), impossible_row(integral, theta, ~alive)
+    return None
 
 
 def _candidates(prior: Prior, rng: np.random.Generator) -> Iterator[np.ndarray]:
@@ -48,22 +54,16 @@ def check_gradient(density: Density, point: np.ndarray, rng: np.random.Generator
             "The model's density has no gradient where the fit starts. Look for a root, log or "
             "power of 0, or a torch.where whose unused branch is NaN."
         )
-    ends = np.cumsum([shape.numel() for shape in density.prior.free_shapes.values()])
-    for name, own in zip(
-        density.prior.free_shapes, np.split(np.arange(len(point)), ends), strict=False
-    ):
-        direction = np.zeros(len(point))
-        direction[own] = rng.standard_normal(len(own))
-        slope = gradient @ direction
-
-        def agrees(step: float, along: np.ndarray = direction, slope: float = slope) -> bool:
-            rise = density(point + step * along)[0] - density(point - step * along)[0]
-            margin = 0.02 * abs(slope) + 1e-4 + 1e-13 * abs(value) / step
-            return not abs(rise / (2 * step) - slope) > margin or not np.isfinite(rise)
-
-        if not any(map(agrees, (1e-5, 1e-7))):
-            raise CausalExemptError(
-                f"Torch cannot follow the parameter {name!r} through the program. Keep it a "
-                "tensor: replace .item(), float(), math, NumPy and torch.tensor([parameter, ...]) "
-                "with torch's own functions and torch.stack."
-            )
+    owners = np.repeat([*density.prior.shapes], [s.numel() for s in density.prior.shapes.values()])
+    directions = (owners == np.array([*density.prior.shapes])[:, None]) * rng.normal(size=len(point))
+    steps, slopes = np.array([[1e-5], [1e-7]]), directions @ gradient
+    up, down = density(point + np.multiply.outer([1, -1], steps[..., None] * directions))[0]
+    with np.errstate(invalid="ignore"):
+        margin = 0.02 * np.abs(slopes) + 1e-4 + 1e-13 * abs(value) / steps
+        wrong = (np.abs((up - down) / (2 * steps) - slopes) > margin) & np.isfinite(up - down)
+    for name in np.array([*density.prior.shapes])[wrong.all(axis=0)].tolist():
+        raise CausalExemptError(
+            f"Torch cannot follow the parameter {name!r} through the program. Keep it a tensor: "
+            "replace .item(), float(), math, NumPy and torch.tensor([parameter, ...]) with torch's "
+            "own functions and torch.stack."
+        )

@@ -69,9 +69,9 @@ def read(path: str | os.PathLike[str], model: Model | None) -> tuple[Record, Mod
             note = "This file was saved without its program, so only names and shapes were matched."
             record = replace(record, notes=tuple(dict.fromkeys((*record.notes, note))))
     elif record.recipe is not None:
-        from causalexempt.inference.graphs.program import model_from_recipe
+        from causalexempt.inference.graphs.mechanisms import model_from_recipe
 
-        model = model_from_recipe(record.recipe)
+        model = model_from_recipe(record.recipe, record.observations.values)
         if fault := difference(record, sites, model):
             raise CausalExemptError(
                 f"This release builds another model from {shown} than the one that was fitted: "

@@ -1,4 +1,4 @@
-"""Pyro's SVI with a full-rank normal guide, and a measure of how well that guide fits."""
+"""Normal approximations, by Laplace's method or Pyro's SVI, and a measure of how well they fit."""
 
 from __future__ import annotations
 
@@ -6,11 +6,13 @@ import numpy as np
 import pyro
 import pyro.distributions as dist
 import torch
-from scipy.stats import genpareto
+from pyro.ops.stats import fit_generalized_pareto
 from torch import Tensor
 
+from causalexempt.inference.density import CHAINS
 from causalexempt.inference.mode import LogDensity, Whitening
-from causalexempt.inference.sampling import CHAINS, Draws, differentiable
+from causalexempt.inference.sampling import Draws, differentiable
+from causalexempt.inference.straightening import Straightening
 from causalexempt.progress import progress
 from causalexempt.results.diagnostics import Diagnostics
 
@@ -26,11 +28,9 @@ class _Guide(dist.MultivariateNormal):
         return fixed.log_prob(value)
 
 
-def svi(
-    density: LogDensity, frame: Whitening, rng: np.random.Generator, draws: int
-) -> tuple[Draws, Diagnostics]:
-    size, inner = len(frame.centre), frame.pulled_back(density)
-    log_density = differentiable(inner)
+def svi(density: LogDensity, frame: Whitening) -> Whitening:
+    """The full-rank normal that maximises the ELBO, starting from this one."""
+    size, log_density = len(frame.centre), differentiable(frame.pulled_back(density))
 
     def model() -> None:
         white = pyro.sample("white", dist.Normal(torch.zeros(size), 1.0).to_event(1).mask(False))
@@ -52,25 +52,30 @@ def svi(
                 run.step()
                 advance(1)
         guide = approximation()
-    noise = rng.standard_normal((CHAINS, draws, size))
-    white = guide.loc.detach().numpy() + noise @ guide.scale_tril.detach().numpy().T
-    lp = np.array([[inner(point)[0] for point in chain] for chain in white])
-    return Draws(frame.point(white), {"lp": lp}), judge(lp + (noise**2).sum(-1) / 2)
+    loc, root = guide.loc.detach().numpy(), guide.scale_tril.detach().numpy()
+    return Whitening(frame.point(loc), frame.root @ root)
 
 
-def judge(log_ratios: np.ndarray) -> Diagnostics:
-    """Judge a guide by the ratios of the posterior's density to its own (Yao et al. 2018)."""
+def normal_draws(
+    density: Straightening, frame: Whitening, rng: np.random.Generator, draws: int, method: str
+) -> tuple[Draws, Diagnostics]:
+    white = rng.standard_normal((CHAINS, draws, len(frame.centre)))
+    lp = density.values(frame.point(white))
+    return Draws(frame.point(white), lp), judge(lp + np.vecdot(white, white) / 2, method)
+
+
+def judge(log_ratios: np.ndarray, method: str = "SVI") -> Diagnostics:
+    """Judge a normal by the ratios of the posterior's density to its own (Yao et al. 2018)."""
     ratios = np.sort(np.exp(log_ratios - max(log_ratios.max(), -1e300)), axis=None)
     efficiency = ratios.mean() ** 2 / max((ratios**2).mean(), 1e-300)
     tail = ratios[-int(3 * np.sqrt(len(ratios))) :]
     excess = (tail[1:] - tail[0])[tail[1:] > tail[0]]
-    with np.errstate(all="ignore"):
-        shape = float(genpareto.fit(excess / excess.mean(), floc=0)[0]) if len(excess) > 4 else 0.0
+    shape = fit_generalized_pareto(torch.tensor(excess))[0] if len(excess) > 4 else 0.0
     # The tail of ratios that are all but equal has a shape too, which means nothing.
     if efficiency > 0.95 or (shape <= _MAX_PARETO_K and efficiency >= _MIN_EFFICIENCY):
         return Diagnostics(pareto_k=shape)
     problem = (
-        f"SVI has not converged to the posterior: its Pareto k is {shape:.2f} (at most "
+        f"{method} has not converged to the posterior: its Pareto k is {shape:.2f} (at most "
         f"{_MAX_PARETO_K} is good), and its draws are worth {efficiency:.0%} of exact ones (at "
         f'least {_MIN_EFFICIENCY:.0%}). Use method="auto".'
     )

@@ -1,34 +1,26 @@
 """From what is observed of a person back to their noise.
 
-``plan_abduction`` studies, once, how some observed columns depend on the noise. The plan then
-turns prior noise into noise that agrees with the evidence, with importance weights.
+``plan_abduction`` studies, once, how some observed columns depend on the noise. With the plan,
+``StructuralModel.abduct`` turns prior noise into noise that agrees with the evidence, with importance weights.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import networkx as nx
 import numpy as np
 import torch
 from torch import Tensor
 
-from causalexempt.scm.equations import (
-    REACH,
-    STEP,
-    Column,
-    Equations,
-    determinant,
-    mechanisms,
-    solve_by_cases,
-    take,
-)
-from causalexempt.scm.handler import Call, Enough
-from causalexempt.scm.program import Program, Values
-from causalexempt.scm.sites import Latent, Site, noise_rows
-from causalexempt.scm.structure import probe_noise
+from causalexempt.scm.couplings import REACH
+from causalexempt.scm.equations import STEP, Equations, Given, determinant, solve_by_cases
+from causalexempt.scm.isolation import InvalidWorldError
+from causalexempt.scm.precision import ROUNDING
+from causalexempt.scm.probes import probe_noise
+from causalexempt.scm.sites import Column, Latent, Site, Values, noise_rows, only
+from causalexempt.scm.structural import Noise, StructuralModel, Tensors
 
 _SCAN = np.linspace(-3.6, 3.6, 16)
 # With more turns than this, Newton's method might miss a root.
@@ -44,138 +36,85 @@ class Plan:
     ----------
     explained
         Columns of sample sites, whose own noise follows from their value.
-    equations
-        Columns that are solved for, if any.
+    cases
+        The equations of the columns that are solved for, if any. Later cases have other pivots, for
+        people on whom the first ones have no effect.
+    spent_rows
+        The noise that can change nothing while the matched columns keep their values.
     implied
         Columns that are discrete, or fixed once the others are. They can only be checked.
     irregular
-        Solved columns whose mechanism has a flat stretch or a turn.
+        Solved columns whose mechanism has a flat part or a turn.
     stuck
         Columns that cannot be solved for reliably.
     atoms
         For each solved column, the values at which its mechanism is flat.
-    other_cases
-        The same equations with other pivots, for people on whom the first ones have no effect.
     """
 
-    program: Program
     explained: tuple[Column, ...]
-    equations: Equations | None
-    implied: tuple[Column, ...]
-    irregular: tuple[Column, ...]
-    stuck: tuple[Column, ...]
-    atoms: Mapping[Column, np.ndarray]
-    other_cases: tuple[Equations, ...] = ()
+    spent_rows: frozenset[int] = frozenset()
+    cases: tuple[Equations, ...] = ()
+    implied: tuple[Column, ...] = ()
+    irregular: tuple[Column, ...] = ()
+    stuck: tuple[Column, ...] = ()
+    atoms: Mapping[Column, np.ndarray] = field(default_factory=dict)
 
     @property
     def matched(self) -> tuple[Column, ...]:
-        return (*self.explained, *(self.equations.columns if self.equations else ()))
+        return (*self.explained, *(self.cases[0].columns if self.cases else ()))
 
-    @property
-    def spent_rows(self) -> set[int]:
-        """The noise that can change nothing while the matched columns keep their values."""
-        rows = set(self.equations.pivots if self.equations else ())
-        for name, index in self.explained:
-            site = self.program.sites[name]
-            rows.update(site.latents[index * len(site.latents) // site.size].rows)
-        return rows
-
-    def weigh(self, noise: np.ndarray, forced: Values) -> dict[str, np.ndarray]:
-        """Rewrite the noise in place to agree with ``forced``. Return log weights by site."""
-        weights: dict[str, np.ndarray] = {}
-        if self.equations and self.other_cases:
-            weights = solve_by_cases([self.equations, *self.other_cases], noise, forced)
-        elif self.equations:
-            noise[list(self.equations.pivots)], by_block = self.equations.solve(noise, forced)
-            for block, weight in zip(self.equations.blocks, by_block, strict=True):
-                name = self.equations.columns[block[-1]][0]
-                weights[name] = weights.get(name, 0) + weight
-        names = dict.fromkeys(name for name, _ in self.explained)
-
-        def visitor(
-            normal: Tensor, given: Mapping[str, Tensor], out: dict[Any, Tensor]
-        ) -> Callable[[Call], Tensor]:
-            def visit(call: Call) -> Tensor:
-                value = self.program.value(call, normal, given)
-                if call.name in names:
-                    old = self.program.noise_of(call, normal)
-                    log_prob = call.flatten(call.law.log_prob(value))
-                    seen = ~given[call.name].isnan().reshape(*log_prob.shape, -1).any(-1)
-                    out["weight", call.name] = torch.where(seen, log_prob, 0).sum(-1, keepdim=True)
-                    out["noise", call.name] = call.flatten(call.law.explain(value, old))
-                    if len(out) == 2 * len(names):
-                        raise Enough
-                return value
-
-            return visit
-
-        found = {name: np.full(noise.shape[1], -np.inf) for name in names}
-        spent = np.isin(np.arange(len(noise)), list(self.spent_rows))
-        for people, out in self.program.visit(visitor, noise, forced) if names else ():
-            for name in names.keys() & {name for _, name in out}:
-                rows = self.program.sites[name].rows
-                weight = np.nan_to_num(out["weight", name][:, 0], nan=-np.inf, neginf=-np.inf)
-                # Past the noise's reach, another value would silently stand in for this one.
-                weight[(weight < -600) & (np.abs(out["noise", name]) == REACH).any(1)] = -np.inf
-                found[name][people] = np.minimum(weight, 1e3)
-                replaced = spent[rows, None] & (weight > -np.inf)
-                noise[rows, people] = np.where(replaced, out["noise", name].T, noise[rows, people])
-        return weights | found
-
-
-def only(values: Values, columns: Collection[Column]) -> Values:
-    """The intervention that sets these columns to these values, and nothing else."""
-    return {
-        name: np.where([(name, i) in columns for i in range(value.shape[1])], value, np.nan)
-        for name, value in values.items()
-        if any(site == name for site, _ in columns)
-    }
+    def solve(
+        self, structure: StructuralModel, noise: Noise, theta: Tensors, evidence: Tensors
+    ) -> tuple[dict[int, Tensor], dict[str, Tensor]]:
+        """The noise with the pivots solved for, and the log weights of that by site."""
+        if not self.cases:
+            return dict(noise), {}
+        return solve_by_cases(self.cases, Given(structure, noise, theta, evidence))
 
 
 def plan_abduction(
-    program: Program, columns: Sequence[Column], free: Sequence[Latent], given: Collection[Column]
+    structure: StructuralModel,
+    columns: Sequence[Column],
+    free: Sequence[Latent],
+    given: Collection[Column],
 ) -> Plan:
     """Plan for evidence on ``columns``, moving only ``free``, with ``given`` held as well."""
-    explained = [c for c in columns if _is_explained(program.sites[c[0]], c[1], columns, free)]
-    plan = Plan(program, tuple(explained), None, (), (), (), {})
+    sites = structure.sites
+    explained = tuple(c for c in columns if _is_explained(sites[c[0]], c[1], columns, free))
+    spent = frozenset(noise_rows(sites[n].latents[i // sites[n].span] for n, i in explained))
     others = [column for column in columns if column not in explained]
-    smooth = [latent for latent in free if not program.sites[latent.site].discrete]
-    reached = program.reached(smooth, [name for name, _ in others])
-    rows = [row for row in noise_rows(reached) if row not in plan.spent_rows]
-    if not rows:
-        return replace(plan, implied=tuple(others))
+    smooth = [latent for latent in free if not sites[latent.site].discrete]
+    reached = structure.reached(smooth, [name for name, _ in others])
+    if not (rows := [row for row in noise_rows(reached) if row not in spent]):
+        return Plan(explained, spent, implied=tuple(others))
 
-    noise = probe_noise(program, seed=2)[:, : 256 if program.vectorised else 24]
+    noise = probe_noise(structure, seed=2)[:, : 256 if structure.vectorised else 24]
     held = {*columns, *given}
-    forced = only(program.run(noise, {}, {name for name, _ in held}), held)
-    values, slopes = _slopes(program, noise, forced, others, rows)
+    forced = only(structure.run(noise, {}, {name for name, _ in held}), held)
+    values, slopes = _slopes(structure, noise, forced, others, rows)
     chosen, pivots = _choose_pivots(slopes)
-    plan = replace(plan, implied=tuple(c for i, c in enumerate(others) if i not in chosen))
+    plan = Plan(explained, spent, implied=tuple(c for i, c in enumerate(others) if i not in chosen))
     if not chosen:
         return plan
     slopes, solved = slopes[:, chosen], tuple(others[i] for i in chosen)
 
-    def case(pivots: list[int]) -> Equations:
+    def scanned(pivots: list[int]) -> Plan:
         touches = (slopes != 0).any(axis=0)[:, pivots] | np.eye(len(solved), dtype=bool)
         blocks = tuple(map(sorted, nx.connected_components(nx.from_numpy_array(touches))))
-        return Equations(program, solved, tuple(rows[j] for j in pivots), blocks, monotone=False)
+        equations = Equations(solved, tuple(rows[j] for j in pivots), blocks)
+        return _scan(plan, equations, structure, noise, forced)
 
-    irregular, stuck, atoms = _scan(case(pivots), noise, forced)
-    for position, column in enumerate(solved):
-        flat = values[chosen[position], ~slopes[:, position].any(axis=1)]
-        atoms[column] = np.union1d(atoms[column], flat)
-    other_cases = tuple(map(case, _other_pivots(slopes, pivots))) if irregular else ()
-    if len(other_cases) == _MAX_CASES:
-        stuck += irregular
-    else:
-        stuck += tuple(column for other in other_cases for column in _scan(other, noise, forced)[1])
+    first = scanned(pivots)
+    rest = list(map(scanned, _other_pivots(slopes, pivots))) if first.irregular else []
+    stuck = [column for own in (first, *rest) for column in own.stuck]
     return replace(
-        plan,
-        equations=replace(case(pivots), monotone=not irregular),
-        irregular=irregular,
-        stuck=stuck,
-        atoms=atoms,
-        other_cases=other_cases,
+        first,
+        cases=(*first.cases, *(replace(own.cases[0], monotone=False, affine=False) for own in rest)),
+        stuck=(*stuck, *(first.irregular if len(rest) == _MAX_CASES else ())),
+        atoms={
+            column: np.union1d(first.atoms[column], values[~slopes[:, at].any(axis=1), chosen[at]])
+            for at, column in enumerate(solved)
+        },
     )
 
 
@@ -183,29 +122,29 @@ def _is_explained(
     site: Site, index: int, columns: Sequence[Column], free: Sequence[Latent]
 ) -> bool:
     """Whether the column's latent is free, and all that the latent drives is observed."""
-    if not site.explainable:
+    if not site.invertible or site.latents[index // site.span] not in free:
         return False
-    span = site.size // len(site.latents)
-    together = range(index - index % span, index - index % span + span)
-    return site.latents[index // span] in free and all((site.name, i) in columns for i in together)
+    first = index - index % site.span
+    return all(column in columns for column in site.components[first : first + site.span])
 
 
 def _slopes(
-    program: Program, noise: np.ndarray, forced: Values, columns: list[Column], rows: list[int]
+    structure: StructuralModel,
+    noise: np.ndarray,
+    forced: Values,
+    columns: list[Column],
+    rows: list[int],
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The columns' values, and their derivatives ``(person, column, row)``."""
-    values = mechanisms(program, noise, forced, columns)
-    slopes = np.zeros((noise.shape[1], len(columns), len(rows)))
-    for position, row in enumerate(rows):
-        both = np.tile(noise, 2)
-        both[row] += np.repeat([STEP, -STEP], noise.shape[1])
-        twice = take(forced, np.tile(np.arange(noise.shape[1]), 2))
-        up, down = np.split(np.nan_to_num(mechanisms(program, both, twice, columns)), 2, axis=1)
-        centre = np.nan_to_num(values)
+    """The values ``(person, column)``, and their derivatives ``(person, column, row)``."""
+    slopes, nudges = [], np.array([[STEP], [0], [-STEP]])
+    for row in rows:
+        nudged = {**dict(enumerate(noise)), row: noise[row] + nudges}
+        values = structure.natural(nudged, forced, columns)
+        up, centre, down = np.nan_to_num(values)
         # A jump shows on one side only, and rounding is far smaller than any real slope.
-        rise = np.where((up - centre) * (centre - down) > 0, up - down, 0)
-        slopes[:, :, position] = np.where(np.abs(rise) > 1e-13 * np.abs(centre), rise, 0).T
-    return values, slopes / (2 * STEP)
+        rise = np.where(np.sign(up - centre) == np.sign(centre - down), up - down, 0)
+        slopes.append(np.where(np.abs(rise) > ROUNDING * np.abs(centre), rise, 0))
+    return values[1], np.stack(slopes, -1) / (2 * STEP)
 
 
 def _choose_pivots(slopes: np.ndarray) -> tuple[list[int], list[int]]:
@@ -244,32 +183,58 @@ def _other_pivots(slopes: np.ndarray, pivots: list[int]) -> list[list[int]]:
     return found[1:]
 
 
+@torch.no_grad()
 def _scan(
-    equations: Equations, noise: np.ndarray, forced: Values
-) -> tuple[tuple[Column, ...], tuple[Column, ...], dict[Column, np.ndarray]]:
-    """Walk the pivots across their range, looking for flat stretches and turns."""
-    people = np.tile(np.arange(noise.shape[1]), len(_SCAN))
-    walked = noise[:, people]
-    walked[list(equations.pivots)] = np.repeat(_SCAN, noise.shape[1])
-    values, jacobians = equations.linearise(walked, take(forced, people))
+    plan: Plan, equations: Equations, structure: StructuralModel, noise: np.ndarray, forced: Values
+) -> Plan:
+    """The plan with these equations, after walking their pivots to find flat parts and turns."""
+    evidence = {name: torch.tensor(value) for name, value in forced.items()}
+    given = Given(structure, dict(enumerate(torch.tensor(noise))), {}, evidence)
+    walked = dict(enumerate(noise)) | dict.fromkeys(equations.pivots, _SCAN[:, None])
+    values = structure.natural(walked, forced, equations.columns)
+    at = torch.tensor(_SCAN)[:, None, None].expand(-1, 1, len(equations.pivots))
+    jacobians = [own.nan_to_num(0, 0, 0) for own in equations.linearise(given, at)[1]]
     irregular: list[Column] = []
     stuck: list[Column] = []
     atoms = {}
     for block, jacobian in zip(equations.blocks, jacobians, strict=True):
         columns = [equations.columns[member] for member in block]
-        signs = np.sign(determinant(jacobian)).reshape(len(_SCAN), -1)
+        signs = np.broadcast_to(determinant(jacobian).sign().numpy(), values.shape[:2])
         turns = (signs[1:] * signs[:-1] < 0).sum(axis=0).max()
         turns = max(turns, ((signs > 0).any(axis=0) & (signs < 0).any(axis=0)).any())
-        if len(block) == 1:
-            # A sawtooth never changes its slope, but it does go back.
-            rises = np.diff(values[block[0]].reshape(signs.shape), axis=0)
-            turns += _MAX_TURNS * (not turns and (rises * signs[1:] < 0).any()) * 2
-        if turns > (_MAX_TURNS if len(block) == 1 else 0):
+        goes_back = len(block) == 1 and (np.diff(values[..., block[0]], axis=0) * signs[1:] < 0).any()
+        is_sawtooth = goes_back and not turns
+        if is_sawtooth or turns > (_MAX_TURNS if len(block) == 1 else 0):
             stuck += columns
-        if turns or (signs == 0).any():
+        if is_sawtooth or turns or (signs == 0).any():
             irregular += columns
         for position, member in enumerate(block):
-            flat = values[member, ~jacobian[:, position].any(axis=1)]
-            seen, counts = np.unique(flat, return_counts=True)
+            flat = np.broadcast_to(~jacobian[..., position, :].any(-1).numpy(), signs.shape)
+            seen, counts = np.unique(values[flat, member], return_counts=True)
             atoms[columns[position]] = seen[counts > len(_SCAN)]
-    return tuple(irregular), tuple(stuck), atoms
+    affine = not irregular and _is_affine(equations, given)
+    return replace(
+        plan,
+        spent_rows=plan.spent_rows.union(equations.pivots),
+        cases=(replace(equations, monotone=not irregular, affine=affine),),
+        irregular=tuple(irregular),
+        stuck=tuple(stuck),
+        atoms=atoms,
+    )
+
+
+def _is_affine(equations: Equations, given: Given) -> bool:
+    """Whether the line through the origin gives the mechanisms' values all over the reach."""
+    shape = (*given.grid, len(equations.pivots))
+    points = np.random.default_rng(0).standard_normal(shape)
+    points = torch.tensor(np.where(np.arange(shape[0])[:, None] % 2, points, REACH * np.sign(points)))
+    try:
+        at_origin, jacobians = equations.linearise(given, torch.zeros_like(points), 1.0)
+        rises = at_origin - equations.linearise(given, points)[0]
+    except InvalidWorldError:
+        return False
+    size = ROUNDING * REACH * equations.targets(given).abs()
+    return all(
+        ((own @ points[:, b, None])[..., 0] - rises[:, b]).abs().le(1e-10 * own.abs().sum(-1) + size[:, b]).all()
+        for b, own in zip(equations.blocks, jacobians, strict=True)
+    )

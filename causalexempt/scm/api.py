@@ -14,12 +14,12 @@ import torch
 from causalexempt.errors import CausalExemptError, as_names, check_known, check_whole
 from causalexempt.scm.assumptions import warn_if_slow
 from causalexempt.scm.columns import as_array, as_levels, broadcast_value, encode_one
+from causalexempt.scm.compile import with_priors
 from causalexempt.scm.counterfactual import counterfactual
-from causalexempt.scm.discovery import draw_parameters, random_noise
 from causalexempt.scm.handler import Source
-from causalexempt.scm.model import Model, analyse
+from causalexempt.scm.model import Model, from_program
 from causalexempt.scm.predictors import make_predictor
-from causalexempt.scm.structure import probe_noise
+from causalexempt.scm.probes import probe_noise, random_noise
 
 Names = str | Iterable[str]
 
@@ -92,25 +92,8 @@ class SCM:
         source = Source(
             program, tuple(args), dict(kwargs or {}), plate, as_names(parameters, "parameters")
         )
-        model = analyse(source, as_names(protected, "protected"), coupling)
-        if output is not None:
-            check_known([output], list(model.sites), kind="site", argument="output")
-        if features is None:
-            features = () if output is None else tuple(model.graph.predecessors(output))
-            if output not in model.confounded:
-                # The output reads only the components of such a vector that are not behind Z.
-                features = [name for name in features if name not in model.confounded]
-        self._model = replace(
-            model,
-            levels=as_levels(levels, model.sites),
-            features=model.site_names(features, "features"),
-            output=output,
-            cuts=_as_cuts(threshold),
-        )
-        if output is not None:
-            model.site_names(output, "output")
-        if threshold is not None and (output is None or model.sites[output].size > 1):
-            raise CausalExemptError("threshold needs output= to name a site that holds one number.")
+        model = from_program(source, as_names(protected, "protected"), coupling)
+        self._model = with_roles(model, output, features, levels, threshold)
         warn_if_slow(self._model)
 
     @property
@@ -131,6 +114,11 @@ class SCM:
         return tuple(latent.name for latent in self._model.latents)
 
     @property
+    def fallback(self) -> str | None:
+        """Why the program is interpreted, which is slower, or None if it was compiled."""
+        return self._model.structure.fallback
+
+    @property
     def graph(self) -> nx.DiGraph:
         """A node for each site that people have, and an edge from each parent to its child."""
         graph = self._model.graph.copy()
@@ -144,25 +132,20 @@ class SCM:
         Parameters that have no value are drawn once from their prior, for all ``n``.
         """
         model, seed = self._model, check_whole(seed, "seed")
-        width = model.program.noise_size + sum(site.size for site in model.sites.values())
+        width = model.structure.noise_size + sum(site.size for site in model.sites.values())
         n = check_whole(n, "n", highest=_MAX_SAMPLED_CELLS // width)
-        program = (
-            draw_parameters(model.program, seed) if model.program.parameters else model.program
-        )
-        values = program.run(random_noise(program, n, np.random.default_rng(seed)), {}, model.sites)
-        return model.frame(values)
+        structure = with_priors(model.structure, lambda prior: prior.sample(), seed)
+        noise = random_noise(structure, n, np.random.default_rng(seed))
+        return model.frame(structure.run(noise, {}, model.sites))
 
     def do(self, interventions: Mapping[str, Any]) -> SCM:
         """Return the SCM in which each named site or parameter is set to a value for everyone."""
-        model, program = self._model, self._model.program
+        model = self._model
         if not isinstance(interventions, Mapping):
             raise CausalExemptError('do takes a dict of sites and values, such as {"sex": 1}.')
-        check_known(interventions, [*model.sites, *program.parameters], kind="site", argument="do")
+        check_known(interventions, [*model.sites, *model.structure.parameters], kind="site", argument="do")
         fixed = {name: _constant(model, name, value) for name, value in interventions.items()}
-        source = replace(program.source, fixed={**program.source.fixed, **fixed})
-        fresh = analyse(source, model.protected, model.coupling)
-        kept = ("rounding", "levels", "output", "features", "cuts", "predictor")
-        return scm_of(replace(fresh, **{role: getattr(model, role) for role in kept}))
+        return scm_of(model.with_fixed(fixed))
 
     def with_predictor(
         self,
@@ -189,8 +172,8 @@ class SCM:
         """
         base, cuts = self._model, _as_cuts(threshold)
         names = base.site_names(features, "features")
-        crowd = base.program.run(probe_noise(base.program, seed=0), {}, names)
-        predictor = make_predictor(model, crowd, base.sites, base.levels, response_method, cuts)
+        sample = base.structure.run(probe_noise(base.structure, seed=0), {}, names)
+        predictor = make_predictor(model, sample, base.sites, base.levels, response_method, cuts)
         return scm_of(
             replace(
                 base,
@@ -198,7 +181,6 @@ class SCM:
                 features=names,
                 cuts=cuts,
                 predictor=predictor,
-                rounding=replace(base.rounding, float32=base.rounding.float32 or predictor.float32),
             )
         )
 
@@ -240,6 +222,35 @@ class SCM:
         )
 
 
+def with_roles(
+    model: Model,
+    output: str | None,
+    features: Names | None,
+    levels: Mapping[str, Sequence[Hashable]] | None,
+    threshold: float | Sequence[float] | None,
+) -> Model:
+    """The model with these arguments of ``SCM``, checked."""
+    if output is not None:
+        check_known([output], list(model.sites), kind="site", argument="output")
+    if features is None:
+        features = () if output is None else tuple(model.graph.predecessors(output))
+        if output not in model.confounded:
+            # The output reads only the components of such a vector that are not behind Z.
+            features = [name for name in features if name not in model.confounded]
+    named = replace(
+        model,
+        levels=as_levels(levels, model.sites),
+        features=model.site_names(features, "features"),
+        output=output,
+        cuts=_as_cuts(threshold),
+    )
+    if output is not None:
+        model.site_names(output, "output")
+    if threshold is not None and (output is None or model.sites[output].size > 1):
+        raise CausalExemptError("threshold needs output= to name a site that holds one number.")
+    return named
+
+
 def model_of(scm: SCM) -> Model:
     if not isinstance(scm, SCM):
         raise CausalExemptError(
@@ -267,7 +278,7 @@ def _as_cuts(threshold: float | Sequence[float] | None) -> tuple[float, ...] | N
 def _constant(model: Model, name: str, value: Any) -> torch.Tensor:
     if name in model.sites:
         return torch.tensor(encode_one(model.sites[name], value, model.levels))
-    like = model.program.parameters[name]
+    like = model.structure.parameters[name]
     try:
         numbers = torch.as_tensor(value, dtype=torch.float64).detach().numpy()
     except (TypeError, ValueError) as error:

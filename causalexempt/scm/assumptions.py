@@ -9,9 +9,10 @@ from causalexempt.scm.model import Model
 
 
 def warn_if_slow(model: Model) -> None:
-    if not model.program.vectorised and model.program.seats == 1:
+    if not model.structure.vectorised and model.structure.plate_size == 1:
         warn(
-            "The program cannot be vectorised, so it runs one person at a time, which is slow. "
+            "The program cannot be vectorised, so it runs one person at a time, which is slow: "
+            f"{model.structure.fallback}. "
             "For speed, replace Python `if`, .item(), torch.tensor([site, ...]) and NumPy with "
             "torch.where, indexing and torch.stack."
         )
@@ -52,4 +53,14 @@ def unread_notes(model: Model, critical: tuple[str, ...]) -> list[str]:
     return [
         f"No other site reads {quoted(unread)}. If one should, have it use the value that "
         "pyro.sample or pyro.deterministic returns, not the one passed in."
+    ]
+
+
+def constant_notes(model: Model) -> list[str]:
+    """Say, of a fitted model, which weights the fit left alone."""
+    if not (names := model.structure.constants):
+        return []
+    return [
+        f"Each pyro.param ({quoted(names)}) was not fitted, and keeps the value that it had when "
+        "the SCM was made. To fit one, give it a prior with pyro.sample."
     ]

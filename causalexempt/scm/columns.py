@@ -11,8 +11,7 @@ import torch
 
 from causalexempt.errors import CausalExemptError, check_known, quoted
 from causalexempt.scm.precision import as_typed
-from causalexempt.scm.program import Values
-from causalexempt.scm.sites import Site
+from causalexempt.scm.sites import Site, Values
 
 Levels = Mapping[str, tuple[Hashable, ...]]
 
@@ -46,12 +45,17 @@ def to_frame(values: Values, sites: Mapping[str, Site], levels: Levels) -> pd.Da
             for name, array in values.items()
             for index, column in enumerate(sites[name].columns)
         },
-        copy=False,
+        copy=True,
     )
 
 
+def recorded(site: Site, numbers: np.ndarray) -> np.ndarray:
+    """A site's numbers as a table would hold them, which is how users and predictors see them."""
+    return numbers if site.least_whole is None else np.maximum(numbers.round(), site.least_whole)
+
+
 def _decode(site: Site, numbers: np.ndarray, labels: tuple[Hashable, ...] | None) -> Any:
-    present = ~np.isnan(numbers)
+    present, numbers = ~np.isnan(numbers), recorded(site, numbers)
     if labels is None:
         if not (site.discrete and present.all() and (numbers == np.round(numbers)).all()):
             return numbers

@@ -2,26 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import networkx as nx
 import numpy as np
 import pandas as pd
-import torch
-from torch import Tensor
 
 from causalexempt.errors import CausalExemptError, as_names, check_known, warn
 from causalexempt.progress import progress
 from causalexempt.scm.assumptions import coupling_notes
 from causalexempt.scm.columns import encode, encode_one
-from causalexempt.scm.equations import take
 from causalexempt.scm.evidence import Evidence, agrees, impossible, outcomes_of, read_evidence
 from causalexempt.scm.grid import Grid, NotEnumerableError
-from causalexempt.scm.handler import Call
 from causalexempt.scm.model import Model
-from causalexempt.scm.particles import posterior_particles
-from causalexempt.scm.program import Program, Values
+from causalexempt.scm.particles import determined, infer_noise
+from causalexempt.scm.sites import Values, take
 from causalexempt.scm.symbols import row_codes
 
 # The people's positions, the weights, and the sites' values side by side.
@@ -30,6 +26,7 @@ Outcomes = tuple[np.ndarray, np.ndarray, np.ndarray]
 _MAX_ENUMERATED_CELLS = 2**25
 _MAX_SLOW_SETTINGS = 2**12
 _MAX_RESULT_CELLS = 2**28
+_CELLS_AT_ONCE = 2**23
 _FEW_DRAWS = 50
 
 
@@ -110,11 +107,11 @@ def _enumerated(
     model: Model, evidence: Evidence, action: Values, held: tuple[str, ...]
 ) -> Iterator[Outcomes]:
     """List every world, and give each person those that agree with them."""
-    program, sites = model.program, model.sites
-    grid = Grid(program, [latent for site in sites.values() for latent in site.latents])
+    structure, sites = model.structure, model.sites
+    grid = Grid(structure, [latent for site in sites.values() for latent in site.latents])
     which_action, actions = row_codes(np.hstack([np.zeros((len(evidence), 0)), *action.values()]))
-    width = (len(actions) + 1) * sum(site.size for site in sites.values()) + program.noise_size
-    limit = _MAX_ENUMERATED_CELLS // width if program.vectorised else _MAX_SLOW_SETTINGS
+    width = (len(actions) + 1) * sum(site.size for site in sites.values()) + structure.noise_size
+    limit = _MAX_ENUMERATED_CELLS // width if structure.vectorised else _MAX_SLOW_SETTINGS
 
     def sweep() -> tuple[np.ndarray, Values, list[np.ndarray]]:
         if grid.size > limit:
@@ -133,11 +130,10 @@ def _enumerated(
         factual = factual | outcomes_of(model, factual)
     kind, _ = row_codes(np.hstack([which_action[:, None], *known.values()]))
     order = np.argsort(kind, kind="stable")
-    precision = 5e-7 if model.rounding.float32 else 1e-12
     for people in np.split(order, np.flatnonzero(np.diff(kind[order])) + 1) if len(kind) else ():
         worlds = np.arange(len(prior))
         for name, value in known.items():
-            worlds = worlds[agrees(factual[name][worlds], value[people[0]], precision).all(axis=1)]
+            worlds = worlds[agrees(model, name, factual[name][worlds], value[people[0]])]
             if not worlds.size:
                 raise impossible(int(people[0]), name)
         outcome, table = row_codes(changed[which_action[people[0]]][worlds])
@@ -157,50 +153,63 @@ def _weighted(
     effective: np.ndarray,
 ) -> Iterator[Outcomes]:
     """Push each person's draws through the intervention. Fills in ``effective`` as it goes."""
-    program, done, cells = model.program, 0, 0
+    structure, rng, done, cells = model.structure, np.random.default_rng(seed), 0, 0
     moved = set().union(*(nx.descendants(model.graph, name) for name in action)) - {*action, *held}
+    certain = determined(model, evidence.sites, len(evidence), moved)
+    width = structure.noise_size + sum(site.size for site in model.sites.values())
     with progress("Counterfactuals", len(evidence)) as advance:
-        for particles in posterior_particles(model, evidence, moved, draws, seed):
-            people, count = particles.evidence.rows, particles.weights.shape[1]
-            kept = np.flatnonzero(particles.weights.ravel() > 0)
-            rows, noise = people[kept // count], particles.noise[:, kept]
-            anchors = take(evidence.sites, rows)
-            factual = program.run(noise, anchors, held) if held else {}
-            values = _run_anchored(program, noise, take(action, rows) | factual, anchors)
-            outcome, table = row_codes(np.hstack([rows[:, None], *values.values()]))
-            if count > 1 or draws == 1:
-                effective[people] = particles.effective
-            done, cells = done + len(people), cells + table.size
-            # Extrapolated, so that too large a request fails at its start.
-            _check_result_size(cells * len(evidence) // done if done > 100 else cells)
-            weights = np.bincount(outcome, particles.weights.ravel()[kept])
-            yield table[:, 0].astype(np.intp), weights, table[:, 1:]
-            advance(len(people))
+        for count, everyone in ((1, np.flatnonzero(certain)), (draws, np.flatnonzero(~certain))):
+            step = max(_CELLS_AT_ONCE // (count * width), 1)
+            for people in (everyone[at : at + step] for at in range(0, len(everyone), step)):
+                own = evidence.take(people)
+                particles = infer_noise(model, own.sites, people, count, rng)
+                kept = _meet_outcomes(model, own, particles.noise[:, 0])
+                rows, noise = people[kept.nonzero()[0]], particles.noise[:, 0, kept]
+                observed = take(evidence.sites, rows)
+                factual = structure.run(noise, observed, held)
+                values = _run_anchored(model, noise, take(action, rows) | factual, observed)
+                outcome, table = row_codes(np.hstack([rows[:, None], *values.values()]))
+                if not certain[people[0]]:
+                    effective[people] = particles.effective * kept.mean(axis=1)
+                done, cells = done + len(people), cells + table.size
+                # Extrapolated, so that too large a request fails at its start.
+                _check_result_size(cells * len(evidence) // done if done > 100 else cells)
+                weights = np.bincount(outcome, (kept / kept.sum(axis=1, keepdims=True))[kept])
+                yield table[:, 0].astype(np.intp), weights, table[:, 1:]
+                advance(len(people))
 
 
-def _run_anchored(program: Program, noise: np.ndarray, do: Values, anchors: Values) -> Values:
-    """Run the program, giving a site that the action leaves alone its observed value exactly."""
+def _meet_outcomes(model: Model, evidence: Evidence, noise: np.ndarray) -> np.ndarray:
+    """``(person, copy)``: whether the prediction and the decision are the observed ones."""
+    kept, observed = np.ones(noise.shape[1:], bool), take(evidence.sites, (slice(None), None))
+    if evidence.outcomes:
+        found = outcomes_of(model, model.structure.run(noise, observed, model.output_sources))
+    for name, value in evidence.outcomes.items():
+        kept &= agrees(model, name, found[name], value[:, None])
+        for person in np.flatnonzero(~kept.any(axis=1))[:1]:
+            # A black box cannot be solved for its inputs, and no draw hits a real number by chance.
+            if len(np.unique(found[name][person])) > max(kept.shape[1] / 2, 8):
+                raise CausalExemptError(
+                    f"Row {evidence.rows[person]}: {name!r} is a real-valued score, and a predictor "
+                    "cannot be solved for the features that the row lacks. Give those, or leave "
+                    f"{name!r} out and give the decision."
+                )
+            raise impossible(int(evidence.rows[person]), name, kept.shape[1])
+    return kept
 
-    def visitor(
-        normal: Tensor, given: Mapping[str, Tensor], out: dict[Any, Tensor]
-    ) -> Callable[[Call], Tensor]:
-        def visit(call: Call) -> Tensor:
-            value = program.value(call, normal, given)
-            if call.name in anchors and call.name not in do:
-                anchor = given[f"\0{call.name}"]
-                near = (call.flatten(value).double() - anchor).abs() <= 1e-9 * (anchor.abs() + 1e-3)
-                value = program.override(call, value, torch.where(near, anchor, torch.nan))
-            out[call.name] = call.flatten(value).clone()
-            return value
 
-        return visit
-
-    inputs = do | {f"\0{name}": value for name, value in anchors.items()}
-    values = {name: np.empty((noise.shape[1], site.size)) for name, site in program.sites.items()}
-    for people, out in program.visit(visitor, noise, inputs):
-        for name, array in values.items():
-            array[people] = out.get(name, np.nan)
-    return values
+def _run_anchored(model: Model, noise: np.ndarray, do: Values, observed: Values) -> Values:
+    """Run the model, giving a site that the action leaves alone its observed value exactly."""
+    while True:
+        values, anchors = model.structure.run(noise, do, model.sites), {}
+        for name, seen in observed.items():
+            rounding, distance = model.rounding[name], np.abs(values[name] - seen)
+            near = distance <= rounding.tolerance(seen) + 1e-9 * rounding.spread
+            if (near & (distance > 0) & np.isnan(do.get(name, np.nan))).any():
+                anchors[name] = np.where(near, seen, do.get(name, np.nan))
+        if not anchors:
+            return values
+        do = do | anchors
 
 
 def _gather(parts: Iterator[Outcomes]) -> list[Outcomes]:

@@ -2,61 +2,71 @@
 
 Conditioning a Pyro program on such a site infers nothing. Here each observed column is an equation
 "mechanism = evidence", with one row of the noise, its pivot, as the unknown. The change of
-variables gives the solution the weight density(pivots) / |det Jacobian|.
+variables gives the solution the weight density(pivots) / |det Jacobian|. Jacobians are central
+differences, since an interpreted program may leave torch.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from math import log, pi, prod
 
 import numpy as np
-from scipy.special import logsumexp, ndtr
+import torch
 from torch import Tensor
+from torch.special import ndtr
 
-from causalexempt.scm.handler import Call, Enough
-from causalexempt.scm.program import Program, Values
+from causalexempt.scm.couplings import REACH
+from causalexempt.scm.sites import Column
+from causalexempt.scm.sobol import resample
+from causalexempt.scm.structural import Noise, StructuralModel, Tensors, rows_of
 
-Column = tuple[str, int]
-
-STEP = 1e-5
-REACH = 37.0
+# In the noise, whose scale is 1 whatever the units of the sites.
+STEP = 1e-4
+# A row of noise beside the model's own, which picks among the cases of ``solve_by_cases``.
+CHOICE = -1
 _SPREAD_STARTS = (-4.1, -2.6, -1.6, -0.8, -0.15, 0.15, 0.8, 1.6, 2.6, 4.1)
 
 
-def mechanisms(
-    program: Program, noise: np.ndarray, forced: Values, columns: Sequence[Column]
-) -> np.ndarray:
-    """What each column's mechanism gives, ``(column, person)``, with its parents as forced."""
-    wanted = {name for name, _ in columns}
+@dataclass(frozen=True)
+class Given:
+    """All that equations are solved at. A draws axis of ``theta`` must be the grid's first."""
 
-    def visitor(
-        normal: Tensor, given: Mapping[str, Tensor], out: dict[Any, Tensor]
-    ) -> Callable[[Call], Tensor]:
-        def visit(call: Call) -> Tensor:
-            if call.name in wanted:
-                out[call.name] = call.flatten(program.value(call, normal, {})).clone()
-                if len(out) == len(wanted):
-                    raise Enough
-            return program.value(call, normal, given)
+    structure: StructuralModel
+    noise: Noise
+    theta: Tensors
+    evidence: Tensors
 
-        return visit
+    @property
+    def grid(self) -> tuple[int, ...]:
+        ranks = self.structure.parameters
+        return np.broadcast_shapes(
+            *(own.shape for own in self.noise.values()),
+            *(own.shape[:-1] for own in self.evidence.values()),
+            *(own.shape[: own.ndim - ranks[name].ndim] for name, own in self.theta.items()),
+        )
 
-    found = np.full((len(columns), noise.shape[1]), np.nan)
-    for people, out in program.visit(visitor, noise, forced) if columns else ():
-        for row, (name, index) in zip(found, columns, strict=True):
-            row[people] = out[name][:, index] if name in out else np.nan
-    return found
+    def some(self, shape: tuple[int, int], people: Tensor) -> Given:
+        """The grid as ``(draw, person)``, with only some of the people."""
+        grid, ranks = self.grid, self.structure.parameters
 
+        def part(tensor: Tensor, own: torch.Size) -> Tensor:
+            if tensor.numel() == own.numel():
+                return tensor.reshape(own)
+            return tensor.expand(*grid, *own).reshape(*shape, *own)[:, people]
 
-def take(values: Values, people: Any) -> Values:
-    return {name: value[people] for name, value in values.items()}
+        return Given(
+            self.structure,
+            {row: part(own, torch.Size()) for row, own in self.noise.items()},
+            {name: own.reshape(-1, 1, *ranks[name].shape) for name, own in self.theta.items()},
+            {name: part(own, own.shape[-1:]) for name, own in self.evidence.items()},
+        )
 
 
 @dataclass(frozen=True)
 class Equations:
-    """A square system that falls apart into independent blocks.
+    """A square system that falls apart into independent blocks. Points are ``(..., pivot)``.
 
     Attributes
     ----------
@@ -64,134 +74,169 @@ class Equations:
         The row of the noise that each column is solved for.
     blocks
         Positions in ``columns`` that must be solved together.
-    monotone
-        Whether there is at most one root, which any start leads to.
+    monotone, affine
+        Whether any start leads to the one root there may be, and whether one step does.
     """
 
-    program: Program
     columns: tuple[Column, ...]
     pivots: tuple[int, ...]
     blocks: tuple[list[int], ...]
-    monotone: bool
+    monotone: bool = False
+    affine: bool = False
 
-    def solve(self, noise: np.ndarray, forced: Values) -> tuple[np.ndarray, np.ndarray]:
-        """Return the pivots' values, and a log weight ``(block, person)``: -inf for no root.
+    def solve(self, given: Given) -> tuple[Tensor, Tensor]:
+        """Return the pivots' values, and log weights ``(..., block)``: -inf where there is no root.
 
-        Of several roots, the old noise picks one by its weight, and it carries their sum.
+        Of several roots, the pivot's old noise picks one by its weight, and it carries their sum.
         """
-        old = noise[list(self.pivots)]
+        if self.affine:
+            return self.polish(given, None)
+        old = torch.cat([rows_of(given.noise, slice(row, row + 1)).expand(*given.grid, 1) for row in self.pivots], -1)
         if self.monotone:
-            return self._newton(noise, forced, old)
-        tries = [self._newton(noise, forced, np.full(old.shape, start)) for start in _SPREAD_STARTS]
-        roots, weights = (np.stack(part) for part in zip(*tries, strict=True))
-        chosen, people = old.copy(), np.arange(noise.shape[1])
+            return self._newton(given, old)
+        tries = [self._newton(given, torch.full_like(old, start)) for start in _SPREAD_STARTS]
+        roots, weights = (torch.stack(part, -1) for part in zip(*tries, strict=True))
         for index, block in enumerate(self.blocks):
-            found, weight = roots[:, block], weights[:, index]
-            for later in range(1, len(found)):
-                same = (np.abs(found[:later] - found[later]) < 1e-6).all(axis=1)
-                weight[later, (same & (weight[:later] > -np.inf)).any(axis=0)] = -np.inf
-            running = np.exp(weight - np.maximum(weight.max(axis=0), -1e300)).cumsum(axis=0)
-            pick = (running < ndtr(old[block[0]]) * running[-1]).sum(axis=0)
-            chosen[block] = found[pick, :, people].T
-        return chosen, logsumexp(weights, axis=0)
+            found, weight = roots[..., block, :], weights[..., index, :]
+            for later in range(1, len(tries)):
+                same = ((found[..., :later] - found[..., later, None]).abs() < 1e-6).all(-2)
+                weight[..., later][(same & (weight[..., :later] > -torch.inf)).any(-1)] = -torch.inf
+            pick = resample(weight, ndtr(old[..., block[:1]]))
+            old[..., block] = found.take_along_dim(pick[..., None], -1)[..., 0]
+        return old, weights.logsumexp(-1)
 
-    def linearise(self, noise: np.ndarray, forced: Values) -> tuple[np.ndarray, list[np.ndarray]]:
-        """The mechanisms' values, and each block's Jacobian ``(person, column, pivot)``."""
-        depth, count = max(map(len, self.blocks)), noise.shape[1]
+    def polish(self, given: Given, roots: Tensor | None) -> tuple[Tensor, Tensor]:
+        """``solve``, with gradients. ``roots`` are NaN where there is none, and None if affine.
+
+        A Newton step from a root does not move it, but gives it the right gradient.
+        """
+        if roots is None:
+            origin = torch.zeros(*[1] * len(given.grid), len(self.pivots), dtype=torch.float64)
+            pivots, volumes = self._step(*self.linearise(given, origin, 1.0))
+        else:
+            residual, jacobians = self.linearise(given, roots.nan_to_num(0))
+            pivots = roots.nan_to_num(0) + self._step(residual * ~roots.isnan(), jacobians)[0]
+            volumes = self._step(*self.linearise(given, pivots))[1]
+            volumes = volumes.masked_fill(roots[..., [b[0] for b in self.blocks]].isnan(), -torch.inf)
+        return pivots, self._log_weights(pivots, volumes)
+
+    def linearise(
+        self, given: Given, point: Tensor, step: float = STEP
+    ) -> tuple[Tensor, list[Tensor]]:
+        """The evidence less the mechanisms, and each block's Jacobian ``(..., column, pivot)``."""
+        depth = max(map(len, self.blocks))
         # Blocks do not touch each other, so one nudge serves a pivot of every block.
-        nudged = np.tile(noise[:, None], (1, depth + 1, 1))
+        nudges = np.zeros((2 * depth + 1, len(self.pivots)))
         for block in self.blocks:
             for position, member in enumerate(block, 1):
-                nudged[self.pivots[member], position] += STEP
-        repeated = take(forced, np.tile(np.arange(count), depth + 1))
-        found = mechanisms(self.program, nudged.reshape(len(noise), -1), repeated, self.columns)
-        found = found.reshape(len(self.columns), depth + 1, count)
-        with np.errstate(invalid="ignore", over="ignore"):
-            slopes = np.nan_to_num((found[:, 1:] - found[:, :1]) / STEP, posinf=0, neginf=0)
-        return found[:, 0], [slopes[b, : len(b)].transpose(2, 0, 1) for b in self.blocks]
+                nudges[[position, -position], member] = step, -step
+        at = point + torch.from_numpy(nudges).view(len(nudges), *[1] * (point.ndim - 1), -1)
+        noise = {**given.noise, **dict(zip(self.pivots, at.unbind(-1), strict=True))}
+        asked = dict.fromkeys((name, "natural") for name, _ in self.columns)
+        found = given.structure.evaluate(noise, given.theta, given.evidence, asked)
+        values = [found[name, "natural"][..., index] for name, index in self.columns]
+        moved = torch.stack(torch.broadcast_tensors(*values, at[..., 0])[:-1], -1)
+        slopes = [(moved[n] - moved[-n]) / (2 * step) for n in range(1, depth + 1)]
+        jacobians = [torch.stack([s[..., b] for s in slopes[: len(b)]], -1) for b in self.blocks]
+        return self.targets(given) - moved[0], jacobians
 
-    def _newton(
-        self, noise: np.ndarray, forced: Values, start: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def targets(self, given: Given) -> Tensor:
+        own = [given.evidence[name][..., index] for name, index in self.columns]
+        return torch.stack(torch.broadcast_tensors(*own), -1)
+
+    def _step(self, residual: Tensor, jacobians: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+        """The Newton step and each block's log |det|. A singular block takes no step."""
+        steps, volumes = {}, []
+        for block, jacobian in zip(self.blocks, jacobians, strict=True):
+            volume, right = determinant(jacobian).abs(), residual[..., block]
+            usable = (volume > 0) & volume.isfinite() & right.isfinite().all(-1)
+            matrix = torch.where(usable[..., None, None], jacobian, torch.eye(len(block)))
+            right = torch.where(usable[..., None], right, 0)[..., None]
+            step = right / matrix if len(block) == 1 else torch.linalg.solve_ex(matrix, right)[0]
+            steps |= dict(zip(block, step[..., 0].unbind(-1), strict=True))
+            volumes.append(torch.where(usable, torch.where(usable, volume, 1).log(), -torch.inf))
+        return torch.stack([steps[n] for n in sorted(steps)], -1), torch.stack(volumes, -1)
+
+    def _log_weights(self, pivots: Tensor, volumes: Tensor) -> Tensor:
+        density = log_normal(pivots)
+        density = torch.stack([density[..., block].sum(-1) for block in self.blocks], -1)
+        return torch.where(volumes > -torch.inf, density - volumes, -torch.inf)
+
+    @torch.no_grad()
+    def _newton(self, given: Given, start: Tensor) -> tuple[Tensor, Tensor]:
         """Newton's method, which goes back half way whenever a step made things worse."""
-        target = np.stack([forced[name][:, index] for name, index in self.columns])
-        point, accepted = start.copy(), start.copy()
-        shape = (len(self.blocks), noise.shape[1])
-        log_weight, error = np.full(shape, -np.inf), np.full(shape, np.inf)
-        busy, people = np.ones(shape, bool), np.arange(noise.shape[1])
+        grid = given.grid
+        drawn = Given(given.structure, {}, given.theta, {}).grid
+        shape = (prod(drawn), prod(grid) // prod(drawn))
+        owner = torch.tensor([n for _, n in sorted((m, n) for n, b in enumerate(self.blocks) for m in b)])
+
+        def by_block(sizes: Tensor) -> Tensor:
+            return torch.stack([sizes[..., block].amax(-1) for block in self.blocks], -1)[..., owner]
+
+        roots, people = start.reshape(*shape, -1).clone(), torch.arange(shape[1])
+        volumes = torch.full_like(roots, -torch.inf)
+        point, accepted, error = roots.clone(), roots.clone(), -volumes
+        busy, given = torch.ones_like(roots, dtype=torch.bool), given.some(shape, people)
         for _ in range(100):
-            trial = noise[:, people]
-            trial[list(self.pivots)] = point[:, people]
-            values, jacobians = self.linearise(trial, take(forced, people))
-            for index, (block, jacobian) in enumerate(zip(self.blocks, jacobians, strict=True)):
-                live = busy[index, people]
-                who, cells = people[live], np.ix_(block, people[live])
-                residual = target[cells] - values[block][:, live]
-                step, log_volume = _solve(jacobian[live], residual)
-                here, size = point[cells], np.abs(residual).max(axis=0)
-                length = np.abs(step).max(axis=0)
-                solved = (length < 1e-8) | (size <= 4e-16 * np.abs(target[cells]).max(axis=0))
-                solved &= log_volume > -np.inf
-                better = solved | ((size < error[index, who]) & (log_volume > -np.inf))
-                limit = np.maximum(np.abs(here).max(axis=0), 4)
-                ahead = np.clip(here + step * limit / np.maximum(length, limit), -REACH, REACH)
-                accepted[cells] = np.where(better, here, accepted[cells])
-                point[cells] = np.where(better, ahead, (here + accepted[cells]) / 2)
-                error[index, who[better]] = size[better]
-                density = -(ahead**2).sum(axis=0) / 2 - len(block) * np.log(2 * np.pi) / 2
-                log_weight[index, who[solved]] = (density - log_volume)[solved]
-                # A retreat that has shrunk this far is at the end of the range, or at a turn.
-                moved = np.abs(point[cells] - accepted[cells]).max(axis=0)
-                busy[index, who] = ~solved & (moved > np.where(better, 0, 1e-4))
-            if not (people := people[busy[:, people].any(axis=0)]).size:
+            residual, jacobians = self.linearise(given, point)
+            step, volume = self._step(residual, jacobians)
+            size, length, volume = by_block(residual.abs()), by_block(step.abs()), volume[..., owner]
+            exact = size <= 4e-16 * by_block(self.targets(given).abs())
+            solved = busy & ((length < 1e-8) | exact) & (volume > -torch.inf)
+            better = solved | ((size < error) & (volume > -torch.inf))
+            limit = by_block(point.abs()).clamp(min=4)
+            ahead = (point + step * limit / length.clamp(limit)).nan_to_num().clamp(-REACH, REACH)
+            roots[:, people] = torch.where(solved, ahead, roots[:, people])
+            volumes[:, people] = torch.where(solved, volume, volumes[:, people])
+            accepted, error = torch.where(better, point, accepted), torch.where(better, size, error)
+            point = torch.where(better, ahead, (point + accepted) / 2)
+            # A retreat that has shrunk this far is at the end of the range, or at a turn.
+            busy &= ~solved & (by_block((point - accepted).abs()) > STEP * ~better)
+            if not len(left := busy.any(-1).any(0).nonzero()[:, 0]):
                 break
-        return point, log_weight
+            given = given.some((shape[0], len(people)), left)
+            people, point, accepted = people[left], point[:, left], accepted[:, left]
+            error, busy = error[:, left], busy[:, left]
+        weights = self._log_weights(roots, volumes[..., [block[0] for block in self.blocks]])
+        return roots.reshape(*grid, -1), weights.reshape(*grid, -1)
 
 
 def solve_by_cases(
-    cases: Sequence[Equations], noise: np.ndarray, forced: Values
-) -> dict[str, np.ndarray]:
-    """Solve in place, where different people need different pivots. Return log weights by site.
+    cases: Sequence[Equations], given: Given
+) -> tuple[dict[int, Tensor], dict[str, Tensor]]:
+    """The noise and log weights by site, where different people may need different pivots.
 
     A root belongs to the first case whose pivots have an effect there, so none is counted twice.
     Each draw keeps one case's root, picked by weight, which carries the weight of them all.
     """
-    # The far digits of the old noise are as good as a fresh uniform, and belong to the draw.
-    chance = noise[cases[0].pivots[0]] * 2**16 % 1
-    old, total = noise.copy(), np.full(noise.shape[1], -np.inf)
-    reachable = np.zeros((len(cases[0].columns), noise.shape[1]), bool)
+    options, weights = [], []
     for index, case in enumerate(cases):
-        root = old.copy()
-        root[list(case.pivots)], by_block = case.solve(old, forced)
-        for block, own in zip(case.blocks, by_block, strict=True):
-            reachable[block] |= own > -np.inf
-        weight = by_block.sum(axis=0)
+        pivots, by_block = case.solve(given)
+        options.append({**given.noise, **dict(zip(case.pivots, pivots.unbind(-1), strict=True))})
+        weights.append(by_block.sum(-1).expand(given.grid))
         for earlier in cases[:index]:
-            volumes = [determinant(jacobian) for jacobian in earlier.linearise(root, forced)[1]]
-            weight[np.all(volumes, axis=0)] = -np.inf
-        total = np.logaddexp(total, weight)
-        share = np.exp(weight - np.maximum(total, -1e300))
-        picked = chance < share
-        noise[:, picked] = root[:, picked]
-        chance = np.where(picked, chance, chance - share) / np.where(picked, share, 1 - share)
-    weights = {name: np.zeros(len(total)) for name, _ in cases[0].columns}
-    for (name, _), met in zip(cases[0].columns, reachable, strict=True):
-        weights[name][~met] = -np.inf
-    weights[cases[0].columns[-1][0]] += total
-    return weights
+            at = torch.stack([options[-1][row].expand(given.grid) for row in earlier.pivots], -1)
+            jacobians = earlier.linearise(replace(given, noise=options[-1]), at)[1]
+            taken = torch.stack([determinant(own).nan_to_num() != 0 for own in jacobians]).all(0)
+            weights[-1] = weights[-1].masked_fill(taken, -torch.inf)
+    if len(cases) == 1:
+        by_site: dict[str, Tensor] = {}
+        for block, weight in zip(case.blocks, by_block.unbind(-1), strict=True):
+            name = case.columns[block[-1]][0]
+            by_site[name] = by_site.get(name, 0) + weight
+        return options[0], by_site
+    every = torch.stack(weights, -1)
+    pick = resample(every, ndtr(given.noise[CHOICE]).expand(given.grid)[..., None])
+    noise = dict(given.noise)
+    for row in {row for case in cases for row in case.pivots}:
+        offered = torch.stack([own[row].expand(given.grid) for own in options], -1)
+        noise[row] = offered.gather(-1, pick)[..., 0]
+    return noise, {case.columns[-1][0]: every.logsumexp(-1)}
 
 
-def _solve(jacobian: np.ndarray, residual: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The Newton step ``(pivot, person)`` and log |det|. A singular system takes no step."""
-    size = jacobian.shape[1]
-    with np.errstate(all="ignore"):
-        log_volume = np.log(np.abs(determinant(jacobian)))
-        usable = np.isfinite(log_volume) & np.isfinite(residual).all(axis=0)
-        matrix = np.where(usable[:, None, None], jacobian, np.eye(size))
-        right = np.where(usable, residual, 0).T[..., None]
-        step = right / matrix if size == 1 else np.linalg.solve(matrix, right)
-    return np.clip(step[..., 0].T, -1e100, 1e100), np.where(usable, log_volume, -np.inf)
+def determinant(jacobian: Tensor) -> Tensor:
+    return jacobian[..., 0, 0] if jacobian.shape[-1] == 1 else torch.linalg.det(jacobian)
 
 
-def determinant(jacobian: np.ndarray) -> np.ndarray:
-    return jacobian[:, 0, 0] if jacobian.shape[1] == 1 else np.linalg.det(jacobian)
+def log_normal(noise: Tensor) -> Tensor:
+    return -(noise.square() + log(2 * pi)) / 2

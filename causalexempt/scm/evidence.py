@@ -12,9 +12,8 @@ import pandas as pd
 
 from causalexempt.errors import CausalExemptError, check_known
 from causalexempt.scm.columns import encode
-from causalexempt.scm.equations import take
 from causalexempt.scm.model import Model
-from causalexempt.scm.program import Values
+from causalexempt.scm.sites import Values, take
 
 
 @dataclass(frozen=True)
@@ -64,17 +63,18 @@ def outcomes_of(model: Model, values: Values) -> Values:
     return {model.output_name: score, model.decision_column: model.decide(score)}
 
 
-def agrees(values: np.ndarray, evidence: np.ndarray, precision: float = 1e-7) -> np.ndarray:
-    """Whether each value is the evidence, up to the digits that a saved file keeps."""
-    whole = (values == np.round(values)) & (evidence == np.round(evidence))
-    close = np.abs(values - evidence) <= np.where(whole, 0, precision * (np.abs(evidence) + 1))
-    return close | np.isnan(evidence)
+def agrees(model: Model, name: str, values: np.ndarray, evidence: np.ndarray) -> np.ndarray:
+    """Whether each person's value of a site or an outcome is the evidence."""
+    rounding = model.rounding[name] if name in model.sites else model.output_rounding
+    return rounding.agrees(values, evidence).all(axis=-1)
 
 
-def impossible(row: int, site: str) -> CausalExemptError:
+def impossible(row: int, site: str, draws: int | None = None) -> CausalExemptError:
+    """``draws`` is how many were tried, if the row is not known to be impossible."""
+    doubt = f", or too unlikely for {draws:,} draws" if draws and draws > 1 else ""
     return CausalExemptError(
-        f"Row {row} is impossible under this model: no person has its value of {site!r} together "
-        "with the rest of that row. Correct the value, or leave it out if it was rounded."
+        f"Row {row} is impossible under this model{doubt}: no person has its value of {site!r} "
+        "together with the rest of that row. Correct the value, or leave it out if it was rounded."
     )
 
 

@@ -1,21 +1,22 @@
 """Enumerate every setting of finitely many latents.
 
-A finite site behaves the same throughout any stretch of (0, 1) that none of its CDF values cuts.
-So each latent is cut at all the CDF values that it meets, and one point stands for each stretch.
+A finite site behaves the same throughout any interval of (0, 1) that none of its CDF values cuts.
+So each latent is cut at all the CDF values that it meets, and one point stands for each interval.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from functools import partial
 from math import prod
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from scipy.special import ndtri
 
 from causalexempt.errors import CausalExemptError
-from causalexempt.scm.program import Program, Values
-from causalexempt.scm.sites import Latent
+from causalexempt.scm.sites import Latent, Site, Values
+from causalexempt.scm.structural import StructuralModel
 
 T = TypeVar("T")
 
@@ -28,17 +29,17 @@ class NotEnumerableError(CausalExemptError):
 
 
 class Grid:
-    """The stretches of some latents, refined as runs of the program reveal new CDF values."""
+    """The intervals of some latents, refined as runs of the program reveal new CDF values."""
 
-    def __init__(self, program: Program, latents: Sequence[Latent]) -> None:
+    def __init__(self, structure: StructuralModel, latents: Sequence[Latent]) -> None:
         for latent in latents:
-            site = program.sites[latent.site]
+            site = structure.sites[latent.site]
             if not site.finite:
                 kind = "the Gumbel coupling" if site.levels else f"a {site.family} distribution"
                 raise NotEnumerableError(
                     f"Site {site.name!r} has {kind}, so its settings cannot be listed."
                 )
-        self.program, self.latents = program, tuple(latents)
+        self.structure, self.latents = structure, tuple(latents)
         self._edges = {latent.name: np.array([0.0, 1.0]) for latent in latents}
         self._stale = False
 
@@ -54,20 +55,18 @@ class Grid:
     def size(self) -> int:
         return prod(self.shape)
 
-    def run(self, noise: np.ndarray, do: Mapping[str, np.ndarray], want: Collection[str]) -> Values:
-        """Run the program, and cut the latents at any CDF value that is new."""
-        watch = {latent.site for latent in self.latents}
-        values, steps = self.program.run_with_steps(noise, do, want, watch)
-        for name in steps.keys() & self._edges.keys():
-            self._cut(name, np.concatenate(steps[name]))
-        return values
+    def run(self, noise: Any, do: Values, want: Collection[str]) -> Values:
+        """Run the model, and cut the latents at any CDF value that is new."""
+        sites = (self.structure.sites[latent.site] for latent in self.latents)
+        watch = {site.name: partial(self._meet, site) for site in sites}
+        return self.structure.run(noise, do, want, watch=watch)
 
     def chunks(self, size: int) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
         """Yield settings in C order, as their positions, their noise and their probabilities."""
         edges, total = list(self._edges.values()), self.size
         for start in range(0, total, size):
             stop = min(start + size, total)
-            noise = np.zeros((self.program.noise_size, stop - start))
+            noise = np.zeros((self.structure.noise_size, stop - start))
             weights, stride = np.ones(stop - start), total
             for latent, edge in zip(self.latents, edges, strict=True):
                 stride //= len(edge) - 1
@@ -83,6 +82,12 @@ class Grid:
             result = sweep()
             if not self._stale:
                 return result
+
+    def _meet(self, site: Site, steps: np.ndarray) -> None:
+        by_latent = np.split(steps.reshape(-1, steps.shape[-1]), len(site.latents), axis=1)
+        for latent, met in zip(site.latents, by_latent, strict=True):
+            if latent.name in self._edges:
+                self._cut(latent.name, site.cdf_values(met))
 
     def _cut(self, name: str, met: np.ndarray) -> None:
         edges = self._edges[name]

@@ -1,27 +1,31 @@
-"""The one Pyro effect handler: it hands each site of a running program to a visitor."""
+"""The one Pyro effect handler: it hands each site of a running program to a callback."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import pyro
 import pyro.distributions as dist
 import torch
+from pyro.poutine.do_messenger import DoMessenger
+from pyro.poutine.indep_messenger import IndepMessenger
 from pyro.poutine.messenger import Messenger
+from pyro.poutine.runtime import _PYRO_STACK
 from pyro.poutine.util import site_is_subsample
 from torch import Tensor
 from torch.distributions import transform_to
 
 from causalexempt.errors import CausalExemptError
-from causalexempt.scm.laws import Computed, Law, law_of, unwrapped
-from causalexempt.scm.precision import Float64
+from causalexempt.scm.precision import Comparison, Float64
+from causalexempt.scm.sites import Layout
 
 
 class Enough(BaseException):
-    """Raised by a visitor to skip the rest of the program. No ``except Exception`` catches it."""
+    """Raised to skip the rest of the program. No ``except Exception`` catches it."""
 
 
 @dataclass(frozen=True)
@@ -40,8 +44,10 @@ class Source:
         The sites that use the Gumbel coupling.
     snapshot
         The value of each ``pyro.param``, taken when the program first asks for it.
-    seat_axis
+    plate_axis
         For a deterministic site with several axes as long as the plate, which of those is people.
+    margins
+        The rounding error of each of the program's own comparisons.
     """
 
     function: Callable[..., Any]
@@ -52,57 +58,39 @@ class Source:
     fixed: Mapping[str, Tensor] = field(default_factory=dict)
     gumbel: frozenset[str] = frozenset()
     snapshot: dict[str, Tensor] = field(default_factory=dict)
-    seat_axis: Mapping[str, int] = field(default_factory=dict)
+    plate_axis: Mapping[str, int] = field(default_factory=dict)
+    margins: Mapping[Comparison, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Call:
-    """A site as the program reaches it, for the ``seats`` people in the program's plate.
+    """A sample statement, as the program reaches it.
 
-    Visitors deal in flat tensors ``(seats, n)``; this class converts to the program's shapes.
+    Attributes
+    ----------
+    fn
+        Its distribution, or the value of a deterministic site.
+    weight
+        Gives the power to which ``scale`` and ``mask`` raise its density.
     """
 
     name: str
-    law: Law
-    seats: int
-    axis: int | None
-    plates: tuple[str, ...]
-
-    def one_person(self, shape: torch.Size) -> tuple[int, ...]:
-        return tuple(size for axis, size in enumerate(shape) if axis != self.axis)
-
-    def flatten(self, value: Tensor) -> Tensor:
-        if self.axis is None:
-            return value.reshape(1, -1).expand(self.seats, -1)
-        return value.movedim(self.axis, 0).reshape(self.seats, -1)
-
-    def unflatten(self, flat: Tensor, shape: torch.Size) -> Tensor:
-        seated = flat.reshape(self.seats, *self.one_person(shape))
-        if self.axis is None:
-            return seated[0] if self.seats == 1 else seated
-        return seated.movedim(0, self.axis)
-
-    def noise(self, flat: Tensor) -> Tensor:
-        return self.unflatten(flat, torch.Size((*self.law.components, self.law.width)))
+    fn: Any
+    layout: Layout = field(default_factory=Layout)
+    plates: tuple[str, ...] = ()
+    weight: Callable[[], Any] = lambda: 1.0
 
 
 def execute(
     source: Source,
     mode: Float64,
-    visit: Callable[[Call], Tensor],
-    parameter: Callable[[str, Any], Tensor],
+    person: Callable[[Call], Tensor],
+    parameter: Callable[[Call], Tensor],
 ) -> None:
-    """Run the program once. ``visit`` gives each person's site a value, ``parameter`` the rest."""
-
-    def strictly(call: Call) -> Tensor:
-        mode.strict = True
-        value = visit(call)
-        mode.strict = False
-        return value
-
-    handler = _Handler(source, strictly, parameter)
+    """Run the program once. ``person`` gives each person's site a value, ``parameter`` the rest."""
+    handler = _Handler(source, mode, person, parameter)
     # A PyroModule writes to the parameter store directly, so it gets an empty one to write to.
-    with pyro.get_param_store().scope(), suppress(Enough), handler:
+    with pyro.get_param_store().scope(), suppress(Enough), handler, mode:
         source.function(*source.args, **source.kwargs)
 
 
@@ -110,36 +98,47 @@ class _Handler(Messenger):
     def __init__(
         self,
         source: Source,
-        visit: Callable[[Call], Tensor],
-        parameter: Callable[[str, Any], Tensor],
+        mode: Float64,
+        person: Callable[[Call], Tensor],
+        parameter: Callable[[Call], Tensor],
     ) -> None:
         super().__init__()
-        self.source, self.visit, self.parameter = source, visit, parameter
+        self.source, self.mode, self.person, self.parameter = source, mode, person, parameter
         self.stored = pyro.get_param_store().get_state()
-        self.seats = 1
+        self.plate_size = 1
         self.among_people = source.plate is None
         self.seen: set[str] = set()
 
     def _pyro_param(self, msg: Any) -> None:
         name, snapshot = msg["name"], self.source.snapshot
+        if msg["fn"] != pyro.get_param_store().get_param:
+            # With module_local_params, the module keeps the value, and this function returns it.
+            return _settle(msg, snapshot.setdefault(name, msg["fn"]().detach().clone()))
+        if msg["value"] is not None:
+            # One of the program's own handlers, such as substitute, has set it.
+            return _settle(msg, msg["value"])
         if name not in snapshot:
-            store = pyro.get_param_store()
-            if name in store:
-                value = store[name]
-            elif name in self.stored["params"]:
-                value = transform_to(self.stored["constraints"][name])(self.stored["params"][name])
-            elif len(msg["args"]) > 1:
-                value = msg["args"][1]
-            else:
-                raise CausalExemptError(f"pyro.param({name!r}) has no value and no initial value.")
-            snapshot[name] = (value() if callable(value) else value).detach().clone()
+            value = self._initial(name, *msg["args"][1:2], **msg["kwargs"])
+            snapshot[name] = value.detach().clone()
         _settle(msg, snapshot[name])
+
+    def _initial(self, name: str, /, initial: Any = None, **options: Any) -> Tensor:
+        """What Pyro would give: the store's value, a module's own, or the initial one."""
+        if name in self.stored["params"]:
+            return transform_to(self.stored["constraints"][name])(self.stored["params"][name])
+        if name in (store := pyro.get_param_store()):
+            return store[name]
+        if initial is None:
+            raise CausalExemptError(f"pyro.param({name!r}) has no value and no initial value.")
+        value = initial() if callable(initial) else initial
+        constraint = options.get("constraint", dist.constraints.real)
+        transform = transform_to(constraint)
+        return value if constraint.check(value).all() else transform(transform.inv(value))
 
     def _pyro_sample(self, msg: Any) -> None:
         name, fn = msg["name"], msg["fn"]
         if site_is_subsample(msg):
-            _settle(msg, torch.arange(min(fn.size, fn.subsample_size or fn.size)), keep=True)
-            return
+            return _settle(msg, self._members(name, fn) if msg["value"] is None else msg["value"])
         if isinstance(fn, dist.Unit):
             raise CausalExemptError(
                 f"Site {name!r} is a pyro.factor, which reweights people and so has no causal "
@@ -155,44 +154,56 @@ class _Handler(Messenger):
         if name in self.seen:
             raise CausalExemptError(f"The program has two sites named {name!r}. Rename one.")
         self.seen.add(name)
+        self.mode.strict = True
         _settle(msg, self._value(msg))
+        self.mode.strict = False
+        self.mode.after(name)
+
+    def _members(self, name: str, fn: Any) -> Tensor:
+        size = min(fn.size, fn.subsample_size or fn.size)
+        if size < fn.size and name != self.source.plate:
+            raise CausalExemptError(
+                f"The plate {name!r} is subsampled, so it picks its items at random outside any "
+                "sample site. Leave out subsample_size, or pick them with a Categorical site. If "
+                f"it holds people, pass plate={name!r}."
+            )
+        return torch.arange(size)
 
     def _value(self, msg: Any) -> Tensor:
         name, fn, source = msg["name"], msg["fn"], self.source
         if shape := tuple(msg["args"][0] if msg["args"] else msg["kwargs"].get("sample_shape", ())):
             fn = fn.expand((*shape, *fn.batch_shape))
         frames = {frame.name: frame for frame in msg["cond_indep_stack"]}
-        people = frames.get(source.plate)
-        computed = bool(msg["infer"].get("_deterministic"))
-        if computed and name in source.parameters:
+        if "_intervener_id" in msg:
+            setters = [h for h in _PYRO_STACK if isinstance(h, DoMessenger) and name in h.data]
+            # poutine.do shows the site without its plates, and then hides the value that it sets.
+            plates = (own for own in _PYRO_STACK if isinstance(own, IndepMessenger))
+            frames = {plate.name: plate for plate in plates}
+            fn = torch.as_tensor(setters[-1].data[name]).expand(fn.shape())
+        elif msg["infer"].get("_deterministic") or (msg["done"] and msg["value"] is not None):
+            fn = msg["value"]
+        people, computed = frames.get(source.plate), isinstance(fn, Tensor)
+        if computed and name in source.parameters and msg["infer"].get("_deterministic"):
             raise CausalExemptError(
                 f"parameters: {name!r} is deterministic. Name sample sites only."
             )
+        weight = partial(_weight, msg, people)
         if people is not None:
             self._enter(people, name)
-        elif name in source.parameters or (source.plate is not None and not computed):
-            return self.parameter(name, fn)
-        elif not self.among_people:
-            return msg["value"]
+        elif computed and (name in source.parameters or not self.among_people):
+            return fn
+        elif not computed and (name in source.parameters or source.plate is not None):
+            return self.parameter(Call(name, fn, weight=weight))
 
-        # A distribution of our own, such as fit_graph's ordered one, may bring a faster law.
-        split = getattr(type(fn), "as_law", law_of)
-        law = Computed(msg["value"]) if computed else split(fn, name in source.gumbel)
-        if law is None:
-            raise CausalExemptError(
-                f"Site {name!r} uses {type(unwrapped(fn)).__name__}, which we "
-                "cannot split into noise and an inverse CDF. Build it from simpler sample sites "
-                "and pyro.deterministic."
-            )
-        if self.seats == 1:
+        if self.plate_size == 1:
             axis = None
         elif computed:
             # pyro.deterministic hides the plate's axis, so it is found by its length.
-            axes = [axis for axis, size in enumerate(law.components) if size == self.seats]
-            axis = next(iter(axes[source.seat_axis.get(name, 0) :]), None)
+            axes = [axis for axis, size in enumerate(fn.shape) if size == self.plate_size]
+            axis = next(iter(axes[source.plate_axis.get(name, 0) :]), None)
         else:
             axis = len(fn.batch_shape) + frames[source.plate].dim
-        return self.visit(Call(name, law, self.seats, axis, tuple(frames)))
+        return self.person(Call(name, fn, Layout(self.plate_size, axis), tuple(frames), weight))
 
     def _enter(self, people: Any, name: str) -> None:
         if people.dim is None:
@@ -205,11 +216,20 @@ class _Handler(Messenger):
                 f"Site {name!r} is inside the plate of people, so it cannot be a parameter. "
                 "Move it out of the plate or out of parameters=."
             )
-        self.seats, self.among_people = max(people.size, 1), True
+        size = getattr(people, "subsample_size", people.size)
+        self.plate_size, self.among_people = max(size, 1), True
 
 
-def _settle(msg: Any, value: Tensor, keep: bool = False) -> None:
+def _weight(msg: Any, people: Any) -> Any:
+    """Scale times every mask. A fit sees all rows, so subsampling people scales nothing."""
+    weight, fn = msg["scale"] * (1 if msg["mask"] is None else msg["mask"]), msg["fn"]
+    while fn is not None:
+        weight = weight * (fn._mask if isinstance(fn, dist.MaskedDistribution) else 1)
+        fn = getattr(fn, "base_dist", None)
+    return weight * people.size / people.full_size if hasattr(people, "full_size") else weight
+
+
+def _settle(msg: Any, value: Tensor) -> None:
     """Give the site its value, and hide it from any handlers that the caller has active."""
-    if not keep or msg["value"] is None:
-        msg["value"] = value
+    msg["value"] = value
     msg["done"] = msg["stop"] = True

@@ -1,10 +1,11 @@
-"""A program together with the roles of its sites. This is what audits work on."""
+"""A structural model together with the roles of its sites. This is what audits work on."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import networkx as nx
 import numpy as np
@@ -13,17 +14,19 @@ import torch
 
 from causalexempt.errors import CausalExemptError, as_names, check_known, quoted
 from causalexempt.scm.columns import Levels, to_frame
-from causalexempt.scm.discovery import discover
+from causalexempt.scm.compile import compile_program, measure_rounding
 from causalexempt.scm.handler import Source
+from causalexempt.scm.interpreted import Interpreter
+from causalexempt.scm.isolation import InvalidWorldError
 from causalexempt.scm.predictors import Predictor
-from causalexempt.scm.program import InvalidWorldError, Program, Values
 from causalexempt.scm.protected import Groups, confounded_sites, enumerate_groups, protected_latents
-from causalexempt.scm.provenance import ROUNDED, sites_read
-from causalexempt.scm.sites import Latent, Site
-from causalexempt.scm.structure import causal_graph, probe_noise
-from causalexempt.scm.symbols import Rounding
+from causalexempt.scm.rounding import Rounding
+from causalexempt.scm.sites import Column, Latent, Site, Values
+from causalexempt.scm.structural import Mechanism, StructuralModel, Tensors
+from causalexempt.scm.survey import assemble
 
 COUPLINGS = ("monotone", "gumbel")
+Couplings = str | Mapping[str, str]
 
 
 @dataclass(frozen=True)
@@ -36,26 +39,32 @@ class Model:
         U_Z, the latents behind the protected sites.
     confounded
         Sites that are not functions of Z and U_X alone, each with the latent of U_Z to blame.
+    origin
+        The program's interpreter, or the mechanisms that the model was built from.
     coupling
         The user's choice, for all sites or for some by name.
+    cache
+        Work that holds at any values of the parameters, which copies of the model share.
     """
 
-    program: Program
+    structure: StructuralModel
+    origin: Interpreter | tuple[Mechanism, ...]
     graph: nx.DiGraph
-    rounding: Rounding
+    rounding: Mapping[str, Rounding]
     protected: tuple[str, ...]
     own: tuple[Latent, ...]
     confounded: Mapping[str, Latent]
-    coupling: str | Mapping[str, str]
+    coupling: Couplings
     levels: Levels
     output: str | None = None
     features: tuple[str, ...] = ()
     cuts: tuple[float, ...] | None = None
     predictor: Predictor | None = None
+    cache: dict[Any, Any] = field(default_factory=dict)
 
     @property
     def sites(self) -> Mapping[str, Site]:
-        return self.program.sites
+        return self.structure.sites
 
     @cached_property
     def latents(self) -> tuple[Latent, ...]:
@@ -65,13 +74,24 @@ class Model:
 
     @cached_property
     def exact_groups(self) -> Groups:
-        return enumerate_groups(self.program, self.protected, self.own, self.rounding)
+        return enumerate_groups(self.structure, self.protected, self.own, self.rounding)
+
+    def rounding_of(self, columns: Iterable[str | Column]) -> Rounding:
+        """That of some sites or columns, side by side."""
+        return Rounding.joined(
+            self.rounding[own] if isinstance(own, str) else self.rounding[own[0]][own[1]]
+            for own in columns
+        )
+
+    @property
+    def output_rounding(self) -> Rounding:
+        return self.predictor.rounding if self.predictor else self.rounding[self.output_name]
 
     @property
     def couplings(self) -> dict[str, str]:
         """The coupling of each discrete site of U_X whose distribution depends on other sites."""
         return {
-            name: "gumbel" if name in self.program.source.gumbel else "monotone"
+            name: "monotone" if len(self.sites[name].latents[0].rows) == 1 else "gumbel"
             for name in dict.fromkeys(latent.site for latent in self.latents)
             if self.sites[name].discrete and self.graph.in_degree(name)
         }
@@ -111,7 +131,7 @@ class Model:
     def decide(self, score: np.ndarray) -> np.ndarray:
         if self.cuts is None:
             return score
-        return self.rounding.exceeds(score, np.array(self.cuts)).astype(np.float64)
+        return self.output_rounding.exceeds(score, np.array(self.cuts)).astype(np.float64)
 
     @property
     def decision_column(self) -> str:
@@ -131,7 +151,7 @@ class Model:
     def site_names(self, names: str | Iterable[str], argument: str) -> tuple[str, ...]:
         """Check that these are sites, and functions of Z and U_X as the theory needs."""
         checked = as_names(names, argument)
-        if shared := [name for name in checked if name in self.program.parameters]:
+        if shared := [name for name in checked if name in self.structure.parameters]:
             raise CausalExemptError(
                 f"{argument}: {shared[0]!r} is a parameter, which is the same for everyone. Name "
                 "a site that each person has."
@@ -157,15 +177,30 @@ class Model:
     @property
     def free_parameters(self) -> list[str]:
         """The parameters that have a prior but no value."""
-        return [name for name in self.program.parameters if name not in self.program.source.fixed]
+        return [name for name in self.structure.parameters if name not in self.structure.fixed]
 
-    def with_parameters(self, values: Mapping[str, np.ndarray]) -> Model:
-        """The model with values for some parameters. It keeps its graph, so this is cheap."""
-        program = self.program
+    def with_parameters(self, values: Values) -> Model:
+        """The model with values for some parameters. All that is known of it is kept."""
         given = {name: torch.tensor(value, dtype=torch.float64) for name, value in values.items()}
-        source = replace(program.source, fixed={**program.source.fixed, **given})
-        parameters = {**program.parameters, **given}
-        return replace(self, program=replace(program, source=source, parameters=parameters))
+        parameters, fixed = {**self.structure.parameters, **given}, {**self.structure.fixed, **given}
+        return replace(self, structure=replace(self.structure, parameters=parameters, fixed=fixed))
+
+    def with_rounding(self) -> Model:
+        """The model with its rounding errors measured at its present parameters."""
+        runner = self.origin if isinstance(self.origin, Interpreter) else self.structure
+        found = measure_rounding(replace(runner, parameters=self.structure.parameters))
+        return replace(self, rounding={name: found[name, "value"] for name in self.sites})
+
+    def with_fixed(self, values: Tensors) -> Model:
+        """The model with some sites or parameters set for everyone. Its graph may lose edges."""
+        fixed = {**self.structure.fixed, **values}
+        if isinstance(self.origin, Interpreter):
+            fresh = from_program(replace(self.origin.source, fixed=fixed), self.protected, self.coupling)
+        else:
+            whole = {name: site.least_whole for name, site in self.sites.items()}
+            fresh = from_mechanisms(self.origin, self.protected, self.coupling, whole, fixed)
+        kept = ("levels", "output", "features", "cuts", "predictor")
+        return replace(fresh, **{role: getattr(self, role) for role in kept})
 
     def check_fitted(self) -> None:
         if free := self.free_parameters:
@@ -175,57 +210,66 @@ class Model:
             )
 
 
-def analyse(source: Source, protected: tuple[str, ...], coupling: str | Mapping[str, str]) -> Model:
-    """Probe a program for its sites, its graph and its latents."""
-    program, float32 = discover(replace(source, gumbel=frozenset()))
-    check_known(
-        source.parameters, [*program.parameters, *program.sites], kind="site", argument="parameters"
-    )
-    _check_protected(program, protected)
-    noise = probe_noise(program, seed=0)
-    values = program.run(noise, {}, program.sites)
-    read = sites_read(program)
-    graph = causal_graph(program, read, noise, values)
-    if program.vectorised:
-        # Rounded probabilities do not round the values drawn, so see where float32 ends up.
-        float32 = any(
-            ROUNDED in read.get(n, ()) for n, site in program.sites.items() if not site.discrete
-        )
-    own = protected_latents(program, graph, protected, noise)
-    if gumbel := _gumbel_sites(program, graph, own, coupling):
-        program, _ = discover(replace(program.source, gumbel=gumbel))
-        noise = probe_noise(program, seed=0)
-        values = program.run(noise, {}, program.sites)
-        own = protected_latents(program, graph, protected, noise)
-    typical = [np.median(np.abs(np.nan_to_num(value)), axis=0).max() for value in values.values()]
-    return Model(
-        program=program,
-        graph=graph,
-        rounding=Rounding(float(min(max(typical), 1e9)), float32),
-        protected=protected,
-        own=own,
-        confounded=confounded_sites(program, graph, protected, own, noise, values),
-        coupling=coupling,
-        levels={},
-    )
+def from_program(source: Source, protected: tuple[str, ...], coupling: Couplings) -> Model:
+    structure, interpreter = compile_program(replace(source, gumbel=frozenset(), margins={}))
+    names = [*structure.parameters, *structure.sites]
+    check_known(source.parameters, names, kind="site", argument="parameters")
+    _check_protected(structure, protected, source.plate)
+    graph = _graph(structure)
+    own = protected_latents(structure, graph, protected)
+    if gumbel := _gumbel_sites(structure, graph, own, coupling):
+        structure, interpreter = compile_program(replace(interpreter.source, gumbel=gumbel))
+    return _model(structure, interpreter, protected, coupling)
 
 
-def _check_protected(program: Program, protected: tuple[str, ...]) -> None:
+def from_mechanisms(
+    mechanisms: Sequence[Mechanism],
+    protected: tuple[str, ...],
+    coupling: Couplings,
+    whole: Mapping[str, float | None],
+    fixed: Tensors,
+) -> Model:
+    """``coupling`` only says which of the mechanisms' couplings the user is taken to have chosen."""
+    structure = assemble(mechanisms, fixed)
+    sites = {name: replace(site, least_whole=whole.get(name)) for name, site in structure.sites.items()}
+    return _model(replace(structure, sites=sites), tuple(mechanisms), protected, coupling)
+
+
+def _model(
+    structure: StructuralModel, origin: Any, protected: tuple[str, ...], coupling: Couplings
+) -> Model:
+    graph = _graph(structure)
+    own = protected_latents(structure, graph, protected)
+    confounded = confounded_sites(structure, graph, protected, own)
+    model = Model(structure, origin, graph, {}, protected, own, confounded, coupling, levels={})
+    return model.with_rounding()
+
+
+def _graph(structure: StructuralModel) -> nx.DiGraph:
+    graph, place = nx.DiGraph(), {name: index for index, name in enumerate(structure.sites)}
+    graph.add_nodes_from(structure.sites)
+    for name in structure.sites:
+        parents = sorted(structure.mechanisms[name].parents, key=place.__getitem__)
+        graph.add_edges_from((parent, name) for parent in parents)
+    return graph
+
+
+def _check_protected(structure: StructuralModel, protected: tuple[str, ...], plate: str | None) -> None:
     if not protected:
         raise CausalExemptError("protected must name at least one site.")
-    if shared := [name for name in protected if name in program.parameters]:
+    if shared := [name for name in protected if name in structure.parameters]:
         raise CausalExemptError(
             f"The protected site {shared[0]!r} is a parameter, the same for everyone. Sample it "
             "inside the plate of people, and leave it out of parameters=."
         )
-    check_known(protected, list(program.sites), kind="site", argument="protected")
-    for site in map(program.sites.__getitem__, protected):
+    check_known(protected, list(structure.sites), kind="site", argument="protected")
+    for site in map(structure.sites.__getitem__, protected):
         if site.latents and not site.discrete:
             raise CausalExemptError(
                 f"The protected site {site.name!r} is continuous ({site.family}), and groups must "
                 "be discrete. Protect a site that holds its bands instead."
             )
-        if site.plates and program.source.plate is None and site.size > 1:
+        if site.plates and plate is None and site.size > 1:
             raise CausalExemptError(
                 f"The protected site {site.name!r} is inside the plate {site.plates[-1]!r}, so it "
                 f"would be a vector of {site.size} values for one person. If that plate holds "
@@ -234,10 +278,10 @@ def _check_protected(program: Program, protected: tuple[str, ...]) -> None:
 
 
 def _gumbel_sites(
-    program: Program, graph: nx.DiGraph, own: tuple[Latent, ...], coupling: str | Mapping[str, str]
+    structure: StructuralModel, graph: nx.DiGraph, own: tuple[Latent, ...], coupling: Couplings
 ) -> frozenset[str]:
     """The sites where the Gumbel coupling is chosen and differs from the monotone one."""
-    sites = program.sites
+    sites = structure.sites
     if isinstance(coupling, Mapping):
         check_known(coupling, list(sites), kind="site", argument="coupling")
         check_known(coupling.values(), COUPLINGS, kind="coupling", argument="coupling")

@@ -1,215 +1,218 @@
-"""Each person's posterior over their noise, as weighted draws."""
+"""Each person's posterior over their noise, as equally weighted draws.
+
+Each factor is resampled on its own, since weights that multiplied would soon leave few draws.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+from math import log, pi, prod
 
-import networkx as nx
 import numpy as np
+import torch
+from scipy.special import logit, ndtri
+from torch import Tensor
 
 from causalexempt.errors import CausalExemptError
-from causalexempt.scm.abduction import Plan, only, plan_abduction
-from causalexempt.scm.equations import Column, mechanisms, take
-from causalexempt.scm.evidence import Evidence, agrees, impossible, outcomes_of
+from causalexempt.scm.abduction import Plan, plan_abduction
+from causalexempt.scm.equations import CHOICE, log_normal
+from causalexempt.scm.evidence import impossible
+from causalexempt.scm.factors import Cases, factorise
+from causalexempt.scm.integrals import Integral, Quadrature, or_impossible
 from causalexempt.scm.model import Model
-from causalexempt.scm.program import Values
-from causalexempt.scm.sites import noise_rows
-from causalexempt.scm.sobol import around, as_noise, sobol
-from causalexempt.scm.structure import probe_noise
+from causalexempt.scm.probes import probe_noise
+from causalexempt.scm.sites import Values, noise_rows, only, take
+from causalexempt.scm.sobol import as_noise, as_uniform, resample, shifted, sobol
+from causalexempt.scm.structural import Tensors
 from causalexempt.scm.symbols import row_codes
 
-_CELLS_AT_ONCE = 2**23
+_CELLS_AT_ONCE = 2**18
+_FEWEST_PROPOSALS, _MOST_PROPOSALS = 16, 2**14
+# Proposals are logistic, whose tails cover a posterior that is not quite normal. Their variance is 1.
+_LOGISTIC_SCALE = 3**0.5 / pi
 
 
 @dataclass(frozen=True)
 class Particles:
-    """Draws for some people.
+    """Draws ``(row, draw of the parameters, person, copy)`` of the noise.
 
     Attributes
     ----------
-    noise
-        ``(row, person * draw)``.
-    weights
-        ``(person, draw)``, summing to 1 for each person.
     effective
-        For each person, how many equally weighted draws would be worth as much.
+        For each person, how many independent draws their copies are worth.
     """
 
-    evidence: Evidence
     noise: np.ndarray
-    weights: np.ndarray
     effective: np.ndarray
 
 
-def posterior_particles(
-    model: Model, evidence: Evidence, moved: Collection[str], draws: int, seed: int
-) -> Iterator[Particles]:
-    """Yield everyone's draws, a few people at a time. One draw stands for a point mass.
+def infer_noise(
+    model: Model,
+    values: Values,
+    rows: np.ndarray,
+    copies: int,
+    rng: np.random.Generator,
+    theta: Values | None = None,
+) -> Particles:
+    """Abduction for the people whose ``values`` these are. ``rows`` names them in errors.
 
-    ``moved`` names the sites whose distribution the coming intervention may change.
+    ``theta`` holds draws of the parameters along a first axis.
     """
-    for alike, plan, observed in _plans(model, evidence):
-        count = 1 if _is_determined(model, plan, moved) else draws
-        step = max(_CELLS_AT_ONCE // (count * (model.program.noise_size + len(observed) + 1)), 1)
-        for start in range(0, len(alike), step):
-            some = alike.take(np.arange(start, min(start + step, len(alike))))
-            yield _draw(model, plan, observed, some, count, seed)
+    structure, theta = model.structure, theta or {}
+    grid = (max(map(len, theta.values()), default=1), len(rows), copies)
+    # A second set of dimensions ranks the proposals, as evenly as the first spreads the noise.
+    net = sobol(2 * structure.noise_size, copies, [int(rng.integers(2**31))])
+    noise = as_noise(shifted(net[: structure.noise_size], grid[:2], rng))
+    evidence = {name: own[None, :, None] for name, own in values.items()}
+    effective = np.full(len(rows), float(copies))
+    draws = {name: torch.tensor(own) for name, own in theta.items()}
+    for cases in _with_atoms_apart(model, factorise(model, values), values):
+        factor = cases.factor
+        if not factor.unknown and not factor.checked:
+            continue
+        ranking = net[structure.noise_size + factor.unknown[0].rows.start] if factor.unknown else net[0]
+        for people, found, worth in _resampled(model, cases, draws, ranking, rng, rows):
+            effective[people] = np.minimum(effective[people], worth)
+            for key, own in found.items():
+                if isinstance(key, int):
+                    noise[key][:, people] = own
+                else:
+                    known = evidence.get(key[0], np.full(model.sites[key[0]].size, np.nan))
+                    if known.shape[:-1] != grid:
+                        evidence[key[0]] = np.array(np.broadcast_to(known, (*grid, known.shape[-1])))
+                    evidence[key[0]][:, people, :, key[1]] = own
+    drawn = (model.sites[name] for name in evidence if model.sites[name].invertible)
+    plan = Plan(tuple(column for site in drawn for column in site.components))
+    spread = {name: own[:, None, None] for name, own in theta.items()}
+    explained, weights = structure.condition(evidence, noise, plan, spread)
+    for name, weight in weights.items():
+        for person in np.flatnonzero((weight == -np.inf).any(axis=(0, 2)))[:1]:
+            raise impossible(int(rows[person]), name)
+    for row, own in explained.items():
+        noise[row] = own
+    return Particles(noise, effective)
 
 
-def _plans(model: Model, evidence: Evidence) -> Iterator[tuple[Evidence, Plan, list[Column]]]:
-    """Sort people by what is observed of them, and by which of it sits on a flat stretch."""
-    program, latents = model.program, (*model.own, *model.latents)
-    columns = [(name, i) for name, value in evidence.sites.items() for i in range(value.shape[1])]
-    table = np.hstack([np.zeros((len(evidence), 0)), *evidence.sites.values()])
-    pattern, masks = row_codes(~np.isnan(table))
-    for index, mask in enumerate(masks):
-        people = np.flatnonzero(pattern == index)
-        observed = [column for column, seen in zip(columns, mask, strict=True) if seen]
-        plan = plan_abduction(program, observed, latents, ())
-        on_atom = np.zeros((len(people), len(observed)), bool)
-        for column, atoms in plan.atoms.items():
-            values = table[people, columns.index(column)]
-            on_atom[:, observed.index(column)] = np.isin(values, atoms)
-        on_atom[:, [observed.index(column) for column in plan.irregular]] |= _met_by_chance(
-            model, plan.irregular, only(take(evidence.sites, people), observed), len(people)
-        )
+def determined(model: Model, values: Values, people: int, moved: Collection[str]) -> np.ndarray:
+    """Whether each person's row fixes all noise that could show when ``moved`` sites change."""
+    known = np.zeros((people, model.structure.noise_size), bool)
+    for cases in factorise(model, values):
+        if not cases.factor.plan.irregular:
+            known[np.ix_(cases.rows, list(cases.factor.plan.spent_rows))] = True
+    for site in (model.sites[name] for name in values if model.sites[name].latents):
+        if site.discrete and site.name in moved:
+            return np.zeros(people, bool)
+        if site.invertible and site.span == 1:
+            # A gap in a leaf has no factor of its own.
+            gaps = np.isnan(values[site.name]).repeat(len(site.latents[0].rows), axis=1)
+            known[:, site.rows] &= ~gaps
+    return known.all(axis=1)
+
+
+def _resampled(
+    model: Model,
+    cases: Cases,
+    theta: Tensors,
+    ranking: np.ndarray,
+    rng: np.random.Generator,
+    names: np.ndarray,
+) -> Iterator[tuple[np.ndarray, dict, np.ndarray]]:
+    """Some people, their draws of each row of noise and each summed column, and their worth."""
+    factor, quadrature = cases.factor, Quadrature(model, cases)
+    adaptive = not factor.fault and quadrature.within_limits and not quadrature.unbounded
+    if not adaptive:
+        # With no smooth density to adapt to, all that is unknown is proposed from its prior.
+        rows = [*noise_rows(factor.unknown), *([CHOICE] if len(factor.plan.cases) > 1 else [])]
+        cases = replace(cases, factor=replace(factor, summed=(), integrated=tuple(rows)))
+    draws, settings = max(map(len, theta.values()), default=1), prod(Quadrature(model, cases).sizes)
+    count = max(2 * len(ranking) // settings, _FEWEST_PROPOSALS) if adaptive else max(len(ranking), 64)
+    count = 1 << (count - 1).bit_length() if cases.factor.integrated else 1
+    pending = np.arange(len(cases.rows))
+    while pending.size:
+        width = draws * max(settings * count, len(ranking), quadrature.width if adaptive else 0)
+        step, missed = max(_CELLS_AT_ONCE // width, 1), []
+        for places in np.split(pending, range(step, len(pending), step)):
+            integral = Integral(Quadrature(model, cases.some(places)), slice(0, len(places)))
+            points, extra = _proposals(integral, theta, count, adaptive, rng)
+            with torch.no_grad():
+                terms, given = integral.terms(theta, points)
+            log_mass = or_impossible(integral.joint(terms, extra))
+            grid = (draws, settings, count, len(places))
+            log_mass = log_mass.expand(grid).flatten(1, 2).mT
+            if (dead := ~log_mass.isfinite().any(-1).all(0).numpy()).any():
+                if adaptive or count == 1 or count >= _MOST_PROPOSALS:
+                    row, site = integral.culprit(theta, points, int(dead.argmax()))
+                    raise impossible(int(names[row]), site, None if adaptive else count)
+                missed.append(places[dead])
+            ranks = as_uniform(shifted(ranking[None], (draws, len(places)), rng)[0])
+            picks = resample(log_mass, torch.tensor(ranks))
+            offered: dict = {row: own for row, own in given.noise.items() if row != CHOICE}
+            for name, index in factor.hidden if adaptive else ():
+                if model.sites[name].discrete and model.sites[name].latents:
+                    offered[name, index] = integral.forced[name][..., index]
+            found = {
+                key: own.expand(grid).flatten(1, 2).mT.gather(-1, picks).numpy()
+                for key, own in offered.items()
+            }
+            # Settings are all listed, so only sampled points can be too few.
+            worth = 1 / log_mass.softmax(-1).square().sum(-1).amax(0).numpy()
+            yield cases.rows[places], found, np.where(dead | (count == 1), np.inf, worth)
+        pending, count = np.concatenate([pending[:0], *missed]), 16 * count
+
+
+def _proposals(
+    integral: Integral, theta: Tensors, count: int, adaptive: bool, rng: np.random.Generator
+) -> tuple[Tensor, Tensor]:
+    """Each person's own even set of points, and the log ratio of their prior to their density."""
+    net = sobol(integral.quadrature.dimensions, count, [int(rng.integers(2**31))])
+    draws = max(map(len, theta.values()), default=1)
+    # In order along one dimension, so that even ranks pick evenly spread points.
+    others, shape = net[1:, net[:1].sum(axis=0).argsort()], (draws, len(integral.table))
+    first = (np.arange(count) + rng.random((len(net[:1]), *shape, 1))) / count
+    ranks = np.concatenate([first, as_uniform(shifted(others, shape, rng))])
+    ranks = ranks.transpose(1, 3, 2, 0)[:, None].clip(1e-15, 1 - 1e-15)
+    if not adaptive:
+        return torch.tensor(ndtri(ranks)), torch.zeros((), dtype=torch.float64)
+    integral.adapt(theta, 0.1)
+    placed, volume = integral.anchors.place(torch.tensor(_LOGISTIC_SCALE * logit(ranks)))
+    density = np.log(ranks * (1 - ranks)).sum(-1) - len(net) * log(_LOGISTIC_SCALE)
+    return placed, log_normal(placed).sum(-1) + volume - torch.tensor(density)
+
+
+def _with_atoms_apart(model: Model, factors: list[Cases], values: Values) -> Iterator[Cases]:
+    """A value on a flat part of its mechanism has a probability, so it is checked, not solved."""
+    for cases in factors:
+        factor, plan = cases.factor, cases.factor.plan
+        on_atom = np.zeros((len(cases.rows), len(plan.irregular)), bool)
+        for position, (name, index) in enumerate(plan.irregular):
+            on_atom[:, position] = np.isin(values[name][cases.rows, index], plan.atoms[name, index])
+        if plan.irregular:
+            on_atom |= _met_by_chance(model, plan, only(take(values, cases.rows), factor.inputs))
         kind, flags = row_codes(on_atom)
         for which, flag in enumerate(flags):
-            smooth = [column for column, atom in zip(observed, flag, strict=True) if not atom]
-            own = plan_abduction(program, smooth, latents, observed) if flag.any() else plan
+            own = plan
+            if flat := [column for column, atom in zip(plan.irregular, flag, strict=True) if atom]:
+                smooth = [column for column in factor.targets if column not in flat]
+                free = [*model.own, *model.latents]
+                own = plan_abduction(model.structure, smooth, free, factor.inputs)
             if own.stuck:
                 raise CausalExemptError(
                     f"The mechanism of {own.stuck[0][0]!r} cannot be inverted: too many values of "
                     "its noise give the same result. Observe its inputs instead, or leave it out."
                 )
-            yield evidence.take(people[kind == which]), own, observed
+            yield replace(cases, factor=replace(factor, plan=own)).some(np.flatnonzero(kind == which))
 
 
-def _met_by_chance(
-    model: Model, columns: Sequence[Column], known: Values, people: int
-) -> np.ndarray:
-    """``(person, column)``: whether several prior draws give the very value that was observed.
+def _met_by_chance(model: Model, plan: Plan, known: Values) -> np.ndarray:
+    """``(person, irregular column)``: whether several prior draws give the observed value.
 
-    That finds a flat stretch whose level is the person's own, as in min(claim, their limit).
+    That finds a flat part whose level is the person's own, as in min(claim, their limit).
     """
-    met = np.zeros((people, len(columns)), bool)
-    if not columns:
-        return met
-    probe = probe_noise(model.program, seed=4)
-    count = probe.shape[1]
-    step = max(_CELLS_AT_ONCE // probe.size, 1)
-    for some in np.split(np.arange(people), range(step, people, step)):
-        forced = take(known, np.repeat(some, count))
-        found = mechanisms(model.program, np.tile(probe, len(some)), forced, columns)
-        for position, (name, index) in enumerate(columns):
-            fits = agrees(found[position], forced[name][:, index], 1e-12)
-            met[some, position] = fits.reshape(-1, count).sum(axis=1) > 1
-    return met
-
-
-def _is_determined(model: Model, plan: Plan, moved: Collection[str]) -> bool:
-    """Whether the evidence leaves no doubt about anything that the intervention could bring out."""
-    if plan.irregular or len(plan.spent_rows) < model.program.noise_size:
-        return False
-    return not any(model.sites[name].discrete and name in moved for name, _ in plan.explained)
-
-
-def _draw(
-    model: Model, plan: Plan, observed: list[Column], evidence: Evidence, count: int, seed: int
-) -> Particles:
-    program, people = model.program, len(evidence)
-    # Everyone gets the same prior draws, so a person's answer does not depend on the other rows.
-    points = around(sobol(program.noise_size, 1, [seed, 0]), count, [seed, 1])
-    noise = np.tile(as_noise(points[:, 0]), people)
-    owner = np.repeat(np.arange(people), count)
-    forced = take(only(evidence.sites, observed), owner)
-    factors = plan.weigh(noise, forced)
-
-    checked = [column for column in observed if column not in plan.matched]
-    for (name, index), found in zip(
-        checked, mechanisms(program, noise, forced, checked), strict=True
-    ):
-        fits = agrees(found, forced[name][:, index], _precision(model))
-        factors[name] = factors.get(name, 0) + np.where(fits, 0, -np.inf)
-    factors = {name: factors[name] for name in model.sites if name in factors}
-    if evidence.outcomes:
-        alive = np.flatnonzero(sum(factors.values(), np.zeros(len(owner))) > -np.inf)
-        found_outcomes = outcomes_of(
-            model, program.run(noise[:, alive], take(forced, alive), model.output_sources)
-        )
-        for name, value in evidence.outcomes.items():
-            factors[name] = np.full(len(owner), -np.inf)
-            fits = agrees(found_outcomes[name], value[owner[alive]], _precision(model))
-            factors[name][alive[fits.all(axis=1)]] = 0
-            _check_matchable(name, found_outcomes[name], owner[alive], fits, evidence)
-
-    weights, effective = np.full((people, count), 1 / count), np.full(people, float(count))
-    rng = np.random.default_rng([seed, 2])
-    # Outcomes are found only for draws that fit all else, and cases are weighed as a whole.
-    joint = bool(evidence.outcomes or plan.other_cases)
-    for names, rows in _independent_parts(model, list(factors), observed, joint):
-        log_weight = np.zeros((people, count))
-        for name in names:
-            log_weight += factors[name].reshape(people, count)
-            if (dead := np.flatnonzero(log_weight.max(axis=1) == -np.inf)).size:
-                raise _no_match(int(evidence.rows[dead[0]]), name, count)
-        part = np.exp(log_weight - log_weight.max(axis=1, keepdims=True))
-        part /= part.sum(axis=1, keepdims=True)
-        effective = np.minimum(effective, 1 / (part**2).sum(axis=1))
-        # Weights of independent parts would multiply, and soon few draws would count. So a
-        # person keeps the weights of one part, and the others are resampled.
-        uneven = np.ptp(part, axis=1) > 1e-9
-        keeps = uneven & (np.ptp(weights, axis=1) <= 1e-9)
-        weights[keeps] = part[keeps]
-        ranks = (rng.permutation(count) + 0.5) / count
-        for person in np.flatnonzero(uneven & ~keeps):
-            picked = np.searchsorted(part[person].cumsum(), ranks)
-            noise[rows, person * count : (person + 1) * count] = noise[
-                np.ix_(np.array(rows), person * count + picked)
-            ]
-    return Particles(evidence, noise, weights, effective)
-
-
-def _check_matchable(
-    name: str, found: np.ndarray, owner: np.ndarray, fits: np.ndarray, evidence: Evidence
-) -> None:
-    """A black box cannot be solved for its inputs, and no draw hits a real number by chance."""
-    for person in np.setdiff1d(owner, owner[fits.all(axis=1)])[:1]:
-        own = found[owner == person]
-        if len(np.unique(own)) > max(len(own) / 2, 8):
-            raise CausalExemptError(
-                f"Row {evidence.rows[person]}: {name!r} is a real-valued score, and a predictor "
-                "cannot be solved for the features that the row lacks. Give those, or leave "
-                f"{name!r} out and give the decision."
-            )
-
-
-def _independent_parts(
-    model: Model, factors: list[str], observed: list[Column], joint: bool
-) -> Iterator[tuple[list[str], list[int]]]:
-    """Groups of evidence that share no unobserved ancestor, each with the noise behind it."""
-    # A loop's graph may lack edges.
-    if joint or not model.program.vectorised:
-        yield factors, list(range(model.program.noise_size))
-        return
-    known = [n for n, s in model.sites.items() if all((n, i) in observed for i in range(s.size))]
-    graph = nx.restricted_view(model.graph, [], list(model.graph.out_edges(known)))
-    behind = graph.subgraph(set(factors).union(*(nx.ancestors(graph, name) for name in factors)))
-    for part in nx.weakly_connected_components(behind):
-        latents = [latent for name in part for latent in model.sites[name].latents]
-        yield [name for name in factors if name in part], sorted(noise_rows(latents))
-
-
-def _precision(model: Model) -> float:
-    return 2e-6 if model.rounding.float32 else 1e-7
-
-
-def _no_match(row: int, site: str, count: int) -> CausalExemptError:
-    if count == 1:
-        return impossible(row, site)
-    return CausalExemptError(
-        f"Row {row} is impossible under this model, or too unlikely for {count:,} draws: none had "
-        f"its value of {site!r} together with the rest of that row. Correct the value, leave it "
-        "out, or raise num_samples."
-    )
+    probe, rounding, met = probe_noise(model.structure, seed=4), model.rounding_of(plan.irregular), []
+    seen = np.stack([known[name][:, None, index] for name, index in plan.irregular], -1)
+    step = _CELLS_AT_ONCE // probe.shape[1] + 1
+    for some in (slice(start, start + step) for start in range(0, len(seen), step)):
+        found = model.structure.natural(probe, take(known, (some, None)), plan.irregular)
+        met.append((np.abs(found - seen[some]) <= rounding.tolerance(seen[some])).sum(axis=1) > 1)
+    return np.concatenate(met)

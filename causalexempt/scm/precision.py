@@ -1,7 +1,8 @@
 """Run a program in float64, with its numbers meaning what its author typed."""
 
-from collections.abc import Callable
+from collections.abc import Mapping
 from functools import lru_cache
+from itertools import count
 from typing import Any
 
 import numpy as np
@@ -9,48 +10,46 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
+# The site before a comparison, and how many others came between them.
+Comparison = tuple[str, int]
+
+# The relative error allowed to one number: 64 roundings in float64, and 8 in float32.
+ROUNDING, ROUNDING32 = 2.0**-47, 2.0**-21
+# A jitter is this much larger, so that real rounding is small beside it.
+MAGNIFIED = 8
+
 _BUFFERS = {torch.zeros, torch.empty, torch.ones, torch.full}
-_ASSIGNMENTS = {"__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__", "__ior__"}
-_COMPARISONS = {
-    "gt",
-    "ge",
-    "lt",
-    "le",
-    "eq",
-    "ne",
-    "greater",
-    "less",
-    "greater_equal",
-    "less_equal",
-}
+_ASSIGNMENTS = {"__setitem__", "__iadd__", "__isub__", "__imul__", "__itruediv__"}
+_ASSIGNMENTS |= {"__ior__", "__iand__", "__ixor__", "__ipow__", "__imod__", "__ifloordiv__"}
+_COMPARISONS = {"gt", "ge", "lt", "le", "eq", "ne", "greater", "less"}
+_COMPARISONS |= {"greater_equal", "less_equal", "not_equal"}
+_SUMS = {"add", "radd", "iadd", "sub", "rsub", "isub", "sum", "cumsum", "mean", "diff"}
+_SUMS |= {"matmul", "rmatmul", "dot", "mv", "mm", "linear", "einsum"}
 # Larger tensors are trained weights, which nobody typed.
 _MAX_TYPED = 2**14
 
 
-def writes_in_place(function: Callable[..., Any]) -> bool:
-    name = getattr(function, "__name__", "")
+def writes_in_place(name: str) -> bool:
     return name in _ASSIGNMENTS or (name.endswith("_") and not name.endswith("__"))
 
 
-def as_typed(tensor: Tensor) -> tuple[Tensor, bool]:
-    """A float32 tensor in float64, with 0.7f as 0.7, and whether float32 had lost any digits."""
+def as_typed(tensor: Tensor) -> tuple[Tensor, Tensor]:
+    """A float32 tensor in float64, with 0.7f as 0.7, and where float32 had lost digits."""
     try:
         if tensor.numel() <= _MAX_TYPED:
-            values, rounded = _decimals(tensor.detach().numpy().tobytes())
-            return torch.tensor(values).reshape(tensor.shape), rounded
+            values, rounded = map(torch.tensor, _decimals(tensor.detach().numpy().tobytes()))
+            return values.reshape(tensor.shape), rounded.reshape(tensor.shape)
     except RuntimeError:  # It varies between people, so vmap does not let its values be read.
         pass
-    return tensor.double(), True
+    return tensor.double(), torch.tensor(True)
 
 
 @lru_cache(maxsize=256)
-def _decimals(raw: bytes) -> tuple[np.ndarray, bool]:
+def _decimals(raw: bytes) -> tuple[np.ndarray, np.ndarray]:
     single = np.frombuffer(raw, np.float32)
     short = np.array([float(f"{value:.6g}") for value in single.tolist()])
     typed = short.astype(np.float32) == single
-    return np.where(typed, short, single), bool(
-        (~typed & (single * 64 != np.round(single * 64))).any()
-    )
+    return np.where(typed, short, single), ~typed & (single * 64 != np.round(single * 64))
 
 
 class Float64(TorchFunctionMode):
@@ -58,8 +57,14 @@ class Float64(TorchFunctionMode):
 
     Attributes
     ----------
-    met_rounded
-        Whether any number had been rounded to float32, so that values carry its error.
+    margins
+        How near the two sides of each comparison must be to count as equal.
+    jitter
+        If not 0, every term of a sum and every number that float32 has rounded is moved by a few
+        units of its own rounding error, in a pattern that this number picks and whose direction is
+        its sign. What that does to a value shows its rounding error (Parker, 1997).
+    compared
+        While margins are being measured, the difference between the sides of each comparison.
     strict
         Set while our own code runs, whose comparisons mean exactly what they say.
     batched
@@ -67,10 +72,16 @@ class Float64(TorchFunctionMode):
         write one value for each person into a buffer that all people share.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, margins: Mapping[Comparison, float], jitter: int | None = None) -> None:
         super().__init__()
-        self.met_rounded = self.strict = False
+        self.margins, self.jitter, self.strict = margins, jitter, False
+        self.compared: dict[Comparison, Tensor] = {}
         self.batched: Tensor | None = None
+        self.after("")
+
+    def after(self, site: str) -> None:
+        """Count comparisons and sums from this site on, so that a branch upsets few counts."""
+        self._site, self._comparisons, self._terms = site, count(), count(1)
 
     def __torch_function__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
@@ -78,8 +89,10 @@ class Float64(TorchFunctionMode):
         name = getattr(func, "__name__", "")
         if name == "__get__":
             return func(*args)
-        kept = int(writes_in_place(func))
+        kept = int(writes_in_place(name))
         args = (*args[:kept], *map(self._widen, args[kept:]))
+        if self.jitter and name.strip("_") in _SUMS:
+            args = (*args[:kept], *(self._moved(arg, ROUNDING) for arg in args[kept:]))
         if name.strip("_") in _COMPARISONS and len(args) == 2 and not (kept or self.strict):
             args = self._tied(*args)
         func = Tensor.double if func is Tensor.float else func
@@ -90,17 +103,29 @@ class Float64(TorchFunctionMode):
 
     def _widen(self, item: Any) -> Any:
         if isinstance(item, Tensor) and item.dtype == torch.float32:
-            item, rounded = as_typed(item)
-            self.met_rounded |= rounded
-        elif type(item) in (list, tuple) and item and isinstance(item[0], Tensor):
+            wide, rounded = as_typed(item)
+            return wide.where(~rounded, self._moved(wide, ROUNDING32)) if self.jitter else wide
+        if type(item) in (list, tuple) and item and isinstance(item[0], Tensor):
             return type(item)(map(self._widen, item))
         return torch.float64 if item is torch.float32 else item
+
+    def _moved(self, item: Any, size: float) -> Any:
+        if not self.jitter or not isinstance(item, Tensor) or not item.is_floating_point():
+            return item
+        # The cosines of squares are as good as random, and leave the generators alone.
+        phase = (torch.arange(item.numel()) + 17 * next(self._terms) + 5 * abs(self.jitter)) ** 2
+        pattern = phase.double().cos().reshape(item.shape) * np.sign(self.jitter)
+        return torch.where(item == item.round(), item, item * (1 + MAGNIFIED * size * pattern))
 
     def _tied(self, first: Any, second: Any) -> tuple[Any, Any]:
         """Make the first equal to the second where they differ only by rounding."""
         floating = isinstance(first, Tensor) and first.is_floating_point()
         if not floating or not isinstance(second, Tensor | int | float):
             return first, second
-        margin = (first.abs() * (2.5e-7 if self.met_rounded else 1e-12)).clamp(1e-14, 0.25)
+        key = (self._site, next(self._comparisons))
         other = second.double() if isinstance(second, Tensor) else float(second)
-        return torch.where((first - other).abs() <= margin, other, first), second
+        difference = first - other
+        if self.jitter is not None:
+            self.compared[key] = difference
+        margin = (ROUNDING * first.abs() + self.margins.get(key, 0.0)).clamp(max=0.25)
+        return torch.where(difference.abs() <= margin, other, first), second

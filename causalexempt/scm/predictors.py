@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from functools import partial
+from itertools import repeat
 from numbers import Real
 from typing import Any
 
@@ -15,18 +16,21 @@ import pandas as pd
 import torch
 
 from causalexempt.errors import CausalExemptError, check_known, quoted
-from causalexempt.scm.columns import Levels, to_frame
-from causalexempt.scm.isolation import borrowed_generators
-from causalexempt.scm.program import InvalidWorldError, Values
-from causalexempt.scm.sites import Site, component_names
+from causalexempt.scm.columns import Levels, recorded, to_frame
+from causalexempt.scm.isolation import InvalidWorldError, borrowed_generators
+from causalexempt.scm.precision import MAGNIFIED, ROUNDING, ROUNDING32
+from causalexempt.scm.rounding import Rounding
+from causalexempt.scm.sites import Site, Values, component_names
+from causalexempt.scm.symbols import compact, distinct
 
 _RESPONSES = ("auto", "predict", "predict_proba", "decision_function")
 _BATCH = 2**17
+_MAX_REMEMBERED = 2**20
 
 
 @dataclass(frozen=True)
 class Predictor:
-    """Maps the values of the features to a score ``(people, width)``.
+    """Maps the values of the features to a score ``(..., width)``, asking once about equal rows.
 
     Attributes
     ----------
@@ -36,6 +40,8 @@ class Predictor:
         Whether the difference between two scores means anything.
     dtype
         That of the model's own output.
+    memory
+        The score of each row that has been met, if rows are remembered from call to call.
     """
 
     respond: Callable[[pd.DataFrame], Any]
@@ -44,21 +50,47 @@ class Predictor:
     codes: dict[Hashable, int] = field(default_factory=dict)
     numeric: bool = True
     dtype: np.dtype = field(default_factory=lambda: np.dtype(float))
-
-    @property
-    def float32(self) -> bool:
-        return self.dtype == np.float32
+    rounding: Rounding = field(default_factory=lambda: Rounding.joined([]))
+    memory: dict[bytes, int] | None = None
+    remembered: list[np.ndarray] = field(default_factory=list)
 
     def __call__(self, values: Values) -> np.ndarray:
-        count = len(values[next(iter(self.sites))])
-        parts = [
-            self._numbers(self.raw({name: values[name][at : at + _BATCH] for name in self.sites}))
-            for at in range(0, count, _BATCH)
+        shape = np.broadcast_shapes(*(values[name].shape[:-1] for name in self.sites))
+        if 0 in shape:
+            return np.zeros((*shape, 1))
+        columns = [
+            recorded(site, compact(values[name][..., index]))
+            for name, site in self.sites.items()
+            for index in range(site.size)
         ]
-        return np.concatenate(parts) if parts else np.zeros((0, 1))
+        codes, rows = distinct(columns)
+        # Rows that do not repeat within a call will not between calls.
+        recurring = self.memory is not None and len(rows) < codes.size
+        scores = (self._recall(rows) if recurring else self.on_rows(rows))[codes]
+        return np.broadcast_to(scores, (*shape, scores.shape[-1]))
 
-    def raw(self, values: Values) -> np.ndarray:
-        frame = to_frame(values, self.sites, self.levels).copy()
+    def on_rows(self, rows: np.ndarray) -> np.ndarray:
+        """The score of each row of features."""
+        batches = np.split(rows, range(_BATCH, len(rows), _BATCH))
+        return np.concatenate([self._numbers(self.raw(batch)) for batch in batches])
+
+    def _recall(self, rows: np.ndarray) -> np.ndarray:
+        assert self.memory is not None
+        if len(self.memory) > _MAX_REMEMBERED:
+            self.memory.clear()
+            self.remembered.clear()
+        keys = np.ascontiguousarray(rows).view(f"V{8 * rows.shape[1]}").ravel()
+        places = np.fromiter(map(self.memory.get, keys.tolist(), repeat(-1)), np.intp, len(keys))
+        if (new := places < 0).any():
+            self.remembered[:] = [np.concatenate([*self.remembered, self.on_rows(rows[new])])]
+            places[new] = len(self.memory) + np.arange(new.sum())
+            self.memory.update(zip(keys[new].tolist(), places[new].tolist(), strict=True))
+        return self.remembered[0][places]
+
+    def raw(self, rows: np.ndarray) -> np.ndarray:
+        ends = np.cumsum([site.size for site in self.sites.values()])
+        values = dict(zip(self.sites, np.split(rows, ends[:-1], axis=1), strict=True))
+        frame = to_frame(values, self.sites, self.levels)
         count = len(frame)
         try:
             with borrowed_generators(), torch.no_grad():
@@ -84,7 +116,7 @@ class Predictor:
             shown = np.array(list(self.codes), object)[score.astype(np.intp)]
         else:
             typed = score.astype(self.dtype if self.dtype.kind in "biu" else float)
-            # A callable may return whole numbers for some crowds only.
+            # A callable may return whole numbers for some people only.
             shown = typed if (typed == score).all() else score
         names = component_names(name, score.shape[1:] if score.shape[1] > 1 else ())
         return dict(zip(names, shown.T, strict=True))
@@ -112,15 +144,15 @@ class Predictor:
 
 def make_predictor(
     model: Any,
-    crowd: Values,
+    sample: Values,
     sites: Mapping[str, Site],
     levels: Levels,
     response_method: str,
     cuts: tuple[float, ...] | None,
 ) -> Predictor:
-    """Wrap a model, and try it on the features of a crowd."""
+    """Wrap a model, and try it on the features of a sample."""
     check_known([response_method], _RESPONSES, kind="method", argument="response_method")
-    if not crowd:
+    if not sample:
         raise CausalExemptError("features must name at least one site for the predictor to take.")
     if isinstance(model, type):
         raise CausalExemptError(f"model is the class {model.__name__}. Pass a trained instance.")
@@ -132,15 +164,16 @@ def make_predictor(
             )
         respond = partial(_call_module, model) if isinstance(model, torch.nn.Module) else model
     else:
-        columns = [column for name in crowd for column in sites[name].columns]
+        columns = [column for name in sample for column in sites[name].columns]
         method = _estimator_method(model, columns, response_method, cuts)
         respond = partial(_call_estimator, model, method)
         classes = len(getattr(model, "classes_", ())) if method == "predict" else 0
 
-    predictor = Predictor(respond, {name: sites[name] for name in crowd}, levels)
+    predictor = Predictor(respond, {name: sites[name] for name in sample}, levels)
+    rows = np.hstack(list(sample.values()))
     with borrowed_generators(seed=1):
-        dtype, score = predictor.raw(crowd).dtype, predictor(crowd)
-    _check_row_by_row(predictor, crowd, score)
+        dtype, score = predictor.raw(rows).dtype, predictor.on_rows(rows)
+    _check_row_by_row(predictor, rows, score)
     if cuts is not None and (score.shape[1] > 1 or predictor.codes):
         returned = "labels" if predictor.codes else f"{score.shape[1]} numbers"
         raise CausalExemptError(
@@ -148,16 +181,26 @@ def make_predictor(
             "Pass a callable that returns the score to cut."
         )
     nominal = max(classes, len(predictor.codes)) > 2 and cuts is None
-    return replace(predictor, numeric=score.shape[1] == 1 and not nominal, dtype=dtype)
+    numeric, rounding = score.shape[1] == 1 and not nominal, _rounding(predictor, rows, score, dtype)
+    return replace(predictor, numeric=numeric, dtype=dtype, rounding=rounding)
 
 
-def _check_row_by_row(predictor: Predictor, crowd: Values, score: np.ndarray) -> None:
+def _rounding(predictor: Predictor, rows: np.ndarray, score: np.ndarray, dtype: Any) -> Rounding:
+    """The error of the output's own type, and what the features' errors do to it."""
+    error = ROUNDING32 if dtype == np.float32 else ROUNDING
+    pattern = np.cos(np.arange(rows.size) ** 2).reshape(rows.shape) * (rows != rows.round())
+    pair = [predictor.on_rows(rows * (1 + sign * MAGNIFIED * error * pattern)) for sign in (1, -1)]
+    found = Rounding.measured(score, [pair])
+    return Rounding(np.maximum(found.absolute, ROUNDING * found.spread), np.maximum(found.relative, error), found.spread)
+
+
+def _check_row_by_row(predictor: Predictor, rows: np.ndarray, score: np.ndarray) -> None:
     """Other company shifts any mean, maximum, rank or quota that the model may be using."""
     order, third = np.argsort(score[:, 0], kind="stable"), len(score) // 3
     size = np.abs(score[np.isfinite(score)]).max(initial=0)
     for people in (order[-third:], order[:third], np.tile(order, 8)):
         with borrowed_generators(seed=2):
-            again = predictor({name: value[people] for name, value in crowd.items()})
+            again = predictor.on_rows(rows[people])
         # A batch of another size may be summed in another order.
         rtol = 1e-2 if predictor.dtype == np.float16 else 1e-4
         if again.shape[1] != score.shape[1] or not np.allclose(

@@ -15,24 +15,26 @@ import torch.distributions as td
 from scipy import special
 from torch import Tensor
 
-# SciPy's name for each family, and its positional arguments.
+# SciPy's name for each family, with its location, its scale and its shape parameters.
 _FAMILIES: dict[type, tuple[str, Callable[[Any], tuple[Any, ...]]]] = {
     td.Uniform: ("uniform", lambda fn: (fn.low, fn.high - fn.low)),
     td.Exponential: ("expon", lambda fn: (0, 1 / fn.rate)),
-    td.Gamma: ("gamma", lambda fn: (fn.concentration, 0, 1 / fn.rate)),
-    td.Beta: ("beta", lambda fn: (fn.concentration1, fn.concentration0)),
-    td.StudentT: ("t", lambda fn: (fn.df, fn.loc, fn.scale)),
+    td.Gamma: ("gamma", lambda fn: (0, 1 / fn.rate, fn.concentration)),
+    td.Beta: ("beta", lambda fn: (0, 1, fn.concentration1, fn.concentration0)),
+    td.StudentT: ("t", lambda fn: (fn.loc, fn.scale, fn.df)),
     td.Laplace: ("laplace", lambda fn: (fn.loc, fn.scale)),
     td.Cauchy: ("cauchy", lambda fn: (fn.loc, fn.scale)),
     td.HalfNormal: ("halfnorm", lambda fn: (0, fn.scale)),
     td.HalfCauchy: ("halfcauchy", lambda fn: (0, fn.scale)),
     dist.Logistic: ("logistic", lambda fn: (fn.loc, fn.scale)),
-    td.Poisson: ("poisson", lambda fn: (fn.rate,)),
-    td.Binomial: ("binom", lambda fn: (fn.total_count, fn.probs)),
-    td.Geometric: ("nbinom", lambda fn: (1, fn.probs)),
-    td.NegativeBinomial: ("nbinom", lambda fn: (fn.total_count, torch.sigmoid(-fn.logits))),
-    dist.GammaPoisson: ("nbinom", lambda fn: (fn.concentration, fn.rate / (1 + fn.rate))),
+    td.Poisson: ("poisson", lambda fn: (0, 1, fn.rate)),
+    td.Binomial: ("binom", lambda fn: (0, 1, fn.total_count, fn.probs)),
+    td.Geometric: ("nbinom", lambda fn: (0, 1, 1, fn.probs)),
+    td.NegativeBinomial: ("nbinom", lambda fn: (0, 1, fn.total_count, torch.sigmoid(-fn.logits))),
+    dist.GammaPoisson: ("nbinom", lambda fn: (0, 1, fn.concentration, fn.rate / (1 + fn.rate))),
 }
+# The cube root of the machine's precision, at which a central difference errs least.
+_STEP = 2**-17
 _LARGEST_COUNT = 2**52
 
 
@@ -42,18 +44,19 @@ def has_quantile(fn: Any) -> bool:
 
 def quantile(fn: Any, noise: Tensor) -> Tensor:
     """The smallest value whose CDF reaches that of the noise."""
-    family, arguments = _scipy(fn)
+    family, (loc, scale, *shapes) = _scipy(fn)
     if fn.support.is_discrete:
         guess = (fn.mean + fn.variance.sqrt() * noise).round().clamp(min=0)
-        return _numpy(partial(_search, family), noise, guess, *arguments)
-    return _numpy(partial(_invert, family), noise, *arguments)
+        return _numpy(partial(_search, family), noise, guess, *shapes).detach()
+    return loc + scale * _numpy(partial(_invert, family), noise, *shapes)
 
 
 def tails(fn: Any, value: Tensor) -> tuple[Tensor, Tensor]:
     """P(X < value) and P(X > value)."""
-    family, arguments = _scipy(fn)
+    family, (loc, scale, *shapes) = _scipy(fn)
+    value = (value - loc) / scale
     below = value - 1 if fn.support.is_discrete else value
-    return _numpy(family.cdf, below, *arguments), _numpy(family.sf, value, *arguments)
+    return _numpy(family.cdf, below, *shapes), _numpy(family.sf, value, *shapes)
 
 
 def binomial_cdf_values(parameters: np.ndarray) -> np.ndarray:
@@ -124,7 +127,20 @@ class _Elementwise(torch.autograd.Function):
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
-        """Nothing is saved, because no gradient flows through a quantile."""
+        ctx.function = inputs[0]
+        ctx.save_for_backward(*inputs[1:])
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        """Central differences, in the noise and in shape parameters, which are positive."""
+        slopes: list[Tensor | None] = [None] * len(ctx.needs_input_grad)
+        for index in np.flatnonzero(ctx.needs_input_grad[1:]):
+            at = list(ctx.saved_tensors)
+            centre, step, ends = at[index], _STEP * (at[index] if index else 1), []
+            for at[index] in (centre + step, centre - step):
+                ends.append(_Elementwise.forward(ctx.function, *at))
+            slopes[index + 1] = gradient * (ends[0] - ends[1]) / (2 * step)
+        return tuple(slopes)
 
     @staticmethod
     def vmap(info: Any, in_dims: Any, function: Any, *tensors: Tensor) -> tuple[Tensor, int]:

@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from math import prod
+from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
+
+# A site's name, and the position of one of its components.
+Column = tuple[str, int]
+# Each site's values ``(*axes, component)``. NaN marks what is unknown, or left alone.
+Values = dict[str, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -20,6 +27,37 @@ class Latent:
 
 
 @dataclass(frozen=True)
+class Layout:
+    """Between a program's own shape for a site and ours, which is ``(person, component)``.
+
+    Attributes
+    ----------
+    plate_size
+        How many people one run of the program describes.
+    axis
+        Which axis of the program's shape is people, if there are several.
+    """
+
+    plate_size: int = 1
+    axis: int | None = None
+
+    def one_person(self, shape: torch.Size) -> tuple[int, ...]:
+        return tuple(size for axis, size in enumerate(shape) if axis != self.axis)
+
+    def flatten(self, value: Tensor) -> Tensor:
+        if self.axis is not None:
+            return value.movedim(self.axis, 0).reshape(self.plate_size, -1)
+        flat = value.reshape(1, -1)
+        return flat.expand(self.plate_size, -1) if self.plate_size > 1 else flat
+
+    def unflatten(self, flat: Tensor, shape: tuple[int, ...]) -> Tensor:
+        if self.plate_size == 1:
+            return flat.reshape(shape)
+        people = flat.expand(self.plate_size, -1).reshape(-1, *self.one_person(torch.Size(shape)))
+        return people if self.axis is None else people.movedim(0, self.axis)
+
+
+@dataclass(frozen=True)
 class Site:
     """A variable that each person has.
 
@@ -28,13 +66,17 @@ class Site:
     shape
         For one person, without axes of length 1.
     finite
-        Whether cutting its noise into finitely many stretches fixes its value.
+        Whether cutting its noise into finitely many intervals fixes its value.
     nominal
         Whether it is drawn from three or more levels that have no order.
-    explainable
+    invertible
         Whether its own noise can be worked out from its value and its parents.
     cdf_values
-        Its law's way to read the steps that many people met.
+        Turns the ``steps`` of its coupling, over many people, into the CDF values that they met.
+    program_shape, layout
+        Its shape inside the program, and how that maps to ours.
+    least_whole
+        For a continuous site that tables hold in whole numbers, the least that they may hold.
     """
 
     name: str
@@ -45,10 +87,13 @@ class Site:
     discrete: bool
     finite: bool
     nominal: bool
-    explainable: bool
+    invertible: bool
     levels: int | None
     cdf_values: Callable[[np.ndarray], np.ndarray]
     plates: tuple[str, ...]
+    program_shape: torch.Size
+    layout: Layout
+    least_whole: float | None = None
 
     @property
     def size(self) -> int:
@@ -65,6 +110,15 @@ class Site:
     def columns(self) -> list[str]:
         return component_names(self.name, self.shape)
 
+    @property
+    def components(self) -> list[Column]:
+        return [(self.name, index) for index in range(self.size)]
+
+    @property
+    def span(self) -> int:
+        """How many of its components one latent draws together."""
+        return self.size // len(self.latents) if self.latents else 1
+
 
 def component_names(name: str, shape: tuple[int, ...]) -> list[str]:
     """``u`` for a scalar, and ``u[0]``, ``u[1]``, ... or ``u[0,0]``, ... for an array."""
@@ -75,3 +129,16 @@ def component_names(name: str, shape: tuple[int, ...]) -> list[str]:
 
 def noise_rows(latents: Iterable[Latent]) -> list[int]:
     return [row for latent in latents for row in latent.rows]
+
+
+def take(values: Values, people: Any) -> Values:
+    return {name: value[people] for name, value in values.items()}
+
+
+def only(values: Values, columns: Collection[Column]) -> Values:
+    """The intervention that sets these columns to these values, and nothing else."""
+    return {
+        name: np.where([(name, i) in columns for i in range(value.shape[-1])], value, np.nan)
+        for name, value in values.items()
+        if any(site == name for site, _ in columns)
+    }

@@ -1,9 +1,11 @@
-"""Noise that is spread more evenly than independent draws, from scrambled Sobol points."""
+"""Draws that are spread more evenly than independent ones, from scrambled Sobol points."""
 
 from collections.abc import Sequence
 
 import numpy as np
+import torch
 from scipy.special import ndtri
+from torch import Tensor
 
 _BITS = 30
 
@@ -26,9 +28,22 @@ def around(centres: np.ndarray, count: int, seed: Sequence[int]) -> np.ndarray:
     return centres[..., None] ^ offsets
 
 
+def shifted(net: np.ndarray, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+    """``(dimension, *shape, point)``: the net under an independent digital shift for each cell."""
+    shifts = rng.integers(2**_BITS, size=(len(net), *shape, 1), dtype=np.int32)
+    return shifts ^ net.reshape(len(net), *[1] * len(shape), net.shape[1])
+
+
 def as_uniform(points: np.ndarray) -> np.ndarray:
     return (points + 0.5) / 2**_BITS
 
 
 def as_noise(points: np.ndarray) -> np.ndarray:
     return ndtri(as_uniform(points))
+
+
+def resample(log_weights: Tensor, ranks: Tensor) -> Tensor:
+    """The places along the last axis that have these ranks, from 0 to 1, by weight."""
+    running = log_weights.softmax(-1).nan_to_num(1.0).cumsum(-1)
+    ranks = (ranks.clamp(min=1e-300) * running[..., -1:]).contiguous()
+    return torch.searchsorted(running.expand(*ranks.shape[:-1], -1).contiguous(), ranks)

@@ -1,63 +1,60 @@
-"""Turn values into integer symbols, treating floats that differ only by rounding as one."""
+"""Number the distinct rows of a table."""
 
-from dataclasses import dataclass, replace
+from __future__ import annotations
+
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
+from causalexempt.scm.rounding import Rounding
 
-@dataclass(frozen=True)
-class Rounding:
-    """How large a program's rounding errors can be.
+# The multiplier of SplitMix64, which carries every bit of a word into the higher ones.
+_MIX = np.uint64(0xBF58476D1CE4E5B9)
 
-    Attributes
-    ----------
-    magnitude
-        The size of its largest values, whose error survives when they cancel.
-    float32
-        Whether some of its numbers were stored as float32.
+
+def compact(array: np.ndarray) -> np.ndarray:
+    """The array with each axis along which it was only broadcast cut to length 1."""
+    return array[tuple(slice(None if stride else 1) for stride in array.strides)]
+
+
+def distinct(columns: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """Number the rows of columns that broadcast together, in the order in which they are met.
+
+    Returns the numbers, in the columns' joint shape, and the distinct rows.
     """
-
-    magnitude: float
-    float32: bool
-
-    def tolerance(self, values: np.ndarray) -> np.ndarray:
-        size = np.maximum(np.abs(np.nan_to_num(values, posinf=0, neginf=0)), 1)
-        return np.maximum(size * (5e-7 if self.float32 else 1e-12), self.magnitude * 2e-15)
-
-    def snap(self, column: np.ndarray) -> np.ndarray:
-        """Replace each run of nearly equal values by its smallest. Whole numbers stay apart."""
-        seen, index = np.unique(column, return_inverse=True)
-        whole = seen == np.round(seen)
-        apart = (np.diff(seen) > self.tolerance(seen[1:])) | (whole[1:] & whole[:-1])
-        starts = np.concatenate([[True], apart])
-        return seen[starts][np.cumsum(starts) - 1][index]
-
-    def exceeds(self, score: np.ndarray, cuts: np.ndarray) -> np.ndarray:
-        """How many cuts each score is above. A score that equals a cut up to rounding is not."""
-        margin = np.maximum(
-            replace(self, float32=False).tolerance(cuts), self.float32 * 2.5e-7 * np.abs(cuts)
-        )
-        return np.searchsorted(cuts + np.minimum(margin, 0.25), score)
+    columns = [compact(column) for column in columns]
+    words = [np.asarray(column + 0.0, np.float64).view(np.uint64) for column in columns]
+    key = np.zeros(1, np.uint64)
+    for word in sorted(words, key=np.size):
+        key = (key ^ (key >> np.uint64(29)) ^ word ^ (word >> np.uint64(32))) * _MIX
+    codes, seen = pd.factorize(key.ravel())
+    example = np.empty(len(seen), np.intp)
+    example[codes] = np.arange(len(codes))
+    if len(seen) < len(codes):
+        # Rows that share a hash are compared, so that the answer does not rest on luck.
+        words = [np.broadcast_to(word, key.shape).ravel() for word in words]
+        if not all(np.array_equal(word[example][codes], word) for word in words):
+            _, example, codes = np.unique(np.transpose(words), True, True, axis=0)
+    places = np.unravel_index(example, key.shape)
+    rows = np.stack([np.broadcast_to(column, key.shape)[places] for column in columns], -1)
+    return codes.reshape(key.shape), rows
 
 
 def row_codes(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Number the distinct rows of a matrix. Return each row's number, and the distinct rows."""
-    codes, count = np.zeros(len(rows), np.int64), min(len(rows), 1)
-    for position, column in enumerate(rows.T):
-        own, seen = pd.factorize(column, use_na_sentinel=False)
-        codes, seen = (own, seen) if position == 0 else pd.factorize(codes * len(seen) + own)
-        count = len(seen)
-    example = np.empty(count, np.int64)
-    example[codes] = np.arange(len(rows))
-    return codes, rows[example]
+    """Number the rows of ``rows[..., column]``. Return each row's number, and the distinct rows."""
+    if not rows.size:
+        blank = np.zeros((int(all(rows.shape[:-1])), rows.shape[-1]), rows.dtype)
+        return np.zeros(rows.shape[:-1], np.intp), blank
+    codes, seen = distinct(list(np.moveaxis(rows, -1, 0)))
+    return np.broadcast_to(codes, rows.shape[:-1]), seen
 
 
 def symbols(rows: np.ndarray, rounding: Rounding) -> np.ndarray:
-    """Number the rows of a matrix so that rows equal up to rounding share a number."""
+    """Number the rows so that those that are equal up to rounding share a number."""
     codes, seen = row_codes(rows)
-    for column in seen.T:
-        column[:] = rounding.snap(column)
+    for index, column in enumerate(seen.T):
+        column[:] = rounding[index].snap(column)
     return row_codes(seen)[0][codes]
 
 

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from causalexempt.errors import CausalExemptError
 from causalexempt.scm.grid import NotEnumerableError
+from causalexempt.scm.isolation import InvalidWorldError
 from causalexempt.scm.model import Model
-from causalexempt.scm.program import InvalidWorldError, Values
 from causalexempt.scm.protected import Groups, tally_groups
-from causalexempt.scm.sites import noise_rows
+from causalexempt.scm.sites import Values, noise_rows
 from causalexempt.scm.sobol import as_noise, sobol
 from causalexempt.scm.symbols import symbols
 
-Run = Callable[[np.ndarray, Mapping[str, np.ndarray], Collection[str]], Values]
+Run = Callable[[Any, Values, Collection[str]], Values]
 
 
 @dataclass(frozen=True)
@@ -34,12 +35,6 @@ class Twins:
     def decision(self) -> np.ndarray:
         return self.model.decide(self.score)
 
-    def first(self, people: int) -> Twins:
-        values = {name: value[:, :people] for name, value in self.values.items()}
-        return replace(
-            self, noise=self.noise[:, :people], score=self.score[:, :people], values=values
-        )
-
     def columns(self, sites: Sequence[str]) -> np.ndarray:
         """Some sites side by side."""
         return np.concatenate([self.score[..., :0], *(self.values[name] for name in sites)], axis=2)
@@ -55,29 +50,26 @@ class Twins:
         """
         if not critical:
             return self.influence()
-        count, people = self.score.shape[:2]
-        factual = {name: self.values[name].reshape(count * people, -1) for name in critical}
+        factual = {name: self.values[name] for name in critical}
 
         def crossed(others: np.ndarray) -> np.ndarray:
-            do = self.groups.assign(np.repeat(others, people))
-            do |= {name: np.tile(value, (len(others), 1)) for name, value in factual.items()}
-            values = self.run(np.tile(self.noise, others.size), do, self.model.output_sources)
-            return self.model.score(values).reshape(len(others), *self.score.shape)
+            do = self.groups.assign(others[..., None]) | factual
+            return self.model.score(self.run(self.noise, do, self.model.output_sources))
 
         try:
             return self._mean_distance(crossed)
         except InvalidWorldError:
-            return np.full(people, np.nan)
+            return np.full(self.score.shape[1], np.nan)
 
     def _mean_distance(self, score_as: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         count, people = self.score.shape[:2]
         if not self.model.has_numeric_output:
             return np.full(people, np.nan)
         shares, total = self.groups.shares, np.zeros(people)
-        tolerance = self.model.rounding.tolerance(self.score[..., 0])
+        tolerance = self.model.output_rounding.tolerance(self.score[..., 0])
         shifted = (np.arange(count) - np.arange(1, count)[:, None]) % count
         # A run has a fixed cost, so few people go through several shifts at once.
-        step = max(self.model.program.chunk // (count * people), 1)
+        step = max(self.model.structure.chunk // (count * people), 1)
         for others in np.split(shifted, range(step, count - 1, step)):
             distances = np.abs(self.score - score_as(others))[..., 0]
             for other, distance in zip(others, distances, strict=True):
@@ -88,18 +80,16 @@ class Twins:
 def make_twins(
     model: Model, groups: Groups, run: Run, noise: np.ndarray, sites: Sequence[str]
 ) -> Twins:
-    """Run the program on each person in each group, keeping the output and ``sites``."""
-    count, people = len(groups), noise.shape[1]
-    do = groups.assign(np.repeat(np.arange(count), people))
-    values = run(np.tile(noise, count), do, dict.fromkeys((*model.output_sources, *sites)))
-    score = model.score(values).reshape(count, people, -1)
+    """Run the model on each person in each group, keeping the output and ``sites``."""
+    do = groups.assign(np.arange(len(groups))[:, None])
+    values = run(noise, do, dict.fromkeys((*model.output_sources, *sites)))
+    score = model.score(values)
     for name in sites:
         if np.isnan(values[name]).any():
             raise CausalExemptError(
                 f"Site {name!r} is NaN, or does not exist, for some people. Give everyone a value."
             )
-    kept = {name: values[name].reshape(count, people, -1) for name in sites}
-    return Twins(model, groups, run, noise, score, kept)
+    return Twins(model, groups, run, noise, score, {name: values[name] for name in sites})
 
 
 def population(model: Model, seed: Sequence[int]) -> Groups:
@@ -107,17 +97,17 @@ def population(model: Model, seed: Sequence[int]) -> Groups:
     try:
         return model.exact_groups
     except NotEnumerableError:
-        rows, count = noise_rows(model.own), 2**16 if model.program.vectorised else 2**10
-        noise = np.zeros((model.program.noise_size, count))
+        rows, count = noise_rows(model.own), 2**16 if model.structure.vectorised else 2**10
+        noise = np.zeros((model.structure.noise_size, count))
         noise[rows] = as_noise(sobol(len(rows), count, [*seed, 0]))
-        values = model.program.run(noise, {}, model.protected)
+        values = model.structure.run(noise, {}, model.protected)
         return tally_groups(values, np.ones(count), model.rounding)
 
 
 def check_discrete(model: Model, decision: np.ndarray) -> None:
     """A real-valued output shows itself by values that only one person has."""
     rows = decision.reshape(-1, decision.shape[2])
-    codes = symbols(rows, model.rounding).astype(np.int64).reshape(decision.shape[:2])
+    codes = symbols(rows, model.output_rounding).astype(np.int64).reshape(decision.shape[:2])
     people = decision.shape[1]
     holders = np.bincount(np.unique(codes * people + np.arange(people)) // people)
     whole = (rows == np.round(rows)).all()

@@ -72,7 +72,7 @@ class CounterfactualPenalty(nn.Module):
         model = model_of(scm_of(model).with_predictor(_nobody, features=features))
         request, groups = checked_request(model, critical, seed=seed), len(population(model, [0]))
         self._people = max(check_whole(batch_size, "batch_size", lowest=1) // groups, 16)
-        twins = _TWINS if model.program.vectorised else _SLOW_TWINS
+        twins = _TWINS if model.structure.vectorised else _SLOW_TWINS
         self._kinds: Any = nn.ModuleList()
         for found in simulate(request, record, 1 << (twins // groups - 1).bit_length()):
             inputs = np.asarray((transform or as_numbers)(_frame(model, found.features)), float)

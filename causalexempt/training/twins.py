@@ -16,7 +16,7 @@ from causalexempt.audits.sampling.refinement import REPLICATES
 from causalexempt.audits.sampling.study import Design, Study, run_pilot
 from causalexempt.audits.sampling.targets import make_targets
 from causalexempt.inference.record import Record
-from causalexempt.scm.equations import Column
+from causalexempt.scm.sites import Column
 from causalexempt.scm.sites import noise_rows
 from causalexempt.scm.sobol import as_noise, as_uniform
 from causalexempt.scm.twins import population

@@ -9,9 +9,9 @@ from math import prod
 
 import numpy as np
 
-from causalexempt.scm.equations import Column
+from causalexempt.scm.sites import Column
 from causalexempt.scm.model import Model
-from causalexempt.scm.program import Values
+from causalexempt.scm.sites import Values
 from causalexempt.scm.symbols import Codebook
 
 _CELLS_PER_CHUNK = 2**22
@@ -53,7 +53,7 @@ class Crossing:
         return replace(self, do=merged)
 
     def chunks(self) -> Iterator[tuple[np.ndarray, Values]]:
-        rows, total = self.model.program.noise_size, prod(self.shape)
+        rows, total = self.model.structure.noise_size, prod(self.shape)
         step = max(min(_CELLS_PER_CHUNK // max(rows, 1), 2**17), 1)
         places = cache(partial(_places, self.shape))
         for start in range(0, total, step):
@@ -73,7 +73,7 @@ class Crossing:
         """A symbol for each person's decision."""
         model, book = self.model, Codebook()
         codes = [
-            book.add(model.decide(model.score(model.program.run(noise, do, model.output_sources))))
+            book.add(model.decide(model.score(model.structure.run(noise, do, model.output_sources))))
             for noise, do in self.chunks()
         ]
         return book.final(model.rounding)[np.concatenate(codes)].reshape(self.shape)
@@ -83,7 +83,7 @@ class Crossing:
         if not columns:
             return np.zeros((*self.shape, 0))
         sites = dict.fromkeys(name for name, _ in columns)
-        runs = (self.model.program.run(noise, do, sites) for noise, do in self.chunks())
+        runs = (self.model.structure.run(noise, do, sites) for noise, do in self.chunks())
         parts = [np.column_stack([run[name][:, i] for name, i in columns]) for run in runs]
         return np.concatenate(parts).reshape(*self.shape, -1)
 

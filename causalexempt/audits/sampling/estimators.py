@@ -256,7 +256,7 @@ class PopulationEstimator:
             people = Crossing(model, (some.shape[1], coins)).with_noise(ignored, flips)
             people = people.with_noise(rows, law.people(rows, some[rows], start))
             for noise, _ in people.chunks():
-                twins = make_twins(model, groups, model.program.run, noise, held)
+                twins = make_twins(model, groups, model.structure.run, noise, held)
                 flat = twins.decision.reshape(-1, twins.score.shape[2])
                 codes.append(book.add(flat).reshape(len(groups), -1))
                 influence.append(twins.influence())
@@ -304,7 +304,7 @@ class PopulationEstimator:
 
 def outer_points(study: Study, count: int, seed: Sequence[int]) -> np.ndarray:
     """Sobol points for each row of the noise, then for picking an atom, then for a group."""
-    size = study.model.program.noise_size
+    size = study.model.structure.noise_size
     order = [size + 1, *noise_rows([*study.latents, *study.ignored]), size]
     points = np.zeros((size + 2, count), np.int32)
     points[order] = sobol(len(order), count, seed)

@@ -21,7 +21,7 @@ _CELLS = 2**22
 def crowd_size(model: Model) -> int:
     """How many people one replicate has."""
     cells = len(population(model, [0])) * (len(noise_rows(model.latents)) + 1)
-    most = 2**15 if model.program.vectorised else 2**9
+    most = 2**15 if model.structure.vectorised else 2**9
     return 2 ** int(np.log2(np.clip(_CELLS / cells, 16, most)))
 
 
@@ -29,7 +29,7 @@ def mean_influence(model: Model, count: int, seed: Sequence[int]) -> float:
     rows, groups = noise_rows(model.latents), population(model, seed)
     people = Crossing(model, (count,)).with_noise(rows, as_noise(sobol(len(rows), count, seed)))
     each = [
-        make_twins(model, groups, model.program.run, noise, ()).influence()
+        make_twins(model, groups, model.structure.run, noise, ()).influence()
         for noise, _ in people.chunks()
     ]
     return float(np.hstack(each).mean())

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from causalexempt.inference.hidden import draw_noise
 from causalexempt.inference.observations import Observations
 from causalexempt.scm.model import Model
 from causalexempt.scm.sobol import as_noise, as_uniform

@@ -9,7 +9,6 @@ from causalexempt.audits.sampling.noise import Pool, draw_pool
 from causalexempt.audits.sampling.refinement import REPLICATES
 from causalexempt.audits.sampling.study import Study
 from causalexempt.errors import quoted, warn
-from causalexempt.inference.hidden import draw_noise
 
 _CELLS_IN_A_POOL = 2**20
 _STRONG_CORRELATION = 0.2
@@ -22,7 +21,7 @@ def replicate_pools(request: Request) -> tuple[Pool, ...]:
         return ()
     # A pool may skip rows, and an impossible one must be named by its place in the whole table.
     draw_noise(request.model, request.people, 1, request.seed)
-    program = request.model.program
+    program = request.model.structure
     size = min(_CELLS_IN_A_POOL // program.noise_size, 2**15) if program.vectorised else 2**9
     return tuple(
         draw_pool(request.model, request.people, size, [request.seed, index])
@@ -65,7 +64,7 @@ def _strongest_correlation(study: Study) -> tuple[float, tuple[str, ...]]:
     """Between a latent of the critical features and another that the audit depends on."""
     model, reaching = study.model, set().union(*study.behind.values())
     wanted = [*model.output_sources, *study.request.critical]
-    used = model.program.reached(model.latents, wanted)
+    used = model.structure.reached(model.latents, wanted)
     draws = study.pools[0].draws
     scores = draws - draws.mean(axis=1, keepdims=True)
     scores /= np.maximum(np.linalg.norm(scores, axis=1, keepdims=True), 1e-6)

@@ -28,7 +28,7 @@ class Race:
 
     def __init__(self, study: Study, tol: float) -> None:
         self.study, self.tol = study, tol
-        program = study.model.program
+        program = study.model.structure
         runs = _RUNS if program.vectorised else min(_SLOW_RUNS * program.seats, _RUNS)
         self.start = Resolution(1, 0 if runs > _SLOW_RUNS else -3)
         if program.vectorised and study.request.tol is None:

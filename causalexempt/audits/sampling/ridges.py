@@ -11,9 +11,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from causalexempt.scm.abduction import Plan, only
-from causalexempt.scm.discovery import random_noise
-from causalexempt.scm.equations import Column
+from causalexempt.scm.abduction import Plan
+from causalexempt.scm.sites import only
+from causalexempt.scm.probes import random_noise
+from causalexempt.scm.sites import Column
 from causalexempt.scm.sites import Latent, noise_rows
 
 Planner = Callable[[Sequence[Column], Sequence[Latent]], Plan]

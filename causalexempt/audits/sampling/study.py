@@ -13,13 +13,13 @@ from causalexempt.audits.request import Request
 from causalexempt.audits.sampling.noise import Pool, Prior
 from causalexempt.audits.sampling.ridges import ridge_plan
 from causalexempt.scm.abduction import Plan, plan_abduction
-from causalexempt.scm.discovery import differs, random_noise
-from causalexempt.scm.equations import Column
+from causalexempt.scm.probes import differs, random_noise
+from causalexempt.scm.sites import Column
 from causalexempt.scm.grid import Grid
 from causalexempt.scm.model import Model
 from causalexempt.scm.sites import Latent, noise_rows
 from causalexempt.scm.sobol import sobol
-from causalexempt.scm.structure import probe_noise
+from causalexempt.scm.probes import probe_noise
 from causalexempt.scm.symbols import row_codes
 from causalexempt.scm.twins import check_discrete, make_twins, population
 
@@ -145,7 +145,7 @@ class Study:
             else:
                 known = [*twins.matched, *likelihood.matched]
                 whole = plan_abduction(
-                    self.model.program, [*known, *likelihood.implied], [*chosen, *rest], snapped
+                    self.model.structure, [*known, *likelihood.implied], [*chosen, *rest], snapped
                 )
                 tangled = len(whole.matched) > len(known)
         matched = {*twins.matched, *(likelihood.matched if likelihood else ())}
@@ -172,7 +172,7 @@ class Study:
 
     def adopt(self, design: Design) -> Design:
         """A design that was made at other values of the parameters, for this study's."""
-        program = self.model.program
+        program = self.model.structure
 
         def moved(plan: Plan) -> Plan:
             equations = plan.equations and replace(plan.equations, program=program)
@@ -198,7 +198,7 @@ class Study:
         if self.pools:
             # The model's probability of a discrete value is not these people's, so it is counted.
             columns = [column for column in columns if not self.model.sites[column[0]].discrete]
-        while (plan := plan_abduction(self.model.program, columns, free, given)).irregular:
+        while (plan := plan_abduction(self.model.structure, columns, free, given)).irregular:
             columns = [column for column in columns if column not in plan.irregular]
         if plan.stuck:
             return self._regular_plan([c for c in columns if c not in plan.stuck], free, given)
@@ -210,9 +210,9 @@ class Study:
             model.sites[i.site].finite and not model.graph.in_degree(i.site) for i in latents
         ):
             return None
-        grid = Grid(model.program, latents)
+        grid = Grid(model.structure, latents)
         if latents:
-            grid.run(np.zeros((model.program.noise_size, 1)), {}, model.sites)
+            grid.run(np.zeros((model.structure.noise_size, 1)), {}, model.sites)
         if grid.size > _MAX_LISTED_ATOMS:
             return None
         _, noise, weights = next(grid.chunks(grid.size))
@@ -220,7 +220,7 @@ class Study:
 
 
 def run_pilot(request: Request, pools: tuple[Pool, ...] = ()) -> Study:
-    model, program, critical = request.model, request.model.program, request.critical
+    model, program, critical = request.model, request.model.structure, request.critical
     groups = population(model, [0])
     people = max((4096 if program.vectorised else 256) // len(groups), 32)
     ordinary = random_noise(program, people, np.random.default_rng(0))

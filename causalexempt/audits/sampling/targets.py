@@ -15,8 +15,8 @@ from causalexempt.audits.sampling.crossing import Crossing
 from causalexempt.audits.sampling.noise import Prior
 from causalexempt.audits.sampling.study import Design, Study
 from causalexempt.scm.abduction import Plan
-from causalexempt.scm.equations import Column
-from causalexempt.scm.program import Values
+from causalexempt.scm.sites import Column
+from causalexempt.scm.sites import Values
 from causalexempt.scm.protected import Groups
 from causalexempt.scm.sites import noise_rows
 from causalexempt.scm.sobol import around, as_uniform

@@ -8,14 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from causalexempt.inference.checks.columns import Column, nominal_column, ordered_column
-from causalexempt.inference.hidden import draw_noise
 from causalexempt.inference.observations import Observations
 from causalexempt.inference.record import Record
 from causalexempt.scm.columns import to_frame
-from causalexempt.scm.equations import take
-from causalexempt.scm.evidence import agrees
 from causalexempt.scm.model import Model
-from causalexempt.scm.program import Values
+from causalexempt.scm.sites import Values, take
+from causalexempt.scm.particles import infer_noise
 from causalexempt.scm.protected import tally_groups
 
 MAX_PEOPLE = 50_000
@@ -90,12 +88,11 @@ def gather(record: Record, model: Model, observations: Observations, seed: int) 
     wanted = list(dict.fromkeys([*(site.name for site, _ in seen), *model.protected]))
     rows = _choose(observations.counts, rng)
     people = take(observations.values, rows)
-    alone = Observations(people, np.ones(len(rows)))
-    noise = draw_noise(model, alone, 1, int(rng.integers(2**31)))
+    noise = infer_noise(model, people, rows, 1, rng).noise[:, 0, :, 0]
     # Leaving out rows with gaps would bias the rest, whenever gaps depend on other columns.
     real = {
         name: np.where(np.isnan(people[name]), drawn, people[name]) if name in people else drawn
-        for name, drawn in model.program.run(noise, {}, wanted).items()
+        for name, drawn in model.structure.run(noise, {}, wanted).items()
     }
     crowd = _simulate(record, model, wanted, len(rows), rng)
     columns = [
@@ -147,12 +144,12 @@ def _choose(counts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 def _simulate(
     record: Record, model: Model, wanted: list[str], people: int, rng: np.random.Generator
 ) -> Values:
-    program, draws = model.program, record.thinned(_DRAWS)
-    size = int(np.clip(10 * people, 20_000, 120_000)) if program.vectorised else 8_000
-    each = max(min(size // len(draws), _MAX_NOISE_CELLS // max(program.noise_size, 1)), 1)
+    structure, draws = model.structure, record.thinned(_DRAWS)
+    size = int(np.clip(10 * people, 20_000, 120_000)) if structure.vectorised else 8_000
+    each = max(min(size // len(draws), _MAX_NOISE_CELLS // max(structure.noise_size, 1)), 1)
     parts = [
-        model.with_parameters(record.at(*draw)).program.run(
-            rng.standard_normal((program.noise_size, each)), {}, wanted
+        model.with_parameters(record.at(*draw)).structure.run(
+            rng.standard_normal((structure.noise_size, each)), {}, wanted
         )
         for draw in draws
     ]
@@ -192,5 +189,5 @@ def _codes(values: Values, groups: Mapping[str, np.ndarray], rows: int) -> np.nd
     if groups.keys() <= values.keys():
         own = np.hstack([values[name] for name in groups])
         for code, group in enumerate(np.hstack(list(groups.values()))):
-            codes[agrees(own, group).all(axis=1)] = code
+            codes[model.rounding_of(model.protected).agrees(own, group).all(axis=1)] = code
     return codes

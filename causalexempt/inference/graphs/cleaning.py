@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 
 from causalexempt.errors import CausalExemptError, quoted
-from causalexempt.inference.graphs.wishes import Wish
+from causalexempt.inference.graphs.specs import MechanismSpec
 from causalexempt.tables.columns import gist, in_rows, may_mark_missing, tidy
 from causalexempt.tables.numbers import parse, widen
 
 _PLAIN = {"string", "boolean", "integer", "floating", "mixed-integer-float", "decimal", "empty"}
 
 
-def plain_column(column: pd.Series, wish: Wish, notes: list[str]) -> pd.Series:
+def plain_column(column: pd.Series, spec: MechanismSpec, notes: list[str]) -> pd.Series:
     """The column in a plain dtype, or still categorical if it was, with NaN for missing cells."""
     name = column.name
     if isinstance(column.dtype, pd.CategoricalDtype):
@@ -35,7 +35,7 @@ def plain_column(column: pd.Series, wish: Wish, notes: list[str]) -> pd.Series:
         raise CausalExemptError(f"Column {name!r} {found}. Take it out of the graph.")
     holds = pd.api.types.infer_dtype(values)
     if holds == "string" or holds.startswith("mixed"):
-        _check_no_numbers(column, values, wish)
+        _check_no_numbers(column, values, spec)
     if holds not in _PLAIN:
         kinds = sorted({type(value).__name__ for value in values})
         raise CausalExemptError(
@@ -43,7 +43,7 @@ def plain_column(column: pd.Series, wish: Wish, notes: list[str]) -> pd.Series:
             "all text; give a date as a number, such as an age."
         )
     if holds == "string":
-        _check_words(name, values.tolist(), wish, notes)
+        _check_words(name, values.tolist(), spec, notes)
     if holds in ("string", "boolean") or isinstance(column.dtype, pd.CategoricalDtype):
         return column
     if np.isinf(values.astype(float)).any():
@@ -55,9 +55,9 @@ def plain_column(column: pd.Series, wish: Wish, notes: list[str]) -> pd.Series:
     return pd.Series(widen(column.to_numpy(float, na_value=np.nan)), column.index, name=name)
 
 
-def _check_no_numbers(column: pd.Series, values: pd.Series, wish: Wish) -> None:
+def _check_no_numbers(column: pd.Series, values: pd.Series, spec: MechanismSpec) -> None:
     """Text that is mostly numbers is a number column that was read wrongly."""
-    if wish.kind in ("binary", "ordered", "categorical") or column.dtype == "category":
+    if spec.kind in ("binary", "ordered", "categorical") or column.dtype == "category":
         return
     words = [
         value
@@ -79,9 +79,9 @@ def _check_no_numbers(column: pd.Series, values: pd.Series, wish: Wish) -> None:
         )
 
 
-def _check_words(name: object, words: list[str], wish: Wish, notes: list[str]) -> None:
+def _check_words(name: object, words: list[str], spec: MechanismSpec, notes: list[str]) -> None:
     spellings: dict[str, str] = {}
-    for word in words if wish.kind is None else []:
+    for word in words if spec.kind is None else []:
         if (first := spellings.setdefault(gist(tidy(word)), word)) != word:
             raise CausalExemptError(
                 f"Column {name!r} has both {first!r} and {word!r}, which look like one level. "

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from causalexempt.inference.graphs.recipe import Mechanism, Variable
+from causalexempt.inference.graphs.recipe import Form, Variable
 
 # Harrell's places for the five knots of a restricted cubic spline.
 _KNOTS = np.array([0.05, 0.275, 0.5, 0.725, 0.95])
@@ -43,7 +43,7 @@ class Term:
         return (first[..., :, None] * rest[0][..., None, :]).flatten(-2) if rest else first
 
 
-def terms_of(mechanism: Mechanism, variables: Mapping[str, Variable]) -> list[Term]:
+def terms_of(mechanism: Form, variables: Mapping[str, Variable]) -> list[Term]:
     return [
         *(Term((variables[name],)) for name in mechanism.parents),
         *(Term((variables[name],), curve=True) for name in mechanism.curves),
@@ -55,6 +55,10 @@ def design(terms: list[Term], values: Mapping[str, Tensor]) -> Tensor:
     blocks = [term.columns(values) for term in terms]
     people = torch.broadcast_shapes(*(block.shape[:-1] for block in blocks))
     return torch.cat([block.expand(*people, -1) for block in blocks], -1)
+
+
+def effect(terms: list[Term], values: Mapping[str, Tensor], weights: Tensor) -> Tensor:
+    return design(terms, values) @ weights if terms else weights.sum(0)
 
 
 def as_tensor(numbers: object) -> Tensor:

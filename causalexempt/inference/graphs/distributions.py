@@ -1,18 +1,16 @@
-"""Two things that Pyro lacks: noise of a free shape, and an ordered law that suits many levels."""
+"""What Pyro lacks: noise of a free shape, and discrete distributions that suit many levels."""
 
 from __future__ import annotations
 
 import math
-from typing import Any, ClassVar
+from typing import Any, NamedTuple, cast
 
 import pyro.distributions as dist
 import torch
 from torch import Tensor
 from torch.distributions import constraints
-from torch.distributions.utils import lazy_property
-from torch.special import ndtr
 
-from causalexempt.scm.laws import Categorical
+from causalexempt.scm.couplings import (Categorical, Coupling, GumbelMax, between, coupling_of, waiting_time)
 
 
 class SinhArcsinh(dist.transforms.Transform):
@@ -41,53 +39,85 @@ class SinhArcsinh(dist.transforms.Transform):
         return self.tail.log() + (torch.log1p(y * y) - torch.log1p(x * x)) / 2
 
 
-class CumulativeLogit(dist.OrderedLogistic):
-    """Pyro's OrderedLogistic, without working out every level's probability for every person."""
-
-    arg_constraints: ClassVar[dict[str, Any]] = {}  # type: ignore[misc]
-
-    def __init__(self, predictor: Tensor, cutpoints: Tensor) -> None:
-        self.predictor, self.cutpoints = predictor, cutpoints
-        self._num_events = len(cutpoints) + 1
-        torch.distributions.Distribution.__init__(self, predictor.shape, validate_args=False)
-
-    def expand(self, batch_shape: Any, _instance: Any = None) -> CumulativeLogit:
-        return CumulativeLogit(self.predictor.expand(batch_shape), self.cutpoints)
-
-    @property
-    def param_shape(self) -> torch.Size:
-        return torch.Size((*self.batch_shape, self._num_events))
-
-    @lazy_property
-    def logits(self) -> Tensor:
-        every = torch.arange(self._num_events)
-        return CumulativeLogit(self.predictor[..., None], self.cutpoints).log_prob(every)
-
-    def log_prob(self, value: Tensor) -> Tensor:
-        """From s(b) - s(a) = s(b) s(-a) (1 - exp(a - b)), which keeps its precision far out."""
-        ends = self.cutpoints.new_full((1,), 1e4)
-        edges, level = torch.cat([-ends, self.cutpoints, ends]), value.long()
-        gaps = torch.log(-torch.expm1(edges[:-1] - edges[1:]))
-        below, above = self.predictor - edges[:-1][level], edges[1:][level] - self.predictor
-        softplus = torch.nn.functional.softplus
-        return gaps[level] - softplus(-below, threshold=40) - softplus(-above, threshold=40)
-
-    def as_law(self, gumbel: bool) -> Categorical:
-        return _Ordered(self)
+class OrderedLogistic(NamedTuple):
+    predictor: Tensor
+    cutpoints: Tensor
 
 
-class _Ordered(Categorical):
+class MultinomialLogit(NamedTuple):
+    """A Categorical whose logits need not be normalised."""
+
+    logits: Tensor
+
+
+def coupling(fn: Any, gumbel: bool) -> Coupling:
+    if isinstance(fn, OrderedLogistic):
+        return _Ordered(fn)
+    if isinstance(fn, MultinomialLogit):
+        return _Multinomial(fn) if gumbel else Categorical(dist.Categorical(logits=fn.logits))
+    return cast(Coupling, coupling_of(fn, gumbel))
+
+
+class _Ordered(Coupling):
     """The monotone coupling, in time that does not grow with the number of levels."""
 
-    def choose(self, noise: Tensor) -> Tensor:
-        logistic = ndtr(noise[..., 0]).log() - ndtr(-noise[..., 0]).log()
+    discrete = finite = True
+    components = shape = torch.Size()
+
+    def __init__(self, fn: OrderedLogistic) -> None:
+        self.fn, self.levels = fn, len(fn.cutpoints) + 1
+
+    def forward(self, noise: Tensor) -> Tensor:
+        tail = torch.erfc(noise[..., 0].abs() / 2**0.5) / 2
+        logistic = tail.logit().copysign(noise[..., 0])
         return torch.searchsorted(self.fn.cutpoints, self.fn.predictor + logistic)
 
+    def inverse(self, value: Tensor, noise: Tensor) -> Tensor:
+        below, above = (edges[value.long()[None]][0] - self.fn.predictor for edges in self._edges())
+        return between(below.sigmoid(), (-above).sigmoid(), self.log_prob(value).exp(), noise)
+
     def log_prob(self, value: Tensor) -> Tensor:
-        return self.fn.log_prob(value)
+        """1 / (s(b) - s(a)) = (1 + e^a)(1 + e^-b) / (1 - e^(a - b)), which is precise far out."""
+        lower, upper = self._edges()
+        gap, odds, level = -torch.expm1(lower - upper), self.fn.predictor.exp(), value.long()[None]
+        below, above = (lower.exp() / gap)[level], ((-upper).exp() / gap)[level]
+        return -((2 / gap - 1)[level] + below / odds + above * odds).log()[0]
+
+    def _edges(self) -> tuple[Tensor, Tensor]:
+        """The cutpoint below each level, and the one above."""
+        end = torch.full((1,), 1e4)
+        return torch.cat([-end, self.fn.cutpoints]), torch.cat([self.fn.cutpoints, end])
+
+    def steps(self) -> Tensor:
+        return (self.fn.cutpoints - self.fn.predictor).sigmoid()
 
     def fingerprint(self, noise: Tensor) -> Tensor:
         return self.fn.predictor
 
     def checks(self) -> dict[str, Tensor]:
-        return {"predictor": self.fn.predictor.isfinite().all()}
+        return {"predictor": self.fn.predictor.isfinite()}
+
+
+class _Multinomial(GumbelMax):
+    """The Gumbel coupling, which needs no probabilities to find the winner."""
+
+    components = shape = torch.Size()
+    nominal, one_hot = True, False
+
+    def __init__(self, fn: MultinomialLogit) -> None:
+        self.fn, self.levels = fn, len(fn.logits)
+        self.width = self.levels
+
+    @property
+    def probs(self) -> Tensor:
+        return self.fn.logits.softmax(-1)
+
+    def choose(self, noise: Tensor) -> Tensor:
+        return (self.fn.logits - waiting_time(noise).log()).argmax(-1)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        # The reference level's logit is 0, so the sum cannot underflow.
+        return self.fn.logits[value.long()[None]][0] - self.fn.logits.exp().sum().log()
+
+    def checks(self) -> dict[str, Tensor]:
+        return {"logits": self.fn.logits.sum().isfinite()}

@@ -8,10 +8,11 @@ from typing import Any
 
 import networkx as nx
 
+from causalexempt.clock import deadline_in
 from causalexempt.errors import check_whole
 from causalexempt.inference.fit import fit_model
 from causalexempt.inference.graphs.planning import plan
-from causalexempt.inference.graphs.program import build
+from causalexempt.inference.graphs.mechanisms import build
 from causalexempt.inference.posterior import Posterior
 
 
@@ -26,6 +27,7 @@ def fit_graph(
     counts: str | None = None,
     method: str = "auto",
     seed: int = 0,
+    time_limit: float | None = None,
 ) -> Posterior:
     """Give each column a mechanism that suits it, and fit them all. ``notes`` lists the choices.
 
@@ -46,10 +48,14 @@ def fit_graph(
         ``"categorical"``), a form, both (``"linear count"``), or a list of ordered levels.
     counts
         A column that says how many people each row stands for.
-    method, seed
+    method, seed, time_limit
         As for ``ce.fit``.
+
+    Returns
+    -------
+    Posterior
     """
-    seed = check_whole(seed, "seed")
+    seed, end = check_whole(seed, "seed"), deadline_in(time_limit)
     planned = plan(
         graph,
         data,
@@ -59,7 +65,7 @@ def fit_graph(
         mechanisms=mechanisms,
         counts=counts,
     )
-    model = build(planned.recipe)
-    record = fit_model(model, planned.observations, method, seed)
+    model = build(planned.recipe, planned.observations.values)
+    record = fit_model(model, planned.observations, method, seed, end)
     notes = (*planned.notes, *record.notes)
     return Posterior(replace(record, notes=notes, recipe=planned.recipe.as_data()), model)

@@ -5,7 +5,7 @@ from itertools import combinations
 from math import prod
 
 from causalexempt.inference.graphs.design import Term, terms_of
-from causalexempt.inference.graphs.recipe import Mechanism, Variable
+from causalexempt.inference.graphs.recipe import Form, Variable
 
 _PEOPLE_PER_PARAMETER = 40
 # These bound the time of a fit that nobody asked to be flexible.
@@ -21,7 +21,7 @@ def choose_mechanism(
     form: str | None,
     people: float,
     tied: bool,
-) -> Mechanism:
+) -> Form:
     """``people`` is how many have a value, and ``tied`` whether many have the very same one."""
     names = [parent.name for parent in parents]
     affordable = people / _PEOPLE_PER_PARAMETER
@@ -29,9 +29,9 @@ def choose_mechanism(
         largest = {"linear": 0, "flexible": _MAX_ASKED_TABLE, None: min(affordable, _MAX_TABLE)}
         free = not parents or {variable.name, *names} <= set(protected)
         if free or _table_size(variable, parents) <= largest[form]:
-            return Mechanism(names, table=True)
+            return Form(names, table=True)
     if form == "linear":
-        return Mechanism(names)
+        return Form(names)
 
     used = variable.width * sum(parent.width for parent in parents) + max(len(variable.levels), 2)
     room = float("inf") if form else min(affordable - used, _MAX_EXTRAS)
@@ -48,7 +48,7 @@ def choose_mechanism(
         if term.size * variable.width <= room:
             room -= term.size * variable.width
             kept.append(term)
-    return Mechanism(
+    return Form(
         names,
         curves=[term.parents[0].name for term in kept if term.curve],
         pairs=[[each.name for each in term.parents] for term in kept if not term.curve],
@@ -56,7 +56,7 @@ def choose_mechanism(
     )
 
 
-def parameter_count(name: str, mechanism: Mechanism, variables: Mapping[str, Variable]) -> int:
+def parameter_count(name: str, mechanism: Form, variables: Mapping[str, Variable]) -> int:
     variable, parents = variables[name], [variables[parent] for parent in mechanism.parents]
     if mechanism.table:
         return _table_size(variable, parents)

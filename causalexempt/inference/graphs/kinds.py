@@ -8,7 +8,7 @@ from scipy import special
 
 from causalexempt.errors import CausalExemptError, quoted
 from causalexempt.inference.graphs.recipe import Variable
-from causalexempt.inference.graphs.wishes import Wish
+from causalexempt.inference.graphs.specs import MechanismSpec
 
 MAX_LEVELS = 256
 _FEW_VALUES = 20
@@ -22,13 +22,13 @@ def tally(column: pd.Series, people: np.ndarray) -> pd.Series:
     return pd.Series(people, column.index).groupby(column, observed=True).sum()
 
 
-def choose_variable(column: pd.Series, people: np.ndarray, wish: Wish, protected: bool) -> Variable:
+def choose_variable(column: pd.Series, people: np.ndarray, spec: MechanismSpec, protected: bool) -> Variable:
     name, counts = str(column.name), tally(column, people)
     values = counts.index.tolist()
     numeric = not any(isinstance(value, str | bool) for value in values)
-    if wish.kind is None:
+    if spec.kind is None:
         _check_not_identifier(name, counts, numeric and column.dtype != "category")
-    kind = wish.kind or _suited_kind(column, counts, numeric, protected)
+    kind = spec.kind or _suited_kind(column, counts, numeric, protected)
     if kind in ("continuous", "positive", "count"):
         if protected:
             raise CausalExemptError(
@@ -37,13 +37,13 @@ def choose_variable(column: pd.Series, people: np.ndarray, wish: Wish, protected
             )
         _check_numbers(name, values, numeric, kind)
         return Variable(name, kind)
-    if wish.order is not None:
-        if stray := [value for value in values if value not in wish.order]:
+    if spec.order is not None:
+        if stray := [value for value in values if value not in spec.order]:
             raise CausalExemptError(
                 f"Column {name!r} has {quoted(stray)}, which mechanisms= does not list among its "
-                f"levels, {quoted(wish.order)}. Add it there, or correct the table."
+                f"levels, {quoted(spec.order)}. Add it there, or correct the table."
             )
-        values = wish.order
+        values = spec.order
     elif kind == "ordered" and len(values) > 2 and not numeric and not _has_order(column):
         raise CausalExemptError(
             f"Column {name!r} holds words, which have no order of their own. List them, lowest "

@@ -1,7 +1,7 @@
 """Each column's mechanism in words."""
 
 from causalexempt.errors import quoted
-from causalexempt.inference.graphs.recipe import Mechanism, Variable
+from causalexempt.inference.graphs.recipe import Form, Variable
 
 _REGRESSIONS = {
     "continuous": "regression",
@@ -14,7 +14,7 @@ _REGRESSIONS = {
 _ROOTS = {"continuous": "normal", "positive": "log-normal", "count": "negative binomial"}
 
 
-def describe(variable: Variable, mechanism: Mechanism) -> str:
+def describe(variable: Variable, mechanism: Form) -> str:
     kind, parents, count = variable.kind, quoted(mechanism.parents), len(variable.levels)
     opening = f"{variable.name!r} is {kind}{f' with {count} levels' if count > 2 else ''}"
     if kind == "ordered":

@@ -17,8 +17,8 @@ from causalexempt.inference.graphs.design import as_tensor, calibrated, design, 
 from causalexempt.inference.graphs.forms import choose_mechanism, parameter_count
 from causalexempt.inference.graphs.kinds import choose_variable, spike, tally
 from causalexempt.inference.graphs.notes import describe
-from causalexempt.inference.graphs.recipe import Mechanism, Recipe, Variable
-from causalexempt.inference.graphs.wishes import read_wishes
+from causalexempt.inference.graphs.recipe import Form, Recipe, Variable
+from causalexempt.inference.graphs.specs import read_specs
 from causalexempt.inference.observations import Observations, _frequencies, as_table
 from causalexempt.scm.api import _as_cuts
 from causalexempt.scm.protected import MAX_GROUPS
@@ -47,24 +47,24 @@ def plan(
     groups = as_names(protected, "protected")
     parents = causal_order(as_dag(graph), groups)
     check_known([] if output is None else [output], list(parents), kind="node", argument="output")
-    wishes, table = read_wishes(mechanisms, list(parents)), as_table(data)
+    specs, table = read_specs(mechanisms, list(parents)), as_table(data)
     _check_columns(table, list(parents), counts)
     people = np.ones(len(table)) if counts is None else _frequencies(table, counts)
     frame, people = table.loc[people > 0, list(parents)].reset_index(drop=True), people[people > 0]
 
     variables: dict[str, Variable] = {}
-    chosen: dict[str, Mechanism] = {}
+    chosen: dict[str, Form] = {}
     values: dict[str, np.ndarray] = {}
     notes: list[str] = []
-    for name, wish in wishes.items():
-        column = plain_column(frame[name], wish, notes)
-        variable = choose_variable(column, people, wish, name in groups)
+    for name, spec in specs.items():
+        column = plain_column(frame[name], spec, notes)
+        variable = choose_variable(column, people, spec, name in groups)
         values[name], known = _encoded(column, variable), column.notna().to_numpy()
         variables[name] = calibrated(variable, values[name][known], people[known])
         tie = spike(tally(column, people)) if variable.kind in ("continuous", "positive") else None
         causes = [variables[parent] for parent in parents[name]]
         chosen[name] = choose_mechanism(
-            variables[name], causes, groups, wish.form, people[known].sum(), tie is not None
+            variables[name], causes, groups, spec.form, people[known].sum(), tie is not None
         )
         notes.append(describe(variables[name], chosen[name]))
         if tie is not None:
@@ -72,7 +72,7 @@ def plan(
                 f"{tie[1]:.0%} of people have {name!r} exactly {tie[0]:g}, which a continuous "
                 "mechanism cannot reproduce. Round it to fewer values, and make it ordered."
             )
-            if wish.kind is None:
+            if spec.kind is None:
                 warn(notes[-1])
 
     cuts = _as_cuts(threshold)

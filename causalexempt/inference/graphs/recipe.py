@@ -58,7 +58,7 @@ class Variable:
 
 
 @dataclass(frozen=True)
-class Mechanism:
+class Form:
     """How a column follows from its parents. With none of the options it is linear.
 
     Attributes
@@ -83,7 +83,7 @@ class Recipe:
     """``variables`` and ``mechanisms`` are by column, causes first."""
 
     variables: dict[str, Variable]
-    mechanisms: dict[str, Mechanism]
+    mechanisms: dict[str, Form]
     protected: list[str]
     output: str | None
     threshold: list[float] | None
@@ -107,7 +107,7 @@ class Recipe:
         columns = {column["variable"]["name"]: column for column in data["columns"]}
         return cls(
             {name: Variable(**column["variable"]) for name, column in columns.items()},
-            {name: Mechanism(**column["mechanism"]) for name, column in columns.items()},
+            {name: Form(**column["mechanism"]) for name, column in columns.items()},
             data["protected"],
             data["output"],
             data["threshold"],

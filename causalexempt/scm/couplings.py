@@ -16,13 +16,17 @@ import torch
 import torch.distributions as td
 from torch import Tensor
 from torch.distributions.utils import lazy_property
+from torch.nn.functional import softplus
 from torch.special import ndtr, ndtri
 
 from causalexempt.scm import quantiles
 
+# Past this many standard deviations, a normal tail is too small for float64.
+REACH = 37.0
 
-class Law:
-    """One call of ``pyro.sample``, as ``value = draw(noise)``.
+
+class Coupling:
+    """One call of ``pyro.sample``, as ``value = forward(noise)``.
 
     Noise has the shape ``(*components, width)``. Each component is one independent latent.
     """
@@ -31,17 +35,21 @@ class Law:
     discrete = False
     finite = False
     nominal = False
-    explainable = True
+    invertible = True
     levels: int | None = None
 
     def __init__(self, fn: Any) -> None:
         self.fn = fn
         self.components: torch.Size = fn.batch_shape
 
-    def draw(self, noise: Tensor) -> Tensor:
+    @property
+    def shape(self) -> torch.Size:
+        return self.fn.batch_shape + self.fn.event_shape
+
+    def forward(self, noise: Tensor) -> Tensor:
         raise NotImplementedError
 
-    def explain(self, value: Tensor, noise: Tensor) -> Tensor:
+    def inverse(self, value: Tensor, noise: Tensor) -> Tensor:
         """Noise that gives this value. Where many would, the old noise picks one fairly."""
         raise NotImplementedError
 
@@ -50,7 +58,7 @@ class Law:
         return torch.where(self.fn.support.check(value), self.fn.log_prob(value), -torch.inf)
 
     def steps(self) -> Tensor:
-        """For a finite law, the CDF values ``(*components, n)`` at which the value changes."""
+        """For a finite site, the CDF values ``(*components, n)`` at which the value changes."""
         raise NotImplementedError
 
     @staticmethod
@@ -60,7 +68,7 @@ class Law:
 
     def fingerprint(self, noise: Tensor) -> Tensor:
         """Numbers that change whenever the distribution does, even if the drawn value does not."""
-        return self.draw(noise)
+        return self.forward(noise)
 
     def checks(self) -> dict[str, Tensor]:
         """Whether each parameter of the distribution is in its allowed range."""
@@ -72,48 +80,55 @@ class Law:
         }
 
 
-class Computed(Law):
+class Computed(Coupling):
     """A deterministic site, which has no noise."""
 
     width = 0
-    explainable = False
+    invertible = False
 
     def __init__(self, value: Tensor) -> None:
         self.value = value
         self.components = value.shape
 
-    def draw(self, noise: Tensor) -> Tensor:
+    @property
+    def shape(self) -> torch.Size:
+        return self.components
+
+    def forward(self, noise: Tensor) -> Tensor:
         return self.value
 
     def checks(self) -> dict[str, Tensor]:
         return {}
 
 
-class Normal(Law):
-    def draw(self, noise: Tensor) -> Tensor:
+class Normal(Coupling):
+    def forward(self, noise: Tensor) -> Tensor:
         return self.fn.loc + self.fn.scale * noise[..., 0]
 
-    def explain(self, value: Tensor, noise: Tensor) -> Tensor:
+    def inverse(self, value: Tensor, noise: Tensor) -> Tensor:
         return ((value - self.fn.loc) / self.fn.scale)[..., None]
 
+    def log_prob(self, value: Tensor) -> Tensor:
+        return self.fn.log_prob(value)
 
-class Continuous(Law):
+
+class Continuous(Coupling):
     """The inverse CDF."""
 
-    def draw(self, noise: Tensor) -> Tensor:
+    def forward(self, noise: Tensor) -> Tensor:
         return quantiles.quantile(self.fn, noise[..., 0])
 
-    def explain(self, value: Tensor, noise: Tensor) -> Tensor:
-        return _between(*quantiles.tails(self.fn, value), torch.zeros(()), noise)
+    def inverse(self, value: Tensor, noise: Tensor) -> Tensor:
+        return between(*quantiles.tails(self.fn, value), torch.zeros(()), noise)
 
 
 class Count(Continuous):
-    """The inverse CDF of a law on the whole numbers."""
+    """The inverse CDF of a distribution on the whole numbers."""
 
     discrete = True
 
-    def explain(self, value: Tensor, noise: Tensor) -> Tensor:
-        return _between(*quantiles.tails(self.fn, value), self.log_prob(value).exp(), noise)
+    def inverse(self, value: Tensor, noise: Tensor) -> Tensor:
+        return between(*quantiles.tails(self.fn, value), self.log_prob(value).exp(), noise)
 
     def fingerprint(self, noise: Tensor) -> Tensor:
         return self.fn.mean + self.fn.variance / torch.pi
@@ -131,20 +146,21 @@ class Binomial(Count):
         return quantiles.binomial_cdf_values(steps)
 
 
-class Bernoulli(Law):
+class Bernoulli(Coupling):
     discrete = finite = True
     levels = 2
 
-    def draw(self, noise: Tensor) -> Tensor:
+    def forward(self, noise: Tensor) -> Tensor:
         return (noise[..., 0] > -ndtri(self.fn.probs)).double()
 
-    def explain(self, value: Tensor, noise: Tensor) -> Tensor:
+    def inverse(self, value: Tensor, noise: Tensor) -> Tensor:
         p = self.fn.probs
-        return _between(value * (1 - p), (1 - value) * p, self.log_prob(value).exp(), noise)
+        return between(value * (1 - p), (1 - value) * p, self.log_prob(value).exp(), noise)
 
     def log_prob(self, value: Tensor) -> Tensor:
-        # Torch clamps probabilities, which would make an impossible value merely unlikely.
-        return (self.fn.probs * (value == 1) + (1 - self.fn.probs) * (value == 0)).log()
+        if "probs" in vars(self.fn):
+            return _log(torch.where(value == 1, self.fn.probs, 1 - self.fn.probs))
+        return -softplus((1 - 2 * value) * self.fn.logits, threshold=40)
 
     def steps(self) -> Tensor:
         return 1 - self.fn.probs[..., None]
@@ -153,8 +169,8 @@ class Bernoulli(Law):
         return self.fn.probs
 
 
-class Categorical(Law):
-    """The monotone coupling: levels take consecutive stretches of the noise, in their order."""
+class Categorical(Coupling):
+    """The monotone coupling: levels take consecutive intervals of the noise, in their order."""
 
     discrete = finite = True
     levels: int
@@ -165,41 +181,56 @@ class Categorical(Law):
         self.nominal = self.levels > 2 and not isinstance(fn, dist.OrderedLogistic)
         self.one_hot = isinstance(fn, td.OneHotCategorical)
 
-    def draw(self, noise: Tensor) -> Tensor:
+    @property
+    def probs(self) -> Tensor:
+        return self.fn.probs
+
+    def forward(self, noise: Tensor) -> Tensor:
         level = self.choose(noise)
         return (level[..., None] == torch.arange(self.levels)).double() if self.one_hot else level
 
     def choose(self, noise: Tensor) -> Tensor:
         return (ndtr(noise) > self.steps()).sum(-1)
 
-    def explain(self, value: Tensor, noise: Tensor) -> Tensor:
+    def inverse(self, value: Tensor, noise: Tensor) -> Tensor:
         offset = self.offsets(value)
         below, above, own = (self.mass(side) for side in (offset < 0, offset > 0, offset == 0))
-        return _between(below, above, own, noise)
+        return between(below, above, own, noise)
 
     def log_prob(self, value: Tensor) -> Tensor:
-        return self.mass(self.offsets(value) == 0).log()
+        fn = self.fn
+        # Logits keep a level possible after its probability has underflowed.
+        from_probs = self.one_hot or "probs" in vars(fn)
+        table, level = (fn.probs if from_probs else fn.logits).flatten(), self.level(value).long()
+        # Unlike gather, indexing does not copy the table along axes that only the value has.
+        own = table[level.flatten() + torch.arange(0, len(table), self.levels)].view(level.shape)
+        return _log(own) if from_probs else own
+
+    def level(self, value: Tensor) -> Tensor:
+        return value.argmax(-1) if self.one_hot else value
 
     def offsets(self, value: Tensor) -> Tensor:
         """Each level minus the given one."""
-        return torch.arange(self.levels) - (value.argmax(-1) if self.one_hot else value)[..., None]
+        return torch.arange(self.levels) - self.level(value)[..., None]
 
     def mass(self, chosen: Tensor) -> Tensor:
-        return (self.fn.probs * chosen).sum(-1) / self.fn.probs.sum(-1)
+        return (self.probs * chosen).sum(-1) / self.probs.sum(-1)
 
     def steps(self) -> Tensor:
-        running = self.fn.probs.cumsum(-1)
+        running = self.probs.cumsum(-1)
         return running[..., :-1] / running[..., -1:]
 
     def fingerprint(self, noise: Tensor) -> Tensor:
-        return (self.fn.probs * torch.arange(2, self.levels + 2).log()).sum(-1)
+        return (self.probs * torch.arange(2, self.levels + 2).log()).sum(-1)
 
     def checks(self) -> dict[str, Tensor]:
-        return {"probs": (self.fn.probs >= 0).all()}
+        if self.one_hot or "probs" in vars(self.fn):
+            return {"probs": (self.probs >= 0).all()}
+        return {"logits": ~self.fn.logits.isnan().any()}
 
 
 class GumbelMax(Categorical):
-    """The Gumbel coupling, as a race: a level finishes after an exponential time over its mass."""
+    """The Gumbel coupling: the level whose exponential waiting time over its mass is least wins."""
 
     finite = False
 
@@ -208,24 +239,24 @@ class GumbelMax(Categorical):
         self.width = self.levels
 
     def choose(self, noise: Tensor) -> Tensor:
-        return (self.fn.probs / _waiting_time(noise)).argmax(-1)
+        return (self.probs / waiting_time(noise)).argmax(-1)
 
-    def explain(self, value: Tensor, noise: Tensor) -> Tensor:
+    def inverse(self, value: Tensor, noise: Tensor) -> Tensor:
         # The winning time is exponential whoever wins, and the losers' clocks have no memory.
-        won, times = self.offsets(value) == 0, _waiting_time(noise)
-        times = self.fn.probs * (times * won).sum(-1, keepdim=True) + times * ~won
+        won, times = self.offsets(value) == 0, waiting_time(noise)
+        times = self.probs * (times * won).sum(-1, keepdim=True) + times * ~won
         return -ndtri(-torch.expm1(-times))
 
 
-class MultivariateNormal(Law):
+class MultivariateNormal(Coupling):
     def __init__(self, fn: Any) -> None:
         super().__init__(fn)
         self.width = fn.event_shape[0]
 
-    def draw(self, noise: Tensor) -> Tensor:
+    def forward(self, noise: Tensor) -> Tensor:
         return self.fn.loc + (self.fn.scale_tril * noise[..., None, :]).sum(-1)
 
-    def explain(self, value: Tensor, noise: Tensor) -> Tensor:
+    def inverse(self, value: Tensor, noise: Tensor) -> Tensor:
         centred = (value - self.fn.loc)[..., None]
         return torch.linalg.solve_triangular(self.fn.scale_tril, centred, upper=False)[..., 0]
 
@@ -233,30 +264,30 @@ class MultivariateNormal(Law):
         return {"loc": self.fn.loc.isfinite().all()}
 
 
-class Transformed(Law):
+class Transformed(Coupling):
     """The base distribution's noise, with the transforms applied to its value."""
 
-    def __init__(self, fn: Any, base: Law) -> None:
+    def __init__(self, fn: Any, base: Coupling) -> None:
         self.fn, self.base = fn, base
         self.components, self.width = base.components, base.width
         self.discrete, self.finite = base.discrete, base.finite
         self.cdf_values = base.cdf_values  # type: ignore[method-assign]
         # Evidence on any other transformed site is matched or solved for like a deterministic one.
-        self.explainable = (
-            base.explainable
+        self.invertible = (
+            base.invertible
             and not base.discrete
             and fn.batch_shape == base.components
             and all(transform.bijective for transform in fn.transforms)
         )
 
-    def draw(self, noise: Tensor) -> Tensor:
-        value = self.base.draw(noise)
+    def forward(self, noise: Tensor) -> Tensor:
+        value = self.base.forward(noise)
         for transform in self.fn.transforms:
             value = transform(value)
         return value
 
-    def explain(self, value: Tensor, noise: Tensor) -> Tensor:
-        return self.base.explain(self._untransformed(value), noise)
+    def inverse(self, value: Tensor, noise: Tensor) -> Tensor:
+        return self.base.inverse(self._untransformed(value), noise)
 
     def log_prob(self, value: Tensor) -> Tensor:
         possible = self.base.log_prob(self._untransformed(value)) > -torch.inf
@@ -274,10 +305,14 @@ class Transformed(Law):
         return self.base.checks()
 
 
-def law_of(fn: Any, gumbel: bool) -> Law | None:
-    """Return the law of a distribution, or None if we cannot split it into noise and a map."""
+def coupling_of(fn: Any, gumbel: bool = False) -> Coupling | None:
+    """Split a distribution into noise and a map, or return None if we cannot."""
+    if isinstance(fn, Tensor):
+        return Computed(fn)
     # Lazy attributes are cached on first use, and the user's own object must stay as it is.
     fn = copy(unwrapped(fn))
+    if any(_samples_its_own_way(kind) for kind in type(fn).__mro__):
+        return None
     if isinstance(fn, dist.Delta):
         return Computed(fn.v)
     if isinstance(fn, td.Normal):
@@ -293,7 +328,7 @@ def law_of(fn: Any, gumbel: bool) -> Law | None:
     if quantiles.has_quantile(fn):
         return Count(fn) if fn.support.is_discrete else Continuous(fn)
     if isinstance(fn, td.TransformedDistribution):
-        base = law_of(fn.base_dist, gumbel)
+        base = coupling_of(fn.base_dist, gumbel)
         return None if base is None else Transformed(fn, base)
     return None
 
@@ -305,15 +340,26 @@ def unwrapped(fn: Any) -> Any:
     return fn
 
 
-def _between(below: Tensor, above: Tensor, mass: Tensor, noise: Tensor) -> Tensor:
-    """Noise inside the stretch of probability ``mass``, at the rank that the old noise has."""
-    # Kept off the ends, where rounding could tip it into the next stretch.
+def _samples_its_own_way(kind: type) -> bool:
+    """Whether a user's subclass, such as a truncated Normal, no longer draws as its base does."""
+    library = kind.__module__.partition(".")[0] in ("torch", "pyro")
+    return not library and not vars(kind).keys().isdisjoint({"sample", "rsample"})
+
+
+def _log(mass: Tensor) -> Tensor:
+    """Minus infinity at 0, where torch's log_prob clamps, and with no NaN in the gradient."""
+    return torch.where(mass > 0, torch.where(mass > 0, mass, 1).log(), -torch.inf)
+
+
+def between(below: Tensor, above: Tensor, mass: Tensor, noise: Tensor) -> Tensor:
+    """Noise inside the interval of probability ``mass``, at the rank that the old noise has."""
+    # Kept off the ends, where rounding could tip it into the next interval.
     rank = ndtr(noise[..., 0]).clamp(1e-6, 1 - 1e-6)
     lower, upper = below + mass * rank, above + mass * (1 - rank)
-    return torch.where(lower < upper, ndtri(lower), -ndtri(upper)).clamp(-37, 37)[..., None]
+    return torch.where(lower < upper, ndtri(lower), -ndtri(upper)).clamp(-REACH, REACH)[..., None]
 
 
-def _waiting_time(noise: Tensor) -> Tensor:
+def waiting_time(noise: Tensor) -> Tensor:
     """-log Phi(noise), which is exponential. Torch's own log_ndtr has no rule for vmap."""
     tail = torch.erfc(noise.abs() / 2**0.5) / 2
     return -torch.where(noise > 0, torch.log1p(-tail), tail.log())

@@ -1,0 +1,89 @@
+"""Some parameters as one unconstrained vector, and their prior."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.distributions import biject_to, constraints
+
+from causalexempt.errors import CausalExemptError
+from causalexempt.scm.structural import StructuralModel
+
+
+class Prior:
+    """Maps points, which are vectors that may take any value, to values of the parameters.
+
+    Attributes
+    ----------
+    shapes
+        The shape of each parameter's part of a point.
+    logit_offsets
+        A coordinate less its offset is the logit of a share: of an interval, or of what is left of
+        a simplex as a stick is broken. It is NaN for other coordinates.
+    """
+
+    def __init__(self, structure: StructuralModel, names: Sequence[str]) -> None:
+        self.structure = structure
+        self.shapes: dict[str, torch.Size] = {}
+        offsets = []
+
+        def measure(name: str, fn: Any) -> Tensor:
+            if fn.support.is_discrete:
+                raise CausalExemptError(
+                    f"The parameter {name!r} is discrete, and only continuous ones can be fitted. "
+                    "If each person has their own, move it into the plate of people; if not, set "
+                    "it with scm.do."
+                )
+            value, support = structure.parameters[name], fn.support
+            shape = self.shapes[name] = biject_to(support).inverse_shape(value.shape)
+            while isinstance(support, constraints.independent):
+                support = support.base_constraint
+            offset = 0 if isinstance(support, constraints.interval) else np.nan
+            if support is constraints.simplex:
+                offset = np.log(np.arange(shape[-1], 0, -1))
+            offsets.append(np.broadcast_to(offset, shape).ravel())
+            return value
+
+        structure.each_prior(names, measure)
+        self.logit_offsets = np.concatenate(offsets)
+        self.size = len(self.logit_offsets)
+
+    def constrain(self, points: Tensor) -> tuple[dict[str, Tensor], Tensor]:
+        """The parameters ``(draw, *shape)`` at ``points[draw]``, and the log prior of each point."""
+        if self.structure.fallback is None and len(points) > 1:
+            return torch.vmap(self._constrain)(points)
+        values, terms = zip(*map(self._constrain, points), strict=True)
+        return {n: torch.stack([own[n] for own in values]) for n in self.shapes}, torch.stack(terms)
+
+    def _constrain(self, point: Tensor) -> tuple[dict[str, Tensor], Tensor]:
+        parts = point.split([shape.numel() for shape in self.shapes.values()])
+        free, values, terms = dict(zip(self.shapes, parts, strict=True)), {}, []
+
+        def place(name: str, fn: Any) -> Tensor:
+            transform, own = biject_to(fn.support), free[name].reshape(self.shapes[name])
+            value = values[name] = transform(own)
+            power, term = self.structure.weights.get(name, 1), fn.log_prob(value).sum()
+            terms.append(term if power == 1 else power * term)
+            if value is not own:
+                terms.append(transform.log_abs_det_jacobian(own, value).sum())
+            return value
+
+        self.structure.each_prior(self.shapes, place)
+        return values, torch.stack(terms).sum()
+
+    def median(self, draws: int) -> np.ndarray:
+        """The point at the median of so many draws from each prior, by torch's generator."""
+        parts = []
+
+        def middle(name: str, fn: Any) -> Tensor:
+            transform = biject_to(fn.support)
+            drawn = transform.inv(fn.sample((draws,))).nan_to_num(0, 30, -30)
+            parts.append(drawn.median(dim=0).values)
+            return transform(parts[-1])
+
+        self.structure.each_prior(self.shapes, middle)
+        return torch.cat([part.reshape(-1) for part in parts]).numpy()

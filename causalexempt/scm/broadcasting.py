@@ -1,0 +1,131 @@
+"""Apply a function that was written for one run of a program to whole grids of people."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from itertools import product
+from math import prod
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from causalexempt.progress import progress
+
+# Takes people's tensors ``(plate_size, n)`` and then parameters, and gives ``(plate_size, m)``.
+Run = Callable[..., dict[Any, Tensor]]
+
+
+def over_axes(function: Run, people: Sequence[Tensor], theta: Sequence[tuple[Tensor, int]]) -> Any:
+    """For a plate of one person. There is a ``vmap`` for each axis, over the inputs that have it.
+
+    So each operation is computed only over the axes that it depends on. ``people`` are
+    ``(*axes, n)``, and each of ``theta`` comes with the number of its own, last dimensions.
+    """
+    tensors, grid = _aligned([*((tensor[..., None, :], 2) for tensor in people), *theta])
+    for axis in reversed(range(len(grid))):
+        if grid[axis] != 1:
+            dims = tuple(None if tensor.shape[axis] == 1 else 0 for tensor in tensors)
+            function = torch.vmap(function, dims, randomness="different")
+    axes = tuple(range(len(grid)))
+    found = function(*(tensor.squeeze(axes) if axes else tensor for tensor in tensors))
+    return {key: tensor.reshape(*grid, tensor.shape[-1]) for key, tensor in found.items()}
+
+
+def in_plates(
+    function: Run,
+    people: Sequence[Tensor],
+    theta: Sequence[tuple[Tensor, int]],
+    plate_size: int,
+    vectorised: bool = True,
+) -> Any:
+    """For any program: each draw of the parameters in turn, with its people packed into plates."""
+    tensors, grid = _aligned([*((tensor, 1) for tensor in people), *theta])
+    people, shared = tensors[: len(people)], tensors[len(people) :]
+    drawn = [axis for axis in range(len(grid)) if any(own.shape[axis] > 1 for own in shared)]
+    front = tuple(range(len(drawn)))
+    shape = [*(grid[axis] for axis in drawn), *np.delete(grid, drawn).tolist()]
+    count = prod(shape[len(drawn) :])
+    # The last plate is filled up with copies of the last person.
+    members = torch.arange(count + -count % plate_size).clamp(max=count - 1).view(-1, plate_size)
+    runs = []
+    for place in np.ndindex(*shape[: len(drawn)]):
+        at = dict(zip(drawn, place, strict=True))
+        values = [own[tuple(at.get(a, 0) % own.shape[a] for a in range(len(grid)))] for own in shared]
+        everyone = (own.expand(*grid, -1).movedim(drawn, front)[place] for own in people)
+        plates = [own.reshape(count, own.shape[-1])[members] for own in everyone]
+        if vectorised:
+            dims = (*[0] * len(plates), *[None] * len(values))
+            runs.append(torch.vmap(function, dims, randomness="different")(*plates, *values))
+        else:
+            runs.append(_stacked([function(*own, *values) for own in zip(*plates, strict=True)]))
+    return {
+        key: own.flatten(1, 2)[:, :count].reshape(*shape, own.shape[-1]).movedim(front, drawn)
+        for key, own in _stacked(runs).items()
+    }
+
+
+def in_chunks(
+    work: Callable[..., Mapping[Any, Tensor]],
+    inputs: Sequence[Mapping[Any, tuple[np.ndarray, int]]],
+    shape: tuple[int, ...],
+    size: int,
+) -> dict[Any, np.ndarray]:
+    """Apply a tensor function to a grid of at least this shape, ``size`` cells at a time.
+
+    Each input comes with the number of its own dimensions. Results are ``(*grid, n)``, and are
+    only views along the axes that they do not depend on, if one chunk holds all.
+    """
+    arrays = [pair for group in inputs for pair in group.values()]
+    grid = np.broadcast_shapes(shape, *(own.shape[: own.ndim - rank] for own, rank in arrays))
+    steps = [max(length, 1) for length in grid]
+    while prod(steps) > size:
+        # Halving the longest axis repeats the least work on the others.
+        steps[np.argmax(steps)] = -(-max(steps) // 2)
+    starts = [range(0, max(length, 1), step) for length, step in zip(grid, steps, strict=True)]
+    count, found = prod(map(len, starts)), {}
+    with progress("Running the model", count) as advance, torch.no_grad():
+        for corner in product(*starts):
+            part = [slice(start, start + step) for start, step in zip(corner, steps, strict=True)]
+            pieces = ({k: _piece(*own, part) for k, own in group.items()} for group in inputs)
+            for key, tensor in work(*pieces).items():
+                whole = (*grid, tensor.shape[-1])
+                if count == 1:
+                    found[key] = np.broadcast_to(tensor.double().numpy(), whole)
+                else:
+                    found.setdefault(key, np.empty(whole))[tuple(part)] = tensor.numpy()
+            advance(1)
+    return found
+
+
+def _piece(array: np.ndarray, rank: int, part: Sequence[slice]) -> Tensor:
+    """The array's share of a chunk. For nobody at all, it is one row of zeros."""
+    lead = array.shape[: array.ndim - rank]
+    if 0 in lead:
+        return torch.zeros(array.shape[len(lead) :], dtype=torch.float64)
+    own = zip(part[len(part) - len(lead) :], lead, array.strides, strict=False)
+    piece = array[(*(cut if length > 1 and step else slice(1) for cut, length, step in own), ...)]
+    return torch.from_numpy(np.require(piece, np.float64, ["W", "C"]))
+
+
+def _aligned(inputs: Sequence[tuple[Tensor, int]]) -> tuple[list[Tensor], tuple[int, ...]]:
+    """The tensors with as many leading axes each, and the grid that those span."""
+    grid = np.broadcast_shapes(*(tensor.shape[: tensor.ndim - own] for tensor, own in inputs))
+    return [tensor[(None,) * (len(grid) + own - tensor.ndim)] for tensor, own in inputs], grid
+
+
+def _stacked(runs: list[dict[Any, Tensor]]) -> dict[Any, Tensor]:
+    """Join runs that may have taken different branches. NaN fills what one lacks."""
+    stacked = {}
+    for key in dict.fromkeys(key for run in runs for key in run):
+        widest = max((run[key] for run in runs if key in run), key=Tensor.numel)
+        parts = [run.get(key, widest[..., :0]).double() for run in runs]
+        short = [widest.shape[-1] - part.shape[-1] for part in parts]
+        stacked[key] = torch.stack(
+            [
+                torch.nn.functional.pad(part, (0, lack), value=torch.nan) if lack else part
+                for part, lack in zip(parts, short, strict=True)
+            ]
+        )
+    return stacked

@@ -1,0 +1,111 @@
+"""Cut one run of a program into a mechanism for each site."""
+
+from __future__ import annotations
+
+import traceback
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from causalexempt.scm.couplings import coupling_of, unwrapped
+from causalexempt.scm.handler import Call, execute
+from causalexempt.scm.interpreted import Interpreter
+from causalexempt.scm.isolation import borrowed_generators, guarded, users_line
+from causalexempt.scm.precision import Float64
+from causalexempt.scm.structural import Mechanism
+from causalexempt.scm.tape import Replay, Tape
+
+
+@dataclass(frozen=True)
+class Trace:
+    """What one run showed.
+
+    Attributes
+    ----------
+    weights
+        As ``StructuralModel`` has them.
+    escape
+        How a value left the tape, if one did. The mechanisms may then read more than they list.
+    obstacle
+        Any other reason why the mechanisms should not stand in for the program.
+    """
+
+    mechanisms: dict[str, Mechanism]
+    weights: dict[str, float]
+    escape: str | None
+    obstacle: str | None
+
+
+def trace(model: Interpreter) -> Trace:
+    source, tape = model.source, Tape()
+    recorder, names = _Recorder(tape), dict[int, str]()
+    mechanisms, weights, obstacles, replayed = {}, {}, list[str](), list[int]()
+    normal = torch.zeros(model.plate_size, model.noise_size, dtype=torch.float64)
+
+    def visit(call: Call, shared: bool) -> Tensor:
+        weight = torch.as_tensor(1.0 if isinstance(call.fn, Tensor) else call.weight())
+        recorder.paused = True
+        if (weight != 1).any() or tape.reads(weight):
+            steady = not tape.reads(weight) and len(weight.unique()) == 1
+            weights[call.name] = float(weight.max()) if steady else float("nan")
+        value = (model.parameters[call.name] if shared else model.site_value(call, normal)[0]).clone()
+        fn = value if call.name in source.fixed else call.fn if shared else unwrapped(call.fn)
+        replay = tape.cut(fn)
+        inputs = sorted(replay.inputs, key=lambda slot: names[slot] in model.parameters)
+        parents = tuple(names[slot] for slot in inputs if names[slot] in model.sites)
+        mechanisms[call.name] = Mechanism(
+            call.name,
+            parents,
+            tuple(names[slot] for slot in inputs[len(parents) :]),
+            Replay(tuple(inputs), replay.steps, replay.result),
+            None if shared else partial(coupling_of, gumbel=call.name in source.gumbel),
+        )
+        replayed.append(len(replay.steps))
+        if shared and parents:
+            obstacles.append(f"the prior of {call.name!r} reads a person's site")
+        if not shared and model.plate_size > 1 and call.layout.axis is None:
+            obstacles.append(f"the site {call.name!r} has no axis for the plate of people")
+        if not shared or call.name not in source.fixed:
+            names[tape.watch(value)] = call.name
+        recorder.paused = False
+        return value
+
+    with guarded(), borrowed_generators(), recorder:
+        both = partial(visit, shared=False), partial(visit, shared=True)
+        execute(source, Float64(source.margins), *both)
+    # A step of the interpreter costs about as much as ten replayed ones.
+    if sum(replayed) > 10 * len(tape.steps):
+        obstacles.append("its sites share most of their computation")
+    escape = tape.fault and f"it {tape.fault}{recorder.where}"
+    return Trace(mechanisms, weights, escape, next(iter(obstacles), None))
+
+
+class _Recorder(TorchFunctionMode):
+    """Puts torch's calls on a tape, without the arguments that only lend a shape or a type."""
+
+    def __init__(self, tape: Tape) -> None:
+        super().__init__()
+        self.tape, self.paused, self.where = tape, False, ""
+
+    def __torch_function__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        name, kwargs = getattr(func, "__name__", ""), kwargs or {}
+        if self.paused:
+            return func(*args, **kwargs)
+        if func is torch.broadcast_tensors:
+            shape = func(*args)[0].shape
+            return tuple(self.tape.record(Tensor.expand, (own, shape), {}) for own in args)
+        if args and (name.endswith("_like") or name.startswith("new_")):
+            args = (torch.zeros_like(args[0]), *args[1:])
+        elif name in ("to", "type_as", "expand_as", "view_as", "reshape_as"):
+            others = (torch.zeros_like(own) if isinstance(own, Tensor) else own for own in args[1:])
+            args = (args[0], *others)
+        result = self.tape.record(func, args, kwargs)
+        if self.tape.fault and not self.where:
+            self.where = users_line(traceback.extract_stack())
+        return result
