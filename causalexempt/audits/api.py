@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from math import prod
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
+from causalexempt.audits.draws import FEWEST_DRAWS, Draws
 from causalexempt.audits.enumeration import enumerate_worlds
-from causalexempt.audits.exact import exact_audit, summed
-from causalexempt.audits.posterior.audit import posterior_audit, posterior_cci
-from causalexempt.audits.request import checked_request
+from causalexempt.audits.exact import exact_audits, summed
+from causalexempt.audits.request import Request, Simulations, checked_request
 from causalexempt.audits.sampling.audit import sampled_audit
 from causalexempt.audits.sampling.influence import sampled_influence
+from causalexempt.clock import OutOfTime, deadline_in, until
 from causalexempt.errors import CausalExemptError, check_known, check_whole
 from causalexempt.inference.observations import read_observations
 from causalexempt.inference.record import Record
 from causalexempt.information.worlds import TooManyCellsError
+from causalexempt.progress import progress
 from causalexempt.results.audit import Audit, PosteriorAudit
 from causalexempt.results.estimate import Estimate, PosteriorEstimate
 from causalexempt.results.uncertainty import Bracket, Spread
@@ -27,7 +32,9 @@ from causalexempt.scm.model import Model
 if TYPE_CHECKING:
     from causalexempt.inference.posterior import Posterior
 
-_FEWEST_DRAWS = 8
+EXACT_DRAWS, SAMPLED_DRAWS = 400, 200
+# Past this many worlds, listing them in every draw is slower than sampling.
+_MAX_WORLDS = 2**17
 
 
 def audit(
@@ -42,6 +49,7 @@ def audit(
     num_draws: int | None = None,
     seed: int = 0,
     n_jobs: int | None = None,
+    time_limit: float | None = None,
 ) -> Audit:
     """Split the bias of an SCM's output into exempt and non-exempt, visible and masked.
 
@@ -50,24 +58,34 @@ def audit(
 
     Parameters
     ----------
-    critical
+    scm : SCM or Posterior
+    critical : str or list of str
         The sites that the business needs, X_c. Bias that they explain is exempt.
-    method
+    method : {"auto", "exact", "sampled"}, default="auto"
         ``"exact"`` lists every world and proves its bounds. ``"sampled"`` takes any model and
         gives confidence intervals. ``"auto"`` is exact where it can be.
-    tol
+    tol : float, optional
         In bits: the width of the bounds of an exact audit (1e-6 by default), or half the width of
-        the 95% intervals of a sampled one (0.003).
-    splits
+        the 95% intervals of a sampled one (0.003). Giving it also allows eight times the work.
+    splits : {"best", "all"}, default="best"
         ``"all"`` also lists the value of every split of the latents.
-    ignore_latents
+    ignore_latents : str or list of str, default=()
         Latents that are honest coin flips. They are averaged out, and not counted as masks.
-    people
-        A table. The audit is then over the latents inferred for its rows, and is always sampled.
-    num_draws
+    people : DataFrame, optional
+        The audit is then over the latents inferred for its rows, and is always sampled.
+    num_draws : int, optional
         For a posterior, how many of its draws to audit: 400 if exact, and 200 if sampled.
-    seed, n_jobs
+    seed : int, default=0
+    n_jobs : int, optional
         The same seed gives the same answer, with any number of worker processes.
+    time_limit : float, optional
+        Seconds after which to return the best result so far, with ``converged`` false if it was
+        cut short. A first rough estimate is always finished.
+
+    Returns
+    -------
+    Audit
+        Each part of the bias in bits, with ``interval(name)``.
 
     Examples
     --------
@@ -75,10 +93,29 @@ def audit(
     >>> audit(scm, critical="coding").non_exempt
     1.0
     """
+    options = method, tol, splits, ignore_latents, people, num_draws, seed, n_jobs, time_limit
+    return audit_each(scm, critical, [()], *options)[0]
+
+
+def audit_each(
+    scm: SCM | Posterior,
+    critical: str | Iterable[str],
+    sets: Sequence[Sequence[str]],
+    method: str = "auto",
+    tol: float | None = None,
+    splits: str = "best",
+    ignore_latents: str | Iterable[str] = (),
+    people: Any = None,
+    num_draws: int | None = None,
+    seed: int = 0,
+    n_jobs: int | None = None,
+    time_limit: float | None = None,
+) -> list[Audit]:
+    """An audit for each set of further critical sites. They share their simulation."""
+    end, (record, model) = deadline_in(time_limit), unpacked(scm)
     check_known([method], ["auto", "exact", "sampled"], kind="method", argument="method")
-    record, model = unpacked(scm)
     request = checked_request(model, critical, ignore_latents, splits, tol, seed, n_jobs)
-    count = _count(num_draws, record)
+    request, count = replace(request, end=end), _count(num_draws, record)
     if people is not None:
         if method == "exact":
             raise CausalExemptError(
@@ -86,15 +123,42 @@ def audit(
             )
         request = replace(request, people=read_observations(model, people, argument="people"))
         method = "sampled"
-    if record is not None:
-        return posterior_audit(request, record, method, count)
-    if method != "sampled":
-        try:
-            return exact_audit(request, enumerate_worlds(request.model, request.critical))
-        except (NotEnumerableError, TooManyCellsError) as error:
-            if method == "exact":
-                raise CausalExemptError(f'{error} Use method="sampled".') from None
-    return sampled_audit(request)
+    listed, sampled = (Draws.of(record, count or usual) for usual in (EXACT_DRAWS, SAMPLED_DRAWS))
+    if len(sets) > 1:
+        if method != "sampled" and (found := _exact(request, listed, sets, "auto")):
+            return found
+        request = replace(request, simulations=Simulations())
+    audits = []
+    with progress("Auditing", len(sets)) as advance:
+        for done, sites in enumerate(sets):
+            own = replace(request, critical=(*request.critical, *sites)).for_share(1 / (len(sets) - done))
+            found = _exact(own, listed, [()], method) if method != "sampled" else None
+            audits += found or [sampled_audit(own, sampled)]
+            advance(1)
+    return audits
+
+
+def _exact(
+    request: Request, draws: Draws, sets: Sequence[Sequence[str]], method: str
+) -> list[Audit] | None:
+    """None if the model is better sampled. That is also the way to a result if time runs out."""
+    try:
+        if method == "exact":
+            return exact_audits(request, draws, sets)
+        with until(request.for_share(1 / 2).end if draws.record is None else np.inf):
+            extra = [*dict.fromkeys(name for sites in sets for name in sites)]
+            return exact_audits(request, draws, sets) if _is_small(request, draws, extra) else None
+    except (NotEnumerableError, TooManyCellsError, OutOfTime) as error:
+        if method == "exact":
+            raise CausalExemptError(f'{error} Use method="sampled".') from None
+        return None
+
+
+def _is_small(request: Request, draws: Draws, extra: Sequence[str] = ()) -> bool:
+    if draws.record is None:
+        return True
+    worlds = enumerate_worlds(request.at(draws.anchor).model, request.critical, extra).worlds
+    return prod(map(len, worlds.marginals)) <= _MAX_WORLDS
 
 
 def total_bias(
@@ -122,7 +186,22 @@ def total_bias(
 def cci(
     scm: SCM | Posterior, *, num_draws: int | None = None, seed: int = 0, n_jobs: int | None = None
 ) -> Estimate:
-    """Definition 3: E|h(Z, U) - h(Z', U)|, in the output's units and before any threshold."""
+    """Counterfactual causal influence, E|h(Z, U) - h(Z', U)| (Dutta et al., Definition 3).
+
+    Parameters
+    ----------
+    scm : SCM or Posterior
+        Its output must be one number. Any threshold is ignored.
+    num_draws : int, optional
+        Posterior draws to use; 400 by default.
+    seed : int, default=0
+    n_jobs : int, optional
+
+    Returns
+    -------
+    Estimate
+        ``value`` in the output's units, and ``interval()``.
+    """
     record, model = unpacked(scm)
     request, count = checked_request(model, seed=seed, n_jobs=n_jobs), _count(num_draws, record)
     if not model.has_numeric_output:
@@ -130,17 +209,24 @@ def cci(
             f"The output {model.output!r} is nominal or a vector, so a distance between two "
             "outputs means nothing. Use ce.total_bias, or an audit's flip_rate."
         )
-    if record is not None:
-        return posterior_cci(request, record, count)
+    draws, notes = Draws.of(record, count or EXACT_DRAWS), coupling_notes(model, model.output_sources)
     error: Bracket | Spread
     try:
-        value = enumerate_worlds(model, ()).cci
-        method, error = "exact", summed(value)
+        if not _is_small(request, draws):
+            raise NotEnumerableError
+        values, method = np.array(draws.each(_listed_influence, request, n_jobs)[1]), "exact"
+        error = summed(values.max())
     except NotEnumerableError:
-        method, error = "sampled", sampled_influence(model, seed)
-        value = error.value
-    notes = tuple(coupling_notes(model, model.output_sources))
-    return Estimate(value=value, method=method, notes=notes, _uncertainty={"value": error})
+        (values, error), method = sampled_influence(request, draws), "sampled"
+    if record is None:
+        fields = {"value": float(values[0]), "notes": tuple(notes), "_uncertainty": {"value": error}}
+        return Estimate(method=method, **fields)  # type: ignore[arg-type]
+    reach = error.interval(0.95)[1] - error.value
+    return PosteriorEstimate(method=method, **draws.summary({"value": values}, {"value": reach}, notes))
+
+
+def _listed_influence(request: Request) -> float:
+    return enumerate_worlds(request.model, ()).cci
 
 
 def unpacked(scm: SCM | Posterior) -> tuple[Record | None, Model]:
@@ -159,4 +245,4 @@ def _count(num_draws: int | None, record: Record | None) -> int | None:
         raise CausalExemptError(
             "num_draws is for a posterior from ce.fit. An SCM has one value of each parameter."
         )
-    return check_whole(num_draws, "num_draws", lowest=_FEWEST_DRAWS)
+    return check_whole(num_draws, "num_draws", lowest=FEWEST_DRAWS)

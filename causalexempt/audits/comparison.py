@@ -8,7 +8,7 @@ import numpy as np
 
 from causalexempt.audits.api import unpacked
 from causalexempt.audits.enumeration import enumerate_worlds
-from causalexempt.audits.exact import DEFAULT_TOL, exact_audit, summed
+from causalexempt.audits.exact import DEFAULT_TOL, exact_answer, solve_worlds, summed
 from causalexempt.audits.request import checked_request
 from causalexempt.errors import CausalExemptError
 from causalexempt.information.shannon import bits
@@ -43,10 +43,10 @@ def compare_measures(
     searched = len(general) <= _MAX_GENERAL_FEATURES
     extra = list(dict.fromkeys([*given, *(general if searched else [])]))
     found = enumerate_worlds(model, request.critical, extra)
-    audit, worlds = exact_audit(request, found), found.worlds
+    audit, worlds = exact_answer(request, solve_worlds(request, found)), found.worlds
 
     group = np.arange(len(found.decision), dtype=np.uint8).reshape(-1, *[1] * len(worlds.latents))
-    variables = np.broadcast_arrays(group, found.decision, found.critical, *found.extra)
+    variables = np.broadcast_arrays(group, found.decision, found.critical, *found.extra.values())
     cells, mass = distinct_rows(
         np.stack(variables, axis=-1).reshape(-1, len(variables)),
         worlds.weights([0, *worlds.latents]),

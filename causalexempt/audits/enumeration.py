@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from causalexempt.progress import progress
 from causalexempt.scm.grid import Grid, NotEnumerableError
 from causalexempt.scm.model import Model
 from causalexempt.scm.probes import probe_noise
-from causalexempt.scm.symbols import Codebook
+from causalexempt.scm.symbols import Codebook, distinct
 from causalexempt.scm.twins import Twins, make_twins
 
 MAX_WORLDS = 2**25
@@ -38,12 +38,17 @@ class Enumeration:
     names: tuple[str, ...]
     decision: np.ndarray
     critical: np.ndarray
-    extra: tuple[np.ndarray, ...]
+    extra: Mapping[str, np.ndarray]
     cci: float
     path_specific: float
 
     def axes(self, leaving_out: Sequence[str] = ()) -> list[int]:
         return [axis for axis, name in enumerate(self.names, 1) if name not in leaving_out]
+
+    def given(self, sites: Sequence[str]) -> Enumeration:
+        """The same worlds, with some of the extra sites among the critical ones."""
+        codes = distinct([self.critical, *map(self.extra.__getitem__, sites)])[0] if sites else self.critical
+        return replace(self, critical=np.broadcast_to(codes, self.critical.shape))
 
     @property
     def flip_rate(self) -> float:
@@ -95,7 +100,7 @@ def enumerate_worlds(
         )
         cci, path_specific = distances.tolist()
         return Enumeration(
-            worlds, tuple(causes), decision, symbols[0], tuple(symbols[1:]), cci, path_specific
+            worlds, tuple(causes), decision, symbols[0], dict(zip(extra, symbols[1:], strict=True)), cci, path_specific
         )
 
     # A small sample meets most CDF values, so the size is known early and one sweep is the rule.

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from causalexempt.audits.enumeration import Enumeration
+from causalexempt.audits.draws import Draws, Findings
+from causalexempt.audits.enumeration import Enumeration, enumerate_worlds
 from causalexempt.audits.parts import PARTS, decompose
 from causalexempt.audits.request import Request
+from causalexempt.clock import until
 from causalexempt.information.non_exempt import least_unique, total_information
 from causalexempt.information.shannon import mutual_information
 from causalexempt.information.solve import certify
@@ -34,8 +39,34 @@ class Solution(NamedTuple):
         return max(self.brackets[name].upper - self.brackets[name].lower for name in PARTS)
 
 
-def exact_audit(request: Request, found: Enumeration) -> Audit:
-    return exact_answer(request, solve_worlds(request, found))
+def exact_audits(request: Request, draws: Draws, sets: Sequence[Sequence[str]]) -> list[Audit]:
+    """An audit for each set of further critical sites, from one enumeration in each draw."""
+    extra = list(dict.fromkeys(name for sites in sets for name in sites))
+    # With one draw, the workers share its splits instead.
+    own = request if draws.record is None else replace(request, n_jobs=None)
+    draws, solved = draws.each(partial(_solve, sets, extra), own, request.n_jobs)
+    audits = []
+    for sites, solutions in zip(sets, zip(*solved, strict=True), strict=True):
+        asked = replace(request, critical=(*request.critical, *sites))
+        # The draw with the widest bounds speaks for all on whether tol was met.
+        widest = max(solutions, key=lambda solution: solution.gap)
+        listed = zip(*(own.splits or () for own in solutions), strict=True)
+        findings = Findings(
+            values={name: np.array([own.values[name] for own in solutions]) for name in widest.values},
+            errors={
+                name: max(own.brackets[name].upper - own.brackets[name].lower for own in solutions)
+                for name in widest.values
+            },
+            best=[own.u_a for own in solutions],
+            splits={rows[0].u_a: np.array([row.value for row in rows]) for rows in listed},
+        )
+        audits.append(draws.audit(asked, exact_answer(asked, widest), findings))
+    return audits
+
+
+def _solve(sets: Sequence[Sequence[str]], extra: Sequence[str], request: Request) -> list[Solution]:
+    found = enumerate_worlds(request.model, request.critical, extra)
+    return [solve_worlds(request, found.given(sites)) for sites in sets]
 
 
 def exact_answer(request: Request, solution: Solution) -> Audit:
@@ -62,7 +93,8 @@ def solve_worlds(request: Request, found: Enumeration) -> Solution:
     rates = worlds.table(found.decision, [0])
     visible = mutual_information(rates)
     unique = Bracket(*certify(rates, worlds.table(found.critical, [0]), gap))
-    least = least_unique(worlds, found.decision, found.critical, latents, total, gap)
+    with until(request.end):
+        least = least_unique(worlds, found.decision, found.critical, latents, total, gap)
 
     measured = [summed(total), summed(visible), unique, Bracket(least.lower, least.upper)]
     values = decompose(total, visible, unique.value, measured[3].value)

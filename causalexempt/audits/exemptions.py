@@ -8,11 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from causalexempt.audits.api import audit, unpacked
-from causalexempt.audits.posterior.audit import SAMPLED_DRAWS
+from causalexempt.audits.api import SAMPLED_DRAWS, audit_each, unpacked
 from causalexempt.errors import CausalExemptError, as_names
 from causalexempt.information.splits import every_split
-from causalexempt.progress import progress
 from causalexempt.results.audit import Audit, PosteriorAudit
 from causalexempt.results.exemptions import Exemptions, FeatureShares
 from causalexempt.results.uncertainty import Credible, Uncertainty, WeightedSum
@@ -92,8 +90,9 @@ def _weighted_sum(terms: Sequence[tuple[float, Audit]]) -> Uncertainty:
     if terms[0][1].draws is None:
         return WeightedSum(tuple((w, result._uncertainty["non_exempt"]) for w, result in terms))
     # The audits share their draws, so what the parameters do to all of them cancels.
-    total = sum(weight * result.draws["non_exempt"].values for weight, result in terms)
-    return Credible(tuple(np.maximum(total, 0).ravel().tolist()))
+    total = sum(weight * result.draws["non_exempt"] for weight, result in terms)
+    errors = (abs(w) * r.simulation_error["non_exempt"] for w, r in terms if not r.converged)  # type: ignore[attr-defined]
+    return Credible(tuple(np.maximum(total, 0).values.ravel().tolist()), error := sum(errors), error)
 
 
 def _named_sets(
@@ -111,25 +110,21 @@ def _named_sets(
 def _audit_each(
     scm: SCM | Posterior, sets: Sequence[Names], options: Mapping[str, Any]
 ) -> list[Audit]:
-    audits = []
     if unpacked(scm)[0] is not None and options.get("num_draws") is None:
         # Exact and sampled audits would otherwise go through different draws.
         options = {**options, "num_draws": SAMPLED_DRAWS}
-    with progress("Auditing each set of exemptions", len(sets)) as advance:
-        for critical in sets:
-            audits.append(audit(scm, critical=critical, **options))
-            advance(1)
-    return audits
+    return audit_each(scm, (), [as_names(sites, "critical") for sites in sets], **options)
 
 
 def _provenance(audits: Sequence[Audit]) -> dict[str, Any]:
     method = "exact" if all(result.method == "exact" for result in audits) else "sampled"
     notes = [note for result in audits for note in result.notes]
-    errors = [r.simulation_error["non_exempt"] for r in audits if isinstance(r, PosteriorAudit)]
-    if errors:
-        method = "posterior"
+    fitted = [result for result in audits if isinstance(result, PosteriorAudit)]
+    method = "posterior" if fitted else method
+    if errors := [result.simulation_error["non_exempt"] for result in fitted if result.converged]:
         notes.append(
-            f"The intervals leave out a simulation error of up to {max(errors):.1g} bits an audit."
+            f"The intervals leave out a simulation error of up to {max(errors):.1g} bits for each "
+            "audit that converged."
         )
     return {
         "method": method,

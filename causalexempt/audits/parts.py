@@ -3,6 +3,7 @@
 import numpy as np
 
 MEASURED = ("total", "visible", "visible_non_exempt", "non_exempt")
+EFFECTS = ("cci", "path_specific", "flip_rate")
 
 # Each part as a combination of the measured quantities.
 PARTS = {

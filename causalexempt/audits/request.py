@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
+import time
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-
-import numpy as np
+from typing import NamedTuple
 
 from causalexempt.errors import as_names, check_known, check_whole, quoted
 from causalexempt.inference.observations import Observations
@@ -18,10 +18,37 @@ from causalexempt.results.estimate import Split
 from causalexempt.results.uncertainty import Uncertainty
 from causalexempt.scm.assumptions import coupling_notes, unread_notes
 from causalexempt.scm.model import Model
+from causalexempt.scm.sites import Values
+
+
+class Draw(NamedTuple):
+    """A value of each free parameter, and its chain and place among a fit's draws."""
+
+    place: tuple[int, int]
+    parameters: Values
+
+
+class Simulations(dict):
+    """Results to reuse, which are not sent to workers."""
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return Simulations, ()
 
 
 @dataclass(frozen=True)
 class Request:
+    """The arguments of an audit.
+
+    Attributes
+    ----------
+    end
+        The time at which to stop refining.
+    draw
+        Which draw of the parameters the model is at.
+    simulations
+        The decisions simulated so far, if audits of other critical features are to reuse them.
+    """
+
     model: Model
     critical: tuple[str, ...]
     ignored: tuple[str, ...] = ()
@@ -30,14 +57,26 @@ class Request:
     seed: int = 0
     n_jobs: int | None = None
     people: Observations | None = None
+    end: float = math.inf
+    draw: Draw | None = None
+    simulations: Simulations | None = None
 
     @property
     def latents(self) -> tuple[str, ...]:
         """The latents that are split, which are those not ignored."""
         return tuple(item.name for item in self.model.latents if item.name not in self.ignored)
 
-    def at(self, parameters: Mapping[str, np.ndarray]) -> Request:
-        return replace(self, model=self.model.with_parameters(parameters))
+    def at(self, draw: Draw) -> Request:
+        return replace(self, model=self.model.with_parameters(draw.parameters), draw=draw)
+
+    def for_share(self, share: float) -> Request:
+        """The same, with only this share of the time that is left."""
+        return replace(self, end=(now := time.time()) + share * (self.end - now))
+
+    def remembering(self) -> Request:
+        """The same, with a predictor that is asked about each row only once from now on."""
+        predictor = self.model.predictor and replace(self.model.predictor, memory={}, remembered=[])
+        return replace(self, model=replace(self.model, predictor=predictor))
 
     def split(self, u_a: Iterable[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
         chosen = set(u_a)
@@ -72,6 +111,8 @@ class Request:
             )
         if self.ignored:
             notes.append(f"{quoted(self.ignored)} count as honest chance, and not as masks.")
+        if model.structure.fallback:
+            notes.append(f"The program is interpreted, which is slower: {model.structure.fallback}.")
         read = model.features if model.predictor else ()
         return Audit(
             **fields,  # type: ignore[arg-type]

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from causalexempt.audits.api import unpacked
-from causalexempt.audits.posterior.draws import Draws
+from causalexempt.audits.draws import Draws
 from causalexempt.edges.frequencies import Frequencies, check_observed
 from causalexempt.edges.measures import Question
 from causalexempt.edges.network import Network
@@ -104,7 +104,7 @@ def of_model(subject: Any, named: Collection[str]) -> Source:
     network, draws, notes = reading.network(model), [], list[str]()
     if record is not None:
         notes += record.diagnostics.problems
-        chosen = Draws.of(record, _DRAWS).parameters
+        chosen = [own.parameters for own in Draws.of(record, _DRAWS).draws]
         draws = [reading.network(model.with_parameters(own)) for own in chosen]
         if odd := [
             n for n in network.levels if any(d.levels[n] != network.levels[n] for d in draws)

@@ -13,7 +13,7 @@ from causalexempt.clock import OutOfTime, until
 from causalexempt.errors import CausalExemptError, quoted
 from causalexempt.inference.closed_forms import conjugate_draws, stands_in, summarised
 from causalexempt.inference.containers import mcmc_diagnostics
-from causalexempt.inference.density import CHAINS, FEW_CELLS, Density, Term
+from causalexempt.inference.density import CHAINS, Density, Term
 from causalexempt.inference.mode import Whitening, climb, find_mode
 from causalexempt.inference.priors import Prior
 from causalexempt.inference.sampling import Draws, SplitHMC, nuts
@@ -95,15 +95,14 @@ class Block:
                     return keep(draws, method)
                 if method == "nuts":
                     return keep(nuts(density, density.frame, self.rng, 2 * DRAWS), "nuts")
-                for steered in (True, False) if self.density.cells > 4 * FEW_CELLS else (False,):
-                    chains = SplitHMC(density, self.rng, steered)
-                    # Chains run for longer, and are thinned, while that looks enough to converge.
-                    for draws in islice(chains.doubling(DRAWS), 4):
-                        keep(draws, "hmc")
-                        if (found := mcmc_diagnostics(self.parameters, draws.diverging)).converged:
-                            return None
-                        if found.divergences or (found.r_hat or np.inf) > 1.1:
-                            break
+                chains = SplitHMC(density, density.frame, self.rng, self.density.batch)
+                # Chains run for longer, and are thinned, while that looks enough to converge.
+                for draws in islice(chains.lengthening(DRAWS), 6):
+                    keep(draws, "hmc")
+                    if (found := mcmc_diagnostics(self.parameters, draws.diverging)).converged:
+                        return None
+                    if found.divergences or (found.r_hat or np.inf) > 1.1:
+                        break
                 keep(nuts(density, chains.frame, self.rng, 2 * DRAWS).thinned(DRAWS), "nuts")
         except OutOfTime:
             white = self.rng.standard_normal((CHAINS, DRAWS, self.prior.size))
@@ -160,7 +159,7 @@ class Block:
 
         Returns the error before any change, the sites of the worst factor, and whether one was made.
         """
-        points = points[np.isfinite(self.density.values(points))]
+        points = points[np.isfinite(self.density(points)[0])]
         terms, errors = list(self.density.terms), {}
         for index, term in enumerate(terms if len(points) > 1 else ()):
             if (finer := term.quadrature.finer()) is None:

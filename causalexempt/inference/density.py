@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -18,7 +18,7 @@ from causalexempt.scm.structural import Tensors
 
 CHAINS = 4
 # With up to this many cells, the number of calls takes more time than their size.
-FEW_CELLS = 2**12
+_FEW_CELLS = 2**12
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,8 +42,7 @@ class Term:
 
     def total(self, integral: Integral, log_mass: Tensor) -> Tensor:
         """The log likelihood of an integral's cases, for each draw."""
-        mass = log_mass.flatten(1, 2)
-        each = mass[:, 0] if mass.shape[1] == 1 else or_impossible(mass).logsumexp(1)
+        each = or_impossible(log_mass).flatten(1, 2).logsumexp(1)
         return each @ torch.tensor(self.counts[integral.part])
 
 
@@ -55,10 +54,10 @@ class Density:
         self._parts = [(term, integral) for term in terms for integral in term.integrals]
         self._moving = [own for _, own in self._parts if own.quadrature.dimensions]
         self._solved = [own for _, own in self._parts if own.iterates]
-        self._value, self._gradient = Recorded(self._alone), Recorded(self._with_gradient)
+        self._gradient = Recorded(self._with_gradient)
         self._constrained = Recorded(lambda points: [*prior.constrain(points)[0].values()])
-        self.cells = sum(term.cells for term in terms)
-        self.batch = 5 * CHAINS if self.cells <= FEW_CELLS and not prior.structure.fallback else CHAINS
+        small = sum(term.cells for term in terms) <= _FEW_CELLS and not prior.structure.fallback
+        self.batch = 5 * CHAINS if small else CHAINS
 
     def theta(self, points: np.ndarray) -> dict[str, Tensor]:
         """The parameters ``(draw, *shape)`` at one point or several."""
@@ -73,27 +72,10 @@ class Density:
 
     def __call__(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Minus infinity, with a zero gradient, wherever either is not finite."""
-        values, gradients = (own.numpy() for own in self._in_batches(partial(self._at, self._gradient), points))
+        values, gradients = (own.numpy() for own in self._in_batches(self._at, points))
         finite = np.isfinite(values) & np.isfinite(gradients).all(axis=1)
         values, gradients = np.where(finite, values, -np.inf), np.where(finite[:, None], gradients, 0)
         return values.reshape(points.shape[:-1]), gradients.reshape(points.shape)
-
-    def values(self, points: np.ndarray) -> np.ndarray:
-        """The log density alone, which takes less than half as long."""
-        values = self._in_batches(partial(self._at, self._value), points)[0]
-        return or_impossible(values).numpy().reshape(points.shape[:-1])
-
-    def subsample(self, centre: np.ndarray, rng: np.random.Generator) -> Density:
-        """The density of about ``FEW_CELLS`` cells, from people who stand for all."""
-        terms = []
-        for term in self.terms:
-            count, cases = max(len(term.counts) * FEW_CELLS // self.cells, 1), term.quadrature.cases
-            ranks = (np.arange(count) + rng.random()) / count * term.counts.sum()
-            kept, times = np.unique(np.searchsorted(term.counts.cumsum(), ranks), return_counts=True)
-            some = replace(term.quadrature, cases=replace(cases, table=cases.table[kept]))
-            terms.append(Term(some, times * term.counts.sum() / count))
-        (made := Density(self.prior, terms)).centre(centre)
-        return made
 
     def _in_batches(self, function: Function, points: np.ndarray) -> list[Tensor]:
         """Only two sizes of batch are used, since each is recorded apart."""
@@ -103,27 +85,18 @@ class Density:
         found = [function(batch) for batch in flat[places].split(size)]
         return [torch.cat(parts)[: len(flat)] for parts in zip(*found, strict=True)]
 
-    def _at(self, function: Recorded, points: Tensor) -> Sequence[Tensor]:
+    def _at(self, points: Tensor) -> Sequence[Tensor]:
         """All that changes between calls is an argument, since a recording fixes the rest."""
         check_time()
         theta = self.theta(points.numpy()) if self._solved else {}
         anchors = [own for i in self._moving for own in (i.anchors.mean, i.anchors.root)]
-        return function(points, *anchors, *(own.solve(theta) for own in self._solved))
+        return self._gradient(points, *anchors, *(own.solve(theta) for own in self._solved))
 
-    def _unpack(self, others: Sequence[Tensor]) -> dict[Integral, Tensor]:
+    def _with_gradient(self, points: Tensor, *others: Tensor) -> tuple[Tensor, Tensor]:
         rest = iter(others)
         for integral in self._moving:
             integral.anchors.mean, integral.anchors.root = next(rest), next(rest)
-        return dict(zip(self._solved, rest, strict=True))
-
-    def _alone(self, points: Tensor, *others: Tensor) -> list[Tensor]:
-        roots, (theta, total) = self._unpack(others), self.prior.constrain(points)
-        for term, integral in self._parts:
-            total = total + term.total(integral, integral.log_mass(theta, roots.get(integral)))
-        return [total]
-
-    def _with_gradient(self, points: Tensor, *others: Tensor) -> tuple[Tensor, Tensor]:
-        roots = self._unpack(others)
+        roots = dict(zip(self._solved, rest, strict=True))
         with torch.enable_grad():
             points = points.clone().requires_grad_()
             theta, log_prior = self.prior.constrain(points)

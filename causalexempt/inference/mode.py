@@ -27,10 +27,6 @@ class Whitening:
     def white(self, point: np.ndarray) -> np.ndarray:
         return (point - self.centre) @ self._inverse.T
 
-    def gradient(self, white: np.ndarray) -> np.ndarray:
-        """That of the normal's log density, with respect to the point."""
-        return -white @ self._inverse
-
     @property
     def precision(self) -> np.ndarray:
         """That of each coordinate, given the others."""

@@ -12,15 +12,14 @@ from torch import Tensor
 
 from causalexempt.inference.density import CHAINS
 from causalexempt.inference.mode import LogDensity, Whitening
-from causalexempt.inference.straightening import Straightening
 from causalexempt.progress import progress
 
-_MAX_STEPS, _MAX_STEERED_STEPS = 48, 4
-_ACCEPTANCE = 0.85
+_MAX_STEPS = 48
+_ACCEPTANCE = 0.8
 _DIVERGENT = 1000.0
 _NUTS_WARM_UP = 300
 # The moves of four chains in each stage, and whether the normal is refitted after it.
-_WARM_UP = ((20, False), (35, True), (45, True), (30, False))
+_WARM_UP = ((10, False), (30, True), (40, True), (20, False))
 
 
 @dataclass(frozen=True)
@@ -39,10 +38,11 @@ class Draws:
         return self.points.reshape(-1, self.points.shape[-1])
 
     def thinned(self, count: int) -> Draws:
-        """Each draw that is kept also stands for any divergence since the last."""
+        """Each draw that is kept also stands for any divergence before the next."""
         assert self.diverging is not None
-        step, diverging = self.lp.shape[1] // count, self.diverging.reshape(CHAINS, count, -1)
-        return Draws(self.points[:, ::step], self.lp[:, ::step], diverging.any(axis=2))
+        kept = np.arange(count) * self.lp.shape[1] // count
+        diverging = np.logical_or.reduceat(self.diverging, kept, axis=1)
+        return Draws(self.points[:, kept], self.lp[:, kept], diverging)
 
 
 class SplitHMC:
@@ -53,21 +53,14 @@ class SplitHMC:
     """
 
     def __init__(
-        self, density: Straightening, rng: np.random.Generator, steered: bool
+        self, density: LogDensity, frame: Whitening, rng: np.random.Generator, chains: int
     ) -> None:
-        self.density, self.frame, self.rng, self.steps = density, density.frame, rng, 2.0
-        self.force = density.steering(rng) if steered else None
-        chains = 5 * CHAINS if steered else density.density.batch
-        self.points = spread_starts(density.values, self.frame, rng, chains)
-        self.lp, self.gradients = self._state(self.points, last=True)
+        self.density, self.frame, self.rng, self.steps = density, frame, rng, 2.0
+        self.points = spread_starts(density, frame, rng, chains)
+        self.lp, self.gradients = density(self.points)
 
-    def _state(self, points: np.ndarray, last: bool) -> tuple[Any, np.ndarray]:
-        if self.force is None:
-            return self.density(points)
-        return self.density.values(points) if last else 0.0, self.force(points)
-
-    def doubling(self, draws: int) -> Iterator[Draws]:
-        """So many draws in each of ``CHAINS``, thinned from a run that is twice as long each time.
+    def lengthening(self, draws: int) -> Iterator[Draws]:
+        """So many draws in each of ``CHAINS``, thinned from a run that is half as long again each time.
 
         If more chains move together, several short ones are joined end to end.
         """
@@ -83,15 +76,14 @@ class SplitHMC:
                     advance(1)
             fields = (np.stack(own, 1) for own in zip(*kept, strict=True))
             yield Draws(*(own.reshape(CHAINS, -1, *own.shape[2:]) for own in fields)).thinned(draws)
-            length *= 2
+            length += length // 2
 
     def _warm_up(self, length: int, refit: bool, advance: Callable[[float], None]) -> None:
         """Tune the number of steps, and perhaps refit the normal to what the chains meet."""
-        # More steps would not mend a force that is wrong.
-        met, tried, most = [], [], _MAX_STEERED_STEPS if self.force else _MAX_STEPS
+        met, tried = [], []
         for _ in range(length):
             accepted = self._move()[0].mean()
-            self.steps = np.clip(self.steps * np.exp((_ACCEPTANCE - accepted) / 2), 1, most)
+            self.steps = np.clip(self.steps * np.exp((_ACCEPTANCE - accepted) / 2), 1, _MAX_STEPS)
             met.append((self.points, self.gradients))
             tried.append(self.steps)
             advance(1)
@@ -103,19 +95,19 @@ class SplitHMC:
         """Move all chains together. Return each one's chance to accept, and whether it diverged."""
         frame, rng, gradients = self.frame, self.rng, self.gradients
         # An occasional finer path frees a chain from a steep tail.
-        count = int(self.steps + rng.random()) * (3 if rng.random() < 0.08 else 1)
+        count = int(self.steps + rng.random()) * (2 if rng.random() < 0.08 else 1)
         angle = np.pi * rng.uniform(0.4, 0.62, (len(self.lp), 1)) / count
         cos, sin = np.cos(angle), np.sin(angle)
         white, momentum = frame.white(self.points), rng.standard_normal(self.points.shape)
         before, diverged = np.vecdot(momentum, momentum) / 2 - self.lp, np.zeros(len(white), bool)
-        for left in reversed(range(count)):
+        for _ in range(count):
             momentum = momentum + angle / 2 * (gradients @ frame.root + white)
             white, momentum = cos * white + sin * momentum, cos * momentum - sin * white
-            lp, gradients = self._state(points := frame.point(white), last=not left)
+            lp, gradients = self.density(points := frame.point(white))
             momentum = momentum + angle / 2 * (gradients @ frame.root + white)
             with np.errstate(over="ignore"):
                 rise = np.vecdot(momentum, momentum) / 2 - lp - before
-            diverged |= ~(rise < _DIVERGENT) & (self.force is None or not left)
+            diverged |= ~(rise < _DIVERGENT)
             white[diverged] = momentum[diverged] = gradients[diverged] = 0
         chance = np.where(diverged, 0, np.exp(-np.maximum(np.nan_to_num(rise), 0)))
         moves = (rng.random(len(chance)) < chance)[:, None]
@@ -124,12 +116,12 @@ class SplitHMC:
         return chance, diverged
 
 
-def spread_starts(values: Callable[[np.ndarray], np.ndarray], frame: Whitening, rng: np.random.Generator, chains: int) -> np.ndarray:
+def spread_starts(density: LogDensity, frame: Whitening, rng: np.random.Generator, chains: int) -> np.ndarray:
     """A point for each chain, drawn wider than the normal approximation where that is possible."""
-    size, peak = len(frame.centre), values(frame.centre)
+    size, peak = len(frame.centre), density(frame.centre)[0]
     starts = 1.5 * rng.standard_normal((chains, size))
     for _ in range(40):
-        if not (far := ~(values(frame.point(starts)) > peak - 2 * size - 10)).any():
+        if not (far := ~(density(frame.point(starts))[0] > peak - 2 * size - 10)).any():
             break
         starts[far] /= 2
     return frame.point(starts)
@@ -163,7 +155,7 @@ def differentiable(density: LogDensity) -> Callable[[Tensor], Tensor]:
     return log_density
 
 
-def nuts(density: Straightening, frame: Whitening, rng: np.random.Generator, draws: int) -> Draws:
+def nuts(density: LogDensity, frame: Whitening, rng: np.random.Generator, draws: int) -> Draws:
     """Pyro's NUTS, one chain after another."""
     from pyro.infer import MCMC, NUTS
 
@@ -175,7 +167,7 @@ def nuts(density: Straightening, frame: Whitening, rng: np.random.Generator, dra
         def hook(*_: Any) -> None:
             advance(1)
 
-        for chain, start in enumerate(frame.white(spread_starts(density.values, frame, rng, CHAINS))):
+        for chain, start in enumerate(frame.white(spread_starts(density, frame, rng, CHAINS))):
             kernel = NUTS(
                 potential_fn=lambda given: -inner(given["white"]),
                 step_size=0.5,
@@ -194,4 +186,4 @@ def nuts(density: Straightening, frame: Whitening, rng: np.random.Generator, dra
                 run.run()
             chains.append(frame.point(run.get_samples()["white"].numpy()))
             diverging[chain, run.diagnostics()["divergences"]["chain 0"]] = True
-    return Draws(np.array(chains), density.values(np.array(chains)), diverging)
+    return Draws(np.array(chains), density(np.array(chains))[0], diverging)

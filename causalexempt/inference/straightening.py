@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 import numpy as np
 from scipy.special import betainc, betaincinv, betaln, expit, log_expit, logit, ndtr, ndtri
 
 from causalexempt.inference.density import Density
 from causalexempt.inference.mode import Whitening
+
 
 
 class Straightening:
@@ -24,10 +23,10 @@ class Straightening:
         logits, precision = frame.centre[self.shares] - self.offset, frame.precision[self.shares]
         # A curvature under the flat prior's comes of data that pull both ways, and shows no skew.
         self.a, self.b = (np.maximum(precision / expit(sign * logits), 1) for sign in (-1, 1))
-        centre, self.slopes = frame.centre.copy(), np.ones(len(frame.centre))
+        centre, slopes = frame.centre.copy(), np.ones(len(frame.centre))
         centre[self.shares] = ndtri(betainc(self.a, self.b, expit(logits)))
-        self.slopes[self.shares] = np.exp(self._logits(centre[self.shares])[1])
-        self.frame = Whitening(centre, frame.root / self.slopes[:, None])
+        slopes[self.shares] = np.exp(self._logits(centre[self.shares])[1])
+        self.frame = Whitening(centre, frame.root / slopes[:, None])
 
     def point(self, straight: np.ndarray) -> np.ndarray:
         points = straight.copy()
@@ -36,28 +35,6 @@ class Straightening:
 
     def log_volume(self, straight: np.ndarray) -> np.ndarray:
         return self._logits(straight[..., self.shares])[1].sum(-1)
-
-    def values(self, straight: np.ndarray) -> np.ndarray:
-        return self.density.values(self.point(straight)) + self.log_volume(straight)
-
-    def steering(self, rng: np.random.Generator) -> Callable[[np.ndarray], np.ndarray]:
-        """A cheap stand-in for the gradient: the normal's, bent as that of a subsample is.
-
-        Any force serves HMC, whose last step is judged on the whole table (Neal 2011, section 5.5).
-        """
-        small, frame = self.density.subsample(self.point(self.frame.centre), rng), self.frame
-        centre, basis = self.point(frame.centre), np.eye(len(frame.centre) + 1, len(frame.centre))
-        slopes = small(self.point(frame.point(1e-6 * basis)))[1]
-        curvature = (slopes[:-1] - slopes[-1]) / 1e-6
-
-        def force(straight: np.ndarray) -> np.ndarray:
-            # A subsample has too few people with a rare level to say how its share bends.
-            linear = np.where(self.shares, centre + (straight - frame.centre) * self.slopes, straight)
-            white = frame.white(straight)
-            bend = small(linear)[1] - slopes[-1] - white @ curvature
-            return np.where(self.shares, 0, bend) + frame.gradient(white)
-
-        return force
 
     def __call__(self, straight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         points, scores = straight.copy(), straight[..., self.shares]

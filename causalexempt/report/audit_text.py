@@ -49,7 +49,7 @@ def _posterior_audit(result: PosteriorAudit) -> Page:
     how = "exactly" if result.method == "exact" else f"by sampling, with seed {result.seed}"
     method = paragraph(
         f"Method: {result.draws['total'].size} draws of the parameters, each audited {how}.",
-        _TWO_ERRORS,
+        _errors(result),
     )
     spread = _spread(result, "bits", names)
     return Page(heading, *distrust(result), *body, spread, method, *_other_notes(result))
@@ -59,7 +59,13 @@ def _posterior_audit(result: PosteriorAudit) -> Page:
 def _posterior_estimate(result: PosteriorEstimate) -> Page:
     method = f"Method: {result.method}, in each of {result.draws['value'].size} draws."
     spread = _spread(result, "", {"value": "value"})
-    return Page(*distrust(result), spread, paragraph(method, _TWO_ERRORS), *_other_notes(result))
+    return Page(*distrust(result), spread, paragraph(method, _errors(result)), *_other_notes(result))
+
+
+def _errors(result: OverDraws) -> str:
+    if not any(getattr(own, "above", 0) for own in result._uncertainty.values()):
+        return _TWO_ERRORS
+    return "The simulation has not converged, so its error is part of each interval."
 
 
 def _spread(result: OverDraws, unit: str, names: Mapping[str, str]) -> str:

@@ -5,13 +5,15 @@ from causalexempt.results.diagnostics import Diagnostics
 from causalexempt.results.fit import FitSummary
 
 _SHOWN = 30
+_METHODS = {"exact": "in closed form", "laplace": "by the Laplace approximation"}
 
 
 @describe.register
 def _fit(result: FitSummary) -> Page:
     chains = f"{result.chains} chains of " if result.chains > 1 else ""
+    how = _METHODS.get(result.method, f"by {result.method.upper()}")
     heading = paragraph(
-        f"Posterior from {result.people:,} people, by {result.method.upper()}:",
+        f"Posterior from {result.people:,} people, {how}:",
         f"{chains}{result.draws:,} draws.",
         "Converged." if result.converged else "NOT CONVERGED.",
         *_diagnostics(result.diagnostics),

@@ -48,16 +48,22 @@ class Spread:
 
 @dataclass(frozen=True)
 class Credible:
-    """An equal-tailed interval from posterior draws. It leaves out the error of each draw."""
+    """An equal-tailed interval from posterior draws.
+
+    It leaves out the error of each draw, but for ``below`` and ``above``. An audit that has not
+    converged sets those.
+    """
 
     draws: tuple[float, ...]
+    below: float = 0.0
+    above: float = 0.0
 
     def interval(self, level: float) -> tuple[float, float]:
         import numpy as np
 
         # The k-th of n draws has k / (n + 1) of the posterior below it, on average.
         low, high = np.quantile(self.draws, [(1 - level) / 2, (1 + level) / 2], method="weibull")
-        return float(low), float(high)
+        return float(max(low - self.below, min(low, 0))), float(high + self.above)
 
 
 @dataclass(frozen=True)

@@ -175,7 +175,7 @@ class Equations:
 
         roots, people = start.reshape(*shape, -1).clone(), torch.arange(shape[1])
         volumes = torch.full_like(roots, -torch.inf)
-        point, accepted, error = roots.clone(), roots.clone(), -volumes
+        point, accepted, error, slope = roots.clone(), roots.clone(), -volumes, volumes.clone()
         busy, given = torch.ones_like(roots, dtype=torch.bool), given.some(shape, people)
         for _ in range(100):
             residual, jacobians = self.linearise(given, point)
@@ -188,6 +188,9 @@ class Equations:
             ahead = (point + step * limit / length.clamp(limit)).nan_to_num().clamp(-REACH, REACH)
             roots[:, people] = torch.where(solved, ahead, roots[:, people])
             volumes[:, people] = torch.where(solved, volume, volumes[:, people])
+            # A mechanism that flattens out while it is still far off will not get there.
+            busy &= ~(better & (length > limit) & (size > 0.99 * error) & (volume < slope))
+            slope = torch.where(better, volume, slope)
             accepted, error = torch.where(better, point, accepted), torch.where(better, size, error)
             point = torch.where(better, ahead, (point + accepted) / 2)
             # A retreat that has shrunk this far is at the end of the range, or at a turn.
@@ -196,7 +199,7 @@ class Equations:
                 break
             given = given.some((shape[0], len(people)), left)
             people, point, accepted = people[left], point[:, left], accepted[:, left]
-            error, busy = error[:, left], busy[:, left]
+            error, busy, slope = error[:, left], busy[:, left], slope[:, left]
         weights = self._log_weights(roots, volumes[..., [block[0] for block in self.blocks]])
         return roots.reshape(*grid, -1), weights.reshape(*grid, -1)
 

@@ -1,6 +1,9 @@
 """Draws that are spread more evenly than independent ones, from scrambled Sobol points."""
 
 from collections.abc import Sequence
+from copy import copy
+from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,13 +15,17 @@ _BITS = 30
 
 def sobol(dimensions: int, count: int, seed: Sequence[int]) -> np.ndarray:
     """Integer points ``(dimensions, count)``. With one seed, more points extend fewer."""
-    from scipy.stats import qmc
-
     if not dimensions:
         return np.zeros((0, count), np.int32)
-    engine = qmc.Sobol(dimensions, bits=_BITS, rng=np.random.default_rng(seed))
-    points = engine.random_base2((count - 1).bit_length())[:count]
-    return np.ascontiguousarray((points * 2**_BITS).astype(np.int32).T)
+    points = copy(_scrambled(dimensions, tuple(seed))).reset().random_base2((count - 1).bit_length())
+    return np.ascontiguousarray((points[:count] * 2**_BITS).astype(np.int32).T)
+
+
+@lru_cache(maxsize=256)
+def _scrambled(dimensions: int, seed: tuple[int, ...]) -> Any:
+    from scipy.stats import qmc
+
+    return qmc.Sobol(dimensions, bits=_BITS, rng=np.random.default_rng(seed))
 
 
 def around(centres: np.ndarray, count: int, seed: Sequence[int]) -> np.ndarray:

@@ -30,7 +30,7 @@ Tensors = Mapping[str, Tensor]
 # A site, and what is asked of it: a key of ANSWERS.
 Question = tuple[str, str]
 
-_CELLS_PER_CHUNK = 2**21
+_CELLS_PER_CHUNK = 2**24
 _ZERO, NOTHING = torch.zeros((), dtype=torch.float64), torch.zeros(0, dtype=torch.float64)
 
 # Each takes a site's coupling, its noise and its value.
@@ -107,8 +107,8 @@ class StructuralModel:
         if not self.vectorised:
             return max(256, self.plate_size)
         sizes = (site.size + (site.levels or 0) for site in self.sites.values())
-        people = max(_CELLS_PER_CHUNK // (self.noise_size + sum(sizes)), 2**10)
-        return max(min(people, 2**16) // self.plate_size, 1) * self.plate_size
+        people = max(_CELLS_PER_CHUNK // (self.noise_size + sum(sizes)), 2**9)
+        return max(min(people, 2**17) // self.plate_size, 1) * self.plate_size
 
     def simulate(
         self, noise: Noise, theta: Tensors, do: Tensors, sites: Collection[str] | None = None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from causalexempt.scm.grid import NotEnumerableError
 from causalexempt.scm.isolation import InvalidWorldError
 from causalexempt.scm.model import Model
 from causalexempt.scm.protected import Groups, tally_groups
-from causalexempt.scm.sites import Values, noise_rows
+from causalexempt.scm.sites import Values, noise_rows, take
 from causalexempt.scm.sobol import as_noise, sobol
 from causalexempt.scm.symbols import symbols
 
@@ -34,6 +34,10 @@ class Twins:
     @property
     def decision(self) -> np.ndarray:
         return self.model.decide(self.score)
+
+    def first(self, people: int) -> Twins:
+        values = take(self.values, (slice(None), slice(people)))
+        return replace(self, noise=self.noise[:, :people], score=self.score[:, :people], values=values)
 
     def columns(self, sites: Sequence[str]) -> np.ndarray:
         """Some sites side by side."""

@@ -13,7 +13,8 @@ from torch import Tensor, nn
 
 from causalexempt.audits.api import unpacked
 from causalexempt.audits.request import checked_request
-from causalexempt.audits.sampling.refinement import REPLICATES, Series
+from causalexempt.audits.sampling.estimators import REPLICATES
+from causalexempt.audits.sampling.refinement import Replicates
 from causalexempt.errors import CausalExemptError, check_whole
 from causalexempt.results.estimate import Estimate
 from causalexempt.scm.api import SCM, model_of, scm_of
@@ -96,8 +97,8 @@ class CounterfactualPenalty(nn.Module):
         for kind in self._kinds:
             parts = zip(kind.inputs.chunk(REPLICATES), kind.weights.chunk(REPLICATES), strict=True)
             nats = [float(_bound((_logits(network, x) > 0).to(w), w)) for x, w in parts]
-            found.append(Series(np.array(nats) / math.log(2), 0.0, 1 / len(kind.weights), False))
-        least = min(found, key=lambda series: series.mean)
+            found.append(Replicates(np.array(nats) / math.log(2), slack=1 / len(kind.weights)))
+        least = min(found, key=lambda replicates: replicates.mean)
         return Estimate(value=least.mean, method="sampled", _uncertainty={"value": least.spread})
 
     def _moments(self) -> tuple[Tensor, Tensor]:

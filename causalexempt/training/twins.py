@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from causalexempt.audits.posterior.draws import Draws
+from causalexempt.audits.draws import Draws
 from causalexempt.audits.request import Request
 from causalexempt.audits.sampling.critical import label_codes
-from causalexempt.audits.sampling.crossing import Crossing
+from causalexempt.audits.sampling.grid import SampleGrid
 from causalexempt.audits.sampling.estimators import Sizes, outer_points
-from causalexempt.audits.sampling.refinement import REPLICATES
-from causalexempt.audits.sampling.study import Design, Study, run_pilot
+from causalexempt.audits.sampling.estimators import REPLICATES
+from causalexempt.audits.sampling.pilot import SplitPlan, PilotRun, run_pilot
 from causalexempt.audits.sampling.targets import make_targets
 from causalexempt.inference.record import Record
 from causalexempt.scm.sites import Column
@@ -38,47 +38,47 @@ class Families:
 
 def simulate(request: Request, record: Record | None, people: int) -> list[Families]:
     """Families of each kind that is of use. Each eighth is from a scramble of its own."""
-    study = run_pilot(request)
-    design = study.design(
-        u for u in study.latents if any(u in own for own in study.behind.values())
+    pilot = run_pilot(request)
+    plan = pilot.plan(
+        u for u in pilot.latents if any(u in own for own in pilot.behind.values())
     )
-    draws = None if record is None else Draws.of(record, REPLICATES).probes
+    draws = Draws.of(record, REPLICATES).draws
     same, matched = [], []
     for index in range(REPLICATES):
-        own = replace(study, request=request.at(draws[index % len(draws)])) if draws else study
+        own = replace(pilot, request=request.at(draws[index % len(draws)]))
         seed, count = [request.seed, index], max(people // REPLICATES, 1)
         same.append(_same_latents(own, count, seed))
         # Otherwise M*_NE is the total bias, and the first kind gives just that.
-        if study.reached_by_groups:
-            matched.append(_same_critical(own, own.adopt(design), count, seed))
+        if pilot.reached_by_groups:
+            matched.append(_same_critical(own, own.adopt(plan), count, seed))
     return [_shortened(_joined(parts)) for parts in (same, matched) if parts]
 
 
-def _same_latents(study: Study, count: int, seed: Sequence[int]) -> Families:
-    groups, rows = population(study.model, seed), noise_rows(study.latents)
-    noise = as_noise(outer_points(study, count, seed)[rows])
-    people = Crossing(study.model, (count, len(groups))).with_noise(rows, noise)
+def _same_latents(pilot: PilotRun, count: int, seed: Sequence[int]) -> Families:
+    groups, rows = population(pilot.model, seed), noise_rows(pilot.latents)
+    noise = as_noise(outer_points(pilot, count, seed)[rows])
+    people = SampleGrid(pilot.model, (count, len(groups))).with_noise(rows, noise)
     people = people.with_do(groups.assign(np.arange(len(groups))[None]))
-    return Families(people.columns(_columns(study))[:, None], np.tile(groups.shares, (count, 1)))
+    return Families(np.stack(people.columns(_columns(pilot)), -1)[:, None], np.tile(groups.shares, (count, 1)))
 
 
-def _same_critical(study: Study, design: Design, count: int, seed: Sequence[int]) -> Families:
+def _same_critical(pilot: PilotRun, plan: SplitPlan, count: int, seed: Sequence[int]) -> Families:
     """Twins keep X_c and U_b. Their group and U_a are drawn given X_c."""
-    groups, sizes = population(study.model, seed), Sizes.at(study, design, 2)
+    groups, sizes = population(pilot.model, seed), Sizes.at(pilot, plan, 2)
     atoms, rng = sizes.atoms * len(groups), np.random.default_rng([*seed, 8])
-    masks = noise_rows(u for u in study.latents if u not in design.u_a)
-    points = outer_points(study, min(count, max(_MOST_RUNS // atoms, 16)), seed)
+    masks = noise_rows(u for u in pilot.latents if u not in plan.u_a)
+    points = outer_points(pilot, min(count, max(_MOST_RUNS // atoms, 16)), seed)
     parts, step = [], max(_RUNS_AT_ONCE // atoms, 1)
     for start in range(0, points.shape[1], step):
         some = points[:, start : start + step]
-        targets = make_targets(study, design, groups, some, sizes.atoms, sizes.bins, seed)
-        labels = label_codes(targets.people, design, sizes.bins)
+        targets = make_targets(pilot, plan, groups, some, sizes.atoms, sizes.cut(seed), seed)
+        labels = label_codes(targets.people, plan, sizes.cut(seed))
         person = (as_uniform(some[-2])[:, None] > targets.weights.cumsum(1)[:, :-1]).sum(1)
         alike = labels == np.take_along_axis(labels, person[:, None], 1)
         weights = (targets.weights * alike).reshape(len(person), len(groups), -1)
-        picked = _two_draws(weights, rng, listed=design.listed is not None)
-        features = targets.people.with_noise(masks, as_noise(some[masks])).columns(_columns(study))
-        features = features.reshape(*weights.shape, -1)
+        picked = _two_draws(weights, rng, listed=plan.listed is not None)
+        features = targets.people.with_noise(masks, as_noise(some[masks])).columns(_columns(pilot))
+        features = np.stack(features, -1).reshape(*weights.shape, -1)
         shares = weights.sum(2) / np.maximum(weights.sum((1, 2)), 1e-300)[:, None]
         chosen = np.take_along_axis(features, picked[..., None], 2)
         parts.append(Families(chosen.swapaxes(1, 2), shares))
@@ -107,6 +107,6 @@ def _shortened(families: Families) -> Families:
     return replace(families, features=families.features[:, :1]) if single else families
 
 
-def _columns(study: Study) -> list[Column]:
-    sites = study.model.sites
-    return [(name, index) for name in study.model.features for index in range(sites[name].size)]
+def _columns(pilot: PilotRun) -> list[Column]:
+    sites = pilot.model.sites
+    return [(name, index) for name in pilot.model.features for index in range(sites[name].size)]

@@ -1,87 +1,91 @@
-"""The sampled audit: race the splits, and put an interval on every part."""
+"""The sampled audit: search the splits at one draw, and follow the result through the others."""
 
 from __future__ import annotations
 
+import time
 from dataclasses import replace
 
 import numpy as np
 
-from causalexempt.audits.parts import MEASURED, PARTS, decompose
+from causalexempt.audits.draws import Draws
+from causalexempt.audits.parts import EFFECTS, MEASURED, PARTS, decompose
 from causalexempt.audits.request import Request
+from causalexempt.audits.sampling.following import follow_audit
 from causalexempt.audits.sampling.people import people_notes, replicate_pools
-from causalexempt.audits.sampling.race import MAX_SEARCHED_LATENTS, Race
-from causalexempt.audits.sampling.refinement import Series
-from causalexempt.audits.sampling.study import run_pilot
+from causalexempt.audits.sampling.pilot import run_pilot
+from causalexempt.audits.sampling.refinement import Replicates
+from causalexempt.audits.sampling.search import MAX_SEARCHED_LATENTS, SampledSearch
 from causalexempt.errors import CausalExemptError, warn
-from causalexempt.progress import progress
+from causalexempt.progress import progress, unit_of
 from causalexempt.results.audit import Audit
 from causalexempt.results.uncertainty import Spread
 
 DEFAULT_TOL = 0.003
 MAX_LISTED_LATENTS = 6
 
-EFFECTS = ("cci", "path_specific", "flip_rate")
 
-
-def sampled_audit(request: Request) -> Audit:
-    return summarise(run_race(request))
-
-
-def run_race(request: Request) -> Race:
+def sampled_audit(request: Request, draws: Draws) -> Audit:
     if request.all_splits and len(request.latents) > MAX_LISTED_LATENTS:
         raise CausalExemptError(
             f'A sampled audit lists splits="all" for up to {MAX_LISTED_LATENTS} latents, and this '
             f'model has {len(request.latents)}. Use splits="best", which finds the same minimum.'
         )
-    tol = request.tol or DEFAULT_TOL
-    with progress("Sampling", 4) as advance:
-        race = Race(run_pilot(request, replicate_pools(request)), tol)
+    # The other draws take about as long as the search at the first.
+    central = request.at(draws.anchor).for_share(1 / 2 if draws.record else 1)
+    with progress("Sampling", 18 if draws.record else 10) as advance:
+        search = SampledSearch(run_pilot(central, replicate_pools(central)), request.tol or DEFAULT_TOL)
         for name in MEASURED[:3]:
-            race.settle((), name)
-            advance(1)
-        race.run()
-    return race
+            search.settle(name)
+        advance(2)
+        with unit_of(8):
+            search.run()
+        advance(8)
+        if draws.record is None:
+            return _summary(search)
+        with unit_of(8):
+            return follow_audit(search, request, draws, _summary)
 
 
-def summarise(race: Race) -> Audit:
-    request, tol = race.study.request, race.tol
-    splits = race.list_splits() if request.all_splits else None
-    series = [*(race.series((), name) for name in MEASURED[:3]), race.series(race.best)]
-    means = [item.mean for item in series]
-    values = decompose(*means)
-    spreads = [*(item.spread for item in series[:3]), race.spread()]
+def _summary(search: SampledSearch) -> Audit:
+    request, tol = search.request, search.tol
+    splits = search.list_splits() if request.all_splits else None
+    measured = [*map(search.measure, MEASURED[:3]), search.candidate(search.best).replicates]
+    values = decompose(*(item.mean for item in measured))
+    spreads = [*(item.spread for item in measured[:3]), search.spread()]
     ceiling = spreads[0].interval(0.999)[1]
     uncertainty = {
-        name: _combine(series, spreads, PARTS[name], value, ceiling)
+        name: _combine(measured, spreads, PARTS[name], value, ceiling)
         for name, value in values.items()
     }
     widest = max(np.ptp(uncertainty[name].interval(0.95)) / 2 for name in MEASURED)
-    notes = people_notes(race.study)
-    if not race.complete:
+    notes, upper = people_notes(search.pilot), search.candidate(search.best).upper
+    if not search.complete and upper > 2 * tol:
         notes.append(
-            f"{len(race.study.shared)} latents reach both the critical features and the output, "
+            f"{len(search.shared)} latents reach both the critical features and the output, "
             f"and all splits are tried only for up to {MAX_SEARCHED_LATENTS}. non_exempt is the "
             "best that a local search found, so it may be too high; its interval allows for that."
         )
-    if race.doubtful:
+    others = [own for u_a, own in search.search.splits.items() if u_a != search.best]
+    if doubtful := [own for own in others if max(own.lower, search.floor) < upper - 2 * tol]:
+        curved = any(own.refiner and own.refiner.estimator.plan.curved for own in doubtful)
+        cause = "Some critical features share noise in a way that is not additive. " if curved else ""
         notes.append(
-            "Some critical features share noise in a way that is not additive, so "
-            f"{len(race.doubtful)} of the splits could only be bounded from below. non_exempt is "
-            "the best of the others, so it may be too high; its interval allows for that."
+            f"{cause}{len(doubtful)} of the splits could not be ruled out. non_exempt is that of "
+            "the best other one, so it may be too high; its interval allows for that."
         )
     if widest > tol:
+        limit = "The time limit" if time.time() > request.end else "The limit on work"
         notes.append(
-            f"The limit on work was reached with intervals of up to +-{widest:.2g} bits, short of "
+            f"{limit} was reached with intervals of up to +-{widest:.2g} bits, short of "
             f"tol={tol:g}. Go by the intervals, not the values."
         )
         warn(notes[-1])
-    effects = {name: race.series((), name) for name in EFFECTS}
-    spreads_of_effects = {name: item.spread for name, item in effects.items()}
-    spreads_of_effects["flip_rate"] = replace(spreads_of_effects["flip_rate"], ceiling=1.0)
+    effects = {name: search.measure(name).spread for name in EFFECTS}
+    effects["flip_rate"] = replace(effects["flip_rate"], ceiling=1.0)
     return request.answer(
-        values | {name: item.mean for name, item in effects.items()},
-        uncertainty | spreads_of_effects,
-        u_a=race.best,
+        values | {name: spread.value for name, spread in effects.items()},
+        uncertainty | effects,
+        u_a=search.best,
         splits=splits,
         method="sampled",
         tol=tol,
@@ -91,20 +95,20 @@ def summarise(race: Race) -> Audit:
 
 
 def _combine(
-    series: list[Series],
+    measured: list[Replicates],
     spreads: list[Spread],
     weights: tuple[int, ...],
     value: float,
     ceiling: float,
 ) -> Spread:
     """The interval of a part. Replicates share their draws, so errors that cancel do cancel."""
-    terms = [term for term in zip(weights, series, spreads, strict=True) if term[0]]
+    terms = [term for term in zip(weights, measured, spreads, strict=True) if term[0]]
     values = np.sum([sign * item.values for sign, item, _ in terms], axis=0)
-    combined = Series(values, 0, 0, False).spread
+    combined = Replicates(values).spread
     below = sum(spread.below if sign > 0 else spread.above for sign, _, spread in terms)
     above = sum(spread.above if sign > 0 else spread.below for sign, _, spread in terms)
     # The value was moved onto the theorem's inequalities; the interval holds both it and the mean.
-    shift = value - combined.value
+    shift = value - float(values.mean())
     return replace(
         combined,
         value=value,

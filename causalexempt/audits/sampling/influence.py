@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from causalexempt.audits.sampling.crossing import Crossing
-from causalexempt.audits.sampling.refinement import REPLICATES, Series
-from causalexempt.progress import progress
+from causalexempt.audits.draws import Draws
+from causalexempt.audits.request import Request
+from causalexempt.audits.sampling.estimators import UNSEEN, Levels, Measurement, Resolution
+from causalexempt.audits.sampling.following import Follower, follow
+from causalexempt.audits.sampling.refinement import Budget, Refiner
 from causalexempt.results.uncertainty import Spread
 from causalexempt.scm.model import Model
 from causalexempt.scm.sites import noise_rows
@@ -18,27 +21,34 @@ from causalexempt.scm.twins import make_twins, population
 _CELLS = 2**22
 
 
-def crowd_size(model: Model) -> int:
-    """How many people one replicate has."""
-    cells = len(population(model, [0])) * (len(noise_rows(model.latents)) + 1)
-    most = 2**15 if model.structure.vectorised else 2**9
-    return 2 ** int(np.log2(np.clip(_CELLS / cells, 16, most)))
+@dataclass(frozen=True)
+class InfluenceEstimator:
+    model: Model
+
+    def runs(self, resolution: Resolution) -> tuple[int, int]:
+        cells = len(population(self.model, [0])) * (len(noise_rows(self.model.latents)) + 1)
+        most = 2**15 if self.model.structure.vectorised else 2**9
+        return max(2 ** int(np.log2(min(_CELLS / cells, most)) + resolution.outer), 16), 1
+
+    def at(self, request: Request, resolution: Resolution, seed: Sequence[int]) -> InfluenceEstimator:
+        return InfluenceEstimator(request.model)
+
+    def __call__(self, resolution: Resolution, seed: Sequence[int], levels: int) -> Levels:
+        model, count, rows = self.model, self.runs(resolution)[0], noise_rows(self.model.latents)
+        noise = np.zeros((model.structure.noise_size, count))
+        noise[rows] = as_noise(sobol(len(rows), count, seed))
+        twins = make_twins(model, population(model, seed), model.structure.run, noise, ())
+        value = float(twins.influence().mean())
+        return [{"cci": Measurement(value, UNSEEN * value / count)}] * levels
 
 
-def mean_influence(model: Model, count: int, seed: Sequence[int]) -> float:
-    rows, groups = noise_rows(model.latents), population(model, seed)
-    people = Crossing(model, (count,)).with_noise(rows, as_noise(sobol(len(rows), count, seed)))
-    each = [
-        make_twins(model, groups, model.structure.run, noise, ()).influence()
-        for noise, _ in people.chunks()
-    ]
-    return float(np.hstack(each).mean())
-
-
-def sampled_influence(model: Model, seed: int) -> Spread:
-    count, means = crowd_size(model), []
-    with progress("Sampling", REPLICATES) as advance:
-        for replicate in range(REPLICATES):
-            means.append(mean_influence(model, count, [seed, replicate]))
-            advance(1)
-    return Series(np.array(means), 0.0, 0.4 * float(np.mean(means)) / count, False).spread
+def sampled_influence(request: Request, draws: Draws) -> tuple[np.ndarray, Spread]:
+    """The value in each draw, and the interval at the anchor with the error of following it."""
+    estimator, start = InfluenceEstimator(request.at(draws.anchor).model), Resolution(0, 0)
+    (refiner := Refiner(estimator, request, start, Budget(0, 0))).measure(start, refiner.levels)
+    spread = refiner.replicates["cci"].spread
+    if draws.record is None:
+        return np.array([spread.value]), spread
+    follower = Follower(estimator, request, draws, Resolution(0, -3), 0)
+    values = spread.value + follow({(): follower}, request, draws)[1][(), "cci"]
+    return np.maximum(values, 0), replace(spread, above=spread.above + 2 * follower.replicates["cci"].error)

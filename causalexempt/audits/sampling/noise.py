@@ -1,8 +1,8 @@
-"""Where the noise of an audit comes from: the model's own law, or the people in a table."""
+"""Where the noise of an audit comes from: the model's own distribution, or the people in a table."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,6 +10,7 @@ from scipy.special import ndtr, ndtri
 
 from causalexempt.inference.observations import Observations
 from causalexempt.scm.model import Model
+from causalexempt.scm.particles import infer_noise
 from causalexempt.scm.sobol import as_noise, as_uniform
 
 # A latent on which everyone agrees still needs a density.
@@ -18,7 +19,7 @@ _LEAST_SLOPE = 1e-4
 _FAR = 1e7
 
 
-class Prior:
+class NoiseDistribution:
     """Independent standard normals, which are new people from the model."""
 
     def independent(self, rows: Sequence[int], points: np.ndarray) -> np.ndarray:
@@ -29,7 +30,7 @@ class Prior:
         """The noise of whole people, from the one numbered ``start``."""
         return as_noise(points)
 
-    def log_ratio(self, rows: Collection[int], noise: np.ndarray) -> np.ndarray | float:
+    def log_ratio(self, noise: Mapping[int, np.ndarray]) -> np.ndarray | float:
         """The log density of some continuous rows of the noise, less the standard normal's."""
         return 0.0
 
@@ -39,7 +40,7 @@ class Prior:
 
 
 @dataclass(frozen=True)
-class Pool(Prior):
+class Pool(NoiseDistribution):
     """Draws of some people's noise, each given that person's row.
 
     Attributes
@@ -73,22 +74,22 @@ class Pool(Prior):
         chosen = np.arange(start, start + points.shape[1]) % self.draws.shape[1]
         return self.draws[np.ix_(list(rows), chosen)]
 
-    def log_ratio(self, rows: Collection[int], noise: np.ndarray) -> np.ndarray | float:
-        total = np.zeros(noise.shape[1])
-        for row in rows:
+    def log_ratio(self, noise: Mapping[int, np.ndarray]) -> np.ndarray | float:
+        total: np.ndarray | float = 0.0
+        for row in noise:
             own, value = self.quantiles[row], np.nan_to_num(noise[row]).clip(-40, 40)
             slopes = np.diff(own) / np.diff(self.knots)
             slope = slopes[np.searchsorted(own[1:-1], value)]
-            total += (value**2 - np.interp(value, own, self.knots) ** 2) / 2 - np.log(slope)
+            total = total + (value**2 - np.interp(value, own, self.knots) ** 2) / 2 - np.log(slope)
         return total
 
     def shares(self, settings: np.ndarray, rows: Sequence[int], prior: np.ndarray) -> np.ndarray:
         shares = np.ones(len(prior))
         for row, values in zip(rows, settings, strict=True):
-            stretch = np.unique(values, return_inverse=True)[1]
-            edges = np.bincount(stretch, prior).cumsum()[:-1]
+            interval = np.unique(values, return_inverse=True)[1]
+            edges = np.bincount(interval, prior).cumsum()[:-1]
             seen = np.searchsorted(edges, ndtr(self.draws[row]))
-            shares *= np.bincount(seen, minlength=len(edges) + 1)[stretch] / len(seen)
+            shares *= np.bincount(seen, minlength=len(edges) + 1)[interval] / len(seen)
         # A setting that nobody has keeps a trace, so that its log is finite.
         return np.maximum(shares, 1e-15)
 
@@ -102,10 +103,8 @@ def draw_pool(model: Model, people: Observations, size: int, seed: Sequence[int]
         ranks = np.linspace(0.5, count - 0.5, count)
     rows = rng.permutation(np.searchsorted(people.counts.cumsum(), ranks))
     copies = -(-size // len(rows))
-    noise = draw_noise(model, people.take(rows), copies, int(rng.integers(2**31)))
-    # A person's copies may come in order, so each starts from a different one.
-    copy = (np.arange(copies)[:, None] + rng.integers(copies, size=len(rows))) % copies
-    draws = noise[:, (np.arange(len(rows)) * copies + copy).ravel()]
+    noise = infer_noise(model, people.take(rows).values, rows, copies, rng).noise
+    draws = noise[:, 0].mT.reshape(len(noise), -1)
 
     # More pieces would show the gaps between these very people, which X_c would seem to reveal.
     pieces = int(np.clip(round(len(rows) ** (1 / 3)), 2, 24))

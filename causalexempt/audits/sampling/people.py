@@ -6,9 +6,10 @@ import numpy as np
 
 from causalexempt.audits.request import Request
 from causalexempt.audits.sampling.noise import Pool, draw_pool
-from causalexempt.audits.sampling.refinement import REPLICATES
-from causalexempt.audits.sampling.study import Study
+from causalexempt.audits.sampling.estimators import REPLICATES
+from causalexempt.audits.sampling.pilot import PilotRun
 from causalexempt.errors import quoted, warn
+from causalexempt.scm.particles import infer_noise
 
 _CELLS_IN_A_POOL = 2**20
 _STRONG_CORRELATION = 0.2
@@ -19,18 +20,19 @@ def replicate_pools(request: Request) -> tuple[Pool, ...]:
     """Each replicate infers the latents afresh, so that the intervals cover that error too."""
     if request.people is None:
         return ()
-    # A pool may skip rows, and an impossible one must be named by its place in the whole table.
-    draw_noise(request.model, request.people, 1, request.seed)
-    program = request.model.structure
-    size = min(_CELLS_IN_A_POOL // program.noise_size, 2**15) if program.vectorised else 2**9
+    # A pool may skip rows, but an impossible one must be refused all the same.
+    rows, rng = np.arange(len(request.people)), np.random.default_rng(request.seed)
+    infer_noise(request.model, request.people.values, rows, 1, rng)
+    structure = request.model.structure
+    size = min(_CELLS_IN_A_POOL // structure.noise_size, 2**15) if structure.vectorised else 2**9
     return tuple(
         draw_pool(request.model, request.people, size, [request.seed, index])
         for index in range(REPLICATES)
     )
 
 
-def people_notes(study: Study) -> list[str]:
-    if (people := study.request.people) is None:
+def people_notes(pilot: PilotRun) -> list[str]:
+    if (people := pilot.request.people) is None:
         return []
     count = int(people.counts.sum())
     notes = [
@@ -39,7 +41,7 @@ def people_notes(study: Study) -> list[str]:
     ]
     if people.unused:
         notes.append(f"The columns {quoted(people.unused)} of people are not sites, and not used.")
-    if study.screened or not study.reached_by_groups:
+    if pilot.screened or not pilot.reached_by_groups:
         return notes
     notes.append(
         "To tell exempt from non-exempt bias, each latent has its smoothed distribution among "
@@ -48,7 +50,7 @@ def people_notes(study: Study) -> list[str]:
     )
     if count < _FEW_PEOPLE:
         notes.append(f"With under {_FEW_PEOPLE} people, that smoothing can decide the split.")
-    correlation, pair = _strongest_correlation(study)
+    correlation, pair = _strongest_correlation(pilot)
     # Among few people, chance alone gives strong correlations.
     if abs(correlation) > max(_STRONG_CORRELATION, min(4 / count**0.5, 0.9)):
         notes.append(
@@ -60,12 +62,12 @@ def people_notes(study: Study) -> list[str]:
     return notes
 
 
-def _strongest_correlation(study: Study) -> tuple[float, tuple[str, ...]]:
+def _strongest_correlation(pilot: PilotRun) -> tuple[float, tuple[str, ...]]:
     """Between a latent of the critical features and another that the audit depends on."""
-    model, reaching = study.model, set().union(*study.behind.values())
-    wanted = [*model.output_sources, *study.request.critical]
+    model, reaching = pilot.model, set().union(*pilot.behind.values())
+    wanted = [*model.output_sources, *pilot.request.critical]
     used = model.structure.reached(model.latents, wanted)
-    draws = study.pools[0].draws
+    draws = pilot.pools[0].draws
     scores = draws - draws.mean(axis=1, keepdims=True)
     scores /= np.maximum(np.linalg.norm(scores, axis=1, keepdims=True), 1e-6)
     matrix = scores @ scores.T

@@ -3,113 +3,161 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import partial
-from typing import Protocol
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, Protocol, Self
 
 import numpy as np
 
-from causalexempt.audits.sampling.estimators import Measurement, Resolution
+from causalexempt.audits.request import Request
+from causalexempt.audits.sampling.estimators import REPLICATES, Levels, Resolution
+from causalexempt.clock import OutOfTime, until
 from causalexempt.parallel import each
 from causalexempt.results.uncertainty import Spread
 
-REPLICATES = 8
 # Past this share of mass on single draws, an estimate can be far too low and not show it.
 MAX_CROWDING = 0.3
-_MAX_RUNS_IN_A_BLOCK = 2**24
+_MAX_RUNS_IN_A_BLOCK = 2**23
+# By how much the bias can fall a level: no faster than a smooth quadrature's error, and, once it
+# falls at all, no slower than a sample's (Giles 2015, section 3.3).
+_FASTEST, _SLOWEST = 1 / 4, 2**-0.5
 
 
 class Estimator(Protocol):
     def runs(self, resolution: Resolution) -> tuple[int, int]: ...
 
-    def __call__(self, resolution: Resolution, seed: Sequence[int]) -> dict[str, Measurement]: ...
+    def at(self, request: Request, resolution: Resolution, seed: Sequence[int]) -> Self: ...
+
+    def __call__(self, resolution: Resolution, seed: Sequence[int], levels: int) -> Levels: ...
 
 
 @dataclass(frozen=True)
-class Series:
-    """One quantity in each replicate, with a bound on the error that they have in common."""
+class Replicates:
+    """One quantity in each replicate, with bounds on the errors that they have in common.
+
+    Attributes
+    ----------
+    bias
+        A bound on what the resolution does to it.
+    slack
+        A bound on the rest, such as the solver's gap.
+    bounded
+        Whether it has an upper end. If not, it is only known not to be too high.
+    """
 
     values: np.ndarray
-    step: float
-    slack: float
-    crowded: bool
-    rising: bool = False
+    bias: float = 0.0
+    slack: float = 0.0
+    bounded: bool = True
 
     @staticmethod
-    def of(measurements: Sequence[Measurement]) -> Series:
-        values, step, slack, crowding = np.array(measurements).T
-        crowded = crowding.mean() > MAX_CROWDING
-        return Series(values, abs(step.mean()), slack.mean(), crowded, bool((step > 0).all()))
+    def of(measured: np.ndarray) -> Replicates:
+        """From ``measured[replicate, level, field]``, the finest level first.
+
+        The steps between three levels give the rate at which the bias falls, and so what is left of
+        it. Values are extrapolated by that much, and all of the correction counts as error.
+        """
+        values, slack = measured[..., 0], float(measured[:, 0, 1].mean())
+        steps = -np.diff(values, axis=1)
+        last, before = [*steps.mean(axis=0), 0.0, 0.0][:2]
+        noise = steps[:, :1].std() / np.sqrt(len(steps) - 1) if steps.size else 0.0
+        growing = last > max(before, 2 * noise + slack) and before >= 0
+        bounded = steps.shape[1] > 1 and not growing and measured[:, 0, 2].mean() <= MAX_CROWDING
+        rate = np.clip(last / before, _FASTEST, _SLOWEST) if last * before > 0 else _SLOWEST
+        left = max(abs(last), rate * abs(before)) * rate / (1 - rate)
+        if not bounded:
+            return Replicates(values[:, 0], left if last < 0 else 0.0, slack, bounded=False)
+        if last * before > 0:
+            return Replicates(values[:, 0] + np.sign(last) * left, left, slack)
+        return Replicates(values[:, 0], max(abs(last), _FASTEST * abs(before)), slack)
 
     @property
     def mean(self) -> float:
-        return float(self.values.mean())
+        return float(np.maximum(self.values.mean(), 0))
 
-    @property
+    @cached_property
     def spread(self) -> Spread:
-        bias = self.step + self.slack
-        error = float(self.values.std(ddof=1) / np.sqrt(len(self.values)))
-        return Spread(self.mean, error, len(self.values), bias, np.inf if self.crowded else bias)
+        error, both = self.values.std(ddof=1) / np.sqrt(len(self.values)), self.bias + self.slack
+        return Spread(self.mean, float(error), len(self.values), both, both if self.bounded else np.inf)
+
+    @cached_property
+    def chance(self) -> float:
+        """The part of the error that more people would lower."""
+        return Replicates(self.values, 0.0, self.slack).spread.interval(0.95)[1] - self.mean
 
     @property
     def error(self) -> float:
         """Half the width of the 95% interval."""
-        return self.spread.interval(0.95)[1] - self.mean
+        return self.chance + self.bias if self.bounded else np.inf
 
 
 @dataclass
 class Budget:
-    """How many runs of the program one estimate may take, and how many are left in all."""
+    """How many runs of the model one estimate may take, and how many are left in all."""
 
-    each: int
-    left: int
+    each: float
+    left: float
+
+    def spend(self, estimator: Estimator, resolution: Resolution, times: int) -> bool:
+        block, count = estimator.runs(resolution)
+        if block > _MAX_RUNS_IN_A_BLOCK or times * block * count > min(self.each, self.left):
+            return False
+        self.left -= times * block * count
+        return True
 
 
 class Refiner:
-    """An estimator, with its replicates at the finest resolution reached so far."""
+    """An estimator, with its replicates at up to three levels of the finest resolution so far."""
+
+    seeds = range(REPLICATES)
+    levels = 3
 
     def __init__(
-        self,
-        estimator: Estimator,
-        start: Resolution,
-        seed: int,
-        budget: Budget,
-        n_jobs: int | None,
-        essential: bool,
+        self, estimator: Any, request: Request, start: Resolution, budget: Budget
     ) -> None:
-        self.estimator, self.seed, self.budget, self.n_jobs = estimator, seed, budget, n_jobs
-        self.resolution = start
-        # Until it is measured, the value could be anything.
-        self.series = {"split": Series(np.zeros(REPLICATES), 0.0, 0.0, crowded=True)}
-        if essential or self._affordable(start):
-            self._measure(start)
+        self.estimator, self.request, self.budget = estimator, request, budget
+        self.resolution, self.measured = start, dict[str, np.ndarray]()
+        self.replicates: dict[str, Any] = {}
+
+    @property
+    def levels_known(self) -> int:
+        return min((own.shape[1] for own in self.measured.values()), default=0)
+
+    def summarise(self, measured: np.ndarray) -> Any:
+        return Replicates.of(measured)
+
+    def measure(self, resolution: Resolution, levels: int) -> None:
+        """Coarser levels that have been measured on the same draws are kept."""
+        seeds = [[self.request.seed, index] for index in self.seeds]
+        work = partial(self.estimator, resolution, levels=levels)
+        found = list(each(work, seeds, self.request.n_jobs))
+        kept = self.measured if resolution.outer == self.resolution.outer else {}
+        for name in found[0][0]:
+            new = np.array([[level[name] for level in own] for own in found])
+            self.measured[name] = np.hstack([new, kept.get(name, new[:, :0])])[:, : self.levels]
+        self.resolution = resolution
+        self.replicates = {name: self.summarise(own) for name, own in self.measured.items()}
 
     def refine(self, name: str, tol: float) -> bool:
-        """Turn whichever dial the error calls for. Return False if the budget does not allow it."""
-        series, (inner, outer) = self.series[name], self.resolution
-        # The error that more people would lower, as against the bias that the step shows.
-        chance = replace(series, step=0.0, crowded=False).error
-        options = [Resolution(inner + 1, outer)] if series.crowded or series.step > chance else []
-        if not series.crowded and chance > 2 * tol and not options:
-            options.append(Resolution(inner, outer + 2))
-        if not series.crowded and (chance > max(tol, series.step) / 2 or not options):
-            options.append(Resolution(inner, outer + 1))
-        now = self.estimator.runs(self.resolution)
-        for option in options:
-            if self.estimator.runs(option) != now and self._affordable(option):
-                self._measure(option)
-                return True
+        """Turn whichever dial the error calls for. Return False if work or time does not allow it."""
+        now, (inner, outer) = self.replicates.get(name), self.resolution
+        options = [(self.resolution, 1)]
+        if now is not None:
+            finer = not now.bounded or now.bias > now.chance
+            options = [(Resolution(inner + 1, outer), 1)] if finer else []
+            # Four times the people halve the error, which saves a round if it is far too large.
+            steps = [2, 1] if now.chance > 2 * tol and not finer else [1]
+            if now.bounded and (not finer or now.chance > max(tol, now.bias) / 2):
+                options += [(Resolution(inner, outer + step), self.levels) for step in steps]
+        for resolution, levels in options:
+            if self.budget.spend(self.estimator, resolution, len(self.seeds)):
+                with suppress(OutOfTime), until(self.request.end):
+                    self.measure(resolution, levels)
+                    return True
         return False
 
-    def _affordable(self, resolution: Resolution) -> bool:
-        block, count = self.estimator.runs(resolution)
-        allowed = min(self.budget.each, self.budget.left)
-        return block <= _MAX_RUNS_IN_A_BLOCK and REPLICATES * block * count <= allowed
-
-    def _measure(self, resolution: Resolution) -> None:
-        block, count = self.estimator.runs(resolution)
-        self.budget.left -= REPLICATES * block * count
-        seeds = [[self.seed, index] for index in range(REPLICATES)]
-        replicates = list(each(partial(self.estimator, resolution), seeds, self.n_jobs))
-        self.resolution = resolution
-        self.series = {name: Series.of([own[name] for own in replicates]) for name in replicates[0]}
+    def settle(self, name: str, tol: float) -> None:
+        while name not in self.replicates or self.replicates[name].error > tol:
+            if not self.refine(name, tol):
+                break

@@ -8,113 +8,107 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from causalexempt.audits.sampling.crossing import Crossing
-from causalexempt.audits.sampling.noise import Prior
-from causalexempt.audits.sampling.study import Design, Study
-from causalexempt.scm.abduction import Plan
+from causalexempt.audits.sampling.grid import SampleGrid
+from causalexempt.audits.sampling.noise import NoiseDistribution
+from causalexempt.audits.sampling.pilot import SplitPlan, PilotRun
 from causalexempt.scm.sites import Column
 from causalexempt.scm.sites import Values
 from causalexempt.scm.protected import Groups
 from causalexempt.scm.sites import noise_rows
 from causalexempt.scm.sobol import around, as_uniform
+from causalexempt.scm.symbols import compact
 
 # A twin this much less likely than the likeliest counts for nothing, and may overflow the program.
 _NEGLIGIBLE = -30.0
+
+
+class Bins(NamedTuple):
+    """How many edges a column is cut at, and where the first lies, as a share of one bin.
+
+    Each replicate has its own offset. Fixed edges could blur the same jump at every resolution.
+    """
+
+    edges: int
+    offset: float
 
 
 @dataclass(frozen=True)
 class Targets:
     """``people`` and ``weights`` have the axes (block, atom). Atoms run by group, then by draw."""
 
-    people: Crossing
+    people: SampleGrid
     weights: np.ndarray
     draws: int
-    law: Prior
+    distribution: NoiseDistribution
 
 
 def make_targets(
-    study: Study,
-    design: Design,
+    pilot: PilotRun,
+    plan: SplitPlan,
     groups: Groups,
     points: np.ndarray,
     draws: int,
-    bins: int,
+    bins: Bins,
     seed: Sequence[int],
 ) -> Targets:
     """``points[row, block]`` has a row for each row of the noise, and a last one for the group."""
-    rows, blocks = noise_rows(design.u_a), points.shape[1]
-    law = study.law(seed)
-    first = Crossing(study.model, (blocks,)).with_noise(rows, law.independent(rows, points[rows]))
+    rows, blocks = noise_rows(plan.u_a), points.shape[1]
+    distribution = pilot.distribution(seed[1])
+    first = SampleGrid(pilot.model, (blocks,)).with_noise(rows, distribution.independent(rows, points[rows]))
     own_group = np.searchsorted(groups.shares.cumsum()[:-1], as_uniform(points[-1]))
-    matched = design.twins.matched
+    matched = tuple(dict.fromkeys((*plan.twins.matched, *plan.level_set)))
     evidence = first.with_do(groups.assign(own_group)).columns(matched)
 
     def holding(columns: Sequence[Column]) -> Values:
-        return first.setting(columns, evidence[:, [matched.index(column) for column in columns]])
+        return first.setting(columns, [evidence[matched.index(column)] for column in columns])
 
-    if design.listed is None:
-        spread = law.independent(design.free, around(points[design.free], draws, [*seed, 1]))
+    if plan.listed is None:
+        spread = distribution.independent(plan.free, around(points[plan.free], draws, [*seed, 1]))
         prior = np.ones(draws)
     else:
-        spread = design.listed[0][:, None]
-        prior = law.shares(design.listed[0], design.free, design.listed[1])
+        spread = plan.listed[0][:, None]
+        prior = distribution.shares(plan.listed[0], plan.free, plan.listed[1])
     group = np.repeat(np.arange(len(groups)), len(prior))
     people = (
         first.times(len(group))
-        .with_noise(design.free, np.tile(spread, len(groups)))
-        .with_do(holding([column for column in matched if column not in design.ridge]))
+        .with_noise(plan.free, np.tile(spread, len(groups)))
+        .with_do(holding([column for column in matched if column not in plan.level_set]))
         .with_do(groups.assign(group[None]))
     )
     log_weight = np.tile(np.log(np.outer(groups.shares, prior)).ravel(), (blocks, 1))
     if matched:
-        noise, log_likelihood = weigh(
-            people.with_do(holding(design.ridge)), design.twins, rows, law
-        )
-        if design.ridge and design.likelihood:
-            # The block is the whole ridge, so where along it X_c happened to fall must not count.
-            along = people.with_noise(rows, noise).with_do(holding(design.likelihood.matched))
-            chance = weigh(along, design.likelihood, rows, law)[1]
-            log_likelihood -= np.where(chance > -np.inf, chance, np.inf)
+        solved, log_likelihood = people.with_do(holding(plan.level_set)).explained(plan.twins, distribution)
+        own = [row for row in rows if row in solved]
+        people = people.with_noise(own, map(solved.__getitem__, own))
         log_weight += log_likelihood
+        if plan.level_set and plan.likelihood and plan.likelihood.matched[0] in plan.twins.matched:
+            # The block is the whole level set, so where in it X_c happened to fall must not count.
+            along = people.with_do(holding(plan.likelihood.matched))
+            chance = along.explained(plan.likelihood, distribution)[1]
+            log_weight -= np.where(chance > -np.inf, chance, np.inf)
         likeliest = log_weight.argmax(axis=1)[:, None]
         log_weight -= np.maximum(log_weight.max(axis=1, keepdims=True), -1e300)
         log_weight[log_weight < _NEGLIGIBLE] = -np.inf
-        stand_in = np.where(log_weight > -np.inf, np.arange(len(group)), likeliest)
-        people = Crossing(study.model, people.shape, do=people.do).with_do(
-            groups.assign(group[stand_in])
-        )
-        people = people.with_noise(rows, np.take_along_axis(noise, stand_in[None], axis=2))
-    people = snap(people, design.snapped, study, bins)
+        if (log_weight == -np.inf).any():
+            stand_in = np.where(log_weight > -np.inf, np.arange(len(group)), likeliest)
+            people = people.picked(stand_in, axis=1)
+    people = snap(people, plan.snapped, pilot, bins)
     weights = np.exp(log_weight)
     return Targets(
-        people, weights / np.maximum(weights.sum(axis=1, keepdims=True), 1e-300), len(prior), law
+        people, weights / np.maximum(weights.sum(axis=1, keepdims=True), 1e-300), len(prior), distribution
     )
 
 
-def weigh(
-    people: Crossing, plan: Plan, rows: Sequence[int], law: Prior
-) -> tuple[np.ndarray, np.ndarray]:
-    """Some rows of the noise that explains each person's forced values, and the log likelihood."""
-    solved, weights = [], []
-    for noise, do in people.chunks():
-        weight = sum(plan.weigh(noise, do).values())
-        weights.append(weight + law.log_ratio(plan.spent_rows, noise))
-        solved.append(noise[list(rows)])
-    return (
-        np.hstack(solved).reshape(len(rows), *people.shape),
-        np.hstack(weights).reshape(people.shape),
-    )
-
-
-def snap(people: Crossing, columns: Sequence[Column], study: Study, bins: int) -> Crossing:
+def snap(people: SampleGrid, columns: Sequence[Column], pilot: PilotRun, bins: Bins) -> SampleGrid:
     """Set columns to the median of their bin, so that Y cannot know more than the bin does."""
-    values = people.columns(columns)
-    for position, column in enumerate(columns):
-        values[..., position] = _bin_medians(values[..., position], study.pilot[column], bins)
-    return people.with_do(people.setting(columns, values))
+    for column, values in zip(columns, people.columns(columns), strict=True):
+        medians = _bin_medians(compact(values), pilot.sample[column], bins)
+        people = people.with_do(people.setting([column], [medians]))
+    return people
 
 
 def bin_codes(values: np.ndarray, edges: np.ndarray) -> np.ndarray:
@@ -124,13 +118,13 @@ def bin_codes(values: np.ndarray, edges: np.ndarray) -> np.ndarray:
     return 2 * above + (values == edges[np.minimum(above, len(edges) - 1)])
 
 
-def bin_edges(sample: np.ndarray, bins: int) -> np.ndarray:
-    """Quantiles that crowd towards the tails, where a posterior changes fastest."""
-    ranks = np.linspace(0, 1, bins + 1)[1:-1]
+def bin_edges(sample: np.ndarray, bins: Bins) -> np.ndarray:
+    """Quantiles that are closer in the tails, where a posterior changes fastest."""
+    ranks = (np.arange(bins.edges) + bins.offset) / bins.edges
     return np.quantile(sample, (ranks + np.sin(ranks * np.pi / 2) ** 2) / 2)
 
 
-def _bin_medians(values: np.ndarray, sample: np.ndarray, bins: int) -> np.ndarray:
+def _bin_medians(values: np.ndarray, sample: np.ndarray, bins: Bins) -> np.ndarray:
     sample = np.sort(sample)
     edges = bin_edges(sample, bins)
     known, codes = bin_codes(sample, edges), bin_codes(values, edges)

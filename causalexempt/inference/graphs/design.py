@@ -2,6 +2,8 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -42,6 +44,27 @@ class Term:
             return _spline(first, parent.knots) @ as_tensor(parent.mix)
         return (first[..., :, None] * rest[0][..., None, :]).flatten(-2) if rest else first
 
+    def effect(self, values: Mapping[str, Tensor], weights: Tensor) -> Tensor:
+        """``columns @ weights`` for one person, with what a level adds looked up in a table."""
+        if self.curve and not self.parents[0].levels:
+            return self.columns(values) @ weights
+        row: Any = None
+        for parent in (parent for parent in self.parents if parent.levels):
+            level = values[parent.name].long()
+            row = level if row is None else row * len(parent.levels) + level
+        found = (self._table @ weights)[0 if row is None else row]
+        for parent in (parent for parent in self.parents if not parent.levels):
+            found = found * standardised(parent, values[parent.name])
+        return found
+
+    @cached_property
+    def _table(self) -> Tensor:
+        """The columns for each combination of levels, with other parents at one standard unit."""
+        parents = [own if own.levels else Variable(own.name, "continuous") for own in self.parents]
+        axes = [torch.arange(len(own.levels)) if own.levels else torch.ones(1) for own in parents]
+        grid = zip(parents, torch.meshgrid(*(own.double() for own in axes), indexing="ij"), strict=True)
+        return replace(self, parents=tuple(parents)).columns({p.name: v.flatten() for p, v in grid})
+
 
 def terms_of(mechanism: Form, variables: Mapping[str, Variable]) -> list[Term]:
     return [
@@ -58,7 +81,15 @@ def design(terms: list[Term], values: Mapping[str, Tensor]) -> Tensor:
 
 
 def effect(terms: list[Term], values: Mapping[str, Tensor], weights: Tensor) -> Tensor:
-    return design(terms, values) @ weights if terms else weights.sum(0)
+    """The sum of the terms, for one person.
+
+    A fit has the same people at every step, so its design matrix is made once. In a simulation the
+    people are new, and each term is cheaper alone, over the axes that it depends on.
+    """
+    if terms and torch.is_grad_enabled():
+        return design(terms, values) @ weights
+    parts = zip(terms, weights.split([term.size for term in terms]) if terms else (), strict=True)
+    return sum((term.effect(values, own) for term, own in parts), weights.new_zeros(()))
 
 
 def as_tensor(numbers: object) -> Tensor:

@@ -4,39 +4,41 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from typing import Any
 
 import networkx as nx
 import numpy as np
 
 from causalexempt.audits.request import Request
-from causalexempt.audits.sampling.noise import Pool, Prior
-from causalexempt.audits.sampling.ridges import ridge_plan
+from causalexempt.audits.sampling.noise import Pool, NoiseDistribution
+from causalexempt.audits.sampling.shared_noise import level_set_plan
 from causalexempt.scm.abduction import Plan, plan_abduction
-from causalexempt.scm.probes import differs, random_noise
+from causalexempt.scm.probes import random_noise
 from causalexempt.scm.sites import Column
 from causalexempt.scm.grid import Grid
 from causalexempt.scm.model import Model
 from causalexempt.scm.sites import Latent, noise_rows
 from causalexempt.scm.sobol import sobol
 from causalexempt.scm.probes import probe_noise
-from causalexempt.scm.symbols import row_codes
+from causalexempt.scm.symbols import distinct
 from causalexempt.scm.twins import check_discrete, make_twins, population
 
 # A critical column with more values than this is treated as a number, not as labels.
 _MAX_LABELS = 256
+# Past this many cells, counting takes more draws than weighing sampled cells by their probability.
+_MAX_COUNTED_CELLS = 64
 _MAX_LISTED_ATOMS = 256
 
 
 @dataclass(frozen=True)
-class Design:
+class SplitPlan:
     """How to estimate one split. T is (Z, U_a).
 
     Attributes
     ----------
     twins
         Matches the critical columns that are functions of T and can be inverted.
-    ridge
+    level_set
         Noisy columns that the twins match too, only to find the atoms that can share them.
     snapped
         Other wide columns that are functions of T. They are set to the middle of their bin.
@@ -56,13 +58,13 @@ class Design:
         The noise outside U_a that reaches the critical columns.
     cells
         How many values the labels were seen to take together.
-    tangled
-        Whether the noisy columns hold a curved ridge, which bins follow too coarsely to trust.
+    curved
+        Whether the noisy columns hold a curved level set, which bins follow too coarsely to trust.
     """
 
     u_a: tuple[Latent, ...]
     twins: Plan
-    ridge: tuple[Column, ...]
+    level_set: tuple[Column, ...]
     snapped: tuple[Column, ...]
     labels: tuple[Column, ...]
     likelihood: Plan | None
@@ -72,11 +74,11 @@ class Design:
     listed: tuple[np.ndarray, np.ndarray] | None
     noisy: list[int]
     cells: int
-    tangled: bool = False
+    curved: bool = False
 
 
 @dataclass(frozen=True)
-class Study:
+class PilotRun:
     """A request, with the findings of the pilot.
 
     Attributes
@@ -85,7 +87,7 @@ class Study:
         Those that are not ignored, the most important first, where Sobol points are most even.
     behind
         For each critical column, the latents that influence it.
-    pilot
+    sample
         The critical columns of people drawn from the population.
     pools
         For an audit of particular people, their noise: one pool for each replicate.
@@ -98,12 +100,12 @@ class Study:
     shared: tuple[Latent, ...]
     behind: Mapping[Column, frozenset[Latent]]
     reached_by_groups: bool
-    pilot: Mapping[Column, np.ndarray]
+    sample: Mapping[Column, np.ndarray]
     pools: tuple[Pool, ...] = ()
 
-    def law(self, seed: Sequence[int]) -> Prior:
-        """The law of the noise in the replicate that has this seed."""
-        return self.pools[seed[-1] % len(self.pools)] if self.pools else Prior()
+    def distribution(self, replicate: int) -> NoiseDistribution:
+        """That of the noise in one replicate."""
+        return self.pools[replicate % len(self.pools)] if self.pools else NoiseDistribution()
 
     @property
     def model(self) -> Model:
@@ -117,79 +119,76 @@ class Study:
         causes = {*model.protected, *(item.site for own in self.behind.values() for item in own)}
         return not causes & _upstream(outside, set(model.output_sources) & set(outside))
 
-    def design(self, u_a: Iterable[Latent]) -> Design:
+    def plan(self, u_a: Iterable[Latent]) -> SplitPlan:
         chosen = tuple(u_a)
         fixed = [column for column, own in self.behind.items() if own <= set(chosen)]
         noisy = [column for column in self.behind if column not in fixed]
-        counts = {column: len(np.unique(values)) for column, values in self.pilot.items()}
+        counts = {column: len(np.unique(values)) for column, values in self.sample.items()}
         wide = [column for column in self.behind if counts[column] > self._most_labels]
 
         twins = self._regular_plan(fixed, chosen, ())
         # An implied column that never repeats follows from the matched ones, so it needs no bins.
-        redundant = [c for c in twins.implied if counts[c] > 0.9 * len(self.pilot[c])]
+        redundant = [c for c in twins.implied if counts[c] > 0.9 * len(self.sample[c])]
         settled = {*twins.matched, *redundant}
         snapped = [c for c in fixed if c in wide and c not in settled]
         rest = [latent for latent in (*self.latents, *self.ignored) if latent not in chosen]
         rest = [latent for latent in rest if any(latent in self.behind[c] for c in noisy)]
         smooth = [column for column in noisy if column in wide]
         likelihood = None
-        if len(smooth) > 1:
-            likelihood = self._regular_plan(smooth, rest, [*twins.matched, *snapped])
-        ridge: list[Column] = []
-        tangled = False
-        if chosen and likelihood and likelihood.matched and likelihood.implied:
+        # With few atoms, a density costs no more than bins do, and does not blur a support's edge.
+        dense = smooth if len(smooth) > (1 if chosen else 0) else []
+        if not chosen and self._cells([c for c in noisy if c not in wide]) > _MAX_COUNTED_CELLS:
+            dense = noisy
+        if dense:
+            likelihood = self._regular_plan(dense, rest, [*twins.matched, *snapped])
+        level_set: list[Column] = []
+        curved = False
+        if chosen and likelihood and likelihood.matched and (implied := [c for c in likelihood.implied if c in wide]):
             own = self._regular_plan(likelihood.matched, rest, [*twins.matched, *snapped])
-            planner = partial(self._regular_plan, given=snapped)
-            if along := ridge_plan(planner, [*twins.matched, *smooth], chosen, rest, own):
-                twins, likelihood, ridge = along, own, smooth
+
+            def planner(columns: Any, free: Any, given: Any) -> Plan:
+                return self._regular_plan(columns, free, [*given, *snapped])
+
+            if along := level_set_plan(self.model.structure, planner, [*twins.matched, *smooth], chosen, rest, own):
+                twins, likelihood, level_set = along, own, smooth
             else:
                 known = [*twins.matched, *likelihood.matched]
                 whole = plan_abduction(
-                    self.model.structure, [*known, *likelihood.implied], [*chosen, *rest], snapped
+                    self.model.structure, [*known, *implied], [*chosen, *rest], snapped
                 )
-                tangled = len(whole.matched) > len(known)
+                curved = len(whole.matched) > len(known)
         matched = {*twins.matched, *(likelihood.matched if likelihood else ())}
         binned = [column for column in smooth if column not in matched]
         blurring = {latent for latent in rest if not self.model.sites[latent.site].discrete}
         labels = [c for c in self.behind if c not in matched and c not in binned]
-        narrow = [self.pilot[column] for column in labels if column not in wide]
         free = [latent for latent in chosen if not set(latent.rows) <= twins.spent_rows]
-        return Design(
+        return SplitPlan(
             u_a=chosen,
             twins=twins,
-            ridge=tuple(ridge),
+            level_set=tuple(level_set),
             snapped=tuple(snapped),
             labels=tuple(labels),
             likelihood=likelihood if likelihood and likelihood.matched else None,
             binned=tuple(binned),
-            stepped={c: self.pilot[c] for c in binned if chosen and not self.behind[c] & blurring},
+            stepped={c: self.sample[c] for c in binned if chosen and not self.behind[c] & blurring},
             free=[row for row in noise_rows(chosen) if row not in twins.spent_rows],
             listed=self._listed(free),
             noisy=noise_rows(rest),
-            cells=min(len(row_codes(np.column_stack(narrow))[1]), _MAX_LABELS) if narrow else 1,
-            tangled=tangled,
+            cells=min(self._cells([column for column in labels if column not in wide]), _MAX_LABELS),
+            curved=curved,
         )
 
-    def adopt(self, design: Design) -> Design:
-        """A design that was made at other values of the parameters, for this study's."""
-        program = self.model.structure
+    def adopt(self, plan: SplitPlan) -> SplitPlan:
+        """A plan that was made at other values of the parameters, for these."""
+        free = [latent for latent in plan.u_a if set(latent.rows) & set(plan.free)]
+        return replace(plan, listed=plan.listed and self._listed(free))
 
-        def moved(plan: Plan) -> Plan:
-            equations = plan.equations and replace(plan.equations, program=program)
-            others = tuple(replace(case, program=program) for case in plan.other_cases)
-            return replace(plan, program=program, equations=equations, other_cases=others)
-
-        free = [latent for latent in design.u_a if set(latent.rows) & set(design.free)]
-        return replace(
-            design,
-            twins=moved(design.twins),
-            likelihood=design.likelihood and moved(design.likelihood),
-            listed=design.listed and self._listed(free),
-        )
+    def _cells(self, columns: Sequence[Column]) -> int:
+        return len(distinct([self.sample[column] for column in columns])[1]) if columns else 1
 
     @property
     def _most_labels(self) -> int:
-        return min(_MAX_LABELS, min(map(len, self.pilot.values()), default=0) // 4)
+        return min(_MAX_LABELS, min(map(len, self.sample.values()), default=0) // 4)
 
     def _regular_plan(
         self, columns: Sequence[Column], free: Sequence[Latent], given: Collection[Column]
@@ -219,46 +218,44 @@ class Study:
         return noise[noise_rows(latents)], weights
 
 
-def run_pilot(request: Request, pools: tuple[Pool, ...] = ()) -> Study:
-    model, program, critical = request.model, request.model.structure, request.critical
+def run_pilot(request: Request, pools: tuple[Pool, ...] = ()) -> PilotRun:
+    model, structure, critical = request.model, request.model.structure, request.critical
     groups = population(model, [0])
-    people = max((4096 if program.vectorised else 256) // len(groups), 32)
-    ordinary = random_noise(program, people, np.random.default_rng(0))
-    noise = np.hstack([probe_noise(program, seed=3)[:, : people // 4], ordinary])
-    twins = make_twins(model, groups, program.run, noise, critical)
+    people = max((4096 if structure.vectorised else 256) // len(groups), 32)
+    ordinary = random_noise(structure, people, np.random.default_rng(0))
+    noise = np.hstack([probe_noise(structure, seed=3)[:, : people // 4], ordinary])
+    twins = make_twins(model, groups, structure.run, noise, critical)
     check_discrete(model, twins.decision)
 
-    columns = [(name, index) for name in critical for index in range(model.sites[name].size)]
-    before = twins.columns(critical).reshape(len(groups) * noise.shape[1], len(columns))
-    do = groups.assign(np.repeat(np.arange(len(groups)), noise.shape[1]))
+    columns = [column for name in critical for column in model.sites[name].components]
+    before, do = twins.columns(critical), groups.assign(np.arange(len(groups))[:, None])
+    tolerance = model.rounding_of(critical).tolerance(before)
     behind: dict[Column, set[Latent]] = {column: set() for column in columns}
-    for latent in program.reached(model.latents, critical) if critical else ():
+    for latent in structure.reached(model.latents, critical) if critical else ():
         changed = noise.copy()
         changed[latent.rows] = np.roll(noise[latent.rows], 1, axis=1)
-        after = program.run(np.tile(changed, len(groups)), do, critical)
-        for position, (name, index) in enumerate(columns):
-            if differs(before[:, [position]], after[name][:, [index]]).any():
-                behind[name, index].add(latent)
-    by_group = before.reshape(len(groups), noise.shape[1], len(columns))
+        after = np.concatenate([*structure.run(changed, do, critical).values()], axis=2)
+        for position in np.flatnonzero((np.abs(after - before) > tolerance).any(axis=(0, 1))):
+            behind[columns[position]].add(latent)
 
     feeding = _upstream(model.graph, model.output_sources)
     reaching = set().union(*behind.values())
     counted = [latent for latent in model.latents if latent.name not in request.ignored]
-    counted.sort(key=lambda latent: (latent not in reaching, latent.site not in feeding))
-    typical = random_noise(program, len(groups) * people, np.random.default_rng(1))
+    counted.sort(key=lambda latent: latent.site not in feeding)
+    typical = random_noise(structure, len(groups) * people, np.random.default_rng(1))
     if pools:
         rows = noise_rows(model.latents)
         typical[rows] = pools[0].independent(rows, sobol(len(rows), typical.shape[1], [1]))
-    crowd = program.run(typical, {}, critical)
-    return Study(
+    sample = structure.run(typical, {}, critical)
+    return PilotRun(
         request=request,
         group_count=len(groups),
         latents=tuple(counted),
         ignored=tuple(latent for latent in model.latents if latent.name in request.ignored),
         shared=tuple(item for item in counted if item in reaching and item.site in feeding),
         behind={column: frozenset(own) for column, own in behind.items()},
-        reached_by_groups=bool(differs(by_group, by_group[:1]).any()),
-        pilot={(name, i): model.rounding.snap(crowd[name][:, i]) for name, i in columns},
+        reached_by_groups=bool((np.abs(before - before[:1]) > tolerance).any()),
+        sample={(name, i): model.rounding[name][i].snap(sample[name][:, i]) for name, i in columns},
         pools=pools,
     )
 

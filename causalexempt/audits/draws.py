@@ -1,0 +1,176 @@
+"""The draws of the parameters that an audit goes through. An SCM has one."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, fields, replace
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+
+from causalexempt.audits.request import Draw, Request
+from causalexempt.clock import OutOfTime, until
+from causalexempt.inference.record import Record
+from causalexempt.parallel import each
+from causalexempt.progress import progress
+from causalexempt.results.audit import Audit, PosteriorAudit, SplitValue
+from causalexempt.results.estimate import Split
+from causalexempt.results.uncertainty import Credible
+from causalexempt.scm.assumptions import constant_notes
+
+T = TypeVar("T")
+
+FEWEST_DRAWS = 8
+_BATCHES = 8
+# The standard error of the 2.5% quantile of n normal draws, in standard deviations, times root n.
+_QUANTILE_ERROR = 2.67
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What was found in each draw.
+
+    Attributes
+    ----------
+    errors
+        The simulation error of each number.
+    best
+        Each draw's best U_a.
+    splits
+        Each split's value in each draw, if they were asked for.
+    """
+
+    values: Mapping[str, np.ndarray]
+    errors: Mapping[str, float]
+    best: Sequence[tuple[str, ...]]
+    splits: Mapping[tuple[str, ...], np.ndarray]
+    converged: bool = True
+    notes: Sequence[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Draws:
+    """Evenly spaced draws of a fit, as many from each chain. ``wanted`` is how many were asked for."""
+
+    record: Record | None
+    draws: list[Draw]
+    wanted: int
+
+    @staticmethod
+    def of(record: Record | None, count: int) -> Draws:
+        if record is None:
+            return Draws(None, [Draw((0, 0), {})], 1)
+        draws = [Draw(place, record.at(*place)) for place in record.thinned(count)]
+        return Draws(record, draws, len(draws))
+
+    @property
+    def anchor(self) -> Draw:
+        """The draw nearest to the mean. The mean itself may lie between modes, or be invalid."""
+        if self.record is None:
+            return self.draws[0]
+        distance = np.zeros(self.record.shape)
+        for values in self.record.parameters.values():
+            flat = values.reshape(*distance.shape, -1)
+            spread = np.maximum(flat.std(axis=(0, 1)), 1e-300)
+            distance += (((flat - flat.mean(axis=(0, 1))) / spread) ** 2).sum(axis=2)
+        chain, draw = map(int, np.unravel_index(distance.argmin(), distance.shape))
+        return Draw((chain, draw), self.record.at(chain, draw))
+
+    def each(
+        self, function: Callable[[Request], T], request: Request, n_jobs: int | None
+    ) -> tuple[Draws, list[T]]:
+        """The draws that there was time for, and the function's value at each.
+
+        Every batch holds all chains. The first is small, and is finished whatever the time.
+        """
+        chains = self.record.shape[0] if self.record else 1
+        places, few = np.arange(len(self.draws)).reshape(chains, -1).T, -(-FEWEST_DRAWS // chains)
+        later = (places[few + start :: _BATCHES] for start in range(_BATCHES))
+        batches = [[self.draws[at] for at in own.ravel()] for own in (places[:few], *later) if own.size]
+        work, found = partial(_apply, function, request), {}
+        with progress("Auditing each draw", len(batches)) as advance:
+            found |= work(batches[0])
+            with suppress(OutOfTime), until(request.end):
+                advance(1)
+                for done in each(work, batches[1:], n_jobs):
+                    found |= done
+                    advance(1)
+        draws = [draw for draw in self.draws if draw.place in found]
+        return replace(self, draws=draws), [found[draw.place] for draw in draws]
+
+    def summary(
+        self,
+        values: Mapping[str, np.ndarray],
+        errors: Mapping[str, float],
+        notes: Sequence[str],
+    ) -> dict[str, Any]:
+        """The fields of an ``OverDraws`` result, from each number's value in each draw."""
+        import xarray as xr
+
+        assert self.record is not None
+        chains, problems = self.record.shape[0], self.record.diagnostics.problems
+        places = [draw.place[1] for draw in self.draws if draw.place[0] == 0]
+        arrays = {
+            name: (("chain", "draw"), own.reshape(chains, -1)) for name, own in values.items()
+        }
+        return {
+            **{name: float(own.mean()) for name, own in values.items()},
+            "draws": xr.Dataset(arrays, coords={"chain": np.arange(chains), "draw": places}),
+            "posterior_sd": {name: float(own.std()) for name, own in values.items()},
+            "simulation_error": {name: float(errors[name]) for name in values},
+            "fit_problems": problems,
+            "notes": (*problems, *notes),
+            "_uncertainty": {name: Credible(tuple(own.tolist())) for name, own in values.items()},
+        }
+
+    def audit(self, request: Request, anchor: Audit, found: Findings) -> Audit:
+        """The audit over all draws. ``anchor`` is that of one, whose assumptions are those of all."""
+        if self.record is None:
+            return anchor
+        notes, count = [*found.notes, *anchor.notes, *constant_notes(request.model)], len(self.draws)
+        values = {name: found.values[name] for name in anchor._uncertainty}
+        if undefined := [name for name, own in values.items() if np.isnan(own).any()]:
+            notes.append(f"{undefined[0]} is None because the program fails on it in some draws.")
+        values = {name: own for name, own in values.items() if name not in undefined}
+        u_a, wins = Counter(found.best).most_common(1)[0]
+        if wins < count:
+            notes.append(
+                f"The best split differs between draws. The one given is best in {wins} of "
+                f"{count}, and each draw's non_exempt is that of its own best."
+            )
+        errors, converged = dict(found.errors), found.converged and anchor.converged
+        if count < self.wanted:
+            notes.append(f"The time limit was reached after {count} of {self.wanted} draws.")
+            reach, converged = 2 * _QUANTILE_ERROR / count**0.5, False
+            errors = {name: errors[name] + reach * own.std() for name, own in values.items()}
+        error, spread = errors["non_exempt"], values["non_exempt"].std()
+        if converged and anchor.method == "sampled" and error > spread > 0:
+            notes.append(
+                f"The simulation error of non_exempt, up to {error:.2g} bits, is not small beside "
+                f"its posterior standard deviation of {spread:.2g}. Allow for both, or lower tol."
+            )
+        listed = tuple(
+            SplitValue(*request.split(u), float(own.mean()), *Credible(tuple(own)).interval(0.95))
+            for u, own in found.splits.items()
+        )
+        given = {own.name: getattr(anchor, own.name) for own in fields(anchor)}
+        given |= dict.fromkeys(undefined) | self.summary(values, errors, notes)
+        for name, own in () if converged else given["_uncertainty"].items():
+            # The anchor's own error is often on one side only, and the rest is on both.
+            ends = np.abs(np.subtract(anchor.interval(name), getattr(anchor, name)))
+            below, above = (ends + max(errors[name] - ends.max(), 0)).tolist()
+            given["_uncertainty"][name] = replace(own, below=below, above=above)
+        given |= {
+            "split": Split(*request.split(u_a)),
+            "splits": listed or None,
+            "converged": converged and self.record.diagnostics.converged,
+        }
+        return PosteriorAudit(**given)
+
+
+def _apply(function: Callable[[Request], T], request: Request, batch: Sequence[Draw]) -> dict:
+    request = request.remembering()
+    return {draw.place: function(request.at(draw)) for draw in batch}

@@ -1,1 +1,0 @@
-"""Audits of a fitted model: one for each draw of its parameters."""

@@ -1,0 +1,210 @@
+"""Follow a sampled estimate from one draw of the parameters to the others.
+
+An accurate audit of every draw would take hours. But on common random numbers, most of a coarse
+estimate's error is the same in nearby draws, so it serves as a control variate: a draw's value is
+the accurate one at the anchor, plus the coarse estimate's change from there.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from scipy.special import ndtr
+
+from causalexempt.audits.draws import FEWEST_DRAWS, Draws, Findings
+from causalexempt.audits.parts import EFFECTS, MEASURED, PARTS, decompose
+from causalexempt.audits.request import Draw, Request
+from causalexempt.audits.sampling.estimators import REPLICATES, Resolution
+from causalexempt.audits.sampling.refinement import MAX_CROWDING, Budget, Estimator, Refiner
+from causalexempt.audits.sampling.search import Names, SampledSearch
+from causalexempt.results.audit import Audit
+
+MAX_RIVALS = 3
+# Independent errors of this size, beside the posterior's spread, widen an interval by 2%.
+_SMALL = 0.2
+
+
+@dataclass(frozen=True)
+class Changes:
+    """One quantity's change from the anchor to a few draws, ``(seed, draw)``, at two levels."""
+
+    fine: np.ndarray
+    coarse: np.ndarray
+    bounded: bool
+
+    @property
+    def spread(self) -> float:
+        return float(np.sqrt(np.mean(self.fine.mean(axis=0) ** 2)))
+
+    @property
+    def chance(self) -> float:
+        return float(np.sqrt(np.mean(self.fine.var(axis=0, ddof=1))))
+
+    @property
+    def bias(self) -> float:
+        """What the two seeds' steps have in common. Their noise averages out."""
+        return float(np.sqrt(max((self.fine - self.coarse).prod(axis=0).mean(), 0)))
+
+    @property
+    def error(self) -> float:
+        return float(np.hypot(self.chance, self.bias)) if self.bounded else np.inf
+
+
+@dataclass(frozen=True)
+class _AtDraws:
+    """An estimator whose measurements have a further axis, for some draws."""
+
+    estimator: Estimator
+    request: Request
+    draws: Sequence[Draw]
+
+    def runs(self, resolution: Resolution) -> tuple[int, int]:
+        return self.estimator.runs(resolution)
+
+    def __call__(self, resolution: Resolution, seed: Sequence[int], levels: int) -> list[dict]:
+        request = self.request.remembering()
+        own = (self.estimator.at(request.at(draw), resolution, seed) for draw in self.draws)
+        by_level = zip(*(estimator(resolution, seed, levels) for estimator in own), strict=True)
+        return [{name: [draw[name] for draw in found] for name in found[0]} for found in by_level]
+
+
+class Follower(Refiner):
+    """Finds, on a few draws, the least resolution at which an estimator can follow them all."""
+
+    seeds = range(REPLICATES, REPLICATES + 2)
+    levels = 2
+
+    def __init__(
+        self, estimator: Estimator, request: Request, draws: Draws, start: Resolution, runs: float
+    ) -> None:
+        probes = [draws.anchor, *Draws.of(draws.record, FEWEST_DRAWS).draws]
+        each = len(self.seeds) * runs / len(draws.draws)
+        super().__init__(_AtDraws(estimator, request, probes), request, start, Budget(each, np.inf))
+        self.measure(start, self.levels)
+
+    def summarise(self, measured: np.ndarray) -> Changes:
+        fine, coarse = (measured[:, :, 1:, 0] - measured[:, :, :1, 0]).swapaxes(0, 1)
+        return Changes(fine, coarse, bool(measured[:, 0, :, 2].mean() <= MAX_CROWDING))
+
+    def tune(self, name: str, tol: float) -> None:
+        """Refine until the error is small beside the changes or ``tol``, or the work is too much."""
+        self.settle(name, _SMALL * max(self.replicates[name].spread, tol))
+
+
+def follow(
+    followers: Mapping[Names, Follower], request: Request, draws: Draws
+) -> tuple[Draws, dict[tuple[Names, str], np.ndarray]]:
+    """The draws that there was time for, and each quantity's change in each of them."""
+    plans = {key: (own.estimator.estimator, own.resolution) for key, own in followers.items()}
+    draws, found = draws.each(partial(_values, plans), request, request.n_jobs)
+    return draws, {
+        (key, name): np.array([draw[key][name].value for draw in found]) - start[0, 0, 0, 0]
+        for key, own in followers.items()
+        for name, start in own.measured.items()
+    }
+
+
+def _values(plans: Mapping[Names, tuple[Estimator, Resolution]], request: Request) -> dict:
+    seed = [request.seed, Follower.seeds[0]]
+    return {key: own.at(request, at, seed)(at, seed, 1)[0] for key, (own, at) in plans.items()}
+
+
+def follow_audit(
+    search: SampledSearch, request: Request, draws: Draws, summary: Callable[[SampledSearch], Audit]
+) -> Audit:
+    followers, start = dict[Names, Follower](), Resolution(0, search.outer - 1)
+
+    def changes(u_a: Names, name: str = "split") -> Changes:
+        refiner = search.candidate(u_a).refiner if u_a else search.population
+        if refiner is None:
+            return Changes(*np.zeros((2, 2, len(changes((), "total").fine[0]))), bounded=True)
+        if u_a not in followers:
+            followers[u_a] = Follower(refiner.estimator, request, draws, start, search.runs / 4)
+        return followers[u_a].replicates[name]
+
+    spread = max(changes((), name).spread for name in ("total", "split"))
+    rivals, missed = _rivals(search, changes, spread)
+    contenders = list(dict.fromkeys([search.best, *rivals]))
+    anchor = summary(search)
+    listed = [row.u_a for row in anchor.splits or ()]
+    for u_a in dict.fromkeys([*contenders, *listed]):
+        if changes(u_a).spread:
+            followers[u_a].tune("split", search.tol)
+    for name in MEASURED[:3]:
+        if search.measure(name).values.any():
+            followers[()].tune(name, search.tol)
+    needed = {u_a: own for u_a, own in followers.items() if u_a in ((), *contenders, *listed)}
+    draws, moved = follow(needed, request, draws)
+
+    def level(moved: Mapping[tuple[Names, str], np.ndarray], u_a: Names, name: str) -> np.ndarray:
+        known = search.candidate(u_a).replicates if name == "split" else search.measure(name)
+        proven = known.bounded and not known.error
+        return np.maximum(known.mean + (0 * moved[(), "total"] if proven else moved[u_a, name]), 0)
+
+    def numbers(moved: Mapping[tuple[Names, str], np.ndarray]) -> dict[str, np.ndarray]:
+        """Every number in each draw. Within a draw, the parts are not negative and add up."""
+        measured = [level(moved, (), name) for name in MEASURED[:3]]
+        measured.append(np.min([level(moved, u_a, "split") for u_a in contenders], axis=0))
+        parts = [decompose(*draw) for draw in zip(*measured, strict=True)]
+        found = {name: np.array([draw[name] for draw in parts]) for name in PARTS}
+        found |= {name: level(moved, (), name) for name in EFFECTS}
+        return found | {"flip_rate": np.minimum(found["flip_rate"], 1)}
+
+    probes = {(u, name): own for u, f in needed.items() for name, own in f.replicates.items()}
+    fine, coarse = (
+        numbers({key: getattr(own, which).ravel() for key, own in probes.items()})
+        for which in ("fine", "coarse")
+    )
+    errors = {}
+    for name in anchor._uncertainty:
+        added = Changes(fine[name].reshape(2, -1), coarse[name].reshape(2, -1), True).error
+        reach = max(abs(end - getattr(anchor, name)) for end in anchor.interval(name))
+        errors[name] = float(np.hypot(reach, 2 * added))
+    notes = []
+    if missed:
+        notes.append(
+            f"{missed} more splits are close to the best, and were not followed through the "
+            "draws. In some draws non_exempt may be a little too high."
+        )
+    if crowded := not all(changes(u_a).bounded for u_a in contenders):
+        notes.append(
+            "The critical features are too fine-grained for the work that each draw may take, so "
+            "the posterior spread of non_exempt may be too small. Lower num_draws."
+        )
+    best = np.argmin([level(moved, u_a, "split") for u_a in contenders], axis=0)
+    splits = {u_a: level(moved, u_a, "split") for u_a in listed}
+    found = Findings(numbers(moved), errors, [contenders[i] for i in best], splits, not crowded, notes)
+    return draws.audit(request, anchor, found)
+
+
+def _rivals(
+    search: SampledSearch, changes: Callable[[Names], Changes], spread: float
+) -> tuple[list[Names], int]:
+    """The other splits that are the least in enough draws to matter, and how many are left out."""
+    best, tol = search.best, search.tol
+    least = search.candidate(best).replicates.mean
+
+    def saving(u_a: Names, apart: float) -> float:
+        """How far a split falls below the best on average, if their difference varies so much."""
+        z = max(search.candidate(u_a).replicates.mean - least, 0) / max(apart, 1e-12)
+        return apart * (np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi) - z * ndtr(-z))
+
+    def matters(u_a: Names) -> bool:
+        own = search.candidate(u_a)
+        # Two splits vary no more than the total does, and mostly together.
+        while saving(u_a, spread) > _SMALL**2 * tol and own.replicates.error > tol:
+            if not own.refine(np.inf):
+                break
+        if not own.replicates.bounded or saving(u_a, spread) <= _SMALL**2 * tol:
+            return False
+        apart = changes(u_a).fine - changes(best).fine
+        return saving(u_a, Changes(apart, 0 * apart, True).bias) > _SMALL**2 * tol
+
+    if search.candidate(best).refiner is None:
+        return [], 0
+    others = sorted(search.search.splits.keys() - {best}, key=lambda u: (not search.candidate(u).replicates.bounded, search.candidate(u).replicates.mean, u))
+    rivals = list(filter(matters, others))
+    return rivals[:MAX_RIVALS], len(rivals[MAX_RIVALS:])

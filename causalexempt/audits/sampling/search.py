@@ -1,0 +1,161 @@
+"""Find the least split by sampling, spending work only on those that could be it.
+
+Uni is concave in the distribution of T. So a few sampled atoms of T give a value that is on average
+too low, which is enough to rule most splits out.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from causalexempt.audits.sampling.estimators import (
+    REPLICATES,
+    PopulationEstimator,
+    Resolution,
+    SplitEstimator,
+)
+from causalexempt.audits.sampling.pilot import PilotRun
+from causalexempt.audits.sampling.refinement import Budget, Refiner, Replicates
+from causalexempt.information.splits import SplitSearch, every_split
+from causalexempt.results.audit import SplitValue
+from causalexempt.results.uncertainty import Spread
+
+MAX_SEARCHED_LATENTS = 7
+
+# Runs of a model of a few sites that the splits may take, when tol is left to its default.
+_RUNS, _SLOW_RUNS = 2**25, 2**18
+_FEW_SITES = 16
+
+Names = tuple[str, ...]
+_ZERO = Replicates(np.zeros(REPLICATES))
+
+
+@dataclass
+class Candidate:
+    """One split, as ``SplitSearch`` takes it.
+
+    Attributes
+    ----------
+    refiner
+        None if the split is known to be 0.
+    """
+
+    refiner: Refiner | None
+    search: SampledSearch
+
+    @property
+    def replicates(self) -> Replicates:
+        if self.refiner is None:
+            return _ZERO
+        return self.refiner.replicates.get("split", replace(_ZERO, bounded=False))
+
+    @property
+    def lower(self) -> float:
+        own = self.replicates.spread.interval(0.95)[0]
+        if self.refiner and self.refiner.levels_known == 1:
+            # Bins make X_c say less, which raises the value. Only a step can show by how much.
+            plan = self.refiner.estimator.plan
+            return 0.0 if plan.binned or plan.snapped else own
+        return own
+
+    @property
+    def upper(self) -> float:
+        return self.replicates.spread.interval(0.95)[1]
+
+    def refine(self, enough: float) -> bool:
+        if self.refiner is None:
+            return False
+        # Once one split is stuck lower down, work on this one helps only if it can be the best.
+        idle = self.lower >= self.search.search.stalled and not self.replicates.bounded
+        return not (idle and self.refiner.levels_known == self.refiner.levels) and self.refiner.refine("split", self.search.tol)
+
+
+class SampledSearch:
+    """The population's measures, and estimates of the splits that could be the least."""
+
+    def __init__(self, pilot: PilotRun, tol: float) -> None:
+        self.pilot, self.request, self.tol = pilot, pilot.request, tol
+        structure = pilot.model.structure
+        runs = _RUNS if structure.vectorised else min(_SLOW_RUNS * structure.plate_size, _RUNS)
+        self.outer = 0 if runs > _SLOW_RUNS else -3
+        self.runs = runs * min(_FEW_SITES / (structure.noise_size + len(structure.sites)), 1)
+        self.runs *= 1 if self.request.tol is None else 8
+        self.budget = Budget(self.runs / 2, self.runs)
+        self.shared = self.request.split(latent.name for latent in pilot.shared)[0]
+        self.search = SplitSearch(self.shared, lambda u_a, _: self.candidate(u_a), 2 * tol)
+        self.candidates: dict[Names, Candidate] = {}
+        estimator = PopulationEstimator(pilot, pilot.plan(()), tol / 10)
+        start = Resolution(1, self.outer)
+        self.population = Refiner(estimator, self.request, start, Budget(self.runs, 2 * self.runs))
+        self.population.measure(start, self.population.levels)
+        self.complete = len(self.shared) <= MAX_SEARCHED_LATENTS or not pilot.reached_by_groups
+        self.search.open(())
+
+    @property
+    def best(self) -> Names:
+        return self.search.best
+
+    def candidate(self, u_a: Names) -> Candidate:
+        """The estimate of any split, whether or not it is one of those that are searched."""
+        if u_a not in self.candidates:
+            self.candidates[u_a] = self._candidate(u_a)
+        return self.candidates[u_a]
+
+    def measure(self, name: str) -> Replicates:
+        """One of the population's measures. Uni is 0 if the Markov chain of Property 3 holds."""
+        zero = name == "visible_non_exempt" and self.pilot.screened
+        return _ZERO if zero else self.population.replicates[name]
+
+    def settle(self, name: str) -> None:
+        if self.measure(name) is not _ZERO:
+            self.population.settle(name, self.tol)
+
+    def _candidate(self, u_a: Names) -> Candidate:
+        if self.pilot.screened and u_a == self.shared:
+            return Candidate(None, self)
+        if not u_a:
+            return Candidate(self.population, self)
+        plan = self.pilot.plan(latent for latent in self.pilot.latents if latent.name in u_a)
+        estimator, start = SplitEstimator(self.pilot, plan, self.tol / 4), Resolution(-1, self.outer)
+        return Candidate(Refiner(estimator, self.request, start, self.budget), self)
+
+    def run(self) -> None:
+        search, centre = self.search, None
+        if self.pilot.reached_by_groups:
+            search.open(self.shared, floor=self.floor)
+            search.run()
+            for u_a, _ in every_split(self.shared) if self.complete else ():
+                search.open(u_a, floor=self.floor)
+        search.run()
+        while not self.complete and centre != (centre := self.best):
+            for name in self.shared:
+                search.open(self.request.split(set(centre) ^ {name})[0], floor=self.floor)
+            search.run()
+        if refiner := search.splits[self.best].refiner:
+            refiner.settle("split", self.tol)
+
+    @property
+    def floor(self) -> float:
+        """Property 2: no split is below Uni(Z : Y | X_c)."""
+        return self.measure("visible_non_exempt").spread.interval(0.95)[0]
+
+    def spread(self) -> Spread:
+        """The best split's interval, stretched down to the lowest of any other's."""
+        spread = self.search.splits[self.best].replicates.spread
+        lowest = max(self.search.lower if self.complete else 0.0, self.floor)
+        return replace(spread, below=spread.below + max(spread.interval(0.95)[0] - lowest, 0))
+
+    def list_splits(self) -> list[SplitValue]:
+        listed = []
+        # Whatever the split, its value is at most H(Y).
+        ceiling = self.measure("entropy").spread.interval(0.999)[1]
+        for u_a, u_b in every_split(self.request.latents):
+            own = self.candidate(u_a)
+            if own.refiner:
+                own.refiner.budget = Budget(self.runs, 2 * self.runs)
+                own.refiner.settle("split", self.tol)
+            spread = replace(own.replicates.spread, ceiling=max(ceiling, own.replicates.mean))
+            listed.append(SplitValue(u_a, u_b, spread.value, *spread.interval(0.95)))
+        return listed

@@ -1,0 +1,68 @@
+"""Critical columns that are each noisy given T, but whose combination is not.
+
+If x1 = u1 + k and x2 = u2 + k, with only k outside T, then x1 - x2 is a function of T. Atoms in
+general position would each have their own value of it, and X_c would seem to give T away. So the
+atoms of a block are taken from one level set: all those that could have produced one value of X_c.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from causalexempt.scm.abduction import Plan
+from causalexempt.scm.sites import only
+from causalexempt.scm.probes import random_noise
+from causalexempt.scm.sites import Column
+from causalexempt.scm.sites import Latent, noise_rows
+from causalexempt.scm.structural import StructuralModel
+
+Planner = Callable[[Sequence[Column], Sequence[Latent], Sequence[Column]], Plan]
+
+
+def level_set_plan(
+    structure: StructuralModel,
+    planner: Planner,
+    columns: Sequence[Column],
+    u_a: Sequence[Latent],
+    rest: Sequence[Latent],
+    likelihood: Plan,
+) -> Plan | None:
+    """Match all of ``columns`` with the likelihood's own noise, and as little of U_a as will do.
+
+    Returns None unless the level sets partition T, as they do when the shared noise is additive.
+    """
+    # A column may be noisy only through the others, which need then only be held.
+    direct = planner([c for c in columns if c not in likelihood.matched], u_a, columns)
+    if len(direct.matched) + len(likelihood.matched) == len(columns):
+        return direct if _partitions(structure, direct, likelihood, noise_rows(rest)) else None
+    solved = [latent for latent in rest if set(latent.rows) <= likelihood.spent_rows]
+    kept = list(u_a)
+    for latent in u_a:
+        fewer = [other for other in kept if other != latent]
+        if len(planner(columns, [*fewer, *solved], ()).matched) == len(columns):
+            kept = fewer
+    plan = planner(columns, [*kept, *solved], ())
+    complete = len(plan.matched) == len(columns) and likelihood.spent_rows <= plan.spent_rows
+    return plan if complete and _partitions(structure, plan, likelihood, noise_rows(rest)) else None
+
+
+def _partitions(structure: StructuralModel, plan: Plan, likelihood: Plan, rows: list[int]) -> bool:
+    """Whether two atoms that can share one value of X_c can share all their others."""
+    columns, rng = [*plan.matched, *likelihood.matched], np.random.default_rng(0)
+    person, twin, fresh = (random_noise(structure, 64, rng) for _ in range(3))
+
+    def follow(own: Plan, held: Sequence[Column]) -> np.ndarray:
+        evidence = only(structure.run(person, {}, dict(columns)), held)
+        solved, weights = structure.condition(evidence, twin, own)
+        twin[list(solved)] = list(solved.values())
+        return np.isfinite(list(weights.values())).all(axis=0)
+
+    person[rows] = twin[rows] = 0
+    matched = follow(plan, columns)
+    person[rows], twin[rows] = fresh[rows], np.roll(fresh[rows], 1, axis=1)
+    shared = follow(likelihood, likelihood.matched)
+    found, wanted = (structure.natural(own, {}, columns) for own in (twin, person))
+    agree = np.abs(found - wanted)[shared] <= 1e-6 * wanted.std(axis=0)
+    return bool(matched.all() and shared.mean() > 1 / 4 and agree.all())
