@@ -9,7 +9,6 @@ import sys
 
 import causalexempt as ce
 from tests.inference.checked_models import TRUTH, scm_for, table_from, truth_for
-from tests.quick_fits import without_chains
 
 PEOPLE = 1000
 
@@ -31,9 +30,8 @@ def report(program, runs):
 def main(runs=20):
     print(f"Rejections, with {PEOPLE:,} people. Targets: at most 10% if true, and all if not")
     print("| Model | True | True, new people | Edge omitted |")
-    with without_chains():
-        for program in TRUTH:
-            report(program, runs)
+    for program in TRUTH:
+        report(program, runs)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,6 @@ from distributed import Client, LocalCluster
 from joblib import parallel_config
 
 import causalexempt as ce
-from tests.quick_fits import without_chains
 
 # Dask leaves sockets for the collector to close.
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")
@@ -42,8 +41,7 @@ def test_a_posterior_audit_survives_a_killed_worker(cluster, tmp_path, run):
         return frame["x"]
 
     scm = ce.SCM(program, protected="z", parameters="favour")
-    with without_chains():
-        posterior = ce.fit(scm, scm.do({"favour": 0.3}).sample(500))
+    posterior = ce.fit(scm, scm.do({"favour": 0.3}).sample(500))
     posterior = posterior.with_predictor(predictor, features="x")
     serial = ce.audit(posterior, critical=(), num_draws=24)
     with Client(cluster), parallel_config("dask"):

@@ -6,8 +6,6 @@ from pathlib import Path
 import pytest
 from matplotlib import pyplot
 
-from tests.quick_fits import without_chains
-
 NOTEBOOKS = sorted((Path(__file__).parents[1] / "tutorials").glob("*.ipynb"))
 SMALL = {"PEOPLE": 600, "DRAWS": 8, "TOL": 0.05, "STRENGTHS": [10], "PENALTIES": ["mi"]}
 
@@ -21,11 +19,10 @@ def test_it_runs_and_draws(notebook, request, monkeypatch, tmp_path):
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     pyplot.close("all")
     names = {}
-    with without_chains():
-        for cell in json.loads(notebook.read_text(encoding="utf-8"))["cells"]:
-            if cell["cell_type"] == "code":
-                exec("".join(cell["source"]), names)
-            if "parameters" in cell["metadata"].get("tags", ()):
-                names |= SMALL
+    for cell in json.loads(notebook.read_text(encoding="utf-8"))["cells"]:
+        if cell["cell_type"] == "code":
+            exec("".join(cell["source"]), names)
+        if "parameters" in cell["metadata"].get("tags", ()):
+            names |= SMALL
     assert pyplot.get_fignums()
     pyplot.close("all")

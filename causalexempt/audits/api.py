@@ -131,7 +131,9 @@ def audit_each(
     audits = []
     with progress("Auditing", len(sets)) as advance:
         for done, sites in enumerate(sets):
-            own = replace(request, critical=(*request.critical, *sites)).for_share(1 / (len(sets) - done))
+            own = replace(request, critical=(*request.critical, *sites)).for_share(
+                1 / (len(sets) - done)
+            )
             found = _exact(own, listed, [()], method) if method != "sampled" else None
             audits += found or [sampled_audit(own, sampled)]
             advance(1)
@@ -209,7 +211,10 @@ def cci(
             f"The output {model.output!r} is nominal or a vector, so a distance between two "
             "outputs means nothing. Use ce.total_bias, or an audit's flip_rate."
         )
-    draws, notes = Draws.of(record, count or EXACT_DRAWS), coupling_notes(model, model.output_sources)
+    draws, notes = (
+        Draws.of(record, count or EXACT_DRAWS),
+        coupling_notes(model, model.output_sources),
+    )
     error: Bracket | Spread
     try:
         if not _is_small(request, draws):
@@ -219,10 +224,16 @@ def cci(
     except NotEnumerableError:
         (values, error), method = sampled_influence(request, draws), "sampled"
     if record is None:
-        fields = {"value": float(values[0]), "notes": tuple(notes), "_uncertainty": {"value": error}}
+        fields = {
+            "value": float(values[0]),
+            "notes": tuple(notes),
+            "_uncertainty": {"value": error},
+        }
         return Estimate(method=method, **fields)  # type: ignore[arg-type]
     reach = error.interval(0.95)[1] - error.value
-    return PosteriorEstimate(method=method, **draws.summary({"value": values}, {"value": reach}, notes))
+    return PosteriorEstimate(
+        method=method, **draws.summary({"value": values}, {"value": reach}, notes)
+    )
 
 
 def _listed_influence(request: Request) -> float:

@@ -89,7 +89,9 @@ class Draws:
         chains = self.record.shape[0] if self.record else 1
         places, few = np.arange(len(self.draws)).reshape(chains, -1).T, -(-FEWEST_DRAWS // chains)
         later = (places[few + start :: _BATCHES] for start in range(_BATCHES))
-        batches = [[self.draws[at] for at in own.ravel()] for own in (places[:few], *later) if own.size]
+        batches = [
+            [self.draws[at] for at in own.ravel()] for own in (places[:few], *later) if own.size
+        ]
         work, found = partial(_apply, function, request), {}
         with progress("Auditing each draw", len(batches)) as advance:
             found |= work(batches[0])
@@ -130,7 +132,10 @@ class Draws:
         """The audit over all draws. ``anchor`` is that of one, whose assumptions are those of all."""
         if self.record is None:
             return anchor
-        notes, count = [*found.notes, *anchor.notes, *constant_notes(request.model)], len(self.draws)
+        notes, count = (
+            [*found.notes, *anchor.notes, *constant_notes(request.model)],
+            len(self.draws),
+        )
         values = {name: found.values[name] for name in anchor._uncertainty}
         if undefined := [name for name, own in values.items() if np.isnan(own).any()]:
             notes.append(f"{undefined[0]} is None because the program fails on it in some draws.")

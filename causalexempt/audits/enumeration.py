@@ -47,7 +47,11 @@ class Enumeration:
 
     def given(self, sites: Sequence[str]) -> Enumeration:
         """The same worlds, with some of the extra sites among the critical ones."""
-        codes = distinct([self.critical, *map(self.extra.__getitem__, sites)])[0] if sites else self.critical
+        codes = (
+            distinct([self.critical, *map(self.extra.__getitem__, sites)])[0]
+            if sites
+            else self.critical
+        )
         return replace(self, critical=np.broadcast_to(codes, self.critical.shape))
 
     @property
@@ -100,7 +104,13 @@ def enumerate_worlds(
         )
         cci, path_specific = distances.tolist()
         return Enumeration(
-            worlds, tuple(causes), decision, symbols[0], dict(zip(extra, symbols[1:], strict=True)), cci, path_specific
+            worlds,
+            tuple(causes),
+            decision,
+            symbols[0],
+            dict(zip(extra, symbols[1:], strict=True)),
+            cci,
+            path_specific,
         )
 
     # A small sample meets most CDF values, so the size is known early and one sweep is the rule.

@@ -52,7 +52,9 @@ def exact_audits(request: Request, draws: Draws, sets: Sequence[Sequence[str]]) 
         widest = max(solutions, key=lambda solution: solution.gap)
         listed = zip(*(own.splits or () for own in solutions), strict=True)
         findings = Findings(
-            values={name: np.array([own.values[name] for own in solutions]) for name in widest.values},
+            values={
+                name: np.array([own.values[name] for own in solutions]) for name in widest.values
+            },
             errors={
                 name: max(own.brackets[name].upper - own.brackets[name].lower for own in solutions)
                 for name in widest.values

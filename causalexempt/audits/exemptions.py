@@ -92,7 +92,9 @@ def _weighted_sum(terms: Sequence[tuple[float, Audit]]) -> Uncertainty:
     # The audits share their draws, so what the parameters do to all of them cancels.
     total = sum(weight * result.draws["non_exempt"] for weight, result in terms)
     errors = (abs(w) * r.simulation_error["non_exempt"] for w, r in terms if not r.converged)  # type: ignore[attr-defined]
-    return Credible(tuple(np.maximum(total, 0).values.ravel().tolist()), error := sum(errors), error)
+    return Credible(
+        tuple(np.maximum(total, 0).values.ravel().tolist()), error := sum(errors), error
+    )
 
 
 def _named_sets(

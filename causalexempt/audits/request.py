@@ -112,7 +112,9 @@ class Request:
         if self.ignored:
             notes.append(f"{quoted(self.ignored)} count as honest chance, and not as masks.")
         if model.structure.fallback:
-            notes.append(f"The program is interpreted, which is slower: {model.structure.fallback}.")
+            notes.append(
+                f"The program is interpreted, which is slower: {model.structure.fallback}."
+            )
         read = model.features if model.predictor else ()
         return Audit(
             **fields,  # type: ignore[arg-type]

@@ -1,6 +1,7 @@
 """The audit and models subcommands."""
 
 import sys
+import time
 from collections.abc import Mapping
 from contextlib import redirect_stdout
 from dataclasses import replace
@@ -20,6 +21,7 @@ from causalexempt.cli.options import (
 )
 from causalexempt.cli.pages import PageRequest
 from causalexempt.cli.workers import workers
+from causalexempt.clock import deadline_in
 from causalexempt.errors import CausalExemptError, as_names, check_known
 from causalexempt.parallel import check_jobs
 from causalexempt.results.base import Result
@@ -55,7 +57,7 @@ def audit(
     data: Annotated[
         Path | None, Option(metavar="FILE", help="CSV, TSV, xlsx or Parquet to fit the model to.")
     ] = None,
-    fit_method: Annotated[str, Option(help="auto, nuts or svi.")] = "auto",
+    fit_method: Annotated[str, Option(help="auto, nuts, svi or laplace.")] = "auto",
     latent: Annotated[
         Many, Option(metavar="A,B", help="Sites of a program that have no column on purpose.")
     ] = None,
@@ -97,6 +99,12 @@ def audit(
     scheduler: Annotated[
         str | None, Option(metavar="ADDRESS", help="Audit on this Dask cluster.")
     ] = None,
+    time_limit: Annotated[
+        float | None,
+        Option(
+            metavar="SECONDS", help="Stop fitting and auditing then, with the best result so far."
+        ),
+    ] = None,
     fail_above: options.FailAbove = None,
     html: options.Html = None,
     reason: options.Reasons = None,
@@ -106,7 +114,9 @@ def audit(
     kind, page = kind_of(model), PageRequest(html, reason)
     layout = options.layout(names, skip, delimiter, encoding, sheet)
     spelling = options.spelling(decimal, missing_values, as_text)
-    if compare and (ignore_latents or tol or splits != "best" or method == "sampled" or num_draws):
+    if compare and (
+        ignore_latents or tol or splits != "best" or method == "sampled" or num_draws or time_limit
+    ):
         raise CausalExemptError("--compare is exact, and takes only --critical and --json.")
     if compare and (data or posterior or kind != "program"):
         raise CausalExemptError("--compare is for a program whose parameters all have values.")
@@ -131,6 +141,7 @@ def audit(
     check_known([method], ["auto", "exact", "sampled"], kind="method", argument="--method")
 
     result: Result
+    end = deadline_in(time_limit)
     # What the model's own code prints must not mix with the result.
     with redirect_stdout(sys.stderr), workers(check_jobs(jobs), scheduler) as n_jobs:
         defined = load_model(model) if kind == "program" else {}
@@ -145,7 +156,11 @@ def audit(
             from causalexempt.cli.fitting import Fitting
             from causalexempt.tables.rows import DataFile
 
-            fitting = Fitting(DataFile(data, layout, spelling), counts, chosen, fit_method, seed)
+            # The fit may take half of the time, and the audit has the rest.
+            limit = time_limit and time_limit / 2
+            fitting = Fitting(
+                DataFile(data, layout, spelling), counts, chosen, fit_method, seed, limit
+            )
             if kind == "program":
                 subject = fitting.program(
                     defined["scm"], defined.get("counts"), split_names(latent)
@@ -177,6 +192,7 @@ def audit(
                 num_draws=num_draws,
                 seed=seed,
                 n_jobs=n_jobs,
+                time_limit=time_limit and max(end - time.time(), 1e-3),
             )
     # There is no posterior to ask here, so how the table was read and fitted goes with the result.
     fitted_notes = [

@@ -28,6 +28,7 @@ class Fitting:
     critical: list[str]
     method: str
     seed: int
+    time_limit: float | None
 
     def program(self, scm: SCM, usual_counts: str | None, latent: list[str]) -> Posterior:
         """``usual_counts`` is the column that the model's own file names, if any."""
@@ -43,7 +44,13 @@ class Fitting:
         if unused := [name for name in names if name not in map(tidy, frame.columns)]:
             notes.append(f"The model has no site for the columns {quoted(unused)}.")
         posterior = ce.fit(
-            scm, frame, counts=counts, latent=latent, method=self.method, seed=self.seed
+            scm,
+            frame,
+            counts=counts,
+            latent=latent,
+            method=self.method,
+            seed=self.seed,
+            time_limit=self.time_limit,
         )
         return _noted(posterior, notes)
 
@@ -52,15 +59,16 @@ class Fitting:
         nodes = list(graph)
         check_known(self.critical, nodes, kind="node", argument="critical")
         frame, notes = self.file.rows(nodes, self.counts, MAX_ROWS)
-        wishes = dict.fromkeys(self.file.spelling.as_text, "categorical")
-        wishes = {name: wish for name, wish in wishes.items() if name in graph}
+        specs = dict.fromkeys(self.file.spelling.as_text, "categorical")
+        specs = {name: spec for name, spec in specs.items() if name in graph}
         posterior = ce.fit_graph(
             graph,
             frame,
-            mechanisms=_mechanisms(mechanisms, frame, wishes, nodes),
+            mechanisms=_mechanisms(mechanisms, frame, specs, nodes),
             counts=self.counts,
             method=self.method,
             seed=self.seed,
+            time_limit=self.time_limit,
             **roles,
         )
         return _noted(posterior, notes)
@@ -88,20 +96,20 @@ def _mechanisms(
             "--mechanism takes COLUMN=KIND, COLUMN=LOW,MIDDLE,HIGH, or one of linear and flexible, "
             f"not {quoted(forms)}."
         )
-    wishes: dict[str, Any] = dict.fromkeys(nodes if forms else (), "".join(forms))
-    wishes |= {name: " ".join([kind, *forms]) for name, kind in implied.items()}
+    specs: dict[str, Any] = dict.fromkeys(nodes if forms else (), "".join(forms))
+    specs |= {name: " ".join([kind, *forms]) for name, kind in implied.items()}
     for text in (text for text in given if "=" in text):
         # Levels such as <=50K hold the sign too.
-        name, _, wish = map(tidy, text.partition("="))
-        if "," not in wish:
-            wishes[name] = (
-                wish if {"linear", "flexible"} & set(wish.split()) else " ".join([wish, *forms])
+        name, _, spec = map(tidy, text.partition("="))
+        if "," not in spec:
+            specs[name] = (
+                spec if {"linear", "flexible"} & set(spec.split()) else " ".join([spec, *forms])
             )
         elif name in frame and frame[name].dtype == float:
-            wishes[name] = [_number(tidy(level)) for level in wish.split(",")]
+            specs[name] = [_number(tidy(level)) for level in spec.split(",")]
         else:
-            wishes[name] = [tidy(level) for level in wish.split(",")]
-    return wishes
+            specs[name] = [tidy(level) for level in spec.split(",")]
+    return specs
 
 
 def _number(text: str) -> float | str:

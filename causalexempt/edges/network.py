@@ -128,7 +128,9 @@ class Network:
         behind = set(self.sensitive).union(*(nx.ancestors(graph, name) for name in self.sensitive))
         gumbel = {n for n in self.unordered if parents.get(n) and tables[n].shape[-1] > 2} - behind
         mechanisms = [
-            Mechanism(n, parents[n], (), partial(_row, own), GumbelMax if n in gumbel else Categorical)
+            Mechanism(
+                n, parents[n], (), partial(_row, own), GumbelMax if n in gumbel else Categorical
+            )
             for n, own in tables.items()
         ]
         chosen = {name: "gumbel" if name in self.unordered else "monotone" for name in tables}

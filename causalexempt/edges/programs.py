@@ -149,7 +149,11 @@ class Reading:
             noise, rows = np.zeros((structure.noise_size, points)), noise_rows(latents)
             noise[rows] = as_noise(sobol(len(rows), points, [0]))
             found, weights = outcomes(structure.run, noise), np.full(points, 1 / points)
-        found = (model.output_rounding if decided else model.rounding[name])[0].snap(found).reshape(count, -1)
+        found = (
+            (model.output_rounding if decided else model.rounding[name])[0]
+            .snap(found)
+            .reshape(count, -1)
+        )
         levels = None if decided else model.sites[name].levels
         seen = np.union1d(found, np.arange(levels or 0))
         if len(seen) > MAX_LEVELS or np.isnan(seen).any():

@@ -97,7 +97,7 @@ class Block:
                     return keep(nuts(density, density.frame, self.rng, 2 * DRAWS), "nuts")
                 chains = SplitHMC(density, density.frame, self.rng, self.density.batch)
                 # Chains run for longer, and are thinned, while that looks enough to converge.
-                for draws in islice(chains.lengthening(DRAWS), 6):
+                for draws in islice(chains.lengthening(DRAWS), 8):
                     keep(draws, "hmc")
                     if (found := mcmc_diagnostics(self.parameters, draws.diverging)).converged:
                         return None
@@ -126,8 +126,11 @@ class Block:
             near = self.density.theta(self.frame.point(3 * rng.standard_normal((2, size))))
             if all(a is b or stands_in(a, b, near) for a, b in zip(terms, self.terms, strict=True)):
                 break
-        # Only a mixture over hidden variables is likely to have several peaks.
-        for _ in range(2 if any(term.quadrature.width > 1 for term in self.terms) else 0):
+        # Several peaks are likely only in a mixture over something that most rows leave hidden.
+        mixed = sum(term.counts.sum() for term in self.terms if term.quadrature.width > 1)
+        for _ in range(
+            2 if 2 * mixed > max((t.counts.sum() for t in self.terms), default=0) else 0
+        ):
             density, frame = self.density, self.frame
             height = density(frame.centre)[0]
             elsewhere = Whitening(self.start + rng.standard_normal(size) / 2, frame.root)

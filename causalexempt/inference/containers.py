@@ -176,7 +176,11 @@ def _mixing(scalars: Mapping[str, np.ndarray]) -> dict[str, dict[str, float]]:
     # Chains that are stuck divide by a variance of zero. They come out as the worst value.
     r_hat = torch.fmax(gelman_rubin(ranks), gelman_rubin(folded)).nan_to_num(1e9, 1e9)
     tails = [_effective_size(torch.tensor(chains <= end).double()) for end in ends]
-    columns = {"r_hat": r_hat, "ess_bulk": _effective_size(ranks), "ess_tail": torch.minimum(*tails)}
+    columns = {
+        "r_hat": r_hat,
+        "ess_bulk": _effective_size(ranks),
+        "ess_tail": torch.minimum(*tails),
+    }
     return {
         name: {kind: float(column[index]) for kind, column in columns.items()}
         for index, name in enumerate(moving)

@@ -74,7 +74,10 @@ class Density:
         """Minus infinity, with a zero gradient, wherever either is not finite."""
         values, gradients = (own.numpy() for own in self._in_batches(self._at, points))
         finite = np.isfinite(values) & np.isfinite(gradients).all(axis=1)
-        values, gradients = np.where(finite, values, -np.inf), np.where(finite[:, None], gradients, 0)
+        values, gradients = (
+            np.where(finite, values, -np.inf),
+            np.where(finite[:, None], gradients, 0),
+        )
         return values.reshape(points.shape[:-1]), gradients.reshape(points.shape)
 
     def _in_batches(self, function: Function, points: np.ndarray) -> list[Tensor]:

@@ -85,7 +85,9 @@ def fit(
     return Posterior(fit_model(model, observations, method, seed, end), model)
 
 
-def fit_model(model: Model, observations: Observations, method: str, seed: int, end: float) -> Record:
+def fit_model(
+    model: Model, observations: Observations, method: str, seed: int, end: float
+) -> Record:
     """``end`` is the time at which to stop sampling."""
     check_known([method], METHODS, kind="method", argument="method")
     rng = np.random.default_rng(seed := check_whole(seed, "seed"))
@@ -99,7 +101,10 @@ def fit_model(model: Model, observations: Observations, method: str, seed: int, 
     check_weights(model, [cases for cases in factors if cases.factor.parameters & free])
     notes = reading_notes(model, observations, factors)
     terms = [
-        Term(Quadrature.of(model, own, values, model.structure.weights), own.totals(observations.counts))
+        Term(
+            Quadrature.of(model, own, values, model.structure.weights),
+            own.totals(observations.counts),
+        )
         for own in factors
     ]
     with guarded(), borrowed_generators(int(rng.integers(2**32))):

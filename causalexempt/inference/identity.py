@@ -10,8 +10,8 @@ import numpy as np
 
 from causalexempt.errors import quoted
 from causalexempt.inference.record import Record
-from causalexempt.scm.model import Model
 from causalexempt.scm.isolation import InvalidWorldError
+from causalexempt.scm.model import Model
 
 _PEOPLE = 32
 

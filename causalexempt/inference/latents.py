@@ -55,7 +55,10 @@ def infer_latents(record: Record, model: Model, data: Any, seed: int) -> pd.Data
 
     def note(found: Iterator[tuple[Column, np.ndarray, np.ndarray]]) -> None:
         for column, rows, moments in found:
-            own, gaps = np.vstack([moments[:1] ** 2, moments]).mean(1), np.isnan(sums[column][0, rows])
+            own, gaps = (
+                np.vstack([moments[:1] ** 2, moments]).mean(1),
+                np.isnan(sums[column][0, rows]),
+            )
             sums[column][:, rows[gaps]] = own[:, gaps]
 
     factors = factorise(model, observations.values)
@@ -142,4 +145,8 @@ def _drawn(
         noise = infer_noise(model, take(values, some), some, _COPIES, rng, theta).noise
         drawn = model.structure.run(noise, {}, dict(columns), spread)
         for name, index in columns:
-            yield (name, index), some, _summaries(model, (name, index), drawn[name][..., index]).mean(-1)
+            yield (
+                (name, index),
+                some,
+                _summaries(model, (name, index), drawn[name][..., index]).mean(-1),
+            )

@@ -177,7 +177,9 @@ def _flips(model: Model, groups: Groups, noise: np.ndarray, theta: Values) -> np
     # NaN leaves a person in their own group.
     do = {name: np.vstack([np.nan * own[:1], own]) for name, own in groups.values.items()}
     do = take(do, (slice(None), None, None, None))
-    decisions = model.decide(model.score(model.structure.run(noise, do, model.output_sources, theta)))
+    decisions = model.decide(
+        model.score(model.structure.run(noise, do, model.output_sources, theta))
+    )
     codes = symbols(decisions, model.output_rounding)
     differs = codes[1:] != codes[0]
     return np.concatenate([differs.any(axis=0, keepdims=True), differs]).mean(axis=3)

@@ -28,7 +28,9 @@ class Posterior:
 
     def __init__(self, record: Record, model: Model | None) -> None:
         self._record = record
-        self._model = None if model is None else model.with_parameters(record.centre).with_rounding()
+        self._model = (
+            None if model is None else model.with_parameters(record.centre).with_rounding()
+        )
 
     @property
     def scm(self) -> SCM:

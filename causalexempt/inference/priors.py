@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import pyro.distributions as dist
 import torch
 from torch import Tensor
 from torch.distributions import biject_to, constraints
 
 from causalexempt.errors import CausalExemptError
+from causalexempt.scm.couplings import unwrapped
 from causalexempt.scm.structural import StructuralModel
 
 
@@ -29,7 +31,9 @@ class Prior:
     def __init__(self, structure: StructuralModel, names: Sequence[str]) -> None:
         self.structure = structure
         self.shapes: dict[str, torch.Size] = {}
-        offsets = []
+        # Most priors are fixed normals, which cost one operation together.
+        self._normal: set[str] = set()
+        offsets, moments = [], []
 
         def measure(name: str, fn: Any) -> Tensor:
             if fn.support.is_discrete:
@@ -46,10 +50,17 @@ class Prior:
             if support is constraints.simplex:
                 offset = np.log(np.arange(shape[-1], 0, -1))
             offsets.append(np.broadcast_to(offset, shape).ravel())
+            plain = unwrapped(fn)
+            alone = not structure.mechanisms[name].parameters and name not in structure.weights
+            if alone and type(plain) is dist.Normal:
+                self._normal.add(name)
+            pair = (plain.loc, 1 / plain.scale) if name in self._normal else torch.zeros(2)
+            moments.append(torch.stack([own.expand(shape).flatten() for own in pair]))
             return value
 
         structure.each_prior(names, measure)
         self.logit_offsets = np.concatenate(offsets)
+        self._loc, self._inverse_scale = torch.cat(moments, 1)
         self.size = len(self.logit_offsets)
 
     def constrain(self, points: Tensor) -> tuple[dict[str, Tensor], Tensor]:
@@ -61,9 +72,13 @@ class Prior:
 
     def _constrain(self, point: Tensor) -> tuple[dict[str, Tensor], Tensor]:
         parts = point.split([shape.numel() for shape in self.shapes.values()])
-        free, values, terms = dict(zip(self.shapes, parts, strict=True)), {}, []
+        free, values = dict(zip(self.shapes, parts, strict=True)), {}
+        constant = (self._inverse_scale[self._inverse_scale > 0] / (2 * np.pi) ** 0.5).log().sum()
+        terms = [constant - ((point - self._loc) * self._inverse_scale).square().sum() / 2]
 
         def place(name: str, fn: Any) -> Tensor:
+            if name in self._normal:
+                return values.setdefault(name, free[name].reshape(self.shapes[name]))
             transform, own = biject_to(fn.support), free[name].reshape(self.shapes[name])
             value = values[name] = transform(own)
             power, term = self.structure.weights.get(name, 1), fn.log_prob(value).sum()

@@ -18,6 +18,8 @@ from causalexempt.scm.tape import Tape
 
 Function = Callable[..., Sequence[Tensor]]
 
+_LONG = 64
+
 
 class Recorded:
     """A function that is recorded when it meets the same shapes again.
@@ -51,7 +53,9 @@ class Recorded:
             found = self.function(*inputs)
         replay = tape.cut(list(found), slots)
         with torch.inference_mode():
-            self.replays[key] = None if tape.fault or not _same(replay(*earlier), expected) else replay
+            self.replays[key] = (
+                None if tape.fault or not _same(replay(*earlier), expected) else replay
+            )
         return found
 
 
@@ -74,6 +78,13 @@ class _Recorder(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        if func is torch.ops.aten.mm.default and len(args[0]) > _LONG > args[1].shape[1]:
+            # People by chains. Stored chain by chain, the steps that follow run over long rows.
+            flipped = [self._view(torch.ops.aten.t.default, (own,), {}) for own in args[::-1]]
+            return self._view(torch.ops.aten.t.default, (self.tape.record(func, flipped, {}),), {})
+        return self._view(func, args, kwargs)
+
+    def _view(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if not func.is_view or not self.tape.reads(args[0]):
             return self.tape.record(func, args, kwargs)
         base, views = self.bases.get(args[0], args[0]), func(*args, **kwargs)

@@ -60,7 +60,7 @@ class SplitHMC:
         self.lp, self.gradients = density(self.points)
 
     def lengthening(self, draws: int) -> Iterator[Draws]:
-        """So many draws in each of ``CHAINS``, thinned from a run that is half as long again each time.
+        """So many draws in each of ``CHAINS``, thinned from a run that is a third longer each time.
 
         If more chains move together, several short ones are joined end to end.
         """
@@ -76,7 +76,7 @@ class SplitHMC:
                     advance(1)
             fields = (np.stack(own, 1) for own in zip(*kept, strict=True))
             yield Draws(*(own.reshape(CHAINS, -1, *own.shape[2:]) for own in fields)).thinned(draws)
-            length += length // 2
+            length += length // 3
 
     def _warm_up(self, length: int, refit: bool, advance: Callable[[float], None]) -> None:
         """Tune the number of steps, and perhaps refit the normal to what the chains meet."""
@@ -111,12 +111,17 @@ class SplitHMC:
             white[diverged] = momentum[diverged] = gradients[diverged] = 0
         chance = np.where(diverged, 0, np.exp(-np.maximum(np.nan_to_num(rise), 0)))
         moves = (rng.random(len(chance)) < chance)[:, None]
-        self.points, self.lp = np.where(moves, points, self.points), np.where(moves[:, 0], lp, self.lp)
+        self.points, self.lp = (
+            np.where(moves, points, self.points),
+            np.where(moves[:, 0], lp, self.lp),
+        )
         self.gradients = np.where(moves, gradients, self.gradients)
         return chance, diverged
 
 
-def spread_starts(density: LogDensity, frame: Whitening, rng: np.random.Generator, chains: int) -> np.ndarray:
+def spread_starts(
+    density: LogDensity, frame: Whitening, rng: np.random.Generator, chains: int
+) -> np.ndarray:
     """A point for each chain, drawn wider than the normal approximation where that is possible."""
     size, peak = len(frame.centre), density(frame.centre)[0]
     starts = 1.5 * rng.standard_normal((chains, size))

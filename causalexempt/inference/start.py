@@ -55,7 +55,9 @@ def check_gradient(density: Density, point: np.ndarray, rng: np.random.Generator
             "power of 0, or a torch.where whose unused branch is NaN."
         )
     owners = np.repeat([*density.prior.shapes], [s.numel() for s in density.prior.shapes.values()])
-    directions = (owners == np.array([*density.prior.shapes])[:, None]) * rng.normal(size=len(point))
+    directions = (owners == np.array([*density.prior.shapes])[:, None]) * rng.normal(
+        size=len(point)
+    )
     steps, slopes = np.array([[1e-5], [1e-7]]), directions @ gradient
     up, down = density(point + np.multiply.outer([1, -1], steps[..., None] * directions))[0]
     with np.errstate(invalid="ignore"):

@@ -8,6 +8,8 @@ from scipy.special import betainc, betaincinv, betaln, expit, log_expit, logit, 
 from causalexempt.inference.density import Density
 from causalexempt.inference.mode import Whitening
 
+# The logit of a share with this many people on both sides has a skew of under 0.2.
+_COMMON = 25
 
 
 class Straightening:
@@ -18,11 +20,14 @@ class Straightening:
     """
 
     def __init__(self, density: Density, frame: Whitening) -> None:
-        self.density, self.shares = density, ~np.isnan(density.prior.logit_offsets)
-        self.offset = density.prior.logit_offsets[self.shares]
-        logits, precision = frame.centre[self.shares] - self.offset, frame.precision[self.shares]
+        offsets = density.prior.logit_offsets
         # A curvature under the flat prior's comes of data that pull both ways, and shows no skew.
-        self.a, self.b = (np.maximum(precision / expit(sign * logits), 1) for sign in (-1, 1))
+        a, b = (
+            np.maximum(frame.precision / expit(s * (frame.centre - offsets)), 1) for s in (-1, 1)
+        )
+        self.density, self.shares = density, np.minimum(a, b) < _COMMON
+        self.a, self.b, self.offset = a[self.shares], b[self.shares], offsets[self.shares]
+        logits = frame.centre[self.shares] - self.offset
         centre, slopes = frame.centre.copy(), np.ones(len(frame.centre))
         centre[self.shares] = ndtri(betainc(self.a, self.b, expit(logits)))
         slopes[self.shares] = np.exp(self._logits(centre[self.shares])[1])
@@ -48,7 +53,9 @@ class Straightening:
     def _logits(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The logits at these normal scores, from the nearer tail, and the logs of their slopes."""
         a, b, high = self.a, self.b, scores > 0
-        tail = betaincinv(np.where(high, b, a), np.where(high, a, b), ndtr(-np.abs(scores).clip(0, 30)))
+        tail = betaincinv(
+            np.where(high, b, a), np.where(high, a, b), ndtr(-np.abs(scores).clip(0, 30))
+        )
         logits = logit(tail) * np.where(high, -1, 1)
         log_beta = a * log_expit(logits) + b * log_expit(-logits) - betaln(a, b)
         return logits, -(scores**2 + np.log(2 * np.pi)) / 2 - log_beta

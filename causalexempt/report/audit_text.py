@@ -59,7 +59,9 @@ def _posterior_audit(result: PosteriorAudit) -> Page:
 def _posterior_estimate(result: PosteriorEstimate) -> Page:
     method = f"Method: {result.method}, in each of {result.draws['value'].size} draws."
     spread = _spread(result, "", {"value": "value"})
-    return Page(*distrust(result), spread, paragraph(method, _errors(result)), *_other_notes(result))
+    return Page(
+        *distrust(result), spread, paragraph(method, _errors(result)), *_other_notes(result)
+    )
 
 
 def _errors(result: OverDraws) -> str:

@@ -109,7 +109,10 @@ def plan_abduction(
     stuck = [column for own in (first, *rest) for column in own.stuck]
     return replace(
         first,
-        cases=(*first.cases, *(replace(own.cases[0], monotone=False, affine=False) for own in rest)),
+        cases=(
+            *first.cases,
+            *(replace(own.cases[0], monotone=False, affine=False) for own in rest),
+        ),
         stuck=(*stuck, *(first.irregular if len(rest) == _MAX_CASES else ())),
         atoms={
             column: np.union1d(first.atoms[column], values[~slopes[:, at].any(axis=1), chosen[at]])
@@ -202,7 +205,9 @@ def _scan(
         signs = np.broadcast_to(determinant(jacobian).sign().numpy(), values.shape[:2])
         turns = (signs[1:] * signs[:-1] < 0).sum(axis=0).max()
         turns = max(turns, ((signs > 0).any(axis=0) & (signs < 0).any(axis=0)).any())
-        goes_back = len(block) == 1 and (np.diff(values[..., block[0]], axis=0) * signs[1:] < 0).any()
+        goes_back = (
+            len(block) == 1 and (np.diff(values[..., block[0]], axis=0) * signs[1:] < 0).any()
+        )
         is_sawtooth = goes_back and not turns
         if is_sawtooth or turns > (_MAX_TURNS if len(block) == 1 else 0):
             stuck += columns
@@ -227,7 +232,9 @@ def _is_affine(equations: Equations, given: Given) -> bool:
     """Whether the line through the origin gives the mechanisms' values all over the reach."""
     shape = (*given.grid, len(equations.pivots))
     points = np.random.default_rng(0).standard_normal(shape)
-    points = torch.tensor(np.where(np.arange(shape[0])[:, None] % 2, points, REACH * np.sign(points)))
+    points = torch.tensor(
+        np.where(np.arange(shape[0])[:, None] % 2, points, REACH * np.sign(points))
+    )
     try:
         at_origin, jacobians = equations.linearise(given, torch.zeros_like(points), 1.0)
         rises = at_origin - equations.linearise(given, points)[0]
@@ -235,6 +242,9 @@ def _is_affine(equations: Equations, given: Given) -> bool:
         return False
     size = ROUNDING * REACH * equations.targets(given).abs()
     return all(
-        ((own @ points[:, b, None])[..., 0] - rises[:, b]).abs().le(1e-10 * own.abs().sum(-1) + size[:, b]).all()
+        ((own @ points[:, b, None])[..., 0] - rises[:, b])
+        .abs()
+        .le(1e-10 * own.abs().sum(-1) + size[:, b])
+        .all()
         for b, own in zip(equations.blocks, jacobians, strict=True)
     )

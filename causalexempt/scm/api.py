@@ -143,7 +143,9 @@ class SCM:
         model = self._model
         if not isinstance(interventions, Mapping):
             raise CausalExemptError('do takes a dict of sites and values, such as {"sex": 1}.')
-        check_known(interventions, [*model.sites, *model.structure.parameters], kind="site", argument="do")
+        check_known(
+            interventions, [*model.sites, *model.structure.parameters], kind="site", argument="do"
+        )
         fixed = {name: _constant(model, name, value) for name, value in interventions.items()}
         return scm_of(model.with_fixed(fixed))
 

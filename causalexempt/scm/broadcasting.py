@@ -24,13 +24,24 @@ def over_axes(function: Run, people: Sequence[Tensor], theta: Sequence[tuple[Ten
     ``(*axes, n)``, and each of ``theta`` comes with the number of its own, last dimensions.
     """
     tensors, grid = _aligned([*((tensor[..., None, :], 2) for tensor in people), *theta])
-    for axis in reversed(range(len(grid))):
-        if grid[axis] != 1:
-            dims = tuple(None if tensor.shape[axis] == 1 else 0 for tensor in tensors)
-            function = torch.vmap(function, dims, randomness="different")
-    axes = tuple(range(len(grid)))
-    found = function(*(tensor.squeeze(axes) if axes else tensor for tensor in tensors))
-    return {key: tensor.reshape(*grid, tensor.shape[-1]) for key, tensor in found.items()}
+    axes, keys = [axis for axis, length in enumerate(grid) if length != 1], []
+
+    def mapped(depth: int, inputs: list[Tensor]) -> tuple[Tensor, ...]:
+        if depth == len(axes):
+            found = function(*inputs)
+            keys.extend(found)
+            return tuple(found.values())
+        # Passing vmap only what it maps over, in plain tuples, halves its overhead.
+        places = [place for place, own in enumerate(tensors) if own.shape[axes[depth]] != 1]
+
+        def inner(*parts: Tensor) -> tuple[Tensor, ...]:
+            given = dict(zip(places, parts, strict=True))
+            return mapped(depth + 1, [given.get(place, own) for place, own in enumerate(inputs)])
+
+        return torch.vmap(inner, randomness="different")(*(inputs[place] for place in places))
+
+    found = mapped(0, [own.squeeze(tuple(range(len(grid)))) if grid else own for own in tensors])
+    return {key: own.reshape(*grid, own.shape[-1]) for key, own in zip(keys, found, strict=True)}
 
 
 def in_plates(
@@ -52,7 +63,9 @@ def in_plates(
     runs = []
     for place in np.ndindex(*shape[: len(drawn)]):
         at = dict(zip(drawn, place, strict=True))
-        values = [own[tuple(at.get(a, 0) % own.shape[a] for a in range(len(grid)))] for own in shared]
+        values = [
+            own[tuple(at.get(a, 0) % own.shape[a] for a in range(len(grid)))] for own in shared
+        ]
         everyone = (own.expand(*grid, -1).movedim(drawn, front)[place] for own in people)
         plates = [own.reshape(count, own.shape[-1])[members] for own in everyone]
         if vectorised:

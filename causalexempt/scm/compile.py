@@ -109,7 +109,11 @@ def measure_rounding(model: StructuralModel) -> Mapping[Any, Rounding]:
     return {
         key: Rounding.measured(
             values,
-            [(a[key], b[key]) for a, b in pairs if np.shape(a.get(key)) == np.shape(b.get(key)) == values.shape],
+            [
+                (a[key], b[key])
+                for a, b in pairs
+                if np.shape(a.get(key)) == np.shape(b.get(key)) == values.shape
+            ],
         )
         for key, values in (absent | plain).items()
     }

@@ -91,7 +91,13 @@ class Equations:
         """
         if self.affine:
             return self.polish(given, None)
-        old = torch.cat([rows_of(given.noise, slice(row, row + 1)).expand(*given.grid, 1) for row in self.pivots], -1)
+        old = torch.cat(
+            [
+                rows_of(given.noise, slice(row, row + 1)).expand(*given.grid, 1)
+                for row in self.pivots
+            ],
+            -1,
+        )
         if self.monotone:
             return self._newton(given, old)
         tries = [self._newton(given, torch.full_like(old, start)) for start in _SPREAD_STARTS]
@@ -117,7 +123,9 @@ class Equations:
             residual, jacobians = self.linearise(given, roots.nan_to_num(0))
             pivots = roots.nan_to_num(0) + self._step(residual * ~roots.isnan(), jacobians)[0]
             volumes = self._step(*self.linearise(given, pivots))[1]
-            volumes = volumes.masked_fill(roots[..., [b[0] for b in self.blocks]].isnan(), -torch.inf)
+            volumes = volumes.masked_fill(
+                roots[..., [b[0] for b in self.blocks]].isnan(), -torch.inf
+            )
         return pivots, self._log_weights(pivots, volumes)
 
     def linearise(
@@ -168,10 +176,14 @@ class Equations:
         grid = given.grid
         drawn = Given(given.structure, {}, given.theta, {}).grid
         shape = (prod(drawn), prod(grid) // prod(drawn))
-        owner = torch.tensor([n for _, n in sorted((m, n) for n, b in enumerate(self.blocks) for m in b)])
+        owner = torch.tensor(
+            [n for _, n in sorted((m, n) for n, b in enumerate(self.blocks) for m in b)]
+        )
 
         def by_block(sizes: Tensor) -> Tensor:
-            return torch.stack([sizes[..., block].amax(-1) for block in self.blocks], -1)[..., owner]
+            return torch.stack([sizes[..., block].amax(-1) for block in self.blocks], -1)[
+                ..., owner
+            ]
 
         roots, people = start.reshape(*shape, -1).clone(), torch.arange(shape[1])
         volumes = torch.full_like(roots, -torch.inf)
@@ -180,7 +192,11 @@ class Equations:
         for _ in range(100):
             residual, jacobians = self.linearise(given, point)
             step, volume = self._step(residual, jacobians)
-            size, length, volume = by_block(residual.abs()), by_block(step.abs()), volume[..., owner]
+            size, length, volume = (
+                by_block(residual.abs()),
+                by_block(step.abs()),
+                volume[..., owner],
+            )
             exact = size <= 4e-16 * by_block(self.targets(given).abs())
             solved = busy & ((length < 1e-8) | exact) & (volume > -torch.inf)
             better = solved | ((size < error) & (volume > -torch.inf))

@@ -72,7 +72,6 @@ class Cases:
     def totals(self, counts: np.ndarray) -> np.ndarray:
         return np.bincount(self.case, counts[self.rows])
 
-
     def some(self, places: np.ndarray) -> Cases:
         """The rows at these places among its own, each as a case."""
         table = self.table[self.case[places]]
@@ -133,11 +132,7 @@ def _parts(model: Model, seen: set[Column]) -> Iterator[_Key]:
         noise = [name for name, _ in part - seen if sites[name].latents]
         plain = len(part & seen) == 1 and len(noise) == (not site.latents)
         # A mechanism computes a vector at once, so its plain components are scored at once.
-        if (
-            plain
-            and seen.issuperset(site.components)
-            and not any(sites[n].discrete for n in noise)
-        ):
+        if plain and seen.issuperset(site.components) and not any(sites[n].discrete for n in noise):
             by_site.setdefault(site.name, set()).update(part)
         else:
             yield frozenset(part & seen), frozenset(part - seen)
@@ -191,7 +186,9 @@ def _factor(model: Model, seen: frozenset[Column], hidden: frozenset[Column]) ->
     return factor
 
 
-def _faults(model: Model, factor: Factor, partly_seen: Collection[str]) -> Iterator[tuple[str, str]]:
+def _faults(
+    model: Model, factor: Factor, partly_seen: Collection[str]
+) -> Iterator[tuple[str, str]]:
     graph, sites = dependence_of(model).graph, model.sites
     for latent in factor.summed:
         if not sites[latent.site].invertible:
@@ -205,7 +202,9 @@ def _faults(model: Model, factor: Factor, partly_seen: Collection[str]) -> Itera
         while pending:
             behind.add(current := pending.pop())
             if not sites[current[0]].latents:
-                pending += [p for p in graph.pred[current] if p in factor.hidden and p not in behind]
+                pending += [
+                    p for p in graph.pred[current] if p in factor.hidden and p not in behind
+                ]
         drawn = [sites[name] for name, _ in behind if sites[name].latents]
         if smooth := sorted({site.name for site in drawn if not site.discrete}):
             yield column[0], f"its value does not fix any one value of {quoted(smooth)}"

@@ -117,7 +117,9 @@ class Integral:
         for (name, index), column in zip(factor.inputs, self.table.T, strict=True):
             there = ~np.isnan(column)
             # A gap takes a value that is surely in the support, and is not scored.
-            cells[name][index] = np.where(there, column, np.append(column[there][:1], cells[name][index])[0])
+            cells[name][index] = np.where(
+                there, column, np.append(column[there][:1], cells[name][index])[0]
+            )
             if (name, index) in factor.plan.explained:
                 scored[name][index // sites[name].span] = there if not there.all() else True
         settings = np.indices(quadrature.sizes).reshape(-1, prod(quadrature.sizes), 1, 1)
@@ -156,7 +158,9 @@ class Integral:
         given = self.given(theta, self.points)
         if self.roots is not None:
             start = self.roots.nan_to_num(0)[:1].unbind(-1)
-            given = replace(given, noise={**given.noise, **dict(zip(equations.pivots, start, strict=True))})
+            given = replace(
+                given, noise={**given.noise, **dict(zip(equations.pivots, start, strict=True))}
+            )
         roots, weights = equations.solve(given)
         self.roots = roots.masked_fill(weights.isinf().any(-1, keepdim=True), torch.nan)
         return self.roots
@@ -170,9 +174,14 @@ class Integral:
             noise, terms = plan.solve(structure, given.noise, given.theta, self.forced)
         else:
             pivots, weights = plan.cases[0].polish(given, roots)
-            noise = {**given.noise, **dict(zip(plan.cases[0].pivots, pivots.unbind(-1), strict=True))}
+            noise = {
+                **given.noise,
+                **dict(zip(plan.cases[0].pivots, pivots.unbind(-1), strict=True)),
+            }
             terms = {plan.cases[0].columns[-1][0]: weights.sum(-1)}
-        for name, each in structure.log_density(self.forced, given.theta, self.scored, noise).items():
+        for name, each in structure.log_density(
+            self.forced, given.theta, self.scored, noise
+        ).items():
             each = each if self.scored[name].all() else each.where(self.scored[name], 0)
             each = each[..., 0] if each.shape[-1] == 1 else each.sum(-1)
             terms[name] = terms[name] + each if name in terms else each
@@ -188,7 +197,9 @@ class Integral:
 
     def joint(self, terms: dict[str, Tensor], extra: Tensor | None = None) -> Tensor:
         """The sum of some terms, with all four axes."""
-        total = reduce(add, sorted([*terms.values(), *([] if extra is None else [extra])], key=Tensor.numel))
+        total = reduce(
+            add, sorted([*terms.values(), *([] if extra is None else [extra])], key=Tensor.numel)
+        )
         shape = (1, prod(self.quadrature.sizes), 1, len(self.table))
         return total.expand(np.broadcast_shapes(total.shape, shape))
 

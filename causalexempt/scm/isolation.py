@@ -16,7 +16,6 @@ import torch
 from causalexempt.clock import OutOfTime
 from causalexempt.errors import CausalExemptError
 
-
 # Pyro's handlers, torch's default dtype and the generators belong to the process.
 _LOCK = threading.RLock()
 

@@ -182,7 +182,10 @@ class Model:
     def with_parameters(self, values: Values) -> Model:
         """The model with values for some parameters. All that is known of it is kept."""
         given = {name: torch.tensor(value, dtype=torch.float64) for name, value in values.items()}
-        parameters, fixed = {**self.structure.parameters, **given}, {**self.structure.fixed, **given}
+        parameters, fixed = (
+            {**self.structure.parameters, **given},
+            {**self.structure.fixed, **given},
+        )
         return replace(self, structure=replace(self.structure, parameters=parameters, fixed=fixed))
 
     def with_rounding(self) -> Model:
@@ -195,7 +198,9 @@ class Model:
         """The model with some sites or parameters set for everyone. Its graph may lose edges."""
         fixed = {**self.structure.fixed, **values}
         if isinstance(self.origin, Interpreter):
-            fresh = from_program(replace(self.origin.source, fixed=fixed), self.protected, self.coupling)
+            fresh = from_program(
+                replace(self.origin.source, fixed=fixed), self.protected, self.coupling
+            )
         else:
             whole = {name: site.least_whole for name, site in self.sites.items()}
             fresh = from_mechanisms(self.origin, self.protected, self.coupling, whole, fixed)
@@ -231,7 +236,9 @@ def from_mechanisms(
 ) -> Model:
     """``coupling`` only says which of the mechanisms' couplings the user is taken to have chosen."""
     structure = assemble(mechanisms, fixed)
-    sites = {name: replace(site, least_whole=whole.get(name)) for name, site in structure.sites.items()}
+    sites = {
+        name: replace(site, least_whole=whole.get(name)) for name, site in structure.sites.items()
+    }
     return _model(replace(structure, sites=sites), tuple(mechanisms), protected, coupling)
 
 
@@ -254,7 +261,9 @@ def _graph(structure: StructuralModel) -> nx.DiGraph:
     return graph
 
 
-def _check_protected(structure: StructuralModel, protected: tuple[str, ...], plate: str | None) -> None:
+def _check_protected(
+    structure: StructuralModel, protected: tuple[str, ...], plate: str | None
+) -> None:
     if not protected:
         raise CausalExemptError("protected must name at least one site.")
     if shared := [name for name in protected if name in structure.parameters]:

@@ -71,7 +71,9 @@ def infer_noise(
         factor = cases.factor
         if not factor.unknown and not factor.checked:
             continue
-        ranking = net[structure.noise_size + factor.unknown[0].rows.start] if factor.unknown else net[0]
+        ranking = (
+            net[structure.noise_size + factor.unknown[0].rows.start] if factor.unknown else net[0]
+        )
         for people, found, worth in _resampled(model, cases, draws, ranking, rng, rows):
             effective[people] = np.minimum(effective[people], worth)
             for key, own in found.items():
@@ -80,8 +82,10 @@ def infer_noise(
                 else:
                     known = evidence.get(key[0], np.full(model.sites[key[0]].size, np.nan))
                     if known.shape[:-1] != grid:
-                        evidence[key[0]] = np.array(np.broadcast_to(known, (*grid, known.shape[-1])))
-                    evidence[key[0]][:, people, :, key[1]] = own
+                        evidence[key[0]] = np.array(
+                            np.broadcast_to(known, (*grid, known.shape[-1]))
+                        )
+                    evidence[key[0]][..., key[1]][:, people] = own
     drawn = (model.sites[name] for name in evidence if model.sites[name].invertible)
     plan = Plan(tuple(column for site in drawn for column in site.components))
     spread = {name: own[:, None, None] for name, own in theta.items()}
@@ -126,7 +130,9 @@ def _resampled(
         rows = [*noise_rows(factor.unknown), *([CHOICE] if len(factor.plan.cases) > 1 else [])]
         cases = replace(cases, factor=replace(factor, summed=(), integrated=tuple(rows)))
     draws, settings = max(map(len, theta.values()), default=1), prod(Quadrature(model, cases).sizes)
-    count = max(2 * len(ranking) // settings, _FEWEST_PROPOSALS) if adaptive else max(len(ranking), 64)
+    count = (
+        max(2 * len(ranking) // settings, _FEWEST_PROPOSALS) if adaptive else max(len(ranking), 64)
+    )
     count = 1 << (count - 1).bit_length() if cases.factor.integrated else 1
     pending = np.arange(len(cases.rows))
     while pending.size:
@@ -201,7 +207,9 @@ def _with_atoms_apart(model: Model, factors: list[Cases], values: Values) -> Ite
                     f"The mechanism of {own.stuck[0][0]!r} cannot be inverted: too many values of "
                     "its noise give the same result. Observe its inputs instead, or leave it out."
                 )
-            yield replace(cases, factor=replace(factor, plan=own)).some(np.flatnonzero(kind == which))
+            yield replace(cases, factor=replace(factor, plan=own)).some(
+                np.flatnonzero(kind == which)
+            )
 
 
 def _met_by_chance(model: Model, plan: Plan, known: Values) -> np.ndarray:
@@ -209,7 +217,11 @@ def _met_by_chance(model: Model, plan: Plan, known: Values) -> np.ndarray:
 
     That finds a flat part whose level is the person's own, as in min(claim, their limit).
     """
-    probe, rounding, met = probe_noise(model.structure, seed=4), model.rounding_of(plan.irregular), []
+    probe, rounding, met = (
+        probe_noise(model.structure, seed=4),
+        model.rounding_of(plan.irregular),
+        [],
+    )
     seen = np.stack([known[name][:, None, index] for name, index in plan.irregular], -1)
     step = _CELLS_AT_ONCE // probe.shape[1] + 1
     for some in (slice(start, start + step) for start in range(0, len(seen), step)):

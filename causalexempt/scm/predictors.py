@@ -40,6 +40,8 @@ class Predictor:
         Whether the difference between two scores means anything.
     dtype
         That of the model's own output.
+    repeats
+        Whether any feature has values that several people share. If not, no row repeats.
     memory
         The score of each row that has been met, if rows are remembered from call to call.
     """
@@ -51,6 +53,7 @@ class Predictor:
     numeric: bool = True
     dtype: np.dtype = field(default_factory=lambda: np.dtype(float))
     rounding: Rounding = field(default_factory=lambda: Rounding.joined([]))
+    repeats: bool = True
     memory: dict[bytes, int] | None = None
     remembered: list[np.ndarray] = field(default_factory=list)
 
@@ -63,6 +66,10 @@ class Predictor:
             for name, site in self.sites.items()
             for index in range(site.size)
         ]
+        if not self.repeats:
+            rows = np.stack(np.broadcast_arrays(*columns), -1)
+            scores = self.on_rows(rows.reshape(-1, len(columns))).reshape(*rows.shape[:-1], -1)
+            return np.broadcast_to(scores, (*shape, scores.shape[-1]))
         codes, rows = distinct(columns)
         # Rows that do not repeat within a call will not between calls.
         recurring = self.memory is not None and len(rows) < codes.size
@@ -181,8 +188,17 @@ def make_predictor(
             "Pass a callable that returns the score to cut."
         )
     nominal = max(classes, len(predictor.codes)) > 2 and cuts is None
-    numeric, rounding = score.shape[1] == 1 and not nominal, _rounding(predictor, rows, score, dtype)
-    return replace(predictor, numeric=numeric, dtype=dtype, rounding=rounding)
+    numeric, rounding = (
+        score.shape[1] == 1 and not nominal,
+        _rounding(predictor, rows, score, dtype),
+    )
+    # The sample's farthest people all have the same noise, so a few values repeat regardless.
+    repeats = any(
+        len(np.unique(recorded(sites[n], c))) < 0.9 * len(c)
+        for n, own in sample.items()
+        for c in own.T
+    )
+    return replace(predictor, numeric=numeric, dtype=dtype, rounding=rounding, repeats=repeats)
 
 
 def _rounding(predictor: Predictor, rows: np.ndarray, score: np.ndarray, dtype: Any) -> Rounding:
@@ -191,7 +207,11 @@ def _rounding(predictor: Predictor, rows: np.ndarray, score: np.ndarray, dtype: 
     pattern = np.cos(np.arange(rows.size) ** 2).reshape(rows.shape) * (rows != rows.round())
     pair = [predictor.on_rows(rows * (1 + sign * MAGNIFIED * error * pattern)) for sign in (1, -1)]
     found = Rounding.measured(score, [pair])
-    return Rounding(np.maximum(found.absolute, ROUNDING * found.spread), np.maximum(found.relative, error), found.spread)
+    return Rounding(
+        np.maximum(found.absolute, ROUNDING * found.spread),
+        np.maximum(found.relative, error),
+        found.spread,
+    )
 
 
 def _check_row_by_row(predictor: Predictor, rows: np.ndarray, score: np.ndarray) -> None:

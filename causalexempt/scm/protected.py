@@ -75,7 +75,10 @@ def confounded_sites(
 
 
 def enumerate_groups(
-    structure: StructuralModel, protected: Sequence[str], own: Sequence[Latent], rounding: Mapping[str, Rounding]
+    structure: StructuralModel,
+    protected: Sequence[str],
+    own: Sequence[Latent],
+    rounding: Mapping[str, Rounding],
 ) -> Groups:
     """P(Z), exactly."""
     grid = Grid(structure, own)

@@ -17,7 +17,9 @@ def sobol(dimensions: int, count: int, seed: Sequence[int]) -> np.ndarray:
     """Integer points ``(dimensions, count)``. With one seed, more points extend fewer."""
     if not dimensions:
         return np.zeros((0, count), np.int32)
-    points = copy(_scrambled(dimensions, tuple(seed))).reset().random_base2((count - 1).bit_length())
+    points = (
+        copy(_scrambled(dimensions, tuple(seed))).reset().random_base2((count - 1).bit_length())
+    )
     return np.ascontiguousarray((points[:count] * 2**_BITS).astype(np.int32).T)
 
 

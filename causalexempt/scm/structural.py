@@ -218,7 +218,10 @@ class StructuralModel:
             value = parent.layout.unflatten(others[index], parent.program_shape)
             others[index] = value.to(parent.dtype)
         assert mechanism.coupling is not None
-        site, coupling = self.sites[mechanism.name], mechanism.coupling(mechanism.distribution(*others))
+        site, coupling = (
+            self.sites[mechanism.name],
+            mechanism.coupling(mechanism.distribution(*others)),
+        )
         return answer(site, site.layout, coupling, noise, given, settled, kinds)[1]
 
     def each_prior(self, names: Collection[str], choose: Callable[[str, Any], Tensor]) -> None:

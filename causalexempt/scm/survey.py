@@ -28,7 +28,9 @@ def assemble(mechanisms: Sequence[Mechanism], fixed: Tensors) -> StructuralModel
         for own in mechanisms:
             fn = own.distribution(*(values[name] for name in (*own.parents, *own.parameters)))
             call = Call(own.name, fn)
-            value = survey.person(call, own.coupling(fn)) if own.coupling else survey.parameter(call)
+            value = (
+                survey.person(call, own.coupling(fn)) if own.coupling else survey.parameter(call)
+            )
             values[own.name] = value
             constant = Mechanism(own.name, (), (), value.clone, Computed)
             kept[own.name] = constant if own.name in fixed else own

@@ -24,6 +24,9 @@ def distinct(columns: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     Returns the numbers, in the columns' joint shape, and the distinct rows.
     """
     columns = [compact(column) for column in columns]
+    if len(columns) == 1:
+        codes, seen = pd.factorize(columns[0].ravel(), use_na_sentinel=False)
+        return codes.reshape(columns[0].shape), seen[:, None]
     words = [np.asarray(column + 0.0, np.float64).view(np.uint64) for column in columns]
     key = np.zeros(1, np.uint64)
     for word in sorted(words, key=np.size):

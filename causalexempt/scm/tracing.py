@@ -52,7 +52,9 @@ def trace(model: Interpreter) -> Trace:
         if (weight != 1).any() or tape.reads(weight):
             steady = not tape.reads(weight) and len(weight.unique()) == 1
             weights[call.name] = float(weight.max()) if steady else float("nan")
-        value = (model.parameters[call.name] if shared else model.site_value(call, normal)[0]).clone()
+        value = (
+            model.parameters[call.name] if shared else model.site_value(call, normal)[0]
+        ).clone()
         fn = value if call.name in source.fixed else call.fn if shared else unwrapped(call.fn)
         replay = tape.cut(fn)
         inputs = sorted(replay.inputs, key=lambda slot: names[slot] in model.parameters)

@@ -37,7 +37,9 @@ class Twins:
 
     def first(self, people: int) -> Twins:
         values = take(self.values, (slice(None), slice(people)))
-        return replace(self, noise=self.noise[:, :people], score=self.score[:, :people], values=values)
+        return replace(
+            self, noise=self.noise[:, :people], score=self.score[:, :people], values=values
+        )
 
     def columns(self, sites: Sequence[str]) -> np.ndarray:
         """Some sites side by side."""
@@ -54,6 +56,8 @@ class Twins:
         """
         if not critical:
             return self.influence()
+        if set(self.model.output_sources) <= set(critical):
+            return self.influence() * 0
         factual = {name: self.values[name] for name in critical}
 
         def crossed(others: np.ndarray) -> np.ndarray:

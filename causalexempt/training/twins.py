@@ -10,14 +10,12 @@ import numpy as np
 from causalexempt.audits.draws import Draws
 from causalexempt.audits.request import Request
 from causalexempt.audits.sampling.critical import label_codes
+from causalexempt.audits.sampling.estimators import REPLICATES, Sizes, outer_points
 from causalexempt.audits.sampling.grid import SampleGrid
-from causalexempt.audits.sampling.estimators import Sizes, outer_points
-from causalexempt.audits.sampling.estimators import REPLICATES
-from causalexempt.audits.sampling.pilot import SplitPlan, PilotRun, run_pilot
+from causalexempt.audits.sampling.pilot import PilotRun, SplitPlan, run_pilot
 from causalexempt.audits.sampling.targets import make_targets
 from causalexempt.inference.record import Record
-from causalexempt.scm.sites import Column
-from causalexempt.scm.sites import noise_rows
+from causalexempt.scm.sites import Column, noise_rows
 from causalexempt.scm.sobol import as_noise, as_uniform
 from causalexempt.scm.twins import population
 
@@ -39,9 +37,7 @@ class Families:
 def simulate(request: Request, record: Record | None, people: int) -> list[Families]:
     """Families of each kind that is of use. Each eighth is from a scramble of its own."""
     pilot = run_pilot(request)
-    plan = pilot.plan(
-        u for u in pilot.latents if any(u in own for own in pilot.behind.values())
-    )
+    plan = pilot.plan(u for u in pilot.latents if any(u in own for own in pilot.behind.values()))
     draws = Draws.of(record, REPLICATES).draws
     same, matched = [], []
     for index in range(REPLICATES):
@@ -59,7 +55,9 @@ def _same_latents(pilot: PilotRun, count: int, seed: Sequence[int]) -> Families:
     noise = as_noise(outer_points(pilot, count, seed)[rows])
     people = SampleGrid(pilot.model, (count, len(groups))).with_noise(rows, noise)
     people = people.with_do(groups.assign(np.arange(len(groups))[None]))
-    return Families(np.stack(people.columns(_columns(pilot)), -1)[:, None], np.tile(groups.shares, (count, 1)))
+    return Families(
+        np.stack(people.columns(_columns(pilot)), -1)[:, None], np.tile(groups.shares, (count, 1))
+    )
 
 
 def _same_critical(pilot: PilotRun, plan: SplitPlan, count: int, seed: Sequence[int]) -> Families:

@@ -12,9 +12,9 @@ from scipy.stats import norm
 
 import causalexempt as ce
 from causalexempt.audits.request import checked_request
-from causalexempt.audits.sampling import race
+from causalexempt.audits.sampling import search
 from causalexempt.audits.sampling.estimators import Resolution, SplitEstimator
-from causalexempt.audits.sampling.study import run_pilot
+from causalexempt.audits.sampling.pilot import run_pilot
 from causalexempt.scm.api import model_of
 from tests.quadrature import MEASURES, SCENARIOS, h, two_critical, two_critical_truth
 from tests.random_scms import random_scm
@@ -56,10 +56,10 @@ def test_the_papers_scenarios(number, sigma):
 def test_two_continuous_critical_features_in_every_split():
     truth, splits = two_critical_truth()
     check(ce.audit(two_critical(), critical=["x1", "x2"]), truth)
-    study = run_pilot(checked_request(model_of(two_critical()), ["x1", "x2"]))
-    for latent in study.shared:
-        estimator = SplitEstimator(study, study.design([latent]), gap=1e-5)
-        found = estimator(Resolution(2, 6), [0])["split"].value
+    pilot = run_pilot(checked_request(model_of(two_critical()), ["x1", "x2"]))
+    for latent in pilot.shared:
+        estimator = SplitEstimator(pilot, pilot.plan([latent]), gap=1e-5)
+        found = estimator(Resolution(2, 6), [0, 0], 1)[0]["split"].value
         assert found == pytest.approx(splits[latent.name,], abs=0.003)
 
 
@@ -205,7 +205,7 @@ def test_the_seed_decides_the_answer():
 def test_tol_drives_refinement_and_a_miss_is_reported(monkeypatch):
     low, high = ce.audit(scenario(1).scm, critical="x1", tol=0.0007).interval("non_exempt")
     assert high - low <= 0.0014
-    monkeypatch.setattr(race, "_RUNS", 2**19)
+    monkeypatch.setattr(search, "_RUNS", 2**16)
     with pytest.warns(ce.CausalExemptWarning, match="short of tol"):
         result = ce.audit(scenario(1).scm, critical="x1", tol=1e-5)
     assert not result.converged
@@ -216,7 +216,7 @@ def test_too_few_draws_for_a_fine_grained_feature_clear_nobody(monkeypatch):
         bits = pyro.sample("x", dist.Bernoulli((0.49 + 0.02 * z).expand(40)).to_event(1))
         return z + 0 * bits.sum()
 
-    monkeypatch.setattr(race, "_RUNS", 2**19)
+    monkeypatch.setattr(search, "_RUNS", 2**16)
     with pytest.warns(ce.CausalExemptWarning, match="short of tol"):
         result = ce.audit(scm_of(body), critical="x", ignore_latents="x")
     assert result.interval("non_exempt")[1] >= 0.98
@@ -236,9 +236,9 @@ def test_a_shared_latent_leaves_a_combination_of_critical_features_exact():
     model = model_of(ce.SCM(program, protected="z", output="y", threshold=1.5))
     values = []
     for critical in (["x1", "x2"], ["gap", "x2"]):
-        study = run_pilot(checked_request(model, critical))
-        design = study.design(item for item in study.latents if item.name in ("u1", "u2"))
-        assert bool(design.ridge) == ("x1" in critical)
-        estimator = SplitEstimator(study, design, gap=1e-3)
-        values.append(estimator(Resolution(2, 2), [0])["split"].value)
+        pilot = run_pilot(checked_request(model, critical))
+        plan = pilot.plan(item for item in pilot.latents if item.name in ("u1", "u2"))
+        assert bool(plan.level_set) == ("x1" in critical)
+        estimator = SplitEstimator(pilot, plan, gap=1e-3)
+        values.append(estimator(Resolution(2, 2), [0, 0], 1)[0]["split"].value)
     assert values[0] == pytest.approx(values[1], abs=0.01)

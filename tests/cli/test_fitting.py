@@ -3,8 +3,6 @@ import json
 import pytest
 from scipy import stats
 
-from tests.quick_fits import without_chains
-
 # Women are hired at 20% and men at 60%, whatever their skill. For the 40% whose noise lies between,
 # the decision gives sex away, and for the rest it says nothing: 0.4 bits, none of them exempt.
 ROWS = [
@@ -49,7 +47,6 @@ def files(tmp_path, monkeypatch):
     (tmp_path / "mine.py").write_text(PROGRAM)
 
 
-@without_chains()
 def test_edges_are_fitted_audited_saved_and_audited_again(run):
     quick = ["--num-draws", 40, "--json"]
     _, out, _ = run("audit", *GRAPH, "--counts", "n", "--save", "fit.nc", *quick)

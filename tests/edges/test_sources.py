@@ -11,7 +11,6 @@ from causalexempt.models import bail, berkeley, canonical2, scenario1
 from scipy.stats import norm
 
 import causalexempt as ce
-from tests.quick_fits import without_chains
 
 EDGES = [("Gender", "Dept"), ("Gender", "Admit"), ("Dept", "Admit")]
 WOMEN = {"group": {"Gender": "Female"}, "outcome": {"Admit": "Admitted"}}
@@ -81,8 +80,7 @@ def test_berkeley_from_its_table_and_from_a_posterior(public):
     counted = ce.edges.analyze(EDGES, data=table, counts="Freq", **WOMEN)
     assert counted.cumulative == pytest.approx(truth)
     error = 2691 / 4526 * np.sqrt(0.3035 * 0.6965 / 1835 + 0.4452 * 0.5548 / 2691)
-    with without_chains():
-        fitted = ce.edges.analyze(ce.fit(berkeley.scm, table, counts="Freq"), **WOMEN)
+    fitted = ce.edges.analyze(ce.fit(berkeley.scm, table, counts="Freq"), **WOMEN)
     for found in (counted, fitted):
         assert found.cumulative == pytest.approx(truth, abs=0.004)
         assert np.ptp(found.interval("cumulative")) == pytest.approx(3.92 * error, rel=0.3)

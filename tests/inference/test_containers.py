@@ -62,6 +62,22 @@ def test_broken_chains_are_named(draws, said):
     assert said in found.problems[0]
 
 
+@pytest.mark.filterwarnings(r"ignore:\s*ArviZ is undergoing:FutureWarning")
+@pytest.mark.parametrize("memory", [-0.3, 0.0, 0.8])
+def test_the_diagnostics_are_arvizs(memory):
+    import arviz
+
+    draws = np.exp(lfilter([1], [1, -memory], normal(), axis=1) + 0.05 * np.arange(4)[:, None])
+    found, dataset = (
+        containers.mcmc_diagnostics({"w": draws}, CALM),
+        containers.as_dataset({"w": draws}),
+    )
+    assert found.r_hat == pytest.approx(float(arviz.rhat(dataset)["w"]), abs=1e-6)
+    assert found.ess_bulk == pytest.approx(float(arviz.ess(dataset)["w"]), rel=0.05)
+    tail = arviz.ess(dataset, method="tail", prob=(0.05, 0.95))["w"]
+    assert found.ess_tail == pytest.approx(float(tail), rel=0.05)
+
+
 def test_one_divergence_is_a_problem():
     diverging = CALM.copy()
     diverging[2, 5] = True
@@ -120,6 +136,9 @@ def test_arviz_is_imported_late_and_in_silence(tmp_path):
         # ArviZ 0.23 keeps a stamp in its cache, so as to warn only once a day.
         f"os.environ['XDG_CACHE_HOME'] = {str(tmp_path)!r}\n"
         "containers.mcmc_diagnostics({'w': np.arange(40.0).reshape(2, 20)}, np.zeros((2, 20)))\n"
+        "assert 'arviz' not in sys.modules\n"
+        "from tests.inference.test_containers import normal, record_of\n"
+        "containers.to_arviz(record_of({'w': normal()}))\n"
         "assert 'arviz' in sys.modules"
     )
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)

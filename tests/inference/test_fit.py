@@ -9,9 +9,8 @@ import torch
 from scipy import stats
 
 import causalexempt as ce
-from causalexempt.inference import fit, sampling
+from causalexempt.inference import blocks, sampling
 from causalexempt.inference.variational import judge
-from tests.quick_fits import without_chains
 
 RNG = np.random.default_rng(0)
 Z = (RNG.random(60) < 0.3).astype(int)
@@ -33,12 +32,12 @@ TRUTH = {
 }
 
 
-@pytest.mark.parametrize("method", ["auto", "nuts", "svi"])
+@pytest.mark.parametrize("method", ["auto", "nuts", "svi", "laplace"])
 def test_each_method_finds_the_conjugate_posterior(method, monkeypatch):
     before = torch.get_rng_state(), np.random.get_state()[1].copy()  # noqa: NPY002
     monkeypatch.setattr(sampling, "_NUTS_WARM_UP", 50)
     if method == "nuts":
-        monkeypatch.setattr(fit, "_DRAWS", 200)
+        monkeypatch.setattr(blocks, "DRAWS", 200)
     posterior = ce.fit(SCM, TABLE, method=method)
     if method == "auto":
         assert posterior.draws.equals(ce.fit(SCM, TABLE).draws)
@@ -54,11 +53,9 @@ def test_each_method_finds_the_conjugate_posterior(method, monkeypatch):
 
 
 def test_the_seed_decides_the_draws():
-    with without_chains():
-        assert not ce.fit(SCM, TABLE, seed=1).draws.equals(ce.fit(SCM, TABLE, seed=2).draws)
+    assert not ce.fit(SCM, TABLE, seed=1).draws.equals(ce.fit(SCM, TABLE, seed=2).draws)
 
 
-@without_chains()
 def test_counts_stand_for_repeated_rows():
     counts = np.arange(len(TABLE)) % 3
     draws = ce.fit(SCM, TABLE.assign(n=counts), counts="n").draws["a"]

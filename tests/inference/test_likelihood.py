@@ -1,5 +1,7 @@
 """The likelihood of each kind of program, against its density written out with SciPy."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pyro
@@ -9,13 +11,13 @@ import torch
 from scipy import special, stats
 
 import causalexempt as ce
-from causalexempt.inference.likelihood.density import Density
-from causalexempt.inference.likelihood.factors import factorise
-from causalexempt.inference.likelihood.integrals import Layout
-from causalexempt.inference.likelihood.priors import Prior
+from causalexempt.inference.density import Density, Term
 from causalexempt.inference.observations import read_observations
+from causalexempt.inference.priors import Prior
 from causalexempt.scm.api import model_of
-from causalexempt.scm.program import guarded
+from causalexempt.scm.factors import factorise
+from causalexempt.scm.integrals import Quadrature
+from causalexempt.scm.isolation import guarded
 
 norm = stats.norm.pdf
 GRID = np.linspace(-8, 8, 1601)[:, None]
@@ -128,12 +130,12 @@ def branching_on_a_parameter(a, z):
 
 
 @pytest.mark.filterwarnings("ignore:The program cannot be vectorised")
-@pytest.mark.parametrize("seats", [None, 3])
+@pytest.mark.parametrize("plate_size", [None, 3])
 @pytest.mark.parametrize("name", CASES)
-def test_the_density_and_its_gradient(name, seats):
+def test_the_density_and_its_gradient(name, plate_size):
     mechanism, columns, likelihood, gaps = CASES[name]
-    if seats and name in ("multivariate", "branching"):
-        seats = 1
+    if plate_size and name in ("multivariate", "branching"):
+        plate_size = 1
 
     def program():
         a = pyro.sample("a", dist.Normal(0.0, 1.0))
@@ -141,11 +143,13 @@ def test_the_density_and_its_gradient(name, seats):
 
     def plated():
         a = pyro.sample("a", dist.Normal(0.0, 1.0))
-        with pyro.plate("people", seats):
+        with pyro.plate("people", plate_size):
             mechanism(a, pyro.sample("z", dist.Bernoulli(0.5)))
 
-    where = {"plate": "people"} if seats else {"parameters": "a"}
-    scm = ce.SCM(plated if seats else program, protected="z", output="x", threshold=0.5, **where)
+    where = {"plate": "people"} if plate_size else {"parameters": "a"}
+    scm = ce.SCM(
+        plated if plate_size else program, protected="z", output="x", threshold=0.5, **where
+    )
     table = scm.do({"a": 0.7}).sample(20)[["z", *columns]].astype(float)
     table.loc[::2, list(gaps)] = np.nan
 
@@ -155,8 +159,18 @@ def test_the_density_and_its_gradient(name, seats):
     model = model_of(scm)
     seen = read_observations(model, pd.DataFrame(table))
     with guarded():
-        layouts = [Layout(model, cases, seen.values, 4) for cases in factorise(model, seen.values)]
-        density = Density(Prior(model), layouts, seen.counts, np.array([0.7]))
-        value, gradient = density(np.array([0.75]))
-    assert value == pytest.approx(expected(0.75), abs=1e-5)
-    assert gradient == pytest.approx([(expected(0.75001) - expected(0.74999)) / 2e-5], abs=1e-3)
+        terms = [
+            Term(
+                replace(Quadrature.of(model, own, seen.values, {}), level=4),
+                own.totals(seen.counts),
+            )
+            for own in factorise(model, seen.values)
+        ]
+        density = Density(Prior(model.structure, ["a"]), terms)
+        density.centre(np.array([0.7]))
+        # The first call is plain, the second is recorded, and the third is replayed.
+        for a in (0.72, 0.71, 0.75):
+            value, gradient = density(np.array([a]))
+            slope = (expected(a + 1e-5) - expected(a - 1e-5)) / 2e-5
+            assert value == pytest.approx(expected(a), abs=1e-5)
+            assert gradient == pytest.approx([slope], abs=1e-3)

@@ -18,7 +18,6 @@ from causalexempt.inference.observations import read_observations
 from causalexempt.inference.record import Record
 from causalexempt.results.diagnostics import Diagnostics
 from causalexempt.scm.api import model_of
-from tests.quick_fits import without_chains
 
 ODD = 'pay/hour "€"\n'
 LABELS = ["a/b", "it's", "日本"]
@@ -179,7 +178,6 @@ def test_a_place_that_cannot_be_written_is_named(tmp_path, model, name):
         storage.write(record_of(model), model, tmp_path / name)
 
 
-@without_chains()
 def test_a_fitted_graph_comes_back_whole(tmp_path):
     table = {
         "a/b": ["x", "x", "é'", "é'"],

@@ -8,7 +8,6 @@ import pytest
 from causalexempt.models import berkeley, law_school, lending
 
 import causalexempt as ce
-from tests.quick_fits import without_chains
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +34,6 @@ def test_berkeley_has_the_beta_posteriors_of_its_counts(admissions):
     assert rates.std((0, 1)) == pytest.approx(spread, rel=0.15)
 
 
-@without_chains()
 def test_berkeleys_graph_gives_the_bias_of_its_counts_in_the_order_asked_for(admissions):
     counts = admissions.groupby(["Gender", "Dept", "Admit"])["Freq"].sum().to_numpy()
     counts = counts.reshape(2, 6, 2)
@@ -60,7 +58,6 @@ def test_the_law_school_model_has_the_tables_columns_and_groups(public):
     assert set(simulated["sex"]) <= set(table["sex"])
 
 
-@without_chains()
 def test_lending_reproduces_the_incomes_of_adult_by_sex(public):
     names = {0: "age", 4: "education-num", 5: "marital-status", 8: "race", 9: "sex"}
     names |= {12: "hours-per-week", 14: "income"}

@@ -209,7 +209,7 @@ def test_chirho_agrees():
 
 def test_few_draws_are_warned_of():
     with pytest.warns(ce.CausalExemptWarning, match="Few draws count"):
-        LINEAR.counterfactual({"z": 0, "a": 0.0, "b": 25.0}, do={})
+        LINEAR.counterfactual({"z": 0, "k": -1.2, "decision": 1}, do={})
 
 
 @pytest.mark.parametrize(

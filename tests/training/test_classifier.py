@@ -16,7 +16,6 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
 import causalexempt as ce
-from tests.quick_fits import without_chains
 
 PEOPLE = scenario1.scm.sample(3000)
 X, Y, Z = PEOPLE[["x1", "x2", "x3"]], PEOPLE["y"], PEOPLE["z"]
@@ -63,7 +62,6 @@ def test_the_counterfactual_penalty_removes_non_exempt_bias_and_keeps_the_exempt
     assert model.score(X, Y) > 0.83
 
 
-@without_chains()
 def test_a_posterior_with_words_gives_twins():
     rng = np.random.default_rng(0)
     male = rng.random(2000) < 0.5

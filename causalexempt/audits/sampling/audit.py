@@ -33,7 +33,9 @@ def sampled_audit(request: Request, draws: Draws) -> Audit:
     # The other draws take about as long as the search at the first.
     central = request.at(draws.anchor).for_share(1 / 2 if draws.record else 1)
     with progress("Sampling", 18 if draws.record else 10) as advance:
-        search = SampledSearch(run_pilot(central, replicate_pools(central)), request.tol or DEFAULT_TOL)
+        search = SampledSearch(
+            run_pilot(central, replicate_pools(central)), request.tol or DEFAULT_TOL
+        )
         for name in MEASURED[:3]:
             search.settle(name)
         advance(2)
@@ -68,7 +70,9 @@ def _summary(search: SampledSearch) -> Audit:
     others = [own for u_a, own in search.search.splits.items() if u_a != search.best]
     if doubtful := [own for own in others if max(own.lower, search.floor) < upper - 2 * tol]:
         curved = any(own.refiner and own.refiner.estimator.plan.curved for own in doubtful)
-        cause = "Some critical features share noise in a way that is not additive. " if curved else ""
+        cause = (
+            "Some critical features share noise in a way that is not additive. " if curved else ""
+        )
         notes.append(
             f"{cause}{len(doubtful)} of the splits could not be ruled out. non_exempt is that of "
             "the best other one, so it may be too high; its interval allows for that."

@@ -45,10 +45,17 @@ def label_codes(people: SampleGrid, plan: SplitPlan, bins: Bins) -> np.ndarray:
 
 
 def counted(
-    targets: Targets, plan: SplitPlan, points: np.ndarray, draws: int, bins: Bins, seed: Sequence[int]
+    targets: Targets,
+    plan: SplitPlan,
+    points: np.ndarray,
+    draws: int,
+    bins: Bins,
+    seed: Sequence[int],
 ) -> Tables:
     """Cross the atoms with draws of the other noise, and count."""
-    spread = targets.distribution.independent(plan.noisy, around(points[plan.noisy], draws, [*seed, 2]))
+    spread = targets.distribution.independent(
+        plan.noisy, around(points[plan.noisy], draws, [*seed, 2])
+    )
     codes = label_codes(
         targets.people.times(draws).with_noise(plan.noisy, spread[:, :, None]), plan, bins
     )

@@ -17,7 +17,7 @@ import numpy as np
 from causalexempt.audits.request import Request
 from causalexempt.audits.sampling import critical
 from causalexempt.audits.sampling.noise import draw_pool
-from causalexempt.audits.sampling.pilot import SplitPlan, PilotRun
+from causalexempt.audits.sampling.pilot import PilotRun, SplitPlan
 from causalexempt.audits.sampling.targets import Bins, Targets, make_targets, snap
 from causalexempt.clock import check_time
 from causalexempt.information.shannon import bits, mutual_information
@@ -125,9 +125,7 @@ class SplitEstimator(_Planned):
     @property
     def unbiased(self) -> bool:
         plan = self.plan
-        return plan.listed is not None and not (
-            plan.noisy or plan.snapped or self.pilot.ignored
-        )
+        return plan.listed is not None and not (plan.noisy or plan.snapped or self.pilot.ignored)
 
     def blocks(self, outer: int) -> int:
         plan = self.plan
@@ -185,16 +183,22 @@ class SplitEstimator(_Planned):
     ) -> np.ndarray:
         """Y with the axes (block, atom, draw of U_b, draw of the ignored latents)."""
         masks = noise_rows([u for u in self.pilot.latents if u not in self.plan.u_a])
-        spread = targets.distribution.independent(masks, around(points[masks], sizes.masks, [*seed, 5]))
+        spread = targets.distribution.independent(
+            masks, around(points[masks], sizes.masks, [*seed, 5])
+        )
         people = targets.people.times(sizes.masks, sizes.coins).with_noise(
             masks, spread[:, :, None]
         )
         coins = noise_rows(self.pilot.ignored)
-        flips = targets.distribution.independent(coins, around(points[coins], sizes.coins, [*seed, 6]))
+        flips = targets.distribution.independent(
+            coins, around(points[coins], sizes.coins, [*seed, 6])
+        )
         people = people.with_noise(coins, flips[:, :, None, None])
         return snap(people, list(self.plan.stepped), self.pilot, sizes.cut(seed)).decisions()
 
-    def _closed_form(self, targets: Targets, y: np.ndarray, sizes: Sizes, bins: Bins) -> tuple[float, ...]:
+    def _closed_form(
+        self, targets: Targets, y: np.ndarray, sizes: Sizes, bins: Bins
+    ) -> tuple[float, ...]:
         """Lemma 14: when X_c is a function of T, Uni = H(Y | U_b, X_c) - H(Y | T, U_b)."""
         labels = critical.label_codes(targets.people, self.plan, bins)
         cell = row_codes((labels * len(y) + np.arange(len(y))[:, None]).reshape(-1, 1))[0]
@@ -213,8 +217,11 @@ class SplitEstimator(_Planned):
         return value, 0.0, heaviest.sum()
 
 
+@dataclass(frozen=True)
 class PopulationEstimator(_Planned):
     """All that comes from the same people in every group, the split with U_a empty included."""
+
+    with_split: bool = True
 
     def runs(self, resolution: Resolution) -> tuple[int, int]:
         """Runs of the program for the table of X_c, and as many people as make up the rest."""
@@ -237,7 +244,10 @@ class PopulationEstimator(_Planned):
             self._measures(groups, y, points[:, :1], Resolution(inner - level, outer), seed)
             for level in range(levels)
         )
-        return [{n: m._replace(slack=m.slack + unseen) for n, m in own.items()} | common for own in found]
+        return [
+            {n: m._replace(slack=m.slack + unseen) for n, m in own.items()} | common
+            for own in found
+        ]
 
     def _people(self, outer: int) -> int:
         return max(int((128 if self.pilot.ignored else 2048) * 2.0**outer), 16)
@@ -246,9 +256,7 @@ class PopulationEstimator(_Planned):
         """There is one block, so the table of X_c grows with both dials."""
         sizes = Sizes.at(self.pilot, self.plan, resolution.inner + 1)
         more = 2 ** max(resolution.outer + 1, 0)
-        probes, counts = (
-            (more, 1) if self.plan.likelihood else (1, more if self.plan.noisy else 1)
-        )
+        probes, counts = (more, 1) if self.plan.likelihood else (1, more if self.plan.noisy else 1)
         return Sizes(
             1, 0, max(sizes.coins // 2, 1), sizes.counts * counts, sizes.probes * probes, sizes.bins
         )
@@ -270,12 +278,20 @@ class PopulationEstimator(_Planned):
             check_time()
             stop = min(start + step, points.shape[1])
             some, noise = points[:, start:stop], np.zeros((len(points) - 2, stop - start, coins))
-            noise[ignored] = distribution.independent(ignored, around(some[ignored], coins, [*seed, 6]))
+            noise[ignored] = distribution.independent(
+                ignored, around(some[ignored], coins, [*seed, 6])
+            )
             noise[rows] = distribution.people(rows, some[rows], start)[..., None]
-            twins = make_twins(model, groups, model.structure.run, noise.reshape(len(noise), -1), held)
+            twins = make_twins(
+                model, groups, model.structure.run, noise.reshape(len(noise), -1), held
+            )
             codes.append(book.add(twins.decision))
             influence.append(twins.influence())
-            path_specific += [twins.first((crossed - start) * coins).path_specific(held)] if start < crossed else []
+            path_specific += (
+                [twins.first((crossed - start) * coins).path_specific(held)]
+                if start < crossed
+                else []
+            )
         y = book.final(model.output_rounding)[np.hstack(codes)].reshape(len(groups), -1, coins)
         effects = {"cci": influence, "path_specific": path_specific}
         return y.transpose(1, 0, 2), {k: float(np.hstack(v).mean()) for k, v in effects.items()}
@@ -306,7 +322,8 @@ class PopulationEstimator(_Planned):
             return found | {"visible_non_exempt": found["visible"], "split": found["total"]}
         targets = make_targets(self.pilot, self.plan, groups, point, 1, sizes.cut(seed), seed)
         side = _critical_tables(targets, self.plan, point, sizes, seed)
-        for name, table in (("visible_non_exempt", rates), ("split", everything)):
+        tables = {"visible_non_exempt": rates} | ({"split": everything} if self.with_split else {})
+        for name, table in tables.items():
             lower, upper = certify(table, side.tables[0], self.gap)
             middle = (lower + upper) / 2 if lower > 0 else 0.0
             found[name] = Measurement(middle, upper - middle + plug_in, side.crowding)

@@ -8,7 +8,7 @@ the accurate one at the anchor, plus the coarse estimate's change from there.
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -83,6 +83,7 @@ class Follower(Refiner):
         probes = [draws.anchor, *Draws.of(draws.record, FEWEST_DRAWS).draws]
         each = len(self.seeds) * runs / len(draws.draws)
         super().__init__(_AtDraws(estimator, request, probes), request, start, Budget(each, np.inf))
+        self.followed = estimator
         self.measure(start, self.levels)
 
     def summarise(self, measured: np.ndarray) -> Changes:
@@ -98,12 +99,13 @@ def follow(
     followers: Mapping[Names, Follower], request: Request, draws: Draws
 ) -> tuple[Draws, dict[tuple[Names, str], np.ndarray]]:
     """The draws that there was time for, and each quantity's change in each of them."""
-    plans = {key: (own.estimator.estimator, own.resolution) for key, own in followers.items()}
+    plans = {key: (own.followed, own.resolution) for key, own in followers.items()}
     draws, found = draws.each(partial(_values, plans), request, request.n_jobs)
     return draws, {
-        (key, name): np.array([draw[key][name].value for draw in found]) - start[0, 0, 0, 0]
+        (key, name): np.array([draw[key][name].value for draw in found])
+        - own.measured[name][0, 0, 0, 0]
         for key, own in followers.items()
-        for name, start in own.measured.items()
+        for name in found[0][key]
     }
 
 
@@ -137,6 +139,8 @@ def follow_audit(
         if search.measure(name).values.any():
             followers[()].tune(name, search.tol)
     needed = {u_a: own for u_a, own in followers.items() if u_a in ((), *contenders, *listed)}
+    if () not in (*contenders, *listed):
+        needed[()].followed = replace(search.population.estimator, with_split=False)
     draws, moved = follow(needed, request, draws)
 
     def level(moved: Mapping[tuple[Names, str], np.ndarray], u_a: Names, name: str) -> np.ndarray:
@@ -176,7 +180,9 @@ def follow_audit(
         )
     best = np.argmin([level(moved, u_a, "split") for u_a in contenders], axis=0)
     splits = {u_a: level(moved, u_a, "split") for u_a in listed}
-    found = Findings(numbers(moved), errors, [contenders[i] for i in best], splits, not crowded, notes)
+    found = Findings(
+        numbers(moved), errors, [contenders[i] for i in best], splits, not crowded, notes
+    )
     return draws.audit(request, anchor, found)
 
 
@@ -205,6 +211,13 @@ def _rivals(
 
     if search.candidate(best).refiner is None:
         return [], 0
-    others = sorted(search.search.splits.keys() - {best}, key=lambda u: (not search.candidate(u).replicates.bounded, search.candidate(u).replicates.mean, u))
+    others = sorted(
+        search.search.splits.keys() - {best},
+        key=lambda u: (
+            not search.candidate(u).replicates.bounded,
+            search.candidate(u).replicates.mean,
+            u,
+        ),
+    )
     rivals = list(filter(matters, others))
     return rivals[:MAX_RIVALS], len(rivals[MAX_RIVALS:])

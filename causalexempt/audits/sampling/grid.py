@@ -74,13 +74,21 @@ class SampleGrid:
 
         def work(*inputs: Mapping[Any, torch.Tensor]) -> dict[str, torch.Tensor]:
             noise, do = ({key: own.numpy() for key, own in part.items()} for part in inputs)
-            decision = model.decide(model.score(model.structure.run(noise, do, model.output_sources)))
+            decision = model.decide(
+                model.score(model.structure.run(noise, do, model.output_sources))
+            )
             return {"": torch.tensor(decision if model.cuts else book.add(decision)[..., None])}
 
-        inputs = [{k: (own, rank) for k, own in part.items()} for rank, part in enumerate((noise, do))]
+        inputs = [
+            {k: (own, rank) for k, own in part.items()} for rank, part in enumerate((noise, do))
+        ]
         width = sum(model.sites[name].size for name in model.output_sources)
         codes = in_chunks(work, inputs, self.shape, _FEATURES_AT_ONCE // width)[""][..., 0]
-        return codes.astype(np.intp) if model.cuts else book.final(model.output_rounding)[codes.astype(np.intp)]
+        return (
+            codes.astype(np.intp)
+            if model.cuts
+            else book.final(model.output_rounding)[codes.astype(np.intp)]
+        )
 
     def columns(self, columns: Sequence[Column]) -> list[np.ndarray]:
         """Each column's values, as a view with all the axes."""
@@ -102,7 +110,9 @@ class SampleGrid:
         noise, do = self._inputs()
         solved, weights = self.model.structure.condition(do, noise, plan)
         total = sum(weights.values()) + distribution.log_ratio(solved)
-        return {r: np.broadcast_to(own, self.shape) for r, own in solved.items()}, np.broadcast_to(total, self.shape)
+        return {r: np.broadcast_to(own, self.shape) for r, own in solved.items()}, np.broadcast_to(
+            total, self.shape
+        )
 
     def _inputs(self) -> tuple[dict[int, np.ndarray], Values]:
         noise = {row: self._padded(own, 0) for row, own in self.noise.items()}

@@ -30,7 +30,9 @@ class InfluenceEstimator:
         most = 2**15 if self.model.structure.vectorised else 2**9
         return max(2 ** int(np.log2(min(_CELLS / cells, most)) + resolution.outer), 16), 1
 
-    def at(self, request: Request, resolution: Resolution, seed: Sequence[int]) -> InfluenceEstimator:
+    def at(
+        self, request: Request, resolution: Resolution, seed: Sequence[int]
+    ) -> InfluenceEstimator:
         return InfluenceEstimator(request.model)
 
     def __call__(self, resolution: Resolution, seed: Sequence[int], levels: int) -> Levels:
@@ -51,4 +53,6 @@ def sampled_influence(request: Request, draws: Draws) -> tuple[np.ndarray, Sprea
         return np.array([spread.value]), spread
     follower = Follower(estimator, request, draws, Resolution(0, -3), 0)
     values = spread.value + follow({(): follower}, request, draws)[1][(), "cci"]
-    return np.maximum(values, 0), replace(spread, above=spread.above + 2 * follower.replicates["cci"].error)
+    return np.maximum(values, 0), replace(
+        spread, above=spread.above + 2 * follower.replicates["cci"].error
+    )

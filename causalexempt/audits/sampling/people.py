@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from causalexempt.audits.request import Request
-from causalexempt.audits.sampling.noise import Pool, draw_pool
 from causalexempt.audits.sampling.estimators import REPLICATES
+from causalexempt.audits.sampling.noise import Pool, draw_pool
 from causalexempt.audits.sampling.pilot import PilotRun
 from causalexempt.errors import quoted, warn
 from causalexempt.scm.particles import infer_noise

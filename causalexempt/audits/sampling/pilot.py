@@ -10,16 +10,14 @@ import networkx as nx
 import numpy as np
 
 from causalexempt.audits.request import Request
-from causalexempt.audits.sampling.noise import Pool, NoiseDistribution
+from causalexempt.audits.sampling.noise import NoiseDistribution, Pool
 from causalexempt.audits.sampling.shared_noise import level_set_plan
 from causalexempt.scm.abduction import Plan, plan_abduction
-from causalexempt.scm.probes import random_noise
-from causalexempt.scm.sites import Column
 from causalexempt.scm.grid import Grid
 from causalexempt.scm.model import Model
-from causalexempt.scm.sites import Latent, noise_rows
+from causalexempt.scm.probes import probe_noise, random_noise
+from causalexempt.scm.sites import Column, Latent, noise_rows
 from causalexempt.scm.sobol import sobol
-from causalexempt.scm.probes import probe_noise
 from causalexempt.scm.symbols import distinct
 from causalexempt.scm.twins import check_discrete, make_twins, population
 
@@ -141,15 +139,24 @@ class PilotRun:
             dense = noisy
         if dense:
             likelihood = self._regular_plan(dense, rest, [*twins.matched, *snapped])
+        if len(smooth) == 1 and likelihood and not all(own.affine for own in likelihood.cases):
+            likelihood = None
         level_set: list[Column] = []
         curved = False
-        if chosen and likelihood and likelihood.matched and (implied := [c for c in likelihood.implied if c in wide]):
+        if (
+            chosen
+            and likelihood
+            and likelihood.matched
+            and (implied := [c for c in likelihood.implied if c in wide])
+        ):
             own = self._regular_plan(likelihood.matched, rest, [*twins.matched, *snapped])
 
             def planner(columns: Any, free: Any, given: Any) -> Plan:
                 return self._regular_plan(columns, free, [*given, *snapped])
 
-            if along := level_set_plan(self.model.structure, planner, [*twins.matched, *smooth], chosen, rest, own):
+            if along := level_set_plan(
+                self.model.structure, planner, [*twins.matched, *smooth], chosen, rest, own
+            ):
                 twins, likelihood, level_set = along, own, smooth
             else:
                 known = [*twins.matched, *likelihood.matched]
@@ -174,7 +181,9 @@ class PilotRun:
             free=[row for row in noise_rows(chosen) if row not in twins.spent_rows],
             listed=self._listed(free),
             noisy=noise_rows(rest),
-            cells=min(self._cells([column for column in labels if column not in wide]), _MAX_LABELS),
+            cells=min(
+                self._cells([column for column in labels if column not in wide]), _MAX_LABELS
+            ),
             curved=curved,
         )
 

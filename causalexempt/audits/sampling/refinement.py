@@ -79,7 +79,9 @@ class Replicates:
     @cached_property
     def spread(self) -> Spread:
         error, both = self.values.std(ddof=1) / np.sqrt(len(self.values)), self.bias + self.slack
-        return Spread(self.mean, float(error), len(self.values), both, both if self.bounded else np.inf)
+        return Spread(
+            self.mean, float(error), len(self.values), both, both if self.bounded else np.inf
+        )
 
     @cached_property
     def chance(self) -> float:
@@ -113,9 +115,7 @@ class Refiner:
     seeds = range(REPLICATES)
     levels = 3
 
-    def __init__(
-        self, estimator: Any, request: Request, start: Resolution, budget: Budget
-    ) -> None:
+    def __init__(self, estimator: Any, request: Request, start: Resolution, budget: Budget) -> None:
         self.estimator, self.request, self.budget = estimator, request, budget
         self.resolution, self.measured = start, dict[str, np.ndarray]()
         self.replicates: dict[str, Any] = {}

@@ -24,7 +24,7 @@ from causalexempt.results.uncertainty import Spread
 
 MAX_SEARCHED_LATENTS = 7
 
-# Runs of a model of a few sites that the splits may take, when tol is left to its default.
+# Runs of a model of this many sites and latents that the splits may take, when tol is left to its default.
 _RUNS, _SLOW_RUNS = 2**25, 2**18
 _FEW_SITES = 16
 
@@ -69,7 +69,9 @@ class Candidate:
             return False
         # Once one split is stuck lower down, work on this one helps only if it can be the best.
         idle = self.lower >= self.search.search.stalled and not self.replicates.bounded
-        return not (idle and self.refiner.levels_known == self.refiner.levels) and self.refiner.refine("split", self.search.tol)
+        return not (
+            idle and self.refiner.levels_known == self.refiner.levels
+        ) and self.refiner.refine("split", self.search.tol)
 
 
 class SampledSearch:
@@ -80,9 +82,9 @@ class SampledSearch:
         structure = pilot.model.structure
         runs = _RUNS if structure.vectorised else min(_SLOW_RUNS * structure.plate_size, _RUNS)
         self.outer = 0 if runs > _SLOW_RUNS else -3
-        self.runs = runs * min(_FEW_SITES / (structure.noise_size + len(structure.sites)), 1)
+        self.runs = runs * _FEW_SITES / (structure.noise_size + len(structure.sites))
         self.runs *= 1 if self.request.tol is None else 8
-        self.budget = Budget(self.runs / 2, self.runs)
+        self.budget = Budget(self.runs, self.runs)
         self.shared = self.request.split(latent.name for latent in pilot.shared)[0]
         self.search = SplitSearch(self.shared, lambda u_a, _: self.candidate(u_a), 2 * tol)
         self.candidates: dict[Names, Candidate] = {}
@@ -118,7 +120,10 @@ class SampledSearch:
         if not u_a:
             return Candidate(self.population, self)
         plan = self.pilot.plan(latent for latent in self.pilot.latents if latent.name in u_a)
-        estimator, start = SplitEstimator(self.pilot, plan, self.tol / 4), Resolution(-1, self.outer)
+        estimator, start = (
+            SplitEstimator(self.pilot, plan, self.tol / 4),
+            Resolution(-1, self.outer),
+        )
         return Candidate(Refiner(estimator, self.request, start, self.budget), self)
 
     def run(self) -> None:

@@ -12,10 +12,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from causalexempt.scm.abduction import Plan
-from causalexempt.scm.sites import only
 from causalexempt.scm.probes import random_noise
-from causalexempt.scm.sites import Column
-from causalexempt.scm.sites import Latent, noise_rows
+from causalexempt.scm.sites import Column, Latent, noise_rows, only
 from causalexempt.scm.structural import StructuralModel
 
 Planner = Callable[[Sequence[Column], Sequence[Latent], Sequence[Column]], Plan]
@@ -35,8 +33,9 @@ def level_set_plan(
     """
     # A column may be noisy only through the others, which need then only be held.
     direct = planner([c for c in columns if c not in likelihood.matched], u_a, columns)
-    if len(direct.matched) + len(likelihood.matched) == len(columns):
-        return direct if _partitions(structure, direct, likelihood, noise_rows(rest)) else None
+    complete = len(direct.matched) + len(likelihood.matched) == len(columns)
+    if complete and _partitions(structure, direct, likelihood, noise_rows(rest)):
+        return direct
     solved = [latent for latent in rest if set(latent.rows) <= likelihood.spent_rows]
     kept = list(u_a)
     for latent in u_a:

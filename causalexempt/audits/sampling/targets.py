@@ -14,11 +14,9 @@ import numpy as np
 
 from causalexempt.audits.sampling.grid import SampleGrid
 from causalexempt.audits.sampling.noise import NoiseDistribution
-from causalexempt.audits.sampling.pilot import SplitPlan, PilotRun
-from causalexempt.scm.sites import Column
-from causalexempt.scm.sites import Values
+from causalexempt.audits.sampling.pilot import PilotRun, SplitPlan
 from causalexempt.scm.protected import Groups
-from causalexempt.scm.sites import noise_rows
+from causalexempt.scm.sites import Column, Values, noise_rows
 from causalexempt.scm.sobol import around, as_uniform
 from causalexempt.scm.symbols import compact
 
@@ -58,7 +56,9 @@ def make_targets(
     """``points[row, block]`` has a row for each row of the noise, and a last one for the group."""
     rows, blocks = noise_rows(plan.u_a), points.shape[1]
     distribution = pilot.distribution(seed[1])
-    first = SampleGrid(pilot.model, (blocks,)).with_noise(rows, distribution.independent(rows, points[rows]))
+    first = SampleGrid(pilot.model, (blocks,)).with_noise(
+        rows, distribution.independent(rows, points[rows])
+    )
     own_group = np.searchsorted(groups.shares.cumsum()[:-1], as_uniform(points[-1]))
     matched = tuple(dict.fromkeys((*plan.twins.matched, *plan.level_set)))
     evidence = first.with_do(groups.assign(own_group)).columns(matched)
@@ -81,7 +81,9 @@ def make_targets(
     )
     log_weight = np.tile(np.log(np.outer(groups.shares, prior)).ravel(), (blocks, 1))
     if matched:
-        solved, log_likelihood = people.with_do(holding(plan.level_set)).explained(plan.twins, distribution)
+        solved, log_likelihood = people.with_do(holding(plan.level_set)).explained(
+            plan.twins, distribution
+        )
         own = [row for row in rows if row in solved]
         people = people.with_noise(own, map(solved.__getitem__, own))
         log_weight += log_likelihood
@@ -99,7 +101,10 @@ def make_targets(
     people = snap(people, plan.snapped, pilot, bins)
     weights = np.exp(log_weight)
     return Targets(
-        people, weights / np.maximum(weights.sum(axis=1, keepdims=True), 1e-300), len(prior), distribution
+        people,
+        weights / np.maximum(weights.sum(axis=1, keepdims=True), 1e-300),
+        len(prior),
+        distribution,
     )
 
 

@@ -12,9 +12,9 @@ from causalexempt.inference.observations import Observations
 from causalexempt.inference.record import Record
 from causalexempt.scm.columns import to_frame
 from causalexempt.scm.model import Model
-from causalexempt.scm.sites import Values, take
 from causalexempt.scm.particles import infer_noise
 from causalexempt.scm.protected import tally_groups
+from causalexempt.scm.sites import Values, take
 
 MAX_PEOPLE = 50_000
 MAX_COLUMNS = 64
@@ -164,8 +164,8 @@ def _groups(
     total = len(pooled[model.protected[0]])
     found = tally_groups(pooled, np.ones(total), model.rounding)
     codes, behind = (
-        _codes(pooled, found.values, total),
-        _codes(fitted.values, found.values, len(fitted)),
+        _codes(model, pooled, found.values, total),
+        _codes(model, fitted.values, found.values, len(fitted)),
     )
     frame = to_frame(found.values, model.sites, model.levels).astype(str)
     names = [
@@ -183,7 +183,7 @@ def _groups(
     )
 
 
-def _codes(values: Values, groups: Mapping[str, np.ndarray], rows: int) -> np.ndarray:
+def _codes(model: Model, values: Values, groups: Mapping[str, np.ndarray], rows: int) -> np.ndarray:
     """The group of each row, and -1 where it is not known."""
     codes = np.full(rows, -1)
     if groups.keys() <= values.keys():

@@ -62,7 +62,9 @@ class Term:
         """The columns for each combination of levels, with other parents at one standard unit."""
         parents = [own if own.levels else Variable(own.name, "continuous") for own in self.parents]
         axes = [torch.arange(len(own.levels)) if own.levels else torch.ones(1) for own in parents]
-        grid = zip(parents, torch.meshgrid(*(own.double() for own in axes), indexing="ij"), strict=True)
+        grid = zip(
+            parents, torch.meshgrid(*(own.double() for own in axes), indexing="ij"), strict=True
+        )
         return replace(self, parents=tuple(parents)).columns({p.name: v.flatten() for p, v in grid})
 
 

@@ -10,7 +10,14 @@ import torch
 from torch import Tensor
 from torch.distributions import constraints
 
-from causalexempt.scm.couplings import (Categorical, Coupling, GumbelMax, between, coupling_of, waiting_time)
+from causalexempt.scm.couplings import (
+    Categorical,
+    Coupling,
+    GumbelMax,
+    between,
+    coupling_of,
+    waiting_time,
+)
 
 
 class SinhArcsinh(dist.transforms.Transform):
@@ -73,15 +80,15 @@ class _Ordered(Coupling):
         return torch.searchsorted(self.fn.cutpoints, self.fn.predictor + logistic)
 
     def inverse(self, value: Tensor, noise: Tensor) -> Tensor:
-        below, above = (edges[value.long()[None]][0] - self.fn.predictor for edges in self._edges())
+        below, above = (edges[value.long()] - self.fn.predictor for edges in self._edges())
         return between(below.sigmoid(), (-above).sigmoid(), self.log_prob(value).exp(), noise)
 
     def log_prob(self, value: Tensor) -> Tensor:
         """1 / (s(b) - s(a)) = (1 + e^a)(1 + e^-b) / (1 - e^(a - b)), which is precise far out."""
         lower, upper = self._edges()
-        gap, odds, level = -torch.expm1(lower - upper), self.fn.predictor.exp(), value.long()[None]
+        gap, odds, level = -torch.expm1(lower - upper), self.fn.predictor.exp(), value.long()
         below, above = (lower.exp() / gap)[level], ((-upper).exp() / gap)[level]
-        return -((2 / gap - 1)[level] + below / odds + above * odds).log()[0]
+        return -((2 / gap - 1)[level] + below / odds + above * odds).log()
 
     def _edges(self) -> tuple[Tensor, Tensor]:
         """The cutpoint below each level, and the one above."""
@@ -117,7 +124,7 @@ class _Multinomial(GumbelMax):
 
     def log_prob(self, value: Tensor) -> Tensor:
         # The reference level's logit is 0, so the sum cannot underflow.
-        return self.fn.logits[value.long()[None]][0] - self.fn.logits.exp().sum().log()
+        return self.fn.logits[value.long()] - self.fn.logits.exp().sum().log()
 
     def checks(self) -> dict[str, Tensor]:
         return {"logits": self.fn.logits.sum().isfinite()}

@@ -11,8 +11,8 @@ import networkx as nx
 from causalexempt.clock import deadline_in
 from causalexempt.errors import check_whole
 from causalexempt.inference.fit import fit_model
-from causalexempt.inference.graphs.planning import plan
 from causalexempt.inference.graphs.mechanisms import build
+from causalexempt.inference.graphs.planning import plan
 from causalexempt.inference.posterior import Posterior
 
 

@@ -22,7 +22,9 @@ def tally(column: pd.Series, people: np.ndarray) -> pd.Series:
     return pd.Series(people, column.index).groupby(column, observed=True).sum()
 
 
-def choose_variable(column: pd.Series, people: np.ndarray, spec: MechanismSpec, protected: bool) -> Variable:
+def choose_variable(
+    column: pd.Series, people: np.ndarray, spec: MechanismSpec, protected: bool
+) -> Variable:
     name, counts = str(column.name), tally(column, people)
     values = counts.index.tolist()
     numeric = not any(isinstance(value, str | bool) for value in values)

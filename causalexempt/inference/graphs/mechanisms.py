@@ -99,7 +99,10 @@ class _Equation:
             return conditional(dict(zip((*parents, *parameters), inputs, strict=True)))
 
         split = partial(coupling, gumbel=self.gumbel)
-        return [*self.priors, Mechanism(self.variable.name, parents, parameters, distribution, split)]
+        return [
+            *self.priors,
+            Mechanism(self.variable.name, parents, parameters, distribution, split),
+        ]
 
     def table(self) -> Conditional:
         shape = [len(each.levels) for each in (*self.parents, self.variable)]
@@ -190,7 +193,9 @@ class _Equation:
             self.normal(label + term.name, scale if term.linear else 1.0, term.size, *width)
             for term in terms
         ]
-        return lambda values: torch.cat([values[name] for name in names] or [torch.zeros(0, *width)])
+        return lambda values: torch.cat(
+            [values[name] for name in names] or [torch.zeros(0, *width)]
+        )
 
     def normal(self, role: str, scale: float, *shape: int) -> str:
         return self.parameter(role, dist.Normal(as_tensor(np.zeros(shape)), scale))

@@ -7,27 +7,33 @@ import torch
 from scipy.interpolate import CubicSpline
 
 from causalexempt.inference.graphs.design import Term, as_tensor, calibrated, design
-from causalexempt.inference.graphs.distributions import CumulativeLogit, SinhArcsinh
+from causalexempt.inference.graphs.distributions import OrderedLogistic, SinhArcsinh, coupling
 from causalexempt.inference.graphs.recipe import Variable
-from causalexempt.scm.laws import law_of
+from causalexempt.scm.couplings import coupling_of
 
 RNG = np.random.default_rng(0)
 
 
 def test_the_ordered_law_is_pyros_ordered_logistic():
     predictor, cuts = as_tensor(RNG.normal(0, 2, 500)), as_tensor([-2, -0.1, 0, 1.5, 4])
-    ours = CumulativeLogit(predictor, cuts).as_law(gumbel=False)
-    pyros = law_of(dist.OrderedLogistic(predictor, cuts), gumbel=False)
+    pyros = coupling_of(dist.OrderedLogistic(predictor, cuts))
     noise, other = as_tensor(RNG.normal(size=(2, 500, 1)))
-    value = pyros.draw(noise)
-    assert torch.equal(ours.draw(noise), value)
-    assert torch.allclose(ours.log_prob(value), pyros.log_prob(value))
-    assert torch.allclose(ours.steps(), pyros.steps())
-    assert torch.allclose(ours.explain(value, other), pyros.explain(value, other))
+    value = pyros.forward(noise)
+
+    def ours(predictor, noise, value, other):
+        own = coupling(OrderedLogistic(predictor, cuts), gumbel=False)
+        return own.forward(noise), own.log_prob(value), own.steps(), own.inverse(value, other)
+
+    drawn, log_prob, steps, inverse = torch.vmap(ours)(predictor, noise, value, other)
+    assert torch.equal(drawn, value)
+    assert torch.allclose(log_prob, pyros.fn.log_prob(value))
+    assert torch.allclose(steps, pyros.steps())
+    assert torch.allclose(inverse, pyros.inverse(value, other))
 
 
 def test_the_ordered_law_keeps_its_precision_far_out():
-    found = CumulativeLogit(as_tensor(-100.0), as_tensor([0, 1])).log_prob(torch.arange(3))
+    own = coupling(OrderedLogistic(as_tensor(-100.0), as_tensor([0, 1])), gumbel=False)
+    found = torch.vmap(own.log_prob)(torch.arange(3))
     assert found.tolist() == pytest.approx([0, -100 + np.log(1 - np.exp(-1)), -101])
 
 

@@ -6,7 +6,6 @@ import pytest
 from scipy import special
 
 import causalexempt as ce
-from tests.quick_fits import without_chains
 
 N = 3000
 
@@ -33,7 +32,6 @@ def people():
 
 
 @pytest.fixture(scope="module")
-@without_chains()
 def posterior(people):
     edges = [("group", "pay/h"), ("group", "job"), ("group", "hired")]
     edges += [("pay/h", name) for name in ("visits", "grade", "job", "hired")]
@@ -105,7 +103,6 @@ def test_a_saved_graph_is_complete(posterior, tmp_path):
     assert "'visits' is count: a linear negative binomial regression on 'pay/h'." in loaded.notes
 
 
-@without_chains()
 def test_a_flexible_mechanism_follows_a_curve_an_interaction_and_skewed_noise():
     rng = np.random.default_rng(1)
     z, x = rng.integers(0, 2, N), rng.uniform(-2, 2, N)
@@ -118,7 +115,6 @@ def test_a_flexible_mechanism_follows_a_curve_an_interaction_and_skewed_noise():
         assert found.tolist() == pytest.approx(truth, abs=0.2)
 
 
-@without_chains()
 def test_rows_with_gaps_are_used_and_not_dropped():
     # x is mostly missing where y is 1, so complete rows alone would put P(y = 1) near 0.17.
     rng = np.random.default_rng(2)

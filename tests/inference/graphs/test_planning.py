@@ -9,8 +9,8 @@ import pytest
 
 import causalexempt as ce
 from causalexempt.inference.graphs.forms import parameter_count
+from causalexempt.inference.graphs.mechanisms import build, model_from_recipe
 from causalexempt.inference.graphs.planning import plan
-from causalexempt.inference.graphs.program import build, model_from_recipe
 
 N = 4000
 RNG = np.random.default_rng(0)
@@ -166,7 +166,7 @@ def test_a_bad_graph_is_refused(graph, options, message):
     frame["sum"] = 2 * frame["x"] + (Z == "F")
     frame[["a", "b"]] = pd.DataFrame(RNG.integers(0, 60, (N, 2))).astype("category")
     with pytest.raises(ce.CausalExemptError, match=message):
-        build(plan(graph, frame, **{"protected": "z"} | options).recipe)
+        build(plan(graph, frame, **{"protected": "z"} | options).recipe, {})
 
 
 def test_a_recipe_in_json_builds_the_graph_whatever_the_names():
@@ -175,14 +175,14 @@ def test_a_recipe_in_json_builds_the_graph_whatever_the_names():
     graph = nx.complete_graph(names).to_directed()
     graph.remove_edges_from([(a, b) for a, b in graph.edges if names.index(a) > names.index(b)])
     recipe = plan(graph, dict(zip(names, columns, strict=True)), protected="people").recipe
-    model = model_from_recipe(json.loads(json.dumps(recipe.as_data(), sort_keys=True)))
+    model = model_from_recipe(json.loads(json.dumps(recipe.as_data(), sort_keys=True)), {})
     assert set(model.graph.edges) == set(graph.edges)
-    assert model.program.vectorised
+    assert model.structure.vectorised
     assert (model.couplings["a/b c"], model.couplings["<é-1>"]) == ("gumbel", "monotone")
     # Each simplex has one number fewer that is free.
     free = sum(
         (value[..., 1:] if name.rstrip("_").split(" ~ ")[1:] == ["shares"] else value).numel()
-        for name, value in model.program.parameters.items()
+        for name, value in model.structure.parameters.items()
     )
     assert free == sum(parameter_count(n, recipe.mechanisms[n], recipe.variables) for n in names)
 
@@ -192,4 +192,4 @@ def test_a_recipe_in_json_builds_the_graph_whatever_the_names():
 )
 def test_a_newer_or_damaged_recipe_is_refused(change, message):
     with pytest.raises(ce.CausalExemptError, match=message):
-        model_from_recipe(planned(WORDS).recipe.as_data() | change)
+        model_from_recipe(planned(WORDS).recipe.as_data() | change, {})

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from causalexempt.inference.likelihood.tracing import recorded
+from causalexempt.inference.recording import Recorded
 
 
 def at(*values):
@@ -18,12 +18,14 @@ def test_a_recording_stands_in_for_the_function(in_place):
         calls.append(x)
         return [(x * x).add_(1) if in_place else x * x + 1]
 
-    replay = recorded(function, at(1, 2), at(3, 4))
+    replay = Recorded(function)
+    replay(*at(1, 2)), replay(*at(3, 4))
     calls.clear()
     assert replay(*at(5, 6))[0].tolist() == [26, 37]
     assert not calls
 
 
 def test_a_branch_on_an_argument_is_not_frozen():
-    replay = recorded(lambda x: [x if x > 0 else -x], at(1), at(2))
+    replay = Recorded(lambda x: [x if x > 0 else -x])
+    replay(*at(1)), replay(*at(2))
     assert replay(*at(-3))[0].tolist() == [3]

@@ -1,4 +1,4 @@
-"""Critical features whose shared noise is not additive, so that twins cannot follow its ridges."""
+"""Critical features whose shared noise is not additive, so that twins cannot follow its level sets."""
 
 import pyro
 import pyro.distributions as dist
@@ -6,7 +6,7 @@ import pytest
 
 import causalexempt as ce
 from causalexempt.audits.request import checked_request
-from causalexempt.audits.sampling import race, study
+from causalexempt.audits.sampling import pilot, search
 from causalexempt.scm.api import model_of
 
 
@@ -22,21 +22,24 @@ def program():
 SCM = ce.SCM(program, protected="z", output="y", threshold=1.5)
 
 
-def series(critical):
-    pilot = study.run_pilot(checked_request(model_of(SCM), critical))
-    return race.Race(pilot, 0.01).series(("u1", "u2"))
+def estimate(critical):
+    run = pilot.run_pilot(checked_request(model_of(SCM), critical))
+    candidate = search.SampledSearch(run, 0.01).candidate(("u1", "u2"))
+    for _ in range(3):
+        candidate.refine(1)
+    return candidate
 
 
-def test_bins_along_a_ridge_claim_no_upper_bound_below_the_truth(monkeypatch):
-    # A bijection of the critical features changes nothing, and this one has no ridge.
-    truth = series(["gap", "x2"]).mean
-    monkeypatch.setattr(study, "ridge_plan", lambda *_: None)
-    low, high = series(["x1", "x2"]).spread.interval(0.95)
-    assert low <= truth <= high
+def test_bins_along_a_level_set_claim_no_upper_bound_below_the_truth(monkeypatch):
+    # A bijection of the critical features changes nothing, and this one needs no level set.
+    truth = estimate(["gap", "x2"]).replicates.mean
+    monkeypatch.setattr(pilot, "level_set_plan", lambda *_: None)
+    binned = estimate(["x1", "x2"])
+    assert binned.lower <= truth <= binned.upper
 
 
 def test_a_split_that_was_only_bounded_is_noted(monkeypatch):
-    monkeypatch.setattr(race, "_RUNS", 2**14)
+    monkeypatch.setattr(search, "_RUNS", 2**10)
     with pytest.warns(ce.CausalExemptWarning, match="short of tol"):
         result = ce.audit(SCM, critical=["x1", "curved"], tol=0.03)
     assert any("not additive" in note for note in result.notes)
