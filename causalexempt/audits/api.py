@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from math import prod
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from causalexempt.audits.draws import FEWEST_DRAWS, Draws
+from causalexempt.audits.draws import FEWEST_DRAWS, Draws, at_each
 from causalexempt.audits.enumeration import enumerate_worlds
 from causalexempt.audits.exact import exact_audits, summed
 from causalexempt.audits.request import Request, Simulations, checked_request
@@ -219,7 +220,10 @@ def cci(
     try:
         if not _is_small(request, draws):
             raise NotEnumerableError
-        values, method = np.array(draws.each(_listed_influence, request, n_jobs)[1]), "exact"
+        values, method = (
+            np.array(draws.each(partial(at_each, _listed_influence), request, n_jobs)[1]),
+            "exact",
+        )
         error = summed(values.max())
     except NotEnumerableError:
         (values, error), method = sampled_influence(request, draws), "sampled"

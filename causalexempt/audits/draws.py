@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
 from functools import partial
+from itertools import chain
 from typing import Any, TypeVar
 
 import numpy as np
@@ -22,6 +23,8 @@ from causalexempt.results.uncertainty import Credible
 from causalexempt.scm.assumptions import constant_notes
 
 T = TypeVar("T")
+# Some draws, with a number that no other batch has.
+Batch = tuple[int, list[Draw]]
 
 FEWEST_DRAWS = 8
 _BATCHES = 8
@@ -53,7 +56,7 @@ class Findings:
 
 @dataclass(frozen=True)
 class Draws:
-    """Evenly spaced draws of a fit, as many from each chain. ``wanted`` is how many were asked for."""
+    """Evenly spaced draws of a fit, as many from each chain. ``wanted`` were asked for."""
 
     record: Record | None
     draws: list[Draw]
@@ -76,32 +79,34 @@ class Draws:
             flat = values.reshape(*distance.shape, -1)
             spread = np.maximum(flat.std(axis=(0, 1)), 1e-300)
             distance += (((flat - flat.mean(axis=(0, 1))) / spread) ** 2).sum(axis=2)
-        chain, draw = map(int, np.unravel_index(distance.argmin(), distance.shape))
-        return Draw((chain, draw), self.record.at(chain, draw))
+        place = divmod(int(distance.argmin()), distance.shape[1])
+        return Draw(place, self.record.at(*place))
 
     def each(
-        self, function: Callable[[Request], T], request: Request, n_jobs: int | None
+        self, work: Callable[[Request, Batch], list[T]], request: Request, n_jobs: int | None
     ) -> tuple[Draws, list[T]]:
-        """The draws that there was time for, and the function's value at each.
+        """The draws that there was time for, and what the work on their batch gave for each.
 
         Every batch holds all chains. The first is small, and is finished whatever the time.
         """
         chains = self.record.shape[0] if self.record else 1
         places, few = np.arange(len(self.draws)).reshape(chains, -1).T, -(-FEWEST_DRAWS // chains)
-        later = (places[few + start :: _BATCHES] for start in range(_BATCHES))
-        batches = [
-            [self.draws[at] for at in own.ravel()] for own in (places[:few], *later) if own.size
-        ]
-        work, found = partial(_apply, function, request), {}
-        with progress("Auditing each draw", len(batches)) as advance:
-            found |= work(batches[0])
+        first = np.isin(np.arange(len(places)), np.linspace(0, len(places) - 1, few).round())
+        count = min(len(places) // few, _BATCHES)
+        parts = [places[first], *(places[~first][start::count] for start in range(count))]
+        batches = [*enumerate([self.draws[at] for at in own.ravel()] for own in parts if own.size)]
+        with progress("Auditing each draw", len(self.draws)) as advance:
+            done = [work(request, batches[0])]
             with suppress(OutOfTime), until(request.end):
-                advance(1)
-                for done in each(work, batches[1:], n_jobs):
-                    found |= done
-                    advance(1)
-        draws = [draw for draw in self.draws if draw.place in found]
-        return replace(self, draws=draws), [found[draw.place] for draw in draws]
+                advance(len(done[0]))
+                for own in each(partial(work, request), batches[1:], n_jobs):
+                    done.append(own)
+                    advance(len(own))
+        pairs = (
+            zip(batch, own, strict=True) for (_, batch), own in zip(batches, done, strict=False)
+        )
+        found = sorted(chain.from_iterable(pairs), key=lambda pair: pair[0].place)
+        return replace(self, draws=[draw for draw, _ in found]), [value for _, value in found]
 
     def summary(
         self,
@@ -129,7 +134,7 @@ class Draws:
         }
 
     def audit(self, request: Request, anchor: Audit, found: Findings) -> Audit:
-        """The audit over all draws. ``anchor`` is that of one, whose assumptions are those of all."""
+        """The audit over all draws. ``anchor`` is that of one, and gives the assumptions."""
         if self.record is None:
             return anchor
         notes, count = (
@@ -176,6 +181,6 @@ class Draws:
         return PosteriorAudit(**given)
 
 
-def _apply(function: Callable[[Request], T], request: Request, batch: Sequence[Draw]) -> dict:
+def at_each(function: Callable[[Request], T], request: Request, batch: Batch) -> list[T]:
     request = request.remembering()
-    return {draw.place: function(request.at(draw)) for draw in batch}
+    return [function(request.at(draw)) for draw in batch[1]]

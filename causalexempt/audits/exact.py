@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -9,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from causalexempt.audits.draws import Draws, Findings
+from causalexempt.audits.draws import Draws, Findings, at_each
 from causalexempt.audits.enumeration import Enumeration, enumerate_worlds
 from causalexempt.audits.parts import PARTS, decompose
 from causalexempt.audits.request import Request
@@ -42,9 +43,11 @@ class Solution(NamedTuple):
 def exact_audits(request: Request, draws: Draws, sets: Sequence[Sequence[str]]) -> list[Audit]:
     """An audit for each set of further critical sites, from one enumeration in each draw."""
     extra = list(dict.fromkeys(name for sites in sets for name in sites))
-    # With one draw, the workers share its splits instead.
-    own = request if draws.record is None else replace(request, n_jobs=None)
-    draws, solved = draws.each(partial(_solve, sets, extra), own, request.n_jobs)
+    # With one draw, it is the splits that the workers share, and that the time limit cuts short.
+    own = {} if draws.record is None else {"n_jobs": None, "end": np.inf}
+    draws, solved = draws.each(
+        partial(at_each, partial(_solve, sets, extra, own)), request, request.n_jobs
+    )
     audits = []
     for sites, solutions in zip(sets, zip(*solved, strict=True), strict=True):
         asked = replace(request, critical=(*request.critical, *sites))
@@ -66,14 +69,18 @@ def exact_audits(request: Request, draws: Draws, sets: Sequence[Sequence[str]]) 
     return audits
 
 
-def _solve(sets: Sequence[Sequence[str]], extra: Sequence[str], request: Request) -> list[Solution]:
+def _solve(
+    sets: Sequence[Sequence[str]], extra: Sequence[str], changes: dict, request: Request
+) -> list[Solution]:
+    request = replace(request, **changes)
     found = enumerate_worlds(request.model, request.critical, extra)
     return [solve_worlds(request, found.given(sites)) for sites in sets]
 
 
 def exact_answer(request: Request, solution: Solution) -> Audit:
     tol, gap = request.tol or DEFAULT_TOL, solution.gap
-    missed = f"The solver stopped at a gap of {gap:.1e} bits, not {tol:g}. The bounds still hold."
+    cause = "The time limit was reached" if time.time() > request.end else "The solver stopped"
+    missed = f"{cause} at a gap of {gap:.1e} bits, not {tol:g}. The bounds still hold."
     return request.answer(
         solution.values,
         solution.brackets,
@@ -98,8 +105,17 @@ def solve_worlds(request: Request, found: Enumeration) -> Solution:
     with until(request.end):
         least = least_unique(worlds, found.decision, found.critical, latents, total, gap)
 
-    measured = [summed(total), summed(visible), unique, Bracket(least.lower, least.upper)]
-    values = decompose(total, visible, unique.value, measured[3].value)
+    measured = [
+        summed(total),
+        summed(visible),
+        unique,
+        Bracket(max(least.lower, min(unique.lower, least.upper)), least.upper),
+    ]
+    # A search that was cut short has only the best split so far to give.
+    cut_short = least.upper - least.lower > tol
+    values = decompose(
+        total, visible, unique.value, least.upper if cut_short else measured[3].value
+    )
     brackets = {name: _combine(measured, PARTS[name], value) for name, value in values.items()}
     effects = {"cci": found.cci, "path_specific": found.path_specific, "flip_rate": found.flip_rate}
     return Solution(

@@ -25,6 +25,8 @@ MAX_PARAMETERS = 2000
 MAX_POINTS = 2**24
 DRAWS = 500
 _MAX_LOOPED_RUNS = 256
+# Runs of HMC, each with steps half as long as the last, before NUTS is tried.
+_ATTEMPTS = 3
 # In nats. An error that varies by this much moves a mean by at most as many standard deviations.
 _AIM, _TOLERATED = 0.03, 0.1
 # A gradient costs about as much as this many cells, before it has any.
@@ -58,11 +60,10 @@ class Block:
         return {name: own.unflatten(0, (CHAINS, -1)).numpy() for name, own in theta.items()}
 
     def sample(self, method: str) -> None:
-        summed = all(term.quadrature.finer() is None for term in self.terms)
-        if method in ("auto", "laplace") and summed:
-            if draws := conjugate_draws(self.density, self.rng, DRAWS):
-                self.draws = draws
-                return
+        closed = method in ("auto", "laplace") and not any(t.quadrature.finer() for t in self.terms)
+        if closed and (draws := conjugate_draws(self.density, self.rng, DRAWS)):
+            self.draws = draws
+            return
         rivals = self._find_peak()
         for _ in range(2):
             self._draw(method)
@@ -96,13 +97,15 @@ class Block:
                 if method == "nuts":
                     return keep(nuts(density, density.frame, self.rng, 2 * DRAWS), "nuts")
                 chains = SplitHMC(density, density.frame, self.rng, self.density.batch)
-                # Chains run for longer, and are thinned, while that looks enough to converge.
-                for draws in islice(chains.lengthening(DRAWS), 8):
-                    keep(draws, "hmc")
-                    if (found := mcmc_diagnostics(self.parameters, draws.diverging)).converged:
-                        return None
-                    if found.divergences or (found.r_hat or np.inf) > 1.1:
-                        break
+                for _ in range(_ATTEMPTS):
+                    # Chains run for longer, and are thinned, while that looks enough to converge.
+                    for draws in islice(chains.lengthening(DRAWS), 8):
+                        keep(draws, "hmc")
+                        if (found := mcmc_diagnostics(self.parameters, draws.diverging)).converged:
+                            return None
+                        if found.divergences or (found.r_hat or np.inf) > 1.1:
+                            break
+                    chains.steps *= 2
                 keep(nuts(density, chains.frame, self.rng, 2 * DRAWS).thinned(DRAWS), "nuts")
         except OutOfTime:
             white = self.rng.standard_normal((CHAINS, DRAWS, self.prior.size))
@@ -145,7 +148,7 @@ class Block:
                 if density(between)[0] < height - 10:
                     rivals = [
                         "The posterior has a second peak of about the same height, which the draws "
-                        "leave out. Rule one of them out in the priors, as by fixing a latent's sign."
+                        "leave out. Rule one out in the priors, as by fixing a latent's sign."
                     ]
             self.density.centre(self.frame.centre)
         return rivals
@@ -160,7 +163,7 @@ class Block:
     def _refine(self, points: np.ndarray) -> tuple[float, list[str], bool]:
         """Measure the quadrature's error over ``points``, and raise its order where that helps.
 
-        Returns the error before any change, the sites of the worst factor, and whether one was made.
+        Returns the error before any change, the worst factor's sites, and whether one was made.
         """
         points = points[np.isfinite(self.density(points)[0])]
         terms, errors = list(self.density.terms), {}

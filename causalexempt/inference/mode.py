@@ -68,7 +68,7 @@ def climb(density: Density, frame: Whitening, steps: int) -> tuple[np.ndarray, f
 def find_mode(density: Density, frame: Whitening) -> Whitening:
     """Climb and measure the curvature in turn, so that no scale of the columns slows the climb."""
     for _ in range(8):
-        point, _ = climb(density, frame, steps=60 + len(frame.centre) // 2)
+        point, _ = climb(density, frame, steps=60 + len(frame.centre) // 4)
         frame = _curvature(density, Whitening(point, frame.root))
         if np.linalg.norm(density(point)[1] @ frame.root) < 0.1:
             break

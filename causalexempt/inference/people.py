@@ -173,7 +173,7 @@ def _merged(frame: pd.DataFrame, draws: int) -> pd.DataFrame:
 
 
 def _flips(model: Model, groups: Groups, noise: np.ndarray, theta: Values) -> np.ndarray:
-    """The share of copies that flip in any group, and then in each: ``(1 + group, draw, person)``."""
+    """The share of copies that flip in any group, then in each: ``(group, draw, person)``."""
     # NaN leaves a person in their own group.
     do = {name: np.vstack([np.nan * own[:1], own]) for name, own in groups.values.items()}
     do = take(do, (slice(None), None, None, None))

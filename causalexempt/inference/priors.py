@@ -64,7 +64,7 @@ class Prior:
         self.size = len(self.logit_offsets)
 
     def constrain(self, points: Tensor) -> tuple[dict[str, Tensor], Tensor]:
-        """The parameters ``(draw, *shape)`` at ``points[draw]``, and the log prior of each point."""
+        """The parameters ``(draw, *shape)`` at ``points[draw]``, and each point's log prior."""
         if self.structure.fallback is None and len(points) > 1:
             return torch.vmap(self._constrain)(points)
         values, terms = zip(*map(self._constrain, points), strict=True)

@@ -15,7 +15,9 @@ from causalexempt.inference.mode import LogDensity, Whitening
 from causalexempt.progress import progress
 
 _MAX_STEPS = 48
-_ACCEPTANCE = 0.8
+# In standard deviations of the momentum.
+_MAX_KICK = 2.0
+_ACCEPTANCE = 0.75
 _DIVERGENT = 1000.0
 _NUTS_WARM_UP = 300
 # The moves of four chains in each stage, and whether the normal is refitted after it.
@@ -58,6 +60,7 @@ class SplitHMC:
         self.density, self.frame, self.rng, self.steps = density, frame, rng, 2.0
         self.points = spread_starts(density, frame, rng, chains)
         self.lp, self.gradients = density(self.points)
+        self.stages = [(round(n * (CHAINS / chains) ** 0.5), refit) for n, refit in _WARM_UP]
 
     def lengthening(self, draws: int) -> Iterator[Draws]:
         """So many draws in each of ``CHAINS``, thinned from a run that is a third longer each time.
@@ -65,11 +68,12 @@ class SplitHMC:
         If more chains move together, several short ones are joined end to end.
         """
         kept, length = list[tuple[np.ndarray, ...]](), draws * CHAINS // len(self.points)
-        stages = [(round(n * (CHAINS / len(self.points)) ** 0.5), refit) for n, refit in _WARM_UP]
         while True:
-            with progress("Sampling", length - len(kept) + sum(n for n, _ in stages)) as advance:
-                while stages:
-                    self._warm_up(*stages.pop(0), advance)
+            with progress(
+                "Sampling", length - len(kept) + sum(n for n, _ in self.stages)
+            ) as advance:
+                while self.stages:
+                    self._warm_up(*self.stages.pop(0), advance)
                 while len(kept) < length:
                     diverged = self._move()[1]
                     kept.append((self.points, self.lp, diverged))
@@ -99,17 +103,20 @@ class SplitHMC:
         angle = np.pi * rng.uniform(0.4, 0.62, (len(self.lp), 1)) / count
         cos, sin = np.cos(angle), np.sin(angle)
         white, momentum = frame.white(self.points), rng.standard_normal(self.points.shape)
-        before, diverged = np.vecdot(momentum, momentum) / 2 - self.lp, np.zeros(len(white), bool)
+        before = np.vecdot(momentum, momentum) / 2 - self.lp
+
+        def kick() -> np.ndarray:
+            """Half a step, cut short on a wall so that it does not fling (Roberts, Tweedie 1996)."""
+            push = angle / 2 * (gradients @ frame.root + white)
+            return push / np.maximum(np.hypot.reduce(np.abs(push), 1, keepdims=True) / _MAX_KICK, 1)
+
         for _ in range(count):
-            momentum = momentum + angle / 2 * (gradients @ frame.root + white)
+            momentum = momentum + kick()
             white, momentum = cos * white + sin * momentum, cos * momentum - sin * white
             lp, gradients = self.density(points := frame.point(white))
-            momentum = momentum + angle / 2 * (gradients @ frame.root + white)
-            with np.errstate(over="ignore"):
-                rise = np.vecdot(momentum, momentum) / 2 - lp - before
-            diverged |= ~(rise < _DIVERGENT)
-            white[diverged] = momentum[diverged] = gradients[diverged] = 0
-        chance = np.where(diverged, 0, np.exp(-np.maximum(np.nan_to_num(rise), 0)))
+            momentum = momentum + kick()
+        rise = np.vecdot(momentum, momentum) / 2 - lp - before
+        chance, diverged = np.exp(-np.maximum(rise, 0)), ~(rise < _DIVERGENT)
         moves = (rng.random(len(chance)) < chance)[:, None]
         self.points, self.lp = (
             np.where(moves, points, self.points),
@@ -126,9 +133,11 @@ def spread_starts(
     size, peak = len(frame.centre), density(frame.centre)[0]
     starts = 1.5 * rng.standard_normal((chains, size))
     for _ in range(40):
-        if not (far := ~(density(frame.point(starts))[0] > peak - 2 * size - 10)).any():
+        # Far below the normal's density, a chain would start on a wall that it cannot leave.
+        lowest = peak - np.vecdot(starts, starts) / 2 - 10
+        if not (far := ~(density(frame.point(starts))[0] > lowest)).any():
             break
-        starts[far] /= 2
+        starts[far] *= 0.7
     return frame.point(starts)
 
 

@@ -28,7 +28,7 @@ def feasible_start(prior: Prior, terms: Sequence[Term], rng: np.random.Generator
 def first_impossible(
     terms: Sequence[Term], theta: Tensors
 ) -> tuple[int, int, CausalExemptError] | None:
-    """The error for the first integral with impossible cases, after two measures of how bad it is."""
+    """The error for the first integral with impossible cases, after two measures of its size."""
     for passed, integral in enumerate(part for term in terms for part in term.integrals):
         alive = or_impossible(integral.log_mass(theta))[0].flatten(0, 1).isfinite().any(0).numpy()
         if not alive.all():

@@ -59,7 +59,7 @@ class SplitSearch(Generic[B]):
     ) -> None:
         self.latents, self.bounds, self.tol, self.tie = latents, bounds, tol, tie
         self.splits: dict[tuple[Any, ...], B] = {}
-        # Each entry has a lower bound, minus the number decided, U_a, its parent's bound, and bounds.
+        # An entry is a lower bound, minus the number decided, U_a, the parent's bound, and bounds.
         self._queue: list[tuple[float, int, tuple[Any, ...], float, B]] = []
         self.stalled = np.inf
 

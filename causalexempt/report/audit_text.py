@@ -123,8 +123,16 @@ def finding(result: Audit) -> list[str]:
     )
     if result.total == 0:
         return [flips, "That is all down to the latents named as honest chance, so no bias counts."]
+    low, high = result.interval("non_exempt")
+    if (
+        not result.converged
+        and high - low > 2 * result.tol
+        and not getattr(result, "fit_problems", ())
+    ):
+        share = f"The audit has not converged: between {low:.4f} and {high:.4f} bits of this bias"
+        return [flips, share, f"are not explained by {critical or 'a critical feature'}."]
     error = result.simulation_error["non_exempt"] if isinstance(result, OverDraws) else 0.0
-    if result.interval("non_exempt")[0] - error <= 0 < result.non_exempt:
+    if low - error <= 0 < result.non_exempt:
         share = "The part of this bias that is not explained is too small to tell from zero."
         return [flips, share]
     if result.non_exempt == 0:

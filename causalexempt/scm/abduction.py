@@ -1,7 +1,8 @@
 """From what is observed of a person back to their noise.
 
 ``plan_abduction`` studies, once, how some observed columns depend on the noise. With the plan,
-``StructuralModel.abduct`` turns prior noise into noise that agrees with the evidence, with importance weights.
+``StructuralModel.abduct`` turns prior noise into noise that agrees with the evidence, with
+importance weights.
 """
 
 from __future__ import annotations

@@ -234,7 +234,7 @@ def from_mechanisms(
     whole: Mapping[str, float | None],
     fixed: Tensors,
 ) -> Model:
-    """``coupling`` only says which of the mechanisms' couplings the user is taken to have chosen."""
+    """``coupling`` only names those of the mechanisms' couplings that count as chosen."""
     structure = assemble(mechanisms, fixed)
     sites = {
         name: replace(site, least_whole=whole.get(name)) for name, site in structure.sites.items()

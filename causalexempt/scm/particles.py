@@ -29,7 +29,7 @@ from causalexempt.scm.symbols import row_codes
 
 _CELLS_AT_ONCE = 2**18
 _FEWEST_PROPOSALS, _MOST_PROPOSALS = 16, 2**14
-# Proposals are logistic, whose tails cover a posterior that is not quite normal. Their variance is 1.
+# Proposals are logistic with variance 1. The tails cover a posterior that is not quite normal.
 _LOGISTIC_SCALE = 3**0.5 / pi
 
 

@@ -225,7 +225,7 @@ class StructuralModel:
         return answer(site, site.layout, coupling, noise, given, settled, kinds)[1]
 
     def each_prior(self, names: Collection[str], choose: Callable[[str, Any], Tensor]) -> None:
-        """Show ``choose`` the prior of each named parameter, given the values that it has chosen."""
+        """Show ``choose`` the prior of each named parameter, given what it has chosen."""
         theta = dict(self.parameters)
         for name in filter(names.__contains__, self.parameters):
             prior = self.mechanisms[name]

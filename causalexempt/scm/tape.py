@@ -43,7 +43,7 @@ class Step(NamedTuple):
 
 @dataclass(frozen=True)
 class Replay:
-    """A function of the tensors in the slots ``inputs``. Each step lists the slots that it frees."""
+    """A function of the tensors in the slots ``inputs``. A step's ``reads`` are freed."""
 
     inputs: tuple[int, ...]
     steps: tuple[Step, ...]

@@ -1,4 +1,4 @@
-"""Critical features whose shared noise is not additive, so that twins cannot follow its level sets."""
+"""Critical features whose shared noise is not additive, so that twins cannot follow it."""
 
 import pyro
 import pyro.distributions as dist

@@ -1,9 +1,14 @@
 import itertools
 
+import pyro
+import pyro.distributions as dist
 import pytest
 from causalexempt.models import canonical6, scenario1
 
 import causalexempt as ce
+from causalexempt.audits import enumeration
+from causalexempt.audits.sampling import estimators
+from causalexempt.scm.twins import make_twins
 from tests.random_scms import random_scm
 
 
@@ -41,3 +46,19 @@ def test_sampled_shares_of_named_groups():
 def test_too_many_features_are_refused_before_any_audit():
     with pytest.raises(ce.CausalExemptError, match="limit is 8"):
         ce.feature_shares(canonical6.scm, features=dict.fromkeys("abcdefghi", "coding"))
+
+
+@pytest.mark.parametrize("noise", [dist.Bernoulli(0.5), dist.Normal(0.0, 1.0)])
+def test_subsets_share_one_simulation_of_the_population(noise, monkeypatch):
+    def program():
+        z = pyro.sample("z", dist.Bernoulli(0.5))
+        pyro.deterministic("y", z + sum(pyro.sample(name, noise) for name in "abc"))
+
+    calls = []
+    for module in (enumeration, estimators):
+        monkeypatch.setattr(module, "make_twins", lambda *a: calls.append(1) or make_twins(*a))
+    scm = ce.SCM(program, protected="z", output="y", threshold=1)
+    total, alone = ce.audit(scm, critical=(), tol=0.02).total, len(calls)
+    shares = ce.feature_shares(scm, features=["a", "b", "c"], tol=0.02)
+    assert len(calls) == 2 * alone
+    assert shares.non_exempt == pytest.approx(total, abs=0.01)

@@ -15,7 +15,10 @@ from causalexempt.audits.request import checked_request
 from causalexempt.audits.sampling import search
 from causalexempt.audits.sampling.estimators import Resolution, SplitEstimator
 from causalexempt.audits.sampling.pilot import run_pilot
+from causalexempt.audits.sampling.refinement import Replicates
 from causalexempt.scm.api import model_of
+from tests.loan_model import CCI, TOTAL, loan
+from tests.oracle import unique_information
 from tests.quadrature import MEASURES, SCENARIOS, h, two_critical, two_critical_truth
 from tests.random_scms import random_scm
 
@@ -242,3 +245,38 @@ def test_a_shared_latent_leaves_a_combination_of_critical_features_exact():
         estimator = SplitEstimator(pilot, plan, gap=1e-3)
         values.append(estimator(Resolution(2, 2), [0, 0], 1)[0]["split"].value)
     assert values[0] == pytest.approx(values[1], abs=0.01)
+
+
+def test_a_support_that_depends_on_the_group():
+    def body(z):
+        x = pyro.sample("x", dist.Uniform(0.0, 1 + z))
+        return 2 * x - 1 + z + pyro.sample("b", NORMAL) > 1
+
+    grid = (np.arange(10_000) + 0.5) / 10_000
+    rates = [norm.sf(2 - z - 2 * grid * (1 + z)).mean() for z in (0, 1)]
+    # All that x says of z is whether it is above 1.
+    truth = unique_information(
+        np.array([[1 - p, p] for p in rates]) / 2, np.array([[2, 0], [1, 1]]) / 4
+    )
+    low, high = ce.audit(scm_of(body), critical="x", tol=0.01).interval("visible_non_exempt", 0.999)
+    assert low <= truth <= high <= low + 0.02
+
+
+def test_the_loan_model():
+    result = ce.audit(ce.SCM(loan, protected="G", output="score", threshold=0.5), critical=())
+    assert (result.total, result.cci) == pytest.approx((TOTAL, CCI), abs=0.002)
+
+
+@pytest.mark.parametrize("rate", [0.3, 0.5, 0.7])
+@pytest.mark.parametrize("side", [1, -1])
+def test_the_rate_of_the_bias_is_measured(rate, side):
+    measured = np.zeros((8, 3, 3))
+    measured[..., 0] = 0.5 + side * 0.1 * rate ** np.array([3, 2, 1])
+    found = Replicates.of(measured)
+    assert (found.mean, found.bias) == pytest.approx((0.5, 0.1 * rate**3))
+
+
+def test_a_value_that_keeps_growing_has_no_upper_end():
+    measured = np.zeros((8, 3, 3))
+    measured[..., 0] = [0.008, 0.001, 0]
+    assert Replicates.of(measured).spread.interval(0.95) == (pytest.approx(0.008), np.inf)

@@ -141,3 +141,63 @@ def test_bad_arguments():
     ]:
         with pytest.raises(ce.CausalExemptError, match=message):
             call()
+
+
+def test_tables_of_shares_are_drawn_from_their_dirichlet_posteriors():
+    counts = np.array([[300, 0, 200], [100, 500, 3]])
+    table = pd.DataFrame({"z": np.repeat([0, 1], 3), "job": list("abc") * 2, "n": counts.ravel()})
+    posterior = ce.fit_graph([("z", "job")], table, protected="z", counts="n")
+    draws = posterior.draws["job ~ shares"].values.reshape(-1, 2, 3)
+    assert (posterior.method, posterior.converged) == ("exact", True)
+    for (z, job), count in np.ndenumerate(counts + 1):
+        marginal = stats.beta(count, counts[z].sum() + 3 - count)
+        assert stats.kstest(draws[:, z, job], marginal.cdf).pvalue > 1e-3
+
+
+def test_a_share_that_is_not_conjugate_is_sampled():
+    def program():
+        share = pyro.sample("share", dist.Beta(1.0, 1.0))
+        pyro.sample("z", dist.Bernoulli(0.1 + 0.8 * share))
+
+    posterior = ce.fit(ce.SCM(program, protected="z", parameters="share"), {"z": [1] + [0] * 9})
+    grid = np.linspace(0, 1, 2001)
+    weights = stats.binom.pmf(1, 10, 0.1 + 0.8 * grid)
+    assert posterior.method == "hmc"
+    assert float(posterior.draws["share"].mean()) == pytest.approx(
+        grid @ weights / weights.sum(), abs=0.01
+    )
+
+
+@pytest.mark.parametrize("bend", [lambda k: k, lambda k: k.clamp(max=1.0)], ids=["line", "kink"])
+def test_moments_stand_in_for_the_rows_only_if_the_model_is_linear(bend):
+    def program():
+        a, z = pyro.sample("a", dist.Normal(0.0, 1.0)), pyro.sample("z", dist.Bernoulli(0.5))
+        pyro.sample("x", dist.Normal(a * z + bend(pyro.sample("k", dist.Normal(0.0, 1.0))), 0.7))
+
+    scm = ce.SCM(program, protected="z", parameters="a")
+    table = scm.do({"a": 1.0}).sample(200)[["z", "x"]]
+    k, a = np.linspace(-6, 6, 601), np.linspace(0.3, 1.7, 141)
+    residuals = (
+        table.x[table.z == 1].to_numpy()[:, None] - a[:, None, None] - bend(torch.tensor(k)).numpy()
+    )
+    log_density = np.log(stats.norm.pdf(residuals, 0, 0.7) @ stats.norm.pdf(k)).sum(1) - a**2 / 2
+    weights = (
+        np.exp(log_density - log_density.max()) / np.exp(log_density - log_density.max()).sum()
+    )
+    draws = ce.fit(scm, table, method="laplace").draws["a"]
+    assert float(draws.mean()) == pytest.approx(a @ weights, abs=0.01)
+    assert float(draws.std()) == pytest.approx(
+        (a**2 @ weights - (a @ weights) ** 2) ** 0.5, rel=0.06
+    )
+
+
+def test_laplace_says_when_the_posterior_is_far_from_normal():
+    def program():
+        a = pyro.sample("a", dist.Cauchy(0.0, 1.0))
+        pyro.sample("z", dist.Bernoulli(logits=a))
+
+    with pytest.warns(ce.CausalExemptWarning, match="Laplace approximation has not converged"):
+        posterior = ce.fit(
+            ce.SCM(program, protected="z", parameters="a"), {"z": [1] * 3}, method="laplace"
+        )
+    assert posterior.diagnostics.pareto_k > 0.5

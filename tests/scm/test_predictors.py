@@ -162,3 +162,14 @@ def test_a_score_is_evidence_only_beside_its_features():
     np.testing.assert_allclose(twins["prediction"], 2.2)
     with pytest.raises(ce.CausalExemptError, match="features that the row lacks"):
         scm.counterfactual({"z": "F", "prediction": 0.2}, do={"z": "M"})
+
+
+def test_a_predictor_is_asked_once_about_equal_rows():
+    def rule(people):
+        assert not (audits and people.duplicated().any())
+        return (people["job"] == "cook") & (people["z"] == "M")
+
+    audits = False
+    scm = SCM.with_predictor(rule, features=["job", "z"])
+    audits = True
+    assert ce.audit(scm, critical="x").total == pytest.approx(1 / 3, abs=0.003)

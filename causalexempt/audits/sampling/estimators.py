@@ -156,7 +156,8 @@ class SplitEstimator(_Planned):
     ) -> list[float]:
         sizes = Sizes.at(self.pilot, self.plan, inner)
         step, totals = max(_CELLS_AT_ONCE // sizes.runs(len(groups)), 1), np.zeros(3)
-        bins = sizes.cut(seed)
+        # A coarse level's own error is far above the gap that a fine one needs.
+        bins, gap = sizes.cut(seed), self.gap * 2 ** max(1 - inner, 0)
         for start in range(0, points.shape[1], step):
             check_time()
             some = points[:, start : start + step]
@@ -165,7 +166,7 @@ class SplitEstimator(_Planned):
             if self.plan.noisy:
                 found = _critical_tables(targets, self.plan, some, sizes, seed)
                 bounds = [
-                    certify(_output_table(y.transpose(1, 0, 2), weights), table, self.gap)
+                    certify(_output_table(y.transpose(1, 0, 2), weights), table, gap)
                     for y, weights, table in zip(
                         decisions, targets.weights, found.tables, strict=True
                     )
@@ -221,7 +222,7 @@ class SplitEstimator(_Planned):
 class PopulationEstimator(_Planned):
     """All that comes from the same people in every group, the split with U_a empty included."""
 
-    with_split: bool = True
+    unique: tuple[str, ...] = ("visible_non_exempt", "split")
 
     def runs(self, resolution: Resolution) -> tuple[int, int]:
         """Runs of the program for the table of X_c, and as many people as make up the rest."""
@@ -320,10 +321,12 @@ class PopulationEstimator(_Planned):
         }
         if total == 0 or not self.pilot.reached_by_groups:
             return found | {"visible_non_exempt": found["visible"], "split": found["total"]}
+        if not self.unique:
+            return found
         targets = make_targets(self.pilot, self.plan, groups, point, 1, sizes.cut(seed), seed)
         side = _critical_tables(targets, self.plan, point, sizes, seed)
-        tables = {"visible_non_exempt": rates} | ({"split": everything} if self.with_split else {})
-        for name, table in tables.items():
+        for name in self.unique:
+            table = everything if name == "split" else rates
             lower, upper = certify(table, side.tables[0], self.gap)
             middle = (lower + upper) / 2 if lower > 0 else 0.0
             found[name] = Measurement(middle, upper - middle + plug_in, side.crowding)

@@ -14,7 +14,7 @@ from functools import partial
 import numpy as np
 from scipy.special import ndtr
 
-from causalexempt.audits.draws import FEWEST_DRAWS, Draws, Findings
+from causalexempt.audits.draws import FEWEST_DRAWS, Batch, Draws, Findings, at_each
 from causalexempt.audits.parts import EFFECTS, MEASURED, PARTS, decompose
 from causalexempt.audits.request import Draw, Request
 from causalexempt.audits.sampling.estimators import REPLICATES, Resolution
@@ -37,7 +37,8 @@ class Changes:
 
     @property
     def spread(self) -> float:
-        return float(np.sqrt(np.mean(self.fine.mean(axis=0) ** 2)))
+        """The posterior standard deviation, from what the two seeds agree on."""
+        return float(np.sqrt(max(np.cov(self.fine)[0, 1], 0)))
 
     @property
     def chance(self) -> float:
@@ -91,7 +92,7 @@ class Follower(Refiner):
         return Changes(fine, coarse, bool(measured[:, 0, :, 2].mean() <= MAX_CROWDING))
 
     def tune(self, name: str, tol: float) -> None:
-        """Refine until the error is small beside the changes or ``tol``, or the work is too much."""
+        """Refine until the error is small beside the changes or ``tol``, as work allows."""
         self.settle(name, _SMALL * max(self.replicates[name].spread, tol))
 
 
@@ -100,23 +101,36 @@ def follow(
 ) -> tuple[Draws, dict[tuple[Names, str], np.ndarray]]:
     """The draws that there was time for, and each quantity's change in each of them."""
     plans = {key: (own.followed, own.resolution) for key, own in followers.items()}
-    draws, found = draws.each(partial(_values, plans), request, request.n_jobs)
+    draws, found = draws.each(partial(_changes, plans, draws.anchor), request, request.n_jobs)
     return draws, {
-        (key, name): np.array([draw[key][name].value for draw in found])
-        - own.measured[name][0, 0, 0, 0]
-        for key, own in followers.items()
-        for name in found[0][key]
+        key: np.array([own[key] for own in found])
+        for key in found[0]
+        if all(key in own for own in found)
     }
 
 
-def _values(plans: Mapping[Names, tuple[Estimator, Resolution]], request: Request) -> dict:
-    seed = [request.seed, Follower.seeds[0]]
-    return {key: own.at(request, at, seed)(at, seed, 1)[0] for key, (own, at) in plans.items()}
+def _changes(
+    plans: Mapping[Names, tuple[Estimator, Resolution]],
+    anchor: Draw,
+    request: Request,
+    batch: Batch,
+) -> list[dict[tuple[Names, str], float]]:
+    """Each batch has its own random numbers, so that the anchor's chance error averages out."""
+    seed = [request.seed, Follower.seeds[0] + batch[0]]
+
+    def values(request: Request) -> dict[tuple[Names, str], float]:
+        found = {key: own.at(request, at, seed)(at, seed, 1)[0] for key, (own, at) in plans.items()}
+        return {(key, name): m.value for key, own in found.items() for name, m in own.items()}
+
+    start, *found = at_each(values, request, (batch[0], [anchor, *batch[1]]))
+    return [{key: own[key] - start[key] for key in start.keys() & own.keys()} for own in found]
 
 
 def follow_audit(
     search: SampledSearch, request: Request, draws: Draws, summary: Callable[[SampledSearch], Audit]
 ) -> Audit:
+    # A trained model takes far longer than the mechanisms do.
+    runs = search.runs / (6 if request.model.predictor else 4)
     followers, start = dict[Names, Follower](), Resolution(0, search.outer - 1)
 
     def changes(u_a: Names, name: str = "split") -> Changes:
@@ -124,7 +138,7 @@ def follow_audit(
         if refiner is None:
             return Changes(*np.zeros((2, 2, len(changes((), "total").fine[0]))), bounded=True)
         if u_a not in followers:
-            followers[u_a] = Follower(refiner.estimator, request, draws, start, search.runs / 4)
+            followers[u_a] = Follower(refiner.estimator, request, draws, start, runs)
         return followers[u_a].replicates[name]
 
     spread = max(changes((), name).spread for name in ("total", "split"))
@@ -133,19 +147,26 @@ def follow_audit(
     anchor = summary(search)
     listed = [row.u_a for row in anchor.splits or ()]
     for u_a in dict.fromkeys([*contenders, *listed]):
-        if changes(u_a).spread:
+        if changes(u_a).fine.any():
             followers[u_a].tune("split", search.tol)
     for name in MEASURED[:3]:
         if search.measure(name).values.any():
             followers[()].tune(name, search.tol)
     needed = {u_a: own for u_a, own in followers.items() if u_a in ((), *contenders, *listed)}
-    if () not in (*contenders, *listed):
-        needed[()].followed = replace(search.population.estimator, with_split=False)
+    # A table of X_c is dear, and is left out for what is not asked, or is 0 in every probe.
+    solved = {
+        "split": () in (*contenders, *listed),
+        "visible_non_exempt": changes((), "visible_non_exempt").fine.any(),
+    }
+    needed[()].followed = replace(
+        search.population.estimator,
+        unique=tuple(name for name, wanted in solved.items() if wanted),
+    )
     draws, moved = follow(needed, request, draws)
 
     def level(moved: Mapping[tuple[Names, str], np.ndarray], u_a: Names, name: str) -> np.ndarray:
         known = search.candidate(u_a).replicates if name == "split" else search.measure(name)
-        proven = known.bounded and not known.error
+        proven = (known.bounded and not known.error) or (u_a, name) not in moved
         return np.maximum(known.mean + (0 * moved[(), "total"] if proven else moved[u_a, name]), 0)
 
     def numbers(moved: Mapping[tuple[Names, str], np.ndarray]) -> dict[str, np.ndarray]:
@@ -202,7 +223,7 @@ def _rivals(
         own = search.candidate(u_a)
         # Two splits vary no more than the total does, and mostly together.
         while saving(u_a, spread) > _SMALL**2 * tol and own.replicates.error > tol:
-            if not own.refine(np.inf):
+            if not own.refine(least + spread):
                 break
         if not own.replicates.bounded or saving(u_a, spread) <= _SMALL**2 * tol:
             return False

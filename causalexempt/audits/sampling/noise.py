@@ -1,4 +1,4 @@
-"""Where the noise of an audit comes from: the model's own distribution, or the people in a table."""
+"""Where the noise of an audit comes from: the model itself, or the people in a table."""
 
 from __future__ import annotations
 

@@ -140,7 +140,7 @@ class Refiner:
         self.replicates = {name: self.summarise(own) for name, own in self.measured.items()}
 
     def refine(self, name: str, tol: float) -> bool:
-        """Turn whichever dial the error calls for. Return False if work or time does not allow it."""
+        """Turn whichever dial the error calls for. Return False if work or time has run out."""
         now, (inner, outer) = self.replicates.get(name), self.resolution
         options = [(self.resolution, 1)]
         if now is not None:

@@ -17,14 +17,14 @@ from causalexempt.audits.sampling.estimators import (
     SplitEstimator,
 )
 from causalexempt.audits.sampling.pilot import PilotRun
-from causalexempt.audits.sampling.refinement import Budget, Refiner, Replicates
+from causalexempt.audits.sampling.refinement import MAX_CROWDING, Budget, Refiner, Replicates
 from causalexempt.information.splits import SplitSearch, every_split
 from causalexempt.results.audit import SplitValue
 from causalexempt.results.uncertainty import Spread
 
 MAX_SEARCHED_LATENTS = 7
 
-# Runs of a model of this many sites and latents that the splits may take, when tol is left to its default.
+# Runs that the splits may take at the default tol, if a model has so many sites and latents.
 _RUNS, _SLOW_RUNS = 2**25, 2**18
 _FEW_SITES = 16
 
@@ -65,13 +65,26 @@ class Candidate:
         return self.replicates.spread.interval(0.95)[1]
 
     def refine(self, enough: float) -> bool:
-        if self.refiner is None:
+        if self.refiner is None or (not self.replicates.bounded and self._is_futile(enough)):
             return False
-        # Once one split is stuck lower down, work on this one helps only if it can be the best.
-        idle = self.lower >= self.search.search.stalled and not self.replicates.bounded
-        return not (
-            idle and self.refiner.levels_known == self.refiner.levels
-        ) and self.refiner.refine("split", self.search.tol)
+        return self.refiner.refine("split", self.search.tol)
+
+    def _is_futile(self, enough: float) -> bool:
+        """Whether work on an estimate that is only a lower bound is unlikely to change the result."""
+        refiner, own = self.refiner, self.replicates
+        if not refiner or not refiner.levels_known or self.search.request.tol or enough == np.inf:
+            return False
+        values, _, crowding = refiner.measured["split"].mean(axis=0).T
+        # Once one split is stuck lower down, this one matters only if it can become the best.
+        if self.lower >= self.search.search.stalled:
+            return (
+                len(values) == refiner.levels or crowding[0] > 2 * MAX_CROWDING or own.mean > enough
+            )
+        # Each level takes about four times the work of the last.
+        work = REPLICATES * np.prod(refiner.estimator.runs(refiner.resolution))
+        levels_left = np.log(max(refiner.budget.left / work, 1)) / np.log(4)
+        pace = max(values[0] - values[1], own.chance) if len(values) > 1 else np.inf
+        return crowding[0] > MAX_CROWDING and own.mean + levels_left * pace < enough
 
 
 class SampledSearch:

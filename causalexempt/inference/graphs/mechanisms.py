@@ -188,7 +188,7 @@ class _Equation:
     def weights(
         self, terms: list[Term], *width: int, label: str = "", scale: float = 2.5
     ) -> Conditional:
-        """Those of the terms, end to end. Curves and interactions are expected to be the smaller."""
+        """Those of the terms, end to end. Curves and interactions are taken to be smaller."""
         names = [
             self.normal(label + term.name, scale if term.linear else 1.0, term.size, *width)
             for term in terms

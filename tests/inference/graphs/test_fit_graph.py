@@ -123,3 +123,14 @@ def test_rows_with_gaps_are_used_and_not_dropped():
     frame = pd.DataFrame({"z": z, "x": np.where(y & (rng.random(N) < 0.8), np.nan, x), "y": y})
     found = ce.fit_graph([("z", "x"), ("x", "y")], frame, protected="z").scm.sample(50_000)
     assert found[["x", "y"]].mean().tolist() == pytest.approx([0.5, 0.5], abs=0.04)
+
+
+def test_whole_numbers_stay_whole_for_a_predictor():
+    rng, seen = np.random.default_rng(3), []
+    table = {"z": rng.integers(0, 2, 500), "age": rng.normal(40, 10, 500).round()}
+    posterior = ce.fit_graph([("z", "age")], table, protected="z", mechanisms="linear")
+    people = posterior.with_predictor(lambda x: seen.append(x) or x.age, features="age").scm.sample(
+        99
+    )
+    assert not (pd.concat([*seen, people])["age"] % 1).any()
+    assert people["age"].std() == pytest.approx(10, rel=0.25)
