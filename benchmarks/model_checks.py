@@ -18,11 +18,11 @@ def report(program, runs):
     fitted = fresh = caught = 0
     for seed in range(runs):
         table = table_from(truth, PEOPLE, seed)
-        posterior = ce.fit(right, table, seed=seed)
+        posterior = ce.fit(right, table, method="laplace", seed=seed)
         fitted += posterior.check(seed=seed).rejected
         fresh += posterior.check(table_from(truth, PEOPLE, runs + seed), seed=seed).rejected
         if seed % 5 == 0:
-            caught += ce.fit(wrong, table, seed=seed).check(seed=seed).rejected
+            caught += ce.fit(wrong, table, method="laplace", seed=seed).check(seed=seed).rejected
     cells = [f"{fitted} of {runs}", f"{fresh} of {runs}", f"{caught} of {len(range(0, runs, 5))}"]
     print(f"| {program.__name__} | {' | '.join(cells)} |", flush=True)
 

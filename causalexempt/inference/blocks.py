@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
+from typing import Any
 
 import numpy as np
 import torch
@@ -49,6 +50,7 @@ class Block:
         self.start = feasible_start(prior, terms, rng)
         self.density = Density(prior, terms)
         self.cost = (_OVERHEAD + sum(term.cells for term in terms)) * prior.size**0.25
+        self.frame = Whitening(self.start, np.eye(prior.size))
         self.method, self.error = "exact", 0.0
         self.problems: list[str] = []
         self.pareto_k: float | None = None
@@ -173,7 +175,7 @@ class Block:
             finest, theta = finer.finer(), self.density.theta(points)
             reference = finest if finest and finer.dimensions < 3 else finer
             with torch.no_grad():
-                gap = sum(term.total(i, i.log_mass(theta)) for i in term.integrals)
+                gap: Any = sum(term.total(i, i.log_mass(theta)) for i in term.integrals)
             gap -= sum(term.total(i, i.adapt(theta, 0.2)) for i in reference.integrals(len(points)))
             # A constant error is harmless.
             errors[term] = float(torch.as_tensor(gap).std().nan_to_num(torch.inf, torch.inf))

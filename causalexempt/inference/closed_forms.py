@@ -30,7 +30,8 @@ def conjugate_draws(density: Density, rng: np.random.Generator, draws: int) -> D
     """
     if np.isnan(offset := density.prior.logit_offsets).any():
         return None
-    logits = np.vstack([[[-1], [1]] * np.ones(len(offset)), rng.normal(0, 1.5, (6, len(offset)))])
+    logits = rng.normal(0, 1.5, (8, len(offset)))
+    logits[0], logits[1] = -1, 1
     values, gradients = density(logits + offset)
     total = (gradients[0] - gradients[1]) / (expit(1) - expit(-1))
     a = gradients[0] + total * expit(-1)
@@ -67,8 +68,8 @@ def summarised(term: Term, theta: Tensors) -> Term:
     for index, rows in enumerate(table):
         own, counts = cases.table[stratum == index][:, smooth], term.counts[stratum == index]
         mean = np.average(own, 0, counts)
-        root = np.linalg.qr((own - mean) * np.sqrt(size * counts / counts.sum())[:, None], "r")
-        root = np.pad(root, ((0, size - len(root)), (0, 0)))
+        upper = np.linalg.qr((own - mean) * np.sqrt(size * counts / counts.sum())[:, None]).R
+        root = np.pad(upper, ((0, size - len(upper)), (0, 0)))
         rows[:, smooth] = mean + np.vstack([root, -root])
     places = np.arange(len(strata) * 2 * size)
     few = Cases(cases.factor, table.reshape(len(places), -1), places, places)

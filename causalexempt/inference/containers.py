@@ -33,7 +33,7 @@ def as_dataset(parameters: Mapping[str, np.ndarray]) -> xr.Dataset:
     return _dataset(parameters, _DRAWS)
 
 
-def mcmc_diagnostics(parameters: Mapping[str, np.ndarray], diverging: np.ndarray) -> Diagnostics:
+def mcmc_diagnostics(parameters: Mapping[str, np.ndarray], diverging: Any) -> Diagnostics:
     """The worst R-hat and effective sample sizes, and a sentence for each that is too poor."""
     scalars, divergences = _scalars(parameters), int(np.sum(diverging))
     mixing = _mixing(scalars)
@@ -110,7 +110,7 @@ def to_arviz(record: Record) -> Any:
         name: values[:, 0] if values.shape[1] == 1 else values
         for name, values in record.observations.values.items()
     }
-    groups = {
+    groups: dict[str, Any] = {
         "posterior": _dataset(record.parameters, _DRAWS, slash="|"),
         "sample_stats": _dataset(record.statistics, _DRAWS),
         "observed_data": _dataset(columns, ("row",), slash="|"),

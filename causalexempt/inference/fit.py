@@ -122,9 +122,10 @@ def fit_model(
                 advance(block.cost)
     parameters = {name: own for block in blocks for name, own in block.parameters.items()}
     parameters = {name: parameters[name] for name in model.free_parameters}
-    statistics, diagnostics = {"lp": sum(block.draws.lp for block in blocks)}, Diagnostics()
-    if all(block.draws.diverging is not None for block in blocks) and method != "laplace":
-        statistics["diverging"] = np.any([block.draws.diverging for block in blocks], axis=0)
+    statistics, diagnostics = {"lp": np.sum([b.draws.lp for b in blocks], axis=0)}, Diagnostics()
+    diverging = [block.draws.diverging for block in blocks if block.draws.diverging is not None]
+    if len(diverging) == len(blocks) and method != "laplace":
+        statistics["diverging"] = np.any(diverging, axis=0)
         diagnostics = mcmc_diagnostics(parameters, statistics["diverging"])
     problems = (*diagnostics.problems, *(own for block in blocks for own in block.problems))
     shapes = [block.pareto_k for block in blocks if block.pareto_k is not None]

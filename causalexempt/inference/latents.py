@@ -111,8 +111,8 @@ def _integrated(
             found = model.structure.simulate(at.noise, at.theta, at.evidence, dict(hidden))
         weights, (rows, case) = log_mass.softmax(1).numpy(), integral.rows
         for name, index in hidden:
-            value = integral.joint({name: found[name][..., index]})
-            value = value.expand(-1, -1, len(quadrature.rule[0]), -1).flatten(1, 2).numpy()
+            joint = integral.joint({name: found[name][..., index]})
+            value = joint.expand(-1, -1, len(quadrature.rule[0]), -1).flatten(1, 2).numpy()
             summaries = _summaries(model, (name, index), np.where(weights > 0, value, 0))
             yield (name, index), rows, (summaries * weights).sum(axis=2)[..., case]
 

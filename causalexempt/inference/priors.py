@@ -46,7 +46,7 @@ class Prior:
             shape = self.shapes[name] = biject_to(support).inverse_shape(value.shape)
             while isinstance(support, constraints.independent):
                 support = support.base_constraint
-            offset = 0 if isinstance(support, constraints.interval) else np.nan
+            offset: Any = 0 if isinstance(support, constraints.interval) else np.nan
             if support is constraints.simplex:
                 offset = np.log(np.arange(shape[-1], 0, -1))
             offsets.append(np.broadcast_to(offset, shape).ravel())
@@ -72,7 +72,7 @@ class Prior:
 
     def _constrain(self, point: Tensor) -> tuple[dict[str, Tensor], Tensor]:
         parts = point.split([shape.numel() for shape in self.shapes.values()])
-        free, values = dict(zip(self.shapes, parts, strict=True)), {}
+        free, values = dict(zip(self.shapes, parts, strict=True)), dict[str, Tensor]()
         constant = (self._inverse_scale[self._inverse_scale > 0] / (2 * np.pi) ** 0.5).log().sum()
         terms = [constant - ((point - self._loc) * self._inverse_scale).square().sum() / 2]
 

@@ -106,7 +106,7 @@ class SplitHMC:
         before = np.vecdot(momentum, momentum) / 2 - self.lp
 
         def kick() -> np.ndarray:
-            """Half a step, cut short on a wall so that it does not fling (Roberts, Tweedie 1996)."""
+            """Half a step, cut short so that a wall does not fling (Roberts, Tweedie 1996)."""
             push = angle / 2 * (gradients @ frame.root + white)
             return push / np.maximum(np.hypot.reduce(np.abs(push), 1, keepdims=True) / _MAX_KICK, 1)
 

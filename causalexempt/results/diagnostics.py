@@ -10,9 +10,9 @@ class Diagnostics:
     Attributes
     ----------
     r_hat, ess_bulk, ess_tail, divergences
-        For MCMC, as ArviZ computes them.
+        For MCMC, with ranks and split chains (Vehtari et al., 2021).
     pareto_k
-        For SVI, the tail shape of the importance weights. Above 0.7 the approximation is poor.
+        For SVI and Laplace, the tail shape of the importance weights. Above 0.7 they are poor.
     integration_error
         How much the error of the quadrature varies over the posterior, in nats.
     problems

@@ -232,10 +232,8 @@ def _scan(
 def _is_affine(equations: Equations, given: Given) -> bool:
     """Whether the line through the origin gives the mechanisms' values all over the reach."""
     shape = (*given.grid, len(equations.pivots))
-    points = np.random.default_rng(0).standard_normal(shape)
-    points = torch.tensor(
-        np.where(np.arange(shape[0])[:, None] % 2, points, REACH * np.sign(points))
-    )
+    near = np.random.default_rng(0).standard_normal(shape)
+    points = torch.tensor(np.where(np.arange(shape[0])[:, None] % 2, near, REACH * np.sign(near)))
     try:
         at_origin, jacobians = equations.linearise(given, torch.zeros_like(points), 1.0)
         rises = at_origin - equations.linearise(given, points)[0]

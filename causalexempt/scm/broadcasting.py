@@ -24,7 +24,7 @@ def over_axes(function: Run, people: Sequence[Tensor], theta: Sequence[tuple[Ten
     ``(*axes, n)``, and each of ``theta`` comes with the number of its own, last dimensions.
     """
     tensors, grid = _aligned([*((tensor[..., None, :], 2) for tensor in people), *theta])
-    axes, keys = [axis for axis, length in enumerate(grid) if length != 1], []
+    axes, keys = [axis for axis, length in enumerate(grid) if length != 1], list[Any]()
 
     def mapped(depth: int, inputs: list[Tensor]) -> tuple[Tensor, ...]:
         if depth == len(axes):

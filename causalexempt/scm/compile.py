@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import fields, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -42,7 +43,7 @@ def compile_program(source: Source) -> tuple[StructuralModel, Interpreter]:
     compiled = StructuralModel(*(getattr(interpreter, own.name) for own in fields(StructuralModel)))
     if found.escape is None and interpreter.vectorised:
         other = with_priors(interpreter, moderate_value, seed=1).parameters
-        if _agree(*(replace(own, parameters=other) for own in (compiled, interpreter)), 64):
+        if _agree(replace(compiled, parameters=other), replace(interpreter, parameters=other), 64):
             if found.obstacle is None:
                 return compiled, interpreter
             return (interpreter := replace(interpreter, fallback=found.obstacle)), interpreter
@@ -70,8 +71,8 @@ def interpret(source: Source) -> Interpreter:
         check_known([source.plate], list(plates), kind="plate", argument="plate")
 
     def as_found(**how: Any) -> Interpreter:
-        found = dict(survey.sites), {}, survey.parameters, source.fixed
-        return Interpreter(*found, plate_size=survey.plate_size, source=source, **how)
+        how |= {"plate_size": survey.plate_size, "source": source}
+        return Interpreter(dict(survey.sites), {}, survey.parameters, source.fixed, **how)
 
     model = as_found()
     # A program may catch the exception with which vmap refuses something, and go another way.
@@ -98,7 +99,7 @@ def measure_rounding(model: StructuralModel) -> Mapping[Any, Rounding]:
 
     def run(**jitter: int) -> dict[Any, np.ndarray]:
         own, asked = replace(model, **jitter), [(name, "value") for name in model.sites]  # type: ignore[arg-type]
-        return own.in_chunks(lambda *inputs: own.evaluate(*inputs, asked), noise, {}, {})
+        return own.in_chunks(partial(own.evaluate, asked=asked), noise, {}, {})
 
     pairs: list[tuple[dict[Any, np.ndarray], ...]] = []
     plain = run(jitter=0) if isinstance(model, Interpreter) else run()
@@ -112,7 +113,7 @@ def measure_rounding(model: StructuralModel) -> Mapping[Any, Rounding]:
             [
                 (a[key], b[key])
                 for a, b in pairs
-                if np.shape(a.get(key)) == np.shape(b.get(key)) == values.shape
+                if np.shape(a.get(key, ())) == np.shape(b.get(key, ())) == values.shape
             ],
         )
         for key, values in (absent | plain).items()

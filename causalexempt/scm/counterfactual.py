@@ -188,13 +188,13 @@ def _meet_outcomes(model: Model, evidence: Evidence, noise: np.ndarray) -> np.nd
         kept &= agrees(model, name, found[name], value[:, None])
         for person in np.flatnonzero(~kept.any(axis=1))[:1]:
             # A black box cannot be solved for its inputs, and no draw hits a real number by chance.
-            if len(np.unique(found[name][person])) > max(kept.shape[1] / 2, 8):
+            if len(np.unique(found[name][person])) > max(noise.shape[2] / 2, 8):
                 raise CausalExemptError(
                     f"Row {evidence.rows[person]}: {name!r} is a real-valued score, and a "
                     "predictor cannot be solved for the features that the row lacks. Give those, "
                     f"or leave {name!r} out and give the decision."
                 )
-            raise impossible(int(evidence.rows[person]), name, kept.shape[1])
+            raise impossible(int(evidence.rows[person]), name, noise.shape[2])
     return kept
 
 

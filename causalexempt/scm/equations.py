@@ -154,7 +154,7 @@ class Equations:
 
     def _step(self, residual: Tensor, jacobians: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
         """The Newton step and each block's log |det|. A singular block takes no step."""
-        steps, volumes = {}, []
+        steps, volumes = dict[int, Tensor](), []
         for block, jacobian in zip(self.blocks, jacobians, strict=True):
             volume, right = determinant(jacobian).abs(), residual[..., block]
             usable = (volume > 0) & volume.isfinite() & right.isfinite().all(-1)

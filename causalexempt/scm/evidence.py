@@ -66,7 +66,7 @@ def outcomes_of(model: Model, values: Values) -> Values:
 def agrees(model: Model, name: str, values: np.ndarray, evidence: np.ndarray) -> np.ndarray:
     """Whether each person's value of a site or an outcome is the evidence."""
     rounding = model.rounding[name] if name in model.sites else model.output_rounding
-    return rounding.agrees(values, evidence).all(axis=-1)
+    return np.asarray(rounding.agrees(values, evidence).all(axis=-1))
 
 
 def impossible(row: int, site: str, draws: int | None = None) -> CausalExemptError:

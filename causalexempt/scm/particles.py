@@ -103,7 +103,7 @@ def determined(model: Model, values: Values, people: int, moved: Collection[str]
     known = np.zeros((people, model.structure.noise_size), bool)
     for cases in factorise(model, values):
         if not cases.factor.plan.irregular:
-            known[np.ix_(cases.rows, list(cases.factor.plan.spent_rows))] = True
+            known[cases.rows[:, None], sorted(cases.factor.plan.spent_rows)] = True
     for site in (model.sites[name] for name in values if model.sites[name].latents):
         if site.discrete and site.name in moved:
             return np.zeros(people, bool)
@@ -111,7 +111,7 @@ def determined(model: Model, values: Values, people: int, moved: Collection[str]
             # A gap in a leaf has no factor of its own.
             gaps = np.isnan(values[site.name]).repeat(len(site.latents[0].rows), axis=1)
             known[:, site.rows] &= ~gaps
-    return known.all(axis=1)
+    return np.asarray(known.all(axis=1))
 
 
 def _resampled(

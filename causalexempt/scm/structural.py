@@ -284,8 +284,10 @@ class StructuralModel:
         watch = {name: see for name, see in (watch or {}).items() if name not in do}
         checked = any(kind == "value" for _, kind in asked)
 
-        def work(*inputs: Any) -> dict[Question, Tensor]:
-            found = self.evaluate(*inputs, [*asked, *((n, "steps") for n in watch)], checked)
+        def work(noise: Noise, theta: Tensors, do: Tensors) -> dict[Question, Tensor]:
+            found = self.evaluate(
+                noise, theta, do, [*asked, *((n, "steps") for n in watch)], checked
+            )
             for (name, kind), tensor in found.items():
                 if kind == "steps":
                     watch[name](compact(tensor.numpy()))
@@ -303,7 +305,7 @@ class StructuralModel:
     ) -> dict[Any, np.ndarray]:
         """Apply ``work(noise, theta, do)`` to NumPy arrays. Noise may be a matrix of all rows."""
         rows = noise if isinstance(noise, Mapping) else dict(enumerate(noise))
-        inputs = [
+        inputs: list[dict[Any, Any]] = [
             {row: (own, 0) for row, own in rows.items()},
             {name: (own, self.parameters[name].ndim) for name, own in theta.items()},
             {name: (own, 1) for name, own in do.items()},

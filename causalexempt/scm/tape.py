@@ -107,7 +107,7 @@ class Tape:
             return result
         if mutates:
             self._writes.setdefault(_memory(args[0]), []).append(args[0])
-        portable = _Method(name) if _is_method(function, name) else function
+        portable: Any = _Method(name) if _is_method(function, name) else function
         writes = tuple(self.watch(tensor, len(self.steps)) for tensor in made)
         called = partial(_on_a_copy, portable) if mutates else portable
         self.steps.append(Step(called, step[0], step[1], holes, reads, writes))

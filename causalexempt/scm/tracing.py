@@ -5,7 +5,7 @@ from __future__ import annotations
 import traceback
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -64,7 +64,7 @@ def trace(model: Interpreter) -> Trace:
             parents,
             tuple(names[slot] for slot in inputs[len(parents) :]),
             Replay(tuple(inputs), replay.steps, replay.result),
-            None if shared else partial(coupling_of, gumbel=call.name in source.gumbel),
+            None if shared else cast(Any, partial(coupling_of, gumbel=call.name in source.gumbel)),
         )
         replayed.append(len(replay.steps))
         if shared and parents:

@@ -75,8 +75,8 @@ def _same_critical(pilot: PilotRun, plan: SplitPlan, count: int, seed: Sequence[
         alike = labels == np.take_along_axis(labels, person[:, None], 1)
         weights = (targets.weights * alike).reshape(len(person), len(groups), -1)
         picked = _two_draws(weights, rng, listed=plan.listed is not None)
-        features = targets.people.with_noise(masks, as_noise(some[masks])).columns(_columns(pilot))
-        features = np.stack(features, -1).reshape(*weights.shape, -1)
+        columns = targets.people.with_noise(masks, as_noise(some[masks])).columns(_columns(pilot))
+        features = np.stack(columns, -1).reshape(*weights.shape, -1)
         shares = weights.sum(2) / np.maximum(weights.sum((1, 2)), 1e-300)[:, None]
         chosen = np.take_along_axis(features, picked[..., None], 2)
         parts.append(Families(chosen.swapaxes(1, 2), shares))

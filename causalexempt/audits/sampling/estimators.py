@@ -67,7 +67,7 @@ class Sizes:
     def at(pilot: PilotRun, plan: SplitPlan, inner: int) -> Sizes:
         scale, cut = 2.0**inner, len(plan.snapped) + len(plan.binned)
         if plan.listed is not None:
-            atoms, cells = len(plan.listed[1]), 8 * scale
+            atoms, cells = float(len(plan.listed[1])), 8 * scale
         elif plan.noisy:
             # Bins must be far fewer than atoms, or X_c would tell the atoms apart.
             atoms = _power_of_two(np.clip(plan.cells, 8, 16)) * scale

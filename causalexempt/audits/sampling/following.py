@@ -136,7 +136,7 @@ def follow_audit(
     def changes(u_a: Names, name: str = "split") -> Changes:
         refiner = search.candidate(u_a).refiner if u_a else search.population
         if refiner is None:
-            return Changes(*np.zeros((2, 2, len(changes((), "total").fine[0]))), bounded=True)
+            return Changes(none := 0 * changes((), "total").fine, none, bounded=True)
         if u_a not in followers:
             followers[u_a] = Follower(refiner.estimator, request, draws, start, runs)
         return followers[u_a].replicates[name]

@@ -79,8 +79,9 @@ class SampleGrid:
             )
             return {"": torch.tensor(decision if model.cuts else book.add(decision)[..., None])}
 
-        inputs = [
-            {k: (own, rank) for k, own in part.items()} for rank, part in enumerate((noise, do))
+        inputs: list[dict[Any, Any]] = [
+            {row: (own, 0) for row, own in noise.items()},
+            {name: (own, 1) for name, own in do.items()},
         ]
         width = sum(model.sites[name].size for name in model.output_sources)
         codes = in_chunks(work, inputs, self.shape, _FEATURES_AT_ONCE // width)[""][..., 0]

@@ -70,7 +70,7 @@ class Candidate:
         return self.refiner.refine("split", self.search.tol)
 
     def _is_futile(self, enough: float) -> bool:
-        """Whether work on an estimate that is only a lower bound is unlikely to change the result."""
+        """Whether more work on a mere lower bound is unlikely to change the result."""
         refiner, own = self.refiner, self.replicates
         if not refiner or not refiner.levels_known or self.search.request.tol or enough == np.inf:
             return False
@@ -149,7 +149,7 @@ class SampledSearch:
         search.run()
         while not self.complete and centre != (centre := self.best):
             for name in self.shared:
-                search.open(self.request.split(set(centre) ^ {name})[0], floor=self.floor)
+                search.open(self.request.split(set(centre or ()) ^ {name})[0], floor=self.floor)
             search.run()
         if refiner := search.splits[self.best].refiner:
             refiner.settle("split", self.tol)

@@ -56,7 +56,7 @@ def _partitions(structure: StructuralModel, plan: Plan, likelihood: Plan, rows: 
         evidence = only(structure.run(person, {}, dict(columns)), held)
         solved, weights = structure.condition(evidence, twin, own)
         twin[list(solved)] = list(solved.values())
-        return np.isfinite(list(weights.values())).all(axis=0)
+        return np.isfinite(np.sum(list(weights.values()), axis=0))
 
     person[rows] = twin[rows] = 0
     matched = follow(plan, columns)
