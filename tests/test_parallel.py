@@ -35,7 +35,7 @@ def test_a_posterior_audit_survives_a_killed_worker(cluster, tmp_path, run):
         if os.getpid() != home:
             with calls.open("a") as file:
                 file.write(".")
-            if calls.stat().st_size > 30 and not mark.exists():
+            if calls.stat().st_size > 1 and not mark.exists():
                 mark.touch(exist_ok=False)
                 os.kill(os.getpid(), signal.SIGKILL)
         return frame["x"]

@@ -11,6 +11,7 @@ from itertools import chain
 from typing import Any, TypeVar
 
 import numpy as np
+from scipy.special import chdtri, ndtri
 
 from causalexempt.audits.request import Draw, Request
 from causalexempt.clock import OutOfTime, until
@@ -28,8 +29,6 @@ Batch = tuple[int, list[Draw]]
 
 FEWEST_DRAWS = 8
 _BATCHES = 8
-# The standard error of the 2.5% quantile of n normal draws, in standard deviations, times root n.
-_QUANTILE_ERROR = 2.67
 
 
 @dataclass(frozen=True)
@@ -154,8 +153,8 @@ class Draws:
         errors, converged = dict(found.errors), found.converged and anchor.converged
         if count < self.wanted:
             notes.append(f"The time limit was reached after {count} of {self.wanted} draws.")
-            reach, converged = 2 * _QUANTILE_ERROR / count**0.5, False
-            errors = {name: errors[name] + reach * own.std() for name, own in values.items()}
+            errors = {name: errors[name] + _unseen_tails(own) for name, own in values.items()}
+            converged = False
         error, spread = errors["non_exempt"], values["non_exempt"].std()
         if converged and anchor.method == "sampled" and error > spread > 0:
             notes.append(
@@ -179,6 +178,13 @@ class Draws:
             "converged": converged and self.record.diagnostics.converged,
         }
         return PosteriorAudit(**given)
+
+
+def _unseen_tails(values: np.ndarray) -> float:
+    """How far the 95% interval of a few draws falls short of a tolerance interval (Howe, 1969)."""
+    count, seen = len(values), np.abs(np.quantile(values, [0.025, 0.975]) - values.mean()).min()
+    factor = ndtri(0.975) * np.sqrt((count - 1 / count) / chdtri(count - 1, 0.95))
+    return float(max(factor * values.std(ddof=1) - seen, 0))
 
 
 def at_each(function: Callable[[Request], T], request: Request, batch: Batch) -> list[T]:

@@ -83,8 +83,12 @@ class Candidate:
         # Each level takes about four times the work of the last.
         work = REPLICATES * np.prod(refiner.estimator.runs(refiner.resolution))
         levels_left = np.log(max(refiner.budget.left / work, 1)) / np.log(4)
-        pace = max(values[0] - values[1], own.chance) if len(values) > 1 else np.inf
-        return crowding[0] > MAX_CROWDING and own.mean + levels_left * pace < enough
+        if len(values) == 1:
+            return False
+        # It matters if it can rise far enough to be dropped, or can get an upper end.
+        highest = own.mean + levels_left * max(values[0] - values[1], own.chance)
+        fall = max(crowding[1] - crowding[0], 0)
+        return highest < enough and crowding[0] > MAX_CROWDING + levels_left * fall
 
 
 class SampledSearch:

@@ -54,8 +54,8 @@ def build(recipe: Recipe, values: Values) -> Model:
     taken = {*variables, str(output)}
     mechanisms = [own for name in variables for own in _Equation(recipe, name, taken).mechanisms()]
     if column and output and output != column:
-        labels = partial(torch.take, as_tensor(variables[column].levels))
-        mechanisms.append(Mechanism(output, (column,), (), lambda at: labels(at.long()), Computed))
+        label = partial(_label, as_tensor(variables[column].levels))
+        mechanisms.append(Mechanism(output, (column,), (), label, Computed))
     least = {"continuous": -np.inf, "positive": 1.0}
     whole = {
         name: least.get(variables[name].kind)
@@ -73,6 +73,10 @@ def build(recipe: Recipe, values: Values) -> Model:
     )
 
 
+def _label(labels: Tensor, position: Tensor) -> Tensor:
+    return labels.take(position.long())
+
+
 def _unused(name: str, taken: Collection[str]) -> str:
     while name in taken:
         name += "_"
@@ -86,23 +90,24 @@ class _Equation:
         self.variable, self.form = recipe.variables[name], recipe.mechanisms[name]
         self.terms = terms_of(self.form, recipe.variables)
         self.parents = [recipe.variables[parent] for parent in self.form.parents]
-        self.taken, self.priors = taken, list[Mechanism]()
+        self.taken, self.priors = taken, dict[str, Any]()
         nominal = self.variable.kind == "categorical"
         self.gumbel = nominal and bool(self.parents) and name not in recipe.protected
+        self.made_from = recipe, name, set(taken)
+        kind = "continuous" if self.variable.kind == "positive" else self.variable.kind
+        self.conditional = self.table() if self.form.table else getattr(self, kind)()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Closures cannot be pickled, so they are made again."""
+        return _Equation, self.made_from
+
+    def __call__(self, *inputs: Tensor) -> Any:
+        return self.conditional(dict(zip((*self.form.parents, *self.priors), inputs, strict=True)))
 
     def mechanisms(self) -> list[Mechanism]:
-        kind = "continuous" if self.variable.kind == "positive" else self.variable.kind
-        conditional = self.table() if self.form.table else getattr(self, kind)()
-        parents, parameters = tuple(self.form.parents), tuple(own.name for own in self.priors)
-
-        def distribution(*inputs: Tensor) -> Any:
-            return conditional(dict(zip((*parents, *parameters), inputs, strict=True)))
-
-        split = partial(coupling, gumbel=self.gumbel)
-        return [
-            *self.priors,
-            Mechanism(self.variable.name, parents, parameters, distribution, split),
-        ]
+        priors = [Mechanism(name, (), (), partial(self.priors.get, name)) for name in self.priors]
+        parents, split = tuple(self.form.parents), partial(coupling, gumbel=self.gumbel)
+        return [*priors, Mechanism(self.variable.name, parents, tuple(self.priors), self, split)]
 
     def table(self) -> Conditional:
         shape = [len(each.levels) for each in (*self.parents, self.variable)]
@@ -203,5 +208,5 @@ class _Equation:
     def parameter(self, role: str, prior: Any) -> str:
         name = _unused(f"{self.variable.name} ~ {role}", self.taken)
         self.taken.add(name)
-        self.priors.append(Mechanism(name, (), (), lambda: prior))
+        self.priors[name] = prior
         return name
