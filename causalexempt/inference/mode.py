@@ -70,8 +70,10 @@ def find_mode(density: Density, frame: Whitening) -> Whitening:
     for _ in range(8):
         point, _ = climb(density, frame, steps=60 + len(frame.centre) // 4)
         frame = _curvature(density, Whitening(point, frame.root))
-        if np.linalg.norm(density(point)[1] @ frame.root) < 0.1:
-            break
+        if np.linalg.norm(step := density(point)[1] @ frame.root) < 0.1:
+            # One Newton step covers the rest, unless the peak is on an edge.
+            inside = np.isfinite(density(frame.point(step))[0])
+            return Whitening(frame.point(step) if inside else point, frame.root)
     return frame
 
 

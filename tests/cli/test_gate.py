@@ -17,7 +17,7 @@ home = os.getpid()
 
 def predict(frame):
     if os.getpid() != home:
-        open("started", "w").close()
+        open(f"started {os.getpid()}", "w").close()
         time.sleep(600)
     return frame["x2"] > 0
 
@@ -54,10 +54,10 @@ def test_ctrl_c_stops_the_workers_and_leaves_nothing(tmp_path):
         start_new_session=True,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as audit:
-        while not (tmp_path / "started").exists() and audit.poll() is None:
+        while len(list(tmp_path.glob("started *"))) < 2 and audit.poll() is None:
             time.sleep(0.1)
         os.killpg(audit.pid, signal.SIGINT)
         # The pipe closes only once every worker has gone too.
         error = audit.communicate(timeout=120)[1]
     assert (audit.returncode, error.strip()) == (130, b"")
-    assert {path.name for path in tmp_path.iterdir()} == {"slow.py", "started"}
+    assert {path.name.split()[0] for path in tmp_path.iterdir()} == {"slow.py", "started"}
