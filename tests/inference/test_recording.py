@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from causalexempt.inference.recording import Recorded
 
@@ -29,3 +30,7 @@ def test_a_branch_on_an_argument_is_not_frozen():
     replay = Recorded(lambda x: [x if x > 0 else -x])
     replay(*at(1)), replay(*at(2))
     assert replay(*at(-3))[0].tolist() == [3]
+
+
+def test_torch_still_asks_whether_to_skip_dynamo():
+    assert "_should_skip_dynamo" in vars(TorchDispatchMode)

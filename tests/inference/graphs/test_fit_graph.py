@@ -1,5 +1,7 @@
 """Fitted graphs against least squares, counted frequencies and the truth behind simulated data."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -134,3 +136,12 @@ def test_whole_numbers_stay_whole_for_a_predictor():
     )
     assert not (pd.concat([*seen, people])["age"] % 1).any()
     assert people["age"].std() == pytest.approx(10, rel=0.25)
+
+
+def test_a_graph_of_format_1_gives_what_the_release_that_saved_it_gave():
+    posterior = ce.load(Path(__file__).with_name("format1.nc"))
+    assert sum(float(own.sum()) for own in posterior.draws.values()) == pytest.approx(46.63929177)
+    found = posterior.scm.sample(3, seed=1).to_dict("list")
+    assert (found["job"], found["grade"], found["visits"]) == (["c", "a", "a"], [1] * 3, [2, 3, 4])
+    assert found["pay"] == pytest.approx([0.88727433, 1.48274810, 1.13107812])
+    assert found["x"] == pytest.approx([-0.08474973, 1.34311378, 1.06990034])
