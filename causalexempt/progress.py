@@ -17,14 +17,14 @@ _QUIET_SECONDS, _REFRESH_SECONDS = 1.0, 0.2
 
 @dataclass
 class _Task:
-    """Work that fills one unit of the task that it is part of, while it runs."""
+    """Work, of which ``unit`` is done by the task that is running inside it."""
 
     description: str
     total: float
     outer: _Task | None
     show: Callable[[str, float], None]
     done: float = 0.0
-    unit: float = 1.0
+    unit: float = 0.0
 
     def report(self, within: float) -> None:
         share = min((self.done + self.unit * within) / max(self.total, 1e-9), 1)
@@ -38,7 +38,7 @@ _current: ContextVar[_Task | None] = ContextVar("task", default=None)
 def progress(description: str, total: float) -> Iterator[Callable[[float], None]]:
     """Yield a function that takes the amount of work just done, and minds any time limit.
 
-    Only the outermost task is shown. One inside it moves it on through its present unit.
+    Only the outermost task is shown. One inside it moves it on only under ``unit_of``.
     """
     with ExitStack() as stack:
         outer = _current.get()
@@ -56,12 +56,12 @@ def progress(description: str, total: float) -> Iterator[Callable[[float], None]
 
 @contextmanager
 def unit_of(amount: float) -> Iterator[None]:
-    """Let the tasks in here stand for this much of the present one."""
+    """Let the one task in here stand for this much of the present one."""
     task = _current.get()
     assert task is not None
     task.unit = amount
     yield
-    task.unit = 1.0
+    task.unit = 0.0
 
 
 def _display(stack: ExitStack) -> Callable[[str, float], None]:

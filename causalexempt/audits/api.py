@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from math import prod
@@ -130,7 +131,10 @@ def audit_each(
             return found
         request = replace(request, simulations=Simulations())
     audits = []
-    with progress("Auditing", len(sets)) as advance:
+    # A lone audit shows its own stages.
+    with (
+        progress("Auditing", len(sets)) if len(sets) > 1 else nullcontext(lambda _: None) as advance
+    ):
         for done, sites in enumerate(sets):
             own = replace(request, critical=(*request.critical, *sites)).for_share(
                 1 / (len(sets) - done)

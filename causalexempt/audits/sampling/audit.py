@@ -16,7 +16,7 @@ from causalexempt.audits.sampling.pilot import run_pilot
 from causalexempt.audits.sampling.refinement import Replicates
 from causalexempt.audits.sampling.search import MAX_SEARCHED_LATENTS, SampledSearch
 from causalexempt.errors import CausalExemptError, warn
-from causalexempt.progress import progress, unit_of
+from causalexempt.progress import progress
 from causalexempt.results.audit import Audit
 from causalexempt.results.uncertainty import Spread
 
@@ -32,20 +32,16 @@ def sampled_audit(request: Request, draws: Draws) -> Audit:
         )
     # The other draws take about as long as the search at the first.
     central = request.at(draws.anchor).for_share(1 / 2 if draws.record else 1)
-    with progress("Sampling", 18 if draws.record else 10) as advance:
+    with progress("Sampling", 1.25 + bool(draws.record)) as advance:
         search = SampledSearch(
             run_pilot(central, replicate_pools(central)), request.tol or DEFAULT_TOL
         )
         for name in MEASURED[:3]:
             search.settle(name)
-        advance(2)
-        with unit_of(8):
-            search.run()
-        advance(8)
-        if draws.record is None:
-            return _summary(search)
-        with unit_of(8):
-            return follow_audit(search, request, draws, _summary)
+        advance(0.25)
+        search.run()
+        advance(1)
+        return follow_audit(search, request, draws, _summary) if draws.record else _summary(search)
 
 
 def _summary(search: SampledSearch) -> Audit:

@@ -20,6 +20,7 @@ from causalexempt.audits.request import Draw, Request
 from causalexempt.audits.sampling.estimators import REPLICATES, Resolution
 from causalexempt.audits.sampling.refinement import MAX_CROWDING, Budget, Estimator, Refiner
 from causalexempt.audits.sampling.search import Names, SampledSearch
+from causalexempt.progress import unit_of
 from causalexempt.results.audit import Audit
 
 MAX_RIVALS = 3
@@ -162,7 +163,8 @@ def follow_audit(
         search.population.estimator,
         unique=tuple(name for name, wanted in solved.items() if wanted),
     )
-    draws, moved = follow(needed, request, draws)
+    with unit_of(1):
+        draws, moved = follow(needed, request, draws)
 
     def level(moved: Mapping[tuple[Names, str], np.ndarray], u_a: Names, name: str) -> np.ndarray:
         known = search.candidate(u_a).replicates if name == "split" else search.measure(name)

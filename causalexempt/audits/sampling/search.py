@@ -19,6 +19,7 @@ from causalexempt.audits.sampling.estimators import (
 from causalexempt.audits.sampling.pilot import PilotRun
 from causalexempt.audits.sampling.refinement import MAX_CROWDING, Budget, Refiner, Replicates
 from causalexempt.information.splits import SplitSearch, every_split
+from causalexempt.progress import unit_of
 from causalexempt.results.audit import SplitValue
 from causalexempt.results.uncertainty import Spread
 
@@ -150,7 +151,8 @@ class SampledSearch:
             search.run()
             for u_a, _ in every_split(self.shared) if self.complete else ():
                 search.open(u_a, floor=self.floor)
-        search.run()
+        with unit_of(1):
+            search.run()
         while not self.complete and centre != (centre := self.best):
             for name in self.shared:
                 search.open(self.request.split(set(centre or ()) ^ {name})[0], floor=self.floor)
