@@ -80,6 +80,9 @@ def test_a_notebook_shows_the_time_left_of_nested_work(monkeypatch):
     )
     monkeypatch.setitem(sys.modules, "IPython", notebook)
     monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=lambda: next(clock)))
-    with progress.progress("Fitting", 2), progress.progress("Sampling", 10) as advance:
-        advance(5)
+    with progress.progress("Fitting", 2):
+        with progress.progress("A chore that is no stage", 10) as advance:
+            advance(10)
+        with progress.unit_of(1), progress.progress("Sampling", 10) as advance:
+            advance(5)
     assert shown == ["Fitting [#####...............] 25%, about 0:01:30 left", None]

@@ -143,13 +143,17 @@ def follow_audit(
         return followers[u_a].replicates[name]
 
     spread = max(changes((), name).spread for name in ("total", "split"))
-    rivals, missed = _rivals(search, changes, spread)
+    # Where the search fell short, following it more closely than it is known would gain nothing.
+    # Nor would rivals, if the interval already reaches lower than they could.
+    known = max(search.tol, float(np.ptp(search.spread().interval(0.95))) / 2)
+    covered = known > search.tol and search.spread().below > spread
+    rivals, missed = ([], 0) if covered else _rivals(search, changes, spread)
     contenders = list(dict.fromkeys([search.best, *rivals]))
     anchor = summary(search)
     listed = [row.u_a for row in anchor.splits or ()]
     for u_a in dict.fromkeys([*contenders, *listed]):
         if changes(u_a).fine.any():
-            followers[u_a].tune("split", search.tol)
+            followers[u_a].tune("split", known if u_a in contenders else search.tol)
     for name in MEASURED[:3]:
         if search.measure(name).values.any():
             followers[()].tune(name, search.tol)
@@ -167,9 +171,9 @@ def follow_audit(
         draws, moved = follow(needed, request, draws)
 
     def level(moved: Mapping[tuple[Names, str], np.ndarray], u_a: Names, name: str) -> np.ndarray:
-        known = search.candidate(u_a).replicates if name == "split" else search.measure(name)
-        proven = (known.bounded and not known.error) or (u_a, name) not in moved
-        return np.maximum(known.mean + (0 * moved[(), "total"] if proven else moved[u_a, name]), 0)
+        own = search.candidate(u_a).replicates if name == "split" else search.measure(name)
+        proven = (own.bounded and not own.error) or (u_a, name) not in moved
+        return np.maximum(own.mean + (0 * moved[(), "total"] if proven else moved[u_a, name]), 0)
 
     def numbers(moved: Mapping[tuple[Names, str], np.ndarray]) -> dict[str, np.ndarray]:
         """Every number in each draw. Within a draw, the parts are not negative and add up."""
