@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain
 from typing import Any, TypeVar
 
@@ -68,7 +68,7 @@ class Draws:
         draws = [Draw(place, record.at(*place)) for place in record.thinned(count)]
         return Draws(record, draws, len(draws))
 
-    @property
+    @cached_property
     def anchor(self) -> Draw:
         """The draw nearest to the mean. The mean itself may lie between modes, or be invalid."""
         if self.record is None:

@@ -107,7 +107,9 @@ def in_chunks(
                 if count == 1:
                     found[key] = np.broadcast_to(tensor.double().numpy(), whole)
                 else:
-                    found.setdefault(key, np.empty(whole))[tuple(part)] = tensor.numpy()
+                    if key not in found:
+                        found[key] = np.empty(whole)
+                    found[key][tuple(part)] = tensor.numpy()
             advance(1)
     return found
 

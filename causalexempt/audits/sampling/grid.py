@@ -100,8 +100,9 @@ class SampleGrid:
         """The intervention that gives the columns these values, which have one shape."""
         do: Values = {}
         for (name, index), own in zip(columns, values, strict=True):
-            blank = np.full((*own.shape, self.model.sites[name].size), np.nan)
-            do.setdefault(name, blank)[..., index] = own
+            if name not in do:
+                do[name] = np.full((*own.shape, self.model.sites[name].size), np.nan)
+            do[name][..., index] = own
         return do
 
     def explained(

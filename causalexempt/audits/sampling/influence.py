@@ -47,7 +47,8 @@ class InfluenceEstimator:
 def sampled_influence(request: Request, draws: Draws) -> tuple[np.ndarray, Spread]:
     """The value in each draw, and the interval at the anchor with the error of following it."""
     estimator, start = InfluenceEstimator(request.at(draws.anchor).model), Resolution(0, 0)
-    (refiner := Refiner(estimator, request, start, Budget(0, 0))).measure(start, refiner.levels)
+    refiner = Refiner(estimator, request, start, Budget(0, 0))
+    refiner.measure(start, refiner.levels)
     spread = refiner.replicates["cci"].spread
     if draws.record is None:
         return np.array([spread.value]), spread
