@@ -36,6 +36,7 @@ if TYPE_CHECKING:
     from causalexempt.results.audit import Audit as Audit
     from causalexempt.results.data_audit import DataAudit as DataAudit
     from causalexempt.scm.api import SCM as SCM
+    from causalexempt.tables.graph_files import read_graph as read_graph
     from causalexempt.training.classifier import FairClassifier as FairClassifier
     from causalexempt.training.search import search_alternatives as search_alternatives
 
@@ -43,6 +44,7 @@ _HOMES = {
     "SCM": "scm.api",
     "fit": "inference.fit",
     "fit_graph": "inference.graphs.fit",
+    "read_graph": "tables.graph_files",
     "load": "inference.posterior",
     "Posterior": "inference.posterior",
     "audit": "audits.api",

@@ -35,11 +35,18 @@ def quoted(names: Iterable[object]) -> str:
 
 
 def as_names(names: str | Iterable[str], argument: str) -> tuple[str, ...]:
-    """Take one name or several, and return each once, in order."""
+    """Take one name or several, and return each once, in order. A column's number is its name."""
     listed = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
-    if not all(isinstance(name, str) for name in listed):
+    if not all(isinstance(name, str | Integral) and not isinstance(name, bool) for name in listed):
         raise CausalExemptError(f"{argument} takes a name or a list of names, not {names!r}.")
     return tuple(dict.fromkeys(map(str, listed)))
+
+
+def one_name(names: str | Iterable[str], argument: str) -> str:
+    listed = as_names(names, argument)
+    if len(listed) != 1:
+        raise CausalExemptError(f"{argument} takes one column, not {names!r}.")
+    return listed[0]
 
 
 def check_known(names: Iterable[object], known: Sequence[str], *, kind: str, argument: str) -> None:

@@ -27,7 +27,7 @@ from causalexempt.results.audit import Audit, PosteriorAudit
 from causalexempt.results.estimate import Estimate, PosteriorEstimate
 from causalexempt.results.uncertainty import Bracket, Spread
 from causalexempt.scm.api import SCM, model_of
-from causalexempt.scm.assumptions import coupling_notes
+from causalexempt.scm.assumptions import assumption_notes
 from causalexempt.scm.grid import NotEnumerableError
 from causalexempt.scm.model import Model
 
@@ -218,7 +218,7 @@ def cci(
         )
     draws, notes = (
         Draws.of(record, count or EXACT_DRAWS),
-        coupling_notes(model, model.output_sources),
+        assumption_notes(model, model.output_sources),
     )
     error: Bracket | Spread
     try:

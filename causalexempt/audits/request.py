@@ -16,7 +16,7 @@ from causalexempt.parallel import check_jobs
 from causalexempt.results.audit import Audit, SplitValue
 from causalexempt.results.estimate import Split
 from causalexempt.results.uncertainty import Uncertainty
-from causalexempt.scm.assumptions import coupling_notes, unread_notes
+from causalexempt.scm.assumptions import assumption_notes, unread_notes
 from causalexempt.scm.model import Model
 from causalexempt.scm.sites import Values
 
@@ -102,8 +102,8 @@ class Request:
         fields = {
             name: None if math.isnan(value) else float(value) for name, value in values.items()
         }
-        couplings = coupling_notes(model, (*model.output_sources, *self.critical))
-        notes = [*notes, *couplings, *unread_notes(model, self.critical)]
+        assumed = assumption_notes(model, (*model.output_sources, *self.critical))
+        notes = [*notes, *assumed, *unread_notes(model, self.critical)]
         if fields["path_specific"] is None and fields["cci"] is not None:
             notes.append(
                 "path_specific is None because the program fails when the critical sites keep "
@@ -129,6 +129,7 @@ class Request:
             ignored_latents=self.ignored,
             coupling=model.couplings,
             threshold=model.cuts,
+            positive=model.predictor.adapter.positive if model.predictor else None,
             tol=tol,
             seed=self.seed,
             people=None if self.people is None else int(self.people.counts.sum()),

@@ -3,31 +3,20 @@
 import atexit
 import gc
 import io
+import signal
 import sys
+import threading
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
-import typer
-
-from causalexempt.cli import audit, audit_data, edges
 from causalexempt.errors import CausalExemptError
 
 _ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
 
-app = typer.Typer(
-    help="Measure how much of a model's bias is not explained by the critical features.",
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-app.command()(audit.audit)
-app.command()(audit_data.audit_data)
-app.command()(edges.edges)
-app.command()(audit.models)
-
 
 def main() -> None:
-    """Run the command. Bad input prints its cause and exits 2."""
+    """Run the command. Bad input prints its cause and exits 2, and Ctrl-C exits 130."""
     # Torch and pandas make a million objects that last. Searching them for garbage, as they are
     # imported and again at exit, slows a small audit.
     gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
@@ -37,7 +26,32 @@ def main() -> None:
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_: print(f"Warning: {message}", file=sys.stderr)
         try:
-            app(prog_name="causalexempt")
+            with _exiting_if_interrupted():
+                from causalexempt.cli.commands import app
+
+                app(prog_name="causalexempt")
         except CausalExemptError as error:
             print(f"Error: {error}", file=sys.stderr)
             sys.exit(2)
+
+
+@contextmanager
+def _exiting_if_interrupted() -> Iterator[None]:
+    """An import or a query that Ctrl-C cuts short may raise any error in its place."""
+    interrupted = threading.Event()
+
+    def interrupt(*_: object) -> None:
+        interrupted.set()
+        raise KeyboardInterrupt
+
+    # A shell ignores Ctrl-C for a job in the background, and that must stay so.
+    ours = signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    if ours := ours and threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGINT, interrupt)
+    try:
+        yield
+    finally:
+        if ours:
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+        if interrupted.is_set():
+            raise SystemExit(130) from None

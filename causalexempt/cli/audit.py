@@ -33,8 +33,8 @@ def audit(
         str,
         Argument(
             metavar="MODEL",
-            help="A bundled name, a .py file that defines scm, a file of edges such as "
-            "'sex -> hours', or a posterior saved as .nc.",
+            help="A bundled name, a .py file that defines scm, a graph (edges such as "
+            "'sex -> hours', DOT, DAGitty or GML), or a posterior saved as .nc.",
         ),
     ],
     critical: Annotated[

@@ -69,7 +69,7 @@ def edges(
 
     from causalexempt.edges.analysis import analysis_of
     from causalexempt.edges.problem import of_model, of_table
-    from causalexempt.tables.edges import read_graph
+    from causalexempt.tables.graph_files import read_graph
 
     with redirect_stdout(sys.stderr):
         if kind == "edges":

@@ -13,10 +13,12 @@ from causalexempt.errors import CausalExemptError, check_known, quoted
 from causalexempt.inference.observations import MAX_ROWS
 from causalexempt.inference.posterior import Posterior, fitted
 from causalexempt.scm.api import SCM, model_of
+from causalexempt.scm.evidence import column_sites
 from causalexempt.tables.columns import tidy
-from causalexempt.tables.edges import read_graph
+from causalexempt.tables.graph_files import read_graph
 from causalexempt.tables.numbers import parse
 from causalexempt.tables.rows import DataFile
+from causalexempt.tables.source import find_column
 
 
 @dataclass(frozen=True)
@@ -36,12 +38,15 @@ class Fitting:
         model.site_names(self.critical, "critical")
         wanted = [column for site in model.sites.values() for column in site.columns]
         # With none of them there, asking for all brings the advice on headers and delimiters.
-        columns = [name for name in wanted if tidy(name) in names] or wanted
-        counts = self.counts or (usual_counts if usual_counts in names else None)
+        found = column_sites(names, [n for n in wanted if n not in latent or n in names])
+        columns = [name for name in wanted if name in found] or wanted
+        counts = self.counts or (
+            usual_counts if usual_counts and find_column(names, usual_counts) else None
+        )
         frame, notes = self._with_text(model.levels, columns).rows(columns, counts, MAX_ROWS)
         if counts != self.counts:
             notes.append(f"Each row stands for as many people as its {counts!r} says.")
-        if unused := [name for name in names if name not in map(tidy, frame.columns)]:
+        if unused := [name for name in names if not find_column(list(frame), name)]:
             notes.append(f"The model has no site for the columns {quoted(unused)}.")
         posterior = ce.fit(
             scm,

@@ -12,10 +12,11 @@ import torch
 
 from causalexempt.edges.network import MAX_LEVELS, Network, check_table_size
 from causalexempt.errors import CausalExemptError, as_names, check_known, quoted
-from causalexempt.inference.graphs.dag import as_dag, causal_order
 from causalexempt.results.groups import level_name
 from causalexempt.tables.cells import Cells
+from causalexempt.tables.dag import as_dag, causal_order
 from causalexempt.tables.options import option
+from causalexempt.tables.source import find_column
 
 
 class Frequencies:
@@ -42,7 +43,7 @@ class Frequencies:
         self.unordered = frozenset(
             name
             for name, levels in self.levels.items()
-            if len(levels) > 2 and isinstance(levels[0], str) and not frame[name].cat.ordered
+            if len(levels) > 2 and cells.kinds[name] == "labels"
         )
         self.counts = {}
         for name, parents in self.parents.items():
@@ -76,7 +77,7 @@ class Frequencies:
 def check_observed(graph: Any, columns: Iterable[str]) -> None:
     dag, known = as_dag(graph), list(columns)
     for name in dag:
-        if name not in known and dag.out_degree(name) > 1:
+        if not find_column(known, name) and dag.out_degree(name) > 1:
             try:
                 check_known([name], known, kind="column", argument="graph")
             except CausalExemptError as error:

@@ -16,10 +16,11 @@ from causalexempt.edges.frequencies import Frequencies, check_observed
 from causalexempt.edges.measures import Question
 from causalexempt.edges.network import Network
 from causalexempt.edges.programs import Reading
-from causalexempt.errors import CausalExemptError, check_known, quoted
-from causalexempt.inference.graphs.dag import as_dag
+from causalexempt.errors import CausalExemptError, check_known, one_name, quoted
 from causalexempt.results.edges import EdgeAnalysis
+from causalexempt.scm.assumptions import predictor_notes
 from causalexempt.tables.cells import column_names, read_cells
+from causalexempt.tables.dag import as_dag
 from causalexempt.tables.numbers import read_bins
 
 _DRAWS = 100
@@ -101,7 +102,7 @@ def of_model(subject: Any, named: Collection[str]) -> Source:
     drawn = [name for name, site in model.sites.items() if site.latents]
     hidden = [name for name in drawn if record and name not in record.observations.values]
     reading = Reading(model, named, hidden)
-    network, draws, notes = reading.network(model), [], list[str]()
+    network, draws, notes = reading.network(model), [], list(predictor_notes(model))
     if record is not None:
         notes += record.diagnostics.problems
         chosen = [own.parameters for own in Draws.of(record, _DRAWS).draws]
@@ -137,6 +138,7 @@ def of_table(
     **reading: Any,
 ) -> Source:
     nodes = list(as_dag(graph))
+    counts = None if counts is None else one_name(counts, "counts")
     check_observed(graph, column_names(data, **reading))
     bands = read_bins(bins, nodes)
     cells = read_cells(

@@ -12,6 +12,7 @@ import torch
 from pyro.ops.stats import effective_sample_size, gelman_rubin
 from scipy.special import ndtri
 
+from causalexempt.errors import CausalExemptError
 from causalexempt.results.diagnostics import Diagnostics
 from causalexempt.results.fit import FitSummary, Parameter
 from causalexempt.results.uncertainty import Credible
@@ -104,7 +105,13 @@ def to_arviz(record: Record) -> Any:
     with warnings.catch_warnings():
         # Version 0.23 announces its successor on import, which is no concern of our users.
         warnings.simplefilter("ignore")
-        import arviz
+        try:
+            import arviz
+        except OSError as error:
+            raise CausalExemptError(
+                f"ArviZ cannot start, because it cannot write to its cache folder ({error}). Set "
+                "XDG_CACHE_HOME to a folder that can be written. The fit itself is unharmed."
+            ) from None
 
     columns = {
         name: values[:, 0] if values.shape[1] == 1 else values

@@ -76,7 +76,7 @@ def fit(
             "is a constant here), and name them with parameters=, or name the plate of people "
             "with plate=."
         )
-    observations = read_observations(model, data, counts)
+    observations = read_observations(model, data, counts, latent)
     if both := [name for name in latent if name in observations.values]:
         raise CausalExemptError(
             f"latent: the data has a column {both[0]!r}. Drop one or the other."

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from causalexempt.errors import CausalExemptError, check_known, quoted
-from causalexempt.scm.evidence import as_pandas, read_evidence
+from causalexempt.errors import CausalExemptError, one_name, quoted
+from causalexempt.scm.evidence import column_sites, read_evidence
 from causalexempt.scm.model import Model
 from causalexempt.scm.sites import Values, take
+from causalexempt.tables.frames import as_frame, named_columns
 
 MAX_ROWS = 2**22
 
@@ -29,11 +30,14 @@ class Observations:
         How many people each row stands for.
     unused
         The table's other columns.
+    notes
+        How doubtful cells were read.
     """
 
     values: Values
     counts: np.ndarray
     unused: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.counts)
@@ -44,14 +48,7 @@ class Observations:
 
 def as_table(data: Any, argument: str = "data") -> pd.DataFrame:
     """Any frame, a dict of columns, or a dict for one person, as a pandas frame."""
-    if isinstance(data, Mapping):
-        columns = {name: np.atleast_1d(np.asarray(value)) for name, value in data.items()}
-        if len({value.shape for value in columns.values()}) > 1 or any(
-            value.ndim > 1 for value in columns.values()
-        ):
-            raise CausalExemptError(f"{argument}: each column must be flat, and all of one length.")
-        data = pd.DataFrame(columns)
-    frame = as_pandas(data, argument)
+    frame = as_frame(data, argument)
     if not 0 < len(frame) <= MAX_ROWS:
         raise CausalExemptError(
             f"{argument} has {len(frame):,} rows, and must have from 1 to {MAX_ROWS:,}."
@@ -60,32 +57,30 @@ def as_table(data: Any, argument: str = "data") -> pd.DataFrame:
 
 
 def read_observations(
-    model: Model, data: Any, counts: str | None = None, argument: str = "data"
+    model: Model,
+    data: Any,
+    counts: str | None = None,
+    latent: Collection[str] = (),
+    argument: str = "data",
 ) -> Observations:
-    """Take the columns that are named like sites. The rest are listed, and left alone."""
+    """Take the columns that are named like sites. The rest are listed, and left alone.
+
+    A ``latent`` site takes only a column of exactly its name.
+    """
     frame = as_table(data, argument)
     wanted = [column for site in model.sites.values() for column in site.columns]
-    used = frame.columns.isin(wanted)
-    if not used.any():
+    names = column_sites(
+        list(frame), [name for name in wanted if name not in latent or name in frame]
+    )
+    if not any(names):
         raise CausalExemptError(
             f"No column of {argument} is named like a site. The sites are {quoted(wanted)}, and "
             f"the columns {quoted(frame.columns)}."
         )
-    return Observations(
-        read_evidence(model, frame.loc[:, used]).sites,
-        np.ones(len(frame)) if counts is None else _frequencies(frame, counts),
-        tuple(str(column) for column in frame.columns[~used] if column != counts),
+    _, people, others = named_columns(
+        frame, {}, None if counts is None else one_name(counts, "counts")
     )
-
-
-def _frequencies(frame: pd.DataFrame, name: str) -> np.ndarray:
-    check_known([name], list(map(str, frame.columns)), kind="column", argument="counts")
-    counts = pd.to_numeric(frame[name], errors="coerce").to_numpy(float, na_value=np.nan)
-    fine = np.isfinite(counts) & (counts >= 0) & (counts == np.floor(counts))
-    if not fine.all() or not counts.any():
-        row = int(fine.argmin())
-        raise CausalExemptError(
-            f"counts: {name!r} must hold whole numbers of people, not all 0, and row {row} has "
-            f"{frame[name].tolist()[row]!r}. Survey weights are not counts."
-        )
-    return counts
+    used = np.array([name is not None for name in names])
+    evidence = read_evidence(model, frame.loc[:, used].set_axis([*filter(None, names)], axis=1))
+    unused = tuple(name for name in map(str, frame.columns[~used]) if name in others)
+    return Observations(evidence.sites, people, unused, evidence.notes)

@@ -17,8 +17,7 @@ from causalexempt.errors import CausalExemptError, CausalExemptWarning, as_names
 from causalexempt.inference.observations import as_table, read_observations
 from causalexempt.inference.record import Record
 from causalexempt.progress import progress
-from causalexempt.scm.assumptions import coupling_notes
-from causalexempt.scm.columns import to_frame
+from causalexempt.scm.assumptions import assumption_notes
 from causalexempt.scm.counterfactual import counterfactual as at_fixed_parameters
 from causalexempt.scm.model import Model
 from causalexempt.scm.particles import determined, infer_noise
@@ -66,7 +65,7 @@ def counterfactual(
                 "at a time, observe more of each, or lower num_samples."
             )
 
-    notes = [*record.diagnostics.problems, *coupling_notes(model, model.sites)]
+    notes = [*record.diagnostics.problems, *assumption_notes(model, model.sites)]
     if effective and np.median(effective) < _FEW_DRAWS:
         notes.append(
             f"Few draws count for some rows: about {np.median(effective):.0f} of {particles:,} for "
@@ -119,7 +118,7 @@ def flip_probability(record: Record, model: Model, data: Any, seed: int) -> pd.D
     columns = {"flip_probability": mean[0], "standard_error": np.sqrt(variance)}
     columns |= dict(zip(_group_names(model, groups), mean[1:], strict=True))
     frame = pd.DataFrame({name: own[kind] for name, own in columns.items()}, index=table.index)
-    notes = [*record.diagnostics.problems, *coupling_notes(model, model.sites)]
+    notes = [*record.diagnostics.problems, *assumption_notes(model, model.sites)]
     if everyone.unused:
         notes.append(f"The columns {quoted(everyone.unused)} are not sites, and were not used.")
     frame.attrs = {
@@ -186,7 +185,7 @@ def _flips(model: Model, groups: Groups, noise: np.ndarray, theta: Values) -> np
 
 
 def _group_names(model: Model, groups: Groups) -> list[str]:
-    frame = to_frame(groups.values, model.sites, model.levels).astype(object)
+    frame = model.columns.frame(groups.values).astype(object)
     return [
         ", ".join(f"{name}={value}" for name, value in row.items())
         for row in frame.to_dict("records")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
@@ -74,10 +74,15 @@ class Posterior:
         features: Names,
         threshold: float | Sequence[float] | None = None,
         response_method: str = "auto",
+        positive: Hashable | None = None,
     ) -> Posterior:
         """The same posterior, with a trained model as its output. See ``SCM.with_predictor``."""
         scm = self.scm.with_predictor(
-            model, features=features, threshold=threshold, response_method=response_method
+            model,
+            features=features,
+            threshold=threshold,
+            response_method=response_method,
+            positive=positive,
         )
         return Posterior(self._record, model_of(scm))
 

@@ -10,7 +10,6 @@ import numpy as np
 from causalexempt.errors import CausalExemptError, quoted
 from causalexempt.inference.observations import Observations
 from causalexempt.scm.assumptions import constant_notes
-from causalexempt.scm.columns import to_frame
 from causalexempt.scm.factors import Cases
 from causalexempt.scm.integrals import Integral
 from causalexempt.scm.model import Model
@@ -64,7 +63,7 @@ def reading_notes(
     model: Model, observations: Observations, factors: Sequence[Cases]
 ) -> tuple[str, ...]:
     """How the table was read, and which parameters it says nothing about."""
-    notes = constant_notes(model)
+    notes = [*observations.notes, *constant_notes(model)]
     informed = set().union(*(cases.factor.parameters for cases in factors))
     for name in reversed(list(model.structure.parameters)):
         informed.update(model.structure.mechanisms[name].parameters if name in informed else ())
@@ -107,7 +106,7 @@ def impossible_row(integral: Integral, theta: Tensors, dead: np.ndarray) -> Caus
     model, case = integral.model, int(dead.argmax())
     row, name = integral.culprit(theta, integral.points, case)
     cells = integral.forced[name].expand(1, 1, len(dead), -1)[0, 0, [case]].numpy()
-    value = to_frame({name: cells}, model.sites, model.levels).iloc[0].tolist()
+    value = model.columns.frame({name: cells}).iloc[0].tolist()
     others = dead[integral.rows[1]].sum() - 1
     family = model.sites[name].family
     where = f"support of its {family} site" if model.sites[name].latents else "mechanism's reach"

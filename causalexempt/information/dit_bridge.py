@@ -35,7 +35,7 @@ def to_dit(pmf: ArrayLike, names: Iterable[str]) -> Any:
             f"pmf has {table.ndim} axes, so it needs that many different names, not {list(names)}."
         )
     alphabets = [range(size) for size in table.shape]
-    return _import_extra("dit").Distribution.from_array(table, list(names), alphabets)
+    return _imported("dit").Distribution.from_array(table, list(names), alphabets)
 
 
 def from_dit(dist: Any, groups: Iterable[Group] | None = None) -> np.ndarray:
@@ -93,8 +93,8 @@ def cone_unique(p_ta: np.ndarray, p_tb: np.ndarray) -> float:
     The cone solver is called directly: dit's own entry point turns to a randomised solver, without
     a word, when this one fails.
     """
-    _import_extra("ecos")
-    cone = _import_extra("dit.algorithms.broja_cone")
+    _imported("ecos")
+    cone = _imported("dit.algorithms.broja_cone")
     if p_ta.size * p_tb.shape[1] > _MAX_CONE_CELLS:
         raise CausalExemptError(
             f'solver="dit" takes at most {_MAX_CONE_CELLS:,} cells of T x A x B, and this problem '
@@ -120,13 +120,13 @@ def cone_unique(p_ta: np.ndarray, p_tb: np.ndarray) -> float:
     return max(0.0, float(found["ui_source0"]))
 
 
-def _import_extra(module: str) -> ModuleType:
+def _imported(module: str) -> ModuleType:
     try:
         # Importing dit turns NumPy's floating-point warnings off; errstate puts them back.
         with np.errstate():
             return import_module(module)
     except ImportError as error:
         raise CausalExemptError(
-            f"This needs {module.partition('.')[0]}, which is not installed. Install it with: "
+            f"This needs {error.name}, which is not installed. Install it with: "
             "pip install 'causalexempt[dit]'"
         ) from error

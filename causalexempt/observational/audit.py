@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict
-from numbers import Integral
 from typing import Any
 
-from causalexempt.errors import CausalExemptError, as_names, check_known
+from causalexempt.errors import as_names, check_known, check_whole, one_name
 from causalexempt.observational.assessment import Assessment
-from causalexempt.observational.roles import Roles, one_name
+from causalexempt.observational.roles import Roles
+from causalexempt.parallel import thread_count
 from causalexempt.results.data_audit import DataAudit
 from causalexempt.tables.cells import read_cells
 from causalexempt.tables.options import Layout, Spelling, as_texts
@@ -102,10 +102,7 @@ def audit_data(
         counts=None if counts is None else one_name(counts, "counts"),
     )
     check_known([strata], _STRATA, kind="choice", argument="strata")
-    if not isinstance(seed, Integral) or seed < 0:
-        raise CausalExemptError(f"seed must be a whole number, 0 or more, not {seed!r}.")
-    if n_jobs is not None and not (isinstance(n_jobs, Integral) and (n_jobs > 0 or n_jobs == -1)):
-        raise CausalExemptError(f"n_jobs must be 1 or more, or -1 for every core, not {n_jobs!r}.")
+    seed, threads = check_whole(seed, "seed"), thread_count(n_jobs)
     bands = roles.bands(bins, threshold)
     header = None if names is None else as_texts(names)
     layout = Layout(names=header, skip=skip, delimiter=delimiter, encoding=encoding, sheet=sheet)
@@ -122,7 +119,7 @@ def audit_data(
         missing=missing,
         layout=layout,
         spelling=spelling,
-        threads=None if n_jobs is None or n_jobs == -1 else int(n_jobs),
+        threads=threads,
     )
     settings = {
         "counts": roles.counts,
@@ -132,4 +129,4 @@ def audit_data(
         **asdict(layout),
         **asdict(spelling),
     }
-    return Assessment(cells, roles, strata, int(seed)).result(favourable, settings)
+    return Assessment(cells, roles, strata, seed).result(favourable, settings)

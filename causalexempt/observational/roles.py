@@ -45,10 +45,3 @@ class Roles:
     def _pairs(self) -> list[tuple[str, str]]:
         given = ((role, names) for role, names in vars(self).items() if names is not None)
         return [(name, role) for role, names in given for name in as_names(names, role)]
-
-
-def one_name(names: Any, argument: str) -> str:
-    listed = as_names(names, argument)
-    if len(listed) != 1:
-        raise CausalExemptError(f"{argument} takes one column, not {names!r}.")
-    return listed[0]

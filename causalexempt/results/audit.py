@@ -1,6 +1,6 @@
 """The results of auditing a structural causal model."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -44,6 +44,8 @@ class Audit(Result):
         Whether the intervals are as narrow as ``tol`` asked.
     coupling
         The coupling assumed for each discrete site that depends on other sites.
+    positive
+        For a classifier, the class that the prediction is of. Otherwise None.
     people
         For an audit of the people in a table, how many they are. Otherwise None.
     draws
@@ -73,6 +75,7 @@ class Audit(Result):
     ignored_latents: tuple[str, ...]
     coupling: Mapping[str, str]
     threshold: tuple[float, ...] | None
+    positive: Hashable | None = None
     tol: float
     seed: int
     people: int | None = None

@@ -12,18 +12,22 @@ import pandas as pd
 import torch
 
 from causalexempt.errors import CausalExemptError, as_names, check_known, check_whole
+from causalexempt.predictors.adapt import Wanted, adapters
+from causalexempt.predictors.inputs import Inputs
+from causalexempt.predictors.mitigators import decides_at_random
 from causalexempt.scm.assumptions import warn_if_slow
 from causalexempt.scm.columns import as_array, as_levels, broadcast_value, encode_one
 from causalexempt.scm.compile import with_priors
 from causalexempt.scm.counterfactual import counterfactual
 from causalexempt.scm.handler import Source
 from causalexempt.scm.model import Model, from_program
-from causalexempt.scm.predictors import make_predictor
+from causalexempt.scm.predictors import as_bad_input, make_predictor
 from causalexempt.scm.probes import probe_noise, random_noise
 
 Names = str | Iterable[str]
 
 _MAX_SAMPLED_CELLS = 2**29
+_DRAW = "prediction_draw"
 
 
 class SCM:
@@ -156,35 +160,32 @@ class SCM:
         features: Names,
         threshold: float | Sequence[float] | None = None,
         response_method: str = "auto",
+        positive: Hashable | None = None,
     ) -> SCM:
         """Return the SCM whose output, ``prediction``, is a trained model's.
 
         Parameters
         ----------
-        model
-            A scikit-learn estimator or pipeline, a torch module, or a callable on a DataFrame.
-            It sees the columns of ``sample``; a torch module gets them as one float tensor.
-        features
-            The sites that it takes.
-        threshold
+        model : object
+            A scikit-learn estimator or pipeline; a LightGBM, XGBoost or CatBoost model or booster;
+            statsmodels results; a Fairlearn mitigator; a torch module; or a callable on a
+            DataFrame. It gets its columns with the names, order and dtypes of its training.
+        features : str or list of str
+            The sites that it takes. Their order matters only if it kept no column names.
+        threshold : float or list of float, optional
             One cut or several on its output.
-        response_method
-            For an estimator: ``"predict"``, ``"predict_proba"`` or ``"decision_function"``.
-            ``"auto"`` is ``predict``, or a classifier's ``predict_proba`` if there is a threshold.
+        response_method : {"auto", "predict", "predict_proba", "decision_function"}
+            For an estimator. ``"auto"`` is ``predict``, or a classifier's ``predict_proba`` if
+            there is a ``threshold`` or a ``positive``.
+        positive : label, optional
+            The class whose probability is the score. By default, the second of two.
+
+        Returns
+        -------
+        SCM
         """
-        base, cuts = self._model, _as_cuts(threshold)
-        names = base.site_names(features, "features")
-        sample = base.structure.run(probe_noise(base.structure, seed=0), {}, names)
-        predictor = make_predictor(model, sample, base.sites, base.levels, response_method, cuts)
-        return scm_of(
-            replace(
-                base,
-                output="_prediction" if "prediction" in base.sites else "prediction",
-                features=names,
-                cuts=cuts,
-                predictor=predictor,
-            )
-        )
+        wanted = Wanted(response_method, _as_cuts(threshold), positive)
+        return scm_of(_with_predictor(self._model, model, features, wanted))
 
     def counterfactual(
         self,
@@ -222,6 +223,30 @@ class SCM:
             f"SCM(protected={list(self.protected)}, output={self.output!r}, "
             f"features={list(self.features)}, latents={list(self.latents)})"
         )
+
+
+def _with_predictor(base: Model, model: Any, features: Names, wanted: Wanted) -> Model:
+    if not (names := base.site_names(features, "features")):
+        raise CausalExemptError("features must name at least one site for the predictor to take.")
+    if decides_at_random(model) and _DRAW not in base.sites:
+        base = base.with_uniform(_DRAW)
+    noise, columns = probe_noise(base.structure, seed=0), base.columns
+    read = dict.fromkeys([*names, *base.protected, *base.sites.keys() & {_DRAW}])
+    sample = base.structure.run(noise, {}, read)
+    people, groups = (
+        Inputs(columns.frame({name: sample[name] for name in own}), base.dtypes)
+        for own in (names, base.protected)
+    )
+    with as_bad_input(people.sample):
+        ways = adapters(model, people, groups, _DRAW, wanted)
+    names += tuple(name for name in read if name not in names and name in ways[0].also_reads)
+    return replace(
+        base,
+        output="_prediction" if "prediction" in base.sites else "prediction",
+        features=names,
+        cuts=wanted.cuts,
+        predictor=make_predictor(ways, columns.only(names), sample, wanted.cuts),
+    )
 
 
 def with_roles(

@@ -18,8 +18,17 @@ def warn_if_slow(model: Model) -> None:
         )
 
 
-def coupling_notes(model: Model, read: Collection[str]) -> list[str]:
-    """State the couplings behind the sites ``read``, and warn of one left to an arbitrary order."""
+def assumption_notes(model: Model, read: Collection[str]) -> list[str]:
+    """What the prediction is, and the couplings behind the sites ``read``."""
+    return [*predictor_notes(model), *_coupling_notes(model, read)]
+
+
+def predictor_notes(model: Model) -> tuple[str, ...]:
+    return model.predictor.adapter.notes if model.predictor else ()
+
+
+def _coupling_notes(model: Model, read: Collection[str]) -> list[str]:
+    """It warns of a coupling that was left to an arbitrary order."""
     behind = set(read).union(*(nx.ancestors(model.graph, name) for name in read))
     couplings = {name: used for name, used in model.couplings.items() if name in behind}
     notes = []

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,9 @@ import torch
 from causalexempt.errors import CausalExemptError, check_known, quoted
 from causalexempt.scm.precision import as_typed
 from causalexempt.scm.sites import Site, Values
+from causalexempt.tables.columns import UNKNOWN, Column
+from causalexempt.tables.dtypes import typed_like
+from causalexempt.tables.options import FrameSpelling
 
 Levels = Mapping[str, tuple[Hashable, ...]]
 
@@ -25,7 +30,11 @@ def as_levels(levels: Mapping[str, Sequence[Hashable]] | None, sites: Mapping[st
         listed = pd.api.types.is_list_like(labels, allow_sets=False) and not isinstance(
             labels, Mapping
         )
-        if not listed or not all(map(np.isscalar, labels)) or len(set(labels)) != len(labels):
+        if (
+            not listed
+            or not all(map(pd.api.types.is_scalar, labels))
+            or len(set(labels)) != len(labels)
+        ):
             raise CausalExemptError(
                 f"levels[{name!r}] must list a different label for each code 0, 1, 2, ..."
             )
@@ -37,37 +46,56 @@ def as_levels(levels: Mapping[str, Sequence[Hashable]] | None, sites: Mapping[st
     return checked
 
 
-def to_frame(values: Values, sites: Mapping[str, Site], levels: Levels) -> pd.DataFrame:
-    """A column for each component, with labels in place of codes and integers as integers."""
-    return pd.DataFrame(
-        {
-            column: _decode(sites[name], array[:, index], levels.get(name))
-            for name, array in values.items()
-            for index, column in enumerate(sites[name].columns)
-        },
-        copy=True,
-    )
+@dataclass(frozen=True)
+class Columns:
+    """Some sites as a table shows them. ``dtypes`` are those of the table that was fitted."""
+
+    sites: Mapping[str, Site]
+    levels: Levels
+    dtypes: Mapping[str, Any] = field(default_factory=dict)
+
+    def only(self, names: Iterable[str]) -> Columns:
+        return replace(self, sites={name: self.sites[name] for name in names})
+
+    def frame(self, values: Values) -> pd.DataFrame:
+        """A column for each component, with labels in place of codes and integers as integers."""
+        return pd.DataFrame(
+            {
+                column: self._decoded(self.sites[name], array[:, index])
+                for name, array in values.items()
+                for index, column in enumerate(self.sites[name].columns)
+            },
+            copy=True,
+        )
+
+    def of_rows(self, rows: np.ndarray) -> pd.DataFrame:
+        """The frame of all the sites' components, side by side."""
+        ends = np.cumsum([site.size for site in self.sites.values()])
+        return self.frame(dict(zip(self.sites, np.split(rows, ends[:-1], axis=1), strict=True)))
+
+    def _decoded(self, site: Site, numbers: np.ndarray) -> Any:
+        present, numbers = ~np.isnan(numbers), recorded(site, numbers)
+        if (labels := self.levels.get(site.name)) is None:
+            if not (site.discrete and present.all() and (numbers == np.round(numbers)).all()):
+                return numbers
+            return numbers.astype(bool if site.dtype == torch.bool else np.int64)
+        codes = np.where(present, numbers, -1).astype(np.int64)
+        if (stray := present & ((codes != numbers) | (codes < 0) | (codes >= len(labels)))).any():
+            raise CausalExemptError(
+                f"Site {site.name!r} takes the value {numbers[stray][0]:g}, but levels= labels "
+                f"only the codes 0 to {len(labels) - 1}."
+            )
+        column = pd.Categorical.from_codes(codes, list(labels))
+        if all(isinstance(label, Real) for label in labels):
+            return np.asarray(column)
+        dtype = self.dtypes.get(site.name)
+        is_declared = isinstance(dtype, pd.CategoricalDtype)
+        return typed_like(pd.Series(column), dtype) if is_declared else column
 
 
 def recorded(site: Site, numbers: np.ndarray) -> np.ndarray:
     """A site's numbers as a table would hold them, which is how users and predictors see them."""
     return numbers if site.least_whole is None else np.maximum(numbers.round(), site.least_whole)
-
-
-def _decode(site: Site, numbers: np.ndarray, labels: tuple[Hashable, ...] | None) -> Any:
-    present, numbers = ~np.isnan(numbers), recorded(site, numbers)
-    if labels is None:
-        if not (site.discrete and present.all() and (numbers == np.round(numbers)).all()):
-            return numbers
-        return numbers.astype(bool if site.dtype == torch.bool else np.int64)
-    codes = np.where(present, numbers, -1).astype(np.int64)
-    if (stray := present & ((codes != numbers) | (codes < 0) | (codes >= len(labels)))).any():
-        raise CausalExemptError(
-            f"Site {site.name!r} takes the value {numbers[stray][0]:g}, but levels= labels only "
-            f"the codes 0 to {len(labels) - 1}."
-        )
-    column = pd.Categorical.from_codes(codes, list(labels))
-    return column if any(isinstance(label, str) for label in labels) else np.asarray(column)
 
 
 def as_array(given: Any, what: str) -> np.ndarray:
@@ -82,19 +110,25 @@ def as_array(given: Any, what: str) -> np.ndarray:
 def encode(site: Site, given: Any, levels: Levels) -> np.ndarray:
     """Turn labels or numbers into the site's numbers, in the same shape. Missing ones are NaN."""
     array = as_array(given, f"The value for {site.name!r}")
-    labels = levels.get(site.name)
-    if labels is not None:
-        numbers = _codes(
-            site, np.asarray(given, object) if array.dtype.kind == "U" else array, labels
+    # A list of words and codes must not become all words.
+    cells = np.asarray(given, object) if array.dtype.kind == "U" else array
+    column = Column(site.name, pd.Series(cells.ravel()), FrameSpelling())
+    return site_numbers(site, column, levels).reshape(array.shape)
+
+
+def site_numbers(site: Site, column: Column, levels: Levels) -> np.ndarray:
+    """A column as the site's numbers, with NaN where it is missing. Words may be given as codes."""
+    if (labels := levels.get(site.name)) is not None:
+        words = not any(isinstance(label, Real) for label in labels)
+        numbers = column.positions(labels, {code: code for code in range(len(labels)) if words})
+        if (stray := numbers == UNKNOWN).any():
+            raise _refusal(column, stray, "has no level {}. Its levels are", quoted(labels))
+    elif (stray := column.not_numbers).any():
+        raise _refusal(
+            column, stray, "takes numbers, not {}. To use labels, list them in", "levels="
         )
     else:
-        flat = pd.Series(array.ravel())
-        numbers = pd.to_numeric(flat, errors="coerce").to_numpy(float, na_value=np.nan)
-        if (stray := np.isnan(numbers) & flat.notna()).any():
-            raise CausalExemptError(
-                f"Site {site.name!r} takes numbers, not {flat[stray].iloc[0]!r}. To use labels, "
-                "list them in levels=."
-            )
+        numbers = column.numbers()
     highest = 1 if site.dtype == torch.bool else (site.levels or np.inf) - 1
     whole = site.dtype != torch.float64 or site.levels is not None
     outside = np.isinf(numbers) | (whole & (numbers > np.floor(numbers)))
@@ -102,10 +136,16 @@ def encode(site: Site, given: Any, levels: Levels) -> np.ndarray:
         outside |= (numbers < 0) | (numbers > highest)
     if outside.any():
         allowed = f"0 to {highest}" if highest < np.inf else "whole" if whole else "finite"
-        raise CausalExemptError(
-            f"Site {site.name!r} cannot be {numbers[outside][0]:g}: its values are {allowed}."
-        )
-    return numbers.reshape(array.shape)
+        raise _refusal(column, outside, "cannot be {}: its values are", allowed)
+    return numbers
+
+
+def _refusal(column: Column, stray: np.ndarray, fault: str, ending: str) -> CausalExemptError:
+    row = int(stray.argmax())
+    where = f"Row {row}: " if column.raw.name is not None else ""
+    [value] = column.raw.iloc[[row]].tolist()
+    shown = f"{value:g}" if isinstance(value, float) else repr(value)
+    return CausalExemptError(f"{where}Site {column.name!r} {fault.format(shown)} {ending}.")
 
 
 def encode_one(site: Site, given: Any, levels: Levels) -> np.ndarray:
@@ -122,16 +162,3 @@ def broadcast_value(name: str, numbers: np.ndarray, shape: tuple[int, ...]) -> n
         raise CausalExemptError(
             f"do: {name!r} has the shape {shape}, not {numbers.shape}."
         ) from None
-
-
-def _codes(site: Site, array: np.ndarray, labels: tuple[Hashable, ...]) -> np.ndarray:
-    lookup: dict[Hashable, int] = {label: code for code, label in enumerate(labels)}
-    if all(isinstance(label, str) for label in labels):
-        lookup |= {code: code for code in range(len(labels))}
-    index, seen = pd.factorize(array.ravel())
-    for value in seen.tolist():
-        if value not in lookup:
-            raise CausalExemptError(
-                f"Site {site.name!r} has no level {value!r}. Its levels are {quoted(labels)}."
-            )
-    return np.array([*(lookup[value] for value in seen.tolist()), np.nan])[index]

@@ -11,7 +11,7 @@ import pandas as pd
 
 from causalexempt.errors import CausalExemptError, as_names, check_known, warn
 from causalexempt.progress import progress
-from causalexempt.scm.assumptions import coupling_notes
+from causalexempt.scm.assumptions import assumption_notes
 from causalexempt.scm.columns import encode, encode_one
 from causalexempt.scm.evidence import Evidence, agrees, impossible, outcomes_of, read_evidence
 from causalexempt.scm.grid import Grid, NotEnumerableError
@@ -44,7 +44,8 @@ def counterfactual(
     action = _read_action(model, do, len(evidence), getattr(observed, "index", None))
     if both := [name for name in held if name in action]:
         raise CausalExemptError(f"{both[0]!r} is in both do and hold. Choose one.")
-    notes, effective = coupling_notes(model, model.sites), np.full(len(evidence), np.inf)
+    notes = [*evidence.notes, *assumption_notes(model, model.sites)]
+    effective = np.full(len(evidence), np.inf)
     try:
         parts = _gather(_enumerated(model, evidence, action, held))
     except NotEnumerableError:

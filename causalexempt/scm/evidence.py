@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import narwhals as nw
 import numpy as np
 import pandas as pd
 
 from causalexempt.errors import CausalExemptError, check_known
-from causalexempt.scm.columns import encode
+from causalexempt.scm.columns import site_numbers
 from causalexempt.scm.model import Model
 from causalexempt.scm.sites import Values, take
+from causalexempt.tables.columns import UNKNOWN, Column, tidy
+from causalexempt.tables.frames import as_frame
+from causalexempt.tables.options import FrameSpelling
+from causalexempt.tables.source import find_column
 
 
 @dataclass(frozen=True)
@@ -26,11 +29,14 @@ class Evidence:
         Values of the program's sites, and of the prediction and decision that follow from them.
     rows
         Each person's position in the user's frame.
+    notes
+        The words that were read as missing, or as another spelling of a level.
     """
 
     sites: Values
     outcomes: Values
     rows: np.ndarray
+    notes: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -44,17 +50,34 @@ def read_evidence(model: Model, observed: Any) -> Evidence:
     homes = {c: (s.name, i) for s in model.sites.values() for i, c in enumerate(s.columns)}
     after = [model.output_name] if model.predictor else []
     after += [model.decision_column] if model.cuts else []
-    check_known(frame.columns, [*homes, *after], kind="site", argument="observed")
-    if frame.columns.has_duplicates:
-        repeated = frame.columns[frame.columns.duplicated()][0]
-        raise CausalExemptError(f"observed has two columns named {repeated!r}. Keep one.")
+    names = column_sites(list(frame), [*homes, *after])
+    unknown = [own for own, name in zip(frame, names, strict=True) if name is None]
+    check_known(unknown, [*homes, *after], kind="site", argument="observed")
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise CausalExemptError(f"observed has two columns named {repeated[0]!r}. Keep one.")
+    read = {
+        str(name): Column(str(name), frame.iloc[:, place], FrameSpelling())
+        for place, name in enumerate(names)
+    }
     sites: Values = {}
     for column, (name, index) in homes.items():
-        if column in frame:
+        if column in read:
             values = sites.setdefault(name, np.full((len(frame), model.sites[name].size), np.nan))
-            values[:, index] = _encoded(model, name, frame[column])
-    outcomes = {name: _outcome(model, frame[name])[:, None] for name in after if name in frame}
-    return Evidence(sites, outcomes, np.arange(len(frame)))
+            values[:, index] = site_numbers(model.sites[name], read[column], model.levels)
+            read[column].note_markers(np.isnan(values[:, index]))
+    outcomes = {name: _outcome(model, read[name])[:, None] for name in after if name in read}
+    notes = tuple(note for column in read.values() for note in column.notes)
+    return Evidence(sites, outcomes, np.arange(len(frame)), notes)
+
+
+def column_sites(columns: Sequence[Any], known: Collection[str]) -> list[str | None]:
+    """For each column, the one of the ``known`` names that it has, if any."""
+    headers = [tidy(str(own)) for own in columns]
+    found: list[str | None] = [own if own in known else None for own in columns]
+    for name in (name for name in known if name not in found):
+        for place in find_column(headers, name):
+            found[place] = found[place] or name
+    return found
 
 
 def outcomes_of(model: Model, values: Values) -> Values:
@@ -78,19 +101,10 @@ def impossible(row: int, site: str, draws: int | None = None) -> CausalExemptErr
     )
 
 
-def as_pandas(frame: Any, argument: str) -> pd.DataFrame:
-    if isinstance(frame, pd.DataFrame):
-        return frame
-    try:
-        return pd.DataFrame(nw.from_native(frame, eager_only=True).to_dict(as_series=False))
-    except TypeError:
-        raise CausalExemptError(
-            f"{argument} takes a dict for one person or a DataFrame, not {type(frame).__name__}."
-        ) from None
-
-
 def _as_frame(model: Model, observed: Any) -> pd.DataFrame:
-    if isinstance(observed, Mapping | pd.Series):
+    if isinstance(observed, pd.Series) or (
+        isinstance(observed, Mapping) and not _holds_columns(model, observed)
+    ):
         cells: dict[Any, Any] = {}
         for name, value in observed.items():
             columns = model.sites[name].columns if name in model.sites else [name]
@@ -100,31 +114,25 @@ def _as_frame(model: Model, observed: Any) -> pd.DataFrame:
             if len(items) != len(columns):
                 raise CausalExemptError(
                     f"observed gives {len(items)} values for {name!r}, and one person has "
-                    f"{len(columns)}. For several people, pass a DataFrame."
+                    f"{len(columns)}. For several people, give each column a value for each."
                 )
             cells |= dict(zip(columns, items, strict=True))
         return pd.DataFrame([cells], index=[0])
-    return as_pandas(observed, "observed")
+    return as_frame(observed, "observed")
 
 
-def _encoded(model: Model, name: str, column: pd.Series) -> np.ndarray:
-    try:
-        return encode(model.sites[name], column, model.levels)
-    except CausalExemptError:
-        # Only the first row of each distinct value is tried, to find the one to name.
-        for row in np.flatnonzero(~column.duplicated()):
-            try:
-                encode(model.sites[name], column.iloc[[row]], model.levels)
-            except CausalExemptError as error:
-                raise CausalExemptError(f"Row {row}: {error}") from None
-        raise
+def _holds_columns(model: Model, observed: Mapping[Any, Any]) -> bool:
+    """Whether a dict has several people: a list where one person would have a single value."""
+    vectors = [name for name in observed if name in model.sites and model.sites[name].size > 1]
+    lengths = {len(own) if pd.api.types.is_list_like(own) else 1 for own in observed.values()}
+    return not vectors and len(lengths) == 1 and lengths != {1}
 
 
-def _outcome(model: Model, column: pd.Series) -> np.ndarray:
+def _outcome(model: Model, column: Column) -> np.ndarray:
     if model.predictor and model.predictor.codes:
-        numbers = column.map(model.predictor.codes).astype(float)
-    else:
-        numbers = pd.to_numeric(column, errors="coerce")
-    if (stray := np.flatnonzero(numbers.isna() & column.notna())).size:
-        raise impossible(int(stray[0]), str(column.name))
-    return numbers.to_numpy(float, na_value=np.nan)
+        stray = (numbers := column.positions(list(model.predictor.codes))) == UNKNOWN
+    elif not (stray := column.not_numbers).any():
+        numbers = column.numbers()
+    if stray.any():
+        raise impossible(int(stray.argmax()), column.name)
+    return numbers

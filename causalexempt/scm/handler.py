@@ -20,7 +20,7 @@ from torch import Tensor
 from torch.distributions import transform_to
 
 from causalexempt.errors import CausalExemptError
-from causalexempt.scm.precision import Comparison, Float64
+from causalexempt.scm.precision import Comparison, Float64, narrow_for_script
 from causalexempt.scm.sites import Layout
 
 
@@ -90,7 +90,8 @@ def execute(
     """Run the program once. ``person`` gives each person's site a value, ``parameter`` the rest."""
     handler = _Handler(source, mode, person, parameter)
     # A PyroModule writes to the parameter store directly, so it gets an empty one to write to.
-    with pyro.get_param_store().scope(), suppress(Enough), handler, mode:
+    hook = torch.nn.modules.module.register_module_forward_pre_hook(narrow_for_script)
+    with hook, pyro.get_param_store().scope(), suppress(Enough), handler, mode:
         source.function(*source.args, **source.kwargs)
 
 

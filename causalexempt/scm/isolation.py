@@ -74,7 +74,11 @@ def users_line(frames: list[traceback.FrameSummary]) -> str:
 
 
 def _failure(error: Exception) -> str:
-    detail = (str(error).splitlines() or [""])[0]
+    lines = str(error).strip().splitlines() or [""]
+    # TorchScript gives its own traceback first, and the cause last.
+    detail = (
+        f"in TorchScript, {lines[-1].partition(': ')[2]}" if "TorchScript" in lines[0] else lines[0]
+    )
     where = users_line(traceback.extract_tb(error.__traceback__)[1:])
     return f"The program raised {type(error).__name__}: {detail}{where}"
 

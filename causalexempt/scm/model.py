@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import networkx as nx
 import numpy as np
 import pandas as pd
+import pyro
+import pyro.distributions as dist
 import torch
 
 from causalexempt.errors import CausalExemptError, as_names, check_known, quoted
-from causalexempt.scm.columns import Levels, to_frame
+from causalexempt.scm.columns import Columns, Levels
 from causalexempt.scm.compile import compile_program, measure_rounding
+from causalexempt.scm.couplings import coupling_of
 from causalexempt.scm.handler import Source
 from causalexempt.scm.interpreted import Interpreter
 from causalexempt.scm.isolation import InvalidWorldError
@@ -43,6 +47,8 @@ class Model:
         The program's interpreter, or the mechanisms that the model was built from.
     coupling
         The user's choice, for all sites or for some by name.
+    dtypes
+        Those of the columns of the table that a graph was fitted to.
     cache
         Work that holds at any values of the parameters, which copies of the model share.
     """
@@ -60,11 +66,16 @@ class Model:
     features: tuple[str, ...] = ()
     cuts: tuple[float, ...] | None = None
     predictor: Predictor | None = None
+    dtypes: Mapping[str, Any] = field(default_factory=dict)
     cache: dict[Any, Any] = field(default_factory=dict)
 
     @property
     def sites(self) -> Mapping[str, Site]:
         return self.structure.sites
+
+    @property
+    def columns(self) -> Columns:
+        return Columns(self.sites, self.levels, self.dtypes)
 
     @cached_property
     def latents(self) -> tuple[Latent, ...]:
@@ -139,7 +150,7 @@ class Model:
 
     def frame(self, values: Values) -> pd.DataFrame:
         """People as users see them: their sites, then the prediction and the decision if any."""
-        frame = to_frame(values, self.sites, self.levels)
+        frame = self.columns.frame(values)
         if self.predictor or self.cuts:
             score = self.score(values)
             if self.predictor:
@@ -196,15 +207,28 @@ class Model:
 
     def with_fixed(self, values: Tensors) -> Model:
         """The model with some sites or parameters set for everyone. Its graph may lose edges."""
-        fixed = {**self.structure.fixed, **values}
-        if isinstance(self.origin, Interpreter):
-            fresh = from_program(
-                replace(self.origin.source, fixed=fixed), self.protected, self.coupling
-            )
+        return self._rebuilt(self._source, {**self.structure.fixed, **values})
+
+    def with_uniform(self, name: str) -> Model:
+        """The model with one more site, which is uniform from 0 to 1 and has no causes."""
+        source, size = self._source, self.structure.plate_size
+        if isinstance(source, Source):
+            program = partial(_then_uniform, source.function, name, source.plate, size)
+            return self._rebuilt(replace(source, function=program), self.structure.fixed)
+        added = Mechanism(name, (), (), _uniform, partial(coupling_of, gumbel=False))  # type: ignore[arg-type]
+        return self._rebuilt((*source, added), self.structure.fixed)
+
+    @property
+    def _source(self) -> Source | tuple[Mechanism, ...]:
+        return self.origin.source if isinstance(self.origin, Interpreter) else self.origin
+
+    def _rebuilt(self, source: Source | tuple[Mechanism, ...], fixed: Tensors) -> Model:
+        if isinstance(source, Source):
+            fresh = from_program(replace(source, fixed=fixed), self.protected, self.coupling)
         else:
             whole = {name: site.least_whole for name, site in self.sites.items()}
-            fresh = from_mechanisms(self.origin, self.protected, self.coupling, whole, fixed)
-        kept = ("levels", "output", "features", "cuts", "predictor")
+            fresh = from_mechanisms(source, self.protected, self.coupling, whole, fixed)
+        kept = ("levels", "dtypes", "output", "features", "cuts", "predictor")
         return replace(fresh, **{role: getattr(self, role) for role in kept})
 
     def check_fitted(self) -> None:
@@ -213,6 +237,24 @@ class Model:
                 f"This SCM is unfitted: the parameters {quoted(free)} have priors but no values. "
                 "Fit them with ce.fit(scm, data), or set them with scm.do({name: value})."
             )
+
+
+def _uniform() -> dist.Uniform:
+    return dist.Uniform(0.0, 1.0)
+
+
+def _then_uniform(
+    program: Callable[..., Any],
+    name: str,
+    plate: str | None,
+    size: int,
+    /,
+    *args: Any,
+    **kwargs: Any,
+) -> None:
+    program(*args, **kwargs)
+    with nullcontext() if plate is None else pyro.plate(plate, size):
+        pyro.sample(name, _uniform())
 
 
 def from_program(source: Source, protected: tuple[str, ...], coupling: Couplings) -> Model:

@@ -1,14 +1,15 @@
 """Run a program in float64, with its numbers meaning what its author typed."""
 
+import sys
 from collections.abc import Mapping
 from functools import lru_cache
 from itertools import count
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.overrides import TorchFunctionMode
+from torch.overrides import TorchFunctionMode, handle_torch_function, has_torch_function
 
 # The site before a comparison, and how many others came between them.
 Comparison = tuple[str, int]
@@ -52,6 +53,34 @@ def _decimals(raw: bytes) -> tuple[np.ndarray, np.ndarray]:
     return np.where(typed, short, single), ~typed & (single * 64 != np.round(single * 64))
 
 
+def _is_normalising() -> bool:
+    """Whether Categorical is dividing by its row's sum, which would make a negative row valid."""
+    frame: Any = sys._getframe(2)
+    while frame.f_code.co_filename.endswith(("_tensor.py", "overrides.py")):
+        frame = frame.f_back
+    return frame.f_code is torch.distributions.Categorical.__init__.__code__
+
+
+def narrow_for_script(module: torch.nn.Module, args: tuple[Any, ...]) -> tuple[Any, ...] | None:
+    """A hook for modules. No mode sees inside TorchScript, so its float32 weights stay so."""
+    if not isinstance(module, torch.jit.ScriptModule):
+        return None
+    if not any(own.itemsize == 4 and own.is_floating_point() for own in module.parameters()):
+        return None
+    return tuple(_narrowed(own) if _is_float(own) else own for own in args)
+
+
+def _is_float(item: Any) -> bool:
+    return isinstance(item, Tensor) and item.is_floating_point()
+
+
+def _narrowed(tensor: Tensor) -> Tensor:
+    """The tensor in float32, which ``Float64`` otherwise prevents."""
+    if not has_torch_function((tensor,)):
+        return tensor
+    return cast(Tensor, handle_torch_function(_narrowed, (tensor,), tensor))
+
+
 class Float64(TorchFunctionMode):
     """Widens float32 tables and weights, and lets comparisons see through rounding.
 
@@ -88,7 +117,13 @@ class Float64(TorchFunctionMode):
     ) -> Any:
         name = getattr(func, "__name__", "")
         if name == "__get__":
-            return func(*args)
+            # Float32 weights are widened where they are used, and nn.GRU compares dtypes first.
+            found = func(*args)
+            return torch.float64 if found is torch.float32 and not self.strict else found
+        if func is _narrowed:
+            return args[0].float()
+        if name.strip("_") in ("div", "truediv") and _is_normalising():
+            args = (args[0], args[1].abs())
         kept = int(writes_in_place(name))
         args = (*args[:kept], *map(self._widen, args[kept:]))
         if self.jitter and name.strip("_") in _SUMS:

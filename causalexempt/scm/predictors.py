@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from decimal import Decimal
-from functools import partial
 from itertools import repeat
 from numbers import Real
 from typing import Any
@@ -15,15 +14,16 @@ import numpy as np
 import pandas as pd
 import torch
 
-from causalexempt.errors import CausalExemptError, check_known, quoted
-from causalexempt.scm.columns import Levels, recorded, to_frame
+from causalexempt.errors import CausalExemptError, quoted
+from causalexempt.predictors.inputs import how_to_pass_codes
+from causalexempt.predictors.trained import Adapter
+from causalexempt.scm.columns import Columns, recorded
 from causalexempt.scm.isolation import InvalidWorldError, borrowed_generators
 from causalexempt.scm.precision import MAGNIFIED, ROUNDING, ROUNDING32
 from causalexempt.scm.rounding import Rounding
-from causalexempt.scm.sites import Site, Values, component_names
+from causalexempt.scm.sites import Values, component_names
 from causalexempt.scm.symbols import compact, distinct
 
-_RESPONSES = ("auto", "predict", "predict_proba", "decision_function")
 _BATCH = 2**17
 _MAX_REMEMBERED = 2**20
 
@@ -46,9 +46,8 @@ class Predictor:
         The score of each row that has been met, if rows are remembered from call to call.
     """
 
-    respond: Callable[[pd.DataFrame], Any]
-    sites: Mapping[str, Site]
-    levels: Levels
+    adapter: Adapter
+    features: Columns
     codes: dict[Hashable, int] = field(default_factory=dict)
     numeric: bool = True
     dtype: np.dtype = field(default_factory=lambda: np.dtype(float))
@@ -58,12 +57,12 @@ class Predictor:
     remembered: list[np.ndarray] = field(default_factory=list)
 
     def __call__(self, values: Values) -> np.ndarray:
-        shape = np.broadcast_shapes(*(values[name].shape[:-1] for name in self.sites))
+        shape = np.broadcast_shapes(*(values[name].shape[:-1] for name in self.features.sites))
         if 0 in shape:
             return np.zeros((*shape, 1))
         columns = [
             recorded(site, compact(values[name][..., index]))
-            for name, site in self.sites.items()
+            for name, site in self.features.sites.items()
             for index in range(site.size)
         ]
         if not self.repeats:
@@ -95,21 +94,10 @@ class Predictor:
         return self.remembered[0][places]
 
     def raw(self, rows: np.ndarray) -> np.ndarray:
-        ends = np.cumsum([site.size for site in self.sites.values()])
-        values = dict(zip(self.sites, np.split(rows, ends[:-1], axis=1), strict=True))
-        frame = to_frame(values, self.sites, self.levels)
+        frame = self.features.of_rows(rows)
         count = len(frame)
-        try:
-            with borrowed_generators(), torch.no_grad():
-                array = _as_array(self.respond(frame))
-        except (CausalExemptError, Warning):
-            raise
-        except Exception as error:
-            raise InvalidWorldError(
-                f"The predictor raised {type(error).__name__} on the columns {quoted(frame)}: "
-                f"{' '.join(str(error).split())} (It gets the labels in levels= for a site that "
-                "has them, and otherwise the site's numbers.)"
-            ) from error
+        with as_bad_input(frame), borrowed_generators(), torch.no_grad():
+            array = _as_array(self.adapter.respond(frame))
         if array.shape[:1] != (count,):
             raise CausalExemptError(
                 f"The predictor returned the shape {array.shape} for {count} people. It must "
@@ -149,35 +137,37 @@ class Predictor:
         return np.array([*seen, np.nan], float)[index].reshape(array.shape)
 
 
-def make_predictor(
-    model: Any,
-    sample: Values,
-    sites: Mapping[str, Site],
-    levels: Levels,
-    response_method: str,
-    cuts: tuple[float, ...] | None,
-) -> Predictor:
-    """Wrap a model, and try it on the features of a sample."""
-    check_known([response_method], _RESPONSES, kind="method", argument="response_method")
-    if not sample:
-        raise CausalExemptError("features must name at least one site for the predictor to take.")
-    if isinstance(model, type):
-        raise CausalExemptError(f"model is the class {model.__name__}. Pass a trained instance.")
-    classes = 0
-    if isinstance(model, torch.nn.Module) or (callable(model) and not hasattr(model, "predict")):
-        if response_method != "auto":
-            raise CausalExemptError(
-                "response_method is for estimators. A module or a callable is used as it returns."
-            )
-        respond = partial(_call_module, model) if isinstance(model, torch.nn.Module) else model
-    else:
-        columns = [column for name in sample for column in sites[name].columns]
-        method = _estimator_method(model, columns, response_method, cuts)
-        respond = partial(_call_estimator, model, method)
-        classes = len(getattr(model, "classes_", ())) if method == "predict" else 0
+@contextmanager
+def as_bad_input(frame: pd.DataFrame) -> Iterator[None]:
+    """Report what a model raises on these people as the user's to mend."""
+    try:
+        yield
+    except (CausalExemptError, Warning):
+        raise
+    except Exception as error:
+        words = [name for name, own in frame.items() if isinstance(own.dtype, pd.CategoricalDtype)]
+        advice = (
+            f" It gets {quoted(words)} as labels. {how_to_pass_codes(words[0])}" if words else ""
+        )
+        raise InvalidWorldError(
+            f"The predictor raised {type(error).__name__} on the columns {quoted(frame)}: "
+            f"{' '.join(str(error).split())[:500]}{advice}"
+        ) from error
 
-    predictor = Predictor(respond, {name: sites[name] for name in sample}, levels)
-    rows = np.hstack(list(sample.values()))
+
+def make_predictor(
+    adapters: list[Adapter], features: Columns, sample: Values, cuts: tuple[float, ...] | None
+) -> Predictor:
+    """Take the first way to call a model that runs on the features of a sample, and check it."""
+    rows, failures = np.hstack([sample[name] for name in features.sites]), []
+    for adapter in adapters:
+        try:
+            (predictor := Predictor(adapter, features)).raw(rows)
+            break
+        except InvalidWorldError as failure:
+            failures.append(failure)
+    else:
+        raise failures[0]
     with borrowed_generators(seed=1):
         dtype, score = predictor.raw(rows).dtype, predictor.on_rows(rows)
     _check_row_by_row(predictor, rows, score)
@@ -185,18 +175,18 @@ def make_predictor(
         returned = "labels" if predictor.codes else f"{score.shape[1]} numbers"
         raise CausalExemptError(
             f"threshold needs one number for each person, and the predictor returns {returned}. "
-            "Pass a callable that returns the score to cut."
+            "Name the class to cut with positive=, or pass a callable that returns the score."
         )
-    nominal = max(classes, len(predictor.codes)) > 2 and cuts is None
+    nominal = max(adapter.labels, len(predictor.codes)) > 2 and cuts is None
     numeric, rounding = (
         score.shape[1] == 1 and not nominal,
         _rounding(predictor, rows, score, dtype),
     )
     # The sample's farthest people all have the same noise, so a few values repeat regardless.
     repeats = any(
-        len(np.unique(recorded(sites[n], c))) < 0.9 * len(c)
-        for n, own in sample.items()
-        for c in own.T
+        len(np.unique(recorded(site, c))) < 0.9 * len(c)
+        for name, site in features.sites.items()
+        for c in sample[name].T
     )
     return replace(predictor, numeric=numeric, dtype=dtype, rounding=rounding, repeats=repeats)
 
@@ -239,70 +229,3 @@ def _as_array(answer: Any) -> np.ndarray:
         # NumPy has no bfloat16.
         answer = answer.float() if answer.dtype == torch.bfloat16 else answer
     return np.asarray(answer)
-
-
-def _estimator_method(
-    model: Any, columns: list[str], method: str, cuts: tuple[float, ...] | None
-) -> str:
-    if not hasattr(model, "predict"):
-        raise CausalExemptError(
-            "model must be a scikit-learn estimator, a torch module or a callable, not "
-            f"{type(model).__name__}."
-        )
-    trained_on = list(getattr(model, "feature_names_in_", columns))
-    if set(trained_on) != set(columns):
-        raise CausalExemptError(
-            f"The estimator was trained on the columns {quoted(trained_on)}, but features= gives "
-            f"{quoted(columns)}. Name the sites as the columns were named."
-        )
-    if method == "auto":
-        method = "predict_proba" if cuts is not None and hasattr(model, "classes_") else "predict"
-    if not hasattr(model, method):
-        offered = [name for name in _RESPONSES if hasattr(model, name)]
-        raise CausalExemptError(
-            f"The estimator has no {method}. Pass one of {quoted(offered)} as response_method."
-        )
-    if method == "predict_proba" and cuts is not None and not 0 <= cuts[0] <= cuts[-1] < 1:
-        raise CausalExemptError(
-            f"threshold cuts a probability here, so it must be from 0 to under 1, not {cuts}. For "
-            'a raw score, pass response_method="decision_function".'
-        )
-    return method
-
-
-def _call_estimator(model: Any, method: str, frame: pd.DataFrame) -> Any:
-    if hasattr(model, "feature_names_in_"):
-        given = frame[list(model.feature_names_in_)]
-    else:
-        given = frame.to_numpy() if hasattr(model, "n_features_in_") else frame
-    answer = np.asarray(getattr(model, method)(given))
-    return answer[:, 1] if method == "predict_proba" and answer.shape[1:] == (2,) else answer
-
-
-def _call_module(module: torch.nn.Module, frame: pd.DataFrame) -> Any:
-    like = next(module.parameters(), torch.empty(0))
-    with evaluating(module):
-        return module(torch.as_tensor(as_numbers(frame)).to(like))
-
-
-def as_numbers(frame: pd.DataFrame) -> np.ndarray:
-    """The columns side by side, with labels as their codes."""
-    numbers = [
-        column.cat.codes if isinstance(column.dtype, pd.CategoricalDtype) else column
-        for _, column in frame.items()
-    ]
-    return np.column_stack(numbers).astype(float)
-
-
-@contextmanager
-def evaluating(model: Any) -> Iterator[None]:
-    """Put a torch module in eval mode, as it would be deployed, and then put its mode back."""
-    parts = model.modules() if isinstance(model, torch.nn.Module) else ()
-    modes = {part: part.training for part in parts}
-    try:
-        if modes:
-            model.eval()
-        yield
-    finally:
-        for part, training in modes.items():
-            part.training = training

@@ -10,6 +10,7 @@ from typing import Any, cast
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from causalexempt.scm.couplings import coupling_of, unwrapped
 from causalexempt.scm.handler import Call, execute
@@ -76,7 +77,7 @@ def trace(model: Interpreter) -> Trace:
         recorder.paused = False
         return value
 
-    with guarded(), borrowed_generators(), recorder:
+    with guarded(), borrowed_generators(), _Unseen(recorder), recorder:
         both = partial(visit, shared=False), partial(visit, shared=True)
         execute(source, Float64(source.margins), *both)
     # A step of the interpreter costs about as much as ten replayed ones.
@@ -91,12 +92,19 @@ class _Recorder(TorchFunctionMode):
 
     def __init__(self, tape: Tape) -> None:
         super().__init__()
-        self.tape, self.paused, self.where = tape, False, ""
+        self.tape, self.paused, self.busy, self.where = tape, False, False, ""
 
     def __torch_function__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
-        name, kwargs = getattr(func, "__name__", ""), kwargs or {}
+        before, self.busy = self.busy, True
+        try:
+            return self._call(func, args, kwargs or {})
+        finally:
+            self.busy = before
+
+    def _call(self, func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        name = getattr(func, "__name__", "")
         if self.paused:
             return func(*args, **kwargs)
         if func is torch.broadcast_tensors:
@@ -111,3 +119,24 @@ class _Recorder(TorchFunctionMode):
         if self.tape.fault and not self.where:
             self.where = users_line(traceback.extract_stack())
         return result
+
+
+class _Unseen(TorchDispatchMode):
+    """Notices work on a site that the recorder misses, as in TorchScript or an extension."""
+
+    def __init__(self, recorder: _Recorder) -> None:
+        super().__init__()
+        self.recorder = recorder
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Otherwise the first call imports torch's compiler, which takes seconds."""
+        return False
+
+    def __torch_dispatch__(
+        self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        own = self.recorder
+        if not (own.busy or own.paused or own.tape.fault) and own.tape.reads(args):
+            own.tape.fault = "passes a site to TorchScript or other compiled code"
+        return func(*args, **(kwargs or {}))

@@ -1,21 +1,22 @@
 """Any table in; its distinct typed rows out, each with the number of people it stands for."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from causalexempt.errors import CausalExemptError, check_known, quoted
-from causalexempt.tables.columns import Column, in_rows, tidy
+from causalexempt.tables.columns import Column, Kind, frequencies, in_rows
 from causalexempt.tables.numbers import Bands
 from causalexempt.tables.options import Layout, Spelling, option
-from causalexempt.tables.source import Source, check_cell_count
+from causalexempt.tables.source import Source, Tally, check_cell_count, column_positions
 from causalexempt.tables.summaries import check_no_heading, check_no_totals
+
+T = TypeVar("T")
 
 _MISSING_POLICIES = ("error", "drop", "level")
 
@@ -29,6 +30,8 @@ class Cells:
     frame
         The distinct rows, sorted. Each column is categorical, over numbers, truth values, words
         or bands, and is NaN where a missing value was kept.
+    kinds
+        What each column holds.
     people
         How many people each row stands for; never 0.
     dropped
@@ -40,6 +43,7 @@ class Cells:
     """
 
     frame: pd.DataFrame
+    kinds: Mapping[str, Kind]
     people: np.ndarray
     dropped: int
     notes: tuple[str, ...]
@@ -60,36 +64,32 @@ def read_cells(
     """Read ``columns`` of a frame or file. Each maps to the argument that named it, for errors."""
     check_known([missing], _MISSING_POLICIES, kind="choice", argument="missing")
     bands, spelling = bands or {}, spelling or Spelling()
-    wanted = dict(columns) | ({} if counts is None else {counts: "counts"})
-    with _open(data, layout or Layout(), spelling, threads) as source:
-        at = {name: column_position(source, name, argument) for name, argument in wanted.items()}
-        for name in spelling.as_text:
-            column_position(source, name, "as_text")
-        tally = source.tally(list(at.values()), {at[name]: cuts for name, cuts in bands.items()})
-    if not len(tally.rows):
-        raise CausalExemptError("The table has no rows.")
-
-    raw = {name: tally.values[position] for name, position in at.items()}
-    read = {name: Column(name, values, tally.rows, spelling) for name, values in raw.items()}
+    table = read_table(
+        data,
+        dict(columns) | ({} if counts is None else {counts: "counts"}),
+        layout or Layout(),
+        spelling,
+        lambda source, at: source.tally(list(at.values()), {at[n]: bands[n] for n in bands}),
+        threads,
+    )
+    read, tally = table.columns, table.tally
     gaps = {name: read[name].missing for name in columns}
     kept = ~np.any(list(gaps.values()), axis=0) | (missing != "drop")
-
-    shown = {source.names[0]: tally.captions} | raw
-    shown = {name: values[kept] for name, values in shown.items() if name not in spelling.as_text}
-    check_no_totals(shown, tally.rows[kept])
-    if counts is None:
-        check_no_heading({name: shown[name] for name in raw if name in shown}, tally.rows[kept])
+    table.check_people(kept, counted=counts is not None)
     if missing == "error":
         for name in columns:
             _refuse_missing(read[name], tally.rows)
 
     typed = {
-        name: read[name].bands(bands[name]) if name in bands else read[name].levels()
+        name: read[name].bands(bands[name]) if name in bands else read[name].levels
         for name in columns
+    }
+    kinds: dict[str, Kind] = {
+        name: "ordered labels" if name in bands else read[name].kind for name in columns
     }
     people = tally.rows * (1.0 if counts is None else frequencies(read[counts], tally.rows))
     dropped = int(people[~kept].sum())
-    notes = [*tally.notes, *(note for column in read.values() for note in column.notes)]
+    notes = table.notes
     if found := [f"{name!r} ({people[gap].sum():,.0f})" for name, gap in gaps.items() if gap.any()]:
         notes.append(
             f"Dropped {dropped:,} of {people.sum():,.0f} people for a missing {', '.join(found)}."
@@ -98,44 +98,79 @@ def read_cells(
         )
     kept &= people > 0
     if not kept.any():
-        cause = "every row has a missing value" if dropped else f"column {counts!r} is all 0"
-        raise CausalExemptError(f"No people are left to count, because {cause}.")
+        raise CausalExemptError("No people are left, because every row has a missing value.")
     frame, people = _merge_equal(pd.DataFrame(typed)[kept], people[kept])
-    return Cells(frame, people, dropped, tuple(notes), spelling.decimal)
+    return Cells(frame, kinds, people, dropped, tuple(notes), spelling.decimal)
+
+
+@dataclass(frozen=True)
+class Table:
+    """Some columns of a frame or a file. ``first`` is the name of the one that has the captions."""
+
+    columns: dict[str, Column]
+    tally: Tally
+    first: str
+    as_text: tuple[str, ...]
+
+    @property
+    def notes(self) -> list[str]:
+        return [*self.tally.notes, *(note for own in self.columns.values() for note in own.notes)]
+
+    def check_people(self, kept: np.ndarray, *, counted: bool) -> None:
+        """Refuse a total among the ``kept`` rows or, if they are not ``counted``, a heading."""
+        raw = {self.first: self.tally.captions} | {n: own.raw for n, own in self.columns.items()}
+        shown = {name: values[kept] for name, values in raw.items() if name not in self.as_text}
+        check_no_totals(shown, self.tally.rows[kept])
+        if not counted:
+            own = {name: shown[name] for name in self.columns if name in shown}
+            check_no_heading(own, self.tally.rows[kept])
+
+
+def read_table(
+    data: Any,
+    wanted: Mapping[str, str],
+    layout: Layout,
+    spelling: Spelling,
+    gather: Callable[[Source, dict[str, int]], Tally],
+    threads: int | None = None,
+) -> Table:
+    """``gather`` takes the rows from the source, given the place of each wanted column."""
+
+    def read(source: Source) -> Table:
+        at = column_positions(source, wanted)
+        literal = [column_positions(source, {name: "as_text"})[name] for name in spelling.as_text]
+        if not len((tally := gather(source, at)).rows):
+            raise CausalExemptError("The table has no rows.")
+        first = next((name for name, place in at.items() if not place), source.names[0])
+        as_text = tuple(name for name, place in ({first: 0} | at).items() if place in literal)
+        own = replace(spelling, as_text=as_text)
+        columns = {name: Column(name, tally.values[at[name]], own, tally.rows) for name in at}
+        return Table(columns, tally, first, as_text)
+
+    return _with_source(data, layout, spelling, threads, read)
 
 
 def column_names(
     data: Any, layout: Layout | None = None, spelling: Spelling | None = None
 ) -> list[str]:
-    with _open(data, layout or Layout(), spelling or Spelling(), None) as source:
-        return list(source.names)
+    how = layout or Layout(), spelling or Spelling()
+    return _with_source(data, *how, None, lambda source: list(source.names))
 
 
-def _open(
-    data: Any, layout: Layout, spelling: Spelling, threads: int | None
-) -> AbstractContextManager[Source]:
+def _with_source(
+    data: Any, layout: Layout, spelling: Spelling, threads: int | None, job: Callable[[Source], T]
+) -> T:
     if isinstance(data, str | PathLike):
-        from causalexempt.tables.files import open_file
+        from causalexempt.tables.files import with_file
 
-        return open_file(Path(data).expanduser(), layout, spelling, threads)
+        return with_file(Path(data).expanduser(), layout, spelling, threads, job)
     from causalexempt.tables.frames import FrameSource
 
     if layout != Layout():
         raise CausalExemptError(
             "names, skip, delimiter, encoding and sheet are for files, not frames."
         )
-    return nullcontext(FrameSource(data))
-
-
-def column_position(source: Source, name: str, argument: str) -> int:
-    name = tidy(name)
-    try:
-        check_known([name], source.names, kind="column", argument=argument)
-    except CausalExemptError as error:
-        raise CausalExemptError(f"{error}{source.advice}") from None
-    if (count := source.names.count(name)) > 1:
-        raise CausalExemptError(f"{argument}: {count} columns are called {name!r}. Rename them.")
-    return source.names.index(name)
+    return job(FrameSource(data))
 
 
 def _refuse_missing(column: Column, rows: np.ndarray) -> None:
@@ -147,23 +182,6 @@ def _refuse_missing(column: Column, rows: np.ndarray) -> None:
             f"{option('missing')} to 'drop' to leave those people out, or to 'level' to keep "
             f"missing as a value.{real}"
         )
-
-
-def frequencies(column: Column, rows: np.ndarray) -> np.ndarray:
-    counts = column.numbers()
-    problems = {
-        "missing": np.isnan(counts),
-        "negative": counts < 0,
-        "not a whole number": counts != np.round(counts),
-        "too large": counts > 2**53 / rows.sum(),
-    }
-    for problem, found in problems.items():
-        if found.any():
-            raise CausalExemptError(
-                f"counts: column {column.name!r} is {problem} in {in_rows(int(rows[found].sum()))}"
-                ". It must say how many people each row stands for; survey weights will not do."
-            )
-    return counts
 
 
 def _merge_equal(frame: pd.DataFrame, people: np.ndarray) -> tuple[pd.DataFrame, np.ndarray]:

@@ -2,27 +2,29 @@
 
 import glob
 import re
-import shutil
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, TypeVar
 
 import duckdb
 import numpy as np
 import pandas as pd
 
-from causalexempt.errors import CausalExemptError
+from causalexempt.errors import CausalExemptError, warn
 from causalexempt.tables.columns import in_rows, tidy
 from causalexempt.tables.numbers import Bands, parse
 from causalexempt.tables.options import Layout, Spelling, option
 from causalexempt.tables.source import MAX_CELLS, Tally, check_cell_count
 from causalexempt.tables.workbooks import sheet_as_text
 
+T = TypeVar("T")
+
 _PARQUET = {".parquet", ".pq", ".parq"}
 _WORKBOOKS = {".xlsx", ".xlsm"}
+_PACKED = {".gz", ".zst"}
 _OTHER_SPREADSHEETS = {".xls", ".xlsb", ".ods"}
 # Left to itself, DuckDB's sniffer may skip leading rows, or take # for a comment.
 _DIALECT = "skip = $skip, comment = '', quote = '\"', escape = '\"'"
@@ -33,11 +35,14 @@ _SETTINGS = {
 }
 
 
-@contextmanager
-def open_file(
-    path: Path, layout: Layout, spelling: Spelling, threads: int | None
-) -> Iterator["FileSource"]:
-    """Open a local file. Whatever DuckDB finds wrong with it becomes a CausalExemptError."""
+def with_file(
+    path: Path,
+    layout: Layout,
+    spelling: Spelling,
+    threads: int | None,
+    job: Callable[["FileSource"], T],
+) -> T:
+    """Do a job on a local file. Whatever DuckDB finds wrong with it is a CausalExemptError."""
     paths, suffix = files_of(path), path.suffix.lower()
     if suffix in _OTHER_SPREADSHEETS:
         raise CausalExemptError(f"{path.name!r} cannot be read. Save it as xlsx or CSV first.")
@@ -51,15 +56,17 @@ def open_file(
                 database.execute("SET enable_progress_bar = false")
             try:
                 if suffix in _PARQUET:
-                    yield _open_parquet(database, paths, layout, spelling)
-                elif suffix in _WORKBOOKS:
+                    return job(_open_parquet(database, paths, layout, spelling))
+                if suffix in _WORKBOOKS:
                     text = sheet_as_text(path, layout, spelling, scratch)
-                    yield _open_text(
-                        database, text, replace(layout, skip=0, delimiter=","), spelling
-                    )
-                else:
-                    text = _as_utf8(path, layout.encoding, scratch) if layout.encoding else path
-                    yield _open_text(database, text, layout, spelling)
+                    plain = replace(layout, skip=0, delimiter=",")
+                    return job(_open_text(database, text, plain, spelling))
+                if not layout.encoding:
+                    # Most files need no copy. One that does not read as it is may read as a copy.
+                    with suppress(*[] if suffix in _PACKED else [duckdb.InvalidInputException]):
+                        return job(_open_text(database, path, layout, spelling))
+                text = _evened(path, layout.encoding, scratch)
+                return job(_open_text(database, text, layout, spelling))
             except (duckdb.Error, OSError) as error:
                 raise CausalExemptError(f"Cannot read {path.name!r}: {_cause(error)}") from None
 
@@ -90,9 +97,10 @@ class FileSource:
         names: Sequence[str],
         spelling: Spelling,
         advice: str = "",
+        text: Path | None = None,
     ) -> None:
         self._database, self._table, self._parameters = database, table, parameters
-        self._spelling = spelling
+        self._spelling, self._text = spelling, text
         self.names: Sequence[str] = [tidy(name) for name in names]
         self.advice = advice
 
@@ -104,6 +112,7 @@ class FileSource:
             before, found = found["n"].sum(), self._count(positions, bands, *self._is_person())
             notes = _filler_notes(int(before - found["n"].sum()))
         values = {i: found[f"v{i}"] for i in positions}
+        notes += self._quote_notes(int(found["n"].sum()))
         return Tally(values, found["caption"], found["n"].to_numpy(), notes)
 
     def listing(self, positions: Sequence[int], limit: int) -> Tally:
@@ -120,7 +129,31 @@ class FileSource:
         query = f"SELECT {columns} FROM {self._table} WHERE {is_person}"
         found = self._database.execute(query, self._parameters | header).df()
         values = {i: found[f"v{i}"] for i in positions}
-        return Tally(values, found["v0"], np.ones(len(found)), _filler_notes(count - len(found)))
+        notes = _filler_notes(count - len(found)) + self._quote_notes(count)
+        return Tally(values, found["v0"], np.ones(len(found)), notes)
+
+    def _quote_notes(self, rows: int) -> tuple[str, ...]:
+        """Two stray quotation marks make one cell of all the rows between them."""
+        if self._text is None or _line_count(self._text) <= rows + self._parameters["skip"] + 1:
+            return ()
+        cells = f"concat({', '.join(f'c{i}' for i in range(len(self.names)))})"
+        breaks, marks = (
+            f"strlen({cells}) - strlen(replace({cells}, {mark}, ''))"
+            for mark in ("chr(10)", "$own")
+        )
+        [(lines,)] = self._database.execute(
+            f"SELECT sum({breaks}) FROM {self._table} "
+            f"WHERE contains({cells}, chr(10)) AND {marks} >= ({breaks}) * {len(self.names) - 1}",
+            self._parameters | {"own": self._parameters["delim"].replace(r"\t", "\t")},
+        ).fetchall()
+        if not lines:
+            return ()
+        note = (
+            f"Quotation marks make {lines:,} line(s) that look like rows part of a cell above, so "
+            "they were not counted. If they are people, remove the stray quotation marks."
+        )
+        warn(note)
+        return (note,)
 
     def _is_person(self) -> tuple[str, dict[str, Any]]:
         """A condition that blank rows and copies of the header fail, with its parameter."""
@@ -181,12 +214,33 @@ def _open_parquet(
         raise CausalExemptError(
             "names, skip, delimiter, encoding and decimal are for text files, not for Parquet."
         )
+    kinds: dict[tuple[str, ...], list[str]] = {}
+    written: dict[str, str] = {}
+    for path in map(_literal, paths):
+        query = "SELECT name, type FROM parquet_schema($path) WHERE type IS NOT NULL"
+        schema = database.execute(query, {"path": path}).fetchall()
+        kinds.setdefault(tuple(name for name, kind in schema if kind == "FLOAT"), []).append(path)
+        written |= _renamed([name for name, _ in schema])
+    # Joined as numbers, one file's float 0.3 would be above another's double 0.3.
+    cells = "*" if len(kinds) == 1 else "COLUMNS(*)::VARCHAR"
+    parameters = {f"paths{i}": own for i, own in enumerate(kinds.values())}
     # By name, so that a column which one file lacks is missing there, and not another column.
-    read = "read_parquet($paths, hive_partitioning = false, union_by_name = true)"
-    parameters = {"paths": [_literal(path) for path in paths]}
-    names = [row[0] for row in database.execute(f"DESCRIBE FROM {read}", parameters).fetchall()]
-    table = f"{read} AS t({', '.join(f'c{i}' for i in range(len(names)))})"
-    return FileSource(database, table, parameters, names, spelling)
+    read = " UNION ALL BY NAME ".join(
+        f"SELECT {cells} FROM read_parquet(${own}, hive_partitioning = false, union_by_name = true)"
+        for own in parameters
+    )
+    names = [row[0] for row in database.execute(f"DESCRIBE {read}", parameters).fetchall()]
+    table = f"({read}) AS t({', '.join(f'c{i}' for i in range(len(names)))})"
+    return FileSource(database, table, parameters, [written.get(n, n) for n in names], spelling)
+
+
+def _renamed(names: Sequence[str]) -> dict[str, str]:
+    """DuckDB numbers names that differ only in case. This gives each one's own name back."""
+    earlier = [[own.lower() for own in names[:at]].count(n.lower()) for at, n in enumerate(names)]
+    numbered = {
+        f"{name}_{count}": name for name, count in zip(names, earlier, strict=True) if count
+    }
+    return {new: name for new, name in numbered.items() if new not in names}
 
 
 def _open_text(
@@ -208,7 +262,7 @@ def _open_text(
         "auto_detect = false, strict_mode = true, hive_partitioning = false)"
     )
     if layout.names:
-        return FileSource(database, table, parameters, layout.names, spelling)
+        return FileSource(database, table, parameters, layout.names, spelling, text=path)
     header = database.execute(f"FROM {table} LIMIT 1", parameters).fetchone()
     if header is None:
         raise CausalExemptError(f"{path.name!r} has no rows to read.")
@@ -217,7 +271,7 @@ def _open_text(
         f"split wrongly, {option('delimiter')}."
     )
     names = [name or "" for name in header]
-    return FileSource(database, table, parameters | {"header": True}, names, spelling, advice)
+    return FileSource(database, table, parameters | {"header": True}, names, spelling, advice, path)
 
 
 def _literal(path: Path) -> str:
@@ -225,12 +279,24 @@ def _literal(path: Path) -> str:
     return glob.escape(str(path.absolute()))
 
 
-def _as_utf8(path: Path, encoding: str, folder: str) -> Path:
-    """Copy the text as UTF-8 with plain line ends, as DuckDB alone knows few encodings."""
-    copy = Path(folder, path.name)
+def _line_count(path: Path) -> float:
+    if path.suffix.lower() in _PACKED:
+        return np.inf
+    with path.open("rb") as file:
+        blocks: Iterator[bytes] = iter(lambda: file.read(2**20), b"")
+        return sum(int(np.count_nonzero(np.frombuffer(own, "u1") == ord("\n"))) for own in blocks)
+
+
+def _evened(path: Path, encoding: str | None, folder: str) -> Path:
+    """Copy the text as DuckDB needs it: UTF-8, one kind of line end, and no lines of spaces."""
+    # Without an encoding, bytes that are not UTF-8 are left for DuckDB, which names their line.
+    copy, errors = Path(folder, path.name), "strict" if encoding else "surrogateescape"
     try:
-        with path.open(encoding=encoding) as source, copy.open("w", encoding="utf-8") as target:
-            shutil.copyfileobj(source, target)
+        with (
+            path.open(encoding=encoding or "utf-8", errors=errors) as source,
+            copy.open("w", encoding="utf-8", errors=errors) as target,
+        ):
+            target.writelines("\n" if line.isspace() else line for line in source)
     except (LookupError, UnicodeError) as error:
         raise CausalExemptError(
             f"Cannot read {path.name!r} as {encoding!r} ({error}). Check {option('encoding')}."
@@ -260,8 +326,5 @@ def _cause(error: Exception) -> str:
             f"{option('delimiter')} and {option('encoding')}."
         )
     if "invalid state" in report:
-        return (
-            "it mixes kinds of line end, or has a stray quotation mark. Giving "
-            f"{option('encoding')}, even as utf-8, evens out line ends."
-        )
+        return "it has a stray quotation mark. Correct it."
     return report.splitlines()[0]

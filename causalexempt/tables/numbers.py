@@ -94,6 +94,7 @@ def read_bins(bins: Mapping[str, Any] | None, columns: Sequence[str]) -> dict[st
         raise CausalExemptError(
             f"bins takes cuts by column, such as {{'hours': [35, 40, 45]}}, not {bins!r}."
         )
+    bins = {str(name): cuts for name, cuts in bins.items()}
     check_known(bins, columns, kind="audited column", argument="bins")
     return {name: Bands(cuts, f"bins for {name!r}") for name, cuts in bins.items()}
 

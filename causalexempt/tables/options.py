@@ -46,6 +46,26 @@ class Spelling:
         if self.decimal not in (".", ","):
             raise CausalExemptError(f"decimal must be '.' or ',', not {self.decimal!r}.")
 
+    def remedy(self, setting: str, column: str) -> str:
+        """What the user can do to have ``column`` read by another value of a setting.
+
+        ``"spellings"`` is the part of ``as_text`` that keeps "a" and "A" apart.
+        """
+        return f"use {option('as_text' if setting == 'spellings' else setting)}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class FrameSpelling(Spelling):
+    """That of calls which take only frames. They have no such settings, as a frame can say it."""
+
+    def remedy(self, setting: str, column: str) -> str:
+        return {
+            "decimal": "convert it to numbers first",
+            "missing_values": "make those cells NaN",
+            "as_text": "make the column a pandas category",
+            "spellings": "give them labels that differ by more than case",
+        }[setting]
+
 
 def as_texts(values: object) -> tuple[str, ...]:
     """Take one value or several, and return each as trimmed text. Repeats stay."""

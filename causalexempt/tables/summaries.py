@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from causalexempt.errors import CausalExemptError, quoted
-from causalexempt.tables.columns import in_rows, tidy
+from causalexempt.tables.columns import hashable, in_rows, tidy
 from causalexempt.tables.options import option
 
 _TOTAL = re.compile(r"(grand |sub[- ]?)?totals?( ?[:(].*)?", re.I)
@@ -20,6 +20,7 @@ def check_no_totals(columns: Mapping[str, pd.Series], rows: np.ndarray) -> None:
     for name, values in columns.items():
         if values.dtype.kind != "O":
             continue
+        values = hashable(values)
         totals = [
             value
             for value in values.dropna().unique()
@@ -45,7 +46,7 @@ def check_no_heading(columns: Mapping[str, pd.Series], rows: np.ndarray) -> None
     for values in columns.values():
         if values.dtype.kind != "O":
             return
-        codes = pd.factorize(values)[0] + 1
+        codes = pd.factorize(hashable(values))[0] + 1
         alone &= (codes > 0) & (np.bincount(codes, rows)[codes] == 1)
     if alone.sum() != 1:
         return

@@ -1,7 +1,7 @@
 """A sheet of an xlsx workbook as text, so that it is read by the same rules as any CSV."""
 
 from pathlib import Path
-from zipfile import BadZipFile, ZipFile
+from zipfile import ZipFile
 
 import pandas as pd
 
@@ -16,12 +16,13 @@ def sheet_as_text(path: Path, layout: Layout, spelling: Spelling, folder: str) -
         raise CausalExemptError("delimiter and encoding are for text files, not for xlsx.")
     try:
         cells = _cells(path, layout)
-    except CausalExemptError:
+    except (CausalExemptError, OSError):
         raise
-    except (BadZipFile, KeyError, SyntaxError, ValueError) as error:
+    # openpyxl has no error of its own, and raises whatever a part that it dislikes leads to.
+    except Exception as error:
         raise CausalExemptError(
-            f"Cannot read {path.name!r} as a workbook ({error}). If it has a password or is "
-            "damaged, save it again as plain xlsx or CSV."
+            f"Cannot read {path.name!r} as a workbook ({error}). If it has a password, is damaged, "
+            "or has styles from another program, save it again as plain xlsx or CSV."
         ) from None
     if cells.empty:
         raise CausalExemptError(f"{path.name!r} has no rows to read.")

@@ -17,10 +17,10 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
 from causalexempt.errors import CausalExemptError, check_known, check_whole, quoted, warn
+from causalexempt.tables.frames import as_frame, is_table
 from causalexempt.training import loop, objectives
 from causalexempt.training.inputs import (
     Encoder,
-    as_frame,
     check_aligned,
     group_codes,
     group_columns,
@@ -154,7 +154,7 @@ class FairClassifier(ClassifierMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = False
+        tags.classifier_tags.multi_class, tags.input_tags.sparse = False, True
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -178,7 +178,7 @@ class FairClassifier(ClassifierMixin, BaseEstimator):
             raise CausalExemptError("optimizer takes a class such as torch.optim.SGD.")
 
     def _frame(self, X: Any, reset: bool) -> pd.DataFrame:
-        frame = as_frame(X)
+        frame = as_frame(X, "X") if is_table(X) else None
         if frame is not None and frame.empty:
             raise CausalExemptError(f"X is empty: its shape is {frame.shape}.")
         if frame is None:

@@ -16,11 +16,9 @@ from causalexempt.audits.request import checked_request
 from causalexempt.audits.sampling.estimators import REPLICATES
 from causalexempt.audits.sampling.refinement import Replicates
 from causalexempt.errors import CausalExemptError, check_whole
+from causalexempt.predictors.modules import as_numbers, evaluating
 from causalexempt.results.estimate import Estimate
 from causalexempt.scm.api import SCM, model_of, scm_of
-from causalexempt.scm.columns import to_frame
-from causalexempt.scm.model import Model
-from causalexempt.scm.predictors import as_numbers, evaluating
 from causalexempt.scm.twins import population
 from causalexempt.training.twins import simulate
 
@@ -76,7 +74,9 @@ class CounterfactualPenalty(nn.Module):
         twins = _TWINS if model.structure.vectorised else _SLOW_TWINS
         self._kinds: Any = nn.ModuleList()
         for found in simulate(request, record, 1 << (twins // groups - 1).bit_length()):
-            inputs = np.asarray((transform or as_numbers)(_frame(model, found.features)), float)
+            rows = found.features.reshape(-1, found.features.shape[-1])
+            people = model.columns.only(model.features).of_rows(rows)
+            inputs = np.asarray((transform or as_numbers)(people), float)
             self._kinds.append(_Kind(inputs.reshape(*found.features.shape[:3], -1), found.weights))
 
     def forward(self, network: Network) -> Tensor:
@@ -141,12 +141,6 @@ def _logits(network: Network, inputs: Tensor) -> Tensor:
             f"The network must return one logit for each row, not the shape {tuple(logits.shape)}."
         )
     return logits.reshape(inputs.shape[:3])
-
-
-def _frame(model: Model, features: np.ndarray) -> pd.DataFrame:
-    ends = np.cumsum([model.sites[name].size for name in model.features])
-    columns = np.split(features.reshape(-1, ends[-1]), ends[:-1], axis=1)
-    return to_frame(dict(zip(model.features, columns, strict=True)), model.sites, model.levels)
 
 
 def _nobody(frame: pd.DataFrame) -> np.ndarray:

@@ -5,37 +5,25 @@ from itertools import pairwise
 from numbers import Integral
 from typing import Any
 
-import narwhals as nw
 import numpy as np
 import pandas as pd
 from sklearn.compose import ColumnTransformer
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from causalexempt.errors import CausalExemptError, check_known, quoted, warn
-from causalexempt.tables.columns import gist, in_rows, tidy
-from causalexempt.tables.numbers import parse
+from causalexempt.tables.columns import UNKNOWN, Column, in_rows
+from causalexempt.tables.frames import as_frame, is_table
+from causalexempt.tables.options import FrameSpelling
 
 MAX_LEVELS = 1000
 MAX_GROUPS = 256
-
-
-def as_frame(table: Any) -> pd.DataFrame | None:
-    """Any dataframe as a pandas one. None for anything else."""
-    if isinstance(table, pd.DataFrame):
-        return table
-    frame = nw.from_native(table, eager_only=True, pass_through=True)
-    if not isinstance(frame, nw.DataFrame):
-        return None
-    return pd.DataFrame({name: frame[name].to_numpy() for name in frame.columns})
+# The levels of a missing label, and of one that training did not have. No real label is blank.
+_GAP, _UNSEEN = "", " "
 
 
 def check_aligned(**given: Any) -> None:
     """Rows are matched by position, so pandas objects must agree on their index too."""
-    lengths = {
-        name: len(one if isinstance(one, Sized) else np.asarray(one))
-        for name, one in given.items()
-        if one is not None
-    }
+    lengths = {name: _length(one) for name, one in given.items() if one is not None}
     for (one, rows), (name, count) in pairwise(lengths.items()):
         if rows != count:
             raise CausalExemptError(
@@ -51,29 +39,39 @@ def check_aligned(**given: Any) -> None:
             )
 
 
+def _length(given: Any) -> int:
+    if getattr(given, "shape", None):
+        return int(given.shape[0])
+    if is_table(given):
+        return len(as_frame(given, "X"))
+    return len(given if isinstance(given, Sized) else np.asarray(given))
+
+
 def group_columns(sensitive_features: Any) -> pd.DataFrame:
-    frame = as_frame(sensitive_features)
-    if frame is None:
-        own = sensitive_features
-        own = own if isinstance(own, pd.Series) else np.asarray(own, object)
-        if own.ndim not in (1, 2):
-            raise CausalExemptError(
-                "sensitive_features takes each person's group, such as table['sex'], not a name."
-            )
-        frame = pd.DataFrame(own)
-    return frame
+    if is_table(own := sensitive_features):
+        return as_frame(own, "sensitive_features")
+    own = own if isinstance(own, pd.Series | pd.Categorical) else np.asarray(own, object)
+    if own.ndim not in (1, 2):
+        raise CausalExemptError(
+            "sensitive_features takes each person's group, such as table['sex'], not a name."
+        )
+    return pd.DataFrame(own).infer_objects()
 
 
 def group_codes(groups: pd.DataFrame) -> np.ndarray:
     """A code for each combination of the protected columns."""
-    if gaps := int(groups.isna().any(axis=1).sum()):
-        raise CausalExemptError(
-            f"sensitive_features is missing (NaN) in {in_rows(gaps)}. Drop them, or fill in a "
-            "level such as 'unknown'."
-        )
-    for _, column in groups.items():
-        _check_spellings("sensitive_features", column)
-    codes = pd.MultiIndex.from_frame(groups.reset_index(drop=True)).factorize()[0]
+    names = [own if isinstance(own, str) else "sensitive_features" for own in groups]
+    columns = [_read(name, groups.iloc[:, at]) for at, name in enumerate(names)]
+    for column in columns:
+        if gaps := int(column.missing.sum()):
+            written = quoted(column.markers) or "NaN"
+            raise CausalExemptError(
+                f"sensitive_features is missing ({written}) in {in_rows(gaps)}. Drop them, or fill "
+                "in a level such as 'unknown'."
+            )
+    codes = pd.MultiIndex.from_arrays([column.levels.codes for column in columns]).factorize()[0]
+    for note in (note for column in columns for note in column.notes):
+        warn(note)
     if not 0 < codes.max() < MAX_GROUPS:
         raise CausalExemptError(
             f"sensitive_features must make from 2 to {MAX_GROUPS} groups, and makes "
@@ -103,28 +101,32 @@ def positions(chosen: Any, columns: Sequence[Any], argument: str) -> list[int]:
 
 
 class Encoder:
-    """Numbers are standardised, and words and categories one-hot encoded."""
+    """Numbers and truth values are standardised, and labels one-hot, with missing as a label."""
 
     def __init__(self, frame: pd.DataFrame) -> None:
         self.names = list(frame)
-        self.nominal = [at for at, kind in enumerate(frame.dtypes) if not _is_numeric(kind)]
+        columns = [_read(name, frame.iloc[:, at]) for at, name in enumerate(self.names)]
+        self.nominal = [at for at, own in enumerate(columns) if own.kind.endswith("labels")]
         self.numeric = [at for at in range(len(self.names)) if at not in self.nominal]
-        for at in self.nominal:
-            _check_words(self.names[at], frame.iloc[:, at])
+        cells = {at: _numbers(columns[at]) for at in self.numeric}
+        cells |= {at: _labels(columns[at]) for at in self.nominal}
         words = OneHotEncoder(handle_unknown="ignore", sparse_output=False)
         steps = [("numbers", StandardScaler(), self.numeric), ("words", words, self.nominal)]
         self._steps = ColumnTransformer(steps).set_output(transform="default")
-        self._steps.fit(self._checked(frame))
+        self._steps.fit(pd.DataFrame(cells).sort_index(axis=1))
 
     def __call__(self, frame: pd.DataFrame) -> np.ndarray:
-        frame = self._checked(frame)
+        cells = {at: _numbers(_read(self.names[at], frame.iloc[:, at])) for at in self.numeric}
         for at, known in zip(self.nominal, self._levels, strict=True):
-            if len(new := frame[at][~frame[at].isin(known)].unique()):
+            places = _read(self.names[at], frame.iloc[:, at]).positions(list(known))
+            if (new := places == UNKNOWN).any():
                 warn(
-                    f"Column {self.names[at]!r} has {quoted(new)}, which the training rows did "
-                    "not. That counts as none of their levels."
+                    f"Column {self.names[at]!r} has {quoted(frame.iloc[:, at][new].unique())}, "
+                    "which the training rows did not. That counts as none of their levels."
                 )
-        return np.asarray(self._steps.transform(frame), float)
+            places = np.nan_to_num(places, nan=len(known)).astype(np.intp)
+            cells[at] = np.array([*known, _GAP, _UNSEEN], object)[places]
+        return np.asarray(self._steps.transform(pd.DataFrame(cells).sort_index(axis=1)), float)
 
     def outputs(self, columns: Sequence[int]) -> list[int]:
         """The encoded columns that come from these."""
@@ -136,52 +138,28 @@ class Encoder:
     def _levels(self) -> list[np.ndarray]:
         return self._steps.named_transformers_["words"].categories_ if self.nominal else []
 
-    def _checked(self, frame: pd.DataFrame) -> pd.DataFrame:
-        frame = frame.set_axis(range(frame.shape[1]), axis=1)
-        for at, name in enumerate(self.names):
-            gaps = frame[at].isna()
-            if at in self.numeric and not _is_numeric(frame[at].dtype):
-                raise CausalExemptError(f"Column {name!r} held numbers in training, and must now.")
-            if at in self.numeric:
-                gaps = ~np.isfinite(frame[at].to_numpy(float, na_value=np.nan))
-            if gaps.any():
-                raise CausalExemptError(
-                    f"Column {name!r} is NaN or infinite in {in_rows(int(gaps.sum()))}. Fill them, "
-                    "for instance with a SimpleImputer, or drop them."
-                )
-        return frame.astype({at: str if at in self.nominal else float for at in frame})
+
+def _read(name: Any, cells: pd.Series) -> Column:
+    return Column(name, cells, FrameSpelling())
 
 
-def _is_numeric(dtype: Any) -> bool:
-    return pd.api.types.is_numeric_dtype(dtype) and dtype.kind != "c"
-
-
-def _check_words(name: Any, column: pd.Series) -> None:
-    if column.dtype.kind in "mM":
-        raise CausalExemptError(f"Column {name!r} holds dates or times. Turn it into a number.")
-    if isinstance(column.dtype, pd.CategoricalDtype):
-        words = column.value_counts()
-    else:
-        words = column.dropna().astype(str).value_counts()
-        numeric = np.array([parse(tidy(word), ".") is not None for word in words.index], bool)
-        if words[numeric].sum() > words.sum() / 2:
-            stray = f", and {quoted(words.index[~numeric][:3])}" * (not numeric.all())
-            raise CausalExemptError(
-                f"Column {name!r} holds numbers as text{stray}. Use pd.to_numeric, or "
-                ".astype('category') if they are codes."
-            )
-    if (words > 0).sum() > MAX_LEVELS:
+def _numbers(column: Column) -> np.ndarray:
+    if gaps := int((~np.isfinite(numbers := column.numbers())).sum()):
         raise CausalExemptError(
-            f"Column {name!r} has {len(words):,} different values, and the limit is "
+            f"Column {column.name!r} is NaN or infinite in {in_rows(gaps)}. Fill them, for "
+            "instance with a SimpleImputer, or drop them."
+        )
+    return numbers
+
+
+def _labels(column: Column) -> np.ndarray:
+    if column.raw.dtype.kind in "mM":
+        warn(
+            f"Column {column.name!r} holds dates, each of which is a label. A number may be better."
+        )
+    if (count := len(column.levels.categories)) > MAX_LEVELS:
+        raise CausalExemptError(
+            f"Column {column.name!r} has {count:,} different values, and the limit is "
             f"{MAX_LEVELS:,}. Leave out an identifier, and merge rare levels."
         )
-
-
-def _check_spellings(name: str, column: pd.Series) -> None:
-    seen: dict[str, str] = {}
-    for word in column.unique():
-        if isinstance(word, str) and seen.setdefault(gist(tidy(word)), word) != word:
-            raise CausalExemptError(
-                f"{name} has both {seen[gist(tidy(word))]!r} and {word!r}, which would be two "
-                "groups. Spell them alike."
-            )
+    return np.array([*map(str, column.levels.categories), _GAP], object)[column.levels.codes]

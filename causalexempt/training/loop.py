@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
@@ -22,6 +23,9 @@ from causalexempt.training.objectives import Objective
 # it would hold the network to its random first direction. And of the counterfactual penalty's two
 # bounds, the one to descend is that which is smaller for an accurate model.
 _RAMP = (0.1, 0.4)
+# Autograd's names for the steps of a network.
+_RESHAPING = re.compile("(Unsafe)?View|Reshape|Squeeze|Unsqueeze|Select|Slice|Clone|ToCopy")
+_ONE_SIGNED = re.compile("((?:Log)?(?:Sigmoid|Softmax)|Hardsigmoid|Relu|Softplus|Exp)Backward")
 
 
 def usable_device(device: Any) -> torch.device:
@@ -77,14 +81,21 @@ def build_network(network: Any, dropout: float, width: int) -> nn.Module:
 
 def check_network(network: nn.Module, inputs: Tensor) -> None:
     try:
-        with torch.no_grad():
-            shape = tuple(network.eval()(inputs[:2]).shape)
+        logits = network.eval()(inputs[:2])
     except RuntimeError as error:
         raise CausalExemptError(
             f"network fails on the {inputs.shape[1]} encoded columns: {error}"
         ) from error
-    if shape not in ((2,), (2, 1)):
+    if (shape := tuple(getattr(logits, "shape", ()))) not in ((2,), (2, 1)):
         raise CausalExemptError(f"network must return one logit a row, and gave {shape} for two.")
+    step = logits.grad_fn
+    while step is not None and _RESHAPING.match(step.name()):
+        step = step.next_functions[0][0]
+    if step is not None and (found := _ONE_SIGNED.match(step.name())):
+        raise CausalExemptError(
+            f"network ends in {found[1]}, whose output has one sign, so everyone would get the "
+            "same decision. It must return a logit: leave out that last step."
+        )
 
 
 def train(

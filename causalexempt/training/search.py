@@ -25,8 +25,9 @@ from causalexempt.parallel import check_jobs, each
 from causalexempt.progress import progress
 from causalexempt.results.frontier import Candidate, Frontier
 from causalexempt.scm.api import SCM
+from causalexempt.tables.frames import as_frame
 from causalexempt.training.classifier import FairClassifier
-from causalexempt.training.inputs import as_frame, check_aligned, group_codes, group_columns
+from causalexempt.training.inputs import check_aligned, group_codes, group_columns
 from causalexempt.training.loop import one_thread
 from causalexempt.training.objectives import PENALTIES, site_columns
 
@@ -59,7 +60,7 @@ def search_alternatives(
     Parameters
     ----------
     X, y, sensitive_features
-        A dataframe of features, the labels, and each person's group.
+        A frame, array or sparse matrix of features, the labels, and each person's group.
     critical
         The columns of X that the business needs.
     scm
@@ -75,12 +76,11 @@ def search_alternatives(
     tol
         The accuracy of each audit of an SCM, in bits.
     """
-    frame, groups = as_frame(X), group_columns(sensitive_features)
-    if frame is None or not all(isinstance(name, str) for name in frame):
-        raise CausalExemptError("X must be a dataframe whose columns have names.")
+    frame, groups = as_frame(X, "X"), group_columns(sensitive_features)
     check_aligned(X=X, y=y, sensitive_features=sensitive_features)
     critical = as_names(critical, "critical")
-    check_known(critical, list(frame), kind="column", argument="critical")
+    labels = {str(label): label for label in frame}
+    check_known(critical, list(labels), kind="column", argument="critical")
     usable = [name for name in PENALTIES if scm is not None or name != "counterfactual"]
     chosen = usable if penalties is None else as_names(penalties, "penalties")
     check_known(
@@ -97,7 +97,11 @@ def search_alternatives(
 
     fixed = None if strengths is None else np.atleast_1d(np.asarray(strengths)).tolist()
     base = clone(FairClassifier() if estimator is None else estimator)
-    base.set_params(critical=critical, scm=scm, random_state=check_whole(seed, "seed"))
+    base.set_params(
+        critical=tuple(labels[name] for name in critical),
+        scm=scm,
+        random_state=check_whole(seed, "seed"),
+    )
     models = [clone(base).set_params(penalty=None, strength=0.0)] + [
         clone(base).set_params(penalty=name, strength=strength)
         for name in chosen
@@ -153,7 +157,8 @@ class Trial:
         sites = site_columns(self.scm, self.frame)
         audited = self.scm.with_predictor(model, features=sites.values(), threshold=0.5)
         draws = None if isinstance(self.scm, SCM) else _POSTERIOR_DRAWS
-        critical = [sites[name] for name in self.critical]
+        by_column = dict(zip(map(str, self.frame), sites.values(), strict=True))
+        critical = [by_column[name] for name in self.critical]
         return audit(audited, critical=critical, tol=self.tol, num_draws=draws, seed=self.seed)
 
     def _of_table(self, decisions: np.ndarray) -> Any:
@@ -162,7 +167,7 @@ class Trial:
             "decision": decisions,
             "label": self.labels[self.test],
         }
-        table = self.frame.iloc[self.test][list(self.critical)]
+        table = self.frame.iloc[self.test].rename(columns=str)[list(self.critical)]
         names = {role: role + "_" * any(role == own for own in table) for role in roles}
         table = table.assign(**{names[role]: values for role, values in roles.items()})
         return audit_data(

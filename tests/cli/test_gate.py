@@ -61,3 +61,22 @@ def test_ctrl_c_stops_the_workers_and_leaves_nothing(tmp_path):
         error = audit.communicate(timeout=120)[1]
     assert (audit.returncode, error.strip()) == (130, b"")
     assert {path.name.split()[0] for path in tmp_path.iterdir()} == {"slow.py", "started"}
+
+
+@pytest.mark.parametrize("module", ["typer", "pandas"])
+def test_ctrl_c_during_an_import_that_hides_it(module):
+    code = f"""
+import signal, sys
+class Interrupted:
+    def find_spec(self, name, *_):
+        if name == {module!r}:
+            try:
+                signal.raise_signal(signal.SIGINT)
+            except KeyboardInterrupt:
+                raise ImportError("initialization failed") from None
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sys.meta_path.insert(0, Interrupted())
+from causalexempt.cli import main; main()"""
+    arguments = ["audit-data", "t.csv", "--protected", "z", "--output", "y", "--critical", ""]
+    done = subprocess.run([sys.executable, "-c", code, *arguments], capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (130, "")

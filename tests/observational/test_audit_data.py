@@ -158,7 +158,8 @@ def test_a_table_too_large_for_the_solver_is_refused():
 @pytest.mark.parametrize(
     ("options", "cause"),
     [
-        ({"protected": "Z"}, "protected: there is no column 'Z'. Did you mean 'z'"),
+        ({"protected": "zz"}, "protected: there is no column 'zz'. Did you mean 'z'"),
+        ({"critical": "Z"}, "'Z' and 'z' are both the column 'z'"),
         ({"protected": []}, "at least one column"),
         ({"output": ["y", "u"]}, "output takes one column"),
         ({"critical": ["x", "z"]}, "'z' is given as both protected and critical"),

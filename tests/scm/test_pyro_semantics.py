@@ -1,5 +1,6 @@
 """A program means what it means in Pyro, or is refused by name."""
 
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -175,3 +176,41 @@ def test_threads_make_and_audit_models_at_once():
         found = list(pool.map(bias, [0.5, 1, 2] * 2))
     assert found == pytest.approx(list(norm.cdf([0.5, 1, 2] * 2) - 0.5), abs=0.003)
     assert torch.get_default_dtype() == torch.float32
+
+
+@pytest.mark.filterwarnings("ignore:`torch.jit")
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_torchscript_is_not_taken_for_a_constant(dtype):
+    layer = torch.nn.Linear(1, 1, bias=False, dtype=dtype).requires_grad_(False)
+    layer.weight.fill_(1)
+    scripted = torch.jit.script(layer)
+
+    def program():
+        x = pyro.sample("x", dist.Normal(pyro.sample("z", dist.Bernoulli(0.5)), 1.0))
+        pyro.deterministic("y", (scripted(x[..., None])[..., 0] > 3.5).double())
+
+    scm = ce.SCM(program, protected="z", output="y")
+    assert "TorchScript" in scm.fallback
+    assert ce.total_bias(scm).value == pytest.approx(norm.sf(2.5) - norm.sf(3.5), abs=5e-4)
+
+
+def test_a_float32_gru_inside_a_program():
+    gru = torch.nn.GRU(1, 1).requires_grad_(False)
+
+    def program():
+        pyro.deterministic("y", gru(pyro.sample("z", dist.Bernoulli(0.5)).reshape(1, 1))[0].sum())
+
+    with warnings.catch_warnings(action="ignore", category=ce.CausalExemptWarning):
+        people = ce.SCM(program, protected="z", output="y").sample(8)
+    expected = [float(gru(torch.tensor([[float(z)]]))[0]) for z in people["z"]]
+    assert people["y"].tolist() == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.parametrize("family", [dist.Categorical, dist.OneHotCategorical])
+def test_a_row_of_negative_probabilities_is_refused(family):
+    def program():
+        z = pyro.sample("z", dist.Bernoulli(0.5))
+        pyro.sample("x", family(torch.tensor([[1.0, 2.0], [-1.0, -3.0]])[z.long()]))
+
+    with pytest.raises(ce.CausalExemptError, match="'x' gets an impossible 'probs'"):
+        ce.SCM(program, protected="z").sample(20)

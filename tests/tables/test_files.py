@@ -1,11 +1,13 @@
 """A file as people really save it gives the clean cells, or a message that names the cause."""
 
 import gzip
+import zipfile
 
+import numpy as np
 import pandas as pd
 import pytest
 
-from causalexempt import CausalExemptError
+from causalexempt import CausalExemptError, CausalExemptWarning
 from causalexempt.tables.cells import read_cells
 from causalexempt.tables.numbers import Bands
 from causalexempt.tables.options import Layout, Spelling
@@ -54,7 +56,9 @@ SAME = {
         {"layout": Layout(encoding="cp1252")},
     ),
     "UTF-16": (CLEAN.encode("utf-16"), {"layout": Layout(encoding="utf-16")}),
-    "mixed line ends": (CLEAN.replace("\n", "\r\n", 2), {"layout": Layout(encoding="utf-8")}),
+    "mixed line ends": (CLEAN.replace("\n", "\r\n", 2), {}),
+    "lines of spaces": (CLEAN.replace("\n", "\n   \n", 2) + " \n", {}),
+    "header in another case": (CLEAN.replace("sex,grade", " SEX ,Grade"), {}),
     "pattern in the name": (CLEAN, {"name": "c1=x/it's [1]*.csv"}),
     "gzip": (gzip.compress(CLEAN.encode()), {"name": "table.csv.gz"}),
 }
@@ -103,7 +107,6 @@ REFUSED = {
     "short line": (CLEAN + "6,Female\n", "line 7 has fewer fields"),
     "long line": (CLEAN + "6,Female,1,5\n", "line 7 has more fields"),
     "not UTF-8": (CLEAN.encode("cp1252"), "line 5 is not UTF-8.*--encoding"),
-    "mixed line ends": (CLEAN.replace("\n", "\r\n", 2), "line end"),
     "decimal comma": (CLEAN.replace(",", ";").replace(".", ","), "'2,5'.*--decimal"),
     "stray word": (CLEAN + "6,Female,pending\n", "'grade' holds numbers.*'pending' in 1 row"),
     "null": (CLEAN + "6,null,1\n7,NA,1\n", "'sex' is missing in 2 rows .written 'NA', 'null'"),
@@ -111,6 +114,8 @@ REFUSED = {
     "total in an unused column": (CLEAN + "Total,Female,8\n", "'id' says 'Total'"),
     "total as a group": (CLEAN + ",GRAND TOTAL,8\n", "'sex' says 'GRAND TOTAL'"),
     "two columns of one name": (CLEAN.replace("id", "sex"), "2 columns are called 'sex'"),
+    "two cases of one name": (CLEAN.replace("id,sex", "SEX,Sex"), "2 columns are called 'sex'"),
+    "short line after spaces": (CLEAN + "  \n6,Female\n", "line 8 has fewer fields"),
     "header alone": (HEADER, "no rows"),
     "nothing": ("", "no rows"),
 }
@@ -135,6 +140,38 @@ def test_an_open_quote_does_not_swallow_the_rows_after_it(read, before):
     content = HEADER + BODY * before + '6,Female,"1\n' + BODY
     with pytest.raises(CausalExemptError, match="quotation mark"):
         read(content, layout=Layout(delimiter=","))
+
+
+@pytest.mark.parametrize("delimiter", ",\t")
+def test_rows_between_two_stray_quotes_are_reported(read, delimiter):
+    content = (HEADER + '",Female,1\n' + BODY + '",Female,1\n' + BODY).replace(",", delimiter)
+    with pytest.warns(CausalExemptWarning, match="make 6 line"):
+        assert "stray quotation marks" in read(content, layout=Layout(delimiter=delimiter)).notes[0]
+    assert read(CLEAN.replace("#2", '"two\nlines"')).notes == ()
+
+
+def test_parquet_parts_in_float_and_double_agree(tmp_path):
+    for dtype in ("float32", "float64"):
+        pd.DataFrame({"x": np.array([0.3, 0.9], dtype)}).to_parquet(tmp_path / f"{dtype}.parquet")
+    bands = {"x": Bands(0.3, "threshold")}
+    cells = read_cells(tmp_path / "*.parquet", {"x": "output"}, bands=bands)
+    assert counted(cells) == {("<= 0.3",): 2, ("> 0.3",): 2}
+
+
+def test_parquet_columns_that_differ_only_in_case(tmp_path):
+    pd.DataFrame({"a": [1], "A": [2], "b": [3]}).to_parquet(tmp_path / "t.parquet")
+    assert counted(read_cells(tmp_path / "t.parquet", dict.fromkeys("Aab", "x"))) == {(2, 1, 3): 1}
+    pd.DataFrame({"a": [1], "A": [2], "b": [3]}).to_parquet(tmp_path / "u.parquet")
+    assert counted(read_cells(tmp_path / "*.parquet", dict.fromkeys("Aab", "x"))) == {(2, 1, 3): 2}
+
+
+def test_a_workbook_with_an_empty_fill_is_refused_with_the_cause(tmp_path):
+    pd.DataFrame({"sex": ["F"], "grade": [1]}).to_excel(tmp_path / "a.xlsx", index=False)
+    with zipfile.ZipFile(tmp_path / "a.xlsx") as a, zipfile.ZipFile(tmp_path / "b.xlsx", "w") as b:
+        for name in a.namelist():
+            b.writestr(name, a.read(name).replace(b"</fills>", b"<fill/></fills>"))
+    with pytest.raises(CausalExemptError, match=r"Fill.*styles from another program"):
+        read_cells(tmp_path / "b.xlsx", COLUMNS)
 
 
 def test_a_bad_line_far_down_is_not_skipped(read):

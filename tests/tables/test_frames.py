@@ -24,6 +24,7 @@ FRAMES = {
     "pandas, nullable": lambda: pd.DataFrame(DATA).convert_dtypes(),
     "pandas, Arrow": lambda: pd.DataFrame(DATA).convert_dtypes(dtype_backend="pyarrow"),
     "pandas, categories": lambda: pd.DataFrame(DATA).astype("category"),
+    "dict": lambda: DATA,
     "Polars": lambda: pl.DataFrame(DATA, schema_overrides={"word": pl.Categorical}),
     "Polars, lazy": lambda: pl.LazyFrame(DATA),
     "Arrow": lambda: pa.table(DATA | {"word": pa.array(DATA["word"]).dictionary_encode()}),
@@ -117,7 +118,8 @@ def test_counts_must_count_people(count, problem):
 @pytest.mark.parametrize(
     ("data", "options", "cause"),
     [
-        ({"x": [1]}, {}, "not dict"),
+        ([[1]], {}, "not list"),
+        ({"x": [1], "y": [1, 2]}, {}, "all of one length"),
         (pd.DataFrame({"x": []}), {}, "no rows"),
         (pd.DataFrame([[1, 2]], columns=["x", "x"]), {}, "2 columns are called 'x'"),
         (pa.table([[1], [2]], names=["x", "x"]), {}, "same name"),

@@ -8,12 +8,14 @@ import pytest
 import sklearn
 import torch
 from causalexempt.models import scenario1
+from scipy.sparse import csr_matrix
 from sklearn.base import clone
 from sklearn.impute import SimpleImputer
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
+from torch import nn
 
 import causalexempt as ce
 
@@ -114,6 +116,14 @@ def test_categories_and_any_dataframe():
         model.predict(table.assign(x3="w"))
 
 
+def test_dicts_numbered_columns_and_sparse_matrices_give_the_same_model():
+    expected = quick("cmi", critical="x1").fit(X, Y, Z).decision_function(X)
+    rows = X.to_numpy()
+    for given, critical in [(dict(X), "x1"), (pd.DataFrame(rows), 0), (csr_matrix(rows), 0)]:
+        model = quick("cmi", critical=critical).fit(given, Y, {"z": list(Z)})
+        assert model.decision_function(given) == pytest.approx(expected)
+
+
 def test_many_critical_features_are_still_penalised():
     noise = pd.DataFrame(np.random.default_rng(0).normal(size=(3000, 12))).add_prefix("n")
     model = quick("cmi", strength=10, critical=list(noise), epochs=15)
@@ -156,18 +166,20 @@ def test_the_seed_decides_and_global_state_is_kept():
         ({}, {"sensitive_features": 0 * Z}, "from 2 to 256 groups, and makes 1"),
         ({}, {"sensitive_features": X["x1"]}, "Cut numbers into bands"),
         ({}, {"sensitive_features": Z.where(Z > 0)}, r"missing \(NaN\)"),
-        ({}, {"sensitive_features": Z.map({0: "F", 1: "f "})}, "would be two groups"),
+        ({}, {"sensitive_features": Z.map({0: "F", 1: "F "})}, "and makes 1"),
         ({}, {"sensitive_features": None}, "needs each person's group"),
         ({}, {"y": 0 * Y}, "only one class"),
         ({}, {"y": Y.where(Y > 0)}, "y is NaN"),
         ({}, {"X": X.assign(x2=X["x2"].shift())}, "'x2' is NaN or infinite in 1 row"),
-        ({}, {"X": X.assign(x2=["?", *["3"] * 2999])}, r"numbers as text, and '\?'"),
+        ({}, {"X": X.assign(x2=["?", *["3"] * 2999])}, r"holds numbers, but has '\?'"),
         ({}, {"X": X.assign(x2=[f"p{i}" for i in X.index])}, "Leave out an identifier"),
         ({"penalty": "counterfactual"}, {}, "pass scm="),
         ({"penalty": "counterfactual", "scm": scenario1.scm}, {"X": X.add_prefix("a")}, "no site"),
         ({"strength": -1}, {}, "strength must be a number of 0 or more"),
         ({"device": "tpu"}, {}, "device='tpu' cannot be used"),
         ({"network": torch.nn.Linear(3, 2)}, {}, "one logit a row"),
+        ({"network": nn.Sequential(nn.Linear(3, 1), nn.Sigmoid(), nn.Flatten(0))}, {}, "Sigmoid"),
+        ({"network": nn.Sequential(nn.Linear(3, 1), nn.ReLU())}, {}, "ends in Relu"),
     ],
 )
 def test_bad_input_is_refused_before_training(settings, data, message):

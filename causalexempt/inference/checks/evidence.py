@@ -10,7 +10,6 @@ import numpy as np
 from causalexempt.inference.checks.columns import Column, nominal_column, ordered_column
 from causalexempt.inference.observations import Observations
 from causalexempt.inference.record import Record
-from causalexempt.scm.columns import to_frame
 from causalexempt.scm.model import Model
 from causalexempt.scm.particles import infer_noise
 from causalexempt.scm.protected import tally_groups
@@ -167,7 +166,7 @@ def _groups(
         _codes(model, pooled, found.values, total),
         _codes(model, fitted.values, found.values, len(fitted)),
     )
-    frame = to_frame(found.values, model.sites, model.levels).astype(str)
+    frame = model.columns.frame(found.values).astype(str)
     names = [
         ", ".join(f"{column}={value}" for column, value in row.items())
         for row in frame.to_dict("records")

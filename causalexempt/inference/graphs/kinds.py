@@ -1,5 +1,8 @@
 """Which kind of mechanism suits a column, and whether the kind that the user named can."""
 
+from dataclasses import dataclass
+from decimal import Decimal
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -9,6 +12,9 @@ from scipy import special
 from causalexempt.errors import CausalExemptError, quoted
 from causalexempt.inference.graphs.recipe import Variable
 from causalexempt.inference.graphs.specs import MechanismSpec
+from causalexempt.tables.columns import UNKNOWN, Column
+from causalexempt.tables.dtypes import dtype_as_data
+from causalexempt.tables.options import FrameSpelling
 
 MAX_LEVELS = 256
 _FEW_VALUES = 20
@@ -17,20 +23,44 @@ _PEOPLE_PER_VALUE = 5
 _SPIKE = 0.15
 
 
-def tally(column: pd.Series, people: np.ndarray) -> pd.Series:
-    """How many people have each value, in the order of the values or of the categories."""
-    return pd.Series(people, column.index).groupby(column, observed=True).sum()
+@dataclass(frozen=True, kw_only=True)
+class _Spelling(FrameSpelling):
+    def remedy(self, setting: str, column: str) -> str:
+        if setting in ("as_text", "spellings"):
+            return f'pass mechanisms={{{column!r}: "categorical"}}'
+        return super().remedy(setting, column)
+
+
+def read_column(name: str, raw: pd.Series, people: np.ndarray, spec: MechanismSpec) -> Column:
+    """Text that the user has called labels is taken as it is typed."""
+    literal = spec.kind in ("binary", "categorical") or spec.order is not None
+    is_text = raw.dtype.kind == "O" and any(isinstance(own, str) for own in raw.dropna().iloc[:1])
+    return Column(name, raw, _Spelling(as_text=(name,) if literal and is_text else ()), people)
+
+
+def tally(column: Column, people: np.ndarray) -> pd.Series:
+    """How many people have each level."""
+    levels = column.levels
+    counts = np.bincount(levels.codes.astype(np.int64) + 1, people, len(levels.categories) + 1)
+    return pd.Series(counts[1:], levels.categories)
 
 
 def choose_variable(
-    column: pd.Series, people: np.ndarray, spec: MechanismSpec, protected: bool
-) -> Variable:
-    name, counts = str(column.name), tally(column, people)
-    values = counts.index.tolist()
-    numeric = not any(isinstance(value, str | bool) for value in values)
+    column: Column, people: np.ndarray, spec: MechanismSpec, protected: bool
+) -> tuple[Variable, np.ndarray]:
+    """The variable, and each row's value of its site."""
+    name, dtype, counts = column.name, dtype_as_data(column.raw, column.name), tally(column, people)
+    values, numeric = counts.index.tolist(), counts.index.dtype.kind in "iuf"
+    if len(values) < 2:
+        found = f"is {values[0]!r} for everyone" if values else "is missing for everyone"
+        raise CausalExemptError(f"Column {name!r} {found}. Take it out of the graph.")
+    if numeric and np.isinf(counts.index).any():
+        raise CausalExemptError(
+            f"Column {name!r} is infinite for some people. Correct it, or make those cells NaN."
+        )
     if spec.kind is None:
-        _check_not_identifier(name, counts, numeric and column.dtype != "category")
-    kind = spec.kind or _suited_kind(column, counts, numeric, protected)
+        _check_not_identifier(name, counts, column.kind == "numbers")
+    kind = spec.kind or _suited_kind(column, counts, protected)
     if kind in ("continuous", "positive", "count"):
         if protected:
             raise CausalExemptError(
@@ -38,26 +68,49 @@ def choose_variable(
                 f"{kind} values. Cut it into bands first, as pandas.cut does."
             )
         _check_numbers(name, values, numeric, kind)
-        return Variable(name, kind)
-    if spec.order is not None:
-        if stray := [value for value in values if value not in spec.order]:
-            raise CausalExemptError(
-                f"Column {name!r} has {quoted(stray)}, which mechanisms= does not list among its "
-                f"levels, {quoted(spec.order)}. Add it there, or correct the table."
-            )
-        values = spec.order
-    elif kind == "ordered" and len(values) > 2 and not numeric and not _has_order(column):
+        return Variable(name, kind, dtype=dtype), column.numbers()
+    has_order = numeric or column.kind == "ordered labels" or spec.order is not None
+    if kind == "ordered" and len(values) > 2 and not has_order:
         raise CausalExemptError(
             f"Column {name!r} holds words, which have no order of their own. List them, lowest "
             f"first: mechanisms={{{name!r}: [{quoted(values)}]}}."
         )
     limit = 2 if kind == "binary" else MAX_LEVELS
-    if len(values) > limit:
+    if len(spec.order or values) > limit:
         raise CausalExemptError(
             f"Column {name!r} has {len(values):,} different values, and one that is {kind} may "
             f"have {limit}. Merge some, choose another mechanism, or take it out of the graph."
         )
-    return Variable(name, "binary" if len(values) == 2 else kind, _plain_labels(values))
+    labels, codes = _labels(column) if spec.order is None else _listed(column, spec.order)
+    return Variable(name, "binary" if len(labels) == 2 else kind, labels, dtype=dtype), codes
+
+
+def _labels(column: Column) -> tuple[list[Any], np.ndarray]:
+    """Words are spelt as the table mostly has them, since a predictor was trained on those."""
+    levels = column.levels
+    cells, labels = column.examples(levels.codes), levels.categories.tolist()
+    on_a_scale = column.kind == "numbers" and len(labels) > 2
+    if not on_a_scale and not all(isinstance(cell, Real | Decimal) for cell in cells.tolist()):
+        labels = [str(cell) for cell in cells]
+    is_declared = isinstance(cells.dtype, pd.CategoricalDtype)
+    keys = labels if column.kind == "labels" else range(len(labels))
+    order = np.argsort(cells.cat.codes.to_numpy() if is_declared else keys, kind="stable")
+    codes = np.append(np.argsort(order), np.nan)[levels.codes]
+    return [labels[place] for place in order], codes
+
+
+def _listed(column: Column, order: list[Any]) -> tuple[list[Any], np.ndarray]:
+    if (stray := (codes := column.positions(order)) == UNKNOWN).any():
+        raise CausalExemptError(
+            f"Column {column.name!r} has {quoted(column.raw[stray].unique().tolist())}, which "
+            f"mechanisms= does not list among its levels, {quoted(order)}. Add it there, or "
+            "correct the table."
+        )
+    cells = column.examples(np.nan_to_num(codes, nan=UNKNOWN)).to_dict()
+    labels = (
+        cells.get(place, own) if isinstance(own, str) else own for place, own in enumerate(order)
+    )
+    return [own if isinstance(own, Real) else str(own) for own in labels], codes
 
 
 def spike(counts: pd.Series) -> tuple[Any, float] | None:
@@ -66,21 +119,11 @@ def spike(counts: pd.Series) -> tuple[Any, float] | None:
     return (counts.idxmax(), share) if share >= _SPIKE and counts.max() >= 10 else None
 
 
-def _plain_labels(values: list[Any]) -> list[Any]:
-    # Whole numbers turn into floats as soon as one cell is missing.
-    whole = all(isinstance(value, float) and value.is_integer() for value in values)
-    return [int(value) for value in values] if whole else values
-
-
-def _has_order(column: pd.Series) -> bool:
-    return column.dtype == "category" and column.cat.ordered
-
-
-def _suited_kind(column: pd.Series, counts: pd.Series, numeric: bool, protected: bool) -> str:
+def _suited_kind(column: Column, counts: pd.Series, protected: bool) -> str:
     if len(counts) == 2:
         return "binary"
-    if not numeric or column.dtype == "category":
-        return "ordered" if _has_order(column) else "categorical"
+    if column.kind != "numbers":
+        return "ordered" if column.kind == "ordered labels" else "categorical"
     values, shares = counts.index.to_numpy(float), counts.to_numpy() / counts.sum()
     if not protected and _is_count(values, shares, counts.sum()):
         return "count"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping
+from dataclasses import replace
 from functools import partial
 from math import prod
 from typing import Any
@@ -26,6 +27,7 @@ from causalexempt.scm.couplings import Computed
 from causalexempt.scm.model import Model, from_mechanisms
 from causalexempt.scm.sites import Values
 from causalexempt.scm.structural import Mechanism
+from causalexempt.tables.dtypes import dtype_from_data
 
 # Something of a column's distribution, given its parents and parameters by name.
 Conditional = Callable[[Mapping[str, Tensor]], Any]
@@ -56,21 +58,34 @@ def build(recipe: Recipe, values: Values) -> Model:
     if column and output and output != column:
         label = partial(_label, as_tensor(variables[column].levels))
         mechanisms.append(Mechanism(output, (column,), (), label, Computed))
-    least = {"continuous": -np.inf, "positive": 1.0}
+    dtypes = {name: dtype_from_data(each.dtype) for name, each in variables.items() if each.dtype}
     whole = {
-        name: least.get(variables[name].kind)
+        name: _least_whole(variables[name].kind, dtypes.get(name))
         for name, own in values.items()
         if name != column and not (own % 1 > 0).any()
     }
     couplings = {"categorical": "gumbel", "ordered": "monotone"}
     chosen = {n: couplings[each.kind] for n, each in variables.items() if each.kind in couplings}
+    model = from_mechanisms(mechanisms, tuple(recipe.protected), chosen, whole, {})
     return with_roles(
-        from_mechanisms(mechanisms, tuple(recipe.protected), chosen, whole, {}),
+        replace(model, dtypes=dtypes),
         output,
         None if column is None or column == output else recipe.mechanisms[column].parents,
-        {name: each.levels for name, each in variables.items() if each.levels},
+        {n: _labels(each.levels, dtypes.get(n)) for n, each in variables.items() if each.levels},
         recipe.threshold,
     )
+
+
+def _least_whole(kind: str, dtype: Any) -> float | None:
+    if kind == "continuous":
+        return 0.0 if getattr(dtype, "kind", None) == "u" else -np.inf
+    return 1.0 if kind == "positive" else None
+
+
+def _labels(levels: list[Any], dtype: Any) -> list[Any]:
+    """A recipe holds a category such as a band as its text. This is the category itself."""
+    own = {str(category): category for category in getattr(dtype, "categories", ())}
+    return [own.get(level, level) if isinstance(level, str) else level for level in levels]
 
 
 def _label(labels: Tensor, position: Tensor) -> Tensor:

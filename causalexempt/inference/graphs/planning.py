@@ -2,29 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from math import prod
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from causalexempt.errors import CausalExemptError, as_names, check_known, quoted, warn
-from causalexempt.inference.graphs.cleaning import plain_column
-from causalexempt.inference.graphs.dag import as_dag, causal_order
+from causalexempt.errors import CausalExemptError, as_names, check_known, one_name, quoted, warn
 from causalexempt.inference.graphs.design import as_tensor, calibrated, design, terms_of
 from causalexempt.inference.graphs.forms import choose_mechanism, parameter_count
-from causalexempt.inference.graphs.kinds import choose_variable, spike, tally
+from causalexempt.inference.graphs.kinds import choose_variable, read_column, spike, tally
 from causalexempt.inference.graphs.notes import describe
 from causalexempt.inference.graphs.recipe import Form, Recipe, Variable
 from causalexempt.inference.graphs.specs import read_specs
-from causalexempt.inference.observations import Observations, _frequencies, as_table
+from causalexempt.inference.observations import Observations, as_table
 from causalexempt.scm.api import _as_cuts
 from causalexempt.scm.protected import MAX_GROUPS
+from causalexempt.tables.dag import as_dag, causal_order
+from causalexempt.tables.frames import named_columns
 
 MAX_PARAMETERS = 2000
 _ROWS_TO_TEST = 5000
+_UNMEASURED = " For a cause that nobody measured, write a Pyro program and use ce.fit."
 
 
 @dataclass(frozen=True)
@@ -46,20 +46,27 @@ def plan(
 ) -> Plan:
     groups = as_names(protected, "protected")
     parents = causal_order(as_dag(graph), groups)
+    output = None if output is None else one_name(output, "output")
+    counts = None if counts is None else one_name(counts, "counts")
     check_known([] if output is None else [output], list(parents), kind="node", argument="output")
     specs, table = read_specs(mechanisms, list(parents)), as_table(data)
-    _check_columns(table, list(parents), counts)
-    people = np.ones(len(table)) if counts is None else _frequencies(table, counts)
-    frame, people = table.loc[people > 0, list(parents)].reset_index(drop=True), people[people > 0]
+    if counts in parents:
+        raise CausalExemptError(
+            f"counts: {counts!r} says how many people each row is, so take it out of the graph."
+        )
+    raw, people, unused = named_columns(table, dict.fromkeys(parents, "graph"), counts, _UNMEASURED)
+    raw, people = {name: cells[people > 0] for name, cells in raw.items()}, people[people > 0]
 
     variables: dict[str, Variable] = {}
     chosen: dict[str, Form] = {}
     values: dict[str, np.ndarray] = {}
     notes: list[str] = []
     for name, spec in specs.items():
-        column = plain_column(frame[name], spec, notes)
-        variable = choose_variable(column, people, spec, name in groups)
-        values[name], known = _encoded(column, variable), column.notna().to_numpy()
+        column = read_column(name, raw[name], people, spec)
+        variable, values[name] = choose_variable(column, people, spec, name in groups)
+        known = ~np.isnan(values[name])
+        column.note_markers(~known)
+        notes += column.notes
         variables[name] = calibrated(variable, values[name][known], people[known])
         tie = spike(tally(column, people)) if variable.kind in ("continuous", "positive") else None
         causes = [variables[parent] for parent in parents[name]]
@@ -82,32 +89,8 @@ def plan(
     for name in variables:
         _check_has_noise(recipe, name, values)
     notes += _empty_groups(recipe, values)
-    unused = tuple(str(name) for name in table.columns if name not in parents and name != counts)
     columns = {name: value[:, None] for name, value in values.items()}
-    return Plan(recipe, Observations(columns, people, unused), tuple(notes))
-
-
-def _check_columns(table: pd.DataFrame, nodes: Sequence[str], counts: str | None) -> None:
-    names = [name for name in table.columns if isinstance(name, str)]
-    try:
-        check_known(nodes, names, kind="column", argument="graph")
-    except CausalExemptError as error:
-        raise CausalExemptError(
-            f"{error} For a cause that nobody measured, write a Pyro program and use ce.fit."
-        ) from None
-    if repeated := [name for name in (*nodes, counts) if names.count(str(name)) > 1]:
-        raise CausalExemptError(f"data has two columns named {repeated[0]!r}. Keep one.")
-    if counts in nodes:
-        raise CausalExemptError(
-            f"counts: {counts!r} says how many people each row is, so take it out of the graph."
-        )
-
-
-def _encoded(column: pd.Series, variable: Variable) -> np.ndarray:
-    if not variable.levels:
-        return column.astype(object).to_numpy(float, na_value=np.nan)
-    index, seen = pd.factorize(column)
-    return np.array([*map(variable.levels.index, seen.tolist()), np.nan])[index]
+    return Plan(recipe, Observations(columns, people, tuple(unused)), tuple(notes))
 
 
 def _check_roles(recipe: Recipe) -> None:

@@ -8,7 +8,8 @@ from typing import Any
 
 from causalexempt.errors import CausalExemptError
 
-VERSION = 1
+# Version 1 has no dtypes.
+VERSION = 2
 KINDS = ("continuous", "positive", "count", "binary", "ordered", "categorical")
 
 
@@ -26,6 +27,8 @@ class Variable:
         The mean and standard deviation of its numbers, or of their logarithms if it is positive.
     knots, mix
         Those of its spline in standard units, and the matrix that makes the curves orthonormal.
+    dtype
+        That of the column in the table, as ``dtype_as_data`` gives it.
     """
 
     name: str
@@ -36,6 +39,7 @@ class Variable:
     scale: float = 1.0
     knots: list[float] = field(default_factory=list)
     mix: list[list[float]] = field(default_factory=list)
+    dtype: dict[str, Any] | None = None
 
     @property
     def nominal(self) -> bool:
@@ -99,9 +103,9 @@ class Recipe:
 
     @classmethod
     def from_data(cls, data: Mapping[str, Any]) -> Recipe:
-        if data["version"] != VERSION:
+        if data["version"] not in (1, VERSION):
             raise CausalExemptError(
-                f"The saved graph has the format {data['version']!r}, and this version reads "
+                f"The saved graph has the format {data['version']!r}, and this version reads up to "
                 f"{VERSION}. Upgrade causalexempt, or fit the graph again."
             )
         columns = {column["variable"]["name"]: column for column in data["columns"]}

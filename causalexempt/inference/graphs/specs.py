@@ -29,7 +29,7 @@ def read_specs(mechanisms: Any, nodes: Sequence[str]) -> dict[str, MechanismSpec
         raise CausalExemptError(
             'mechanisms takes "linear", "flexible" or a dict such as {"visits": "count"}.'
         )
-    given = mechanisms or {}
+    given = {str(name): own for name, own in (mechanisms or {}).items()}
     check_known(given, nodes, kind="node of the graph", argument="mechanisms")
     return {name: _spec(name, given[name]) if name in given else MechanismSpec() for name in nodes}
 

@@ -37,6 +37,8 @@ def planned(x, **options):
         (RNG.choice([True, False, None], N), "binary", [False, True]),
         (pd.array(RNG.choice([1, 2, 3, None], N), "Int64"), "ordered", [1, 2, 3]),
         (RNG.choice([" <=50K", " >50K"], N), "binary", [" <=50K", " >50K"]),
+        (RNG.integers(1, 4, N).astype(str), "ordered", [1, 2, 3]),
+        (np.array(["Low ", *WORDS[1:]]), "categorical", ["high", "low", "mid"]),
         (WORDS, "categorical", ["high", "low", "mid"]),
         (pd.Categorical(RNG.choice([7, 3, 5], N)), "categorical", [3, 5, 7]),
         (
@@ -95,7 +97,7 @@ def test_counts_give_the_recipe_of_the_rows_that_they_stand_for():
 
 
 def test_what_was_doubtful_is_noted():
-    assert "'?' counted as a level" in " ".join(planned(RNG.choice(["a", "b", "?"], N)).notes)
+    assert "'?' counted as a value" in " ".join(planned(RNG.choice(["a", "b", "?"], N)).notes)
     with pytest.warns(ce.CausalExemptWarning, match="have 'x' exactly 0"):
         found = planned(np.maximum(RNG.normal(size=N), 0))
     assert not found.recipe.mechanisms["x"].shaped
@@ -110,17 +112,15 @@ def spoiled(values, *strays):
 @pytest.mark.parametrize(
     ("x", "mechanism", "message"),
     [
-        (spoiled(RNG.normal(size=N), "n/a"), None, "holds numbers, but has 'n/a' in 1 row"),
+        (spoiled(RNG.normal(size=N), "tbc"), None, "holds numbers, but has 'tbc' in 1 row"),
         (spoiled(RNG.integers(0, 2, N).astype(str), "?"), None, r"numbers, but has '\?'"),
-        (RNG.integers(0, 9, N).astype(str), None, "numbers as text.*to_numeric"),
-        (spoiled(WORDS, "Low "), None, "both 'Low ' and 'low'"),
         (np.arange(N), None, "looks like an identifier"),
         ([f"p{i}" for i in range(N)], None, "looks like an identifier"),
         ([f"p{i % 300}" for i in range(N)], None, "300 different values"),
-        (np.ones(N), None, "is 1.0 for everyone"),
+        (np.ones(N), None, "is 1 for everyone"),
         (np.full(N, np.nan), None, "missing for everyone"),
         (spoiled(RNG.normal(size=N), np.inf), None, "infinite"),
-        (pd.date_range("2020", periods=N), None, "Timestamp"),
+        (pd.date_range("2020", periods=N), None, "looks like an identifier"),
         ([[i] for i in range(N)], None, "'list'"),
         (WORDS, "ordered", "no order of their own"),
         (WORDS, ["low", "high"], "has 'mid', which mechanisms= does not list"),
@@ -147,9 +147,9 @@ def test_a_bad_column_is_named_with_its_remedy(x, mechanism, message):
         (nx.Graph([("z", "x")]), {}, "undirected"),
         ("z -> x", {}, "list of"),
         (["zx"], {}, "each edge is a pair"),
-        ([("z", 1)], {}, "node 1 is not a name"),
+        ([("z", 1.5)], {}, "node 1.5 is not a name"),
         ([], {}, "0 nodes"),
-        ([("z", "X")], {}, "no column 'X'. Did you mean 'x'"),
+        ([("z", "xx")], {}, "no column 'xx'. Did you mean 'x'"),
         ([("x", "w")], {}, "protected: there is no node"),
         ([("z", "x")], {"output": "w"}, "output: there is no node"),
         ([("z", "x")], {"protected": "x"}, "Cut it into bands"),
@@ -188,7 +188,7 @@ def test_a_recipe_in_json_builds_the_graph_whatever_the_names():
 
 
 @pytest.mark.parametrize(
-    ("change", "message"), [({"version": 2}, "Upgrade"), ({"columns": [{}]}, "damaged")]
+    ("change", "message"), [({"version": 3}, "Upgrade"), ({"columns": [{}]}, "damaged")]
 )
 def test_a_newer_or_damaged_recipe_is_refused(change, message):
     with pytest.raises(ce.CausalExemptError, match=message):

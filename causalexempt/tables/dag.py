@@ -1,6 +1,7 @@
 """A user's graph, checked and put in causal order."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from numbers import Integral
 from typing import Any
 
 import networkx as nx
@@ -22,23 +23,27 @@ def as_dag(graph: Any) -> nx.DiGraph:
         edges = _pairs(graph)
         nodes = [name for edge in edges for name in edge]
     for name in nodes:
-        if not isinstance(name, str) or not name:
+        if not isinstance(name, str | Integral) or name == "":
             raise CausalExemptError(
-                f"graph: the node {name!r} is not a name. Name each node, and its column, in text."
+                f"graph: the node {name!r} is not a name. Name each node as its column is named."
             )
-    dag = nx.DiGraph(edges)
-    dag.add_nodes_from(nodes)
+    dag = nx.DiGraph([(str(cause), str(effect)) for cause, effect in edges])
+    dag.add_nodes_from(map(str, nodes))
     if not 0 < len(dag) <= MAX_NODES:
         raise CausalExemptError(
             f"graph has {len(dag):,} nodes, and must have from 1 to {MAX_NODES}."
         )
-    if not nx.is_directed_acyclic_graph(dag):
-        cycle = [cause for cause, _ in nx.find_cycle(dag)]
+    check_acyclic(dag, "graph")
+    return dag
+
+
+def check_acyclic(graph: nx.DiGraph, shown: str) -> None:
+    if not nx.is_directed_acyclic_graph(graph):
+        cycle = [cause for cause, _ in nx.find_cycle(graph)]
         raise CausalExemptError(
-            f"graph has a cycle: {' -> '.join(map(repr, [*cycle, cycle[0]]))}. Remove or reverse "
+            f"{shown} has a cycle: {' -> '.join(map(repr, [*cycle, cycle[0]]))}. Remove or reverse "
             "one of those edges."
         )
-    return dag
 
 
 def causal_order(dag: nx.DiGraph, protected: Sequence[str]) -> dict[str, list[str]]:
@@ -65,7 +70,7 @@ def _pairs(edges: Any) -> list[tuple[Any, ...]]:
     if not isinstance(edges, Iterable) or isinstance(edges, str | bytes | Mapping):
         raise CausalExemptError(
             "graph must be a networkx.DiGraph or a list of (cause, effect) pairs, not "
-            f"{type(edges).__name__}."
+            f"{type(edges).__name__}. ce.read_graph reads one from a file."
         )
     listed = list(edges)
     for edge in listed:

@@ -1,0 +1,120 @@
+"""The columns that a trained model takes: which, in what order, and of what dtypes."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import pandas as pd
+
+from causalexempt.errors import CausalExemptError, quoted, warn
+from causalexempt.tables.dtypes import typed_like
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """Turns simulated people into what a model was trained on.
+
+    Attributes
+    ----------
+    sample
+        Some simulated people, with just the model's columns, in its order.
+    dtypes
+        That of each column which is not to stay as simulated people have it.
+    layout
+        ``"named"`` or ``"numbered"`` for a frame, or ``"array"``.
+    notes
+        What a reader must know of how the columns were matched.
+    """
+
+    sample: pd.DataFrame
+    dtypes: Mapping[str, Any] = field(default_factory=dict)
+    layout: str = "named"
+    notes: tuple[str, ...] = ()
+
+    def __call__(self, people: pd.DataFrame) -> Any:
+        frame = pd.DataFrame({name: self.column(name, people) for name in self.names}, copy=False)
+        if self.layout == "array":
+            return frame.to_numpy()
+        return frame.set_axis(range(frame.shape[1]), axis=1) if self.layout == "numbered" else frame
+
+    @property
+    def names(self) -> list[str]:
+        return list(self.sample)
+
+    def column(self, name: str, people: pd.DataFrame) -> pd.Series:
+        return typed_like(people[name], self.dtypes[name]) if name in self.dtypes else people[name]
+
+    def values(self, name: str) -> list[Any]:
+        """The distinct values of the sample, as the model would get them."""
+        return list(self.column(name, self.sample).dropna().unique().tolist())
+
+    def holds_words(self, name: str) -> bool:
+        """Simulated people have a categorical just where the labels are not numbers."""
+        return isinstance(self.sample[name].dtype, pd.CategoricalDtype)
+
+    def is_categorical(self, name: str) -> bool:
+        return isinstance(self.dtypes.get(name, self.sample[name].dtype), pd.CategoricalDtype)
+
+    def typed(self, name: str, dtype: Any) -> "Inputs":
+        return replace(self, dtypes={**self.dtypes, name: dtype})
+
+    def noted(self, note: str) -> "Inputs":
+        return replace(self, notes=tuple(dict.fromkeys((*self.notes, note))))
+
+    def as_numbers(self, name: str) -> "Inputs":
+        """For a column that the model took as plain numbers."""
+        if self.holds_words(name):
+            raise trained_on_codes(name, self.values(name), "numbers")
+        own = self.dtypes.get(name)
+        is_plain = own is not None and own.kind in "biuf"
+        return self if is_plain else self.typed(name, self.sample[name].dtype)
+
+    def among(self, name: str, categories: Iterable[Any]) -> "Inputs":
+        """Check a column against the categories that the model knows, as it may ignore others."""
+        known, values = [own for own in categories if not pd.isna(own)], self.values(name)
+        unseen = [value for value in values if value not in known]
+        if len(unseen) == len(values):
+            raise trained_on_codes(name, values, quoted(pd.Index(known[:5]).tolist()))
+        if not unseen:
+            return self
+        note = f"The model was not trained on {quoted(unseen)} in {name!r}, which people here have."
+        warn(note)
+        return self.noted(note)
+
+    def in_order_of(self, trained: Sequence[str], *, underscores: bool = False) -> "Inputs":
+        """With ``underscores``, the model's names have those in place of spaces."""
+        own = {name.replace(" ", "_"): name for name in self.names if underscores}
+        own |= {name: name for name in self.names}
+        if sorted(own.get(name, "") for name in trained) != sorted(self.names):
+            raise CausalExemptError(
+                f"The estimator was trained on the columns {quoted(trained)}, but features= gives "
+                f"{quoted(self.names)}. Name the sites as the columns were named."
+            )
+        return replace(self, sample=self.sample[[own[name] for name in trained]])
+
+    def by_place(self, count: int, layout: str) -> "Inputs":
+        """For a model that was trained on ``count`` columns with no names."""
+        if count != len(self.names):
+            raise CausalExemptError(
+                f"The model was trained on {count} columns with no names, but features= gives "
+                f"{len(self.names)}: {quoted(self.names)}. List them all, in the order of training."
+            )
+        placed = replace(self, layout=layout)
+        if sorted(self.names) == sorted(numbered := [str(place) for place in range(count)]):
+            return placed.in_order_of(numbered)
+        note = f"The model has no column names, so it gets {quoted(self.names)} in that order."
+        return placed.noted(note) if count > 1 else placed
+
+
+def trained_on_codes(name: str, values: Sequence[Any], trained: str) -> CausalExemptError:
+    return CausalExemptError(
+        f"The model was trained on {trained} in {name!r}, but people here have "
+        f"{quoted(values[:5])}. {how_to_pass_codes(name)}"
+    )
+
+
+def how_to_pass_codes(name: str) -> str:
+    return (
+        "If it was trained on codes, pass a function that makes them as in training, such as "
+        f"lambda x: model.predict(x.assign(**{{{name!r}: x[{name!r}].cat.codes}}))."
+    )
