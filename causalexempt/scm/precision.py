@@ -4,7 +4,7 @@ import sys
 from collections.abc import Mapping
 from functools import lru_cache
 from itertools import count
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import torch
@@ -61,7 +61,7 @@ def _is_normalising() -> bool:
     return frame.f_code is torch.distributions.Categorical.__init__.__code__
 
 
-def narrow_for_script(module: torch.nn.Module, args: tuple[Any, ...]) -> tuple[Any, ...] | None:
+def narrow_for_script(module: torch.nn.Module, args: tuple[Any, ...]) -> Any:
     """A hook for modules. No mode sees inside TorchScript, so its float32 weights stay so."""
     if not isinstance(module, torch.jit.ScriptModule):
         return None
@@ -78,7 +78,7 @@ def _narrowed(tensor: Tensor) -> Tensor:
     """The tensor in float32, which ``Float64`` otherwise prevents."""
     if not has_torch_function((tensor,)):
         return tensor
-    return cast(Tensor, handle_torch_function(_narrowed, (tensor,), tensor))
+    return handle_torch_function(_narrowed, (tensor,), tensor)
 
 
 class Float64(TorchFunctionMode):

@@ -121,7 +121,7 @@ def coin(a, z):
         (detached, TABLE, "cannot follow the parameter 'a'"),
         (coin, TABLE[["x"]], "column 'z' is missing"),
         (coin, TABLE[["z"]], "column 'x' is missing"),
-        (coin, TABLE.rename(columns={"x": " X"}), "no column 'x', but has ' X'"),
+        (coin, TABLE.rename(columns={"x": "x_"}), "no column 'x', but has 'x_'"),
         (coin, TABLE.assign(z=2), "z"),
         (coin, TABLE[:0], "0 rows"),
     ],
@@ -136,7 +136,7 @@ def test_bad_arguments():
     for call, message in [
         (lambda: ce.fit(SCM, TABLE, method="mcmc"), "method"),
         (lambda: ce.fit(SCM, TABLE, latent="x"), "the data has a column 'x'"),
-        (lambda: ce.fit(SCM, TABLE, counts="x"), "whole numbers of people"),
+        (lambda: ce.fit(SCM, TABLE, counts="x"), "how many people each row"),
         (lambda: ce.fit(fixed, TABLE), "no parameters to fit"),
     ]:
         with pytest.raises(ce.CausalExemptError, match=message):

@@ -110,7 +110,7 @@ def test_dit_gives_a_second_opinion_and_draws_no_random_numbers():
 
 
 def test_a_wrong_second_opinion_is_flagged(monkeypatch):
-    cone = dit_bridge._import_extra("dit.algorithms.broja_cone")
+    cone = dit_bridge._imported("dit.algorithms.broja_cone")
     found = {"converged": True, "ui_source0": 0.25}
     monkeypatch.setattr(cone, "broja_cone_solve", lambda *_: (None, found))
     result = ce.unique_information(AND.sum(2), AND.sum(1), solver="dit")
