@@ -13,6 +13,13 @@ def as_path(path: str | os.PathLike[str], example: str) -> Path:
     return Path(os.path.expanduser(path))
 
 
+def write_for_user(path: str | os.PathLike[str], content: bytes, example: str) -> None:
+    try:
+        write_whole(as_path(path, example), content)
+    except OSError as error:
+        raise CausalExemptError(f"Cannot write {str(path)!r}: {error.strerror}.") from None
+
+
 def write_whole(path: Path, *parts: bytes) -> None:
     """Raises OSError. A symbolic link keeps pointing at the file."""
     target = Path(os.path.realpath(path))

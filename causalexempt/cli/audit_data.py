@@ -14,13 +14,14 @@ from causalexempt.cli.options import (
     show,
     split_names,
 )
-from causalexempt.cli.pages import PageRequest
+from causalexempt.cli.pages import ExportRequest, PageRequest
+from causalexempt.errors import CausalExemptError
 
 
 def audit_data(
     file: Annotated[Path, Argument(metavar="FILE", help="CSV, TSV, xlsx, Parquet or '*.parquet'.")],
     protected: Annotated[list[str], Option(metavar="A,B", help="Columns that make the groups.")],
-    output: Annotated[str, Option(metavar="COLUMN", help="The decision.")],
+    output: Annotated[str, Option(metavar="COLUMN", help="The decision, score or amount.")],
     critical: Annotated[
         list[str], Option(metavar="A,B", help="Columns that it may rightly depend on; '' for none.")
     ],
@@ -28,9 +29,28 @@ def audit_data(
         Many, Option(metavar="A,B", help="More columns to hold equal, for CMI'.")
     ] = None,
     label: Annotated[
-        str | None, Option(metavar="COLUMN", help="The true outcome, for equalized odds.")
+        str | None, Option(metavar="COLUMN", help="The true outcome, for error rates.")
+    ] = None,
+    reference: Annotated[
+        str | None, Option(metavar="GROUP", help="Whom to compare with; the largest by default.")
+    ] = None,
+    features: Annotated[
+        Many, Option(metavar="A,B", help="Other columns, which may account for the gap.")
+    ] = None,
+    by: Annotated[
+        Many, Option(metavar="A,B", help="Also audit each of their values apart.")
     ] = None,
     counts: options.Counts = None,
+    weights: Annotated[str | None, Option(metavar="COLUMN", help="Survey weights.")] = None,
+    cluster: Annotated[
+        str | None, Option(metavar="COLUMN", help="What ties rows together, such as the person.")
+    ] = None,
+    group_probabilities: Annotated[
+        Many, Option(metavar="GROUP=COLUMN,...", help="In place of a protected column, as in BISG.")
+    ] = None,
+    learner: Annotated[
+        Many, Option(metavar="A,B", help="Only these learners, such as linear or boosting.")
+    ] = None,
     bins: options.Bins = None,
     threshold: Annotated[
         str | None, Option(metavar="CUT,CUT", help="Turn a score into a decision: score > cut.")
@@ -53,6 +73,10 @@ def audit_data(
     seed: options.Seed = 0,
     jobs: options.Jobs = None,
     fail_above: options.FailAbove = None,
+    fail_gap: options.FailGap = None,
+    export: Annotated[
+        Path | None, Option(metavar="FILE", help="Also write the gaps as .csv, or all as .xlsx.")
+    ] = None,
     html: options.Html = None,
     reason: options.Reasons = None,
     as_json: options.AsJson = False,
@@ -60,9 +84,15 @@ def audit_data(
     """Audit a table of decisions, with no causal model."""
     from causalexempt.observational import audit
 
-    page = PageRequest(html, reason)
+    page, sheets = PageRequest(html, reason), ExportRequest(export, file)
     page.check_features(split_names(critical))
     options.check_limit(fail_above)
+    options.check_limit(fail_gap, "--fail-gap", "a size in the output's units")
+    shares = options.read_pairs(group_probabilities or [], "--group-probabilities", "GROUP=COLUMN")
+    if shares and fail_above is not None:
+        raise CausalExemptError(
+            "--group-probabilities gives no bits for --fail-above. Use --fail-gap."
+        )
     result = audit.audit_data(
         file,
         protected=split_names(protected),
@@ -78,6 +108,13 @@ def audit_data(
         seed=seed,
         n_jobs=jobs,
         favourable=favourable or None,
+        reference=reference,
+        features=split_names(features),
+        weights=weights,
+        cluster=cluster,
+        by=split_names(by),
+        group_probabilities=shares or None,
+        learner=split_names(learner) or None,
         names=header_names(names),
         skip=skip,
         delimiter=delimiter,
@@ -92,4 +129,6 @@ def audit_data(
         from causalexempt.tables.files import files_of
 
         page.write(result, files_of(file.expanduser()))
+    sheets.write(result)
+    options.gate_gaps(result, fail_gap)
     options.gate(result, "visible_non_exempt", fail_above)

@@ -4,11 +4,11 @@ import json
 import math
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Exit, Option
 
-from causalexempt.errors import CausalExemptError
+from causalexempt.errors import CausalExemptError, quoted
 from causalexempt.results.base import Result
 from causalexempt.tables.options import Layout, Spelling
 
@@ -32,6 +32,13 @@ Jobs = Annotated[int | None, Option(metavar="N", help="Workers to use; -1 for ev
 FailAbove = Annotated[
     float | None,
     Option(metavar="BITS", help="Exit 1 if the non-exempt bias's interval lies above this."),
+]
+FailGap = Annotated[
+    float | None,
+    Option(
+        metavar="SIZE",
+        help="Exit 1 if a group's unexplained gap is surely beyond this; 0.02 is two points.",
+    ),
 ]
 Counts = Annotated[
     str | None, Option(metavar="COLUMN", help="How many people each row stands for.")
@@ -76,9 +83,39 @@ def show(result: Result, as_json: bool) -> None:
     print(json.dumps(result.to_dict(), indent=2, allow_nan=False) if as_json else result)
 
 
-def check_limit(limit: float | None) -> None:
+def check_limit(
+    limit: float | None, flag: str = "--fail-above", unit: str = "a number of bits"
+) -> None:
     if limit is not None and not 0 <= limit < math.inf:
-        raise CausalExemptError(f"--fail-above takes a number of bits, 0 or more, not {limit}.")
+        raise CausalExemptError(f"{flag} takes {unit}, 0 or more, not {limit}.")
+
+
+def gate_gaps(result: Any, limit: float | None) -> None:
+    """A gap that could not be measured must not pass for a small one."""
+    if limit is None:
+        return
+    if (gaps := result.gaps).empty:
+        raise CausalExemptError("--fail-gap needs gaps. Name the good decision with --favourable.")
+    beyond = gaps[(gaps["unexplained_lower"] > limit) | (gaps["unexplained_upper"] < -limit)]
+    if len(beyond):
+        print(
+            f"Failed: the unexplained gap of {quoted(beyond.index.tolist())} is beyond {limit:g}.",
+            file=sys.stderr,
+        )
+        raise Exit(1)
+    if len(unknown := gaps.index[gaps["unexplained"].isna()]):
+        raise CausalExemptError(
+            f"--fail-gap: the gap of {quoted(unknown.tolist())} cannot be measured."
+        )
+    print(f"Passed: every unexplained gap could be within {limit:g}.", file=sys.stderr)
+
+
+def read_pairs(values: list[str], flag: str, form: str) -> dict[str, str]:
+    """Read ``--flag A=x,B=y`` and ``--flag A=x --flag B=y`` alike."""
+    pairs = [[part.strip() for part in value.rpartition("=")[::2]] for value in split_names(values)]
+    if not all(map(all, pairs)) or len(found := {key: own for key, own in pairs}) < len(pairs):
+        raise CausalExemptError(f"{flag} takes {form}, once for each, not {','.join(values)!r}.")
+    return found
 
 
 def gate(result: Result, name: str, limit: float | None) -> None:

@@ -1,4 +1,4 @@
-"""The --html and --reason options."""
+"""The --html, --reason and --export options."""
 
 import hashlib
 import shlex
@@ -6,8 +6,30 @@ import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from causalexempt.atomic import write_for_user
 from causalexempt.errors import CausalExemptError, check_known
 from causalexempt.results.base import Result
+
+
+class ExportRequest:
+    """Checked before the audit too. It must not overwrite the ``source``."""
+
+    def __init__(self, path: Path | None, source: Path) -> None:
+        self.path = path
+        if path is None:
+            return
+        if path.suffix.lower() not in (".csv", ".xlsx"):
+            raise CausalExemptError(
+                f"--export takes a name that ends in .csv or .xlsx, not {str(path)!r}."
+            )
+        if not path.expanduser().parent.is_dir():
+            raise CausalExemptError(f"--export: the folder {str(path.parent)!r} does not exist.")
+        if path.expanduser().resolve() == source.expanduser().resolve():
+            raise CausalExemptError(f"--export would overwrite the table, {str(source)!r}.")
+
+    def write(self, result: Result) -> None:
+        if self.path is not None:
+            (result.to_csv if self.path.suffix.lower() == ".csv" else result.to_excel)(self.path)
 
 
 class PageRequest:
@@ -35,11 +57,12 @@ class PageRequest:
     def write(self, result: Result, inputs: Iterable[Path | None]) -> None:
         if self.path is None:
             return
-        from causalexempt.report.html import save, whole_page
+        from causalexempt.report.html import whole_page
 
         facts = {"command": shlex.join(["causalexempt", *sys.argv[1:]])}
         for path in inputs:
             if path is not None and path.expanduser().is_file():
                 with path.expanduser().open("rb") as file:
                     facts[f"SHA-256 of {path}"] = hashlib.file_digest(file, "sha256").hexdigest()
-        save(whole_page(result, self.reasons, facts), self.path)
+        page = whole_page(result, self.reasons, facts)
+        write_for_user(self.path, page.encode(errors="replace"), "audit.html")

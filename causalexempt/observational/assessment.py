@@ -1,171 +1,159 @@
-"""From counted cells to a DataAudit: match, measure, test, and say what is in doubt."""
+"""From a study to a DataAudit: the gaps, the rates, the bits, and what is in doubt."""
 
 import hashlib
 import json
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from causalexempt.errors import CausalExemptError, quoted
-from causalexempt.observational import measures, people, robustness
-from causalexempt.observational.choice import Choice, Matcher
+from causalexempt.observational import findings, people, rates, robustness, standings
+from causalexempt.observational.adjustment import Adjustment
 from causalexempt.observational.estimates import Estimates
-from causalexempt.observational.matching import Decisions, Matching, matched_by_learning
-from causalexempt.observational.roles import Roles
-from causalexempt.observational.sparsity import chance_information, check_is_decision, thin_roles
-from causalexempt.results.data_audit import LEVEL, DataAudit
-from causalexempt.results.groups import TINY, Group, Level, level_name
-from causalexempt.tables.cells import Cells, joint_codes
+from causalexempt.observational.gaps import comparisons, uses_learners
+from causalexempt.observational.matching import Decisions, Matching, matched
+from causalexempt.observational.outcomes import Outcome
+from causalexempt.observational.proxies import proxy_rows
+from causalexempt.observational.sparsity import chance_information, thin_role
+from causalexempt.observational.study import Study
+from causalexempt.results.data_audit import BITS, DataAudit
+from causalexempt.results.gaps import TableGap
+from causalexempt.results.groups import TINY, Group, group_name
+from causalexempt.results.uncertainty import LEVEL
+from causalexempt.tables.cells import Cells
 from causalexempt.tables.options import option
 
-_CERTIFIED_GAP = 1e-6
 _NOTABLE = 0.25
-_MANY_DROPPED = 0.05
 
 
 class Assessment:
-    def __init__(self, cells: Cells, roles: Roles, strata: str, seed: int) -> None:
-        self.cells, self.roles, self.strata, self.seed = cells, roles, strata, seed
-        self.rng, self.notes = np.random.default_rng(seed), list(cells.notes)
-        frame, output = cells.frame, cells.frame[roles.output].cat
-        z, y = (joint_codes(frame, names) for names in (roles.protected, [roles.output]))
-        if not z.any():
-            only = ", ".join(map(level_name, _levels(frame, roles.protected, z)[0]))
-            raise CausalExemptError(
-                f"Everyone has {only!r} in {quoted(roles.protected)}, so there are no groups to "
-                "compare. Check the column, and any filter or bins on it."
-            )
-        check_is_decision(cells, roles.output)
-        for thin in thin_roles(cells, roles):
-            if strata != "exact":
-                raise CausalExemptError(
-                    f"{thin} Cut numbers into bands with {option('bins')} or use fewer columns; "
-                    f"or, to insist, set {option('strata')} to 'exact'."
-                )
-            self.notes.append(thin)
-        ordered = output.ordered or output.categories.dtype.kind in "iuf"
-        self.table, self.people = Decisions(z, y, cells.people, ordered), int(cells.people.sum())
-        self.visible = measures.disparity(z, y, cells.people)
-        self._matcher = Matcher(cells, self.table, self.visible, strata, self.rng)
+    def __init__(self, study: Study, outcome: Outcome) -> None:
+        self.study, self.outcome, self.roles = study, outcome, study.roles
+        self.rng, self.notes = np.random.default_rng(study.seed), list(study.cells.notes)
+        self.people, self.caveats = int(study.cells.people.sum()), list[str]()
+        self.notes += check_spread(study, outcome)
+        findings.check_slices(study)
+        self.adjustment = Adjustment(study, self.roles.critical, [outcome])
 
-    def matched(self, names: Sequence[str], harm: str) -> Choice:
-        choice = self._matcher.on(names, harm)
-        self.notes += choice.notes
-        return choice
-
-    def result(self, favourable: Any, settings: dict[str, Any]) -> DataAudit:
-        roles, frame, table = self.roles, self.cells.frame, self.table
-        decisions = tuple(level for (level,) in _levels(frame, [roles.output], table.y))
-        good, assumed = people.favourable_decisions(favourable, decisions)
-        choice = self.matched(roles.critical, "can explain a real disparity away")
-        matching, of_strata = choice.matching, self.notes[len(self.cells.notes) :]
-        estimates = Estimates(matching, self.rng)
-        caveats = self._caveats(estimates.p_value <= LEVEL, settings["bins"])
-        sensitivity = self._sensitivity(choice, estimates)
-        if roles.also_given:
-            given = self.matched(roles.critical + roles.also_given, "inflates conditional_extended")
-            estimates.add_conditional("conditional_extended", given.matching)
-        if roles.label is not None:
-            given = self.matched([roles.label], "inflates equalized_odds")
-            estimates.add_conditional("equalized_odds", given.matching)
-        groups = self._groups(roles.protected, matching, good)
-        alone = roles.protected if len(roles.protected) > 1 else ()
-        margins = [self._groups([name], matching, good) for name in alone]
-        values: dict[str, Any] = dict.fromkeys(["conditional_extended", "equalized_odds"])
-        bits, moved = people.detectable(matching) or (None, None)
-        doubts = self._doubts(matching, estimates, sensitivity, groups)
+    def result(self) -> DataAudit:
+        study, outcome, roles = self.study, self.outcome, self.roles
+        imputed = study.probabilities is not None
+        if imputed and outcome.values is None:
+            raise CausalExemptError(f"group_probabilities gives only gaps. {outcome.notes[0]}")
+        fields = _without_bits() if imputed else self._bits()
+        found, gaps, slices, proxies = {}, [], [], []
+        if outcome.values is not None:
+            found = dict(comparisons(self.adjustment, outcome.values))
+            gaps = findings.gap_rows(study, outcome, found)
+            slices = list(findings.slice_rows(study, outcome)) if roles.by else []
+            proxies = list(proxy_rows(study, outcome, found)) if roles.features else []
+        if imputed:
+            fields["_groups"] = standings.imputed_groups(study, outcome, found)
+        both = [*gaps, *slices]
+        adjusted = findings.holm([row.unexplained for row in both])
+        both = [replace(row, p_adjusted=p) for row, p in zip(both, adjusted, strict=True)]
+        errors, calibration, positive = rates.against_label(study, outcome)
+        by_attribute = fields.pop("by_attribute")
+        learned = outcome.values is not None and uses_learners(self.adjustment)
+        doubts = [*self._absent(slices), *_tiny(fields["_groups"]), *positive, *outcome.notes]
+        reference = study.groups[study.reference]
+        scale, cluster = outcome.scale, study.sample.cluster
         return DataAudit(
-            **values | {name: own.value for name, own in estimates.found.items()},
-            p_value=estimates.p_value,
-            conditional_p_value=estimates.found["conditional"].p_value,
-            detectable=bits,
-            detectable_people=moved,
-            sensitivity=sensitivity,
+            **fields,
             people=self.people,
-            dropped=self.cells.dropped,
+            dropped=study.cells.dropped,
+            clusters=None if cluster is None else len(np.unique(cluster)),
             protected=roles.protected,
-            output=roles.output,
+            output=roles.output[0],
             critical=roles.critical,
             also_given=roles.also_given,
             label=roles.label,
-            favourable=tuple(level_name(d) for d, own in zip(decisions, good, strict=True) if own),
-            strata="learned" if matching.learned else "exact",
-            strata_count=matching.count,
-            seed=self.seed,
-            fingerprint=_fingerprint(self.cells),
-            notes=(*self.notes, *doubts, *assumed),
-            _visible_p_value=estimates.found["visible"].p_value,
-            _caveats=(*caveats, *of_strata),
-            _uncertainty=estimates.found,
-            _decisions=decisions,
-            _groups=groups,
-            _margins=tuple(group for margin in margins for group in margin),
-            _frontiers=people.frontiers(matching, good),
-            _settings=settings,
+            features=roles.features,
+            weights=roles.weights,
+            cluster=roles.cluster,
+            by=roles.by,
+            reference=reference if len(reference) > 1 else reference[0],
+            favourable=scale.counted if scale and scale.favourable else (),
+            seed=study.seed,
+            fingerprint=fingerprint(study.cells),
+            notes=(*self.notes, *doubts),
+            _scale=scale,
+            _gaps=tuple(both[: len(gaps)]),
+            _slices=tuple(both[len(gaps) :]),
+            _proxies=tuple(proxies),
+            _splits=self.adjustment.fits.splits if learned else 0,
+            _banded=tuple(name for name in roles.critical if name in study.bands),
+            _caveats=tuple(self.caveats),
+            _decisions=outcome.decisions,
+            _margins=tuple(group for groups in by_attribute for group in groups),
+            _impact=standings.impact_table(study, [*by_attribute, fields["_groups"]]),
+            _errors=errors,
+            _calibration=calibration,
+            _settings=study.settings,
         )
 
-    def _groups(
-        self, names: Sequence[str], matching: Matching, good: np.ndarray
-    ) -> tuple[Group, ...]:
-        codes = joint_codes(self.cells.frame, names)
-        part = codes[np.unique(self.table.z, return_index=True)[1]]
-        counts = measures.crosstab(codes, self.table.y, self.table.people).astype(np.int64).tolist()
-        labels = _levels(self.cells.frame, names, codes)
-        known = np.array([None not in levels for levels in labels])
-        chosen = (
-            people.selections(matching, part, good, known) if good.any() else [None] * len(known)
-        )
-        rows = zip(labels, counts, chosen, strict=True)
-        return tuple(Group(tuple(names), levels, tuple(row), own) for levels, row, own in rows)
-
-    def _sensitivity(self, choice: Choice, estimates: Estimates) -> dict[str, float]:
-        matching = choice.matching
-        if choice.features is not None:
-            again = matched_by_learning(self.table, choice.features, self.rng, placebo=True)
-            placebo = again.table, again.stratum
-        else:
-            placebo = robustness.split_by_coin(matching, self.rng)
-        trials = {
-            "coarser": (matching.table, matching.coarser),
-            "finer": (matching.table, matching.finer),
-            "placebo": placebo,
+    def _bits(self) -> dict[str, Any]:
+        study, outcome, roles = self.study, self.outcome, self.roles
+        matching = self._matched(self.adjustment, "can explain a real disparity away in the bits")
+        self.caveats = self.notes[-1:] if self.adjustment.sparse and not matching.learned else []
+        estimates = Estimates(matching, self.rng)
+        sensitivity = robustness.sensitivity(matching, estimates.tolerance, self.rng)
+        further = {
+            "conditional_extended": roles.also_given and roles.critical + roles.also_given,
+            "equalized_odds": roles.label and (roles.label,),
         }
-        return {
-            name: robustness.unique_within(table, strata, estimates.tolerance)
-            for name, (table, strata) in trials.items()
-            if strata is not None and measures.is_solvable(table.z, table.y, strata)
+        for measure, names in further.items():
+            if names:
+                given = self._matched(Adjustment(study, names, [outcome], 1), f"inflates {measure}")
+                estimates.add_conditional(measure, given)
+        self.notes += self._doubts(matching, estimates, sensitivity)
+        bits, moved = people.detectable(matching) or (None, None)
+        alone = roles.protected if len(roles.protected) > 1 else ()
+        return _without_bits() | {
+            **{name: own.value for name, own in estimates.found.items()},
+            "p_value": estimates.p_value,
+            "conditional_p_value": estimates.found["conditional"].p_value,
+            "detectable": bits,
+            "detectable_people": moved,
+            "sensitivity": sensitivity,
+            "strata": "learned" if matching.learned else "exact",
+            "strata_count": matching.count,
+            "_driver": estimates.driver,
+            "_uncertainty": estimates.found,
+            "_frontiers": people.frontiers(matching, outcome.good),
+            "_groups": standings.known_groups(study, outcome, roles.protected, matching),
+            "by_attribute": [standings.known_groups(study, outcome, [n], matching) for n in alone],
         }
 
-    def _caveats(self, found: bool, banded: Collection[str]) -> list[str]:
-        caveats, dropped = [], self.cells.dropped
-        if found and (cut := [name for name in self.roles.critical if name in banded]):
-            caveats.append(
-                f"That is with {quoted(cut)} cut into bands. A rule that tells values apart within "
-                "a band would look like this bias too."
+    def _matched(self, adjustment: Adjustment, harm: str) -> Matching:
+        matching = matched(adjustment, self.outcome)
+        if adjustment.sparse and not matching.learned:
+            self.notes.append(
+                f"{adjustment.sparse}. Cells so sparse reveal the group by chance, which {harm}."
             )
-        if dropped > _MANY_DROPPED * (dropped + self.people):
-            caveats.append(
-                f"This leaves out {dropped / (dropped + self.people):.0%} of the people for a "
-                "missing value. If what is missing depends on the decision, as a true outcome "
-                "often does, that can hide bias or invent it."
-            )
-        return caveats
+        return matching
+
+    def _absent(self, slices: Sequence[TableGap]) -> list[str]:
+        blank = dict.fromkeys(group_name(row.within) for row in slices if np.isnan(row.gap.value))
+        if not blank:
+            return []
+        return [
+            f"A group or the reference is absent from these slices, so has no gap there: {quoted(blank)}."
+        ]
 
     def _doubts(
-        self,
-        matching: Matching,
-        estimates: Estimates,
-        sensitivity: dict[str, float],
-        groups: Sequence[Group],
+        self, matching: Matching, estimates: Estimates, sensitivity: dict[str, float]
     ) -> list[str]:
-        unique, roles = estimates.found["visible_non_exempt"].value, self.roles
-        doubts = robustness.proxy_notes(matching, self.table, self.cells.frame, roles.critical)
+        study, outcome = self.study, self.outcome
+        unique, visible = (estimates.found[n].value for n in ("visible_non_exempt", "visible"))
+        table = Decisions(study.z, outcome.codes, study.sample, outcome.ordered)
+        doubts = robustness.giveaway_notes(matching, table, study.cells.frame, self.roles.critical)
         # Decisions can differ between groups in no more ways than there are decisions.
-        ways = min(len(groups), int(self.table.y.max()) + 1)
-        chance = chance_information(ways, matching.count, self.people)
-        if min(chance, self.visible - unique) > max(_NOTABLE * self.visible, _CERTIFIED_GAP):
+        ways = min(len(study.groups), len(outcome.decisions))
+        chance = chance_information(ways, matching.count, study.sample.size)
+        if min(chance, visible - unique) > max(_NOTABLE * visible, estimates.tolerance):
             doubts.append(
                 f"With {self.people:,} people, {matching.count:,} strata of pure noise would "
                 f"reveal about {chance:.2g} bits of the group, so some of the exempt part may be "
@@ -177,26 +165,49 @@ class Assessment:
                 f"The non-exempt part moves by {moved:.2g} bits with the strata or a placebo, so "
                 "its size is less certain than its existence."
             )
-        if estimates.p_value <= LEVEL and matching.learned:
+        if len(outcome.decisions) == 1:
             doubts.append(
-                f"The strata were learned. A rule on {quoted(roles.critical)} that is too "
-                f"intricate to learn from {self.people:,} people would look like this bias too, so "
-                "check the finding against the rule itself if it is known."
+                f"Everyone has the same {self.roles.output[0]!r}, so no disparity is possible."
             )
-        if tiny := [group.name for group in groups if group.tiny]:
-            named = quoted(tiny[:5]) + (f" and {len(tiny) - 5:,} more" if len(tiny) > 5 else "")
+        if round(estimates.gap, 6):
             doubts.append(
-                f"Groups of fewer than {TINY} people are counted, but their rates mean little and "
-                f"bias against them could go unnoticed: {named}."
+                f"The solver could place visible_non_exempt only within {estimates.gap:.2g} bits."
             )
-        if not self.table.y.any():
-            doubts.append(f"Everyone has the same {roles.output!r}, so no disparity is possible.")
-        if (gap := estimates.gap) > _CERTIFIED_GAP:
-            doubts.append(f"The solver could place visible_non_exempt only within {gap:.2g} bits.")
         return doubts
 
 
-def _fingerprint(cells: Cells) -> str:
+def check_spread(study: Study, outcome: Outcome) -> list[str]:
+    """Refuse groups or decisions that spread the people too thinly, unless the user insists."""
+    counts = {study.roles.protected: len(study.groups), study.roles.output: len(outcome.decisions)}
+    everyone = int(study.cells.people.sum())
+    found = [own for names, count in counts.items() if (own := thin_role(names, count, everyone))]
+    if found and study.strata != "exact":
+        raise CausalExemptError(
+            f"{found[0]} Cut numbers into bands with {option('bins')} or use fewer columns; or, to "
+            f"insist, set {option('strata')} to 'exact'."
+        )
+    return found
+
+
+def _without_bits() -> dict[str, Any]:
+    blank = dict.fromkeys([*BITS, "p_value", "conditional_p_value", "detectable", "_driver"])
+    blank |= dict.fromkeys(["detectable_people", "strata", "strata_count"])
+    return blank | {"sensitivity": {}, "_uncertainty": {}, "_frontiers": (), "by_attribute": []}
+
+
+def _tiny(groups: Sequence[Group]) -> list[str]:
+    if not (tiny := [group for group in groups if group.tiny]):
+        return []
+    notes = [
+        f"Groups of fewer than {TINY} people are counted, but their rates mean little and bias "
+        f"against them could go unnoticed: {quoted(group.name for group in tiny)}."
+    ]
+    if top := [g for g in tiny if g.selection and g.selection.ratio == (1.0, 1.0, 1.0)]:
+        notes[0] += f" {top[0].name!r} has the highest rate, so it sets the impact ratios."
+    return notes
+
+
+def fingerprint(cells: Cells) -> str:
     """SHA-256 of the audited columns as they were counted, whatever the file's format or order."""
     digest = hashlib.sha256(cells.people.astype("<i8").tobytes())
     for name, column in cells.frame.items():
@@ -207,15 +218,3 @@ def _fingerprint(cells: Cells) -> str:
             digest.update(json.dumps([name, *map(str, levels)]).encode())
         digest.update(column.cat.codes.to_numpy("<i4").tobytes())
     return digest.hexdigest()
-
-
-def _levels(
-    frame: pd.DataFrame, names: Sequence[str], codes: np.ndarray
-) -> tuple[tuple[Level, ...], ...]:
-    """The values of ``names`` that each code stands for."""
-    examples = np.unique(codes, return_index=True)[1]
-    columns = []
-    for name in names:
-        levels = [*frame[name].cat.categories.tolist(), None]
-        columns.append([levels[code] for code in frame[name].cat.codes.to_numpy()[examples]])
-    return tuple(zip(*columns, strict=True))

@@ -1,18 +1,13 @@
 """Audit a table of decisions, with no causal model."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict
 from typing import Any
 
-from causalexempt.errors import as_names, check_known, check_whole, one_name
+from causalexempt.errors import as_names, one_name
 from causalexempt.observational.assessment import Assessment
-from causalexempt.observational.roles import Roles
-from causalexempt.parallel import thread_count
+from causalexempt.observational.roles import Roles, name_or_none, probability_columns
+from causalexempt.observational.study import read_study
 from causalexempt.results.data_audit import DataAudit
-from causalexempt.tables.cells import read_cells
-from causalexempt.tables.options import Layout, Spelling, as_texts
-
-_STRATA = ("auto", "exact", "learned")
 
 
 def audit_data(
@@ -31,6 +26,13 @@ def audit_data(
     seed: int = 0,
     n_jobs: int | None = None,
     favourable: Any = None,
+    reference: Any = None,
+    features: str | Iterable[str] = (),
+    weights: str | None = None,
+    cluster: str | None = None,
+    by: str | Iterable[str] | None = None,
+    group_probabilities: Mapping[Any, str] | None = None,
+    learner: Any = None,
     names: Iterable[str] | None = None,
     skip: int = 0,
     delimiter: str | None = None,
@@ -40,93 +42,123 @@ def audit_data(
     missing_values: str | float | Iterable[str | float] = (),
     as_text: str | Iterable[str] = (),
 ) -> DataAudit:
-    """Measure how much of the disparity in a table the critical features cannot explain.
+    """Measure each group's gap in a table, and how much of it the critical features leave.
 
     Parameters
     ----------
-    data
+    data : frame, dict or path
         A pandas, Polars or Arrow frame, or the path of a CSV, TSV, xlsx or Parquet file. A
         pattern such as ``"parts/*.parquet"`` reads many Parquet files as one.
-    protected
+    protected : str or list of str
         The columns whose combinations are the groups, Z.
-    output
-        The column of decisions, Y.
-    critical
-        The columns that the decision may rightly depend on, X_c. May be empty.
-    also_given
+    output : str
+        The column of decisions, scores or amounts, Y.
+    critical : str or list of str
+        The columns that the output may rightly depend on, X_c. May be empty.
+    also_given : str or list of str, default=()
         Further columns X' to hold equal, for ``conditional_extended``.
-    label
-        The column of true outcomes, for ``equalized_odds``.
-    counts
+    label : str, optional
+        The column of true outcomes, for ``error_rates``, ``calibration`` and ``equalized_odds``.
+    counts : str, optional
         A column that says how many people each row stands for. Not survey weights.
-    bins
+    bins : dict, optional
         Cuts by column, as in ``{"hours": [35, 40, 45]}``. A band includes its upper edge.
-    threshold
+    threshold : float or list of float, optional
         One cut or several that turn a score into a decision, ``score > cut``.
-    strata
+    strata : {"auto", "exact", "learned"}, default="auto"
         ``"exact"`` makes a stratum of each distinct value of the critical features. ``"learned"``
-        matches people on cross-fitted predictions of their group and decision. ``"auto"`` learns
-        strata where exact ones would be sparse.
-    missing
-        What to do with a missing value: ``"error"``, ``"drop"`` the person, or keep a ``"level"``.
-    seed
-        Decides the bootstrap, the folds of learned strata and the placebo.
-    n_jobs
+        compares people by cross-fitted predictions of their group and output. ``"auto"`` learns
+        where exact strata would be sparse.
+    missing : {"error", "drop", "level"}, default="error"
+        Whether a missing value is refused, leaves the person out, or is a value of its own.
+    seed : int, default=0
+        Decides the folds, the bootstrap and the placebo.
+    n_jobs : int, optional
         Threads that read a file. None or -1 uses every core.
-    favourable
-        The decision that people want, or a list of them, for impact ratios and shortfalls. By
-        default it is the one of two that reads like 1, "yes", "hired" or "> cut".
-    names, skip, delimiter, encoding
-        For a text file: column names if it has no header, lines to pass over first, the
-        character between fields, and the encoding if it is not UTF-8.
-    sheet
-        The sheet of a workbook that has several. ``names`` and ``skip`` apply there too.
-    decimal, missing_values, as_text
-        The decimal mark; further markers of a missing value, such as ``"?"``; and columns whose
-        values are categories exactly as typed.
+    favourable : label or list of labels, optional
+        The decision that people want. By default it is the one of two that reads like 1, "yes",
+        "hired" or "> cut", with a warning.
+    reference : label or tuple of labels, optional
+        The group that the others are compared with. By default it is the largest.
+    features : str or list of str, default=()
+        Other columns, whose ``proxies`` say how much of the unexplained gap each accounts for.
+    weights : str, optional
+        A column of sampling weights, at any scale.
+    cluster : str, optional
+        A column whose values tie rows together, such as a person who applies many times.
+    by : str or list of str, optional
+        Columns whose values are ``slices``, each audited apart.
+    group_probabilities : dict, optional
+        A column of probabilities for each group, as in ``{"Black": "p_black", "White":
+        "p_white"}``. ``protected`` then only names the attribute, and the bits are None.
+    learner : estimator, str or list, optional
+        What predicts the group and the output from the critical features: scikit-learn
+        estimators, or any of ``"constant"``, ``"linear"``, ``"splines"``, ``"codes"``,
+        ``"quadratic"``, ``"boosting"`` and ``"tree"``. By default all of those are stacked.
+    names : list of str, optional
+        Column names, for a file with no header.
+    skip : int, default=0
+        Lines to pass over at the top of a file.
+    delimiter, encoding : str, optional
+        The character between fields, and the encoding if it is not UTF-8.
+    sheet : str, optional
+        The sheet of a workbook that has several.
+    decimal : {".", ","}, default="."
+        The decimal mark.
+    missing_values : value or list of values, default=()
+        Further markers of a missing value, such as ``"?"``.
+    as_text : str or list of str, default=()
+        Columns whose values are categories exactly as typed.
+
+    Returns
+    -------
+    DataAudit
+        ``verdict`` is the finding in words, and ``gaps`` has its figures.
+
+    Raises
+    ------
+    CausalExemptError
+        If the table or an argument cannot be used. The message names the cause.
 
     Examples
     --------
-    >>> import pandas as pd
-    >>> table = pd.DataFrame({"sex": ["F", "M"], "hired": [0, 1], "degree": 1, "n": 50})
-    >>> found = audit_data(table, protected="sex", output="hired", critical="degree", counts="n")
-    >>> round(found.visible_non_exempt, 6)
-    1.0
+    >>> table = {"sex": list("FFMM"), "hired": [0, 1, 0, 1], "n": [70, 30, 60, 90]}
+    >>> roles = {"protected": "sex", "output": "hired", "counts": "n", "favourable": 1}
+    >>> found = audit_data(table, critical=(), **roles)
+    >>> found.gaps.loc["F", ["unexplained", "people"]].round(6).tolist()
+    [-0.3, -30.0]
     """
     roles = Roles(
         protected=as_names(protected, "protected"),
-        output=one_name(output, "output"),
+        output=(one_name(output, "output"),),
         critical=as_names(critical, "critical"),
         also_given=as_names(also_given, "also_given"),
-        label=None if label is None else one_name(label, "label"),
-        counts=None if counts is None else one_name(counts, "counts"),
+        label=name_or_none(label, "label"),
+        counts=name_or_none(counts, "counts"),
+        weights=name_or_none(weights, "weights"),
+        group_probabilities=probability_columns(group_probabilities),
+        features=as_names(features, "features"),
+        cluster=name_or_none(cluster, "cluster"),
+        by=() if by is None else as_names(by, "by"),
     )
-    check_known([strata], _STRATA, kind="choice", argument="strata")
-    seed, threads = check_whole(seed, "seed"), thread_count(n_jobs)
-    bands = roles.bands(bins, threshold)
-    header = None if names is None else as_texts(names)
-    layout = Layout(names=header, skip=skip, delimiter=delimiter, encoding=encoding, sheet=sheet)
-    spelling = Spelling(
-        decimal=decimal,
-        missing_values=as_texts(missing_values),
-        as_text=as_names(as_text, "as_text"),
-    )
-    cells = read_cells(
+    study = read_study(
         data,
-        roles.columns,
-        counts=roles.counts,
-        bands=bands,
+        roles,
+        reference=reference,
+        bins=bins,
+        threshold=threshold,
+        strata=strata,
+        learner=learner,
         missing=missing,
-        layout=layout,
-        spelling=spelling,
-        threads=threads,
+        seed=seed,
+        n_jobs=n_jobs,
+        names=names,
+        skip=skip,
+        delimiter=delimiter,
+        encoding=encoding,
+        sheet=sheet,
+        decimal=decimal,
+        missing_values=missing_values,
+        as_text=as_text,
     )
-    settings = {
-        "counts": roles.counts,
-        "bins": {name: own.labels() for name, own in bands.items()},
-        "strata": strata,
-        "missing": missing,
-        **asdict(layout),
-        **asdict(spelling),
-    }
-    return Assessment(cells, roles, strata, seed).result(favourable, settings)
+    return Assessment(study, study.outcome(roles.output[0], favourable)).result()

@@ -1,116 +1,96 @@
-"""Columns as numbers that a linear learner can bend to: lines, squares, ramps and products."""
+"""Features as the design matrix that each kind of learner needs."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import combinations
+from collections.abc import Sequence
+from itertools import combinations_with_replacement
+from typing import Any
 
 import numpy as np
+from scipy import sparse
 
-from causalexempt.tables.cells import Cells
-from causalexempt.tables.quantities import quantities
+from causalexempt.observational.features import Feature
 
-MOST_LEVELS = 200
-_MOST_KNOTS, _MOST_STEPS = 24, 48
-_MOST_MULTIPLIED = 12
-# Trees work in single precision.
-_LARGEST = 1e30
-
-Block = Callable[[np.ndarray], np.ndarray]
+#: As many bins or categories as scikit-learn's boosting takes in a column.
+BINS = 255
+#: Lines are this many times their standard deviation, so a unit penalty barely shrinks them.
+_LINE_SCALE = 10.0
 
 
-@dataclass(frozen=True)
-class Features:
-    """``values[row, column]``: numbers, NaN if missing, or codes of words, the commonest first."""
-
-    values: np.ndarray
-    nominal: tuple[bool, ...]
-
-    def beside(self, numbers: np.ndarray) -> "Features":
-        return Features(np.column_stack([self.values, numbers]), (*self.nominal, False))
-
-    def joined(self, other: "Features") -> "Features":
-        return Features(np.hstack([self.values, other.values]), self.nominal + other.nominal)
-
-    def rows(self, index: np.ndarray) -> "Features":
-        return Features(self.values[index], self.nominal)
-
-
-def features_of(cells: Cells, names: Sequence[str], as_words: Sequence[str] = ()) -> Features:
-    frame, people, columns, nominal = cells.frame, cells.people, [], []
-    for name in names:
-        levels, codes = frame[name].cat.categories, frame[name].cat.codes.to_numpy()
-        if name in as_words:
-            numbers = None
-        elif levels.dtype.kind in "iufb":
-            numbers = levels.to_numpy(float)
-        else:
-            numbers = quantities(levels.astype(str), cells.decimal)
-        nominal.append(numbers is None)
-        if numbers is None:
-            sizes = np.bincount(codes.astype(np.int64) + 1, people)
-            rank = np.argsort(np.argsort(-sizes, kind="stable"))
-            columns.append(np.minimum(rank[codes.astype(np.int64) + 1], MOST_LEVELS))
-        else:
-            finite = numbers[np.isfinite(numbers)]
-            ends = finite.min(initial=0) - 1, finite.max(initial=0) + 1
-            columns.append(np.append(numbers.clip(*ends).clip(-_LARGEST, _LARGEST), np.nan)[codes])
-    return Features(np.column_stack(columns).astype(float), tuple(nominal))
+def indicators(codes: np.ndarray, levels: int) -> sparse.csr_array:
+    places = np.arange(len(codes) + 1, dtype=np.int32)
+    return sparse.csr_array(
+        (np.ones(len(codes)), codes.astype(np.int32), places), (len(codes), levels)
+    )
 
 
 class Basis:
-    """Blocks of terms, after an intercept. The learner shrinks each block as a whole."""
+    """The terms of any rows, with knots and bins that are placed on the ``trained`` ones."""
 
-    def __init__(self, features: Features) -> None:
-        self._blocks = list(_blocks(features))
-        widths = [block(features.values[:1]).shape[1] for block in self._blocks]
-        self.block_of = np.repeat(np.arange(len(widths) + 1), [1, *widths])
+    def __init__(self, features: Sequence[Feature], trained: np.ndarray) -> None:
+        self._features = features
+        self._labels = [own for own in features if own.line is None]
+        self._numbers = [own for own in features if own.line is not None]
+        self._curved = [own for own in self._numbers if own.levels > 2]
+        self._codes = [own for own in self._curved if own.fixed_effects]
+        # The number of knots that balances the bias of a linear spline against its variance.
+        shares = np.linspace(0, 1, round(2 * len(trained) ** (1 / 5)))[1:-1]
+        self._knots = [
+            np.unique(np.quantile(own.lines(trained)[0], shares, method="lower"))
+            for own in self._curved
+        ]
+        # No more products than the root of the number of people can estimate well.
+        self._multiplied = round(2 * len(trained) ** (1 / 4))
+        self._bins = [_binned(own, trained) for own in features]
+        self.nominal = [own.line is None for own in features]
 
-    def __call__(self, values: np.ndarray) -> np.ndarray:
-        return np.hstack([np.ones((len(values), 1)), *(block(values) for block in self._blocks)])
+    def offers(self, kind: str) -> bool:
+        """False if that kind would only repeat the linear terms."""
+        needs = {"splines": self._curved, "codes": self._codes, "quadratic": self._numbers}
+        return bool(needs.get(kind, True))
+
+    def terms(self, kind: str, rows: np.ndarray) -> Any:
+        if kind == "constant":
+            return np.zeros((len(rows), 1))
+        if kind == "tree":
+            return np.column_stack([own.codes[rows] for own in self._features]).astype(np.float32)
+        if kind == "boosting":
+            pairs = zip(self._features, self._bins, strict=True)
+            return np.column_stack([bins[own.codes[rows]] for own, bins in pairs]).astype(float)
+        columns = [_LINE_SCALE * line for own in self._numbers for line in own.lines(rows)]
+        if kind == "splines":
+            for own, knots in zip(self._curved, self._knots, strict=True):
+                columns.append(np.maximum(own.lines(rows)[0][:, None] - knots, 0))
+        if kind == "quadratic":
+            lines = [own.lines(rows)[0] for own in self._numbers[::-1][: self._multiplied]]
+            columns += [a * b for a, b in combinations_with_replacement(lines, 2)]
+        levelled = self._labels + self._codes if kind == "codes" else self._labels
+        blocks = [indicators(own.codes[rows], own.levels) for own in levelled]
+        return beside(np.column_stack(columns) if columns else np.empty((len(rows), 0)), *blocks)
+
+    def with_group(self, kind: str, terms: Any, z: np.ndarray, groups: int) -> Any:
+        """The terms and the group. Among quadratic terms, each group has slopes of its own."""
+        member = (z[:, None] == np.arange(1, groups)).astype(terms.dtype)
+        if kind != "quadratic":
+            return beside(terms, _LINE_SCALE * member)
+        lines = terms[:, : min(len(self._numbers), self._multiplied)] / _LINE_SCALE
+        lines = lines.toarray() if sparse.issparse(lines) else lines
+        slopes = (member[:, :, None] * lines[:, None]).reshape(len(z), -1)
+        return beside(terms, _LINE_SCALE * member, slopes)
 
 
-def _blocks(features: Features) -> Iterator[Block]:
-    lines: list[Block] = []
-    for at, (column, nominal) in enumerate(zip(features.values.T, features.nominal, strict=True)):
-        distinct = np.unique(column[~np.isnan(column)])
-        if np.isnan(column).any():
-            yield _gaps(at)
-        if len(distinct) < 2:
-            continue
-        if nominal and len(distinct) > 2:
-            yield _indicators(at, distinct)
-            continue
-        lines.append(line := _line(at, column))
-        yield line
-        if len(distinct) > 2:
-            yield _products([(line, line)])
-            if len(distinct) > _MOST_STEPS:
-                count = int(np.clip(len(column) ** (1 / 3), 5, _MOST_KNOTS))
-                shares = np.linspace(0, 1, count)
-                distinct = np.unique(np.nanquantile(column, shares, method="nearest"))
-            yield _ramps(at, distinct)
-    if len(lines) > 1:
-        yield _products(list(combinations(lines[:_MOST_MULTIPLIED], 2)))
+def beside(first: Any, *others: Any) -> Any:
+    """Blocks of columns as one matrix, which is sparse if under an eighth of it is filled."""
+    blocks = [first, *others]
+    cells = first.shape[0] * sum(block.shape[1] for block in blocks)
+    if sparse.issparse(first) or 8 * sum(block.size for block in blocks) < cells:
+        return sparse.hstack([sparse.csr_array(block) for block in blocks], format="csr")
+    return np.hstack([block.toarray() if sparse.issparse(block) else block for block in blocks])
 
 
-def _gaps(at: int) -> Block:
-    return lambda values: np.isnan(values[:, [at]])
-
-
-def _indicators(at: int, codes: np.ndarray) -> Block:
-    return lambda values: values[:, [at]] == codes
-
-
-def _line(at: int, column: np.ndarray) -> Block:
-    centre, spread = np.nanmean(column), np.nanstd(column)
-    return lambda values: np.nan_to_num((values[:, [at]] - centre) / spread).clip(-6, 6)
-
-
-def _ramps(at: int, knots: np.ndarray) -> Block:
-    """Each rises from one knot to the next, so on a column of few values they are steps."""
-    widths = np.diff(knots)
-    return lambda values: np.nan_to_num((values[:, [at]] - knots[:-1]) / widths).clip(0, 1) - 0.5
-
-
-def _products(pairs: list[tuple[Block, Block]]) -> Block:
-    return lambda values: np.hstack([first(values) * second(values) for first, second in pairs])
+def _binned(feature: Feature, trained: np.ndarray) -> np.ndarray:
+    """A bin for each level: equally full ones for numbers, and one for all the rarest labels."""
+    sizes = np.bincount(feature.codes[trained], minlength=feature.levels)
+    if feature.line is None:
+        return np.argsort(np.argsort(-sizes, kind="stable")).clip(max=BINS - 1)
+    if feature.levels <= BINS:
+        return np.arange(feature.levels)
+    return ((sizes.cumsum() - sizes) * BINS // sizes.sum()).clip(max=BINS - 1)

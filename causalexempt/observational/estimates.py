@@ -1,16 +1,14 @@
-"""Each observational measure, with its test and its interval."""
+"""Each measure in bits, with its test and its interval."""
 
 import numpy as np
 from scipy.special import chdtrc
 
 from causalexempt.observational import measures, significance
 from causalexempt.observational.matching import Decisions, Matching
-from causalexempt.observational.resampling import Resamples, resampled
+from causalexempt.observational.resampling import Resamples
 from causalexempt.observational.robustness import unique_within
+from causalexempt.observational.sparsity import chance_information
 from causalexempt.results.uncertainty import Resampled
-
-# How far below and above its estimate the strata could put a measure.
-Slack = tuple[float, float]
 
 
 class Estimates:
@@ -18,92 +16,99 @@ class Estimates:
 
     def __init__(self, matching: Matching, rng: np.random.Generator) -> None:
         table, self.rng, self.found = matching.table, rng, dict[str, Resampled]()
-        z, y, x, people = table.z, table.y, matching.stratum, table.people
-        self.people = int(people.sum())
+        z, y, x, self.size = table.z, table.y, matching.stratum, table.sample.size
         # Far below the sampling error, which is at least one person's worth.
-        self.tolerance = max(0.1 / self.people, 1e-7)
+        self.tolerance = max(0.1 / self.size, 1e-7)
         self.ceiling = float(np.log2(min(z.max(), max(y.max(), 1)) + 1))
-        unique, bracket = measures.unique_disparity(z, y, x, people)
-        self.gap, self.p_value = (
-            bracket.upper - bracket.lower,
-            significance.unique_p_value(matching),
-        )
+        # Finer than the six decimals that are printed, so that the last of them is right.
+        unique, bracket = measures.unique_disparity(z, y, x, table.mass, 1e-8)
+        self.gap = bracket.upper - bracket.lower
+        self.p_value, self.driver = significance.unique_test(matching)
 
         resamples = Resamples(table, x, rng)
-        uniques = resamples.unique(self.tolerance)
-        visibles, conditionals = resamples.visible(), resamples.conditional()
-        visible, conditional = measures.disparity(z, y, people), _conditional(table, x)
+        uniques, visibles = resamples.unique(self.tolerance), resamples.visible()
+        conditionals, solved = resamples.conditional(), slice(len(uniques))
+        visible, conditional = measures.disparity(z, y, table.mass), _conditional(table, x)
         # Uni is at most either of these. Rounding must not make a part negative.
         unique = min(max(unique, 0.0), visible, conditional)
-        below, above = self._unique_slack(unique, matching)
-        p_visible, p_revealed = (_independence(z, other, people) for other in (y, x))
-        p_conditional, loose = significance.conditional_p_value(matching), _slack(matching)
-        solved = slice(len(uniques))
-        self._add("visible", visible, visibles, (0.0, 0.0), p_visible)
-        self._add("visible_non_exempt", unique, uniques, (below, above), self.p_value)
+
+        # Chance makes Y seem to reveal more of Z, which raises Uni, and so X, which lowers it.
+        (in_y, p_visible), (in_x, p_revealed) = _independence(table, y), _independence(table, x)
+        in_both = max(_independence(table, measures.joint(x, y))[0] - in_x, 0.0)
+        below, above = in_y + self.gap, in_x + self.gap
+        if matching.learned is not None:
+            below += max(
+                unique - unique_within(table, matching.learned.refitted, self.tolerance), 0
+            )
+        p_conditional = significance.conditional_p_value(matching)
+        self._add("visible", visible, visibles, in_y, 0.0, p_visible)
+        self._add("visible_non_exempt", unique, uniques, below, above, self.p_value)
         exempts, p_exempt = visibles[solved] - uniques, max(p_visible, p_revealed)
-        self._add("visible_exempt", visible - unique, exempts, (above, below), p_exempt)
-        synergies = conditionals[solved] - uniques
-        both = above + loose[0], below + loose[1]
-        self._add("synergy", conditional - unique, synergies, both, p_conditional)
-        self._add("conditional", conditional, conditionals, loose, p_conditional)
-        floor = 1e-12
-        self.found["non_exempt_share"] = resampled(
-            unique / visible if visible > floor else 0.0,
-            np.minimum(uniques / np.maximum(visibles[solved], floor), 1.0),
-            max(self.people * visible, floor),
-            below=below / max(visible, floor),
-            above=above / max(visible, floor),
+        self._add("visible_exempt", visible - unique, exempts, above, below, p_exempt)
+        synergies, loose = conditionals[solved] - uniques, _coarseness(matching)
+        ends = above + in_both + loose, below + loose
+        self._add("synergy", conditional - unique, synergies, *ends, p_conditional)
+        self._add("conditional", conditional, conditionals, in_both + loose, loose, p_conditional)
+        whole = max(visible, 1e-12)
+        shares = np.minimum(uniques / np.maximum(visibles[solved], 1e-12), 1.0)
+        self.found["non_exempt_share"] = Resampled.of(
+            unique / whole if visible == whole else 0.0,
+            shares,
+            people=self.size * whole,
+            below=below / whole,
+            above=above / whole,
             p_value=self.p_value,
             ceiling=1.0,
         )
 
     def add_conditional(self, name: str, matching: Matching) -> None:
-        value = _conditional(matching.table, matching.stratum)
-        draws = Resamples(matching.table, matching.stratum, self.rng).conditional()
-        self._add(name, value, draws, _slack(matching), significance.conditional_p_value(matching))
+        table, x = matching.table, matching.stratum
+        chance = _independence(table, measures.joint(x, table.y))[0] - _independence(table, x)[0]
+        draws, loose = Resamples(table, x, self.rng).conditional(), _coarseness(matching)
+        p_value = significance.conditional_p_value(matching)
+        self._add(name, _conditional(table, x), draws, max(chance, 0.0) + loose, loose, p_value)
 
-    def _unique_slack(self, unique: float, matching: Matching) -> Slack:
-        """Errors in P(Z | X) weaken the best rule on X, so they can only overstate Uni."""
-        if matching.coarser is None or matching.hindsight is None:
-            return self.gap, self.gap
-        coarser, hindsight = (
-            unique_within(matching.table, strata, self.tolerance)
-            for strata in (matching.coarser, matching.hindsight)
-        )
-        slack = self.gap + abs(coarser - unique)
-        return slack + max(unique - hindsight, _overstated(unique, matching)), slack
-
-    def _add(self, name: str, value: float, draws: np.ndarray, slack: Slack, p: float) -> None:
-        below, above = slack
-        self.found[name] = resampled(
-            value, draws, self.people, below=below, above=above, p_value=p, ceiling=self.ceiling
+    def _add(
+        self, name: str, value: float, draws: np.ndarray, below: float, above: float, p_value: float
+    ) -> None:
+        self.found[name] = Resampled.of(
+            value,
+            draws,
+            people=self.size,
+            below=below,
+            above=above,
+            p_value=p_value,
+            ceiling=self.ceiling,
         )
 
 
 def _conditional(table: Decisions, strata: np.ndarray) -> float:
-    return measures.conditional_disparity(table.z, table.y, strata, table.people)
+    return measures.conditional_disparity(table.z, table.y, strata, table.mass)
 
 
-def _slack(matching: Matching) -> Slack:
+def _coarseness(matching: Matching) -> float:
     """What is left of X within learned strata moves CMI by about as much as halving them does."""
-    if not matching.learned or matching.coarser is None:
-        return 0.0, 0.0
-    own, coarser = (_conditional(matching.table, s) for s in (matching.stratum, matching.coarser))
-    return abs(own - coarser) + _overstated(own, matching), abs(own - coarser)
-
-
-def _overstated(bits: float, matching: Matching) -> float:
-    """The part of a measure that the learners' misses make. It goes as the covariance squared."""
-    if matching.missed is None:
+    if matching.learned is None or matching.coarser is None:
         return 0.0
-    # A miss shows only in people who share a cell, and the rest are taken to be like them.
-    sizes = np.bincount(matching.missed, matching.table.people)
-    share = min(matching.missed_share * sizes.sum() / sizes[sizes > 1].sum(), 1.0)
-    return float(bits * (1 - (1 - share) ** 2))
+    own, coarser = (_conditional(matching.table, s) for s in (matching.stratum, matching.coarser))
+    return abs(own - coarser)
 
 
-def _independence(first: np.ndarray, second: np.ndarray, people: np.ndarray) -> float:
-    """The G-test's p-value."""
-    statistic = 2 * np.log(2) * people.sum() * measures.disparity(first, second, people)
-    return float(chdtrc(max(first.max() * second.max(), 1), statistic))
+def _independence(table: Decisions, other: np.ndarray) -> tuple[float, float]:
+    """The bits of Z that ``other`` would reveal by chance, and the G-test's p-value.
+
+    Both are scaled by the mean design effect of the cells (Rao and Scott, 1984).
+    """
+    sample, z = table.sample, table.z
+    margins = {1: [measures.joint(z, other), 0 * z], -1: [z, other]}
+    signed = [(sign, codes) for sign, listed in margins.items() for codes in listed]
+    cells = sum(sign * (codes.max() + 1) for sign, codes in signed)
+    effects = sum(sign * sample.design_effects(codes) for sign, codes in signed)
+    size = (
+        min(sample.mass.sum() * cells / effects, sample.size)
+        if min(cells, effects) > 0
+        else sample.size
+    )
+    statistic = 2 * np.log(2) * size * measures.disparity(z, other, table.mass)
+    p_value = float(chdtrc(max(z.max() * other.max(), 1), statistic))
+    return chance_information(z.max() + 1, other.max() + 1, size), p_value

@@ -15,8 +15,6 @@ from causalexempt.results.uncertainty import Bracket
 from causalexempt.tables.options import option
 
 MAX_SOLVER_SIZE = 2_000_000
-# Finer than the six decimals that are printed, so that the last of them is right.
-_TOLERANCE = 1e-8
 
 
 def disparity(z: np.ndarray, y: np.ndarray, people: np.ndarray) -> float:
@@ -35,7 +33,7 @@ def conditional_disparity(z: np.ndarray, y: np.ndarray, x: np.ndarray, people: n
 
 
 def unique_disparity(
-    z: np.ndarray, y: np.ndarray, x: np.ndarray, people: np.ndarray, tolerance: float = _TOLERANCE
+    z: np.ndarray, y: np.ndarray, x: np.ndarray, people: np.ndarray, tolerance: float
 ) -> tuple[float, Bracket]:
     """Uni(Z : Y | X) = min I_Q(Z;Y|X) over Q with the table's (Z, Y) and (Z, X) margins."""
     if not is_solvable(z, y, x):

@@ -1,27 +1,34 @@
-"""The measures of a stratified table, with their errors from the bootstrap."""
+"""The measures of a stratified table under the Bayesian bootstrap (Rubin, 1981)."""
 
 import numpy as np
+from scipy import sparse
 
 from causalexempt.information.shannon import bits
 from causalexempt.information.unique import unique_information
 from causalexempt.observational.matching import Decisions
-from causalexempt.observational.measures import joint
-from causalexempt.results.uncertainty import Resampled
+from causalexempt.observational.measures import MAX_SOLVER_SIZE, joint
 
 _MOST, _FEWEST = 200, 24
-# Cells of all resampled tables together. Past two groups each table needs the iterative solver.
-_CELLS, _SOLVED_CELLS = 2_000_000, 20_000
 
 
 class Resamples:
-    """Tables of as many people, drawn with replacement. The strata stay as they are."""
+    """Tables in which each person, or each cluster, has a random weight. The strata stay fixed."""
 
     def __init__(self, table: Decisions, stratum: np.ndarray, rng: np.random.Generator) -> None:
-        table, self.x = table.merged(stratum)
-        self.z, self.y, people = table.z, table.y, table.people
-        self.people = int(people.sum())
-        count = int(np.clip(_CELLS // len(people), _FEWEST, _MOST))
-        self.shares = rng.multinomial(self.people, people / self.people, count) / self.people
+        table, x = table.merged(stratum)
+        sample, cell = table.sample, joint(joint(table.z, table.y), x)
+        first = np.unique(cell, return_index=True)[1]
+        self.z, self.y, self.x = table.z[first], table.y[first], x[first]
+        count = int(np.clip(MAX_SOLVER_SIZE // len(first), _FEWEST, _MOST))
+        if sample.cluster is None:
+            # A sum of exponential weights is a gamma variable.
+            scale = sample.squares / sample.mass
+            drawn = rng.gamma(sample.mass / scale, scale, (count, len(first)))
+        else:
+            by_cluster = sparse.csr_array((sample.mass, (cell, sample.cluster)))
+            weights = (rng.exponential(size=by_cluster.shape[1]) for _ in range(count))
+            drawn = np.array([by_cluster @ own for own in weights])
+        self.shares = drawn / drawn.sum(axis=1, keepdims=True)
 
     def visible(self) -> np.ndarray:
         return self._information(0 * self.x)
@@ -30,10 +37,9 @@ class Resamples:
         return self._information(self.x)
 
     def unique(self, tolerance: float) -> np.ndarray:
-        """Uni of the first tables: all of them where there is a closed form."""
+        """Uni of the first tables: all of them for two groups, where there is a closed form."""
         groups, decisions, strata = (int(v.max()) + 1 for v in (self.z, self.y, self.x))
-        count = _MOST if groups == 2 else _SOLVED_CELLS // (groups * decisions * strata)
-        shares = self.shares[: max(count, _FEWEST)]
+        shares = self.shares if groups == 2 else self.shares[:_FEWEST]
         p_zy, p_zx = (
             _sums(self.z * width + codes, shares, groups * width).reshape(-1, groups, width)
             for codes, width in ((self.y, decisions), (self.x, strata))
@@ -51,28 +57,3 @@ class Resamples:
 
 def _sums(codes: np.ndarray, shares: np.ndarray, length: int = 0) -> np.ndarray:
     return np.array([np.bincount(codes, row, length) for row in shares])
-
-
-def resampled(
-    value: float,
-    draws: np.ndarray,
-    people: float,
-    *,
-    below: float,
-    above: float,
-    p_value: float,
-    ceiling: float,
-) -> Resampled:
-    roots = np.sqrt(np.maximum(draws, 0.0))
-    return Resampled(
-        value=value,
-        root_mean=float(roots.mean()),
-        root_spread=float(roots.std(ddof=1)),
-        bias=float(draws.mean() - value),
-        resamples=len(draws),
-        people=people,
-        below=below,
-        above=above,
-        p_value=p_value,
-        ceiling=ceiling,
-    )

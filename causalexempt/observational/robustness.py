@@ -8,27 +8,45 @@ import pandas as pd
 from causalexempt.errors import quoted
 from causalexempt.information.shannon import bits
 from causalexempt.observational import measures
+from causalexempt.observational.adjustment import MOST_LEARNED
 from causalexempt.observational.matching import Decisions, Matching
+from causalexempt.observational.sample import Sample
 from causalexempt.observational.sparsity import chance_information
 
 _GIVEN_AWAY = 0.7
-_BINS = 20
 
 
 def unique_within(table: Decisions, strata: np.ndarray, tolerance: float) -> float:
-    return max(measures.unique_disparity(table.z, table.y, strata, table.people, tolerance)[0], 0.0)
+    return max(measures.unique_disparity(table.z, table.y, strata, table.mass, tolerance)[0], 0.0)
 
 
-def split_by_coin(matching: Matching, rng: np.random.Generator) -> tuple[Decisions, np.ndarray]:
-    """The table and its exact strata once a tossed coin is a critical feature too."""
-    heads = rng.binomial(matching.table.people, 0.5)
-    both = np.column_stack([heads, matching.table.people - heads])
+def sensitivity(matching: Matching, tolerance: float, rng: np.random.Generator) -> dict[str, float]:
+    """Uni with fewer strata, with more, and with a tossed coin among the critical features."""
+    trials = {
+        "coarser": (matching.table, matching.coarser),
+        "finer": (matching.table, matching.learned.finer if matching.learned else None),
+        "placebo": _split_by_coin(*matching.table.merged(matching.stratum), rng),
+    }
+    return {
+        name: unique_within(table, strata, tolerance)
+        for name, (table, strata) in trials.items()
+        if strata is not None and measures.is_solvable(table.z, table.y, strata)
+    }
+
+
+def _split_by_coin(
+    table: Decisions, strata: np.ndarray, rng: np.random.Generator
+) -> tuple[Decisions, np.ndarray]:
+    people = table.sample.people
+    heads = rng.binomial(people, 0.5)
+    both = np.column_stack([heads, people - heads])
     index, side = np.nonzero(both)
-    strata = measures.joint(matching.stratum[index], side)
-    return matching.table.rows(index, both[index, side]), strata
+    sample = Sample.of(both[index, side], (table.mass / people)[index], None)
+    tossed = Decisions(table.z[index], table.y[index], sample, table.ordered)
+    return tossed, measures.joint(strata[index], side)
 
 
-def proxy_notes(
+def giveaway_notes(
     matching: Matching, table: Decisions, frame: pd.DataFrame, critical: Sequence[str]
 ) -> list[str]:
     """A warning if the critical features all but identify the group."""
@@ -44,14 +62,13 @@ def proxy_notes(
 
 def _coarse(column: pd.Series) -> np.ndarray:
     codes, levels = column.cat.codes.to_numpy().astype(np.int64), column.cat.categories
-    if levels.dtype.kind in "iuf" and len(levels) > _BINS:
-        codes = codes * _BINS // len(levels)
+    if levels.dtype.kind in "iuf" and len(levels) > MOST_LEARNED:
+        codes = codes * MOST_LEARNED // len(levels)
     return pd.factorize(codes)[0]
 
 
 def _revealed(table: Decisions, strata: np.ndarray) -> float:
     """I(Z;X) / H(Z), less what chance would give."""
-    people = int(table.people.sum())
-    chance = chance_information(int(table.z.max()) + 1, int(strata.max()) + 1, people)
-    known = measures.disparity(table.z, strata, table.people) - chance
-    return known / float(bits(np.bincount(table.z, table.people) / people))
+    chance = chance_information(int(table.z.max()) + 1, int(strata.max()) + 1, table.sample.size)
+    known = measures.disparity(table.z, strata, table.mass) - chance
+    return known / float(bits(np.bincount(table.z, table.mass) / table.mass.sum()))

@@ -6,8 +6,10 @@ from functools import cached_property
 import numpy as np
 from scipy.special import chdtrc, ndtr
 
+from causalexempt.observational.basis import indicators
 from causalexempt.observational.matching import Matching, splits
 from causalexempt.observational.measures import crosstab
+from causalexempt.results.uncertainty import LEVEL
 
 # With more than two groups or decisions, this share of the level goes to the linear program.
 OMNIBUS_SHARE = 0.2
@@ -34,64 +36,95 @@ def best_rule(ranking: np.ndarray, people: np.ndarray, places: float) -> np.ndar
 
 
 class Contrast:
-    """Some groups against the rest, and some decisions against the rest."""
+    """Some groups against the rest, and some decisions against the rest.
+
+    Each variance is the larger of the observed one and the one expected if the group were drawn by
+    its chances, so that a tiny group is not accused for having happened to vary little.
+    """
 
     def __init__(self, matching: Matching, groups: np.ndarray, decisions: np.ndarray) -> None:
-        self.matching, self.people = matching, matching.table.people.astype(float)
-        self.allowance = matching.allowance(np.outer(groups, decisions)) if matching.learned else 0
+        self.matching, self.groups, self.decisions = matching, groups, decisions
+        self.sample, self.mass = matching.table.sample, matching.table.mass
         self.member = groups[matching.table.z].astype(float)
         self.selected = decisions[matching.table.y].astype(float)
         self.member_chance = (matching.group_chances @ groups)[matching.unit]
-        self.selected_chance = (matching.decision_chances @ decisions)[matching.unit]
 
-    def beyond_rule(self, ranking: np.ndarray) -> Score:
-        """How many more members were selected than by a rule that fills as many places."""
-        rule = best_rule(ranking, self.people, self.people @ self.selected)
+    def beyond_rule(self) -> Score:
+        """How many more members were selected than by the best rule that fills as many places."""
+        ranking = (self.matching.ranking @ self.groups)[self.matching.unit]
+        rule = best_rule(ranking, self.mass, self.mass @ self.selected)
         moved = self.selected - rule
         # The members' share at the rule's margin is what a change in the places would bring.
-        margin = ranking == ranking[rule > 0].min(initial=ranking.max())
-        share = np.average(self.member_chance[margin], weights=self.people[margin])
-        terms = (self.member - share) * moved
-        total = self.people @ terms
-        observed = self.people @ terms**2 - total**2 / self.people.sum()
-        expected = self.people @ (self._member_variance * moved**2)
+        terms = (self.member - ranking[rule > 0].min(initial=ranking.max())) * moved
+        total = self.mass @ terms
+        observed = self.sample.variance(terms - total / self.mass.sum())
+        expected = self.sample.squares @ (self._member_variance * moved**2)
         return Score(float(total), float(max(observed, expected)))
 
     def covariance(self, weight: np.ndarray | float = 1.0) -> Score:
-        """Cov(Z, Y | X) summed over people. It is centred if either chance is well learned."""
-        total, *variances = (self.people @ (part * weight**power) for part, power in self._parts)
-        allowed = min(self.allowance * np.abs(weight).max(), abs(total))
-        return Score(float(total - np.copysign(allowed, total)), float(max(variances)))
+        """The generalised covariance measure of Shah and Peters (2020): Cov(Z, Y | X), summed."""
+        terms, expected = self._parts
+        observed = self.sample.variance(terms * weight) * self._inflation
+        variance = max(observed, (expected * weight**2).sum())
+        return Score(float(self.mass @ (terms * weight)), float(variance))
 
-    def unevenness(self, strata: np.ndarray) -> float:
-        """The p-value against a covariance of 0 in every stratum, whatever its signs."""
-        totals, *variances = (np.bincount(strata, self.people * part) for part, _ in self._parts)
-        variance = np.maximum(*variances)
+    def unevenness(self) -> float:
+        """The p-value against a covariance of 0 everywhere, whatever its signs."""
+        if (learned := self.matching.learned) is None:
+            return self._unevenness_by_stratum()
+        chances = self.matching.group_chances
+        within, overall = (
+            (chances * learned.means) @ own for own in (self.groups, 1 | self.groups)
+        )
+        score = self.covariance(within - self.member_chance * overall)
+        # The weights were learned from the other folds' terms, which can double the variance.
+        return 2 * float(ndtr(-abs(score.z) / np.sqrt(2)))
+
+    def _unevenness_by_stratum(self) -> float:
+        """Chi-squared, with Rao and Scott's correction where clusters tie the strata together."""
+        (terms, expected), strata = self._parts, self.matching.stratum
+        totals, variance = np.bincount(strata, self.mass * terms), np.bincount(strata, expected)
+        if (cluster := self.sample.cluster) is None:
+            observed = np.bincount(strata, self.sample.squares * terms**2)
+        else:
+            by_stratum = indicators(strata, len(totals)).multiply((self.mass * terms)[:, None])
+            sums = indicators(cluster, cluster.max() + 1).T @ by_stratum
+            observed = (sums**2).sum(axis=0)
+        variance = np.maximum(variance, observed)
+        # A stratum with less than a tenth of one person's variance is far from normal.
         used = variance > 0.1
-        return float(chdtrc(max(used.sum(), 1), (totals[used] ** 2 / variance[used]).sum()))
+        statistic, degrees, scale = (
+            (totals[used] ** 2 / variance[used]).sum(),
+            max(used.sum(), 1),
+            1.0,
+        )
+        if cluster is not None:
+            sums = sums.multiply(used / np.sqrt(np.maximum(variance, 0.1)))
+            gram = sums.T @ sums if sums.shape[1] < sums.shape[0] else sums @ sums.T
+            scale = max((gram**2).sum() / degrees, 1.0)
+        return float(chdtrc(degrees / scale, statistic / scale))
+
+    @property
+    def _inflation(self) -> float:
+        return float(np.max(self.matching.correction)) if self.matching.learned else 1.0
 
     @cached_property
     def _member_variance(self) -> np.ndarray:
-        return self.member_chance * (1 - self.member_chance) * self.matching.correction
+        correction = 1.0 if self.matching.learned else self.matching.correction
+        return self.member_chance * (1 - self.member_chance) * correction
 
     @cached_property
-    def _parts(self) -> list[tuple[np.ndarray, int]]:
-        """Each person's term, and its variance as observed and as expected, with their powers."""
-        surprise = self.matching.centred(self.selected - self.selected_chance)
-        terms = (self.member - self.member_chance) * surprise
-        return [(terms, 1), (terms**2, 2), (self._member_variance * surprise**2, 2)]
+    def _parts(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each person's term, and each row's expected variance."""
+        residual = self.matching.decision_residual(self.decisions)
+        terms = self.matching.group_residual(self.groups) * residual
+        return terms, self.sample.squares * self._member_variance * residual**2
 
 
 def _pairs(matching: Matching) -> list[tuple[np.ndarray, np.ndarray]]:
     table = matching.table
-    decisions = splits(table.y, table.people, table.ordered)
-    return [(g, d) for g in splits(table.z, table.people, False) for d in decisions]
-
-
-def strongest_contrast(matching: Matching) -> Contrast | None:
-    """The one whose covariance given X is the most significant."""
-    contrasts = (Contrast(matching, *pair) for pair in _pairs(matching))
-    return max(contrasts, key=lambda contrast: abs(contrast.covariance().z), default=None)
+    decisions = splits(table.y, table.mass, table.ordered)
+    return [(g, d) for g in splits(table.z, table.mass, False) for d in decisions]
 
 
 def bonferroni_factor(matching: Matching) -> float:
@@ -100,23 +133,25 @@ def bonferroni_factor(matching: Matching) -> float:
     return 2 * count / (1 - OMNIBUS_SHARE * (count > 1))
 
 
-def unique_p_value(matching: Matching) -> float:
-    """Uni > 0 needs the decisions to outdo every rule on X, so each test of one must reject."""
-    pairs, best = _pairs(matching), 0.0
+def unique_test(matching: Matching) -> tuple[float, int | None]:
+    """The p-value against Uni = 0, and the group that drives it, if one does.
+
+    Uni > 0 needs the decisions to outdo every rule on X, and so to go with the group given X. Both
+    must be significant, so one sound test of the two is enough.
+    """
+    pairs, best, driver = _pairs(matching), 0.0, None
     if not pairs:
-        return 1.0
+        return 1.0, None
     for groups, decisions in pairs:
-        contrast = Contrast(matching, groups, decisions)
-        if (z := contrast.covariance().z) < 0:
-            contrast, z = Contrast(matching, groups, ~decisions), -z
-        for ranking in (contrast.member_chance, contrast.selected_chance):
-            if z > best:
-                z = min(z, contrast.beyond_rule(ranking).z)
-        best = max(best, z)
+        z = Contrast(matching, groups, decisions).covariance().z
+        if abs(z) > best:
+            side = decisions if z > 0 else ~decisions
+            z = min(abs(z), Contrast(matching, groups, side).beyond_rule().z)
+            best, driver = (z, int(groups.argmax())) if z > best else (best, driver)
     p = bonferroni_factor(matching) * float(ndtr(-best))
-    if len(pairs) > 1:
-        p = min(p, _omnibus_p_value(matching) / OMNIBUS_SHARE)
-    return min(p, 1.0)
+    if len(pairs) > 1 and (omnibus := _omnibus_p_value(matching) / OMNIBUS_SHARE) < p:
+        p, driver = omnibus, driver if p <= LEVEL else None
+    return min(p, 1.0), driver
 
 
 def conditional_p_value(matching: Matching) -> float:
@@ -124,36 +159,31 @@ def conditional_p_value(matching: Matching) -> float:
     found = []
     for groups, decisions in _pairs(matching):
         contrast = Contrast(matching, groups, decisions)
-        found.append(2 * float(ndtr(-abs(contrast.covariance().z))))
-        if matching.tilt is None:
-            found.append(contrast.unevenness(matching.stratum))
-        else:
-            # The weights were learned from the other folds' terms, which can double the variance.
-            found.append(float(ndtr(-contrast.covariance(matching.tilt).z / np.sqrt(2))))
+        found += [2 * float(ndtr(-abs(contrast.covariance().z))), contrast.unevenness()]
     return min(min(found) * len(found), 1.0) if found else 1.0
 
 
 def _omnibus_p_value(matching: Matching) -> float:
     """Test the payoff at which the decisions most outdo the best rule, by Scheffé's bound."""
-    table, stratum = matching.table, matching.stratum
-    people, z, y = table.people.astype(float), table.z, table.y
-    by_decision, by_stratum = crosstab(z, y, people), crosstab(z, stratum, people)
-    if by_decision.size * matching.count > _LARGEST_PROGRAM:
+    table = matching.table
+    stratum = matching.stratum if matching.learned is None else matching.learned.refitted
+    mass, z, y, sample = table.mass, table.z, table.y, table.sample
+    by_decision, by_stratum = crosstab(z, y, mass), crosstab(z, stratum, mass)
+    if by_decision.size * by_stratum.shape[1] > _LARGEST_PROGRAM:
         return 1.0
-    payoff = _worst_payoff(by_decision / people.sum(), by_stratum / people.sum())
+    payoff = _worst_payoff(by_decision / mass.sum(), by_stratum / mass.sum())
     earnings = by_stratum.T @ payoff
     rule = earnings >= earnings.max(1, keepdims=True) - 1e-7 * by_stratum.sum(0)[:, None]
     rule = rule / rule.sum(1, keepdims=True)
-    beyond = payoff[z, y] - (rule[stratum] * payoff[z]).sum(1)
-    surprise = payoff.T[y] - matching.decision_chances[matching.unit] @ payoff.T
-    surprise = np.apply_along_axis(matching.centred, 0, surprise)
+    beyond = payoff[z, y] - (rule @ payoff.T)[stratum, z]
+    residuals = np.column_stack([matching.decision_residual(own) for own in payoff])
     chances = matching.group_chances[matching.unit]
-    mean = (chances * surprise).sum(1)
-    terms = surprise[np.arange(len(z)), z] - mean
-    expected = people @ (matching.correction * ((chances * surprise**2).sum(1) - mean**2))
+    mean = (chances * residuals).sum(1)
+    terms = residuals[np.arange(len(z)), z] - mean
+    expected = sample.squares @ (matching.correction * ((chances * residuals**2).sum(1) - mean**2))
     least = min(
-        Score(people @ beyond, people @ beyond**2).z,
-        Score(people @ terms - matching.allowance(payoff), max(people @ terms**2, expected)).z,
+        Score(mass @ beyond, sample.variance(beyond)).z,
+        Score(mass @ terms, max(sample.variance(terms), expected)).z,
     )
     groups, decisions = payoff.shape
     return float(chdtrc((groups - 1) * (decisions - 1), max(least, 0.0) ** 2))

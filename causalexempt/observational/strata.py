@@ -5,9 +5,6 @@ from collections.abc import Sequence
 
 import numpy as np
 
-# Halving a stratum with less spread than this would reveal less than a coin does by chance.
-_LEAST_SPREAD = 0.25
-
 
 def nested_strata(
     points: np.ndarray, people: np.ndarray, counts: Sequence[int]
@@ -19,7 +16,8 @@ def nested_strata(
     codes, found = np.zeros(len(points), np.int64), []
     queue, made = [_candidate(0, np.arange(len(points)), points, people)], 1
     for count in counts:
-        while made < count and -queue[0][0] > _LEAST_SPREAD:
+        # The root of a frequency has the variance 1 / (4 n), so chance alone gives a spread of 1/4.
+        while made < count and -queue[0][0] > 1 / 4:
             _, code, rows, beyond = heapq.heappop(queue)
             codes[rows[beyond]] = made
             heapq.heappush(queue, _candidate(code, rows[~beyond], points, people))

@@ -3,6 +3,7 @@
 from causalexempt.report import (  # noqa: F401  (registers its text)
     audit_text,
     check_text,
+    comparison_text,
     data_text,
     edge_text,
     exemption_text,

@@ -46,7 +46,7 @@ def points(axes: Axes, rows: Sequence[Row], unit: str) -> None:
     for at, (_, value, low, high) in enumerate(rows):
         axes.plot([low, high], [at, at], color=EXEMPT, marker="|")
         axes.plot(value, at, "o", color=EXEMPT)
-    axes.set_xlabel(unit)
+    axes.set_xlabel(wrapped(unit, 48), parse_math=False, usetex=False)
     axes.axvline(0, color="grey", linewidth=0.8)
     axes.locator_params(axis="x", nbins=5)
     label_rows(axes, [row[0] for row in rows])

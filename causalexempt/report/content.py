@@ -4,19 +4,16 @@ from dataclasses import dataclass, field
 from functools import singledispatch
 from typing import Any
 
-from causalexempt.report import audit_text, data_text, edge_text
-from causalexempt.report.layout import Table, describe
+from causalexempt.report import audit_text, comparison_text, data_text, edge_text
+from causalexempt.report.layout import Section, Table, describe
 from causalexempt.results.audit import Audit
 from causalexempt.results.base import Result
+from causalexempt.results.comparison import DecisionComparison
 from causalexempt.results.data_audit import DataAudit
 from causalexempt.results.edges import EdgeAnalysis
 from causalexempt.results.posterior import OverDraws
 
 _MOST_GROUPS = 500
-_BITS = (
-    "Bias is measured in bits: how much a decision reveals about a person's group. 0 is nothing, "
-    "and 1 is enough to tell two equally large groups apart without fail."
-)
 _CHOICE = (
     "Which features are critical is the auditor's choice. Another choice gives another result, "
     "and this report does not judge whether the choice is lawful."
@@ -25,11 +22,11 @@ _CHOICE = (
 
 @dataclass(frozen=True)
 class Content:
-    """``finding`` and ``details`` hold paragraphs and tables."""
+    """``finding`` and ``limits`` hold paragraphs."""
 
     title: str
     finding: list[str]
-    details: list[str] = field(default_factory=list)
+    sections: list[Section]
     limits: list[str] = field(default_factory=list)
     settings: dict[str, Any] = field(default_factory=dict)
 
@@ -43,7 +40,7 @@ def content(result: Result) -> Content:
     return Content(
         title,
         [block for block in words if block != name and not block.startswith("Note:")],
-        [block for block in blocks if isinstance(block, Table)],
+        _figures(*(block for block in blocks if isinstance(block, Table))),
         list(result.notes),
         _fields(result, "method", "converged", "critical", "people"),
     )
@@ -65,7 +62,9 @@ def _audit(result: Audit) -> Content:
     return Content(
         heading.splitlines()[0],
         [*doubts, " ".join(audit_text.finding(result))],
-        [_BITS, *(b for b in blocks if isinstance(b, Table) or b.startswith("Method:"))],
+        _figures(
+            data_text.BITS, *(b for b in blocks if isinstance(b, Table) or b.startswith("Method:"))
+        ),
         [*result.notes, model + fitted, _CHOICE],
         _fields(
             result,
@@ -77,28 +76,30 @@ def _audit(result: Audit) -> Content:
 
 @content.register
 def _table(result: DataAudit) -> Content:
-    details: list[str] = []
-    for groups in filter(None, (result._groups, result._margins)):
-        details += data_text.group_table(result, groups, _MOST_GROUPS)
-    if result.favourable:
-        details.append(
-            "The impact ratio is a group's selection rate over that of the best-treated group, "
-            "which is not a tiny or unknown one if two others can be compared. "
-            "Below four fifths it is commonly taken as a sign of adverse impact, whether or not "
-            "that is exempt. The shortfall is how many more of the group any rule on the critical "
-            "features alone would select in selecting as many people."
-        )
-    details += [_BITS, Table(*data_text.measure_rows(result))]
-    details.append(" ".join(["Method:", *data_text.method(result)]))
-    roles = _fields(result, "protected", "output", "critical", "also_given", "label", "favourable")
+    roles = _fields(result, "protected", "output", "critical", "also_given", "label", "features")
+    roles |= _fields(result, "weights", "cluster", "by", "reference", "favourable")
     return Content(
         data_text.title(result),
-        [result.verdict, *data_text.reading(result)],
-        details,
-        [*result.notes, data_text.UNSEEN, _CHOICE],
+        data_text.finding(result),
+        data_text.sections(result, _MOST_GROUPS),
+        [*result.notes, *data_text.limits(result), _CHOICE],
         roles
         | dict(result._settings)
         | _fields(result, "people", "dropped", "seed")
+        | {"SHA-256 of the audited columns": result.fingerprint},
+    )
+
+
+@content.register
+def _comparison(result: DecisionComparison) -> Content:
+    return Content(
+        comparison_text.title(result),
+        [result.verdict],
+        _figures(comparison_text.table(result), comparison_text.METHOD),
+        [*result.notes, _CHOICE],
+        _fields(
+            result, "protected", "outputs", "critical", "reference", "people", "dropped", "seed"
+        )
         | {"SHA-256 of the audited columns": result.fingerprint},
     )
 
@@ -109,10 +110,14 @@ def _edges(result: EdgeAnalysis) -> Content:
     return Content(
         edge_text.title(result),
         [" ".join(edge_text.finding(result))],
-        [edge_text.table(result), edge_text.COLUMNS, edge_text.method(result)],
+        _figures(edge_text.table(result), edge_text.COLUMNS, edge_text.method(result)),
         [*result.notes, model],
         _fields(result, "group", "outcome", "protected", "critical", "mapping", "method", "seed"),
     )
+
+
+def _figures(*blocks: str) -> list[Section]:
+    return [Section("The figures", blocks, None)]
 
 
 def _fields(result: Result, *names: str) -> dict[str, Any]:

@@ -8,15 +8,26 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from causalexempt.errors import check_known
-from causalexempt.report import bars, frontier, graph_plot, group_plots
+from causalexempt.report import (
+    bars,
+    comparison_text,
+    frontier,
+    gap_plots,
+    graph_plot,
+    group_plots,
+    verdict,
+)
+from causalexempt.report.gap_text import Wording, proxy_names
 from causalexempt.results.audit import Audit
 from causalexempt.results.base import Result
 from causalexempt.results.checks import ModelCheck
+from causalexempt.results.comparison import DecisionComparison
 from causalexempt.results.data_audit import DataAudit
 from causalexempt.results.edges import EdgeAnalysis
 from causalexempt.results.exemptions import Exemptions, FeatureShares
 from causalexempt.results.frontier import Frontier
 from causalexempt.results.posterior import OverDraws
+from causalexempt.results.uncertainty import LEVEL, Wald
 
 WIDTH = 5.4
 
@@ -32,6 +43,10 @@ class Panel:
 def panels(result: Result) -> list[Panel]:
     if isinstance(result, DataAudit):
         return _of_table(result)
+    if isinstance(result, DecisionComparison):
+        rows = [(c.first.name, c.first.unexplained, c.second.unexplained) for c in result._changes]
+        caption = "Each group's unexplained gap under each output, with 95% intervals."
+        return [_pairs(caption, comparison_text.wording(result), rows, result.outputs)]
     if isinstance(result, EdgeAnalysis):
         return _of_edges(result)
     if isinstance(result, Frontier):
@@ -85,10 +100,40 @@ def _of_audit(result: Audit) -> list[Panel]:
     return found
 
 
+def _pairs(
+    caption: str, words: Wording, rows: list[tuple[str, Wald, Wald]], names: tuple[str, str]
+) -> Panel:
+    if len(rows) > bars.MOST_ROWS:
+        caption += f" These are the first {bars.MOST_ROWS} of {len(rows):,}."
+    rows = rows[: bars.MOST_ROWS]
+    draw = partial(gap_plots.pairs, words=words, rows=rows, names=names)
+    return Panel("gaps", caption, 1.15 + 0.5 * len(rows), draw)
+
+
+def _of_gaps(result: DataAudit) -> list[Panel]:
+    if (words := verdict.wording(result)) is None:
+        return []
+    caption = "Each group's gap with its 95% interval: raw, and among comparable people."
+    rows = [(row.name, row.gap, row.unexplained) for row in result._gaps]
+    found = [_pairs(caption, words, rows, ("raw", "unexplained"))]
+    if result._proxies:
+        factor = 100 if words.scale.counted else 1
+        shares: list[bars.Row] = []
+        for name, own in proxy_names(result._proxies):
+            low, high = own.interval(1 - LEVEL)
+            shares.append((name, factor * own.value, factor * low, factor * high))
+        caption = "The unexplained gap by the feature that accounts for it, with 95% intervals."
+        found.append(_points("proxies", caption, shares, words.unit))
+    return found
+
+
 def _of_table(result: DataAudit) -> list[Panel]:
+    found = _of_gaps(result)
+    if result.visible is None:
+        return found
     parts = {"non-exempt, visible": "visible_non_exempt", "exempt, visible": "visible_exempt"}
     caption = "The disparity in two parts, with 95% intervals. A table cannot show masked bias."
-    found = [Panel("split", caption, 1.6, partial(bars.split, result=result, parts=parts))]
+    found.append(Panel("split", caption, 1.6, partial(bars.split, result=result, parts=parts)))
     if result._frontiers:
         caption = (
             "Each group's selection rate, with a 95% interval. The band holds every rate that a "

@@ -6,14 +6,13 @@ from matplotlib.ticker import PercentFormatter
 
 from causalexempt.report.bars import BAND, INK, NON_EXEMPT, label_rows, wrapped
 from causalexempt.results.data_audit import DataAudit
-from causalexempt.results.uncertainty import wilson
 
 _ALLOWED = "what the critical features allow"
 
 
 def rates(axes: Axes, result: DataAudit) -> None:
     observed, low, high = _selection_rates(result)
-    shares = np.array([group.size for group in result._groups]) / result.people
+    shares = np.array([group.weight for group in result._groups])
     overall = shares @ observed
     for at, (share, frontier) in enumerate(zip(shares, result._frontiers, strict=True)):
         others, members = np.transpose(frontier)
@@ -31,7 +30,7 @@ def rates(axes: Axes, result: DataAudit) -> None:
     axes.set_xlim(0, min(1.0, 1.08 * axes.get_xlim()[1]))
     axes.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     axes.locator_params(axis="x", nbins=5, steps=[1, 2, 5, 10])
-    label = wrapped(f"share given {' or '.join(result.favourable)}", 40)
+    label = wrapped(f"share given {' or '.join(result.favourable) or 'more than the median'}", 40)
     axes.set_xlabel(label, parse_math=False, usetex=False)
     axes.legend(frameon=False, loc="lower right", bbox_to_anchor=(1, 1))
 
@@ -56,5 +55,5 @@ def region(axes: Axes, result: DataAudit) -> None:
 
 def _selection_rates(result: DataAudit) -> np.ndarray:
     """Three rows: each group's rate, and the ends of its interval."""
-    known = [(group.selection.rate, group.size) for group in result._groups if group.selection]
-    return np.transpose([(rate, *wilson(rate, size)) for rate, size in known])
+    known = [group.selection.rate for group in result._groups if group.selection]
+    return np.transpose([(rate.value, *rate.interval()) for rate in known])

@@ -5,12 +5,10 @@ import io
 import warnings
 from collections.abc import Mapping
 from importlib.metadata import version
-from os import PathLike
 from typing import Any
 
 import jinja2
 
-from causalexempt.atomic import as_path, write_whole
 from causalexempt.errors import CausalExemptError, check_known
 from causalexempt.report.content import content
 from causalexempt.report.layout import Table
@@ -39,13 +37,6 @@ def whole_page(result: Result, reasons: Any, inputs: Mapping[str, str]) -> str:
     )
 
 
-def save(page: str, path: str | PathLike[str]) -> None:
-    try:
-        write_whole(as_path(path, "audit.html"), page.encode(errors="replace"))
-    except OSError as error:
-        raise CausalExemptError(f"Cannot write {str(path)!r}: {error.strerror}.") from None
-
-
 def fragment(result: Result) -> str:
     template = _TEMPLATES.get_template("blocks.html")
     return str(template.module.notebook(content(result), result.notes))  # type: ignore[attr-defined]
@@ -70,14 +61,14 @@ def _shown(value: Any) -> str:
     return "" if value is None else str(value)
 
 
-def _figures(result: Result) -> list[tuple[str, str]]:
-    """Each figure's caption, and its SVG in base 64."""
+def _figures(result: Result) -> dict[str, tuple[str, str]]:
+    """By name, each figure's caption and its SVG in base 64."""
     import matplotlib.style
     from matplotlib.figure import Figure
 
     from causalexempt.report.figures import drawn, panels
 
-    found = []
+    found = {}
     style = {"svg.fonttype": "none", "svg.hashsalt": "causalexempt", "font.size": 11}
     with matplotlib.style.context(["default", style]), warnings.catch_warnings():
         # The reader's browser draws the text, and has more scripts than Matplotlib's font.
@@ -85,5 +76,5 @@ def _figures(result: Result) -> list[tuple[str, str]]:
         for panel in panels(result):
             image = io.BytesIO()
             drawn([panel], Figure()).savefig(image, format="svg", metadata={"Date": None})
-            found.append((panel.caption, base64.b64encode(image.getvalue()).decode()))
+            found[panel.name] = panel.caption, base64.b64encode(image.getvalue()).decode()
     return found

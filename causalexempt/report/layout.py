@@ -2,6 +2,7 @@
 
 import textwrap
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from functools import singledispatch
 
 from causalexempt.results.base import Result
@@ -59,6 +60,18 @@ class Page(str):
         made = super().__new__(cls, "\n\n".join(blocks))
         made.blocks = blocks
         return made
+
+
+@dataclass(frozen=True)
+class Section:
+    """Paragraphs and tables under one heading, after the ``figures`` of those names.
+
+    None stands for all of the result's figures.
+    """
+
+    heading: str
+    blocks: Sequence[str]
+    figures: Sequence[str] | None = ()
 
 
 def paragraph(*sentences: str) -> str:

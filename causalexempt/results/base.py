@@ -7,7 +7,9 @@ from dataclasses import dataclass, fields, is_dataclass
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
+from causalexempt.atomic import write_for_user
 from causalexempt.errors import CausalExemptError, check_known
+from causalexempt.results.frames import as_csv, as_workbook
 from causalexempt.results.uncertainty import Uncertainty
 
 if TYPE_CHECKING:
@@ -55,7 +57,7 @@ class Result:
         """Draw the result, or only its figure called ``kind``.
 
         An audit has ``"split"`` and ``"graph"``; a posterior adds ``"posterior"``. The audit of a
-        table has ``"split"``, ``"rates"`` and, for two groups, ``"region"``.
+        table has ``"gaps"``, ``"proxies"``, ``"split"``, ``"rates"`` and ``"region"``.
         """
         from causalexempt.report.figures import plot
 
@@ -68,13 +70,44 @@ class Result:
 
         ``reasons`` says, for each critical feature, why the decision may depend on it.
         """
-        from causalexempt.report.html import save, whole_page
+        from causalexempt.report.html import whole_page
 
         page = whole_page(self, reasons, {})
         if path is None:
             return page
-        save(page, path)
+        write_for_user(path, page.encode(errors="replace"), "audit.html")
         return None
+
+    def to_csv(self, path: str | PathLike[str], frame: str | None = None) -> None:
+        """Write one frame. Text that a spreadsheet would run as a formula follows an apostrophe.
+
+        Parameters
+        ----------
+        path : str or path
+        frame : str, optional
+            Its name, such as ``"slices"``. By default it is the result's main one.
+        """
+        frames = self._frames()
+        frame = next(iter(frames)) if frame is None else frame
+        check_known([frame], list(frames), kind="frame", argument="frame")
+        write_for_user(path, as_csv(frames[frame]), "gaps.csv")
+
+    def to_excel(self, path: str | PathLike[str]) -> None:
+        """Write an xlsx workbook with a sheet for each frame, and one of notes. Text stays text.
+
+        Parameters
+        ----------
+        path : str or path
+        """
+        import pandas as pd
+
+        said = [*filter(None, [getattr(self, "verdict", None)]), *self.notes]
+        sheets = self._frames() | {"notes": pd.DataFrame({"note": said})}
+        write_for_user(path, as_workbook(sheets), "audit.xlsx")
+
+    def _frames(self) -> dict[str, pd.DataFrame]:
+        """What can be exported, with the main frame first."""
+        return {"values": self.to_frame()}
 
     def _repr_html_(self) -> str:
         from causalexempt.report.html import fragment

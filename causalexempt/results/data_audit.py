@@ -7,21 +7,33 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from causalexempt.results.base import Result
+from causalexempt.results.frames import Rows, plain_level
+from causalexempt.results.gaps import Proxy, Scale, TableGap, estimate_columns
 from causalexempt.results.groups import Group, Level, frame_of
 
 if TYPE_CHECKING:
     import pandas as pd
 
-#: The size of the tests behind the verdict.
-LEVEL = 0.05
+#: How often the test would find an effect that is called detectable.
+POWER = 0.8
+#: How many folds each split has, and what is stacked on them by default.
+FOLDS = 5
+LEARNERS = ("constant", "linear", "splines", "codes", "quadratic", "boosting", "tree")
+#: How many corners of a frontier are kept for drawing.
+MOST_CORNERS = 200
+BITS = (
+    *("visible", "visible_non_exempt", "visible_exempt", "synergy", "conditional"),
+    *("conditional_extended", "equalized_odds", "non_exempt_share"),
+)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class DataAudit(Result):
     """What a table shows of the dependence of decisions Y on the protected attributes Z.
 
-    Each measure is in bits. ``interval`` is a confidence interval, for the population of which
-    the table is a random sample.
+    ``verdict`` and ``gaps`` are the finding, in the output's own units. The measures below are in
+    bits, and are None if groups were given as probabilities. Intervals are confidence intervals,
+    for the population of which the table is a random sample.
 
     Attributes
     ----------
@@ -51,8 +63,12 @@ class DataAudit(Result):
         with a ``"placebo"`` critical feature of pure noise.
     people, dropped
         How many people were counted, and how many were left out for a missing value.
-    protected, output, critical, also_given, label
+    clusters
+        How many clusters they are in. None without ``cluster``.
+    protected, output, critical, also_given, label, features, weights, cluster, by
         The columns in each role.
+    reference
+        The group that the others are compared with.
     favourable
         The decisions that count as selected. Empty if that is not known.
     strata, strata_count
@@ -61,32 +77,50 @@ class DataAudit(Result):
         The seed, and a SHA-256 of the audited columns as they were counted.
     """
 
-    visible: float
-    visible_non_exempt: float
-    visible_exempt: float
-    synergy: float
-    conditional: float
+    visible: float | None
+    visible_non_exempt: float | None
+    visible_exempt: float | None
+    synergy: float | None
+    conditional: float | None
     conditional_extended: float | None
     equalized_odds: float | None
-    non_exempt_share: float
-    p_value: float
-    conditional_p_value: float
+    non_exempt_share: float | None
+    p_value: float | None
+    conditional_p_value: float | None
     detectable: float | None
     detectable_people: int | None
     sensitivity: Mapping[str, float]
     people: int
     dropped: int
+    clusters: int | None
     protected: tuple[str, ...]
     output: str
     critical: tuple[str, ...]
     also_given: tuple[str, ...]
     label: str | None
+    features: tuple[str, ...]
+    weights: str | None
+    cluster: str | None
+    by: tuple[str, ...]
+    reference: Any
     favourable: tuple[str, ...]
-    strata: str
-    strata_count: int
+    strata: str | None
+    strata_count: int | None
     seed: int
     fingerprint: str
-    _visible_p_value: float
+    _scale: Scale | None
+    _gaps: tuple[TableGap, ...]
+    _slices: tuple[TableGap, ...]
+    _proxies: tuple[Proxy, ...]
+    _impact: Rows
+    _errors: Rows
+    _calibration: Rows
+    #: How many splits the gaps were cross-fitted on; 0 if no learner was used.
+    _splits: int
+    #: The group that most outdoes every rule on the critical features.
+    _driver: int | None
+    #: The critical features that were cut into bands.
+    _banded: tuple[str, ...]
     #: What could overturn the verdict, and so is part of it.
     _caveats: tuple[str, ...]
     _decisions: tuple[Level, ...]
@@ -98,10 +132,56 @@ class DataAudit(Result):
 
     @property
     def verdict(self) -> str:
-        """Bias found at the 5% level, or none detected and what this sample could have shown."""
-        from causalexempt.report.data_text import verdict
+        """The finding at the 5% level. It starts with "No " only if no gap and no Uni is found."""
+        from causalexempt.report.verdict import verdict
 
         return verdict(self)
+
+    @property
+    def gaps(self) -> pd.DataFrame:
+        """A row for each group but the reference. Empty if the output has nothing to average.
+
+        ``gap`` is ``observed`` less the reference's mean, and is ``explained`` plus
+        ``unexplained``; each has ``_lower`` and ``_upper``. ``expected`` is what comparable people
+        of the reference get. ``standard_error``, ``p_value`` and Holm's ``p_adjusted`` are those of
+        ``unexplained``, and ``people`` is that times ``size``. ``odds_ratio`` sets ``observed``
+        against ``expected``. ``unmatched`` is the share with nobody comparable. ``robustness`` is
+        how much of both outcome and group an omitted feature must explain to remove the gap.
+        """
+        return self._tables()["gaps"].frame()
+
+    @property
+    def slices(self) -> pd.DataFrame:
+        """The columns of ``gaps`` for each slice of ``by`` and each group in it."""
+        return self._tables()["slices"].frame()
+
+    @property
+    def proxies(self) -> pd.DataFrame:
+        """By group and feature, how much of ``unexplained`` it ``accounts_for``.
+
+        ``"(direct)"`` is what remains with all of ``features`` held equal.
+        """
+        return self._tables()["proxies"].frame()
+
+    @property
+    def impact_ratios(self) -> pd.DataFrame:
+        """The tables of New York City's Local Law 144, by attribute and known category.
+
+        ``rate`` is the selection rate or, for a score, the scoring rate. ``unknown`` is how many
+        people lack the attribute. ``impact_ratio_without_small`` leaves out the categories that are
+        ``under_2_percent``.
+        """
+        return self._impact.frame()
+
+    @property
+    def error_rates(self) -> pd.DataFrame:
+        """Each group's true and false positive rates and predictive values, against ``label``."""
+        return self._errors.frame()
+
+    @property
+    def calibration(self) -> pd.DataFrame:
+        """The mean ``outcome`` in ``label``, by group and by decision or decile of a score."""
+        return self._calibration.frame()
 
     @property
     def groups(self) -> pd.DataFrame:
@@ -124,12 +204,41 @@ class DataAudit(Result):
 
     def to_dict(self) -> dict[str, Any]:
         """Return every field as plain data fit for JSON, with 95% ``intervals``."""
+        several = isinstance(self.reference, tuple)
         return super().to_dict() | {
             "verdict": self.verdict,
+            "reference": list(map(plain_level, self.reference))
+            if several
+            else plain_level(self.reference),
+            **{name: rows.plain() for name, rows in self._tables().items()},
             "groups": [group.to_dict(self._decisions) for group in self._groups],
             "marginal_groups": [g.to_dict(self._decisions) for g in self._margins or self._groups],
         }
 
     def to_frame(self) -> pd.DataFrame:
         """Return a row for each measure in bits: its ``value`` and 95% ``lower`` and ``upper``."""
-        return super().to_frame().drop("non_exempt_share")
+        return super().to_frame().drop("non_exempt_share", errors="ignore")
+
+    def _tables(self) -> dict[str, Rows]:
+        scale = self._scale or Scale(self.output)
+        gaps, slices = (
+            tuple(((*row.within, *row.levels), row.record(scale)) for row in rows)
+            for rows in (self._gaps, self._slices)
+        )
+        proxies = tuple(
+            ((*own.levels, own.feature), estimate_columns("accounts_for", own.accounts_for))
+            for own in self._proxies
+        )
+        return {
+            "gaps": Rows(self.protected, gaps),
+            "slices": Rows((*self.by, *self.protected), slices),
+            "proxies": Rows((*self.protected, "feature"), proxies),
+            "impact_ratios": self._impact,
+            "error_rates": self._errors,
+            "calibration": self._calibration,
+        }
+
+    def _frames(self) -> dict[str, pd.DataFrame]:
+        found = {name: rows.frame() for name, rows in self._tables().items()}
+        found |= {"groups": self.groups, "marginal_groups": self.marginal_groups}
+        return {name: own for name, own in (found | {"bits": self.to_frame()}).items() if len(own)}

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
+
+from causalexempt.results.frames import finite_or_none, plain_level
+from causalexempt.results.uncertainty import wilson
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -15,6 +17,19 @@ Level = str | float | bool | None
 
 TINY = 30
 FOUR_FIFTHS = 0.8
+#: New York City's rule lets an auditor leave a category under this share out of the impact ratios.
+SMALL_SHARE = 0.02
+
+
+@dataclass(frozen=True)
+class Rate:
+    """A share that is as precise as one among ``trials`` equal and independent people."""
+
+    value: float
+    trials: float
+
+    def interval(self) -> tuple[float, float]:
+        return wilson(self.value, self.trials) if self.trials else (self.value, self.value)
 
 
 @dataclass(frozen=True)
@@ -30,54 +45,58 @@ class Selection:
         as many places, and its standard error.
     """
 
-    rate: float
+    rate: Rate
     ratio: tuple[float, float, float] | None
-    shortfall: float
+    shortfall: float | None
     shortfall_error: float | None
 
 
 @dataclass(frozen=True)
 class Group:
-    """The people with ``levels`` in ``columns``. ``counts`` says how many got each decision."""
+    """The people with ``levels`` in ``columns``. ``shares`` of them got each decision."""
 
     columns: tuple[str, ...]
     levels: tuple[Level, ...]
-    counts: tuple[int, ...]
+    size: float
+    #: Its share of everyone, by their sampling weights.
+    weight: float
+    shares: tuple[float, ...]
     selection: Selection | None
 
     @property
     def name(self) -> str:
-        return ", ".join(map(level_name, self.levels))
+        return group_name(self.levels)
 
     @property
-    def size(self) -> int:
-        return sum(self.counts)
+    def below_four_fifths(self) -> bool:
+        ratio = self.selection.ratio if self.selection else None
+        # Rounded, so that a ratio of just four fifths is not below it.
+        return ratio is not None and round(ratio[0], 12) < FOUR_FIFTHS
 
     @property
     def tiny(self) -> bool:
         return self.size < TINY
 
     def rates(self, decisions: Sequence[Level]) -> dict[str, float]:
-        return {level_name(d): n / self.size for d, n in zip(decisions, self.counts, strict=True)}
+        return dict(zip(map(level_name, decisions), self.shares, strict=False))
 
     def standing(self) -> dict[str, Any]:
         if (own := self.selection) is None:
             return {"tiny": self.tiny}
         ratio, low, high = own.ratio or (None, None, None)
         return {
-            "selection_rate": own.rate,
+            "selection_rate": finite_or_none(own.rate.value),
             "impact_ratio": ratio,
             "impact_ratio_lower": low,
             "impact_ratio_upper": high,
-            # Rounded, so that a ratio of just four fifths is not below it.
-            "below_four_fifths": ratio is not None and round(ratio, 12) < FOUR_FIFTHS,
+            "below_four_fifths": self.below_four_fifths,
             "shortfall": own.shortfall,
             "shortfall_error": own.shortfall_error,
             "tiny": self.tiny,
         }
 
     def to_dict(self, decisions: Sequence[Level]) -> dict[str, Any]:
-        group = dict(zip(self.columns, map(_for_json, self.levels), strict=True))
+        group = dict(zip(self.columns, map(plain_level, self.levels), strict=True))
         return {"group": group, "size": self.size, "rates": self.rates(decisions)} | self.standing()
 
 
@@ -96,5 +115,5 @@ def level_name(level: Level) -> str:
     return "(missing)" if level is None else str(level)
 
 
-def _for_json(level: Level) -> Level:
-    return str(level) if isinstance(level, float) and math.isinf(level) else level
+def group_name(levels: Sequence[Level]) -> str:
+    return ", ".join(map(level_name, levels))

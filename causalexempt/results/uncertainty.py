@@ -2,7 +2,10 @@
 
 import math
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
+
+#: The size of the tests behind a verdict.
+LEVEL = 0.05
 
 
 class Uncertainty(Protocol):
@@ -77,19 +80,53 @@ class WeightedSum:
         return max(sum(low for low, _ in ends), 0.0), max(sum(high for _, high in ends), 0.0)
 
 
+@dataclass(frozen=True)
+class Wald:
+    """An estimate with a standard error and Student's t. An infinite error rules nothing out.
+
+    A difference of two shares has ``trials``, the smaller group's size. Its interval is then at
+    least as wide as Wilson's when none of those trials differs, for the error is 0 there.
+    """
+
+    value: float
+    error: float
+    degrees: float
+    trials: float = math.inf
+
+    def interval(self, level: float) -> tuple[float, float]:
+        from scipy.special import stdtrit
+
+        t = float(stdtrit(self.degrees, (1 + level) / 2))
+        reach = max(t * self.error, t**2 / (self.trials + t**2))
+        low, high = self.value - reach, self.value + reach
+        if math.isinf(self.trials) or math.isnan(low):
+            return low, high
+        return max(low, min(self.value, -1.0)), min(high, max(self.value, 1.0))
+
+    @property
+    def p_value(self) -> float:
+        """Two-sided, against 0."""
+        from scipy.special import stdtr
+
+        if math.isnan(size := abs(self.value)):
+            return math.nan
+        t = size / self.error if self.error else (math.inf if size else 0.0)
+        if 0 < size < 1:
+            t = min(t, math.sqrt(self.trials * size / (1 - size)))
+        return float(2 * stdtr(self.degrees, -t))
+
+
 @dataclass(frozen=True, kw_only=True)
 class Resampled:
     """A bootstrap interval for information, which is about normal on the scale of its root.
 
-    Near 0 the bootstrap shows between half and all of a plug-in estimate's bias, so both
-    corrections are allowed for. ``below`` and ``above`` allow for the strata. The interval reaches
-    0 unless the test against 0 rejects, and 3.7 people higher, since a kind may have gone unseen.
+    ``below`` and ``above`` are how far the estimate's bias could have put it over and under. The
+    interval reaches 0 unless the test against 0 rejects. The upper end adds -ln(alpha / 2) / n, the
+    Poisson bound on a cell with no observations.
     """
 
     value: float
-    root_mean: float
     root_spread: float
-    bias: float
     resamples: int
     people: float
     below: float
@@ -97,16 +134,20 @@ class Resampled:
     p_value: float
     ceiling: float
 
+    @classmethod
+    def of(cls, value: float, draws: Any, **more: float) -> "Resampled":
+        spread = float((draws.clip(0) ** 0.5).std(ddof=1))
+        plain = {name: float(own) for name, own in more.items()}
+        return cls(value=value, root_spread=spread, resamples=len(draws), **plain)
+
     def interval(self, level: float) -> tuple[float, float]:
         from scipy.special import stdtrit
 
         reach = float(stdtrit(self.resamples - 1, (1 + level) / 2)) * self.root_spread
-        least, most = sorted((self.bias, 2 * self.bias))
-        low = max(self.root_mean - reach, 0.0) ** 2 - most - self.below
-        high = (self.root_mean + reach) ** 2 - least + self.above
-        unseen = -math.log((1 - level) / 2) / self.people
-        low = min(max(low, 0.0), self.value) if self.p_value <= 1 - level else 0.0
-        return low, max(min(max(high, self.value) + unseen, self.ceiling), self.value)
+        root, unseen = math.sqrt(max(self.value, 0.0)), -math.log((1 - level) / 2) / self.people
+        low = max(root - reach, 0.0) ** 2 - self.below if self.p_value <= 1 - level else 0.0
+        high = (root + reach) ** 2 + self.above + unseen
+        return max(low, 0.0), max(min(high, self.ceiling), self.value)
 
 
 def wilson(rate: float, size: float) -> tuple[float, float]:

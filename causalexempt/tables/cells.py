@@ -1,6 +1,7 @@
 """Any table in; its distinct typed rows out, each with the number of people it stands for."""
 
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -19,6 +20,8 @@ from causalexempt.tables.summaries import check_no_heading, check_no_totals
 T = TypeVar("T")
 
 _MISSING_POLICIES = ("error", "drop", "level")
+_WEIGHT = re.compile(r"weight|wgt|wght|(^|_)wt|wt$", re.I)
+_SURVEY_ROWS, _SURVEY_WEIGHT = 200, 10
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,10 @@ class Cells:
         Everything that was left out, merged or found doubtful.
     decimal
         The decimal mark, for words that hold a number.
+    incomplete
+        How many people, counted or dropped, lack just each set of columns.
+    like_weights
+        Whether the column of counts looks like survey weights.
     """
 
     frame: pd.DataFrame
@@ -48,6 +55,15 @@ class Cells:
     dropped: int
     notes: tuple[str, ...]
     decimal: str
+    incomplete: Mapping[frozenset[str], int]
+    like_weights: bool
+
+    def rows(self, index: np.ndarray) -> "Cells":
+        return replace(self, frame=_with_used_levels(self.frame, index), people=self.people[index])
+
+    def lacking(self, names: Collection[str]) -> int:
+        """How many people, counted or dropped, have a missing value in any of ``names``."""
+        return sum(count for own, count in self.incomplete.items() if own & set(names))
 
 
 def read_cells(
@@ -57,11 +73,15 @@ def read_cells(
     counts: str | None = None,
     bands: Mapping[str, Bands] | None = None,
     missing: str = "error",
+    optional: Collection[str] = (),
     layout: Layout | None = None,
     spelling: Spelling | None = None,
     threads: int | None = None,
 ) -> Cells:
-    """Read ``columns`` of a frame or file. Each maps to the argument that named it, for errors."""
+    """Read ``columns`` of a frame or file. Each maps to the argument that named it, for errors.
+
+    In the ``optional`` ones a missing value is kept, whatever ``missing`` says.
+    """
     check_known([missing], _MISSING_POLICIES, kind="choice", argument="missing")
     bands, spelling = bands or {}, spelling or Spelling()
     table = read_table(
@@ -73,11 +93,11 @@ def read_cells(
         threads,
     )
     read, tally = table.columns, table.tally
-    gaps = {name: read[name].missing for name in columns}
+    gaps = {name: read[name].missing for name in columns if name not in optional}
     kept = ~np.any(list(gaps.values()), axis=0) | (missing != "drop")
     table.check_people(kept, counted=counts is not None)
     if missing == "error":
-        for name in columns:
+        for name in gaps:
             _refuse_missing(read[name], tally.rows)
 
     typed = {
@@ -87,7 +107,8 @@ def read_cells(
     kinds: dict[str, Kind] = {
         name: "ordered labels" if name in bands else read[name].kind for name in columns
     }
-    people = tally.rows * (1.0 if counts is None else frequencies(read[counts], tally.rows))
+    each = np.ones(len(kept)) if counts is None else frequencies(read[counts], tally.rows)
+    people = tally.rows * each
     dropped = int(people[~kept].sum())
     notes = table.notes
     if found := [f"{name!r} ({people[gap].sum():,.0f})" for name, gap in gaps.items() if gap.any()]:
@@ -99,8 +120,27 @@ def read_cells(
     kept &= people > 0
     if not kept.any():
         raise CausalExemptError("No people are left, because every row has a missing value.")
+    incomplete = _incomplete(gaps, people)
     frame, people = _merge_equal(pd.DataFrame(typed)[kept], people[kept])
-    return Cells(frame, kinds, people, dropped, tuple(notes), spelling.decimal)
+    doubt = counts is not None and _is_like_weights(counts, each[kept], tally.rows[kept], frame)
+    return Cells(frame, kinds, people, dropped, tuple(notes), spelling.decimal, incomplete, doubt)
+
+
+def _incomplete(gaps: Mapping[str, np.ndarray], people: np.ndarray) -> dict[frozenset[str], int]:
+    names = np.array([name for name, gap in gaps.items() if gap.any()])
+    if not len(names):
+        return {}
+    totals = pd.Series(people).groupby([gaps[name] for name in names]).sum()
+    return {frozenset(names[np.atleast_1d(own)].tolist()): int(n) for own, n in totals.items()}
+
+
+def _is_like_weights(name: str, each: np.ndarray, rows: np.ndarray, cells: pd.DataFrame) -> bool:
+    """By its name, or as many rows that all stand for many people and are no cross-tabulation."""
+    if _WEIGHT.search(name):
+        return bool(each.max() > 1)
+    if rows.sum() < _SURVEY_ROWS or each.min() < _SURVEY_WEIGHT or not np.ptp(each):
+        return False
+    return bool(rows.sum() > 2 * len(cells) or rows.sum() < 2 * cells.nunique().max())
 
 
 @dataclass(frozen=True)
@@ -190,9 +230,23 @@ def _merge_equal(frame: pd.DataFrame, people: np.ndarray) -> tuple[pd.DataFrame,
     check_cell_count(count, list(frame))
     example = np.empty(count, dtype=np.int64)
     example[cell] = np.arange(len(cell))
-    merged = frame.iloc[example].reset_index(drop=True)
-    merged = pd.DataFrame({name: merged[name].cat.remove_unused_categories() for name in merged})
-    return merged, np.bincount(cell, people).astype(np.int64)
+    return _with_used_levels(frame, example), np.bincount(cell, people).astype(np.int64)
+
+
+def _with_used_levels(frame: pd.DataFrame, rows: np.ndarray) -> pd.DataFrame:
+    chosen = frame.iloc[rows].reset_index(drop=True)
+    return pd.DataFrame({name: chosen[name].cat.remove_unused_categories() for name in chosen})
+
+
+def joint_levels(
+    frame: pd.DataFrame, names: Sequence[str], codes: np.ndarray
+) -> tuple[tuple[Any, ...], ...]:
+    """The values of ``names`` that each of ``joint_codes`` stands for. None is a missing one."""
+    examples, columns = np.unique(codes, return_index=True)[1], []
+    for name in names:
+        levels = [*frame[name].cat.categories.tolist(), None]
+        columns.append([levels[code] for code in frame[name].cat.codes.to_numpy()[examples]])
+    return tuple(zip(*columns, strict=True))
 
 
 def joint_codes(frame: pd.DataFrame, names: Sequence[str]) -> np.ndarray:

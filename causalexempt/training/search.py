@@ -176,5 +176,6 @@ class Trial:
             output=names["decision"],
             critical=self.critical,
             label=names["label"],
+            favourable=self.labels.max() if self.labels.max() in decisions else None,
             seed=self.seed,
         )

@@ -1,0 +1,91 @@
+"""Holding some columns equal: by exact strata, or by what is learned from those columns."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from causalexempt.errors import CausalExemptError
+from causalexempt.observational.balance import Balance
+from causalexempt.observational.features import Feature, features_of
+from causalexempt.observational.measures import disparity
+from causalexempt.observational.outcomes import Outcome
+from causalexempt.observational.sparsity import FEW_VALUES, FEWEST_PEOPLE, sparse_strata
+from causalexempt.observational.study import Study
+from causalexempt.tables.cells import joint_codes
+from causalexempt.tables.options import option
+
+if TYPE_CHECKING:
+    from causalexempt.observational.learners import CrossFit
+
+MOST_LEARNED = 40
+SPLITS = 5
+
+
+class Adjustment:
+    """The fits on ``names`` that the gaps and the bits share. Each is made when first needed.
+
+    Attributes
+    ----------
+    x
+        Each row's exact stratum.
+    sparse
+        A sentence, if those strata spread the people too thinly.
+    learns
+        Whether learners are wanted in their place.
+    """
+
+    def __init__(
+        self, study: Study, names: Sequence[str], outcomes: Sequence[Outcome], splits: int = SPLITS
+    ) -> None:
+        self.study, self.names, self._outcomes, self._splits = study, names, outcomes, splits
+        self.x, self.people = joint_codes(study.cells.frame, names), int(study.cells.people.sum())
+        visible = max(disparity(study.z, own.codes, study.sample.mass) for own in outcomes)
+        self.sparse = sparse_strata(names, len(study.groups), self.x, self.people, visible)
+        wanted = study.strata == "learned" or (study.strata == "auto" and self.sparse)
+        self.learns, self._means = bool(self.x.any() and wanted), dict[int, np.ndarray]()
+
+    @property
+    def enough_people(self) -> bool:
+        """Whether there are enough to fill a few strata that are learned."""
+        return self.people >= FEWEST_PEOPLE * FEW_VALUES
+
+    @cached_property
+    def features(self) -> list[Feature]:
+        study = self.study
+        targets = [own.codes if own.values is None else own.values for own in self._outcomes]
+        return features_of(study.cells, self.names, [study.membership(study.reference), *targets])
+
+    @cached_property
+    def fits(self) -> CrossFit:
+        from causalexempt.observational.learners import CrossFit
+
+        study = self.study
+        if (most := len(study.groups)) > MOST_LEARNED:
+            raise too_many(most)
+        rng = np.random.default_rng([study.seed, len(self.names)])
+        return CrossFit(self.features, study.sample, study.learners, self._splits, rng)
+
+    @cached_property
+    def propensities(self) -> tuple[np.ndarray, np.ndarray]:
+        """P(Z | X) by row and group: held out, and fitted to everyone."""
+        return self.fits.chances(self.study.z, len(self.study.groups))
+
+    def means(self, values: np.ndarray) -> np.ndarray:
+        """E[values | X, Z] by row and group, held out."""
+        if (key := hash(values.tobytes())) not in self._means:
+            self._means[key] = self.fits.means(values, self.study.z, len(self.study.groups))
+        return self._means[key]
+
+    def balance(self, rows: np.ndarray) -> Balance:
+        return Balance(self.features, rows, self.study.sample.rows(rows))
+
+
+def too_many(count: int) -> CausalExemptError:
+    return CausalExemptError(
+        f"Learned strata take at most {MOST_LEARNED} groups and as many decisions, and there are "
+        f"{count:,}. Merge rare ones, or cut numbers into bands with {option('bins')}."
+    )

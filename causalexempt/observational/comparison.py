@@ -1,0 +1,116 @@
+"""Two models' decisions on the same people."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from causalexempt.errors import CausalExemptError, as_names
+from causalexempt.observational import findings
+from causalexempt.observational.adjustment import Adjustment
+from causalexempt.observational.assessment import check_spread, fingerprint
+from causalexempt.observational.gaps import comparisons
+from causalexempt.observational.roles import Roles, name_or_none, probability_columns
+from causalexempt.observational.study import read_study
+from causalexempt.results.comparison import Change, DecisionComparison
+
+
+def compare_decisions(
+    data: Any,
+    *,
+    protected: str | Iterable[str],
+    outputs: Iterable[str],
+    critical: str | Iterable[str],
+    favourable: Any = None,
+    counts: str | None = None,
+    weights: str | None = None,
+    cluster: str | None = None,
+    group_probabilities: Mapping[Any, str] | None = None,
+    **options: Any,
+) -> DecisionComparison:
+    """Measure how the unexplained gaps change from one model to another, on the same people.
+
+    Parameters
+    ----------
+    data : frame, dict or path
+        As for ``audit_data``.
+    protected, critical : str or list of str
+        As for ``audit_data``.
+    outputs : list of str
+        The two columns of decisions, scores or amounts. Changes are the second less the first.
+    favourable, counts, weights, cluster, group_probabilities : optional
+        As for ``audit_data``.
+    **options
+        Any of ``audit_data``'s ``reference``, ``bins``, ``threshold``, ``strata``, ``learner``,
+        ``missing``, ``seed``, ``n_jobs`` and its options for reading a file.
+
+    Returns
+    -------
+    DecisionComparison
+        ``gaps`` has each group's ``change`` with its paired interval, and ``verdict`` says it.
+
+    Raises
+    ------
+    CausalExemptError
+        If the outputs are not two of one kind, or as ``audit_data`` does.
+
+    Examples
+    --------
+    >>> table = {"sex": list("FFMM"), "old": [0, 1, 1, 1], "new": [1, 1, 1, 1], "n": [50] * 4}
+    >>> roles = {"protected": "sex", "critical": (), "counts": "n", "favourable": 1}
+    >>> found = compare_decisions(table, outputs=["old", "new"], reference="M", **roles)
+    >>> float(found.gaps.loc["F", "change"].round(6))
+    0.5
+    """
+    if len(names := as_names(outputs, "outputs")) != 2:
+        raise CausalExemptError(f"outputs takes two different columns, not {outputs!r}.")
+    roles = Roles(
+        protected=as_names(protected, "protected"),
+        output=names,
+        critical=as_names(critical, "critical"),
+        counts=name_or_none(counts, "counts"),
+        weights=name_or_none(weights, "weights"),
+        cluster=name_or_none(cluster, "cluster"),
+        group_probabilities=probability_columns(group_probabilities),
+    )
+    study = read_study(data, roles, **options)
+    outcomes = [study.outcome(name, favourable) for name in names]
+    notes = [*study.cells.notes, *check_spread(study, outcomes[0])]
+    adjustment, scales, found, least = Adjustment(study, roles.critical, outcomes), [], [], 0.0
+    for own in outcomes:
+        if own.values is None or own.scale is None:
+            raise CausalExemptError(own.notes[0])
+        scales.append(own.scale)
+        notes += own.notes if own.scale.favourable else ()
+        found.append(dict(comparisons(adjustment, own.values)))
+        least = max(least, findings.resolution(own.values))
+    first, second = scales
+    if bool(first.counted) != bool(second.counted) or (
+        first.counted != second.counted and not (first.favourable and second.favourable)
+    ):
+        raise CausalExemptError(
+            f"outputs: the {first.name} and the {second.name} are not on one scale. Give two "
+            "numbers, or two decisions and their favourable value."
+        )
+    changes = []
+    rows = [findings.gap_rows(study, *pair) for pair in zip(outcomes, found, strict=True)]
+    for group, before, after in zip(found[0], *rows, strict=True):
+        one, other = (own[group].unexplained for own in found)
+        changes.append(Change(before, after, (other - one).wald(like=one, resolution=least)))
+    adjusted = findings.holm([own.change for own in changes])
+    reference = study.groups[study.reference]
+    return DecisionComparison(
+        protected=roles.protected,
+        outputs=(names[0], names[1]),
+        critical=roles.critical,
+        reference=reference if len(reference) > 1 else reference[0],
+        people=int(study.cells.people.sum()),
+        dropped=study.cells.dropped,
+        seed=study.seed,
+        fingerprint=fingerprint(study.cells),
+        notes=tuple(notes),
+        _scale=second,
+        _changes=tuple(
+            replace(own, p_adjusted=p) for own, p in zip(changes, adjusted, strict=True)
+        ),
+        _uncertainty={},
+    )

@@ -1,0 +1,102 @@
+"""Columns as numbers, and which of them need an effect for each of their values."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import ndtr
+
+from causalexempt.observational.sparsity import FEWEST_PEOPLE
+from causalexempt.results.uncertainty import LEVEL
+from causalexempt.tables.cells import Cells, joint_codes
+from causalexempt.tables.quantities import quantities
+
+_NEIGHBOURS = 4
+
+
+@dataclass(frozen=True)
+class Feature:
+    """One column.
+
+    Attributes
+    ----------
+    codes
+        Each row's level, from 0. Numbers rise with it, and a missing value comes last.
+    line
+        The numbers, standardised, with NaN where they are missing. None for labels.
+    fixed_effects
+        Whether each level gets an effect of its own.
+    """
+
+    codes: np.ndarray
+    line: np.ndarray | None
+    fixed_effects: bool
+
+    @classmethod
+    def of_numbers(cls, numbers: np.ndarray, people: np.ndarray) -> "Feature":
+        codes = np.unique(numbers, return_inverse=True)[1]
+        finite = np.isfinite(numbers)
+        line = numbers / (np.abs(numbers[finite]).max(initial=0) or 1.0)
+        line = line.clip(line[finite].min(initial=0) - 1, line[finite].max(initial=0) + 1)
+        known, weights = ~np.isnan(line), people / people.sum()
+        line = line - weights[known] @ line[known] / (weights[known].sum() or 1.0)
+        return cls(codes, line / (np.sqrt(weights[known] @ line[known] ** 2) or 1.0), False)
+
+    @property
+    def levels(self) -> int:
+        return int(self.codes.max()) + 1
+
+    def lines(self, rows: np.ndarray | slice) -> list[np.ndarray]:
+        """The numbers with gaps filled, and which were gaps."""
+        if self.line is None:
+            return []
+        gaps = [np.isnan(self.line[rows]).astype(float)] if np.isnan(self.line.sum()) else []
+        return [np.nan_to_num(self.line[rows]), *gaps]
+
+
+def features_of(cells: Cells, names: Sequence[str], targets: Sequence[np.ndarray]) -> list[Feature]:
+    """The columns that vary. ``targets`` are what will be predicted from them.
+
+    Whole numbers may be codes, of jobs say, where neighbours have nothing in common. They get fixed
+    effects while those leave five people of each of two groups to a value, and beyond that if a
+    target is seen to jump between neighbours.
+    """
+    people, found = cells.people, []
+    spare = people.sum() / (2 * FEWEST_PEOPLE)
+    for name in sorted(names, key=lambda name: cells.frame[name].nunique()):
+        if (numbers := _numbers(cells, name)) is None:
+            found.append(Feature(joint_codes(cells.frame, [name]), None, True))
+            continue
+        own = Feature.of_numbers(numbers, people)
+        if (np.nan_to_num(numbers) % 1 == 0).all() and (
+            own.levels <= spare or any(_is_jagged(own.codes, one, people) for one in targets)
+        ):
+            own, spare = Feature(own.codes, own.line, True), spare - own.levels
+        found.append(own)
+    return [own for own in found if own.levels > 1]
+
+
+def _numbers(cells: Cells, name: str) -> np.ndarray | None:
+    levels, codes = cells.frame[name].cat.categories, cells.frame[name].cat.codes.to_numpy()
+    if levels.dtype.kind in "iufb":
+        numbers = levels.to_numpy(float)
+    elif (numbers := quantities(levels.astype(str), cells.decimal)) is None:
+        return None
+    return np.append(numbers, np.nan)[codes]
+
+
+def _is_jagged(codes: np.ndarray, target: np.ndarray, people: np.ndarray) -> bool:
+    """A lack-of-fit test: do neighbouring values differ more than people who share a value?
+
+    The two mean squares are compared in each run of a few values, and the sum of the differences
+    is self-normalised, so that one step in a smooth function cannot decide it.
+    """
+    sizes = np.bincount(codes, people)
+    means, run = np.bincount(codes, people * target) / sizes, np.arange(len(sizes)) // _NEIGHBOURS
+    run_sizes, values = np.bincount(run, sizes), np.bincount(run)
+    run_means = np.bincount(run, sizes * means) / run_sizes
+    between = np.bincount(run, sizes * (means - run_means[run]) ** 2)
+    within = np.bincount(run[codes], people * (target - means[codes]) ** 2)
+    used = (values > 1) & (run_sizes > values)
+    excess = between[used] / (values - 1)[used] - within[used] / (run_sizes - values)[used]
+    return bool(excess.any() and ndtr(-excess.sum() / np.linalg.norm(excess)) <= LEVEL)

@@ -1,0 +1,97 @@
+"""Comparisons as the rows of a result: for everyone, and for each slice."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from causalexempt.errors import CausalExemptError
+from causalexempt.observational.adjustment import Adjustment
+from causalexempt.observational.balance import ROUNDING
+from causalexempt.observational.gaps import Comparison, comparisons
+from causalexempt.observational.outcomes import Outcome
+from causalexempt.observational.study import Study
+from causalexempt.progress import progress
+from causalexempt.results.gaps import TableGap
+from causalexempt.results.uncertainty import Wald
+from causalexempt.tables.cells import joint_codes, joint_levels
+
+MOST_SLICES = 1000
+
+
+def gap_rows(study: Study, outcome: Outcome, found: Mapping[int, Comparison]) -> list[TableGap]:
+    """A row for each group but the reference, even for one that was not ``found``."""
+    rows = []
+    for group, levels in enumerate(study.groups):
+        if group == study.reference:
+            continue
+        assert outcome.values is not None
+        share = study.membership(group)
+        size = float(study.sample.people @ share)
+        size = size if study.probabilities is not None else int(size)
+        if group in found:
+            rows.append(_row(levels, size, found[group], outcome.values))
+        else:
+            observed = study.sample.mean(outcome.values, share).value if size else np.nan
+            rows.append(TableGap.blank(levels, size, observed))
+    return rows
+
+
+def resolution(values: np.ndarray) -> float:
+    """The least error of a gap, so that rounding is never a finding."""
+    return float(ROUNDING * (np.ptp(values.astype(float)) + ROUNDING * np.abs(values).max()))
+
+
+def _row(levels: tuple, size: float, own: Comparison, values: np.ndarray) -> TableGap:
+    least, gap = resolution(values), own.observed - own.baseline
+    raw, unexplained = gap.wald(resolution=least), own.unexplained.wald(resolution=least)
+    explained = (gap - own.unexplained).wald(like=gap)
+    if values.dtype == bool:
+        raw, unexplained = (replace(one, trials=own.smaller) for one in (raw, unexplained))
+    return TableGap(
+        levels=levels,
+        size=size,
+        observed=own.observed.value,
+        gap=raw,
+        explained=explained,
+        unexplained=unexplained,
+        unmatched=own.unmatched,
+        robustness=_robustness(own) if abs(unexplained.value) > least else 0 * unexplained.value,
+        weighted_gap=own.weighted_gap,
+    )
+
+
+def _robustness(own: Comparison) -> float:
+    """(sqrt(f^4 + 4 f^2) - f^2) / 2, the robustness value of Cinelli and Hazlett (2020)."""
+    return float(2 / (1 + np.sqrt(1 + 4 * own.noise / own.unexplained.value**2)))
+
+
+def slice_rows(study: Study, outcome: Outcome) -> Iterator[TableGap]:
+    """Each combination of the ``by`` columns, audited apart."""
+    assert outcome.values is not None
+    codes = joint_codes(study.cells.frame, study.roles.by)
+    slices = joint_levels(study.cells.frame, study.roles.by, codes)
+    with progress("Auditing slices", len(slices)) as advance:
+        for code, within in enumerate(slices):
+            rows = np.flatnonzero(codes == code)
+            part, values = study.rows(rows), outcome.values[rows]
+            own = replace(outcome, codes=outcome.codes[rows], values=values)
+            found = dict(comparisons(Adjustment(part, study.roles.critical, [own]), values))
+            yield from (replace(row, within=within) for row in gap_rows(part, own, found))
+            advance(1)
+
+
+def check_slices(study: Study) -> None:
+    if (count := joint_codes(study.cells.frame, study.roles.by).max() + 1) > MOST_SLICES:
+        raise CausalExemptError(
+            f"by: there are {count:,} slices, and the limit is {MOST_SLICES:,}. To hold such a "
+            "column equal, name it in critical instead."
+        )
+
+
+def holm(estimates: Sequence[Wald]) -> list[float]:
+    """Their p-values, adjusted for their number (Holm, 1979)."""
+    found = np.array([own.p_value for own in estimates])
+    order = np.argsort(found)[: np.isfinite(found).sum()]
+    found[order] = np.maximum.accumulate(found[order] * np.arange(len(order), 0, -1)).clip(max=1)
+    return found.tolist()

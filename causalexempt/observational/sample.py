@@ -1,0 +1,122 @@
+"""Who is in a table, how much each counts, and how a sum over them varies between samples."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from causalexempt.observational.measures import joint
+from causalexempt.results.uncertainty import Wald
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Rows that each stand for one person or more.
+
+    Attributes
+    ----------
+    people
+        How many people each row is.
+    mass, squares
+        The sum of their sampling weights, and of the weights' squares. The mean weight is 1.
+    cluster
+        Each row's cluster, if people were not drawn independently.
+    """
+
+    people: np.ndarray
+    mass: np.ndarray
+    squares: np.ndarray
+    cluster: np.ndarray | None
+
+    @classmethod
+    def of(
+        cls, people: np.ndarray, weights: np.ndarray | None, cluster: np.ndarray | None
+    ) -> "Sample":
+        weights = np.ones(len(people)) if weights is None else weights / weights.max()
+        weights = weights * (people.sum() / (people @ weights))
+        return cls(people, people * weights, people * weights**2, cluster)
+
+    def rows(self, index: np.ndarray) -> "Sample":
+        cluster = None if self.cluster is None else self.cluster[index]
+        return Sample(self.people[index], self.mass[index], self.squares[index], cluster)
+
+    def merged(self, codes: np.ndarray) -> tuple["Sample", np.ndarray]:
+        """One row for each code in each cluster, and a row of this sample that is like it."""
+        cell = codes if self.cluster is None else joint(codes, self.cluster)
+        first = np.unique(cell, return_index=True)[1]
+        people, mass, squares = (
+            np.bincount(cell, own) for own in (self.people, self.mass, self.squares)
+        )
+        merged = replace(self.rows(first), mass=mass, squares=squares)
+        return replace(merged, people=people.astype(np.int64)), first
+
+    @property
+    def size(self) -> float:
+        """Kish's effective number of people."""
+        return float(self.mass.sum() ** 2 / self.squares.sum())
+
+    def variance(self, terms: np.ndarray) -> float:
+        """The sandwich variance of ``mass @ terms``, for terms whose mean is 0."""
+        if self.cluster is None:
+            return float(self.squares @ terms**2)
+        return float((np.bincount(self.cluster, self.mass * terms) ** 2).sum())
+
+    def units(self, loading: np.ndarray) -> float:
+        """How many independent units ``mass @ (loading * outcome)`` in effect rests on.
+
+        That is Satterthwaite's count if all outcomes vary alike (Bell and McCaffrey, 2002).
+        """
+        parts = self.squares * loading**2
+        if not parts.any():
+            return np.inf
+        parts = parts / parts.sum()
+        if self.cluster is None:
+            return float(1 / (parts**2 / self.people).sum())
+        return float(1 / (np.bincount(self.cluster, parts) ** 2).sum())
+
+    def mean(self, values: np.ndarray, share: np.ndarray) -> "Linear":
+        """The mean of ``values``, where ``share`` says how far each row belongs."""
+        loading = share / (self.mass @ share)
+        value = float(self.mass @ (loading * values))
+        return Linear(self, value, loading * (values - value), loading)
+
+    def design_effects(self, codes: np.ndarray) -> float:
+        """The sum over cells of their design effects, which is their number if people are equal."""
+        own, first = self.merged(codes)
+        squares = own.squares if self.cluster is None else own.mass**2
+        return float((np.bincount(codes[first], squares) / np.bincount(codes, self.mass)).sum())
+
+
+@dataclass(frozen=True)
+class Linear:
+    """An estimate whose error is, to first order, ``sample.mass @ terms``.
+
+    ``terms`` is its influence function, and ``loading`` how it moves with each person's outcome.
+    """
+
+    sample: Sample
+    value: float
+    terms: np.ndarray
+    loading: np.ndarray
+
+    def __add__(self, other: "Linear") -> "Linear":
+        terms, loading = self.terms + other.terms, self.loading + other.loading
+        return Linear(self.sample, self.value + other.value, terms, loading)
+
+    def __mul__(self, factor: float) -> "Linear":
+        return Linear(self.sample, factor * self.value, factor * self.terms, factor * self.loading)
+
+    def __sub__(self, other: "Linear") -> "Linear":
+        return self + other * -1.0
+
+    def wald(self, *, like: "Linear | None" = None, resolution: float = 0.0) -> Wald:
+        """With a t interval.
+
+        A difference of two estimates on the same people has the degrees of freedom of either, so
+        ``like`` names one. The error is at least ``resolution``.
+        """
+        units = self.sample.units((like or self).loading)
+        # One unit's worth of variation is lost in centring the terms, so it takes two to see any.
+        if np.isnan(self.value) or round(units) < 2:
+            return Wald(self.value, np.nan if np.isnan(self.value) else np.inf, 1.0)
+        error = np.sqrt(self.sample.variance(self.terms) / (1 - 1 / units))
+        return Wald(self.value, float(max(error, resolution)), max(units - 1, 1.0))

@@ -1,0 +1,101 @@
+"""How each group fares on the favourable decision, alone and as Local Law 144 tabulates it."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+
+from causalexempt.observational import measures, people
+from causalexempt.observational.gaps import Comparison
+from causalexempt.observational.matching import Matching
+from causalexempt.observational.outcomes import Outcome
+from causalexempt.observational.rates import impact_ratios, rates_by
+from causalexempt.observational.sample import Linear
+from causalexempt.observational.study import Study
+from causalexempt.results.frames import Rows
+from causalexempt.results.groups import SMALL_SHARE, Group, Rate, Selection
+from causalexempt.tables.cells import joint_codes, joint_levels
+
+
+def known_groups(
+    study: Study, outcome: Outcome, names: Sequence[str], matching: Matching
+) -> tuple[Group, ...]:
+    """The combinations of ``names``, which are some of the protected columns."""
+    codes = joint_codes(study.cells.frame, names)
+    labels, sizes = (
+        joint_levels(study.cells.frame, names, codes),
+        np.bincount(codes, study.sample.people),
+    )
+    counts = measures.crosstab(codes, outcome.codes, study.sample.mass)
+    chosen: Sequence[Selection | None] = [None] * len(labels)
+    if outcome.scale and outcome.scale.has_selection:
+        rates = rates_by(study.sample, codes, outcome.good[outcome.codes], len(labels))
+        ratios = impact_ratios(rates, np.array([None not in levels for levels in labels]))
+        part = codes[np.unique(study.z, return_index=True)[1]]
+        short = people.shortfalls(matching, part, outcome.good)
+        chosen = [Selection(a, b, *c) for a, b, c in zip(rates, ratios, short, strict=True)]
+    shares = (counts / counts.sum(axis=1, keepdims=True)).tolist()
+    rows = zip(
+        labels,
+        sizes.astype(int).tolist(),
+        counts.sum(axis=1) / counts.sum(),
+        map(tuple, shares),
+        chosen,
+        strict=True,
+    )
+    return tuple(Group(tuple(names), *row) for row in rows)
+
+
+def imputed_groups(
+    study: Study, outcome: Outcome, found: Mapping[int, Comparison]
+) -> tuple[Group, ...]:
+    """Groups that are known by their probabilities. Their rates are the gaps' own estimates."""
+    chosen: Sequence[Selection | None] = [None] * len(study.groups)
+    if outcome.scale and outcome.scale.favourable:
+        means = {group: own.observed for group, own in found.items()}
+        means[study.reference] = next(iter(found.values())).baseline
+        rates = [_rate(means[group]) for group in range(len(study.groups))]
+        ratios = impact_ratios(rates, np.ones(len(rates), bool))
+        chosen = [Selection(*pair, None, None) for pair in zip(rates, ratios, strict=True)]
+    sizes = [float(study.sample.people @ study.membership(at)) for at in range(len(chosen))]
+    rows = zip(study.groups, sizes, chosen, strict=True)
+    return tuple(
+        Group(study.roles.protected, key, n, n / sum(sizes), (), own) for key, n, own in rows
+    )
+
+
+def _rate(mean: Linear) -> Rate:
+    value = float(np.clip(mean.value, 0, 1))
+    variance = mean.sample.variance(mean.terms)
+    return Rate(
+        value, max(value * (1 - value) / variance, 1.0) if variance > 0 else mean.sample.size
+    )
+
+
+def impact_table(study: Study, tables: Sequence[Sequence[Group]]) -> Rows:
+    """The known categories of each attribute, and then of their intersection."""
+    rows = (row for groups in tables for row in _impact_rows(study, groups))
+    return Rows(("attribute", "category"), tuple(rows))
+
+
+def _impact_rows(study: Study, groups: Sequence[Group]) -> Iterator[tuple[tuple, dict]]:
+    known = [(own, own.selection) for own in groups if own.selection and None not in own.levels]
+    unknown = study.cells.lacking(groups[0].columns)
+    everyone = sum(own.size for own, _ in known)
+    small = np.array([own.size < SMALL_SHARE * everyone for own, _ in known], bool)
+    rates = [selection.rate for _, selection in known]
+    with_all, without = (
+        impact_ratios(rates, own) if known else [] for own in (small | True, ~small)
+    )
+    for (group, selection), tiny, ratio, other in zip(known, small, with_all, without, strict=True):
+        value, *ends = ratio or (np.nan,) * 3
+        row = {
+            "size": group.size,
+            "selected": round(selection.rate.value * group.size, 6),
+            "rate": selection.rate.value,
+            **Rows.estimate("impact_ratio", value, ends),
+            "share": group.size / everyone,
+            "under_2_percent": bool(tiny),
+            "impact_ratio_without_small": np.nan if tiny or other is None else other[0],
+            "unknown": unknown,
+        }
+        yield (" x ".join(group.columns), group.name), row

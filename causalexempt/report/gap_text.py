@@ -1,0 +1,156 @@
+"""Gaps in words: in points and people for decisions, and in their own units for numbers."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from statistics import NormalDist
+from typing import Any
+
+from causalexempt.report.layout import Table, listed
+from causalexempt.results.gaps import DIRECT, Proxy, Scale, TableGap
+from causalexempt.results.groups import Level, group_name, level_name
+from causalexempt.results.uncertainty import LEVEL, Wald
+
+#: Past this share of a group with nobody comparable, its gap is called an extrapolation.
+EXTRAPOLATED = 0.05
+
+
+@dataclass(frozen=True)
+class Wording:
+    """The words that all the sentences of one result share."""
+
+    scale: Scale
+    protected: Sequence[str]
+    critical: Sequence[str]
+    reference: tuple[Level, ...]
+    #: How many decimals tell a number of this scale from its neighbours.
+    decimals: int
+
+    @classmethod
+    def of(
+        cls,
+        scale: Scale,
+        protected: Sequence[str],
+        critical: Sequence[str],
+        reference: Any,
+        estimates: Sequence[Wald],
+    ) -> "Wording":
+        """Numbers get two figures of the least error among ``estimates``."""
+        sizes = [max(own.error, abs(own.value) / 1000) for own in estimates]
+        least = min((own for own in sizes if 0 < own < math.inf), default=0.1)
+        decimals = 1 - math.floor(math.log10(least * (100 if scale.counted else 1)))
+        decimals = min(max(decimals - 1, 1), 3) if scale.counted else max(decimals, 0)
+        levels = reference if isinstance(reference, tuple) else (reference,)
+        return cls(scale, protected, critical, levels, decimals)
+
+    def number(self, value: float, sign: str = "") -> str:
+        """A gap: in points for decisions."""
+        if math.isnan(value):
+            return "n/a"
+        value = round(value * (100 if self.scale.counted else 1), self.decimals) + 0.0
+        return f"{value:{sign},.{self.decimals}f}"
+
+    def amount(self, value: float, sign: str = "") -> str:
+        return self.number(value, sign) + (" points" if self.scale.counted else "")
+
+    def level(self, value: float) -> str:
+        """A group's outcome: a percentage for decisions."""
+        return self.number(value) + ("%" if self.scale.counted and not math.isnan(value) else "")
+
+    def span(self, estimate: Wald) -> str:
+        low, high = estimate.interval(1 - LEVEL)
+        if math.isnan(low):
+            return ""
+        if math.isinf(high - low):
+            return "unbounded"
+        return f"{self.number(low, '+')} to {self.number(high, '+')}"
+
+    def with_span(self, estimate: Wald) -> str:
+        span = self.span(estimate)
+        return self.number(estimate.value, "+") + (f" ({span})" if span else "")
+
+    def who(self, levels: Sequence[Level]) -> str:
+        return described(self.protected, levels)
+
+    @property
+    def peers(self) -> str:
+        same = f" and the same {listed(self.critical)}" if self.critical else ""
+        return f"those with {self.who(self.reference)}{same}"
+
+    @property
+    def unit(self) -> str:
+        return f"points of the {self.scale.name}" if self.scale.counted else self.scale.name
+
+    def statement(self, row: TableGap) -> str:
+        """The unexplained gap of one group, as a sentence with no full stop."""
+        value, scale = row.unexplained.value, self.scale
+        size, people = self.amount(abs(value)), f"People with {self.who(row.levels)}"
+        interval = f"(95% interval of the gap: {self.span(row.unexplained)})"
+        if scale.counted:
+            got = f"{scale.output} = {' or '.join(scale.counted)}"
+            often = "less" if value < 0 else "more"
+            return f"{people} get {got} {size} {often} often than {self.peers} {interval}"
+        way = "lower" if value < 0 else "higher"
+        return (
+            f"{people} have a mean {scale.output} that is {size} {way} than {self.peers} {interval}"
+        )
+
+    def total(self, row: TableGap) -> str:
+        if self.scale.counted:
+            fewer = "fewer" if row.people < 0 else "more"
+            return f"That is about {abs(row.people):,.0f} {fewer} of these {row.size:,.0f} people."
+        total = f"{abs(row.people):,.{max(self.decimals - 2, 0)}f}"
+        return f"Over these {row.size:,.0f} people, that comes to about {total}."
+
+
+def described(columns: Sequence[str], levels: Sequence[Level]) -> str:
+    return ", ".join(
+        f"{name} = {level_name(own)}" for name, own in zip(columns, levels, strict=True)
+    )
+
+
+def p_text(value: float) -> str:
+    return "p < 0.001" if value < 0.001 else f"p = {value:.2g}"
+
+
+def is_borderline(p_value: float) -> bool:
+    """Within a third of a standard error of the verdict's line, which a seed could move it by."""
+    normal = NormalDist()
+    line = normal.inv_cdf(LEVEL / 2)
+    return 2 * normal.cdf(line - 1 / 3) < p_value < 2 * normal.cdf(line + 1 / 3)
+
+
+def gap_table(words: Wording, rows: Sequence[TableGap], first: str) -> Table:
+    total = "people" if words.scale.counted else "total"
+    header = [first, "size", "actual", "expected", "raw gap", "unexplained (95%)", total, "p"]
+    decimals = 0 if words.scale.counted else max(words.decimals - 2, 0)
+    cells = [
+        [
+            f"{group_name(row.within)}: {row.name}" if row.within else row.name,
+            f"{row.size:,.0f}",
+            words.level(row.observed),
+            words.level(row.expected),
+            words.number(row.gap.value, "+"),
+            words.with_span(row.unexplained),
+            "" if math.isnan(row.people) else f"{round(row.people, decimals) + 0.0:+,.{decimals}f}",
+            "" if math.isnan(row.p_adjusted) else p_text(row.p_adjusted)[2:].removeprefix("= "),
+        ]
+        for row in rows
+    ]
+    return Table(header, cells)
+
+
+def proxy_names(proxies: Sequence[Proxy]) -> list[tuple[str, Wald]]:
+    """Group by group, the largest share first and what remains last."""
+    order = {levels: at for at, levels in enumerate(dict.fromkeys(own.levels for own in proxies))}
+    ranked = sorted(
+        proxies,
+        key=lambda own: (order[own.levels], own.feature == DIRECT, -abs(own.accounts_for.value)),
+    )
+    return [
+        (
+            f"{group_name(own.levels)}: {own.feature}" if len(order) > 1 else own.feature,
+            own.accounts_for,
+        )
+        for own in ranked
+    ]

@@ -1,0 +1,252 @@
+"""The finding of a table's audit, in the words that open it."""
+
+import math
+from collections.abc import Sequence
+
+from causalexempt.errors import quoted
+from causalexempt.report.gap_text import EXTRAPOLATED, Wording, described, is_borderline, p_text
+from causalexempt.report.layout import listed
+from causalexempt.results.data_audit import DataAudit
+from causalexempt.results.gaps import DIRECT, TableGap
+from causalexempt.results.groups import group_name
+from causalexempt.results.uncertainty import LEVEL
+
+_MANY_DROPPED = 0.05
+_MOST_NAMED = 5
+#: The test of CMI is a third look at the same people, so it gets a fifth of the level.
+CANCELLING = LEVEL / 5
+
+
+def wording(result: DataAudit) -> Wording | None:
+    if result._scale is None:
+        return None
+    estimates = [own for row in result._gaps for own in (row.unexplained, row.gap)]
+    return Wording.of(result._scale, result.protected, result.critical, result.reference, estimates)
+
+
+def verdict(result: DataAudit) -> str:
+    return " ".join([*finding(result), *caveats(result)])
+
+
+def finding(result: DataAudit) -> list[str]:
+    words, rows = wording(result), [*result._gaps, *result._slices]
+    tested = [row.p_adjusted for row in rows if not math.isnan(row.p_adjusted)]
+    adjusted = f", adjusted for {len(tested):,} comparisons" if len(tested) > 1 else ""
+    least = min([*tested, 1.0 if result.p_value is None else result.p_value])
+    if words and any(row.found for row in rows):
+        head = f"Unexplained gap found ({p_text(min(tested))}{adjusted})."
+        sentences = [head, *_gaps_found(result, words), *_unique(result)]
+    elif _has_unique(result):
+        sentences = _unique(result)
+        if tested:
+            sentences.append(
+                f"No one group's gap to the reference is clear ({p_text(min(tested))})."
+            )
+    elif words and tested:
+        p = f"{p_text(min(tested))}{adjusted}"
+        sentences = [
+            _cancelling(result, p) or f"No unexplained gap detected ({p}).",
+            *_ruled_out(result, words),
+        ]
+    elif words:
+        sentences = ["Nothing can be said of an unexplained gap, as nobody is comparable."]
+    else:
+        sentences = _no_unique(result)
+    if is_borderline(least):
+        sentences.append(
+            "The evidence is borderline: a slightly different sample or method could give the other verdict."
+        )
+    return sentences
+
+
+def leading(result: DataAudit) -> TableGap | None:
+    """The clearest gap that was found among everyone."""
+    found = [row for row in result._gaps if row.found]
+    return min(found, key=lambda row: (row.unexplained.p_value, -abs(row.people)), default=None)
+
+
+def _has_unique(result: DataAudit) -> bool:
+    return result.p_value is not None and result.p_value <= LEVEL
+
+
+def _gaps_found(result: DataAudit, words: Wording) -> list[str]:
+    sentences, slices = [], [row for row in result._slices if row.found]
+    if (first := leading(result)) is not None:
+        sentences += [f"{words.statement(first)}.", words.total(first)]
+        if others := [row for row in result._gaps if row.found and row is not first]:
+            sentences.append(f"There is also a gap for {_some(words, others, result)}.")
+        if slices:
+            sentences.append(f"Among the slices, there is one for {_some(words, slices, result)}.")
+        return sentences
+    first, *others = sorted(slices, key=lambda row: row.unexplained.p_value)
+    statement = words.statement(first)
+    sentences.append(
+        f"Where {described(result.by, first.within)}, {statement[0].lower()}{statement[1:]}."
+    )
+    sentences.append(words.total(first))
+    if others:
+        sentences.append(f"There is also a gap for {_some(words, others, result)}.")
+    return [*sentences, "None is clear among everyone together."]
+
+
+def _some(words: Wording, rows: Sequence[TableGap], result: DataAudit) -> str:
+    rows, named = sorted(rows, key=lambda row: row.unexplained.p_value), []
+    for row in rows[:_MOST_NAMED]:
+        where = f" where {described(result.by, row.within)}" if row.within else ""
+        named.append(f"{row.name}{where} ({words.amount(row.unexplained.value, '+')})")
+    return listed(
+        named + ([f"{len(rows) - _MOST_NAMED:,} more"] if len(rows) > _MOST_NAMED else [])
+    )
+
+
+def _unique(result: DataAudit) -> list[str]:
+    if result.p_value is None or not _has_unique(result):
+        return []
+    rates = "outcomes" if result._scale and not result._scale.counted else "rates"
+    rule = f"no rule on {listed(result.critical)} alone could give these groups these {rates}"
+    if not result.critical:
+        rule = f"the groups' {rates} differ and no feature is critical"
+    if result._driver is not None and len(result._groups) > 2:
+        rule += f", most clearly for {described(result.protected, result._groups[result._driver].levels)}"
+    return [f"Non-exempt bias found ({p_text(result.p_value)}): {rule}."]
+
+
+def _cancelling(result: DataAudit, p: str) -> str | None:
+    if (p_value := result.conditional_p_value) is None or p_value > CANCELLING:
+        return None
+    among = f"among people with the same {listed(result.critical)}, " if result.critical else ""
+    return (
+        f"No unexplained gap detected on average ({p}), but there are differences that may cancel: "
+        f"{among}the outcome does depend on the group ({p_text(p_value)})."
+    )
+
+
+def _ruled_out(result: DataAudit, words: Wording) -> list[str]:
+    rows = [row for row in result._gaps if not math.isnan(row.unexplained.value)]
+    if not rows:
+        return []
+    reach = {row.levels: max(map(abs, row.unexplained.interval(1 - LEVEL))) for row in rows}
+    widest = max(rows, key=lambda row: reach[row.levels])
+    people = f"people with {words.who(widest.levels)}"
+    if math.isinf(widest.unexplained.error):
+        return [f"There are too few {people}, or too few like them, to rule out a gap of any size."]
+    low, high = widest.unexplained.interval(1 - LEVEL)
+    sentence = (
+        f"Against {words.peers}, the gap in the {words.scale.name} for {people} is "
+        f"{words.amount(widest.unexplained.value, '+')}. One below {words.number(low, '+')} or above "
+        f"{words.amount(high, '+')} is ruled out at 95%, and a smaller one is not."
+    )
+    return [
+        sentence,
+        *(["The other groups' limits are no further from 0."] if len(rows) > 1 else []),
+    ]
+
+
+def _no_unique(result: DataAudit) -> list[str]:
+    assert result.p_value is not None
+    power = "Even a large bias could have gone unseen in this sample."
+    if result.detectable is not None:
+        power = (
+            f"The smallest that this sample would show, four times in five, is about "
+            f"{result.detectable:.2g} bits: {result.detectable_people:,} decisions beyond what "
+            "the critical features allow. Less than that is not ruled out."
+        )
+        if len(result._groups) > 2:
+            power += " Nor is more, against one of the smaller groups."
+    sentences = [f"No non-exempt bias detected ({p_text(result.p_value)}).", power]
+    if result.critical and (p_value := result.conditional_p_value or 0.0) <= CANCELLING:
+        sentences.append(
+            f"Among people with the same {listed(result.critical)}, the decision does depend on "
+            f"the group ({p_text(p_value)})."
+        )
+    return [*sentences, "No gap was measured, as the favourable decision was not named."]
+
+
+def caveats(result: DataAudit) -> list[str]:
+    """What could overturn the verdict, and so is part of it."""
+    found, rows = [], [*result._gaps, *(row for row in result._slices if row.found)]
+    source = quoted(result.critical)
+    if unknown := [row.name for row in result._gaps if math.isnan(row.unexplained.value)]:
+        cause = f"the critical features ({source}) give the group away"
+        if result.p_value is None:
+            cause = "the probabilities vary too little among people who are otherwise alike"
+        found.append(f"The unexplained gap of {quoted(unknown)} cannot be measured: {cause}.")
+    thin = [r for r in rows if r.unmatched > EXTRAPOLATED and not math.isnan(r.unexplained.value)]
+    if thin:
+        named = [
+            f"{row.unmatched:.0%} of {row.name}"
+            + (f" in {group_name(row.within)}" if row.within else "")
+            for row in thin[:_MOST_NAMED]
+        ]
+        more = (
+            [f"many of {len(thin) - _MOST_NAMED:,} more groups"] if len(thin) > _MOST_NAMED else []
+        )
+        found.append(
+            f"This is an extrapolation: {listed(named + more)} have almost nobody like them in the "
+            "reference group."
+        )
+    if result._banded and (_has_unique(result) or any(row.found for row in rows)):
+        found.append(
+            f"That is with {quoted(result._banded)} cut into bands. A rule that tells values apart "
+            "within a band would look like this bias too."
+        )
+    if result.dropped > _MANY_DROPPED * (everyone := result.dropped + result.people):
+        found.append(
+            f"This leaves out {result.dropped / everyone:.0%} of the people for a missing value. If "
+            "what is missing depends on the decision, as a true outcome often does, that can hide "
+            "bias or invent it."
+        )
+    return [*found, *result._caveats]
+
+
+def meaning(result: DataAudit) -> list[str]:
+    """How the gap arises, and what it does and does not show."""
+    words, first, critical = wording(result), leading(result), listed(result.critical)
+    if words is None or not result.critical:
+        return []
+    if first is None:
+        return _without_gap(result, words)
+    narrows = first.explained.value * first.gap.value >= 0
+    part = f"Differences in {critical} account for {words.amount(first.explained.value, '+')}"
+    sentences = [
+        f"The raw gap is {words.amount(first.gap.value, '+')}.",
+        f"{part} of it." if narrows else f"{part}, the other way.",
+        *_main_proxy(result, words, first),
+        "The gap would vanish if a qualification that is not in the table explained "
+        f"{first.robustness:.0%} of what is left of both the outcome and the group."
+        if first.robustness >= 0.005
+        else "Even a weak qualification that is not in the table could explain the gap.",
+        "Nor is it bias if the decisions correct a critical feature that is itself biased.",
+    ]
+    if result.p_value is not None and not _has_unique(result):
+        sentences.append(
+            f"Some other rule on {critical} alone might give the same overall rates, so the strict "
+            f"test for non-exempt bias does not settle it ({p_text(result.p_value)})."
+        )
+    return sentences
+
+
+def _without_gap(result: DataAudit, words: Wording) -> list[str]:
+    clear = [row for row in result._gaps if row.gap.p_value * len(result._gaps) <= LEVEL]
+    row = max(clear, key=lambda row: abs(row.gap.value), default=None)
+    if row is None or math.isnan(row.explained.value):
+        return []
+    return [
+        f"The raw gap for {words.who(row.levels)} is {words.amount(row.gap.value, '+')}. Differences "
+        f"in {listed(result.critical)} account for {words.amount(row.explained.value, '+')}, which "
+        "is exempt only if the business truly needs them."
+    ]
+
+
+def _main_proxy(result: DataAudit, words: Wording, row: TableGap) -> list[str]:
+    own = [one for one in result._proxies if one.levels == row.levels and one.feature != DIRECT]
+    sign = math.copysign(1, row.unexplained.value)
+    clear = [
+        o
+        for o in own
+        if o.accounts_for.p_value * len(own) <= LEVEL and sign * o.accounts_for.value > 0
+    ]
+    if not clear:
+        return []
+    top = max(clear, key=lambda one: abs(one.accounts_for.value))
+    return [f"Of the rest, {top.feature} accounts for {words.amount(top.accounts_for.value, '+')}."]

@@ -1,0 +1,126 @@
+"""Gaps between a group and the reference, in the outcome's own units."""
+
+import math
+from dataclasses import dataclass
+
+from causalexempt.results.frames import Rows
+from causalexempt.results.groups import Level, group_name
+from causalexempt.results.uncertainty import LEVEL, Wald
+
+#: A person is unmatched if more than this share of those like them are in their own group.
+OVERLAP = 0.99
+#: Among proxies, the part of a gap that no feature carries.
+DIRECT = "(direct)"
+
+
+@dataclass(frozen=True)
+class Scale:
+    """What the outcome is a mean of.
+
+    Attributes
+    ----------
+    counted
+        The decisions whose share it is. Empty if it is the mean of the output itself.
+    favourable
+        Whether those are the decisions that people want.
+    median
+        For a score, the value above which a person counts towards a scoring rate.
+    """
+
+    output: str
+    counted: tuple[str, ...] = ()
+    favourable: bool = False
+    median: float | None = None
+
+    @property
+    def has_selection(self) -> bool:
+        return self.favourable or self.median is not None
+
+    @property
+    def name(self) -> str:
+        if self.counted:
+            return f"share with {self.output} = {' or '.join(self.counted)}"
+        return f"mean of {self.output}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableGap:
+    """The group with ``levels``, ``within`` one slice or among everyone. NaN is not known."""
+
+    levels: tuple[Level, ...]
+    size: float
+    observed: float
+    gap: Wald
+    explained: Wald
+    unexplained: Wald
+    unmatched: float
+    robustness: float
+    weighted_gap: float | None = None
+    within: tuple[Level, ...] = ()
+    p_adjusted: float = math.nan
+
+    @classmethod
+    def blank(cls, levels: tuple[Level, ...], size: float, observed: float) -> "TableGap":
+        """For a slice in which the group or the reference is absent."""
+        unknown = Wald(math.nan, math.nan, 1.0)
+        return cls(
+            levels=levels,
+            size=size,
+            observed=observed,
+            gap=unknown,
+            explained=unknown,
+            unexplained=unknown,
+            unmatched=1.0 if size else math.nan,
+            robustness=math.nan,
+        )
+
+    @property
+    def name(self) -> str:
+        return group_name(self.levels)
+
+    @property
+    def expected(self) -> float:
+        return self.observed - self.unexplained.value
+
+    @property
+    def people(self) -> float:
+        return self.unexplained.value * self.size
+
+    @property
+    def found(self) -> bool:
+        return self.p_adjusted <= LEVEL
+
+    def record(self, scale: Scale) -> dict[str, float]:
+        row = {"size": self.size, "observed": self.observed, "expected": self.expected}
+        for name in ("gap", "explained", "unexplained"):
+            row |= estimate_columns(name, getattr(self, name))
+        row |= {
+            "standard_error": self.unexplained.error,
+            "p_value": self.unexplained.p_value,
+            "p_adjusted": self.p_adjusted,
+            "people": self.people,
+            "odds_ratio": _odds_ratio(self.observed, self.expected) if scale.counted else math.nan,
+            "unmatched": self.unmatched,
+            "robustness": self.robustness,
+        }
+        return row if self.weighted_gap is None else row | {"weighted_gap": self.weighted_gap}
+
+
+@dataclass(frozen=True)
+class Proxy:
+    """How much of one group's unexplained gap a feature accounts for."""
+
+    levels: tuple[Level, ...]
+    feature: str
+    accounts_for: Wald
+
+
+def estimate_columns(name: str, estimate: Wald) -> dict[str, float]:
+    return Rows.estimate(name, estimate.value, estimate.interval(1 - LEVEL))
+
+
+def _odds_ratio(observed: float, expected: float) -> float:
+    if not (0 <= observed <= 1 and 0 <= expected <= 1):
+        return math.nan
+    above, below = observed * (1 - expected), (1 - observed) * expected
+    return above / below if below else (math.inf if above else math.nan)
