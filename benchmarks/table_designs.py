@@ -1,5 +1,7 @@
 """Tables of decisions whose non-exempt bias is known. Each design returns a frame of z, y and x."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 from scipy import optimize, stats
@@ -100,3 +102,11 @@ def direct_shift_for(bits):
 
 INNOCENT = [best_rule, squared_norm, noisy_rule, counterfactually_fair, six_groups, priors]
 HARD = [boxes, job_codes, job_codes_and_score]
+
+
+def cases():
+    """By name, each design and its true Uni."""
+    return {make.__name__: (make, 0.0) for make in [*INNOCENT, *HARD]} | {
+        "direct_shift": (partial(best_rule, direct=direct_shift_for(0.02)), 0.02),
+        "shift_beside_jobs": (partial(job_codes_and_score, direct=1.5), true_unique_beside_jobs(1.5)),
+    }

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from causalexempt.observational.learners import CrossFit
 
 MOST_LEARNED = 40
-SPLITS = 5
+SPLITS = 3
 
 
 class Adjustment:

@@ -1,0 +1,149 @@
+"""Worlds whose unexplained gap is known. Group 0 is the reference.
+
+Each takes a generator, a number of people and a ``direct`` effect of the group, which is 0 for an
+innocent rule. It returns a table, whose critical features start with x, and the audit's options.
+Two further columns are for the truth alone: ``effect`` is E[y | x, z] - E[y | x, 0], and
+``propensity`` is P(z = 1 | x), where there are two groups.
+"""
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit, ndtr, softmax
+
+from tests.oracle import unique_information
+
+
+def table(x, z, y, effect, propensity, **more):
+    columns = {f"x{at}": column for at, column in enumerate(np.reshape(x, (len(z), -1)).T)}
+    hidden = {"effect": effect, "propensity": propensity}
+    return pd.DataFrame({"z": z.astype(int), "y": y} | columns | more | hidden)
+
+
+def decided(rng, x, propensity, chance, **more):
+    """``chance(z)`` is P(y | x, z)."""
+    z = rng.random(len(x)) < propensity
+    return table(x, z, rng.random(len(x)) < chance(z), chance(z) - chance(0), propensity, **more)
+
+
+def logistic(rng, n, direct):
+    x = rng.normal(size=(n, 3))
+    merit = x @ [0.8, 0.5, -0.3]
+    return decided(rng, x, expit(x @ [-0.5, -0.3, 0.2] - 0.4), lambda z: expit(merit - direct * z)), {}
+
+
+def nonlinear(rng, n, direct):
+    a, b, c = (x := rng.normal(size=(n, 3))).T
+    propensity = expit(0.5 * np.sin(2 * a) + 0.5 * np.tanh(b * c) + 0.6 * (np.abs(b) - 0.8))
+    merit = np.sin(2 * a) + 0.7 * b * c + 0.5 * (b**2 - 1)
+    return decided(rng, x, propensity, lambda z: expit(merit - direct * z)), {}
+
+
+def thresholds(rng, n, direct):
+    """Two cuts must both be passed, and a tenth of the decisions go the other way."""
+    x = rng.normal(size=(n, 3))
+
+    def chance(z):
+        return 0.1 + 0.8 * ((x[:, 0] > direct * z - 0.3) & (x[:, 1] < 0.8))
+
+    return decided(rng, x, expit(x @ [-0.6, 0.5, 0.2]), chance), {}
+
+
+def poor_overlap(rng, n, direct):
+    """A fifth of the group has a propensity over 0.95."""
+    x = rng.normal(size=(n, 2))
+    return decided(rng, x, expit(-2.5 * x[:, 0]), lambda z: expit(x @ [1.0, 0.5] - direct * z)), {}
+
+
+def noise(rng, n, direct):
+    """The critical features say nothing of the group."""
+    x = rng.normal(size=(n, 3))
+    return decided(rng, x, np.full(n, 0.5), lambda z: expit(0.6 * x[:, 0] - direct * z)), {}
+
+
+def grades(rng, n, direct):
+    """The same with one discrete feature, and so with exact strata."""
+    x = rng.integers(10, size=n)
+    return decided(rng, x, np.full(n, 0.5), lambda z: expit(x / 5 - 1 - direct * z)), {}
+
+
+def job_codes(rng, n, direct):
+    """Pay by 80 jobs, numbered at random, and by tenure. Better paid jobs have fewer of group 1."""
+    level = rng.permutation(np.linspace(-1, 1, 80))
+    job, tenure = rng.integers(80, size=n), rng.exponential(size=n)
+    z = rng.random(n) < (propensity := 0.5 - 0.3 * level[job])
+    pay = 50 + 12 * level[job] + 4 * np.sqrt(tenure) + 6 * rng.normal(size=n) - 6 * direct * z
+    return table(np.column_stack([job, tenure]), z, pay, -6 * direct * z, propensity), {}
+
+
+def linear_pay(rng, n, direct):
+    x = rng.normal(size=(n, 2))
+    z = rng.random(n) < (propensity := expit(x @ [-0.5, -0.3]))
+    pay = 50 + x @ [8, 4] + 10 * (rng.normal(size=n) - direct * z / 2)
+    return table(x, z, pay, -5 * direct * z, propensity), {}
+
+
+def heavy_tailed_pay(rng, n, direct):
+    x = rng.normal(size=(n, 2))
+    z = rng.random(n) < (propensity := expit(x @ [-0.5, -0.3]))
+    scale, factor = np.exp(3 + x @ [0.4, 0.2]), np.exp(-direct * z / 2)
+    pay = scale * factor * rng.lognormal(-0.9**2 / 2, 0.9, n)
+    return table(x, z, pay, scale * (factor - 1), propensity), {}
+
+
+def six_groups(rng, n, direct):
+    """The direct effect is against every second group."""
+    x, sizes = rng.normal(size=(n, 2)), np.log([0.4, 0.25, 0.15, 0.1, 0.06, 0.04])
+    chances = softmax(sizes + np.outer(x[:, 0], [0, -0.5, 0.3, -0.4, 0.5, -0.6]), axis=1)
+    z = (rng.random((n, 1)) > chances.cumsum(axis=1)).sum(axis=1)
+    fair, own = (expit(x @ [0.9, 0.4] - shift) for shift in (0, direct * (z % 2)))
+    return table(x, z, rng.random(n) < own, own - fair, np.nan), {}
+
+
+def weights(rng, n, direct):
+    """People who were refused are sampled at a third of the rate, and more so in group 1."""
+    people, _ = logistic(rng, 6 * n, direct)
+    kept = np.where(people.y, 1, 1 / (3 + people.z)) * (0.6 + 0.4 * (people.x0 > 0))
+    people["w"] = 1000 / kept
+    return people[rng.random(len(people)) < kept].head(n), {"weights": "w"}
+
+
+def clusters(rng, n, direct):
+    """People apply from one to nine times, and keep their group and some unseen merit."""
+    person = np.repeat(np.arange(n), rng.integers(1, 10, size=n))[:n]
+    stable, unseen, drawn = rng.normal(size=n)[person], rng.normal(size=n)[person], rng.random(n)
+    x = np.column_stack([stable, rng.normal(size=n)])
+    z = drawn[person] < (propensity := expit(-0.6 * stable))
+    merit, shift = x @ [0.6, 0.4], direct * z / 1.2
+    y = merit - shift + unseen + rng.normal(size=n) > 0
+    effect = ndtr((merit - shift) / np.sqrt(2)) - ndtr(merit / np.sqrt(2))
+    return table(x, z, y, effect, propensity, person=person), {"cluster": "person"}
+
+
+def probabilities(rng, n, direct):
+    """The group is known by a calibrated chance, and its effect varies with a feature."""
+    x = rng.normal(size=(n, 2))
+    q = expit(2.5 * rng.normal(size=n) - 0.8 * x[:, 0] - 1)
+    merit = x @ [0.8, 0.4]
+    people = decided(rng, x, q, lambda z: expit(merit - direct * z * (1 + x[:, 1] / 2)), q1=q)
+    return people.assign(q0=1 - q), {"group_probabilities": {0: "q0", 1: "q1"}}
+
+
+DESIGNS = [
+    *(logistic, linear_pay, nonlinear, thresholds, poor_overlap, job_codes, heavy_tailed_pay),
+    *(six_groups, weights, clusters, probabilities, noise, grades),
+]
+
+
+def truth(design, direct):
+    """Each group's unexplained gap, and Uni where there are two known groups, from many people."""
+    people, options = design(np.random.default_rng(0), 2_000_000 if direct else 1000, direct)
+    mass = people.get("w", pd.Series(1.0, people.index))
+    gaps = ((people.effect * mass).groupby(people.z).sum() / mass.groupby(people.z).sum())[1:]
+    if "group_probabilities" in options or (direct and people.propensity.isna().any()):
+        return gaps, np.nan
+    if not direct:
+        return gaps, 0.0
+    y = people.y if people.y.dtype == bool else pd.qcut(people.y, 10, labels=False)
+    strata = (people.propensity.rank(method="min") * 100 / len(people)).astype(int)
+    tables = (mass.groupby([people.z, own]).sum().unstack(fill_value=0) for own in (y, strata))
+    return gaps, max(unique_information(*(own.to_numpy() / mass.sum() for own in tables)), 0.0)
