@@ -28,7 +28,8 @@ def decided(rng, x, propensity, chance, **more):
 def logistic(rng, n, direct):
     x = rng.normal(size=(n, 3))
     merit = x @ [0.8, 0.5, -0.3]
-    return decided(rng, x, expit(x @ [-0.5, -0.3, 0.2] - 0.4), lambda z: expit(merit - direct * z)), {}
+    propensity = expit(x @ [-0.5, -0.3, 0.2] - 0.4)
+    return decided(rng, x, propensity, lambda z: expit(merit - direct * z)), {}
 
 
 def nonlinear(rng, n, direct):
@@ -86,7 +87,7 @@ def heavy_tailed_pay(rng, n, direct):
     x = rng.normal(size=(n, 2))
     z = rng.random(n) < (propensity := expit(x @ [-0.5, -0.3]))
     scale, factor = np.exp(3 + x @ [0.4, 0.2]), np.exp(-direct * z / 2)
-    pay = scale * factor * rng.lognormal(-0.9**2 / 2, 0.9, n)
+    pay = scale * factor * rng.lognormal(-(0.9**2) / 2, 0.9, n)
     return table(x, z, pay, scale * (factor - 1), propensity), {}
 
 

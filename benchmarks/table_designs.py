@@ -106,7 +106,8 @@ HARD = [boxes, job_codes, job_codes_and_score]
 
 def cases():
     """By name, each design and its true Uni."""
+    jobs = partial(job_codes_and_score, direct=1.5)
     return {make.__name__: (make, 0.0) for make in [*INNOCENT, *HARD]} | {
         "direct_shift": (partial(best_rule, direct=direct_shift_for(0.02)), 0.02),
-        "shift_beside_jobs": (partial(job_codes_and_score, direct=1.5), true_unique_beside_jobs(1.5)),
+        "shift_beside_jobs": (jobs, true_unique_beside_jobs(1.5)),
     }

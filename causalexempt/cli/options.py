@@ -112,8 +112,10 @@ def gate_gaps(result: Any, limit: float | None) -> None:
 
 def read_pairs(values: list[str], flag: str, form: str) -> dict[str, str]:
     """Read ``--flag A=x,B=y`` and ``--flag A=x --flag B=y`` alike."""
-    pairs = [[part.strip() for part in value.rpartition("=")[::2]] for value in split_names(values)]
-    if not all(map(all, pairs)) or len(found := {key: own for key, own in pairs}) < len(pairs):
+    pairs = [
+        (a.strip(), b.strip()) for a, _, b in (own.rpartition("=") for own in split_names(values))
+    ]
+    if not all(map(all, pairs)) or len(found := dict(pairs)) < len(pairs):
         raise CausalExemptError(f"{flag} takes {form}, once for each, not {','.join(values)!r}.")
     return found
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from causalexempt.errors import CausalExemptError
 from causalexempt.observational.balance import Balance
-from causalexempt.observational.features import Feature, features_of
+from causalexempt.observational.features import Feature, features_of, without_many_levels
 from causalexempt.observational.measures import disparity
 from causalexempt.observational.outcomes import Outcome
 from causalexempt.observational.sparsity import FEW_VALUES, FEWEST_PEOPLE, sparse_strata
@@ -59,15 +59,29 @@ class Adjustment:
         targets = [own.codes if own.values is None else own.values for own in self._outcomes]
         return features_of(study.cells, self.names, [study.membership(study.reference), *targets])
 
-    @cached_property
-    def fits(self) -> CrossFit:
+    def cross_fit(
+        self, features: Sequence[Feature], splits: int, learners: Sequence[str] = ()
+    ) -> CrossFit:
         from causalexempt.observational.learners import CrossFit
 
         study = self.study
         if (most := len(study.groups)) > MOST_LEARNED:
             raise too_many(most)
         rng = np.random.default_rng([study.seed, len(self.names)])
-        return CrossFit(self.features, study.sample, study.learners, self._splits, rng)
+        return CrossFit(features, study.sample, learners or study.learners, splits, rng)
+
+    @cached_property
+    def fits(self) -> CrossFit:
+        return self.cross_fit(self.features, self._splits)
+
+    @cached_property
+    def outcome_features(self) -> list[Feature]:
+        return without_many_levels(self.features, self.people)
+
+    @cached_property
+    def outcome_fits(self) -> CrossFit:
+        same = list(map(id, self.outcome_features)) == list(map(id, self.features))
+        return self.fits if same else self.cross_fit(self.outcome_features, self._splits)
 
     @cached_property
     def propensities(self) -> tuple[np.ndarray, np.ndarray]:
@@ -77,7 +91,7 @@ class Adjustment:
     def means(self, values: np.ndarray) -> np.ndarray:
         """E[values | X, Z] by row and group, held out."""
         if (key := hash(values.tobytes())) not in self._means:
-            self._means[key] = self.fits.means(values, self.study.z, len(self.study.groups))
+            self._means[key] = self.outcome_fits.means(values, self.study.z, len(self.study.groups))
         return self._means[key]
 
     def balance(self, rows: np.ndarray) -> Balance:

@@ -140,7 +140,8 @@ class Assessment:
         if not blank:
             return []
         return [
-            f"A group or the reference is absent from these slices, so has no gap there: {quoted(blank)}."
+            "A group or the reference is absent from these slices, so has no gap there: "
+            f"{quoted(blank)}."
         ]
 
     def _doubts(

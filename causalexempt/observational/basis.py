@@ -43,9 +43,9 @@ class Basis:
         self.nominal = [own.line is None for own in features]
 
     def offers(self, kind: str) -> bool:
-        """False if that kind would only repeat the linear terms."""
+        """False if that kind would only repeat a simpler one."""
         needs = {"splines": self._curved, "codes": self._codes, "quadratic": self._numbers}
-        return bool(needs.get(kind, True))
+        return bool(needs.get(kind, self._features))
 
     def terms(self, kind: str, rows: np.ndarray) -> Any:
         if kind == "constant":

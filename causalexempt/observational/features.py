@@ -26,11 +26,14 @@ class Feature:
         The numbers, standardised, with NaN where they are missing. None for labels.
     fixed_effects
         Whether each level gets an effect of its own.
+    jagged
+        Whether its numbers were seen to be codes, whose order means nothing.
     """
 
     codes: np.ndarray
     line: np.ndarray | None
     fixed_effects: bool
+    jagged: bool = False
 
     @classmethod
     def of_numbers(cls, numbers: np.ndarray, people: np.ndarray) -> "Feature":
@@ -68,12 +71,28 @@ def features_of(cells: Cells, names: Sequence[str], targets: Sequence[np.ndarray
             found.append(Feature(joint_codes(cells.frame, [name]), None, True))
             continue
         own = Feature.of_numbers(numbers, people)
-        if (np.nan_to_num(numbers) % 1 == 0).all() and (
-            own.levels <= spare or any(_is_jagged(own.codes, one, people) for one in targets)
-        ):
-            own, spare = Feature(own.codes, own.line, True), spare - own.levels
+        if (np.nan_to_num(numbers) % 1 == 0).all():
+            jagged = any(_is_jagged(own.codes, target, people) for target in targets)
+            if jagged or own.levels <= spare:
+                own, spare = Feature(own.codes, own.line, True, jagged), spare - own.levels
         found.append(own)
     return [own for own in found if own.levels > 1]
+
+
+def without_many_levels(features: Sequence[Feature], people: int) -> list[Feature]:
+    """What an outcome's learners may see: no column's levels if they outnumber sqrt(people).
+
+    A held-out prediction rests on the others who share the level, and so on their groups. Within
+    levels that is a bias of order levels / people, which then exceeds the standard error (Cattaneo,
+    Jansson and Ma, 2019). The fixed effects take those levels out exactly instead.
+    """
+    kept = []
+    for own in features:
+        if not own.fixed_effects or own.levels**2 <= people:
+            kept.append(own)
+        elif own.line is not None and not own.jagged:
+            kept.append(Feature(own.codes, own.line, False))
+    return kept
 
 
 def _numbers(cells: Cells, name: str) -> np.ndarray | None:

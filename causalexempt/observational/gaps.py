@@ -107,7 +107,8 @@ def _finite_sum(pair: _Pair, x: np.ndarray) -> Comparison:
         np.bincount(cell, own, 2 * x.max() + 2).reshape(-1, 2)
         for own in (sample.mass, sample.people, sample.mass * pair.y)
     )
-    if not (shared := mass.all(axis=1)).any():
+    shared = (mass[:, 0] > 0) & (mass[:, 1] > 0)
+    if not shared.any():
         return pair.unidentified()
     mass = np.where(mass > 0, mass, np.inf)
     means, odds = total / mass, np.where(shared, mass[:, 1], 0) / mass[:, 0]
@@ -128,7 +129,7 @@ def _finite_sum(pair: _Pair, x: np.ndarray) -> Comparison:
 def _doubly_robust(
     pair: _Pair, adjustment: Adjustment, values: np.ndarray, rows: np.ndarray, group: int
 ) -> Comparison:
-    sample, member, both = pair.sample, pair.member, [adjustment.study.reference, group]
+    sample, member, both = pair.sample, pair.member, np.array([adjustment.study.reference, group])
     balance = adjustment.balance(rows)
     if not (apart := balance.residual(member.astype(float))).any():
         return pair.unidentified()

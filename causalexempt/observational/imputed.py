@@ -58,7 +58,7 @@ class _Slopes:
         spread = mass @ (q - self.expected) ** 2
         if adjustment.x.any():
             self.expected = adjustment.fits.regressions(q).clip(0, 1)
-            centred = y - adjustment.fits.regressions(y[:, None])[:, 0]
+            centred = y - adjustment.outcome_fits.regressions(y[:, None])[:, 0]
         balance = adjustment.balance(everyone)
         apart = np.column_stack([balance.residual(own) for own in (q - self.expected).T])
         self.identified = mass @ apart**2 > (1 - OVERLAP) * spread

@@ -96,6 +96,8 @@ class CrossFit:
             return self._stacked(self._offered(False), targets.astype(float), None, 1)[0][:, 0]
 
     def _offered(self, classify: bool) -> list[Any]:
+        if not self._basis.offers("linear"):
+            return ["constant"]
         found = [
             own
             for own in self._learners
@@ -103,7 +105,8 @@ class CrossFit:
         ]
         if not (found or any(isinstance(own, str) for own in self._learners)):
             raise CausalExemptError(
-                "learner: a classifier cannot predict a number. Give a regressor, or both in a list."
+                "learner: a classifier cannot predict a number. Give a regressor, or both in a "
+                "list."
             )
         return found or ["linear"]
 

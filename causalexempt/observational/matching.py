@@ -146,7 +146,8 @@ def _by_learning(table: Decisions, adjustment: Adjustment, outcome: Outcome) -> 
     if values is None:
         values = main_decisions(table)[table.y]
     (groups, refitted), means = adjustment.propensities, adjustment.means(values)
-    expected = (groups * means).sum(axis=1)
+    # Where decisions follow X alone, any mix of the groups' means is the mean given X.
+    expected = means @ np.bincount(table.z, mass) / mass.sum()
     by_level = np.bincount(table.y, mass * values) / np.bincount(table.y, mass)
     if levels == 2 and by_level[0] != by_level[1]:
         decisions = np.column_stack([1 - expected, expected])[:, by_level.round().astype(int)]
@@ -156,8 +157,10 @@ def _by_learning(table: Decisions, adjustment: Adjustment, outcome: Outcome) -> 
     # Uni depends on X only through P(Z | X), and CMI also through each group's outcome given X.
     centre = np.average(values, weights=mass)
     spread = np.sqrt(np.average((values - centre) ** 2, weights=mass)) or 1.0
-    points = np.sqrt(groups)
-    points = np.hstack([points, points * (means - centre) / (2 * spread)])
+    points, full = np.sqrt(groups), means
+    if len(adjustment.outcome_features) < len(adjustment.features):
+        full = adjustment.cross_fit(adjustment.features, 1).means(values, table.z, groups.shape[1])
+    points = np.hstack([points, points * (full - centre) / (2 * spread)])
     # A histogram's bias and variance balance at about the cube root of the people.
     count = min(round(2 * table.sample.size ** (1 / 3)), 2 * MOST_LEARNED)
     coarser, stratum, finer = nested_strata(points, mass, [count // 2, count, 2 * count])
@@ -172,12 +175,9 @@ def _by_learning(table: Decisions, adjustment: Adjustment, outcome: Outcome) -> 
 
 def _decision_chances(adjustment: Adjustment, expected: np.ndarray, y: np.ndarray) -> np.ndarray:
     """P(Y | X) for several decisions, by splines of the features and of the mean that they give."""
-    from causalexempt.observational.learners import CrossFit
-
-    study = adjustment.study
-    features = [*adjustment.features, Feature.of_numbers(expected, study.sample.people)]
-    rng = np.random.default_rng(study.seed)
-    fits = CrossFit(features, study.sample, ("constant", "splines", "codes"), 1, rng)
+    mean = Feature.of_numbers(expected, adjustment.study.sample.people)
+    features = [*adjustment.outcome_features, *([mean] if mean.levels > 1 else [])]
+    fits = adjustment.cross_fit(features, 1, ("constant", "splines", "codes"))
     return fits.regressions(y[:, None] == np.arange(y.max() + 1))
 
 

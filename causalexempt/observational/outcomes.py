@@ -49,7 +49,7 @@ def read_outcome(
     numeric = column.categories.dtype.kind in "iuf"
     if is_score(cells, name):
         return _of_score(name, _numbers(name, decisions)[codes], mass, favourable)
-    ordered, names, notes = column.ordered or numeric, list(map(level_name, decisions)), []
+    ordered, names, notes = column.ordered or numeric, list(map(level_name, decisions)), list[str]()
     possible: Sequence[Level] = (
         decisions if bands is None else [*bands.labels(), *{None} & {*decisions}]
     )

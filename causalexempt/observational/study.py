@@ -226,9 +226,9 @@ def _probabilities(cells: Cells, roles: Roles) -> np.ndarray:
     # Each may have been rounded to two decimals.
     if (wrong := np.abs(totals[:, 0] - 1) > 0.005 * len(names) + 1e-9).any():
         raise CausalExemptError(
-            f"group_probabilities: {quoted(names)} do not add to 1 for {cells.people[wrong].sum():,}"
-            f" of the people; one total is {totals[wrong][0, 0]:.3g}. Give a column for every "
-            "group, with one for all others if need be."
+            f"group_probabilities: {quoted(names)} do not add to 1 for "
+            f"{cells.people[wrong].sum():,} of the people; one total is {totals[wrong][0, 0]:.3g}. "
+            "Give a column for every group, with one for all others if need be."
         )
     if empty := [name for name, own in zip(names, found.T, strict=True) if not own.any()]:
         raise CausalExemptError(f"group_probabilities: {quoted(empty)} is 0 for everyone.")

@@ -21,7 +21,10 @@ def _describe(result: DecisionComparison) -> Page:
 
 def title(result: DecisionComparison) -> str:
     exempting = listed(result.critical) or "nothing"
-    return f"{result.outputs[1]} against {result.outputs[0]} by {listed(result.protected)}, exempting {exempting}"
+    return (
+        f"{result.outputs[1]} against {result.outputs[0]} by {listed(result.protected)}, exempting "
+        f"{exempting}"
+    )
 
 
 def wording(result: DecisionComparison) -> Wording:
@@ -39,9 +42,9 @@ def verdict(result: DecisionComparison) -> str:
     before, after = (words.amount(row.unexplained.value, "+") for row in (own.first, own.second))
     sentences = [
         f"{head} in the unexplained gap ({p_text(own.p_adjusted)}).",
-        f"For people with {words.who(own.first.levels)}, against {words.peers}, it is {before} with "
-        f"{first} and {after} with {second}: a change of {words.amount(own.change.value, '+')} (95% "
-        f"interval {words.span(own.change)}).",
+        f"For people with {words.who(own.first.levels)}, against {words.peers}, it is {before} "
+        f"with {first} and {after} with {second}: a change of "
+        f"{words.amount(own.change.value, '+')} (95% interval {words.span(own.change)}).",
     ]
     if others := [one.first.name for one in known if one.p_adjusted <= LEVEL and one is not own]:
         sentences.append(f"It also changes for {listed(others)}.")

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from causalexempt.report import verdict
-from causalexempt.report.gap_text import Wording, gap_table, p_text, proxy_names
+from causalexempt.report.gap_text import Wording, described, gap_table, p_text, proxy_names
 from causalexempt.report.layout import (
     Page,
     Section,
@@ -109,7 +109,8 @@ def _gaps(result: DataAudit, words: Wording, most: int) -> list[str]:
     table = gap_table(words, _clearest(result._gaps, most), ", ".join(result.protected))
     legend = (
         f"Gaps are in {'' if words.scale.counted else 'the '}{words.unit}: the group less "
-        f"{group_name(words.reference)}. Expected is what {words.peers} get."
+        f"the reference, {words.who(words.reference)}. Expected is what people of the reference "
+        "get with the same critical features."
     )
     if weighted := [row for row in result._gaps if row.weighted_gap is not None]:
         gaps = [f"{words.number(row.weighted_gap or 0.0, '+')} for {row.name}" for row in weighted]
@@ -121,7 +122,9 @@ def _counted(result: DataAudit) -> list[str]:
     sentences = [f"{result.people:,} people were counted"]
     if len(result._groups) <= _MOST_DECISIONS:
         about = "about " if result.p_value is None else ""
-        sentences[0] += ": " + listed([f"{about}{g.size:,.0f} {g.name}" for g in result._groups])
+        sentences[0] += ": " + "; ".join(
+            f"{about}{g.size:,.0f} with {described(g.columns, g.levels)}" for g in result._groups
+        )
     sentences[0] += "."
     left_out = f"{result.dropped:,} were" if result.dropped else "Nobody was"
     sentences.append(f"{left_out} left out for a missing value.")
@@ -146,7 +149,8 @@ def _proxies(result: DataAudit, words: Wording | None, most: int) -> list[str]:
     rows = [[name, words.with_span(own)] for name, own in proxy_names(result._proxies)]
     legend = (
         "Each feature's share of the change in the unexplained gap once it is held equal too. That "
-        "does not excuse the gap: the feature may be a proxy for the group. (direct) is what remains."
+        "does not excuse the gap: the feature may be a proxy for the group. (direct) is what "
+        "remains."
     )
     if any(math.isnan(own.accounts_for.value) for own in result._proxies):
         legend += (
@@ -269,10 +273,16 @@ def _bits(result: DataAudit) -> list[str]:
         for name, label in labels.items()
         if getattr(result, name) is not None
     ]
-    tests = f"Against Uni = 0, {p_text(result.p_value)}; against CMI = 0, {p_text(result.conditional_p_value)}."
+    tests = (
+        f"Against Uni = 0, {p_text(result.p_value)}; against CMI = 0, "
+        f"{p_text(result.conditional_p_value)}."
+    )
     reading = "Uni proves bias when it is above 0, and clears nobody at 0."
     if result.p_value <= LEVEL and (share := result.non_exempt_share) is not None:
-        reading = f"Here {f'{share:.0%}' if share >= 0.01 else 'under 1%'} of the disparity is non-exempt."
+        reading = (
+            f"Here {f'{share:.0%}' if share >= 0.01 else 'under 1%'} of the disparity is "
+            "non-exempt."
+        )
     return [Table(["", "bits", "95% interval"], rows), f"{BITS} {tests} {reading}"]
 
 

@@ -36,7 +36,8 @@ class Wording:
         estimates: Sequence[Wald],
     ) -> "Wording":
         """Numbers get two figures of the least error among ``estimates``."""
-        sizes = [max(own.error, abs(own.value) / 1000) for own in estimates]
+        ends = [own.interval(1 - LEVEL) for own in estimates]
+        sizes = [max((high - low) / 4, abs(high + low) / 2000) for low, high in ends]
         least = min((own for own in sizes if 0 < own < math.inf), default=0.1)
         decimals = 1 - math.floor(math.log10(least * (100 if scale.counted else 1)))
         decimals = min(max(decimals - 1, 1), 3) if scale.counted else max(decimals, 0)

@@ -54,7 +54,8 @@ def finding(result: DataAudit) -> list[str]:
         sentences = _no_unique(result)
     if is_borderline(least):
         sentences.append(
-            "The evidence is borderline: a slightly different sample or method could give the other verdict."
+            "The evidence is borderline: a slightly different sample or method could give the "
+            "other verdict."
         )
     return sentences
 
@@ -107,7 +108,8 @@ def _unique(result: DataAudit) -> list[str]:
     if not result.critical:
         rule = f"the groups' {rates} differ and no feature is critical"
     if result._driver is not None and len(result._groups) > 2:
-        rule += f", most clearly for {described(result.protected, result._groups[result._driver].levels)}"
+        levels = result._groups[result._driver].levels
+        rule += f", most clearly for {described(result.protected, levels)}"
     return [f"Non-exempt bias found ({p_text(result.p_value)}): {rule}."]
 
 
@@ -128,13 +130,13 @@ def _ruled_out(result: DataAudit, words: Wording) -> list[str]:
     reach = {row.levels: max(map(abs, row.unexplained.interval(1 - LEVEL))) for row in rows}
     widest = max(rows, key=lambda row: reach[row.levels])
     people = f"people with {words.who(widest.levels)}"
-    if math.isinf(widest.unexplained.error):
-        return [f"There are too few {people}, or too few like them, to rule out a gap of any size."]
+    if math.isinf(widest.unexplained.error) or (words.scale.counted and reach[widest.levels] >= 1):
+        return [f"There are too few {people}, or too few like them, to rule out even a large gap."]
     low, high = widest.unexplained.interval(1 - LEVEL)
     sentence = (
         f"Against {words.peers}, the gap in the {words.scale.name} for {people} is "
-        f"{words.amount(widest.unexplained.value, '+')}. One below {words.number(low, '+')} or above "
-        f"{words.amount(high, '+')} is ruled out at 95%, and a smaller one is not."
+        f"{words.amount(widest.unexplained.value, '+')}. One below {words.number(low, '+')} or "
+        f"above {words.amount(high, '+')} is ruled out at 95%, and anything between is not."
     )
     return [
         sentence,
@@ -192,35 +194,35 @@ def caveats(result: DataAudit) -> list[str]:
         )
     if result.dropped > _MANY_DROPPED * (everyone := result.dropped + result.people):
         found.append(
-            f"This leaves out {result.dropped / everyone:.0%} of the people for a missing value. If "
-            "what is missing depends on the decision, as a true outcome often does, that can hide "
-            "bias or invent it."
+            f"This leaves out {result.dropped / everyone:.0%} of the people for a missing value. "
+            "If what is missing depends on the decision, as a true outcome often does, that can "
+            "hide bias or invent it."
         )
     return [*found, *result._caveats]
 
 
 def meaning(result: DataAudit) -> list[str]:
     """How the gap arises, and what it does and does not show."""
-    words, first, critical = wording(result), leading(result), listed(result.critical)
+    words, first = wording(result), leading(result)
     if words is None or not result.critical:
         return []
     if first is None:
         return _without_gap(result, words)
     narrows = first.explained.value * first.gap.value >= 0
-    part = f"Differences in {critical} account for {words.amount(first.explained.value, '+')}"
+    part = f"The critical features account for {words.amount(first.explained.value, '+')}"
     sentences = [
         f"The raw gap is {words.amount(first.gap.value, '+')}.",
         f"{part} of it." if narrows else f"{part}, the other way.",
         *_main_proxy(result, words, first),
-        "The gap would vanish if a qualification that is not in the table explained "
+        "The gap could vanish if a qualification that is not in the table explained "
         f"{first.robustness:.0%} of what is left of both the outcome and the group."
         if first.robustness >= 0.005
         else "Even a weak qualification that is not in the table could explain the gap.",
-        "Nor is it bias if the decisions correct a critical feature that is itself biased.",
+        "It is not bias if it corrects a critical feature that is itself biased.",
     ]
     if result.p_value is not None and not _has_unique(result):
         sentences.append(
-            f"Some other rule on {critical} alone might give the same overall rates, so the strict "
+            f"Some other rule on those features alone might give the same totals, so the strict "
             f"test for non-exempt bias does not settle it ({p_text(result.p_value)})."
         )
     return sentences
@@ -232,9 +234,10 @@ def _without_gap(result: DataAudit, words: Wording) -> list[str]:
     if row is None or math.isnan(row.explained.value):
         return []
     return [
-        f"The raw gap for {words.who(row.levels)} is {words.amount(row.gap.value, '+')}. Differences "
-        f"in {listed(result.critical)} account for {words.amount(row.explained.value, '+')}, which "
-        "is exempt only if the business truly needs them."
+        f"The raw gap for {words.who(row.levels)} is {words.amount(row.gap.value, '+')}. "
+        f"Differences in {listed(result.critical)} account for "
+        f"{words.amount(row.explained.value, '+')}, which is exempt only if the business truly "
+        "needs them."
     ]
 
 

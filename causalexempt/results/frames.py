@@ -54,7 +54,7 @@ def finite_or_none(value: Any) -> Any:
 
 
 def as_csv(frame: pd.DataFrame) -> bytes:
-    """UTF-8 with its mark, for Excel. Text that could be read as a formula follows an apostrophe."""
+    """UTF-8 with its mark, for Excel. Text that looks like a formula follows an apostrophe."""
     import pandas as pd
 
     rows = [

@@ -170,12 +170,14 @@ class Trial:
         table = self.frame.iloc[self.test].rename(columns=str)[list(self.critical)]
         names = {role: role + "_" * any(role == own for own in table) for role in roles}
         table = table.assign(**{names[role]: values for role, values in roles.items()})
-        return audit_data(
-            table,
-            protected=names["group"],
-            output=names["decision"],
-            critical=self.critical,
-            label=names["label"],
-            favourable=self.labels.max() if self.labels.max() in decisions else None,
-            seed=self.seed,
-        )
+        with warnings.catch_warnings():
+            # The search is the same whichever decision is the good one, and the audit has the note.
+            warnings.filterwarnings("ignore", ".* was assumed to be the decision that people want")
+            return audit_data(
+                table,
+                protected=names["group"],
+                output=names["decision"],
+                critical=self.critical,
+                label=names["label"],
+                seed=self.seed,
+            )

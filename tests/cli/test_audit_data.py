@@ -5,10 +5,12 @@ import json
 import subprocess
 import sys
 
+import numpy as np
 import pandas as pd
 import pytest
 
 import causalexempt as ce
+from benchmarks.gap_designs import probabilities
 from causalexempt.cli import main
 
 ADULT = (
@@ -16,6 +18,7 @@ ADULT = (
     "capital-gain,capital-loss,hours-per-week,native-country,income"
 )
 ON_ADULT = {"names": ADULT.split(","), "protected": "sex", "output": "income"}
+MORTGAGE = ["pirat", "lvrat", "chist", "mhist", "phist"]
 ROLES = ["--protected", 'a"b', "--output", "<script>", "--critical", "it's"]
 
 
@@ -140,3 +143,77 @@ def test_the_page_holds_the_reason_and_the_files_hash(run, table, tmp_path):
     code, printed, error = run(table, *roles, "--html", page, "--reason", "its=a")
     assert (code, printed) == (2, "")
     assert 'Did you mean "it\'s"?' in error
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "gap", "expected"),
+    [
+        (
+            "UCBAdmissions.csv",
+            {"protected": "Gender", "output": "Admit", "critical": "Dept", "counts": "Freq"},
+            (-0.141645, 1e-6),
+            {"unexplained": (0.001088, 1e-6), "standard_error": (0.016, 5e-4), "people": (2, 0.05)},
+        ),
+        (
+            "adult.data",
+            ON_ADULT | {"critical": "education-num", "favourable": ">50K"},
+            (-0.196276, 1e-6),
+            {"unexplained": (-0.182624, 1e-6), "people": (-1967, 0.05)},
+        ),
+        # These two are DoubleML's, with linear and logistic learners.
+        (
+            "HMDA.csv",
+            {"protected": "afam", "output": "deny", "critical": MORTGAGE, "favourable": "no"},
+            (-0.1906, 1e-4),
+            {"unexplained": (-0.091, 0.026), "standard_error": (0.026, 0.003)},
+        ),
+        (
+            "CPS1985.csv",
+            {"protected": "gender", "output": "wage", "critical": ["education", "experience"]},
+            (-2.1161, 1e-4),
+            {
+                "unexplained": (-2.46, 0.41),
+                "standard_error": (0.41, 0.04),
+                "robustness": (0.24, 0.03),
+            },
+        ),
+    ],
+)
+def test_reference_gaps(run, public, name, options, gap, expected):
+    [row] = json.loads(run(public / name, *flags(options), "--json")[1])["gaps"]
+    assert [row] == ce.audit_data(public / name, **options).to_dict()["gaps"]
+    for column, (value, within) in (expected | {"gap": gap}).items():
+        assert row[column] == pytest.approx(value, abs=within)
+
+
+def test_the_gate_on_gaps_and_the_export(run, tmp_path):
+    # The gap is -0.3, and its interval reaches -0.3 + 1.96 * sqrt(0.45 / 1000) = -0.258.
+    path, sheet = tmp_path / "hires.csv", tmp_path / "gaps.csv"
+    path.write_text("z,y,n,copy\nF,1,300,F\nF,0,700,F\nM,1,600,M\nM,0,400,M\n")
+    roles = [path, "--protected", "z", "--output", "y", "--counts", "n", "--reference", "M"]
+    code, _, err = run(*roles, "--critical", "", "--fail-gap", 0.25, "--export", sheet)
+    assert (code, "Failed: the unexplained gap of 'F'" in err) == (1, True)
+    assert pd.read_csv(sheet)["people"].item() == pytest.approx(-300)
+    assert run(*roles, "--critical", "", "--fail-gap", 0.26)[0] == 0
+    for extra, cause in [
+        (["--fail-gap", 0.1], "cannot be measured"),
+        (["--fail-gap", -1], "0 or more"),
+        (["--export", path], "would overwrite"),
+        (["--export", "gaps.txt"], ".csv or .xlsx"),
+        (["--group-probabilities", "F"], "GROUP=COLUMN"),
+    ]:
+        code, _, err = run(*roles, "--critical", "copy", *extra)
+        assert (code, cause in err) == (2, True)
+
+
+def test_flags_give_what_arguments_give(run, tmp_path):
+    people, _ = probabilities(np.random.default_rng(0), 300, 1.0)
+    people.assign(w=1 + people.index % 3, id=people.index // 2, site=people.index % 2).to_csv(
+        path := tmp_path / "t.csv"
+    )
+    options = {"protected": "race", "output": "y", "critical": "x0", "features": "x1", "by": "site"}
+    options |= {"weights": "w", "cluster": "id", "learner": "linear", "reference": "B"}
+    out = run(path, *flags(options), "--group-probabilities", "B=q1,W=q0", "--json")[1]
+    found = ce.audit_data(path, group_probabilities={"B": "q1", "W": "q0"}, **options)
+    assert json.loads(out) == found.to_dict()
+    assert (len(found.slices), len(found.proxies), found.clusters) == (2, 2, 150)

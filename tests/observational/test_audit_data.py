@@ -41,10 +41,10 @@ def slow_conditional(frame, z, y, given):
 @pytest.mark.parametrize(
     ("rule", "visible", "unique", "conditional", "sentence"),
     [
-        (lambda z, u, v: (z + u, z + u), 0.5, 0, 0, "some rule on x alone"),
+        (lambda z, u, v: (z + u, z + u), 0.5, 0, 0, "This is an extrapolation: 50% of 1"),
         (lambda z, u, v: (u, u + z + v), AND_BITS, AND_BITS, 0.5, "100% of the disparity"),
-        (lambda z, u, v: (z + u, u), 0, 0, 0.5, "equal x, the groups' rates do differ"),
-        (lambda z, u, v: (u, z ^ u), 0, 0, 1, "at the same rate"),
+        (lambda z, u, v: (z + u, u), 0, 0, 0.5, "corrects a critical feature"),
+        (lambda z, u, v: (u, z ^ u), 0, 0, 1, "differences that may cancel"),
         (lambda z, u, v: (z + u, z), 1, 0.5, 0.5, "50% of the disparity"),
     ],
 )
@@ -142,10 +142,15 @@ def test_a_small_table_says_that_the_exempt_part_may_be_chance():
 
 
 @pytest.mark.parametrize("scores", [np.linspace(0, 1, 10), np.arange(300, 850).repeat(10)])
-def test_a_score_needs_a_cut(scores):
-    frame = pd.DataFrame({"z": np.arange(len(scores)) % 2, "x": 0, "y": scores})
+def test_the_bits_of_a_score_are_those_of_its_deciles(scores):
+    frame = pd.DataFrame({"z": np.arange(len(scores)) >= len(scores) // 2, "x": 0, "y": scores})
+    found = audit(frame)
+    assert found.visible == pytest.approx(1, abs=1e-9)
+    assert found.gaps["gap"].item() == pytest.approx(frame.groupby("z").y.mean().diff().iloc[1])
+    assert found.impact_ratios["rate"].tolist() == [0, 1]
+    assert "deciles" in text(found)
     with pytest.raises(ce.CausalExemptError, match=r"'y' is a score.*threshold="):
-        audit(frame, strata="exact")
+        audit(frame, favourable=1)
 
 
 def test_a_table_too_large_for_the_solver_is_refused():

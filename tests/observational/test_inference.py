@@ -26,7 +26,7 @@ def counted(counts):
 @pytest.mark.parametrize("design", designs.INNOCENT)
 def test_innocent_models_are_not_accused(design):
     result = audit(design(np.random.default_rng(0), 1000))
-    assert result.verdict.startswith("No non-exempt bias detected")
+    assert result.p_value > 0.05
     assert result.interval("visible_non_exempt")[0] == 0
     assert "fair" not in repr(result).lower()
     assert (result.conditional_p_value < 0.01) == (design is designs.counterfactually_fair)
@@ -36,7 +36,8 @@ def test_a_direct_shift_is_found_and_covered():
     result = audit(designs.best_rule(np.random.default_rng(0), 4000, direct=0.3))
     low, high = result.interval("visible_non_exempt")
     assert 0 < low < designs.true_unique(0.3) < high < 4 * low
-    assert result.verdict.startswith("Non-exempt bias found (p < 0.001)")
+    assert result.verdict.startswith("Unexplained gap found (p < 0.001)")
+    assert "Non-exempt bias found (p < 0.001)" in result.verdict
     assert result.sensitivity.keys() == {"coarser", "finer", "placebo"}
 
 
@@ -46,7 +47,7 @@ def test_intervals_hold_where_the_groups_mix_is_poorly_learned():
         result = audit(designs.job_codes_and_score(np.random.default_rng(seed), 600, direct=1.5))
         low, high = result.interval("visible_non_exempt")
         assert low < truth < high
-        assert result.p_value < 0.05
+        assert result.verdict.startswith("Unexplained gap found (p < 0.001)")
 
 
 @pytest.mark.parametrize("direct", [0.0, 0.1])
@@ -80,7 +81,7 @@ def test_a_disparity_that_reverses_with_a_continuous_feature():
     result = audit(designs.frame(z, z ^ (x > 0), x))
     assert result.conditional > 0.85
     assert result.conditional_p_value < 1e-6 < 0.05 < result.p_value
-    assert "do differ (CMI" in " ".join(repr(result).split())
+    assert "differences that may cancel" in result.verdict
 
 
 def test_a_pattern_that_needs_trees():
@@ -133,14 +134,14 @@ def test_bits_in_people():
     assert reverse.groups["shortfall"].tolist() == pytest.approx([0, 70 / 3])
 
 
-def test_tiny_groups_are_flagged_and_do_not_set_the_standard():
+def test_tiny_groups_are_flagged_when_they_set_the_standard():
     frame = counted([[[50], [50]], [[60], [40]], [[0], [3]]]).assign(w=[0, 0, 1, 1, 1, 1])
     result = audit(frame, protected=["z", "w"])
     assert result.groups["tiny"].tolist() == [False, False, True]
-    assert result.groups["impact_ratio"].tolist() == pytest.approx([1, 0.8, 2])
-    assert not result.groups["below_four_fifths"].any()
-    # Three of three happens one time in eight at the standard rate of a half.
-    assert result.groups["impact_ratio_lower"].iloc[2] < 1
+    assert result.groups["impact_ratio"].tolist() == pytest.approx([0.5, 0.4, 1])
+    # Three of three happens one time in eight at a rate of a half.
+    assert result.groups["impact_ratio_upper"].iloc[0] > 1
+    assert any("'2, 1' has the highest rate" in note for note in result.notes)
     assert result.marginal_groups.loc[("w", 1), "selection_rate"] == pytest.approx(43 / 103)
     assert any("fewer than 30" in note and "'2, 1'" in note for note in result.notes)
 
@@ -150,10 +151,9 @@ def test_the_detectable_effect_has_four_fifths_power_in_the_plain_case():
     result = audit(counted(np.full((2, 2, 1), 2500)))
     needed = (stats.norm.ppf(0.975) + stats.norm.ppf(0.8)) ** 2 / (2 * 10_000 * np.log(2))
     assert result.detectable == pytest.approx(needed, rel=0.15)
-    assert (
-        "Even a large bias could have gone unseen"
-        in audit(counted(np.ones((2, 2, 1), int))).verdict
-    )
+    few = audit(counted(np.ones((2, 2, 1), int)))
+    assert few.detectable is None
+    assert "to rule out even a large gap" in few.verdict
 
 
 def test_a_feature_that_gives_the_group_away_is_named():

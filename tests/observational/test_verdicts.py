@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
+from statsmodels.stats.multitest import multipletests
 
 import causalexempt as ce
 
@@ -19,10 +19,14 @@ def hired(**groups):
     return pd.DataFrame(rows, columns=["z", "y", "n"]).assign(x=0)
 
 
-def test_an_exempt_difference_is_not_put_down_to_chance():
-    assert stats.fisher_exact([[30, 70], [54, 46]]).pvalue < 0.001
+def test_a_group_that_is_given_away_is_not_cleared():
     table = hired(F=(30, 100), M=(54, 100))
-    assert "rates differ, but" in " ".join(repr(audit(table.assign(x=table.z))).split())
+    for strata in ("exact", "learned"):
+        found = audit(table.assign(x=table.z), strata=strata)
+        assert not found.verdict.startswith("No ")
+        assert "the critical features ('x') give the group away" in found.verdict
+        assert found.gaps.loc["M", ["gap", "unmatched"]].tolist() == pytest.approx([0.24, 1])
+        assert np.isnan(found.gaps.loc["M", "unexplained"])
 
 
 def rule_on(written):
@@ -50,8 +54,8 @@ def test_a_rule_on_a_date_or_an_amount_is_not_accused(written, decimal):
     assert found.p_value > 0.05
 
 
-def test_a_scale_that_was_not_understood_is_named_in_the_verdict():
-    assert "such as 'No. 0' lie on a scale" in audit(rule_on("No. {}".format)).verdict
+def test_a_rule_on_a_scale_that_is_read_as_hundreds_of_labels_is_not_accused():
+    assert audit(rule_on("No. {}".format)).verdict.startswith("No unexplained gap detected (")
 
 
 def jobs(count, people, direct=0.0):
@@ -63,9 +67,10 @@ def jobs(count, people, direct=0.0):
     return pd.DataFrame({"z": z, "y": y, "job": job, "score": score, "by_job": men[job] > 0.5})
 
 
-def test_a_rule_on_numeric_codes_gets_exact_strata():
+def test_a_rule_on_numeric_codes_is_not_accused():
     found = ce.audit_data(jobs(300, 1200), protected="z", output="by_job", critical="job")
-    assert (found.visible_non_exempt, found.strata) == (0, "exact")
+    assert found.verdict.startswith("No unexplained gap detected (")
+    assert found.interval("visible_non_exempt")[0] == 0
 
 
 @pytest.mark.parametrize("count", [100, 600])
@@ -76,18 +81,10 @@ def test_numeric_codes_beside_a_score_accuse_the_guilty_alone(count):
         )
         for direct in (0.0, 2.0)
     )
-    assert guilty.p_value < 0.05 < min(innocent.p_value, innocent.conditional_p_value)
+    assert guilty.verdict.startswith("Unexplained gap found (p < 0.001)")
+    assert min(innocent.gaps.p_value.item(), innocent.p_value, innocent.conditional_p_value) > 0.05
     assert innocent.interval("visible_non_exempt")[0] == 0
-    if count == 600:
-        assert "miss differences between values of 'job'" in innocent.verdict
-        assert innocent.interval("visible_exempt")[1] > innocent.visible
-
-
-def test_more_numeric_codes_than_are_told_apart_are_named():
-    found = ce.audit_data(
-        jobs(300, 1500, 2.0), protected="z", output="y", critical=["job", "score"]
-    )
-    assert "The numbers in 'job' act as codes" in found.verdict
+    assert innocent.interval("visible_exempt")[1] > innocent.visible
 
 
 def test_a_rule_on_hundreds_of_codes_is_not_accused():
@@ -95,8 +92,8 @@ def test_a_rule_on_hundreds_of_codes_is_not_accused():
     job, men = rng.integers(400, size=3000), rng.uniform(0.2, 0.8, 400)
     table = pd.DataFrame({"z": rng.random(3000) < men[job], "y": men[job] > 0.5, "x": job})
     found = audit(table, as_text="x")
-    assert (found.visible_non_exempt, found.strata) == (0, "exact")
-    assert "can explain a real disparity away" in found.verdict
+    assert found.verdict.startswith("No unexplained gap detected (")
+    assert found.interval("visible_non_exempt")[0] == 0
 
 
 @pytest.mark.parametrize(("women", "ratio"), [((10, 100), 0.1 * 29 / 27), ((0, 90), 0.0)])
@@ -126,3 +123,45 @@ def test_a_long_table_keeps_the_flagged_group_and_says_that_it_is_cut():
     assert "below 4/5" in repr(audit(hired(**groups)))
     grades = pd.DataFrame({"z": np.arange(200) % 2, "y": np.arange(200) // 20, "x": 0})
     assert "part of 2 groups and 10 decisions" in audit(grades)._repr_html_()
+
+
+def test_the_verdict_names_the_groups_and_adjusts_for_their_number():
+    found = audit(hired(A=(500, 1000), B=(150, 500), C=(250, 500), D=(205, 500)))
+    assert found.verdict.startswith(
+        "Unexplained gap found (p < 0.001, adjusted for 3 comparisons). People with z = B get y = "
+        "1 20.0 points less often than those with z = A and the same x"
+    )
+    for part in ("100 fewer of these 500", "also a gap for D (-9.0 points)", "clearly for z = B"):
+        assert part in found.verdict
+    expected = multipletests(found.gaps.p_value, method="holm")[1]
+    assert found.gaps.p_adjusted.tolist() == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    ("women", "start", "borderline"),
+    [(490, "No ", False), (460, "No ", True), (454, "Unexp", True), (430, "Unexp", False)],
+)
+def test_borderline_evidence_is_called_so(women, start, borderline):
+    verdict = audit(hired(F=(women, 1000), M=(500, 1000))).verdict
+    assert (verdict.startswith(start), "borderline" in verdict) == (True, borderline)
+
+
+def test_a_clearing_gives_the_size_that_is_ruled_out():
+    # 1.96 * sqrt(2 * 0.25 / 1000) is 4.4 points.
+    verdict = audit(hired(F=(500, 1000), M=(500, 1000))).verdict
+    assert "below -4.4 or above +4.4 points is ruled out" in verdict
+
+
+@pytest.mark.parametrize("options", [{}, {"threshold": 0.5}])
+def test_a_guess_at_the_favourable_decision_is_a_warning(options):
+    with pytest.warns(ce.CausalExemptWarning, match="favourable=") as caught:
+        audit(hired(F=(30, 100), M=(60, 100)), **options)
+    assert ("may be a risk" in str(caught[0].message)) == bool(options)
+
+
+def test_three_named_decisions_have_no_gaps_until_one_is_called_good():
+    table = pd.DataFrame({"z": list("FFFMMM"), "y": list("abcabc"), "x": 0, "n": [5, 5, 10] * 2})
+    found = audit(table)
+    assert found.gaps.empty
+    assert "No gap was measured" in found.verdict
+    assert audit(table, favourable=["a", "b"]).gaps["observed"].item() == 0.5

@@ -1,0 +1,274 @@
+"""Gaps against closed forms, statsmodels, published values and worlds whose truth is known."""
+
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import statsmodels.formula.api as smf
+from scipy import stats
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.neighbors import KNeighborsRegressor
+from sklearn.svm import LinearSVC
+
+import causalexempt as ce
+from benchmarks import gap_designs as designs
+from benchmarks.table_calibration import audit as audit_design
+
+MORTGAGE = ["pirat", "lvrat", "chist", "mhist", "phist"]
+
+
+def audit(table, **options):
+    return ce.audit_data(table, **{"protected": "z", "output": "y", "critical": "x"} | options)
+
+
+@pytest.fixture(scope="module")
+def pay():
+    """y = 3 x - 2 z + 4 a + noise, where a = -z + noise. So a carries -4 of a gap of -6."""
+    rng = np.random.default_rng(0)
+    z = (rng.random(1200) < 0.4).astype(int)
+    x, (a, b) = rng.binomial(3, 0.6 - 0.2 * z), rng.normal(size=(2, 1200))
+    table = pd.DataFrame({"z": z, "x": x, "a": a - z, "b": b, "w": rng.uniform(1, 5, 1200)})
+    table["person"], table["site"] = np.arange(1200) // 4, rng.choice(["N", "S"], 1200)
+    return table.assign(y=3 * x - 2 * z + 4 * table.a + rng.normal(size=1200))
+
+
+@pytest.mark.parametrize("weights", [None, "w"])
+def test_exact_strata_give_the_finite_sum(pay, weights):
+    w = pay["w"] if weights else pd.Series(1.0, pay.index)
+    cells = [pay.x, pay.z]
+    means = ((w * pay.y).groupby(cells).sum() / w.groupby(cells).sum()).unstack()
+    mix = w.groupby(cells).sum().unstack().pipe(lambda own: own / own.sum())
+    row = audit(pay, weights=weights).gaps.loc[1]
+    assert row.observed == pytest.approx(mix[1] @ means[1])
+    assert row.expected == pytest.approx(mix[1] @ means[0])
+    assert row.explained == pytest.approx((mix[1] - mix[0]) @ means[0])
+    assert row.gap == pytest.approx(row.explained + row.unexplained)
+    assert row.people == pytest.approx(row.unexplained * pay.z.sum())
+
+
+@pytest.mark.parametrize(("weights", "cluster"), [(None, None), ("w", None), ("w", "person")])
+def test_errors_are_those_of_the_sandwich(pay, weights, cluster):
+    how = {"cov_type": "cluster", "cov_kwds": {"groups": pay.person}} if cluster else {}
+    model = smf.wls("y ~ z", pay, weights=pay.w if weights else 1.0)
+    fit = model.fit(**how or {"cov_type": "HC1"})
+    row = audit(pay, critical=(), weights=weights, cluster=cluster).gaps.loc[1]
+    assert row.unexplained == pytest.approx(fit.params["z"])
+    assert row.standard_error == pytest.approx(fit.bse["z"], rel=0.003)
+    assert [row.gap_lower, row.gap_upper] == pytest.approx(
+        fit.conf_int().loc["z"].tolist(), rel=0.001
+    )
+
+
+def test_the_scale_of_weights_and_of_the_output_is_irrelevant(pay):
+    options = {"critical": ["x", "b"], "weights": "w"}
+    plain = audit(pay, **options)
+    scaled = audit(pay.assign(w=pay.w * 1e6, y=pay.y * 1000 + 5e4), **options)
+    columns, error = ["unexplained", "standard_error"], plain.gaps.standard_error.item()
+    assert (scaled.gaps[columns] / 1000).to_numpy() == pytest.approx(
+        plain.gaps[columns].to_numpy(), abs=error / 20
+    )
+    assert scaled.interval("visible") == pytest.approx(plain.interval("visible"), rel=0.02)
+
+
+def test_copies_of_a_person_add_nothing(pay):
+    once = pay.head(300).assign(person=np.arange(300))
+    plain, copied = audit(once), audit(pd.concat([once] * 5), cluster="person")
+    assert copied.gaps.standard_error.item() == pytest.approx(
+        plain.gaps.standard_error.item(), rel=0.03
+    )
+    assert copied.interval("visible") == pytest.approx(plain.interval("visible"), rel=0.15)
+    assert copied.groups.impact_ratio_lower.tolist() == pytest.approx(
+        plain.groups.impact_ratio_lower
+    )
+
+
+def test_a_rule_that_is_linear_in_the_features_has_no_gap(pay):
+    found = audit(pay.assign(y=1e4 + 3 * pay.a - pay.b), critical=["a", "b"])
+    assert found.gaps.p_value.item() > 0.05
+    assert abs(found.gaps.unexplained.item()) < 1e-3
+
+
+@pytest.mark.parametrize("design", designs.DESIGNS)
+def test_known_gaps_are_within_three_errors(design):
+    table, options = design(np.random.default_rng(0), 1500, 0.8)
+    mass = table.get("w", pd.Series(1.0, table.index))
+    truth = ((table.effect * mass).groupby(table.z).sum() / mass.groupby(table.z).sum())[1:]
+    found = audit_design(table, 0, **options)
+    assert ((found.gaps.unexplained - truth).abs() < 3 * found.gaps.standard_error).all()
+    assert found.verdict.startswith("Unexplained gap found")
+    assert ("extrapolation" in found.verdict) <= (design is designs.poor_overlap)
+    assert json.loads(json.dumps(found.to_dict(), allow_nan=False))["gaps"][0]["group"] == {"z": 1}
+
+
+def test_probabilities_with_a_slope_that_varies():
+    # In each stratum, q is 0.1 or 0.7, and the group loses 0.1 in the first and 0.4 in the second.
+    rows = [
+        (x, q, 1 - q, y, round(size * (rate if y else 1 - rate)))
+        for x, base, loss, sizes in [(0, 0.5, 0.1, (3e4, 1e4)), (1, 0.8, 0.4, (1e4, 3e4))]
+        for q, size in zip((0.1, 0.7), sizes, strict=True)
+        for rate in [base - q * loss]
+        for y in (0, 1)
+    ]
+    table = pd.DataFrame(rows, columns=["x", "b", "w", "y", "n"])
+    found = audit(table, counts="n", group_probabilities={"Black": "b", "White": "w"})
+    row = found.gaps.loc["Black"]
+    # The group is 10,000 and 22,000 of the strata, and the reference 30,000 and 18,000.
+    assert row["size"] == pytest.approx(32_000)
+    assert row.unexplained == pytest.approx(-(0.1 * 10 + 0.4 * 22) / 32, abs=1e-3)
+    assert row.gap == pytest.approx(0.4 - (0.5 * 30 + 0.8 * 18) / 48, abs=1e-3)
+    means = [np.average(table.y, weights=table.n * table[own]) for own in "bw"]
+    assert row.weighted_gap == pytest.approx(means[0] - means[1])
+    assert (found.visible, found.p_value) == (None, None)
+    assert found.groups.loc["Black", "impact_ratio"] == pytest.approx(0.4 / 0.6125, abs=1e-3)
+    assert "probabilities" in found.to_html()
+    fixed = table.assign(b=0.2 + 0.5 * table.x, w=0.8 - 0.5 * table.x)
+    found = audit(fixed, counts="n", group_probabilities={"Black": "b", "White": "w"})
+    assert "probabilities vary too little" in found.verdict
+    assert "cannot be measured" in found.to_html()
+
+
+def test_slices_are_audits_of_their_own_people(pay):
+    table = pd.concat([pay, pay[pay.z == 0].head(9).assign(site="W")])
+    found = audit(table, by="site")
+    alone = audit(table[table.site == "S"]).gaps.drop(columns="p_adjusted")
+    assert found.slices.loc[("S", 1), alone.columns].tolist() == pytest.approx(
+        alone.loc[1].tolist(), nan_ok=True
+    )
+    assert found.slices.loc[("W", 1), "size"] == 0
+    assert any("absent" in note and "'W'" in note for note in found.notes)
+    assert "adjusted for 3 comparisons" in found.verdict
+
+
+@pytest.mark.parametrize("noise", [0, 5])
+def test_proxies_add_up_and_find_the_planted_one(pay, noise):
+    more = pd.DataFrame(np.random.default_rng(1).normal(size=(len(pay), noise))).add_prefix("e")
+    table = pay.join(more).assign(b=pay.b.mask(pay.index < 50))
+    found = audit(table, features=["a", "b", *more], learner="linear")
+    shares = found.proxies.loc[1]
+    assert found.people == len(pay)
+    assert shares.accounts_for.sum() == pytest.approx(found.gaps.unexplained.item())
+    for name, truth in {"a": -4, "b": 0, "(direct)": -2}.items():
+        low, high = shares.loc[name, ["accounts_for_lower", "accounts_for_upper"]]
+        assert abs(shares.accounts_for[name] - truth) < 0.75 * (high - low) < 1
+    assert "a accounts for" in " ".join(repr(found).split())
+
+
+@pytest.mark.parametrize(
+    "learner",
+    [
+        LinearRegression(),
+        KNeighborsRegressor(40),
+        [LinearRegression(), LogisticRegression()],
+        ["linear", RandomForestClassifier(10, min_samples_leaf=30)],
+    ],
+)
+def test_the_users_own_learner(pay, learner):
+    options = {"critical": ["x", "a"], "learner": learner, "weights": "w"}
+    found = audit(pay, **options)
+    assert abs(found.gaps.unexplained.item() + 2) < 3 * found.gaps.standard_error.item() < 0.5
+    assert found.to_dict() == audit(pay, **options).to_dict()
+
+
+def test_a_change_between_two_outputs_is_paired(pay):
+    noise = np.random.default_rng(1).normal(size=len(pay))
+    table = pay.assign(new=pay.y + pay.z + noise / 10)
+    found = ce.compare_decisions(table, protected="z", outputs=["y", "new"], critical=())
+    difference = table.new - table.y
+    welch = stats.ttest_ind(difference[pay.z == 1], difference[pay.z == 0], equal_var=False)
+    row = found.gaps.loc[1]
+    assert [row.change_lower, row.change_upper] == pytest.approx(
+        welch.confidence_interval(), abs=1e-4
+    )
+    assert row["second"] - row["first"] == pytest.approx(row.change)
+    assert found.verdict.startswith("Change found")
+    assert "<img" in found.to_html()
+    same = ce.compare_decisions(
+        pay.assign(new=pay.y), protected="z", outputs=["y", "new"], critical="b"
+    )
+    assert (same.gaps.change.item(), same.verdict[:9]) == (0, "No change")
+    with pytest.raises(ce.CausalExemptError, match="not on one scale"):
+        ce.compare_decisions(pay, protected="z", outputs=["y", "site"], critical=())
+
+
+def test_the_reference_is_the_largest_known_group_or_the_named_one():
+    table = pd.DataFrame({"z": [*"aabbcc", None, None], "y": [0, 1] * 4, "x": 0, "v": 1})
+    table["n"] = [5, 5, 10, 20, 20, 10, 50, 50]
+    options = {"counts": "n", "missing": "level"}
+    assert audit(table, **options).reference == "b"
+    assert audit(table, reference="C", **options).gaps.loc["b", "gap"] == pytest.approx(1 / 3)
+    for reference in (("a", 1), "a, 1", "a,1.0"):
+        found = audit(table, protected=["z", "v"], reference=reference, **options)
+        assert (found.reference, found.gaps.index.nlevels) == (("a", 1), 2)
+
+
+def test_a_group_of_one_has_no_limits():
+    table = pd.DataFrame(
+        {"z": [*"MMFF", "X"], "y": [0, 1, 0, 1, 1], "x": 0, "n": [90, 10, 45, 5, 1]}
+    )
+    found = audit(table, counts="n")
+    assert found.gaps.loc["X", ["unexplained_lower", "unexplained_upper", "p_value"]].tolist() == [
+        -1,
+        1,
+        1,
+    ]
+    assert "too few people with z = X" in found.verdict
+
+
+def test_counts_that_look_like_weights(pay):
+    table = pay.assign(n=(pay.w * 100).round())
+    with pytest.warns(ce.CausalExemptWarning, match="'n' looks like survey weights"):
+        audit(table.assign(y=pay.y > 0), counts="n")
+
+
+def test_people_of_no_weight_are_reported(pay):
+    found = audit(pay.assign(w=pay.w.mask(pay.index < 7, 0)), weights="w")
+    assert found.people == len(pay) - 7
+    assert any("weight of 0: 7" in note for note in found.notes)
+
+
+SHARES = {"group_probabilities": {"F": "a", "M": "b"}}
+
+
+@pytest.mark.parametrize(
+    ("columns", "options", "cause"),
+    [
+        ({}, {"reference": 2}, "no group '2'. Choose from '0', '1'"),
+        ({}, {"weights": "a"}, "'a' is negative for"),
+        ({"w": np.nan}, {"weights": "w", "missing": "drop"}, "'w' is missing for 1,200"),
+        ({"w": 0}, {"weights": "w"}, "'w' is all 0"),
+        ({}, {"weights": "site"}, "'site' must hold numbers"),
+        ({"site": "N"}, {"cluster": "site"}, "single cluster of 'site'"),
+        ({"a": 1.2, "b": 0}, SHARES, "'a' is above 1"),
+        ({"a": 0.5, "b": 0.4}, SHARES, "do not add to 1 for 1,200"),
+        ({}, {"group_probabilities": {"F": "a"}}, "two groups or more"),
+        ({}, SHARES | {"label": "site"}, "need each person's group"),
+        ({}, {"by": "b"}, "1,200 slices"),
+        ({}, {"by": "z"}, "both protected and by"),
+        ({}, {"features": "x"}, "both critical and features"),
+        ({}, {"learner": "forest"}, "no learner 'forest'"),
+        ({}, {"learner": LinearSVC()}, "classifier with predict_proba"),
+        ({}, {"learner": LogisticRegression(), "critical": "a"}, "cannot predict a number"),
+        ({}, {"learner": KNeighborsRegressor(-1), "critical": "a"}, "could not be fitted"),
+        ({"y": [np.nan, *range(1199)]}, {"missing": "level"}, "has no mean"),
+    ],
+)
+def test_bad_input(pay, columns, options, cause):
+    with pytest.raises(ce.CausalExemptError, match=cause):
+        audit(pay.assign(**columns), **options)
+
+
+def test_an_open_double_standard_is_found(public):
+    loans = pd.read_csv(public / "HMDA.csv")
+    loans["y"] = loans.pirat <= np.where(loans.afam == "yes", 0.38, 0.40)
+    denied = ((loans.afam == "yes") & ~loans.y & (loans.pirat <= 0.40)).sum()
+    found = audit(loans, protected="afam", critical=MORTGAGE)
+    assert found.gaps.people.item() == pytest.approx(-denied, abs=5)
+    assert found.verdict.startswith("Unexplained gap found (p < 0.001)")
+
+
+def test_no_seed_decides(public):
+    roles = {"protected": "gender", "output": "wage", "critical": ["education", "experience"]}
+    gaps = pd.concat(ce.audit_data(public / "CPS1985.csv", seed=s, **roles).gaps for s in range(6))
+    assert 0 < np.ptp(gaps.unexplained) < gaps.standard_error.min() / 3
