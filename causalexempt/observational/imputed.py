@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from causalexempt.observational.adjustment import Adjustment
+from causalexempt.observational.balance import ROUNDING
 from causalexempt.observational.gaps import Comparison
 from causalexempt.observational.sample import Linear
 from causalexempt.results.gaps import OVERLAP
@@ -57,7 +58,10 @@ class _Slopes:
         self.expected, centred = np.tile(mass @ q / mass.sum(), (len(y), 1)), y
         spread = mass @ (q - self.expected) ** 2
         if adjustment.x.any():
-            self.expected = adjustment.fits.regressions(q).clip(0, 1)
+            # One value for equal features, or the terms would tell people apart by their folds.
+            x, predicted = adjustment.x, adjustment.fits.regressions(q).clip(0, 1)
+            sums = np.column_stack([np.bincount(x, mass * own) for own in predicted.T])
+            self.expected = (sums / np.bincount(x, mass)[:, None])[x]
             centred = y - adjustment.outcome_fits.regressions(y[:, None])[:, 0]
         balance = adjustment.balance(everyone)
         apart = np.column_stack([balance.residual(own) for own in (q - self.expected).T])
@@ -66,7 +70,9 @@ class _Slopes:
         self._terms = [_terms(adjustment, own) for own in self.expected.T]
         pairs = zip(apart.T, self._terms, strict=True)
         self._design = np.hstack([own[:, None] * terms for own, terms in pairs])
-        self._inverse = np.linalg.pinv(self._design.T * mass @ self._design, hermitian=True)
+        self._inverse = np.linalg.pinv(
+            self._design.T * mass @ self._design, ROUNDING, hermitian=True
+        )
         centred = balance.residual(centred)
         self._coefficients = self._inverse @ (self._design.T @ (mass * centred))
         # Each residual is scaled as in HC2, since a few people can settle one of the slopes.
