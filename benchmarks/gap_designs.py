@@ -49,6 +49,17 @@ def thresholds(rng, n, direct):
     return decided(rng, x, expit(x @ [-0.6, 0.5, 0.2]), chance), {}
 
 
+def policy(rng, n, direct):
+    """A credit policy with an exception and no noise. The groups' mix jumps at two of its cuts."""
+    score, debt, deposit, _ = (x := rng.uniform(size=(n, 4))).T
+
+    def chance(z):
+        usual = (score > 0.35 + direct * z / 4) & (debt < 0.7)
+        return 1.0 * (usual | (deposit > 0.85) & (score > 0.15))
+
+    return decided(rng, x, 0.2 + 0.25 * (score < 0.35) + 0.25 * (debt > 0.7), chance), {}
+
+
 def poor_overlap(rng, n, direct):
     """A fifth of the group has a propensity over 0.95."""
     x = rng.normal(size=(n, 2))
@@ -131,7 +142,7 @@ def probabilities(rng, n, direct):
 
 DESIGNS = [
     *(logistic, linear_pay, nonlinear, thresholds, poor_overlap, job_codes, heavy_tailed_pay),
-    *(six_groups, weights, clusters, probabilities, noise, grades),
+    *(policy, six_groups, weights, clusters, probabilities, noise, grades),
 ]
 
 

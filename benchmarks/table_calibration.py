@@ -49,6 +49,7 @@ def report(name, people, runs):
         table, options = draw(np.random.default_rng([people, seed]))
         found = audit(table, seed, **options)
         row = {"finding": not found.verdict.startswith("No ")}
+        row["cancel"] = "may cancel" in found.verdict
         if gaps is not None:
             own = found.gaps.reindex(gaps.index)
             row["gap"] = gaps.between(own.unexplained_lower, own.unexplained_upper).mean()
@@ -62,13 +63,20 @@ def report(name, people, runs):
     means = pd.DataFrame(rows).mean()
     shares = [f"{means[own]:.1%}" if own in means else "" for own in COLUMNS]
     seconds = (time.process_time() - start) / runs
-    cells = [name, f"{people:,}", str(runs), *shares, f"{means.get('bias', np.nan):+.2f}"]
+    cells = [
+        name,
+        f"{people:,}",
+        str(runs),
+        *shares,
+        f"{means['bias']:+.2f}" if "bias" in means else "",
+    ]
     print(f"| {' | '.join(cells)} | {seconds:.2f} |", flush=True)
 
 
 COLUMNS = {
     "finding": "Finding",
     "regression": "By the regression",
+    "cancel": "Said to cancel",
     "gap": "Gap covered",
     "rejected": "Uni rejected",
     "unique": "Uni covered",

@@ -1,14 +1,19 @@
-"""A large CSV with discrete critical features, against DuckDB counting its groups.
+"""Tables of every size: HMDA, a million continuous rows, and a large CSV of discrete ones.
 
-Run from the repository's root: python -m benchmarks.table_speed
+Run from the repository's root: OMP_NUM_THREADS=1 python -m benchmarks.table_speed DATA_FOLDER CASE
+Run each of the cases hmda, continuous and discrete on its own, since each reports its peak memory.
+The unit is that of ``engine``, and is timed last.
 """
 
 import resource
+import sys
 import time
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import duckdb
+import numpy as np
+import pandas as pd
 
 import causalexempt as ce
 
@@ -39,18 +44,52 @@ def measure(path, rows):
         query = "SELECT sex, hired, schooling, department, count(*) FROM read_csv(?) GROUP BY ALL"
         counting = best_of_three(lambda: database.execute(query, [str(path)]).fetchall())
     roles = {"protected": "sex", "output": "hired", "critical": ["schooling", "department"]}
+    roles["favourable"] = 1
     auditing = best_of_three(lambda: ce.audit_data(path, **roles))
     print(f"{rows:,} rows: {auditing:.2f} s, {auditing / counting:.2f} times DuckDB's (target 2)")
     return auditing
 
 
-def main():
+def peak():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+
+
+def discrete(_):
     with TemporaryDirectory() as folder:
         few, many = (measure(Path(folder, "table.csv"), rows) for rows in SIZES)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     print(f"Ten times the rows: {many / few:.1f} times the time (target 12)")
-    print(f"Peak {peak:.2f} GiB, with the baseline's (target 1)")
+    print(f"Peak {peak():.2f} GiB, with the baseline's (target 1)")
+
+
+def in_units(name, target, folder, job):
+    start = time.process_time()
+    job()
+    seconds, memory = time.process_time() - start, peak()
+    from benchmarks import engine
+
+    engine.FOLDER = folder
+    print(
+        f"{name}: {seconds:.1f} s, {seconds / engine.unit():.2f} units (target {target}), "
+        f"{memory:.2f} GiB"
+    )
+
+
+def hmda(folder):
+    critical = ["pirat", "lvrat", "chist", "mhist", "phist"]
+    roles = {"protected": "afam", "output": "deny", "critical": critical, "favourable": "no"}
+    ce.audit_data(folder / "HMDA.csv", **roles)
+    in_units("HMDA", 1, folder, lambda: ce.audit_data(folder / "HMDA.csv", **roles))
+
+
+def continuous(folder):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(1_000_000, 5)), columns=list("abcde"))
+    table["z"] = table.a + np.abs(table.b) + 2 * rng.logistic(size=len(table)) > 1
+    merit = table.a + table.b * table.c + (table.d > 0.5) - 0.2 * table.z
+    table["y"] = merit + rng.logistic(size=len(table)) > 0
+    roles = {"protected": "z", "output": "y", "critical": list("abcde"), "favourable": True}
+    in_units("A million rows", 25, folder, lambda: print(ce.audit_data(table, **roles).verdict))
 
 
 if __name__ == "__main__":
-    main()
+    {case.__name__: case for case in (hmda, continuous, discrete)}[sys.argv[2]](Path(sys.argv[1]))

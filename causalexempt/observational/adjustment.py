@@ -19,7 +19,7 @@ from causalexempt.tables.cells import joint_codes
 from causalexempt.tables.options import option
 
 if TYPE_CHECKING:
-    from causalexempt.observational.learners import CrossFit
+    from causalexempt.observational.learners import CrossFit, Fitted
 
 MOST_LEARNED = 40
 SPLITS = 3
@@ -46,7 +46,8 @@ class Adjustment:
         visible = max(disparity(study.z, own.codes, study.sample.mass) for own in outcomes)
         self.sparse = sparse_strata(names, len(study.groups), self.x, self.people, visible)
         wanted = study.strata == "learned" or (study.strata == "auto" and self.sparse)
-        self.learns, self._means = bool(self.x.any() and wanted), dict[int, np.ndarray]()
+        self.learns = bool(self.x.any() and wanted)
+        self._means: dict[int, Fitted] = {}
 
     @property
     def enough_people(self) -> bool:
@@ -84,12 +85,12 @@ class Adjustment:
         return self.fits if same else self.cross_fit(self.outcome_features, self._splits)
 
     @cached_property
-    def propensities(self) -> tuple[np.ndarray, np.ndarray]:
-        """P(Z | X) by row and group: held out, and fitted to everyone."""
+    def propensities(self) -> Fitted:
+        """P(Z | X) by row and group."""
         return self.fits.chances(self.study.z, len(self.study.groups))
 
-    def means(self, values: np.ndarray) -> np.ndarray:
-        """E[values | X, Z] by row and group, held out."""
+    def means(self, values: np.ndarray) -> Fitted:
+        """E[values | X, Z] by row and group."""
         if (key := hash(values.tobytes())) not in self._means:
             self._means[key] = self.outcome_fits.means(values, self.study.z, len(self.study.groups))
         return self._means[key]

@@ -94,7 +94,7 @@ def audit_data(
     learner : estimator, str or list, optional
         What predicts the group and the output from the critical features: scikit-learn
         estimators, or any of ``"constant"``, ``"linear"``, ``"splines"``, ``"codes"``,
-        ``"quadratic"``, ``"boosting"`` and ``"tree"``. By default all of those are stacked.
+        ``"quadratic"``, ``"boosting"``, ``"tree"`` and ``"rule"``. By default all are stacked.
     names : list of str, optional
         Column names, for a file with no header.
     skip : int, default=0

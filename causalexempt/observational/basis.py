@@ -11,6 +11,8 @@ from causalexempt.observational.features import Feature
 
 #: As many bins or categories as scikit-learn's boosting takes in a column.
 BINS = 255
+#: Trees that are grown until they fit every person.
+TREES = ("tree", "rule")
 #: Lines are this many times their standard deviation, so a unit penalty barely shrinks them.
 _LINE_SCALE = 10.0
 
@@ -50,7 +52,7 @@ class Basis:
     def terms(self, kind: str, rows: np.ndarray) -> Any:
         if kind == "constant":
             return np.zeros((len(rows), 1))
-        if kind == "tree":
+        if kind in TREES:
             return np.column_stack([own.codes[rows] for own in self._features]).astype(np.float32)
         if kind == "boosting":
             pairs = zip(self._features, self._bins, strict=True)
@@ -67,7 +69,13 @@ class Basis:
         return beside(np.column_stack(columns) if columns else np.empty((len(rows), 0)), *blocks)
 
     def with_group(self, kind: str, terms: Any, z: np.ndarray, groups: int) -> Any:
-        """The terms and the group. Among quadratic terms, each group has slopes of its own."""
+        """The terms and the group. Among quadratic terms, each group has slopes of its own.
+
+        Greedy trees lean on the group wherever it hints at a rule that they have not yet found,
+        which invents a gap. So only one of the three kinds is told it.
+        """
+        if kind in ("boosting", "rule"):
+            return terms
         member = (z[:, None] == np.arange(1, groups)).astype(terms.dtype)
         if kind != "quadratic":
             return beside(terms, _LINE_SCALE * member)

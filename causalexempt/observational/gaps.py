@@ -133,24 +133,29 @@ def _doubly_robust(
     balance = adjustment.balance(rows)
     if not (apart := balance.residual(member.astype(float))).any():
         return pair.unidentified()
-    chances = adjustment.propensities[0][np.ix_(rows, both)] + ROUNDING
-    propensity, means = (
-        chances[:, 1] / chances.sum(axis=1),
-        adjustment.means(values)[np.ix_(rows, both)],
-    )
+    chances = adjustment.propensities.held_out[np.ix_(rows, both)] + ROUNDING
+    propensity = chances[:, 1] / chances.sum(axis=1)
     capped = np.minimum(propensity, OVERLAP)
     alpha = (member - capped) / (1 - capped) / (sample.mass @ member)
     # The nearest weights that balance each line and level, and under which the group adds to 1.
     spread = sample.mass @ apart**2
     balanced = balance.residual(alpha)
     balanced += apart * (1 - sample.mass @ (balanced * member)) / spread
-    residual = balance.residual(pair.y - np.where(member, means[:, 1], means[:, 0]))
-    found = sample.mean(means[:, 1] - means[:, 0], member)
-    value = found.value + float(sample.mass @ (balanced * residual))
+
+    def estimate(means: np.ndarray) -> tuple[Linear, np.ndarray]:
+        absent, present = means[np.ix_(rows, both)].T
+        left, found = (
+            pair.y - np.where(member, present, absent),
+            sample.mean(present - absent, member),
+        )
+        return replace(found, value=found.value + float(sample.mass @ (balanced * left))), left
+
+    (found, left), (refitted, _) = map(estimate, adjustment.means(values))
+    residual = balance.residual(left)
     residual -= apart * (sample.mass @ (apart * residual)) / spread
-    terms = balanced * residual * np.sqrt(balance.inflation)
-    terms -= found.loading * (sample.mass @ terms)
-    unexplained = replace(found, value=value, terms=found.terms + terms, loading=balanced)
-    return pair.comparison(
-        unexplained, propensity > OVERLAP, residual * np.sqrt(balance.inflation), alpha
+    residual *= np.sqrt(balance.inflation)
+    terms = (
+        found.terms + balanced * residual - found.loading * (sample.mass @ (balanced * residual))
     )
+    unexplained = Linear(sample, found.value, terms, balanced, refitted.value - found.value)
+    return pair.comparison(unexplained, propensity > OVERLAP, residual, alpha)

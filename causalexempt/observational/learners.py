@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import sklearn
@@ -23,7 +23,7 @@ from sklearn.utils.validation import has_fit_parameter
 from threadpoolctl import ThreadpoolController
 
 from causalexempt.errors import CausalExemptError, check_known
-from causalexempt.observational.basis import BINS, Basis
+from causalexempt.observational.basis import BINS, TREES, Basis
 from causalexempt.observational.features import Feature
 from causalexempt.observational.sample import Sample
 from causalexempt.results.data_audit import FOLDS, LEARNERS
@@ -32,6 +32,13 @@ from causalexempt.results.data_audit import FOLDS, LEARNERS
 MOST_TRAINED = 100_000
 
 Predict = Callable[[Any], np.ndarray]
+
+
+class Fitted(NamedTuple):
+    """Predictions by models that did not see the row, and by models fitted to everyone."""
+
+    held_out: np.ndarray
+    refitted: np.ndarray
 
 
 def checked_learners(learner: Any) -> tuple[Any, ...]:
@@ -71,24 +78,27 @@ class CrossFit:
         self.splits = int(np.clip(MOST_TRAINED // len(self._rows), 1, splits))
         self._shares = [self._dealt() for _ in range(self.splits)]
 
-    def chances(self, codes: np.ndarray, levels: int) -> tuple[np.ndarray, np.ndarray]:
-        """P(level | X) by row and level: held out, and from the best learner fitted to everyone."""
+    def chances(self, codes: np.ndarray, levels: int) -> Fitted:
+        """P(level | X) by row and level. Only the learner that errs least is refitted."""
         target = codes[:, None] == np.arange(levels)
-        # A full tree knows each person's own level by heart, so it could not be refitted.
-        learners = [own for own in self._offered(True) if own != "tree"] or ["constant"]
+        # A full tree knows each person's own level by heart.
+        learners = [own for own in self._offered(True) if own not in TREES] or ["constant"]
         with _quiet():
-            held_out, best = self._stacked(learners, target, None, 1)
-            terms = self._trained_terms(best)
-            refitted = self._fit(best, terms, target[self._trained], np.ones(terms.shape[0]))
-            blocks = [refitted(self._any_terms(best, rows)) for rows in _chunks(self._rows, 1)]
-        return held_out[:, 0], np.vstack(blocks)
+            held_out, _, best = self._stacked(learners, target, None, 1)
+            return Fitted(held_out[:, 0], self._refitted(best, target, None, 1)[:, 0])
 
-    def means(self, values: np.ndarray, z: np.ndarray, groups: int) -> np.ndarray:
+    def means(self, values: np.ndarray, z: np.ndarray, groups: int) -> Fitted:
         """E[values | X, Z] by row and group. Truth values are classified."""
         binary = values.dtype == bool
         target = np.column_stack([~values, values]) if binary else values[:, None]
         with _quiet():
-            return self._stacked(self._offered(binary), target, z, groups)[0][:, :, -1]
+            held_out, weights, _ = self._stacked(
+                learners := self._offered(binary), target, z, groups
+            )
+            refitted = np.zeros((len(values), groups))
+            for at in np.flatnonzero(weights):
+                refitted += weights[at] * self._refitted(learners[at], target, z, groups)[:, :, -1]
+        return Fitted(held_out[:, :, -1], refitted)
 
     def regressions(self, targets: np.ndarray) -> np.ndarray:
         """E[target | X] by row and column of ``targets``."""
@@ -120,20 +130,16 @@ class CrossFit:
 
     def _stacked(
         self, learners: list[Any], target: np.ndarray, z: np.ndarray | None, groups: int
-    ) -> tuple[np.ndarray, Any]:
-        """Predictions as ``[row, group, column of target]``, and the learner that errs least."""
+    ) -> tuple[np.ndarray, np.ndarray, Any]:
+        """Predictions as ``[row, group, column]``, the weights, and the learner that errs least."""
         found, known = np.zeros((len(target), groups, target.shape[1])), target[self._trained]
         mass, losses = self._sample.mass[self._trained], np.zeros(len(learners))
-        active = np.arange(len(learners))
+        active, total = np.arange(len(learners)), np.zeros(len(learners))
         for shares in self._shares:
             own, models, errors = shares[self._trained], {}, []
             folds = np.flatnonzero(shares.any(axis=0))
             for at in active:
-                terms, missed = self._trained_terms(learners[at]), []
-                if z is not None:
-                    terms = self._basis.with_group(
-                        _kind(learners[at]), terms, z[self._trained], groups
-                    )
+                terms, missed = self._design(learners[at], z, groups), []
                 for fold in folds:
                     models[at, fold] = self._fit(learners[at], terms, known, 1 - own[:, fold])
                     if len(held := np.flatnonzero(own[:, fold])):
@@ -146,10 +152,26 @@ class CrossFit:
                     for rows in _chunks(np.flatnonzero(shares[:, fold]), groups):
                         predicted = self._by_group(learners[at], models[at, fold], rows, groups)
                         found[rows] += weight * shares[rows, fold, None, None] * predicted
+            total[active] += weights / self.splits
             losses[active] += [error @ error for error in errors]
             # A learner that the first split has no use for is not worth its time in the others.
             active = active[weights > 0] if shares is self._shares[0] else active
-        return found / self.splits, learners[active[losses[active].argmin()]]
+        return found / self.splits, total, learners[active[losses[active].argmin()]]
+
+    def _refitted(
+        self, learner: Any, target: np.ndarray, z: np.ndarray | None, groups: int
+    ) -> np.ndarray:
+        terms, everyone = self._design(learner, z, groups), np.ones(len(self._trained))
+        model = self._fit(learner, terms, target[self._trained], everyone)
+        chunks = _chunks(self._rows, groups)
+        return np.concatenate([self._by_group(learner, model, rows, groups) for rows in chunks])
+
+    def _design(self, learner: Any, z: np.ndarray | None, groups: int) -> Any:
+        """The terms of the trained rows, with their own groups."""
+        terms = self._trained_terms(learner)
+        if z is None:
+            return terms
+        return self._basis.with_group(_kind(learner), terms, z[self._trained], groups)
 
     def _by_group(self, learner: Any, model: Predict, rows: np.ndarray, groups: int) -> np.ndarray:
         terms = self._any_terms(learner, np.repeat(rows, groups))
@@ -184,7 +206,7 @@ class CrossFit:
 
     def _estimator(self, kind: str, terms: Any, target: np.ndarray, people: float) -> Any:
         classify = target.dtype == bool
-        if kind == "tree":
+        if kind in TREES:
             return DecisionTreeRegressor(random_state=self._seed)
         if kind == "boosting":
             boosting = HistGradientBoostingClassifier if classify else HistGradientBoostingRegressor
@@ -194,8 +216,8 @@ class CrossFit:
             return boosting(
                 learning_rate=0.25,
                 max_iter=round(2.5 * size),
-                max_leaf_nodes=max(round(size / 2), 4),
-                min_samples_leaf=max(round(size * terms.shape[0] / people), 1),
+                max_leaf_nodes=max(round(size), 4),
+                min_samples_leaf=max(round(size / 2 * terms.shape[0] / people), 1),
                 l2_regularization=1.0,
                 categorical_features=nominal if len(nominal) else None,
                 early_stopping=False,

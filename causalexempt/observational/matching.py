@@ -45,6 +45,8 @@ class Learned:
         The mean outcome by row and group, held out.
     refitted
         Strata of P(Z | X) as fitted to everyone, which reveal too much of Z if anything.
+    doubt
+        How much each row's chance of the second of two decisions rises if fitted to everyone.
     finer
         Up to twice as many strata.
     balanced
@@ -53,6 +55,7 @@ class Learned:
 
     means: np.ndarray
     refitted: np.ndarray
+    doubt: np.ndarray | None
     finer: np.ndarray
     balanced: Callable[[np.ndarray], np.ndarray]
 
@@ -145,12 +148,16 @@ def _by_learning(table: Decisions, adjustment: Adjustment, outcome: Outcome) -> 
     values, mass = outcome.values, table.mass
     if values is None:
         values = main_decisions(table)[table.y]
-    (groups, refitted), means = adjustment.propensities, adjustment.means(values)
+    (groups, refitted), (means, refitted_means) = adjustment.propensities, adjustment.means(values)
     # Where decisions follow X alone, any mix of the groups' means is the mean given X.
-    expected = means @ np.bincount(table.z, mass) / mass.sum()
-    by_level = np.bincount(table.y, mass * values) / np.bincount(table.y, mass)
-    if levels == 2 and by_level[0] != by_level[1]:
+    mix, doubt = np.bincount(table.z, mass) / mass.sum(), None
+    by_level, expected = (
+        np.bincount(table.y, mass * values) / np.bincount(table.y, mass),
+        means @ mix,
+    )
+    if levels == 2 and values.dtype == bool and by_level[0] != by_level[1]:
         decisions = np.column_stack([1 - expected, expected])[:, by_level.round().astype(int)]
+        doubt = (refitted_means - means) @ mix * (by_level[1] - by_level[0])
     else:
         decisions = _decision_chances(adjustment, expected, table.y)
 
@@ -159,7 +166,9 @@ def _by_learning(table: Decisions, adjustment: Adjustment, outcome: Outcome) -> 
     spread = np.sqrt(np.average((values - centre) ** 2, weights=mass)) or 1.0
     points, full = np.sqrt(groups), means
     if len(adjustment.outcome_features) < len(adjustment.features):
-        full = adjustment.cross_fit(adjustment.features, 1).means(values, table.z, groups.shape[1])
+        full = (
+            adjustment.cross_fit(adjustment.features, 1).means(values, table.z, len(mix)).held_out
+        )
     points = np.hstack([points, points * (full - centre) / (2 * spread)])
     # A histogram's bias and variance balance at about the cube root of the people.
     count = min(round(2 * table.sample.size ** (1 / 3)), 2 * MOST_LEARNED)
@@ -167,7 +176,9 @@ def _by_learning(table: Decisions, adjustment: Adjustment, outcome: Outcome) -> 
     (by_refit,) = nested_strata(np.sqrt(refitted), mass, [count])
     unit = np.arange(len(mass))
     balance = adjustment.balance(unit)
-    learned = Learned(means, by_refit, finer, balance.residual)
+    learned = Learned(
+        means, by_refit, None if doubt is None else balance.residual(doubt), finer, balance.residual
+    )
     return Matching(
         table, stratum, unit, groups, decisions, refitted, balance.inflation, coarser, learned
     )

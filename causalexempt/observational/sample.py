@@ -91,19 +91,24 @@ class Linear:
     """An estimate whose error is, to first order, ``sample.mass @ terms``.
 
     ``terms`` is its influence function, and ``loading`` how it moves with each person's outcome.
+    ``shift`` is how far it moves if the outcome's learners are refitted to everyone.
     """
 
     sample: Sample
     value: float
     terms: np.ndarray
     loading: np.ndarray
+    shift: float = 0.0
 
     def __add__(self, other: "Linear") -> "Linear":
         terms, loading = self.terms + other.terms, self.loading + other.loading
-        return Linear(self.sample, self.value + other.value, terms, loading)
+        return Linear(
+            self.sample, self.value + other.value, terms, loading, self.shift + other.shift
+        )
 
     def __mul__(self, factor: float) -> "Linear":
-        return Linear(self.sample, factor * self.value, factor * self.terms, factor * self.loading)
+        terms, loading = factor * self.terms, factor * self.loading
+        return Linear(self.sample, factor * self.value, terms, loading, factor * self.shift)
 
     def __sub__(self, other: "Linear") -> "Linear":
         return self + other * -1.0
@@ -119,4 +124,4 @@ class Linear:
         if np.isnan(self.value) or round(units) < 2:
             return Wald(self.value, np.nan if np.isnan(self.value) else np.inf, 1.0)
         error = np.sqrt(self.sample.variance(self.terms) / (1 - 1 / units))
-        return Wald(self.value, float(max(error, resolution)), max(units - 1, 1.0))
+        return Wald(self.value, float(max(error, resolution)), max(units - 1, 1.0), self.shift)

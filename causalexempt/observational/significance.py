@@ -9,7 +9,7 @@ from scipy.special import chdtrc, ndtr
 from causalexempt.observational.basis import indicators
 from causalexempt.observational.matching import Matching, splits
 from causalexempt.observational.measures import crosstab
-from causalexempt.results.uncertainty import LEVEL
+from causalexempt.results.uncertainty import LEVEL, nearer_zero
 
 # With more than two groups or decisions, this share of the level goes to the linear program.
 OMNIBUS_SHARE = 0.2
@@ -66,7 +66,16 @@ class Contrast:
         terms, expected = self._parts
         observed = self.sample.variance(terms * weight) * self._inflation
         variance = max(observed, (expected * weight**2).sum())
-        return Score(float(self.mass @ (terms * weight)), float(variance))
+        total = float(self.mass @ (terms * weight))
+        if self.matching.learned and (doubt := self.matching.learned.doubt) is not None:
+            # As for the gaps, the total must hold whether or not the learners saw each person.
+            moved = (
+                doubt
+                * np.diff(self.decisions.astype(float))
+                * self.matching.group_residual(self.groups)
+            )
+            total = nearer_zero(total, total - float(self.mass @ (moved * weight)))
+        return Score(total, float(variance))
 
     def unevenness(self) -> float:
         """The p-value against a covariance of 0 everywhere, whatever its signs."""

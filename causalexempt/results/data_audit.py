@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 POWER = 0.8
 #: How many folds each split has, and what is stacked on them by default.
 FOLDS = 5
-LEARNERS = ("constant", "linear", "splines", "codes", "quadratic", "boosting", "tree")
+LEARNERS = ("constant", "linear", "splines", "codes", "quadratic", "boosting", "tree", "rule")
 #: How many corners of a frontier are kept for drawing.
 MOST_CORNERS = 200
 BITS = (

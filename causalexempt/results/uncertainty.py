@@ -84,6 +84,8 @@ class WeightedSum:
 class Wald:
     """An estimate with a standard error and Student's t. An infinite error rules nothing out.
 
+    An estimate that may be biased by any part of ``-shift`` has the interval of both ends.
+
     A difference of two shares has ``trials``, the smaller group's size. Its interval is then at
     least as wide as Wilson's when none of those trials differs, for the error is 0 there.
     """
@@ -91,6 +93,7 @@ class Wald:
     value: float
     error: float
     degrees: float
+    shift: float = 0.0
     trials: float = math.inf
 
     def interval(self, level: float) -> tuple[float, float]:
@@ -98,7 +101,8 @@ class Wald:
 
         t = float(stdtrit(self.degrees, (1 + level) / 2))
         reach = max(t * self.error, t**2 / (self.trials + t**2))
-        low, high = self.value - reach, self.value + reach
+        low = self.value + min(self.shift, 0.0) - reach
+        high = self.value + max(self.shift, 0.0) + reach
         if math.isinf(self.trials) or math.isnan(low):
             return low, high
         return max(low, min(self.value, -1.0)), min(high, max(self.value, 1.0))
@@ -108,8 +112,9 @@ class Wald:
         """Two-sided, against 0."""
         from scipy.special import stdtr
 
-        if math.isnan(size := abs(self.value)):
+        if math.isnan(self.value):
             return math.nan
+        size = abs(nearer_zero(self.value, self.value + self.shift))
         t = size / self.error if self.error else (math.inf if size else 0.0)
         if 0 < size < 1:
             t = min(t, math.sqrt(self.trials * size / (1 - size)))
@@ -148,6 +153,11 @@ class Resampled:
         low = max(root - reach, 0.0) ** 2 - self.below if self.p_value <= 1 - level else 0.0
         high = (root + reach) ** 2 + self.above + unseen
         return max(low, 0.0), max(min(high, self.ceiling), self.value)
+
+
+def nearer_zero(first: float, second: float) -> float:
+    """The number between the two that is nearest to 0."""
+    return sorted((first, 0.0, second))[1]
 
 
 def wilson(rate: float, size: float) -> tuple[float, float]:
