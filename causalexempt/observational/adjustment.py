@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from causalexempt.observational.learners import CrossFit, Fitted
 
 MOST_LEARNED = 40
-SPLITS = 3
+SPLITS = 6
 
 
 class Adjustment:

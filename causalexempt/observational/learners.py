@@ -79,12 +79,13 @@ class CrossFit:
         self._shares = [self._dealt() for _ in range(self.splits)]
 
     def chances(self, codes: np.ndarray, levels: int) -> Fitted:
-        """P(level | X) by row and level. Only the learner that errs least is refitted."""
+        """P(level | X) by row and level. Only one learner is refitted, the simplest good one."""
         target = codes[:, None] == np.arange(levels)
         # A full tree knows each person's own level by heart.
         learners = [own for own in self._offered(True) if own not in TREES] or ["constant"]
         with _quiet():
-            held_out, _, best = self._stacked(learners, target, None, 1)
+            held_out, _, losses = self._stacked(learners, target, None, 1)
+            best = learners[self._simplest(losses)]
             return Fitted(held_out[:, 0], self._refitted(best, target, None, 1)[:, 0])
 
     def means(self, values: np.ndarray, z: np.ndarray, groups: int) -> Fitted:
@@ -130,11 +131,12 @@ class CrossFit:
 
     def _stacked(
         self, learners: list[Any], target: np.ndarray, z: np.ndarray | None, groups: int
-    ) -> tuple[np.ndarray, np.ndarray, Any]:
-        """Predictions as ``[row, group, column]``, the weights, and the learner that errs least."""
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Predictions as ``[row, group, column]``, the weights, and ``losses[learner, row]``."""
         found, known = np.zeros((len(target), groups, target.shape[1])), target[self._trained]
-        mass, losses = self._sample.mass[self._trained], np.zeros(len(learners))
-        active, total = np.arange(len(learners)), np.zeros(len(learners))
+        mass, active = self._sample.mass[self._trained], np.arange(len(learners))
+        total, tried = np.zeros((2, len(learners)))
+        losses = np.zeros((len(learners), len(known)))
         for shares in self._shares:
             own, models, errors = shares[self._trained], {}, []
             folds = np.flatnonzero(shares.any(axis=0))
@@ -144,6 +146,7 @@ class CrossFit:
                     models[at, fold] = self._fit(learners[at], terms, known, 1 - own[:, fold])
                     if len(held := np.flatnonzero(own[:, fold])):
                         error = known[held] - models[at, fold](terms[held])
+                        losses[at, held] += own[held, fold] * (error**2).sum(axis=1)
                         missed.append(error * np.sqrt(mass[held] * own[held, fold])[:, None])
                 errors.append(np.concatenate(missed).ravel())
             weights = _simplex_weights(np.column_stack(errors))
@@ -152,11 +155,17 @@ class CrossFit:
                     for rows in _chunks(np.flatnonzero(shares[:, fold]), groups):
                         predicted = self._by_group(learners[at], models[at, fold], rows, groups)
                         found[rows] += weight * shares[rows, fold, None, None] * predicted
-            total[active] += weights / self.splits
-            losses[active] += [error @ error for error in errors]
+            total[active] += weights
+            tried[active] += 1
             # A learner that the first split has no use for is not worth its time in the others.
             active = active[weights > 0] if shares is self._shares[0] else active
-        return found / self.splits, total, learners[active[losses[active].argmin()]]
+        return found / self.splits, total / self.splits, losses / tried[:, None]
+
+    def _simplest(self, losses: np.ndarray) -> int:
+        """The first learner within one standard error of the best (Breiman et al., 1984)."""
+        sample = self._sample.rows(self._trained)
+        excess = losses - losses[(losses @ sample.mass).argmin()]
+        return int(np.argmax([(sample.mass @ own) ** 2 <= sample.variance(own) for own in excess]))
 
     def _refitted(
         self, learner: Any, target: np.ndarray, z: np.ndarray | None, groups: int

@@ -107,14 +107,14 @@ def _pairs(
         caption += f" These are the first {bars.MOST_ROWS} of {len(rows):,}."
     rows = rows[: bars.MOST_ROWS]
     draw = partial(gap_plots.pairs, words=words, rows=rows, names=names)
-    return Panel("gaps", caption, 1.15 + 0.5 * len(rows), draw)
+    return Panel("gaps", caption, 1.3 + 0.5 * len(rows), draw)
 
 
 def _of_gaps(result: DataAudit) -> list[Panel]:
     if (words := verdict.wording(result)) is None:
         return []
     caption = "Each group's gap with its 95% interval: raw, and among comparable people."
-    rows = [(row.name, row.gap, row.unexplained) for row in result._gaps]
+    rows = [(words.who(row.levels), row.gap, row.unexplained) for row in result._gaps]
     found = [_pairs(caption, words, rows, ("raw", "unexplained"))]
     if result._proxies:
         factor = 100 if words.scale.counted else 1

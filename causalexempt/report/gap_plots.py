@@ -28,8 +28,8 @@ def pairs(
     axes.axvline(0, color="black", linewidth=0.8)
     label_rows(axes, [row[0] for row in rows])
     axes.locator_params(axis="x", nbins=6)
-    label = f"{words.unit}, against {words.who(words.reference)}"
-    axes.set_xlabel(wrapped(label, 48), parse_math=False, usetex=False)
+    lines = words.unit, f"against {words.who(words.reference)}"
+    axes.set_xlabel("\n".join(wrapped(own, 48) for own in lines), parse_math=False, usetex=False)
     legend = axes.legend(
         handles, names, frameon=False, loc="lower right", bbox_to_anchor=(1, 1), ncols=2
     )

@@ -89,8 +89,8 @@ class Wording:
         interval = f"(95% interval of the gap: {self.span(row.unexplained)})"
         if scale.counted:
             got = f"{scale.output} = {' or '.join(scale.counted)}"
-            often = "less" if value < 0 else "more"
-            return f"{people} get {got} {size} {often} often than {self.peers} {interval}"
+            way = "less" if value < 0 else "more"
+            return f"{people} are {size} {way} likely to get {got} than {self.peers} {interval}"
         way = "lower" if value < 0 else "higher"
         return (
             f"{people} have a mean {scale.output} that is {size} {way} than {self.peers} {interval}"

@@ -244,12 +244,10 @@ def _without_gap(result: DataAudit, words: Wording) -> list[str]:
 def _main_proxy(result: DataAudit, words: Wording, row: TableGap) -> list[str]:
     own = [one for one in result._proxies if one.levels == row.levels and one.feature != DIRECT]
     sign = math.copysign(1, row.unexplained.value)
-    clear = [
-        o
-        for o in own
-        if o.accounts_for.p_value * len(own) <= LEVEL and sign * o.accounts_for.value > 0
-    ]
-    if not clear:
+    top = max(own, key=lambda one: sign * one.accounts_for.value, default=None)
+    if top is None or not (sign * top.accounts_for.value > 0 and top.accounts_for.p_value <= LEVEL):
         return []
-    top = max(clear, key=lambda one: abs(one.accounts_for.value))
-    return [f"Of the rest, {top.feature} accounts for {words.amount(top.accounts_for.value, '+')}."]
+    return [
+        f"Of the other columns, {top.feature} accounts for most: "
+        f"{words.amount(top.accounts_for.value, '+')}."
+    ]

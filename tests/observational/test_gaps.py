@@ -270,5 +270,7 @@ def test_an_open_double_standard_is_found(public):
 
 def test_no_seed_decides(public):
     roles = {"protected": "gender", "output": "wage", "critical": ["education", "experience"]}
-    gaps = pd.concat(ce.audit_data(public / "CPS1985.csv", seed=s, **roles).gaps for s in range(6))
+    found = [ce.audit_data(public / "CPS1985.csv", seed=seed, **roles) for seed in range(6)]
+    gaps = pd.concat(own.gaps for own in found)
+    assert len({own.p_value <= 0.05 for own in found}) == 1
     assert 0 < np.ptp(gaps.unexplained) < gaps.standard_error.min() / 3

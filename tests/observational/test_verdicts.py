@@ -128,8 +128,8 @@ def test_a_long_table_keeps_the_flagged_group_and_says_that_it_is_cut():
 def test_the_verdict_names_the_groups_and_adjusts_for_their_number():
     found = audit(hired(A=(500, 1000), B=(150, 500), C=(250, 500), D=(205, 500)))
     assert found.verdict.startswith(
-        "Unexplained gap found (p < 0.001, adjusted for 3 comparisons). People with z = B get y = "
-        "1 20.0 points less often than those with z = A and the same x"
+        "Unexplained gap found (p < 0.001, adjusted for 3 comparisons). People with z = B are "
+        "20.0 points less likely to get y = 1 than those with z = A and the same x"
     )
     for part in ("100 fewer of these 500", "also a gap for D (-9.0 points)", "clearly for z = B"):
         assert part in found.verdict
