@@ -252,7 +252,7 @@ def _open_text(
     [(delimiter, width)] = database.execute(
         f"SELECT Delimiter, len(Columns) FROM sniff_csv($path, {_DIALECT}, header = false, "
         f"{'delim = $delim, ' if given else ''}all_varchar = true, ignore_errors = true, "
-        "strict_mode = false)",
+        "strict_mode = true)",
         parameters | given,
     ).fetchall()
     columns = {f"c{i}": "VARCHAR" for i in range(len(layout.names) if layout.names else width)}

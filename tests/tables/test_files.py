@@ -39,6 +39,10 @@ SAME = {
     "clean, with # in the data": (CLEAN, {}),
     "semicolons": (CLEAN.replace(",", ";"), {}),
     "tabs": (CLEAN.replace(",", "\t"), {}),
+    "every field quoted, between semicolons": (
+        "".join('"' + line.replace(",", '";"') + '"\n' for line in CLEAN.splitlines()),
+        {},
+    ),
     "tabs, given": (CLEAN.replace(",", "\t"), {"layout": Layout(delimiter=r"\t")}),
     "spaces": (CLEAN.replace(",", " "), {"layout": Layout(delimiter=" ")}),
     "padding": (CLEAN.replace(",", "\xa0, "), {}),
