@@ -10,6 +10,7 @@ from typer import Exit, Option
 
 from causalexempt.errors import CausalExemptError, quoted
 from causalexempt.results.base import Result
+from causalexempt.results.uncertainty import LEVEL
 from causalexempt.tables.options import Layout, Spelling
 
 Seed = Annotated[int, Option(min=0, help="The same seed gives the same answer.")]
@@ -96,10 +97,21 @@ def gate_gaps(result: Any, limit: float | None) -> None:
         return
     if (gaps := result.gaps).empty:
         raise CausalExemptError("--fail-gap needs gaps. Name the good decision with --favourable.")
-    beyond = gaps[(gaps["unexplained_lower"] > limit) | (gaps["unexplained_upper"] < -limit)]
-    if len(beyond):
+    rows = gaps.to_dict("index")
+    # Among many slices, one would lie beyond by chance, so each must be a finding too.
+    rows |= {
+        key: row
+        for key, row in result.slices.to_dict("index").items()
+        if row["p_adjusted"] <= LEVEL
+    }
+    beyond = [
+        key
+        for key, row in rows.items()
+        if row["unexplained_lower"] > limit or row["unexplained_upper"] < -limit
+    ]
+    if beyond:
         print(
-            f"Failed: the unexplained gap of {quoted(beyond.index.tolist())} is beyond {limit:g}.",
+            f"Failed: the unexplained gap of {quoted(beyond)} is beyond {limit:g}.",
             file=sys.stderr,
         )
         raise Exit(1)
@@ -107,7 +119,7 @@ def gate_gaps(result: Any, limit: float | None) -> None:
         raise CausalExemptError(
             f"--fail-gap: the gap of {quoted(unknown.tolist())} cannot be measured."
         )
-    print(f"Passed: every unexplained gap could be within {limit:g}.", file=sys.stderr)
+    print(f"Passed: no unexplained gap is shown to be beyond {limit:g}.", file=sys.stderr)
 
 
 def read_pairs(values: list[str], flag: str, form: str) -> dict[str, str]:

@@ -3,7 +3,6 @@
 import hashlib
 import json
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -51,9 +50,7 @@ class Assessment:
             proxies = list(proxy_rows(study, outcome, found)) if roles.features else []
         if imputed:
             fields["_groups"] = standings.imputed_groups(study, outcome, found)
-        both = [*gaps, *slices]
-        adjusted = findings.holm([row.unexplained for row in both])
-        both = [replace(row, p_adjusted=p) for row, p in zip(both, adjusted, strict=True)]
+        overall, sliced = findings.with_adjusted(gaps, slices)
         errors, calibration, positive = rates.against_label(study, outcome)
         by_attribute = fields.pop("by_attribute")
         learned = outcome.values is not None and uses_learners(self.adjustment)
@@ -80,12 +77,12 @@ class Assessment:
             fingerprint=fingerprint(study.cells),
             notes=(*self.notes, *doubts),
             _scale=scale,
-            _gaps=tuple(both[: len(gaps)]),
-            _slices=tuple(both[len(gaps) :]),
+            _gaps=overall,
+            _slices=sliced,
             _proxies=tuple(proxies),
             _splits=self.adjustment.fits.splits if learned else 0,
             _banded=tuple(name for name in roles.critical if name in study.bands),
-            _caveats=tuple(self.caveats),
+            _caveats=(*self.caveats, *_missing_decisions(study, outcome)),
             _decisions=outcome.decisions,
             _margins=tuple(group for groups in by_attribute for group in groups),
             _impact=standings.impact_table(study, [*by_attribute, fields["_groups"]]),
@@ -136,12 +133,12 @@ class Assessment:
         return matching
 
     def _absent(self, slices: Sequence[TableGap]) -> list[str]:
-        blank = dict.fromkeys(group_name(row.within) for row in slices if np.isnan(row.gap.value))
-        if not blank:
+        blank = [row for row in slices if np.isnan(row.unexplained.value)]
+        if not (names := dict.fromkeys(group_name(row.within) for row in blank)):
             return []
         return [
-            "A group or the reference is absent from these slices, so has no gap there: "
-            f"{quoted(blank)}."
+            "Some gaps cannot be measured in these slices, where a group is absent or too few "
+            f"people are comparable: {quoted(names)}."
         ]
 
     def _doubts(
@@ -194,6 +191,16 @@ def _without_bits() -> dict[str, Any]:
     blank = dict.fromkeys([*BITS, "p_value", "conditional_p_value", "detectable", "_driver"])
     blank |= dict.fromkeys(["detectable_people", "strata", "strata_count"])
     return blank | {"sensitivity": {}, "_uncertainty": {}, "_frontiers": (), "by_attribute": []}
+
+
+def _missing_decisions(study: Study, outcome: Outcome) -> list[str]:
+    if None not in outcome.decisions:
+        return []
+    count = study.cells.people[outcome.codes == outcome.decisions.index(None)].sum()
+    return [
+        f"The {count:,} people with no {study.roles.output[0]!r} count as having had a decision of "
+        "their own, so a difference in what is missing looks like one in treatment."
+    ]
 
 
 def _tiny(groups: Sequence[Group]) -> list[str]:

@@ -2,9 +2,12 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from inspect import signature
 from typing import Any
 
-from causalexempt.errors import CausalExemptError, as_names
+import numpy as np
+
+from causalexempt.errors import CausalExemptError, as_names, check_known
 from causalexempt.observational import findings
 from causalexempt.observational.adjustment import Adjustment
 from causalexempt.observational.assessment import check_spread, fingerprint
@@ -72,6 +75,7 @@ def compare_decisions(
         cluster=name_or_none(cluster, "cluster"),
         group_probabilities=probability_columns(group_probabilities),
     )
+    check_known(options, [*signature(read_study).parameters][2:], kind="option", argument="options")
     study = read_study(data, roles, **options)
     outcomes = [study.outcome(name, favourable) for name in names]
     notes = [*study.cells.notes, *check_spread(study, outcomes[0])]
@@ -91,11 +95,13 @@ def compare_decisions(
             f"outputs: the {first.name} and the {second.name} are not on one scale. Give two "
             "numbers, or two decisions and their favourable value."
         )
-    changes = []
+    changes, values = [], [np.asarray(own.values, float) for own in outcomes]
+    spread = study.sample.spread(values[1] - values[0], 0)
     rows = [findings.gap_rows(study, *pair) for pair in zip(outcomes, found, strict=True)]
     for group, before, after in zip(found[0], *rows, strict=True):
         one, other = (own[group].unexplained for own in found)
-        changes.append(Change(before, after, (other - one).wald(like=one, resolution=least)))
+        change = (other - one).wald(like=one, resolution=least, spread=spread)
+        changes.append(Change(before, after, replace(change, trials=before.gap.trials, bound=2.0)))
     adjusted = findings.holm([own.change for own in changes])
     reference = study.groups[study.reference]
     return DecisionComparison(

@@ -44,7 +44,8 @@ def resolution(values: np.ndarray) -> float:
 
 def _row(levels: tuple, size: float, own: Comparison, values: np.ndarray) -> TableGap:
     least, gap = resolution(values), own.observed - own.baseline
-    raw, unexplained = gap.wald(resolution=least), own.unexplained.wald(resolution=least)
+    raw = gap.wald(resolution=least, spread=own.raw_spread)
+    unexplained = own.unexplained.wald(resolution=least, spread=own.spread)
     explained = (gap - own.unexplained).wald(like=gap)
     if values.dtype == bool:
         raw, unexplained = (replace(one, trials=own.smaller) for one in (raw, unexplained))
@@ -87,6 +88,15 @@ def check_slices(study: Study) -> None:
             f"by: there are {count:,} slices, and the limit is {MOST_SLICES:,}. To hold such a "
             "column equal, name it in critical instead."
         )
+
+
+def with_adjusted(*families: Sequence[TableGap]) -> list[tuple[TableGap, ...]]:
+    """Families that have rows share the level equally, so many slices do not drown the whole."""
+    count, found = sum(map(bool, families)), []
+    for rows in families:
+        pairs = zip(rows, holm([row.unexplained for row in rows]), strict=True)
+        found.append(tuple(replace(row, p_adjusted=min(count * p, 1.0)) for row, p in pairs))
+    return found
 
 
 def holm(estimates: Sequence[Wald]) -> list[float]:

@@ -12,6 +12,7 @@ import numpy as np
 from causalexempt.observational.adjustment import MOST_LEARNED, Adjustment
 from causalexempt.observational.balance import ROUNDING
 from causalexempt.observational.sample import Linear, Sample
+from causalexempt.observational.sparsity import FEWEST_PEOPLE
 from causalexempt.results.gaps import OVERLAP
 
 
@@ -29,6 +30,8 @@ class Comparison:
         The share of the group that is like almost nobody in the reference.
     noise
         E[(Y - E[Y | X, Z])^2] E[alpha^2], which scales what an omitted feature could do.
+    raw_spread, spread
+        The outcome's variance in the two groups together: in all, and among comparable people.
     weighted_gap
         For probabilities of groups, the gap between means that are weighted by them.
     """
@@ -39,6 +42,8 @@ class Comparison:
     smaller: float
     unmatched: float
     noise: float
+    raw_spread: float = 0.0
+    spread: float = 0.0
     weighted_gap: float | None = None
 
 
@@ -82,7 +87,12 @@ class _Pair:
     y: np.ndarray
 
     def comparison(
-        self, unexplained: Linear, unmatched: np.ndarray, residual: np.ndarray, alpha: np.ndarray
+        self,
+        unexplained: Linear,
+        unmatched: np.ndarray,
+        residual: np.ndarray,
+        alpha: np.ndarray,
+        spread: float,
     ) -> Comparison:
         sample, member = self.sample, self.member
         return Comparison(
@@ -92,12 +102,14 @@ class _Pair:
             smaller=min(sample.rows(member).size, sample.rows(~member).size),
             unmatched=sample.mean(unmatched, member).value,
             noise=float((sample.mass @ residual**2) * (sample.mass @ alpha**2)),
+            raw_spread=sample.spread(self.y - np.average(self.y, weights=sample.mass)),
+            spread=spread,
         )
 
     def unidentified(self) -> Comparison:
         blank = np.full(len(self.y), np.nan)
         unexplained = Linear(self.sample, np.nan, blank, blank)
-        return self.comparison(unexplained, np.ones(len(self.y)), blank, blank)
+        return self.comparison(unexplained, np.ones(len(self.y)), blank, blank, 0.0)
 
 
 def _finite_sum(pair: _Pair, x: np.ndarray) -> Comparison:
@@ -123,7 +135,9 @@ def _finite_sum(pair: _Pair, x: np.ndarray) -> Comparison:
     scaled[alone] = (found.value - difference[x])[alone] * np.sqrt(1 - 1 / people[x[alone], 1])
     unexplained = Linear(sample, found.value, found.terms + alpha * scaled, alpha)
     unmatched = ~shared | (odds > OVERLAP / (1 - OVERLAP))
-    return pair.comparison(unexplained, unmatched[x], residual, alpha)
+    pooled = np.bincount(x, sample.mass * pair.y) / np.bincount(x, sample.mass)
+    spread = sample.spread(pair.y - pooled[x], len(pooled))
+    return pair.comparison(unexplained, unmatched[x], residual, alpha, spread)
 
 
 def _doubly_robust(
@@ -131,16 +145,17 @@ def _doubly_robust(
 ) -> Comparison:
     sample, member, both = pair.sample, pair.member, np.array([adjustment.study.reference, group])
     balance = adjustment.balance(rows)
-    if not (apart := balance.residual(member.astype(float))).any():
+    apart = balance.residual(member.astype(float))
+    if not apart.any() or balance.spare < FEWEST_PEOPLE:
         return pair.unidentified()
     chances = adjustment.propensities.held_out[np.ix_(rows, both)] + ROUNDING
     propensity = chances[:, 1] / chances.sum(axis=1)
     capped = np.minimum(propensity, OVERLAP)
     alpha = (member - capped) / (1 - capped) / (sample.mass @ member)
     # The nearest weights that balance each line and level, and under which the group adds to 1.
-    spread = sample.mass @ apart**2
+    length = sample.mass @ apart**2
     balanced = balance.residual(alpha)
-    balanced += apart * (1 - sample.mass @ (balanced * member)) / spread
+    balanced += apart * (1 - sample.mass @ (balanced * member)) / length
 
     def estimate(means: np.ndarray) -> tuple[Linear, np.ndarray]:
         absent, present = means[np.ix_(rows, both)].T
@@ -152,10 +167,11 @@ def _doubly_robust(
 
     (found, left), (refitted, _) = map(estimate, adjustment.means(values))
     residual = balance.residual(left)
-    residual -= apart * (sample.mass @ (apart * residual)) / spread
+    residual -= apart * (sample.mass @ (apart * residual)) / length
     residual *= np.sqrt(balance.inflation)
     terms = (
         found.terms + balanced * residual - found.loading * (sample.mass @ (balanced * residual))
     )
     unexplained = Linear(sample, found.value, terms, balanced, refitted.value - found.value)
-    return pair.comparison(unexplained, propensity > OVERLAP, residual, alpha)
+    spread = sample.spread(residual + found.value * apart * np.sqrt(balance.inflation), 0)
+    return pair.comparison(unexplained, propensity > OVERLAP, residual, alpha, spread)

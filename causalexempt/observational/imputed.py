@@ -31,7 +31,7 @@ def imputed_comparisons(adjustment: Adjustment, y: np.ndarray) -> Iterator[tuple
         """The weighted mean, less the effects of the other groups that it mixes in."""
         return slopes.mean(y, np.equal(others, group) - own, q[:, group])
 
-    baseline = mean(reference)
+    baseline = mean(reference) * (1.0 if slopes.identified.any() else np.nan)
     for at, group in enumerate(others):
         effect = np.broadcast_to(np.equal(others, group), own.shape)
         observed, unexplained = mean(group), slopes.mean(0 * y, effect, q[:, group])
@@ -44,7 +44,9 @@ def imputed_comparisons(adjustment: Adjustment, y: np.ndarray) -> Iterator[tuple
         noise = (sample.mass @ slopes.residual**2) * (sample.mass @ unexplained.loading**2)
         yield (
             group,
-            Comparison(observed, baseline, unexplained, smaller, unmatched, noise, weighted),
+            Comparison(
+                observed, baseline, unexplained, smaller, unmatched, noise, weighted_gap=weighted
+            ),
         )
 
 

@@ -147,6 +147,8 @@ def _of_score(name: str, values: np.ndarray, mass: np.ndarray, favourable: Any) 
         f"deciles. Impact ratios are of scoring rates, the shares above everyone's median of "
         f"{median:,.6g}, which takes a high value to be the good one."
     )
+    if median == values.max():
+        note += " Nobody is above it, so there are none."
     decisions, good = (
         tuple(bands.labels()[at] for at in present),
         present > bands.cuts.index(median),

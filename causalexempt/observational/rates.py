@@ -35,8 +35,8 @@ def rates_by(sample: Sample, codes: np.ndarray, happened: np.ndarray, count: int
 def impact_ratios(rates: Sequence[Rate], eligible: np.ndarray) -> list[Ratio | None]:
     """Each rate over the highest of those that are ``eligible``, as in 29 CFR 1607.4(D)."""
     values = np.nan_to_num([own.value for own in rates])
-    eligible = eligible if eligible.sum() > 1 and values[eligible].any() else np.ones_like(eligible)
-    if not values[top := int(np.argmax(np.where(eligible, values, -1)))]:
+    top = int(np.argmax(np.where(eligible, values, -1)))
+    if not (eligible[top] and values[top]):
         return [None] * len(rates)
     return [
         (1.0, 1.0, 1.0) if at == top else _ratio(own, rates[top]) for at, own in enumerate(rates)

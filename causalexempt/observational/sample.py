@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from causalexempt.observational.measures import joint
+from causalexempt.results.groups import TINY
 from causalexempt.results.uncertainty import Wald
 
 
@@ -79,6 +80,11 @@ class Sample:
         value = float(self.mass @ (loading * values))
         return Linear(self, value, loading * (values - value), loading)
 
+    def spread(self, residual: np.ndarray, fitted: int = 1) -> float:
+        """The variance behind residuals from a fit of so many parameters."""
+        people = self.people.sum()
+        return float(self.mass @ residual**2 / self.mass.sum() * people / max(people - fitted, 1))
+
     def design_effects(self, codes: np.ndarray) -> float:
         """The sum over cells of their design effects, which is their number if people are equal."""
         own, first = self.merged(codes)
@@ -113,15 +119,24 @@ class Linear:
     def __sub__(self, other: "Linear") -> "Linear":
         return self + other * -1.0
 
-    def wald(self, *, like: "Linear | None" = None, resolution: float = 0.0) -> Wald:
+    def wald(
+        self, *, like: "Linear | None" = None, resolution: float = 0.0, spread: float = 0.0
+    ) -> Wald:
         """With a t interval.
 
         A difference of two estimates on the same people has the degrees of freedom of either, so
         ``like`` names one. The error is at least ``resolution``.
+
+        A few people may happen to vary little. So their error is at least what it would be if they
+        varied by ``spread``, the variance among everyone that is compared, as in a score test.
         """
         units = self.sample.units((like or self).loading)
         # One unit's worth of variation is lost in centring the terms, so it takes two to see any.
         if np.isnan(self.value) or round(units) < 2:
             return Wald(self.value, np.nan if np.isnan(self.value) else np.inf, 1.0)
         error = np.sqrt(self.sample.variance(self.terms) / (1 - 1 / units))
+        if units < TINY:
+            error = max(
+                error, np.sqrt(spread * (self.sample.squares @ (like or self).loading ** 2))
+            )
         return Wald(self.value, float(max(error, resolution)), max(units - 1, 1.0), self.shift)

@@ -29,12 +29,15 @@ def known_groups(
     chosen: Sequence[Selection | None] = [None] * len(labels)
     if outcome.scale and outcome.scale.has_selection:
         rates = rates_by(study.sample, codes, outcome.good[outcome.codes], len(labels))
-        ratios = impact_ratios(rates, np.array([None not in levels for levels in labels]))
+        known = np.array([None not in levels for levels in labels])
+        ratios = impact_ratios(rates, known | (known.sum() < 2))
         part = codes[np.unique(study.z, return_index=True)[1]]
         short = people.shortfalls(matching, part, outcome.good)
-        chosen = [Selection(a, b, *c) for a, b, c in zip(rates, ratios, short, strict=True)]
+        selected = np.bincount(codes, study.sample.people * outcome.good[outcome.codes]).astype(int)
+        rows = zip(rates, ratios, short, selected.tolist(), strict=True)
+        chosen = [Selection(rate, ratio, *own, count) for rate, ratio, own, count in rows]
     shares = (counts / counts.sum(axis=1, keepdims=True)).tolist()
-    rows = zip(
+    fields = zip(
         labels,
         sizes.astype(int).tolist(),
         counts.sum(axis=1) / counts.sum(),
@@ -42,7 +45,7 @@ def known_groups(
         chosen,
         strict=True,
     )
-    return tuple(Group(tuple(names), *row) for row in rows)
+    return tuple(Group(tuple(names), *row) for row in fields)
 
 
 def imputed_groups(
@@ -55,7 +58,7 @@ def imputed_groups(
         means[study.reference] = next(iter(found.values())).baseline
         rates = [_rate(means[group]) for group in range(len(study.groups))]
         ratios = impact_ratios(rates, np.ones(len(rates), bool))
-        chosen = [Selection(*pair, None, None) for pair in zip(rates, ratios, strict=True)]
+        chosen = [Selection(*pair, None, None, None) for pair in zip(rates, ratios, strict=True)]
     sizes = [float(study.sample.people @ study.membership(at)) for at in range(len(chosen))]
     rows = zip(study.groups, sizes, chosen, strict=True)
     return tuple(
@@ -90,7 +93,7 @@ def _impact_rows(study: Study, groups: Sequence[Group]) -> Iterator[tuple[tuple,
         value, *ends = ratio or (np.nan,) * 3
         row = {
             "size": group.size,
-            "selected": round(selection.rate.value * group.size, 6),
+            "selected": np.nan if selection.selected is None else selection.selected,
             "rate": selection.rate.value,
             **Rows.estimate("impact_ratio", value, ends),
             "share": group.size / everyone,

@@ -2,7 +2,14 @@
 
 import math
 
-from causalexempt.report.gap_text import EXTRAPOLATED, Wording, is_borderline, p_text
+from causalexempt.report.gap_text import (
+    EXTRAPOLATED,
+    Wording,
+    adjusted,
+    dropped,
+    is_borderline,
+    p_text,
+)
 from causalexempt.report.layout import Page, Table, describe, listed, notes, paragraph
 from causalexempt.results.comparison import DecisionComparison
 from causalexempt.results.uncertainty import LEVEL
@@ -41,7 +48,7 @@ def verdict(result: DecisionComparison) -> str:
     head = "Change found" if own.p_adjusted <= LEVEL else "No change detected"
     before, after = (words.amount(row.unexplained.value, "+") for row in (own.first, own.second))
     sentences = [
-        f"{head} in the unexplained gap ({p_text(own.p_adjusted)}).",
+        f"{head} in the unexplained gap ({p_text(own.p_adjusted)}{adjusted(len(known))}).",
         f"For people with {words.who(own.first.levels)}, against {words.peers}, it is {before} "
         f"with {first} and {after} with {second}: a change of "
         f"{words.amount(own.change.value, '+')} (95% interval {words.span(own.change)}).",
@@ -50,10 +57,13 @@ def verdict(result: DecisionComparison) -> str:
         sentences.append(f"It also changes for {listed(others)}.")
     if is_borderline(own.p_adjusted):
         sentences.append("The evidence is borderline.")
-    if thin := [one.first.name for one in result._changes if one.first.unmatched > EXTRAPOLATED]:
+    if thin := [one.first.name for one in known if one.first.unmatched > EXTRAPOLATED]:
         sentences.append(
             f"Many of {listed(thin)} have nobody comparable, so that is an extrapolation."
         )
+    if unknown := [one.first.name for one in result._changes if math.isnan(one.p_adjusted)]:
+        sentences.append(f"The change cannot be measured for {listed(unknown)}.")
+    sentences += dropped(result.dropped, result.people)
     return " ".join(sentences)
 
 

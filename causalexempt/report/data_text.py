@@ -230,7 +230,7 @@ def _cells(group: Group) -> list[str]:
         return [f"{share:.1%}" for share in group.shares[:_MOST_DECISIONS]]
     ratio = "{:.2f} [{:.2f}, {:.2f}]".format(*own.ratio) if own.ratio else ""
     return [
-        f"{own.rate.value:.1%}",
+        "n/a" if math.isnan(own.rate.value) else f"{own.rate.value:.1%}",
         ratio,
         "" if own.shortfall is None else f"{int(own.shortfall):,}",
     ]

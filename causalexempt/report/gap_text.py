@@ -13,6 +13,7 @@ from causalexempt.results.uncertainty import LEVEL, Wald
 
 #: Past this share of a group with nobody comparable, its gap is called an extrapolation.
 EXTRAPOLATED = 0.05
+_MANY_DROPPED = 0.05
 
 
 @dataclass(frozen=True)
@@ -97,6 +98,8 @@ class Wording:
         )
 
     def total(self, row: TableGap) -> str:
+        if self.scale.counted and abs(row.unexplained.value) > 1:
+            return "No true gap can be so large."
         if self.scale.counted:
             fewer = "fewer" if row.people < 0 else "more"
             return f"That is about {abs(row.people):,.0f} {fewer} of these {row.size:,.0f} people."
@@ -112,6 +115,21 @@ def described(columns: Sequence[str], levels: Sequence[Level]) -> str:
 
 def p_text(value: float) -> str:
     return "p < 0.001" if value < 0.001 else f"p = {value:.2g}"
+
+
+def adjusted(comparisons: int) -> str:
+    return f", adjusted for {comparisons:,} comparisons" if comparisons > 1 else ""
+
+
+def dropped(count: int, people: int) -> list[str]:
+    """A caveat, if many were left out."""
+    if count <= _MANY_DROPPED * (count + people):
+        return []
+    return [
+        f"This leaves out {count / (count + people):.0%} of the people for a missing value. If "
+        "what is missing depends on the decision, as a true outcome often does, that can hide bias "
+        "or invent it."
+    ]
 
 
 def is_borderline(p_value: float) -> bool:

@@ -4,14 +4,21 @@ import math
 from collections.abc import Sequence
 
 from causalexempt.errors import quoted
-from causalexempt.report.gap_text import EXTRAPOLATED, Wording, described, is_borderline, p_text
+from causalexempt.report.gap_text import (
+    EXTRAPOLATED,
+    Wording,
+    adjusted,
+    described,
+    dropped,
+    is_borderline,
+    p_text,
+)
 from causalexempt.report.layout import listed
 from causalexempt.results.data_audit import DataAudit
 from causalexempt.results.gaps import DIRECT, TableGap
 from causalexempt.results.groups import group_name
 from causalexempt.results.uncertainty import LEVEL
 
-_MANY_DROPPED = 0.05
 _MOST_NAMED = 5
 #: The test of CMI is a third look at the same people, so it gets a fifth of the level.
 CANCELLING = LEVEL / 5
@@ -31,10 +38,9 @@ def verdict(result: DataAudit) -> str:
 def finding(result: DataAudit) -> list[str]:
     words, rows = wording(result), [*result._gaps, *result._slices]
     tested = [row.p_adjusted for row in rows if not math.isnan(row.p_adjusted)]
-    adjusted = f", adjusted for {len(tested):,} comparisons" if len(tested) > 1 else ""
     least = min([*tested, 1.0 if result.p_value is None else result.p_value])
     if words and any(row.found for row in rows):
-        head = f"Unexplained gap found ({p_text(min(tested))}{adjusted})."
+        head = f"Unexplained gap found ({p_text(min(tested))}{adjusted(len(tested))})."
         sentences = [head, *_gaps_found(result, words), *_unique(result)]
     elif _has_unique(result):
         sentences = _unique(result)
@@ -43,7 +49,7 @@ def finding(result: DataAudit) -> list[str]:
                 f"No one group's gap to the reference is clear ({p_text(min(tested))})."
             )
     elif words and tested:
-        p = f"{p_text(min(tested))}{adjusted}"
+        p = f"{p_text(min(tested))}{adjusted(len(tested))}"
         sentences = [
             _cancelling(result, p) or f"No unexplained gap detected ({p}).",
             *_ruled_out(result, words),
@@ -114,7 +120,11 @@ def _unique(result: DataAudit) -> list[str]:
 
 
 def _cancelling(result: DataAudit, p: str) -> str | None:
-    if (p_value := result.conditional_p_value) is None or p_value > CANCELLING:
+    if (
+        (p_value := result.conditional_p_value) is None
+        or p_value > CANCELLING
+        or _suggestive(result)
+    ):
         return None
     among = f"among people with the same {listed(result.critical)}, " if result.critical else ""
     return (
@@ -123,7 +133,17 @@ def _cancelling(result: DataAudit, p: str) -> str | None:
     )
 
 
+def _suggestive(result: DataAudit) -> list[TableGap]:
+    """Gaps that would be found if there were no others to adjust for."""
+    return [row for row in result._gaps if row.unexplained.p_value <= LEVEL]
+
+
 def _ruled_out(result: DataAudit, words: Wording) -> list[str]:
+    if alone := _suggestive(result):
+        return [
+            f"Without that adjustment there would be one for {_some(words, alone, result)}, so "
+            "this is no clearing."
+        ]
     rows = [row for row in result._gaps if not math.isnan(row.unexplained.value)]
     if not rows:
         return []
@@ -169,7 +189,7 @@ def caveats(result: DataAudit) -> list[str]:
     found, rows = [], [*result._gaps, *(row for row in result._slices if row.found)]
     source = quoted(result.critical)
     if unknown := [row.name for row in result._gaps if math.isnan(row.unexplained.value)]:
-        cause = f"the critical features ({source}) give the group away"
+        cause = f"the critical features ({source}) give the group away, or too few people remain"
         if result.p_value is None:
             cause = "the probabilities vary too little among people who are otherwise alike"
         found.append(f"The unexplained gap of {quoted(unknown)} cannot be measured: {cause}.")
@@ -192,13 +212,20 @@ def caveats(result: DataAudit) -> list[str]:
             f"That is with {quoted(result._banded)} cut into bands. A rule that tells values apart "
             "within a band would look like this bias too."
         )
-    if result.dropped > _MANY_DROPPED * (everyone := result.dropped + result.people):
+    if result.p_value is None and (
+        odd := [row.name for row in result._gaps if _is_impossible(row, result)]
+    ):
         found.append(
-            f"This leaves out {result.dropped / everyone:.0%} of the people for a missing value. "
-            "If what is missing depends on the decision, as a true outcome often does, that can "
-            "hide bias or invent it."
+            f"The estimates for {quoted(odd)} lie outside 0% to 100%, so the probabilities do not "
+            "meet the method's assumptions. Do not rely on these gaps."
         )
-    return [*found, *result._caveats]
+    return [*found, *dropped(result.dropped, result.people), *result._caveats]
+
+
+def _is_impossible(row: TableGap, result: DataAudit) -> bool:
+    """Whether a share is outside its range by more than its error."""
+    beyond = max(abs(own - 0.5) - 0.5 for own in (row.observed, row.expected))
+    return bool(result._scale and result._scale.counted and beyond > row.unexplained.error)
 
 
 def meaning(result: DataAudit) -> list[str]:
@@ -208,11 +235,9 @@ def meaning(result: DataAudit) -> list[str]:
         return []
     if first is None:
         return _without_gap(result, words)
-    narrows = first.explained.value * first.gap.value >= 0
-    part = f"The critical features account for {words.amount(first.explained.value, '+')}"
     sentences = [
-        f"The raw gap is {words.amount(first.gap.value, '+')}.",
-        f"{part} of it." if narrows else f"{part}, the other way.",
+        f"The raw gap is {words.amount(first.gap.value, '+')}, and the critical features account "
+        f"for {words.amount(first.explained.value, '+')}.",
         *_main_proxy(result, words, first),
         "The gap could vanish if a qualification that is not in the table explained "
         f"{first.robustness:.0%} of what is left of both the outcome and the group."

@@ -49,6 +49,8 @@ class Selection:
     ratio: tuple[float, float, float] | None
     shortfall: float | None
     shortfall_error: float | None
+    #: How many people of the sample were selected, if each one's group is known.
+    selected: int | None
 
 
 @dataclass(frozen=True)

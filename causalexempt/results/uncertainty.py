@@ -87,7 +87,8 @@ class Wald:
     An estimate that may be biased by any part of ``-shift`` has the interval of both ends.
 
     A difference of two shares has ``trials``, the smaller group's size. Its interval is then at
-    least as wide as Wilson's when none of those trials differs, for the error is 0 there.
+    least as wide as Wilson's when none of those trials differs, for the error is 0 there. It
+    lies within ``bound`` of 0.
     """
 
     value: float
@@ -95,17 +96,18 @@ class Wald:
     degrees: float
     shift: float = 0.0
     trials: float = math.inf
+    bound: float = 1.0
 
     def interval(self, level: float) -> tuple[float, float]:
         from scipy.special import stdtrit
 
         t = float(stdtrit(self.degrees, (1 + level) / 2))
-        reach = max(t * self.error, t**2 / (self.trials + t**2))
+        reach = max(t * self.error, self.bound * t**2 / (self.trials + t**2))
         low = self.value + min(self.shift, 0.0) - reach
         high = self.value + max(self.shift, 0.0) + reach
         if math.isinf(self.trials) or math.isnan(low):
             return low, high
-        return max(low, min(self.value, -1.0)), min(high, max(self.value, 1.0))
+        return max(low, min(self.value, -self.bound)), min(high, max(self.value, self.bound))
 
     @property
     def p_value(self) -> float:
@@ -116,8 +118,8 @@ class Wald:
             return math.nan
         size = abs(nearer_zero(self.value, self.value + self.shift))
         t = size / self.error if self.error else (math.inf if size else 0.0)
-        if 0 < size < 1:
-            t = min(t, math.sqrt(self.trials * size / (1 - size)))
+        if 0 < size < self.bound:
+            t = min(t, math.sqrt(self.trials * size / (self.bound - size)))
         return float(2 * stdtr(self.degrees, -t))
 
 

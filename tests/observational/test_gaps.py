@@ -274,3 +274,39 @@ def test_no_seed_decides(public):
     gaps = pd.concat(own.gaps for own in found)
     assert len({own.p_value <= 0.05 for own in found}) == 1
     assert 0 < np.ptp(gaps.unexplained) < gaps.standard_error.min() / 3
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"z": list("MFMM"), "x": [1, 1, 2, 3], "y": [5e4, 6.2e4, 6e4, 7.1e4]},
+        {"z": list("FMF"), "x": [0.589, 1.755, 0.626], "y": [1, 0, 0]},
+        {"z": list("FFMMMM"), "x": [0] * 6, "y": [0, 0, 1, 1, 1, 1]},
+    ],
+)
+def test_a_handful_of_people_prove_nothing(columns):
+    assert not audit(columns).gaps.p_value.item() <= 0.05
+
+
+def test_small_slices_and_small_groups_keep_the_level():
+    rng, sliced, skewed = np.random.default_rng(0), 0, 0
+    for _ in range(40):
+        table = pd.DataFrame(rng.integers([2, 3, 40], size=(400, 3)), columns=["z", "x", "site"])
+        table["y"] = 5e4 + 5e3 * table.x + rng.normal(0, 4e3, 400)
+        sliced += (audit(table, by="site").slices.p_adjusted <= 0.05).any()
+    for _ in range(150):
+        bonus = rng.uniform(500, 5000, 400) * (rng.random(400) < 0.15)
+        skewed += (
+            audit({"z": np.arange(400) < 15, "y": bonus}, critical=()).gaps.p_value.item() <= 0.05
+        )
+    assert sliced <= stats.binom.ppf(0.99, 40, 0.025)
+    assert skewed <= stats.binom.ppf(0.99, 150, 0.05)
+
+
+def test_two_people_who_change_are_no_finding():
+    table = pd.DataFrame({"z": np.arange(400) < 2, "old": np.arange(400) % 3 < 2})
+    roles = {"protected": "z", "outputs": ["old", "new"], "critical": ()}
+    table["new"] = table.old & ~table.z
+    assert ce.compare_decisions(table, **roles).verdict.startswith("No change")
+    with pytest.raises(ce.CausalExemptError, match="no option 'by'"):
+        ce.compare_decisions(table, by="z", **roles)

@@ -1,5 +1,7 @@
 """Impact ratios as the rules define them, error rates, and the export of frames."""
 
+import io
+
 import numpy as np
 import openpyxl
 import pandas as pd
@@ -99,7 +101,7 @@ def test_exports_keep_text_as_text(scored, tmp_path):
     assert (read.index.name, read.index.tolist()) == ("'@z", ["'=1+1"])
     assert read.to_numpy() == pytest.approx(found.gaps.to_numpy(), nan_ok=True)
     found.to_excel(tmp_path / "audit.xlsx")
-    book = openpyxl.load_workbook(tmp_path / "audit.xlsx")
+    book = openpyxl.load_workbook(io.BytesIO((tmp_path / "audit.xlsx").read_bytes()))
     assert {"gaps", "impact_ratios", "calibration", "groups", "bits", "notes"} <= {*book.sheetnames}
     assert [(cell.value, cell.data_type) for cell in book["gaps"]["A"]] == [
         ("@z", "s"),
