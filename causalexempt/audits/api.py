@@ -27,7 +27,7 @@ from causalexempt.results.audit import Audit, PosteriorAudit
 from causalexempt.results.estimate import Estimate, PosteriorEstimate
 from causalexempt.results.uncertainty import Bracket, Spread
 from causalexempt.scm.api import SCM, model_of
-from causalexempt.scm.assumptions import assumption_notes
+from causalexempt.scm.assumptions import assumption_notes, confounder_notes
 from causalexempt.scm.grid import NotEnumerableError
 from causalexempt.scm.model import Model
 
@@ -116,6 +116,8 @@ def audit_each(
     """An audit for each set of further critical sites. They share their simulation."""
     end, (record, model) = deadline_in(time_limit), unpacked(scm)
     check_known([method], ["auto", "exact", "sampled"], kind="method", argument="method")
+    # Every set is audited in one world, with any confounder that one of them reads.
+    model = model.reading(name for sites in sets for name in sites)
     request = checked_request(model, critical, ignore_latents, splits, tol, seed, n_jobs)
     request, count = replace(request, end=end), _count(num_draws, record)
     if people is not None:
@@ -218,7 +220,7 @@ def cci(
         )
     draws, notes = (
         Draws.of(record, count or EXACT_DRAWS),
-        assumption_notes(model, model.output_sources),
+        [*confounder_notes(model), *assumption_notes(model, model.output_sources)],
     )
     error: Bracket | Spread
     try:

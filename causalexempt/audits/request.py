@@ -16,7 +16,12 @@ from causalexempt.parallel import check_jobs
 from causalexempt.results.audit import Audit, SplitValue
 from causalexempt.results.estimate import Split
 from causalexempt.results.uncertainty import Uncertainty
-from causalexempt.scm.assumptions import assumption_notes, unread_notes
+from causalexempt.scm.assumptions import (
+    assumption_notes,
+    confounder_names,
+    confounder_notes,
+    unread_notes,
+)
 from causalexempt.scm.model import Model
 from causalexempt.scm.sites import Values
 
@@ -103,7 +108,7 @@ class Request:
             name: None if math.isnan(value) else float(value) for name, value in values.items()
         }
         assumed = assumption_notes(model, (*model.output_sources, *self.critical))
-        notes = [*notes, *assumed, *unread_notes(model, self.critical)]
+        notes = [*notes, *confounder_notes(model), *assumed, *unread_notes(model, self.critical)]
         if fields["path_specific"] is None and fields["cci"] is not None:
             notes.append(
                 "path_specific is None because the program fails when the critical sites keep "
@@ -125,6 +130,7 @@ class Request:
             protected=model.protected,
             output=model.output_name,
             critical=self.critical,
+            confounders=confounder_names(model),
             latents=self.latents,
             ignored_latents=self.ignored,
             coupling=model.couplings,
@@ -149,6 +155,7 @@ def checked_request(
     n_jobs: int | None = None,
 ) -> Request:
     model.site_names(model.output_sources, "output")
+    model = model.reading(critical := model.site_names(critical, "critical"))
     model.check_fitted()
     check_known([splits], ["best", "all"], kind="choice", argument="splits")
     named = as_names(ignore_latents, "ignore_latents")
@@ -156,7 +163,7 @@ def checked_request(
     check_known(named, list(known), kind="latent", argument="ignore_latents")
     request = Request(
         model,
-        model.site_names(critical, "critical"),
+        critical,
         tuple(item.name for item in model.latents if item.name in named or item.site in named),
         splits == "all",
         None if tol is None else check_tolerance(tol),

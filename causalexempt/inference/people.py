@@ -88,7 +88,7 @@ def counterfactual(
 
 def flip_probability(record: Record, model: Model, data: Any, seed: int) -> pd.DataFrame:
     """P(the decision differs in some other group | the row), and the same for each group."""
-    model.site_names(model.output_sources, "output")
+    model = model.reading(model.output_sources)
     table = as_table(data)
     everyone = read_observations(model, table)
     # Equal rows get equal answers, and cost no more than one.

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.distributions import biject_to, constraints
 
 from causalexempt.errors import CausalExemptError
-from causalexempt.scm.couplings import unwrapped
+from causalexempt.scm.families import unwrapped
 from causalexempt.scm.structural import StructuralModel
 
 

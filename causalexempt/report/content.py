@@ -69,7 +69,7 @@ def _audit(result: Audit) -> Content:
         _fields(
             result,
             *("protected", "output", "critical", "threshold", "ignored_latents", "coupling"),
-            *("people", "method", "tol", "seed"),
+            *("confounders", "people", "method", "tol", "seed"),
         ),
     )
 

@@ -44,6 +44,8 @@ class Audit(Result):
         Whether the intervals are as narrow as ``tol`` asked.
     coupling
         The coupling assumed for each discrete site that depends on other sites.
+    confounders
+        Sites that cause both the group and what is audited. The group is drawn apart from them.
     positive
         For a classifier, the class that the prediction is of. Otherwise None.
     people
@@ -75,6 +77,7 @@ class Audit(Result):
     ignored_latents: tuple[str, ...]
     coupling: Mapping[str, str]
     threshold: tuple[float, ...] | None
+    confounders: tuple[str, ...] = ()
     positive: Hashable | None = None
     tol: float
     seed: int

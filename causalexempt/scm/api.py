@@ -15,7 +15,7 @@ from causalexempt.errors import CausalExemptError, as_names, check_known, check_
 from causalexempt.predictors.adapt import Wanted, adapters
 from causalexempt.predictors.inputs import Inputs
 from causalexempt.predictors.mitigators import decides_at_random
-from causalexempt.scm.assumptions import warn_if_slow
+from causalexempt.scm.assumptions import confounder_names, warn_if_slow
 from causalexempt.scm.columns import as_array, as_levels, broadcast_value, encode_one
 from causalexempt.scm.compile import with_priors
 from causalexempt.scm.counterfactual import counterfactual
@@ -38,7 +38,7 @@ class SCM:
     program
         A function that uses ``pyro.sample`` and ``pyro.deterministic``.
     protected
-        The site or sites that form the groups, Z.
+        The site or sites that form the groups, Z. Only calls that compare groups need it.
     output
         The site that holds the score or the decision.
     features
@@ -72,7 +72,7 @@ class SCM:
         self,
         program: Callable[..., Any],
         *,
-        protected: Names,
+        protected: Names = (),
         output: str | None = None,
         features: Names | None = None,
         parameters: Names = (),
@@ -118,6 +118,11 @@ class SCM:
         return tuple(latent.name for latent in self._model.latents)
 
     @property
+    def confounders(self) -> tuple[str, ...]:
+        """The sites that cause both a protected site and, by another path, the output."""
+        return confounder_names(self._model)
+
+    @property
     def fallback(self) -> str | None:
         """Why the program is interpreted, which is slower, or None if it was compiled."""
         return self._model.structure.fallback
@@ -147,6 +152,11 @@ class SCM:
         model = self._model
         if not isinstance(interventions, Mapping):
             raise CausalExemptError('do takes a dict of sites and values, such as {"sex": 1}.')
+        if rules := [name for name, value in interventions.items() if callable(value)]:
+            raise CausalExemptError(
+                f"do: a function for {rules[0]!r} needs each person's factual values. Pass it to "
+                "ce.effect or counterfactual, as their do=."
+            )
         check_known(
             interventions, [*model.sites, *model.structure.parameters], kind="site", argument="do"
         )

@@ -5,7 +5,7 @@ from collections.abc import Collection
 import networkx as nx
 
 from causalexempt.errors import quoted, warn
-from causalexempt.scm.model import Model
+from causalexempt.scm.model import Model, check_twins
 
 
 def warn_if_slow(model: Model) -> None:
@@ -21,6 +21,27 @@ def warn_if_slow(model: Model) -> None:
 def assumption_notes(model: Model, read: Collection[str]) -> list[str]:
     """What the prediction is, and the couplings behind the sites ``read``."""
     return [*predictor_notes(model), *_coupling_notes(model, read)]
+
+
+def confounder_names(model: Model) -> tuple[str, ...]:
+    return model.confounders
+
+
+def confounder_notes(model: Model) -> list[str]:
+    if not (names := confounder_names(model)):
+        return []
+    notes = [
+        f"{quoted(names)} cause both {quoted(model.protected)} and what is audited. The bits and "
+        "effects are those of a world in which the group is drawn apart from them, and they are "
+        "latents like any other. So visible is not the disparity that a table would show, and what "
+        "they carry, which can be redlining, is not counted. No other such cause is assumed."
+    ]
+    if share := check_twins(model):
+        notes.append(
+            f"For about {share:.0%} of people, {quoted(names)} allow only one group. Their twins "
+            "rest on the mechanisms alone, since no such person exists."
+        )
+    return notes
 
 
 def predictor_notes(model: Model) -> tuple[str, ...]:

@@ -7,7 +7,6 @@ under ``torch.vmap``, so nothing may branch on a tensor's values.
 
 from __future__ import annotations
 
-from copy import copy
 from typing import Any
 
 import numpy as np
@@ -19,7 +18,7 @@ from torch.distributions.utils import lazy_property
 from torch.nn.functional import softplus
 from torch.special import ndtr, ndtri
 
-from causalexempt.scm import quantiles
+from causalexempt.scm import inversion, quantiles
 
 # Past this many standard deviations, a normal tail is too small for float64.
 REACH = 37.0
@@ -36,6 +35,8 @@ class Coupling:
     finite = False
     nominal = False
     invertible = True
+    #: Whether it is continuous but for a few values that have a mass.
+    mixed = False
     levels: int | None = None
 
     def __init__(self, fn: Any) -> None:
@@ -116,10 +117,10 @@ class Continuous(Coupling):
     """The inverse CDF."""
 
     def forward(self, noise: Tensor) -> Tensor:
-        return quantiles.quantile(self.fn, noise[..., 0])
+        return inversion.quantile(self.fn, noise[..., 0])
 
     def inverse(self, value: Tensor, noise: Tensor) -> Tensor:
-        return between(*quantiles.tails(self.fn, value), torch.zeros(()), noise)
+        return between(*inversion.tails(self.fn, value), torch.zeros(()), noise)
 
 
 class Count(Continuous):
@@ -128,10 +129,25 @@ class Count(Continuous):
     discrete = True
 
     def inverse(self, value: Tensor, noise: Tensor) -> Tensor:
-        return between(*quantiles.tails(self.fn, value), self.log_prob(value).exp(), noise)
+        return between(*inversion.tails(self.fn, value), self.log_prob(value).exp(), noise)
 
     def fingerprint(self, noise: Tensor) -> Tensor:
-        return self.fn.mean + self.fn.variance / torch.pi
+        if quantiles.has_quantile(self.fn):
+            return self.fn.mean + self.fn.variance / torch.pi
+        return inversion.tails(self.fn, self.forward(noise))[1] + self.log_prob(self.forward(noise))
+
+
+class Listed(Count):
+    """Any other scalar distribution with a finite support, of whole numbers or not."""
+
+    finite = True
+
+    def forward(self, noise: Tensor) -> Tensor:
+        return inversion.listed(self.fn)[0].take((ndtr(noise) > self.steps()).sum(-1))
+
+    def steps(self) -> Tensor:
+        running = inversion.listed(self.fn)[1].cumsum(-1)
+        return running[..., :-1] / running[..., -1:]
 
 
 class Binomial(Count):
@@ -303,47 +319,6 @@ class Transformed(Coupling):
 
     def checks(self) -> dict[str, Tensor]:
         return self.base.checks()
-
-
-def coupling_of(fn: Any, gumbel: bool = False) -> Coupling | None:
-    """Split a distribution into noise and a map, or return None if we cannot."""
-    if isinstance(fn, Tensor):
-        return Computed(fn)
-    # Lazy attributes are cached on first use, and the user's own object must stay as it is.
-    fn = copy(unwrapped(fn))
-    if any(_samples_its_own_way(kind) for kind in type(fn).__mro__):
-        return None
-    if isinstance(fn, dist.Delta):
-        return Computed(fn.v)
-    if isinstance(fn, td.Normal):
-        return Normal(fn)
-    if isinstance(fn, td.Bernoulli):
-        return Bernoulli(fn)
-    if isinstance(fn, td.Categorical | td.OneHotCategorical):
-        return GumbelMax(fn) if gumbel else Categorical(fn)
-    if isinstance(fn, td.Binomial):
-        return Binomial(fn)
-    if isinstance(fn, td.MultivariateNormal):
-        return MultivariateNormal(fn)
-    if quantiles.has_quantile(fn):
-        return Count(fn) if fn.support.is_discrete else Continuous(fn)
-    if isinstance(fn, td.TransformedDistribution):
-        base = coupling_of(fn.base_dist, gumbel)
-        return None if base is None else Transformed(fn, base)
-    return None
-
-
-def unwrapped(fn: Any) -> Any:
-    """The distribution inside any ``to_event`` and ``mask``."""
-    while isinstance(fn, td.Independent | dist.MaskedDistribution):
-        fn = fn.base_dist
-    return fn
-
-
-def _samples_its_own_way(kind: type) -> bool:
-    """Whether a user's subclass, such as a truncated Normal, no longer draws as its base does."""
-    library = kind.__module__.partition(".")[0] in ("torch", "pyro")
-    return not library and not vars(kind).keys().isdisjoint({"sample", "rsample"})
 
 
 def _log(mass: Tensor) -> Tensor:

@@ -193,7 +193,9 @@ def _faults(
     for latent in factor.summed:
         if not sites[latent.site].invertible:
             yield latent.site, "its transform is not one-to-one on a continuous base"
-        if latent.site in partly_seen:
+        if sites[latent.site].span > 1 and not sites[latent.site].levels:
+            yield latent.site, "its counts are hidden, and too many to sum over"
+        elif latent.site in partly_seen:
             yield latent.site, "only part of its one-hot vector is given"
     for name, _ in factor.plan.irregular:
         yield name, "it is flat or turns back as its noise grows"

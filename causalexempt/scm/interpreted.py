@@ -12,7 +12,8 @@ from torch import Tensor
 
 from causalexempt.errors import CausalExemptError
 from causalexempt.scm.broadcasting import in_plates
-from causalexempt.scm.couplings import Computed, Coupling, coupling_of, unwrapped
+from causalexempt.scm.couplings import Computed, Coupling
+from causalexempt.scm.families import coupling_of, unwrapped
 from causalexempt.scm.handler import Call, Enough, Source, execute
 from causalexempt.scm.isolation import borrowed_generators
 from causalexempt.scm.precision import Float64
@@ -124,7 +125,7 @@ def coupling_at(call: Call, source: Source) -> Coupling:
     if (coupling := coupling_of(call.fn, call.name in source.gumbel)) is None:
         raise CausalExemptError(
             f"Site {call.name!r} uses {type(unwrapped(call.fn)).__name__}, which we cannot split "
-            "into noise and an inverse CDF. Build it from simpler sample sites and "
-            "pyro.deterministic."
+            "into noise and an inverse CDF. Give its class a cdf method, or build it from simpler "
+            "sample sites and pyro.deterministic."
         )
     return coupling

@@ -18,13 +18,20 @@ import torch
 from causalexempt.errors import CausalExemptError, as_names, check_known, quoted
 from causalexempt.scm.columns import Columns, Levels
 from causalexempt.scm.compile import compile_program, measure_rounding
-from causalexempt.scm.couplings import coupling_of
+from causalexempt.scm.families import coupling_of
 from causalexempt.scm.handler import Source
 from causalexempt.scm.interpreted import Interpreter
 from causalexempt.scm.isolation import InvalidWorldError
 from causalexempt.scm.predictors import Predictor
-from causalexempt.scm.protected import Groups, confounded_sites, enumerate_groups, protected_latents
+from causalexempt.scm.protected import (
+    Groups,
+    confounded_sites,
+    enumerate_groups,
+    fixed_shares,
+    protected_latents,
+)
 from causalexempt.scm.rounding import Rounding
+from causalexempt.scm.rows import ROW
 from causalexempt.scm.sites import Column, Latent, Site, Values
 from causalexempt.scm.structural import Mechanism, StructuralModel, Tensors
 from causalexempt.scm.survey import assemble
@@ -42,7 +49,9 @@ class Model:
     own
         U_Z, the latents behind the protected sites.
     confounded
-        Sites that are not functions of Z and U_X alone, each with the latent of U_Z to blame.
+        Sites that are not functions of Z and U_X alone, each with the latents of U_Z to blame.
+    read
+        The sites that an audit reads, besides the output and its features.
     origin
         The program's interpreter, or the mechanisms that the model was built from.
     coupling
@@ -59,11 +68,12 @@ class Model:
     rounding: Mapping[str, Rounding]
     protected: tuple[str, ...]
     own: tuple[Latent, ...]
-    confounded: Mapping[str, Latent]
+    confounded: Mapping[str, tuple[Latent, ...]]
     coupling: Couplings
     levels: Levels
     output: str | None = None
     features: tuple[str, ...] = ()
+    read: tuple[str, ...] = ()
     cuts: tuple[float, ...] | None = None
     predictor: Predictor | None = None
     dtypes: Mapping[str, Any] = field(default_factory=dict)
@@ -78,10 +88,34 @@ class Model:
         return Columns(self.sites, self.levels, self.dtypes)
 
     @cached_property
+    def confounding(self) -> tuple[Latent, ...]:
+        """The latents of U_Z that also reach what is audited, other than through Z."""
+        audited = (*self.features, *self.read, *([] if self.predictor else [self.output]))
+        found = {latent for name in audited for latent in self.confounded.get(name or "", ())}
+        return tuple(latent for latent in self.own if latent in found)
+
+    @property
+    def confounders(self) -> tuple[str, ...]:
+        """Their sites."""
+        return tuple(dict.fromkeys(latent.site for latent in self.confounding))
+
+    @cached_property
     def latents(self) -> tuple[Latent, ...]:
-        """U_X."""
+        """U_X. A confounder is among them, since audits draw Z apart from it."""
         every = (latent for site in self.sites.values() for latent in site.latents)
-        return tuple(latent for latent in every if latent not in self.own)
+        return tuple(own for own in every if own not in self.own or own in self.confounding)
+
+    def reading(self, sites: Iterable[str]) -> Model:
+        """The model for an audit that reads these sites too. It must have groups to compare."""
+        if not self.protected:
+            raise CausalExemptError(
+                "This model has no protected site, so there are no groups to compare. Name one "
+                "with protected= in ce.SCM or ce.fit_graph."
+            )
+        added = [name for name in sites if name in self.confounded and name not in self.read]
+        model = replace(self, read=(*self.read, *added)) if added else self
+        check_twins(model)
+        return model
 
     @cached_property
     def exact_groups(self) -> Groups:
@@ -160,7 +194,7 @@ class Model:
         return frame
 
     def site_names(self, names: str | Iterable[str], argument: str) -> tuple[str, ...]:
-        """Check that these are sites, and functions of Z and U_X as the theory needs."""
+        """Check that these are sites that each person has."""
         checked = as_names(names, argument)
         if shared := [name for name in checked if name in self.structure.parameters]:
             raise CausalExemptError(
@@ -168,21 +202,6 @@ class Model:
                 "a site that each person has."
             )
         check_known(checked, list(self.sites), kind="site", argument=argument)
-        for name in checked:
-            if (latent := self.confounded.get(name)) is None:
-                continue
-            downstream = nx.descendants(self.graph, latent.site)
-            victim = next(site for site in self.protected if site in downstream)
-            fault = (
-                f"descends from {name!r}"
-                if nx.has_path(self.graph, name, victim)
-                else f"shares the latent {latent.name!r} with {name!r}"
-            )
-            raise CausalExemptError(
-                f"The protected site {victim!r} {fault}. The measure needs the protected sites to "
-                f"be independent of every latent behind the features: add {latent.site!r} to "
-                "protected=, or make the features depend on it only through protected sites."
-            )
         return checked
 
     @property
@@ -239,6 +258,24 @@ class Model:
             )
 
 
+def check_twins(model: Model) -> float:
+    """The share of people whose group their confounders fix. It refuses if that is everyone."""
+    # A table's own distribution fixes the group of anyone whose other inputs are unique.
+    causes = set(model.confounders) - {ROW}
+    behind = {name: nx.ancestors(model.graph, name) & causes for name in model.protected}
+    if not (sites := [name for name in behind if behind[name]]):
+        return 0.0
+    free = [latent for latent in model.own if latent not in model.confounding]
+    shares = fixed_shares(model.structure, sites, free)
+    for name in (name for name, share in shares.items() if share == 1):
+        raise CausalExemptError(
+            f"The protected site {name!r} is fixed by {quoted(sorted(behind[name]))}, which the "
+            "audited sites also read, so nobody has a twin in another group. Add that to "
+            f"protected=, give {name!r} noise of its own, or have them read only {name!r}."
+        )
+    return max(shares.values())
+
+
 def _uniform() -> dist.Uniform:
     return dist.Uniform(0.0, 1.0)
 
@@ -263,8 +300,7 @@ def from_program(source: Source, protected: tuple[str, ...], coupling: Couplings
     check_known(source.parameters, names, kind="site", argument="parameters")
     _check_protected(structure, protected, source.plate)
     graph = _graph(structure)
-    own = protected_latents(structure, graph, protected)
-    if gumbel := _gumbel_sites(structure, graph, own, coupling):
+    if gumbel := _gumbel_sites(structure, graph, protected, coupling):
         structure, interpreter = compile_program(replace(interpreter.source, gumbel=gumbel))
     return _model(structure, interpreter, protected, coupling)
 
@@ -306,8 +342,6 @@ def _graph(structure: StructuralModel) -> nx.DiGraph:
 def _check_protected(
     structure: StructuralModel, protected: tuple[str, ...], plate: str | None
 ) -> None:
-    if not protected:
-        raise CausalExemptError("protected must name at least one site.")
     if shared := [name for name in protected if name in structure.parameters]:
         raise CausalExemptError(
             f"The protected site {shared[0]!r} is a parameter, the same for everyone. Sample it "
@@ -329,7 +363,7 @@ def _check_protected(
 
 
 def _gumbel_sites(
-    structure: StructuralModel, graph: nx.DiGraph, own: tuple[Latent, ...], coupling: Couplings
+    structure: StructuralModel, graph: nx.DiGraph, protected: tuple[str, ...], coupling: Couplings
 ) -> frozenset[str]:
     """The sites where the Gumbel coupling is chosen and differs from the monotone one."""
     sites = structure.sites
@@ -346,10 +380,13 @@ def _gumbel_sites(
                 f"coupling: the Gumbel coupling is for Categorical sites, and {name!r} is "
                 f"{sites[name].family}."
             )
+    # No twin differs in a site that leads only to the protected ones.
+    upstream = set(protected).union(*(nx.ancestors(graph, name) for name in protected))
+    outside = graph.subgraph(set(graph) - set(protected))
     return frozenset(
         name
         for name in chosen
         if (sites[name].levels or 0) > 2
         and graph.in_degree(name)
-        and not set(sites[name].latents) & set(own)
+        and (name not in upstream or (name in outside and nx.descendants(outside, name) - upstream))
     )

@@ -105,7 +105,7 @@ def determined(model: Model, values: Values, people: int, moved: Collection[str]
         if not cases.factor.plan.irregular:
             known[cases.rows[:, None], sorted(cases.factor.plan.spent_rows)] = True
     for site in (model.sites[name] for name in values if model.sites[name].latents):
-        if site.discrete and site.name in moved:
+        if (site.discrete or site.mixed) and site.name in moved:
             return np.zeros(people, bool)
         if site.invertible and site.span == 1:
             # A gap in a leaf has no factor of its own.
@@ -200,7 +200,7 @@ def _with_atoms_apart(model: Model, factors: list[Cases], values: Values) -> Ite
             own = plan
             if flat := [column for column, atom in zip(plan.irregular, flag, strict=True) if atom]:
                 smooth = [column for column in factor.targets if column not in flat]
-                free = [*model.own, *model.latents]
+                free = [latent for site in model.sites.values() for latent in site.latents]
                 own = plan_abduction(model.structure, smooth, free, factor.inputs)
             if own.stuck:
                 raise CausalExemptError(

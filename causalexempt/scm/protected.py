@@ -10,9 +10,9 @@ import numpy as np
 
 from causalexempt.errors import CausalExemptError, quoted
 from causalexempt.scm.grid import Grid, NotEnumerableError
-from causalexempt.scm.probes import moved_by, probe_noise
+from causalexempt.scm.probes import moved_by, probe_noise, random_noise
 from causalexempt.scm.rounding import Rounding
-from causalexempt.scm.sites import Latent, Values
+from causalexempt.scm.sites import Latent, Values, noise_rows
 from causalexempt.scm.structural import StructuralModel
 from causalexempt.scm.symbols import symbols
 
@@ -58,20 +58,36 @@ def confounded_sites(
     graph: nx.DiGraph,
     protected: Sequence[str],
     own: Sequence[Latent],
-) -> dict[str, Latent]:
-    """The sites that some of U_Z reaches other than through Z, each with one such latent."""
+) -> dict[str, tuple[Latent, ...]]:
+    """The sites that some of U_Z reaches other than through Z, each with those latents."""
     outside = graph.subgraph(set(graph) - set(protected))
     suspects = [latent for latent in own if latent.site in outside]
     if not suspects:
         return {}
     noise = probe_noise(structure, seed=0)
     held = structure.run(noise, {}, protected)
-    confounded: dict[str, Latent] = {}
+    confounded: dict[str, tuple[Latent, ...]] = {}
     for latent, sites in moved_by(structure, suspects, noise, held, list(outside)).items():
         if len(structure.sites[latent.site].latents) == 1:
             sites = sites | nx.descendants(outside, latent.site)
-        confounded |= dict.fromkeys(sites | {latent.site}, latent)
+        confounded |= {name: (*confounded.get(name, ()), latent) for name in sites | {latent.site}}
     return confounded
+
+
+def fixed_shares(
+    structure: StructuralModel, protected: Sequence[str], free: Sequence[Latent]
+) -> dict[str, float]:
+    """For each protected site, the share of people for whom no value of ``free`` changes it."""
+    rng, (people, tries) = np.random.default_rng(0), (256, 64) if structure.vectorised else (16, 16)
+    noise = np.repeat(random_noise(structure, people, rng)[:, :, None], tries, axis=2)
+    # Far into the tails, so that a group which is merely rare still turns up.
+    noise[noise_rows(free)] = 4 * rng.standard_normal((len(noise_rows(free)), people, tries)).clip(
+        -2, 2
+    )
+    values = structure.run(noise, {}, protected)
+    return {
+        name: float((own == own[:, :1]).all(axis=(1, 2)).mean()) for name, own in values.items()
+    }
 
 
 def enumerate_groups(

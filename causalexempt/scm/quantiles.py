@@ -26,9 +26,14 @@ _FAMILIES: dict[type, tuple[str, Callable[[Any], tuple[Any, ...]]]] = {
     td.Cauchy: ("cauchy", lambda fn: (fn.loc, fn.scale)),
     td.HalfNormal: ("halfnorm", lambda fn: (0, fn.scale)),
     td.HalfCauchy: ("halfcauchy", lambda fn: (0, fn.scale)),
+    td.Gumbel: ("gumbel_r", lambda fn: (fn.loc, fn.scale)),
     dist.Logistic: ("logistic", lambda fn: (fn.loc, fn.scale)),
     td.Poisson: ("poisson", lambda fn: (0, 1, fn.rate)),
     td.Binomial: ("binom", lambda fn: (0, 1, fn.total_count, fn.probs)),
+    dist.BetaBinomial: (
+        "betabinom",
+        lambda fn: (0, 1, fn.total_count, fn.concentration1, fn.concentration0),
+    ),
     td.Geometric: ("nbinom", lambda fn: (0, 1, 1, fn.probs)),
     td.NegativeBinomial: ("nbinom", lambda fn: (0, 1, fn.total_count, torch.sigmoid(-fn.logits))),
     dist.GammaPoisson: ("nbinom", lambda fn: (0, 1, fn.concentration, fn.rate / (1 + fn.rate))),
@@ -39,7 +44,15 @@ _LARGEST_COUNT = 2**52
 
 
 def has_quantile(fn: Any) -> bool:
-    return isinstance(fn, tuple(_FAMILIES))
+    """Whether SciPy has it."""
+    return isinstance(fn, tuple(_FAMILIES)) and not samples_its_own_way(fn)
+
+
+def samples_its_own_way(fn: Any) -> bool:
+    """Whether a user's subclass, such as a truncated Normal, no longer draws as its base does."""
+    return any(
+        is_users(kind) and {"sample", "rsample"} & vars(kind).keys() for kind in type(fn).__mro__
+    )
 
 
 def quantile(fn: Any, noise: Tensor) -> Tensor:
@@ -57,6 +70,22 @@ def tails(fn: Any, value: Tensor) -> tuple[Tensor, Tensor]:
     value = (value - loc) / scale
     below = value - 1 if fn.support.is_discrete else value
     return _numpy(family.cdf, below, *shapes), _numpy(family.sf, value, *shapes)
+
+
+def is_users(kind: type) -> bool:
+    return kind.__module__.partition(".")[0] not in ("torch", "pyro")
+
+
+def anywhere(condition: Tensor) -> bool:
+    """Whether it holds for anyone in the whole batch, which ``torch.vmap`` otherwise hides."""
+    seen: list[bool] = []
+
+    def look(batch: np.ndarray) -> np.ndarray:
+        seen.append(bool(batch.any()))
+        return batch
+
+    _numpy(look, condition)
+    return seen[0]
 
 
 def binomial_cdf_values(parameters: np.ndarray) -> np.ndarray:

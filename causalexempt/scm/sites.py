@@ -71,6 +71,8 @@ class Site:
         Whether it is drawn from three or more levels that have no order.
     invertible
         Whether its own noise can be worked out from its value and its parents.
+    mixed
+        Whether it is continuous but for a few values that have a mass.
     cdf_values
         Turns the ``steps`` of its coupling, over many people, into the CDF values that they met.
     program_shape, layout
@@ -93,6 +95,7 @@ class Site:
     plates: tuple[str, ...]
     program_shape: torch.Size
     layout: Layout
+    mixed: bool = False
     least_whole: float | None = None
 
     @property

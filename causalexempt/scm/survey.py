@@ -120,6 +120,7 @@ class Survey:
             plates=call.plates,
             program_shape=value.shape,
             layout=call.layout,
+            mixed=coupling.mixed,
         )
 
 

@@ -6,10 +6,10 @@ What does not depend on those tensors is not recorded, so it is computed only on
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from copy import copy
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
+from weakref import ref
 
 import torch
 from torch import Tensor
@@ -184,8 +184,10 @@ def _mapped(item: Any, function: Callable[[Any], Any]) -> Any:
     if type(item) is dict:
         return {key: function(part) for key, part in item.items()}
     if isinstance(item, Distribution | Transform) and not isinstance(item, torch.nn.Module):
-        made = copy(item)
-        vars(made).update(_mapped(vars(made), function))
+        # A transform refers weakly to its inverse, which refers back to the original.
+        made = object.__new__(type(item))
+        kept = {key: None if isinstance(own, ref) else own for key, own in vars(item).items()}
+        vars(made).update(_mapped(kept, function))
         return made
     return item
 

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from causalexempt.scm.couplings import coupling_of, unwrapped
+from causalexempt.scm.families import coupling_of, unwrapped
 from causalexempt.scm.handler import Call, execute
 from causalexempt.scm.interpreted import Interpreter
 from causalexempt.scm.isolation import borrowed_generators, guarded, users_line

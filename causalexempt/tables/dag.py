@@ -52,8 +52,6 @@ def causal_order(dag: nx.DiGraph, protected: Sequence[str]) -> dict[str, list[st
     Each protected node also gets the earlier ones as parents, so that by the chain rule their
     joint distribution is free.
     """
-    if not protected:
-        raise CausalExemptError("protected must name at least one node.")
     check_known(protected, list(dag), kind="node of the graph", argument="protected")
     order = list(nx.lexicographical_topological_sort(dag, lambda n: (n not in protected, n)))
     return {

@@ -158,6 +158,10 @@ def _simulate(
 def _groups(
     model: Model, real: Values, crowd: Values, fitted: Observations
 ) -> tuple[Column, Group, list[Group]]:
+    if not model.protected:
+        sizes = [len(next(iter(own.values()))) for own in (real, crowd)] + [len(fitted)]
+        nobody = nominal_column("group", (), np.zeros(sizes[0]), np.zeros(sizes[1]), [])
+        return nobody, Group(None, *map(np.arange, sizes)), []
     pooled = {name: np.concatenate([real[name], crowd[name]]) for name in model.protected}
     people = len(real[model.protected[0]])
     total = len(pooled[model.protected[0]])

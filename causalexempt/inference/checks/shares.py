@@ -36,7 +36,7 @@ def latent_gaps(model: Model, evidence: Evidence) -> Iterator[Comparison]:
     """
     seen = {column.sites[0] for column in evidence.columns}
     everyone, cuts = evidence.everyone, ndtri(_LATENT_QUANTILES)
-    for latent in model.latents:
+    for latent in (own for own in model.latents if own not in model.confounding):
         witnesses = seen & {latent.site, *nx.descendants(model.graph, latent.site)}
         if not witnesses:
             continue

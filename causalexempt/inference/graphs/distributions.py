@@ -10,14 +10,8 @@ import torch
 from torch import Tensor
 from torch.distributions import constraints
 
-from causalexempt.scm.couplings import (
-    Categorical,
-    Coupling,
-    GumbelMax,
-    between,
-    coupling_of,
-    waiting_time,
-)
+from causalexempt.scm.couplings import Categorical, Coupling, GumbelMax, between, waiting_time
+from causalexempt.scm.families import coupling_of
 
 
 class SinhArcsinh(dist.transforms.Transform):

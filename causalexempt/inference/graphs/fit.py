@@ -20,7 +20,7 @@ def fit_graph(
     graph: nx.DiGraph | Iterable[tuple[str, str]],
     data: Any,
     *,
-    protected: str | Iterable[str],
+    protected: str | Iterable[str] = (),
     output: str | None = None,
     threshold: float | Sequence[float] | None = None,
     mechanisms: str | Mapping[str, str | Sequence[Any]] | None = None,

@@ -143,6 +143,8 @@ def _check_has_noise(recipe: Recipe, name: str, values: Mapping[str, np.ndarray]
 
 
 def _empty_groups(recipe: Recipe, values: Mapping[str, np.ndarray]) -> list[str]:
+    if not recipe.protected:
+        return []
     rows = np.column_stack([values[name] for name in recipe.protected])
     seen, count = len(np.unique(rows[np.isfinite(rows).all(axis=1)], axis=0)), _group_count(recipe)
     if seen == count:
