@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from causalexempt.audits.api import cci as cci
     from causalexempt.audits.api import total_bias as total_bias
     from causalexempt.audits.comparison import compare_measures as compare_measures
+    from causalexempt.audits.effects import effect as effect
     from causalexempt.audits.exemptions import compare_exemptions as compare_exemptions
     from causalexempt.audits.exemptions import feature_shares as feature_shares
     from causalexempt.inference.fit import fit as fit
@@ -49,6 +50,7 @@ _HOMES = {
     "load": "inference.posterior",
     "Posterior": "inference.posterior",
     "audit": "audits.api",
+    "effect": "audits.effects",
     "cci": "audits.api",
     "total_bias": "audits.api",
     "compare_measures": "audits.comparison",

@@ -119,8 +119,13 @@ def audit_each(
     # Every set is audited in one world, with any confounder that one of them reads.
     model = model.reading(name for sites in sets for name in sites)
     request = checked_request(model, critical, ignore_latents, splits, tol, seed, n_jobs)
-    request, count = replace(request, end=end), _count(num_draws, record)
+    request, count = replace(request, end=end), checked_count(num_draws, record)
     if people is not None:
+        if model.inputs:
+            raise CausalExemptError(
+                "people: this model's people are the rows of its inputs. Make the SCM with "
+                "inputs=people instead."
+            )
         if method == "exact":
             raise CausalExemptError(
                 'The latents of people are drawn, so they need method="sampled" or "auto".'
@@ -212,7 +217,10 @@ def cci(
         ``value`` in the output's units, and ``interval()``.
     """
     record, model = unpacked(scm)
-    request, count = checked_request(model, seed=seed, n_jobs=n_jobs), _count(num_draws, record)
+    request, count = (
+        checked_request(model, seed=seed, n_jobs=n_jobs),
+        checked_count(num_draws, record),
+    )
     if not model.has_numeric_output:
         raise CausalExemptError(
             f"The output {model.output!r} is nominal or a vector, so a distance between two "
@@ -256,10 +264,12 @@ def unpacked(scm: SCM | Posterior) -> tuple[Record | None, Model]:
         return None, model_of(scm)
     from causalexempt.inference.posterior import Posterior, fitted
 
-    return fitted(scm) if isinstance(scm, Posterior) else (None, model_of(scm))
+    record, model = fitted(scm) if isinstance(scm, Posterior) else (None, model_of(scm))
+    # A fit that has only point estimates is one SCM.
+    return record if record and record.parameters else None, model
 
 
-def _count(num_draws: int | None, record: Record | None) -> int | None:
+def checked_count(num_draws: int | None, record: Record | None) -> int | None:
     if num_draws is None:
         return None
     if record is None:

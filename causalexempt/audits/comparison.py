@@ -37,8 +37,9 @@ def compare_measures(
             "compare_measures takes one value of each parameter, not a posterior. Pass "
             "posterior.scm, which has their means, or use ce.audit for credible intervals."
         )
-    request = checked_request(model, critical)
     given = model.site_names(also_given, "also_given")
+    request = checked_request(model.reading(given), critical)
+    model = request.model
     general = [name for name in model.features if name not in request.critical]
     searched = len(general) <= _MAX_GENERAL_FEATURES
     extra = list(dict.fromkeys([*given, *(general if searched else [])]))

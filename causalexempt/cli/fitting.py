@@ -1,7 +1,8 @@
-"""The audit subcommand's way from a model and a data file to a posterior."""
+"""The way from a model and a data file to a posterior."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -23,20 +24,23 @@ from causalexempt.tables.source import find_column
 
 @dataclass(frozen=True)
 class Fitting:
-    """``critical`` is only checked, so that a misspelt name does not cost a fit."""
+    """``named`` has sites by argument. It is only checked, so that a typo does not cost a fit."""
 
     file: DataFile
     counts: str | None
-    critical: list[str]
+    named: Mapping[str, Sequence[str]]
+    latent: list[str]
     method: str
     seed: int
     time_limit: float | None
 
-    def program(self, scm: SCM, usual_counts: str | None, latent: list[str]) -> Posterior:
+    def program(self, scm: SCM, usual_counts: str | None, learn: list[str]) -> Posterior:
         """``usual_counts`` is the column that the model's own file names, if any."""
-        model, names = model_of(scm), self.file.names()
-        model.site_names(self.critical, "critical")
+        model, names, latent = model_of(scm), self.file.names(), self.latent
+        for argument, sites in self.named.items():
+            model.site_names(sites, argument)
         wanted = [column for site in model.sites.values() for column in site.columns]
+        wanted += [name for name, site in model.observed_arguments.items() if name != site]
         # With none of them there, asking for all brings the advice on headers and delimiters.
         found = column_sites(names, [n for n in wanted if n not in latent or n in names])
         columns = [name for name in wanted if name in found] or wanted
@@ -53,6 +57,7 @@ class Fitting:
             frame,
             counts=counts,
             latent=latent,
+            learn=learn,
             method=self.method,
             seed=self.seed,
             time_limit=self.time_limit,
@@ -62,7 +67,10 @@ class Fitting:
     def graph(self, path: Path, mechanisms: list[str], **roles: Any) -> Posterior:
         graph = read_graph(path)
         nodes = list(graph)
-        check_known(self.critical, nodes, kind="node", argument="critical")
+        for argument, sites in self.named.items():
+            check_known(sites, nodes, kind="node", argument=argument)
+        check_known(self.latent, nodes, kind="node", argument="latent")
+        nodes = [name for name in nodes if name not in self.latent]
         frame, notes = self.file.rows(nodes, self.counts, MAX_ROWS)
         specs = dict.fromkeys(self.file.spelling.as_text, "categorical")
         specs = {name: spec for name, spec in specs.items() if name in graph}
@@ -71,6 +79,7 @@ class Fitting:
             frame,
             mechanisms=_mechanisms(mechanisms, frame, specs, nodes),
             counts=self.counts,
+            latent=self.latent,
             method=self.method,
             seed=self.seed,
             time_limit=self.time_limit,

@@ -61,6 +61,13 @@ class Block:
         theta = self.density.theta(self.draws.points)
         return {name: own.unflatten(0, (CHAINS, -1)).numpy() for name, own in theta.items()}
 
+    @property
+    def energy(self) -> np.ndarray:
+        """The Hamiltonian of each draw. An exact draw is an ideal move, with a fresh momentum."""
+        if self.draws.energy is not None:
+            return self.draws.energy
+        return self.rng.chisquare(self.prior.size, self.draws.lp.shape) / 2 - self.draws.lp
+
     def sample(self, method: str) -> None:
         closed = method in ("auto", "laplace") and not any(t.quadrature.finer() for t in self.terms)
         if closed and (draws := conjugate_draws(self.density, self.rng, DRAWS)):
@@ -86,7 +93,10 @@ class Block:
 
         def keep(draws: Draws, name: str) -> None:
             lp = draws.lp - density.log_volume(draws.points)
-            self.draws, self.method = Draws(density.point(draws.points), lp, draws.diverging), name
+            self.draws, self.method = (
+                replace(draws, points=density.point(draws.points), lp=lp),
+                name,
+            )
 
         try:
             with until(self.end):

@@ -1,8 +1,7 @@
-"""Draws as xarray and ArviZ hold them, and their diagnostics."""
+"""Draws as xarray holds them, and their diagnostics."""
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +11,6 @@ import torch
 from pyro.ops.stats import effective_sample_size, gelman_rubin
 from scipy.special import ndtri
 
-from causalexempt.errors import CausalExemptError
 from causalexempt.results.diagnostics import Diagnostics
 from causalexempt.results.fit import FitSummary, Parameter
 from causalexempt.results.uncertainty import Credible
@@ -26,12 +24,12 @@ if TYPE_CHECKING:
 MAX_R_HAT = 1.01
 MIN_ESS = 400
 _FEWEST_DRAWS = 8
-_DRAWS = ("chain", "draw")
+DRAWS = ("chain", "draw")
 
 
 def as_dataset(parameters: Mapping[str, np.ndarray]) -> xr.Dataset:
     """A copy of each ``(chain, draw, *shape)`` array, with dimensions named as ArviZ names them."""
-    return _dataset(parameters, _DRAWS)
+    return named_dataset(parameters, DRAWS)
 
 
 def mcmc_diagnostics(parameters: Mapping[str, np.ndarray], diverging: Any) -> Diagnostics:
@@ -98,38 +96,7 @@ def summarise(record: Record) -> FitSummary:
     )
 
 
-def to_arviz(record: Record) -> Any:
-    """An ``InferenceData`` for ArviZ 0.x, and an ``xarray.DataTree`` for 1.x."""
-    import xarray as xr
-
-    with warnings.catch_warnings():
-        # Version 0.23 announces its successor on import, which is no concern of our users.
-        warnings.simplefilter("ignore")
-        try:
-            import arviz
-        except OSError as error:
-            raise CausalExemptError(
-                f"ArviZ cannot start, because it cannot write to its cache folder ({error}). Set "
-                "XDG_CACHE_HOME to a folder that can be written. The fit itself is unharmed."
-            ) from None
-
-    columns = {
-        name: values[:, 0] if values.shape[1] == 1 else values
-        for name, values in record.observations.values.items()
-    }
-    groups: dict[str, Any] = {
-        "posterior": _dataset(record.parameters, _DRAWS, slash="|"),
-        "sample_stats": _dataset(record.statistics, _DRAWS),
-        "observed_data": _dataset(columns, ("row",), slash="|"),
-        "constant_data": _dataset({"counts": record.observations.counts}, ("row",)),
-    }
-    groups["posterior"].attrs.update(inference_library="causalexempt", method=record.method)
-    if arviz.__version__.startswith("0."):
-        return arviz.InferenceData(**groups)
-    return xr.DataTree.from_dict(groups)
-
-
-def _dataset(
+def named_dataset(
     arrays: Mapping[str, np.ndarray], leading: tuple[str, ...], slash: str = "/"
 ) -> xr.Dataset:
     """``slash`` stands in for that character, which a ``DataTree`` reads as a path."""

@@ -14,6 +14,7 @@ from causalexempt.errors import CausalExemptError, as_names, check_known, check_
 from causalexempt.inference.blocks import Block, check_size
 from causalexempt.inference.containers import mcmc_diagnostics
 from causalexempt.inference.density import Term
+from causalexempt.inference.learning import learned_names, point_estimates
 from causalexempt.inference.observations import Observations, read_observations
 from causalexempt.inference.posterior import Posterior
 from causalexempt.inference.priors import Prior
@@ -23,7 +24,9 @@ from causalexempt.inference.start import first_impossible
 from causalexempt.progress import progress, unit_of
 from causalexempt.results.diagnostics import Diagnostics
 from causalexempt.scm.api import SCM, Names, model_of
+from causalexempt.scm.assumptions import learned_notes
 from causalexempt.scm.factors import factorise
+from causalexempt.scm.handler import Source
 from causalexempt.scm.integrals import Quadrature
 from causalexempt.scm.isolation import borrowed_generators, guarded
 from causalexempt.scm.model import Model
@@ -39,6 +42,7 @@ def fit(
     method: str = "auto",
     counts: str | None = None,
     latent: Names = (),
+    learn: Names | bool = (),
     seed: int = 0,
     time_limit: float | None = None,
 ) -> Posterior:
@@ -58,6 +62,9 @@ def fit(
         A column that says how many people each row stands for.
     latent : str or list of str, default=()
         Sites that are unobserved by design, though they look as if they should be columns.
+    learn : str, list of str or True, default=()
+        ``pyro.param`` values and modules to fit, or all of them. They get point estimates, and the
+        other parameters are then sampled given those.
     seed : int, default=0
     time_limit : float, optional
         Seconds after which to stop sampling. Parameters that are not done by then are drawn from
@@ -70,11 +77,12 @@ def fit(
     end = deadline_in(time_limit)
     model, latent = model_of(scm), as_names(latent, "latent")
     check_known(latent, list(model.sites), kind="site", argument="latent")
-    if not model.free_parameters:
+    learned = learned_names(model, learn)
+    if not (model.free_parameters or learned):
         raise CausalExemptError(
-            "This SCM has no parameters to fit. Give each a prior with pyro.sample (a pyro.param "
-            "is a constant here), and name them with parameters=, or name the plate of people "
-            "with plate=."
+            "This SCM has no parameters to fit. Give each a prior with pyro.sample, and name them "
+            "with parameters= or the plate of people with plate=. A pyro.param is a constant "
+            "unless learn= names it."
         )
     observations = read_observations(model, data, counts, latent)
     if both := [name for name in latent if name in observations.values]:
@@ -82,15 +90,43 @@ def fit(
             f"latent: the data has a column {both[0]!r}. Drop one or the other."
         )
     check_columns(model, observations, latent)
-    return Posterior(fit_model(model, observations, method, seed, end), model)
-
-
-def fit_model(
-    model: Model, observations: Observations, method: str, seed: int, end: float
-) -> Record:
-    """``end`` is the time at which to stop sampling."""
+    model = model.on_table(observations.values, observations.counts)
+    if not learned:
+        return Posterior(fit_model(model, observations, method, seed, end), model)
     check_known([method], METHODS, kind="method", argument="method")
-    rng = np.random.default_rng(seed := check_whole(seed, "seed"))
+    points, notes, problems = _learn(model, observations, learned, check_whole(seed, "seed"), end)
+    model = model.with_learned(points)
+    record = Record(
+        {}, {"lp": np.full((1, 1), np.nan)}, observations, Diagnostics(), "learned", seed, notes
+    )
+    if model.free_parameters:
+        record = fit_model(model, observations, method, seed, end)
+    for problem in problems:
+        warn(problem)
+    diagnostics = replace(record.diagnostics, problems=(*problems, *record.diagnostics.problems))
+    notes = (*learned_notes(model), *record.notes)
+    return Posterior(replace(record, points=points, diagnostics=diagnostics, notes=notes), model)
+
+
+def _learn(
+    model: Model, observations: Observations, names: Sequence[str], seed: int, end: float
+) -> tuple[dict[str, np.ndarray], tuple[str, ...], list[str]]:
+    """The point estimates, how the table was read, and any problems."""
+    assert isinstance(model.source, Source)
+    model = model.with_learned({name: model.source.snapshot[name] for name in names}, learning=True)
+    (terms, notes), rng = _terms(model, observations), np.random.default_rng(seed)
+    points, problems = {name: model.source.snapshot[name].numpy() for name in names}, list[str]()  # type: ignore[union-attr]
+    with guarded(), borrowed_generators(int(rng.integers(2**32))):
+        for block, own in _independent(model, terms, apart=True):
+            if own and set(block) & set(names):
+                found, doubts = point_estimates(Prior(model.structure, block), own, rng, end)
+                points |= {name: found[name] for name in block if name in names}
+                problems += doubts
+    return points, notes, problems
+
+
+def _terms(model: Model, observations: Observations) -> tuple[list[Term], tuple[str, ...]]:
+    """The parts of the log likelihood, and how the table was read."""
     nobody = observations.counts[:, None] == 0
     values = {name: np.where(nobody, np.nan, cells) for name, cells in observations.values.items()}
     free, factors = set(model.free_parameters), factorise(model, values, MAX_FACTORS)
@@ -107,6 +143,16 @@ def fit_model(
         )
         for own in factors
     ]
+    return terms, notes
+
+
+def fit_model(
+    model: Model, observations: Observations, method: str, seed: int, end: float
+) -> Record:
+    """``end`` is the time at which to stop sampling."""
+    check_known([method], METHODS, kind="method", argument="method")
+    rng = np.random.default_rng(seed := check_whole(seed, "seed"))
+    (terms, notes), free = _terms(model, observations), set(model.free_parameters)
     with guarded(), borrowed_generators(int(rng.integers(2**32))):
         check_size(Prior(model.structure, model.free_parameters), terms)
         if found := first_impossible([term for term in terms if not term.parameters & free], {}):
@@ -126,6 +172,7 @@ def fit_model(
     diverging = [block.draws.diverging for block in blocks if block.draws.diverging is not None]
     if len(diverging) == len(blocks) and method != "laplace":
         statistics["diverging"] = np.any(diverging, axis=0)
+        statistics["energy"] = np.sum([block.energy for block in blocks], axis=0)
         diagnostics = mcmc_diagnostics(parameters, statistics["diverging"])
     problems = (*diagnostics.problems, *(own for block in blocks for own in block.problems))
     shapes = [block.pareto_k for block in blocks if block.pareto_k is not None]

@@ -18,7 +18,7 @@ _PEOPLE = 32
 
 def identify(record: Record, model: Model) -> dict[str, Any]:
     """Plain data on each site behind the fitted columns, with what it gives a few people."""
-    seen = set(record.observations.values)
+    seen = set(record.observations.values or model.sites)
     behind = seen.union(*(nx.ancestors(model.graph, name) for name in seen))
     names = [name for name in model.sites if name in behind]
     structure = model.with_parameters(record.centre).structure

@@ -20,6 +20,7 @@ from causalexempt.scm.integrals import Quadrature
 from causalexempt.scm.isolation import guarded
 from causalexempt.scm.model import Model
 from causalexempt.scm.particles import infer_noise
+from causalexempt.scm.rows import ROW
 from causalexempt.scm.sites import Column, Values, take
 
 _PARAMETER_DRAWS = 64
@@ -38,6 +39,7 @@ def infer_latents(record: Record, model: Model, data: Any, seed: int) -> pd.Data
         for site in model.sites.values()
         for column in site.components
         if site.latents
+        and site.name != ROW
         and np.isnan(observations.values.get(site.name, [[np.nan] * site.size])).any()
     ]
     width = sum(len(_summaries(model, column, np.zeros(1))) for column in unknown)
@@ -47,7 +49,7 @@ def infer_latents(record: Record, model: Model, data: Any, seed: int) -> pd.Data
             "to work out. Ask about fewer people at a time."
         )
     theta, rng = record.stacked(record.thinned(_PARAMETER_DRAWS)), np.random.default_rng(seed)
-    draws = len(next(iter(theta.values())))
+    draws = max(map(len, theta.values()), default=1)
     blank = np.full((len(table), max(site.size for site in model.sites.values())), np.nan)
     given = {c: observations.values.get(c[0], blank)[:, c[1]] for c in unknown}
     # Each column's summaries, and the square of each draw's mean, averaged over the draws.
@@ -102,7 +104,7 @@ def _integrated(
     draws = {name: torch.tensor(own) for name, own in theta.items()}
     hidden = [column for column in cases.factor.hidden if model.sites[column[0]].latents]
     quadrature = _accurate(Quadrature.of(model, cases, values, {}))
-    for integral in quadrature.integrals(len(next(iter(theta.values())))):
+    for integral in quadrature.integrals(max(map(len, theta.values()), default=1)):
         with guarded():
             log_mass = integral.adapt(draws).flatten(1, 2)
             if (dead := ~log_mass.isfinite().any(1).all(0).numpy()).any():
@@ -143,7 +145,9 @@ def _drawn(
     spread = take(theta, (slice(None), None, None))
     for some in (rows[start : start + step] for start in range(0, len(rows), step)):
         noise = infer_noise(model, take(values, some), some, _COPIES, rng, theta).noise
-        drawn = model.structure.run(noise, {}, dict(columns), spread)
+        drawn = model.structure.run(
+            noise, take(model.inputs_in(values), (some, None)), dict(columns), spread
+        )
         for name, index in columns:
             yield (
                 (name, index),

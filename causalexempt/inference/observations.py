@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from torch import Tensor
 
 from causalexempt.errors import CausalExemptError, one_name, quoted
+from causalexempt.scm.arguments import split_columns
+from causalexempt.scm.columns import as_array
 from causalexempt.scm.evidence import column_sites, read_evidence
+from causalexempt.scm.handler import Source
 from causalexempt.scm.model import Model
 from causalexempt.scm.sites import Values, take
 from causalexempt.tables.frames import as_frame, named_columns
@@ -48,12 +52,33 @@ class Observations:
 
 def as_table(data: Any, argument: str = "data") -> pd.DataFrame:
     """Any frame, a dict of columns, or a dict for one person, as a pandas frame."""
+    if isinstance(data, Mapping):
+        data = {
+            own: as_array(cells, own) if isinstance(cells, Tensor) else cells
+            for name, given in data.items()
+            for own, cells in (split_columns(str(name), given) or {name: given}).items()
+        }
     frame = as_frame(data, argument)
     if not 0 < len(frame) <= MAX_ROWS:
         raise CausalExemptError(
             f"{argument} has {len(frame):,} rows, and must have from 1 to {MAX_ROWS:,}."
         )
     return frame
+
+
+def by_site(model: Model, frame: pd.DataFrame) -> pd.DataFrame:
+    """A column that is named like an observed argument goes to the site that observes it."""
+    source = model.source
+    if not (isinstance(source, Source) and source.inputs):
+        return frame
+    if changed := [name for name in source.inputs.transformed if name in frame]:
+        raise CausalExemptError(
+            f"Site {changed[0]!r} observes some function of the argument of that name, so the "
+            "column does not hold its values. Transform the column, and observe it as it is."
+        )
+    return frame.rename(
+        columns={a: site for a, site in source.inputs.outcomes.items() if site not in frame}
+    )
 
 
 def read_observations(
@@ -67,7 +92,7 @@ def read_observations(
 
     A ``latent`` site takes only a column of exactly its name.
     """
-    frame = as_table(data, argument)
+    frame = by_site(model, as_table(data, argument))
     wanted = [column for site in model.sites.values() for column in site.columns]
     names = column_sites(
         list(frame), [name for name in wanted if name not in latent or name in frame]

@@ -110,7 +110,8 @@ def flip_probability(record: Record, model: Model, data: Any, seed: int) -> pd.D
         for some in (slice(start, start + step) for start in range(0, len(rows), step)):
             own = take(everyone.values, rows[some])
             noise = infer_noise(model, own, rows[some], copies, rng, theta).noise
-            found = _flips(model, groups, noise, take(theta, (slice(None), None, None)))
+            kept = take(model.inputs_in(own), (slice(None), None))
+            found = _flips(model, groups, noise, take(theta, (slice(None), None, None)), kept)
             mean[:, some] = found.mean(axis=1)
             variance[some] = found[0].var(axis=0) / max(len(chosen) - 1, 1)
             advance(step)
@@ -171,11 +172,16 @@ def _merged(frame: pd.DataFrame, draws: int) -> pd.DataFrame:
     return first.assign(_weight=weights).sort_values("_row", kind="stable", ignore_index=True)
 
 
-def _flips(model: Model, groups: Groups, noise: np.ndarray, theta: Values) -> np.ndarray:
+def _flips(
+    model: Model, groups: Groups, noise: np.ndarray, theta: Values, inputs: Values
+) -> np.ndarray:
     """The share of copies that flip in any group, then in each: ``(group, draw, person)``."""
     # NaN leaves a person in their own group.
     do = {name: np.vstack([np.nan * own[:1], own]) for name, own in groups.values.items()}
     do = take(do, (slice(None), None, None, None))
+    do |= {
+        n: np.where(np.isnan(do[n]), own, do[n]) if n in do else own for n, own in inputs.items()
+    }
     decisions = model.decide(
         model.score(model.structure.run(noise, do, model.output_sources, theta))
     )

@@ -6,10 +6,11 @@ from collections.abc import Hashable, Mapping, Sequence
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
 from causalexempt.errors import CausalExemptError, check_whole
-from causalexempt.inference import containers, latents, people, storage
+from causalexempt.inference import containers, export, imports, latents, people, storage
 from causalexempt.inference.checks.run import run_checks
 from causalexempt.inference.observations import read_observations
 from causalexempt.inference.record import Record
@@ -24,13 +25,45 @@ if TYPE_CHECKING:
 
 
 class Posterior:
-    """An SCM with draws of its parameters. ``fit``, ``fit_graph`` and ``load`` make one."""
+    """An SCM with draws of its parameters. ``fit``, ``fit_graph``, ``load`` and ``from_draws``
+    make one.
+    """
 
     def __init__(self, record: Record, model: Model | None) -> None:
         self._record = record
         self._model = (
             None if model is None else model.with_parameters(record.centre).with_rounding()
         )
+
+    @classmethod
+    def from_draws(
+        cls, scm: SCM, draws: Any, data: Any = None, *, counts: str | None = None, seed: int = 0
+    ) -> Posterior:
+        """Take draws of an SCM's parameters that were sampled elsewhere.
+
+        Parameters
+        ----------
+        scm : SCM
+        draws : dict, MCMC, guide, InferenceData or DataTree
+            In a dict, each site's draws are ``(draw, *shape)`` or ``(chain, draw, *shape)``.
+            A guide is drawn from 1,000 times.
+        data : DataFrame, optional
+            The table that was fitted, for ``check`` and ``to_arviz``. Any inputs are read from it.
+        counts : str, optional
+            A column that says how many people each row stands for.
+        seed : int, default=0
+            For a guide.
+
+        Returns
+        -------
+        Posterior
+
+        Raises
+        ------
+        CausalExemptError
+            If a parameter has no draws, or they have another shape or lie outside its support.
+        """
+        return cls(*imports.imported(model_of(scm), draws, data, counts, check_whole(seed, "seed")))
 
     @property
     def scm(self) -> SCM:
@@ -59,13 +92,32 @@ class Posterior:
         """Each parameter over chain and draw."""
         return containers.as_dataset(self._record.parameters)
 
+    @property
+    def point_estimates(self) -> dict[str, np.ndarray]:
+        """The value of each ``pyro.param`` and weight that ``learn=`` fitted."""
+        return {name: own.copy() for name, own in self._record.points.items()}
+
     def summary(self) -> FitSummary:
         """Each parameter's mean and credible interval, with the diagnostics."""
         return containers.summarise(self._record)
 
-    def to_arviz(self) -> Any:
-        """An ``InferenceData`` for ArviZ 0.x, and an ``xarray.DataTree`` for 1.x."""
-        return containers.to_arviz(self._record)
+    def to_arviz(self, *, pointwise: bool | None = None, seed: int = 0) -> Any:
+        """The draws, the sampler's statistics and the table, for ArviZ.
+
+        Parameters
+        ----------
+        pointwise : bool, optional
+            Whether to add ``log_likelihood`` and ``posterior_predictive``. By default they are
+            added if they take at most 2**25 numbers.
+        seed : int, default=0
+            For the predictive draws.
+
+        Returns
+        -------
+        arviz.InferenceData or xarray.DataTree
+            The first for ArviZ 0.x, and the second for 1.x.
+        """
+        return export.to_arviz(self._record, self._model, pointwise, check_whole(seed, "seed"))
 
     def with_predictor(
         self,
@@ -76,7 +128,14 @@ class Posterior:
         response_method: str = "auto",
         positive: Hashable | None = None,
     ) -> Posterior:
-        """The same posterior, with a trained model as its output. See ``SCM.with_predictor``."""
+        """The same posterior, with a trained model as its output.
+
+        The parameters are those of ``SCM.with_predictor``.
+
+        Returns
+        -------
+        Posterior
+        """
         scm = self.scm.with_predictor(
             model,
             features=features,
@@ -120,6 +179,8 @@ class Posterior:
         """Try to falsify the model, on ``data`` or else on the table that it was fitted to."""
         record, model = fitted(self)
         seen = record.observations if data is None else read_observations(model, data, counts)
+        if not len(seen):
+            raise CausalExemptError("These draws came with no table. Pass one: check(data).")
         return run_checks(record, model, seen, check_whole(seed, "seed"))
 
     def save(self, path: str | PathLike[str]) -> None:

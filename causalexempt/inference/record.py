@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -21,9 +21,11 @@ class Record:
     parameters
         Each ``(chain, draw, *shape)``.
     statistics
-        ``lp``, the log density, and for MCMC ``diverging``. Each ``(chain, draw)``.
+        ``lp``, the log density, and for MCMC ``diverging`` and ``energy``. Each ``(chain, draw)``.
     recipe
         For ``fit_graph``, plain data from which its program can be built again.
+    points
+        The point estimate of each ``pyro.param`` that was learned.
     """
 
     parameters: Mapping[str, np.ndarray]
@@ -34,6 +36,7 @@ class Record:
     seed: int
     notes: tuple[str, ...] = ()
     recipe: Mapping[str, Any] | None = None
+    points: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -13,6 +13,7 @@ from causalexempt.scm.assumptions import constant_notes
 from causalexempt.scm.factors import Cases
 from causalexempt.scm.integrals import Integral
 from causalexempt.scm.model import Model
+from causalexempt.scm.rows import ROW
 from causalexempt.scm.structural import Tensors
 
 
@@ -74,7 +75,11 @@ def reading_notes(
         )
     if idle := [name for name in model.free_parameters if name not in informed]:
         notes.append(f"No column informs {quoted(idle)}, whose draws are from the prior alone.")
-    hidden = [n for n, site in model.sites.items() if site.latents and n not in observations.values]
+    hidden = [
+        n
+        for n, site in model.sites.items()
+        if site.latents and n not in {*observations.values, ROW}
+    ]
     if hidden:
         notes.append(f"Treated as latent, since the data has no such column: {quoted(hidden)}.")
     gaps = {n: int(np.isnan(value).sum()) for n, value in observations.values.items()}

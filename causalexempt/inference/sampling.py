@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from pyro.poutine.messenger import Messenger
 from torch import Tensor
 
 from causalexempt.inference.density import CHAINS
@@ -34,6 +35,7 @@ class Draws:
     points: np.ndarray
     lp: np.ndarray
     diverging: np.ndarray | None = None
+    energy: np.ndarray | None = None
 
     @property
     def pooled(self) -> np.ndarray:
@@ -44,7 +46,8 @@ class Draws:
         assert self.diverging is not None
         kept = np.arange(count) * self.lp.shape[1] // count
         diverging = np.logical_or.reduceat(self.diverging, kept, axis=1)
-        return Draws(self.points[:, kept], self.lp[:, kept], diverging)
+        energy = None if self.energy is None else self.energy[:, kept]
+        return Draws(self.points[:, kept], self.lp[:, kept], diverging, energy)
 
 
 class SplitHMC:
@@ -75,8 +78,8 @@ class SplitHMC:
                 while self.stages:
                     self._warm_up(*self.stages.pop(0), advance)
                 while len(kept) < length:
-                    diverged = self._move()[1]
-                    kept.append((self.points, self.lp, diverged))
+                    _, diverged, energy = self._move()
+                    kept.append((self.points, self.lp, diverged, energy))
                     advance(1)
             fields = (np.stack(own, 1) for own in zip(*kept, strict=True))
             yield Draws(*(own.reshape(CHAINS, -1, *own.shape[2:]) for own in fields)).thinned(draws)
@@ -95,8 +98,8 @@ class SplitHMC:
         if refit:
             self.frame = _refitted(self.frame, *map(np.vstack, zip(*met, strict=True)))
 
-    def _move(self) -> tuple[np.ndarray, np.ndarray]:
-        """Move all chains together. Return each one's chance to accept, and whether it diverged."""
+    def _move(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Move all chains. Return each one's chance to accept, if it diverged, and its energy."""
         frame, rng, gradients = self.frame, self.rng, self.gradients
         # An occasional finer path frees a chain from a steep tail.
         count = int(self.steps + rng.random()) * (2 if rng.random() < 0.08 else 1)
@@ -123,7 +126,7 @@ class SplitHMC:
             np.where(moves[:, 0], lp, self.lp),
         )
         self.gradients = np.where(moves, gradients, self.gradients)
-        return chance, diverged
+        return chance, diverged, np.where(moves[:, 0], before + rise, before)
 
 
 def spread_starts(
@@ -169,12 +172,25 @@ def differentiable(density: LogDensity) -> Callable[[Tensor], Tensor]:
     return log_density
 
 
+class _Momenta(Messenger):
+    """Notes the kinetic energy with which each of NUTS's paths starts, which Pyro does not keep."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.kinetic: list[float] = []
+
+    def _pyro_post_sample(self, msg: Any) -> None:
+        if msg["name"].startswith("r_t="):
+            self.kinetic.append(float(msg["value"].square().sum()) / 2)
+
+
 def nuts(density: LogDensity, frame: Whitening, rng: np.random.Generator, draws: int) -> Draws:
     """Pyro's NUTS, one chain after another."""
     from pyro.infer import MCMC, NUTS
 
     inner, chains = differentiable(frame.pulled_back(density)), []
     diverging, warm_up = np.zeros((CHAINS, draws), bool), _NUTS_WARM_UP
+    kinetic = np.zeros((CHAINS, draws))
 
     with progress("Sampling with NUTS", CHAINS * (warm_up + draws)) as advance:
 
@@ -196,8 +212,11 @@ def nuts(density: LogDensity, frame: Whitening, rng: np.random.Generator, draws:
                 hook_fn=hook,
                 disable_progbar=True,
             )
-            with torch.enable_grad():
+            with torch.enable_grad(), _Momenta() as momenta:
                 run.run()
+            kinetic[chain] = momenta.kinetic[-draws:]
             chains.append(frame.point(run.get_samples()["white"].numpy()))
             diverging[chain, run.diagnostics()["divergences"]["chain 0"]] = True
-    return Draws(np.array(chains), density(np.array(chains))[0], diverging)
+    lp = density(np.array(chains))[0]
+    # A path keeps its energy, and starts at the draw before. The first draw stands in for its own.
+    return Draws(np.array(chains), lp, diverging, kinetic - np.hstack([lp[:, :1], lp[:, :-1]]))

@@ -24,7 +24,8 @@ from causalexempt.results.diagnostics import Diagnostics
 if TYPE_CHECKING:
     from causalexempt.scm.model import Model
 
-FORMAT = 1
+# Format 1 has no point estimates, and always has a table.
+FORMAT = 2
 MAX_BYTES = 2**32
 _VERSION = "causalexempt_format"
 _HDF5 = b"\x89HDF\r\n\x1a\n"
@@ -60,6 +61,7 @@ def read(path: str | os.PathLike[str], model: Model | None) -> tuple[Record, Mod
     content = _verified(source, shown)
     record, sites = _decode(content)
     if model is not None:
+        model = _as_fitted(model, record, shown)
         if fault := difference(record, sites, model):
             raise CausalExemptError(
                 f"scm is not the model that {shown} was fitted with: {fault}. Pass that SCM, or "
@@ -78,6 +80,19 @@ def read(path: str | os.PathLike[str], model: Model | None) -> tuple[Record, Mod
                 f"{fault}. Open it with the release that saved it, or fit the graph again."
             )
     return record, model
+
+
+def _as_fitted(model: Model, record: Record, shown: str) -> Model:
+    """The model with the fit's own point estimates, and with its table as the inputs."""
+    known = getattr(model.source, "snapshot", {})
+    for name, own in record.points.items():
+        if name not in known or known[name].shape != own.shape:
+            raise CausalExemptError(
+                f"scm is not the model that {shown} was fitted with: it has no pyro.param {name!r} "
+                f"of the shape {own.shape}. Pass that SCM, or fit this one."
+            )
+    seen = record.observations
+    return model.on_table(seen.values, seen.counts).with_learned(record.points)
 
 
 def _seal(content: bytes) -> bytes:
@@ -111,7 +126,7 @@ def _verified(source: Path, shown: str) -> bytes:
         )
     if version == 0 and not sealed:
         raise foreign
-    if version != FORMAT or seal != _seal(content):
+    if not version or seal != _seal(content):
         raise CausalExemptError(
             f"{shown} is damaged: it was cut short or changed after it was saved, and fails its "
             "checksum. Restore it from a copy, or fit and save again."
@@ -138,6 +153,7 @@ def _encode(record: Record, sites: Mapping[str, Any] | None) -> bytes:
         "sample_stats": (record.statistics, _DRAWS),
         "observed_data": (record.observations.values, ("row",)),
         "constant_data": ({"counts": record.observations.counts}, ("row",)),
+        "point_estimates": (record.points, ()),
     }
     buffer = io.BytesIO()
     with h5netcdf.File(buffer, "w") as root:
@@ -177,7 +193,9 @@ def _put(group: Any, arrays: Mapping[str, np.ndarray], leading: tuple[str, ...])
                 if dim in _DRAWS:
                     group.create_variable(dim, (dim,), data=np.arange(size))
         stored = array.astype(np.int8) if array.dtype == bool else array
-        variable = group.create_variable(label, dims, data=stored, compression="gzip")
+        variable = group.create_variable(
+            label, dims, data=stored, compression="gzip" if dims else None
+        )
         if array.dtype == bool:
             # NetCDF has no booleans, and this is how xarray marks them.
             variable.attrs["dtype"] = "bool"
@@ -205,6 +223,7 @@ def _decode(content: bytes) -> tuple[Record, Mapping[str, Any] | None]:
         seed=manifest["seed"],
         notes=tuple(manifest["notes"]),
         recipe=manifest["recipe"],
+        points=arrays.get("point_estimates", {}),
     )
     return record, manifest["sites"]
 

@@ -6,6 +6,7 @@ from causalexempt.report import (  # noqa: F401  (registers its text)
     comparison_text,
     data_text,
     edge_text,
+    effect_text,
     exemption_text,
     fit_text,
     frontier,

@@ -6,16 +6,18 @@ from causalexempt.results.fit import FitSummary
 
 _SHOWN = 30
 _METHODS = {"exact": "in closed form", "laplace": "by the Laplace approximation"}
+_METHODS |= {"imported": "sampled elsewhere", "learned": "by maximum likelihood"}
 
 
 @describe.register
 def _fit(result: FitSummary) -> Page:
     chains = f"{result.chains} chains of " if result.chains > 1 else ""
     how = _METHODS.get(result.method, f"by {result.method.upper()}")
+    unchecked = result.method in ("imported", "learned") and result.diagnostics == Diagnostics()
     heading = paragraph(
-        f"Posterior from {result.people:,} people, {how}:",
+        f"Posterior{f' from {result.people:,} people' if result.people else ''}, {how}:",
         f"{chains}{result.draws:,} draws.",
-        "Converged." if result.converged else "NOT CONVERGED.",
+        *([] if unchecked else ["Converged." if result.converged else "NOT CONVERGED."]),
         *_diagnostics(result.diagnostics),
     )
     problems = [paragraph("Warning:", problem) for problem in result.diagnostics.problems]
@@ -37,7 +39,7 @@ def _diagnostics(found: Diagnostics) -> list[str]:
 
 def _parameters(result: FitSummary) -> list[str]:
     if not result.parameters:
-        return ["The model has no parameters to fit."]
+        return ["The model has no parameters with priors."]
     rows = [
         (
             name,

@@ -15,6 +15,7 @@ from causalexempt.errors import CausalExemptError, as_names, check_known, check_
 from causalexempt.predictors.adapt import Wanted, adapters
 from causalexempt.predictors.inputs import Inputs
 from causalexempt.predictors.mitigators import decides_at_random
+from causalexempt.scm.arguments import with_inputs
 from causalexempt.scm.assumptions import confounder_names, warn_if_slow
 from causalexempt.scm.columns import as_array, as_levels, broadcast_value, encode_one
 from causalexempt.scm.compile import with_priors
@@ -54,6 +55,9 @@ class SCM:
     coupling
         How a discrete site changes for the same person when its distribution does:
         ``"monotone"``, ``"gumbel"``, or a dict of those by site.
+    inputs
+        A frame, or a dict of columns and frames, by the names of the program's arguments. People
+        are its rows, and its columns are sites. ``plate`` and ``parameters`` are then not needed.
     args, kwargs
         Passed to the program.
 
@@ -80,6 +84,7 @@ class SCM:
         levels: Mapping[str, Sequence[Hashable]] | None = None,
         threshold: float | Sequence[float] | None = None,
         coupling: str | Mapping[str, str] = "monotone",
+        inputs: Any = None,
         args: Sequence[Any] = (),
         kwargs: Mapping[str, Any] | None = None,
     ) -> None:
@@ -96,6 +101,9 @@ class SCM:
         source = Source(
             program, tuple(args), dict(kwargs or {}), plate, as_names(parameters, "parameters")
         )
+        if inputs is not None:
+            source, labels = with_inputs(source, inputs, levels)
+            levels = labels if isinstance(levels, Mapping | None) else levels
         model = from_program(source, as_names(protected, "protected"), coupling)
         self._model = with_roles(model, output, features, levels, threshold)
         warn_if_slow(self._model)
@@ -214,7 +222,8 @@ class SCM:
             What is known of them: a dict for one person, or a frame. Any column of ``sample`` may
             be given, left out or missing.
         do
-            A value for each site to set, or a Series with one for each person.
+            For each site to set: a value, a Series with one for each person, or a function of
+            factual values, as in ``ce.effect``.
         hold
             Sites that keep their factual values, which blocks the paths through them.
         num_samples

@@ -5,7 +5,9 @@ from collections.abc import Collection
 import networkx as nx
 
 from causalexempt.errors import quoted, warn
+from causalexempt.scm.handler import Source
 from causalexempt.scm.model import Model, check_twins
+from causalexempt.scm.rows import ROW
 
 
 def warn_if_slow(model: Model) -> None:
@@ -20,21 +22,58 @@ def warn_if_slow(model: Model) -> None:
 
 def assumption_notes(model: Model, read: Collection[str]) -> list[str]:
     """What the prediction is, and the couplings behind the sites ``read``."""
-    return [*predictor_notes(model), *_coupling_notes(model, read)]
+    return [*predictor_notes(model), *_coupling_notes(model, read), *learned_notes(model)]
+
+
+def learned_notes(model: Model) -> list[str]:
+    if not model.learned:
+        return []
+    return [
+        f"{quoted(model.learned)} are point estimates. No interval allows for their error, so "
+        "intervals are too narrow."
+    ]
 
 
 def confounder_names(model: Model) -> tuple[str, ...]:
-    return model.confounders
+    """Their sites. In place of the row of the inputs, it names the inputs that are read."""
+    if ROW not in model.confounders:
+        return model.confounders
+    outside = model.graph.subgraph(set(model.graph) - set(model.protected))
+    read = {name for name in (*model.features, *model.read, model.output) if name in outside}
+    read = read.union(*(nx.ancestors(outside, name) for name in read))
+    return (*(n for n in model.inputs if n in read), *(n for n in model.confounders if n != ROW))
+
+
+def input_notes(model: Model, changed: Collection[str]) -> list[str]:
+    """Say which other inputs go with the ``changed`` ones in the table, yet do not follow them."""
+    source = model.source
+    if not (isinstance(source, Source) and source.inputs):
+        return []
+    if not (moved := [name for name in model.inputs if name in changed]):
+        return []
+    others = [
+        n
+        for n in model.inputs
+        if n not in moved and model.graph.out_degree(n) + (n in model.features)
+    ]
+    if not (tied := [n for n in others if any(source.inputs.are_associated(n, m) for m in moved)]):
+        return []
+    return [
+        f"The inputs {quoted(tied)} are associated with {quoted(moved)}, but have no mechanism, so "
+        "they do not follow a change in it. This sees only the direct path, and paths through "
+        "sample sites. To count the rest, make them sample sites, or use ce.fit_graph."
+    ]
 
 
 def confounder_notes(model: Model) -> list[str]:
     if not (names := confounder_names(model)):
         return []
     notes = [
-        f"{quoted(names)} cause both {quoted(model.protected)} and what is audited. The bits and "
-        "effects are those of a world in which the group is drawn apart from them, and they are "
-        "latents like any other. So visible is not the disparity that a table would show, and what "
-        "they carry, which can be redlining, is not counted. No other such cause is assumed."
+        f"{quoted(names)} count as causes of both {quoted(model.protected)} and what is audited. "
+        "The bits and effects are those of a world in which the group is drawn apart from them, "
+        "and they are latents like any other. So visible is not the disparity that a table would "
+        "show, and what they carry, which can be redlining, is not counted.",
+        *input_notes(model, model.protected),
     ]
     if share := check_twins(model):
         notes.append(
@@ -88,9 +127,9 @@ def unread_notes(model: Model, critical: tuple[str, ...]) -> list[str]:
 
 def constant_notes(model: Model) -> list[str]:
     """Say, of a fitted model, which weights the fit left alone."""
-    if not (names := model.structure.constants):
+    if not (names := [name for name in model.structure.constants if name not in model.learned]):
         return []
     return [
         f"Each pyro.param ({quoted(names)}) was not fitted, and keeps the value that it had when "
-        "the SCM was made. To fit one, give it a prior with pyro.sample."
+        "the SCM was made. To fit one, name it in learn=, or give it a prior with pyro.sample."
     ]

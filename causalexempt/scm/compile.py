@@ -82,14 +82,18 @@ def interpret(source: Source) -> Interpreter:
         model = as_found(vectorised=False, fallback="torch.vmap cannot run it")
     if (name := _first_unsteady_site(model)) is None:
         return model
-    if (tried := source.plate_axis.get(name, 0)) < 2 and not model.sites[name].latents:
+    if (
+        (tried := source.plate_axis.get(name, 0)) < 2
+        and not source.inputs
+        and not model.sites[name].latents
+    ):
         # Another axis that happens to be as long as the plate may have been taken for people.
         with suppress(CausalExemptError):
             return interpret(replace(source, plate_axis={**source.plate_axis, name: tried + 1}))
     raise CausalExemptError(
         f"Site {name!r} depends on the other people in the plate, or on a person's place in it, as "
         "a mean, a rank or a column of data would. Make it a function of the same person's sites, "
-        "with a sample site for each covariate."
+        "and pass columns of data through inputs=."
     )
 
 

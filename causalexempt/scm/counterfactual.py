@@ -11,12 +11,14 @@ import pandas as pd
 
 from causalexempt.errors import CausalExemptError, as_names, check_known, warn
 from causalexempt.progress import progress
+from causalexempt.scm.actions import Rule, applied, read_by, rules_in
 from causalexempt.scm.assumptions import assumption_notes
 from causalexempt.scm.columns import encode, encode_one
 from causalexempt.scm.evidence import Evidence, agrees, impossible, outcomes_of, read_evidence
 from causalexempt.scm.grid import Grid, NotEnumerableError
 from causalexempt.scm.model import Model
 from causalexempt.scm.particles import determined, infer_noise
+from causalexempt.scm.rows import ROW
 from causalexempt.scm.sites import Values, take
 from causalexempt.scm.symbols import row_codes
 
@@ -41,15 +43,17 @@ def counterfactual(
     model.check_fitted()
     evidence, held = read_evidence(model, observed), as_names(hold, "hold")
     check_known(held, list(model.sites), kind="site", argument="hold")
-    action = _read_action(model, do, len(evidence), getattr(observed, "index", None))
-    if both := [name for name in held if name in action]:
+    rules = rules_in(model, do, "do")
+    constants = {name: value for name, value in do.items() if name not in rules}
+    action = _read_action(model, constants, len(evidence), getattr(observed, "index", None))
+    if both := [name for name in held if name in do]:
         raise CausalExemptError(f"{both[0]!r} is in both do and hold. Choose one.")
     notes = [*evidence.notes, *assumption_notes(model, model.sites)]
     effective = np.full(len(evidence), np.inf)
     try:
-        parts = _gather(_enumerated(model, evidence, action, held))
+        parts = _gather(_enumerated(model, evidence, action, rules, held))
     except NotEnumerableError:
-        parts = _gather(_weighted(model, evidence, action, held, draws, seed, effective))
+        parts = _gather(_weighted(model, evidence, action, rules, held, draws, seed, effective))
     if (few := np.flatnonzero(effective < min(_FEW_DRAWS, draws / 2))).size:
         notes.append(
             f"Few draws count for {len(few):,} of {len(evidence):,} rows: row "
@@ -76,9 +80,6 @@ def counterfactual(
 
 
 def _read_action(model: Model, do: Mapping[str, Any], people: int, index: Any) -> Values:
-    if not isinstance(do, Mapping):
-        raise CausalExemptError('do takes a dict of sites and values, such as {"sex": 1}.')
-    check_known(do, list(model.sites), kind="site", argument="do")
     action = {}
     for name, value in do.items():
         site = model.sites[name]
@@ -105,9 +106,15 @@ def _is_reordered(own: pd.Index, index: Any) -> bool:
 
 
 def _enumerated(
-    model: Model, evidence: Evidence, action: Values, held: tuple[str, ...]
+    model: Model,
+    evidence: Evidence,
+    action: Values,
+    rules: Mapping[str, Rule],
+    held: tuple[str, ...],
 ) -> Iterator[Outcomes]:
     """List every world, and give each person those that agree with them."""
+    if model.inputs:
+        raise NotEnumerableError("These people need not be among the rows of the inputs.")
     structure, sites = model.structure, model.sites
     grid = Grid(structure, [latent for site in sites.values() for latent in site.latents])
     which_action, actions = row_codes(np.hstack([np.zeros((len(evidence), 0)), *action.values()]))
@@ -121,7 +128,8 @@ def _enumerated(
         factual, changed = grid.run(noise, {}, sites), []
         for index in range(len(actions)):
             do = take(action, np.full(len(weights), (which_action == index).argmax()))
-            values = grid.run(noise, do | {name: factual[name] for name in held}, sites)
+            do |= applied(model, rules, factual) | {name: factual[name] for name in held}
+            values = grid.run(noise, do, sites)
             changed.append(np.hstack(list(values.values())))
         return weights, factual, changed
 
@@ -148,6 +156,7 @@ def _weighted(
     model: Model,
     evidence: Evidence,
     action: Values,
+    rules: Mapping[str, Rule],
     held: tuple[str, ...],
     draws: int,
     seed: int,
@@ -155,7 +164,11 @@ def _weighted(
 ) -> Iterator[Outcomes]:
     """Push each person's draws through the intervention. Fills in ``effective`` as it goes."""
     structure, rng, done, cells = model.structure, np.random.default_rng(seed), 0, 0
-    moved = set().union(*(nx.descendants(model.graph, name) for name in action)) - {*action, *held}
+    changed = {*action, *rules}
+    moved = set().union(*(nx.descendants(model.graph, name) for name in changed)) - {
+        *changed,
+        *held,
+    }
     certain = determined(model, evidence.sites, len(evidence), moved)
     width = structure.noise_size + sum(site.size for site in model.sites.values())
     with progress("Counterfactuals", len(evidence)) as advance:
@@ -167,8 +180,12 @@ def _weighted(
                 kept = _meet_outcomes(model, own, particles.noise[:, 0])
                 rows, noise = people[kept.nonzero()[0]], particles.noise[:, 0, kept]
                 observed = take(evidence.sites, rows)
-                factual = structure.run(noise, observed, held)
-                values = _run_anchored(model, noise, take(action, rows) | factual, observed)
+                factual = structure.run(noise, observed, dict.fromkeys([*held, *read_by(rules)]))
+                do = model.inputs_in(observed) | take(action, rows) | applied(model, rules, factual)
+                do |= {name: factual[name] for name in held}
+                if model.inputs:
+                    do[ROW] = np.zeros((len(rows), 1))
+                values = _run_anchored(model, noise, do, observed)
                 outcome, table = row_codes(np.hstack([rows[:, None], *values.values()]))
                 if not certain[people[0]]:
                     effective[people] = particles.effective * kept.mean(axis=1)

@@ -16,6 +16,7 @@ from causalexempt.errors import CausalExemptError, quoted
 from causalexempt.scm.abduction import Plan, plan_abduction
 from causalexempt.scm.dependence import dependence_of
 from causalexempt.scm.model import Model
+from causalexempt.scm.rows import ROW
 from causalexempt.scm.sites import Column, Latent, Values, noise_rows
 from causalexempt.scm.symbols import row_codes
 
@@ -89,6 +90,7 @@ def factorise(model: Model, values: Values, limit: float = np.inf) -> list[Cases
     if not cells:
         return []
     known = ~np.isnan(np.column_stack(list(cells.values())))
+    _check_inputs(model, values, known.any(axis=1))
     for position, column in enumerate(cells):
         site = model.sites[column[0]]
         # A gap in a leaf only drops its own term, so it needs no pattern of its own.
@@ -114,6 +116,15 @@ def factorise(model: Model, values: Values, limit: float = np.inf) -> list[Cases
     return found
 
 
+def _check_inputs(model: Model, values: Values, anyone: np.ndarray) -> None:
+    for name in model.inputs:
+        if (gaps := anyone & (np.isnan(values[name][:, 0]) if name in values else True)).any():
+            raise CausalExemptError(
+                f"Row {gaps.argmax()} has no value of the input {name!r}. An input has no "
+                "mechanism to infer it from, so give it for everyone."
+            )
+
+
 def _parts(model: Model, seen: set[Column]) -> Iterator[_Key]:
     """The observed and the hidden columns of each factor."""
     graph, sites = dependence_of(model).graph, model.sites
@@ -127,7 +138,8 @@ def _parts(model: Model, seen: set[Column]) -> Iterator[_Key]:
             pending += [] if other in links else [other]
             links.add_edge(column, other)
     by_site: dict[str, set[Column]] = {}
-    for part in nx.connected_components(links):
+    # Inputs are taken as given, and have no density.
+    for part in (own for own in nx.connected_components(links) if (ROW, 0) not in own):
         site = sites[min(part & seen)[0]]
         noise = [name for name, _ in part - seen if sites[name].latents]
         plain = len(part & seen) == 1 and len(noise) == (not site.latents)

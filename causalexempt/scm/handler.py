@@ -17,9 +17,10 @@ from pyro.poutine.messenger import Messenger
 from pyro.poutine.runtime import _PYRO_STACK
 from pyro.poutine.util import site_is_subsample
 from torch import Tensor
-from torch.distributions import transform_to
+from torch.distributions import biject_to, transform_to
 
 from causalexempt.errors import CausalExemptError
+from causalexempt.scm.inputs import Inputs
 from causalexempt.scm.precision import Comparison, Float64, narrow_for_script
 from causalexempt.scm.sites import Layout
 
@@ -48,6 +49,10 @@ class Source:
         For a deterministic site with several axes as long as the plate, which of those is people.
     margins
         The rounding error of each of the program's own comparisons.
+    inputs
+        How the program is called on a table, if it takes one.
+    learned, learning
+        The ``pyro.param`` values that are fitted, and whether they are parameters for that fit.
     """
 
     function: Callable[..., Any]
@@ -60,6 +65,9 @@ class Source:
     snapshot: dict[str, Tensor] = field(default_factory=dict)
     plate_axis: Mapping[str, int] = field(default_factory=dict)
     margins: Mapping[Comparison, float] = field(default_factory=dict)
+    inputs: Inputs | None = None
+    learned: tuple[str, ...] = ()
+    learning: bool = False
 
 
 @dataclass(frozen=True)
@@ -92,36 +100,60 @@ def execute(
     # A PyroModule writes to the parameter store directly, so it gets an empty one to write to.
     hook = torch.nn.modules.module.register_module_forward_pre_hook(narrow_for_script)
     with hook, pyro.get_param_store().scope(), suppress(Enough), handler, mode:
-        source.function(*source.args, **source.kwargs)
+        program = partial(source.function, *source.args, **source.kwargs)
+        program() if source.inputs is None else source.inputs.run(program)
 
 
-class _Handler(Messenger):
-    def __init__(
-        self,
-        source: Source,
-        mode: Float64,
-        person: Callable[[Call], Tensor],
-        parameter: Callable[[Call], Tensor],
-    ) -> None:
+class Flat(dist.TorchDistribution):
+    """The prior under which the peak of an unconstrained density is the maximum likelihood."""
+
+    arg_constraints: Any = {}  # noqa: RUF012
+
+    def __init__(self, initial: Tensor, constraint: Any) -> None:
+        self.initial, self.constraint = initial, constraint
+        super().__init__(event_shape=initial.shape, validate_args=False)
+
+    @property
+    def support(self) -> Any:
+        return self.constraint
+
+    def sample(self, sample_shape: Any = ()) -> Tensor:
+        return self.initial.double().expand((*sample_shape, *self.initial.shape))
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        transform = biject_to(self.constraint)
+        return -transform.log_abs_det_jacobian(transform.inv(value), value).sum()
+
+
+class Constants(Messenger):
+    """Gives each ``pyro.param`` the value that it had when the program first asked for it."""
+
+    def __init__(self, source: Source, mode: Float64) -> None:
         super().__init__()
-        self.source, self.mode, self.person, self.parameter = source, mode, person, parameter
+        self.source, self.mode = source, mode
         self.stored = pyro.get_param_store().get_state()
-        self.plate_size = 1
-        self.among_people = source.plate is None
-        self.seen: set[str] = set()
 
     def _pyro_param(self, msg: Any) -> None:
         name, snapshot = msg["name"], self.source.snapshot
-        if msg["fn"] != pyro.get_param_store().get_param:
-            # With module_local_params, the module keeps the value, and this function returns it.
-            return _settle(msg, snapshot.setdefault(name, msg["fn"]().detach().clone()))
         if msg["value"] is not None:
             # One of the program's own handlers, such as substitute, has set it.
             return _settle(msg, msg["value"])
         if name not in snapshot:
-            value = self._initial(name, *msg["args"][1:2], **msg["kwargs"])
+            # With module_local_params, the module keeps the value, and its function returns it.
+            local = msg["fn"] != pyro.get_param_store().get_param
+            value = (
+                msg["fn"]() if local else self._initial(name, *msg["args"][1:2], **msg["kwargs"])
+            )
             snapshot[name] = value.detach().clone()
-        _settle(msg, snapshot[name])
+        if name not in self.source.learned:
+            return _settle(msg, snapshot[name])
+        _settle(msg, self._learned(name, msg))
+        # A module goes on with its own weight, whatever pyro.param returns.
+        for weight in (own for own in msg["args"][1:2] if isinstance(own, torch.nn.Parameter)):
+            self.mode.swaps[id(weight)] = msg["value"]
+
+    def _learned(self, name: str, msg: Any) -> Tensor:
+        return self.source.snapshot[name]
 
     def _initial(self, name: str, /, initial: Any = None, **options: Any) -> Tensor:
         """What Pyro would give: the store's value, a module's own, or the initial one."""
@@ -135,6 +167,32 @@ class _Handler(Messenger):
         constraint = options.get("constraint", dist.constraints.real)
         transform = transform_to(constraint)
         return value if constraint.check(value).all() else transform(transform.inv(value))
+
+
+class _Handler(Constants):
+    def __init__(
+        self,
+        source: Source,
+        mode: Float64,
+        person: Callable[[Call], Tensor],
+        parameter: Callable[[Call], Tensor],
+    ) -> None:
+        super().__init__(source, mode)
+        self.person, self.parameter, self.free = person, parameter, dict[str, Tensor]()
+        self.plate_size = 1
+        self.among_people = source.plate is None
+        self.seen: set[str] = set()
+
+    def _learned(self, name: str, msg: Any) -> Tensor:
+        if not self.source.learning:
+            return super()._learned(name, msg)
+        if name not in self.free:
+            known = self.stored["constraints"] | pyro.get_param_store().get_state()["constraints"]
+            constraint = msg["kwargs"].get("constraint", known.get(name, dist.constraints.real))
+            self.free[name] = self.parameter(
+                Call(name, Flat(self.source.snapshot[name], constraint))
+            )
+        return self.free[name]
 
     def _pyro_sample(self, msg: Any) -> None:
         name, fn = msg["name"], msg["fn"]
@@ -162,6 +220,8 @@ class _Handler(Messenger):
 
     def _members(self, name: str, fn: Any) -> Tensor:
         size = min(fn.size, fn.subsample_size or fn.size)
+        if self.source.inputs and name == self.source.plate:
+            return torch.arange(self.source.inputs.size)
         if size < fn.size and name != self.source.plate:
             raise CausalExemptError(
                 f"The plate {name!r} is subsampled, so it picks its items at random outside any "
@@ -189,6 +249,11 @@ class _Handler(Messenger):
                 f"parameters: {name!r} is deterministic. Name sample sites only."
             )
         weight = partial(_weight, msg, people)
+        if (inputs := source.inputs) is not None:
+            if name not in inputs.axes:
+                return fn if computed else self.parameter(Call(name, fn, weight=weight))
+            layout = Layout(inputs.size, inputs.axes[name] if inputs.size > 1 else None)
+            return self.person(Call(name, fn, layout, (), weight))
         if people is not None:
             self._enter(people, name)
         elif computed and (name in source.parameters or not self.among_people):

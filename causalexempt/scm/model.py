@@ -18,6 +18,7 @@ import torch
 from causalexempt.errors import CausalExemptError, as_names, check_known, quoted
 from causalexempt.scm.columns import Columns, Levels
 from causalexempt.scm.compile import compile_program, measure_rounding
+from causalexempt.scm.dry_runs import on_table
 from causalexempt.scm.families import coupling_of
 from causalexempt.scm.handler import Source
 from causalexempt.scm.interpreted import Interpreter
@@ -184,7 +185,7 @@ class Model:
 
     def frame(self, values: Values) -> pd.DataFrame:
         """People as users see them: their sites, then the prediction and the decision if any."""
-        frame = self.columns.frame(values)
+        frame = self.columns.frame({name: own for name, own in values.items() if name != ROW})
         if self.predictor or self.cuts:
             score = self.score(values)
             if self.predictor:
@@ -226,19 +227,62 @@ class Model:
 
     def with_fixed(self, values: Tensors) -> Model:
         """The model with some sites or parameters set for everyone. Its graph may lose edges."""
-        return self._rebuilt(self._source, {**self.structure.fixed, **values})
+        return self._rebuilt(self.source, {**self.structure.fixed, **values})
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """The sites that are arguments of the program."""
+        return (
+            source.inputs.sites
+            if isinstance(source := self.source, Source) and source.inputs
+            else ()
+        )
+
+    @property
+    def observed_arguments(self) -> Mapping[str, str]:
+        """The site that observes each argument which is an outcome."""
+        source = self.source
+        return source.inputs.outcomes if isinstance(source, Source) and source.inputs else {}
+
+    def inputs_in(self, values: Values) -> Values:
+        """The intervention that gives people their own inputs, which their noise does not."""
+        return {name: values[name] for name in self.inputs}
+
+    def on_table(self, values: Values, counts: np.ndarray) -> Model:
+        """The model whose inputs are those of these rows."""
+        if not (self.inputs and isinstance(self.source, Source) and len(counts)):
+            return self
+        columns = {name: own[:, 0] for name, own in values.items()}
+        return self._rebuilt(
+            on_table(self.source, columns, counts, self.levels), self.structure.fixed
+        )
+
+    @property
+    def learned(self) -> tuple[str, ...]:
+        return self.source.learned if isinstance(self.source, Source) else ()
+
+    def with_learned(self, values: Mapping[str, Any], learning: bool = False) -> Model:
+        """The model with these ``pyro.param`` values, or with them as parameters to start from."""
+        if not (values and isinstance(source := self.source, Source)):
+            return self
+        snapshot = source.snapshot | {name: torch.as_tensor(own) for name, own in values.items()}
+        source = replace(source, snapshot=snapshot, learned=tuple(values), learning=learning)
+        return self._rebuilt(source, self.structure.fixed)
 
     def with_uniform(self, name: str) -> Model:
         """The model with one more site, which is uniform from 0 to 1 and has no causes."""
-        source, size = self._source, self.structure.plate_size
+        source, size = self.source, self.structure.plate_size
         if isinstance(source, Source):
             program = partial(_then_uniform, source.function, name, source.plate, size)
-            return self._rebuilt(replace(source, function=program), self.structure.fixed)
+            inputs = source.inputs and replace(source.inputs, axes={**source.inputs.axes, name: 0})
+            return self._rebuilt(
+                replace(source, function=program, inputs=inputs), self.structure.fixed
+            )
         added = Mechanism(name, (), (), _uniform, partial(coupling_of, gumbel=False))  # type: ignore[arg-type]
         return self._rebuilt((*source, added), self.structure.fixed)
 
     @property
-    def _source(self) -> Source | tuple[Mechanism, ...]:
+    def source(self) -> Source | tuple[Mechanism, ...]:
         return self.origin.source if isinstance(self.origin, Interpreter) else self.origin
 
     def _rebuilt(self, source: Source | tuple[Mechanism, ...], fixed: Tensors) -> Model:

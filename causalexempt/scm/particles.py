@@ -22,6 +22,7 @@ from causalexempt.scm.factors import Cases, factorise
 from causalexempt.scm.integrals import Integral, Quadrature, or_impossible
 from causalexempt.scm.model import Model
 from causalexempt.scm.probes import probe_noise
+from causalexempt.scm.rows import ROW
 from causalexempt.scm.sites import Values, noise_rows, only, take
 from causalexempt.scm.sobol import as_noise, as_uniform, resample, shifted, sobol
 from causalexempt.scm.structural import Tensors
@@ -101,6 +102,8 @@ def infer_noise(
 def determined(model: Model, values: Values, people: int, moved: Collection[str]) -> np.ndarray:
     """Whether each person's row fixes all noise that could show when ``moved`` sites change."""
     known = np.zeros((people, model.structure.noise_size), bool)
+    if model.inputs:
+        known[:, model.sites[ROW].rows] = True
     for cases in factorise(model, values):
         if not cases.factor.plan.irregular:
             known[cases.rows[:, None], sorted(cases.factor.plan.spent_rows)] = True

@@ -34,6 +34,13 @@ def writes_in_place(name: str) -> bool:
     return name in _ASSIGNMENTS or (name.endswith("_") and not name.endswith("__"))
 
 
+def swapped(item: Any, swaps: Mapping[int, Tensor]) -> Any:
+    """The item, or the list or tuple of items, with each tensor whose id is listed replaced."""
+    if swaps and type(item) in (list, tuple):
+        return type(item)(swapped(own, swaps) for own in item)
+    return swaps.get(id(item), item)
+
+
 def as_typed(tensor: Tensor) -> tuple[Tensor, Tensor]:
     """A float32 tensor in float64, with 0.7f as 0.7, and where float32 had lost digits."""
     try:
@@ -96,6 +103,8 @@ class Float64(TorchFunctionMode):
         While margins are being measured, the difference between the sides of each comparison.
     strict
         Set while our own code runs, whose comparisons mean exactly what they say.
+    swaps
+        By id, what stands in for a module's own weights.
     batched
         A tensor that ``torch.vmap`` maps over. New buffers are made like it, since vmap cannot
         write one value for each person into a buffer that all people share.
@@ -105,6 +114,7 @@ class Float64(TorchFunctionMode):
         super().__init__()
         self.margins, self.jitter, self.strict = margins, jitter, False
         self.compared: dict[Comparison, Tensor] = {}
+        self.swaps: dict[int, Tensor] = {}
         self.batched: Tensor | None = None
         self.after("")
 
@@ -116,6 +126,9 @@ class Float64(TorchFunctionMode):
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
         name = getattr(func, "__name__", "")
+        if self.swaps and (name != "__get__" or func.__self__.__name__ in ("T", "mT", "data")):
+            args = swapped(args, self.swaps)
+            kwargs = {key: swapped(own, self.swaps) for key, own in (kwargs or {}).items()}
         if name == "__get__":
             # Float32 weights are widened where they are used, and nn.GRU compares dtypes first.
             found = func(*args)

@@ -21,9 +21,9 @@ class Row(dist.TorchDistribution):
     arg_constraints: Any = {}  # noqa: RUF012
     support = dist.constraints.nonnegative_integer
 
-    def __init__(self, running: Tensor) -> None:
+    def __init__(self, running: Tensor, people: int) -> None:
         self.running = running
-        super().__init__(validate_args=False)
+        super().__init__(torch.Size([people]), validate_args=False)
 
 
 class RowCoupling(Coupling):
@@ -36,7 +36,7 @@ class RowCoupling(Coupling):
         self.finite = len(fn.running) <= _MAX_LISTED
 
     def forward(self, noise: Tensor) -> Tensor:
-        return torch.searchsorted(self.steps(), ndtr(noise[..., 0]).contiguous())
+        return torch.searchsorted(self.fn.running[:-1], ndtr(noise[..., 0]).contiguous())
 
     def steps(self) -> Tensor:
-        return self.fn.running[:-1]
+        return self.fn.running[:-1].expand(*self.components, -1)

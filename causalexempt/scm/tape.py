@@ -6,14 +6,14 @@ What does not depend on those tensors is not recorded, so it is computed only on
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from copy import copy
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
-from weakref import ref
 
 import torch
 from torch import Tensor
-from torch.distributions import Distribution, Transform
+from torch.distributions import Distribution, ExpTransform, Transform
 from torch.utils.weak import WeakIdKeyDictionary
 
 from causalexempt.scm.precision import writes_in_place
@@ -22,6 +22,9 @@ from causalexempt.scm.precision import writes_in_place
 _METADATA = {"shape", "size", "dim", "ndim", "ndimension", "numel", "nelement", "__len__", "dtype"}
 _METADATA |= {"device", "is_floating_point", "is_complex", "requires_grad", "is_cuda", "layout"}
 _METADATA |= {"__hash__", "is_contiguous", "stride", "is_sparse", "result_type", "is_nested"}
+_METADATA |= {"_cdata"}
+# The inverse of a transform only refers to it, and cannot be copied.
+_INVERSE = type(ExpTransform().inv)
 
 
 class Slot(NamedTuple):
@@ -184,10 +187,13 @@ def _mapped(item: Any, function: Callable[[Any], Any]) -> Any:
     if type(item) is dict:
         return {key: function(part) for key, part in item.items()}
     if isinstance(item, Distribution | Transform) and not isinstance(item, torch.nn.Module):
-        # A transform refers weakly to its inverse, which refers back to the original.
-        made = object.__new__(type(item))
-        kept = {key: None if isinstance(own, ref) else own for key, own in vars(item).items()}
-        vars(made).update(_mapped(kept, function))
+        if isinstance(item, _INVERSE):
+            return function(item.inv).inv
+        made = copy(item)
+        if isinstance(made, Transform):
+            # Its cached inverse refers back to the original.
+            vars(made)["_inv"] = None
+        vars(made).update(_mapped(vars(made), function))
         return made
     return item
 

@@ -32,12 +32,14 @@ def confounded(rule, chance=lambda w: 0.2 + 0.6 * w):
 @pytest.mark.parametrize(("rule", "total", "visible", "non_exempt"), TABLE)
 def test_the_reference_values(rule, total, visible, non_exempt):
     expected = {"total": total, "visible": visible, "non_exempt": non_exempt}
-    exact, sampled = (ce.audit(confounded(rule), critical="x", method=m) for m in ("exact", "sampled"))
+    exact, sampled = (
+        ce.audit(confounded(rule), critical="x", method=m) for m in ("exact", "sampled")
+    )
     for name, value in expected.items():
         assert getattr(exact, name) == pytest.approx(value, abs=1e-6)
         assert getattr(sampled, name) == pytest.approx(value, abs=0.003)
     assert (exact.confounders, exact.latents) == (("w",), ("w", "a", "b"))
-    assert "'w' cause both 'z'" in exact.notes[0]
+    assert "'w' count as causes of both 'z'" in exact.notes[0]
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -47,10 +49,15 @@ def test_random_models_match_brute_force(seed):
     oracle.roots["z"] = oracle.roots["u0"] @ table
 
     def program():
-        value = {u: pyro.sample(u, dist.Categorical(torch.tensor(oracle.roots[u]))) for u in oracle.latents}
+        value = {
+            u: pyro.sample(u, dist.Categorical(torch.tensor(oracle.roots[u])))
+            for u in oracle.latents
+        }
         value["z"] = pyro.sample("z", dist.Categorical(torch.tensor(table)[value["u0"]]))
         for name, (parents, own) in oracle.features.items():
-            value[name] = pyro.deterministic(name, torch.tensor(own)[tuple(map(value.get, parents))])
+            value[name] = pyro.deterministic(
+                name, torch.tensor(own)[tuple(map(value.get, parents))]
+            )
         pyro.deterministic("y", torch.tensor(oracle.rule)[tuple(map(value.get, oracle.features))])
 
     found = ce.audit(ce.SCM(program, protected="z", output="y"), critical="x0")
@@ -73,7 +80,9 @@ def test_a_continuous_confounder():
     found, plain = (ce.audit(ce.SCM(own, **roles), critical="w") for own in (program, apart))
     # x crosses 0.5 for those whose w + e, of variance 2, lies within 0.5 of 0.
     assert found.flip_rate == pytest.approx(torch.erf(torch.tensor(0.25)).item(), abs=0.003)
-    assert found.to_frame().value.tolist() == pytest.approx(plain.to_frame().value.tolist(), abs=0.005)
+    assert found.to_frame().value.tolist() == pytest.approx(
+        plain.to_frame().value.tolist(), abs=0.005
+    )
 
 
 def test_samples_and_counterfactuals_keep_the_real_joint_distribution():

@@ -117,15 +117,25 @@ def test_people_have_the_distribution_and_twins_keep_their_rank(name):
     for x, weight in ((people.x[people.z == 1], None), (twins.x, twins._weight)):
         points = np.quantile(x, np.linspace(0.05, 0.95, 19), method="lower")
         shares = [np.average(x <= point, weights=weight) for point in points]
-        assert np.abs(shares - cdf(points)).max() < 1.63 / np.sqrt(600 if weight is not None else len(x))
+        assert np.abs(shares - cdf(points)).max() < 1.63 / np.sqrt(
+            600 if weight is not None else len(x)
+        )
     assert (twins.x.to_numpy() >= people.x[people.z == 0].to_numpy()[twins._row]).all()
 
 
 @pytest.mark.parametrize(
     ("family", "mean", "variance"),
     [
-        (lambda z: dist.Dirichlet(tensor(1 + z, 3, 5)), [0.2, 0.3, 0.5], lambda p: p * (1 - p) / 11),
-        (lambda z: dist.Multinomial(8, tensor(1 + z, 3, 5)), [1.6, 2.4, 4], lambda n: n * (1 - n / 8)),
+        (
+            lambda z: dist.Dirichlet(tensor(1 + z, 3, 5)),
+            [0.2, 0.3, 0.5],
+            lambda p: p * (1 - p) / 11,
+        ),
+        (
+            lambda z: dist.Multinomial(8, tensor(1 + z, 3, 5)),
+            [1.6, 2.4, 4],
+            lambda n: n * (1 - n / 8),
+        ),
     ],
 )
 def test_vectors_with_a_fixed_total(family, mean, variance):

@@ -2,6 +2,7 @@
 
 import random
 import tracemalloc
+import warnings
 
 import numpy as np
 import pyro
@@ -76,7 +77,7 @@ def test_bad_mechanisms(mechanism, cause):
         ({"coupling": "gumble"}, "Did you mean 'gumbel'"),
         ({"method": "exakt"}, "Did you mean 'exact'"),
         ({"plate": "people"}, "no plate 'people'"),
-        ({"protected": []}, "at least one"),
+        ({"protected": []}, "no protected site"),
         ({"output": None}, "no output"),
         ({"threshold": float("nan")}, "threshold takes"),
     ],
@@ -92,10 +93,7 @@ def test_a_protected_site_that_shares_a_latent_with_a_feature():
         gender = pyro.sample("gender", dist.Bernoulli(0.499 + 0.002 * region))
         pyro.deterministic("score", pyro.deterministic("coding", region + gender))
 
-    with pytest.raises(
-        ce.CausalExemptError, match="'gender' shares the latent 'region' with 'coding'"
-    ):
-        audit(program)
+    assert audit(program).confounders == ("region",)
     assert audit(program, protected=["gender", "region"]).total == pytest.approx(1.5, abs=0.01)
 
 
@@ -106,8 +104,8 @@ def test_a_protected_site_that_descends_from_a_feature(convert):
         gender = pyro.sample("gender", dist.Bernoulli(0.49 + 0.02 * convert(coding)))
         pyro.deterministic("score", coding + gender)
 
-    with pytest.raises(ce.CausalExemptError, match="'gender' descends from 'coding'"):
-        audit(program)
+    with warnings.catch_warnings(action="ignore"):
+        assert audit(program).confounders == ("ability",)
 
 
 def test_a_rare_level_that_confounds_a_slow_program_is_found():
@@ -116,7 +114,10 @@ def test_a_rare_level_that_confounds_a_slow_program_is_found():
         pyro.deterministic("gender", origin > 0)
         pyro.deterministic("score", torch.tensor(int(origin) == 1))
 
-    with pytest.raises(ce.CausalExemptError, match="'gender' descends from 'origin'"):
+    with (
+        warnings.catch_warnings(action="ignore"),
+        pytest.raises(ce.CausalExemptError, match="'gender' is fixed by 'origin'"),
+    ):
         audit(program)
 
 

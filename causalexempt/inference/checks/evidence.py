@@ -91,7 +91,7 @@ def gather(record: Record, model: Model, observations: Observations, seed: int) 
     # Leaving out rows with gaps would bias the rest, whenever gaps depend on other columns.
     real = {
         name: np.where(np.isnan(people[name]), drawn, people[name]) if name in people else drawn
-        for name, drawn in model.structure.run(noise, {}, wanted).items()
+        for name, drawn in model.structure.run(noise, model.inputs_in(people), wanted).items()
     }
     crowd = _simulate(record, model, wanted, len(rows), rng)
     columns = [
@@ -105,7 +105,9 @@ def gather(record: Record, model: Model, observations: Observations, seed: int) 
         for site, index in seen[:MAX_COLUMNS]
     ]
     membership, everyone, groups = _groups(model, real, crowd, record.observations)
-    held_out = observations is not record.observations and record.parameters
+    held_out = (
+        observations is not record.observations and record.parameters and len(record.observations)
+    )
     return Evidence(
         people=people,
         noise=noise,

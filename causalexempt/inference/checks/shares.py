@@ -12,6 +12,7 @@ from causalexempt.inference.checks.columns import Column
 from causalexempt.inference.checks.comparison import UNTESTED, Comparison, Contrasts
 from causalexempt.inference.checks.evidence import Evidence, Group
 from causalexempt.scm.model import Model
+from causalexempt.scm.rows import ROW
 
 _QUANTILES = np.array([0.03, 0.12, 0.3, 0.5, 0.7, 0.88, 0.97])
 _LATENT_QUANTILES = np.array([0.15, 0.5, 0.85])
@@ -36,7 +37,9 @@ def latent_gaps(model: Model, evidence: Evidence) -> Iterator[Comparison]:
     """
     seen = {column.sites[0] for column in evidence.columns}
     everyone, cuts = evidence.everyone, ndtri(_LATENT_QUANTILES)
-    for latent in (own for own in model.latents if own not in model.confounding):
+    for latent in (
+        own for own in model.latents if own not in model.confounding and own.site != ROW
+    ):
         witnesses = seen & {latent.site, *nx.descendants(model.graph, latent.site)}
         if not witnesses:
             continue

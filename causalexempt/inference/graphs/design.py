@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from scipy.special import logit
 from torch import Tensor
 
 from causalexempt.inference.graphs.recipe import Form, Variable
@@ -103,6 +104,8 @@ def standardised(variable: Variable, value: Tensor) -> Tensor:
     if variable.levels and variable.numbered:
         value = as_tensor(variable.levels)[value.long()]
     number = value.log() if variable.kind == "positive" else value.double()
+    if variable.kind == "zero-inflated":
+        number = (number / np.exp(variable.inside[0])).log1p()
     return (number - variable.centre) / variable.scale
 
 
@@ -112,6 +115,15 @@ def calibrated(variable: Variable, values: np.ndarray, people: np.ndarray) -> Va
     shares = np.bincount(inverse, people) / people.sum()
     if variable.nominal:
         return replace(variable, reference=int(distinct[shares.argmax()]))
+    if variable.kind in ("zero-inflated", "share"):
+        ends = [
+            end for end in ((0.0, 1.0) if variable.kind == "share" else (0.0,)) if end in distinct
+        ]
+        inner = ~np.isin(distinct, ends)
+        linked = (logit if variable.kind == "share" else np.log)(distinct[inner])
+        mean = np.average(linked, weights=shares[inner])
+        spread = np.sqrt(np.average((linked - mean) ** 2, weights=shares[inner]))
+        variable = replace(variable, ends=ends, inside=[float(mean), float(spread)])
     numbers = standardised(variable, as_tensor(distinct)).numpy()
     centre = shares @ numbers
     scale = np.sqrt(shares @ (numbers - centre) ** 2)

@@ -9,6 +9,7 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 from torch.distributions import constraints
+from torch.special import ndtr, ndtri
 
 from causalexempt.scm.couplings import Categorical, Coupling, GumbelMax, between, waiting_time
 from causalexempt.scm.families import coupling_of
@@ -51,9 +52,18 @@ class MultinomialLogit(NamedTuple):
     logits: Tensor
 
 
+class Hurdle(NamedTuple):
+    """Exactly 0, exactly 1, or else a continuous value, with these logits along a last axis."""
+
+    logits: Tensor
+    inside: dist.TransformedDistribution
+
+
 def coupling(fn: Any, gumbel: bool) -> Coupling:
     if isinstance(fn, OrderedLogistic):
         return _Ordered(fn)
+    if isinstance(fn, Hurdle):
+        return _Hurdle(fn)
     if isinstance(fn, MultinomialLogit):
         return _Multinomial(fn) if gumbel else Categorical(dist.Categorical(logits=fn.logits))
     return cast(Coupling, coupling_of(fn, gumbel))
@@ -97,6 +107,54 @@ class _Ordered(Coupling):
 
     def checks(self) -> dict[str, Tensor]:
         return {"predictor": self.fn.predictor.isfinite()}
+
+
+class _Hurdle(Coupling):
+    """The inverse CDF. Its density is with respect to length and a unit mass at each end."""
+
+    mixed = True
+    components = shape = torch.Size()
+
+    def __init__(self, fn: Hurdle) -> None:
+        self.fn, self.normal, [self.link] = fn, fn.inside.base_dist, fn.inside.transforms
+        self.zero, self.one, self.rest = fn.logits.softmax(-1).unbind(-1)
+        self.top = 1.0 if isinstance(self.link, dist.transforms.SigmoidTransform) else torch.inf
+
+    def forward(self, noise: Tensor) -> Tensor:
+        below, above = ndtr(noise[..., 0]) - self.zero, ndtr(-noise[..., 0]) - self.one
+        tail = ndtri((torch.minimum(below, above) / self.rest).clamp(1e-300, 0.5))
+        value = self.link(
+            self.normal.loc + self.normal.scale * torch.where(below < above, tail, -tail)
+        )
+        return torch.where(below < 0, 0.0, torch.where(above < 0, 1.0, value))
+
+    def inverse(self, value: Tensor, noise: Tensor) -> Tensor:
+        score, inner = self._score(value), (value > 0) & (value < self.top)
+        below = torch.where(
+            inner, self.zero + self.rest * ndtr(score), (value > 0) * (1 - self.one)
+        )
+        above = torch.where(
+            inner, self.one + self.rest * ndtr(-score), (value <= 0) * (1 - self.zero)
+        )
+        return between(below, above, torch.where(value > 0, self.one, self.zero) * ~inner, noise)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        zero, one, rest = self.fn.logits.log_softmax(-1).unbind(-1)
+        inner = rest + self.fn.inside.log_prob(self._within(value))
+        found = torch.where(value == 0, zero, torch.where(value == self.top, one, inner))
+        return torch.where((value < 0) | (value > self.top), -torch.inf, found)
+
+    def _within(self, value: Tensor) -> Tensor:
+        return torch.where((value > 0) & (value < self.top), value, 0.5)
+
+    def _score(self, value: Tensor) -> Tensor:
+        return (self.link.inv(self._within(value)) - self.normal.loc) / self.normal.scale
+
+    def fingerprint(self, noise: Tensor) -> Tensor:
+        return self.normal.loc + self.zero + 2 * self.one
+
+    def checks(self) -> dict[str, Tensor]:
+        return {"loc": (self.normal.loc + self.zero).isfinite()}
 
 
 class _Multinomial(GumbelMax):

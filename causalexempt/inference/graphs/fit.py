@@ -25,6 +25,7 @@ def fit_graph(
     threshold: float | Sequence[float] | None = None,
     mechanisms: str | Mapping[str, str | Sequence[Any]] | None = None,
     counts: str | None = None,
+    latent: str | Iterable[str] = (),
     method: str = "auto",
     seed: int = 0,
     time_limit: float | None = None,
@@ -34,7 +35,8 @@ def fit_graph(
     Parameters
     ----------
     graph
-        A ``networkx.DiGraph``, or ``(cause, effect)`` pairs. Each node is a column of ``data``.
+        A ``networkx.DiGraph``, or ``(cause, effect)`` pairs. Each node is a column of ``data``,
+        or is ``latent``.
     data
         A frame with a row for each person. Cells may be missing.
     protected
@@ -44,10 +46,14 @@ def fit_graph(
         model with ``with_predictor``.
     mechanisms
         ``"linear"`` or ``"flexible"`` for every column, or a dict by column. An entry is a kind
-        (``"continuous"``, ``"positive"``, ``"count"``, ``"binary"``, ``"ordered"`` or
-        ``"categorical"``), a form, both (``"linear count"``), or a list of ordered levels.
+        (``"continuous"``, ``"positive"``, ``"zero-inflated"``, ``"share"``, ``"count"``,
+        ``"binary"``, ``"ordered"`` or ``"categorical"``), a form, both (``"linear count"``), or a
+        list of ordered levels.
     counts
         A column that says how many people each row stands for.
+    latent
+        Nodes that nobody measured. Each is standard normal, with no causes and two children or
+        more, of which one is made to rise with it.
     method, seed, time_limit
         As for ``ce.fit``.
 
@@ -64,6 +70,7 @@ def fit_graph(
         threshold=threshold,
         mechanisms=mechanisms,
         counts=counts,
+        latent=latent,
     )
     model = build(planned.recipe, planned.observations.values)
     record = fit_model(model, planned.observations, method, seed, end)

@@ -30,23 +30,26 @@ def choose_mechanism(
         free = not parents or {variable.name, *names} <= set(protected)
         if free or _table_size(variable, parents) <= largest[form]:
             return Form(names, table=True)
-    if form == "linear":
+    # A curve or a free shape in a child could stand in for its latent parent.
+    if form == "linear" or (form is None and any(own.kind == "latent" for own in parents)):
         return Form(names)
 
-    used = variable.width * sum(parent.width for parent in parents) + max(len(variable.levels), 2)
+    used = _equations(variable) * sum(parent.width for parent in parents) + max(
+        len(variable.levels), 2
+    )
     room = float("inf") if form else min(affordable - used, _MAX_EXTRAS)
     # On a spike, the likelihood of a free shape has no maximum.
     shaped = variable.kind in ("continuous", "positive") and not tied
     if shaped := shaped and (cost := _shape_size(parents)) <= room:
         room -= cost
     pairs = sorted(
-        map(Term, combinations(parents, 2)),
+        map(Term, combinations([own for own in parents if own.kind != "latent"], 2)),
         key=lambda term: (not any(each.name in protected for each in term.parents), term.size),
     )
     kept = []
     for term in [*(Term((parent,), curve=True) for parent in parents if parent.bends), *pairs]:
-        if term.size * variable.width <= room:
-            room -= term.size * variable.width
+        if term.size * _equations(variable) <= room:
+            room -= term.size * _equations(variable)
             kept.append(term)
     return Form(
         names,
@@ -60,9 +63,13 @@ def parameter_count(name: str, mechanism: Form, variables: Mapping[str, Variable
     variable, parents = variables[name], [variables[parent] for parent in mechanism.parents]
     if mechanism.table:
         return _table_size(variable, parents)
-    slopes = variable.width * sum(term.size for term in terms_of(mechanism, variables))
-    own = len(variable.levels) - 1 if variable.levels else 2
+    slopes = _equations(variable) * sum(term.size for term in terms_of(mechanism, variables))
+    own = len(variable.levels) - 1 if variable.levels else 2 + len(variable.ends)
     return own + slopes + (_shape_size(parents) if mechanism.shaped else 0)
+
+
+def _equations(variable: Variable) -> int:
+    return variable.width + len(variable.ends)
 
 
 def _table_size(variable: Variable, parents: Sequence[Variable]) -> int:

@@ -61,7 +61,7 @@ def choose_variable(
     if spec.kind is None:
         _check_not_identifier(name, counts, column.kind == "numbers")
     kind = spec.kind or _suited_kind(column, counts, protected)
-    if kind in ("continuous", "positive", "count"):
+    if kind in ("continuous", "positive", "count", "zero-inflated", "share"):
         if protected:
             raise CausalExemptError(
                 f"The protected column {name!r} must hold a few groups, not {len(values):,} "
@@ -132,9 +132,20 @@ def _suited_kind(column: Column, counts: pd.Series, protected: bool) -> str:
         return "ordered"
     if len(values) <= MAX_LEVELS and repeated and spike(counts) and not protected:
         return "ordered"
+    tie, is_share = spike(counts), values[0] >= 0 and values[-1] <= 1 and len(values) > _FEW_VALUES
+    if (
+        tie
+        and (tie[0] == values[0] == 0 or (is_share and tie[0] == 1))
+        and len(values) > _FEW_VALUES
+    ):
+        return "share" if is_share else "zero-inflated"
     skew = _skewness(values, shares)
     if values[0] > 0 and skew > 1 and abs(_skewness(np.log(values), shares)) < skew / 2:
         return "positive"
+    # A normal law with these moments would put one in forty beyond an end.
+    mean = shares @ values
+    if is_share and min(mean, 1 - mean) < 2 * np.sqrt(shares @ (values - mean) ** 2):
+        return "share"
     return "continuous"
 
 
@@ -174,6 +185,11 @@ def _check_numbers(name: str, values: list[Any], numeric: bool, kind: str) -> No
         stray, need = values, "numbers"
     elif kind == "count":
         stray, need = [value for value in values if value < 0 or value % 1], "whole numbers from 0"
+    elif kind in ("zero-inflated", "share"):
+        top, need = (1, "numbers from 0 to 1") if kind == "share" else (np.inf, "numbers from 0")
+        stray = [value for value in values if not 0 <= value <= top]
+        if not stray and sum(0 < value < top for value in values) < 2:
+            stray, need = values, "two or more different values beside its ends"
     else:
         stray, need = [v for v in values if v <= 0 and kind == "positive"], "numbers above 0"
     if stray:

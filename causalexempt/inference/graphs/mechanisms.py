@@ -16,6 +16,7 @@ from torch import Tensor
 from causalexempt.errors import CausalExemptError
 from causalexempt.inference.graphs.design import Term, as_tensor, effect, terms_of
 from causalexempt.inference.graphs.distributions import (
+    Hurdle,
     MultinomialLogit,
     OrderedLogistic,
     SinhArcsinh,
@@ -79,7 +80,7 @@ def build(recipe: Recipe, values: Values) -> Model:
 def _least_whole(kind: str, dtype: Any) -> float | None:
     if kind == "continuous":
         return 0.0 if getattr(dtype, "kind", None) == "u" else -np.inf
-    return 1.0 if kind == "positive" else None
+    return {"positive": 1.0, "zero-inflated": 0.0}.get(kind)
 
 
 def _labels(levels: list[Any], dtype: Any) -> list[Any]:
@@ -109,7 +110,8 @@ class _Equation:
         nominal = self.variable.kind == "categorical"
         self.gumbel = nominal and bool(self.parents) and name not in recipe.protected
         self.made_from = recipe, name, set(taken)
-        kind = "continuous" if self.variable.kind == "positive" else self.variable.kind
+        alike = {"positive": "continuous", "zero-inflated": "hurdle", "share": "hurdle"}
+        kind = alike.get(self.variable.kind, self.variable.kind)
         self.conditional = self.table() if self.form.table else getattr(self, kind)()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -201,6 +203,36 @@ class _Equation:
 
         return conditional
 
+    def latent(self) -> Conditional:
+        return lambda values: dist.Normal(as_tensor(0.0), 1.0)
+
+    def hurdle(self) -> Conditional:
+        """A logistic regression for each end that people have, and a normal one between them."""
+        (centre, scale), is_share = self.variable.inside, self.variable.kind == "share"
+        base, shift = self.normal("base", 2.5), self.regression(self.terms)
+        noise = self.parameter("noise", dist.LogNormal(as_tensor(-0.5), 1.5))
+        ends = {
+            end: (
+                self.normal(f"base at {end:g}", 5.0),
+                self.regression(self.terms, f"at {end:g} by "),
+            )
+            for end in self.variable.ends
+        }
+        link = dist.transforms.SigmoidTransform() if is_share else dist.transforms.ExpTransform()
+
+        def conditional(values: Mapping[str, Tensor]) -> Any:
+            mean = (values[base] + shift(values)).clamp(-_FARTHEST, _FARTHEST)
+            odds = [
+                values[ends[end][0]] + ends[end][1](values) if end in ends else 0 * mean - 1e4
+                for end in (0, 1)
+            ]
+            normal = dist.Normal(centre + scale * mean, scale * values[noise])
+            return Hurdle(
+                torch.stack([*odds, 0 * mean], -1), dist.TransformedDistribution(normal, [link])
+            )
+
+        return conditional
+
     def regression(self, terms: list[Term], label: str = "", scale: float = 2.5) -> Conditional:
         weights = self.weights(terms, label=label, scale=scale)
         return lambda values: effect(terms, values, weights(values))
@@ -210,7 +242,9 @@ class _Equation:
     ) -> Conditional:
         """Those of the terms, end to end. Curves and interactions are taken to be smaller."""
         names = [
-            self.normal(label + term.name, scale if term.linear else 1.0, term.size, *width)
+            self.parameter(term.name, dist.HalfNormal(as_tensor(np.full((1, *width), scale))))
+            if not label and term.name in self.form.rises_with
+            else self.normal(label + term.name, scale if term.linear else 1.0, term.size, *width)
             for term in terms
         ]
         return lambda values: torch.cat(

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from math import prod
 from typing import Any
 
@@ -24,7 +24,7 @@ from causalexempt.tables.frames import named_columns
 
 MAX_PARAMETERS = 2000
 _ROWS_TO_TEST = 5000
-_UNMEASURED = " For a cause that nobody measured, write a Pyro program and use ce.fit."
+_UNMEASURED = " If it is a cause that nobody measured, name it in latent=."
 
 
 @dataclass(frozen=True)
@@ -43,22 +43,25 @@ def plan(
     threshold: Any = None,
     mechanisms: Any = None,
     counts: str | None = None,
+    latent: Any = (),
 ) -> Plan:
     groups = as_names(protected, "protected")
     parents = causal_order(as_dag(graph), groups)
     output = None if output is None else one_name(output, "output")
     counts = None if counts is None else one_name(counts, "counts")
     check_known([] if output is None else [output], list(parents), kind="node", argument="output")
-    specs, table = read_specs(mechanisms, list(parents)), as_table(data)
+    hidden, table = as_names(latent, "latent"), as_table(data)
+    _check_latents(hidden, parents, [*groups, output], table)
+    specs = read_specs(mechanisms, [name for name in parents if name not in hidden])
     if counts in parents:
         raise CausalExemptError(
             f"counts: {counts!r} says how many people each row is, so take it out of the graph."
         )
-    raw, people, unused = named_columns(table, dict.fromkeys(parents, "graph"), counts, _UNMEASURED)
+    raw, people, unused = named_columns(table, dict.fromkeys(specs, "graph"), counts, _UNMEASURED)
     raw, people = {name: cells[people > 0] for name, cells in raw.items()}, people[people > 0]
 
-    variables: dict[str, Variable] = {}
-    chosen: dict[str, Form] = {}
+    variables = {name: Variable(name, "latent") for name in hidden}
+    chosen = {name: Form([]) for name in hidden}
     values: dict[str, np.ndarray] = {}
     notes: list[str] = []
     for name, spec in specs.items():
@@ -82,15 +85,52 @@ def plan(
             if spec.kind is None:
                 warn(notes[-1])
 
+    for name in hidden:
+        notes.append(_fix_sign(name, variables, chosen))
     cuts = _as_cuts(threshold)
     recipe = Recipe(variables, chosen, list(groups), output, None if cuts is None else list(cuts))
     _check_roles(recipe)
     _check_size(recipe)
-    for name in variables:
+    for name in (name for name in specs if not set(parents[name]) & set(hidden)):
         _check_has_noise(recipe, name, values)
     notes += _empty_groups(recipe, values)
     columns = {name: value[:, None] for name, value in values.items()}
     return Plan(recipe, Observations(columns, people, tuple(unused)), tuple(notes))
+
+
+def _check_latents(
+    hidden: Sequence[str], parents: Mapping[str, list[str]], roles: Sequence[str | None], table: Any
+) -> None:
+    check_known(hidden, list(parents), kind="node of the graph", argument="latent")
+    for name in hidden:
+        children = [child for child in parents if name in parents[child]]
+        faults = {
+            "is protected or the output, which need a column": name in roles,
+            "is a column of the data. Drop one or the other": name in map(str, table.columns),
+            "has causes. Point those at its children instead": bool(parents[name]),
+            "has fewer than two children, so it cannot be told from a child's own noise. Take it "
+            "out of the graph": len(children) < 2,
+        }
+        if fault := next((text for text, found in faults.items() if found), None):
+            raise CausalExemptError(f"latent: {name!r} {fault}.")
+
+
+def _fix_sign(name: str, variables: Mapping[str, Variable], forms: dict[str, Form]) -> str:
+    """Make one child rise with a latent, whose negative would otherwise fit as well."""
+    children = [child for child, form in forms.items() if name in form.parents]
+    suited = [child for child in children if variables[child].width == 1]
+    if not suited:
+        raise CausalExemptError(
+            f"latent: each child of {name!r} is categorical, so none can fix its sign. Give it a "
+            "child that is a number, binary or ordered."
+        )
+    # A child that fixes no other latent's sign keeps two latents from trading places.
+    child = min(suited, key=lambda own: (len(forms[own].rises_with), bool(variables[own].levels)))
+    forms[child] = replace(forms[child], rises_with=[*forms[child].rises_with, name])
+    note = f"{name!r} is latent: standard normal, and defined as what raises {child!r}."
+    if len(children) == 2:
+        note += " With two children, the data show only the product of its effects on them."
+    return note
 
 
 def _check_roles(recipe: Recipe) -> None:

@@ -8,14 +8,23 @@ from typing import Any
 
 from causalexempt.errors import CausalExemptError
 
-# Version 1 has no dtypes.
-VERSION = 2
-KINDS = ("continuous", "positive", "count", "binary", "ordered", "categorical")
+# Version 1 has no dtypes, and version 2 no latents or masses.
+VERSION = 3
+KINDS = (
+    "continuous",
+    "positive",
+    "count",
+    "binary",
+    "ordered",
+    "categorical",
+    "zero-inflated",
+    "share",
+)
 
 
 @dataclass(frozen=True)
 class Variable:
-    """What a column holds, and how it looks to its children.
+    """What a column holds, and how it looks to its children. A latent has the kind "latent".
 
     Attributes
     ----------
@@ -29,6 +38,10 @@ class Variable:
         Those of its spline in standard units, and the matrix that makes the curves orthonormal.
     dtype
         That of the column in the table, as ``dtype_as_data`` gives it.
+    ends
+        For a zero-inflated column or a share, which of 0 and 1 some people have exactly.
+    inside
+        The mean and standard deviation of its other values: of their logarithms, or their logits.
     """
 
     name: str
@@ -40,6 +53,8 @@ class Variable:
     knots: list[float] = field(default_factory=list)
     mix: list[list[float]] = field(default_factory=list)
     dtype: dict[str, Any] | None = None
+    ends: list[float] = field(default_factory=list)
+    inside: list[float] = field(default_factory=list)
 
     @property
     def nominal(self) -> bool:
@@ -73,6 +88,8 @@ class Form:
         The parents that enter through a spline, and those that interact.
     shaped
         Whether continuous noise has a free skew and tail, and a spread for each level of a parent.
+    rises_with
+        The latent parents whose sign this column fixes.
     """
 
     parents: list[str]
@@ -80,6 +97,7 @@ class Form:
     curves: list[str] = field(default_factory=list)
     pairs: list[list[str]] = field(default_factory=list)
     shaped: bool = False
+    rises_with: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -103,7 +121,7 @@ class Recipe:
 
     @classmethod
     def from_data(cls, data: Mapping[str, Any]) -> Recipe:
-        if data["version"] not in (1, VERSION):
+        if data["version"] not in range(1, VERSION + 1):
             raise CausalExemptError(
                 f"The saved graph has the format {data['version']!r}, and this version reads up to "
                 f"{VERSION}. Upgrade causalexempt, or fit the graph again."

@@ -158,7 +158,10 @@ def test_a_bad_column_is_named_with_its_remedy(x, mechanism, message):
         ([("z", "x")], {"mechanisms": {"w": "linear"}}, "mechanisms: there is no node"),
         ([("z", "sum"), ("x", "sum")], {}, "'sum' is an exact function of 'z', 'x'"),
         ([("z", "a"), ("a", "b")], {}, "parameters.*for 'b'"),
-        ([("x", "z"), ("x", "w")], {"output": "w"}, "protected site 'z' descends from 'x'"),
+        ([("z", "x"), ("k", "x")], {"latent": "k"}, "'k' has fewer than two children"),
+        ([("z", "k"), ("k", "x"), ("k", "w")], {"latent": "k"}, "'k' has causes"),
+        ([("w", "z"), ("w", "x")], {"latent": "w"}, "'w' is a column"),
+        ([("z", "x")], {"mechanisms": {"x": "share"}}, "numbers from 0 to 1"),
     ],
 )
 def test_a_bad_graph_is_refused(graph, options, message):

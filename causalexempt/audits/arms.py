@@ -1,0 +1,147 @@
+"""The two arms of an effect, run on the same people."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from causalexempt.errors import CausalExemptError, check_known, quoted
+from causalexempt.scm.actions import Rule, applied, read_by, rules_in
+from causalexempt.scm.columns import encode, encode_one
+from causalexempt.scm.model import Model
+from causalexempt.scm.sites import Values
+
+#: Gives the wanted sites of some people, under an intervention.
+Run = Callable[[Values, Collection[str]], Values]
+
+
+@dataclass(frozen=True)
+class Action:
+    constants: Values
+    rules: Mapping[str, Rule]
+
+    @classmethod
+    def of(cls, model: Model, do: Mapping[str, Any], argument: str) -> Action:
+        rules = rules_in(model, do, argument)
+        fixed = {n: own for n, own in do.items() if n not in rules}
+        return cls(
+            {n: encode_one(model.sites[n], own, model.levels).ravel() for n, own in fixed.items()},
+            rules,
+        )
+
+    def on(self, model: Model, factual: Values) -> Values:
+        return self.constants | applied(model, self.rules, factual)
+
+
+@dataclass(frozen=True)
+class Condition:
+    """Who counts: those whose factual sites have one of ``among``, and who pass ``tests``."""
+
+    among: Values
+    tests: Mapping[str, Rule]
+
+    @classmethod
+    def of(cls, model: Model, given: Mapping[str, Any]) -> Condition:
+        tests = rules_in(model, given, "given")
+        among = {}
+        for name in (name for name in given if name not in tests):
+            site = model.sites[name]
+            listed = site.size == 1 and pd.api.types.is_list_like(given[name])
+            found = encode(site, [*given[name]] if listed else given[name], model.levels)
+            if np.isnan(found).any() or not found.size or found.size % site.size:
+                raise CausalExemptError(f"given: {name!r} needs a value, a list or a function.")
+            among[name] = found.reshape(-1, site.size)
+        return cls(among, tests)
+
+    @property
+    def reads(self) -> list[str]:
+        return [*self.among, *read_by(self.tests)]
+
+    def met(self, model: Model, factual: Values) -> Any:
+        met: Any = True
+        for name, options in self.among.items():
+            met = met & model.rounding[name].agrees(factual[name][..., None, :], options).all(
+                -1
+            ).any(-1)
+        for test in self.tests.values():
+            met = met & test(model, factual).astype(bool).all(-1)
+        return met
+
+
+@dataclass(frozen=True)
+class Arms:
+    """``evidence`` has values that no simulated person would hit, and that are conditioned on."""
+
+    outcome: str
+    do: Action
+    baseline: Action
+    hold: tuple[str, ...]
+    through: tuple[str, ...]
+    given: Condition
+    evidence: Values
+
+    def sources(self, model: Model) -> tuple[str, ...]:
+        """The sites that the outcome's column is made from."""
+        homes = {column: name for name, site in model.sites.items() for column in site.columns}
+        after = [
+            *([model.output_name] if model.predictor else []),
+            *([model.decision_column] if model.cuts else []),
+        ]
+        check_known([self.outcome], [*homes, *after], kind="site", argument="outcome")
+        return model.output_sources if self.outcome in after else (homes[self.outcome],)
+
+    @property
+    def factual_sites(self) -> list[str]:
+        return [*self.given.reads, *read_by(self.do.rules), *read_by(self.baseline.rules)]
+
+    def totals(self, model: Model, run: Run, weights: np.ndarray) -> np.ndarray:
+        """Over the last axis of people who count: their weight, their change and their baseline."""
+        sources = self.sources(model)
+        factual = run(self.evidence, self.factual_sites) if self.factual_sites else {}
+        usual = self.baseline.on(model, factual)
+        before = run(usual, dict.fromkeys([*sources, *self.hold]))
+        action = self.do.on(model, factual) | {name: before[name] for name in self.hold}
+        if self.through:
+            action = usual | run(action, self.through)
+        start, end = (self._outcome(model, own) for own in (before, run(action, sources)))
+        counted = weights * self.given.met(model, factual)
+        terms = np.broadcast_arrays(1.0, end - start, start, counted)[:3]
+        return np.stack([(np.where(counted > 0, own, 0) * counted).sum(-1) for own in terms])
+
+    def _outcome(self, model: Model, values: Values) -> np.ndarray:
+        values = {name: values[name] for name in self.sources(model)}
+        shape = next(iter(values.values())).shape[:-1]
+        flat = {name: own.reshape(-1, own.shape[-1]) for name, own in values.items()}
+        is_site = any(self.outcome in model.sites[name].columns for name in flat)
+        column = (model.columns if is_site else model).frame(flat)[self.outcome]
+        if isinstance(column.dtype, pd.CategoricalDtype) or column.dtype.kind == "O":
+            column = column.astype("category")
+            if len(labels := self.labels(model) or column.cat.categories.tolist()) > 2:
+                raise self._nominal(labels)
+            column = (column == labels[-1]).where(column.notna())
+        elif (
+            is_site
+            and not self.labels(model)
+            and (site := model.sites[next(iter(flat))]).nominal
+            and site.size == 1
+        ):
+            raise self._nominal(range(site.levels or 0))
+        return column.to_numpy(float, na_value=np.nan).reshape(shape)
+
+    def labels(self, model: Model) -> list[Any]:
+        predicted = model.predictor and self.outcome == model.output
+        return (
+            list(model.predictor.codes or ())
+            if model.predictor and predicted
+            else list(model.levels.get(self.outcome, ()))
+        )
+
+    def _nominal(self, labels: Any) -> CausalExemptError:
+        return CausalExemptError(
+            f"outcome: {self.outcome!r} has the levels {quoted(labels)}, which have no mean. Add a "
+            "site that says whether it is one of them, and name that."
+        )

@@ -1,0 +1,156 @@
+"""From MODEL and its options to the SCM or posterior that a subcommand works on."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import causalexempt as ce
+from causalexempt.cli.model_files import kind_of, load_model, load_posterior
+from causalexempt.cli.options import Many
+from causalexempt.errors import CausalExemptError
+from causalexempt.tables.options import Layout, Spelling
+
+ModelArgument = Annotated[
+    str,
+    Argument(
+        metavar="MODEL",
+        help="A bundled name, a .py file that defines scm, a graph (edges such as "
+        "'sex -> hours', DOT, DAGitty or GML), or a posterior saved as .nc.",
+    ),
+]
+Data = Annotated[
+    Path | None, Option(metavar="FILE", help="CSV, TSV, xlsx or Parquet to fit the model to.")
+]
+FitMethod = Annotated[str, Option(help="auto, nuts, svi or laplace.")]
+Latent = Annotated[
+    Many, Option(metavar="A,B", help="Sites or nodes that have no column on purpose.")
+]
+Learn = Annotated[Many, Option(metavar="A,B", help="A program's pyro.params and modules to fit.")]
+Save = Annotated[
+    Path | None, Option(metavar="FILE.nc", help="Keep the posterior, with the fitted table.")
+]
+NumDraws = Annotated[
+    int | None, Option(metavar="N", help="How many of the posterior's draws to use.")
+]
+Mechanisms = Annotated[
+    Many,
+    Option(
+        metavar="COLUMN=KIND",
+        help="With edges: a kind or form, such as 'linear count', or levels in order, such "
+        "as low,middle,high. Repeatable. Alone, linear or flexible is for all columns.",
+    ),
+]
+
+
+@dataclass(frozen=True, kw_only=True)
+class SubjectRequest:
+    """A fit takes a while, so what can be checked before it is. ``roles`` are for a graph."""
+
+    model: str
+    data: Path | None
+    posterior: Path | None
+    save: Path | None
+    counts: str | None
+    method: str
+    latent: list[str]
+    learn: list[str]
+    mechanisms: list[str]
+    layout: Layout
+    spelling: Spelling
+    seed: int
+    roles: Mapping[str, Any] = field(default_factory=dict)
+    time_limit: float | None = None
+
+    def __post_init__(self) -> None:
+        kind = kind_of(self.model)
+        if kind != "edges":
+            graph_only = {**self.roles, "mechanism": self.mechanisms}
+            _refuse(graph_only, "a file of edges; other models carry their own")
+        elif not (self.data and all(self.roles.get(own, True) for own in ("protected", "output"))):
+            if not Path(self.model).is_file():
+                raise CausalExemptError(
+                    f"There is no file {self.model!r}. Check the path of MODEL."
+                )
+            needs = "--data, --protected and --output" if self.roles else "--data"
+            raise CausalExemptError(f"A file of edges needs {needs}.")
+        if kind != "program":
+            _refuse(
+                {"posterior": self.posterior, "learn": self.learn}, "a bundled model or a .py file"
+            )
+        if kind == "posterior" or self.posterior:
+            _refuse({"data": self.data}, "fitting, and a saved posterior is fitted already")
+        if self.data is None:
+            fitting = {
+                "counts": self.counts,
+                "save": self.save,
+                "latent": self.latent,
+                "learn": self.learn,
+            }
+            reading = self.layout != Layout() or self.spelling != Spelling()
+            fitting |= {"fit-method": self.method != "auto", "names, --skip and the like": reading}
+            _refuse(fitting, "use with --data")
+        if (save := self.save) and (
+            save.suffix.lower() != ".nc" or not save.expanduser().parent.is_dir()
+        ):
+            raise CausalExemptError(
+                f"--save takes a name that ends in .nc, in a folder that exists, not {str(save)!r}."
+            )
+
+    def definitions(self) -> dict[str, Any]:
+        """The names that the model's file defines, if it is a program."""
+        return load_model(self.model) if kind_of(self.model) == "program" else {}
+
+    def subject(
+        self, defined: Mapping[str, Any], named: Sequence[str], argument: str = "site"
+    ) -> Any:
+        """``named`` are sites that were given as ``argument``, which are checked before a fit."""
+        scm = defined.get("scm")
+        if self.posterior or kind_of(self.model) == "posterior":
+            return load_posterior(self.posterior or Path(self.model), scm)
+        if self.data is None:
+            self._check_fitted(scm)
+            return scm
+        from causalexempt.cli.fitting import Fitting
+        from causalexempt.tables.rows import DataFile
+
+        file = DataFile(self.data, self.layout, self.spelling)
+        fitting = Fitting(
+            file,
+            self.counts,
+            {argument: named},
+            self.latent,
+            self.method,
+            self.seed,
+            self.time_limit,
+        )
+        if defined:
+            fitted = fitting.program(defined["scm"], defined.get("counts"), self.learn)
+        else:
+            fitted = fitting.graph(Path(self.model), self.mechanisms, **self.roles)
+        if self.save is not None:
+            fitted.save(self.save)
+        return fitted
+
+    def _check_fitted(self, scm: Any) -> None:
+        from causalexempt.scm.api import model_of
+
+        if isinstance(scm, ce.SCM) and model_of(scm).free_parameters:
+            raise CausalExemptError(
+                f"{self.model} is unfitted: its parameters have priors but no values. Give a table "
+                "with --data FILE, or a saved fit with --posterior FILE.nc."
+            )
+
+
+def with_notes_of(subject: Any, result: Any) -> Any:
+    """There is no posterior to ask, so how the table was read and fitted goes with the result."""
+    added = [note for note in getattr(subject, "notes", ()) if note not in " ".join(result.notes)]
+    return replace(result, notes=(*result.notes, *added))
+
+
+def _refuse(given: Mapping[str, Any], purpose: str) -> None:
+    for flag, value in given.items():
+        if value:
+            raise CausalExemptError(f"--{flag}: this is for {purpose}. Leave it out.")

@@ -1,0 +1,41 @@
+"""The effect of an intervention, as a sentence."""
+
+from collections.abc import Mapping
+
+from causalexempt.report.audit_text import distrust
+from causalexempt.report.layout import Page, describe, listed, notes, paragraph
+from causalexempt.results.effects import Effect, PosteriorEffect
+
+
+@describe.register(Effect)
+@describe.register(PosteriorEffect)
+def _effect(result: Effect) -> Page:
+    low, high = result.interval()
+    against = _settings(result.baseline) if result.baseline else "what happened"
+    clauses = [f"Setting {_settings(result.do)}, against {against}"]
+    if result.hold:
+        clauses.append(f"with {listed(result.hold)} held at the baseline")
+    if result.through:
+        clauses.append(f"only through {listed(result.through)}")
+    if result.given:
+        clauses.append(f"among people with {_settings(result.given)}")
+    finding = (
+        f"{', '.join(clauses)}, changes the mean of {result.outcome} by {result.value:+.4g}, from "
+        f"{result.baseline_mean:.4g}."
+    )
+    if isinstance(result, PosteriorEffect):
+        method = (
+            f"Method: {result.method}, in each of {result.draws['value'].size} draws. The 95% "
+            f"credible interval is [{low:.4g}, {high:.4g}], and the simulation error is "
+            f"{result.simulation_error['value']:.1g}."
+        )
+        others = notes(result)[len(result.fit_problems) :]
+        return Page(*distrust(result), paragraph(finding), paragraph(method), *others)
+    method = f"Method: {result.method}."
+    if result.method != "exact":
+        method += f" The 95% interval of the simulation is [{low:.4g}, {high:.4g}]."
+    return Page(paragraph(finding), paragraph(method), *notes(result))
+
+
+def _settings(values: Mapping[str, str]) -> str:
+    return listed([f"{name} = {value}" for name, value in values.items()])

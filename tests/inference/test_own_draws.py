@@ -1,0 +1,197 @@
+"""Draws from elsewhere, point estimates, and what ArviZ is given."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+import pyro
+import pyro.distributions as dist
+import pytest
+import torch
+from matplotlib import pyplot
+from pyro.infer import MCMC, NUTS, SVI, Predictive, Trace_ELBO
+from pyro.infer.autoguide import AutoMultivariateNormal
+from scipy import stats
+from torch import nn
+
+import causalexempt as ce
+from tests import idioms
+
+with warnings.catch_warnings(action="ignore"):
+    import arviz as az
+
+TABLE = idioms.TABLE.assign(years=lambda own: (own.years - 7) / 4)
+ARGUMENTS = [torch.tensor(TABLE[name].to_numpy()).float() for name in ("female", "years", "pay")]
+CONTRAST = {"outcome": "obs", "do": {"female": 1}, "baseline": {"female": 0}}
+
+
+def regression(female, years, pay=None):
+    b = pyro.sample("b", dist.Normal(torch.zeros(3), 2.0).to_event(1))
+    with pyro.plate("data", len(years)):
+        pyro.sample("obs", dist.Normal(b[0] + b[1] * (female - 0.5) + b[2] * years, 1.0), obs=pay)
+
+
+X = np.column_stack([np.ones(len(TABLE)), TABLE.female - 0.5, TABLE.years])
+COVARIANCE = np.linalg.inv(X.T @ X + np.eye(3) / 4)
+MEAN, SD = COVARIANCE @ X.T @ TABLE.pay, np.sqrt(COVARIANCE[1, 1])
+
+
+@pytest.fixture(scope="module")
+def scm():
+    return ce.SCM(regression, inputs=TABLE[["female", "years"]], protected="female")
+
+
+@pytest.fixture(scope="module")
+def fitted(scm):
+    return ce.fit(scm, TABLE)
+
+
+@pytest.fixture
+def own_state():
+    with torch.random.fork_rng(), pyro.get_param_store().scope():
+        torch.manual_seed(0)
+        yield
+
+
+def check(posterior, within=0.3):
+    found = ce.effect(posterior, **CONTRAST)
+    assert found.value == pytest.approx(MEAN[1], abs=within * SD)
+    assert found.posterior_sd["value"] == pytest.approx(SD, rel=0.25)
+
+
+def test_our_fit_gives_the_closed_form(fitted):
+    check(fitted, 0.2)
+
+
+@pytest.mark.filterwarnings("ignore:The (effective sample size|chains disagree)")
+def test_the_users_own_nuts_gives_it_too(scm, own_state, tmp_path):
+    mcmc = MCMC(NUTS(regression), 400, 100, disable_progbar=True)
+    mcmc.run(*ARGUMENTS)
+    posterior = ce.Posterior.from_draws(scm, mcmc, TABLE)
+    check(posterior)
+    assert posterior.diagnostics.divergences == 0
+    for draws in (mcmc.get_samples(), mcmc.get_samples(group_by_chain=True), posterior.to_arviz()):
+        bare = ce.Posterior.from_draws(scm, draws)
+        assert bare.draws.equals(posterior.draws)
+    bare.save(tmp_path / "fit.nc")
+    assert ce.load(tmp_path / "fit.nc", scm).draws.equals(posterior.draws)
+    assert bare.check(TABLE).verdict != "rejected"
+    assert "sampled elsewhere" in repr(bare)
+
+
+def test_a_guide_gives_it_too(scm, own_state):
+    guide = AutoMultivariateNormal(regression)
+    svi = SVI(regression, guide, pyro.optim.ClippedAdam({"lr": 0.1, "lrd": 0.993}), Trace_ELBO())
+    for _ in range(600):
+        svi.step(*ARGUMENTS)
+    check(ce.Posterior.from_draws(scm, guide), 0.5)
+    drawn = Predictive(regression, guide=guide, num_samples=300)(*ARGUMENTS[:2])
+    check(posterior := ce.Posterior.from_draws(scm, drawn), 0.5)
+    assert any("'obs' were not used" in note for note in posterior.notes)
+
+    def by_hand(female, years, pay=None):
+        pyro.sample("b", dist.MultivariateNormal(torch.tensor(MEAN), torch.tensor(COVARIANCE)))
+
+    check(ce.Posterior.from_draws(scm, by_hand))
+
+
+GOOD = dict.fromkeys(["a", "bF", "bY", "bFY", "sigma"], np.linspace(1, 2, 20))
+
+
+@pytest.mark.parametrize(
+    ("draws", "cause"),
+    [
+        ({"a": GOOD["a"]}, r"no site 'bF'.*scm\.do"),
+        (GOOD | {"a": np.ones((20, 2, 3))}, r"'a' have the shape \(20, 2, 3\)"),
+        (GOOD | {"bY": np.ones(19)}, "19 of 'bY' and 20 of 'a'"),
+        (GOOD | {"sigma": np.linspace(-1, 1, 20)}, "'sigma' are NaN or outside the support"),
+        (GOOD | {"a": np.full(20, np.nan)}, "'a' are NaN"),
+        ([1, 2], "not list"),
+        (AutoMultivariateNormal(idioms.regression), "never been run"),
+        (MCMC(NUTS(idioms.regression), 10), "no samples"),
+    ],
+)
+def test_bad_draws(draws, cause):
+    with pytest.raises(ce.CausalExemptError, match=cause):
+        ce.Posterior.from_draws(ce.SCM(idioms.regression, inputs=TABLE), draws)
+
+
+def test_arviz_gets_each_row_and_the_energy(fitted):
+    found = fitted.to_arviz()
+    means = fitted.draws["b"].to_numpy() @ X.T
+    assert found.log_likelihood["people"].to_numpy() == pytest.approx(
+        stats.norm.logpdf(TABLE.pay, means)
+    )
+    residuals = found.posterior_predictive["obs"].to_numpy() - means
+    assert [residuals.mean(), residuals.std()] == pytest.approx([0, 1], abs=0.01)
+    check_energy(found, 3)
+    for name in ("plot_energy", "plot_ppc" if az.__version__.startswith("0.") else "plot_ppc_dist"):
+        with warnings.catch_warnings(action="ignore"):
+            getattr(az, name)(found, **{"num_pp_samples": 5} if name == "plot_ppc" else {})
+    assert "log_likelihood" not in fitted.to_arviz(pointwise=False)
+    pyplot.close("all")
+
+
+def check_energy(found, size):
+    """For a normal posterior, the energy is a constant plus a gamma variable of shape ``size``."""
+    energy, lp = (found.sample_stats[name].to_numpy() for name in ("energy", "lp"))
+    assert [(energy + lp).mean(), energy.var()] == pytest.approx([size / 2, size], rel=0.2)
+    assert 0.7 < (np.diff(energy) ** 2).mean() / energy.var() < 2.3
+
+
+def test_the_energy_of_pyros_nuts():
+    def program():
+        pyro.sample("x", dist.Normal(pyro.sample("mean", dist.Normal(0.0, 1.0)), 1.0))
+
+    posterior = ce.fit(ce.SCM(program, parameters="mean"), {"x": [0.5, 1.0]}, method="nuts")
+    check_energy(posterior.to_arviz(), 1)
+
+
+def test_a_parameter_is_learned_by_maximum_likelihood(tmp_path):
+    def program(years, pay=None):
+        slope, kept = pyro.param("slope", torch.tensor(0.0)), pyro.param("kept", torch.tensor(1.0))
+        scale = pyro.param("scale", torch.tensor(3.0), constraint=dist.constraints.positive)
+        with pyro.plate("data", len(years)):
+            pyro.sample("pay", dist.Normal(kept + slope * years, scale), obs=pay)
+
+    scm = ce.SCM(program, inputs=TABLE)
+    posterior = ce.fit(scm, TABLE, learn=["slope", "scale"])
+    slope = TABLE.years @ (TABLE.pay - 1) / (TABLE.years @ TABLE.years)
+    scale = np.sqrt(np.mean((TABLE.pay - 1 - slope * TABLE.years) ** 2))
+    assert posterior.point_estimates == pytest.approx({"slope": slope, "scale": scale}, rel=1e-4)
+    posterior.save(tmp_path / "fit.nc")
+    found = ce.effect(
+        ce.load(tmp_path / "fit.nc", scm), outcome="pay", do={"years": lambda x: x + 1}
+    )
+    assert found.value == pytest.approx(slope, rel=1e-4)
+    assert any("point estimates" in note for note in found.notes)
+    assert "'kept') was not fitted" in " ".join(posterior.notes)
+    assert "maximum likelihood" in repr(posterior)
+    with pytest.raises(ce.CausalExemptError, match="Did you mean 'slope'"):
+        ce.fit(scm, TABLE, learn="slop")
+
+
+@pytest.mark.parametrize("registered", [False, True])
+def test_a_neural_mechanism_is_learned(registered, own_state):
+    net = nn.Sequential(nn.Linear(2, 16), nn.Tanh(), nn.Linear(16, 1))
+
+    def program(female, years, pay=None):
+        pyro.module("net", net)
+        sigma = pyro.sample("sigma", dist.HalfNormal(2.0))
+        with pyro.plate("data", len(years)):
+            mean = net(torch.stack([female, years], -1)).squeeze(-1)
+            pyro.sample("y", dist.Normal(mean, sigma), obs=pay)
+
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"female": rng.integers(2, size=1000), "years": rng.uniform(0, 6, 1000)})
+    table["pay"] = np.sin(table.years) - table.female * table.years / 3 + rng.normal(0, 0.3, 1000)
+    module = program if registered else idioms.Network()
+    before = [own.clone() for own in (net if registered else module).parameters()]
+    scm = ce.SCM(module, inputs=table, protected="female", output="y", threshold=0)
+    posterior = ce.fit(scm, table, learn="net" if registered else True)
+    for years, expected in ((lambda years: years < 3, -0.5), (lambda years: years > 3, -1.5)):
+        found = ce.effect(posterior, **CONTRAST | {"outcome": "y"}, given={"years": years})
+        assert found.value == pytest.approx(expected, abs=0.1)
+    assert any("point estimates" in own for own in ce.cci(posterior).notes)
+    assert posterior.scm.fallback is None
+    assert all(map(torch.equal, before, (net if registered else module).parameters()))

@@ -1,0 +1,154 @@
+"""Programs that take their covariates as arguments, against plain Pyro."""
+
+import inspect
+
+import numpy as np
+import pandas as pd
+import pyro
+import pyro.distributions as dist
+import pytest
+import torch
+from pyro import poutine
+
+import causalexempt as ce
+from tests import idioms
+from tests.idioms import IDIOMS, TABLE
+
+
+def scm_of(name, **options):
+    program, inputs, values, cut = IDIOMS[name]
+    plate = "individuals" if isinstance(program, idioms.Population) else None
+    roles = {"protected": "female", "output": "y", "threshold": cut, "plate": plate}
+    return ce.SCM(program, inputs=inputs, **roles | options).do(values)
+
+
+def rate_in_plain_pyro(name, female, runs):
+    """The share above the cut when everyone is put in one group."""
+    program, inputs, values, cut = IDIOMS[name]
+    values = {site: torch.tensor(own, dtype=torch.float32) for site, own in values.items()}
+    model, table, given = poutine.condition(program, values), TABLE.assign(female=female), {}
+    for argument in inspect.signature(getattr(program, "forward", program)).parameters:
+        indexes = argument == "school" or (name, argument) == ("mixture", "female")
+        if argument in ("x", "X"):
+            given[argument] = torch.tensor(table[["female", "years"]].to_numpy()).float()
+        elif argument in ("female", "school") or (argument == "years" and name != "mediation"):
+            given[argument] = torch.tensor(table[argument].to_numpy()).to(
+                int if indexes else torch.float32
+            )
+        else:
+            given[argument] = None
+    if inputs is None:
+        model = poutine.condition(model, {"female": torch.tensor(float(female))})
+    with pyro.get_param_store().scope(), torch.random.fork_rng():
+        torch.manual_seed(female)
+        drawn = [
+            poutine.trace(model).get_trace(**given).nodes["y"]["value"].flatten()
+            for _ in range(runs)
+        ]
+    return (torch.cat(drawn) > cut).double().mean().item(), len(torch.cat(drawn))
+
+
+@pytest.mark.filterwarnings("ignore:The result depends on the order")
+@pytest.mark.parametrize("name", IDIOMS)
+def test_each_idiom_is_audited_as_it_is(name):
+    scm, runs = scm_of(name), {"backdoor": 4000, "plate of individuals": 300}.get(name, 100)
+    (men, count), (women, _) = (rate_in_plain_pyro(name, female, runs) for female in (0, 1))
+    error = 3.5 * np.sqrt(0.5 / count)
+    found = ce.effect(scm, outcome="decision", do={"female": 1}, baseline={"female": 0})
+    assert [found.baseline_mean, found.value] == pytest.approx([men, women - men], abs=error)
+    assert abs(women - men) > error
+
+    share = {"backdoor": 0.45, "plate of individuals": 0.5}.get(name, TABLE.female.mean())
+    table = np.array([[1 - men, men], [1 - women, women]]) * [[1 - share], [share]]
+    audit = ce.audit(scm, critical=(), tol=0.01 if name != "backdoor" else None)
+    assert np.sqrt(audit.visible) == pytest.approx(
+        np.sqrt(ce.mutual_information(table)), abs=error + 0.01
+    )
+    assert audit.flip_rate > abs(found.value) - 0.01
+    assert scm.fallback is None
+
+
+def test_inputs_are_sites_with_the_tables_distribution():
+    scm = scm_of("regression")
+    people = scm.sample(3000)
+    assert list(people) == ["female", "years", "y", "decision"]
+    assert set(zip(people.female, people.years, strict=True)) <= set(
+        zip(TABLE.female, TABLE.years, strict=True)
+    )
+    assert scm.do({"female": 1}).sample(3000).years.tolist() == people.years.tolist()
+    found = ce.audit(scm, critical="years", tol=0.02)
+    assert found.confounders == scm.confounders == ("years",)
+    assert any(
+        "'years' are associated with 'female'" in n and "direct path" in n for n in found.notes
+    )
+
+
+def test_a_counterfactual_for_someone_who_is_not_in_the_table():
+    person = {"female": 1, "years": 31.4, "y": 5.0}
+    twin = scm_of("regression").counterfactual(person, do={"female": 0})
+    assert twin[["years", "y"]].to_numpy().ravel() == pytest.approx([31.4, 5 + 0.5 + 3.14])
+    raised = scm_of("regression").counterfactual(person, do={"years": lambda years: 1.5 * years})
+    assert raised.y.item() == pytest.approx(5 + 0.2 * 15.7)
+
+
+def test_words_as_inputs_and_an_observed_argument_that_is_used_again():
+    def program(sex, hours, pay):
+        with pyro.plate("data", len(sex)):
+            pyro.sample("h", dist.Normal(40 - 5 * sex, 3.0), obs=hours)
+            pyro.sample("p", dist.Normal(2 * hours, 1.0), obs=pay)
+
+    scm = ce.SCM(program, inputs={"sex": ["M", "F", "F"]}, levels={"sex": ["M", "F"]})
+    assert ce.effect(
+        scm, outcome="p", do={"sex": "F"}, baseline={"sex": "M"}
+    ).value == pytest.approx(-10)
+
+
+def test_a_fit_reads_its_own_table_and_saves_it(tmp_path):
+    scm = ce.SCM(
+        idioms.hierarchical, inputs=TABLE.head(40), protected="female", output="y", threshold=1
+    )
+    table = pd.concat([TABLE] * 2, ignore_index=True).assign(female=lambda own: own.index % 4 == 0)
+    table["pay"] = table.school / 3 - table.female + np.random.default_rng(0).normal(size=600)
+    posterior = ce.fit(scm, table)
+    assert posterior.scm.sample(4000).female.mean() == pytest.approx(0.25, abs=0.02)
+    asked = {"outcome": "y", "do": {"female": 1}, "baseline": {"female": 0}}
+    low, high = (found := ce.effect(posterior, **asked)).interval()
+    assert low < -1 < high < -0.5
+    assert posterior.check().verdict != "rejected"
+    assert posterior.flip_probability(table.head(9)).flip_probability.between(0, 1).all()
+    assert ce.audit(posterior, critical="school", num_draws=16, tol=0.03).non_exempt > 0.1
+    posterior.save(tmp_path / "fit.nc")
+    assert ce.effect(ce.load(tmp_path / "fit.nc", scm), **asked).value == found.value
+
+
+def sorting(female, years):
+    pyro.sample("y", dist.Normal(years.argsort().argsort() + female, 1.0))
+
+
+@pytest.mark.parametrize(
+    ("program", "inputs", "cause"),
+    [
+        (
+            idioms.regression,
+            {"female": [0, 1], "years": [1, 2, 3]},
+            "'years' has 3 rows and 'female' has 2",
+        ),
+        (idioms.regression, TABLE[["female"]], r"argument 'years' has no value.*kwargs="),
+        (idioms.regression, {"femal": [0, 1]}, "Did you mean 'female'"),
+        (idioms.regression, {"female": [0, 1], "years": [1, None]}, "'years' is missing"),
+        (idioms.regression, {"female": [0, 1], "years": 3}, "'years' has the shape"),
+        (idioms.logistic_with_a_design_matrix, TABLE, "For a design matrix"),
+        (sorting, TABLE, "'y' depends on the other people"),
+    ],
+)
+def test_bad_inputs(program, inputs, cause):
+    with pytest.raises(ce.CausalExemptError, match=cause):
+        ce.SCM(program, inputs=inputs)
+
+
+def test_a_table_without_an_input():
+    scm = ce.SCM(idioms.regression, inputs=TABLE)
+    with pytest.raises(ce.CausalExemptError, match="input 'years' is missing"):
+        ce.fit(scm, TABLE.drop(columns="years"))
+    with pytest.raises(ce.CausalExemptError, match="no value of the input 'years'"):
+        scm_of("regression").counterfactual({"female": 1}, do={"female": 0})
