@@ -44,19 +44,23 @@ def log_likelihood(record: Record, model: Model) -> np.ndarray:
 
 
 def replicates(record: Record, model: Model, seed: int) -> Values:
-    """Each column ``(chain, draw, row, component)`` drawn anew, given its observed parents."""
+    """Each column ``(chain, draw, row, component)`` drawn anew, given its observed parents.
+
+    Inputs stay as they are.
+    """
     seen, structure, rng = record.observations, model.structure, np.random.default_rng(seed)
-    asked = [(name, "natural") for name in seen.values if name not in model.inputs]
+    asked = [(name, "natural") for name in seen.values]
     parts = []
     for draws, theta in _batches(record):
         noise = rng.standard_normal((structure.noise_size, draws.stop - draws.start, len(seen)))
         parts.append(
             structure.ask(noise, seen.values, asked, {n: own[:, None] for n, own in theta.items()})
         )
-    return {
+    found = {
         key[0]: np.concatenate([own[key] for own in parts]).reshape(*record.shape, len(seen), -1)
         for key in asked
     }
+    return found | {n: np.broadcast_to(seen.values[n], found[n].shape) for n in model.inputs}
 
 
 def _batches(record: Record) -> Iterator[tuple[slice, Values]]:

@@ -212,7 +212,9 @@ def nuts(density: LogDensity, frame: Whitening, rng: np.random.Generator, draws:
                 hook_fn=hook,
                 disable_progbar=True,
             )
-            with torch.enable_grad(), _Momenta() as momenta:
+            # MCMC hides its kernel's sites from any handler that is outside it.
+            kernel.sample = (momenta := _Momenta())(kernel.sample)  # type: ignore[method-assign]
+            with torch.enable_grad():
                 run.run()
             kinetic[chain] = momenta.kinetic[-draws:]
             chains.append(frame.point(run.get_samples()["white"].numpy()))

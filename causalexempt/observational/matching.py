@@ -43,6 +43,8 @@ class Learned:
     ----------
     means
         The mean outcome by row and group, held out.
+    by_level
+        The outcome's mean at each decision.
     refitted
         Strata of P(Z | X) as fitted to everyone, which reveal too much of Z if anything.
     doubt
@@ -54,6 +56,7 @@ class Learned:
     """
 
     means: np.ndarray
+    by_level: np.ndarray
     refitted: np.ndarray
     doubt: np.ndarray | None
     finer: np.ndarray
@@ -177,7 +180,12 @@ def _by_learning(table: Decisions, adjustment: Adjustment, outcome: Outcome) -> 
     unit = np.arange(len(mass))
     balance = adjustment.balance(unit)
     learned = Learned(
-        means, by_refit, None if doubt is None else balance.residual(doubt), finer, balance.residual
+        means,
+        by_level,
+        by_refit,
+        None if doubt is None else balance.residual(doubt),
+        finer,
+        balance.residual,
     )
     return Matching(
         table, stratum, unit, groups, decisions, refitted, balance.inflation, coarser, learned

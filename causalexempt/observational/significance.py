@@ -87,7 +87,10 @@ class Contrast:
         )
         score = self.covariance(within - self.member_chance * overall)
         # The weights were learned from the other folds' terms, which can double the variance.
-        return 2 * float(ndtr(-abs(score.z) / np.sqrt(2)))
+        # They are in the outcome's units, so the decisions that raise it should go with them.
+        sizes = np.bincount(self.matching.table.y, self.mass)
+        totals = sizes * (learned.by_level - np.average(learned.by_level, weights=sizes))
+        return float(ndtr(-np.sign(totals @ self.decisions) * score.z / np.sqrt(2)))
 
     def _unevenness_by_stratum(self) -> float:
         """Chi-squared, with Rao and Scott's correction where clusters tie the strata together."""

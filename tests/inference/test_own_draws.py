@@ -1,6 +1,7 @@
 """Draws from elsewhere, point estimates, and what ArviZ is given."""
 
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -147,14 +148,23 @@ def test_the_energy_of_pyros_nuts():
     check_energy(posterior.to_arviz(), 1)
 
 
-def test_a_parameter_is_learned_by_maximum_likelihood(tmp_path):
-    def program(years, pay=None):
-        slope, kept = pyro.param("slope", torch.tensor(0.0)), pyro.param("kept", torch.tensor(1.0))
-        scale = pyro.param("scale", torch.tensor(3.0), constraint=dist.constraints.positive)
-        with pyro.plate("data", len(years)):
-            pyro.sample("pay", dist.Normal(kept + slope * years, scale), obs=pay)
+def line(years, pay=None):
+    slope, kept = pyro.param("slope", torch.tensor(0.0)), pyro.param("kept", torch.tensor(1.0))
+    scale = pyro.param("scale", torch.tensor(3.0), constraint=dist.constraints.positive)
+    with pyro.plate("data", len(years)):
+        pyro.sample("pay", dist.Normal(kept + slope * years, scale), obs=pay)
 
-    scm = ce.SCM(program, inputs=TABLE)
+
+def test_a_file_of_format_2_opens_in_every_release():
+    # It was fitted to these rows, whose least-squares line through (0, 1) has the slope 19 / 14.
+    rows = {"years": [1.0, 2.0, 3.0], "pay": [2.0, 4.0, 5.0]}
+    found = ce.load(Path(__file__).with_name("format2.nc"), ce.SCM(line, inputs=TABLE))
+    assert found.point_estimates["slope"] == pytest.approx(19 / 14, rel=1e-5)
+    assert set(found.scm.sample(50).years) == set(rows["years"])
+
+
+def test_a_parameter_is_learned_by_maximum_likelihood(tmp_path):
+    scm = ce.SCM(line, inputs=TABLE)
     posterior = ce.fit(scm, TABLE, learn=["slope", "scale"])
     slope = TABLE.years @ (TABLE.pay - 1) / (TABLE.years @ TABLE.years)
     scale = np.sqrt(np.mean((TABLE.pay - 1 - slope * TABLE.years) ** 2))

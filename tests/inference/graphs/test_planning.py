@@ -98,8 +98,8 @@ def test_counts_give_the_recipe_of_the_rows_that_they_stand_for():
 
 def test_what_was_doubtful_is_noted():
     assert "'?' counted as a value" in " ".join(planned(RNG.choice(["a", "b", "?"], N)).notes)
-    with pytest.warns(ce.CausalExemptWarning, match="have 'x' exactly 0"):
-        found = planned(np.maximum(RNG.normal(size=N), 0))
+    with pytest.warns(ce.CausalExemptWarning, match="have 'x' exactly 1"):
+        found = planned(np.maximum(RNG.normal(size=N), 1))
     assert not found.recipe.mechanisms["x"].shaped
     frame = pd.DataFrame({"z": Z, "w": np.where(Z == "F", "a", WORDS)})
     assert "Nobody is in 4 of the 8" in plan([("z", "w")], frame, protected=["z", "w"]).notes[-1]
@@ -191,7 +191,7 @@ def test_a_recipe_in_json_builds_the_graph_whatever_the_names():
 
 
 @pytest.mark.parametrize(
-    ("change", "message"), [({"version": 3}, "Upgrade"), ({"columns": [{}]}, "damaged")]
+    ("change", "message"), [({"version": 4}, "Upgrade"), ({"columns": [{}]}, "damaged")]
 )
 def test_a_newer_or_damaged_recipe_is_refused(change, message):
     with pytest.raises(ce.CausalExemptError, match=message):
