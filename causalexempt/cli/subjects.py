@@ -83,7 +83,7 @@ class SubjectRequest:
         if kind == "posterior" or self.posterior:
             _refuse({"data": self.data}, "fitting, and a saved posterior is fitted already")
         if self.data is None:
-            fitting = {
+            fitting: dict[str, object] = {
                 "counts": self.counts,
                 "save": self.save,
                 "latent": self.latent,

@@ -91,10 +91,9 @@ def _unpacked(
             raise CausalExemptError(
                 "draws: this MCMC has no samples. Call its run first."
             ) from None
-        diverging = np.zeros(next(iter(found.values())).shape[:2], bool)
-        reported = (
-            draws.diagnostics().get("divergences", {}) if diverging.shape[1] >= FEWEST_DRAWS else {}
-        )
+        chains, length = next(iter(found.values())).shape[:2]
+        diverging = np.zeros((chains, length), bool)
+        reported = draws.diagnostics().get("divergences", {}) if length >= FEWEST_DRAWS else {}
         for chain, places in enumerate(reported.values()):
             diverging[chain, places] = True
         return found, True, {"diverging": diverging}

@@ -25,7 +25,7 @@ MAX_WEIGHTS = 2**18
 _STEPS, _PATIENCE = 1000, 40
 # With fewer people to each weight, the likelihood's peak would fit their noise.
 _PEOPLE_PER_WEIGHT = 20
-_HELD_OUT = 0.2
+_HELD_OUT, _FEWEST_HELD_OUT = 0.2, 20
 
 
 def learned_names(model: Model, learn: Any) -> list[str]:
@@ -58,7 +58,8 @@ def point_estimates(
         )
     people, judge = max(term.counts.sum() for term in terms), None
     start = _start(prior, terms, rng)
-    if prior.size * _PEOPLE_PER_WEIGHT > people:
+    scarce = prior.size * _PEOPLE_PER_WEIGHT > people
+    if scarce and people * _HELD_OUT >= _FEWEST_HELD_OUT:
         held = [rng.binomial(term.counts.astype(np.int64), _HELD_OUT) * 1.0 for term in terms]
         judge = Density(prior, [replace(t, counts=own) for t, own in zip(terms, held, strict=True)])
         terms = [replace(t, counts=t.counts - own) for t, own in zip(terms, held, strict=True)]
@@ -66,6 +67,11 @@ def point_estimates(
     density.centre(start)
     check_gradient(density, start, rng)
     best, highest, since, problems = start, -np.inf, 0, list[str]()
+    if scarce and judge is None:
+        problems.append(
+            f"{people:.0f} people are few for the point estimates ({prior.size:,} in all), and "
+            "too few to hold any out, so the fit may follow their noise."
+        )
 
     def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
         density.centre(point, tolerance=0.1)

@@ -147,10 +147,10 @@ class Constants(Messenger):
             snapshot[name] = value.detach().clone()
         if name not in self.source.learned:
             return _settle(msg, snapshot[name])
-        _settle(msg, self._learned(name, msg))
+        _settle(msg, learned := self._learned(name, msg))
         # A module goes on with its own weight, whatever pyro.param returns.
         for weight in (own for own in msg["args"][1:2] if isinstance(own, torch.nn.Parameter)):
-            self.mode.swaps[id(weight)] = msg["value"]
+            self.mode.swaps[id(weight)] = learned
 
     def _learned(self, name: str, msg: Any) -> Tensor:
         return self.source.snapshot[name]

@@ -99,7 +99,8 @@ def _components(fn: Any) -> list[tuple[Tensor, Any]] | None:
     if isinstance(fn, dist.ZeroInflatedDistribution):
         return [(fn.gate, None), (1 - fn.gate, fn.base_dist)]
     if isinstance(fn, dist.MaskedMixture):
-        return [((~fn.mask).double(), fn.component0), (fn.mask.double(), fn.component1)]
+        second = torch.as_tensor(fn.mask).double()
+        return [(1 - second, fn.component0), (second, fn.component1)]
     if isinstance(fn, td.MixtureSameFamily):
         weights, batch = fn.mixture_distribution.probs, fn.component_distribution
         return [(weights[..., at], _one_of(batch, at)) for at in range(batch.batch_shape[-1])]
