@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from causalexempt import datasets as datasets
     from causalexempt import edges as edges
     from causalexempt import training as training
+    from causalexempt.audits.affected import affected as affected
     from causalexempt.audits.api import audit as audit
     from causalexempt.audits.api import cci as cci
     from causalexempt.audits.api import total_bias as total_bias
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
     from causalexempt.audits.effects import effect as effect
     from causalexempt.audits.exemptions import compare_exemptions as compare_exemptions
     from causalexempt.audits.exemptions import feature_shares as feature_shares
+    from causalexempt.audits.proxies import proxies as proxies
+    from causalexempt.audits.trained import audit_model as audit_model
     from causalexempt.inference.fit import fit as fit
     from causalexempt.inference.graphs.fit import fit_graph as fit_graph
     from causalexempt.inference.posterior import Posterior as Posterior
@@ -50,6 +53,9 @@ _HOMES = {
     "load": "inference.posterior",
     "Posterior": "inference.posterior",
     "audit": "audits.api",
+    "audit_model": "audits.trained",
+    "proxies": "audits.proxies",
+    "affected": "audits.affected",
     "effect": "audits.effects",
     "cci": "audits.api",
     "total_bias": "audits.api",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
@@ -11,14 +12,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from causalexempt.audits.contrast import Contrast, NoMeanError
 from causalexempt.audits.draws import FEWEST_DRAWS, Draws, at_each
 from causalexempt.audits.enumeration import enumerate_worlds
 from causalexempt.audits.exact import exact_audits, summed
+from causalexempt.audits.gaps import gap_fields
+from causalexempt.audits.overlap import check_overlap
 from causalexempt.audits.request import Request, Simulations, checked_request
 from causalexempt.audits.sampling.audit import sampled_audit
 from causalexempt.audits.sampling.influence import sampled_influence
 from causalexempt.clock import OutOfTime, deadline_in, until
 from causalexempt.errors import CausalExemptError, check_known, check_whole
+from causalexempt.inference.checks.run import run_checks
+from causalexempt.inference.containers import summarise
 from causalexempt.inference.observations import read_observations
 from causalexempt.inference.record import Record
 from causalexempt.information.worlds import TooManyCellsError
@@ -29,6 +35,7 @@ from causalexempt.results.uncertainty import Bracket, Spread
 from causalexempt.scm.api import SCM, model_of
 from causalexempt.scm.assumptions import assumption_notes, confounder_notes
 from causalexempt.scm.grid import NotEnumerableError
+from causalexempt.scm.isolation import InvalidWorldError
 from causalexempt.scm.model import Model
 
 if TYPE_CHECKING:
@@ -52,8 +59,10 @@ def audit(
     seed: int = 0,
     n_jobs: int | None = None,
     time_limit: float | None = None,
+    reference: Any = None,
+    favourable: Any = None,
 ) -> Audit:
-    """Split the bias of an SCM's output into exempt and non-exempt, visible and masked.
+    """Measure each group's gap, and split the bias into exempt and non-exempt, visible and masked.
 
     Given a ``Posterior``, it audits each draw of the parameters. The numbers are then posterior
     means, and their intervals are credible intervals.
@@ -83,11 +92,16 @@ def audit(
     time_limit : float, optional
         Seconds after which to return the best result so far, with ``converged`` false if it was
         cut short. A first rough estimate is always finished.
+    reference : label or tuple of labels, optional
+        The group that the others are compared with. By default, the largest.
+    favourable : label or list of labels, optional
+        The decisions whose share the gaps are in. By default, the one of two that reads like a
+        yes, or else the later. The gaps of a number are in its mean.
 
     Returns
     -------
     Audit
-        Each part of the bias in bits, with ``interval(name)``.
+        ``verdict`` and ``gaps``, and each part of the bias in bits, with ``interval(name)``.
 
     Examples
     --------
@@ -95,14 +109,53 @@ def audit(
     >>> audit(scm, critical="coding").non_exempt
     1.0
     """
-    options = method, tol, splits, ignore_latents, people, num_draws, seed, n_jobs, time_limit
-    return audit_each(scm, critical, [()], *options)[0]
+    record, request = _checked(
+        scm, critical, (), method, tol, splits, ignore_latents, people, seed, n_jobs, time_limit
+    )
+    count = checked_count(num_draws, record)
+    contrast: Contrast | str
+    try:
+        contrast = Contrast.of(request, Draws.of(record, 1), reference, favourable)
+    except NoMeanError as error:
+        contrast = str(error)
+    return audit_request(request, record, method, count, contrast, count)
+
+
+def audit_request(
+    request: Request,
+    record: Record | None,
+    method: str,
+    draws_of_bits: int | None,
+    contrast: Contrast | str,
+    draws_of_gaps: int | None,
+) -> Audit:
+    """The bits, the gaps and, for a fit, its check. In place of a contrast, why there is none."""
+    notes = check_overlap(request.model, record.observations) if record else []
+    (found,) = _bits(request.for_share(3 / 4), record, [()], method, draws_of_bits)
+    exact, more = found.method == "exact", dict[str, Any]()
+    draws = Draws.of(record, draws_of_gaps or (EXACT_DRAWS if exact else SAMPLED_DRAWS // 2))
+    if isinstance(contrast, str):
+        notes.append(contrast)
+    else:
+        try:
+            more = gap_fields(request, contrast, draws, exact)
+        except InvalidWorldError:
+            notes.append(
+                "There are no gaps, because the program fails when the critical sites keep their "
+                "values in the reference group."
+            )
+    notes += more.pop("notes", ())
+    if record is not None:
+        more["_fit"] = summarise(record)
+        if len(record.observations) and time.time() < request.end:
+            more["_check"] = run_checks(record, request.model, record.observations, request.seed)
+    return replace(found, notes=(*found.notes, *notes), **more)
 
 
 def audit_each(
     scm: SCM | Posterior,
     critical: str | Iterable[str],
-    sets: Sequence[Sequence[str]],
+    sets: Sequence[Sequence[str]] = ((),),
     method: str = "auto",
     tol: float | None = None,
     splits: str = "best",
@@ -113,13 +166,33 @@ def audit_each(
     n_jobs: int | None = None,
     time_limit: float | None = None,
 ) -> list[Audit]:
-    """An audit for each set of further critical sites. They share their simulation."""
+    """The bits alone, for each set of further critical sites. They share their simulation."""
+    # Every set is audited in one world, with any confounder that one of them reads.
+    read = [name for sites in sets for name in sites]
+    record, request = _checked(
+        scm, critical, read, method, tol, splits, ignore_latents, people, seed, n_jobs, time_limit
+    )
+    sets = [request.model.with_indicators(sites) for sites in sets]
+    return _bits(request, record, sets, method, checked_count(num_draws, record))
+
+
+def _checked(
+    scm: SCM | Posterior,
+    critical: str | Iterable[str],
+    read: Iterable[str],
+    method: str,
+    tol: float | None,
+    splits: str,
+    ignore_latents: str | Iterable[str],
+    people: Any,
+    seed: int,
+    n_jobs: int | None,
+    time_limit: float | None,
+) -> tuple[Record | None, Request]:
     end, (record, model) = deadline_in(time_limit), unpacked(scm)
     check_known([method], ["auto", "exact", "sampled"], kind="method", argument="method")
-    # Every set is audited in one world, with any confounder that one of them reads.
-    model = model.reading(name for sites in sets for name in sites)
+    model = model.reading(read)
     request = checked_request(model, critical, ignore_latents, splits, tol, seed, n_jobs)
-    request, count = replace(request, end=end), checked_count(num_draws, record)
     if people is not None:
         if model.inputs:
             raise CausalExemptError(
@@ -131,7 +204,17 @@ def audit_each(
                 'The latents of people are drawn, so they need method="sampled" or "auto".'
             )
         request = replace(request, people=read_observations(model, people, argument="people"))
-        method = "sampled"
+    return record, replace(request, end=end)
+
+
+def _bits(
+    request: Request,
+    record: Record | None,
+    sets: Sequence[Sequence[str]],
+    method: str,
+    count: int | None,
+) -> list[Audit]:
+    method = method if request.people is None else "sampled"
     listed, sampled = (Draws.of(record, count or usual) for usual in (EXACT_DRAWS, SAMPLED_DRAWS))
     if len(sets) > 1:
         if method != "sampled" and (found := _exact(request, listed, sets, "auto")):
@@ -179,7 +262,7 @@ def total_bias(
     scm: SCM | Posterior, *, num_draws: int | None = None, seed: int = 0, n_jobs: int | None = None
 ) -> Estimate:
     """Definition 4: I(Z; (Y, U)) in bits. It is 0 exactly when Y is counterfactually fair."""
-    result = audit(scm, critical=(), num_draws=num_draws, seed=seed, n_jobs=n_jobs)
+    (result,) = audit_each(scm, (), num_draws=num_draws, seed=seed, n_jobs=n_jobs)
     common: dict[str, Any] = {
         "value": result.total,
         "method": result.method,

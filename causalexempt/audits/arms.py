@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from causalexempt.audits.averages import Crowd, Question, noise_given
 from causalexempt.errors import CausalExemptError, check_known, quoted
 from causalexempt.scm.actions import Rule, applied, read_by, rules_in
 from causalexempt.scm.columns import encode, encode_one
 from causalexempt.scm.model import Model
-from causalexempt.scm.sites import Values
-
-#: Gives the wanted sites of some people, under an intervention.
-Run = Callable[[Values, Collection[str]], Values]
+from causalexempt.scm.sites import Values, take
 
 
 @dataclass(frozen=True)
@@ -73,7 +71,7 @@ class Condition:
 
 
 @dataclass(frozen=True)
-class Arms:
+class Arms(Question):
     """``evidence`` has values that no simulated person would hit, and that are conditioned on."""
 
     outcome: str
@@ -83,6 +81,8 @@ class Arms:
     through: tuple[str, ...]
     given: Condition
     evidence: Values
+    sites: Sequence[str] = ()
+    runs: int = 3
 
     def sources(self, model: Model) -> tuple[str, ...]:
         """The sites that the outcome's column is made from."""
@@ -98,19 +98,33 @@ class Arms:
     def factual_sites(self) -> list[str]:
         return [*self.given.reads, *read_by(self.do.rules), *read_by(self.baseline.rules)]
 
-    def totals(self, model: Model, run: Run, weights: np.ndarray) -> np.ndarray:
-        """Over the last axis of people who count: their weight, their change and their baseline."""
+    def totals(self, crowd: Crowd) -> np.ndarray:
+        """Over the people who count: their weight, their change and their baseline."""
+        model, run = crowd.model, crowd.run
         sources = self.sources(model)
         factual = run(self.evidence, self.factual_sites) if self.factual_sites else {}
         usual = self.baseline.on(model, factual)
         before = run(usual, dict.fromkeys([*sources, *self.hold]))
-        action = self.do.on(model, factual) | {name: before[name] for name in self.hold}
+        held = {name: before[name] for name in self.hold}
+        action = self.do.on(model, factual) | held
         if self.through:
-            action = usual | run(action, self.through)
+            action = usual | held | run(action, self.through)
         start, end = (self._outcome(model, own) for own in (before, run(action, sources)))
-        counted = weights * self.given.met(model, factual)
-        terms = np.broadcast_arrays(1.0, end - start, start, counted)[:3]
-        return np.stack([(np.where(counted > 0, own, 0) * counted).sum(-1) for own in terms])
+        return crowd.totals(self.given.met(model, factual), end - start, start)
+
+    def means(self, totals: np.ndarray) -> np.ndarray:
+        """The mean change, and the mean at baseline."""
+        if not np.isfinite(totals).all():
+            raise CausalExemptError(
+                f"The outcome {self.outcome!r} is NaN or infinite for some people."
+            )
+        with np.errstate(invalid="ignore", divide="ignore"):
+            return totals[1:] / totals[0]
+
+    def noise(self, model: Model, theta: Values, people: int, seed: list[int]) -> np.ndarray:
+        if not self.evidence:
+            return super().noise(model, theta, people, seed)
+        return noise_given(model, take(self.evidence, None), np.zeros(1, int), people, theta, seed)
 
     def _outcome(self, model: Model, values: Values) -> np.ndarray:
         values = {name: values[name] for name in self.sources(model)}

@@ -22,6 +22,7 @@ from causalexempt.results.audit import Audit, PosteriorAudit, SplitValue
 from causalexempt.results.estimate import Split
 from causalexempt.results.uncertainty import Credible
 from causalexempt.scm.assumptions import constant_notes
+from causalexempt.scm.model import Model
 
 T = TypeVar("T")
 # Some draws, with a number that no other batch has.
@@ -81,6 +82,17 @@ class Draws:
         place = divmod(int(distance.argmin()), distance.shape[1])
         return Draw(place, self.record.at(*place))
 
+    def notes(self, model: Model) -> list[str]:
+        """What a result must say of the fit, besides its problems."""
+        imported = self.record.notes if self.record and self.record.method == "imported" else ()
+        return [
+            *dict.fromkeys([*imported, *constant_notes(model) * bool(self.record or model.learned)])
+        ]
+
+    @property
+    def problems(self) -> tuple[str, ...]:
+        return self.record.diagnostics.problems if self.record else ()
+
     def each(
         self, work: Callable[[Request, Batch], list[T]], request: Request, n_jobs: int | None
     ) -> tuple[Draws, list[T]]:
@@ -137,7 +149,7 @@ class Draws:
         if self.record is None:
             return anchor
         notes, count = (
-            [*found.notes, *anchor.notes, *constant_notes(request.model)],
+            [*found.notes, *anchor.notes, *self.notes(request.model)],
             len(self.draws),
         )
         values = {name: found.values[name] for name in anchor._uncertainty}
@@ -153,7 +165,7 @@ class Draws:
         errors, converged = dict(found.errors), found.converged and anchor.converged
         if count < self.wanted:
             notes.append(f"The time limit was reached after {count} of {self.wanted} draws.")
-            errors = {name: errors[name] + _unseen_tails(own) for name, own in values.items()}
+            errors = {name: errors[name] + unseen_tails(own) for name, own in values.items()}
             converged = False
         error, spread = errors["non_exempt"], values["non_exempt"].std()
         if converged and anchor.method == "sampled" and error > spread > 0:
@@ -180,7 +192,7 @@ class Draws:
         return PosteriorAudit(**given)
 
 
-def _unseen_tails(values: np.ndarray) -> float:
+def unseen_tails(values: np.ndarray) -> float:
     """How far the 95% interval of a few draws falls short of a tolerance interval (Howe, 1969)."""
     count, seen = len(values), np.abs(np.quantile(values, [0.025, 0.975]) - values.mean()).min()
     factor = ndtri(0.975) * np.sqrt((count - 1 / count) / chdtri(count - 1, 0.95))

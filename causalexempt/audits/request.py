@@ -50,6 +50,8 @@ class Request:
         The time at which to stop refining.
     draw
         Which draw of the parameters the model is at.
+    effort
+        The share of the usual work that sampling the bits may take.
     simulations
         The decisions simulated so far, if audits of other critical features are to reuse them.
     """
@@ -64,12 +66,18 @@ class Request:
     people: Observations | None = None
     end: float = math.inf
     draw: Draw | None = None
+    effort: float = 1.0
     simulations: Simulations | None = None
 
     @property
     def latents(self) -> tuple[str, ...]:
         """The latents that are split, which are those not ignored."""
         return tuple(item.name for item in self.model.latents if item.name not in self.ignored)
+
+    @property
+    def named_critical(self) -> tuple[str, ...]:
+        """The critical sites but for those that only say whether another is missing."""
+        return tuple(name for name in self.critical if name not in self.model.indicators)
 
     def at(self, draw: Draw) -> Request:
         return replace(self, model=self.model.with_parameters(draw.parameters), draw=draw)
@@ -129,7 +137,7 @@ class Request:
             converged=converged,
             protected=model.protected,
             output=model.output_name,
-            critical=self.critical,
+            critical=self.named_critical,
             confounders=confounder_names(model),
             latents=self.latents,
             ignored_latents=self.ignored,
@@ -155,7 +163,7 @@ def checked_request(
     n_jobs: int | None = None,
 ) -> Request:
     model.site_names(model.output_sources, "output")
-    model = model.reading(critical := model.site_names(critical, "critical"))
+    model = model.reading(critical := model.with_indicators(model.site_names(critical, "critical")))
     model.check_fitted()
     check_known([splits], ["best", "all"], kind="choice", argument="splits")
     named = as_names(ignore_latents, "ignore_latents")

@@ -12,7 +12,7 @@ import causalexempt as ce
 from causalexempt.cli import options, subjects
 from causalexempt.cli.model_files import bundled, kind_of, summary
 from causalexempt.cli.options import Many, read_cuts, show, split_names
-from causalexempt.cli.pages import PageRequest
+from causalexempt.cli.pages import ExportRequest, PageRequest
 from causalexempt.cli.workers import workers
 from causalexempt.clock import deadline_in
 from causalexempt.errors import CausalExemptError, as_names, check_known
@@ -76,16 +76,21 @@ def audit(
             metavar="SECONDS", help="Stop fitting and auditing then, with the best result so far."
         ),
     ] = None,
+    reference: options.Reference = None,
+    favourable: options.Favourable = None,
     fail_above: options.FailAbove = None,
+    fail_gap: options.FailGap = None,
+    export: options.Export = None,
     html: options.Html = None,
     reason: options.Reasons = None,
     as_json: options.AsJson = False,
 ) -> None:
     """Audit a causal model: split its bias into exempt and non-exempt. --data fits it first."""
     kind, page = kind_of(model), PageRequest(html, reason)
-    if compare and (
-        ignore_latents or tol or splits != "best" or method == "sampled" or num_draws or time_limit
-    ):
+    sheets = ExportRequest(export, data or Path(model))
+    of_gaps = reference or favourable or fail_gap is not None
+    of_sampling = tol or method == "sampled" or num_draws or time_limit
+    if compare and (ignore_latents or splits != "best" or of_sampling or of_gaps):
         raise CausalExemptError("--compare is exact, and takes only --critical and --json.")
     if compare and (data or posterior or kind != "program"):
         raise CausalExemptError("--compare is for a program whose parameters all have values.")
@@ -108,6 +113,7 @@ def audit(
         time_limit=time_limit and time_limit / 2,
     )
     options.check_limit(fail_above)
+    options.check_gap_limit(fail_gap)
     check_known([method], ["auto", "exact", "sampled"], kind="method", argument="--method")
 
     result: Result
@@ -136,10 +142,14 @@ def audit(
                 seed=seed,
                 n_jobs=n_jobs,
                 time_limit=time_limit and max(end - time.time(), 1e-3),
+                reference=reference,
+                favourable=favourable or None,
             )
     result = subjects.with_notes_of(subject, result)
     show(result, as_json)
     page.write(result, [Path(model), data, posterior])
+    sheets.write(result)
+    options.gate_gaps(result, fail_gap)
     options.gate(result, "non_exempt", fail_above)
 
 

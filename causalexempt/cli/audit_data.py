@@ -31,9 +31,7 @@ def audit_data(
     label: Annotated[
         str | None, Option(metavar="COLUMN", help="The true outcome, for error rates.")
     ] = None,
-    reference: Annotated[
-        str | None, Option(metavar="GROUP", help="Whom to compare with; the largest by default.")
-    ] = None,
+    reference: options.Reference = None,
     features: Annotated[
         Many, Option(metavar="A,B", help="Other columns, which may account for the gap.")
     ] = None,
@@ -58,9 +56,7 @@ def audit_data(
     strata: Annotated[
         str, Option(metavar="auto|exact|learned", help="auto learns them if exact ones are sparse.")
     ] = "auto",
-    favourable: Annotated[
-        Many, Option(metavar="VALUE", help="The decision that people want. Repeatable.")
-    ] = None,
+    favourable: options.Favourable = None,
     missing: options.Missing = "error",
     missing_values: options.MissingValues = None,
     as_text: options.AsText = None,
@@ -74,9 +70,7 @@ def audit_data(
     jobs: options.Jobs = None,
     fail_above: options.FailAbove = None,
     fail_gap: options.FailGap = None,
-    export: Annotated[
-        Path | None, Option(metavar="FILE", help="Also write the gaps as .csv, or all as .xlsx.")
-    ] = None,
+    export: options.Export = None,
     html: options.Html = None,
     reason: options.Reasons = None,
     as_json: options.AsJson = False,
@@ -87,7 +81,7 @@ def audit_data(
     page, sheets = PageRequest(html, reason), ExportRequest(export, file)
     page.check_features(split_names(critical))
     options.check_limit(fail_above)
-    options.check_limit(fail_gap, "--fail-gap", "a size in the output's units")
+    options.check_gap_limit(fail_gap)
     shares = options.read_pairs(group_probabilities or [], "--group-probabilities", "GROUP=COLUMN")
     if shares and fail_above is not None:
         raise CausalExemptError(

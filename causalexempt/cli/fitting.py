@@ -77,7 +77,7 @@ class Fitting:
         posterior = ce.fit_graph(
             graph,
             frame,
-            mechanisms=_mechanisms(mechanisms, frame, specs, nodes),
+            mechanisms=read_mechanisms(mechanisms, frame, specs, nodes),
             counts=self.counts,
             latent=self.latent,
             method=self.method,
@@ -100,7 +100,7 @@ class Fitting:
         return replace(self.file, spelling=replace(spelling, as_text=(*spelling.as_text, *literal)))
 
 
-def _mechanisms(
+def read_mechanisms(
     given: list[str], frame: pd.DataFrame, implied: dict[str, str], nodes: list[str]
 ) -> dict[str, Any]:
     """``COLUMN=count``, ``COLUMN=low,middle,high``, or a form alone for all other columns."""

@@ -44,21 +44,24 @@ def load_model(model: str) -> dict[str, Any]:
         path = bundled()[model]
     elif not path.is_file():
         raise CausalExemptError(f"There is no file {model!r}. Give the path of a .py file.")
-    else:
+    if "scm" not in (names := run_script(path)):
+        raise CausalExemptError(
+            f"{model} does not define scm. Add scm = ce.SCM(program, protected=..., output=...)."
+        )
+    return names
+
+
+def run_script(path: Path) -> dict[str, Any]:
+    if path not in bundled().values():
         sys.path.insert(0, str(path.resolve().parent))
     try:
-        names = runpy.run_path(str(path), run_name="causalexempt_model")
+        return runpy.run_path(str(path), run_name="causalexempt_model")
     except CausalExemptError:
         raise
     except (Exception, SystemExit) as error:
         frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)]
         where = f", line {frames[-1].lineno}," if frames else ""
-        raise CausalExemptError(f"{model}{where} raised {type(error).__name__}: {error}") from error
-    if "scm" not in names:
-        raise CausalExemptError(
-            f"{model} does not define scm. Add scm = ce.SCM(program, protected=..., output=...)."
-        )
-    return names
+        raise CausalExemptError(f"{path}{where} raised {type(error).__name__}: {error}") from error
 
 
 def load_posterior(path: Path, scm: Any) -> Any:

@@ -41,6 +41,15 @@ FailGap = Annotated[
         help="Exit 1 if a group's unexplained gap is surely beyond this; 0.02 is two points.",
     ),
 ]
+Reference = Annotated[
+    str | None, Option(metavar="GROUP", help="Whom to compare with; the largest by default.")
+]
+Favourable = Annotated[
+    Many, Option(metavar="VALUE", help="The decision that people want. Repeatable.")
+]
+Export = Annotated[
+    Path | None, Option(metavar="FILE", help="Also write the gaps as .csv, or all as .xlsx.")
+]
 Counts = Annotated[
     str | None, Option(metavar="COLUMN", help="How many people each row stands for.")
 ]
@@ -91,6 +100,10 @@ def check_limit(
         raise CausalExemptError(f"{flag} takes {unit}, 0 or more, not {limit}.")
 
 
+def check_gap_limit(limit: float | None) -> None:
+    check_limit(limit, "--fail-gap", "a size in the output's units")
+
+
 def gate_gaps(result: Any, limit: float | None) -> None:
     """A gap that could not be measured must not pass for a small one."""
     if limit is None:
@@ -101,7 +114,7 @@ def gate_gaps(result: Any, limit: float | None) -> None:
     # Among many slices, one would lie beyond by chance, so each must be a finding too.
     rows |= {
         key: row
-        for key, row in result.slices.to_dict("index").items()
+        for key, row in getattr(result, "slices", gaps[:0]).to_dict("index").items()
         if row["p_adjusted"] <= LEVEL
     }
     beyond = [

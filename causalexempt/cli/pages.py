@@ -9,23 +9,19 @@ from pathlib import Path
 from causalexempt.atomic import write_for_user
 from causalexempt.errors import CausalExemptError, check_known
 from causalexempt.results.base import Result
+from causalexempt.results.frames import check_export
 
 
 class ExportRequest:
     """Checked before the audit too. It must not overwrite the ``source``."""
 
-    def __init__(self, path: Path | None, source: Path) -> None:
+    def __init__(self, path: Path | None, source: Path, flag: str = "--export") -> None:
         self.path = path
         if path is None:
             return
-        if path.suffix.lower() not in (".csv", ".xlsx"):
-            raise CausalExemptError(
-                f"--export takes a name that ends in .csv or .xlsx, not {str(path)!r}."
-            )
-        if not path.expanduser().parent.is_dir():
-            raise CausalExemptError(f"--export: the folder {str(path.parent)!r} does not exist.")
+        check_export(path, flag)
         if path.expanduser().resolve() == source.expanduser().resolve():
-            raise CausalExemptError(f"--export would overwrite the table, {str(source)!r}.")
+            raise CausalExemptError(f"{flag} would overwrite the table, {str(source)!r}.")
 
     def write(self, result: Result) -> None:
         if self.path is not None:

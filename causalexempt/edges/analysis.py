@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from causalexempt.audits.api import audit
+from causalexempt.audits.api import audit_each
 from causalexempt.edges import measures
 from causalexempt.edges.flows import all_flows, edge_flow
 from causalexempt.edges.mappings import MAPPINGS
@@ -199,7 +199,7 @@ def _audited(problem: Problem) -> tuple[float, dict[tuple[str, str], tuple[float
             raise CausalExemptError(
                 f"critical: M*_NE needs {quoted(network.sensitive)} to have no unprotected causes."
             )
-        found = audit(scm, critical=problem.critical, tol=_AUDIT_TOL, seed=problem.seed)
+        (found,) = audit_each(scm, problem.critical, tol=_AUDIT_TOL, seed=problem.seed)
         return found.non_exempt, max(
             abs(e - found.non_exempt) for e in found.interval("non_exempt")
         )

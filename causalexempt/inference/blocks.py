@@ -25,6 +25,8 @@ from causalexempt.inference.variational import normal_draws, svi
 MAX_PARAMETERS = 2000
 MAX_POINTS = 2**24
 DRAWS = 500
+#: Laplace's method without its check, for a caller that judges the fit by what it predicts.
+AT_PEAK = "at the peak"
 _MAX_LOOPED_RUNS = 256
 # Runs of HMC, each with steps half as long as the last, before NUTS is tried.
 _ATTEMPTS = 3
@@ -69,7 +71,9 @@ class Block:
         return self.rng.chisquare(self.prior.size, self.draws.lp.shape) / 2 - self.draws.lp
 
     def sample(self, method: str) -> None:
-        closed = method in ("auto", "laplace") and not any(t.quadrature.finer() for t in self.terms)
+        closed = method in ("auto", "laplace", AT_PEAK) and not any(
+            t.quadrature.finer() for t in self.terms
+        )
         if closed and (draws := conjugate_draws(self.density, self.rng, DRAWS)):
             self.draws = draws
             return
@@ -98,6 +102,13 @@ class Block:
                 name,
             )
 
+        def at_peak() -> None:
+            white = self.rng.standard_normal((CHAINS, DRAWS, self.prior.size))
+            lp = density(density.frame.centre)[0] - np.vecdot(white, white) / 2
+            keep(Draws(density.frame.point(white), lp), "laplace")
+
+        if method == AT_PEAK:
+            return at_peak()
         try:
             with until(self.end):
                 if method in ("svi", "laplace"):
@@ -120,9 +131,7 @@ class Block:
                     chains.steps *= 2
                 keep(nuts(density, chains.frame, self.rng, 2 * DRAWS).thinned(DRAWS), "nuts")
         except OutOfTime:
-            white = self.rng.standard_normal((CHAINS, DRAWS, self.prior.size))
-            lp = density(density.frame.centre)[0] - np.vecdot(white, white) / 2
-            keep(Draws(density.frame.point(white), lp), "laplace")
+            at_peak()
             self.problems = [
                 f"The time limit was reached, so {quoted(self.prior.shapes)} come from the normal "
                 "at the posterior's peak, unchecked. Their intervals may be too narrow."

@@ -11,7 +11,7 @@ import numpy as np
 
 from causalexempt.clock import deadline_in
 from causalexempt.errors import CausalExemptError, as_names, check_known, check_whole, warn
-from causalexempt.inference.blocks import Block, check_size
+from causalexempt.inference.blocks import AT_PEAK, Block, check_size
 from causalexempt.inference.containers import mcmc_diagnostics
 from causalexempt.inference.density import Term
 from causalexempt.inference.learning import learned_names, point_estimates
@@ -77,6 +77,7 @@ def fit(
     end = deadline_in(time_limit)
     model, latent = model_of(scm), as_names(latent, "latent")
     check_known(latent, list(model.sites), kind="site", argument="latent")
+    check_known([method], METHODS, kind="method", argument="method")
     learned = learned_names(model, learn)
     if not (model.free_parameters or learned):
         raise CausalExemptError(
@@ -93,7 +94,6 @@ def fit(
     model = model.on_table(observations.values, observations.counts)
     if not learned:
         return Posterior(fit_model(model, observations, method, seed, end), model)
-    check_known([method], METHODS, kind="method", argument="method")
     points, notes, problems = _learn(model, observations, learned, check_whole(seed, "seed"), end)
     model = model.with_learned(points)
     record = Record(
@@ -150,16 +150,16 @@ def fit_model(
     model: Model, observations: Observations, method: str, seed: int, end: float
 ) -> Record:
     """``end`` is the time at which to stop sampling."""
-    check_known([method], METHODS, kind="method", argument="method")
     rng = np.random.default_rng(seed := check_whole(seed, "seed"))
     (terms, notes), free = _terms(model, observations), set(model.free_parameters)
     with guarded(), borrowed_generators(int(rng.integers(2**32))):
-        check_size(Prior(model.structure, model.free_parameters), terms)
+        if method != AT_PEAK:
+            check_size(Prior(model.structure, model.free_parameters), terms)
         if found := first_impossible([term for term in terms if not term.parameters & free], {}):
             raise found[2]
         blocks = [
             Block(Prior(model.structure, names), own, rng.spawn(1)[0], end)
-            for names, own in _independent(model, terms, apart=method in ("auto", "laplace"))
+            for names, own in _independent(model, terms, apart=method not in ("nuts", "svi"))
         ]
         with progress("Fitting", sum(block.cost for block in blocks)) as advance:
             for block in blocks:
@@ -170,7 +170,7 @@ def fit_model(
     parameters = {name: parameters[name] for name in model.free_parameters}
     statistics, diagnostics = {"lp": np.sum([b.draws.lp for b in blocks], axis=0)}, Diagnostics()
     diverging = [block.draws.diverging for block in blocks if block.draws.diverging is not None]
-    if len(diverging) == len(blocks) and method != "laplace":
+    if len(diverging) == len(blocks) and method not in ("laplace", AT_PEAK):
         statistics["diverging"] = np.any(diverging, axis=0)
         statistics["energy"] = np.sum([block.energy for block in blocks], axis=0)
         diagnostics = mcmc_diagnostics(parameters, statistics["diverging"])

@@ -56,7 +56,7 @@ def read_outcome(
     if favourable is None:
         wanted = _assumed(name, list(map(level_name, possible)), notes)
     else:
-        wanted = _named(favourable, possible)
+        wanted = named_decisions(favourable, possible)
     good, known = np.isin(names, wanted), [own for own in decisions if own is not None]
     if wanted:
         scale = Scale(name, tuple(wanted), True)
@@ -111,7 +111,7 @@ def _assumed(name: str, levels: Sequence[str], notes: list[str]) -> list[str]:
     return [usual]
 
 
-def _named(asked: Any, levels: Sequence[Level]) -> list[str]:
+def named_decisions(asked: Any, levels: Sequence[Level]) -> list[str]:
     listed = list(asked) if isinstance(asked, list | tuple | set) else [asked]
     wanted, names = [named_level(one, levels) for one in listed], list(map(level_name, levels))
     if not wanted:

@@ -1,15 +1,16 @@
 """Tell which library a model is from, and adapt it by that library's conventions."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from causalexempt.errors import CausalExemptError, check_known
+from causalexempt.errors import CausalExemptError, check_known, quoted
 from causalexempt.predictors.boosters import libraries_of
-from causalexempt.predictors.estimators import estimator, words_as_categories
+from causalexempt.predictors.estimators import estimator, trained_names, words_as_categories
 from causalexempt.predictors.inputs import Inputs
 from causalexempt.predictors.mitigators import decides_at_random, mitigator
 from causalexempt.predictors.regressions import regression
@@ -63,6 +64,30 @@ def adapters(
         return [adapter]
     note = f"threshold= stands in for the model's tuned {own:.4g}. Leave it out to audit that one."
     return [replace(adapter, notes=(*adapter.notes, note))]
+
+
+def trained_columns(model: Any, columns: Sequence[str]) -> list[str]:
+    """Those of a table's ``columns`` that a model was trained on. All, if it kept no names."""
+    if "statsmodels" in libraries_of(model) and hasattr(model, "model"):
+        text = str(getattr(model.model, "formula", "")).partition("~")[2]
+        named = [
+            n
+            for n in columns
+            if n in model.model.exog_names or re.search(rf"(?<!\w){re.escape(n)}(?!\w)", text)
+        ]
+        return named or list(columns)
+    is_trained = hasattr(model, "predict") and not isinstance(model, type)
+    if not is_trained or (names := trained_names(model)) is None:
+        return list(columns)
+    # LightGBM writes spaces as underscores.
+    own = {name.replace(" ", "_"): name for name in columns} | {name: name for name in columns}
+    if absent := [name for name in names if name not in own]:
+        raise CausalExemptError(
+            f"The model was trained on {quoted(absent)}, which the table lacks. It has "
+            f"{quoted(columns)}. If the model takes columns that are made from those, pass a "
+            "pipeline or a function that makes them."
+        )
+    return [own[name] for name in names]
 
 
 def _of_module(module: Any, inputs: Inputs) -> list[Adapter]:

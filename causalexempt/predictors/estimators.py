@@ -28,13 +28,16 @@ def estimator(model: Any, inputs: Inputs) -> Trained:
     return Trained(inputs, methods, () if several else tuple(np.asarray(classes).tolist()))
 
 
+def trained_names(model: Any) -> list[str] | None:
+    return next((names for _, names in _readers(model) if names is not None), None)
+
+
 def inputs_of(model: Any, inputs: Inputs) -> Inputs:
     """The columns in the model's order, as the parts that first read them need them."""
     readers = list(_readers(model))
     boosters = [own for part, _ in readers if (own := booster_of(part)) is not None]
     underscores = any(own.underscores for own in boosters)
-    trained = next((names for _, names in readers if names is not None), None)
-    if trained is not None:
+    if (trained := trained_names(model)) is not None:
         inputs = inputs.in_order_of(trained, underscores=underscores)
     elif boosters:
         inputs = inputs.by_place(boosters[0].count, "numbered")

@@ -11,6 +11,7 @@ from causalexempt.report import (  # noqa: F401  (registers its text)
     fit_text,
     frontier,
     information_text,
+    proxy_text,
 )
 from causalexempt.report.layout import describe
 

@@ -2,11 +2,26 @@
 
 from collections.abc import Callable, Mapping
 
-from causalexempt.report.layout import Page, Table, describe, listed, notes, number, paragraph, span
-from causalexempt.results.audit import Audit, Comparison, PosteriorAudit
+from causalexempt.report import fit_text, model_verdict, proxy_text
+from causalexempt.report.check_text import headline
+from causalexempt.report.gap_text import Wording, cut_rows
+from causalexempt.report.layout import (
+    Page,
+    Section,
+    Table,
+    describe,
+    listed,
+    notes,
+    number,
+    paragraph,
+    span,
+)
+from causalexempt.report.model_verdict import percent
+from causalexempt.results.audit import Audit, Comparison, ModelAudit, PosteriorAudit
 from causalexempt.results.estimate import NonExemptBias, PosteriorEstimate
 from causalexempt.results.posterior import OverDraws
 
+_MOST_ROWS = 20
 _GRID = {
     "not explained (non-exempt)": ("visible_non_exempt", "masked_non_exempt", "non_exempt"),
     "explained (exempt)": ("visible_exempt", "masked_exempt", "exempt"),
@@ -30,29 +45,130 @@ _MEASURES = {
 
 @describe.register
 def _audit(result: Audit) -> Page:
-    exact = result.method == "exact"
-    blocks = _body(result, number if exact else "{:.4f}".format, "bits")
+    blocks = [
+        *finding(result),
+        *(block for own in sections(result, _MOST_ROWS) for block in own.blocks),
+    ]
+    said = len(result.fit_problems) if isinstance(result, OverDraws) else 0
+    return Page(
+        f"{title(result)}\nCritical features: {', '.join(result.critical) or 'none'}",
+        *(block if isinstance(block, Table) else paragraph(block) for block in blocks),
+        *notes(result)[said:],
+    )
+
+
+def title(result: Audit) -> str:
+    return f"Bias of {result.output} with respect to {listed(result.protected)}"
+
+
+def finding(result: Audit) -> list[str]:
+    """The paragraphs that open it."""
+    problems = result.fit_problems if isinstance(result, OverDraws) else ()
+    rest = model_verdict.meaning(result), model_verdict.assumption(result), problems
+    return [result.verdict, *filter(None, map(" ".join, rest))]
+
+
+def sections(result: Audit, most: int) -> list[Section]:
+    """``most`` is how many rows a table may show."""
+    words = model_verdict.wording(result)
+    found = [
+        Section(
+            "What carries the gap",
+            proxy_text.blocks(words, result._proxies, most) if words else [],
+            ("proxies",),
+        ),
+        Section("The gaps", _gaps(result, words, most) if words else [], ("gaps",)),
+        Section("The bias in bits", _bits(result), ("split", "posterior")),
+    ]
+    return [
+        *(own for own in found if own.blocks),
+        Section("The causal model", _fit(result, words, most), ("graph",)),
+    ]
+
+
+def _gaps(result: Audit, words: Wording, most: int) -> list[str]:
+    shown = sorted(result._gaps, key=lambda row: -row.size)[:most]
+    rows, counted = [row for row in result._gaps if row in shown], shown[0].count is not None
+    decimals = 0 if words.scale.counted else max(words.decimals - 2, 0)
+    columns = {
+        ", ".join(result.protected): [row.name for row in rows],
+        "size": [f"{row.size:,.0f}" if counted else percent(row.size) for row in rows],
+        "actual": [words.level(row.observed.value) for row in rows],
+        "expected": [words.level(row.expected) for row in rows],
+        "raw gap": [words.number(row.gap.value, "+") for row in rows],
+        "spurious": [words.number(row.spurious.value, "+") for row in rows]
+        * bool(result.confounders),
+        "unexplained (95%)": [words.with_span(row.unexplained) for row in rows],
+        "people" if words.scale.counted else "total": [
+            f"{round(row.people, decimals) + 0.0:+,.{decimals}f}" for row in rows
+        ]
+        * counted,
+        "raised": [f"{row.raised.value:.1%}" for row in rows],
+        "lowered": [f"{row.lowered.value:.1%}" for row in rows],
+    }
+    columns = {name: cells for name, cells in columns.items() if cells}
+    kept = f", with their {listed(result.critical)} kept" * bool(result.critical)
+    legend = (
+        f"Gaps are in {words.units}: the group less the reference, {words.who(words.reference)}. "
+        f"Expected is what their twins get: the same people in the reference group{kept}, and any "
+        "other features as they would then be. Raised and lowered are the shares who get more and "
+        "less than their twin."
+    )
+    table = Table(list(columns), list(zip(*columns.values(), strict=True)))
+    return [table, *cut_rows(len(result._gaps), most, "gaps"), legend]
+
+
+def _bits(result: Audit) -> list[str]:
+    exact, fitted = result.method == "exact", isinstance(result, PosteriorAudit)
+    shown: Callable[[float], str] = number if exact and not fitted else "{:.4f}".format
+    rows = [(label, *(shown(getattr(result, n)) for n in names)) for label, names in _GRID.items()]
+    corner = "posterior mean, bits" if fitted else "bits"
+    blocks = [Table((corner, "visible", "masked", "total"), rows), " ".join(_reading(result))]
+    if result.splits is not None:
+        every = [(_set(row.u_a), _set(row.u_b), shown(row.value)) for row in result.splits]
+        blocks.append(Table(("U_a", "U_b", "bits"), every))
     low, high = result.interval("non_exempt")
-    method = (
-        f"Method: exact. The non-exempt bias is proven to lie in {span(low, high)}."
-        if exact
-        else f"Method: {result.method}, seed {result.seed}. The 95% interval of the non-exempt "
-        f"bias is [{low:.4f}, {high:.4f}]."
-    )
-    return Page(*blocks, paragraph(method), *notes(result))
+    if isinstance(result, PosteriorAudit):
+        how = "exactly" if exact else f"by sampling, with seed {result.seed}"
+        names = {"non_exempt": "non-exempt", "exempt": "exempt", "total": "total"}
+        method = (
+            f"Method: {result.draws['total'].size} draws of the parameters, each audited {how}."
+        )
+        return [*blocks, _spread(result, "bits", names), f"{method} {_errors(result)}"]
+    if exact:
+        return [
+            *blocks,
+            f"Method: exact. The non-exempt bias is proven to lie in {span(low, high)}.",
+        ]
+    return [
+        *blocks,
+        f"Method: {result.method}, seed {result.seed}. The 95% interval of the non-exempt bias is "
+        f"[{low:.4f}, {high:.4f}].",
+    ]
 
 
-@describe.register
-def _posterior_audit(result: PosteriorAudit) -> Page:
-    heading, *body = _body(result, "{:.4f}".format, "posterior mean, bits")
-    names = {"non_exempt": "non-exempt", "exempt": "exempt", "total": "total"}
-    how = "exactly" if result.method == "exact" else f"by sampling, with seed {result.seed}"
-    method = paragraph(
-        f"Method: {result.draws['total'].size} draws of the parameters, each audited {how}.",
-        _errors(result),
-    )
-    spread = _spread(result, "bits", names)
-    return Page(heading, *distrust(result), *body, spread, method, *_other_notes(result))
+def _fit(result: Audit, words: Wording | None, most: int) -> list[str]:
+    if not isinstance(result, PosteriorAudit) or result._fit is None:
+        return []
+    blocks = [fit_text.heading(result._fit), *([headline(result._check)] if result._check else [])]
+    if isinstance(result, ModelAudit) and words and result._real:
+        fit = {row.levels: row for row in result._gaps}
+        rows = [
+            [
+                f"{row.name}: {label}",
+                words.with_span(getattr(fit[row.levels], part)),
+                words.with_span(getattr(row, part)),
+            ]
+            for row in result._real[:most]
+            for label, part in (("raw gap", "gap"), ("unexplained", "unexplained"))
+        ]
+        blocks += [
+            Table(["", "simulated people", "real rows"], rows),
+            "The real rows' unexplained gap is that of audit_data on the model's own outputs, "
+            "among people with equal confounders and critical features. If the mechanisms fit, the "
+            f"two agree. The columns were fitted in the order {', '.join(result.order)}.",
+        ]
+    return blocks
 
 
 @describe.register
@@ -92,34 +208,18 @@ def _other_notes(result: OverDraws) -> list[str]:
     return notes(result)[len(result.fit_problems) :]
 
 
-def _body(result: Audit, shown: Callable[[float], str], corner: str) -> list[str]:
-    rows = [(label, *(shown(getattr(result, n)) for n in names)) for label, names in _GRID.items()]
-    heading = (
-        f"Bias of {result.output} with respect to {listed(result.protected)}\n"
-        f"Critical features: {', '.join(result.critical) or 'none'}"
-    )
-    blocks = [
-        heading,
-        Table((corner, "visible", "masked", "total"), rows),
-        paragraph(*finding(result)),
-    ]
-    if result.splits is not None:
-        every = [(_set(row.u_a), _set(row.u_b), shown(row.value)) for row in result.splits]
-        blocks.append(Table(("U_a", "U_b", "bits"), every))
-    return blocks
-
-
-def finding(result: Audit) -> list[str]:
+def _reading(result: Audit) -> list[str]:
     groups, critical = listed(result.protected), listed(result.critical)
+    outcome = "decile of the outcome" if result._in_deciles else "outcome"
     if result.flip_rate == 0:
         who = "Nobody" if result.method == "exact" else "Nobody in the simulation"
         return [
-            f"{who} would get a different outcome with a different {groups} and all else about "
-            "them the same. There is no bias to explain."
+            f"{who} would get a different {outcome} with a different {groups}. There is no bias in "
+            "bits to explain."
         ]
     flips = (
-        f"For {_percent(result.flip_rate)} of people, the outcome would differ with a different "
-        f"{groups} and all else about them the same."
+        f"For {percent(result.flip_rate)} of people, the {outcome} would differ with some other "
+        f"{groups}, and all that follows from it."
     )
     if result.total == 0:
         return [flips, "That is all down to the latents named as honest chance, so no bias counts."]
@@ -142,15 +242,15 @@ def finding(result: Audit) -> list[str]:
     elif result.exempt == 0:
         share = f"None of this bias is explained by {critical}, so none of it is exempt."
     else:
-        part = _percent(result.non_exempt / result.total)
+        part = percent(result.non_exempt / result.total)
         share = f"Of this bias, {part} is not explained by {critical}, and so is not exempt."
     if result.masked_non_exempt == 0:
-        where = "All of the unexplained bias is visible in the groups' overall outcomes."
+        where = "All of the non-exempt bias is visible in the groups' overall outcomes."
     else:
-        part = _percent(result.masked_non_exempt / result.non_exempt)
+        part = percent(result.masked_non_exempt / result.non_exempt)
         where = (
-            f"Of the unexplained bias, {part} is masked: it affects individuals, but comparing "
-            "the groups' overall outcomes would not reveal it."
+            f"Of the non-exempt bits, {part} are masked: they lie in who is affected, beyond what "
+            "the groups' rates reveal."
         )
     return [flips, share, where]
 
@@ -181,10 +281,3 @@ def _non_exempt_bias(result: NonExemptBias) -> Page:
 
 def _set(names: tuple[str | int, ...]) -> str:
     return "{" + ", ".join(map(str, names)) + "}"
-
-
-def _percent(share: float) -> str:
-    """Never round a part up to everything, or down to nothing."""
-    if share < 0.005:
-        return "under 1%"
-    return "over 99%" if 0.995 <= share < 1 - 1e-9 else f"{share:.0%}"

@@ -22,10 +22,10 @@ def _check(result: ModelCheck) -> Page:
         rows.append((title, *(str(verdicts.count(verdict)) for verdict in _VERDICTS)))
     counts = Table(("check", "rejected", "too little data", "passed"), rows)
     details = _shortfalls(result) if result.verdict == "inconclusive" else _rejections(result)
-    return Page(_headline(result), counts, *details, *notes(result))
+    return Page(headline(result), counts, *details, *notes(result))
 
 
-def _headline(result: ModelCheck) -> str:
+def headline(result: ModelCheck) -> str:
     if result.rejected:
         p_value = "p < 0.0001" if result.p_value < 1e-4 else f"p = {result.p_value:.2g}"
         largest = abs(result.findings[0].effect)

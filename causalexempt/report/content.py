@@ -1,6 +1,6 @@
 """What the page says about each kind of result."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import singledispatch
 from typing import Any
 
@@ -48,10 +48,14 @@ def content(result: Result) -> Content:
 
 @content.register
 def _audit(result: Audit) -> Content:
-    heading, *blocks = describe(result).blocks
-    doubts = audit_text.distrust(result) if isinstance(result, OverDraws) else []
-    if not (doubts or result.converged):
-        doubts = ["This audit did not converge: see its limits below."]
+    trusted = result.converged or (isinstance(result, OverDraws) and result.fit_problems)
+    doubts = [] if trusted else ["The bits did not converge: see the limits below."]
+    sections = [
+        replace(own, blocks=[*doubts, data_text.BITS, *own.blocks])
+        if "split" in (own.figures or ())
+        else own
+        for own in audit_text.sections(result, _MOST_GROUPS)
+    ]
     model = (
         "The result holds if the causal model does. A missing cause, or a wrong mechanism, can "
         "hide bias or invent it."
@@ -60,16 +64,14 @@ def _audit(result: Audit) -> Content:
         result, OverDraws
     )
     return Content(
-        heading.splitlines()[0],
-        [*doubts, " ".join(audit_text.finding(result))],
-        _figures(
-            data_text.BITS, *(b for b in blocks if isinstance(b, Table) or b.startswith("Method:"))
-        ),
+        audit_text.title(result),
+        audit_text.finding(result),
+        sections,
         [*result.notes, model + fitted, _CHOICE],
         _fields(
             result,
             *("protected", "output", "critical", "threshold", "ignored_latents", "coupling"),
-            *("confounders", "people", "method", "tol", "seed"),
+            *("confounders", "features", "reference", "people", "method", "tol", "seed"),
         ),
     )
 

@@ -5,7 +5,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from causalexempt.report import verdict
-from causalexempt.report.gap_text import Wording, described, gap_table, p_text, proxy_names
+from causalexempt.report.gap_text import (
+    Wording,
+    cut_rows,
+    described,
+    gap_table,
+    p_text,
+    proxy_names,
+)
 from causalexempt.report.layout import (
     Page,
     Section,
@@ -94,12 +101,6 @@ def sections(result: DataAudit, most: int) -> list[Section]:
     return [own for own in found if own.blocks]
 
 
-def _cut(count: int, most: int, frame: str) -> list[str]:
-    return (
-        [f"... {most} of {count:,} rows; --json or .{frame} has them all"] if count > most else []
-    )
-
-
 def _clearest(rows: Sequence[TableGap], most: int) -> list[TableGap]:
     ranked = sorted(range(len(rows)), key=lambda at: (not rows[at].found, -rows[at].size))
     return [rows[at] for at in sorted(ranked[:most])]
@@ -108,14 +109,14 @@ def _clearest(rows: Sequence[TableGap], most: int) -> list[TableGap]:
 def _gaps(result: DataAudit, words: Wording, most: int) -> list[str]:
     table = gap_table(words, _clearest(result._gaps, most), ", ".join(result.protected))
     legend = (
-        f"Gaps are in {'' if words.scale.counted else 'the '}{words.unit}: the group less "
+        f"Gaps are in {words.units}: the group less "
         f"the reference, {words.who(words.reference)}. Expected is what people of the reference "
         "get with the same critical features."
     )
     if weighted := [row for row in result._gaps if row.weighted_gap is not None]:
         gaps = [f"{words.number(row.weighted_gap or 0.0, '+')} for {row.name}" for row in weighted]
         legend += f" Simply weighting by the probabilities gives raw gaps of {listed(gaps)}."
-    return [table, *_cut(len(result._gaps), most, "gaps"), legend]
+    return [table, *cut_rows(len(result._gaps), most, "gaps"), legend]
 
 
 def _counted(result: DataAudit) -> list[str]:
@@ -140,7 +141,7 @@ def _slices(result: DataAudit, words: Wording, most: int) -> list[str]:
         return []
     first = f"{', '.join(result.by)}: {', '.join(result.protected)}"
     table = gap_table(words, _clearest(result._slices, most), first)
-    return [table, *_cut(len(result._slices), most, "slices")]
+    return [table, *cut_rows(len(result._slices), most, "slices")]
 
 
 def _proxies(result: DataAudit, words: Wording | None, most: int) -> list[str]:
@@ -158,7 +159,7 @@ def _proxies(result: DataAudit, words: Wording | None, most: int) -> list[str]:
         )
     return [
         Table(["feature", "accounts for (95%)"], rows[:most]),
-        *_cut(len(rows), most, "proxies"),
+        *cut_rows(len(rows), most, "proxies"),
         legend,
     ]
 
@@ -253,7 +254,7 @@ def _errors(result: DataAudit, most: int) -> list[str]:
         [group_name(key), *(cell(row, own) for own in columns.values())] for key, row in records
     ]
     table = Table([", ".join(result.protected), *columns], rows[:most])
-    return [table, *_cut(len(rows), most, "error_rates")]
+    return [table, *cut_rows(len(rows), most, "error_rates")]
 
 
 def _bits(result: DataAudit) -> list[str]:

@@ -1,5 +1,6 @@
 """The effect of an intervention, as a sentence."""
 
+import re
 from collections.abc import Mapping
 
 from causalexempt.report.audit_text import distrust
@@ -18,7 +19,7 @@ def _effect(result: Effect) -> Page:
     if result.through:
         clauses.append(f"only through {listed(result.through)}")
     if result.given:
-        clauses.append(f"among people with {_settings(result.given)}")
+        clauses.append(f"among people with {_conditions(result.given)}")
     finding = (
         f"{', '.join(clauses)}, changes the mean of {result.outcome} by {result.value:+.4g}, from "
         f"{result.baseline_mean:.4g}."
@@ -35,6 +36,17 @@ def _effect(result: Effect) -> Page:
     if result.method != "exact":
         method += f" The 95% interval of the simulation is [{low:.4g}, {high:.4g}]."
     return Page(paragraph(finding), paragraph(method), *notes(result))
+
+
+def _conditions(given: Mapping[str, str]) -> str:
+    """A test, such as ``age > 40``, names its site already."""
+    tests = {
+        name: f"{name} as the given function asks" for name in given if given[name] == f"f({name})"
+    }
+    tests |= {
+        name: text for name, text in given.items() if re.match(rf"{re.escape(name)} [<>!]", text)
+    }
+    return listed([tests.get(name, f"{name} = {text}") for name, text in given.items()])
 
 
 def _settings(values: Mapping[str, str]) -> str:

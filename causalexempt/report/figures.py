@@ -1,6 +1,6 @@
 """Which figures each kind of result has. Users' text is never read as mathematics."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -15,6 +15,8 @@ from causalexempt.report import (
     gap_plots,
     graph_plot,
     group_plots,
+    model_verdict,
+    proxy_text,
     verdict,
 )
 from causalexempt.report.gap_text import Wording, proxy_names
@@ -24,10 +26,13 @@ from causalexempt.results.checks import ModelCheck
 from causalexempt.results.comparison import DecisionComparison
 from causalexempt.results.data_audit import DataAudit
 from causalexempt.results.edges import EdgeAnalysis
+from causalexempt.results.effects import Effect
 from causalexempt.results.exemptions import Exemptions, FeatureShares
 from causalexempt.results.frontier import Frontier
+from causalexempt.results.gaps import Proxy
 from causalexempt.results.posterior import OverDraws
-from causalexempt.results.uncertainty import LEVEL, Wald
+from causalexempt.results.proxies import Proxies
+from causalexempt.results.uncertainty import LEVEL, Quantity
 
 WIDTH = 5.4
 
@@ -47,6 +52,8 @@ def panels(result: Result) -> list[Panel]:
         rows = [(c.first.name, c.first.unexplained, c.second.unexplained) for c in result._changes]
         caption = "Each group's unexplained gap under each output, with 95% intervals."
         return [_pairs(caption, comparison_text.wording(result), rows, result.outputs)]
+    if isinstance(result, Proxies):
+        return [_of_proxies(proxy_text.wording(result), result._proxies)]
     if isinstance(result, EdgeAnalysis):
         return _of_edges(result)
     if isinstance(result, Frontier):
@@ -90,9 +97,12 @@ def _of_audit(result: Audit) -> list[Panel]:
     }
     caption = (
         "The total bias in four parts, with 95% intervals. Visible bias shows in the groups' "
-        "rates. Masked bias affects individuals while those rates stay level."
+        "rates. Masked bias is the rest, which lies in who is affected."
     )
-    found = [Panel("split", caption, 2.2, partial(bars.split, result=result, parts=parts))]
+    found = [
+        *_of_gaps(model_verdict.wording(result), result),
+        Panel("split", caption, 2.2, partial(bars.split, result=result, parts=parts)),
+    ]
     if result._graph is not None:
         layout = graph_plot.Layout(result._graph, result.protected, result.critical, result.output)
         caption = "The causal model that was assumed. An arrow runs from a cause to its effect."
@@ -101,7 +111,10 @@ def _of_audit(result: Audit) -> list[Panel]:
 
 
 def _pairs(
-    caption: str, words: Wording, rows: list[tuple[str, Wald, Wald]], names: tuple[str, str]
+    caption: str,
+    words: Wording,
+    rows: Sequence[tuple[str, Quantity, Quantity]],
+    names: tuple[str, str],
 ) -> Panel:
     if len(rows) > bars.MOST_ROWS:
         caption += f" These are the first {bars.MOST_ROWS} of {len(rows):,}."
@@ -110,25 +123,28 @@ def _pairs(
     return Panel("gaps", caption, 1.3 + 0.5 * len(rows), draw)
 
 
-def _of_gaps(result: DataAudit) -> list[Panel]:
-    if (words := verdict.wording(result)) is None:
+def _of_gaps(words: Wording | None, result: Audit | DataAudit) -> list[Panel]:
+    if words is None:
         return []
-    caption = "Each group's gap with its 95% interval: raw, and among comparable people."
+    against = "against their twins" if words.twins else "among comparable people"
+    caption = f"Each group's gap with its 95% interval: raw, and {against}."
     rows = [(words.who(row.levels), row.gap, row.unexplained) for row in result._gaps]
     found = [_pairs(caption, words, rows, ("raw", "unexplained"))]
-    if result._proxies:
-        factor = 100 if words.scale.counted else 1
-        shares: list[bars.Row] = []
-        for name, own in proxy_names(result._proxies):
-            low, high = own.interval(1 - LEVEL)
-            shares.append((name, factor * own.value, factor * low, factor * high))
-        caption = "The unexplained gap by the feature that accounts for it, with 95% intervals."
-        found.append(_points("proxies", caption, shares, words.unit))
-    return found
+    return [*found, _of_proxies(words, result._proxies)] if result._proxies else found
+
+
+def _of_proxies(words: Wording, proxies: Sequence[Proxy]) -> Panel:
+    factor = 100 if words.scale.counted else 1
+    shares: list[bars.Row] = []
+    for name, own in proxy_names(proxies):
+        low, high = own.interval(1 - LEVEL)
+        shares.append((name, factor * own.value, factor * low, factor * high))
+    caption = "The unexplained gap by the feature that accounts for it, with 95% intervals."
+    return _points("proxies", caption, shares, words.unit)
 
 
 def _of_table(result: DataAudit) -> list[Panel]:
-    found = _of_gaps(result)
+    found = _of_gaps(verdict.wording(result), result)
     if result.visible is None:
         return found
     parts = {"non-exempt, visible": "visible_non_exempt", "exempt, visible": "visible_exempt"}
@@ -172,6 +188,7 @@ def _numbers(result: Result) -> Panel:
         caption = "The largest misfits, with two standard errors."
         return _points("values", caption, bars.check_rows(result))
     unit = "bits" if isinstance(result, Exemptions | FeatureShares) else ""
+    unit = f"change in the mean of {result.outcome}" if isinstance(result, Effect) else unit
     return _points("values", "Each number with its interval.", bars.frame_rows(result), unit)
 
 

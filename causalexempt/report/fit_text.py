@@ -11,17 +11,22 @@ _METHODS |= {"imported": "sampled elsewhere", "learned": "by maximum likelihood"
 
 @describe.register
 def _fit(result: FitSummary) -> Page:
+    problems = [paragraph("Warning:", problem) for problem in result.diagnostics.problems]
+    return Page(heading(result), *problems, *_parameters(result), *notes(result))
+
+
+def heading(result: FitSummary) -> str:
     chains = f"{result.chains} chains of " if result.chains > 1 else ""
     how = _METHODS.get(result.method, f"by {result.method.upper()}")
-    unchecked = result.method in ("imported", "learned") and result.diagnostics == Diagnostics()
-    heading = paragraph(
+    unchecked = (
+        result.method in ("imported", "learned", "laplace") and result.diagnostics == Diagnostics()
+    )
+    return paragraph(
         f"Posterior{f' from {result.people:,} people' if result.people else ''}, {how}:",
         f"{chains}{result.draws:,} draws.",
         *([] if unchecked else ["Converged." if result.converged else "NOT CONVERGED."]),
         *_diagnostics(result.diagnostics),
     )
-    problems = [paragraph("Warning:", problem) for problem in result.diagnostics.problems]
-    return Page(heading, *problems, *_parameters(result), *notes(result))
 
 
 def _diagnostics(found: Diagnostics) -> list[str]:

@@ -7,13 +7,16 @@ from matplotlib.axes import Axes
 
 from causalexempt.report.bars import NON_EXEMPT, label_rows, wrapped
 from causalexempt.report.gap_text import Wording
-from causalexempt.results.uncertainty import LEVEL, Wald
+from causalexempt.results.uncertainty import LEVEL, Quantity
 
 _GREY = "#777777"
 
 
 def pairs(
-    axes: Axes, words: Wording, rows: Sequence[tuple[str, Wald, Wald]], names: tuple[str, str]
+    axes: Axes,
+    words: Wording,
+    rows: Sequence[tuple[str, Quantity, Quantity]],
+    names: tuple[str, str],
 ) -> None:
     """Two estimates for each label, of which the second is the one to look at."""
     factor, handles = 100 if words.scale.counted else 1, []

@@ -7,9 +7,9 @@ from statistics import NormalDist
 from typing import Any
 
 from causalexempt.report.layout import Table, listed
-from causalexempt.results.gaps import DIRECT, Proxy, Scale, TableGap
+from causalexempt.results.gaps import DIRECT, ModelGap, Proxy, Scale, TableGap
 from causalexempt.results.groups import Level, group_name, level_name
-from causalexempt.results.uncertainty import LEVEL, Wald
+from causalexempt.results.uncertainty import LEVEL, Quantity
 
 #: Past this share of a group with nobody comparable, its gap is called an extrapolation.
 EXTRAPOLATED = 0.05
@@ -26,6 +26,8 @@ class Wording:
     reference: tuple[Level, ...]
     #: How many decimals tell a number of this scale from its neighbours.
     decimals: int
+    #: Whether people are compared with their twins in a model, and not with other people.
+    twins: bool = False
 
     @classmethod
     def of(
@@ -34,7 +36,8 @@ class Wording:
         protected: Sequence[str],
         critical: Sequence[str],
         reference: Any,
-        estimates: Sequence[Wald],
+        estimates: Sequence[Quantity],
+        twins: bool = False,
     ) -> "Wording":
         """Numbers get two figures of the least error among ``estimates``."""
         ends = [own.interval(1 - LEVEL) for own in estimates]
@@ -43,7 +46,7 @@ class Wording:
         decimals = 1 - math.floor(math.log10(least * (100 if scale.counted else 1)))
         decimals = min(max(decimals - 1, 1), 3) if scale.counted else max(decimals, 0)
         levels = reference if isinstance(reference, tuple) else (reference,)
-        return cls(scale, protected, critical, levels, decimals)
+        return cls(scale, protected, critical, levels, decimals, twins)
 
     def number(self, value: float, sign: str = "") -> str:
         """A gap: in points for decisions."""
@@ -59,15 +62,15 @@ class Wording:
         """A group's outcome: a percentage for decisions."""
         return self.number(value) + ("%" if self.scale.counted and not math.isnan(value) else "")
 
-    def span(self, estimate: Wald) -> str:
+    def span(self, estimate: Quantity) -> str:
         low, high = estimate.interval(1 - LEVEL)
-        if math.isnan(low):
+        if math.isnan(low) or (self.twins and math.isclose(low, high, rel_tol=1e-9)):
             return ""
         if math.isinf(high - low):
             return "unbounded"
         return f"{self.number(low, '+')} to {self.number(high, '+')}"
 
-    def with_span(self, estimate: Wald) -> str:
+    def with_span(self, estimate: Quantity) -> str:
         span = self.span(estimate)
         return self.number(estimate.value, "+") + (f" ({span})" if span else "")
 
@@ -77,27 +80,38 @@ class Wording:
     @property
     def peers(self) -> str:
         same = f" and the same {listed(self.critical)}" if self.critical else ""
-        return f"those with {self.who(self.reference)}{same}"
+        return f"{'their twins' if self.twins else 'those'} with {self.who(self.reference)}{same}"
 
     @property
     def unit(self) -> str:
         return f"points of the {self.scale.name}" if self.scale.counted else self.scale.name
 
-    def statement(self, row: TableGap) -> str:
+    @property
+    def units(self) -> str:
+        return self.unit if self.scale.counted else f"the {self.unit}"
+
+    def ruled_out(self, row: TableGap | ModelGap) -> str:
+        low, high = row.unexplained.interval(1 - LEVEL)
+        return (
+            f"Against {self.peers}, the gap in the {self.scale.name} for people with "
+            f"{self.who(row.levels)} is {self.amount(row.unexplained.value, '+')}. One below "
+            f"{self.number(low, '+')} or above {self.amount(high, '+')} is ruled out at 95%, and "
+            "anything between is not."
+        )
+
+    def statement(self, row: TableGap | ModelGap) -> str:
         """The unexplained gap of one group, as a sentence with no full stop."""
         value, scale = row.unexplained.value, self.scale
         size, people = self.amount(abs(value)), f"People with {self.who(row.levels)}"
-        interval = f"(95% interval of the gap: {self.span(row.unexplained)})"
+        span = self.span(row.unexplained)
+        peers = self.peers + f" (95% interval of the gap: {span})" * bool(span)
         if scale.counted:
-            got = f"{scale.output} = {' or '.join(scale.counted)}"
             way = "less" if value < 0 else "more"
-            return f"{people} are {size} {way} likely to get {got} than {self.peers} {interval}"
+            return f"{people} are {size} {way} likely to get {scale.decision} than {peers}"
         way = "lower" if value < 0 else "higher"
-        return (
-            f"{people} have a mean {scale.output} that is {size} {way} than {self.peers} {interval}"
-        )
+        return f"{people} have a mean {scale.output} that is {size} {way} than {peers}"
 
-    def total(self, row: TableGap) -> str:
+    def total(self, row: TableGap | ModelGap) -> str:
         if self.scale.counted and abs(row.unexplained.value) > 1:
             return "No true gap can be so large."
         if self.scale.counted:
@@ -132,11 +146,21 @@ def dropped(count: int, people: int) -> list[str]:
     ]
 
 
+def is_clear(estimate: Quantity, comparisons: int = 1) -> bool:
+    """Whether its interval leaves out 0, by Bonferroni's bound."""
+    low, high = estimate.interval(1 - LEVEL / comparisons)
+    return low > 0 or high < 0
+
+
 def is_borderline(p_value: float) -> bool:
     """Within a third of a standard error of the verdict's line, which a seed could move it by."""
     normal = NormalDist()
     line = normal.inv_cdf(LEVEL / 2)
     return 2 * normal.cdf(line - 1 / 3) < p_value < 2 * normal.cdf(line + 1 / 3)
+
+
+def cut_rows(count: int, most: int, frame: str) -> list[str]:
+    return [f"... {most} of {count:,} rows; --json or .{frame} has them all"] * (count > most)
 
 
 def gap_table(words: Wording, rows: Sequence[TableGap], first: str) -> Table:
@@ -159,7 +183,7 @@ def gap_table(words: Wording, rows: Sequence[TableGap], first: str) -> Table:
     return Table(header, cells)
 
 
-def proxy_names(proxies: Sequence[Proxy]) -> list[tuple[str, Wald]]:
+def proxy_names(proxies: Sequence[Proxy]) -> list[tuple[str, Quantity]]:
     """Group by group, the largest share first and what remains last."""
     order = {levels: at for at, levels in enumerate(dict.fromkeys(own.levels for own in proxies))}
     ranked = sorted(

@@ -11,6 +11,7 @@ from causalexempt.report.gap_text import (
     described,
     dropped,
     is_borderline,
+    is_clear,
     p_text,
 )
 from causalexempt.report.layout import listed
@@ -152,14 +153,8 @@ def _ruled_out(result: DataAudit, words: Wording) -> list[str]:
     people = f"people with {words.who(widest.levels)}"
     if math.isinf(widest.unexplained.error) or (words.scale.counted and reach[widest.levels] >= 1):
         return [f"There are too few {people}, or too few like them, to rule out even a large gap."]
-    low, high = widest.unexplained.interval(1 - LEVEL)
-    sentence = (
-        f"Against {words.peers}, the gap in the {words.scale.name} for {people} is "
-        f"{words.amount(widest.unexplained.value, '+')}. One below {words.number(low, '+')} or "
-        f"above {words.amount(high, '+')} is ruled out at 95%, and anything between is not."
-    )
     return [
-        sentence,
+        words.ruled_out(widest),
         *(["The other groups' limits are no further from 0."] if len(rows) > 1 else []),
     ]
 
@@ -270,7 +265,7 @@ def _main_proxy(result: DataAudit, words: Wording, row: TableGap) -> list[str]:
     own = [one for one in result._proxies if one.levels == row.levels and one.feature != DIRECT]
     sign = math.copysign(1, row.unexplained.value)
     top = max(own, key=lambda one: sign * one.accounts_for.value, default=None)
-    if top is None or not (sign * top.accounts_for.value > 0 and top.accounts_for.p_value <= LEVEL):
+    if top is None or not (sign * top.accounts_for.value > 0 and is_clear(top.accounts_for)):
         return []
     return [
         f"Of the other columns, {top.feature} accounts for most: "

@@ -1,12 +1,21 @@
 """The results of auditing a structural causal model."""
 
+from __future__ import annotations
+
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from causalexempt.results.base import Result
+from causalexempt.results.checks import ModelCheck
 from causalexempt.results.estimate import Split
+from causalexempt.results.fit import FitSummary
+from causalexempt.results.frames import Rows, plain_label
+from causalexempt.results.gaps import ModelGap, Proxy, Scale, TableGap, estimate_columns, proxy_rows
 from causalexempt.results.posterior import OverDraws
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class SplitValue(NamedTuple):
@@ -21,7 +30,9 @@ class SplitValue(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Audit(Result):
-    """The total bias of a decision, split four ways (Theorem 2). Bias is in bits.
+    """What a model does to each group, and its total bias split four ways (Theorem 2).
+
+    ``verdict`` and ``gaps`` are the finding, in the output's own units. The bias is in bits.
 
     Attributes
     ----------
@@ -46,6 +57,8 @@ class Audit(Result):
         The coupling assumed for each discrete site that depends on other sites.
     confounders
         Sites that cause both the group and what is audited. The group is drawn apart from them.
+    reference
+        The group that the others are compared with. None if there are no gaps.
     positive
         For a classifier, the class that the prediction is of. Otherwise None.
     people
@@ -83,19 +96,118 @@ class Audit(Result):
     seed: int
     people: int | None = None
     draws: Any = None
+    reference: Any = None
     _graph: tuple[tuple[str, str], ...] | None = None
+    _scale: Scale | None = None
+    _gaps: tuple[ModelGap, ...] = ()
+    _proxies: tuple[Proxy, ...] = ()
+    _reference_size: float | None = None
+    #: Whether the bits and the flip rate are those of the output's deciles.
+    _in_deciles: bool = False
+
+    @property
+    def verdict(self) -> str:
+        """The finding. It starts with "No " only if no gap and no non-exempt bias is found."""
+        from causalexempt.report.model_verdict import verdict
+
+        return verdict(self)
+
+    @property
+    def gaps(self) -> pd.DataFrame:
+        """A row for each group but the reference. Empty if the output has nothing to average.
+
+        ``gap`` is ``observed`` less the reference's mean. It is the sum of ``spurious``, which
+        confounders give, ``explained``, which passes through the critical features, and
+        ``unexplained``. ``expected`` is what the group's twins get: the same people in the
+        reference group, with their critical features kept. ``raised`` and ``lowered`` are the
+        shares who get more and less than their twin. Estimates have ``_lower`` and ``_upper``.
+        ``size`` is the group's share of everyone. For a fitted table it is their number, and
+        ``people`` is that times ``unexplained``.
+        """
+        return self._tables()["gaps"].frame()
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return every field as plain data fit for JSON, with 95% ``intervals``."""
+        tables = {name: rows.plain() for name, rows in self._tables().items()}
+        said = {"verdict": self.verdict, "reference": plain_label(self.reference)}
+        return super().to_dict() | said | tables
+
+    def _tables(self) -> dict[str, Rows]:
+        return {
+            "gaps": Rows(self.protected, tuple((row.levels, row.record()) for row in self._gaps))
+        }
+
+    def _frames(self) -> dict[str, pd.DataFrame]:
+        found = {name: rows.frame() for name, rows in self._tables().items() if rows.records}
+        return found | {"bits": self.to_frame()}
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class PosteriorAudit(OverDraws, Audit):
+class PosteriorAudit(Audit, OverDraws):
     """An audit of a fitted model. Each number is a posterior mean.
 
     ``split`` is the one that is best in most draws, and ``method`` says how each draw was audited.
     """
 
+    _fit: FitSummary | None = None
+    _check: ModelCheck | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return every field as plain data fit for JSON, with 95% ``intervals``."""
+        return super().to_dict() | {"check": self._check and self._check.verdict}
+
     def probability_above(self, tolerance: float, name: str = "non_exempt") -> float:
         """The posterior probability that M*_NE, or another number, exceeds ``tolerance``."""
         return self._share_above(tolerance, name)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class ModelAudit(PosteriorAudit):
+    """An audit of a trained model, on a causal model that was fitted in an assumed order.
+
+    Attributes
+    ----------
+    posterior : Posterior
+        The fit, with the trained model as its output. ``ce.affected`` takes it.
+    order : tuple of str
+        The columns, of which each may be caused by all before it.
+    features : tuple of str
+        Those that the trained model takes.
+    """
+
+    posterior: Any = field(compare=False)
+    order: tuple[str, ...]
+    features: tuple[str, ...]
+    #: The gaps of the model's outputs for the table's own rows, and whose of them the fit misses.
+    _real: tuple[TableGap, ...]
+    _missed: tuple[str, ...]
+
+    @property
+    def gaps(self) -> pd.DataFrame:
+        """``Audit.gaps``, with ``real_gap`` and ``real_unexplained`` from the table's own rows."""
+        return super().gaps
+
+    @property
+    def proxies(self) -> pd.DataFrame:
+        """By group and feature, how much of ``unexplained`` it ``accounts_for``."""
+        return self._tables()["proxies"].frame()
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return every field but ``posterior`` as plain data fit for JSON."""
+        found = PosteriorAudit.to_dict(replace(self, posterior=None))
+        return {name: own for name, own in found.items() if name != "posterior"}
+
+    def _tables(self) -> dict[str, Rows]:
+        real = {
+            row.levels: estimate_columns("real_gap", row.gap)
+            | estimate_columns("real_unexplained", row.unexplained)
+            for row in self._real
+        }
+        gaps = tuple((row.levels, row.record() | real.get(row.levels, {})) for row in self._gaps)
+        return {
+            "gaps": Rows(self.protected, gaps),
+            "proxies": proxy_rows(self.protected, self._proxies),
+        }
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

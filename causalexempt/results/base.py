@@ -56,8 +56,9 @@ class Result:
     def plot(self, kind: str | None = None) -> Figure:
         """Draw the result, or only its figure called ``kind``.
 
-        An audit has ``"split"`` and ``"graph"``; a posterior adds ``"posterior"``. The audit of a
-        table has ``"gaps"``, ``"proxies"``, ``"split"``, ``"rates"`` and ``"region"``.
+        An audit has ``"gaps"``, ``"split"`` and ``"graph"``; a posterior adds ``"posterior"``,
+        and a trained model ``"proxies"``. The audit of a table has
+        ``"gaps"``, ``"proxies"``, ``"split"``, ``"rates"`` and ``"region"``.
         """
         from causalexempt.report.figures import plot
 

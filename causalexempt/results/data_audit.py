@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from causalexempt.results.base import Result
-from causalexempt.results.frames import Rows, plain_level
-from causalexempt.results.gaps import Proxy, Scale, TableGap, estimate_columns
+from causalexempt.results.frames import Rows, plain_label
+from causalexempt.results.gaps import Proxy, Scale, TableGap, proxy_rows
 from causalexempt.results.groups import Group, Level, frame_of
 
 if TYPE_CHECKING:
@@ -204,12 +204,9 @@ class DataAudit(Result):
 
     def to_dict(self) -> dict[str, Any]:
         """Return every field as plain data fit for JSON, with 95% ``intervals``."""
-        several = isinstance(self.reference, tuple)
         return super().to_dict() | {
             "verdict": self.verdict,
-            "reference": list(map(plain_level, self.reference))
-            if several
-            else plain_level(self.reference),
+            "reference": plain_label(self.reference),
             **{name: rows.plain() for name, rows in self._tables().items()},
             "groups": [group.to_dict(self._decisions) for group in self._groups],
             "marginal_groups": [g.to_dict(self._decisions) for g in self._margins or self._groups],
@@ -225,14 +222,10 @@ class DataAudit(Result):
             tuple(((*row.within, *row.levels), row.record(scale)) for row in rows)
             for rows in (self._gaps, self._slices)
         )
-        proxies = tuple(
-            ((*own.levels, own.feature), estimate_columns("accounts_for", own.accounts_for))
-            for own in self._proxies
-        )
         return {
             "gaps": Rows(self.protected, gaps),
             "slices": Rows((*self.by, *self.protected), slices),
-            "proxies": Rows((*self.protected, "feature"), proxies),
+            "proxies": proxy_rows(self.protected, self._proxies),
             "impact_ratios": self._impact,
             "error_rates": self._errors,
             "calibration": self._calibration,

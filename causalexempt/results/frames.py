@@ -7,7 +7,12 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from causalexempt.atomic import write_for_user
+from causalexempt.errors import CausalExemptError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -49,8 +54,30 @@ def plain_level(level: Any) -> Any:
     return level if isinstance(level, str | int | float | None) else str(level)
 
 
+def plain_label(label: Any) -> Any:
+    """A group's label, which is a tuple if several columns make the groups."""
+    return list(map(plain_level, label)) if isinstance(label, tuple) else plain_level(label)
+
+
 def finite_or_none(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def check_export(path: str | PathLike[str], argument: str) -> None:
+    """Refuse a name that ``export_frame`` cannot write, before any work is done."""
+    if (own := Path(path)).suffix.lower() not in (".csv", ".xlsx"):
+        raise CausalExemptError(
+            f"{argument} takes a name that ends in .csv or .xlsx, not {str(path)!r}."
+        )
+    if not own.expanduser().parent.is_dir():
+        raise CausalExemptError(f"{argument}: the folder {str(own.parent)!r} does not exist.")
+
+
+def export_frame(frame: pd.DataFrame, path: str | PathLike[str]) -> None:
+    """Write a frame of people, with its index."""
+    named = frame if any(frame.index.names) or frame.index.nlevels > 1 else frame.rename_axis("row")
+    is_csv = Path(path).suffix.lower() == ".csv"
+    write_for_user(path, as_csv(named) if is_csv else as_workbook({"people": named}), "people.csv")
 
 
 def as_csv(frame: pd.DataFrame) -> bytes:

@@ -1,11 +1,12 @@
 """Gaps between a group and the reference, in the outcome's own units."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from causalexempt.results.frames import Rows
 from causalexempt.results.groups import Level, group_name
-from causalexempt.results.uncertainty import LEVEL, Wald
+from causalexempt.results.uncertainty import LEVEL, Quantity, Simulated, Wald
 
 #: A person is unmatched if more than this share of those like them are in their own group.
 OVERLAP = 0.99
@@ -37,10 +38,14 @@ class Scale:
         return self.favourable or self.median is not None
 
     @property
+    def decision(self) -> str:
+        """Such as ``hired = yes``, or ``score > 0.5`` for a band."""
+        sign = "" if self.counted[0].startswith(("> ", "<= ")) else "= "
+        return f"{self.output} {sign}{' or '.join(self.counted)}"
+
+    @property
     def name(self) -> str:
-        if self.counted:
-            return f"share with {self.output} = {' or '.join(self.counted)}"
-        return f"mean of {self.output}"
+        return f"share with {self.decision}" if self.counted else f"mean of {self.output}"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,16 +111,62 @@ class TableGap:
         return row if self.weighted_gap is None else row | {"weighted_gap": self.weighted_gap}
 
 
+@dataclass(frozen=True, kw_only=True)
+class ModelGap:
+    """A model's group: its ``share`` of everyone, and its ``count`` in a fitted table."""
+
+    levels: tuple[Level, ...]
+    share: float
+    count: float | None
+    observed: Simulated
+    gap: Simulated
+    spurious: Simulated
+    explained: Simulated
+    unexplained: Simulated
+    raised: Simulated
+    lowered: Simulated
+
+    @property
+    def name(self) -> str:
+        return group_name(self.levels)
+
+    @property
+    def size(self) -> float:
+        return self.share if self.count is None else self.count
+
+    @property
+    def expected(self) -> float:
+        return self.observed.value - self.unexplained.value
+
+    @property
+    def people(self) -> float:
+        return self.unexplained.value * self.size
+
+    def record(self) -> dict[str, float]:
+        row = {"size": self.size, "observed": self.observed.value, "expected": self.expected}
+        for name in ("gap", "explained", "unexplained", "spurious", "raised", "lowered"):
+            row |= estimate_columns(name, getattr(self, name))
+        return row if self.count is None else row | {"people": self.people}
+
+
 @dataclass(frozen=True)
 class Proxy:
     """How much of one group's unexplained gap a feature accounts for."""
 
     levels: tuple[Level, ...]
     feature: str
-    accounts_for: Wald
+    accounts_for: Quantity
 
 
-def estimate_columns(name: str, estimate: Wald) -> dict[str, float]:
+def proxy_rows(protected: Sequence[str], proxies: Sequence[Proxy]) -> Rows:
+    records = (
+        ((*own.levels, own.feature), estimate_columns("accounts_for", own.accounts_for))
+        for own in proxies
+    )
+    return Rows((*protected, "feature"), tuple(records))
+
+
+def estimate_columns(name: str, estimate: Quantity) -> dict[str, float]:
     return Rows.estimate(name, estimate.value, estimate.interval(1 - LEVEL))
 
 

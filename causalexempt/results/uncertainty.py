@@ -14,6 +14,38 @@ class Uncertainty(Protocol):
     def interval(self, level: float) -> tuple[float, float]: ...
 
 
+class Quantity(Uncertainty, Protocol):
+    """A number with its interval."""
+
+    @property
+    def value(self) -> float: ...
+
+
+@dataclass(frozen=True)
+class Simulated:
+    """A mean over a model's people, which may be negative. ``error`` is 0 if they were listed.
+
+    For a posterior, the interval of the ``draws`` is widened by the simulation's, and ``beyond``.
+    """
+
+    value: float
+    error: float
+    degrees: float
+    draws: tuple[float, ...] = ()
+    beyond: float = 0.0
+
+    def interval(self, level: float) -> tuple[float, float]:
+        import numpy as np
+        from scipy.special import stdtrit
+
+        reach = float(stdtrit(self.degrees, (1 + level) / 2)) * self.error
+        tails = [(1 - level) / 2, (1 + level) / 2]
+        low, high = np.quantile(self.draws or [self.value], tails, method="weibull").tolist()
+        # The two errors are independent, so on each side they add in quadrature.
+        below, above = (math.hypot(end - self.value, reach) + self.beyond for end in (low, high))
+        return self.value - below, self.value + above
+
+
 @dataclass(frozen=True)
 class Bracket:
     """Proven bounds. They hold with certainty, so the level does not matter."""

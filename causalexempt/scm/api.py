@@ -24,6 +24,7 @@ from causalexempt.scm.handler import Source
 from causalexempt.scm.model import Model, from_program
 from causalexempt.scm.predictors import as_bad_input, make_predictor
 from causalexempt.scm.probes import probe_noise, random_noise
+from causalexempt.scm.sites import Values, take
 
 Names = str | Iterable[str]
 
@@ -202,8 +203,8 @@ class SCM:
         -------
         SCM
         """
-        wanted = Wanted(response_method, _as_cuts(threshold), positive)
-        return scm_of(_with_predictor(self._model, model, features, wanted))
+        wanted = Wanted(response_method, as_cuts(threshold), positive)
+        return scm_of(attach_predictor(self._model, model, features, wanted))
 
     def counterfactual(
         self,
@@ -244,21 +245,32 @@ class SCM:
         )
 
 
-def _with_predictor(base: Model, model: Any, features: Names, wanted: Wanted) -> Model:
+def attach_predictor(
+    base: Model, model: Any, features: Names, wanted: Wanted, rows: Values | None = None
+) -> Model:
+    """It is tried on these ``rows`` of a table, or else on simulated people."""
     if not (names := base.site_names(features, "features")):
         raise CausalExemptError("features must name at least one site for the predictor to take.")
     if decides_at_random(model) and _DRAW not in base.sites:
         base = base.with_uniform(_DRAW)
     noise, columns = probe_noise(base.structure, seed=0), base.columns
-    read = dict.fromkeys([*names, *base.protected, *base.sites.keys() & {_DRAW}])
-    sample = base.structure.run(noise, {}, read)
+    read = dict.fromkeys(
+        [*base.with_indicators(names), *base.protected, *base.sites.keys() & {_DRAW}]
+    )
+    chosen = take(rows, np.arange(noise.shape[1]) % max(map(len, rows.values()))) if rows else {}
+    sample = base.structure.run(noise, chosen, read)
     people, groups = (
-        Inputs(columns.frame({name: sample[name] for name in own}), base.dtypes)
+        Inputs(
+            columns.frame({n: sample[n] for n in base.with_indicators(own)}).drop(
+                columns=list(base.indicators - set(own)), errors="ignore"
+            ),
+            base.dtypes,
+        )
         for own in (names, base.protected)
     )
     with as_bad_input(people.sample):
         ways = adapters(model, people, groups, _DRAW, wanted)
-    names += tuple(name for name in read if name not in names and name in ways[0].also_reads)
+    names = base.with_indicators([*names, *(name for name in read if name in ways[0].also_reads)])
     return replace(
         base,
         output="_prediction" if "prediction" in base.sites else "prediction",
@@ -288,7 +300,7 @@ def with_roles(
         levels=as_levels(levels, model.sites),
         features=model.site_names(features, "features"),
         output=output,
-        cuts=_as_cuts(threshold),
+        cuts=as_cuts(threshold),
     )
     if output is not None:
         model.site_names(output, "output")
@@ -312,7 +324,7 @@ def scm_of(model: Model) -> SCM:
     return scm
 
 
-def _as_cuts(threshold: float | Sequence[float] | None) -> tuple[float, ...] | None:
+def as_cuts(threshold: float | Sequence[float] | None) -> tuple[float, ...] | None:
     if threshold is None:
         return None
     cuts = as_array(threshold, "threshold").ravel()

@@ -53,12 +53,21 @@ class Columns:
     sites: Mapping[str, Site]
     levels: Levels
     dtypes: Mapping[str, Any] = field(default_factory=dict)
+    blanks: Mapping[str, tuple[str, float]] = field(default_factory=dict)
 
     def only(self, names: Iterable[str]) -> Columns:
         return replace(self, sites={name: self.sites[name] for name in names})
 
-    def frame(self, values: Values) -> pd.DataFrame:
-        """A column for each component, with labels in place of codes and integers as integers."""
+    def frame(self, values: Values, blank: bool = True) -> pd.DataFrame:
+        """A column for each component, with labels in place of codes and integers as integers.
+
+        With ``blank``, a cell is missing where the site for that says so.
+        """
+        values = values | {
+            name: np.where(values[indicator] == 1, np.nan, values[name])
+            for name, (indicator, _) in self.blanks.items()
+            if blank and name in values and indicator in values
+        }
         return pd.DataFrame(
             {
                 column: self._decoded(self.sites[name], array[:, index])
@@ -137,6 +146,10 @@ def site_numbers(site: Site, column: Column, levels: Levels) -> np.ndarray:
     if outside.any():
         allowed = f"0 to {highest}" if highest < np.inf else "whole" if whole else "finite"
         raise _refusal(column, outside, "cannot be {}: its values are", allowed)
+    if (outside := (numbers < site.limits[0]) | (numbers > site.limits[1])).any():
+        low, high = site.limits
+        allowed = f"0 to {high:g}" if high < np.inf else "above 0" if low else "0 or more"
+        raise _refusal(column, outside, "cannot be {}: its mechanism's values are", allowed)
     return numbers
 
 

@@ -65,6 +65,10 @@ def read_evidence(model: Model, observed: Any) -> Evidence:
             values = sites.setdefault(name, np.full((len(frame), model.sites[name].size), np.nan))
             values[:, index] = site_numbers(model.sites[name], read[column], model.levels)
             read[column].note_markers(np.isnan(values[:, index]))
+    for name, (indicator, fill) in model.blanks.items():
+        if name in sites:
+            gaps = np.isnan(sites[name])
+            sites[name], sites[indicator] = np.where(gaps, fill, sites[name]), 1.0 * gaps
     outcomes = {name: _outcome(model, read[name])[:, None] for name in after if name in read}
     notes = tuple(note for column in read.values() for note in column.notes)
     return Evidence(sites, outcomes, np.arange(len(frame)), notes)

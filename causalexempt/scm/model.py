@@ -59,6 +59,8 @@ class Model:
         The user's choice, for all sites or for some by name.
     dtypes
         Those of the columns of the table that a graph was fitted to.
+    blanks
+        For a site that may be missing, the site that says so, and the value that it then holds.
     cache
         Work that holds at any values of the parameters, which copies of the model share.
     """
@@ -78,6 +80,7 @@ class Model:
     cuts: tuple[float, ...] | None = None
     predictor: Predictor | None = None
     dtypes: Mapping[str, Any] = field(default_factory=dict)
+    blanks: Mapping[str, tuple[str, float]] = field(default_factory=dict)
     cache: dict[Any, Any] = field(default_factory=dict)
 
     @property
@@ -86,7 +89,18 @@ class Model:
 
     @property
     def columns(self) -> Columns:
-        return Columns(self.sites, self.levels, self.dtypes)
+        return Columns(self.sites, self.levels, self.dtypes, self.blanks)
+
+    @property
+    def indicators(self) -> set[str]:
+        """The sites that say whether another is missing."""
+        return {indicator for indicator, _ in self.blanks.values()}
+
+    def with_indicators(self, sites: Iterable[str]) -> tuple[str, ...]:
+        """Some sites, each after any that says whether it is missing."""
+        return tuple(
+            dict.fromkeys(own for name in sites for own in (*self.blanks.get(name, ())[:1], name))
+        )
 
     @cached_property
     def confounding(self) -> tuple[Latent, ...]:
@@ -289,9 +303,9 @@ class Model:
         if isinstance(source, Source):
             fresh = from_program(replace(source, fixed=fixed), self.protected, self.coupling)
         else:
-            whole = {name: site.least_whole for name, site in self.sites.items()}
-            fresh = from_mechanisms(source, self.protected, self.coupling, whole, fixed)
-        kept = ("levels", "dtypes", "output", "features", "cuts", "predictor")
+            ranges = {name: (site.least_whole, site.limits) for name, site in self.sites.items()}
+            fresh = from_mechanisms(source, self.protected, self.coupling, ranges, fixed)
+        kept = ("levels", "dtypes", "output", "features", "cuts", "predictor", "blanks")
         return replace(fresh, **{role: getattr(self, role) for role in kept})
 
     def check_fitted(self) -> None:
@@ -353,14 +367,17 @@ def from_mechanisms(
     mechanisms: Sequence[Mechanism],
     protected: tuple[str, ...],
     coupling: Couplings,
-    whole: Mapping[str, float | None],
+    ranges: Mapping[str, tuple[float | None, tuple[float, float]]],
     fixed: Tensors,
 ) -> Model:
-    """``coupling`` only names those of the mechanisms' couplings that count as chosen."""
+    """``coupling`` only names those of the mechanisms' couplings that count as chosen.
+
+    ``ranges`` has the ``least_whole`` and the ``limits`` of some sites.
+    """
     structure = assemble(mechanisms, fixed)
-    sites = {
-        name: replace(site, least_whole=whole.get(name)) for name, site in structure.sites.items()
-    }
+    sites = dict(structure.sites)
+    for name, (least, limits) in ranges.items():
+        sites[name] = replace(sites[name], least_whole=least, limits=limits)
     return _model(replace(structure, sites=sites), tuple(mechanisms), protected, coupling)
 
 

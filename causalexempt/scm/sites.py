@@ -79,6 +79,8 @@ class Site:
         Its shape inside the program, and how that maps to ours.
     least_whole
         For a continuous site that tables hold in whole numbers, the least that they may hold.
+    limits
+        For a graph's column, the least and the most that its kind allows.
     """
 
     name: str
@@ -97,6 +99,7 @@ class Site:
     layout: Layout
     mixed: bool = False
     least_whole: float | None = None
+    limits: tuple[float, float] = (-np.inf, np.inf)
 
     @property
     def size(self) -> int:

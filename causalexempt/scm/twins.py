@@ -112,6 +112,10 @@ def population(model: Model, seed: Sequence[int]) -> Groups:
         return tally_groups(values, np.ones(count), model.rounding)
 
 
+class RealValuedError(CausalExemptError):
+    """The output has too many values for its bias in bits to mean anything."""
+
+
 def check_discrete(model: Model, decision: np.ndarray) -> None:
     """A real-valued output shows itself by values that only one person has."""
     rows = decision.reshape(-1, decision.shape[2])
@@ -120,7 +124,7 @@ def check_discrete(model: Model, decision: np.ndarray) -> None:
     holders = np.bincount(np.unique(codes * people + np.arange(people)) // people)
     whole = (rows == np.round(rows)).all()
     if (holders == 1).sum() > (64 if whole else 8):
-        raise CausalExemptError(
+        raise RealValuedError(
             f"The output {model.output!r} is real-valued. Any influence on such a score, however "
             "slight, gives the group away entirely, so its bias in bits would say nothing. Pass "
             "threshold= with the cut or cuts at which decisions are made, or use ce.cci."

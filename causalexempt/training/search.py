@@ -12,7 +12,7 @@ import pandas as pd
 from sklearn.base import clone
 from sklearn.model_selection import train_test_split
 
-from causalexempt.audits.api import audit
+from causalexempt.audits.api import audit_each
 from causalexempt.errors import (
     CausalExemptError,
     CausalExemptWarning,
@@ -159,7 +159,7 @@ class Trial:
         draws = None if isinstance(self.scm, SCM) else _POSTERIOR_DRAWS
         by_column = dict(zip(map(str, self.frame), sites.values(), strict=True))
         critical = [by_column[name] for name in self.critical]
-        return audit(audited, critical=critical, tol=self.tol, num_draws=draws, seed=self.seed)
+        return audit_each(audited, critical, tol=self.tol, num_draws=draws, seed=self.seed)[0]
 
     def _of_table(self, decisions: np.ndarray) -> Any:
         roles: Mapping[str, np.ndarray] = {

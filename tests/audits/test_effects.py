@@ -131,3 +131,12 @@ def test_the_command(run, tmp_path):
     code, out, _ = run("effect", "canonical2", "--outcome", "score", "--do", "gender=1")
     assert "changes the mean of score by +0.5" in " ".join(out.split())
     assert "SITE=VALUE" in run("effect", "canonical2", "--outcome", "score", "--do", "gender")[2]
+
+
+def test_a_site_is_held_even_below_the_path_that_is_followed():
+    def chain():
+        a = pyro.sample("a", dist.Normal(pyro.sample("z", dist.Bernoulli(0.5)), 1.0))
+        pyro.sample("y", dist.Normal(pyro.sample("b", dist.Normal(a, 1.0)) + 2 * a, 1.0))
+
+    arms = {"do": {"z": 1}, "baseline": {"z": 0}, "through": "a", "hold": "b"}
+    assert ce.effect(ce.SCM(chain), outcome="y", **arms).value == pytest.approx(2)

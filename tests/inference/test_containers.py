@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from scipy.signal import lfilter
 
-from causalexempt.inference import containers
+from causalexempt.inference import containers, export
 from causalexempt.inference.observations import Observations
 from causalexempt.inference.record import Record
 
@@ -113,7 +113,7 @@ def test_arviz_summarises_and_plots_whatever_the_names():
     record = record_of(
         {name: k + normal(*[2] * (name == "w"), seed=k) for k, name in enumerate(names)}
     )
-    data = containers.to_arviz(record)
+    data = export.to_arviz(record, None, None, 0)
     import arviz
     import matplotlib.pyplot as plt
 
@@ -131,14 +131,14 @@ def test_arviz_summarises_and_plots_whatever_the_names():
 
 def test_arviz_is_imported_late_and_in_silence(tmp_path):
     code = (
-        "import os, sys, numpy as np; from causalexempt.inference import containers\n"
+        "import os, sys, numpy as np; from causalexempt.inference import containers, export\n"
         "assert 'arviz' not in sys.modules\n"
         # ArviZ 0.23 keeps a stamp in its cache, so as to warn only once a day.
         f"os.environ['XDG_CACHE_HOME'] = {str(tmp_path)!r}\n"
         "containers.mcmc_diagnostics({'w': np.arange(40.0).reshape(2, 20)}, np.zeros((2, 20)))\n"
         "assert 'arviz' not in sys.modules\n"
         "from tests.inference.test_containers import normal, record_of\n"
-        "containers.to_arviz(record_of({'w': normal()}))\n"
+        "export.to_arviz(record_of({'w': normal()}), None, None, 0)\n"
         "assert 'arviz' in sys.modules"
     )
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)

@@ -19,6 +19,8 @@ from causalexempt.errors import CausalExemptError, warn
 from causalexempt.progress import progress
 from causalexempt.results.audit import Audit
 from causalexempt.results.uncertainty import Spread
+from causalexempt.scm.sobol import as_noise, sobol
+from causalexempt.scm.twins import RealValuedError
 
 DEFAULT_TOL = 0.003
 MAX_LISTED_LATENTS = 6
@@ -32,16 +34,37 @@ def sampled_audit(request: Request, draws: Draws) -> Audit:
         )
     # The other draws take about as long as the search at the first.
     central = request.at(draws.anchor).for_share(1 / 2 if draws.record else 1)
+    try:
+        pilot = run_pilot(central, replicate_pools(central))
+    except RealValuedError:
+        if request.model.cuts or not request.model.has_numeric_output:
+            raise
+        return _of_deciles(request, draws)
     with progress("Sampling", 1.25 + bool(draws.record)) as advance:
-        search = SampledSearch(
-            run_pilot(central, replicate_pools(central)), request.tol or DEFAULT_TOL
-        )
+        search = SampledSearch(pilot, request.tol or DEFAULT_TOL)
         for name in MEASURED[:3]:
             search.settle(name)
         advance(0.25)
         search.run()
         advance(1)
         return follow_audit(search, request, draws, _summary) if draws.record else _summary(search)
+
+
+def _of_deciles(request: Request, draws: Draws) -> Audit:
+    """Any influence on a real number gives the group away, so its bits would say nothing."""
+    model = request.at(draws.anchor).model
+    people = 2 ** (16 if model.structure.vectorised else 10)
+    noise = as_noise(sobol(model.structure.noise_size, people, [0]))
+    score = model.score(model.structure.run(noise, {}, model.output_sources))
+    cuts = np.unique(np.quantile(score, np.arange(1, 10) / 10, method="inverted_cdf"))
+    found = sampled_audit(
+        replace(request, model=replace(request.model, cuts=tuple(cuts.tolist()))), draws
+    )
+    note = (
+        f"{found.output!r} is a score or an amount. Gaps are in its mean, and the bits and the "
+        "flip rate are those of its deciles among everyone."
+    )
+    return replace(found, threshold=None, notes=(*found.notes, note), _in_deciles=True)
 
 
 def _summary(search: SampledSearch) -> Audit:
@@ -79,7 +102,9 @@ def _summary(search: SampledSearch) -> Audit:
             f"{limit} was reached with intervals of up to +-{widest:.2g} bits, short of "
             f"tol={tol:g}. Go by the intervals, not the values."
         )
-        warn(notes[-1])
+        # With less than the usual effort, this is to be expected.
+        if request.effort == 1 or request.tol:
+            warn(notes[-1])
     effects = {name: search.measure(name).spread for name in EFFECTS}
     effects["flip_rate"] = replace(effects["flip_rate"], ceiling=1.0)
     return request.answer(

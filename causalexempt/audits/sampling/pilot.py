@@ -256,7 +256,9 @@ def run_pilot(request: Request, pools: tuple[Pool, ...] = ()) -> PilotRun:
         rows = noise_rows(model.latents)
         typical[rows] = pools[0].independent(rows, sobol(len(rows), typical.shape[1], [1]))
     apart = np.random.default_rng(2).choice(len(groups), typical.shape[1], p=groups.shares)
-    sample = structure.run(typical, groups.assign(np.asarray(apart)) if model.confounding else {}, critical)
+    sample = structure.run(
+        typical, groups.assign(np.asarray(apart)) if model.confounding else {}, critical
+    )
     return PilotRun(
         request=request,
         group_count=len(groups),

@@ -101,7 +101,7 @@ class SampledSearch:
         runs = _RUNS if structure.vectorised else min(_SLOW_RUNS * structure.plate_size, _RUNS)
         self.outer = 0 if runs > _SLOW_RUNS else -3
         self.runs = runs * _FEW_SITES / (structure.noise_size + len(structure.sites))
-        self.runs *= 1 if self.request.tol is None else 8
+        self.runs *= self.request.effort if self.request.tol is None else 8
         self.budget = Budget(self.runs, self.runs)
         self.shared = self.request.split(latent.name for latent in pilot.shared)[0]
         self.search = SplitSearch(self.shared, lambda u_a, _: self.candidate(u_a), 2 * tol)

@@ -14,6 +14,7 @@ from causalexempt.inference.graphs.recipe import Form, Variable
 
 # Harrell's places for the five knots of a restricted cubic spline.
 _KNOTS = np.array([0.05, 0.275, 0.5, 0.725, 0.95])
+_FEW = 8
 
 
 @dataclass(frozen=True)
@@ -87,9 +88,11 @@ def effect(terms: list[Term], values: Mapping[str, Tensor], weights: Tensor) -> 
     """The sum of the terms, for one person.
 
     A fit has the same people at every step, so its design matrix is made once. In a simulation the
-    people are new, and each term is cheaper alone, over the axes that it depends on.
+    people are new, and each term is cheaper alone, over the axes that it depends on, unless there
+    are so many terms and equations that one product of matrices is.
     """
-    if terms and torch.is_grad_enabled():
+    many = len(terms) > _FEW and weights.shape[1:].numel() > _FEW // 2
+    if terms and (many or torch.is_grad_enabled()):
         return design(terms, values) @ weights
     parts = zip(terms, weights.split([term.size for term in terms]) if terms else (), strict=True)
     return sum((term.effect(values, own) for term, own in parts), weights.new_zeros(()))

@@ -52,6 +52,14 @@ class MultinomialLogit(NamedTuple):
     logits: Tensor
 
 
+class Banded(NamedTuple):
+    """Ordered levels, in ``bands`` of these log probabilities and then by their ``shares``."""
+
+    logits: Tensor
+    shares: Tensor
+    bands: Tensor
+
+
 class Hurdle(NamedTuple):
     """Exactly 0, exactly 1, or else a continuous value, with these logits along a last axis."""
 
@@ -59,14 +67,64 @@ class Hurdle(NamedTuple):
     inside: dist.TransformedDistribution
 
 
+class Blank(NamedTuple):
+    """``fn``, but for people who are ``missing``, who hold ``fill``."""
+
+    fn: Any
+    missing: Tensor
+    fill: float
+
+
 def coupling(fn: Any, gumbel: bool) -> Coupling:
+    if isinstance(fn, Blank):
+        return _Blank(fn, coupling(fn.fn, gumbel))
     if isinstance(fn, OrderedLogistic):
         return _Ordered(fn)
+    if isinstance(fn, Banded):
+        return _Banded(fn)
     if isinstance(fn, Hurdle):
         return _Hurdle(fn)
     if isinstance(fn, MultinomialLogit):
         return _Multinomial(fn) if gumbel else Categorical(dist.Categorical(logits=fn.logits))
     return cast(Coupling, coupling_of(fn, gumbel))
+
+
+class _Blank(Coupling):
+    """A missing value says nothing of the noise, so a twin who has one draws it afresh."""
+
+    components = shape = torch.Size()
+
+    def __init__(self, blank: Blank, inner: Coupling) -> None:
+        self.fn, self.inner, self.missing, self.fill = (
+            inner.fn,
+            inner,
+            blank.missing > 0,
+            blank.fill,
+        )
+        self.width, self.levels, self.mixed = inner.width, inner.levels, not inner.discrete
+        self.discrete, self.finite, self.nominal = inner.discrete, inner.finite, inner.nominal
+        self.cdf_values = inner.cdf_values  # type: ignore[method-assign]
+
+    def forward(self, noise: Tensor) -> Tensor:
+        value = self.inner.forward(noise)
+        return torch.where(self.missing, torch.tensor(self.fill).to(value.dtype), value)
+
+    def inverse(self, value: Tensor, noise: Tensor) -> Tensor:
+        return torch.where(self.missing, noise, self.inner.inverse(value, noise))
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return torch.where(
+            self.missing, (1.0 * (value == self.fill)).log(), self.inner.log_prob(value)
+        )
+
+    def steps(self) -> Tensor:
+        return self.inner.steps()
+
+    def fingerprint(self, noise: Tensor) -> Tensor:
+        return self.inner.fingerprint(noise) + self.missing
+
+    def checks(self) -> dict[str, Tensor]:
+        return self.inner.checks()
 
 
 class _Ordered(Coupling):
@@ -107,6 +165,47 @@ class _Ordered(Coupling):
 
     def checks(self) -> dict[str, Tensor]:
         return {"predictor": self.fn.predictor.isfinite()}
+
+
+class _Banded(Coupling):
+    """The monotone coupling, in time that grows only with the number of bands."""
+
+    discrete = finite = True
+    components = shape = torch.Size()
+
+    def __init__(self, fn: Banded) -> None:
+        self.fn, self.levels, self.probs = fn, len(fn.bands), fn.logits.exp()
+        self.starts = self.probs.cumsum(0) - self.probs
+        self.within = fn.shares / (fn.shares @ (fn.bands[:, None] == fn.bands).double())
+        # This rises by 1 over each band.
+        self.running = self.within.cumsum(0)
+
+    def forward(self, noise: Tensor) -> Tensor:
+        rank = ndtr(noise[..., 0])
+        band = (self.starts[1:] < rank).sum()
+        inner = (
+            ((rank - self.starts[band]) / self.probs[band]).nan_to_num(0.5).clamp(1e-12, 1 - 1e-12)
+        )
+        return torch.searchsorted(self.running, band + inner).clamp(max=len(self.running) - 1)
+
+    def inverse(self, value: Tensor, noise: Tensor) -> Tensor:
+        band, mass = self.fn.bands[level := value.long()], self.log_prob(value).exp()
+        passed = (self.running[level] - band).clamp(0, 1)
+        later = (self.probs.flip(0).cumsum(0).flip(0) - self.probs)[band]
+        below = (self.starts[band] + self.probs[band] * passed - mass).clamp(min=0)
+        return between(below, later + self.probs[band] * (1 - passed), mass, noise)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        return self.fn.logits[self.fn.bands[value.long()]] + self.within[value.long()].log()
+
+    def steps(self) -> Tensor:
+        return (self.probs[self.fn.bands] * self.within).cumsum(0)[:-1]
+
+    def fingerprint(self, noise: Tensor) -> Tensor:
+        return self.starts.sum()
+
+    def checks(self) -> dict[str, Tensor]:
+        return {"logits": self.fn.logits.sum().isfinite()}
 
 
 class _Hurdle(Coupling):

@@ -9,8 +9,8 @@ from typing import Any
 import networkx as nx
 
 from causalexempt.clock import deadline_in
-from causalexempt.errors import check_whole
-from causalexempt.inference.fit import fit_model
+from causalexempt.errors import check_known, check_whole
+from causalexempt.inference.fit import METHODS, fit_model
 from causalexempt.inference.graphs.mechanisms import build
 from causalexempt.inference.graphs.planning import plan
 from causalexempt.inference.posterior import Posterior
@@ -62,6 +62,7 @@ def fit_graph(
     Posterior
     """
     seed, end = check_whole(seed, "seed"), deadline_in(time_limit)
+    check_known([method], METHODS, kind="method", argument="method")
     planned = plan(
         graph,
         data,

@@ -10,7 +10,7 @@ from causalexempt.inference.graphs.recipe import Form, Variable
 _PEOPLE_PER_PARAMETER = 40
 # These bound the time of a fit that nobody asked to be flexible.
 _MAX_TABLE = 128
-_MAX_EXTRAS = 24
+_MAX_EXTRAS, _MAX_EXTRAS_IN_A_CHAIN = 24, 48
 _MAX_ASKED_TABLE = 512
 
 
@@ -21,8 +21,13 @@ def choose_mechanism(
     form: str | None,
     people: float,
     tied: bool,
+    leading: Collection[str] | None = None,
 ) -> Form:
-    """``people`` is how many have a value, and ``tied`` whether many have the very same one."""
+    """``people`` is how many have a value, and ``tied`` whether many have the very same one.
+
+    In a chain, curves and pairs of the ``leading`` columns come first, and each choice between
+    levels is fitted alone.
+    """
     names = [parent.name for parent in parents]
     affordable = people / _PEOPLE_PER_PARAMETER
     if all(each.levels for each in (variable, *parents)):
@@ -34,10 +39,13 @@ def choose_mechanism(
     if form == "linear" or (form is None and any(own.kind == "latent" for own in parents)):
         return Form(names)
 
-    used = _equations(variable) * sum(parent.width for parent in parents) + max(
-        len(variable.levels), 2
+    alone = leading is not None and bool(variable.levels)
+    equations = 1 if alone else _equations(variable)
+    used = equations * sum(own.width for own in parents) + (
+        1 if alone else max(len(variable.levels), 2)
     )
-    room = float("inf") if form else min(affordable - used, _MAX_EXTRAS)
+    most = _MAX_EXTRAS if leading is None else _MAX_EXTRAS_IN_A_CHAIN
+    room = float("inf") if form else min(affordable - used, most)
     # On a spike, the likelihood of a free shape has no maximum.
     shaped = variable.kind in ("continuous", "positive") and not tied
     if shaped := shaped and (cost := _shape_size(parents)) <= room:
@@ -46,10 +54,14 @@ def choose_mechanism(
         map(Term, combinations([own for own in parents if own.kind != "latent"], 2)),
         key=lambda term: (not any(each.name in protected for each in term.parents), term.size),
     )
-    kept = []
-    for term in [*(Term((parent,), curve=True) for parent in parents if parent.bends), *pairs]:
-        if term.size * _equations(variable) <= room:
-            room -= term.size * _equations(variable)
+    extras, kept = (
+        [*(Term((parent,), curve=True) for parent in parents if parent.bends), *pairs],
+        [],
+    )
+    extras.sort(key=lambda term: any(own.name not in (leading or ()) for own in term.parents))
+    for term in extras:
+        if term.size * equations <= room:
+            room -= term.size * equations
             kept.append(term)
     return Form(
         names,

@@ -17,6 +17,7 @@ from causalexempt.tables.dtypes import dtype_as_data
 from causalexempt.tables.options import FrameSpelling
 
 MAX_LEVELS = 256
+LEAVE_OUT = "Leave it out"
 _FEW_VALUES = 20
 _PEOPLE_PER_VALUE = 5
 # A continuous law cannot put this share of people on one value.
@@ -31,9 +32,11 @@ class _Spelling(FrameSpelling):
         return super().remedy(setting, column)
 
 
-def read_column(name: str, raw: pd.Series, people: np.ndarray, spec: MechanismSpec) -> Column:
-    """Text that the user has called labels is taken as it is typed."""
-    literal = spec.kind in ("binary", "categorical") or spec.order is not None
+def read_column(
+    name: str, raw: pd.Series, people: np.ndarray, spec: MechanismSpec, literal: bool = False
+) -> Column:
+    """Text that the user has called labels is taken as it is typed, and with ``literal`` any is."""
+    literal = literal or spec.kind in ("binary", "categorical") or spec.order is not None
     is_text = raw.dtype.kind == "O" and any(isinstance(own, str) for own in raw.dropna().iloc[:1])
     return Column(name, raw, _Spelling(as_text=(name,) if literal and is_text else ()), people)
 
@@ -53,7 +56,7 @@ def choose_variable(
     values, numeric = counts.index.tolist(), counts.index.dtype.kind in "iuf"
     if len(values) < 2:
         found = f"is {values[0]!r} for everyone" if values else "is missing for everyone"
-        raise CausalExemptError(f"Column {name!r} {found}. Take it out of the graph.")
+        raise CausalExemptError(f"Column {name!r} {found}. {LEAVE_OUT}.")
     if numeric and np.isinf(counts.index).any():
         raise CausalExemptError(
             f"Column {name!r} is infinite for some people. Correct it, or make those cells NaN."
@@ -79,7 +82,7 @@ def choose_variable(
     if len(spec.order or values) > limit:
         raise CausalExemptError(
             f"Column {name!r} has {len(values):,} different values, and one that is {kind} may "
-            f"have {limit}. Merge some, choose another mechanism, or take it out of the graph."
+            f"have {limit}. {LEAVE_OUT}, merge some, or choose another mechanism."
         )
     labels, codes = _labels(column) if spec.order is None else _listed(column, spec.order)
     return Variable(name, "binary" if len(labels) == 2 else kind, labels, dtype=dtype), codes
@@ -175,7 +178,7 @@ def _check_not_identifier(name: str, counts: pd.Series, numeric: bool) -> None:
     if suspect:
         raise CausalExemptError(
             f"Column {name!r} has {len(counts):,} different values among {counts.sum():,.0f} "
-            "people, so it looks like an identifier. Take it out of the graph or, if it is none, "
+            f"people, so it looks like an identifier. {LEAVE_OUT} or, if it is none, "
             f'pass mechanisms={{{name!r}: "{kind}"}}.'
         )
 

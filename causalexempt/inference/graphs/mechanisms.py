@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from math import prod
@@ -12,17 +12,20 @@ import numpy as np
 import pyro.distributions as dist
 import torch
 from torch import Tensor
+from torch.nn.functional import logsigmoid
 
 from causalexempt.errors import CausalExemptError
 from causalexempt.inference.graphs.design import Term, as_tensor, effect, terms_of
 from causalexempt.inference.graphs.distributions import (
+    Banded,
+    Blank,
     Hurdle,
     MultinomialLogit,
     OrderedLogistic,
     SinhArcsinh,
     coupling,
 )
-from causalexempt.inference.graphs.recipe import Recipe
+from causalexempt.inference.graphs.recipe import Recipe, unused_name
 from causalexempt.scm.api import with_roles
 from causalexempt.scm.couplings import Computed
 from causalexempt.scm.model import Model, from_mechanisms
@@ -34,6 +37,7 @@ from causalexempt.tables.dtypes import dtype_from_data
 Conditional = Callable[[Mapping[str, Tensor]], Any]
 # The cap on what is exponentiated, in standard units. One freak parent could otherwise overflow it.
 _FARTHEST = 12.0
+_LIMITS = {"positive": (1e-300, np.inf), "zero-inflated": (0.0, np.inf), "share": (0.0, 1.0)}
 
 
 def model_from_recipe(recipe: Mapping[str, Any], values: Values) -> Model:
@@ -53,23 +57,27 @@ def build(recipe: Recipe, values: Values) -> Model:
     variables, column, output = recipe.variables, recipe.output, recipe.output
     if column is not None and recipe.threshold is not None and variables[column].levels:
         # The column's own site holds the position of a level, and the cuts are in its units.
-        output = _unused(f"{column} (value)", variables)
+        output = unused_name(f"{column} (value)", variables)
     taken = {*variables, str(output)}
     mechanisms = [own for name in variables for own in _Equation(recipe, name, taken).mechanisms()]
     if column and output and output != column:
         label = partial(_label, as_tensor(variables[column].levels))
         mechanisms.append(Mechanism(output, (column,), (), label, Computed))
     dtypes = {name: dtype_from_data(each.dtype) for name, each in variables.items() if each.dtype}
-    whole = {
-        name: _least_whole(variables[name].kind, dtypes.get(name))
-        for name, own in values.items()
-        if name != column and not (own % 1 > 0).any()
+    whole = {name for name, own in values.items() if name != column and not (own % 1 > 0).any()}
+    ranges = {
+        name: (
+            _least_whole(own.kind, dtypes.get(name)) if name in whole else None,
+            _LIMITS.get(own.kind, (-np.inf, np.inf)),
+        )
+        for name, own in variables.items()
     }
+    blanks = {name: (own.blank, own.fill) for name, own in variables.items() if own.blank}
     couplings = {"categorical": "gumbel", "ordered": "monotone"}
     chosen = {n: couplings[each.kind] for n, each in variables.items() if each.kind in couplings}
-    model = from_mechanisms(mechanisms, tuple(recipe.protected), chosen, whole, {})
+    model = from_mechanisms(mechanisms, tuple(recipe.protected), chosen, ranges, {})
     return with_roles(
-        replace(model, dtypes=dtypes),
+        replace(model, dtypes=dtypes, blanks=blanks),
         output,
         None if column is None or column == output else recipe.mechanisms[column].parents,
         {n: _labels(each.levels, dtypes.get(n)) for n, each in variables.items() if each.levels},
@@ -93,12 +101,6 @@ def _label(labels: Tensor, position: Tensor) -> Tensor:
     return labels.take(position.long())
 
 
-def _unused(name: str, taken: Collection[str]) -> str:
-    while name in taken:
-        name += "_"
-    return name
-
-
 class _Equation:
     """One column's mechanism, and the priors of its parameters."""
 
@@ -112,6 +114,7 @@ class _Equation:
         self.made_from = recipe, name, set(taken)
         alike = {"positive": "continuous", "zero-inflated": "hurdle", "share": "hurdle"}
         kind = alike.get(self.variable.kind, self.variable.kind)
+        kind = "nested" if self.form.tree else kind
         self.conditional = self.table() if self.form.table else getattr(self, kind)()
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -119,11 +122,17 @@ class _Equation:
         return _Equation, self.made_from
 
     def __call__(self, *inputs: Tensor) -> Any:
-        return self.conditional(dict(zip((*self.form.parents, *self.priors), inputs, strict=True)))
+        values = dict(zip((*self.reads, *self.priors), inputs, strict=True))
+        fn, blank = self.conditional(values), self.variable.blank
+        return Blank(fn, values[blank], self.variable.fill) if blank else fn
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        return (*self.form.parents, *filter(None, [self.variable.blank]))
 
     def mechanisms(self) -> list[Mechanism]:
         priors = [Mechanism(name, (), (), partial(self.priors.get, name)) for name in self.priors]
-        parents, split = tuple(self.form.parents), partial(coupling, gumbel=self.gumbel)
+        parents, split = self.reads, partial(coupling, gumbel=self.gumbel)
         return [*priors, Mechanism(self.variable.name, parents, tuple(self.priors), self, split)]
 
     def table(self) -> Conditional:
@@ -153,6 +162,24 @@ class _Equation:
         def conditional(values: Mapping[str, Tensor]) -> Any:
             shift = effect(self.terms, values, weights(values) @ spread)
             return MultinomialLogit(values[base] @ spread + shift)
+
+        return conditional
+
+    def nested(self) -> Conditional:
+        sides, bands = as_tensor(self.form.tree), torch.tensor(self.form.bands)
+        base, weights = self.normal("base", 5.0, len(sides)), self.weights(self.terms, len(sides))
+        if self.form.bands:
+            shares = self.parameter("shares", dist.Dirichlet(as_tensor(np.ones(len(bands)))))
+
+        def conditional(values: Mapping[str, Tensor]) -> Any:
+            odds = values[base] + effect(self.terms, values, weights(values))
+            # log s(-x) is log s(x) - x.
+            logits = logsigmoid(odds) @ sides.abs() + odds @ sides.clamp(max=0)
+            return (
+                Banded(logits, values[shares], bands)
+                if self.form.bands
+                else MultinomialLogit(logits)
+            )
 
         return conditional
 
@@ -255,7 +282,7 @@ class _Equation:
         return self.parameter(role, dist.Normal(as_tensor(np.zeros(shape)), scale))
 
     def parameter(self, role: str, prior: Any) -> str:
-        name = _unused(f"{self.variable.name} ~ {role}", self.taken)
+        name = unused_name(f"{self.variable.name} ~ {role}", self.taken)
         self.taken.add(name)
         self.priors[name] = prior
         return name

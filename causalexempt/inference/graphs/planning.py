@@ -8,16 +8,23 @@ from math import prod
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from causalexempt.errors import CausalExemptError, as_names, check_known, one_name, quoted, warn
 from causalexempt.inference.graphs.design import as_tensor, calibrated, design, terms_of
 from causalexempt.inference.graphs.forms import choose_mechanism, parameter_count
-from causalexempt.inference.graphs.kinds import choose_variable, read_column, spike, tally
+from causalexempt.inference.graphs.kinds import (
+    LEAVE_OUT,
+    choose_variable,
+    read_column,
+    spike,
+    tally,
+)
 from causalexempt.inference.graphs.notes import describe
 from causalexempt.inference.graphs.recipe import Form, Recipe, Variable
-from causalexempt.inference.graphs.specs import read_specs
+from causalexempt.inference.graphs.specs import MechanismSpec, read_specs
 from causalexempt.inference.observations import Observations, as_table
-from causalexempt.scm.api import _as_cuts
+from causalexempt.scm.api import as_cuts
 from causalexempt.scm.protected import MAX_GROUPS
 from causalexempt.tables.dag import as_dag, causal_order
 from causalexempt.tables.frames import named_columns
@@ -65,37 +72,49 @@ def plan(
     values: dict[str, np.ndarray] = {}
     notes: list[str] = []
     for name, spec in specs.items():
-        column = read_column(name, raw[name], people, spec)
-        variable, values[name] = choose_variable(column, people, spec, name in groups)
-        known = ~np.isnan(values[name])
-        column.note_markers(~known)
-        notes += column.notes
-        variables[name] = calibrated(variable, values[name][known], people[known])
-        tie = spike(tally(column, people)) if variable.kind in ("continuous", "positive") else None
-        causes = [variables[parent] for parent in parents[name]]
-        chosen[name] = choose_mechanism(
-            variables[name], causes, groups, spec.form, people[known].sum(), tie is not None
+        variables[name], values[name], tied, said = read_variable(
+            name, raw[name], people, spec, name in groups
         )
-        notes.append(describe(variables[name], chosen[name]))
-        if tie is not None:
-            notes.append(
-                f"{tie[1]:.0%} of people have {name!r} exactly {tie[0]:g}, which a continuous "
-                "mechanism cannot reproduce. Round it to fewer values, and make it ordered."
-            )
-            if spec.kind is None:
-                warn(notes[-1])
+        causes = [variables[parent] for parent in parents[name]]
+        count = people[~np.isnan(values[name])].sum()
+        chosen[name] = choose_mechanism(variables[name], causes, groups, spec.form, count, tied)
+        notes += [describe(variables[name], chosen[name]), *said]
 
     for name in hidden:
         notes.append(_fix_sign(name, variables, chosen))
-    cuts = _as_cuts(threshold)
+    cuts = as_cuts(threshold)
     recipe = Recipe(variables, chosen, list(groups), output, None if cuts is None else list(cuts))
-    _check_roles(recipe)
+    check_roles(recipe)
     _check_size(recipe)
     for name in (name for name in specs if not set(parents[name]) & set(hidden)):
-        _check_has_noise(recipe, name, values)
+        check_has_noise(recipe, name, values)
     notes += _empty_groups(recipe, values)
     columns = {name: value[:, None] for name, value in values.items()}
     return Plan(recipe, Observations(columns, people, tuple(unused)), tuple(notes))
+
+
+def read_variable(
+    name: str,
+    raw: pd.Series,
+    people: np.ndarray,
+    spec: MechanismSpec,
+    protected: bool,
+    literal: bool = False,
+) -> tuple[Variable, np.ndarray, bool, list[str]]:
+    """A column's variable and values, whether too many are tied for its kind, and any notes."""
+    column = read_column(name, raw, people, spec, literal)
+    variable, values = choose_variable(column, people, spec, protected)
+    known = ~np.isnan(values)
+    column.note_markers(~known)
+    tie = spike(tally(column, people)) if variable.kind in ("continuous", "positive") else None
+    if tie is not None:
+        column.notes.append(
+            f"{tie[1]:.0%} of people have {name!r} exactly {tie[0]:g}, which a continuous "
+            "mechanism cannot reproduce. Round it to fewer values, and make it ordered."
+        )
+        if spec.kind is None:
+            warn(column.notes[-1])
+    return calibrated(variable, values[known], people[known]), values, tie is not None, column.notes
 
 
 def _check_latents(
@@ -133,7 +152,7 @@ def _fix_sign(name: str, variables: Mapping[str, Variable], forms: dict[str, For
     return note
 
 
-def _check_roles(recipe: Recipe) -> None:
+def check_roles(recipe: Recipe) -> None:
     if (count := _group_count(recipe)) > MAX_GROUPS:
         raise CausalExemptError(
             f"The protected columns {quoted(recipe.protected)} form {count:,} groups, and the "
@@ -160,7 +179,7 @@ def _check_size(recipe: Recipe) -> None:
         )
 
 
-def _check_has_noise(recipe: Recipe, name: str, values: Mapping[str, np.ndarray]) -> None:
+def check_has_noise(recipe: Recipe, name: str, values: Mapping[str, np.ndarray]) -> None:
     """A density has no maximum where the parents give the value exactly."""
     variable, mechanism = recipe.variables[name], recipe.mechanisms[name]
     if variable.kind not in ("continuous", "positive") or not mechanism.parents:
@@ -177,7 +196,7 @@ def _check_has_noise(recipe: Recipe, name: str, values: Mapping[str, np.ndarray]
         if residual.std() < 1e-6 * target.std():
             raise CausalExemptError(
                 f"Column {name!r} is an exact function of {quoted(mechanism.parents)}, so it has "
-                "no noise to fit. Take it out of the graph; if it is the score to audit, give its "
+                f"no noise to fit. {LEAVE_OUT}; if it is the score to audit, give its "
                 "formula to with_predictor."
             )
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from causalexempt.errors import CausalExemptError
 
-# Version 1 has no dtypes, and version 2 no latents or masses.
+# Version 1 has no dtypes, and version 2 no latents, masses, blanks or trees.
 VERSION = 3
 KINDS = (
     "continuous",
@@ -20,6 +20,12 @@ KINDS = (
     "zero-inflated",
     "share",
 )
+
+
+def unused_name(name: str, taken: Collection[str]) -> str:
+    while name in taken:
+        name += "_"
+    return name
 
 
 @dataclass(frozen=True)
@@ -42,6 +48,8 @@ class Variable:
         For a zero-inflated column or a share, which of 0 and 1 some people have exactly.
     inside
         The mean and standard deviation of its other values: of their logarithms, or their logits.
+    blank, fill
+        The variable that says whether it is missing, if one does, and the value that it then holds.
     """
 
     name: str
@@ -55,6 +63,8 @@ class Variable:
     dtype: dict[str, Any] | None = None
     ends: list[float] = field(default_factory=list)
     inside: list[float] = field(default_factory=list)
+    blank: str | None = None
+    fill: float = 0.0
 
     @property
     def nominal(self) -> bool:
@@ -90,6 +100,10 @@ class Form:
         Whether continuous noise has a free skew and tail, and a spread for each level of a parent.
     rises_with
         The latent parents whose sign this column fixes.
+    tree
+        For nested dichotomies, each choice's side for each level: 1, -1, or 0 if it is not in it.
+    bands
+        For an ordered column with a tree, the band of each level. The tree chooses among bands.
     """
 
     parents: list[str]
@@ -98,6 +112,8 @@ class Form:
     pairs: list[list[str]] = field(default_factory=list)
     shaped: bool = False
     rises_with: list[str] = field(default_factory=list)
+    tree: list[list[int]] = field(default_factory=list)
+    bands: list[int] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

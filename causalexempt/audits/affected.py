@@ -1,0 +1,222 @@
+"""``ce.affected``: for each real person, what the unexplained gap did to them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from functools import partial
+from os import PathLike
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from causalexempt.audits.api import unpacked
+from causalexempt.audits.contrast import Contrast
+from causalexempt.audits.draws import Draws
+from causalexempt.audits.request import checked_request
+from causalexempt.errors import quoted
+from causalexempt.inference.observations import as_table, read_observations
+from causalexempt.progress import progress
+from causalexempt.results.frames import check_export, export_frame
+from causalexempt.scm.api import SCM, Names
+from causalexempt.scm.assumptions import assumption_notes, input_notes
+from causalexempt.scm.columns import recorded
+from causalexempt.scm.evidence import impossible
+from causalexempt.scm.grid import Grid, NotEnumerableError
+from causalexempt.scm.model import Model
+from causalexempt.scm.particles import determined, infer_noise
+from causalexempt.scm.sites import Values, take
+from causalexempt.scm.symbols import row_codes
+
+if TYPE_CHECKING:
+    from causalexempt.inference.posterior import Posterior
+
+# Twins in all, for each person at least and at most, and at a time.
+_TWINS, _FEWEST, _MOST, _AT_ONCE = 2**19, 2**5, 2**14, 2**15
+_MOST_SETTINGS, _MOST_PAIRS = 2**16, 2**24
+_CHANGE, _RAISED, _LOWERED, _SQUARE = (
+    (name,) for name in ("change", "raised", "lowered", "square")
+)
+
+Run = Callable[[Values, Collection[str]], Values]
+#: Each site's mean, or the chance of each of its labels, beside the means of the change.
+Means = dict[Any, np.ndarray]
+
+
+def affected(
+    scm: SCM | Posterior,
+    people: Any,
+    *,
+    critical: Names,
+    reference: Any = None,
+    favourable: Any = None,
+    export: str | PathLike[str] | None = None,
+    seed: int = 0,
+) -> pd.DataFrame:
+    """Set each person beside their twin in the reference group, with the same critical features.
+
+    Parameters
+    ----------
+    scm : SCM or Posterior
+    people : DataFrame or dict
+        What is known of them, in columns named like sites. Other columns are not used.
+    critical : str or list of str
+        The sites that the business needs. The twin keeps their values.
+    reference, favourable : label, optional
+        As for ``ce.audit``.
+    export : str or path, optional
+        A .csv or .xlsx file to write the frame to. Text in it stays text.
+    seed : int, default=0
+
+    Returns
+    -------
+    DataFrame
+        On the index of ``people``. ``change`` is the person's expected outcome less their twin's,
+        and ``raised`` and ``lowered`` are the chances that this is above and below 0. Each
+        ``twin_<feature>`` is the twin's expected number or likeliest label. ``standard_error`` is
+        the simulation's, for ``change``. ``attrs`` says how it was made.
+
+    Raises
+    ------
+    CausalExemptError
+        If the model cannot produce some row, which it names, or the output has no mean.
+
+    Examples
+    --------
+    >>> from causalexempt.models.canonical2 import scm
+    >>> affected(scm, {"gender": [1, 0], "aptitude": [1, 1]}, critical="coding").change.tolist()
+    [1.0, 0.0]
+    """
+    record, model = unpacked(scm)
+    request, table = checked_request(model, critical, seed=seed), as_table(people, "people")
+    if export is not None:
+        check_export(export, "export")
+    model, known = request.model, read_observations(model, table, argument="people")
+    contrast = Contrast.of(request, draws := Draws.of(record, 1), reference, favourable)
+    # Equal rows get equal answers, and cost no more than one.
+    kind, _ = row_codes(np.hstack(list(known.values.values())))
+    rows = np.unique(kind, return_index=True)[1]
+    pairs, values = _Pairs(model, contrast, request.critical), take(known.values, rows)
+    try:
+        if record is not None or model.inputs:
+            raise NotEnumerableError
+        means, twins = pairs.listed(values, rows), np.inf
+    except NotEnumerableError:
+        means, twins = pairs.simulated(values, rows, record, np.random.default_rng(request.seed))
+    frame = pairs.frame(means, twins).iloc[kind].set_axis(table.index)
+    notes = [*draws.problems, *known.notes, *assumption_notes(model, model.sites)]
+    notes += [*input_notes(model, model.protected), *draws.notes(model)]
+    if known.unused:
+        notes.append(f"The columns {quoted(known.unused)} are not sites, and were not used.")
+    frame.attrs = {
+        "method": "exact" if twins == np.inf else "sampled",
+        "outcome": contrast.scale.name,
+        "reference": contrast.reference_label,
+        "draws": None if twins == np.inf else twins,
+        "notes": notes,
+    }
+    if export is not None:
+        export_frame(frame, export)
+    return frame
+
+
+@dataclass(frozen=True)
+class _Pairs:
+    """People and their twins."""
+
+    model: Model
+    contrast: Contrast
+    critical: tuple[str, ...]
+
+    @property
+    def features(self) -> list[str]:
+        return [name for name in self.model.features if name not in self.model.protected]
+
+    def terms(self, run: Run, inputs: Values) -> Means:
+        """What is averaged for each person, with a last axis of its own."""
+        model, contrast = self.model, self.contrast
+        own = run(inputs, dict.fromkeys([*model.output_sources, *self.critical]))
+        do = inputs | contrast.groups.assign(np.array(contrast.reference))
+        do |= {name: own[name] for name in self.critical}
+        twin = run(do, dict.fromkeys([*model.output_sources, *self.features]))
+        change = contrast.change(model, *(contrast.outcome(model, one) for one in (own, twin)))
+        found: Means = {
+            _CHANGE: change,
+            _RAISED: change > 0,
+            _LOWERED: change < 0,
+            _SQUARE: change**2,
+        }
+        found = {name: term[..., None] for name, term in found.items()}
+        for name in self.features:
+            value = recorded(model.sites[name], twin[name])
+            if name in model.levels:
+                value = value[..., None] == np.arange(len(model.levels[name]))
+                value = value.reshape(*value.shape[:-2], -1)
+            found[name] = (
+                value * (twin[model.blanks[name][0]] == 0) if name in model.blanks else value
+            )
+        return found
+
+    def listed(self, values: Values, rows: np.ndarray) -> Means:
+        """Each person's means over the settings of the latents that give their row."""
+        model = self.model
+        every = [latent for site in model.sites.values() for latent in site.latents]
+        wanted = [*values, *model.output_sources, *self.features, *self.critical]
+        grid = Grid(model.structure, model.structure.reached(every, wanted))
+        most = min(
+            _MOST_SETTINGS if model.structure.vectorised else 2**10, _MOST_PAIRS // len(rows)
+        )
+
+        def sweep() -> tuple[np.ndarray, Values, Means]:
+            if grid.size > most:
+                raise NotEnumerableError
+            _, noise, weights = next(grid.chunks(grid.size))
+            return weights, grid.run(noise, {}, values), self.terms(partial(grid.run, noise), {})
+
+        weights, own, terms = grid.settle(sweep)
+        for name, given in values.items():
+            weights = weights * model.rounding[name].agrees(own[name], given[:, None]).all(-1)
+            for person in np.flatnonzero(~weights.any(axis=1))[:1]:
+                raise impossible(int(rows[person]), name)
+        weights = weights / weights.sum(axis=1, keepdims=True)
+        return {name: weights @ term for name, term in terms.items()}
+
+    def simulated(
+        self, values: Values, rows: np.ndarray, record: Any, rng: np.random.Generator
+    ) -> tuple[Means, float]:
+        """The means, and over how many twins each is."""
+        model = self.model
+        twins = int(np.clip(_TWINS // len(rows), _FEWEST, _MOST))
+        twins = twins if model.structure.vectorised else max(twins // 2**6, _FEWEST)
+        theta = record.stacked(record.thinned(min(twins, 128))) if record else {}
+        draws = max(map(len, theta.values()), default=1)
+        certain = determined(model, values, len(rows), model.sites.keys() - model.protected).all()
+        copies = 1 if certain else 1 << (max(twins // draws, 1).bit_length() - 1)
+        step, parts = max(_AT_ONCE // (draws * copies), 1), []
+        with progress("Going through the people", len(rows)) as advance:
+            for some in (slice(start, start + step) for start in range(0, len(rows), step)):
+                own = take(values, some)
+                noise = infer_noise(model, own, rows[some], copies, rng, theta).noise
+                spread = take(theta, (slice(None), None, None))
+                run = partial(model.structure.run, noise, theta=spread)
+                terms = self.terms(run, take(model.inputs_in(own), (slice(None), None)))
+                parts.append({name: term.mean(axis=(0, 2)) for name, term in terms.items()})
+                advance(step)
+        means = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        return means, np.inf if certain and not record else draws * copies
+
+    def frame(self, means: Means, twins: float) -> pd.DataFrame:
+        model, twin = self.model, dict[str, np.ndarray]()
+        for name in self.features:
+            own = means[name]
+            if name in model.levels:
+                own = own.reshape(len(own), -1, len(model.levels[name])).argmax(-1) * 1.0
+            elif name in model.blanks:
+                own = own / np.maximum(1 - means[model.blanks[name][0]][:, 1:], 1e-300)
+            twin[name] = own
+        shown = model.columns.frame(twin).drop(columns=list(model.indicators), errors="ignore")
+        columns = {key[0]: means[key][:, 0] for key in (_CHANGE, _RAISED, _LOWERED)}
+        variance = np.maximum(means[_SQUARE] - means[_CHANGE] ** 2, 0)[:, 0]
+        frame = pd.concat([pd.DataFrame(columns), shown.add_prefix("twin_")], axis=1)
+        return frame.assign(standard_error=np.sqrt(variance / max(twins - 1, 1)))

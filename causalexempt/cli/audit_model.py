@@ -1,0 +1,138 @@
+"""The audit-model subcommand."""
+
+import sys
+from contextlib import redirect_stdout
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import causalexempt as ce
+from causalexempt.cli import options, subjects
+from causalexempt.cli.options import Many, read_cuts, show, split_names
+from causalexempt.cli.pages import ExportRequest, PageRequest
+from causalexempt.cli.trained_files import load_trained
+
+
+def audit_model(
+    model: Annotated[
+        Path,
+        Argument(
+            metavar="MODEL",
+            help="A .py file that defines model, a LightGBM .txt, an XGBoost .json or .ubj, a "
+            "CatBoost .cbm, or a pickle.",
+        ),
+    ],
+    file: Annotated[Path, Argument(metavar="FILE", help="CSV, TSV, xlsx or Parquet.")],
+    protected: Annotated[list[str], Option(metavar="A,B", help="Columns that make the groups.")],
+    critical: Annotated[
+        list[str], Option(metavar="A,B", help="Columns that the business needs; '' for none.")
+    ],
+    confounders: Annotated[
+        Many, Option(metavar="A,B", help="Columns that the group does not cause, such as age.")
+    ] = None,
+    features: Annotated[
+        Many, Option(metavar="A,B", help="What the model takes; by default, as in its training.")
+    ] = None,
+    threshold: Annotated[
+        str | None, Option(metavar="CUT,CUT", help="Turn a score into a decision: score > cut.")
+    ] = None,
+    positive: Annotated[
+        str | None, Option(metavar="CLASS", help="The class whose probability is the score.")
+    ] = None,
+    response_method: Annotated[
+        str, Option(help="auto, predict, predict_proba or decision_function.")
+    ] = "auto",
+    reference: options.Reference = None,
+    favourable: options.Favourable = None,
+    allow_pickle: Annotated[
+        bool, Option("--allow-pickle", help="Load a pickle, which can run any code.")
+    ] = False,
+    mechanism: subjects.Mechanisms = None,
+    counts: options.Counts = None,
+    missing_values: options.MissingValues = None,
+    as_text: options.AsText = None,
+    names: options.Header = None,
+    skip: options.Skip = 0,
+    delimiter: options.Delimiter = None,
+    decimal: options.Decimal = ".",
+    encoding: options.Encoding = None,
+    sheet: options.Sheet = None,
+    tol: Annotated[float | None, Option(help="The accuracy to aim for, in bits.")] = None,
+    num_draws: subjects.NumDraws = None,
+    seed: options.Seed = 0,
+    jobs: options.Jobs = None,
+    time_limit: Annotated[
+        float | None, Option(metavar="SECONDS", help="Stop refining then.")
+    ] = None,
+    fail_above: options.FailAbove = None,
+    fail_gap: options.FailGap = None,
+    export: options.Export = None,
+    affected: Annotated[
+        Path | None, Option(metavar="FILE", help="Write each person's change, as .csv or .xlsx.")
+    ] = None,
+    html: options.Html = None,
+    reason: options.Reasons = None,
+    as_json: options.AsJson = False,
+) -> None:
+    """Audit a trained model on a table, with no graph."""
+    page, sheets = PageRequest(html, reason), ExportRequest(export, file)
+    ExportRequest(affected, file, "--affected")
+    page.check_features(needed := split_names(critical))
+    options.check_limit(fail_above)
+    options.check_gap_limit(fail_gap)
+    cuts = None if threshold is None else read_cuts(threshold, "--threshold")
+
+    from causalexempt.cli.fitting import read_mechanisms
+    from causalexempt.inference.observations import MAX_ROWS
+    from causalexempt.predictors.adapt import trained_columns
+    from causalexempt.tables.rows import DataFile
+
+    layout = options.layout(names, skip, delimiter, encoding, sheet)
+    source = DataFile(file, layout, options.spelling(decimal, missing_values, as_text))
+    # What the model's own code prints must not mix with the result.
+    with redirect_stdout(sys.stderr):
+        trained = load_trained(model.expanduser(), allow_pickle)
+        others = [name for name in source.names() if name != counts]
+        taken = split_names(features) or trained_columns(trained, others)
+        roles = {"protected": split_names(protected), "confounders": split_names(confounders)}
+        columns = [*dict.fromkeys([*roles["confounders"], *roles["protected"], *needed, *taken])]
+        frame, notes = source.rows(columns, counts, MAX_ROWS)
+        result = ce.audit_model(
+            trained,
+            frame,
+            protected=roles["protected"],
+            critical=needed,
+            confounders=roles["confounders"],
+            features=taken,
+            threshold=cuts,
+            positive=positive,
+            response_method=response_method,
+            reference=reference,
+            favourable=favourable or None,
+            mechanisms=read_mechanisms(mechanism or [], frame, {}, columns),
+            counts=counts,
+            tol=tol,
+            num_draws=num_draws,
+            seed=seed,
+            n_jobs=jobs,
+            time_limit=time_limit,
+        )
+    result = replace(result, notes=(*result.notes, *notes))
+    show(result, as_json)
+    page.write(result, [model, file])
+    sheets.write(result)
+    if affected is not None:
+        with redirect_stdout(sys.stderr):
+            ce.affected(
+                result.posterior,
+                frame.set_axis(frame.index + 1).dropna(subset=roles["protected"]),
+                critical=needed,
+                reference=result.reference,
+                favourable=favourable or None,
+                export=affected,
+                seed=seed,
+            )
+    options.gate_gaps(result, fail_gap)
+    options.gate(result, "non_exempt", fail_above)

@@ -1,0 +1,256 @@
+"""The finding of a model's audit, in the words that open it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from causalexempt.report.gap_text import Wording, described, is_clear
+from causalexempt.report.layout import listed
+from causalexempt.results.audit import Audit, ModelAudit, PosteriorAudit
+from causalexempt.results.gaps import DIRECT, ModelGap, TableGap
+from causalexempt.results.groups import TINY
+from causalexempt.results.uncertainty import LEVEL
+
+_MOST_NAMED, _MOST_PROXIES = 5, 3
+
+
+def wording(result: Audit) -> Wording | None:
+    if result._scale is None:
+        return None
+    estimates = [own for row in result._gaps for own in (row.unexplained, row.gap)]
+    roles = result.protected, result.critical, result.reference
+    return Wording.of(result._scale, *roles, estimates, twins=True)
+
+
+def verdict(result: Audit) -> str:
+    return " ".join([*finding(result), *caveats(result)])
+
+
+def found(result: Audit) -> list[ModelGap]:
+    """The groups with a clear unexplained gap, those where it comes to most people first."""
+    rows = [row for row in result._gaps if is_clear(row.unexplained, len(result._gaps))]
+    return sorted(rows, key=lambda row: -abs(row.people))
+
+
+def has_non_exempt(result: Audit) -> bool:
+    error = result.simulation_error["non_exempt"] if isinstance(result, PosteriorAudit) else 0.0
+    return result.non_exempt > 0 and result.interval("non_exempt")[0] > error
+
+
+def finding(result: Audit) -> list[str]:
+    words, bits = wording(result), has_non_exempt(result)
+    if words is None:
+        head = "Non-exempt bias found." if bits else "No non-exempt bias detected."
+        return [head, "No gap was measured."]
+    if real := _missed_gap(result):
+        alike = replace(words, twins=False)
+        return [
+            "Unexplained gap found, on the real rows.",
+            f"{alike.statement(real)}.",
+            alike.total(real),
+        ]
+    if clear := found(result):
+        first, *others = clear
+        sentences = ["Unexplained gap found.", f"{words.statement(first)}."]
+        sentences += [words.total(first)] if first.count else []
+        if others:
+            sentences.append(f"There is also a gap for {_some(words, others)}.")
+        return sentences
+    if mixed := [row for row in result._gaps if _goes_both_ways(result, row)]:
+        row = max(mixed, key=lambda row: row.size * min(row.raised.value, row.lowered.value))
+        head = "Non-exempt bias found, in" if bits else "No unexplained gap detected, but there are"
+        sentence = f"{head} differences that cancel on average. {_both_ways(words, row)}"
+        return [sentence, *_ruled_out(result, words)]
+    if bits:
+        return [
+            "Non-exempt bias found, though no group has a clear unexplained gap.",
+            *_ruled_out(result, words),
+        ]
+    return ["No unexplained gap detected.", *_ruled_out(result, words)]
+
+
+def _missed_gap(result: Audit) -> TableGap | None:
+    """The largest gap that the real rows show, and that a fit gets wrong."""
+    if not isinstance(result, ModelAudit):
+        return None
+    rows = [row for row in result._real if row.found and row.name in result._missed]
+    return max(rows, key=lambda row: abs(row.people), default=None)
+
+
+def _some(words: Wording, rows: Sequence[ModelGap]) -> str:
+    named = [f"{row.name} ({words.amount(row.unexplained.value, '+')})" for row in rows]
+    rest = [f"{len(rows) - _MOST_NAMED:,} more"] * (len(rows) > _MOST_NAMED)
+    return listed(named[:_MOST_NAMED] + rest)
+
+
+def _goes_both_ways(result: Audit, row: ModelGap) -> bool:
+    """Whether some rise and others fall, in all but a few draws of a posterior."""
+    return all(is_clear(own, len(result._gaps)) for own in (row.raised, row.lowered))
+
+
+def _both_ways(words: Wording, row: ModelGap) -> str:
+    up, down = (percent(own.value) for own in (row.raised, row.lowered))
+    if words.scale.counted:
+        return (
+            f"Of people with {words.who(row.levels)}, {down} miss {words.scale.decision} where "
+            f"their twin gets it, and {up} get it where their twin does not."
+        )
+    return (
+        f"Of people with {words.who(row.levels)}, {down} get a lower {words.scale.output} than "
+        f"their twin, and {up} a higher one."
+    )
+
+
+def _ruled_out(result: Audit, words: Wording) -> list[str]:
+    rows = [row for row in result._gaps if not math.isnan(row.unexplained.value)]
+    if alone := [row for row in rows if is_clear(row.unexplained)]:
+        return [
+            f"Without adjusting for the number of groups there would be one for "
+            f"{_some(words, alone)}, so this is no clearing."
+        ]
+    reach = {row.levels: max(map(abs, row.unexplained.interval(1 - LEVEL))) for row in rows}
+    if not any(reach.values()):
+        where = "" if result.method == "exact" else " in the simulation"
+        return [
+            f"The {words.scale.name} is the same{where} for each group as for {words.peers}."
+        ] * bool(rows)
+    widest = max(rows, key=lambda row: reach[row.levels])
+    return [
+        words.ruled_out(widest),
+        *["The other groups' limits are no further from 0."] * (len(rows) > 1),
+    ]
+
+
+def caveats(result: Audit) -> list[str]:
+    """What could overturn the verdict, and so is part of it."""
+    said, words = [], wording(result)
+    sizes = {row.levels: row.count for row in result._gaps}
+    sizes |= {words.reference: result._reference_size} if words else {}
+    if tiny := {levels: n for levels, n in sizes.items() if n is not None and n < TINY}:
+        named = [f"{n:,.0f} with {described(result.protected, own)}" for own, n in tiny.items()]
+        rest = [f"few in {len(named) - _MOST_NAMED:,} more groups"] * (len(named) > _MOST_NAMED)
+        said.append(
+            f"The table has only {listed(named[:_MOST_NAMED] + rest)}. What is said of so few "
+            "rests largely on the priors, and it moves the bits and the flip rate, which are over "
+            "all groups."
+        )
+    if unknown := [row.name for row in result._gaps if math.isnan(row.unexplained.value)]:
+        said.append(f"Too few people of {listed(unknown)} were simulated to measure a gap.")
+    if isinstance(result, PosteriorAudit) and result.fit_problems:
+        said.append("The fit has problems, so do not rely on these numbers.")
+    if isinstance(result, ModelAudit) and result._missed:
+        said.append(
+            f"For {listed(result._missed)}, the gap on simulated people differs from that on the "
+            "real rows, so the fit misses something: go by the real rows."
+        )
+    return said
+
+
+def meaning(result: Audit) -> list[str]:
+    """How the gap arises, and why the bits may seem to say otherwise."""
+    if (words := wording(result)) is None or _missed_gap(result):
+        return []
+    if not (clear := found(result)):
+        return [*_raw_gap(result, words), *_bits_without_gap(result)]
+    first = clear[0]
+    sentences = [*_carriers(result, words, first), *_parts(result, words, first)]
+    if _goes_both_ways(result, first):
+        sentences.append(_both_ways(words, first))
+    if result.total == 0 and not result.ignored_latents and not result._in_deciles:
+        sentences.append(
+            "Yet there is no bias in bits: the gap just undoes what the group does through the "
+            "critical features, so that nobody's outcome depends on their group."
+        )
+    elif result.non_exempt == 0:
+        sentences.append(
+            "Yet none of the bias in bits is non-exempt: the output reveals no more of the group "
+            "than the critical features do. That is so if the gap corrects a biased critical "
+            "feature, or if a rule on those features alone could do as much."
+            if result.critical
+            else "Yet no bias shows in the bits."
+        )
+    return sentences
+
+
+def _parts(result: Audit, words: Wording, row: ModelGap) -> list[str]:
+    parts = [f"the critical features account for {words.amount(row.explained.value, '+')}"]
+    parts = parts * bool(result.critical)
+    if result.confounders:
+        parts.append(
+            f"{listed(result.confounders)} {'for' if parts else 'can account for'} "
+            f"{words.amount(row.spurious.value, '+')}"
+        )
+    raw = f"The raw gap for {words.who(row.levels)} is {words.amount(row.gap.value, '+')}"
+    return [f"{raw}, of which {', and '.join(parts)}."] * bool(parts)
+
+
+def _raw_gap(result: Audit, words: Wording) -> list[str]:
+    rows = [row for row in result._gaps if is_clear(row.gap, len(result._gaps))]
+    return _parts(result, words, max(rows, key=lambda row: abs(row.gap.value))) if rows else []
+
+
+def _bits_without_gap(result: Audit) -> list[str]:
+    if not has_non_exempt(result) or any(
+        row.raised.value or row.lowered.value for row in result._gaps
+    ):
+        return []
+    return [
+        "The gap counts only what bypasses the critical features and moves the mean. The bits also "
+        "count an output that reveals more of the group than those features do, as when it takes "
+        "out of them the part that is not due to the group."
+    ]
+
+
+def _carriers(result: Audit, words: Wording, row: ModelGap) -> list[str]:
+    sign = math.copysign(1, row.unexplained.value)
+    own = [one for one in result._proxies if one.levels == row.levels]
+    own = [one for one in own if sign * one.accounts_for.value > 0 and is_clear(one.accounts_for)]
+    own.sort(key=lambda one: -abs(one.accounts_for.value))
+    direct = f"the use of {listed(result.protected)} itself"
+    named = [
+        (direct if one.feature == DIRECT else one.feature)
+        + f" ({words.amount(one.accounts_for.value, '+')})"
+        for one in own[:_MOST_PROXIES]
+    ]
+    return [f"The largest carriers of the gap: {listed(named)}."] * bool(named)
+
+
+def assumption(result: Audit) -> list[str]:
+    """What the finding rests on, and whether the data bear that out."""
+    sentences = []
+    if isinstance(result, ModelAudit):
+        rest = len(set(result.order) - {*result.confounders, *result.protected, *result.critical})
+        others = ["the other features in their order"] * bool(rest)
+        first = result.order[: result.order.index(result.protected[0])]
+        steps = [listed(own) for own in (first, result.protected, result.critical, others) if own]
+        sentences.append(
+            f"This assumes that causes run in this order, with no hidden common cause: "
+            f"{'; then '.join(steps)}."
+        )
+        sentences += _on_real_rows(result)
+    if isinstance(result, PosteriorAudit) and (check := result._check) and check.rejected:
+        sentences.append(
+            f"The data reject the fitted causal model: its worst misfit is "
+            f"{abs(check.findings[0].effect):.2f} in a share or a correlation, for "
+            f"{listed(check.findings[0].subject)}."
+        )
+    return sentences
+
+
+def _on_real_rows(result: ModelAudit) -> list[str]:
+    words, rows = wording(result), found(result) or sorted(result._gaps, key=lambda row: -row.size)
+    real = next((own for own in result._real if own.levels == rows[0].levels), None)
+    if words is None or real is None or math.isnan(real.unexplained.value):
+        return []
+    return [
+        f"On the real rows, with no fitted mechanisms, the unexplained gap for "
+        f"{words.who(real.levels)} is {words.amount(real.unexplained.value, '+')} "
+        f"({words.span(real.unexplained)})."
+    ]
+
+
+def percent(share: float) -> str:
+    """Never round a part up to everything, or down to nothing."""
+    if 0 < share < 0.005:
+        return "under 1%"
+    return "over 99%" if 0.995 <= share < 1 - 1e-9 else f"{share:.0%}"

@@ -1,0 +1,61 @@
+"""Which features carry a model's unexplained gap."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from causalexempt.results.base import Result
+from causalexempt.results.frames import plain_label
+from causalexempt.results.gaps import Proxy, Scale, proxy_rows
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Proxies(Result):
+    """Each feature's Shapley share of each group's unexplained gap, in the outcome's units.
+
+    Attributes
+    ----------
+    protected, output, critical, reference
+        What was audited, and against whom.
+    method : {"exact", "sampled"}
+        Whether the model's people were listed or simulated.
+    all_subsets : bool
+        Whether every subset of the features was tried. If not, their orders were sampled.
+    num_draws : int or None
+        For a posterior, how many draws its credible intervals rest on.
+    """
+
+    protected: tuple[str, ...]
+    output: str
+    critical: tuple[str, ...]
+    reference: Any
+    method: str
+    all_subsets: bool
+    num_draws: int | None
+    seed: int
+    _scale: Scale
+    _proxies: tuple[Proxy, ...]
+
+    @property
+    def proxies(self) -> pd.DataFrame:
+        """By group and feature, what it ``accounts_for``, with ``_lower`` and ``_upper``.
+
+        ``"(direct)"`` is what the output takes from the group itself.
+        """
+        return proxy_rows(self.protected, self._proxies).frame()
+
+    def to_frame(self) -> pd.DataFrame:
+        """Return ``proxies``."""
+        return self.proxies
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return every field as plain data fit for JSON."""
+        rows = proxy_rows(self.protected, self._proxies).plain()
+        return super().to_dict() | {"reference": plain_label(self.reference), "proxies": rows}
+
+    def _frames(self) -> dict[str, pd.DataFrame]:
+        return {"proxies": self.proxies}
