@@ -8,14 +8,15 @@ import resource
 import sys
 import time
 import warnings
-from unittest.mock import patch
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 from scipy.special import expit
 
 import causalexempt as ce
-from causalexempt.audits import api
+from causalexempt.audits import api, trained
 from causalexempt.results.audit import PosteriorAudit
 
 PEOPLE = 2000
@@ -65,9 +66,10 @@ def planted(seed):
 
 
 def without_bits(request, *_):
-    """They are most of the time, and neither figure here uses them."""
-    blank = dict.fromkeys(PosteriorAudit.__dataclass_fields__)
-    return [PosteriorAudit(**blank | {"method": "sampled", "notes": (), "output": "prediction"})]
+    """They take long, and neither figure here uses them."""
+    blank, model = dict.fromkeys(PosteriorAudit.__dataclass_fields__), request.model
+    known = {"method": "sampled", "notes": (), "output": model.output, "protected": model.protected}
+    return [PosteriorAudit(**blank | known)]
 
 
 def coverage(runs):
@@ -103,8 +105,9 @@ def proxy(runs):
 def adult(folder):
     from lightgbm import LGBMClassifier
 
-    from benchmarks.engine import unit
+    from benchmarks import engine
 
+    engine.FOLDER = Path(folder)
     options = {"names": ADULT.split(), "skipinitialspace": True, "na_values": "?"}
     table = pd.read_csv(f"{folder}/adult.data", **options)
     x = table.drop(columns=["fnlwgt", "education", "income"])
@@ -116,7 +119,7 @@ def adult(folder):
     memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     print(
         found,
-        f"{spent:.0f} s, {spent / unit(folder):.1f} units (target 25), {memory:.2f} GiB",
+        f"{spent:.0f} s, {spent / engine.unit():.1f} units (target 25), {memory:.2f} GiB",
         sep="\n",
     )
 
@@ -127,5 +130,10 @@ if __name__ == "__main__":
     if case == "adult":
         adult(argument)
     else:
-        with patch.object(api, "_bits", without_bits):
-            {"coverage": coverage, "proxy": proxy}[case](int(argument))
+        # Each case leaves out the stages that its figure does not use.
+        api._bits, api.run_checks = without_bits, lambda *_: None
+        if case == "coverage":
+            trained.find_proxies = lambda *_: SimpleNamespace(_proxies=())
+        else:
+            api.gap_fields, trained._real_gaps = lambda *_: {"_gaps": ()}, lambda *_: ()
+        {"coverage": coverage, "proxy": proxy}[case](int(argument))

@@ -103,7 +103,15 @@ def affected(
             raise NotEnumerableError
         means, twins = pairs.listed(values, rows), np.inf
     except NotEnumerableError:
-        means, twins = pairs.simulated(values, rows, record, np.random.default_rng(request.seed))
+        # Someone of the reference is their own twin, and one draw shows that.
+        alone, rng = pairs.own_twins(values), np.random.default_rng(request.seed)
+        means, twins = pairs.simulated(take(values, ~alone), rows[~alone], record, rng)
+        same, _ = pairs.simulated(take(values, alone), rows[alone], None, rng, most=1)
+        places = np.argsort(np.argsort(alone, kind="stable"))
+        means = {
+            name: np.concatenate([own[name] for own in (means, same) if own])[places]
+            for name in means or same
+        }
     frame = pairs.frame(means, twins).iloc[kind].set_axis(table.index)
     notes = [*draws.problems, *known.notes, *assumption_notes(model, model.sites)]
     notes += [*input_notes(model, model.protected), *draws.notes(model)]
@@ -132,6 +140,15 @@ class _Pairs:
     @property
     def features(self) -> list[str]:
         return [name for name in self.model.features if name not in self.model.protected]
+
+    def own_twins(self, values: Values) -> np.ndarray:
+        """Who is known to be of the reference, and has a value of every feature."""
+        found = np.ones(len(next(iter(values.values()))), bool)
+        for name, own in self.contrast.groups.assign(np.array(self.contrast.reference)).items():
+            found &= name in values and (values[name] == own).all(-1)
+        for name in self.features:
+            found &= name in values and np.isfinite(values[name]).all(-1)
+        return found
 
     def terms(self, run: Run, inputs: Values) -> Means:
         """What is averaged for each person, with a last axis of its own."""
@@ -183,12 +200,19 @@ class _Pairs:
         return {name: weights @ term for name, term in terms.items()}
 
     def simulated(
-        self, values: Values, rows: np.ndarray, record: Any, rng: np.random.Generator
+        self,
+        values: Values,
+        rows: np.ndarray,
+        record: Any,
+        rng: np.random.Generator,
+        most: int = _MOST,
     ) -> tuple[Means, float]:
         """The means, and over how many twins each is."""
         model = self.model
-        twins = int(np.clip(_TWINS // len(rows), _FEWEST, _MOST))
-        twins = twins if model.structure.vectorised else max(twins // 2**6, _FEWEST)
+        if not len(rows):
+            return {}, np.inf
+        twins = min(_TWINS // len(rows), _MOST) // (1 if model.structure.vectorised else 2**6)
+        twins = min(max(twins, _FEWEST), most)
         theta = record.stacked(record.thinned(min(twins, 128))) if record else {}
         draws = max(map(len, theta.values()), default=1)
         certain = determined(model, values, len(rows), model.sites.keys() - model.protected).all()

@@ -150,7 +150,10 @@ def simulated(request: Request, question: Question, draws: Draws) -> Averages:
         return Averages(values[..., None], errors, "sampled", draws)
     # Where few people count, each draw needs more. A power of 2 keeps the points even.
     more = 2 ** int(np.clip(-np.log2(max(totals[0].min() / REPLICATES, 1e-9)), 0, 3))
-    work = partial(_changes, question, draws, more * min(people, in_a_draw))
+    # A small table leaves more in doubt than as many simulated people do.
+    fitted = int(draws.record.observations.counts.sum()) or people
+    enough = 1 << max(fitted, _FIRST_RUNS // 4).bit_length() - 1
+    work = partial(_changes, question, draws, more * min(people, in_a_draw, enough))
     draws, found = draws.each(work, request, request.n_jobs)
     batches, changes = np.array([at for at, _ in found]), np.stack([own for _, own in found], -1)
     # The central draw's own chance error is in every change of a batch.

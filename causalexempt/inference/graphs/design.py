@@ -49,7 +49,12 @@ class Term:
     def effect(self, values: Mapping[str, Tensor], weights: Tensor) -> Tensor:
         """``columns @ weights`` for one person, with what a level adds looked up in a table."""
         if self.curve and not self.parents[0].levels:
-            return self.columns(values) @ weights
+            x, own = (
+                standardised(self.parents[0], values[self.parents[0].name]),
+                self._cubic @ weights,
+            )
+            beyond = (x - as_tensor(self.parents[0].knots)).relu()
+            return own[0] + x * own[1] + (beyond * beyond * beyond) @ own[2:]
         row: Any = None
         for parent in (parent for parent in self.parents if parent.levels):
             level = values[parent.name].long()
@@ -58,6 +63,13 @@ class Term:
         for parent in (parent for parent in self.parents if not parent.levels):
             found = found * standardised(parent, values[parent.name])
         return found
+
+    @cached_property
+    def _cubic(self) -> Tensor:
+        """A curve's columns in terms of 1, x and the cube of what lies beyond each knot."""
+        [parent] = self.parents
+        natural = _natural(torch.eye(len(parent.knots), dtype=torch.float64), parent.knots)
+        return torch.block_diag(torch.eye(2), natural) @ as_tensor(parent.mix)
 
     @cached_property
     def _table(self) -> Tensor:
@@ -153,7 +165,11 @@ def _plain(variable: Variable, value: Tensor) -> Tensor:
 
 def _spline(x: Tensor, knots: list[float]) -> Tensor:
     """1, x and the natural cubic spline's other columns, which are straight outside the knots."""
+    cubes = (x - as_tensor(knots)).clamp(min=0) ** 3
+    return torch.cat([torch.ones_like(x), x, _natural(cubes, knots)], -1)
+
+
+def _natural(cubes: Tensor, knots: list[float]) -> Tensor:
     at = as_tensor(knots)
-    cubes = (x - at).clamp(min=0) ** 3
     slopes = (cubes[..., :-1] - cubes[..., -1:]) / (at[-1] - at[:-1])
-    return torch.cat([torch.ones_like(x), x, slopes[..., :-1] - slopes[..., -1:]], -1)
+    return slopes[..., :-1] - slopes[..., -1:]
