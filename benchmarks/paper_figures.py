@@ -92,6 +92,7 @@ def table(name, seed, folder):
             critical=critical,
             bins=bins,
             strata="exact",
+            favourable=decided["decision"].iloc[0],
         )
         row = {
             "penalty": penalty or "none",

@@ -13,6 +13,7 @@ import causalexempt as ce
 
 def main(folder):
     adult, roles = ce.datasets.load_adult(folder), {"protected": "sex", "output": "income"}
+    roles["favourable"] = ">50K"
     plain = ce.audit_data(adult, critical="education-num", **roles).visible_non_exempt
     for seed in range(3):
         noise = pd.DataFrame(np.random.default_rng(seed).normal(size=(len(adult), 5)))

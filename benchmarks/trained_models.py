@@ -20,8 +20,7 @@ from causalexempt.audits import api, trained
 from causalexempt.results.audit import PosteriorAudit
 
 PEOPLE = 2000
-ADULT = "age workclass fnlwgt education education-num marital-status occupation relationship race"
-ADULT += " sex capital-gain capital-loss hours-per-week native-country income"
+
 
 
 def nonlinear(design, people, seed, twin=False):
@@ -108,11 +107,9 @@ def adult(folder):
     from benchmarks import engine
 
     engine.FOLDER = Path(folder)
-    options = {"names": ADULT.split(), "skipinitialspace": True, "na_values": "?"}
-    table = pd.read_csv(f"{folder}/adult.data", **options)
-    x = table.drop(columns=["fnlwgt", "education", "income"])
-    x = x.astype(dict.fromkeys(x.select_dtypes(exclude="number"), "category"))
-    model, start = LGBMClassifier(verbose=-1).fit(x, table.income), time.process_time()
+    x = ce.datasets.load_adult(folder).drop(columns=["fnlwgt", "education"])
+    income = x.pop("income")
+    model, start = LGBMClassifier(verbose=-1).fit(x, income), time.process_time()
     found = ce.audit_model(model, x, protected="sex", critical=["education-num", "hours-per-week"])
     found.to_html()
     spent = time.process_time() - start

@@ -30,7 +30,8 @@ REPLICATES = 16
 #: The most runs of the model that listing may take, over all draws.
 LISTED_RUNS = 2**22
 # Runs in a replicate, at first and at most, and in each draw of a posterior.
-_FIRST_RUNS, _MOST_RUNS, _RUNS_IN_A_DRAW = 2**12, 2**17, 2**14
+_FIRST_RUNS, _MOST_RUNS, _RUNS_IN_A_DRAW = 2**14, 2**17, 2**14
+_FEWEST_IN_A_DRAW = 2**10
 _SLOWNESS = 2**7
 
 
@@ -152,7 +153,7 @@ def simulated(request: Request, question: Question, draws: Draws) -> Averages:
     more = 2 ** int(np.clip(-np.log2(max(totals[0].min() / REPLICATES, 1e-9)), 0, 3))
     # A small table leaves more in doubt than as many simulated people do.
     fitted = int(draws.record.observations.counts.sum()) or people
-    enough = 1 << max(fitted, _FIRST_RUNS // 4).bit_length() - 1
+    enough = 1 << max(fitted, _FEWEST_IN_A_DRAW).bit_length() - 1
     work = partial(_changes, question, draws, more * min(people, in_a_draw, enough))
     draws, found = draws.each(work, request, request.n_jobs)
     batches, changes = np.array([at for at, _ in found]), np.stack([own for _, own in found], -1)

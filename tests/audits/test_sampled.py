@@ -173,10 +173,10 @@ def test_ignored_latents_agree_with_the_exact_audit(ignored):
     check(sampled, [getattr(exact, name) for name in MEASURES], within=0.005)
 
 
-def test_a_real_valued_output_needs_a_threshold_but_cci_does_not():
+def test_a_real_valued_output_has_the_bits_of_its_deciles_and_cci_takes_it_as_it_is():
+    shifted = scm_of(lambda z: 100 * z + pyro.sample("u", NORMAL))
+    assert ce.audit(shifted, critical=(), tol=0.02).visible == pytest.approx(1, abs=0.01)
     scm = scm_of(lambda z: z * pyro.sample("u", NORMAL))
-    with pytest.raises(ce.CausalExemptError, match=r"real-valued.*gives the group away.*threshold"):
-        ce.audit(scm, critical=())
     low, high = ce.cci(scm).interval(level=0.999)
     assert low <= (2 / np.pi) ** 0.5 / 2 <= high <= low + 0.001
 
