@@ -55,11 +55,11 @@ def test_the_response_of_a_classifier_trained_on_an_array(options, method):
     np.testing.assert_allclose(people["prediction"], expected)
 
 
-def test_a_regressor_has_a_cci_but_needs_a_threshold_for_an_audit():
+def test_a_regressor_needs_no_threshold():
     scm = SCM.with_predictor(LinearRegression().fit(PEOPLE[["x"]], 4 * PEOPLE["x"]), features="x")
     assert ce.cci(scm).value == pytest.approx(2)
-    with pytest.raises(ce.CausalExemptError, match="threshold"):
-        ce.audit(scm, critical="x")
+    gaps = ce.audit(scm, critical="x", tol=0.05).gaps.iloc[0]
+    assert (abs(gaps.explained), gaps.unexplained) == (pytest.approx(4), 0)
 
 
 def test_a_torch_module_is_audited_in_eval_mode_and_left_as_it_was():
