@@ -22,7 +22,6 @@ from causalexempt.results.audit import PosteriorAudit
 PEOPLE = 2000
 
 
-
 def nonlinear(design, people, seed, twin=False):
     """Each ``design`` has its own coefficients. With ``twin``, only the test sees the group."""
     (a, b, c, d), rng = (
@@ -128,7 +127,8 @@ if __name__ == "__main__":
         adult(argument)
     else:
         # Each case leaves out the stages that its figure does not use.
-        api._bits, api.run_checks = without_bits, lambda *_: None
+        api.bits_of, api.run_checks = without_bits, lambda *_: None
+        api.model_bounds = api.run_checks
         if case == "coverage":
             trained.find_proxies = lambda *_: SimpleNamespace(_proxies=())
         else:

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from causalexempt.audits.exemptions import compare_exemptions as compare_exemptions
     from causalexempt.audits.exemptions import feature_shares as feature_shares
     from causalexempt.audits.proxies import proxies as proxies
+    from causalexempt.audits.sensitivity import sensitivity as sensitivity
     from causalexempt.audits.trained import audit_model as audit_model
     from causalexempt.inference.fit import fit as fit
     from causalexempt.inference.graphs.fit import fit_graph as fit_graph
@@ -56,6 +57,7 @@ _HOMES = {
     "audit_model": "audits.trained",
     "proxies": "audits.proxies",
     "affected": "audits.affected",
+    "sensitivity": "audits.sensitivity",
     "effect": "audits.effects",
     "cci": "audits.api",
     "total_bias": "audits.api",

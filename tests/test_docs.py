@@ -29,6 +29,7 @@ def test_the_readme_prints_what_it_shows(capsys):
         ("predictors", "abs(result.non_exempt - 0.234) < 0.02 and result.positive == 'yes'"),
         ("counterfactuals", "abs(other['x2'][0] - 1.3) < 1e-9 and abs(held['x1'][0] - 0.2) < 1e-9"),
         ("model-audits", "carried.accounts_for.tolist() == each.change.tolist() == [1, 0]"),
+        ("sensitivity", "abs(bounds.upper.flip_rate - 0.8) < 1e-9 < found.to_frame().flip_rate[2]"),
         ("training", "result.non_exempt < 0.0234 and network.weight.grad.any()"),
         ("edges", "abs(found.cumulative - 0.148) < 5e-4 and abs(repair.cumulative - 0.011) < 5e-4"),
     ],

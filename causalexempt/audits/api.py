@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from causalexempt.audits.bounds import model_bounds
 from causalexempt.audits.contrast import Contrast, NoMeanError
 from causalexempt.audits.draws import FEWEST_DRAWS, Draws, at_each
 from causalexempt.audits.enumeration import enumerate_worlds
@@ -131,7 +132,7 @@ def audit_request(
 ) -> Audit:
     """The bits, the gaps and, for a fit, its check. In place of a contrast, why there is none."""
     notes = check_overlap(request.model, record.observations) if record else []
-    (found,) = _bits(request.for_share(3 / 4), record, [()], method, draws_of_bits)
+    (found,) = bits_of(request.for_share(3 / 4), record, [()], method, draws_of_bits)
     exact, more = found.method == "exact", dict[str, Any]()
     draws = Draws.of(record, draws_of_gaps or (EXACT_DRAWS if exact else SAMPLED_DRAWS // 2))
     if isinstance(contrast, str):
@@ -147,6 +148,7 @@ def audit_request(
     notes += more.pop("notes", ())
     if record is not None:
         more["_fit"] = summarise(record)
+        more["_bounds"] = model_bounds(request, found, record.observations.counts.sum())
         if len(record.observations) and time.time() < request.end:
             more["_check"] = run_checks(record, request.model, record.observations, request.seed)
     return replace(found, notes=(*found.notes, *notes), **more)
@@ -173,7 +175,7 @@ def audit_each(
         scm, critical, read, method, tol, splits, ignore_latents, people, seed, n_jobs, time_limit
     )
     sets = [request.model.with_indicators(sites) for sites in sets]
-    return _bits(request, record, sets, method, checked_count(num_draws, record))
+    return bits_of(request, record, sets, method, checked_count(num_draws, record))
 
 
 def _checked(
@@ -207,7 +209,7 @@ def _checked(
     return record, replace(request, end=end)
 
 
-def _bits(
+def bits_of(
     request: Request,
     record: Record | None,
     sets: Sequence[Sequence[str]],

@@ -15,23 +15,16 @@ from causalexempt.cli.options import Many, read_cuts, show, split_names
 from causalexempt.cli.pages import ExportRequest, PageRequest
 from causalexempt.cli.workers import workers
 from causalexempt.clock import deadline_in
-from causalexempt.errors import CausalExemptError, as_names, check_known
+from causalexempt.errors import CausalExemptError, check_known
 from causalexempt.parallel import check_jobs
 from causalexempt.results.base import Result
 
 
 def audit(
     model: subjects.ModelArgument,
-    critical: Annotated[
-        Many,
-        Option(
-            metavar="A,B",
-            help="The features that the business needs; '' for none. By default, the list "
-            "called critical in the model's file.",
-        ),
-    ] = None,
+    critical: subjects.Critical = None,
     method: Annotated[str, Option(help="auto, exact or sampled.")] = "auto",
-    tol: Annotated[float | None, Option(help="The accuracy to aim for, in bits.")] = None,
+    tol: options.Tol = None,
     splits: Annotated[str, Option(help="best, or all to list every split.")] = "best",
     ignore_latents: Annotated[
         Many, Option(metavar="A,B", help="Latents that are honest coin flips.")
@@ -46,15 +39,9 @@ def audit(
     save: subjects.Save = None,
     posterior: options.SavedFit = None,
     num_draws: subjects.NumDraws = None,
-    protected: Annotated[
-        Many, Option(metavar="A,B", help="With edges: the columns that make the groups.")
-    ] = None,
-    output: Annotated[
-        str | None, Option(metavar="COLUMN", help="With edges: the decision or score.")
-    ] = None,
-    threshold: Annotated[
-        str | None, Option(metavar="CUT,CUT", help="With edges: the decision is score > cut.")
-    ] = None,
+    protected: subjects.Protected = None,
+    output: subjects.Output = None,
+    threshold: subjects.Threshold = None,
     mechanism: subjects.Mechanisms = None,
     counts: options.Counts = None,
     missing_values: options.MissingValues = None,
@@ -121,13 +108,8 @@ def audit(
     # What the model's own code prints must not mix with the result.
     with redirect_stdout(sys.stderr), workers(check_jobs(jobs), scheduler) as n_jobs:
         defined = request.definitions()
-        if critical is None and "critical" not in defined:
-            raise CausalExemptError(
-                "Name the critical features with --critical A,B, or pass --critical '' for none."
-            )
-        chosen = defined["critical"] if critical is None else split_names(critical)
-        page.check_features(as_names(chosen, "critical"))
-        subject = request.subject(defined, as_names(chosen, "critical"), "critical")
+        page.check_features(chosen := subjects.chosen_critical(defined, critical))
+        subject = request.subject(defined, chosen, "critical")
         if compare:
             result = ce.compare_measures(defined["scm"], critical=chosen)
         else:

@@ -59,7 +59,7 @@ def audit_model(
     decimal: options.Decimal = ".",
     encoding: options.Encoding = None,
     sheet: options.Sheet = None,
-    tol: Annotated[float | None, Option(help="The accuracy to aim for, in bits.")] = None,
+    tol: options.Tol = None,
     num_draws: subjects.NumDraws = None,
     seed: options.Seed = 0,
     jobs: options.Jobs = None,

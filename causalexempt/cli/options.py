@@ -50,6 +50,7 @@ Favourable = Annotated[
 Export = Annotated[
     Path | None, Option(metavar="FILE", help="Also write the gaps as .csv, or all as .xlsx.")
 ]
+Tol = Annotated[float | None, Option(help="The accuracy to aim for, in bits.")]
 Counts = Annotated[
     str | None, Option(metavar="COLUMN", help="How many people each row stands for.")
 ]
@@ -81,7 +82,9 @@ def read_cuts(text: str, flag: str) -> list[float]:
     try:
         return [float(cut) for cut in text.split(",")]
     except ValueError:
-        raise CausalExemptError(f"{flag} takes cuts such as 0.5 or 35,40, not {text!r}.") from None
+        raise CausalExemptError(
+            f"{flag} takes numbers such as 0.5 or 35,40, not {text!r}."
+        ) from None
 
 
 def split_names(values: list[str] | None) -> list[str]:

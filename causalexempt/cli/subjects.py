@@ -9,8 +9,8 @@ from typer import Argument, Option
 
 import causalexempt as ce
 from causalexempt.cli.model_files import kind_of, load_model, load_posterior
-from causalexempt.cli.options import Many
-from causalexempt.errors import CausalExemptError
+from causalexempt.cli.options import Many, split_names
+from causalexempt.errors import CausalExemptError, as_names
 from causalexempt.tables.options import Layout, Spelling
 
 ModelArgument = Annotated[
@@ -20,6 +20,21 @@ ModelArgument = Annotated[
         help="A bundled name, a .py file that defines scm, a graph (edges such as "
         "'sex -> hours', DOT, DAGitty or GML), or a posterior saved as .nc.",
     ),
+]
+Critical = Annotated[
+    Many,
+    Option(
+        metavar="A,B",
+        help="The features that the business needs; '' for none. By default, the list called "
+        "critical in the model's file.",
+    ),
+]
+Protected = Annotated[
+    Many, Option(metavar="A,B", help="With edges: the columns that make the groups.")
+]
+Output = Annotated[str | None, Option(metavar="COLUMN", help="With edges: the decision or score.")]
+Threshold = Annotated[
+    str | None, Option(metavar="CUT,CUT", help="With edges: the decision is score > cut.")
 ]
 Data = Annotated[
     Path | None, Option(metavar="FILE", help="CSV, TSV, xlsx or Parquet to fit the model to.")
@@ -142,6 +157,15 @@ class SubjectRequest:
                 f"{self.model} is unfitted: its parameters have priors but no values. Give a table "
                 "with --data FILE, or a saved fit with --posterior FILE.nc."
             )
+
+
+def chosen_critical(defined: Mapping[str, Any], given: Many) -> tuple[str, ...]:
+    """Those of --critical, or else those that the model's file names."""
+    if given is None and "critical" not in defined:
+        raise CausalExemptError(
+            "Name the critical features with --critical A,B, or pass --critical '' for none."
+        )
+    return as_names(defined["critical"] if given is None else split_names(given), "critical")
 
 
 def with_notes_of(subject: Any, result: Any) -> Any:

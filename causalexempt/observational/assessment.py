@@ -16,6 +16,7 @@ from causalexempt.observational.matching import Decisions, Matching, matched
 from causalexempt.observational.outcomes import Outcome
 from causalexempt.observational.proxies import proxy_rows
 from causalexempt.observational.sparsity import chance_information, thin_role
+from causalexempt.observational.strengths import strengths
 from causalexempt.observational.study import Study
 from causalexempt.results.data_audit import BITS, DataAudit
 from causalexempt.results.gaps import TableGap
@@ -79,6 +80,7 @@ class Assessment:
             _scale=scale,
             _gaps=overall,
             _slices=sliced,
+            _strengths=strengths(self.adjustment, outcome.values, overall),
             _proxies=tuple(proxies),
             _splits=self.adjustment.fits.splits if learned else 0,
             _banded=tuple(name for name in roles.critical if name in study.bands),
@@ -118,6 +120,7 @@ class Assessment:
             "strata": "learned" if matching.learned else "exact",
             "strata_count": matching.count,
             "_driver": estimates.driver,
+            "_bounds": estimates.bounds,
             "_uncertainty": estimates.found,
             "_frontiers": people.frontiers(matching, outcome.good),
             "_groups": standings.known_groups(study, outcome, roles.protected, matching),
@@ -189,7 +192,7 @@ def check_spread(study: Study, outcome: Outcome) -> list[str]:
 
 def _without_bits() -> dict[str, Any]:
     blank = dict.fromkeys([*BITS, "p_value", "conditional_p_value", "detectable", "_driver"])
-    blank |= dict.fromkeys(["detectable_people", "strata", "strata_count"])
+    blank |= dict.fromkeys(["detectable_people", "strata", "strata_count", "_bounds"])
     return blank | {"sensitivity": {}, "_uncertainty": {}, "_frontiers": (), "by_attribute": []}
 
 

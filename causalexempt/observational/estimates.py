@@ -4,11 +4,12 @@ import numpy as np
 from scipy.special import chdtrc
 
 from causalexempt.observational import measures, significance
+from causalexempt.observational.bounds import table_bounds
 from causalexempt.observational.matching import Decisions, Matching
 from causalexempt.observational.resampling import Resamples
 from causalexempt.observational.robustness import unique_within
 from causalexempt.observational.sparsity import chance_information
-from causalexempt.results.uncertainty import Resampled
+from causalexempt.results.uncertainty import LEVEL, Resampled
 
 
 class Estimates:
@@ -60,6 +61,9 @@ class Estimates:
             p_value=self.p_value,
             ceiling=1.0,
         )
+
+        ends = unique, self.found["visible_non_exempt"].interval(1 - LEVEL)[0]
+        self.bounds = table_bounds(table, x, resamples, ends, exact=matching.learned is None)
 
     def add_conditional(self, name: str, matching: Matching) -> None:
         table, x = matching.table, matching.stratum

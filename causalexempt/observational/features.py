@@ -1,7 +1,7 @@
 """Columns as numbers, and which of them need an effect for each of their values."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import ndtr
@@ -34,6 +34,7 @@ class Feature:
     line: np.ndarray | None
     fixed_effects: bool
     jagged: bool = False
+    name: str = ""
 
     @classmethod
     def of_numbers(cls, numbers: np.ndarray, people: np.ndarray) -> "Feature":
@@ -68,14 +69,14 @@ def features_of(cells: Cells, names: Sequence[str], targets: Sequence[np.ndarray
     spare = people.sum() / (2 * FEWEST_PEOPLE)
     for name in sorted(names, key=lambda name: cells.frame[name].nunique()):
         if (numbers := _numbers(cells, name)) is None:
-            found.append(Feature(joint_codes(cells.frame, [name]), None, True))
+            found.append(Feature(joint_codes(cells.frame, [name]), None, True, name=name))
             continue
         own = Feature.of_numbers(numbers, people)
         if (np.nan_to_num(numbers) % 1 == 0).all():
             jagged = any(_is_jagged(own.codes, target, people) for target in targets)
             if jagged or own.levels <= spare:
                 own, spare = Feature(own.codes, own.line, True, jagged), spare - own.levels
-        found.append(own)
+        found.append(replace(own, name=name))
     return [own for own in found if own.levels > 1]
 
 

@@ -38,13 +38,15 @@ class Resamples:
 
     def unique(self, tolerance: float) -> np.ndarray:
         """Uni of the first tables: all of them for two groups, where there is a closed form."""
-        groups, decisions, strata = (int(v.max()) + 1 for v in (self.z, self.y, self.x))
-        shares = self.shares if groups == 2 else self.shares[:_FEWEST]
-        p_zy, p_zx = (
-            _sums(self.z * width + codes, shares, groups * width).reshape(-1, groups, width)
-            for codes, width in ((self.y, decisions), (self.x, strata))
-        )
+        count = None if self.z.max() == 1 else _FEWEST
+        p_zy, p_zx = (self.tables(self.z, codes, count) for codes in (self.y, self.x))
         return np.maximum(unique_information(p_zy, p_zx, tolerance).value, 0.0)
+
+    def tables(self, rows: np.ndarray, columns: np.ndarray, count: int | None = None) -> np.ndarray:
+        """The joint distribution of two of ``z``, ``y`` and ``x``, in the first tables."""
+        height, width = int(rows.max()) + 1, int(columns.max()) + 1
+        found = _sums(rows * width + columns, self.shares[:count], height * width)
+        return found.reshape(-1, height, width)
 
     def _information(self, x: np.ndarray) -> np.ndarray:
         zx = joint(self.z, x)

@@ -12,6 +12,7 @@ from causalexempt.report import (  # noqa: F401  (registers its text)
     frontier,
     information_text,
     proxy_text,
+    sensitivity_text,
 )
 from causalexempt.report.layout import describe
 

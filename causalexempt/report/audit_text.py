@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 
-from causalexempt.report import fit_text, model_verdict, proxy_text
+from causalexempt.report import fit_text, model_verdict, objections, proxy_text
 from causalexempt.report.check_text import headline
 from causalexempt.report.gap_text import Wording, cut_rows
 from causalexempt.report.layout import (
@@ -78,6 +78,7 @@ def sections(result: Audit, most: int) -> list[Section]:
             ("proxies",),
         ),
         Section("The gaps", _gaps(result, words, most) if words else [], ("gaps",)),
+        Section(objections.HEADING, objections.of_model(result)),
         Section("The bias in bits", _bits(result), ("split", "posterior")),
     ]
     return [

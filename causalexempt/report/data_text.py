@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from causalexempt.report import verdict
+from causalexempt.report import objections, verdict
 from causalexempt.report.gap_text import (
     Wording,
     cut_rows,
@@ -90,6 +90,7 @@ def sections(result: DataAudit, most: int) -> list[Section]:
     words = verdict.wording(result)
     found = [
         Section("The gaps", _gaps(result, words, most) if words else [], ("gaps",)),
+        Section(objections.HEADING, objections.of_table(result)),
         Section("Who was counted", _counted(result)),
         Section("Slices", _slices(result, words, most) if words else []),
         Section("What else accounts for the gaps", _proxies(result, words, most), ("proxies",)),

@@ -17,6 +17,7 @@ from causalexempt.report import (
     group_plots,
     model_verdict,
     proxy_text,
+    sensitivity_text,
     verdict,
 )
 from causalexempt.report.gap_text import Wording, proxy_names
@@ -32,6 +33,7 @@ from causalexempt.results.frontier import Frontier
 from causalexempt.results.gaps import Proxy
 from causalexempt.results.posterior import OverDraws
 from causalexempt.results.proxies import Proxies
+from causalexempt.results.sensitivity import Sensitivity
 from causalexempt.results.uncertainty import LEVEL, Quantity
 
 WIDTH = 5.4
@@ -54,6 +56,18 @@ def panels(result: Result) -> list[Panel]:
         return [_pairs(caption, comparison_text.wording(result), rows, result.outputs)]
     if isinstance(result, Proxies):
         return [_of_proxies(proxy_text.wording(result), result._proxies)]
+    if isinstance(result, Sensitivity):
+        captions = {
+            "stability": "The flip rate as twins keep less of their rank, with a 95% band.",
+            "correlation": "The unexplained gap under a hidden cause, with a 95% band.",
+        }
+        return [
+            Panel(
+                name, caption, 3.2, partial(sensitivity_text.draw, result=result, assumption=name)
+            )
+            for name, caption in captions.items()
+            if sensitivity_text.along(result, name)
+        ]
     if isinstance(result, EdgeAnalysis):
         return _of_edges(result)
     if isinstance(result, Frontier):

@@ -33,14 +33,20 @@ def found(result: Audit) -> list[ModelGap]:
 
 
 def has_non_exempt(result: Audit) -> bool:
-    error = result.simulation_error["non_exempt"] if isinstance(result, PosteriorAudit) else 0.0
-    return result.non_exempt > 0 and result.interval("non_exempt")[0] > error
+    """Noise in a fit gives bits too. So a posterior's Uni must stand clear of its own spread."""
+    if isinstance(result, PosteriorAudit):
+        doubt = (
+            result.posterior_sd["visible_non_exempt"]
+            + result.simulation_error["visible_non_exempt"]
+        )
+        return result.interval("visible_non_exempt")[0] > doubt
+    return result.non_exempt > 0 and result.interval("non_exempt")[0] > 0
 
 
 def finding(result: Audit) -> list[str]:
     words, bits = wording(result), has_non_exempt(result)
     if words is None:
-        head = "Non-exempt bias found." if bits else "No non-exempt bias detected."
+        head = "Non-exempt bias found." if bits else "No non-exempt bias is clear."
         return [head, "No gap was measured."]
     if real := _missed_gap(result):
         alike = replace(words, twins=False)
@@ -59,8 +65,13 @@ def finding(result: Audit) -> list[str]:
     if mixed := [row for row in result._gaps if _goes_both_ways(result, row)]:
         row = max(mixed, key=lambda row: row.size * min(row.raised.value, row.lowered.value))
         head = "Non-exempt bias found, in" if bits else "No unexplained gap detected, but there are"
-        sentence = f"{head} differences that cancel on average. {_both_ways(words, row)}"
-        return [sentence, *_ruled_out(result, words)]
+        sentences = [f"{head} differences that cancel on average.", _both_ways(words, row)]
+        if isinstance(result, PosteriorAudit) and not bits:
+            sentences[0] = (
+                "No unexplained gap detected, but in the fitted model some differences cancel."
+            )
+            sentences.append("A small share each way can be only the noise of the fit.")
+        return [*sentences, *_ruled_out(result, words)]
     if bits:
         return [
             "Non-exempt bias found, though no group has a clear unexplained gap.",
@@ -212,7 +223,7 @@ def _carriers(result: Audit, words: Wording, row: ModelGap) -> list[str]:
         + f" ({words.amount(one.accounts_for.value, '+')})"
         for one in own[:_MOST_PROXIES]
     ]
-    return [f"The largest carriers of the gap: {listed(named)}."] * bool(named)
+    return [f"The largest clear carriers of the gap: {listed(named)}."] * bool(named)
 
 
 def assumption(result: Audit) -> list[str]:

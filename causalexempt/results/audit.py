@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from causalexempt.results.base import Result
+from causalexempt.results.bounds import Bounds
 from causalexempt.results.checks import ModelCheck
 from causalexempt.results.estimate import Split
 from causalexempt.results.fit import FitSummary
@@ -151,6 +152,19 @@ class PosteriorAudit(Audit, OverDraws):
 
     _fit: FitSummary | None = None
     _check: ModelCheck | None = None
+    _bounds: Bounds | None = None
+
+    @property
+    def bounds(self) -> pd.DataFrame | None:
+        """This model's ``value`` of each measure, among all that give the same data.
+
+        The other columns are those of ``DataAudit.bounds``. None if the group has confounders, and
+        with ``people``, ``ignore_latents``, a real-valued output or no fitted table.
+        """
+        return self._bounds and self._bounds.frame(vars(self))
+
+    def _tables(self) -> dict[str, Rows]:
+        return super()._tables() | {"bounds": (self._bounds or Bounds({})).rows(vars(self))}
 
     def to_dict(self) -> dict[str, Any]:
         """Return every field as plain data fit for JSON, with 95% ``intervals``."""
@@ -204,7 +218,7 @@ class ModelAudit(PosteriorAudit):
             for row in self._real
         }
         gaps = tuple((row.levels, row.record() | real.get(row.levels, {})) for row in self._gaps)
-        return {
+        return super()._tables() | {
             "gaps": Rows(self.protected, gaps),
             "proxies": proxy_rows(self.protected, self._proxies),
         }

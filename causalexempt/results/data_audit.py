@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from causalexempt.results.base import Result
+from causalexempt.results.bounds import Bounds
 from causalexempt.results.frames import Rows, plain_label
 from causalexempt.results.gaps import Proxy, Scale, TableGap, proxy_rows
 from causalexempt.results.groups import Group, Level, frame_of
@@ -112,6 +113,8 @@ class DataAudit(Result):
     _gaps: tuple[TableGap, ...]
     _slices: tuple[TableGap, ...]
     _proxies: tuple[Proxy, ...]
+    _bounds: Bounds | None
+    _strengths: Rows
     _impact: Rows
     _errors: Rows
     _calibration: Rows
@@ -162,6 +165,26 @@ class DataAudit(Result):
         ``"(direct)"`` is what remains with all of ``features`` held equal.
         """
         return self._tables()["proxies"].frame()
+
+    @property
+    def bounds(self) -> pd.DataFrame | None:
+        """``flip_rate``, ``total`` and ``non_exempt``, over every SCM that gives this table.
+
+        They assume that nothing causes both the group and the rest. ``lower`` and ``upper`` are for
+        the table as it is, and ``lower_95`` and ``upper_95`` allow for sampling. An end is sharp if
+        some SCM is known to reach it. None if groups were given as probabilities. It raises
+        ``CausalExemptError`` if there are over 4,096 ways to give each group a decision.
+        """
+        return self._bounds and self._bounds.frame()
+
+    @property
+    def strengths(self) -> pd.DataFrame:
+        """For up to five groups, each critical feature's ``strength`` beside their ``robustness``.
+
+        ``outcome`` and ``group`` are the shares of those that it explains, given the others.
+        ``strength`` is the one share of both that would move the gap as much.
+        """
+        return self._strengths.frame()
 
     @property
     def impact_ratios(self) -> pd.DataFrame:
@@ -226,6 +249,8 @@ class DataAudit(Result):
             "gaps": Rows(self.protected, gaps),
             "slices": Rows((*self.by, *self.protected), slices),
             "proxies": proxy_rows(self.protected, self._proxies),
+            "bounds": (self._bounds or Bounds({})).rows(),
+            "strengths": self._strengths,
             "impact_ratios": self._impact,
             "error_rates": self._errors,
             "calibration": self._calibration,

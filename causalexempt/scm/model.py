@@ -241,7 +241,7 @@ class Model:
 
     def with_fixed(self, values: Tensors) -> Model:
         """The model with some sites or parameters set for everyone. Its graph may lose edges."""
-        return self._rebuilt(self.source, {**self.structure.fixed, **values})
+        return self.rebuilt(self.source, {**self.structure.fixed, **values})
 
     @property
     def inputs(self) -> tuple[str, ...]:
@@ -267,7 +267,7 @@ class Model:
         if not (self.inputs and isinstance(self.source, Source) and len(counts)):
             return self
         columns = {name: own[:, 0] for name, own in values.items()}
-        return self._rebuilt(
+        return self.rebuilt(
             on_table(self.source, columns, counts, self.levels), self.structure.fixed
         )
 
@@ -281,7 +281,7 @@ class Model:
             return self
         snapshot = source.snapshot | {name: torch.as_tensor(own) for name, own in values.items()}
         source = replace(source, snapshot=snapshot, learned=tuple(values), learning=learning)
-        return self._rebuilt(source, self.structure.fixed)
+        return self.rebuilt(source, self.structure.fixed)
 
     def with_uniform(self, name: str) -> Model:
         """The model with one more site, which is uniform from 0 to 1 and has no causes."""
@@ -289,23 +289,24 @@ class Model:
         if isinstance(source, Source):
             program = partial(_then_uniform, source.function, name, source.plate, size)
             inputs = source.inputs and replace(source.inputs, axes={**source.inputs.axes, name: 0})
-            return self._rebuilt(
+            return self.rebuilt(
                 replace(source, function=program, inputs=inputs), self.structure.fixed
             )
         added = Mechanism(name, (), (), _uniform, partial(coupling_of, gumbel=False))  # type: ignore[arg-type]
-        return self._rebuilt((*source, added), self.structure.fixed)
+        return self.rebuilt((*source, added), self.structure.fixed)
 
     @property
     def source(self) -> Source | tuple[Mechanism, ...]:
         return self.origin.source if isinstance(self.origin, Interpreter) else self.origin
 
-    def _rebuilt(self, source: Source | tuple[Mechanism, ...], fixed: Tensors) -> Model:
+    def rebuilt(self, source: Source | tuple[Mechanism, ...], fixed: Tensors) -> Model:
+        """A model of another source, with the same roles."""
         if isinstance(source, Source):
             fresh = from_program(replace(source, fixed=fixed), self.protected, self.coupling)
         else:
             ranges = {name: (site.least_whole, site.limits) for name, site in self.sites.items()}
             fresh = from_mechanisms(source, self.protected, self.coupling, ranges, fixed)
-        kept = ("levels", "dtypes", "output", "features", "cuts", "predictor", "blanks")
+        kept = ("levels", "dtypes", "output", "features", "cuts", "predictor", "blanks", "read")
         return replace(fresh, **{role: getattr(self, role) for role in kept})
 
     def check_fitted(self) -> None:

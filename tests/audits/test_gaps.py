@@ -166,6 +166,15 @@ def test_a_posterior_has_each_groups_own_figure_and_names_tiny_ones():
     assert "from 2,001 people" in found.to_html()
 
 
+def test_noise_in_a_fit_is_not_a_finding():
+    table = pd.DataFrame(np.indices((2, 3, 2)).reshape(3, -1).T, columns=[*"zxy"]).assign(n=150)
+    graph = [("z", "x"), ("z", "y"), ("x", "y")]
+    posterior = ce.fit_graph(graph, table, protected="z", output="y", counts="n")
+    found = ce.audit(posterior, critical="x", num_draws=40)
+    assert found.interval("non_exempt")[0] > 0
+    assert found.verdict.startswith("No unexplained gap")
+
+
 def test_decisions_are_counted_as_named():
     def program():
         z = pyro.sample("z", COIN)

@@ -1,0 +1,52 @@
+"""How strong the critical features are, on the scale on which a gap's robustness is given."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from causalexempt.observational.adjustment import Adjustment
+from causalexempt.observational.balance import Balance
+from causalexempt.results.frames import Rows
+from causalexempt.results.gaps import TableGap
+
+_MOST_GROUPS, _MOST_ROWS = 5, 2**15
+
+
+def strengths(adjustment: Adjustment, values: np.ndarray | None, gaps: Sequence[TableGap]) -> Rows:
+    """For the largest groups that have a robustness, a row for each critical feature."""
+    study = adjustment.study
+    rows = [row for row in gaps if row.robustness > 0 and study.probabilities is None]
+    largest = sorted(rows, key=lambda row: (not row.found, -row.size))[:_MOST_GROUPS]
+    records = [
+        ((*row.levels, name), own | {"robustness": row.robustness})
+        for row in rows
+        if values is not None and row in largest
+        for name, own in _of_group(adjustment, values, study.groups.index(row.levels))
+    ]
+    return Rows((*study.roles.protected, "feature"), tuple(records))
+
+
+def _of_group(
+    adjustment: Adjustment, values: np.ndarray, group: int
+) -> Iterator[tuple[str, dict[str, float]]]:
+    """Each feature's partial R^2 given the others, by least squares (Cinelli and Hazlett, 2020)."""
+    study = adjustment.study
+    rows = np.flatnonzero(np.isin(study.z, [group, study.reference]))
+    if len(rows) > _MOST_ROWS:
+        rows = np.sort(np.random.default_rng(study.seed).choice(rows, _MOST_ROWS, replace=False))
+    sample, targets = study.sample.rows(rows), (1.0 * values[rows], 1.0 * (study.z[rows] == group))
+
+    def left(without: str | None) -> np.ndarray:
+        """What is left of the outcome, given the group too, and of the group."""
+        balance = Balance([own for own in adjustment.features if own.name != without], rows, sample)
+        y, z = map(balance.residual, targets)
+        y = y - z * (sample.mass @ (y * z)) / max(sample.mass @ z**2, 1e-300)
+        return np.array([sample.mass @ y**2, sample.mass @ z**2]) * balance.inflation
+
+    whole = left(None)
+    for name in dict.fromkeys(own.name for own in adjustment.features):
+        outcome, member = (1 - whole / np.maximum(left(name), 1e-300)).clip(0, 1 - 1e-12).tolist()
+        # The share of both that would bias the gap as much as these two do.
+        square = outcome * member / (1 - member)
+        strength = 2 / (1 + np.sqrt(1 + 4 / square)) if square else 0.0
+        yield name, {"outcome": outcome, "group": member, "strength": float(strength)}

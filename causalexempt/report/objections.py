@@ -1,0 +1,91 @@
+"""What would change a finding: one sentence for each objection, and the bounds as a table."""
+
+from causalexempt.report import verdict
+from causalexempt.report.layout import Table, listed
+from causalexempt.report.model_verdict import percent
+from causalexempt.results.audit import Audit, PosteriorAudit
+from causalexempt.results.bounds import Bounds
+from causalexempt.results.data_audit import DataAudit
+
+HEADING = "What would change this finding"
+_NAMES = {
+    "flip_rate": "flip rate",
+    "total": "total bias, bits",
+    "non_exempt": "non-exempt bias, bits",
+}
+
+
+def of_table(result: DataAudit) -> list[str]:
+    blocks = [_qualification(result)]
+    if result._bounds is not None:
+        deciles = bool(result._scale and result._scale.median is not None)
+        blocks += _bounds(result._bounds, "this table", listed(result.protected), deciles, None)
+    return list(filter(None, blocks))
+
+
+def _qualification(result: DataAudit) -> str:
+    if (first := verdict.leading(result)) is None or not result.critical:
+        return ""
+    if first.robustness < 0.005:
+        return "An omitted qualification: even a weak one could explain the gap."
+    sentence = (
+        "An omitted qualification: the gap could vanish if one explained "
+        f"{first.robustness:.0%} of what is left of both the outcome and the group"
+    )
+    own = {
+        key[-1]: row["strength"]
+        for key, row in result._strengths.records
+        if key[:-1] == first.levels
+    }
+    if not own:
+        return f"{sentence}."
+    name = max(own, key=own.__getitem__)
+    return (
+        f"{sentence}; on that scale the strongest critical feature, {name}, has "
+        f"{percent(own[name])}."
+    )
+
+
+def of_model(result: Audit) -> list[str]:
+    groups, blocks = listed(result.protected), []
+    if isinstance(result, PosteriorAudit) and result._bounds is not None:
+        blocks += _bounds(result._bounds, "the same data", groups, False, result)
+    elif result.confounders:
+        blocks.append(
+            f"Another causal model: there are no bounds over all of them, as {groups} has causes."
+        )
+    return [
+        *blocks,
+        "Twins who keep less of their rank could change how many people are affected, and a hidden "
+        "cause of two columns could change the gap. ce.sensitivity measures both.",
+    ]
+
+
+def _bounds(
+    bounds: Bounds, data: str, groups: str, deciles: bool, model: Audit | None
+) -> list[str]:
+    if bounds.refusal:
+        return [f"Another causal model: no bounds are given. {bounds.refusal}"]
+    flips, outcome = bounds.ranges["flip_rate"], "decile" if deciles else "outcome"
+    sentence = (
+        f"Another causal model: in any that gives {data}, and in which nothing causes both "
+        f"{groups} and the rest, from {percent(flips.lower)} to {percent(flips.upper)} of people "
+        f"would have another {outcome} in some other group"
+    )
+    sentence += f"; this one says {percent(model.flip_rate)}." if model else "."
+    rows = [
+        [
+            _NAMES[name],
+            f"{own.lower:.4f}" + "*" * own.lower_sharp,
+            *([f"{getattr(model, name):.4f}"] if model else []),
+            f"{own.upper:.4f}" + "*" * own.upper_sharp,
+            f"[{own.lower_95:.4f}, {own.upper_95:.4f}]",
+        ]
+        for name, own in bounds.ranges.items()
+    ]
+    header = ["", "least", *["this model"] * bool(model), "most", "with sampling error"]
+    legend = (
+        "Some model reaches each end with a *. For two decisions, the least flip rate is the true "
+        "one if a change of group never helps some people and harms others."
+    )
+    return [sentence, Table(header, rows), legend]

@@ -1,0 +1,93 @@
+"""An audit under looser assumptions, as sentences, a table and curves."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from causalexempt.report.gap_text import Wording
+from causalexempt.report.layout import Page, Table, describe, listed, notes, paragraph
+from causalexempt.report.model_verdict import percent
+from causalexempt.results.sensitivity import Point, Sensitivity
+from causalexempt.results.uncertainty import LEVEL
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+def wording(result: Sensitivity) -> Wording:
+    estimates = [point.unexplained for point in result._points]
+    roles = result.protected, result.critical, result.reference
+    return Wording.of(result._scale, *roles, estimates, twins=True)
+
+
+def along(result: Sensitivity, assumption: str) -> list[Point]:
+    return sorted(
+        (own for own in result._points if own.assumption == assumption), key=lambda own: own.value
+    )
+
+
+@describe.register
+def _sensitivity(result: Sensitivity) -> Page:
+    words, sentences = wording(result), []
+    if points := along(result, "stability"):
+        low, high = points[0], points[-1]
+        said = [
+            f"{percent(own.flip_rate.value)} at a stability of {own.value:g}"
+            for own in dict.fromkeys([high, low])
+        ]
+        sentences.append(
+            "If twins keep less of their rank: the share whose outcome would differ in some other "
+            f"group is {listed(said)}."
+        )
+    if points := along(result, "correlation"):
+        cause = (
+            f"If a hidden cause ties {listed(result.hidden)}: the unexplained gap for "
+            f"{words.who(result._levels)}"
+        )
+        span = f"from {min(points[0].value, 0):+g} to {max(points[-1].value, 0):+g}"
+        if (tipping := result.tipping_point) is None:
+            sentences.append(f"{cause} keeps its sign at the correlations tried, {span}.")
+        else:
+            sentences.append(f"{cause} is 0 when their noises correlate by {tipping + 0.0:+.2f}.")
+    rows = [
+        [
+            f"{own.assumption} {own.value:g}",
+            words.with_span(own.unexplained),
+            f"{own.flip_rate.value:.1%}",
+            "{:.4f} [{:.4f}, {:.4f}]".format(
+                own.non_exempt.value, *own.non_exempt.interval(1 - LEVEL)
+            ),
+        ]
+        for own in result._points
+    ]
+    table = Table(["", "unexplained (95%)", "flip rate", "non-exempt bits [95%]"], rows)
+    legend = (
+        f"The gap is in {words.units}, between people with {words.who(result._levels)} and "
+        f"{words.peers}. An audit assumes a stability of 1 and a correlation of 0, which no data "
+        "can check. Each row is an audit of its own, on the same random numbers, with seed "
+        f"{result.seed}."
+    )
+    return Page(*map(paragraph, sentences), table, paragraph(legend), *notes(result))
+
+
+def draw(axes: Axes, result: Sensitivity, assumption: str) -> None:
+    """The flip rate against the stability, or the gap against the correlation."""
+    from causalexempt.report.bars import NON_EXEMPT, wrapped
+
+    points, words, is_gap = along(result, assumption), wording(result), assumption == "correlation"
+    factor, across = 100 if words.scale.counted or not is_gap else 1, [own.value for own in points]
+    shown = [own.unexplained if is_gap else own.flip_rate for own in points]
+    low, high = zip(
+        *([factor * end for end in own.interval(1 - LEVEL)] for own in shown), strict=True
+    )
+    axes.fill_between(across, low, high, color=NON_EXEMPT, alpha=0.2, linewidth=0)
+    axes.plot(across, [factor * own.value for own in shown], "o-", color=NON_EXEMPT)
+    axes.axhline(0, color="black", linewidth=0.8)
+    if is_gap and result.tipping_point is not None:
+        axes.axvline(result.tipping_point, color="grey", linestyle="--")
+    plain = {"parse_math": False, "usetex": False}
+    label = f"correlation of the noises of {listed(result.hidden)}" if is_gap else assumption
+    axes.set_xlabel(wrapped(label, 48), plain)
+    axes.set_ylabel(
+        wrapped(f"unexplained gap, {words.unit}" if is_gap else "flip rate, %", 28), plain
+    )

@@ -1,0 +1,77 @@
+"""An audit under assumptions that the data cannot check."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from causalexempt.results.base import Result
+from causalexempt.results.frames import Rows, plain_label
+from causalexempt.results.gaps import Scale, estimate_columns
+from causalexempt.results.groups import Level
+from causalexempt.results.uncertainty import Quantity
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MEASURES = ("non_exempt", "flip_rate", "unexplained")
+
+
+class Point(NamedTuple):
+    """The audit at one ``value`` of the ``"stability"`` or the ``"correlation"``."""
+
+    assumption: str
+    value: float
+    non_exempt: Quantity
+    flip_rate: Quantity
+    unexplained: Quantity
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Sensitivity(Result):
+    """How an audit moves as twins keep less of their rank, or a hidden cause ties two columns.
+
+    Attributes
+    ----------
+    tipping_point : float or None
+        The correlation nearest to 0 at which the unexplained gap is 0. None if there is none
+        between 0 and the correlations that were asked for.
+    hidden : tuple of str
+        The two sites that the hidden cause ties. Empty if there is none.
+    group
+        The group whose unexplained gap is followed: the one where it comes to most people.
+    protected, output, critical, reference, seed
+        What was audited, and against whom.
+    """
+
+    tipping_point: float | None
+    hidden: tuple[str, ...]
+    group: Any
+    protected: tuple[str, ...]
+    output: str
+    critical: tuple[str, ...]
+    reference: Any
+    seed: int
+    _levels: tuple[Level, ...]
+    _scale: Scale
+    _points: tuple[Point, ...]
+
+    def to_frame(self) -> pd.DataFrame:
+        """Return a row for each ``assumption`` and ``value``.
+
+        ``non_exempt``, ``flip_rate`` and ``unexplained`` each have ``_lower`` and ``_upper``.
+        """
+        return self._rows().frame().reset_index()
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return every field as plain data fit for JSON."""
+        labels = {"group": plain_label(self.group), "reference": plain_label(self.reference)}
+        return super().to_dict() | labels | {"points": self._rows().plain("at")}
+
+    def _rows(self) -> Rows:
+        records = []
+        for point in self._points:
+            columns = [estimate_columns(name, getattr(point, name)) for name in MEASURES]
+            row = {name: own[name] for name, own in zip(MEASURES, columns, strict=True)}
+            records.append((point[:2], row | columns[0] | columns[1] | columns[2]))
+        return Rows(("assumption", "value"), tuple(records))

@@ -1,0 +1,224 @@
+"""Models that give the same data as another, or nearly, and other counterfactuals.
+
+In each, some sites take their noise from a new site, which is one latent.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import networkx as nx
+import numpy as np
+import pyro.distributions as dist
+import torch
+from torch import Tensor
+from torch.special import ndtr
+
+from causalexempt.errors import CausalExemptError
+from causalexempt.scm.couplings import Computed, Coupling
+from causalexempt.scm.model import Model
+from causalexempt.scm.protected import Groups
+from causalexempt.scm.structural import Mechanism
+
+_NODES = 9
+_EDGE = 8.0
+
+
+def less_stable(model: Model, groups: Groups, stability: float, kept: Collection[str]) -> Model:
+    """In group z, each noise behind the group's descendants is sqrt(s) U + sqrt(1 - s) E_z.
+
+    That leaves out the noise of the group's ancestors, and of ``kept`` sites that do not descend.
+    """
+    graph, mechanisms = model.graph, _mechanisms(model)
+    after = set().union(*(nx.descendants(graph, name) for name in model.protected))
+    fixed = {*model.protected, *(set(kept) - after)}
+    behind, fixed = (own.union(*(nx.ancestors(graph, n) for n in own)) for own in (after, fixed))
+    labels = torch.tensor(np.hstack([groups.values[name] for name in model.protected]))
+    for site in (
+        site for site in model.sites.values() if site.latents and site.name in behind - fixed
+    ):
+        shape = len(site.latents), (1 + len(groups)) * len(site.latents[0].rows)
+        source = _source(f"noise of {site.name}", shape, mechanisms)
+        mix = partial(_in_group, stability, labels)
+        mechanisms[site.name] = _driven(mechanisms[site.name], (source, *model.protected), mix)
+    return _with_mechanisms(model, mechanisms)
+
+
+def _in_group(stability: float, labels: Tensor, noise: Tensor, *protected: Tensor) -> Tensor:
+    own = torch.cat([value.double().reshape(-1) for value in protected])
+    weights = torch.cat([torch.full((1,), stability), (1 - stability) * (labels == own).all(-1)])
+    return (noise.reshape(len(noise), len(weights), -1) * weights.sqrt()[:, None]).sum(1)
+
+
+def with_hidden_cause(model: Model, pair: Sequence[str], correlation: float) -> Model:
+    """The noises of two sites are correlated, and are one latent."""
+    mechanisms = _mechanisms(model)
+    source = _source(f"noise of {pair[0]} and {pair[1]}", (1, 2), mechanisms)
+    for name, weight in zip(pair, (1.0, correlation), strict=True):
+        loadings = torch.tensor([weight, (1 - weight**2) ** 0.5], dtype=torch.float64)
+        mechanisms[name] = _driven(mechanisms[name], (source,), partial(torch.inner, loadings))
+    return _with_mechanisms(model, mechanisms)
+
+
+def for_refitting(model: Model, pair: Sequence[str], correlation: float) -> Model:
+    """The same likelihood, with the second site's given the first's. It is not for twins."""
+    mechanisms = _mechanisms(model)
+    first, second = (mechanisms[name] for name in pair)
+    parents = tuple(dict.fromkeys([*second.parents, *first.parents, first.name]))
+    parameters = tuple(dict.fromkeys([*second.parameters, *first.parameters]))
+    nodes = _NODES if model.sites[first.name].discrete or model.sites[first.name].mixed else 1
+    tied = _Tied(first, second, (*parents, *parameters), correlation, nodes)
+    mechanisms[second.name] = Mechanism(second.name, parents, parameters, tied, _GivenRank)
+    return _with_mechanisms(model, mechanisms)
+
+
+def _mechanisms(model: Model) -> dict[str, Mechanism]:
+    if reason := model.structure.fallback:
+        raise CausalExemptError(
+            f"A sensitivity analysis changes one mechanism at a time, and this program is run as a "
+            f"whole, because {reason}. Write it with torch's own operations."
+        )
+    return {
+        name: model.structure.mechanisms[name]
+        for name in (*model.structure.parameters, *model.sites)
+    }
+
+
+def _with_mechanisms(model: Model, mechanisms: Mapping[str, Mechanism]) -> Model:
+    place = {name: at for at, name in enumerate(mechanisms)}
+    graph = nx.DiGraph({name: [*own.parents, *own.parameters] for name, own in mechanisms.items()})
+    order = nx.lexicographical_topological_sort(graph.reverse(), key=place.__getitem__)
+    return model.rebuilt(tuple(mechanisms[name] for name in order), model.structure.fixed)
+
+
+def _source(name: str, shape: tuple[int, int], mechanisms: dict[str, Mechanism]) -> str:
+    """Add a site of standard normal noise, ``(latent, width)``, and return its name."""
+    while name in mechanisms:
+        name += "_"
+    mechanisms[name] = Mechanism(name, (), (), partial(_standard, shape), _Noise)
+    return name
+
+
+def _standard(shape: tuple[int, int]) -> Any:
+    return dist.Normal(torch.zeros(shape, dtype=torch.float64), 1.0).to_event(1)
+
+
+class _Noise(Coupling):
+    invertible = False
+
+    def __init__(self, fn: Any) -> None:
+        super().__init__(fn)
+        self.width = fn.event_shape[0]
+
+    def forward(self, noise: Tensor) -> Tensor:
+        return noise
+
+
+def _coupled(mechanism: Mechanism, inputs: Sequence[Tensor]) -> Coupling:
+    assert mechanism.coupling is not None
+    return mechanism.coupling(mechanism.distribution(*inputs))
+
+
+def _driven(mechanism: Mechanism, reads: Sequence[str], mix: Callable[..., Tensor]) -> Mechanism:
+    """The mechanism with its noise made by ``mix``, from the sites that it ``reads``."""
+    parents = tuple(dict.fromkeys([*mechanism.parents, *reads]))
+    value = _Driven(mechanism, (*parents, *mechanism.parameters), tuple(reads), mix)
+    return Mechanism(mechanism.name, parents, mechanism.parameters, value, _Drawn)
+
+
+@dataclass(frozen=True)
+class _Driven:
+    mechanism: Mechanism
+    inputs: tuple[str, ...]
+    reads: tuple[str, ...]
+    mix: Callable[..., Tensor]
+
+    def __call__(self, *inputs: Tensor) -> tuple[Coupling, Tensor]:
+        given, own = dict(zip(self.inputs, inputs, strict=True)), self.mechanism
+        coupling = _coupled(own, [given[name] for name in (*own.parents, *own.parameters)])
+        noise = self.mix(*map(given.__getitem__, self.reads))
+        return coupling, noise.reshape(*coupling.components, coupling.width)
+
+
+class _Drawn(Computed):
+    """A site that is now computed, and takes the same values as before."""
+
+    def __init__(self, made: tuple[Coupling, Tensor]) -> None:
+        inner, noise = made
+        super().__init__(inner.forward(noise))
+        self.discrete, self.nominal, self.levels = inner.discrete, inner.nominal, inner.levels
+
+
+class _Ranked(NamedTuple):
+    """A coupling whose noise has one of these means, with these weights, and this deviation."""
+
+    coupling: Coupling
+    means: Tensor
+    weights: Tensor
+    spread: float
+
+
+@dataclass(frozen=True)
+class _Tied:
+    """A discrete value leaves its noise in an interval, over which ``nodes`` integrate."""
+
+    first: Mechanism
+    second: Mechanism
+    inputs: tuple[str, ...]
+    correlation: float
+    nodes: int
+
+    def __call__(self, *inputs: Tensor) -> _Ranked:
+        given = dict(zip(self.inputs, inputs, strict=True))
+        first, second = (
+            _coupled(own, [given[name] for name in (*own.parents, *own.parameters)])
+            for own in (self.first, self.second)
+        )
+        points, weights = map(torch.tensor, np.polynomial.hermite_e.hermegauss(self.nodes))
+        ranks = torch.cat(
+            [first.inverse(given[self.first.name], own[None]).reshape(1) for own in points]
+        )
+        spread = (1 - self.correlation**2) ** 0.5
+        return _Ranked(second, self.correlation * ranks, weights / weights.sum(), spread)
+
+
+class _GivenRank(Coupling):
+    """The conditional distribution under a Gaussian copula."""
+
+    def __init__(self, made: _Ranked) -> None:
+        self.inner, self.means, self.weights, self.spread = made
+        self.fn, self.components, self.levels = (
+            self.inner.fn,
+            self.inner.components,
+            self.inner.levels,
+        )
+        self.discrete, self.mixed = self.inner.discrete, self.inner.mixed
+
+    @property
+    def shape(self) -> torch.Size:
+        return self.inner.shape
+
+    def forward(self, noise: Tensor) -> Tensor:
+        return self.inner.forward(self.means @ self.weights + self.spread * noise)
+
+    def inverse(self, value: Tensor, noise: Tensor) -> Tensor:
+        return (self.inner.inverse(value, noise) - self.means @ self.weights) / self.spread
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        low, high = (
+            self.inner.inverse(value, torch.full((1,), end)).reshape(1) for end in (-_EDGE, _EDGE)
+        )
+        below, above = ((end - self.means) / self.spread for end in (low, high))
+        # The side that is nearer to its tail keeps the digits.
+        mass = torch.where(below > 0, ndtr(-below) - ndtr(-above), ndtr(above) - ndtr(below))
+        atom = (mass @ self.weights).clamp(min=1e-300).log()
+        if self.discrete:
+            return atom
+        ratio = ((low**2 - below**2) / 2 + (self.weights / self.spread).log()).logsumexp(0)
+        return torch.where(high[0] > low[0], atom, self.inner.log_prob(value) + ratio)
+
+    def checks(self) -> dict[str, Tensor]:
+        return self.inner.checks()
