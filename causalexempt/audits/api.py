@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
@@ -132,14 +131,17 @@ def audit_request(
 ) -> Audit:
     """The bits, the gaps and, for a fit, its check. In place of a contrast, why there is none."""
     notes = check_overlap(request.model, record.observations) if record else []
+    more = dict[str, Any]()
+    if record and len(record.observations):
+        more["_check"] = run_checks(record, request.model, record.observations, request.seed)
     (found,) = bits_of(request.for_share(3 / 4), record, [()], method, draws_of_bits)
-    exact, more = found.method == "exact", dict[str, Any]()
+    exact = found.method == "exact"
     draws = Draws.of(record, draws_of_gaps or (EXACT_DRAWS if exact else SAMPLED_DRAWS // 2))
     if isinstance(contrast, str):
         notes.append(contrast)
     else:
         try:
-            more = gap_fields(request, contrast, draws, exact)
+            more |= gap_fields(request, contrast, draws, exact)
         except InvalidWorldError:
             notes.append(
                 "There are no gaps, because the program fails when the critical sites keep their "
@@ -149,8 +151,6 @@ def audit_request(
     if record is not None:
         more["_fit"] = summarise(record)
         more["_bounds"] = model_bounds(request, found, record.observations.counts.sum())
-        if len(record.observations) and time.time() < request.end:
-            more["_check"] = run_checks(record, request.model, record.observations, request.seed)
     return replace(found, notes=(*found.notes, *notes), **more)
 
 

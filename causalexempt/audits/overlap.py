@@ -17,7 +17,9 @@ def check_overlap(model: Model, table: Observations) -> list[str]:
 
     A fit gives every group some chance, so only the table shows this.
     """
-    names = [name for name in confounder_names(model) if name in table.values]
+    names = [
+        name for name in model.with_indicators(confounder_names(model)) if name in table.values
+    ]
     if model.inputs or not names or not table.values.keys() >= set(model.protected):
         return []
     causes, groups = (np.hstack([table.values[n] for n in own]) for own in (names, model.protected))

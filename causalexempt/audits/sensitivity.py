@@ -110,15 +110,15 @@ def sensitivity(
 
     points, notes = [], [*Draws.of(record, 1).problems]
     cases = [("stability", sweep.loosened, own) for own in stabilities]
-    cases += [("correlation", tied, own) for own in ties]  # type: ignore[misc]
+    cases += [("correlation", tied, own) for own in ties]
     with progress("Loosening the assumptions", len(cases)) as advance:
         for assumption, variant, value in cases:
             found, unexplained = sweep.audit(*variant(value), place)
-            measures = (
+            bits, flips = (
                 _Measured(getattr(found, n), found._uncertainty[n])
                 for n in ("non_exempt", "flip_rate")
             )
-            points.append(Point(assumption, value, *measures, unexplained))  # type: ignore[call-arg,arg-type]
+            points.append(Point(assumption, value, bits, flips, unexplained))
             notes += [*getattr(found, "fit_problems", ()), *_DECILES * found._in_deciles]
             advance(1)
     if ties:

@@ -34,7 +34,7 @@ from causalexempt.observational.audit import audit_data
 from causalexempt.predictors.adapt import Wanted, trained_columns
 from causalexempt.results.audit import ModelAudit
 from causalexempt.results.gaps import ModelGap, TableGap
-from causalexempt.results.uncertainty import LEVEL
+from causalexempt.results.uncertainty import LEVEL, Wald
 from causalexempt.scm.api import Names, as_cuts, attach_predictor
 from causalexempt.scm.model import Model
 from causalexempt.scm.sites import take
@@ -128,7 +128,8 @@ def audit_model(
         plan = plan_chain(raw, people, groups, leading, mechanisms)
     except CausalExemptError as error:
         advice = (
-            " To do so, name the others in features=, and pass a function of those as the model."
+            " To leave a feature out, name the others in features=, and pass a function of those "
+            "as the model."
         )
         raise CausalExemptError(f"{error}{advice * (LEAVE_OUT in str(error))}") from None
     rows = plan.observations
@@ -222,9 +223,14 @@ def _real_gaps(
         for one in (values, contrast.groups.values)
     )
     group = (own[:, None] == every).all(-1).argmax(-1)
-    frame = model.columns.frame({name: values[name] for name in held}, blank=False)
+    frame = model.columns.frame(
+        {name: values[name] for name in model.with_indicators(held)}, blank=False
+    )
     frame = frame.set_axis([f"x{at}" for at in range(frame.shape[1])], axis=1)
-    table = frame.assign(group=group, y=contrast.outcome(model, values), people=rows.counts)
+    y = contrast.outcome(model, values)
+    # A table's audit measures two values as a share, which is then scaled back.
+    two = len(np.unique(y)) <= 2
+    table = frame.assign(group=group, y=y == y.max() if two else y, people=rows.counts)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", CausalExemptWarning)
         found = audit_data(
@@ -234,13 +240,29 @@ def _real_gaps(
             critical=list(frame),
             counts="people",
             reference=contrast.reference,
-            favourable=1 if contrast.scale.counted else None,
+            favourable=True if two else None,
             seed=seed,
         )
-    # An amount that has only two values here would be measured as a share.
-    if found._scale is None or bool(found._scale.counted) != bool(contrast.scale.counted):
-        return ()
-    return tuple(replace(row, levels=contrast.levels[int(row.name)]) for row in found._gaps)
+    span = float(np.ptp(y)) or 1.0 if two else 1.0
+
+    def scaled(own: Wald) -> Wald:
+        return replace(
+            own,
+            value=span * own.value,
+            error=span * own.error,
+            shift=span * own.shift,
+            bound=span * own.bound,
+        )
+
+    return tuple(
+        replace(
+            row,
+            levels=contrast.levels[int(row.name)],
+            gap=scaled(row.gap),
+            unexplained=scaled(row.unexplained),
+        )
+        for row in found._gaps
+    )
 
 
 def _missed(simulated: Sequence[ModelGap], real: Sequence[TableGap]) -> tuple[str, ...]:

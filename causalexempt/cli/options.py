@@ -114,6 +114,10 @@ def gate_gaps(result: Any, limit: float | None) -> None:
     if (gaps := result.gaps).empty:
         raise CausalExemptError("--fail-gap needs gaps. Name the good decision with --favourable.")
     rows = gaps.to_dict("index")
+    for row in (row for row in rows.values() if row.get("missed")):
+        row |= {
+            f"unexplained{end}": row[f"real_unexplained{end}"] for end in ("", "_lower", "_upper")
+        }
     # Among many slices, one would lie beyond by chance, so each must be a finding too.
     rows |= {
         key: row
@@ -131,10 +135,8 @@ def gate_gaps(result: Any, limit: float | None) -> None:
             file=sys.stderr,
         )
         raise Exit(1)
-    if len(unknown := gaps.index[gaps["unexplained"].isna()]):
-        raise CausalExemptError(
-            f"--fail-gap: the gap of {quoted(unknown.tolist())} cannot be measured."
-        )
+    if unknown := [key for key in gaps.index if math.isnan(rows[key]["unexplained"])]:
+        raise CausalExemptError(f"--fail-gap: the gap of {quoted(unknown)} cannot be measured.")
     print(f"Passed: no unexplained gap is shown to be beyond {limit:g}.", file=sys.stderr)
 
 

@@ -81,8 +81,8 @@ def table_bounds(
     lower = min(unique[0] if exact else unique[1], upper)
     return Bounds(
         {
-            "flip_rate": Range(*flips.tolist(), *wide_flips.tolist(), True, True),
-            "total": Range(*totals.tolist(), *wide_totals.tolist(), True, True),
+            "flip_rate": Range._make([*flips.tolist(), *wide_flips.tolist(), True, True]),
+            "total": Range._make([*totals.tolist(), *wide_totals.tolist(), True, True]),
             "non_exempt": Range(
                 lower,
                 upper,

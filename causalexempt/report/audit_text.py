@@ -94,7 +94,9 @@ def _gaps(result: Audit, words: Wording, most: int) -> list[str]:
     columns = {
         ", ".join(result.protected): [row.name for row in rows],
         "size": [f"{row.size:,.0f}" if counted else percent(row.size) for row in rows],
-        "actual": [words.level(row.observed.value) for row in rows],
+        "fitted" if isinstance(result, PosteriorAudit) else "actual": [
+            words.level(row.observed.value) for row in rows
+        ],
         "expected": [words.level(row.expected) for row in rows],
         "raw gap": [words.number(row.gap.value, "+") for row in rows],
         "spurious": [words.number(row.spurious.value, "+") for row in rows]

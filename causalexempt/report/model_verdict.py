@@ -28,7 +28,22 @@ def verdict(result: Audit) -> str:
 
 def found(result: Audit) -> list[ModelGap]:
     """The groups with a clear unexplained gap, those where it comes to most people first."""
-    rows = [row for row in result._gaps if is_clear(row.unexplained, len(result._gaps))]
+    rows = [row for row in _trusted(result) if is_clear(row.unexplained, len(result._gaps))]
+    return sorted(rows, key=lambda row: -abs(row.people))
+
+
+def _trusted(result: Audit) -> list[ModelGap]:
+    missed = {row.levels for row in _in_their_place(result)}
+    return [row for row in result._gaps if row.levels not in missed]
+
+
+def _in_their_place(result: Audit) -> list[TableGap]:
+    """The real rows' gaps for the groups that a fit gets wrong, those of most people first."""
+    rows = (
+        [own for own in result._real if own.name in result._missed]
+        if isinstance(result, ModelAudit)
+        else []
+    )
     return sorted(rows, key=lambda row: -abs(row.people))
 
 
@@ -48,20 +63,22 @@ def finding(result: Audit) -> list[str]:
     if words is None:
         head = "Non-exempt bias found." if bits else "No non-exempt bias is clear."
         return [head, "No gap was measured."]
-    if real := _missed_gap(result):
-        alike = replace(words, twins=False)
-        return [
-            "Unexplained gap found, on the real rows.",
-            f"{alike.statement(real)}.",
-            alike.total(real),
-        ]
-    if clear := found(result):
+    real, alike = (
+        _in_their_place(result),
+        replace(words, twins=False, critical=(*result.confounders, *result.critical)),
+    )
+    if clear := [*(row for row in real if row.found), *found(result)]:
         first, *others = clear
-        sentences = ["Unexplained gap found.", f"{words.statement(first)}."]
-        sentences += [words.total(first)] if first.count else []
+        own, where = (alike, ", on the real rows") if isinstance(first, TableGap) else (words, "")
+        sentences = [f"Unexplained gap found{where}.", f"{own.statement(first)}."]
+        sentences += [own.total(first)] if isinstance(first, TableGap) or first.count else []
         if others:
             sentences.append(f"There is also a gap for {_some(words, others)}.")
         return sentences
+    if measured := [row for row in real if math.isfinite(row.unexplained.error)]:
+        return ["No unexplained gap detected on the real rows.", alike.ruled_out(measured[0])]
+    if real:
+        return ["Nothing can be said of an unexplained gap, as the fit misses the real rows."]
     if mixed := [row for row in result._gaps if _goes_both_ways(result, row)]:
         row = max(mixed, key=lambda row: row.size * min(row.raised.value, row.lowered.value))
         head = "Non-exempt bias found, in" if bits else "No unexplained gap detected, but there are"
@@ -80,15 +97,7 @@ def finding(result: Audit) -> list[str]:
     return ["No unexplained gap detected.", *_ruled_out(result, words)]
 
 
-def _missed_gap(result: Audit) -> TableGap | None:
-    """The largest gap that the real rows show, and that a fit gets wrong."""
-    if not isinstance(result, ModelAudit):
-        return None
-    rows = [row for row in result._real if row.found and row.name in result._missed]
-    return max(rows, key=lambda row: abs(row.people), default=None)
-
-
-def _some(words: Wording, rows: Sequence[ModelGap]) -> str:
+def _some(words: Wording, rows: Sequence[ModelGap | TableGap]) -> str:
     named = [f"{row.name} ({words.amount(row.unexplained.value, '+')})" for row in rows]
     rest = [f"{len(rows) - _MOST_NAMED:,} more"] * (len(rows) > _MOST_NAMED)
     return listed(named[:_MOST_NAMED] + rest)
@@ -152,14 +161,15 @@ def caveats(result: Audit) -> list[str]:
     if isinstance(result, ModelAudit) and result._missed:
         said.append(
             f"For {listed(result._missed)}, the gap on simulated people differs from that on the "
-            "real rows, so the fit misses something: go by the real rows."
+            "real rows, so the fit misses something: go by the real rows, and not by the simulated "
+            "gaps, proxies or bits."
         )
     return said
 
 
 def meaning(result: Audit) -> list[str]:
     """How the gap arises, and why the bits may seem to say otherwise."""
-    if (words := wording(result)) is None or _missed_gap(result):
+    if (words := wording(result)) is None or _in_their_place(result):
         return []
     if not (clear := found(result)):
         return [*_raw_gap(result, words), *_bits_without_gap(result)]

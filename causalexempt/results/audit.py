@@ -198,7 +198,10 @@ class ModelAudit(PosteriorAudit):
 
     @property
     def gaps(self) -> pd.DataFrame:
-        """``Audit.gaps``, with ``real_gap`` and ``real_unexplained`` from the table's own rows."""
+        """``Audit.gaps``, with ``real_gap`` and ``real_unexplained`` from the table's own rows.
+
+        Where those rule the simulated gaps out, ``missed`` is true, and the verdict goes by them.
+        """
         return super().gaps
 
     @property
@@ -217,7 +220,13 @@ class ModelAudit(PosteriorAudit):
             | estimate_columns("real_unexplained", row.unexplained)
             for row in self._real
         }
-        gaps = tuple((row.levels, row.record() | real.get(row.levels, {})) for row in self._gaps)
+        gaps = tuple(
+            (
+                row.levels,
+                row.record() | real.get(row.levels, {}) | {"missed": row.name in self._missed},
+            )
+            for row in self._gaps
+        )
         return super()._tables() | {
             "gaps": Rows(self.protected, gaps),
             "proxies": proxy_rows(self.protected, self._proxies),

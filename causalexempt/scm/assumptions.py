@@ -37,7 +37,7 @@ def learned_notes(model: Model) -> list[str]:
 def confounder_names(model: Model) -> tuple[str, ...]:
     """Their sites. In place of the row of the inputs, it names the inputs that are read."""
     if ROW not in model.confounders:
-        return model.confounders
+        return tuple(name for name in model.confounders if name not in model.indicators)
     outside = model.graph.subgraph(set(model.graph) - set(model.protected))
     read = {name for name in (*model.features, *model.read, model.output) if name in outside}
     read = read.union(*(nx.ancestors(outside, name) for name in read))

@@ -6,10 +6,12 @@ import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
+import typer
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
 import causalexempt as ce
+from causalexempt.cli.options import gate_gaps
 from causalexempt.inference.graphs.logits import banded_dichotomies, dichotomies
 
 QUICK = {"protected": "sex", "critical": "test", "reference": "M", "num_draws": 16}
@@ -87,7 +89,21 @@ def test_a_fit_that_misses_the_real_gap_warns():
     with pytest.warns(ce.CausalExemptWarning, match="differs from its gap on the real rows"):
         found = ce.audit_model(lambda own: own.x % 1 == 0, table, **QUICK)
     assert "go by the real rows" in found.verdict
-    assert not found.verdict.startswith("No ")
+    assert found.verdict.startswith("Unexplained gap found, on the real rows")
+    with pytest.raises(typer.Exit):
+        gate_gaps(found, 0.5)
+
+
+def test_missing_confounders_are_held_equal_on_the_real_rows_too():
+    rng = np.random.default_rng(0)
+    region = rng.choice(np.array(["n", "s", None], object), 1000)
+    sex = np.where(rng.random(1000) < np.where(pd.isna(region), 0.8, 0.2), "F", "M")
+    table = pd.DataFrame({"region": region, "sex": sex, "test": rng.integers(2, size=1000)})
+    found = ce.audit_model(lambda x: -5.0 * x.region.isna(), table, **QUICK, confounders="region")
+    row, lost = found.gaps.loc["F"], table.region.isna().groupby(table.sex).mean()
+    assert [row.unexplained, row.real_unexplained] == pytest.approx([0, 0], abs=1e-9)
+    assert row.real_gap == pytest.approx(-5 * (lost["F"] - lost["M"]))
+    assert (found.confounders, found.verdict[:3]) == (("region",), "No ")
 
 
 @pytest.mark.parametrize(
