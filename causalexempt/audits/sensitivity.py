@@ -119,7 +119,9 @@ def sensitivity(
                 for n in ("non_exempt", "flip_rate")
             )
             points.append(Point(assumption, value, bits, flips, unexplained))
-            notes += [*getattr(found, "fit_problems", ()), *_DECILES * found._in_deciles]
+            notes += [
+                *getattr(found, "fit_problems", ()),
+            ]
             advance(1)
     if ties:
         notes.append(
@@ -137,13 +139,11 @@ def sensitivity(
         seed=request.seed,
         notes=tuple(dict.fromkeys([*notes, *assumption_notes(model, model.output_sources)])),
         _levels=levels,
+        _in_deciles=found._in_deciles,
         _scale=contrast.scale,
         _points=tuple(points),
         _uncertainty={},
     )
-
-
-_DECILES = ("The bits and the flip rate are those of the output's deciles.",)
 
 
 @dataclass(frozen=True)
@@ -210,6 +210,8 @@ class _Sweep:
 
 def _nearest_root(function: Callable[[float], float], values: Sequence[float]) -> float | None:
     """By Brent's method, in the step nearest to 0 over which the sign changes."""
+    if function(0.0) == 0:
+        return 0.0
     steps = sorted(pairwise(sorted({0.0, *values})), key=lambda step: min(map(abs, step)))
     found: list[float] = []
     for low, high in steps:
@@ -221,6 +223,7 @@ def _nearest_root(function: Callable[[float], float], values: Sequence[float]) -
 
 
 def _numbers(given: Any, argument: str, allowed: str, test: Callable[[float], bool]) -> list[float]:
+    given = given.tolist() if isinstance(given, np.ndarray) else given
     listed = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     if len(listed) > MAX_POINTS or not all(
         isinstance(own, Real) and test(float(own)) for own in listed

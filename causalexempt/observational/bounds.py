@@ -78,7 +78,7 @@ def table_bounds(
         ceilings.append(own)
         wide.append(widened(every[0], every[1:], 2))
     upper = float(min(ceilings))
-    lower = min(unique[0] if exact else unique[1], upper)
+    lower = min(unique[0], upper)
     return Bounds(
         {
             "flip_rate": Range._make([*flips.tolist(), *wide_flips.tolist(), True, True]),

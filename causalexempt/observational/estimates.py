@@ -63,7 +63,9 @@ class Estimates:
         )
 
         ends = unique, self.found["visible_non_exempt"].interval(1 - LEVEL)[0]
-        self.bounds = table_bounds(table, x, resamples, ends, exact=matching.learned is None)
+        # Learned strata may miss what X_c says, and so put Uni too high for a floor.
+        exact = matching.learned is None
+        self.bounds = table_bounds(table, x, resamples, ends if exact else (0.0, 0.0), exact)
 
     def add_conditional(self, name: str, matching: Matching) -> None:
         table, x = matching.table, matching.stratum

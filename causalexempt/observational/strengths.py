@@ -7,7 +7,7 @@ import numpy as np
 from causalexempt.observational.adjustment import Adjustment
 from causalexempt.observational.balance import Balance
 from causalexempt.results.frames import Rows
-from causalexempt.results.gaps import TableGap
+from causalexempt.results.gaps import TOGETHER, TableGap
 
 _MOST_GROUPS, _MOST_ROWS = 5, 2**15
 
@@ -36,16 +36,22 @@ def _of_group(
         rows = np.sort(np.random.default_rng(study.seed).choice(rows, _MOST_ROWS, replace=False))
     sample, targets = study.sample.rows(rows), (1.0 * values[rows], 1.0 * (study.z[rows] == group))
 
-    def left(without: str | None) -> np.ndarray:
+    def left(*without: str) -> np.ndarray:
         """What is left of the outcome, given the group too, and of the group."""
-        balance = Balance([own for own in adjustment.features if own.name != without], rows, sample)
+        balance = Balance(
+            [own for own in adjustment.features if own.name not in without], rows, sample
+        )
         y, z = map(balance.residual, targets)
         y = y - z * (sample.mass @ (y * z)) / max(sample.mass @ z**2, 1e-300)
         return np.array([sample.mass @ y**2, sample.mass @ z**2]) * balance.inflation
 
-    whole = left(None)
-    for name in dict.fromkeys(own.name for own in adjustment.features):
-        outcome, member = (1 - whole / np.maximum(left(name), 1e-300)).clip(0, 1 - 1e-12).tolist()
+    whole, every = left(), [own.name for own in adjustment.features]
+    # Features that stand in for each other look weak one at a time.
+    sets = {name: [name] for name in every} | ({TOGETHER: every} if len(every) > 1 else {})
+    for name, chosen in sets.items():
+        outcome, member = (
+            (1 - whole / np.maximum(left(*chosen), 1e-300)).clip(0, 1 - 1e-12).tolist()
+        )
         # The share of both that would bias the gap as much as these two do.
         square = outcome * member / (1 - member)
         strength = 2 / (1 + np.sqrt(1 + 4 / square)) if square else 0.0

@@ -58,8 +58,8 @@ def panels(result: Result) -> list[Panel]:
         return [_of_proxies(proxy_text.wording(result), result._proxies)]
     if isinstance(result, Sensitivity):
         captions = {
-            "stability": "The flip rate as twins keep less of their rank, with a 95% band.",
-            "correlation": "The unexplained gap under a hidden cause, with a 95% band.",
+            "stability": "The flip rate as twins keep less of their rank, with 95% intervals.",
+            "correlation": "The unexplained gap under a hidden cause, with 95% intervals.",
         }
         return [
             Panel(

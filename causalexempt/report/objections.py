@@ -6,6 +6,7 @@ from causalexempt.report.model_verdict import percent
 from causalexempt.results.audit import Audit, PosteriorAudit
 from causalexempt.results.bounds import Bounds
 from causalexempt.results.data_audit import DataAudit
+from causalexempt.results.gaps import TOGETHER
 
 HEADING = "What would change this finding"
 _NAMES = {
@@ -39,17 +40,23 @@ def _qualification(result: DataAudit) -> str:
     }
     if not own:
         return f"{sentence}."
-    name = max(own, key=own.__getitem__)
-    return (
-        f"{sentence}; on that scale the strongest critical feature, {name}, has "
-        f"{percent(own[name])}."
-    )
+    if TOGETHER in own:
+        return (
+            f"{sentence}; on that scale the critical features together have "
+            f"{percent(own[TOGETHER])}."
+        )
+    [(name, strength)] = own.items()
+    return f"{sentence}; on that scale {name} has {percent(strength)}."
 
 
 def of_model(result: Audit) -> list[str]:
     groups, blocks = listed(result.protected), []
     if isinstance(result, PosteriorAudit) and result._bounds is not None:
         blocks += _bounds(result._bounds, "the same data", groups, False, result)
+    elif result._in_deciles and not result.confounders:
+        blocks.append(
+            "Another causal model: audit_data gives bounds over all of them, for deciles."
+        )
     elif result.confounders:
         blocks.append(
             f"Another causal model: there are no bounds over all of them, as {groups} has causes."

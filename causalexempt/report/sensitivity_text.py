@@ -29,6 +29,7 @@ def along(result: Sensitivity, assumption: str) -> list[Point]:
 @describe.register
 def _sensitivity(result: Sensitivity) -> Page:
     words, sentences = wording(result), []
+    outcome = "decile" if result._in_deciles else "outcome"
     if points := along(result, "stability"):
         low, high = points[0], points[-1]
         said = [
@@ -36,8 +37,8 @@ def _sensitivity(result: Sensitivity) -> Page:
             for own in dict.fromkeys([high, low])
         ]
         sentences.append(
-            "If twins keep less of their rank: the share whose outcome would differ in some other "
-            f"group is {listed(said)}."
+            f"If twins keep less of their rank: the share whose {outcome} would differ in some "
+            f"other group is {listed(said)}."
         )
     if points := along(result, "correlation"):
         cause = (
@@ -47,6 +48,8 @@ def _sensitivity(result: Sensitivity) -> Page:
         span = f"from {min(points[0].value, 0):+g} to {max(points[-1].value, 0):+g}"
         if (tipping := result.tipping_point) is None:
             sentences.append(f"{cause} keeps its sign at the correlations tried, {span}.")
+        elif tipping == 0:
+            sentences.append(f"{cause} is 0 even with no such cause, so there is none to remove.")
         else:
             sentences.append(f"{cause} is 0 when their noises correlate by {tipping + 0.0:+.2f}.")
     rows = [
@@ -67,6 +70,13 @@ def _sensitivity(result: Sensitivity) -> Page:
         "can check. Each row is an audit of its own, on the same random numbers, with seed "
         f"{result.seed}."
     )
+    if result.hidden:
+        legend += (
+            " The pair's noises count as one latent, which can raise the bits even at a "
+            "correlation of 0."
+        )
+    if result._in_deciles:
+        legend += " The bits and the flip rate are those of the output's deciles."
     return Page(*map(paragraph, sentences), table, paragraph(legend), *notes(result))
 
 
@@ -80,8 +90,12 @@ def draw(axes: Axes, result: Sensitivity, assumption: str) -> None:
     low, high = zip(
         *([factor * end for end in own.interval(1 - LEVEL)] for own in shown), strict=True
     )
-    axes.fill_between(across, low, high, color=NON_EXEMPT, alpha=0.2, linewidth=0)
-    axes.plot(across, [factor * own.value for own in shown], "o-", color=NON_EXEMPT)
+    axes.vlines(across, low, high, color=NON_EXEMPT, linewidth=1.2)
+    line = {at: factor * own.value for at, own in zip(across, shown, strict=True)}
+    axes.plot(across, list(line.values()), "o", color=NON_EXEMPT)
+    if is_gap and result.tipping_point is not None:
+        line.setdefault(result.tipping_point, 0.0)
+    axes.plot(*zip(*sorted(line.items()), strict=True), color=NON_EXEMPT)
     axes.axhline(0, color="black", linewidth=0.8)
     if is_gap and result.tipping_point is not None:
         axes.axvline(result.tipping_point, color="grey", linestyle="--")

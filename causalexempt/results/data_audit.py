@@ -182,7 +182,8 @@ class DataAudit(Result):
         """For up to five groups, each critical feature's ``strength`` beside their ``robustness``.
 
         ``outcome`` and ``group`` are the shares of those that it explains, given the others.
-        ``strength`` is the one share of both that would move the gap as much.
+        ``strength`` is the one share of both that would move the gap as much. The row
+        ``"(together)"`` has them all at once.
         """
         return self._strengths.frame()
 

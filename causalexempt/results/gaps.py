@@ -12,6 +12,8 @@ from causalexempt.results.uncertainty import LEVEL, Quantity, Simulated, Wald
 OVERLAP = 0.99
 #: Among proxies, the part of a gap that no feature carries.
 DIRECT = "(direct)"
+#: Among strengths, all the critical features at once.
+TOGETHER = "(together)"
 
 
 @dataclass(frozen=True)

@@ -54,6 +54,8 @@ class Sensitivity(Result):
     seed: int
     _levels: tuple[Level, ...]
     _scale: Scale
+    #: Whether the bits and the flip rate are those of the output's deciles.
+    _in_deciles: bool
     _points: tuple[Point, ...]
 
     def to_frame(self) -> pd.DataFrame:

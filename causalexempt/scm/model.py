@@ -33,7 +33,7 @@ from causalexempt.scm.protected import (
 )
 from causalexempt.scm.rounding import Rounding
 from causalexempt.scm.rows import ROW
-from causalexempt.scm.sites import Column, Latent, Site, Values
+from causalexempt.scm.sites import Column, Latent, Layout, Site, Values
 from causalexempt.scm.structural import Mechanism, StructuralModel, Tensors
 from causalexempt.scm.survey import assemble
 
@@ -299,13 +299,22 @@ class Model:
     def source(self) -> Source | tuple[Mechanism, ...]:
         return self.origin.source if isinstance(self.origin, Interpreter) else self.origin
 
+    def layout(self, name: str) -> Layout:
+        """That of a site, or of a new one, which has any plate of people as its first axis."""
+        size = self.structure.plate_size
+        return (
+            self.sites[name].layout if name in self.sites else Layout(size, 0 if size > 1 else None)
+        )
+
     def rebuilt(self, source: Source | tuple[Mechanism, ...], fixed: Tensors) -> Model:
         """A model of another source, with the same roles."""
         if isinstance(source, Source):
             fresh = from_program(replace(source, fixed=fixed), self.protected, self.coupling)
         else:
             ranges = {name: (site.least_whole, site.limits) for name, site in self.sites.items()}
-            fresh = from_mechanisms(source, self.protected, self.coupling, ranges, fixed)
+            fresh = from_mechanisms(
+                source, self.protected, self.coupling, ranges, fixed, self.layout
+            )
         kept = ("levels", "dtypes", "output", "features", "cuts", "predictor", "blanks", "read")
         return replace(fresh, **{role: getattr(self, role) for role in kept})
 
@@ -370,12 +379,13 @@ def from_mechanisms(
     coupling: Couplings,
     ranges: Mapping[str, tuple[float | None, tuple[float, float]]],
     fixed: Tensors,
+    layout: Callable[[str], Layout] = lambda _: Layout(),
 ) -> Model:
     """``coupling`` only names those of the mechanisms' couplings that count as chosen.
 
     ``ranges`` has the ``least_whole`` and the ``limits`` of some sites.
     """
-    structure = assemble(mechanisms, fixed)
+    structure = assemble(mechanisms, fixed, layout)
     sites = dict(structure.sites)
     for name, (least, limits) in ranges.items():
         sites[name] = replace(sites[name], least_whole=least, limits=limits)

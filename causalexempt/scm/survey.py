@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -14,27 +14,31 @@ from causalexempt.errors import CausalExemptError
 from causalexempt.scm.couplings import Computed, Coupling
 from causalexempt.scm.handler import Call
 from causalexempt.scm.isolation import borrowed_generators, guarded
-from causalexempt.scm.sites import Latent, Site, component_names
+from causalexempt.scm.sites import Latent, Layout, Site, component_names
 from causalexempt.scm.structural import Mechanism, StructuralModel, Tensors
 
 _MAX_SITE_SIZE = 10_000
 _MAX_LEVELS = 5_000
 
 
-def assemble(mechanisms: Sequence[Mechanism], fixed: Tensors) -> StructuralModel:
+def assemble(
+    mechanisms: Sequence[Mechanism], fixed: Tensors, layout: Callable[[str], Layout]
+) -> StructuralModel:
     """The model of mechanisms that are known already, causes first, with some set to a value."""
     survey, values, kept = Survey(fixed), dict[str, Tensor](), {}
     with guarded(), borrowed_generators(seed=0):
         for own in mechanisms:
             fn = own.distribution(*(values[name] for name in (*own.parents, *own.parameters)))
-            call = Call(own.name, fn)
+            call = Call(own.name, fn, layout=layout(own.name))
             value = (
                 survey.person(call, own.coupling(fn)) if own.coupling else survey.parameter(call)
             )
             values[own.name] = value
             constant = Mechanism(own.name, (), (), value.clone, Computed)
             kept[own.name] = constant if own.name in fixed else own
-    return StructuralModel(survey.sites, kept, survey.parameters, fixed)
+    return StructuralModel(
+        survey.sites, kept, survey.parameters, fixed, plate_size=survey.plate_size
+    )
 
 
 class Survey:

@@ -6,7 +6,7 @@ In each, some sites take their noise from a new site, which is one latent.
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -21,6 +21,7 @@ from causalexempt.errors import CausalExemptError
 from causalexempt.scm.couplings import Computed, Coupling
 from causalexempt.scm.model import Model
 from causalexempt.scm.protected import Groups
+from causalexempt.scm.sites import Layout
 from causalexempt.scm.structural import Mechanism
 
 _NODES = 9
@@ -41,25 +42,29 @@ def less_stable(model: Model, groups: Groups, stability: float, kept: Collection
         site for site in model.sites.values() if site.latents and site.name in behind - fixed
     ):
         shape = len(site.latents), (1 + len(groups)) * len(site.latents[0].rows)
-        source = _source(f"noise of {site.name}", shape, mechanisms)
-        mix = partial(_in_group, stability, labels)
-        mechanisms[site.name] = _driven(mechanisms[site.name], (source, *model.protected), mix)
+        source = _source(f"noise of {site.name}", shape, mechanisms, model)
+        mix = partial(_in_group, stability, labels, shape[0])
+        mechanisms[site.name] = _driven(model, site.name, (source, *model.protected), mix)
     return _with_mechanisms(model, mechanisms)
 
 
-def _in_group(stability: float, labels: Tensor, noise: Tensor, *protected: Tensor) -> Tensor:
-    own = torch.cat([value.double().reshape(-1) for value in protected])
-    weights = torch.cat([torch.full((1,), stability), (1 - stability) * (labels == own).all(-1)])
-    return (noise.reshape(len(noise), len(weights), -1) * weights.sqrt()[:, None]).sum(1)
+def _in_group(
+    stability: float, labels: Tensor, latents: int, noise: Tensor, *protected: Tensor
+) -> Tensor:
+    own = (torch.cat([value.double() for value in protected], -1)[:, None] == labels).all(-1)
+    weights = torch.cat([torch.full((len(own), 1), stability), (1 - stability) * own], -1).sqrt()
+    return (noise.reshape(len(own), latents, 1 + len(labels), -1) * weights[:, None, :, None]).sum(
+        2
+    )
 
 
 def with_hidden_cause(model: Model, pair: Sequence[str], correlation: float) -> Model:
     """The noises of two sites are correlated, and are one latent."""
     mechanisms = _mechanisms(model)
-    source = _source(f"noise of {pair[0]} and {pair[1]}", (1, 2), mechanisms)
+    source = _source(f"noise of {pair[0]} and {pair[1]}", (1, 2), mechanisms, model)
     for name, weight in zip(pair, (1.0, correlation), strict=True):
         loadings = torch.tensor([weight, (1 - weight**2) ** 0.5], dtype=torch.float64)
-        mechanisms[name] = _driven(mechanisms[name], (source,), partial(torch.inner, loadings))
+        mechanisms[name] = _driven(model, name, (source,), partial(torch.inner, loadings))
     return _with_mechanisms(model, mechanisms)
 
 
@@ -70,9 +75,14 @@ def for_refitting(model: Model, pair: Sequence[str], correlation: float) -> Mode
     parents = tuple(dict.fromkeys([*second.parents, *first.parents, first.name]))
     parameters = tuple(dict.fromkeys([*second.parameters, *first.parameters]))
     nodes = _NODES if model.sites[first.name].discrete or model.sites[first.name].mixed else 1
-    tied = _Tied(first, second, (*parents, *parameters), correlation, nodes)
+    tied = _Tied(
+        first, second, (*parents, *parameters), correlation, nodes, tuple(map(model.layout, pair))
+    )
     mechanisms[second.name] = Mechanism(second.name, parents, parameters, tied, _GivenRank)
-    return _with_mechanisms(model, mechanisms)
+    tied_model = _with_mechanisms(model, mechanisms)
+    return replace(
+        tied_model, structure=replace(tied_model.structure, weights=model.structure.weights)
+    )
 
 
 def _mechanisms(model: Model) -> dict[str, Mechanism]:
@@ -94,15 +104,18 @@ def _with_mechanisms(model: Model, mechanisms: Mapping[str, Mechanism]) -> Model
     return model.rebuilt(tuple(mechanisms[name] for name in order), model.structure.fixed)
 
 
-def _source(name: str, shape: tuple[int, int], mechanisms: dict[str, Mechanism]) -> str:
+def _source(
+    name: str, shape: tuple[int, int], mechanisms: dict[str, Mechanism], model: Model
+) -> str:
     """Add a site of standard normal noise, ``(latent, width)``, and return its name."""
     while name in mechanisms:
         name += "_"
-    mechanisms[name] = Mechanism(name, (), (), partial(_standard, shape), _Noise)
+    people = (size,) if (size := model.structure.plate_size) > 1 else ()
+    mechanisms[name] = Mechanism(name, (), (), partial(_standard, (*people, *shape)), _Noise)
     return name
 
 
-def _standard(shape: tuple[int, int]) -> Any:
+def _standard(shape: tuple[int, ...]) -> Any:
     return dist.Normal(torch.zeros(shape, dtype=torch.float64), 1.0).to_event(1)
 
 
@@ -122,10 +135,12 @@ def _coupled(mechanism: Mechanism, inputs: Sequence[Tensor]) -> Coupling:
     return mechanism.coupling(mechanism.distribution(*inputs))
 
 
-def _driven(mechanism: Mechanism, reads: Sequence[str], mix: Callable[..., Tensor]) -> Mechanism:
-    """The mechanism with its noise made by ``mix``, from the sites that it ``reads``."""
+def _driven(model: Model, name: str, reads: Sequence[str], mix: Callable[..., Tensor]) -> Mechanism:
+    """A site's mechanism with its noise made by ``mix``, from sites ``(person, component)``."""
+    mechanism = model.structure.mechanisms[name]
     parents = tuple(dict.fromkeys([*mechanism.parents, *reads]))
-    value = _Driven(mechanism, (*parents, *mechanism.parameters), tuple(reads), mix)
+    layouts = {own: model.layout(own) for own in reads}
+    value = _Driven(mechanism, (*parents, *mechanism.parameters), layouts, mix, model.layout(name))
     return Mechanism(mechanism.name, parents, mechanism.parameters, value, _Drawn)
 
 
@@ -133,14 +148,16 @@ def _driven(mechanism: Mechanism, reads: Sequence[str], mix: Callable[..., Tenso
 class _Driven:
     mechanism: Mechanism
     inputs: tuple[str, ...]
-    reads: tuple[str, ...]
+    reads: Mapping[str, Layout]
     mix: Callable[..., Tensor]
+    layout: Layout
 
     def __call__(self, *inputs: Tensor) -> tuple[Coupling, Tensor]:
         given, own = dict(zip(self.inputs, inputs, strict=True)), self.mechanism
         coupling = _coupled(own, [given[name] for name in (*own.parents, *own.parameters)])
-        noise = self.mix(*map(given.__getitem__, self.reads))
-        return coupling, noise.reshape(*coupling.components, coupling.width)
+        noise = self.mix(*(layout.flatten(given[name]) for name, layout in self.reads.items()))
+        flat = noise.reshape(self.layout.plate_size, -1)
+        return coupling, self.layout.unflatten(flat, (*coupling.components, coupling.width))
 
 
 class _Drawn(Computed):
@@ -170,6 +187,7 @@ class _Tied:
     inputs: tuple[str, ...]
     correlation: float
     nodes: int
+    layouts: tuple[Layout, ...]
 
     def __call__(self, *inputs: Tensor) -> _Ranked:
         given = dict(zip(self.inputs, inputs, strict=True))
@@ -178,9 +196,12 @@ class _Tied:
             for own in (self.first, self.second)
         )
         points, weights = map(torch.tensor, np.polynomial.hermite_e.hermegauss(self.nodes))
-        ranks = torch.cat(
-            [first.inverse(given[self.first.name], own[None]).reshape(1) for own in points]
-        )
+        found = [
+            first.inverse(given[self.first.name], own.expand(*first.components, 1))
+            for own in points
+        ]
+        flat = self.layouts[0].flatten(torch.cat(found, -1))
+        ranks = self.layouts[1].unflatten(flat, (*second.components, self.nodes))
         spread = (1 - self.correlation**2) ** 0.5
         return _Ranked(second, self.correlation * ranks, weights / weights.sum(), spread)
 
@@ -202,14 +223,15 @@ class _GivenRank(Coupling):
         return self.inner.shape
 
     def forward(self, noise: Tensor) -> Tensor:
-        return self.inner.forward(self.means @ self.weights + self.spread * noise)
+        return self.inner.forward(self.means @ self.weights[:, None] + self.spread * noise)
 
     def inverse(self, value: Tensor, noise: Tensor) -> Tensor:
-        return (self.inner.inverse(value, noise) - self.means @ self.weights) / self.spread
+        return (self.inner.inverse(value, noise) - self.means @ self.weights[:, None]) / self.spread
 
     def log_prob(self, value: Tensor) -> Tensor:
         low, high = (
-            self.inner.inverse(value, torch.full((1,), end)).reshape(1) for end in (-_EDGE, _EDGE)
+            self.inner.inverse(value, torch.full((*self.components, 1), end))
+            for end in (-_EDGE, _EDGE)
         )
         below, above = ((end - self.means) / self.spread for end in (low, high))
         # The side that is nearer to its tail keeps the digits.
@@ -217,8 +239,8 @@ class _GivenRank(Coupling):
         atom = (mass @ self.weights).clamp(min=1e-300).log()
         if self.discrete:
             return atom
-        ratio = ((low**2 - below**2) / 2 + (self.weights / self.spread).log()).logsumexp(0)
-        return torch.where(high[0] > low[0], atom, self.inner.log_prob(value) + ratio)
+        ratio = ((low**2 - below**2) / 2 + (self.weights / self.spread).log()).logsumexp(-1)
+        return torch.where((high > low)[..., 0], atom, self.inner.log_prob(value) + ratio)
 
     def checks(self) -> dict[str, Tensor]:
         return self.inner.checks()

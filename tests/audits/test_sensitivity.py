@@ -73,6 +73,22 @@ def test_the_curve_and_its_tipping_point_match_the_closed_form(linear):
     assert len(found.plot().axes) == 1
 
 
+def test_a_program_with_a_plate():
+    def program():
+        b, c = (pyro.sample(name, dist.Normal(0.0, 3.0)) for name in "bc")
+        scale = pyro.sample("scale", dist.LogNormal(0.0, 1.0))
+        with pyro.plate("people", 50):
+            z = pyro.sample("z", COIN)
+            x = pyro.sample("x", dist.Normal(1.5 * z, 2.0))
+            pyro.sample("y", dist.Normal(b * x + c * z, scale))
+
+    posterior = ce.fit(ce.SCM(program, protected="z", output="y", plate="people"), planted(0.5))
+    options = {"stability": [0.5], "hidden": ("x", "y"), "correlations": [0.5], "num_draws": 8}
+    frame = ce.sensitivity(posterior, critical="x", reference=0, **options).to_frame()
+    # Leaving the cause out takes a * rho * sd(e) / sd(u) from the direct effect.
+    assert frame.unexplained.tolist() == pytest.approx([0.3 - 1.5 * 0.5 / 2, 0.3], abs=0.07)
+
+
 def test_a_planted_cause_of_two_discrete_columns():
     rng = np.random.default_rng(1)
     z, (u, other) = rng.integers(2, size=200_000), rng.normal(size=(2, 200_000))

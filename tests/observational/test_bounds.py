@@ -125,11 +125,23 @@ def test_strengths_are_partial_r_squared():
     z = 1 * (a + rng.normal(size=1500) > 0)
     table = pd.DataFrame({"a": a, "b": b, "z": z, "y": a + 2 * b + z + rng.normal(size=1500)})
     found = ce.audit_data(table, protected="z", output="y", critical=["a", "b"], learner="linear")
-    frame = found.strengths.droplevel(0)
+    frame = found.strengths.droplevel(0).loc[["a", "b"]]
     for column, target, given in (("outcome", "y", ["a", "b", "z"]), ("group", "z", ["a", "b"])):
         fit = sm.OLS(table[target], sm.add_constant(table[given])).fit()
         squares = fit.tvalues[["a", "b"]] ** 2
         assert frame[column].tolist() == pytest.approx(
             (squares / (squares + fit.df_resid)).tolist(), abs=0.005
         )
-    assert "the strongest critical feature, a," in found.to_html()
+    both = sm.OLS(table.z, sm.add_constant(table[["a", "b"]])).fit().rsquared
+    assert found.strengths.group[1 - found.reference, "(together)"] == pytest.approx(
+        both, abs=0.005
+    )
+    assert "the critical features together have" in found.to_html()
+
+
+def test_learned_strata_that_miss_the_rule_give_no_floor():
+    rng = np.random.default_rng(0)
+    y = 1 * (np.sin(300 * (x := rng.random(1000))) > 0)
+    table = pd.DataFrame({"x": x, "y": y, "z": np.where(rng.random(1000) < 0.9, y, 1 - y)})
+    bounds = ce.audit_data(table, protected="z", output="y", critical="x").bounds
+    assert (bounds.lower["non_exempt"], bounds.upper_sharp["non_exempt"]) == (0, False)
