@@ -46,17 +46,16 @@ def table_bounds(
     (flips, totals), shares, size = extremes(p_zy, types), p_zy.sum(axis=1), table.sample.size
     drawn = resamples.tables(resamples.z, resamples.y)
     moved = drawn / drawn.sum(-1, keepdims=True) - p_zy / shares[:, None]
-    # Poisson's bound on a decision that nobody of a group happened to get.
+    # A count that is low by chance also varies too little. As in Bernstein's inequality, a term
+    # in 1 / n covers that: Poisson's bound on a decision that nobody happened to get.
     unseen = -np.log(_TAIL) / (size * shares)
     moves = [moved.max(axis=1).sum(-1), np.abs(moved.sum(axis=1)).max(-1)]
-    reach = np.maximum(np.quantile(moves, 1 - _TAIL, axis=1), unseen.max())
+    reach = np.quantile(moves, 1 - _TAIL, axis=1) + unseen.max()
     wide_flips = (flips + reach * [-1, 1]).clip(0, 1)
 
     worth, entropies = bits(np.stack([shares, 1 - shares]), axis=0), type_entropies(types, shares)
     remixed = np.abs(type_entropies(types, drawn.sum(-1)) - entropies).max(-1) * flips[1]
-    change = max(
-        np.quantile(np.abs(moved).sum(-1) / 2 @ worth + remixed, 1 - _TAIL), unseen @ worth
-    )
+    change = np.quantile(np.abs(moved).sum(-1) / 2 @ worth + remixed, 1 - _TAIL) + unseen @ worth
     wide_totals = (totals + change * np.array([-1, 1])).clip(0, np.log2(min(p_zy.shape)))
 
     def widened(value: float, draws: np.ndarray, levels: int) -> float:
