@@ -67,7 +67,8 @@ def finding(result: Audit) -> list[str]:
         _in_their_place(result),
         replace(words, twins=False, critical=(*result.confounders, *result.critical)),
     )
-    if clear := [*(row for row in real if row.found), *found(result)]:
+    clear: list[ModelGap | TableGap] = [*(row for row in real if row.found), *found(result)]
+    if clear:
         first, *others = clear
         own, where = (alike, ", on the real rows") if isinstance(first, TableGap) else (words, "")
         sentences = [f"Unexplained gap found{where}.", f"{own.statement(first)}."]
