@@ -61,7 +61,13 @@ def test_the_curve_and_its_tipping_point_match_the_closed_form(linear):
     )
     slope = a * np.sqrt(e[0] / u[0])
     found = ce.sensitivity(
-        linear, critical="x", hidden=("y", "x"), correlations=ties, reference=0, num_draws=24
+        linear,
+        critical="x",
+        hidden=("y", "x"),
+        correlations=ties,
+        reference=0,
+        num_draws=24,
+        tol=0.3,
     )
     frame = found.to_frame()
     assert frame.unexplained.tolist() == pytest.approx(
@@ -84,7 +90,7 @@ def test_a_program_with_a_plate():
 
     posterior = ce.fit(ce.SCM(program, protected="z", output="y", plate="people"), planted(0.5))
     options = {"stability": [0.5], "hidden": ("x", "y"), "correlations": [0.5], "num_draws": 8}
-    frame = ce.sensitivity(posterior, critical="x", reference=0, **options).to_frame()
+    frame = ce.sensitivity(posterior, critical="x", reference=0, tol=0.3, **options).to_frame()
     # Leaving the cause out takes a * rho * sd(e) / sd(u) from the direct effect.
     assert frame.unexplained.tolist() == pytest.approx([0.3 - 1.5 * 0.5 / 2, 0.3], abs=0.07)
 
@@ -97,7 +103,7 @@ def test_a_planted_cause_of_two_discrete_columns():
     truth = (rows.y - (e + 0.5 * x > 0.4))[z == 1].mean()
     table = rows.value_counts().rename("n").reset_index()
     posterior = ce.fit_graph(GRAPH, table, protected="z", output="y", counts="n")
-    roles = {"critical": "x", "reference": 0, "num_draws": 8}
+    roles = {"critical": "x", "reference": 0, "num_draws": 8, "tol": 0.1}
     found = ce.sensitivity(posterior, hidden=("x", "y"), correlations=[0.6], **roles)
     assert found.to_frame().unexplained[0] == pytest.approx(truth, abs=0.01)
     audited = ce.audit(posterior, **roles)

@@ -14,7 +14,7 @@ import causalexempt as ce
 from causalexempt.cli.options import gate_gaps
 from causalexempt.inference.graphs.logits import banded_dichotomies, dichotomies
 
-QUICK = {"protected": "sex", "critical": "test", "reference": "M", "num_draws": 16}
+QUICK = {"protected": "sex", "critical": "test", "reference": "M", "num_draws": 16, "tol": 0.3}
 
 
 def world(people, seed=0, twin=False):
