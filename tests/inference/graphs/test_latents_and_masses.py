@@ -50,7 +50,7 @@ def test_loo_prefers_the_true_graph():
         name: ce.fit_graph(own, table, mechanisms="linear").to_arviz() for name, own in fits.items()
     }
     with warnings.catch_warnings(action="ignore"):
-        ranked, loo = az.compare(fits), az.loo(fits["true"])
+        ranked, loo, short = az.compare(fits), az.loo(fits["true"]), az.loo(fits["short"])
     assert list(ranked.index) == ["true", "short"]
     # Leaving one out costs about one for each of 1 + 3 + 4 parameters.
     assert (loo.p if hasattr(loo, "elpd") else loo.p_loo) == pytest.approx(8, abs=2)
@@ -61,7 +61,9 @@ def test_loo_prefers_the_true_graph():
         ]
         ** 2
     )
-    assert abs(ranked["elpd_diff"].iloc[1]) == pytest.approx(gain - 1, abs=2)
+    # ArviZ 1 rounds the differences in its comparison.
+    own, other = (one.elpd if hasattr(one, "elpd") else one.elpd_loo for one in (loo, short))
+    assert own - other == pytest.approx(gain - 1, abs=2)
 
 
 def test_columns_with_a_mass_at_an_end(tmp_path):
