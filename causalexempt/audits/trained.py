@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from causalexempt.audits.api import SAMPLED_DRAWS, audit_request, checked_count
+from causalexempt.audits.api import SAMPLED_DRAWS, audit_request
 from causalexempt.audits.contrast import Contrast, NoMeanError
 from causalexempt.audits.draws import FEWEST_DRAWS, Draws
 from causalexempt.audits.overlap import check_overlap
@@ -154,7 +154,7 @@ def audit_model(
     )
     record, central = fitted(posterior)
     request = replace(asked, model=central.reading(asked.critical), seed=seed, end=end)
-    draws = Draws.of(record, checked_count(count, record) or DRAWS // 2)
+    draws = Draws.of(record, count or DRAWS // 2)
     contrast = Contrast.of(request, draws, reference, favourable)
     carried = find_proxies(request.for_share(1 / 4), contrast, draws)
     real = _real_gaps(request.model, contrast, rows, [*roles["confounders"], *asked.critical], seed)
