@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from causalexempt import datasets as datasets
     from causalexempt import edges as edges
     from causalexempt import training as training
+    from causalexempt.alternatives.api import search_alternatives as search_alternatives
     from causalexempt.audits.affected import affected as affected
     from causalexempt.audits.api import audit as audit
     from causalexempt.audits.api import cci as cci
@@ -44,7 +45,7 @@ if TYPE_CHECKING:
     from causalexempt.scm.api import SCM as SCM
     from causalexempt.tables.graph_files import read_graph as read_graph
     from causalexempt.training.classifier import FairClassifier as FairClassifier
-    from causalexempt.training.search import search_alternatives as search_alternatives
+    from causalexempt.training.classifier import FairRegressor as FairRegressor
 
 _HOMES = {
     "SCM": "scm.api",
@@ -77,7 +78,8 @@ _HOMES = {
     "Audit": "results.audit",
     "DataAudit": "results.data_audit",
     "FairClassifier": "training.classifier",
-    "search_alternatives": "training.search",
+    "search_alternatives": "alternatives.api",
+    "FairRegressor": "training.classifier",
 }
 _PACKAGES = ("datasets", "edges", "training")
 

@@ -13,7 +13,7 @@ from causalexempt.cli import options, subjects
 from causalexempt.cli.model_files import bundled, kind_of, summary
 from causalexempt.cli.options import Many, read_cuts, show, split_names
 from causalexempt.cli.pages import ExportRequest, PageRequest
-from causalexempt.cli.workers import workers
+from causalexempt.cli.workers import Scheduler, workers
 from causalexempt.clock import deadline_in
 from causalexempt.errors import CausalExemptError, check_known
 from causalexempt.parallel import check_jobs
@@ -54,9 +54,7 @@ def audit(
     sheet: options.Sheet = None,
     seed: options.Seed = 0,
     jobs: options.Jobs = None,
-    scheduler: Annotated[
-        str | None, Option(metavar="ADDRESS", help="Audit on this Dask cluster.")
-    ] = None,
+    scheduler: Scheduler = None,
     time_limit: Annotated[
         float | None,
         Option(

@@ -46,9 +46,7 @@ def audit_model(
     ] = "auto",
     reference: options.Reference = None,
     favourable: options.Favourable = None,
-    allow_pickle: Annotated[
-        bool, Option("--allow-pickle", help="Load a pickle, which can run any code.")
-    ] = False,
+    allow_pickle: options.AllowPickle = False,
     mechanism: subjects.Mechanisms = None,
     counts: options.Counts = None,
     missing_values: options.MissingValues = None,

@@ -2,7 +2,7 @@
 
 import typer
 
-from causalexempt.cli import audit, audit_data, audit_model, edges, effect, sensitivity
+from causalexempt.cli import audit, audit_data, audit_model, edges, effect, search, sensitivity
 
 app = typer.Typer(
     help="Measure how much of a model's bias is not explained by the critical features.",
@@ -14,6 +14,7 @@ app = typer.Typer(
 app.command()(audit.audit)
 app.command()(audit_data.audit_data)
 app.command()(audit_model.audit_model)
+app.command()(search.search)
 app.command()(effect.effect)
 app.command()(sensitivity.sensitivity)
 app.command()(edges.edges)

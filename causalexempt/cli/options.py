@@ -50,6 +50,9 @@ Favourable = Annotated[
 Export = Annotated[
     Path | None, Option(metavar="FILE", help="Also write the gaps as .csv, or all as .xlsx.")
 ]
+AllowPickle = Annotated[
+    bool, Option("--allow-pickle", help="Load a pickle, which can run any code.")
+]
 Tol = Annotated[float | None, Option(help="The accuracy to aim for, in bits.")]
 Counts = Annotated[
     str | None, Option(metavar="COLUMN", help="How many people each row stands for.")

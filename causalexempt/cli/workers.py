@@ -2,8 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Annotated
+
+from typer import Option
 
 from causalexempt.errors import CausalExemptError
+
+Scheduler = Annotated[str | None, Option(metavar="ADDRESS", help="Work on this Dask cluster.")]
 
 _SECONDS_TO_CONNECT = 10
 

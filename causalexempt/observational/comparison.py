@@ -1,6 +1,6 @@
 """Two models' decisions on the same people."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from inspect import signature
 from typing import Any
@@ -11,9 +11,10 @@ from causalexempt.errors import CausalExemptError, as_names, check_known
 from causalexempt.observational import findings
 from causalexempt.observational.adjustment import Adjustment
 from causalexempt.observational.assessment import check_spread, fingerprint
-from causalexempt.observational.gaps import comparisons
+from causalexempt.observational.gaps import Comparison, comparisons
+from causalexempt.observational.outcomes import Outcome
 from causalexempt.observational.roles import Roles, name_or_none, probability_columns
-from causalexempt.observational.study import read_study
+from causalexempt.observational.study import Study, read_study
 from causalexempt.results.comparison import Change, DecisionComparison
 
 
@@ -79,14 +80,13 @@ def compare_decisions(
     study = read_study(data, roles, **options)
     outcomes = [study.outcome(name, favourable) for name in names]
     notes = [*study.cells.notes, *check_spread(study, outcomes[0])]
-    adjustment, scales, found, least = Adjustment(study, roles.critical, outcomes), [], [], 0.0
+    adjustment, scales, found = Adjustment(study, roles.critical, outcomes), [], []
     for own in outcomes:
         if own.values is None or own.scale is None:
             raise CausalExemptError(own.notes[0])
         scales.append(own.scale)
         notes += own.notes if own.scale.favourable else ()
         found.append(dict(comparisons(adjustment, own.values)))
-        least = max(least, findings.resolution(own.values))
     first, second = scales
     if bool(first.counted) != bool(second.counted) or (
         first.counted != second.counted and not (first.favourable and second.favourable)
@@ -95,14 +95,6 @@ def compare_decisions(
             f"outputs: the {first.name} and the {second.name} are not on one scale. Give two "
             "numbers, or two decisions and their favourable value."
         )
-    changes, values = [], [np.asarray(own.values, float) for own in outcomes]
-    spread = study.sample.spread(values[1] - values[0], 0)
-    rows = [findings.gap_rows(study, *pair) for pair in zip(outcomes, found, strict=True)]
-    for group, before, after in zip(found[0], *rows, strict=True):
-        one, other = (own[group].unexplained for own in found)
-        change = (other - one).wald(like=one, resolution=least, spread=spread)
-        changes.append(Change(before, after, replace(change, trials=before.gap.trials, bound=2.0)))
-    adjusted = findings.holm([own.change for own in changes])
     reference = study.groups[study.reference]
     return DecisionComparison(
         protected=roles.protected,
@@ -115,8 +107,27 @@ def compare_decisions(
         fingerprint=fingerprint(study.cells),
         notes=tuple(notes),
         _scale=second,
-        _changes=tuple(
-            replace(own, p_adjusted=p) for own, p in zip(changes, adjusted, strict=True)
-        ),
+        _changes=paired_changes(study, outcomes, found),
         _uncertainty={},
     )
+
+
+def paired_changes(
+    study: Study, outcomes: Sequence[Outcome], found: Sequence[Mapping[int, Comparison]]
+) -> tuple[Change, ...]:
+    """For each group but the reference, the second outcome's unexplained gap less the first's."""
+    changes, values = [], [np.asarray(own.values, float) for own in outcomes]
+    least, spread = (
+        max(map(findings.resolution, values)),
+        study.sample.spread(values[1] - values[0], 0),
+    )
+    groups = [group for group in range(len(study.groups)) if group != study.reference]
+    rows = [findings.gap_rows(study, *pair) for pair in zip(outcomes, found, strict=True)]
+    for group, before, after in zip(groups, *rows, strict=True):
+        change = before.unexplained
+        if group in found[0]:
+            one, other = (own[group].unexplained for own in found)
+            change = (other - one).wald(like=one, resolution=least, spread=spread)
+        changes.append(Change(before, after, replace(change, trials=before.gap.trials, bound=2.0)))
+    adjusted = findings.holm([own.change for own in changes])
+    return tuple(replace(own, p_adjusted=p) for own, p in zip(changes, adjusted, strict=True))

@@ -18,7 +18,9 @@ from causalexempt.results.gaps import DIRECT, Proxy
 EXACT_FEATURES = 6
 
 
-def proxy_rows(study: Study, outcome: Outcome, base: Mapping[int, Comparison]) -> Iterator[Proxy]:
+def proxy_rows(
+    study: Study, outcome: Outcome, base: Mapping[int, Comparison], splits: int = SPLITS
+) -> Iterator[Proxy]:
     """For each group in ``base``, a row for each feature and then one for what remains."""
     assert outcome.values is not None
     names, everything = study.roles.features, frozenset(range(len(study.roles.features)))
@@ -39,9 +41,9 @@ def proxy_rows(study: Study, outcome: Outcome, base: Mapping[int, Comparison]) -
             found = base
             if subset:
                 held = [*study.roles.critical, *(names[at] for at in sorted(subset))]
-                splits = SPLITS if subset == everything else 1
+                repeats = splits if subset == everything else 1
                 found = dict(
-                    comparisons(Adjustment(study, held, [outcome], splits), outcome.values)
+                    comparisons(Adjustment(study, held, [outcome], repeats), outcome.values)
                 )
             if subset == everything:
                 remaining = found

@@ -82,11 +82,11 @@ def _readers(model: Any, given: list[str] | None = None) -> Iterator[tuple[Any, 
         held = getattr(model, "__dict__", {}).get(attribute)
         parts = list(held) if isinstance(held, list | pd.Series) else [held]
         for part in (own[1] if isinstance(own, tuple) else own for own in parts):
-            if _is_fitted(part):
+            if is_fitted(part):
                 yield from _readers(part)
 
 
-def _is_fitted(part: Any) -> bool:
+def is_fitted(part: Any) -> bool:
     from sklearn.exceptions import NotFittedError
     from sklearn.utils.validation import check_is_fitted
 

@@ -9,9 +9,9 @@ from causalexempt.report import (  # noqa: F401  (registers its text)
     effect_text,
     exemption_text,
     fit_text,
-    frontier,
     information_text,
     proxy_text,
+    search_text,
     sensitivity_text,
 )
 from causalexempt.report.layout import describe

@@ -4,13 +4,14 @@ from dataclasses import dataclass, field, replace
 from functools import singledispatch
 from typing import Any
 
-from causalexempt.report import audit_text, comparison_text, data_text, edge_text
+from causalexempt.report import audit_text, comparison_text, data_text, edge_text, search_text
 from causalexempt.report.layout import Section, Table, describe
 from causalexempt.results.audit import Audit
 from causalexempt.results.base import Result
 from causalexempt.results.comparison import DecisionComparison
 from causalexempt.results.data_audit import DataAudit
 from causalexempt.results.edges import EdgeAnalysis
+from causalexempt.results.frontier import Frontier
 from causalexempt.results.posterior import OverDraws
 
 _MOST_GROUPS = 500
@@ -102,6 +103,20 @@ def _comparison(result: DecisionComparison) -> Content:
         _fields(
             result, "protected", "outputs", "critical", "reference", "people", "dropped", "seed"
         )
+        | {"SHA-256 of the audited columns": result.fingerprint},
+    )
+
+
+@content.register
+def _search(result: Frontier) -> Content:
+    reach = "A search can show that an alternative exists, and never that there is none."
+    return Content(
+        search_text.title(result),
+        search_text.finding(result),
+        search_text.sections(result),
+        [*result.notes, reach, _CHOICE],
+        _fields(result, "estimator", "protected", "critical", "reference", "measure", "scoring")
+        | _fields(result, "max_loss", "selection_rate", "seed")
         | {"SHA-256 of the audited columns": result.fingerprint},
     )
 

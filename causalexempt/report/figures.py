@@ -11,12 +11,12 @@ from causalexempt.errors import check_known
 from causalexempt.report import (
     bars,
     comparison_text,
-    frontier,
     gap_plots,
     graph_plot,
     group_plots,
     model_verdict,
     proxy_text,
+    search_plot,
     sensitivity_text,
     verdict,
 )
@@ -71,8 +71,11 @@ def panels(result: Result) -> list[Panel]:
     if isinstance(result, EdgeAnalysis):
         return _of_edges(result)
     if isinstance(result, Frontier):
-        caption = "Each model with 95% intervals. The line is the best accuracy at each bias."
-        return [Panel("frontier", caption, 4.2, partial(frontier.draw, result=result))]
+        caption = (
+            "Each model on the held-out people, with 95% intervals. Those of the score are of its "
+            "paired change from the baseline. The line is the best score at each bias."
+        )
+        return [Panel("frontier", caption, 4.2, partial(search_plot.draw, result=result))]
     found = _of_audit(result) if isinstance(result, Audit) else [_numbers(result)]
     if isinstance(result, OverDraws):
         caption = "What the data leave in doubt, if the model is right."

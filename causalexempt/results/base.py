@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass, field, fields, is_dataclass
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +15,11 @@ from causalexempt.results.uncertainty import Uncertainty
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
+
+
+def detail(**options: Any) -> Any:
+    """A field that the report and the frames are made from, and ``to_dict`` leaves out."""
+    return field(metadata={"detail": True}, **options)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -126,7 +131,7 @@ class Result:
 
 def _plain(value: Any) -> Any:
     if is_dataclass(value):
-        public = (field.name for field in fields(value) if not field.name.startswith("_"))
+        public = (own.name for own in fields(value) if own.name[0] != "_" and not own.metadata)
         return {name: _plain(getattr(value, name)) for name in public}
     if hasattr(value, "_asdict"):
         return _plain(value._asdict())

@@ -1,6 +1,6 @@
 """A file's rows in their order, typed as for any other table, with gaps left as gaps."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -26,7 +26,8 @@ class DataFile:
         self, columns: Collection[str], counts: str | None, limit: int
     ) -> tuple[pd.DataFrame, list[str]]:
         """These columns and ``counts``, and a note of all that was left out, merged or doubtful."""
-        wanted = dict.fromkeys(columns, "MODEL") | ({} if counts is None else {counts: "counts"})
+        named = columns if isinstance(columns, Mapping) else dict.fromkeys(columns, "MODEL")
+        wanted = {**named} | ({} if counts is None else {counts: "counts"})
 
         def listing(source: Any, at: dict[str, int]) -> Any:
             return source.listing(list(at.values()), limit)
@@ -37,6 +38,17 @@ class DataFile:
         if counts is not None:
             typed[counts] = frequencies(table.columns[counts], table.tally.rows)
         return pd.DataFrame(typed), table.notes
+
+
+def stacked(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """Files' rows as one table. Words are categoricals, and whole numbers are integers."""
+    table = pd.concat(frames, ignore_index=True)
+    for name, column in table.items():
+        if column.dtype.kind == "f" and (column % 1 == 0).all():
+            table[name] = column.astype(np.int64)
+        elif column.dtype.kind == "O":
+            table[name] = column.astype("category")
+    return table
 
 
 def _plain(column: Column) -> pd.Series:

@@ -20,6 +20,7 @@ from causalexempt.predictors.modules import as_numbers, evaluating
 from causalexempt.results.estimate import Estimate
 from causalexempt.scm.api import SCM, model_of, scm_of
 from causalexempt.scm.twins import population
+from causalexempt.training import gaussian
 from causalexempt.training.twins import simulate
 
 if TYPE_CHECKING:
@@ -34,7 +35,8 @@ class CounterfactualPenalty(nn.Module):
     """A smooth upper bound on M*_NE of the decision ``network(features) > 0``, in nats.
 
     It simulates people and their twins once. Each call takes the next batch of them, so it needs
-    neither the training rows nor their groups.
+    neither the training rows nor their groups. With a logit for each class, the decision is the
+    largest.
 
     Parameters
     ----------
@@ -82,13 +84,37 @@ class CounterfactualPenalty(nn.Module):
     def forward(self, network: Network) -> Tensor:
         """``network`` maps a batch of inputs to logits. Dropout is off while it does."""
         bounds = []
+        for inputs, weights in self._next_batches():
+            logits = _outputs(network, inputs) / self.temperature
+            chances = logits.sigmoid() if logits.shape[-1] == 1 else logits.softmax(-1)
+            bounds.append(_bound(chances, weights))
+        return torch.stack(bounds).min()
+
+    def of_amount(self, network: Network) -> Tensor:
+        """The penalty for a network that predicts an amount: -1/2 log(1 - rho^2).
+
+        rho^2 is the share of the amount's variance that lies between a person's twins. It is 0
+        just when they get the same amount, and then M*_NE is 0. It is no bound otherwise.
+        """
+        found = []
+        for inputs, weights in self._next_batches():
+            amounts = _outputs(network, inputs)
+            if amounts.shape[-1] != 1:
+                raise CausalExemptError("The network must return one amount for each row.")
+            means = (amounts[..., 0].mean(1) * weights).sum(1)
+            apart = (amounts[..., 0] - means[:, None, None]).square().mean(1)
+            found.append((apart * weights).sum(1).mean() / (means.var() + gaussian.FLOOR))
+        return torch.stack(found).min().log1p() / 2
+
+    def _next_batches(self) -> list[tuple[Tensor, Tensor]]:
+        """Of each kind of twin, some people's inputs and weights."""
+        batches = []
         for kind in self._kinds:
             start = self._calls % max(len(kind.weights) // self._people, 1) * self._people
             people = slice(start, start + self._people)
-            chances = torch.sigmoid(_logits(network, kind.inputs[people]) / self.temperature)
-            bounds.append(_bound(chances, kind.weights[people]))
+            batches.append((kind.inputs[people], kind.weights[people]))
         self._calls += self.training
-        return torch.stack(bounds).min()
+        return batches
 
     @torch.no_grad()
     def bound(self, network: Network) -> Estimate:
@@ -96,7 +122,7 @@ class CounterfactualPenalty(nn.Module):
         found = []
         for kind in self._kinds:
             parts = zip(kind.inputs.chunk(REPLICATES), kind.weights.chunk(REPLICATES), strict=True)
-            nats = [float(_bound((_logits(network, x) > 0).to(w), w)) for x, w in parts]
+            nats = [float(_bound(_decisions(_outputs(network, x)).to(w), w)) for x, w in parts]
             found.append(Replicates(np.array(nats) / math.log(2), slack=1 / len(kind.weights)))
         least = min(found, key=lambda replicates: replicates.mean)
         return Estimate(value=least.mean, method="sampled", _uncertainty={"value": least.spread})
@@ -119,7 +145,18 @@ class _Kind(nn.Module):
         self.to(torch.get_default_dtype())
 
 
-def _bound(decisions: Tensor, weights: Tensor) -> Tensor:
+def _decisions(logits: Tensor) -> Tensor:
+    classes = logits.shape[-1]
+    return logits > 0 if classes == 1 else nn.functional.one_hot(logits.argmax(-1), classes)
+
+
+def _bound(chances: Tensor, weights: Tensor) -> Tensor:
+    """Any K - 1 indicators settle the class, so their entropies together bound that of Y."""
+    each = torch.stack([_binary_bound(own, weights) for own in chances.unbind(-1)])
+    return each[0] if len(each) == 1 else each.sum() - each.max()
+
+
+def _binary_bound(decisions: Tensor, weights: Tensor) -> Tensor:
     """H(Y | what twins share) is at most the entropy across groups, plus that within them."""
     chance = (decisions * weights[:, None]).sum(2).clamp(0, 1)
     # The entropy's slope is infinite at 0 and 1.
@@ -132,15 +169,17 @@ def _bound(decisions: Tensor, weights: Tensor) -> Tensor:
     return across + math.log(2) * (2 * apart).clamp(min=1e-12) ** (1 / math.log(4))
 
 
-def _logits(network: Network, inputs: Tensor) -> Tensor:
+def _outputs(network: Network, inputs: Tensor) -> Tensor:
+    """By person, draw, group and output."""
     rows = inputs.flatten(0, 2)
     with evaluating(network):
         logits = network(rows)
-    if logits.numel() != len(rows):
+    if logits.shape[:1] != rows.shape[:1] or logits.ndim > 2:
         raise CausalExemptError(
-            f"The network must return one logit for each row, not the shape {tuple(logits.shape)}."
+            "The network must return one logit for each row, or one for each row and class, not "
+            f"the shape {tuple(logits.shape)}."
         )
-    return logits.reshape(inputs.shape[:3])
+    return logits.reshape(*inputs.shape[:3], -1)
 
 
 def _nobody(frame: pd.DataFrame) -> np.ndarray:

@@ -4,11 +4,23 @@
 groups is the squared correlation rho^2 for two groups, and takes its place for more.
 """
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
 # Scores that vary by less than the root of this count as constant, which keeps gradients finite.
-_FLOOR = 1e-9
+FLOOR = 1e-9
+
+
+def over_classes(measure: Callable[..., Tensor], scores: Tensor, *given: Tensor) -> Tensor:
+    """The measure of one score. For K probabilities that add to 1, K - 1 times their mean measure.
+
+    So two classes give the same from one column or from both.
+    """
+    if scores.ndim == 1:
+        return measure(scores, *given)
+    return torch.stack([measure(own, *given) for own in scores.T]).mean() * (scores.shape[1] - 1)
 
 
 def conditional_information(scores: Tensor, groups: Tensor, strata: Tensor) -> Tensor:
@@ -27,7 +39,7 @@ def conditional_information(scores: Tensor, groups: Tensor, strata: Tensor) -> T
     within = _sums((scores - means.detach().view(-1)[cells]).square(), strata, depth)
     between = (counts * (means - centres.detach()).square()).sum(1)
     shares = sizes * (sizes > (counts > 0).sum(1)) / (2 * len(scores))
-    return shares @ torch.log1p(between / (within + _FLOOR * sizes.clamp(min=1)))
+    return shares @ torch.log1p(between / (within + FLOOR * sizes.clamp(min=1)))
 
 
 def information(scores: Tensor, groups: Tensor) -> Tensor:
@@ -44,10 +56,10 @@ def unique_information(scores: Tensor, groups: Tensor, critical: Tensor) -> Tens
     means = _group_means(scores, groups)
     with torch.no_grad():
         centred = critical - critical.mean(0)
-        centred = centred / centred.norm(dim=0).clamp(min=_FLOOR)
+        centred = centred / centred.norm(dim=0).clamp(min=FLOOR)
         projection = centred @ torch.linalg.pinv(centred.T @ centred, hermitian=True, rtol=1e-5)
     contrast = means - means.mean()
-    revealed = (contrast @ projection) @ (contrast @ centred) / (contrast @ contrast + _FLOOR**2)
+    revealed = (contrast @ projection) @ (contrast @ centred) / (contrast @ contrast + FLOOR**2)
     return (_information(scores, means) + torch.log1p(-revealed.clamp(max=1 - 1e-6)) / 2).relu()
 
 
@@ -60,7 +72,7 @@ def _group_means(scores: Tensor, groups: Tensor) -> Tensor:
 
 def _information(scores: Tensor, means: Tensor) -> Tensor:
     between, within = means - means.detach().mean(), scores - means.detach()
-    return torch.log1p(between @ between / (within @ within + _FLOOR * len(scores))) / 2
+    return torch.log1p(between @ between / (within @ within + FLOOR * len(scores))) / 2
 
 
 def _sums(values: Tensor, codes: Tensor, count: int) -> Tensor:

@@ -18,6 +18,7 @@ from causalexempt.errors import CausalExemptError, check_whole
 from causalexempt.progress import progress
 from causalexempt.scm.isolation import borrowed_generators
 from causalexempt.training.objectives import Objective
+from causalexempt.training.targets import Target
 
 # A penalty comes in over this stretch of training. A correlation ignores scale, so from the start
 # it would hold the network to its random first direction. And of the counterfactual penalty's two
@@ -62,7 +63,7 @@ def one_thread() -> Iterator[None]:
         torch.set_num_threads(before)
 
 
-def build_network(network: Any, dropout: float, width: int) -> nn.Module:
+def build_network(network: Any, dropout: float, width: int, outputs: int) -> nn.Module:
     """From hidden layers' sizes, a module to copy, or a function of the number of inputs."""
     if isinstance(network, nn.Module):
         return copy.deepcopy(network)
@@ -76,25 +77,27 @@ def build_network(network: Any, dropout: float, width: int) -> nn.Module:
     for before, after in pairwise(sizes):
         layers += [nn.Linear(before, after, dtype=torch.float32), nn.ReLU()]
         layers += [nn.Dropout(dropout)] if dropout else []
-    return nn.Sequential(*layers, nn.Linear(sizes[-1], 1, dtype=torch.float32))
+    return nn.Sequential(*layers, nn.Linear(sizes[-1], outputs, dtype=torch.float32))
 
 
-def check_network(network: nn.Module, inputs: Tensor) -> None:
+def check_network(network: nn.Module, inputs: Tensor, outputs: int) -> None:
     try:
-        logits = network.eval()(inputs[:2])
+        logits = network.eval()(inputs[[0, -1]])
     except RuntimeError as error:
         raise CausalExemptError(
             f"network fails on the {inputs.shape[1]} encoded columns: {error}"
         ) from error
-    if (shape := tuple(getattr(logits, "shape", ()))) not in ((2,), (2, 1)):
-        raise CausalExemptError(f"network must return one logit a row, and gave {shape} for two.")
+    shape = tuple(getattr(logits, "shape", ()))
+    if shape != (2, outputs) and (shape, outputs) != ((2,), 1):
+        wanted = "one logit" if outputs == 1 else f"{outputs} logits, one for each class,"
+        raise CausalExemptError(f"network must return {wanted} a row, and gave {shape} for two.")
     step = logits.grad_fn
     while step is not None and _RESHAPING.match(step.name()):
         step = step.next_functions[0][0]
     if step is not None and (found := _ONE_SIGNED.match(step.name())):
         raise CausalExemptError(
-            f"network ends in {found[1]}, whose output has one sign, so everyone would get the "
-            "same decision. It must return a logit: leave out that last step."
+            f"network ends in {found[1]}, whose output has one sign. It must return a logit or a "
+            "standardised number: leave out that last step."
         )
 
 
@@ -102,14 +105,14 @@ def train(
     network: nn.Module,
     optimizer: torch.optim.Optimizer,
     inputs: Tensor,
-    labels: Tensor,
+    target: Target,
     *,
     objective: Objective | None,
     strength: float,
     epochs: int,
     batch_size: int,
 ) -> list[float]:
-    """Minimise cross-entropy plus the penalty. Return the mean loss of each epoch."""
+    """Minimise the target's loss plus the penalty. Return the mean loss of each epoch."""
     batches = max(round(len(inputs) / batch_size), 1)
     steps, losses = epochs * batches, []
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
@@ -119,8 +122,8 @@ def train(
             total = inputs.new_zeros(())
             # Batches of equal size, since a correlation in a small remainder is mostly chance.
             for rows in torch.randperm(len(inputs)).to(inputs.device).tensor_split(batches):
-                logits = network(inputs[rows]).reshape(-1)
-                loss = nn.functional.binary_cross_entropy_with_logits(logits, labels[rows])
+                logits = network(inputs[rows]).reshape(len(rows), -1).squeeze(1)
+                loss = target.loss(logits, target.labels[rows])
                 done = schedule.last_epoch / steps
                 if objective is not None and done > _RAMP[0]:
                     weight = float(np.interp(done, _RAMP, (0, 1)))

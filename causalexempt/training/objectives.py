@@ -19,6 +19,7 @@ from causalexempt.training import gaussian
 from causalexempt.training.counterfactual import CounterfactualPenalty
 from causalexempt.training.inputs import Encoder, positions
 from causalexempt.training.penalties import binned
+from causalexempt.training.targets import Target
 
 PENALTIES = ("mi", "unique", "cmi", "eo", "counterfactual")
 
@@ -37,7 +38,7 @@ class Table:
     frame: pd.DataFrame
     encoder: Encoder
     inputs: Tensor
-    labels: Tensor
+    target: Target
     groups: Tensor | None
     critical: list[int]
     also_given: list[int]
@@ -49,18 +50,26 @@ def observational(name: str, table: Table, bins: Any, batch_size: int, seed: int
         raise CausalExemptError(
             f"penalty={name!r} needs each person's group: fit(X, y, sensitive_features=...)."
         )
-    given = [*table.critical, *table.also_given * (name == "cmi")]
-    if name == "mi" or (name != "eo" and not given):
-        return lambda _, logits, rows, done: gaussian.information(logits.sigmoid(), groups[rows])
-    measure: Callable[[Tensor, Tensor, Tensor], Tensor]
-    if name == "unique":
-        measure, beside = gaussian.unique_information, table.inputs[:, table.encoder.outputs(given)]
+    given = [*table.critical, *table.also_given] if name == "cmi" else table.critical
+    measure: Callable[..., Tensor]
+    if name == "eo":
+        labels = table.target.labels
+        strata = binned(labels, _MOST_BINS) if table.target.is_amount else labels.long()
+        measure, beside = gaussian.conditional_information, [groups, strata]
+    elif name == "mi" or not given:
+        measure, beside = gaussian.information, [groups]
+    elif name == "unique":
+        critical = table.inputs[:, table.encoder.outputs(given)]
+        measure, beside = gaussian.unique_information, [groups, critical]
     else:
-        measure = gaussian.conditional_information
-        beside = (
-            table.labels.long() if name == "eo" else _strata(table, given, bins, batch_size, seed)
-        )
-    return lambda _, logits, rows, done: measure(logits.sigmoid(), groups[rows], beside[rows])
+        strata = _strata(table, given, bins, batch_size, seed)
+        measure, beside = gaussian.conditional_information, [groups, strata]
+
+    def objective(network: nn.Module, logits: Tensor, rows: Tensor, done: float) -> Tensor:
+        scores = table.target.scores(logits)
+        return gaussian.over_classes(measure, scores, *(own[rows] for own in beside))
+
+    return objective
 
 
 def counterfactual(scm: Any, table: Table, batch_size: int, seed: int) -> Objective:
@@ -80,7 +89,7 @@ def counterfactual(scm: Any, table: Table, batch_size: int, seed: int) -> Object
 
     def objective(network: nn.Module, logits: Tensor, rows: Tensor, done: float) -> Tensor:
         penalty.temperature = _COLDEST**done
-        return penalty(network)
+        return penalty.of_amount(network) if table.target.is_amount else penalty(network)
 
     return objective
 
@@ -123,7 +132,7 @@ def _warn_if_unlike(penalty: CounterfactualPenalty, table: Table, names: Sequenc
     if unlike := [name for at, name in enumerate(names) if odd & {*table.encoder.outputs([at])}]:
         warn(
             f"The SCM's people differ from the rows of X in {quoted(unlike)}, so their twins may "
-            "say little of this classifier. Give X in the SCM's own units, with no scaler before."
+            "say little of this network. Give X in the SCM's own units, with no scaler before."
         )
 
 

@@ -1,8 +1,8 @@
 """The five penalties of the paper's section VII as torch modules. Each returns nats.
 
-``scores`` are the model's probabilities, ``(n,)`` or ``(n, 1)``. ``groups`` holds a code for each
-person's group, or a column of codes for each protected attribute. Features are ``(n,)`` or
-``(n, d)``.
+``scores`` are the model's probabilities or amounts, ``(n,)`` or ``(n, 1)``, or ``(n, K)`` for the
+probabilities of K classes. ``groups`` holds a code for each person's group, or a column of codes
+for each protected attribute. Features are ``(n,)`` or ``(n, d)``.
 """
 
 from collections.abc import Sequence
@@ -27,7 +27,9 @@ class MIPenalty(nn.Module):
 
     def forward(self, scores: Tensor, groups: Tensor) -> Tensor:
         scores = _scores(scores)
-        return gaussian.information(scores, _levels(_table(groups, "groups", scores)))
+        return gaussian.over_classes(
+            gaussian.information, scores, _levels(_table(groups, "groups", scores))
+        )
 
 
 class UniquePenalty(nn.Module):
@@ -36,18 +38,23 @@ class UniquePenalty(nn.Module):
     def forward(self, scores: Tensor, groups: Tensor, critical: Tensor) -> Tensor:
         scores = _scores(scores)
         codes = _levels(_table(groups, "groups", scores))
-        return gaussian.unique_information(
-            scores, codes, _table(critical, "critical", scores).to(scores.dtype)
+        return gaussian.over_classes(
+            gaussian.unique_information,
+            scores,
+            codes,
+            _table(critical, "critical", scores).to(scores.dtype),
         )
 
 
 class EqualizedOddsPenalty(nn.Module):
-    """I(Z; Y | label), over each value of the true label."""
+    """I(Z; Y | label), over each value of the true label. Cut amounts into bands first."""
 
     def forward(self, scores: Tensor, groups: Tensor, labels: Tensor) -> Tensor:
         scores = _scores(scores)
         codes, strata = _table(groups, "groups", scores), _table(labels, "labels", scores)
-        return gaussian.conditional_information(scores, _levels(codes), _levels(strata))
+        return gaussian.over_classes(
+            gaussian.conditional_information, scores, _levels(codes), _levels(strata)
+        )
 
 
 class _Binned(nn.Module):
@@ -63,9 +70,11 @@ class _Binned(nn.Module):
         scores = _scores(scores)
         tables = [_table(values, name, scores) for name, values in features.items()]
         columns = [self._binned(column) for table in tables for column in table.T]
-        strata = _levels(torch.stack([torch.zeros_like(scores, dtype=torch.long), *columns], 1))
+        strata = _levels(
+            torch.stack([scores.new_zeros(len(scores), dtype=torch.long), *columns], 1)
+        )
         codes = _levels(_table(groups, "groups", scores))
-        return gaussian.conditional_information(scores, codes, strata)
+        return gaussian.over_classes(gaussian.conditional_information, scores, codes, strata)
 
     def _binned(self, column: Tensor) -> Tensor:
         column = column.contiguous()
@@ -108,13 +117,18 @@ def binned(column: Tensor, bins: int) -> Tensor:
 
 def _scores(scores: Tensor) -> Tensor:
     if not isinstance(scores, Tensor) or not scores.is_floating_point():
-        raise CausalExemptError("scores must be a tensor of the model's probabilities.")
-    if scores.shape[1:] not in ((), (1,)) or not scores.ndim or not len(scores):
+        raise CausalExemptError("scores must be a tensor of the model's probabilities or amounts.")
+    if scores.ndim not in (1, 2) or not scores.numel():
         raise CausalExemptError(
-            f"scores must hold one number for each person, not the shape {tuple(scores.shape)}."
+            "scores must hold one number for each person, or one for each person and class, not "
+            f"the shape {tuple(scores.shape)}."
         )
     # Half precision cannot count a batch.
-    return scores.reshape(-1).to(torch.promote_types(scores.dtype, torch.float32))
+    return (
+        scores.reshape(len(scores), -1)
+        .squeeze(1)
+        .to(torch.promote_types(scores.dtype, torch.float32))
+    )
 
 
 def _table(values: Tensor, name: str, scores: Tensor) -> Tensor:

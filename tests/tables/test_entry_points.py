@@ -12,8 +12,9 @@ import causalexempt as ce
 from causalexempt.inference.graphs.planning import plan
 from causalexempt.inference.observations import read_observations
 from causalexempt.scm.api import model_of
+from causalexempt.tables.aligned import group_codes
 from causalexempt.tables.cells import read_cells
-from causalexempt.training.inputs import Encoder, group_codes
+from causalexempt.training.inputs import Encoder
 
 pytestmark = pytest.mark.filterwarnings("ignore::causalexempt.CausalExemptWarning")
 

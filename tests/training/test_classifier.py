@@ -186,3 +186,25 @@ def test_bad_input_is_refused_before_training(settings, data, message):
     model = quick(**{"penalty": "mi", "epochs": 10**6} | settings)
     with pytest.raises(ce.CausalExemptError, match=message):
         model.fit(**{"X": X, "y": Y, "sensitive_features": Z} | data)
+
+
+def test_scikit_learns_checks_of_the_regressor():
+    model = ce.FairRegressor(network=(), epochs=30, learning_rate=0.3, random_state=0)
+    assert sum(own["status"] == "passed" for own in check_estimator(model, on_skip=None)) > 45
+
+
+@pytest.mark.parametrize("penalty", ["cmi", "counterfactual"])
+def test_amounts_and_several_classes_lose_their_proxy(penalty):
+    # x2 carries the group beyond x1, and x3 is noise that the label also follows.
+    amounts = X.sum(axis=1)
+    settings = {"critical": "x1", "scm": scenario1.scm, "epochs": 25, "random_state": 0}
+    for kind, y in {
+        ce.FairRegressor: amounts,
+        ce.FairClassifier: np.digitize(amounts, [0, 2]),
+    }.items():
+        plain, fair = (kind(penalty, strength, **settings).fit(X, y, Z) for strength in (0, 30))
+        before, after = (
+            (own.predict(X.assign(x2=X["x2"] + 1)) - own.predict(X)).mean() for own in (plain, fair)
+        )
+        assert abs(after) < 0.25 * before
+        assert len(set(fair.predict(X))) > 2

@@ -72,3 +72,16 @@ def test_the_gradient_and_dropout():
     network = torch.nn.Sequential(torch.nn.Dropout(0.5), torch.nn.AdaptiveAvgPool1d(1))
     assert penalty(network) == penalty(lambda x: x.mean(1))
     assert network.training
+
+
+def test_three_classes_and_an_amount():
+    def program():
+        z = pyro.sample("z", dist.Bernoulli(0.5))
+        pyro.deterministic("x", z + 2 * pyro.sample("u", dist.Bernoulli(0.5)))
+
+    penalty = CounterfactualPenalty(ce.SCM(program, protected="z"), features="x", critical=())
+    # Classes 0, 1, 1, 2: each person's twins always differ, which is 1 bit.
+    three = penalty.bound(lambda x: -((x - 1.5 * torch.arange(3)) ** 2))
+    assert three.value == pytest.approx(1, abs=1e-3)
+    # A variance of 1/4 between twins, beside 1 between people.
+    assert float(penalty.of_amount(lambda x: x)) == pytest.approx(np.log(1.25) / 2, rel=0.02)

@@ -115,7 +115,7 @@ def test_gradients_stay_finite(name, case):
     ("call", "message"),
     [
         (lambda s: MIPenalty()(s, torch.zeros(3)), "groups must be a tensor with a row for each"),
-        (lambda s: MIPenalty()(s.expand(2, 4), s), r"not the shape \(2, 4\)"),
+        (lambda s: MIPenalty()(s.expand(4, 2, 4), s), r"not the shape \(4, 2, 4\)"),
         (lambda s: UniquePenalty()(s, s, s / 0), "critical holds NaN"),
         (lambda s: CMIPenalty(1), "bins must be a whole number from 2"),
     ],
@@ -123,3 +123,10 @@ def test_gradients_stay_finite(name, case):
 def test_bad_input(call, message):
     with pytest.raises(ce.CausalExemptError, match=message):
         call(torch.ones(4))
+
+
+@pytest.mark.parametrize("name", LOSSES)
+def test_two_classes_give_the_same_from_one_column_or_both(name):
+    scores, *rest = map(torch.tensor, people())
+    both = torch.stack([1 - scores, scores], 1)
+    assert float(LOSSES[name](both, *rest)) == pytest.approx(float(LOSSES[name](scores, *rest)))

@@ -1,0 +1,112 @@
+"""Each model's figures on the held-out people, paired with the baseline's."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from causalexempt.alternatives.bits import Auditor
+from causalexempt.alternatives.gaps import Contrasts, GapEstimator
+from causalexempt.alternatives.recipes import Recipe
+from causalexempt.alternatives.trials import HeldOut, OutOfFold
+from causalexempt.observational.comparison import paired_changes
+from causalexempt.observational.findings import resolution
+from causalexempt.observational.gaps import Comparison
+from causalexempt.observational.outcomes import Outcome
+from causalexempt.observational.sample import Linear
+from causalexempt.parallel import each
+from causalexempt.progress import progress
+from causalexempt.results.frontier import Candidate, Choice, SizeChange
+from causalexempt.results.groups import group_name
+from causalexempt.results.uncertainty import Wald
+
+
+@dataclass(frozen=True)
+class _Gaps:
+    """One model's. ``named`` is the gap that the training folds found largest, as a size."""
+
+    outcome: Outcome
+    comparisons: dict[int, Comparison]
+    ranked: dict[int, Linear]
+    named: Linear | None
+
+
+def judged(
+    held_out: Mapping[Recipe, HeldOut],
+    on_folds: Mapping[Recipe, OutOfFold],
+    contrasts: Contrasts | None,
+    groups: Sequence[int],
+    reporting: GapEstimator,
+    auditor: Auditor,
+    n_jobs: int | None,
+) -> Iterator[Candidate]:
+    """Each against the first, by the gaps of ``groups``. With ``contrasts``, the folds choose."""
+    study, first = reporting.study, next(iter(held_out.values()))
+    outcomes = [auditor.problem.outcomes(own.predictions) for own in held_out.values()]
+    # The first is measured here, so that workers are sent the propensities ready made.
+    measured = [reporting.comparisons(outcomes[0])]
+    with progress("Measuring gaps", len(outcomes) - 1) as advance:
+        for found in each(reporting.comparisons, outcomes[1:], n_jobs):
+            measured.append(found)
+            advance(1)
+
+    before = None
+    for (recipe, own), values, found in zip(held_out.items(), outcomes, measured, strict=True):
+        ranked = {
+            group: reporting.over_everyone(group, found[group].unexplained)
+            for group in groups
+            if group in found and np.isfinite(found[group].unexplained.value)
+        }
+        choice, named = None, None
+        if contrasts is not None:
+            folds = on_folds[recipe]
+            sizes, errors = np.abs(contrasts.gaps(folds.outcomes)), contrasts.errors(folds.outcomes)
+            choice = Choice(folds.score, float(sizes.max()), float(errors[sizes.argmax()]))
+            group, sign = contrasts.clearest(folds.outcomes)
+            named = ranked[group] * sign
+        gaps = _Gaps(replace(reporting.label, values=values), found, ranked, named)
+        before, accuracy, change = before or gaps, None, None
+        if own.accuracy is not None and first.accuracy is not None:
+            accuracy, change = own.accuracy.wald(), (own.accuracy - first.accuracy).wald()
+        yield Candidate(
+            name=recipe.name,
+            penalty=recipe.penalty,
+            strength=float(recipe.strength),
+            model=own.model,
+            features=recipe.features,
+            dropped=recipe.dropped,
+            selected=None
+            if accuracy is None
+            else float(np.average(values, weights=study.sample.mass)),
+            score_estimate=own.score.wald(),
+            score_change=(own.score - first.score).wald(),
+            accuracy_estimate=accuracy,
+            accuracy_change=change,
+            changes=paired_changes(
+                study, (before.outcome, gaps.outcome), (before.comparisons, found)
+            ),
+            ranked=tuple(group_name(study.groups[group]) for group in ranked),
+            size_change=_size_change(before, gaps, resolution(values)),
+            choice=choice,
+            protected=study.roles.protected,
+            auditor=own.audit or partial(auditor, recipe, own.model, own.predictions),
+        )
+
+
+def _size_change(before: _Gaps, after: _Gaps, least_error: float) -> SizeChange | None:
+    """The change in the largest absolute gap, by the intersection-union test (Berger, 1982).
+
+    Any one signed gap is at most the largest, so one that was named beforehand bounds it below.
+    """
+    if before.named is None or after.named is None:
+        return None
+    if before is after:
+        return SizeChange(0.0, *[(Wald(0.0, 0.0, 1.0),)] * 2)
+
+    def beyond(own: _Gaps, named: Linear) -> tuple[Wald, ...]:
+        signed = (gap * sign for gap in own.ranked.values() for sign in (1.0, -1.0))
+        return tuple((gap - named).wald(like=gap, resolution=least_error) for gap in signed)
+
+    first, second = (max(abs(gap.value) for gap in own.ranked.values()) for own in (before, after))
+    return SizeChange(second - first, beyond(after, before.named), beyond(before, after.named))

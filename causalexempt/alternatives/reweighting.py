@@ -1,0 +1,56 @@
+"""The Lagrange multipliers at which a reweighted model has no unexplained gap.
+
+A model that maximises its accuracy plus ``multipliers @ gaps`` is fitted to weighted labels, as in
+the reduction of Agarwal et al. (2018). The gaps are the gradient of that convex dual, so BFGS finds
+their root.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from causalexempt.alternatives.gaps import Contrasts
+
+#: Each trial trains a model on every fold.
+MOST_TRIALS = 6
+#: A step is at most this many times as long as the way so far, since a flat slope may be chance.
+_TRUST = 8
+
+
+def zeroing_multipliers(
+    contrasts: Contrasts, start: np.ndarray, outcomes_at: Callable[[np.ndarray], np.ndarray | None]
+) -> np.ndarray | None:
+    """``outcomes_at`` gives a model's out-of-fold outcomes, which are ``start`` at 0, or None."""
+    errors = np.maximum(contrasts.errors(start), np.finfo(float).tiny ** 0.25)
+    point, gaps = np.zeros(len(errors)), contrasts.gaps(start)
+    # The slope if the features told each person's group. They tell less, so the step falls short.
+    slope = contrasts.loadings @ (contrasts.study.sample.mass * contrasts.residuals).T
+    tried: list[tuple[float, np.ndarray]] = []
+    for _ in range(MOST_TRIALS):
+        step = -np.linalg.lstsq(slope, gaps)[0]
+        if (length := np.linalg.norm(step)) > (reach := _TRUST * np.linalg.norm(point)) > 0:
+            step *= reach / length
+        point, before = point + step, gaps
+        if (outcomes := outcomes_at(point)) is None:
+            break
+        gaps = contrasts.gaps(outcomes)
+        tried.append((float(np.abs(gaps / errors).max()), point))
+        if tried[-1][0] < 1 / 2:
+            break
+        slope = _updated(slope, step, gaps - before, rescale=len(tried) == 1)
+    return min(tried, key=lambda trial: trial[0])[1] if tried else None
+
+
+def _updated(slope: np.ndarray, step: np.ndarray, rise: np.ndarray, rescale: bool) -> np.ndarray:
+    """The BFGS update, with the first slope rescaled (Nocedal and Wright, 2006, section 6.1)."""
+    expected = slope @ step
+    if step @ rise <= 0:
+        return slope / 2
+    if rescale:
+        factor = (step @ rise) / (step @ expected)
+        slope, expected = factor * slope, factor * expected
+    return (
+        slope
+        - np.outer(expected, expected) / (step @ expected)
+        + np.outer(rise, rise) / (step @ rise)
+    )

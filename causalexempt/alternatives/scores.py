@@ -1,0 +1,114 @@
+"""Any scikit-learn scorer, with an error that pairs two models on the same people."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+from sklearn.metrics import get_scorer, get_scorer_names
+from sklearn.utils import get_tags
+
+from causalexempt.alternatives.problem import Problem
+from causalexempt.errors import CausalExemptError, check_known
+from causalexempt.predictors.trained import METHODS
+from causalexempt.results.uncertainty import Wald
+
+#: The jackknife leaves out one of this many blocks of people at a time.
+BLOCKS = 40
+
+
+@dataclass(frozen=True)
+class Score:
+    """``terms`` are independent parts of its error: one for each person, or for each block."""
+
+    value: float
+    terms: np.ndarray
+
+    def __sub__(self, other: Score) -> Score:
+        return Score(self.value - other.value, self.terms - other.terms)
+
+    def wald(self) -> Wald:
+        return Wald(self.value, float(np.linalg.norm(self.terms)), len(self.terms) - 1)
+
+
+def accuracy(right: np.ndarray, weights: np.ndarray | None) -> Score:
+    shares = np.full(len(right), 1 / len(right)) if weights is None else weights / weights.sum()
+    value = float(np.average(right, weights=weights))
+    return Score(value, shares * (right - value))
+
+
+@dataclass(frozen=True)
+class Scorer:
+    name: str
+    function: Callable[..., float]
+    #: Whether 1 is perfect and 0 is poor, so that 0.01 is a small loss.
+    bounded: bool
+
+    @classmethod
+    def of(cls, scoring: Any, is_amount: bool) -> Scorer:
+        if scoring is None:
+            scoring = "r2" if is_amount else "accuracy"
+        if isinstance(scoring, str):
+            check_known([scoring], get_scorer_names(), kind="scorer", argument="scoring")
+            return cls(scoring, get_scorer(scoring), not scoring.startswith("neg_"))
+        if not callable(scoring) or (
+            getattr(scoring, "__module__", "").startswith("sklearn.metrics")
+            and inspect.isfunction(scoring)
+        ):
+            raise CausalExemptError(
+                "scoring takes a name such as 'roc_auc', or a function of (model, X, y). Wrap a "
+                "metric of (y, predictions) in sklearn.metrics.make_scorer."
+            )
+        name = getattr(getattr(scoring, "_score_func", scoring), "__name__", "score")
+        return cls(name if name.isidentifier() else "score", scoring, False)
+
+    def value(self, model: Any, inputs: Any, problem: Problem, rows: np.ndarray) -> float:
+        weights = problem.weights_of(rows)
+        more = {} if weights is None else {"sample_weight": weights}
+        if not np.isfinite(found := float(self.function(model, inputs, problem.y[rows], **more))):
+            raise CausalExemptError(f"Its {self.name} is {found}.")
+        return found
+
+    def score(self, model: Any, inputs: Any, problem: Problem) -> Score:
+        """On the held-out people, by the delete-a-group jackknife (Kott, 2001)."""
+        rows, count = problem.test, min(BLOCKS, len(problem.test))
+        block = np.random.default_rng(problem.seed).permutation(len(rows)) % count
+        replay = _Replay(model, inputs)
+        left_out = np.array(
+            [
+                self.value(replay, replay.narrowed(block != at), problem, rows[block != at])
+                for at in range(count)
+            ]
+        )
+        terms = (left_out.mean() - left_out) * np.sqrt(1 - 1 / count)
+        return Score(self.value(model, inputs, problem, rows), terms)
+
+
+class _Replay:
+    """A model that predicts for everyone once, and then answers for some of them from memory."""
+
+    def __init__(self, model: Any, inputs: Any) -> None:
+        self._model, self._inputs = model, inputs
+        self._answers = cache(lambda method: np.asarray(getattr(model, method)(inputs)))
+
+    def narrowed(self, kept: np.ndarray) -> Any:
+        self._kept, self._shown = kept, self._inputs[kept]
+        return self._shown
+
+    def __sklearn_tags__(self) -> Any:
+        return get_tags(self._model)
+
+    def __getattr__(self, name: str) -> Any:
+        own = getattr(self._model, name)
+        if name not in METHODS:
+            return own
+
+        def answer(inputs: Any) -> Any:
+            return self._answers(name)[self._kept] if inputs is self._shown else own(inputs)
+
+        answer.__name__ = name
+        return answer

@@ -1,0 +1,307 @@
+"""A search for a less discriminatory alternative, in words and tables."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from causalexempt.errors import quoted
+from causalexempt.report.gap_text import EXTRAPOLATED, Wording
+from causalexempt.report.layout import Page, Section, Table, describe, listed, notes, paragraph
+from causalexempt.results.data_audit import DataAudit
+from causalexempt.results.frontier import UNEXPLAINED, Candidate, Frontier
+from causalexempt.results.uncertainty import LEVEL, Quantity
+
+
+@dataclass(frozen=True)
+class ScoreWording:
+    """Accuracy is in points, and any other score as it is."""
+
+    name: str
+    decimals: int
+
+    @classmethod
+    def of(cls, result: Frontier) -> ScoreWording:
+        size = abs(result.candidates[0].score) or 1.0
+        decimals = 2 if result.scoring == "accuracy" else max(3 - math.floor(math.log10(size)), 0)
+        return cls(result.scoring, decimals)
+
+    @property
+    def factor(self) -> int:
+        return 100 if self.name == "accuracy" else 1
+
+    def number(self, value: float, sign: str = "") -> str:
+        return f"{round(self.factor * value, self.decimals) + 0.0:{sign},.{self.decimals}f}"
+
+    def level(self, value: float) -> str:
+        return self.number(value) + ("%" if self.name == "accuracy" else "")
+
+    def amount(self, value: float, sign: str = "") -> str:
+        return self.number(value, sign) + (" points" if self.name == "accuracy" else "")
+
+    def span(self, estimate: Quantity) -> str:
+        return " to ".join(self.number(end, "+") for end in estimate.interval(1 - LEVEL))
+
+
+@describe.register
+def _describe(result: Frontier) -> Page:
+    blocks = [block for section in sections(result) for block in section.blocks]
+    wrapped = [block if isinstance(block, Table) else paragraph(block) for block in blocks]
+    return Page(
+        paragraph(title(result)), *map(paragraph, finding(result)), *wrapped, *notes(result)
+    )
+
+
+def title(result: Frontier) -> str:
+    exempting = listed(result.critical) or "nothing"
+    return f"Search for an alternative by {listed(result.protected)}, exempting {exempting}"
+
+
+def wording(result: Frontier) -> Wording:
+    gaps = [own.unexplained for own in result.candidates[0].ranked_gaps]
+    return Wording.of(result.scale, result.protected, result.critical, result.reference, gaps)
+
+
+def verdict(result: Frontier) -> str:
+    return " ".join(finding(result))
+
+
+def finding(result: Frontier) -> list[str]:
+    found = _of_gaps(result) if result.measure == UNEXPLAINED else [_of_bits(result)]
+    return [found[0], *_doubts(result), *found[1:]]
+
+
+def _of_gaps(result: Frontier) -> list[str]:
+    words, scores = wording(result), ScoreWording.of(result)
+    baseline, best, better = result.candidates[0], result.best(), result.better
+    allowed = f"the loss allowed, {scores.amount(result.max_loss)} of {scores.name}"
+    assert baseline.worst is not None
+    start = (
+        f"The baseline's {scores.name} is {scores.level(baseline.score)}. For people with "
+        f"{words.who(baseline.worst.levels)}, its unexplained gap against {words.peers} is "
+        f"{words.with_span(baseline.worst.unexplained)}, in {words.units}."
+    )
+    tried = f"among the {len(result.candidates) - 1} that were tried"
+    if better:
+        head = f"A less discriminatory alternative was found {tried}."
+    elif best is not baseline:
+        head = (
+            "A model with a smaller unexplained gap was found, but its loss of score is not shown "
+            f"to be within {allowed}."
+        )
+    else:
+        head = f"No less discriminatory alternative was found {tried}."
+    found = [f"{head} {start}"]
+    if best is not baseline:
+        said = f"The training folds chose {best.name!r}. {_against_baseline(result, best)}"
+        if better:
+            shown = "is" if best in better else "is not"
+            said += f" That {shown} shown to be within {allowed}."
+        found.append(said)
+    if better and best not in better:
+        found.append(
+            f"Allowing for the number tried, {better[0].name!r} is shown to have a smaller gap "
+            f"within {allowed}. {_against_baseline(result, better[0])}"
+        )
+    if best is baseline and not better:
+        found.append(_why_none(result, allowed))
+    return found
+
+
+def _against_baseline(result: Frontier, one: Candidate) -> str:
+    words, scores = wording(result), ScoreWording.of(result)
+    assert one.worst is not None
+    assert one.size_change is not None
+    gap = "gap" if len(one.ranked) == 1 else f"largest gap, for {words.who(one.worst.levels)},"
+    sentences = [
+        f"On the held-out people its {gap} is {words.with_span(one.worst.unexplained)}, so the "
+        f"size changes by {words.with_span(one.size_change)}."
+    ]
+    first = result.candidates[0].worst
+    change = next(own for own in one.changes if own.first == first)
+    total, size = change.change.value * change.first.size, change.first.size
+    who = f"the {size:,.0f} with {words.who(change.first.levels)}"
+    if result.scale.counted:
+        sentences.append(
+            f"Set against comparable people, about {abs(total):,.0f} "
+            f"{'more' if total > 0 else 'fewer'} of {who} get {result.scale.decision}."
+        )
+    else:
+        sentences.append(f"Over {who}, the gap moves by about {words.number(total, '+')} in all.")
+    sentences.append(
+        f"Its {scores.name} is {scores.level(one.score)}, a change of "
+        f"{scores.amount(one.score_change.value, '+')} ({scores.span(one.score_change)})."
+    )
+    return " ".join(sentences)
+
+
+def _why_none(result: Frontier, allowed: str) -> str:
+    baseline, chosen = result.candidates[0], result.chosen(result.max_loss)
+    if not result.interval(baseline.name)[0] > 0:
+        return "The held-out people do not show that the baseline has a gap to remove."
+    if chosen is None or chosen is baseline:
+        said = f"On the training folds, no candidate had a smaller gap within {allowed}."
+    else:
+        said = (
+            f"The training folds chose {chosen.name!r}, but the held-out people do not confirm "
+            f"that its gap is smaller. {_against_baseline(result, chosen)}"
+        )
+    level = 1 - LEVEL / max(len(result.candidates) - 1, 1)
+    if dearer := [one for one in result.candidates if result.is_less_biased(one, level)]:
+        one = max(dearer, key=lambda one: one.score)
+        said += (
+            f" Of those with a clearly smaller gap, {one.name!r} scores highest. "
+            f"{_against_baseline(result, one)}"
+        )
+    return said
+
+
+def _of_bits(result: Frontier) -> str:
+    scores, first, best = ScoreWording.of(result), result.candidates[0], result.best()
+    least, within = result.frontier[0], f"within {scores.amount(result.max_loss)} of that"
+    sentences = [
+        f"The baseline's {scores.name} is {scores.level(first.score)}, with "
+        f"{result.bias(first):.4f} bits of bias ({result.measure})."
+    ]
+    if best is first:
+        sentences.append(f"No model {within} has clearly less bias.")
+    else:
+        sentences.append(
+            f"The least biased {within} is {best.name}: {scores.level(best.score)}, with "
+            f"{result.bias(best):.4f} bits."
+        )
+        if not result.is_less_biased(best, 1 - LEVEL):
+            sentences.append("Their intervals overlap.")
+    sentences.append(
+        f"The least bias of all is {result.bias(least):.4f} bits, by {least.name}, at "
+        f"{scores.level(least.score)}."
+    )
+    return " ".join(sentences)
+
+
+def _doubts(result: Frontier) -> list[str]:
+    doubts = []
+    for name in result.suspected:
+        doubts.append(
+            f"Do not rely on the scores yet. As given, {name!r} scores clearly higher than its own "
+            "settings fitted to the training people, so it may have seen the held-out people. If "
+            "it has, pass it unfitted (--refit), or name new people in held_out= (--test)."
+        )
+    if (rate := result.selection_rate) is not None:
+        reach = 2 * math.sqrt(rate * (1 - rate) / result.effective_people)
+        if off := [
+            one.name for one in result.candidates if abs((one.selected or 0) - rate) > reach
+        ]:
+            doubts.append(
+                f"Tied scores keep {quoted(off)} from selecting {rate:.1%}, so that "
+                "comparison is not like with like."
+            )
+    gaps = result.candidates[0].ranked_gaps if result.measure == UNEXPLAINED else []
+    if thin := [own.name for own in gaps if own.unmatched > EXTRAPOLATED]:
+        doubts.append(
+            f"Many of {listed(thin)} have nobody comparable, so that is an extrapolation."
+        )
+    return doubts
+
+
+def sections(result: Frontier) -> list[Section]:
+    failed = [f"{name!r} failed: {why}" for name, why in result.failures.items()]
+    found = [Section("What was tried", [_candidates(result), *failed, *_kinds(result)], None)]
+    if result.measure == UNEXPLAINED and (best := result.best()) is not result.candidates[0]:
+        found.append(Section(f"Each group under {best.name!r}", [_groups(result, best)]))
+    rows = [(name, *(f"{count:,}" for count in own)) for name, own in result.sizes.items()]
+    people = Table((", ".join(result.protected), "trained and chosen on", "held out"), rows)
+    return [
+        *found,
+        Section("On which people, and how the choice was made", [people, _method(result)]),
+    ]
+
+
+def _candidates(result: Frontier) -> Table:
+    words, scores = wording(result), ScoreWording.of(result)
+    by_gap, marks = result.measure == UNEXPLAINED, {one: list[str]() for one in result.candidates}
+    for one in result.better:
+        marks[one].append("better")
+    if by_gap and (chosen := result.chosen(result.max_loss)) is not None:
+        marks[chosen].append("chosen")
+    elif not by_gap:
+        for one in result.frontier:
+            marks[one].append("frontier")
+    rows = []
+    for one in result.candidates:
+        change = f"{scores.number(one.score_change.value, '+')} ({scores.span(one.score_change)})"
+        if by_gap and one.worst is not None:
+            bias = words.with_span(one.worst.unexplained)
+        else:
+            bias = "{:.4f} ({:.4f} to {:.4f})".format(result.bias(one), *result.interval(one.name))
+        change = "" if one is result.candidates[0] else change
+        rows.append((one.name, scores.level(one.score), change, bias, ", ".join(marks[one])))
+    gap = "gap" if len(result.candidates[0].ranked) == 1 else "largest gap"
+    return Table(
+        ("model", scores.name, "change (95%)", f"{gap if by_gap else 'bits'} (95%)", ""), rows
+    )
+
+
+def _groups(result: Frontier, best: Candidate) -> Table:
+    words = wording(result)
+    rows = [
+        (
+            own.first.name,
+            words.number(own.first.unexplained.value, "+"),
+            words.with_span(own.second.unexplained),
+            words.with_span(own.change),
+        )
+        for own in best.changes
+    ]
+    return Table(
+        (", ".join(result.protected), "baseline's gap", "its gap (95%)", "change (95%)"), rows
+    )
+
+
+def _kinds(result: Frontier) -> list[str]:
+    kinds = {
+        "refitting": "'refitted' is the baseline's settings, fitted to the training people.",
+        "reweighting": (
+            "A reweighted model is the same estimator, trained on labels that are weighted against "
+            "the gap. 100% is the weighting that came nearest to closing it on the training folds."
+        ),
+        "dropping": (
+            "Features are dropped in order of how much of the baseline's gap they account for. "
+            "Everyone is given the commonest value of each."
+        ),
+    }
+    used = {one.penalty for one in result.candidates}
+    said = " ".join(text for kind, text in kinds.items() if kind in used)
+    return [said] if said else []
+
+
+def _method(result: Frontier) -> str:
+    sentences = [f"Every figure is from the {result.people:,} held-out people."]
+    if result.measure == UNEXPLAINED:
+        sentences.append(
+            "They had no part in the choice: by cross-validation on the others, it is the model "
+            "with the smallest gap among those within the loss allowed. Changes are paired. A "
+            "model is called better if their intervals show a smaller gap and a loss within that "
+            "limit."
+        )
+    else:
+        is_table = isinstance(result.candidates[0].audit, DataAudit)
+        audited = (
+            "their decisions, which cannot show masked bias" if is_table else "the causal model"
+        )
+        sentences = [
+            f"The score is on {result.people:,} held-out people, and bias by an audit of "
+            f"{audited}.",
+            "The best of many looks a little better than it is, so confirm it on new people.",
+        ]
+    if result.selection_rate is not None:
+        sentences.append(
+            f"Each model's threshold, the baseline's too, is set to select "
+            f"{result.selection_rate:.1%} of the held-out people."
+        )
+    if result.given_fitted:
+        sentences.append(
+            "What came fitted is taken not to have seen the held-out people: "
+            f"{quoted(result.given_fitted)}."
+        )
+    return " ".join(sentences)
