@@ -136,7 +136,7 @@ def adult(folder, seeds):
         return 100 * (decisions == y[test]).mean(), 100 * loading @ decisions
 
     def search(seed, rate):
-        start = time.perf_counter()
+        start = time.process_time()
         found = ce.search_alternatives(
             X,
             y,
@@ -148,7 +148,7 @@ def adult(folder, seeds):
             held_out=test,
             seed=seed,
         )
-        return found, time.perf_counter() - start
+        return found, time.process_time() - start
 
     for seed in range(seeds):
         found = search(seed, 0.2)[0]
@@ -159,14 +159,14 @@ def adult(folder, seeds):
             f"seed {seed}: {found.best().name} removes {1 - abs(gap / wide):.0%} of {wide:.1f} "
             f"points, for {before - after:.2f} of {before:.1f} points of accuracy"
         )
-        start = time.perf_counter()
+        start = time.process_time()
         rival = ExponentiatedGradient(
             HistGradientBoostingClassifier(random_state=seed), DemographicParity()
         )
         rival.fit(
             X[~test], y[~test], sensitive_features=woman[~test], control_features=stratum[~test]
         )
-        theirs, seconds = rival.predict(X[test], random_state=seed), time.perf_counter() - start
+        theirs, seconds = rival.predict(X[test], random_state=seed), time.process_time() - start
         found, ours = search(seed, float(theirs.mean()))
         # Our least gap at their accuracy or more.
         decided = [one.model.predict(X[test]) for one in found.candidates]

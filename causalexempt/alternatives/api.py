@@ -35,7 +35,7 @@ from causalexempt.errors import (
 from causalexempt.observational.assessment import fingerprint
 from causalexempt.parallel import check_jobs
 from causalexempt.predictors.adapt import trained_columns
-from causalexempt.predictors.estimators import is_fitted
+from causalexempt.predictors.estimators import is_fitted, trained_names
 from causalexempt.results.frontier import UNEXPLAINED, Frontier, check_loss
 from causalexempt.tables import aligned
 from causalexempt.tables.frames import as_frame
@@ -199,7 +199,7 @@ def search_alternatives(
         )
     auditor = bits.Auditor(setting.problem, setting.people, scm, tol)
     search = Search(setting, scorer, auditor, measure == UNEXPLAINED, n_jobs)
-    found = search.conduct(baseline, [*recipes, *_given(candidates, features, columns)], shares)
+    found = search.conduct(baseline, [*recipes, *_given(candidates, taken, columns)], shares)
     if search.failures:
         warn(f"{quoted(search.failures)} failed. The result's failures say why.")
     if max_loss is None:
@@ -289,7 +289,8 @@ def _check_reweighting(penalties: Any, strengths: list[Any] | None) -> None:
         raise CausalExemptError(f"strengths takes shares above 0, such as 0.5, not {strengths!r}.")
 
 
-def _given(candidates: Any, features: Any, columns: Mapping[str, Any]) -> list[Recipe]:
+def _given(candidates: Any, features: tuple[Any, ...], columns: Mapping[str, Any]) -> list[Recipe]:
+    """One that has no column names of its own takes the estimator's ``features``."""
     if isinstance(candidates, Mapping):
         named = {str(name): own for name, own in candidates.items()}
     else:
@@ -300,7 +301,8 @@ def _given(candidates: Any, features: Any, columns: Mapping[str, Any]) -> list[R
     for name, own in named.items():
         check_estimator(own, f"candidates: {name!r}", ["predict"])
         fitted = is_fitted(own) or not hasattr(own, "fit")
-        taken = _taken(own, None if is_fitted(own) else features, columns)
+        named_own = is_fitted(own) and trained_names(own) is not None
+        taken = _taken(own, None, columns) if named_own else features
         recipes.append(
             Recipe(name=name, estimator=own, features=taken, penalty="given", fitted=fitted)
         )

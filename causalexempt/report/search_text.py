@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from causalexempt.errors import quoted
@@ -79,7 +80,8 @@ def _of_gaps(result: Frontier) -> list[str]:
     start = (
         f"The baseline's {scores.name} is {scores.level(baseline.score)}. For people with "
         f"{words.who(baseline.worst.levels)}, its unexplained gap against {words.peers} is "
-        f"{words.with_span(baseline.worst.unexplained)}, in {words.units}."
+        f"{words.number(baseline.worst.unexplained.value, '+')} (95% interval "
+        f"{words.span(baseline.worst.unexplained)}), in {words.units}."
     )
     tried = f"among the {len(result.candidates) - 1} that were tried"
     if better:
@@ -187,15 +189,7 @@ def _doubts(result: Frontier) -> list[str]:
             "settings fitted to the training people, so it may have seen the held-out people. If "
             "it has, pass it unfitted (--refit), or name new people in held_out= (--test)."
         )
-    if (rate := result.selection_rate) is not None:
-        reach = 2 * math.sqrt(rate * (1 - rate) / result.effective_people)
-        if off := [
-            one.name for one in result.candidates if abs((one.selected or 0) - rate) > reach
-        ]:
-            doubts.append(
-                f"Tied scores keep {quoted(off)} from selecting {rate:.1%}, so that "
-                "comparison is not like with like."
-            )
+    doubts += _off_rate(result, [result.candidates[0], result.best(), *result.better[:1]])
     gaps = result.candidates[0].ranked_gaps if result.measure == UNEXPLAINED else []
     if thin := [own.name for own in gaps if own.unmatched > EXTRAPOLATED]:
         doubts.append(
@@ -204,9 +198,22 @@ def _doubts(result: Frontier) -> list[str]:
     return doubts
 
 
+def _off_rate(result: Frontier, candidates: Sequence[Candidate]) -> list[str]:
+    if (rate := result.selection_rate) is None:
+        return []
+    reach = 2 * math.sqrt(rate * (1 - rate) / result.effective_people)
+    return [
+        f"Tied scores make {one.name!r} select {one.selected:.1%} and not {rate:.1%}, so that "
+        "comparison is not like with like."
+        for one in dict.fromkeys(candidates)
+        if abs((one.selected or 0) - rate) > reach
+    ]
+
+
 def sections(result: Frontier) -> list[Section]:
     failed = [f"{name!r} failed: {why}" for name, why in result.failures.items()]
-    found = [Section("What was tried", [_candidates(result), *failed, *_kinds(result)], None)]
+    remarks = [*failed, *_kinds(result), *_off_rate(result, result.candidates)]
+    found = [Section("What was tried", [_candidates(result), *remarks], None)]
     if result.measure == UNEXPLAINED and (best := result.best()) is not result.candidates[0]:
         found.append(Section(f"Each group under {best.name!r}", [_groups(result, best)]))
     rows = [(name, *(f"{count:,}" for count in own)) for name, own in result.sizes.items()]

@@ -197,7 +197,7 @@ def test_scikit_learns_checks_of_the_regressor():
 def test_amounts_and_several_classes_lose_their_proxy(penalty):
     # x2 carries the group beyond x1, and x3 is noise that the label also follows.
     amounts = X.sum(axis=1)
-    settings = {"critical": "x1", "scm": scenario1.scm, "epochs": 25, "random_state": 0}
+    settings = {"critical": "x1", "scm": scenario1.scm, "epochs": 50, "random_state": 0}
     for kind, y in {
         ce.FairRegressor: amounts,
         ce.FairClassifier: np.digitize(amounts, [0, 2]),
