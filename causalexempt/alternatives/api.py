@@ -17,7 +17,7 @@ from causalexempt.alternatives.gaps import (
     favourable_assumed_quietly,
 )
 from causalexempt.alternatives.recipes import (
-    Recipe,
+    CandidateRecipe,
     check_estimator,
     is_penalised,
 )
@@ -176,7 +176,9 @@ def search_alternatives(
     else:
         _check_reweighting(penalties, shares)
         fitted, recipes = is_fitted(estimator), []
-        baseline = Recipe(name="baseline", estimator=estimator, features=taken, fitted=fitted)
+        baseline = CandidateRecipe(
+            name="baseline", estimator=estimator, features=taken, fitted=fitted
+        )
     if scm is not None:
         from causalexempt.training.objectives import site_columns
 
@@ -289,7 +291,9 @@ def _check_reweighting(penalties: Any, strengths: list[Any] | None) -> None:
         raise CausalExemptError(f"strengths takes shares above 0, such as 0.5, not {strengths!r}.")
 
 
-def _given(candidates: Any, features: tuple[Any, ...], columns: Mapping[str, Any]) -> list[Recipe]:
+def _given(
+    candidates: Any, features: tuple[Any, ...], columns: Mapping[str, Any]
+) -> list[CandidateRecipe]:
     """One that has no column names of its own takes the estimator's ``features``."""
     if isinstance(candidates, Mapping):
         named = {str(name): own for name, own in candidates.items()}
@@ -304,6 +308,8 @@ def _given(candidates: Any, features: tuple[Any, ...], columns: Mapping[str, Any
         named_own = is_fitted(own) and trained_names(own) is not None
         taken = _taken(own, None, columns) if named_own else features
         recipes.append(
-            Recipe(name=name, estimator=own, features=taken, penalty="given", fitted=fitted)
+            CandidateRecipe(
+                name=name, estimator=own, features=taken, penalty="given", fitted=fitted
+            )
         )
     return recipes

@@ -11,7 +11,7 @@ from sklearn.base import clone
 
 from causalexempt.alternatives.gaps import People, favourable_assumed_quietly, unused
 from causalexempt.alternatives.problem import Problem
-from causalexempt.alternatives.recipes import Recipe, is_penalised
+from causalexempt.alternatives.recipes import CandidateRecipe, is_penalised
 from causalexempt.errors import as_names, check_known
 from causalexempt.observational.audit import audit_data
 from causalexempt.results.base import Result
@@ -29,7 +29,7 @@ def penalised_recipes(
     features: tuple[Any, ...],
     penalties: str | Iterable[str] | None,
     strengths: list[float] | None,
-) -> list[Recipe]:
+) -> list[CandidateRecipe]:
     """The one with no penalty comes first."""
     from causalexempt.training.objectives import PENALTIES
 
@@ -47,7 +47,7 @@ def penalised_recipes(
         model = clone(network).set_params(penalty=penalty, strength=strength)
         model._check_settings()
         recipes.append(
-            Recipe(
+            CandidateRecipe(
                 name="no penalty" if penalty is None else f"{penalty} {strength:g}",
                 estimator=model,
                 features=features,
@@ -67,10 +67,10 @@ class Auditor:
     scm: Any
     tol: float
 
-    def __call__(self, recipe: Recipe, model: Any, predictions: np.ndarray) -> Result:
+    def __call__(self, recipe: CandidateRecipe, model: Any, predictions: np.ndarray) -> Result:
         return self._of_table(predictions) if self.scm is None else self._of_model(recipe, model)
 
-    def _of_model(self, recipe: Recipe, model: Any) -> Result:
+    def _of_model(self, recipe: CandidateRecipe, model: Any) -> Result:
         from causalexempt.audits.api import audit_each
         from causalexempt.scm.api import SCM
         from causalexempt.training.objectives import site_columns

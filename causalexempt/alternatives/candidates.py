@@ -7,14 +7,14 @@ from functools import partial
 import numpy as np
 
 from causalexempt.alternatives.bits import Auditor
-from causalexempt.alternatives.gaps import Contrasts, GapEstimator
-from causalexempt.alternatives.recipes import Recipe
+from causalexempt.alternatives.gaps import GapEstimator, GapWeights
+from causalexempt.alternatives.recipes import CandidateRecipe
 from causalexempt.alternatives.trials import HeldOut, OutOfFold
 from causalexempt.observational.comparison import paired_changes
 from causalexempt.observational.findings import resolution
-from causalexempt.observational.gaps import Comparison
+from causalexempt.observational.gaps import GroupComparison
 from causalexempt.observational.outcomes import Outcome
-from causalexempt.observational.sample import Linear
+from causalexempt.observational.sample import LinearEstimate
 from causalexempt.parallel import each
 from causalexempt.progress import progress
 from causalexempt.results.frontier import Candidate, Choice, SizeChange
@@ -27,15 +27,15 @@ class _Gaps:
     """One model's. ``named`` is the gap that the training folds found largest, as a size."""
 
     outcome: Outcome
-    comparisons: dict[int, Comparison]
-    ranked: dict[int, Linear]
-    named: Linear | None
+    comparisons: dict[int, GroupComparison]
+    ranked: dict[int, LinearEstimate]
+    named: LinearEstimate | None
 
 
 def judged(
-    held_out: Mapping[Recipe, HeldOut],
-    on_folds: Mapping[Recipe, OutOfFold],
-    contrasts: Contrasts | None,
+    held_out: Mapping[CandidateRecipe, HeldOut],
+    on_folds: Mapping[CandidateRecipe, OutOfFold],
+    contrasts: GapWeights | None,
     groups: Sequence[int],
     reporting: GapEstimator,
     auditor: Auditor,
@@ -104,7 +104,7 @@ def _size_change(before: _Gaps, after: _Gaps, least_error: float) -> SizeChange 
     if before is after:
         return SizeChange(0.0, *[(Wald(0.0, 0.0, 1.0),)] * 2)
 
-    def beyond(own: _Gaps, named: Linear) -> tuple[Wald, ...]:
+    def beyond(own: _Gaps, named: LinearEstimate) -> tuple[Wald, ...]:
         signed = (gap * sign for gap in own.ranked.values() for sign in (1.0, -1.0))
         return tuple((gap - named).wald(like=gap, resolution=least_error) for gap in signed)
 

@@ -13,10 +13,10 @@ import numpy as np
 import pandas as pd
 
 from causalexempt.observational.adjustment import MOST_LEARNED, Adjustment
-from causalexempt.observational.gaps import Comparison, comparisons
+from causalexempt.observational.gaps import GroupComparison, comparisons
 from causalexempt.observational.outcomes import Outcome
 from causalexempt.observational.roles import Roles
-from causalexempt.observational.sample import Linear
+from causalexempt.observational.sample import LinearEstimate
 from causalexempt.observational.study import Study, read_study
 
 
@@ -98,18 +98,18 @@ class GapEstimator:
         self.label = replace(label, codes=label.codes[rows], values=label.values[rows])
         self.adjustment = Adjustment(self.study, study.roles.critical, [self.label], splits=1)
 
-    def comparisons(self, outcomes: np.ndarray) -> dict[int, Comparison]:
+    def comparisons(self, outcomes: np.ndarray) -> dict[int, GroupComparison]:
         return dict(comparisons(self.adjustment, outcomes))
 
     @cached_property
-    def of_label(self) -> dict[int, Comparison]:
+    def of_label(self) -> dict[int, GroupComparison]:
         assert self.label.values is not None
         return self.comparisons(self.label.values)
 
     def can_measure(self, group: int) -> bool:
         return group in self.of_label and bool(np.isfinite(self.of_label[group].unexplained.value))
 
-    def over_everyone(self, group: int, gap: Linear) -> Linear:
+    def over_everyone(self, group: int, gap: LinearEstimate) -> LinearEstimate:
         """With terms of 0 outside its two groups, a gap can be paired with any other."""
         z = self.study.z
         terms, loading = np.zeros((2, len(z)))
@@ -119,7 +119,7 @@ class GapEstimator:
 
 
 @dataclass(frozen=True)
-class Contrasts:
+class GapWeights:
     """The gaps of ``groups`` as weighted sums, which cost nothing for one more model.
 
     Attributes
@@ -133,7 +133,7 @@ class Contrasts:
     loadings: np.ndarray
 
     @classmethod
-    def of(cls, estimator: GapEstimator, groups: Sequence[int]) -> Contrasts:
+    def of(cls, estimator: GapEstimator, groups: Sequence[int]) -> GapWeights:
         found = estimator.of_label
         loadings = [estimator.over_everyone(own, found[own].unexplained).loading for own in groups]
         return cls(estimator.study, tuple(groups), np.array(loadings))

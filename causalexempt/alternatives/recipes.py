@@ -25,7 +25,7 @@ from causalexempt.predictors.boosters import libraries_of
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Recipe:
+class CandidateRecipe:
     """One candidate, before it is trained.
 
     Attributes

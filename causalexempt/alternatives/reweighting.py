@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from causalexempt.alternatives.gaps import Contrasts
+from causalexempt.alternatives.gaps import GapWeights
 
 #: Each trial trains a model on every fold.
 MOST_TRIALS = 6
@@ -18,7 +18,7 @@ _TRUST = 8
 
 
 def zeroing_multipliers(
-    contrasts: Contrasts, start: np.ndarray, outcomes_at: Callable[[np.ndarray], np.ndarray | None]
+    contrasts: GapWeights, start: np.ndarray, outcomes_at: Callable[[np.ndarray], np.ndarray | None]
 ) -> np.ndarray | None:
     """``outcomes_at`` gives a model's out-of-fold outcomes, which are ``start`` at 0, or None."""
     errors = np.maximum(contrasts.errors(start), np.finfo(float).tiny ** 0.25)

@@ -10,10 +10,10 @@ import numpy as np
 
 from causalexempt.alternatives.bits import Auditor
 from causalexempt.alternatives.candidates import judged
-from causalexempt.alternatives.gaps import Contrasts
+from causalexempt.alternatives.gaps import GapWeights
 from causalexempt.alternatives.problem import FOLDS
 from causalexempt.alternatives.proxies import ranked_proxies
-from causalexempt.alternatives.recipes import Recipe, is_penalised, weight_argument
+from causalexempt.alternatives.recipes import CandidateRecipe, is_penalised, weight_argument
 from causalexempt.alternatives.reweighting import zeroing_multipliers
 from causalexempt.alternatives.scores import Scorer
 from causalexempt.alternatives.setting import Setting
@@ -39,11 +39,14 @@ class Search:
         self.trials = Trials(setting.problem, scorer, None if by_gap else auditor)
         self.failures: dict[str, str] = {}
         self.notes, self.suspected = list(setting.notes), list[str]()
-        self.on_folds: dict[Recipe, OutOfFold] = {}
-        self.held_out: dict[Recipe, HeldOut] = {}
+        self.on_folds: dict[CandidateRecipe, OutOfFold] = {}
+        self.held_out: dict[CandidateRecipe, HeldOut] = {}
 
     def conduct(
-        self, baseline: Recipe, others: Sequence[Recipe], strengths: Sequence[float] | None
+        self,
+        baseline: CandidateRecipe,
+        others: Sequence[CandidateRecipe],
+        strengths: Sequence[float] | None,
     ) -> tuple[Candidate, ...]:
         """Try the ``others`` and, unless the baseline is a network of ours, some made from it."""
         around, plain = not is_penalised(baseline.estimator), baseline
@@ -65,7 +68,7 @@ class Search:
             self._require(plain)
             contrasts = None
             if around or self.by_gap:
-                contrasts = Contrasts.of(self.setting.training, groups)
+                contrasts = GapWeights.of(self.setting.training, groups)
             advance(1)
             if around and contrasts is not None:
                 recipes += self._reweighted(plain, contrasts, strengths)
@@ -91,7 +94,7 @@ class Search:
                     )
                 )
 
-    def _needs_group(self, recipe: Recipe) -> str:
+    def _needs_group(self, recipe: CandidateRecipe) -> str:
         if not (used := [own for own in recipe.features if own in self.setting.copies]):
             return ""
         return (
@@ -113,10 +116,10 @@ class Search:
             raise CausalExemptError(self.notes[-1])
         return found
 
-    def _run(self, recipes: Sequence[Recipe], *, folds: bool, held_out: bool) -> None:
+    def _run(self, recipes: Sequence[CandidateRecipe], *, folds: bool, held_out: bool) -> None:
         parts: list[int | None] = [*(range(FOLDS) if folds else ()), *([None] if held_out else ())]
         tasks = [(recipe, part) for recipe in recipes for part in parts]
-        done: dict[Recipe, list[Any]] = {recipe: [] for recipe in recipes}
+        done: dict[CandidateRecipe, list[Any]] = {recipe: [] for recipe in recipes}
         with progress("Training", len(tasks)) as advance:
             attempts = each(self.trials.run, tasks, self.n_jobs)
             for (recipe, _), own in zip(tasks, attempts, strict=True):
@@ -131,16 +134,16 @@ class Search:
             if held_out:
                 self.held_out[recipe] = done[recipe][-1]
 
-    def _require(self, recipe: Recipe) -> None:
+    def _require(self, recipe: CandidateRecipe) -> None:
         if (why := self.failures.get(recipe.name)) is not None:
             raise CausalExemptError(f"estimator could not be fitted and scored. {why}")
 
     def _reweighted(
-        self, plain: Recipe, contrasts: Contrasts, strengths: Sequence[float] | None
-    ) -> list[Recipe]:
+        self, plain: CandidateRecipe, contrasts: GapWeights, strengths: Sequence[float] | None
+    ) -> list[CandidateRecipe]:
         problem, start = self.setting.problem, self.on_folds[plain]
 
-        def recipe(name: str, multipliers: np.ndarray, strength: float) -> Recipe:
+        def recipe(name: str, multipliers: np.ndarray, strength: float) -> CandidateRecipe:
             bonus = np.zeros(len(problem.y))
             bonus[problem.train] = strength * multipliers @ contrasts.residuals
             if problem.classes is not None:
@@ -158,7 +161,9 @@ class Search:
         steps = {f"{100 * step:g}": step for step in strengths} if strengths else steps
         return [recipe(f"reweighted {name}%", found, step) for name, step in steps.items()]
 
-    def _without_proxies(self, plain: Recipe, contrasts: Contrasts) -> Iterator[Recipe]:
+    def _without_proxies(
+        self, plain: CandidateRecipe, contrasts: GapWeights
+    ) -> Iterator[CandidateRecipe]:
         critical, outcomes = self.setting.study.roles.critical, self.on_folds[plain].outcomes
         others = {str(own): own for own in plain.features if str(own) not in critical}
         group = contrasts.clearest(outcomes)[0]
@@ -174,7 +179,9 @@ class Search:
                 own = tuple(others[name] for name in dropped)
                 yield replace(plain, name=name, penalty="dropping", strength=len(own), dropped=own)
 
-    def _suspect(self, done: dict[Recipe, HeldOut], refitted: dict[Recipe, Recipe]) -> None:
+    def _suspect(
+        self, done: dict[CandidateRecipe, HeldOut], refitted: dict[CandidateRecipe, CandidateRecipe]
+    ) -> None:
         """A model that beats its own settings, fitted again, may have seen the held-out people."""
         trials = replace(self.trials, audit=None)
         for recipe in (own for own in done if own.fitted):
@@ -183,7 +190,7 @@ class Search:
             if again and (done[recipe].score - again.score).wald().interval(1 - LEVEL)[0] > 0:
                 self.suspected.append(recipe.name)
 
-    def _note_resampling(self, done: dict[Recipe, HeldOut]) -> None:
+    def _note_resampling(self, done: dict[CandidateRecipe, HeldOut]) -> None:
         problem = self.setting.problem
         for recipe in (own for own in done if not own.fitted):
             is_weighted = recipe.bonus is not None and problem.classes is not None
@@ -196,7 +203,7 @@ class Search:
                 )
 
 
-def _check_names(recipes: Sequence[Recipe]) -> None:
+def _check_names(recipes: Sequence[CandidateRecipe]) -> None:
     names = [own.name for own in recipes]
     if twice := [name for name in names if names.count(name) > 1]:
         raise CausalExemptError(f"Two candidates are called {twice[0]!r}. Rename yours.")

@@ -12,7 +12,7 @@ import numpy as np
 
 from causalexempt.alternatives import scores
 from causalexempt.alternatives.problem import Problem
-from causalexempt.alternatives.recipes import Recipe, is_penalised, predictions
+from causalexempt.alternatives.recipes import CandidateRecipe, is_penalised, predictions
 from causalexempt.alternatives.scores import Score, Scorer
 from causalexempt.results.base import Result
 
@@ -53,9 +53,9 @@ class Trials:
 
     problem: Problem
     scorer: Scorer
-    audit: Callable[[Recipe, Any, np.ndarray], Result] | None
+    audit: Callable[[CandidateRecipe, Any, np.ndarray], Result] | None
 
-    def run(self, task: tuple[Recipe, int | None]) -> Attempt[Any]:
+    def run(self, task: tuple[CandidateRecipe, int | None]) -> Attempt[Any]:
         """A recipe on one fold of the training people or, for None, on the held-out people."""
         recipe, fold = task
         found, error = None, ""
@@ -75,7 +75,7 @@ class Trials:
         score, threshold = np.mean([(own.score, own.threshold) for own in folds], axis=0)
         return OutOfFold(outcomes, float(score), float(threshold))
 
-    def _on_fold(self, recipe: Recipe, fold: int) -> OutOfFold:
+    def _on_fold(self, recipe: CandidateRecipe, fold: int) -> OutOfFold:
         problem = self.problem
         fitted, tried = (problem.train[places] for places in problem.folds()[fold])
         model, inputs = recipe.model(problem, fitted, tried), problem.inputs(tried, recipe.features)
@@ -85,7 +85,7 @@ class Trials:
             return OutOfFold(outcomes, score, model.threshold)
         return OutOfFold(outcomes, score)
 
-    def _held_out(self, recipe: Recipe) -> HeldOut:
+    def _held_out(self, recipe: CandidateRecipe) -> HeldOut:
         problem, rows = self.problem, self.problem.test
         model = recipe.model(problem, problem.train, rows)
         inputs = problem.inputs(rows, recipe.features)

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from causalexempt.audits.api import unpacked
-from causalexempt.audits.contrast import Contrast
+from causalexempt.audits.contrast import TwinContrast
 from causalexempt.audits.draws import Draws
 from causalexempt.audits.request import checked_request
 from causalexempt.errors import quoted
@@ -93,7 +93,7 @@ def affected(
     if export is not None:
         check_export(export, "export")
     model, known = request.model, read_observations(model, table, argument="people")
-    contrast = Contrast.of(request, draws := Draws.of(record, 1), reference, favourable)
+    contrast = TwinContrast.of(request, draws := Draws.of(record, 1), reference, favourable)
     # Equal rows get equal answers, and cost no more than one.
     kind, _ = row_codes(np.hstack(list(known.values.values())))
     rows = np.unique(kind, return_index=True)[1]
@@ -134,7 +134,7 @@ class _Pairs:
     """People and their twins."""
 
     model: Model
-    contrast: Contrast
+    contrast: TwinContrast
     critical: tuple[str, ...]
 
     @property

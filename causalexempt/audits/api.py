@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from causalexempt.audits.bounds import model_bounds
-from causalexempt.audits.contrast import Contrast, NoMeanError
+from causalexempt.audits.contrast import NoMeanError, TwinContrast
 from causalexempt.audits.draws import FEWEST_DRAWS, Draws, at_each
 from causalexempt.audits.enumeration import enumerate_worlds
 from causalexempt.audits.exact import exact_audits, summed
@@ -31,7 +31,7 @@ from causalexempt.information.worlds import TooManyCellsError
 from causalexempt.progress import progress
 from causalexempt.results.audit import Audit, PosteriorAudit
 from causalexempt.results.estimate import Estimate, PosteriorEstimate
-from causalexempt.results.uncertainty import Bracket, Spread
+from causalexempt.results.uncertainty import Bracket, ReplicateInterval
 from causalexempt.scm.api import SCM, model_of
 from causalexempt.scm.assumptions import assumption_notes, confounder_notes
 from causalexempt.scm.grid import NotEnumerableError
@@ -113,9 +113,9 @@ def audit(
         scm, critical, (), method, tol, splits, ignore_latents, people, seed, n_jobs, time_limit
     )
     count = checked_count(num_draws, record)
-    contrast: Contrast | str
+    contrast: TwinContrast | str
     try:
-        contrast = Contrast.of(request, Draws.of(record, 1), reference, favourable)
+        contrast = TwinContrast.of(request, Draws.of(record, 1), reference, favourable)
     except NoMeanError as error:
         contrast = str(error)
     return audit_request(request, record, method, count, contrast, count)
@@ -126,7 +126,7 @@ def audit_request(
     record: Record | None,
     method: str,
     draws_of_bits: int | None,
-    contrast: Contrast | str,
+    contrast: TwinContrast | str,
     draws_of_gaps: int | None,
 ) -> Audit:
     """The bits, the gaps and, for a fit, its check. In place of a contrast, why there is none."""
@@ -315,7 +315,7 @@ def cci(
         Draws.of(record, count or EXACT_DRAWS),
         [*confounder_notes(model), *assumption_notes(model, model.output_sources)],
     )
-    error: Bracket | Spread
+    error: Bracket | ReplicateInterval
     try:
         if not _is_small(request, draws):
             raise NotEnumerableError

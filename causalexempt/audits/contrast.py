@@ -32,7 +32,7 @@ class NoMeanError(CausalExemptError):
 
 
 @dataclass(frozen=True)
-class Contrast:
+class TwinContrast:
     """A model's groups, and its output as one number for each person.
 
     Attributes
@@ -56,7 +56,7 @@ class Contrast:
     amounts: np.ndarray | None = None
 
     @classmethod
-    def of(cls, request: Request, draws: Draws, reference: Any, favourable: Any) -> Contrast:
+    def of(cls, request: Request, draws: Draws, reference: Any, favourable: Any) -> TwinContrast:
         model = request.at(draws.anchor).model
         groups = population(model, [0])
         frame = model.columns.frame(groups.values).astype(object)
@@ -124,7 +124,7 @@ def _sizes(model: Model, groups: Groups, draws: Draws) -> np.ndarray | None:
 
 
 def _scale(model: Model, groups: Groups, favourable: Any) -> tuple[Any, ...]:
-    """The last fields of a ``Contrast``. Decisions are counted as they are in a table."""
+    """The last fields of a ``TwinContrast``. Decisions are counted as they are in a table."""
     name, noise = model.output_name, probe_noise(model.structure, seed=3)
     people = max(noise.shape[1] // len(groups), 16)
     score = make_twins(model, groups, model.structure.run, noise[:, :people], ()).score

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from causalexempt.audits.averages import Crowd, Question, listed, noise_given, simulated
-from causalexempt.audits.contrast import Contrast
+from causalexempt.audits.contrast import TwinContrast
 from causalexempt.audits.draws import Draws
 from causalexempt.audits.request import Request
 from causalexempt.inference.observations import Observations
@@ -29,7 +29,7 @@ _PARTS = ("gap", "spurious", "explained", "unexplained", "raised", "lowered", "o
 class GroupQuestion(Question):
     """One whose answers are by group, and end with the outcome's variance."""
 
-    contrast: Contrast
+    contrast: TwinContrast
     critical: tuple[str, ...]
     sites: tuple[str, ...]
 
@@ -100,7 +100,9 @@ class Gaps(GroupQuestion):
         return noise_given(model, self.people.values, rows, 1, theta, seed)
 
 
-def gap_fields(request: Request, contrast: Contrast, draws: Draws, exact: bool) -> dict[str, Any]:
+def gap_fields(
+    request: Request, contrast: TwinContrast, draws: Draws, exact: bool
+) -> dict[str, Any]:
     """The fields of an ``Audit`` that hold its gaps, with any ``notes`` on them."""
     question = Gaps(contrast, request.critical, Gaps.read_by(request), request.people)
     found = (

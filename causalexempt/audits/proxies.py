@@ -12,7 +12,7 @@ import numpy as np
 
 from causalexempt.audits.api import checked_count, unpacked
 from causalexempt.audits.averages import LISTED_RUNS, Crowd, listed, simulated
-from causalexempt.audits.contrast import Contrast
+from causalexempt.audits.contrast import TwinContrast
 from causalexempt.audits.draws import Draws
 from causalexempt.audits.gaps import GroupQuestion
 from causalexempt.audits.request import Request, checked_request
@@ -78,10 +78,10 @@ def proxies(
     record, model = unpacked(scm)
     request = checked_request(model, critical, seed=seed, n_jobs=n_jobs)
     draws = Draws.of(record, checked_count(num_draws, record) or DRAWS)
-    return find_proxies(request, Contrast.of(request, draws, reference, favourable), draws)
+    return find_proxies(request, TwinContrast.of(request, draws, reference, favourable), draws)
 
 
-def find_proxies(request: Request, contrast: Contrast, draws: Draws) -> Proxies:
+def find_proxies(request: Request, contrast: TwinContrast, draws: Draws) -> Proxies:
     model = request.model
     carriers = _carriers(model, request.critical)
     question = Shares(contrast, request.critical, Shares.read_by(request), carriers, True)

@@ -13,7 +13,7 @@ import numpy as np
 from scipy.optimize import brentq
 
 from causalexempt.audits.api import SAMPLED_DRAWS, bits_of, checked_count, unpacked
-from causalexempt.audits.contrast import Contrast
+from causalexempt.audits.contrast import TwinContrast
 from causalexempt.audits.draws import FEWEST_DRAWS, Draws
 from causalexempt.audits.gaps import gap_fields
 from causalexempt.audits.request import Request, checked_request
@@ -99,7 +99,7 @@ def sensitivity(
         )
     pair = () if hidden is None else _checked_pair(request.model, record, hidden)
     count = checked_count(num_draws, record) or int(_EFFORT * SAMPLED_DRAWS)
-    contrast = Contrast.of(request, Draws.of(record, 1), reference, favourable)
+    contrast = TwinContrast.of(request, Draws.of(record, 1), reference, favourable)
     sweep = _Sweep(request, record, contrast, count, pair)
     rows = sweep.gaps(request.model, None)
     place = int(np.argmax(np.nan_to_num([abs(row.people) for row in rows])))
@@ -161,7 +161,7 @@ class _Sweep:
 
     request: Request
     record: Record | None
-    contrast: Contrast
+    contrast: TwinContrast
     draws: int
     pair: tuple[str, ...]
 

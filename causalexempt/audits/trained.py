@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from causalexempt.audits.api import SAMPLED_DRAWS, audit_request
-from causalexempt.audits.contrast import Contrast, NoMeanError
+from causalexempt.audits.contrast import NoMeanError, TwinContrast
 from causalexempt.audits.draws import FEWEST_DRAWS, Draws
 from causalexempt.audits.overlap import check_overlap
 from causalexempt.audits.proxies import DRAWS, find_proxies
@@ -145,7 +145,7 @@ def audit_model(
     check_overlap(asked.model, rows)
     count = None if num_draws is None else check_whole(num_draws, "num_draws", lowest=FEWEST_DRAWS)
     try:
-        Contrast.of(asked, Draws.of(None, 1), reference, favourable)
+        TwinContrast.of(asked, Draws.of(None, 1), reference, favourable)
     except NoMeanError as error:
         raise CausalExemptError(str(error)) from None
 
@@ -155,7 +155,7 @@ def audit_model(
     record, central = fitted(posterior)
     request = replace(asked, model=central.reading(asked.critical), seed=seed, end=end)
     draws = Draws.of(record, count or DRAWS // 2)
-    contrast = Contrast.of(request, draws, reference, favourable)
+    contrast = TwinContrast.of(request, draws, reference, favourable)
     carried = find_proxies(request.for_share(1 / 4), contrast, draws)
     real = _real_gaps(request.model, contrast, rows, [*roles["confounders"], *asked.critical], seed)
     bits = count or int(_EFFORT * SAMPLED_DRAWS)
@@ -209,7 +209,7 @@ def _grouped(
 
 
 def _real_gaps(
-    model: Model, contrast: Contrast, rows: Observations, held: Sequence[str], seed: int
+    model: Model, contrast: TwinContrast, rows: Observations, held: Sequence[str], seed: int
 ) -> tuple[TableGap, ...]:
     """Those of the model's outputs for the real people, with no use of the fitted mechanisms.
 

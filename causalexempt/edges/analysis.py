@@ -14,7 +14,7 @@ from causalexempt.edges import measures
 from causalexempt.edges.flows import all_flows, edge_flow
 from causalexempt.edges.mappings import MAPPINGS
 from causalexempt.edges.network import Network
-from causalexempt.edges.problem import Problem, Source, problem_of, source_of
+from causalexempt.edges.problem import EdgeProblem, NetworkSource, problem_of, source_of
 from causalexempt.errors import CausalExemptError, as_names, check_known, check_whole, quoted
 from causalexempt.progress import progress
 from causalexempt.results.edges import EdgeAnalysis, EdgeRow
@@ -77,7 +77,7 @@ def analyze(
 
 
 def analysis_of(
-    source: Source,
+    source: NetworkSource,
     group: Mapping[str, Hashable],
     outcome: Mapping[str, Hashable],
     mapping: str,
@@ -144,7 +144,7 @@ def analysis_of(
 
 def flow(analysis: EdgeAnalysis, sources: str | Iterable[str], target: str) -> pd.DataFrame:
     """The flow from some parents to a node: a row for each of their settings, over its levels."""
-    network = Problem.of(analysis).network
+    network = EdgeProblem.of(analysis).network
     check_known([target], list(network.parents), kind="node", argument="target")
     named = as_names(sources, "sources")
     check_known(
@@ -157,7 +157,7 @@ def flow(analysis: EdgeAnalysis, sources: str | Iterable[str], target: str) -> p
     return pd.DataFrame(found.numpy(), index, pd.Index(network.levels[target], name=target))
 
 
-def _measured(networks: Sequence[Network], problem: Problem) -> dict[str, np.ndarray]:
+def _measured(networks: Sequence[Network], problem: EdgeProblem) -> dict[str, np.ndarray]:
     """Each quantity, with a row for each network."""
     flows, unfairness, misfit = {}, {}, []
     seeds = np.random.default_rng(problem.seed).integers(2**62, size=len(networks)).tolist()
@@ -190,7 +190,7 @@ def _measured(networks: Sequence[Network], problem: Problem) -> dict[str, np.nda
     return {key: np.array([row[key] for row in rows]) for key in rows[0]}
 
 
-def _audited(problem: Problem) -> tuple[float, dict[tuple[str, str], tuple[float, float]]]:
+def _audited(problem: EdgeProblem) -> tuple[float, dict[tuple[str, str], tuple[float, float]]]:
     """M*_NE, and how far each cut lowers it, with the reach of both audits' intervals."""
 
     def non_exempt(network: Network) -> tuple[float, float]:
@@ -213,7 +213,7 @@ def _audited(problem: Problem) -> tuple[float, dict[tuple[str, str], tuple[float
     return before, changes
 
 
-def _notes(problem: Problem, blocked: bool, audited: bool) -> list[str]:
+def _notes(problem: EdgeProblem, blocked: bool, audited: bool) -> list[str]:
     network, notes = problem.network, []
     if blocked:
         empty = [name for name in problem.targets if not network.joints[name].all()]

@@ -17,7 +17,7 @@ STEPS = 2000
 _HIDDEN = 16
 
 
-class Linear:
+class LinearMapping:
     """f = sum_K w_K flow_K, with the weights on the simplex that are best by least squares."""
 
     def __init__(self, flows: Tensor, tables: Tensor, seeds: Sequence[int]) -> None:
@@ -61,7 +61,7 @@ class Neural:
         return torch.stack(found, 1)
 
 
-MAPPINGS: dict[str, type[Linear | Neural]] = {"linear": Linear, "neural": Neural}
+MAPPINGS: dict[str, type[LinearMapping | Neural]] = {"linear": LinearMapping, "neural": Neural}
 
 
 def descend(parameters: Sequence[Tensor], loss: Callable[[], Tensor]) -> None:

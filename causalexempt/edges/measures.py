@@ -13,7 +13,7 @@ from causalexempt.edges.network import Edge, Network
 
 
 @dataclass(frozen=True)
-class Question:
+class EdgeQuery:
     """The group s and the outcome y, as the code of each node's level."""
 
     group: Mapping[str, int]
@@ -40,23 +40,23 @@ class Question:
         return table
 
 
-def outcome_rate(network: Network, question: Question) -> float:
+def outcome_rate(network: Network, question: EdgeQuery) -> float:
     tables = network.ancestry(question.outcome)
     return float(contract([*network.factors(tables), *question.evidence(network)]))
 
 
-def cumulative(network: Network, question: Question) -> float:
+def cumulative(network: Network, question: EdgeQuery) -> float:
     """C = sum_s' P(s') [P(y | do(s)) - P(y | do(s'))]."""
     return float(_cumulative(network, question, network.ancestry(question.outcome, question.group)))
 
 
-def _cumulative(network: Network, question: Question, tables: Mapping[str, Tensor]) -> Tensor:
+def _cumulative(network: Network, question: EdgeQuery, tables: Mapping[str, Tensor]) -> Tensor:
     shares, chosen = question.shares(network)
     contrast = (tuple(question.group), chosen - shares)
     return contract([contrast, *network.factors(tables), *question.evidence(network)])
 
 
-def bound(network: Network, question: Question) -> float:
+def bound(network: Network, question: EdgeQuery) -> float:
     """(1 - P(s)) sum_V max_{s', z} TV(P(V | s, z), P(V | s', z)), which is at least |C|."""
     shares, chosen = question.shares(network)
     distances = [
@@ -66,7 +66,7 @@ def bound(network: Network, question: Question) -> float:
     return float((shares * (1 - chosen)).sum() * sum(distances))
 
 
-def gains(network: Network, question: Question) -> dict[Edge, float]:
+def gains(network: Network, question: EdgeQuery) -> dict[Edge, float]:
     """|C| - |C after the cut|. C is linear in each table, so one gradient gives them all."""
     tables = network.ancestry(question.outcome, question.group)
     tables = {name: table.clone().requires_grad_() for name, table in tables.items()}
@@ -89,7 +89,7 @@ def gains(network: Network, question: Question) -> dict[Edge, float]:
 
 def published_score(
     network: Network,
-    question: Question,
+    question: EdgeQuery,
     flows: Mapping[str, Tensor],
     unfairness: Mapping[str, Tensor],
 ) -> tuple[float, dict[str, Tensor]]:
@@ -117,7 +117,7 @@ def published_score(
     return float(score.detach()), dict(zip(weights, potentials, strict=True))
 
 
-def _denominator(network: Network, question: Question, name: str) -> Tensor:
+def _denominator(network: Network, question: EdgeQuery, name: str) -> Tensor:
     """P(v, pa), with 1 in the cells of other outcomes, which the sum never meets."""
     joint = network.joints[name]
     for axis, node in enumerate(network.family(name)):

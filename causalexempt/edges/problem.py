@@ -13,7 +13,7 @@ import torch
 from causalexempt.audits.api import unpacked
 from causalexempt.audits.draws import Draws
 from causalexempt.edges.frequencies import Frequencies, check_observed
-from causalexempt.edges.measures import Question
+from causalexempt.edges.measures import EdgeQuery
 from causalexempt.edges.network import Network
 from causalexempt.edges.programs import Reading
 from causalexempt.errors import CausalExemptError, check_known, one_name, quoted
@@ -27,7 +27,7 @@ _DRAWS = 100
 
 
 @dataclass(frozen=True)
-class Source:
+class NetworkSource:
     """A network, and others that show how far it may be off.
 
     Attributes
@@ -45,16 +45,16 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Problem:
+class EdgeProblem:
     network: Network
-    question: Question
+    question: EdgeQuery
     mapping: str
     critical: tuple[str, ...]
     output: str
     seed: int
 
     @staticmethod
-    def of(analysis: EdgeAnalysis) -> Problem:
+    def of(analysis: EdgeAnalysis) -> EdgeProblem:
         if not isinstance(analysis, EdgeAnalysis):
             raise CausalExemptError(
                 f"Expected the result of ce.edges.analyze, not {type(analysis).__name__}."
@@ -68,25 +68,29 @@ class Problem:
 
 
 def problem_of(
-    source: Source,
+    source: NetworkSource,
     group: Mapping[str, Hashable],
     outcome: Mapping[str, Hashable],
     mapping: str,
     critical: tuple[str, ...],
     seed: int,
-) -> Problem:
+) -> EdgeProblem:
     network = source.network
     others = [name for name in network.parents if name not in network.sensitive]
-    question = Question(
+    question = EdgeQuery(
         network.codes(group, "group", network.sensitive), network.codes(outcome, "outcome", others)
     )
     check_known(critical, list(network.parents), kind="node", argument="critical")
     if not network.unfair_edges:
         raise CausalExemptError(f"No edge leaves {quoted(network.sensitive)}, so none is unfair.")
-    return Problem(network, question, mapping, critical, source.output or next(iter(outcome)), seed)
+    return EdgeProblem(
+        network, question, mapping, critical, source.output or next(iter(outcome)), seed
+    )
 
 
-def source_of(subject: Any, named: Collection[str], data: Any, seed: int, **table: Any) -> Source:
+def source_of(
+    subject: Any, named: Collection[str], data: Any, seed: int, **table: Any
+) -> NetworkSource:
     if data is not None:
         return of_table(subject, data, seed, **table)
     if isinstance(subject, nx.Graph | list | tuple):
@@ -96,7 +100,7 @@ def source_of(subject: Any, named: Collection[str], data: Any, seed: int, **tabl
     return of_model(subject, named)
 
 
-def of_model(subject: Any, named: Collection[str]) -> Source:
+def of_model(subject: Any, named: Collection[str]) -> NetworkSource:
     record, model = unpacked(subject)
     model.check_fitted()
     drawn = [name for name, site in model.sites.items() if site.latents]
@@ -122,7 +126,7 @@ def of_model(subject: Any, named: Collection[str]) -> Source:
             f"The tables of {quoted(reading.errors)} were integrated to about {error:.1g}."
         )
     method = "posterior" if draws else "quadrature" if error else "exact"
-    return Source(network, method, draws, error, model.output, notes)
+    return NetworkSource(network, method, draws, error, model.output, notes)
 
 
 def of_table(
@@ -136,7 +140,7 @@ def of_table(
     smoothing: float,
     missing: str = "error",
     **reading: Any,
-) -> Source:
+) -> NetworkSource:
     nodes = list(as_dag(graph))
     counts = None if counts is None else one_name(counts, "counts")
     check_observed(graph, column_names(data, **reading))
@@ -149,6 +153,6 @@ def of_table(
         np.random.default_rng(seed),
     )
     notes = [*cells.notes, *[f"{smoothing:g} was added to every count."] * bool(smoothing)]
-    return Source(
+    return NetworkSource(
         counted.network(), "table", [counted.network(rng) for _ in range(_DRAWS)], notes=notes
     )

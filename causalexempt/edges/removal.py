@@ -18,7 +18,7 @@ from causalexempt.edges.contraction import contract
 from causalexempt.edges.flows import all_flows
 from causalexempt.edges.mappings import MAPPINGS, descend
 from causalexempt.edges.network import Edge, Network
-from causalexempt.edges.problem import Problem
+from causalexempt.edges.problem import EdgeProblem
 from causalexempt.errors import CausalExemptError, check_known
 from causalexempt.results.edges import EdgeAnalysis, Repair
 from causalexempt.results.uncertainty import Bracket
@@ -33,7 +33,7 @@ def cut(analysis: EdgeAnalysis, edges: Iterable[Edge] | Edge | None = None) -> R
     >>> round(repair.cumulative, 4), repair.scm.graph.has_edge("R", "J")
     (0.0111, False)
     """
-    problem = Problem.of(analysis)
+    problem = EdgeProblem.of(analysis)
     allowed = [edge for edge in problem.network.unfair_edges if edge[1] not in problem.critical]
     if isinstance(edges, pd.DataFrame):
         edges = zip(edges["source"], edges["target"], strict=True)
@@ -54,7 +54,7 @@ def optimize(analysis: EdgeAnalysis, gamma: float = 1.0) -> Repair:
     Each node with an unfair edge gets its fitted mapping in place of its table, unless it is
     critical. Flows, and the weights in the unfairness, keep their values.
     """
-    problem = Problem.of(analysis)
+    problem = EdgeProblem.of(analysis)
     if not isinstance(gamma, Real) or not 0 <= gamma < math.inf:
         raise CausalExemptError(f"gamma must be a number of 0 or more, not {gamma!r}.")
     network = problem.network
@@ -137,7 +137,7 @@ def _repair(
     unfairness: Mapping[str, float],
     notes: list[str],
 ) -> Repair:
-    problem = Problem.of(analysis)
+    problem = EdgeProblem.of(analysis)
     network, question = problem.network, problem.question
     squared = _error_beyond_constant(network, repaired.tables)
     squared = squared + _overlap(network, network.tables, network.tables)

@@ -14,10 +14,10 @@ from causalexempt.clock import OutOfTime, until
 from causalexempt.errors import CausalExemptError, quoted
 from causalexempt.inference.closed_forms import conjugate_draws, stands_in, summarised
 from causalexempt.inference.containers import mcmc_diagnostics
-from causalexempt.inference.density import CHAINS, Density, Term
+from causalexempt.inference.density import CHAINS, Density, DensityTerm
 from causalexempt.inference.mode import Whitening, climb, find_mode
 from causalexempt.inference.priors import Prior
-from causalexempt.inference.sampling import Draws, SplitHMC, nuts
+from causalexempt.inference.sampling import ChainDraws, SplitHMC, nuts
 from causalexempt.inference.start import check_gradient, feasible_start
 from causalexempt.inference.straightening import Straightening
 from causalexempt.inference.variational import normal_draws, svi
@@ -46,7 +46,7 @@ class Block:
     """
 
     def __init__(
-        self, prior: Prior, terms: Sequence[Term], rng: np.random.Generator, end: float
+        self, prior: Prior, terms: Sequence[DensityTerm], rng: np.random.Generator, end: float
     ) -> None:
         self.prior, self.terms, self.rng, self.end = prior, terms, rng, end
         self.start = feasible_start(prior, terms, rng)
@@ -95,7 +95,7 @@ class Block:
     def _draw(self, method: str) -> None:
         density, self.problems = Straightening(self.density, self.frame), []
 
-        def keep(draws: Draws, name: str) -> None:
+        def keep(draws: ChainDraws, name: str) -> None:
             lp = draws.lp - density.log_volume(draws.points)
             self.draws, self.method = (
                 replace(draws, points=density.point(draws.points), lp=lp),
@@ -105,7 +105,7 @@ class Block:
         def at_peak() -> None:
             white = self.rng.standard_normal((CHAINS, DRAWS, self.prior.size))
             lp = density(density.frame.centre)[0] - np.vecdot(white, white) / 2
-            keep(Draws(density.frame.point(white), lp), "laplace")
+            keep(ChainDraws(density.frame.point(white), lp), "laplace")
 
         if method == AT_PEAK:
             return at_peak()
@@ -210,7 +210,7 @@ class Block:
         return total, worst.quadrature.cases.factor.names if worst else [], refined
 
 
-def _runs(terms: Sequence[Term]) -> int:
+def _runs(terms: Sequence[DensityTerm]) -> int:
     """How many times one gradient runs a program that cannot be vectorised."""
     return sum(
         term.quadrature.width * -(-len(term.counts) // structure.plate_size)
@@ -219,7 +219,7 @@ def _runs(terms: Sequence[Term]) -> int:
     )
 
 
-def check_size(prior: Prior, terms: Sequence[Term]) -> None:
+def check_size(prior: Prior, terms: Sequence[DensityTerm]) -> None:
     if prior.size > MAX_PARAMETERS:
         raise CausalExemptError(
             f"The model has {prior.size:,} numbers to fit, and the limit is {MAX_PARAMETERS:,}. "

@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from scipy.special import expit, log_expit
 
-from causalexempt.inference.density import CHAINS, Density, Term
-from causalexempt.inference.sampling import Draws
+from causalexempt.inference.density import CHAINS, Density, DensityTerm
+from causalexempt.inference.sampling import ChainDraws
 from causalexempt.scm.factors import Cases
 from causalexempt.scm.integrals import Integral
 from causalexempt.scm.structural import Tensors
@@ -22,7 +22,7 @@ from causalexempt.scm.symbols import row_codes
 _EXACT = 1e-9
 
 
-def conjugate_draws(density: Density, rng: np.random.Generator, draws: int) -> Draws | None:
+def conjugate_draws(density: Density, rng: np.random.Generator, draws: int) -> ChainDraws | None:
     """Exact draws, if the posterior is a product of Beta and Dirichlet distributions.
 
     Their coordinates are then logits of independent Beta(a, b) shares. So the gradient is
@@ -46,10 +46,10 @@ def conjugate_draws(density: Density, rng: np.random.Generator, draws: int) -> D
     shapes = np.broadcast_to(np.stack([a, total - a])[:, None, None], (2, CHAINS, draws, len(a)))
     logs = np.log(rng.standard_gamma(shapes + 1)) - rng.exponential(size=shapes.shape) / shapes
     lp = log_kernel(logs[0] - logs[1]) + values[0] - log_kernel(logits[0])
-    return Draws(logs[0] - logs[1] + offset, lp, np.zeros(lp.shape, bool))
+    return ChainDraws(logs[0] - logs[1] + offset, lp, np.zeros(lp.shape, bool))
 
 
-def summarised(term: Term, theta: Tensors) -> Term:
+def summarised(term: DensityTerm, theta: Tensors) -> DensityTerm:
     """The term with a few rows that have its table's moments, if it is linear-Gaussian.
 
     Within each combination of the discrete columns, such a log likelihood is quadratic in the
@@ -74,17 +74,17 @@ def summarised(term: Term, theta: Tensors) -> Term:
     places = np.arange(len(strata) * 2 * size)
     few = Cases(cases.factor, table.reshape(len(places), -1), places, places)
     counts = np.repeat(np.bincount(stratum, term.counts) / (2 * size), 2 * size)
-    summary = Term(replace(term.quadrature, cases=few), counts)
+    summary = DensityTerm(replace(term.quadrature, cases=few), counts)
     return summary if stands_in(summary, term, theta) else term
 
 
 @torch.no_grad()
-def stands_in(summary: Term, term: Term, theta: Tensors) -> bool:
+def stands_in(summary: DensityTerm, term: DensityTerm, theta: Tensors) -> bool:
     """Whether the two have one log density along a line in the latents, and that is a parabola."""
     direction = np.random.default_rng(0).uniform(0.5, 1, term.quadrature.dimensions)
     points = torch.tensor(np.outer([-7, -2, 3, 8], direction))[None, None, :, None]
 
-    def total(own: Term, integral: Integral) -> torch.Tensor:
+    def total(own: DensityTerm, integral: Integral) -> torch.Tensor:
         joint = integral.joint(integral.terms(theta, points)[0])[:, 0]
         return joint.expand(-1, 4, -1) @ torch.tensor(own.counts[integral.part])
 

@@ -22,7 +22,7 @@ _FEW_CELLS = 2**12
 
 
 @dataclass(frozen=True, eq=False)
-class Term:
+class DensityTerm:
     """A factor's part of the log likelihood. ``counts`` is how many people each case stands for."""
 
     quadrature: Quadrature
@@ -49,7 +49,7 @@ class Term:
 class Density:
     """A function of unconstrained points. Each person's quadrature keeps its centre."""
 
-    def __init__(self, prior: Prior, terms: Sequence[Term]) -> None:
+    def __init__(self, prior: Prior, terms: Sequence[DensityTerm]) -> None:
         self.prior, self.terms = prior, terms
         self._parts = [(term, integral) for term in terms for integral in term.integrals]
         self._moving = [own for _, own in self._parts if own.quadrature.dimensions]
@@ -116,7 +116,7 @@ class Density:
 
 
 def _pulled_back(
-    term: Term, integral: Integral, theta: Tensors, roots: Tensor | None
+    term: DensityTerm, integral: Integral, theta: Tensors, roots: Tensor | None
 ) -> tuple[Tensor, dict[str, Tensor]]:
     """An integral's log likelihood for each draw, and its gradient in the parameters."""
     log_mass = integral.log_mass(theta, roots).flatten(1, 2)

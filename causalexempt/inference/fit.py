@@ -13,7 +13,7 @@ from causalexempt.clock import deadline_in
 from causalexempt.errors import CausalExemptError, as_names, check_known, check_whole, warn
 from causalexempt.inference.blocks import AT_PEAK, Block, check_size
 from causalexempt.inference.containers import mcmc_diagnostics
-from causalexempt.inference.density import Term
+from causalexempt.inference.density import DensityTerm
 from causalexempt.inference.learning import learned_names, point_estimates
 from causalexempt.inference.observations import Observations, read_observations
 from causalexempt.inference.posterior import Posterior
@@ -125,7 +125,7 @@ def _learn(
     return points, notes, problems
 
 
-def _terms(model: Model, observations: Observations) -> tuple[list[Term], tuple[str, ...]]:
+def _terms(model: Model, observations: Observations) -> tuple[list[DensityTerm], tuple[str, ...]]:
     """The parts of the log likelihood, and how the table was read."""
     nobody = observations.counts[:, None] == 0
     values = {name: np.where(nobody, np.nan, cells) for name, cells in observations.values.items()}
@@ -137,7 +137,7 @@ def _terms(model: Model, observations: Observations) -> tuple[list[Term], tuple[
     check_weights(model, [cases for cases in factors if cases.factor.parameters & free])
     notes = reading_notes(model, observations, factors)
     terms = [
-        Term(
+        DensityTerm(
             Quadrature.of(model, own, values, model.structure.weights),
             own.totals(observations.counts),
         )
@@ -190,8 +190,8 @@ def fit_model(
 
 
 def _independent(
-    model: Model, terms: Sequence[Term], apart: bool
-) -> Iterator[tuple[list[str], list[Term]]]:
+    model: Model, terms: Sequence[DensityTerm], apart: bool
+) -> Iterator[tuple[list[str], list[DensityTerm]]]:
     """The sets of parameters that are independent given the data, each with its terms."""
     free, links = model.free_parameters, nx.Graph()
     priors = [(name, *model.structure.mechanisms[name].parameters) for name in free]

@@ -14,7 +14,7 @@ from torch.distributions import biject_to
 
 from causalexempt.clock import OutOfTime, until
 from causalexempt.errors import CausalExemptError, as_names, check_known
-from causalexempt.inference.density import Density, Term
+from causalexempt.inference.density import Density, DensityTerm
 from causalexempt.inference.priors import Prior
 from causalexempt.inference.start import check_gradient, feasible_start
 from causalexempt.progress import progress
@@ -46,7 +46,7 @@ def learned_names(model: Model, learn: Any) -> list[str]:
 
 
 def point_estimates(
-    prior: Prior, terms: Sequence[Term], rng: np.random.Generator, end: float
+    prior: Prior, terms: Sequence[DensityTerm], rng: np.random.Generator, end: float
 ) -> tuple[dict[str, np.ndarray], list[str]]:
     """The peak in all of the prior's parameters, and any reason to distrust it.
 
@@ -102,7 +102,7 @@ def point_estimates(
     return {name: own[0].numpy() for name, own in density.theta(best).items()}, problems
 
 
-def _start(prior: Prior, terms: Sequence[Term], rng: np.random.Generator) -> np.ndarray:
+def _start(prior: Prior, terms: Sequence[DensityTerm], rng: np.random.Generator) -> np.ndarray:
     """Each weight at its initial value, and the other parameters where a fit would start."""
     ends = np.cumsum([shape.numel() for shape in prior.shapes.values()])
     parts = dict(

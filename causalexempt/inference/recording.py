@@ -49,7 +49,7 @@ class Recorded:
     def _record(self, key: Any, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         tape, (earlier, expected) = Tape(), self.first.pop(key)
         slots = [tape.watch(own) for own in inputs]
-        with _Recorder(tape):
+        with _OperatorRecorder(tape):
             found = self.function(*inputs)
         replay = tape.cut(list(found), slots)
         with torch.inference_mode():
@@ -64,7 +64,7 @@ def _same(first: Sequence[Tensor], second: Sequence[Tensor]) -> bool:
     return all(torch.allclose(a, b, rtol=1e-12, atol=0) for a, b in pairs)
 
 
-class _Recorder(TorchDispatchMode):
+class _OperatorRecorder(TorchDispatchMode):
     """Puts kernels on a tape, with each run of views as one view of the tensor behind them."""
 
     def __init__(self, tape: Tape) -> None:

@@ -26,7 +26,7 @@ _WARM_UP = ((10, False), (30, True), (40, True), (20, False))
 
 
 @dataclass(frozen=True)
-class Draws:
+class ChainDraws:
     """Unconstrained points ``(chain, draw, coordinate)``, with their log density.
 
     ``diverging`` is None for draws from an approximation, which no R-hat could find fault with.
@@ -41,13 +41,13 @@ class Draws:
     def pooled(self) -> np.ndarray:
         return self.points.reshape(-1, self.points.shape[-1])
 
-    def thinned(self, count: int) -> Draws:
+    def thinned(self, count: int) -> ChainDraws:
         """Each draw that is kept also stands for any divergence before the next."""
         assert self.diverging is not None
         kept = np.arange(count) * self.lp.shape[1] // count
         diverging = np.logical_or.reduceat(self.diverging, kept, axis=1)
         energy = None if self.energy is None else self.energy[:, kept]
-        return Draws(self.points[:, kept], self.lp[:, kept], diverging, energy)
+        return ChainDraws(self.points[:, kept], self.lp[:, kept], diverging, energy)
 
 
 class SplitHMC:
@@ -65,7 +65,7 @@ class SplitHMC:
         self.lp, self.gradients = density(self.points)
         self.stages = [(round(n * (CHAINS / chains) ** 0.5), refit) for n, refit in _WARM_UP]
 
-    def lengthening(self, draws: int) -> Iterator[Draws]:
+    def lengthening(self, draws: int) -> Iterator[ChainDraws]:
         """So many draws in each of ``CHAINS``, thinned from a run that is a third longer each time.
 
         If more chains move together, several short ones are joined end to end.
@@ -82,7 +82,9 @@ class SplitHMC:
                     kept.append((self.points, self.lp, diverged, energy))
                     advance(1)
             fields = (np.stack(own, 1) for own in zip(*kept, strict=True))
-            yield Draws(*(own.reshape(CHAINS, -1, *own.shape[2:]) for own in fields)).thinned(draws)
+            yield ChainDraws(*(own.reshape(CHAINS, -1, *own.shape[2:]) for own in fields)).thinned(
+                draws
+            )
             length += length // 3
 
     def _warm_up(self, length: int, refit: bool, advance: Callable[[float], None]) -> None:
@@ -184,7 +186,7 @@ class _Momenta(Messenger):
             self.kinetic.append(float(msg["value"].square().sum()) / 2)
 
 
-def nuts(density: LogDensity, frame: Whitening, rng: np.random.Generator, draws: int) -> Draws:
+def nuts(density: LogDensity, frame: Whitening, rng: np.random.Generator, draws: int) -> ChainDraws:
     """Pyro's NUTS, one chain after another."""
     from pyro.infer import MCMC, NUTS
 
@@ -221,4 +223,4 @@ def nuts(density: LogDensity, frame: Whitening, rng: np.random.Generator, draws:
             diverging[chain, run.diagnostics()["divergences"]["chain 0"]] = True
     lp = density(np.array(chains))[0]
     # A path keeps its energy, and starts at the draw before. The first draw stands in for its own.
-    return Draws(np.array(chains), lp, diverging, kinetic - np.hstack([lp[:, :1], lp[:, :-1]]))
+    return ChainDraws(np.array(chains), lp, diverging, kinetic - np.hstack([lp[:, :1], lp[:, :-1]]))

@@ -8,14 +8,16 @@ import numpy as np
 import torch
 
 from causalexempt.errors import CausalExemptError
-from causalexempt.inference.density import Density, Term
+from causalexempt.inference.density import Density, DensityTerm
 from causalexempt.inference.priors import Prior
 from causalexempt.inference.requirements import impossible_row
 from causalexempt.scm.integrals import or_impossible
 from causalexempt.scm.structural import Tensors
 
 
-def feasible_start(prior: Prior, terms: Sequence[Term], rng: np.random.Generator) -> np.ndarray:
+def feasible_start(
+    prior: Prior, terms: Sequence[DensityTerm], rng: np.random.Generator
+) -> np.ndarray:
     """A point at which every row is possible. Failing that, name a row that none allowed."""
     errors = []
     for point in _candidates(prior, rng):
@@ -26,7 +28,7 @@ def feasible_start(prior: Prior, terms: Sequence[Term], rng: np.random.Generator
 
 
 def first_impossible(
-    terms: Sequence[Term], theta: Tensors
+    terms: Sequence[DensityTerm], theta: Tensors
 ) -> tuple[int, int, CausalExemptError] | None:
     """The error for the first integral with impossible cases, after two measures of its size."""
     for passed, integral in enumerate(part for term in terms for part in term.integrals):

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from causalexempt.inference.density import CHAINS
 from causalexempt.inference.mode import LogDensity, Whitening
-from causalexempt.inference.sampling import Draws, differentiable
+from causalexempt.inference.sampling import ChainDraws, differentiable
 from causalexempt.progress import progress
 from causalexempt.results.diagnostics import Diagnostics
 
@@ -57,10 +57,10 @@ def svi(density: LogDensity, frame: Whitening) -> Whitening:
 
 def normal_draws(
     density: LogDensity, frame: Whitening, rng: np.random.Generator, draws: int, method: str
-) -> tuple[Draws, Diagnostics]:
+) -> tuple[ChainDraws, Diagnostics]:
     white = rng.standard_normal((CHAINS, draws, len(frame.centre)))
     lp = density(frame.point(white))[0]
-    return Draws(frame.point(white), lp), judge(lp + np.vecdot(white, white) / 2, method)
+    return ChainDraws(frame.point(white), lp), judge(lp + np.vecdot(white, white) / 2, method)
 
 
 def judge(log_ratios: np.ndarray, method: str = "SVI") -> Diagnostics:

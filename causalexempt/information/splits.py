@@ -31,7 +31,7 @@ class Minimum:
     u_a: tuple[int, ...]
 
 
-class Bounds(Protocol):
+class SplitBounds(Protocol):
     """What is known so far of one split's value, by proof or by sampling."""
 
     @property
@@ -44,7 +44,7 @@ class Bounds(Protocol):
         """Narrow the bounds, or return False. A lower bound above ``enough`` is enough."""
 
 
-B = TypeVar("B", bound=Bounds)
+B = TypeVar("B", bound=SplitBounds)
 
 
 class SplitSearch(Generic[B]):

@@ -11,7 +11,7 @@ from causalexempt.errors import CausalExemptError, as_names, check_known
 from causalexempt.observational import findings
 from causalexempt.observational.adjustment import Adjustment
 from causalexempt.observational.assessment import check_spread, fingerprint
-from causalexempt.observational.gaps import Comparison, comparisons
+from causalexempt.observational.gaps import GroupComparison, comparisons
 from causalexempt.observational.outcomes import Outcome
 from causalexempt.observational.roles import Roles, name_or_none, probability_columns
 from causalexempt.observational.study import Study, read_study
@@ -113,7 +113,7 @@ def compare_decisions(
 
 
 def paired_changes(
-    study: Study, outcomes: Sequence[Outcome], found: Sequence[Mapping[int, Comparison]]
+    study: Study, outcomes: Sequence[Outcome], found: Sequence[Mapping[int, GroupComparison]]
 ) -> tuple[Change, ...]:
     """For each group but the reference, the second outcome's unexplained gap less the first's."""
     changes, values = [], [np.asarray(own.values, float) for own in outcomes]

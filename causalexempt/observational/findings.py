@@ -8,7 +8,7 @@ import numpy as np
 from causalexempt.errors import CausalExemptError
 from causalexempt.observational.adjustment import Adjustment
 from causalexempt.observational.balance import ROUNDING
-from causalexempt.observational.gaps import Comparison, comparisons
+from causalexempt.observational.gaps import GroupComparison, comparisons
 from causalexempt.observational.outcomes import Outcome
 from causalexempt.observational.study import Study
 from causalexempt.progress import progress
@@ -19,7 +19,9 @@ from causalexempt.tables.cells import joint_codes, joint_levels
 MOST_SLICES = 1000
 
 
-def gap_rows(study: Study, outcome: Outcome, found: Mapping[int, Comparison]) -> list[TableGap]:
+def gap_rows(
+    study: Study, outcome: Outcome, found: Mapping[int, GroupComparison]
+) -> list[TableGap]:
     """A row for each group but the reference, even for one that was not ``found``."""
     rows = []
     for group, levels in enumerate(study.groups):
@@ -42,7 +44,7 @@ def resolution(values: np.ndarray) -> float:
     return float(ROUNDING * (np.ptp(values.astype(float)) + ROUNDING * np.abs(values).max()))
 
 
-def _row(levels: tuple, size: float, own: Comparison, values: np.ndarray) -> TableGap:
+def _row(levels: tuple, size: float, own: GroupComparison, values: np.ndarray) -> TableGap:
     least, gap = resolution(values), own.observed - own.baseline
     raw = gap.wald(resolution=least, spread=own.raw_spread)
     unexplained = own.unexplained.wald(resolution=least, spread=own.spread)
@@ -62,7 +64,7 @@ def _row(levels: tuple, size: float, own: Comparison, values: np.ndarray) -> Tab
     )
 
 
-def _robustness(own: Comparison) -> float:
+def _robustness(own: GroupComparison) -> float:
     """(sqrt(f^4 + 4 f^2) - f^2) / 2, the robustness value of Cinelli and Hazlett (2020)."""
     return float(2 / (1 + np.sqrt(1 + 4 * own.noise / own.unexplained.value**2)))
 

@@ -11,13 +11,13 @@ import numpy as np
 
 from causalexempt.observational.adjustment import MOST_LEARNED, Adjustment
 from causalexempt.observational.balance import ROUNDING
-from causalexempt.observational.sample import Linear, Sample
+from causalexempt.observational.sample import LinearEstimate, Sample
 from causalexempt.observational.sparsity import FEWEST_PEOPLE
 from causalexempt.results.gaps import OVERLAP
 
 
 @dataclass(frozen=True)
-class Comparison:
+class GroupComparison:
     """One group against the reference.
 
     Attributes
@@ -36,9 +36,9 @@ class Comparison:
         For probabilities of groups, the gap between means that are weighted by them.
     """
 
-    observed: Linear
-    baseline: Linear
-    unexplained: Linear
+    observed: LinearEstimate
+    baseline: LinearEstimate
+    unexplained: LinearEstimate
     smaller: float
     unmatched: float
     noise: float
@@ -47,7 +47,9 @@ class Comparison:
     weighted_gap: float | None = None
 
 
-def comparisons(adjustment: Adjustment, values: np.ndarray) -> Iterator[tuple[int, Comparison]]:
+def comparisons(
+    adjustment: Adjustment, values: np.ndarray
+) -> Iterator[tuple[int, GroupComparison]]:
     """Each group that is present, but for the reference."""
     study = adjustment.study
     if study.probabilities is not None:
@@ -88,14 +90,14 @@ class _Pair:
 
     def comparison(
         self,
-        unexplained: Linear,
+        unexplained: LinearEstimate,
         unmatched: np.ndarray,
         residual: np.ndarray,
         alpha: np.ndarray,
         spread: float,
-    ) -> Comparison:
+    ) -> GroupComparison:
         sample, member = self.sample, self.member
-        return Comparison(
+        return GroupComparison(
             observed=sample.mean(self.y, member),
             baseline=sample.mean(self.y, ~member),
             unexplained=unexplained,
@@ -106,13 +108,13 @@ class _Pair:
             spread=spread,
         )
 
-    def unidentified(self) -> Comparison:
+    def unidentified(self) -> GroupComparison:
         blank = np.full(len(self.y), np.nan)
-        unexplained = Linear(self.sample, np.nan, blank, blank)
+        unexplained = LinearEstimate(self.sample, np.nan, blank, blank)
         return self.comparison(unexplained, np.ones(len(self.y)), blank, blank, 0.0)
 
 
-def _finite_sum(pair: _Pair, x: np.ndarray) -> Comparison:
+def _finite_sum(pair: _Pair, x: np.ndarray) -> GroupComparison:
     """The mean difference within strata. The unmatched are taken to be like the matched."""
     sample, member, cell = pair.sample, pair.member, 2 * x + pair.member
     mass, people, total = (
@@ -133,7 +135,7 @@ def _finite_sum(pair: _Pair, x: np.ndarray) -> Comparison:
     scaled = residual * np.sqrt(size / np.maximum(size - 1, 1))
     alone = ~member & (size == 1) & (people[x, 1] > 1)
     scaled[alone] = (found.value - difference[x])[alone] * np.sqrt(1 - 1 / people[x[alone], 1])
-    unexplained = Linear(sample, found.value, found.terms + alpha * scaled, alpha)
+    unexplained = LinearEstimate(sample, found.value, found.terms + alpha * scaled, alpha)
     unmatched = ~shared | (odds > OVERLAP / (1 - OVERLAP))
     pooled = np.bincount(x, sample.mass * pair.y) / np.bincount(x, sample.mass)
     spread = sample.spread(pair.y - pooled[x], len(pooled))
@@ -142,7 +144,7 @@ def _finite_sum(pair: _Pair, x: np.ndarray) -> Comparison:
 
 def _doubly_robust(
     pair: _Pair, adjustment: Adjustment, values: np.ndarray, rows: np.ndarray, group: int
-) -> Comparison:
+) -> GroupComparison:
     sample, member, both = pair.sample, pair.member, np.array([adjustment.study.reference, group])
     balance = adjustment.balance(rows)
     apart = balance.residual(member.astype(float))
@@ -157,7 +159,7 @@ def _doubly_robust(
     balanced = balance.residual(alpha)
     balanced += apart * (1 - sample.mass @ (balanced * member)) / length
 
-    def estimate(means: np.ndarray) -> tuple[Linear, np.ndarray]:
+    def estimate(means: np.ndarray) -> tuple[LinearEstimate, np.ndarray]:
         absent, present = means[np.ix_(rows, both)].T
         left, found = (
             pair.y - np.where(member, present, absent),
@@ -172,6 +174,6 @@ def _doubly_robust(
     terms = (
         found.terms + balanced * residual - found.loading * (sample.mass @ (balanced * residual))
     )
-    unexplained = Linear(sample, found.value, terms, balanced, refitted.value - found.value)
+    unexplained = LinearEstimate(sample, found.value, terms, balanced, refitted.value - found.value)
     spread = sample.spread(residual + found.value * apart * np.sqrt(balance.inflation), 0)
     return pair.comparison(unexplained, propensity > OVERLAP, residual, alpha, spread)

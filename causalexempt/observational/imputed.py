@@ -12,12 +12,14 @@ import numpy as np
 
 from causalexempt.observational.adjustment import Adjustment
 from causalexempt.observational.balance import ROUNDING
-from causalexempt.observational.gaps import Comparison
-from causalexempt.observational.sample import Linear
+from causalexempt.observational.gaps import GroupComparison
+from causalexempt.observational.sample import LinearEstimate
 from causalexempt.results.gaps import OVERLAP
 
 
-def imputed_comparisons(adjustment: Adjustment, y: np.ndarray) -> Iterator[tuple[int, Comparison]]:
+def imputed_comparisons(
+    adjustment: Adjustment, y: np.ndarray
+) -> Iterator[tuple[int, GroupComparison]]:
     study = adjustment.study
     sample, q, reference = study.sample, study.probabilities, study.reference
     assert q is not None
@@ -27,7 +29,7 @@ def imputed_comparisons(adjustment: Adjustment, y: np.ndarray) -> Iterator[tuple
     slopes = _Slopes(adjustment, y, others)
     own = q[:, others]
 
-    def mean(group: int) -> Linear:
+    def mean(group: int) -> LinearEstimate:
         """The weighted mean, less the effects of the other groups that it mixes in."""
         return slopes.mean(y, np.equal(others, group) - own, q[:, group])
 
@@ -44,7 +46,7 @@ def imputed_comparisons(adjustment: Adjustment, y: np.ndarray) -> Iterator[tuple
         noise = (sample.mass @ slopes.residual**2) * (sample.mass @ unexplained.loading**2)
         yield (
             group,
-            Comparison(
+            GroupComparison(
                 observed, baseline, unexplained, smaller, unmatched, noise, weighted_gap=weighted
             ),
         )
@@ -83,7 +85,7 @@ class _Slopes:
         inflation = balance.inflation / (1 - leverage.clip(max=OVERLAP))
         self.residual = (centred - self._design @ self._coefficients) * np.sqrt(inflation)
 
-    def mean(self, values: np.ndarray, effects: np.ndarray, share: np.ndarray) -> Linear:
+    def mean(self, values: np.ndarray, effects: np.ndarray, share: np.ndarray) -> LinearEstimate:
         """The mean of ``values + effects @ tau``, where ``effects`` is ``[row, other]``."""
         pairs = zip(effects.T, self._terms, strict=True)
         gradient = np.hstack([own[:, None] * terms for own, terms in pairs])

@@ -8,7 +8,7 @@ from itertools import permutations
 import numpy as np
 
 from causalexempt.observational.adjustment import SPLITS, Adjustment
-from causalexempt.observational.gaps import Comparison, comparisons
+from causalexempt.observational.gaps import GroupComparison, comparisons
 from causalexempt.observational.outcomes import Outcome
 from causalexempt.observational.study import Study
 from causalexempt.progress import progress
@@ -19,7 +19,7 @@ EXACT_FEATURES = 6
 
 
 def proxy_rows(
-    study: Study, outcome: Outcome, base: Mapping[int, Comparison], splits: int = SPLITS
+    study: Study, outcome: Outcome, base: Mapping[int, GroupComparison], splits: int = SPLITS
 ) -> Iterator[Proxy]:
     """For each group in ``base``, a row for each feature and then one for what remains."""
     assert outcome.values is not None

@@ -74,11 +74,11 @@ class Sample:
             return float(1 / (parts**2 / self.people).sum())
         return float(1 / (np.bincount(self.cluster, parts) ** 2).sum())
 
-    def mean(self, values: np.ndarray, share: np.ndarray) -> "Linear":
+    def mean(self, values: np.ndarray, share: np.ndarray) -> "LinearEstimate":
         """The mean of ``values``, where ``share`` says how far each row belongs."""
         loading = share / (self.mass @ share)
         value = float(self.mass @ (loading * values))
-        return Linear(self, value, loading * (values - value), loading)
+        return LinearEstimate(self, value, loading * (values - value), loading)
 
     def spread(self, residual: np.ndarray, fitted: int = 1) -> float:
         """The variance behind residuals from a fit of so many parameters."""
@@ -93,7 +93,7 @@ class Sample:
 
 
 @dataclass(frozen=True)
-class Linear:
+class LinearEstimate:
     """An estimate whose error is, to first order, ``sample.mass @ terms``.
 
     ``terms`` is its influence function, and ``loading`` how it moves with each person's outcome.
@@ -106,21 +106,21 @@ class Linear:
     loading: np.ndarray
     shift: float = 0.0
 
-    def __add__(self, other: "Linear") -> "Linear":
+    def __add__(self, other: "LinearEstimate") -> "LinearEstimate":
         terms, loading = self.terms + other.terms, self.loading + other.loading
-        return Linear(
+        return LinearEstimate(
             self.sample, self.value + other.value, terms, loading, self.shift + other.shift
         )
 
-    def __mul__(self, factor: float) -> "Linear":
+    def __mul__(self, factor: float) -> "LinearEstimate":
         terms, loading = factor * self.terms, factor * self.loading
-        return Linear(self.sample, factor * self.value, terms, loading, factor * self.shift)
+        return LinearEstimate(self.sample, factor * self.value, terms, loading, factor * self.shift)
 
-    def __sub__(self, other: "Linear") -> "Linear":
+    def __sub__(self, other: "LinearEstimate") -> "LinearEstimate":
         return self + other * -1.0
 
     def wald(
-        self, *, like: "Linear | None" = None, resolution: float = 0.0, spread: float = 0.0
+        self, *, like: "LinearEstimate | None" = None, resolution: float = 0.0, spread: float = 0.0
     ) -> Wald:
         """With a t interval.
 

@@ -17,7 +17,7 @@ _LARGEST_PROGRAM = 200_000
 
 
 @dataclass(frozen=True)
-class Score:
+class ScoreStatistic:
     """A sum over people that is at most 0 on average if the hypothesis holds."""
 
     total: float
@@ -49,7 +49,7 @@ class Contrast:
         self.selected = decisions[matching.table.y].astype(float)
         self.member_chance = (matching.group_chances @ groups)[matching.unit]
 
-    def beyond_rule(self) -> Score:
+    def beyond_rule(self) -> ScoreStatistic:
         """How many more members were selected than by the best rule that fills as many places."""
         ranking = (self.matching.ranking @ self.groups)[self.matching.unit]
         rule = best_rule(ranking, self.mass, self.mass @ self.selected)
@@ -59,9 +59,9 @@ class Contrast:
         total = self.mass @ terms
         observed = self.sample.variance(terms - total / self.mass.sum())
         expected = self.sample.squares @ (self._member_variance * moved**2)
-        return Score(float(total), float(max(observed, expected)))
+        return ScoreStatistic(float(total), float(max(observed, expected)))
 
-    def covariance(self, weight: np.ndarray | float = 1.0) -> Score:
+    def covariance(self, weight: np.ndarray | float = 1.0) -> ScoreStatistic:
         """The generalised covariance measure of Shah and Peters (2020): Cov(Z, Y | X), summed."""
         terms, expected = self._parts
         observed = self.sample.variance(terms * weight) * self._inflation
@@ -75,7 +75,7 @@ class Contrast:
                 * self.matching.group_residual(self.groups)
             )
             total = nearer_zero(total, total - float(self.mass @ (moved * weight)))
-        return Score(total, float(variance))
+        return ScoreStatistic(total, float(variance))
 
     def unevenness(self) -> float:
         """The p-value against a covariance of 0 everywhere, whatever its signs."""
@@ -194,8 +194,8 @@ def _omnibus_p_value(matching: Matching) -> float:
     terms = residuals[np.arange(len(z)), z] - mean
     expected = sample.squares @ (matching.correction * ((chances * residuals**2).sum(1) - mean**2))
     least = min(
-        Score(mass @ beyond, sample.variance(beyond)).z,
-        Score(mass @ terms, max(sample.variance(terms), expected)).z,
+        ScoreStatistic(mass @ beyond, sample.variance(beyond)).z,
+        ScoreStatistic(mass @ terms, max(sample.variance(terms), expected)).z,
     )
     groups, decisions = payoff.shape
     return float(chdtrc((groups - 1) * (decisions - 1), max(least, 0.0) ** 2))

@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from causalexempt.observational import measures, people
-from causalexempt.observational.gaps import Comparison
+from causalexempt.observational.gaps import GroupComparison
 from causalexempt.observational.matching import Matching
 from causalexempt.observational.outcomes import Outcome
 from causalexempt.observational.rates import impact_ratios, rates_by
-from causalexempt.observational.sample import Linear
+from causalexempt.observational.sample import LinearEstimate
 from causalexempt.observational.study import Study
 from causalexempt.results.frames import Rows
 from causalexempt.results.groups import SMALL_SHARE, Group, Rate, Selection
@@ -49,7 +49,7 @@ def known_groups(
 
 
 def imputed_groups(
-    study: Study, outcome: Outcome, found: Mapping[int, Comparison]
+    study: Study, outcome: Outcome, found: Mapping[int, GroupComparison]
 ) -> tuple[Group, ...]:
     """Groups that are known by their probabilities. Their rates are the gaps' own estimates."""
     chosen: Sequence[Selection | None] = [None] * len(study.groups)
@@ -66,7 +66,7 @@ def imputed_groups(
     )
 
 
-def _rate(mean: Linear) -> Rate:
+def _rate(mean: LinearEstimate) -> Rate:
     value = float(np.clip(mean.value, 0, 1))
     variance = mean.sample.variance(mean.terms)
     return Rate(

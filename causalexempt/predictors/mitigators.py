@@ -34,12 +34,12 @@ def mitigator(model: Any, inputs: Inputs, groups: Inputs, draw: str, positive: A
     ]
     if place is not None:
         notes.insert(0, f"The prediction is whether the model predicts the class {place}.")
-    response = _Response(model, inputs, read, draw, bool(classes), place)
+    response = _RandomResponse(model, inputs, read, draw, bool(classes), place)
     return Adapter(response, tuple(notes), place, also_reads=(*(read.names if read else ()), draw))
 
 
 @dataclass(frozen=True)
-class _Response:
+class _RandomResponse:
     model: Any
     inputs: Inputs
     groups: Inputs | None

@@ -35,11 +35,11 @@ def module_adapters(module: torch.nn.Module, inputs: Inputs) -> Iterator[Adapter
             elif name in numbered:
                 notes.append(f"The module gets the categories of {name!r} as their own numbers.")
         for dtype in dict.fromkeys([like.dtype, torch.float64, *[torch.int64][:whole]]):
-            yield Adapter(_Response(module, own, dtype, like.device), tuple(notes))
+            yield Adapter(_ModuleResponse(module, own, dtype, like.device), tuple(notes))
 
 
 @dataclass(frozen=True)
-class _Response:
+class _ModuleResponse:
     module: torch.nn.Module
     inputs: Inputs
     dtype: torch.dtype

@@ -121,7 +121,9 @@ def _of_audit(result: Audit) -> list[Panel]:
         Panel("split", caption, 2.2, partial(bars.split, result=result, parts=parts)),
     ]
     if result._graph is not None:
-        layout = graph_plot.Layout(result._graph, result.protected, result.critical, result.output)
+        layout = graph_plot.GraphLayout(
+            result._graph, result.protected, result.critical, result.output
+        )
         caption = "The causal model that was assumed. An arrow runs from a cause to its effect."
         found.append(Panel("graph", caption + layout.omitted, layout.height, layout.draw))
     return found
@@ -189,7 +191,7 @@ def _of_edges(result: EdgeAnalysis) -> list[Panel]:
         for row in result._rows
     }
     roles = result.protected, result.critical, next(iter(result.outcome))
-    layout = graph_plot.Layout(result._graph, *roles, marks)
+    layout = graph_plot.GraphLayout(result._graph, *roles, marks)
     caption = "Unfair edges are red, or blue if exempt. The more unfair, the thicker."
     gains = [
         (f"{row.source} -> {row.target}", row.gain, *row.gain_interval) for row in result._rows

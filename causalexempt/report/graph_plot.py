@@ -15,7 +15,7 @@ _MOST_SITES, _ACROSS = 40, 4
 _WIDE, _DEEP = 5.3, 0.85
 
 
-class Layout:
+class GraphLayout:
     def __init__(
         self,
         edges: Sequence[tuple[str, str]],

@@ -63,7 +63,7 @@ class Bracket:
 
 
 @dataclass(frozen=True)
-class Spread:
+class ReplicateInterval:
     """A t interval from independent replicates, widened by bounds on the bias that they share."""
 
     value: float

@@ -30,7 +30,7 @@ _MAX_CASES = 16
 
 
 @dataclass(frozen=True)
-class Plan:
+class AbductionPlan:
     """How each observed column is dealt with.
 
     Attributes
@@ -78,7 +78,7 @@ def plan_abduction(
     columns: Sequence[Column],
     free: Sequence[Latent],
     given: Collection[Column],
-) -> Plan:
+) -> AbductionPlan:
     """Plan for evidence on ``columns``, moving only ``free``, with ``given`` held as well."""
     sites = structure.sites
     explained = tuple(c for c in columns if _is_explained(sites[c[0]], c[1], columns, free))
@@ -87,19 +87,21 @@ def plan_abduction(
     smooth = [latent for latent in free if not sites[latent.site].discrete]
     reached = structure.reached(smooth, [name for name, _ in others])
     if not (rows := [row for row in noise_rows(reached) if row not in spent]):
-        return Plan(explained, spent, implied=tuple(others))
+        return AbductionPlan(explained, spent, implied=tuple(others))
 
     noise = probe_noise(structure, seed=2)[:, : 256 if structure.vectorised else 24]
     held = {*columns, *given}
     forced = only(structure.run(noise, {}, {name for name, _ in held}), held)
     values, slopes = _slopes(structure, noise, forced, others, rows)
     chosen, pivots = _choose_pivots(slopes)
-    plan = Plan(explained, spent, implied=tuple(c for i, c in enumerate(others) if i not in chosen))
+    plan = AbductionPlan(
+        explained, spent, implied=tuple(c for i, c in enumerate(others) if i not in chosen)
+    )
     if not chosen:
         return plan
     slopes, solved = slopes[:, chosen], tuple(others[i] for i in chosen)
 
-    def scanned(pivots: list[int]) -> Plan:
+    def scanned(pivots: list[int]) -> AbductionPlan:
         touches = (slopes != 0).any(axis=0)[:, pivots] | np.eye(len(solved), dtype=bool)
         blocks = tuple(map(sorted, nx.connected_components(nx.from_numpy_array(touches))))
         equations = Equations(solved, tuple(rows[j] for j in pivots), blocks)
@@ -189,8 +191,12 @@ def _other_pivots(slopes: np.ndarray, pivots: list[int]) -> list[list[int]]:
 
 @torch.no_grad()
 def _scan(
-    plan: Plan, equations: Equations, structure: StructuralModel, noise: np.ndarray, forced: Values
-) -> Plan:
+    plan: AbductionPlan,
+    equations: Equations,
+    structure: StructuralModel,
+    noise: np.ndarray,
+    forced: Values,
+) -> AbductionPlan:
     """The plan with these equations, after walking their pivots to find flat parts and turns."""
     evidence = {name: torch.tensor(value) for name, value in forced.items()}
     given = Given(structure, dict(enumerate(torch.tensor(noise))), {}, evidence)

@@ -17,7 +17,7 @@ from causalexempt.scm.columns import as_array
 from causalexempt.scm.dry_runs import dry_run, on_table
 from causalexempt.scm.evidence import column_sites
 from causalexempt.scm.handler import Source
-from causalexempt.scm.inputs import Inputs
+from causalexempt.scm.inputs import ProgramInputs
 from causalexempt.scm.isolation import InvalidWorldError
 from causalexempt.scm.sites import component_names
 from causalexempt.tables.columns import UNKNOWN, Column, in_rows
@@ -35,7 +35,7 @@ def with_inputs(source: Source, inputs: Any, levels: Any) -> tuple[Source, Label
     layout, columns, dtypes = _columns(given, labels)
     count = len(next(iter(columns.values())))
     whole = [name for name, own in columns.items() if not (np.nan_to_num(own) % 1).any()]
-    spec = Inputs(layout, dtypes)
+    spec = ProgramInputs(layout, dtypes)
     # Any argument that is left may be an outcome, which shows when a site observes it.
     rng = np.random.default_rng(0)
     stand_ins = {
@@ -75,7 +75,7 @@ def with_inputs(source: Source, inputs: Any, levels: Any) -> tuple[Source, Label
             f"inputs: {twice[0]!r} is also the name of a site of the program. Rename one of them."
         )
     empty = inspect.Parameter.empty
-    spec = Inputs(
+    spec = ProgramInputs(
         taken,
         {name: spec.dtypes[name] for name in sites},
         outcomes,
@@ -191,11 +191,15 @@ def _numbers(column: Column, labels: Labels) -> np.ndarray:
 
 
 def _with_working_dtypes(
-    source: Source, spec: Inputs, columns: Mapping[str, np.ndarray], data: Any, whole: Sequence[str]
-) -> Inputs:
+    source: Source,
+    spec: ProgramInputs,
+    columns: Mapping[str, np.ndarray],
+    data: Any,
+    whole: Sequence[str],
+) -> ProgramInputs:
     """Columns are passed as floats, but for whole numbers that the program needs as indices."""
 
-    def attempt(indices: Sequence[str]) -> Inputs:
+    def attempt(indices: Sequence[str]) -> ProgramInputs:
         own = replace(spec, dtypes={**spec.dtypes, **dict.fromkeys(indices, torch.int64)})
         dry_run(source, own, columns, data)
         return own

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from causalexempt.errors import CausalExemptError
 from causalexempt.scm.handler import Constants, Source
-from causalexempt.scm.inputs import Inputs, Statistic
+from causalexempt.scm.inputs import ProgramInputs, Statistic
 from causalexempt.scm.isolation import InvalidWorldError, borrowed_generators, guarded
 from causalexempt.scm.precision import Float64
 from causalexempt.scm.rows import ROW
@@ -67,7 +67,7 @@ class DryRun(Messenger):
 
 def dry_run(
     source: Source,
-    spec: Inputs,
+    spec: ProgramInputs,
     columns: Mapping[str, np.ndarray],
     data: Mapping[str, Tensor],
     run: DryRun | None = None,
@@ -108,7 +108,9 @@ def on_table(
     return _fitted_to_runs(source, spec, values)
 
 
-def _fitted_to_runs(source: Source, spec: Inputs, values: Mapping[str, np.ndarray]) -> Source:
+def _fitted_to_runs(
+    source: Source, spec: ProgramInputs, values: Mapping[str, np.ndarray]
+) -> Source:
     """Find the sites that people have, and the fewest people on whom the program can run."""
     count = len(values[spec.sites[0]])
     data = {
@@ -140,7 +142,11 @@ def _fitted_to_runs(source: Source, spec: Inputs, values: Mapping[str, np.ndarra
 
 
 def _runs_alone(
-    source: Source, spec: Inputs, values: Mapping[str, np.ndarray], whole: DryRun, plate: str | None
+    source: Source,
+    spec: ProgramInputs,
+    values: Mapping[str, np.ndarray],
+    whole: DryRun,
+    plate: str | None,
 ) -> bool:
     """Whether a row by itself gives each site the density that it has in the whole table."""
     count = len(values[spec.sites[0]])

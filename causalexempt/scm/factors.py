@@ -13,7 +13,7 @@ import networkx as nx
 import numpy as np
 
 from causalexempt.errors import CausalExemptError, quoted
-from causalexempt.scm.abduction import Plan, plan_abduction
+from causalexempt.scm.abduction import AbductionPlan, plan_abduction
 from causalexempt.scm.dependence import dependence_of
 from causalexempt.scm.model import Model
 from causalexempt.scm.rows import ROW
@@ -48,7 +48,7 @@ class Factor:
     unknown: tuple[Latent, ...]
     summed: tuple[Latent, ...]
     integrated: tuple[int, ...]
-    plan: Plan
+    plan: AbductionPlan
     parameters: frozenset[str]
     fault: str | None = None
 

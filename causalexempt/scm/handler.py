@@ -20,9 +20,9 @@ from torch import Tensor
 from torch.distributions import biject_to, transform_to
 
 from causalexempt.errors import CausalExemptError
-from causalexempt.scm.inputs import Inputs
+from causalexempt.scm.inputs import ProgramInputs
 from causalexempt.scm.precision import Comparison, Float64, narrow_for_script
-from causalexempt.scm.sites import Layout
+from causalexempt.scm.sites import SiteLayout
 
 
 class Enough(BaseException):
@@ -65,7 +65,7 @@ class Source:
     snapshot: dict[str, Tensor] = field(default_factory=dict)
     plate_axis: Mapping[str, int] = field(default_factory=dict)
     margins: Mapping[Comparison, float] = field(default_factory=dict)
-    inputs: Inputs | None = None
+    inputs: ProgramInputs | None = None
     learned: tuple[str, ...] = ()
     learning: bool = False
 
@@ -84,7 +84,7 @@ class Call:
 
     name: str
     fn: Any
-    layout: Layout = field(default_factory=Layout)
+    layout: SiteLayout = field(default_factory=SiteLayout)
     plates: tuple[str, ...] = ()
     weight: Callable[[], Any] = lambda: 1.0
 
@@ -252,7 +252,7 @@ class _Handler(Constants):
         if (inputs := source.inputs) is not None:
             if name not in inputs.axes:
                 return fn if computed else self.parameter(Call(name, fn, weight=weight))
-            layout = Layout(inputs.size, inputs.axes[name] if inputs.size > 1 else None)
+            layout = SiteLayout(inputs.size, inputs.axes[name] if inputs.size > 1 else None)
             return self.person(Call(name, fn, layout, (), weight))
         if people is not None:
             self._enter(people, name)
@@ -269,7 +269,7 @@ class _Handler(Constants):
             axis = next(iter(axes[source.plate_axis.get(name, 0) :]), None)
         else:
             axis = len(fn.batch_shape) + frames[source.plate].dim
-        return self.person(Call(name, fn, Layout(self.plate_size, axis), tuple(frames), weight))
+        return self.person(Call(name, fn, SiteLayout(self.plate_size, axis), tuple(frames), weight))
 
     def _enter(self, people: Any, name: str) -> None:
         if people.dim is None:

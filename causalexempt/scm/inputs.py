@@ -28,7 +28,7 @@ _REDUCTIONS |= {"nanmean", "std_mean", "var_mean", "aminmax", "norm", "unique", 
 
 
 @dataclass(frozen=True)
-class Inputs:
+class ProgramInputs:
     """How a program is called on a table.
 
     Attributes

@@ -33,7 +33,7 @@ from causalexempt.scm.protected import (
 )
 from causalexempt.scm.rounding import Rounding
 from causalexempt.scm.rows import ROW
-from causalexempt.scm.sites import Column, Latent, Layout, Site, Values
+from causalexempt.scm.sites import Column, Latent, Site, SiteLayout, Values
 from causalexempt.scm.structural import Mechanism, StructuralModel, Tensors
 from causalexempt.scm.survey import assemble
 
@@ -299,11 +299,13 @@ class Model:
     def source(self) -> Source | tuple[Mechanism, ...]:
         return self.origin.source if isinstance(self.origin, Interpreter) else self.origin
 
-    def layout(self, name: str) -> Layout:
+    def layout(self, name: str) -> SiteLayout:
         """That of a site, or of a new one, which has any plate of people as its first axis."""
         size = self.structure.plate_size
         return (
-            self.sites[name].layout if name in self.sites else Layout(size, 0 if size > 1 else None)
+            self.sites[name].layout
+            if name in self.sites
+            else SiteLayout(size, 0 if size > 1 else None)
         )
 
     def rebuilt(self, source: Source | tuple[Mechanism, ...], fixed: Tensors) -> Model:
@@ -379,7 +381,7 @@ def from_mechanisms(
     coupling: Couplings,
     ranges: Mapping[str, tuple[float | None, tuple[float, float]]],
     fixed: Tensors,
-    layout: Callable[[str], Layout] = lambda _: Layout(),
+    layout: Callable[[str], SiteLayout] = lambda _: SiteLayout(),
 ) -> Model:
     """``coupling`` only names those of the mechanisms' couplings that count as chosen.
 

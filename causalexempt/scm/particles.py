@@ -15,7 +15,7 @@ from scipy.special import logit, ndtri
 from torch import Tensor
 
 from causalexempt.errors import CausalExemptError
-from causalexempt.scm.abduction import Plan, plan_abduction
+from causalexempt.scm.abduction import AbductionPlan, plan_abduction
 from causalexempt.scm.equations import CHOICE, log_normal
 from causalexempt.scm.evidence import impossible
 from causalexempt.scm.factors import Cases, factorise
@@ -88,7 +88,7 @@ def infer_noise(
                         )
                     evidence[key[0]][..., key[1]][:, people] = own
     drawn = (model.sites[name] for name in evidence if model.sites[name].invertible)
-    plan = Plan(tuple(column for site in drawn for column in site.components))
+    plan = AbductionPlan(tuple(column for site in drawn for column in site.components))
     spread = {name: own[:, None, None] for name, own in theta.items()}
     explained, weights = structure.condition(evidence, noise, plan, spread)
     for name, weight in weights.items():
@@ -215,7 +215,7 @@ def _with_atoms_apart(model: Model, factors: list[Cases], values: Values) -> Ite
             )
 
 
-def _met_by_chance(model: Model, plan: Plan, known: Values) -> np.ndarray:
+def _met_by_chance(model: Model, plan: AbductionPlan, known: Values) -> np.ndarray:
     """``(person, irregular column)``: whether several prior draws give the observed value.
 
     That finds a flat part whose level is the person's own, as in min(claim, their limit).

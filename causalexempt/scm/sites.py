@@ -27,7 +27,7 @@ class Latent:
 
 
 @dataclass(frozen=True)
-class Layout:
+class SiteLayout:
     """Between a program's own shape for a site and ours, which is ``(person, component)``.
 
     Attributes
@@ -96,7 +96,7 @@ class Site:
     cdf_values: Callable[[np.ndarray], np.ndarray]
     plates: tuple[str, ...]
     program_shape: torch.Size
-    layout: Layout
+    layout: SiteLayout
     mixed: bool = False
     least_whole: float | None = None
     limits: tuple[float, float] = (-np.inf, np.inf)

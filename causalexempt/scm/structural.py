@@ -19,11 +19,11 @@ from torch import Tensor
 from causalexempt.scm.broadcasting import in_chunks, in_plates, over_axes
 from causalexempt.scm.couplings import REACH, Coupling
 from causalexempt.scm.isolation import InvalidWorldError, guarded
-from causalexempt.scm.sites import Column, Latent, Layout, Site, Values
+from causalexempt.scm.sites import Column, Latent, Site, SiteLayout, Values
 from causalexempt.scm.symbols import compact
 
 if TYPE_CHECKING:
-    from causalexempt.scm.abduction import Plan
+    from causalexempt.scm.abduction import AbductionPlan
 
 Noise = Mapping[int, Tensor]
 Tensors = Mapping[str, Tensor]
@@ -129,7 +129,7 @@ class StructuralModel:
         return {name: value for (name, _), value in found.items()}
 
     def abduct(
-        self, evidence: Tensors, theta: Tensors, noise: Noise, plan: Plan
+        self, evidence: Tensors, theta: Tensors, noise: Noise, plan: AbductionPlan
     ) -> tuple[dict[int, Tensor], dict[str, Tensor]]:
         """Turn prior noise into noise that gives the evidence, with log weights by site.
 
@@ -259,7 +259,7 @@ class StructuralModel:
         return np.stack([found[name, "natural"][..., index] for name, index in columns], -1)
 
     def condition(
-        self, evidence: Values, noise: Any, plan: Plan, theta: Values | None = None
+        self, evidence: Values, noise: Any, plan: AbductionPlan, theta: Values | None = None
     ) -> tuple[dict[int, np.ndarray], Values]:
         """``abduct`` for NumPy arrays. It returns only the rows of the noise that it changes."""
 
@@ -323,7 +323,7 @@ def rows_of(noise: Noise, rows: slice) -> Tensor:
 
 def answer(
     site: Site,
-    layout: Layout,
+    layout: SiteLayout,
     coupling: Coupling,
     noise: Tensor,
     given: Tensor,

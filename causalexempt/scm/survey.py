@@ -14,7 +14,7 @@ from causalexempt.errors import CausalExemptError
 from causalexempt.scm.couplings import Computed, Coupling
 from causalexempt.scm.handler import Call
 from causalexempt.scm.isolation import borrowed_generators, guarded
-from causalexempt.scm.sites import Latent, Layout, Site, component_names
+from causalexempt.scm.sites import Latent, Site, SiteLayout, component_names
 from causalexempt.scm.structural import Mechanism, StructuralModel, Tensors
 
 _MAX_SITE_SIZE = 10_000
@@ -22,7 +22,7 @@ _MAX_LEVELS = 5_000
 
 
 def assemble(
-    mechanisms: Sequence[Mechanism], fixed: Tensors, layout: Callable[[str], Layout]
+    mechanisms: Sequence[Mechanism], fixed: Tensors, layout: Callable[[str], SiteLayout]
 ) -> StructuralModel:
     """The model of mechanisms that are known already, causes first, with some set to a value."""
     survey, values, kept = Survey(fixed), dict[str, Tensor](), {}

@@ -43,7 +43,7 @@ class Trace:
 
 def trace(model: Interpreter) -> Trace:
     source, tape = model.source, Tape()
-    recorder, names = _Recorder(tape), dict[int, str]()
+    recorder, names = _FunctionRecorder(tape), dict[int, str]()
     mechanisms, weights, obstacles, replayed = {}, {}, list[str](), list[int]()
     normal = torch.zeros(model.plate_size, model.noise_size, dtype=torch.float64)
 
@@ -87,7 +87,7 @@ def trace(model: Interpreter) -> Trace:
     return Trace(mechanisms, weights, escape, next(iter(obstacles), None))
 
 
-class _Recorder(TorchFunctionMode):
+class _FunctionRecorder(TorchFunctionMode):
     """Puts torch's calls on a tape, without the arguments that only lend a shape or a type."""
 
     def __init__(self, tape: Tape) -> None:
@@ -124,7 +124,7 @@ class _Recorder(TorchFunctionMode):
 class _Unseen(TorchDispatchMode):
     """Notices work on a site that the recorder misses, as in TorchScript or an extension."""
 
-    def __init__(self, recorder: _Recorder) -> None:
+    def __init__(self, recorder: _FunctionRecorder) -> None:
         super().__init__()
         self.recorder = recorder
 

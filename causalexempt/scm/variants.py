@@ -21,7 +21,7 @@ from causalexempt.errors import CausalExemptError
 from causalexempt.scm.couplings import Computed, Coupling
 from causalexempt.scm.model import Model
 from causalexempt.scm.protected import Groups
-from causalexempt.scm.sites import Layout
+from causalexempt.scm.sites import SiteLayout
 from causalexempt.scm.structural import Mechanism
 
 _NODES = 9
@@ -148,9 +148,9 @@ def _driven(model: Model, name: str, reads: Sequence[str], mix: Callable[..., Te
 class _Driven:
     mechanism: Mechanism
     inputs: tuple[str, ...]
-    reads: Mapping[str, Layout]
+    reads: Mapping[str, SiteLayout]
     mix: Callable[..., Tensor]
-    layout: Layout
+    layout: SiteLayout
 
     def __call__(self, *inputs: Tensor) -> tuple[Coupling, Tensor]:
         given, own = dict(zip(self.inputs, inputs, strict=True)), self.mechanism
@@ -187,7 +187,7 @@ class _Tied:
     inputs: tuple[str, ...]
     correlation: float
     nodes: int
-    layouts: tuple[Layout, ...]
+    layouts: tuple[SiteLayout, ...]
 
     def __call__(self, *inputs: Tensor) -> _Ranked:
         given = dict(zip(self.inputs, inputs, strict=True))

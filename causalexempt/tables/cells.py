@@ -14,7 +14,7 @@ from causalexempt.errors import CausalExemptError, check_known, quoted
 from causalexempt.tables.columns import Column, Kind, frequencies, in_rows
 from causalexempt.tables.numbers import Bands
 from causalexempt.tables.options import Layout, Spelling, option
-from causalexempt.tables.source import Source, Tally, check_cell_count, column_positions
+from causalexempt.tables.source import RowSource, Tally, check_cell_count, column_positions
 from causalexempt.tables.summaries import check_no_heading, check_no_totals
 
 T = TypeVar("T")
@@ -144,7 +144,7 @@ def _is_like_weights(name: str, each: np.ndarray, rows: np.ndarray, cells: pd.Da
 
 
 @dataclass(frozen=True)
-class Table:
+class TypedTable:
     """Some columns of a frame or a file. ``first`` is the name of the one that has the captions."""
 
     columns: dict[str, Column]
@@ -171,12 +171,12 @@ def read_table(
     wanted: Mapping[str, str],
     layout: Layout,
     spelling: Spelling,
-    gather: Callable[[Source, dict[str, int]], Tally],
+    gather: Callable[[RowSource, dict[str, int]], Tally],
     threads: int | None = None,
-) -> Table:
+) -> TypedTable:
     """``gather`` takes the rows from the source, given the place of each wanted column."""
 
-    def read(source: Source) -> Table:
+    def read(source: RowSource) -> TypedTable:
         at = column_positions(source, wanted)
         literal = [column_positions(source, {name: "as_text"})[name] for name in spelling.as_text]
         if not len((tally := gather(source, at)).rows):
@@ -185,7 +185,7 @@ def read_table(
         as_text = tuple(name for name, place in ({first: 0} | at).items() if place in literal)
         own = replace(spelling, as_text=as_text)
         columns = {name: Column(name, tally.values[at[name]], own, tally.rows) for name in at}
-        return Table(columns, tally, first, as_text)
+        return TypedTable(columns, tally, first, as_text)
 
     return _with_source(data, layout, spelling, threads, read)
 
@@ -198,7 +198,11 @@ def column_names(
 
 
 def _with_source(
-    data: Any, layout: Layout, spelling: Spelling, threads: int | None, job: Callable[[Source], T]
+    data: Any,
+    layout: Layout,
+    spelling: Spelling,
+    threads: int | None,
+    job: Callable[[RowSource], T],
 ) -> T:
     if isinstance(data, str | PathLike):
         from causalexempt.tables.files import with_file

@@ -33,7 +33,7 @@ class Tally:
     notes: tuple[str, ...] = ()
 
 
-class Source(Protocol):
+class RowSource(Protocol):
     names: Sequence[str]
     #: What to try when a column is not among ``names``.
     advice: str
@@ -50,7 +50,7 @@ def find_column(names: Sequence[str], name: str) -> list[int]:
     return exact or [place for place, own in enumerate(names) if own.casefold() == name.casefold()]
 
 
-def column_positions(source: Source, wanted: Mapping[str, str]) -> dict[str, int]:
+def column_positions(source: RowSource, wanted: Mapping[str, str]) -> dict[str, int]:
     """The place of each column. ``wanted`` maps it to the argument that named it, for errors."""
     found: dict[int, str] = {}
     for name, argument in wanted.items():

@@ -164,7 +164,7 @@ class PenalisedNetwork(BaseEstimator):
 
     def _table(
         self, X: Any, y: Any, sensitive_features: Any, device: torch.device
-    ) -> objectives.Table:
+    ) -> objectives.TrainingTable:
         self.__dict__.pop("network_", None)
         frame = self._frame(X, reset=True)
         if y is None:
@@ -173,7 +173,7 @@ class PenalisedNetwork(BaseEstimator):
         groups = None if sensitive_features is None else group_columns(sensitive_features)
         check_aligned(X=X, y=y, sensitive_features=sensitive_features)
         target, encoder = self._target(labels, device), Encoder(frame)
-        return objectives.Table(
+        return objectives.TrainingTable(
             frame=frame,
             encoder=encoder,
             inputs=torch.tensor(encoder(frame), dtype=torch.float32, device=device),

@@ -32,7 +32,7 @@ _COLDEST = 0.1
 
 
 @dataclass(frozen=True)
-class Table:
+class TrainingTable:
     """The training rows. ``critical`` and ``also_given`` are places in ``frame``."""
 
     frame: pd.DataFrame
@@ -44,7 +44,9 @@ class Table:
     also_given: list[int]
 
 
-def observational(name: str, table: Table, bins: Any, batch_size: int, seed: int) -> Objective:
+def observational(
+    name: str, table: TrainingTable, bins: Any, batch_size: int, seed: int
+) -> Objective:
     groups = table.groups
     if groups is None:
         raise CausalExemptError(
@@ -72,7 +74,7 @@ def observational(name: str, table: Table, bins: Any, batch_size: int, seed: int
     return objective
 
 
-def counterfactual(scm: Any, table: Table, batch_size: int, seed: int) -> Objective:
+def counterfactual(scm: Any, table: TrainingTable, batch_size: int, seed: int) -> Objective:
     if scm is None:
         raise CausalExemptError("penalty='counterfactual' needs a causal model: pass scm=.")
     sites = site_columns(scm, table.frame)
@@ -110,7 +112,7 @@ def site_columns(scm: Any, frame: pd.DataFrame) -> dict[str, str]:
     return {name: sites[name] for name in names}
 
 
-def _encoded(simulated: pd.DataFrame, table: Table) -> np.ndarray:
+def _encoded(simulated: pd.DataFrame, table: TrainingTable) -> np.ndarray:
     for at, (name, made) in enumerate(simulated.items()):
         given = table.frame.iloc[:, at]
         words = at in table.encoder.nominal or isinstance(made.dtype, pd.CategoricalDtype)
@@ -122,7 +124,9 @@ def _encoded(simulated: pd.DataFrame, table: Table) -> np.ndarray:
     return table.encoder(simulated)
 
 
-def _warn_if_unlike(penalty: CounterfactualPenalty, table: Table, names: Sequence[str]) -> None:
+def _warn_if_unlike(
+    penalty: CounterfactualPenalty, table: TrainingTable, names: Sequence[str]
+) -> None:
     """Twins are of no use if X was rescaled, or comes from another population."""
     mean, spread = penalty._moments()
     own, seen = table.inputs.mean(0), table.inputs.std(0)
@@ -136,7 +140,9 @@ def _warn_if_unlike(penalty: CounterfactualPenalty, table: Table, names: Sequenc
         )
 
 
-def _strata(table: Table, given: list[int], bins: Any, batch_size: int, seed: int) -> Tensor:
+def _strata(
+    table: TrainingTable, given: list[int], bins: Any, batch_size: int, seed: int
+) -> Tensor:
     """Bins over the whole table. Where their product would leave a batch too thin, clusters."""
     frame, cuts = table.frame, {}
     for name, own in (bins or {}).items():

@@ -207,7 +207,7 @@ def test_the_users_models_are_tried_as_they_stand_and_failures_are_listed():
         "broken": LogisticRegression(C=-1),
         "direct": LogisticRegression().fit(X.assign(sex=Z), Y),
     }
-    with pytest.warns(ce.CausalExemptWarning, match="'broken', 'direct' failed"):
+    with pytest.warns(ce.CausalExemptWarning, match="'direct', 'broken' failed"):
         found = search(X.assign(sex=Z), estimator=mine, candidates=others)
     assert found.candidates[0].model is mine
     assert named(found, "narrow").model is others["narrow"]

@@ -11,7 +11,7 @@ import torch
 from scipy import special, stats
 
 import causalexempt as ce
-from causalexempt.inference.density import Density, Term
+from causalexempt.inference.density import Density, DensityTerm
 from causalexempt.inference.observations import read_observations
 from causalexempt.inference.priors import Prior
 from causalexempt.scm.api import model_of
@@ -160,7 +160,7 @@ def test_the_density_and_its_gradient(name, plate_size):
     seen = read_observations(model, pd.DataFrame(table))
     with guarded():
         terms = [
-            Term(
+            DensityTerm(
                 replace(Quadrature.of(model, own, seen.values, {}), level=4),
                 own.totals(seen.counts),
             )

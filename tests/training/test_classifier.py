@@ -195,16 +195,17 @@ def test_scikit_learns_checks_of_the_regressor():
 
 @pytest.mark.parametrize("penalty", ["cmi", "counterfactual"])
 def test_amounts_and_several_classes_lose_their_proxy(penalty):
-    # x2 carries the group beyond x1, and x3 is noise that the label also follows.
+    # The unexplained gap: with x1 kept, a person of group 0 would have 1 more of x2 in group 1.
     amounts = X.sum(axis=1)
-    settings = {"critical": "x1", "scm": scenario1.scm, "epochs": 50, "random_state": 0}
+    settings = {"critical": "x1", "scm": scenario1.scm, "epochs": 25, "random_state": 0}
     for kind, y in {
         ce.FairRegressor: amounts,
         ce.FairClassifier: np.digitize(amounts, [0, 2]),
     }.items():
-        plain, fair = (kind(penalty, strength, **settings).fit(X, y, Z) for strength in (0, 30))
+        plain, fair = (kind(penalty, strength, **settings).fit(X, y, Z) for strength in (0, 10))
         before, after = (
-            (own.predict(X.assign(x2=X["x2"] + 1)) - own.predict(X)).mean() for own in (plain, fair)
+            (own.predict(X.assign(x2=X["x2"] + 1)) - own.predict(X))[Z == 0].mean()
+            for own in (plain, fair)
         )
         assert abs(after) < 0.25 * before
         assert len(set(fair.predict(X))) > 2

@@ -18,7 +18,7 @@ from causalexempt.audits.sampling.search import MAX_SEARCHED_LATENTS, SampledSea
 from causalexempt.errors import CausalExemptError, warn
 from causalexempt.progress import progress
 from causalexempt.results.audit import Audit
-from causalexempt.results.uncertainty import Spread
+from causalexempt.results.uncertainty import ReplicateInterval
 from causalexempt.scm.sobol import as_noise, sobol
 from causalexempt.scm.twins import RealValuedError
 
@@ -121,11 +121,11 @@ def _summary(search: SampledSearch) -> Audit:
 
 def _combine(
     measured: list[Replicates],
-    spreads: list[Spread],
+    spreads: list[ReplicateInterval],
     weights: tuple[int, ...],
     value: float,
     ceiling: float,
-) -> Spread:
+) -> ReplicateInterval:
     """The interval of a part. Replicates share their draws, so errors that cancel do cancel."""
     terms = [term for term in zip(weights, measured, spreads, strict=True) if term[0]]
     values = np.sum([sign * item.values for sign, item, _ in terms], axis=0)

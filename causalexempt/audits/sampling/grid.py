@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from causalexempt.audits.sampling.noise import NoiseDistribution
-from causalexempt.scm.abduction import Plan
+from causalexempt.scm.abduction import AbductionPlan
 from causalexempt.scm.broadcasting import in_chunks
 from causalexempt.scm.model import Model
 from causalexempt.scm.sites import Column, Values
@@ -106,7 +106,7 @@ class SampleGrid:
         return do
 
     def explained(
-        self, plan: Plan, distribution: NoiseDistribution
+        self, plan: AbductionPlan, distribution: NoiseDistribution
     ) -> tuple[dict[int, np.ndarray], np.ndarray]:
         """The rows of noise that give each person's forced values, and their log likelihood."""
         noise, do = self._inputs()

@@ -12,7 +12,7 @@ from causalexempt.audits.request import Request
 from causalexempt.audits.sampling.estimators import UNSEEN, Levels, Measurement, Resolution
 from causalexempt.audits.sampling.following import Follower, follow
 from causalexempt.audits.sampling.refinement import Budget, Refiner
-from causalexempt.results.uncertainty import Spread
+from causalexempt.results.uncertainty import ReplicateInterval
 from causalexempt.scm.model import Model
 from causalexempt.scm.sites import noise_rows
 from causalexempt.scm.sobol import as_noise, sobol
@@ -44,7 +44,7 @@ class InfluenceEstimator:
         return [{"cci": Measurement(value, UNSEEN * value / count)}] * levels
 
 
-def sampled_influence(request: Request, draws: Draws) -> tuple[np.ndarray, Spread]:
+def sampled_influence(request: Request, draws: Draws) -> tuple[np.ndarray, ReplicateInterval]:
     """The value in each draw, and the interval at the anchor with the error of following it."""
     estimator, start = InfluenceEstimator(request.at(draws.anchor).model), Resolution(0, 0)
     refiner = Refiner(estimator, request, start, Budget(0, 0))

@@ -12,7 +12,7 @@ import numpy as np
 from causalexempt.audits.request import Request
 from causalexempt.audits.sampling.noise import NoiseDistribution, Pool
 from causalexempt.audits.sampling.shared_noise import level_set_plan
-from causalexempt.scm.abduction import Plan, plan_abduction
+from causalexempt.scm.abduction import AbductionPlan, plan_abduction
 from causalexempt.scm.grid import Grid
 from causalexempt.scm.model import Model
 from causalexempt.scm.probes import probe_noise, random_noise
@@ -61,11 +61,11 @@ class SplitPlan:
     """
 
     u_a: tuple[Latent, ...]
-    twins: Plan
+    twins: AbductionPlan
     level_set: tuple[Column, ...]
     snapped: tuple[Column, ...]
     labels: tuple[Column, ...]
-    likelihood: Plan | None
+    likelihood: AbductionPlan | None
     binned: tuple[Column, ...]
     stepped: Mapping[Column, np.ndarray]
     free: list[int]
@@ -151,7 +151,7 @@ class PilotRun:
         ):
             own = self._regular_plan(likelihood.matched, rest, [*twins.matched, *snapped])
 
-            def planner(columns: Any, free: Any, given: Any) -> Plan:
+            def planner(columns: Any, free: Any, given: Any) -> AbductionPlan:
                 return self._regular_plan(columns, free, [*given, *snapped])
 
             if along := level_set_plan(
@@ -201,7 +201,7 @@ class PilotRun:
 
     def _regular_plan(
         self, columns: Sequence[Column], free: Sequence[Latent], given: Collection[Column]
-    ) -> Plan:
+    ) -> AbductionPlan:
         """A plan for as many of the columns as have exactly one root, or none, for everyone."""
         if self.pools:
             # The model's probability of a discrete value is not these people's, so it is counted.

@@ -14,7 +14,7 @@ from causalexempt.audits.request import Request
 from causalexempt.audits.sampling.estimators import REPLICATES, Levels, Resolution
 from causalexempt.clock import OutOfTime, until
 from causalexempt.parallel import each
-from causalexempt.results.uncertainty import Spread
+from causalexempt.results.uncertainty import ReplicateInterval
 
 # Past this share of mass on single draws, an estimate can be far too low and not show it.
 MAX_CROWDING = 0.3
@@ -77,9 +77,9 @@ class Replicates:
         return float(np.maximum(self.values.mean(), 0))
 
     @cached_property
-    def spread(self) -> Spread:
+    def spread(self) -> ReplicateInterval:
         error, both = self.values.std(ddof=1) / np.sqrt(len(self.values)), self.bias + self.slack
-        return Spread(
+        return ReplicateInterval(
             self.mean, float(error), len(self.values), both, both if self.bounded else np.inf
         )
 

@@ -21,7 +21,7 @@ from causalexempt.audits.sampling.refinement import MAX_CROWDING, Budget, Refine
 from causalexempt.information.splits import SplitSearch, every_split
 from causalexempt.progress import unit_of
 from causalexempt.results.audit import SplitValue
-from causalexempt.results.uncertainty import Spread
+from causalexempt.results.uncertainty import ReplicateInterval
 
 MAX_SEARCHED_LATENTS = 7
 
@@ -34,7 +34,7 @@ _ZERO = Replicates(np.zeros(REPLICATES))
 
 
 @dataclass
-class Candidate:
+class SplitCandidate:
     """One split, as ``SplitSearch`` takes it.
 
     Attributes
@@ -105,7 +105,7 @@ class SampledSearch:
         self.budget = Budget(self.runs, self.runs)
         self.shared = self.request.split(latent.name for latent in pilot.shared)[0]
         self.search = SplitSearch(self.shared, lambda u_a, _: self.candidate(u_a), 2 * tol)
-        self.candidates: dict[Names, Candidate] = {}
+        self.candidates: dict[Names, SplitCandidate] = {}
         estimator = PopulationEstimator(pilot, pilot.plan(()), tol / 10)
         start = Resolution(1, self.outer)
         self.population = Refiner(estimator, self.request, start, Budget(self.runs, 2 * self.runs))
@@ -117,7 +117,7 @@ class SampledSearch:
     def best(self) -> Names:
         return self.search.best
 
-    def candidate(self, u_a: Names) -> Candidate:
+    def candidate(self, u_a: Names) -> SplitCandidate:
         """The estimate of any split, whether or not it is one of those that are searched."""
         if u_a not in self.candidates:
             self.candidates[u_a] = self._candidate(u_a)
@@ -132,17 +132,17 @@ class SampledSearch:
         if self.measure(name) is not _ZERO:
             self.population.settle(name, self.tol)
 
-    def _candidate(self, u_a: Names) -> Candidate:
+    def _candidate(self, u_a: Names) -> SplitCandidate:
         if self.pilot.screened and u_a == self.shared:
-            return Candidate(None, self)
+            return SplitCandidate(None, self)
         if not u_a:
-            return Candidate(self.population, self)
+            return SplitCandidate(self.population, self)
         plan = self.pilot.plan(latent for latent in self.pilot.latents if latent.name in u_a)
         estimator, start = (
             SplitEstimator(self.pilot, plan, self.tol / 4),
             Resolution(-1, self.outer),
         )
-        return Candidate(Refiner(estimator, self.request, start, self.budget), self)
+        return SplitCandidate(Refiner(estimator, self.request, start, self.budget), self)
 
     def run(self) -> None:
         search, centre = self.search, None
@@ -165,7 +165,7 @@ class SampledSearch:
         """Property 2: no split is below Uni(Z : Y | X_c)."""
         return self.measure("visible_non_exempt").spread.interval(0.95)[0]
 
-    def spread(self) -> Spread:
+    def spread(self) -> ReplicateInterval:
         """The best split's interval, stretched down to the lowest of any other's."""
         spread = self.search.splits[self.best].replicates.spread
         lowest = max(self.search.lower if self.complete else 0.0, self.floor)

@@ -11,12 +11,12 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from causalexempt.scm.abduction import Plan
+from causalexempt.scm.abduction import AbductionPlan
 from causalexempt.scm.probes import random_noise
 from causalexempt.scm.sites import Column, Latent, noise_rows, only
 from causalexempt.scm.structural import StructuralModel
 
-Planner = Callable[[Sequence[Column], Sequence[Latent], Sequence[Column]], Plan]
+Planner = Callable[[Sequence[Column], Sequence[Latent], Sequence[Column]], AbductionPlan]
 
 
 def level_set_plan(
@@ -25,8 +25,8 @@ def level_set_plan(
     columns: Sequence[Column],
     u_a: Sequence[Latent],
     rest: Sequence[Latent],
-    likelihood: Plan,
-) -> Plan | None:
+    likelihood: AbductionPlan,
+) -> AbductionPlan | None:
     """Match all of ``columns`` with the likelihood's own noise, and as little of U_a as will do.
 
     Returns None unless the level sets partition T, as they do when the shared noise is additive.
@@ -47,12 +47,14 @@ def level_set_plan(
     return plan if complete and _partitions(structure, plan, likelihood, noise_rows(rest)) else None
 
 
-def _partitions(structure: StructuralModel, plan: Plan, likelihood: Plan, rows: list[int]) -> bool:
+def _partitions(
+    structure: StructuralModel, plan: AbductionPlan, likelihood: AbductionPlan, rows: list[int]
+) -> bool:
     """Whether two atoms that can share one value of X_c can share all their others."""
     columns, rng = [*plan.matched, *likelihood.matched], np.random.default_rng(0)
     person, twin, fresh = (random_noise(structure, 64, rng) for _ in range(3))
 
-    def follow(own: Plan, held: Sequence[Column]) -> np.ndarray:
+    def follow(own: AbductionPlan, held: Sequence[Column]) -> np.ndarray:
         evidence = only(structure.run(person, {}, dict(columns)), held)
         solved, weights = structure.condition(evidence, twin, own)
         twin[list(solved)] = list(solved.values())

@@ -14,7 +14,7 @@ _SCORED_LEVELS = 8
 
 
 @dataclass(frozen=True)
-class Column:
+class CheckedColumn:
     """The bin of each real and each simulated person.
 
     Attributes
@@ -65,14 +65,14 @@ def nominal_column(
     real: np.ndarray,
     simulated: np.ndarray,
     labels: Sequence[Hashable],
-) -> Column:
+) -> CheckedColumn:
     pooled = np.nan_to_num(np.concatenate([real, simulated]), nan=-1).astype(np.int64)
     levels, index, counts = np.unique(pooled, return_inverse=True, return_counts=True)
     order = np.argsort(-counts, kind="stable")
     names = [f"= {labels[k] if 0 <= k < len(labels) else k}" for k in levels[order[:_BINS]]]
     codes = np.minimum(np.argsort(order), _BINS)[index]
     names += ["at a rarer level"] * (len(levels) > _BINS)
-    return Column(name, sites, True, names, codes[: len(real)], codes[len(real) :])
+    return CheckedColumn(name, sites, True, names, codes[: len(real)], codes[len(real) :])
 
 
 def ordered_column(
@@ -81,7 +81,7 @@ def ordered_column(
     real: np.ndarray,
     simulated: np.ndarray,
     labels: Sequence[Hashable] = (),
-) -> Column:
+) -> CheckedColumn:
     pooled = np.concatenate([real, simulated])
     pooled = np.sort(pooled[np.isfinite(pooled)])
     # Values that differ only by the digits that a file keeps must fall on one side of each cut.
@@ -96,7 +96,7 @@ def ordered_column(
     tops = pooled[below[(below > 0) & (below < len(pooled))] - 1]
     names = [f"<= {labels[int(top)] if labels else format(top, '.5g')}" for top in tops]
     real, simulated = np.searchsorted(tops, real), np.searchsorted(tops, simulated)
-    return Column(name, sites, False, names, real, simulated)
+    return CheckedColumn(name, sites, False, names, real, simulated)
 
 
 def _between_roundings(cuts: np.ndarray, real: np.ndarray) -> np.ndarray:

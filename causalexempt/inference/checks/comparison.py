@@ -44,7 +44,7 @@ UNTESTED = Contrasts(
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Discrepancy:
     """``known`` is the share of the ``people`` who have no missing cell in what is compared."""
 
     kind: str
@@ -56,7 +56,7 @@ class Comparison:
     given: tuple[str, ...] = ()
 
 
-def judge(comparisons: Sequence[Comparison]) -> list[Finding]:
+def judge(comparisons: Sequence[Discrepancy]) -> list[Finding]:
     """Weighted Bonferroni: the level is split among kinds, then comparisons, then contrasts.
 
     So hundreds of comparisons of one kind take no power from the few of another.
@@ -67,7 +67,7 @@ def judge(comparisons: Sequence[Comparison]) -> list[Finding]:
     return sorted(findings, key=lambda found: (rank[found.verdict], -abs(found.effect)))
 
 
-def _finding(comparison: Comparison, rivals: int) -> Finding:
+def _finding(comparison: Discrepancy, rivals: int) -> Finding:
     found = comparison.contrasts if comparison.known else UNTESTED
     tolerance = _TOLERANCES[comparison.kind]
     tails = 2 * rivals * len(found.z)

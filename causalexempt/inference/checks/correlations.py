@@ -13,12 +13,12 @@ from itertools import combinations, islice, zip_longest
 import networkx as nx
 import numpy as np
 
-from causalexempt.inference.checks.columns import Column
-from causalexempt.inference.checks.comparison import UNTESTED, Comparison, Contrasts
-from causalexempt.inference.checks.evidence import Evidence, Group
+from causalexempt.inference.checks.columns import CheckedColumn
+from causalexempt.inference.checks.comparison import UNTESTED, Contrasts, Discrepancy
+from causalexempt.inference.checks.evidence import CheckedGroup, CheckedTable
 from causalexempt.scm.model import Model
 
-Pair = tuple[Column, Column]
+Pair = tuple[CheckedColumn, CheckedColumn]
 
 _FEWEST_PEOPLE = 30
 _FEWEST_AT_A_LEVEL = 10
@@ -28,7 +28,7 @@ _MAX_SIMULATED = 60_000
 _BLOCK = 8192
 
 
-def correlations(model: Model, evidence: Evidence) -> Iterator[Comparison]:
+def correlations(model: Model, evidence: CheckedTable) -> Iterator[Discrepancy]:
     columns = [column for column in evidence.columns if column.bins > 1]
     whole = {
         name
@@ -72,12 +72,12 @@ def separator(graph: nx.DiGraph, first: str, second: str, seen: set[str]) -> tup
 
 def _compare(
     kind: str,
-    evidence: Evidence,
-    group: Group,
+    evidence: CheckedTable,
+    group: CheckedGroup,
     pairs: Sequence[Pair],
     given: tuple[str, ...],
-    adjusted: Sequence[Column],
-) -> Iterator[Comparison]:
+    adjusted: Sequence[CheckedColumn],
+) -> Iterator[Discrepancy]:
     people, crowd = len(group.real), group.simulated
     crowd = crowd[:: max(-(-len(crowd) // _MAX_SIMULATED), 1)]
     tested = list({column.name: column for pair in pairs for column in pair}.values())
@@ -118,10 +118,10 @@ def _compare(
         elif any(_is_constant(column, group) for column in (a, b)):
             continue
         known = evidence.known(group, sites)
-        yield Comparison(kind, (a.name, b.name), group.name, people, known, contrasts, given)
+        yield Discrepancy(kind, (a.name, b.name), group.name, people, known, contrasts, given)
 
 
-def _is_constant(column: Column, group: Group) -> bool:
+def _is_constant(column: CheckedColumn, group: CheckedGroup) -> bool:
     codes = column.simulated[group.simulated]
     return len(codes) >= _FEWEST_PEOPLE and not np.ptp(codes)
 
@@ -133,10 +133,10 @@ def _varies(score: np.ndarray, real: np.ndarray, simulated: np.ndarray) -> bool:
     return bool(np.mean(rest) * len(real) >= _FEWEST_AT_A_LEVEL)
 
 
-Term = list[tuple[Column, np.ndarray]]
+Term = list[tuple[CheckedColumn, np.ndarray]]
 
 
-def _terms(columns: Sequence[Column], limit: int) -> list[Term]:
+def _terms(columns: Sequence[CheckedColumn], limit: int) -> list[Term]:
     """A constant, each column's curves and then products of two, as far as the sample allows."""
     curves = [[(column, curve) for curve in column.curves] for column in columns]
     single = [[term] for tier in zip_longest(*curves) for term in tier if term is not None]

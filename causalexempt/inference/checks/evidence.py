@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from causalexempt.inference.checks.columns import Column, nominal_column, ordered_column
+from causalexempt.inference.checks.columns import CheckedColumn, nominal_column, ordered_column
 from causalexempt.inference.observations import Observations
 from causalexempt.inference.record import Record
 from causalexempt.scm.model import Model
@@ -22,7 +22,7 @@ _MAX_NOISE_CELLS = 2**25
 
 
 @dataclass(frozen=True)
-class Group:
+class CheckedGroup:
     """Which of the real people, the simulated people and the fitted rows are in a group."""
 
     name: str | None
@@ -32,7 +32,7 @@ class Group:
 
 
 @dataclass(frozen=True)
-class Evidence:
+class CheckedTable:
     """Two samples that have one distribution if the model is true.
 
     Attributes
@@ -49,20 +49,20 @@ class Evidence:
 
     people: Values
     noise: np.ndarray
-    columns: list[Column]
-    membership: Column
-    everyone: Group
-    groups: list[Group]
+    columns: list[CheckedColumn]
+    membership: CheckedColumn
+    everyone: CheckedGroup
+    groups: list[CheckedGroup]
     fitted: Observations | None
     left_out: list[str]
 
-    def known(self, group: Group, sites: Iterable[str]) -> float:
+    def known(self, group: CheckedGroup, sites: Iterable[str]) -> float:
         """The share of a group with a value for each of these sites."""
         if not len(group.real):
             return 0.0
         return float(_complete(self.people, sites, group.real).mean())
 
-    def size(self, group: Group, sites: Iterable[str]) -> float:
+    def size(self, group: CheckedGroup, sites: Iterable[str]) -> float:
         """How many people the group's sample is worth, once the error of the fit is allowed for.
 
         The fitted table is nearer to its own fit than a new sample is, so it needs no allowance.
@@ -75,7 +75,7 @@ class Evidence:
         return behind * len(group.real) / (behind + len(group.real))
 
 
-def gather(record: Record, model: Model, observations: Observations, seed: int) -> Evidence:
+def gather(record: Record, model: Model, observations: Observations, seed: int) -> CheckedTable:
     # A stream of its own: a table from ``scm.sample`` with this seed must not meet its own noise.
     (rng,) = np.random.default_rng(seed).spawn(1)
     seen = [
@@ -108,7 +108,7 @@ def gather(record: Record, model: Model, observations: Observations, seed: int) 
     held_out = (
         observations is not record.observations and record.parameters and len(record.observations)
     )
-    return Evidence(
+    return CheckedTable(
         people=people,
         noise=noise,
         columns=columns,
@@ -159,11 +159,11 @@ def _simulate(
 
 def _groups(
     model: Model, real: Values, crowd: Values, fitted: Observations
-) -> tuple[Column, Group, list[Group]]:
+) -> tuple[CheckedColumn, CheckedGroup, list[CheckedGroup]]:
     if not model.protected:
         sizes = [len(next(iter(own.values()))) for own in (real, crowd)] + [len(fitted)]
         nobody = nominal_column("group", (), np.zeros(sizes[0]), np.zeros(sizes[1]), [])
-        return nobody, Group(None, *map(np.arange, sizes)), []
+        return nobody, CheckedGroup(None, *map(np.arange, sizes)), []
     pooled = {name: np.concatenate([real[name], crowd[name]]) for name in model.protected}
     people = len(real[model.protected[0]])
     total = len(pooled[model.protected[0]])
@@ -180,9 +180,9 @@ def _groups(
     sides = codes[:people], codes[people:], behind
     return (
         nominal_column("group", model.protected, *sides[:2], [f"({name})" for name in names]),
-        Group(None, *(np.arange(len(side)) for side in sides)),
+        CheckedGroup(None, *(np.arange(len(side)) for side in sides)),
         [
-            Group(name, *(np.flatnonzero(side == code) for side in sides))
+            CheckedGroup(name, *(np.flatnonzero(side == code) for side in sides))
             for code, name in enumerate(names)
         ],
     )

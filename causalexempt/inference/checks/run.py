@@ -5,7 +5,7 @@ from __future__ import annotations
 from causalexempt.errors import quoted
 from causalexempt.inference.checks.comparison import LEVEL, judge
 from causalexempt.inference.checks.correlations import correlations
-from causalexempt.inference.checks.evidence import MAX_COLUMNS, Evidence, gather
+from causalexempt.inference.checks.evidence import MAX_COLUMNS, CheckedTable, gather
 from causalexempt.inference.checks.shares import distributions, latent_gaps
 from causalexempt.inference.observations import Observations
 from causalexempt.inference.record import Record
@@ -33,7 +33,7 @@ def run_checks(record: Record, model: Model, observations: Observations, seed: i
 
 
 def _notes(
-    record: Record, model: Model, observations: Observations, evidence: Evidence
+    record: Record, model: Model, observations: Observations, evidence: CheckedTable
 ) -> list[str]:
     notes = []
     if not record.diagnostics.converged:
@@ -56,5 +56,5 @@ def _notes(
     return notes
 
 
-def _has_gaps(evidence: Evidence, site: str) -> bool:
+def _has_gaps(evidence: CheckedTable, site: str) -> bool:
     return evidence.known(evidence.everyone, [site]) < 1

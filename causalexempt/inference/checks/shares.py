@@ -8,9 +8,9 @@ import networkx as nx
 import numpy as np
 from scipy.special import ndtri, rel_entr
 
-from causalexempt.inference.checks.columns import Column
-from causalexempt.inference.checks.comparison import UNTESTED, Comparison, Contrasts
-from causalexempt.inference.checks.evidence import Evidence, Group
+from causalexempt.inference.checks.columns import CheckedColumn
+from causalexempt.inference.checks.comparison import UNTESTED, Contrasts, Discrepancy
+from causalexempt.inference.checks.evidence import CheckedGroup, CheckedTable
 from causalexempt.scm.model import Model
 from causalexempt.scm.rows import ROW
 
@@ -18,7 +18,7 @@ _QUANTILES = np.array([0.03, 0.12, 0.3, 0.5, 0.7, 0.88, 0.97])
 _LATENT_QUANTILES = np.array([0.15, 0.5, 0.85])
 
 
-def distributions(model: Model, evidence: Evidence) -> Iterator[Comparison]:
+def distributions(model: Model, evidence: CheckedTable) -> Iterator[Discrepancy]:
     """Does each column have the distribution that the model gives it, overall and in each group?"""
     if any(column.sites[0] in model.protected for column in evidence.columns):
         yield _distribution(evidence, evidence.membership, evidence.everyone, model.protected)
@@ -29,7 +29,7 @@ def distributions(model: Model, evidence: Evidence) -> Iterator[Comparison]:
                 yield _distribution(evidence, column, group, (*column.sites, *model.protected))
 
 
-def latent_gaps(model: Model, evidence: Evidence) -> Iterator[Comparison]:
+def latent_gaps(model: Model, evidence: CheckedTable) -> Iterator[Discrepancy]:
     """Is U_X independent of Z?
 
     A posterior mean differs between groups even under a true model, wherever the data say more
@@ -64,7 +64,7 @@ def latent_gaps(model: Model, evidence: Evidence) -> Iterator[Comparison]:
                 ((total - inside) / max(others, 1), evidence.size(everyone, sites) - size),
             )
             known = evidence.known(group, sites)
-            yield Comparison("latent", (latent.name,), group.name, people, known, contrasts)
+            yield Discrepancy("latent", (latent.name,), group.name, people, known, contrasts)
 
 
 def compare_shares(
@@ -91,8 +91,8 @@ def compare_shares(
 
 
 def _distribution(
-    evidence: Evidence, column: Column, group: Group, sites: Sequence[str]
-) -> Comparison:
+    evidence: CheckedTable, column: CheckedColumn, group: CheckedGroup, sites: Sequence[str]
+) -> Discrepancy:
     real, simulated = column.real[group.real], column.simulated[group.simulated]
     contrasts = UNTESTED
     if len(real) and len(simulated):
@@ -110,4 +110,4 @@ def _distribution(
         )
     subject = column.sites if column is evidence.membership else (column.name,)
     known = evidence.known(group, sites)
-    return Comparison("distribution", subject, group.name, len(real), known, contrasts)
+    return Discrepancy("distribution", subject, group.name, len(real), known, contrasts)

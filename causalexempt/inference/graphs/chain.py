@@ -20,7 +20,12 @@ from causalexempt.inference.graphs.design import calibrated, terms_of
 from causalexempt.inference.graphs.forms import choose_mechanism
 from causalexempt.inference.graphs.kinds import MAX_LEVELS
 from causalexempt.inference.graphs.logits import banded_dichotomies, dichotomies, draw_choices
-from causalexempt.inference.graphs.planning import Plan, check_has_noise, check_roles, read_variable
+from causalexempt.inference.graphs.planning import (
+    GraphPlan,
+    check_has_noise,
+    check_roles,
+    read_variable,
+)
 from causalexempt.inference.graphs.recipe import Form, Recipe, Variable, unused_name
 from causalexempt.inference.graphs.specs import read_specs
 from causalexempt.inference.observations import Observations
@@ -43,7 +48,7 @@ def plan_chain(
     protected: Sequence[str],
     leading: Collection[str],
     mechanisms: Any,
-) -> Plan:
+) -> GraphPlan:
     """``raw`` has the columns, causes first. The ``leading`` ones get the most freedom."""
     if len(raw) > MAX_COLUMNS:
         raise CausalExemptError(
@@ -94,10 +99,10 @@ def plan_chain(
                 f"{MAX_PARAMETERS // 2:,}. Merge rare levels."
             )
     columns = {name: own[:, None] for name, own in values.items()}
-    return Plan(recipe, Observations(columns, people), tuple(notes))
+    return GraphPlan(recipe, Observations(columns, people), tuple(notes))
 
 
-def fit_chain(plan: Plan, model: Model, leading: Collection[str], seed: int) -> Record:
+def fit_chain(plan: GraphPlan, model: Model, leading: Collection[str], seed: int) -> Record:
     """Each column's parameters are drawn exactly, or from the normal at their posterior's peak."""
     recipe, table, rng = plan.recipe, plan.observations, np.random.default_rng([seed, 1])
     notes = [*plan.notes]

@@ -35,7 +35,7 @@ _UNMEASURED = " If it is a cause that nobody measured, name it in latent=."
 
 
 @dataclass(frozen=True)
-class Plan:
+class GraphPlan:
     recipe: Recipe
     observations: Observations
     notes: tuple[str, ...]
@@ -51,7 +51,7 @@ def plan(
     mechanisms: Any = None,
     counts: str | None = None,
     latent: Any = (),
-) -> Plan:
+) -> GraphPlan:
     groups = as_names(protected, "protected")
     parents = causal_order(as_dag(graph), groups)
     output = None if output is None else one_name(output, "output")
@@ -90,7 +90,7 @@ def plan(
         check_has_noise(recipe, name, values)
     notes += _empty_groups(recipe, values)
     columns = {name: value[:, None] for name, value in values.items()}
-    return Plan(recipe, Observations(columns, people, tuple(unused)), tuple(notes))
+    return GraphPlan(recipe, Observations(columns, people, tuple(unused)), tuple(notes))
 
 
 def read_variable(
