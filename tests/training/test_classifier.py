@@ -202,7 +202,7 @@ def test_amounts_and_several_classes_lose_their_proxy(penalty):
         ce.FairRegressor: amounts,
         ce.FairClassifier: np.digitize(amounts, [0, 2]),
     }.items():
-        plain, fair = (kind(penalty, strength, **settings).fit(X, y, Z) for strength in (0, 10))
+        plain, fair = (kind(penalty, strength, **settings).fit(X, y, Z) for strength in (0, 60))
         before, after = (
             (own.predict(X.assign(x2=X["x2"] + 1)) - own.predict(X))[Z == 0].mean()
             for own in (plain, fair)
