@@ -79,7 +79,7 @@ def coverage(runs):
         found = ce.audit_model(lender, nonlinear(run, PEOPLE, run), **roles, seed=run)
         row = found.gaps.loc[1]
         held += row.unexplained_lower <= truth <= row.unexplained_upper
-        warned += bool(found._missed)
+        warned += bool(found.details.missed)
         errors.append(row.unexplained - truth)
         widths.append(row.unexplained_upper - row.unexplained_lower)
         print(
@@ -130,7 +130,7 @@ if __name__ == "__main__":
         api.bits_of, api.run_checks = without_bits, lambda *_: None
         api.model_bounds = api.run_checks
         if case == "coverage":
-            trained.find_proxies = lambda *_: SimpleNamespace(_proxies=())
+            trained.find_proxies = lambda *_: SimpleNamespace(details=SimpleNamespace(proxies=()))
         else:
-            api.gap_fields, trained._real_gaps = lambda *_: {"_gaps": ()}, lambda *_: ()
+            api.gap_fields, trained._real_gaps = lambda *_: {"gaps": ()}, lambda *_: ()
         {"coverage": coverage, "proxy": proxy}[case](int(argument))

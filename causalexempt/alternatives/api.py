@@ -36,7 +36,7 @@ from causalexempt.observational.assessment import fingerprint
 from causalexempt.parallel import check_jobs
 from causalexempt.predictors.adapt import trained_columns
 from causalexempt.predictors.estimators import is_fitted, trained_names
-from causalexempt.results.frontier import UNEXPLAINED, Frontier, check_loss
+from causalexempt.results.frontier import UNEXPLAINED, Frontier, SearchDetails, check_loss
 from causalexempt.tables import aligned
 from causalexempt.tables.frames import as_frame
 from causalexempt.tables.source import MAX_CELLS
@@ -206,7 +206,8 @@ def search_alternatives(
         warn(f"{quoted(search.failures)} failed. The result's failures say why.")
     if max_loss is None:
         max_loss = 0.01 if scorer.bounded else 0.01 * abs(found[0].score)
-    study = setting.study
+    study, scale = setting.study, setting.reporting.label.scale
+    assert scale is not None
     return Frontier.of(
         found,
         measure=measure,
@@ -216,7 +217,6 @@ def search_alternatives(
         people=len(setting.problem.test),
         trained_on=len(setting.problem.train),
         sizes=setting.sizes,
-        effective_people=setting.reporting.study.sample.size,
         scoring=scorer.name,
         max_loss=float(max_loss),
         selection_rate=setting.problem.selection_rate,
@@ -224,7 +224,7 @@ def search_alternatives(
         failures=search.failures,
         given_fitted=tuple(own.name for own in search.held_out if own.fitted),
         suspected=tuple(search.suspected),
-        scale=setting.reporting.label.scale,
+        details=SearchDetails(scale, setting.reporting.study.sample.size),
         fingerprint=fingerprint(study.cells),
         seed=seed,
         notes=tuple(dict.fromkeys(search.notes)),

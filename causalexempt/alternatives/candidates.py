@@ -17,7 +17,7 @@ from causalexempt.observational.outcomes import Outcome
 from causalexempt.observational.sample import LinearEstimate
 from causalexempt.parallel import each
 from causalexempt.progress import progress
-from causalexempt.results.frontier import Candidate, Choice, SizeChange
+from causalexempt.results.candidate import Candidate, CandidateDetails, Choice, SizeChange
 from causalexempt.results.groups import group_name
 from causalexempt.results.uncertainty import Wald
 
@@ -79,18 +79,20 @@ def judged(
             selected=None
             if accuracy is None
             else float(np.average(values, weights=study.sample.mass)),
-            score_estimate=own.score.wald(),
-            score_change=(own.score - first.score).wald(),
-            accuracy_estimate=accuracy,
-            accuracy_change=change,
-            changes=paired_changes(
-                study, (before.outcome, gaps.outcome), (before.comparisons, found)
+            details=CandidateDetails(
+                score_estimate=own.score.wald(),
+                score_change=(own.score - first.score).wald(),
+                accuracy_estimate=accuracy,
+                accuracy_change=change,
+                changes=paired_changes(
+                    study, (before.outcome, gaps.outcome), (before.comparisons, found)
+                ),
+                ranked=tuple(group_name(study.groups[group]) for group in ranked),
+                size_change=_size_change(before, gaps, resolution(values)),
+                choice=choice,
+                protected=study.roles.protected,
+                auditor=own.audit or partial(auditor, recipe, own.model, own.predictions),
             ),
-            ranked=tuple(group_name(study.groups[group]) for group in ranked),
-            size_change=_size_change(before, gaps, resolution(values)),
-            choice=choice,
-            protected=study.roles.protected,
-            auditor=own.audit or partial(auditor, recipe, own.model, own.predictions),
         )
 
 

@@ -21,7 +21,7 @@ from causalexempt.alternatives.trials import HeldOut, OutOfFold, Trials
 from causalexempt.errors import CausalExemptError, quoted
 from causalexempt.parallel import each
 from causalexempt.progress import progress, unit_of
-from causalexempt.results.frontier import Candidate
+from causalexempt.results.candidate import Candidate
 from causalexempt.results.groups import group_name
 from causalexempt.results.uncertainty import LEVEL
 

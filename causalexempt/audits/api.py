@@ -133,7 +133,7 @@ def audit_request(
     notes = check_overlap(request.model, record.observations) if record else []
     more = dict[str, Any]()
     if record and len(record.observations):
-        more["_check"] = run_checks(record, request.model, record.observations, request.seed)
+        more["check"] = run_checks(record, request.model, record.observations, request.seed)
     (found,) = bits_of(request.for_share(3 / 4), record, [()], method, draws_of_bits)
     exact = found.method == "exact"
     draws = Draws.of(record, draws_of_gaps or (EXACT_DRAWS if exact else SAMPLED_DRAWS // 2))
@@ -149,9 +149,11 @@ def audit_request(
             )
     notes += more.pop("notes", ())
     if record is not None:
-        more["_fit"] = summarise(record)
-        more["_bounds"] = model_bounds(request, found, record.observations.counts.sum())
-    return replace(found, notes=(*found.notes, *notes), **more)
+        more["fit"] = summarise(record)
+        more["bounds"] = model_bounds(request, found, record.observations.counts.sum())
+    reference = more.pop("reference", None)
+    details = replace(found.details, **more)
+    return replace(found, notes=(*found.notes, *notes), reference=reference, details=details)
 
 
 def audit_each(

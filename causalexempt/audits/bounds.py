@@ -24,7 +24,13 @@ def model_bounds(request: Request, found: Audit, people: float) -> Bounds | None
     None where they would not hold, or are not those of the same measure.
     """
     model, structure = request.model, request.model.structure
-    if model.confounding or request.ignored or request.people or found._in_deciles or not people:
+    if (
+        model.confounding
+        or request.ignored
+        or request.people
+        or found.details.in_deciles
+        or not people
+    ):
         return None
     groups = population(model, [0])
     count = max((2**16 if structure.vectorised else 2**10) >> len(groups).bit_length() - 1, 2**6)

@@ -115,11 +115,8 @@ def _sizes(model: Model, groups: Groups, draws: Draws) -> np.ndarray | None:
     table = draws.record and draws.record.observations
     if not table or not table.values.keys() >= set(model.protected):
         return None
-    rows, inverse = np.unique(
-        np.hstack([table.values[name] for name in model.protected]), axis=0, return_inverse=True
-    )
-    own = np.hstack([groups.values[name] for name in model.protected])
-    sizes = (own[:, None] == rows).all(-1) @ np.bincount(inverse.ravel(), table.counts)
+    places = groups.places(table.values)
+    sizes = np.bincount(places[places >= 0], table.counts[places >= 0], len(groups))
     return sizes if sizes.any() else None
 
 

@@ -124,7 +124,7 @@ def gap_fields(
     return {
         "reference": contrast.reference_label,
         "notes": [cut] * found.cut_short,
-        "_scale": contrast.scale,
-        "_gaps": tuple(rows[group] for group in contrast.others),
-        "_reference_size": rows[contrast.reference].count,
+        "scale": contrast.scale,
+        "gaps": tuple(rows[group] for group in contrast.others),
+        "reference_size": rows[contrast.reference].count,
     }

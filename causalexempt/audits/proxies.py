@@ -17,7 +17,7 @@ from causalexempt.audits.draws import Draws
 from causalexempt.audits.gaps import GroupQuestion
 from causalexempt.audits.request import Request, checked_request
 from causalexempt.results.gaps import DIRECT, Proxy
-from causalexempt.results.proxies import Proxies
+from causalexempt.results.proxies import Proxies, ProxyDetails
 from causalexempt.results.uncertainty import Simulated
 from causalexempt.scm.api import SCM, Names
 from causalexempt.scm.assumptions import assumption_notes, input_notes
@@ -111,8 +111,7 @@ def find_proxies(request: Request, contrast: TwinContrast, draws: Draws) -> Prox
         num_draws=len(found.draws.draws) if draws.record else None,
         seed=request.seed,
         notes=(*draws.problems, *notes, *draws.notes(model)),
-        _scale=contrast.scale,
-        _proxies=rows,
+        details=ProxyDetails(scale=contrast.scale, proxies=rows),
         _uncertainty={},
     )
 

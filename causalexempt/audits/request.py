@@ -13,7 +13,7 @@ from causalexempt.inference.observations import Observations
 from causalexempt.information.checks import check_tolerance
 from causalexempt.information.splits import check_listable
 from causalexempt.parallel import check_jobs
-from causalexempt.results.audit import Audit, SplitValue
+from causalexempt.results.audit import Audit, AuditDetails, SplitValue
 from causalexempt.results.estimate import Split
 from causalexempt.results.uncertainty import Uncertainty
 from causalexempt.scm.assumptions import (
@@ -148,7 +148,9 @@ class Request:
             seed=self.seed,
             people=None if self.people is None else int(self.people.counts.sum()),
             notes=tuple(notes),
-            _graph=(*model.graph.edges, *((name, model.output_name) for name in read)),
+            details=AuditDetails(
+                graph=(*model.graph.edges, *((name, model.output_name) for name in read))
+            ),
             _uncertainty={name: uncertainty[name] for name in values if fields[name] is not None},
         )
 

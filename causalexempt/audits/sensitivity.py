@@ -23,7 +23,7 @@ from causalexempt.inference.fit import fit_model
 from causalexempt.inference.record import Record
 from causalexempt.progress import progress
 from causalexempt.results.audit import Audit
-from causalexempt.results.sensitivity import Point, Sensitivity
+from causalexempt.results.sensitivity import Point, Sensitivity, SensitivityDetails
 from causalexempt.results.uncertainty import Quantity, Uncertainty
 from causalexempt.scm.api import SCM, Names
 from causalexempt.scm.assumptions import assumption_notes
@@ -138,10 +138,12 @@ def sensitivity(
         reference=contrast.reference_label,
         seed=request.seed,
         notes=tuple(dict.fromkeys([*notes, *assumption_notes(model, model.output_sources)])),
-        _levels=levels,
-        _in_deciles=found._in_deciles,
-        _scale=contrast.scale,
-        _points=tuple(points),
+        details=SensitivityDetails(
+            levels=levels,
+            in_deciles=found.details.in_deciles,
+            scale=contrast.scale,
+            points=tuple(points),
+        ),
         _uncertainty={},
     )
 
@@ -200,7 +202,7 @@ class _Sweep:
 
     def gaps(self, model: Model, record: Record | None, exact: bool = False) -> Any:
         request = replace(self.request, model=model)
-        return gap_fields(request, self.contrast, Draws.of(record, self.draws), exact)["_gaps"]
+        return gap_fields(request, self.contrast, Draws.of(record, self.draws), exact)["gaps"]
 
     def audit(self, model: Model, record: Record | None, place: int) -> tuple[Audit, Quantity]:
         request = replace(self.request, model=model)

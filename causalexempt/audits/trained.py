@@ -30,7 +30,11 @@ from causalexempt.inference.graphs.kinds import LEAVE_OUT
 from causalexempt.inference.graphs.mechanisms import build
 from causalexempt.inference.observations import Observations, as_table
 from causalexempt.inference.posterior import Posterior, fitted
-from causalexempt.observational.audit import audit_data
+from causalexempt.observational.adjustment import Adjustment
+from causalexempt.observational.findings import gap_rows, with_adjusted
+from causalexempt.observational.gaps import comparisons
+from causalexempt.observational.roles import Roles
+from causalexempt.observational.study import read_study
 from causalexempt.predictors.adapt import Wanted, trained_columns
 from causalexempt.results.audit import ModelAudit
 from causalexempt.results.gaps import ModelGap, TableGap
@@ -160,7 +164,7 @@ def audit_model(
     real = _real_gaps(request.model, contrast, rows, [*roles["confounders"], *asked.critical], seed)
     bits = count or int(_EFFORT * SAMPLED_DRAWS)
     found = audit_request(replace(request, effort=_EFFORT), record, "auto", bits, contrast, count)
-    missed = _missed(found._gaps, real)
+    missed = _missed(found.details.gaps, real)
     if missed:
         warn(
             f"For {quoted(missed)}, the model's gap on simulated people differs from its gap on "
@@ -170,12 +174,15 @@ def audit_model(
     given = {own.name: getattr(found, own.name) for own in fields(found)}
     given |= {
         "notes": tuple(dict.fromkeys((*found.notes, *record.notes))),
-        "_proxies": carried._proxies,
-        "_graph": _outline(roles, rest, taken, found.output),
+        "details": replace(
+            found.details,
+            proxies=carried.details.proxies,
+            graph=_outline(roles, rest, taken, found.output),
+            real=real,
+            missed=missed,
+        ),
     }
-    return ModelAudit(
-        **given, posterior=posterior, order=tuple(order), features=taken, _real=real, _missed=missed
-    )
+    return ModelAudit(**given, posterior=posterior, order=tuple(order), features=taken)
 
 
 def _roles(**given: Names) -> dict[str, tuple[str, ...]]:
@@ -218,11 +225,7 @@ def _real_gaps(
     drawn = [name for name in model.output_sources if name not in rows.values]
     rng = np.random.default_rng(seed)
     values = rows.values | {name: rng.random((len(rows), 1)) for name in drawn}
-    own, every = (
-        np.hstack([one[name] for name in model.protected])
-        for one in (values, contrast.groups.values)
-    )
-    group = (own[:, None] == every).all(-1).argmax(-1)
+    group = contrast.groups.places(values)
     frame = model.columns.frame(
         {name: values[name] for name in model.with_indicators(held)}, blank=False
     )
@@ -231,18 +234,14 @@ def _real_gaps(
     # A table's audit measures two values as a share, which is then scaled back.
     two = len(np.unique(y)) <= 2
     table = frame.assign(group=group, y=y == y.max() if two else y, people=rows.counts)
+    roles = Roles(protected=("group",), output=("y",), critical=tuple(frame), counts="people")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", CausalExemptWarning)
-        found = audit_data(
-            table,
-            protected="group",
-            output="y",
-            critical=list(frame),
-            counts="people",
-            reference=contrast.reference,
-            favourable=True if two else None,
-            seed=seed,
-        )
+        study = read_study(table, roles, reference=contrast.reference, seed=seed)
+    outcome = study.outcome("y", True if two else None)
+    assert outcome.values is not None
+    compared = comparisons(Adjustment(study, roles.critical, [outcome]), outcome.values)
+    [found] = with_adjusted(gap_rows(study, outcome, dict(compared)))
     span = float(np.ptp(y)) or 1.0 if two else 1.0
 
     def scaled(own: Wald) -> Wald:
@@ -261,7 +260,7 @@ def _real_gaps(
             gap=scaled(row.gap),
             unexplained=scaled(row.unexplained),
         )
-        for row in found._gaps
+        for row in found
     )
 
 

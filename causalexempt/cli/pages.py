@@ -53,12 +53,12 @@ class PageRequest:
     def write(self, result: Result, inputs: Iterable[Path | None]) -> None:
         if self.path is None:
             return
-        from causalexempt.report.html import whole_page
+        from causalexempt.report.html import as_page
 
         facts = {"command": shlex.join(["causalexempt", *sys.argv[1:]])}
         for path in inputs:
             if path is not None and path.expanduser().is_file():
                 with path.expanduser().open("rb") as file:
                     facts[f"SHA-256 of {path}"] = hashlib.file_digest(file, "sha256").hexdigest()
-        page = whole_page(result, self.reasons, facts)
+        page = as_page(result.document(), self.reasons, facts)
         write_for_user(self.path, page.encode(errors="replace"), "audit.html")

@@ -17,7 +17,7 @@ from causalexempt.edges.network import Network
 from causalexempt.edges.problem import EdgeProblem, NetworkSource, problem_of, source_of
 from causalexempt.errors import CausalExemptError, as_names, check_known, check_whole, quoted
 from causalexempt.progress import progress
-from causalexempt.results.edges import EdgeAnalysis, EdgeRow
+from causalexempt.results.edges import EdgeAnalysis, EdgeDetails, EdgeRow
 from causalexempt.results.uncertainty import Bracket, Credible, Uncertainty
 
 _SEEDS = 10
@@ -135,9 +135,11 @@ def analysis_of(
         method=source.method,
         seed=seed,
         notes=(*source.notes, *_notes(problem, score is None, before is not None)),
-        _rows=tuple(sorted(rows, key=lambda row: (row.exempt, -round(row.gain, 12)))),
-        _graph=tuple(network.graph.edges),
-        _problem=problem,
+        details=EdgeDetails(
+            rows=tuple(sorted(rows, key=lambda row: (row.exempt, -round(row.gain, 12)))),
+            graph=tuple(network.graph.edges),
+            problem=problem,
+        ),
         _uncertainty={name: error(spread[name], 2 * source.error) for name in names},
     )
 

@@ -59,7 +59,7 @@ class EdgeProblem:
             raise CausalExemptError(
                 f"Expected the result of ce.edges.analyze, not {type(analysis).__name__}."
             )
-        return analysis._problem
+        return analysis.details.problem
 
     @property
     def targets(self) -> list[str]:

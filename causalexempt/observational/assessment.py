@@ -18,7 +18,7 @@ from causalexempt.observational.proxies import proxy_rows
 from causalexempt.observational.sparsity import chance_information, thin_role
 from causalexempt.observational.strengths import strengths
 from causalexempt.observational.study import Study
-from causalexempt.results.data_audit import BITS, DataAudit
+from causalexempt.results.data_audit import BITS, DataAudit, TableDetails
 from causalexempt.results.gaps import TableGap
 from causalexempt.results.groups import TINY, Group, group_name
 from causalexempt.results.uncertainty import LEVEL
@@ -42,7 +42,7 @@ class Assessment:
         imputed = study.probabilities is not None
         if imputed and outcome.values is None:
             raise CausalExemptError(f"group_probabilities gives only gaps. {outcome.notes[0]}")
-        fields = _without_bits() if imputed else self._bits()
+        fields, drawn = _without_bits() if imputed else self._bits()
         found, gaps, slices, proxies = {}, [], [], []
         if outcome.values is not None:
             found = dict(comparisons(self.adjustment, outcome.values))
@@ -50,12 +50,12 @@ class Assessment:
             slices = list(findings.slice_rows(study, outcome)) if roles.by else []
             proxies = list(proxy_rows(study, outcome, found)) if roles.features else []
         if imputed:
-            fields["_groups"] = standings.imputed_groups(study, outcome, found)
+            drawn["groups"] = standings.imputed_groups(study, outcome, found)
         overall, sliced = findings.with_adjusted(gaps, slices)
         errors, calibration, positive = rates.against_label(study, outcome)
-        by_attribute = fields.pop("by_attribute")
+        by_attribute = drawn.pop("by_attribute")
         learned = outcome.values is not None and uses_learners(self.adjustment)
-        doubts = [*self._absent(slices), *_tiny(fields["_groups"]), *positive, *outcome.notes]
+        doubts = [*self._absent(slices), *_tiny(drawn["groups"]), *positive, *outcome.notes]
         reference = study.groups[study.reference]
         scale, cluster = outcome.scale, study.sample.cluster
         return DataAudit(
@@ -77,23 +77,27 @@ class Assessment:
             seed=study.seed,
             fingerprint=fingerprint(study.cells),
             notes=(*self.notes, *doubts),
-            _scale=scale,
-            _gaps=overall,
-            _slices=sliced,
-            _strengths=strengths(self.adjustment, outcome.values, overall),
-            _proxies=tuple(proxies),
-            _splits=self.adjustment.fits.splits if learned else 0,
-            _banded=tuple(name for name in roles.critical if name in study.bands),
-            _caveats=(*self.caveats, *_missing_decisions(study, outcome)),
-            _decisions=outcome.decisions,
-            _margins=tuple(group for groups in by_attribute for group in groups),
-            _impact=standings.impact_table(study, [*by_attribute, fields["_groups"]]),
-            _errors=errors,
-            _calibration=calibration,
-            _settings=study.settings,
+            details=TableDetails(
+                **drawn,
+                scale=scale,
+                gaps=overall,
+                slices=sliced,
+                strengths=strengths(self.adjustment, outcome.values, overall),
+                proxies=tuple(proxies),
+                splits=self.adjustment.fits.splits if learned else 0,
+                banded=tuple(name for name in roles.critical if name in study.bands),
+                caveats=(*self.caveats, *_missing_decisions(study, outcome)),
+                decisions=outcome.decisions,
+                margins=tuple(group for groups in by_attribute for group in groups),
+                impact=standings.impact_table(study, [*by_attribute, drawn["groups"]]),
+                errors=errors,
+                calibration=calibration,
+                settings=study.settings,
+            ),
         )
 
-    def _bits(self) -> dict[str, Any]:
+    def _bits(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Fields of the result, and of its details."""
         study, outcome, roles = self.study, self.outcome, self.roles
         matching = self._matched(self.adjustment, "can explain a real disparity away in the bits")
         self.caveats = self.notes[-1:] if self.adjustment.sparse and not matching.learned else []
@@ -110,7 +114,7 @@ class Assessment:
         self.notes += self._doubts(matching, estimates, sensitivity)
         bits, moved = people.detectable(matching) or (None, None)
         alone = roles.protected if len(roles.protected) > 1 else ()
-        return _without_bits() | {
+        fields = _without_bits()[0] | {
             **{name: own.value for name, own in estimates.found.items()},
             "p_value": estimates.p_value,
             "conditional_p_value": estimates.found["conditional"].p_value,
@@ -119,11 +123,13 @@ class Assessment:
             "sensitivity": sensitivity,
             "strata": "learned" if matching.learned else "exact",
             "strata_count": matching.count,
-            "_driver": estimates.driver,
-            "_bounds": estimates.bounds,
             "_uncertainty": estimates.found,
-            "_frontiers": people.frontiers(matching, outcome.good),
-            "_groups": standings.known_groups(study, outcome, roles.protected, matching),
+        }
+        return fields, {
+            "driver": estimates.driver,
+            "bounds": estimates.bounds,
+            "frontiers": people.frontiers(matching, outcome.good),
+            "groups": standings.known_groups(study, outcome, roles.protected, matching),
             "by_attribute": [standings.known_groups(study, outcome, [n], matching) for n in alone],
         }
 
@@ -190,10 +196,11 @@ def check_spread(study: Study, outcome: Outcome) -> list[str]:
     return found
 
 
-def _without_bits() -> dict[str, Any]:
-    blank = dict.fromkeys([*BITS, "p_value", "conditional_p_value", "detectable", "_driver"])
-    blank |= dict.fromkeys(["detectable_people", "strata", "strata_count", "_bounds"])
-    return blank | {"sensitivity": {}, "_uncertainty": {}, "_frontiers": (), "by_attribute": []}
+def _without_bits() -> tuple[dict[str, Any], dict[str, Any]]:
+    blank = dict.fromkeys([*BITS, "p_value", "conditional_p_value", "detectable"])
+    blank |= dict.fromkeys(["detectable_people", "strata", "strata_count"])
+    details: dict[str, Any] = {"driver": None, "bounds": None, "frontiers": (), "by_attribute": []}
+    return blank | {"sensitivity": {}, "_uncertainty": {}}, details
 
 
 def _missing_decisions(study: Study, outcome: Outcome) -> list[str]:

@@ -15,7 +15,7 @@ from causalexempt.observational.gaps import GroupComparison, comparisons
 from causalexempt.observational.outcomes import Outcome
 from causalexempt.observational.roles import Roles, name_or_none, probability_columns
 from causalexempt.observational.study import Study, read_study
-from causalexempt.results.comparison import Change, DecisionComparison
+from causalexempt.results.comparison import Change, ComparisonDetails, DecisionComparison
 
 
 def compare_decisions(
@@ -106,8 +106,7 @@ def compare_decisions(
         seed=study.seed,
         fingerprint=fingerprint(study.cells),
         notes=tuple(notes),
-        _scale=second,
-        _changes=paired_changes(study, outcomes, found),
+        details=ComparisonDetails(scale=second, changes=paired_changes(study, outcomes, found)),
         _uncertainty={},
     )
 

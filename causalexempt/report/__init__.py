@@ -1,12 +1,13 @@
-"""Results as text, figures and pages for people."""
+"""Each result as a document, which is rendered as text, as a page or as a figure."""
 
-from causalexempt.report import (  # noqa: F401  (registers its text)
+from causalexempt.report import (  # noqa: F401  (each registers its documents)
     audit_text,
     check_text,
     comparison_text,
     data_text,
     edge_text,
     effect_text,
+    estimate_text,
     exemption_text,
     fit_text,
     information_text,
@@ -14,6 +15,3 @@ from causalexempt.report import (  # noqa: F401  (registers its text)
     search_text,
     sensitivity_text,
 )
-from causalexempt.report.layout import describe
-
-__all__ = ["describe"]

@@ -1,36 +1,47 @@
 """An audit of a structural causal model, as a small table and a few plain sentences."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from functools import partial
 
-from causalexempt.report import fit_text, model_verdict, objections, proxy_text
+from causalexempt.report import (
+    bars,
+    charts,
+    estimate_text,
+    fit_text,
+    model_verdict,
+    objections,
+    proxy_text,
+)
 from causalexempt.report.check_text import headline
-from causalexempt.report.gap_text import Wording, cut_rows
-from causalexempt.report.layout import (
-    Page,
-    Section,
-    Table,
-    describe,
+from causalexempt.report.document import Block, Chart, Document, Section, Table, document, fields_of
+from causalexempt.report.estimate_text import as_set
+from causalexempt.report.gap_text import Wording
+from causalexempt.report.graph_plot import GraphLayout
+from causalexempt.report.phrases import (
+    BITS,
+    CHOICE,
+    distrust,
     listed,
-    notes,
     number,
+    other_notes,
     paragraph,
+    percent,
     span,
 )
-from causalexempt.report.model_verdict import percent
 from causalexempt.results.audit import Audit, Comparison, ModelAudit, PosteriorAudit
-from causalexempt.results.estimate import NonExemptBias, PosteriorEstimate
 from causalexempt.results.posterior import OverDraws
 
-_MOST_ROWS = 20
 _GRID = {
     "not explained (non-exempt)": ("visible_non_exempt", "masked_non_exempt", "non_exempt"),
     "explained (exempt)": ("visible_exempt", "masked_exempt", "exempt"),
     "all bias": ("visible", "masked", "total"),
 }
-_TWO_ERRORS = (
-    "The credible interval is what the data leave in doubt, if the model is right. The simulation "
-    "error comes on top of it."
-)
+_PARTS = {
+    "non-exempt, visible": "visible_non_exempt",
+    "non-exempt, masked": "masked_non_exempt",
+    "exempt, visible": "visible_exempt",
+    "exempt, masked": "masked_exempt",
+}
 _MEASURES = {
     "non_exempt": "Non-exempt bias, M*_NE",
     "conditional": "1. Conditional parity, I(Z;Y|Xc)",
@@ -43,53 +54,67 @@ _MEASURES = {
 }
 
 
-@describe.register
-def _audit(result: Audit) -> Page:
-    blocks = [
-        *finding(result),
-        *(block for own in sections(result, _MOST_ROWS) for block in own.blocks),
-    ]
-    said = len(result.fit_problems) if isinstance(result, OverDraws) else 0
-    return Page(
-        f"{title(result)}\nCritical features: {', '.join(result.critical) or 'none'}",
-        *(block if isinstance(block, Table) else paragraph(block) for block in blocks),
-        *notes(result)[said:],
+@document.register
+def _audit(result: Audit) -> Document:
+    words, details, sections = model_verdict.wording(result), result.details, []
+    if words and details.proxies:
+        sections.append(proxy_text.section(words, details.proxies))
+    if words:
+        chart = charts.of_gaps(words, details.gaps)
+        sections.append(Section("The gaps", _gaps(result, words), [chart]))
+    problems = result.fit_problems if isinstance(result, OverDraws) else ()
+    rest = model_verdict.meaning(result), model_verdict.assumption(result), problems
+    limit = (
+        "The result holds if the causal model does. A missing cause, or a wrong mechanism, can "
+        "hide bias or invent it."
+    )
+    if isinstance(result, OverDraws):
+        limit += " The data can refute a fitted model but never prove it."
+    groups, exempting = listed(result.protected), listed(result.critical) or "nothing"
+    return Document(
+        title=f"Bias of {result.output} with respect to {groups}, exempting {exempting}",
+        finding=[result.verdict, *filter(None, map(" ".join, rest))],
+        sections=[
+            *sections,
+            Section(objections.HEADING, objections.of_model(result)),
+            Section(
+                "The bias in bits",
+                _bits(result),
+                [_split(result), *estimate_text.densities(result)],
+            ),
+            Section("The causal model", _fit(result, words), _graph(result)),
+        ],
+        notes=other_notes(result),
+        limits=[limit, CHOICE],
+        critical=result.critical,
+        settings=fields_of(
+            result,
+            *("protected", "output", "critical", "threshold", "ignored_latents", "coupling"),
+            *("confounders", "features", "reference", "people", "method", "tol", "seed"),
+        ),
     )
 
 
-def title(result: Audit) -> str:
-    return f"Bias of {result.output} with respect to {listed(result.protected)}"
+def _split(result: Audit) -> Chart:
+    caption = (
+        "The total bias in four parts, with 95% intervals. Visible bias shows in the groups' "
+        "rates. Masked bias is the rest, which lies in who is affected."
+    )
+    return Chart("split", caption, 2.2, partial(bars.split, result=result, parts=_PARTS))
 
 
-def finding(result: Audit) -> list[str]:
-    """The paragraphs that open it."""
-    problems = result.fit_problems if isinstance(result, OverDraws) else ()
-    rest = model_verdict.meaning(result), model_verdict.assumption(result), problems
-    return [result.verdict, *filter(None, map(" ".join, rest))]
-
-
-def sections(result: Audit, most: int) -> list[Section]:
-    """``most`` is how many rows a table may show."""
-    words = model_verdict.wording(result)
-    found = [
-        Section(
-            "What carries the gap",
-            proxy_text.blocks(words, result._proxies, most) if words else [],
-            ("proxies",),
-        ),
-        Section("The gaps", _gaps(result, words, most) if words else [], ("gaps",)),
-        Section(objections.HEADING, objections.of_model(result)),
-        Section("The bias in bits", _bits(result), ("split", "posterior")),
-    ]
+def _graph(result: Audit) -> list[Chart]:
+    if (edges := result.details.graph) is None:
+        return []
+    layout = GraphLayout(edges, result.protected, result.critical, result.output)
     return [
-        *(own for own in found if own.blocks),
-        Section("The causal model", _fit(result, words, most), ("graph",)),
+        layout.chart("The causal model that was assumed. An arrow runs from a cause to its effect.")
     ]
 
 
-def _gaps(result: Audit, words: Wording, most: int) -> list[str]:
-    shown = sorted(result._gaps, key=lambda row: -row.size)[:most]
-    rows, counted = [row for row in result._gaps if row in shown], shown[0].count is not None
+def _gaps(result: Audit, words: Wording) -> list[Block]:
+    rows = result.details.gaps
+    counted = rows[0].count is not None
     decimals = 0 if words.scale.counted else max(words.decimals - 2, 0)
     columns = {
         ", ".join(result.protected): [row.name for row in rows],
@@ -99,36 +124,41 @@ def _gaps(result: Audit, words: Wording, most: int) -> list[str]:
         ],
         "expected": [words.level(row.expected) for row in rows],
         "raw gap": [words.number(row.gap.value, "+") for row in rows],
-        "spurious": [words.number(row.spurious.value, "+") for row in rows]
-        * bool(result.confounders),
+        "spurious": (
+            [words.number(row.spurious.value, "+") for row in rows] if result.confounders else []
+        ),
         "unexplained (95%)": [words.with_span(row.unexplained) for row in rows],
-        "people" if words.scale.counted else "total": [
-            f"{round(row.people, decimals) + 0.0:+,.{decimals}f}" for row in rows
-        ]
-        * counted,
+        "people" if words.scale.counted else "total": (
+            [f"{round(row.people, decimals) + 0.0:+,.{decimals}f}" for row in rows]
+            if counted
+            else []
+        ),
         "raised": [f"{row.raised.value:.1%}" for row in rows],
         "lowered": [f"{row.lowered.value:.1%}" for row in rows],
     }
     columns = {name: cells for name, cells in columns.items() if cells}
-    kept = f", with their {listed(result.critical)} kept" * bool(result.critical)
+    kept = f", with their {listed(result.critical)} kept" if result.critical else ""
     legend = (
         f"Gaps are in {words.units}: the group less the reference, {words.who(words.reference)}. "
         f"Expected is what their twins get: the same people in the reference group{kept}, and any "
         "other features as they would then be. Raised and lowered are the shares who get more and "
         "less than their twin."
     )
-    table = Table(list(columns), list(zip(*columns.values(), strict=True)))
-    return [table, *cut_rows(len(result._gaps), most, "gaps"), legend]
+    cells = list(zip(*columns.values(), strict=True))
+    return [Table(list(columns), cells, ".gaps", [-row.size for row in rows]), legend]
 
 
-def _bits(result: Audit) -> list[str]:
+def _bits(result: Audit) -> list[Block]:
     exact, fitted = result.method == "exact", isinstance(result, PosteriorAudit)
     shown: Callable[[float], str] = number if exact and not fitted else "{:.4f}".format
     rows = [(label, *(shown(getattr(result, n)) for n in names)) for label, names in _GRID.items()]
     corner = "posterior mean, bits" if fitted else "bits"
-    blocks = [Table((corner, "visible", "masked", "total"), rows), " ".join(_reading(result))]
+    grid = Table((corner, "visible", "masked", "total"), rows)
+    blocks: list[Block] = [BITS, grid, paragraph(*_reading(result))]
+    if not (result.converged or distrust(result)):
+        blocks.insert(0, "The bits did not converge: see the limits below.")
     if result.splits is not None:
-        every = [(_set(row.u_a), _set(row.u_b), shown(row.value)) for row in result.splits]
+        every = [(as_set(row.u_a), as_set(row.u_b), shown(row.value)) for row in result.splits]
         blocks.append(Table(("U_a", "U_b", "bits"), every))
     low, high = result.interval("non_exempt")
     if isinstance(result, PosteriorAudit):
@@ -137,7 +167,11 @@ def _bits(result: Audit) -> list[str]:
         method = (
             f"Method: {result.draws['total'].size} draws of the parameters, each audited {how}."
         )
-        return [*blocks, _spread(result, "bits", names), f"{method} {_errors(result)}"]
+        return [
+            *blocks,
+            estimate_text.spread(result, "bits", names),
+            paragraph(method, estimate_text.errors(result)),
+        ]
     if exact:
         return [
             *blocks,
@@ -150,23 +184,26 @@ def _bits(result: Audit) -> list[str]:
     ]
 
 
-def _fit(result: Audit, words: Wording | None, most: int) -> list[str]:
-    if not isinstance(result, PosteriorAudit) or result._fit is None:
+def _fit(result: Audit, words: Wording | None) -> list[Block]:
+    if not isinstance(result, PosteriorAudit) or result.details.fit is None:
         return []
-    blocks = [fit_text.heading(result._fit), *([headline(result._check)] if result._check else [])]
-    if isinstance(result, ModelAudit) and words and result._real:
-        fit = {row.levels: row for row in result._gaps}
+    blocks: list[Block] = [
+        fit_text.heading(result.details.fit),
+        *([headline(result.details.check)] if result.details.check else []),
+    ]
+    if isinstance(result, ModelAudit) and words and result.details.real:
+        fit = {row.levels: row for row in result.details.gaps}
         rows = [
             [
                 f"{row.name}: {label}",
                 words.with_span(getattr(fit[row.levels], part)),
                 words.with_span(getattr(row, part)),
             ]
-            for row in result._real[:most]
+            for row in result.details.real
             for label, part in (("raw gap", "gap"), ("unexplained", "unexplained"))
         ]
         blocks += [
-            Table(["", "simulated people", "real rows"], rows),
+            Table(["", "simulated people", "real rows"], rows, ".gaps"),
             "The real rows' unexplained gap is that of audit_data on the model's own outputs, "
             "among people with equal confounders and critical features. If the mechanisms fit, the "
             f"two agree. The columns were fitted in the order {', '.join(result.order)}.",
@@ -174,46 +211,9 @@ def _fit(result: Audit, words: Wording | None, most: int) -> list[str]:
     return blocks
 
 
-@describe.register
-def _posterior_estimate(result: PosteriorEstimate) -> Page:
-    method = f"Method: {result.method}, in each of {result.draws['value'].size} draws."
-    spread = _spread(result, "", {"value": "value"})
-    return Page(
-        *distrust(result), spread, paragraph(method, _errors(result)), *_other_notes(result)
-    )
-
-
-def _errors(result: OverDraws) -> str:
-    if not any(getattr(own, "above", 0) for own in result._uncertainty.values()):
-        return _TWO_ERRORS
-    return "The simulation has not converged, so its error is part of each interval."
-
-
-def _spread(result: OverDraws, unit: str, names: Mapping[str, str]) -> str:
-    rows = [
-        (
-            label,
-            f"{getattr(result, name):.4f}",
-            "[{:.4f}, {:.4f}]".format(*result.interval(name)),
-            f"{result.simulation_error[name]:.4f}",
-        )
-        for name, label in names.items()
-    ]
-    return Table((unit, "mean", "95% credible interval", "simulation error"), rows)
-
-
-def distrust(result: OverDraws) -> list[str]:
-    warning = "The fit has problems, so do not rely on these numbers."
-    return [paragraph(warning, *result.fit_problems)] if result.fit_problems else []
-
-
-def _other_notes(result: OverDraws) -> list[str]:
-    return notes(result)[len(result.fit_problems) :]
-
-
 def _reading(result: Audit) -> list[str]:
     groups, critical = listed(result.protected), listed(result.critical)
-    outcome = "decile of the outcome" if result._in_deciles else "outcome"
+    outcome = "decile of the outcome" if result.details.in_deciles else "outcome"
     if result.flip_rate == 0:
         who = "Nobody" if result.method == "exact" else "Nobody in the simulation"
         return [
@@ -258,29 +258,21 @@ def _reading(result: Audit) -> list[str]:
     return [flips, share, where]
 
 
-@describe.register
-def _comparison(result: Comparison) -> Page:
-    rows = [
-        (label, number(value))
-        for name, label in _MEASURES.items()
-        if (value := getattr(result, name)) is not None
-    ]
-    reading = paragraph(
-        f"Critical features: {', '.join(result.critical) or 'none'}. A measure is 0 when it finds",
-        "no bias beyond them. All are exact, but only M*_NE has all six properties that the",
-        "paper asks of such a measure.",
+@document.register
+def _comparison(result: Comparison) -> Document:
+    known = {name: label for name, label in _MEASURES.items() if getattr(result, name) is not None}
+    table = Table(
+        ("measure", "bits"), [(own, number(getattr(result, n))) for n, own in known.items()]
     )
-    return Page(Table(("measure", "bits"), rows), reading, *notes(result))
-
-
-@describe.register
-def _non_exempt_bias(result: NonExemptBias) -> Page:
-    return Page(
-        f"Non-exempt bias: {number(result.value)} bits, in {span(result.lower, result.upper)}\n"
-        f"Best split: U_a = {_set(result.split.u_a)}, U_b = {_set(result.split.u_b)}",
-        *notes(result),
+    chart = charts.points((name, getattr(result, name), *result.interval(name)) for name in known)
+    reading = (
+        "A measure is 0 when it finds no bias beyond the critical features. All are exact, but "
+        "only M*_NE has all six properties that the paper asks of such a measure."
     )
-
-
-def _set(names: tuple[str | int, ...]) -> str:
-    return "{" + ", ".join(map(str, names)) + "}"
+    return Document(
+        title=f"Measures of bias, exempting {listed(result.critical) or 'nothing'}",
+        sections=[Section("The figures", [table, reading], [chart])],
+        notes=result.notes,
+        critical=result.critical,
+        settings=fields_of(result, "method", "critical", "also_given"),
+    )

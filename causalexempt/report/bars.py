@@ -1,18 +1,21 @@
 """Numbers with their intervals, as bars, points and densities."""
 
+from __future__ import annotations
+
 import textwrap
 from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
-from matplotlib.axes import Axes
 
 from causalexempt.results.base import Result
-from causalexempt.results.checks import ModelCheck
 from causalexempt.results.posterior import OverDraws
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 # From the palette of Okabe and Ito, which colour-blind readers can tell apart.
 NON_EXEMPT, EXEMPT, INK, BAND = "#d55e00", "#0072b2", "#222222", "#cfe3f1"
-MOST_ROWS = 30
 
 #: A label, a value and the ends of its interval.
 Row = tuple[str, float, float, float]
@@ -50,23 +53,6 @@ def points(axes: Axes, rows: Sequence[Row], unit: str) -> None:
     axes.axvline(0, color="grey", linewidth=0.8)
     axes.locator_params(axis="x", nbins=5)
     label_rows(axes, [row[0] for row in rows])
-
-
-def frame_rows(result: Result) -> list[Row]:
-    frame = result.to_frame()
-    middle = frame["value" if "value" in frame else "mean"]
-    return list(zip(map(str, frame.index), middle, frame["lower"], frame["upper"], strict=True))
-
-
-def check_rows(result: ModelCheck) -> list[Row]:
-    rows = []
-    for found in sorted(result.findings, key=lambda one: one.p_value):
-        label = f"{found.kind}: {', '.join(found.subject)}" + f" ({found.group})" * bool(
-            found.group
-        )
-        effect, reach = found.effect, 2 * found.error
-        rows.append((label, effect, effect - reach, effect + reach))
-    return rows
 
 
 def densities(axes: Axes, result: OverDraws) -> None:

@@ -1,10 +1,15 @@
 """Whether the data contradict a model, and where."""
 
-from causalexempt.report.layout import Page, Table, describe, notes, paragraph
+from collections.abc import Sequence
+
+from causalexempt.report import charts
+from causalexempt.report.document import Block, Document, Section, Table, document, fields_of
+from causalexempt.report.phrases import (
+    paragraph,
+)
 from causalexempt.results.checks import Finding, ModelCheck
 
 _SHOWN = 5
-_GROUPS = 20
 _KINDS = {
     "distribution": "each column, by group",
     "dependence": "pairs of columns, by group",
@@ -14,15 +19,31 @@ _KINDS = {
 _VERDICTS = ("rejected", "inconclusive", "passed")
 
 
-@describe.register
-def _check(result: ModelCheck) -> Page:
+@document.register
+def _check(result: ModelCheck) -> Document:
     rows = []
     for kind, title in _KINDS.items():
         verdicts = [found.verdict for found in result.findings if found.kind == kind]
         rows.append((title, *(str(verdicts.count(verdict)) for verdict in _VERDICTS)))
     counts = Table(("check", "rejected", "too little data", "passed"), rows)
-    details = _shortfalls(result) if result.verdict == "inconclusive" else _rejections(result)
-    return Page(headline(result), counts, *details, *notes(result))
+    details: Sequence[Block] = (
+        _shortfalls(result) if result.verdict == "inconclusive" else _rejections(result)
+    )
+    misfits = map(_misfit, sorted(result.findings, key=lambda one: one.p_value))
+    chart = charts.points(misfits, caption="The clearest misfits, with two standard errors.")
+    return Document(
+        title="Check of the model against the data",
+        finding=[headline(result)],
+        sections=[Section("The figures", [counts, *details], [chart])],
+        notes=result.notes,
+        settings=fields_of(result, "people", "simulated", "level"),
+    )
+
+
+def _misfit(found: Finding) -> tuple[str, float, float, float]:
+    group = f" ({found.group})" if found.group else ""
+    label, reach = f"{found.kind}: {', '.join(found.subject)}{group}", 2 * found.error
+    return label, found.effect, found.effect - reach, found.effect + reach
 
 
 def headline(result: ModelCheck) -> str:
@@ -67,7 +88,9 @@ def _rejections(result: ModelCheck) -> list[str]:
 def _sentence(found: Finding) -> str:
     given = f", given {', '.join(found.given)}," if found.given else ""
     other = "for everyone else" if found.kind == "latent" else "under the model"
-    remedy = ["The graph may lack an edge or a shared latent."] * (found.kind == "independence")
+    remedy = (
+        ["The graph may lack an edge or a shared latent."] if found.kind == "independence" else []
+    )
     return paragraph(
         f"- For {found.group or 'everyone'} ({found.people:,} people), the {found.detail}{given}",
         f"is {found.observed:.3f}, against {found.expected:.3f} {other}.",
@@ -75,7 +98,7 @@ def _sentence(found: Finding) -> str:
     )
 
 
-def _shortfalls(result: ModelCheck) -> list[str]:
+def _shortfalls(result: ModelCheck) -> list[Block]:
     """For each group, how much of it is left unchecked."""
     groups: dict[str | None, list[Finding]] = {}
     for found in sorted(result.findings, key=lambda found: -found.people):
@@ -89,9 +112,4 @@ def _shortfalls(result: ModelCheck) -> list[str]:
         )
         for group, own in groups.items()
     ]
-    blocks: list[str] = [
-        Table(("group", "people", "passed", "may hide a misfit of"), rows[:_GROUPS])
-    ]
-    if len(rows) > _GROUPS:
-        blocks.append(f"... and {len(rows) - _GROUPS} smaller groups, which to_frame() lists.")
-    return blocks
+    return [Table(("group", "people", "passed", "may hide a misfit of"), rows, "to_frame()")]

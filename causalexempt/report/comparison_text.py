@@ -2,6 +2,8 @@
 
 import math
 
+from causalexempt.report import charts
+from causalexempt.report.document import Document, Section, Table, document, fields_of
 from causalexempt.report.gap_text import (
     EXTRAPOLATED,
     Wording,
@@ -10,7 +12,11 @@ from causalexempt.report.gap_text import (
     is_borderline,
     p_text,
 )
-from causalexempt.report.layout import Page, Table, describe, listed, notes, paragraph
+from causalexempt.report.phrases import (
+    CHOICE,
+    FINGERPRINT,
+    listed,
+)
 from causalexempt.results.comparison import DecisionComparison
 from causalexempt.results.uncertainty import LEVEL
 
@@ -20,10 +26,24 @@ METHOD = (
 )
 
 
-@describe.register
-def _describe(result: DecisionComparison) -> Page:
-    head = paragraph(title(result), f"({result.people:,} people)")
-    return Page(head, paragraph(verdict(result)), table(result), paragraph(METHOD), *notes(result))
+@document.register
+def _comparison(result: DecisionComparison) -> Document:
+    changes = result.details.changes
+    rows = [(own.first.name, own.first.unexplained, own.second.unexplained) for own in changes]
+    caption = "Each group's unexplained gap under each output, with 95% intervals."
+    chart = charts.pairs(caption, wording(result), rows, result.outputs)
+    return Document(
+        title=f"{title(result)} ({result.people:,} people)",
+        finding=[verdict(result)],
+        sections=[Section("The figures", [table(result), METHOD], [chart])],
+        notes=result.notes,
+        limits=[CHOICE],
+        critical=result.critical,
+        settings=fields_of(
+            result, "protected", "outputs", "critical", "reference", "people", "dropped", "seed"
+        )
+        | {FINGERPRINT: result.fingerprint},
+    )
 
 
 def title(result: DecisionComparison) -> str:
@@ -35,13 +55,15 @@ def title(result: DecisionComparison) -> str:
 
 
 def wording(result: DecisionComparison) -> Wording:
-    estimates = [own.first.unexplained for own in result._changes]
-    return Wording.of(result._scale, result.protected, result.critical, result.reference, estimates)
+    estimates = [own.first.unexplained for own in result.details.changes]
+    return Wording.of(
+        result.details.scale, result.protected, result.critical, result.reference, estimates
+    )
 
 
 def verdict(result: DecisionComparison) -> str:
     words, (first, second) = wording(result), result.outputs
-    known = [own for own in result._changes if not math.isnan(own.p_adjusted)]
+    known = [own for own in result.details.changes if not math.isnan(own.p_adjusted)]
     if not known:
         return "Nothing can be said of a change, as nobody is comparable."
     own = min(known, key=lambda own: own.change.p_value)
@@ -61,7 +83,7 @@ def verdict(result: DecisionComparison) -> str:
         sentences.append(
             f"Many of {listed(thin)} have nobody comparable, so that is an extrapolation."
         )
-    if unknown := [one.first.name for one in result._changes if math.isnan(one.p_adjusted)]:
+    if unknown := [one.first.name for one in result.details.changes if math.isnan(one.p_adjusted)]:
         sentences.append(f"The change cannot be measured for {listed(unknown)}.")
     sentences += dropped(result.dropped, result.people)
     return " ".join(sentences)
@@ -76,6 +98,8 @@ def table(result: DecisionComparison) -> Table:
             *(words.number(row.unexplained.value, "+") for row in (own.first, own.second)),
             words.with_span(own.change),
         ]
-        for own in result._changes
+        for own in result.details.changes
     ]
-    return Table([", ".join(result.protected), "size", *result.outputs, "change (95%)"], rows)
+    return Table(
+        [", ".join(result.protected), "size", *result.outputs, "change (95%)"], rows, ".gaps"
+    )

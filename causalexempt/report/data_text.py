@@ -2,34 +2,31 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
-from causalexempt.report import objections, verdict
+from causalexempt.report import bars, charts, group_plots, objections, verdict
+from causalexempt.report.document import Block, Chart, Document, Section, Table, document, fields_of
 from causalexempt.report.gap_text import (
     Wording,
-    cut_rows,
     described,
     gap_table,
     p_text,
-    proxy_names,
+    proxy_table,
 )
-from causalexempt.report.layout import (
-    Page,
-    Section,
-    Table,
-    describe,
+from causalexempt.report.phrases import (
+    BITS,
+    CHOICE,
+    FINGERPRINT,
     listed,
-    notes,
     number,
     paragraph,
     span,
 )
 from causalexempt.results.data_audit import FOLDS, DataAudit
-from causalexempt.results.gaps import TableGap
 from causalexempt.results.groups import Group, group_name, level_name
 from causalexempt.results.uncertainty import LEVEL
 
-_MOST_ROWS = 20
 _MOST_DECISIONS = 6
 _TRIALS = {
     "coarser": "half as many strata",
@@ -41,36 +38,30 @@ UNSEEN = (
     "rates stay level; that takes a causal model. Two models can give the very same table when "
     "only one of them is biased (Theorem 3 of Dutta et al.)."
 )
-BITS = (
-    "Bits measure how much a decision reveals about a person's group. 0 is nothing, and 1 is "
-    "enough to tell two equally large groups apart without fail."
-)
 
 
-@describe.register
-def _describe(result: DataAudit) -> Page:
-    blocks = [block for own in sections(result, _MOST_ROWS) for block in own.blocks]
-    return Page(
-        paragraph(title(result), f"({result.people:,} people)"),
-        *map(paragraph, finding(result)),
-        *(block if isinstance(block, Table) else paragraph(block) for block in blocks),
-        *map(paragraph, limits(result)),
-        *notes(result),
-    )
-
-
-def title(result: DataAudit) -> str:
+@document.register
+def _table(result: DataAudit) -> Document:
     exempting = listed(result.critical) or "nothing"
-    return f"Audit of {result.output} by {listed(result.protected)}, exempting {exempting}"
-
-
-def finding(result: DataAudit) -> list[str]:
-    return list(filter(None, [result.verdict, " ".join(verdict.meaning(result))]))
+    roles = fields_of(result, "protected", "output", "critical", "also_given", "label", "features")
+    roles |= fields_of(result, "weights", "cluster", "by", "reference", "favourable")
+    return Document(
+        title=f"Audit of {result.output} by {listed(result.protected)}, exempting {exempting}",
+        finding=[*filter(None, [result.verdict, paragraph(*verdict.meaning(result))])],
+        sections=sections(result),
+        notes=result.notes,
+        limits=[*limits(result), CHOICE],
+        critical=result.critical,
+        settings=roles
+        | dict(result.details.settings)
+        | fields_of(result, "people", "dropped", "seed")
+        | {FINGERPRINT: result.fingerprint},
+    )
 
 
 def limits(result: DataAudit) -> list[str]:
     found = [UNSEEN]
-    if result._splits and not result.verdict.startswith("No "):
+    if result.details.splits and not result.verdict.startswith("No "):
         found.append(
             f"People were compared by learned models. A rule on {listed(result.critical)} that is "
             f"too intricate to learn from {result.people:,} people would look like a gap too, so "
@@ -85,47 +76,56 @@ def limits(result: DataAudit) -> list[str]:
     return found
 
 
-def sections(result: DataAudit, most: int) -> list[Section]:
-    """``most`` is how many rows a table may show."""
-    words = verdict.wording(result)
-    found = [
-        Section("The gaps", _gaps(result, words, most) if words else [], ("gaps",)),
+def sections(result: DataAudit) -> list[Section]:
+    words, details = verdict.wording(result), result.details
+    gaps, slices, proxies = [], [], []
+    if words:
+        gaps = [Section("The gaps", _gaps(result, words), [charts.of_gaps(words, details.gaps)])]
+        slices = [Section("Slices", _slices(result, words))]
+    if words and details.proxies:
+        chart = charts.of_proxies(words, details.proxies)
+        proxies = [Section("What else accounts for the gaps", _proxies(result, words), [chart])]
+    return [
+        *gaps,
         Section(objections.HEADING, objections.of_table(result)),
         Section("Who was counted", _counted(result)),
-        Section("Slices", _slices(result, words, most) if words else []),
-        Section("What else accounts for the gaps", _proxies(result, words, most), ("proxies",)),
-        Section("Rates and impact ratios", _rates(result, most), ("rates", "region")),
-        Section(f"Errors against {result.label}", _errors(result, most)),
-        Section("The figures in bits", _bits(result), ("split",)),
-        Section("How this was measured", [" ".join(["Method:", *method(result)])]),
+        *slices,
+        *proxies,
+        Section("Rates and impact ratios", _rates(result), group_plots.charts_of(result)),
+        Section(f"Errors against {result.label}", _errors(result)),
+        Section("The figures in bits", _bits(result), _split(result)),
+        Section("How this was measured", [paragraph("Method:", *method(result))]),
     ]
-    return [own for own in found if own.blocks]
 
 
-def _clearest(rows: Sequence[TableGap], most: int) -> list[TableGap]:
-    ranked = sorted(range(len(rows)), key=lambda at: (not rows[at].found, -rows[at].size))
-    return [rows[at] for at in sorted(ranked[:most])]
+def _split(result: DataAudit) -> list[Chart]:
+    if result.visible is None:
+        return []
+    parts = {"non-exempt, visible": "visible_non_exempt", "exempt, visible": "visible_exempt"}
+    caption = "The disparity in two parts, with 95% intervals. A table cannot show masked bias."
+    return [Chart("split", caption, 1.6, partial(bars.split, result=result, parts=parts))]
 
 
-def _gaps(result: DataAudit, words: Wording, most: int) -> list[str]:
-    table = gap_table(words, _clearest(result._gaps, most), ", ".join(result.protected))
+def _gaps(result: DataAudit, words: Wording) -> list[Block]:
+    table = gap_table(words, result.details.gaps, ", ".join(result.protected), ".gaps")
     legend = (
         f"Gaps are in {words.units}: the group less "
         f"the reference, {words.who(words.reference)}. Expected is what people of the reference "
         "get with the same critical features."
     )
-    if weighted := [row for row in result._gaps if row.weighted_gap is not None]:
+    if weighted := [row for row in result.details.gaps if row.weighted_gap is not None]:
         gaps = [f"{words.number(row.weighted_gap or 0.0, '+')} for {row.name}" for row in weighted]
         legend += f" Simply weighting by the probabilities gives raw gaps of {listed(gaps)}."
-    return [table, *cut_rows(len(result._gaps), most, "gaps"), legend]
+    return [table, legend]
 
 
 def _counted(result: DataAudit) -> list[str]:
     sentences = [f"{result.people:,} people were counted"]
-    if len(result._groups) <= _MOST_DECISIONS:
+    if len(result.details.groups) <= _MOST_DECISIONS:
         about = "about " if result.p_value is None else ""
         sentences[0] += ": " + "; ".join(
-            f"{about}{g.size:,.0f} with {described(g.columns, g.levels)}" for g in result._groups
+            f"{about}{g.size:,.0f} with {described(g.columns, g.levels)}"
+            for g in result.details.groups
         )
     sentences[0] += "."
     left_out = f"{result.dropped:,} were" if result.dropped else "Nobody was"
@@ -137,51 +137,46 @@ def _counted(result: DataAudit) -> list[str]:
     return [" ".join(sentences)]
 
 
-def _slices(result: DataAudit, words: Wording, most: int) -> list[str]:
-    if not result._slices:
+def _slices(result: DataAudit, words: Wording) -> list[Block]:
+    if not result.details.slices:
         return []
     first = f"{', '.join(result.by)}: {', '.join(result.protected)}"
-    table = gap_table(words, _clearest(result._slices, most), first)
-    return [table, *cut_rows(len(result._slices), most, "slices")]
+    return [gap_table(words, result.details.slices, first, ".slices")]
 
 
-def _proxies(result: DataAudit, words: Wording | None, most: int) -> list[str]:
-    if not (words and result._proxies):
-        return []
-    rows = [[name, words.with_span(own)] for name, own in proxy_names(result._proxies)]
+def _proxies(result: DataAudit, words: Wording) -> list[Block]:
     legend = (
         "Each feature's share of the change in the unexplained gap once it is held equal too. That "
         "does not excuse the gap: the feature may be a proxy for the group. (direct) is what "
         "remains."
     )
-    if any(math.isnan(own.accounts_for.value) for own in result._proxies):
+    if any(math.isnan(own.accounts_for.value) for own in result.details.proxies):
         legend += (
             f" With {listed(result.features)} held equal, nobody is comparable for some groups."
         )
-    return [
-        Table(["feature", "accounts for (95%)"], rows[:most]),
-        *cut_rows(len(rows), most, "proxies"),
-        legend,
-    ]
+    return [proxy_table(words, result.details.proxies), legend]
 
 
-def _rates(result: DataAudit, most: int) -> list[str]:
-    blocks: list[str] = []
-    if result._groups[0].selection or result._groups[0].shares:
-        for groups in filter(None, (result._groups, result._margins)):
-            blocks += _group_table(result, groups, most)
-    if result._groups[0].selection:
-        blocks.append(
+def _rates(result: DataAudit) -> list[Block]:
+    blocks: list[Block] = []
+    if result.details.groups[0].selection or result.details.groups[0].shares:
+        for groups in filter(None, (result.details.groups, result.details.margins)):
+            blocks += _group_table(result, groups)
+    if result.details.groups[0].selection:
+        legend = (
             "The impact ratio is a group's rate over the highest rate of any known group. A ratio "
             "below four fifths is commonly taken as a sign of adverse impact, whether or not that "
             "is exempt (29 CFR 1607.4(D)); this report draws no legal conclusion."
         )
         if result.p_value is not None:
-            blocks[-1] += (
+            legend += (
                 " The shortfall is how many more of the group any rule on the critical features "
                 "alone would select in selecting as many people."
             )
-        unknown = {key[0]: row["unknown"] for key, row in result._impact.records if row["unknown"]}
+        blocks.append(legend)
+        unknown = {
+            key[0]: row["unknown"] for key, row in result.details.impact.records if row["unknown"]
+        }
         if unknown:
             blocks.append(
                 f"Unknown: {listed([f'{n:,} in {name}' for name, n in unknown.items()])}."
@@ -189,9 +184,8 @@ def _rates(result: DataAudit, most: int) -> list[str]:
     return blocks
 
 
-def _group_table(result: DataAudit, groups: Sequence[Group], most: int) -> list[str]:
-    """The table, and a line if it is only a part. Groups below four fifths are the last to go."""
-    ranked = sorted(range(len(groups)), key=lambda at: not groups[at].below_four_fifths)
+def _group_table(result: DataAudit, groups: Sequence[Group]) -> list[Block]:
+    """If the table is cut short, groups below four fifths are the last to go."""
     marginal, selects = groups[0].columns != result.protected, groups[0].selection is not None
     header = ["Each attribute alone" if marginal else ", ".join(result.protected), "people"]
     if selects:
@@ -201,10 +195,10 @@ def _group_table(result: DataAudit, groups: Sequence[Group], most: int) -> list[
             "shortfall",
         ]
     else:
-        header += map(level_name, result._decisions[:_MOST_DECISIONS])
-    small = {key for key, row in result._impact.records if row["under_2_percent"]}
+        header += map(level_name, result.details.decisions[:_MOST_DECISIONS])
+    small = {key for key, row in result.details.impact.records if row["under_2_percent"]}
     rows = []
-    for group in (groups[at] for at in sorted(ranked[:most])):
+    for group in groups:
         name = f"{group.columns[0]}: {group.name}" if marginal else group.name
         raised = {
             "below 4/5": group.below_four_fifths,
@@ -215,16 +209,17 @@ def _group_table(result: DataAudit, groups: Sequence[Group], most: int) -> list[
         rows.append([name, f"{group.size:,.0f}", *_cells(group), flags])
     header.append("")
     used = [at for at in range(len(header)) if any(row[at] for row in rows)]
-    blocks: list[str] = [
-        Table([header[at] for at in used], [[row[at] for at in used] for row in rows])
-    ]
-    decisions = len(result._decisions)
-    if len(groups) > most or (decisions > _MOST_DECISIONS and not selects):
-        blocks.append(
-            f"... part of {len(groups):,} groups and {decisions:,} decisions; "
-            "--json or .groups has them all"
-        )
-    return blocks
+    cells = [[row[at] for at in used] for row in rows]
+    ranks = [not group.below_four_fifths for group in groups]
+    table = Table(
+        [header[at] for at in used], cells, ".marginal_groups" if marginal else ".groups", ranks
+    )
+    if (decisions := len(result.details.decisions)) > _MOST_DECISIONS and not selects:
+        return [
+            table,
+            f"... {_MOST_DECISIONS} of {decisions:,} decisions; --json or .groups has them all",
+        ]
+    return [table]
 
 
 def _cells(group: Group) -> list[str]:
@@ -238,12 +233,12 @@ def _cells(group: Group) -> list[str]:
     ]
 
 
-def _errors(result: DataAudit, most: int) -> list[str]:
+def _errors(result: DataAudit) -> list[Block]:
     def cell(row: Mapping[str, Any], name: str) -> str:
         value, low, high = (row[name + end] for end in ("", "_lower", "_upper"))
         return "n/a" if math.isnan(value) else f"{value:.0%} [{low:.0%}, {high:.0%}]"
 
-    if not (records := result._errors.records):
+    if not (records := result.details.errors.records):
         return []
     columns = {
         "true positive rate": "true_positive_rate",
@@ -254,11 +249,10 @@ def _errors(result: DataAudit, most: int) -> list[str]:
     rows = [
         [group_name(key), *(cell(row, own) for own in columns.values())] for key, row in records
     ]
-    table = Table([", ".join(result.protected), *columns], rows[:most])
-    return [table, *cut_rows(len(rows), most, "error_rates")]
+    return [Table([", ".join(result.protected), *columns], rows, ".error_rates")]
 
 
-def _bits(result: DataAudit) -> list[str]:
+def _bits(result: DataAudit) -> list[Block]:
     if result.p_value is None or result.conditional_p_value is None:
         return []
     labels = {
@@ -290,20 +284,25 @@ def _bits(result: DataAudit) -> list[str]:
 
 def method(result: DataAudit) -> list[str]:
     sentences = []
-    folds = f"{result._splits} split{'s' if result._splits > 1 else ''} into {FOLDS} folds"
-    learners = listed(result._settings["learner"] or ()) or "a stack of regressions and trees"
-    if result._scale and result.p_value is None:
+    folds = (
+        f"{result.details.splits} split{'s' if result.details.splits > 1 else ''} into {FOLDS} "
+        "folds"
+    )
+    learners = (
+        listed(result.details.settings["learner"] or ()) or "a stack of regressions and trees"
+    )
+    if result.details.scale and result.p_value is None:
         sentences.append("Gaps are from the outcome's slope in the probabilities of the groups.")
         sentences += (
             [f"The critical features are held equal by {learners}, on {folds}."]
-            if result._splits
+            if result.details.splits
             else []
         )
-    elif result._splits:
+    elif result.details.splits:
         sentences.append(f"Gaps are doubly robust, from {learners}, cross-fitted on {folds}.")
-    elif result._scale:
+    elif result.details.scale:
         sentences.append("Gaps are sums over exact strata of the critical features.")
-    if len(result._gaps) + len(result._slices) > 1:
+    if len(result.details.gaps) + len(result.details.slices) > 1:
         sentences.append(
             "Their p-values are adjusted by Holm's method, and their intervals are not."
         )

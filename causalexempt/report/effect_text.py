@@ -3,14 +3,19 @@
 import re
 from collections.abc import Mapping
 
-from causalexempt.report.audit_text import distrust
-from causalexempt.report.layout import Page, describe, listed, notes, paragraph
+from causalexempt.report.document import Document, Section, document, fields_of
+from causalexempt.report.estimate_text import charts_of
+from causalexempt.report.phrases import (
+    distrust,
+    listed,
+    other_notes,
+)
 from causalexempt.results.effects import Effect, PosteriorEffect
 
 
-@describe.register(Effect)
-@describe.register(PosteriorEffect)
-def _effect(result: Effect) -> Page:
+@document.register(Effect)
+@document.register(PosteriorEffect)
+def _effect(result: Effect) -> Document:
     low, high = result.interval()
     against = _settings(result.baseline) if result.baseline else "what happened"
     clauses = [f"Setting {_settings(result.do)}, against {against}"]
@@ -30,12 +35,20 @@ def _effect(result: Effect) -> Page:
             f"credible interval is [{low:.4g}, {high:.4g}], and the simulation error is "
             f"{result.simulation_error['value']:.1g}."
         )
-        others = notes(result)[len(result.fit_problems) :]
-        return Page(*distrust(result), paragraph(finding), paragraph(method), *others)
-    method = f"Method: {result.method}."
-    if result.method != "exact":
-        method += f" The 95% interval of the simulation is [{low:.4g}, {high:.4g}]."
-    return Page(paragraph(finding), paragraph(method), *notes(result))
+    else:
+        method = f"Method: {result.method}."
+        if result.method != "exact":
+            method += f" The 95% interval of the simulation is [{low:.4g}, {high:.4g}]."
+    unit = f"change in the mean of {result.outcome}"
+    return Document(
+        title=f"Effect on {result.outcome}",
+        finding=[*distrust(result), finding],
+        sections=[Section("The figures", [method], charts_of(result, unit))],
+        notes=other_notes(result),
+        settings=fields_of(
+            result, "outcome", "do", "baseline", "hold", "through", "given", "method"
+        ),
+    )
 
 
 def _conditions(given: Mapping[str, str]) -> str:

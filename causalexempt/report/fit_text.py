@@ -1,6 +1,10 @@
 """A fit's parameters, and whether to trust them."""
 
-from causalexempt.report.layout import Page, Table, describe, notes, paragraph
+from causalexempt.report import charts
+from causalexempt.report.document import Block, Document, Section, Table, document, fields_of
+from causalexempt.report.phrases import (
+    paragraph,
+)
 from causalexempt.results.diagnostics import Diagnostics
 from causalexempt.results.fit import FitSummary
 
@@ -9,10 +13,17 @@ _METHODS = {"exact": "in closed form", "laplace": "by the Laplace approximation"
 _METHODS |= {"imported": "sampled elsewhere", "learned": "by maximum likelihood"}
 
 
-@describe.register
-def _fit(result: FitSummary) -> Page:
+@document.register
+def _fit(result: FitSummary) -> Document:
     problems = [paragraph("Warning:", problem) for problem in result.diagnostics.problems]
-    return Page(heading(result), *problems, *_parameters(result), *notes(result))
+    means = ((name, own.mean, *result.interval(name)) for name, own in result.parameters.items())
+    return Document(
+        title="Fitted model",
+        finding=[heading(result), *problems],
+        sections=[Section("The figures", _parameters(result), [charts.points(means)])],
+        notes=result.notes,
+        settings=fields_of(result, "method", "converged", "people"),
+    )
 
 
 def heading(result: FitSummary) -> str:
@@ -42,7 +53,7 @@ def _diagnostics(found: Diagnostics) -> list[str]:
     return said
 
 
-def _parameters(result: FitSummary) -> list[str]:
+def _parameters(result: FitSummary) -> list[Block]:
     if not result.parameters:
         return ["The model has no parameters with priors."]
     rows = [
@@ -58,7 +69,7 @@ def _parameters(result: FitSummary) -> list[str]:
     ]
     header = ("parameter", "mean", "sd", "95% interval", "R-hat", "ESS")
     width = len(header) if any(row[-1] for row in rows) else len(header) - 2
-    blocks: list[str] = [Table(header[:width], [row[:width] for row in rows])]
+    blocks: list[Block] = [Table(header[:width], [row[:width] for row in rows])]
     if rest := len(result.parameters) - len(rows):
         blocks.append(f"... and {rest:,} more, which summary().to_frame() lists.")
     return blocks

@@ -1,13 +1,17 @@
 """Each group's raw and unexplained gap, with intervals."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
-
-from matplotlib.axes import Axes
+from typing import TYPE_CHECKING
 
 from causalexempt.report.bars import NON_EXEMPT, label_rows, wrapped
 from causalexempt.report.gap_text import Wording
 from causalexempt.results.uncertainty import LEVEL, Quantity
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _GREY = "#777777"
 

@@ -6,7 +6,10 @@ from dataclasses import dataclass
 from statistics import NormalDist
 from typing import Any
 
-from causalexempt.report.layout import Table, listed
+from causalexempt.report.document import Table
+from causalexempt.report.phrases import (
+    listed,
+)
 from causalexempt.results.gaps import DIRECT, ModelGap, Proxy, Scale, TableGap
 from causalexempt.results.groups import Level, group_name, level_name
 from causalexempt.results.uncertainty import LEVEL, Quantity
@@ -104,7 +107,7 @@ class Wording:
         value, scale = row.unexplained.value, self.scale
         size, people = self.amount(abs(value)), f"People with {self.who(row.levels)}"
         span = self.span(row.unexplained)
-        peers = self.peers + f" (95% interval of the gap: {span})" * bool(span)
+        peers = self.peers + (f" (95% interval of the gap: {span})" if span else "")
         if scale.counted:
             way = "less" if value < 0 else "more"
             return f"{people} are {size} {way} likely to get {scale.decision} than {peers}"
@@ -159,11 +162,8 @@ def is_borderline(p_value: float) -> bool:
     return 2 * normal.cdf(line - 1 / 3) < p_value < 2 * normal.cdf(line + 1 / 3)
 
 
-def cut_rows(count: int, most: int, frame: str) -> list[str]:
-    return [f"... {most} of {count:,} rows; --json or .{frame} has them all"] * (count > most)
-
-
-def gap_table(words: Wording, rows: Sequence[TableGap], first: str) -> Table:
+def gap_table(words: Wording, rows: Sequence[TableGap], first: str, whole: str) -> Table:
+    """If it is cut short, the gaps that were found stay, and then the largest groups."""
     total = "people" if words.scale.counted else "total"
     header = [first, "size", "actual", "expected", "raw gap", "unexplained (95%)", total, "p"]
     decimals = 0 if words.scale.counted else max(words.decimals - 2, 0)
@@ -180,7 +180,12 @@ def gap_table(words: Wording, rows: Sequence[TableGap], first: str) -> Table:
         ]
         for row in rows
     ]
-    return Table(header, cells)
+    return Table(header, cells, whole, [(not row.found, -row.size) for row in rows])
+
+
+def proxy_table(words: Wording, proxies: Sequence[Proxy]) -> Table:
+    rows = [[name, words.with_span(own)] for name, own in proxy_names(proxies)]
+    return Table(["feature", "accounts for (95%)"], rows, ".proxies")
 
 
 def proxy_names(proxies: Sequence[Proxy]) -> list[tuple[str, Quantity]]:

@@ -1,13 +1,17 @@
 """A causal graph in layers, with each site coloured by its role."""
 
-from collections.abc import Mapping, Sequence
+from __future__ import annotations
 
-import networkx as nx
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
 import numpy as np
-from matplotlib.axes import Axes
-from matplotlib.patches import Patch
 
 from causalexempt.report.bars import BAND, wrapped
+from causalexempt.report.document import Chart
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _COLOURS = {"protected": "#f6c9a6", "critical": BAND, "output": "#f3e98a", "other": "#eeeeee"}
 _MOST_SITES, _ACROSS = 40, 4
@@ -25,6 +29,8 @@ class GraphLayout:
         marks: Mapping[tuple[str, str], tuple[str, float]] | None = None,
     ) -> None:
         """``marks`` gives some edges a colour, and a weight from 0 to about 1."""
+        import networkx as nx
+
         self.marks = marks or {}
         self.roles = dict.fromkeys(critical, "critical") | dict.fromkeys(protected, "protected")
         self.roles[output] = "output"
@@ -32,7 +38,7 @@ class GraphLayout:
         graph.add_nodes_from(self.roles)
         kept = set(sorted(graph, key=lambda site: site not in self.roles)[:_MOST_SITES]) | {output}
         left_out = [site for site in graph if site not in kept]
-        self.omitted = f" {len(left_out):,} more sites are not shown." * bool(left_out)
+        self.omitted = f" {len(left_out):,} more sites are not shown." if left_out else ""
         graph.remove_nodes_from(left_out)
         # Counted from the output, so that each noise sits just above what it drives.
         layers = list(nx.topological_generations(graph.reverse()))[::-1]
@@ -58,7 +64,12 @@ class GraphLayout:
 
         return max((0.0, 0.2, -0.2, 0.4, -0.4, 0.6, -0.6), key=clearance)
 
+    def chart(self, caption: str) -> Chart:
+        return Chart("graph", caption + self.omitted, self.height, self.draw)
+
     def draw(self, axes: Axes) -> None:
+        from matplotlib.patches import Patch
+
         boxes = {}
         for site, place in self.places.items():
             colour = _COLOURS[self.roles.get(site, "other")]

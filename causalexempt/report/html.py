@@ -1,18 +1,16 @@
-"""A result as one self-contained page, or as a fragment for a notebook."""
+"""A document as one self-contained page, or as a fragment for a notebook."""
 
 import base64
 import io
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from typing import Any
 
 import jinja2
 
 from causalexempt.errors import CausalExemptError, check_known
-from causalexempt.report.content import content
-from causalexempt.report.layout import Table
-from causalexempt.results.base import Result
+from causalexempt.report.document import Document, Table
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("causalexempt.report", "."),
@@ -21,28 +19,28 @@ _TEMPLATES = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
+_TEMPLATES.globals["most_rows"] = 500
 _TEMPLATES.tests["table"] = lambda block: isinstance(block, Table)
 
 
-def whole_page(result: Result, reasons: Any, inputs: Mapping[str, str]) -> str:
+def as_page(document: Document, reasons: Any, inputs: Mapping[str, str]) -> str:
     """``inputs`` are further facts for whoever reproduces the result."""
-    said = content(result)
-    settings = {**inputs, **said.settings, "causalexempt": version("causalexempt")}
+    settings = {**inputs, **document.settings, "causalexempt": version("causalexempt")}
     shown = {name: _shown(value) for name, value in settings.items()}
     return _TEMPLATES.get_template("page.html").render(
-        content=said,
-        reasons=checked_reasons(reasons, getattr(result, "critical", ())),
-        figures=_figures(result),
+        document=document,
+        reasons=checked_reasons(reasons, document.critical),
+        figures=_figures(document),
         settings={name: text for name, text in shown.items() if text},
     )
 
 
-def fragment(result: Result) -> str:
+def as_fragment(document: Document) -> str:
     template = _TEMPLATES.get_template("blocks.html")
-    return str(template.module.notebook(content(result), result.notes))  # type: ignore[attr-defined]
+    return str(template.module.notebook(document))  # type: ignore[attr-defined]
 
 
-def checked_reasons(reasons: Any, critical: tuple[str, ...]) -> dict[str, str]:
+def checked_reasons(reasons: Any, critical: Sequence[str]) -> dict[str, str]:
     reasons = {} if reasons is None else reasons
     if not isinstance(reasons, Mapping) or not all(isinstance(v, str) for v in reasons.values()):
         raise CausalExemptError(
@@ -61,20 +59,20 @@ def _shown(value: Any) -> str:
     return "" if value is None else str(value)
 
 
-def _figures(result: Result) -> dict[str, tuple[str, str]]:
+def _figures(document: Document) -> dict[str, tuple[str, str]]:
     """By name, each figure's caption and its SVG in base 64."""
     import matplotlib.style
     from matplotlib.figure import Figure
 
-    from causalexempt.report.figures import drawn, panels
+    from causalexempt.report.figures import drawn
 
     found = {}
     style = {"svg.fonttype": "none", "svg.hashsalt": "causalexempt", "font.size": 11}
     with matplotlib.style.context(["default", style]), warnings.catch_warnings():
         # The reader's browser draws the text, and has more scripts than Matplotlib's font.
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        for panel in panels(result):
+        for chart in document.charts:
             image = io.BytesIO()
-            drawn([panel], Figure()).savefig(image, format="svg", metadata={"Date": None})
-            found[panel.name] = panel.caption, base64.b64encode(image.getvalue()).decode()
+            drawn([chart], Figure()).savefig(image, format="svg", metadata={"Date": None})
+            found[chart.name] = chart.caption, base64.b64encode(image.getvalue()).decode()
     return found

@@ -5,7 +5,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from causalexempt.report.gap_text import Wording, described, is_clear
-from causalexempt.report.layout import listed
+from causalexempt.report.phrases import (
+    listed,
+    percent,
+)
 from causalexempt.results.audit import Audit, ModelAudit, PosteriorAudit
 from causalexempt.results.gaps import DIRECT, ModelGap, TableGap
 from causalexempt.results.groups import TINY
@@ -15,11 +18,11 @@ _MOST_NAMED, _MOST_PROXIES = 5, 3
 
 
 def wording(result: Audit) -> Wording | None:
-    if result._scale is None:
+    if result.details.scale is None:
         return None
-    estimates = [own for row in result._gaps for own in (row.unexplained, row.gap)]
+    estimates = [own for row in result.details.gaps for own in (row.unexplained, row.gap)]
     roles = result.protected, result.critical, result.reference
-    return Wording.of(result._scale, *roles, estimates, twins=True)
+    return Wording.of(result.details.scale, *roles, estimates, twins=True)
 
 
 def verdict(result: Audit) -> str:
@@ -28,19 +31,19 @@ def verdict(result: Audit) -> str:
 
 def found(result: Audit) -> list[ModelGap]:
     """The groups with a clear unexplained gap, those where it comes to most people first."""
-    rows = [row for row in _trusted(result) if is_clear(row.unexplained, len(result._gaps))]
+    rows = [row for row in _trusted(result) if is_clear(row.unexplained, len(result.details.gaps))]
     return sorted(rows, key=lambda row: -abs(row.people))
 
 
 def _trusted(result: Audit) -> list[ModelGap]:
     missed = {row.levels for row in _in_their_place(result)}
-    return [row for row in result._gaps if row.levels not in missed]
+    return [row for row in result.details.gaps if row.levels not in missed]
 
 
 def _in_their_place(result: Audit) -> list[TableGap]:
     """The real rows' gaps for the groups that a fit gets wrong, those of most people first."""
     rows = (
-        [own for own in result._real if own.name in result._missed]
+        [own for own in result.details.real if own.name in result.details.missed]
         if isinstance(result, ModelAudit)
         else []
     )
@@ -80,7 +83,7 @@ def finding(result: Audit) -> list[str]:
         return ["No unexplained gap detected on the real rows.", alike.ruled_out(measured[0])]
     if real:
         return ["Nothing can be said of an unexplained gap, as the fit misses the real rows."]
-    if mixed := [row for row in result._gaps if _goes_both_ways(result, row)]:
+    if mixed := [row for row in result.details.gaps if _goes_both_ways(result, row)]:
         row = max(mixed, key=lambda row: row.size * min(row.raised.value, row.lowered.value))
         head = "Non-exempt bias found, in" if bits else "No unexplained gap detected, but there are"
         sentences = [f"{head} differences that cancel on average.", _both_ways(words, row)]
@@ -100,13 +103,13 @@ def finding(result: Audit) -> list[str]:
 
 def _some(words: Wording, rows: Sequence[ModelGap | TableGap]) -> str:
     named = [f"{row.name} ({words.amount(row.unexplained.value, '+')})" for row in rows]
-    rest = [f"{len(rows) - _MOST_NAMED:,} more"] * (len(rows) > _MOST_NAMED)
+    rest = [f"{len(rows) - _MOST_NAMED:,} more"] if len(rows) > _MOST_NAMED else []
     return listed(named[:_MOST_NAMED] + rest)
 
 
 def _goes_both_ways(result: Audit, row: ModelGap) -> bool:
     """Whether some rise and others fall, in all but a few draws of a posterior."""
-    return all(is_clear(own, len(result._gaps)) for own in (row.raised, row.lowered))
+    return all(is_clear(own, len(result.details.gaps)) for own in (row.raised, row.lowered))
 
 
 def _both_ways(words: Wording, row: ModelGap) -> str:
@@ -123,7 +126,7 @@ def _both_ways(words: Wording, row: ModelGap) -> str:
 
 
 def _ruled_out(result: Audit, words: Wording) -> list[str]:
-    rows = [row for row in result._gaps if not math.isnan(row.unexplained.value)]
+    rows = [row for row in result.details.gaps if not math.isnan(row.unexplained.value)]
     if alone := [row for row in rows if is_clear(row.unexplained)]:
         return [
             f"Without adjusting for the number of groups there would be one for "
@@ -132,38 +135,42 @@ def _ruled_out(result: Audit, words: Wording) -> list[str]:
     reach = {row.levels: max(map(abs, row.unexplained.interval(1 - LEVEL))) for row in rows}
     if not any(reach.values()):
         where = "" if result.method == "exact" else " in the simulation"
-        return [
-            f"The {words.scale.name} is the same{where} for each group as for {words.peers}."
-        ] * bool(rows)
+        return (
+            [f"The {words.scale.name} is the same{where} for each group as for {words.peers}."]
+            if rows
+            else []
+        )
     widest = max(rows, key=lambda row: reach[row.levels])
     return [
         words.ruled_out(widest),
-        *["The other groups' limits are no further from 0."] * (len(rows) > 1),
+        *(["The other groups' limits are no further from 0."] if len(rows) > 1 else []),
     ]
 
 
 def caveats(result: Audit) -> list[str]:
     """What could overturn the verdict, and so is part of it."""
     said, words = [], wording(result)
-    sizes = {row.levels: row.count for row in result._gaps}
-    sizes |= {words.reference: result._reference_size} if words else {}
+    sizes = {row.levels: row.count for row in result.details.gaps}
+    sizes |= {words.reference: result.details.reference_size} if words else {}
     if tiny := {levels: n for levels, n in sizes.items() if n is not None and n < TINY}:
         named = [f"{n:,.0f} with {described(result.protected, own)}" for own, n in tiny.items()]
-        rest = [f"few in {len(named) - _MOST_NAMED:,} more groups"] * (len(named) > _MOST_NAMED)
+        rest = (
+            [f"few in {len(named) - _MOST_NAMED:,} more groups"] if len(named) > _MOST_NAMED else []
+        )
         said.append(
             f"The table has only {listed(named[:_MOST_NAMED] + rest)}. What is said of so few "
             "rests largely on the priors, and it moves the bits and the flip rate, which are over "
             "all groups."
         )
-    if unknown := [row.name for row in result._gaps if math.isnan(row.unexplained.value)]:
+    if unknown := [row.name for row in result.details.gaps if math.isnan(row.unexplained.value)]:
         said.append(f"Too few people of {listed(unknown)} were simulated to measure a gap.")
     if isinstance(result, PosteriorAudit) and result.fit_problems:
         said.append("The fit has problems, so do not rely on these numbers.")
-    if isinstance(result, ModelAudit) and result._missed:
+    if isinstance(result, ModelAudit) and result.details.missed:
         said.append(
-            f"For {listed(result._missed)}, the gap on simulated people differs from that on the "
-            "real rows, so the fit misses something: go by the real rows, and not by the simulated "
-            "gaps, proxies or bits."
+            f"For {listed(result.details.missed)}, the gap on simulated people differs from that "
+            "on the real rows, so the fit misses something: go by the real rows, and not by the "
+            "simulated gaps, proxies or bits."
         )
     return said
 
@@ -178,7 +185,7 @@ def meaning(result: Audit) -> list[str]:
     sentences = [*_carriers(result, words, first), *_parts(result, words, first)]
     if _goes_both_ways(result, first):
         sentences.append(_both_ways(words, first))
-    if result.total == 0 and not result.ignored_latents and not result._in_deciles:
+    if result.total == 0 and not result.ignored_latents and not result.details.in_deciles:
         sentences.append(
             "Yet there is no bias in bits: the gap just undoes what the group does through the "
             "critical features, so that nobody's outcome depends on their group."
@@ -196,24 +203,24 @@ def meaning(result: Audit) -> list[str]:
 
 def _parts(result: Audit, words: Wording, row: ModelGap) -> list[str]:
     parts = [f"the critical features account for {words.amount(row.explained.value, '+')}"]
-    parts = parts * bool(result.critical)
+    parts = parts if result.critical else []
     if result.confounders:
         parts.append(
             f"{listed(result.confounders)} {'for' if parts else 'can account for'} "
             f"{words.amount(row.spurious.value, '+')}"
         )
     raw = f"The raw gap for {words.who(row.levels)} is {words.amount(row.gap.value, '+')}"
-    return [f"{raw}, of which {', and '.join(parts)}."] * bool(parts)
+    return [f"{raw}, of which {', and '.join(parts)}."] if parts else []
 
 
 def _raw_gap(result: Audit, words: Wording) -> list[str]:
-    rows = [row for row in result._gaps if is_clear(row.gap, len(result._gaps))]
+    rows = [row for row in result.details.gaps if is_clear(row.gap, len(result.details.gaps))]
     return _parts(result, words, max(rows, key=lambda row: abs(row.gap.value))) if rows else []
 
 
 def _bits_without_gap(result: Audit) -> list[str]:
     if not has_non_exempt(result) or any(
-        row.raised.value or row.lowered.value for row in result._gaps
+        row.raised.value or row.lowered.value for row in result.details.gaps
     ):
         return []
     return [
@@ -225,7 +232,7 @@ def _bits_without_gap(result: Audit) -> list[str]:
 
 def _carriers(result: Audit, words: Wording, row: ModelGap) -> list[str]:
     sign = math.copysign(1, row.unexplained.value)
-    own = [one for one in result._proxies if one.levels == row.levels]
+    own = [one for one in result.details.proxies if one.levels == row.levels]
     own = [one for one in own if sign * one.accounts_for.value > 0 and is_clear(one.accounts_for)]
     own.sort(key=lambda one: -abs(one.accounts_for.value))
     direct = f"the use of {listed(result.protected)} itself"
@@ -234,7 +241,7 @@ def _carriers(result: Audit, words: Wording, row: ModelGap) -> list[str]:
         + f" ({words.amount(one.accounts_for.value, '+')})"
         for one in own[:_MOST_PROXIES]
     ]
-    return [f"The largest clear carriers of the gap: {listed(named)}."] * bool(named)
+    return [f"The largest clear carriers of the gap: {listed(named)}."] if named else []
 
 
 def assumption(result: Audit) -> list[str]:
@@ -242,7 +249,7 @@ def assumption(result: Audit) -> list[str]:
     sentences = []
     if isinstance(result, ModelAudit):
         rest = len(set(result.order) - {*result.confounders, *result.protected, *result.critical})
-        others = ["the other features in their order"] * bool(rest)
+        others = ["the other features in their order"] if rest else []
         first = result.order[: result.order.index(result.protected[0])]
         steps = [listed(own) for own in (first, result.protected, result.critical, others) if own]
         sentences.append(
@@ -250,7 +257,7 @@ def assumption(result: Audit) -> list[str]:
             f"{'; then '.join(steps)}."
         )
         sentences += _on_real_rows(result)
-    if isinstance(result, PosteriorAudit) and (check := result._check) and check.rejected:
+    if isinstance(result, PosteriorAudit) and (check := result.details.check) and check.rejected:
         sentences.append(
             f"The data reject the fitted causal model: its worst misfit is "
             f"{abs(check.findings[0].effect):.2f} in a share or a correlation, for "
@@ -260,8 +267,11 @@ def assumption(result: Audit) -> list[str]:
 
 
 def _on_real_rows(result: ModelAudit) -> list[str]:
-    words, rows = wording(result), found(result) or sorted(result._gaps, key=lambda row: -row.size)
-    real = next((own for own in result._real if own.levels == rows[0].levels), None)
+    words, rows = (
+        wording(result),
+        found(result) or sorted(result.details.gaps, key=lambda row: -row.size),
+    )
+    real = next((own for own in result.details.real if own.levels == rows[0].levels), None)
     if words is None or real is None or math.isnan(real.unexplained.value):
         return []
     return [
@@ -269,10 +279,3 @@ def _on_real_rows(result: ModelAudit) -> list[str]:
         f"{words.who(real.levels)} is {words.amount(real.unexplained.value, '+')} "
         f"({words.span(real.unexplained)})."
     ]
-
-
-def percent(share: float) -> str:
-    """Never round a part up to everything, or down to nothing."""
-    if 0 < share < 0.005:
-        return "under 1%"
-    return "over 99%" if 0.995 <= share < 1 - 1e-9 else f"{share:.0%}"

@@ -1,8 +1,11 @@
 """What would change a finding: one sentence for each objection, and the bounds as a table."""
 
 from causalexempt.report import verdict
-from causalexempt.report.layout import Table, listed
-from causalexempt.report.model_verdict import percent
+from causalexempt.report.document import Block, Table
+from causalexempt.report.phrases import (
+    listed,
+    percent,
+)
 from causalexempt.results.audit import Audit, PosteriorAudit
 from causalexempt.results.bounds import Bounds
 from causalexempt.results.data_audit import DataAudit
@@ -16,11 +19,13 @@ _NAMES = {
 }
 
 
-def of_table(result: DataAudit) -> list[str]:
-    blocks = [_qualification(result)]
-    if result._bounds is not None:
-        deciles = bool(result._scale and result._scale.median is not None)
-        blocks += _bounds(result._bounds, "this table", listed(result.protected), deciles, None)
+def of_table(result: DataAudit) -> list[Block]:
+    blocks: list[Block] = [_qualification(result)]
+    if result.details.bounds is not None:
+        deciles = bool(result.details.scale and result.details.scale.median is not None)
+        blocks += _bounds(
+            result.details.bounds, "this table", listed(result.protected), deciles, None
+        )
     return list(filter(None, blocks))
 
 
@@ -35,7 +40,7 @@ def _qualification(result: DataAudit) -> str:
     )
     own = {
         key[-1]: row["strength"]
-        for key, row in result._strengths.records
+        for key, row in result.details.strengths.records
         if key[:-1] == first.levels
     }
     if not own:
@@ -49,11 +54,11 @@ def _qualification(result: DataAudit) -> str:
     return f"{sentence}; on that scale {name} has {percent(strength)}."
 
 
-def of_model(result: Audit) -> list[str]:
-    groups, blocks = listed(result.protected), []
-    if isinstance(result, PosteriorAudit) and result._bounds is not None:
-        blocks += _bounds(result._bounds, "the same data", groups, False, result)
-    elif result._in_deciles and not result.confounders:
+def of_model(result: Audit) -> list[Block]:
+    groups, blocks = listed(result.protected), list[Block]()
+    if isinstance(result, PosteriorAudit) and result.details.bounds is not None:
+        blocks += _bounds(result.details.bounds, "the same data", groups, False, result)
+    elif result.details.in_deciles and not result.confounders:
         blocks.append(
             "Another causal model: audit_data gives bounds over all of them, for deciles."
         )
@@ -70,7 +75,7 @@ def of_model(result: Audit) -> list[str]:
 
 def _bounds(
     bounds: Bounds, data: str, groups: str, deciles: bool, model: Audit | None
-) -> list[str]:
+) -> list[Block]:
     if bounds.refusal:
         return [f"Another causal model: no bounds are given. {bounds.refusal}"]
     flips, outcome = bounds.ranges["flip_rate"], "decile" if deciles else "outcome"
@@ -83,14 +88,14 @@ def _bounds(
     rows = [
         [
             _NAMES[name],
-            f"{own.lower:.4f}" + "*" * own.lower_sharp,
+            f"{own.lower:.4f}" + ("*" if own.lower_sharp else ""),
             *([f"{getattr(model, name):.4f}"] if model else []),
-            f"{own.upper:.4f}" + "*" * own.upper_sharp,
+            f"{own.upper:.4f}" + ("*" if own.upper_sharp else ""),
             f"[{own.lower_95:.4f}, {own.upper_95:.4f}]",
         ]
         for name, own in bounds.ranges.items()
     ]
-    header = ["", "least", *["this model"] * bool(model), "most", "with sampling error"]
+    header = ["", "least", *(["this model"] if model else []), "most", "with sampling error"]
     legend = (
         "Some model reaches each end with a *. For two decisions, the least flip rate is the true "
         "one if a change of group never helps some people and harms others."

@@ -1,12 +1,18 @@
 """The frontier of a search: each model's score against its bias."""
 
-from typing import Any
+from __future__ import annotations
 
-from matplotlib.axes import Axes
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from causalexempt.report.bars import wrapped
-from causalexempt.report.search_text import ScoreWording, wording
+from causalexempt.report.document import Chart
+from causalexempt.report.gap_text import Wording
+from causalexempt.report.score_text import ScoreWording
 from causalexempt.results.frontier import UNEXPLAINED, Frontier
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 #: A colour of Okabe and Ito and a marker for each way to make a candidate.
 STYLES = {
@@ -23,11 +29,19 @@ STYLES = {
 }
 
 
-def draw(axes: Axes, result: Frontier) -> None:
+def chart(result: Frontier, words: Wording) -> Chart:
+    caption = (
+        "Each model on the held-out people, with 95% intervals. Those of the score are of its "
+        "paired change from the baseline. The line is the best score at each bias."
+    )
+    return Chart("frontier", caption, 4.2, partial(_draw, result=result, words=words))
+
+
+def _draw(axes: Axes, result: Frontier, words: Wording) -> None:
     by_gap, scores = result.measure == UNEXPLAINED, ScoreWording.of(result)
     frame = result.to_frame()
     x = frame.filter(regex="^bias(_lower|_upper)?$") * (
-        100 if by_gap and result.scale.counted else 1
+        100 if by_gap and result.details.scale.counted else 1
     )
     # Paired intervals, about the baseline's score, are what tell two models apart.
     y = scores.factor * (frame.filter(like="score_change") + result.candidates[0].score)
@@ -47,7 +61,7 @@ def draw(axes: Axes, result: Frontier) -> None:
         ring: dict[str, Any] = {"markersize": 13, "fillstyle": "none", "color": "#d55e00"}
         axes.plot(x["bias"][best.name], y["score_change"][best.name], "o", label="chosen", **ring)
     unit = f"{result.measure.replace('_', ' ')} bias, bits"
-    unit = f"size of the unexplained gap, in {wording(result).units}" if by_gap else unit
+    unit = f"size of the unexplained gap, in {words.units}" if by_gap else unit
     axes.set_xlabel(wrapped(unit, 52), parse_math=False, usetex=False)
     label = "accuracy, %" if scores.factor > 1 else scores.name
     axes.set_ylabel(label, parse_math=False, usetex=False)

@@ -4,63 +4,47 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from causalexempt.errors import quoted
+from causalexempt.report import search_plot
+from causalexempt.report.document import Document, Section, Table, document, fields_of
 from causalexempt.report.gap_text import EXTRAPOLATED, Wording
-from causalexempt.report.layout import Page, Section, Table, describe, listed, notes, paragraph
+from causalexempt.report.phrases import (
+    CHOICE,
+    FINGERPRINT,
+    listed,
+)
+from causalexempt.report.score_text import ScoreWording
+from causalexempt.results.candidate import Candidate
 from causalexempt.results.data_audit import DataAudit
-from causalexempt.results.frontier import UNEXPLAINED, Candidate, Frontier
-from causalexempt.results.uncertainty import LEVEL, Quantity
+from causalexempt.results.frontier import UNEXPLAINED, Frontier
+from causalexempt.results.uncertainty import LEVEL
 
 
-@dataclass(frozen=True)
-class ScoreWording:
-    """Accuracy is in points, and any other score as it is."""
-
-    name: str
-    decimals: int
-
-    @classmethod
-    def of(cls, result: Frontier) -> ScoreWording:
-        size = abs(result.candidates[0].score) or 1.0
-        decimals = 2 if result.scoring == "accuracy" else max(3 - math.floor(math.log10(size)), 0)
-        return cls(result.scoring, decimals)
-
-    @property
-    def factor(self) -> int:
-        return 100 if self.name == "accuracy" else 1
-
-    def number(self, value: float, sign: str = "") -> str:
-        return f"{round(self.factor * value, self.decimals) + 0.0:{sign},.{self.decimals}f}"
-
-    def level(self, value: float) -> str:
-        return self.number(value) + ("%" if self.name == "accuracy" else "")
-
-    def amount(self, value: float, sign: str = "") -> str:
-        return self.number(value, sign) + (" points" if self.name == "accuracy" else "")
-
-    def span(self, estimate: Quantity) -> str:
-        return " to ".join(self.number(end, "+") for end in estimate.interval(1 - LEVEL))
-
-
-@describe.register
-def _describe(result: Frontier) -> Page:
-    blocks = [block for section in sections(result) for block in section.blocks]
-    wrapped = [block if isinstance(block, Table) else paragraph(block) for block in blocks]
-    return Page(
-        paragraph(title(result)), *map(paragraph, finding(result)), *wrapped, *notes(result)
+@document.register
+def _search(result: Frontier) -> Document:
+    exempting = listed(result.critical) or "nothing"
+    return Document(
+        title=f"Search for an alternative by {listed(result.protected)}, exempting {exempting}",
+        finding=finding(result),
+        sections=sections(result),
+        notes=result.notes,
+        limits=[
+            "A search can show that an alternative exists, and never that there is none.",
+            CHOICE,
+        ],
+        critical=result.critical,
+        settings=fields_of(result, "estimator", "protected", "critical", "reference", "measure")
+        | fields_of(result, "scoring", "max_loss", "selection_rate", "seed")
+        | {FINGERPRINT: result.fingerprint},
     )
 
 
-def title(result: Frontier) -> str:
-    exempting = listed(result.critical) or "nothing"
-    return f"Search for an alternative by {listed(result.protected)}, exempting {exempting}"
-
-
 def wording(result: Frontier) -> Wording:
-    gaps = [own.unexplained for own in result.candidates[0].ranked_gaps]
-    return Wording.of(result.scale, result.protected, result.critical, result.reference, gaps)
+    gaps = [own.unexplained for own in result.candidates[0].details.ranked_gaps]
+    return Wording.of(
+        result.details.scale, result.protected, result.critical, result.reference, gaps
+    )
 
 
 def verdict(result: Frontier) -> str:
@@ -76,12 +60,12 @@ def _of_gaps(result: Frontier) -> list[str]:
     words, scores = wording(result), ScoreWording.of(result)
     baseline, best, better = result.candidates[0], result.best(), result.better
     allowed = f"the loss allowed, {scores.amount(result.max_loss)} of {scores.name}"
-    assert baseline.worst is not None
+    assert baseline.details.worst is not None
     start = (
         f"The baseline's {scores.name} is {scores.level(baseline.score)}. For people with "
-        f"{words.who(baseline.worst.levels)}, its unexplained gap against {words.peers} is "
-        f"{words.number(baseline.worst.unexplained.value, '+')} (95% interval "
-        f"{words.span(baseline.worst.unexplained)}), in {words.units}."
+        f"{words.who(baseline.details.worst.levels)}, its unexplained gap against {words.peers} is "
+        f"{words.number(baseline.details.worst.unexplained.value, '+')} (95% interval "
+        f"{words.span(baseline.details.worst.unexplained)}), in {words.units}."
     )
     tried = f"among the {len(result.candidates) - 1} that were tried"
     if better:
@@ -112,27 +96,32 @@ def _of_gaps(result: Frontier) -> list[str]:
 
 def _against_baseline(result: Frontier, one: Candidate) -> str:
     words, scores = wording(result), ScoreWording.of(result)
-    assert one.worst is not None
-    assert one.size_change is not None
-    gap = "gap" if len(one.ranked) == 1 else f"largest gap, for {words.who(one.worst.levels)},"
+    assert one.details.worst is not None
+    assert one.details.size_change is not None
+    gap = (
+        "gap"
+        if len(one.details.ranked) == 1
+        else f"largest gap, for {words.who(one.details.worst.levels)},"
+    )
     sentences = [
-        f"On the held-out people its {gap} is {words.with_span(one.worst.unexplained)}, so the "
-        f"size changes by {words.with_span(one.size_change)}."
+        f"On the held-out people its {gap} is {words.with_span(one.details.worst.unexplained)}, so "
+        f"the size changes by {words.with_span(one.details.size_change)}."
     ]
-    first = result.candidates[0].worst
-    change = next(own for own in one.changes if own.first == first)
+    first = result.candidates[0].details.worst
+    change = next(own for own in one.details.changes if own.first == first)
     total, size = change.change.value * change.first.size, change.first.size
     who = f"the {size:,.0f} with {words.who(change.first.levels)}"
-    if result.scale.counted:
+    if result.details.scale.counted:
         sentences.append(
             f"Set against comparable people, about {abs(total):,.0f} "
-            f"{'more' if total > 0 else 'fewer'} of {who} get {result.scale.decision}."
+            f"{'more' if total > 0 else 'fewer'} of {who} get {result.details.scale.decision}."
         )
     else:
         sentences.append(f"Over {who}, the gap moves by about {words.number(total, '+')} in all.")
     sentences.append(
         f"Its {scores.name} is {scores.level(one.score)}, a change of "
-        f"{scores.amount(one.score_change.value, '+')} ({scores.span(one.score_change)})."
+        f"{scores.amount(one.details.score_change.value, '+')} "
+        f"({scores.span(one.details.score_change)})."
     )
     return " ".join(sentences)
 
@@ -190,7 +179,7 @@ def _doubts(result: Frontier) -> list[str]:
             "it has, pass it unfitted (--refit), or name new people in held_out= (--test)."
         )
     doubts += _off_rate(result, [result.candidates[0], result.best(), *result.better[:1]])
-    gaps = result.candidates[0].ranked_gaps if result.measure == UNEXPLAINED else []
+    gaps = result.candidates[0].details.ranked_gaps if result.measure == UNEXPLAINED else []
     if thin := [own.name for own in gaps if own.unmatched > EXTRAPOLATED]:
         doubts.append(
             f"Many of {listed(thin)} have nobody comparable, so that is an extrapolation."
@@ -201,7 +190,7 @@ def _doubts(result: Frontier) -> list[str]:
 def _off_rate(result: Frontier, candidates: Sequence[Candidate]) -> list[str]:
     if (rate := result.selection_rate) is None:
         return []
-    reach = 2 * math.sqrt(rate * (1 - rate) / result.effective_people)
+    reach = 2 * math.sqrt(rate * (1 - rate) / result.details.effective_people)
     return [
         f"Tied scores make {one.name!r} select {one.selected:.1%} and not {rate:.1%}, so that "
         "comparison is not like with like."
@@ -213,7 +202,13 @@ def _off_rate(result: Frontier, candidates: Sequence[Candidate]) -> list[str]:
 def sections(result: Frontier) -> list[Section]:
     failed = [f"{name!r} failed: {why}" for name, why in result.failures.items()]
     remarks = [*failed, *_kinds(result), *_off_rate(result, result.candidates)]
-    found = [Section("What was tried", [_candidates(result), *remarks], None)]
+    found = [
+        Section(
+            "What was tried",
+            [_candidates(result), *remarks],
+            [search_plot.chart(result, wording(result))],
+        )
+    ]
     if result.measure == UNEXPLAINED and (best := result.best()) is not result.candidates[0]:
         found.append(Section(f"Each group under {best.name!r}", [_groups(result, best)]))
     rows = [(name, *(f"{count:,}" for count in own)) for name, own in result.sizes.items()]
@@ -236,14 +231,17 @@ def _candidates(result: Frontier) -> Table:
             marks[one].append("frontier")
     rows = []
     for one in result.candidates:
-        change = f"{scores.number(one.score_change.value, '+')} ({scores.span(one.score_change)})"
-        if by_gap and one.worst is not None:
-            bias = words.with_span(one.worst.unexplained)
+        change = (
+            f"{scores.number(one.details.score_change.value, '+')} "
+            f"({scores.span(one.details.score_change)})"
+        )
+        if by_gap and one.details.worst is not None:
+            bias = words.with_span(one.details.worst.unexplained)
         else:
             bias = "{:.4f} ({:.4f} to {:.4f})".format(result.bias(one), *result.interval(one.name))
         change = "" if one is result.candidates[0] else change
         rows.append((one.name, scores.level(one.score), change, bias, ", ".join(marks[one])))
-    gap = "gap" if len(result.candidates[0].ranked) == 1 else "largest gap"
+    gap = "gap" if len(result.candidates[0].details.ranked) == 1 else "largest gap"
     return Table(
         ("model", scores.name, "change (95%)", f"{gap if by_gap else 'bits'} (95%)", ""), rows
     )
@@ -258,7 +256,7 @@ def _groups(result: Frontier, best: Candidate) -> Table:
             words.with_span(own.second.unexplained),
             words.with_span(own.change),
         )
-        for own in best.changes
+        for own in best.details.changes
     ]
     return Table(
         (", ".join(result.protected), "baseline's gap", "its gap (95%)", "change (95%)"), rows

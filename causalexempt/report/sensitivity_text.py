@@ -2,11 +2,16 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TYPE_CHECKING
 
+from causalexempt.report.bars import NON_EXEMPT, wrapped
+from causalexempt.report.document import Chart, Document, Section, Table, document, fields_of
 from causalexempt.report.gap_text import Wording
-from causalexempt.report.layout import Page, Table, describe, listed, notes, paragraph
-from causalexempt.report.model_verdict import percent
+from causalexempt.report.phrases import (
+    listed,
+    percent,
+)
 from causalexempt.results.sensitivity import Point, Sensitivity
 from causalexempt.results.uncertainty import LEVEL
 
@@ -15,21 +20,22 @@ if TYPE_CHECKING:
 
 
 def wording(result: Sensitivity) -> Wording:
-    estimates = [point.unexplained for point in result._points]
+    estimates = [point.unexplained for point in result.details.points]
     roles = result.protected, result.critical, result.reference
-    return Wording.of(result._scale, *roles, estimates, twins=True)
+    return Wording.of(result.details.scale, *roles, estimates, twins=True)
 
 
 def along(result: Sensitivity, assumption: str) -> list[Point]:
     return sorted(
-        (own for own in result._points if own.assumption == assumption), key=lambda own: own.value
+        (own for own in result.details.points if own.assumption == assumption),
+        key=lambda own: own.value,
     )
 
 
-@describe.register
-def _sensitivity(result: Sensitivity) -> Page:
+@document.register
+def _sensitivity(result: Sensitivity) -> Document:
     words, sentences = wording(result), []
-    outcome = "decile" if result._in_deciles else "outcome"
+    outcome = "decile" if result.details.in_deciles else "outcome"
     if points := along(result, "stability"):
         low, high = points[0], points[-1]
         said = [
@@ -43,7 +49,7 @@ def _sensitivity(result: Sensitivity) -> Page:
     if points := along(result, "correlation"):
         cause = (
             f"If a hidden cause ties {listed(result.hidden)}: the unexplained gap for "
-            f"{words.who(result._levels)}"
+            f"{words.who(result.details.levels)}"
         )
         span = f"from {min(points[0].value, 0):+g} to {max(points[-1].value, 0):+g}"
         if (tipping := result.tipping_point) is None:
@@ -61,11 +67,11 @@ def _sensitivity(result: Sensitivity) -> Page:
                 own.non_exempt.value, *own.non_exempt.interval(1 - LEVEL)
             ),
         ]
-        for own in result._points
+        for own in result.details.points
     ]
     table = Table(["", "unexplained (95%)", "flip rate", "non-exempt bits [95%]"], rows)
     legend = (
-        f"The gap is in {words.units}, between people with {words.who(result._levels)} and "
+        f"The gap is in {words.units}, between people with {words.who(result.details.levels)} and "
         f"{words.peers}. An audit assumes a stability of 1 and a correlation of 0, which no data "
         "can check. Each row is an audit of its own, on the same random numbers, with seed "
         f"{result.seed}."
@@ -75,15 +81,31 @@ def _sensitivity(result: Sensitivity) -> Page:
             " The pair's noises count as one latent, which can raise the bits even at a "
             "correlation of 0."
         )
-    if result._in_deciles:
+    if result.details.in_deciles:
         legend += " The bits and the flip rate are those of the output's deciles."
-    return Page(*map(paragraph, sentences), table, paragraph(legend), *notes(result))
+    captions = {
+        "stability": "The flip rate as twins keep less of their rank, with 95% intervals.",
+        "correlation": "The unexplained gap under a hidden cause, with 95% intervals.",
+    }
+    curves = [
+        Chart(name, caption, 3.2, partial(draw, result=result, assumption=name))
+        for name, caption in captions.items()
+        if along(result, name)
+    ]
+    return Document(
+        title=f"Sensitivity of the audit of {result.output} by {listed(result.protected)}",
+        finding=sentences,
+        sections=[Section("The figures", [table, legend], curves)],
+        notes=result.notes,
+        critical=result.critical,
+        settings=fields_of(
+            result, "protected", "output", "critical", "reference", "hidden", "seed"
+        ),
+    )
 
 
 def draw(axes: Axes, result: Sensitivity, assumption: str) -> None:
     """The flip rate against the stability, or the gap against the correlation."""
-    from causalexempt.report.bars import NON_EXEMPT, wrapped
-
     points, words, is_gap = along(result, assumption), wording(result), assumption == "correlation"
     factor, across = 100 if words.scale.counted or not is_gap else 1, [own.value for own in points]
     shown = [own.unexplained if is_gap else own.flip_rate for own in points]

@@ -14,7 +14,9 @@ from causalexempt.report.gap_text import (
     is_clear,
     p_text,
 )
-from causalexempt.report.layout import listed
+from causalexempt.report.phrases import (
+    listed,
+)
 from causalexempt.results.data_audit import DataAudit
 from causalexempt.results.gaps import DIRECT, TableGap
 from causalexempt.results.groups import group_name
@@ -26,10 +28,12 @@ CANCELLING = LEVEL / 5
 
 
 def wording(result: DataAudit) -> Wording | None:
-    if result._scale is None:
+    if result.details.scale is None:
         return None
-    estimates = [own for row in result._gaps for own in (row.unexplained, row.gap)]
-    return Wording.of(result._scale, result.protected, result.critical, result.reference, estimates)
+    estimates = [own for row in result.details.gaps for own in (row.unexplained, row.gap)]
+    return Wording.of(
+        result.details.scale, result.protected, result.critical, result.reference, estimates
+    )
 
 
 def verdict(result: DataAudit) -> str:
@@ -37,7 +41,7 @@ def verdict(result: DataAudit) -> str:
 
 
 def finding(result: DataAudit) -> list[str]:
-    words, rows = wording(result), [*result._gaps, *result._slices]
+    words, rows = wording(result), [*result.details.gaps, *result.details.slices]
     tested = [row.p_adjusted for row in rows if not math.isnan(row.p_adjusted)]
     least = min([*tested, 1.0 if result.p_value is None else result.p_value])
     if words and any(row.found for row in rows):
@@ -69,7 +73,7 @@ def finding(result: DataAudit) -> list[str]:
 
 def leading(result: DataAudit) -> TableGap | None:
     """The clearest gap that was found among everyone."""
-    found = [row for row in result._gaps if row.found]
+    found = [row for row in result.details.gaps if row.found]
     return min(found, key=lambda row: (row.unexplained.p_value, -abs(row.people)), default=None)
 
 
@@ -78,10 +82,10 @@ def _has_unique(result: DataAudit) -> bool:
 
 
 def _gaps_found(result: DataAudit, words: Wording) -> list[str]:
-    sentences, slices = [], [row for row in result._slices if row.found]
+    sentences, slices = [], [row for row in result.details.slices if row.found]
     if (first := leading(result)) is not None:
         sentences += [f"{words.statement(first)}.", words.total(first)]
-        if others := [row for row in result._gaps if row.found and row is not first]:
+        if others := [row for row in result.details.gaps if row.found and row is not first]:
             sentences.append(f"There is also a gap for {_some(words, others, result)}.")
         if slices:
             sentences.append(f"Among the slices, there is one for {_some(words, slices, result)}.")
@@ -110,12 +114,12 @@ def _some(words: Wording, rows: Sequence[TableGap], result: DataAudit) -> str:
 def _unique(result: DataAudit) -> list[str]:
     if result.p_value is None or not _has_unique(result):
         return []
-    rates = "outcomes" if result._scale and not result._scale.counted else "rates"
+    rates = "outcomes" if result.details.scale and not result.details.scale.counted else "rates"
     rule = f"no rule on {listed(result.critical)} alone could give these groups these {rates}"
     if not result.critical:
         rule = f"the groups' {rates} differ and no feature is critical"
-    if result._driver is not None and len(result._groups) > 2:
-        levels = result._groups[result._driver].levels
+    if result.details.driver is not None and len(result.details.groups) > 2:
+        levels = result.details.groups[result.details.driver].levels
         rule += f", most clearly for {described(result.protected, levels)}"
     return [f"Non-exempt bias found ({p_text(result.p_value)}): {rule}."]
 
@@ -136,7 +140,7 @@ def _cancelling(result: DataAudit, p: str) -> str | None:
 
 def _suggestive(result: DataAudit) -> list[TableGap]:
     """Gaps that would be found if there were no others to adjust for."""
-    return [row for row in result._gaps if row.unexplained.p_value <= LEVEL]
+    return [row for row in result.details.gaps if row.unexplained.p_value <= LEVEL]
 
 
 def _ruled_out(result: DataAudit, words: Wording) -> list[str]:
@@ -145,7 +149,7 @@ def _ruled_out(result: DataAudit, words: Wording) -> list[str]:
             f"Without that adjustment there would be one for {_some(words, alone, result)}, so "
             "this is no clearing."
         ]
-    rows = [row for row in result._gaps if not math.isnan(row.unexplained.value)]
+    rows = [row for row in result.details.gaps if not math.isnan(row.unexplained.value)]
     if not rows:
         return []
     reach = {row.levels: max(map(abs, row.unexplained.interval(1 - LEVEL))) for row in rows}
@@ -168,7 +172,7 @@ def _no_unique(result: DataAudit) -> list[str]:
             f"{result.detectable:.2g} bits: {result.detectable_people:,} decisions beyond what "
             "the critical features allow. Less than that is not ruled out."
         )
-        if len(result._groups) > 2:
+        if len(result.details.groups) > 2:
             power += " Nor is more, against one of the smaller groups."
     sentences = [f"No non-exempt bias detected ({p_text(result.p_value)}).", power]
     if result.critical and (p_value := result.conditional_p_value or 0.0) <= CANCELLING:
@@ -181,9 +185,9 @@ def _no_unique(result: DataAudit) -> list[str]:
 
 def caveats(result: DataAudit) -> list[str]:
     """What could overturn the verdict, and so is part of it."""
-    found, rows = [], [*result._gaps, *(row for row in result._slices if row.found)]
+    found, rows = [], [*result.details.gaps, *(row for row in result.details.slices if row.found)]
     source = quoted(result.critical)
-    if unknown := [row.name for row in result._gaps if math.isnan(row.unexplained.value)]:
+    if unknown := [row.name for row in result.details.gaps if math.isnan(row.unexplained.value)]:
         cause = f"the critical features ({source}) give the group away, or too few people remain"
         if result.p_value is None:
             cause = "the probabilities vary too little among people who are otherwise alike"
@@ -202,25 +206,27 @@ def caveats(result: DataAudit) -> list[str]:
             f"This is an extrapolation: {listed(named + more)} have almost nobody like them in the "
             "reference group."
         )
-    if result._banded and (_has_unique(result) or any(row.found for row in rows)):
+    if result.details.banded and (_has_unique(result) or any(row.found for row in rows)):
         found.append(
-            f"That is with {quoted(result._banded)} cut into bands. A rule that tells values apart "
-            "within a band would look like this bias too."
+            f"That is with {quoted(result.details.banded)} cut into bands. A rule that tells "
+            "values apart within a band would look like this bias too."
         )
     if result.p_value is None and (
-        odd := [row.name for row in result._gaps if _is_impossible(row, result)]
+        odd := [row.name for row in result.details.gaps if _is_impossible(row, result)]
     ):
         found.append(
             f"The estimates for {quoted(odd)} lie outside 0% to 100%, so the probabilities do not "
             "meet the method's assumptions. Do not rely on these gaps."
         )
-    return [*found, *dropped(result.dropped, result.people), *result._caveats]
+    return [*found, *dropped(result.dropped, result.people), *result.details.caveats]
 
 
 def _is_impossible(row: TableGap, result: DataAudit) -> bool:
     """Whether a share is outside its range by more than its error."""
     beyond = max(abs(own - 0.5) - 0.5 for own in (row.observed, row.expected))
-    return bool(result._scale and result._scale.counted and beyond > row.unexplained.error)
+    return bool(
+        result.details.scale and result.details.scale.counted and beyond > row.unexplained.error
+    )
 
 
 def meaning(result: DataAudit) -> list[str]:
@@ -234,10 +240,6 @@ def meaning(result: DataAudit) -> list[str]:
         f"The raw gap is {words.amount(first.gap.value, '+')}, and the critical features account "
         f"for {words.amount(first.explained.value, '+')}.",
         *_main_proxy(result, words, first),
-        "The gap could vanish if a qualification that is not in the table explained "
-        f"{first.robustness:.0%} of what is left of both the outcome and the group."
-        if first.robustness >= 0.005
-        else "Even a weak qualification that is not in the table could explain the gap.",
         "It is not bias if it corrects a critical feature that is itself biased.",
     ]
     if result.p_value is not None and not _has_unique(result):
@@ -249,7 +251,9 @@ def meaning(result: DataAudit) -> list[str]:
 
 
 def _without_gap(result: DataAudit, words: Wording) -> list[str]:
-    clear = [row for row in result._gaps if row.gap.p_value * len(result._gaps) <= LEVEL]
+    clear = [
+        row for row in result.details.gaps if row.gap.p_value * len(result.details.gaps) <= LEVEL
+    ]
     row = max(clear, key=lambda row: abs(row.gap.value), default=None)
     if row is None or math.isnan(row.explained.value):
         return []
@@ -262,7 +266,9 @@ def _without_gap(result: DataAudit, words: Wording) -> list[str]:
 
 
 def _main_proxy(result: DataAudit, words: Wording, row: TableGap) -> list[str]:
-    own = [one for one in result._proxies if one.levels == row.levels and one.feature != DIRECT]
+    own = [
+        one for one in result.details.proxies if one.levels == row.levels and one.feature != DIRECT
+    ]
     sign = math.copysign(1, row.unexplained.value)
     top = max(own, key=lambda one: sign * one.accounts_for.value, default=None)
     if top is None or not (sign * top.accounts_for.value > 0 and is_clear(top.accounts_for)):

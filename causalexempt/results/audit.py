@@ -6,7 +6,7 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from causalexempt.results.base import Result
+from causalexempt.results.base import Result, detail
 from causalexempt.results.bounds import Bounds
 from causalexempt.results.checks import ModelCheck
 from causalexempt.results.estimate import Split
@@ -27,6 +27,25 @@ class SplitValue(NamedTuple):
     value: float
     lower: float
     upper: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class AuditDetails:
+    """What the frames and the report are made from. It is not part of the API."""
+
+    graph: tuple[tuple[str, str], ...] | None = None
+    scale: Scale | None = None
+    gaps: tuple[ModelGap, ...] = ()
+    proxies: tuple[Proxy, ...] = ()
+    reference_size: float | None = None
+    #: Whether the bits and the flip rate are those of the output's deciles.
+    in_deciles: bool = False
+    fit: FitSummary | None = None
+    check: ModelCheck | None = None
+    bounds: Bounds | None = None
+    #: The gaps of the model's outputs for the table's own rows, and whose of them the fit misses.
+    real: tuple[TableGap, ...] = ()
+    missed: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -98,13 +117,7 @@ class Audit(Result):
     people: int | None = None
     draws: Any = None
     reference: Any = None
-    _graph: tuple[tuple[str, str], ...] | None = None
-    _scale: Scale | None = None
-    _gaps: tuple[ModelGap, ...] = ()
-    _proxies: tuple[Proxy, ...] = ()
-    _reference_size: float | None = None
-    #: Whether the bits and the flip rate are those of the output's deciles.
-    _in_deciles: bool = False
+    details: AuditDetails = detail(default=AuditDetails())
 
     @property
     def verdict(self) -> str:
@@ -135,7 +148,9 @@ class Audit(Result):
 
     def _tables(self) -> dict[str, Rows]:
         return {
-            "gaps": Rows(self.protected, tuple((row.levels, row.record()) for row in self._gaps))
+            "gaps": Rows(
+                self.protected, tuple((row.levels, row.record()) for row in self.details.gaps)
+            )
         }
 
     def _frames(self) -> dict[str, pd.DataFrame]:
@@ -150,10 +165,6 @@ class PosteriorAudit(Audit, OverDraws):
     ``split`` is the one that is best in most draws, and ``method`` says how each draw was audited.
     """
 
-    _fit: FitSummary | None = None
-    _check: ModelCheck | None = None
-    _bounds: Bounds | None = None
-
     @property
     def bounds(self) -> pd.DataFrame | None:
         """This model's ``value`` of each measure, among all that give the same data.
@@ -161,14 +172,14 @@ class PosteriorAudit(Audit, OverDraws):
         The other columns are those of ``DataAudit.bounds``. None if the group has confounders, and
         with ``people``, ``ignore_latents``, a real-valued output or no fitted table.
         """
-        return self._bounds and self._bounds.frame(vars(self))
+        return self.details.bounds and self.details.bounds.frame(vars(self))
 
     def _tables(self) -> dict[str, Rows]:
-        return super()._tables() | {"bounds": (self._bounds or Bounds({})).rows(vars(self))}
+        return super()._tables() | {"bounds": (self.details.bounds or Bounds({})).rows(vars(self))}
 
     def to_dict(self) -> dict[str, Any]:
         """Return every field as plain data fit for JSON, with 95% ``intervals``."""
-        return super().to_dict() | {"check": self._check and self._check.verdict}
+        return super().to_dict() | {"check": self.details.check and self.details.check.verdict}
 
     def probability_above(self, tolerance: float, name: str = "non_exempt") -> float:
         """The posterior probability that M*_NE, or another number, exceeds ``tolerance``."""
@@ -192,9 +203,6 @@ class ModelAudit(PosteriorAudit):
     posterior: Any = field(compare=False)
     order: tuple[str, ...]
     features: tuple[str, ...]
-    #: The gaps of the model's outputs for the table's own rows, and whose of them the fit misses.
-    _real: tuple[TableGap, ...]
-    _missed: tuple[str, ...]
 
     @property
     def gaps(self) -> pd.DataFrame:
@@ -218,18 +226,20 @@ class ModelAudit(PosteriorAudit):
         real = {
             row.levels: estimate_columns("real_gap", row.gap)
             | estimate_columns("real_unexplained", row.unexplained)
-            for row in self._real
+            for row in self.details.real
         }
         gaps = tuple(
             (
                 row.levels,
-                row.record() | real.get(row.levels, {}) | {"missed": row.name in self._missed},
+                row.record()
+                | real.get(row.levels, {})
+                | {"missed": row.name in self.details.missed},
             )
-            for row in self._gaps
+            for row in self.details.gaps
         )
         return super()._tables() | {
             "gaps": Rows(self.protected, gaps),
-            "proxies": proxy_rows(self.protected, self._proxies),
+            "proxies": proxy_rows(self.protected, self.details.proxies),
         }
 
 

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
+    from causalexempt.report.document import Document
+
 
 def detail(**options: Any) -> Any:
     """A field that the report and the frames are made from, and ``to_dict`` leaves out."""
@@ -65,9 +67,9 @@ class Result:
         and a trained model ``"proxies"``. The audit of a table has
         ``"gaps"``, ``"proxies"``, ``"split"``, ``"rates"`` and ``"region"``.
         """
-        from causalexempt.report.figures import plot
+        from causalexempt.report.figures import as_figure
 
-        return plot(self, kind)
+        return as_figure(self.document(), kind)
 
     def to_html(
         self, path: str | PathLike[str] | None = None, *, reasons: Mapping[str, str] | None = None
@@ -76,9 +78,9 @@ class Result:
 
         ``reasons`` says, for each critical feature, why the decision may depend on it.
         """
-        from causalexempt.report.html import whole_page
+        from causalexempt.report.html import as_page
 
-        page = whole_page(self, reasons, {})
+        page = as_page(self.document(), reasons, {})
         if path is None:
             return page
         write_for_user(path, page.encode(errors="replace"), "audit.html")
@@ -111,22 +113,31 @@ class Result:
         sheets = self._frames() | {"notes": pd.DataFrame({"note": said})}
         write_for_user(path, as_workbook(sheets), "audit.xlsx")
 
+    def document(self) -> Document:
+        """What the text, the page and the plots all show.
+
+        :meta private:
+        """
+        from causalexempt.report.document import document
+
+        return document(self)
+
     def _frames(self) -> dict[str, pd.DataFrame]:
         """What can be exported, with the main frame first."""
         return {"values": self.to_frame()}
 
     def _repr_html_(self) -> str:
-        from causalexempt.report.html import fragment
+        from causalexempt.report.html import as_fragment
 
-        return fragment(self)
+        return as_fragment(self.document())
 
     def _value(self, name: str) -> Any:
         return getattr(self, name)
 
     def __repr__(self) -> str:
-        from causalexempt.report import describe
+        from causalexempt.report.text import as_text
 
-        return str(describe(self))
+        return as_text(self.document())
 
 
 def _plain(value: Any) -> Any:

@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from causalexempt.results.base import Result
+from causalexempt.results.base import Result, detail
 from causalexempt.results.frames import Rows
 from causalexempt.results.gaps import Scale, TableGap, estimate_columns
 from causalexempt.results.uncertainty import Wald
@@ -35,6 +35,14 @@ class Change:
         }
 
 
+@dataclass(frozen=True, kw_only=True)
+class ComparisonDetails:
+    """What the frames and the report are made from. It is not part of the API."""
+
+    scale: Scale
+    changes: tuple[Change, ...]
+
+
 @dataclass(frozen=True, kw_only=True, repr=False)
 class DecisionComparison(Result):
     """How each group's unexplained gap changes from one output to another.
@@ -60,8 +68,7 @@ class DecisionComparison(Result):
     dropped: int
     seed: int
     fingerprint: str
-    _scale: Scale
-    _changes: tuple[Change, ...]
+    details: ComparisonDetails = detail()
 
     @property
     def verdict(self) -> str:
@@ -93,5 +100,5 @@ class DecisionComparison(Result):
 
     def _rows(self) -> Rows:
         return Rows(
-            self.protected, tuple((own.first.levels, own.record()) for own in self._changes)
+            self.protected, tuple((own.first.levels, own.record()) for own in self.details.changes)
         )

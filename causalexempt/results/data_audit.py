@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from causalexempt.results.base import Result
+from causalexempt.results.base import Result, detail
 from causalexempt.results.bounds import Bounds
 from causalexempt.results.frames import Rows, plain_label
 from causalexempt.results.gaps import Proxy, Scale, TableGap, proxy_rows
@@ -26,6 +26,35 @@ BITS = (
     *("visible", "visible_non_exempt", "visible_exempt", "synergy", "conditional"),
     *("conditional_extended", "equalized_odds", "non_exempt_share"),
 )
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableDetails:
+    """What the frames and the report are made from. It is not part of the API."""
+
+    scale: Scale | None
+    gaps: tuple[TableGap, ...]
+    slices: tuple[TableGap, ...]
+    proxies: tuple[Proxy, ...]
+    bounds: Bounds | None
+    strengths: Rows
+    impact: Rows
+    errors: Rows
+    calibration: Rows
+    #: How many splits the gaps were cross-fitted on; 0 if no learner was used.
+    splits: int
+    #: The group that most outdoes every rule on the critical features.
+    driver: int | None
+    #: The critical features that were cut into bands.
+    banded: tuple[str, ...]
+    #: What could overturn the verdict, and so is part of it.
+    caveats: tuple[str, ...]
+    decisions: tuple[Level, ...]
+    groups: tuple[Group, ...]
+    margins: tuple[Group, ...]
+    #: For each group, the rates (of the rest, of the group) on the edge of what rules can give.
+    frontiers: tuple[tuple[tuple[float, float], ...], ...]
+    settings: Mapping[str, Any]
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -109,29 +138,7 @@ class DataAudit(Result):
     strata_count: int | None
     seed: int
     fingerprint: str
-    _scale: Scale | None
-    _gaps: tuple[TableGap, ...]
-    _slices: tuple[TableGap, ...]
-    _proxies: tuple[Proxy, ...]
-    _bounds: Bounds | None
-    _strengths: Rows
-    _impact: Rows
-    _errors: Rows
-    _calibration: Rows
-    #: How many splits the gaps were cross-fitted on; 0 if no learner was used.
-    _splits: int
-    #: The group that most outdoes every rule on the critical features.
-    _driver: int | None
-    #: The critical features that were cut into bands.
-    _banded: tuple[str, ...]
-    #: What could overturn the verdict, and so is part of it.
-    _caveats: tuple[str, ...]
-    _decisions: tuple[Level, ...]
-    _groups: tuple[Group, ...]
-    _margins: tuple[Group, ...]
-    #: For each group, the rates (of the rest, of the group) on the edge of what rules can give.
-    _frontiers: tuple[tuple[tuple[float, float], ...], ...]
-    _settings: Mapping[str, Any]
+    details: TableDetails = detail()
 
     @property
     def verdict(self) -> str:
@@ -175,7 +182,7 @@ class DataAudit(Result):
         some SCM is known to reach it. None if groups were given as probabilities. It raises
         ``CausalExemptError`` if there are over 4,096 ways to give each group a decision.
         """
-        return self._bounds and self._bounds.frame()
+        return self.details.bounds and self.details.bounds.frame()
 
     @property
     def strengths(self) -> pd.DataFrame:
@@ -185,7 +192,7 @@ class DataAudit(Result):
         ``strength`` is the one share of both that would move the gap as much. The row
         ``"(together)"`` has them all at once.
         """
-        return self._strengths.frame()
+        return self.details.strengths.frame()
 
     @property
     def impact_ratios(self) -> pd.DataFrame:
@@ -195,25 +202,27 @@ class DataAudit(Result):
         people lack the attribute. ``impact_ratio_without_small`` leaves out the categories that are
         ``under_2_percent``.
         """
-        return self._impact.frame()
+        return self.details.impact.frame()
 
     @property
     def error_rates(self) -> pd.DataFrame:
         """Each group's true and false positive rates and predictive values, against ``label``."""
-        return self._errors.frame()
+        return self.details.errors.frame()
 
     @property
     def calibration(self) -> pd.DataFrame:
         """The mean ``outcome`` in ``label``, by group and by decision or decile of a score."""
-        return self._calibration.frame()
+        return self.details.calibration.frame()
 
     @property
     def groups(self) -> pd.DataFrame:
         """A row for each protected group: its size, its rates, and how it fares."""
         import pandas as pd
 
-        index = pd.MultiIndex.from_tuples([g.levels for g in self._groups], names=self.protected)
-        frame = frame_of(self._groups, self._decisions)
+        index = pd.MultiIndex.from_tuples(
+            [g.levels for g in self.details.groups], names=self.protected
+        )
+        frame = frame_of(self.details.groups, self.details.decisions)
         return frame.set_axis(index if index.nlevels > 1 else index.get_level_values(0))
 
     @property
@@ -221,10 +230,10 @@ class DataAudit(Result):
         """The same for each protected attribute alone, by ``(attribute, level)``."""
         import pandas as pd
 
-        groups = self._margins or self._groups
+        groups = self.details.margins or self.details.groups
         keys = [(*group.columns, *group.levels) for group in groups]
         index = pd.MultiIndex.from_tuples(keys, names=["attribute", "level"])
-        return frame_of(groups, self._decisions).set_axis(index)
+        return frame_of(groups, self.details.decisions).set_axis(index)
 
     def to_dict(self) -> dict[str, Any]:
         """Return every field as plain data fit for JSON, with 95% ``intervals``."""
@@ -232,8 +241,11 @@ class DataAudit(Result):
             "verdict": self.verdict,
             "reference": plain_label(self.reference),
             **{name: rows.plain() for name, rows in self._tables().items()},
-            "groups": [group.to_dict(self._decisions) for group in self._groups],
-            "marginal_groups": [g.to_dict(self._decisions) for g in self._margins or self._groups],
+            "groups": [group.to_dict(self.details.decisions) for group in self.details.groups],
+            "marginal_groups": [
+                g.to_dict(self.details.decisions)
+                for g in self.details.margins or self.details.groups
+            ],
         }
 
     def to_frame(self) -> pd.DataFrame:
@@ -241,20 +253,20 @@ class DataAudit(Result):
         return super().to_frame().drop("non_exempt_share", errors="ignore")
 
     def _tables(self) -> dict[str, Rows]:
-        scale = self._scale or Scale(self.output)
+        scale = self.details.scale or Scale(self.output)
         gaps, slices = (
             tuple(((*row.within, *row.levels), row.record(scale)) for row in rows)
-            for rows in (self._gaps, self._slices)
+            for rows in (self.details.gaps, self.details.slices)
         )
         return {
             "gaps": Rows(self.protected, gaps),
             "slices": Rows((*self.by, *self.protected), slices),
-            "proxies": proxy_rows(self.protected, self._proxies),
-            "bounds": (self._bounds or Bounds({})).rows(),
-            "strengths": self._strengths,
-            "impact_ratios": self._impact,
-            "error_rates": self._errors,
-            "calibration": self._calibration,
+            "proxies": proxy_rows(self.protected, self.details.proxies),
+            "bounds": (self.details.bounds or Bounds({})).rows(),
+            "strengths": self.details.strengths,
+            "impact_ratios": self.details.impact,
+            "error_rates": self.details.errors,
+            "calibration": self.details.calibration,
         }
 
     def _frames(self) -> dict[str, pd.DataFrame]:

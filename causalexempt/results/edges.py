@@ -6,7 +6,7 @@ from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from causalexempt.results.base import Result
+from causalexempt.results.base import Result, detail
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,6 +31,15 @@ class EdgeRow(NamedTuple):
         if change := row.pop("non_exempt_gain"):
             row["non_exempt_gain"], row["non_exempt_gain_error"] = change
         return row
+
+
+@dataclass(frozen=True, kw_only=True)
+class EdgeDetails:
+    """What the frames and the report are made from. It is not part of the API."""
+
+    rows: tuple[EdgeRow, ...]
+    graph: tuple[tuple[str, str], ...]
+    problem: Any
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -65,20 +74,18 @@ class EdgeAnalysis(Result):
     mapping: str
     method: str
     seed: int
-    _rows: tuple[EdgeRow, ...]
-    _graph: tuple[tuple[str, str], ...]
-    _problem: Any
+    details: EdgeDetails = detail()
 
     @property
     def edges(self) -> pd.DataFrame:
         """A row for each edge out of a protected node: the largest gain first, exempt ones last."""
         import pandas as pd
 
-        frame = pd.DataFrame(row.plain() for row in self._rows)
+        frame = pd.DataFrame(row.plain() for row in self.details.rows)
         return frame.astype({"potential": float, "priority": float})
 
     def to_dict(self) -> dict[str, Any]:
-        return super().to_dict() | {"edges": [row.plain() for row in self._rows]}
+        return super().to_dict() | {"edges": [row.plain() for row in self.details.rows]}
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
-from causalexempt.errors import CausalExemptError, check_known
+from causalexempt.errors import CausalExemptError
 from causalexempt.results.base import Result, detail
-from causalexempt.results.comparison import Change
+from causalexempt.results.candidate import Candidate
 from causalexempt.results.frames import Rows, finite_or_none
-from causalexempt.results.gaps import Scale, TableGap, estimate_columns
+from causalexempt.results.gaps import Scale, estimate_columns
 from causalexempt.results.groups import Level
-from causalexempt.results.uncertainty import LEVEL, Quantity, Wald, wilson
+from causalexempt.results.uncertainty import LEVEL, Wald, wilson
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -41,152 +40,11 @@ class Largest:
 
 
 @dataclass(frozen=True)
-class SizeChange:
-    """A change in the largest absolute gap. It is at most the greatest of ``rises``, and at least
-    minus the greatest of ``falls``.
-    """
+class SearchDetails:
+    """What the report is made from. It is not part of the API."""
 
-    value: float
-    rises: tuple[Wald, ...]
-    falls: tuple[Wald, ...]
-
-    def interval(self, level: float) -> tuple[float, float]:
-        fall, rise = (max(x.interval(level)[1] for x in own) for own in (self.falls, self.rises))
-        return -fall, rise
-
-
-@dataclass(frozen=True)
-class Choice:
-    """What the training folds say of a candidate: its score, and its largest absolute gap."""
-
-    score: float
-    gap: float
-    gap_error: float
-
-
-@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class Candidate:
-    """One model of a search, with its figures on the held-out people.
-
-    Attributes
-    ----------
-    name : str
-        Its row in the search's frame.
-    model : estimator
-        Fitted to the training people. It predicts from the columns ``features``.
-    features, dropped : tuple
-        The columns that it takes, and those of them that it ignores.
-    penalty : str or None
-        How it was made: a network's penalty, ``"reweighting"``, ``"dropping"``, ``"refitting"`` or
-        ``"given"``. None for the baseline.
-    strength : float
-        That of the penalty, the share of the full reweighting, or the number of columns dropped.
-    selected : float or None
-        The share of people who get a favourable decision. None for an amount.
-    """
-
-    name: str
-    model: Any
-    features: tuple[Any, ...]
-    dropped: tuple[Any, ...]
-    penalty: str | None
-    strength: float
-    selected: float | None
-    score_estimate: Wald
-    score_change: Wald
-    accuracy_estimate: Wald | None
-    accuracy_change: Wald | None
-    changes: tuple[Change, ...]
-    #: The groups whose gaps count.
-    ranked: tuple[str, ...]
-    size_change: SizeChange | None
-    choice: Choice | None
-    protected: tuple[str, ...]
-    auditor: Result | Callable[[], Result] = field(repr=False)
-
-    @property
-    def score(self) -> float:
-        """Its score, by the search's ``scoring``."""
-        return self.score_estimate.value
-
-    @property
-    def accuracy(self) -> float:
-        """The share of people that it is right about. NaN for an amount."""
-        return math.nan if self.accuracy_estimate is None else self.accuracy_estimate.value
-
-    @property
-    def unexplained(self) -> float:
-        """The unexplained gap, with its sign, of the group whose gap is largest."""
-        return math.nan if self.worst is None else self.worst.unexplained.value
-
-    @property
-    def gaps(self) -> pd.DataFrame:
-        """A row for each group but the reference.
-
-        It has the group's held-out ``size``, this model's ``unexplained`` gap, and its paired
-        ``change`` from the baseline's. The last two have ``_lower`` and ``_upper``.
-        """
-        return self.gap_rows.frame()
-
-    @cached_property
-    def audit(self) -> Result:
-        """Its audit in the search's causal model or, with none, that of its held-out decisions."""
-        return self.auditor if isinstance(self.auditor, Result) else self.auditor()
-
-    @property
-    def worst(self) -> TableGap | None:
-        """:meta private:"""
-        return max(self.ranked_gaps, key=lambda own: abs(own.unexplained.value), default=None)
-
-    @property
-    def ranked_gaps(self) -> list[TableGap]:
-        """:meta private:"""
-        return [own.second for own in self.changes if own.second.name in self.ranked]
-
-    @property
-    def gap_rows(self) -> Rows:
-        """:meta private:"""
-        records = [
-            (
-                own.second.levels,
-                {"size": own.second.size}
-                | estimate_columns(UNEXPLAINED, own.second.unexplained)
-                | estimate_columns("change", own.change),
-            )
-            for own in self.changes
-        ]
-        return Rows(self.protected, tuple(records))
-
-    def interval(self, name: str, level: float = 0.95) -> tuple[float, float]:
-        """Return the confidence interval of one figure.
-
-        Parameters
-        ----------
-        name : {"score", "score_change", "unexplained", "bias_change"}
-            The changes are from the baseline, and paired. ``"bias_change"`` is that of the largest
-            absolute gap, in a search by ``"unexplained"``.
-        level : float, default=0.95
-            The interval's coverage.
-
-        Returns
-        -------
-        tuple of float
-            Its lower and upper ends.
-        """
-        found: dict[str, Quantity | None] = {
-            "score": self.score_estimate,
-            "score_change": self.score_change,
-            UNEXPLAINED: None if self.worst is None else self.worst.unexplained,
-            "bias_change": self.size_change,
-        }
-        known = {key: own for key, own in found.items() if own is not None}
-        check_known([name], list(known), kind="figure", argument="interval")
-        return known[name].interval(level)
-
-    def __repr__(self) -> str:
-        return (
-            f"Candidate({self.name!r}, score={self.score:.4g}, unexplained={self.unexplained:.3g})"
-        )
+    scale: Scale
+    effective_people: float
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -241,14 +99,13 @@ class Frontier(Result):
     suspected: tuple[str, ...]
     fingerprint: str
     seed: int
-    effective_people: float = detail()
-    scale: Scale = detail()
+    details: SearchDetails = detail()
 
     @staticmethod
     def of(candidates: Sequence[Candidate], *, measure: str, **rest: Any) -> Frontier:
         """:meta private:"""
         errors = {
-            one.name: Largest(tuple(own.unexplained for own in one.ranked_gaps))
+            one.name: Largest(tuple(own.unexplained for own in one.details.ranked_gaps))
             if measure == UNEXPLAINED
             else one.audit._uncertainty[measure]
             for one in candidates
@@ -282,7 +139,7 @@ class Frontier(Result):
         chosen, found = self.chosen(self.max_loss), []
         for one in others:
             level = 1 - (LEVEL if one is chosen else LEVEL / len(others))
-            holds = one.score_change.interval(level)[0] >= -self.max_loss
+            holds = one.details.score_change.interval(level)[0] >= -self.max_loss
             if holds and self.is_less_biased(one, level):
                 found.append(one)
         return tuple(sorted(found, key=self.bias))
@@ -319,7 +176,7 @@ class Frontier(Result):
         Returns
         -------
         Candidate
-            Its ``score_change`` on the held-out people may pass the limit by chance.
+            Its loss on the held-out people may pass the limit by chance.
 
         Raises
         ------
@@ -340,7 +197,9 @@ class Frontier(Result):
 
         :meta private:
         """
-        choices = {one: one.choice for one in self.candidates if one.choice is not None}
+        choices = {
+            one: one.details.choice for one in self.candidates if one.details.choice is not None
+        }
         if not choices:
             return None
         first = choices[self.candidates[0]]
@@ -350,7 +209,7 @@ class Frontier(Result):
     def is_less_biased(self, candidate: Candidate, level: float) -> bool:
         """:meta private:"""
         if self.measure == UNEXPLAINED:
-            change = candidate.size_change
+            change = candidate.details.size_change
             return change is not None and change.interval(level)[1] < 0
         own, first = (self.interval(one.name, level) for one in (candidate, self.candidates[0]))
         return own[1] < first[0]
@@ -380,7 +239,8 @@ class Frontier(Result):
             With ``verdict``, the name of the ``best``, and a record of each of the ``candidates``.
         """
         rows = [
-            {key: finite_or_none(own) for key, own in row.items()} | {"gaps": one.gap_rows.plain()}
+            {key: finite_or_none(own) for key, own in row.items()}
+            | {"gaps": one.details.gap_rows.plain()}
             for one, row in zip(self.candidates, self._rows(), strict=True)
         ]
         found: dict[str, Any] = super().to_dict() | {
@@ -404,22 +264,25 @@ class Frontier(Result):
                 "strength": one.strength,
             }
             bias = Rows.estimate("bias", self.bias(one), self.interval(one.name))
-            if one.accuracy_change is None:
+            if one.details.accuracy_change is None:
                 row |= bias
             else:
-                ends = wilson(one.accuracy, self.effective_people)
+                ends = wilson(one.accuracy, self.details.effective_people)
                 row |= Rows.estimate("accuracy", one.accuracy, ends) | bias
-                row["accuracy_loss"] = 0.0 - one.accuracy_change.value
-                row["accuracy_loss_error"] = one.accuracy_change.error
+                row["accuracy_loss"] = 0.0 - one.details.accuracy_change.value
+                row["accuracy_loss_error"] = one.details.accuracy_change.error
             row |= {"on_frontier": one in frontier, "better": one in better}
-            row |= estimate_columns("score", one.score_estimate)
-            row |= estimate_columns("score_change", one.score_change)
-            if one.worst is not None:
-                row |= estimate_columns(UNEXPLAINED, one.worst.unexplained)
-            if one.size_change is not None:
-                row |= estimate_columns("bias_change", one.size_change)
-            if one.choice is not None:
-                row |= {"training_score": one.choice.score, "training_bias": float(one.choice.gap)}
+            row |= estimate_columns("score", one.details.score_estimate)
+            row |= estimate_columns("score_change", one.details.score_change)
+            if one.details.worst is not None:
+                row |= estimate_columns(UNEXPLAINED, one.details.worst.unexplained)
+            if one.details.size_change is not None:
+                row |= estimate_columns("bias_change", one.details.size_change)
+            if one.details.choice is not None:
+                row |= {
+                    "training_score": one.details.choice.score,
+                    "training_bias": float(one.details.choice.gap),
+                }
             rows.append(row if one.selected is None else row | {"selected": one.selected})
         return rows
 

@@ -36,6 +36,14 @@ class OverDraws(Result):
         draws = {name: array.values.tolist() for name, array in self.draws.items()}
         return Result.to_dict(replace(self, draws=draws))
 
+    @property
+    def has_widened_intervals(self) -> bool:
+        """Whether the simulation fell short of its target, so that intervals include its error.
+
+        :meta private:
+        """
+        return any(getattr(own, "above", 0) for own in self._uncertainty.values())
+
     def _share_above(self, tolerance: float, name: str) -> float:
         self.interval(name)
         if not isinstance(tolerance, Real) or math.isnan(tolerance):

@@ -5,12 +5,20 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from causalexempt.results.base import Result
+from causalexempt.results.base import Result, detail
 from causalexempt.results.frames import plain_label
 from causalexempt.results.gaps import Proxy, Scale, proxy_rows
 
 if TYPE_CHECKING:
     import pandas as pd
+
+
+@dataclass(frozen=True, kw_only=True)
+class ProxyDetails:
+    """What the frames and the report are made from. It is not part of the API."""
+
+    scale: Scale
+    proxies: tuple[Proxy, ...]
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -37,8 +45,7 @@ class Proxies(Result):
     all_subsets: bool
     num_draws: int | None
     seed: int
-    _scale: Scale
-    _proxies: tuple[Proxy, ...]
+    details: ProxyDetails = detail()
 
     @property
     def proxies(self) -> pd.DataFrame:
@@ -46,7 +53,7 @@ class Proxies(Result):
 
         ``"(direct)"`` is what the output takes from the group itself.
         """
-        return proxy_rows(self.protected, self._proxies).frame()
+        return proxy_rows(self.protected, self.details.proxies).frame()
 
     def to_frame(self) -> pd.DataFrame:
         """Return ``proxies``."""
@@ -54,7 +61,7 @@ class Proxies(Result):
 
     def to_dict(self) -> dict[str, Any]:
         """Return every field as plain data fit for JSON."""
-        rows = proxy_rows(self.protected, self._proxies).plain()
+        rows = proxy_rows(self.protected, self.details.proxies).plain()
         return super().to_dict() | {"reference": plain_label(self.reference), "proxies": rows}
 
     def _frames(self) -> dict[str, pd.DataFrame]:

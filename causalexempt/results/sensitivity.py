@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from causalexempt.results.base import Result
+from causalexempt.results.base import Result, detail
 from causalexempt.results.frames import Rows, plain_label
 from causalexempt.results.gaps import Scale, estimate_columns
 from causalexempt.results.groups import Level
@@ -25,6 +25,17 @@ class Point(NamedTuple):
     non_exempt: Quantity
     flip_rate: Quantity
     unexplained: Quantity
+
+
+@dataclass(frozen=True, kw_only=True)
+class SensitivityDetails:
+    """What the frames and the report are made from. It is not part of the API."""
+
+    levels: tuple[Level, ...]
+    scale: Scale
+    #: Whether the bits and the flip rate are those of the output's deciles.
+    in_deciles: bool
+    points: tuple[Point, ...]
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -52,11 +63,7 @@ class Sensitivity(Result):
     critical: tuple[str, ...]
     reference: Any
     seed: int
-    _levels: tuple[Level, ...]
-    _scale: Scale
-    #: Whether the bits and the flip rate are those of the output's deciles.
-    _in_deciles: bool
-    _points: tuple[Point, ...]
+    details: SensitivityDetails = detail()
 
     def to_frame(self) -> pd.DataFrame:
         """Return a row for each ``assumption`` and ``value``.
@@ -72,7 +79,7 @@ class Sensitivity(Result):
 
     def _rows(self) -> Rows:
         records = []
-        for point in self._points:
+        for point in self.details.points:
             columns = [estimate_columns(name, getattr(point, name)) for name in MEASURES]
             row = {name: own[name] for name, own in zip(MEASURES, columns, strict=True)}
             records.append((point[:2], row | columns[0] | columns[1] | columns[2]))

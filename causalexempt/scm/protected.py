@@ -30,6 +30,15 @@ class Groups:
     def __len__(self) -> int:
         return len(self.shares)
 
+    def places(self, people: Values) -> np.ndarray:
+        """Each person's group, or -1 if their protected values are those of none."""
+        own, given = (
+            np.hstack([one[name] for name in self.values]) for one in (self.values, people)
+        )
+        rows, inverse = np.unique(given, axis=0, return_inverse=True)
+        same = (rows[:, None] == own).all(-1)
+        return np.where(same.any(1), same.argmax(1), -1)[inverse.ravel()]
+
     def assign(self, group: np.ndarray) -> Values:
         """The intervention that puts each person in the given group."""
         return {name: value[group] for name, value in self.values.items()}

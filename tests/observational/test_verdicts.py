@@ -122,7 +122,7 @@ def test_a_long_table_keeps_the_flagged_group_and_says_that_it_is_cut():
     groups = {f"g{i:02}": (50, 100) for i in range(24)} | {"last": (10, 100)}
     assert "below 4/5" in repr(audit(hired(**groups)))
     grades = pd.DataFrame({"z": np.arange(200) % 2, "y": np.arange(200) // 20, "x": 0})
-    assert "part of 2 groups and 10 decisions" in audit(grades)._repr_html_()
+    assert "6 of 10 decisions" in audit(grades)._repr_html_()
 
 
 def test_the_verdict_names_the_groups_and_adjusts_for_their_number():

@@ -10,6 +10,7 @@ import torch
 from causalexempt.models import scenario1
 from scipy.sparse import csr_matrix
 from sklearn.base import clone
+from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.impute import SimpleImputer
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -208,4 +209,5 @@ def test_amounts_and_several_classes_lose_their_proxy(penalty):
             for own in (plain, fair)
         )
         assert abs(after) < 0.25 * before
-        assert len(set(fair.predict(X))) > 2
+        constant = (DummyRegressor if kind is ce.FairRegressor else DummyClassifier)().fit(X, y)
+        assert fair.score(X, y) > constant.score(X, y) + 0.1

@@ -64,7 +64,8 @@ def _of_deciles(request: Request, draws: Draws) -> Audit:
         f"{found.output!r} is a score or an amount. Gaps are in its mean, and the bits and the "
         "flip rate are those of its deciles among everyone."
     )
-    return replace(found, threshold=None, notes=(*found.notes, note), _in_deciles=True)
+    details = replace(found.details, in_deciles=True)
+    return replace(found, threshold=None, notes=(*found.notes, note), details=details)
 
 
 def _summary(search: SampledSearch) -> Audit:

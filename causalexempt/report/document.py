@@ -1,0 +1,111 @@
+"""What a result has to say, as data. ``text.py`` and ``html.py`` render it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import singledispatch
+from typing import TYPE_CHECKING, Any
+
+from causalexempt.results.base import Result
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+@dataclass(frozen=True)
+class Table:
+    """Cells of text, with the first column naming each row.
+
+    Attributes
+    ----------
+    whole
+        Where a reader finds every row, such as ``".gaps"``. With it, a long table may be cut short.
+    ranks
+        For each row, a key by which the lowest are kept. By default the first rows are.
+    """
+
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
+    whole: str = ""
+    ranks: Sequence[Any] = ()
+
+    def cut_to(self, most: int) -> list[Block]:
+        """At most so many rows, in their order, and a line if any were left out."""
+        if not self.whole or len(self.rows) <= most:
+            return [self]
+        ranks = self.ranks or range(len(self.rows))
+        kept = sorted(sorted(range(len(self.rows)), key=ranks.__getitem__)[:most])
+        rest = f"... {most} of {len(self.rows):,} rows; --json or {self.whole} has them all"
+        return [Table(self.header, [self.rows[at] for at in kept]), rest]
+
+
+#: A paragraph or a table.
+Block = str | Table
+
+
+@dataclass(frozen=True)
+class Chart:
+    """``height`` is in inches. Matplotlib is not loaded until it is drawn."""
+
+    name: str
+    caption: str
+    height: float
+    draw: Callable[[Axes], None]
+
+
+@dataclass(frozen=True)
+class Section:
+    heading: str
+    blocks: Sequence[Block]
+    charts: Sequence[Chart] = ()
+
+    def cut_to(self, most_rows: int) -> list[Block]:
+        return [
+            part
+            for block in self.blocks
+            for part in (block.cut_to(most_rows) if isinstance(block, Table) else [block])
+        ]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Document:
+    """One result's report.
+
+    Attributes
+    ----------
+    finding
+        The paragraphs that open it.
+    notes, limits
+        What qualifies this result, and what qualifies any result of its kind.
+    critical
+        The exempted features, for which a page asks the reasons.
+    settings
+        What a reader needs to repeat it. Only the page lists these.
+    """
+
+    title: str
+    finding: Sequence[str] = ()
+    sections: Sequence[Section]
+    notes: Sequence[str]
+    limits: Sequence[str] = ()
+    critical: Sequence[str] = ()
+    settings: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def filled_sections(self) -> list[Section]:
+        return [own for own in self.sections if own.blocks or own.charts]
+
+    @property
+    def charts(self) -> list[Chart]:
+        return [chart for section in self.sections for chart in section.charts]
+
+
+@singledispatch
+def document(result: Result) -> Document:
+    """Each kind of result registers its own."""
+    raise NotImplementedError(type(result).__name__)
+
+
+def fields_of(result: Result, *names: str) -> dict[str, Any]:
+    return {name: getattr(result, name) for name in names if hasattr(result, name)}
