@@ -102,15 +102,13 @@ def coverage(runs):
             truth(one.model.predict(fresh[FEATURES]), fresh)
             for one in (found.candidates[0], chosen)
         )
+        figures = {"score": accuracy, "unexplained": gap}
         if chosen is not found.candidates[0]:
-            figures = {"score": accuracy, "unexplained": gap, "score_change": accuracy - before}
-            figures["bias_change"] = abs(gap) - abs(wide)
-            ends = {name: chosen.interval(name) for name in figures}
-            held.append({n: ends[n][0] <= own <= ends[n][1] for n, own in figures.items()})
-    print(
-        f"An alternative is chosen in {len(held)} of {runs} runs. Its intervals hold the truth in"
-    )
-    print(pd.DataFrame(held).sum().to_string())
+            figures |= {"score_change": accuracy - before, "bias_change": abs(gap) - abs(wide)}
+        ends = {name: chosen.interval(name) for name in figures}
+        held.append({n: ends[n][0] <= own <= ends[n][1] for n, own in figures.items()})
+    print("The intervals of best() hold its figures on fresh people in so many runs, of so many:")
+    print(pd.DataFrame(held).astype(float).agg(["sum", "count"]).to_string())
 
 
 def adult(folder, seeds):

@@ -169,16 +169,17 @@ def search_alternatives(
     scorer, taken = Scorer.of(scoring, classes is None), _taken(estimator, features, columns)
     check_loss(max_loss, "max_loss", scorer.name)
     shares = None if strengths is None else np.atleast_1d(np.asarray(strengths)).tolist()
+    recipes = []
     if is_penalised(estimator):
         own = tuple(columns[name] for name in critical if columns[name] in taken)
         network = clone(estimator).set_params(critical=own, scm=scm, random_state=seed)
-        baseline, *recipes = bits.penalised_recipes(network, taken, penalties, shares)
+        recipes = bits.penalised_recipes(network, taken, penalties, shares)
     else:
         _check_reweighting(penalties, shares)
-        fitted, recipes = is_fitted(estimator), []
-        baseline = CandidateRecipe(
-            name="baseline", estimator=estimator, features=taken, fitted=fitted
-        )
+        _check_no_label(frame, taken, label)
+    fitted = is_fitted(estimator) and (measure == UNEXPLAINED or not recipes)
+    baseline = CandidateRecipe(name="baseline", estimator=estimator, features=taken, fitted=fitted)
+    baseline = recipes.pop(0) if recipes and not fitted else baseline
     if scm is not None:
         from causalexempt.training.objectives import site_columns
 
@@ -199,15 +200,16 @@ def search_alternatives(
             favourable=favourable,
             seed=seed,
         )
-    auditor = bits.Auditor(setting.problem, setting.people, scm, tol)
+    study, scale = setting.study, setting.reporting.label.scale
+    assert scale is not None
+    auditor = bits.Auditor(setting.problem, setting.people, scm, tol, scale.favourable)
     search = Search(setting, scorer, auditor, measure == UNEXPLAINED, n_jobs)
-    found = search.conduct(baseline, [*recipes, *_given(candidates, taken, columns)], shares)
+    recipes += _given(candidates, taken, columns, search.failures)
+    found = search.conduct(baseline, recipes, shares)
     if search.failures:
         warn(f"{quoted(search.failures)} failed. The result's failures say why.")
     if max_loss is None:
         max_loss = 0.01 if scorer.bounded else 0.01 * abs(found[0].score)
-    study, scale = setting.study, setting.reporting.label.scale
-    assert scale is not None
     return Frontier.of(
         found,
         measure=measure,
@@ -281,6 +283,14 @@ def _taken(estimator: Any, features: Any, columns: Mapping[str, Any]) -> tuple[A
     return tuple(columns[name] for name in names)
 
 
+def _check_no_label(frame: pd.DataFrame, features: tuple[Any, ...], label: pd.Series) -> None:
+    for name in features:
+        if name == label.name and frame[name].tolist() == label.tolist():
+            raise CausalExemptError(
+                f"The estimator would take the label, {name!r}. Leave it out of X."
+            )
+
+
 def _check_reweighting(penalties: Any, strengths: list[Any] | None) -> None:
     if penalties is not None:
         raise CausalExemptError(
@@ -292,7 +302,7 @@ def _check_reweighting(penalties: Any, strengths: list[Any] | None) -> None:
 
 
 def _given(
-    candidates: Any, features: tuple[Any, ...], columns: Mapping[str, Any]
+    candidates: Any, features: tuple[Any, ...], columns: Mapping[str, Any], failures: dict[str, str]
 ) -> list[CandidateRecipe]:
     """One that has no column names of its own takes the estimator's ``features``."""
     if isinstance(candidates, Mapping):
@@ -306,7 +316,11 @@ def _given(
         check_estimator(own, f"candidates: {name!r}", ["predict"])
         fitted = is_fitted(own) or not hasattr(own, "fit")
         named_own = is_fitted(own) and trained_names(own) is not None
-        taken = _taken(own, None, columns) if named_own else features
+        try:
+            taken = _taken(own, None, columns) if named_own else features
+        except CausalExemptError as error:
+            failures[name] = str(error)
+            continue
         recipes.append(
             CandidateRecipe(
                 name=name, estimator=own, features=taken, penalty="given", fitted=fitted

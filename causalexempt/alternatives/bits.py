@@ -66,6 +66,8 @@ class Auditor:
     people: People
     scm: Any
     tol: float
+    #: Whether it is known which decisions people want.
+    knows_favourable: bool
 
     def __call__(self, recipe: CandidateRecipe, model: Any, predictions: np.ndarray) -> Result:
         return self._of_table(predictions) if self.scm is None else self._of_model(recipe, model)
@@ -99,6 +101,6 @@ class Auditor:
                 critical=roles.critical,
                 label=None if favourable is None else roles.output[0],
                 weights=roles.weights,
-                favourable=given or None,
+                favourable=given if given and self.knows_favourable else None,
                 **self.people.options,
             )

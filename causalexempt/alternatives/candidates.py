@@ -104,11 +104,12 @@ def _size_change(before: _Gaps, after: _Gaps, least_error: float) -> SizeChange 
     if before.named is None or after.named is None:
         return None
     if before is after:
-        return SizeChange(0.0, *[(Wald(0.0, 0.0, 1.0),)] * 2)
+        return SizeChange(0.0, *[(Wald(0.0, 0.0, 1.0),)] * 3)
 
     def beyond(own: _Gaps, named: LinearEstimate) -> tuple[Wald, ...]:
         signed = (gap * sign for gap in own.ranked.values() for sign in (1.0, -1.0))
         return tuple((gap - named).wald(like=gap, resolution=least_error) for gap in signed)
 
     first, second = (max(abs(gap.value) for gap in own.ranked.values()) for own in (before, after))
-    return SizeChange(second - first, beyond(after, before.named), beyond(before, after.named))
+    rises, falls = beyond(after, before.named), beyond(before, after.named)
+    return SizeChange(second - first, rises, falls, beyond(before, after.named * 0.0))

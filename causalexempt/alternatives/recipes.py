@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Sequence
 from copy import copy
 from dataclasses import dataclass, field
@@ -14,10 +13,13 @@ import numpy as np
 import pandas as pd
 import sklearn
 from sklearn.base import clone
+from sklearn.compose import TransformedTargetRegressor
 from sklearn.frozen import FrozenEstimator
-from sklearn.model_selection import FixedThresholdClassifier
+from sklearn.linear_model import LinearRegression
+from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV, RandomizedSearchCV
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import FunctionTransformer
+from sklearn.utils.validation import has_fit_parameter
 
 from causalexempt.alternatives.problem import Problem
 from causalexempt.errors import CausalExemptError, quoted
@@ -93,14 +95,24 @@ class CandidateRecipe:
 
 
 def unfitted(estimator: Any) -> Any:
-    """As ``clone``, which refuses CatBoost because its constructor copies ``cat_features``."""
+    """As ``clone``, but with nothing left frozen, and with what a booster was told in ``fit``."""
+    libraries = libraries_of(estimator)
+    if isinstance(estimator, FrozenEstimator):
+        return unfitted(estimator.estimator)
     if isinstance(estimator, Pipeline):
-        steps = [
-            (name, unfitted(own) if hasattr(own, "fit") else own) for name, own in estimator.steps
-        ]
+        steps = [(n, unfitted(own) if hasattr(own, "fit") else own) for n, own in estimator.steps]
         return copy(estimator).set_params(steps=steps)
-    if "catboost" in libraries_of(estimator):
-        return type(estimator)(**estimator.get_params())
+    if "catboost" in libraries:
+        # clone refuses it, because its constructor copies cat_features.
+        nominal = estimator.get_cat_feature_indices() if estimator.is_fitted() else []
+        given = {"cat_features": nominal} if nominal else {}
+        return type(estimator)(**given | estimator.get_params())
+    if hasattr(inner := vars(estimator).get("estimator"), "fit"):
+        outer = clone(copy(estimator).set_params(estimator=None))
+        return outer.set_params(estimator=unfitted(inner))
+    if "xgboost" in libraries and hasattr(estimator, "best_iteration"):
+        trees = estimator.best_iteration + 1
+        return clone(estimator).set_params(n_estimators=trees, early_stopping_rounds=None)
     return clone(estimator)
 
 
@@ -114,12 +126,16 @@ def weight_argument(estimator: Any) -> str | None:
     if hasattr(estimator, "steps"):
         name, last = estimator.steps[-1]
         return (inner := weight_argument(last)) and f"{name}__{inner}"
-    parameters = inspect.signature(estimator.fit).parameters
-    inner = getattr(estimator, "estimator", getattr(estimator, "regressor", None))
-    if "sample_weight" in parameters:
-        return "sample_weight"
-    passes_on = any(own.kind is own.VAR_KEYWORD for own in parameters.values())
-    return weight_argument(inner) if passes_on and inner is not None else None
+    if isinstance(estimator, GridSearchCV | RandomizedSearchCV):
+        return weight_argument(estimator.estimator)
+    if isinstance(estimator, TransformedTargetRegressor):
+        return weight_argument(
+            LinearRegression() if estimator.regressor is None else estimator.regressor
+        )
+    # Calibration takes weights, but keeps them to itself unless what it wraps does too.
+    parts = [estimator, vars(estimator).get("estimator")]
+    takes = all(has_fit_parameter(own, "sample_weight") for own in parts if own is not None)
+    return "sample_weight" if takes else None
 
 
 def predictions(model: Any, inputs: Any, problem: Problem) -> np.ndarray:

@@ -19,13 +19,16 @@ _TRUST = 8
 
 def zeroing_multipliers(
     contrasts: GapWeights, start: np.ndarray, outcomes_at: Callable[[np.ndarray], np.ndarray | None]
-) -> np.ndarray | None:
-    """``outcomes_at`` gives a model's out-of-fold outcomes, which are ``start`` at 0, or None."""
+) -> tuple[np.ndarray, float] | None:
+    """The best multipliers that were tried, and the largest gap there, in standard errors.
+
+    ``outcomes_at`` gives a model's out-of-fold outcomes, which are ``start`` at 0, or None.
+    """
     errors = np.maximum(contrasts.errors(start), np.finfo(float).tiny ** 0.25)
     point, gaps = np.zeros(len(errors)), contrasts.gaps(start)
     # The slope if the features told each person's group. They tell less, so the step falls short.
     slope = contrasts.loadings @ (contrasts.study.sample.mass * contrasts.residuals).T
-    tried: list[tuple[float, np.ndarray]] = []
+    tried: list[tuple[np.ndarray, float]] = []
     for _ in range(MOST_TRIALS):
         step = -np.linalg.lstsq(slope, gaps)[0]
         if (length := np.linalg.norm(step)) > (reach := _TRUST * np.linalg.norm(point)) > 0:
@@ -34,11 +37,11 @@ def zeroing_multipliers(
         if (outcomes := outcomes_at(point)) is None:
             break
         gaps = contrasts.gaps(outcomes)
-        tried.append((float(np.abs(gaps / errors).max()), point))
-        if tried[-1][0] < 1 / 2:
+        tried.append((point, float(np.abs(gaps / errors).max())))
+        if tried[-1][1] < 1 / 2:
             break
         slope = _updated(slope, step, gaps - before, rescale=len(tried) == 1)
-    return min(tried, key=lambda trial: trial[0])[1] if tried else None
+    return min(tried, key=lambda trial: trial[1], default=None)
 
 
 def _updated(slope: np.ndarray, step: np.ndarray, rise: np.ndarray, rescale: bool) -> np.ndarray:

@@ -69,8 +69,13 @@ class Scorer:
     def value(self, model: Any, inputs: Any, problem: Problem, rows: np.ndarray) -> float:
         weights = problem.weights_of(rows)
         more = {} if weights is None else {"sample_weight": weights}
-        if not np.isfinite(found := float(self.function(model, inputs, problem.y[rows], **more))):
-            raise CausalExemptError(f"Its {self.name} is {found}.")
+        try:
+            found = float(self.function(model, inputs, problem.y[rows], **more))
+        except (TypeError, ValueError) as error:
+            needs = " With sample weights, it must take sample_weight." if more else ""
+            raise CausalExemptError(f"scoring failed: {error}.{needs}") from error
+        if not np.isfinite(found):
+            raise CausalExemptError(f"scoring gave {found}.")
         return found
 
     def score(self, model: Any, inputs: Any, problem: Problem) -> Score:

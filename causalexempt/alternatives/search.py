@@ -65,7 +65,7 @@ class Search:
         # In tenths of the work: the baseline, the multipliers, the candidates and their gaps.
         with progress("Searching", 10) as advance:
             self._run([plain], folds=around or self.by_gap, held_out=True)
-            self._require(plain)
+            self._require(plain, refit=baseline.fitted)
             contrasts = None
             if around or self.by_gap:
                 contrasts = GapWeights.of(self.setting.training, groups)
@@ -78,14 +78,12 @@ class Search:
             left = [own for own in recipes if own is not plain and own.name not in self.failures]
             with unit_of(6):
                 self._run(left, folds=self.by_gap, held_out=True)
-            self._require(baseline)
+            self._require(baseline, refit=False)
             done = {own: self.held_out[own] for own in recipes if own in self.held_out}
-            self._suspect(done, {baseline: plain})
+            for recipe in (own for own in done if own.fitted):
+                self._compare_with_refit(recipe, plain if recipe is baseline else None)
             self._note_resampling(done)
             advance(6)
-            if self.by_gap:
-                # A fitted baseline may have seen the training people, so its settings stand in.
-                self.on_folds[baseline] = self.on_folds[plain]
             with unit_of(2):
                 choosing, reporting = contrasts if self.by_gap else None, self.setting.reporting
                 return tuple(
@@ -134,9 +132,14 @@ class Search:
             if held_out:
                 self.held_out[recipe] = done[recipe][-1]
 
-    def _require(self, recipe: CandidateRecipe) -> None:
-        if (why := self.failures.get(recipe.name)) is not None:
-            raise CausalExemptError(f"estimator could not be fitted and scored. {why}")
+    def _require(self, recipe: CandidateRecipe, refit: bool) -> None:
+        if (why := self.failures.get(recipe.name)) is None:
+            return
+        if refit:
+            raise CausalExemptError(
+                f"The search fits the estimator again, by fit(X, y) alone, and that failed. {why}"
+            )
+        raise CausalExemptError(f"The baseline could not be fitted and scored. {why}")
 
     def _reweighted(
         self, plain: CandidateRecipe, contrasts: GapWeights, strengths: Sequence[float] | None
@@ -155,8 +158,14 @@ class Search:
             self._run([trial := recipe("reweighting", multipliers, 1)], folds=True, held_out=False)
             return self.on_folds.pop(trial).outcomes if trial in self.on_folds else None
 
-        if (found := zeroing_multipliers(contrasts, start.outcomes, outcomes_at)) is None:
+        if (root := zeroing_multipliers(contrasts, start.outcomes, outcomes_at)) is None:
             return []
+        found, left = root
+        if left > 2:
+            self.notes.append(
+                "Reweighting did not close the gap on the training folds, so another kind of model "
+                "may do better than this search shows."
+            )
         steps = {f"{100 * step / STEPS:.0f}": step / STEPS for step in range(1, STEPS + 1)}
         steps = {f"{100 * step:g}": step for step in strengths} if strengths else steps
         return [recipe(f"reweighted {name}%", found, step) for name, step in steps.items()]
@@ -179,16 +188,23 @@ class Search:
                 own = tuple(others[name] for name in dropped)
                 yield replace(plain, name=name, penalty="dropping", strength=len(own), dropped=own)
 
-    def _suspect(
-        self, done: dict[CandidateRecipe, HeldOut], refitted: dict[CandidateRecipe, CandidateRecipe]
-    ) -> None:
-        """A model that beats its own settings, fitted again, may have seen the held-out people."""
+    def _compare_with_refit(self, recipe: CandidateRecipe, done: CandidateRecipe | None) -> None:
+        """A fitted model may have seen anyone. ``done`` is its refit, if that has been run.
+
+        If it beats its refit on the held-out people, it may have seen them. In the choice, the
+        refit's score stands for its own, and without one it cannot be chosen.
+        """
+        refit = done or replace(recipe, fitted=False)
         trials = replace(self.trials, audit=None)
-        for recipe in (own for own in done if own.fitted):
-            again = done.get(refitted[recipe]) if recipe in refitted else None
-            again = again or trials.run((replace(recipe, fitted=False), None)).found
-            if again and (done[recipe].score - again.score).wald().interval(1 - LEVEL)[0] > 0:
-                self.suspected.append(recipe.name)
+        again = self.held_out[refit] if done else trials.run((refit, None)).found
+        if again and (self.held_out[recipe].score - again.score).wald().interval(1 - LEVEL)[0] > 0:
+            self.suspected.append(recipe.name)
+        if self.by_gap and done:
+            self.on_folds[recipe] = self.on_folds[done]
+        elif self.by_gap:
+            folds = [trials.run((refit, fold)).found for fold in range(FOLDS)]
+            score = np.mean([own.score if own else np.nan for own in folds])
+            self.on_folds[recipe] = replace(self.on_folds[recipe], score=float(score))
 
     def _note_resampling(self, done: dict[CandidateRecipe, HeldOut]) -> None:
         problem = self.setting.problem

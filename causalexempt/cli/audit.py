@@ -21,6 +21,7 @@ from causalexempt.results.base import Result
 
 
 def audit(
+    *,
     model: subjects.ModelArgument,
     critical: subjects.Critical = None,
     method: Annotated[str, Option(help="auto, exact or sampled.")] = "auto",
@@ -32,26 +33,12 @@ def audit(
     compare: Annotated[
         bool, Option("--compare", help="Show the paper's other measures instead.")
     ] = False,
-    data: subjects.Data = None,
-    fit_method: subjects.FitMethod = "auto",
-    latent: subjects.Latent = None,
-    learn: subjects.Learn = None,
-    save: subjects.Save = None,
-    posterior: options.SavedFit = None,
+    fit: subjects.FitOptions,
     num_draws: subjects.NumDraws = None,
     protected: subjects.Protected = None,
     output: subjects.Output = None,
     threshold: subjects.Threshold = None,
-    mechanism: subjects.Mechanisms = None,
-    counts: options.Counts = None,
-    missing_values: options.MissingValues = None,
-    as_text: options.AsText = None,
-    names: options.Header = None,
-    skip: options.Skip = 0,
-    delimiter: options.Delimiter = None,
-    decimal: options.Decimal = ".",
-    encoding: options.Encoding = None,
-    sheet: options.Sheet = None,
+    file_options: options.FileOptions,
     seed: options.Seed = 0,
     jobs: options.Jobs = None,
     scheduler: Scheduler = None,
@@ -72,26 +59,18 @@ def audit(
 ) -> None:
     """Audit a causal model: split its bias into exempt and non-exempt. --data fits it first."""
     kind, page = kind_of(model), PageRequest(html, reason)
-    sheets = ExportRequest(export, data or Path(model))
+    sheets = ExportRequest(export, fit.data or Path(model))
     of_gaps = reference or favourable or fail_gap is not None
     of_sampling = tol or method == "sampled" or num_draws or time_limit
     if compare and (ignore_latents or splits != "best" or of_sampling or of_gaps):
         raise CausalExemptError("--compare is exact, and takes only --critical and --json.")
-    if compare and (data or posterior or kind != "program"):
+    if compare and (fit.data or fit.posterior or kind != "program"):
         raise CausalExemptError("--compare is for a program whose parameters all have values.")
     cuts = None if threshold is None else read_cuts(threshold, "--threshold")
     request = subjects.SubjectRequest(
         model=model,
-        data=data,
-        posterior=posterior,
-        save=save,
-        counts=counts,
-        method=fit_method,
-        latent=split_names(latent),
-        learn=split_names(learn),
-        mechanisms=mechanism or [],
-        layout=options.layout(names, skip, delimiter, encoding, sheet),
-        spelling=options.spelling(decimal, missing_values, as_text),
+        fit=fit,
+        file_options=file_options,
         seed=seed,
         roles={"protected": split_names(protected), "output": output, "threshold": cuts},
         # The fit may take half of the time, and the audit has the rest.
@@ -127,7 +106,7 @@ def audit(
             )
     result = subjects.with_notes_of(subject, result)
     show(result, as_json)
-    page.write(result, [Path(model), data, posterior])
+    page.write(result, [Path(model), fit.data, fit.posterior])
     sheets.write(result)
     options.gate_gaps(result, fail_gap)
     options.gate(result, "non_exempt", fail_above)

@@ -1,5 +1,6 @@
 """The audit-data subcommand."""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -8,7 +9,6 @@ from typer import Argument, Option
 from causalexempt.cli import options
 from causalexempt.cli.options import (
     Many,
-    header_names,
     read_bins,
     read_cuts,
     show,
@@ -19,6 +19,7 @@ from causalexempt.errors import CausalExemptError
 
 
 def audit_data(
+    *,
     file: Annotated[Path, Argument(metavar="FILE", help="CSV, TSV, xlsx, Parquet or '*.parquet'.")],
     protected: Annotated[list[str], Option(metavar="A,B", help="Columns that make the groups.")],
     output: Annotated[str, Option(metavar="COLUMN", help="The decision, score or amount.")],
@@ -58,14 +59,7 @@ def audit_data(
     ] = "auto",
     favourable: options.Favourable = None,
     missing: options.Missing = "error",
-    missing_values: options.MissingValues = None,
-    as_text: options.AsText = None,
-    names: options.Header = None,
-    skip: options.Skip = 0,
-    delimiter: options.Delimiter = None,
-    decimal: options.Decimal = ".",
-    encoding: options.Encoding = None,
-    sheet: options.Sheet = None,
+    file_options: options.FileOptions,
     seed: options.Seed = 0,
     jobs: options.Jobs = None,
     fail_above: options.FailAbove = None,
@@ -109,14 +103,8 @@ def audit_data(
         by=split_names(by),
         group_probabilities=shares or None,
         learner=split_names(learner) or None,
-        names=header_names(names),
-        skip=skip,
-        delimiter=delimiter,
-        encoding=encoding,
-        sheet=sheet,
-        decimal=decimal,
-        missing_values=split_names(missing_values),
-        as_text=split_names(as_text),
+        **asdict(file_options.layout),
+        **asdict(file_options.spelling),
     )
     show(result, as_json)
     if html:

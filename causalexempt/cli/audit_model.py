@@ -16,6 +16,7 @@ from causalexempt.cli.trained_files import load_trained
 
 
 def audit_model(
+    *,
     model: Annotated[
         Path,
         Argument(
@@ -49,14 +50,7 @@ def audit_model(
     allow_pickle: options.AllowPickle = False,
     mechanism: subjects.Mechanisms = None,
     counts: options.Counts = None,
-    missing_values: options.MissingValues = None,
-    as_text: options.AsText = None,
-    names: options.Header = None,
-    skip: options.Skip = 0,
-    delimiter: options.Delimiter = None,
-    decimal: options.Decimal = ".",
-    encoding: options.Encoding = None,
-    sheet: options.Sheet = None,
+    file_options: options.FileOptions,
     tol: options.Tol = None,
     num_draws: subjects.NumDraws = None,
     seed: options.Seed = 0,
@@ -87,8 +81,8 @@ def audit_model(
     from causalexempt.predictors.adapt import trained_columns
     from causalexempt.tables.rows import DataFile
 
-    layout = options.layout(names, skip, delimiter, encoding, sheet)
-    source = DataFile(file, layout, options.spelling(decimal, missing_values, as_text))
+    layout = file_options.layout
+    source = DataFile(file, layout, file_options.spelling)
     # What the model's own code prints must not mix with the result.
     with redirect_stdout(sys.stderr):
         trained = load_trained(model.expanduser(), allow_pickle)

@@ -3,6 +3,7 @@
 import typer
 
 from causalexempt.cli import audit, audit_data, audit_model, edges, effect, search, sensitivity
+from causalexempt.cli.option_sets import expanded
 
 app = typer.Typer(
     help="Measure how much of a model's bias is not explained by the critical features.",
@@ -11,11 +12,14 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command()(audit.audit)
-app.command()(audit_data.audit_data)
-app.command()(audit_model.audit_model)
-app.command()(search.search)
-app.command()(effect.effect)
-app.command()(sensitivity.sensitivity)
-app.command()(edges.edges)
-app.command()(audit.models)
+for command in (
+    audit.audit,
+    audit_data.audit_data,
+    audit_model.audit_model,
+    search.search,
+    effect.effect,
+    sensitivity.sensitivity,
+    edges.edges,
+    audit.models,
+):
+    app.command()(expanded(command))

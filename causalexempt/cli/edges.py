@@ -16,6 +16,7 @@ from causalexempt.tables.options import Layout, Spelling
 
 
 def edges(
+    *,
     model: Annotated[
         str,
         Argument(
@@ -39,14 +40,7 @@ def edges(
     bins: options.Bins = None,
     counts: options.Counts = None,
     missing: options.Missing = "error",
-    missing_values: options.MissingValues = None,
-    as_text: options.AsText = None,
-    names: options.Header = None,
-    skip: options.Skip = 0,
-    delimiter: options.Delimiter = None,
-    decimal: options.Decimal = ".",
-    encoding: options.Encoding = None,
-    sheet: options.Sheet = None,
+    file_options: options.FileOptions,
     seed: options.Seed = 0,
     html: options.Html = None,
     reason: options.Reasons = None,
@@ -62,8 +56,8 @@ def edges(
             "A file of edges needs --data, and only it takes that, --protected, --smoothing or "
             "--bins. For a program with priors, save a fit with audit --save, and give --posterior."
         )
-    layout = options.layout(names, skip, delimiter, encoding, sheet)
-    spelling = options.spelling(decimal, missing_values, as_text)
+    layout = file_options.layout
+    spelling = file_options.spelling
     if not data and (counts, missing, layout, spelling) != (None, "error", Layout(), Spelling()):
         warn("--counts, --missing, --skip and the like are for --data, and have no effect here.")
 

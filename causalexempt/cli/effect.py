@@ -22,6 +22,7 @@ _TESTS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.
 
 
 def effect(
+    *,
     model: subjects.ModelArgument,
     outcome: Annotated[str, Option(metavar="SITE", help="The site whose mean is measured.")],
     do: Annotated[
@@ -35,23 +36,9 @@ def effect(
     given: Annotated[
         Many, Option(metavar="SITE=VALUE", help="Who counts. Also 'age>40'. Repeatable.")
     ] = None,
-    data: subjects.Data = None,
-    fit_method: subjects.FitMethod = "auto",
-    latent: subjects.Latent = None,
-    learn: subjects.Learn = None,
-    mechanism: subjects.Mechanisms = None,
-    save: subjects.Save = None,
-    posterior: options.SavedFit = None,
+    fit: subjects.FitOptions,
     num_draws: subjects.NumDraws = None,
-    counts: options.Counts = None,
-    missing_values: options.MissingValues = None,
-    as_text: options.AsText = None,
-    names: options.Header = None,
-    skip: options.Skip = 0,
-    delimiter: options.Delimiter = None,
-    decimal: options.Decimal = ".",
-    encoding: options.Encoding = None,
-    sheet: options.Sheet = None,
+    file_options: options.FileOptions,
     seed: options.Seed = 0,
     html: options.Html = None,
     as_json: options.AsJson = False,
@@ -62,16 +49,8 @@ def effect(
     people = _settings(given or [], "--given", _TESTS)
     request = subjects.SubjectRequest(
         model=model,
-        data=data,
-        posterior=posterior,
-        save=save,
-        counts=counts,
-        method=fit_method,
-        latent=split_names(latent),
-        learn=split_names(learn),
-        mechanisms=mechanism or [],
-        layout=options.layout(names, skip, delimiter, encoding, sheet),
-        spelling=options.spelling(decimal, missing_values, as_text),
+        fit=fit,
+        file_options=file_options,
         seed=seed,
     )
     with redirect_stdout(sys.stderr):
@@ -89,7 +68,7 @@ def effect(
         )
     result = subjects.with_notes_of(subject, result)
     show(result, as_json)
-    page.write(result, [Path(model), data, posterior])
+    page.write(result, [Path(model), fit.data, fit.posterior])
 
 
 class _Formula:

@@ -3,11 +3,13 @@
 import json
 import math
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Exit, Option
 
+from causalexempt.cli.option_sets import OptionSet
 from causalexempt.errors import CausalExemptError, quoted
 from causalexempt.results.base import Result
 from causalexempt.results.uncertainty import LEVEL
@@ -63,17 +65,45 @@ Missing = Annotated[
 MissingValues = Annotated[
     Many, Option(metavar="A,B", help="More markers of a missing value, such as '?'.")
 ]
-AsText = Annotated[
-    Many, Option(metavar="A,B", help="Columns whose values are categories exactly as typed.")
-]
-Header = Annotated[Many, Option(metavar="A,B,...", help="Column names, for a file with no header.")]
-Skip = Annotated[int, Option(metavar="N", help="Lines to pass over at the top.")]
-Delimiter = Annotated[
-    str | None, Option(metavar="CHAR", help="Between fields, if not one of , ; | or a tab.")
-]
-Decimal = Annotated[str, Option(metavar="CHAR", help="The decimal mark.")]
-Encoding = Annotated[str | None, Option(metavar="NAME", help="If not UTF-8: cp1252, utf-16, ...")]
-Sheet = Annotated[str | None, Option(metavar="NAME", help="The sheet, if an xlsx has several.")]
+
+
+@dataclass(frozen=True)
+class FileOptions(OptionSet):
+    """How a table's file is laid out, and how its values are written."""
+
+    missing_values: MissingValues = None
+    as_text: Annotated[
+        Many, Option(metavar="A,B", help="Columns whose values are categories exactly as typed.")
+    ] = None
+    names: Annotated[
+        Many, Option(metavar="A,B,...", help="Column names, for a file with no header.")
+    ] = None
+    skip: Annotated[int, Option(metavar="N", help="Lines to pass over at the top.")] = 0
+    delimiter: Annotated[
+        str | None, Option(metavar="CHAR", help="Between fields, if not one of , ; | or a tab.")
+    ] = None
+    decimal: Annotated[str, Option(metavar="CHAR", help="The decimal mark.")] = "."
+    encoding: Annotated[
+        str | None, Option(metavar="NAME", help="If not UTF-8: cp1252, utf-16, ...")
+    ] = None
+    sheet: Annotated[
+        str | None, Option(metavar="NAME", help="The sheet, if an xlsx has several.")
+    ] = None
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(
+            names=header_names(self.names),
+            skip=self.skip,
+            delimiter=self.delimiter,
+            encoding=self.encoding,
+            sheet=self.sheet,
+        )
+
+    @property
+    def spelling(self) -> Spelling:
+        markers, literal = (tuple(split_names(own)) for own in (self.missing_values, self.as_text))
+        return Spelling(decimal=self.decimal, missing_values=markers, as_text=literal)
 
 
 def header_names(values: list[str] | None) -> tuple[str, ...] | None:
@@ -172,15 +202,3 @@ def read_bins(values: list[str]) -> dict[str, list[float]]:
             raise CausalExemptError(f"--bins names {name!r} twice. Give all its cuts at once.")
         bins[name] = read_cuts(cuts, "--bins")
     return bins
-
-
-def layout(
-    names: Many, skip: int, delimiter: str | None, encoding: str | None, sheet: str | None
-) -> Layout:
-    header = header_names(names)
-    return Layout(names=header, skip=skip, delimiter=delimiter, encoding=encoding, sheet=sheet)
-
-
-def spelling(decimal: str, missing_values: Many, as_text: Many) -> Spelling:
-    markers, literal = tuple(split_names(missing_values)), tuple(split_names(as_text))
-    return Spelling(decimal=decimal, missing_values=markers, as_text=literal)

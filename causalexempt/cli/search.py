@@ -17,6 +17,7 @@ from causalexempt.cli.workers import Scheduler, workers
 
 
 def search(
+    *,
     model: Annotated[
         Path,
         Argument(
@@ -55,14 +56,7 @@ def search(
     reference: options.Reference = None,
     favourable: options.Favourable = None,
     allow_pickle: options.AllowPickle = False,
-    missing_values: options.MissingValues = None,
-    as_text: options.AsText = None,
-    names: options.Header = None,
-    skip: options.Skip = 0,
-    delimiter: options.Delimiter = None,
-    decimal: options.Decimal = ".",
-    encoding: options.Encoding = None,
-    sheet: options.Sheet = None,
+    file_options: options.FileOptions,
     seed: options.Seed = 0,
     jobs: options.Jobs = None,
     scheduler: Scheduler = None,
@@ -84,8 +78,8 @@ def search(
     from causalexempt.tables.rows import DataFile, stacked
     from causalexempt.tables.source import MAX_CELLS
 
-    layout = options.layout(names, skip, delimiter, encoding, sheet)
-    spelling = options.spelling(decimal, missing_values, as_text)
+    layout = file_options.layout
+    spelling = file_options.spelling
     sources = [DataFile(path, layout, spelling) for path in (file, test) if path is not None]
     groups = split_names(protected)
     roles = {"--protected": groups, "--label": [label], "--weights": [weights] if weights else []}

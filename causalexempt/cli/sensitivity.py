@@ -14,6 +14,7 @@ from causalexempt.cli.pages import PageRequest
 
 
 def sensitivity(
+    *,
     model: subjects.ModelArgument,
     critical: subjects.Critical = None,
     stability: Annotated[
@@ -26,26 +27,12 @@ def sensitivity(
     reference: options.Reference = None,
     favourable: options.Favourable = None,
     tol: options.Tol = None,
-    data: subjects.Data = None,
-    fit_method: subjects.FitMethod = "auto",
-    latent: subjects.Latent = None,
-    learn: subjects.Learn = None,
-    mechanism: subjects.Mechanisms = None,
-    save: subjects.Save = None,
-    posterior: options.SavedFit = None,
+    fit: subjects.FitOptions,
     num_draws: subjects.NumDraws = None,
     protected: subjects.Protected = None,
     output: subjects.Output = None,
     threshold: subjects.Threshold = None,
-    counts: options.Counts = None,
-    missing_values: options.MissingValues = None,
-    as_text: options.AsText = None,
-    names: options.Header = None,
-    skip: options.Skip = 0,
-    delimiter: options.Delimiter = None,
-    decimal: options.Decimal = ".",
-    encoding: options.Encoding = None,
-    sheet: options.Sheet = None,
+    file_options: options.FileOptions,
     seed: options.Seed = 0,
     jobs: options.Jobs = None,
     html: options.Html = None,
@@ -59,16 +46,8 @@ def sensitivity(
     )
     request = subjects.SubjectRequest(
         model=model,
-        data=data,
-        posterior=posterior,
-        save=save,
-        counts=counts,
-        method=fit_method,
-        latent=split_names(latent),
-        learn=split_names(learn),
-        mechanisms=mechanism or [],
-        layout=options.layout(names, skip, delimiter, encoding, sheet),
-        spelling=options.spelling(decimal, missing_values, as_text),
+        fit=fit,
+        file_options=file_options,
         seed=seed,
         roles={"protected": split_names(protected), "output": output, "threshold": cuts or None},
     )
@@ -89,4 +68,4 @@ def sensitivity(
             n_jobs=jobs,
         )
     show(result := subjects.with_notes_of(subject, result), as_json)
-    page.write(result, [Path(model), data, posterior])
+    page.write(result, [Path(model), fit.data, fit.posterior])

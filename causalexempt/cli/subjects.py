@@ -9,9 +9,9 @@ from typer import Argument, Option
 
 import causalexempt as ce
 from causalexempt.cli.model_files import kind_of, load_model, load_posterior
-from causalexempt.cli.options import Many, split_names
+from causalexempt.cli.option_sets import OptionSet
+from causalexempt.cli.options import Counts, FileOptions, Many, SavedFit, split_names
 from causalexempt.errors import CausalExemptError, as_names
-from causalexempt.tables.options import Layout, Spelling
 
 ModelArgument = Annotated[
     str,
@@ -36,17 +36,6 @@ Output = Annotated[str | None, Option(metavar="COLUMN", help="With edges: the de
 Threshold = Annotated[
     str | None, Option(metavar="CUT,CUT", help="With edges: the decision is score > cut.")
 ]
-Data = Annotated[
-    Path | None, Option(metavar="FILE", help="CSV, TSV, xlsx or Parquet to fit the model to.")
-]
-FitMethod = Annotated[str, Option(help="auto, nuts, svi or laplace.")]
-Latent = Annotated[
-    Many, Option(metavar="A,B", help="Sites or nodes that have no column on purpose.")
-]
-Learn = Annotated[Many, Option(metavar="A,B", help="A program's pyro.params and modules to fit.")]
-Save = Annotated[
-    Path | None, Option(metavar="FILE.nc", help="Keep the posterior, with the fitted table.")
-]
 NumDraws = Annotated[
     int | None, Option(metavar="N", help="How many of the posterior's draws to use.")
 ]
@@ -60,21 +49,35 @@ Mechanisms = Annotated[
 ]
 
 
+@dataclass(frozen=True)
+class FitOptions(OptionSet):
+    """The table to fit a model to and how, or a fit that was saved."""
+
+    data: Annotated[
+        Path | None, Option(metavar="FILE", help="CSV, TSV, xlsx or Parquet to fit the model to.")
+    ] = None
+    fit_method: Annotated[str, Option(help="auto, nuts, svi or laplace.")] = "auto"
+    latent: Annotated[
+        Many, Option(metavar="A,B", help="Sites or nodes that have no column on purpose.")
+    ] = None
+    learn: Annotated[
+        Many, Option(metavar="A,B", help="A program's pyro.params and modules to fit.")
+    ] = None
+    mechanism: Mechanisms = None
+    counts: Counts = None
+    save: Annotated[
+        Path | None, Option(metavar="FILE.nc", help="Keep the posterior, with the fitted table.")
+    ] = None
+    posterior: SavedFit = None
+
+
 @dataclass(frozen=True, kw_only=True)
 class SubjectRequest:
     """A fit takes a while, so what can be checked before it is. ``roles`` are for a graph."""
 
     model: str
-    data: Path | None
-    posterior: Path | None
-    save: Path | None
-    counts: str | None
-    method: str
-    latent: list[str]
-    learn: list[str]
-    mechanisms: list[str]
-    layout: Layout
-    spelling: Spelling
+    fit: FitOptions
+    file_options: FileOptions
     seed: int
     roles: Mapping[str, Any] = field(default_factory=dict)
     time_limit: float | None = None
@@ -82,9 +85,11 @@ class SubjectRequest:
     def __post_init__(self) -> None:
         kind = kind_of(self.model)
         if kind != "edges":
-            graph_only = {**self.roles, "mechanism": self.mechanisms}
+            graph_only = {**self.roles, "mechanism": self.fit.mechanism}
             _refuse(graph_only, "a file of edges; other models carry their own")
-        elif not (self.data and all(self.roles.get(own, True) for own in ("protected", "output"))):
+        elif not (
+            self.fit.data and all(self.roles.get(own, True) for own in ("protected", "output"))
+        ):
             if not Path(self.model).is_file():
                 raise CausalExemptError(
                     f"There is no file {self.model!r}. Check the path of MODEL."
@@ -93,21 +98,25 @@ class SubjectRequest:
             raise CausalExemptError(f"A file of edges needs {needs}.")
         if kind != "program":
             _refuse(
-                {"posterior": self.posterior, "learn": self.learn}, "a bundled model or a .py file"
+                {"posterior": self.fit.posterior, "learn": self.fit.learn},
+                "a bundled model or a .py file",
             )
-        if kind == "posterior" or self.posterior:
-            _refuse({"data": self.data}, "fitting, and a saved posterior is fitted already")
-        if self.data is None:
+        if kind == "posterior" or self.fit.posterior:
+            _refuse({"data": self.fit.data}, "fitting, and a saved posterior is fitted already")
+        if self.fit.data is None:
             fitting: dict[str, object] = {
-                "counts": self.counts,
-                "save": self.save,
-                "latent": self.latent,
-                "learn": self.learn,
+                "counts": self.fit.counts,
+                "save": self.fit.save,
+                "latent": self.fit.latent,
+                "learn": self.fit.learn,
             }
-            reading = self.layout != Layout() or self.spelling != Spelling()
-            fitting |= {"fit-method": self.method != "auto", "names, --skip and the like": reading}
+            reading = self.file_options != FileOptions()
+            fitting |= {
+                "fit-method": self.fit.fit_method != "auto",
+                "names, --skip and the like": reading,
+            }
             _refuse(fitting, "use with --data")
-        if (save := self.save) and (
+        if (save := self.fit.save) and (
             save.suffix.lower() != ".nc" or not save.expanduser().parent.is_dir()
         ):
             raise CausalExemptError(
@@ -123,30 +132,32 @@ class SubjectRequest:
     ) -> Any:
         """``named`` are sites that were given as ``argument``, which are checked before a fit."""
         scm = defined.get("scm")
-        if self.posterior or kind_of(self.model) == "posterior":
-            return load_posterior(self.posterior or Path(self.model), scm)
-        if self.data is None:
+        if self.fit.posterior or kind_of(self.model) == "posterior":
+            return load_posterior(self.fit.posterior or Path(self.model), scm)
+        if self.fit.data is None:
             self._check_fitted(scm)
             return scm
         from causalexempt.cli.fitting import Fitting
         from causalexempt.tables.rows import DataFile
 
-        file = DataFile(self.data, self.layout, self.spelling)
+        file = DataFile(self.fit.data, self.file_options.layout, self.file_options.spelling)
         fitting = Fitting(
             file,
-            self.counts,
+            self.fit.counts,
             {argument: named},
-            self.latent,
-            self.method,
+            split_names(self.fit.latent),
+            self.fit.fit_method,
             self.seed,
             self.time_limit,
         )
         if defined:
-            fitted = fitting.program(defined["scm"], defined.get("counts"), self.learn)
+            fitted = fitting.program(
+                defined["scm"], defined.get("counts"), split_names(self.fit.learn)
+            )
         else:
-            fitted = fitting.graph(Path(self.model), self.mechanisms, **self.roles)
-        if self.save is not None:
-            fitted.save(self.save)
+            fitted = fitting.graph(Path(self.model), self.fit.mechanism or [], **self.roles)
+        if self.fit.save is not None:
+            fitted.save(self.fit.save)
         return fitted
 
     def _check_fitted(self, scm: Any) -> None:

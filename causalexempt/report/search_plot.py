@@ -59,7 +59,7 @@ def _draw(axes: Axes, result: Frontier, words: Wording) -> None:
     axes.axhline(floor, color="#222222", linewidth=0.8, linestyle=":", label="loss allowed")
     if (best := result.best()) is not result.candidates[0]:
         ring: dict[str, Any] = {"markersize": 13, "fillstyle": "none", "color": "#d55e00"}
-        axes.plot(x["bias"][best.name], y["score_change"][best.name], "o", label="chosen", **ring)
+        axes.plot(x["bias"][best.name], y["score_change"][best.name], "o", label="best", **ring)
     unit = f"{result.measure.replace('_', ' ')} bias, bits"
     unit = f"size of the unexplained gap, in {words.units}" if by_gap else unit
     axes.set_xlabel(wrapped(unit, 52), parse_math=False, usetex=False)

@@ -78,20 +78,39 @@ def _of_gaps(result: Frontier) -> list[str]:
     else:
         head = f"No less discriminatory alternative was found {tried}."
     found = [f"{head} {start}"]
-    if best is not baseline:
-        said = f"The training folds chose {best.name!r}. {_against_baseline(result, best)}"
-        if better:
-            shown = "is" if best in better else "is not"
-            said += f" That {shown} shown to be within {allowed}."
-        found.append(said)
-    if better and best not in better:
+    if not (better or best is not baseline or result.interval(baseline.name)[0] > 0):
+        return [*found, "The held-out people do not show that the baseline has a gap to remove."]
+    found.append(_choice(result, chosen := result.chosen(result.max_loss) or baseline, allowed))
+    if better and chosen not in better:
         found.append(
             f"Allowing for the number tried, {better[0].name!r} is shown to have a smaller gap "
             f"within {allowed}. {_against_baseline(result, better[0])}"
         )
-    if best is baseline and not better:
-        found.append(_why_none(result, allowed))
+    level = 1 - LEVEL / max(len(result.candidates) - 1, 1)
+    dearer = [one for one in result.comparable if result.is_less_biased(one, level)]
+    if (
+        best is baseline
+        and (one := max(dearer, key=lambda x: x.score, default=chosen)) is not chosen
+    ):
+        found.append(
+            f"Of those with a clearly smaller gap, {one.name!r} scores highest. "
+            f"{_against_baseline(result, one)}"
+        )
     return found
+
+
+def _choice(result: Frontier, chosen: Candidate, allowed: str) -> str:
+    if chosen is result.candidates[0]:
+        return f"On the training folds, no candidate had a smaller gap within {allowed}."
+    if not result.is_less_biased(chosen, 1 - LEVEL):
+        status = "So its gap is not shown to be smaller."
+    elif chosen.interval("score_change")[1] < -result.max_loss:
+        status = f"That is beyond {allowed}."
+    else:
+        status = (
+            f"That {'is' if chosen in result.better else 'is not'} shown to be within {allowed}."
+        )
+    return f"The training folds chose {chosen.name!r}. {_against_baseline(result, chosen)} {status}"
 
 
 def _against_baseline(result: Frontier, one: Candidate) -> str:
@@ -109,42 +128,28 @@ def _against_baseline(result: Frontier, one: Candidate) -> str:
     ]
     first = result.candidates[0].details.worst
     change = next(own for own in one.details.changes if own.first == first)
-    total, size = change.change.value * change.first.size, change.first.size
+    size, rows = change.first.size, (change.second, change.first)
     who = f"the {size:,.0f} with {words.who(change.first.levels)}"
     if result.details.scale.counted:
+        after, before = (f"{own.observed * size:,.0f}" for own in rows)
         sentences.append(
-            f"Set against comparable people, about {abs(total):,.0f} "
-            f"{'more' if total > 0 else 'fewer'} of {who} get {result.details.scale.decision}."
+            f"Of {who}, {after} get {result.details.scale.decision}, where the baseline gave it to "
+            f"{before}."
         )
+        if result.selection_rate is None:
+            everyone = result.candidates[0].selected
+            sentences.append(f"Of everyone, {one.selected:.1%} do, where {everyone:.1%} did.")
     else:
-        sentences.append(f"Over {who}, the gap moves by about {words.number(total, '+')} in all.")
+        after, before = (words.level(own.observed) for own in rows)
+        sentences.append(
+            f"For {who}, the {result.details.scale.name} goes from {before} to {after}."
+        )
     sentences.append(
         f"Its {scores.name} is {scores.level(one.score)}, a change of "
         f"{scores.amount(one.details.score_change.value, '+')} "
         f"({scores.span(one.details.score_change)})."
     )
     return " ".join(sentences)
-
-
-def _why_none(result: Frontier, allowed: str) -> str:
-    baseline, chosen = result.candidates[0], result.chosen(result.max_loss)
-    if not result.interval(baseline.name)[0] > 0:
-        return "The held-out people do not show that the baseline has a gap to remove."
-    if chosen is None or chosen is baseline:
-        said = f"On the training folds, no candidate had a smaller gap within {allowed}."
-    else:
-        said = (
-            f"The training folds chose {chosen.name!r}, but the held-out people do not confirm "
-            f"that its gap is smaller. {_against_baseline(result, chosen)}"
-        )
-    level = 1 - LEVEL / max(len(result.candidates) - 1, 1)
-    if dearer := [one for one in result.candidates if result.is_less_biased(one, level)]:
-        one = max(dearer, key=lambda one: one.score)
-        said += (
-            f" Of those with a clearly smaller gap, {one.name!r} scores highest. "
-            f"{_against_baseline(result, one)}"
-        )
-    return said
 
 
 def _of_bits(result: Frontier) -> str:
@@ -178,7 +183,7 @@ def _doubts(result: Frontier) -> list[str]:
             "settings fitted to the training people, so it may have seen the held-out people. If "
             "it has, pass it unfitted (--refit), or name new people in held_out= (--test)."
         )
-    doubts += _off_rate(result, [result.candidates[0], result.best(), *result.better[:1]])
+    doubts += _off_rate(result, result.candidates[:1])
     gaps = result.candidates[0].details.ranked_gaps if result.measure == UNEXPLAINED else []
     if thin := [own.name for own in gaps if own.unmatched > EXTRAPOLATED]:
         doubts.append(
@@ -194,6 +199,7 @@ def _off_rate(result: Frontier, candidates: Sequence[Candidate]) -> list[str]:
     return [
         f"Tied scores make {one.name!r} select {one.selected:.1%} and not {rate:.1%}, so that "
         "comparison is not like with like."
+        + ("" if one in result.comparable else " It is left out of the choice.")
         for one in dict.fromkeys(candidates)
         if abs((one.selected or 0) - rate) > reach
     ]
@@ -240,10 +246,15 @@ def _candidates(result: Frontier) -> Table:
         else:
             bias = "{:.4f} ({:.4f} to {:.4f})".format(result.bias(one), *result.interval(one.name))
         change = "" if one is result.candidates[0] else change
-        rows.append((one.name, scores.level(one.score), change, bias, ", ".join(marks[one])))
+        share = [] if one.selected is None else [f"{one.selected:.1%}"]
+        rows.append(
+            (one.name, *share, scores.level(one.score), change, bias, ", ".join(marks[one]))
+        )
+    selected = ["selects"] if result.details.scale.counted else []
     gap = "gap" if len(result.candidates[0].details.ranked) == 1 else "largest gap"
     return Table(
-        ("model", scores.name, "change (95%)", f"{gap if by_gap else 'bits'} (95%)", ""), rows
+        ("model", *selected, scores.name, "change (95%)", f"{gap if by_gap else 'bits'} (95%)", ""),
+        rows,
     )
 
 

@@ -21,17 +21,21 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class SizeChange:
-    """A change in the largest absolute gap. It is at most the greatest of ``rises``, and at least
-    minus the greatest of ``falls``.
+    """A change in the largest absolute gap.
+
+    It is at most the greatest of ``rises``. It is at least minus the greatest of ``falls``, and at
+    least minus the greatest of the baseline's signed gaps, ``before``.
     """
 
     value: float
     rises: tuple[Wald, ...]
     falls: tuple[Wald, ...]
+    before: tuple[Wald, ...]
 
     def interval(self, level: float) -> tuple[float, float]:
-        fall, rise = (max(x.interval(level)[1] for x in own) for own in (self.falls, self.rises))
-        return -fall, rise
+        parts = self.rises, self.falls, self.before
+        rise, fall, whole = (max(own.interval(level)[1] for own in part) for part in parts)
+        return -min(fall, whole), rise
 
 
 @dataclass(frozen=True)

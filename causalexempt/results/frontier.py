@@ -123,7 +123,7 @@ class Frontier(Result):
     def frontier(self) -> tuple[Candidate, ...]:
         """Those that no other beats on both held-out score and bias, the least biased first."""
         kept: list[Candidate] = []
-        for one in sorted(self.candidates, key=lambda one: (self.bias(one), -one.score)):
+        for one in sorted(self.comparable, key=lambda one: (self.bias(one), -one.score)):
             if not kept or one.score > kept[-1].score:
                 kept.append(one)
         return tuple(kept)
@@ -135,14 +135,7 @@ class Frontier(Result):
         The chance that any is here wrongly is at most 5%: half of it for the one that was chosen
         beforehand, and half shared among the rest.
         """
-        others = self.candidates[1:]
-        chosen, found = self.chosen(self.max_loss), []
-        for one in others:
-            level = 1 - (LEVEL if one is chosen else LEVEL / len(others))
-            holds = one.details.score_change.interval(level)[0] >= -self.max_loss
-            if holds and self.is_less_biased(one, level):
-                found.append(one)
-        return tuple(sorted(found, key=self.bias))
+        return self.shown_better(self.max_loss)
 
     def bias(self, candidate: Candidate) -> float:
         """Return a candidate's bias, by the search's ``measure``.
@@ -164,9 +157,10 @@ class Frontier(Result):
     def best(self, max_accuracy_loss: float | None = None) -> Candidate:
         """Return the least biased model that is within so much of the baseline's score.
 
-        By ``"unexplained"``, the training folds choose it. It is the baseline unless the held-out
-        people confirm that the gap is smaller. In bits, the held-out people choose: of those whose
-        bias cannot be told from the least, it is the one with the highest score.
+        By ``"unexplained"``, the training folds choose it. The held-out people overrule them if
+        they do not confirm that its gap is smaller, or show that it loses more. It is then the
+        least biased that they show to be better, or else the baseline. In bits, the held-out people
+        choose: of those whose bias cannot be told from the least, the one with the highest score.
 
         Parameters
         ----------
@@ -187,7 +181,10 @@ class Frontier(Result):
         loss, baseline = max_accuracy_loss, self.candidates[0]
         loss = self.max_loss if loss is None else loss
         if (chosen := self.chosen(loss)) is not None:
-            return chosen if self.is_less_biased(chosen, 1 - LEVEL) else baseline
+            is_dear = chosen.interval("score_change")[1] < -loss
+            if self.is_less_biased(chosen, 1 - LEVEL) and not is_dear:
+                return chosen
+            return next(iter(self.shown_better(loss)), baseline)
         allowed = [one for one in self.frontier if one.score >= baseline.score - loss - 1e-12]
         reach = self.interval(allowed[0].name)[1]
         return [one for one in allowed if self.bias(one) <= reach][-1]
@@ -197,14 +194,33 @@ class Frontier(Result):
 
         :meta private:
         """
-        choices = {
-            one: one.details.choice for one in self.candidates if one.details.choice is not None
-        }
+        choices = {one: one.details.choice for one in self.comparable if one.details.choice}
         if not choices:
             return None
         first = choices[self.candidates[0]]
         allowed = [one for one, own in choices.items() if own.score >= first.score - loss - 1e-12]
         return min(allowed, key=lambda x: (max(choices[x].gap, first.gap_error), -choices[x].score))
+
+    @property
+    def comparable(self) -> list[Candidate]:
+        """All but those that tied scores keep from the selection rate, by more than chance would.
+
+        :meta private:
+        """
+        if (rate := self.selection_rate) is None:
+            return list(self.candidates)
+        misses = [abs((one.selected or 0) - rate) for one in self.candidates]
+        reach = max(2 * math.sqrt(rate * (1 - rate) / self.details.effective_people), misses[0])
+        return [one for one, own in zip(self.candidates, misses, strict=True) if own <= reach]
+
+    def shown_better(self, loss: float) -> tuple[Candidate, ...]:
+        """:meta private:"""
+        others, chosen, found = self.comparable[1:], self.chosen(loss), []
+        for one in others:
+            level = 1 - (LEVEL if one is chosen else LEVEL / len(others))
+            if one.interval("score_change", level)[0] >= -loss and self.is_less_biased(one, level):
+                found.append(one)
+        return tuple(sorted(found, key=self.bias))
 
     def is_less_biased(self, candidate: Candidate, level: float) -> bool:
         """:meta private:"""

@@ -11,10 +11,13 @@ from catboost import CatBoostClassifier
 from joblib import parallel_config
 from lightgbm import LGBMClassifier
 from sklearn.base import clone
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.metrics import roc_auc_score
+from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 from sklearn.tree import DecisionTreeClassifier
@@ -22,6 +25,7 @@ from xgboost import XGBClassifier
 
 import causalexempt as ce
 from benchmarks.alternatives import FEATURES, applicants, best_accuracy, quadratic, truth
+from causalexempt.alternatives.recipes import unfitted
 
 TABLE, FRESH = applicants(4000, 0), applicants(60_000, 1)
 X, Y, Z = TABLE[FEATURES], TABLE["y"], TABLE["z"]
@@ -74,6 +78,10 @@ def test_figures_are_those_of_the_held_out_people(found):
         assert one.audit.gaps.loc[1, "unexplained"] == pytest.approx(expected)
     assert best.gaps.loc[1, "change"] == pytest.approx(best.unexplained - baseline.unexplained)
     assert found.verdict.startswith("A less discriminatory alternative was found")
+    women = [one.model.predict(X[HELD_OUT & (Z == 1)]).sum() for one in (best, baseline)]
+    assert (
+        "{} get predicted y = 1, where the baseline gave it to {}.".format(*women) in found.verdict
+    )
     for one in found.better:
         assert one.interval("bias_change")[1] < 0
         assert one.interval("score_change")[0] > -0.04
@@ -204,14 +212,19 @@ def test_the_users_models_are_tried_as_they_stand_and_failures_are_listed():
     others = {
         "narrow": LogisticRegression().fit(X[["skill"]][~HELD_OUT], Y[~HELD_OUT]),
         "leaky": DecisionTreeClassifier().fit(X, Y),
+        "overfitted": DecisionTreeClassifier(random_state=0).fit(
+            X[["skill"]][~HELD_OUT], Y[~HELD_OUT]
+        ),
+        "foreign": LogisticRegression().fit(X.assign(other=1), Y),
         "broken": LogisticRegression(C=-1),
         "direct": LogisticRegression().fit(X.assign(sex=Z), Y),
     }
-    with pytest.warns(ce.CausalExemptWarning, match="'direct', 'broken' failed"):
+    with pytest.warns(ce.CausalExemptWarning, match="'foreign', 'direct', 'broken' failed"):
         found = search(X.assign(sex=Z), estimator=mine, candidates=others)
     assert found.candidates[0].model is mine
     assert named(found, "narrow").model is others["narrow"]
     assert found.suspected == ("leaky",)
+    assert found.to_frame().loc["overfitted", "training_score"] < 0.7
     assert "'leaky' scores clearly higher" in found.verdict
     assert "'C' parameter" in found.failures["broken"]
     assert "'sex', which is the protected attribute" in found.failures["direct"]
@@ -224,6 +237,37 @@ def test_an_estimator_with_no_weights_is_resampled_alike_on_workers():
     assert abs(named(found, "reweighted 100%").unexplained) < 0.06
     with parallel_config("threading"):
         assert search(estimator=clone(estimator), n_jobs=2).to_frame().equals(found.to_frame())
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda model: FixedThresholdClassifier(model, threshold=0.6),
+        lambda model: CalibratedClassifierCV(make_pipeline(model), cv=2),
+        lambda model: FrozenEstimator(model.fit(X[~HELD_OUT], Y[~HELD_OUT])),
+    ],
+    ids=["threshold", "calibration", "frozen"],
+)
+def test_the_weights_reach_a_wrapped_estimator(wrap):
+    found = search(estimator=wrap(LogisticRegression()))
+    assert (
+        abs(named(found, "reweighted 100%").unexplained) < 0.07 < -found.candidates[0].unexplained
+    )
+
+
+def test_boosters_are_refitted_with_what_they_were_told_in_fit():
+    stopped = XGBClassifier(early_stopping_rounds=1).fit(X, Y, eval_set=[(X, 1 - Y)], verbose=False)
+    assert unfitted(stopped).fit(X, Y).get_booster().num_boosted_rounds() == 1
+    words, quiet = X.astype({"grade": str}), {"silent": True, "allow_writing_files": False}
+    told = CatBoostClassifier(2, **quiet).fit(words, Y, cat_features=["grade"])
+    assert unfitted(told).fit(words, Y).get_cat_feature_indices() == [0]
+
+
+def test_a_model_that_cannot_select_so_many_is_not_the_alternative():
+    found = search(selection_rate=0.1, max_loss=0.5)
+    nobody = found.candidates[-1]
+    assert (nobody.name, nobody.selected, nobody.unexplained) == ("critical features only", 0, 0)
+    assert nobody not in (found.best(), *found.better, *found.frontier)
 
 
 def test_a_tiny_group_is_left_out_with_a_warning():
@@ -240,6 +284,8 @@ def test_a_tiny_group_is_left_out_with_a_warning():
         ({"z": 1 * (Z.index % 100 == 0)}, "too few people in '1' to tell candidates apart"),
         ({"estimator": LogisticRegression(C=-1)}, "could not be fitted and scored. The 'C'"),
         ({"estimator": LogisticRegression}, "Pass an instance"),
+        ({"X": X.assign(y=Y)}, "would take the label, 'y'"),
+        ({"scoring": lambda model, X, y: 0, "sample_weight": 1 + Y}, "must take sample_weight"),
         ({"penalties": "mi"}, "Any other estimator is reweighted"),
         ({"scoring": "auc"}, "no scorer 'auc'"),
         ({"scoring": roc_auc_score}, "make_scorer"),
