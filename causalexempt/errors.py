@@ -11,7 +11,10 @@ _LISTED = 12
 
 
 class CausalExemptError(ValueError):
-    """Bad input. The message names the site, column or argument, and says what to do."""
+    """Bad input. The message names the site, column or argument, and says what to do.
+
+    It is a ``ValueError``.
+    """
 
 
 class CausalExemptWarning(UserWarning):

@@ -56,18 +56,25 @@ def affected(
 ) -> pd.DataFrame:
     """Set each person beside their twin in the reference group, with the same critical features.
 
+    The twin is the same person, with the same latents, had they been in the reference group.
+
     Parameters
     ----------
     scm : SCM or Posterior
+        The causal model, with its protected sites and its output.
     people : DataFrame or dict
         What is known of them, in columns named like sites. Other columns are not used.
     critical : str or list of str
         The sites that the business needs. The twin keeps their values.
-    reference, favourable : label, optional
-        As for ``ce.audit``.
+    reference : label or tuple of labels, optional
+        The group that the others are compared with. By default, the largest.
+    favourable : label or list of labels, optional
+        The decisions whose share is measured. By default, the one of two that reads like a yes, or
+        else the later. A numeric output is measured by its mean.
     export : str or path, optional
         A .csv or .xlsx file to write the frame to. Text in it stays text.
     seed : int, default=0
+        The seed of the random numbers. The same seed gives the same answer.
 
     Returns
     -------
@@ -75,7 +82,8 @@ def affected(
         On the index of ``people``. ``change`` is the person's expected outcome less their twin's,
         and ``raised`` and ``lowered`` are the chances that this is above and below 0. Each
         ``twin_<feature>`` is the twin's expected number or likeliest label. ``standard_error`` is
-        the simulation's, for ``change``. ``attrs`` says how it was made.
+        the simulation's, for ``change``. ``attrs`` holds the ``method``, the ``outcome`` that was
+        measured, the ``reference``, the number of ``draws`` and any ``notes``.
 
     Raises
     ------
@@ -84,8 +92,10 @@ def affected(
 
     Examples
     --------
+    >>> import causalexempt as ce
     >>> from causalexempt.models.canonical2 import scm
-    >>> affected(scm, {"gender": [1, 0], "aptitude": [1, 1]}, critical="coding").change.tolist()
+    >>> people = {"gender": [1, 0], "aptitude": [1, 1]}
+    >>> ce.affected(scm, people, critical="coding").change.tolist()
     [1.0, 0.0]
     """
     record, model = unpacked(scm)

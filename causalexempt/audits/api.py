@@ -64,12 +64,16 @@ def audit(
 ) -> Audit:
     """Measure each group's gap, and split the bias into exempt and non-exempt, visible and masked.
 
+    The non-exempt bias is ``M*_NE = min Uni((Z, U_a) : (Y, U_b) | X_c)``, over the splits of the
+    latents U into U_a and U_b, where Z is the group, Y the decision and X_c the critical features.
+
     Given a ``Posterior``, it audits each draw of the parameters. The numbers are then posterior
     means, and their intervals are credible intervals.
 
     Parameters
     ----------
     scm : SCM or Posterior
+        The causal model, with its protected sites and its output.
     critical : str or list of str
         The sites that the business needs, X_c. Bias that they explain is exempt.
     method : {"auto", "exact", "sampled"}, default="auto"
@@ -83,12 +87,16 @@ def audit(
     ignore_latents : str or list of str, default=()
         Latents that are honest coin flips. They are averaged out, and not counted as masks.
     people : DataFrame, optional
-        The audit is then over the latents inferred for its rows, and is always sampled.
+        A table of people. The audit is then over the latents inferred for its rows, and is always
+        sampled.
     num_draws : int, optional
-        For a posterior, how many of its draws to audit: 400 if exact, and 200 if sampled.
+        For a posterior, how many of its draws to audit: 400 if exact, and 200 if sampled, where the
+        gaps take 100.
     seed : int, default=0
+        The seed of the random numbers. The same seed gives the same answer.
     n_jobs : int, optional
-        The same seed gives the same answer, with any number of worker processes.
+        Worker processes, or -1 for every core. By default one, or as ``joblib.parallel_config``
+        says. Their number does not change the answer.
     time_limit : float, optional
         Seconds after which to return the best result so far, with ``converged`` false if it was
         cut short. A first rough estimate is always finished.
@@ -101,12 +109,24 @@ def audit(
     Returns
     -------
     Audit
-        ``verdict`` and ``gaps``, and each part of the bias in bits, with ``interval(name)``.
+        ``verdict`` and ``gaps``, and each part of the bias in bits, with ``interval(name)``. For a
+        posterior it is a ``PosteriorAudit``.
+
+    Raises
+    ------
+    CausalExemptError
+        If a name is not the model's, a parameter has no value, or ``method="exact"`` is asked of a
+        model whose worlds cannot be listed.
+
+    References
+    ----------
+    Dutta et al. (2021), "Fairness Under Feature Exemptions", Definitions 4 to 7 and Theorem 2.
 
     Examples
     --------
+    >>> import causalexempt as ce
     >>> from causalexempt.models.canonical2 import scm
-    >>> audit(scm, critical="coding").non_exempt
+    >>> ce.audit(scm, critical="coding").non_exempt
     1.0
     """
     record, request = _checked(
@@ -263,7 +283,45 @@ def _is_small(request: Request, draws: Draws, extra: Sequence[str] = ()) -> bool
 def total_bias(
     scm: SCM | Posterior, *, num_draws: int | None = None, seed: int = 0, n_jobs: int | None = None
 ) -> Estimate:
-    """Definition 4: I(Z; (Y, U)) in bits. It is 0 exactly when Y is counterfactually fair."""
+    """Total bias, ``I(Z; (Y, U))``, in bits (Dutta et al., Definition 4).
+
+    Z is the group, Y the decision and U the latents. It is 0 exactly when Y is counterfactually
+    fair.
+
+    Parameters
+    ----------
+    scm : SCM or Posterior
+        The causal model, with its protected sites and its output.
+    num_draws : int, optional
+        Posterior draws to use: by default 400 if the model's worlds can be listed, and otherwise
+        200.
+    seed : int, default=0
+        The seed of the random numbers. The same seed gives the same answer.
+    n_jobs : int, optional
+        Worker processes, or -1 for every core. By default one, or as ``joblib.parallel_config``
+        says. Their number does not change the answer.
+
+    Returns
+    -------
+    Estimate
+        ``value`` in bits, and ``interval()``. For a posterior it is a ``PosteriorEstimate``.
+
+    Raises
+    ------
+    CausalExemptError
+        If the model has no protected site or no output, or a parameter has no value.
+
+    References
+    ----------
+    Dutta et al. (2021), "Fairness Under Feature Exemptions", Definition 4.
+
+    Examples
+    --------
+    >>> import causalexempt as ce
+    >>> from causalexempt.models.canonical2 import scm
+    >>> round(ce.total_bias(scm).value, 6)
+    1.0
+    """
     (result,) = audit_each(scm, (), num_draws=num_draws, seed=seed, n_jobs=n_jobs)
     common: dict[str, Any] = {
         "value": result.total,
@@ -285,21 +343,44 @@ def total_bias(
 def cci(
     scm: SCM | Posterior, *, num_draws: int | None = None, seed: int = 0, n_jobs: int | None = None
 ) -> Estimate:
-    """Counterfactual causal influence, E|h(Z, U) - h(Z', U)| (Dutta et al., Definition 3).
+    """Counterfactual causal influence, ``E|h(Z, U) - h(Z', U)|`` (Dutta et al., Definition 3).
+
+    It is the mean size of the change in the output h when a person keeps their latents U, and their
+    group Z is replaced by an independent draw Z'.
 
     Parameters
     ----------
     scm : SCM or Posterior
-        Its output must be one number. Any threshold is ignored.
+        The causal model. Its output must be one number. Any threshold is ignored.
     num_draws : int, optional
         Posterior draws to use; 400 by default.
     seed : int, default=0
+        The seed of the random numbers. The same seed gives the same answer.
     n_jobs : int, optional
+        Worker processes, or -1 for every core. By default one, or as ``joblib.parallel_config``
+        says. Their number does not change the answer.
 
     Returns
     -------
     Estimate
-        ``value`` in the output's units, and ``interval()``.
+        ``value`` in the output's units, and ``interval()``. For a posterior it is a
+        ``PosteriorEstimate``.
+
+    Raises
+    ------
+    CausalExemptError
+        If the output is nominal or a vector, or a parameter has no value.
+
+    References
+    ----------
+    Dutta et al. (2021), "Fairness Under Feature Exemptions", Definition 3.
+
+    Examples
+    --------
+    >>> import causalexempt as ce
+    >>> from causalexempt.models.canonical2 import scm
+    >>> round(ce.cci(scm).value, 6)
+    0.5
     """
     record, model = unpacked(scm)
     request, count = (

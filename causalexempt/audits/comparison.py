@@ -27,9 +27,38 @@ _MAX_GENERAL_FEATURES = 12
 def compare_measures(
     scm: SCM, *, critical: str | Iterable[str], also_given: str | Iterable[str] = ()
 ) -> Comparison:
-    """Compute the measures that the paper compares M*_NE with, for a model that is enumerable.
+    """Compute ``M*_NE`` and the measures that the paper compares it with, exactly.
 
-    ``also_given`` names the sites X' of I(Z; Y | X_c, X').
+    Parameters
+    ----------
+    scm : SCM
+        A model whose worlds can be listed. For a posterior, pass ``posterior.scm``.
+    critical : str or list of str
+        The sites that the business needs, X_c.
+    also_given : str or list of str, default=()
+        The sites X' of ``I(Z; Y | X_c, X')``.
+
+    Returns
+    -------
+    Comparison
+        A field for each measure, with ``interval(name)``.
+
+    Raises
+    ------
+    CausalExemptError
+        If ``scm`` is a posterior, its worlds cannot be listed, or a name is not the model's.
+
+    References
+    ----------
+    Dutta et al. (2021), "Fairness Under Feature Exemptions", Candidate Measures 1 to 5.
+
+    Examples
+    --------
+    >>> import causalexempt as ce
+    >>> from causalexempt.models.canonical2 import scm
+    >>> found = ce.compare_measures(scm, critical="coding")
+    >>> round(found.non_exempt, 6), round(found.conditional, 6)
+    (1.0, 0.5)
     """
     record, model = unpacked(scm)
     if record is not None:

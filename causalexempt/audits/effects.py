@@ -46,6 +46,7 @@ def effect(
     Parameters
     ----------
     scm : SCM or Posterior
+        The causal model. It needs no protected site and no output.
     outcome : str
         A column of ``sample``. Of two labels, the share with the second is measured.
     do : dict
@@ -64,11 +65,13 @@ def effect(
     num_draws : int, optional
         Posterior draws to use; 400 by default.
     seed : int, default=0
+        The seed of the random numbers. The same seed gives the same answer.
 
     Returns
     -------
     Effect
-        ``value`` and ``interval()``. For a posterior, the mean over draws and a credible interval.
+        ``value`` and ``interval()``. For a posterior it is a ``PosteriorEffect``, with the mean
+        over draws and a credible interval.
 
     Raises
     ------
@@ -77,8 +80,9 @@ def effect(
 
     Examples
     --------
+    >>> import causalexempt as ce
     >>> from causalexempt.models.canonical2 import scm
-    >>> effect(scm, outcome="score", do={"gender": 1}, baseline={"gender": 0}).value
+    >>> ce.effect(scm, outcome="score", do={"gender": 1}, baseline={"gender": 0}).value
     1.0
     """
     record, model = unpacked(scm)

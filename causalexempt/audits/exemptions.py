@@ -25,9 +25,40 @@ MAX_PLAYERS = 8
 def compare_exemptions(
     scm: SCM | Posterior, candidates: Iterable[Names] | Mapping[str, Names], **options: Any
 ) -> Exemptions:
-    """M*_NE for each candidate set of critical features.
+    """Compute the non-exempt bias ``M*_NE`` for each candidate set of critical features.
 
-    ``candidates`` is a list of sets, or a dict that names them. ``options`` go to ``ce.audit``.
+    Parameters
+    ----------
+    scm : SCM or Posterior
+        The causal model, with its protected sites and its output.
+    candidates : list or dict
+        The sets to compare, each a site or a list of sites. A dict names them. Otherwise a set's
+        name is its sites joined by commas, and the empty set is ``"none"``.
+    **options
+        Any of ``ce.audit``'s ``method``, ``tol``, ``splits``, ``ignore_latents``, ``people``,
+        ``num_draws``, ``seed``, ``n_jobs`` and ``time_limit``. For a posterior, ``num_draws`` is
+        200 by default.
+
+    Returns
+    -------
+    Exemptions
+        ``values`` has the bits by candidate, and ``interval`` takes a candidate's name.
+
+    Raises
+    ------
+    CausalExemptError
+        If there are no candidates, or as ``ce.audit`` does.
+
+    References
+    ----------
+    Dutta et al. (2021), "Fairness Under Feature Exemptions", Definition 7.
+
+    Examples
+    --------
+    >>> import causalexempt as ce
+    >>> from causalexempt.models.canonical2 import scm
+    >>> ce.compare_exemptions(scm, ["coding", ["coding", "aptitude"]]).values
+    {'coding': 1.0, 'coding, aptitude': 0.0}
     """
     sets = _named_sets(scm, candidates, "candidates")
     audits = dict(zip(sets, _audit_each(scm, list(sets.values()), options), strict=True))
@@ -46,10 +77,39 @@ def feature_shares(
     features: Iterable[Names] | Mapping[str, Names] | None = None,
     **options: Any,
 ) -> FeatureShares:
-    """Each general feature's Shapley share of M*_NE: the mean fall in it as that one is exempted.
+    """Share the non-exempt bias ``M*_NE`` among the features, by their Shapley values.
 
-    ``features`` lists up to 8 features or groups of them, or names the groups in a dict. By default
-    it is every feature that is not critical. ``options`` go to ``ce.audit``.
+    A feature's share is the mean fall in ``M*_NE`` as that one is exempted, over every order of
+    exempting them. It takes an audit for each subset of the features.
+
+    Parameters
+    ----------
+    scm : SCM or Posterior
+        The causal model, with its protected sites and its output.
+    critical : str or list of str, default=()
+        The sites that are exempt from the start.
+    features : list or dict, optional
+        Up to 8 features or groups of them. A dict names the groups. By default it is every feature
+        that is not critical.
+    **options
+        As for ``ce.compare_exemptions``.
+
+    Returns
+    -------
+    FeatureShares
+        ``values`` has the bits by feature, and ``interval`` takes a feature's name.
+
+    Raises
+    ------
+    CausalExemptError
+        If there are no features or more than 8, or as ``ce.audit`` does.
+
+    Examples
+    --------
+    >>> import causalexempt as ce
+    >>> from causalexempt.models.canonical2 import scm
+    >>> ce.feature_shares(scm).values
+    {'coding': 0.0, 'aptitude': 1.0}
     """
     model = unpacked(scm)[1]
     base = model.site_names(critical, "critical")

@@ -50,14 +50,21 @@ def proxies(
     Parameters
     ----------
     scm : SCM or Posterior
+        The causal model, with its protected sites and its output.
     critical : str or list of str
         The sites that the business needs. They keep their values.
-    reference, favourable : label, optional
-        As for ``ce.audit``.
+    reference : label or tuple of labels, optional
+        The group that the others are compared with. By default, the largest.
+    favourable : label or list of labels, optional
+        The decisions whose share is measured. By default, the one of two that reads like a yes, or
+        else the later. A numeric output is measured by its mean.
     num_draws : int, optional
         Posterior draws to use; 100 by default.
     seed : int, default=0
+        The seed of the random numbers. The same seed gives the same answer.
     n_jobs : int, optional
+        Worker processes, or -1 for every core. By default one, or as ``joblib.parallel_config``
+        says. Their number does not change the answer.
 
     Returns
     -------
@@ -71,8 +78,9 @@ def proxies(
 
     Examples
     --------
+    >>> import causalexempt as ce
     >>> from causalexempt.models.canonical2 import scm
-    >>> proxies(scm, critical="coding").proxies["accounts_for"].to_dict()
+    >>> ce.proxies(scm, critical="coding").proxies["accounts_for"].to_dict()
     {(1, 'aptitude'): 1.0, (1, '(direct)'): 0.0}
     """
     record, model = unpacked(scm)

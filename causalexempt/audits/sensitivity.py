@@ -57,19 +57,31 @@ def sensitivity(
     Parameters
     ----------
     scm : SCM or Posterior
+        The causal model, with its protected sites and its output.
     critical : str or list of str
+        The sites that the business needs.
     stability : list of float, default=()
         Each is the correlation, from 0 to 1, between the noise of a person and of their twin. An
-        audit assumes 1. Less tests a clearing.
+        audit assumes 1. Lower values test a finding that there is no bias. Up to 50 may be given.
     hidden : pair of str, optional
-        Two columns whose noises a hidden cause correlates. This tests an accusation, and needs a
-        posterior, which is refitted at each correlation (Kilbertus et al., 2019).
+        Two columns whose noises a hidden cause correlates. This tests a finding of bias, and needs
+        a posterior, which is refitted at each correlation (Kilbertus et al., 2019).
     correlations : list of float, default=()
-        Between -1 and 1.
-    reference, favourable, tol, seed, n_jobs
-        As for ``ce.audit``.
+        Up to 50 correlations between the noises of the ``hidden`` pair, each above -1 and below 1.
+    reference : label or tuple of labels, optional
+        The group that the others are compared with. By default, the largest.
+    favourable : label or list of labels, optional
+        The decisions whose share is measured. By default, the one of two that reads like a yes, or
+        else the later. A numeric output is measured by its mean.
+    tol : float, optional
+        The accuracy of the bits at each point, as for ``ce.audit``.
     num_draws : int, optional
         Posterior draws for the gap at each point; 50 by default. The bits get a third as many.
+    seed : int, default=0
+        The seed of the random numbers. The same seed gives the same answer.
+    n_jobs : int, optional
+        Worker processes, or -1 for every core. By default one, or as ``joblib.parallel_config``
+        says. Their number does not change the answer.
 
     Returns
     -------
@@ -83,8 +95,9 @@ def sensitivity(
 
     Examples
     --------
+    >>> import causalexempt as ce
     >>> from causalexempt.models.canonical2 import scm
-    >>> sensitivity(scm, critical="coding", stability=[1]).to_frame()["flip_rate"].tolist()
+    >>> ce.sensitivity(scm, critical="coding", stability=[1]).to_frame()["flip_rate"].tolist()
     [1.0]
     """
     record, model = unpacked(scm)

@@ -76,7 +76,8 @@ def audit_model(
     Parameters
     ----------
     model : object
-        Any that ``SCM.with_predictor`` takes.
+        A scikit-learn estimator or pipeline, a function of a DataFrame, or any other trained model
+        that ``SCM.with_predictor`` takes.
     data : DataFrame or dict
         The people, with the columns as the model takes them. Cells may be missing.
     protected : str or list of str
@@ -88,13 +89,32 @@ def audit_model(
     features : str or list of str, optional
         The columns that the model takes, causes first. By default, those that it was trained on
         or, if it kept no names, all of them.
-    threshold, positive, response_method
-        As for ``SCM.with_predictor``.
-    reference, favourable, tol, num_draws, n_jobs
-        As for ``ce.audit``.
+    threshold : float or list of float, optional
+        One cut or several that turn the model's score into a decision, ``score > cut``.
+    reference : label or tuple of labels, optional
+        The group that the others are compared with. By default, the largest.
     seed : int, default=0
-    mechanisms, counts
-        As for ``ce.fit_graph``.
+        The seed of the random numbers. The same seed gives the same answer.
+    favourable : label or list of labels, optional
+        The decisions whose share is measured. By default, the one of two that reads like a yes, or
+        else the later. A numeric output is measured by its mean.
+    positive : label, optional
+        The class whose probability is the score. By default, the second of two.
+    response_method : {"auto", "predict", "predict_proba", "decision_function"}, default="auto"
+        The estimator's method to call. ``"auto"`` is ``predict``, or a classifier's
+        ``predict_proba`` if there is a ``threshold`` or a ``positive``.
+    mechanisms : str or dict, optional
+        How each column is modelled, as for ``ce.fit_graph``. By default it is chosen from the data.
+    counts : str, optional
+        A column that says how many people each row stands for.
+    tol : float, optional
+        The accuracy of the bits, as for ``ce.audit``.
+    num_draws : int, optional
+        Posterior draws to use. By default the bits take 25, the proxies 50, and the gaps 100, or
+        400 if the audit is exact.
+    n_jobs : int, optional
+        Worker processes, or -1 for every core. By default one, or as ``joblib.parallel_config``
+        says. Their number does not change the answer.
     time_limit : float, optional
         Seconds after which to stop refining. The fit and a first estimate are always finished.
 
@@ -110,9 +130,10 @@ def audit_model(
 
     Examples
     --------
+    >>> import causalexempt as ce
     >>> table = {"sex": ["F", "M"] * 200, "test": [0, 0, 1, 1] * 100}
     >>> pay = lambda x: 10 * x["test"] - 3 * (x["sex"] == "F")
-    >>> found = audit_model(pay, table, protected="sex", critical="test", reference="M")
+    >>> found = ce.audit_model(pay, table, protected="sex", critical="test", reference="M")
     >>> round(float(found.gaps.loc["F", "unexplained"]), 6)
     -3.0
     """

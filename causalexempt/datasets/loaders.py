@@ -35,9 +35,29 @@ _LAW = _types(
 
 
 def load_adult(folder: Folder = None, *, part: str = "train") -> pd.DataFrame:
-    """Adult (Becker and Kohavi, 1996): 32,561 people, or 16,281 with ``part="test"``.
+    """Load the Adult census table (Becker and Kohavi, 1996).
 
-    An unknown workclass, occupation or native-country is the level ``"?"``.
+    Parameters
+    ----------
+    folder : str or path, optional
+        A folder that holds the published file. By default the file is downloaded once and cached,
+        in ``CAUSALEXEMPT_CACHE`` if that environment variable is set.
+    part : {"train", "test"}, default="train"
+        The 32,561 people of ``adult.data``, or the 16,281 of ``adult.test``.
+
+    Returns
+    -------
+    DataFrame
+        A row for each person. The numbers are ``age``, ``fnlwgt``, ``education-num``,
+        ``capital-gain``, ``capital-loss`` and ``hours-per-week``. The categories are ``workclass``,
+        ``education``, ``marital-status``, ``occupation``, ``relationship``, ``race``, ``sex``,
+        ``native-country`` and ``income``. An unknown workclass, occupation or native-country is the
+        level ``"?"``.
+
+    Raises
+    ------
+    CausalExemptError
+        If the file is not in ``folder``, cannot be downloaded, or is not laid out as published.
     """
     check_known([part], ["train", "test"], kind="part", argument="part")
     name = "adult.data" if part == "train" else "adult.test"
@@ -46,10 +66,30 @@ def load_adult(folder: Folder = None, *, part: str = "train") -> pd.DataFrame:
 
 
 def load_german(folder: Folder = None) -> pd.DataFrame:
-    """Statlog German credit (Hofmann, 1994): 1,000 people, whose ``credit`` is good or bad.
+    """Load the Statlog German credit table (Hofmann, 1994), from ``german.data``.
 
     The table mixes sex with marital status. The added column ``sex`` takes the code A92 as female,
     which is a convention of benchmarks and not a fact (Groemping, 2019).
+
+    Parameters
+    ----------
+    folder : str or path, optional
+        A folder that holds the published file. By default the file is downloaded once and cached,
+        in ``CAUSALEXEMPT_CACHE`` if that environment variable is set.
+
+    Returns
+    -------
+    DataFrame
+        A row for each of 1,000 people, whose ``credit`` is ``"good"`` or ``"bad"``. The numbers are
+        ``duration``, ``amount``, ``installment_rate``, ``residence``, ``age``, ``n_credits`` and
+        ``n_dependents``. Beside ``sex``, these categories keep the file's codes: ``checking``,
+        ``history``, ``purpose``, ``savings``, ``employment``, ``status_sex``, ``debtors``,
+        ``property``, ``plans``, ``housing``, ``job``, ``telephone`` and ``foreign``.
+
+    Raises
+    ------
+    CausalExemptError
+        If the file is not in ``folder``, cannot be downloaded, or is not laid out as published.
     """
     frame = _read("german.data", folder, _GERMAN, names=list(_GERMAN), sep=r"\s+")
     return frame.assign(
@@ -59,9 +99,25 @@ def load_german(folder: Folder = None) -> pd.DataFrame:
 
 
 def load_law_school(folder: Folder = None) -> pd.DataFrame:
-    """The LSAC study (Wightman, 1998) as Kusner et al. (2017) used it: 21,791 students.
+    """Load the LSAC study (Wightman, 1998) as Kusner et al. (2017) used it, from ``law_data.csv``.
 
-    ``sex`` is 1 for female and 2 for male.
+    Parameters
+    ----------
+    folder : str or path, optional
+        A folder that holds the published file. By default the file is downloaded once and cached,
+        in ``CAUSALEXEMPT_CACHE`` if that environment variable is set.
+
+    Returns
+    -------
+    DataFrame
+        A row for each of 21,791 students. The categories are ``race`` and ``region_first``. The
+        numbers are ``LSAT``, ``UGPA``, ``ZFYA``, ``sander_index``, ``first_pf`` and ``sex``, which
+        is 1 for female and 2 for male.
+
+    Raises
+    ------
+    CausalExemptError
+        If the file is not in ``folder``, cannot be downloaded, or is not laid out as published.
     """
     return _read("law_data.csv", folder, _LAW, usecols=list(_LAW))
 

@@ -42,27 +42,60 @@ def analyze(
 ) -> EdgeAnalysis:
     """Rank the edges that leave protected nodes, by how much cutting each lowers unfairness.
 
+    The cumulative unfairness of the group s for the outcome y is
+    ``C = sum_s' P(s') [P(y | do(s)) - P(y | do(s'))]``. An edge's gain is the fall in ``|C|`` when
+    it alone is cut.
+
     Parameters
     ----------
-    scm
+    scm : SCM, Posterior, networkx.DiGraph or list of pairs
         An SCM of discrete sites, a posterior, or with ``data`` a DAG or a list of its edges.
-    group, outcome
-        Levels of protected nodes and of others, such as ``{"race": "Black"}``, ``{"denied": 1}``.
-    mapping
-        How a node's table is fitted from its flows: ``"linear"`` or ``"neural"``.
-    critical
+    group : dict
+        A level of one protected node or several, such as ``{"race": "Black"}``.
+    outcome : dict
+        A level of one other node or several, such as ``{"denied": 1}``.
+    mapping : {"linear", "neural"}, default="linear"
+        How a node's table is fitted from the flows of its parents.
+    critical : str or list of str, optional
         Edges into these nodes are exempt. Given this, even empty, each cut is also audited.
-    data, protected, counts, bins, missing
-        For a DAG: its table, as ``ce.audit_data`` takes it. ``protected`` defaults to ``group``.
-    smoothing
-        For a DAG: people to add to every cell of every table.
-    priority_weights
-        Those of unfairness and of potential in the paper's priority.
+    data : frame, dict or path, optional
+        For a DAG, its table, as ``ce.audit_data`` takes it.
+    protected : str or list of str, optional
+        For a DAG, its protected nodes. By default, those in ``group``.
+    counts : str, optional
+        For a DAG, a column that says how many people each row stands for.
+    bins : dict, optional
+        For a DAG, cuts by column, as in ``{"hours": [35, 40, 45]}``.
+    missing : {"error", "drop", "level"}, default="error"
+        For a DAG, whether a missing value is refused, leaves the person out, or is a level.
+    smoothing : float, default=0.0
+        For a DAG, people to add to every cell of every table.
+    priority_weights : pair of float, default=(0.5, 0.5)
+        The weights of unfairness and of potential in the paper's priority.
+    seed : int, default=0
+        The seed of the random numbers. The same seed gives the same answer.
+
+    Returns
+    -------
+    EdgeAnalysis
+        ``cumulative`` is C, and the frame ``edges`` has the best cut first.
+
+    Raises
+    ------
+    CausalExemptError
+        If a node is continuous or is a hidden confounder, no edge leaves a protected node, or,
+        without ``smoothing``, nobody has some combination of a node's parents.
+
+    References
+    ----------
+    Ravishankar, Malviya and Ravindran (2021), "A Causal Approach for Unfair Edge Prioritization and
+    Discrimination Removal".
 
     Examples
     --------
+    >>> import causalexempt as ce
     >>> from causalexempt.models.bail import scm
-    >>> found = analyze(scm, group={"R": 0}, outcome={"J": 1})
+    >>> found = ce.edges.analyze(scm, group={"R": 0}, outcome={"J": 1})
     >>> round(found.cumulative, 6), found.edges.loc[0, ["source", "target"]].tolist()
     (0.147796, ['R', 'J'])
     """
@@ -143,7 +176,37 @@ def analysis_of(
 
 
 def flow(analysis: EdgeAnalysis, sources: str | Iterable[str], target: str) -> pd.DataFrame:
-    """The flow from some parents to a node: a row for each of their settings, over its levels."""
+    """Compute the flow from some parents to a node, as a distribution over the node's levels.
+
+    For the parents M of X, it is the softmax over x of
+    ``sum P(m') P(z | do(m')) [P(x | m, z) - P(x | m', z)]``, where the sum is over m' and the
+    settings z of X's other parents.
+
+    Parameters
+    ----------
+    analysis : EdgeAnalysis
+        The result of ``ce.edges.analyze``.
+    sources : str or list of str
+        One or more parents of ``target``.
+    target : str
+        The node that the flow reaches.
+
+    Returns
+    -------
+    DataFrame
+        A row for each setting of the sources, and a column for each level of the target. Each row
+        sums to 1.
+
+    Raises
+    ------
+    CausalExemptError
+        If ``target`` is not a node, or a source is not its parent.
+
+    References
+    ----------
+    Ravishankar, Malviya and Ravindran (2021), "A Causal Approach for Unfair Edge Prioritization and
+    Discrimination Removal".
+    """
     network = EdgeProblem.of(analysis).network
     check_known([target], list(network.parents), kind="node", argument="target")
     named = as_names(sources, "sources")

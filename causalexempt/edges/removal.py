@@ -25,11 +25,32 @@ from causalexempt.results.uncertainty import Bracket
 
 
 def cut(analysis: EdgeAnalysis, edges: Iterable[Edge] | Edge | None = None) -> Repair:
-    """Cut these unfair edges, or all that are not exempt: average each source out of its target.
+    """Cut unfair edges, by averaging each source out of its target's table.
 
-    >>> from causalexempt.edges import analyze
+    Parameters
+    ----------
+    analysis : EdgeAnalysis
+        The result of ``ce.edges.analyze``.
+    edges : pair, list of pairs or DataFrame, optional
+        The ``(source, target)`` edges to cut, or rows of ``analysis.edges``. By default, all that
+        are not exempt.
+
+    Returns
+    -------
+    Repair
+        The repaired ``scm``, the ``cumulative`` unfairness that is left, and the cost in fidelity.
+
+    Raises
+    ------
+    CausalExemptError
+        If an edge does not leave a protected node, or is exempt.
+
+    Examples
+    --------
+    >>> import causalexempt as ce
     >>> from causalexempt.models.bail import scm
-    >>> repair = cut(analyze(scm, group={"R": 0}, outcome={"J": 1}), [("R", "J")])
+    >>> found = ce.edges.analyze(scm, group={"R": 0}, outcome={"J": 1})
+    >>> repair = ce.edges.cut(found, [("R", "J")])
     >>> round(repair.cumulative, 4), repair.scm.graph.has_edge("R", "J")
     (0.0111, False)
     """
@@ -49,10 +70,32 @@ def cut(analysis: EdgeAnalysis, edges: Iterable[Edge] | Edge | None = None) -> R
 
 
 def optimize(analysis: EdgeAnalysis, gamma: float = 1.0) -> Repair:
-    """Algorithm 3: minimise the edges' unfairness plus gamma times the joint's squared error.
+    """Minimise the edges' unfairness plus ``gamma`` times the joint distribution's squared error.
 
     Each node with an unfair edge gets its fitted mapping in place of its table, unless it is
     critical. Flows, and the weights in the unfairness, keep their values.
+
+    Parameters
+    ----------
+    analysis : EdgeAnalysis
+        The result of ``ce.edges.analyze``.
+    gamma : float, default=1.0
+        The weight of the squared error. Larger values keep closer to the original model.
+
+    Returns
+    -------
+    Repair
+        The repaired ``scm``, the ``unfairness`` left on each edge, and the cost in fidelity.
+
+    Raises
+    ------
+    CausalExemptError
+        If ``gamma`` is negative or not finite.
+
+    References
+    ----------
+    Ravishankar, Malviya and Ravindran (2021), "A Causal Approach for Unfair Edge Prioritization and
+    Discrimination Removal", Algorithm 3.
     """
     problem = EdgeProblem.of(analysis)
     if not isinstance(gamma, Real) or not 0 <= gamma < math.inf:

@@ -52,7 +52,7 @@ def fit(
     ----------
     scm : SCM
         Its parameters are the sites named in ``parameters=`` and those outside ``plate``.
-    data : DataFrame
+    data : DataFrame or dict
         A column for each observed site. Cells may be missing.
     method : {"auto", "nuts", "svi", "laplace"}, default="auto"
         ``"auto"`` draws exactly where there is a closed form, and otherwise by Hamiltonian Monte
@@ -63,9 +63,10 @@ def fit(
     latent : str or list of str, default=()
         Sites that are unobserved by design, though they look as if they should be columns.
     learn : str, list of str or True, default=()
-        ``pyro.param`` values and modules to fit, or all of them. They get point estimates, and the
-        other parameters are then sampled given those.
+        The ``pyro.param`` values and modules to fit, or True for all of them. They get point
+        estimates, and the other parameters are then sampled given those.
     seed : int, default=0
+        The seed of the random numbers. The same seed gives the same answer.
     time_limit : float, optional
         Seconds after which to stop sampling. Parameters that are not done by then are drawn from
         the normal at the peak, which is always found, and the fit is marked as not converged.
@@ -73,6 +74,30 @@ def fit(
     Returns
     -------
     Posterior
+        The model with draws of its parameters. Every audit takes it in place of an SCM.
+
+    Raises
+    ------
+    CausalExemptError
+        If the SCM has no parameters, a column that the fit needs is absent, or the model cannot
+        produce some row.
+
+    Warns
+    -----
+    CausalExemptWarning
+        For each reason to distrust the draws. They are in ``diagnostics.problems`` too.
+
+    Examples
+    --------
+    >>> import causalexempt as ce
+    >>> import pyro, pyro.distributions as dist
+    >>> def hiring():
+    ...     rate = pyro.sample("rate", dist.Beta(1.0, 1.0))
+    ...     pyro.sample("hired", dist.Bernoulli(rate))
+    >>> scm = ce.SCM(hiring, parameters="rate")
+    >>> posterior = ce.fit(scm, {"hired": [0, 1], "n": [700, 300]}, counts="n")
+    >>> round(float(posterior.draws["rate"].mean()), 2)
+    0.3
     """
     end = deadline_in(time_limit)
     model, latent = model_of(scm), as_names(latent, "latent")

@@ -25,8 +25,10 @@ if TYPE_CHECKING:
 
 
 class Posterior:
-    """An SCM with draws of its parameters. ``fit``, ``fit_graph``, ``load`` and ``from_draws``
-    make one.
+    """An SCM with draws of its parameters.
+
+    Get one from ``ce.fit``, ``ce.fit_graph``, ``ce.load`` or ``Posterior.from_draws``, and not from
+    the constructor. Every audit takes it in place of an SCM, and then gives credible intervals.
     """
 
     def __init__(self, record: Record, model: Model | None) -> None:
@@ -44,6 +46,7 @@ class Posterior:
         Parameters
         ----------
         scm : SCM
+            The model whose parameters were drawn.
         draws : dict, MCMC, guide, InferenceData or DataTree
             In a dict, each site's draws are ``(draw, *shape)`` or ``(chain, draw, *shape)``.
             A guide is drawn from 1,000 times.
@@ -52,11 +55,12 @@ class Posterior:
         counts : str, optional
             A column that says how many people each row stands for.
         seed : int, default=0
-            For a guide.
+            The seed of the draws from a guide.
 
         Returns
         -------
         Posterior
+            The model with these draws.
 
         Raises
         ------
@@ -72,14 +76,21 @@ class Posterior:
 
     @property
     def method(self) -> str:
+        """How the draws were made.
+
+        It is ``"exact"`` for a closed form, ``"hmc"``, ``"nuts"``, ``"svi"`` or ``"laplace"``;
+        ``"learned"`` if there are only point estimates; or ``"imported"`` for ``from_draws``.
+        """
         return self._record.method
 
     @property
     def diagnostics(self) -> Diagnostics:
+        """The fit's ``Diagnostics``: R-hat, effective sample sizes, and any problems."""
         return self._record.diagnostics
 
     @property
     def converged(self) -> bool:
+        """Whether the diagnostics found no reason to distrust the draws."""
         return self.diagnostics.converged
 
     @property
@@ -89,16 +100,22 @@ class Posterior:
 
     @property
     def draws(self) -> xr.Dataset:
-        """Each parameter over chain and draw."""
+        """An ``xarray.Dataset`` with each parameter over ``chain`` and ``draw``."""
         return containers.as_dataset(self._record.parameters)
 
     @property
     def point_estimates(self) -> dict[str, np.ndarray]:
-        """The value of each ``pyro.param`` and weight that ``learn=`` fitted."""
+        """A dict of the value of each ``pyro.param`` and weight that ``learn=`` fitted."""
         return {name: own.copy() for name, own in self._record.points.items()}
 
     def summary(self) -> FitSummary:
-        """Each parameter's mean and credible interval, with the diagnostics."""
+        """Summarise the draws of each parameter.
+
+        Returns
+        -------
+        FitSummary
+            Each parameter's mean and credible interval, with the diagnostics.
+        """
         return containers.summarise(self._record)
 
     def to_arviz(self, *, pointwise: bool | None = None, seed: int = 0) -> Any:
@@ -108,14 +125,20 @@ class Posterior:
         ----------
         pointwise : bool, optional
             Whether to add ``log_likelihood`` and ``posterior_predictive``. By default they are
-            added if they take at most 2**25 numbers.
+            added if they take at most ``2**25`` numbers and are not slow to compute.
         seed : int, default=0
-            For the predictive draws.
+            The seed of the predictive draws.
 
         Returns
         -------
         arviz.InferenceData or xarray.DataTree
             The first for ArviZ 0.x, and the second for 1.x.
+
+        Raises
+        ------
+        CausalExemptError
+            If ``pointwise`` is True, but the posterior lacks its program or its table, or the
+            groups would take over ``2**29`` numbers.
         """
         return export.to_arviz(self._record, self._model, pointwise, check_whole(seed, "seed"))
 
@@ -128,13 +151,32 @@ class Posterior:
         response_method: str = "auto",
         positive: Hashable | None = None,
     ) -> Posterior:
-        """The same posterior, with a trained model as its output.
+        """Return the same posterior, with a trained model as its output.
 
-        The parameters are those of ``SCM.with_predictor``.
+        Parameters
+        ----------
+        model : object
+            A scikit-learn estimator or pipeline, a function of a DataFrame, or any other trained
+            model that ``SCM.with_predictor`` takes.
+        features : str or list of str
+            The sites that it takes. Their order matters only if it kept no column names.
+        threshold : float or list of float, optional
+            One cut or several on its output.
+        response_method : {"auto", "predict", "predict_proba", "decision_function"}, default="auto"
+            For an estimator. ``"auto"`` is ``predict``, or a classifier's ``predict_proba`` if
+            there is a ``threshold`` or a ``positive``.
+        positive : label, optional
+            The class whose probability is the score. By default, the second of two.
 
         Returns
         -------
         Posterior
+            A new posterior with the same draws, whose output is ``prediction``.
+
+        Raises
+        ------
+        CausalExemptError
+            If a feature is not a site, or the model fails on simulated people.
         """
         scm = self.scm.with_predictor(
             model,
@@ -146,13 +188,28 @@ class Posterior:
         return Posterior(self._record, model_of(scm))
 
     def infer_latents(self, data: Any, *, seed: int = 0) -> pd.DataFrame:
-        """What each row says of that person's latents, over the posterior of the parameters.
+        """Infer each person's latents from their row, over the posterior of the parameters.
+
+        Parameters
+        ----------
+        data : DataFrame or dict
+            The people, in columns named like sites. Cells may be missing.
+        seed : int, default=0
+            The seed of the random numbers. The same seed gives the same answer.
 
         Returns
         -------
-        A row for each person. Each sample site that ``data`` lacks, or has gaps in, has a column
-        with its posterior mean, and ``<site>_sd`` with its standard deviation. One with three or
-        more levels also has ``<site>=<level>``, the probability of each.
+        DataFrame
+            On the index of ``data``. Each sample site that ``data`` lacks, or has gaps in, has a
+            column with its posterior mean, and ``<site>_sd`` with its standard deviation. One with
+            three or more levels also has ``<site>=<level>``, the probability of each. ``attrs``
+            holds the number of ``parameter_draws``, each site's ``simulation_error`` and any
+            ``notes``.
+
+        Raises
+        ------
+        CausalExemptError
+            If the model cannot produce some row, or there are too many people to hold at once.
         """
         return latents.infer_latents(*fitted(self), data, check_whole(seed, "seed"))
 
@@ -165,18 +222,96 @@ class Posterior:
         num_samples: int = 1000,
         seed: int = 0,
     ) -> pd.DataFrame:
-        """``SCM.counterfactual``, mixed over the posterior of the parameters."""
+        """Find what would have happened to these people, over the posterior of the parameters.
+
+        Parameters
+        ----------
+        observed : dict or DataFrame
+            What is known of them: a dict for one person, or a frame. Any column of ``SCM.sample``
+            may be given, left out or missing.
+        do : dict
+            For each site to set: a value, a Series with one for each person, or a function of
+            factual values, as in ``ce.effect``.
+        hold : str or list of str, default=()
+            Sites that keep their factual values, which blocks the paths through them.
+        num_samples : int, default=1000
+            About how many outcomes to keep for each person, over all draws of the parameters.
+        seed : int, default=0
+            The seed of the random numbers. The same seed gives the same answer.
+
+        Returns
+        -------
+        DataFrame
+            A row for each outcome that a person may have had, with their position ``_row``, its
+            probability ``_weight``, and the columns of ``SCM.sample``. ``attrs`` holds the
+            ``method``, the numbers of ``parameter_draws`` and ``effective_draws``, the largest
+            ``standard_errors`` of a person's mean by column, the ``coupling`` and any ``notes``.
+
+        Raises
+        ------
+        CausalExemptError
+            If the model cannot produce some row, which it names, or a site is in both ``do`` and
+            ``hold``.
+        """
         count = check_whole(num_samples, "num_samples", lowest=1, highest=2**22)
         return people.counterfactual(
             *fitted(self), observed, do, hold, count, check_whole(seed, "seed")
         )
 
     def flip_probability(self, data: Any, *, seed: int = 0) -> pd.DataFrame:
-        """Each person's probability that their decision would differ in another group."""
+        """Find each person's probability that their decision would differ in another group.
+
+        Parameters
+        ----------
+        data : DataFrame or dict
+            The people, in columns named like sites. Cells may be missing.
+        seed : int, default=0
+            The seed of the random numbers. The same seed gives the same answer.
+
+        Returns
+        -------
+        DataFrame
+            On the index of ``data``. ``flip_probability`` is the chance that the decision differs
+            in at least one group, and ``standard_error`` is the simulation's error in that. A
+            column for each group, such as ``sex=F``, has the chance that it differs there.
+            ``attrs`` holds the numbers of ``parameter_draws`` and of ``draws`` in all, the
+            ``coupling`` and any ``notes``.
+
+        Raises
+        ------
+        CausalExemptError
+            If the output is a real-valued score with no threshold, or the model cannot produce some
+            row.
+        """
         return people.flip_probability(*fitted(self), data, check_whole(seed, "seed"))
 
     def check(self, data: Any = None, *, counts: str | None = None, seed: int = 0) -> ModelCheck:
-        """Try to falsify the model, on ``data`` or else on the table that it was fitted to."""
+        """Test the fitted model against a table.
+
+        It compares each column's distribution and each pair's dependence with people simulated from
+        the model, and tests the independences that the graph implies and that of each latent from
+        the group. All the tests share one error rate of 5%.
+
+        Parameters
+        ----------
+        data : DataFrame or dict, optional
+            The people to test on. By default, the table that the model was fitted to.
+        counts : str, optional
+            A column of ``data`` that says how many people each row stands for.
+        seed : int, default=0
+            The seed of the random numbers. The same seed gives the same answer.
+
+        Returns
+        -------
+        ModelCheck
+            Its ``verdict`` is ``"passed"``, ``"rejected"`` or ``"inconclusive"``, and ``findings``
+            has each comparison.
+
+        Raises
+        ------
+        CausalExemptError
+            If there is no table, or the posterior was loaded without its program.
+        """
         record, model = fitted(self)
         seen = record.observations if data is None else read_observations(model, data, counts)
         if not len(seen):
@@ -184,7 +319,20 @@ class Posterior:
         return run_checks(record, model, seen, check_whole(seed, "seed"))
 
     def save(self, path: str | PathLike[str]) -> None:
-        """Write the draws and the fitted table to a NetCDF file. It holds no code."""
+        """Write the draws and the fitted table to a NetCDF file, which ``ce.load`` opens.
+
+        The file holds no code, and so no predictor. It does hold the people's data.
+
+        Parameters
+        ----------
+        path : str or path
+            Where to write, such as ``"fit.nc"``. A file that is there is replaced in one step.
+
+        Raises
+        ------
+        CausalExemptError
+            If the file cannot be written, or would be over 4 GiB.
+        """
         storage.write(self._record, self._model, path)
 
     def __repr__(self) -> str:
@@ -197,8 +345,24 @@ class Posterior:
 def load(path: str | PathLike[str], scm: SCM | None = None) -> Posterior:
     """Open a saved posterior.
 
-    One from ``fit_graph`` is complete. One from ``fit`` needs its ``scm`` for anything but its
-    draws, since a file holds no code. A predictor must be attached again.
+    Parameters
+    ----------
+    path : str or path
+        A file that ``Posterior.save`` wrote.
+    scm : SCM, optional
+        The model that was fitted. A posterior from ``fit_graph`` is complete without it. One from
+        ``fit`` needs it for anything but its draws, since a file holds no code.
+
+    Returns
+    -------
+    Posterior
+        The draws and the fitted table. A predictor must be attached again.
+
+    Raises
+    ------
+    CausalExemptError
+        If the file is not a saved posterior, is damaged or is from a newer release, or ``scm`` is
+        not the model that was fitted.
     """
     return Posterior(*storage.read(path, None if scm is None else model_of(scm)))
 

@@ -23,25 +23,46 @@ def pid(
     target: Group | None = None,
     sources: Sequence[Group] | None = None,
 ) -> Decomposition:
-    """Split I(T;A,B) into what only A tells, what only B tells, what both do, and what needs both.
+    """Decompose what two sources A and B tell about a target T, ``I(T; A, B)``, in bits.
 
-    ``unique_a`` is Uni(T:A|B). Then ``redundant`` = I(T;A) - ``unique_a``, ``unique_b`` =
-    I(T;B) - ``redundant`` and ``synergy`` = I(T;A|B) - ``unique_a``.
+    The parts are what only A tells, what only B tells, what both do, and what needs both:
+    ``unique_a = Uni(T : A | B)``, ``redundant = I(T; A) - unique_a``,
+    ``unique_b = I(T; B) - redundant`` and ``synergy = I(T; A | B) - unique_a``.
 
     Parameters
     ----------
-    pmf
+    pmf : array-like or dit.Distribution
         A table ``pmf[t, a, b]``, or a ``dit.Distribution`` in dit's order: A, B and then T.
-    tol, solver
-        As for ``unique_information``.
-    target, sources
-        T, and the pair (A, B), where they are not in that order. Each is an index, a dit variable's
-        name, or a list of these taken jointly. Other variables are summed out.
+    tol : float, default=1e-6
+        How far apart the bounds on the unique information may be, in bits.
+    solver : {"auto", "newton", "scaling", "dit"}, default="auto"
+        As for ``ce.unique_information``.
+    target : int, str or list, optional
+        T, as an index, a dit variable's name, or a list of these taken jointly. By default it is
+        the variable that ``sources`` leaves.
+    sources : pair, optional
+        A and B, each given as ``target`` is. By default they are the two variables that ``target``
+        leaves. Any other variables are summed out.
+
+    Returns
+    -------
+    Decomposition
+        The four parts and their ``total``, with proven bounds from ``interval(name)``.
+
+    Raises
+    ------
+    CausalExemptError
+        If ``pmf`` is not a probability table, or there are not one target and two sources.
+
+    References
+    ----------
+    Bertschinger, Rauh, Olbrich, Jost and Ay (2014), "Quantifying Unique Information".
 
     Examples
     --------
+    >>> import causalexempt as ce
     >>> xor = [[[0.25, 0.0], [0.0, 0.25]], [[0.0, 0.25], [0.25, 0.0]]]
-    >>> pid(xor).synergy
+    >>> ce.pid(xor).synergy
     1.0
     """
     p = _joint(pmf, target, sources)

@@ -28,7 +28,25 @@ def is_dit(candidate: object) -> bool:
 
 
 def to_dit(pmf: ArrayLike, names: Iterable[str]) -> Any:
-    """Return a table as a ``dit.Distribution``, with one name for each axis."""
+    """Convert a probability table to a ``dit.Distribution``.
+
+    Parameters
+    ----------
+    pmf : array-like
+        Probabilities that sum to 1, with an axis for each variable.
+    names : list of str
+        A different name for each axis.
+
+    Returns
+    -------
+    dit.Distribution
+        Each variable's symbols are the positions along its axis, from 0.
+
+    Raises
+    ------
+    CausalExemptError
+        If ``pmf`` is not a probability table, or there is not one name for each axis.
+    """
     table, names = as_table(pmf, "pmf"), as_names(names, "names")
     if len(names) != table.ndim:
         raise CausalExemptError(
@@ -39,11 +57,27 @@ def to_dit(pmf: ArrayLike, names: Iterable[str]) -> Any:
 
 
 def from_dit(dist: Any, groups: Iterable[Group] | None = None) -> np.ndarray:
-    """Return a ``dit.Distribution`` as a table with one axis for each group of its variables.
+    """Convert a ``dit.Distribution`` to a table, with one axis for each group of its variables.
 
-    A group is a name, an index or a list of them; by default each variable is a group. Variables
-    in no group are summed out, and one variable may be in several. The symbols of a group are in
-    row-major order, and an empty group has a single symbol.
+    Parameters
+    ----------
+    dist : dit.Distribution
+        A joint distribution.
+    groups : list, optional
+        Each group is a name, an index or a list of them. By default each variable is a group.
+        Variables in no group are summed out, and one variable may be in several.
+
+    Returns
+    -------
+    ndarray
+        The probabilities. The symbols of a group are in row-major order, and an empty group has a
+        single symbol.
+
+    Raises
+    ------
+    CausalExemptError
+        If the distribution is conditional, a variable is unknown, or the table would have over
+        ``2**26`` cells.
     """
     if dist.is_conditional():
         raise CausalExemptError(

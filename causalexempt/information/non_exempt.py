@@ -62,22 +62,49 @@ def non_exempt_bias(
     output: Group,
     tol: float = 1e-6,
 ) -> NonExemptBias:
-    """M*_NE = min over splits of Uni((Z, U_a) : (Y, U_b) | X_c), from a joint distribution.
+    """Non-exempt bias, in bits, from a joint distribution (Dutta et al., Definition 7).
+
+    ``M*_NE = min Uni((Z, U_a) : (Y, U_b) | X_c)``, over the splits of the latents into U_a and U_b.
 
     Parameters
     ----------
-    joint
+    joint : array-like or dit.Distribution
         A probability table, whose variables are named by axis, or a ``dit.Distribution``.
-    protected, latents, critical, output
-        One variable or several. Each latent is split on its own, and the protected variables
-        and the latents must be mutually independent.
+    protected : int, str or list
+        The variable or variables that form the groups, Z.
+    latents : int, str or list
+        The latents. Each is split on its own, and they must be independent of each other and of the
+        protected variables.
+    critical : int, str or list
+        The features that the business needs, X_c. The list may be empty.
+    output : int, str or list
+        The decision, Y.
+    tol : float, default=1e-6
+        How far apart the proven bounds may be, in bits.
+
+    Returns
+    -------
+    NonExemptBias
+        ``value`` between the proven ``lower`` and ``upper``, and the ``split`` that attains it.
+
+    Raises
+    ------
+    CausalExemptError
+        If ``joint`` is not a probability table, a variable is unknown, or a latent is not
+        independent.
+
+    References
+    ----------
+    Dutta et al. (2021), "Fairness Under Feature Exemptions", Definition 7.
 
     Examples
     --------
+    >>> import causalexempt as ce
+    >>> import numpy as np
     >>> joint = np.zeros((2, 2, 2))
     >>> for z, u in np.ndindex(2, 2):
     ...     joint[z, u, z ^ u] = 0.25
-    >>> non_exempt_bias(joint, protected=0, latents=1, critical=1, output=2).value
+    >>> ce.non_exempt_bias(joint, protected=0, latents=1, critical=1, output=2).value
     1.0
     """
     tol = check_tolerance(tol)

@@ -11,18 +11,54 @@ _TINY = np.finfo(np.float64).tiny
 
 
 def entropy(pmf: Any) -> float:
-    """H = -sum p log2 p, of a table with any number of axes or of a ``dit.Distribution``.
+    """Entropy, ``H = -sum p log2 p``.
 
-    >>> entropy([0.5, 0.25, 0.25])
+    Parameters
+    ----------
+    pmf : array-like or dit.Distribution
+        Probabilities that sum to 1, with any number of axes.
+
+    Returns
+    -------
+    float
+        The joint entropy of all the variables, in bits.
+
+    Raises
+    ------
+    CausalExemptError
+        If ``pmf`` is not a probability table.
+
+    Examples
+    --------
+    >>> import causalexempt as ce
+    >>> ce.entropy([0.5, 0.25, 0.25])
     1.5
     """
     return max(0.0, float(bits(as_table(_cells(pmf), "pmf"))))
 
 
 def mutual_information(pmf: Any) -> float:
-    """I(X;Y) = H(X) - H(X|Y), of ``pmf[x, y]`` or a ``dit.Distribution`` of two variables.
+    """Mutual information, ``I(X; Y) = H(X) - H(X | Y)``.
 
-    >>> mutual_information([[0.5, 0.0], [0.0, 0.5]])
+    Parameters
+    ----------
+    pmf : array-like or dit.Distribution
+        A table ``pmf[x, y]`` that sums to 1, or a distribution of two variables.
+
+    Returns
+    -------
+    float
+        The information, in bits.
+
+    Raises
+    ------
+    CausalExemptError
+        If ``pmf`` is not a probability table with two axes.
+
+    Examples
+    --------
+    >>> import causalexempt as ce
+    >>> ce.mutual_information([[0.5, 0.0], [0.0, 0.5]])
     1.0
     """
     p = as_table(_cells(pmf), "pmf", 2)
@@ -30,10 +66,28 @@ def mutual_information(pmf: Any) -> float:
 
 
 def conditional_mutual_information(pmf: Any) -> float:
-    """I(X;Y|Z) = H(X|Z) - H(X|Y,Z), of ``pmf[x, y, z]`` or a ``dit.Distribution`` of three.
+    """Conditional mutual information, ``I(X; Y | Z) = H(X | Z) - H(X | Y, Z)``.
 
+    Parameters
+    ----------
+    pmf : array-like or dit.Distribution
+        A table ``pmf[x, y, z]`` that sums to 1, or a distribution of three variables in that order.
+
+    Returns
+    -------
+    float
+        The information, in bits.
+
+    Raises
+    ------
+    CausalExemptError
+        If ``pmf`` is not a probability table with three axes.
+
+    Examples
+    --------
+    >>> import causalexempt as ce
     >>> xor = [[[0.25, 0.0], [0.0, 0.25]], [[0.0, 0.25], [0.25, 0.0]]]
-    >>> conditional_mutual_information(xor)
+    >>> ce.conditional_mutual_information(xor)
     1.0
     """
     p = as_table(_cells(pmf), "pmf", 3)

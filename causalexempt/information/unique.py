@@ -19,24 +19,43 @@ def unique_information(
 ) -> UniqueInformation:
     """What A tells about T that B does not, in bits, between proven bounds.
 
-    Uni(T:A|B) is the least I_Q(T;A|B) over all Q(t,a,b) with the two given marginals.
+    ``Uni(T : A | B)`` is the least ``I_Q(T; A | B)`` over all ``Q(t, a, b)`` with the two given
+    marginals.
 
     Parameters
     ----------
-    p_ta, p_tb
+    p_ta, p_tb : array-like
         Joint tables ``p[..., t, a]`` and ``p[..., t, b]`` that agree about T. Leading axes are a
         batch, and broadcast.
-    tol
-        How far apart the bounds may be.
-    solver
-        ``"auto"``; ``"newton"`` or ``"scaling"`` to use only that one on whatever presolve leaves;
-        or ``"dit"``, for the value of dit's cone program beside our bounds.
+    tol : float, default=1e-6
+        How far apart the bounds may be, in bits.
+    solver : {"auto", "newton", "scaling", "dit"}, default="auto"
+        ``"newton"`` and ``"scaling"`` use only that method on whatever presolve leaves, and
+        ``"auto"`` chooses between them. ``"dit"`` gives the value of dit's cone program beside our
+        bounds, and needs the ``dit`` extra.
+
+    Returns
+    -------
+    UniqueInformation
+        ``value``, ``lower``, ``upper`` and ``converged``. For a batch they are arrays.
+
+    Raises
+    ------
+    CausalExemptError
+        If either is not a probability table, or they disagree about T.
+
+    References
+    ----------
+    Bertschinger, Rauh, Olbrich, Jost and Ay (2014), "Quantifying Unique Information".
+
+    Dutta et al. (2021), "Fairness Under Feature Exemptions", Definition 1.
 
     Examples
     --------
     A copies a fair bit, and B erases it half of the time:
 
-    >>> unique_information([[0.5, 0], [0, 0.5]], [[0.25, 0.25, 0], [0, 0.25, 0.25]]).value
+    >>> import causalexempt as ce
+    >>> ce.unique_information([[0.5, 0], [0, 0.5]], [[0.25, 0.25, 0], [0, 0.25, 0.25]]).value
     0.5
     """
     check_known([solver], _SOLVERS, kind="solver", argument="solver")

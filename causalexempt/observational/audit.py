@@ -44,6 +44,10 @@ def audit_data(
 ) -> DataAudit:
     """Measure each group's gap in a table, and how much of it the critical features leave.
 
+    A group's unexplained gap is its mean outcome, less that of the people in the reference group
+    who have the same critical features. The disparity is also measured in bits, by
+    ``Uni(Z : Y | X_c)``, ``I(Z; Y | X_c)`` and ``I(Z; Y | X_c, X')``. No causal model is needed.
+
     Parameters
     ----------
     data : frame, dict or path
@@ -120,11 +124,16 @@ def audit_data(
     CausalExemptError
         If the table or an argument cannot be used. The message names the cause.
 
+    References
+    ----------
+    Dutta et al. (2021), "Fairness Under Feature Exemptions", Observational Measures 1 to 3.
+
     Examples
     --------
+    >>> import causalexempt as ce
     >>> table = {"sex": list("FFMM"), "hired": [0, 1, 0, 1], "n": [70, 30, 60, 90]}
     >>> roles = {"protected": "sex", "output": "hired", "counts": "n", "favourable": 1}
-    >>> found = audit_data(table, critical=(), **roles)
+    >>> found = ce.audit_data(table, critical=(), **roles)
     >>> found.gaps.loc["F", ["unexplained", "people"]].round(6).tolist()
     [-0.3, -30.0]
     """

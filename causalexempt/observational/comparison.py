@@ -36,13 +36,23 @@ def compare_decisions(
     Parameters
     ----------
     data : frame, dict or path
-        As for ``audit_data``.
-    protected, critical : str or list of str
-        As for ``audit_data``.
+        The table, as for ``audit_data``.
+    protected : str or list of str
+        The columns whose combinations are the groups.
     outputs : list of str
         The two columns of decisions, scores or amounts. Changes are the second less the first.
-    favourable, counts, weights, cluster, group_probabilities : optional
-        As for ``audit_data``.
+    critical : str or list of str
+        The columns that the outputs may rightly depend on. May be empty.
+    favourable : label or list of labels, optional
+        The decision that people want, as for ``audit_data``.
+    counts : str, optional
+        A column that says how many people each row stands for.
+    weights : str, optional
+        A column of sampling weights, at any scale.
+    cluster : str, optional
+        A column whose values tie rows together, such as a person who applies many times.
+    group_probabilities : dict, optional
+        A column of probabilities for each group, as for ``audit_data``.
     **options
         Any of ``audit_data``'s ``reference``, ``bins``, ``threshold``, ``strata``, ``learner``,
         ``missing``, ``seed``, ``n_jobs`` and its options for reading a file.
@@ -59,9 +69,10 @@ def compare_decisions(
 
     Examples
     --------
+    >>> import causalexempt as ce
     >>> table = {"sex": list("FFMM"), "old": [0, 1, 1, 1], "new": [1, 1, 1, 1], "n": [50] * 4}
     >>> roles = {"protected": "sex", "critical": (), "counts": "n", "favourable": 1}
-    >>> found = compare_decisions(table, outputs=["old", "new"], reference="M", **roles)
+    >>> found = ce.compare_decisions(table, outputs=["old", "new"], reference="M", **roles)
     >>> float(found.gaps.loc["F", "change"].round(6))
     0.5
     """

@@ -35,41 +35,58 @@ _DRAW = "prediction_draw"
 class SCM:
     """A plain Pyro program that describes one person, read as a structural causal model.
 
+    Each site is a function of its parents and of independent noise, its latents. A person keeps
+    their latents under any intervention, which gives their counterfactuals.
+
     Parameters
     ----------
-    program
+    program : callable
         A function that uses ``pyro.sample`` and ``pyro.deterministic``.
-    protected
+    protected : str or list of str, default=()
         The site or sites that form the groups, Z. Only calls that compare groups need it.
-    output
+    output : str, optional
         The site that holds the score or the decision.
-    features
+    features : str or list of str, optional
         The sites that the decision is made from. By default, the output's parents.
-    parameters
+    parameters : str or list of str, default=()
         Sample sites that are the same for everyone. So are those outside ``plate``.
-    plate
+    plate : str, optional
         The name of the ``pyro.plate`` that holds people, if the program has one.
-    levels
+    levels : dict, optional
         Labels for integer codes, such as ``{"sex": ["F", "M"]}``.
-    threshold
+    threshold : float or list of float, optional
         One cut or several. The decision is the number of cuts with ``score > cut``.
-    coupling
-        How a discrete site changes for the same person when its distribution does:
-        ``"monotone"``, ``"gumbel"``, or a dict of those by site.
-    inputs
+    coupling : {"monotone", "gumbel"} or dict, default="monotone"
+        How a discrete site changes for the same person when its distribution does. ``"monotone"``
+        keeps the person's rank, and ``"gumbel"`` suits labels with no order. A dict gives one by
+        site.
+    inputs : DataFrame or dict, optional
         A frame, or a dict of columns and frames, by the names of the program's arguments. People
         are its rows, and its columns are sites. ``plate`` and ``parameters`` are then not needed.
-    args, kwargs
-        Passed to the program.
+    args : tuple, default=()
+        Positional arguments to pass to the program.
+    kwargs : dict, optional
+        Keyword arguments to pass to the program.
+
+    Raises
+    ------
+    CausalExemptError
+        If a name is not one of the program's sites, or the program cannot be read as a causal
+        model. The message names the site.
+
+    References
+    ----------
+    Dutta et al. (2021), "Fairness Under Feature Exemptions", Definition 2.
 
     Examples
     --------
+    >>> import causalexempt as ce
     >>> import pyro, pyro.distributions as dist
     >>> def hiring():
     ...     gender = pyro.sample("gender", dist.Bernoulli(0.5))
     ...     ability = pyro.sample("ability", dist.Bernoulli(0.5))
     ...     pyro.deterministic("score", gender + ability)
-    >>> SCM(hiring, protected="gender", output="score").latents
+    >>> ce.SCM(hiring, protected="gender", output="score").latents
     ('ability',)
     """
 
@@ -111,14 +128,17 @@ class SCM:
 
     @property
     def protected(self) -> tuple[str, ...]:
+        """The names of the sites that form the groups, Z."""
         return self._model.protected
 
     @property
     def output(self) -> str | None:
+        """The name of the score or the decision, or None if the model has none."""
         return self._model.output
 
     @property
     def features(self) -> tuple[str, ...]:
+        """The names of the sites that the decision is made from."""
         return self._model.features
 
     @property
@@ -138,16 +158,40 @@ class SCM:
 
     @property
     def graph(self) -> nx.DiGraph:
-        """A node for each site that people have, and an edge from each parent to its child."""
+        """A ``networkx.DiGraph`` of a person's sites, with an edge from each parent."""
         graph = self._model.graph.copy()
         if self._model.predictor:
             graph.add_edges_from((feature, self.output) for feature in self.features)
         return graph
 
     def sample(self, n: int, seed: int = 0) -> pd.DataFrame:
-        """Simulate ``n`` people, with a column for each site and, given a threshold, ``decision``.
+        """Simulate people from the model.
 
         Parameters that have no value are drawn once from their prior, for all ``n``.
+
+        Parameters
+        ----------
+        n : int
+            How many people to simulate.
+        seed : int, default=0
+            The seed of the random numbers. The same seed gives the same answer.
+
+        Returns
+        -------
+        DataFrame
+            A row for each person. It has a column for each site, or for each component of a vector,
+            and, given a threshold, ``decision``.
+
+        Raises
+        ------
+        CausalExemptError
+            If ``n`` is negative, or so large that it would take over ``2**29`` numbers.
+
+        Examples
+        --------
+        >>> from causalexempt.models.canonical2 import scm
+        >>> list(scm.sample(3))
+        ['gender', 'ability', 'knowledge', 'coding', 'aptitude', 'score']
         """
         model, seed = self._model, check_whole(seed, "seed")
         width = model.structure.noise_size + sum(site.size for site in model.sites.values())
@@ -157,7 +201,30 @@ class SCM:
         return model.frame(structure.run(noise, {}, model.sites))
 
     def do(self, interventions: Mapping[str, Any]) -> SCM:
-        """Return the SCM in which each named site or parameter is set to a value for everyone."""
+        """Return the SCM in which each named site or parameter is set to a value for everyone.
+
+        Parameters
+        ----------
+        interventions : dict
+            A value for each site or parameter to set, such as ``{"sex": "F"}``. For a value that
+            depends on the person, use ``ce.effect`` or ``counterfactual``.
+
+        Returns
+        -------
+        SCM
+            A new model. This one is unchanged.
+
+        Raises
+        ------
+        CausalExemptError
+            If a name is not the model's, or a value is a function or does not suit its site.
+
+        Examples
+        --------
+        >>> from causalexempt.models.canonical2 import scm
+        >>> scm.do({"ability": 1}).sample(3)["coding"].eq(1).tolist()
+        [True, True, True]
+        """
         model = self._model
         if not isinstance(interventions, Mapping):
             raise CausalExemptError('do takes a dict of sites and values, such as {"sex": 1}.')
@@ -193,7 +260,7 @@ class SCM:
             The sites that it takes. Their order matters only if it kept no column names.
         threshold : float or list of float, optional
             One cut or several on its output.
-        response_method : {"auto", "predict", "predict_proba", "decision_function"}
+        response_method : {"auto", "predict", "predict_proba", "decision_function"}, default="auto"
             For an estimator. ``"auto"`` is ``predict``, or a classifier's ``predict_proba`` if
             there is a ``threshold`` or a ``positive``.
         positive : label, optional
@@ -202,6 +269,19 @@ class SCM:
         Returns
         -------
         SCM
+            A new model, with the same sites. Its output is ``_prediction`` if a site is already
+            called ``prediction``.
+
+        Raises
+        ------
+        CausalExemptError
+            If a feature is not a site, or the model fails on simulated people.
+
+        Examples
+        --------
+        >>> from causalexempt.models.canonical2 import scm
+        >>> scm.with_predictor(lambda x: 2 * x["coding"], features="coding").output
+        'prediction'
         """
         wanted = Wanted(response_method, as_cuts(threshold), positive)
         return scm_of(attach_predictor(self._model, model, features, wanted))
@@ -215,25 +295,46 @@ class SCM:
         num_samples: int = 1000,
         seed: int = 0,
     ) -> pd.DataFrame:
-        """What would have happened to these people, had ``do`` been so?
+        """Find what would have happened to these people, had ``do`` been so.
+
+        It infers each person's latents from what is observed, sets the sites in ``do``, and runs
+        the model again: abduction, action and prediction.
 
         Parameters
         ----------
-        observed
+        observed : dict or DataFrame
             What is known of them: a dict for one person, or a frame. Any column of ``sample`` may
             be given, left out or missing.
-        do
+        do : dict
             For each site to set: a value, a Series with one for each person, or a function of
             factual values, as in ``ce.effect``.
-        hold
+        hold : str or list of str, default=()
             Sites that keep their factual values, which blocks the paths through them.
-        num_samples
+        num_samples : int, default=1000
             Draws for each person, where the answer cannot be exact.
+        seed : int, default=0
+            The seed of the random numbers. The same seed gives the same answer.
 
         Returns
         -------
-        A row for each outcome that a person may have had, with their position ``_row``, its
-        probability ``_weight``, and the columns of ``sample``. ``attrs`` says how it was made.
+        DataFrame
+            A row for each outcome that a person may have had, with their position ``_row``, its
+            probability ``_weight``, and the columns of ``sample``. ``attrs`` holds the ``method``,
+            which is ``"exact"`` or ``"weighted"``, the least number of ``effective_draws`` of any
+            person, the ``coupling`` and any ``notes``.
+
+        Raises
+        ------
+        CausalExemptError
+            If the model cannot produce some row, which it names, or a site is in both ``do`` and
+            ``hold``.
+
+        Examples
+        --------
+        >>> from causalexempt.models.canonical2 import scm
+        >>> person = {"gender": 0, "coding": 1, "aptitude": 1}
+        >>> scm.counterfactual(person, do={"gender": 1})["score"].tolist()
+        [3.0]
         """
         draws = check_whole(num_samples, "num_samples", lowest=1, highest=2**22)
         return counterfactual(self._model, observed, do, hold, draws, check_whole(seed, "seed"))

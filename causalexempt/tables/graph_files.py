@@ -53,6 +53,11 @@ def read_graph(path: str | os.PathLike[str]) -> nx.DiGraph:
     -------
     networkx.DiGraph
         It has no cycle. ``fit_graph`` and the calls of ``ce.edges`` take it.
+
+    Raises
+    ------
+    CausalExemptError
+        If the file cannot be read or parsed, or the graph has no edges or has a cycle.
     """
     source = as_path(path, "graph.txt")
     text, shown = _text(source), repr(source.name)

@@ -63,7 +63,7 @@ class PenalisedNetwork(BaseEstimator):
         self.bins, self.device = bins, device
 
     def fit(self, X: Any, y: Any, sensitive_features: Any = None) -> Self:
-        """Train the network.
+        """Train the network, with its penalty.
 
         Parameters
         ----------
@@ -193,7 +193,8 @@ class FairClassifier(ClassifierMixin, PenalisedNetwork):
     Parameters
     ----------
     penalty : {"mi", "unique", "cmi", "eo", "counterfactual"}, optional
-        Which measure of bias to lower.
+        Which measure of bias to lower: ``I(Z; Y)``, ``Uni(Z : Y | X_c)``, ``I(Z; Y | X_c)``,
+        ``I(Z; Y | label)``, or a bound on ``M*_NE``. By default there is no penalty.
     strength : float, default=1.0
         The weight of the penalty beside the cross-entropy. Both are in nats.
     critical, also_given : column or list of columns, default=()
@@ -238,8 +239,9 @@ class FairClassifier(ClassifierMixin, PenalisedNetwork):
 
     Examples
     --------
+    >>> import causalexempt as ce
     >>> X, hired, sex = {"test": [0, 0, 1, 1] * 25}, [0, 0, 1, 1] * 25, ["F", "M"] * 50
-    >>> model = FairClassifier("cmi", critical="test", epochs=30, random_state=0)
+    >>> model = ce.FairClassifier("cmi", critical="test", epochs=30, random_state=0)
     >>> model.fit(X, hired, sensitive_features=sex).predict({"test": [0, 1]}).tolist()
     [0, 1]
     """
@@ -318,27 +320,30 @@ class FairRegressor(RegressorMixin, PenalisedNetwork):
     strength : float, default=1.0
         The weight of the penalty beside half the squared error of the standardised amount.
     critical, also_given : column or list of columns, default=()
-        As for ``FairClassifier``.
+        Columns of X, by name or place: those that the business needs, and further ones that
+        ``"cmi"`` also holds equal.
     scm : SCM or Posterior, optional
-        As for ``FairClassifier``.
+        For ``"counterfactual"``, with a site for each column. A posterior holds its fitted table,
+        so call ``set_params(scm=None)`` before sharing a pickle.
     random_state : int or RandomState, optional
         The same seed gives the same model.
     network : tuple of int, Module or callable, default=(32, 32)
-        As for ``FairClassifier``. It returns the standardised amount.
+        The sizes of hidden ReLU layers; or a torch module, which is copied; or a function from
+        the number of encoded columns to a module. It returns the standardised amount.
     dropout : float, default=0.0
-        As for ``FairClassifier``.
+        The share dropped after each hidden layer, where ``network`` lists sizes.
     optimizer : callable, optional
-        As for ``FairClassifier``.
+        Called with the parameters and ``lr=learning_rate``. Adam by default.
     learning_rate : float, default=0.01
-        As for ``FairClassifier``.
+        It falls to 0 along a cosine.
     epochs : int, optional
-        As for ``FairClassifier``.
+        By default, enough for 800 steps, but from 5 to 400.
     batch_size : int, default=512
-        As for ``FairClassifier``.
+        People in each step.
     bins : dict, optional
-        As for ``FairClassifier``.
+        For ``"cmi"``, cuts by column. By default, bins of about 16 people a batch.
     device : str or torch.device, default="cpu"
-        As for ``FairClassifier``.
+        Where to train. The fitted network is kept on the CPU.
 
     Attributes
     ----------
@@ -351,8 +356,9 @@ class FairRegressor(RegressorMixin, PenalisedNetwork):
 
     Examples
     --------
+    >>> import causalexempt as ce
     >>> X, pay, sex = {"years": [0, 0, 1, 1] * 25}, [20, 20, 30, 30] * 25, ["F", "M"] * 50
-    >>> model = FairRegressor("cmi", critical="years", epochs=100, random_state=0)
+    >>> model = ce.FairRegressor("cmi", critical="years", epochs=100, random_state=0)
     >>> model.fit(X, pay, sensitive_features=sex).predict({"years": [0, 1]}).round().tolist()
     [20.0, 30.0]
     """

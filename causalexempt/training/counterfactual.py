@@ -32,26 +32,35 @@ _TWINS, _SLOW_TWINS = 2**16, 2**11
 
 
 class CounterfactualPenalty(nn.Module):
-    """A smooth upper bound on M*_NE of the decision ``network(features) > 0``, in nats.
+    """A smooth upper bound on ``M*_NE`` of the decision ``network(features) > 0``, in nats.
 
-    It simulates people and their twins once. Each call takes the next batch of them, so it needs
-    neither the training rows nor their groups. With a logit for each class, the decision is the
-    largest.
+    It simulates people once, each with their twins: the same person in the other groups. Each call
+    takes the next batch of them, so it needs neither the training rows nor their groups. With a
+    logit for each class, the decision is the largest.
 
     Parameters
     ----------
-    scm
-        An SCM or a posterior. Its own output is not used.
-    features, critical
-        The sites that the network takes, in order, and those that the business needs.
-    transform
+    scm : SCM or Posterior
+        The causal model. Its own output is not used.
+    features : str or list of str
+        The sites that the network takes, in order.
+    critical : str or list of str
+        The sites that the business needs.
+    transform : callable, optional
         Turns a frame of the features, as ``scm.sample`` gives them, into the network's input. By
         default each column is taken as it is, and labels as their codes.
-    temperature
-        The logit at which a decision counts as three quarters made. Lower is closer to the bound
-        itself, and harder to descend. It may be changed between steps.
-    batch_size
-        About how many twins of each kind a call takes.
+    temperature : float, default=0.25
+        The logit at which a decision counts as about three quarters made. Lower is closer to the
+        bound itself, and harder to descend. It may be changed between steps.
+    batch_size : int, default=512
+        About how many twins a call takes for each bound that it tries.
+    seed : int, default=0
+        The seed of the simulated people.
+
+    Raises
+    ------
+    CausalExemptError
+        If a name is not one of the model's sites, or ``temperature`` is not above 0.
     """
 
     def __init__(
@@ -82,7 +91,26 @@ class CounterfactualPenalty(nn.Module):
             self._kinds.append(_Kind(inputs.reshape(*found.features.shape[:3], -1), found.weights))
 
     def forward(self, network: Network) -> Tensor:
-        """``network`` maps a batch of inputs to logits. Dropout is off while it does."""
+        """Compute the penalty on the next batch of simulated people.
+
+        In ``eval()`` mode the penalty stays on one batch.
+
+        Parameters
+        ----------
+        network : callable
+            Maps a batch of inputs to one logit for each row, or one for each row and class. Dropout
+            is off while it does.
+
+        Returns
+        -------
+        Tensor
+            One number, in nats, with a gradient for the network's parameters.
+
+        Raises
+        ------
+        CausalExemptError
+            If the network's output has another shape.
+        """
         bounds = []
         for inputs, weights in self._next_batches():
             logits = _outputs(network, inputs) / self.temperature
@@ -91,10 +119,25 @@ class CounterfactualPenalty(nn.Module):
         return torch.stack(bounds).min()
 
     def of_amount(self, network: Network) -> Tensor:
-        """The penalty for a network that predicts an amount: -1/2 log(1 - rho^2).
+        """Compute the penalty for a network that predicts an amount, ``-1/2 log(1 - rho^2)``.
 
-        rho^2 is the share of the amount's variance that lies between a person's twins. It is 0
-        just when they get the same amount, and then M*_NE is 0. It is no bound otherwise.
+        ``rho^2`` is the share of the amount's variance that lies between a person's twins. It is 0
+        just when they get the same amount, and then ``M*_NE`` is 0. It is no bound otherwise.
+
+        Parameters
+        ----------
+        network : callable
+            Maps a batch of inputs to one amount for each row.
+
+        Returns
+        -------
+        Tensor
+            One number, in nats, with a gradient for the network's parameters.
+
+        Raises
+        ------
+        CausalExemptError
+            If the network's output has another shape.
         """
         found = []
         for inputs, weights in self._next_batches():
@@ -118,7 +161,23 @@ class CounterfactualPenalty(nn.Module):
 
     @torch.no_grad()
     def bound(self, network: Network) -> Estimate:
-        """The bound with nothing smoothed, in bits, over all the simulated people."""
+        """Compute the bound on ``M*_NE`` with nothing smoothed, over all the simulated people.
+
+        Parameters
+        ----------
+        network : callable
+            Maps a batch of inputs to logits, as for ``forward``.
+
+        Returns
+        -------
+        Estimate
+            ``value`` in bits, and the simulation's ``interval()``.
+
+        Raises
+        ------
+        CausalExemptError
+            If the network returns neither one logit for each row nor one for each row and class.
+        """
         found = []
         for kind in self._kinds:
             parts = zip(kind.inputs.chunk(REPLICATES), kind.weights.chunk(REPLICATES), strict=True)

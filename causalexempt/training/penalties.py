@@ -19,13 +19,47 @@ Bins = int | Sequence[float]
 
 
 class MIPenalty(nn.Module):
-    """Statistical parity: I(Z; Y) = -1/2 log(1 - rho^2).
+    """A penalty for statistical parity, ``I(Z; Y) = -1/2 log(1 - rho^2)``, in nats.
 
-    >>> float(MIPenalty()(torch.tensor([0.1, 0.9, 0.1, 0.9]), torch.tensor([0, 0, 1, 1])))
+    ``rho^2`` is the share of the scores' variance that lies between groups. The formula is that of
+    Gaussian variables. Call the penalty with the arguments of ``forward``.
+
+    References
+    ----------
+    Dutta et al. (2021), "Fairness Under Feature Exemptions", section VII, loss L_1.
+
+    Examples
+    --------
+    >>> import causalexempt as ce
+    >>> import torch
+    >>> scores, groups = torch.tensor([0.1, 0.9, 0.1, 0.9]), torch.tensor([0, 0, 1, 1])
+    >>> float(ce.training.MIPenalty()(scores, groups))
     0.0
     """
 
     def forward(self, scores: Tensor, groups: Tensor) -> Tensor:
+        """Compute the penalty on one batch.
+
+        Parameters
+        ----------
+        scores : Tensor
+            The model's probabilities or amounts, of shape ``(n,)`` or ``(n, 1)``, or ``(n, K)`` for
+            the probabilities of K classes.
+        groups : Tensor
+            A code for each person's group, ``(n,)``, or a column of codes for each protected
+            attribute.
+
+        Returns
+        -------
+        Tensor
+            One number, in nats, with a gradient for ``scores``.
+
+        Raises
+        ------
+        CausalExemptError
+            If an argument is not a tensor with a row for each score, or one other than ``scores``
+            holds NaN or an infinite value.
+        """
         scores = _scores(scores)
         return gaussian.over_classes(
             gaussian.information, scores, _levels(_table(groups, "groups", scores))
@@ -33,9 +67,41 @@ class MIPenalty(nn.Module):
 
 
 class UniquePenalty(nn.Module):
-    """Uni(Z : Y | X_c) = I(Z; Y) - min(I(Z; Y), I(Z; X_c)). One-hot encode a nominal feature."""
+    """A penalty on the disparity that the critical features cannot give, in nats.
+
+    It is ``Uni(Z : Y | X_c) = I(Z; Y) - min(I(Z; Y), I(Z; X_c))``, as it would be for Gaussian
+    variables. Call the penalty with the arguments of ``forward``.
+
+    References
+    ----------
+    Dutta et al. (2021), "Fairness Under Feature Exemptions", section VII, loss L_2.
+    """
 
     def forward(self, scores: Tensor, groups: Tensor, critical: Tensor) -> Tensor:
+        """Compute the penalty on one batch.
+
+        Parameters
+        ----------
+        scores : Tensor
+            The model's probabilities or amounts, of shape ``(n,)`` or ``(n, 1)``, or ``(n, K)`` for
+            the probabilities of K classes.
+        groups : Tensor
+            A code for each person's group, ``(n,)``, or a column of codes for each protected
+            attribute.
+        critical : Tensor
+            The critical features, ``(n,)`` or ``(n, d)``. One-hot encode a nominal feature.
+
+        Returns
+        -------
+        Tensor
+            One number, in nats, with a gradient for ``scores``.
+
+        Raises
+        ------
+        CausalExemptError
+            If an argument is not a tensor with a row for each score, or one other than ``scores``
+            holds NaN or an infinite value.
+        """
         scores = _scores(scores)
         codes = _levels(_table(groups, "groups", scores))
         return gaussian.over_classes(
@@ -47,9 +113,41 @@ class UniquePenalty(nn.Module):
 
 
 class EqualizedOddsPenalty(nn.Module):
-    """I(Z; Y | label), over each value of the true label. Cut amounts into bands first."""
+    """A penalty for equalized odds, ``I(Z; Y | label)``, in nats.
+
+    It is the mean of ``MIPenalty`` over the values of the true label. Call the penalty with the
+    arguments of ``forward``.
+
+    References
+    ----------
+    Dutta et al. (2021), "Fairness Under Feature Exemptions", section VII, loss L_5.
+    """
 
     def forward(self, scores: Tensor, groups: Tensor, labels: Tensor) -> Tensor:
+        """Compute the penalty on one batch.
+
+        Parameters
+        ----------
+        scores : Tensor
+            The model's probabilities or amounts, of shape ``(n,)`` or ``(n, 1)``, or ``(n, K)`` for
+            the probabilities of K classes.
+        groups : Tensor
+            A code for each person's group, ``(n,)``, or a column of codes for each protected
+            attribute.
+        labels : Tensor
+            Each person's true label, ``(n,)``. Cut amounts into bands first.
+
+        Returns
+        -------
+        Tensor
+            One number, in nats, with a gradient for ``scores``.
+
+        Raises
+        ------
+        CausalExemptError
+            If an argument is not a tensor with a row for each score, or one other than ``scores``
+            holds NaN or an infinite value.
+        """
         scores = _scores(scores)
         codes, strata = _table(groups, "groups", scores), _table(labels, "labels", scores)
         return gaussian.over_classes(
@@ -87,22 +185,96 @@ class _Binned(nn.Module):
 
 
 class CMIPenalty(_Binned):
-    """I(Z; Y | X_c), averaged over bins of the critical features.
+    """A penalty for conditional statistical parity, ``I(Z; Y | X_c)``, in nats.
 
-    ``bins`` is a number of equally filled bins for each floating-point feature, found in each
-    batch; each value of an integer feature is then a bin. Or it lists cuts, for every feature.
+    It is the mean of ``MIPenalty`` over bins of the critical features. Call the penalty with the
+    arguments of ``forward``.
+
+    Parameters
+    ----------
+    bins : int or list of float, default=8
+        The number of equally filled bins, from 2 to 1,000, for each floating-point feature. They
+        are found in each batch, and each value of an integer feature is a bin of its own. Or a list
+        of cuts, which are used for every feature.
+
+    References
+    ----------
+    Dutta et al. (2021), "Fairness Under Feature Exemptions", section VII, loss L_3.
     """
 
     def forward(self, scores: Tensor, groups: Tensor, critical: Tensor) -> Tensor:
+        """Compute the penalty on one batch.
+
+        Parameters
+        ----------
+        scores : Tensor
+            The model's probabilities or amounts, of shape ``(n,)`` or ``(n, 1)``, or ``(n, K)`` for
+            the probabilities of K classes.
+        groups : Tensor
+            A code for each person's group, ``(n,)``, or a column of codes for each protected
+            attribute.
+        critical : Tensor
+            The critical features, ``(n,)`` or ``(n, d)``.
+
+        Returns
+        -------
+        Tensor
+            One number, in nats, with a gradient for ``scores``.
+
+        Raises
+        ------
+        CausalExemptError
+            If an argument is not a tensor with a row for each score, or one other than ``scores``
+            holds NaN or an infinite value.
+        """
         return self._given(scores, groups, critical=critical)
 
 
 class ExtendedCMIPenalty(_Binned):
-    """CMI', I(Z; Y | X_c, X'), where X' is suspected of masking. ``bins`` is as for CMI."""
+    """The paper's CMI' penalty, ``I(Z; Y | X_c, X')``, in nats.
+
+    It is ``CMIPenalty`` with further features X' held equal, which are suspected of masking the
+    bias. Call the penalty with the arguments of ``forward``.
+
+    Parameters
+    ----------
+    bins : int or list of float, default=8
+        The number of equally filled bins, from 2 to 1,000, for each floating-point feature. They
+        are found in each batch, and each value of an integer feature is a bin of its own. Or a list
+        of cuts, which are used for every feature.
+
+    References
+    ----------
+    Dutta et al. (2021), "Fairness Under Feature Exemptions", section VII, loss L_4.
+    """
 
     def forward(
         self, scores: Tensor, groups: Tensor, critical: Tensor, also_given: Tensor
     ) -> Tensor:
+        """Compute the penalty on one batch.
+
+        Parameters
+        ----------
+        scores : Tensor
+            The model's probabilities or amounts, of shape ``(n,)`` or ``(n, 1)``, or ``(n, K)`` for
+            the probabilities of K classes.
+        groups : Tensor
+            A code for each person's group, ``(n,)``, or a column of codes for each protected
+            attribute.
+        critical, also_given : Tensor
+            The critical features X_c and the further features X', each ``(n,)`` or ``(n, d)``.
+
+        Returns
+        -------
+        Tensor
+            One number, in nats, with a gradient for ``scores``.
+
+        Raises
+        ------
+        CausalExemptError
+            If an argument is not a tensor with a row for each score, or one other than ``scores``
+            holds NaN or an infinite value.
+        """
         return self._given(scores, groups, critical=critical, also_given=also_given)
 
 

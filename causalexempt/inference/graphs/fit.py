@@ -30,36 +30,61 @@ def fit_graph(
     seed: int = 0,
     time_limit: float | None = None,
 ) -> Posterior:
-    """Give each column a mechanism that suits it, and fit them all. ``notes`` lists the choices.
+    """Fit a causal model to a table from its graph, with a mechanism that suits each column.
 
     Parameters
     ----------
-    graph
-        A ``networkx.DiGraph``, or ``(cause, effect)`` pairs. Each node is a column of ``data``,
-        or is ``latent``.
-    data
-        A frame with a row for each person. Cells may be missing.
-    protected
+    graph : networkx.DiGraph or list of pairs
+        The graph, or its ``(cause, effect)`` pairs. Each node is a column of ``data``, or is
+        ``latent``.
+    data : DataFrame or dict
+        A row for each person. Cells may be missing.
+    protected : str or list of str, default=()
         The columns that form the groups. Their joint distribution is fitted, edges or none.
-    output, threshold
-        The column to audit, and one cut or several on it. Leave them out to attach a trained
-        model with ``with_predictor``.
-    mechanisms
+    output : str, optional
+        The column to audit. Leave it out to attach a trained model with ``with_predictor``.
+    threshold : float or list of float, optional
+        One cut or several that turn ``output`` into a decision, ``output > cut``.
+    mechanisms : str or dict, optional
         ``"linear"`` or ``"flexible"`` for every column, or a dict by column. An entry is a kind
         (``"continuous"``, ``"positive"``, ``"zero-inflated"``, ``"share"``, ``"count"``,
         ``"binary"``, ``"ordered"`` or ``"categorical"``), a form, both (``"linear count"``), or a
-        list of ordered levels.
-    counts
+        list of ordered levels. By default they are chosen from the data.
+    counts : str, optional
         A column that says how many people each row stands for.
-    latent
+    latent : str or list of str, default=()
         Nodes that nobody measured. Each is standard normal, with no causes and two children or
         more, of which one is made to rise with it.
-    method, seed, time_limit
-        As for ``ce.fit``.
+    method : {"auto", "nuts", "svi", "laplace"}, default="auto"
+        How to draw the parameters, as for ``ce.fit``.
+    seed : int, default=0
+        The seed of the random numbers. The same seed gives the same answer.
+    time_limit : float, optional
+        Seconds after which to stop sampling, as for ``ce.fit``.
 
     Returns
     -------
     Posterior
+        The fitted model. Its ``notes`` list the mechanisms that were chosen.
+
+    Raises
+    ------
+    CausalExemptError
+        If the graph has a cycle, a node is neither a column nor latent, or a column does not suit
+        its mechanism.
+
+    Warns
+    -----
+    CausalExemptWarning
+        For each reason to distrust the draws. They are in ``diagnostics.problems`` too.
+
+    Examples
+    --------
+    >>> import causalexempt as ce
+    >>> table = {"sex": list("FFMM"), "hired": [0, 1, 0, 1], "n": [700, 300, 400, 600]}
+    >>> roles = {"protected": "sex", "output": "hired", "counts": "n"}
+    >>> ce.fit_graph([("sex", "hired")], table, **roles).converged
+    True
     """
     seed, end = check_whole(seed, "seed"), deadline_in(time_limit)
     check_known([method], METHODS, kind="method", argument="method")
