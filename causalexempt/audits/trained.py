@@ -110,8 +110,8 @@ def audit_model(
     tol : float, optional
         The accuracy of the bits, as for ``ce.audit``.
     num_draws : int, optional
-        Posterior draws to use. By default the bits take 25, the proxies 50, and the gaps 100, or
-        400 if the audit is exact.
+        Posterior draws to use, at least 8. By default the bits take 25, the proxies 50, and the
+        gaps 100, or 400 if the audit is exact.
     n_jobs : int, optional
         Worker processes, or -1 for every core. By default one, or as ``joblib.parallel_config``
         says. Their number does not change the answer.
@@ -130,10 +130,13 @@ def audit_model(
 
     Examples
     --------
+    A few draws keep this example quick. For a real audit, leave ``num_draws`` out.
+
     >>> import causalexempt as ce
     >>> table = {"sex": ["F", "M"] * 200, "test": [0, 0, 1, 1] * 100}
     >>> pay = lambda x: 10 * x["test"] - 3 * (x["sex"] == "F")
-    >>> found = ce.audit_model(pay, table, protected="sex", critical="test", reference="M")
+    >>> roles = {"protected": "sex", "critical": "test", "reference": "M"}
+    >>> found = ce.audit_model(pay, table, num_draws=8, **roles)
     >>> round(float(found.gaps.loc["F", "unexplained"]), 6)
     -3.0
     """
