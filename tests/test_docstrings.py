@@ -26,7 +26,7 @@ CHECKS = get_validation_checks(set(SETTINGS["tool"]["numpydoc_validation"]["chec
 
 
 def is_ours(item):
-    return item.__module__.partition(".")[0] == "causalexempt"
+    return getattr(item, "__module__", "").partition(".")[0] == "causalexempt"
 
 
 def is_public(name, item):
@@ -99,12 +99,23 @@ PROPERTIES = {
     for member in vars(base).values()
     if isinstance(member, property | cached_property)
 }
-#: The classes that only the package makes. Users read them, so their constructors need no text.
+#: The classes that only the package makes, and that users read.
 RETURNED = [cls for cls in filter(inspect.isclass, API) if fields(cls) or cls is ce.Posterior]
 
 
+def waived(item):
+    """The checks that do not apply to this item."""
+    if item in PROPERTIES:
+        # A property is read and not called, so it needs no Returns.
+        return {"RT01"}
+    if inspect.isclass(item) and (item in RETURNED or not is_ours(item.__init__)):
+        # Users give it no arguments of ours, so it needs no Parameters.
+        return {"PR01"}
+    return set()
+
+
 def documented(item, section):
-    """The type and the description of each name in one section."""
+    """The entry of each name in one section of the docstring."""
     entries = NumpyDocString(inspect.cleandoc(item.__doc__ or ""))[section]
     return {name: entry for entry in entries for name in entry.name.split(", ")}
 
@@ -125,13 +136,11 @@ def test_the_search_reaches_what_is_not_exported():
 def test_numpydoc_finds_no_fault():
     faults = []
     for item in API:
-        # A property is read and not called, so it needs no Returns.
-        waived = {"PR01"} if item in RETURNED else {"RT01"} if item in PROPERTIES else set()
         errors = validate(get_doc_object(item))["errors"]
         faults += [
             f"{item.__qualname__}: {code} {text}"
             for code, text in errors
-            if code in CHECKS - waived
+            if code in CHECKS - waived(item)
         ]
     assert not faults, "\n".join(faults)
 

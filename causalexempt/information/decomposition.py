@@ -38,8 +38,8 @@ def pid(
     solver : {"auto", "newton", "scaling", "dit"}, default="auto"
         As for ``ce.unique_information``.
     target : int, str or list, optional
-        T, as an index, a dit variable's name, or a list of these taken jointly. By default it is
-        the variable that ``sources`` leaves.
+        T, as an index, a dit variable's name, or a list of these taken jointly. By default it
+        follows the order above, or is the variable that ``sources`` leaves.
     sources : pair, optional
         A and B, each given as ``target`` is. By default they are the two variables that ``target``
         leaves. Any other variables are summed out.

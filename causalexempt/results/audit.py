@@ -20,7 +20,17 @@ if TYPE_CHECKING:
 
 
 class SplitValue(NamedTuple):
-    """Uni((Z, U_a) : (Y, U_b) | X_c) for one split, in bits, with its interval."""
+    """The value of one split of the latents, ``Uni((Z, U_a) : (Y, U_b) | X_c)``.
+
+    Attributes
+    ----------
+    u_a, u_b : tuple of str
+        The latents that go with the group, and those that go with the output.
+    value : float
+        The unique information, in bits.
+    lower, upper : float
+        The ends of its interval.
+    """
 
     u_a: tuple[str, ...]
     u_b: tuple[str, ...]
@@ -50,41 +60,69 @@ class AuditDetails:
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Audit(Result):
-    """What a model does to each group, and its total bias split four ways (Theorem 2).
+    """What a model does to each group, and its total bias split four ways.
 
-    ``verdict`` and ``gaps`` are the finding, in the output's own units. The bias is in bits.
+    ``ce.audit`` returns one. ``verdict`` and ``gaps`` are the finding, in the output's own units.
+    The bias is in bits. Z is the group, Y the decision, U the latents and X_c the critical
+    features. For a real-valued output with no threshold, the bits and the flip rate are those of
+    its deciles.
 
     Attributes
     ----------
-    total
-        I(Z; (Y, U)), which is 0 exactly when the decision is counterfactually fair.
-    visible, masked
-        I(Z; Y), which shows in the groups' rates, and the rest of the total, which does not.
-    non_exempt, exempt
-        M*_NE, which the critical features do not explain, and the rest of the total.
-    visible_non_exempt, visible_exempt, masked_non_exempt, masked_exempt
-        The four parts. They are never negative and they add up to the total.
-    cci, path_specific
-        E|h(Z, U) - h(Z', U)| in the output's units, before any threshold, and the same with the
+    total : float
+        ``I(Z; (Y, U))``, which is 0 exactly when the decision is counterfactually fair.
+    visible : float
+        ``I(Z; Y)``, the bias that shows in the groups' rates.
+    masked : float
+        ``total - visible``, the bias that does not.
+    non_exempt : float
+        ``M*_NE``, the bias that the critical features do not explain.
+    exempt : float
+        ``total - non_exempt``.
+    visible_non_exempt, visible_exempt, masked_non_exempt, masked_exempt : float
+        The four parts, of which the first is ``Uni(Z : Y | X_c)``. They are never negative and they
+        add up to the total.
+    cci, path_specific : float or None
+        ``E|h(Z, U) - h(Z', U)|`` in the output's units, before any threshold, and the same with the
         critical sites held at their factual values. None for a nominal or vector output.
-    flip_rate
+    flip_rate : float
         The share of people whose decision would differ in some other group.
-    split, splits
-        The best split of the latents, and, with ``splits="all"``, the value of each.
-    converged
+    split : Split
+        The split of the latents that attains ``M*_NE``.
+    splits : tuple of SplitValue or None
+        With ``splits="all"``, the value of every split.
+    method : {"exact", "sampled"}
+        Whether the model's worlds were listed or simulated.
+    converged : bool
         Whether the intervals are as narrow as ``tol`` asked.
-    coupling
+    protected, critical : tuple of str
+        The sites in each role.
+    output : str
+        The name of what was audited.
+    latents, ignored_latents : tuple of str
+        The latents that were split, and those that were averaged out as honest chance.
+    coupling : dict
         The coupling assumed for each discrete site that depends on other sites.
-    confounders
+    threshold : tuple of float or None
+        The cuts that turned the output into a decision, if there were any.
+    confounders : tuple of str
         Sites that cause both the group and what is audited. The group is drawn apart from them.
-    reference
+    reference : label, tuple of labels or None
         The group that the others are compared with. None if there are no gaps.
-    positive
-        For a classifier, the class that the prediction is of. Otherwise None.
-    people
-        For an audit of the people in a table, how many they are. Otherwise None.
-    draws
-        For a posterior audit, each field over chain and draw. Otherwise None.
+    positive : label or None
+        For a classifier, the class that the prediction is of.
+    tol : float
+        The accuracy that was aimed for, in bits.
+    seed : int
+        The seed that was used.
+    people : int or None
+        For an audit of the people in a table, how many they are.
+    draws : xarray.Dataset or None
+        For a posterior, each measure over ``chain`` and ``draw``.
+
+    References
+    ----------
+    Dutta et al. (2021), "Fairness Under Feature Exemptions", Definitions 3 to 7 and Theorem 2.
     """
 
     total: float
@@ -128,20 +166,34 @@ class Audit(Result):
 
     @property
     def gaps(self) -> pd.DataFrame:
-        """A row for each group but the reference. Empty if the output has nothing to average.
+        """A frame with a row for each group but the reference, indexed by the protected sites.
 
-        ``gap`` is ``observed`` less the reference's mean. It is the sum of ``spurious``, which
-        confounders give, ``explained``, which passes through the critical features, and
-        ``unexplained``. ``expected`` is what the group's twins get: the same people in the
-        reference group, with their critical features kept. ``raised`` and ``lowered`` are the
-        shares who get more and less than their twin. Estimates have ``_lower`` and ``_upper``.
-        ``size`` is the group's share of everyone. For a fitted table it is their number, and
-        ``people`` is that times ``unexplained``.
+        It is empty if the output has nothing to average. A person's twin is the same person in the
+        reference group, with their critical features kept. The columns are:
+
+        - ``size``: the group's share of everyone or, for a fitted table, their number.
+        - ``observed``, ``expected``: the mean outcome of the group, and that of their twins.
+        - ``gap``: ``observed`` less the reference's mean. It is the sum of the next three.
+        - ``spurious``: the part that confounders give.
+        - ``explained``: the part that passes through the critical features.
+        - ``unexplained``: ``observed`` less ``expected``.
+        - ``raised``, ``lowered``: the shares who get more and less than their twin.
+        - ``people``: for a fitted table, ``size`` times ``unexplained``.
+
+        Those from ``gap`` to ``lowered`` have 95% intervals, in ``<name>_lower`` and
+        ``<name>_upper``.
         """
         return self._tables()["gaps"].frame()
 
     def to_dict(self) -> dict[str, Any]:
-        """Return every field as plain data fit for JSON, with 95% ``intervals``."""
+        """Return the audit as plain data fit for JSON.
+
+        Returns
+        -------
+        dict
+            Every field, the 95% ``intervals`` by name, the ``verdict``, and ``gaps`` as a list of
+            records.
+        """
         tables = {name: rows.plain() for name, rows in self._tables().items()}
         said = {"verdict": self.verdict, "reference": plain_label(self.reference)}
         return super().to_dict() | said | tables
@@ -167,10 +219,11 @@ class PosteriorAudit(Audit, OverDraws):
 
     @property
     def bounds(self) -> pd.DataFrame | None:
-        """This model's ``value`` of each measure, among all that give the same data.
+        """A frame that sets this model among all those that give the same data, or None.
 
-        The other columns are those of ``DataAudit.bounds``. None if the group has confounders, and
-        with ``people``, ``ignore_latents``, a real-valued output or no fitted table.
+        It is indexed by ``measure``, and ``value`` is this model's. The rows and the other columns
+        are those of ``DataAudit.bounds``. It is None if the group has confounders, and with
+        ``people``, ``ignore_latents``, a real-valued output or no fitted table.
         """
         return self.details.bounds and self.details.bounds.frame(vars(self))
 
@@ -178,11 +231,36 @@ class PosteriorAudit(Audit, OverDraws):
         return super()._tables() | {"bounds": (self.details.bounds or Bounds({})).rows(vars(self))}
 
     def to_dict(self) -> dict[str, Any]:
-        """Return every field as plain data fit for JSON, with 95% ``intervals``."""
+        """Return the audit as plain data fit for JSON.
+
+        Returns
+        -------
+        dict
+            As for ``Audit.to_dict``, with ``draws`` as lists by chain, ``bounds`` as a list of
+            records, and as ``check`` the verdict of testing the model against its table.
+        """
         return super().to_dict() | {"check": self.details.check and self.details.check.verdict}
 
     def probability_above(self, tolerance: float, name: str = "non_exempt") -> float:
-        """The posterior probability that M*_NE, or another number, exceeds ``tolerance``."""
+        """Return the posterior probability that a number exceeds ``tolerance``.
+
+        Parameters
+        ----------
+        tolerance : float
+            In the number's own units, such as 0.01 bits.
+        name : str, default="non_exempt"
+            The number's name, as for ``interval``. By default it is ``M*_NE``.
+
+        Returns
+        -------
+        float
+            The share of the draws that lie above it.
+
+        Raises
+        ------
+        CausalExemptError
+            If there is no such number, or ``tolerance`` is not a number.
+        """
         return self._share_above(tolerance, name)
 
 
@@ -206,19 +284,33 @@ class ModelAudit(PosteriorAudit):
 
     @property
     def gaps(self) -> pd.DataFrame:
-        """``Audit.gaps``, with ``real_gap`` and ``real_unexplained`` from the table's own rows.
+        """The frame of ``Audit.gaps``, with the gaps of the table's own rows beside it.
 
-        Where those rule the simulated gaps out, ``missed`` is true, and the verdict goes by them.
+        ``real_gap`` and ``real_unexplained`` are those of the model's outputs for the real people,
+        and each has ``_lower`` and ``_upper``. Where those rule the simulated gaps out, ``missed``
+        is true, and the verdict goes by them.
         """
         return super().gaps
 
     @property
     def proxies(self) -> pd.DataFrame:
-        """By group and feature, how much of ``unexplained`` it ``accounts_for``."""
+        """A frame of each feature's share of each group's unexplained gap.
+
+        It is indexed by the protected columns and ``feature``. ``accounts_for`` is in the outcome's
+        units, with a 95% interval in ``accounts_for_lower`` and ``accounts_for_upper``. The feature
+        ``"(direct)"`` is what the model takes from the group itself.
+        """
         return self._tables()["proxies"].frame()
 
     def to_dict(self) -> dict[str, Any]:
-        """Return every field but ``posterior`` as plain data fit for JSON."""
+        """Return the audit as plain data fit for JSON.
+
+        Returns
+        -------
+        dict
+            As for ``PosteriorAudit.to_dict``, with ``proxies`` as a list of records. It leaves out
+            ``posterior``.
+        """
         found = PosteriorAudit.to_dict(replace(self, posterior=None))
         return {name: own for name, own in found.items() if name != "posterior"}
 
@@ -245,25 +337,35 @@ class ModelAudit(PosteriorAudit):
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Comparison(Result):
-    """M*_NE beside the measures that the paper sets it against. Each is 0 when it finds nothing.
+    """``M*_NE`` beside the measures that the paper sets it against.
+
+    Each is 0 when it finds nothing. They are in bits, unless another unit is given.
 
     Attributes
     ----------
-    conditional
-        Candidate 1, conditional statistical parity: I(Z; Y | X_c).
-    unique
-        Candidate 2: Uni(Z : Y | X_c).
-    path_specific
-        Candidate 3, in the output's units.
-    product
-        Candidate 4: I(Z; Y | X_c) times the total bias, in bits squared.
-    intersection
-        Candidate 5: Uni(Z : (Y, U) | X_c) - Uni(Z : (Y, U) | (X_c, Y)).
-    conditional_extended
-        I(Z; Y | X_c, X') for the sites X' in ``also_given``. None without any.
-    justifiable, justifiable_given
-        The largest I(Z; Y | X_s) over sets of features X_s that include X_c, and that set. The
-        decision is justifiably fair if it is 0. None past 12 general features.
+    non_exempt : float
+        ``M*_NE`` (Definition 7).
+    conditional : float
+        Candidate 1, conditional statistical parity: ``I(Z; Y | X_c)``.
+    unique : float
+        Candidate 2: ``Uni(Z : Y | X_c)``.
+    path_specific : float or None
+        Candidate 3, in the output's units, as in an ``Audit``.
+    product : float
+        Candidate 4: ``I(Z; Y | X_c)`` times the total bias, in bits squared.
+    intersection : float
+        Candidate 5: ``Uni(Z : (Y, U) | X_c) - Uni(Z : (Y, U) | (X_c, Y))``.
+    conditional_extended : float or None
+        ``I(Z; Y | X_c, X')`` for the sites X' in ``also_given``. None without any.
+    justifiable : float or None
+        The largest ``I(Z; Y | X_s)`` over sets of features X_s that include X_c. The decision is
+        justifiably fair if it is 0. None past 12 features that are not critical.
+    justifiable_given : tuple of str or None
+        The set X_s that attains it.
+    critical, also_given : tuple of str
+        The sites X_c and X'.
+    method : str
+        Always ``"exact"``.
     """
 
     non_exempt: float

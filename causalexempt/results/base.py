@@ -26,11 +26,13 @@ def detail(**options: Any) -> Any:
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Result:
-    """Named numbers, each with its error.
+    """Named numbers, each with its error. Every result is one, and none can be changed.
+
+    Printing a result gives its report as text, and a notebook shows it as HTML.
 
     Attributes
     ----------
-    notes
+    notes : tuple of str
         Assumptions that the numbers rest on, and any reason to distrust them.
     """
 
@@ -38,7 +40,29 @@ class Result:
     _uncertainty: Mapping[str, Uncertainty]
 
     def interval(self, name: str, level: float = 0.95) -> tuple[float, float]:
-        """Return ``(low, high)`` for the number called ``name``."""
+        """Return the interval around one number.
+
+        It is a pair of proven bounds for an exact result, a confidence interval for a simulation or
+        a table, and a credible interval for a posterior.
+
+        Parameters
+        ----------
+        name : str
+            The number's name, such as ``"non_exempt"``. ``to_dict()["intervals"]`` has every name
+            that it takes. The intervals of gaps are columns of their frames.
+        level : float, default=0.95
+            The interval's coverage, between 0 and 1.
+
+        Returns
+        -------
+        tuple of float
+            Its lower and upper ends.
+
+        Raises
+        ------
+        CausalExemptError
+            If no such number has an interval, the number is None, or ``level`` is out of range.
+        """
         if isinstance(name, str) and getattr(self, name, 0) is None:
             raise CausalExemptError(f"{name!r} is None in this result, so it has no interval.")
         check_known([name], list(self._uncertainty), kind="measure", argument="interval")
@@ -48,12 +72,25 @@ class Result:
         return float(low), float(high)
 
     def to_dict(self) -> dict[str, Any]:
-        """Return every field as plain data fit for JSON, with 95% ``intervals``."""
+        """Return the result as plain data fit for JSON.
+
+        Returns
+        -------
+        dict
+            Every field, and the 95% ``intervals`` by name.
+        """
         intervals = {name: list(self.interval(name)) for name in self._uncertainty}
         return _plain(self) | {"intervals": intervals}
 
     def to_frame(self) -> pd.DataFrame:
-        """Return a row for each number, with its ``value`` and the 95% ``lower`` and ``upper``."""
+        """Return the result's numbers as a frame.
+
+        Returns
+        -------
+        DataFrame
+            Indexed by ``measure``, with a row for each number: its ``value``, and the ``lower`` and
+            ``upper`` ends of its 95% interval.
+        """
         import pandas as pd
 
         rows = {name: (self._value(name), *self.interval(name)) for name in self._uncertainty}
@@ -61,11 +98,25 @@ class Result:
         return frame.rename_axis("measure")
 
     def plot(self, kind: str | None = None) -> Figure:
-        """Draw the result, or only its figure called ``kind``.
+        """Draw the result's figures, or one of them.
 
-        An audit has ``"gaps"``, ``"split"`` and ``"graph"``; a posterior adds ``"posterior"``,
-        and a trained model ``"proxies"``. The audit of a table has
-        ``"gaps"``, ``"proxies"``, ``"split"``, ``"rates"`` and ``"region"``.
+        Parameters
+        ----------
+        kind : str, optional
+            The figure to draw. By default, all that the result has. An audit has ``"gaps"``,
+            ``"split"`` and ``"graph"``; a posterior adds ``"posterior"``, and a trained model
+            ``"proxies"``. The audit of a table has ``"gaps"``, ``"proxies"``, ``"split"``,
+            ``"rates"`` and ``"region"``.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            A new figure, with a panel for each.
+
+        Raises
+        ------
+        CausalExemptError
+            If the result has no figure called ``kind``. The message lists those that it has.
         """
         from causalexempt.report.figures import as_figure
 
@@ -74,9 +125,24 @@ class Result:
     def to_html(
         self, path: str | PathLike[str] | None = None, *, reasons: Mapping[str, str] | None = None
     ) -> str | None:
-        """Write a self-contained page to ``path``, or return it if there is no path.
+        """Write the report as one self-contained HTML page.
 
-        ``reasons`` says, for each critical feature, why the decision may depend on it.
+        Parameters
+        ----------
+        path : str or path, optional
+            Where to write it. By default the page is returned.
+        reasons : dict, optional
+            For each critical feature, why the decision may depend on it. The page shows these.
+
+        Returns
+        -------
+        str or None
+            The page if there is no ``path``, and otherwise None.
+
+        Raises
+        ------
+        CausalExemptError
+            If the file cannot be written, or ``reasons`` names a feature that is not critical.
         """
         from causalexempt.report.html import as_page
 
@@ -87,13 +153,21 @@ class Result:
         return None
 
     def to_csv(self, path: str | PathLike[str], frame: str | None = None) -> None:
-        """Write one frame. Text that a spreadsheet would run as a formula follows an apostrophe.
+        """Write one of the result's frames as CSV.
+
+        Text that a spreadsheet would run as a formula follows an apostrophe.
 
         Parameters
         ----------
         path : str or path
+            Where to write it.
         frame : str, optional
             Its name, such as ``"slices"``. By default it is the result's main one.
+
+        Raises
+        ------
+        CausalExemptError
+            If the result has no such frame, or the file cannot be written.
         """
         frames = self._frames()
         frame = next(iter(frames)) if frame is None else frame
@@ -106,6 +180,12 @@ class Result:
         Parameters
         ----------
         path : str or path
+            Where to write it.
+
+        Raises
+        ------
+        CausalExemptError
+            If the file cannot be written.
         """
         import pandas as pd
 

@@ -113,7 +113,7 @@ class Candidate:
 
     @property
     def score(self) -> float:
-        """Its score, by the search's ``scoring``."""
+        """The model's score, by the search's ``scoring``."""
         return self.details.score_estimate.value
 
     @property
@@ -132,7 +132,7 @@ class Candidate:
 
     @property
     def gaps(self) -> pd.DataFrame:
-        """A row for each group but the reference.
+        """A frame with a row for each group but the reference, indexed by the protected columns.
 
         It has the group's held-out ``size``, this model's ``unexplained`` gap, and its paired
         ``change`` from the baseline's. The last two have ``_lower`` and ``_upper``.
@@ -141,7 +141,11 @@ class Candidate:
 
     @cached_property
     def audit(self) -> Result:
-        """Its audit in the search's causal model or, with none, that of its held-out decisions."""
+        """The model's audit in the search's causal model or, with none, of its held-out decisions.
+
+        It is an ``Audit`` with the bits but no gaps in the first case, and a ``DataAudit`` in the
+        second.
+        """
         return (
             self.details.auditor
             if isinstance(self.details.auditor, Result)

@@ -17,28 +17,31 @@ class Finding:
 
     Attributes
     ----------
-    kind
+    kind : {"distribution", "dependence", "independence", "latent"}
         ``"distribution"`` and ``"dependence"`` are predictive checks, of one column and of two.
         ``"independence"`` is one that the graph implies. ``"latent"`` compares a group's inferred
         latent with that of everyone else.
-    subject
+    subject : tuple of str
         The columns or the latent under test.
-    given
+    given : tuple of str
         For an independence, the sites that should make it hold.
-    group
+    group : str or None
         The protected group, or None for everyone.
-    detail
+    people : int
+        How many people the comparison rests on.
+    detail : str
         Where the evidence against the model is strongest, such as ``share with x <= 2``.
-    observed, expected, effect, error
-        That share or correlation in the data and under the model, their difference, and the
-        standard error of the difference.
-    detectable, tolerance
+    observed, expected : float
+        That share or correlation in the data, and under the model.
+    effect, error : float
+        ``observed - expected``, and its standard error.
+    detectable, tolerance : float
         The size of effect that this many people would show four times in five, and the largest
         that it may be for a pass.
-    p_value
+    p_value : float
         Adjusted for every comparison in the check.
-    verdict
-        ``"rejected"``, ``"passed"``, or ``"inconclusive"`` for too little data to tell.
+    verdict : {"rejected", "passed", "inconclusive"}
+        It is ``"inconclusive"`` if there are too few data to tell.
     """
 
     kind: str
@@ -63,14 +66,16 @@ class ModelCheck(Result):
 
     Attributes
     ----------
-    verdict
+    verdict : {"rejected", "passed", "inconclusive"}
         ``"rejected"`` if any finding is. Otherwise ``"passed"`` if every finding is, and
-        ``"inconclusive"`` if some had too little data to tell.
-    p_value
+        ``"inconclusive"`` if some had too little data to tell or some columns went unchecked.
+    p_value : float
         The smallest adjusted p-value. A true model has one below ``level`` that often at most.
-    findings
+    level : float
+        The size of the whole test, 0.05.
+    findings : tuple of Finding
         Every comparison, the rejected ones first and by size of effect.
-    people, simulated
+    people, simulated : int
         How many people were checked, and how many were drawn from the model to compare with.
     """
 
@@ -83,14 +88,23 @@ class ModelCheck(Result):
 
     @property
     def rejected(self) -> bool:
+        """Whether the verdict is ``"rejected"``."""
         return self.verdict == "rejected"
 
     @property
     def passed(self) -> bool:
+        """Whether the verdict is ``"passed"``. An inconclusive check has not passed."""
         return self.verdict == "passed"
 
     def to_frame(self) -> pd.DataFrame:
-        """Return a row for each finding."""
+        """Return a row for each finding.
+
+        Returns
+        -------
+        DataFrame
+            In the order of ``findings``, numbered from 0, with a column for each field of
+            ``Finding``.
+        """
         import pandas as pd
 
         columns = [field.name for field in fields(Finding)]

@@ -56,6 +56,7 @@ class DecisionComparison(Result):
     people, dropped : int
         How many people were counted, and how many were left out for a missing value.
     seed : int
+        The seed that was used.
     fingerprint : str
         A SHA-256 of the audited columns as they were counted.
     """
@@ -79,20 +80,33 @@ class DecisionComparison(Result):
 
     @property
     def gaps(self) -> pd.DataFrame:
-        """A row for each group but the reference.
+        """A frame with a row for each group but the reference, indexed by the protected columns.
 
-        ``first`` and ``second`` are the two outputs' unexplained gaps, and ``change`` is the second
-        less the first. Each has ``_lower`` and ``_upper``. ``p_value``, ``p_adjusted`` and
-        ``people`` are those of the change.
+        ``size`` is the number of people. ``first`` and ``second`` are the two outputs' unexplained
+        gaps, and ``change`` is the second less the first. Each of those three has ``_lower`` and
+        ``_upper``. ``p_value`` and Holm's ``p_adjusted`` are those of the change, and ``people`` is
+        that times ``size``. ``unmatched`` is the share of the group with nobody comparable.
         """
         return self._rows().frame()
 
     def to_frame(self) -> pd.DataFrame:
-        """Return ``gaps``."""
+        """Return the result's main frame.
+
+        Returns
+        -------
+        DataFrame
+            The same as ``gaps``.
+        """
         return self.gaps
 
     def to_dict(self) -> dict[str, Any]:
-        """Return every field as plain data fit for JSON."""
+        """Return the comparison as plain data fit for JSON.
+
+        Returns
+        -------
+        dict
+            Every field, the ``verdict``, and ``gaps`` as a list of records.
+        """
         return super().to_dict() | {"verdict": self.verdict, "gaps": self._rows().plain()}
 
     def _frames(self) -> dict[str, pd.DataFrame]:

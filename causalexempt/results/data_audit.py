@@ -61,50 +61,65 @@ class TableDetails:
 class DataAudit(Result):
     """What a table shows of the dependence of decisions Y on the protected attributes Z.
 
-    ``verdict`` and ``gaps`` are the finding, in the output's own units. The measures below are in
-    bits, and are None if groups were given as probabilities. Intervals are confidence intervals,
-    for the population of which the table is a random sample.
+    ``ce.audit_data`` returns one. ``verdict`` and ``gaps`` are the finding, in the output's own
+    units. The measures of information below are in bits, and are None if groups were given as
+    probabilities. Intervals are confidence intervals, for the population of which the table is a
+    random sample.
 
     Attributes
     ----------
-    visible
-        I(Z;Y), the disparity between groups.
-    visible_non_exempt
-        Uni(Z : Y | X_c), the part of it that no rule on the critical features X_c could give.
-    visible_exempt
-        Red(Z : Y, X_c), the rest of it.
-    conditional
-        I(Z;Y | X_c), the disparity among people with equal critical features.
-    synergy
+    visible : float or None
+        ``I(Z; Y)``, the disparity between groups.
+    visible_non_exempt : float or None
+        ``Uni(Z : Y | X_c)``, the part of it that no rule on the critical features X_c could give.
+    visible_exempt : float or None
+        ``Red(Z : Y, X_c)``, the rest of it.
+    conditional : float or None
+        ``I(Z; Y | X_c)``, the disparity among people with equal critical features.
+    synergy : float or None
         ``conditional - visible_non_exempt``: what Y and X_c reveal of Z only together.
-    conditional_extended
-        I(Z;Y | X_c, X'), where X' is ``also_given``. None without it.
-    equalized_odds
-        I(Z;Y | label). None without a label.
-    non_exempt_share
+    conditional_extended : float or None
+        ``I(Z; Y | X_c, X')``, where X' is ``also_given``. None without it.
+    equalized_odds : float or None
+        ``I(Z; Y | label)``. None without a label.
+    non_exempt_share : float or None
         ``visible_non_exempt / visible``, or 0 if there is no disparity.
-    p_value, conditional_p_value
+    p_value, conditional_p_value : float or None
         Against ``visible_non_exempt = 0``, and against ``conditional = 0``.
-    detectable, detectable_people
-        The least ``visible_non_exempt`` that this sample would show four times in five, and how
-        many decisions that is. None if no effect would show that often.
-    sensitivity
+    detectable : float or None
+        The least ``visible_non_exempt`` that this sample would show four times in five. None if no
+        effect would show that often.
+    detectable_people : int or None
+        How many decisions that is.
+    sensitivity : dict
         ``visible_non_exempt`` with ``"coarser"`` and ``"finer"`` strata, where there are such, and
         with a ``"placebo"`` critical feature of pure noise.
-    people, dropped
+    people, dropped : int
         How many people were counted, and how many were left out for a missing value.
-    clusters
+    clusters : int or None
         How many clusters they are in. None without ``cluster``.
-    protected, output, critical, also_given, label, features, weights, cluster, by
+    protected, critical, also_given, features, by : tuple of str
         The columns in each role.
-    reference
+    output : str
+        The column that was audited.
+    label, weights, cluster : str or None
+        The column in each role, if there is one.
+    reference : label or tuple of labels
         The group that the others are compared with.
-    favourable
+    favourable : tuple of str
         The decisions that count as selected. Empty if that is not known.
-    strata, strata_count
-        How people were matched on the critical features, and how many strata that made.
-    seed, fingerprint
-        The seed, and a SHA-256 of the audited columns as they were counted.
+    strata : {"exact", "learned"} or None
+        How people were matched on the critical features.
+    strata_count : int or None
+        How many strata that made.
+    seed : int
+        The seed that was used.
+    fingerprint : str
+        A SHA-256 of the audited columns as they were counted.
+
+    References
+    ----------
+    Dutta et al. (2021), "Fairness Under Feature Exemptions", Observational Measures 1 to 3.
     """
 
     visible: float | None
@@ -149,74 +164,128 @@ class DataAudit(Result):
 
     @property
     def gaps(self) -> pd.DataFrame:
-        """A row for each group but the reference. Empty if the output has nothing to average.
+        """A frame with a row for each group but the reference, indexed by the protected columns.
 
-        ``gap`` is ``observed`` less the reference's mean, and is ``explained`` plus
-        ``unexplained``; each has ``_lower`` and ``_upper``. ``expected`` is what comparable people
-        of the reference get. ``standard_error``, ``p_value`` and Holm's ``p_adjusted`` are those of
-        ``unexplained``, and ``people`` is that times ``size``. ``odds_ratio`` sets ``observed``
-        against ``expected``. ``unmatched`` is the share with nobody comparable. ``robustness`` is
-        how much of both outcome and group an omitted feature must explain to remove the gap.
+        It is empty if the output has nothing to average. The columns are:
+
+        - ``size``: how many people the group has.
+        - ``observed``, ``expected``: the group's mean outcome, and that of comparable people in the
+          reference group.
+        - ``gap``: ``observed`` less the reference's mean. It is ``explained`` plus ``unexplained``.
+        - ``explained``: the part that the critical features account for.
+        - ``unexplained``: ``observed`` less ``expected``.
+        - ``standard_error``, ``p_value``, ``p_adjusted``: those of ``unexplained``. The adjustment
+          is Holm's.
+        - ``people``: ``size`` times ``unexplained``.
+        - ``odds_ratio``: for a decision, the odds of ``observed`` over those of ``expected``.
+        - ``unmatched``: the share of the group with nobody comparable.
+        - ``robustness``: how much of both outcome and group an omitted feature must explain to
+          remove the gap.
+        - ``weighted_gap``: with ``group_probabilities``, the usual probability-weighted gap, which
+          tends to be too small.
+
+        ``gap``, ``explained`` and ``unexplained`` have 95% intervals, in ``<name>_lower`` and
+        ``<name>_upper``.
         """
         return self._tables()["gaps"].frame()
 
     @property
     def slices(self) -> pd.DataFrame:
-        """The columns of ``gaps`` for each slice of ``by`` and each group in it."""
+        """A frame with the columns of ``gaps``, for each slice and each group in it.
+
+        It is indexed by the columns of ``by`` and then the protected ones, and is empty without
+        ``by``.
+        """
         return self._tables()["slices"].frame()
 
     @property
     def proxies(self) -> pd.DataFrame:
-        """By group and feature, how much of ``unexplained`` it ``accounts_for``.
+        """A frame of how much of each group's unexplained gap each of ``features`` accounts for.
 
+        It is indexed by the protected columns and ``feature``. ``accounts_for`` is in the outcome's
+        units, with a 95% interval in ``accounts_for_lower`` and ``accounts_for_upper``. The feature
         ``"(direct)"`` is what remains with all of ``features`` held equal.
         """
         return self._tables()["proxies"].frame()
 
     @property
     def bounds(self) -> pd.DataFrame | None:
-        """``flip_rate``, ``total`` and ``non_exempt``, over every SCM that gives this table.
+        """A frame of the range of three causal measures, over every SCM that gives this table.
 
-        They assume that nothing causes both the group and the rest. ``lower`` and ``upper`` are for
-        the table as it is, and ``lower_95`` and ``upper_95`` allow for sampling. An end is sharp if
-        some SCM is known to reach it. None if groups were given as probabilities. It raises
-        ``CausalExemptError`` if there are over 4,096 ways to give each group a decision.
+        It is indexed by ``measure``: ``flip_rate``, ``total`` and ``non_exempt``. The bounds assume
+        that nothing causes both the group and the rest. ``lower`` and ``upper`` are for the table
+        as it is, and ``lower_95`` and ``upper_95`` allow for sampling. ``lower_sharp`` and
+        ``upper_sharp`` say whether some SCM is known to reach that end. It is None if groups were
+        given as probabilities.
+
+        Raises
+        ------
+        CausalExemptError
+            If there are over 4,096 ways to give each group a decision.
         """
         return self.details.bounds and self.details.bounds.frame()
 
     @property
     def strengths(self) -> pd.DataFrame:
-        """For up to five groups, each critical feature's ``strength`` beside their ``robustness``.
+        """A frame of each critical feature's ``strength``, beside the gap's ``robustness``.
 
-        ``outcome`` and ``group`` are the shares of those that it explains, given the others.
-        ``strength`` is the one share of both that would move the gap as much. The row
-        ``"(together)"`` has them all at once.
+        It covers up to five groups, and is indexed by the protected columns and ``feature``.
+        ``outcome`` and ``group`` are the shares of those that the feature explains, given the
+        others. ``strength`` is the one share of both that would move the gap as much. The row
+        ``"(together)"`` has all the critical features at once.
         """
         return self.details.strengths.frame()
 
     @property
     def impact_ratios(self) -> pd.DataFrame:
-        """The tables of New York City's Local Law 144, by attribute and known category.
+        """A frame with the tables of New York City's Local Law 144.
 
-        ``rate`` is the selection rate or, for a score, the scoring rate. ``unknown`` is how many
-        people lack the attribute. ``impact_ratio_without_small`` leaves out the categories that are
-        ``under_2_percent``.
+        It is indexed by ``attribute`` and known ``category``. The columns are:
+
+        - ``size``, ``selected``: how many people the category has, and how many were selected.
+        - ``rate``: the selection rate or, for a score, the scoring rate.
+        - ``impact_ratio``: the rate over the highest, with a 95% interval in ``impact_ratio_lower``
+          and ``impact_ratio_upper``.
+        - ``share``, ``under_2_percent``: the category's share of the people whose category is
+          known, and whether that is below 2%.
+        - ``impact_ratio_without_small``: the ratio with such small categories left out.
+        - ``unknown``: how many people lack the attribute.
         """
         return self.details.impact.frame()
 
     @property
     def error_rates(self) -> pd.DataFrame:
-        """Each group's true and false positive rates and predictive values, against ``label``."""
+        """A frame of each group's error rates against ``label``, indexed by the protected columns.
+
+        After ``size`` come ``true_positive_rate``, ``false_positive_rate``,
+        ``positive_predictive_value`` and ``negative_predictive_value``, each with ``_lower`` and
+        ``_upper``. It is empty unless the output is a decision and the label has two values.
+        """
         return self.details.errors.frame()
 
     @property
     def calibration(self) -> pd.DataFrame:
-        """The mean ``outcome`` in ``label``, by group and by decision or decile of a score."""
+        """A frame of the mean of ``label``, by group and by decision or decile of a score.
+
+        It is indexed by the protected columns and ``decision``. It has ``size``, and the mean
+        ``outcome`` with ``outcome_lower`` and ``outcome_upper``. It is empty without a label.
+        """
         return self.details.calibration.frame()
 
     @property
     def groups(self) -> pd.DataFrame:
-        """A row for each protected group: its size, its rates, and how it fares."""
+        """A frame with a row for each group, indexed by the protected columns.
+
+        It has ``size``, ``rate: <decision>`` for the share with each decision, and ``tiny`` for
+        whether there are under 30 people. If it is known who counts as selected, it also has:
+
+        - ``selection_rate``: the share who were selected.
+        - ``impact_ratio``: that over the highest group's, with a 95% interval in
+          ``impact_ratio_lower`` and ``impact_ratio_upper``.
+        - ``below_four_fifths``: whether the ratio is under 0.8.
+        - ``shortfall``, ``shortfall_error``: how many more of the group any rule on the critical
+          features alone would select in filling as many places, and its standard error.
+        """
         import pandas as pd
 
         index = pd.MultiIndex.from_tuples(
@@ -227,7 +296,10 @@ class DataAudit(Result):
 
     @property
     def marginal_groups(self) -> pd.DataFrame:
-        """The same for each protected attribute alone, by ``(attribute, level)``."""
+        """The frame of ``groups`` for each protected column alone.
+
+        It is indexed by ``attribute`` and ``level``.
+        """
         import pandas as pd
 
         groups = self.details.margins or self.details.groups
@@ -236,7 +308,14 @@ class DataAudit(Result):
         return frame_of(groups, self.details.decisions).set_axis(index)
 
     def to_dict(self) -> dict[str, Any]:
-        """Return every field as plain data fit for JSON, with 95% ``intervals``."""
+        """Return the audit as plain data fit for JSON.
+
+        Returns
+        -------
+        dict
+            Every field, the 95% ``intervals`` by name, the ``verdict``, and each frame as a list of
+            records.
+        """
         return super().to_dict() | {
             "verdict": self.verdict,
             "reference": plain_label(self.reference),
@@ -249,7 +328,14 @@ class DataAudit(Result):
         }
 
     def to_frame(self) -> pd.DataFrame:
-        """Return a row for each measure in bits: its ``value`` and 95% ``lower`` and ``upper``."""
+        """Return a row for each measure in bits.
+
+        Returns
+        -------
+        DataFrame
+            Indexed by ``measure``, with its ``value``, and the ``lower`` and ``upper`` ends of its
+            95% interval.
+        """
         return super().to_frame().drop("non_exempt_share", errors="ignore")
 
     def _tables(self) -> dict[str, Rows]:

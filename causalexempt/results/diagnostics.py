@@ -9,13 +9,18 @@ class Diagnostics:
 
     Attributes
     ----------
-    r_hat, ess_bulk, ess_tail, divergences
-        For MCMC, with ranks and split chains (Vehtari et al., 2021).
-    pareto_k
+    r_hat : float or None
+        For MCMC, the largest R-hat, with ranks and split chains (Vehtari et al., 2021). Above 1.01
+        it is a problem.
+    ess_bulk, ess_tail : float or None
+        For MCMC, the smallest effective sample sizes. Below 400 they are a problem.
+    divergences : int or None
+        For MCMC, how many draws diverged. Any is a problem.
+    pareto_k : float or None
         For SVI and Laplace, the tail shape of the importance weights. Above 0.7 they are poor.
-    integration_error
+    integration_error : float
         How much the error of the quadrature varies over the posterior, in nats.
-    problems
+    problems : tuple of str
         A sentence for each reason to distrust the draws.
     """
 
@@ -29,4 +34,5 @@ class Diagnostics:
 
     @property
     def converged(self) -> bool:
+        """Whether there are no ``problems``."""
         return not self.problems

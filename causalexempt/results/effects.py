@@ -15,9 +15,11 @@ class Effect(Estimate):
     value : float
         In the outcome's units. For an outcome of two labels, it is a difference of shares.
     outcome : str
+        The column whose mean was measured.
     do, baseline, given : dict
         What was asked for, with each value as text.
     hold, through : tuple of str
+        The sites that kept their baseline values, and those that alone carried the effect.
     baseline_mean : float
         The mean outcome under the baseline, among the same people.
     """

@@ -20,20 +20,46 @@ class _Keyed(Result):
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Exemptions(_Keyed):
-    """``values`` holds M*_NE for each candidate, and ``candidates`` its critical features."""
+    """The non-exempt bias under each candidate set of critical features.
+
+    ``interval`` takes a candidate's name.
+
+    Attributes
+    ----------
+    values : dict
+        By candidate, ``M*_NE`` in bits.
+    candidates : dict
+        By candidate, its critical sites.
+    method : {"exact", "sampled", "posterior"}
+        ``"posterior"`` for a fitted model. Otherwise ``"exact"`` if every audit was.
+    converged : bool
+        Whether every audit reached its tolerance.
+    """
 
     candidates: Mapping[str, tuple[str, ...]]
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class FeatureShares(_Keyed):
-    """``values`` holds each feature's Shapley share of the non-exempt bias.
+    """Each feature's Shapley share of the non-exempt bias.
+
+    ``interval`` takes a feature's name.
 
     Attributes
     ----------
-    non_exempt, remaining
-        M*_NE with only ``critical`` exempt, and with all of ``features`` exempt too. The shares
+    values : dict
+        By feature or group of features, its share in bits.
+    features : dict
+        By the same names, the sites in each.
+    critical : tuple of str
+        The sites that were exempt from the start.
+    non_exempt, remaining : float
+        ``M*_NE`` with only ``critical`` exempt, and with all of ``features`` exempt too. The shares
         add up to their difference.
+    method : {"exact", "sampled", "posterior"}
+        ``"posterior"`` for a fitted model. Otherwise ``"exact"`` if every audit was.
+    converged : bool
+        Whether every audit reached its tolerance.
     """
 
     features: Mapping[str, tuple[str, ...]]

@@ -15,7 +15,15 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, kw_only=True)
 class Parameter:
-    """One number of a model. The diagnostics are None for a constant, and without MCMC."""
+    """The posterior of one number in a model.
+
+    Attributes
+    ----------
+    mean, sd : float
+        Its posterior mean and standard deviation.
+    r_hat, ess_bulk, ess_tail : float or None
+        Its R-hat and effective sample sizes. They are None for a constant, and without MCMC.
+    """
 
     mean: float
     sd: float
@@ -26,16 +34,24 @@ class Parameter:
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class FitSummary(Result):
-    """The posterior of each parameter. ``interval`` is an equal-tailed credible interval.
+    """The posterior of each parameter.
+
+    ``interval`` takes a parameter's name, and is an equal-tailed credible interval.
 
     Attributes
     ----------
-    parameters
+    parameters : dict of Parameter
         By name, such as ``slope`` or ``weights[2]``.
-    people
+    diagnostics : Diagnostics
+        The worst of each diagnostic, and any problems.
+    converged : bool
+        Whether there are no problems.
+    method : str
+        How the draws were made, as in ``Posterior.method``.
+    people : int
         How many people the fitted table stands for.
-    draws
-        In each of the ``chains``.
+    chains, draws : int
+        How many chains there are, and how many draws in each.
     """
 
     parameters: Mapping[str, Parameter]
@@ -47,7 +63,14 @@ class FitSummary(Result):
     draws: int
 
     def to_frame(self) -> pd.DataFrame:
-        """Return a row for each parameter: its mean ``value``, 95% interval and diagnostics."""
+        """Return a row for each parameter.
+
+        Returns
+        -------
+        DataFrame
+            Indexed by ``parameter``. ``value`` is the mean, and ``lower`` and ``upper`` are the
+            ends of its 95% interval. Then come ``sd``, ``r_hat``, ``ess_bulk`` and ``ess_tail``.
+        """
         frame = super().to_frame().rename_axis("parameter")
         for column in ("sd", "r_hat", "ess_bulk", "ess_tail"):
             frame[column] = [getattr(row, column) for row in self.parameters.values()]

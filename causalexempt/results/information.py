@@ -24,15 +24,15 @@ class Decomposition(Result):
 
     Attributes
     ----------
-    unique_a, unique_b
+    unique_a, unique_b : float
         What only A tells, and what only B tells.
-    redundant
+    redundant : float
         What either one tells alone.
-    synergy
+    synergy : float
         What they tell only together.
-    total
-        I(T;A,B), the sum of the four.
-    converged
+    total : float
+        ``I(T; A, B)``, the sum of the four.
+    converged : bool
         Whether the solver's bounds came within the tolerance.
     """
 
@@ -46,15 +46,18 @@ class Decomposition(Result):
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class UniqueInformation(Result):
-    """Uni(T:A|B) in bits: plain numbers for one pair of tables, read-only arrays for a batch.
+    """The unique information ``Uni(T : A | B)``, in bits.
+
+    The fields are plain numbers for one pair of tables, and read-only arrays for a batch.
 
     Attributes
     ----------
-    value
-        The midpoint of the bounds, or 0 if they have converged and include 0.
-    lower, upper
+    value : float or ndarray
+        The midpoint of the bounds, or 0 if they have converged and include 0. With ``solver="dit"``
+        it is dit's value.
+    lower, upper : float or ndarray
         Proven bounds.
-    converged
+    converged : bool or ndarray
         Whether the bounds came within the tolerance.
     """
 
@@ -65,20 +68,51 @@ class UniqueInformation(Result):
     _uncertainty: Mapping[str, Uncertainty] = field(default_factory=dict)
 
     def interval(self, name: str = "value", level: float = 0.95) -> tuple[Any, Any]:
-        """Return ``(lower, upper)``. They hold with certainty, so the level does not matter."""
+        """Return the proven bounds.
+
+        Parameters
+        ----------
+        name : str, default="value"
+            The number's name. Only ``"value"`` has an interval.
+        level : float, default=0.95
+            Between 0 and 1. The bounds hold with certainty, so it does not change them.
+
+        Returns
+        -------
+        tuple
+            ``(lower, upper)``, which are arrays for a batch.
+
+        Raises
+        ------
+        CausalExemptError
+            If ``name`` is any other, or ``level`` is out of range.
+        """
         check_known([name], ["value"], kind="measure", argument="interval")
         if not 0 < level < 1:
             raise CausalExemptError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
         return self.lower, self.upper
 
     def to_dict(self) -> dict[str, Any]:
-        """Return every field as plain data fit for JSON. A batch gives nested lists."""
+        """Return the result as plain data fit for JSON.
+
+        Returns
+        -------
+        dict
+            Every field, and the bounds again under ``intervals``. A batch gives nested lists.
+        """
         plain = {name: np.asarray(getattr(self, name)).tolist() for name in _FIELDS}
         intervals = {"value": [plain["lower"], plain["upper"]]}
         return {"notes": list(self.notes), **plain, "intervals": intervals}
 
     def to_frame(self) -> pd.DataFrame:
-        """Return a row for each pair of tables, indexed by its place in the batch."""
+        """Return a row for each pair of tables.
+
+        Returns
+        -------
+        DataFrame
+            The columns ``value``, ``lower``, ``upper`` and ``converged``. A batch is indexed by
+            each pair's place in it, and a single pair has the one row ``"value"``.
+        """
         import pandas as pd
 
         shape = np.shape(self.value)

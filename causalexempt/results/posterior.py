@@ -16,14 +16,15 @@ class OverDraws(Result):
 
     Attributes
     ----------
-    draws
-        An ``xarray.Dataset`` with each number over chain and draw.
-    posterior_sd
-        How far the data leave each number in doubt. Only more data lower it.
-    simulation_error
-        How far computing may have moved each number and the ends of its interval, at about 95%
-        confidence. It is not part of the interval.
-    fit_problems
+    draws : xarray.Dataset
+        Each number over ``chain`` and ``draw``.
+    posterior_sd : dict
+        By name, each number's posterior standard deviation. Only more data lower it.
+    simulation_error : dict
+        By name, how far computing may have moved each number and the ends of its interval, at about
+        95% confidence. It is left out of the interval, unless the simulation fell short of its
+        target.
+    fit_problems : tuple of str
         Each reason to distrust the fit, and so this result. They are in ``notes`` too.
     """
 
@@ -33,6 +34,13 @@ class OverDraws(Result):
     fit_problems: tuple[str, ...]
 
     def to_dict(self) -> dict[str, Any]:
+        """Return the result as plain data fit for JSON.
+
+        Returns
+        -------
+        dict
+            Every field, with ``draws`` as lists by chain, and the 95% ``intervals`` by name.
+        """
         draws = {name: array.values.tolist() for name, array in self.draws.items()}
         return Result.to_dict(replace(self, draws=draws))
 

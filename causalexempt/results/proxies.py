@@ -27,14 +27,20 @@ class Proxies(Result):
 
     Attributes
     ----------
-    protected, output, critical, reference
-        What was audited, and against whom.
+    protected, critical : tuple of str
+        The sites in each role.
+    output : str
+        The name of what was audited.
+    reference : label or tuple of labels
+        The group that the others are compared with.
     method : {"exact", "sampled"}
         Whether the model's people were listed or simulated.
     all_subsets : bool
         Whether every subset of the features was tried. If not, their orders were sampled.
     num_draws : int or None
         For a posterior, how many draws its credible intervals rest on.
+    seed : int
+        The seed that was used.
     """
 
     protected: tuple[str, ...]
@@ -49,18 +55,32 @@ class Proxies(Result):
 
     @property
     def proxies(self) -> pd.DataFrame:
-        """By group and feature, what it ``accounts_for``, with ``_lower`` and ``_upper``.
+        """A frame of the shares, indexed by the protected sites and ``feature``.
 
-        ``"(direct)"`` is what the output takes from the group itself.
+        ``accounts_for`` is the share, with a 95% interval in ``accounts_for_lower`` and
+        ``accounts_for_upper``. The feature ``"(direct)"`` is what the output takes from the group
+        itself.
         """
         return proxy_rows(self.protected, self.details.proxies).frame()
 
     def to_frame(self) -> pd.DataFrame:
-        """Return ``proxies``."""
+        """Return the result's main frame.
+
+        Returns
+        -------
+        DataFrame
+            The same as ``proxies``.
+        """
         return self.proxies
 
     def to_dict(self) -> dict[str, Any]:
-        """Return every field as plain data fit for JSON."""
+        """Return the result as plain data fit for JSON.
+
+        Returns
+        -------
+        dict
+            Every field, and ``proxies`` as a list of records.
+        """
         rows = proxy_rows(self.protected, self.details.proxies).plain()
         return super().to_dict() | {"reference": plain_label(self.reference), "proxies": rows}
 

@@ -49,10 +49,16 @@ class Sensitivity(Result):
         between 0 and the correlations that were asked for.
     hidden : tuple of str
         The two sites that the hidden cause ties. Empty if there is none.
-    group
+    group : label or tuple of labels
         The group whose unexplained gap is followed: the one where it comes to most people.
-    protected, output, critical, reference, seed
-        What was audited, and against whom.
+    protected, critical : tuple of str
+        The sites in each role.
+    output : str
+        The name of what was audited.
+    reference : label or tuple of labels
+        The group that the others are compared with.
+    seed : int
+        The seed that was used.
     """
 
     tipping_point: float | None
@@ -66,14 +72,25 @@ class Sensitivity(Result):
     details: SensitivityDetails = detail()
 
     def to_frame(self) -> pd.DataFrame:
-        """Return a row for each ``assumption`` and ``value``.
+        """Return a row for each audit that was made.
 
-        ``non_exempt``, ``flip_rate`` and ``unexplained`` each have ``_lower`` and ``_upper``.
+        Returns
+        -------
+        DataFrame
+            Numbered from 0. ``assumption`` is ``"stability"`` or ``"correlation"``, and ``value``
+            is its setting. ``non_exempt`` in bits, ``flip_rate`` and the group's ``unexplained``
+            gap each have ``_lower`` and ``_upper``.
         """
         return self._rows().frame().reset_index()
 
     def to_dict(self) -> dict[str, Any]:
-        """Return every field as plain data fit for JSON."""
+        """Return the result as plain data fit for JSON.
+
+        Returns
+        -------
+        dict
+            Every field, and as ``points`` a record for each row of ``to_frame()``.
+        """
         labels = {"group": plain_label(self.group), "reference": plain_label(self.reference)}
         return super().to_dict() | labels | {"points": self._rows().plain("at")}
 
