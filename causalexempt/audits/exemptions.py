@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from inspect import signature
 from math import comb
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from causalexempt.audits.api import SAMPLED_DRAWS, audit_each, unpacked
-from causalexempt.errors import CausalExemptError, as_names
+from causalexempt.errors import CausalExemptError, as_names, check_known
 from causalexempt.information.splits import every_split
 from causalexempt.results.audit import Audit, PosteriorAudit
 from causalexempt.results.exemptions import Exemptions, FeatureShares
@@ -172,6 +173,8 @@ def _named_sets(
 def _audit_each(
     scm: SCM | Posterior, sets: Sequence[Names], options: Mapping[str, Any]
 ) -> list[Audit]:
+    taken = [*signature(audit_each).parameters][3:]
+    check_known(options, taken, kind="option", argument="options")
     if unpacked(scm)[0] is not None and options.get("num_draws") is None:
         # Exact and sampled audits would otherwise go through different draws.
         options = {**options, "num_draws": SAMPLED_DRAWS}

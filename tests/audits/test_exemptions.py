@@ -62,3 +62,10 @@ def test_subsets_share_one_simulation_of_the_population(noise, monkeypatch):
     shares = ce.feature_shares(scm, features=["a", "b", "c"], tol=0.02)
     assert len(calls) == 2 * alone
     assert shares.non_exempt == pytest.approx(total, abs=0.01)
+
+
+def test_an_option_for_the_gaps_is_refused():
+    from causalexempt.models.canonical2 import scm
+
+    with pytest.raises(ce.CausalExemptError, match="no option 'reference'"):
+        ce.compare_exemptions(scm, ["coding"], reference=0)

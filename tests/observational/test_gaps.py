@@ -293,7 +293,7 @@ def test_small_slices_and_small_groups_keep_the_level():
     for _ in range(40):
         table = pd.DataFrame(rng.integers([2, 3, 40], size=(400, 3)), columns=["z", "x", "site"])
         table["y"] = 5e4 + 5e3 * table.x + rng.normal(0, 4e3, 400)
-        sliced += (audit(table, by="site").slices.p_adjusted <= 0.05).any()
+        sliced += (audit(table, by="site", learner="constant").slices.p_adjusted <= 0.05).any()
     for _ in range(150):
         bonus = rng.uniform(500, 5000, 400) * (rng.random(400) < 0.15)
         skewed += (
