@@ -256,7 +256,7 @@ def _exact(
 def _is_small(request: Request, draws: Draws, extra: Sequence[str] = ()) -> bool:
     if draws.record is None:
         return True
-    worlds = enumerate_worlds(request.at(draws.anchor).model, request.critical, extra).worlds
+    worlds = enumerate_worlds(request.at(draws.central).model, request.critical, extra).worlds
     return prod(map(len, worlds.marginals)) <= _MAX_WORLDS
 
 

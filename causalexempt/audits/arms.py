@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from causalexempt.audits.averages import Crowd, Question, noise_given
+from causalexempt.audits.averages import Question, WeightedSample, noise_given
 from causalexempt.errors import CausalExemptError, check_known, quoted
 from causalexempt.scm.actions import Rule, applied, read_by, rules_in
 from causalexempt.scm.columns import encode, encode_one
@@ -98,9 +98,9 @@ class Arms(Question):
     def factual_sites(self) -> list[str]:
         return [*self.given.reads, *read_by(self.do.rules), *read_by(self.baseline.rules)]
 
-    def totals(self, crowd: Crowd) -> np.ndarray:
+    def totals(self, sample: WeightedSample) -> np.ndarray:
         """Over the people who count: their weight, their change and their baseline."""
-        model, run = crowd.model, crowd.run
+        model, run = sample.model, sample.run
         sources = self.sources(model)
         factual = run(self.evidence, self.factual_sites) if self.factual_sites else {}
         usual = self.baseline.on(model, factual)
@@ -110,7 +110,7 @@ class Arms(Question):
         if self.through:
             action = usual | held | run(action, self.through)
         start, end = (self._outcome(model, own) for own in (before, run(action, sources)))
-        return crowd.totals(self.given.met(model, factual), end - start, start)
+        return sample.totals(self.given.met(model, factual), end - start, start)
 
     def means(self, totals: np.ndarray) -> np.ndarray:
         """The mean change, and the mean at baseline."""

@@ -36,7 +36,7 @@ _SLOWNESS = 2**7
 
 
 @dataclass(frozen=True)
-class Crowd:
+class WeightedSample:
     """Some people of a model. Their values have the axes ``(..., draw, person, component)``."""
 
     model: Model
@@ -72,7 +72,7 @@ class Question:
     sites: Sequence[str]
     runs: int
 
-    def totals(self, crowd: Crowd) -> np.ndarray:
+    def totals(self, sample: WeightedSample) -> np.ndarray:
         """Sums over the crowd, ``(term, ..., draw)``. The first term is their weight."""
         raise NotImplementedError
 
@@ -128,7 +128,7 @@ def _over_settings(question: Question, limit: float, request: Request) -> np.nda
         if grid.size * question.runs > limit:
             raise NotEnumerableError("Too many settings.")
         return sum(
-            question.totals(Crowd(model, noise[:, None], weights, {}, grid=grid))
+            question.totals(WeightedSample(model, noise[:, None], weights, {}, grid=grid))
             for _, noise, weights in grid.chunks(max(model.structure.chunk // question.runs, 1))
         )
 
@@ -137,7 +137,7 @@ def _over_settings(question: Question, limit: float, request: Request) -> np.nda
 
 def simulated(request: Request, question: Question, draws: Draws) -> Averages:
     """By scrambled Sobol points, as many as the question needs and the limit on work allows."""
-    central = request.at(draws.anchor).for_share(1 / 2 if draws.record else 1)
+    central = request.at(draws.central).for_share(1 / 2 if draws.record else 1)
     first, most, in_a_draw = (
         _people(request.model, question, runs)
         for runs in (_FIRST_RUNS, _MOST_RUNS // (2 if draws.record else 1), _RUNS_IN_A_DRAW)
@@ -191,7 +191,7 @@ def _changes(
     """Each draw's change from the central one. Each batch has its own random numbers."""
     assert draws.record is not None
     number, chosen = batch
-    theta = draws.record.stacked([draws.anchor.place, *(draw.place for draw in chosen)])
+    theta = draws.record.stacked([draws.central.place, *(draw.place for draw in chosen)])
     step, seed = max(_MOST_RUNS // (people * question.runs), 1), [request.seed, REPLICATES + number]
     parts = (take(theta, slice(at, at + step)) for at in range(0, len(chosen) + 1, step))
     totals = [_totals(question, request.model, own, people, seed) for own in parts]
@@ -203,8 +203,10 @@ def _totals(
     question: Question, model: Model, theta: Values, people: int, seed: list[int]
 ) -> np.ndarray:
     noise, spread = question.noise(model, theta, people, seed), take(theta, (slice(None), None))
-    crowd = Crowd(model, noise, np.full(people, 1 / people), spread, np.random.default_rng(seed))
-    found = question.totals(crowd)
+    sample = WeightedSample(
+        model, noise, np.full(people, 1 / people), spread, np.random.default_rng(seed)
+    )
+    found = question.totals(sample)
     return np.broadcast_to(found, (*found.shape[:-1], max(map(len, theta.values()), default=1)))
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from causalexempt.audits.averages import Crowd
+from causalexempt.audits.averages import WeightedSample
 from causalexempt.audits.draws import Draws
 from causalexempt.audits.request import Request
 from causalexempt.errors import CausalExemptError
@@ -57,7 +57,7 @@ class TwinContrast:
 
     @classmethod
     def of(cls, request: Request, draws: Draws, reference: Any, favourable: Any) -> TwinContrast:
-        model = request.at(draws.anchor).model
+        model = request.at(draws.central).model
         groups = population(model, [0])
         frame = model.columns.frame(groups.values).astype(object)
         levels = tuple(tuple(map(_as_level, row)) for row in frame.to_numpy().tolist())
@@ -89,19 +89,19 @@ class TwinContrast:
             return change
         return np.where(np.abs(change) > model.output_rounding.tolerance(after), change, 0)
 
-    def membership(self, crowd: Crowd, chosen: np.ndarray) -> Any:
+    def membership(self, sample: WeightedSample, chosen: np.ndarray) -> Any:
         """How much each person counts for each group: their chance of it, given their confounders.
 
         Where the group is drawn, that is its probability, so that a rare group needs no more runs.
         """
-        model, do = crowd.model, self.groups.assign(chosen[:, None, None])
+        model, do = sample.model, self.groups.assign(chosen[:, None, None])
         if not model.confounding:
             return np.ones((len(chosen), 1, 1))
-        if crowd.grid or not all(model.sites[name].invertible for name in model.protected):
-            own = crowd.run({}, model.protected)
+        if sample.grid or not all(model.sites[name].invertible for name in model.protected):
+            own = sample.run({}, model.protected)
             return np.prod([model.rounding[n].agrees(own[n], do[n]).all(-1) for n in own], axis=0)
         asked = [(name, "log_prob") for name in model.protected]
-        found = model.structure.ask(crowd.noise, do, asked, crowd.theta).values()
+        found = model.structure.ask(sample.noise, do, asked, sample.theta).values()
         return np.exp(sum(own.sum(-1) for own in found)) / self.groups.shares[chosen, None, None]
 
 

@@ -70,7 +70,7 @@ class Draws:
         return Draws(record, draws, len(draws))
 
     @cached_property
-    def anchor(self) -> Draw:
+    def central(self) -> Draw:
         """The draw nearest to the mean. The mean itself may lie between modes, or be invalid."""
         if self.record is None:
             return self.draws[0]
@@ -144,15 +144,15 @@ class Draws:
             "_uncertainty": {name: Credible(tuple(own.tolist())) for name, own in values.items()},
         }
 
-    def audit(self, request: Request, anchor: Audit, found: Findings) -> Audit:
+    def audit(self, request: Request, base: Audit, found: Findings) -> Audit:
         """The audit over all draws. ``anchor`` is that of one, and gives the assumptions."""
         if self.record is None:
-            return anchor
+            return base
         notes, count = (
-            [*found.notes, *anchor.notes, *self.notes(request.model)],
+            [*found.notes, *base.notes, *self.notes(request.model)],
             len(self.draws),
         )
-        values = {name: found.values[name] for name in anchor._uncertainty}
+        values = {name: found.values[name] for name in base._uncertainty}
         if undefined := [name for name, own in values.items() if np.isnan(own).any()]:
             notes.append(f"{undefined[0]} is None because the program fails on it in some draws.")
         values = {name: own for name, own in values.items() if name not in undefined}
@@ -162,13 +162,13 @@ class Draws:
                 f"The best split differs between draws. The one given is best in {wins} of "
                 f"{count}, and each draw's non_exempt is that of its own best."
             )
-        errors, converged = dict(found.errors), found.converged and anchor.converged
+        errors, converged = dict(found.errors), found.converged and base.converged
         if count < self.wanted:
             notes.append(f"The time limit was reached after {count} of {self.wanted} draws.")
             errors = {name: errors[name] + unseen_tails(own) for name, own in values.items()}
             converged = False
         error, spread = errors["non_exempt"], values["non_exempt"].std()
-        if converged and anchor.method == "sampled" and error > spread > 0:
+        if converged and base.method == "sampled" and error > spread > 0:
             notes.append(
                 f"The simulation error of non_exempt, up to {error:.2g} bits, is not small beside "
                 f"its posterior standard deviation of {spread:.2g}. Allow for both, or lower tol."
@@ -177,11 +177,11 @@ class Draws:
             SplitValue(*request.split(u), float(own.mean()), *Credible(tuple(own)).interval(0.95))
             for u, own in found.splits.items()
         )
-        given = {own.name: getattr(anchor, own.name) for own in fields(anchor)}
+        given = {own.name: getattr(base, own.name) for own in fields(base)}
         given |= dict.fromkeys(undefined) | self.summary(values, errors, notes)
         for name, own in () if converged else given["_uncertainty"].items():
             # The anchor's own error is often on one side only, and the rest is on both.
-            ends = np.abs(np.subtract(anchor.interval(name), getattr(anchor, name)))
+            ends = np.abs(np.subtract(base.interval(name), getattr(base, name)))
             below, above = (ends + max(errors[name] - ends.max(), 0)).tolist()
             given["_uncertainty"][name] = replace(own, below=below, above=above)
         given |= {

@@ -110,7 +110,7 @@ def effect(
     try:
         found = listed(request, arms, draws, LISTED_RUNS)
     except NotEnumerableError:
-        found = simulated(request, _with_evidence(request.at(draws.anchor).model, arms), draws)
+        found = simulated(request, _with_evidence(request.at(draws.central).model, arms), draws)
     if np.isnan(found.values).any() or np.isnan(found.errors).any():
         raise CausalExemptError(
             f"given: nobody fits {quoted(f'{n} = {v}' for n, v in _as_text(given).items())}, or "

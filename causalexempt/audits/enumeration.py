@@ -70,7 +70,7 @@ def enumerate_worlds(
 
     def look(noise: np.ndarray) -> tuple[Twins, np.ndarray]:
         twins = make_twins(model, groups, grid.run, noise, [*critical, *extra])
-        return twins, np.stack([twins.influence(), twins.path_specific(critical)])
+        return twins, np.stack([twins.causal_influence(), twins.path_specific(critical)])
 
     def sweep() -> Enumeration:
         _check_size(model, len(groups), grid.size)

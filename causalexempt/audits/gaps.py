@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from causalexempt.audits.averages import Crowd, Question, listed, noise_given, simulated
+from causalexempt.audits.averages import Question, WeightedSample, listed, noise_given, simulated
 from causalexempt.audits.contrast import TwinContrast
 from causalexempt.audits.draws import Draws
 from causalexempt.audits.request import Request
@@ -57,20 +57,20 @@ class Gaps(GroupQuestion):
     def runs(self) -> int:  # type: ignore[override]
         return 2 * len(self.contrast.groups) - 1
 
-    def totals(self, crowd: Crowd) -> np.ndarray:
-        model, contrast, groups = crowd.model, self.contrast, self.contrast.groups
+    def totals(self, sample: WeightedSample) -> np.ndarray:
+        model, contrast, groups = sample.model, self.contrast, self.contrast.groups
         every, wanted = np.arange(len(groups)), dict.fromkeys(model.output_sources + self.critical)
-        values = crowd.run(groups.assign(every[:, None, None]), wanted)
+        values = sample.run(groups.assign(every[:, None, None]), wanted)
         own = contrast.outcome(model, values)
         held = take({name: values[name] for name in self.critical}, contrast.others)
         usual = crossed = own[contrast.reference]
         if held:
             do = groups.assign(np.array(contrast.reference)) | held
-            twins = contrast.outcome(model, crowd.run(do, model.output_sources))
+            twins = contrast.outcome(model, sample.run(do, model.output_sources))
             crossed = np.insert(twins, contrast.reference, usual, axis=0)
         change = contrast.change(model, own, crossed)
-        return crowd.totals(
-            contrast.membership(crowd, every),
+        return sample.totals(
+            contrast.membership(sample, every),
             usual,
             contrast.change(model, crossed, usual),
             change,

@@ -7,11 +7,10 @@ from dataclasses import dataclass, replace
 from math import comb
 from typing import TYPE_CHECKING, Any
 
-import networkx as nx
 import numpy as np
 
 from causalexempt.audits.api import checked_count, unpacked
-from causalexempt.audits.averages import LISTED_RUNS, Crowd, listed, simulated
+from causalexempt.audits.averages import LISTED_RUNS, WeightedSample, listed, simulated
 from causalexempt.audits.contrast import TwinContrast
 from causalexempt.audits.draws import Draws
 from causalexempt.audits.gaps import GroupQuestion
@@ -19,6 +18,7 @@ from causalexempt.audits.request import Request, checked_request
 from causalexempt.results.gaps import DIRECT, Proxy
 from causalexempt.results.proxies import Proxies
 from causalexempt.results.uncertainty import Simulated
+from causalexempt.scm.ancestry import with_ancestors, without
 from causalexempt.scm.api import SCM, Names
 from causalexempt.scm.assumptions import assumption_notes, input_notes
 from causalexempt.scm.grid import NotEnumerableError
@@ -119,12 +119,10 @@ def find_proxies(request: Request, contrast: TwinContrast, draws: Draws) -> Prox
 
 def _carriers(model: Model, critical: tuple[str, ...]) -> dict[str, list[str]]:
     """By feature, the sites whose mechanisms read the group and reach the output unexempted."""
-    graph = model.graph.subgraph(set(model.graph) - {*critical, *model.protected})
+    graph = without(model.graph, (*critical, *model.protected))
 
     def behind(sites: tuple[str, ...]) -> set[str]:
-        return {
-            own for name in sites if name in graph for own in (name, *nx.ancestors(graph, name))
-        }
+        return with_ancestors(graph, [name for name in sites if name in graph])
 
     readers = {child for name in model.protected for child in model.graph.successors(name)}
     # Probes can miss an edge that passes through Python, so then any site may read the group.
@@ -154,41 +152,41 @@ class Shares(GroupQuestion):
         count = len(self.carriers)
         return len(self.contrast.others) * (2**count if self.all_subsets else count + 1)
 
-    def totals(self, crowd: Crowd) -> np.ndarray:
-        count, people, found = len(self.carriers), len(crowd.weights), []
+    def totals(self, sample: WeightedSample) -> np.ndarray:
+        count, people, found = len(self.carriers), len(sample.weights), []
         if self.all_subsets:
             inside = (np.arange(2**count) >> np.arange(count)[:, None] & 1).astype(bool)
             sees = inside[:, :, None, None]
         else:
-            assert crowd.rng is not None
-            ranks = crowd.rng.random((count, people)).argsort(axis=0)[:, None, None]
+            assert sample.rng is not None
+            ranks = sample.rng.random((count, people)).argsort(axis=0)[:, None, None]
             sees = ranks < np.arange(count + 1)[:, None, None]
         for group in self.contrast.others:
-            outcomes = self._outcomes(crowd, group, sees)
-            changes = self.contrast.change(crowd.model, outcomes, outcomes[0])
+            outcomes = self._outcomes(sample, group, sees)
+            changes = self.contrast.change(sample.model, outcomes, outcomes[0])
             if self.all_subsets:
                 shares = [_shapley(changes, own, inside.sum(axis=0), count) for own in inside]
             else:
                 steps = np.diff(changes, axis=0)
                 shares = [np.take_along_axis(steps, own, axis=0)[0] for own in ranks]
             spread = (outcomes[-1] - outcomes.mean(axis=(0, -1))[:, None]) ** 2
-            counted = self.contrast.membership(crowd, group[None])[0]
-            found.append(crowd.totals(counted, *shares, changes[-1], spread))
+            counted = self.contrast.membership(sample, group[None])[0]
+            found.append(sample.totals(counted, *shares, changes[-1], spread))
         return np.stack(found, axis=1)
 
-    def _outcomes(self, crowd: Crowd, group: int, sees: np.ndarray) -> np.ndarray:
+    def _outcomes(self, sample: WeightedSample, group: int, sees: np.ndarray) -> np.ndarray:
         """``(subset, draw, person)``, where ``sees`` says which carriers see the group."""
-        model, groups, reference = crowd.model, self.contrast.groups, self.contrast.reference
-        done = crowd.run(groups.assign(np.array(group)), self.critical) if self.critical else {}
+        model, groups, reference = sample.model, self.contrast.groups, self.contrast.reference
+        done = sample.run(groups.assign(np.array(group)), self.critical) if self.critical else {}
         seen = {
             name: groups.assign(np.where(own, group, reference))
             for name, own in zip(self.carriers, sees, strict=True)
         }
         owners = {site: name for name, sites in self.carriers.items() for site in sites}
         for site in (site for site in model.sites if site in owners):
-            done |= crowd.run(seen[owners[site]] | done, [site])
+            done |= sample.run(seen[owners[site]] | done, [site])
         last = seen.get(DIRECT) or groups.assign(np.full((1, 1, 1), reference))
-        return self.contrast.outcome(model, crowd.run(last | done, model.output_sources))
+        return self.contrast.outcome(model, sample.run(last | done, model.output_sources))
 
     def means(self, totals: np.ndarray) -> np.ndarray:
         with np.errstate(invalid="ignore", divide="ignore"):

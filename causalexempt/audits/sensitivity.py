@@ -248,7 +248,7 @@ def _checked_pair(model: Model, record: Record | None, hidden: Any) -> tuple[str
             "is protected or causes the group. Make the cause a confounder instead": set(
                 site.latents
             )
-            & set(model.own),
+            & set(model.protected_latents),
             "has no noise of its own to share": not site.latents,
             "has no single rank to share, as labels with no order and vectors have not": site.size
             > 1

@@ -18,7 +18,7 @@ Factor = tuple[Scope, Tensor]
 
 MAX_CELLS = 2**24
 # No table has this many axes, so the order among such variables does not matter.
-_CROWDED = 32
+_MANY_NEIGHBOURS = 32
 
 
 def contract(factors: Iterable[Factor], keep: Scope = ()) -> Tensor:
@@ -53,7 +53,7 @@ def _steps(
             linked[name].update(set(scope) - {name})
 
     def cost(name: str) -> tuple[int, int]:
-        if len(linked[name]) > _CROWDED:
+        if len(linked[name]) > _MANY_NEIGHBOURS:
             return len(linked[name]) ** 2, 0
         new = sum(b not in linked[a] for a, b in combinations(linked[name], 2))
         return new, prod(sizes[other] for other in linked[name])

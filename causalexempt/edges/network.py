@@ -14,9 +14,10 @@ from torch import Tensor
 
 from causalexempt.edges.contraction import Factor, Scope, contract
 from causalexempt.errors import CausalExemptError, check_known, quoted
+from causalexempt.scm.ancestry import with_ancestors
 from causalexempt.scm.api import SCM, scm_of, with_roles
+from causalexempt.scm.building import from_mechanisms
 from causalexempt.scm.couplings import Categorical, GumbelMax
-from causalexempt.scm.model import from_mechanisms
 from causalexempt.scm.structural import Mechanism
 
 Edge = tuple[str, str]
@@ -125,7 +126,7 @@ class Network:
         rooted = all(set(parents[name]) <= set(self.sensitive) for name in self.sensitive)
         # Only where it can differ from the monotone coupling, and is not part of the groups' noise.
         graph = nx.DiGraph((parent, name) for name in tables for parent in (name, *parents[name]))
-        behind = set(self.sensitive).union(*(nx.ancestors(graph, name) for name in self.sensitive))
+        behind = with_ancestors(graph, self.sensitive)
         gumbel = {n for n in self.unordered if parents.get(n) and tables[n].shape[-1] > 2} - behind
         mechanisms = [
             Mechanism(

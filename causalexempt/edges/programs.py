@@ -44,8 +44,8 @@ class Reading:
         for name in loose:
             children = list(graph.successors(name))
             if len(children) == 1 and not sites[children[0]].latents:
-                rivals = set(graph.predecessors(children[0])) & noise
-                if all(_is_listable(model, rival) for rival in rivals):
+                other_noise = set(graph.predecessors(children[0])) & noise
+                if all(_is_listable(model, other) for other in other_noise):
                     noise.add(name)
         order = nx.lexicographical_topological_sort(graph, list(graph).index)
         self.parents = {

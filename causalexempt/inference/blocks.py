@@ -19,7 +19,7 @@ from causalexempt.inference.mode import Whitening, climb, find_mode
 from causalexempt.inference.priors import Prior
 from causalexempt.inference.sampling import ChainDraws, SplitHMC, nuts
 from causalexempt.inference.start import check_gradient, feasible_start
-from causalexempt.inference.straightening import Straightening
+from causalexempt.inference.transport import TransportMap
 from causalexempt.inference.variational import normal_draws, svi
 
 MAX_PARAMETERS = 2000
@@ -77,14 +77,14 @@ class Block:
         if closed and (draws := conjugate_draws(self.density, self.rng, DRAWS)):
             self.draws = draws
             return
-        rivals = self._find_peak()
+        mode_problems = self._find_highest_mode()
         for _ in range(2):
             self._draw(method)
             self.error, rough, refined = self._refine(self.rng.choice(self.draws.pooled, 8))
             if self.error <= _TOLERATED or not refined:
                 break
             self.frame = find_mode(self.density, self.frame)
-        self.problems += rivals
+        self.problems += mode_problems
         if self.error > _TOLERATED:
             self.problems.append(
                 f"The integral over what is hidden behind {quoted(rough)} is inexact: its error "
@@ -93,7 +93,7 @@ class Block:
             )
 
     def _draw(self, method: str) -> None:
-        density, self.problems = Straightening(self.density, self.frame), []
+        density, self.problems = TransportMap(self.density, self.frame), []
 
         def keep(draws: ChainDraws, name: str) -> None:
             lp = draws.lp - density.log_volume(draws.points)
@@ -137,9 +137,9 @@ class Block:
                 "at the posterior's peak, unchecked. Their intervals may be too narrow."
             ]
 
-    def _find_peak(self) -> list[str]:
+    def _find_highest_mode(self) -> list[str]:
         """Find the highest peak from several starts, and make the quadrature accurate around it."""
-        size, rng, rivals = self.prior.size, self.rng, list[str]()
+        size, rng, mode_problems = self.prior.size, self.rng, list[str]()
         near = self.density.theta(self.start + 0.1 * rng.standard_normal((2, size)))
         summaries = [summarised(term, near) for term in self.terms]
         for terms in (summaries, self.terms):
@@ -161,18 +161,18 @@ class Block:
             point, value = climb(density, elsewhere, steps=80)
             far = np.linalg.norm(frame.white(point)) > 10 + size**0.5
             if value > height + 1:
-                rivals = []
+                mode_problems = []
                 self._settle(Whitening(point, frame.root))
             # A peak of just the same height is a mirror image, such as a latent's other sign.
             elif 0.05 < abs(value - height) < 3 and far:
                 density.centre(between := (point + frame.centre) / 2)
                 if density(between)[0] < height - 10:
-                    rivals = [
+                    mode_problems = [
                         "The posterior has a second peak of about the same height, which the draws "
                         "leave out. Rule one out in the priors, as by fixing a latent's sign."
                     ]
             self.density.centre(self.frame.centre)
-        return rivals
+        return mode_problems
 
     def _settle(self, frame: Whitening) -> None:
         self.frame, refined = frame, True

@@ -92,13 +92,15 @@ class Density:
         """All that changes between calls is an argument, since a recording fixes the rest."""
         check_time()
         theta = self.theta(points.numpy()) if self._solved else {}
-        anchors = [own for i in self._moving for own in (i.anchors.mean, i.anchors.root)]
-        return self._gradient(points, *anchors, *(own.solve(theta) for own in self._solved))
+        moments = [
+            own for i in self._moving for own in (i.location_scale.mean, i.location_scale.root)
+        ]
+        return self._gradient(points, *moments, *(own.solve(theta) for own in self._solved))
 
     def _with_gradient(self, points: Tensor, *others: Tensor) -> tuple[Tensor, Tensor]:
         rest = iter(others)
         for integral in self._moving:
-            integral.anchors.mean, integral.anchors.root = next(rest), next(rest)
+            integral.location_scale.mean, integral.location_scale.root = next(rest), next(rest)
         roots = dict(zip(self._solved, rest, strict=True))
         with torch.enable_grad():
             points = points.clone().requires_grad_()

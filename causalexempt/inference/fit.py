@@ -25,6 +25,10 @@ from causalexempt.progress import progress, unit_of
 from causalexempt.results.diagnostics import Diagnostics
 from causalexempt.scm.api import SCM, Names, model_of
 from causalexempt.scm.assumptions import learned_notes
+from causalexempt.scm.building import (
+    on_table,
+    with_learned,
+)
 from causalexempt.scm.factors import factorise
 from causalexempt.scm.handler import Source
 from causalexempt.scm.integrals import Quadrature
@@ -91,11 +95,11 @@ def fit(
             f"latent: the data has a column {both[0]!r}. Drop one or the other."
         )
     check_columns(model, observations, latent)
-    model = model.on_table(observations.values, observations.counts)
+    model = on_table(model, observations.values, observations.counts)
     if not learned:
         return Posterior(fit_model(model, observations, method, seed, end), model)
     points, notes, problems = _learn(model, observations, learned, check_whole(seed, "seed"), end)
-    model = model.with_learned(points)
+    model = with_learned(model, points)
     record = Record(
         {}, {"lp": np.full((1, 1), np.nan)}, observations, Diagnostics(), "learned", seed, notes
     )
@@ -113,7 +117,9 @@ def _learn(
 ) -> tuple[dict[str, np.ndarray], tuple[str, ...], list[str]]:
     """The point estimates, how the table was read, and any problems."""
     assert isinstance(model.source, Source)
-    model = model.with_learned({name: model.source.snapshot[name] for name in names}, learning=True)
+    model = with_learned(
+        model, {name: model.source.snapshot[name] for name in names}, learning=True
+    )
     (terms, notes), rng = _terms(model, observations), np.random.default_rng(seed)
     points, problems = {name: model.source.snapshot[name].numpy() for name in names}, list[str]()  # type: ignore[union-attr]
     with guarded(), borrowed_generators(int(rng.integers(2**32))):

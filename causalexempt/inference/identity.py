@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-import networkx as nx
 import numpy as np
 
 from causalexempt.errors import quoted
 from causalexempt.inference.record import Record
+from causalexempt.scm.ancestry import with_ancestors
 from causalexempt.scm.isolation import InvalidWorldError
 from causalexempt.scm.model import Model
 
@@ -19,7 +19,7 @@ _PEOPLE = 32
 def identify(record: Record, model: Model) -> dict[str, Any]:
     """Plain data on each site behind the fitted columns, with what it gives a few people."""
     seen = set(record.observations.values or model.sites)
-    behind = seen.union(*(nx.ancestors(model.graph, name) for name in seen))
+    behind = with_ancestors(model.graph, seen)
     names = [name for name in model.sites if name in behind]
     structure = model.with_parameters(record.centre).structure
     noise = np.random.default_rng(0).standard_normal((structure.noise_size, _PEOPLE)).round(3)

@@ -18,6 +18,9 @@ from causalexempt.inference.observations import Observations, read_observations
 from causalexempt.inference.record import Record
 from causalexempt.results.diagnostics import Diagnostics
 from causalexempt.scm.assumptions import constant_notes
+from causalexempt.scm.building import (
+    on_table,
+)
 from causalexempt.scm.columns import as_array
 from causalexempt.scm.handler import Source
 from causalexempt.scm.isolation import borrowed_generators, guarded
@@ -39,7 +42,7 @@ def imported(
     observations = Observations({}, np.zeros(0))
     if data is not None:
         observations = read_observations(model, data, counts)
-        model = model.on_table(observations.values, observations.counts)
+        model = on_table(model, observations.values, observations.counts)
     found, chained, statistics = _unpacked(model, draws, seed)
     if absent := [name for name in model.free_parameters if name not in found]:
         raise CausalExemptError(

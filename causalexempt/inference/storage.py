@@ -20,6 +20,10 @@ from causalexempt.inference.identity import difference, identify
 from causalexempt.inference.observations import Observations
 from causalexempt.inference.record import Record
 from causalexempt.results.diagnostics import Diagnostics
+from causalexempt.scm.building import (
+    on_table,
+    with_learned,
+)
 
 if TYPE_CHECKING:
     from causalexempt.scm.model import Model
@@ -92,7 +96,7 @@ def _as_fitted(model: Model, record: Record, shown: str) -> Model:
                 f"of the shape {own.shape}. Pass that SCM, or fit this one."
             )
     seen = record.observations
-    return model.on_table(seen.values, seen.counts).with_learned(record.points)
+    return with_learned(on_table(model, seen.values, seen.counts), record.points)
 
 
 def _seal(content: bytes) -> bytes:

@@ -52,17 +52,17 @@ class AbductionPlan:
         For each solved column, the values at which its mechanism is flat.
     """
 
-    explained: tuple[Column, ...]
-    spent_rows: frozenset[int] = frozenset()
+    inverted: tuple[Column, ...]
+    determined_rows: frozenset[int] = frozenset()
     cases: tuple[Equations, ...] = ()
     implied: tuple[Column, ...] = ()
-    irregular: tuple[Column, ...] = ()
-    stuck: tuple[Column, ...] = ()
-    atoms: Mapping[Column, np.ndarray] = field(default_factory=dict)
+    non_monotone: tuple[Column, ...] = ()
+    unsolvable: tuple[Column, ...] = ()
+    point_masses: Mapping[Column, np.ndarray] = field(default_factory=dict)
 
     @property
     def matched(self) -> tuple[Column, ...]:
-        return (*self.explained, *(self.cases[0].columns if self.cases else ()))
+        return (*self.inverted, *(self.cases[0].columns if self.cases else ()))
 
     def solve(
         self, structure: StructuralModel, noise: Noise, theta: Tensors, evidence: Tensors
@@ -81,13 +81,13 @@ def plan_abduction(
 ) -> AbductionPlan:
     """Plan for evidence on ``columns``, moving only ``free``, with ``given`` held as well."""
     sites = structure.sites
-    explained = tuple(c for c in columns if _is_explained(sites[c[0]], c[1], columns, free))
-    spent = frozenset(noise_rows(sites[n].latents[i // sites[n].span] for n, i in explained))
-    others = [column for column in columns if column not in explained]
+    inverted = tuple(c for c in columns if _is_inverted(sites[c[0]], c[1], columns, free))
+    determined = frozenset(noise_rows(sites[n].latents[i // sites[n].span] for n, i in inverted))
+    others = [column for column in columns if column not in inverted]
     smooth = [latent for latent in free if not sites[latent.site].discrete]
     reached = structure.reached(smooth, [name for name, _ in others])
-    if not (rows := [row for row in noise_rows(reached) if row not in spent]):
-        return AbductionPlan(explained, spent, implied=tuple(others))
+    if not (rows := [row for row in noise_rows(reached) if row not in determined]):
+        return AbductionPlan(inverted, determined, implied=tuple(others))
 
     noise = probe_noise(structure, seed=2)[:, : 256 if structure.vectorised else 24]
     held = {*columns, *given}
@@ -95,7 +95,7 @@ def plan_abduction(
     values, slopes = _slopes(structure, noise, forced, others, rows)
     chosen, pivots = _choose_pivots(slopes)
     plan = AbductionPlan(
-        explained, spent, implied=tuple(c for i, c in enumerate(others) if i not in chosen)
+        inverted, determined, implied=tuple(c for i, c in enumerate(others) if i not in chosen)
     )
     if not chosen:
         return plan
@@ -108,25 +108,25 @@ def plan_abduction(
         return _scan(plan, equations, structure, noise, forced)
 
     first = scanned(pivots)
-    rest = list(map(scanned, _other_pivots(slopes, pivots))) if first.irregular else []
-    stuck = [column for own in (first, *rest) for column in own.stuck]
+    rest = list(map(scanned, _other_pivots(slopes, pivots))) if first.non_monotone else []
+    unsolvable = [column for own in (first, *rest) for column in own.unsolvable]
     return replace(
         first,
         cases=(
             *first.cases,
             *(replace(own.cases[0], monotone=False, affine=False) for own in rest),
         ),
-        stuck=(*stuck, *(first.irregular if len(rest) == _MAX_CASES else ())),
-        atoms={
-            column: np.union1d(first.atoms[column], values[~slopes[:, at].any(axis=1), chosen[at]])
+        unsolvable=(*unsolvable, *(first.non_monotone if len(rest) == _MAX_CASES else ())),
+        point_masses={
+            column: np.union1d(
+                first.point_masses[column], values[~slopes[:, at].any(axis=1), chosen[at]]
+            )
             for at, column in enumerate(solved)
         },
     )
 
 
-def _is_explained(
-    site: Site, index: int, columns: Sequence[Column], free: Sequence[Latent]
-) -> bool:
+def _is_inverted(site: Site, index: int, columns: Sequence[Column], free: Sequence[Latent]) -> bool:
     """Whether the column's latent is free, and all that the latent drives is observed."""
     if not site.invertible or site.latents[index // site.span] not in free:
         return False
@@ -200,13 +200,13 @@ def _scan(
     """The plan with these equations, after walking their pivots to find flat parts and turns."""
     evidence = {name: torch.tensor(value) for name, value in forced.items()}
     given = Given(structure, dict(enumerate(torch.tensor(noise))), {}, evidence)
-    walked = dict(enumerate(noise)) | dict.fromkeys(equations.pivots, _SCAN[:, None])
+    walked = dict(enumerate(noise)) | dict.fromkeys(equations.solved_rows, _SCAN[:, None])
     values = structure.natural(walked, forced, equations.columns)
-    at = torch.tensor(_SCAN)[:, None, None].expand(-1, 1, len(equations.pivots))
+    at = torch.tensor(_SCAN)[:, None, None].expand(-1, 1, len(equations.solved_rows))
     jacobians = [own.nan_to_num(0, 0, 0) for own in equations.linearise(given, at)[1]]
-    irregular: list[Column] = []
-    stuck: list[Column] = []
-    atoms = {}
+    non_monotone: list[Column] = []
+    unsolvable: list[Column] = []
+    point_masses = {}
     for block, jacobian in zip(equations.blocks, jacobians, strict=True):
         columns = [equations.columns[member] for member in block]
         signs = np.broadcast_to(determinant(jacobian).sign().numpy(), values.shape[:2])
@@ -217,27 +217,27 @@ def _scan(
         )
         is_sawtooth = goes_back and not turns
         if is_sawtooth or turns > (_MAX_TURNS if len(block) == 1 else 0):
-            stuck += columns
+            unsolvable += columns
         if is_sawtooth or turns or (signs == 0).any():
-            irregular += columns
+            non_monotone += columns
         for position, member in enumerate(block):
             flat = np.broadcast_to(~jacobian[..., position, :].any(-1).numpy(), signs.shape)
             seen, counts = np.unique(values[flat, member], return_counts=True)
-            atoms[columns[position]] = seen[counts > len(_SCAN)]
-    affine = not irregular and _is_affine(equations, given)
+            point_masses[columns[position]] = seen[counts > len(_SCAN)]
+    affine = not non_monotone and _is_affine(equations, given)
     return replace(
         plan,
-        spent_rows=plan.spent_rows.union(equations.pivots),
-        cases=(replace(equations, monotone=not irregular, affine=affine),),
-        irregular=tuple(irregular),
-        stuck=tuple(stuck),
-        atoms=atoms,
+        determined_rows=plan.determined_rows.union(equations.solved_rows),
+        cases=(replace(equations, monotone=not non_monotone, affine=affine),),
+        non_monotone=tuple(non_monotone),
+        unsolvable=tuple(unsolvable),
+        point_masses=point_masses,
     )
 
 
 def _is_affine(equations: Equations, given: Given) -> bool:
     """Whether the line through the origin gives the mechanisms' values all over the reach."""
-    shape = (*given.grid, len(equations.pivots))
+    shape = (*given.grid, len(equations.solved_rows))
     near = np.random.default_rng(0).standard_normal(shape)
     points = torch.tensor(np.where(np.arange(shape[0])[:, None] % 2, near, REACH * np.sign(near)))
     try:

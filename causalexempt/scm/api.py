@@ -17,11 +17,16 @@ from causalexempt.predictors.inputs import Inputs
 from causalexempt.predictors.mitigators import decides_at_random
 from causalexempt.scm.arguments import with_inputs
 from causalexempt.scm.assumptions import confounder_names, warn_if_slow
+from causalexempt.scm.building import (
+    from_program,
+    with_fixed,
+    with_uniform,
+)
 from causalexempt.scm.columns import as_array, as_levels, broadcast_value, encode_one
 from causalexempt.scm.compile import with_priors
 from causalexempt.scm.counterfactual import counterfactual
 from causalexempt.scm.handler import Source
-from causalexempt.scm.model import Model, from_program
+from causalexempt.scm.model import Model
 from causalexempt.scm.predictors import as_bad_input, make_predictor
 from causalexempt.scm.probes import probe_noise, random_noise
 from causalexempt.scm.sites import Values, take
@@ -170,7 +175,7 @@ class SCM:
             interventions, [*model.sites, *model.structure.parameters], kind="site", argument="do"
         )
         fixed = {name: _constant(model, name, value) for name, value in interventions.items()}
-        return scm_of(model.with_fixed(fixed))
+        return scm_of(with_fixed(model, fixed))
 
     def with_predictor(
         self,
@@ -252,7 +257,7 @@ def attach_predictor(
     if not (names := base.site_names(features, "features")):
         raise CausalExemptError("features must name at least one site for the predictor to take.")
     if decides_at_random(model) and _DRAW not in base.sites:
-        base = base.with_uniform(_DRAW)
+        base = with_uniform(base, _DRAW)
     noise, columns = probe_noise(base.structure, seed=0), base.columns
     read = dict.fromkeys(
         [*base.with_indicators(names), *base.protected, *base.sites.keys() & {_DRAW}]

@@ -14,7 +14,7 @@ import torch
 
 from causalexempt.errors import CausalExemptError, check_known, quoted
 from causalexempt.scm.columns import as_array
-from causalexempt.scm.dry_runs import dry_run, on_table
+from causalexempt.scm.dry_runs import dry_run, source_on_table
 from causalexempt.scm.evidence import column_sites
 from causalexempt.scm.handler import Source
 from causalexempt.scm.inputs import ProgramInputs
@@ -84,7 +84,7 @@ def with_inputs(source: Source, inputs: Any, levels: Any) -> tuple[Source, Label
     )
     values = {outcomes.get(name, name): own for name, own in columns.items()}
     kept = {outcomes.get(name, name): own for name, own in labels.items()}
-    return on_table(replace(source, inputs=spec), values, np.ones(count), {*kept}), kept
+    return source_on_table(replace(source, inputs=spec), values, np.ones(count), {*kept}), kept
 
 
 def _open_arguments(source: Source) -> dict[str, inspect.Parameter]:

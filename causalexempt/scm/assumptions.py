@@ -2,9 +2,8 @@
 
 from collections.abc import Collection
 
-import networkx as nx
-
 from causalexempt.errors import quoted, warn
+from causalexempt.scm.ancestry import with_ancestors, without
 from causalexempt.scm.handler import Source
 from causalexempt.scm.model import Model, check_twins
 from causalexempt.scm.rows import ROW
@@ -38,9 +37,9 @@ def confounder_names(model: Model) -> tuple[str, ...]:
     """Their sites. In place of the row of the inputs, it names the inputs that are read."""
     if ROW not in model.confounders:
         return tuple(name for name in model.confounders if name not in model.indicators)
-    outside = model.graph.subgraph(set(model.graph) - set(model.protected))
-    read = {name for name in (*model.features, *model.read, model.output) if name in outside}
-    read = read.union(*(nx.ancestors(outside, name) for name in read))
+    outside = without(model.graph, model.protected)
+    read = {name for name in outside if name in (*model.features, *model.read, model.output)}
+    read = with_ancestors(outside, read)
     return (*(n for n in model.inputs if n in read), *(n for n in model.confounders if n != ROW))
 
 
@@ -89,7 +88,7 @@ def predictor_notes(model: Model) -> tuple[str, ...]:
 
 def _coupling_notes(model: Model, read: Collection[str]) -> list[str]:
     """It warns of a coupling that was left to an arbitrary order."""
-    behind = set(read).union(*(nx.ancestors(model.graph, name) for name in read))
+    behind = with_ancestors(model.graph, read)
     couplings = {name: used for name, used in model.couplings.items() if name in behind}
     notes = []
     for coupling in ("monotone", "gumbel"):

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-import networkx as nx
 import numpy as np
 import pandas as pd
 
 from causalexempt.errors import CausalExemptError, as_names, check_known, warn
 from causalexempt.progress import progress
 from causalexempt.scm.actions import Rule, applied, read_by, rules_in
+from causalexempt.scm.ancestry import descendants
 from causalexempt.scm.assumptions import assumption_notes
 from causalexempt.scm.columns import encode, encode_one
 from causalexempt.scm.evidence import Evidence, agrees, impossible, outcomes_of, read_evidence
@@ -165,10 +165,7 @@ def _weighted(
     """Push each person's draws through the intervention. Fills in ``effective`` as it goes."""
     structure, rng, done, cells = model.structure, np.random.default_rng(seed), 0, 0
     changed = {*action, *rules}
-    moved = set().union(*(nx.descendants(model.graph, name) for name in changed)) - {
-        *changed,
-        *held,
-    }
+    moved = descendants(model.graph, changed) - {*changed, *held}
     certain = determined(model, evidence.sites, len(evidence), moved)
     width = structure.noise_size + sum(site.size for site in model.sites.values())
     with progress("Counterfactuals", len(evidence)) as advance:
@@ -185,7 +182,7 @@ def _weighted(
                 do |= {name: factual[name] for name in held}
                 if model.inputs:
                     do[ROW] = np.zeros((len(rows), 1))
-                values = _run_anchored(model, noise, do, observed)
+                values = _run_keeping_observed(model, noise, do, observed)
                 outcome, table = row_codes(np.hstack([rows[:, None], *values.values()]))
                 if not certain[people[0]]:
                     effective[people] = particles.effective * kept.mean(axis=1)
@@ -216,18 +213,18 @@ def _meet_outcomes(model: Model, evidence: Evidence, noise: np.ndarray) -> np.nd
     return kept
 
 
-def _run_anchored(model: Model, noise: np.ndarray, do: Values, observed: Values) -> Values:
+def _run_keeping_observed(model: Model, noise: np.ndarray, do: Values, observed: Values) -> Values:
     """Run the model, giving a site that the action leaves alone its observed value exactly."""
     while True:
-        values, anchors = model.structure.run(noise, do, model.sites), {}
+        values, restored = model.structure.run(noise, do, model.sites), {}
         for name, seen in observed.items():
             rounding, distance = model.rounding[name], np.abs(values[name] - seen)
             near = distance <= rounding.tolerance(seen) + 1e-9 * rounding.spread
             if (near & (distance > 0) & np.isnan(do.get(name, np.nan))).any():
-                anchors[name] = np.where(near, seen, do.get(name, np.nan))
-        if not anchors:
+                restored[name] = np.where(near, seen, do.get(name, np.nan))
+        if not restored:
             return values
-        do = do | anchors
+        do = do | restored
 
 
 def _gather(parts: Iterator[Outcomes]) -> list[Outcomes]:

@@ -83,7 +83,7 @@ def dry_run(
     return run
 
 
-def on_table(
+def source_on_table(
     source: Source, values: Mapping[str, np.ndarray], counts: np.ndarray, labelled: Collection[str]
 ) -> Source:
     """The source whose people are these rows. ``values`` has a column for each input, by site."""

@@ -79,7 +79,7 @@ class Equations:
     """
 
     columns: tuple[Column, ...]
-    pivots: tuple[int, ...]
+    solved_rows: tuple[int, ...]
     blocks: tuple[list[int], ...]
     monotone: bool = False
     affine: bool = False
@@ -94,7 +94,7 @@ class Equations:
         old = torch.cat(
             [
                 rows_of(given.noise, slice(row, row + 1)).expand(*given.grid, 1)
-                for row in self.pivots
+                for row in self.solved_rows
             ],
             -1,
         )
@@ -117,16 +117,16 @@ class Equations:
         A Newton step from a root does not move it, but gives it the right gradient.
         """
         if roots is None:
-            origin = torch.zeros(*[1] * len(given.grid), len(self.pivots), dtype=torch.float64)
-            pivots, volumes = self._step(*self.linearise(given, origin, 1.0))
+            origin = torch.zeros(*[1] * len(given.grid), len(self.solved_rows), dtype=torch.float64)
+            solution, volumes = self._step(*self.linearise(given, origin, 1.0))
         else:
             residual, jacobians = self.linearise(given, roots.nan_to_num(0))
-            pivots = roots.nan_to_num(0) + self._step(residual * ~roots.isnan(), jacobians)[0]
-            volumes = self._step(*self.linearise(given, pivots))[1]
+            solution = roots.nan_to_num(0) + self._step(residual * ~roots.isnan(), jacobians)[0]
+            volumes = self._step(*self.linearise(given, solution))[1]
             volumes = volumes.masked_fill(
                 roots[..., [b[0] for b in self.blocks]].isnan(), -torch.inf
             )
-        return pivots, self._log_weights(pivots, volumes)
+        return solution, self._log_weights(solution, volumes)
 
     def linearise(
         self, given: Given, point: Tensor, step: float = STEP
@@ -134,12 +134,12 @@ class Equations:
         """The evidence less the mechanisms, and each block's Jacobian ``(..., column, pivot)``."""
         depth = max(map(len, self.blocks))
         # Blocks do not touch each other, so one nudge serves a pivot of every block.
-        nudges = np.zeros((2 * depth + 1, len(self.pivots)))
+        nudges = np.zeros((2 * depth + 1, len(self.solved_rows)))
         for block in self.blocks:
             for position, member in enumerate(block, 1):
                 nudges[[position, -position], member] = step, -step
         at = point + torch.from_numpy(nudges).view(len(nudges), *[1] * (point.ndim - 1), -1)
-        noise = {**given.noise, **dict(zip(self.pivots, at.unbind(-1), strict=True))}
+        noise = {**given.noise, **dict(zip(self.solved_rows, at.unbind(-1), strict=True))}
         asked = dict.fromkeys((name, "natural") for name, _ in self.columns)
         found = given.structure.evaluate(noise, given.theta, given.evidence, asked)
         values = [found[name, "natural"][..., index] for name, index in self.columns]
@@ -165,8 +165,8 @@ class Equations:
             volumes.append(torch.where(usable, torch.where(usable, volume, 1).log(), -torch.inf))
         return torch.stack([steps[n] for n in sorted(steps)], -1), torch.stack(volumes, -1)
 
-    def _log_weights(self, pivots: Tensor, volumes: Tensor) -> Tensor:
-        density = log_normal(pivots)
+    def _log_weights(self, solution: Tensor, volumes: Tensor) -> Tensor:
+        density = log_normal(solution)
         density = torch.stack([density[..., block].sum(-1) for block in self.blocks], -1)
         return torch.where(volumes > -torch.inf, density - volumes, -torch.inf)
 
@@ -230,11 +230,15 @@ def solve_by_cases(
     """
     options, weights = [], []
     for index, case in enumerate(cases):
-        pivots, by_block = case.solve(given)
-        options.append({**given.noise, **dict(zip(case.pivots, pivots.unbind(-1), strict=True))})
+        solution, by_block = case.solve(given)
+        options.append(
+            {**given.noise, **dict(zip(case.solved_rows, solution.unbind(-1), strict=True))}
+        )
         weights.append(by_block.sum(-1).expand(given.grid))
         for earlier in cases[:index]:
-            at = torch.stack([options[-1][row].expand(given.grid) for row in earlier.pivots], -1)
+            at = torch.stack(
+                [options[-1][row].expand(given.grid) for row in earlier.solved_rows], -1
+            )
             jacobians = earlier.linearise(replace(given, noise=options[-1]), at)[1]
             taken = torch.stack([determinant(own).nan_to_num() != 0 for own in jacobians]).all(0)
             weights[-1] = weights[-1].masked_fill(taken, -torch.inf)
@@ -247,7 +251,7 @@ def solve_by_cases(
     every = torch.stack(weights, -1)
     pick = resample(every, ndtr(given.noise[CHOICE]).expand(given.grid)[..., None])
     noise = dict(given.noise)
-    for row in {row for case in cases for row in case.pivots}:
+    for row in {row for case in cases for row in case.solved_rows}:
         offered = torch.stack([own[row].expand(given.grid) for own in options], -1)
         noise[row] = offered.gather(-1, pick)[..., 0]
     return noise, {case.columns[-1][0]: every.logsumexp(-1)}

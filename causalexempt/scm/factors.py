@@ -172,10 +172,10 @@ def _factor(model: Model, seen: frozenset[Column], hidden: frozenset[Column]) ->
     for most in sorted(set(reach.values())) or [0]:
         free = [*known, *(latent for latent, count in reach.items() if count <= most)]
         plans.append(plan_abduction(structure, targets, free, inputs))
-        if not plans[-1].implied and not plans[-1].irregular:
+        if not plans[-1].implied and not plans[-1].non_monotone:
             break
     fewest = min(len(plan.implied) for plan in plans)
-    plan = next((p for p in plans if len(p.implied) == fewest and not p.irregular), plans[-1])
+    plan = next((p for p in plans if len(p.implied) == fewest and not p.non_monotone), plans[-1])
     mechanisms = (structure.mechanisms[name] for name, _ in seen | hidden)
     factor = Factor(
         targets=tuple(targets),
@@ -183,7 +183,7 @@ def _factor(model: Model, seen: frozenset[Column], hidden: frozenset[Column]) ->
         hidden=tuple(column for column in graph if column in hidden),
         unknown=tuple(unknown),
         summed=tuple(summed),
-        integrated=tuple(row for row in noise_rows(reach) if row not in plan.spent_rows),
+        integrated=tuple(row for row in noise_rows(reach) if row not in plan.determined_rows),
         plan=plan,
         parameters=frozenset(name for own in mechanisms for name in own.parameters),
     )
@@ -209,7 +209,7 @@ def _faults(
             yield latent.site, "its counts are hidden, and too many to sum over"
         elif latent.site in partly_seen:
             yield latent.site, "only part of its one-hot vector is given"
-    for name, _ in factor.plan.irregular:
+    for name, _ in factor.plan.non_monotone:
         yield name, "it is flat or turns back as its noise grows"
     for column in factor.checked:
         behind, pending = set(), [column]

@@ -25,7 +25,7 @@ from causalexempt.scm.precision import Comparison, Float64, narrow_for_script
 from causalexempt.scm.sites import SiteLayout
 
 
-class Enough(BaseException):
+class StopProgram(BaseException):
     """Raised to skip the rest of the program. No ``except Exception`` catches it."""
 
 
@@ -99,7 +99,7 @@ def execute(
     handler = _Handler(source, mode, person, parameter)
     # A PyroModule writes to the parameter store directly, so it gets an empty one to write to.
     hook = torch.nn.modules.module.register_module_forward_pre_hook(narrow_for_script)
-    with hook, pyro.get_param_store().scope(), suppress(Enough), handler, mode:
+    with hook, pyro.get_param_store().scope(), suppress(StopProgram), handler, mode:
         program = partial(source.function, *source.args, **source.kwargs)
         program() if source.inputs is None else source.inputs.run(program)
 

@@ -22,7 +22,7 @@ from causalexempt.scm.dependence import dependence_of
 from causalexempt.scm.equations import Given, log_normal
 from causalexempt.scm.factors import Cases
 from causalexempt.scm.model import Model
-from causalexempt.scm.quadrature import MAX_DIMENSIONS, Anchors, finest_level, rule
+from causalexempt.scm.quadrature import MAX_DIMENSIONS, LocationScale, finest_level, rule
 from causalexempt.scm.sites import Values
 from causalexempt.scm.structural import Tensors
 
@@ -106,7 +106,7 @@ class Integral:
     def __init__(self, quadrature: Quadrature, part: slice) -> None:
         self.quadrature, self.part, self.factor = quadrature, part, quadrature.cases.factor
         self.model, self.table = quadrature.model, quadrature.cases.table[part]
-        self.anchors = Anchors(quadrature.dimensions)
+        self.location_scale = LocationScale(quadrature.dimensions)
         self.roots: Tensor | None = None
         sites, factor = self.model.sites, self.factor
         # What the factor does not read gets any valid value, so that it need not be computed.
@@ -120,7 +120,7 @@ class Integral:
             cells[name][index] = np.where(
                 there, column, np.append(column[there][:1], cells[name][index])[0]
             )
-            if (name, index) in factor.plan.explained:
+            if (name, index) in factor.plan.inverted:
                 scored[name][index // sites[name].span] = there if not there.all() else True
         settings = np.indices(quadrature.sizes).reshape(-1, prod(quadrature.sizes), 1, 1)
         for latent, level in zip(factor.summed, settings, strict=True):
@@ -140,7 +140,7 @@ class Integral:
 
     @property
     def points(self) -> Tensor:
-        return self.anchors.place(self.quadrature.rule[0][:, None])[0]
+        return self.location_scale.place(self.quadrature.rule[0][:, None])[0]
 
     def given(self, theta: Tensors, points: Tensor) -> Given:
         noise = dict(zip(self.factor.integrated, points.unbind(-1), strict=True))
@@ -159,7 +159,7 @@ class Integral:
         if self.roots is not None:
             start = self.roots.nan_to_num(0)[:1].unbind(-1)
             given = replace(
-                given, noise={**given.noise, **dict(zip(equations.pivots, start, strict=True))}
+                given, noise={**given.noise, **dict(zip(equations.solved_rows, start, strict=True))}
             )
         roots, weights = equations.solve(given)
         self.roots = roots.masked_fill(weights.isinf().any(-1, keepdim=True), torch.nan)
@@ -173,10 +173,10 @@ class Integral:
         if roots is None:
             noise, terms = plan.solve(structure, given.noise, given.theta, self.forced)
         else:
-            pivots, weights = plan.cases[0].polish(given, roots)
+            solution, weights = plan.cases[0].polish(given, roots)
             noise = {
                 **given.noise,
-                **dict(zip(plan.cases[0].pivots, pivots.unbind(-1), strict=True)),
+                **dict(zip(plan.cases[0].solved_rows, solution.unbind(-1), strict=True)),
             }
             terms = {plan.cases[0].columns[-1][0]: weights.sum(-1)}
         for name, each in structure.log_density(
@@ -206,7 +206,7 @@ class Integral:
     def log_mass(self, theta: Tensors, roots: Tensor | None = None) -> Tensor:
         """What each point adds to its case's likelihood. NaN is as impossible as -inf."""
         nodes, log_weights = self.quadrature.rule
-        points, volume = self.anchors.place(nodes[:, None])
+        points, volume = self.location_scale.place(nodes[:, None])
         extra = log_normal(points).sum(-1) + volume + log_weights[:, None]
         terms = self.terms(theta, points, roots)[0]
         terms |= {n: power * terms[n] for n, power in self.quadrature.powers.items() if n in terms}
@@ -217,9 +217,12 @@ class Integral:
         """Centre the rule on each case's posterior, and return ``log_mass`` there."""
         mass = or_impossible(self.log_mass(theta))
         for step in range(40 if self.quadrature.dimensions else 0):
-            before = copy(self.anchors)
-            if self.anchors.update(*self.quadrature.rule, mass, leap=step < 4) < tolerance:
-                self.anchors = before
+            before = copy(self.location_scale)
+            if (
+                self.location_scale.update(*self.quadrature.rule, mass, fit_normal=step < 4)
+                < tolerance
+            ):
+                self.location_scale = before
                 break
             mass = or_impossible(self.log_mass(theta))
         return mass

@@ -14,7 +14,7 @@ from causalexempt.errors import CausalExemptError
 from causalexempt.scm.broadcasting import in_plates
 from causalexempt.scm.couplings import Computed, Coupling
 from causalexempt.scm.families import coupling_of, unwrapped
-from causalexempt.scm.handler import Call, Enough, Source, execute
+from causalexempt.scm.handler import Call, Source, StopProgram, execute
 from causalexempt.scm.isolation import borrowed_generators
 from causalexempt.scm.precision import Float64
 from causalexempt.scm.structural import (
@@ -63,7 +63,7 @@ class Interpreter(StructuralModel):
                 found.update({key: tensor.clone() for key, tensor in answers.items()})
                 left.discard(call.name)
                 if not left:
-                    raise Enough
+                    raise StopProgram
                 return value.clone()
 
             execute(self.source, mode, person, lambda call: given[call.name].clone())
@@ -114,7 +114,7 @@ class Interpreter(StructuralModel):
             value = choose(call.name, call.fn)
             left.remove(call.name)
             if not left:
-                raise Enough
+                raise StopProgram
             return value
 
         mode = Float64(self.source.margins)

@@ -2,42 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import nullcontext
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import networkx as nx
 import numpy as np
 import pandas as pd
-import pyro
-import pyro.distributions as dist
 import torch
 
 from causalexempt.errors import CausalExemptError, as_names, check_known, quoted
 from causalexempt.scm.columns import Columns, Levels
-from causalexempt.scm.compile import compile_program, measure_rounding
-from causalexempt.scm.dry_runs import on_table
-from causalexempt.scm.families import coupling_of
+from causalexempt.scm.compile import measure_rounding
 from causalexempt.scm.handler import Source
 from causalexempt.scm.interpreted import Interpreter
 from causalexempt.scm.isolation import InvalidWorldError
 from causalexempt.scm.predictors import Predictor
 from causalexempt.scm.protected import (
     Groups,
-    confounded_sites,
     enumerate_groups,
     fixed_shares,
-    protected_latents,
 )
 from causalexempt.scm.rounding import Rounding
 from causalexempt.scm.rows import ROW
 from causalexempt.scm.sites import Column, Latent, Site, SiteLayout, Values
-from causalexempt.scm.structural import Mechanism, StructuralModel, Tensors
-from causalexempt.scm.survey import assemble
+from causalexempt.scm.structural import Mechanism, StructuralModel
 
-COUPLINGS = ("monotone", "gumbel")
 Couplings = str | Mapping[str, str]
 
 
@@ -47,7 +38,7 @@ class Model:
 
     Attributes
     ----------
-    own
+    protected_latents
         U_Z, the latents behind the protected sites.
     confounded
         Sites that are not functions of Z and U_X alone, each with the latents of U_Z to blame.
@@ -70,7 +61,7 @@ class Model:
     graph: nx.DiGraph
     rounding: Mapping[str, Rounding]
     protected: tuple[str, ...]
-    own: tuple[Latent, ...]
+    protected_latents: tuple[Latent, ...]
     confounded: Mapping[str, tuple[Latent, ...]]
     coupling: Couplings
     levels: Levels
@@ -107,7 +98,7 @@ class Model:
         """The latents of U_Z that also reach what is audited, other than through Z."""
         audited = (*self.features, *self.read, *([] if self.predictor else [self.output]))
         found = {latent for name in audited for latent in self.confounded.get(name or "", ())}
-        return tuple(latent for latent in self.own if latent in found)
+        return tuple(latent for latent in self.protected_latents if latent in found)
 
     @property
     def confounders(self) -> tuple[str, ...]:
@@ -118,7 +109,9 @@ class Model:
     def latents(self) -> tuple[Latent, ...]:
         """U_X. A confounder is among them, since audits draw Z apart from it."""
         every = (latent for site in self.sites.values() for latent in site.latents)
-        return tuple(own for own in every if own not in self.own or own in self.confounding)
+        return tuple(
+            own for own in every if own not in self.protected_latents or own in self.confounding
+        )
 
     def reading(self, sites: Iterable[str]) -> Model:
         """The model for an audit that reads these sites too. It must have groups to compare."""
@@ -134,7 +127,9 @@ class Model:
 
     @cached_property
     def exact_groups(self) -> Groups:
-        return enumerate_groups(self.structure, self.protected, self.own, self.rounding)
+        return enumerate_groups(
+            self.structure, self.protected, self.protected_latents, self.rounding
+        )
 
     def rounding_of(self, columns: Iterable[str | Column]) -> Rounding:
         """That of some sites or columns, side by side."""
@@ -239,10 +234,6 @@ class Model:
         found = measure_rounding(replace(runner, parameters=self.structure.parameters))
         return replace(self, rounding={name: found[name, "value"] for name in self.sites})
 
-    def with_fixed(self, values: Tensors) -> Model:
-        """The model with some sites or parameters set for everyone. Its graph may lose edges."""
-        return self.rebuilt(self.source, {**self.structure.fixed, **values})
-
     @property
     def inputs(self) -> tuple[str, ...]:
         """The sites that are arguments of the program."""
@@ -262,38 +253,9 @@ class Model:
         """The intervention that gives people their own inputs, which their noise does not."""
         return {name: values[name] for name in self.inputs}
 
-    def on_table(self, values: Values, counts: np.ndarray) -> Model:
-        """The model whose inputs are those of these rows."""
-        if not (self.inputs and isinstance(self.source, Source) and len(counts)):
-            return self
-        columns = {name: own[:, 0] for name, own in values.items()}
-        return self.rebuilt(
-            on_table(self.source, columns, counts, self.levels), self.structure.fixed
-        )
-
     @property
     def learned(self) -> tuple[str, ...]:
         return self.source.learned if isinstance(self.source, Source) else ()
-
-    def with_learned(self, values: Mapping[str, Any], learning: bool = False) -> Model:
-        """The model with these ``pyro.param`` values, or with them as parameters to start from."""
-        if not (values and isinstance(source := self.source, Source)):
-            return self
-        snapshot = source.snapshot | {name: torch.as_tensor(own) for name, own in values.items()}
-        source = replace(source, snapshot=snapshot, learned=tuple(values), learning=learning)
-        return self.rebuilt(source, self.structure.fixed)
-
-    def with_uniform(self, name: str) -> Model:
-        """The model with one more site, which is uniform from 0 to 1 and has no causes."""
-        source, size = self.source, self.structure.plate_size
-        if isinstance(source, Source):
-            program = partial(_then_uniform, source.function, name, source.plate, size)
-            inputs = source.inputs and replace(source.inputs, axes={**source.inputs.axes, name: 0})
-            return self.rebuilt(
-                replace(source, function=program, inputs=inputs), self.structure.fixed
-            )
-        added = Mechanism(name, (), (), _uniform, partial(coupling_of, gumbel=False))  # type: ignore[arg-type]
-        return self.rebuilt((*source, added), self.structure.fixed)
 
     @property
     def source(self) -> Source | tuple[Mechanism, ...]:
@@ -307,18 +269,6 @@ class Model:
             if name in self.sites
             else SiteLayout(size, 0 if size > 1 else None)
         )
-
-    def rebuilt(self, source: Source | tuple[Mechanism, ...], fixed: Tensors) -> Model:
-        """A model of another source, with the same roles."""
-        if isinstance(source, Source):
-            fresh = from_program(replace(source, fixed=fixed), self.protected, self.coupling)
-        else:
-            ranges = {name: (site.least_whole, site.limits) for name, site in self.sites.items()}
-            fresh = from_mechanisms(
-                source, self.protected, self.coupling, ranges, fixed, self.layout
-            )
-        kept = ("levels", "dtypes", "output", "features", "cuts", "predictor", "blanks", "read")
-        return replace(fresh, **{role: getattr(self, role) for role in kept})
 
     def check_fitted(self) -> None:
         if free := self.free_parameters:
@@ -335,7 +285,7 @@ def check_twins(model: Model) -> float:
     behind = {name: nx.ancestors(model.graph, name) & causes for name in model.protected}
     if not (sites := [name for name in behind if behind[name]]):
         return 0.0
-    free = [latent for latent in model.own if latent not in model.confounding]
+    free = [latent for latent in model.protected_latents if latent not in model.confounding]
     shares = fixed_shares(model.structure, sites, free)
     for name in (name for name, share in shares.items() if share == 1):
         raise CausalExemptError(
@@ -344,123 +294,3 @@ def check_twins(model: Model) -> float:
             f"protected=, give {name!r} noise of its own, or have them read only {name!r}."
         )
     return max(shares.values())
-
-
-def _uniform() -> dist.Uniform:
-    return dist.Uniform(0.0, 1.0)
-
-
-def _then_uniform(
-    program: Callable[..., Any],
-    name: str,
-    plate: str | None,
-    size: int,
-    /,
-    *args: Any,
-    **kwargs: Any,
-) -> None:
-    program(*args, **kwargs)
-    with nullcontext() if plate is None else pyro.plate(plate, size):
-        pyro.sample(name, _uniform())
-
-
-def from_program(source: Source, protected: tuple[str, ...], coupling: Couplings) -> Model:
-    structure, interpreter = compile_program(replace(source, gumbel=frozenset(), margins={}))
-    names = [*structure.parameters, *structure.sites]
-    check_known(source.parameters, names, kind="site", argument="parameters")
-    _check_protected(structure, protected, source.plate)
-    graph = _graph(structure)
-    if gumbel := _gumbel_sites(structure, graph, protected, coupling):
-        structure, interpreter = compile_program(replace(interpreter.source, gumbel=gumbel))
-    return _model(structure, interpreter, protected, coupling)
-
-
-def from_mechanisms(
-    mechanisms: Sequence[Mechanism],
-    protected: tuple[str, ...],
-    coupling: Couplings,
-    ranges: Mapping[str, tuple[float | None, tuple[float, float]]],
-    fixed: Tensors,
-    layout: Callable[[str], SiteLayout] = lambda _: SiteLayout(),
-) -> Model:
-    """``coupling`` only names those of the mechanisms' couplings that count as chosen.
-
-    ``ranges`` has the ``least_whole`` and the ``limits`` of some sites.
-    """
-    structure = assemble(mechanisms, fixed, layout)
-    sites = dict(structure.sites)
-    for name, (least, limits) in ranges.items():
-        sites[name] = replace(sites[name], least_whole=least, limits=limits)
-    return _model(replace(structure, sites=sites), tuple(mechanisms), protected, coupling)
-
-
-def _model(
-    structure: StructuralModel, origin: Any, protected: tuple[str, ...], coupling: Couplings
-) -> Model:
-    graph = _graph(structure)
-    own = protected_latents(structure, graph, protected)
-    confounded = confounded_sites(structure, graph, protected, own)
-    model = Model(structure, origin, graph, {}, protected, own, confounded, coupling, levels={})
-    return model.with_rounding()
-
-
-def _graph(structure: StructuralModel) -> nx.DiGraph:
-    graph, place = nx.DiGraph(), {name: index for index, name in enumerate(structure.sites)}
-    graph.add_nodes_from(structure.sites)
-    for name in structure.sites:
-        parents = sorted(structure.mechanisms[name].parents, key=place.__getitem__)
-        graph.add_edges_from((parent, name) for parent in parents)
-    return graph
-
-
-def _check_protected(
-    structure: StructuralModel, protected: tuple[str, ...], plate: str | None
-) -> None:
-    if shared := [name for name in protected if name in structure.parameters]:
-        raise CausalExemptError(
-            f"The protected site {shared[0]!r} is a parameter, the same for everyone. Sample it "
-            "inside the plate of people, and leave it out of parameters=."
-        )
-    check_known(protected, list(structure.sites), kind="site", argument="protected")
-    for site in map(structure.sites.__getitem__, protected):
-        if site.latents and not site.discrete:
-            raise CausalExemptError(
-                f"The protected site {site.name!r} is continuous ({site.family}), and groups must "
-                "be discrete. Protect a site that holds its bands instead."
-            )
-        if site.plates and plate is None and site.size > 1:
-            raise CausalExemptError(
-                f"The protected site {site.name!r} is inside the plate {site.plates[-1]!r}, so it "
-                f"would be a vector of {site.size} values for one person. If that plate holds "
-                f"people, pass plate={site.plates[-1]!r}; if not, use .to_event(1)."
-            )
-
-
-def _gumbel_sites(
-    structure: StructuralModel, graph: nx.DiGraph, protected: tuple[str, ...], coupling: Couplings
-) -> frozenset[str]:
-    """The sites where the Gumbel coupling is chosen and differs from the monotone one."""
-    sites = structure.sites
-    if isinstance(coupling, Mapping):
-        check_known(coupling, list(sites), kind="site", argument="coupling")
-        check_known(coupling.values(), COUPLINGS, kind="coupling", argument="coupling")
-        chosen = [name for name, choice in coupling.items() if choice == "gumbel"]
-    else:
-        check_known([coupling], COUPLINGS, kind="coupling", argument="coupling")
-        chosen = [name for name, site in sites.items() if site.nominal and coupling == "gumbel"]
-    for name in chosen:
-        if sites[name].levels is None:
-            raise CausalExemptError(
-                f"coupling: the Gumbel coupling is for Categorical sites, and {name!r} is "
-                f"{sites[name].family}."
-            )
-    # No twin differs in a site that leads only to the protected ones.
-    upstream = set(protected).union(*(nx.ancestors(graph, name) for name in protected))
-    outside = graph.subgraph(set(graph) - set(protected))
-    return frozenset(
-        name
-        for name in chosen
-        if (sites[name].levels or 0) > 2
-        and graph.in_degree(name)
-        and (name not in upstream or (name in outside and nx.descendants(outside, name) - upstream))
-    )

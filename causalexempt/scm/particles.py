@@ -68,15 +68,15 @@ def infer_noise(
     evidence = {name: own[None, :, None] for name, own in values.items()}
     effective = np.full(len(rows), float(copies))
     draws = {name: torch.tensor(own) for name, own in theta.items()}
-    for cases in _with_atoms_apart(model, factorise(model, values), values):
+    for cases in _with_point_masses_apart(model, factorise(model, values), values):
         factor = cases.factor
         if not factor.unknown and not factor.checked:
             continue
         ranking = (
             net[structure.noise_size + factor.unknown[0].rows.start] if factor.unknown else net[0]
         )
-        for people, found, worth in _resampled(model, cases, draws, ranking, rng, rows):
-            effective[people] = np.minimum(effective[people], worth)
+        for people, found, effective_size in _resampled(model, cases, draws, ranking, rng, rows):
+            effective[people] = np.minimum(effective[people], effective_size)
             for key, own in found.items():
                 if isinstance(key, int):
                     noise[key][:, people] = own
@@ -90,11 +90,11 @@ def infer_noise(
     drawn = (model.sites[name] for name in evidence if model.sites[name].invertible)
     plan = AbductionPlan(tuple(column for site in drawn for column in site.components))
     spread = {name: own[:, None, None] for name, own in theta.items()}
-    explained, weights = structure.condition(evidence, noise, plan, spread)
+    inverted, weights = structure.condition(evidence, noise, plan, spread)
     for name, weight in weights.items():
         for person in np.flatnonzero((weight == -np.inf).any(axis=(0, 2)))[:1]:
             raise impossible(int(rows[person]), name)
-    for row, own in explained.items():
+    for row, own in inverted.items():
         noise[row] = own
     return Particles(noise, effective)
 
@@ -105,8 +105,8 @@ def determined(model: Model, values: Values, people: int, moved: Collection[str]
     if model.inputs:
         known[:, model.sites[ROW].rows] = True
     for cases in factorise(model, values):
-        if not cases.factor.plan.irregular:
-            known[cases.rows[:, None], sorted(cases.factor.plan.spent_rows)] = True
+        if not cases.factor.plan.non_monotone:
+            known[cases.rows[:, None], sorted(cases.factor.plan.determined_rows)] = True
     for site in (model.sites[name] for name in values if model.sites[name].latents):
         if (site.discrete or site.mixed) and site.name in moved:
             return np.zeros(people, bool)
@@ -165,8 +165,8 @@ def _resampled(
                 for key, own in offered.items()
             }
             # Settings are all listed, so only sampled points can be too few.
-            worth = 1 / log_mass.softmax(-1).square().sum(-1).amax(0).numpy()
-            yield cases.rows[places], found, np.where(dead | (count == 1), np.inf, worth)
+            effective_size = 1 / log_mass.softmax(-1).square().sum(-1).amax(0).numpy()
+            yield cases.rows[places], found, np.where(dead | (count == 1), np.inf, effective_size)
         pending, count = np.concatenate([pending[:0], *missed]), 16 * count
 
 
@@ -184,30 +184,36 @@ def _proposals(
     if not adaptive:
         return torch.tensor(ndtri(ranks)), torch.zeros((), dtype=torch.float64)
     integral.adapt(theta, 0.1)
-    placed, volume = integral.anchors.place(torch.tensor(_LOGISTIC_SCALE * logit(ranks)))
+    placed, volume = integral.location_scale.place(torch.tensor(_LOGISTIC_SCALE * logit(ranks)))
     density = np.log(ranks * (1 - ranks)).sum(-1) - len(net) * log(_LOGISTIC_SCALE)
     return placed, log_normal(placed).sum(-1) + volume - torch.tensor(density)
 
 
-def _with_atoms_apart(model: Model, factors: list[Cases], values: Values) -> Iterator[Cases]:
+def _with_point_masses_apart(model: Model, factors: list[Cases], values: Values) -> Iterator[Cases]:
     """A value on a flat part of its mechanism has a probability, so it is checked, not solved."""
     for cases in factors:
         factor, plan = cases.factor, cases.factor.plan
-        on_atom = np.zeros((len(cases.rows), len(plan.irregular)), bool)
-        for position, (name, index) in enumerate(plan.irregular):
-            on_atom[:, position] = np.isin(values[name][cases.rows, index], plan.atoms[name, index])
-        if plan.irregular:
-            on_atom |= _met_by_chance(model, plan, only(take(values, cases.rows), factor.inputs))
-        kind, flags = row_codes(on_atom)
+        on_point_mass = np.zeros((len(cases.rows), len(plan.non_monotone)), bool)
+        for position, (name, index) in enumerate(plan.non_monotone):
+            on_point_mass[:, position] = np.isin(
+                values[name][cases.rows, index], plan.point_masses[name, index]
+            )
+        if plan.non_monotone:
+            on_point_mass |= _met_by_chance(
+                model, plan, only(take(values, cases.rows), factor.inputs)
+            )
+        kind, flags = row_codes(on_point_mass)
         for which, flag in enumerate(flags):
             own = plan
-            if flat := [column for column, atom in zip(plan.irregular, flag, strict=True) if atom]:
+            if flat := [
+                column for column, is_flat in zip(plan.non_monotone, flag, strict=True) if is_flat
+            ]:
                 smooth = [column for column in factor.targets if column not in flat]
                 free = [latent for site in model.sites.values() for latent in site.latents]
                 own = plan_abduction(model.structure, smooth, free, factor.inputs)
-            if own.stuck:
+            if own.unsolvable:
                 raise CausalExemptError(
-                    f"The mechanism of {own.stuck[0][0]!r} cannot be inverted: too many values of "
+                    f"The mechanism of {own.unsolvable[0][0]!r} cannot be inverted: too many values of "
                     "its noise give the same result. Observe its inputs instead, or leave it out."
                 )
             yield replace(cases, factor=replace(factor, plan=own)).some(
@@ -222,12 +228,12 @@ def _met_by_chance(model: Model, plan: AbductionPlan, known: Values) -> np.ndarr
     """
     probe, rounding, met = (
         probe_noise(model.structure, seed=4),
-        model.rounding_of(plan.irregular),
+        model.rounding_of(plan.non_monotone),
         [],
     )
-    seen = np.stack([known[name][:, None, index] for name, index in plan.irregular], -1)
+    seen = np.stack([known[name][:, None, index] for name, index in plan.non_monotone], -1)
     step = _CELLS_AT_ONCE // probe.shape[1] + 1
     for some in (slice(start, start + step) for start in range(0, len(seen), step)):
-        found = model.structure.natural(probe, take(known, (some, None)), plan.irregular)
+        found = model.structure.natural(probe, take(known, (some, None)), plan.non_monotone)
         met.append((np.abs(found - seen[some]) <= rounding.tolerance(seen[some])).sum(axis=1) > 1)
     return np.concatenate(met)

@@ -9,6 +9,7 @@ import networkx as nx
 import numpy as np
 
 from causalexempt.errors import CausalExemptError, quoted
+from causalexempt.scm.ancestry import with_ancestors, without
 from causalexempt.scm.grid import Grid, NotEnumerableError
 from causalexempt.scm.probes import moved_by, probe_noise, random_noise
 from causalexempt.scm.rounding import Rounding
@@ -39,7 +40,7 @@ def protected_latents(
     structure: StructuralModel, graph: nx.DiGraph, protected: Sequence[str]
 ) -> tuple[Latent, ...]:
     """U_Z: the noise of the protected sites and of their ancestors."""
-    upstream = set(protected).union(*(nx.ancestors(graph, name) for name in protected))
+    upstream = with_ancestors(graph, protected)
     found: list[Latent] = []
     for site in structure.sites.values():
         if site.name in protected or (site.name in upstream and len(site.latents) == 1):
@@ -60,7 +61,7 @@ def confounded_sites(
     own: Sequence[Latent],
 ) -> dict[str, tuple[Latent, ...]]:
     """The sites that some of U_Z reaches other than through Z, each with those latents."""
-    outside = graph.subgraph(set(graph) - set(protected))
+    outside = without(graph, protected)
     suspects = [latent for latent in own if latent.site in outside]
     if not suspects:
         return {}

@@ -45,7 +45,7 @@ def rule(dimensions: int, level: int) -> tuple[np.ndarray, np.ndarray]:
     return nodes, np.log(weights) + (nodes**2).sum(axis=1) / 2 + dimensions * np.log(2 * np.pi) / 2
 
 
-class Anchors:
+class LocationScale:
     """The mean and a square root of the covariance of ``(draw, setting, case)`` posteriors."""
 
     def __init__(self, dimensions: int) -> None:
@@ -57,7 +57,9 @@ class Anchors:
         points = self.mean[:, :, None] + (self.root[:, :, None] * nodes[..., None, :]).sum(-1)
         return points, self.root.diagonal(dim1=-2, dim2=-1).log().sum(-1)[:, :, None]
 
-    def update(self, nodes: Tensor, log_weights: Tensor, log_mass: Tensor, leap: bool) -> float:
+    def update(
+        self, nodes: Tensor, log_weights: Tensor, log_mass: Tensor, fit_normal: bool
+    ) -> float:
         """Move to the moments that ``log_mass[draw, setting, node, case]`` shows. Return how far.
 
         With ``leap``, a rule that is far off goes to the normal whose log density best fits the
@@ -73,15 +75,15 @@ class Anchors:
         floor = (0.1 - _least_eigenvalue(spread)).clamp(min=0)
         spread = torch.where(weights.any(-1)[..., None, None], spread + floor * eye, eye)
         moved = torch.maximum(shift.abs().amax(-1), (spread - eye).abs().amax((-1, -2)))
-        if leap and (moved > _FAR).any():
+        if fit_normal and (moved > _FAR).any():
             terms = torch.cat([nodes, -squares / 2, torch.ones_like(nodes[:, :1])], 1)
             fitted = ((log_mass - log_weights) @ terms.pinverse().T).nan_to_num(0, 0, 0)
             precision = fitted[..., len(eye) : -1].unflatten(-1, eye.shape)
-            leaps = (moved > _FAR)[..., None, None] & (_least_eigenvalue(precision) > 0.1)
-            covariance = torch.where(leaps, precision, eye).inverse()
+            refits = (moved > _FAR)[..., None, None] & (_least_eigenvalue(precision) > 0.1)
+            covariance = torch.where(refits, precision, eye).inverse()
             peak = (covariance * fitted[..., None, : len(eye)]).sum(-1)
-            shift = torch.where(leaps[..., 0], peak, shift)
-            spread = torch.where(leaps, (covariance + covariance.mT) / 2, spread)
+            shift = torch.where(refits[..., 0], peak, shift)
+            spread = torch.where(refits, (covariance + covariance.mT) / 2, spread)
         self.mean = self.mean + (self.root * shift[..., None, :]).sum(-1)
         root = spread.sqrt() if len(eye) == 1 else torch.linalg.cholesky_ex(spread)[0]
         self.root = (self.root[..., None] * root[..., None, :, :]).sum(-2)

@@ -136,23 +136,23 @@ class StructuralModel:
         A weight is the density of the evidence, given the noise that the plan leaves as it was.
         """
         noise, weights = plan.solve(self, noise, theta, evidence)
-        names = dict.fromkeys(name for name, _ in plan.explained)
+        names = dict.fromkeys(name for name, _ in plan.inverted)
         asked = [(name, kind) for name in names for kind in ("log_prob", "noise")]
         found = self.evaluate(noise, theta, evidence, asked)
         for site in (self.sites[name] for name in names):
             width = len(site.latents[0].rows)
-            explained = found[site.name, "noise"]
+            inverted = found[site.name, "noise"]
             terms = found[site.name, "log_prob"].nan_to_num(-torch.inf, 1e3, -torch.inf)
-            own = [index // site.span for name, index in plan.explained if name == site.name]
+            own = [index // site.span for name, index in plan.inverted if name == site.name]
             seen = ~evidence[site.name][..., :: site.span].isnan()
             weight = torch.where(seen, terms, 0)[..., sorted(set(own))].sum(-1)
             # Past the noise's reach, another value would silently stand in for this one.
-            beyond = (weight < -600) & (explained.abs() == REACH).any(-1)
+            beyond = (weight < -600) & (inverted.abs() == REACH).any(-1)
             weights[site.name] = weight.masked_fill(beyond, -torch.inf) + weights.get(site.name, 0)
             for latent in set(own):
                 replaced = seen[..., latent] & (weights[site.name] > -torch.inf)
                 for offset, row in enumerate(site.latents[latent].rows, latent * width):
-                    noise[row] = torch.where(replaced, explained[..., offset], noise.get(row, 0.0))
+                    noise[row] = torch.where(replaced, inverted[..., offset], noise.get(row, 0.0))
         return noise, weights
 
     def evaluate(

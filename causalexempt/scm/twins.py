@@ -45,8 +45,13 @@ class Twins:
         """Some sites side by side."""
         return np.concatenate([self.score[..., :0], *(self.values[name] for name in sites)], axis=2)
 
-    def influence(self) -> np.ndarray:
-        """Definition 3 for each person: the mean of |h(Z, u) - h(Z', u)|. NaN if not numeric."""
+    def causal_influence(self) -> np.ndarray:
+        """Definition 3: the counterfactual causal influence is E|h(Z, U) - h(Z', U)|.
+
+        h is the output before any threshold, and Z' an independent copy of Z. This is the exact
+        mean over Z and Z' for each person's U, which callers then average. It is NaN if the output
+        is not numeric.
+        """
         return self._mean_distance(lambda others: self.score[others])
 
     def path_specific(self, critical: Sequence[str]) -> np.ndarray:
@@ -55,9 +60,9 @@ class Twins:
         It is NaN if the program cannot run on such a mixture.
         """
         if not critical:
-            return self.influence()
+            return self.causal_influence()
         if set(self.model.output_sources) <= set(critical):
-            return self.influence() * 0
+            return self.causal_influence() * 0
         factual = {name: self.values[name] for name in critical}
 
         def crossed(others: np.ndarray) -> np.ndarray:
@@ -105,7 +110,10 @@ def population(model: Model, seed: Sequence[int]) -> Groups:
     try:
         return model.exact_groups
     except NotEnumerableError:
-        rows, count = noise_rows(model.own), 2**16 if model.structure.vectorised else 2**10
+        rows, count = (
+            noise_rows(model.protected_latents),
+            2**16 if model.structure.vectorised else 2**10,
+        )
         noise = np.zeros((model.structure.noise_size, count))
         noise[rows] = as_noise(sobol(len(rows), count, [*seed, 0]))
         values = model.structure.run(noise, {}, model.protected)

@@ -18,6 +18,10 @@ from torch import Tensor
 from torch.special import ndtr
 
 from causalexempt.errors import CausalExemptError
+from causalexempt.scm.ancestry import descendants, with_ancestors
+from causalexempt.scm.building import (
+    rebuilt,
+)
 from causalexempt.scm.couplings import Computed, Coupling
 from causalexempt.scm.model import Model
 from causalexempt.scm.protected import Groups
@@ -34,9 +38,9 @@ def less_stable(model: Model, groups: Groups, stability: float, kept: Collection
     That leaves out the noise of the group's ancestors, and of ``kept`` sites that do not descend.
     """
     graph, mechanisms = model.graph, _mechanisms(model)
-    after = set().union(*(nx.descendants(graph, name) for name in model.protected))
+    after = descendants(graph, model.protected)
     fixed = {*model.protected, *(set(kept) - after)}
-    behind, fixed = (own.union(*(nx.ancestors(graph, n) for n in own)) for own in (after, fixed))
+    behind, fixed = with_ancestors(graph, after), with_ancestors(graph, fixed)
     labels = torch.tensor(np.hstack([groups.values[name] for name in model.protected]))
     for site in (
         site for site in model.sites.values() if site.latents and site.name in behind - fixed
@@ -101,7 +105,7 @@ def _with_mechanisms(model: Model, mechanisms: Mapping[str, Mechanism]) -> Model
     place = {name: at for at, name in enumerate(mechanisms)}
     graph = nx.DiGraph({name: [*own.parents, *own.parameters] for name, own in mechanisms.items()})
     order = nx.lexicographical_topological_sort(graph.reverse(), key=place.__getitem__)
-    return model.rebuilt(tuple(mechanisms[name] for name in order), model.structure.fixed)
+    return rebuilt(model, tuple(mechanisms[name] for name in order), model.structure.fixed)
 
 
 def _source(
@@ -236,11 +240,11 @@ class _GivenRank(Coupling):
         below, above = ((end - self.means) / self.spread for end in (low, high))
         # The side that is nearer to its tail keeps the digits.
         mass = torch.where(below > 0, ndtr(-below) - ndtr(-above), ndtr(above) - ndtr(below))
-        atom = (mass @ self.weights).clamp(min=1e-300).log()
+        log_mass = (mass @ self.weights).clamp(min=1e-300).log()
         if self.discrete:
-            return atom
+            return log_mass
         ratio = ((low**2 - below**2) / 2 + (self.weights / self.spread).log()).logsumexp(-1)
-        return torch.where((high > low)[..., 0], atom, self.inner.log_prob(value) + ratio)
+        return torch.where((high > low)[..., 0], log_mass, self.inner.log_prob(value) + ratio)
 
     def checks(self) -> dict[str, Tensor]:
         return self.inner.checks()

@@ -13,8 +13,8 @@ from torch import Tensor, nn
 
 from causalexempt.audits.api import unpacked
 from causalexempt.audits.request import checked_request
-from causalexempt.audits.sampling.estimators import REPLICATES
 from causalexempt.audits.sampling.refinement import Replicates
+from causalexempt.audits.sampling.replicate import REPLICATES
 from causalexempt.errors import CausalExemptError, check_whole
 from causalexempt.predictors.modules import as_numbers, evaluating
 from causalexempt.results.estimate import Estimate
@@ -125,7 +125,9 @@ class CounterfactualPenalty(nn.Module):
             nats = [float(_bound(_decisions(_outputs(network, x)).to(w), w)) for x, w in parts]
             found.append(Replicates(np.array(nats) / math.log(2), slack=1 / len(kind.weights)))
         least = min(found, key=lambda replicates: replicates.mean)
-        return Estimate(value=least.mean, method="sampled", _uncertainty={"value": least.spread})
+        return Estimate(
+            value=least.mean, method="sampled", _uncertainty={"value": least.uncertainty}
+        )
 
     def _moments(self) -> tuple[Tensor, Tensor]:
         """The mean and standard deviation of each input in the simulated population."""

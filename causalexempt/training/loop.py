@@ -20,7 +20,7 @@ from causalexempt.scm.isolation import borrowed_generators
 from causalexempt.training.objectives import Objective
 from causalexempt.training.targets import Target
 
-# A penalty comes in over this stretch of training. A correlation ignores scale, so from the start
+# A penalty comes in over this period of training. A correlation ignores scale, so from the start
 # it would hold the network to its random first direction. And of the counterfactual penalty's two
 # bounds, the one to descend is that which is smaller for an accurate model.
 _RAMP = (0.1, 0.4)

@@ -10,10 +10,11 @@ import numpy as np
 from causalexempt.audits.draws import Draws
 from causalexempt.audits.request import Request
 from causalexempt.audits.sampling.critical import label_codes
-from causalexempt.audits.sampling.estimators import REPLICATES, Sizes, outer_points
+from causalexempt.audits.sampling.estimators import BlockSizes, outer_points
 from causalexempt.audits.sampling.grid import SampleGrid
 from causalexempt.audits.sampling.pilot import PilotRun, SplitPlan, run_pilot
-from causalexempt.audits.sampling.targets import make_targets
+from causalexempt.audits.sampling.replicate import REPLICATES, Replicate, Stream
+from causalexempt.audits.sampling.targets import target_support
 from causalexempt.inference.record import Record
 from causalexempt.scm.sites import Column, noise_rows
 from causalexempt.scm.sobol import as_noise, as_uniform
@@ -24,7 +25,7 @@ _RUNS_AT_ONCE = 2**17
 
 
 @dataclass(frozen=True)
-class Families:
+class TwinSets:
     """Each person's twins: ``features[person, draw, group, column]``, ``weights[person, group]``.
 
     There is a second draw where one group can hold several twins of a person.
@@ -34,7 +35,7 @@ class Families:
     weights: np.ndarray
 
 
-def simulate(request: Request, record: Record | None, people: int) -> list[Families]:
+def simulate(request: Request, record: Record | None, people: int) -> list[TwinSets]:
     """Families of each kind that is of use. Each eighth is from a scramble of its own."""
     pilot = run_pilot(request)
     plan = pilot.plan(u for u in pilot.latents if any(u in own for own in pilot.behind.values()))
@@ -42,44 +43,51 @@ def simulate(request: Request, record: Record | None, people: int) -> list[Famil
     same, matched = [], []
     for index in range(REPLICATES):
         own = replace(pilot, request=request.at(draws[index % len(draws)]))
-        seed, count = [request.seed, index], max(people // REPLICATES, 1)
-        same.append(_same_latents(own, count, seed))
+        replicate, count = Replicate(request.seed, index), max(people // REPLICATES, 1)
+        same.append(_same_latents(own, count, replicate))
         # Otherwise M*_NE is the total bias, and the first kind gives just that.
         if pilot.reached_by_groups:
-            matched.append(_same_critical(own, own.adopt(plan), count, seed))
+            matched.append(_same_critical(own, own.adopt(plan), count, replicate))
     return [_shortened(_joined(parts)) for parts in (same, matched) if parts]
 
 
-def _same_latents(pilot: PilotRun, count: int, seed: Sequence[int]) -> Families:
-    groups, rows = population(pilot.model, seed), noise_rows(pilot.latents)
-    noise = as_noise(outer_points(pilot, count, seed)[rows])
+def _same_latents(pilot: PilotRun, count: int, replicate: Replicate) -> TwinSets:
+    groups, rows = population(pilot.model, replicate.seed), noise_rows(pilot.latents)
+    noise = as_noise(outer_points(pilot, count, replicate)[rows])
     people = SampleGrid(pilot.model, (count, len(groups))).with_noise(rows, noise)
     people = people.with_do(groups.assign(np.arange(len(groups))[None]))
-    return Families(
+    return TwinSets(
         np.stack(people.columns(_columns(pilot)), -1)[:, None], np.tile(groups.shares, (count, 1))
     )
 
 
-def _same_critical(pilot: PilotRun, plan: SplitPlan, count: int, seed: Sequence[int]) -> Families:
+def _same_critical(pilot: PilotRun, plan: SplitPlan, count: int, replicate: Replicate) -> TwinSets:
     """Twins keep X_c and U_b. Their group and U_a are drawn given X_c."""
-    groups, sizes = population(pilot.model, seed), Sizes.at(pilot, plan, 2)
-    atoms, rng = sizes.atoms * len(groups), np.random.default_rng([*seed, 8])
-    masks = noise_rows(u for u in pilot.latents if u not in plan.u_a)
-    points = outer_points(pilot, min(count, max(_MOST_RUNS // atoms, 16)), seed)
-    parts, step = [], max(_RUNS_AT_ONCE // atoms, 1)
+    groups, sizes = population(pilot.model, replicate.seed), BlockSizes.at(pilot, plan, 2)
+    support_size, rng = (
+        sizes.support_size * len(groups),
+        np.random.default_rng(replicate.stream(Stream.TRAINING_TWINS)),
+    )
+    u_b_rows = noise_rows(u for u in pilot.latents if u not in plan.u_a)
+    points = outer_points(pilot, min(count, max(_MOST_RUNS // support_size, 16)), replicate)
+    parts, step = [], max(_RUNS_AT_ONCE // support_size, 1)
     for start in range(0, points.shape[1], step):
         some = points[:, start : start + step]
-        targets = make_targets(pilot, plan, groups, some, sizes.atoms, sizes.cut(seed), seed)
-        labels = label_codes(targets.people, plan, sizes.cut(seed))
+        targets = target_support(
+            pilot, plan, groups, some, sizes.support_size, sizes.binning(replicate), replicate
+        )
+        labels = label_codes(targets.people, plan, sizes.binning(replicate))
         person = (as_uniform(some[-2])[:, None] > targets.weights.cumsum(1)[:, :-1]).sum(1)
         alike = labels == np.take_along_axis(labels, person[:, None], 1)
         weights = (targets.weights * alike).reshape(len(person), len(groups), -1)
         picked = _two_draws(weights, rng, listed=plan.listed is not None)
-        columns = targets.people.with_noise(masks, as_noise(some[masks])).columns(_columns(pilot))
+        columns = targets.people.with_noise(u_b_rows, as_noise(some[u_b_rows])).columns(
+            _columns(pilot)
+        )
         features = np.stack(columns, -1).reshape(*weights.shape, -1)
         shares = weights.sum(2) / np.maximum(weights.sum((1, 2)), 1e-300)[:, None]
         chosen = np.take_along_axis(features, picked[..., None], 2)
-        parts.append(Families(chosen.swapaxes(1, 2), shares))
+        parts.append(TwinSets(chosen.swapaxes(1, 2), shares))
     return _joined(parts)
 
 
@@ -95,14 +103,14 @@ def _two_draws(weights: np.ndarray, rng: np.random.Generator, listed: bool) -> n
     return np.concatenate([first, np.where(rest.any(-1, keepdims=True), draw(rest), first)], -1)
 
 
-def _joined(parts: Sequence[Families]) -> Families:
+def _joined(parts: Sequence[TwinSets]) -> TwinSets:
     features = np.concatenate([part.features for part in parts])
-    return Families(features, np.concatenate([part.weights for part in parts]))
+    return TwinSets(features, np.concatenate([part.weights for part in parts]))
 
 
-def _shortened(families: Families) -> Families:
-    single = np.array_equal(families.features[:, 0], families.features[:, -1])
-    return replace(families, features=families.features[:, :1]) if single else families
+def _shortened(twin_sets: TwinSets) -> TwinSets:
+    single = np.array_equal(twin_sets.features[:, 0], twin_sets.features[:, -1])
+    return replace(twin_sets, features=twin_sets.features[:, :1]) if single else twin_sets
 
 
 def _columns(pilot: PilotRun) -> list[Column]:

@@ -16,6 +16,7 @@ from causalexempt.audits.sampling import search
 from causalexempt.audits.sampling.estimators import Resolution, SplitEstimator
 from causalexempt.audits.sampling.pilot import run_pilot
 from causalexempt.audits.sampling.refinement import Replicates
+from causalexempt.audits.sampling.replicate import Replicate
 from causalexempt.scm.api import model_of
 from tests.loan_model import CCI, TOTAL, loan
 from tests.oracle import unique_information
@@ -62,7 +63,7 @@ def test_two_continuous_critical_features_in_every_split():
     pilot = run_pilot(checked_request(model_of(two_critical()), ["x1", "x2"]))
     for latent in pilot.shared:
         estimator = SplitEstimator(pilot, pilot.plan([latent]), gap=1e-5)
-        found = estimator(Resolution(2, 6), [0, 0], 1)[0]["split"].value
+        found = estimator(Resolution(2, 6), Replicate(0, 0), 1)[0]["split"].value
         assert found == pytest.approx(splits[latent.name,], abs=0.003)
 
 
@@ -243,7 +244,7 @@ def test_a_shared_latent_leaves_a_combination_of_critical_features_exact():
         plan = pilot.plan(item for item in pilot.latents if item.name in ("u1", "u2"))
         assert bool(plan.level_set) == ("x1" in critical)
         estimator = SplitEstimator(pilot, plan, gap=1e-3)
-        values.append(estimator(Resolution(2, 2), [0, 0], 1)[0]["split"].value)
+        values.append(estimator(Resolution(2, 2), Replicate(0, 0), 1)[0]["split"].value)
     assert values[0] == pytest.approx(values[1], abs=0.01)
 
 
@@ -279,4 +280,4 @@ def test_the_rate_of_the_bias_is_measured(rate, side):
 def test_a_value_that_keeps_growing_has_no_upper_end():
     measured = np.zeros((8, 3, 3))
     measured[..., 0] = [0.008, 0.001, 0]
-    assert Replicates.of(measured).spread.interval(0.95) == (pytest.approx(0.008), np.inf)
+    assert Replicates.of(measured).uncertainty.interval(0.95) == (pytest.approx(0.008), np.inf)

@@ -75,8 +75,8 @@ def test_its_posterior_takes_people_with_gaps_and_is_saved_whole(audited, tmp_pa
     assert each.twin_stars[men].tolist() == people.stars[men].tolist()
     assert each.lowered[rule(people) > 0].max() == 0 < each.lowered.max()
     found.posterior.save(tmp_path / "fit.nc")
-    crowd = ce.load(tmp_path / "fit.nc").scm.sample(20_000)
-    assert crowd.income.isna().mean() == pytest.approx(table.income.isna().mean(), abs=0.015)
+    simulated = ce.load(tmp_path / "fit.nc").scm.sample(20_000)
+    assert simulated.income.isna().mean() == pytest.approx(table.income.isna().mean(), abs=0.015)
     assert not found.posterior.check().rejected
 
 

@@ -121,7 +121,7 @@ def test_a_rare_level_that_confounds_a_slow_program_is_found():
         audit(program)
 
 
-def crowd(mechanism):
+def plated(mechanism):
     def program():
         with pyro.plate("people", 50):
             pyro.deterministic("score", mechanism(pyro.sample("gender", COIN)))
@@ -131,7 +131,7 @@ def crowd(mechanism):
 
 def test_the_plate_of_people_is_never_guessed():
     with pytest.raises(ce.CausalExemptError, match="pass plate='people'"):
-        audit(crowd(torch.abs))
+        audit(plated(torch.abs))
 
 
 @pytest.mark.parametrize(
@@ -139,7 +139,7 @@ def test_the_plate_of_people_is_never_guessed():
 )
 def test_people_must_not_depend_on_each_other(mechanism):
     with pytest.raises(ce.CausalExemptError, match="'score' depends on the other people"):
-        audit(crowd(mechanism), plate="people")
+        audit(plated(mechanism), plate="people")
 
 
 def test_a_huge_state_space_is_refused_before_it_is_allocated():

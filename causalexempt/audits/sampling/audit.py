@@ -10,7 +10,7 @@ import numpy as np
 from causalexempt.audits.draws import Draws
 from causalexempt.audits.parts import EFFECTS, MEASURED, PARTS, decompose
 from causalexempt.audits.request import Request
-from causalexempt.audits.sampling.following import follow_audit
+from causalexempt.audits.sampling.control_variates import audit_over_draws
 from causalexempt.audits.sampling.people import people_notes, replicate_pools
 from causalexempt.audits.sampling.pilot import run_pilot
 from causalexempt.audits.sampling.refinement import Replicates
@@ -33,7 +33,7 @@ def sampled_audit(request: Request, draws: Draws) -> Audit:
             f'model has {len(request.latents)}. Use splits="best", which finds the same minimum.'
         )
     # The other draws take about as long as the search at the first.
-    central = request.at(draws.anchor).for_share(1 / 2 if draws.record else 1)
+    central = request.at(draws.central).for_share(1 / 2 if draws.record else 1)
     try:
         pilot = run_pilot(central, replicate_pools(central))
     except RealValuedError:
@@ -43,16 +43,18 @@ def sampled_audit(request: Request, draws: Draws) -> Audit:
     with progress("Sampling", 1.25 + bool(draws.record)) as advance:
         search = SampledSearch(pilot, request.tol or DEFAULT_TOL)
         for name in MEASURED[:3]:
-            search.settle(name)
+            search.refine_to(name)
         advance(0.25)
         search.run()
         advance(1)
-        return follow_audit(search, request, draws, _summary) if draws.record else _summary(search)
+        return (
+            audit_over_draws(search, request, draws, _summary) if draws.record else _summary(search)
+        )
 
 
 def _of_deciles(request: Request, draws: Draws) -> Audit:
     """Any influence on a real number gives the group away, so its bits would say nothing."""
-    model = request.at(draws.anchor).model
+    model = request.at(draws.central).model
     people = 2 ** (16 if model.structure.vectorised else 10)
     noise = as_noise(sobol(model.structure.noise_size, people, [0]))
     score = model.score(model.structure.run(noise, {}, model.output_sources))
@@ -72,10 +74,10 @@ def _summary(search: SampledSearch) -> Audit:
     splits = search.list_splits() if request.all_splits else None
     measured = [*map(search.measure, MEASURED[:3]), search.candidate(search.best).replicates]
     values = decompose(*(item.mean for item in measured))
-    spreads = [*(item.spread for item in measured[:3]), search.spread()]
-    ceiling = spreads[0].interval(0.999)[1]
+    intervals = [*(item.uncertainty for item in measured[:3]), search.minimum()]
+    ceiling = intervals[0].interval(0.999)[1]
     uncertainty = {
-        name: _combine(measured, spreads, PARTS[name], value, ceiling)
+        name: _combine(measured, intervals, PARTS[name], value, ceiling)
         for name, value in values.items()
     }
     widest = max(np.ptp(uncertainty[name].interval(0.95)) / 2 for name in MEASURED)
@@ -105,10 +107,10 @@ def _summary(search: SampledSearch) -> Audit:
         # With less than the usual effort, this is to be expected.
         if request.effort == 1 or request.tol:
             warn(notes[-1])
-    effects = {name: search.measure(name).spread for name in EFFECTS}
+    effects = {name: search.measure(name).uncertainty for name in EFFECTS}
     effects["flip_rate"] = replace(effects["flip_rate"], ceiling=1.0)
     return request.answer(
-        values | {name: spread.value for name, spread in effects.items()},
+        values | {name: interval.value for name, interval in effects.items()},
         uncertainty | effects,
         u_a=search.best,
         splits=splits,
@@ -121,17 +123,17 @@ def _summary(search: SampledSearch) -> Audit:
 
 def _combine(
     measured: list[Replicates],
-    spreads: list[ReplicateInterval],
+    intervals: list[ReplicateInterval],
     weights: tuple[int, ...],
     value: float,
     ceiling: float,
 ) -> ReplicateInterval:
     """The interval of a part. Replicates share their draws, so errors that cancel do cancel."""
-    terms = [term for term in zip(weights, measured, spreads, strict=True) if term[0]]
+    terms = [term for term in zip(weights, measured, intervals, strict=True) if term[0]]
     values = np.sum([sign * item.values for sign, item, _ in terms], axis=0)
-    combined = Replicates(values).spread
-    below = sum(spread.below if sign > 0 else spread.above for sign, _, spread in terms)
-    above = sum(spread.above if sign > 0 else spread.below for sign, _, spread in terms)
+    combined = Replicates(values).uncertainty
+    below = sum(interval.below if sign > 0 else interval.above for sign, _, interval in terms)
+    above = sum(interval.above if sign > 0 else interval.below for sign, _, interval in terms)
     # The value was moved onto the theorem's inequalities; the interval holds both it and the mean.
     shift = value - float(values.mean())
     return replace(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +9,8 @@ import pandas as pd
 
 from causalexempt.audits.sampling.grid import SampleGrid
 from causalexempt.audits.sampling.pilot import SplitPlan
-from causalexempt.audits.sampling.targets import Bins, Targets, bin_codes, bin_edges
+from causalexempt.audits.sampling.replicate import Replicate, Stream
+from causalexempt.audits.sampling.targets import Bins, TargetSupport, bin_codes, bin_edges
 from causalexempt.scm.sobol import around, as_uniform
 from causalexempt.scm.symbols import compact, distinct, symbols
 
@@ -27,7 +27,7 @@ class Tables:
     """
 
     tables: list[np.ndarray]
-    crowding: float
+    singleton_share: float
 
 
 def label_codes(people: SampleGrid, plan: SplitPlan, bins: Bins) -> np.ndarray:
@@ -44,17 +44,17 @@ def label_codes(people: SampleGrid, plan: SplitPlan, bins: Bins) -> np.ndarray:
     return np.broadcast_to(codes, people.shape)
 
 
-def counted(
-    targets: Targets,
+def frequency_tables(
+    targets: TargetSupport,
     plan: SplitPlan,
     points: np.ndarray,
     draws: int,
     bins: Bins,
-    seed: Sequence[int],
+    replicate: Replicate,
 ) -> Tables:
     """Cross the atoms with draws of the other noise, and count."""
     spread = targets.distribution.independent(
-        plan.noisy, around(points[plan.noisy], draws, [*seed, 2])
+        plan.noisy, around(points[plan.noisy], draws, replicate.stream(Stream.COUNTED_NOISE))
     )
     codes = label_codes(
         targets.people.times(draws).with_noise(plan.noisy, spread[:, :, None]), plan, bins
@@ -67,38 +67,46 @@ def counted(
     return Tables(tables, float(np.mean(occupied)) / draws if plan.noisy else 0.0)
 
 
-def weighed(
-    targets: Targets,
+def posterior_tables(
+    targets: TargetSupport,
     plan: SplitPlan,
     points: np.ndarray,
-    probes: int,
+    critical_draws: int,
     draws: int,
     bins: Bins,
-    seed: Sequence[int],
+    replicate: Replicate,
 ) -> Tables:
     """Draw values of X_c, and give each its posterior over T from the model's own density.
 
     No grid is needed, so this holds for any number of continuous features.
     """
     assert plan.likelihood is not None
-    likelihood, people, (blocks, atoms) = plan.likelihood, targets.people, targets.weights.shape
-    centres = around(points[[-2, *plan.noisy]], probes, [*seed, 3])
+    likelihood, people, (blocks, support_size) = (
+        plan.likelihood,
+        targets.people,
+        targets.weights.shape,
+    )
+    centres = around(
+        points[[-2, *plan.noisy]], critical_draws, replicate.stream(Stream.CRITICAL_VALUES)
+    )
     # Rare atoms are drawn more often than their share, and weighted down.
     live = targets.weights > 0
     proposal = (targets.weights + live / np.maximum(live.sum(axis=1, keepdims=True), 1)) / 2
     source = (as_uniform(centres[0])[..., None] > proposal.cumsum(axis=1)[:, None, :-1]).sum(-1)
     probed = targets.distribution.independent(plan.noisy, centres[1:])
-    everyone = people.times(probes).with_noise(plan.noisy, probed[:, :, None])
+    everyone = people.times(critical_draws).with_noise(plan.noisy, probed[:, :, None])
     sources = everyone.picked(source[:, None, :], axis=1)
     evidence = sources.columns(likelihood.matched)
 
-    free = [i for i, row in enumerate(plan.noisy) if row not in likelihood.spent_rows]
+    free = [i for i, row in enumerate(plan.noisy) if row not in likelihood.determined_rows]
     draws = draws if free else 1
     rows = [plan.noisy[i] for i in free]
-    spread = targets.distribution.independent(rows, around(centres[1:][free], draws, [*seed, 4]))
+    spread = targets.distribution.independent(
+        rows, around(centres[1:][free], draws, replicate.stream(Stream.POSTERIOR_NOISE))
+    )
     crossed = everyone.times(draws).with_noise(rows, spread[:, :, None])
     crossed = crossed.with_do(crossed.setting(likelihood.matched, evidence))
-    noise, log_density = crossed.explained(likelihood, targets.distribution)
+    noise, log_density = crossed.abduct(likelihood, targets.distribution)
     log_density = np.where(live[..., None, None], log_density, -np.inf)
     density = np.exp(log_density - np.maximum(log_density.max((1, 3), keepdims=True), -1e300))
     density /= np.maximum((proposal[..., None, None] * density).sum((1, 3), keepdims=True), 1e-300)
@@ -107,15 +115,17 @@ def weighed(
     if plan.labels or plan.binned:
         solved = [np.where(density > 1e-13, own, 0) for own in noise.values()]
         codes = label_codes(crossed.with_noise(list(noise), solved), plan, bins)
-    codes = codes * probes + np.arange(probes)[:, None]
+    codes = codes * critical_draws + np.arange(critical_draws)[:, None]
     tables = [_tabulate(*block) for block in zip(codes, density, targets.weights, strict=True)]
-    mass = (proposal[..., None, None] * density).reshape(blocks, -1, targets.draws, probes, draws)
+    mass = (proposal[..., None, None] * density).reshape(
+        blocks, -1, targets.draws, critical_draws, draws
+    )
     # Each value of X_c was drawn from one atom with the first of its draws.
-    crowding = [mass[..., 0].sum((1, 2)).mean() if free else 0.0]
-    if (cells := int(np.mean([table.shape[1] for table in tables])) // probes) > 1 and free:
-        crowding.append(cells / draws / atoms)
+    singleton_share = [mass[..., 0].sum((1, 2)).mean() if free else 0.0]
+    if (cells := int(np.mean([table.shape[1] for table in tables])) // critical_draws) > 1 and free:
+        singleton_share.append(cells / draws / support_size)
     # Atoms in general position each have a level set to themselves, however many there are.
-    return Tables(tables, 1.0 if plan.curved else float(max(crowding)))
+    return Tables(tables, 1.0 if plan.curved else float(max(singleton_share)))
 
 
 def _tabulate(codes: np.ndarray, mass: np.ndarray | None, weights: np.ndarray) -> np.ndarray:

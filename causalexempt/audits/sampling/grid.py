@@ -105,7 +105,7 @@ class SampleGrid:
             do[name][..., index] = own
         return do
 
-    def explained(
+    def abduct(
         self, plan: AbductionPlan, distribution: NoiseDistribution
     ) -> tuple[dict[int, np.ndarray], np.ndarray]:
         """The rows of noise that give each person's forced values, and their log likelihood."""

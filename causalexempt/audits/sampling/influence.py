@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from causalexempt.audits.draws import Draws
 from causalexempt.audits.request import Request
-from causalexempt.audits.sampling.estimators import UNSEEN, Levels, Measurement, Resolution
-from causalexempt.audits.sampling.following import Follower, follow
+from causalexempt.audits.sampling.control_variates import ControlVariate, changes_over_draws
+from causalexempt.audits.sampling.estimators import (
+    ZERO_COUNT_BOUND,
+    Levels,
+    Measurement,
+    Resolution,
+)
 from causalexempt.audits.sampling.refinement import Budget, Refiner
+from causalexempt.audits.sampling.replicate import Replicate
 from causalexempt.results.uncertainty import ReplicateInterval
 from causalexempt.scm.model import Model
 from causalexempt.scm.sites import noise_rows
@@ -31,29 +36,29 @@ class InfluenceEstimator:
         return max(2 ** int(np.log2(min(_CELLS / cells, most)) + resolution.outer), 16), 1
 
     def at(
-        self, request: Request, resolution: Resolution, seed: Sequence[int]
+        self, request: Request, resolution: Resolution, replicate: Replicate
     ) -> InfluenceEstimator:
         return InfluenceEstimator(request.model)
 
-    def __call__(self, resolution: Resolution, seed: Sequence[int], levels: int) -> Levels:
+    def __call__(self, resolution: Resolution, replicate: Replicate, levels: int) -> Levels:
         model, count, rows = self.model, self.runs(resolution)[0], noise_rows(self.model.latents)
         noise = np.zeros((model.structure.noise_size, count))
-        noise[rows] = as_noise(sobol(len(rows), count, seed))
-        twins = make_twins(model, population(model, seed), model.structure.run, noise, ())
-        value = float(twins.influence().mean())
-        return [{"cci": Measurement(value, UNSEEN * value / count)}] * levels
+        noise[rows] = as_noise(sobol(len(rows), count, replicate.seed))
+        twins = make_twins(model, population(model, replicate.seed), model.structure.run, noise, ())
+        value = float(twins.causal_influence().mean())
+        return [{"cci": Measurement(value, ZERO_COUNT_BOUND * value / count)}] * levels
 
 
 def sampled_influence(request: Request, draws: Draws) -> tuple[np.ndarray, ReplicateInterval]:
     """The value in each draw, and the interval at the anchor with the error of following it."""
-    estimator, start = InfluenceEstimator(request.at(draws.anchor).model), Resolution(0, 0)
+    estimator, start = InfluenceEstimator(request.at(draws.central).model), Resolution(0, 0)
     refiner = Refiner(estimator, request, start, Budget(0, 0))
     refiner.measure(start, refiner.levels)
-    spread = refiner.replicates["cci"].spread
+    spread = refiner.replicates["cci"].uncertainty
     if draws.record is None:
         return np.array([spread.value]), spread
-    follower = Follower(estimator, request, draws, Resolution(0, -3), 0)
-    values = spread.value + follow({(): follower}, request, draws)[1][(), "cci"]
+    control = ControlVariate(estimator, request, draws, Resolution(0, -3), 0)
+    values = spread.value + changes_over_draws({(): control}, request, draws)[1][(), "cci"]
     return np.maximum(values, 0), replace(
-        spread, above=spread.above + 2 * follower.replicates["cci"].error
+        spread, above=spread.above + 2 * control.replicates["cci"].error
     )

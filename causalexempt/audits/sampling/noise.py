@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtr, ndtri
 
+from causalexempt.audits.sampling.replicate import Replicate, Stream
 from causalexempt.inference.observations import Observations
 from causalexempt.scm.model import Model
 from causalexempt.scm.particles import infer_noise
@@ -94,9 +95,9 @@ class Pool(NoiseDistribution):
         return np.maximum(shares, 1e-15)
 
 
-def draw_pool(model: Model, people: Observations, size: int, seed: Sequence[int]) -> Pool:
+def draw_pool(model: Model, people: Observations, size: int, replicate: Replicate) -> Pool:
     """At least ``size`` draws, in which every person has the same chance to appear."""
-    rng, count = np.random.default_rng([*seed, 7]), int(people.counts.sum())
+    rng, count = np.random.default_rng(replicate.stream(Stream.POOL)), int(people.counts.sum())
     if count > size:
         ranks = (np.arange(size) + rng.random()) * count / size
     else:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from causalexempt.audits.request import Request
-from causalexempt.audits.sampling.estimators import REPLICATES
 from causalexempt.audits.sampling.noise import Pool, draw_pool
 from causalexempt.audits.sampling.pilot import PilotRun
+from causalexempt.audits.sampling.replicate import REPLICATES, Replicate
 from causalexempt.errors import quoted, warn
 from causalexempt.scm.particles import infer_noise
 
@@ -26,7 +26,7 @@ def replicate_pools(request: Request) -> tuple[Pool, ...]:
     structure = request.model.structure
     size = min(_CELLS_IN_A_POOL // structure.noise_size, 2**15) if structure.vectorised else 2**9
     return tuple(
-        draw_pool(request.model, request.people, size, [request.seed, index])
+        draw_pool(request.model, request.people, size, Replicate(request.seed, index))
         for index in range(REPLICATES)
     )
 
@@ -41,7 +41,7 @@ def people_notes(pilot: PilotRun) -> list[str]:
     ]
     if people.unused:
         notes.append(f"The columns {quoted(people.unused)} of people are not sites, and not used.")
-    if pilot.screened or not pilot.reached_by_groups:
+    if pilot.screened_off or not pilot.reached_by_groups:
         return notes
     notes.append(
         "To tell exempt from non-exempt bias, each latent has its smoothed distribution among "

@@ -6,16 +6,16 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import networkx as nx
 import numpy as np
 
 from causalexempt.audits.request import Request
 from causalexempt.audits.sampling.noise import NoiseDistribution, Pool
 from causalexempt.audits.sampling.shared_noise import level_set_plan
 from causalexempt.scm.abduction import AbductionPlan, plan_abduction
+from causalexempt.scm.ancestry import with_ancestors, without
+from causalexempt.scm.critical_draws import probe_noise, random_noise
 from causalexempt.scm.grid import Grid
 from causalexempt.scm.model import Model
-from causalexempt.scm.probes import probe_noise, random_noise
 from causalexempt.scm.sites import Column, Latent, noise_rows
 from causalexempt.scm.sobol import sobol
 from causalexempt.scm.symbols import distinct
@@ -25,7 +25,7 @@ from causalexempt.scm.twins import check_discrete, make_twins, population
 _MAX_LABELS = 256
 # Past this many cells, counting takes more draws than weighing sampled cells by their probability.
 _MAX_COUNTED_CELLS = 64
-_MAX_LISTED_ATOMS = 256
+_MAX_ENUMERATED_SUPPORT = 256
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class SplitPlan:
     u_a: tuple[Latent, ...]
     twins: AbductionPlan
     level_set: tuple[Column, ...]
-    snapped: tuple[Column, ...]
+    coarsened: tuple[Column, ...]
     labels: tuple[Column, ...]
     likelihood: AbductionPlan | None
     binned: tuple[Column, ...]
@@ -110,12 +110,12 @@ class PilotRun:
         return self.request.model
 
     @property
-    def screened(self) -> bool:
+    def screened_off(self) -> bool:
         """Whether the graph shows that the output sees Z and X_c's latents only through X_c."""
         model = self.model
-        outside = model.graph.subgraph(set(model.graph) - set(self.request.critical))
+        outside = without(model.graph, self.request.critical)
         causes = {*model.protected, *(item.site for own in self.behind.values() for item in own)}
-        return not causes & _upstream(outside, set(model.output_sources) & set(outside))
+        return not causes & with_ancestors(outside, set(model.output_sources) & set(outside))
 
     def plan(self, u_a: Iterable[Latent]) -> SplitPlan:
         chosen = tuple(u_a)
@@ -128,7 +128,7 @@ class PilotRun:
         # An implied column that never repeats follows from the matched ones, so it needs no bins.
         redundant = [c for c in twins.implied if counts[c] > 0.9 * len(self.sample[c])]
         settled = {*twins.matched, *redundant}
-        snapped = [c for c in fixed if c in wide and c not in settled]
+        coarsened = [c for c in fixed if c in wide and c not in settled]
         rest = [latent for latent in (*self.latents, *self.ignored) if latent not in chosen]
         rest = [latent for latent in rest if any(latent in self.behind[c] for c in noisy)]
         smooth = [column for column in noisy if column in wide]
@@ -138,7 +138,7 @@ class PilotRun:
         if not chosen and self._cells([c for c in noisy if c not in wide]) > _MAX_COUNTED_CELLS:
             dense = noisy
         if dense:
-            likelihood = self._regular_plan(dense, rest, [*twins.matched, *snapped])
+            likelihood = self._regular_plan(dense, rest, [*twins.matched, *coarsened])
         if len(smooth) == 1 and likelihood and not all(own.affine for own in likelihood.cases):
             likelihood = None
         level_set: list[Column] = []
@@ -149,10 +149,10 @@ class PilotRun:
             and likelihood.matched
             and (implied := [c for c in likelihood.implied if c in wide])
         ):
-            own = self._regular_plan(likelihood.matched, rest, [*twins.matched, *snapped])
+            own = self._regular_plan(likelihood.matched, rest, [*twins.matched, *coarsened])
 
             def planner(columns: Any, free: Any, given: Any) -> AbductionPlan:
-                return self._regular_plan(columns, free, [*given, *snapped])
+                return self._regular_plan(columns, free, [*given, *coarsened])
 
             if along := level_set_plan(
                 self.model.structure, planner, [*twins.matched, *smooth], chosen, rest, own
@@ -161,24 +161,24 @@ class PilotRun:
             else:
                 known = [*twins.matched, *likelihood.matched]
                 whole = plan_abduction(
-                    self.model.structure, [*known, *implied], [*chosen, *rest], snapped
+                    self.model.structure, [*known, *implied], [*chosen, *rest], coarsened
                 )
                 curved = len(whole.matched) > len(known)
         matched = {*twins.matched, *(likelihood.matched if likelihood else ())}
         binned = [column for column in smooth if column not in matched]
         blurring = {latent for latent in rest if not self.model.sites[latent.site].discrete}
         labels = [c for c in self.behind if c not in matched and c not in binned]
-        free = [latent for latent in chosen if not set(latent.rows) <= twins.spent_rows]
+        free = [latent for latent in chosen if not set(latent.rows) <= twins.determined_rows]
         return SplitPlan(
             u_a=chosen,
             twins=twins,
             level_set=tuple(level_set),
-            snapped=tuple(snapped),
+            coarsened=tuple(coarsened),
             labels=tuple(labels),
             likelihood=likelihood if likelihood and likelihood.matched else None,
             binned=tuple(binned),
             stepped={c: self.sample[c] for c in binned if chosen and not self.behind[c] & blurring},
-            free=[row for row in noise_rows(chosen) if row not in twins.spent_rows],
+            free=[row for row in noise_rows(chosen) if row not in twins.determined_rows],
             listed=self._listed(free),
             noisy=noise_rows(rest),
             cells=min(
@@ -206,10 +206,10 @@ class PilotRun:
         if self.pools:
             # The model's probability of a discrete value is not these people's, so it is counted.
             columns = [column for column in columns if not self.model.sites[column[0]].discrete]
-        while (plan := plan_abduction(self.model.structure, columns, free, given)).irregular:
-            columns = [column for column in columns if column not in plan.irregular]
-        if plan.stuck:
-            return self._regular_plan([c for c in columns if c not in plan.stuck], free, given)
+        while (plan := plan_abduction(self.model.structure, columns, free, given)).non_monotone:
+            columns = [column for column in columns if column not in plan.non_monotone]
+        if plan.unsolvable:
+            return self._regular_plan([c for c in columns if c not in plan.unsolvable], free, given)
         return plan
 
     def _listed(self, latents: Sequence[Latent]) -> tuple[np.ndarray, np.ndarray] | None:
@@ -221,7 +221,7 @@ class PilotRun:
         grid = Grid(model.structure, latents)
         if latents:
             grid.run(np.zeros((model.structure.noise_size, 1)), {}, model.sites)
-        if grid.size > _MAX_LISTED_ATOMS:
+        if grid.size > _MAX_ENUMERATED_SUPPORT:
             return None
         _, noise, weights = next(grid.chunks(grid.size))
         return noise[noise_rows(latents)], weights
@@ -247,7 +247,7 @@ def run_pilot(request: Request, pools: tuple[Pool, ...] = ()) -> PilotRun:
         for position in np.flatnonzero((np.abs(after - before) > tolerance).any(axis=(0, 1))):
             behind[columns[position]].add(latent)
 
-    feeding = _upstream(model.graph, model.output_sources)
+    feeding = with_ancestors(model.graph, model.output_sources)
     reaching = set().union(*behind.values())
     counted = [latent for latent in model.latents if latent.name not in request.ignored]
     counted.sort(key=lambda latent: latent.site not in feeding)
@@ -270,7 +270,3 @@ def run_pilot(request: Request, pools: tuple[Pool, ...] = ()) -> PilotRun:
         sample={(name, i): model.rounding[name][i].snap(sample[name][:, i]) for name, i in columns},
         pools=pools,
     )
-
-
-def _upstream(graph: nx.DiGraph, sites: Collection[str]) -> set[str]:
-    return set(sites).union(*(nx.ancestors(graph, name) for name in sites))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -11,13 +10,14 @@ from typing import Any, Protocol, Self
 import numpy as np
 
 from causalexempt.audits.request import Request
-from causalexempt.audits.sampling.estimators import REPLICATES, Levels, Resolution
+from causalexempt.audits.sampling.estimators import Levels, Resolution
+from causalexempt.audits.sampling.replicate import REPLICATES, Replicate
 from causalexempt.clock import OutOfTime, until
 from causalexempt.parallel import each
 from causalexempt.results.uncertainty import ReplicateInterval
 
 # Past this share of mass on single draws, an estimate can be far too low and not show it.
-MAX_CROWDING = 0.3
+MAX_SINGLETON_SHARE = 0.3
 _MAX_RUNS_IN_A_BLOCK = 2**23
 # By how much the bias can fall a level: no faster than a smooth quadrature's error, and, once it
 # falls at all, no slower than a sample's (Giles 2015, section 3.3).
@@ -27,9 +27,9 @@ _FASTEST, _SLOWEST = 1 / 4, 2**-0.5
 class Estimator(Protocol):
     def runs(self, resolution: Resolution) -> tuple[int, int]: ...
 
-    def at(self, request: Request, resolution: Resolution, seed: Sequence[int]) -> Self: ...
+    def at(self, request: Request, resolution: Resolution, replicate: Replicate) -> Self: ...
 
-    def __call__(self, resolution: Resolution, seed: Sequence[int], levels: int) -> Levels: ...
+    def __call__(self, resolution: Resolution, replicate: Replicate, levels: int) -> Levels: ...
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,9 @@ class Replicates:
         last, before = [*steps.mean(axis=0), 0.0, 0.0][:2]
         noise = steps[:, :1].std() / np.sqrt(len(steps) - 1) if steps.size else 0.0
         growing = last > max(before, 2 * noise + slack) and before >= 0
-        bounded = steps.shape[1] > 1 and not growing and measured[:, 0, 2].mean() <= MAX_CROWDING
+        bounded = (
+            steps.shape[1] > 1 and not growing and measured[:, 0, 2].mean() <= MAX_SINGLETON_SHARE
+        )
         rate = np.clip(last / before, _FASTEST, _SLOWEST) if last * before > 0 else _SLOWEST
         left = max(abs(last), rate * abs(before)) * rate / (1 - rate)
         if not bounded:
@@ -77,21 +79,21 @@ class Replicates:
         return float(np.maximum(self.values.mean(), 0))
 
     @cached_property
-    def spread(self) -> ReplicateInterval:
+    def uncertainty(self) -> ReplicateInterval:
         error, both = self.values.std(ddof=1) / np.sqrt(len(self.values)), self.bias + self.slack
         return ReplicateInterval(
             self.mean, float(error), len(self.values), both, both if self.bounded else np.inf
         )
 
     @cached_property
-    def chance(self) -> float:
+    def sampling_error(self) -> float:
         """The part of the error that more people would lower."""
-        return Replicates(self.values, 0.0, self.slack).spread.interval(0.95)[1] - self.mean
+        return Replicates(self.values, 0.0, self.slack).uncertainty.interval(0.95)[1] - self.mean
 
     @property
     def error(self) -> float:
         """Half the width of the 95% interval."""
-        return self.chance + self.bias if self.bounded else np.inf
+        return self.sampling_error + self.bias if self.bounded else np.inf
 
 
 @dataclass
@@ -112,7 +114,7 @@ class Budget:
 class Refiner:
     """An estimator, with its replicates at up to three levels of the finest resolution so far."""
 
-    seeds = range(REPLICATES)
+    numbers = range(REPLICATES)
     levels = 3
 
     def __init__(self, estimator: Any, request: Request, start: Resolution, budget: Budget) -> None:
@@ -129,9 +131,9 @@ class Refiner:
 
     def measure(self, resolution: Resolution, levels: int) -> None:
         """Coarser levels that have been measured on the same draws are kept."""
-        seeds = [[self.request.seed, index] for index in self.seeds]
+        replicates = [Replicate(self.request.seed, index) for index in self.numbers]
         work = partial(self.estimator, resolution, levels=levels)
-        found = list(each(work, seeds, self.request.n_jobs))
+        found = list(each(work, replicates, self.request.n_jobs))
         kept = self.measured if resolution.outer == self.resolution.outer else {}
         for name in found[0][0]:
             new = np.array([[level[name] for level in own] for own in found])
@@ -144,20 +146,20 @@ class Refiner:
         now, (inner, outer) = self.replicates.get(name), self.resolution
         options = [(self.resolution, 1)]
         if now is not None:
-            finer = not now.bounded or now.bias > now.chance
+            finer = not now.bounded or now.bias > now.sampling_error
             options = [(Resolution(inner + 1, outer), 1)] if finer else []
             # Four times the people halve the error, which saves a round if it is far too large.
-            steps = [2, 1] if now.chance > 2 * tol and not finer else [1]
-            if now.bounded and (not finer or now.chance > max(tol, now.bias) / 2):
+            steps = [2, 1] if now.sampling_error > 2 * tol and not finer else [1]
+            if now.bounded and (not finer or now.sampling_error > max(tol, now.bias) / 2):
                 options += [(Resolution(inner, outer + step), self.levels) for step in steps]
         for resolution, levels in options:
-            if self.budget.spend(self.estimator, resolution, len(self.seeds)):
+            if self.budget.spend(self.estimator, resolution, len(self.numbers)):
                 with suppress(OutOfTime), until(self.request.end):
                     self.measure(resolution, levels)
                     return True
         return False
 
-    def settle(self, name: str, tol: float) -> None:
+    def refine_to(self, name: str, tol: float) -> None:
         while name not in self.replicates or self.replicates[name].error > tol:
             if not self.refine(name, tol):
                 break

@@ -10,14 +10,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from causalexempt.audits.sampling.definitions import (
+    non_exempt_bias,
+)
 from causalexempt.audits.sampling.estimators import (
-    REPLICATES,
     PopulationEstimator,
     Resolution,
     SplitEstimator,
 )
 from causalexempt.audits.sampling.pilot import PilotRun
-from causalexempt.audits.sampling.refinement import MAX_CROWDING, Budget, Refiner, Replicates
+from causalexempt.audits.sampling.refinement import MAX_SINGLETON_SHARE, Budget, Refiner, Replicates
+from causalexempt.audits.sampling.replicate import REPLICATES
 from causalexempt.information.splits import SplitSearch, every_split
 from causalexempt.progress import unit_of
 from causalexempt.results.audit import SplitValue
@@ -54,16 +57,16 @@ class SplitCandidate:
 
     @property
     def lower(self) -> float:
-        own = self.replicates.spread.interval(0.95)[0]
+        own = self.replicates.uncertainty.interval(0.95)[0]
         if self.refiner and self.refiner.levels_known == 1:
             # Bins make X_c say less, which raises the value. Only a step can show by how much.
             plan = self.refiner.estimator.plan
-            return 0.0 if plan.binned or plan.snapped else own
+            return 0.0 if plan.binned or plan.coarsened else own
         return own
 
     @property
     def upper(self) -> float:
-        return self.replicates.spread.interval(0.95)[1]
+        return self.replicates.uncertainty.interval(0.95)[1]
 
     def refine(self, enough: float) -> bool:
         if self.refiner is None or (not self.replicates.bounded and self._is_futile(enough)):
@@ -75,11 +78,13 @@ class SplitCandidate:
         refiner, own = self.refiner, self.replicates
         if not refiner or not refiner.levels_known or self.search.request.tol or enough == np.inf:
             return False
-        values, _, crowding = refiner.measured["split"].mean(axis=0).T
+        values, _, singleton_share = refiner.measured["split"].mean(axis=0).T
         # Once one split is stuck lower down, this one matters only if it can become the best.
         if self.lower >= self.search.search.stalled:
             return (
-                len(values) == refiner.levels or crowding[0] > 2 * MAX_CROWDING or own.mean > enough
+                len(values) == refiner.levels
+                or singleton_share[0] > 2 * MAX_SINGLETON_SHARE
+                or own.mean > enough
             )
         # Each level takes about four times the work of the last.
         work = REPLICATES * np.prod(refiner.estimator.runs(refiner.resolution))
@@ -87,9 +92,9 @@ class SplitCandidate:
         if len(values) == 1:
             return False
         # It matters if it can rise far enough to be dropped, or can get an upper end.
-        highest = own.mean + levels_left * max(values[0] - values[1], own.chance)
-        fall = max(crowding[1] - crowding[0], 0)
-        return highest < enough and crowding[0] > MAX_CROWDING + levels_left * fall
+        highest = own.mean + levels_left * max(values[0] - values[1], own.sampling_error)
+        fall = max(singleton_share[1] - singleton_share[0], 0)
+        return highest < enough and singleton_share[0] > MAX_SINGLETON_SHARE + levels_left * fall
 
 
 class SampledSearch:
@@ -125,15 +130,15 @@ class SampledSearch:
 
     def measure(self, name: str) -> Replicates:
         """One of the population's measures. Uni is 0 if the Markov chain of Property 3 holds."""
-        zero = name == "visible_non_exempt" and self.pilot.screened
+        zero = name == "visible_non_exempt" and self.pilot.screened_off
         return _ZERO if zero else self.population.replicates[name]
 
-    def settle(self, name: str) -> None:
+    def refine_to(self, name: str) -> None:
         if self.measure(name) is not _ZERO:
-            self.population.settle(name, self.tol)
+            self.population.refine_to(name, self.tol)
 
     def _candidate(self, u_a: Names) -> SplitCandidate:
-        if self.pilot.screened and u_a == self.shared:
+        if self.pilot.screened_off and u_a == self.shared:
             return SplitCandidate(None, self)
         if not u_a:
             return SplitCandidate(self.population, self)
@@ -158,28 +163,28 @@ class SampledSearch:
                 search.open(self.request.split(set(centre or ()) ^ {name})[0], floor=self.floor)
             search.run()
         if refiner := search.splits[self.best].refiner:
-            refiner.settle("split", self.tol)
+            refiner.refine_to("split", self.tol)
 
     @property
     def floor(self) -> float:
         """Property 2: no split is below Uni(Z : Y | X_c)."""
-        return self.measure("visible_non_exempt").spread.interval(0.95)[0]
+        return self.measure("visible_non_exempt").uncertainty.interval(0.95)[0]
 
-    def spread(self) -> ReplicateInterval:
+    def minimum(self) -> ReplicateInterval:
         """The best split's interval, stretched down to the lowest of any other's."""
-        spread = self.search.splits[self.best].replicates.spread
         lowest = max(self.search.lower if self.complete else 0.0, self.floor)
-        return replace(spread, below=spread.below + max(spread.interval(0.95)[0] - lowest, 0))
+        splits = self.search.splits.values()
+        return non_exempt_bias((split.replicates.uncertainty for split in splits), lowest)
 
     def list_splits(self) -> list[SplitValue]:
         listed = []
         # Whatever the split, its value is at most H(Y).
-        ceiling = self.measure("entropy").spread.interval(0.999)[1]
+        ceiling = self.measure("entropy").uncertainty.interval(0.999)[1]
         for u_a, u_b in every_split(self.request.latents):
             own = self.candidate(u_a)
             if own.refiner:
                 own.refiner.budget = Budget(self.runs, 2 * self.runs)
-                own.refiner.settle("split", self.tol)
-            spread = replace(own.replicates.spread, ceiling=max(ceiling, own.replicates.mean))
+                own.refiner.refine_to("split", self.tol)
+            spread = replace(own.replicates.uncertainty, ceiling=max(ceiling, own.replicates.mean))
             listed.append(SplitValue(u_a, u_b, spread.value, *spread.interval(0.95)))
         return listed

@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from causalexempt.scm.abduction import AbductionPlan
-from causalexempt.scm.probes import random_noise
+from causalexempt.scm.critical_draws import random_noise
 from causalexempt.scm.sites import Column, Latent, noise_rows, only
 from causalexempt.scm.structural import StructuralModel
 
@@ -36,14 +36,16 @@ def level_set_plan(
     complete = len(direct.matched) + len(likelihood.matched) == len(columns)
     if complete and _partitions(structure, direct, likelihood, noise_rows(rest)):
         return direct
-    solved = [latent for latent in rest if set(latent.rows) <= likelihood.spent_rows]
+    solved = [latent for latent in rest if set(latent.rows) <= likelihood.determined_rows]
     kept = list(u_a)
     for latent in u_a:
         fewer = [other for other in kept if other != latent]
         if len(planner(columns, [*fewer, *solved], ()).matched) == len(columns):
             kept = fewer
     plan = planner(columns, [*kept, *solved], ())
-    complete = len(plan.matched) == len(columns) and likelihood.spent_rows <= plan.spent_rows
+    complete = (
+        len(plan.matched) == len(columns) and likelihood.determined_rows <= plan.determined_rows
+    )
     return plan if complete and _partitions(structure, plan, likelihood, noise_rows(rest)) else None
 
 
@@ -54,16 +56,16 @@ def _partitions(
     columns, rng = [*plan.matched, *likelihood.matched], np.random.default_rng(0)
     person, twin, fresh = (random_noise(structure, 64, rng) for _ in range(3))
 
-    def follow(own: AbductionPlan, held: Sequence[Column]) -> np.ndarray:
+    def match(own: AbductionPlan, held: Sequence[Column]) -> np.ndarray:
         evidence = only(structure.run(person, {}, dict(columns)), held)
         solved, weights = structure.condition(evidence, twin, own)
         twin[list(solved)] = list(solved.values())
         return np.isfinite(np.sum(list(weights.values()), axis=0))
 
     person[rows] = twin[rows] = 0
-    matched = follow(plan, columns)
+    matched = match(plan, columns)
     person[rows], twin[rows] = fresh[rows], np.roll(fresh[rows], 1, axis=1)
-    shared = follow(likelihood, likelihood.matched)
+    shared = match(likelihood, likelihood.matched)
     found, wanted = (structure.natural(own, {}, columns) for own in (twin, person))
     agree = np.abs(found - wanted)[shared] <= 1e-6 * wanted.std(axis=0)
     return bool(matched.all() and shared.mean() > 1 / 4 and agree.all())

@@ -15,6 +15,7 @@ import numpy as np
 from causalexempt.audits.sampling.grid import SampleGrid
 from causalexempt.audits.sampling.noise import NoiseDistribution
 from causalexempt.audits.sampling.pilot import PilotRun, SplitPlan
+from causalexempt.audits.sampling.replicate import Replicate, Stream
 from causalexempt.scm.protected import Groups
 from causalexempt.scm.sites import Column, Values, noise_rows
 from causalexempt.scm.sobol import around, as_uniform
@@ -35,7 +36,7 @@ class Bins(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Targets:
+class TargetSupport:
     """``people`` and ``weights`` have the axes (block, atom). Atoms run by group, then by draw."""
 
     people: SampleGrid
@@ -44,18 +45,18 @@ class Targets:
     distribution: NoiseDistribution
 
 
-def make_targets(
+def target_support(
     pilot: PilotRun,
     plan: SplitPlan,
     groups: Groups,
     points: np.ndarray,
     draws: int,
     bins: Bins,
-    seed: Sequence[int],
-) -> Targets:
+    replicate: Replicate,
+) -> TargetSupport:
     """``points[row, block]`` has a row for each row of the noise, and a last one for the group."""
     rows, blocks = noise_rows(plan.u_a), points.shape[1]
-    distribution = pilot.distribution(seed[1])
+    distribution = pilot.distribution(replicate.number)
     first = SampleGrid(pilot.model, (blocks,)).with_noise(
         rows, distribution.independent(rows, points[rows])
     )
@@ -67,7 +68,9 @@ def make_targets(
         return first.setting(columns, [evidence[matched.index(column)] for column in columns])
 
     if plan.listed is None:
-        spread = distribution.independent(plan.free, around(points[plan.free], draws, [*seed, 1]))
+        spread = distribution.independent(
+            plan.free, around(points[plan.free], draws, replicate.stream(Stream.SUPPORT))
+        )
         prior = np.ones(draws)
     else:
         spread = plan.listed[0][:, None]
@@ -81,7 +84,7 @@ def make_targets(
     )
     log_weight = np.tile(np.log(np.outer(groups.shares, prior)).ravel(), (blocks, 1))
     if matched:
-        solved, log_likelihood = people.with_do(holding(plan.level_set)).explained(
+        solved, log_likelihood = people.with_do(holding(plan.level_set)).abduct(
             plan.twins, distribution
         )
         own = [row for row in rows if row in solved]
@@ -90,7 +93,7 @@ def make_targets(
         if plan.level_set and plan.likelihood and plan.likelihood.matched[0] in plan.twins.matched:
             # The block is the whole level set, so where in it X_c happened to fall must not count.
             along = people.with_do(holding(plan.likelihood.matched))
-            chance = along.explained(plan.likelihood, distribution)[1]
+            chance = along.abduct(plan.likelihood, distribution)[1]
             log_weight -= np.where(chance > -np.inf, chance, np.inf)
         likeliest = log_weight.argmax(axis=1)[:, None]
         log_weight -= np.maximum(log_weight.max(axis=1, keepdims=True), -1e300)
@@ -98,9 +101,9 @@ def make_targets(
         if (log_weight == -np.inf).any():
             stand_in = np.where(log_weight > -np.inf, np.arange(len(group)), likeliest)
             people = people.picked(stand_in, axis=1)
-    people = snap(people, plan.snapped, pilot, bins)
+    people = coarsen(people, plan.coarsened, pilot, bins)
     weights = np.exp(log_weight)
-    return Targets(
+    return TargetSupport(
         people,
         weights / np.maximum(weights.sum(axis=1, keepdims=True), 1e-300),
         len(prior),
@@ -108,7 +111,9 @@ def make_targets(
     )
 
 
-def snap(people: SampleGrid, columns: Sequence[Column], pilot: PilotRun, bins: Bins) -> SampleGrid:
+def coarsen(
+    people: SampleGrid, columns: Sequence[Column], pilot: PilotRun, bins: Bins
+) -> SampleGrid:
     """Set columns to the median of their bin, so that Y cannot know more than the bin does."""
     for column, values in zip(columns, people.columns(columns), strict=True):
         medians = _bin_medians(compact(values), pilot.sample[column], bins)

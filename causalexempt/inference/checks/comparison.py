@@ -67,10 +67,10 @@ def judge(comparisons: Sequence[Discrepancy]) -> list[Finding]:
     return sorted(findings, key=lambda found: (rank[found.verdict], -abs(found.effect)))
 
 
-def _finding(comparison: Discrepancy, rivals: int) -> Finding:
+def _finding(comparison: Discrepancy, comparisons: int) -> Finding:
     found = comparison.contrasts if comparison.known else UNTESTED
     tolerance = _TOLERANCES[comparison.kind]
-    tails = 2 * rivals * len(found.z)
+    tails = 2 * comparisons * len(found.z)
     p_values = np.minimum(tails * ndtr(-np.abs(found.z)), 1)
     effects, p_value = found.observed - found.expected, float(p_values.min())
     rejected = p_value < LEVEL

@@ -78,21 +78,21 @@ def _compare(
     given: tuple[str, ...],
     adjusted: Sequence[CheckedColumn],
 ) -> Iterator[Discrepancy]:
-    people, crowd = len(group.real), group.simulated
-    crowd = crowd[:: max(-(-len(crowd) // _MAX_SIMULATED), 1)]
+    people, predicted = len(group.real), group.simulated
+    predicted = predicted[:: max(-(-len(predicted) // _MAX_SIMULATED), 1)]
     tested = list({column.name: column for pair in pairs for column in pair}.values())
     scores = [
         (column, label, score)
         for column in tested
         for label, score in column.scores.items()
-        if min(people, len(crowd)) >= _FEWEST_PEOPLE
-        and _varies(score, column.real[group.real], column.simulated[crowd])
+        if min(people, len(predicted)) >= _FEWEST_PEOPLE
+        and _varies(score, column.real[group.real], column.simulated[predicted])
     ]
     if scores:
-        terms = _terms(adjusted, min(min(people, len(crowd)) // _PEOPLE_PER_TERM, _MAX_TERMS))
+        terms = _terms(adjusted, min(min(people, len(predicted)) // _PEOPLE_PER_TERM, _MAX_TERMS))
         targets = [[(column, score)] for column, _, score in scores]
         real = _moments(targets, terms, "real", group.real)
-        simulated = _moments(targets, terms, "simulated", crowd)
+        simulated = _moments(targets, terms, "simulated", predicted)
     for a, b in pairs:
         sites = (*a.sites, *b.sites, *(evidence.membership.sites if group.name else ()))
         size, contrasts = evidence.size(group, sites), UNTESTED
@@ -101,7 +101,7 @@ def _compare(
             cells = np.ix_(left, right)
             # The larger variance of the two: a sample that lacks a rare event understates it, and
             # one that has too many of them is far out in a skewed tail.
-            spread = np.maximum(real[1], simulated[1])[cells] * (1 / size + 1 / len(crowd))
+            spread = np.maximum(real[1], simulated[1])[cells] * (1 / size + 1 / len(predicted))
             variance = np.maximum(real[0].diagonal(), simulated[0].diagonal())
             # A column that the given sites determine leaves only rounding, which is no evidence.
             scale = np.sqrt(np.outer(variance[left], variance[right])) + 1e-7

@@ -1,4 +1,4 @@
-"""The people to check, beside a crowd drawn from the posterior predictive distribution."""
+"""The people to check, beside others drawn from the posterior predictive distribution."""
 
 from __future__ import annotations
 
@@ -93,18 +93,18 @@ def gather(record: Record, model: Model, observations: Observations, seed: int) 
         name: np.where(np.isnan(people[name]), drawn, people[name]) if name in people else drawn
         for name, drawn in model.structure.run(noise, model.inputs_in(people), wanted).items()
     }
-    crowd = _simulate(record, model, wanted, len(rows), rng)
+    simulated = _simulate(record, model, wanted, len(rows), rng)
     columns = [
         (nominal_column if _is_nominal(model, site.name) else ordered_column)(
             site.columns[index],
             (site.name,),
             real[site.name][:, index],
-            crowd[site.name][:, index],
+            simulated[site.name][:, index],
             model.levels.get(site.name, ()),
         )
         for site, index in seen[:MAX_COLUMNS]
     ]
-    membership, everyone, groups = _groups(model, real, crowd, record.observations)
+    membership, everyone, groups = _groups(model, real, simulated, record.observations)
     held_out = (
         observations is not record.observations and record.parameters and len(record.observations)
     )
@@ -158,13 +158,13 @@ def _simulate(
 
 
 def _groups(
-    model: Model, real: Values, crowd: Values, fitted: Observations
+    model: Model, real: Values, simulated: Values, fitted: Observations
 ) -> tuple[CheckedColumn, CheckedGroup, list[CheckedGroup]]:
     if not model.protected:
-        sizes = [len(next(iter(own.values()))) for own in (real, crowd)] + [len(fitted)]
+        sizes = [len(next(iter(own.values()))) for own in (real, simulated)] + [len(fitted)]
         nobody = nominal_column("group", (), np.zeros(sizes[0]), np.zeros(sizes[1]), [])
         return nobody, CheckedGroup(None, *map(np.arange, sizes)), []
-    pooled = {name: np.concatenate([real[name], crowd[name]]) for name in model.protected}
+    pooled = {name: np.concatenate([real[name], simulated[name]]) for name in model.protected}
     people = len(real[model.protected[0]])
     total = len(pooled[model.protected[0]])
     found = tally_groups(pooled, np.ones(total), model.rounding)

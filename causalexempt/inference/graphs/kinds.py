@@ -20,7 +20,7 @@ MAX_LEVELS = 256
 LEAVE_OUT = "Leave it out"
 _FEW_VALUES = 20
 _PEOPLE_PER_VALUE = 5
-# A continuous law cannot put this share of people on one value.
+# A continuous distribution cannot put this share of people on one value.
 _SPIKE = 0.15
 
 
@@ -117,7 +117,7 @@ def _listed(column: Column, order: list[Any]) -> tuple[list[Any], np.ndarray]:
 
 
 def spike(counts: pd.Series) -> tuple[Any, float] | None:
-    """A value that too many people share for a continuous law, and their share."""
+    """A value that too many people share for a continuous distribution, and their share."""
     share = counts.max() / counts.sum()
     return (counts.idxmax(), share) if share >= _SPIKE and counts.max() >= 10 else None
 
@@ -145,7 +145,7 @@ def _suited_kind(column: Column, counts: pd.Series, protected: bool) -> str:
     skew = _skewness(values, shares)
     if values[0] > 0 and skew > 1 and abs(_skewness(np.log(values), shares)) < skew / 2:
         return "positive"
-    # A normal law with these moments would put one in forty beyond an end.
+    # A normal distribution with these moments would put one in forty beyond an end.
     mean = shares @ values
     if is_share and min(mean, 1 - mean) < 2 * np.sqrt(shares @ (values - mean) ** 2):
         return "share"

@@ -27,8 +27,11 @@ from causalexempt.inference.graphs.distributions import (
 )
 from causalexempt.inference.graphs.recipe import Recipe, unused_name
 from causalexempt.scm.api import with_roles
+from causalexempt.scm.building import (
+    from_mechanisms,
+)
 from causalexempt.scm.couplings import Computed
-from causalexempt.scm.model import Model, from_mechanisms
+from causalexempt.scm.model import Model
 from causalexempt.scm.sites import Values
 from causalexempt.scm.structural import Mechanism
 from causalexempt.tables.dtypes import dtype_from_data
@@ -195,7 +198,7 @@ class _Equation:
 
     def count(self) -> Conditional:
         base, shift = self.normal("base", 2.5), self.regression(self.terms)
-        # The variance is mean + mean**2 / concentration, so a large one gives Poisson's law.
+        # The variance is mean + mean**2 / concentration, so a large one gives a Poisson.
         concentration = self.parameter("concentration", dist.LogNormal(as_tensor(2.0), 2.0))
         offset = float(np.log(self.variable.centre))
 

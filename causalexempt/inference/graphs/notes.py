@@ -28,8 +28,8 @@ def describe(variable: Variable, mechanism: Form) -> str:
     if mechanism.table:
         return f"{opening}: free shares{f' for each value of {parents}' if parents else ''}."
     if not parents:
-        law = "with a free skew and tail" if mechanism.shaped else _ROOTS[kind]
-        return f"{opening}: {law}."
+        distribution = "with a free skew and tail" if mechanism.shaped else _ROOTS[kind]
+        return f"{opening}: {distribution}."
     extras = []
     if mechanism.curves:
         extras.append(f"curves in {quoted(mechanism.curves)}")

@@ -17,13 +17,14 @@ from scipy.special import ndtr
 from causalexempt.audits.draws import FEWEST_DRAWS, Batch, Draws, Findings, at_each
 from causalexempt.audits.parts import EFFECTS, MEASURED, PARTS, decompose
 from causalexempt.audits.request import Draw, Request
-from causalexempt.audits.sampling.estimators import REPLICATES, Resolution
-from causalexempt.audits.sampling.refinement import MAX_CROWDING, Budget, Estimator, Refiner
+from causalexempt.audits.sampling.estimators import Resolution
+from causalexempt.audits.sampling.refinement import MAX_SINGLETON_SHARE, Budget, Estimator, Refiner
+from causalexempt.audits.sampling.replicate import REPLICATES, Replicate
 from causalexempt.audits.sampling.search import Names, SampledSearch
 from causalexempt.progress import unit_of
 from causalexempt.results.audit import Audit
 
-MAX_RIVALS = 3
+MAX_CLOSE_SPLITS = 3
 # Independent errors of this size, beside the posterior's spread, widen an interval by 2%.
 _SMALL = 0.2
 
@@ -37,12 +38,12 @@ class Changes:
     bounded: bool
 
     @property
-    def spread(self) -> float:
+    def posterior_sd(self) -> float:
         """The posterior standard deviation, from what the two seeds agree on."""
         return float(np.sqrt(max(np.cov(self.fine)[0, 1], 0)))
 
     @property
-    def chance(self) -> float:
+    def sampling_error(self) -> float:
         return float(np.sqrt(np.mean(self.fine.var(axis=0, ddof=1))))
 
     @property
@@ -52,7 +53,7 @@ class Changes:
 
     @property
     def error(self) -> float:
-        return float(np.hypot(self.chance, self.bias)) if self.bounded else np.inf
+        return float(np.hypot(self.sampling_error, self.bias)) if self.bounded else np.inf
 
 
 @dataclass(frozen=True)
@@ -66,43 +67,45 @@ class _AtDraws:
     def runs(self, resolution: Resolution) -> tuple[int, int]:
         return self.estimator.runs(resolution)
 
-    def __call__(self, resolution: Resolution, seed: Sequence[int], levels: int) -> list[dict]:
+    def __call__(self, resolution: Resolution, replicate: Replicate, levels: int) -> list[dict]:
         request = self.request.remembering()
-        own = (self.estimator.at(request.at(draw), resolution, seed) for draw in self.draws)
-        by_level = zip(*(estimator(resolution, seed, levels) for estimator in own), strict=True)
+        own = (self.estimator.at(request.at(draw), resolution, replicate) for draw in self.draws)
+        by_level = zip(
+            *(estimator(resolution, replicate, levels) for estimator in own), strict=True
+        )
         return [{name: [draw[name] for draw in found] for name in found[0]} for found in by_level]
 
 
-class Follower(Refiner):
+class ControlVariate(Refiner):
     """Finds, on a few draws, the least resolution at which an estimator can follow them all."""
 
-    seeds = range(REPLICATES, REPLICATES + 2)
+    numbers = range(REPLICATES, REPLICATES + 2)
     levels = 2
 
     def __init__(
         self, estimator: Estimator, request: Request, draws: Draws, start: Resolution, runs: float
     ) -> None:
-        probes = [draws.anchor, *Draws.of(draws.record, FEWEST_DRAWS).draws]
-        each = len(self.seeds) * runs / len(draws.draws)
-        super().__init__(_AtDraws(estimator, request, probes), request, start, Budget(each, np.inf))
-        self.followed = estimator
+        trial = [draws.central, *Draws.of(draws.record, FEWEST_DRAWS).draws]
+        each = len(self.numbers) * runs / len(draws.draws)
+        super().__init__(_AtDraws(estimator, request, trial), request, start, Budget(each, np.inf))
+        self.base_estimator = estimator
         self.measure(start, self.levels)
 
     def summarise(self, measured: np.ndarray) -> Changes:
         fine, coarse = (measured[:, :, 1:, 0] - measured[:, :, :1, 0]).swapaxes(0, 1)
-        return Changes(fine, coarse, bool(measured[:, 0, :, 2].mean() <= MAX_CROWDING))
+        return Changes(fine, coarse, bool(measured[:, 0, :, 2].mean() <= MAX_SINGLETON_SHARE))
 
     def tune(self, name: str, tol: float) -> None:
         """Refine until the error is small beside the changes or ``tol``, as work allows."""
-        self.settle(name, _SMALL * max(self.replicates[name].spread, tol))
+        self.refine_to(name, _SMALL * max(self.replicates[name].posterior_sd, tol))
 
 
-def follow(
-    followers: Mapping[Names, Follower], request: Request, draws: Draws
+def changes_over_draws(
+    controls: Mapping[Names, ControlVariate], request: Request, draws: Draws
 ) -> tuple[Draws, dict[tuple[Names, str], np.ndarray]]:
     """The draws that there was time for, and each quantity's change in each of them."""
-    plans = {key: (own.followed, own.resolution) for key, own in followers.items()}
-    draws, found = draws.each(partial(_changes, plans, draws.anchor), request, request.n_jobs)
+    plans = {key: (own.base_estimator, own.resolution) for key, own in controls.items()}
+    draws, found = draws.each(partial(_changes, plans, draws.central), request, request.n_jobs)
     return draws, {
         key: np.array([own[key] for own in found])
         for key in found[0]
@@ -112,63 +115,66 @@ def follow(
 
 def _changes(
     plans: Mapping[Names, tuple[Estimator, Resolution]],
-    anchor: Draw,
+    central: Draw,
     request: Request,
     batch: Batch,
 ) -> list[dict[tuple[Names, str], float]]:
     """Each batch has its own random numbers, so that the anchor's chance error averages out."""
-    seed = [request.seed, Follower.seeds[0] + batch[0]]
+    replicate = Replicate(request.seed, ControlVariate.numbers[0] + batch[0])
 
     def values(request: Request) -> dict[tuple[Names, str], float]:
-        found = {key: own.at(request, at, seed)(at, seed, 1)[0] for key, (own, at) in plans.items()}
+        found = {
+            key: own.at(request, at, replicate)(at, replicate, 1)[0]
+            for key, (own, at) in plans.items()
+        }
         return {(key, name): m.value for key, own in found.items() for name, m in own.items()}
 
-    start, *found = at_each(values, request, (batch[0], [anchor, *batch[1]]))
+    start, *found = at_each(values, request, (batch[0], [central, *batch[1]]))
     return [{key: own[key] - start[key] for key in start.keys() & own.keys()} for own in found]
 
 
-def follow_audit(
+def audit_over_draws(
     search: SampledSearch, request: Request, draws: Draws, summary: Callable[[SampledSearch], Audit]
 ) -> Audit:
     # A trained model takes far longer than the mechanisms do.
     runs = search.runs / (6 if request.model.predictor else 4)
-    followers, start = dict[Names, Follower](), Resolution(0, search.outer - 1)
+    controls, start = dict[Names, ControlVariate](), Resolution(0, search.outer - 1)
 
     def changes(u_a: Names, name: str = "split") -> Changes:
         refiner = search.candidate(u_a).refiner if u_a else search.population
         if refiner is None:
             return Changes(none := 0 * changes((), "total").fine, none, bounded=True)
-        if u_a not in followers:
-            followers[u_a] = Follower(refiner.estimator, request, draws, start, runs)
-        return followers[u_a].replicates[name]
+        if u_a not in controls:
+            controls[u_a] = ControlVariate(refiner.estimator, request, draws, start, runs)
+        return controls[u_a].replicates[name]
 
-    spread = max(changes((), name).spread for name in ("total", "split"))
+    spread = max(changes((), name).posterior_sd for name in ("total", "split"))
     # Where the search fell short, following it more closely than it is known would gain nothing.
     # Nor would rivals, if the interval already reaches lower than they could.
-    known = max(search.tol, float(np.ptp(search.spread().interval(0.95))) / 2)
-    covered = known > search.tol and search.spread().below > spread
-    rivals, missed = ([], 0) if covered else _rivals(search, changes, spread)
-    contenders = list(dict.fromkeys([search.best, *rivals]))
-    anchor = summary(search)
-    listed = [row.u_a for row in anchor.splits or ()]
-    for u_a in dict.fromkeys([*contenders, *listed]):
+    known = max(search.tol, float(np.ptp(search.minimum().interval(0.95))) / 2)
+    covered = known > search.tol and search.minimum().below > spread
+    close, missed = ([], 0) if covered else _close_splits(search, changes, spread)
+    candidates = list(dict.fromkeys([search.best, *close]))
+    base = summary(search)
+    listed = [row.u_a for row in base.splits or ()]
+    for u_a in dict.fromkeys([*candidates, *listed]):
         if changes(u_a).fine.any():
-            followers[u_a].tune("split", known if u_a in contenders else search.tol)
+            controls[u_a].tune("split", known if u_a in candidates else search.tol)
     for name in MEASURED[:3]:
         if search.measure(name).values.any():
-            followers[()].tune(name, search.tol)
-    needed = {u_a: own for u_a, own in followers.items() if u_a in ((), *contenders, *listed)}
+            controls[()].tune(name, search.tol)
+    needed = {u_a: own for u_a, own in controls.items() if u_a in ((), *candidates, *listed)}
     # A table of X_c is dear, and is left out for what is not asked, or is 0 in every probe.
     solved = {
-        "split": () in (*contenders, *listed),
+        "split": () in (*candidates, *listed),
         "visible_non_exempt": changes((), "visible_non_exempt").fine.any(),
     }
-    needed[()].followed = replace(
+    needed[()].base_estimator = replace(
         search.population.estimator,
         unique=tuple(name for name, wanted in solved.items() if wanted),
     )
     with unit_of(1):
-        draws, moved = follow(needed, request, draws)
+        draws, moved = changes_over_draws(needed, request, draws)
 
     def level(moved: Mapping[tuple[Names, str], np.ndarray], u_a: Names, name: str) -> np.ndarray:
         own = search.candidate(u_a).replicates if name == "split" else search.measure(name)
@@ -178,21 +184,21 @@ def follow_audit(
     def numbers(moved: Mapping[tuple[Names, str], np.ndarray]) -> dict[str, np.ndarray]:
         """Every number in each draw. Within a draw, the parts are not negative and add up."""
         measured = [level(moved, (), name) for name in MEASURED[:3]]
-        measured.append(np.min([level(moved, u_a, "split") for u_a in contenders], axis=0))
+        measured.append(np.min([level(moved, u_a, "split") for u_a in candidates], axis=0))
         parts = [decompose(*draw) for draw in zip(*measured, strict=True)]
         found = {name: np.array([draw[name] for draw in parts]) for name in PARTS}
         found |= {name: level(moved, (), name) for name in EFFECTS}
         return found | {"flip_rate": np.minimum(found["flip_rate"], 1)}
 
-    probes = {(u, name): own for u, f in needed.items() for name, own in f.replicates.items()}
+    trial = {(u, name): own for u, f in needed.items() for name, own in f.replicates.items()}
     fine, coarse = (
-        numbers({key: getattr(own, which).ravel() for key, own in probes.items()})
+        numbers({key: getattr(own, which).ravel() for key, own in trial.items()})
         for which in ("fine", "coarse")
     )
     errors = {}
-    for name in anchor._uncertainty:
+    for name in base._uncertainty:
         added = Changes(fine[name].reshape(2, -1), coarse[name].reshape(2, -1), True).error
-        reach = max(abs(end - getattr(anchor, name)) for end in anchor.interval(name))
+        reach = max(abs(end - getattr(base, name)) for end in base.interval(name))
         errors[name] = float(np.hypot(reach, 2 * added))
     notes = []
     if missed:
@@ -200,20 +206,20 @@ def follow_audit(
             f"{missed} more splits are close to the best, and were not followed through the "
             "draws. In some draws non_exempt may be a little too high."
         )
-    if crowded := not all(changes(u_a).bounded for u_a in contenders):
+    if too_sparse := not all(changes(u_a).bounded for u_a in candidates):
         notes.append(
             "The critical features are too fine-grained for the work that each draw may take, so "
             "the posterior spread of non_exempt may be too small. Lower num_draws."
         )
-    best = np.argmin([level(moved, u_a, "split") for u_a in contenders], axis=0)
+    best = np.argmin([level(moved, u_a, "split") for u_a in candidates], axis=0)
     splits = {u_a: level(moved, u_a, "split") for u_a in listed}
     found = Findings(
-        numbers(moved), errors, [contenders[i] for i in best], splits, not crowded, notes
+        numbers(moved), errors, [candidates[i] for i in best], splits, not too_sparse, notes
     )
-    return draws.audit(request, anchor, found)
+    return draws.audit(request, base, found)
 
 
-def _rivals(
+def _close_splits(
     search: SampledSearch, changes: Callable[[Names], Changes], spread: float
 ) -> tuple[list[Names], int]:
     """The other splits that are the least in enough draws to matter, and how many are left out."""
@@ -246,5 +252,5 @@ def _rivals(
             u,
         ),
     )
-    rivals = list(filter(matters, others))
-    return rivals[:MAX_RIVALS], len(rivals[MAX_RIVALS:])
+    close = list(filter(matters, others))
+    return close[:MAX_CLOSE_SPLITS], len(close[MAX_CLOSE_SPLITS:])

@@ -12,7 +12,7 @@ from causalexempt.inference.mode import Whitening
 _COMMON = 25
 
 
-class Straightening:
+class TransportMap:
     """Coordinates in which the skewed logit of a rare share is as normal as the others.
 
     Each logit is taken at the quantile of a Beta distribution, the one that has the posterior's
@@ -33,16 +33,16 @@ class Straightening:
         slopes[self.shares] = np.exp(self._logits(centre[self.shares])[1])
         self.frame = Whitening(centre, frame.root / slopes[:, None])
 
-    def point(self, straight: np.ndarray) -> np.ndarray:
-        points = straight.copy()
-        points[..., self.shares] = self._logits(straight[..., self.shares])[0] + self.offset
+    def point(self, mapped: np.ndarray) -> np.ndarray:
+        points = mapped.copy()
+        points[..., self.shares] = self._logits(mapped[..., self.shares])[0] + self.offset
         return points
 
-    def log_volume(self, straight: np.ndarray) -> np.ndarray:
-        return self._logits(straight[..., self.shares])[1].sum(-1)
+    def log_volume(self, mapped: np.ndarray) -> np.ndarray:
+        return self._logits(mapped[..., self.shares])[1].sum(-1)
 
-    def __call__(self, straight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        points, scores = straight.copy(), straight[..., self.shares]
+    def __call__(self, mapped: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        points, scores = mapped.copy(), mapped[..., self.shares]
         logits, log_slopes = self._logits(scores)
         points[..., self.shares] = logits + self.offset
         values, gradients = self.density(points)
