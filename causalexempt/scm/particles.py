@@ -213,8 +213,9 @@ def _with_point_masses_apart(model: Model, factors: list[Cases], values: Values)
                 own = plan_abduction(model.structure, smooth, free, factor.inputs)
             if own.unsolvable:
                 raise CausalExemptError(
-                    f"The mechanism of {own.unsolvable[0][0]!r} cannot be inverted: too many values of "
-                    "its noise give the same result. Observe its inputs instead, or leave it out."
+                    f"The mechanism of {own.unsolvable[0][0]!r} cannot be inverted: too many "
+                    "values of its noise give the same result. Observe its inputs instead, or "
+                    "leave it out."
                 )
             yield replace(cases, factor=replace(factor, plan=own)).some(
                 np.flatnonzero(kind == which)

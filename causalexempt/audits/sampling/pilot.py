@@ -13,9 +13,9 @@ from causalexempt.audits.sampling.noise import NoiseDistribution, Pool
 from causalexempt.audits.sampling.shared_noise import level_set_plan
 from causalexempt.scm.abduction import AbductionPlan, plan_abduction
 from causalexempt.scm.ancestry import with_ancestors, without
-from causalexempt.scm.critical_draws import probe_noise, random_noise
 from causalexempt.scm.grid import Grid
 from causalexempt.scm.model import Model
+from causalexempt.scm.probes import probe_noise, random_noise
 from causalexempt.scm.sites import Column, Latent, noise_rows
 from causalexempt.scm.sobol import sobol
 from causalexempt.scm.symbols import distinct

@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from causalexempt.scm.abduction import AbductionPlan
-from causalexempt.scm.critical_draws import random_noise
+from causalexempt.scm.probes import random_noise
 from causalexempt.scm.sites import Column, Latent, noise_rows, only
 from causalexempt.scm.structural import StructuralModel
 
