@@ -79,3 +79,34 @@ def two_critical_truth():
             for flips in [np.diff(norm.cdf(np.array([0.25 - other - x, 1.25 - x]) / 2**0.5))[0]]
         )
     return (total, 1 - h(rate), unique_information(rates, side), min(splits.values())), splits
+
+
+def shared_noise_split(loading, direct, points=32):
+    """The split U_a = (u1, u2) of a model whose two critical features share the noise k.
+
+    They are x1 = z + u1 + loading * k and x2 = u2 + loading * k, and the decision is
+    x1 + x2 + direct * z + v > 1.5. Their difference g is a function of T, so Uni is a mean over g.
+    Given g, T is (z, u2), x2 is a noisy view of u2, and U_b acts only through 2 * loading * k + v.
+
+    The tables are too large for the conic oracle. They go to the package's solver, which
+    tests/information checks against that oracle.
+    """
+    nodes, weights = np.polynomial.hermite_e.hermegauss(5)
+    z, scores = np.repeat([0, 1], points), np.tile(norm.ppf((np.arange(points) + 0.5) / points), 2)
+    scores /= scores.std()
+    value = 0.0
+    # The mean is over g in each group, in which it is Normal(z, 2).
+    for g, weight in zip(
+        np.add.outer([0, 1], 2**0.5 * nodes).ravel(), np.tile(weights, 2), strict=True
+    ):
+        u2 = (z - g) / 2 + scores / 2**0.5
+        p_t = np.where(z, expit((g - 0.5) / 2), expit((0.5 - g) / 2))[:, None] / points
+        edges = np.r_[-np.inf, np.linspace(-3, 3, 24) - (g - 0.5) / 2, np.inf]
+        p_x2 = np.diff(norm.cdf((edges - u2[:, None]) / loading))
+        # Each t says yes once U_b passes its own cut, and U_b matters only by which cuts it passes.
+        cuts = norm.cdf((1.5 - g - 2 * u2 - direct * z) / np.hypot(2 * loading, 1))
+        ends = np.r_[0, np.sort(cuts), 1]
+        yes = ends[:-1] >= cuts[:, None]
+        p_y = np.hstack([yes * np.diff(ends), ~yes * np.diff(ends)])
+        value += weight * ce.unique_information(p_t * p_y, p_t * p_x2, tol=1e-3).value
+    return value / (2 * weights.sum())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from enum import Enum
 from functools import partial
 from os import PathLike
 from typing import TYPE_CHECKING, Any
@@ -35,13 +36,20 @@ if TYPE_CHECKING:
 # Twins in all, for each person at least and at most, and at a time.
 _TWINS, _FEWEST, _MOST, _AT_ONCE = 2**19, 2**5, 2**14, 2**15
 _MOST_SETTINGS, _MOST_PAIRS = 2**16, 2**24
-_CHANGE, _RAISED, _LOWERED, _SQUARE = (
-    (name,) for name in ("change", "raised", "lowered", "square")
-)
+
+
+class _Statistic(Enum):
+    """The functions of a person's change in outcome that are averaged."""
+
+    CHANGE = "change"
+    RAISED = "raised"
+    LOWERED = "lowered"
+    SQUARE = "square"
+
 
 Run = Callable[[Values, Collection[str]], Values]
 #: Each site's mean, or the chance of each of its labels, beside the means of the change.
-Means = dict[Any, np.ndarray]
+Means = dict[str | _Statistic, np.ndarray]
 
 
 def affected(
@@ -159,10 +167,10 @@ class _Pairs:
         twin = run(do, dict.fromkeys([*model.output_sources, *self.features]))
         change = contrast.change(model, *(contrast.outcome(model, one) for one in (own, twin)))
         found: Means = {
-            _CHANGE: change,
-            _RAISED: change > 0,
-            _LOWERED: change < 0,
-            _SQUARE: change**2,
+            _Statistic.CHANGE: change,
+            _Statistic.RAISED: change > 0,
+            _Statistic.LOWERED: change < 0,
+            _Statistic.SQUARE: change**2,
         }
         found = {name: term[..., None] for name, term in found.items()}
         for name in self.features:
@@ -178,9 +186,8 @@ class _Pairs:
     def listed(self, values: Values, rows: np.ndarray) -> Means:
         """Each person's means over the settings of the latents that give their row."""
         model = self.model
-        every = [latent for site in model.sites.values() for latent in site.latents]
         wanted = [*values, *model.output_sources, *self.features, *self.critical]
-        grid = Grid(model.structure, model.structure.reached(every, wanted))
+        grid = Grid(model.structure, model.structure.reached(model.structure.latents, wanted))
         most = min(
             _MOST_SETTINGS if model.structure.vectorised else 2**10, _MOST_PAIRS // len(rows)
         )
@@ -194,8 +201,8 @@ class _Pairs:
         weights, own, terms = grid.settle(sweep)
         for name, given in values.items():
             weights = weights * model.rounding[name].agrees(own[name], given[:, None]).all(-1)
-            for person in np.flatnonzero(~weights.any(axis=1))[:1]:
-                raise impossible(int(rows[person]), name)
+            if (unmet := ~weights.any(axis=1)).any():
+                raise impossible(int(rows[unmet.argmax()]), name)
         weights = weights / weights.sum(axis=1, keepdims=True)
         return {name: weights @ term for name, term in terms.items()}
 
@@ -240,7 +247,9 @@ class _Pairs:
                 own = own / np.maximum(1 - means[model.blanks[name][0]][:, 1:], 1e-300)
             twin[name] = own
         shown = model.columns.frame(twin).drop(columns=list(model.indicators), errors="ignore")
-        columns = {key[0]: means[key][:, 0] for key in (_CHANGE, _RAISED, _LOWERED)}
-        variance = np.maximum(means[_SQUARE] - means[_CHANGE] ** 2, 0)[:, 0]
+        columns = {
+            key.value: means[key][:, 0] for key in _Statistic if key is not _Statistic.SQUARE
+        }
+        variance = np.maximum(means[_Statistic.SQUARE] - means[_Statistic.CHANGE] ** 2, 0)[:, 0]
         frame = pd.concat([pd.DataFrame(columns), shown.add_prefix("twin_")], axis=1)
         return frame.assign(standard_error=np.sqrt(variance / max(twins - 1, 1)))

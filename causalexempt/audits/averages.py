@@ -37,7 +37,7 @@ _SLOWNESS = 2**7
 
 @dataclass(frozen=True)
 class WeightedSample:
-    """Some people of a model. Their values have the axes ``(..., draw, person, component)``."""
+    """Some people of a model, with weights. Values are ``(..., draw, person, component)``."""
 
     model: Model
     noise: np.ndarray
@@ -73,7 +73,7 @@ class Question:
     runs: int
 
     def totals(self, sample: WeightedSample) -> np.ndarray:
-        """Sums over the crowd, ``(term, ..., draw)``. The first term is their weight."""
+        """Weighted sums over the sample, ``(term, ..., draw)``. The first term is the weight."""
         raise NotImplementedError
 
     def means(self, totals: np.ndarray) -> np.ndarray:
@@ -85,7 +85,7 @@ class Question:
         return np.inf
 
     def noise(self, model: Model, theta: Values, people: int, seed: list[int]) -> np.ndarray:
-        """That of some people, ``(row, draw or 1, person)``."""
+        """The noise of some people, ``(row, draw or 1, person)``."""
         return as_noise(sobol(model.structure.noise_size, people, seed))[:, None]
 
 
@@ -111,7 +111,10 @@ class Averages:
 
 
 def listed(request: Request, question: Question, draws: Draws, most: float) -> Averages:
-    """Over every setting of the latents. It raises ``NotEnumerableError`` past ``most`` runs."""
+    """Exact means over every setting of the latents.
+
+    It raises ``NotEnumerableError`` if that would take more than ``most`` runs of the model.
+    """
     limit = most / len(draws.draws) / (1 if request.model.structure.vectorised else _SLOWNESS**2)
     work = partial(at_each, partial(_over_settings, question, limit))
     draws, found = draws.each(work, request, request.n_jobs)
@@ -121,8 +124,7 @@ def listed(request: Request, question: Question, draws: Draws, most: float) -> A
 
 def _over_settings(question: Question, limit: float, request: Request) -> np.ndarray:
     model = request.model
-    every = [latent for site in model.sites.values() for latent in site.latents]
-    grid = Grid(model.structure, model.structure.reached(every, question.sites))
+    grid = Grid(model.structure, model.structure.reached(model.structure.latents, question.sites))
 
     def sweep() -> Any:
         if grid.size * question.runs > limit:
@@ -136,7 +138,7 @@ def _over_settings(question: Question, limit: float, request: Request) -> np.nda
 
 
 def simulated(request: Request, question: Question, draws: Draws) -> Averages:
-    """By scrambled Sobol points, as many as the question needs and the limit on work allows."""
+    """Means over scrambled Sobol points, as many as are needed and the work limit allows."""
     central = request.at(draws.central).for_share(1 / 2 if draws.record else 1)
     first, most, in_a_draw = (
         _people(request.model, question, runs)
@@ -213,7 +215,7 @@ def _totals(
 def noise_given(
     model: Model, values: Values, rows: np.ndarray, copies: int, theta: Values, seed: list[int]
 ) -> np.ndarray:
-    """For ``Question.noise``: that of some copies of each of these rows of the evidence."""
+    """The noise of some copies of these rows, given their values, as ``Question.noise`` has it."""
     rng = np.random.default_rng(seed)
     noise = infer_noise(model, take(values, rows), rows, copies, rng, theta).noise
     return noise.reshape(*noise.shape[:2], -1)

@@ -85,9 +85,8 @@ class Draws:
     def notes(self, model: Model) -> list[str]:
         """What a result must say of the fit, besides its problems."""
         imported = self.record.notes if self.record and self.record.method == "imported" else ()
-        return [
-            *dict.fromkeys([*imported, *constant_notes(model) * bool(self.record or model.learned)])
-        ]
+        constants = constant_notes(model) if self.record or model.learned else []
+        return list(dict.fromkeys([*imported, *constants]))
 
     @property
     def problems(self) -> tuple[str, ...]:
@@ -145,7 +144,7 @@ class Draws:
         }
 
     def audit(self, request: Request, base: Audit, found: Findings) -> Audit:
-        """The audit over all draws. ``anchor`` is that of one, and gives the assumptions."""
+        """The audit over all draws. ``base`` is the audit of one, and gives the other fields."""
         if self.record is None:
             return base
         notes, count = (
@@ -180,7 +179,7 @@ class Draws:
         given = {own.name: getattr(base, own.name) for own in fields(base)}
         given |= dict.fromkeys(undefined) | self.summary(values, errors, notes)
         for name, own in () if converged else given["_uncertainty"].items():
-            # The anchor's own error is often on one side only, and the rest is on both.
+            # The base audit's own error is often on one side only, and the rest is on both.
             ends = np.abs(np.subtract(base.interval(name), getattr(base, name)))
             below, above = (ends + max(errors[name] - ends.max(), 0)).tolist()
             given["_uncertainty"][name] = replace(own, below=below, above=above)

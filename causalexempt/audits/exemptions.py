@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from math import comb
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from causalexempt.audits.api import SAMPLED_DRAWS, audit_each, unpacked
+from causalexempt.audits.proxies import shapley_weight
 from causalexempt.errors import CausalExemptError, as_names
 from causalexempt.information.splits import every_split
 from causalexempt.results.audit import Audit, PosteriorAudit
@@ -67,8 +67,9 @@ def feature_shares(
     count, values, uncertainty = len(players), {}, {}
     for name in players:
         weights = [
-            (-1 if name in subset else 1)
-            / (count * comb(count - 1, len(subset) - (name in subset)))
+            -shapley_weight(len(subset) - 1, count)
+            if name in subset
+            else shapley_weight(len(subset), count)
             for subset in subsets
         ]
         terms = list(zip(weights, audits, strict=True))

@@ -39,7 +39,7 @@ class GroupQuestion(Question):
         return (
             *model.output_sources,
             *request.critical,
-            *model.protected * bool(model.confounding),
+            *(model.protected if model.confounding else ()),
         )
 
     def too_large(self, errors: np.ndarray, variances: np.ndarray) -> float:
@@ -123,7 +123,7 @@ def gap_fields(
     )
     return {
         "reference": contrast.reference_label,
-        "notes": [cut] * found.cut_short,
+        "notes": [cut] if found.cut_short else [],
         "_scale": contrast.scale,
         "_gaps": tuple(rows[group] for group in contrast.others),
         "_reference_size": rows[contrast.reference].count,

@@ -41,4 +41,4 @@ def check_overlap(model: Model, table: Observations) -> list[str]:
         f"For {share:.0%} of the table, everyone with the same {quoted(names)} is of one group. "
         "Their twins are an extrapolation."
     )
-    return [note] * bool(share >= 0.01)
+    return [note] if share >= 0.01 else []

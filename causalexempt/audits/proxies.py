@@ -196,7 +196,12 @@ class Shares(GroupQuestion):
         return self.too_large(errors[:-1], means[-1])
 
 
+def shapley_weight(others: int, players: int) -> float:
+    """The weight of what a player adds to one subset of so many ``others``."""
+    return 1 / (players * comb(players - 1, others))
+
+
 def _shapley(values: np.ndarray, inside: np.ndarray, sizes: np.ndarray, count: int) -> np.ndarray:
     """One player's value, from those of all subsets along the first axis."""
-    weights = [1 / (count * comb(count - 1, size)) for size in sizes[~inside]]
+    weights = [shapley_weight(size, count) for size in sizes[~inside]]
     return np.tensordot(weights, values[inside] - values[~inside], 1)

@@ -131,7 +131,8 @@ def audit_model(
             " To leave a feature out, name the others in features=, and pass a function of those "
             "as the model."
         )
-        raise CausalExemptError(f"{error}{advice * (LEAVE_OUT in str(error))}") from None
+        message = f"{error}{advice}" if LEAVE_OUT in str(error) else str(error)
+        raise CausalExemptError(message) from None
     rows = plan.observations
     tried = take(rows.values, np.random.default_rng(0).integers(len(rows), size=_TRIED_ROWS))
     wanted = Wanted(response_method, as_cuts(threshold), positive)
@@ -271,7 +272,8 @@ def _missed(simulated: Sequence[ModelGap], real: Sequence[TableGap]) -> tuple[st
     for row, part in ((row, part) for row in real for part in ("gap", "unexplained")):
         own, (low, high) = getattr(fit[row.levels], part), getattr(row, part).interval(level)
         reach = 2 * own.error + 1e-9 * abs(own.value)
-        found += [row.name] * (own.value + reach < low or own.value - reach > high)
+        if own.value + reach < low or own.value - reach > high:
+            found.append(row.name)
     return tuple(dict.fromkeys(found))
 
 

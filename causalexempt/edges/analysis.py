@@ -120,7 +120,9 @@ def analysis_of(
             )
         )
     score = _number(means["published_score"])
-    names = ["cumulative", "bound", *["published_score"] * (score is not None)]
+    names = ["cumulative", "bound"]
+    if score is not None:
+        names.append("published_score")
     return EdgeAnalysis(
         cumulative=float(means["cumulative"]),
         bound=float(means["bound"]),

@@ -37,7 +37,7 @@ class Frequencies:
             raise CausalExemptError(f"smoothing must be a count of 0 or more, not {smoothing!r}.")
         # A missing value that was kept has the code -1, which is the last level.
         self.levels = {
-            name: (*column.cat.categories.tolist(), *[level_name(None)] * column.hasnans)
+            name: (*column.cat.categories.tolist(), *([level_name(None)] if column.hasnans else []))
             for name, column in frame.items()
         }
         self.unordered = frozenset(

@@ -152,7 +152,9 @@ def of_table(
         Frequencies(graph, cells, protected or (), smoothing),
         np.random.default_rng(seed),
     )
-    notes = [*cells.notes, *[f"{smoothing:g} was added to every count."] * bool(smoothing)]
+    notes = list(cells.notes)
+    if smoothing:
+        notes.append(f"{smoothing:g} was added to every count.")
     return NetworkSource(
         counted.network(), "table", [counted.network(rng) for _ in range(_DRAWS)], notes=notes
     )

@@ -78,7 +78,10 @@ def find_mode(density: Density, frame: Whitening) -> Whitening:
 
 
 def _curvature(density: Density, frame: Whitening) -> Whitening:
-    """The Laplace approximation at the frame's centre, from differences of gradients."""
+    """The Laplace approximation at the frame's centre, from differences of gradients.
+
+    Autograd cannot give the Hessian, since the gradient is replayed and may pass through SciPy.
+    """
     inner, size = frame.pulled_back(density), len(frame.centre)
     values, gradients = inner(1e-6 * np.eye(size + 1, size))
     rows = (gradients[-1] - gradients[:-1]) / 1e-6

@@ -13,11 +13,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from causalexempt.errors import CausalExemptError, CausalExemptWarning, as_names, quoted, warn
+from causalexempt.errors import CausalExemptWarning, as_names, quoted, warn
 from causalexempt.inference.observations import as_table, read_observations
 from causalexempt.inference.record import Record
 from causalexempt.progress import progress
 from causalexempt.scm.assumptions import assumption_notes
+from causalexempt.scm.counterfactual import check_result_size
 from causalexempt.scm.counterfactual import counterfactual as at_fixed_parameters
 from causalexempt.scm.model import Model
 from causalexempt.scm.particles import determined, infer_noise
@@ -27,7 +28,6 @@ from causalexempt.scm.sites import Values, take
 from causalexempt.scm.symbols import row_codes, symbols
 from causalexempt.scm.twins import check_discrete, make_twins, population
 
-_MAX_RESULT_CELLS = 2**28
 # Weights that are normalised over so few effective draws are biased by several percent.
 _FEW_DRAWS = 12
 _FLIP_RUNS = 2**21
@@ -59,11 +59,7 @@ def counterfactual(
             frame = _resampled(frame, kept, np.random.default_rng(own_seed))
         frame.attrs = {}
         parts.append(frame)
-        if frame.size * len(chosen) > _MAX_RESULT_CELLS:
-            raise CausalExemptError(
-                f"The answer would hold over {_MAX_RESULT_CELLS:,} numbers. Ask about fewer people "
-                "at a time, observe more of each, or lower num_samples."
-            )
+        check_result_size(frame.size * len(chosen))
 
     notes = [*record.diagnostics.problems, *assumption_notes(model, model.sites)]
     if effective and np.median(effective) < _FEW_DRAWS:

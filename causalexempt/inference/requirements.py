@@ -31,7 +31,7 @@ def check_columns(model: Model, observations: Observations, latent: Collection[s
             )
         if name in model.protected or _looks_like_data(model, name, seen):
             lack = "is empty" if name in observations.values else "is missing from the data"
-            spare = f" The unused columns are {quoted(observations.unused)}." * bool(spellings)
+            spare = f" The unused columns are {quoted(observations.unused)}." if spellings else ""
             raise CausalExemptError(
                 f"The column {name!r} {lack}. Add it, or pass latent={name!r} if the site is "
                 f"unobserved by design.{spare}"
@@ -113,11 +113,12 @@ def impossible_row(integral: Integral, theta: Tensors, dead: np.ndarray) -> Caus
     cells = integral.forced[name].expand(1, 1, len(dead), -1)[0, 0, [case]].numpy()
     value = model.columns.frame({name: cells}).iloc[0].tolist()
     others = dead[integral.rows[1]].sum() - 1
+    more = f" ({others:,} more rows fail)" if others else ""
     family = model.sites[name].family
     where = f"support of its {family} site" if model.sites[name].latents else "mechanism's reach"
     return CausalExemptError(
         f"Row {row} has {name} = {value[0] if len(value) == 1 else value!r}, which is outside the "
-        f"{where}, given the rest of that row{f' ({others:,} more rows fail)' * bool(others)}. "
+        f"{where}, given the rest of that row{more}. "
         f"Correct or round the values, make them missing, or give {name!r} a distribution that "
         "allows them."
     )

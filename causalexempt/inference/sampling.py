@@ -20,7 +20,7 @@ _MAX_STEPS = 48
 _MAX_KICK = 2.0
 _ACCEPTANCE = 0.75
 _DIVERGENT = 1000.0
-_NUTS_WARM_UP = 300
+NUTS_WARM_UP = 300
 # The moves of four chains in each stage, and whether the normal is refitted after it.
 _WARM_UP = ((10, False), (30, True), (40, True), (20, False))
 
@@ -191,7 +191,7 @@ def nuts(density: LogDensity, frame: Whitening, rng: np.random.Generator, draws:
     from pyro.infer import MCMC, NUTS
 
     inner, chains = differentiable(frame.pulled_back(density)), []
-    diverging, warm_up = np.zeros((CHAINS, draws), bool), _NUTS_WARM_UP
+    diverging, warm_up = np.zeros((CHAINS, draws), bool), NUTS_WARM_UP
     kinetic = np.zeros((CHAINS, draws))
 
     with progress("Sampling with NUTS", CHAINS * (warm_up + draws)) as advance:

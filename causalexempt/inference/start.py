@@ -65,7 +65,8 @@ def check_gradient(density: Density, point: np.ndarray, rng: np.random.Generator
     with np.errstate(invalid="ignore"):
         margin = 0.02 * np.abs(slopes) + 1e-4 + 1e-13 * abs(value) / steps
         wrong = (np.abs((up - down) / (2 * steps) - slopes) > margin) & np.isfinite(up - down)
-    for name in np.array([*density.prior.shapes])[wrong.all(axis=0)].tolist():
+    if lost := np.array([*density.prior.shapes])[wrong.all(axis=0)].tolist():
+        name = lost[0]
         raise CausalExemptError(
             f"Torch cannot follow the parameter {name!r} through the program. Keep it a tensor: "
             "replace .item(), float(), math, NumPy and torch.tensor([parameter, ...]) with torch's "

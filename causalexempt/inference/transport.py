@@ -1,4 +1,4 @@
-"""A density as samplers see it: in coordinates where it is as near to normal as we can make it."""
+"""A transport map that makes a posterior nearer to normal, and so easier to sample."""
 
 from __future__ import annotations
 

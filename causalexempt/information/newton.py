@@ -59,7 +59,8 @@ def newton(
             low[running] = np.fmax(low[running], floor(*tables, m, *factors))
             high[running] = np.fmin(high[running], ceiling(*tables, *factors))
             going = ((high - low > tol) & (high >= enough))[running] & np.isfinite(gap)
-            late += gap.max() <= tol
+            if gap.max() <= tol:
+                late += 1
             if not going.any() or late > _MAX_LATE_STEPS:
                 break
             if not going.all():

@@ -31,25 +31,27 @@ _MAX_CASES = 16
 
 @dataclass(frozen=True)
 class AbductionPlan:
-    """How each observed column is dealt with.
+    """How the noise is to be recovered from each observed column.
 
     Attributes
     ----------
-    explained
-        Columns of sample sites, whose own noise follows from their value.
+    inverted
+        Columns of sample sites, whose own noise follows from their value by the inverse coupling.
+    determined_rows
+        The rows of the noise that the inverted and solved columns use up. They can change nothing
+        while those columns keep their values.
     cases
-        The equations of the columns that are solved for, if any. Later cases have other pivots, for
-        people on whom the first ones have no effect.
-    spent_rows
-        The noise that can change nothing while the matched columns keep their values.
+        The equations of the columns that are solved for numerically, if any. Later cases solve for
+        other rows of the noise, for people on whom the first case's rows have no effect.
     implied
         Columns that are discrete, or fixed once the others are. They can only be checked.
-    irregular
-        Solved columns whose mechanism has a flat part or a turn.
-    stuck
-        Columns that cannot be solved for reliably.
-    atoms
-        For each solved column, the values at which its mechanism is flat.
+    non_monotone
+        Solved columns whose mechanism is not strictly monotone: it has a flat part or a turn.
+    unsolvable
+        Columns with too many solutions for all of them to be found reliably.
+    point_masses
+        For each solved column, the values at which its mechanism is flat. They have a probability
+        and not a density.
     """
 
     inverted: tuple[Column, ...]
@@ -62,12 +64,13 @@ class AbductionPlan:
 
     @property
     def matched(self) -> tuple[Column, ...]:
+        """The columns that abduction reproduces exactly: the inverted and the solved ones."""
         return (*self.inverted, *(self.cases[0].columns if self.cases else ()))
 
     def solve(
         self, structure: StructuralModel, noise: Noise, theta: Tensors, evidence: Tensors
     ) -> tuple[dict[int, Tensor], dict[str, Tensor]]:
-        """The noise with the pivots solved for, and the log weights of that by site."""
+        """The noise with the equations solved, and each site's log importance weight."""
         if not self.cases:
             return dict(noise), {}
         return solve_by_cases(self.cases, Given(structure, noise, theta, evidence))
@@ -154,9 +157,11 @@ def _slopes(
 
 
 def _choose_pivots(slopes: np.ndarray) -> tuple[list[int], list[int]]:
-    """Gaussian elimination for the whole crowd at once: independent columns, and a pivot for each.
+    """Gaussian elimination on everyone's Jacobian at once.
 
-    The best pivot has a steady sign and the largest effect, which keeps the weights even.
+    It returns the observed columns that are independent, and the pivot of each, which is the
+    position of the noise row that it is solved for. The best pivot has the same sign for everyone
+    and the largest effect, which keeps the importance weights even.
     """
     scale = np.abs(slopes).max(axis=2, keepdims=True)
     work = slopes / np.where(scale > 0, scale, 1)
@@ -166,6 +171,7 @@ def _choose_pivots(slopes: np.ndarray) -> tuple[list[int], list[int]]:
         if not row.any():
             continue
         steadiness = np.abs(np.sign(row).mean(axis=0))
+        # The high power all but rules out a row whose sign varies, unless every row's does.
         pivot = int(np.argmax(np.abs(row).mean(axis=0) * (1e-3 + steadiness**8)))
         chosen.append(column)
         pivots.append(pivot)
@@ -197,7 +203,7 @@ def _scan(
     noise: np.ndarray,
     forced: Values,
 ) -> AbductionPlan:
-    """The plan with these equations, after walking their pivots to find flat parts and turns."""
+    """The plan with these equations, after a scan of their unknowns for flat parts and turns."""
     evidence = {name: torch.tensor(value) for name, value in forced.items()}
     given = Given(structure, dict(enumerate(torch.tensor(noise))), {}, evidence)
     walked = dict(enumerate(noise)) | dict.fromkeys(equations.solved_rows, _SCAN[:, None])
@@ -236,7 +242,7 @@ def _scan(
 
 
 def _is_affine(equations: Equations, given: Given) -> bool:
-    """Whether the line through the origin gives the mechanisms' values all over the reach."""
+    """Whether the mechanisms are affine in the unknowns, both near 0 and far out in the tails."""
     shape = (*given.grid, len(equations.solved_rows))
     near = np.random.default_rng(0).standard_normal(shape)
     points = torch.tensor(np.where(np.arange(shape[0])[:, None] % 2, near, REACH * np.sign(near)))

@@ -15,7 +15,11 @@ from causalexempt.scm.sites import Values
 
 
 class Rule:
-    """A user's function. Its arguments are the sites of their names, or else the site ``name``."""
+    """A user's function of a person's factual values, given for the site ``name``.
+
+    Each argument gets the site of its own name. A single argument that is not named like a site
+    gets the site ``name``.
+    """
 
     def __init__(
         self, model: Model, name: str, function: Callable[..., Any], argument: str

@@ -253,7 +253,10 @@ class SCM:
 def attach_predictor(
     base: Model, model: Any, features: Names, wanted: Wanted, rows: Values | None = None
 ) -> Model:
-    """It is tried on these ``rows`` of a table, or else on simulated people."""
+    """The model whose output is a trained model's prediction from ``features``.
+
+    The trained model is tried on these ``rows`` of a table, or else on simulated people.
+    """
     if not (names := base.site_names(features, "features")):
         raise CausalExemptError("features must name at least one site for the predictor to take.")
     if decides_at_random(model) and _DRAW not in base.sites:

@@ -88,7 +88,7 @@ def with_inputs(source: Source, inputs: Any, levels: Any) -> tuple[Source, Label
 
 
 def _open_arguments(source: Source) -> dict[str, inspect.Parameter]:
-    """Those that ``args`` and ``kwargs`` leave."""
+    """The program's arguments to which ``args`` and ``kwargs`` give no value."""
     function = source.function
     signature = inspect.signature(
         function.forward if isinstance(function, torch.nn.Module) else function

@@ -34,7 +34,7 @@ def learned_notes(model: Model) -> list[str]:
 
 
 def confounder_names(model: Model) -> tuple[str, ...]:
-    """Their sites. In place of the row of the inputs, it names the inputs that are read."""
+    """The confounders' sites, with the inputs that are read in place of the table's row."""
     if ROW not in model.confounders:
         return tuple(name for name in model.confounders if name not in model.indicators)
     outside = without(model.graph, model.protected)
@@ -53,7 +53,7 @@ def input_notes(model: Model, changed: Collection[str]) -> list[str]:
     others = [
         n
         for n in model.inputs
-        if n not in moved and model.graph.out_degree(n) + (n in model.features)
+        if n not in moved and (model.graph.out_degree(n) or n in model.features)
     ]
     if not (tied := [n for n in others if any(source.inputs.are_associated(n, m) for m in moved)]):
         return []
@@ -87,7 +87,7 @@ def predictor_notes(model: Model) -> tuple[str, ...]:
 
 
 def _coupling_notes(model: Model, read: Collection[str]) -> list[str]:
-    """It warns of a coupling that was left to an arbitrary order."""
+    """Name the couplings behind the sites ``read``, and warn of an arbitrary order."""
     behind = with_ancestors(model.graph, read)
     couplings = {name: used for name, used in model.couplings.items() if name in behind}
     notes = []

@@ -18,10 +18,11 @@ Run = Callable[..., dict[Any, Tensor]]
 
 
 def over_axes(function: Run, people: Sequence[Tensor], theta: Sequence[tuple[Tensor, int]]) -> Any:
-    """For a plate of one person. There is a ``vmap`` for each axis, over the inputs that have it.
+    """Apply a function of one person to a grid, with one ``vmap`` for each axis.
 
-    So each operation is computed only over the axes that it depends on. ``people`` are
-    ``(*axes, n)``, and each of ``theta`` comes with the number of its own, last dimensions.
+    Each ``vmap`` maps only the inputs that vary along its axis, so each operation is computed only
+    over the axes that it depends on. ``people`` are ``(*axes, n)``. Each of ``theta`` comes with
+    the number of trailing dimensions that are the parameter's own shape.
     """
     tensors, grid = _aligned([*((tensor[..., None, :], 2) for tensor in people), *theta])
     axes, keys = [axis for axis, length in enumerate(grid) if length != 1], list[Any]()
@@ -51,7 +52,11 @@ def in_plates(
     plate_size: int,
     vectorised: bool = True,
 ) -> Any:
-    """For any program: each draw of the parameters in turn, with its people packed into plates."""
+    """Apply a function of a plate of people to a grid, one draw of the parameters at a time.
+
+    The inputs are as for ``over_axes``. Unless ``vectorised``, the plates too are run one at a
+    time.
+    """
     tensors, grid = _aligned([*((tensor, 1) for tensor in people), *theta])
     people, shared = tensors[: len(people)], tensors[len(people) :]
     drawn = [axis for axis in range(len(grid)) if any(own.shape[axis] > 1 for own in shared)]

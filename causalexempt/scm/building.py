@@ -21,10 +21,7 @@ from causalexempt.scm.dry_runs import source_on_table
 from causalexempt.scm.families import coupling_of
 from causalexempt.scm.handler import Source
 from causalexempt.scm.model import Couplings, Model
-from causalexempt.scm.protected import (
-    confounded_sites,
-    protected_latents,
-)
+from causalexempt.scm.protected import confounded_sites, protected_latents
 from causalexempt.scm.sites import SiteLayout, Values
 from causalexempt.scm.structural import Mechanism, StructuralModel, Tensors
 from causalexempt.scm.survey import assemble
@@ -33,6 +30,7 @@ COUPLINGS = ("monotone", "gumbel")
 
 
 def from_program(source: Source, protected: tuple[str, ...], coupling: Couplings) -> Model:
+    """Compile a program, check its protected sites, and give each site its coupling."""
     structure, interpreter = compile_program(replace(source, gumbel=frozenset(), margins={}))
     names = [*structure.parameters, *structure.sites]
     check_known(source.parameters, names, kind="site", argument="parameters")
@@ -51,8 +49,9 @@ def from_mechanisms(
     fixed: Tensors,
     layout: Callable[[str], SiteLayout] = lambda _: SiteLayout(),
 ) -> Model:
-    """``coupling`` only names those of the mechanisms' couplings that count as chosen.
+    """The model of mechanisms that are known already, causes first.
 
+    Each mechanism has its own coupling, so ``coupling`` only records which of them the user chose.
     ``ranges`` has the ``least_whole`` and the ``limits`` of some sites.
     """
     structure = assemble(mechanisms, fixed, layout)
@@ -78,7 +77,10 @@ def on_table(model: Model, values: Values, counts: np.ndarray) -> Model:
 
 
 def with_learned(model: Model, values: Mapping[str, Any], learning: bool = False) -> Model:
-    """The model with these ``pyro.param`` values, or with them as parameters to start from."""
+    """The model with these ``pyro.param`` values.
+
+    With ``learning``, they become parameters to fit, and the values are where the fit starts.
+    """
     if not (values and isinstance(source := model.source, Source)):
         return model
     snapshot = source.snapshot | {name: torch.as_tensor(own) for name, own in values.items()}

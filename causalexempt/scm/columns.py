@@ -13,7 +13,7 @@ import torch
 
 from causalexempt.errors import CausalExemptError, check_known, quoted
 from causalexempt.scm.precision import as_typed
-from causalexempt.scm.sites import Site, Values
+from causalexempt.scm.sites import Site, Values, split_by_site
 from causalexempt.tables.columns import UNKNOWN, Column
 from causalexempt.tables.dtypes import typed_like
 from causalexempt.tables.options import FrameSpelling
@@ -79,8 +79,7 @@ class Columns:
 
     def of_rows(self, rows: np.ndarray) -> pd.DataFrame:
         """The frame of all the sites' components, side by side."""
-        ends = np.cumsum([site.size for site in self.sites.values()])
-        return self.frame(dict(zip(self.sites, np.split(rows, ends[:-1], axis=1), strict=True)))
+        return self.frame(split_by_site(self.sites, rows))
 
     def _decoded(self, site: Site, numbers: np.ndarray) -> Any:
         present, numbers = ~np.isnan(numbers), recorded(site, numbers)
@@ -103,7 +102,10 @@ class Columns:
 
 
 def recorded(site: Site, numbers: np.ndarray) -> np.ndarray:
-    """A site's numbers as a table would hold them, which is how users and predictors see them."""
+    """A site's values as a table would record them: rounded, if its column has whole numbers.
+
+    That is how users and predictors see them.
+    """
     return numbers if site.least_whole is None else np.maximum(numbers.round(), site.least_whole)
 
 

@@ -1,4 +1,4 @@
-"""Read a Pyro program once: as mechanisms if they give what the program gives, else as itself."""
+"""Compile a Pyro program into one mechanism for each site, or else fall back on interpreting it."""
 
 from __future__ import annotations
 
@@ -29,7 +29,11 @@ _AGREED = 1e-10
 
 
 def compile_program(source: Source) -> tuple[StructuralModel, Interpreter]:
-    """The model to work with, and the interpreter of the same program, which it may be."""
+    """The model to work with, and the program's interpreter.
+
+    The first is the compiled model if its mechanisms give what the program gives. Otherwise it is
+    the interpreter too, and its ``fallback`` says why.
+    """
     interpreter = interpret(source)
     margins = {
         key: float(own.absolute.max(initial=0))
@@ -154,7 +158,10 @@ def _agree(first: StructuralModel, second: StructuralModel, people: int) -> bool
 
 
 def _first_unsteady_site(model: Interpreter) -> str | None:
-    """A person's values must follow from their own noise, wherever and with whomever they are."""
+    """The first site whose value depends on the other people in the plate, if any.
+
+    It also refuses a program whose values do not repeat on the same noise.
+    """
     rng, size = np.random.default_rng(1), model.plate_size
     noise = random_noise(model, max(2 * size, 128), rng)
     with borrowed_generators(seed=1):

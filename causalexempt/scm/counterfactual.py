@@ -1,4 +1,4 @@
-"""Abduction, action, prediction."""
+"""Counterfactuals for particular people, by Pearl's steps of abduction, action and prediction."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from causalexempt.scm.grid import Grid, NotEnumerableError
 from causalexempt.scm.model import Model
 from causalexempt.scm.particles import determined, infer_noise
 from causalexempt.scm.rows import ROW
-from causalexempt.scm.sites import Values, take
+from causalexempt.scm.sites import Values, split_by_site, take
 from causalexempt.scm.symbols import row_codes
 
 # The people's positions, the weights, and the sites' values side by side.
@@ -66,7 +66,7 @@ def counterfactual(
     nobody = (np.zeros(0, np.intp), np.zeros(0), np.zeros((0, width)))
     rows, weights, table = (np.concatenate(part) for part in zip(nobody, *parts, strict=True))
     order = np.argsort(rows, kind="stable")
-    frame = model.frame(_columns(model, table[order]))
+    frame = model.frame(split_by_site(model.sites, table[order]))
     frame.insert(0, "_weight", weights[order])
     frame.insert(0, "_row", rows[order])
     exact = bool(np.isinf(effective).all())
@@ -116,7 +116,7 @@ def _enumerated(
     if model.inputs:
         raise NotEnumerableError("These people need not be among the rows of the inputs.")
     structure, sites = model.structure, model.sites
-    grid = Grid(structure, [latent for site in sites.values() for latent in site.latents])
+    grid = Grid(structure, structure.latents)
     which_action, actions = row_codes(np.hstack([np.zeros((len(evidence), 0)), *action.values()]))
     width = (len(actions) + 1) * sum(site.size for site in sites.values()) + structure.noise_size
     limit = _MAX_ENUMERATED_CELLS // width if structure.vectorised else _MAX_SLOW_SETTINGS
@@ -147,7 +147,7 @@ def _enumerated(
                 raise impossible(int(people[0]), name)
         outcome, table = row_codes(changed[which_action[people[0]]][worlds])
         weights = np.bincount(outcome, prior[worlds]) / prior[worlds].sum()
-        _check_result_size(len(people) * table.size)
+        check_result_size(len(people) * table.size)
         copies = np.tile(np.arange(len(table)), len(people))
         yield np.repeat(people, len(table)), weights[copies], table[copies]
 
@@ -188,7 +188,7 @@ def _weighted(
                     effective[people] = particles.effective * kept.mean(axis=1)
                 done, cells = done + len(people), cells + table.size
                 # Extrapolated, so that too large a request fails at its start.
-                _check_result_size(cells * len(evidence) // done if done > 100 else cells)
+                check_result_size(cells * len(evidence) // done if done > 100 else cells)
                 weights = np.bincount(outcome, (kept / kept.sum(axis=1, keepdims=True))[kept])
                 yield table[:, 0].astype(np.intp), weights, table[:, 1:]
                 advance(len(people))
@@ -201,7 +201,8 @@ def _meet_outcomes(model: Model, evidence: Evidence, noise: np.ndarray) -> np.nd
         found = outcomes_of(model, model.structure.run(noise, observed, model.output_sources))
     for name, value in evidence.outcomes.items():
         kept &= agrees(model, name, found[name], value[:, None])
-        for person in np.flatnonzero(~kept.any(axis=1))[:1]:
+        if (unmet := ~kept.any(axis=1)).any():
+            person = unmet.argmax()
             # A black box cannot be solved for its inputs, and no draw hits a real number by chance.
             if len(np.unique(found[name][person])) > max(noise.shape[2] / 2, 8):
                 raise CausalExemptError(
@@ -214,7 +215,10 @@ def _meet_outcomes(model: Model, evidence: Evidence, noise: np.ndarray) -> np.nd
 
 
 def _run_keeping_observed(model: Model, noise: np.ndarray, do: Values, observed: Values) -> Values:
-    """Run the model, giving a site that the action leaves alone its observed value exactly."""
+    """Run the model, giving a site that the action does not change its observed value exactly.
+
+    Otherwise the round trip through the noise would leave a rounding error in it.
+    """
     while True:
         values, restored = model.structure.run(noise, do, model.sites), {}
         for name, seen in observed.items():
@@ -231,19 +235,14 @@ def _gather(parts: Iterator[Outcomes]) -> list[Outcomes]:
     gathered, cells = [], 0
     for part in parts:
         cells += part[2].size
-        _check_result_size(cells)
+        check_result_size(cells)
         gathered.append(part)
     return gathered
 
 
-def _check_result_size(cells: int) -> None:
+def check_result_size(cells: int) -> None:
     if cells > _MAX_RESULT_CELLS:
         raise CausalExemptError(
             f"The answer would hold over {_MAX_RESULT_CELLS:,} numbers. Ask about fewer people at "
             "a time, observe more of each, or lower num_samples."
         )
-
-
-def _columns(model: Model, table: np.ndarray) -> Values:
-    ends = np.cumsum([site.size for site in model.sites.values()])
-    return dict(zip(model.sites, np.split(table, ends[:-1], axis=1), strict=True))

@@ -111,7 +111,7 @@ def source_on_table(
 def _fitted_to_runs(
     source: Source, spec: ProgramInputs, values: Mapping[str, np.ndarray]
 ) -> Source:
-    """Find the sites that people have, and the fewest people on whom the program can run."""
+    """Find which sites have a value for each person, and how few people one run can describe."""
     count = len(values[spec.sites[0]])
     data = {
         n: torch.tensor(values[spec.outcomes[n]])

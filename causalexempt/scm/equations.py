@@ -1,9 +1,9 @@
 """Evidence on a deterministic site, as equations to solve for some of the noise.
 
 Conditioning a Pyro program on such a site infers nothing. Here each observed column is an equation
-"mechanism = evidence", with one row of the noise, its pivot, as the unknown. The change of
-variables gives the solution the weight density(pivots) / |det Jacobian|. Jacobians are central
-differences, since an interpreted program may leave torch.
+"mechanism = evidence", with one row of the noise as its unknown. The change of variables gives a
+solution the weight density(solution) / |det Jacobian|. Jacobians are central differences and not
+autograd, since an interpreted program may leave torch.
 """
 
 from __future__ import annotations
@@ -24,14 +24,18 @@ from causalexempt.scm.structural import Noise, StructuralModel, Tensors, rows_of
 
 # In the noise, whose scale is 1 whatever the units of the sites.
 STEP = 1e-4
-# A row of noise beside the model's own, which picks among the cases of ``solve_by_cases``.
+# The number of an extra row of noise, which picks among the cases of ``solve_by_cases``. It is
+# proposed and resampled with the model's own rows, which are numbered from 0.
 CHOICE = -1
 _SPREAD_STARTS = (-4.1, -2.6, -1.6, -0.8, -0.15, 0.15, 0.8, 1.6, 2.6, 4.1)
 
 
 @dataclass(frozen=True)
 class Given:
-    """All that equations are solved at. A draws axis of ``theta`` must be the grid's first."""
+    """What the equations take as given: the model, the other noise, parameters and evidence.
+
+    If ``theta`` has an axis of draws, it must be the first axis of the grid.
+    """
 
     structure: StructuralModel
     noise: Noise
@@ -66,16 +70,18 @@ class Given:
 
 @dataclass(frozen=True)
 class Equations:
-    """A square system that falls apart into independent blocks. Points are ``(..., pivot)``.
+    """A square system that falls apart into independent blocks. Points are ``(..., unknown)``.
 
     Attributes
     ----------
-    pivots
-        The row of the noise that each column is solved for.
+    solved_rows
+        The unknowns: the row of the noise that each column is solved for.
     blocks
         Positions in ``columns`` that must be solved together.
-    monotone, affine
-        Whether any start leads to the one root there may be, and whether one step does.
+    monotone
+        Whether there is at most one root, which Newton's method finds from any start.
+    affine
+        Whether one Newton step finds it.
     """
 
     columns: tuple[Column, ...]
@@ -85,9 +91,10 @@ class Equations:
     affine: bool = False
 
     def solve(self, given: Given) -> tuple[Tensor, Tensor]:
-        """Return the pivots' values, and log weights ``(..., block)``: -inf where there is no root.
+        """The solution, and log weights ``(..., block)``, which are -inf where there is no root.
 
-        Of several roots, the pivot's old noise picks one by its weight, and it carries their sum.
+        Where there are several roots, one is picked in proportion to its weight, with the unknown's
+        prior draw as the random number. It then carries the weight of them all.
         """
         if self.affine:
             return self.polish(given, None)
@@ -131,9 +138,9 @@ class Equations:
     def linearise(
         self, given: Given, point: Tensor, step: float = STEP
     ) -> tuple[Tensor, list[Tensor]]:
-        """The evidence less the mechanisms, and each block's Jacobian ``(..., column, pivot)``."""
+        """The residuals, and each block's Jacobian ``(..., column, unknown)``."""
         depth = max(map(len, self.blocks))
-        # Blocks do not touch each other, so one nudge serves a pivot of every block.
+        # Blocks do not touch each other, so one nudge serves an unknown of every block.
         nudges = np.zeros((2 * depth + 1, len(self.solved_rows)))
         for block in self.blocks:
             for position, member in enumerate(block, 1):
@@ -223,9 +230,9 @@ class Equations:
 def solve_by_cases(
     cases: Sequence[Equations], given: Given
 ) -> tuple[dict[int, Tensor], dict[str, Tensor]]:
-    """The noise and log weights by site, where different people may need different pivots.
+    """The noise and log weights by site, where different people may need different unknowns.
 
-    A root belongs to the first case whose pivots have an effect there, so none is counted twice.
+    A root belongs to the first case whose unknowns have an effect there, so none is counted twice.
     Each draw keeps one case's root, picked by weight, which carries the weight of them all.
     """
     options, weights = [], []

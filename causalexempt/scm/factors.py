@@ -27,17 +27,22 @@ class Factor:
 
     Attributes
     ----------
-    targets, inputs, hidden
-        The columns whose density this is, those together with their observed parents, and the
-        columns behind them that are not observed.
+    targets
+        The columns whose density this is.
+    inputs
+        The targets together with their observed parents.
+    hidden
+        The columns that the targets depend on, and that are not observed.
     unknown
-        The latents that the targets do not simply give away.
-    summed, integrated
-        The discrete ones among them, and the rows of the others that are not solved for.
+        The latents that do not follow directly from an observed sample site.
+    summed
+        The discrete ones among them, which are summed out.
+    integrated
+        The rows of the continuous ones that are not solved for, which are integrated out.
     checked
-        Targets that can be neither explained nor solved for, and so are either met or impossible.
+        The targets that can be neither inverted nor solved for. Each is either met or impossible.
     parameters
-        The parameters that any of this reads.
+        The parameters that any of these columns read.
     fault
         Why it has no smooth density, if it has none.
     """
@@ -63,7 +68,15 @@ class Factor:
 
 @dataclass(frozen=True)
 class Cases:
-    """The distinct values ``(case, input)`` that a factor meets, and the case of each row."""
+    """The distinct rows of a factor's inputs, each of which is evaluated once.
+
+    Attributes
+    ----------
+    table
+        The distinct values ``(case, input)``.
+    rows, case
+        The rows of the data that the factor covers, and the case of each.
+    """
 
     factor: Factor
     table: np.ndarray
@@ -83,7 +96,10 @@ _Key = tuple[frozenset[Column], frozenset[Column]]
 
 
 def factorise(model: Model, values: Values, limit: float = np.inf) -> list[Cases]:
-    """``limit`` is how many factors the patterns of missing cells may add."""
+    """The factors of the likelihood of these rows, each with the cases that it meets.
+
+    ``limit`` is how many factors the patterns of missing cells may add.
+    """
     graph = dependence_of(model).graph
     cells = {c: values[c[0]][:, c[1]] for c in graph if c[0] in values}
     cells = {column: cell for column, cell in cells.items() if not np.isnan(cell).all()}
@@ -135,7 +151,8 @@ def _parts(model: Model, seen: set[Column]) -> Iterator[_Key]:
         first = index - index % sites[name].span
         mates = [(name, mate) for mate in range(first, first + sites[name].span)]
         for other in [*mates, *(parent for parent in graph.pred[column] if parent not in seen)]:
-            pending += [] if other in links else [other]
+            if other not in links:
+                pending.append(other)
             links.add_edge(column, other)
     by_site: dict[str, set[Column]] = {}
     # Inputs are taken as given, and have no density.
@@ -167,7 +184,7 @@ def _factor(model: Model, seen: frozenset[Column], hidden: frozenset[Column]) ->
         for u in unknown
         if u not in summed
     }
-    # A column's own noise makes the best pivot: a shared latent's loading could pass through 0.
+    # A column is best solved for its own noise: a shared latent's loading could pass through 0.
     plans = []
     for most in sorted(set(reach.values())) or [0]:
         free = [*known, *(latent for latent, count in reach.items() if count <= most)]
@@ -188,7 +205,8 @@ def _factor(model: Model, seen: frozenset[Column], hidden: frozenset[Column]) ->
         parameters=frozenset(name for own in mechanisms for name in own.parameters),
     )
     partly_seen = {latent.site for latent in summed if drives[latent] & seen}
-    for name, reason in _faults(model, factor, partly_seen):
+    if first := next(_faults(model, factor, partly_seen), None):
+        name, reason = first
         return replace(
             factor,
             fault=f"The mechanism of {name!r} cannot be inverted: {reason}. Write it as a "
@@ -201,6 +219,7 @@ def _factor(model: Model, seen: frozenset[Column], hidden: frozenset[Column]) ->
 def _faults(
     model: Model, factor: Factor, partly_seen: Collection[str]
 ) -> Iterator[tuple[str, str]]:
+    """Each site that denies the factor a smooth density, with the reason."""
     graph, sites = dependence_of(model).graph, model.sites
     for latent in factor.summed:
         if not sites[latent.site].invertible:

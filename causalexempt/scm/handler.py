@@ -26,7 +26,12 @@ from causalexempt.scm.sites import SiteLayout
 
 
 class StopProgram(BaseException):
-    """Raised to skip the rest of the program. No ``except Exception`` catches it."""
+    """Raised from a site to skip the rest of a user's program, once all answers are known.
+
+    The rest may be slow, or may fail on values that were held for another site's sake. As with
+    ``GeneratorExit``, it has to pass through code that is not ours, where an ``except Exception``
+    would swallow an ordinary exception and go on down the wrong branch.
+    """
 
 
 @dataclass(frozen=True)
@@ -105,7 +110,11 @@ def execute(
 
 
 class Flat(dist.TorchDistribution):
-    """The prior under which the peak of an unconstrained density is the maximum likelihood."""
+    """The prior of a ``pyro.param`` that is being learned: flat in its unconstrained coordinates.
+
+    It cancels the Jacobian of the map from those coordinates, so that the posterior's mode in them
+    is the maximum likelihood estimate.
+    """
 
     arg_constraints: Any = {}  # noqa: RUF012
 
@@ -235,6 +244,8 @@ class _Handler(Constants):
         if shape := tuple(msg["args"][0] if msg["args"] else msg["kwargs"].get("sample_shape", ())):
             fn = fn.expand((*shape, *fn.batch_shape))
         frames = {frame.name: frame for frame in msg["cond_indep_stack"]}
+        # Pyro has no public way to tell a site that poutine.do sets, or a deterministic one.
+        # tests/scm/test_pyro_semantics.py fails if these private marks change.
         if "_intervener_id" in msg:
             setters = [h for h in _PYRO_STACK if isinstance(h, DoMessenger) and name in h.data]
             # poutine.do shows the site without its plates, and then hides the value that it sets.
@@ -290,6 +301,7 @@ def _weight(msg: Any, people: Any) -> Any:
     """Scale times every mask. A fit sees all rows, so subsampling people scales nothing."""
     weight, fn = msg["scale"] * (1 if msg["mask"] is None else msg["mask"]), msg["fn"]
     while fn is not None:
+        # Pyro has no public accessor for the mask.
         weight = weight * (fn._mask if isinstance(fn, dist.MaskedDistribution) else 1)
         fn = getattr(fn, "base_dist", None)
     return weight * people.size / people.full_size if hasattr(people, "full_size") else weight

@@ -102,7 +102,11 @@ class ProgramInputs:
         values: Mapping[str, Tensor],
         data: Mapping[str, Tensor] | None = None,
     ) -> dict[Statistic, tuple[Tensor, Any]]:
-        """``data`` has any outcomes to pass. Returns what each reduction took and gave."""
+        """Call the program on these inputs, and on any outcomes in ``data``.
+
+        It returns the argument and the result of each reduction, such as a mean, that the program
+        made.
+        """
         given = self.arguments_for(
             {name: values[name].to(own) for name, own in self.dtypes.items()}
         )
@@ -137,7 +141,7 @@ class _Columns(TorchFunctionMode):
 
 
 class _Observations(Messenger):
-    """Once an argument has been observed at a site, the program means that site's value by it."""
+    """Once a site has observed an argument, later uses of that argument get the site's value."""
 
     def __init__(self, mode: _Columns, observed: Mapping[str, Tensor]) -> None:
         super().__init__()

@@ -34,8 +34,8 @@ _CELLS_AT_ONCE = 2**18
 class Quadrature:
     """The settings of a factor's discrete latents, and the rule for its continuous ones.
 
-    A hidden count is summed up to a bound, which doubles with the level. Raising the level so
-    shows the error of both kinds of approximation. ``powers`` scale some sites' log densities.
+    A hidden count is summed up to a bound, which doubles with the level. So raising the level shows
+    the error of both the sum and the integral. ``powers`` multiply some sites' log densities.
     """
 
     model: Model
@@ -153,7 +153,7 @@ class Integral:
         return any(not equations.affine for equations in self.factor.plan.cases)
 
     def solve(self, theta: Tensors) -> Tensor:
-        """The roots at the nodes. The last ones are where the search for these starts."""
+        """The roots of the equations at the nodes. The search starts from the previous roots."""
         equations = self.factor.plan.cases[0]
         given = self.given(theta, self.points)
         if self.roots is not None:
@@ -168,7 +168,7 @@ class Integral:
     def terms(
         self, theta: Tensors, points: Tensor, roots: Tensor | None = None
     ) -> tuple[dict[str, Tensor], Given]:
-        """Each site's log density given the points, and the noise with its pivots solved for."""
+        """Each site's log density at the points, and the noise with the equations solved."""
         structure, plan, given = self.model.structure, self.factor.plan, self.given(theta, points)
         if roots is None:
             noise, terms = plan.solve(structure, given.noise, given.theta, self.forced)
@@ -232,7 +232,8 @@ class Integral:
         """The first row of an impossible case, and the site that rules it out."""
         rows, cases = self.rows
         terms, so_far = self.terms(theta, points)[0], {}
-        for name, so_far[name] in terms.items():
+        for name, term in terms.items():
+            so_far[name] = term
             possible = or_impossible(self.joint(so_far))[..., case].flatten(1).isfinite().any(1)
             if name in self.factor.names and not possible.all():
                 break
@@ -240,6 +241,7 @@ class Integral:
 
 
 def or_impossible(log_mass: Tensor) -> Tensor:
+    """The log mass, with -inf in place of anything that is not finite."""
     return log_mass.nan_to_num(-torch.inf, -torch.inf, -torch.inf)
 
 

@@ -1,5 +1,7 @@
-"""A model that is its program, run again for each question. It takes programs that cannot be cut
-into mechanisms, and is the oracle for those that can."""
+"""A model that answers each question by running its whole program again.
+
+It serves programs that cannot be cut into mechanisms, and checks the mechanisms of those that can.
+"""
 
 from __future__ import annotations
 
@@ -38,7 +40,14 @@ STRAY_RANDOMNESS = (
 
 @dataclass(frozen=True, kw_only=True)
 class Interpreter(StructuralModel):
-    """``jitter`` is that of ``Float64``. With one, each comparison is among the answers too."""
+    """A ``StructuralModel`` that runs its program, and not separate mechanisms.
+
+    Attributes
+    ----------
+    jitter
+        Set only to measure rounding errors; see ``Float64``. The answers then also hold the
+        difference between the two sides of each comparison that the program makes.
+    """
 
     source: Source
     jitter: int | None = None

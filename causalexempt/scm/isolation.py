@@ -34,6 +34,7 @@ def guarded(gradients: bool = False) -> Iterator[None]:
     with _LOCK, warnings.catch_warnings(), torch.set_grad_enabled(gradients):
         # Torch loops over an operation that it cannot batch, which is still our fastest way.
         warnings.filterwarnings("ignore", "There is a performance drop")
+        # Torch has a setter for the default of validate_args, but no getter.
         dtype, validate = torch.get_default_dtype(), base._validate_args
         torch.set_default_dtype(torch.float64)
         base.set_default_validate_args(False)

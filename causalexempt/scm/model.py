@@ -41,7 +41,7 @@ class Model:
     protected_latents
         U_Z, the latents behind the protected sites.
     confounded
-        Sites that are not functions of Z and U_X alone, each with the latents of U_Z to blame.
+        Sites that are not functions of Z and U_X alone, each with the latents of U_Z it reads.
     read
         The sites that an audit reads, besides the output and its features.
     origin
@@ -96,19 +96,21 @@ class Model:
     @cached_property
     def confounding(self) -> tuple[Latent, ...]:
         """The latents of U_Z that also reach what is audited, other than through Z."""
-        audited = (*self.features, *self.read, *([] if self.predictor else [self.output]))
-        found = {latent for name in audited for latent in self.confounded.get(name or "", ())}
+        audited = [*self.features, *self.read]
+        if self.output is not None and not self.predictor:
+            audited.append(self.output)
+        found = {latent for name in audited for latent in self.confounded.get(name, ())}
         return tuple(latent for latent in self.protected_latents if latent in found)
 
     @property
     def confounders(self) -> tuple[str, ...]:
-        """Their sites."""
+        """The sites of the ``confounding`` latents."""
         return tuple(dict.fromkeys(latent.site for latent in self.confounding))
 
     @cached_property
     def latents(self) -> tuple[Latent, ...]:
         """U_X. A confounder is among them, since audits draw Z apart from it."""
-        every = (latent for site in self.sites.values() for latent in site.latents)
+        every = self.structure.latents
         return tuple(
             own for own in every if own not in self.protected_latents or own in self.confounding
         )
@@ -132,7 +134,7 @@ class Model:
         )
 
     def rounding_of(self, columns: Iterable[str | Column]) -> Rounding:
-        """That of some sites or columns, side by side."""
+        """The rounding errors of some sites or columns, side by side."""
         return Rounding.joined(
             self.rounding[own] if isinstance(own, str) else self.rounding[own[0]][own[1]]
             for own in columns
@@ -262,7 +264,7 @@ class Model:
         return self.origin.source if isinstance(self.origin, Interpreter) else self.origin
 
     def layout(self, name: str) -> SiteLayout:
-        """That of a site, or of a new one, which has any plate of people as its first axis."""
+        """The layout of a site. A new site has any plate of people as its first axis."""
         size = self.structure.plate_size
         return (
             self.sites[name].layout
@@ -279,7 +281,7 @@ class Model:
 
 
 def check_twins(model: Model) -> float:
-    """The share of people whose group their confounders fix. It refuses if that is everyone."""
+    """The share of people whose confounders allow only one group. It raises if that is everyone."""
     # A table's own distribution fixes the group of anyone whose other inputs are unique.
     causes = set(model.confounders) - {ROW}
     behind = {name: nx.ancestors(model.graph, name) & causes for name in model.protected}
@@ -287,7 +289,8 @@ def check_twins(model: Model) -> float:
         return 0.0
     free = [latent for latent in model.protected_latents if latent not in model.confounding]
     shares = fixed_shares(model.structure, sites, free)
-    for name in (name for name, share in shares.items() if share == 1):
+    if fixed := [name for name, share in shares.items() if share == 1]:
+        name = fixed[0]
         raise CausalExemptError(
             f"The protected site {name!r} is fixed by {quoted(sorted(behind[name]))}, which the "
             "audited sites also read, so nobody has a twin in another group. Add that to "

@@ -92,8 +92,8 @@ def infer_noise(
     spread = {name: own[:, None, None] for name, own in theta.items()}
     inverted, weights = structure.condition(evidence, noise, plan, spread)
     for name, weight in weights.items():
-        for person in np.flatnonzero((weight == -np.inf).any(axis=(0, 2)))[:1]:
-            raise impossible(int(rows[person]), name)
+        if (unmet := (weight == -np.inf).any(axis=(0, 2))).any():
+            raise impossible(int(rows[unmet.argmax()]), name)
     for row, own in inverted.items():
         noise[row] = own
     return Particles(noise, effective)
@@ -125,7 +125,12 @@ def _resampled(
     rng: np.random.Generator,
     names: np.ndarray,
 ) -> Iterator[tuple[np.ndarray, dict, np.ndarray]]:
-    """Some people, their draws of each row of noise and each summed column, and their worth."""
+    """Sampling-importance-resampling of one factor's latents, a batch of people at a time.
+
+    It yields the people, their draws of each row of the noise and of each hidden discrete column,
+    and their effective sample sizes. People for whom no proposal from the prior was possible are
+    tried again with more.
+    """
     factor, quadrature = cases.factor, Quadrature(model, cases)
     adaptive = not factor.fault and quadrature.within_limits and not quadrature.unbounded
     if not adaptive:
@@ -173,7 +178,7 @@ def _resampled(
 def _proposals(
     integral: Integral, theta: Tensors, count: int, adaptive: bool, rng: np.random.Generator
 ) -> tuple[Tensor, Tensor]:
-    """Each person's own even set of points, and the log ratio of their prior to their density."""
+    """Each person's own quasi-random proposals, and the log ratio of prior to proposal density."""
     net = sobol(integral.quadrature.dimensions, count, [int(rng.integers(2**31))])
     draws = max(map(len, theta.values()), default=1)
     # In order along one dimension, so that even ranks pick evenly spread points.
@@ -190,7 +195,11 @@ def _proposals(
 
 
 def _with_point_masses_apart(model: Model, factors: list[Cases], values: Values) -> Iterator[Cases]:
-    """A value on a flat part of its mechanism has a probability, so it is checked, not solved."""
+    """The factors, with a separate plan for rows whose values are point masses.
+
+    A value on a flat part of its mechanism has a probability and not a density, so it is checked
+    and not solved for.
+    """
     for cases in factors:
         factor, plan = cases.factor, cases.factor.plan
         on_point_mass = np.zeros((len(cases.rows), len(plan.non_monotone)), bool)
@@ -209,7 +218,7 @@ def _with_point_masses_apart(model: Model, factors: list[Cases], values: Values)
                 column for column, is_flat in zip(plan.non_monotone, flag, strict=True) if is_flat
             ]:
                 smooth = [column for column in factor.targets if column not in flat]
-                free = [latent for site in model.sites.values() for latent in site.latents]
+                free = model.structure.latents
                 own = plan_abduction(model.structure, smooth, free, factor.inputs)
             if own.unsolvable:
                 raise CausalExemptError(
@@ -223,15 +232,12 @@ def _with_point_masses_apart(model: Model, factors: list[Cases], values: Values)
 
 
 def _met_by_chance(model: Model, plan: AbductionPlan, known: Values) -> np.ndarray:
-    """``(person, irregular column)``: whether several prior draws give the observed value.
+    """``(person, non-monotone column)``: whether several prior draws give the observed value.
 
-    That finds a flat part whose level is the person's own, as in min(claim, their limit).
+    That finds a point mass whose place is the person's own, as in min(claim, their limit).
     """
-    probe, rounding, met = (
-        probe_noise(model.structure, seed=4),
-        model.rounding_of(plan.non_monotone),
-        [],
-    )
+    probe = probe_noise(model.structure, seed=4)
+    rounding, met = model.rounding_of(plan.non_monotone), []
     seen = np.stack([known[name][:, None, index] for name, index in plan.non_monotone], -1)
     step = _CELLS_AT_ONCE // probe.shape[1] + 1
     for some in (slice(start, start + step) for start in range(0, len(seen), step)):

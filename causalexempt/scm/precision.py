@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode, handle_torch_function, has_torch_function
 
-# The site before a comparison, and how many others came between them.
-Comparison = tuple[str, int]
+# The last site before a comparison, if any, and how many comparisons came since that site.
+Comparison = tuple[str | None, int]
 
 # The relative error allowed to one number: 64 roundings in float64, and 8 in float32.
 ROUNDING, ROUNDING32 = 2.0**-47, 2.0**-21
@@ -35,14 +35,21 @@ def writes_in_place(name: str) -> bool:
 
 
 def swapped(item: Any, swaps: Mapping[int, Tensor]) -> Any:
-    """The item, or the list or tuple of items, with each tensor whose id is listed replaced."""
+    """The item, or the list or tuple of items, with each tensor whose id is listed replaced.
+
+    Identity is what is meant: one particular weight or argument, and not any tensor of equal value.
+    Its owner, a module or the program's call, keeps it alive for as long as the swap lasts.
+    """
     if swaps and type(item) in (list, tuple):
         return type(item)(swapped(own, swaps) for own in item)
     return swaps.get(id(item), item)
 
 
 def as_typed(tensor: Tensor) -> tuple[Tensor, Tensor]:
-    """A float32 tensor in float64, with 0.7f as 0.7, and where float32 had lost digits."""
+    """Widen a float32 tensor to the decimals that were typed, so that 0.7f becomes 0.7.
+
+    It also returns where no short decimal fits, so that the number has float32's rounding error.
+    """
     try:
         if tensor.numel() <= _MAX_TYPED:
             values, rounded = map(torch.tensor, _decimals(tensor.detach().numpy().tobytes()))
@@ -62,6 +69,7 @@ def _decimals(raw: bytes) -> tuple[np.ndarray, np.ndarray]:
 
 def _is_normalising() -> bool:
     """Whether Categorical is dividing by its row's sum, which would make a negative row valid."""
+    # Categorical keeps only the normalised row, and has no hook, so its call is found on the stack.
     frame: Any = sys._getframe(2)
     while frame.f_code.co_filename.endswith(("_tensor.py", "overrides.py")):
         frame = frame.f_back
@@ -116,9 +124,9 @@ class Float64(TorchFunctionMode):
         self.compared: dict[Comparison, Tensor] = {}
         self.swaps: dict[int, Tensor] = {}
         self.batched: Tensor | None = None
-        self.after("")
+        self.after(None)
 
-    def after(self, site: str) -> None:
+    def after(self, site: str | None) -> None:
         """Count comparisons and sums from this site on, so that a branch upsets few counts."""
         self._site, self._comparisons, self._terms = site, count(), count(1)
 
@@ -137,7 +145,8 @@ class Float64(TorchFunctionMode):
             return args[0].float()
         if name.strip("_") in ("div", "truediv") and _is_normalising():
             args = (args[0], args[1].abs())
-        kept = int(writes_in_place(name))
+        # The target of a write in place must stay the same tensor.
+        kept = 1 if writes_in_place(name) else 0
         args = (*args[:kept], *map(self._widen, args[kept:]))
         if self.jitter and name.strip("_") in _SUMS:
             args = (*args[:kept], *(self._moved(arg, ROUNDING) for arg in args[kept:]))

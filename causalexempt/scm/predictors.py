@@ -205,7 +205,11 @@ def _rounding(predictor: Predictor, rows: np.ndarray, score: np.ndarray, dtype: 
 
 
 def _check_row_by_row(predictor: Predictor, rows: np.ndarray, score: np.ndarray) -> None:
-    """Other company shifts any mean, maximum, rank or quota that the model may be using."""
+    """Refuse a predictor that is random, or whose output for a person depends on the other rows.
+
+    It is asked again about the highest scores alone, the lowest alone, and a larger batch. That
+    shifts any mean, maximum, rank or quota that it may be using.
+    """
     order, third = np.argsort(score[:, 0], kind="stable"), len(score) // 3
     size = np.abs(score[np.isfinite(score)]).max(initial=0)
     for people in (order[-third:], order[:third], np.tile(order, 8)):

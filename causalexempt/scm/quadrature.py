@@ -46,7 +46,10 @@ def rule(dimensions: int, level: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 class LocationScale:
-    """The mean and a square root of the covariance of ``(draw, setting, case)`` posteriors."""
+    """Where adaptive quadrature puts its nodes, for each ``(draw, setting, case)``.
+
+    It holds the mean of the latents' posterior, and a square root of its covariance.
+    """
 
     def __init__(self, dimensions: int) -> None:
         self.mean = torch.zeros(1, 1, 1, dimensions, dtype=torch.float64)
@@ -62,8 +65,8 @@ class LocationScale:
     ) -> float:
         """Move to the moments that ``log_mass[draw, setting, node, case]`` shows. Return how far.
 
-        With ``leap``, a rule that is far off goes to the normal whose log density best fits the
-        integrand at the nodes. For a linear-Gaussian model that is the posterior itself.
+        With ``fit_normal``, a rule that is far off goes to the normal whose log density best fits
+        the integrand at the nodes. For a linear-Gaussian model that is the posterior itself.
         """
         log_mass, eye = log_mass.transpose(-1, -2), torch.eye(nodes.shape[1], dtype=nodes.dtype)
         weights = log_mass.softmax(-1).nan_to_num(0)

@@ -118,7 +118,10 @@ def _invert(family: Any, noise: np.ndarray, *arguments: np.ndarray) -> np.ndarra
 
 
 def _search(family: Any, *arrays: np.ndarray) -> np.ndarray:
-    """Gallop from the guess, then bisect. Most counts take two calls of the CDF."""
+    """The quantile of a count, by exponential search from a guess and then bisection.
+
+    Most counts take two calls of the CDF.
+    """
     noise, probe, *arguments = (array.flatten() for array in arrays)
     tail = special.ndtr(-np.abs(noise))
     short, enough = np.full(noise.shape, -1.0), np.full(noise.shape, np.inf)
@@ -166,7 +169,8 @@ class _Elementwise(torch.autograd.Function):
         for index in np.flatnonzero(ctx.needs_input_grad[1:]):
             at = list(ctx.saved_tensors)
             centre, step, ends = at[index], _STEP * (at[index] if index else 1), []
-            for at[index] in (centre + step, centre - step):
+            for end in (centre + step, centre - step):
+                at[index] = end
                 ends.append(_Elementwise.forward(ctx.function, *at))
             slopes[index + 1] = gradient * (ends[0] - ends[1]) / (2 * step)
         return tuple(slopes)

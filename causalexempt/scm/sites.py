@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from math import prod
 from typing import Any
@@ -135,6 +135,12 @@ def component_names(name: str, shape: tuple[int, ...]) -> list[str]:
 
 def noise_rows(latents: Iterable[Latent]) -> list[int]:
     return [row for latent in latents for row in latent.rows]
+
+
+def split_by_site(sites: Mapping[str, Site], rows: np.ndarray) -> Values:
+    """Each site's values, from ``rows`` that hold all their components side by side."""
+    ends = np.cumsum([site.size for site in sites.values()])
+    return dict(zip(sites, np.split(rows, ends[:-1], axis=1), strict=True))
 
 
 def take(values: Values, people: Any) -> Values:

@@ -31,7 +31,7 @@ def _scrambled(dimensions: int, seed: tuple[int, ...]) -> Any:
 
 
 def around(centres: np.ndarray, count: int, seed: Sequence[int]) -> np.ndarray:
-    """For each of ``centres[dimension, ...]``, an even set of points whose first is the centre."""
+    """For each of ``centres[dimension, ...]``, a Sobol net shifted to start at that point."""
     net = sobol(len(centres), count, seed)
     offsets = (net ^ net[:, :1]).reshape(len(centres), *[1] * (centres.ndim - 1), count)
     return centres[..., None] ^ offsets
@@ -52,7 +52,7 @@ def as_noise(points: np.ndarray) -> np.ndarray:
 
 
 def resample(log_weights: Tensor, ranks: Tensor) -> Tensor:
-    """The places along the last axis that have these ranks, from 0 to 1, by weight."""
+    """Resample by the inverse CDF: the index along the last axis at each rank, from 0 to 1."""
     running = log_weights.softmax(-1).nan_to_num(1.0).cumsum(-1)
     ranks = (ranks.clamp(min=1e-300) * running[..., -1:]).contiguous()
     return torch.searchsorted(running.expand(*ranks.shape[:-1], -1).contiguous(), ranks)

@@ -33,7 +33,8 @@ Question = tuple[str, str]
 _CELLS_PER_CHUNK = 2**24
 _ZERO, NOTHING = torch.zeros((), dtype=torch.float64), torch.zeros(0, dtype=torch.float64)
 
-# Each takes a site's coupling, its noise and its value.
+# What may be asked of a site, from its coupling, its noise and its value. Its "natural" value is
+# what its own mechanism gives, even where an intervention sets it. ``Coupling`` explains the rest.
 ANSWERS: dict[str, Callable[[Coupling, Tensor, Tensor], Tensor]] = {
     "value": lambda coupling, noise, value: value,
     "natural": lambda coupling, noise, value: coupling.forward(noise),
@@ -96,6 +97,11 @@ class StructuralModel:
     fallback: str | None = None
     traced: bool = True
     vectorised: bool = True
+
+    @property
+    def latents(self) -> list[Latent]:
+        """The latents of all sites, those behind the protected sites included."""
+        return [latent for site in self.sites.values() for latent in site.latents]
 
     @property
     def noise_size(self) -> int:
@@ -330,9 +336,10 @@ def answer(
     settled: bool,
     kinds: Collection[str],
 ) -> tuple[Tensor, dict[Question, Tensor]]:
-    """A site's value in one run of the program, and the answers about it.
+    """A site's value in one run of the program, and the answers to the ``kinds`` of question.
 
-    ``given`` is the intervention on it, if any, and ``settled`` says that it has no NaN.
+    ``given`` is the intervention on the site, if any, and ``settled`` says that it sets every
+    component for everyone.
     """
     if coupling.width:
         noise = layout.unflatten(noise, (*coupling.components, coupling.width))

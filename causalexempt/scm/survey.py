@@ -1,4 +1,4 @@
-"""Learn a model's sites and parameters by meeting each of them."""
+"""Find a model's sites and parameters, with their shapes and supports, by running it."""
 
 from __future__ import annotations
 

@@ -46,7 +46,10 @@ class Step(NamedTuple):
 
 @dataclass(frozen=True)
 class Replay:
-    """A function of the tensors in the slots ``inputs``. A step's ``reads`` are freed."""
+    """Some recorded steps, as a function of the tensors in the slots ``inputs``.
+
+    Here a step's ``reads`` are the slots that no later step needs, which are freed after it.
+    """
 
     inputs: tuple[int, ...]
     steps: tuple[Step, ...]

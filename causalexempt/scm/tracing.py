@@ -122,7 +122,10 @@ class _FunctionRecorder(TorchFunctionMode):
 
 
 class _Unseen(TorchDispatchMode):
-    """Notices work on a site that the recorder misses, as in TorchScript or an extension."""
+    """Notices work on a site that the recorder misses, as in TorchScript or an extension.
+
+    Only a dispatch mode sees such work, and torch exports that class from a private module alone.
+    """
 
     def __init__(self, recorder: _FunctionRecorder) -> None:
         super().__init__()

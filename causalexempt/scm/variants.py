@@ -33,9 +33,11 @@ _EDGE = 8.0
 
 
 def less_stable(model: Model, groups: Groups, stability: float, kept: Collection[str]) -> Model:
-    """In group z, each noise behind the group's descendants is sqrt(s) U + sqrt(1 - s) E_z.
+    """The model in which a person's noise has only the correlation ``stability`` between groups.
 
-    That leaves out the noise of the group's ancestors, and of ``kept`` sites that do not descend.
+    In group z, each noise behind the group's descendants is sqrt(s) U + sqrt(1 - s) E_z, where s is
+    the stability and E_z is fresh. The noise of the group's ancestors stays as it is, and so does
+    that of ``kept`` sites that do not descend from the group.
     """
     graph, mechanisms = model.graph, _mechanisms(model)
     after = descendants(graph, model.protected)
@@ -63,7 +65,7 @@ def _in_group(
 
 
 def with_hidden_cause(model: Model, pair: Sequence[str], correlation: float) -> Model:
-    """The noises of two sites are correlated, and are one latent."""
+    """The model in which the noises of two sites have this correlation, and are one latent."""
     mechanisms = _mechanisms(model)
     source = _source(f"noise of {pair[0]} and {pair[1]}", (1, 2), mechanisms, model)
     for name, weight in zip(pair, (1.0, correlation), strict=True):
@@ -73,7 +75,11 @@ def with_hidden_cause(model: Model, pair: Sequence[str], correlation: float) -> 
 
 
 def for_refitting(model: Model, pair: Sequence[str], correlation: float) -> Model:
-    """The same likelihood, with the second site's given the first's. It is not for twins."""
+    """A model with the likelihood of ``with_hidden_cause``, in a form that can be fitted.
+
+    The second site's distribution is conditional on the first site's value, under a Gaussian
+    copula. Its counterfactuals are not those of the hidden cause, so it serves only for fitting.
+    """
     mechanisms = _mechanisms(model)
     first, second = (mechanisms[name] for name in pair)
     parents = tuple(dict.fromkeys([*second.parents, *first.parents, first.name]))
@@ -184,7 +190,10 @@ class _Ranked(NamedTuple):
 
 @dataclass(frozen=True)
 class _Tied:
-    """A discrete value leaves its noise in an interval, over which ``nodes`` integrate."""
+    """The second site's distribution, given what the first site's value says of its noise.
+
+    A discrete value only confines that noise to an interval, which ``nodes`` points integrate over.
+    """
 
     first: Mechanism
     second: Mechanism

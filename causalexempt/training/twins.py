@@ -14,10 +14,10 @@ from causalexempt.audits.sampling.estimators import BlockSizes, outer_points
 from causalexempt.audits.sampling.grid import SampleGrid
 from causalexempt.audits.sampling.pilot import PilotRun, SplitPlan, run_pilot
 from causalexempt.audits.sampling.replicate import REPLICATES, Replicate, Stream
-from causalexempt.audits.sampling.targets import target_support
+from causalexempt.audits.sampling.targets import SUPPORT_DIMENSION, pick_by_weight, target_support
 from causalexempt.inference.record import Record
 from causalexempt.scm.sites import Column, noise_rows
-from causalexempt.scm.sobol import as_noise, as_uniform
+from causalexempt.scm.sobol import as_noise
 from causalexempt.scm.twins import population
 
 _MOST_RUNS = 2**19
@@ -36,7 +36,10 @@ class TwinSets:
 
 
 def simulate(request: Request, record: Record | None, people: int) -> list[TwinSets]:
-    """Families of each kind that is of use. Each eighth is from a scramble of its own."""
+    """Sets of twins who share their latents and, if the group reaches X_c, sets who share X_c.
+
+    The people of each kind come in ``REPLICATES`` equal parts, each from its own Sobol scramble.
+    """
     pilot = run_pilot(request)
     plan = pilot.plan(u for u in pilot.latents if any(u in own for own in pilot.behind.values()))
     draws = Draws.of(record, REPLICATES).draws
@@ -77,7 +80,7 @@ def _same_critical(pilot: PilotRun, plan: SplitPlan, count: int, replicate: Repl
             pilot, plan, groups, some, sizes.support_size, sizes.binning(replicate), replicate
         )
         labels = label_codes(targets.people, plan, sizes.binning(replicate))
-        person = (as_uniform(some[-2])[:, None] > targets.weights.cumsum(1)[:, :-1]).sum(1)
+        person = pick_by_weight(targets.weights, some[SUPPORT_DIMENSION])
         alike = labels == np.take_along_axis(labels, person[:, None], 1)
         weights = (targets.weights * alike).reshape(len(person), len(groups), -1)
         picked = _two_draws(weights, rng, listed=plan.listed is not None)
@@ -98,7 +101,7 @@ def _two_draws(weights: np.ndarray, rng: np.random.Generator, listed: bool) -> n
         return (chances / rng.exponential(size=chances.shape)).argmax(-1, keepdims=True)
 
     first = draw(weights)
-    # Sampled atoms stand for a continuum, in which two draws never meet.
+    # Sampled support points stand for a continuum, in which two draws never coincide.
     rest = weights if listed else weights * (np.arange(weights.shape[-1]) != first)
     return np.concatenate([first, np.where(rest.any(-1, keepdims=True), draw(rest), first)], -1)
 

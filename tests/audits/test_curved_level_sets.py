@@ -2,19 +2,19 @@
 
 import pyro
 import pyro.distributions as dist
-import pytest
 
 import causalexempt as ce
 from causalexempt.audits.request import checked_request
 from causalexempt.audits.sampling import pilot, search
 from causalexempt.scm.api import model_of
+from tests.audits.effort import audit_with_effort
+from tests.quadrature import shared_noise_split
 
 
 def program():
     z = pyro.sample("z", dist.Bernoulli(0.5))
     k, u1, u2, v = (pyro.sample(n, dist.Normal(0.0, 1.0)) for n in ("k", "u1", "u2", "v"))
     x1, x2 = pyro.deterministic("x1", z + u1 + k), pyro.deterministic("x2", u2 + k)
-    pyro.deterministic("gap", z + u1 - u2)
     pyro.deterministic("curved", u2 + k.exp())
     pyro.deterministic("y", x1 + x2 + z + v)
 
@@ -31,15 +31,13 @@ def estimate(critical):
 
 
 def test_bins_along_a_level_set_claim_no_upper_bound_below_the_truth(monkeypatch):
-    # A bijection of the critical features changes nothing, and this one needs no level set.
-    truth = estimate(["gap", "x2"]).replicates.mean
+    truth = shared_noise_split(loading=1, direct=1)
+    # The noise is additive, so that the truth is known. Here it is handled as if it were not.
     monkeypatch.setattr(pilot, "level_set_plan", lambda *_: None)
     binned = estimate(["x1", "x2"])
     assert binned.lower <= truth <= binned.upper
 
 
-def test_a_split_that_was_only_bounded_is_noted(monkeypatch):
-    monkeypatch.setattr(search, "_RUNS", 2**10)
-    with pytest.warns(ce.CausalExemptWarning, match="short of tol"):
-        result = ce.audit(SCM, critical=["x1", "curved"], tol=0.03)
+def test_a_split_that_was_only_bounded_is_noted():
+    result = audit_with_effort(SCM, 2**-12, ["x1", "curved"])
     assert any("not additive" in note for note in result.notes)

@@ -12,15 +12,22 @@ from scipy.stats import norm
 
 import causalexempt as ce
 from causalexempt.audits.request import checked_request
-from causalexempt.audits.sampling import search
 from causalexempt.audits.sampling.estimators import Resolution, SplitEstimator
 from causalexempt.audits.sampling.pilot import run_pilot
 from causalexempt.audits.sampling.refinement import Replicates
 from causalexempt.audits.sampling.replicate import Replicate
 from causalexempt.scm.api import model_of
+from tests.audits.effort import audit_with_effort
 from tests.loan_model import CCI, TOTAL, loan
 from tests.oracle import unique_information
-from tests.quadrature import MEASURES, SCENARIOS, h, two_critical, two_critical_truth
+from tests.quadrature import (
+    MEASURES,
+    SCENARIOS,
+    h,
+    shared_noise_split,
+    two_critical,
+    two_critical_truth,
+)
 from tests.random_scms import random_scm
 
 PARTS = ("visible_exempt", "visible_non_exempt", "masked_exempt", "masked_non_exempt")
@@ -206,23 +213,20 @@ def test_the_seed_decides_the_answer():
     assert first["non_exempt"] != other["non_exempt"]
 
 
-def test_tol_drives_refinement_and_a_miss_is_reported(monkeypatch):
+def test_tol_drives_refinement_and_a_miss_is_reported():
     low, high = ce.audit(scenario(1).scm, critical="x1", tol=0.0007).interval("non_exempt")
     assert high - low <= 0.0014
-    monkeypatch.setattr(search, "_RUNS", 2**16)
     with pytest.warns(ce.CausalExemptWarning, match="short of tol"):
-        result = ce.audit(scenario(1).scm, critical="x1", tol=1e-5)
+        result = ce.audit(scenario(1).scm, critical="x1", tol=1e-5, time_limit=0.01)
     assert not result.converged
 
 
-def test_too_few_draws_for_a_fine_grained_feature_clear_nobody(monkeypatch):
+def test_too_few_draws_for_a_fine_grained_feature_clear_nobody():
     def body(z):
         bits = pyro.sample("x", dist.Bernoulli((0.49 + 0.02 * z).expand(40)).to_event(1))
         return z + 0 * bits.sum()
 
-    monkeypatch.setattr(search, "_RUNS", 2**16)
-    with pytest.warns(ce.CausalExemptWarning, match="short of tol"):
-        result = ce.audit(scm_of(body), critical="x", ignore_latents="x")
+    result = audit_with_effort(scm_of(body), 2**-9, "x", ignore_latents="x")
     assert result.interval("non_exempt")[1] >= 0.98
 
 
@@ -238,7 +242,7 @@ def test_a_shared_latent_leaves_a_combination_of_critical_features_exact():
         pyro.deterministic("y", x1 + x2 + 2 * z + v)
 
     model = model_of(ce.SCM(program, protected="z", output="y", threshold=1.5))
-    values = []
+    truth, values = shared_noise_split(loading=0.7, direct=2), []
     for critical in (["x1", "x2"], ["gap", "x2"]):
         pilot = run_pilot(checked_request(model, critical))
         plan = pilot.plan(item for item in pilot.latents if item.name in ("u1", "u2"))
@@ -246,6 +250,7 @@ def test_a_shared_latent_leaves_a_combination_of_critical_features_exact():
         estimator = SplitEstimator(pilot, plan, gap=1e-3)
         values.append(estimator(Resolution(2, 2), Replicate(0, 0), 1)[0]["split"].value)
     assert values[0] == pytest.approx(values[1], abs=0.01)
+    assert values == pytest.approx([truth, truth], abs=0.01)
 
 
 def test_a_support_that_depends_on_the_group():

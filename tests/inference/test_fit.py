@@ -35,7 +35,7 @@ TRUTH = {
 @pytest.mark.parametrize("method", ["auto", "nuts", "svi", "laplace"])
 def test_each_method_finds_the_conjugate_posterior(method, monkeypatch):
     before = torch.get_rng_state(), np.random.get_state()[1].copy()  # noqa: NPY002
-    monkeypatch.setattr(sampling, "_NUTS_WARM_UP", 50)
+    monkeypatch.setattr(sampling, "NUTS_WARM_UP", 50)
     if method == "nuts":
         monkeypatch.setattr(blocks, "DRAWS", 200)
     posterior = ce.fit(SCM, TABLE, method=method)
@@ -122,7 +122,7 @@ def coin(a, z):
         (coin, TABLE[["x"]], "column 'z' is missing"),
         (coin, TABLE[["z"]], "column 'x' is missing"),
         (coin, TABLE.rename(columns={"x": "x_"}), "no column 'x', but has 'x_'"),
-        (coin, TABLE.assign(z=2), "z"),
+        (coin, TABLE.assign(z=2), "Row 0: Site 'z' cannot be 2: its values are 0 to 1"),
         (coin, TABLE[:0], "0 rows"),
     ],
 )
@@ -134,7 +134,7 @@ def test_a_table_that_the_model_cannot_explain(mechanism, table, message):
 def test_bad_arguments():
     fixed = SCM.do({"share": 0.5, "a": 1.0})
     for call, message in [
-        (lambda: ce.fit(SCM, TABLE, method="mcmc"), "method"),
+        (lambda: ce.fit(SCM, TABLE, method="mcmc"), "method.*'mcmc'"),
         (lambda: ce.fit(SCM, TABLE, latent="x"), "the data has a column 'x'"),
         (lambda: ce.fit(SCM, TABLE, counts="x"), "how many people each row"),
         (lambda: ce.fit(fixed, TABLE), "no parameters to fit"),

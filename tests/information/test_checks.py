@@ -42,7 +42,7 @@ def test_batches_must_broadcast():
 
 def test_a_broadcast_past_the_limit_is_refused():
     many = np.broadcast_to(COPY, (10**5, 2, 2))
-    with pytest.raises(ce.CausalExemptError, match="limit"):
+    with pytest.raises(ce.CausalExemptError, match=r"would have .* cells .* the limit is"):
         ce.unique_information(many[:, None], many)
 
 

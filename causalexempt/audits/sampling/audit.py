@@ -1,4 +1,4 @@
-"""The sampled audit: search the splits at one draw, and follow the result through the others."""
+"""The sampled audit: search the splits at one draw of the parameters, then cover the others."""
 
 from __future__ import annotations
 
@@ -40,7 +40,7 @@ def sampled_audit(request: Request, draws: Draws) -> Audit:
         if request.model.cuts or not request.model.has_numeric_output:
             raise
         return _of_deciles(request, draws)
-    with progress("Sampling", 1.25 + bool(draws.record)) as advance:
+    with progress("Sampling", 2.25 if draws.record else 1.25) as advance:
         search = SampledSearch(pilot, request.tol or DEFAULT_TOL)
         for name in MEASURED[:3]:
             search.refine_to(name)
@@ -53,7 +53,11 @@ def sampled_audit(request: Request, draws: Draws) -> Audit:
 
 
 def _of_deciles(request: Request, draws: Draws) -> Audit:
-    """Any influence on a real number gives the group away, so its bits would say nothing."""
+    """Audit the deciles of a real-valued output.
+
+    Any influence of the group on a real number reveals the group, so the bias of the number itself,
+    in bits, would say nothing.
+    """
     model = request.at(draws.central).model
     people = 2 ** (16 if model.structure.vectorised else 10)
     noise = as_noise(sobol(model.structure.noise_size, people, [0]))
@@ -70,6 +74,7 @@ def _of_deciles(request: Request, draws: Draws) -> Audit:
 
 
 def _summary(search: SampledSearch) -> Audit:
+    """The audit at the draw of the parameters that was searched, with notes on what limited it."""
     request, tol = search.request, search.tol
     splits = search.list_splits() if request.all_splits else None
     measured = [*map(search.measure, MEASURED[:3]), search.candidate(search.best).replicates]
@@ -128,7 +133,11 @@ def _combine(
     value: float,
     ceiling: float,
 ) -> ReplicateInterval:
-    """The interval of a part. Replicates share their draws, so errors that cancel do cancel."""
+    """The interval of one part of the bias, which is a signed sum of the measured quantities.
+
+    The sum is taken within each replicate, so sampling errors that the terms share cancel. The
+    bounds on their other errors add.
+    """
     terms = [term for term in zip(weights, measured, intervals, strict=True) if term[0]]
     values = np.sum([sign * item.values for sign, item, _ in terms], axis=0)
     combined = Replicates(values).uncertainty

@@ -1,8 +1,8 @@
-"""Follow a sampled estimate from one draw of the parameters to the others.
+"""Carry a sampled estimate from the central draw of the parameters to the other draws.
 
 An accurate audit of every draw would take hours. But on common random numbers, most of a coarse
 estimate's error is the same in nearby draws, so it serves as a control variate: a draw's value is
-the accurate one at the anchor, plus the coarse estimate's change from there.
+the accurate estimate at the central draw, plus the coarse estimate's change from there.
 """
 
 from __future__ import annotations
@@ -31,7 +31,15 @@ _SMALL = 0.2
 
 @dataclass(frozen=True)
 class Changes:
-    """One quantity's change from the anchor to a few draws, ``(seed, draw)``, at two levels."""
+    """One quantity's change from the central draw to a few trial draws, in two replicates.
+
+    Attributes
+    ----------
+    fine, coarse
+        The changes ``(replicate, draw)`` at the present resolution, and at one level below it.
+    bounded
+        Whether the singleton share is low enough for the changes to be trusted.
+    """
 
     fine: np.ndarray
     coarse: np.ndarray
@@ -39,7 +47,7 @@ class Changes:
 
     @property
     def posterior_sd(self) -> float:
-        """The posterior standard deviation, from what the two seeds agree on."""
+        """The root of the covariance of the two replicates, to which their noise adds nothing."""
         return float(np.sqrt(max(np.cov(self.fine)[0, 1], 0)))
 
     @property
@@ -48,7 +56,10 @@ class Changes:
 
     @property
     def bias(self) -> float:
-        """What the two seeds' steps have in common. Their noise averages out."""
+        """The root mean square step between levels, from the product of the replicates' steps.
+
+        Their sampling errors are independent, and so average out of the product.
+        """
         return float(np.sqrt(max((self.fine - self.coarse).prod(axis=0).mean(), 0)))
 
     @property
@@ -77,7 +88,10 @@ class _AtDraws:
 
 
 class ControlVariate(Refiner):
-    """Finds, on a few draws, the least resolution at which an estimator can follow them all."""
+    """Finds, on a few trial draws, the least resolution that gives the changes accurately.
+
+    Its replicates are numbered after those of the central estimate, and are independent of them.
+    """
 
     numbers = range(REPLICATES, REPLICATES + 2)
     levels = 2
@@ -119,7 +133,11 @@ def _changes(
     request: Request,
     batch: Batch,
 ) -> list[dict[tuple[Names, str], float]]:
-    """Each batch has its own random numbers, so that the anchor's chance error averages out."""
+    """Each quantity's change from the central draw to each draw of a batch.
+
+    Each batch has its own random numbers, so that the sampling error of the coarse estimate at the
+    central draw averages out over the batches.
+    """
     replicate = Replicate(request.seed, ControlVariate.numbers[0] + batch[0])
 
     def values(request: Request) -> dict[tuple[Names, str], float]:
@@ -136,6 +154,11 @@ def _changes(
 def audit_over_draws(
     search: SampledSearch, request: Request, draws: Draws, summary: Callable[[SampledSearch], Audit]
 ) -> Audit:
+    """The audit of a posterior, from a finished search at its central draw.
+
+    In each draw, M*_NE is the least of the central draw's best split and those that are close to
+    it.
+    """
     # A trained model takes far longer than the mechanisms do.
     runs = search.runs / (6 if request.model.predictor else 4)
     controls, start = dict[Names, ControlVariate](), Resolution(0, search.outer - 1)
@@ -143,14 +166,15 @@ def audit_over_draws(
     def changes(u_a: Names, name: str = "split") -> Changes:
         refiner = search.candidate(u_a).refiner if u_a else search.population
         if refiner is None:
-            return Changes(none := 0 * changes((), "total").fine, none, bounded=True)
+            none = np.zeros_like(changes((), "total").fine)
+            return Changes(none, none, bounded=True)
         if u_a not in controls:
             controls[u_a] = ControlVariate(refiner.estimator, request, draws, start, runs)
         return controls[u_a].replicates[name]
 
     spread = max(changes((), name).posterior_sd for name in ("total", "split"))
-    # Where the search fell short, following it more closely than it is known would gain nothing.
-    # Nor would rivals, if the interval already reaches lower than they could.
+    # The changes need be no more accurate than the central estimate is. And other splits do not
+    # matter if its interval already reaches lower than they could.
     known = max(search.tol, float(np.ptp(search.minimum().interval(0.95))) / 2)
     covered = known > search.tol and search.minimum().below > spread
     close, missed = ([], 0) if covered else _close_splits(search, changes, spread)
@@ -164,7 +188,7 @@ def audit_over_draws(
         if search.measure(name).values.any():
             controls[()].tune(name, search.tol)
     needed = {u_a: own for u_a, own in controls.items() if u_a in ((), *candidates, *listed)}
-    # A table of X_c is dear, and is left out for what is not asked, or is 0 in every probe.
+    # A table of X_c is costly, so a value that is not needed, or never changes, is not solved for.
     solved = {
         "split": () in (*candidates, *listed),
         "visible_non_exempt": changes((), "visible_non_exempt").fine.any(),
@@ -177,6 +201,7 @@ def audit_over_draws(
         draws, moved = changes_over_draws(needed, request, draws)
 
     def level(moved: Mapping[tuple[Names, str], np.ndarray], u_a: Names, name: str) -> np.ndarray:
+        """A quantity's value in each draw: its central estimate plus its change."""
         own = search.candidate(u_a).replicates if name == "split" else search.measure(name)
         proven = (own.bounded and not own.error) or (u_a, name) not in moved
         return np.maximum(own.mean + (0 * moved[(), "total"] if proven else moved[u_a, name]), 0)
@@ -227,7 +252,10 @@ def _close_splits(
     least = search.candidate(best).replicates.mean
 
     def saving(u_a: Names, apart: float) -> float:
-        """How far a split falls below the best on average, if their difference varies so much."""
+        """The expected amount by which a split falls below the best one.
+
+        Their difference is taken to be normal, with the standard deviation ``apart``.
+        """
         z = max(search.candidate(u_a).replicates.mean - least, 0) / max(apart, 1e-12)
         return apart * (np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi) - z * ndtr(-z))
 

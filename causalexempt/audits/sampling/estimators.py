@@ -1,8 +1,9 @@
 """One replicate's estimate of each quantity, at a given resolution.
 
-A resolution has two dials. ``outer`` doubles the independent people or blocks, which lowers the
-variance. ``inner`` refines what happens within one (atoms, bins, draws), which lowers the bias.
-Estimates are made at several values of ``inner`` on common draws, to show that bias.
+The estimates are nested Monte Carlo. The outer loop is over independent people or blocks, and more
+of them lower the variance. The inner loop is over the support points, bins and draws within one
+block, and more of those lower the bias. An estimate is made at several inner levels on common
+random numbers, and the steps between the levels show that bias.
 """
 
 from __future__ import annotations
@@ -34,18 +35,30 @@ from causalexempt.scm.sobol import around, sobol
 from causalexempt.scm.symbols import Codebook, row_codes
 from causalexempt.scm.twins import make_twins, population
 
-# Poisson's 95% bound on a kind of person that no replicate met, in people of one replicate.
+# The Poisson 95% upper bound on the expected count of a cell that is empty in all replicates, for
+# one replicate. It allows for a kind of person that was never drawn.
 ZERO_COUNT_BOUND = -math.log(0.05) / REPLICATES
 _CELLS_AT_ONCE = 2**19
 
 
 class Resolution(NamedTuple):
+    """The base-2 logarithms of the inner and the outer sample sizes, relative to the usual ones."""
+
     inner: int
     outer: int
 
 
 class Measurement(NamedTuple):
-    """A value, a bound on its errors other than chance and resolution, and its crowding."""
+    """One replicate's estimate of one quantity.
+
+    Attributes
+    ----------
+    slack
+        A bound on the errors that neither replicates nor levels show, such as the solver's gap.
+    singleton_share
+        The share of the probability that rests on single draws. If it is large, the value may be
+        far too low.
+    """
 
     value: float
     slack: float = 0.0
@@ -58,7 +71,21 @@ Levels = list[dict[str, Measurement]]
 
 @dataclass(frozen=True)
 class BlockSizes:
-    """How many of each thing one block has at some inner resolution."""
+    """The sample sizes within one block, at some inner resolution.
+
+    Attributes
+    ----------
+    support_size
+        The values of U_a in each group, which are the support points of T.
+    u_b_draws, ignored_draws
+        The draws of U_b for each support point, and of the ignored latents for each of those.
+    noise_draws
+        The draws of the noise that reaches X_c from outside U_a, for the table of T and X_c.
+    critical_draws
+        The values of X_c that are drawn, if the table comes from their likelihood.
+    bins
+        The number of edges at which each binned or coarsened column is cut.
+    """
 
     support_size: int
     u_b_draws: int
@@ -73,7 +100,7 @@ class BlockSizes:
         if plan.listed is not None:
             support_size, cells = float(len(plan.listed[1])), 8 * scale
         elif plan.noisy:
-            # Bins must be far fewer than atoms, or X_c would tell the atoms apart.
+            # Bins must be far fewer than support points, or X_c would tell those apart.
             support_size = _power_of_two(np.clip(plan.cells, 8, 16)) * scale
             cells = round(2 * (support_size / min(plan.cells, 16)) ** 0.5)
         else:
@@ -86,7 +113,7 @@ class BlockSizes:
             spare = set(plan.noisy) - plan.likelihood.determined_rows
             noise_draws = _power_of_two(8 * plan.cells * (cells if plan.binned else 1)) * scale
             noise_draws = noise_draws if spare else 1
-        # Sampled atoms are many, and cost more to match than to run, so each meets a few U_b.
+        # A sampled support point costs more to solve for than to run, so each gets several U_b.
         u_b_draws = 4 if plan.listed is None and len(plan.u_a) < len(pilot.latents) else 1
         return BlockSizes(
             support_size=int(support_size),
@@ -98,11 +125,9 @@ class BlockSizes:
         )
 
     def binning(self, replicate: Replicate) -> Bins:
-        return Bins(
-            self.bins,
-            (np.random.default_rng(replicate.audit_seed).random() + replicate.number / REPLICATES)
-            % 1,
-        )
+        """The bins of one replicate. The replicates' offsets are evenly spaced round one bin."""
+        first = np.random.default_rng(replicate.audit_seed).random()
+        return Bins(self.bins, (first + replicate.number / REPLICATES) % 1)
 
     def runs(self, groups: int) -> int:
         """Runs of the program for one block."""
@@ -115,7 +140,7 @@ class BlockSizes:
 
 @dataclass(frozen=True)
 class _Planned:
-    """``gap`` is what the solver may leave."""
+    """An estimator for one split's plan. ``gap`` is the solver's tolerance."""
 
     pilot: PilotRun
     plan: SplitPlan
@@ -134,10 +159,11 @@ class _Planned:
 
 
 class SplitEstimator(_Planned):
-    """Uni((Z, U_a) : (Y, U_b) | X_c) for one split with something in U_a."""
+    """Estimates the value of one split whose U_a is not empty, as its mean over blocks."""
 
     @property
     def unbiased(self) -> bool:
+        """Whether a block's value is exact, so that the inner resolution changes nothing."""
         plan = self.plan
         return plan.listed is not None and not (plan.noisy or plan.coarsened or self.pilot.ignored)
 
@@ -173,6 +199,7 @@ class SplitEstimator(_Planned):
     def _mean(
         self, groups: Groups, points: np.ndarray, inner: int, replicate: Replicate
     ) -> list[float]:
+        """The fields of a ``Measurement`` at one inner level, each as a mean over the blocks."""
         sizes = BlockSizes.at(self.pilot, self.plan, inner)
         step, totals = max(_CELLS_AT_ONCE // sizes.runs(len(groups)), 1), np.zeros(3)
         # A coarse level's own error is far above the gap that a fine one needs.
@@ -205,22 +232,22 @@ class SplitEstimator(_Planned):
     def _decisions(
         self, targets: TargetSupport, points: np.ndarray, sizes: BlockSizes, replicate: Replicate
     ) -> np.ndarray:
-        """Y with the axes (block, atom, draw of U_b, draw of the ignored latents)."""
+        """Y with the axes (block, support point, draw of U_b, draw of the ignored latents)."""
         u_b_rows = noise_rows([u for u in self.pilot.latents if u not in self.plan.u_a])
-        spread = targets.distribution.independent(
+        u_b_noise = targets.distribution.independent(
             u_b_rows, around(points[u_b_rows], sizes.u_b_draws, replicate.stream(Stream.U_B))
         )
         people = targets.people.times(sizes.u_b_draws, sizes.ignored_draws).with_noise(
-            u_b_rows, spread[:, :, None]
+            u_b_rows, u_b_noise[:, :, None]
         )
         ignored_rows = noise_rows(self.pilot.ignored)
-        flips = targets.distribution.independent(
+        ignored_noise = targets.distribution.independent(
             ignored_rows,
             around(
                 points[ignored_rows], sizes.ignored_draws, replicate.stream(Stream.IGNORED_LATENTS)
             ),
         )
-        people = people.with_noise(ignored_rows, flips[:, :, None, None])
+        people = people.with_noise(ignored_rows, ignored_noise[:, :, None, None])
         return coarsen(
             people, list(self.plan.stepped), self.pilot, sizes.binning(replicate)
         ).decisions()
@@ -228,13 +255,14 @@ class SplitEstimator(_Planned):
     def _closed_form(
         self, targets: TargetSupport, y: np.ndarray, sizes: BlockSizes, bins: Bins
     ) -> tuple[float, ...]:
-        """Lemma 14: when X_c is a function of T, Uni = H(Y | U_b, X_c) - H(Y | T, U_b)."""
+        """The fields of a ``Measurement``, summed over blocks in which X_c is a function of T."""
         labels = critical.label_codes(targets.people, self.plan, bins)
         cell = row_codes((labels * len(y) + np.arange(len(y))[:, None]).reshape(-1, 1))[0]
         weights, by_u_b = targets.weights.ravel(), y.reshape(len(cell), sizes.u_b_draws, -1)
         value = closed_form_split_value(by_u_b.swapaxes(0, 1), weights, cell)
         if self.plan.listed is not None:
             return value, 0.0, 0.0
+        # The singleton share is the weight, in each value of X_c, of its heaviest draw of U_a.
         pair, seen = row_codes(
             (cell * targets.draws + np.arange(len(cell)) % targets.draws)[:, None]
         )
@@ -245,12 +273,16 @@ class SplitEstimator(_Planned):
 
 @dataclass(frozen=True)
 class PopulationEstimator(_Planned):
-    """All that comes from the same people in every group, the split with U_a empty included."""
+    """Estimates all that needs only the same people in every group.
+
+    That is the total and the visible bias, the effects, Uni(Z : Y | X_c), and the split whose U_a
+    is empty. The last two need the solver, and ``unique`` names those of them that are wanted.
+    """
 
     unique: tuple[str, ...] = ("visible_non_exempt", "split")
 
     def runs(self, resolution: Resolution) -> tuple[int, int]:
-        """Runs of the program for the table of X_c, and as many people as make up the rest."""
+        """The runs of the program that one replicate takes, which count as a single block."""
         sizes, people = self._sizes(resolution), self._people(resolution.outer)
         table = sizes.runs(self.pilot.group_count) if self.pilot.reached_by_groups else 0
         return table + 3 * people * sizes.ignored_draws * self.pilot.group_count // 2, 1
@@ -260,9 +292,8 @@ class PopulationEstimator(_Planned):
         points = outer_points(self.pilot, self._people(outer), replicate)
         request, ignored_draws = self.pilot.request, self._sizes(resolution).ignored_draws
         known = {} if request.simulations is None else request.simulations
-        if (
-            key := (request.draw and request.draw.place, replicate, outer, ignored_draws)
-        ) not in known:
+        key = (request.draw and request.draw.place, replicate, outer, ignored_draws)
+        if key not in known:
             known[key] = self._simulate(groups, points, ignored_draws, replicate)
         y, effects = known[key]
         unseen = ZERO_COUNT_BOUND / len(y)
@@ -281,20 +312,15 @@ class PopulationEstimator(_Planned):
         return max(int((128 if self.pilot.ignored else 2048) * 2.0**outer), 16)
 
     def _sizes(self, resolution: Resolution) -> BlockSizes:
-        """There is one block, so the table of X_c grows with both dials."""
+        """There is only one block, so its table of X_c grows with the outer resolution too."""
         sizes = BlockSizes.at(self.pilot, self.plan, resolution.inner + 1)
         more = 2 ** max(resolution.outer + 1, 0)
-        critical_draws, noise_draws = (
-            (more, 1) if self.plan.likelihood else (1, more if self.plan.noisy else 1)
-        )
-        return BlockSizes(
-            1,
-            0,
-            max(sizes.ignored_draws // 2, 1),
-            sizes.noise_draws * noise_draws,
-            sizes.critical_draws * critical_draws,
-            sizes.bins,
-        )
+        if self.plan.likelihood:
+            sizes = replace(sizes, critical_draws=more * sizes.critical_draws)
+        elif self.plan.noisy:
+            sizes = replace(sizes, noise_draws=more * sizes.noise_draws)
+        ignored_draws = max(sizes.ignored_draws // 2, 1)
+        return replace(sizes, support_size=1, u_b_draws=0, ignored_draws=ignored_draws)
 
     def _simulate(
         self, groups: Groups, points: np.ndarray, ignored_draws: int, replicate: Replicate
@@ -312,10 +338,8 @@ class PopulationEstimator(_Planned):
         for start in range(0, points.shape[1], step):
             check_time()
             stop = min(start + step, points.shape[1])
-            some, noise = (
-                points[:, start:stop],
-                np.zeros((len(points) - 2, stop - start, ignored_draws)),
-            )
+            some = points[:, start:stop]
+            noise = np.zeros((model.structure.noise_size, stop - start, ignored_draws))
             noise[ignored] = distribution.independent(
                 ignored,
                 around(some[ignored], ignored_draws, replicate.stream(Stream.IGNORED_LATENTS)),
@@ -326,11 +350,9 @@ class PopulationEstimator(_Planned):
             )
             codes.append(book.add(twins.decision))
             influence.append(twins.causal_influence())
-            path_specific += (
-                [twins.first((crossed - start) * ignored_draws).path_specific(held)]
-                if start < crossed
-                else []
-            )
+            if start < crossed:
+                fewer = twins.first((crossed - start) * ignored_draws)
+                path_specific.append(fewer.path_specific(held))
         y = book.final(model.output_rounding)[np.hstack(codes)].reshape(
             len(groups), -1, ignored_draws
         )
@@ -345,6 +367,7 @@ class PopulationEstimator(_Planned):
         resolution: Resolution,
         replicate: Replicate,
     ) -> dict[str, Measurement]:
+        """The measures in bits at one level, from the decisions that ``_simulate`` returned."""
         sizes = self._sizes(resolution)
         at_level = y[:, :, : sizes.ignored_draws]
         rates = np.array(
@@ -380,9 +403,10 @@ class PopulationEstimator(_Planned):
 def outer_points(
     pilot: PilotRun, count: int, replicate: Replicate, first: Sequence[Latent] = ()
 ) -> np.ndarray:
-    """Sobol points for each row of the noise, then for picking an atom, then for a group.
+    """Sobol points ``(dimension, block)``: one dimension for each row of the noise, and two more.
 
-    The ``first`` latents get the first dimensions, in which the points are most even.
+    Those are ``SUPPORT_DIMENSION`` and ``GROUP_DIMENSION``. The ``first`` latents get the earliest
+    dimensions of the Sobol sequence, in which its points are most even.
     """
     size, latents = pilot.model.structure.noise_size, (*first, *pilot.latents, *pilot.ignored)
     order = [size + 1, *noise_rows(dict.fromkeys(latents)), size]
@@ -416,7 +440,10 @@ def _critical_tables(
 def _identification_rate(
     tables: Sequence[np.ndarray], targets: TargetSupport, plan: SplitPlan
 ) -> float:
-    """The chance to guess from X_c which of the sampled atoms a person is, in whichever group."""
+    """How often the best guess from X_c would tell which of the sampled values of U_a a person has.
+
+    It is 0 if those values are enumerated, since X_c may then truly tell them apart.
+    """
     by_draw = (own.reshape(-1, targets.draws, own.shape[1]).sum(axis=0) for own in tables)
     return 0.0 if plan.listed else float(np.mean([own.max(axis=0).sum() for own in by_draw]))
 

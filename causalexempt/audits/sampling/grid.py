@@ -39,6 +39,7 @@ class SampleGrid:
     do: Values = field(default_factory=dict)
 
     def times(self, *lengths: int) -> SampleGrid:
+        """The grid with more axes of these lengths, along which nothing varies yet."""
         return replace(self, shape=(*self.shape, *lengths))
 
     def with_noise(self, rows: Sequence[int], values: Iterable[np.ndarray]) -> SampleGrid:
@@ -69,7 +70,7 @@ class SampleGrid:
         )
 
     def decisions(self) -> np.ndarray:
-        """A symbol for each person's decision."""
+        """An integer for each person, which is the same for those who get the same decision."""
         model, book, (noise, do) = self.model, Codebook(), self._inputs()
 
         def work(*inputs: Mapping[Any, torch.Tensor]) -> dict[str, torch.Tensor]:
@@ -77,14 +78,16 @@ class SampleGrid:
             decision = model.decide(
                 model.score(model.structure.run(noise, do, model.output_sources))
             )
-            return {"": torch.tensor(decision if model.cuts else book.add(decision)[..., None])}
+            return {
+                "decision": torch.tensor(decision if model.cuts else book.add(decision)[..., None])
+            }
 
         inputs: list[dict[Any, Any]] = [
             {row: (own, 0) for row, own in noise.items()},
             {name: (own, 1) for name, own in do.items()},
         ]
         width = sum(model.sites[name].size for name in model.output_sources)
-        codes = in_chunks(work, inputs, self.shape, _FEATURES_AT_ONCE // width)[""][..., 0]
+        codes = in_chunks(work, inputs, self.shape, _FEATURES_AT_ONCE // width)["decision"][..., 0]
         return (
             codes.astype(np.intp)
             if model.cuts
@@ -108,13 +111,16 @@ class SampleGrid:
     def abduct(
         self, plan: AbductionPlan, distribution: NoiseDistribution
     ) -> tuple[dict[int, np.ndarray], np.ndarray]:
-        """The rows of noise that give each person's forced values, and their log likelihood."""
+        """Solve for the noise under which each person would have the values that ``do`` sets.
+
+        It returns the rows of the noise that the plan changes, and the log likelihood of the
+        values.
+        """
         noise, do = self._inputs()
         solved, weights = self.model.structure.condition(do, noise, plan)
         total = sum(weights.values()) + distribution.log_ratio(solved)
-        return {r: np.broadcast_to(own, self.shape) for r, own in solved.items()}, np.broadcast_to(
-            total, self.shape
-        )
+        rows = {row: np.broadcast_to(own, self.shape) for row, own in solved.items()}
+        return rows, np.broadcast_to(total, self.shape)
 
     def _inputs(self) -> tuple[dict[int, np.ndarray], Values]:
         noise = {row: self._padded(own, 0) for row, own in self.noise.items()}

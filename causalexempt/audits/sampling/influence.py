@@ -50,7 +50,10 @@ class InfluenceEstimator:
 
 
 def sampled_influence(request: Request, draws: Draws) -> tuple[np.ndarray, ReplicateInterval]:
-    """The value in each draw, and the interval at the anchor with the error of following it."""
+    """The causal influence in each draw of the parameters, and its interval at the central draw.
+
+    For a posterior, the upper end also allows for the error of the changes between draws.
+    """
     estimator, start = InfluenceEstimator(request.at(draws.central).model), Resolution(0, 0)
     refiner = Refiner(estimator, request, start, Budget(0, 0))
     refiner.measure(start, refiner.levels)

@@ -42,17 +42,19 @@ class NoiseDistribution:
 
 @dataclass(frozen=True)
 class Pool(NoiseDistribution):
-    """Draws of some people's noise, each given that person's row.
+    """Draws of some people's noise, each from its posterior given that person's row.
 
     Attributes
     ----------
     draws
         ``(row, draw)``, in an order in which any first few are a fair sample.
     knots, quantiles
-        A continuous row is a piecewise linear map of a standard normal, through these points. So
-        it has a density, however few the people, and a normal row is reproduced exactly.
+        Each continuous row of the noise is a piecewise linear function of a standard normal,
+        through these points. So it has a density, however few the people, and a normal row is
+        reproduced exactly.
     leaders, ranked
-        A discrete latent is resampled instead: ``ranked`` has its rows sorted by its first.
+        A discrete latent is resampled instead, all of its rows together. ``leaders`` gives each row
+        the first row of its latent, and ``ranked`` its draws in the order of that first row.
     """
 
     draws: np.ndarray

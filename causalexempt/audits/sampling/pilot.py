@@ -30,34 +30,42 @@ _MAX_ENUMERATED_SUPPORT = 256
 
 @dataclass(frozen=True)
 class SplitPlan:
-    """How to estimate one split. T is (Z, U_a).
+    """How to estimate the value of one split, whose target is T = (Z, U_a).
+
+    A critical column is *noisy* if it is not a function of T, and *wide* if it has too many values
+    to be counted as labels.
 
     Attributes
     ----------
     twins
-        Matches the critical columns that are functions of T and can be inverted.
+        The abduction that gives all support points of a block the same value of each critical
+        column that is an invertible function of T.
     level_set
-        Noisy columns that the twins match too, only to find the atoms that can share them.
-    snapped
-        Other wide columns that are functions of T. They are set to the middle of their bin.
+        Noisy columns that ``twins`` matches too, only to find the support points that can share
+        their values. See ``shared_noise``.
+    coarsened
+        The other wide columns that are functions of T. Each is set to the median of its bin.
     labels
-        Columns whose exact value is compared.
+        The columns whose exact values are compared.
     likelihood
-        Gives the density of wide columns that are noisy given T, if there are several.
+        The abduction that gives the density of some noisy columns given T, where that is better
+        than counting them.
     binned
-        Wide columns that are noisy given T, and whose bins are counted.
+        The wide, noisy columns whose bins are counted.
     stepped
-        Those of them whose noise given T is discrete. The output too sees only their bins.
+        The binned columns whose noise given T is discrete, each with its pilot sample. They are
+        coarsened before the output is computed.
     free
-        The noise of U_a that the twins leave open, which atoms of T must cover.
+        The rows of U_a's noise that ``twins`` leaves open, which the support points must cover.
     listed
-        All settings of that noise and their probabilities, if they are few.
+        All settings of those rows and their probabilities, if they are few enough to enumerate.
     noisy
-        The noise outside U_a that reaches the critical columns.
+        The rows of the noise outside U_a that reach the critical columns.
     cells
         How many values the labels were seen to take together.
     curved
-        Whether the noisy columns hold a curved level set, which bins follow too coarsely to trust.
+        Whether the noisy columns share noise that is not additive. Bins follow such a level set too
+        coarsely for the estimate to have an upper end.
     """
 
     u_a: tuple[Latent, ...]
@@ -77,14 +85,19 @@ class SplitPlan:
 
 @dataclass(frozen=True)
 class PilotRun:
-    """A request, with the findings of the pilot.
+    """A request, with what a small first simulation showed of its model.
 
     Attributes
     ----------
     latents
-        Those that are not ignored, the most important first, where Sobol points are most even.
+        Those that are not ignored. The ones that reach the output come first, where Sobol points
+        are most even.
+    shared
+        The latents that reach both the critical features and the output. Only they are searched.
     behind
         For each critical column, the latents that influence it.
+    reached_by_groups
+        Whether the group influences any critical column. If not, M*_NE is the total bias.
     sample
         The critical columns of people drawn from the population.
     pools
@@ -102,7 +115,7 @@ class PilotRun:
     pools: tuple[Pool, ...] = ()
 
     def distribution(self, replicate: int) -> NoiseDistribution:
-        """That of the noise in one replicate."""
+        """The distribution of the noise in the replicate with this number."""
         return self.pools[replicate % len(self.pools)] if self.pools else NoiseDistribution()
 
     @property
@@ -118,6 +131,7 @@ class PilotRun:
         return not causes & with_ancestors(outside, set(model.output_sources) & set(outside))
 
     def plan(self, u_a: Iterable[Latent]) -> SplitPlan:
+        """Decide how each critical column is handled in the split with these latents in U_a."""
         chosen = tuple(u_a)
         fixed = [column for column, own in self.behind.items() if own <= set(chosen)]
         noisy = [column for column in self.behind if column not in fixed]
@@ -133,7 +147,7 @@ class PilotRun:
         rest = [latent for latent in rest if any(latent in self.behind[c] for c in noisy)]
         smooth = [column for column in noisy if column in wide]
         likelihood = None
-        # With few atoms, a density costs no more than bins do, and does not blur a support's edge.
+        # If T is Z alone, a density costs no more than bins do, and does not blur a support's edge.
         dense = smooth if len(smooth) > (1 if chosen else 0) else []
         if not chosen and self._cells([c for c in noisy if c not in wide]) > _MAX_COUNTED_CELLS:
             dense = noisy
@@ -188,7 +202,7 @@ class PilotRun:
         )
 
     def adopt(self, plan: SplitPlan) -> SplitPlan:
-        """A plan that was made at other values of the parameters, for these."""
+        """Adapt a plan that was made at other values of the parameters to the present ones."""
         free = [latent for latent in plan.u_a if set(latent.rows) & set(plan.free)]
         return replace(plan, listed=plan.listed and self._listed(free))
 
@@ -202,7 +216,7 @@ class PilotRun:
     def _regular_plan(
         self, columns: Sequence[Column], free: Sequence[Latent], given: Collection[Column]
     ) -> AbductionPlan:
-        """A plan for as many of the columns as have exactly one root, or none, for everyone."""
+        """An abduction of as many of the columns as have at most one solution for everyone."""
         if self.pools:
             # The model's probability of a discrete value is not these people's, so it is counted.
             columns = [column for column in columns if not self.model.sites[column[0]].discrete]
@@ -213,6 +227,7 @@ class PilotRun:
         return plan
 
     def _listed(self, latents: Sequence[Latent]) -> tuple[np.ndarray, np.ndarray] | None:
+        """Every setting of these latents with its probability, or None if they must be sampled."""
         model = self.model
         if not all(
             model.sites[i.site].finite and not model.graph.in_degree(i.site) for i in latents
@@ -228,6 +243,7 @@ class PilotRun:
 
 
 def run_pilot(request: Request, pools: tuple[Pool, ...] = ()) -> PilotRun:
+    """Simulate a few people, changing one latent at a time, to see what influences X_c."""
     model, structure, critical = request.model, request.model.structure, request.critical
     groups = population(model, [0])
     people = max((4096 if structure.vectorised else 256) // len(groups), 32)

@@ -16,15 +16,21 @@ from causalexempt.clock import OutOfTime, until
 from causalexempt.parallel import each
 from causalexempt.results.uncertainty import ReplicateInterval
 
-# Past this share of mass on single draws, an estimate can be far too low and not show it.
+# Past this share of probability on single draws, an estimate can be far too low and not show it.
 MAX_SINGLETON_SHARE = 0.3
 _MAX_RUNS_IN_A_BLOCK = 2**23
-# By how much the bias can fall a level: no faster than a smooth quadrature's error, and, once it
-# falls at all, no slower than a sample's (Giles 2015, section 3.3).
+# The factor by which the bias falls from one level to the next. It is taken to fall no faster than
+# a smooth quadrature's error, and no slower than Monte Carlo's (Giles 2015, section 3.3).
 _FASTEST, _SLOWEST = 1 / 4, 2**-0.5
 
 
 class Estimator(Protocol):
+    """Gives one replicate's measurements, at a resolution and at some coarser inner levels.
+
+    ``runs`` is its cost, as the runs of the program in a block and the number of blocks. ``at`` is
+    the same estimator at another draw of the parameters.
+    """
+
     def runs(self, resolution: Resolution) -> tuple[int, int]: ...
 
     def at(self, request: Request, resolution: Resolution, replicate: Replicate) -> Self: ...
@@ -34,16 +40,16 @@ class Estimator(Protocol):
 
 @dataclass(frozen=True)
 class Replicates:
-    """One quantity in each replicate, with bounds on the errors that they have in common.
+    """One quantity's estimate in each replicate, with bounds on the errors that they share.
 
     Attributes
     ----------
     bias
-        A bound on what the resolution does to it.
+        A bound on the error that a finite inner resolution causes.
     slack
-        A bound on the rest, such as the solver's gap.
+        A bound on the other shared errors, such as the solver's gap.
     bounded
-        Whether it has an upper end. If not, it is only known not to be too high.
+        Whether the interval has an upper end. If not, the estimate is only a lower bound.
     """
 
     values: np.ndarray
@@ -53,10 +59,11 @@ class Replicates:
 
     @staticmethod
     def of(measured: np.ndarray) -> Replicates:
-        """From ``measured[replicate, level, field]``, the finest level first.
+        """Richardson extrapolation of ``measured[replicate, level, field]``, finest level first.
 
-        The steps between three levels give the rate at which the bias falls, and so what is left of
-        it. Values are extrapolated by that much, and all of the correction counts as error.
+        The fields are those of a ``Measurement``. The two steps between three levels give the rate
+        at which the bias falls, and so the bias that is left. The values are corrected by that
+        much, and all of the correction counts as error.
         """
         values, slack = measured[..., 0], float(measured[:, 0, 1].mean())
         steps = -np.diff(values, axis=1)
@@ -80,6 +87,7 @@ class Replicates:
 
     @cached_property
     def uncertainty(self) -> ReplicateInterval:
+        """The t interval of the mean, widened by the bias and the slack."""
         error, both = self.values.std(ddof=1) / np.sqrt(len(self.values)), self.bias + self.slack
         return ReplicateInterval(
             self.mean, float(error), len(self.values), both, both if self.bounded else np.inf
@@ -87,7 +95,7 @@ class Replicates:
 
     @cached_property
     def sampling_error(self) -> float:
-        """The part of the error that more people would lower."""
+        """The part of the error that more people would lower: the t interval and the slack."""
         return Replicates(self.values, 0.0, self.slack).uncertainty.interval(0.95)[1] - self.mean
 
     @property
@@ -112,8 +120,9 @@ class Budget:
 
 
 class Refiner:
-    """An estimator, with its replicates at up to three levels of the finest resolution so far."""
+    """Runs an estimator at ever finer resolutions, and keeps the finest levels."""
 
+    #: The numbers of its replicates, and how many inner levels it keeps.
     numbers = range(REPLICATES)
     levels = 3
 
@@ -130,7 +139,10 @@ class Refiner:
         return Replicates.of(measured)
 
     def measure(self, resolution: Resolution, levels: int) -> None:
-        """Coarser levels that have been measured on the same draws are kept."""
+        """Run every replicate at this resolution, and at ``levels - 1`` inner levels below it.
+
+        Coarser levels that were already measured on the same people are kept.
+        """
         replicates = [Replicate(self.request.seed, index) for index in self.numbers]
         work = partial(self.estimator, resolution, levels=levels)
         found = list(each(work, replicates, self.request.n_jobs))
@@ -142,7 +154,10 @@ class Refiner:
         self.replicates = {name: self.summarise(own) for name, own in self.measured.items()}
 
     def refine(self, name: str, tol: float) -> bool:
-        """Turn whichever dial the error calls for. Return False if work or time has run out."""
+        """Raise the inner resolution if bias dominates the error, and otherwise the outer one.
+
+        It returns False if the budget or the time allows neither.
+        """
         now, (inner, outer) = self.replicates.get(name), self.resolution
         options = [(self.resolution, 1)]
         if now is not None:
@@ -160,6 +175,7 @@ class Refiner:
         return False
 
     def refine_to(self, name: str, tol: float) -> None:
+        """Refine until a quantity's error is within ``tol``, or work or time runs out."""
         while name not in self.replicates or self.replicates[name].error > tol:
             if not self.refine(name, tol):
                 break

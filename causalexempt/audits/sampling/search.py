@@ -1,7 +1,7 @@
 """Find the least split by sampling, spending work only on those that could be it.
 
-Uni is concave in the distribution of T. So a few sampled atoms of T give a value that is on average
-too low, which is enough to rule most splits out.
+Uni is concave in the distribution of T. So a few sampled support points of T give a value that is
+on average too low, which is enough to rule most splits out.
 """
 
 from __future__ import annotations
@@ -28,7 +28,8 @@ from causalexempt.results.uncertainty import ReplicateInterval
 
 MAX_SEARCHED_LATENTS = 7
 
-# Runs that the splits may take at the default tol, if a model has so many sites and latents.
+# The runs of the program that the splits may take at the default tol, if it is vectorised and if it
+# is not. That is for a model with _FEW_SITES sites and rows of noise; a larger one gets fewer.
 _RUNS, _SLOW_RUNS = 2**25, 2**18
 _FEW_SITES = 16
 
@@ -143,14 +144,17 @@ class SampledSearch:
         if not u_a:
             return SplitCandidate(self.population, self)
         plan = self.pilot.plan(latent for latent in self.pilot.latents if latent.name in u_a)
-        estimator, start = (
-            SplitEstimator(self.pilot, plan, self.tol / 4),
-            Resolution(-1, self.outer),
-        )
+        estimator = SplitEstimator(self.pilot, plan, self.tol / 4)
+        start = Resolution(-1, self.outer)
         return SplitCandidate(Refiner(estimator, self.request, start, self.budget), self)
 
     def run(self) -> None:
-        search, centre = self.search, None
+        """Refine the splits until the least is known to within the tolerance, as work allows.
+
+        If too many latents are shared to try every split, it searches locally, moving one latent at
+        a time into or out of the best U_a.
+        """
+        search = self.search
         if self.pilot.reached_by_groups:
             search.open(self.shared, floor=self.floor)
             search.run()
@@ -158,9 +162,11 @@ class SampledSearch:
                 search.open(u_a, floor=self.floor)
         with unit_of(1):
             search.run()
-        while not self.complete and centre != (centre := self.best):
+        centre = None
+        while not self.complete and centre != self.best:
+            centre = self.best
             for name in self.shared:
-                search.open(self.request.split(set(centre or ()) ^ {name})[0], floor=self.floor)
+                search.open(self.request.split(set(centre) ^ {name})[0], floor=self.floor)
             search.run()
         if refiner := search.splits[self.best].refiner:
             refiner.refine_to("split", self.tol)
@@ -171,12 +177,13 @@ class SampledSearch:
         return self.measure("visible_non_exempt").uncertainty.interval(0.95)[0]
 
     def minimum(self) -> ReplicateInterval:
-        """The best split's interval, stretched down to the lowest of any other's."""
+        """M*_NE. Splits that were never tried are known only to be above ``floor``."""
         lowest = max(self.search.lower if self.complete else 0.0, self.floor)
         splits = self.search.splits.values()
         return non_exempt_bias((split.replicates.uncertainty for split in splits), lowest)
 
     def list_splits(self) -> list[SplitValue]:
+        """Estimate every split of the latents, each with a budget of its own."""
         listed = []
         # Whatever the split, its value is at most H(Y).
         ceiling = self.measure("entropy").uncertainty.interval(0.999)[1]

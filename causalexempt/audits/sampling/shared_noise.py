@@ -1,8 +1,9 @@
 """Critical columns that are each noisy given T, but whose combination is not.
 
-If x1 = u1 + k and x2 = u2 + k, with only k outside T, then x1 - x2 is a function of T. Atoms in
-general position would each have their own value of it, and X_c would seem to give T away. So the
-atoms of a block are taken from one level set: all those that could have produced one value of X_c.
+If x1 = u1 + k and x2 = u2 + k, with only k outside T, then x1 - x2 is a function of T. Support
+points that were drawn independently would each have their own value of it, and X_c would seem to
+reveal T. So the support points of a block are taken from one level set: all those that could have
+produced one value of X_c.
 """
 
 from __future__ import annotations
@@ -52,7 +53,7 @@ def level_set_plan(
 def _partitions(
     structure: StructuralModel, plan: AbductionPlan, likelihood: AbductionPlan, rows: list[int]
 ) -> bool:
-    """Whether two atoms that can share one value of X_c can share all their others."""
+    """Whether two support points that can share one value of X_c can share all their others."""
     columns, rng = [*plan.matched, *likelihood.matched], np.random.default_rng(0)
     person, twin, fresh = (random_noise(structure, 64, rng) for _ in range(3))
 

@@ -1,7 +1,8 @@
-"""Atoms of T = (Z, U_a), in blocks that agree on what X_c reveals of T for certain.
+"""The support of the target T = (Z, U_a), in blocks that agree on what X_c fixes of T.
 
-A block starts from one person. Their twins are everyone, in any group, with the same value of the
-critical columns that are functions of T. Uni is the mean of its value within each block.
+A block starts from one person. Its support points are values of T, in every group, that give the
+same value as that person's to the critical columns that are functions of T. Uni is the mean of its
+value within each block.
 """
 
 from __future__ import annotations
@@ -21,6 +22,9 @@ from causalexempt.scm.sites import Column, Values, noise_rows
 from causalexempt.scm.sobol import around, as_uniform
 from causalexempt.scm.symbols import compact
 
+# After the rows of the noise, a block's Sobol point has two dimensions that pick a support point
+# and the group of its first person.
+SUPPORT_DIMENSION, GROUP_DIMENSION = -2, -1
 # A twin this much less likely than the likeliest counts for nothing, and may overflow the program.
 _NEGLIGIBLE = -30.0
 
@@ -37,7 +41,15 @@ class Bins(NamedTuple):
 
 @dataclass(frozen=True)
 class TargetSupport:
-    """``people`` and ``weights`` have the axes (block, atom). Atoms run by group, then by draw."""
+    """The support points of T in some blocks, with their probabilities.
+
+    Attributes
+    ----------
+    people, weights
+        Each has the axes (block, support point). The points are ordered by group, then by draw.
+    draws
+        How many support points each group has.
+    """
 
     people: SampleGrid
     weights: np.ndarray
@@ -54,13 +66,16 @@ def target_support(
     bins: Bins,
     replicate: Replicate,
 ) -> TargetSupport:
-    """``points[row, block]`` has a row for each row of the noise, and a last one for the group."""
+    """Draw ``draws`` values of U_a in each group of each block, or list them if they are few.
+
+    ``points`` are those of ``estimators.outer_points``, with a column for each block.
+    """
     rows, blocks = noise_rows(plan.u_a), points.shape[1]
     distribution = pilot.distribution(replicate.number)
     first = SampleGrid(pilot.model, (blocks,)).with_noise(
         rows, distribution.independent(rows, points[rows])
     )
-    own_group = np.searchsorted(groups.shares.cumsum()[:-1], as_uniform(points[-1]))
+    own_group = pick_by_weight(groups.shares, points[GROUP_DIMENSION])
     matched = tuple(dict.fromkeys((*plan.twins.matched, *plan.level_set)))
     evidence = first.with_do(groups.assign(own_group)).columns(matched)
 
@@ -68,17 +83,17 @@ def target_support(
         return first.setting(columns, [evidence[matched.index(column)] for column in columns])
 
     if plan.listed is None:
-        spread = distribution.independent(
+        drawn = distribution.independent(
             plan.free, around(points[plan.free], draws, replicate.stream(Stream.SUPPORT))
         )
         prior = np.ones(draws)
     else:
-        spread = plan.listed[0][:, None]
+        drawn = plan.listed[0][:, None]
         prior = distribution.shares(plan.listed[0], plan.free, plan.listed[1])
     group = np.repeat(np.arange(len(groups)), len(prior))
     people = (
         first.times(len(group))
-        .with_noise(plan.free, np.tile(spread, len(groups)))
+        .with_noise(plan.free, np.tile(drawn, len(groups)))
         .with_do(holding([column for column in matched if column not in plan.level_set]))
         .with_do(groups.assign(group[None]))
     )
@@ -109,6 +124,11 @@ def target_support(
         len(prior),
         distribution,
     )
+
+
+def pick_by_weight(weights: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """The index along the last axis of ``weights``, which sum to 1, that each Sobol point picks."""
+    return (as_uniform(points)[..., None] > weights.cumsum(axis=-1)[..., :-1]).sum(axis=-1)
 
 
 def coarsen(

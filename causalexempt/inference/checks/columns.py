@@ -32,7 +32,7 @@ class CheckedColumn:
 
     @property
     def bins(self) -> int:
-        return len(self.labels) + (not self.nominal)
+        return len(self.labels) if self.nominal else len(self.labels) + 1
 
     @cached_property
     def scores(self) -> dict[str, np.ndarray]:
@@ -71,7 +71,8 @@ def nominal_column(
     order = np.argsort(-counts, kind="stable")
     names = [f"= {labels[k] if 0 <= k < len(labels) else k}" for k in levels[order[:_BINS]]]
     codes = np.minimum(np.argsort(order), _BINS)[index]
-    names += ["at a rarer level"] * (len(levels) > _BINS)
+    if len(levels) > _BINS:
+        names.append("at a rarer level")
     return CheckedColumn(name, sites, True, names, codes[: len(real)], codes[len(real) :])
 
 

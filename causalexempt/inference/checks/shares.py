@@ -54,7 +54,7 @@ def latent_gaps(model: Model, evidence: CheckedTable) -> Iterator[Discrepancy]:
         best = max(sorted(witnesses), key=lambda name: evidence.known(everyone, [name]))
         sites = (best, *model.protected)
         # With two groups, the second comparison would repeat the first.
-        for group in evidence.groups[len(evidence.groups) == 2 :]:
+        for group in evidence.groups[1:] if len(evidence.groups) == 2 else evidence.groups:
             inside, people = below[group.real].sum(axis=0), len(group.real)
             others = len(everyone.real) - people
             size = evidence.size(group, sites)

@@ -7,14 +7,14 @@ is fitted alone, on the people who face it, however many levels there are.
 from __future__ import annotations
 
 import heapq
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from itertools import pairwise
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve, solve_triangular
 from scipy.special import expit, log_expit
 
-from causalexempt.inference.graphs.design import as_tensor, design, terms_of
+from causalexempt.inference.graphs.design import Term, as_tensor, design, terms_of
 from causalexempt.inference.graphs.recipe import Recipe
 
 # The priors' standard deviations: of an intercept, and the widest and narrowest of a weight.
@@ -30,7 +30,7 @@ def dichotomies(counts: np.ndarray) -> list[list[int]]:
     choices = []
     while len(heap) > 1:
         (light, first), (heavy, second) = heapq.heappop(heap), heapq.heappop(heap)
-        choices.append([(level in first) - (level in second) for level in range(len(counts))])
+        choices.append(_sides(range(len(counts)), first, second))
         heapq.heappush(heap, (light + heavy, first + second))
     return choices
 
@@ -48,8 +48,22 @@ def banded_dichotomies(counts: np.ndarray) -> tuple[list[list[int]], list[int]]:
         edges.append(middle)
         cuts.append((low, middle, high))
     starts = sorted(edges)[:-1]
-    choices = [[(b <= at < c) - (a <= at < b) for at in starts] for a, b, c in cuts]
+    choices = [
+        _sides(starts, range(middle, high), range(low, middle)) for low, middle, high in cuts
+    ]
     return choices, (np.searchsorted(starts, np.arange(len(counts)), "right") - 1).tolist()
+
+
+def _sides(levels: Iterable[int], plus: Collection[int], minus: Collection[int]) -> list[int]:
+    """Each level's side of a choice, 1 or -1, and 0 for a level that it does not concern."""
+    return [1 if level in plus else -1 if level in minus else 0 for level in levels]
+
+
+def _prior_kind(term: Term, leading: Collection[str]) -> int:
+    """Weights of one kind share the scale of their prior. The intercept is of kind 0."""
+    if all(parent.name in leading for parent in term.parents):
+        return 1 if term.linear else 2
+    return 3 if term.linear else 4
 
 
 def draw_choices(
@@ -69,10 +83,7 @@ def draw_choices(
     terms = terms_of(form, recipe.variables)
     causes = design(terms, {own: as_tensor(values[own]) for own in form.parents}).numpy()
     columns = np.column_stack([np.ones(len(causes)), causes])
-    kinds = [
-        1 + (not term.linear) + 2 * any(own.name not in leading for own in term.parents)
-        for term in terms
-    ]
+    kinds = [_prior_kind(term, leading) for term in terms]
     sizes = [term.size for term in terms]
     kind, drawn = np.repeat([0, *kinds], [1, *sizes]), []
     levels = values[name].astype(int)
