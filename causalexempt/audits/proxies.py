@@ -16,7 +16,7 @@ from causalexempt.audits.draws import Draws
 from causalexempt.audits.gaps import GroupQuestion
 from causalexempt.audits.request import Request, checked_request
 from causalexempt.results.gaps import DIRECT, Proxy
-from causalexempt.results.proxies import Proxies
+from causalexempt.results.proxies import Proxies, ProxyDetails
 from causalexempt.results.uncertainty import Simulated
 from causalexempt.scm.ancestry import with_ancestors, without
 from causalexempt.scm.api import SCM, Names
@@ -50,14 +50,21 @@ def proxies(
     Parameters
     ----------
     scm : SCM or Posterior
+        The causal model, with its protected sites and its output.
     critical : str or list of str
         The sites that the business needs. They keep their values.
-    reference, favourable : label, optional
-        As for ``ce.audit``.
+    reference : label or tuple of labels, optional
+        The group that the others are compared with. By default, the largest.
+    favourable : label or list of labels, optional
+        The decisions whose share is measured. By default, the one of two that reads like a yes, or
+        else the later. A numeric output is measured by its mean.
     num_draws : int, optional
         Posterior draws to use; 100 by default.
     seed : int, default=0
+        The seed of the random numbers. The same seed gives the same answer.
     n_jobs : int, optional
+        Worker processes, or -1 for every core. By default one, or as ``joblib.parallel_config``
+        says. Their number does not change the answer.
 
     Returns
     -------
@@ -71,8 +78,9 @@ def proxies(
 
     Examples
     --------
+    >>> import causalexempt as ce
     >>> from causalexempt.models.canonical2 import scm
-    >>> proxies(scm, critical="coding").proxies["accounts_for"].to_dict()
+    >>> ce.proxies(scm, critical="coding").proxies["accounts_for"].to_dict()
     {(1, 'aptitude'): 1.0, (1, '(direct)'): 0.0}
     """
     record, model = unpacked(scm)
@@ -111,8 +119,7 @@ def find_proxies(request: Request, contrast: TwinContrast, draws: Draws) -> Prox
         num_draws=len(found.draws.draws) if draws.record else None,
         seed=request.seed,
         notes=(*draws.problems, *notes, *draws.notes(model)),
-        _scale=contrast.scale,
-        _proxies=rows,
+        details=ProxyDetails(scale=contrast.scale, proxies=rows),
         _uncertainty={},
     )
 

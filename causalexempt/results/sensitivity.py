@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from causalexempt.results.base import Result
+from causalexempt.results.base import Result, detail
 from causalexempt.results.frames import Rows, plain_label
 from causalexempt.results.gaps import Scale, estimate_columns
 from causalexempt.results.groups import Level
@@ -27,6 +27,17 @@ class Point(NamedTuple):
     unexplained: Quantity
 
 
+@dataclass(frozen=True, kw_only=True)
+class SensitivityDetails:
+    """What the frames and the report are made from. It is not part of the API."""
+
+    levels: tuple[Level, ...]
+    scale: Scale
+    #: Whether the bits and the flip rate are those of the output's deciles.
+    in_deciles: bool
+    points: tuple[Point, ...]
+
+
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Sensitivity(Result):
     """How an audit moves as twins keep less of their rank, or a hidden cause ties two columns.
@@ -38,10 +49,16 @@ class Sensitivity(Result):
         between 0 and the correlations that were asked for.
     hidden : tuple of str
         The two sites that the hidden cause ties. Empty if there is none.
-    group
+    group : label or tuple of labels
         The group whose unexplained gap is followed: the one where it comes to most people.
-    protected, output, critical, reference, seed
-        What was audited, and against whom.
+    protected, critical : tuple of str
+        The sites in each role.
+    output : str
+        The name of what was audited.
+    reference : label or tuple of labels
+        The group that the others are compared with.
+    seed : int
+        The seed that was used.
     """
 
     tipping_point: float | None
@@ -52,27 +69,34 @@ class Sensitivity(Result):
     critical: tuple[str, ...]
     reference: Any
     seed: int
-    _levels: tuple[Level, ...]
-    _scale: Scale
-    #: Whether the bits and the flip rate are those of the output's deciles.
-    _in_deciles: bool
-    _points: tuple[Point, ...]
+    details: SensitivityDetails = detail()
 
     def to_frame(self) -> pd.DataFrame:
-        """Return a row for each ``assumption`` and ``value``.
+        """Return a row for each audit that was made.
 
-        ``non_exempt``, ``flip_rate`` and ``unexplained`` each have ``_lower`` and ``_upper``.
+        Returns
+        -------
+        DataFrame
+            Numbered from 0. ``assumption`` is ``"stability"`` or ``"correlation"``, and ``value``
+            is its setting. ``non_exempt`` in bits, ``flip_rate`` and the group's ``unexplained``
+            gap each have ``_lower`` and ``_upper``.
         """
         return self._rows().frame().reset_index()
 
     def to_dict(self) -> dict[str, Any]:
-        """Return every field as plain data fit for JSON."""
+        """Return the result as plain data fit for JSON.
+
+        Returns
+        -------
+        dict
+            Every field, and as ``points`` a record for each row of ``to_frame()``.
+        """
         labels = {"group": plain_label(self.group), "reference": plain_label(self.reference)}
         return super().to_dict() | labels | {"points": self._rows().plain("at")}
 
     def _rows(self) -> Rows:
         records = []
-        for point in self._points:
+        for point in self.details.points:
             columns = [estimate_columns(name, getattr(point, name)) for name in MEASURES]
             row = {name: own[name] for name, own in zip(MEASURES, columns, strict=True)}
             records.append((point[:2], row | columns[0] | columns[1] | columns[2]))
