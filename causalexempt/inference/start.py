@@ -49,7 +49,10 @@ def _candidates(prior: Prior, rng: np.random.Generator) -> Iterator[np.ndarray]:
 
 
 def check_gradient(density: Density, point: np.ndarray, rng: np.random.Generator) -> None:
-    """A program that leaves torch on the way from a parameter loses part of its gradient."""
+    """Refuse a program that leaves torch on the way from a parameter, and so loses its gradient.
+
+    It compares the gradient with central differences, along a random direction for each parameter.
+    """
     value, gradient = density(point)
     if not np.isfinite(value):
         raise CausalExemptError(

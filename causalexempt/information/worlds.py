@@ -53,10 +53,10 @@ class Worlds:
         ]
         kept = kept.transpose([*order, *(c for c in range(variable.ndim) if c not in order)])
         rows, within = self.weights(target), self.weights(hidden)
-        behaviours, shares = distinct_rows(
+        response_types, shares = distinct_rows(
             kept.reshape(-1, len(rows) * len(within)), self.weights(revealed)
         )
-        table = tabulate(behaviours.reshape(-1, len(rows), len(within)), shares, rows, within)
+        table = tabulate(response_types.reshape(-1, len(rows), len(within)), shares, rows, within)
         return table.reshape(*(len(self.marginals[cause]) for cause in target), -1)
 
 

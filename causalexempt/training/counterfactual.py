@@ -156,7 +156,8 @@ class CounterfactualPenalty(nn.Module):
             start = self._calls % max(len(kind.weights) // self._people, 1) * self._people
             people = slice(start, start + self._people)
             batches.append((kind.inputs[people], kind.weights[people]))
-        self._calls += self.training
+        if self.training:
+            self._calls += 1
         return batches
 
     @torch.no_grad()

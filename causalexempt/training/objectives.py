@@ -131,8 +131,8 @@ def _warn_if_unlike(
     mean, spread = penalty._moments()
     own, seen = table.inputs.mean(0), table.inputs.std(0)
     allowed = 0.25 + 4 / len(table.inputs) ** 0.5
-    shifted, stretched = (mean - own).abs() > allowed, (spread - seen).abs() > allowed
-    odd = set(torch.nonzero(shifted | stretched).ravel().tolist())
+    shifted, rescaled = (mean - own).abs() > allowed, (spread - seen).abs() > allowed
+    odd = set(torch.nonzero(shifted | rescaled).ravel().tolist())
     if unlike := [name for at, name in enumerate(names) if odd & {*table.encoder.outputs([at])}]:
         warn(
             f"The SCM's people differ from the rows of X in {quoted(unlike)}, so their twins may "
