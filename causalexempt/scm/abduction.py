@@ -31,43 +31,46 @@ _MAX_CASES = 16
 
 @dataclass(frozen=True)
 class AbductionPlan:
-    """How each observed column is dealt with.
+    """How the noise is to be recovered from each observed column.
 
     Attributes
     ----------
-    explained
-        Columns of sample sites, whose own noise follows from their value.
+    inverted
+        Columns of sample sites, whose own noise follows from their value by the inverse coupling.
+    determined_rows
+        The rows of the noise that the inverted and solved columns use up. They can change nothing
+        while those columns keep their values.
     cases
-        The equations of the columns that are solved for, if any. Later cases have other pivots, for
-        people on whom the first ones have no effect.
-    spent_rows
-        The noise that can change nothing while the matched columns keep their values.
+        The equations of the columns that are solved for numerically, if any. Later cases solve for
+        other rows of the noise, for people on whom the first case's rows have no effect.
     implied
         Columns that are discrete, or fixed once the others are. They can only be checked.
-    irregular
-        Solved columns whose mechanism has a flat part or a turn.
-    stuck
-        Columns that cannot be solved for reliably.
-    atoms
-        For each solved column, the values at which its mechanism is flat.
+    non_monotone
+        Solved columns whose mechanism is not strictly monotone: it has a flat part or a turn.
+    unsolvable
+        Columns with too many solutions for all of them to be found reliably.
+    point_masses
+        For each solved column, the values at which its mechanism is flat. They have a probability
+        and not a density.
     """
 
-    explained: tuple[Column, ...]
-    spent_rows: frozenset[int] = frozenset()
+    inverted: tuple[Column, ...]
+    determined_rows: frozenset[int] = frozenset()
     cases: tuple[Equations, ...] = ()
     implied: tuple[Column, ...] = ()
-    irregular: tuple[Column, ...] = ()
-    stuck: tuple[Column, ...] = ()
-    atoms: Mapping[Column, np.ndarray] = field(default_factory=dict)
+    non_monotone: tuple[Column, ...] = ()
+    unsolvable: tuple[Column, ...] = ()
+    point_masses: Mapping[Column, np.ndarray] = field(default_factory=dict)
 
     @property
     def matched(self) -> tuple[Column, ...]:
-        return (*self.explained, *(self.cases[0].columns if self.cases else ()))
+        """The columns that abduction reproduces exactly: the inverted and the solved ones."""
+        return (*self.inverted, *(self.cases[0].columns if self.cases else ()))
 
     def solve(
         self, structure: StructuralModel, noise: Noise, theta: Tensors, evidence: Tensors
     ) -> tuple[dict[int, Tensor], dict[str, Tensor]]:
-        """The noise with the pivots solved for, and the log weights of that by site."""
+        """The noise with the equations solved, and each site's log importance weight."""
         if not self.cases:
             return dict(noise), {}
         return solve_by_cases(self.cases, Given(structure, noise, theta, evidence))
@@ -81,13 +84,13 @@ def plan_abduction(
 ) -> AbductionPlan:
     """Plan for evidence on ``columns``, moving only ``free``, with ``given`` held as well."""
     sites = structure.sites
-    explained = tuple(c for c in columns if _is_explained(sites[c[0]], c[1], columns, free))
-    spent = frozenset(noise_rows(sites[n].latents[i // sites[n].span] for n, i in explained))
-    others = [column for column in columns if column not in explained]
+    inverted = tuple(c for c in columns if _is_inverted(sites[c[0]], c[1], columns, free))
+    determined = frozenset(noise_rows(sites[n].latents[i // sites[n].span] for n, i in inverted))
+    others = [column for column in columns if column not in inverted]
     smooth = [latent for latent in free if not sites[latent.site].discrete]
     reached = structure.reached(smooth, [name for name, _ in others])
-    if not (rows := [row for row in noise_rows(reached) if row not in spent]):
-        return AbductionPlan(explained, spent, implied=tuple(others))
+    if not (rows := [row for row in noise_rows(reached) if row not in determined]):
+        return AbductionPlan(inverted, determined, implied=tuple(others))
 
     noise = probe_noise(structure, seed=2)[:, : 256 if structure.vectorised else 24]
     held = {*columns, *given}
@@ -95,7 +98,7 @@ def plan_abduction(
     values, slopes = _slopes(structure, noise, forced, others, rows)
     chosen, pivots = _choose_pivots(slopes)
     plan = AbductionPlan(
-        explained, spent, implied=tuple(c for i, c in enumerate(others) if i not in chosen)
+        inverted, determined, implied=tuple(c for i, c in enumerate(others) if i not in chosen)
     )
     if not chosen:
         return plan
@@ -108,25 +111,25 @@ def plan_abduction(
         return _scan(plan, equations, structure, noise, forced)
 
     first = scanned(pivots)
-    rest = list(map(scanned, _other_pivots(slopes, pivots))) if first.irregular else []
-    stuck = [column for own in (first, *rest) for column in own.stuck]
+    rest = list(map(scanned, _other_pivots(slopes, pivots))) if first.non_monotone else []
+    unsolvable = [column for own in (first, *rest) for column in own.unsolvable]
     return replace(
         first,
         cases=(
             *first.cases,
             *(replace(own.cases[0], monotone=False, affine=False) for own in rest),
         ),
-        stuck=(*stuck, *(first.irregular if len(rest) == _MAX_CASES else ())),
-        atoms={
-            column: np.union1d(first.atoms[column], values[~slopes[:, at].any(axis=1), chosen[at]])
+        unsolvable=(*unsolvable, *(first.non_monotone if len(rest) == _MAX_CASES else ())),
+        point_masses={
+            column: np.union1d(
+                first.point_masses[column], values[~slopes[:, at].any(axis=1), chosen[at]]
+            )
             for at, column in enumerate(solved)
         },
     )
 
 
-def _is_explained(
-    site: Site, index: int, columns: Sequence[Column], free: Sequence[Latent]
-) -> bool:
+def _is_inverted(site: Site, index: int, columns: Sequence[Column], free: Sequence[Latent]) -> bool:
     """Whether the column's latent is free, and all that the latent drives is observed."""
     if not site.invertible or site.latents[index // site.span] not in free:
         return False
@@ -154,9 +157,11 @@ def _slopes(
 
 
 def _choose_pivots(slopes: np.ndarray) -> tuple[list[int], list[int]]:
-    """Gaussian elimination for the whole crowd at once: independent columns, and a pivot for each.
+    """Gaussian elimination on everyone's Jacobian at once.
 
-    The best pivot has a steady sign and the largest effect, which keeps the weights even.
+    It returns the observed columns that are independent, and the pivot of each, which is the
+    position of the noise row that it is solved for. The best pivot has the same sign for everyone
+    and the largest effect, which keeps the importance weights even.
     """
     scale = np.abs(slopes).max(axis=2, keepdims=True)
     work = slopes / np.where(scale > 0, scale, 1)
@@ -166,6 +171,7 @@ def _choose_pivots(slopes: np.ndarray) -> tuple[list[int], list[int]]:
         if not row.any():
             continue
         steadiness = np.abs(np.sign(row).mean(axis=0))
+        # The high power all but rules out a row whose sign varies, unless every row's does.
         pivot = int(np.argmax(np.abs(row).mean(axis=0) * (1e-3 + steadiness**8)))
         chosen.append(column)
         pivots.append(pivot)
@@ -197,16 +203,16 @@ def _scan(
     noise: np.ndarray,
     forced: Values,
 ) -> AbductionPlan:
-    """The plan with these equations, after walking their pivots to find flat parts and turns."""
+    """The plan with these equations, after a scan of their unknowns for flat parts and turns."""
     evidence = {name: torch.tensor(value) for name, value in forced.items()}
     given = Given(structure, dict(enumerate(torch.tensor(noise))), {}, evidence)
-    walked = dict(enumerate(noise)) | dict.fromkeys(equations.pivots, _SCAN[:, None])
+    walked = dict(enumerate(noise)) | dict.fromkeys(equations.solved_rows, _SCAN[:, None])
     values = structure.natural(walked, forced, equations.columns)
-    at = torch.tensor(_SCAN)[:, None, None].expand(-1, 1, len(equations.pivots))
+    at = torch.tensor(_SCAN)[:, None, None].expand(-1, 1, len(equations.solved_rows))
     jacobians = [own.nan_to_num(0, 0, 0) for own in equations.linearise(given, at)[1]]
-    irregular: list[Column] = []
-    stuck: list[Column] = []
-    atoms = {}
+    non_monotone: list[Column] = []
+    unsolvable: list[Column] = []
+    point_masses = {}
     for block, jacobian in zip(equations.blocks, jacobians, strict=True):
         columns = [equations.columns[member] for member in block]
         signs = np.broadcast_to(determinant(jacobian).sign().numpy(), values.shape[:2])
@@ -217,27 +223,27 @@ def _scan(
         )
         is_sawtooth = goes_back and not turns
         if is_sawtooth or turns > (_MAX_TURNS if len(block) == 1 else 0):
-            stuck += columns
+            unsolvable += columns
         if is_sawtooth or turns or (signs == 0).any():
-            irregular += columns
+            non_monotone += columns
         for position, member in enumerate(block):
             flat = np.broadcast_to(~jacobian[..., position, :].any(-1).numpy(), signs.shape)
             seen, counts = np.unique(values[flat, member], return_counts=True)
-            atoms[columns[position]] = seen[counts > len(_SCAN)]
-    affine = not irregular and _is_affine(equations, given)
+            point_masses[columns[position]] = seen[counts > len(_SCAN)]
+    affine = not non_monotone and _is_affine(equations, given)
     return replace(
         plan,
-        spent_rows=plan.spent_rows.union(equations.pivots),
-        cases=(replace(equations, monotone=not irregular, affine=affine),),
-        irregular=tuple(irregular),
-        stuck=tuple(stuck),
-        atoms=atoms,
+        determined_rows=plan.determined_rows.union(equations.solved_rows),
+        cases=(replace(equations, monotone=not non_monotone, affine=affine),),
+        non_monotone=tuple(non_monotone),
+        unsolvable=tuple(unsolvable),
+        point_masses=point_masses,
     )
 
 
 def _is_affine(equations: Equations, given: Given) -> bool:
-    """Whether the line through the origin gives the mechanisms' values all over the reach."""
-    shape = (*given.grid, len(equations.pivots))
+    """Whether the mechanisms are affine in the unknowns, both near 0 and far out in the tails."""
+    shape = (*given.grid, len(equations.solved_rows))
     near = np.random.default_rng(0).standard_normal(shape)
     points = torch.tensor(np.where(np.arange(shape[0])[:, None] % 2, near, REACH * np.sign(near)))
     try:

@@ -2,9 +2,8 @@
 
 from collections.abc import Collection
 
-import networkx as nx
-
 from causalexempt.errors import quoted, warn
+from causalexempt.scm.ancestry import with_ancestors, without
 from causalexempt.scm.handler import Source
 from causalexempt.scm.model import Model, check_twins
 from causalexempt.scm.rows import ROW
@@ -35,12 +34,12 @@ def learned_notes(model: Model) -> list[str]:
 
 
 def confounder_names(model: Model) -> tuple[str, ...]:
-    """Their sites. In place of the row of the inputs, it names the inputs that are read."""
+    """The confounders' sites, with the inputs that are read in place of the table's row."""
     if ROW not in model.confounders:
         return tuple(name for name in model.confounders if name not in model.indicators)
-    outside = model.graph.subgraph(set(model.graph) - set(model.protected))
-    read = {name for name in (*model.features, *model.read, model.output) if name in outside}
-    read = read.union(*(nx.ancestors(outside, name) for name in read))
+    outside = without(model.graph, model.protected)
+    read = {name for name in outside if name in (*model.features, *model.read, model.output)}
+    read = with_ancestors(outside, read)
     return (*(n for n in model.inputs if n in read), *(n for n in model.confounders if n != ROW))
 
 
@@ -54,7 +53,7 @@ def input_notes(model: Model, changed: Collection[str]) -> list[str]:
     others = [
         n
         for n in model.inputs
-        if n not in moved and model.graph.out_degree(n) + (n in model.features)
+        if n not in moved and (model.graph.out_degree(n) or n in model.features)
     ]
     if not (tied := [n for n in others if any(source.inputs.are_associated(n, m) for m in moved)]):
         return []
@@ -88,8 +87,8 @@ def predictor_notes(model: Model) -> tuple[str, ...]:
 
 
 def _coupling_notes(model: Model, read: Collection[str]) -> list[str]:
-    """It warns of a coupling that was left to an arbitrary order."""
-    behind = set(read).union(*(nx.ancestors(model.graph, name) for name in read))
+    """Name the couplings behind the sites ``read``, and warn of an arbitrary order."""
+    behind = with_ancestors(model.graph, read)
     couplings = {name: used for name, used in model.couplings.items() if name in behind}
     notes = []
     for coupling in ("monotone", "gumbel"):

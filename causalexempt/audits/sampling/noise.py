@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtr, ndtri
 
+from causalexempt.audits.sampling.replicate import Replicate, Stream
 from causalexempt.inference.observations import Observations
 from causalexempt.scm.model import Model
 from causalexempt.scm.particles import infer_noise
@@ -41,17 +42,19 @@ class NoiseDistribution:
 
 @dataclass(frozen=True)
 class Pool(NoiseDistribution):
-    """Draws of some people's noise, each given that person's row.
+    """Draws of some people's noise, each from its posterior given that person's row.
 
     Attributes
     ----------
     draws
         ``(row, draw)``, in an order in which any first few are a fair sample.
     knots, quantiles
-        A continuous row is a piecewise linear map of a standard normal, through these points. So
-        it has a density, however few the people, and a normal row is reproduced exactly.
+        Each continuous row of the noise is a piecewise linear function of a standard normal,
+        through these points. So it has a density, however few the people, and a normal row is
+        reproduced exactly.
     leaders, ranked
-        A discrete latent is resampled instead: ``ranked`` has its rows sorted by its first.
+        A discrete latent is resampled instead, all of its rows together. ``leaders`` gives each row
+        the first row of its latent, and ``ranked`` its draws in the order of that first row.
     """
 
     draws: np.ndarray
@@ -94,9 +97,9 @@ class Pool(NoiseDistribution):
         return np.maximum(shares, 1e-15)
 
 
-def draw_pool(model: Model, people: Observations, size: int, seed: Sequence[int]) -> Pool:
+def draw_pool(model: Model, people: Observations, size: int, replicate: Replicate) -> Pool:
     """At least ``size`` draws, in which every person has the same chance to appear."""
-    rng, count = np.random.default_rng([*seed, 7]), int(people.counts.sum())
+    rng, count = np.random.default_rng(replicate.stream(Stream.POOL)), int(people.counts.sum())
     if count > size:
         ranks = (np.arange(size) + rng.random()) * count / size
     else:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -11,39 +10,46 @@ from typing import Any, Protocol, Self
 import numpy as np
 
 from causalexempt.audits.request import Request
-from causalexempt.audits.sampling.estimators import REPLICATES, Levels, Resolution
+from causalexempt.audits.sampling.estimators import Levels, Resolution
+from causalexempt.audits.sampling.replicate import REPLICATES, Replicate
 from causalexempt.clock import OutOfTime, until
 from causalexempt.parallel import each
 from causalexempt.results.uncertainty import ReplicateInterval
 
-# Past this share of mass on single draws, an estimate can be far too low and not show it.
-MAX_CROWDING = 0.3
+# Past this share of probability on single draws, an estimate can be far too low and not show it.
+MAX_SINGLETON_SHARE = 0.3
 _MAX_RUNS_IN_A_BLOCK = 2**23
-# By how much the bias can fall a level: no faster than a smooth quadrature's error, and, once it
-# falls at all, no slower than a sample's (Giles 2015, section 3.3).
+# The factor by which the bias falls from one level to the next. It is taken to fall no faster than
+# a smooth quadrature's error, and no slower than Monte Carlo's (Giles 2015, section 3.3).
 _FASTEST, _SLOWEST = 1 / 4, 2**-0.5
 
 
 class Estimator(Protocol):
+    """Gives one replicate's measurements, at a resolution and at some coarser inner levels.
+
+    ``runs`` is its cost, as the runs of the program in a block and the number of blocks. ``at`` is
+    the same estimator at another draw of the parameters.
+    """
+
     def runs(self, resolution: Resolution) -> tuple[int, int]: ...
 
-    def at(self, request: Request, resolution: Resolution, seed: Sequence[int]) -> Self: ...
+    def at(self, request: Request, resolution: Resolution, replicate: Replicate) -> Self: ...
 
-    def __call__(self, resolution: Resolution, seed: Sequence[int], levels: int) -> Levels: ...
+    def __call__(self, resolution: Resolution, replicate: Replicate, levels: int) -> Levels: ...
 
 
 @dataclass(frozen=True)
 class Replicates:
-    """One quantity in each replicate, with bounds on the errors that they have in common.
+    """One quantity's estimate in each replicate, with bounds on the errors that they share.
 
     Attributes
     ----------
     bias
-        A bound on what the resolution does to it.
+        A bound on the error that a finite inner resolution causes.
     slack
-        A bound on the rest, such as the solver's gap.
+        A bound on the other shared errors, such as the solver's gap.
     bounded
-        Whether it has an upper end. If not, it is only known not to be too high.
+        Whether the interval has an upper end. If not, the estimate is only a lower bound.
     """
 
     values: np.ndarray
@@ -53,17 +59,20 @@ class Replicates:
 
     @staticmethod
     def of(measured: np.ndarray) -> Replicates:
-        """From ``measured[replicate, level, field]``, the finest level first.
+        """Richardson extrapolation of ``measured[replicate, level, field]``, finest level first.
 
-        The steps between three levels give the rate at which the bias falls, and so what is left of
-        it. Values are extrapolated by that much, and all of the correction counts as error.
+        The fields are those of a ``Measurement``. The two steps between three levels give the rate
+        at which the bias falls, and so the bias that is left. The values are corrected by that
+        much, and all of the correction counts as error.
         """
         values, slack = measured[..., 0], float(measured[:, 0, 1].mean())
         steps = -np.diff(values, axis=1)
         last, before = [*steps.mean(axis=0), 0.0, 0.0][:2]
         noise = steps[:, :1].std() / np.sqrt(len(steps) - 1) if steps.size else 0.0
         growing = last > max(before, 2 * noise + slack) and before >= 0
-        bounded = steps.shape[1] > 1 and not growing and measured[:, 0, 2].mean() <= MAX_CROWDING
+        bounded = (
+            steps.shape[1] > 1 and not growing and measured[:, 0, 2].mean() <= MAX_SINGLETON_SHARE
+        )
         rate = np.clip(last / before, _FASTEST, _SLOWEST) if last * before > 0 else _SLOWEST
         left = max(abs(last), rate * abs(before)) * rate / (1 - rate)
         if not bounded:
@@ -77,21 +86,22 @@ class Replicates:
         return float(np.maximum(self.values.mean(), 0))
 
     @cached_property
-    def spread(self) -> ReplicateInterval:
+    def uncertainty(self) -> ReplicateInterval:
+        """The t interval of the mean, widened by the bias and the slack."""
         error, both = self.values.std(ddof=1) / np.sqrt(len(self.values)), self.bias + self.slack
         return ReplicateInterval(
             self.mean, float(error), len(self.values), both, both if self.bounded else np.inf
         )
 
     @cached_property
-    def chance(self) -> float:
-        """The part of the error that more people would lower."""
-        return Replicates(self.values, 0.0, self.slack).spread.interval(0.95)[1] - self.mean
+    def sampling_error(self) -> float:
+        """The part of the error that more people would lower: the t interval and the slack."""
+        return Replicates(self.values, 0.0, self.slack).uncertainty.interval(0.95)[1] - self.mean
 
     @property
     def error(self) -> float:
         """Half the width of the 95% interval."""
-        return self.chance + self.bias if self.bounded else np.inf
+        return self.sampling_error + self.bias if self.bounded else np.inf
 
 
 @dataclass
@@ -110,9 +120,10 @@ class Budget:
 
 
 class Refiner:
-    """An estimator, with its replicates at up to three levels of the finest resolution so far."""
+    """Runs an estimator at ever finer resolutions, and keeps the finest levels."""
 
-    seeds = range(REPLICATES)
+    #: The numbers of its replicates, and how many inner levels it keeps.
+    numbers = range(REPLICATES)
     levels = 3
 
     def __init__(self, estimator: Any, request: Request, start: Resolution, budget: Budget) -> None:
@@ -128,10 +139,13 @@ class Refiner:
         return Replicates.of(measured)
 
     def measure(self, resolution: Resolution, levels: int) -> None:
-        """Coarser levels that have been measured on the same draws are kept."""
-        seeds = [[self.request.seed, index] for index in self.seeds]
+        """Run every replicate at this resolution, and at ``levels - 1`` inner levels below it.
+
+        Coarser levels that were already measured on the same people are kept.
+        """
+        replicates = [Replicate(self.request.seed, index) for index in self.numbers]
         work = partial(self.estimator, resolution, levels=levels)
-        found = list(each(work, seeds, self.request.n_jobs))
+        found = list(each(work, replicates, self.request.n_jobs))
         kept = self.measured if resolution.outer == self.resolution.outer else {}
         for name in found[0][0]:
             new = np.array([[level[name] for level in own] for own in found])
@@ -140,24 +154,28 @@ class Refiner:
         self.replicates = {name: self.summarise(own) for name, own in self.measured.items()}
 
     def refine(self, name: str, tol: float) -> bool:
-        """Turn whichever dial the error calls for. Return False if work or time has run out."""
+        """Raise the inner resolution if bias dominates the error, and otherwise the outer one.
+
+        It returns False if the budget or the time allows neither.
+        """
         now, (inner, outer) = self.replicates.get(name), self.resolution
         options = [(self.resolution, 1)]
         if now is not None:
-            finer = not now.bounded or now.bias > now.chance
+            finer = not now.bounded or now.bias > now.sampling_error
             options = [(Resolution(inner + 1, outer), 1)] if finer else []
             # Four times the people halve the error, which saves a round if it is far too large.
-            steps = [2, 1] if now.chance > 2 * tol and not finer else [1]
-            if now.bounded and (not finer or now.chance > max(tol, now.bias) / 2):
+            steps = [2, 1] if now.sampling_error > 2 * tol and not finer else [1]
+            if now.bounded and (not finer or now.sampling_error > max(tol, now.bias) / 2):
                 options += [(Resolution(inner, outer + step), self.levels) for step in steps]
         for resolution, levels in options:
-            if self.budget.spend(self.estimator, resolution, len(self.seeds)):
+            if self.budget.spend(self.estimator, resolution, len(self.numbers)):
                 with suppress(OutOfTime), until(self.request.end):
                     self.measure(resolution, levels)
                     return True
         return False
 
-    def settle(self, name: str, tol: float) -> None:
+    def refine_to(self, name: str, tol: float) -> None:
+        """Refine until a quantity's error is within ``tol``, or work or time runs out."""
         while name not in self.replicates or self.replicates[name].error > tol:
             if not self.refine(name, tol):
                 break
