@@ -18,6 +18,10 @@ from torch import Tensor
 from torch.special import ndtr
 
 from causalexempt.errors import CausalExemptError
+from causalexempt.scm.ancestry import descendants, with_ancestors
+from causalexempt.scm.building import (
+    rebuilt,
+)
 from causalexempt.scm.couplings import Computed, Coupling
 from causalexempt.scm.model import Model
 from causalexempt.scm.protected import Groups
@@ -29,14 +33,16 @@ _EDGE = 8.0
 
 
 def less_stable(model: Model, groups: Groups, stability: float, kept: Collection[str]) -> Model:
-    """In group z, each noise behind the group's descendants is sqrt(s) U + sqrt(1 - s) E_z.
+    """The model in which a person's noise has only the correlation ``stability`` between groups.
 
-    That leaves out the noise of the group's ancestors, and of ``kept`` sites that do not descend.
+    In group z, each noise behind the group's descendants is sqrt(s) U + sqrt(1 - s) E_z, where s is
+    the stability and E_z is fresh. The noise of the group's ancestors stays as it is, and so does
+    that of ``kept`` sites that do not descend from the group.
     """
     graph, mechanisms = model.graph, _mechanisms(model)
-    after = set().union(*(nx.descendants(graph, name) for name in model.protected))
+    after = descendants(graph, model.protected)
     fixed = {*model.protected, *(set(kept) - after)}
-    behind, fixed = (own.union(*(nx.ancestors(graph, n) for n in own)) for own in (after, fixed))
+    behind, fixed = with_ancestors(graph, after), with_ancestors(graph, fixed)
     labels = torch.tensor(np.hstack([groups.values[name] for name in model.protected]))
     for site in (
         site for site in model.sites.values() if site.latents and site.name in behind - fixed
@@ -59,7 +65,7 @@ def _in_group(
 
 
 def with_hidden_cause(model: Model, pair: Sequence[str], correlation: float) -> Model:
-    """The noises of two sites are correlated, and are one latent."""
+    """The model in which the noises of two sites have this correlation, and are one latent."""
     mechanisms = _mechanisms(model)
     source = _source(f"noise of {pair[0]} and {pair[1]}", (1, 2), mechanisms, model)
     for name, weight in zip(pair, (1.0, correlation), strict=True):
@@ -69,7 +75,11 @@ def with_hidden_cause(model: Model, pair: Sequence[str], correlation: float) -> 
 
 
 def for_refitting(model: Model, pair: Sequence[str], correlation: float) -> Model:
-    """The same likelihood, with the second site's given the first's. It is not for twins."""
+    """A model with the likelihood of ``with_hidden_cause``, in a form that can be fitted.
+
+    The second site's distribution is conditional on the first site's value, under a Gaussian
+    copula. Its counterfactuals are not those of the hidden cause, so it serves only for fitting.
+    """
     mechanisms = _mechanisms(model)
     first, second = (mechanisms[name] for name in pair)
     parents = tuple(dict.fromkeys([*second.parents, *first.parents, first.name]))
@@ -101,7 +111,7 @@ def _with_mechanisms(model: Model, mechanisms: Mapping[str, Mechanism]) -> Model
     place = {name: at for at, name in enumerate(mechanisms)}
     graph = nx.DiGraph({name: [*own.parents, *own.parameters] for name, own in mechanisms.items()})
     order = nx.lexicographical_topological_sort(graph.reverse(), key=place.__getitem__)
-    return model.rebuilt(tuple(mechanisms[name] for name in order), model.structure.fixed)
+    return rebuilt(model, tuple(mechanisms[name] for name in order), model.structure.fixed)
 
 
 def _source(
@@ -180,7 +190,10 @@ class _Ranked(NamedTuple):
 
 @dataclass(frozen=True)
 class _Tied:
-    """A discrete value leaves its noise in an interval, over which ``nodes`` integrate."""
+    """The second site's distribution, given what the first site's value says of its noise.
+
+    A discrete value only confines that noise to an interval, which ``nodes`` points integrate over.
+    """
 
     first: Mechanism
     second: Mechanism
@@ -236,11 +249,11 @@ class _GivenRank(Coupling):
         below, above = ((end - self.means) / self.spread for end in (low, high))
         # The side that is nearer to its tail keeps the digits.
         mass = torch.where(below > 0, ndtr(-below) - ndtr(-above), ndtr(above) - ndtr(below))
-        atom = (mass @ self.weights).clamp(min=1e-300).log()
+        log_mass = (mass @ self.weights).clamp(min=1e-300).log()
         if self.discrete:
-            return atom
+            return log_mass
         ratio = ((low**2 - below**2) / 2 + (self.weights / self.spread).log()).logsumexp(-1)
-        return torch.where((high > low)[..., 0], atom, self.inner.log_prob(value) + ratio)
+        return torch.where((high > low)[..., 0], log_mass, self.inner.log_prob(value) + ratio)
 
     def checks(self) -> dict[str, Tensor]:
         return self.inner.checks()
