@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
+from enum import Enum
 from functools import partial
 from os import PathLike
 from typing import TYPE_CHECKING, Any
@@ -35,13 +36,20 @@ if TYPE_CHECKING:
 # Twins in all, for each person at least and at most, and at a time.
 _TWINS, _FEWEST, _MOST, _AT_ONCE = 2**19, 2**5, 2**14, 2**15
 _MOST_SETTINGS, _MOST_PAIRS = 2**16, 2**24
-_CHANGE, _RAISED, _LOWERED, _SQUARE = (
-    (name,) for name in ("change", "raised", "lowered", "square")
-)
+
+
+class _Statistic(Enum):
+    """The functions of a person's change in outcome that are averaged."""
+
+    CHANGE = "change"
+    RAISED = "raised"
+    LOWERED = "lowered"
+    SQUARE = "square"
+
 
 Run = Callable[[Values, Collection[str]], Values]
 #: Each site's mean, or the chance of each of its labels, beside the means of the change.
-Means = dict[Any, np.ndarray]
+Means = dict[str | _Statistic, np.ndarray]
 
 
 def affected(
@@ -56,18 +64,25 @@ def affected(
 ) -> pd.DataFrame:
     """Set each person beside their twin in the reference group, with the same critical features.
 
+    The twin is the same person, with the same latents, had they been in the reference group.
+
     Parameters
     ----------
     scm : SCM or Posterior
+        The causal model, with its protected sites and its output.
     people : DataFrame or dict
         What is known of them, in columns named like sites. Other columns are not used.
     critical : str or list of str
         The sites that the business needs. The twin keeps their values.
-    reference, favourable : label, optional
-        As for ``ce.audit``.
+    reference : label or tuple of labels, optional
+        The group that the others are compared with. By default, the largest.
+    favourable : label or list of labels, optional
+        The decisions whose share is measured. By default, the one of two that reads like a yes, or
+        else the later. A numeric output is measured by its mean.
     export : str or path, optional
         A .csv or .xlsx file to write the frame to. Text in it stays text.
     seed : int, default=0
+        The seed of the random numbers. The same seed gives the same answer.
 
     Returns
     -------
@@ -75,7 +90,8 @@ def affected(
         On the index of ``people``. ``change`` is the person's expected outcome less their twin's,
         and ``raised`` and ``lowered`` are the chances that this is above and below 0. Each
         ``twin_<feature>`` is the twin's expected number or likeliest label. ``standard_error`` is
-        the simulation's, for ``change``. ``attrs`` says how it was made.
+        the simulation's, for ``change``. ``attrs`` holds the ``method``, the ``outcome`` that was
+        measured, the ``reference``, the number of ``draws`` and any ``notes``.
 
     Raises
     ------
@@ -84,8 +100,10 @@ def affected(
 
     Examples
     --------
+    >>> import causalexempt as ce
     >>> from causalexempt.models.canonical2 import scm
-    >>> affected(scm, {"gender": [1, 0], "aptitude": [1, 1]}, critical="coding").change.tolist()
+    >>> people = {"gender": [1, 0], "aptitude": [1, 1]}
+    >>> ce.affected(scm, people, critical="coding").change.tolist()
     [1.0, 0.0]
     """
     record, model = unpacked(scm)
@@ -159,10 +177,10 @@ class _Pairs:
         twin = run(do, dict.fromkeys([*model.output_sources, *self.features]))
         change = contrast.change(model, *(contrast.outcome(model, one) for one in (own, twin)))
         found: Means = {
-            _CHANGE: change,
-            _RAISED: change > 0,
-            _LOWERED: change < 0,
-            _SQUARE: change**2,
+            _Statistic.CHANGE: change,
+            _Statistic.RAISED: change > 0,
+            _Statistic.LOWERED: change < 0,
+            _Statistic.SQUARE: change**2,
         }
         found = {name: term[..., None] for name, term in found.items()}
         for name in self.features:
@@ -178,9 +196,8 @@ class _Pairs:
     def listed(self, values: Values, rows: np.ndarray) -> Means:
         """Each person's means over the settings of the latents that give their row."""
         model = self.model
-        every = [latent for site in model.sites.values() for latent in site.latents]
         wanted = [*values, *model.output_sources, *self.features, *self.critical]
-        grid = Grid(model.structure, model.structure.reached(every, wanted))
+        grid = Grid(model.structure, model.structure.reached(model.structure.latents, wanted))
         most = min(
             _MOST_SETTINGS if model.structure.vectorised else 2**10, _MOST_PAIRS // len(rows)
         )
@@ -194,8 +211,8 @@ class _Pairs:
         weights, own, terms = grid.settle(sweep)
         for name, given in values.items():
             weights = weights * model.rounding[name].agrees(own[name], given[:, None]).all(-1)
-            for person in np.flatnonzero(~weights.any(axis=1))[:1]:
-                raise impossible(int(rows[person]), name)
+            if (unmet := ~weights.any(axis=1)).any():
+                raise impossible(int(rows[unmet.argmax()]), name)
         weights = weights / weights.sum(axis=1, keepdims=True)
         return {name: weights @ term for name, term in terms.items()}
 
@@ -240,7 +257,9 @@ class _Pairs:
                 own = own / np.maximum(1 - means[model.blanks[name][0]][:, 1:], 1e-300)
             twin[name] = own
         shown = model.columns.frame(twin).drop(columns=list(model.indicators), errors="ignore")
-        columns = {key[0]: means[key][:, 0] for key in (_CHANGE, _RAISED, _LOWERED)}
-        variance = np.maximum(means[_SQUARE] - means[_CHANGE] ** 2, 0)[:, 0]
+        columns = {
+            key.value: means[key][:, 0] for key in _Statistic if key is not _Statistic.SQUARE
+        }
+        variance = np.maximum(means[_Statistic.SQUARE] - means[_Statistic.CHANGE] ** 2, 0)[:, 0]
         frame = pd.concat([pd.DataFrame(columns), shown.add_prefix("twin_")], axis=1)
         return frame.assign(standard_error=np.sqrt(variance / max(twins - 1, 1)))

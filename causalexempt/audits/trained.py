@@ -30,7 +30,11 @@ from causalexempt.inference.graphs.kinds import LEAVE_OUT
 from causalexempt.inference.graphs.mechanisms import build
 from causalexempt.inference.observations import Observations, as_table
 from causalexempt.inference.posterior import Posterior, fitted
-from causalexempt.observational.audit import audit_data
+from causalexempt.observational.adjustment import Adjustment
+from causalexempt.observational.findings import gap_rows, with_adjusted
+from causalexempt.observational.gaps import comparisons
+from causalexempt.observational.roles import Roles
+from causalexempt.observational.study import read_study
 from causalexempt.predictors.adapt import Wanted, trained_columns
 from causalexempt.results.audit import ModelAudit
 from causalexempt.results.gaps import ModelGap, TableGap
@@ -76,7 +80,8 @@ def audit_model(
     Parameters
     ----------
     model : object
-        Any that ``SCM.with_predictor`` takes.
+        A scikit-learn estimator or pipeline, a function of a DataFrame, or any other trained model
+        that ``SCM.with_predictor`` takes.
     data : DataFrame or dict
         The people, with the columns as the model takes them. Cells may be missing.
     protected : str or list of str
@@ -88,13 +93,32 @@ def audit_model(
     features : str or list of str, optional
         The columns that the model takes, causes first. By default, those that it was trained on
         or, if it kept no names, all of them.
-    threshold, positive, response_method
-        As for ``SCM.with_predictor``.
-    reference, favourable, tol, num_draws, n_jobs
-        As for ``ce.audit``.
+    threshold : float or list of float, optional
+        One cut or several that turn the model's score into a decision, ``score > cut``.
+    reference : label or tuple of labels, optional
+        The group that the others are compared with. By default, the largest.
     seed : int, default=0
-    mechanisms, counts
-        As for ``ce.fit_graph``.
+        The seed of the random numbers. The same seed gives the same answer.
+    favourable : label or list of labels, optional
+        The decisions whose share is measured. By default, the one of two that reads like a yes, or
+        else the later. A numeric output is measured by its mean.
+    positive : label, optional
+        The class whose probability is the score. By default, the second of two.
+    response_method : {"auto", "predict", "predict_proba", "decision_function"}, default="auto"
+        The estimator's method to call. ``"auto"`` is ``predict``, or a classifier's
+        ``predict_proba`` if there is a ``threshold`` or a ``positive``.
+    mechanisms : str or dict, optional
+        How each column is modelled, as for ``ce.fit_graph``. By default it is chosen from the data.
+    counts : str, optional
+        A column that says how many people each row stands for.
+    tol : float, optional
+        The accuracy of the bits, as for ``ce.audit``.
+    num_draws : int, optional
+        Posterior draws to use, at least 8. By default the bits take 25, the proxies 50, and the
+        gaps 100, or 400 if the audit is exact.
+    n_jobs : int, optional
+        Worker processes, or -1 for every core. By default one, or as ``joblib.parallel_config``
+        says. Their number does not change the answer.
     time_limit : float, optional
         Seconds after which to stop refining. The fit and a first estimate are always finished.
 
@@ -110,9 +134,13 @@ def audit_model(
 
     Examples
     --------
+    A few draws keep this example quick. For a real audit, leave ``num_draws`` out.
+
+    >>> import causalexempt as ce
     >>> table = {"sex": ["F", "M"] * 200, "test": [0, 0, 1, 1] * 100}
     >>> pay = lambda x: 10 * x["test"] - 3 * (x["sex"] == "F")
-    >>> found = audit_model(pay, table, protected="sex", critical="test", reference="M")
+    >>> roles = {"protected": "sex", "critical": "test", "reference": "M"}
+    >>> found = ce.audit_model(pay, table, num_draws=8, **roles)
     >>> round(float(found.gaps.loc["F", "unexplained"]), 6)
     -3.0
     """
@@ -131,7 +159,8 @@ def audit_model(
             " To leave a feature out, name the others in features=, and pass a function of those "
             "as the model."
         )
-        raise CausalExemptError(f"{error}{advice * (LEAVE_OUT in str(error))}") from None
+        message = f"{error}{advice}" if LEAVE_OUT in str(error) else str(error)
+        raise CausalExemptError(message) from None
     rows = plan.observations
     tried = take(rows.values, np.random.default_rng(0).integers(len(rows), size=_TRIED_ROWS))
     wanted = Wanted(response_method, as_cuts(threshold), positive)
@@ -160,7 +189,7 @@ def audit_model(
     real = _real_gaps(request.model, contrast, rows, [*roles["confounders"], *asked.critical], seed)
     bits = count or int(_EFFORT * SAMPLED_DRAWS)
     found = audit_request(replace(request, effort=_EFFORT), record, "auto", bits, contrast, count)
-    missed = _missed(found._gaps, real)
+    missed = _missed(found.details.gaps, real)
     if missed:
         warn(
             f"For {quoted(missed)}, the model's gap on simulated people differs from its gap on "
@@ -170,12 +199,15 @@ def audit_model(
     given = {own.name: getattr(found, own.name) for own in fields(found)}
     given |= {
         "notes": tuple(dict.fromkeys((*found.notes, *record.notes))),
-        "_proxies": carried._proxies,
-        "_graph": _outline(roles, rest, taken, found.output),
+        "details": replace(
+            found.details,
+            proxies=carried.details.proxies,
+            graph=_outline(roles, rest, taken, found.output),
+            real=real,
+            missed=missed,
+        ),
     }
-    return ModelAudit(
-        **given, posterior=posterior, order=tuple(order), features=taken, _real=real, _missed=missed
-    )
+    return ModelAudit(**given, posterior=posterior, order=tuple(order), features=taken)
 
 
 def _roles(**given: Names) -> dict[str, tuple[str, ...]]:
@@ -218,11 +250,7 @@ def _real_gaps(
     drawn = [name for name in model.output_sources if name not in rows.values]
     rng = np.random.default_rng(seed)
     values = rows.values | {name: rng.random((len(rows), 1)) for name in drawn}
-    own, every = (
-        np.hstack([one[name] for name in model.protected])
-        for one in (values, contrast.groups.values)
-    )
-    group = (own[:, None] == every).all(-1).argmax(-1)
+    group = contrast.groups.places(values)
     frame = model.columns.frame(
         {name: values[name] for name in model.with_indicators(held)}, blank=False
     )
@@ -231,18 +259,14 @@ def _real_gaps(
     # A table's audit measures two values as a share, which is then scaled back.
     two = len(np.unique(y)) <= 2
     table = frame.assign(group=group, y=y == y.max() if two else y, people=rows.counts)
+    roles = Roles(protected=("group",), output=("y",), critical=tuple(frame), counts="people")
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", CausalExemptWarning)
-        found = audit_data(
-            table,
-            protected="group",
-            output="y",
-            critical=list(frame),
-            counts="people",
-            reference=contrast.reference,
-            favourable=True if two else None,
-            seed=seed,
-        )
+        study = read_study(table, roles, reference=contrast.reference, seed=seed)
+    outcome = study.outcome("y", True if two else None)
+    assert outcome.values is not None
+    compared = comparisons(Adjustment(study, roles.critical, [outcome]), outcome.values)
+    [found] = with_adjusted(gap_rows(study, outcome, dict(compared)))
     span = float(np.ptp(y)) or 1.0 if two else 1.0
 
     def scaled(own: Wald) -> Wald:
@@ -261,7 +285,7 @@ def _real_gaps(
             gap=scaled(row.gap),
             unexplained=scaled(row.unexplained),
         )
-        for row in found._gaps
+        for row in found
     )
 
 
@@ -271,7 +295,8 @@ def _missed(simulated: Sequence[ModelGap], real: Sequence[TableGap]) -> tuple[st
     for row, part in ((row, part) for row in real for part in ("gap", "unexplained")):
         own, (low, high) = getattr(fit[row.levels], part), getattr(row, part).interval(level)
         reach = 2 * own.error + 1e-9 * abs(own.value)
-        found += [row.name] * (own.value + reach < low or own.value - reach > high)
+        if own.value + reach < low or own.value - reach > high:
+            found.append(row.name)
     return tuple(dict.fromkeys(found))
 
 

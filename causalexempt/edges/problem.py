@@ -59,7 +59,7 @@ class EdgeProblem:
             raise CausalExemptError(
                 f"Expected the result of ce.edges.analyze, not {type(analysis).__name__}."
             )
-        return analysis._problem
+        return analysis.details.problem
 
     @property
     def targets(self) -> list[str]:
@@ -152,7 +152,9 @@ def of_table(
         Frequencies(graph, cells, protected or (), smoothing),
         np.random.default_rng(seed),
     )
-    notes = [*cells.notes, *[f"{smoothing:g} was added to every count."] * bool(smoothing)]
+    notes = list(cells.notes)
+    if smoothing:
+        notes.append(f"{smoothing:g} was added to every count.")
     return NetworkSource(
         counted.network(), "table", [counted.network(rng) for _ in range(_DRAWS)], notes=notes
     )

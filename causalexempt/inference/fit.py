@@ -25,6 +25,10 @@ from causalexempt.progress import progress, unit_of
 from causalexempt.results.diagnostics import Diagnostics
 from causalexempt.scm.api import SCM, Names, model_of
 from causalexempt.scm.assumptions import learned_notes
+from causalexempt.scm.building import (
+    on_table,
+    with_learned,
+)
 from causalexempt.scm.factors import factorise
 from causalexempt.scm.handler import Source
 from causalexempt.scm.integrals import Quadrature
@@ -52,7 +56,7 @@ def fit(
     ----------
     scm : SCM
         Its parameters are the sites named in ``parameters=`` and those outside ``plate``.
-    data : DataFrame
+    data : DataFrame or dict
         A column for each observed site. Cells may be missing.
     method : {"auto", "nuts", "svi", "laplace"}, default="auto"
         ``"auto"`` draws exactly where there is a closed form, and otherwise by Hamiltonian Monte
@@ -63,9 +67,10 @@ def fit(
     latent : str or list of str, default=()
         Sites that are unobserved by design, though they look as if they should be columns.
     learn : str, list of str or True, default=()
-        ``pyro.param`` values and modules to fit, or all of them. They get point estimates, and the
-        other parameters are then sampled given those.
+        The ``pyro.param`` values and modules to fit, or True for all of them. They get point
+        estimates, and the other parameters are then sampled given those.
     seed : int, default=0
+        The seed of the random numbers. The same seed gives the same answer.
     time_limit : float, optional
         Seconds after which to stop sampling. Parameters that are not done by then are drawn from
         the normal at the peak, which is always found, and the fit is marked as not converged.
@@ -73,6 +78,30 @@ def fit(
     Returns
     -------
     Posterior
+        The model with draws of its parameters. Every audit takes it in place of an SCM.
+
+    Raises
+    ------
+    CausalExemptError
+        If the SCM has no parameters, a column that the fit needs is absent, or the model cannot
+        produce some row.
+
+    Warns
+    -----
+    CausalExemptWarning
+        For each reason to distrust the draws. They are in ``diagnostics.problems`` too.
+
+    Examples
+    --------
+    >>> import causalexempt as ce
+    >>> import pyro, pyro.distributions as dist
+    >>> def hiring():
+    ...     rate = pyro.sample("rate", dist.Beta(1.0, 1.0))
+    ...     pyro.sample("hired", dist.Bernoulli(rate))
+    >>> scm = ce.SCM(hiring, parameters="rate")
+    >>> posterior = ce.fit(scm, {"hired": [0, 1], "n": [700, 300]}, counts="n")
+    >>> round(float(posterior.draws["rate"].mean()), 2)
+    0.3
     """
     end = deadline_in(time_limit)
     model, latent = model_of(scm), as_names(latent, "latent")
@@ -91,11 +120,11 @@ def fit(
             f"latent: the data has a column {both[0]!r}. Drop one or the other."
         )
     check_columns(model, observations, latent)
-    model = model.on_table(observations.values, observations.counts)
+    model = on_table(model, observations.values, observations.counts)
     if not learned:
         return Posterior(fit_model(model, observations, method, seed, end), model)
     points, notes, problems = _learn(model, observations, learned, check_whole(seed, "seed"), end)
-    model = model.with_learned(points)
+    model = with_learned(model, points)
     record = Record(
         {}, {"lp": np.full((1, 1), np.nan)}, observations, Diagnostics(), "learned", seed, notes
     )
@@ -113,7 +142,9 @@ def _learn(
 ) -> tuple[dict[str, np.ndarray], tuple[str, ...], list[str]]:
     """The point estimates, how the table was read, and any problems."""
     assert isinstance(model.source, Source)
-    model = model.with_learned({name: model.source.snapshot[name] for name in names}, learning=True)
+    model = with_learned(
+        model, {name: model.source.snapshot[name] for name in names}, learning=True
+    )
     (terms, notes), rng = _terms(model, observations), np.random.default_rng(seed)
     points, problems = {name: model.source.snapshot[name].numpy() for name in names}, list[str]()  # type: ignore[union-attr]
     with guarded(), borrowed_generators(int(rng.integers(2**32))):

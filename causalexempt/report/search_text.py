@@ -4,63 +4,47 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from causalexempt.errors import quoted
+from causalexempt.report import search_plot
+from causalexempt.report.document import Document, Section, Table, document, fields_of
 from causalexempt.report.gap_text import EXTRAPOLATED, Wording
-from causalexempt.report.layout import Page, Section, Table, describe, listed, notes, paragraph
+from causalexempt.report.phrases import (
+    CHOICE,
+    FINGERPRINT,
+    listed,
+)
+from causalexempt.report.score_text import ScoreWording
+from causalexempt.results.candidate import Candidate
 from causalexempt.results.data_audit import DataAudit
-from causalexempt.results.frontier import UNEXPLAINED, Candidate, Frontier
-from causalexempt.results.uncertainty import LEVEL, Quantity
+from causalexempt.results.frontier import UNEXPLAINED, Frontier
+from causalexempt.results.uncertainty import LEVEL
 
 
-@dataclass(frozen=True)
-class ScoreWording:
-    """Accuracy is in points, and any other score as it is."""
-
-    name: str
-    decimals: int
-
-    @classmethod
-    def of(cls, result: Frontier) -> ScoreWording:
-        size = abs(result.candidates[0].score) or 1.0
-        decimals = 2 if result.scoring == "accuracy" else max(3 - math.floor(math.log10(size)), 0)
-        return cls(result.scoring, decimals)
-
-    @property
-    def factor(self) -> int:
-        return 100 if self.name == "accuracy" else 1
-
-    def number(self, value: float, sign: str = "") -> str:
-        return f"{round(self.factor * value, self.decimals) + 0.0:{sign},.{self.decimals}f}"
-
-    def level(self, value: float) -> str:
-        return self.number(value) + ("%" if self.name == "accuracy" else "")
-
-    def amount(self, value: float, sign: str = "") -> str:
-        return self.number(value, sign) + (" points" if self.name == "accuracy" else "")
-
-    def span(self, estimate: Quantity) -> str:
-        return " to ".join(self.number(end, "+") for end in estimate.interval(1 - LEVEL))
-
-
-@describe.register
-def _describe(result: Frontier) -> Page:
-    blocks = [block for section in sections(result) for block in section.blocks]
-    wrapped = [block if isinstance(block, Table) else paragraph(block) for block in blocks]
-    return Page(
-        paragraph(title(result)), *map(paragraph, finding(result)), *wrapped, *notes(result)
+@document.register
+def _search(result: Frontier) -> Document:
+    exempting = listed(result.critical) or "nothing"
+    return Document(
+        title=f"Search for an alternative by {listed(result.protected)}, exempting {exempting}",
+        finding=finding(result),
+        sections=sections(result),
+        notes=result.notes,
+        limits=[
+            "A search can show that an alternative exists, and never that there is none.",
+            CHOICE,
+        ],
+        critical=result.critical,
+        settings=fields_of(result, "estimator", "protected", "critical", "reference", "measure")
+        | fields_of(result, "scoring", "max_loss", "selection_rate", "seed")
+        | {FINGERPRINT: result.fingerprint},
     )
 
 
-def title(result: Frontier) -> str:
-    exempting = listed(result.critical) or "nothing"
-    return f"Search for an alternative by {listed(result.protected)}, exempting {exempting}"
-
-
 def wording(result: Frontier) -> Wording:
-    gaps = [own.unexplained for own in result.candidates[0].ranked_gaps]
-    return Wording.of(result.scale, result.protected, result.critical, result.reference, gaps)
+    gaps = [own.unexplained for own in result.candidates[0].details.ranked_gaps]
+    return Wording.of(
+        result.details.scale, result.protected, result.critical, result.reference, gaps
+    )
 
 
 def verdict(result: Frontier) -> str:
@@ -76,12 +60,12 @@ def _of_gaps(result: Frontier) -> list[str]:
     words, scores = wording(result), ScoreWording.of(result)
     baseline, best, better = result.candidates[0], result.best(), result.better
     allowed = f"the loss allowed, {scores.amount(result.max_loss)} of {scores.name}"
-    assert baseline.worst is not None
+    assert baseline.details.worst is not None
     start = (
         f"The baseline's {scores.name} is {scores.level(baseline.score)}. For people with "
-        f"{words.who(baseline.worst.levels)}, its unexplained gap against {words.peers} is "
-        f"{words.number(baseline.worst.unexplained.value, '+')} (95% interval "
-        f"{words.span(baseline.worst.unexplained)}), in {words.units}."
+        f"{words.who(baseline.details.worst.levels)}, its unexplained gap against {words.peers} is "
+        f"{words.number(baseline.details.worst.unexplained.value, '+')} (95% interval "
+        f"{words.span(baseline.details.worst.unexplained)}), in {words.units}."
     )
     tried = f"among the {len(result.candidates) - 1} that were tried"
     if better:
@@ -94,68 +78,78 @@ def _of_gaps(result: Frontier) -> list[str]:
     else:
         head = f"No less discriminatory alternative was found {tried}."
     found = [f"{head} {start}"]
-    if best is not baseline:
-        said = f"The training folds chose {best.name!r}. {_against_baseline(result, best)}"
-        if better:
-            shown = "is" if best in better else "is not"
-            said += f" That {shown} shown to be within {allowed}."
-        found.append(said)
-    if better and best not in better:
+    if not (better or best is not baseline or result.interval(baseline.name)[0] > 0):
+        return [*found, "The held-out people do not show that the baseline has a gap to remove."]
+    found.append(_choice(result, chosen := result.chosen(result.max_loss) or baseline, allowed))
+    if better and chosen not in better:
         found.append(
             f"Allowing for the number tried, {better[0].name!r} is shown to have a smaller gap "
             f"within {allowed}. {_against_baseline(result, better[0])}"
         )
-    if best is baseline and not better:
-        found.append(_why_none(result, allowed))
+    level = 1 - LEVEL / max(len(result.candidates) - 1, 1)
+    dearer = [one for one in result.comparable if result.is_less_biased(one, level)]
+    if (
+        best is baseline
+        and (one := max(dearer, key=lambda x: x.score, default=chosen)) is not chosen
+    ):
+        found.append(
+            f"Of those with a clearly smaller gap, {one.name!r} scores highest. "
+            f"{_against_baseline(result, one)}"
+        )
     return found
+
+
+def _choice(result: Frontier, chosen: Candidate, allowed: str) -> str:
+    if chosen is result.candidates[0]:
+        return f"On the training folds, no candidate had a smaller gap within {allowed}."
+    if not result.is_less_biased(chosen, 1 - LEVEL):
+        status = "So its gap is not shown to be smaller."
+    elif chosen.interval("score_change")[1] < -result.max_loss:
+        status = f"That is beyond {allowed}."
+    else:
+        status = (
+            f"That {'is' if chosen in result.better else 'is not'} shown to be within {allowed}."
+        )
+    return f"The training folds chose {chosen.name!r}. {_against_baseline(result, chosen)} {status}"
 
 
 def _against_baseline(result: Frontier, one: Candidate) -> str:
     words, scores = wording(result), ScoreWording.of(result)
-    assert one.worst is not None
-    assert one.size_change is not None
-    gap = "gap" if len(one.ranked) == 1 else f"largest gap, for {words.who(one.worst.levels)},"
+    assert one.details.worst is not None
+    assert one.details.size_change is not None
+    gap = (
+        "gap"
+        if len(one.details.ranked) == 1
+        else f"largest gap, for {words.who(one.details.worst.levels)},"
+    )
     sentences = [
-        f"On the held-out people its {gap} is {words.with_span(one.worst.unexplained)}, so the "
-        f"size changes by {words.with_span(one.size_change)}."
+        f"On the held-out people its {gap} is {words.with_span(one.details.worst.unexplained)}, so "
+        f"the size changes by {words.with_span(one.details.size_change)}."
     ]
-    first = result.candidates[0].worst
-    change = next(own for own in one.changes if own.first == first)
-    total, size = change.change.value * change.first.size, change.first.size
+    first = result.candidates[0].details.worst
+    change = next(own for own in one.details.changes if own.first == first)
+    size, rows = change.first.size, (change.second, change.first)
     who = f"the {size:,.0f} with {words.who(change.first.levels)}"
-    if result.scale.counted:
+    if result.details.scale.counted:
+        after, before = (f"{own.observed * size:,.0f}" for own in rows)
         sentences.append(
-            f"Set against comparable people, about {abs(total):,.0f} "
-            f"{'more' if total > 0 else 'fewer'} of {who} get {result.scale.decision}."
+            f"Of {who}, {after} get {result.details.scale.decision}, where the baseline gave it to "
+            f"{before}."
         )
+        if result.selection_rate is None:
+            everyone = result.candidates[0].selected
+            sentences.append(f"Of everyone, {one.selected:.1%} do, where {everyone:.1%} did.")
     else:
-        sentences.append(f"Over {who}, the gap moves by about {words.number(total, '+')} in all.")
+        after, before = (words.level(own.observed) for own in rows)
+        sentences.append(
+            f"For {who}, the {result.details.scale.name} goes from {before} to {after}."
+        )
     sentences.append(
         f"Its {scores.name} is {scores.level(one.score)}, a change of "
-        f"{scores.amount(one.score_change.value, '+')} ({scores.span(one.score_change)})."
+        f"{scores.amount(one.details.score_change.value, '+')} "
+        f"({scores.span(one.details.score_change)})."
     )
     return " ".join(sentences)
-
-
-def _why_none(result: Frontier, allowed: str) -> str:
-    baseline, chosen = result.candidates[0], result.chosen(result.max_loss)
-    if not result.interval(baseline.name)[0] > 0:
-        return "The held-out people do not show that the baseline has a gap to remove."
-    if chosen is None or chosen is baseline:
-        said = f"On the training folds, no candidate had a smaller gap within {allowed}."
-    else:
-        said = (
-            f"The training folds chose {chosen.name!r}, but the held-out people do not confirm "
-            f"that its gap is smaller. {_against_baseline(result, chosen)}"
-        )
-    level = 1 - LEVEL / max(len(result.candidates) - 1, 1)
-    if dearer := [one for one in result.candidates if result.is_less_biased(one, level)]:
-        one = max(dearer, key=lambda one: one.score)
-        said += (
-            f" Of those with a clearly smaller gap, {one.name!r} scores highest. "
-            f"{_against_baseline(result, one)}"
-        )
-    return said
 
 
 def _of_bits(result: Frontier) -> str:
@@ -189,8 +183,8 @@ def _doubts(result: Frontier) -> list[str]:
             "settings fitted to the training people, so it may have seen the held-out people. If "
             "it has, pass it unfitted (--refit), or name new people in held_out= (--test)."
         )
-    doubts += _off_rate(result, [result.candidates[0], result.best(), *result.better[:1]])
-    gaps = result.candidates[0].ranked_gaps if result.measure == UNEXPLAINED else []
+    doubts += _off_rate(result, result.candidates[:1])
+    gaps = result.candidates[0].details.ranked_gaps if result.measure == UNEXPLAINED else []
     if thin := [own.name for own in gaps if own.unmatched > EXTRAPOLATED]:
         doubts.append(
             f"Many of {listed(thin)} have nobody comparable, so that is an extrapolation."
@@ -201,10 +195,11 @@ def _doubts(result: Frontier) -> list[str]:
 def _off_rate(result: Frontier, candidates: Sequence[Candidate]) -> list[str]:
     if (rate := result.selection_rate) is None:
         return []
-    reach = 2 * math.sqrt(rate * (1 - rate) / result.effective_people)
+    reach = 2 * math.sqrt(rate * (1 - rate) / result.details.effective_people)
     return [
         f"Tied scores make {one.name!r} select {one.selected:.1%} and not {rate:.1%}, so that "
         "comparison is not like with like."
+        + ("" if one in result.comparable else " It is left out of the choice.")
         for one in dict.fromkeys(candidates)
         if abs((one.selected or 0) - rate) > reach
     ]
@@ -213,7 +208,13 @@ def _off_rate(result: Frontier, candidates: Sequence[Candidate]) -> list[str]:
 def sections(result: Frontier) -> list[Section]:
     failed = [f"{name!r} failed: {why}" for name, why in result.failures.items()]
     remarks = [*failed, *_kinds(result), *_off_rate(result, result.candidates)]
-    found = [Section("What was tried", [_candidates(result), *remarks], None)]
+    found = [
+        Section(
+            "What was tried",
+            [_candidates(result), *remarks],
+            [search_plot.chart(result, wording(result))],
+        )
+    ]
     if result.measure == UNEXPLAINED and (best := result.best()) is not result.candidates[0]:
         found.append(Section(f"Each group under {best.name!r}", [_groups(result, best)]))
     rows = [(name, *(f"{count:,}" for count in own)) for name, own in result.sizes.items()]
@@ -236,16 +237,24 @@ def _candidates(result: Frontier) -> Table:
             marks[one].append("frontier")
     rows = []
     for one in result.candidates:
-        change = f"{scores.number(one.score_change.value, '+')} ({scores.span(one.score_change)})"
-        if by_gap and one.worst is not None:
-            bias = words.with_span(one.worst.unexplained)
+        change = (
+            f"{scores.number(one.details.score_change.value, '+')} "
+            f"({scores.span(one.details.score_change)})"
+        )
+        if by_gap and one.details.worst is not None:
+            bias = words.with_span(one.details.worst.unexplained)
         else:
             bias = "{:.4f} ({:.4f} to {:.4f})".format(result.bias(one), *result.interval(one.name))
         change = "" if one is result.candidates[0] else change
-        rows.append((one.name, scores.level(one.score), change, bias, ", ".join(marks[one])))
-    gap = "gap" if len(result.candidates[0].ranked) == 1 else "largest gap"
+        share = [] if one.selected is None else [f"{one.selected:.1%}"]
+        rows.append(
+            (one.name, *share, scores.level(one.score), change, bias, ", ".join(marks[one]))
+        )
+    selected = ["selects"] if result.details.scale.counted else []
+    gap = "gap" if len(result.candidates[0].details.ranked) == 1 else "largest gap"
     return Table(
-        ("model", scores.name, "change (95%)", f"{gap if by_gap else 'bits'} (95%)", ""), rows
+        ("model", *selected, scores.name, "change (95%)", f"{gap if by_gap else 'bits'} (95%)", ""),
+        rows,
     )
 
 
@@ -258,7 +267,7 @@ def _groups(result: Frontier, best: Candidate) -> Table:
             words.with_span(own.second.unexplained),
             words.with_span(own.change),
         )
-        for own in best.changes
+        for own in best.details.changes
     ]
     return Table(
         (", ".join(result.protected), "baseline's gap", "its gap (95%)", "change (95%)"), rows

@@ -6,7 +6,7 @@ import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from causalexempt.results.base import Result
+from causalexempt.results.base import Result, detail
 from causalexempt.results.frames import Rows
 from causalexempt.results.gaps import Scale, TableGap, estimate_columns
 from causalexempt.results.uncertainty import Wald
@@ -35,6 +35,14 @@ class Change:
         }
 
 
+@dataclass(frozen=True, kw_only=True)
+class ComparisonDetails:
+    """What the frames and the report are made from. It is not part of the API."""
+
+    scale: Scale
+    changes: tuple[Change, ...]
+
+
 @dataclass(frozen=True, kw_only=True, repr=False)
 class DecisionComparison(Result):
     """How each group's unexplained gap changes from one output to another.
@@ -48,6 +56,7 @@ class DecisionComparison(Result):
     people, dropped : int
         How many people were counted, and how many were left out for a missing value.
     seed : int
+        The seed that was used.
     fingerprint : str
         A SHA-256 of the audited columns as they were counted.
     """
@@ -60,8 +69,7 @@ class DecisionComparison(Result):
     dropped: int
     seed: int
     fingerprint: str
-    _scale: Scale
-    _changes: tuple[Change, ...]
+    details: ComparisonDetails = detail()
 
     @property
     def verdict(self) -> str:
@@ -72,20 +80,33 @@ class DecisionComparison(Result):
 
     @property
     def gaps(self) -> pd.DataFrame:
-        """A row for each group but the reference.
+        """A frame with a row for each group but the reference, indexed by the protected columns.
 
-        ``first`` and ``second`` are the two outputs' unexplained gaps, and ``change`` is the second
-        less the first. Each has ``_lower`` and ``_upper``. ``p_value``, ``p_adjusted`` and
-        ``people`` are those of the change.
+        ``size`` is the number of people. ``first`` and ``second`` are the two outputs' unexplained
+        gaps, and ``change`` is the second less the first. Each of those three has ``_lower`` and
+        ``_upper``. ``p_value`` and Holm's ``p_adjusted`` are those of the change, and ``people`` is
+        that times ``size``. ``unmatched`` is the share of the group with nobody comparable.
         """
         return self._rows().frame()
 
     def to_frame(self) -> pd.DataFrame:
-        """Return ``gaps``."""
+        """Return the result's main frame.
+
+        Returns
+        -------
+        DataFrame
+            The same as ``gaps``.
+        """
         return self.gaps
 
     def to_dict(self) -> dict[str, Any]:
-        """Return every field as plain data fit for JSON."""
+        """Return the comparison as plain data fit for JSON.
+
+        Returns
+        -------
+        dict
+            Every field, the ``verdict``, and ``gaps`` as a list of records.
+        """
         return super().to_dict() | {"verdict": self.verdict, "gaps": self._rows().plain()}
 
     def _frames(self) -> dict[str, pd.DataFrame]:
@@ -93,5 +114,5 @@ class DecisionComparison(Result):
 
     def _rows(self) -> Rows:
         return Rows(
-            self.protected, tuple((own.first.levels, own.record()) for own in self._changes)
+            self.protected, tuple((own.first.levels, own.record()) for own in self.details.changes)
         )

@@ -9,6 +9,7 @@ import networkx as nx
 import numpy as np
 
 from causalexempt.errors import CausalExemptError, quoted
+from causalexempt.scm.ancestry import with_ancestors, without
 from causalexempt.scm.grid import Grid, NotEnumerableError
 from causalexempt.scm.probes import moved_by, probe_noise, random_noise
 from causalexempt.scm.rounding import Rounding
@@ -30,6 +31,15 @@ class Groups:
     def __len__(self) -> int:
         return len(self.shares)
 
+    def places(self, people: Values) -> np.ndarray:
+        """Each person's group, or -1 if their protected values are those of none."""
+        own, given = (
+            np.hstack([one[name] for name in self.values]) for one in (self.values, people)
+        )
+        rows, inverse = np.unique(given, axis=0, return_inverse=True)
+        same = (rows[:, None] == own).all(-1)
+        return np.where(same.any(1), same.argmax(1), -1)[inverse.ravel()]
+
     def assign(self, group: np.ndarray) -> Values:
         """The intervention that puts each person in the given group."""
         return {name: value[group] for name, value in self.values.items()}
@@ -39,7 +49,7 @@ def protected_latents(
     structure: StructuralModel, graph: nx.DiGraph, protected: Sequence[str]
 ) -> tuple[Latent, ...]:
     """U_Z: the noise of the protected sites and of their ancestors."""
-    upstream = set(protected).union(*(nx.ancestors(graph, name) for name in protected))
+    upstream = with_ancestors(graph, protected)
     found: list[Latent] = []
     for site in structure.sites.values():
         if site.name in protected or (site.name in upstream and len(site.latents) == 1):
@@ -60,7 +70,7 @@ def confounded_sites(
     own: Sequence[Latent],
 ) -> dict[str, tuple[Latent, ...]]:
     """The sites that some of U_Z reaches other than through Z, each with those latents."""
-    outside = graph.subgraph(set(graph) - set(protected))
+    outside = without(graph, protected)
     suspects = [latent for latent in own if latent.site in outside]
     if not suspects:
         return {}

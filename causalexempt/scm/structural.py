@@ -33,7 +33,8 @@ Question = tuple[str, str]
 _CELLS_PER_CHUNK = 2**24
 _ZERO, NOTHING = torch.zeros((), dtype=torch.float64), torch.zeros(0, dtype=torch.float64)
 
-# Each takes a site's coupling, its noise and its value.
+# What may be asked of a site, from its coupling, its noise and its value. Its "natural" value is
+# what its own mechanism gives, even where an intervention sets it. ``Coupling`` explains the rest.
 ANSWERS: dict[str, Callable[[Coupling, Tensor, Tensor], Tensor]] = {
     "value": lambda coupling, noise, value: value,
     "natural": lambda coupling, noise, value: coupling.forward(noise),
@@ -98,6 +99,11 @@ class StructuralModel:
     vectorised: bool = True
 
     @property
+    def latents(self) -> list[Latent]:
+        """The latents of all sites, those behind the protected sites included."""
+        return [latent for site in self.sites.values() for latent in site.latents]
+
+    @property
     def noise_size(self) -> int:
         return max((site.rows.stop for site in self.sites.values()), default=0)
 
@@ -136,23 +142,23 @@ class StructuralModel:
         A weight is the density of the evidence, given the noise that the plan leaves as it was.
         """
         noise, weights = plan.solve(self, noise, theta, evidence)
-        names = dict.fromkeys(name for name, _ in plan.explained)
+        names = dict.fromkeys(name for name, _ in plan.inverted)
         asked = [(name, kind) for name in names for kind in ("log_prob", "noise")]
         found = self.evaluate(noise, theta, evidence, asked)
         for site in (self.sites[name] for name in names):
             width = len(site.latents[0].rows)
-            explained = found[site.name, "noise"]
+            inverted = found[site.name, "noise"]
             terms = found[site.name, "log_prob"].nan_to_num(-torch.inf, 1e3, -torch.inf)
-            own = [index // site.span for name, index in plan.explained if name == site.name]
+            own = [index // site.span for name, index in plan.inverted if name == site.name]
             seen = ~evidence[site.name][..., :: site.span].isnan()
             weight = torch.where(seen, terms, 0)[..., sorted(set(own))].sum(-1)
             # Past the noise's reach, another value would silently stand in for this one.
-            beyond = (weight < -600) & (explained.abs() == REACH).any(-1)
+            beyond = (weight < -600) & (inverted.abs() == REACH).any(-1)
             weights[site.name] = weight.masked_fill(beyond, -torch.inf) + weights.get(site.name, 0)
             for latent in set(own):
                 replaced = seen[..., latent] & (weights[site.name] > -torch.inf)
                 for offset, row in enumerate(site.latents[latent].rows, latent * width):
-                    noise[row] = torch.where(replaced, explained[..., offset], noise.get(row, 0.0))
+                    noise[row] = torch.where(replaced, inverted[..., offset], noise.get(row, 0.0))
         return noise, weights
 
     def evaluate(
@@ -330,9 +336,10 @@ def answer(
     settled: bool,
     kinds: Collection[str],
 ) -> tuple[Tensor, dict[Question, Tensor]]:
-    """A site's value in one run of the program, and the answers about it.
+    """A site's value in one run of the program, and the answers to the ``kinds`` of question.
 
-    ``given`` is the intervention on it, if any, and ``settled`` says that it has no NaN.
+    ``given`` is the intervention on the site, if any, and ``settled`` says that it sets every
+    component for everyone.
     """
     if coupling.width:
         noise = layout.unflatten(noise, (*coupling.components, coupling.width))

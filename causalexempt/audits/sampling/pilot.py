@@ -6,13 +6,13 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import networkx as nx
 import numpy as np
 
 from causalexempt.audits.request import Request
 from causalexempt.audits.sampling.noise import NoiseDistribution, Pool
 from causalexempt.audits.sampling.shared_noise import level_set_plan
 from causalexempt.scm.abduction import AbductionPlan, plan_abduction
+from causalexempt.scm.ancestry import with_ancestors, without
 from causalexempt.scm.grid import Grid
 from causalexempt.scm.model import Model
 from causalexempt.scm.probes import probe_noise, random_noise
@@ -25,45 +25,53 @@ from causalexempt.scm.twins import check_discrete, make_twins, population
 _MAX_LABELS = 256
 # Past this many cells, counting takes more draws than weighing sampled cells by their probability.
 _MAX_COUNTED_CELLS = 64
-_MAX_LISTED_ATOMS = 256
+_MAX_ENUMERATED_SUPPORT = 256
 
 
 @dataclass(frozen=True)
 class SplitPlan:
-    """How to estimate one split. T is (Z, U_a).
+    """How to estimate the value of one split, whose target is T = (Z, U_a).
+
+    A critical column is *noisy* if it is not a function of T, and *wide* if it has too many values
+    to be counted as labels.
 
     Attributes
     ----------
     twins
-        Matches the critical columns that are functions of T and can be inverted.
+        The abduction that gives all support points of a block the same value of each critical
+        column that is an invertible function of T.
     level_set
-        Noisy columns that the twins match too, only to find the atoms that can share them.
-    snapped
-        Other wide columns that are functions of T. They are set to the middle of their bin.
+        Noisy columns that ``twins`` matches too, only to find the support points that can share
+        their values. See ``shared_noise``.
+    coarsened
+        The other wide columns that are functions of T. Each is set to the median of its bin.
     labels
-        Columns whose exact value is compared.
+        The columns whose exact values are compared.
     likelihood
-        Gives the density of wide columns that are noisy given T, if there are several.
+        The abduction that gives the density of some noisy columns given T, where that is better
+        than counting them.
     binned
-        Wide columns that are noisy given T, and whose bins are counted.
+        The wide, noisy columns whose bins are counted.
     stepped
-        Those of them whose noise given T is discrete. The output too sees only their bins.
+        The binned columns whose noise given T is discrete, each with its pilot sample. They are
+        coarsened before the output is computed.
     free
-        The noise of U_a that the twins leave open, which atoms of T must cover.
+        The rows of U_a's noise that ``twins`` leaves open, which the support points must cover.
     listed
-        All settings of that noise and their probabilities, if they are few.
+        All settings of those rows and their probabilities, if they are few enough to enumerate.
     noisy
-        The noise outside U_a that reaches the critical columns.
+        The rows of the noise outside U_a that reach the critical columns.
     cells
         How many values the labels were seen to take together.
     curved
-        Whether the noisy columns hold a curved level set, which bins follow too coarsely to trust.
+        Whether the noisy columns share noise that is not additive. Bins follow such a level set too
+        coarsely for the estimate to have an upper end.
     """
 
     u_a: tuple[Latent, ...]
     twins: AbductionPlan
     level_set: tuple[Column, ...]
-    snapped: tuple[Column, ...]
+    coarsened: tuple[Column, ...]
     labels: tuple[Column, ...]
     likelihood: AbductionPlan | None
     binned: tuple[Column, ...]
@@ -77,14 +85,19 @@ class SplitPlan:
 
 @dataclass(frozen=True)
 class PilotRun:
-    """A request, with the findings of the pilot.
+    """A request, with what a small first simulation showed of its model.
 
     Attributes
     ----------
     latents
-        Those that are not ignored, the most important first, where Sobol points are most even.
+        Those that are not ignored. The ones that reach the output come first, where Sobol points
+        are most even.
+    shared
+        The latents that reach both the critical features and the output. Only they are searched.
     behind
         For each critical column, the latents that influence it.
+    reached_by_groups
+        Whether the group influences any critical column. If not, M*_NE is the total bias.
     sample
         The critical columns of people drawn from the population.
     pools
@@ -102,7 +115,7 @@ class PilotRun:
     pools: tuple[Pool, ...] = ()
 
     def distribution(self, replicate: int) -> NoiseDistribution:
-        """That of the noise in one replicate."""
+        """The distribution of the noise in the replicate with this number."""
         return self.pools[replicate % len(self.pools)] if self.pools else NoiseDistribution()
 
     @property
@@ -110,14 +123,15 @@ class PilotRun:
         return self.request.model
 
     @property
-    def screened(self) -> bool:
+    def screened_off(self) -> bool:
         """Whether the graph shows that the output sees Z and X_c's latents only through X_c."""
         model = self.model
-        outside = model.graph.subgraph(set(model.graph) - set(self.request.critical))
+        outside = without(model.graph, self.request.critical)
         causes = {*model.protected, *(item.site for own in self.behind.values() for item in own)}
-        return not causes & _upstream(outside, set(model.output_sources) & set(outside))
+        return not causes & with_ancestors(outside, set(model.output_sources) & set(outside))
 
     def plan(self, u_a: Iterable[Latent]) -> SplitPlan:
+        """Decide how each critical column is handled in the split with these latents in U_a."""
         chosen = tuple(u_a)
         fixed = [column for column, own in self.behind.items() if own <= set(chosen)]
         noisy = [column for column in self.behind if column not in fixed]
@@ -128,17 +142,17 @@ class PilotRun:
         # An implied column that never repeats follows from the matched ones, so it needs no bins.
         redundant = [c for c in twins.implied if counts[c] > 0.9 * len(self.sample[c])]
         settled = {*twins.matched, *redundant}
-        snapped = [c for c in fixed if c in wide and c not in settled]
+        coarsened = [c for c in fixed if c in wide and c not in settled]
         rest = [latent for latent in (*self.latents, *self.ignored) if latent not in chosen]
         rest = [latent for latent in rest if any(latent in self.behind[c] for c in noisy)]
         smooth = [column for column in noisy if column in wide]
         likelihood = None
-        # With few atoms, a density costs no more than bins do, and does not blur a support's edge.
+        # If T is Z alone, a density costs no more than bins do, and does not blur a support's edge.
         dense = smooth if len(smooth) > (1 if chosen else 0) else []
         if not chosen and self._cells([c for c in noisy if c not in wide]) > _MAX_COUNTED_CELLS:
             dense = noisy
         if dense:
-            likelihood = self._regular_plan(dense, rest, [*twins.matched, *snapped])
+            likelihood = self._regular_plan(dense, rest, [*twins.matched, *coarsened])
         if len(smooth) == 1 and likelihood and not all(own.affine for own in likelihood.cases):
             likelihood = None
         level_set: list[Column] = []
@@ -149,10 +163,10 @@ class PilotRun:
             and likelihood.matched
             and (implied := [c for c in likelihood.implied if c in wide])
         ):
-            own = self._regular_plan(likelihood.matched, rest, [*twins.matched, *snapped])
+            own = self._regular_plan(likelihood.matched, rest, [*twins.matched, *coarsened])
 
             def planner(columns: Any, free: Any, given: Any) -> AbductionPlan:
-                return self._regular_plan(columns, free, [*given, *snapped])
+                return self._regular_plan(columns, free, [*given, *coarsened])
 
             if along := level_set_plan(
                 self.model.structure, planner, [*twins.matched, *smooth], chosen, rest, own
@@ -161,24 +175,24 @@ class PilotRun:
             else:
                 known = [*twins.matched, *likelihood.matched]
                 whole = plan_abduction(
-                    self.model.structure, [*known, *implied], [*chosen, *rest], snapped
+                    self.model.structure, [*known, *implied], [*chosen, *rest], coarsened
                 )
                 curved = len(whole.matched) > len(known)
         matched = {*twins.matched, *(likelihood.matched if likelihood else ())}
         binned = [column for column in smooth if column not in matched]
         blurring = {latent for latent in rest if not self.model.sites[latent.site].discrete}
         labels = [c for c in self.behind if c not in matched and c not in binned]
-        free = [latent for latent in chosen if not set(latent.rows) <= twins.spent_rows]
+        free = [latent for latent in chosen if not set(latent.rows) <= twins.determined_rows]
         return SplitPlan(
             u_a=chosen,
             twins=twins,
             level_set=tuple(level_set),
-            snapped=tuple(snapped),
+            coarsened=tuple(coarsened),
             labels=tuple(labels),
             likelihood=likelihood if likelihood and likelihood.matched else None,
             binned=tuple(binned),
             stepped={c: self.sample[c] for c in binned if chosen and not self.behind[c] & blurring},
-            free=[row for row in noise_rows(chosen) if row not in twins.spent_rows],
+            free=[row for row in noise_rows(chosen) if row not in twins.determined_rows],
             listed=self._listed(free),
             noisy=noise_rows(rest),
             cells=min(
@@ -188,7 +202,7 @@ class PilotRun:
         )
 
     def adopt(self, plan: SplitPlan) -> SplitPlan:
-        """A plan that was made at other values of the parameters, for these."""
+        """Adapt a plan that was made at other values of the parameters to the present ones."""
         free = [latent for latent in plan.u_a if set(latent.rows) & set(plan.free)]
         return replace(plan, listed=plan.listed and self._listed(free))
 
@@ -202,17 +216,18 @@ class PilotRun:
     def _regular_plan(
         self, columns: Sequence[Column], free: Sequence[Latent], given: Collection[Column]
     ) -> AbductionPlan:
-        """A plan for as many of the columns as have exactly one root, or none, for everyone."""
+        """An abduction of as many of the columns as have at most one solution for everyone."""
         if self.pools:
             # The model's probability of a discrete value is not these people's, so it is counted.
             columns = [column for column in columns if not self.model.sites[column[0]].discrete]
-        while (plan := plan_abduction(self.model.structure, columns, free, given)).irregular:
-            columns = [column for column in columns if column not in plan.irregular]
-        if plan.stuck:
-            return self._regular_plan([c for c in columns if c not in plan.stuck], free, given)
+        while (plan := plan_abduction(self.model.structure, columns, free, given)).non_monotone:
+            columns = [column for column in columns if column not in plan.non_monotone]
+        if plan.unsolvable:
+            return self._regular_plan([c for c in columns if c not in plan.unsolvable], free, given)
         return plan
 
     def _listed(self, latents: Sequence[Latent]) -> tuple[np.ndarray, np.ndarray] | None:
+        """Every setting of these latents with its probability, or None if they must be sampled."""
         model = self.model
         if not all(
             model.sites[i.site].finite and not model.graph.in_degree(i.site) for i in latents
@@ -221,13 +236,14 @@ class PilotRun:
         grid = Grid(model.structure, latents)
         if latents:
             grid.run(np.zeros((model.structure.noise_size, 1)), {}, model.sites)
-        if grid.size > _MAX_LISTED_ATOMS:
+        if grid.size > _MAX_ENUMERATED_SUPPORT:
             return None
         _, noise, weights = next(grid.chunks(grid.size))
         return noise[noise_rows(latents)], weights
 
 
 def run_pilot(request: Request, pools: tuple[Pool, ...] = ()) -> PilotRun:
+    """Simulate a few people, changing one latent at a time, to see what influences X_c."""
     model, structure, critical = request.model, request.model.structure, request.critical
     groups = population(model, [0])
     people = max((4096 if structure.vectorised else 256) // len(groups), 32)
@@ -247,7 +263,7 @@ def run_pilot(request: Request, pools: tuple[Pool, ...] = ()) -> PilotRun:
         for position in np.flatnonzero((np.abs(after - before) > tolerance).any(axis=(0, 1))):
             behind[columns[position]].add(latent)
 
-    feeding = _upstream(model.graph, model.output_sources)
+    feeding = with_ancestors(model.graph, model.output_sources)
     reaching = set().union(*behind.values())
     counted = [latent for latent in model.latents if latent.name not in request.ignored]
     counted.sort(key=lambda latent: latent.site not in feeding)
@@ -270,7 +286,3 @@ def run_pilot(request: Request, pools: tuple[Pool, ...] = ()) -> PilotRun:
         sample={(name, i): model.rounding[name][i].snap(sample[name][:, i]) for name, i in columns},
         pools=pools,
     )
-
-
-def _upstream(graph: nx.DiGraph, sites: Collection[str]) -> set[str]:
-    return set(sites).union(*(nx.ancestors(graph, name) for name in sites))
