@@ -11,7 +11,7 @@ from causalexempt.audits.enumeration import enumerate_worlds
 from causalexempt.audits.exact import DEFAULT_TOL, exact_answer, solve_worlds, summed
 from causalexempt.audits.request import checked_request
 from causalexempt.errors import CausalExemptError
-from causalexempt.information.shannon import bits
+from causalexempt.information.shannon import coded_information
 from causalexempt.information.solve import certify
 from causalexempt.information.splits import every_split
 from causalexempt.information.worlds import distinct_rows
@@ -85,11 +85,8 @@ def compare_measures(
     def conditional(sites: Sequence[str]) -> float:
         """I(Z; Y | X_c, sites)."""
         known = [2, *(3 + extra.index(name) for name in sites)]
-        z, y, both, neither = (
-            bits(np.bincount(row_codes(cells[:, [*columns, *known]])[0], mass))
-            for columns in ([0], [1], [0, 1], [])
-        )
-        return float(value) if (value := z + y - both - neither) > 1e-12 else 0.0
+        z, y, x = (row_codes(cells[:, columns])[0] for columns in ([0], [1], known))
+        return value if (value := float(coded_information(z, y, x, mass))) > 1e-12 else 0.0
 
     subsets = {}
     with progress("Conditioning on each set of features", 2 ** len(general)) as advance:

@@ -12,12 +12,10 @@ import numpy as np
 
 from causalexempt.audits.draws import Draws, Findings, at_each
 from causalexempt.audits.enumeration import Enumeration, enumerate_worlds
-from causalexempt.audits.parts import PARTS, decompose
+from causalexempt.audits.parts import PARTS, decompose, visible_bias, visible_non_exempt_bias
 from causalexempt.audits.request import Request
 from causalexempt.clock import until
 from causalexempt.information.non_exempt import least_unique, total_information
-from causalexempt.information.shannon import mutual_information
-from causalexempt.information.solve import certify
 from causalexempt.information.splits import SplitProblem, every_split
 from causalexempt.parallel import each
 from causalexempt.progress import progress
@@ -100,8 +98,8 @@ def solve_worlds(request: Request, found: Enumeration) -> Solution:
     worlds, latents = found.worlds, found.axes(request.ignored)
     total = total_information(worlds, found.decision, latents)
     rates = worlds.table(found.decision, [0])
-    visible = mutual_information(rates)
-    unique = Bracket(*certify(rates, worlds.table(found.critical, [0]), gap))
+    visible = visible_bias(rates)
+    unique = Bracket(*visible_non_exempt_bias(rates, worlds.table(found.critical, [0]), gap))
     with until(request.end):
         least = least_unique(worlds, found.decision, found.critical, latents, total, gap)
 

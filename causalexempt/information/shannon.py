@@ -105,5 +105,24 @@ def equivocation(p: np.ndarray) -> Any:
     return 0.0 - (p * np.log2(np.maximum(posterior, _TINY))).sum((-2, -1))
 
 
+def coded_information(x: np.ndarray, y: np.ndarray, given: np.ndarray, p: np.ndarray) -> Any:
+    """I(X; Y | given) = H(X, given) + H(Y, given) - H(X, Y, given) - H(given), unchecked.
+
+    This is for sparse tables. Each variable has a code from 0 up for each cell, and ``p[..., cell]``
+    is the probability of that cell.
+    """
+
+    def paired(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+        return np.unique(first * (int(second.max()) + 1) + second, return_inverse=True)[1]
+
+    def entropy_of(codes: np.ndarray) -> np.ndarray:
+        return np.array([bits(np.bincount(codes, row)) for row in p.reshape(-1, p.shape[-1])])
+
+    with_x = paired(x.astype(np.int64), given)
+    left = entropy_of(with_x) - entropy_of(given)
+    right = entropy_of(paired(with_x, y)) - entropy_of(paired(y.astype(np.int64), given))
+    return np.maximum(left - right, 0.0).reshape(p.shape[:-1])
+
+
 def _cells(pmf: Any) -> Any:
     return from_dit(pmf) if is_dit(pmf) else pmf

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from causalexempt.errors import CausalExemptError
-from causalexempt.information.shannon import bits
+from causalexempt.information.shannon import coded_information
 from causalexempt.information.unique import unique_information
 from causalexempt.results.uncertainty import Bracket
 from causalexempt.tables.options import option
@@ -23,13 +23,8 @@ def disparity(z: np.ndarray, y: np.ndarray, people: np.ndarray) -> float:
 
 
 def conditional_disparity(z: np.ndarray, y: np.ndarray, x: np.ndarray, people: np.ndarray) -> float:
-    """I(Z;Y|X) = H(Z,X) + H(Y,X) - H(Z,Y,X) - H(X), over only the cells that hold someone."""
-    zx = joint(z, x)
-    p = people / people.sum()
-    h_zx, h_yx, h_zyx, h_x = (
-        float(bits(np.bincount(codes, p))) for codes in (zx, joint(y, x), joint(y, zx), x)
-    )
-    return max(0.0, (h_zx - h_x) - (h_zyx - h_yx))
+    """I(Z;Y|X)."""
+    return float(coded_information(z, y, x, people / people.sum()))
 
 
 def unique_disparity(

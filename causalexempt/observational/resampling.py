@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from causalexempt.information.shannon import bits
+from causalexempt.information.shannon import coded_information
 from causalexempt.information.unique import unique_information
 from causalexempt.observational.matching import Decisions
 from causalexempt.observational.measures import MAX_SOLVER_SIZE, joint
@@ -31,10 +31,10 @@ class Resamples:
         self.shares = drawn / drawn.sum(axis=1, keepdims=True)
 
     def visible(self) -> np.ndarray:
-        return self._information(0 * self.x)
+        return coded_information(self.z, self.y, 0 * self.x, self.shares)
 
     def conditional(self) -> np.ndarray:
-        return self._information(self.x)
+        return coded_information(self.z, self.y, self.x, self.shares)
 
     def unique(self, tolerance: float) -> np.ndarray:
         """Uni of the first tables: all of them for two groups, where there is a closed form."""
@@ -48,14 +48,6 @@ class Resamples:
         found = _sums(rows * width + columns, self.shares[:count], height * width)
         return found.reshape(-1, height, width)
 
-    def _information(self, x: np.ndarray) -> np.ndarray:
-        zx = joint(self.z, x)
-        h_zx, h_yx, h_zyx, h_x = (
-            bits(_sums(codes, self.shares), axis=1)
-            for codes in (zx, joint(self.y, x), joint(self.y, zx), x)
-        )
-        return np.maximum(h_zx - h_x - h_zyx + h_yx, 0.0)
 
-
-def _sums(codes: np.ndarray, shares: np.ndarray, length: int = 0) -> np.ndarray:
+def _sums(codes: np.ndarray, shares: np.ndarray, length: int) -> np.ndarray:
     return np.array([np.bincount(codes, row, length) for row in shares])

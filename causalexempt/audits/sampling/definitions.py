@@ -22,7 +22,7 @@ from causalexempt.results.uncertainty import ReplicateInterval
 from causalexempt.scm.symbols import row_codes
 
 
-def total_bias(y: np.ndarray, shares: np.ndarray) -> float:
+def sampled_total_bias(y: np.ndarray, shares: np.ndarray) -> float:
     """Definition 4: the total bias, I(Z; (Y, U)), in bits.
 
     ``y[person, group, draw of the ignored latents]`` holds each person's decision in each group,
@@ -57,7 +57,9 @@ def closed_form_split_value(y: np.ndarray, p_t: np.ndarray, critical: np.ndarray
     return value
 
 
-def non_exempt_bias(splits: Iterable[ReplicateInterval], lowest: float) -> ReplicateInterval:
+def sampled_non_exempt_bias(
+    splits: Iterable[ReplicateInterval], lowest: float
+) -> ReplicateInterval:
     """Definition 7: M*_NE = min over splits (U_a, U_b) of Uni((Z, U_a) : (Y, U_b) | X_c).
 
     ``splits`` are the estimates of the splits that were searched, and the least is that with the

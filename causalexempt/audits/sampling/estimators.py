@@ -15,20 +15,20 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from causalexempt.audits.parts import visible_bias, visible_non_exempt_bias
 from causalexempt.audits.request import Request
 from causalexempt.audits.sampling import critical
 from causalexempt.audits.sampling.definitions import (
     closed_form_split_value,
+    sampled_total_bias,
     split_value,
-    total_bias,
 )
 from causalexempt.audits.sampling.noise import draw_pool
 from causalexempt.audits.sampling.pilot import PilotRun, SplitPlan
 from causalexempt.audits.sampling.replicate import REPLICATES, Replicate, Stream
 from causalexempt.audits.sampling.targets import Bins, TargetSupport, coarsen, target_support
 from causalexempt.clock import check_time
-from causalexempt.information.shannon import bits, mutual_information
-from causalexempt.information.solve import certify
+from causalexempt.information.shannon import bits
 from causalexempt.scm.protected import Groups
 from causalexempt.scm.sites import Latent, noise_rows
 from causalexempt.scm.sobol import around, sobol
@@ -376,11 +376,11 @@ class PopulationEstimator(_Planned):
         rates = rates * (groups.shares / rates.sum(axis=1))[:, None]
         # Miller's bias of the plug-in estimate of an information that is really 0.
         plug_in = y.max() / (2 * math.log(2) * len(y))
-        total = total_bias(at_level, groups.shares) if (y != y[:, :1]).any() else 0.0
+        total = sampled_total_bias(at_level, groups.shares) if (y != y[:, :1]).any() else 0.0
         found = {
             "entropy": Measurement(bits(rates.sum(axis=0))),
             "total": Measurement(total),
-            "visible": Measurement(mutual_information(rates), slack=plug_in),
+            "visible": Measurement(visible_bias(rates), slack=plug_in),
         }
         if total == 0 or not self.pilot.reached_by_groups:
             return found | {"visible_non_exempt": found["visible"], "split": found["total"]}
@@ -394,7 +394,7 @@ class PopulationEstimator(_Planned):
             if name == "split":
                 lower, upper = split_value(at_level, groups.shares, side.tables[0], self.gap)
             else:
-                lower, upper = certify(rates, side.tables[0], self.gap)
+                lower, upper = visible_non_exempt_bias(rates, side.tables[0], self.gap)
             middle = (lower + upper) / 2 if lower > 0 else 0.0
             found[name] = Measurement(middle, upper - middle + plug_in, side.singleton_share)
         return found

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from causalexempt.audits.sampling.definitions import (
-    non_exempt_bias,
+    sampled_non_exempt_bias,
 )
 from causalexempt.audits.sampling.estimators import (
     PopulationEstimator,
@@ -180,7 +180,7 @@ class SampledSearch:
         """M*_NE. Splits that were never tried are known only to be above ``floor``."""
         lowest = max(self.search.lower if self.complete else 0.0, self.floor)
         splits = self.search.splits.values()
-        return non_exempt_bias((split.replicates.uncertainty for split in splits), lowest)
+        return sampled_non_exempt_bias((split.replicates.uncertainty for split in splits), lowest)
 
     def list_splits(self) -> list[SplitValue]:
         """Estimate every split of the latents, each with a budget of its own."""
