@@ -108,7 +108,7 @@ def equivocation(p: np.ndarray) -> Any:
 def coded_information(x: np.ndarray, y: np.ndarray, given: np.ndarray, p: np.ndarray) -> Any:
     """I(X; Y | given) = H(X, given) + H(Y, given) - H(X, Y, given) - H(given), unchecked.
 
-    This is for sparse tables. Each variable has a code from 0 up for each cell, and ``p[..., cell]``
+    For sparse tables: each variable has a code from 0 up for each cell, and ``p[..., cell]``
     is the probability of that cell.
     """
 

@@ -87,7 +87,7 @@ class Adjustment:
     @cached_property
     def propensities(self) -> Fitted:
         """P(Z | X) by row and group."""
-        return self.fits.chances(self.study.z, len(self.study.groups))
+        return self.fits.class_probabilities(self.study.z, len(self.study.groups))
 
     def means(self, values: np.ndarray) -> Fitted:
         """E[values | X, Z] by row and group."""

@@ -78,7 +78,7 @@ class CrossFit:
         self.splits = int(np.clip(MOST_TRAINED // len(self._rows), 1, splits))
         self._shares = [self._dealt() for _ in range(self.splits)]
 
-    def chances(self, codes: np.ndarray, levels: int) -> Fitted:
+    def class_probabilities(self, codes: np.ndarray, levels: int) -> Fitted:
         """P(level | X) by row and level. Only one learner is refitted, the simplest good one."""
         target = codes[:, None] == np.arange(levels)
         # A full tree knows each person's own level by heart.

@@ -70,7 +70,7 @@ class Matching:
     Attributes
     ----------
     unit
-        Each row's place in the three tables of chances.
+        Each row's place in the three tables of probabilities.
     ranking
         P(Z | X) as fitted to everyone, by which the best rule on X fills its places.
     correction
@@ -82,8 +82,8 @@ class Matching:
     table: Decisions
     stratum: np.ndarray
     unit: np.ndarray
-    group_chances: np.ndarray
-    decision_chances: np.ndarray
+    propensities: np.ndarray
+    decision_probabilities: np.ndarray
     ranking: np.ndarray
     correction: np.ndarray | float
     coarser: np.ndarray | None
@@ -96,11 +96,11 @@ class Matching:
 
     def group_residual(self, scores: np.ndarray) -> np.ndarray:
         """``scores[z]`` less its mean given X."""
-        return self._residual("z", self.table.z, self.group_chances, scores)
+        return self._residual("z", self.table.z, self.propensities, scores)
 
     def decision_residual(self, scores: np.ndarray) -> np.ndarray:
         """``scores[y]`` less its mean given X."""
-        return self._residual("y", self.table.y, self.decision_chances, scores)
+        return self._residual("y", self.table.y, self.decision_probabilities, scores)
 
     def _residual(
         self, name: str, codes: np.ndarray, chances: np.ndarray, scores: np.ndarray
@@ -162,7 +162,7 @@ def _by_learning(table: Decisions, adjustment: Adjustment, outcome: Outcome) -> 
         decisions = np.column_stack([1 - expected, expected])[:, by_level.round().astype(int)]
         doubt = (refitted_means - means) @ mix * (by_level[1] - by_level[0])
     else:
-        decisions = _decision_chances(adjustment, expected, table.y)
+        decisions = _decision_probabilities(adjustment, expected, table.y)
 
     # Uni depends on X only through P(Z | X), and CMI also through each group's outcome given X.
     centre = np.average(values, weights=mass)
@@ -192,7 +192,9 @@ def _by_learning(table: Decisions, adjustment: Adjustment, outcome: Outcome) -> 
     )
 
 
-def _decision_chances(adjustment: Adjustment, expected: np.ndarray, y: np.ndarray) -> np.ndarray:
+def _decision_probabilities(
+    adjustment: Adjustment, expected: np.ndarray, y: np.ndarray
+) -> np.ndarray:
     """P(Y | X) for several decisions, by splines of the features and of the mean that they give."""
     mean = Feature.of_numbers(expected, adjustment.study.sample.people)
     features = [*adjustment.outcome_features, *([mean] if mean.levels > 1 else [])]
@@ -200,7 +202,7 @@ def _decision_chances(adjustment: Adjustment, expected: np.ndarray, y: np.ndarra
     return fits.regressions(y[:, None] == np.arange(y.max() + 1))
 
 
-def splits(codes: np.ndarray, mass: np.ndarray, ordered: bool) -> np.ndarray:
+def bipartitions(codes: np.ndarray, mass: np.ndarray, ordered: bool) -> np.ndarray:
     """Ways to part the levels in two, as rows of truth values, the most even first."""
     sizes = np.bincount(codes, mass)
     levels = np.arange(len(sizes))
@@ -211,4 +213,4 @@ def splits(codes: np.ndarray, mass: np.ndarray, ordered: bool) -> np.ndarray:
 
 
 def main_decisions(table: Decisions) -> np.ndarray:
-    return next(iter(splits(table.y, table.mass, table.ordered)), np.ones(1, bool))
+    return next(iter(bipartitions(table.y, table.mass, table.ordered)), np.ones(1, bool))

@@ -7,7 +7,7 @@ from scipy.special import ndtri
 
 from causalexempt.information.unique import unique_information
 from causalexempt.observational.adjustment import MOST_LEARNED
-from causalexempt.observational.matching import Matching, main_decisions, splits
+from causalexempt.observational.matching import Matching, bipartitions, main_decisions
 from causalexempt.observational.measures import crosstab
 from causalexempt.observational.significance import Contrast, best_rule, bonferroni_factor
 from causalexempt.results.data_audit import MOST_CORNERS, POWER
@@ -46,7 +46,7 @@ def _detectable_by_group(matching: Matching) -> Iterator[tuple[float, int]]:
     if not table.y.any():
         return
     reach = (ndtri(1 - LEVEL / bonferroni_factor(matching)) + ndtri(POWER)) ** 2
-    for groups in splits(table.z, table.mass, False):
+    for groups in bipartitions(table.z, table.mass, False):
         by_stratum = crosstab(groups[table.z].astype(np.int64), matching.stratum, table.mass)
         others, members = by_stratum.sum(1)
         # Either side may be the favoured one. The nearer to the data is the one to be ruled out.

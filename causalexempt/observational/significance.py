@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import chdtrc, ndtr
 
 from causalexempt.observational.basis import indicators
-from causalexempt.observational.matching import Matching, splits
+from causalexempt.observational.matching import Matching, bipartitions
 from causalexempt.observational.measures import crosstab
 from causalexempt.results.uncertainty import LEVEL, nearer_zero
 
@@ -47,7 +47,7 @@ class Contrast:
         self.sample, self.mass = matching.table.sample, matching.table.mass
         self.member = groups[matching.table.z].astype(float)
         self.selected = decisions[matching.table.y].astype(float)
-        self.member_chance = (matching.group_chances @ groups)[matching.unit]
+        self.member_chance = (matching.propensities @ groups)[matching.unit]
 
     def beyond_rule(self) -> ScoreStatistic:
         """How many more members were selected than by the best rule that fills as many places."""
@@ -81,7 +81,7 @@ class Contrast:
         """The p-value against a covariance of 0 everywhere, whatever its signs."""
         if (learned := self.matching.learned) is None:
             return self._unevenness_by_stratum()
-        chances = self.matching.group_chances
+        chances = self.matching.propensities
         within, overall = (
             (chances * learned.means) @ own for own in (self.groups, 1 | self.groups)
         )
@@ -135,8 +135,8 @@ class Contrast:
 
 def _pairs(matching: Matching) -> list[tuple[np.ndarray, np.ndarray]]:
     table = matching.table
-    decisions = splits(table.y, table.mass, table.ordered)
-    return [(g, d) for g in splits(table.z, table.mass, False) for d in decisions]
+    decisions = bipartitions(table.y, table.mass, table.ordered)
+    return [(g, d) for g in bipartitions(table.z, table.mass, False) for d in decisions]
 
 
 def bonferroni_factor(matching: Matching) -> float:
@@ -189,7 +189,7 @@ def _omnibus_p_value(matching: Matching) -> float:
     rule = rule / rule.sum(1, keepdims=True)
     beyond = payoff[z, y] - (rule @ payoff.T)[stratum, z]
     residuals = np.column_stack([matching.decision_residual(own) for own in payoff])
-    chances = matching.group_chances[matching.unit]
+    chances = matching.propensities[matching.unit]
     mean = (chances * residuals).sum(1)
     terms = residuals[np.arange(len(z)), z] - mean
     expected = sample.squares @ (matching.correction * ((chances * residuals**2).sum(1) - mean**2))
