@@ -9,11 +9,12 @@ import pytest
 from matplotlib import pyplot
 
 NOTEBOOKS = sorted((Path(__file__).parents[1] / "tutorials").glob("*.ipynb"))
+# The time limit leaves only the first estimate, which is the same on every machine.
 SMALL = {
-    "1_lending_audit": {"TIME_LIMIT": 1, "STRENGTHS": [1]},
-    "2_pay_equity": {"STRENGTHS": [1]},
-    "3_confounded_model": {"STEPS": 300, "AUDITED_DRAWS": 8},
-    "4_the_papers_examples": {"PEOPLE": 2000, "EPOCHS": 40, "TOL": 0.05},
+    "1_lending_audit": {"TIME_LIMIT": 0.01, "STRENGTHS": [1]},
+    "2_pay_equity": {"OTHERS": ["occupation", "union", "married"], "STRENGTHS": [1]},
+    "3_confounded_model": {"STEPS": 300, "DRAWS": 16},
+    "4_the_papers_examples": {"EPOCHS": 40, "TOL": 0.05},
 }
 
 each_notebook = pytest.mark.parametrize("notebook", NOTEBOOKS, ids=lambda path: path.stem)
