@@ -23,6 +23,16 @@ types:
 pytest:
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
 
+.PHONY: docs
+docs: .venv/installed-docs
+	rm -rf build/site docs/api
+	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs/site . build/site
+	@echo "Open build/site/index.html"
+
+.venv/installed-docs: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) ".[docs]"
+	touch $@ .venv/installed
+
 .venv/installed: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) .
 	touch $@

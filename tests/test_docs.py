@@ -1,38 +1,144 @@
-"""The examples in the README and the manual run, and print what the page shows."""
+"""The manual's examples run and give what it says, and its links lead somewhere."""
 
 import re
+from functools import cache
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 import pytest
+from markdown_it import MarkdownIt
+
+import causalexempt as ce
 
 ROOT = Path(__file__).parents[1]
+PAGES = [
+    "README.md",
+    "CONTRIBUTING.md",
+    *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md")),
+]
 
 
-def run_examples(page):
-    text = (ROOT / page).read_text(encoding="utf-8")
-    names = {}
-    for code in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
-        exec(compile(code, page, "exec"), names)
-    return text, names
+@cache
+def tokens_of(path):
+    return MarkdownIt().enable("table").parse(path.read_text(encoding="utf-8"))
 
 
-def test_the_readme_prints_what_it_shows(capsys):
-    text, _ = run_examples("README.md")
-    assert f"```text\n{capsys.readouterr().out}```" in text
+def examples_of(path):
+    """Each Python block that is not marked, padded so that an error names its line of the page."""
+    lines = ["", *path.read_text(encoding="utf-8").splitlines()]
+    return [
+        "\n" * (token.map[0] + 1) + token.content
+        for token in tokens_of(path)
+        if token.type == "fence"
+        and token.info.strip().lower().startswith("py")
+        and not re.fullmatch(r"<!-- not run: \w.+ -->", lines[token.map[0]].strip())
+    ]
+
+
+def holds(gaps, name, truth):
+    """Whether the one group's interval holds the truth, and is narrow enough to mean something."""
+    lower, upper = gaps[f"{name}_lower"].item(), gaps[f"{name}_upper"].item()
+    return lower < truth < upper < lower + 0.1
+
+
+# What each page says of its examples. The truths follow from the examples' own formulas.
+CLAIMS = {
+    "README.md": [
+        "result.gaps[['gap', 'unexplained']].values[0] == approx([-0.8, -0.3])",
+        "result.non_exempt == approx(0.3, abs=1e-6)",
+    ],
+    "docs/index.md": [
+        "result.gaps[['gap', 'unexplained']].values[0] == approx([130 / 500 - 280 / 600, -0.1])",
+        "result.verdict.startswith('Unexplained gap found')",
+    ],
+    "docs/tables.md": [
+        "holds(result.gaps, 'gap', -0.16) and holds(result.gaps, 'unexplained', -0.1)",
+        "change.gaps['second'].item() == approx(0, abs=1e-9)",
+    ],
+    "docs/reading-data.md": [
+        "(result.people, result.dropped) == (250, 4)",
+        "result.gaps['gap'].item() == approx(-0.3)",
+        "'FEMALE' in ' '.join(result.notes)",
+    ],
+    "docs/trained-models.md": [
+        "(model.predict(people[['grade', 'golf']]) == people.eval('grade == 2 or golf > 0')).all()",
+        "holds(result.gaps, 'unexplained', -1 / 3) and holds(own.gaps, 'unexplained', -1 / 3)",
+        "result.proxies['accounts_for'].idxmin() == 'golf'",
+        "each['change'].min() < 0 and Path('people.xlsx').exists()",
+    ],
+    "docs/objections.md": [
+        "result.bounds.loc['flip_rate', ['lower', 'upper']].tolist() == approx([0.2, 0.8])",
+        "loosened.to_frame()['non_exempt'].iloc[0] == approx(0, abs=1e-6)",
+        "check.verdict == 'rejected'",
+    ],
+    "docs/alternatives.md": ["found.best().name != 'baseline'"],
+    "docs/training.md": ["result.non_exempt < 0.0234 and network.weight.grad.any()"],
+    "docs/causal-models.md": [
+        "scm.latents == ('talent', 'coached')",
+        # Women with an exam of 3: talent 3 and no coaching, or talent 2 and coaching.
+        "result.gaps['unexplained'].item() == approx(-(0.8 * 4 / 16 + 0.2 * 6 / 16))",
+    ],
+    "docs/fitting.md": [
+        "result.interval('total')[0] < 0.3 < result.interval('total')[1]",
+        "float(posterior.draws['gap'].mean()) == approx(1, abs=0.15)",
+        "again.draws.equals(posterior.draws)",
+    ],
+    "docs/audits.md": [
+        "result.non_exempt == approx(1, abs=1e-6) and found.value == approx(0.5, abs=1e-6)",
+        "fitted.non_exempt == approx(0.2, abs=0.04) and fitted.probability_above(0.1) > 0.95",
+    ],
+    "docs/counterfactuals.md": ["other['x2'][0] == approx(1.3) and held['x1'][0] == approx(0.2)"],
+    "docs/edges.md": ["[found.cumulative, repair.cumulative] == approx([0.148, 0.011], abs=5e-4)"],
+    "docs/reports.md": [
+        "'It predicts safety on the job.' in Path('audit.html').read_text(encoding='utf-8')",
+        "Path('gaps.png').exists() and Path('audit.xlsx').exists()",
+    ],
+}
 
 
 @pytest.mark.parametrize(
-    ("page", "claim"),
-    [
-        ("scm", "scm.latents == ('talent', 'coached')"),
-        ("audits", "abs(found.value - 0.5) < 1e-6"),
-        ("predictors", "abs(result.non_exempt - 0.234) < 0.02 and result.positive == 'yes'"),
-        ("counterfactuals", "abs(other['x2'][0] - 1.3) < 1e-9 and abs(held['x1'][0] - 0.2) < 1e-9"),
-        ("model-audits", "carried.accounts_for.tolist() == each.change.tolist() == [1, 0]"),
-        ("sensitivity", "abs(bounds.upper.flip_rate - 0.8) < 1e-9 < found.to_frame().flip_rate[2]"),
-        ("training", "result.non_exempt < 0.0234 and network.weight.grad.any()"),
-        ("edges", "abs(found.cumulative - 0.148) < 5e-4 and abs(repair.cumulative - 0.011) < 5e-4"),
-    ],
+    "page", sorted({page for page in PAGES if examples_of(ROOT / page)} | CLAIMS.keys())
 )
-def test_the_manual(page, claim):
-    assert eval(claim, run_examples(f"docs/{page}.md")[1])
+def test_the_examples_run_and_give_what_the_page_says(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {"__name__": "__main__"}
+    for code in examples_of(ROOT / page):
+        exec(compile(code, ROOT / page, "exec"), names)
+    for claim in CLAIMS.get(page, []):
+        assert eval(claim, {"approx": pytest.approx, "holds": holds, "Path": Path} | names), claim
+
+
+def test_only_a_reason_on_the_line_before_excuses_a_block(tmp_path):
+    before = ["<!-- not run: it is slow -->\n", "<!-- not run: -->\n", "<!-- not run: far -->\n\n"]
+    page = tmp_path / "page.md"
+    page.write_text("".join(f"{mark}```py\n{n}\n```\n\n" for n, mark in enumerate(before)))
+    assert [code.strip() for code in examples_of(page)] == ["1", "2"]
+
+
+def anchors_of(path):
+    """GitHub's names for a page's headings."""
+    tokens = tokens_of(path)
+    titles = [tokens[n + 1].content for n, own in enumerate(tokens) if own.type == "heading_open"]
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_each_relative_link_has_its_file_and_its_heading(page):
+    path, broken = ROOT / page, []
+    for token in (child for block in tokens_of(path) for child in block.children or []):
+        link = urlsplit(token.attrs.get("href") or token.attrs.get("src") or "")
+        if link.scheme:
+            continue
+        target = path.parent / unquote(link.path) if link.path else path
+        if not target.exists() or (link.fragment and link.fragment not in anchors_of(target)):
+            broken.append(link.geturl())
+    assert not broken
+
+
+def test_the_reference_lists_every_public_name():
+    packages = {"datasets", "edges", "training"}
+    public = {f"{own}.{name}" for own in packages for name in getattr(ce, own).__all__}
+    public |= set(ce.__all__) - packages - {"Audit", "DataAudit"}  # these are among the results
+    assert public <= set((ROOT / "docs/api.rst").read_text(encoding="utf-8").split())
+    overview = (ROOT / "docs/reference.md").read_text(encoding="utf-8")
+    assert set(ce.__all__) <= set(re.findall(r"`(\w+)`", overview))

@@ -1,0 +1,111 @@
+"""Sphinx's settings for ``make docs``.
+
+The source folder is the repository's root, so that a relative link to a page, a tutorial or a
+source file is the same on the site as in the repository.
+"""
+
+import pkgutil
+import re
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from docutils import nodes
+from latex2mathml.converter import convert
+from sphinx.application import Sphinx
+from sphinx.util import logging
+from sphinx.writers.html5 import HTML5Translator
+
+import causalexempt.results
+from causalexempt.results.base import Result
+
+
+def result_classes() -> dict[str, str]:
+    """The full name of each kind of result, and of each record that a public field of one holds."""
+    package = causalexempt.results
+    defined = {
+        name: member
+        for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}.")
+        for name, member in vars(import_module(module.name)).items()
+        if isinstance(member, type) and member.__module__ == module.name and name[0] != "_"
+    }
+    public = {name for name, member in defined.items() if issubclass(member, Result)}
+    for name in sorted(public):
+        for field, annotation in defined[name].__annotations__.items():
+            if field[0] != "_" and field != "details":
+                public |= defined.keys() & re.findall(r"\w+", str(annotation))
+    return {name: f"{defined[name].__module__}.{name}" for name in sorted(public)}
+
+
+project = "causalexempt"
+extensions = [
+    "myst_nb",
+    "numpydoc",
+    "sphinx.ext.autodoc",
+    "sphinx.ext.autosummary",
+    "sphinxcontrib.typer",
+]
+
+root_doc = "docs/index"
+include_patterns = ["CONTRIBUTING.md", "docs/**", "tutorials/*.ipynb"]
+exclude_patterns = [".*", "**/.*", "build", "docs/site"]
+templates_path = ["templates"]
+
+myst_enable_extensions = ["dollarmath"]
+myst_heading_anchors = 4
+# As on GitHub, the dollar signs in "from $5 to $6" do not enclose a formula.
+myst_dmath_allow_space = False
+myst_dmath_allow_digits = False
+# `make tutorials` runs the notebooks, and the site shows the outputs that they store.
+nb_execution_mode = "off"
+
+# The docstrings give the types, and give a class's methods and attributes where it has them.
+autodoc_typehints = "none"
+numpydoc_show_class_members = False
+toc_object_entries_show_parents = "hide"
+# A name that the package exports is listed under that name, and not again among the results.
+_results = {name: path for name, path in result_classes().items() if name not in dir(causalexempt)}
+autosummary_context = {"results": list(_results.values())}
+numpydoc_xref_param_type = True
+numpydoc_xref_ignore = "all"
+numpydoc_xref_aliases = _results | {name: f"causalexempt.{name}" for name in dir(causalexempt)}
+
+html_theme = "furo"
+html_title = project
+html_static_path = ["static"]
+html_css_files = ["site.css"]
+html_additional_pages = {"index": "redirect.html"}
+html_math_renderer = "mathml"
+html_copy_source = False
+html_show_copyright = False
+
+
+def write_formula(writer: HTML5Translator, node: nodes.Element) -> None:
+    """Write MathML, which browsers draw with no script and no network."""
+    display = "block" if isinstance(node, nodes.math_block) else "inline"
+    mathml = convert(node.astext(), display=display)
+    # The converter passes a command that it does not know through as text.
+    if unknown := re.findall(r"\\[A-Za-z]+", mathml):
+        logging.getLogger(__name__).warning("Unknown in a formula: %s", unknown, location=node)
+    writer.body.append(f'<div class="math">{mathml}</div>' if display == "block" else mathml)
+    raise nodes.SkipNode
+
+
+def append_contents(app: Sphinx, page: str, source: list[str]) -> None:
+    """The sidebar's directives are kept out of index.md, where GitHub would show them as code."""
+    if page == root_doc:
+        contents = Path(__file__).with_name("contents.md")
+        app.env.note_dependency(contents)
+        source[0] += "\n" + contents.read_text(encoding="utf-8")
+
+
+def skip_member(app: Sphinx, what: str, name: str, member: Any, *_: Any) -> bool | None:
+    """Leave out a result's ``details``, and the methods that come from torch or scikit-learn."""
+    is_foreign = callable(member) and not str(getattr(member, "__module__", "")).startswith(project)
+    return True if name == "details" or is_foreign else None
+
+
+def setup(app: Sphinx) -> None:
+    app.add_html_math_renderer("mathml", (write_formula, None), (write_formula, None))
+    app.connect("source-read", append_contents)
+    app.connect("autodoc-skip-member", skip_member)
