@@ -35,13 +35,13 @@ def examples_of(path):
     ]
 
 
-def holds(gaps, name, truth):
-    """Whether the one group's interval holds the truth, and is narrow enough to mean something."""
-    lower, upper = gaps[f"{name}_lower"].item(), gaps[f"{name}_upper"].item()
-    return lower < truth < upper < lower + 0.1
+def gap(result, column):
+    """A column of the gaps, in an audit with one group besides the reference."""
+    return result.gaps[column].item()
 
 
-# What each page says of its examples. The truths follow from the examples' own formulas.
+# What each page says of its examples. The truths follow from the examples' own formulas,
+# and an estimate from a simulated table may be about three standard errors from its truth.
 CLAIMS = {
     "README.md": [
         "result.gaps[['gap', 'unexplained']].values[0] == approx([-0.8, -0.3])",
@@ -52,17 +52,18 @@ CLAIMS = {
         "result.verdict.startswith('Unexplained gap found')",
     ],
     "docs/tables.md": [
-        "holds(result.gaps, 'gap', -0.16) and holds(result.gaps, 'unexplained', -0.1)",
-        "change.gaps['second'].item() == approx(0, abs=1e-9)",
+        "[gap(result, 'gap'), gap(result, 'unexplained')] == approx([-0.16, -0.1], abs=0.045)",
+        "gap(change, 'second') == approx(0, abs=1e-9)",
     ],
     "docs/reading-data.md": [
         "(result.people, result.dropped) == (250, 4)",
-        "result.gaps['gap'].item() == approx(-0.3)",
+        "gap(result, 'gap') == approx(-0.3)",
         "'FEMALE' in ' '.join(result.notes)",
     ],
     "docs/trained-models.md": [
         "(model.predict(people[['grade', 'golf']]) == people.eval('grade == 2 or golf > 0')).all()",
-        "holds(result.gaps, 'unexplained', -1 / 3) and holds(own.gaps, 'unexplained', -1 / 3)",
+        "gap(result, 'unexplained') == approx(-1 / 3, abs=0.04)",
+        "gap(own, 'unexplained') == approx(-1 / 3, abs=0.04)",
         "result.proxies['accounts_for'].idxmin() == 'golf'",
         "each['change'].min() < 0 and Path('people.xlsx').exists()",
     ],
@@ -76,10 +77,10 @@ CLAIMS = {
     "docs/causal-models.md": [
         "scm.latents == ('talent', 'coached')",
         # Women with an exam of 3: talent 3 and no coaching, or talent 2 and coaching.
-        "result.gaps['unexplained'].item() == approx(-(0.8 * 4 / 16 + 0.2 * 6 / 16))",
+        "gap(result, 'unexplained') == approx(-(0.8 * 4 / 16 + 0.2 * 6 / 16))",
     ],
     "docs/fitting.md": [
-        "result.interval('total')[0] < 0.3 < result.interval('total')[1]",
+        "result.total == approx(0.3, abs=0.03)",
         "float(posterior.draws['gap'].mean()) == approx(1, abs=0.15)",
         "again.draws.equals(posterior.draws)",
     ],
@@ -105,7 +106,7 @@ def test_the_examples_run_and_give_what_the_page_says(page, tmp_path, monkeypatc
     for code in examples_of(ROOT / page):
         exec(compile(code, ROOT / page, "exec"), names)
     for claim in CLAIMS.get(page, []):
-        assert eval(claim, {"approx": pytest.approx, "holds": holds, "Path": Path} | names), claim
+        assert eval(claim, {"approx": pytest.approx, "gap": gap, "Path": Path} | names), claim
 
 
 def test_only_a_reason_on_the_line_before_excuses_a_block(tmp_path):
