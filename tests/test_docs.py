@@ -1,5 +1,7 @@
 """The manual's examples run and give what it says, and its links lead somewhere."""
 
+import inspect
+import pkgutil
 import re
 from functools import cache
 from pathlib import Path
@@ -9,6 +11,8 @@ import pytest
 from markdown_it import MarkdownIt
 
 import causalexempt as ce
+import causalexempt.results
+from causalexempt.results.base import Result
 
 ROOT = Path(__file__).parents[1]
 PAGES = [
@@ -136,10 +140,18 @@ def test_each_relative_link_has_its_file_and_its_heading(page):
     assert not broken
 
 
-def test_the_reference_lists_every_public_name():
-    packages = {"datasets", "edges", "training"}
-    public = {f"{own}.{name}" for own in packages for name in getattr(ce, own).__all__}
-    public |= set(ce.__all__) - packages - {"Audit", "DataAudit"}  # these are among the results
-    assert public <= set((ROOT / "docs/api.rst").read_text(encoding="utf-8").split())
+def test_the_reference_lists_every_public_name_and_every_result():
     overview = (ROOT / "docs/reference.md").read_text(encoding="utf-8")
     assert set(ce.__all__) <= set(re.findall(r"`(\w+)`", overview))
+
+    paths = re.findall(r"(?m)^   ~?([\w.]+)$", (ROOT / "docs/api.rst").read_text(encoding="utf-8"))
+    listed = {pkgutil.resolve_name(f"causalexempt.{path}") for path in paths}
+    packages = {ce.datasets, ce.edges, ce.training}
+    public = {getattr(own, name) for own in {ce, *packages} for name in own.__all__} - packages
+    results = {
+        member
+        for module in pkgutil.iter_modules(causalexempt.results.__path__, "causalexempt.results.")
+        for name, member in inspect.getmembers(pkgutil.resolve_name(module.name), inspect.isclass)
+        if Result in member.__mro__ and not name.startswith("_")
+    }
+    assert not (public | results) - listed

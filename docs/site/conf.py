@@ -4,38 +4,16 @@ The source folder is the repository's root, so that a relative link to a page, a
 source file is the same on the site as in the repository.
 """
 
-import pkgutil
 import re
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from docutils import nodes
 from latex2mathml.converter import convert
+from numpydoc.xref import DEFAULT_LINKS
 from sphinx.application import Sphinx
 from sphinx.util import logging
 from sphinx.writers.html5 import HTML5Translator
-
-import causalexempt.results
-from causalexempt.results.base import Result
-
-
-def result_classes() -> dict[str, str]:
-    """The full name of each kind of result, and of each record that a public field of one holds."""
-    package = causalexempt.results
-    defined = {
-        name: member
-        for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}.")
-        for name, member in vars(import_module(module.name)).items()
-        if isinstance(member, type) and member.__module__ == module.name and name[0] != "_"
-    }
-    public = {name for name, member in defined.items() if issubclass(member, Result)}
-    for name in sorted(public):
-        for field, annotation in defined[name].__annotations__.items():
-            if field[0] != "_" and field != "details":
-                public |= defined.keys() & re.findall(r"\w+", str(annotation))
-    return {name: f"{defined[name].__module__}.{name}" for name in sorted(public)}
-
 
 project = "causalexempt"
 extensions = [
@@ -63,12 +41,16 @@ nb_execution_mode = "off"
 autodoc_typehints = "none"
 numpydoc_show_class_members = False
 toc_object_entries_show_parents = "hide"
-# A name that the package exports is listed under that name, and not again among the results.
-_results = {name: path for name, path in result_classes().items() if name not in dir(causalexempt)}
-autosummary_context = {"results": list(_results.values())}
+
+# A type in a docstring links to its page, if it has one. numpydoc's own aliases lead to other
+# projects' sites, whose indexes the build would have to download.
+_api = (Path(__file__).parents[1] / "api.rst").read_text(encoding="utf-8")
 numpydoc_xref_param_type = True
 numpydoc_xref_ignore = "all"
-numpydoc_xref_aliases = _results | {name: f"causalexempt.{name}" for name in dir(causalexempt)}
+numpydoc_xref_aliases = {name: name for name in DEFAULT_LINKS} | {
+    path.rpartition(".")[2]: f"{project}.{path}"
+    for path in re.findall(r"(?m)^   ~?([\w.]+)$", _api)
+}
 
 html_theme = "furo"
 html_title = project
