@@ -27,7 +27,9 @@ extensions = [
 root_doc = "docs/index"
 include_patterns = ["CONTRIBUTING.md", "docs/**", "tutorials/*.ipynb"]
 exclude_patterns = [".*", "**/.*", "build", "docs/site"]
-templates_path = ["templates"]
+templates_path = [str(Path(__file__).with_name("templates"))]
+# Curly quotation marks would misspell the strings that an argument takes.
+smartquotes = False
 
 myst_enable_extensions = ["dollarmath"]
 myst_heading_anchors = 4
