@@ -84,9 +84,10 @@ def append_contents(app: Sphinx, page: str, source: list[str]) -> None:
 
 
 def skip_member(app: Sphinx, what: str, name: str, member: Any, *_: Any) -> bool | None:
-    """Leave out a result's ``details``, and the methods that come from torch or scikit-learn."""
+    """Leave out a result's ``details``, and what torch, scikit-learn or a named tuple supplies."""
     is_foreign = callable(member) and not str(getattr(member, "__module__", "")).startswith(project)
-    return True if name == "details" or is_foreign else None
+    is_tuple_field = str(member.__doc__).startswith("Alias for field number")
+    return True if name == "details" or is_foreign or is_tuple_field else None
 
 
 def setup(app: Sphinx) -> None:
