@@ -68,7 +68,7 @@ CLAIMS = {
         "(model.predict(people[['grade', 'golf']]) == people.eval('grade == 2 or golf > 0')).all()",
         "gap(result, 'unexplained') == approx(-1 / 3, abs=0.04)",
         "gap(own, 'unexplained') == approx(-1 / 3, abs=0.04)",
-        "result.proxies['accounts_for'].idxmin() == 'golf'",
+        "result.proxies['accounts_for'].idxmin() == ('F', 'golf')",
         "each['change'].min() < 0 and Path('people.xlsx').exists()",
     ],
     "docs/objections.md": [
