@@ -36,8 +36,8 @@ _SLOWNESS = 2**7
 
 
 @dataclass(frozen=True)
-class Crowd:
-    """Some people of a model. Their values have the axes ``(..., draw, person, component)``."""
+class WeightedSample:
+    """Some people of a model, with weights. Values are ``(..., draw, person, component)``."""
 
     model: Model
     noise: np.ndarray
@@ -72,8 +72,8 @@ class Question:
     sites: Sequence[str]
     runs: int
 
-    def totals(self, crowd: Crowd) -> np.ndarray:
-        """Sums over the crowd, ``(term, ..., draw)``. The first term is their weight."""
+    def totals(self, sample: WeightedSample) -> np.ndarray:
+        """Weighted sums over the sample, ``(term, ..., draw)``. The first term is the weight."""
         raise NotImplementedError
 
     def means(self, totals: np.ndarray) -> np.ndarray:
@@ -85,7 +85,7 @@ class Question:
         return np.inf
 
     def noise(self, model: Model, theta: Values, people: int, seed: list[int]) -> np.ndarray:
-        """That of some people, ``(row, draw or 1, person)``."""
+        """The noise of some people, ``(row, draw or 1, person)``."""
         return as_noise(sobol(model.structure.noise_size, people, seed))[:, None]
 
 
@@ -111,7 +111,10 @@ class Averages:
 
 
 def listed(request: Request, question: Question, draws: Draws, most: float) -> Averages:
-    """Over every setting of the latents. It raises ``NotEnumerableError`` past ``most`` runs."""
+    """Exact means over every setting of the latents.
+
+    It raises ``NotEnumerableError`` if that would take more than ``most`` runs of the model.
+    """
     limit = most / len(draws.draws) / (1 if request.model.structure.vectorised else _SLOWNESS**2)
     work = partial(at_each, partial(_over_settings, question, limit))
     draws, found = draws.each(work, request, request.n_jobs)
@@ -121,14 +124,13 @@ def listed(request: Request, question: Question, draws: Draws, most: float) -> A
 
 def _over_settings(question: Question, limit: float, request: Request) -> np.ndarray:
     model = request.model
-    every = [latent for site in model.sites.values() for latent in site.latents]
-    grid = Grid(model.structure, model.structure.reached(every, question.sites))
+    grid = Grid(model.structure, model.structure.reached(model.structure.latents, question.sites))
 
     def sweep() -> Any:
         if grid.size * question.runs > limit:
             raise NotEnumerableError("Too many settings.")
         return sum(
-            question.totals(Crowd(model, noise[:, None], weights, {}, grid=grid))
+            question.totals(WeightedSample(model, noise[:, None], weights, {}, grid=grid))
             for _, noise, weights in grid.chunks(max(model.structure.chunk // question.runs, 1))
         )
 
@@ -136,8 +138,8 @@ def _over_settings(question: Question, limit: float, request: Request) -> np.nda
 
 
 def simulated(request: Request, question: Question, draws: Draws) -> Averages:
-    """By scrambled Sobol points, as many as the question needs and the limit on work allows."""
-    central = request.at(draws.anchor).for_share(1 / 2 if draws.record else 1)
+    """Means over scrambled Sobol points, as many as are needed and the work limit allows."""
+    central = request.at(draws.central).for_share(1 / 2 if draws.record else 1)
     first, most, in_a_draw = (
         _people(request.model, question, runs)
         for runs in (_FIRST_RUNS, _MOST_RUNS // (2 if draws.record else 1), _RUNS_IN_A_DRAW)
@@ -191,7 +193,7 @@ def _changes(
     """Each draw's change from the central one. Each batch has its own random numbers."""
     assert draws.record is not None
     number, chosen = batch
-    theta = draws.record.stacked([draws.anchor.place, *(draw.place for draw in chosen)])
+    theta = draws.record.stacked([draws.central.place, *(draw.place for draw in chosen)])
     step, seed = max(_MOST_RUNS // (people * question.runs), 1), [request.seed, REPLICATES + number]
     parts = (take(theta, slice(at, at + step)) for at in range(0, len(chosen) + 1, step))
     totals = [_totals(question, request.model, own, people, seed) for own in parts]
@@ -203,15 +205,17 @@ def _totals(
     question: Question, model: Model, theta: Values, people: int, seed: list[int]
 ) -> np.ndarray:
     noise, spread = question.noise(model, theta, people, seed), take(theta, (slice(None), None))
-    crowd = Crowd(model, noise, np.full(people, 1 / people), spread, np.random.default_rng(seed))
-    found = question.totals(crowd)
+    sample = WeightedSample(
+        model, noise, np.full(people, 1 / people), spread, np.random.default_rng(seed)
+    )
+    found = question.totals(sample)
     return np.broadcast_to(found, (*found.shape[:-1], max(map(len, theta.values()), default=1)))
 
 
 def noise_given(
     model: Model, values: Values, rows: np.ndarray, copies: int, theta: Values, seed: list[int]
 ) -> np.ndarray:
-    """For ``Question.noise``: that of some copies of each of these rows of the evidence."""
+    """The noise of some copies of these rows, given their values, as ``Question.noise`` has it."""
     rng = np.random.default_rng(seed)
     noise = infer_noise(model, take(values, rows), rows, copies, rng, theta).noise
     return noise.reshape(*noise.shape[:2], -1)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from math import comb
+from inspect import signature
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from causalexempt.audits.api import SAMPLED_DRAWS, audit_each, unpacked
-from causalexempt.errors import CausalExemptError, as_names
+from causalexempt.audits.proxies import shapley_weight
+from causalexempt.errors import CausalExemptError, as_names, check_known
 from causalexempt.information.splits import every_split
 from causalexempt.results.audit import Audit, PosteriorAudit
 from causalexempt.results.exemptions import Exemptions, FeatureShares
@@ -127,8 +128,9 @@ def feature_shares(
     count, values, uncertainty = len(players), {}, {}
     for name in players:
         weights = [
-            (-1 if name in subset else 1)
-            / (count * comb(count - 1, len(subset) - (name in subset)))
+            -shapley_weight(len(subset) - 1, count)
+            if name in subset
+            else shapley_weight(len(subset), count)
             for subset in subsets
         ]
         terms = list(zip(weights, audits, strict=True))
@@ -172,6 +174,8 @@ def _named_sets(
 def _audit_each(
     scm: SCM | Posterior, sets: Sequence[Names], options: Mapping[str, Any]
 ) -> list[Audit]:
+    taken = [*signature(audit_each).parameters][3:]
+    check_known(options, taken, kind="option", argument="options")
     if unpacked(scm)[0] is not None and options.get("num_draws") is None:
         # Exact and sampled audits would otherwise go through different draws.
         options = {**options, "num_draws": SAMPLED_DRAWS}

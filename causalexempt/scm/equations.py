@@ -1,9 +1,9 @@
 """Evidence on a deterministic site, as equations to solve for some of the noise.
 
 Conditioning a Pyro program on such a site infers nothing. Here each observed column is an equation
-"mechanism = evidence", with one row of the noise, its pivot, as the unknown. The change of
-variables gives the solution the weight density(pivots) / |det Jacobian|. Jacobians are central
-differences, since an interpreted program may leave torch.
+"mechanism = evidence", with one row of the noise as its unknown. The change of variables gives a
+solution the weight density(solution) / |det Jacobian|. Jacobians are central differences and not
+autograd, since an interpreted program may leave torch.
 """
 
 from __future__ import annotations
@@ -24,14 +24,18 @@ from causalexempt.scm.structural import Noise, StructuralModel, Tensors, rows_of
 
 # In the noise, whose scale is 1 whatever the units of the sites.
 STEP = 1e-4
-# A row of noise beside the model's own, which picks among the cases of ``solve_by_cases``.
+# The number of an extra row of noise, which picks among the cases of ``solve_by_cases``. It is
+# proposed and resampled with the model's own rows, which are numbered from 0.
 CHOICE = -1
 _SPREAD_STARTS = (-4.1, -2.6, -1.6, -0.8, -0.15, 0.15, 0.8, 1.6, 2.6, 4.1)
 
 
 @dataclass(frozen=True)
 class Given:
-    """All that equations are solved at. A draws axis of ``theta`` must be the grid's first."""
+    """What the equations take as given: the model, the other noise, parameters and evidence.
+
+    If ``theta`` has an axis of draws, it must be the first axis of the grid.
+    """
 
     structure: StructuralModel
     noise: Noise
@@ -66,35 +70,38 @@ class Given:
 
 @dataclass(frozen=True)
 class Equations:
-    """A square system that falls apart into independent blocks. Points are ``(..., pivot)``.
+    """A square system that falls apart into independent blocks. Points are ``(..., unknown)``.
 
     Attributes
     ----------
-    pivots
-        The row of the noise that each column is solved for.
+    solved_rows
+        The unknowns: the row of the noise that each column is solved for.
     blocks
         Positions in ``columns`` that must be solved together.
-    monotone, affine
-        Whether any start leads to the one root there may be, and whether one step does.
+    monotone
+        Whether there is at most one root, which Newton's method finds from any start.
+    affine
+        Whether one Newton step finds it.
     """
 
     columns: tuple[Column, ...]
-    pivots: tuple[int, ...]
+    solved_rows: tuple[int, ...]
     blocks: tuple[list[int], ...]
     monotone: bool = False
     affine: bool = False
 
     def solve(self, given: Given) -> tuple[Tensor, Tensor]:
-        """Return the pivots' values, and log weights ``(..., block)``: -inf where there is no root.
+        """The solution, and log weights ``(..., block)``, which are -inf where there is no root.
 
-        Of several roots, the pivot's old noise picks one by its weight, and it carries their sum.
+        Where there are several roots, one is picked in proportion to its weight, with the unknown's
+        prior draw as the random number. It then carries the weight of them all.
         """
         if self.affine:
             return self.polish(given, None)
         old = torch.cat(
             [
                 rows_of(given.noise, slice(row, row + 1)).expand(*given.grid, 1)
-                for row in self.pivots
+                for row in self.solved_rows
             ],
             -1,
         )
@@ -117,29 +124,29 @@ class Equations:
         A Newton step from a root does not move it, but gives it the right gradient.
         """
         if roots is None:
-            origin = torch.zeros(*[1] * len(given.grid), len(self.pivots), dtype=torch.float64)
-            pivots, volumes = self._step(*self.linearise(given, origin, 1.0))
+            origin = torch.zeros(*[1] * len(given.grid), len(self.solved_rows), dtype=torch.float64)
+            solution, volumes = self._step(*self.linearise(given, origin, 1.0))
         else:
             residual, jacobians = self.linearise(given, roots.nan_to_num(0))
-            pivots = roots.nan_to_num(0) + self._step(residual * ~roots.isnan(), jacobians)[0]
-            volumes = self._step(*self.linearise(given, pivots))[1]
+            solution = roots.nan_to_num(0) + self._step(residual * ~roots.isnan(), jacobians)[0]
+            volumes = self._step(*self.linearise(given, solution))[1]
             volumes = volumes.masked_fill(
                 roots[..., [b[0] for b in self.blocks]].isnan(), -torch.inf
             )
-        return pivots, self._log_weights(pivots, volumes)
+        return solution, self._log_weights(solution, volumes)
 
     def linearise(
         self, given: Given, point: Tensor, step: float = STEP
     ) -> tuple[Tensor, list[Tensor]]:
-        """The evidence less the mechanisms, and each block's Jacobian ``(..., column, pivot)``."""
+        """The residuals, and each block's Jacobian ``(..., column, unknown)``."""
         depth = max(map(len, self.blocks))
-        # Blocks do not touch each other, so one nudge serves a pivot of every block.
-        nudges = np.zeros((2 * depth + 1, len(self.pivots)))
+        # Blocks do not touch each other, so one nudge serves an unknown of every block.
+        nudges = np.zeros((2 * depth + 1, len(self.solved_rows)))
         for block in self.blocks:
             for position, member in enumerate(block, 1):
                 nudges[[position, -position], member] = step, -step
         at = point + torch.from_numpy(nudges).view(len(nudges), *[1] * (point.ndim - 1), -1)
-        noise = {**given.noise, **dict(zip(self.pivots, at.unbind(-1), strict=True))}
+        noise = {**given.noise, **dict(zip(self.solved_rows, at.unbind(-1), strict=True))}
         asked = dict.fromkeys((name, "natural") for name, _ in self.columns)
         found = given.structure.evaluate(noise, given.theta, given.evidence, asked)
         values = [found[name, "natural"][..., index] for name, index in self.columns]
@@ -165,8 +172,8 @@ class Equations:
             volumes.append(torch.where(usable, torch.where(usable, volume, 1).log(), -torch.inf))
         return torch.stack([steps[n] for n in sorted(steps)], -1), torch.stack(volumes, -1)
 
-    def _log_weights(self, pivots: Tensor, volumes: Tensor) -> Tensor:
-        density = log_normal(pivots)
+    def _log_weights(self, solution: Tensor, volumes: Tensor) -> Tensor:
+        density = log_normal(solution)
         density = torch.stack([density[..., block].sum(-1) for block in self.blocks], -1)
         return torch.where(volumes > -torch.inf, density - volumes, -torch.inf)
 
@@ -223,18 +230,22 @@ class Equations:
 def solve_by_cases(
     cases: Sequence[Equations], given: Given
 ) -> tuple[dict[int, Tensor], dict[str, Tensor]]:
-    """The noise and log weights by site, where different people may need different pivots.
+    """The noise and log weights by site, where different people may need different unknowns.
 
-    A root belongs to the first case whose pivots have an effect there, so none is counted twice.
+    A root belongs to the first case whose unknowns have an effect there, so none is counted twice.
     Each draw keeps one case's root, picked by weight, which carries the weight of them all.
     """
     options, weights = [], []
     for index, case in enumerate(cases):
-        pivots, by_block = case.solve(given)
-        options.append({**given.noise, **dict(zip(case.pivots, pivots.unbind(-1), strict=True))})
+        solution, by_block = case.solve(given)
+        options.append(
+            {**given.noise, **dict(zip(case.solved_rows, solution.unbind(-1), strict=True))}
+        )
         weights.append(by_block.sum(-1).expand(given.grid))
         for earlier in cases[:index]:
-            at = torch.stack([options[-1][row].expand(given.grid) for row in earlier.pivots], -1)
+            at = torch.stack(
+                [options[-1][row].expand(given.grid) for row in earlier.solved_rows], -1
+            )
             jacobians = earlier.linearise(replace(given, noise=options[-1]), at)[1]
             taken = torch.stack([determinant(own).nan_to_num() != 0 for own in jacobians]).all(0)
             weights[-1] = weights[-1].masked_fill(taken, -torch.inf)
@@ -247,7 +258,7 @@ def solve_by_cases(
     every = torch.stack(weights, -1)
     pick = resample(every, ndtr(given.noise[CHOICE]).expand(given.grid)[..., None])
     noise = dict(given.noise)
-    for row in {row for case in cases for row in case.pivots}:
+    for row in {row for case in cases for row in case.solved_rows}:
         offered = torch.stack([own[row].expand(given.grid) for own in options], -1)
         noise[row] = offered.gather(-1, pick)[..., 0]
     return noise, {case.columns[-1][0]: every.logsumexp(-1)}

@@ -1,5 +1,7 @@
-"""A model that is its program, run again for each question. It takes programs that cannot be cut
-into mechanisms, and is the oracle for those that can."""
+"""A model that answers each question by running its whole program again.
+
+It serves programs that cannot be cut into mechanisms, and checks the mechanisms of those that can.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +16,7 @@ from causalexempt.errors import CausalExemptError
 from causalexempt.scm.broadcasting import in_plates
 from causalexempt.scm.couplings import Computed, Coupling
 from causalexempt.scm.families import coupling_of, unwrapped
-from causalexempt.scm.handler import Call, Enough, Source, execute
+from causalexempt.scm.handler import Call, Source, StopProgram, execute
 from causalexempt.scm.isolation import borrowed_generators
 from causalexempt.scm.precision import Float64
 from causalexempt.scm.structural import (
@@ -38,7 +40,14 @@ STRAY_RANDOMNESS = (
 
 @dataclass(frozen=True, kw_only=True)
 class Interpreter(StructuralModel):
-    """``jitter`` is that of ``Float64``. With one, each comparison is among the answers too."""
+    """A ``StructuralModel`` that runs its program, and not separate mechanisms.
+
+    Attributes
+    ----------
+    jitter
+        Set only to measure rounding errors; see ``Float64``. The answers then also hold the
+        difference between the two sides of each comparison that the program makes.
+    """
 
     source: Source
     jitter: int | None = None
@@ -63,7 +72,7 @@ class Interpreter(StructuralModel):
                 found.update({key: tensor.clone() for key, tensor in answers.items()})
                 left.discard(call.name)
                 if not left:
-                    raise Enough
+                    raise StopProgram
                 return value.clone()
 
             execute(self.source, mode, person, lambda call: given[call.name].clone())
@@ -114,7 +123,7 @@ class Interpreter(StructuralModel):
             value = choose(call.name, call.fn)
             left.remove(call.name)
             if not left:
-                raise Enough
+                raise StopProgram
             return value
 
         mode = Float64(self.source.margins)

@@ -1,7 +1,8 @@
-"""Atoms of T = (Z, U_a), in blocks that agree on what X_c reveals of T for certain.
+"""The support of the target T = (Z, U_a), in blocks that agree on what X_c fixes of T.
 
-A block starts from one person. Their twins are everyone, in any group, with the same value of the
-critical columns that are functions of T. Uni is the mean of its value within each block.
+A block starts from one person. Its support points are values of T, in every group, that give the
+same value as that person's to the critical columns that are functions of T. Uni is the mean of its
+value within each block.
 """
 
 from __future__ import annotations
@@ -15,11 +16,15 @@ import numpy as np
 from causalexempt.audits.sampling.grid import SampleGrid
 from causalexempt.audits.sampling.noise import NoiseDistribution
 from causalexempt.audits.sampling.pilot import PilotRun, SplitPlan
+from causalexempt.audits.sampling.replicate import Replicate, Stream
 from causalexempt.scm.protected import Groups
 from causalexempt.scm.sites import Column, Values, noise_rows
 from causalexempt.scm.sobol import around, as_uniform
 from causalexempt.scm.symbols import compact
 
+# After the rows of the noise, a block's Sobol point has two dimensions that pick a support point
+# and the group of its first person.
+SUPPORT_DIMENSION, GROUP_DIMENSION = -2, -1
 # A twin this much less likely than the likeliest counts for nothing, and may overflow the program.
 _NEGLIGIBLE = -30.0
 
@@ -35,8 +40,16 @@ class Bins(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Targets:
-    """``people`` and ``weights`` have the axes (block, atom). Atoms run by group, then by draw."""
+class TargetSupport:
+    """The support points of T in some blocks, with their probabilities.
+
+    Attributes
+    ----------
+    people, weights
+        Each has the axes (block, support point). The points are ordered by group, then by draw.
+    draws
+        How many support points each group has.
+    """
 
     people: SampleGrid
     weights: np.ndarray
@@ -44,22 +57,25 @@ class Targets:
     distribution: NoiseDistribution
 
 
-def make_targets(
+def target_support(
     pilot: PilotRun,
     plan: SplitPlan,
     groups: Groups,
     points: np.ndarray,
     draws: int,
     bins: Bins,
-    seed: Sequence[int],
-) -> Targets:
-    """``points[row, block]`` has a row for each row of the noise, and a last one for the group."""
+    replicate: Replicate,
+) -> TargetSupport:
+    """Draw ``draws`` values of U_a in each group of each block, or list them if they are few.
+
+    ``points`` are those of ``estimators.outer_points``, with a column for each block.
+    """
     rows, blocks = noise_rows(plan.u_a), points.shape[1]
-    distribution = pilot.distribution(seed[1])
+    distribution = pilot.distribution(replicate.number)
     first = SampleGrid(pilot.model, (blocks,)).with_noise(
         rows, distribution.independent(rows, points[rows])
     )
-    own_group = np.searchsorted(groups.shares.cumsum()[:-1], as_uniform(points[-1]))
+    own_group = pick_by_weight(groups.shares, points[GROUP_DIMENSION])
     matched = tuple(dict.fromkeys((*plan.twins.matched, *plan.level_set)))
     evidence = first.with_do(groups.assign(own_group)).columns(matched)
 
@@ -67,21 +83,23 @@ def make_targets(
         return first.setting(columns, [evidence[matched.index(column)] for column in columns])
 
     if plan.listed is None:
-        spread = distribution.independent(plan.free, around(points[plan.free], draws, [*seed, 1]))
+        drawn = distribution.independent(
+            plan.free, around(points[plan.free], draws, replicate.stream(Stream.SUPPORT))
+        )
         prior = np.ones(draws)
     else:
-        spread = plan.listed[0][:, None]
+        drawn = plan.listed[0][:, None]
         prior = distribution.shares(plan.listed[0], plan.free, plan.listed[1])
     group = np.repeat(np.arange(len(groups)), len(prior))
     people = (
         first.times(len(group))
-        .with_noise(plan.free, np.tile(spread, len(groups)))
+        .with_noise(plan.free, np.tile(drawn, len(groups)))
         .with_do(holding([column for column in matched if column not in plan.level_set]))
         .with_do(groups.assign(group[None]))
     )
     log_weight = np.tile(np.log(np.outer(groups.shares, prior)).ravel(), (blocks, 1))
     if matched:
-        solved, log_likelihood = people.with_do(holding(plan.level_set)).explained(
+        solved, log_likelihood = people.with_do(holding(plan.level_set)).abduct(
             plan.twins, distribution
         )
         own = [row for row in rows if row in solved]
@@ -90,7 +108,7 @@ def make_targets(
         if plan.level_set and plan.likelihood and plan.likelihood.matched[0] in plan.twins.matched:
             # The block is the whole level set, so where in it X_c happened to fall must not count.
             along = people.with_do(holding(plan.likelihood.matched))
-            chance = along.explained(plan.likelihood, distribution)[1]
+            chance = along.abduct(plan.likelihood, distribution)[1]
             log_weight -= np.where(chance > -np.inf, chance, np.inf)
         likeliest = log_weight.argmax(axis=1)[:, None]
         log_weight -= np.maximum(log_weight.max(axis=1, keepdims=True), -1e300)
@@ -98,9 +116,9 @@ def make_targets(
         if (log_weight == -np.inf).any():
             stand_in = np.where(log_weight > -np.inf, np.arange(len(group)), likeliest)
             people = people.picked(stand_in, axis=1)
-    people = snap(people, plan.snapped, pilot, bins)
+    people = coarsen(people, plan.coarsened, pilot, bins)
     weights = np.exp(log_weight)
-    return Targets(
+    return TargetSupport(
         people,
         weights / np.maximum(weights.sum(axis=1, keepdims=True), 1e-300),
         len(prior),
@@ -108,7 +126,14 @@ def make_targets(
     )
 
 
-def snap(people: SampleGrid, columns: Sequence[Column], pilot: PilotRun, bins: Bins) -> SampleGrid:
+def pick_by_weight(weights: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """The index along the last axis of ``weights``, which sum to 1, that each Sobol point picks."""
+    return (as_uniform(points)[..., None] > weights.cumsum(axis=-1)[..., :-1]).sum(axis=-1)
+
+
+def coarsen(
+    people: SampleGrid, columns: Sequence[Column], pilot: PilotRun, bins: Bins
+) -> SampleGrid:
     """Set columns to the median of their bin, so that Y cannot know more than the bin does."""
     for column, values in zip(columns, people.columns(columns), strict=True):
         medians = _bin_medians(compact(values), pilot.sample[column], bins)
