@@ -1,4 +1,4 @@
-"""A fit as a NetCDF file, and back. ``docs/files.md`` gives the format."""
+"""A fit as a NetCDF file, and back. ``docs/fitting.md`` gives the format."""
 
 from __future__ import annotations
 
