@@ -5,7 +5,7 @@ INSTALL := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt 
 # The install compiles nothing, so without a cache each worker and subprocess compiles torch anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test types pytest tutorials
+.PHONY: demo test types pytest docs tutorials
 
 demo: .venv/installed
 	$(BIN)/causalexempt audit canonical2 --critical coding
@@ -23,6 +23,11 @@ types:
 pytest:
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
 
+docs: .venv/installed-docs
+	rm -rf build/site docs/api
+	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs/site . build/site
+	@echo "Open build/site/index.html"
+
 # Runs each notebook, and stores its outputs in it.
 tutorials: .venv/installed-tutorials tutorials/HMDA.csv tutorials/CPS1985.csv
 	$(BIN)/jupyter nbconvert --to notebook --execute --inplace \
@@ -38,6 +43,10 @@ tutorials/%.csv: | .venv/installed-tutorials
 
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) ".[dev]"
+	touch $@ .venv/installed
+
+.venv/installed-docs: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) ".[docs]"
 	touch $@ .venv/installed
 
 .venv/installed-tutorials: pyproject.toml constraints.txt | $(BIN)/pip
