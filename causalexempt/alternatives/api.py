@@ -13,30 +13,18 @@ from sklearn.base import clone, is_regressor
 from sklearn.utils.multiclass import type_of_target
 
 from causalexempt.alternatives import bits, problem
-from causalexempt.alternatives.gaps import (
-    favourable_assumed_quietly,
-)
-from causalexempt.alternatives.recipes import (
-    CandidateRecipe,
-    check_estimator,
-    is_penalised,
-)
+from causalexempt.alternatives.gaps import favourable_assumed_quietly
+from causalexempt.alternatives.recipes import CandidateRecipe, check_estimator, is_penalised
 from causalexempt.alternatives.scores import Scorer
 from causalexempt.alternatives.search import Search
 from causalexempt.alternatives.setting import Setting
-from causalexempt.errors import (
-    CausalExemptError,
-    as_names,
-    check_known,
-    check_whole,
-    quoted,
-    warn,
-)
+from causalexempt.errors import CausalExemptError, as_names, check_known, check_whole, quoted, warn
 from causalexempt.observational.assessment import fingerprint
 from causalexempt.parallel import check_jobs
 from causalexempt.predictors.adapt import trained_columns
 from causalexempt.predictors.estimators import is_fitted, trained_names
 from causalexempt.results.frontier import UNEXPLAINED, Frontier, SearchDetails, check_loss
+from causalexempt.results.groups import group_label
 from causalexempt.tables import aligned
 from causalexempt.tables.frames import as_frame
 from causalexempt.tables.source import MAX_CELLS
@@ -162,13 +150,13 @@ def search_alternatives(
     aligned.check_aligned(X=X, y=y, sensitive_features=sensitive_features, **beside)
     columns, critical = {str(own): own for own in frame}, as_names(critical, "critical")
     check_known(critical, list(columns), kind="column", argument="critical")
-    seed, n_jobs = check_whole(seed, "seed"), check_jobs(n_jobs)
+    seed, n_jobs = check_whole(seed, "seed", highest=2**32 - 1), check_jobs(n_jobs)
     label, estimator = _label_and_estimator(y, estimator)
     classes = None if is_regressor(estimator) else aligned.as_classes(label.to_numpy())[0]
     measure = _checked_measure(measure, estimator, scm, classes)
     scorer, taken = Scorer.of(scoring, classes is None), _taken(estimator, features, columns)
     check_loss(max_loss, "max_loss", scorer.name)
-    shares = None if strengths is None else np.atleast_1d(np.asarray(strengths)).tolist()
+    shares = None if strengths is None else _listed(strengths)
     recipes = []
     if is_penalised(estimator):
         own = tuple(columns[name] for name in critical if columns[name] in taken)
@@ -215,7 +203,7 @@ def search_alternatives(
         measure=measure,
         critical=critical,
         protected=study.roles.protected,
-        reference=study.groups[study.reference],
+        reference=group_label(study.groups[study.reference]),
         people=len(setting.problem.test),
         trained_on=len(setting.problem.train),
         sizes=setting.sizes,
@@ -231,6 +219,10 @@ def search_alternatives(
         seed=seed,
         notes=tuple(dict.fromkeys(search.notes)),
     )
+
+
+def _listed(strengths: Any) -> list[Any]:
+    return np.atleast_1d([*strengths] if isinstance(strengths, Iterable) else strengths).tolist()
 
 
 def _checked_frame(X: Any) -> pd.DataFrame:

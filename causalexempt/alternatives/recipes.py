@@ -13,16 +13,14 @@ import numpy as np
 import pandas as pd
 import sklearn
 from sklearn.base import clone
-from sklearn.compose import TransformedTargetRegressor
 from sklearn.frozen import FrozenEstimator
-from sklearn.linear_model import LinearRegression
-from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV, RandomizedSearchCV
+from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import FunctionTransformer
-from sklearn.utils.validation import has_fit_parameter
 
 from causalexempt.alternatives.problem import Problem
 from causalexempt.errors import CausalExemptError, quoted
+from causalexempt.observational.estimators import resampled, seeded, weight_argument
 from causalexempt.predictors.boosters import libraries_of
 
 
@@ -61,13 +59,13 @@ class CandidateRecipe:
             return _cut(model, problem, problem.inputs(judged, self.features), judged)
 
     def _trained(self, problem: Problem, rows: np.ndarray) -> Any:
-        model = _seeded(unfitted(self.estimator), problem.seed)
+        model = seeded(unfitted(self.estimator), problem.seed)
         rows, y, weights = _examples(problem, rows, self.bonus)
         more = {}
         if weights is not None and (argument := weight_argument(model)):
             more[argument] = weights
         elif weights is not None:
-            drawn = _resampled(weights, np.random.default_rng(problem.seed))
+            drawn = resampled(weights, len(weights), np.random.default_rng(problem.seed))
             rows, y = rows[drawn], y[drawn]
         if is_penalised(model):
             more["sensitive_features"] = problem.groups[rows]
@@ -121,23 +119,6 @@ def is_penalised(estimator: Any) -> bool:
     return "causalexempt" in libraries_of(estimator)
 
 
-def weight_argument(estimator: Any) -> str | None:
-    """The name under which ``fit`` takes sample weights, through any pipeline or wrapper."""
-    if hasattr(estimator, "steps"):
-        name, last = estimator.steps[-1]
-        return (inner := weight_argument(last)) and f"{name}__{inner}"
-    if isinstance(estimator, GridSearchCV | RandomizedSearchCV):
-        return weight_argument(estimator.estimator)
-    if isinstance(estimator, TransformedTargetRegressor):
-        return weight_argument(
-            LinearRegression() if estimator.regressor is None else estimator.regressor
-        )
-    # Calibration takes weights, but keeps them to itself unless what it wraps does too.
-    parts = [estimator, vars(estimator).get("estimator")]
-    takes = all(has_fit_parameter(own, "sample_weight") for own in parts if own is not None)
-    return "sample_weight" if takes else None
-
-
 def predictions(model: Any, inputs: Any, problem: Problem) -> np.ndarray:
     found = np.asarray(model.predict(inputs))
     if found.size != len(inputs):
@@ -181,17 +162,6 @@ def _examples(
     # Their sum is kept, since a penalty on coefficients is weighed against it.
     found = leads[person, label] * given[person]
     return rows[person], problem.classes[label], found * (given.sum() / found.sum())
-
-
-def _resampled(weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Systematic resampling: each row is drawn within one of its expected number of times."""
-    edges = np.cumsum(weights) * (len(weights) / weights.sum())
-    return np.searchsorted(edges[:-1], np.arange(len(weights)) + rng.random(), side="right")
-
-
-def _seeded(model: Any, seed: int) -> Any:
-    unset = (name for name, value in model.get_params().items() if value is None)
-    return model.set_params(**{name: seed for name in unset if name.endswith("random_state")})
 
 
 def _commonest(column: pd.Series) -> Any:

@@ -13,12 +13,13 @@ from causalexempt.alternatives.candidates import judged
 from causalexempt.alternatives.gaps import GapWeights
 from causalexempt.alternatives.problem import FOLDS
 from causalexempt.alternatives.proxies import ranked_proxies
-from causalexempt.alternatives.recipes import CandidateRecipe, is_penalised, weight_argument
+from causalexempt.alternatives.recipes import CandidateRecipe, is_penalised
 from causalexempt.alternatives.reweighting import zeroing_multipliers
 from causalexempt.alternatives.scores import Scorer
 from causalexempt.alternatives.setting import Setting
 from causalexempt.alternatives.trials import HeldOut, OutOfFold, Trials
 from causalexempt.errors import CausalExemptError, quoted
+from causalexempt.observational.estimators import weight_argument
 from causalexempt.parallel import each
 from causalexempt.progress import progress, unit_of
 from causalexempt.results.candidate import Candidate
@@ -181,7 +182,8 @@ class Search:
         except CausalExemptError as error:
             self.failures["dropping proxies"], ranked = str(error), []
         sets = {f"without {', '.join(ranked[:n])}": ranked[:n] for n in range(1, len(ranked) + 1)}
-        if len(ranked) < len(others):
+        sets = {name: own for name, own in sets.items() if len(own) < len(others)}
+        if others:
             sets["critical features only"] = list(others)
         for name, dropped in sets.items():
             if len(dropped) < len(plain.features):

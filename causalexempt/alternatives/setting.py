@@ -13,7 +13,7 @@ from causalexempt.alternatives import problem
 from causalexempt.alternatives.gaps import GapEstimator, People, favourable_assumed_quietly
 from causalexempt.errors import CausalExemptError, quoted, warn
 from causalexempt.observational.outcomes import Outcome
-from causalexempt.observational.study import Study
+from causalexempt.observational.study import Study, weightless_note
 from causalexempt.results.gaps import Scale
 from causalexempt.results.groups import TINY, group_name
 from causalexempt.tables.aligned import group_codes
@@ -57,7 +57,7 @@ class Setting:
         outcome = _outcome(study, y[counted], classes, favourable)
         notes = [*study.cells.notes, *outcome.notes]
         if left_out := len(frame) - len(counted):
-            notes.append(f"Left out for a weight of 0: {left_out:,} of the people.")
+            notes.append(weightless_note(left_out))
         asked = problem.Problem(
             frame=frame,
             named=all(isinstance(own, str) for own in frame),

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from causalexempt.atomic import check_destination
 from causalexempt.audits.api import unpacked
 from causalexempt.audits.contrast import TwinContrast
 from causalexempt.audits.draws import Draws
@@ -19,7 +20,7 @@ from causalexempt.audits.request import checked_request
 from causalexempt.errors import quoted
 from causalexempt.inference.observations import as_table, read_observations
 from causalexempt.progress import progress
-from causalexempt.results.frames import check_export, export_frame
+from causalexempt.results.exports import SUFFIXES, export_frame
 from causalexempt.scm.api import SCM, Names
 from causalexempt.scm.assumptions import assumption_notes, input_notes
 from causalexempt.scm.columns import recorded
@@ -109,7 +110,7 @@ def affected(
     record, model = unpacked(scm)
     request, table = checked_request(model, critical, seed=seed), as_table(people, "people")
     if export is not None:
-        check_export(export, "export")
+        check_destination(export, "export", SUFFIXES)
     model, known = request.model, read_observations(model, table, argument="people")
     contrast = TwinContrast.of(request, draws := Draws.of(record, 1), reference, favourable)
     # Equal rows get equal answers, and cost no more than one.

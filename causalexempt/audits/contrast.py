@@ -12,10 +12,10 @@ from causalexempt.audits.averages import WeightedSample
 from causalexempt.audits.draws import Draws
 from causalexempt.audits.request import Request
 from causalexempt.errors import CausalExemptError
-from causalexempt.observational.outcomes import named_decisions, usual_one
+from causalexempt.observational.outcomes import favourable_of_score, named_decisions, usual_one
 from causalexempt.observational.study import reference_group
 from causalexempt.results.gaps import Scale
-from causalexempt.results.groups import Level, level_name
+from causalexempt.results.groups import Level, group_label, level_name
 from causalexempt.scm.model import Model
 from causalexempt.scm.probes import probe_noise
 from causalexempt.scm.protected import Groups
@@ -71,8 +71,7 @@ class TwinContrast:
 
     @property
     def reference_label(self) -> Any:
-        own = self.levels[self.reference]
-        return own if len(own) > 1 else own[0]
+        return group_label(self.levels[self.reference])
 
     def outcome(self, model: Model, values: Values) -> np.ndarray:
         decision = model.decide(model.score(values))
@@ -131,10 +130,7 @@ def _scale(model: Model, groups: Groups, favourable: Any) -> tuple[Any, ...]:
     names = list(map(level_name, decisions))
     if favourable is not None:
         if len(decisions) > _MOST_DECISIONS and not labelled:
-            raise CausalExemptError(
-                f"Output {name!r} is a score or an amount, so favourable names none of its values. "
-                f"Leave that out for gaps in its mean, or cut it with {option('threshold')}."
-            )
+            raise favourable_of_score(name)
         wanted = named_decisions(_as_bands(model, favourable, names), list(decisions))
     elif labelled and len(names) <= 2:
         wanted = [usual_one(names) or names[-1]]

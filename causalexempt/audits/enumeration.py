@@ -63,7 +63,10 @@ class Enumeration:
 def enumerate_worlds(
     model: Model, critical: Sequence[str], extra: Sequence[str] = ()
 ) -> Enumeration:
-    """Raise ``NotEnumerableError``, before allocating, if the worlds are too many to list."""
+    """Definition 2, in full: Y = h(Z, U) and X_c for every value of (Z, U).
+
+    It raises ``NotEnumerableError``, before allocating, if the worlds are too many to list.
+    """
     latents = model.structure.reached(model.latents, [*model.output_sources, *critical, *extra])
     grid, groups = Grid(model.structure, latents), model.exact_groups
     variables = [critical, *([name] for name in extra)]

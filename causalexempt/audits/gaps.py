@@ -124,6 +124,7 @@ def gap_fields(
     return {
         "reference": contrast.reference_label,
         "notes": [cut] if found.cut_short else [],
+        "cut_short": found.cut_short,
         "scale": contrast.scale,
         "gaps": tuple(rows[group] for group in contrast.others),
         "reference_size": rows[contrast.reference].count,

@@ -35,7 +35,10 @@ def visible_non_exempt_bias(p_zy: np.ndarray, p_zx: np.ndarray, gap: float) -> t
 def decompose(
     total: float, visible: float, visible_non_exempt: float, non_exempt: float
 ) -> dict[str, float]:
-    """The nine parts. Estimates that break the theorem's inequalities are moved onto them."""
+    """Theorem 2's four parts, their sums, and Definition 6: masked bias is total less visible.
+
+    Estimates that break the theorem's inequalities are moved onto them.
+    """
     visible = min(max(visible, 0.0), total)
     non_exempt = min(max(non_exempt, 0.0), total)
     masked = total - visible

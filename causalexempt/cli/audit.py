@@ -9,10 +9,11 @@ from typing import Annotated
 from typer import Option
 
 import causalexempt as ce
-from causalexempt.cli import options, subjects
+from causalexempt.cli import gates, options, subjects
 from causalexempt.cli.model_files import bundled, kind_of, summary
-from causalexempt.cli.options import Many, read_cuts, show, split_names
-from causalexempt.cli.pages import ExportRequest, PageRequest
+from causalexempt.cli.options import Many
+from causalexempt.cli.outputs import ExportRequest, PageRequest, show
+from causalexempt.cli.parsing import read_cuts, split_names
 from causalexempt.cli.workers import Scheduler, workers
 from causalexempt.clock import deadline_in
 from causalexempt.errors import CausalExemptError, check_known
@@ -76,8 +77,8 @@ def audit(
         # The fit may take half of the time, and the audit has the rest.
         time_limit=time_limit and time_limit / 2,
     )
-    options.check_limit(fail_above)
-    options.check_gap_limit(fail_gap)
+    gates.check_limit(fail_above)
+    gates.check_gap_limit(fail_gap)
     check_known([method], ["auto", "exact", "sampled"], kind="method", argument="--method")
 
     result: Result
@@ -108,8 +109,8 @@ def audit(
     show(result, as_json)
     page.write(result, [Path(model), fit.data, fit.posterior])
     sheets.write(result)
-    options.gate_gaps(result, fail_gap)
-    options.gate(result, "non_exempt", fail_above)
+    gates.gate_gaps(result, fail_gap)
+    gates.gate(result, "non_exempt", fail_above)
 
 
 def models() -> None:

@@ -6,15 +6,10 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from causalexempt.cli import options
-from causalexempt.cli.options import (
-    Many,
-    read_bins,
-    read_cuts,
-    show,
-    split_names,
-)
-from causalexempt.cli.pages import ExportRequest, PageRequest
+from causalexempt.cli import gates, options
+from causalexempt.cli.options import Many
+from causalexempt.cli.outputs import ExportRequest, PageRequest, show
+from causalexempt.cli.parsing import read_bins, read_cuts, read_pairs, split_names
 from causalexempt.errors import CausalExemptError
 
 
@@ -74,9 +69,11 @@ def audit_data(
 
     page, sheets = PageRequest(html, reason), ExportRequest(export, file)
     page.check_features(split_names(critical))
-    options.check_limit(fail_above)
-    options.check_gap_limit(fail_gap)
-    shares = options.read_pairs(group_probabilities or [], "--group-probabilities", "GROUP=COLUMN")
+    gates.check_limit(fail_above)
+    gates.check_gap_limit(fail_gap)
+    shares = read_pairs(
+        split_names(group_probabilities), "--group-probabilities", "GROUP=COLUMN", last=True
+    )
     if shares and fail_above is not None:
         raise CausalExemptError(
             "--group-probabilities gives no bits for --fail-above. Use --fail-gap."
@@ -107,10 +104,7 @@ def audit_data(
         **asdict(file_options.spelling),
     )
     show(result, as_json)
-    if html:
-        from causalexempt.tables.files import files_of
-
-        page.write(result, files_of(file.expanduser()))
+    page.write(result, [file])
     sheets.write(result)
-    options.gate_gaps(result, fail_gap)
-    options.gate(result, "visible_non_exempt", fail_above)
+    gates.gate_gaps(result, fail_gap)
+    gates.gate(result, "visible_non_exempt", fail_above)

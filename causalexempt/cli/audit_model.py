@@ -9,9 +9,10 @@ from typing import Annotated
 from typer import Argument, Option
 
 import causalexempt as ce
-from causalexempt.cli import options, subjects
-from causalexempt.cli.options import Many, read_cuts, show, split_names
-from causalexempt.cli.pages import ExportRequest, PageRequest
+from causalexempt.cli import gates, options, subjects
+from causalexempt.cli.options import Many
+from causalexempt.cli.outputs import ExportRequest, PageRequest, show
+from causalexempt.cli.parsing import read_cuts, split_names
 from causalexempt.cli.trained_files import load_trained
 
 
@@ -70,10 +71,11 @@ def audit_model(
 ) -> None:
     """Audit a trained model on a table, with no graph."""
     page, sheets = PageRequest(html, reason), ExportRequest(export, file)
-    ExportRequest(affected, file, "--affected")
+    for other in (file, export or file):
+        ExportRequest(affected, other, "--affected")
     page.check_features(needed := split_names(critical))
-    options.check_limit(fail_above)
-    options.check_gap_limit(fail_gap)
+    gates.check_limit(fail_above)
+    gates.check_gap_limit(fail_gap)
     cuts = None if threshold is None else read_cuts(threshold, "--threshold")
 
     from causalexempt.cli.fitting import read_mechanisms
@@ -126,5 +128,5 @@ def audit_model(
                 export=affected,
                 seed=seed,
             )
-    options.gate_gaps(result, fail_gap)
-    options.gate(result, "non_exempt", fail_above)
+    gates.gate_gaps(result, fail_gap)
+    gates.gate(result, "non_exempt", fail_above)

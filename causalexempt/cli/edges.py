@@ -9,8 +9,9 @@ from typer import Argument, Option
 
 from causalexempt.cli import options
 from causalexempt.cli.model_files import kind_of, load_model, load_posterior
-from causalexempt.cli.options import Many, read_bins, show, split_names
-from causalexempt.cli.pages import PageRequest
+from causalexempt.cli.options import Many
+from causalexempt.cli.outputs import PageRequest, show
+from causalexempt.cli.parsing import read_bins, read_pairs, split_names
 from causalexempt.errors import CausalExemptError, warn
 from causalexempt.tables.options import Layout, Spelling
 
@@ -48,7 +49,10 @@ def edges(
 ) -> None:
     """Rank the unfair edges of a discrete causal model: which to fix first."""
     kind, page = kind_of(model), PageRequest(html, reason)
-    who, what = _levels(group, "--group"), _levels(outcome, "--outcome")
+    who, what = (
+        read_pairs(group, "--group", "NODE=LEVEL"),
+        read_pairs(outcome, "--outcome", "NODE=LEVEL"),
+    )
     exempt = None if critical is None else tuple(split_names(critical))
     page.check_features(exempt or ())
     if (kind == "edges") != (data is not None) or (not data and (protected or smoothing or bins)):
@@ -87,10 +91,3 @@ def edges(
         result = analysis_of(source, who, what, mapping, exempt, (0.5, 0.5), seed)
     show(result, as_json)
     page.write(result, [Path(model), data, posterior])
-
-
-def _levels(given: list[str], flag: str) -> dict[str, str]:
-    pairs = [[part.strip() for part in text.split("=", 1)] for text in given]
-    if any(len(pair) < 2 for pair in pairs) or len({pair[0] for pair in pairs}) < len(pairs):
-        raise CausalExemptError(f"{flag} takes NODE=LEVEL, once for each node, not {given!r}.")
-    return dict(pairs)

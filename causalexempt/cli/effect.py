@@ -13,8 +13,9 @@ from typer import Option
 
 import causalexempt as ce
 from causalexempt.cli import options, subjects
-from causalexempt.cli.options import Many, show, split_names
-from causalexempt.cli.pages import PageRequest
+from causalexempt.cli.options import Many
+from causalexempt.cli.outputs import PageRequest, show
+from causalexempt.cli.parsing import split_names
 from causalexempt.errors import CausalExemptError
 
 _CHANGES = {"*=": operator.mul, "+=": operator.add, "-=": operator.sub}

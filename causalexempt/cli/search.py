@@ -10,8 +10,9 @@ from typer import Argument, Option
 
 import causalexempt as ce
 from causalexempt.cli import options
-from causalexempt.cli.options import Many, show, split_names
-from causalexempt.cli.pages import ExportRequest, PageRequest
+from causalexempt.cli.options import Many
+from causalexempt.cli.outputs import ExportRequest, PageRequest, show
+from causalexempt.cli.parsing import split_names
 from causalexempt.cli.trained_files import load_trained
 from causalexempt.cli.workers import Scheduler, workers
 

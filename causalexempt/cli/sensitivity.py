@@ -9,8 +9,9 @@ from typer import Option
 
 import causalexempt as ce
 from causalexempt.cli import options, subjects
-from causalexempt.cli.options import Many, read_cuts, show, split_names
-from causalexempt.cli.pages import PageRequest
+from causalexempt.cli.options import Many
+from causalexempt.cli.outputs import PageRequest, show
+from causalexempt.cli.parsing import read_cuts, split_names
 
 
 def sensitivity(

@@ -8,9 +8,11 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import causalexempt as ce
+from causalexempt.atomic import check_destination
 from causalexempt.cli.model_files import kind_of, load_model, load_posterior
 from causalexempt.cli.option_sets import OptionSet
-from causalexempt.cli.options import Counts, FileOptions, Many, SavedFit, split_names
+from causalexempt.cli.options import Counts, FileOptions, Many, SavedFit
+from causalexempt.cli.parsing import split_names
 from causalexempt.errors import CausalExemptError, as_names
 
 ModelArgument = Annotated[
@@ -116,12 +118,8 @@ class SubjectRequest:
                 "names, --skip and the like": reading,
             }
             _refuse(fitting, "use with --data")
-        if (save := self.fit.save) and (
-            save.suffix.lower() != ".nc" or not save.expanduser().parent.is_dir()
-        ):
-            raise CausalExemptError(
-                f"--save takes a name that ends in .nc, in a folder that exists, not {str(save)!r}."
-            )
+        if self.fit.save:
+            check_destination(self.fit.save, "--save", (".nc",))
 
     def definitions(self) -> dict[str, Any]:
         """The names that the model's file defines, if it is a program."""

@@ -62,8 +62,8 @@ def mcmc_diagnostics(parameters: Mapping[str, np.ndarray], diverging: Any) -> Di
         if ess < MIN_ESS:
             problems.append(
                 f"The effective sample size (ESS) of {name!r} is {int(ess)}, below {MIN_ESS}, so "
-                "its interval is rough. Narrow its prior, or drop a parameter that the data "
-                "cannot tell from it."
+                "its interval is rough. Take more draws, narrow its prior, or drop a parameter "
+                "that the data cannot tell from it."
             )
     if divergences:
         problems.append(

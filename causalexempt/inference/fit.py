@@ -25,10 +25,7 @@ from causalexempt.progress import progress, unit_of
 from causalexempt.results.diagnostics import Diagnostics
 from causalexempt.scm.api import SCM, Names, model_of
 from causalexempt.scm.assumptions import learned_notes
-from causalexempt.scm.building import (
-    on_table,
-    with_learned,
-)
+from causalexempt.scm.building import on_table, with_learned
 from causalexempt.scm.factors import factorise
 from causalexempt.scm.handler import Source
 from causalexempt.scm.integrals import Quadrature

@@ -18,9 +18,7 @@ from causalexempt.inference.observations import Observations, read_observations
 from causalexempt.inference.record import Record
 from causalexempt.results.diagnostics import Diagnostics
 from causalexempt.scm.assumptions import constant_notes
-from causalexempt.scm.building import (
-    on_table,
-)
+from causalexempt.scm.building import on_table
 from causalexempt.scm.columns import as_array
 from causalexempt.scm.handler import Source
 from causalexempt.scm.isolation import borrowed_generators, guarded

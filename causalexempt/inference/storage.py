@@ -20,10 +20,7 @@ from causalexempt.inference.identity import difference, identify
 from causalexempt.inference.observations import Observations
 from causalexempt.inference.record import Record
 from causalexempt.results.diagnostics import Diagnostics
-from causalexempt.scm.building import (
-    on_table,
-    with_learned,
-)
+from causalexempt.scm.building import on_table, with_learned
 
 if TYPE_CHECKING:
     from causalexempt.scm.model import Model

@@ -1,4 +1,8 @@
-"""Exact reductions that turn one pair of tables into a constant and some smaller pairs."""
+"""Exact reductions that turn one pair of tables into a constant and some smaller pairs.
+
+Lemma 14 is a special case. If B is a function of T, each value of B is a block of its own, and
+within a block Uni(T : A | B) is I(T; A). Those add up to I(T; A | B).
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field

@@ -124,5 +124,14 @@ def coded_information(x: np.ndarray, y: np.ndarray, given: np.ndarray, p: np.nda
     return np.maximum(left - right, 0.0).reshape(p.shape[:-1])
 
 
+def chance_information(groups: int, strata: int, people: float) -> float:
+    """(G - 1)(K - 1) / (2 N ln 2): what K strata of pure noise seem to reveal of G groups.
+
+    This is the mean of the G statistic under independence, in bits per person, which is Miller's
+    bias of the plug-in estimate.
+    """
+    return (groups - 1) * (strata - 1) / (2 * people * float(np.log(2)))
+
+
 def _cells(pmf: Any) -> Any:
     return from_dit(pmf) if is_dit(pmf) else pmf

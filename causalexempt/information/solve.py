@@ -31,7 +31,7 @@ def certify(
     *,
     solver: str = "auto",
 ) -> tuple[float, float]:
-    """Proven bounds on Uni(T:A|B) in bits, for one pair of float64 tables, unchecked.
+    """Definition 1: proven bounds on Uni(T:A|B) in bits, for one unchecked pair of tables.
 
     They are within ``tol`` of each other, unless the lower one has passed ``give_up_above`` or
     every solver has stalled.

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from causalexempt.errors import CausalExemptError, quoted
+from causalexempt.information.shannon import chance_information
 from causalexempt.observational import findings, people, rates, robustness, standings
 from causalexempt.observational.adjustment import Adjustment
 from causalexempt.observational.estimates import Estimates
@@ -15,12 +16,12 @@ from causalexempt.observational.gaps import comparisons, uses_learners
 from causalexempt.observational.matching import Decisions, Matching, matched
 from causalexempt.observational.outcomes import Outcome
 from causalexempt.observational.proxies import proxy_rows
-from causalexempt.observational.sparsity import chance_information, thin_role
+from causalexempt.observational.sparsity import thin_role
 from causalexempt.observational.strengths import strengths
 from causalexempt.observational.study import Study
 from causalexempt.results.data_audit import BITS, DataAudit, TableDetails
 from causalexempt.results.gaps import TableGap
-from causalexempt.results.groups import TINY, Group, group_name
+from causalexempt.results.groups import TINY, Group, group_label, group_name
 from causalexempt.results.uncertainty import LEVEL
 from causalexempt.tables.cells import Cells
 from causalexempt.tables.options import option
@@ -56,7 +57,6 @@ class Assessment:
         by_attribute = drawn.pop("by_attribute")
         learned = outcome.values is not None and uses_learners(self.adjustment)
         doubts = [*self._absent(slices), *_tiny(drawn["groups"]), *positive, *outcome.notes]
-        reference = study.groups[study.reference]
         scale, cluster = outcome.scale, study.sample.cluster
         return DataAudit(
             **fields,
@@ -72,7 +72,7 @@ class Assessment:
             weights=roles.weights,
             cluster=roles.cluster,
             by=roles.by,
-            reference=reference if len(reference) > 1 else reference[0],
+            reference=group_label(study.groups[study.reference]),
             favourable=scale.counted if scale and scale.favourable else (),
             seed=study.seed,
             fingerprint=fingerprint(study.cells),

@@ -34,7 +34,7 @@ class Balance:
         self._design = design @ sparse.diags_array(1 / np.where(lengths > 0, lengths, 1))
         people, rank = sample.people.sum(), design.shape[1] - len(blocks) + 1
         #: The degrees of freedom that are left.
-        self.spare = int(people - rank)
+        self.degrees_of_freedom = int(people - rank)
         #: What undoes the shrinking of a sum of squared residuals.
         self.inflation = float(people / max(people - rank, 1))
 

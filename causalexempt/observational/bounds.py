@@ -10,11 +10,10 @@ from causalexempt.information.bounds import (
     response_types,
     type_entropies,
 )
-from causalexempt.information.shannon import bits, equivocation
+from causalexempt.information.shannon import bits, chance_information, equivocation
 from causalexempt.observational.matching import Decisions
 from causalexempt.observational.measures import crosstab
 from causalexempt.observational.resampling import Resamples
-from causalexempt.observational.sparsity import chance_information
 from causalexempt.results.bounds import Bounds, Range
 from causalexempt.results.uncertainty import LEVEL
 

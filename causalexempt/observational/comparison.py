@@ -16,6 +16,7 @@ from causalexempt.observational.outcomes import Outcome
 from causalexempt.observational.roles import Roles, name_or_none, probability_columns
 from causalexempt.observational.study import Study, read_study
 from causalexempt.results.comparison import Change, ComparisonDetails, DecisionComparison
+from causalexempt.results.groups import group_label
 
 
 def compare_decisions(
@@ -106,12 +107,11 @@ def compare_decisions(
             f"outputs: the {first.name} and the {second.name} are not on one scale. Give two "
             "numbers, or two decisions and their favourable value."
         )
-    reference = study.groups[study.reference]
     return DecisionComparison(
         protected=roles.protected,
         outputs=(names[0], names[1]),
         critical=roles.critical,
-        reference=reference if len(reference) > 1 else reference[0],
+        reference=group_label(study.groups[study.reference]),
         people=int(study.cells.people.sum()),
         dropped=study.cells.dropped,
         seed=study.seed,

@@ -3,12 +3,12 @@
 import numpy as np
 from scipy.special import chdtrc
 
+from causalexempt.information.shannon import chance_information
 from causalexempt.observational import measures, significance
 from causalexempt.observational.bounds import table_bounds
 from causalexempt.observational.matching import Decisions, Matching
 from causalexempt.observational.resampling import Resamples
 from causalexempt.observational.robustness import unique_within
-from causalexempt.observational.sparsity import chance_information
 from causalexempt.results.uncertainty import LEVEL, Resampled
 
 

@@ -26,14 +26,14 @@ class Feature:
         The numbers, standardised, with NaN where they are missing. None for labels.
     fixed_effects
         Whether each level gets an effect of its own.
-    jagged
+    lacks_fit
         Whether its numbers were seen to be codes, whose order means nothing.
     """
 
     codes: np.ndarray
     line: np.ndarray | None
     fixed_effects: bool
-    jagged: bool = False
+    lacks_fit: bool = False
     name: str = ""
 
     @classmethod
@@ -73,9 +73,9 @@ def features_of(cells: Cells, names: Sequence[str], targets: Sequence[np.ndarray
             continue
         own = Feature.of_numbers(numbers, people)
         if (np.nan_to_num(numbers) % 1 == 0).all():
-            jagged = any(_is_jagged(own.codes, target, people) for target in targets)
-            if jagged or own.levels <= spare:
-                own, spare = Feature(own.codes, own.line, True, jagged), spare - own.levels
+            lacks_fit = any(_lacks_fit(own.codes, target, people) for target in targets)
+            if lacks_fit or own.levels <= spare:
+                own, spare = Feature(own.codes, own.line, True, lacks_fit), spare - own.levels
         found.append(replace(own, name=name))
     return [own for own in found if own.levels > 1]
 
@@ -91,7 +91,7 @@ def without_many_levels(features: Sequence[Feature], people: int) -> list[Featur
     for own in features:
         if not own.fixed_effects or own.levels**2 <= people:
             kept.append(own)
-        elif own.line is not None and not own.jagged:
+        elif own.line is not None and not own.lacks_fit:
             kept.append(Feature(own.codes, own.line, False))
     return kept
 
@@ -105,7 +105,7 @@ def _numbers(cells: Cells, name: str) -> np.ndarray | None:
     return np.append(numbers, np.nan)[codes]
 
 
-def _is_jagged(codes: np.ndarray, target: np.ndarray, people: np.ndarray) -> bool:
+def _lacks_fit(codes: np.ndarray, target: np.ndarray, people: np.ndarray) -> bool:
     """A lack-of-fit test: do neighbouring values differ more than people who share a value?
 
     The two mean squares are compared in each run of a few values, and the sum of the differences

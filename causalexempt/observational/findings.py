@@ -51,6 +51,9 @@ def _row(levels: tuple, size: float, own: GroupComparison, values: np.ndarray) -
     explained = (gap - own.unexplained).wald(like=gap)
     if values.dtype == bool:
         raw, unexplained = (replace(one, trials=own.smaller) for one in (raw, unexplained))
+    robustness = 0 * unexplained.value
+    if abs(unexplained.value) > least:
+        robustness = robustness_value(unexplained.value**2 / own.noise if own.noise else np.inf)
     return TableGap(
         levels=levels,
         size=size,
@@ -59,14 +62,14 @@ def _row(levels: tuple, size: float, own: GroupComparison, values: np.ndarray) -
         explained=explained,
         unexplained=unexplained,
         unmatched=own.unmatched,
-        robustness=_robustness(own) if abs(unexplained.value) > least else 0 * unexplained.value,
+        robustness=robustness,
         weighted_gap=own.weighted_gap,
     )
 
 
-def _robustness(own: GroupComparison) -> float:
+def robustness_value(f_squared: float) -> float:
     """(sqrt(f^4 + 4 f^2) - f^2) / 2, the robustness value of Cinelli and Hazlett (2020)."""
-    return float(2 / (1 + np.sqrt(1 + 4 * own.noise / own.unexplained.value**2)))
+    return float(2 / (1 + np.sqrt(1 + 4 / f_squared))) if f_squared else 0.0
 
 
 def slice_rows(study: Study, outcome: Outcome) -> Iterator[TableGap]:

@@ -148,7 +148,7 @@ def _doubly_robust(
     sample, member, both = pair.sample, pair.member, np.array([adjustment.study.reference, group])
     balance = adjustment.balance(rows)
     apart = balance.residual(member.astype(float))
-    if not apart.any() or balance.spare < FEWEST_PEOPLE:
+    if not apart.any() or balance.degrees_of_freedom < FEWEST_PEOPLE:
         return pair.unidentified()
     chances = adjustment.propensities.held_out[np.ix_(rows, both)] + ROUNDING
     propensity = chances[:, 1] / chances.sum(axis=1)

@@ -19,11 +19,11 @@ from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostin
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.tree import DecisionTreeRegressor
-from sklearn.utils.validation import has_fit_parameter
 from threadpoolctl import ThreadpoolController
 
 from causalexempt.errors import CausalExemptError, check_known
 from causalexempt.observational.basis import BINS, TREES, Basis
+from causalexempt.observational.estimators import resampled, seeded, weight_argument
 from causalexempt.observational.features import Feature
 from causalexempt.observational.sample import Sample
 from causalexempt.results.data_audit import FOLDS, LEARNERS
@@ -243,13 +243,11 @@ class CrossFit:
         def dense(terms: Any) -> np.ndarray:
             return terms.toarray() if sparse.issparse(terms) else terms
 
-        estimator = clone(learner)
-        unset = [name for name, value in estimator.get_params().items() if value is None]
-        estimator.set_params(**{n: self._seed for n in unset if n.endswith("random_state")})
-        weighted = has_fit_parameter(estimator, "sample_weight")
+        estimator = seeded(clone(learner), self._seed)
+        weighted = weight_argument(estimator) is not None
         if not weighted and np.ptp(weights):
             count = int(np.clip(weights.sum(), len(weights), MOST_TRAINED))
-            drawn = self._rng.choice(len(weights), count, p=weights / weights.sum())
+            drawn = resampled(weights, count, self._rng)
             terms, target = terms[drawn], target[drawn]
         try:
             with sklearn.config_context(skip_parameter_validation=False):
@@ -266,7 +264,11 @@ def _kind(learner: Any) -> str:
 
 def _fitted(estimator: Any, terms: Any, target: np.ndarray, weights: np.ndarray | None) -> Predict:
     """A function that gives a column for each of ``target``'s, which are classes if Boolean."""
-    how = {} if weights is None or (weights == 1).all() else {"sample_weight": weights}
+    how = (
+        {}
+        if weights is None or (weights == 1).all()
+        else {str(weight_argument(estimator)): weights}
+    )
     width = target.shape[1]
     if is_classifier(estimator):
         present, codes = np.unique(target.argmax(axis=1), return_inverse=True)

@@ -47,7 +47,7 @@ class Learned:
         The outcome's mean at each decision.
     refitted
         Strata of P(Z | X) as fitted to everyone, which reveal too much of Z if anything.
-    doubt
+    refit_shift
         How much each row's chance of the second of two decisions rises if fitted to everyone.
     finer
         Up to twice as many strata.
@@ -58,7 +58,7 @@ class Learned:
     means: np.ndarray
     by_level: np.ndarray
     refitted: np.ndarray
-    doubt: np.ndarray | None
+    refit_shift: np.ndarray | None
     finer: np.ndarray
     balanced: Callable[[np.ndarray], np.ndarray]
 

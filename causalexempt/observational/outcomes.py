@@ -132,12 +132,16 @@ def _numbers(name: str, decisions: Sequence[Level]) -> np.ndarray:
     return numbers
 
 
+def favourable_of_score(name: str) -> CausalExemptError:
+    return CausalExemptError(
+        f"Output {name!r} is a score or an amount, so favourable names none of its values. "
+        f"Leave that out for gaps in its mean, or cut it with {option('threshold')}."
+    )
+
+
 def _of_score(name: str, values: np.ndarray, mass: np.ndarray, favourable: Any) -> Outcome:
     if favourable is not None:
-        raise CausalExemptError(
-            f"Output {name!r} is a score or an amount, so favourable names none of its values. "
-            f"Leave that out for gaps in its mean, or cut it with {option('threshold')}."
-        )
+        raise favourable_of_score(name)
     shares = np.arange(1, 10) / 10
     cuts = np.quantile(values, shares, weights=mass, method="inverted_cdf")
     median, bands = cuts[len(cuts) // 2], Bands(np.unique(cuts), name)

@@ -6,12 +6,11 @@ import numpy as np
 import pandas as pd
 
 from causalexempt.errors import quoted
-from causalexempt.information.shannon import bits
+from causalexempt.information.shannon import bits, chance_information
 from causalexempt.observational import measures
 from causalexempt.observational.adjustment import MOST_LEARNED
 from causalexempt.observational.matching import Decisions, Matching
 from causalexempt.observational.sample import Sample
-from causalexempt.observational.sparsity import chance_information
 
 _GIVEN_AWAY = 0.7
 

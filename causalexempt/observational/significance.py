@@ -67,7 +67,7 @@ class Contrast:
         observed = self.sample.variance(terms * weight) * self._inflation
         variance = max(observed, (expected * weight**2).sum())
         total = float(self.mass @ (terms * weight))
-        if self.matching.learned and (doubt := self.matching.learned.doubt) is not None:
+        if self.matching.learned and (doubt := self.matching.learned.refit_shift) is not None:
             # As for the gaps, the total must hold whether or not the learners saw each person.
             moved = (
                 doubt
@@ -77,10 +77,10 @@ class Contrast:
             total = nearer_zero(total, total - float(self.mass @ (moved * weight)))
         return ScoreStatistic(total, float(variance))
 
-    def unevenness(self) -> float:
+    def heterogeneity(self) -> float:
         """The p-value against a covariance of 0 everywhere, whatever its signs."""
         if (learned := self.matching.learned) is None:
-            return self._unevenness_by_stratum()
+            return self._heterogeneity_by_stratum()
         chances = self.matching.propensities
         within, overall = (
             (chances * learned.means) @ own for own in (self.groups, 1 | self.groups)
@@ -92,7 +92,7 @@ class Contrast:
         totals = sizes * (learned.by_level - np.average(learned.by_level, weights=sizes))
         return float(ndtr(-np.sign(totals @ self.decisions) * score.z / np.sqrt(2)))
 
-    def _unevenness_by_stratum(self) -> float:
+    def _heterogeneity_by_stratum(self) -> float:
         """Chi-squared, with Rao and Scott's correction where clusters tie the strata together."""
         (terms, expected), strata = self._parts, self.matching.stratum
         totals, variance = np.bincount(strata, self.mass * terms), np.bincount(strata, expected)
@@ -171,7 +171,7 @@ def conditional_p_value(matching: Matching) -> float:
     found = []
     for groups, decisions in _pairs(matching):
         contrast = Contrast(matching, groups, decisions)
-        found += [2 * float(ndtr(-abs(contrast.covariance().z))), contrast.unevenness()]
+        found += [2 * float(ndtr(-abs(contrast.covariance().z))), contrast.heterogeneity()]
     return min(min(found) * len(found), 1.0) if found else 1.0
 
 

@@ -1,11 +1,11 @@
 """Whether a table has enough people in each cell for its frequencies to mean anything."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from causalexempt.errors import quoted
+from causalexempt.information.shannon import chance_information
 from causalexempt.tables.cells import Cells
 
 FEWEST_PEOPLE = 5
@@ -14,14 +14,6 @@ FEW_VALUES = 10
 _MANY_VALUES = 50
 _CHANCE_BITS = 0.01
 _MOST_DECISIONS = 20
-
-
-def chance_information(groups: int, strata: int, people: float) -> float:
-    """(G - 1)(K - 1) / (2 N ln 2): what K strata of pure noise seem to reveal of G groups.
-
-    This is the mean of the G statistic under independence, in bits per person.
-    """
-    return (groups - 1) * (strata - 1) / (2 * people * math.log(2))
 
 
 def is_score(cells: Cells, output: str) -> bool:

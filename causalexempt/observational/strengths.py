@@ -6,6 +6,7 @@ import numpy as np
 
 from causalexempt.observational.adjustment import Adjustment
 from causalexempt.observational.balance import Balance
+from causalexempt.observational.findings import robustness_value
 from causalexempt.results.frames import Rows
 from causalexempt.results.gaps import TOGETHER, TableGap
 
@@ -53,6 +54,5 @@ def _of_group(
             (1 - whole / np.maximum(left(*chosen), 1e-300)).clip(0, 1 - 1e-12).tolist()
         )
         # The share of both that would bias the gap as much as these two do.
-        square = outcome * member / (1 - member)
-        strength = 2 / (1 + np.sqrt(1 + 4 / square)) if square else 0.0
-        yield name, {"outcome": outcome, "group": member, "strength": float(strength)}
+        strength = robustness_value(outcome * member / (1 - member))
+        yield name, {"outcome": outcome, "group": member, "strength": strength}

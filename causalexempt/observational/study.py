@@ -192,8 +192,12 @@ def _without_weightless(cells: Cells, name: str | None) -> Cells:
         return cells
     if not weights.any():
         raise CausalExemptError(f"weights: column {name!r} is all 0, so there are no people.")
-    note = f"Left out for a weight of 0: {cells.people[weights == 0].sum():,} of the people."
+    note = weightless_note(cells.people[weights == 0].sum())
     return replace(cells.rows(np.flatnonzero(weights)), notes=(*cells.notes, note))
+
+
+def weightless_note(people: int) -> str:
+    return f"Left out for a weight of 0: {people:,} of the people."
 
 
 def _with_doubt_of_counts(cells: Cells, roles: Roles) -> Cells:

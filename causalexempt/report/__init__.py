@@ -11,6 +11,7 @@ from causalexempt.report import (  # noqa: F401  (each registers its documents)
     exemption_text,
     fit_text,
     information_text,
+    measure_text,
     proxy_text,
     search_text,
     sensitivity_text,

@@ -28,7 +28,7 @@ from causalexempt.report.phrases import (
     percent,
     span,
 )
-from causalexempt.results.audit import Audit, Comparison, ModelAudit, PosteriorAudit
+from causalexempt.results.audit import Audit, ModelAudit, PosteriorAudit
 from causalexempt.results.posterior import OverDraws
 
 _GRID = {
@@ -41,16 +41,6 @@ _PARTS = {
     "non-exempt, masked": "masked_non_exempt",
     "exempt, visible": "visible_exempt",
     "exempt, masked": "masked_exempt",
-}
-_MEASURES = {
-    "non_exempt": "Non-exempt bias, M*_NE",
-    "conditional": "1. Conditional parity, I(Z;Y|Xc)",
-    "unique": "2. Unique information, Uni(Z:Y|Xc)",
-    "path_specific": "3. Path-specific effect (output units)",
-    "product": "4. Product of 1 and the total bias",
-    "intersection": "5. Intersection of 1 and the total bias",
-    "conditional_extended": "Extended parity, I(Z;Y|Xc,X')",
-    "justifiable": "Justifiable fairness, worst I(Z;Y|Xs)",
 }
 
 
@@ -115,7 +105,6 @@ def _graph(result: Audit) -> list[Chart]:
 def _gaps(result: Audit, words: Wording) -> list[Block]:
     rows = result.details.gaps
     counted = rows[0].count is not None
-    decimals = 0 if words.scale.counted else max(words.decimals - 2, 0)
     columns = {
         ", ".join(result.protected): [row.name for row in rows],
         "size": [f"{row.size:,.0f}" if counted else percent(row.size) for row in rows],
@@ -128,11 +117,7 @@ def _gaps(result: Audit, words: Wording) -> list[Block]:
             [words.number(row.spurious.value, "+") for row in rows] if result.confounders else []
         ),
         "unexplained (95%)": [words.with_span(row.unexplained) for row in rows],
-        "people" if words.scale.counted else "total": (
-            [f"{round(row.people, decimals) + 0.0:+,.{decimals}f}" for row in rows]
-            if counted
-            else []
-        ),
+        words.total_heading: ([words.summed(row.people, "+") for row in rows] if counted else []),
         "raised": [f"{row.raised.value:.1%}" for row in rows],
         "lowered": [f"{row.lowered.value:.1%}" for row in rows],
     }
@@ -256,23 +241,3 @@ def _reading(result: Audit) -> list[str]:
             "the groups' rates reveal."
         )
     return [flips, share, where]
-
-
-@document.register
-def _comparison(result: Comparison) -> Document:
-    known = {name: label for name, label in _MEASURES.items() if getattr(result, name) is not None}
-    table = Table(
-        ("measure", "bits"), [(own, number(getattr(result, n))) for n, own in known.items()]
-    )
-    chart = charts.points((name, getattr(result, name), *result.interval(name)) for name in known)
-    reading = (
-        "A measure is 0 when it finds no bias beyond the critical features. All are exact, but "
-        "only M*_NE has all six properties that the paper asks of such a measure."
-    )
-    return Document(
-        title=f"Measures of bias, exempting {listed(result.critical) or 'nothing'}",
-        sections=[Section("The figures", [table, reading], [chart])],
-        notes=result.notes,
-        critical=result.critical,
-        settings=fields_of(result, "method", "critical", "also_given"),
-    )

@@ -20,7 +20,7 @@ def pairs(
     names: tuple[str, str],
 ) -> Chart:
     if len(rows) > _MOST_ROWS:
-        caption += f" These are the first {_MOST_ROWS} of {len(rows):,}."
+        caption += f" These are the first {_MOST_ROWS}."
     rows = rows[:_MOST_ROWS]
     draw = partial(gap_plots.pairs, words=words, rows=rows, names=names)
     return Chart("gaps", caption, 1.3 + 0.5 * len(rows), draw)

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 from causalexempt.report import charts
 from causalexempt.report.document import Block, Document, Section, Table, document, fields_of
-from causalexempt.report.phrases import (
-    paragraph,
-)
+from causalexempt.report.gap_text import p_text
+from causalexempt.report.phrases import paragraph
 from causalexempt.results.checks import Finding, ModelCheck
 
 _SHOWN = 5
@@ -48,7 +47,7 @@ def _misfit(found: Finding) -> tuple[str, float, float, float]:
 
 def headline(result: ModelCheck) -> str:
     if result.rejected:
-        p_value = "p < 0.0001" if result.p_value < 1e-4 else f"p = {result.p_value:.2g}"
+        p_value = p_text(result.p_value)
         largest = abs(result.findings[0].effect)
         small = all(
             abs(found.effect) < found.tolerance

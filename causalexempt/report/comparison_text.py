@@ -5,18 +5,14 @@ import math
 from causalexempt.report import charts
 from causalexempt.report.document import Document, Section, Table, document, fields_of
 from causalexempt.report.gap_text import (
-    EXTRAPOLATED,
     Wording,
     adjusted,
     dropped,
+    extrapolated,
     is_borderline,
     p_text,
 )
-from causalexempt.report.phrases import (
-    CHOICE,
-    FINGERPRINT,
-    listed,
-)
+from causalexempt.report.phrases import CHOICE, FINGERPRINT, listed
 from causalexempt.results.comparison import DecisionComparison
 from causalexempt.results.uncertainty import LEVEL
 
@@ -79,10 +75,7 @@ def verdict(result: DecisionComparison) -> str:
         sentences.append(f"It also changes for {listed(others)}.")
     if is_borderline(own.p_adjusted):
         sentences.append("The evidence is borderline.")
-    if thin := [one.first.name for one in known if one.first.unmatched > EXTRAPOLATED]:
-        sentences.append(
-            f"Many of {listed(thin)} have nobody comparable, so that is an extrapolation."
-        )
+    sentences += extrapolated([one.first for one in known])
     if unknown := [one.first.name for one in result.details.changes if math.isnan(one.p_adjusted)]:
         sentences.append(f"The change cannot be measured for {listed(unknown)}.")
     sentences += dropped(result.dropped, result.people)

@@ -7,13 +7,7 @@ from typing import Any
 
 from causalexempt.report import bars, charts, group_plots, objections, verdict
 from causalexempt.report.document import Block, Chart, Document, Section, Table, document, fields_of
-from causalexempt.report.gap_text import (
-    Wording,
-    described,
-    gap_table,
-    p_text,
-    proxy_table,
-)
+from causalexempt.report.gap_text import Wording, described, gap_table, p_text, proxy_table
 from causalexempt.report.phrases import (
     BITS,
     CHOICE,
@@ -21,6 +15,7 @@ from causalexempt.report.phrases import (
     listed,
     number,
     paragraph,
+    percent,
     span,
 )
 from causalexempt.results.data_audit import FOLDS, DataAudit
@@ -275,10 +270,7 @@ def _bits(result: DataAudit) -> list[Block]:
     )
     reading = "Uni proves bias when it is above 0, and clears nobody at 0."
     if result.p_value <= LEVEL and (share := result.non_exempt_share) is not None:
-        reading = (
-            f"Here {f'{share:.0%}' if share >= 0.01 else 'under 1%'} of the disparity is "
-            "non-exempt."
-        )
+        reading = f"Here {percent(share)} of the disparity is non-exempt."
     return [Table(["", "bits", "95% interval"], rows), f"{BITS} {tests} {reading}"]
 
 

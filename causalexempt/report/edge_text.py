@@ -6,10 +6,7 @@ from causalexempt.report import charts
 from causalexempt.report.bars import EXEMPT, NON_EXEMPT
 from causalexempt.report.document import Chart, Document, Section, Table, document, fields_of
 from causalexempt.report.graph_plot import GraphLayout
-from causalexempt.report.phrases import (
-    listed,
-    paragraph,
-)
+from causalexempt.report.phrases import listed, paragraph
 from causalexempt.results.edges import EdgeAnalysis, EdgeRow, Repair
 
 _METHODS = {

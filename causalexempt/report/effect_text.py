@@ -5,11 +5,7 @@ from collections.abc import Mapping
 
 from causalexempt.report.document import Document, Section, document, fields_of
 from causalexempt.report.estimate_text import charts_of
-from causalexempt.report.phrases import (
-    distrust,
-    listed,
-    other_notes,
-)
+from causalexempt.report.phrases import distrust, listed, other_notes
 from causalexempt.results.effects import Effect, PosteriorEffect
 
 

@@ -2,11 +2,7 @@
 
 from causalexempt.report import charts
 from causalexempt.report.document import Document, Section, Table, document, fields_of
-from causalexempt.report.phrases import (
-    number,
-    paragraph,
-    span,
-)
+from causalexempt.report.phrases import number, paragraph, span
 from causalexempt.results.exemptions import Exemptions, FeatureShares
 
 

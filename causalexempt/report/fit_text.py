@@ -2,13 +2,10 @@
 
 from causalexempt.report import charts
 from causalexempt.report.document import Block, Document, Section, Table, document, fields_of
-from causalexempt.report.phrases import (
-    paragraph,
-)
+from causalexempt.report.phrases import paragraph
 from causalexempt.results.diagnostics import Diagnostics
 from causalexempt.results.fit import FitSummary
 
-_SHOWN = 30
 _METHODS = {"exact": "in closed form", "laplace": "by the Laplace approximation"}
 _METHODS |= {"imported": "sampled elsewhere", "learned": "by maximum likelihood"}
 
@@ -65,11 +62,8 @@ def _parameters(result: FitSummary) -> list[Block]:
             "" if row.r_hat is None else f"{row.r_hat:.3f}",
             "" if row.ess_bulk is None else f"{row.ess_bulk:,.0f}",
         )
-        for name, row in list(result.parameters.items())[:_SHOWN]
+        for name, row in result.parameters.items()
     ]
     header = ("parameter", "mean", "sd", "95% interval", "R-hat", "ESS")
     width = len(header) if any(row[-1] for row in rows) else len(header) - 2
-    blocks: list[Block] = [Table(header[:width], [row[:width] for row in rows])]
-    if rest := len(result.parameters) - len(rows):
-        blocks.append(f"... and {rest:,} more, which summary().to_frame() lists.")
-    return blocks
+    return [Table(header[:width], [row[:width] for row in rows], "summary().to_frame()")]

@@ -7,15 +7,13 @@ from statistics import NormalDist
 from typing import Any
 
 from causalexempt.report.document import Table
-from causalexempt.report.phrases import (
-    listed,
-)
+from causalexempt.report.phrases import first_few, listed
 from causalexempt.results.gaps import DIRECT, ModelGap, Proxy, Scale, TableGap
 from causalexempt.results.groups import Level, group_name, level_name
 from causalexempt.results.uncertainty import LEVEL, Quantity
 
 #: Past this share of a group with nobody comparable, its gap is called an extrapolation.
-EXTRAPOLATED = 0.05
+_EXTRAPOLATED = 0.05
 _MANY_DROPPED = 0.05
 
 
@@ -93,6 +91,36 @@ class Wording:
     def units(self) -> str:
         return self.unit if self.scale.counted else f"the {self.unit}"
 
+    def widest_limits(self, rows: Sequence[TableGap | ModelGap]) -> list[str]:
+        """What is ruled out for the group of which least is."""
+        reach = [max(map(abs, row.unexplained.interval(1 - LEVEL))) for row in rows]
+        widest = rows[reach.index(most := max(reach))]
+        if math.isinf(most) or (self.scale.counted and most >= 1):
+            people = f"people with {self.who(widest.levels)}"
+            return [
+                f"There are too few {people}, or too few like them, to rule out even a large gap."
+            ]
+        others = ["The other groups' limits are no further from 0."] if len(rows) > 1 else []
+        return [self.ruled_out(widest), *others]
+
+    def some(self, rows: Sequence[TableGap | ModelGap], by: Sequence[str] = ()) -> str:
+        """The first few groups with their gaps. ``by`` names the columns of any slices."""
+        named = []
+        for row in rows:
+            within = row.within if isinstance(row, TableGap) else ()
+            where = f" where {described(by, within)}" if within else ""
+            named.append(f"{row.name}{where} ({self.amount(row.unexplained.value, '+')})")
+        return first_few(named)
+
+    @property
+    def total_heading(self) -> str:
+        return "people" if self.scale.counted else "total"
+
+    def summed(self, value: float, sign: str = "") -> str:
+        """A gap times the size of its group."""
+        decimals = 0 if self.scale.counted else max(self.decimals - 2, 0)
+        return "" if math.isnan(value) else f"{round(value, decimals) + 0.0:{sign},.{decimals}f}"
+
     def ruled_out(self, row: TableGap | ModelGap) -> str:
         low, high = row.unexplained.interval(1 - LEVEL)
         return (
@@ -120,8 +148,21 @@ class Wording:
         if self.scale.counted:
             fewer = "fewer" if row.people < 0 else "more"
             return f"That is about {abs(row.people):,.0f} {fewer} of these {row.size:,.0f} people."
-        total = f"{abs(row.people):,.{max(self.decimals - 2, 0)}f}"
-        return f"Over these {row.size:,.0f} people, that comes to about {total}."
+        total = f"about {self.summed(abs(row.people))} in the units of {self.scale.output}"
+        return f"Over these {row.size:,.0f} people, that adds up to {total}."
+
+
+def extrapolated(rows: Sequence[TableGap]) -> list[str]:
+    """A caveat, if many of some group or slice have nobody to be compared with."""
+    named = [
+        f"{row.unmatched:.0%} of {row.name}"
+        + (f" in {group_name(row.within)}" if row.within else "")
+        for row in rows
+        if row.unmatched > _EXTRAPOLATED and not math.isnan(row.unexplained.value)
+    ]
+    who = first_few(named, "many of {:,} more groups")
+    said = f"This is an extrapolation: {who} have almost nobody like them in the reference group."
+    return [said] if named else []
 
 
 def described(columns: Sequence[str], levels: Sequence[Level]) -> str:
@@ -164,9 +205,8 @@ def is_borderline(p_value: float) -> bool:
 
 def gap_table(words: Wording, rows: Sequence[TableGap], first: str, whole: str) -> Table:
     """If it is cut short, the gaps that were found stay, and then the largest groups."""
-    total = "people" if words.scale.counted else "total"
+    total = words.total_heading
     header = [first, "size", "actual", "expected", "raw gap", "unexplained (95%)", total, "p"]
-    decimals = 0 if words.scale.counted else max(words.decimals - 2, 0)
     cells = [
         [
             f"{group_name(row.within)}: {row.name}" if row.within else row.name,
@@ -175,7 +215,7 @@ def gap_table(words: Wording, rows: Sequence[TableGap], first: str, whole: str) 
             words.level(row.expected),
             words.number(row.gap.value, "+"),
             words.with_span(row.unexplained),
-            "" if math.isnan(row.people) else f"{round(row.people, decimals) + 0.0:+,.{decimals}f}",
+            words.summed(row.people, "+"),
             "" if math.isnan(row.p_adjusted) else p_text(row.p_adjusted)[2:].removeprefix("= "),
         ]
         for row in rows

@@ -1,20 +1,16 @@
 """The finding of a model's audit, in the words that open it."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 
 from causalexempt.report.gap_text import Wording, described, is_clear
-from causalexempt.report.phrases import (
-    listed,
-    percent,
-)
+from causalexempt.report.phrases import POOR_FIT, first_few, listed, percent
 from causalexempt.results.audit import Audit, ModelAudit, PosteriorAudit
 from causalexempt.results.gaps import DIRECT, ModelGap, TableGap
 from causalexempt.results.groups import TINY
 from causalexempt.results.uncertainty import LEVEL
 
-_MOST_NAMED, _MOST_PROXIES = 5, 3
+_MOST_PROXIES = 3
 
 
 def wording(result: Audit) -> Wording | None:
@@ -77,7 +73,7 @@ def finding(result: Audit) -> list[str]:
         sentences = [f"Unexplained gap found{where}.", f"{own.statement(first)}."]
         sentences += [own.total(first)] if isinstance(first, TableGap) or first.count else []
         if others:
-            sentences.append(f"There is also a gap for {_some(words, others)}.")
+            sentences.append(f"There is also a gap for {words.some(others)}.")
         return sentences
     if measured := [row for row in real if math.isfinite(row.unexplained.error)]:
         return ["No unexplained gap detected on the real rows.", alike.ruled_out(measured[0])]
@@ -99,12 +95,6 @@ def finding(result: Audit) -> list[str]:
             *_ruled_out(result, words),
         ]
     return ["No unexplained gap detected.", *_ruled_out(result, words)]
-
-
-def _some(words: Wording, rows: Sequence[ModelGap | TableGap]) -> str:
-    named = [f"{row.name} ({words.amount(row.unexplained.value, '+')})" for row in rows]
-    rest = [f"{len(rows) - _MOST_NAMED:,} more"] if len(rows) > _MOST_NAMED else []
-    return listed(named[:_MOST_NAMED] + rest)
 
 
 def _goes_both_ways(result: Audit, row: ModelGap) -> bool:
@@ -130,7 +120,7 @@ def _ruled_out(result: Audit, words: Wording) -> list[str]:
     if alone := [row for row in rows if is_clear(row.unexplained)]:
         return [
             f"Without adjusting for the number of groups there would be one for "
-            f"{_some(words, alone)}, so this is no clearing."
+            f"{words.some(alone)}, so this does not clear the model."
         ]
     reach = {row.levels: max(map(abs, row.unexplained.interval(1 - LEVEL))) for row in rows}
     if not any(reach.values()):
@@ -140,11 +130,7 @@ def _ruled_out(result: Audit, words: Wording) -> list[str]:
             if rows
             else []
         )
-    widest = max(rows, key=lambda row: reach[row.levels])
-    return [
-        words.ruled_out(widest),
-        *(["The other groups' limits are no further from 0."] if len(rows) > 1 else []),
-    ]
+    return words.widest_limits(rows)
 
 
 def caveats(result: Audit) -> list[str]:
@@ -154,24 +140,32 @@ def caveats(result: Audit) -> list[str]:
     sizes |= {words.reference: result.details.reference_size} if words else {}
     if tiny := {levels: n for levels, n in sizes.items() if n is not None and n < TINY}:
         named = [f"{n:,.0f} with {described(result.protected, own)}" for own, n in tiny.items()]
-        rest = (
-            [f"few in {len(named) - _MOST_NAMED:,} more groups"] if len(named) > _MOST_NAMED else []
-        )
+        rest = "few in {:,} more groups"
         said.append(
-            f"The table has only {listed(named[:_MOST_NAMED] + rest)}. What is said of so few "
+            f"The table has only {first_few(named, rest)}. What is said of so few "
             "rests largely on the priors, and it moves the bits and the flip rate, which are over "
             "all groups."
         )
     if unknown := [row.name for row in result.details.gaps if math.isnan(row.unexplained.value)]:
         said.append(f"Too few people of {listed(unknown)} were simulated to measure a gap.")
+    if result.details.cut_short:
+        said.append(
+            "The time limit cut the draws short, so the intervals are wider than they need be."
+        )
     if isinstance(result, PosteriorAudit) and result.fit_problems:
-        said.append("The fit has problems, so do not rely on these numbers.")
+        said.append(POOR_FIT)
     if isinstance(result, ModelAudit) and result.details.missed:
         said.append(
             f"For {listed(result.details.missed)}, the gap on simulated people differs from that "
             "on the real rows, so the fit misses something: go by the real rows, and not by the "
             "simulated gaps, proxies or bits."
         )
+    elif (clear := found(result)) and result.details.real:
+        real = [own for own in result.details.real if own.levels == clear[0].levels]
+        if not any(is_clear(own.unexplained) for own in real):
+            said.append(
+                "The real rows alone do not show this gap, so it rests on the fitted model."
+            )
     return said
 
 
@@ -241,7 +235,7 @@ def _carriers(result: Audit, words: Wording, row: ModelGap) -> list[str]:
         + f" ({words.amount(one.accounts_for.value, '+')})"
         for one in own[:_MOST_PROXIES]
     ]
-    return [f"The largest clear carriers of the gap: {listed(named)}."] if named else []
+    return [f"The gap passes most clearly through {listed(named)}."] if named else []
 
 
 def assumption(result: Audit) -> list[str]:

@@ -2,10 +2,7 @@
 
 from causalexempt.report import verdict
 from causalexempt.report.document import Block, Table
-from causalexempt.report.phrases import (
-    listed,
-    percent,
-)
+from causalexempt.report.phrases import listed, percent
 from causalexempt.results.audit import Audit, PosteriorAudit
 from causalexempt.results.bounds import Bounds
 from causalexempt.results.data_audit import DataAudit

@@ -13,6 +13,7 @@ BITS = (
     "Bits measure how much a decision reveals about a person's group. 0 is nothing, and 1 is "
     "enough to tell two equally large groups apart without fail."
 )
+POOR_FIT = "The fit has problems, so do not rely on these numbers."
 FINGERPRINT = "SHA-256 of the audited columns"
 
 
@@ -36,6 +37,12 @@ def listed(names: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
+def first_few(names: Sequence[str], rest: str = "{:,} more") -> str:
+    """Five names, and ``rest`` with the number of any others."""
+    others = [rest.format(len(names) - 5)] if len(names) > 5 else []
+    return listed([*names[:5], *others])
+
+
 def paragraph(*sentences: str) -> str:
     return " ".join(filter(None, sentences))
 
@@ -43,8 +50,7 @@ def paragraph(*sentences: str) -> str:
 def distrust(result: Result) -> list[str]:
     """The paragraph that opens a result of a poor fit."""
     if isinstance(result, OverDraws) and result.fit_problems:
-        warning = "The fit has problems, so do not rely on these numbers."
-        return [paragraph(warning, *result.fit_problems)]
+        return [paragraph(POOR_FIT, *result.fit_problems)]
     return []
 
 

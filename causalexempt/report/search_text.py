@@ -2,18 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 from causalexempt.errors import quoted
 from causalexempt.report import search_plot
 from causalexempt.report.document import Document, Section, Table, document, fields_of
-from causalexempt.report.gap_text import EXTRAPOLATED, Wording
-from causalexempt.report.phrases import (
-    CHOICE,
-    FINGERPRINT,
-    listed,
-)
+from causalexempt.report.gap_text import Wording, extrapolated
+from causalexempt.report.phrases import CHOICE, FINGERPRINT, listed
 from causalexempt.report.score_text import ScoreWording
 from causalexempt.results.candidate import Candidate
 from causalexempt.results.data_audit import DataAudit
@@ -185,23 +180,17 @@ def _doubts(result: Frontier) -> list[str]:
         )
     doubts += _off_rate(result, result.candidates[:1])
     gaps = result.candidates[0].details.ranked_gaps if result.measure == UNEXPLAINED else []
-    if thin := [own.name for own in gaps if own.unmatched > EXTRAPOLATED]:
-        doubts.append(
-            f"Many of {listed(thin)} have nobody comparable, so that is an extrapolation."
-        )
-    return doubts
+    return [*doubts, *extrapolated(gaps)]
 
 
 def _off_rate(result: Frontier, candidates: Sequence[Candidate]) -> list[str]:
-    if (rate := result.selection_rate) is None:
-        return []
-    reach = 2 * math.sqrt(rate * (1 - rate) / result.details.effective_people)
+    rate = result.selection_rate
     return [
         f"Tied scores make {one.name!r} select {one.selected:.1%} and not {rate:.1%}, so that "
         "comparison is not like with like."
         + ("" if one in result.comparable else " It is left out of the choice.")
         for one in dict.fromkeys(candidates)
-        if abs((one.selected or 0) - rate) > reach
+        if result.misses_rate(one)
     ]
 
 

@@ -8,10 +8,7 @@ from typing import TYPE_CHECKING
 from causalexempt.report.bars import NON_EXEMPT, wrapped
 from causalexempt.report.document import Chart, Document, Section, Table, document, fields_of
 from causalexempt.report.gap_text import Wording
-from causalexempt.report.phrases import (
-    listed,
-    percent,
-)
+from causalexempt.report.phrases import listed, percent
 from causalexempt.results.sensitivity import Point, Sensitivity
 from causalexempt.results.uncertainty import LEVEL
 

@@ -5,24 +5,20 @@ from collections.abc import Sequence
 
 from causalexempt.errors import quoted
 from causalexempt.report.gap_text import (
-    EXTRAPOLATED,
     Wording,
     adjusted,
     described,
     dropped,
+    extrapolated,
     is_borderline,
     is_clear,
     p_text,
 )
-from causalexempt.report.phrases import (
-    listed,
-)
+from causalexempt.report.phrases import listed
 from causalexempt.results.data_audit import DataAudit
 from causalexempt.results.gaps import DIRECT, TableGap
-from causalexempt.results.groups import group_name
 from causalexempt.results.uncertainty import LEVEL
 
-_MOST_NAMED = 5
 #: The test of CMI is a third look at the same people, so it gets a fifth of the level.
 CANCELLING = LEVEL / 5
 
@@ -102,13 +98,7 @@ def _gaps_found(result: DataAudit, words: Wording) -> list[str]:
 
 
 def _some(words: Wording, rows: Sequence[TableGap], result: DataAudit) -> str:
-    rows, named = sorted(rows, key=lambda row: row.unexplained.p_value), []
-    for row in rows[:_MOST_NAMED]:
-        where = f" where {described(result.by, row.within)}" if row.within else ""
-        named.append(f"{row.name}{where} ({words.amount(row.unexplained.value, '+')})")
-    return listed(
-        named + ([f"{len(rows) - _MOST_NAMED:,} more"] if len(rows) > _MOST_NAMED else [])
-    )
+    return words.some(sorted(rows, key=lambda row: row.unexplained.p_value), result.by)
 
 
 def _unique(result: DataAudit) -> list[str]:
@@ -147,20 +137,10 @@ def _ruled_out(result: DataAudit, words: Wording) -> list[str]:
     if alone := _suggestive(result):
         return [
             f"Without that adjustment there would be one for {_some(words, alone, result)}, so "
-            "this is no clearing."
+            "this does not clear the decisions."
         ]
     rows = [row for row in result.details.gaps if not math.isnan(row.unexplained.value)]
-    if not rows:
-        return []
-    reach = {row.levels: max(map(abs, row.unexplained.interval(1 - LEVEL))) for row in rows}
-    widest = max(rows, key=lambda row: reach[row.levels])
-    people = f"people with {words.who(widest.levels)}"
-    if math.isinf(widest.unexplained.error) or (words.scale.counted and reach[widest.levels] >= 1):
-        return [f"There are too few {people}, or too few like them, to rule out even a large gap."]
-    return [
-        words.ruled_out(widest),
-        *(["The other groups' limits are no further from 0."] if len(rows) > 1 else []),
-    ]
+    return words.widest_limits(rows) if rows else []
 
 
 def _no_unique(result: DataAudit) -> list[str]:
@@ -192,20 +172,7 @@ def caveats(result: DataAudit) -> list[str]:
         if result.p_value is None:
             cause = "the probabilities vary too little among people who are otherwise alike"
         found.append(f"The unexplained gap of {quoted(unknown)} cannot be measured: {cause}.")
-    thin = [r for r in rows if r.unmatched > EXTRAPOLATED and not math.isnan(r.unexplained.value)]
-    if thin:
-        named = [
-            f"{row.unmatched:.0%} of {row.name}"
-            + (f" in {group_name(row.within)}" if row.within else "")
-            for row in thin[:_MOST_NAMED]
-        ]
-        more = (
-            [f"many of {len(thin) - _MOST_NAMED:,} more groups"] if len(thin) > _MOST_NAMED else []
-        )
-        found.append(
-            f"This is an extrapolation: {listed(named + more)} have almost nobody like them in the "
-            "reference group."
-        )
+    found += extrapolated(rows)
     if result.details.banded and (_has_unique(result) or any(row.found for row in rows)):
         found.append(
             f"That is with {quoted(result.details.banded)} cut into bands. A rule that tells "

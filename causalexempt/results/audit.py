@@ -11,7 +11,7 @@ from causalexempt.results.bounds import Bounds
 from causalexempt.results.checks import ModelCheck
 from causalexempt.results.estimate import Split
 from causalexempt.results.fit import FitSummary
-from causalexempt.results.frames import Rows, plain_label
+from causalexempt.results.frames import Rows
 from causalexempt.results.gaps import ModelGap, Proxy, Scale, TableGap, estimate_columns, proxy_rows
 from causalexempt.results.posterior import OverDraws
 
@@ -50,6 +50,8 @@ class AuditDetails:
     reference_size: float | None = None
     #: Whether the bits and the flip rate are those of the output's deciles.
     in_deciles: bool = False
+    #: Whether the time limit left the gaps fewer draws than were asked for.
+    cut_short: bool = False
     fit: FitSummary | None = None
     check: ModelCheck | None = None
     bounds: Bounds | None = None
@@ -185,19 +187,6 @@ class Audit(Result):
         """
         return self._tables()["gaps"].frame()
 
-    def to_dict(self) -> dict[str, Any]:
-        """Return the audit as plain data fit for JSON.
-
-        Returns
-        -------
-        dict
-            Every field, the 95% ``intervals`` by name, the ``verdict``, and ``gaps`` as a list of
-            records.
-        """
-        tables = {name: rows.plain() for name, rows in self._tables().items()}
-        said = {"verdict": self.verdict, "reference": plain_label(self.reference)}
-        return super().to_dict() | said | tables
-
     def _tables(self) -> dict[str, Rows]:
         return {
             "gaps": Rows(
@@ -206,7 +195,7 @@ class Audit(Result):
         }
 
     def _frames(self) -> dict[str, pd.DataFrame]:
-        found = {name: rows.frame() for name, rows in self._tables().items() if rows.records}
+        found = {name: own for name, own in super()._frames().items() if name != "values"}
         return found | {"bits": self.to_frame()}
 
 

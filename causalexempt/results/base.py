@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 from causalexempt.atomic import write_for_user
 from causalexempt.errors import CausalExemptError, check_known
-from causalexempt.results.frames import as_csv, as_workbook
-from causalexempt.results.uncertainty import Uncertainty
+from causalexempt.results.exports import as_csv, as_workbook
+from causalexempt.results.frames import Rows, finite_or_none, plain_label
+from causalexempt.results.uncertainty import Uncertainty, check_level
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -63,11 +64,14 @@ class Result:
         CausalExemptError
             If no such number has an interval, the number is None, or ``level`` is out of range.
         """
-        if isinstance(name, str) and getattr(self, name, 0) is None:
+        if (
+            isinstance(name, str)
+            and name not in self._uncertainty
+            and vars(self).get(name, 0) is None
+        ):
             raise CausalExemptError(f"{name!r} is None in this result, so it has no interval.")
         check_known([name], list(self._uncertainty), kind="measure", argument="interval")
-        if not 0 < level < 1:
-            raise CausalExemptError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
+        check_level(level)
         low, high = self._uncertainty[name].interval(level)
         return float(low), float(high)
 
@@ -77,10 +81,16 @@ class Result:
         Returns
         -------
         dict
-            Every field, and the 95% ``intervals`` by name.
+            Every field, the 95% ``intervals`` by name, any ``verdict``, and each frame such as
+            ``gaps`` as a list of records.
         """
-        intervals = {name: list(self.interval(name)) for name in self._uncertainty}
-        return _plain(self) | {"intervals": intervals}
+        intervals = {n: [*map(finite_or_none, self.interval(n))] for n in self._uncertainty}
+        found = _plain(self) | {"intervals": intervals}
+        if hasattr(type(self), "verdict"):
+            found["verdict"] = self.verdict  # type: ignore[attr-defined]
+        if "reference" in found:
+            found["reference"] = plain_label(vars(self)["reference"])
+        return found | {name: rows.plain() for name, rows in self._tables().items()}
 
     def to_frame(self) -> pd.DataFrame:
         """Return the result's numbers as a frame.
@@ -202,9 +212,14 @@ class Result:
 
         return document(self)
 
+    def _tables(self) -> dict[str, Rows]:
+        """The rows of its named frames."""
+        return {}
+
     def _frames(self) -> dict[str, pd.DataFrame]:
         """What can be exported, with the main frame first."""
-        return {"values": self.to_frame()}
+        found = {name: rows.frame() for name, rows in self._tables().items() if rows.records}
+        return found or {"values": self.to_frame()}
 
     def _repr_html_(self) -> str:
         from causalexempt.report.html import as_fragment

@@ -13,7 +13,7 @@ from causalexempt.results.base import Result
 from causalexempt.results.comparison import Change
 from causalexempt.results.frames import Rows
 from causalexempt.results.gaps import TableGap, estimate_columns
-from causalexempt.results.uncertainty import Quantity, Wald
+from causalexempt.results.uncertainty import Quantity, Wald, check_level
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -180,6 +180,7 @@ class Candidate:
         }
         known = {key: own for key, own in found.items() if own is not None}
         check_known([name], list(known), kind="figure", argument="interval")
+        check_level(level)
         return known[name].interval(level)
 
     def __repr__(self) -> str:

@@ -87,7 +87,7 @@ class DecisionComparison(Result):
         ``_upper``. ``p_value`` and Holm's ``p_adjusted`` are those of the change, and ``people`` is
         that times ``size``. ``unmatched`` is the share of the group with nobody comparable.
         """
-        return self._rows().frame()
+        return self._tables()["gaps"].frame()
 
     def to_frame(self) -> pd.DataFrame:
         """Return the result's main frame.
@@ -99,20 +99,6 @@ class DecisionComparison(Result):
         """
         return self.gaps
 
-    def to_dict(self) -> dict[str, Any]:
-        """Return the comparison as plain data fit for JSON.
-
-        Returns
-        -------
-        dict
-            Every field, the ``verdict``, and ``gaps`` as a list of records.
-        """
-        return super().to_dict() | {"verdict": self.verdict, "gaps": self._rows().plain()}
-
-    def _frames(self) -> dict[str, pd.DataFrame]:
-        return {"gaps": self.gaps}
-
-    def _rows(self) -> Rows:
-        return Rows(
-            self.protected, tuple((own.first.levels, own.record()) for own in self.details.changes)
-        )
+    def _tables(self) -> dict[str, Rows]:
+        records = tuple((own.first.levels, own.record()) for own in self.details.changes)
+        return {"gaps": Rows(self.protected, records)}

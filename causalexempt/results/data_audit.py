@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from causalexempt.results.base import Result, detail
 from causalexempt.results.bounds import Bounds
-from causalexempt.results.frames import Rows, plain_label
+from causalexempt.results.frames import Rows
 from causalexempt.results.gaps import Proxy, Scale, TableGap, proxy_rows
-from causalexempt.results.groups import Group, Level, frame_of
+from causalexempt.results.groups import Group, Level
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -286,13 +286,10 @@ class DataAudit(Result):
         - ``shortfall``, ``shortfall_error``: how many more of the group any rule on the critical
           features alone would select in filling as many places, and its standard error.
         """
-        import pandas as pd
-
-        index = pd.MultiIndex.from_tuples(
-            [g.levels for g in self.details.groups], names=self.protected
-        )
-        frame = frame_of(self.details.groups, self.details.decisions)
-        return frame.set_axis(index if index.nlevels > 1 else index.get_level_values(0))
+        groups = self.details.groups
+        return Rows(
+            self.protected, tuple((g.levels, g.record(self.details.decisions)) for g in groups)
+        ).frame()
 
     @property
     def marginal_groups(self) -> pd.DataFrame:
@@ -300,12 +297,9 @@ class DataAudit(Result):
 
         It is indexed by ``attribute`` and ``level``.
         """
-        import pandas as pd
-
-        groups = self.details.margins or self.details.groups
-        keys = [(*group.columns, *group.levels) for group in groups]
-        index = pd.MultiIndex.from_tuples(keys, names=["attribute", "level"])
-        return frame_of(groups, self.details.decisions).set_axis(index)
+        groups, decisions = self.details.margins or self.details.groups, self.details.decisions
+        records = tuple(((*g.columns, *g.levels), g.record(decisions)) for g in groups)
+        return Rows(("attribute", "level"), records).frame()
 
     def to_dict(self) -> dict[str, Any]:
         """Return the audit as plain data fit for JSON.
@@ -317,9 +311,6 @@ class DataAudit(Result):
             records.
         """
         return super().to_dict() | {
-            "verdict": self.verdict,
-            "reference": plain_label(self.reference),
-            **{name: rows.plain() for name, rows in self._tables().items()},
             "groups": [group.to_dict(self.details.decisions) for group in self.details.groups],
             "marginal_groups": [
                 g.to_dict(self.details.decisions)
@@ -356,6 +347,10 @@ class DataAudit(Result):
         }
 
     def _frames(self) -> dict[str, pd.DataFrame]:
-        found = {name: rows.frame() for name, rows in self._tables().items()}
-        found |= {"groups": self.groups, "marginal_groups": self.marginal_groups}
-        return {name: own for name, own in (found | {"bits": self.to_frame()}).items() if len(own)}
+        found = {name: own for name, own in super()._frames().items() if name != "values"}
+        more = {
+            "groups": self.groups,
+            "marginal_groups": self.marginal_groups,
+            "bits": self.to_frame(),
+        }
+        return found | {name: own for name, own in more.items() if len(own)}

@@ -13,7 +13,6 @@ from causalexempt.results.base import Result, detail
 from causalexempt.results.candidate import Candidate
 from causalexempt.results.frames import Rows, finite_or_none
 from causalexempt.results.gaps import Scale, estimate_columns
-from causalexempt.results.groups import Level
 from causalexempt.results.uncertainty import LEVEL, Wald, wilson
 
 if TYPE_CHECKING:
@@ -65,7 +64,7 @@ class Frontier(Result):
         The share that every model was to select.
     protected, critical : tuple of str
         The columns in each role.
-    reference : tuple of labels
+    reference : label or tuple of labels
         The group that the others are compared with.
     people, trained_on : int
         How many people were held out, and how many were trained and chosen on.
@@ -90,7 +89,7 @@ class Frontier(Result):
     selection_rate: float | None
     protected: tuple[str, ...]
     critical: tuple[str, ...]
-    reference: tuple[Level, ...]
+    reference: Any
     people: int
     trained_on: int
     sizes: Mapping[str, tuple[int, ...]]
@@ -203,15 +202,28 @@ class Frontier(Result):
 
     @property
     def comparable(self) -> list[Candidate]:
-        """All but those that tied scores keep from the selection rate, by more than chance would.
+        """All but those that tied scores keep further from the selection rate than the baseline.
 
         :meta private:
         """
         if (rate := self.selection_rate) is None:
             return list(self.candidates)
-        misses = [abs((one.selected or 0) - rate) for one in self.candidates]
-        reach = max(2 * math.sqrt(rate * (1 - rate) / self.details.effective_people), misses[0])
-        return [one for one, own in zip(self.candidates, misses, strict=True) if own <= reach]
+        most = abs((self.candidates[0].selected or 0) - rate)
+        return [
+            one
+            for one in self.candidates
+            if not self.misses_rate(one) or abs((one.selected or 0) - rate) <= most
+        ]
+
+    def misses_rate(self, candidate: Candidate) -> bool:
+        """Whether it is further from the selection rate than chance would put it.
+
+        :meta private:
+        """
+        if (rate := self.selection_rate) is None:
+            return False
+        reach = 2 * math.sqrt(rate * (1 - rate) / self.details.effective_people)
+        return abs((candidate.selected or 0) - rate) > reach
 
     def shown_better(self, loss: float) -> tuple[Candidate, ...]:
         """:meta private:"""
@@ -259,14 +271,7 @@ class Frontier(Result):
             | {"gaps": one.details.gap_rows.plain()}
             for one, row in zip(self.candidates, self._rows(), strict=True)
         ]
-        found: dict[str, Any] = super().to_dict() | {
-            "verdict": self.verdict,
-            "best": self.best().name,
-        }
-        found["intervals"] = {
-            n: list(map(finite_or_none, x)) for n, x in found["intervals"].items()
-        }
-        return found | {"candidates": rows}
+        return super().to_dict() | {"best": self.best().name, "candidates": rows}
 
     def _frames(self) -> dict[str, pd.DataFrame]:
         return {"values": self.to_frame(), "gaps": self.best().gaps}

@@ -4,13 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from causalexempt.results.frames import finite_or_none, plain_level
 from causalexempt.results.uncertainty import wilson
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 #: One value of a column. None is a missing value that was kept as a level.
 Level = str | float | bool | None
@@ -97,24 +94,22 @@ class Group:
             "tiny": self.tiny,
         }
 
+    def record(self, decisions: Sequence[Level]) -> dict[str, Any]:
+        rates = {f"rate: {name}": rate for name, rate in self.rates(decisions).items()}
+        return {"size": self.size} | rates | self.standing()
+
     def to_dict(self, decisions: Sequence[Level]) -> dict[str, Any]:
         group = dict(zip(self.columns, map(plain_level, self.levels), strict=True))
         return {"group": group, "size": self.size, "rates": self.rates(decisions)} | self.standing()
 
 
-def frame_of(groups: Sequence[Group], decisions: Sequence[Level]) -> pd.DataFrame:
-    import pandas as pd
-
-    return pd.DataFrame(
-        {"size": group.size}
-        | {f"rate: {name}": rate for name, rate in group.rates(decisions).items()}
-        | group.standing()
-        for group in groups
-    )
-
-
 def level_name(level: Level) -> str:
     return "(missing)" if level is None else str(level)
+
+
+def group_label(levels: tuple[Level, ...]) -> Any:
+    """As a frame's index has it: a tuple only if several columns make the groups."""
+    return levels if len(levels) > 1 else levels[0]
 
 
 def group_name(levels: Sequence[Level]) -> str:

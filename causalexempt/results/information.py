@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from causalexempt.errors import CausalExemptError, check_known
+from causalexempt.errors import check_known
 from causalexempt.results.base import Result
-from causalexempt.results.uncertainty import Uncertainty
+from causalexempt.results.uncertainty import Uncertainty, check_level
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -88,8 +88,7 @@ class UniqueInformation(Result):
             If ``name`` is any other, or ``level`` is out of range.
         """
         check_known([name], ["value"], kind="measure", argument="interval")
-        if not 0 < level < 1:
-            raise CausalExemptError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
+        check_level(level)
         return self.lower, self.upper
 
     def to_dict(self) -> dict[str, Any]:

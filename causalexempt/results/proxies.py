@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from causalexempt.results.base import Result, detail
-from causalexempt.results.frames import plain_label
+from causalexempt.results.frames import Rows
 from causalexempt.results.gaps import Proxy, Scale, proxy_rows
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ class Proxies(Result):
         ``accounts_for_upper``. The feature ``"(direct)"`` is what the output takes from the group
         itself.
         """
-        return proxy_rows(self.protected, self.details.proxies).frame()
+        return self._tables()["proxies"].frame()
 
     def to_frame(self) -> pd.DataFrame:
         """Return the result's main frame.
@@ -73,16 +73,5 @@ class Proxies(Result):
         """
         return self.proxies
 
-    def to_dict(self) -> dict[str, Any]:
-        """Return the result as plain data fit for JSON.
-
-        Returns
-        -------
-        dict
-            Every field, and ``proxies`` as a list of records.
-        """
-        rows = proxy_rows(self.protected, self.details.proxies).plain()
-        return super().to_dict() | {"reference": plain_label(self.reference), "proxies": rows}
-
-    def _frames(self) -> dict[str, pd.DataFrame]:
-        return {"proxies": self.proxies}
+    def _tables(self) -> dict[str, Rows]:
+        return {"proxies": proxy_rows(self.protected, self.details.proxies)}

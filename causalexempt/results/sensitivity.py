@@ -91,7 +91,7 @@ class Sensitivity(Result):
         dict
             Every field, and as ``points`` a record for each row of ``to_frame()``.
         """
-        labels = {"group": plain_label(self.group), "reference": plain_label(self.reference)}
+        labels = {"group": plain_label(self.group)}
         return super().to_dict() | labels | {"points": self._rows().plain("at")}
 
     def _rows(self) -> Rows:

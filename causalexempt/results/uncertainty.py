@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from causalexempt.errors import CausalExemptError
+
 #: The size of the tests behind a verdict.
 LEVEL = 0.05
 
@@ -187,6 +189,11 @@ class Resampled:
         low = max(root - reach, 0.0) ** 2 - self.below if self.p_value <= 1 - level else 0.0
         high = (root + reach) ** 2 + self.above + unseen
         return max(low, 0.0), max(min(high, self.ceiling), self.value)
+
+
+def check_level(level: float) -> None:
+    if not 0 < level < 1:
+        raise CausalExemptError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
 
 
 def nearer_zero(first: float, second: float) -> float:

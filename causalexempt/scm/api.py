@@ -17,11 +17,7 @@ from causalexempt.predictors.inputs import Inputs
 from causalexempt.predictors.mitigators import decides_at_random
 from causalexempt.scm.arguments import with_inputs
 from causalexempt.scm.assumptions import confounder_names, warn_if_slow
-from causalexempt.scm.building import (
-    from_program,
-    with_fixed,
-    with_uniform,
-)
+from causalexempt.scm.building import from_program, with_fixed, with_uniform
 from causalexempt.scm.columns import as_array, as_levels, broadcast_value, encode_one
 from causalexempt.scm.compile import with_priors
 from causalexempt.scm.counterfactual import counterfactual

@@ -19,11 +19,7 @@ from causalexempt.scm.handler import Source
 from causalexempt.scm.interpreted import Interpreter
 from causalexempt.scm.isolation import InvalidWorldError
 from causalexempt.scm.predictors import Predictor
-from causalexempt.scm.protected import (
-    Groups,
-    enumerate_groups,
-    fixed_shares,
-)
+from causalexempt.scm.protected import Groups, enumerate_groups, fixed_shares
 from causalexempt.scm.rounding import Rounding
 from causalexempt.scm.rows import ROW
 from causalexempt.scm.sites import Column, Latent, Site, SiteLayout, Values

@@ -19,9 +19,7 @@ from torch.special import ndtr
 
 from causalexempt.errors import CausalExemptError
 from causalexempt.scm.ancestry import descendants, with_ancestors
-from causalexempt.scm.building import (
-    rebuilt,
-)
+from causalexempt.scm.building import rebuilt
 from causalexempt.scm.couplings import Computed, Coupling
 from causalexempt.scm.model import Model
 from causalexempt.scm.protected import Groups

@@ -203,7 +203,7 @@ def test_wages_get_a_frontier_in_dollars(public):
         estimator=make_pipeline(encoder, Ridge()),
     )
     assert not found.failures
-    assert named(found, "without occupation, sector").unexplained == pytest.approx(0, abs=0.01)
+    assert named(found, "critical features only").unexplained == pytest.approx(0, abs=0.01)
     assert "mean of predicted wage" in " ".join(found.plot().axes[0].get_xlabel().split())
 
 

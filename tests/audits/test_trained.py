@@ -46,7 +46,7 @@ def audited():
     return table, ce.audit_model(rule, table, **QUICK | {"num_draws": 32}, threshold=0)
 
 
-def test_the_gap_its_carriers_and_the_real_rows(audited):
+def test_the_gap_its_proxies_and_the_real_rows(audited):
     table, found = audited
     own, twins = (world(400_000, 1, twin) for twin in (False, True))
     truth = ((rule(own) > 0) * 1.0 - (rule(twins) > 0))[own.sex == "F"].mean()

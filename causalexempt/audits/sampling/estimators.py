@@ -28,7 +28,7 @@ from causalexempt.audits.sampling.pilot import PilotRun, SplitPlan
 from causalexempt.audits.sampling.replicate import REPLICATES, Replicate, Stream
 from causalexempt.audits.sampling.targets import Bins, TargetSupport, coarsen, target_support
 from causalexempt.clock import check_time
-from causalexempt.information.shannon import bits
+from causalexempt.information.shannon import bits, chance_information
 from causalexempt.scm.protected import Groups
 from causalexempt.scm.sites import Latent, noise_rows
 from causalexempt.scm.sobol import around, sobol
@@ -374,8 +374,7 @@ class PopulationEstimator(_Planned):
             [np.bincount(own.ravel(), minlength=y.max() + 1) for own in y.swapaxes(0, 1)]
         )
         rates = rates * (groups.shares / rates.sum(axis=1))[:, None]
-        # Miller's bias of the plug-in estimate of an information that is really 0.
-        plug_in = y.max() / (2 * math.log(2) * len(y))
+        plug_in = chance_information(2, int(y.max()) + 1, len(y))
         total = sampled_total_bias(at_level, groups.shares) if (y != y[:, :1]).any() else 0.0
         found = {
             "entropy": Measurement(bits(rates.sum(axis=0))),

@@ -10,14 +10,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from causalexempt.audits.sampling.definitions import (
-    sampled_non_exempt_bias,
-)
-from causalexempt.audits.sampling.estimators import (
-    PopulationEstimator,
-    Resolution,
-    SplitEstimator,
-)
+from causalexempt.audits.sampling.definitions import sampled_non_exempt_bias
+from causalexempt.audits.sampling.estimators import PopulationEstimator, Resolution, SplitEstimator
 from causalexempt.audits.sampling.pilot import PilotRun
 from causalexempt.audits.sampling.refinement import MAX_SINGLETON_SHARE, Budget, Refiner, Replicates
 from causalexempt.audits.sampling.replicate import REPLICATES
@@ -107,7 +101,7 @@ class SampledSearch:
         runs = _RUNS if structure.vectorised else min(_SLOW_RUNS * structure.plate_size, _RUNS)
         self.outer = 0 if runs > _SLOW_RUNS else -3
         self.runs = runs * _FEW_SITES / (structure.noise_size + len(structure.sites))
-        self.runs *= self.request.effort if self.request.tol is None else 8
+        self.runs *= self.request.effort * (1 if self.request.tol is None else 8)
         self.budget = Budget(self.runs, self.runs)
         self.shared = self.request.split(latent.name for latent in pilot.shared)[0]
         self.search = SplitSearch(self.shared, lambda u_a, _: self.candidate(u_a), 2 * tol)

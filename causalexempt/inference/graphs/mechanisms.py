@@ -27,9 +27,7 @@ from causalexempt.inference.graphs.distributions import (
 )
 from causalexempt.inference.graphs.recipe import Recipe, unused_name
 from causalexempt.scm.api import with_roles
-from causalexempt.scm.building import (
-    from_mechanisms,
-)
+from causalexempt.scm.building import from_mechanisms
 from causalexempt.scm.couplings import Computed
 from causalexempt.scm.model import Model
 from causalexempt.scm.sites import Values

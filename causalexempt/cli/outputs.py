@@ -1,15 +1,21 @@
-"""The --html, --reason and --export options."""
+"""Where a result goes: the terminal, a page and a spreadsheet."""
 
 import hashlib
+import json
 import shlex
 import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from causalexempt.atomic import write_for_user
+from causalexempt.atomic import check_destination, write_for_user
+from causalexempt.cli.parsing import read_pairs
 from causalexempt.errors import CausalExemptError, check_known
 from causalexempt.results.base import Result
-from causalexempt.results.frames import check_export
+from causalexempt.results.exports import SUFFIXES
+
+
+def show(result: Result, as_json: bool) -> None:
+    print(json.dumps(result.to_dict(), indent=2, allow_nan=False) if as_json else result)
 
 
 class ExportRequest:
@@ -19,9 +25,9 @@ class ExportRequest:
         self.path = path
         if path is None:
             return
-        check_export(path, flag)
+        check_destination(path, flag, SUFFIXES)
         if path.expanduser().resolve() == source.expanduser().resolve():
-            raise CausalExemptError(f"{flag} would overwrite the table, {str(source)!r}.")
+            raise CausalExemptError(f"{flag} would overwrite {str(source)!r}.")
 
     def write(self, result: Result) -> None:
         if self.path is not None:
@@ -32,20 +38,11 @@ class PageRequest:
     """Checked before the audit, so that a slip does not cost its time."""
 
     def __init__(self, path: Path | None, reasons: Sequence[str] | None) -> None:
-        self.path, self.reasons = path, dict[str, str]()
+        self.path, self.reasons = path, read_pairs(reasons, "--reason", "FEATURE=TEXT")
         if reasons and path is None:
             raise CausalExemptError("--reason is for use with --html.")
-        if path is not None and path.suffix.lower() not in (".html", ".htm"):
-            raise CausalExemptError(f"--html takes a name that ends in .html, not {str(path)!r}.")
-        if path is not None and not path.expanduser().parent.is_dir():
-            raise CausalExemptError(f"--html: the folder {str(path.parent)!r} does not exist.")
-        for reason in reasons or ():
-            name, _, text = (part.strip() for part in reason.partition("="))
-            if not text or name in self.reasons:
-                raise CausalExemptError(
-                    f"--reason takes FEATURE=TEXT, once for each feature, not {reason!r}."
-                )
-            self.reasons[name] = text
+        if path is not None:
+            check_destination(path, "--html", (".html", ".htm"))
 
     def check_features(self, critical: Sequence[str]) -> None:
         check_known(self.reasons, critical, kind="critical feature", argument="--reason")
@@ -54,11 +51,13 @@ class PageRequest:
         if self.path is None:
             return
         from causalexempt.report.html import as_page
+        from causalexempt.tables.files import files_of
 
         facts = {"command": shlex.join(["causalexempt", *sys.argv[1:]])}
-        for path in inputs:
-            if path is not None and path.expanduser().is_file():
-                with path.expanduser().open("rb") as file:
-                    facts[f"SHA-256 of {path}"] = hashlib.file_digest(file, "sha256").hexdigest()
+        given = (path.expanduser() for path in inputs if path is not None)
+        # A bundled model's name is no file.
+        for path in (own for one in given if one.suffix or one.is_file() for own in files_of(one)):
+            with path.open("rb") as file:
+                facts[f"SHA-256 of {path}"] = hashlib.file_digest(file, "sha256").hexdigest()
         page = as_page(result.document(), self.reasons, facts)
         write_for_user(self.path, page.encode(errors="replace"), "audit.html")
