@@ -206,6 +206,7 @@ def search_alternatives(
         reference=group_label(study.groups[study.reference]),
         people=len(setting.problem.test),
         trained_on=len(setting.problem.train),
+        test_size=test_size if held_out is None else None,
         sizes=setting.sizes,
         scoring=scorer.name,
         max_loss=float(max_loss),

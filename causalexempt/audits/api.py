@@ -30,6 +30,7 @@ from causalexempt.inference.record import Record
 from causalexempt.information.worlds import TooManyCellsError
 from causalexempt.progress import progress
 from causalexempt.results.audit import Audit, PosteriorAudit
+from causalexempt.results.base import Result
 from causalexempt.results.estimate import Estimate, PosteriorEstimate
 from causalexempt.results.uncertainty import Bracket, ReplicateInterval
 from causalexempt.scm.api import SCM, model_of
@@ -430,6 +431,15 @@ def unpacked(scm: SCM | Posterior) -> tuple[Record | None, Model]:
     """The draws of the parameters, if there are any, and the model."""
     if isinstance(scm, SCM):
         return None, model_of(scm)
+    if isinstance(scm, Result):
+        raise CausalExemptError(
+            f"This needs a causal model, not a {type(scm).__name__}. "
+            + (
+                "Pass its .posterior."
+                if hasattr(scm, "posterior")
+                else "ce.audit_model and ce.fit_graph fit one to a table."
+            )
+        )
     from causalexempt.inference.posterior import Posterior, fitted
 
     record, model = fitted(scm) if isinstance(scm, Posterior) else (None, model_of(scm))

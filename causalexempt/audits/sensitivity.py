@@ -138,7 +138,7 @@ def sensitivity(
             advance(1)
     if ties:
         notes.append(
-            f"{quoted(pair)} were refitted at each correlation, by the normal at the peak."
+            f"{quoted(pair)} were refitted at each correlation, by the Laplace approximation."
         )
     levels = rows[place].levels
     return Sensitivity(
@@ -259,16 +259,15 @@ def _checked_pair(model: Model, record: Record | None, hidden: Any) -> tuple[str
             "correlation. Use ce.fit or ce.fit_graph."
         )
     for site in map(model.sites.__getitem__, pair):
+        is_unordered = site.size > 1 or site.rows.stop - site.rows.start > 1 or not site.invertible
         faults = {
             "is protected or causes the group. Make the cause a confounder instead": set(
                 site.latents
             )
             & set(model.protected_latents),
             "has no noise of its own to share": not site.latents,
-            "has no single rank to share, as labels with no order and vectors have not": site.size
-            > 1
-            or site.rows.stop - site.rows.start > 1
-            or not site.invertible,
+            "has no order, so no rank to correlate. Choose a number, or make the column an ordered "
+            "category": is_unordered,
             "has no column in the fitted table": site.name not in record.observations.values,
         }
         if fault := next((text for text, found in faults.items() if found), None):

@@ -90,7 +90,11 @@ def named_level(wanted: Any, levels: Sequence[Level]) -> str:
     for exact in (True, False):
         for level in levels:
             name = level_name(level)
-            spellings = {name} if exact else {name.casefold(), name.removesuffix(".0"), f"{name}.0"}
+            spellings = (
+                {name}
+                if exact
+                else {name.casefold(), name.replace(" ", ""), name.removesuffix(".0"), f"{name}.0"}
+            )
             if (
                 level == wanted
                 or (str(wanted) if exact else str(wanted).strip().casefold()) in spellings

@@ -15,7 +15,7 @@ from causalexempt.report import (
 from causalexempt.report.check_text import headline
 from causalexempt.report.document import Block, Chart, Document, Section, Table, document, fields_of
 from causalexempt.report.estimate_text import as_set
-from causalexempt.report.gap_text import Wording
+from causalexempt.report.gap_text import Wording, measured
 from causalexempt.report.graph_plot import GraphLayout
 from causalexempt.report.phrases import (
     BITS,
@@ -81,7 +81,8 @@ def _audit(result: Audit) -> Document:
             result,
             *("protected", "output", "critical", "threshold", "ignored_latents", "coupling"),
             *("confounders", "features", "reference", "people", "method", "tol", "seed"),
-        ),
+        )
+        | measured(details.scale),
     )
 
 
@@ -107,6 +108,7 @@ def _gaps(result: Audit, words: Wording) -> list[Block]:
     counted = rows[0].count is not None
     columns = {
         ", ".join(result.protected): [row.name for row in rows],
+        "unexplained (95%)": [words.with_span(row.unexplained) for row in rows],
         "size": [f"{row.size:,.0f}" if counted else percent(row.size) for row in rows],
         "fitted" if isinstance(result, PosteriorAudit) else "actual": [
             words.level(row.observed.value) for row in rows
@@ -116,7 +118,6 @@ def _gaps(result: Audit, words: Wording) -> list[Block]:
         "spurious": (
             [words.number(row.spurious.value, "+") for row in rows] if result.confounders else []
         ),
-        "unexplained (95%)": [words.with_span(row.unexplained) for row in rows],
         words.total_heading: ([words.summed(row.people, "+") for row in rows] if counted else []),
         "raised": [f"{row.raised.value:.1%}" for row in rows],
         "lowered": [f"{row.lowered.value:.1%}" for row in rows],
@@ -129,6 +130,8 @@ def _gaps(result: Audit, words: Wording) -> list[Block]:
         "other features as they would then be. Raised and lowered are the shares who get more and "
         "less than their twin."
     )
+    if "fitted" in columns:
+        legend += " Fitted is what the group gets in the fitted model."
     cells = list(zip(*columns.values(), strict=True))
     return [Table(list(columns), cells, ".gaps", [-row.size for row in rows]), legend]
 

@@ -165,8 +165,9 @@ def _rates(result: DataAudit) -> list[Block]:
         )
         if result.p_value is not None:
             legend += (
-                " The shortfall is how many more of the group any rule on the critical features "
-                "alone would select in selecting as many people."
+                " The shortfall is the fewest more of the group that any rule on the critical "
+                "features alone would select, in selecting as many people. It can be 0 despite a "
+                "gap."
             )
         blocks.append(legend)
         unknown = {

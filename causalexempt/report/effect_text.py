@@ -23,7 +23,7 @@ def _effect(result: Effect) -> Document:
         clauses.append(f"among people with {_conditions(result.given)}")
     finding = (
         f"{', '.join(clauses)}, changes the mean of {result.outcome} by {result.value:+.4g}, from "
-        f"{result.baseline_mean:.4g}."
+        f"{result.baseline_mean:.4g} to {result.baseline_mean + result.value:.4g}."
     )
     if isinstance(result, PosteriorEffect):
         method = (

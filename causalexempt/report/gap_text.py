@@ -9,7 +9,7 @@ from typing import Any
 from causalexempt.report.document import Table
 from causalexempt.report.phrases import first_few, listed
 from causalexempt.results.gaps import DIRECT, ModelGap, Proxy, Scale, TableGap
-from causalexempt.results.groups import Level, group_name, level_name
+from causalexempt.results.groups import Level, group_name, has_level, level_name
 from causalexempt.results.uncertainty import LEVEL, Quantity
 
 #: Past this share of a group with nobody comparable, its gap is called an extrapolation.
@@ -69,7 +69,10 @@ class Wording:
             return ""
         if math.isinf(high - low):
             return "unbounded"
-        return f"{self.number(low, '+')} to {self.number(high, '+')}"
+        # An end that is just below 0 keeps its sign, since that says whether 0 is left out.
+        least = 10.0 ** -(self.decimals + 6)
+        ends = (("-" if end < -least else "+") + self.number(abs(end)) for end in (low, high))
+        return " to ".join(ends)
 
     def with_span(self, estimate: Quantity) -> str:
         span = self.span(estimate)
@@ -123,11 +126,12 @@ class Wording:
 
     def ruled_out(self, row: TableGap | ModelGap) -> str:
         low, high = row.unexplained.interval(1 - LEVEL)
+        model = " if the causal model is right" if self.twins else ""
         return (
             f"Against {self.peers}, the gap in the {self.scale.name} for people with "
             f"{self.who(row.levels)} is {self.amount(row.unexplained.value, '+')}. One below "
-            f"{self.number(low, '+')} or above {self.amount(high, '+')} is ruled out at 95%, and "
-            "anything between is not."
+            f"{self.number(low, '+')} or above {self.amount(high, '+')} is ruled out at "
+            f"95%{model}, and anything between is not."
         )
 
     def statement(self, row: TableGap | ModelGap) -> str:
@@ -167,8 +171,13 @@ def extrapolated(rows: Sequence[TableGap]) -> list[str]:
 
 def described(columns: Sequence[str], levels: Sequence[Level]) -> str:
     return ", ".join(
-        f"{name} = {level_name(own)}" for name, own in zip(columns, levels, strict=True)
+        has_level(name, level_name(own)) for name, own in zip(columns, levels, strict=True)
     )
+
+
+def measured(scale: Scale | None) -> dict[str, str]:
+    """The setting that says what the gaps are in."""
+    return {"gaps in": scale.name} if scale else {}
 
 
 def p_text(value: float) -> str:
@@ -206,15 +215,15 @@ def is_borderline(p_value: float) -> bool:
 def gap_table(words: Wording, rows: Sequence[TableGap], first: str, whole: str) -> Table:
     """If it is cut short, the gaps that were found stay, and then the largest groups."""
     total = words.total_heading
-    header = [first, "size", "actual", "expected", "raw gap", "unexplained (95%)", total, "p"]
+    header = [first, "unexplained (95%)", "size", "actual", "expected", "raw gap", total, "p"]
     cells = [
         [
             f"{group_name(row.within)}: {row.name}" if row.within else row.name,
+            words.with_span(row.unexplained),
             f"{row.size:,.0f}",
             words.level(row.observed),
             words.level(row.expected),
             words.number(row.gap.value, "+"),
-            words.with_span(row.unexplained),
             words.summed(row.people, "+"),
             "" if math.isnan(row.p_adjusted) else p_text(row.p_adjusted)[2:].removeprefix("= "),
         ]

@@ -203,7 +203,8 @@ def _parts(result: Audit, words: Wording, row: ModelGap) -> list[str]:
             f"{listed(result.confounders)} {'for' if parts else 'can account for'} "
             f"{words.amount(row.spurious.value, '+')}"
         )
-    raw = f"The raw gap for {words.who(row.levels)} is {words.amount(row.gap.value, '+')}"
+    whose = "In the fitted model, the" if isinstance(result, PosteriorAudit) else "The"
+    raw = f"{whose} raw gap for {words.who(row.levels)} is {words.amount(row.gap.value, '+')}"
     return [f"{raw}, of which {', and '.join(parts)}."] if parts else []
 
 
@@ -235,7 +236,7 @@ def _carriers(result: Audit, words: Wording, row: ModelGap) -> list[str]:
         + f" ({words.amount(one.accounts_for.value, '+')})"
         for one in own[:_MOST_PROXIES]
     ]
-    return [f"The gap passes most clearly through {listed(named)}."] if named else []
+    return [f"Most clearly, the gap passes through {listed(named)}."] if named else []
 
 
 def assumption(result: Audit) -> list[str]:
@@ -271,5 +272,5 @@ def _on_real_rows(result: ModelAudit) -> list[str]:
     return [
         f"On the real rows, with no fitted mechanisms, the unexplained gap for "
         f"{words.who(real.levels)} is {words.amount(real.unexplained.value, '+')} "
-        f"({words.span(real.unexplained)})."
+        f"({words.span(real.unexplained)}), and the raw gap is {words.amount(real.gap.value, '+')}."
     ]

@@ -54,7 +54,7 @@ def _qualification(result: DataAudit) -> str:
 def of_model(result: Audit) -> list[Block]:
     groups, blocks = listed(result.protected), list[Block]()
     if isinstance(result, PosteriorAudit) and result.details.bounds is not None:
-        blocks += _bounds(result.details.bounds, "the same data", groups, False, result)
+        blocks += _bounds(result.details.bounds, "the fitted distribution", groups, False, result)
     elif result.details.in_deciles and not result.confounders:
         blocks.append(
             "Another causal model: audit_data gives bounds over all of them, for deciles."

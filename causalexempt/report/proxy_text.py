@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from causalexempt.report import charts
 from causalexempt.report.document import Block, Document, Section, document, fields_of
-from causalexempt.report.gap_text import Wording, proxy_table
-from causalexempt.results.gaps import Proxy
+from causalexempt.report.gap_text import Wording, is_clear, measured, proxy_table
+from causalexempt.report.phrases import listed
+from causalexempt.results.gaps import DIRECT, Proxy
 from causalexempt.results.proxies import Proxies
 
 
@@ -34,9 +35,30 @@ def _proxies(result: Proxies) -> Document:
     method = f"Method: {result.method}, over {how} of the features"
     method += f", in {result.num_draws} draws of the parameters." if result.num_draws else "."
     return Document(
-        title=f"What carries the gap between {who} and {words.peers}",
+        title=f"What carries the gap in {result.output} by {listed(result.protected)}",
+        finding=[
+            f"This shares out the gap between {who} and {words.peers}.",
+            *_largest(words, result),
+        ],
         sections=[section(words, result.details.proxies, method)],
         notes=result.notes,
         critical=result.critical,
-        settings=fields_of(result, "protected", "output", "critical", "reference", "seed"),
+        settings=fields_of(result, "protected", "output", "critical", "reference", "seed")
+        | measured(words.scale),
     )
+
+
+def _largest(words: Wording, result: Proxies) -> list[str]:
+    top = max(result.details.proxies, key=lambda own: abs(own.accounts_for.value))
+    if not is_clear(top.accounts_for):
+        return ["The largest share cannot be told from 0."]
+    total = sum(
+        own.accounts_for.value for own in result.details.proxies if own.levels == top.levels
+    )
+    source = (
+        f"the use of {listed(result.protected)} itself" if top.feature == DIRECT else top.feature
+    )
+    return [
+        f"The largest share is that of {source}: {words.amount(top.accounts_for.value, '+')}, of "
+        f"the {words.amount(total, '+')} for people with {words.who(top.levels)}."
+    ]

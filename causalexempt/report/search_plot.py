@@ -32,7 +32,7 @@ STYLES = {
 def chart(result: Frontier, words: Wording) -> Chart:
     caption = (
         "Each model on the held-out people, with 95% intervals. Those of the score are of its "
-        "paired change from the baseline. The line is the best score at each bias."
+        "paired change from the baseline. The frontier is the best score at each bias."
     )
     return Chart("frontier", caption, 4.2, partial(_draw, result=result, words=words))
 
@@ -46,7 +46,14 @@ def _draw(axes: Axes, result: Frontier, words: Wording) -> None:
     # Paired intervals, about the baseline's score, are what tell two models apart.
     y = scores.factor * (frame.filter(like="score_change") + result.candidates[0].score)
     edge = [one.name for one in result.frontier]
-    axes.step(x["bias"][edge], y["score_change"][edge], where="post", color="#999999", linewidth=1)
+    axes.step(
+        x["bias"][edge],
+        y["score_change"][edge],
+        where="post",
+        color="#999999",
+        linewidth=1,
+        label="frontier",
+    )
     for penalty, (colour, marker) in STYLES.items():
         if names := [one.name for one in result.candidates if one.penalty == penalty]:
             (bias, left, right), (score, low, high) = x.loc[names].T.values, y.loc[names].T.values

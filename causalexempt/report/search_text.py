@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from causalexempt.errors import quoted
 from causalexempt.report import search_plot
 from causalexempt.report.document import Document, Section, Table, document, fields_of
-from causalexempt.report.gap_text import Wording, extrapolated
+from causalexempt.report.gap_text import Wording, extrapolated, measured
 from causalexempt.report.phrases import CHOICE, FINGERPRINT, listed
 from causalexempt.report.score_text import ScoreWording
 from causalexempt.results.candidate import Candidate
@@ -30,7 +30,8 @@ def _search(result: Frontier) -> Document:
         ],
         critical=result.critical,
         settings=fields_of(result, "estimator", "protected", "critical", "reference", "measure")
-        | fields_of(result, "scoring", "max_loss", "selection_rate", "seed")
+        | fields_of(result, "scoring", "max_loss", "selection_rate", "test_size", "seed")
+        | measured(result.details.scale)
         | {FINGERPRINT: result.fingerprint},
     )
 
@@ -74,7 +75,14 @@ def _of_gaps(result: Frontier) -> list[str]:
         head = f"No less discriminatory alternative was found {tried}."
     found = [f"{head} {start}"]
     if not (better or best is not baseline or result.interval(baseline.name)[0] > 0):
-        return [*found, "The held-out people do not show that the baseline has a gap to remove."]
+        group = (
+            f"{baseline.details.worst.size:,.0f} with {words.who(baseline.details.worst.levels)}"
+        )
+        return [
+            *found,
+            f"The held-out people, who include {group}, do not show that the baseline has a gap to "
+            "remove. More people might.",
+        ]
     found.append(_choice(result, chosen := result.chosen(result.max_loss) or baseline, allowed))
     if better and chosen not in better:
         found.append(
@@ -178,6 +186,14 @@ def _doubts(result: Frontier) -> list[str]:
             "settings fitted to the training people, so it may have seen the held-out people. If "
             "it has, pass it unfitted (--refit), or name new people in held_out= (--test)."
         )
+    if result.test_size and (
+        fitted := [n for n in result.given_fitted if n not in result.suspected]
+    ):
+        doubts.append(
+            f"This takes it that no model that came fitted ({quoted(fitted)}) was trained on this "
+            "table. If one was, pass it unfitted (--refit), or name new people in held_out= "
+            "(--test)."
+        )
     doubts += _off_rate(result, result.candidates[:1])
     gaps = result.candidates[0].details.ranked_gaps if result.measure == UNEXPLAINED else []
     return [*doubts, *extrapolated(gaps)]
@@ -236,13 +252,12 @@ def _candidates(result: Frontier) -> Table:
             bias = "{:.4f} ({:.4f} to {:.4f})".format(result.bias(one), *result.interval(one.name))
         change = "" if one is result.candidates[0] else change
         share = [] if one.selected is None else [f"{one.selected:.1%}"]
-        rows.append(
-            (one.name, *share, scores.level(one.score), change, bias, ", ".join(marks[one]))
-        )
+        name = f"{one.name} ({', '.join(marks[one])})" if marks[one] else one.name
+        rows.append((name, bias, scores.level(one.score), change, *share))
     selected = ["selects"] if result.details.scale.counted else []
     gap = "gap" if len(result.candidates[0].details.ranked) == 1 else "largest gap"
     return Table(
-        ("model", *selected, scores.name, "change (95%)", f"{gap if by_gap else 'bits'} (95%)", ""),
+        ("model", f"{gap if by_gap else 'bits'} (95%)", scores.name, "change (95%)", *selected),
         rows,
     )
 
@@ -285,9 +300,9 @@ def _method(result: Frontier) -> str:
     if result.measure == UNEXPLAINED:
         sentences.append(
             "They had no part in the choice: by cross-validation on the others, it is the model "
-            "with the smallest gap among those within the loss allowed. Changes are paired. A "
-            "model is called better if their intervals show a smaller gap and a loss within that "
-            "limit."
+            "with the smallest gap among those within the loss allowed. Gaps within one standard "
+            "error of 0 count as equal, and the higher score decides. Changes are paired. A model "
+            "is called better if their intervals show a smaller gap and a loss within that limit."
         )
     else:
         is_table = isinstance(result.candidates[0].audit, DataAudit)
@@ -304,7 +319,7 @@ def _method(result: Frontier) -> str:
             f"Each model's threshold, the baseline's too, is set to select "
             f"{result.selection_rate:.1%} of the held-out people."
         )
-    if result.given_fitted:
+    if result.given_fitted and not result.test_size:
         sentences.append(
             "What came fitted is taken not to have seen the held-out people: "
             f"{quoted(result.given_fitted)}."

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from causalexempt.report.bars import NON_EXEMPT, wrapped
 from causalexempt.report.document import Chart, Document, Section, Table, document, fields_of
-from causalexempt.report.gap_text import Wording
+from causalexempt.report.gap_text import Wording, measured
 from causalexempt.report.phrases import listed, percent
 from causalexempt.results.sensitivity import Point, Sensitivity
 from causalexempt.results.uncertainty import LEVEL
@@ -35,13 +35,14 @@ def _sensitivity(result: Sensitivity) -> Document:
     outcome = "decile" if result.details.in_deciles else "outcome"
     if points := along(result, "stability"):
         low, high = points[0], points[-1]
+        bits = [f"{own.non_exempt.value:.4f}" for own in dict.fromkeys([high, low])]
         said = [
             f"{percent(own.flip_rate.value)} at a stability of {own.value:g}"
             for own in dict.fromkeys([high, low])
         ]
         sentences.append(
             f"If twins keep less of their rank: the share whose {outcome} would differ in some "
-            f"other group is {listed(said)}."
+            f"other group is {listed(said)}. The non-exempt bias is {listed(bits)} bits."
         )
     if points := along(result, "correlation"):
         cause = (
@@ -95,9 +96,8 @@ def _sensitivity(result: Sensitivity) -> Document:
         sections=[Section("The figures", [table, legend], curves)],
         notes=result.notes,
         critical=result.critical,
-        settings=fields_of(
-            result, "protected", "output", "critical", "reference", "hidden", "seed"
-        ),
+        settings=fields_of(result, "protected", "output", "critical", "reference", "hidden", "seed")
+        | measured(words.scale),
     )
 
 

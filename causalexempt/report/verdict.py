@@ -207,7 +207,7 @@ def meaning(result: DataAudit) -> list[str]:
         f"The raw gap is {words.amount(first.gap.value, '+')}, and the critical features account "
         f"for {words.amount(first.explained.value, '+')}.",
         *_main_proxy(result, words, first),
-        "It is not bias if it corrects a critical feature that is itself biased.",
+        "The unexplained gap is not bias if it corrects a critical feature that is itself biased.",
     ]
     if result.p_value is not None and not _has_unique(result):
         sentences.append(

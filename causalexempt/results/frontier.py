@@ -68,6 +68,8 @@ class Frontier(Result):
         The group that the others are compared with.
     people, trained_on : int
         How many people were held out, and how many were trained and chosen on.
+    test_size : float or None
+        The share that was held out at random. None if ``held_out`` named them.
     sizes : dict
         By group, how many were trained on and how many held out.
     estimator : str
@@ -92,6 +94,7 @@ class Frontier(Result):
     reference: Any
     people: int
     trained_on: int
+    test_size: float | None
     sizes: Mapping[str, tuple[int, ...]]
     estimator: str
     given_fitted: tuple[str, ...]

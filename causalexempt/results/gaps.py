@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from causalexempt.results.frames import Rows
-from causalexempt.results.groups import Level, group_name
+from causalexempt.results.groups import Level, group_name, has_level
 from causalexempt.results.uncertainty import LEVEL, Quantity, Simulated, Wald
 
 #: A person is unmatched if more than this share of those like them are in their own group.
@@ -41,9 +41,7 @@ class Scale:
 
     @property
     def decision(self) -> str:
-        """Such as ``hired = yes``, or ``score > 0.5`` for a band."""
-        sign = "" if self.counted[0].startswith(("> ", "<= ")) else "= "
-        return f"{self.output} {sign}{' or '.join(self.counted)}"
+        return has_level(self.output, " or ".join(self.counted))
 
     @property
     def name(self) -> str:
@@ -148,6 +146,8 @@ class ModelGap:
         row = {"size": self.size, "observed": self.observed.value, "expected": self.expected}
         for name in ("gap", "explained", "unexplained", "spurious", "raised", "lowered"):
             row |= estimate_columns(name, getattr(self, name))
+        for name in ("raised_lower", "lowered_lower"):
+            row[name] = max(row[name], 0.0)
         return row if self.count is None else row | {"people": self.people}
 
 

@@ -107,6 +107,11 @@ def level_name(level: Level) -> str:
     return "(missing)" if level is None else str(level)
 
 
+def has_level(column: str, level: str) -> str:
+    """Such as ``hired = yes``, or ``score > 0.5`` for a band."""
+    return f"{column} {level}" if level.startswith(("> ", "<= ")) else f"{column} = {level}"
+
+
 def group_label(levels: tuple[Level, ...]) -> Any:
     """As a frame's index has it: a tuple only if several columns make the groups."""
     return levels if len(levels) > 1 else levels[0]

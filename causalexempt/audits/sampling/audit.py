@@ -101,14 +101,20 @@ def _summary(search: SampledSearch) -> Audit:
             "Some critical features share noise in a way that is not additive. " if curved else ""
         )
         notes.append(
-            f"{cause}{len(doubtful)} of the splits could not be ruled out. non_exempt is that of "
-            "the best other one, so it may be too high; its interval allows for that."
+            f"{cause}The non-exempt bits are a minimum over splits of the latents, and "
+            f"{len(doubtful)} of the splits could not be ruled out. So the value may be too high; "
+            "its interval allows for that."
         )
     if widest > tol:
         limit = "The time limit" if time.time() > request.end else "The limit on work"
         notes.append(
             f"{limit} was reached with intervals of up to +-{widest:.2g} bits, short of "
             f"tol={tol:g}. Go by the intervals, not the values."
+            + (
+                ""
+                if request.tol or limit.startswith("The time")
+                else " Giving tol allows more work."
+            )
         )
         # With less than the usual effort, this is to be expected.
         if request.effort == 1 or request.tol:
