@@ -32,6 +32,7 @@ def _check(result: ModelCheck) -> Document:
     chart = charts.points(misfits, caption="The clearest misfits, with two standard errors.")
     return Document(
         title="Check of the model against the data",
+        titles_text=False,
         finding=[headline(result)],
         sections=[Section("The figures", [counts, *details], [chart])],
         notes=result.notes,

@@ -74,6 +74,8 @@ class Document:
 
     Attributes
     ----------
+    titles_text
+        False if the finding is to open the text, and the title is for the page alone.
     finding
         The paragraphs that open it.
     notes, limits
@@ -85,6 +87,7 @@ class Document:
     """
 
     title: str
+    titles_text: bool = True
     finding: Sequence[str] = ()
     sections: Sequence[Section]
     notes: Sequence[str]

@@ -16,6 +16,7 @@ def _fit(result: FitSummary) -> Document:
     means = ((name, own.mean, *result.interval(name)) for name, own in result.parameters.items())
     return Document(
         title="Fitted model",
+        titles_text=False,
         finding=[heading(result), *problems],
         sections=[Section("The figures", _parameters(result), [charts.points(means)])],
         notes=result.notes,

@@ -8,7 +8,8 @@ _WIDTH, _MOST_ROWS = 88, 20
 
 
 def as_text(document: Document) -> str:
-    parts = [_block(document.title), *map(_block, document.finding)]
+    title = [document.title] if document.titles_text else []
+    parts = [*map(_block, [*title, *document.finding])]
     sections = [own for own in document.sections if own.blocks]
     for section in sections:
         if len(sections) > 1:

@@ -201,6 +201,7 @@ def test_wages_get_a_frontier_in_dollars(public):
         sensitive_features=wages["gender"],
         critical=["education", "experience"],
         estimator=make_pipeline(encoder, Ridge()),
+        strengths=[1],
     )
     assert not found.failures
     assert named(found, "critical features only").unexplained == pytest.approx(0, abs=0.01)
@@ -268,6 +269,11 @@ def test_a_model_that_cannot_select_so_many_is_not_the_alternative():
     nobody = found.candidates[-1]
     assert (nobody.name, nobody.selected, nobody.unexplained) == ("critical features only", 0, 0)
     assert nobody not in (found.best(), *found.better, *found.frontier)
+
+
+def test_a_fitted_baseline_on_a_random_split_is_doubted():
+    verdict = search(estimator=LogisticRegression().fit(X, Y), held_out=None).verdict
+    assert "pass it unfitted (--refit)" in verdict
 
 
 def test_a_tiny_group_is_left_out_with_a_warning():

@@ -11,7 +11,7 @@ from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
 import causalexempt as ce
-from causalexempt.cli.options import gate_gaps
+from causalexempt.cli.gates import gate_gaps
 from causalexempt.inference.graphs.logits import banded_dichotomies, dichotomies
 
 QUICK = {"protected": "sex", "critical": "test", "reference": "M", "num_draws": 16, "tol": 0.3}
@@ -136,6 +136,11 @@ def test_the_chances_of_a_tree_add_up(counts):
         odds = np.random.default_rng(0).normal(size=(len(sides), 1))
         chances = np.where(sides, expit(np.array(sides) * odds), 1).prod(axis=0)
         assert chances.sum() == pytest.approx(1)
+
+
+def test_its_result_is_not_taken_for_its_posterior(audited):
+    with pytest.raises(ce.CausalExemptError, match=r"not a ModelAudit. Pass its \.posterior"):
+        ce.sensitivity(audited[1], critical=(), stability=[1])
 
 
 def test_the_command(run, tmp_path):

@@ -100,7 +100,7 @@ def test_the_summary_has_the_moments_and_quantiles_of_a_normal():
 def test_the_text_leads_with_the_problems_and_stays_short():
     text = repr(containers.summarise(record_of({"w": normal(40).cumsum(axis=1)})))
     assert text.index("NOT CONVERGED") < text.index("Warning:") < text.index("95% interval")
-    assert "and 10 more" in text
+    assert "20 of 40 rows" in text
 
 
 def test_variational_draws_get_no_r_hat():

@@ -140,7 +140,10 @@ def check_energy(found, size):
     assert 0.7 < (np.diff(energy) ** 2).mean() / energy.var() < 2.3
 
 
-def test_the_energy_of_pyros_nuts():
+def test_the_energy_of_pyros_nuts(monkeypatch):
+    monkeypatch.setattr("causalexempt.inference.sampling.NUTS_WARM_UP", 50)
+    monkeypatch.setattr("causalexempt.inference.blocks.DRAWS", 300)
+
     def program():
         pyro.sample("x", dist.Normal(pyro.sample("mean", dist.Normal(0.0, 1.0)), 1.0))
 

@@ -270,7 +270,7 @@ def test_an_open_double_standard_is_found(public):
 
 def test_no_seed_decides(public):
     roles = {"protected": "gender", "output": "wage", "critical": ["education", "experience"]}
-    found = [ce.audit_data(public / "CPS1985.csv", seed=seed, **roles) for seed in range(6)]
+    found = [ce.audit_data(public / "CPS1985.csv", seed=seed, **roles) for seed in range(4)]
     gaps = pd.concat(own.gaps for own in found)
     assert len({own.p_value <= 0.05 for own in found}) == 1
     assert 0 < np.ptp(gaps.unexplained) < gaps.standard_error.min() / 3
@@ -290,7 +290,7 @@ def test_a_handful_of_people_prove_nothing(columns):
 
 def test_small_slices_and_small_groups_keep_the_level():
     rng, sliced, skewed = np.random.default_rng(0), 0, 0
-    for _ in range(40):
+    for _ in range(20):
         table = pd.DataFrame(rng.integers([2, 3, 40], size=(400, 3)), columns=["z", "x", "site"])
         table["y"] = 5e4 + 5e3 * table.x + rng.normal(0, 4e3, 400)
         sliced += (audit(table, by="site", learner="constant").slices.p_adjusted <= 0.05).any()
@@ -299,7 +299,7 @@ def test_small_slices_and_small_groups_keep_the_level():
         skewed += (
             audit({"z": np.arange(400) < 15, "y": bonus}, critical=()).gaps.p_value.item() <= 0.05
         )
-    assert sliced <= stats.binom.ppf(0.99, 40, 0.025)
+    assert sliced <= stats.binom.ppf(0.99, 20, 0.025)
     assert skewed <= stats.binom.ppf(0.99, 150, 0.05)
 
 

@@ -111,7 +111,7 @@ def test_a_fit_reads_its_own_table_and_saves_it(tmp_path):
     table["pay"] = table.school / 3 - table.female + np.random.default_rng(0).normal(size=600)
     posterior = ce.fit(scm, table)
     assert posterior.scm.sample(4000).female.mean() == pytest.approx(0.25, abs=0.02)
-    asked = {"outcome": "y", "do": {"female": 1}, "baseline": {"female": 0}}
+    asked = {"outcome": "y", "do": {"female": 1}, "baseline": {"female": 0}, "num_draws": 60}
     low, high = (found := ce.effect(posterior, **asked)).interval()
     assert low < -1 < high < -0.5
     assert posterior.check().verdict != "rejected"

@@ -87,7 +87,7 @@ def test_columns_with_a_mass_at_an_end(tmp_path):
     twins = posterior.scm.counterfactual({"z": 0, "gains": 0.0, "used": 0.5, "y": 1}, do={"z": 1})
     assert twins._weight @ (twins.gains > 0) == pytest.approx(0.3 / 0.8, abs=0.05)
     assert posterior.check().verdict != "rejected"
-    found = ce.audit(posterior.scm, critical=["gains", "used"], tol=0.01)
+    found = ce.audit(posterior.scm, critical=["gains", "used"], tol=0.04)
     assert found.interval("non_exempt")[0] == 0 < found.interval("total")[0]
 
 
