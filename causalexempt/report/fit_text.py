@@ -25,14 +25,15 @@ def _fit(result: FitSummary) -> Document:
 
 
 def heading(result: FitSummary) -> str:
-    chains = f"{result.chains} chains of " if result.chains > 1 else ""
+    is_chained = result.method not in ("exact", "laplace", "svi")
+    chains = f"{result.chains} chains of " if result.chains > 1 and is_chained else ""
     how = _METHODS.get(result.method, f"by {result.method.upper()}")
     unchecked = (
         result.method in ("imported", "learned", "laplace") and result.diagnostics == Diagnostics()
     )
     return paragraph(
         f"Posterior{f' from {result.people:,} people' if result.people else ''}, {how}:",
-        f"{chains}{result.draws:,} draws.",
+        f"{chains}{result.draws * (1 if chains else result.chains):,} draws.",
         *([] if unchecked else ["Converged." if result.converged else "NOT CONVERGED."]),
         *_diagnostics(result.diagnostics),
     )
