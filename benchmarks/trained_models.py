@@ -17,7 +17,7 @@ from scipy.special import expit
 
 import causalexempt as ce
 from causalexempt.audits import api, trained
-from causalexempt.results.audit import PosteriorAudit
+from causalexempt.results.audit import AuditDetails, PosteriorAudit
 
 PEOPLE = 2000
 
@@ -67,7 +67,7 @@ def without_bits(request, *_):
     """They take long, and neither figure here uses them."""
     blank, model = dict.fromkeys(PosteriorAudit.__dataclass_fields__), request.model
     known = {"method": "sampled", "notes": (), "output": model.output, "protected": model.protected}
-    return [PosteriorAudit(**blank | known)]
+    return [PosteriorAudit(**blank | known | {"details": AuditDetails()})]
 
 
 def coverage(runs):
