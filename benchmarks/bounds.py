@@ -15,9 +15,9 @@ import pandas as pd
 import causalexempt as ce
 from causalexempt.observational import estimates
 from causalexempt.observational.bounds import table_bounds
-from causalexempt.observational.matching import Decisions
 from causalexempt.observational.resampling import Resamples
 from causalexempt.observational.sample import Sample
+from causalexempt.observational.stratification import Decisions
 from tests.observational.test_bounds import MEASURES, ROLES, random_model
 
 

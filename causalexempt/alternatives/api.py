@@ -19,13 +19,13 @@ from causalexempt.alternatives.scores import Scorer
 from causalexempt.alternatives.search import Search
 from causalexempt.alternatives.setting import Setting
 from causalexempt.errors import CausalExemptError, as_names, check_known, check_whole, quoted, warn
-from causalexempt.observational.assessment import fingerprint
 from causalexempt.parallel import check_jobs
 from causalexempt.predictors.adapt import trained_columns
 from causalexempt.predictors.estimators import is_fitted, trained_names
 from causalexempt.results.frontier import UNEXPLAINED, Frontier, SearchDetails, check_loss
 from causalexempt.results.groups import group_label
 from causalexempt.tables import aligned
+from causalexempt.tables.cells import fingerprint
 from causalexempt.tables.frames import as_frame
 from causalexempt.tables.source import MAX_CELLS
 
@@ -216,7 +216,7 @@ def search_alternatives(
         given_fitted=tuple(own.name for own in search.held_out if own.fitted),
         suspected=tuple(search.suspected),
         details=SearchDetails(scale, setting.reporting.study.sample.size),
-        fingerprint=fingerprint(study.cells),
+        fingerprint=fingerprint(study.cells.frame, study.cells.people),
         seed=seed,
         notes=tuple(dict.fromkeys(search.notes)),
     )

@@ -6,9 +6,9 @@ import numpy as np
 
 from causalexempt.audits.request import Request
 from causalexempt.observational.bounds import table_bounds
-from causalexempt.observational.matching import Decisions
 from causalexempt.observational.resampling import Resamples
 from causalexempt.observational.sample import Sample
+from causalexempt.observational.stratification import Decisions
 from causalexempt.results.audit import Audit
 from causalexempt.results.bounds import Bounds
 from causalexempt.scm.sobol import as_noise, sobol

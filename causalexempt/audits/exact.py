@@ -20,7 +20,7 @@ from causalexempt.information.splits import SplitProblem, every_split
 from causalexempt.parallel import each
 from causalexempt.progress import progress
 from causalexempt.results.audit import Audit, SplitValue
-from causalexempt.results.uncertainty import Bracket
+from causalexempt.results.uncertainty import Bracket, WeightedSum
 
 DEFAULT_TOL = 1e-6
 
@@ -114,7 +114,7 @@ def solve_worlds(request: Request, found: Enumeration) -> Solution:
     values = decompose(
         total, visible, unique.value, least.upper if cut_short else measured[3].value
     )
-    brackets = {name: _combine(measured, PARTS[name], value) for name, value in values.items()}
+    brackets = {name: _part(measured, PARTS[name], value) for name, value in values.items()}
     effects = {"cci": found.cci, "path_specific": found.path_specific, "flip_rate": found.flip_rate}
     return Solution(
         values | effects,
@@ -130,10 +130,10 @@ def summed(value: float) -> Bracket:
     return Bracket(max(value - error, 0.0), value + error)
 
 
-def _combine(measured: list[Bracket], weights: tuple[int, ...], value: float) -> Bracket:
-    ends = np.array([[item.lower, item.upper] for item in measured]) * np.array(weights)[:, None]
-    lower, upper = ends.min(axis=1).sum(), ends.max(axis=1).sum()
-    return Bracket(float(min(max(lower, 0.0), value)), float(max(upper, value)))
+def _part(measured: list[Bracket], weights: tuple[int, ...], value: float) -> Bracket:
+    """The bounds on a signed sum of the measured quantities, widened to hold its ``value``."""
+    lower, upper = WeightedSum(tuple(zip(weights, measured, strict=True))).interval(1)
+    return Bracket(float(min(lower, value)), float(max(upper, value)))
 
 
 def _list_splits(request: Request, found: Enumeration, gap: float) -> list[SplitValue]:

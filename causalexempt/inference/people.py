@@ -113,7 +113,7 @@ def flip_probability(record: Record, model: Model, data: Any, seed: int) -> pd.D
             advance(step)
 
     columns = {"flip_probability": mean[0], "standard_error": np.sqrt(variance)}
-    columns |= dict(zip(_group_names(model, groups), mean[1:], strict=True))
+    columns |= dict(zip(model.columns.row_names(groups.values), mean[1:], strict=True))
     frame = pd.DataFrame({name: own[kind] for name, own in columns.items()}, index=table.index)
     notes = [*record.diagnostics.problems, *assumption_notes(model, model.sites)]
     if everyone.unused:
@@ -184,11 +184,3 @@ def _flips(
     codes = symbols(decisions, model.output_rounding)
     differs = codes[1:] != codes[0]
     return np.concatenate([differs.any(axis=0, keepdims=True), differs]).mean(axis=3)
-
-
-def _group_names(model: Model, groups: Groups) -> list[str]:
-    frame = model.columns.frame(groups.values).astype(object)
-    return [
-        ", ".join(f"{name}={value}" for name, value in row.items())
-        for row in frame.to_dict("records")
-    ]

@@ -105,23 +105,36 @@ def equivocation(p: np.ndarray) -> Any:
     return 0.0 - (p * np.log2(np.maximum(posterior, _TINY))).sum((-2, -1))
 
 
-def coded_information(x: np.ndarray, y: np.ndarray, given: np.ndarray, p: np.ndarray) -> Any:
-    """I(X; Y | given) = H(X, given) + H(Y, given) - H(X, Y, given) - H(given), unchecked.
+def joint(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """One code for each pair of codes, from 0 up in the order in which they are met."""
+    # Not at the top, since the solver runs without pandas.
+    from pandas import factorize
+
+    return factorize(first.astype(np.int64) * (int(second.max()) + 1) + second)[0]
+
+
+def coded_equivocation(y: np.ndarray, given: np.ndarray, p: np.ndarray) -> Any:
+    """H(Y | given), unchecked. It scales with the mass of ``p``.
 
     For sparse tables: each variable has a code from 0 up for each cell, and ``p[..., cell]``
     is the probability of that cell.
     """
+    pair = joint(given, y)
+    condition = np.empty(pair.max() + 1, np.intp)
+    condition[pair] = given
 
-    def paired(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        return np.unique(first * (int(second.max()) + 1) + second, return_inverse=True)[1]
+    def of(row: np.ndarray) -> float:
+        both = np.bincount(pair, row)
+        share = both / np.maximum(np.bincount(condition, both)[condition], _TINY)
+        return 0.0 - (both * np.log2(np.maximum(share, _TINY))).sum()
 
-    def entropy_of(codes: np.ndarray) -> np.ndarray:
-        return np.array([bits(np.bincount(codes, row)) for row in p.reshape(-1, p.shape[-1])])
+    return np.array([*map(of, p.reshape(-1, p.shape[-1]))]).reshape(p.shape[:-1])
 
-    with_x = paired(x.astype(np.int64), given)
-    left = entropy_of(with_x) - entropy_of(given)
-    right = entropy_of(paired(with_x, y)) - entropy_of(paired(y.astype(np.int64), given))
-    return np.maximum(left - right, 0.0).reshape(p.shape[:-1])
+
+def coded_information(x: np.ndarray, y: np.ndarray, given: np.ndarray, p: np.ndarray) -> Any:
+    """I(X; Y | given) = H(X | given) - H(X | Y, given), from codes as in ``coded_equivocation``."""
+    before, after = coded_equivocation(x, given, p), coded_equivocation(x, joint(y, given), p)
+    return np.maximum(before - after, 0.0)
 
 
 def chance_information(groups: int, strata: int, people: float) -> float:

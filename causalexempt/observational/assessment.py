@@ -1,7 +1,5 @@
 """From a study to a DataAudit: the gaps, the rates, the bits, and what is in doubt."""
 
-import hashlib
-import json
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,17 +11,17 @@ from causalexempt.observational import findings, people, rates, robustness, stan
 from causalexempt.observational.adjustment import Adjustment
 from causalexempt.observational.estimates import Estimates
 from causalexempt.observational.gaps import comparisons, uses_learners
-from causalexempt.observational.matching import Decisions, Matching, matched
 from causalexempt.observational.outcomes import Outcome
 from causalexempt.observational.proxies import proxy_rows
 from causalexempt.observational.sparsity import thin_role
+from causalexempt.observational.stratification import Decisions, Stratification, stratify
 from causalexempt.observational.strengths import strengths
 from causalexempt.observational.study import Study
 from causalexempt.results.data_audit import BITS, DataAudit, TableDetails
 from causalexempt.results.gaps import TableGap
 from causalexempt.results.groups import TINY, Group, group_label, group_name
 from causalexempt.results.uncertainty import LEVEL
-from causalexempt.tables.cells import Cells
+from causalexempt.tables.cells import fingerprint
 from causalexempt.tables.options import option
 
 _NOTABLE = 0.25
@@ -75,7 +73,7 @@ class Assessment:
             reference=group_label(study.groups[study.reference]),
             favourable=scale.counted if scale and scale.favourable else (),
             seed=study.seed,
-            fingerprint=fingerprint(study.cells),
+            fingerprint=fingerprint(study.cells.frame, study.cells.people),
             notes=(*self.notes, *doubts),
             details=TableDetails(
                 **drawn,
@@ -99,20 +97,24 @@ class Assessment:
     def _bits(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """Fields of the result, and of its details."""
         study, outcome, roles = self.study, self.outcome, self.roles
-        matching = self._matched(self.adjustment, "can explain a real disparity away in the bits")
-        self.caveats = self.notes[-1:] if self.adjustment.sparse and not matching.learned else []
-        estimates = Estimates(matching, self.rng)
-        sensitivity = robustness.sensitivity(matching, estimates.tolerance, self.rng)
+        stratified = self._stratified(
+            self.adjustment, "can explain a real disparity away in the bits"
+        )
+        self.caveats = self.notes[-1:] if self.adjustment.sparse and not stratified.learned else []
+        estimates = Estimates(stratified, self.rng)
+        sensitivity = robustness.sensitivity(stratified, estimates.tolerance, self.rng)
         further = {
             "conditional_extended": roles.also_given and roles.critical + roles.also_given,
             "equalized_odds": roles.label and (roles.label,),
         }
         for measure, names in further.items():
             if names:
-                given = self._matched(Adjustment(study, names, [outcome], 1), f"inflates {measure}")
+                given = self._stratified(
+                    Adjustment(study, names, [outcome], 1), f"inflates {measure}"
+                )
                 estimates.add_conditional(measure, given)
-        self.notes += self._doubts(matching, estimates, sensitivity)
-        bits, moved = people.detectable(matching) or (None, None)
+        self.notes += self._doubts(stratified, estimates, sensitivity)
+        bits, moved = people.detectable(stratified) or (None, None)
         alone = roles.protected if len(roles.protected) > 1 else ()
         fields = _without_bits()[0] | {
             **{name: own.value for name, own in estimates.found.items()},
@@ -121,25 +123,27 @@ class Assessment:
             "detectable": bits,
             "detectable_people": moved,
             "sensitivity": sensitivity,
-            "strata": "learned" if matching.learned else "exact",
-            "strata_count": matching.count,
+            "strata": "learned" if stratified.learned else "exact",
+            "strata_count": stratified.count,
             "_uncertainty": estimates.found,
         }
         return fields, {
             "driver": estimates.driver,
             "bounds": estimates.bounds,
-            "frontiers": people.frontiers(matching, outcome.good),
-            "groups": standings.known_groups(study, outcome, roles.protected, matching),
-            "by_attribute": [standings.known_groups(study, outcome, [n], matching) for n in alone],
+            "frontiers": people.frontiers(stratified, outcome.good),
+            "groups": standings.known_groups(study, outcome, roles.protected, stratified),
+            "by_attribute": [
+                standings.known_groups(study, outcome, [n], stratified) for n in alone
+            ],
         }
 
-    def _matched(self, adjustment: Adjustment, harm: str) -> Matching:
-        matching = matched(adjustment, self.outcome)
-        if adjustment.sparse and not matching.learned:
+    def _stratified(self, adjustment: Adjustment, harm: str) -> Stratification:
+        stratified = stratify(adjustment, self.outcome)
+        if adjustment.sparse and not stratified.learned:
             self.notes.append(
                 f"{adjustment.sparse}. Cells so sparse reveal the group by chance, which {harm}."
             )
-        return matching
+        return stratified
 
     def _absent(self, slices: Sequence[TableGap]) -> list[str]:
         blank = [row for row in slices if np.isnan(row.unexplained.value)]
@@ -151,18 +155,20 @@ class Assessment:
         ]
 
     def _doubts(
-        self, matching: Matching, estimates: Estimates, sensitivity: dict[str, float]
+        self, stratified: Stratification, estimates: Estimates, sensitivity: dict[str, float]
     ) -> list[str]:
         study, outcome = self.study, self.outcome
         unique, visible = (estimates.found[n].value for n in ("visible_non_exempt", "visible"))
         table = Decisions(study.z, outcome.codes, study.sample, outcome.ordered)
-        doubts = robustness.giveaway_notes(matching, table, study.cells.frame, self.roles.critical)
+        doubts = robustness.giveaway_notes(
+            stratified, table, study.cells.frame, self.roles.critical
+        )
         # Decisions can differ between groups in no more ways than there are decisions.
         ways = min(len(study.groups), len(outcome.decisions))
-        chance = chance_information(ways, matching.count, study.sample.size)
+        chance = chance_information(ways, stratified.count, study.sample.size)
         if min(chance, visible - unique) > max(_NOTABLE * visible, estimates.tolerance):
             doubts.append(
-                f"With {self.people:,} people, {matching.count:,} strata of pure noise would "
+                f"With {self.people:,} people, {stratified.count:,} strata of pure noise would "
                 f"reveal about {chance:.2g} bits of the group, so some of the exempt part may be "
                 "chance."
             )
@@ -223,16 +229,3 @@ def _tiny(groups: Sequence[Group]) -> list[str]:
     if top := [g for g in tiny if g.selection and g.selection.ratio == (1.0, 1.0, 1.0)]:
         notes[0] += f" {top[0].name!r} has the highest rate, so it sets the impact ratios."
     return notes
-
-
-def fingerprint(cells: Cells) -> str:
-    """SHA-256 of the audited columns as they were counted, whatever the file's format or order."""
-    digest = hashlib.sha256(cells.people.astype("<i8").tobytes())
-    for name, column in cells.frame.items():
-        levels = column.cat.categories
-        if levels.dtype.kind in "iuf":
-            digest.update(json.dumps(name).encode() + levels.to_numpy("<f8").tobytes())
-        else:
-            digest.update(json.dumps([name, *map(str, levels)]).encode())
-        digest.update(column.cat.codes.to_numpy("<i4").tobytes())
-    return digest.hexdigest()

@@ -11,9 +11,9 @@ from causalexempt.information.bounds import (
     type_entropies,
 )
 from causalexempt.information.shannon import bits, chance_information, equivocation
-from causalexempt.observational.matching import Decisions
 from causalexempt.observational.measures import crosstab
 from causalexempt.observational.resampling import Resamples
+from causalexempt.observational.stratification import Decisions
 from causalexempt.results.bounds import Bounds, Range
 from causalexempt.results.uncertainty import LEVEL
 

@@ -10,13 +10,14 @@ import numpy as np
 from causalexempt.errors import CausalExemptError, as_names, check_known
 from causalexempt.observational import findings
 from causalexempt.observational.adjustment import Adjustment
-from causalexempt.observational.assessment import check_spread, fingerprint
+from causalexempt.observational.assessment import check_spread
 from causalexempt.observational.gaps import GroupComparison, comparisons
 from causalexempt.observational.outcomes import Outcome
 from causalexempt.observational.roles import Roles, name_or_none, probability_columns
 from causalexempt.observational.study import Study, read_study
 from causalexempt.results.comparison import Change, ComparisonDetails, DecisionComparison
 from causalexempt.results.groups import group_label
+from causalexempt.tables.cells import fingerprint
 
 
 def compare_decisions(
@@ -115,7 +116,7 @@ def compare_decisions(
         people=int(study.cells.people.sum()),
         dropped=study.cells.dropped,
         seed=study.seed,
-        fingerprint=fingerprint(study.cells),
+        fingerprint=fingerprint(study.cells.frame, study.cells.people),
         notes=tuple(notes),
         details=ComparisonDetails(scale=second, changes=paired_changes(study, outcomes, found)),
         _uncertainty={},

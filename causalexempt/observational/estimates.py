@@ -3,28 +3,28 @@
 import numpy as np
 from scipy.special import chdtrc
 
-from causalexempt.information.shannon import chance_information
+from causalexempt.information.shannon import chance_information, joint
 from causalexempt.observational import measures, significance
 from causalexempt.observational.bounds import table_bounds
-from causalexempt.observational.matching import Decisions, Matching
 from causalexempt.observational.resampling import Resamples
 from causalexempt.observational.robustness import unique_within
+from causalexempt.observational.stratification import Decisions, Stratification
 from causalexempt.results.uncertainty import LEVEL, Resampled
 
 
 class Estimates:
     """``found`` holds each measure by its name in the result."""
 
-    def __init__(self, matching: Matching, rng: np.random.Generator) -> None:
-        table, self.rng, self.found = matching.table, rng, dict[str, Resampled]()
-        z, y, x, self.size = table.z, table.y, matching.stratum, table.sample.size
+    def __init__(self, stratified: Stratification, rng: np.random.Generator) -> None:
+        table, self.rng, self.found = stratified.table, rng, dict[str, Resampled]()
+        z, y, x, self.size = table.z, table.y, stratified.stratum, table.sample.size
         # Far below the sampling error, which is at least one person's worth.
         self.tolerance = max(0.1 / self.size, 1e-7)
         self.ceiling = float(np.log2(min(z.max(), max(y.max(), 1)) + 1))
         # Finer than the six decimals that are printed, so that the last of them is right.
         unique, bracket = measures.unique_disparity(z, y, x, table.mass, 1e-8)
         self.gap = bracket.upper - bracket.lower
-        self.p_value, self.driver = significance.unique_test(matching)
+        self.p_value, self.driver = significance.unique_test(stratified)
 
         resamples = Resamples(table, x, rng)
         uniques, visibles = resamples.unique(self.tolerance), resamples.visible()
@@ -35,18 +35,18 @@ class Estimates:
 
         # Chance makes Y seem to reveal more of Z, which raises Uni, and so X, which lowers it.
         (in_y, p_visible), (in_x, p_revealed) = _independence(table, y), _independence(table, x)
-        in_both = max(_independence(table, measures.joint(x, y))[0] - in_x, 0.0)
+        in_both = max(_independence(table, joint(x, y))[0] - in_x, 0.0)
         below, above = in_y + self.gap, in_x + self.gap
-        if matching.learned is not None:
+        if stratified.learned is not None:
             below += max(
-                unique - unique_within(table, matching.learned.refitted, self.tolerance), 0
+                unique - unique_within(table, stratified.learned.refitted, self.tolerance), 0
             )
-        p_conditional = significance.conditional_p_value(matching)
+        p_conditional = significance.conditional_p_value(stratified)
         self._add("visible", visible, visibles, in_y, 0.0, p_visible)
         self._add("visible_non_exempt", unique, uniques, below, above, self.p_value)
         exempts, p_exempt = visibles[solved] - uniques, max(p_visible, p_revealed)
         self._add("visible_exempt", visible - unique, exempts, above, below, p_exempt)
-        synergies, loose = conditionals[solved] - uniques, _coarseness(matching)
+        synergies, loose = conditionals[solved] - uniques, _coarseness(stratified)
         ends = above + in_both + loose, below + loose
         self._add("synergy", conditional - unique, synergies, *ends, p_conditional)
         self._add("conditional", conditional, conditionals, in_both + loose, loose, p_conditional)
@@ -64,14 +64,14 @@ class Estimates:
 
         ends = unique, self.found["visible_non_exempt"].interval(1 - LEVEL)[0]
         # Learned strata may miss what X_c says, and so put Uni too high for a floor.
-        exact = matching.learned is None
+        exact = stratified.learned is None
         self.bounds = table_bounds(table, x, resamples, ends if exact else (0.0, 0.0), exact)
 
-    def add_conditional(self, name: str, matching: Matching) -> None:
-        table, x = matching.table, matching.stratum
-        chance = _independence(table, measures.joint(x, table.y))[0] - _independence(table, x)[0]
-        draws, loose = Resamples(table, x, self.rng).conditional(), _coarseness(matching)
-        p_value = significance.conditional_p_value(matching)
+    def add_conditional(self, name: str, stratified: Stratification) -> None:
+        table, x = stratified.table, stratified.stratum
+        chance = _independence(table, joint(x, table.y))[0] - _independence(table, x)[0]
+        draws, loose = Resamples(table, x, self.rng).conditional(), _coarseness(stratified)
+        p_value = significance.conditional_p_value(stratified)
         self._add(name, _conditional(table, x), draws, max(chance, 0.0) + loose, loose, p_value)
 
     def _add(
@@ -92,11 +92,13 @@ def _conditional(table: Decisions, strata: np.ndarray) -> float:
     return measures.conditional_disparity(table.z, table.y, strata, table.mass)
 
 
-def _coarseness(matching: Matching) -> float:
+def _coarseness(stratified: Stratification) -> float:
     """What is left of X within learned strata moves CMI by about as much as halving them does."""
-    if matching.learned is None or matching.coarser is None:
+    if stratified.learned is None or stratified.coarser is None:
         return 0.0
-    own, coarser = (_conditional(matching.table, s) for s in (matching.stratum, matching.coarser))
+    own, coarser = (
+        _conditional(stratified.table, s) for s in (stratified.stratum, stratified.coarser)
+    )
     return abs(own - coarser)
 
 
@@ -106,7 +108,7 @@ def _independence(table: Decisions, other: np.ndarray) -> tuple[float, float]:
     Both are scaled by the mean design effect of the cells (Rao and Scott, 1984).
     """
     sample, z = table.sample, table.z
-    margins = {1: [measures.joint(z, other), 0 * z], -1: [z, other]}
+    margins = {1: [joint(z, other), 0 * z], -1: [z, other]}
     signed = [(sign, codes) for sign, listed in margins.items() for codes in listed]
     cells = sum(sign * (codes.max() + 1) for sign, codes in signed)
     effects = sum(sign * sample.design_effects(codes) for sign, codes in signed)

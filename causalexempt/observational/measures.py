@@ -6,7 +6,6 @@ Each variable is an array that gives every cell a code from 0 up, and ``people``
 import math
 
 import numpy as np
-import pandas as pd
 
 from causalexempt.errors import CausalExemptError
 from causalexempt.information.shannon import coded_information
@@ -50,7 +49,3 @@ def is_solvable(z: np.ndarray, y: np.ndarray, x: np.ndarray) -> bool:
 def crosstab(rows: np.ndarray, columns: np.ndarray, weights: np.ndarray) -> np.ndarray:
     height, width = rows.max() + 1, columns.max() + 1
     return np.bincount(rows * width + columns, weights, height * width).reshape(height, width)
-
-
-def joint(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    return pd.factorize(first * (second.max() + 1) + second)[0]

@@ -7,27 +7,27 @@ from scipy.special import ndtri
 
 from causalexempt.information.unique import unique_information
 from causalexempt.observational.adjustment import MOST_LEARNED
-from causalexempt.observational.matching import Matching, bipartitions, main_decisions
 from causalexempt.observational.measures import crosstab
 from causalexempt.observational.significance import Contrast, best_rule, bonferroni_factor
+from causalexempt.observational.stratification import Stratification, bipartitions, main_decisions
 from causalexempt.results.data_audit import MOST_CORNERS, POWER
 from causalexempt.results.uncertainty import LEVEL
 
 
 def shortfalls(
-    matching: Matching, part: np.ndarray, good: np.ndarray
+    stratified: Stratification, part: np.ndarray, good: np.ndarray
 ) -> Iterator[tuple[float, float | None]]:
     """For each code in ``part``, which says where each group belongs, with its standard error.
 
     A shortfall is how many more of them any rule on the strata would select in as many places.
     """
-    table = matching.table
-    by_stratum = crosstab(part[table.z], matching.stratum, table.mass)
+    table = stratified.table
+    by_stratum = crosstab(part[table.z], stratified.stratum, table.mass)
     got = np.bincount(part[table.z], table.mass * good[table.y])
     for code, selected in enumerate(got):
         least, error = -_most(-by_stratum[code], by_stratum.sum(0), got.sum()), None
         if len(got) <= MOST_LEARNED:
-            error = float(np.sqrt(Contrast(matching, part == code, ~good).beyond_rule().variance))
+            error = float(np.sqrt(Contrast(stratified, part == code, ~good).beyond_rule().variance))
         yield float(max(round(least - selected, 6), 0.0)), error
 
 
@@ -36,21 +36,21 @@ def _most(members: np.ndarray, sizes: np.ndarray, places: float) -> float:
     return float(members @ best_rule(members / sizes, sizes, places))
 
 
-def detectable(matching: Matching) -> tuple[float, int] | None:
+def detectable(stratified: Stratification) -> tuple[float, int] | None:
     """The least Uni that the test would find four times in five, in bits and in people."""
-    return min(_detectable_by_group(matching), default=None)
+    return min(_detectable_by_group(stratified), default=None)
 
 
-def _detectable_by_group(matching: Matching) -> Iterator[tuple[float, int]]:
-    table, decisions = matching.table, main_decisions(matching.table)
+def _detectable_by_group(stratified: Stratification) -> Iterator[tuple[float, int]]:
+    table, decisions = stratified.table, main_decisions(stratified.table)
     if not table.y.any():
         return
-    reach = (ndtri(1 - LEVEL / bonferroni_factor(matching)) + ndtri(POWER)) ** 2
+    reach = (ndtri(1 - LEVEL / bonferroni_factor(stratified)) + ndtri(POWER)) ** 2
     for groups in bipartitions(table.z, table.mass, False):
-        by_stratum = crosstab(groups[table.z].astype(np.int64), matching.stratum, table.mass)
+        by_stratum = crosstab(groups[table.z].astype(np.int64), stratified.stratum, table.mass)
         others, members = by_stratum.sum(1)
         # Either side may be the favoured one. The nearer to the data is the one to be ruled out.
-        sides = [Contrast(matching, groups, side) for side in (decisions, ~decisions)]
+        sides = [Contrast(stratified, groups, side) for side in (decisions, ~decisions)]
         scores = [side.beyond_rule() for side in sides]
         nearer = int(scores[1].total > scores[0].total)
         contrast = sides[nearer]
@@ -67,12 +67,14 @@ def _detectable_by_group(matching: Matching) -> Iterator[tuple[float, int]]:
             yield float(unique_information(shifted / total, by_stratum / total).value), moved
 
 
-def frontiers(matching: Matching, good: np.ndarray) -> tuple[tuple[tuple[float, float], ...], ...]:
+def frontiers(
+    stratified: Stratification, good: np.ndarray
+) -> tuple[tuple[tuple[float, float], ...], ...]:
     """For each group, corners of the most that a rule can select of it for a rate of the rest."""
-    table = matching.table
+    table = stratified.table
     if not good.any() or table.z.max() >= MOST_LEARNED:
         return ()
-    by_stratum, found = crosstab(table.z, matching.stratum, table.mass), []
+    by_stratum, found = crosstab(table.z, stratified.stratum, table.mass), []
     for members in by_stratum:
         others = by_stratum.sum(0) - members
         order = np.argsort(others / (members + others), kind="stable")

@@ -3,10 +3,10 @@
 import numpy as np
 from scipy import sparse
 
-from causalexempt.information.shannon import coded_information
+from causalexempt.information.shannon import coded_information, joint
 from causalexempt.information.unique import unique_information
-from causalexempt.observational.matching import Decisions
-from causalexempt.observational.measures import MAX_SOLVER_SIZE, joint
+from causalexempt.observational.measures import MAX_SOLVER_SIZE
+from causalexempt.observational.stratification import Decisions
 
 _MOST, _FEWEST = 200, 24
 

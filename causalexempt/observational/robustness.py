@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 
 from causalexempt.errors import quoted
-from causalexempt.information.shannon import bits, chance_information
+from causalexempt.information.shannon import bits, chance_information, joint
 from causalexempt.observational import measures
 from causalexempt.observational.adjustment import MOST_LEARNED
-from causalexempt.observational.matching import Decisions, Matching
 from causalexempt.observational.sample import Sample
+from causalexempt.observational.stratification import Decisions, Stratification
 
 _GIVEN_AWAY = 0.7
 
@@ -19,12 +19,14 @@ def unique_within(table: Decisions, strata: np.ndarray, tolerance: float) -> flo
     return max(measures.unique_disparity(table.z, table.y, strata, table.mass, tolerance)[0], 0.0)
 
 
-def sensitivity(matching: Matching, tolerance: float, rng: np.random.Generator) -> dict[str, float]:
+def sensitivity(
+    stratified: Stratification, tolerance: float, rng: np.random.Generator
+) -> dict[str, float]:
     """Uni with fewer strata, with more, and with a tossed coin among the critical features."""
     trials = {
-        "coarser": (matching.table, matching.coarser),
-        "finer": (matching.table, matching.learned.finer if matching.learned else None),
-        "placebo": _split_by_coin(*matching.table.merged(matching.stratum), rng),
+        "coarser": (stratified.table, stratified.coarser),
+        "finer": (stratified.table, stratified.learned.finer if stratified.learned else None),
+        "placebo": _split_by_coin(*stratified.table.merged(stratified.stratum), rng),
     }
     return {
         name: unique_within(table, strata, tolerance)
@@ -42,14 +44,14 @@ def _split_by_coin(
     index, side = np.nonzero(both)
     sample = Sample.of(both[index, side], (table.mass / people)[index], None)
     tossed = Decisions(table.z[index], table.y[index], sample, table.ordered)
-    return tossed, measures.joint(strata[index], side)
+    return tossed, joint(strata[index], side)
 
 
 def giveaway_notes(
-    matching: Matching, table: Decisions, frame: pd.DataFrame, critical: Sequence[str]
+    stratified: Stratification, table: Decisions, frame: pd.DataFrame, critical: Sequence[str]
 ) -> list[str]:
     """A warning if the critical features all but identify the group."""
-    if (share := _revealed(matching.table, matching.stratum)) < _GIVEN_AWAY:
+    if (share := _revealed(stratified.table, stratified.stratum)) < _GIVEN_AWAY:
         return []
     alone = [name for name in critical if _revealed(table, _coarse(frame[name])) >= _GIVEN_AWAY]
     return [

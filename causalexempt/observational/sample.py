@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from causalexempt.observational.measures import joint
+from causalexempt.information.shannon import joint
 from causalexempt.results.groups import TINY
 from causalexempt.results.uncertainty import Wald
 

@@ -7,8 +7,8 @@ import numpy as np
 from scipy.special import chdtrc, ndtr
 
 from causalexempt.observational.basis import indicators
-from causalexempt.observational.matching import Matching, bipartitions
 from causalexempt.observational.measures import crosstab
+from causalexempt.observational.stratification import Stratification, bipartitions
 from causalexempt.results.uncertainty import LEVEL, nearer_zero
 
 # With more than two groups or decisions, this share of the level goes to the linear program.
@@ -42,16 +42,18 @@ class Contrast:
     its chances, so that a tiny group is not accused for having happened to vary little.
     """
 
-    def __init__(self, matching: Matching, groups: np.ndarray, decisions: np.ndarray) -> None:
-        self.matching, self.groups, self.decisions = matching, groups, decisions
-        self.sample, self.mass = matching.table.sample, matching.table.mass
-        self.member = groups[matching.table.z].astype(float)
-        self.selected = decisions[matching.table.y].astype(float)
-        self.member_chance = (matching.propensities @ groups)[matching.unit]
+    def __init__(
+        self, stratified: Stratification, groups: np.ndarray, decisions: np.ndarray
+    ) -> None:
+        self.stratified, self.groups, self.decisions = stratified, groups, decisions
+        self.sample, self.mass = stratified.table.sample, stratified.table.mass
+        self.member = groups[stratified.table.z].astype(float)
+        self.selected = decisions[stratified.table.y].astype(float)
+        self.member_chance = (stratified.propensities @ groups)[stratified.unit]
 
     def beyond_rule(self) -> ScoreStatistic:
         """How many more members were selected than by the best rule that fills as many places."""
-        ranking = (self.matching.ranking @ self.groups)[self.matching.unit]
+        ranking = (self.stratified.ranking @ self.groups)[self.stratified.unit]
         rule = best_rule(ranking, self.mass, self.mass @ self.selected)
         moved = self.selected - rule
         # The members' share at the rule's margin is what a change in the places would bring.
@@ -67,34 +69,34 @@ class Contrast:
         observed = self.sample.variance(terms * weight) * self._inflation
         variance = max(observed, (expected * weight**2).sum())
         total = float(self.mass @ (terms * weight))
-        if self.matching.learned and (doubt := self.matching.learned.refit_shift) is not None:
+        if self.stratified.learned and (doubt := self.stratified.learned.refit_shift) is not None:
             # As for the gaps, the total must hold whether or not the learners saw each person.
             moved = (
                 doubt
                 * np.diff(self.decisions.astype(float))
-                * self.matching.group_residual(self.groups)
+                * self.stratified.group_residual(self.groups)
             )
             total = nearer_zero(total, total - float(self.mass @ (moved * weight)))
         return ScoreStatistic(total, float(variance))
 
     def heterogeneity(self) -> float:
         """The p-value against a covariance of 0 everywhere, whatever its signs."""
-        if (learned := self.matching.learned) is None:
+        if (learned := self.stratified.learned) is None:
             return self._heterogeneity_by_stratum()
-        chances = self.matching.propensities
+        chances = self.stratified.propensities
         within, overall = (
             (chances * learned.means) @ own for own in (self.groups, 1 | self.groups)
         )
         score = self.covariance(within - self.member_chance * overall)
         # The weights were learned from the other folds' terms, which can double the variance.
         # They are in the outcome's units, so the decisions that raise it should go with them.
-        sizes = np.bincount(self.matching.table.y, self.mass)
+        sizes = np.bincount(self.stratified.table.y, self.mass)
         totals = sizes * (learned.by_level - np.average(learned.by_level, weights=sizes))
         return float(ndtr(-np.sign(totals @ self.decisions) * score.z / np.sqrt(2)))
 
     def _heterogeneity_by_stratum(self) -> float:
         """Chi-squared, with Rao and Scott's correction where clusters tie the strata together."""
-        (terms, expected), strata = self._parts, self.matching.stratum
+        (terms, expected), strata = self._parts, self.stratified.stratum
         totals, variance = np.bincount(strata, self.mass * terms), np.bincount(strata, expected)
         if (cluster := self.sample.cluster) is None:
             observed = np.bincount(strata, self.sample.squares * terms**2)
@@ -118,67 +120,67 @@ class Contrast:
 
     @property
     def _inflation(self) -> float:
-        return float(np.max(self.matching.correction)) if self.matching.learned else 1.0
+        return float(np.max(self.stratified.correction)) if self.stratified.learned else 1.0
 
     @cached_property
     def _member_variance(self) -> np.ndarray:
-        correction = 1.0 if self.matching.learned else self.matching.correction
+        correction = 1.0 if self.stratified.learned else self.stratified.correction
         return self.member_chance * (1 - self.member_chance) * correction
 
     @cached_property
     def _parts(self) -> tuple[np.ndarray, np.ndarray]:
         """Each person's term, and each row's expected variance."""
-        residual = self.matching.decision_residual(self.decisions)
-        terms = self.matching.group_residual(self.groups) * residual
+        residual = self.stratified.decision_residual(self.decisions)
+        terms = self.stratified.group_residual(self.groups) * residual
         return terms, self.sample.squares * self._member_variance * residual**2
 
 
-def _pairs(matching: Matching) -> list[tuple[np.ndarray, np.ndarray]]:
-    table = matching.table
+def _pairs(stratified: Stratification) -> list[tuple[np.ndarray, np.ndarray]]:
+    table = stratified.table
     decisions = bipartitions(table.y, table.mass, table.ordered)
     return [(g, d) for g in bipartitions(table.z, table.mass, False) for d in decisions]
 
 
-def bonferroni_factor(matching: Matching) -> float:
+def bonferroni_factor(stratified: Stratification) -> float:
     """What a contrast's one-sided p-value is multiplied by."""
-    count = len(_pairs(matching))
+    count = len(_pairs(stratified))
     return 2 * count / (1 - OMNIBUS_SHARE * (count > 1))
 
 
-def unique_test(matching: Matching) -> tuple[float, int | None]:
+def unique_test(stratified: Stratification) -> tuple[float, int | None]:
     """The p-value against Uni = 0, and the group that drives it, if one does.
 
     Uni > 0 needs the decisions to outdo every rule on X, and so to go with the group given X. Both
     must be significant, so one sound test of the two is enough.
     """
-    pairs, best, driver = _pairs(matching), 0.0, None
+    pairs, best, driver = _pairs(stratified), 0.0, None
     if not pairs:
         return 1.0, None
     for groups, decisions in pairs:
-        z = Contrast(matching, groups, decisions).covariance().z
+        z = Contrast(stratified, groups, decisions).covariance().z
         if abs(z) > best:
             side = decisions if z > 0 else ~decisions
-            z = min(abs(z), Contrast(matching, groups, side).beyond_rule().z)
+            z = min(abs(z), Contrast(stratified, groups, side).beyond_rule().z)
             best, driver = (z, int(groups.argmax())) if z > best else (best, driver)
-    p = bonferroni_factor(matching) * float(ndtr(-best))
-    if len(pairs) > 1 and (omnibus := _omnibus_p_value(matching) / OMNIBUS_SHARE) < p:
+    p = bonferroni_factor(stratified) * float(ndtr(-best))
+    if len(pairs) > 1 and (omnibus := _omnibus_p_value(stratified) / OMNIBUS_SHARE) < p:
         p, driver = omnibus, driver if p <= LEVEL else None
     return min(p, 1.0), driver
 
 
-def conditional_p_value(matching: Matching) -> float:
+def conditional_p_value(stratified: Stratification) -> float:
     """The least of several tests of conditional independence, corrected for their number."""
     found = []
-    for groups, decisions in _pairs(matching):
-        contrast = Contrast(matching, groups, decisions)
+    for groups, decisions in _pairs(stratified):
+        contrast = Contrast(stratified, groups, decisions)
         found += [2 * float(ndtr(-abs(contrast.covariance().z))), contrast.heterogeneity()]
     return min(min(found) * len(found), 1.0) if found else 1.0
 
 
-def _omnibus_p_value(matching: Matching) -> float:
+def _omnibus_p_value(stratified: Stratification) -> float:
     """Test the payoff at which the decisions most outdo the best rule, by Scheffé's bound."""
-    table = matching.table
-    stratum = matching.stratum if matching.learned is None else matching.learned.refitted
+    table = stratified.table
+    stratum = stratified.stratum if stratified.learned is None else stratified.learned.refitted
     mass, z, y, sample = table.mass, table.z, table.y, table.sample
     by_decision, by_stratum = crosstab(z, y, mass), crosstab(z, stratum, mass)
     if by_decision.size * by_stratum.shape[1] > _LARGEST_PROGRAM:
@@ -188,11 +190,13 @@ def _omnibus_p_value(matching: Matching) -> float:
     rule = earnings >= earnings.max(1, keepdims=True) - 1e-7 * by_stratum.sum(0)[:, None]
     rule = rule / rule.sum(1, keepdims=True)
     beyond = payoff[z, y] - (rule @ payoff.T)[stratum, z]
-    residuals = np.column_stack([matching.decision_residual(own) for own in payoff])
-    chances = matching.propensities[matching.unit]
+    residuals = np.column_stack([stratified.decision_residual(own) for own in payoff])
+    chances = stratified.propensities[stratified.unit]
     mean = (chances * residuals).sum(1)
     terms = residuals[np.arange(len(z)), z] - mean
-    expected = sample.squares @ (matching.correction * ((chances * residuals**2).sum(1) - mean**2))
+    expected = sample.squares @ (
+        stratified.correction * ((chances * residuals**2).sum(1) - mean**2)
+    )
     least = min(
         ScoreStatistic(mass @ beyond, sample.variance(beyond)).z,
         ScoreStatistic(mass @ terms, max(sample.variance(terms), expected)).z,

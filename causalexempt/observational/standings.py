@@ -6,10 +6,10 @@ import numpy as np
 
 from causalexempt.observational import measures, people
 from causalexempt.observational.gaps import GroupComparison
-from causalexempt.observational.matching import Matching
 from causalexempt.observational.outcomes import Outcome
 from causalexempt.observational.rates import impact_ratios, rates_by
 from causalexempt.observational.sample import LinearEstimate
+from causalexempt.observational.stratification import Stratification
 from causalexempt.observational.study import Study
 from causalexempt.results.frames import Rows
 from causalexempt.results.groups import SMALL_SHARE, Group, Rate, Selection
@@ -17,7 +17,7 @@ from causalexempt.tables.cells import joint_codes, joint_levels
 
 
 def known_groups(
-    study: Study, outcome: Outcome, names: Sequence[str], matching: Matching
+    study: Study, outcome: Outcome, names: Sequence[str], stratified: Stratification
 ) -> tuple[Group, ...]:
     """The combinations of ``names``, which are some of the protected columns."""
     codes = joint_codes(study.cells.frame, names)
@@ -32,7 +32,7 @@ def known_groups(
         known = np.array([None not in levels for levels in labels])
         ratios = impact_ratios(rates, known | (known.sum() < 2))
         part = codes[np.unique(study.z, return_index=True)[1]]
-        short = people.shortfalls(matching, part, outcome.good)
+        short = people.shortfalls(stratified, part, outcome.good)
         selected = np.bincount(codes, study.sample.people * outcome.good[outcome.codes]).astype(int)
         rows = zip(rates, ratios, short, selected.tolist(), strict=True)
         chosen = [Selection(rate, ratio, *own, count) for rate, ratio, own, count in rows]

@@ -77,6 +77,11 @@ class Columns:
             copy=True,
         )
 
+    def row_names(self, values: Values) -> list[str]:
+        """Such as ``sex=F, race=A``."""
+        rows = self.frame(values).astype(object).to_dict("records")
+        return [", ".join(f"{name}={value}" for name, value in row.items()) for row in rows]
+
     def of_rows(self, rows: np.ndarray) -> pd.DataFrame:
         """The frame of all the sites' components, side by side."""
         return self.frame(split_by_site(self.sites, rows))

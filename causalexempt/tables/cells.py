@@ -1,5 +1,7 @@
 """Any table in; its distinct typed rows out, each with the number of people it stands for."""
 
+import hashlib
+import json
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -124,6 +126,19 @@ def read_cells(
     frame, people = _merge_equal(pd.DataFrame(typed)[kept], people[kept])
     doubt = counts is not None and _is_like_weights(counts, each[kept], tally.rows[kept], frame)
     return Cells(frame, kinds, people, dropped, tuple(notes), spelling.decimal, incomplete, doubt)
+
+
+def fingerprint(frame: pd.DataFrame, people: np.ndarray) -> str:
+    """SHA-256 of categorical columns. That of ``Cells`` is the same in any format or row order."""
+    digest = hashlib.sha256(people.astype("<i8").tobytes())
+    for name, column in frame.items():
+        levels = column.cat.categories
+        if levels.dtype.kind in "iuf":
+            digest.update(json.dumps(name).encode() + levels.to_numpy("<f8").tobytes())
+        else:
+            digest.update(json.dumps([name, *map(str, levels)]).encode())
+        digest.update(column.cat.codes.to_numpy("<i4").tobytes())
+    return digest.hexdigest()
 
 
 def _incomplete(gaps: Mapping[str, np.ndarray], people: np.ndarray) -> dict[frozenset[str], int]:

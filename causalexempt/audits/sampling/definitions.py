@@ -15,11 +15,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from causalexempt.information.shannon import mutual_information
+from causalexempt.information.shannon import coded_equivocation, mutual_information
 from causalexempt.information.solve import certify
 from causalexempt.information.worlds import distinct_rows, tabulate
 from causalexempt.results.uncertainty import ReplicateInterval
-from causalexempt.scm.symbols import row_codes
 
 
 def sampled_total_bias(y: np.ndarray, shares: np.ndarray) -> float:
@@ -49,12 +48,14 @@ def closed_form_split_value(y: np.ndarray, p_t: np.ndarray, critical: np.ndarray
     ``y`` and ``p_t`` are as for ``split_value``, and ``critical[t]`` numbers the value of X_c. The
     result is scaled by the sum of ``p_t``. With no ignored latents, the second term is 0.
     """
-    value = 0.0
-    for given_u_b in y:
-        value += _conditional_entropy(given_u_b, critical, p_t) / len(y)
-        if y.shape[2] > 1:
-            value -= _conditional_entropy(given_u_b, np.arange(len(p_t)), p_t) / len(y)
-    return value
+    ignored = y.shape[2]
+    t, p = np.repeat(np.arange(len(p_t)), ignored), np.repeat(p_t / ignored, ignored)
+    x_c, value = critical[t], 0.0
+    for given_u_b in y.reshape(len(y), -1):
+        value += coded_equivocation(given_u_b, x_c, p) / len(y)
+        if ignored > 1:
+            value -= coded_equivocation(given_u_b, t, p) / len(y)
+    return float(value)
 
 
 def sampled_non_exempt_bias(
@@ -75,12 +76,3 @@ def output_table(y: np.ndarray, weights: np.ndarray) -> np.ndarray:
     response_types, shares = distinct_rows(y.reshape(len(y), -1), np.full(len(y), 1 / len(y)))
     evenly = np.full(y.shape[2], 1 / y.shape[2])
     return tabulate(response_types.reshape(-1, *y.shape[1:]), shares, weights, evenly)
-
-
-def _conditional_entropy(y: np.ndarray, given: np.ndarray, weights: np.ndarray) -> float:
-    """H(Y | given), times the total weight, where each row of ``y`` holds equally likely draws."""
-    pair, seen = row_codes((given[:, None] * (int(y.max()) + 1) + y).reshape(-1, 1))
-    joint = np.bincount(pair, np.repeat(weights / y.shape[1], y.shape[1]))
-    condition = seen[:, 0] // (int(y.max()) + 1)
-    share = joint / np.maximum(np.bincount(condition, joint)[condition], 1e-300)
-    return float(-(joint * np.log2(np.maximum(share, 1e-300))).sum())

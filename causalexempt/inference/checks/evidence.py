@@ -172,11 +172,7 @@ def _groups(
         _codes(model, pooled, found.values, total),
         _codes(model, fitted.values, found.values, len(fitted)),
     )
-    frame = model.columns.frame(found.values).astype(str)
-    names = [
-        ", ".join(f"{column}={value}" for column, value in row.items())
-        for row in frame.to_dict("records")
-    ]
+    names = model.columns.row_names(found.values)
     sides = codes[:people], codes[people:], behind
     return (
         nominal_column("group", model.protected, *sides[:2], [f"({name})" for name in names]),

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from causalexempt.errors import CausalExemptError
+from causalexempt.information.shannon import joint
 from causalexempt.observational.adjustment import MOST_LEARNED, Adjustment, too_many
 from causalexempt.observational.features import Feature
-from causalexempt.observational.measures import crosstab, joint
+from causalexempt.observational.measures import crosstab
 from causalexempt.observational.outcomes import Outcome
 from causalexempt.observational.sample import Sample
 from causalexempt.observational.sparsity import FEW_VALUES, FEWEST_PEOPLE
@@ -64,7 +65,7 @@ class Learned:
 
 
 @dataclass(frozen=True)
-class Matching:
+class Stratification:
     """Rows in strata, with estimates of P(Z | X) and P(Y | X).
 
     Attributes
@@ -117,7 +118,7 @@ class Matching:
         return sum(parts, np.zeros(len(codes)))
 
 
-def matched(adjustment: Adjustment, outcome: Outcome) -> Matching:
+def stratify(adjustment: Adjustment, outcome: Outcome) -> Stratification:
     study = adjustment.study
     table = Decisions(study.z, outcome.codes, study.sample, outcome.ordered)
     if adjustment.learns and adjustment.enough_people:
@@ -130,7 +131,7 @@ def matched(adjustment: Adjustment, outcome: Outcome) -> Matching:
     return _exactly(table, adjustment.x)
 
 
-def _exactly(table: Decisions, x: np.ndarray) -> Matching:
+def _exactly(table: Decisions, x: np.ndarray) -> Stratification:
     table, x = table.merged(x)
     mass, sizes = np.bincount(x, table.mass), np.bincount(x, table.sample.people)
     groups, decisions = (crosstab(x, v, table.mass) / mass[:, None] for v in (table.z, table.y))
@@ -142,10 +143,10 @@ def _exactly(table: Decisions, x: np.ndarray) -> Matching:
         points = np.sqrt(np.hstack([groups, decisions]))
         coarser = nested_strata(points, mass, [len(mass) // 2])[0][x]
     correction = (sizes / np.maximum(sizes - 1, 1))[x]
-    return Matching(table, x, x, groups, decisions, groups, correction, coarser)
+    return Stratification(table, x, x, groups, decisions, groups, correction, coarser)
 
 
-def _by_learning(table: Decisions, adjustment: Adjustment, outcome: Outcome) -> Matching:
+def _by_learning(table: Decisions, adjustment: Adjustment, outcome: Outcome) -> Stratification:
     if (levels := len(outcome.decisions)) > MOST_LEARNED:
         raise too_many(levels)
     values, mass = outcome.values, table.mass
@@ -187,7 +188,7 @@ def _by_learning(table: Decisions, adjustment: Adjustment, outcome: Outcome) -> 
         finer,
         balance.residual,
     )
-    return Matching(
+    return Stratification(
         table, stratum, unit, groups, decisions, refitted, balance.inflation, coarser, learned
     )
 
