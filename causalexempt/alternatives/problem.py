@@ -12,6 +12,7 @@ import pandas as pd
 from sklearn.model_selection import KFold, train_test_split
 
 from causalexempt.errors import CausalExemptError
+from causalexempt.information.shannon import joint
 from causalexempt.tables.columns import hashable
 
 FOLDS = 3
@@ -102,17 +103,26 @@ def checked_rate(rate: Any, classes: np.ndarray | None) -> float | None:
 
 
 def copies_of_group(frame: pd.DataFrame, protected: pd.DataFrame, groups: np.ndarray) -> list[Any]:
-    """The columns that part people just as a protected column does, or as one of its values."""
+    """The columns that part people just as a protected column does, or as one of its values.
+
+    So does a column that gave its name to the groups and determines them, as age does its bands.
+    """
     partitions = [groups, *(_codes(protected.iloc[:, at]) for at in range(protected.shape[1]))]
     return [
         name
         for name, column in frame.items()
         if any(_is_copy(_codes(column), own) for own in partitions)
+        or (isinstance(name, str) and name in protected and _determines(column, protected[name]))
     ]
 
 
 def _codes(column: pd.Series) -> np.ndarray:
     return pd.factorize(hashable(column), use_na_sentinel=False)[0]
+
+
+def _determines(column: pd.Series, other: pd.Series) -> bool:
+    codes = _codes(column)
+    return bool(joint(codes, _codes(other)).max() == codes.max())
 
 
 def _is_copy(codes: np.ndarray, groups: np.ndarray) -> bool:

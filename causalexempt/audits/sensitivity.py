@@ -104,12 +104,7 @@ def sensitivity(
     request = replace(
         checked_request(model, critical, tol=tol, seed=seed, n_jobs=n_jobs), effort=_EFFORT
     )
-    stabilities = _numbers(stability, "stability", "from 0 to 1", lambda own: 0 <= own <= 1)
-    ties = _numbers(correlations, "correlations", "above -1 and below 1", lambda own: abs(own) < 1)
-    if (hidden is None) != (not ties) or not (stabilities or ties):
-        raise CausalExemptError(
-            'Give stability=[1, 0.9, 0.5], or hidden=("a", "b") with correlations=[-0.5, 0, 0.5].'
-        )
+    stabilities, ties = checked_assumptions(stability, hidden, correlations)
     pair = () if hidden is None else _checked_pair(request.model, record, hidden)
     count = checked_count(num_draws, record) or int(_EFFORT * SAMPLED_DRAWS)
     contrast = TwinContrast.of(request, Draws.of(record, 1), reference, favourable)
@@ -132,9 +127,7 @@ def sensitivity(
                 for n in ("non_exempt", "flip_rate")
             )
             points.append(Point(assumption, value, bits, flips, unexplained))
-            notes += [
-                *getattr(found, "fit_problems", ()),
-            ]
+            notes += getattr(found, "fit_problems", ())
             advance(1)
     if ties:
         notes.append(
@@ -159,6 +152,19 @@ def sensitivity(
         ),
         _uncertainty={},
     )
+
+
+def checked_assumptions(
+    stability: Any = (), hidden: Any = None, correlations: Any = ()
+) -> tuple[list[float], list[float]]:
+    """The stabilities and the correlations."""
+    stabilities = _numbers(stability, "stability", "from 0 to 1", lambda own: 0 <= own <= 1)
+    ties = _numbers(correlations, "correlations", "above -1 and below 1", lambda own: abs(own) < 1)
+    if (hidden is None) != (not ties) or not (stabilities or ties):
+        raise CausalExemptError(
+            'Give stability=[1, 0.9, 0.5], or hidden=("a", "b") with correlations=[-0.5, 0, 0.5].'
+        )
+    return stabilities, ties
 
 
 @dataclass(frozen=True)

@@ -42,6 +42,7 @@ from causalexempt.results.uncertainty import LEVEL, Wald
 from causalexempt.scm.api import Names, as_cuts, attach_predictor
 from causalexempt.scm.model import Model
 from causalexempt.scm.sites import take
+from causalexempt.tables.cells import fingerprint
 from causalexempt.tables.columns import Column
 from causalexempt.tables.frames import named_columns
 from causalexempt.tables.options import FrameSpelling
@@ -114,7 +115,7 @@ def audit_model(
     tol : float, optional
         The accuracy of the bits, as for ``ce.audit``.
     num_draws : int, optional
-        Posterior draws to use, at least 8. By default the bits take 25, the proxies 50, and the
+        Posterior draws to use, at least 8. By default the bits take 28, the proxies 52, and the
         gaps 100, or 400 if the audit is exact.
     n_jobs : int, optional
         Worker processes, or -1 for every core. By default one, or as ``joblib.parallel_config``
@@ -196,6 +197,7 @@ def audit_model(
             "the real rows, so the fit misses something. Go by real_gap and real_unexplained."
         )
     rest = [name for name, role in order.items() if role == "features"]
+    columns = request.model.columns.frame(rows.values).astype("category")
     given = {own.name: getattr(found, own.name) for own in fields(found)}
     given |= {
         "notes": tuple(dict.fromkeys((*found.notes, *record.notes))),
@@ -205,6 +207,8 @@ def audit_model(
             graph=_outline(roles, rest, taken, found.output),
             real=real,
             missed=missed,
+            model=getattr(model, "__name__", type(model).__name__),
+            fingerprint=fingerprint(columns, rows.counts),
         ),
     }
     return ModelAudit(**given, posterior=posterior, order=tuple(order), features=taken)

@@ -4,7 +4,7 @@ import sys
 from contextlib import redirect_stdout
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -12,8 +12,11 @@ import causalexempt as ce
 from causalexempt.cli import gates, options, subjects
 from causalexempt.cli.options import Many
 from causalexempt.cli.outputs import ExportRequest, PageRequest, show
-from causalexempt.cli.parsing import read_cuts, split_names
+from causalexempt.cli.parsing import group_bands, read_cuts, split_names
+from causalexempt.cli.sensitivity import Loosening
 from causalexempt.cli.trained_files import load_trained
+from causalexempt.errors import check_known
+from causalexempt.results.base import Result
 
 
 def audit_model(
@@ -46,11 +49,13 @@ def audit_model(
     response_method: Annotated[
         str, Option(help="auto, predict, predict_proba or decision_function.")
     ] = "auto",
+    bins: options.GroupBins = None,
     reference: options.Reference = None,
     favourable: options.Favourable = None,
     allow_pickle: options.AllowPickle = False,
     mechanism: subjects.Mechanisms = None,
     counts: options.Counts = None,
+    loosened: Loosening,
     file_options: options.FileOptions,
     tol: options.Tol = None,
     num_draws: subjects.NumDraws = None,
@@ -77,12 +82,18 @@ def audit_model(
     gates.check_limit(fail_above)
     gates.check_gap_limit(fail_gap)
     cuts = None if threshold is None else read_cuts(threshold, "--threshold")
+    bands = group_bands(bins, groups := split_names(protected))
 
+    from causalexempt.audits.sensitivity import checked_assumptions
     from causalexempt.cli.fitting import read_mechanisms
+    from causalexempt.inference.graphs.kinds import MAX_LEVELS
+    from causalexempt.inference.graphs.recipe import unused_name
     from causalexempt.inference.observations import MAX_ROWS
     from causalexempt.predictors.adapt import trained_columns
-    from causalexempt.tables.rows import DataFile
+    from causalexempt.tables.rows import DataFile, banded
 
+    if assumptions := loosened.arguments():
+        checked_assumptions(**assumptions)
     layout = file_options.layout
     source = DataFile(file, layout, file_options.spelling)
     # What the model's own code prints must not mix with the result.
@@ -90,22 +101,29 @@ def audit_model(
         trained = load_trained(model.expanduser(), allow_pickle)
         others = [name for name in source.names() if name != counts]
         taken = split_names(features) or trained_columns(trained, others)
-        roles = {"protected": split_names(protected), "confounders": split_names(confounders)}
-        columns = [*dict.fromkeys([*roles["confounders"], *roles["protected"], *needed, *taken])]
+        causes = split_names(confounders)
+        columns = [*dict.fromkeys([*causes, *groups, *needed, *taken])]
+        check_known(assumptions.get("hidden", ()), columns, kind="column", argument="--hidden")
         frame, notes = source.rows(columns, counts, MAX_ROWS)
+        # A model that takes the number itself still needs it, so then the bands go beside it.
+        beside = {name: unused_name(f"{name} band", frame) for name in bands if name in taken}
+        named = {name: beside.get(name, name) for name in groups}
+        frame = frame.assign(**{named[name]: own for name, own in banded(frame, bands).items()})
+        # No curve keeps a number within its band, as a free distribution of its values does.
+        free = {name: "ordered" for name in beside if 2 < frame[name].nunique() <= MAX_LEVELS}
         result = ce.audit_model(
             trained,
             frame,
-            protected=roles["protected"],
+            protected=[*named.values()],
             critical=needed,
-            confounders=roles["confounders"],
+            confounders=causes,
             features=taken,
             threshold=cuts,
             positive=positive,
             response_method=response_method,
             reference=reference,
             favourable=favourable or None,
-            mechanisms=read_mechanisms(mechanism or [], frame, {}, columns),
+            mechanisms=read_mechanisms(mechanism or [], frame, free, columns),
             counts=counts,
             tol=tol,
             num_draws=num_draws,
@@ -114,17 +132,35 @@ def audit_model(
             time_limit=time_limit,
         )
     result = replace(result, notes=(*result.notes, *notes))
-    show(result, as_json)
-    page.write(result, [model, file])
-    sheets.write(result)
+    compared: dict[str, Any] = {
+        "critical": needed,
+        "reference": result.reference,
+        "favourable": favourable or None,
+    }
+    further: dict[str, Result] = {}
+    try:
+        if assumptions:
+            with redirect_stdout(sys.stderr):
+                further["sensitivity"] = ce.sensitivity(
+                    result.posterior,
+                    **compared,
+                    **assumptions,
+                    tol=tol,
+                    num_draws=num_draws,
+                    seed=seed,
+                    n_jobs=jobs,
+                )
+    finally:
+        # The audit is not lost if its sensitivity is refused or interrupted.
+        show(result, as_json, **further)
+        page.write(result, [model, file], **further)
+        sheets.write(result)
     if affected is not None:
         with redirect_stdout(sys.stderr):
             ce.affected(
                 result.posterior,
-                frame.set_axis(frame.index + 1).dropna(subset=roles["protected"]),
-                critical=needed,
-                reference=result.reference,
-                favourable=favourable or None,
+                frame.set_axis(frame.index + 1).dropna(subset=[*named.values()]),
+                **compared,
                 export=affected,
                 seed=seed,
             )

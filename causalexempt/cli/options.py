@@ -26,6 +26,10 @@ SavedFit = Annotated[
 Bins = Annotated[
     Many, Option(metavar="COLUMN=35,40", help="Cut into bands, upper edges included. Repeatable.")
 ]
+GroupBins = Annotated[
+    Many,
+    Option(metavar="COLUMN=25,40", help="Groups from a protected number, upper edges included."),
+]
 Jobs = Annotated[int | None, Option(metavar="N", help="Workers to use; -1 for every core.")]
 FailAbove = Annotated[
     float | None,

@@ -14,8 +14,13 @@ from causalexempt.results.base import Result
 from causalexempt.results.exports import SUFFIXES
 
 
-def show(result: Result, as_json: bool) -> None:
-    print(json.dumps(result.to_dict(), indent=2, allow_nan=False) if as_json else result)
+def show(result: Result, as_json: bool, **further: Result) -> None:
+    """``further`` results follow the first or, in JSON, are members of it by their names."""
+    if as_json:
+        found = result.to_dict() | {name: own.to_dict() for name, own in further.items()}
+        print(json.dumps(found, indent=2, allow_nan=False))
+    else:
+        print(result, *further.values(), sep="\n\n")
 
 
 class ExportRequest:
@@ -47,7 +52,7 @@ class PageRequest:
     def check_features(self, critical: Sequence[str]) -> None:
         check_known(self.reasons, critical, kind="critical feature", argument="--reason")
 
-    def write(self, result: Result, inputs: Iterable[Path | None]) -> None:
+    def write(self, result: Result, inputs: Iterable[Path | None], **further: Result) -> None:
         if self.path is None:
             return
         from causalexempt.report.html import as_page
@@ -59,5 +64,8 @@ class PageRequest:
         for path in (own for one in given if one.suffix or one.is_file() for own in files_of(one)):
             with path.open("rb") as file:
                 facts[f"SHA-256 of {path}"] = hashlib.file_digest(file, "sha256").hexdigest()
-        page = as_page(result.document(), self.reasons, facts)
+        document = result.document()
+        for own in further.values():
+            document = document.followed_by(own.document())
+        page = as_page(document, self.reasons, facts)
         write_for_user(self.path, page.encode(errors="replace"), "audit.html")

@@ -1,8 +1,14 @@
 """Names, numbers and pairs, as they are written in options."""
 
-from collections.abc import Sequence
+from __future__ import annotations
 
-from causalexempt.errors import CausalExemptError
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from causalexempt.errors import CausalExemptError, check_known
+
+if TYPE_CHECKING:
+    from causalexempt.tables.numbers import Bands
 
 
 def header_names(values: list[str] | None) -> tuple[str, ...] | None:
@@ -39,6 +45,13 @@ def read_pairs(
             )
         found[name] = value
     return found
+
+
+def group_bands(values: Sequence[str] | None, protected: Sequence[str]) -> dict[str, Bands]:
+    from causalexempt.tables.numbers import Bands
+
+    check_known(bins := read_bins(values), protected, kind="protected column", argument="--bins")
+    return {name: Bands(cuts, f"--bins for {name!r}") for name, cuts in bins.items()}
 
 
 def read_bins(values: Sequence[str] | None) -> dict[str, list[float]]:

@@ -12,7 +12,7 @@ import causalexempt as ce
 from causalexempt.cli import options
 from causalexempt.cli.options import Many
 from causalexempt.cli.outputs import ExportRequest, PageRequest, show
-from causalexempt.cli.parsing import split_names
+from causalexempt.cli.parsing import group_bands, split_names
 from causalexempt.cli.trained_files import load_trained
 from causalexempt.cli.workers import Scheduler, workers
 
@@ -54,6 +54,7 @@ def search(
         float | None, Option(metavar="SIZE", help="The score that may be lost; 0.01 by default.")
     ] = None,
     weights: Annotated[str | None, Option(metavar="COLUMN", help="Sample weights.")] = None,
+    bins: options.GroupBins = None,
     reference: options.Reference = None,
     favourable: options.Favourable = None,
     allow_pickle: options.AllowPickle = False,
@@ -76,13 +77,13 @@ def search(
     from causalexempt.alternatives.recipes import unfitted
     from causalexempt.predictors.adapt import trained_columns
     from causalexempt.predictors.estimators import is_fitted
-    from causalexempt.tables.rows import DataFile, stacked
+    from causalexempt.tables.rows import DataFile, banded, stacked
     from causalexempt.tables.source import MAX_CELLS
 
     layout = file_options.layout
     spelling = file_options.spelling
     sources = [DataFile(path, layout, spelling) for path in (file, test) if path is not None]
-    groups = split_names(protected)
+    bands = group_bands(bins, groups := split_names(protected))
     roles = {"--protected": groups, "--label": [label], "--weights": [weights] if weights else []}
     # What the model's own code prints must not mix with the result.
     with redirect_stdout(sys.stderr), workers(jobs, scheduler) as n_jobs:
@@ -107,7 +108,7 @@ def search(
         result = ce.search_alternatives(
             X,
             table[label],
-            sensitive_features=table[groups],
+            sensitive_features=table[groups].assign(**banded(table, bands)),
             critical=needed,
             estimator=first,
             measure="unexplained",

@@ -20,6 +20,7 @@ from causalexempt.report.graph_plot import GraphLayout
 from causalexempt.report.phrases import (
     BITS,
     CHOICE,
+    FINGERPRINT,
     distrust,
     listed,
     number,
@@ -77,19 +78,23 @@ def _audit(result: Audit) -> Document:
         notes=other_notes(result),
         limits=[limit, CHOICE],
         critical=result.critical,
-        settings=fields_of(
+        settings={"model": details.model}
+        | fields_of(
             result,
             *("protected", "output", "critical", "threshold", "ignored_latents", "coupling"),
             *("confounders", "features", "reference", "people", "method", "tol", "seed"),
         )
-        | measured(details.scale),
+        | measured(details.scale)
+        | {FINGERPRINT: details.fingerprint},
     )
 
 
 def _split(result: Audit) -> Chart:
+    proven = result.method == "exact" and not isinstance(result, PosteriorAudit)
     caption = (
-        "The total bias in four parts, with 95% intervals. Visible bias shows in the groups' "
-        "rates. Masked bias is the rest, which lies in who is affected."
+        f"The total bias in four parts, with {'proven bounds' if proven else '95% intervals'}. "
+        "Visible bias shows in the groups' rates. Masked bias is the rest, which lies in who is "
+        "affected."
     )
     return Chart("split", caption, 2.2, partial(bars.split, result=result, parts=_PARTS))
 
@@ -105,10 +110,10 @@ def _graph(result: Audit) -> list[Chart]:
 
 def _gaps(result: Audit, words: Wording) -> list[Block]:
     rows = result.details.gaps
-    counted = rows[0].count is not None
+    counted, unexplained = rows[0].count is not None, [row.unexplained for row in rows]
     columns = {
         ", ".join(result.protected): [row.name for row in rows],
-        "unexplained (95%)": [words.with_span(row.unexplained) for row in rows],
+        words.heading("unexplained", unexplained): [*map(words.with_span, unexplained)],
         "size": [f"{row.size:,.0f}" if counted else percent(row.size) for row in rows],
         "fitted" if isinstance(result, PosteriorAudit) else "actual": [
             words.level(row.observed.value) for row in rows

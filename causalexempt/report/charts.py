@@ -28,7 +28,8 @@ def pairs(
 
 def of_gaps(words: Wording, gaps: Sequence[TableGap | ModelGap]) -> Chart:
     against = "against their twins" if words.twins else "among comparable people"
-    caption = f"Each group's gap with its 95% interval: raw, and {against}."
+    spans = words.has_spans(own for row in gaps for own in (row.gap, row.unexplained))
+    caption = f"Each group's gap{' with its 95% interval' if spans else ''}: raw, and {against}."
     rows = [(words.who(row.levels), row.gap, row.unexplained) for row in gaps]
     return pairs(caption, words, rows, ("raw", "unexplained"))
 
@@ -39,7 +40,8 @@ def of_proxies(words: Wording, proxies: Sequence[Proxy]) -> Chart:
     for name, own in proxy_names(proxies):
         low, high = own.interval(1 - LEVEL)
         shares.append((name, factor * own.value, factor * low, factor * high))
-    caption = "The unexplained gap by the feature that accounts for it, with 95% intervals."
+    spans = ", with 95% intervals" if words.has_spans(own.accounts_for for own in proxies) else ""
+    caption = f"The unexplained gap by the feature that accounts for it{spans}."
     return points(shares, words.unit, name="proxies", caption=caption)
 
 

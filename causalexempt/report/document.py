@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import singledispatch
 from typing import TYPE_CHECKING, Any
 
@@ -102,6 +102,15 @@ class Document:
     @property
     def charts(self) -> list[Chart]:
         return [chart for section in self.sections for chart in section.charts]
+
+    def followed_by(self, other: Document) -> Document:
+        """With all that a later result has to say as a last section."""
+        blocks = [*other.finding, *(block for own in other.sections for block in own.blocks)]
+        return replace(
+            self,
+            sections=[*self.sections, Section(other.title, blocks, other.charts)],
+            notes=[*dict.fromkeys([*self.notes, *other.notes])],
+        )
 
 
 @singledispatch

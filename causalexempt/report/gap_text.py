@@ -1,7 +1,7 @@
 """Gaps in words: in points and people for decisions, and in their own units for numbers."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from statistics import NormalDist
 from typing import Any
@@ -77,6 +77,13 @@ class Wording:
     def with_span(self, estimate: Quantity) -> str:
         span = self.span(estimate)
         return self.number(estimate.value, "+") + (f" ({span})" if span else "")
+
+    def has_spans(self, estimates: Iterable[Quantity]) -> bool:
+        """False if all are exact, so that no heading or caption may speak of intervals."""
+        return any(map(self.span, estimates))
+
+    def heading(self, name: str, estimates: Iterable[Quantity]) -> str:
+        return f"{name} (95%)" if self.has_spans(estimates) else name
 
     def who(self, levels: Sequence[Level]) -> str:
         return described(self.protected, levels)
@@ -234,7 +241,8 @@ def gap_table(words: Wording, rows: Sequence[TableGap], first: str, whole: str) 
 
 def proxy_table(words: Wording, proxies: Sequence[Proxy]) -> Table:
     rows = [[name, words.with_span(own)] for name, own in proxy_names(proxies)]
-    return Table(["feature", "accounts for (95%)"], rows, ".proxies")
+    heading = words.heading("accounts for", (own.accounts_for for own in proxies))
+    return Table(["feature", heading], rows, ".proxies")
 
 
 def proxy_names(proxies: Sequence[Proxy]) -> list[tuple[str, Quantity]]:

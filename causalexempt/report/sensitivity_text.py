@@ -67,7 +67,8 @@ def _sensitivity(result: Sensitivity) -> Document:
         ]
         for own in result.details.points
     ]
-    table = Table(["", "unexplained (95%)", "flip rate", "non-exempt bits [95%]"], rows)
+    gap = words.heading("unexplained", (own.unexplained for own in result.details.points))
+    table = Table(["", gap, "flip rate", "non-exempt bits [95%]"], rows)
     legend = (
         f"The gap is in {words.units}, between people with {words.who(result.details.levels)} and "
         f"{words.peers}. An audit assumes a stability of 1 and a correlation of 0, which no data "

@@ -58,6 +58,9 @@ class AuditDetails:
     #: The gaps of the model's outputs for the table's own rows, and whose of them the fit misses.
     real: tuple[TableGap, ...] = ()
     missed: tuple[str, ...] = ()
+    #: For a trained model, its name and the checksum of the table.
+    model: str | None = None
+    fingerprint: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

@@ -10,6 +10,7 @@ import pandas as pd
 
 from causalexempt.tables.cells import column_names, read_table
 from causalexempt.tables.columns import Column, frequencies
+from causalexempt.tables.numbers import Bands
 from causalexempt.tables.options import Layout, Spelling
 
 
@@ -49,6 +50,11 @@ def stacked(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
         elif column.dtype.kind == "O":
             table[name] = column.astype("category")
     return table
+
+
+def banded(frame: pd.DataFrame, bands: Mapping[str, Bands]) -> dict[str, pd.Categorical]:
+    """The band that each row is in, for each of these columns."""
+    return {name: Column(name, frame[name], Spelling()).bands(own) for name, own in bands.items()}
 
 
 def _plain(column: Column) -> pd.Series:

@@ -322,3 +322,16 @@ def test_the_command_gives_what_the_call_gives(tmp_path, run):
     for one in search().candidates:
         assert rows[one.name]["unexplained"] == pytest.approx(one.unexplained, abs=1e-6)
     assert "On which people" in page.read_text()
+
+
+def test_the_number_behind_the_bands_is_no_feature(tmp_path, run):
+    script, data = tmp_path / "model.py", tmp_path / "people.csv"
+    script.write_text("from sklearn import linear_model\nmodel = linear_model.LogisticRegression()")
+    ages = 26 - 6 * TABLE["z"] + np.arange(len(TABLE)) % 6
+    TABLE[["y", *FEATURES]].assign(age=ages).to_csv(data, index=False)
+    asked = "search", script, data, "--protected", "age", "--bins", "age=25", "--label", "y"
+    asked += "--critical", "grade", "--favourable", "1"
+    code, out, _ = run(*asked, "--json")
+    assert (code, json.loads(out)["reference"]) == (0, "> 25")
+    code, _, error = run(*asked, "--features", "grade,age")
+    assert (code, "'age', which is the protected attribute" in error) == (2, True)

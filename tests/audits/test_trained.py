@@ -143,6 +143,26 @@ def test_its_result_is_not_taken_for_its_posterior(audited):
         ce.sensitivity(audited[1], critical=(), stability=[1])
 
 
+def test_the_command_makes_bands_and_tests_its_finding(run, tmp_path):
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"age": rng.integers(23, 29, 1200), "test": rng.integers(2, size=1200)})
+    table.to_csv(data := tmp_path / "people.csv", index=False)
+    (script := tmp_path / "model.py").write_text("def model(x): return x.test * (x.age > 25)")
+    asked = "audit-model", script, data, "--protected", "age", "--critical", "test"
+    asked += "--bins", "age=25", "--reference", "> 25", "--num-draws", 8, "--json"
+    code, printed, _ = run(*asked, "--stability", 1, "--html", page := tmp_path / "audit.html")
+    found, truth = json.loads(printed), -table.test[table.age <= 25].mean()
+    assert (code, found["protected"]) == (0, ["age band"])
+    assert found["gaps"][0]["unexplained"] == pytest.approx(truth, abs=0.03)
+    assert found["sensitivity"]["points"][0]["unexplained"] == pytest.approx(truth, abs=0.03)
+    for text in ("If twins keep less", "<dt>model</dt><dd>model", "SHA-256 of the audited columns"):
+        assert text in page.read_text()
+    refused = {"--stability=2": "from 0 to 1", "--bins=test=0": "protected column"}
+    for flag, message in refused.items():
+        code, printed, error = run(*asked, flag)
+        assert (code, printed, message in error) == (2, "", True)
+
+
 def test_the_command(run, tmp_path):
     table = world(1500).drop(columns="job").assign(test=lambda x: (x.test > 0) * 1)
     taken = table[["test", "income"]]

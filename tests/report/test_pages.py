@@ -102,3 +102,10 @@ def test_bad_requests(odd_table, tmp_path):
     ]:
         with pytest.raises(ce.CausalExemptError, match=cause):
             call()
+
+
+def test_an_exact_audit_speaks_of_no_95_percent_interval():
+    from causalexempt.models.canonical2 import scm
+
+    for result in (ce.audit(scm, critical="coding"), ce.proxies(scm, critical="coding")):
+        assert "95%" not in str(result) + result.to_html()
