@@ -140,7 +140,9 @@ class Search:
             raise CausalExemptError(
                 f"The search fits the estimator again, by fit(X, y) alone, and that failed. {why}"
             )
-        raise CausalExemptError(f"The baseline could not be fitted and scored. {why}")
+        raise CausalExemptError(
+            f"The baseline, on {quoted(recipe.features)}, could not be fitted and scored. {why}"
+        )
 
     def _reweighted(
         self, plain: CandidateRecipe, contrasts: GapWeights, strengths: Sequence[float] | None

@@ -78,7 +78,7 @@ def search(
     from causalexempt.predictors.adapt import trained_columns
     from causalexempt.predictors.estimators import is_fitted
     from causalexempt.tables.rows import DataFile, banded, stacked
-    from causalexempt.tables.source import MAX_CELLS
+    from causalexempt.tables.source import MAX_CELLS, find_column
 
     layout = file_options.layout
     spelling = file_options.spelling
@@ -90,11 +90,13 @@ def search(
         paths = [model, *(candidate or [])]
         first, *others = models = [load_trained(own.expanduser(), allow_pickle) for own in paths]
         header = sources[0].names()
-        rest = [name for name in header if not any(name in own for own in roles.values())]
+        wanted = {name: flag for flag, own in roles.items() for name in own}
+        typed = {at: name for name in [*wanted, *needed] for at in find_column(header, name)}
+        spelled = (typed.get(at, name) for at, name in enumerate(header))
+        rest = [name for name in spelled if name not in wanted]
         known = [trained_columns(own, header) if is_fitted(own) else header for own in models]
         taken = split_names(features) or (rest if known[0] == header else known[0])
         columns = [*taken, *needed, *(name for own in known[1:] if own != header for name in own)]
-        wanted = {name: flag for flag, own in roles.items() for name in own}
         wanted |= dict.fromkeys(needed, "--critical")
         parts = [
             own.rows(dict.fromkeys(columns, "MODEL") | wanted, None, MAX_CELLS) for own in sources

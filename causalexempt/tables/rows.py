@@ -21,7 +21,8 @@ class DataFile:
     spelling: Spelling
 
     def names(self) -> list[str]:
-        return column_names(self.path, self.layout, self.spelling)
+        """A column with no name, such as an index or one after a last separator, is not listed."""
+        return [name for name in column_names(self.path, self.layout, self.spelling) if name]
 
     def rows(
         self, columns: Collection[str], counts: str | None, limit: int

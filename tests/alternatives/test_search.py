@@ -311,7 +311,8 @@ def test_the_command_gives_what_the_call_gives(tmp_path, run):
     script, files = tmp_path / "model.py", [tmp_path / name for name in ("old.csv", "new.csv")]
     script.write_text("from sklearn import linear_model\nmodel = linear_model.LogisticRegression()")
     for path, rows in zip(files, (~HELD_OUT, HELD_OUT), strict=True):
-        TABLE[rows][["z", "y", *FEATURES]].to_csv(path, index=False)
+        # Neither the case of the header nor an index with no name makes a feature.
+        TABLE[rows][["z", "y", *FEATURES]].rename(columns={"z": "Z", "grade": "Grade"}).to_csv(path)
     roles = ["--protected", "z", "--label", "y", "--critical", "grade", "--favourable", "1"]
     page = tmp_path / "search.html"
     code, out, _ = run(
