@@ -71,7 +71,9 @@ def test_a_bad_limit(limit):
         ce.audit(canonical2.scm, critical="coding", time_limit=limit)
 
 
-def test_a_notebook_shows_the_time_left_of_nested_work(monkeypatch):
+@pytest.fixture
+def shown(monkeypatch):
+    """The lines that a notebook shows of work that has taken 30 seconds."""
     shown, clock = [], iter([0, 30, 30])
     handle = SimpleNamespace(update=lambda data, raw: shown.append(data.get("text/plain")))
     notebook = SimpleNamespace(
@@ -80,9 +82,24 @@ def test_a_notebook_shows_the_time_left_of_nested_work(monkeypatch):
     )
     monkeypatch.setitem(sys.modules, "IPython", notebook)
     monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    return shown
+
+
+def test_a_notebook_shows_the_time_left_of_nested_work(shown):
     with progress.progress("Fitting", 2):
         with progress.progress("A chore that is no stage", 10) as advance:
             advance(10)
         with progress.unit_of(1), progress.progress("Sampling", 10) as advance:
             advance(5)
     assert shown == ["Fitting [#####...............] 25%, about 0:01:30 left", None]
+
+
+def test_a_job_names_its_step_during_a_task_and_after_it(shown):
+    with progress.steps(2):
+        progress.begin_step("the gaps")
+        with progress.progress("Simulating", 2) as advance:
+            advance(1)
+    progress.begin_step("outside")
+    step = "Step 1 of 2, the gaps."
+    task = "Simulating [##########..........] 50%, about 0:00:30 left"
+    assert shown == [step, f"{step} {task}", step, None]

@@ -28,7 +28,7 @@ from causalexempt.inference.containers import summarise
 from causalexempt.inference.observations import read_observations
 from causalexempt.inference.record import Record
 from causalexempt.information.worlds import TooManyCellsError
-from causalexempt.progress import progress
+from causalexempt.progress import begin_step, progress
 from causalexempt.results.audit import Audit, PosteriorAudit
 from causalexempt.results.base import Result
 from causalexempt.results.estimate import Estimate, PosteriorEstimate
@@ -153,9 +153,12 @@ def audit_request(
     """The bits, the gaps and, for a fit, its check. In place of a contrast, why there is none."""
     notes = check_overlap(request.model, record.observations) if record else []
     more = dict[str, Any]()
+    begin_step("checking the fit")
     if record and len(record.observations):
         more["check"] = run_checks(record, request.model, record.observations, request.seed)
+    begin_step("the bits")
     (found,) = bits_of(request.for_share(3 / 4), record, [()], method, draws_of_bits)
+    begin_step("the gaps")
     exact = found.method == "exact"
     draws = Draws.of(record, draws_of_gaps or (EXACT_DRAWS if exact else SAMPLED_DRAWS // 2))
     if isinstance(contrast, str):

@@ -36,6 +36,7 @@ from causalexempt.observational.gaps import comparisons
 from causalexempt.observational.roles import Roles
 from causalexempt.observational.study import read_study
 from causalexempt.predictors.adapt import Wanted, trained_columns
+from causalexempt.progress import begin_step, steps
 from causalexempt.results.audit import ModelAudit
 from causalexempt.results.gaps import ModelGap, TableGap
 from causalexempt.results.uncertainty import LEVEL, Wald
@@ -179,17 +180,21 @@ def audit_model(
     except NoMeanError as error:
         raise CausalExemptError(str(error)) from None
 
-    posterior = Posterior(
-        fit_chain(replace(plan, notes=(*notes, *plan.notes)), unfitted, leading, seed), unfitted
-    )
-    record, central = fitted(posterior)
-    request = replace(asked, model=central.reading(asked.critical), seed=seed, end=end)
-    draws = Draws.of(record, count or DRAWS // 2)
-    contrast = TwinContrast.of(request, draws, reference, favourable)
-    carried = find_proxies(request.for_share(1 / 4), contrast, draws)
-    real = _real_gaps(request.model, contrast, rows, [*roles["confounders"], *asked.critical], seed)
-    bits = count or int(_EFFORT * SAMPLED_DRAWS)
-    found = audit_request(replace(request, effort=_EFFORT), record, "auto", bits, contrast, count)
+    with steps(6):
+        begin_step("fitting")
+        noted = replace(plan, notes=(*notes, *plan.notes))
+        posterior = Posterior(fit_chain(noted, unfitted, leading, seed), unfitted)
+        record, central = fitted(posterior)
+        request = replace(asked, model=central.reading(asked.critical), seed=seed, end=end)
+        draws = Draws.of(record, count or DRAWS // 2)
+        contrast = TwinContrast.of(request, draws, reference, favourable)
+        begin_step("the proxies")
+        carried = find_proxies(request.for_share(1 / 4), contrast, draws)
+        begin_step("the real rows")
+        held = [*roles["confounders"], *asked.critical]
+        real = _real_gaps(request.model, contrast, rows, held, seed)
+        bits, lighter = count or int(_EFFORT * SAMPLED_DRAWS), replace(request, effort=_EFFORT)
+        found = audit_request(lighter, record, "auto", bits, contrast, count)
     missed = _missed(found.details.gaps, real)
     if missed:
         warn(
