@@ -15,14 +15,14 @@ if TYPE_CHECKING:
     from causalexempt.alternatives.api import search_alternatives as search_alternatives
     from causalexempt.audits.affected import affected as affected
     from causalexempt.audits.api import audit as audit
-    from causalexempt.audits.api import cci as cci
-    from causalexempt.audits.api import total_bias as total_bias
     from causalexempt.audits.comparison import compare_measures as compare_measures
     from causalexempt.audits.effects import effect as effect
     from causalexempt.audits.exemptions import compare_exemptions as compare_exemptions
     from causalexempt.audits.exemptions import feature_shares as feature_shares
     from causalexempt.audits.proxies import proxies as proxies
     from causalexempt.audits.sensitivity import sensitivity as sensitivity
+    from causalexempt.audits.totals import cci as cci
+    from causalexempt.audits.totals import total_bias as total_bias
     from causalexempt.audits.trained import audit_model as audit_model
     from causalexempt.inference.fit import fit as fit
     from causalexempt.inference.graphs.fit import fit_graph as fit_graph
@@ -60,8 +60,8 @@ _HOMES = {
     "affected": "audits.affected",
     "sensitivity": "audits.sensitivity",
     "effect": "audits.effects",
-    "cci": "audits.api",
-    "total_bias": "audits.api",
+    "cci": "audits.totals",
+    "total_bias": "audits.totals",
     "compare_measures": "audits.comparison",
     "compare_exemptions": "audits.exemptions",
     "feature_shares": "audits.exemptions",

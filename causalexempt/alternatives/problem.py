@@ -108,26 +108,26 @@ def copies_of_group(frame: pd.DataFrame, protected: pd.DataFrame, groups: np.nda
     So does a column that gave its name to the groups and determines them, as age does its bands.
     """
     partitions = [groups, *(_codes(protected.iloc[:, at]) for at in range(protected.shape[1]))]
-    return [
-        name
-        for name, column in frame.items()
-        if any(_is_copy(_codes(column), own) for own in partitions)
-        or (isinstance(name, str) and name in protected and _determines(column, protected[name]))
-    ]
+    found = []
+    for name, column in frame.items():
+        codes, is_source = _codes(column), isinstance(name, str) and name in protected
+        if any(_is_copy(codes, own) for own in partitions) or (
+            is_source and _determines(codes, _codes(protected[name]))
+        ):
+            found.append(name)
+    return found
 
 
 def _codes(column: pd.Series) -> np.ndarray:
     return pd.factorize(hashable(column), use_na_sentinel=False)[0]
 
 
-def _determines(column: pd.Series, other: pd.Series) -> bool:
-    codes = _codes(column)
-    return bool(joint(codes, _codes(other)).max() == codes.max())
+def _determines(codes: np.ndarray, other: np.ndarray) -> bool:
+    return bool(joint(codes, other).max() == codes.max())
 
 
 def _is_copy(codes: np.ndarray, groups: np.ndarray) -> bool:
     """Both number their values in order of appearance. A dummy column is a copy of one group."""
     if codes.max() != 1:
         return bool(codes.any() and np.array_equal(codes, groups))
-    sides = [set(np.unique(groups[codes == side]).tolist()) for side in (0, 1)]
-    return not sides[0] & sides[1]
+    return _determines(groups, codes)

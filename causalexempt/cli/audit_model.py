@@ -13,7 +13,6 @@ from causalexempt.cli import gates, options, subjects
 from causalexempt.cli.options import Many
 from causalexempt.cli.outputs import ExportRequest, PageRequest, show
 from causalexempt.cli.parsing import group_bands, read_cuts, split_names
-from causalexempt.cli.sensitivity import Loosening
 from causalexempt.cli.trained_files import load_trained
 from causalexempt.errors import check_known
 from causalexempt.results.base import Result
@@ -55,7 +54,7 @@ def audit_model(
     allow_pickle: options.AllowPickle = False,
     mechanism: subjects.Mechanisms = None,
     counts: options.Counts = None,
-    loosened: Loosening,
+    loosened: options.Loosening,
     file_options: options.FileOptions,
     tol: options.Tol = None,
     num_draws: subjects.NumDraws = None,

@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
 from causalexempt.cli.option_sets import OptionSet
-from causalexempt.cli.parsing import header_names, split_names
+from causalexempt.cli.parsing import header_names, read_cuts, split_names
 from causalexempt.tables.options import Layout, Spelling
 
 Seed = Annotated[int, Option(min=0, help="The same seed gives the same answer.")]
@@ -103,3 +103,22 @@ class FileOptions(OptionSet):
     def spelling(self) -> Spelling:
         markers, literal = (tuple(split_names(own)) for own in (self.missing_values, self.as_text))
         return Spelling(decimal=self.decimal, missing_values=markers, as_text=literal)
+
+
+@dataclass(frozen=True)
+class Loosening(OptionSet):
+    """The assumptions to loosen, and how far."""
+
+    stability: Annotated[
+        str | None, Option(metavar="1,0.9,0.5", help="How much of their rank twins keep.")
+    ] = None
+    hidden: Annotated[Many, Option(metavar="A,B", help="Two columns with a hidden cause.")] = None
+    correlations: Annotated[
+        str | None, Option(metavar="-0.5,0,0.5", help="Those of the two columns' noises.")
+    ] = None
+
+    def arguments(self) -> dict[str, Any]:
+        """Those of ``ce.sensitivity`` that were given."""
+        numbers = {"stability": self.stability, "correlations": self.correlations}
+        given = {name: read_cuts(text, f"--{name}") for name, text in numbers.items() if text}
+        return given | ({"hidden": pair} if (pair := split_names(self.hidden)) else {})

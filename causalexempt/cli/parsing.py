@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from causalexempt.errors import CausalExemptError, check_known
+from causalexempt.errors import CausalExemptError
 
 if TYPE_CHECKING:
     from causalexempt.tables.numbers import Bands
@@ -48,10 +48,9 @@ def read_pairs(
 
 
 def group_bands(values: Sequence[str] | None, protected: Sequence[str]) -> dict[str, Bands]:
-    from causalexempt.tables.numbers import Bands
+    from causalexempt.tables import numbers
 
-    check_known(bins := read_bins(values), protected, kind="protected column", argument="--bins")
-    return {name: Bands(cuts, f"--bins for {name!r}") for name, cuts in bins.items()}
+    return numbers.read_bins(read_bins(values), protected, "protected column", "--bins")
 
 
 def read_bins(values: Sequence[str] | None) -> dict[str, list[float]]:

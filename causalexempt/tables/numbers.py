@@ -88,15 +88,20 @@ class Bands:
         return np.searchsorted(self.limits, widen(values).astype(float), side="left")
 
 
-def read_bins(bins: Mapping[str, Any] | None, columns: Sequence[str]) -> dict[str, Bands]:
+def read_bins(
+    bins: Mapping[str, Any] | None,
+    columns: Sequence[str],
+    kind: str = "audited column",
+    argument: str = "bins",
+) -> dict[str, Bands]:
     bins = {} if bins is None else bins
     if not isinstance(bins, Mapping):
         raise CausalExemptError(
             f"bins takes cuts by column, such as {{'hours': [35, 40, 45]}}, not {bins!r}."
         )
     bins = {str(name): cuts for name, cuts in bins.items()}
-    check_known(bins, columns, kind="audited column", argument="bins")
-    return {name: Bands(cuts, f"bins for {name!r}") for name, cuts in bins.items()}
+    check_known(bins, columns, kind=kind, argument=argument)
+    return {name: Bands(cuts, f"{argument} for {name!r}") for name, cuts in bins.items()}
 
 
 def _is_one(cuts: Any) -> bool:
