@@ -10,7 +10,7 @@ from causalexempt.report.document import Chart, Document, Section, Table, docume
 from causalexempt.report.gap_text import Wording, measured
 from causalexempt.report.phrases import listed, percent
 from causalexempt.results.sensitivity import Point, Sensitivity
-from causalexempt.results.uncertainty import LEVEL
+from causalexempt.results.uncertainty import LEVEL, Quantity
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -61,14 +61,13 @@ def _sensitivity(result: Sensitivity) -> Document:
             f"{own.assumption} {own.value:g}",
             words.with_span(own.unexplained),
             f"{own.flip_rate.value:.1%}",
-            "{:.4f} [{:.4f}, {:.4f}]".format(
-                own.non_exempt.value, *own.non_exempt.interval(1 - LEVEL)
-            ),
+            _bits(own.non_exempt),
         ]
         for own in result.details.points
     ]
     gap = words.heading("unexplained", (own.unexplained for own in result.details.points))
-    table = Table(["", gap, "flip rate", "non-exempt bits [95%]"], rows)
+    heading = "non-exempt bits" + (" [95%]" if any("[" in row[-1] for row in rows) else "")
+    table = Table(["", gap, "flip rate", heading], rows)
     legend = (
         f"The gap is in {words.units}, between people with {words.who(result.details.levels)} and "
         f"{words.peers}. An audit assumes a stability of 1 and a correlation of 0, which no data "
@@ -83,11 +82,16 @@ def _sensitivity(result: Sensitivity) -> Document:
     if result.details.in_deciles:
         legend += " The bits and the flip rate are those of the output's deciles."
     captions = {
-        "stability": "The flip rate as twins keep less of their rank, with 95% intervals.",
-        "correlation": "The unexplained gap under a hidden cause, with 95% intervals.",
+        "stability": "The flip rate as twins keep less of their rank",
+        "correlation": "The unexplained gap under a hidden cause",
     }
     curves = [
-        Chart(name, caption, 3.2, partial(draw, result=result, assumption=name))
+        Chart(
+            name,
+            caption + _intervals(result, name),
+            3.2,
+            partial(draw, result=result, assumption=name),
+        )
         for name, caption in captions.items()
         if along(result, name)
     ]
@@ -102,11 +106,27 @@ def _sensitivity(result: Sensitivity) -> Document:
     )
 
 
+def _bits(found: Quantity) -> str:
+    low, high = (f"{end:.4f}" for end in found.interval(1 - LEVEL))
+    return f"{found.value:.4f}" + (f" [{low}, {high}]" if low != high else "")
+
+
+def _plotted(result: Sensitivity, assumption: str) -> list[Quantity]:
+    is_gap = assumption == "correlation"
+    return [own.unexplained if is_gap else own.flip_rate for own in along(result, assumption)]
+
+
+def _intervals(result: Sensitivity, assumption: str) -> str:
+    return (
+        ", with 95% intervals." if wording(result).has_spans(_plotted(result, assumption)) else "."
+    )
+
+
 def draw(axes: Axes, result: Sensitivity, assumption: str) -> None:
     """The flip rate against the stability, or the gap against the correlation."""
     points, words, is_gap = along(result, assumption), wording(result), assumption == "correlation"
     factor, across = 100 if words.scale.counted or not is_gap else 1, [own.value for own in points]
-    shown = [own.unexplained if is_gap else own.flip_rate for own in points]
+    shown = _plotted(result, assumption)
     low, high = zip(
         *([factor * end for end in own.interval(1 - LEVEL)] for own in shown), strict=True
     )

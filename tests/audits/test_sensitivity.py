@@ -150,3 +150,13 @@ def test_the_command(run):
         "sensitivity", "canonical3", "--hidden", "coding,hired", "--correlations", "0.2"
     )
     assert (code, "needs a posterior" in error) == (2, True)
+
+
+def test_exact_audits_speak_of_no_interval():
+    scm = ce.SCM(lambda: pyro.deterministic("y", pyro.sample("z", COIN)), protected="z", output="y")
+    exact = ce.sensitivity(scm, critical=(), stability=[1])
+    assert "95%" not in str(exact) + exact.to_html()
+    scm = ce.SCM(shifted, protected="z", output="x", threshold=0)
+    sampled = ce.sensitivity(scm, critical=(), stability=[1])
+    assert "non-exempt bits [95%]" in str(sampled)
+    assert "rank, with 95% intervals." in sampled.to_html()
