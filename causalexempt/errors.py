@@ -2,10 +2,11 @@
 
 import inspect
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from difflib import get_close_matches
 from numbers import Integral
 from pathlib import Path
+from typing import Any
 
 _LISTED = 12
 
@@ -37,12 +38,26 @@ def quoted(names: Iterable[object]) -> str:
     return ", ".join(shown[:_LISTED]) + rest
 
 
+def as_list(given: Any) -> list[Any]:
+    """Take one value or several. Text is one, and so is an array with no axes."""
+    several = isinstance(given, Iterable) and not isinstance(given, str)
+    return list(given) if several and getattr(given, "ndim", 1) != 0 else [given]
+
+
 def as_names(names: str | Iterable[str], argument: str) -> tuple[str, ...]:
     """Take one name or several, and return each once, in order. A column's number is its name."""
-    listed = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
+    listed = as_list(names)
     if not all(isinstance(name, str | Integral) and not isinstance(name, bool) for name in listed):
         raise CausalExemptError(f"{argument} takes a name or a list of names, not {names!r}.")
     return tuple(dict.fromkeys(map(str, listed)))
+
+
+def unused_name(name: str, taken: Iterable[Any], key: Callable[[str], str] = str) -> str:
+    """``name``, lengthened until its ``key`` is that of none that is taken."""
+    used = {key(str(own)) for own in taken}
+    while key(name) in used:
+        name += "_"
+    return name
 
 
 def one_name(names: str | Iterable[str], argument: str) -> str:

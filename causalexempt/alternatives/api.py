@@ -18,7 +18,15 @@ from causalexempt.alternatives.recipes import CandidateRecipe, check_estimator, 
 from causalexempt.alternatives.scores import Scorer
 from causalexempt.alternatives.search import Search
 from causalexempt.alternatives.setting import Setting
-from causalexempt.errors import CausalExemptError, as_names, check_known, check_whole, quoted, warn
+from causalexempt.errors import (
+    CausalExemptError,
+    as_list,
+    as_names,
+    check_known,
+    check_whole,
+    quoted,
+    warn,
+)
 from causalexempt.parallel import check_jobs
 from causalexempt.predictors.adapt import trained_columns
 from causalexempt.predictors.estimators import is_fitted, trained_names
@@ -156,7 +164,7 @@ def search_alternatives(
     measure = _checked_measure(measure, estimator, scm, classes)
     scorer, taken = Scorer.of(scoring, classes is None), _taken(estimator, features, columns)
     check_loss(max_loss, "max_loss", scorer.name)
-    shares = None if strengths is None else _listed(strengths)
+    shares = None if strengths is None else np.array(as_list(strengths)).tolist()
     recipes = []
     if is_penalised(estimator):
         own = tuple(columns[name] for name in critical if columns[name] in taken)
@@ -220,10 +228,6 @@ def search_alternatives(
         seed=seed,
         notes=tuple(dict.fromkeys(search.notes)),
     )
-
-
-def _listed(strengths: Any) -> list[Any]:
-    return np.atleast_1d([*strengths] if isinstance(strengths, Iterable) else strengths).tolist()
 
 
 def _checked_frame(X: Any) -> pd.DataFrame:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from causalexempt.errors import unused_name
 from causalexempt.observational.adjustment import MOST_LEARNED, Adjustment
 from causalexempt.observational.gaps import GroupComparison, comparisons
 from causalexempt.observational.outcomes import Outcome
@@ -21,10 +22,8 @@ from causalexempt.observational.study import Study, read_study
 
 
 def unused(name: str, taken: Iterable[Any]) -> str:
-    names = {str(own).casefold() for own in taken}
-    while name.casefold() in names:
-        name += "_"
-    return name
+    """A table's columns must differ by more than case."""
+    return unused_name(name, taken, str.casefold)
 
 
 @dataclass(frozen=True)

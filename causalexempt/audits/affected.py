@@ -29,6 +29,7 @@ from causalexempt.scm.grid import Grid, NotEnumerableError
 from causalexempt.scm.model import Model
 from causalexempt.scm.particles import determined, infer_noise
 from causalexempt.scm.sites import Values, take
+from causalexempt.scm.sobol import floor_power_of_two
 from causalexempt.scm.symbols import row_codes
 
 if TYPE_CHECKING:
@@ -133,7 +134,7 @@ def affected(
         }
     frame = pairs.frame(means, twins).iloc[kind].set_axis(table.index)
     notes = [*draws.problems, *known.notes, *assumption_notes(model, model.sites)]
-    notes += [*input_notes(model, model.protected), *draws.notes(model)]
+    notes += [*input_notes(model, model.protected), *draws.notes(model), *contrast.notes]
     if known.unused:
         notes.append(f"The columns {quoted(known.unused)} are not sites, and were not used.")
     frame.attrs = {
@@ -162,9 +163,7 @@ class _Pairs:
 
     def own_twins(self, values: Values) -> np.ndarray:
         """Who is known to be of the reference, and has a value of every feature."""
-        found = np.ones(len(next(iter(values.values()))), bool)
-        for name, own in self.contrast.groups.assign(np.array(self.contrast.reference)).items():
-            found &= name in values and (values[name] == own).all(-1)
+        found = self.contrast.groups.places(values) == self.contrast.reference
         for name in self.features:
             found &= name in values and np.isfinite(values[name]).all(-1)
         return found
@@ -234,7 +233,7 @@ class _Pairs:
         theta = record.stacked(record.thinned(min(twins, 128))) if record else {}
         draws = max(map(len, theta.values()), default=1)
         certain = determined(model, values, len(rows), model.sites.keys() - model.protected).all()
-        copies = 1 if certain else 1 << (max(twins // draws, 1).bit_length() - 1)
+        copies = 1 if certain else floor_power_of_two(max(twins // draws, 1))
         step, parts = max(_AT_ONCE // (draws * copies), 1), []
         with progress("Going through the people", len(rows)) as advance:
             for some in (slice(start, start + step) for start in range(0, len(rows), step)):

@@ -86,7 +86,7 @@ class Arms(Question):
 
     def sources(self, model: Model) -> tuple[str, ...]:
         """The sites that the outcome's column is made from."""
-        homes = {column: name for name, site in model.sites.items() for column in site.columns}
+        homes = model.columns.homes
         after = [
             *([model.output_name] if model.predictor else []),
             *([model.decision_column] if model.cuts else []),

@@ -24,7 +24,7 @@ from causalexempt.scm.grid import Grid, NotEnumerableError
 from causalexempt.scm.model import Model
 from causalexempt.scm.particles import infer_noise
 from causalexempt.scm.sites import Values, take
-from causalexempt.scm.sobol import as_noise, sobol
+from causalexempt.scm.sobol import as_noise, floor_power_of_two, sobol
 
 REPLICATES = 16
 #: The most runs of the model that listing may take, over all draws.
@@ -155,7 +155,7 @@ def simulated(request: Request, question: Question, draws: Draws) -> Averages:
     more = 2 ** int(np.clip(-np.log2(max(totals[0].min() / REPLICATES, 1e-9)), 0, 3))
     # A small table leaves more in doubt than as many simulated people do.
     fitted = int(draws.record.observations.counts.sum()) or people
-    enough = 1 << max(fitted, _FEWEST_IN_A_DRAW).bit_length() - 1
+    enough = floor_power_of_two(max(fitted, _FEWEST_IN_A_DRAW))
     work = partial(_changes, question, draws, more * min(people, in_a_draw, enough))
     draws, found = draws.each(work, request, request.n_jobs)
     batches, changes = np.array([at for at, _ in found]), np.stack([own for _, own in found], -1)
@@ -168,7 +168,7 @@ def simulated(request: Request, question: Question, draws: Draws) -> Averages:
 
 def _people(model: Model, question: Question, runs: int) -> int:
     people = runs // question.runs // (1 if model.structure.vectorised else _SLOWNESS)
-    return 1 << max(people, 2**4).bit_length() - 1
+    return floor_power_of_two(max(people, 2**4))
 
 
 def _replicated(

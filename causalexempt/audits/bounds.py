@@ -11,7 +11,7 @@ from causalexempt.observational.sample import Sample
 from causalexempt.observational.stratification import Decisions
 from causalexempt.results.audit import Audit
 from causalexempt.results.bounds import Bounds
-from causalexempt.scm.sobol import as_noise, sobol
+from causalexempt.scm.sobol import as_noise, floor_power_of_two, sobol
 from causalexempt.scm.symbols import row_codes, symbols
 from causalexempt.scm.twins import make_twins, population
 
@@ -33,7 +33,7 @@ def model_bounds(request: Request, found: Audit, people: float) -> Bounds | None
     ):
         return None
     groups = population(model, [0])
-    count = max((2**16 if structure.vectorised else 2**10) >> len(groups).bit_length() - 1, 2**6)
+    count = max((2**16 if structure.vectorised else 2**10) // floor_power_of_two(len(groups)), 2**6)
     noise = as_noise(sobol(structure.noise_size, count, [request.seed]))
     twins = make_twins(model, groups, structure.run, noise, request.critical)
     z = np.arange(len(groups)).repeat(count)

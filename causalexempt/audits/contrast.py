@@ -11,8 +11,13 @@ import numpy as np
 from causalexempt.audits.averages import WeightedSample
 from causalexempt.audits.draws import Draws
 from causalexempt.audits.request import Request
-from causalexempt.errors import CausalExemptError
-from causalexempt.observational.outcomes import favourable_of_score, named_decisions, usual_one
+from causalexempt.errors import CausalExemptError, as_list
+from causalexempt.observational.outcomes import (
+    favourable_of_score,
+    guess_notes,
+    named_decisions,
+    usual_one,
+)
 from causalexempt.observational.study import reference_group
 from causalexempt.results.gaps import Scale
 from causalexempt.results.groups import Level, group_label, level_name
@@ -61,7 +66,7 @@ class TwinContrast:
         groups = population(model, [0])
         frame = model.columns.frame(groups.values).astype(object)
         levels = tuple(tuple(map(_as_level, row)) for row in frame.to_numpy().tolist())
-        sizes = _sizes(model, groups, draws)
+        sizes = _sizes(groups, draws)
         chosen = reference_group(reference, levels, groups.shares if sizes is None else sizes)
         return cls(groups, levels, chosen, sizes, *_scale(model, groups, favourable))
 
@@ -72,6 +77,10 @@ class TwinContrast:
     @property
     def reference_label(self) -> Any:
         return group_label(self.levels[self.reference])
+
+    @property
+    def notes(self) -> list[str]:
+        return guess_notes(self.scale)
 
     def outcome(self, model: Model, values: Values) -> np.ndarray:
         decision = model.decide(model.score(values))
@@ -110,9 +119,9 @@ def _as_level(cell: Any) -> Level:
     return cell if isinstance(cell, str | int | float) else str(cell)
 
 
-def _sizes(model: Model, groups: Groups, draws: Draws) -> np.ndarray | None:
+def _sizes(groups: Groups, draws: Draws) -> np.ndarray | None:
     table = draws.record and draws.record.observations
-    if not table or not table.values.keys() >= set(model.protected):
+    if not table:
         return None
     places = groups.places(table.values)
     sizes = np.bincount(places[places >= 0], table.counts[places >= 0], len(groups))
@@ -180,6 +189,5 @@ def _has_amounts(model: Model) -> bool:
 
 def _as_bands(model: Model, favourable: Any, names: Sequence[str]) -> list[Any]:
     """A band may be named by its number in the ``decision`` column."""
-    asked = list(favourable) if isinstance(favourable, list | tuple | set) else [favourable]
     places = {str(place): name for place, name in enumerate(names)} if model.cuts else {}
-    return [places.get(str(own), own) for own in asked]
+    return [places.get(str(own), own) for own in as_list(favourable)]

@@ -10,7 +10,7 @@ import numpy as np
 
 from causalexempt.audits.api import SAMPLED_DRAWS, audit_each, unpacked
 from causalexempt.audits.proxies import shapley_weight
-from causalexempt.errors import CausalExemptError, as_names, check_known
+from causalexempt.errors import CausalExemptError, as_list, as_names, check_known
 from causalexempt.information.splits import every_split
 from causalexempt.results.audit import Audit, PosteriorAudit
 from causalexempt.results.exemptions import Exemptions, FeatureShares
@@ -163,8 +163,7 @@ def _named_sets(
     scm: SCM | Posterior, sets: Iterable[Names] | Mapping[str, Names], argument: str
 ) -> dict[str, tuple[str, ...]]:
     if not isinstance(sets, Mapping):
-        listed = [sets] if isinstance(sets, str) or not isinstance(sets, Iterable) else sets
-        members = [as_names(names, argument) for names in listed]
+        members = [as_names(names, argument) for names in as_list(sets)]
         sets = {", ".join(names) or "none": names for names in members}
     if not sets:
         raise CausalExemptError(f"{argument} is empty, so there is nothing to compare.")

@@ -123,7 +123,7 @@ def gap_fields(
     )
     return {
         "reference": contrast.reference_label,
-        "notes": [cut] if found.cut_short else [],
+        "notes": [*contrast.notes, *([cut] if found.cut_short else [])],
         "cut_short": found.cut_short,
         "scale": contrast.scale,
         "gaps": tuple(rows[group] for group in contrast.others),

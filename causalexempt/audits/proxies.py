@@ -118,7 +118,7 @@ def find_proxies(request: Request, contrast: TwinContrast, draws: Draws) -> Prox
         all_subsets=question.all_subsets,
         num_draws=len(found.draws.draws) if draws.record else None,
         seed=request.seed,
-        notes=(*draws.problems, *notes, *draws.notes(model)),
+        notes=(*draws.problems, *notes, *draws.notes(model), *contrast.notes),
         details=ProxyDetails(scale=contrast.scale, proxies=rows),
         _uncertainty={},
     )

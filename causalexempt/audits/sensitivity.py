@@ -17,7 +17,7 @@ from causalexempt.audits.contrast import TwinContrast
 from causalexempt.audits.draws import FEWEST_DRAWS, Draws
 from causalexempt.audits.gaps import gap_fields
 from causalexempt.audits.request import Request, checked_request
-from causalexempt.errors import CausalExemptError, quoted
+from causalexempt.errors import CausalExemptError, as_list, quoted
 from causalexempt.inference.blocks import AT_PEAK
 from causalexempt.inference.fit import fit_model
 from causalexempt.inference.record import Record
@@ -116,7 +116,7 @@ def sensitivity(
     def gap(correlation: float) -> float:
         return float(sweep.gaps(tied(correlation)[0], None)[place].unexplained.value)
 
-    points, notes = [], [*Draws.of(record, 1).problems]
+    points, notes = [], [*Draws.of(record, 1).problems, *contrast.notes]
     cases = [("stability", sweep.loosened, own) for own in stabilities]
     cases += [("correlation", tied, own) for own in ties]
     with progress("Loosening the assumptions", len(cases)) as advance:
@@ -245,7 +245,7 @@ def _nearest_root(function: Callable[[float], float], values: Sequence[float]) -
 
 def _numbers(given: Any, argument: str, allowed: str, test: Callable[[float], bool]) -> list[float]:
     given = given.tolist() if isinstance(given, np.ndarray) else given
-    listed = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    listed = as_list(given)
     if len(listed) > MAX_POINTS or not all(
         isinstance(own, Real) and test(float(own)) for own in listed
     ):

@@ -14,7 +14,7 @@ from causalexempt.cli.options import Many
 from causalexempt.cli.outputs import ExportRequest, PageRequest, show
 from causalexempt.cli.parsing import group_bands, read_cuts, split_names
 from causalexempt.cli.trained_files import load_trained
-from causalexempt.errors import check_known
+from causalexempt.errors import check_known, unused_name
 from causalexempt.results.base import Result
 
 
@@ -85,8 +85,6 @@ def audit_model(
 
     from causalexempt.audits.sensitivity import checked_assumptions
     from causalexempt.cli.fitting import read_mechanisms
-    from causalexempt.inference.graphs.kinds import MAX_LEVELS
-    from causalexempt.inference.graphs.recipe import unused_name
     from causalexempt.inference.observations import MAX_ROWS
     from causalexempt.predictors.adapt import trained_columns
     from causalexempt.tables.rows import DataFile, banded
@@ -108,8 +106,6 @@ def audit_model(
         beside = {name: unused_name(f"{name} band", frame) for name in bands if name in taken}
         named = {name: beside.get(name, name) for name in groups}
         frame = frame.assign(**{named[name]: own for name, own in banded(frame, bands).items()})
-        # No curve keeps a number within its band, as a free distribution of its values does.
-        free = {name: "ordered" for name in beside if 2 < frame[name].nunique() <= MAX_LEVELS}
         result = ce.audit_model(
             trained,
             frame,
@@ -122,7 +118,7 @@ def audit_model(
             response_method=response_method,
             reference=reference,
             favourable=favourable or None,
-            mechanisms=read_mechanisms(mechanism or [], frame, free, columns),
+            mechanisms=read_mechanisms(mechanism or [], frame, {}, columns),
             counts=counts,
             tol=tol,
             num_draws=num_draws,

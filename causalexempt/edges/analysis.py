@@ -18,6 +18,7 @@ from causalexempt.edges.problem import EdgeProblem, NetworkSource, problem_of, s
 from causalexempt.errors import CausalExemptError, as_names, check_known, check_whole, quoted
 from causalexempt.progress import progress
 from causalexempt.results.edges import EdgeAnalysis, EdgeDetails, EdgeRow
+from causalexempt.results.frames import finite_or_none
 from causalexempt.results.uncertainty import Bracket, Credible, Uncertainty
 
 _SEEDS = 10
@@ -144,15 +145,15 @@ def analysis_of(
                 *edge,
                 unfairness=float(unfairness),
                 unfairness_sd=float(spread["unfairness"][:, at].std()),
-                potential=_number(potential),
-                priority=_number(weights[0] * unfairness + weights[1] * potential),
+                potential=finite_or_none(float(potential)),
+                priority=finite_or_none(float(weights[0] * unfairness + weights[1] * potential)),
                 gain=float(means["gain"][at]),
                 gain_interval=error(spread["gain"][:, at], 4 * source.error).interval(0.95),
                 exempt=edge[1] in problem.critical,
                 non_exempt_gain=changes.get(edge),
             )
         )
-    score = _number(means["published_score"])
+    score = finite_or_none(float(means["published_score"]))
     names = ["cumulative", "bound"]
     if score is not None:
         names.append("published_score")
@@ -297,7 +298,3 @@ def _notes(problem: EdgeProblem, blocked: bool, audited: bool) -> list[str]:
             "change for the same person is an assumption, the coupling, that no data can check."
         )
     return notes
-
-
-def _number(value: Any) -> float | None:
-    return float(value) if np.isfinite(value) else None

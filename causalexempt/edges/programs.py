@@ -16,7 +16,7 @@ from causalexempt.scm.api import scm_of
 from causalexempt.scm.grid import Grid
 from causalexempt.scm.model import Model
 from causalexempt.scm.sites import Values, noise_rows
-from causalexempt.scm.sobol import as_noise, sobol
+from causalexempt.scm.sobol import noise_in
 
 _MOST_RUNS, _MOST_POINTS, _FEWEST_POINTS = 2**22, 2**16, 2**8
 _MOST_AT_ONCE = 2**13
@@ -146,8 +146,7 @@ class Reading:
             points = int(
                 np.clip(1 << (_MOST_RUNS // count // 8).bit_length(), _FEWEST_POINTS, _MOST_POINTS)
             )
-            noise, rows = np.zeros((structure.noise_size, points)), noise_rows(latents)
-            noise[rows] = as_noise(sobol(len(rows), points, [0]))
+            noise = noise_in(noise_rows(latents), structure.noise_size, points, [0])
             found, weights = outcomes(structure.run, noise), np.full(points, 1 / points)
         found = (
             (model.output_rounding if decided else model.rounding[name])[0]

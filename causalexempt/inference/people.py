@@ -25,6 +25,7 @@ from causalexempt.scm.particles import determined, infer_noise
 from causalexempt.scm.probes import probe_noise
 from causalexempt.scm.protected import Groups
 from causalexempt.scm.sites import Values, take
+from causalexempt.scm.sobol import floor_power_of_two
 from causalexempt.scm.symbols import row_codes, symbols
 from causalexempt.scm.twins import check_discrete, make_twins, population
 
@@ -99,7 +100,7 @@ def flip_probability(record: Record, model: Model, data: Any, seed: int) -> pd.D
     chosen = record.thinned(min(samples // 2, 128))
     theta, rng = record.stacked(chosen), np.random.default_rng(seed)
     certain = determined(model, everyone.values, len(table), model.sites.keys() - model.protected)
-    copies = 1 if certain.all() else 1 << (max(samples // len(chosen), 1).bit_length() - 1)
+    copies = 1 if certain.all() else floor_power_of_two(max(samples // len(chosen), 1))
     step = max(_RUNS_AT_ONCE // (len(chosen) * copies * len(groups)) * 2, 1)
     mean, variance = np.empty((len(groups) + 1, len(rows))), np.empty(len(rows))
     with progress("Going through the people", len(rows)) as advance:

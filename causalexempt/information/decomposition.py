@@ -1,11 +1,11 @@
 """The partial information decomposition of Bertschinger, Rauh, Olbrich, Jost and Ay."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from causalexempt.errors import CausalExemptError
+from causalexempt.errors import CausalExemptError, as_list
 from causalexempt.information.checks import as_table
 from causalexempt.information.dit_bridge import Group, find_axes, from_dit, is_dit, regroup
 from causalexempt.information.shannon import equivocation
@@ -121,10 +121,7 @@ def _joint(pmf: Any, target: Group | None, sources: Sequence[Group] | None) -> n
         t = find_axes(-1 if target is None else target, names, table.ndim, "target")
         pair = [[axis] for axis in others(t)]
     else:
-        listed = (
-            sources if isinstance(sources, Iterable) and not isinstance(sources, str) else [sources]
-        )
-        pair = [find_axes(source, names, table.ndim, "sources") for source in listed]
+        pair = [find_axes(source, names, table.ndim, "sources") for source in as_list(sources)]
         rest = others([axis for source in pair for axis in source])
         t = rest if target is None else find_axes(target, names, table.ndim, "target")
     if len(pair) != 2:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from causalexempt.errors import CausalExemptError, as_names, check_known, quoted
+from causalexempt.errors import CausalExemptError, as_list, as_names, check_known, quoted
 from causalexempt.information.checks import as_table, check_size
 
 Variable = str | int
@@ -105,9 +105,8 @@ def regroup(table: np.ndarray, names: Sequence[str], groups: Iterable[Group]) ->
 
 def find_axes(group: Group, names: Sequence[str], ndim: int, argument: str) -> list[int]:
     """The axes that a name, an index or a list of them stands for, each once."""
-    members = group if isinstance(group, Iterable) and not isinstance(group, str) else [group]
     axes = []
-    for member in members:
+    for member in as_list(group):
         if isinstance(member, Integral) and -ndim <= int(member) < ndim:
             axes.append(int(member) % ndim)
         elif isinstance(member, str) and names:

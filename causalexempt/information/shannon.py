@@ -105,12 +105,14 @@ def equivocation(p: np.ndarray) -> Any:
     return 0.0 - (p * np.log2(np.maximum(posterior, _TINY))).sum((-2, -1))
 
 
-def joint(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """One code for each pair of codes, from 0 up in the order in which they are met."""
+def joint(first: np.ndarray, second: np.ndarray, sort: bool = False) -> np.ndarray:
+    """One code for each pair of codes, from 0 up: sorted, or in the order they are met."""
     # Not at the top, since the solver runs without pandas.
     from pandas import factorize
 
-    return factorize(first.astype(np.int64) * (int(second.max()) + 1) + second)[0]
+    return factorize(first.astype(np.int64) * (int(second.max(initial=0)) + 1) + second, sort=sort)[
+        0
+    ]
 
 
 def coded_equivocation(y: np.ndarray, given: np.ndarray, p: np.ndarray) -> Any:

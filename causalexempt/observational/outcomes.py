@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from causalexempt.errors import CausalExemptError, check_known, warn
+from causalexempt.errors import CausalExemptError, as_list, check_known, warn
 from causalexempt.observational.sparsity import is_score
 from causalexempt.results.gaps import Scale
 from causalexempt.results.groups import Level, level_name
@@ -65,7 +65,9 @@ def read_outcome(
     if len(known) in (1, 2):
         later = np.array([own is known[-1] for own in decisions])
         scale = Scale(name, (level_name(known[-1]),), False)
-        notes = [f"For impact ratios and shortfalls, {advice}"] if len(names) > 1 else []
+        if len(names) > 1:
+            notes = [f"{own} Impact ratios and shortfalls need it." for own in guess_notes(scale)]
+            notes = notes or [f"For impact ratios and shortfalls, {advice}"]
         return Outcome(codes, decisions, ordered, good, later[codes], scale, tuple(notes))
     if numeric and cells.kinds[name] == "numbers" and np.isfinite(np.array(decisions, float)).all():
         values, note = (
@@ -77,9 +79,23 @@ def read_outcome(
     return Outcome(codes, decisions, ordered, good, None, None, (note,))
 
 
+def _reads_like_yes(level: str) -> bool:
+    return level.casefold() in _WELCOME or level.startswith(">")
+
+
+def guess_notes(scale: Scale) -> list[str]:
+    """For a decision that is counted only because it is the later of two."""
+    if scale.favourable or all(map(_reads_like_yes, scale.counted)):
+        return []
+    return [
+        f"The gaps are in the share with {scale.decision}, which may be the decision that people "
+        f"do not want. Name the good one with {option('favourable')}."
+    ]
+
+
 def usual_one(levels: Sequence[str]) -> str | None:
     """The one of two levels that reads like a yes."""
-    usual = [own for own in levels if own.casefold() in _WELCOME or own.startswith(">")]
+    usual = [own for own in levels if _reads_like_yes(own)]
     # Among 1 and 2, either may be the good outcome.
     plain = len(levels) == 2 and len(usual) == 1 and not {"2", "2.0"} & set(levels)
     return usual[0] if plain else None
@@ -116,8 +132,8 @@ def _assumed(name: str, levels: Sequence[str], notes: list[str]) -> list[str]:
 
 
 def named_decisions(asked: Any, levels: Sequence[Level]) -> list[str]:
-    listed = list(asked) if isinstance(asked, list | tuple | set) else [asked]
-    wanted, names = [named_level(one, levels) for one in listed], list(map(level_name, levels))
+    wanted = [named_level(one, levels) for one in as_list(asked)]
+    names = list(map(level_name, levels))
     if not wanted:
         raise CausalExemptError("favourable needs at least one decision.")
     # Where everyone was refused, the table cannot show how a yes is spelt.

@@ -5,7 +5,7 @@ from scipy import sparse
 
 from causalexempt.information.shannon import coded_information, joint
 from causalexempt.information.unique import unique_information
-from causalexempt.observational.measures import MAX_SOLVER_SIZE
+from causalexempt.observational.measures import MAX_SOLVER_SIZE, crosstab
 from causalexempt.observational.stratification import Decisions
 
 _MOST, _FEWEST = 200, 24
@@ -44,10 +44,4 @@ class Resamples:
 
     def tables(self, rows: np.ndarray, columns: np.ndarray, count: int | None = None) -> np.ndarray:
         """The joint distribution of two of ``z``, ``y`` and ``x``, in the first tables."""
-        height, width = int(rows.max()) + 1, int(columns.max()) + 1
-        found = _sums(rows * width + columns, self.shares[:count], height * width)
-        return found.reshape(-1, height, width)
-
-
-def _sums(codes: np.ndarray, shares: np.ndarray, length: int) -> np.ndarray:
-    return np.array([np.bincount(codes, row, length) for row in shares])
+        return np.array([crosstab(rows, columns, own) for own in self.shares[:count]])

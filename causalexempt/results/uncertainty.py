@@ -1,6 +1,7 @@
 """How far a reported number may be from the truth."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -37,12 +38,9 @@ class Simulated:
     beyond: float = 0.0
 
     def interval(self, level: float) -> tuple[float, float]:
-        import numpy as np
-        from scipy.special import stdtrit
 
-        reach = float(stdtrit(self.degrees, (1 + level) / 2)) * self.error
-        tails = [(1 - level) / 2, (1 + level) / 2]
-        low, high = np.quantile(self.draws or [self.value], tails, method="weibull").tolist()
+        reach = _t_quantile(self.degrees, level) * self.error
+        low, high = _equal_tails(self.draws or [self.value], level)
         # The two errors are independent, so on each side they add in quadrature.
         below, above = (math.hypot(end - self.value, reach) + self.beyond for end in (low, high))
         return self.value - below, self.value + above
@@ -76,9 +74,8 @@ class ReplicateInterval:
     ceiling: float = float("inf")
 
     def interval(self, level: float) -> tuple[float, float]:
-        from scipy.special import stdtrit
 
-        reach = float(stdtrit(self.replicates - 1, (1 + level) / 2)) * self.standard_error
+        reach = _t_quantile(self.replicates - 1, level) * self.standard_error
         low, high = self.value - reach - self.below, self.value + reach + self.above
         return float(max(low, 0.0)), float(min(high, self.ceiling))
 
@@ -96,10 +93,8 @@ class Credible:
     above: float = 0.0
 
     def interval(self, level: float) -> tuple[float, float]:
-        import numpy as np
 
-        # The k-th of n draws has k / (n + 1) of the posterior below it, on average.
-        low, high = np.quantile(self.draws, [(1 - level) / 2, (1 + level) / 2], method="weibull")
+        low, high = _equal_tails(self.draws, level)
         return float(max(low - self.below, min(low, 0))), float(high + self.above)
 
 
@@ -133,9 +128,8 @@ class Wald:
     bound: float = 1.0
 
     def interval(self, level: float) -> tuple[float, float]:
-        from scipy.special import stdtrit
 
-        t = float(stdtrit(self.degrees, (1 + level) / 2))
+        t = _t_quantile(self.degrees, level)
         reach = max(t * self.error, self.bound * t**2 / (self.trials + t**2))
         low = self.value + min(self.shift, 0.0) - reach
         high = self.value + max(self.shift, 0.0) + reach
@@ -182,13 +176,26 @@ class Resampled:
         return cls(value=value, root_spread=spread, resamples=len(draws), **plain)
 
     def interval(self, level: float) -> tuple[float, float]:
-        from scipy.special import stdtrit
 
-        reach = float(stdtrit(self.resamples - 1, (1 + level) / 2)) * self.root_spread
+        reach = _t_quantile(self.resamples - 1, level) * self.root_spread
         root, unseen = math.sqrt(max(self.value, 0.0)), -math.log((1 - level) / 2) / self.people
         low = max(root - reach, 0.0) ** 2 - self.below if self.p_value <= 1 - level else 0.0
         high = (root + reach) ** 2 + self.above + unseen
         return max(low, 0.0), max(min(high, self.ceiling), self.value)
+
+
+def _t_quantile(degrees: float, level: float) -> float:
+    from scipy.special import stdtrit
+
+    return float(stdtrit(degrees, (1 + level) / 2))
+
+
+def _equal_tails(draws: Sequence[float], level: float) -> list[float]:
+    import numpy as np
+
+    # The k-th of n draws has k / (n + 1) of the posterior below it, on average.
+    ends = np.quantile(draws, [(1 - level) / 2, (1 + level) / 2], method="weibull")
+    return [float(end) for end in ends]
 
 
 def check_level(level: float) -> None:

@@ -55,6 +55,11 @@ class Columns:
     dtypes: Mapping[str, Any] = field(default_factory=dict)
     blanks: Mapping[str, tuple[str, float]] = field(default_factory=dict)
 
+    @property
+    def homes(self) -> dict[str, str]:
+        """The site of each column."""
+        return {column: name for name, site in self.sites.items() for column in site.columns}
+
     def only(self, names: Iterable[str]) -> Columns:
         return replace(self, sites={name: self.sites[name] for name in names})
 

@@ -24,7 +24,7 @@ from causalexempt.scm.model import Model
 from causalexempt.scm.probes import probe_noise
 from causalexempt.scm.rows import ROW
 from causalexempt.scm.sites import Values, noise_rows, only, take
-from causalexempt.scm.sobol import as_noise, as_uniform, resample, shifted, sobol
+from causalexempt.scm.sobol import as_noise, as_uniform, ceil_power_of_two, resample, shifted, sobol
 from causalexempt.scm.structural import Tensors
 from causalexempt.scm.symbols import row_codes
 
@@ -141,7 +141,7 @@ def _resampled(
     count = (
         max(2 * len(ranking) // settings, _FEWEST_PROPOSALS) if adaptive else max(len(ranking), 64)
     )
-    count = 1 << (count - 1).bit_length() if cases.factor.integrated else 1
+    count = ceil_power_of_two(count) if cases.factor.integrated else 1
     pending = np.arange(len(cases.rows))
     while pending.size:
         width = draws * max(settings * count, len(ranking), quadrature.width if adaptive else 0)

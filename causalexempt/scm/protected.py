@@ -27,17 +27,21 @@ class Groups:
 
     values: Values
     shares: np.ndarray
+    #: That of the protected columns, side by side.
+    rounding: Rounding
 
     def __len__(self) -> int:
         return len(self.shares)
 
     def places(self, people: Values) -> np.ndarray:
-        """Each person's group, or -1 if their protected values are those of none."""
+        """Each person's group, or -1 if their protected values are missing or those of none."""
+        if not self.values.keys() <= people.keys():
+            return np.full(len(next(iter(people.values()), ())), -1)
         own, given = (
             np.hstack([one[name] for name in self.values]) for one in (self.values, people)
         )
         rows, inverse = np.unique(given, axis=0, return_inverse=True)
-        same = (rows[:, None] == own).all(-1)
+        same = (self.rounding.agrees(own, rows[:, None]) & ~np.isnan(rows[:, None])).all(-1)
         return np.where(same.any(1), same.argmax(1), -1)[inverse.ravel()]
 
     def assign(self, group: np.ndarray) -> Values:
@@ -126,7 +130,8 @@ def tally_groups(values: Values, weights: np.ndarray, rounding: Mapping[str, Rou
     rows = np.hstack(list(values.values()))
     if np.isnan(rows).any():
         raise CausalExemptError(f"A protected site ({quoted(values)}) is NaN for some people.")
-    codes = symbols(rows, Rounding.joined(rounding[name] for name in values))
+    joined = Rounding.joined(rounding[name] for name in values)
+    codes = symbols(rows, joined)
     _, first, group = np.unique(codes, return_index=True, return_inverse=True)
     if len(first) > MAX_GROUPS:
         raise CausalExemptError(
@@ -139,6 +144,5 @@ def tally_groups(values: Values, weights: np.ndarray, rounding: Mapping[str, Rou
         )
     order = np.lexsort(rows[first].T[::-1])
     shares = np.bincount(group, weights)[order]
-    return Groups(
-        {name: value[first[order]] for name, value in values.items()}, shares / shares.sum()
-    )
+    distinct = {name: value[first[order]] for name, value in values.items()}
+    return Groups(distinct, shares / shares.sum(), joined)

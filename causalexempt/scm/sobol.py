@@ -1,5 +1,6 @@
 """Draws that are spread more evenly than independent ones, from scrambled Sobol points."""
 
+import math
 from collections.abc import Sequence
 from copy import copy
 from functools import lru_cache
@@ -11,6 +12,15 @@ from scipy.special import ndtri
 from torch import Tensor
 
 _BITS = 30
+
+
+def ceil_power_of_two(count: float) -> int:
+    """Sobol points are balanced only in such numbers."""
+    return 1 << (math.ceil(count) - 1).bit_length()
+
+
+def floor_power_of_two(count: int) -> int:
+    return 1 << (count.bit_length() - 1)
 
 
 def sobol(dimensions: int, count: int, seed: Sequence[int]) -> np.ndarray:
@@ -49,6 +59,15 @@ def as_uniform(points: np.ndarray) -> np.ndarray:
 
 def as_noise(points: np.ndarray) -> np.ndarray:
     return ndtri(as_uniform(points))
+
+
+def noise_in(
+    rows: Sequence[int] | np.ndarray, size: int, count: int, seed: Sequence[int]
+) -> np.ndarray:
+    """``(size, count)``: standard normal noise in these rows, and 0 in the others."""
+    noise = np.zeros((size, count))
+    noise[rows] = as_noise(sobol(len(rows), count, seed))
+    return noise
 
 
 def resample(log_weights: Tensor, ranks: Tensor) -> Tensor:

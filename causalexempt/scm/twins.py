@@ -14,7 +14,7 @@ from causalexempt.scm.isolation import InvalidWorldError
 from causalexempt.scm.model import Model
 from causalexempt.scm.protected import Groups, tally_groups
 from causalexempt.scm.sites import Values, noise_rows, take
-from causalexempt.scm.sobol import as_noise, sobol
+from causalexempt.scm.sobol import noise_in
 from causalexempt.scm.symbols import symbols
 
 Run = Callable[[Any, Values, Collection[str]], Values]
@@ -114,8 +114,7 @@ def population(model: Model, seed: Sequence[int]) -> Groups:
             noise_rows(model.protected_latents),
             2**16 if model.structure.vectorised else 2**10,
         )
-        noise = np.zeros((model.structure.noise_size, count))
-        noise[rows] = as_noise(sobol(len(rows), count, [*seed, 0]))
+        noise = noise_in(rows, model.structure.noise_size, count, [*seed, 0])
         values = model.structure.run(noise, {}, model.protected)
         return tally_groups(values, np.ones(count), model.rounding)
 

@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 from torch.special import ndtr
 
-from causalexempt.errors import CausalExemptError
+from causalexempt.errors import CausalExemptError, unused_name
 from causalexempt.scm.ancestry import descendants, with_ancestors
 from causalexempt.scm.building import rebuilt
 from causalexempt.scm.couplings import Computed, Coupling
@@ -116,8 +116,7 @@ def _source(
     name: str, shape: tuple[int, int], mechanisms: dict[str, Mechanism], model: Model
 ) -> str:
     """Add a site of standard normal noise, ``(latent, width)``, and return its name."""
-    while name in mechanisms:
-        name += "_"
+    name = unused_name(name, mechanisms)
     people = (size,) if (size := model.structure.plate_size) > 1 else ()
     mechanisms[name] = Mechanism(name, (), (), partial(_standard, (*people, *shape)), _Noise)
     return name

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from causalexempt.errors import CausalExemptError, check_known, quoted
+from causalexempt.information.shannon import joint
 from causalexempt.tables.columns import Column, Kind, frequencies, in_rows
 from causalexempt.tables.numbers import Bands
 from causalexempt.tables.options import Layout, Spelling, option
@@ -270,9 +271,9 @@ def joint_levels(
 
 def joint_codes(frame: pd.DataFrame, names: Sequence[str]) -> np.ndarray:
     """Number the combinations of ``names`` that occur, from 0, in order, with missing last."""
-    joint = np.zeros(len(frame), dtype=np.int64)
+    found = np.zeros(len(frame), dtype=np.int64)
     for name in names:
         size = len(frame[name].cat.categories) + 1
         codes = frame[name].cat.codes.to_numpy().astype(np.int64) % size
-        joint = pd.factorize(joint * size + codes, sort=True)[0]
-    return joint
+        found = joint(found, codes, sort=True)
+    return found

@@ -1,13 +1,13 @@
 """Numbers written as text, numbers that differ only by rounding, and bands of numbers."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from causalexempt.errors import CausalExemptError, check_known
+from causalexempt.errors import CausalExemptError, as_list, check_known
 
 # About 4,000 units in the last place: ample for arithmetic, and finer than any measurement.
 _RELATIVE = 1e-12
@@ -64,7 +64,7 @@ class Bands:
     """The intervals that cuts make. Each includes its upper edge, so above means ``x > cut``."""
 
     def __init__(self, cuts: Any, argument: str) -> None:
-        listed = list(cuts) if isinstance(cuts, Iterable) and not _is_one(cuts) else [cuts]
+        listed = as_list(cuts)
         try:
             edges = np.array(listed, dtype=float)
         except (TypeError, ValueError):
@@ -102,7 +102,3 @@ def read_bins(
     bins = {str(name): cuts for name, cuts in bins.items()}
     check_known(bins, columns, kind=kind, argument=argument)
     return {name: Bands(cuts, f"{argument} for {name!r}") for name, cuts in bins.items()}
-
-
-def _is_one(cuts: Any) -> bool:
-    return isinstance(cuts, str) or getattr(cuts, "ndim", 1) == 0

@@ -1,10 +1,9 @@
 """What the user says about a table that the table cannot say itself."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from numbers import Integral
 
-from causalexempt.errors import CausalExemptError
+from causalexempt.errors import CausalExemptError, as_list
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,8 +68,7 @@ class FrameSpelling(Spelling):
 
 def as_texts(values: object) -> tuple[str, ...]:
     """Take one value or several, and return each as trimmed text. Repeats stay."""
-    listed = values if isinstance(values, Iterable) and not isinstance(values, str) else [values]
-    return tuple(str(value).strip() for value in listed)
+    return tuple(str(value).strip() for value in as_list(values))
 
 
 def option(name: str) -> str:

@@ -19,6 +19,7 @@ from causalexempt.errors import CausalExemptError, check_whole
 from causalexempt.predictors.modules import as_numbers, evaluating
 from causalexempt.results.estimate import Estimate
 from causalexempt.scm.api import SCM, model_of, scm_of
+from causalexempt.scm.sobol import ceil_power_of_two
 from causalexempt.scm.twins import population
 from causalexempt.training import gaussian
 from causalexempt.training.twins import simulate
@@ -84,7 +85,7 @@ class CounterfactualPenalty(nn.Module):
         self._people = max(check_whole(batch_size, "batch_size", lowest=1) // groups, 16)
         twins = _TWINS if model.structure.vectorised else _SLOW_TWINS
         self._kinds: Any = nn.ModuleList()
-        for found in simulate(request, record, 1 << (twins // groups - 1).bit_length()):
+        for found in simulate(request, record, ceil_power_of_two(twins // groups)):
             rows = found.features.reshape(-1, found.features.shape[-1])
             people = model.columns.only(model.features).of_rows(rows)
             inputs = np.asarray((transform or as_numbers)(people), float)

@@ -99,7 +99,7 @@ def counterfactual(scm: Any, table: TrainingTable, batch_size: int, seed: int) -
 def site_columns(scm: Any, frame: pd.DataFrame) -> dict[str, str]:
     """The SCM's name for each column, in order, with its site. An array holds its features."""
     model = unpacked(scm)[1]
-    sites = {column: name for name, site in model.sites.items() for column in site.columns}
+    sites = model.columns.homes
     names = list(frame)
     if not all(isinstance(name, str) for name in names):
         names = [column for name in model.features for column in model.sites[name].columns]

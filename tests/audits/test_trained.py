@@ -132,7 +132,9 @@ def test_a_model_whose_features_the_table_lacks():
 
 @pytest.mark.parametrize("counts", [[5, 1, 1, 9, 2], list(range(1, 40)), [900, *[3] * 30]])
 def test_the_chances_of_a_tree_add_up(counts):
-    for sides in (dichotomies(np.array(counts)), banded_dichotomies(np.array(counts))[0]):
+    cut, bands = banded_dichotomies(counts := np.array(counts), [4, 3])
+    assert bands[2] < bands[3] < bands[4]
+    for sides in (dichotomies(counts), banded_dichotomies(counts)[0], cut):
         odds = np.random.default_rng(0).normal(size=(len(sides), 1))
         chances = np.where(sides, expit(np.array(sides) * odds), 1).prod(axis=0)
         assert chances.sum() == pytest.approx(1)
@@ -141,6 +143,19 @@ def test_the_chances_of_a_tree_add_up(counts):
 def test_its_result_is_not_taken_for_its_posterior(audited):
     with pytest.raises(ce.CausalExemptError, match=r"not a ModelAudit. Pass its \.posterior"):
         ce.sensitivity(audited[1], critical=(), stability=[1])
+
+
+def test_a_number_is_kept_within_the_band_that_is_its_group():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"age": rng.integers(19, 70, 800), "test": rng.integers(2, size=800)})
+    table["band"] = np.where(table.age > 25, "older", "young")
+    found = ce.audit_model(
+        lambda x: x.test * (x.age > 25), table, **QUICK | {"protected": "band", "reference": None}
+    )
+    truth = -table.test[table.age <= 25].mean()
+    assert found.gaps.unexplained_lower["young"] < truth < found.gaps.unexplained_upper["young"]
+    people = found.posterior.scm.sample(20_000)
+    assert ((people.age > 25) == (people.band == "older")).mean() > 0.99
 
 
 def test_the_command_makes_bands_and_tests_its_finding(run, tmp_path):

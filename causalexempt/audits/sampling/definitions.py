@@ -10,7 +10,6 @@ It is ``scm.twins.Twins.causal_influence``.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -58,16 +57,13 @@ def closed_form_split_value(y: np.ndarray, p_t: np.ndarray, critical: np.ndarray
     return float(value)
 
 
-def sampled_non_exempt_bias(
-    splits: Iterable[ReplicateInterval], lowest: float
-) -> ReplicateInterval:
+def sampled_non_exempt_bias(least: ReplicateInterval, lowest: float) -> ReplicateInterval:
     """Definition 7: M*_NE = min over splits (U_a, U_b) of Uni((Z, U_a) : (Y, U_b) | X_c).
 
-    ``splits`` are the estimates of the splits that were searched, and the least is that with the
-    least upper end. Another may yet be lower, so the interval is extended down to ``lowest``, a
-    lower bound on the value of every split.
+    ``least`` is the estimate with the least upper end among the splits that were searched. Another
+    may yet be lower, so the interval is extended down to ``lowest``, a lower bound on the value of
+    every split.
     """
-    least = min(splits, key=lambda split: split.interval(0.95)[1])
     return replace(least, below=least.below + max(least.interval(0.95)[0] - lowest, 0))
 
 

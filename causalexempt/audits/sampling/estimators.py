@@ -29,9 +29,10 @@ from causalexempt.audits.sampling.replicate import REPLICATES, Replicate, Stream
 from causalexempt.audits.sampling.targets import Bins, TargetSupport, coarsen, target_support
 from causalexempt.clock import check_time
 from causalexempt.information.shannon import bits, chance_information
+from causalexempt.results.uncertainty import Bracket
 from causalexempt.scm.protected import Groups
 from causalexempt.scm.sites import Latent, noise_rows
-from causalexempt.scm.sobol import around, sobol
+from causalexempt.scm.sobol import around, ceil_power_of_two, sobol
 from causalexempt.scm.symbols import Codebook, row_codes
 from causalexempt.scm.twins import make_twins, population
 
@@ -101,17 +102,17 @@ class BlockSizes:
             support_size, cells = float(len(plan.listed[1])), 8 * scale
         elif plan.noisy:
             # Bins must be far fewer than support points, or X_c would tell those apart.
-            support_size = _power_of_two(np.clip(plan.cells, 8, 16)) * scale
+            support_size = ceil_power_of_two(np.clip(plan.cells, 8, 16)) * scale
             cells = round(2 * (support_size / min(plan.cells, 16)) ** 0.5)
         else:
             cells = 6 * scale if cut else 1
-            support_size = _power_of_two(8 * plan.cells * cells * scale)
-        noise_draws = _power_of_two(max(16 * cells, 8 * plan.cells)) * scale
+            support_size = ceil_power_of_two(8 * plan.cells * cells * scale)
+        noise_draws = ceil_power_of_two(max(16 * cells, 8 * plan.cells)) * scale
         if plan.binned and len(plan.stepped) == len(plan.binned):
-            noise_draws = _power_of_two(16 * plan.cells) * scale
+            noise_draws = ceil_power_of_two(16 * plan.cells) * scale
         if plan.likelihood:
             spare = set(plan.noisy) - plan.likelihood.determined_rows
-            noise_draws = _power_of_two(8 * plan.cells * (cells if plan.binned else 1)) * scale
+            noise_draws = ceil_power_of_two(8 * plan.cells * (cells if plan.binned else 1)) * scale
             noise_draws = noise_draws if spare else 1
         # A sampled support point costs more to solve for than to run, so each gets several U_b.
         u_b_draws = 4 if plan.listed is None and len(plan.u_a) < len(pilot.latents) else 1
@@ -174,7 +175,7 @@ class SplitEstimator(_Planned):
         else:
             sizes = BlockSizes.at(self.pilot, plan, 0)
             first = max(1024 // sizes.support_size, 32) // min(sizes.u_b_draws, 2)
-        return max(int(_power_of_two(first) * 2.0**outer), 1)
+        return max(int(ceil_power_of_two(first) * 2.0**outer), 1)
 
     def runs(self, resolution: Resolution) -> tuple[int, int]:
         """Runs of the program for one block, and the number of blocks."""
@@ -333,8 +334,8 @@ class PopulationEstimator(_Planned):
         book, codes, influence, path_specific = Codebook(), [], [], []
         distribution = self.pilot.distribution(replicate.number)
         # The path-specific measure costs a run for each pair of groups, so it gets fewer people.
-        crossed = max(points.shape[1] // _power_of_two(len(groups)) // 2, 16)
-        step = max(2**16 // _power_of_two(len(groups) * ignored_draws), 1)
+        crossed = max(points.shape[1] // ceil_power_of_two(len(groups)) // 2, 16)
+        step = max(2**16 // ceil_power_of_two(len(groups) * ignored_draws), 1)
         for start in range(0, points.shape[1], step):
             check_time()
             stop = min(start + step, points.shape[1])
@@ -394,7 +395,7 @@ class PopulationEstimator(_Planned):
                 lower, upper = split_value(at_level, groups.shares, side.tables[0], self.gap)
             else:
                 lower, upper = visible_non_exempt_bias(rates, side.tables[0], self.gap)
-            middle = (lower + upper) / 2 if lower > 0 else 0.0
+            middle = Bracket(lower, upper).value
             found[name] = Measurement(middle, upper - middle + plug_in, side.singleton_share)
         return found
 
@@ -445,7 +446,3 @@ def _identification_rate(
     """
     by_draw = (own.reshape(-1, targets.draws, own.shape[1]).sum(axis=0) for own in tables)
     return 0.0 if plan.listed else float(np.mean([own.max(axis=0).sum() for own in by_draw]))
-
-
-def _power_of_two(count: float) -> int:
-    return 1 << (math.ceil(count) - 1).bit_length()

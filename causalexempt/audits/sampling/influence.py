@@ -20,7 +20,7 @@ from causalexempt.audits.sampling.replicate import Replicate
 from causalexempt.results.uncertainty import ReplicateInterval
 from causalexempt.scm.model import Model
 from causalexempt.scm.sites import noise_rows
-from causalexempt.scm.sobol import as_noise, sobol
+from causalexempt.scm.sobol import noise_in
 from causalexempt.scm.twins import make_twins, population
 
 _CELLS = 2**22
@@ -42,8 +42,7 @@ class InfluenceEstimator:
 
     def __call__(self, resolution: Resolution, replicate: Replicate, levels: int) -> Levels:
         model, count, rows = self.model, self.runs(resolution)[0], noise_rows(self.model.latents)
-        noise = np.zeros((model.structure.noise_size, count))
-        noise[rows] = as_noise(sobol(len(rows), count, replicate.seed))
+        noise = noise_in(rows, model.structure.noise_size, count, replicate.seed)
         twins = make_twins(model, population(model, replicate.seed), model.structure.run, noise, ())
         value = float(twins.causal_influence().mean())
         return [{"cci": Measurement(value, ZERO_COUNT_BOUND * value / count)}] * levels

@@ -173,8 +173,7 @@ class SampledSearch:
     def minimum(self) -> ReplicateInterval:
         """M*_NE. Splits that were never tried are known only to be above ``floor``."""
         lowest = max(self.search.lower if self.complete else 0.0, self.floor)
-        splits = self.search.splits.values()
-        return sampled_non_exempt_bias((split.replicates.uncertainty for split in splits), lowest)
+        return sampled_non_exempt_bias(self.candidate(self.best).replicates.uncertainty, lowest)
 
     def list_splits(self) -> list[SplitValue]:
         """Estimate every split of the latents, each with a budget of its own."""

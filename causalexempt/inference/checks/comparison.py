@@ -10,8 +10,8 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from causalexempt.results.checks import Finding
+from causalexempt.results.uncertainty import LEVEL
 
-LEVEL = 0.05
 # A correlation has twice the standard error of a share, so within a group 0.2 takes as many people
 # as 0.1 does. An independence is tested on everyone at once.
 _TOLERANCES = {"distribution": 0.1, "latent": 0.1, "independence": 0.1, "dependence": 0.2}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -168,10 +168,7 @@ def _groups(
     people = len(real[model.protected[0]])
     total = len(pooled[model.protected[0]])
     found = tally_groups(pooled, np.ones(total), model.rounding)
-    codes, behind = (
-        _codes(model, pooled, found.values, total),
-        _codes(model, fitted.values, found.values, len(fitted)),
-    )
+    codes, behind = found.places(pooled), found.places(fitted.values)
     names = model.columns.row_names(found.values)
     sides = codes[:people], codes[people:], behind
     return (
@@ -182,13 +179,3 @@ def _groups(
             for code, name in enumerate(names)
         ],
     )
-
-
-def _codes(model: Model, values: Values, groups: Mapping[str, np.ndarray], rows: int) -> np.ndarray:
-    """The group of each row, and -1 where it is not known."""
-    codes = np.full(rows, -1)
-    if groups.keys() <= values.keys():
-        own = np.hstack([values[name] for name in groups])
-        for code, group in enumerate(np.hstack(list(groups.values()))):
-            codes[model.rounding_of(model.protected).agrees(own, group).all(axis=1)] = code
-    return codes

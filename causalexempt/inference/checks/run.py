@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from causalexempt.errors import quoted
-from causalexempt.inference.checks.comparison import LEVEL, judge
+from causalexempt.inference.checks.comparison import judge
 from causalexempt.inference.checks.correlations import correlations
 from causalexempt.inference.checks.evidence import MAX_COLUMNS, CheckedTable, gather
 from causalexempt.inference.checks.shares import distributions, latent_gaps
 from causalexempt.inference.observations import Observations
 from causalexempt.inference.record import Record
 from causalexempt.results.checks import ModelCheck
+from causalexempt.results.uncertainty import LEVEL
 from causalexempt.scm.model import Model
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from causalexempt.errors import CausalExemptError
+from causalexempt.errors import CausalExemptError, unused_name
 from causalexempt.inference.blocks import AT_PEAK, MAX_PARAMETERS
 from causalexempt.inference.fit import fit_model
 from causalexempt.inference.graphs.design import calibrated, terms_of
@@ -26,7 +26,7 @@ from causalexempt.inference.graphs.planning import (
     check_roles,
     read_variable,
 )
-from causalexempt.inference.graphs.recipe import Form, Recipe, Variable, unused_name
+from causalexempt.inference.graphs.recipe import Form, Recipe, Variable
 from causalexempt.inference.graphs.specs import read_specs
 from causalexempt.inference.observations import Observations
 from causalexempt.inference.record import Record
@@ -66,16 +66,23 @@ def plan_chain(
         )
         if len(variable.levels) > 2 and not chosen.table:
             counts = np.bincount(column[known].astype(int), people[known], len(variable.levels))
+            groups = [values[own] for own in protected if own in values]
+            firsts = [int(at) for group in groups for at in _band_starts(group, column)]
             tree, bands = (
-                (dichotomies(counts), []) if variable.nominal else banded_dichotomies(counts)
+                (dichotomies(counts), [])
+                if variable.nominal
+                else banded_dichotomies(counts, firsts)
             )
             chosen = replace(chosen, tree=tree, bands=bands)
         variables[name], forms[name], values[name] = variable, chosen, column
 
     for name, spec in specs.items():
         distinct = raw[name].nunique() if raw[name].dtype.kind in "iuf" else np.inf
-        if 2 < distinct <= min(MAX_LEVELS, people.sum() / _PEOPLE_PER_VALUE) and not spec.kind:
-            spec = replace(spec, kind="ordered")
+        if 2 < distinct <= MAX_LEVELS and not spec.kind:
+            # No curve keeps a number within its group's band, as a free distribution does.
+            banded = any(_band_starts(values[own], raw[name]) for own in protected if own in values)
+            if banded or distinct <= people.sum() / _PEOPLE_PER_VALUE:
+                spec = replace(spec, kind="ordered")
         # A trained model tells apart words that a reader would not, such as "NA" and a gap.
         variable, column, tied, said = read_variable(
             name, raw[name], people, spec, name in protected, literal=name not in protected
@@ -100,6 +107,13 @@ def plan_chain(
             )
     columns = {name: own[:, None] for name, own in values.items()}
     return GraphPlan(recipe, Observations(columns, people), tuple(notes))
+
+
+def _band_starts(group: np.ndarray, number: np.ndarray | pd.Series) -> list[float]:
+    """If the groups hold ranges of the number that do not meet, where all but the lowest begin."""
+    ranges = pd.Series(number).groupby(group).agg(["min", "max"]).dropna().sort_values("min")
+    starts, ends = ranges["min"].iloc[1:].to_numpy(float), ranges["max"].iloc[:-1].to_numpy(float)
+    return starts.tolist() if (ends < starts).all() else []
 
 
 def fit_chain(plan: GraphPlan, model: Model, leading: Collection[str], seed: int) -> Record:

@@ -35,12 +35,16 @@ def dichotomies(counts: np.ndarray) -> list[list[int]]:
     return choices
 
 
-def banded_dichotomies(counts: np.ndarray) -> tuple[list[list[int]], list[int]]:
+def banded_dichotomies(
+    counts: np.ndarray, firsts: Iterable[int] = ()
+) -> tuple[list[list[int]], list[int]]:
     """For ordered levels: the choices among some bands, and each level's band.
 
-    The largest band is halved again and again, so a level that many people have gets its own.
+    Each of ``firsts`` begins a band. Then the largest band is halved again and again, so a level
+    that many people have gets its own.
     """
-    ends, edges, cuts = np.append(0, counts.cumsum()), [0, len(counts)], []
+    ends, edges = np.append(0, counts.cumsum()), [0, *sorted(set(firsts)), len(counts)]
+    cuts = [(low, middle, len(counts)) for low, middle in pairwise(edges[:-1])]
     while len(edges) <= min(_MOST_BANDS, len(counts)):
         wide = [(low, high) for low, high in pairwise(sorted(edges)) if high - low > 1]
         low, high = max(wide, key=lambda band: ends[band[1]] - ends[band[0]])

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid
 
-from causalexempt.errors import CausalExemptError
+from causalexempt.errors import CausalExemptError, unused_name
 from causalexempt.inference.graphs.design import Term, as_tensor, effect, terms_of
 from causalexempt.inference.graphs.distributions import (
     Banded,
@@ -25,7 +25,7 @@ from causalexempt.inference.graphs.distributions import (
     SinhArcsinh,
     coupling,
 )
-from causalexempt.inference.graphs.recipe import Recipe, unused_name
+from causalexempt.inference.graphs.recipe import Recipe
 from causalexempt.scm.api import with_roles
 from causalexempt.scm.building import from_mechanisms
 from causalexempt.scm.couplings import Computed
