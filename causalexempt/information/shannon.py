@@ -110,9 +110,8 @@ def joint(first: np.ndarray, second: np.ndarray, sort: bool = False) -> np.ndarr
     # Not at the top, since the solver runs without pandas.
     from pandas import factorize
 
-    return factorize(first.astype(np.int64) * (int(second.max(initial=0)) + 1) + second, sort=sort)[
-        0
-    ]
+    pairs = first.astype(np.int64) * (int(second.max(initial=0)) + 1) + second
+    return factorize(pairs, sort=sort)[0]
 
 
 def coded_equivocation(y: np.ndarray, given: np.ndarray, p: np.ndarray) -> Any:

@@ -61,12 +61,13 @@ def _sensitivity(result: Sensitivity) -> Document:
             f"{own.assumption} {own.value:g}",
             words.with_span(own.unexplained),
             f"{own.flip_rate.value:.1%}",
-            _bits(own.non_exempt),
+            f"{own.non_exempt.value:.4f}{_span(own.non_exempt)}",
         ]
         for own in result.details.points
     ]
     gap = words.heading("unexplained", (own.unexplained for own in result.details.points))
-    heading = "non-exempt bits" + (" [95%]" if any("[" in row[-1] for row in rows) else "")
+    spanned = any(_span(own.non_exempt) for own in result.details.points)
+    heading = "non-exempt bits [95%]" if spanned else "non-exempt bits"
     table = Table(["", gap, "flip rate", heading], rows)
     legend = (
         f"The gap is in {words.units}, between people with {words.who(result.details.levels)} and "
@@ -85,16 +86,11 @@ def _sensitivity(result: Sensitivity) -> Document:
         "stability": "The flip rate as twins keep less of their rank",
         "correlation": "The unexplained gap under a hidden cause",
     }
-    curves = [
-        Chart(
-            name,
-            caption + _intervals(result, name),
-            3.2,
-            partial(draw, result=result, assumption=name),
-        )
-        for name, caption in captions.items()
-        if along(result, name)
-    ]
+    curves = []
+    for name, caption in captions.items():
+        if shown := _plotted(result, name):
+            caption += ", with 95% intervals." if words.has_spans(shown) else "."
+            curves.append(Chart(name, caption, 3.2, partial(draw, result=result, assumption=name)))
     return Document(
         title=f"Sensitivity of the audit of {result.output} by {listed(result.protected)}",
         finding=sentences,
@@ -106,20 +102,14 @@ def _sensitivity(result: Sensitivity) -> Document:
     )
 
 
-def _bits(found: Quantity) -> str:
-    low, high = (f"{end:.4f}" for end in found.interval(1 - LEVEL))
-    return f"{found.value:.4f}" + (f" [{low}, {high}]" if low != high else "")
+def _span(bits: Quantity) -> str:
+    low, high = (f"{end:.4f}" for end in bits.interval(1 - LEVEL))
+    return f" [{low}, {high}]" if low != high else ""
 
 
 def _plotted(result: Sensitivity, assumption: str) -> list[Quantity]:
     is_gap = assumption == "correlation"
     return [own.unexplained if is_gap else own.flip_rate for own in along(result, assumption)]
-
-
-def _intervals(result: Sensitivity, assumption: str) -> str:
-    return (
-        ", with 95% intervals." if wording(result).has_spans(_plotted(result, assumption)) else "."
-    )
 
 
 def draw(axes: Axes, result: Sensitivity, assumption: str) -> None:

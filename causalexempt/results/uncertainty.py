@@ -38,7 +38,6 @@ class Simulated:
     beyond: float = 0.0
 
     def interval(self, level: float) -> tuple[float, float]:
-
         reach = _t_quantile(self.degrees, level) * self.error
         low, high = _equal_tails(self.draws or [self.value], level)
         # The two errors are independent, so on each side they add in quadrature.
@@ -74,7 +73,6 @@ class ReplicateInterval:
     ceiling: float = float("inf")
 
     def interval(self, level: float) -> tuple[float, float]:
-
         reach = _t_quantile(self.replicates - 1, level) * self.standard_error
         low, high = self.value - reach - self.below, self.value + reach + self.above
         return float(max(low, 0.0)), float(min(high, self.ceiling))
@@ -93,7 +91,6 @@ class Credible:
     above: float = 0.0
 
     def interval(self, level: float) -> tuple[float, float]:
-
         low, high = _equal_tails(self.draws, level)
         return float(max(low - self.below, min(low, 0))), float(high + self.above)
 
@@ -128,7 +125,6 @@ class Wald:
     bound: float = 1.0
 
     def interval(self, level: float) -> tuple[float, float]:
-
         t = _t_quantile(self.degrees, level)
         reach = max(t * self.error, self.bound * t**2 / (self.trials + t**2))
         low = self.value + min(self.shift, 0.0) - reach
@@ -176,7 +172,6 @@ class Resampled:
         return cls(value=value, root_spread=spread, resamples=len(draws), **plain)
 
     def interval(self, level: float) -> tuple[float, float]:
-
         reach = _t_quantile(self.resamples - 1, level) * self.root_spread
         root, unseen = math.sqrt(max(self.value, 0.0)), -math.log((1 - level) / 2) / self.people
         low = max(root - reach, 0.0) ** 2 - self.below if self.p_value <= 1 - level else 0.0

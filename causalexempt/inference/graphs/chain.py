@@ -58,6 +58,10 @@ def plan_chain(
     specs, notes = read_specs(mechanisms, list(raw)), list[str]()
     variables, forms, values = dict[str, Variable](), dict[str, Form](), dict[str, np.ndarray]()
 
+    def band_starts(number: np.ndarray | pd.Series) -> list[float]:
+        groups = (values[own] for own in protected if own in values)
+        return [start for group in groups for start in _band_starts(group, number)]
+
     def add(variable: Variable, column: np.ndarray, form: str | None, tied: bool) -> None:
         known, name = ~np.isnan(column), variable.name
         causes = [own for own in variables.values() if own.name != variable.blank]
@@ -66,23 +70,19 @@ def plan_chain(
         )
         if len(variable.levels) > 2 and not chosen.table:
             counts = np.bincount(column[known].astype(int), people[known], len(variable.levels))
-            groups = [values[own] for own in protected if own in values]
-            firsts = [int(at) for group in groups for at in _band_starts(group, column)]
-            tree, bands = (
-                (dichotomies(counts), [])
-                if variable.nominal
-                else banded_dichotomies(counts, firsts)
-            )
-            chosen = replace(chosen, tree=tree, bands=bands)
+            if variable.nominal:
+                chosen = replace(chosen, tree=dichotomies(counts))
+            else:
+                tree, bands = banded_dichotomies(counts, map(int, band_starts(column)))
+                chosen = replace(chosen, tree=tree, bands=bands)
         variables[name], forms[name], values[name] = variable, chosen, column
 
     for name, spec in specs.items():
         distinct = raw[name].nunique() if raw[name].dtype.kind in "iuf" else np.inf
-        if 2 < distinct <= MAX_LEVELS and not spec.kind:
-            # No curve keeps a number within its group's band, as a free distribution does.
-            banded = any(_band_starts(values[own], raw[name]) for own in protected if own in values)
-            if banded or distinct <= people.sum() / _PEOPLE_PER_VALUE:
-                spec = replace(spec, kind="ordered")
+        may_be_free = 2 < distinct <= MAX_LEVELS and not spec.kind
+        # No curve keeps a number within its group's band, as a free distribution does.
+        if may_be_free and (distinct <= people.sum() / _PEOPLE_PER_VALUE or band_starts(raw[name])):
+            spec = replace(spec, kind="ordered")
         # A trained model tells apart words that a reader would not, such as "NA" and a gap.
         variable, column, tied, said = read_variable(
             name, raw[name], people, spec, name in protected, literal=name not in protected
