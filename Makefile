@@ -5,7 +5,7 @@ INSTALL := $(BIN)/pip install --quiet --no-compile --constraint constraints.txt 
 # The install compiles nothing, so without a cache each worker and subprocess compiles torch anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test types pytest docs tutorials
+.PHONY: demo test types pytest newest docs tutorials
 
 demo: .venv/installed
 	$(BIN)/causalexempt audit canonical2 --critical coding
@@ -22,6 +22,14 @@ types:
 
 pytest:
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
+
+# What a plain `pip install .` resolves today, with none of the pins that `make test` has.
+newest:
+	rm -rf build/newest
+	$(PYTHON) -m venv build/newest
+	build/newest/bin/pip install --quiet . pytest
+	build/newest/bin/pip freeze | grep -E '^(torch|pyro.ppl)=='
+	build/newest/bin/pytest -q tests/test_requirements.py
 
 docs: .venv/installed-docs
 	rm -rf build/site docs/api
