@@ -29,7 +29,7 @@ newest:
 	$(PYTHON) -m venv build/newest
 	build/newest/bin/pip install --quiet . pytest
 	build/newest/bin/pip freeze | grep -E '^(torch|pyro.ppl)=='
-	build/newest/bin/pytest -q tests/test_requirements.py
+	build/newest/bin/pytest -q -o pythonpath= tests/test_requirements.py
 
 docs: .venv/installed-docs
 	rm -rf build/site docs/api

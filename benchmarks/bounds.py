@@ -13,10 +13,10 @@ import numpy as np
 import pandas as pd
 
 import causalexempt as ce
+from causalexempt.contrasts.sample import Sample
 from causalexempt.observational import estimates
 from causalexempt.observational.bounds import table_bounds
 from causalexempt.observational.resampling import Resamples
-from causalexempt.observational.sample import Sample
 from causalexempt.observational.stratification import Decisions
 from tests.observational.test_bounds import MEASURES, ROLES, random_model
 

@@ -10,11 +10,11 @@ from causalexempt.alternatives.bits import Auditor
 from causalexempt.alternatives.gaps import GapEstimator, GapWeights
 from causalexempt.alternatives.recipes import CandidateRecipe
 from causalexempt.alternatives.trials import HeldOut, OutOfFold
+from causalexempt.contrasts.comparisons import GroupComparison
+from causalexempt.contrasts.findings import resolution
+from causalexempt.contrasts.outcomes import Outcome
+from causalexempt.contrasts.sample import LinearEstimate
 from causalexempt.observational.comparison import paired_changes
-from causalexempt.observational.findings import resolution
-from causalexempt.observational.gaps import GroupComparison
-from causalexempt.observational.outcomes import Outcome
-from causalexempt.observational.sample import LinearEstimate
 from causalexempt.parallel import each
 from causalexempt.progress import progress
 from causalexempt.results.candidate import Candidate, CandidateDetails, Choice, SizeChange

@@ -12,13 +12,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from causalexempt.contrasts.comparisons import GroupComparison
+from causalexempt.contrasts.outcomes import Outcome
+from causalexempt.contrasts.roles import Roles
+from causalexempt.contrasts.sample import LinearEstimate
+from causalexempt.contrasts.study import Study, read_study
 from causalexempt.errors import unused_name
 from causalexempt.observational.adjustment import MOST_LEARNED, Adjustment
-from causalexempt.observational.gaps import GroupComparison, comparisons
-from causalexempt.observational.outcomes import Outcome
-from causalexempt.observational.roles import Roles
-from causalexempt.observational.sample import LinearEstimate
-from causalexempt.observational.study import Study, read_study
+from causalexempt.observational.gaps import comparisons
 
 
 def unused(name: str, taken: Iterable[Any]) -> str:

@@ -11,9 +11,9 @@ import pandas as pd
 
 from causalexempt.alternatives import problem
 from causalexempt.alternatives.gaps import GapEstimator, People, favourable_assumed_quietly
+from causalexempt.contrasts.outcomes import Outcome
+from causalexempt.contrasts.study import Study, weightless_note
 from causalexempt.errors import CausalExemptError, quoted, warn
-from causalexempt.observational.outcomes import Outcome
-from causalexempt.observational.study import Study, weightless_note
 from causalexempt.results.gaps import Scale
 from causalexempt.results.groups import TINY, group_name
 from causalexempt.tables.aligned import group_codes

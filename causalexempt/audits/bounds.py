@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from causalexempt.audits.request import Request
+from causalexempt.contrasts.sample import Sample
 from causalexempt.observational.bounds import table_bounds
 from causalexempt.observational.resampling import Resamples
-from causalexempt.observational.sample import Sample
 from causalexempt.observational.stratification import Decisions
 from causalexempt.results.audit import Audit
 from causalexempt.results.bounds import Bounds

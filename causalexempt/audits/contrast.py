@@ -11,14 +11,14 @@ import numpy as np
 from causalexempt.audits.averages import WeightedSample
 from causalexempt.audits.draws import Draws
 from causalexempt.audits.request import Request
-from causalexempt.errors import CausalExemptError, as_list
-from causalexempt.observational.outcomes import (
+from causalexempt.contrasts.outcomes import (
     favourable_of_score,
     guess_notes,
     named_decisions,
     usual_one,
 )
-from causalexempt.observational.study import reference_group
+from causalexempt.contrasts.study import reference_group
+from causalexempt.errors import CausalExemptError, as_list
 from causalexempt.results.gaps import Scale
 from causalexempt.results.groups import Level, group_label, level_name
 from causalexempt.scm.model import Model

@@ -17,6 +17,9 @@ from causalexempt.audits.overlap import check_overlap
 from causalexempt.audits.proxies import DRAWS, find_proxies
 from causalexempt.audits.request import checked_request
 from causalexempt.clock import deadline_in
+from causalexempt.contrasts.findings import gap_rows, with_adjusted
+from causalexempt.contrasts.roles import Roles
+from causalexempt.contrasts.study import read_study
 from causalexempt.errors import (
     CausalExemptError,
     CausalExemptWarning,
@@ -31,10 +34,7 @@ from causalexempt.inference.graphs.mechanisms import build
 from causalexempt.inference.observations import Observations, as_table
 from causalexempt.inference.posterior import Posterior, fitted
 from causalexempt.observational.adjustment import Adjustment
-from causalexempt.observational.findings import gap_rows, with_adjusted
 from causalexempt.observational.gaps import comparisons
-from causalexempt.observational.roles import Roles
-from causalexempt.observational.study import read_study
 from causalexempt.predictors.adapt import Wanted, trained_columns
 from causalexempt.progress import begin_step, steps
 from causalexempt.results.audit import ModelAudit

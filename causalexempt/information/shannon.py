@@ -114,6 +114,11 @@ def joint(first: np.ndarray, second: np.ndarray, sort: bool = False) -> np.ndarr
     return factorize(pairs, sort=sort)[0]
 
 
+def crosstab(rows: np.ndarray, columns: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    height, width = rows.max() + 1, columns.max() + 1
+    return np.bincount(rows * width + columns, weights, height * width).reshape(height, width)
+
+
 def coded_equivocation(y: np.ndarray, given: np.ndarray, p: np.ndarray) -> Any:
     """H(Y | given), unchecked. It scales with the mass of ``p``.
 

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from causalexempt.contrasts.balance import Balance
+from causalexempt.contrasts.features import Feature, features_of, without_many_levels
+from causalexempt.contrasts.outcomes import Outcome
+from causalexempt.contrasts.sparsity import FEW_VALUES, FEWEST_PEOPLE, sparse_strata
+from causalexempt.contrasts.study import Study
 from causalexempt.errors import CausalExemptError
-from causalexempt.observational.balance import Balance
-from causalexempt.observational.features import Feature, features_of, without_many_levels
 from causalexempt.observational.measures import disparity
-from causalexempt.observational.outcomes import Outcome
-from causalexempt.observational.sparsity import FEW_VALUES, FEWEST_PEOPLE, sparse_strata
-from causalexempt.observational.study import Study
+from causalexempt.results.data_audit import LEARNERS
 from causalexempt.tables.cells import joint_codes
 from causalexempt.tables.options import option
 
@@ -47,6 +48,11 @@ class Adjustment:
         self.sparse = sparse_strata(names, len(study.groups), self.x, self.people, visible)
         wanted = study.strata == "learned" or (study.strata == "auto" and self.sparse)
         self.learns = bool(self.x.any() and wanted)
+        self._learners: Sequence[Any] = LEARNERS
+        if study.learners:
+            from causalexempt.observational.learners import checked_learners
+
+            self._learners = checked_learners(study.learners)
         self._means: dict[int, Fitted] = {}
 
     @property
@@ -69,7 +75,7 @@ class Adjustment:
         if (most := len(study.groups)) > MOST_LEARNED:
             raise too_many(most)
         rng = np.random.default_rng([study.seed, len(self.names)])
-        return CrossFit(features, study.sample, learners or study.learners, splits, rng)
+        return CrossFit(features, study.sample, learners or self._learners, splits, rng)
 
     @cached_property
     def fits(self) -> CrossFit:

@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from causalexempt.contrasts.roles import Roles, name_or_none, probability_columns
+from causalexempt.contrasts.study import read_study
 from causalexempt.errors import as_names, one_name
 from causalexempt.observational.assessment import Assessment
-from causalexempt.observational.roles import Roles, name_or_none, probability_columns
-from causalexempt.observational.study import read_study
 from causalexempt.results.data_audit import DataAudit
 
 

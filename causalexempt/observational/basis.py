@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from causalexempt.observational.features import Feature
+from causalexempt.contrasts.features import Feature
+from causalexempt.contrasts.sieve import beside, indicators
 
 #: As many bins or categories as scikit-learn's boosting takes in a column.
 BINS = 255
@@ -15,13 +16,6 @@ BINS = 255
 TREES = ("tree", "rule")
 #: Lines are this many times their standard deviation, so a unit penalty barely shrinks them.
 _LINE_SCALE = 10.0
-
-
-def indicators(codes: np.ndarray, levels: int) -> sparse.csr_array:
-    places = np.arange(len(codes) + 1, dtype=np.int32)
-    return sparse.csr_array(
-        (np.ones(len(codes)), codes.astype(np.int32), places), (len(codes), levels)
-    )
 
 
 class Basis:
@@ -83,15 +77,6 @@ class Basis:
         lines = lines.toarray() if sparse.issparse(lines) else lines
         slopes = (member[:, :, None] * lines[:, None]).reshape(len(z), -1)
         return beside(terms, _LINE_SCALE * member, slopes)
-
-
-def beside(first: Any, *others: Any) -> Any:
-    """Blocks of columns as one matrix, which is sparse if under an eighth of it is filled."""
-    blocks = [first, *others]
-    cells = first.shape[0] * sum(block.shape[1] for block in blocks)
-    if sparse.issparse(first) or 8 * sum(block.size for block in blocks) < cells:
-        return sparse.hstack([sparse.csr_array(block) for block in blocks], format="csr")
-    return np.hstack([block.toarray() if sparse.issparse(block) else block for block in blocks])
 
 
 def _binned(feature: Feature, trained: np.ndarray) -> np.ndarray:

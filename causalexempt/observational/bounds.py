@@ -10,8 +10,7 @@ from causalexempt.information.bounds import (
     response_types,
     type_entropies,
 )
-from causalexempt.information.shannon import bits, chance_information, equivocation
-from causalexempt.observational.measures import crosstab
+from causalexempt.information.shannon import bits, chance_information, crosstab, equivocation
 from causalexempt.observational.resampling import Resamples
 from causalexempt.observational.stratification import Decisions
 from causalexempt.results.bounds import Bounds, Range

@@ -7,14 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from causalexempt.contrasts import findings
+from causalexempt.contrasts.comparisons import GroupComparison
+from causalexempt.contrasts.outcomes import Outcome
+from causalexempt.contrasts.roles import Roles, name_or_none, probability_columns
+from causalexempt.contrasts.study import Study, read_study
+from causalexempt.contrasts.tabulation import check_spread
 from causalexempt.errors import CausalExemptError, as_names, check_known
-from causalexempt.observational import findings
 from causalexempt.observational.adjustment import Adjustment
-from causalexempt.observational.assessment import check_spread
-from causalexempt.observational.gaps import GroupComparison, comparisons
-from causalexempt.observational.outcomes import Outcome
-from causalexempt.observational.roles import Roles, name_or_none, probability_columns
-from causalexempt.observational.study import Study, read_study
+from causalexempt.observational.gaps import comparisons
 from causalexempt.results.comparison import Change, ComparisonDetails, DecisionComparison
 from causalexempt.results.groups import group_label
 from causalexempt.tables.cells import fingerprint
@@ -89,7 +90,7 @@ def compare_decisions(
         cluster=name_or_none(cluster, "cluster"),
         group_probabilities=probability_columns(group_probabilities),
     )
-    check_known(options, [*signature(read_study).parameters][2:], kind="option", argument="options")
+    check_known(options, [*signature(read_study).parameters][3:], kind="option", argument="options")
     study = read_study(data, roles, **options)
     outcomes = [study.outcome(name, favourable) for name in names]
     notes = [*study.cells.notes, *check_spread(study, outcomes[0])]

@@ -5,46 +5,17 @@ effect on the treated (Chernozhukov et al., 2018). docs/data-method.md has the f
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
+from causalexempt.contrasts.balance import ROUNDING
+from causalexempt.contrasts.comparisons import GroupComparison, Pair
+from causalexempt.contrasts.sample import LinearEstimate
+from causalexempt.contrasts.slopes import Slopes
+from causalexempt.contrasts.sparsity import FEWEST_PEOPLE
 from causalexempt.observational.adjustment import MOST_LEARNED, Adjustment
-from causalexempt.observational.balance import ROUNDING
-from causalexempt.observational.sample import LinearEstimate, Sample
-from causalexempt.observational.sparsity import FEWEST_PEOPLE
 from causalexempt.results.gaps import OVERLAP
-
-
-@dataclass(frozen=True)
-class GroupComparison:
-    """One group against the reference.
-
-    Attributes
-    ----------
-    observed, baseline
-        The mean outcome of the group, and of the reference.
-    smaller
-        The effective size of the smaller of the two.
-    unmatched
-        The share of the group that is like almost nobody in the reference.
-    noise
-        E[(Y - E[Y | X, Z])^2] E[alpha^2], which scales what an omitted feature could do.
-    raw_spread, spread
-        The outcome's variance in the two groups together: in all, and among comparable people.
-    weighted_gap
-        For probabilities of groups, the gap between means that are weighted by them.
-    """
-
-    observed: LinearEstimate
-    baseline: LinearEstimate
-    unexplained: LinearEstimate
-    smaller: float
-    unmatched: float
-    noise: float
-    raw_spread: float = 0.0
-    spread: float = 0.0
-    weighted_gap: float | None = None
 
 
 def comparisons(
@@ -53,16 +24,14 @@ def comparisons(
     """Each group that is present, but for the reference."""
     study = adjustment.study
     if study.probabilities is not None:
-        from causalexempt.observational.imputed import imputed_comparisons
-
-        yield from imputed_comparisons(adjustment, values.astype(float))
+        yield from _by_slopes(adjustment, values.astype(float)).items()
         return
     if not (study.z == study.reference).any():
         return
     learned = uses_learners(adjustment)
     for group in np.setdiff1d(study.z, [study.reference]).tolist():
         rows = np.flatnonzero((study.z == group) | (study.z == study.reference))
-        pair = _Pair(study.sample.rows(rows), study.z[rows] == group, values[rows].astype(float))
+        pair = Pair(study.sample.rows(rows), study.z[rows] == group, values[rows].astype(float))
         if learned:
             yield group, _doubly_robust(pair, adjustment, values, rows, group)
         else:
@@ -80,41 +49,7 @@ def uses_learners(adjustment: Adjustment) -> bool:
     return bool(adjustment.sparse and not matched and len(study.groups) <= MOST_LEARNED)
 
 
-@dataclass(frozen=True)
-class _Pair:
-    """The people of one group, who are ``member``, and those of the reference."""
-
-    sample: Sample
-    member: np.ndarray
-    y: np.ndarray
-
-    def comparison(
-        self,
-        unexplained: LinearEstimate,
-        unmatched: np.ndarray,
-        residual: np.ndarray,
-        alpha: np.ndarray,
-        spread: float,
-    ) -> GroupComparison:
-        sample, member = self.sample, self.member
-        return GroupComparison(
-            observed=sample.mean(self.y, member),
-            baseline=sample.mean(self.y, ~member),
-            unexplained=unexplained,
-            smaller=min(sample.rows(member).size, sample.rows(~member).size),
-            unmatched=sample.mean(unmatched, member).value,
-            noise=float((sample.mass @ residual**2) * (sample.mass @ alpha**2)),
-            raw_spread=sample.spread(self.y - np.average(self.y, weights=sample.mass)),
-            spread=spread,
-        )
-
-    def unidentified(self) -> GroupComparison:
-        blank = np.full(len(self.y), np.nan)
-        unexplained = LinearEstimate(self.sample, np.nan, blank, blank)
-        return self.comparison(unexplained, np.ones(len(self.y)), blank, blank, 0.0)
-
-
-def _finite_sum(pair: _Pair, x: np.ndarray) -> GroupComparison:
+def _finite_sum(pair: Pair, x: np.ndarray) -> GroupComparison:
     """The mean difference within strata. The unmatched are taken to be like the matched."""
     sample, member, cell = pair.sample, pair.member, 2 * x + pair.member
     mass, people, total = (
@@ -143,7 +78,7 @@ def _finite_sum(pair: _Pair, x: np.ndarray) -> GroupComparison:
 
 
 def _doubly_robust(
-    pair: _Pair, adjustment: Adjustment, values: np.ndarray, rows: np.ndarray, group: int
+    pair: Pair, adjustment: Adjustment, values: np.ndarray, rows: np.ndarray, group: int
 ) -> GroupComparison:
     sample, member, both = pair.sample, pair.member, np.array([adjustment.study.reference, group])
     balance = adjustment.balance(rows)
@@ -177,3 +112,19 @@ def _doubly_robust(
     unexplained = LinearEstimate(sample, found.value, terms, balanced, refitted.value - found.value)
     spread = sample.spread(residual + found.value * apart * np.sqrt(balance.inflation), 0)
     return pair.comparison(unexplained, propensity > OVERLAP, residual, alpha, spread)
+
+
+def _by_slopes(adjustment: Adjustment, y: np.ndarray) -> dict[int, GroupComparison]:
+    study = adjustment.study
+    x = adjustment.x
+
+    def predict(probabilities: np.ndarray) -> np.ndarray:
+        """One value for equal features, or the terms would tell people apart by their folds."""
+        predicted = adjustment.fits.regressions(probabilities).clip(0, 1)
+        sums = np.column_stack([np.bincount(x, study.sample.mass * q) for q in predicted.T])
+        return np.asarray((sums / np.bincount(x, study.sample.mass)[:, None])[x])
+
+    slopes = Slopes(study, adjustment.features, predict)
+    if not (x.any() and slopes.others):
+        return slopes.comparisons(y, y)
+    return slopes.comparisons(y, y - adjustment.outcome_fits.regressions(y[:, None])[:, 0])

@@ -21,11 +21,11 @@ from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.tree import DecisionTreeRegressor
 from threadpoolctl import ThreadpoolController
 
+from causalexempt.contrasts.features import Feature
+from causalexempt.contrasts.sample import Sample
 from causalexempt.errors import CausalExemptError, check_known
 from causalexempt.observational.basis import BINS, TREES, Basis
 from causalexempt.observational.estimators import resampled, seeded, weight_argument
-from causalexempt.observational.features import Feature
-from causalexempt.observational.sample import Sample
 from causalexempt.results.data_audit import FOLDS, LEARNERS
 
 #: Rows that a model is trained on, and that all the splits of a smaller table have together.
@@ -41,11 +41,8 @@ class Fitted(NamedTuple):
     refitted: np.ndarray
 
 
-def checked_learners(learner: Any) -> tuple[Any, ...]:
-    """Names of ours and estimators of the user's, from one of either or a list."""
-    if learner is None:
-        return LEARNERS
-    listed = tuple(learner) if isinstance(learner, list | tuple) else (learner,)
+def checked_learners(listed: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Names of ours and estimators of the user's. With none, all of ours."""
     check_known(
         [o for o in listed if isinstance(o, str)], LEARNERS, kind="learner", argument="learner"
     )

@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from causalexempt.errors import CausalExemptError
-from causalexempt.information.shannon import coded_information
+from causalexempt.information.shannon import coded_information, crosstab
 from causalexempt.information.unique import unique_information
 from causalexempt.results.uncertainty import Bracket
 from causalexempt.tables.options import option
@@ -44,8 +44,3 @@ def unique_disparity(
 
 def is_solvable(z: np.ndarray, y: np.ndarray, x: np.ndarray) -> bool:
     return math.prod(int(codes.max()) + 1 for codes in (z, y, x)) <= MAX_SOLVER_SIZE
-
-
-def crosstab(rows: np.ndarray, columns: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    height, width = rows.max() + 1, columns.max() + 1
-    return np.bincount(rows * width + columns, weights, height * width).reshape(height, width)

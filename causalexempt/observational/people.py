@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.special import ndtri
 
+from causalexempt.information.shannon import crosstab
 from causalexempt.information.unique import unique_information
 from causalexempt.observational.adjustment import MOST_LEARNED
-from causalexempt.observational.measures import crosstab
 from causalexempt.observational.significance import Contrast, best_rule, bonferroni_factor
 from causalexempt.observational.stratification import Stratification, bipartitions, main_decisions
 from causalexempt.results.data_audit import MOST_CORNERS, POWER

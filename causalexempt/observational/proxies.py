@@ -7,10 +7,11 @@ from itertools import permutations
 
 import numpy as np
 
+from causalexempt.contrasts.comparisons import GroupComparison
+from causalexempt.contrasts.outcomes import Outcome
+from causalexempt.contrasts.study import Study
 from causalexempt.observational.adjustment import SPLITS, Adjustment
-from causalexempt.observational.gaps import GroupComparison, comparisons
-from causalexempt.observational.outcomes import Outcome
-from causalexempt.observational.study import Study
+from causalexempt.observational.gaps import comparisons
 from causalexempt.progress import progress
 from causalexempt.results.gaps import DIRECT, Proxy
 

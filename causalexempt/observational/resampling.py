@@ -3,9 +3,9 @@
 import numpy as np
 from scipy import sparse
 
-from causalexempt.information.shannon import coded_information, joint
+from causalexempt.information.shannon import coded_information, crosstab, joint
 from causalexempt.information.unique import unique_information
-from causalexempt.observational.measures import MAX_SOLVER_SIZE, crosstab
+from causalexempt.observational.measures import MAX_SOLVER_SIZE
 from causalexempt.observational.stratification import Decisions
 
 _MOST, _FEWEST = 200, 24

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from causalexempt.contrasts.sample import Sample
 from causalexempt.errors import quoted
 from causalexempt.information.shannon import bits, chance_information, joint
 from causalexempt.observational import measures
 from causalexempt.observational.adjustment import MOST_LEARNED
-from causalexempt.observational.sample import Sample
 from causalexempt.observational.stratification import Decisions, Stratification
 
 _GIVEN_AWAY = 0.7

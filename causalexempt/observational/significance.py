@@ -6,8 +6,8 @@ from functools import cached_property
 import numpy as np
 from scipy.special import chdtrc, ndtr
 
+from causalexempt.information.shannon import crosstab
 from causalexempt.observational.basis import indicators
-from causalexempt.observational.measures import crosstab
 from causalexempt.observational.stratification import Stratification, bipartitions
 from causalexempt.results.uncertainty import LEVEL, nearer_zero
 

@@ -5,14 +5,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from causalexempt.contrasts.features import Feature
+from causalexempt.contrasts.outcomes import Outcome
+from causalexempt.contrasts.sample import Sample
+from causalexempt.contrasts.sparsity import FEW_VALUES, FEWEST_PEOPLE
 from causalexempt.errors import CausalExemptError
-from causalexempt.information.shannon import joint
+from causalexempt.information.shannon import crosstab, joint
 from causalexempt.observational.adjustment import MOST_LEARNED, Adjustment, too_many
-from causalexempt.observational.features import Feature
-from causalexempt.observational.measures import crosstab
-from causalexempt.observational.outcomes import Outcome
-from causalexempt.observational.sample import Sample
-from causalexempt.observational.sparsity import FEW_VALUES, FEWEST_PEOPLE
 from causalexempt.observational.strata import nested_strata
 from causalexempt.tables.options import option
 

@@ -9,8 +9,7 @@ from typing import TYPE_CHECKING, Any
 from causalexempt.results.base import Result, detail
 from causalexempt.results.bounds import Bounds
 from causalexempt.results.frames import Rows
-from causalexempt.results.gaps import Proxy, Scale, TableGap, proxy_rows
-from causalexempt.results.groups import Group, Level
+from causalexempt.results.group_frames import GroupFrames, GroupTables
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -29,36 +28,22 @@ BITS = (
 
 
 @dataclass(frozen=True, kw_only=True)
-class TableDetails:
+class TableDetails(GroupTables):
     """What the frames and the report are made from. It is not part of the API."""
 
-    scale: Scale | None
-    gaps: tuple[TableGap, ...]
-    slices: tuple[TableGap, ...]
-    proxies: tuple[Proxy, ...]
     bounds: Bounds | None
-    strengths: Rows
-    impact: Rows
-    errors: Rows
-    calibration: Rows
     #: How many splits the gaps were cross-fitted on; 0 if no learner was used.
     splits: int
     #: The group that most outdoes every rule on the critical features.
     driver: int | None
     #: The critical features that were cut into bands.
     banded: tuple[str, ...]
-    #: What could overturn the verdict, and so is part of it.
-    caveats: tuple[str, ...]
-    decisions: tuple[Level, ...]
-    groups: tuple[Group, ...]
-    margins: tuple[Group, ...]
     #: For each group, the rates (of the rest, of the group) on the edge of what rules can give.
     frontiers: tuple[tuple[tuple[float, float], ...], ...]
-    settings: Mapping[str, Any]
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class DataAudit(Result):
+class DataAudit(GroupFrames, Result):
     """What a table shows of the dependence of decisions Y on the protected attributes Z.
 
     ``ce.audit_data`` returns one. ``verdict`` and ``gaps`` are the finding, in the output's own
@@ -190,15 +175,6 @@ class DataAudit(Result):
         return self._tables()["gaps"].frame()
 
     @property
-    def slices(self) -> pd.DataFrame:
-        """A frame with the columns of ``gaps``, for each slice and each group in it.
-
-        It is indexed by the columns of ``by`` and then the protected ones, and is empty without
-        ``by``.
-        """
-        return self._tables()["slices"].frame()
-
-    @property
     def proxies(self) -> pd.DataFrame:
         """A frame of how much of each group's unexplained gap each of ``features`` accounts for.
 
@@ -225,82 +201,6 @@ class DataAudit(Result):
         """
         return self.details.bounds and self.details.bounds.frame()
 
-    @property
-    def strengths(self) -> pd.DataFrame:
-        """A frame of each critical feature's ``strength``, beside the gap's ``robustness``.
-
-        It covers up to five groups, and is indexed by the protected columns and ``feature``.
-        ``outcome`` and ``group`` are the shares of those that the feature explains, given the
-        others. ``strength`` is the one share of both that would move the gap as much. The row
-        ``"(together)"`` has all the critical features at once.
-        """
-        return self.details.strengths.frame()
-
-    @property
-    def impact_ratios(self) -> pd.DataFrame:
-        """A frame with the tables of New York City's Local Law 144.
-
-        It is indexed by ``attribute`` and known ``category``. The columns are:
-
-        - ``size``, ``selected``: how many people the category has, and how many were selected.
-        - ``rate``: the selection rate or, for a score, the scoring rate.
-        - ``impact_ratio``: the rate over the highest, with a 95% interval in ``impact_ratio_lower``
-          and ``impact_ratio_upper``.
-        - ``share``, ``under_2_percent``: the category's share of the people whose category is
-          known, and whether that is below 2%.
-        - ``impact_ratio_without_small``: the ratio with such small categories left out.
-        - ``unknown``: how many people lack the attribute.
-        """
-        return self.details.impact.frame()
-
-    @property
-    def error_rates(self) -> pd.DataFrame:
-        """A frame of each group's error rates against ``label``, indexed by the protected columns.
-
-        After ``size`` come ``true_positive_rate``, ``false_positive_rate``,
-        ``positive_predictive_value`` and ``negative_predictive_value``, each with ``_lower`` and
-        ``_upper``. It is empty unless the output is a decision and the label has two values.
-        """
-        return self.details.errors.frame()
-
-    @property
-    def calibration(self) -> pd.DataFrame:
-        """A frame of the mean of ``label``, by group and by decision or decile of a score.
-
-        It is indexed by the protected columns and ``decision``. It has ``size``, and the mean
-        ``outcome`` with ``outcome_lower`` and ``outcome_upper``. It is empty without a label.
-        """
-        return self.details.calibration.frame()
-
-    @property
-    def groups(self) -> pd.DataFrame:
-        """A frame with a row for each group, indexed by the protected columns.
-
-        It has ``size``, ``rate: <decision>`` for the share with each decision, and ``tiny`` for
-        whether there are under 30 people. If it is known who counts as selected, it also has:
-
-        - ``selection_rate``: the share who were selected.
-        - ``impact_ratio``: that over the highest group's, with a 95% interval in
-          ``impact_ratio_lower`` and ``impact_ratio_upper``.
-        - ``below_four_fifths``: whether the ratio is under 0.8.
-        - ``shortfall``, ``shortfall_error``: how many more of the group any rule on the critical
-          features alone would select in filling as many places, and its standard error.
-        """
-        groups = self.details.groups
-        return Rows(
-            self.protected, tuple((g.levels, g.record(self.details.decisions)) for g in groups)
-        ).frame()
-
-    @property
-    def marginal_groups(self) -> pd.DataFrame:
-        """The frame of ``groups`` for each protected column alone.
-
-        It is indexed by ``attribute`` and ``level``.
-        """
-        groups, decisions = self.details.margins or self.details.groups, self.details.decisions
-        records = tuple(((*g.columns, *g.levels), g.record(decisions)) for g in groups)
-        return Rows(("attribute", "level"), records).frame()
-
     def to_dict(self) -> dict[str, Any]:
         """Return the audit as plain data fit for JSON.
 
@@ -310,13 +210,7 @@ class DataAudit(Result):
             Every field, the 95% ``intervals`` by name, the ``verdict``, and each frame as a list of
             records.
         """
-        return super().to_dict() | {
-            "groups": [group.to_dict(self.details.decisions) for group in self.details.groups],
-            "marginal_groups": [
-                g.to_dict(self.details.decisions)
-                for g in self.details.margins or self.details.groups
-            ],
-        }
+        return super().to_dict() | self._plain_groups()
 
     def to_frame(self) -> pd.DataFrame:
         """Return a row for each measure in bits.
@@ -329,28 +223,16 @@ class DataAudit(Result):
         """
         return super().to_frame().drop("non_exempt_share", errors="ignore")
 
+    @property
+    def tables(self) -> GroupTables:
+        """What its frames of groups are made from.
+
+        :meta private:
+        """
+        return self.details
+
     def _tables(self) -> dict[str, Rows]:
-        scale = self.details.scale or Scale(self.output)
-        gaps, slices = (
-            tuple(((*row.within, *row.levels), row.record(scale)) for row in rows)
-            for rows in (self.details.gaps, self.details.slices)
-        )
-        return {
-            "gaps": Rows(self.protected, gaps),
-            "slices": Rows((*self.by, *self.protected), slices),
-            "proxies": proxy_rows(self.protected, self.details.proxies),
-            "bounds": (self.details.bounds or Bounds({})).rows(),
-            "strengths": self.details.strengths,
-            "impact_ratios": self.details.impact,
-            "error_rates": self.details.errors,
-            "calibration": self.details.calibration,
-        }
+        return self._group_rows() | {"bounds": (self.details.bounds or Bounds({})).rows()}
 
     def _frames(self) -> dict[str, pd.DataFrame]:
-        found = {name: own for name, own in super()._frames().items() if name != "values"}
-        more = {
-            "groups": self.groups,
-            "marginal_groups": self.marginal_groups,
-            "bits": self.to_frame(),
-        }
-        return found | {name: own for name, own in more.items() if len(own)}
+        return self._with_groups(super()._frames(), self.to_frame())

@@ -50,6 +50,8 @@ class Cells:
         How many people, counted or dropped, lack just each set of columns.
     like_weights
         Whether the column of counts looks like survey weights.
+    origin
+        The place in the table of each row or, if equal rows were merged, of one of them.
     """
 
     frame: pd.DataFrame
@@ -60,9 +62,11 @@ class Cells:
     decimal: str
     incomplete: Mapping[frozenset[str], int]
     like_weights: bool
+    origin: np.ndarray
 
     def rows(self, index: np.ndarray) -> "Cells":
-        return replace(self, frame=_with_used_levels(self.frame, index), people=self.people[index])
+        frame = _with_used_levels(self.frame, index)
+        return replace(self, frame=frame, people=self.people[index], origin=self.origin[index])
 
     def lacking(self, names: Collection[str]) -> int:
         """How many people, counted or dropped, have a missing value in any of ``names``."""
@@ -80,10 +84,12 @@ def read_cells(
     layout: Layout | None = None,
     spelling: Spelling | None = None,
     threads: int | None = None,
+    merge: bool = True,
 ) -> Cells:
     """Read ``columns`` of a frame or file. Each maps to the argument that named it, for errors.
 
-    In the ``optional`` ones a missing value is kept, whatever ``missing`` says.
+    In the ``optional`` ones a missing value is kept, whatever ``missing`` says. Without ``merge``,
+    a frame's rows stay apart and in their order.
     """
     check_known([missing], _MISSING_POLICIES, kind="choice", argument="missing")
     bands, spelling = bands or {}, spelling or Spelling()
@@ -124,9 +130,17 @@ def read_cells(
     if not kept.any():
         raise CausalExemptError("No people are left, because every row has a missing value.")
     incomplete = _incomplete(gaps, people)
-    frame, people = _merge_equal(pd.DataFrame(typed)[kept], people[kept])
+    origin = np.flatnonzero(kept)
+    frame = pd.DataFrame(typed)
+    people = people[kept].astype(np.int64)
+    if merge:
+        examples, people = _merge_equal(frame[kept], people)
+        origin = origin[examples]
+    frame = _with_used_levels(frame, origin)
     doubt = counts is not None and _is_like_weights(counts, each[kept], tally.rows[kept], frame)
-    return Cells(frame, kinds, people, dropped, tuple(notes), spelling.decimal, incomplete, doubt)
+    return Cells(
+        frame, kinds, people, dropped, tuple(notes), spelling.decimal, incomplete, doubt, origin
+    )
 
 
 def fingerprint(frame: pd.DataFrame, people: np.ndarray) -> str:
@@ -244,13 +258,14 @@ def _refuse_missing(column: Column, rows: np.ndarray) -> None:
         )
 
 
-def _merge_equal(frame: pd.DataFrame, people: np.ndarray) -> tuple[pd.DataFrame, np.ndarray]:
+def _merge_equal(frame: pd.DataFrame, people: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A row of each kind, and the people of all that are equal to it."""
     cell = joint_codes(frame, list(frame))
     count = int(cell.max()) + 1
     check_cell_count(count, list(frame))
     example = np.empty(count, dtype=np.int64)
     example[cell] = np.arange(len(cell))
-    return _with_used_levels(frame, example), np.bincount(cell, people).astype(np.int64)
+    return example, np.bincount(cell, people).astype(np.int64)
 
 
 def _with_used_levels(frame: pd.DataFrame, rows: np.ndarray) -> pd.DataFrame:

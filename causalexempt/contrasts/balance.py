@@ -11,9 +11,9 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import lsmr
 
-from causalexempt.observational.basis import indicators
-from causalexempt.observational.features import Feature
-from causalexempt.observational.sample import Sample
+from causalexempt.contrasts.features import Feature
+from causalexempt.contrasts.sample import Sample
+from causalexempt.contrasts.sieve import indicators
 
 #: The relative size of what is only rounding, once it has been through an iterative solver.
 ROUNDING = float(np.sqrt(np.finfo(float).eps))

@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from causalexempt.contrasts.outcomes import Outcome, named_level, read_outcome
+from causalexempt.contrasts.roles import Roles
+from causalexempt.contrasts.sample import Sample
 from causalexempt.errors import CausalExemptError, as_names, check_known, check_whole, quoted, warn
-from causalexempt.observational.outcomes import Outcome, named_level, read_outcome
-from causalexempt.observational.roles import Roles
-from causalexempt.observational.sample import Sample
 from causalexempt.parallel import thread_count
-from causalexempt.results.data_audit import LEARNERS
 from causalexempt.results.groups import Level, group_name, level_name
 from causalexempt.tables.cells import Cells, joint_codes, joint_levels, read_cells
 from causalexempt.tables.numbers import Bands
@@ -29,6 +28,8 @@ class Study:
         ``[row, group]``, then ``z`` is all 0.
     reference
         The place in ``groups`` of the one that the others are compared with.
+    learners
+        Those that the user named, if any.
     settings
         What a reader needs to repeat the audit.
     """
@@ -66,6 +67,7 @@ class Study:
 def read_study(
     data: Any,
     roles: Roles,
+    merge: bool = True,
     *,
     reference: Any = None,
     bins: Mapping[str, Any] | None = None,
@@ -84,13 +86,13 @@ def read_study(
     missing_values: Any = (),
     as_text: str | Iterable[str] = (),
 ) -> Study:
-    """The arguments are those of ``audit_data``."""
+    """The keywords are those of ``audit_data``. With ``merge``, equal rows are counted together."""
     check_known([strata], ("auto", "exact", "learned"), kind="choice", argument="strata")
-    seed, threads, learners = check_whole(seed, "seed"), thread_count(n_jobs), LEARNERS
-    if learner is not None:
-        from causalexempt.observational.learners import checked_learners
-
-        learners = checked_learners(learner)
+    seed = check_whole(seed, "seed")
+    threads = thread_count(n_jobs)
+    learners = tuple(learner) if isinstance(learner, list | tuple) else (learner,)
+    if learner is None:
+        learners = ()
     bands, header = roles.bands(bins, threshold), None if names is None else as_texts(names)
     layout = Layout(names=header, skip=skip, delimiter=delimiter, encoding=encoding, sheet=sheet)
     literal, markers = as_names(as_text, "as_text"), as_texts(missing_values)
@@ -105,6 +107,7 @@ def read_study(
         layout=layout,
         spelling=spelling,
         threads=threads,
+        merge=merge,
     )
     cells = _without_weightless(_with_doubt_of_counts(cells, roles), roles.weights)
     sample = Sample.of(
@@ -127,7 +130,7 @@ def read_study(
         "group_probabilities": dict(roles.group_probabilities),
         "bins": {name: own.labels() for name, own in bands.items()},
         "strata": strata,
-        "learner": None if learner is None else [str(own) for own in learners],
+        "learner": list(map(str, learners)) or None,
         "missing": missing,
     }
     return Study(

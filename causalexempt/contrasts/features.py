@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy.special import ndtr
 
-from causalexempt.observational.sparsity import FEWEST_PEOPLE
+from causalexempt.contrasts.sparsity import FEWEST_PEOPLE
 from causalexempt.results.uncertainty import LEVEL
 from causalexempt.tables.cells import Cells, joint_codes
 from causalexempt.tables.quantities import quantities
@@ -46,16 +47,29 @@ class Feature:
         line = line - weights[known] @ line[known] / (weights[known].sum() or 1.0)
         return cls(codes, line / (np.sqrt(weights[known] @ line[known] ** 2) or 1.0), False)
 
-    @property
+    @cached_property
     def levels(self) -> int:
         return int(self.codes.max()) + 1
+
+    def rows(self, index: np.ndarray) -> "Feature":
+        """For some of the people, with the levels that they have."""
+        codes = np.unique(self.codes[index], return_inverse=True)[1]
+        if self.line is None:
+            return replace(self, codes=codes)
+        return replace(self, codes=codes, line=self.line[index])
 
     def lines(self, rows: np.ndarray | slice) -> list[np.ndarray]:
         """The numbers with gaps filled, and which were gaps."""
         if self.line is None:
             return []
-        gaps = [np.isnan(self.line[rows]).astype(float)] if np.isnan(self.line.sum()) else []
-        return [np.nan_to_num(self.line[rows]), *gaps]
+        line = self.line[rows]
+        if self._has_gaps:
+            return [np.nan_to_num(line), np.isnan(line).astype(float)]
+        return [line]
+
+    @cached_property
+    def _has_gaps(self) -> bool:
+        return self.line is not None and bool(np.isnan(self.line.sum()))
 
 
 def features_of(cells: Cells, names: Sequence[str], targets: Sequence[np.ndarray]) -> list[Feature]:
@@ -73,7 +87,7 @@ def features_of(cells: Cells, names: Sequence[str], targets: Sequence[np.ndarray
             continue
         own = Feature.of_numbers(numbers, people)
         if (np.nan_to_num(numbers) % 1 == 0).all():
-            lacks_fit = any(_lacks_fit(own.codes, target, people) for target in targets)
+            lacks_fit = any(is_code(own.codes, target, people) for target in targets)
             if lacks_fit or own.levels <= spare:
                 own, spare = Feature(own.codes, own.line, True, lacks_fit), spare - own.levels
         found.append(replace(own, name=name))
@@ -105,7 +119,7 @@ def _numbers(cells: Cells, name: str) -> np.ndarray | None:
     return np.append(numbers, np.nan)[codes]
 
 
-def _lacks_fit(codes: np.ndarray, target: np.ndarray, people: np.ndarray) -> bool:
+def is_code(codes: np.ndarray, target: np.ndarray, people: np.ndarray) -> bool:
     """A lack-of-fit test: do neighbouring values differ more than people who share a value?
 
     The two mean squares are compared in each run of a few values, and the sum of the differences

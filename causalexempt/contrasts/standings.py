@@ -1,23 +1,46 @@
 """How each group fares on the favourable decision, alone and as Local Law 144 tabulates it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from causalexempt.observational import measures, people
-from causalexempt.observational.gaps import GroupComparison
-from causalexempt.observational.outcomes import Outcome
-from causalexempt.observational.rates import impact_ratios, rates_by
-from causalexempt.observational.sample import LinearEstimate
-from causalexempt.observational.stratification import Stratification
-from causalexempt.observational.study import Study
+from causalexempt.contrasts.comparisons import GroupComparison
+from causalexempt.contrasts.outcomes import Outcome
+from causalexempt.contrasts.rates import impact_ratios, rates_by
+from causalexempt.contrasts.sample import LinearEstimate
+from causalexempt.contrasts.study import Study
+from causalexempt.information.shannon import crosstab
 from causalexempt.results.frames import Rows
 from causalexempt.results.groups import SMALL_SHARE, Group, Rate, Selection
 from causalexempt.tables.cells import joint_codes, joint_levels
 
+#: Takes the combination that each of the study's groups belongs to, and gives each combination's
+#: shortfall with its error.
+Shortfalls = Callable[[np.ndarray], Iterable[tuple[float | None, float | None]]]
 
-def known_groups(
-    study: Study, outcome: Outcome, names: Sequence[str], stratified: Stratification
+
+def group_tables(
+    study: Study,
+    outcome: Outcome,
+    found: Mapping[int, GroupComparison],
+    shortfalls: Shortfalls | None = None,
+) -> tuple[tuple[Group, ...], tuple[Group, ...], Rows]:
+    """The groups, those of each protected column alone, and the impact ratios of them all."""
+    protected = study.roles.protected
+    margins = []
+    if study.probabilities is not None:
+        groups = _imputed_groups(study, outcome, found)
+    else:
+        groups = _known_groups(study, outcome, protected, shortfalls)
+        if len(protected) > 1:
+            margins = [_known_groups(study, outcome, [name], shortfalls) for name in protected]
+    rows = (row for table in (*margins, groups) for row in _impact_rows(study, table))
+    impact = Rows(("attribute", "category"), tuple(rows))
+    return groups, tuple(group for table in margins for group in table), impact
+
+
+def _known_groups(
+    study: Study, outcome: Outcome, names: Sequence[str], shortfalls: Shortfalls | None
 ) -> tuple[Group, ...]:
     """The combinations of ``names``, which are some of the protected columns."""
     codes = joint_codes(study.cells.frame, names)
@@ -25,14 +48,14 @@ def known_groups(
         joint_levels(study.cells.frame, names, codes),
         np.bincount(codes, study.sample.people),
     )
-    counts = measures.crosstab(codes, outcome.codes, study.sample.mass)
+    counts = crosstab(codes, outcome.codes, study.sample.mass)
     chosen: Sequence[Selection | None] = [None] * len(labels)
     if outcome.scale and outcome.scale.has_selection:
         rates = rates_by(study.sample, codes, outcome.good[outcome.codes], len(labels))
         known = np.array([None not in levels for levels in labels])
         ratios = impact_ratios(rates, known | (known.sum() < 2))
         part = codes[np.unique(study.z, return_index=True)[1]]
-        short = people.shortfalls(stratified, part, outcome.good)
+        short = shortfalls(part) if shortfalls else [(None, None)] * len(labels)
         selected = np.bincount(codes, study.sample.people * outcome.good[outcome.codes]).astype(int)
         rows = zip(rates, ratios, short, selected.tolist(), strict=True)
         chosen = [Selection(rate, ratio, *own, count) for rate, ratio, own, count in rows]
@@ -48,7 +71,7 @@ def known_groups(
     return tuple(Group(tuple(names), *row) for row in fields)
 
 
-def imputed_groups(
+def _imputed_groups(
     study: Study, outcome: Outcome, found: Mapping[int, GroupComparison]
 ) -> tuple[Group, ...]:
     """Groups that are known by their probabilities. Their rates are the gaps' own estimates."""
@@ -72,12 +95,6 @@ def _rate(mean: LinearEstimate) -> Rate:
     return Rate(
         value, max(value * (1 - value) / variance, 1.0) if variance > 0 else mean.sample.size
     )
-
-
-def impact_table(study: Study, tables: Sequence[Sequence[Group]]) -> Rows:
-    """The known categories of each attribute, and then of their intersection."""
-    rows = (row for groups in tables for row in _impact_rows(study, groups))
-    return Rows(("attribute", "category"), tuple(rows))
 
 
 def _impact_rows(study: Study, groups: Sequence[Group]) -> Iterator[tuple[tuple, dict]]:

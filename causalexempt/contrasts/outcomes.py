@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from causalexempt.contrasts.sparsity import is_score
 from causalexempt.errors import CausalExemptError, as_list, check_known, warn
-from causalexempt.observational.sparsity import is_score
 from causalexempt.results.gaps import Scale
 from causalexempt.results.groups import Level, level_name
 from causalexempt.tables.cells import Cells, joint_codes, joint_levels

@@ -1,16 +1,15 @@
 """Comparisons as the rows of a result: for everyone, and for each slice."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from causalexempt.contrasts.balance import ROUNDING
+from causalexempt.contrasts.comparisons import GroupComparison
+from causalexempt.contrasts.outcomes import Outcome
+from causalexempt.contrasts.study import Study
 from causalexempt.errors import CausalExemptError
-from causalexempt.observational.adjustment import Adjustment
-from causalexempt.observational.balance import ROUNDING
-from causalexempt.observational.gaps import GroupComparison, comparisons
-from causalexempt.observational.outcomes import Outcome
-from causalexempt.observational.study import Study
 from causalexempt.progress import progress
 from causalexempt.results.gaps import TableGap
 from causalexempt.results.uncertainty import Wald
@@ -72,18 +71,22 @@ def robustness_value(f_squared: float) -> float:
     return float(2 / (1 + np.sqrt(1 + 4 / f_squared))) if f_squared else 0.0
 
 
-def slice_rows(study: Study, outcome: Outcome) -> Iterator[TableGap]:
-    """Each combination of the ``by`` columns, audited apart."""
+def slice_rows(
+    study: Study,
+    outcome: Outcome,
+    compare: Callable[[Study, Outcome, np.ndarray], Mapping[int, GroupComparison]],
+) -> Iterator[TableGap]:
+    """Each combination of the ``by`` columns, audited apart. ``compare`` also gets its rows."""
     assert outcome.values is not None
     codes = joint_codes(study.cells.frame, study.roles.by)
     slices = joint_levels(study.cells.frame, study.roles.by, codes)
     with progress("Auditing slices", len(slices)) as advance:
         for code, within in enumerate(slices):
             rows = np.flatnonzero(codes == code)
-            part, values = study.rows(rows), outcome.values[rows]
-            own = replace(outcome, codes=outcome.codes[rows], values=values)
-            found = dict(comparisons(Adjustment(part, study.roles.critical, [own]), values))
-            yield from (replace(row, within=within) for row in gap_rows(part, own, found))
+            part = study.rows(rows)
+            sliced = replace(outcome, codes=outcome.codes[rows], values=outcome.values[rows])
+            for row in gap_rows(part, sliced, compare(part, sliced, rows)):
+                yield replace(row, within=within)
             advance(1)
 
 

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from causalexempt.observational.outcomes import Outcome, usual_one
-from causalexempt.observational.sample import Sample
-from causalexempt.observational.study import Study
+from causalexempt.contrasts.outcomes import Outcome, usual_one
+from causalexempt.contrasts.sample import Sample
+from causalexempt.contrasts.study import Study
 from causalexempt.results.frames import Rows
 from causalexempt.results.groups import Level, Rate, level_name
 from causalexempt.tables.cells import joint_codes, joint_levels

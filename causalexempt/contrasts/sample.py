@@ -98,6 +98,7 @@ class LinearEstimate:
 
     ``terms`` is its influence function, and ``loading`` how it moves with each person's outcome.
     ``shift`` is how far it moves if the outcome's learners are refitted to everyone.
+    ``spread`` is the variance of the outcome among comparable people, where that was measured.
     """
 
     sample: Sample
@@ -105,6 +106,7 @@ class LinearEstimate:
     terms: np.ndarray
     loading: np.ndarray
     shift: float = 0.0
+    spread: float = 0.0
 
     def __add__(self, other: "LinearEstimate") -> "LinearEstimate":
         terms, loading = self.terms + other.terms, self.loading + other.loading

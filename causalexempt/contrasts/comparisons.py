@@ -1,0 +1,85 @@
+"""One group against the reference, however comparable people were found."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from causalexempt.contrasts.sample import LinearEstimate, Sample
+
+
+@dataclass(frozen=True)
+class GroupComparison:
+    """One group against the reference.
+
+    Attributes
+    ----------
+    observed, baseline
+        The mean outcome of the group, and of the reference.
+    smaller
+        The effective size of the smaller of the two.
+    unmatched
+        The share of the group that is like almost nobody in the reference.
+    noise
+        E[(Y - E[Y | X, Z])^2] E[alpha^2], which scales what an omitted feature could do.
+    raw_spread, spread
+        The outcome's variance in the two groups together: in all, and among comparable people.
+    weighted_gap
+        For probabilities of groups, the gap between means that are weighted by them.
+    """
+
+    observed: LinearEstimate
+    baseline: LinearEstimate
+    unexplained: LinearEstimate
+    smaller: float
+    unmatched: float
+    noise: float
+    raw_spread: float = 0.0
+    spread: float = 0.0
+    weighted_gap: float | None = None
+
+
+class Comparer(Protocol):
+    """Holds some features equal, and gives each group's gap in any score for each person."""
+
+    def gaps(self, scores: np.ndarray) -> dict[int, LinearEstimate]:
+        """For the groups that have comparable people. Each is linear in the scores."""
+        ...
+
+    def comparisons(self, values: np.ndarray, scores: np.ndarray) -> dict[int, GroupComparison]:
+        """``scores`` are the outcome's ``values``, less any function of what is held equal."""
+        ...
+
+
+@dataclass(frozen=True)
+class Pair:
+    """The people of one group, who are ``member``, and those of the reference."""
+
+    sample: Sample
+    member: np.ndarray
+    y: np.ndarray
+
+    def comparison(
+        self,
+        unexplained: LinearEstimate,
+        unmatched: np.ndarray,
+        residual: np.ndarray,
+        alpha: np.ndarray,
+        spread: float,
+    ) -> GroupComparison:
+        sample, member = self.sample, self.member
+        return GroupComparison(
+            observed=sample.mean(self.y, member),
+            baseline=sample.mean(self.y, ~member),
+            unexplained=unexplained,
+            smaller=min(sample.rows(member).size, sample.rows(~member).size),
+            unmatched=sample.mean(unmatched, member).value,
+            noise=float((sample.mass @ residual**2) * (sample.mass @ alpha**2)),
+            raw_spread=sample.spread(self.y - np.average(self.y, weights=sample.mass)),
+            spread=spread,
+        )
+
+    def unidentified(self) -> GroupComparison:
+        blank = np.full(len(self.y), np.nan)
+        unexplained = LinearEstimate(self.sample, np.nan, blank, blank)
+        return self.comparison(unexplained, np.ones(len(self.y)), blank, blank, 0.0)
