@@ -23,7 +23,6 @@ if TYPE_CHECKING:
     from causalexempt.audits.sensitivity import sensitivity as sensitivity
     from causalexempt.audits.totals import cci as cci
     from causalexempt.audits.totals import total_bias as total_bias
-    from causalexempt.audits.trained import audit_model as audit_model
     from causalexempt.inference.fit import fit as fit
     from causalexempt.inference.graphs.fit import fit_graph as fit_graph
     from causalexempt.inference.posterior import Posterior as Posterior
@@ -44,6 +43,7 @@ if TYPE_CHECKING:
     from causalexempt.results.data_audit import DataAudit as DataAudit
     from causalexempt.scm.api import SCM as SCM
     from causalexempt.tables.graph_files import read_graph as read_graph
+    from causalexempt.trained.api import audit_model as audit_model
     from causalexempt.training.classifier import FairClassifier as FairClassifier
     from causalexempt.training.classifier import FairRegressor as FairRegressor
 
@@ -55,7 +55,7 @@ _HOMES = {
     "load": "inference.posterior",
     "Posterior": "inference.posterior",
     "audit": "audits.api",
-    "audit_model": "audits.trained",
+    "audit_model": "trained.api",
     "proxies": "audits.proxies",
     "affected": "audits.affected",
     "sensitivity": "audits.sensitivity",

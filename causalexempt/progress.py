@@ -31,21 +31,7 @@ class _Task:
         self.outer.report(share) if self.outer else self.show(self.description, share)
 
 
-@dataclass
-class _Job:
-    """Steps that share a line. Their lengths depend on what they find, so no total is shown."""
-
-    count: int
-    line: Callable[[str], object]
-    begun: int = 0
-    name: str = ""
-
-    def write(self, task: str = "") -> None:
-        self.line(f"Step {self.begun} of {self.count}, {self.name}. {task}".rstrip())
-
-
 _current: ContextVar[_Task | None] = ContextVar("task", default=None)
-_job: ContextVar[_Job | None] = ContextVar("job", default=None)
 
 
 @contextmanager
@@ -78,21 +64,6 @@ def unit_of(amount: float) -> Iterator[None]:
     task.unit = 0.0
 
 
-@contextmanager
-def steps(count: int) -> Iterator[None]:
-    """For a job that is always slow: show which step it is at, and any task after that."""
-    with ExitStack() as stack:
-        stack.callback(_job.reset, _job.set(_Job(count, _line(stack))))
-        yield
-
-
-def begin_step(name: str) -> None:
-    """Outside ``steps``, this does nothing."""
-    if job := _job.get():
-        job.begun, job.name = job.begun + 1, name
-        job.write()
-
-
 def _display(stack: ExitStack) -> Callable[[str, float], None]:
     started = time.monotonic()
     due, furthest = started + _QUIET_SECONDS, 0.0
@@ -113,9 +84,6 @@ def _display(stack: ExitStack) -> Callable[[str, float], None]:
 
 def _line(stack: ExitStack) -> Callable[[str], object]:
     """A line that can be rewritten, and is gone when the stack closes."""
-    if job := _job.get():
-        stack.callback(job.write)
-        return job.write
     shell = getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)()
     if hasattr(shell, "kernel"):
         handle = sys.modules["IPython"].display.display({}, raw=True, display_id=True)

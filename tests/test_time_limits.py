@@ -92,14 +92,3 @@ def test_a_notebook_shows_the_time_left_of_nested_work(shown):
         with progress.unit_of(1), progress.progress("Sampling", 10) as advance:
             advance(5)
     assert shown == ["Fitting [#####...............] 25%, about 0:01:30 left", None]
-
-
-def test_a_job_names_its_step_during_a_task_and_after_it(shown):
-    with progress.steps(2):
-        progress.begin_step("the gaps")
-        with progress.progress("Simulating", 2) as advance:
-            advance(1)
-    progress.begin_step("outside")
-    step = "Step 1 of 2, the gaps."
-    task = "Simulating [##########..........] 50%, about 0:00:30 left"
-    assert shown == [step, f"{step} {task}", step, None]

@@ -26,7 +26,7 @@ from causalexempt.inference.containers import summarise
 from causalexempt.inference.observations import read_observations
 from causalexempt.inference.record import Record
 from causalexempt.information.worlds import TooManyCellsError
-from causalexempt.progress import begin_step, progress
+from causalexempt.progress import progress
 from causalexempt.results.audit import Audit
 from causalexempt.results.base import Result
 from causalexempt.scm.api import SCM, model_of
@@ -148,12 +148,9 @@ def audit_request(
     """The bits, the gaps and, for a fit, its check. In place of a contrast, why there is none."""
     notes = check_overlap(request.model, record.observations) if record else []
     more = dict[str, Any]()
-    begin_step("checking the fit")
     if record and len(record.observations):
         more["check"] = run_checks(record, request.model, record.observations, request.seed)
-    begin_step("the bits")
     (found,) = bits_of(request.for_share(3 / 4), record, [()], method, draws_of_bits)
-    begin_step("the gaps")
     exact = found.method == "exact"
     draws = Draws.of(record, draws_of_gaps or (EXACT_DRAWS if exact else SAMPLED_DRAWS // 2))
     if isinstance(contrast, str):
@@ -290,9 +287,9 @@ def unpacked(scm: SCM | Posterior) -> tuple[Record | None, Model]:
         raise CausalExemptError(
             f"This needs a causal model, not a {type(scm).__name__}. "
             + (
-                "Pass its .posterior."
-                if hasattr(scm, "posterior")
-                else "ce.audit_model and ce.fit_graph fit one to a table."
+                "Pass its .posterior, or use its own methods."
+                if hasattr(type(scm), "posterior")
+                else "ce.fit_graph fits one to a table."
             )
         )
     from causalexempt.inference.posterior import Posterior, fitted

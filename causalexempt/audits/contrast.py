@@ -12,15 +12,16 @@ from causalexempt.audits.averages import WeightedSample
 from causalexempt.audits.draws import Draws
 from causalexempt.audits.request import Request
 from causalexempt.contrasts.outcomes import (
+    band_names,
     favourable_of_score,
     guess_notes,
     named_decisions,
     usual_one,
 )
 from causalexempt.contrasts.study import reference_group
-from causalexempt.errors import CausalExemptError, as_list
+from causalexempt.errors import CausalExemptError
 from causalexempt.results.gaps import Scale
-from causalexempt.results.groups import Level, group_label, level_name
+from causalexempt.results.groups import Level, as_level, group_label, level_name
 from causalexempt.scm.model import Model
 from causalexempt.scm.probes import probe_noise
 from causalexempt.scm.protected import Groups
@@ -65,7 +66,7 @@ class TwinContrast:
         model = request.at(draws.central).model
         groups = population(model, [0])
         frame = model.columns.frame(groups.values).astype(object)
-        levels = tuple(tuple(map(_as_level, row)) for row in frame.to_numpy().tolist())
+        levels = tuple(tuple(map(as_level, row)) for row in frame.to_numpy().tolist())
         sizes = _sizes(groups, draws)
         chosen = reference_group(reference, levels, groups.shares if sizes is None else sizes)
         return cls(groups, levels, chosen, sizes, *_scale(model, groups, favourable))
@@ -113,12 +114,6 @@ class TwinContrast:
         return np.exp(sum(own.sum(-1) for own in found)) / self.groups.shares[chosen, None, None]
 
 
-def _as_level(cell: Any) -> Level:
-    if isinstance(cell, float) and cell.is_integer():
-        return int(cell)
-    return cell if isinstance(cell, str | int | float) else str(cell)
-
-
 def _sizes(groups: Groups, draws: Draws) -> np.ndarray | None:
     table = draws.record and draws.record.observations
     if not table:
@@ -140,7 +135,9 @@ def _scale(model: Model, groups: Groups, favourable: Any) -> tuple[Any, ...]:
     if favourable is not None:
         if len(decisions) > _MOST_DECISIONS and not labelled:
             raise favourable_of_score(name)
-        wanted = named_decisions(_as_bands(model, favourable, names), list(decisions))
+        if model.cuts:
+            favourable = band_names(favourable, names)
+        wanted = named_decisions(favourable, list(decisions))
     elif labelled and len(names) <= 2:
         wanted = [usual_one(names) or names[-1]]
         if names == ["0", "1"] and [*decisions.values()] == [0, 1]:
@@ -164,7 +161,7 @@ def _decisions(model: Model, score: np.ndarray) -> tuple[dict[Level, float], boo
         return _numbered(Bands(model.cuts, "threshold").labels()), True
     if predictor and predictor.codes:
         return {
-            _as_level(own): predictor.codes[own] for own in sorted(predictor.codes, key=str)
+            as_level(own): predictor.codes[own] for own in sorted(predictor.codes, key=str)
         }, True
     if not predictor and (labels := model.levels.get(model.output_name)):
         return _numbered(labels), True
@@ -175,19 +172,13 @@ def _decisions(model: Model, score: np.ndarray) -> tuple[dict[Level, float], boo
     seen = np.unique(score).tolist()
     if set(seen) <= {0, 1}:
         return _numbered([0, 1]), True
-    return {_as_level(own): own for own in seen}, bool(predictor and predictor.adapter.labels)
+    return {as_level(own): own for own in seen}, bool(predictor and predictor.adapter.labels)
 
 
 def _numbered(labels: Sequence[Any]) -> dict[Level, float]:
-    return {_as_level(label): code for code, label in enumerate(labels)}
+    return {as_level(label): code for code, label in enumerate(labels)}
 
 
 def _has_amounts(model: Model) -> bool:
     labels = () if model.predictor else model.levels.get(model.output_name, ())
     return bool(labels) and all(isinstance(own, int | float) for own in labels)
-
-
-def _as_bands(model: Model, favourable: Any, names: Sequence[str]) -> list[Any]:
-    """A band may be named by its number in the ``decision`` column."""
-    places = {str(place): name for place, name in enumerate(names)} if model.cuts else {}
-    return [places.get(str(own), own) for own in as_list(favourable)]

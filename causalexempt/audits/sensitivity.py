@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from itertools import pairwise
-from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy.optimize import brentq
 
 from causalexempt.audits.api import SAMPLED_DRAWS, bits_of, checked_count, unpacked
+from causalexempt.audits.assumptions import checked_assumptions, nearest_root
 from causalexempt.audits.contrast import TwinContrast
 from causalexempt.audits.draws import FEWEST_DRAWS, Draws
 from causalexempt.audits.gaps import gap_fields
 from causalexempt.audits.request import Request, checked_request
-from causalexempt.errors import CausalExemptError, as_list, quoted
+from causalexempt.errors import CausalExemptError, quoted
 from causalexempt.inference.blocks import AT_PEAK
 from causalexempt.inference.fit import fit_model
 from causalexempt.inference.record import Record
@@ -33,7 +31,6 @@ from causalexempt.scm.variants import for_refitting, less_stable, with_hidden_ca
 if TYPE_CHECKING:
     from causalexempt.inference.posterior import Posterior
 
-MAX_POINTS = 50
 # Each point gets this share of an audit's work and draws.
 _EFFORT = 1 / 4
 
@@ -135,7 +132,7 @@ def sensitivity(
         )
     levels = rows[place].levels
     return Sensitivity(
-        tipping_point=_nearest_root(cache(gap), ties) if ties else None,
+        tipping_point=nearest_root(cache(gap), ties) if ties else None,
         hidden=pair,
         group=levels if len(levels) > 1 else levels[0],
         protected=model.protected,
@@ -152,19 +149,6 @@ def sensitivity(
         ),
         _uncertainty={},
     )
-
-
-def checked_assumptions(
-    stability: Any = (), hidden: Any = None, correlations: Any = ()
-) -> tuple[list[float], list[float]]:
-    """The stabilities and the correlations."""
-    stabilities = _numbers(stability, "stability", "from 0 to 1", lambda own: 0 <= own <= 1)
-    ties = _numbers(correlations, "correlations", "above -1 and below 1", lambda own: abs(own) < 1)
-    if (hidden is None) != (not ties) or not (stabilities or ties):
-        raise CausalExemptError(
-            'Give stability=[1, 0.9, 0.5], or hidden=("a", "b") with correlations=[-0.5, 0, 0.5].'
-        )
-    return stabilities, ties
 
 
 @dataclass(frozen=True)
@@ -227,32 +211,6 @@ class _Sweep:
         request = replace(self.request, model=model)
         (found,) = bits_of(request, record, [()], "auto", max(self.draws // 3, FEWEST_DRAWS))
         return found, self.gaps(model, record, found.method == "exact")[place].unexplained
-
-
-def _nearest_root(function: Callable[[float], float], values: Sequence[float]) -> float | None:
-    """By Brent's method, in the step nearest to 0 over which the sign changes."""
-    if function(0.0) == 0:
-        return 0.0
-    steps = sorted(pairwise(sorted({0.0, *values})), key=lambda step: min(map(abs, step)))
-    found: list[float] = []
-    for low, high in steps:
-        if found and min(abs(low), abs(high)) >= abs(found[0]):
-            break
-        if function(low) * function(high) <= 0:
-            found = [min([*found, float(brentq(function, low, high, xtol=1e-3))], key=abs)]
-    return found[0] if found else None
-
-
-def _numbers(given: Any, argument: str, allowed: str, test: Callable[[float], bool]) -> list[float]:
-    given = given.tolist() if isinstance(given, np.ndarray) else given
-    listed = as_list(given)
-    if len(listed) > MAX_POINTS or not all(
-        isinstance(own, Real) and test(float(own)) for own in listed
-    ):
-        raise CausalExemptError(
-            f"{argument} takes up to {MAX_POINTS} numbers {allowed}, not {given!r}."
-        )
-    return list(dict.fromkeys(map(float, listed)))
 
 
 def _checked_pair(model: Model, record: Record | None, hidden: Any) -> tuple[str, ...]:

@@ -9,8 +9,7 @@ from typer import Argument, Option
 from causalexempt.cli import gates, options
 from causalexempt.cli.options import Many
 from causalexempt.cli.outputs import ExportRequest, PageRequest, show
-from causalexempt.cli.parsing import read_bins, read_cuts, read_pairs, split_names
-from causalexempt.errors import CausalExemptError
+from causalexempt.cli.parsing import read_bins, read_cuts, split_names
 
 
 def audit_data(
@@ -24,24 +23,11 @@ def audit_data(
     also_given: Annotated[
         Many, Option(metavar="A,B", help="More columns to hold equal, for CMI'.")
     ] = None,
-    label: Annotated[
-        str | None, Option(metavar="COLUMN", help="The true outcome, for error rates.")
-    ] = None,
     reference: options.Reference = None,
     features: Annotated[
         Many, Option(metavar="A,B", help="Other columns, which may account for the gap.")
     ] = None,
-    by: Annotated[
-        Many, Option(metavar="A,B", help="Also audit each of their values apart.")
-    ] = None,
-    counts: options.Counts = None,
-    weights: Annotated[str | None, Option(metavar="COLUMN", help="Survey weights.")] = None,
-    cluster: Annotated[
-        str | None, Option(metavar="COLUMN", help="What ties rows together, such as the person.")
-    ] = None,
-    group_probabilities: Annotated[
-        Many, Option(metavar="GROUP=COLUMN,...", help="In place of a protected column, as in BISG.")
-    ] = None,
+    sample: options.SampleOptions,
     learner: Annotated[
         Many, Option(metavar="A,B", help="Only these learners, such as linear or boosting.")
     ] = None,
@@ -53,7 +39,6 @@ def audit_data(
         str, Option(metavar="auto|exact|learned", help="auto learns them if exact ones are sparse.")
     ] = "auto",
     favourable: options.Favourable = None,
-    missing: options.Missing = "error",
     file_options: options.FileOptions,
     seed: options.Seed = 0,
     jobs: options.Jobs = None,
@@ -71,34 +56,21 @@ def audit_data(
     page.check_features(split_names(critical))
     gates.check_limit(fail_above)
     gates.check_gap_limit(fail_gap)
-    shares = read_pairs(
-        split_names(group_probabilities), "--group-probabilities", "GROUP=COLUMN", last=True
-    )
-    if shares and fail_above is not None:
-        raise CausalExemptError(
-            "--group-probabilities gives no bits for --fail-above. Use --fail-gap."
-        )
     result = audit.audit_data(
         file,
         protected=split_names(protected),
         output=output,
         critical=split_names(critical),
         also_given=split_names(also_given),
-        label=label,
-        counts=counts,
         bins=read_bins(bins or []),
         threshold=None if threshold is None else read_cuts(threshold, "--threshold"),
         strata=strata,
-        missing=missing,
         seed=seed,
         n_jobs=jobs,
         favourable=favourable or None,
         reference=reference,
         features=split_names(features),
-        weights=weights,
-        cluster=cluster,
-        by=split_names(by),
-        group_probabilities=shares or None,
+        **sample.arguments(fail_above),
         learner=split_names(learner) or None,
         **asdict(file_options.layout),
         **asdict(file_options.spelling),

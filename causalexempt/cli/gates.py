@@ -2,6 +2,7 @@
 
 import math
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 from typer import Exit
@@ -29,21 +30,13 @@ def gate_gaps(result: Any, limit: float | None) -> None:
     if (gaps := result.gaps).empty:
         raise CausalExemptError("--fail-gap needs gaps. Name the good decision with --favourable.")
     rows = gaps.to_dict("index")
-    for row in (row for row in rows.values() if row.get("missed")):
-        row |= {
-            f"unexplained{end}": row[f"real_unexplained{end}"] for end in ("", "_lower", "_upper")
-        }
     # Among many slices, one would lie beyond by chance, so each must be a finding too.
     rows |= {
         key: row
         for key, row in getattr(result, "slices", gaps[:0]).to_dict("index").items()
         if row["p_adjusted"] <= LEVEL
     }
-    beyond = [
-        key
-        for key, row in rows.items()
-        if row["unexplained_lower"] > limit or row["unexplained_upper"] < -limit
-    ]
+    beyond = [key for key, row in rows.items() if _is_beyond(row, limit)]
     if beyond:
         print(
             f"Failed: the unexplained gap of {quoted(beyond)} is beyond {limit:g}.",
@@ -53,6 +46,14 @@ def gate_gaps(result: Any, limit: float | None) -> None:
     if unknown := [key for key in gaps.index if math.isnan(rows[key]["unexplained"])]:
         raise CausalExemptError(f"--fail-gap: the gap of {quoted(unknown)} cannot be measured.")
     print(f"Passed: no unexplained gap is shown to be beyond {limit:g}.", file=sys.stderr)
+
+
+def _is_beyond(row: Mapping[str, float], limit: float) -> bool:
+    """A gap that may rest on a cause of a critical feature must be beyond with that held too."""
+    names = [name for name in ("unexplained", "unexplained_held") if name in row]
+    names = names[:1] if math.isnan(row[names[-1]]) else names
+    above = all(row[f"{name}_lower"] > limit for name in names)
+    return above or all(row[f"{name}_upper"] < -limit for name in names)
 
 
 def gate(result: Result, name: str, limit: float | None) -> None:

@@ -13,7 +13,7 @@ class OptionSet:
 def expanded(command: Callable[..., None]) -> Callable[..., None]:
     """The command, with each argument that is an ``OptionSet`` replaced by its fields."""
     sets, flat = {}, list[Parameter]()
-    for name, own in signature(command).parameters.items():
+    for name, own in signature(command, eval_str=True).parameters.items():
         if isclass(own.annotation) and issubclass(own.annotation, OptionSet):
             sets[name] = own.annotation
             flat += signature(own.annotation).parameters.values()

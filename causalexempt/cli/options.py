@@ -7,7 +7,8 @@ from typing import Annotated, Any
 from typer import Option
 
 from causalexempt.cli.option_sets import OptionSet
-from causalexempt.cli.parsing import header_names, read_cuts, split_names
+from causalexempt.cli.parsing import header_names, read_cuts, read_pairs, split_names
+from causalexempt.errors import CausalExemptError
 from causalexempt.tables.options import Layout, Spelling
 
 Seed = Annotated[int, Option(min=0, help="The same seed gives the same answer.")]
@@ -64,6 +65,35 @@ Missing = Annotated[
 MissingValues = Annotated[
     Many, Option(metavar="A,B", help="More markers of a missing value, such as '?'.")
 ]
+
+
+@dataclass(frozen=True)
+class SampleOptions(OptionSet):
+    """How the people of a table are counted and compared."""
+
+    label: Annotated[
+        str | None, Option(metavar="COLUMN", help="The true outcome, for error rates.")
+    ] = None
+    by: Annotated[Many, Option(metavar="A,B", help="Also audit each of their values apart.")] = None
+    counts: Counts = None
+    weights: Annotated[str | None, Option(metavar="COLUMN", help="Survey weights.")] = None
+    cluster: Annotated[
+        str | None, Option(metavar="COLUMN", help="What ties rows together, such as the person.")
+    ] = None
+    group_probabilities: Annotated[
+        Many, Option(metavar="GROUP=COLUMN,...", help="In place of a protected column, as in BISG.")
+    ] = None
+    missing: Missing = "error"
+
+    def arguments(self, fail_above: float | None) -> dict[str, Any]:
+        """Those of the audit, which is to be gated at ``fail_above`` bits."""
+        pairs = split_names(self.group_probabilities)
+        shares = read_pairs(pairs, "--group-probabilities", "GROUP=COLUMN", last=True)
+        if shares and fail_above is not None:
+            raise CausalExemptError(
+                "--group-probabilities gives no bits for --fail-above. Use --fail-gap."
+            )
+        return vars(self) | {"by": split_names(self.by), "group_probabilities": shares or None}
 
 
 @dataclass(frozen=True)

@@ -28,8 +28,8 @@ def gap_rows(
             continue
         assert outcome.values is not None
         share = study.membership(group)
-        size = float(study.sample.people @ share)
-        size = size if study.probabilities is not None else int(size)
+        size = float(study.counted @ share)
+        size = size if study.probabilities is not None else round(size)
         if group in found:
             rows.append(_row(levels, size, found[group], outcome.values))
         else:

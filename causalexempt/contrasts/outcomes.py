@@ -30,6 +30,8 @@ class Outcome:
         Which decisions count as selected. All false if that is not known.
     values, scale
         What gaps are means of: numbers, or truth values. None if there is nothing to average.
+    deciles
+        For a score, the cuts between its decisions.
     """
 
     codes: np.ndarray
@@ -39,22 +41,24 @@ class Outcome:
     values: np.ndarray | None
     scale: Scale | None
     notes: tuple[str, ...] = ()
+    deciles: tuple[float, ...] = ()
 
 
 def read_outcome(
-    cells: Cells, mass: np.ndarray, name: str, favourable: Any, bands: Bands | None
+    cells: Cells, mass: np.ndarray, name: str, favourable: Any, possible: Sequence[Level] | None
 ) -> Outcome:
+    """``possible`` are the decisions in their order, if more are known than people got."""
     column, codes = cells.frame[name].cat, joint_codes(cells.frame, [name])
     decisions = tuple(level for (level,) in joint_levels(cells.frame, [name], codes))
     numeric = column.categories.dtype.kind in "iuf"
     if is_score(cells, name):
         return _of_score(name, _numbers(name, decisions)[codes], mass, favourable)
     ordered, names, notes = column.ordered or numeric, list(map(level_name, decisions)), list[str]()
-    possible: Sequence[Level] = (
-        decisions if bands is None else [*bands.labels(), *{None} & {*decisions}]
-    )
+    possible = decisions if possible is None else [*possible, *{None} & {*decisions}]
+    # A number is in its own units, even if it has only two values.
+    is_amount = numeric and cells.kinds[name] == "numbers" and not {*decisions} <= {0, 1, None}
     if favourable is None:
-        wanted = _assumed(name, list(map(level_name, possible)), notes)
+        wanted = [] if is_amount else _assumed(name, list(map(level_name, possible)), notes)
     else:
         wanted = named_decisions(favourable, possible)
     good, known = np.isin(names, wanted), [own for own in decisions if own is not None]
@@ -62,14 +66,14 @@ def read_outcome(
         scale = Scale(name, tuple(wanted), True)
         return Outcome(codes, decisions, ordered, good, good[codes], scale, tuple(notes))
     advice = f"name the good decision: {option('favourable')}."
-    if len(known) in (1, 2):
+    if len(known) in (1, 2) and not is_amount:
         later = np.array([own is known[-1] for own in decisions])
         scale = Scale(name, (level_name(known[-1]),), False)
         if len(names) > 1:
             notes = [f"{own} Impact ratios and shortfalls need it." for own in guess_notes(scale)]
             notes = notes or [f"For impact ratios and shortfalls, {advice}"]
         return Outcome(codes, decisions, ordered, good, later[codes], scale, tuple(notes))
-    if numeric and cells.kinds[name] == "numbers" and np.isfinite(np.array(decisions, float)).all():
+    if is_amount and np.isfinite(np.array(decisions, float)).all():
         values, note = (
             np.array(decisions, float)[codes],
             f"For impact ratios and shortfalls, {advice}",
@@ -143,6 +147,12 @@ def named_decisions(asked: Any, levels: Sequence[Level]) -> list[str]:
     return [own for own in names if own in wanted]
 
 
+def band_names(favourable: Any, names: Sequence[str]) -> list[Any]:
+    """A band of a model's score may be named by its number, from 0."""
+    places = {str(place): name for place, name in enumerate(names)}
+    return [places.get(str(wanted), wanted) for wanted in as_list(favourable)]
+
+
 def _numbers(name: str, decisions: Sequence[Level]) -> np.ndarray:
     if not np.isfinite(numbers := np.array(decisions, float)).all():
         raise CausalExemptError(
@@ -177,4 +187,5 @@ def _of_score(name: str, values: np.ndarray, mass: np.ndarray, favourable: Any) 
         tuple(bands.labels()[at] for at in present),
         present > bands.cuts.index(median),
     )
-    return Outcome(codes, decisions, True, good, values, Scale(name, median=float(median)), (note,))
+    scale = Scale(name, median=float(median))
+    return Outcome(codes, decisions, True, good, values, scale, (note,), tuple(bands.cuts))

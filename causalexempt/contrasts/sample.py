@@ -51,6 +51,11 @@ class Sample:
         return replace(merged, people=people.astype(np.int64)), first
 
     @property
+    def unit_codes(self) -> np.ndarray:
+        """Each row's independent unit: its cluster, or itself."""
+        return np.arange(len(self.people)) if self.cluster is None else self.cluster
+
+    @property
     def size(self) -> float:
         """Kish's effective number of people."""
         return float(self.mass.sum() ** 2 / self.squares.sum())

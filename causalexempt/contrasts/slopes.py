@@ -36,7 +36,7 @@ class Slopes:
         assert study.probabilities is not None
         self._study = study
         self._sample = study.sample
-        present = study.probabilities.any(axis=0)
+        present = np.asarray(study.probabilities.any(axis=0))
         self.others = [at for at in np.flatnonzero(present).tolist() if at != study.reference]
         if not (self.others and present[study.reference]):
             self.others = []

@@ -46,7 +46,7 @@ def _known_groups(
     codes = joint_codes(study.cells.frame, names)
     labels, sizes = (
         joint_levels(study.cells.frame, names, codes),
-        np.bincount(codes, study.sample.people),
+        np.bincount(codes, study.counted).round(),
     )
     counts = crosstab(codes, outcome.codes, study.sample.mass)
     chosen: Sequence[Selection | None] = [None] * len(labels)
@@ -56,7 +56,9 @@ def _known_groups(
         ratios = impact_ratios(rates, known | (known.sum() < 2))
         part = codes[np.unique(study.z, return_index=True)[1]]
         short = shortfalls(part) if shortfalls else [(None, None)] * len(labels)
-        selected = np.bincount(codes, study.sample.people * outcome.good[outcome.codes]).astype(int)
+        selected = (
+            np.bincount(codes, study.counted * outcome.good[outcome.codes]).round().astype(int)
+        )
         rows = zip(rates, ratios, short, selected.tolist(), strict=True)
         chosen = [Selection(rate, ratio, *own, count) for rate, ratio, own, count in rows]
     shares = (counts / counts.sum(axis=1, keepdims=True)).tolist()
@@ -82,7 +84,7 @@ def _imputed_groups(
         rates = [_rate(means[group]) for group in range(len(study.groups))]
         ratios = impact_ratios(rates, np.ones(len(rates), bool))
         chosen = [Selection(*pair, None, None, None) for pair in zip(rates, ratios, strict=True)]
-    sizes = [float(study.sample.people @ study.membership(at)) for at in range(len(chosen))]
+    sizes = [float(study.counted @ study.membership(at)) for at in range(len(chosen))]
     rows = zip(study.groups, sizes, chosen, strict=True)
     return tuple(
         Group(study.roles.protected, key, n, n / sum(sizes), (), own) for key, n, own in rows

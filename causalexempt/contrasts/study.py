@@ -1,5 +1,6 @@
 """A table as people in groups, with the choices that every estimate from it shares."""
 
+import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -26,6 +27,8 @@ class Study:
     z, probabilities
         Each row's place in ``groups``. If groups are known only by their ``probabilities``, as
         ``[row, group]``, then ``z`` is all 0.
+    counted
+        How many people of the table each row stands for. In a subsample, that is more than its own.
     reference
         The place in ``groups`` of the one that the others are compared with.
     learners
@@ -37,6 +40,7 @@ class Study:
     cells: Cells
     roles: Roles
     sample: Sample
+    counted: np.ndarray
     groups: tuple[tuple[Level, ...], ...]
     z: np.ndarray
     probabilities: np.ndarray | None
@@ -48,7 +52,12 @@ class Study:
     settings: Mapping[str, Any]
 
     def outcome(self, name: str, favourable: Any) -> Outcome:
-        return read_outcome(self.cells, self.sample.mass, name, favourable, self.bands.get(name))
+        possible = self.bands[name].labels() if name in self.bands else None
+        return read_outcome(self.cells, self.sample.mass, name, favourable, possible)
+
+    def rng(self, purpose: str, draw: int = 0) -> np.random.Generator:
+        """A stream apart from all others, even one that simulated the table from the same seed."""
+        return np.random.default_rng([self.seed, zlib.crc32(purpose.encode()), draw])
 
     def membership(self, group: int) -> np.ndarray:
         """Each row's probability of being in the group."""
@@ -59,9 +68,38 @@ class Study:
         )
 
     def rows(self, index: np.ndarray) -> "Study":
-        own = None if self.probabilities is None else self.probabilities[index]
-        cells, sample = self.cells.rows(index), self.sample.rows(index)
-        return replace(self, cells=cells, sample=sample, z=self.z[index], probabilities=own)
+        return replace(
+            self,
+            cells=self.cells.rows(index),
+            sample=self.sample.rows(index),
+            counted=self.counted[index],
+            z=self.z[index],
+            probabilities=None if self.probabilities is None else self.probabilities[index],
+        )
+
+    def subsample(self, count: int, purpose: str) -> tuple[np.ndarray, "Study"]:
+        """At most so many of the rows that have a weight, and their study, weighted to match.
+
+        Groups get equal shares, but the reference's is the root of their number (Dunnett, 1955).
+        """
+        weighted = np.flatnonzero(self.sample.mass)
+        if count >= len(weighted) == len(self.z):
+            return weighted, self
+        sizes = np.bincount(self.z[weighted], minlength=len(self.groups))
+        shares = np.ones(len(sizes))
+        shares[self.reference] = np.sqrt(len(sizes) - 1)
+        levels = np.sort(np.append(sizes / shares, 0))
+        level = np.interp(count, np.minimum(levels[:, None] * shares, sizes).sum(axis=1), levels)
+        quotas = np.minimum(np.floor(level * shares + 1e-9), sizes).astype(np.int64)
+        shuffled = self.rng(purpose).permutation(weighted)
+        by_group = shuffled[np.argsort(self.z[shuffled], kind="stable")]
+        places = np.arange(len(weighted)) - (sizes.cumsum() - sizes).repeat(sizes)
+        rows = np.sort(by_group[places < quotas.repeat(sizes)])
+        part = self.rows(rows)
+        factors = sizes[part.z] / quotas[part.z]
+        people = part.sample.people
+        sample = Sample.of(people, factors * part.sample.mass / people, part.sample.cluster)
+        return rows, replace(part, sample=sample, counted=factors * part.counted)
 
 
 def read_study(
@@ -137,6 +175,7 @@ def read_study(
         cells=cells,
         roles=roles,
         sample=sample,
+        counted=cells.people,
         groups=groups,
         z=z,
         probabilities=probabilities,

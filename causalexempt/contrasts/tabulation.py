@@ -63,7 +63,7 @@ def study_fields(study: Study, outcome: Outcome) -> dict[str, Any]:
     if outcome.scale and outcome.scale.favourable:
         favourable = outcome.scale.counted
     return {
-        "people": int(study.cells.people.sum()),
+        "people": round(study.counted.sum()),
         "dropped": study.cells.dropped,
         "clusters": clusters,
         "protected": study.roles.protected,
@@ -77,11 +77,15 @@ def study_fields(study: Study, outcome: Outcome) -> dict[str, Any]:
     }
 
 
-def check_spread(study: Study, outcome: Outcome) -> list[str]:
+def check_spread(study: Study, outcome: Outcome | None = None) -> list[str]:
     """Refuse groups or decisions that spread the people too thinly, unless the user insists."""
-    counts = {study.roles.protected: len(study.groups), study.roles.output: len(outcome.decisions)}
+    counts = {study.roles.protected: len(study.groups)}
+    if outcome is not None:
+        counts[study.roles.output] = len(outcome.decisions)
     everyone = int(study.cells.people.sum())
     found = [own for names, count in counts.items() if (own := thin_role(names, count, everyone))]
+    if found and outcome is None:
+        raise CausalExemptError(f"{found[0]} Cut numbers into bands, or use fewer columns.")
     if found and study.strata != "exact":
         raise CausalExemptError(
             f"{found[0]} Cut numbers into bands with {option('bins')} or use fewer columns; or, to "

@@ -65,7 +65,8 @@ class _WeightedPair:
         reference_mass = self.sample.mass[~self.member]
         odds = reference_mass * np.minimum(np.exp(log_odds), _MOST_ODDS)
         odds *= group_mass.sum() / odds.sum()
-        self._ridge = WeightedRidge(reference.terms, odds, sieve.penalties)
+        penalties = sieve.penalties * self.sample.mass[self.member].mean()
+        self._ridge = WeightedRidge(reference.terms, odds, penalties)
         weights = reference_weights(self._ridge, group.terms.T @ group_mass)
         self.loading = np.concatenate([-weights / reference_mass, self._comparable])
         self.loading /= group_mass.sum()
@@ -134,7 +135,7 @@ def _log_odds(study: Study, reference: _Side, group: _Side) -> np.ndarray:
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.linear_model import LogisticRegression
 
-    rng = np.random.default_rng(study.seed)
+    rng = study.rng("odds")
     blocks = []
     masses = []
     intercept = 0.0

@@ -11,6 +11,7 @@ import numpy as np
 
 from causalexempt.clock import deadline_in
 from causalexempt.errors import CausalExemptError, as_names, check_known, check_whole, warn
+from causalexempt.generators import borrowed_generators
 from causalexempt.inference.blocks import AT_PEAK, Block, check_size
 from causalexempt.inference.containers import mcmc_diagnostics
 from causalexempt.inference.density import DensityTerm
@@ -29,7 +30,7 @@ from causalexempt.scm.building import on_table, with_learned
 from causalexempt.scm.factors import factorise
 from causalexempt.scm.handler import Source
 from causalexempt.scm.integrals import Quadrature
-from causalexempt.scm.isolation import borrowed_generators, guarded
+from causalexempt.scm.isolation import guarded
 from causalexempt.scm.model import Model
 
 METHODS = ("auto", "nuts", "svi", "laplace")

@@ -13,6 +13,7 @@ from pyro.infer import MCMC
 from pyro.infer.autoguide import AutoGuide
 
 from causalexempt.errors import CausalExemptError, quoted, warn
+from causalexempt.generators import borrowed_generators
 from causalexempt.inference.containers import mcmc_diagnostics
 from causalexempt.inference.observations import Observations, read_observations
 from causalexempt.inference.record import Record
@@ -21,7 +22,7 @@ from causalexempt.scm.assumptions import constant_notes
 from causalexempt.scm.building import on_table
 from causalexempt.scm.columns import as_array
 from causalexempt.scm.handler import Source
-from causalexempt.scm.isolation import borrowed_generators, guarded
+from causalexempt.scm.isolation import guarded
 from causalexempt.scm.model import Model
 
 FEWEST_DRAWS = 8

@@ -15,6 +15,7 @@ from causalexempt.predictors.inputs import Inputs
 from causalexempt.predictors.mitigators import decides_at_random, mitigator
 from causalexempt.predictors.regressions import regression
 from causalexempt.predictors.trained import METHODS, Adapter, scored
+from causalexempt.tables.numbers import widen
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,18 @@ class Wanted:
     method: str = "auto"
     cuts: tuple[float, ...] | None = None
     positive: Any = None
+
+
+def as_cuts(threshold: Any) -> tuple[float, ...] | None:
+    if threshold is None:
+        return None
+    try:
+        cuts = np.ravel(np.asarray(threshold))
+    except ValueError:
+        cuts = np.empty(0)
+    if cuts.dtype.kind not in "iuf" or not cuts.size or not np.isfinite(cuts).all():
+        raise CausalExemptError(f"threshold takes one finite number or several, not {threshold!r}.")
+    return tuple(np.unique(widen(cuts)).astype(float).tolist())
 
 
 def adapters(

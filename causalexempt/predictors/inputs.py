@@ -4,22 +4,25 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from causalexempt.errors import CausalExemptError, quoted, warn
 from causalexempt.tables.dtypes import typed_like
 
+_NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty")
+
 
 @dataclass(frozen=True)
 class Inputs:
-    """Turns simulated people into what a model was trained on.
+    """Turns people, real or simulated, into what a model was trained on.
 
     Attributes
     ----------
     sample
-        Some simulated people, with just the model's columns, in its order.
+        Some of those people, with just the model's columns, in its order.
     dtypes
-        That of each column which is not to stay as simulated people have it.
+        That of each column which is not to stay as they have it.
     layout
         ``"named"`` or ``"numbered"`` for a frame, or ``"array"``.
     notes
@@ -49,8 +52,7 @@ class Inputs:
         return list(self.column(name, self.sample).dropna().unique().tolist())
 
     def holds_words(self, name: str) -> bool:
-        """Simulated people have a categorical just where the labels are not numbers."""
-        return isinstance(self.sample[name].dtype, pd.CategoricalDtype)
+        return is_words(self.sample[name])
 
     def is_categorical(self, name: str) -> bool:
         return isinstance(self.dtypes.get(name, self.sample[name].dtype), pd.CategoricalDtype)
@@ -65,14 +67,16 @@ class Inputs:
         """For a column that the model took as plain numbers."""
         if self.holds_words(name):
             raise trained_on_codes(name, self.values(name), "numbers")
-        own = self.dtypes.get(name)
-        is_plain = own is not None and own.kind in "biuf"
-        return self if is_plain else self.typed(name, self.sample[name].dtype)
+        if name in self.dtypes and self.dtypes[name].kind in "biuf":
+            return self
+        return self.typed(name, plain_dtype(self.sample[name]))
 
     def among(self, name: str, categories: Iterable[Any]) -> "Inputs":
         """Check a column against the categories that the model knows, as it may ignore others."""
-        known, values = [own for own in categories if not pd.isna(own)], self.values(name)
-        unseen = [value for value in values if value not in known]
+        known = [category for category in categories if not pd.isna(category)]
+        values = self.values(name)
+        lookup = set(known)
+        unseen = [value for value in values if value not in lookup]
         if len(unseen) == len(values):
             raise trained_on_codes(name, values, quoted(pd.Index(known[:5]).tolist()))
         if not unseen:
@@ -104,6 +108,19 @@ class Inputs:
             return placed.in_order_of(numbered)
         note = f"The model has no column names, so it gets {quoted(self.names)} in that order."
         return placed.noted(note) if count > 1 else placed
+
+
+def plain_dtype(column: pd.Series) -> Any:
+    """Its dtype or, for a categorical, one that holds its categories and any missing cell."""
+    if not isinstance(column.dtype, pd.CategoricalDtype):
+        return column.dtype
+    dtype = column.cat.categories.dtype
+    return np.dtype(float) if dtype.kind in "biu" and column.hasnans else dtype
+
+
+def is_words(column: pd.Series) -> bool:
+    values = column.cat.categories if isinstance(column.dtype, pd.CategoricalDtype) else column
+    return values.dtype.kind == "O" and pd.api.types.infer_dtype(values) not in _NUMBERS
 
 
 def trained_on_codes(name: str, values: Sequence[Any], trained: str) -> CausalExemptError:

@@ -13,6 +13,8 @@ from causalexempt.predictors.estimators import inputs_of
 from causalexempt.predictors.inputs import Inputs
 from causalexempt.predictors.trained import Adapter, class_position
 
+DRAW = "prediction_draw"
+
 
 def decides_at_random(model: Any) -> bool:
     last = _last_step(model)
@@ -29,7 +31,7 @@ def mitigator(model: Any, inputs: Inputs, groups: Inputs, draw: str, positive: A
     place = None if positive is None else class_position(classes, positive)
     notes = [
         f"The model decides at random. Its draw is the latent {draw!r}, which each person keeps in "
-        f"another group. To count it as honest chance, pass ignore_latents={draw!r}.",
+        f"another group. ce.audit counts it as honest chance with ignore_latents={draw!r}.",
         *inputs.notes,
     ]
     if place is not None:

@@ -11,7 +11,7 @@ import pandas as pd
 import torch
 
 from causalexempt.errors import quoted
-from causalexempt.predictors.inputs import Inputs
+from causalexempt.predictors.inputs import Inputs, plain_dtype
 from causalexempt.predictors.trained import Adapter
 
 
@@ -24,9 +24,13 @@ def module_adapters(module: torch.nn.Module, inputs: Inputs) -> Iterator[Adapter
     weights = (own for own in chain(module.parameters(), module.buffers()))
     like = next((own for own in weights if own.is_floating_point()), torch.empty(0))
     numbered = [n for n in inputs.names if inputs.is_categorical(n) and not inputs.holds_words(n)]
-    whole = all(inputs.holds_words(n) or not (own % 1).any() for n, own in inputs.sample.items())
+    words = [name for name in inputs.names if inputs.holds_words(name)]
+    numbers = {name: plain_dtype(inputs.sample[name]) for name in inputs.names if name not in words}
+    whole = not (inputs.sample[[*numbers]].astype(float) % 1).any(axis=None)
+    labelled = {name: inputs.sample[name].astype("category").dtype for name in words}
     for coded in ([], numbered) if numbered else ([],):
-        own = replace(inputs, dtypes={name: inputs.dtypes[name] for name in coded})
+        dtypes = numbers | labelled | {name: inputs.dtypes[name] for name in coded}
+        own = replace(inputs, dtypes=dtypes)
         notes = []
         for name in inputs.names:
             if own.is_categorical(name):
@@ -54,7 +58,7 @@ class _ModuleResponse:
 def as_numbers(frame: pd.DataFrame) -> np.ndarray:
     """The columns side by side, with labels as their codes."""
     numbers = [
-        column.cat.codes if isinstance(column.dtype, pd.CategoricalDtype) else column
+        column.cat.codes if isinstance(column.dtype, pd.CategoricalDtype) else column.astype(float)
         for _, column in frame.items()
     ]
     return np.column_stack(numbers).astype(float)

@@ -33,14 +33,14 @@ class Trained:
 
 @dataclass(frozen=True)
 class Adapter:
-    """A model as a function from simulated people to a score or a label for each.
+    """A model as a function from people to a score or a label for each.
 
     Attributes
     ----------
     positive
         The class that the score is of, if it is of one.
     labels
-        How many classes it returns the labels of.
+        The classes, if it returns their labels.
     also_reads
         The columns that it needs besides the features.
     """
@@ -48,7 +48,7 @@ class Adapter:
     respond: Callable[[pd.DataFrame], Any]
     notes: tuple[str, ...] = ()
     positive: Hashable | None = None
-    labels: int = 0
+    labels: tuple[Hashable, ...] = ()
     also_reads: tuple[str, ...] = ()
 
 
@@ -75,7 +75,7 @@ def scored(trained: Trained, method: str, cuts: tuple[float, ...] | None, positi
         place = 1
     response = _Response(trained.inputs, trained.methods[method], method, classes, place)
     if place is None:
-        return Adapter(response, notes, labels=len(classes) if method == "predict" else 0)
+        return Adapter(response, notes, labels=classes if method == "predict" else ())
     what = {
         "predict": "whether the model predicts",
         "predict_proba": "the model's probability of",

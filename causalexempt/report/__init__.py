@@ -15,4 +15,5 @@ from causalexempt.report import (  # noqa: F401  (each registers its documents)
     proxy_text,
     search_text,
     sensitivity_text,
+    trained_text,
 )

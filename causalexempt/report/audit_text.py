@@ -10,7 +10,6 @@ from causalexempt.report import (
     fit_text,
     model_verdict,
     objections,
-    proxy_text,
 )
 from causalexempt.report.check_text import headline
 from causalexempt.report.document import Block, Chart, Document, Section, Table, document, fields_of
@@ -20,7 +19,6 @@ from causalexempt.report.graph_plot import GraphLayout
 from causalexempt.report.phrases import (
     BITS,
     CHOICE,
-    FINGERPRINT,
     distrust,
     listed,
     number,
@@ -29,7 +27,7 @@ from causalexempt.report.phrases import (
     percent,
     span,
 )
-from causalexempt.results.audit import Audit, ModelAudit, PosteriorAudit
+from causalexempt.results.audit import Audit, PosteriorAudit
 from causalexempt.results.posterior import OverDraws
 
 _GRID = {
@@ -48,8 +46,6 @@ _PARTS = {
 @document.register
 def _audit(result: Audit) -> Document:
     words, details, sections = model_verdict.wording(result), result.details, []
-    if words and details.proxies:
-        sections.append(proxy_text.section(words, details.proxies))
     if words:
         chart = charts.of_gaps(words, details.gaps)
         sections.append(Section("The gaps", _gaps(result, words), [chart]))
@@ -71,25 +67,23 @@ def _audit(result: Audit) -> Document:
             Section(
                 "The bias in bits",
                 _bits(result),
-                [_split(result), *estimate_text.densities(result)],
+                [split(result), *estimate_text.densities(result)],
             ),
-            Section("The causal model", _fit(result, words), _graph(result)),
+            Section("The causal model", _fit(result), _graph(result)),
         ],
         notes=other_notes(result),
         limits=[limit, CHOICE],
         critical=result.critical,
-        settings={"model": details.model}
-        | fields_of(
+        settings=fields_of(
             result,
             *("protected", "output", "critical", "threshold", "ignored_latents", "coupling"),
-            *("confounders", "features", "reference", "people", "method", "tol", "seed"),
+            *("confounders", "reference", "people", "method", "tol", "seed"),
         )
-        | measured(details.scale)
-        | {FINGERPRINT: details.fingerprint},
+        | measured(details.scale),
     )
 
 
-def _split(result: Audit) -> Chart:
+def split(result: Audit) -> Chart:
     proven = result.method == "exact" and not isinstance(result, PosteriorAudit)
     caption = (
         f"The total bias in four parts, with {'proven bounds' if proven else '95% intervals'}. "
@@ -141,13 +135,16 @@ def _gaps(result: Audit, words: Wording) -> list[Block]:
     return [Table(list(columns), cells, ".gaps", [-row.size for row in rows]), legend]
 
 
+def grid(result: Audit, corner: str, shown: Callable[[float], str]) -> Table:
+    rows = [(label, *(shown(getattr(result, n)) for n in names)) for label, names in _GRID.items()]
+    return Table((corner, "visible", "masked", "total"), rows)
+
+
 def _bits(result: Audit) -> list[Block]:
     exact, fitted = result.method == "exact", isinstance(result, PosteriorAudit)
     shown: Callable[[float], str] = number if exact and not fitted else "{:.4f}".format
-    rows = [(label, *(shown(getattr(result, n)) for n in names)) for label, names in _GRID.items()]
     corner = "posterior mean, bits" if fitted else "bits"
-    grid = Table((corner, "visible", "masked", "total"), rows)
-    blocks: list[Block] = [BITS, grid, paragraph(*_reading(result))]
+    blocks: list[Block] = [BITS, grid(result, corner, shown), paragraph(*reading(result))]
     if not (result.converged or distrust(result)):
         blocks.insert(0, "The bits did not converge: see the limits below.")
     if result.splits is not None:
@@ -177,34 +174,17 @@ def _bits(result: Audit) -> list[Block]:
     ]
 
 
-def _fit(result: Audit, words: Wording | None) -> list[Block]:
+def _fit(result: Audit) -> list[Block]:
     if not isinstance(result, PosteriorAudit) or result.details.fit is None:
         return []
     blocks: list[Block] = [
         fit_text.heading(result.details.fit),
         *([headline(result.details.check)] if result.details.check else []),
     ]
-    if isinstance(result, ModelAudit) and words and result.details.real:
-        fit = {row.levels: row for row in result.details.gaps}
-        rows = [
-            [
-                f"{row.name}: {label}",
-                words.with_span(getattr(fit[row.levels], part)),
-                words.with_span(getattr(row, part)),
-            ]
-            for row in result.details.real
-            for label, part in (("raw gap", "gap"), ("unexplained", "unexplained"))
-        ]
-        blocks += [
-            Table(["", "simulated people", "real rows"], rows, ".gaps"),
-            "The real rows' unexplained gap is that of audit_data on the model's own outputs, "
-            "among people with equal confounders and critical features. If the mechanisms fit, the "
-            f"two agree. The columns were fitted in the order {', '.join(result.order)}.",
-        ]
     return blocks
 
 
-def _reading(result: Audit) -> list[str]:
+def reading(result: Audit) -> list[str]:
     groups, critical = listed(result.protected), listed(result.critical)
     outcome = "decile of the outcome" if result.details.in_deciles else "outcome"
     if result.flip_rate == 0:

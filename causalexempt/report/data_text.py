@@ -1,13 +1,11 @@
 """The audit of a table, as sections that the text and the page both show."""
 
 import math
-from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import Any
 
-from causalexempt.report import bars, charts, group_plots, objections, verdict
+from causalexempt.report import bars, charts, group_plots, group_text, objections, verdict
 from causalexempt.report.document import Block, Chart, Document, Section, Table, document, fields_of
-from causalexempt.report.gap_text import Wording, described, gap_table, p_text, proxy_table
+from causalexempt.report.gap_text import Wording, gap_table, p_text, proxy_table
 from causalexempt.report.phrases import (
     BITS,
     CHOICE,
@@ -19,10 +17,8 @@ from causalexempt.report.phrases import (
     span,
 )
 from causalexempt.results.data_audit import FOLDS, DataAudit
-from causalexempt.results.groups import Group, group_name, level_name
 from causalexempt.results.uncertainty import LEVEL
 
-_MOST_DECISIONS = 6
 _TRIALS = {
     "coarser": "half as many strata",
     "finer": "up to twice as many",
@@ -62,13 +58,7 @@ def limits(result: DataAudit) -> list[str]:
             f"too intricate to learn from {result.people:,} people would look like a gap too, so "
             "check the finding against the rule itself if it is known."
         )
-    if result.p_value is None:
-        found.append(
-            "Groups are known only by their probabilities. The gaps hold if those are calibrated "
-            "among people with equal critical features, and say nothing of the outcome beyond the "
-            "group and those features. If where people live matters in itself, that fails."
-        )
-    return found
+    return [*found, *group_text.limits(result)]
 
 
 def sections(result: DataAudit) -> list[Section]:
@@ -76,18 +66,18 @@ def sections(result: DataAudit) -> list[Section]:
     gaps, slices, proxies = [], [], []
     if words:
         gaps = [Section("The gaps", _gaps(result, words), [charts.of_gaps(words, details.gaps)])]
-        slices = [Section("Slices", _slices(result, words))]
+        slices = [Section("Slices", group_text.slices(result, words))]
     if words and details.proxies:
         chart = charts.of_proxies(words, details.proxies)
         proxies = [Section("What else accounts for the gaps", _proxies(result, words), [chart])]
     return [
         *gaps,
         Section(objections.HEADING, objections.of_table(result)),
-        Section("Who was counted", _counted(result)),
+        Section("Who was counted", group_text.counted(result)),
         *slices,
         *proxies,
-        Section("Rates and impact ratios", _rates(result), group_plots.charts_of(result)),
-        Section(f"Errors against {result.label}", _errors(result)),
+        Section("Rates and impact ratios", group_text.rates(result), group_plots.charts_of(result)),
+        Section(f"Errors against {result.label}", group_text.errors(result)),
         Section("The figures in bits", _bits(result), _split(result)),
         Section("How this was measured", [paragraph("Method:", *method(result))]),
     ]
@@ -114,31 +104,6 @@ def _gaps(result: DataAudit, words: Wording) -> list[Block]:
     return [table, legend]
 
 
-def _counted(result: DataAudit) -> list[str]:
-    sentences = [f"{result.people:,} people were counted"]
-    if len(result.details.groups) <= _MOST_DECISIONS:
-        about = "about " if result.p_value is None else ""
-        sentences[0] += ": " + "; ".join(
-            f"{about}{g.size:,.0f} with {described(g.columns, g.levels)}"
-            for g in result.details.groups
-        )
-    sentences[0] += "."
-    left_out = f"{result.dropped:,} were" if result.dropped else "Nobody was"
-    sentences.append(f"{left_out} left out for a missing value.")
-    if result.weights:
-        sentences.append(f"Rates and means are weighted by {result.weights}, and sizes are not.")
-    if result.clusters:
-        sentences.append(f"They are in {result.clusters:,} clusters of {result.cluster}.")
-    return [" ".join(sentences)]
-
-
-def _slices(result: DataAudit, words: Wording) -> list[Block]:
-    if not result.details.slices:
-        return []
-    first = f"{', '.join(result.by)}: {', '.join(result.protected)}"
-    return [gap_table(words, result.details.slices, first, ".slices")]
-
-
 def _proxies(result: DataAudit, words: Wording) -> list[Block]:
     legend = (
         "Each feature's share of the change in the unexplained gap once it is held equal too. That "
@@ -150,102 +115,6 @@ def _proxies(result: DataAudit, words: Wording) -> list[Block]:
             f" With {listed(result.features)} held equal, nobody is comparable for some groups."
         )
     return [proxy_table(words, result.details.proxies), legend]
-
-
-def _rates(result: DataAudit) -> list[Block]:
-    blocks: list[Block] = []
-    if result.details.groups[0].selection or result.details.groups[0].shares:
-        for groups in filter(None, (result.details.groups, result.details.margins)):
-            blocks += _group_table(result, groups)
-    if result.details.groups[0].selection:
-        legend = (
-            "The impact ratio is a group's rate over the highest rate of any known group. A ratio "
-            "below four fifths is commonly taken as a sign of adverse impact, whether or not that "
-            "is exempt (29 CFR 1607.4(D)); this report draws no legal conclusion."
-        )
-        if result.p_value is not None:
-            legend += (
-                " The shortfall is the fewest more of the group that any rule on the critical "
-                "features alone would select, in selecting as many people. It can be 0 despite a "
-                "gap."
-            )
-        blocks.append(legend)
-        unknown = {
-            key[0]: row["unknown"] for key, row in result.details.impact.records if row["unknown"]
-        }
-        if unknown:
-            blocks.append(
-                f"Unknown: {listed([f'{n:,} in {name}' for name, n in unknown.items()])}."
-            )
-    return blocks
-
-
-def _group_table(result: DataAudit, groups: Sequence[Group]) -> list[Block]:
-    """If the table is cut short, groups below four fifths are the last to go."""
-    marginal, selects = groups[0].columns != result.protected, groups[0].selection is not None
-    header = ["Each attribute alone" if marginal else ", ".join(result.protected), "people"]
-    if selects:
-        header += [
-            " or ".join(result.favourable) or "above median",
-            "impact ratio [95%]",
-            "shortfall",
-        ]
-    else:
-        header += map(level_name, result.details.decisions[:_MOST_DECISIONS])
-    small = {key for key, row in result.details.impact.records if row["under_2_percent"]}
-    rows = []
-    for group in groups:
-        name = f"{group.columns[0]}: {group.name}" if marginal else group.name
-        raised = {
-            "below 4/5": group.below_four_fifths,
-            "under 2%": (" x ".join(group.columns), group.name) in small,
-            "tiny": group.tiny,
-        }
-        flags = ", ".join(flag for flag, on in raised.items() if on)
-        rows.append([name, f"{group.size:,.0f}", *_cells(group), flags])
-    header.append("")
-    used = [at for at in range(len(header)) if any(row[at] for row in rows)]
-    cells = [[row[at] for at in used] for row in rows]
-    ranks = [not group.below_four_fifths for group in groups]
-    table = Table(
-        [header[at] for at in used], cells, ".marginal_groups" if marginal else ".groups", ranks
-    )
-    if (decisions := len(result.details.decisions)) > _MOST_DECISIONS and not selects:
-        return [
-            table,
-            f"... {_MOST_DECISIONS} of {decisions:,} decisions; --json or .groups has them all",
-        ]
-    return [table]
-
-
-def _cells(group: Group) -> list[str]:
-    if (own := group.selection) is None:
-        return [f"{share:.1%}" for share in group.shares[:_MOST_DECISIONS]]
-    ratio = "{:.2f} [{:.2f}, {:.2f}]".format(*own.ratio) if own.ratio else ""
-    return [
-        "n/a" if math.isnan(own.rate.value) else f"{own.rate.value:.1%}",
-        ratio,
-        "" if own.shortfall is None else f"{int(own.shortfall):,}",
-    ]
-
-
-def _errors(result: DataAudit) -> list[Block]:
-    def cell(row: Mapping[str, Any], name: str) -> str:
-        value, low, high = (row[name + end] for end in ("", "_lower", "_upper"))
-        return "n/a" if math.isnan(value) else f"{value:.0%} [{low:.0%}, {high:.0%}]"
-
-    if not (records := result.details.errors.records):
-        return []
-    columns = {
-        "true positive rate": "true_positive_rate",
-        "false positive rate": "false_positive_rate",
-        "right if positive": "positive_predictive_value",
-        "right if negative": "negative_predictive_value",
-    }
-    rows = [
-        [group_name(key), *(cell(row, own) for own in columns.values())] for key, row in records
-    ]
-    return [Table([", ".join(result.protected), *columns], rows, ".error_rates")]
 
 
 def _bits(result: DataAudit) -> list[Block]:
@@ -295,10 +164,6 @@ def method(result: DataAudit) -> list[str]:
         sentences.append(f"Gaps are doubly robust, from {learners}, cross-fitted on {folds}.")
     elif result.details.scale:
         sentences.append("Gaps are sums over exact strata of the critical features.")
-    if len(result.details.gaps) + len(result.details.slices) > 1:
-        sentences.append(
-            "Their p-values are adjusted by Holm's method, and their intervals are not."
-        )
     if result.strata_count is not None:
         count = f"{result.strata_count:,} strat{'um' if result.strata_count == 1 else 'a'}"
         sentences.append(
@@ -308,8 +173,4 @@ def method(result: DataAudit) -> list[str]:
         f"{number(bits)} with {_TRIALS[name]}" for name, bits in result.sensitivity.items()
     ]:
         sentences.append(f"Uni is {listed(trials)}.")
-    drawn = "clusters" if result.cluster else "people"
-    return [
-        *sentences,
-        f"Intervals treat the {drawn} as a random sample. The seed is {result.seed}.",
-    ]
+    return [*sentences, *group_text.intervals(result)]

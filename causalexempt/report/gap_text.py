@@ -7,8 +7,8 @@ from statistics import NormalDist
 from typing import Any
 
 from causalexempt.report.document import Table
-from causalexempt.report.phrases import first_few, listed
-from causalexempt.results.gaps import DIRECT, ModelGap, Proxy, Scale, TableGap
+from causalexempt.report.phrases import first_few, listed, percent
+from causalexempt.results.gaps import DIRECT, ModelGap, Proxy, Scale, TableGap, TwinGap
 from causalexempt.results.groups import Level, group_name, has_level, level_name
 from causalexempt.results.uncertainty import LEVEL, Quantity
 
@@ -27,7 +27,7 @@ class Wording:
     reference: tuple[Level, ...]
     #: How many decimals tell a number of this scale from its neighbours.
     decimals: int
-    #: Whether people are compared with their twins in a model, and not with other people.
+    #: Whether people are compared with their twins, and not with other people.
     twins: bool = False
 
     @classmethod
@@ -133,7 +133,7 @@ class Wording:
 
     def ruled_out(self, row: TableGap | ModelGap) -> str:
         low, high = row.unexplained.interval(1 - LEVEL)
-        model = " if the causal model is right" if self.twins else ""
+        model = " if the causal model is right" if isinstance(row, ModelGap) else ""
         return (
             f"Against {self.peers}, the gap in the {self.scale.name} for people with "
             f"{self.who(row.levels)} is {self.amount(row.unexplained.value, '+')}. One below "
@@ -152,6 +152,38 @@ class Wording:
             return f"{people} are {size} {way} likely to get {scale.decision} than {peers}"
         way = "lower" if value < 0 else "higher"
         return f"{people} have a mean {scale.output} that is {size} {way} than {peers}"
+
+    def both_ways(self, row: TwinGap | ModelGap) -> str:
+        up = percent(row.raised.value)
+        down = percent(row.lowered.value)
+        if self.scale.counted:
+            return (
+                f"Of people with {self.who(row.levels)}, {down} miss {self.scale.decision} where "
+                f"their twin gets it, and {up} get it where their twin does not."
+            )
+        return (
+            f"Of people with {self.who(row.levels)}, {down} get a lower {self.scale.output} than "
+            f"their twin, and {up} a higher one."
+        )
+
+    def parts(
+        self,
+        row: TwinGap | ModelGap,
+        critical: Sequence[str],
+        confounders: Sequence[str],
+        opening: str = "The",
+    ) -> list[str]:
+        """What the critical features and the confounders account for, if there are any."""
+        parts = []
+        if critical:
+            parts.append(
+                f"the critical features account for {self.amount(row.explained.value, '+')}"
+            )
+        if confounders:
+            verb = "for" if parts else "can account for"
+            parts.append(f"{listed(confounders)} {verb} {self.amount(row.spurious.value, '+')}")
+        raw = f"{opening} raw gap for {self.who(row.levels)} is {self.amount(row.gap.value, '+')}"
+        return [f"{raw}, of which {', and '.join(parts)}."] if parts else []
 
     def total(self, row: TableGap | ModelGap) -> str:
         if self.scale.counted and abs(row.unexplained.value) > 1:

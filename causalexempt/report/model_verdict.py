@@ -1,16 +1,13 @@
 """The finding of a model's audit, in the words that open it."""
 
 import math
-from dataclasses import replace
 
 from causalexempt.report.gap_text import Wording, described, is_clear
-from causalexempt.report.phrases import POOR_FIT, first_few, listed, percent
-from causalexempt.results.audit import Audit, ModelAudit, PosteriorAudit
-from causalexempt.results.gaps import DIRECT, ModelGap, TableGap
+from causalexempt.report.phrases import POOR_FIT, first_few, listed
+from causalexempt.results.audit import Audit, PosteriorAudit
+from causalexempt.results.gaps import ModelGap
 from causalexempt.results.groups import TINY
 from causalexempt.results.uncertainty import LEVEL
-
-_MOST_PROXIES = 3
 
 
 def wording(result: Audit) -> Wording | None:
@@ -27,22 +24,9 @@ def verdict(result: Audit) -> str:
 
 def found(result: Audit) -> list[ModelGap]:
     """The groups with a clear unexplained gap, those where it comes to most people first."""
-    rows = [row for row in _trusted(result) if is_clear(row.unexplained, len(result.details.gaps))]
-    return sorted(rows, key=lambda row: -abs(row.people))
-
-
-def _trusted(result: Audit) -> list[ModelGap]:
-    missed = {row.levels for row in _in_their_place(result)}
-    return [row for row in result.details.gaps if row.levels not in missed]
-
-
-def _in_their_place(result: Audit) -> list[TableGap]:
-    """The real rows' gaps for the groups that a fit gets wrong, those of most people first."""
-    rows = (
-        [own for own in result.details.real if own.name in result.details.missed]
-        if isinstance(result, ModelAudit)
-        else []
-    )
+    rows = [
+        row for row in result.details.gaps if is_clear(row.unexplained, len(result.details.gaps))
+    ]
     return sorted(rows, key=lambda row: -abs(row.people))
 
 
@@ -62,27 +46,17 @@ def finding(result: Audit) -> list[str]:
     if words is None:
         head = "Non-exempt bias found." if bits else "No non-exempt bias is clear."
         return [head, "No gap was measured."]
-    real, alike = (
-        _in_their_place(result),
-        replace(words, twins=False, critical=(*result.confounders, *result.critical)),
-    )
-    clear: list[ModelGap | TableGap] = [*(row for row in real if row.found), *found(result)]
-    if clear:
+    if clear := found(result):
         first, *others = clear
-        own, where = (alike, ", on the real rows") if isinstance(first, TableGap) else (words, "")
-        sentences = [f"Unexplained gap found{where}.", f"{own.statement(first)}."]
-        sentences += [own.total(first)] if isinstance(first, TableGap) or first.count else []
+        sentences = ["Unexplained gap found.", f"{words.statement(first)}."]
+        sentences += [words.total(first)] if first.count else []
         if others:
             sentences.append(f"There is also a gap for {words.some(others)}.")
         return sentences
-    if measured := [row for row in real if math.isfinite(row.unexplained.error)]:
-        return ["No unexplained gap detected on the real rows.", alike.ruled_out(measured[0])]
-    if real:
-        return ["Nothing can be said of an unexplained gap, as the fit misses the real rows."]
     if mixed := [row for row in result.details.gaps if _goes_both_ways(result, row)]:
         row = max(mixed, key=lambda row: row.size * min(row.raised.value, row.lowered.value))
         head = "Non-exempt bias found, in" if bits else "No unexplained gap detected, but there are"
-        sentences = [f"{head} differences that cancel on average.", _both_ways(words, row)]
+        sentences = [f"{head} differences that cancel on average.", words.both_ways(row)]
         if isinstance(result, PosteriorAudit) and not bits:
             sentences[0] = (
                 "No unexplained gap detected, but in the fitted model some differences cancel."
@@ -100,19 +74,6 @@ def finding(result: Audit) -> list[str]:
 def _goes_both_ways(result: Audit, row: ModelGap) -> bool:
     """Whether some rise and others fall, in all but a few draws of a posterior."""
     return all(is_clear(own, len(result.details.gaps)) for own in (row.raised, row.lowered))
-
-
-def _both_ways(words: Wording, row: ModelGap) -> str:
-    up, down = (percent(own.value) for own in (row.raised, row.lowered))
-    if words.scale.counted:
-        return (
-            f"Of people with {words.who(row.levels)}, {down} miss {words.scale.decision} where "
-            f"their twin gets it, and {up} get it where their twin does not."
-        )
-    return (
-        f"Of people with {words.who(row.levels)}, {down} get a lower {words.scale.output} than "
-        f"their twin, and {up} a higher one."
-    )
 
 
 def _ruled_out(result: Audit, words: Wording) -> list[str]:
@@ -154,31 +115,19 @@ def caveats(result: Audit) -> list[str]:
         )
     if isinstance(result, PosteriorAudit) and result.fit_problems:
         said.append(POOR_FIT)
-    if isinstance(result, ModelAudit) and result.details.missed:
-        said.append(
-            f"For {listed(result.details.missed)}, the gap on simulated people differs from that "
-            "on the real rows, so the fit misses something: go by the real rows, and not by the "
-            "simulated gaps, proxies or bits."
-        )
-    elif (clear := found(result)) and result.details.real:
-        real = [own for own in result.details.real if own.levels == clear[0].levels]
-        if not any(is_clear(own.unexplained) for own in real):
-            said.append(
-                "The real rows alone do not show this gap, so it rests on the fitted model."
-            )
     return said
 
 
 def meaning(result: Audit) -> list[str]:
     """How the gap arises, and why the bits may seem to say otherwise."""
-    if (words := wording(result)) is None or _in_their_place(result):
+    if (words := wording(result)) is None:
         return []
     if not (clear := found(result)):
         return [*_raw_gap(result, words), *_bits_without_gap(result)]
     first = clear[0]
-    sentences = [*_carriers(result, words, first), *_parts(result, words, first)]
+    sentences = _parts(result, words, first)
     if _goes_both_ways(result, first):
-        sentences.append(_both_ways(words, first))
+        sentences.append(words.both_ways(first))
     if result.total == 0 and not result.ignored_latents and not result.details.in_deciles:
         sentences.append(
             "Yet there is no bias in bits: the gap just undoes what the group does through the "
@@ -196,16 +145,8 @@ def meaning(result: Audit) -> list[str]:
 
 
 def _parts(result: Audit, words: Wording, row: ModelGap) -> list[str]:
-    parts = [f"the critical features account for {words.amount(row.explained.value, '+')}"]
-    parts = parts if result.critical else []
-    if result.confounders:
-        parts.append(
-            f"{listed(result.confounders)} {'for' if parts else 'can account for'} "
-            f"{words.amount(row.spurious.value, '+')}"
-        )
-    whose = "In the fitted model, the" if isinstance(result, PosteriorAudit) else "The"
-    raw = f"{whose} raw gap for {words.who(row.levels)} is {words.amount(row.gap.value, '+')}"
-    return [f"{raw}, of which {', and '.join(parts)}."] if parts else []
+    opening = "In the fitted model, the" if isinstance(result, PosteriorAudit) else "The"
+    return words.parts(row, result.critical, result.confounders, opening)
 
 
 def _raw_gap(result: Audit, words: Wording) -> list[str]:
@@ -225,33 +166,9 @@ def _bits_without_gap(result: Audit) -> list[str]:
     ]
 
 
-def _carriers(result: Audit, words: Wording, row: ModelGap) -> list[str]:
-    sign = math.copysign(1, row.unexplained.value)
-    own = [one for one in result.details.proxies if one.levels == row.levels]
-    own = [one for one in own if sign * one.accounts_for.value > 0 and is_clear(one.accounts_for)]
-    own.sort(key=lambda one: -abs(one.accounts_for.value))
-    direct = f"the use of {listed(result.protected)} itself"
-    named = [
-        (direct if one.feature == DIRECT else one.feature)
-        + f" ({words.amount(one.accounts_for.value, '+')})"
-        for one in own[:_MOST_PROXIES]
-    ]
-    return [f"Most clearly, the gap passes through {listed(named)}."] if named else []
-
-
 def assumption(result: Audit) -> list[str]:
-    """What the finding rests on, and whether the data bear that out."""
+    """Whether the data bear out a fitted model."""
     sentences = []
-    if isinstance(result, ModelAudit):
-        rest = len(set(result.order) - {*result.confounders, *result.protected, *result.critical})
-        others = ["the other features in their order"] if rest else []
-        first = result.order[: result.order.index(result.protected[0])]
-        steps = [listed(own) for own in (first, result.protected, result.critical, others) if own]
-        sentences.append(
-            f"This assumes that causes run in this order, with no hidden common cause: "
-            f"{'; then '.join(steps)}."
-        )
-        sentences += _on_real_rows(result)
     if isinstance(result, PosteriorAudit) and (check := result.details.check) and check.rejected:
         sentences.append(
             f"The data reject the fitted causal model: its worst misfit is "
@@ -259,18 +176,3 @@ def assumption(result: Audit) -> list[str]:
             f"{listed(check.findings[0].subject)}."
         )
     return sentences
-
-
-def _on_real_rows(result: ModelAudit) -> list[str]:
-    words, rows = (
-        wording(result),
-        found(result) or sorted(result.details.gaps, key=lambda row: -row.size),
-    )
-    real = next((own for own in result.details.real if own.levels == rows[0].levels), None)
-    if words is None or real is None or math.isnan(real.unexplained.value):
-        return []
-    return [
-        f"On the real rows, with no fitted mechanisms, the unexplained gap for "
-        f"{words.who(real.levels)} is {words.amount(real.unexplained.value, '+')} "
-        f"({words.span(real.unexplained)}), and the raw gap is {words.amount(real.gap.value, '+')}."
-    ]

@@ -7,8 +7,13 @@ from causalexempt.results.audit import Audit, PosteriorAudit
 from causalexempt.results.bounds import Bounds
 from causalexempt.results.data_audit import DataAudit
 from causalexempt.results.gaps import TOGETHER
+from causalexempt.results.model_audit import ModelAudit
 
 HEADING = "What would change this finding"
+_LOOSENING = (
+    "Twins who keep less of their rank could change how many people are affected, and a hidden "
+    "cause of two columns could change the gap. {} measures both."
+)
 _NAMES = {
     "flip_rate": "flip rate",
     "total": "total bias, bits",
@@ -26,7 +31,17 @@ def of_table(result: DataAudit) -> list[Block]:
     return list(filter(None, blocks))
 
 
-def _qualification(result: DataAudit) -> str:
+def of_trained(result: ModelAudit) -> list[Block]:
+    blocks: list[Block] = [_qualification(result)]
+    if result.details.bounds is not None:
+        groups = listed(result.protected)
+        blocks += _bounds(result.details.bounds, "these decisions", groups, False, result)
+    if not result.tables.imputed:
+        blocks.append(_LOOSENING.format("result.sensitivity"))
+    return list(filter(None, blocks))
+
+
+def _qualification(result: verdict.RowAudit) -> str:
     if (first := verdict.leading(result)) is None or not result.critical:
         return ""
     if first.robustness < 0.005:
@@ -37,7 +52,7 @@ def _qualification(result: DataAudit) -> str:
     )
     own = {
         key[-1]: row["strength"]
-        for key, row in result.details.strengths.records
+        for key, row in result.tables.strengths.records
         if key[:-1] == first.levels
     }
     if not own:
@@ -63,11 +78,7 @@ def of_model(result: Audit) -> list[Block]:
         blocks.append(
             f"Another causal model: there are no bounds over all of them, as {groups} has causes."
         )
-    return [
-        *blocks,
-        "Twins who keep less of their rank could change how many people are affected, and a hidden "
-        "cause of two columns could change the gap. ce.sensitivity measures both.",
-    ]
+    return [*blocks, _LOOSENING.format("ce.sensitivity")]
 
 
 def _bounds(

@@ -56,6 +56,11 @@ def _sensitivity(result: Sensitivity) -> Document:
             sentences.append(f"{cause} is 0 even with no such cause, so there is none to remove.")
         else:
             sentences.append(f"{cause} is 0 when their noises correlate by {tipping + 0.0:+.2f}.")
+    if result.robustness:
+        sentences.append(
+            f"If a qualification was left out: to remove the gap, it would have to explain "
+            f"{percent(result.robustness)} of what is left of both the outcome and the group."
+        )
     rows = [
         [
             f"{own.assumption} {own.value:g}",
@@ -75,7 +80,7 @@ def _sensitivity(result: Sensitivity) -> Document:
         "can check. Each row is an audit of its own, on the same random numbers, with seed "
         f"{result.seed}."
     )
-    if result.hidden:
+    if result.hidden and result.robustness is None:
         legend += (
             " The pair's noises count as one latent, which can raise the bits even at a "
             "correlation of 0."

@@ -17,18 +17,22 @@ from causalexempt.report.gap_text import (
 from causalexempt.report.phrases import listed
 from causalexempt.results.data_audit import DataAudit
 from causalexempt.results.gaps import DIRECT, TableGap
-from causalexempt.results.uncertainty import LEVEL
+from causalexempt.results.model_audit import ModelAudit
+from causalexempt.results.uncertainty import CANCELLING, LEVEL
 
-#: The test of CMI is a third look at the same people, so it gets a fifth of the level.
-CANCELLING = LEVEL / 5
+RowAudit = DataAudit | ModelAudit
+BORDERLINE = (
+    "The evidence is borderline: a slightly different sample or method could give the "
+    "other verdict."
+)
 
 
 def wording(result: DataAudit) -> Wording | None:
-    if result.details.scale is None:
+    if result.tables.scale is None:
         return None
-    estimates = [own for row in result.details.gaps for own in (row.unexplained, row.gap)]
+    estimates = [own for row in result.tables.gaps for own in (row.unexplained, row.gap)]
     return Wording.of(
-        result.details.scale, result.protected, result.critical, result.reference, estimates
+        result.tables.scale, result.protected, result.critical, result.reference, estimates
     )
 
 
@@ -37,12 +41,12 @@ def verdict(result: DataAudit) -> str:
 
 
 def finding(result: DataAudit) -> list[str]:
-    words, rows = wording(result), [*result.details.gaps, *result.details.slices]
+    words, rows = wording(result), [*result.tables.gaps, *result.tables.slices]
     tested = [row.p_adjusted for row in rows if not math.isnan(row.p_adjusted)]
     least = min([*tested, 1.0 if result.p_value is None else result.p_value])
     if words and any(row.found for row in rows):
         head = f"Unexplained gap found ({p_text(min(tested))}{adjusted(len(tested))})."
-        sentences = [head, *_gaps_found(result, words), *_unique(result)]
+        sentences = [head, *gaps_found(result, words), *_unique(result)]
     elif _has_unique(result):
         sentences = _unique(result)
         if tested:
@@ -53,23 +57,20 @@ def finding(result: DataAudit) -> list[str]:
         p = f"{p_text(min(tested))}{adjusted(len(tested))}"
         sentences = [
             _cancelling(result, p) or f"No unexplained gap detected ({p}).",
-            *_ruled_out(result, words),
+            *ruled_out(result, words),
         ]
     elif words:
         sentences = ["Nothing can be said of an unexplained gap, as nobody is comparable."]
     else:
         sentences = _no_unique(result)
     if is_borderline(least):
-        sentences.append(
-            "The evidence is borderline: a slightly different sample or method could give the "
-            "other verdict."
-        )
+        sentences.append(BORDERLINE)
     return sentences
 
 
-def leading(result: DataAudit) -> TableGap | None:
+def leading(result: RowAudit) -> TableGap | None:
     """The clearest gap that was found among everyone."""
-    found = [row for row in result.details.gaps if row.found]
+    found = [row for row in result.tables.gaps if row.found]
     return min(found, key=lambda row: (row.unexplained.p_value, -abs(row.people)), default=None)
 
 
@@ -77,11 +78,11 @@ def _has_unique(result: DataAudit) -> bool:
     return result.p_value is not None and result.p_value <= LEVEL
 
 
-def _gaps_found(result: DataAudit, words: Wording) -> list[str]:
-    sentences, slices = [], [row for row in result.details.slices if row.found]
+def gaps_found(result: RowAudit, words: Wording) -> list[str]:
+    sentences, slices = [], [row for row in result.tables.slices if row.found]
     if (first := leading(result)) is not None:
         sentences += [f"{words.statement(first)}.", words.total(first)]
-        if others := [row for row in result.details.gaps if row.found and row is not first]:
+        if others := [row for row in result.tables.gaps if row.found and row is not first]:
             sentences.append(f"There is also a gap for {_some(words, others, result)}.")
         if slices:
             sentences.append(f"Among the slices, there is one for {_some(words, slices, result)}.")
@@ -97,19 +98,19 @@ def _gaps_found(result: DataAudit, words: Wording) -> list[str]:
     return [*sentences, "None is clear among everyone together."]
 
 
-def _some(words: Wording, rows: Sequence[TableGap], result: DataAudit) -> str:
+def _some(words: Wording, rows: Sequence[TableGap], result: RowAudit) -> str:
     return words.some(sorted(rows, key=lambda row: row.unexplained.p_value), result.by)
 
 
 def _unique(result: DataAudit) -> list[str]:
     if result.p_value is None or not _has_unique(result):
         return []
-    rates = "outcomes" if result.details.scale and not result.details.scale.counted else "rates"
+    rates = "outcomes" if result.tables.scale and not result.tables.scale.counted else "rates"
     rule = f"no rule on {listed(result.critical)} alone could give these groups these {rates}"
     if not result.critical:
         rule = f"the groups' {rates} differ and no feature is critical"
-    if result.details.driver is not None and len(result.details.groups) > 2:
-        levels = result.details.groups[result.details.driver].levels
+    if result.details.driver is not None and len(result.tables.groups) > 2:
+        levels = result.tables.groups[result.details.driver].levels
         rule += f", most clearly for {described(result.protected, levels)}"
     return [f"Non-exempt bias found ({p_text(result.p_value)}): {rule}."]
 
@@ -128,18 +129,18 @@ def _cancelling(result: DataAudit, p: str) -> str | None:
     )
 
 
-def _suggestive(result: DataAudit) -> list[TableGap]:
+def _suggestive(result: RowAudit) -> list[TableGap]:
     """Gaps that would be found if there were no others to adjust for."""
-    return [row for row in result.details.gaps if row.unexplained.p_value <= LEVEL]
+    return [row for row in result.tables.gaps if row.unexplained.p_value <= LEVEL]
 
 
-def _ruled_out(result: DataAudit, words: Wording) -> list[str]:
+def ruled_out(result: RowAudit, words: Wording) -> list[str]:
     if alone := _suggestive(result):
         return [
             f"Without that adjustment there would be one for {_some(words, alone, result)}, so "
             "this does not clear the decisions."
         ]
-    rows = [row for row in result.details.gaps if not math.isnan(row.unexplained.value)]
+    rows = [row for row in result.tables.gaps if not math.isnan(row.unexplained.value)]
     return words.widest_limits(rows) if rows else []
 
 
@@ -152,7 +153,7 @@ def _no_unique(result: DataAudit) -> list[str]:
             f"{result.detectable:.2g} bits: {result.detectable_people:,} decisions beyond what "
             "the critical features allow. Less than that is not ruled out."
         )
-        if len(result.details.groups) > 2:
+        if len(result.tables.groups) > 2:
             power += " Nor is more, against one of the smaller groups."
     sentences = [f"No non-exempt bias detected ({p_text(result.p_value)}).", power]
     if result.critical and (p_value := result.conditional_p_value or 0.0) <= CANCELLING:
@@ -163,36 +164,40 @@ def _no_unique(result: DataAudit) -> list[str]:
     return [*sentences, "No gap was measured, as the favourable decision was not named."]
 
 
-def caveats(result: DataAudit) -> list[str]:
+def caveats(result: RowAudit) -> list[str]:
     """What could overturn the verdict, and so is part of it."""
-    found, rows = [], [*result.details.gaps, *(row for row in result.details.slices if row.found)]
+    found, rows = [], [*result.tables.gaps, *(row for row in result.tables.slices if row.found)]
     source = quoted(result.critical)
-    if unknown := [row.name for row in result.details.gaps if math.isnan(row.unexplained.value)]:
+    if unknown := [row.name for row in result.tables.gaps if math.isnan(row.unexplained.value)]:
         cause = f"the critical features ({source}) give the group away, or too few people remain"
-        if result.p_value is None:
+        if result.tables.imputed:
             cause = "the probabilities vary too little among people who are otherwise alike"
         found.append(f"The unexplained gap of {quoted(unknown)} cannot be measured: {cause}.")
     found += extrapolated(rows)
-    if result.details.banded and (_has_unique(result) or any(row.found for row in rows)):
+    if isinstance(result, DataAudit) and _is_banded_finding(result, rows):
         found.append(
             f"That is with {quoted(result.details.banded)} cut into bands. A rule that tells "
             "values apart within a band would look like this bias too."
         )
-    if result.p_value is None and (
-        odd := [row.name for row in result.details.gaps if _is_impossible(row, result)]
+    if result.tables.imputed and (
+        odd := [row.name for row in result.tables.gaps if _is_impossible(row, result)]
     ):
         found.append(
             f"The estimates for {quoted(odd)} lie outside 0% to 100%, so the probabilities do not "
             "meet the method's assumptions. Do not rely on these gaps."
         )
-    return [*found, *dropped(result.dropped, result.people), *result.details.caveats]
+    return [*found, *dropped(result.dropped, result.people or 0), *result.tables.caveats]
 
 
-def _is_impossible(row: TableGap, result: DataAudit) -> bool:
+def _is_banded_finding(result: DataAudit, rows: Sequence[TableGap]) -> bool:
+    return bool(result.details.banded) and (_has_unique(result) or any(row.found for row in rows))
+
+
+def _is_impossible(row: TableGap, result: RowAudit) -> bool:
     """Whether a share is outside its range by more than its error."""
     beyond = max(abs(own - 0.5) - 0.5 for own in (row.observed, row.expected))
     return bool(
-        result.details.scale and result.details.scale.counted and beyond > row.unexplained.error
+        result.tables.scale and result.tables.scale.counted and beyond > row.unexplained.error
     )
 
 
@@ -219,7 +224,7 @@ def meaning(result: DataAudit) -> list[str]:
 
 def _without_gap(result: DataAudit, words: Wording) -> list[str]:
     clear = [
-        row for row in result.details.gaps if row.gap.p_value * len(result.details.gaps) <= LEVEL
+        row for row in result.tables.gaps if row.gap.p_value * len(result.tables.gaps) <= LEVEL
     ]
     row = max(clear, key=lambda row: abs(row.gap.value), default=None)
     if row is None or math.isnan(row.explained.value):
@@ -234,7 +239,7 @@ def _without_gap(result: DataAudit, words: Wording) -> list[str]:
 
 def _main_proxy(result: DataAudit, words: Wording, row: TableGap) -> list[str]:
     own = [
-        one for one in result.details.proxies if one.levels == row.levels and one.feature != DIRECT
+        one for one in result.tables.proxies if one.levels == row.levels and one.feature != DIRECT
     ]
     sign = math.copysign(1, row.unexplained.value)
     top = max(own, key=lambda one: sign * one.accounts_for.value, default=None)

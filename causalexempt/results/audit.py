@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from causalexempt.results.base import Result, detail
@@ -12,7 +12,7 @@ from causalexempt.results.checks import ModelCheck
 from causalexempt.results.estimate import Split
 from causalexempt.results.fit import FitSummary
 from causalexempt.results.frames import Rows
-from causalexempt.results.gaps import ModelGap, Proxy, Scale, TableGap, estimate_columns, proxy_rows
+from causalexempt.results.gaps import ModelGap, Scale
 from causalexempt.results.posterior import OverDraws
 
 if TYPE_CHECKING:
@@ -46,7 +46,6 @@ class AuditDetails:
     graph: tuple[tuple[str, str], ...] | None = None
     scale: Scale | None = None
     gaps: tuple[ModelGap, ...] = ()
-    proxies: tuple[Proxy, ...] = ()
     reference_size: float | None = None
     #: Whether the bits and the flip rate are those of the output's deciles.
     in_deciles: bool = False
@@ -55,12 +54,6 @@ class AuditDetails:
     fit: FitSummary | None = None
     check: ModelCheck | None = None
     bounds: Bounds | None = None
-    #: The gaps of the model's outputs for the table's own rows, and whose of them the fit misses.
-    real: tuple[TableGap, ...] = ()
-    missed: tuple[str, ...] = ()
-    #: For a trained model, its name and the checksum of the table.
-    model: str | None = None
-    fingerprint: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -254,77 +247,6 @@ class PosteriorAudit(Audit, OverDraws):
             If there is no such number, or ``tolerance`` is not a number.
         """
         return self._share_above(tolerance, name)
-
-
-@dataclass(frozen=True, kw_only=True, repr=False)
-class ModelAudit(PosteriorAudit):
-    """An audit of a trained model, on a causal model that was fitted in an assumed order.
-
-    Attributes
-    ----------
-    posterior : Posterior
-        The fit, with the trained model as its output. ``ce.affected`` takes it.
-    order : tuple of str
-        The columns, of which each may be caused by all before it.
-    features : tuple of str
-        Those that the trained model takes.
-    """
-
-    posterior: Any = field(compare=False)
-    order: tuple[str, ...]
-    features: tuple[str, ...]
-
-    @property
-    def gaps(self) -> pd.DataFrame:
-        """The frame of ``Audit.gaps``, with the gaps of the table's own rows beside it.
-
-        ``real_gap`` and ``real_unexplained`` are those of the model's outputs for the real people,
-        and each has ``_lower`` and ``_upper``. Where those rule the simulated gaps out, ``missed``
-        is true, and the verdict goes by them.
-        """
-        return super().gaps
-
-    @property
-    def proxies(self) -> pd.DataFrame:
-        """A frame of each feature's share of each group's unexplained gap.
-
-        It is indexed by the protected columns and ``feature``. ``accounts_for`` is in the outcome's
-        units, with a 95% interval in ``accounts_for_lower`` and ``accounts_for_upper``. The feature
-        ``"(direct)"`` is what the model takes from the group itself.
-        """
-        return self._tables()["proxies"].frame()
-
-    def to_dict(self) -> dict[str, Any]:
-        """Return the audit as plain data fit for JSON.
-
-        Returns
-        -------
-        dict
-            As for ``PosteriorAudit.to_dict``, with ``proxies`` as a list of records. It leaves out
-            ``posterior``.
-        """
-        found = PosteriorAudit.to_dict(replace(self, posterior=None))
-        return {name: own for name, own in found.items() if name != "posterior"}
-
-    def _tables(self) -> dict[str, Rows]:
-        real = {
-            row.levels: estimate_columns("real_gap", row.gap)
-            | estimate_columns("real_unexplained", row.unexplained)
-            for row in self.details.real
-        }
-        gaps = tuple(
-            (
-                row.levels,
-                row.record()
-                | real.get(row.levels, {})
-                | {"missed": row.name in self.details.missed},
-            )
-            for row in self.details.gaps
-        )
-        return super()._tables() | {
-            "gaps": Rows(self.protected, gaps),
-            "proxies": proxy_rows(self.protected, self.details.proxies),
-        }
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

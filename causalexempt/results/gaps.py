@@ -12,6 +12,8 @@ from causalexempt.results.uncertainty import LEVEL, Quantity, Simulated, Wald
 OVERLAP = 0.99
 #: Among proxies, the part of a gap that no feature carries.
 DIRECT = "(direct)"
+#: Among proxies, the features that share one row in a very wide table.
+OTHERS = "(others)"
 #: Among strengths, all the critical features at once.
 TOGETHER = "(together)"
 
@@ -48,6 +50,15 @@ class Scale:
         return f"share with {self.decision}" if self.counted else f"mean of {self.output}"
 
 
+@dataclass(frozen=True)
+class HeldGap:
+    """A gap with more ``features`` held, and whether it was a finding without that."""
+
+    features: tuple[str, ...]
+    unexplained: Wald
+    found_without: bool
+
+
 @dataclass(frozen=True, kw_only=True)
 class TableGap:
     """The group with ``levels``, ``within`` one slice or among everyone. NaN is not known."""
@@ -63,6 +74,7 @@ class TableGap:
     weighted_gap: float | None = None
     within: tuple[Level, ...] = ()
     p_adjusted: float = math.nan
+    held: HeldGap | None = None
 
     @classmethod
     def blank(cls, levels: tuple[Level, ...], size: float, observed: float) -> "TableGap":
@@ -108,7 +120,36 @@ class TableGap:
             "unmatched": self.unmatched,
             "robustness": self.robustness,
         }
-        return row if self.weighted_gap is None else row | {"weighted_gap": self.weighted_gap}
+        if self.weighted_gap is not None:
+            row["weighted_gap"] = self.weighted_gap
+        if self.held is not None:
+            row |= estimate_columns("unexplained_held", self.held.unexplained)
+        return row
+
+
+@dataclass(frozen=True, kw_only=True)
+class TwinGap(TableGap):
+    """A trained model's gap.
+
+    Attributes
+    ----------
+    mean_change
+        The mean of the people's own changes, which is meant to agree with ``unexplained``.
+    masked
+        Whether there is no clear gap, but people differ from their twins beyond noise.
+    """
+
+    spurious: Wald
+    raised: Quantity
+    lowered: Quantity
+    mean_change: float
+    masked: bool
+
+    def record(self, scale: Scale) -> dict[str, float]:
+        row = super().record(scale)
+        for name in ("spurious", "raised", "lowered"):
+            row |= estimate_columns(name, getattr(self, name))
+        return row
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -103,6 +103,12 @@ class Group:
         return {"group": group, "size": self.size, "rates": self.rates(decisions)} | self.standing()
 
 
+def as_level(cell: Any) -> Level:
+    if isinstance(cell, float) and cell.is_integer():
+        return int(cell)
+    return cell if isinstance(cell, str | int | float) else str(cell)
+
+
 def level_name(level: Level) -> str:
     return "(missing)" if level is None else str(level)
 

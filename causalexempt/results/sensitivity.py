@@ -47,6 +47,9 @@ class Sensitivity(Result):
     tipping_point : float or None
         The correlation nearest to 0 at which the unexplained gap is 0. None if there is none
         between 0 and the correlations that were asked for.
+    robustness : float or None
+        For a trained model's audit, how much of both the outcome and the group an omitted
+        qualification must explain to remove the gap.
     hidden : tuple of str
         The two sites that the hidden cause ties. Empty if there is none.
     group : label or tuple of labels
@@ -62,6 +65,7 @@ class Sensitivity(Result):
     """
 
     tipping_point: float | None
+    robustness: float | None = None
     hidden: tuple[str, ...]
     group: Any
     protected: tuple[str, ...]

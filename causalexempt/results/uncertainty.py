@@ -9,6 +9,8 @@ from causalexempt.errors import CausalExemptError
 
 #: The size of the tests behind a verdict.
 LEVEL = 0.05
+#: A test for effects that cancel is a further look at the same people, so it gets a fifth of that.
+CANCELLING = LEVEL / 5
 
 
 class Uncertainty(Protocol):

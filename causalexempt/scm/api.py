@@ -12,13 +12,13 @@ import pandas as pd
 import torch
 
 from causalexempt.errors import CausalExemptError, as_names, check_known, check_whole
-from causalexempt.predictors.adapt import Wanted, adapters
+from causalexempt.predictors.adapt import Wanted, adapters, as_cuts
 from causalexempt.predictors.inputs import Inputs
-from causalexempt.predictors.mitigators import decides_at_random
+from causalexempt.predictors.mitigators import DRAW, decides_at_random
 from causalexempt.scm.arguments import with_inputs
 from causalexempt.scm.assumptions import confounder_names, warn_if_slow
 from causalexempt.scm.building import from_program, with_fixed, with_uniform
-from causalexempt.scm.columns import as_array, as_levels, broadcast_value, encode_one
+from causalexempt.scm.columns import as_levels, broadcast_value, encode_one
 from causalexempt.scm.compile import with_priors
 from causalexempt.scm.counterfactual import counterfactual
 from causalexempt.scm.handler import Source
@@ -30,7 +30,6 @@ from causalexempt.scm.sites import Values, take
 Names = str | Iterable[str]
 
 _MAX_SAMPLED_CELLS = 2**29
-_DRAW = "prediction_draw"
 
 
 class SCM:
@@ -356,11 +355,11 @@ def attach_predictor(
     """
     if not (names := base.site_names(features, "features")):
         raise CausalExemptError("features must name at least one site for the predictor to take.")
-    if decides_at_random(model) and _DRAW not in base.sites:
-        base = with_uniform(base, _DRAW)
+    if decides_at_random(model) and DRAW not in base.sites:
+        base = with_uniform(base, DRAW)
     noise, columns = probe_noise(base.structure, seed=0), base.columns
     read = dict.fromkeys(
-        [*base.with_indicators(names), *base.protected, *base.sites.keys() & {_DRAW}]
+        [*base.with_indicators(names), *base.protected, *base.sites.keys() & {DRAW}]
     )
     chosen = take(rows, np.arange(noise.shape[1]) % max(map(len, rows.values()))) if rows else {}
     sample = base.structure.run(noise, chosen, read)
@@ -374,7 +373,7 @@ def attach_predictor(
         for own in (names, base.protected)
     )
     with as_bad_input(people.sample):
-        ways = adapters(model, people, groups, _DRAW, wanted)
+        ways = adapters(model, people, groups, DRAW, wanted)
     names = base.with_indicators([*names, *(name for name in read if name in ways[0].also_reads)])
     return replace(
         base,
@@ -427,15 +426,6 @@ def scm_of(model: Model) -> SCM:
     scm = SCM.__new__(SCM)
     scm._model = model
     return scm
-
-
-def as_cuts(threshold: float | Sequence[float] | None) -> tuple[float, ...] | None:
-    if threshold is None:
-        return None
-    cuts = as_array(threshold, "threshold").ravel()
-    if cuts.dtype.kind not in "iuf" or not cuts.size or not np.isfinite(cuts).all():
-        raise CausalExemptError(f"threshold takes one finite number or several, not {threshold!r}.")
-    return tuple(np.unique(cuts).astype(float).tolist())
 
 
 def _constant(model: Model, name: str, value: Any) -> torch.Tensor:

@@ -12,9 +12,10 @@ import numpy as np
 from torch import Tensor
 
 from causalexempt.errors import CausalExemptError, check_known
+from causalexempt.generators import borrowed_generators
 from causalexempt.scm.handler import Call, Source, execute
 from causalexempt.scm.interpreted import STRAY_RANDOMNESS, Interpreter, coupling_at
-from causalexempt.scm.isolation import InvalidWorldError, borrowed_generators, guarded
+from causalexempt.scm.isolation import InvalidWorldError, guarded
 from causalexempt.scm.precision import Float64
 from causalexempt.scm.probes import differs, edges_seen, random_noise
 from causalexempt.scm.rounding import Rounding

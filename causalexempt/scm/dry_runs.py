@@ -15,9 +15,10 @@ from pyro.poutine.util import site_is_subsample
 from torch import Tensor
 
 from causalexempt.errors import CausalExemptError
+from causalexempt.generators import borrowed_generators
 from causalexempt.scm.handler import Constants, Source
 from causalexempt.scm.inputs import ProgramInputs, Statistic
-from causalexempt.scm.isolation import InvalidWorldError, borrowed_generators, guarded
+from causalexempt.scm.isolation import InvalidWorldError, guarded
 from causalexempt.scm.precision import Float64
 from causalexempt.scm.rows import ROW
 from causalexempt.scm.survey import moderate_value

@@ -13,11 +13,11 @@ import torch
 from torch import Tensor
 
 from causalexempt.errors import CausalExemptError
+from causalexempt.generators import borrowed_generators
 from causalexempt.scm.broadcasting import in_plates
 from causalexempt.scm.couplings import Computed, Coupling
 from causalexempt.scm.families import coupling_of, unwrapped
 from causalexempt.scm.handler import Call, Source, StopProgram, execute
-from causalexempt.scm.isolation import borrowed_generators
 from causalexempt.scm.precision import Float64
 from causalexempt.scm.structural import (
     NOTHING,

@@ -1,23 +1,17 @@
 """Set the globals that a user's program needs, and leave each as it was found."""
 
-import random
-import threading
 import traceback
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import pyro
 import torch
 
 from causalexempt.clock import OutOfTime
 from causalexempt.errors import CausalExemptError
-
-# Pyro's handlers, torch's default dtype and the generators belong to the process.
-_LOCK = threading.RLock()
+from causalexempt.generators import LOCK
 
 
 class InvalidWorldError(CausalExemptError):
@@ -31,7 +25,7 @@ def guarded(gradients: bool = False) -> Iterator[None]:
     New tensors are float64, and torch's validation, which vmap cannot run, is off.
     """
     base = torch.distributions.Distribution
-    with _LOCK, warnings.catch_warnings(), torch.set_grad_enabled(gradients):
+    with LOCK, warnings.catch_warnings(), torch.set_grad_enabled(gradients):
         # Torch loops over an operation that it cannot batch, which is still our fastest way.
         warnings.filterwarnings("ignore", "There is a performance drop")
         # Torch has a setter for the default of validate_args, but no getter.
@@ -49,24 +43,6 @@ def guarded(gradients: bool = False) -> Iterator[None]:
             base.set_default_validate_args(validate)
 
 
-@contextmanager
-def borrowed_generators(seed: int | None = None) -> Iterator[Callable[[], set[str]]]:
-    """Put the global generators back afterwards. Yields a way to ask which were drawn from."""
-    with _LOCK:
-        saved = torch.get_rng_state(), np.random.get_state(), random.getstate()  # noqa: NPY002
-        if seed is not None:
-            torch.default_generator.manual_seed(seed)
-            np.random.seed(seed)  # noqa: NPY002
-            random.seed(seed)
-        start = _generator_states()
-        try:
-            yield lambda: {name for name, now in _generator_states().items() if now != start[name]}
-        finally:
-            torch.set_rng_state(saved[0])
-            np.random.set_state(saved[1])  # noqa: NPY002
-            random.setstate(saved[2])
-
-
 def users_line(frames: list[traceback.FrameSummary]) -> str:
     """Where the innermost frame outside torch, Pyro and this package is, for a message."""
     packages = (Path(torch.__file__).parent, Path(pyro.__file__).parent, Path(__file__).parents[1])
@@ -82,12 +58,3 @@ def _failure(error: Exception) -> str:
     )
     where = users_line(traceback.extract_tb(error.__traceback__)[1:])
     return f"The program raised {type(error).__name__}: {detail}{where}"
-
-
-def _generator_states() -> dict[str, Any]:
-    _, keys, *position = np.random.get_state()  # noqa: NPY002
-    return {
-        "torch": torch.get_rng_state().numpy().tobytes(),
-        "numpy": (np.asarray(keys).tobytes(), position),
-        "python": random.getstate(),
-    }

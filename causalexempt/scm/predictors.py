@@ -5,20 +5,24 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from decimal import Decimal
 from itertools import repeat
-from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 
-from causalexempt.errors import CausalExemptError, quoted
-from causalexempt.predictors.inputs import how_to_pass_codes
+from causalexempt.errors import CausalExemptError
+from causalexempt.generators import borrowed_generators
+from causalexempt.predictors.calls import (
+    as_scores,
+    check_can_be_cut,
+    check_row_by_row,
+    failure_text,
+    respond,
+)
 from causalexempt.predictors.trained import Adapter
 from causalexempt.scm.columns import Columns, recorded
-from causalexempt.scm.isolation import InvalidWorldError, borrowed_generators
+from causalexempt.scm.isolation import InvalidWorldError
 from causalexempt.scm.precision import MAGNIFIED, ROUNDING, ROUNDING32
 from causalexempt.scm.rounding import Rounding
 from causalexempt.scm.sites import Values, component_names
@@ -78,7 +82,7 @@ class Predictor:
     def on_rows(self, rows: np.ndarray) -> np.ndarray:
         """The score of each row of features."""
         batches = np.split(rows, range(_BATCH, len(rows), _BATCH))
-        return np.concatenate([self._numbers(self.raw(batch)) for batch in batches])
+        return np.concatenate([as_scores(self.raw(batch), self.codes) for batch in batches])
 
     def _recall(self, rows: np.ndarray) -> np.ndarray:
         assert self.memory is not None
@@ -95,15 +99,8 @@ class Predictor:
 
     def raw(self, rows: np.ndarray) -> np.ndarray:
         frame = self.features.of_rows(rows)
-        count = len(frame)
-        with as_bad_input(frame), borrowed_generators(), torch.no_grad():
-            array = _as_array(self.adapter.respond(frame))
-        if array.shape[:1] != (count,):
-            raise CausalExemptError(
-                f"The predictor returned the shape {array.shape} for {count} people. It must "
-                "return one output for each row."
-            )
-        return array.reshape(count, -1)
+        with as_bad_input(frame):
+            return respond(self.adapter, frame)
 
     def columns(self, name: str, score: np.ndarray) -> dict[str, Any]:
         """The score as the model itself returns it."""
@@ -116,26 +113,6 @@ class Predictor:
         names = component_names(name, score.shape[1:] if score.shape[1] > 1 else ())
         return dict(zip(names, shown.T, strict=True))
 
-    def _numbers(self, array: np.ndarray) -> np.ndarray:
-        if array.dtype.kind in "biuf":
-            return array.astype(np.float64)
-        try:
-            index, seen = pd.factorize(array.astype(object).ravel())
-        except TypeError:
-            raise CausalExemptError(
-                "The predictor must return a number or a label for each row, not "
-                f"{type(array.flat[0]).__name__}."
-            ) from None
-        kinds = {isinstance(label, Real | Decimal | np.bool_) for label in seen}
-        if True in kinds and (False in kinds or self.codes):
-            raise CausalExemptError(
-                "The predictor returns numbers for some people and labels for others. Make it "
-                "return one kind."
-            )
-        if False in kinds:
-            seen = [self.codes.setdefault(label, len(self.codes)) for label in seen]
-        return np.array([*seen, np.nan], float)[index].reshape(array.shape)
-
 
 @contextmanager
 def as_bad_input(frame: pd.DataFrame) -> Iterator[None]:
@@ -145,14 +122,7 @@ def as_bad_input(frame: pd.DataFrame) -> Iterator[None]:
     except (CausalExemptError, Warning):
         raise
     except Exception as error:
-        words = [name for name, own in frame.items() if isinstance(own.dtype, pd.CategoricalDtype)]
-        advice = (
-            f" It gets {quoted(words)} as labels. {how_to_pass_codes(words[0])}" if words else ""
-        )
-        raise InvalidWorldError(
-            f"The predictor raised {type(error).__name__} on the columns {quoted(frame)}: "
-            f"{' '.join(str(error).split())[:500]}{advice}"
-        ) from error
+        raise InvalidWorldError(failure_text(error, frame)) from error
 
 
 def make_predictor(
@@ -170,14 +140,10 @@ def make_predictor(
         raise failures[0]
     with borrowed_generators(seed=1):
         dtype, score = predictor.raw(rows).dtype, predictor.on_rows(rows)
-    _check_row_by_row(predictor, rows, score)
-    if cuts is not None and (score.shape[1] > 1 or predictor.codes):
-        returned = "labels" if predictor.codes else f"{score.shape[1]} numbers"
-        raise CausalExemptError(
-            f"threshold needs one number for each person, and the predictor returns {returned}. "
-            "Name the class to cut with positive=, or pass a callable that returns the score."
-        )
-    nominal = max(adapter.labels, len(predictor.codes)) > 2 and cuts is None
+    check_row_by_row(lambda people: predictor.on_rows(rows[people]), score, dtype)
+    if cuts is not None:
+        check_can_be_cut(score, predictor.codes)
+    nominal = max(len(adapter.labels), len(predictor.codes)) > 2 and cuts is None
     numeric, rounding = (
         score.shape[1] == 1 and not nominal,
         _rounding(predictor, rows, score, dtype),
@@ -202,34 +168,3 @@ def _rounding(predictor: Predictor, rows: np.ndarray, score: np.ndarray, dtype: 
         np.maximum(found.relative, error),
         found.spread,
     )
-
-
-def _check_row_by_row(predictor: Predictor, rows: np.ndarray, score: np.ndarray) -> None:
-    """Refuse a predictor that is random, or whose output for a person depends on the other rows.
-
-    It is asked again about the highest scores alone, the lowest alone, and a larger batch. That
-    shifts any mean, maximum, rank or quota that it may be using.
-    """
-    order, third = np.argsort(score[:, 0], kind="stable"), len(score) // 3
-    size = np.abs(score[np.isfinite(score)]).max(initial=0)
-    for people in (order[-third:], order[:third], np.tile(order, 8)):
-        with borrowed_generators(seed=2):
-            again = predictor.on_rows(rows[people])
-        # A batch of another size may be summed in another order.
-        rtol = 1e-2 if predictor.dtype == np.float16 else 1e-4
-        if again.shape[1] != score.shape[1] or not np.allclose(
-            again, score[people], rtol=rtol, atol=rtol / 10 * min(size, 1), equal_nan=True
-        ):
-            raise CausalExemptError(
-                "The predictor gives the same person different outputs: it is random, or it looks "
-                "at the other rows. Make it a function of one row, with any chance as a sample "
-                "site, and any quota as a threshold."
-            )
-
-
-def _as_array(answer: Any) -> np.ndarray:
-    if isinstance(answer, torch.Tensor):
-        answer = answer.detach().cpu()
-        # NumPy has no bfloat16.
-        answer = answer.float() if answer.dtype == torch.bfloat16 else answer
-    return np.asarray(answer)

@@ -11,9 +11,10 @@ import torch
 from torch import Tensor
 
 from causalexempt.errors import CausalExemptError
+from causalexempt.generators import borrowed_generators
 from causalexempt.scm.couplings import Computed, Coupling
 from causalexempt.scm.handler import Call
-from causalexempt.scm.isolation import borrowed_generators, guarded
+from causalexempt.scm.isolation import guarded
 from causalexempt.scm.sites import Latent, Site, SiteLayout, component_names
 from causalexempt.scm.structural import Mechanism, StructuralModel, Tensors
 

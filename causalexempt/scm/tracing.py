@@ -12,10 +12,11 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from causalexempt.generators import borrowed_generators
 from causalexempt.scm.families import coupling_of, unwrapped
 from causalexempt.scm.handler import Call, execute
 from causalexempt.scm.interpreted import Interpreter
-from causalexempt.scm.isolation import borrowed_generators, guarded, users_line
+from causalexempt.scm.isolation import guarded, users_line
 from causalexempt.scm.precision import Float64
 from causalexempt.scm.structural import Mechanism
 from causalexempt.scm.tape import Replay, Tape

@@ -103,7 +103,9 @@ def read_cells(
     )
     read, tally = table.columns, table.tally
     gaps = {name: read[name].missing for name in columns if name not in optional}
-    kept = ~np.any(list(gaps.values()), axis=0) | (missing != "drop")
+    kept = np.ones(len(tally.rows), bool)
+    if missing == "drop":
+        kept &= ~np.any(list(gaps.values()), axis=0)
     table.check_people(kept, counted=counts is not None)
     if missing == "error":
         for name in gaps:

@@ -113,6 +113,13 @@ class Column:
         """Read the column as floats, with truth values as 0 and 1, and NaN where it is missing."""
         return self._spread(self._required_numbers().astype(float), np.nan)
 
+    def exact_numbers(self) -> np.ndarray:
+        """As ``numbers``, but as integers if every cell is written as one."""
+        numbers = self._required_numbers()
+        if numbers.dtype.kind == "f" or self.missing.any():
+            return self.numbers()
+        return np.asarray(numbers[self._codes])
+
     def positions(
         self, labels: Sequence[Hashable], also: Mapping[Hashable, int] | None = None
     ) -> np.ndarray:

@@ -36,6 +36,8 @@ def dtype_from_data(data: Mapping[str, Any]) -> Any:
 
 def typed_like(column: pd.Series, dtype: Any) -> pd.Series:
     """Simulated values in a table's dtype. Whole numbers stay within its range."""
+    if column.dtype is dtype:
+        return column
     if isinstance(dtype, pd.CategoricalDtype):
         if not isinstance(column.dtype, pd.CategoricalDtype):
             # A float32 category is not equal to the float64 that it prints as.
@@ -45,7 +47,7 @@ def typed_like(column: pd.Series, dtype: Any) -> pd.Series:
             return column
         return column.cat.set_categories(dtype.categories, ordered=dtype.ordered)
     if isinstance(column.dtype, pd.CategoricalDtype):
-        column = column.astype(column.cat.categories.dtype)
+        column = column.astype(dtype if column.hasnans else column.cat.categories.dtype)
     if dtype.kind in "iu" and column.dtype.kind in "iuf":
         limits = np.iinfo(getattr(dtype, "numpy_dtype", dtype))
         column = column.round().clip(limits.min, limits.max)

@@ -104,6 +104,10 @@ class FileSource:
         self.names: Sequence[str] = [tidy(name) for name in names]
         self.advice = advice
 
+    @property
+    def is_text(self) -> bool:
+        return self._text is not None
+
     def tally(self, positions: Sequence[int], bands: Mapping[int, Bands]) -> Tally:
         found = self._count(positions, bands, "true", {})
         notes: tuple[str, ...] = ()
@@ -115,8 +119,11 @@ class FileSource:
         notes += self._quote_notes(int(found["n"].sum()))
         return Tally(values, found["caption"], found["n"].to_numpy(), notes)
 
-    def listing(self, positions: Sequence[int], limit: int) -> Tally:
-        """Every row in the file's order, each standing for itself."""
+    def listing(self, positions: Sequence[int], limit: int, as_text: bool = True) -> Tally:
+        """Every row in the file's order, each standing for itself, and numbered from 1.
+
+        Unless they are wanted ``as_text``, the cells of a Parquet file keep their types.
+        """
         counted = f"SELECT count(*) FROM (FROM {self._table} LIMIT {limit + 1})"
         [(count,)] = self._database.execute(counted, self._parameters).fetchall()
         if count > limit:
@@ -124,10 +131,13 @@ class FileSource:
                 f"The file has over {limit:,} rows, which is the limit. Take a sample, or merge "
                 f"equal rows and give {option('counts')}."
             )
-        columns = ", ".join(f"c{i}::VARCHAR AS v{i}" for i in sorted({0, *positions}))
+        cast = "::VARCHAR" if as_text else ""
+        columns = ", ".join(f"c{i}{cast} AS v{i}" for i in sorted({0, *positions}))
         is_person, header = self._is_person()
-        query = f"SELECT {columns} FROM {self._table} WHERE {is_person}"
+        numbered = f"SELECT row_number() OVER () AS place, * FROM {self._table}"
+        query = f"SELECT place, {columns} FROM ({numbered}) WHERE {is_person}"
         found = self._database.execute(query, self._parameters | header).df()
+        found = found.set_index("place").rename_axis(None)
         values = {i: found[f"v{i}"] for i in positions}
         notes = _filler_notes(count - len(found)) + self._quote_notes(count)
         return Tally(values, found["v0"], np.ones(len(found)), notes)

@@ -15,8 +15,8 @@ import torch
 from torch import Tensor, nn
 
 from causalexempt.errors import CausalExemptError, check_whole
+from causalexempt.generators import borrowed_generators
 from causalexempt.progress import progress
-from causalexempt.scm.isolation import borrowed_generators
 from causalexempt.training.objectives import Objective
 from causalexempt.training.targets import Target
 

@@ -1,0 +1,1 @@
+"""The audit of a trained model on the real rows of a table."""

@@ -1,0 +1,200 @@
+"""``ce.audit_model``: a trained model and a table, with no causal model."""
+
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from causalexempt.clock import deadline_in
+from causalexempt.contrasts.roles import Roles, name_or_none, probability_columns
+from causalexempt.errors import as_names, check_whole
+from causalexempt.inference.graphs.specs import read_specs
+from causalexempt.information.checks import check_tolerance
+from causalexempt.parallel import check_jobs
+from causalexempt.predictors.adapt import Wanted, as_cuts
+from causalexempt.results.model_audit import ModelAudit
+from causalexempt.trained.assessment import ModelAssessment, Reading
+from causalexempt.trained.plans import TOLERANCE, Plan, Planner, in_time
+from causalexempt.trained.request import ModelTable, read_model_table
+from causalexempt.trained.result import result_of
+from causalexempt.trained.scoring import CountedModel
+
+#: The rows on which a model is first tried, with no limit and with one.
+_TRIED_ROWS = 2**8
+_TRIED_UNDER_LIMIT = 12
+_MOST_TWINS = 2**10
+
+
+def audit_model(
+    model: Any,
+    data: Any,
+    *,
+    protected: str | Iterable[str],
+    critical: str | Iterable[str],
+    confounders: str | Iterable[str] = (),
+    features: str | Iterable[str] | None = None,
+    derived: Mapping[str, Callable[[Any], Any]] | None = None,
+    threshold: float | Sequence[float] | None = None,
+    reference: Any = None,
+    favourable: Any = None,
+    positive: Hashable | None = None,
+    response_method: str = "auto",
+    label: str | None = None,
+    counts: str | None = None,
+    weights: str | None = None,
+    cluster: str | None = None,
+    by: str | Iterable[str] | None = None,
+    group_probabilities: Mapping[Any, str] | None = None,
+    missing: str = "error",
+    as_text: str | Iterable[str] = (),
+    num_draws: int | None = None,
+    tol: float | None = None,
+    max_calls: int | None = None,
+    time_limit: float | None = None,
+    n_jobs: int | None = None,
+    seed: int = 0,
+    mechanisms: str | Mapping[str, str | Sequence[Any]] | None = None,
+) -> ModelAudit:
+    """Find who loses by a trained model, by how much, and through which features.
+
+    Each person keeps their critical features, and borrows all others from people of the reference
+    group who are like them in those. No causal model is fitted.
+
+    Parameters
+    ----------
+    model : object
+        A scikit-learn estimator or pipeline, a function of a DataFrame, or any other trained model
+        that ``SCM.with_predictor`` takes.
+    data : DataFrame or dict
+        The people. The model gets each cell as it stands, missing ones too.
+    protected : str or list of str
+        The columns that form the groups. The model need not take them.
+    critical : str or list of str
+        The columns that the business needs.
+    confounders : str or list of str, default=()
+        Columns that the group does not cause, such as age. A person's twin keeps them.
+    features : str or list of str, optional
+        The columns that the model takes. By default, those that it was trained on or, if it kept no
+        names, all but ``label``, ``counts``, ``weights`` and ``group_probabilities``.
+    derived : dict, optional
+        For a column that is computed from others, the function of a frame that computes it, as in
+        ``{"use": lambda x: x["bill"] / x["limit"]}``. It is computed again for each twin.
+    threshold : float or list of float, optional
+        One cut or several that turn the model's score into a decision, ``score > cut``.
+    reference : label or tuple of labels, optional
+        The group that the others are compared with. By default, the largest.
+    favourable : label or list of labels, optional
+        The decisions whose share is measured. By default, the one of two that reads like a yes,
+        with a warning, or else the later. A numeric output is measured by its mean.
+    positive : label, optional
+        The class whose probability is the score. By default, the second of two.
+    response_method : {"auto", "predict", "predict_proba", "decision_function"}, default="auto"
+        The estimator's method to call. ``"auto"`` is ``predict``, or a classifier's
+        ``predict_proba`` if there is a ``threshold`` or a ``positive``.
+    label : str, optional
+        The column of true outcomes, for ``error_rates`` and ``calibration``.
+    counts : str, optional
+        A column that says how many people each row stands for. Not survey weights.
+    weights : str, optional
+        A column of sampling weights, at any scale.
+    cluster : str, optional
+        A column whose values tie rows together, such as a person who applies many times.
+    by : str or list of str, optional
+        Columns whose values are ``slices``, each audited apart.
+    group_probabilities : dict, optional
+        A column of probabilities for each group, as for ``ce.audit_data``. There are then gaps and
+        proxies, but no bits and no list of who is affected.
+    missing : {"error", "drop", "level"}, default="error"
+        Whether a missing group, label, cluster or slice is refused, leaves the person out, or is a
+        value of its own. A missing feature is always a value like any other.
+    as_text : str or list of str, default=()
+        Those of the same columns whose values are categories exactly as typed, such as "NA".
+    num_draws : int, optional
+        The twins of each person. By default 16, or as few as 2 in a very large table.
+    tol : float, optional
+        About how much the simulation may add to each side of the bits' intervals. By default it is
+        0.02 for two groups.
+    max_calls : int, optional
+        The most rows that the model is given, in all. It costs twins and then people, and so widens
+        the intervals.
+    time_limit : float, optional
+        Seconds to keep within, at the same cost. The smallest audit is always finished.
+    n_jobs : int, optional
+        Worker processes that call the model, or -1 for every core. By default one, or as
+        ``joblib.parallel_config`` says. Their number does not change the answer.
+    seed : int, default=0
+        The seed of the random numbers. The same seed gives the same answer.
+    mechanisms : str or dict, optional
+        How ``result.posterior`` models each column, as for ``ce.fit_graph``.
+
+    Returns
+    -------
+    ModelAudit
+        ``verdict`` is the finding in words, and ``gaps`` and ``proxies`` have its figures.
+
+    Raises
+    ------
+    CausalExemptError
+        If a ``derived`` function disagrees with its column, ``max_calls`` is too small for any
+        answer, a group has no comparable people, or the model fails on a row, which is shown.
+
+    Examples
+    --------
+    >>> import causalexempt as ce
+    >>> table = {"sex": ["F", "M"] * 200, "test": [0, 0, 1, 1] * 100}
+    >>> pay = lambda x: 10 * x["test"] - 3 * (x["sex"] == "F")
+    >>> found = ce.audit_model(pay, table, protected="sex", critical="test", reference="M")
+    >>> round(float(found.gaps.loc["F", "unexplained"]), 6)
+    -3.0
+    """
+    end = deadline_in(time_limit)
+    limit = np.inf if max_calls is None else check_whole(max_calls, "max_calls", lowest=1)
+    if num_draws is not None:
+        num_draws = check_whole(num_draws, "num_draws", 1, _MOST_TWINS)
+    if tol is not None:
+        tol = check_tolerance(tol)
+    n_jobs = check_jobs(n_jobs)
+    wanted = Wanted(response_method, as_cuts(threshold), positive)
+    roles = Roles(
+        protected=as_names(protected, "protected"),
+        output=(),
+        critical=(),
+        label=name_or_none(label, "label"),
+        counts=name_or_none(counts, "counts"),
+        weights=name_or_none(weights, "weights"),
+        group_probabilities=probability_columns(group_probabilities),
+        cluster=name_or_none(cluster, "cluster"),
+        by=() if by is None else as_names(by, "by"),
+    )
+    columns = {"confounders": confounders, "critical": critical}
+    if features is not None:
+        columns["features"] = features
+    named = {role: as_names(names, role) for role, names in columns.items()}
+    choices = {"reference": reference, "missing": missing, "seed": seed, "as_text": as_text}
+    table = read_model_table(model, data, roles, named, derived, **choices)
+    read_specs(mechanisms, table.order)
+
+    count = _TRIED_ROWS if max_calls is None and time_limit is None else _TRIED_UNDER_LIMIT
+    tried = np.random.default_rng(0).permutation(len(table.frame))[:count]
+    planner = Planner(table, num_draws, tol)
+    planner.check(limit, spent=CountedModel.TRIES * len(tried))
+    sample = table.frame.iloc[tried].set_axis(table.labels[tried])
+    counted = CountedModel(table.adapters(model, wanted), sample, bool(wanted.cuts), limit, n_jobs)
+    reading = Reading(wanted.cuts, favourable, tol or TOLERANCE)
+    name = getattr(model, "__name__", type(model).__name__)
+    fit = partial(_posterior, table, model, wanted, mechanisms)
+
+    def audit(plan: Plan) -> ModelAudit:
+        assessment = ModelAssessment(table, counted, reading, plan)
+        return result_of(assessment, table, plan == planner.full, name, fit)
+
+    return replace(in_time(audit, planner, lambda: counted.calls_left, end), calls=counted.calls)
+
+
+def _posterior(table: ModelTable, model: Any, wanted: Wanted, mechanisms: Any) -> Any:
+    """Only this loads torch."""
+    from causalexempt.trained.posterior import fit_posterior
+
+    return fit_posterior(table, model, wanted, mechanisms)

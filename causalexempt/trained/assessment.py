@@ -1,0 +1,283 @@
+"""One audit of a model, by one plan. Each part is computed when it is first needed."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from causalexempt.contrasts import findings
+from causalexempt.contrasts.comparisons import GroupComparison
+from causalexempt.contrasts.tabulation import tabulate
+from causalexempt.results.gaps import DIRECT, Proxy, TableGap, TwinGap
+from causalexempt.results.group_frames import GroupTables
+from causalexempt.results.uncertainty import LEVEL, Quantity, Wald
+from causalexempt.trained import gaps
+from causalexempt.trained.borrowing import Borrowed, lenders, swapped
+from causalexempt.trained.cohort import Cohort
+from causalexempt.trained.differences import Differences, find_differences
+from causalexempt.trained.features.columns import CodedColumn
+from causalexempt.trained.features.ties import find_ties
+from causalexempt.trained.outputs import read_output
+from causalexempt.trained.plans import TRIED_TWINS, Plan
+from causalexempt.trained.proxies import Players, find_proxies, likeliest, players_of
+from causalexempt.trained.request import ModelTable
+from causalexempt.trained.scoring import CountedModel, Scorer
+from causalexempt.trained.twins import changes
+from causalexempt.trained.twins.bits import Bits, Worlds
+from causalexempt.trained.twins.making import CriticalMechanisms, Mechanisms, TwinMaker
+from causalexempt.trained.twins.placebo import beyond_noise
+
+#: A share needs a spread among so many people of each group.
+_FEWEST_FOR_PROXIES = 4
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How the model's output is read, and the accuracy of the bits."""
+
+    cuts: tuple[float, ...] | None
+    favourable: Any
+    tolerance: float
+
+
+class ModelAssessment:
+    """What is refused is refused on making one, and the model has then scored the real rows."""
+
+    def __init__(
+        self, table: ModelTable, model: CountedModel, reading: Reading, plan: Plan
+    ) -> None:
+        self.plan = plan
+        self.reading = reading
+        self.is_whole = plan.people == len(table.frame)
+        self.table = table = table.rows(*table.study.subsample(plan.people, "people"))
+        study = table.study
+        columns = {name: CodedColumn.of(cells) for name, cells in table.frame.items()}
+        features = {name: column for name, column in columns.items() if name not in table.noise}
+        marks = study.z if study.probabilities is None else study.probabilities[:, 0]
+        ties = find_ties(features, table.given, table.protected, table.derived, marks)
+        self.cohort = Cohort(study, columns, ties, table.given)
+        if self.is_whole:
+            gaps.check_comparable(self.cohort)
+        donors = lenders(self.cohort, plan.twins)
+        scorer = Scorer(model, columns, table.labels, table.derived)
+        scorer.score(swapped(self.cohort, donors[:TRIED_TWINS, :1]))
+        scorer.score_real_rows(np.arange(len(self.cohort)))
+        self.study, output = read_output(
+            study, model, scorer.real, reading.cuts, reading.favourable
+        )
+        self.borrowed = Borrowed(self.cohort, scorer, output, donors)
+        self.found, slices = gaps.compare(self.cohort, self.borrowed, self.study)
+        self._tables, self.notes = tabulate(
+            self.study, output.outcome, self.cohort.features, self.found, slices
+        )
+        self.rows = {study.groups.index(row.levels): row for row in self._tables.gaps}
+
+    @property
+    def has_twins(self) -> bool:
+        """A person's own twin needs their group."""
+        return self.study.probabilities is None
+
+    @cached_property
+    def confounded(self) -> Cohort:
+        return self.cohort.with_given(self.table.confounders)
+
+    @cached_property
+    def differences(self) -> Differences:
+        return find_differences(self.cohort, self.cohort.blocks, self.borrowed.donors)
+
+    @cached_property
+    def players(self) -> Players:
+        parents = (name for formula in self.table.derived for name in formula.parents)
+        read = {*self.table.features, *self.borrowed.scorer.model.adapter.also_reads, *parents}
+        return likeliest(players_of(self.cohort, read), self.borrowed, self.differences)
+
+    @cached_property
+    def proxies(self) -> tuple[Proxy, ...]:
+        steps = max(len(self.players) - 1, 1)
+        pairs = self.plan.steps // (2 * steps * len(self.cohort))
+        orders = 2 * int(np.clip(pairs, 1, max(self.plan.twins // 2, 1)))
+        people = self.plan.steps // (orders * steps)
+        if len(self.players) < 2:
+            people = len(self.cohort)
+        if people < min(_FEWEST_FOR_PROXIES * len(self.study.groups), len(self.cohort)):
+            return ()
+        return tuple(find_proxies(self.borrowed, self.players, people, orders))
+
+    @cached_property
+    def _carries(self) -> np.ndarray:
+        """``[block, group]``: whether a column of it has a clear share of a gap that is clear."""
+        blocks = self.cohort.blocks
+        places = {name: at for at, block in enumerate(blocks) for name in block.columns}
+        parents = {formula.name: formula.parents for formula in self.cohort.ties.formulas}
+        carries = np.zeros((len(blocks), len(self.study.groups)), bool)
+        for proxy in self.proxies:
+            group = self.study.groups.index(proxy.levels)
+            low, high = proxy.accounts_for.interval(1 - LEVEL)
+            if self.rows[group].unexplained.p_value <= LEVEL and (low > 0 or high < 0):
+                columns = self.players.get(proxy.feature, ())
+                roots = {root for name in columns for root in parents.get(name, (name,))}
+                carries[[places[name] for name in roots if name in places], group] = True
+        return carries
+
+    @cached_property
+    def _differs(self) -> np.ndarray:
+        """``[block, group]``: where a twin's features are not the person's.
+
+        A difference that noise could give would move people who are treated alike. So it must be
+        clear in itself or in its share. If a gap is clear and nothing else is, all are moved.
+        """
+        differs = self.differences.clear | self._carries
+        for group, row in self.rows.items():
+            if row.found and not self._carries[:, group].any():
+                differs[:, group] |= self._is_left_over(row)
+        return differs
+
+    def _is_left_over(self, row: TableGap) -> bool:
+        """Whether the model's use of the group itself falls short of the gap."""
+        shares = {proxy.feature: proxy for proxy in self.proxies if proxy.levels == row.levels}
+        direct = shares[DIRECT].accounts_for.value if shares else 0.0
+        low, high = row.unexplained.interval(1 - LEVEL)
+        return not low <= direct <= high
+
+    @cached_property
+    def _conditional_only(self) -> np.ndarray:
+        """``[block, group]``: which differ only among people with equal critical features."""
+        if not (self.table.critical and self._differs.any()):
+            return np.zeros_like(self._differs)
+        marginal = find_differences(self.confounded, self.cohort.blocks)
+        return np.asarray(self._differs & self.differences.absent_from(marginal))
+
+    @cached_property
+    def maker(self) -> TwinMaker:
+        others = Mechanisms.fitted(self.cohort, self.cohort.blocks, self._differs)
+        critical = CriticalMechanisms(self.confounded, self.table.critical)
+        return TwinMaker(others, self.confounded, critical)
+
+    @cached_property
+    def members(self) -> np.ndarray:
+        """The people who have a twin in the reference."""
+        measured = [at for at, row in self.rows.items() if np.isfinite(row.unexplained.value)]
+        return np.flatnonzero(np.isin(self.study.z, measured) & self.has_twins)
+
+    @cached_property
+    def calibration(self) -> tuple[changes.Changes, dict[int, float]]:
+        """The members' changes, made to add up to each gap that is clear, and how."""
+        found = changes.find_changes(self.borrowed, self.maker, self.members, self.plan.twins)
+        clear = {
+            group: row.unexplained.value
+            for group, row in self.rows.items()
+            if row.unexplained.p_value <= LEVEL and self._differs[:, group].any()
+        }
+        if not clear:
+            return found, {}
+        found = changes.with_other_strengths(found, self.borrowed, self.maker)
+        mass = self.study.sample.mass[self.members]
+        return changes.calibrated(found, self.study.z[self.members], mass, clear)
+
+    @cached_property
+    def doubt(self) -> np.ndarray:
+        """The shares whose outcome, and whose decision, could turn on an unclear difference."""
+        people = self.study.rng("doubted").permutation(self.members)[: self.plan.doubted]
+        return changes.doubt(self.borrowed, self.maker, people)
+
+    @cached_property
+    def masked(self) -> list[int]:
+        """The groups with no gap of their own, whose people still differ from their twins."""
+        if not (len(self.members) and self.plan.in_placebo):
+            return []
+        found = self.calibration[0]
+        moved = self.study.z[found.people[found.mean(found.changes != 0) > 0]]
+        groups = [group for group in np.unique(moved).tolist() if not self.rows[group].found]
+        if not groups:
+            return []
+        others = replace(self.maker.others, differs=self._differs & ~self._conditional_only)
+        maker = replace(self.maker, others=others)
+        return beyond_noise(self.borrowed, maker, groups, self.plan.in_placebo)
+
+    @cached_property
+    def worlds(self) -> Worlds:
+        return Worlds(self.borrowed, self.confounded, self.table.critical)
+
+    @cached_property
+    def bits(self) -> Bits:
+        tolerance = self.reading.tolerance / 20
+        return self.worlds.bits(self.maker, self.plan.in_bits, tolerance)
+
+    @cached_property
+    def twin_gaps(self) -> tuple[TwinGap, ...]:
+        adjusted = {}
+        if self.table.confounders:
+            values = self.borrowed.values
+            adjusted = self.confounded.comparer.comparisons(values, values)
+        return tuple(self._twin_gap(group, adjusted.get(group)) for group in self.rows)
+
+    @cached_property
+    def tables(self) -> GroupTables:
+        tables = replace(self._tables, gaps=self.twin_gaps, proxies=self.proxies)
+        return self._with_causes_held(tables)
+
+    @property
+    def is_finding(self) -> bool:
+        rows = *self.tables.gaps, *self.tables.slices
+        return bool(self.masked) or any(row.found for row in rows)
+
+    def _twin_gap(self, group: int, adjusted: GroupComparison | None) -> TwinGap:
+        row, spurious = gaps.with_spurious(self.rows[group], self.found.get(group), adjusted)
+        shares: list[Quantity] = [Wald(np.nan, np.nan, 1.0)] * 2
+        total = np.nan
+        if self.has_twins and np.isfinite(row.unexplained.value):
+            found = self.calibration[0]
+            shares = [
+                changes.share_moved(
+                    found, self.borrowed, group, sign, row.unexplained, self.doubt[0]
+                )
+                for sign in (1, -1)
+            ]
+            members = self.study.z[found.people] == group
+            mass = self.study.sample.mass[found.people[members]]
+            total = np.average(found.expected[members], weights=mass)
+        return TwinGap(
+            **vars(row),
+            spurious=spurious,
+            raised=shares[0],
+            lowered=shares[1],
+            mean_change=float(total),
+            masked=group in self.masked,
+        )
+
+    def _with_causes_held(self, tables: GroupTables) -> GroupTables:
+        """A cause of a critical feature differs by group given that feature, and is no proxy."""
+        causes: dict[tuple[str, ...], list[tuple]] = {}
+        for levels in dict.fromkeys(
+            row.levels for row in (*tables.gaps, *tables.slices) if row.found
+        ):
+            group = self.study.groups.index(levels)
+            places = np.flatnonzero(self._conditional_only[:, group])
+            if self.rows[group].found and self.proxies:
+                places = places[self._carries[places, group]]
+            names = tuple(name for at in places for name in self.cohort.blocks[at].columns)
+            if names:
+                causes.setdefault(names, []).append(levels)
+        for names, groups in causes.items():
+            rows, slices = self._holding(names, len(causes))
+            named = dict.fromkeys(groups, names)
+            rows = gaps.with_causes_held(tables.gaps, rows, named)
+            tables = replace(
+                tables, gaps=rows, slices=gaps.with_causes_held(tables.slices, slices, named)
+            )
+        return tables
+
+    def _holding(self, names: tuple[str, ...], audits: int) -> list[tuple[TableGap, ...]]:
+        """The rows of the gaps and of the slices, in one of so many audits with more held."""
+        cohort = self.cohort.with_given([*self.cohort.given, *names])
+        affordable = self.borrowed.scorer.model.calls_left / (audits * len(cohort))
+        twins = int(min(self.plan.twins, affordable))
+        # Failing any twins, the scores that are at hand serve too, with less precision.
+        borrowed = self.borrowed
+        if twins:
+            donors = lenders(cohort, twins)
+            borrowed = replace(borrowed, cohort=cohort, donors=donors)
+        found, slices = gaps.compare(cohort, borrowed, self.study)
+        rows = findings.gap_rows(self.study, borrowed.output.outcome, found)
+        return findings.with_adjusted(rows, slices)

@@ -1,0 +1,56 @@
+"""Each person's score: the model on their row, less the model on rows with borrowed features."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from causalexempt.trained.cohort import Cohort
+from causalexempt.trained.donors import draw_donors
+from causalexempt.trained.outputs import ModelOutput
+from causalexempt.trained.scoring import Hybrids, Scorer
+
+
+def lenders(cohort: Cohort, twins: int) -> np.ndarray:
+    """Donors for everyone: of the reference or, if groups are only probable, of anyone."""
+    study = cohort.study
+    weights = study.sample.mass
+    if study.probabilities is None:
+        weights = weights * study.membership(study.reference)
+    return draw_donors(
+        cohort, cohort.blocks, weights, np.arange(len(cohort)), twins, study.rng("donors")
+    )
+
+
+def swapped(cohort: Cohort, donors: np.ndarray) -> Hybrids:
+    """The first people, each with all that is not held taken from each of their donors."""
+    people = np.arange(len(donors)).repeat(donors.shape[1])
+    columns = (*cohort.ties.direct, *cohort.ties.free)
+    return Hybrids(people, {columns: donors.ravel()} if columns else {})
+
+
+@dataclass(frozen=True)
+class Borrowed:
+    """A cohort, with the model's outcome for each person and with each of their ``donors``."""
+
+    cohort: Cohort
+    scorer: Scorer
+    output: ModelOutput
+    donors: np.ndarray
+
+    def outcomes_of(self, hybrids: Hybrids) -> np.ndarray:
+        return self.output.values(self.scorer.score(hybrids))
+
+    @cached_property
+    def values(self) -> np.ndarray:
+        return self.output.values(self.scorer.real)
+
+    @cached_property
+    def changes(self) -> np.ndarray:
+        """``[person, twin]``."""
+        twins = self.outcomes_of(swapped(self.cohort, self.donors))
+        return np.asarray(self.values[:, None] - twins.reshape(self.donors.shape))
+
+    @cached_property
+    def scores(self) -> np.ndarray:
+        return np.asarray(self.changes.mean(axis=1))

@@ -1,0 +1,1 @@
+"""A table of features as it stands: its cells, and how its columns are tied to each other."""

@@ -1,0 +1,173 @@
+"""How many people and twins an audit takes, within a number of rows or of seconds."""
+
+import time
+from bisect import bisect_right
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+import numpy as np
+
+from causalexempt.clock import OutOfTime, until
+from causalexempt.errors import CausalExemptError
+from causalexempt.trained.cohort import MOST_FITTED
+from causalexempt.trained.proxies import MOST_PLAYERS
+from causalexempt.trained.request import ModelTable
+from causalexempt.trained.twins.bits import CONFOUNDER_DRAWS
+from causalexempt.trained.twins.changes import extra_twins
+from causalexempt.trained.twins.making import DRAWS
+from causalexempt.trained.twins.placebo import PLACEBOS
+
+T = TypeVar("T")
+
+#: The twins that are tried before any long work.
+TRIED_TWINS = 16
+#: The accuracy of the bits, unless another is asked for.
+TOLERANCE = 0.02
+#: K twins add 1 / K to a gap's variance. A large table needs fewer, within so many in all.
+_TWINS = 16
+_MOST_TWINS = 2**21
+_MOST_STEPS = 2**20
+_MOST_DOUBTED = 2**12
+_MOST_IN_PLACEBO = 2**10
+_FEWEST_OF_A_GROUP = 10
+#: The share of a tight budget that goes to the gaps and to who is affected.
+_MAIN_SHARE = 0.6
+#: The share of the time left that a larger audit is planned to take.
+_TIME_SHARE = 0.7
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How much of each part is done.
+
+    Attributes
+    ----------
+    people, twins
+        How many are scored, and the twins of each.
+    steps
+        The rows that the proxies may take.
+    in_bits, doubted, in_placebo
+        The people in each draw of the bits, in the trial of unclear features, and in each group of
+        each placebo.
+    """
+
+    people: int
+    twins: int
+    steps: int
+    in_bits: int
+    doubted: int
+    in_placebo: int
+
+
+class Planner:
+    """Plans for one table. ``twins`` and ``tolerance`` are None unless the user gave them."""
+
+    def __init__(self, table: ModelTable, twins: int | None, tolerance: float | None) -> None:
+        study = table.study
+        count = len(study.z)
+        self._has_twins = study.probabilities is None
+        self._others = (len(study.groups) - 1) * self._has_twins
+        self._members = int(np.count_nonzero(study.z != study.reference)) * self._has_twins
+        self._players = min(table.frame.shape[1] - len(table.given), MOST_PLAYERS)
+        self._worlds = 2 * self._others
+        if table.confounders and self._has_twins:
+            self._worlds = CONFOUNDER_DRAWS * len(study.groups) + self._others
+        # A mean of bits over m people has a standard error of at most about 1 / (2 sqrt(m)).
+        in_bits = int((tolerance or TOLERANCE) ** -2)
+        if tolerance is None:
+            in_bits = max(2 * in_bits // max(self._worlds, 2), 2**6)
+        self._in_bits = max(min(in_bits, MOST_FITTED), 2)
+        twins = twins or int(np.clip(_MOST_TWINS // count, 2, _TWINS))
+        self.full = self._with_everything(count, twins)
+        fewest = min(count, _FEWEST_OF_A_GROUP * len(study.groups))
+        self.least = Plan(fewest, 1, 0, 2, 2, 0)
+
+    def cost(self, plan: Plan) -> int:
+        """The most rows that the model can be given."""
+        return self._main_cost(plan.people, plan.twins) + self._other_cost(plan)
+
+    def within(self, budget: float) -> Plan:
+        """Twins are given up before people are, since a second twin adds less than a person."""
+        if self.cost(self.full) <= budget:
+            return self.full
+        least = self.least
+        main = min(_MAIN_SHARE * budget, budget - self._other_cost(least))
+        counts = range(1, self.full.twins + 1)
+        twins = bisect_right(counts, main, key=lambda k: self._main_cost(self.full.people, k))
+        twins = max(twins, 1)
+        counts = range(1, self.full.people + 1)
+        people = bisect_right(counts, main, key=lambda n: self._main_cost(n, twins))
+        most = self._with_everything(max(people, least.people), twins)
+        spare = budget - self._main_cost(most.people, twins) - self._other_cost(least)
+        share = min(spare / max(self._other_cost(most) - self._other_cost(least), 1), 1.0)
+        parts = {}
+        for name in ("steps", "in_bits", "doubted", "in_placebo"):
+            fewest = getattr(least, name)
+            parts[name] = fewest + int(share * max(getattr(most, name) - fewest, 0))
+        return replace(most, **parts)
+
+    def check(self, max_calls: float, spent: int) -> None:
+        needed = spent + self.cost(self.least)
+        if needed > max_calls:
+            raise CausalExemptError(
+                f"max_calls={max_calls:,} is too few for any answer. This audit needs at least "
+                f"{needed:,}, and could use {spent + self.cost(self.full):,}."
+            )
+
+    def _with_everything(self, people: int, twins: int) -> Plan:
+        orders = max(2, min(twins, 2 * twins // max(self._players, 1)))
+        return Plan(
+            people=people,
+            twins=twins,
+            steps=min(people * orders * self._players, _MOST_STEPS),
+            in_bits=min(self._in_bits, people),
+            doubted=min(_MOST_DOUBTED, people),
+            in_placebo=min(_MOST_IN_PLACEBO, people),
+        )
+
+    def _main_cost(self, people: int, twins: int) -> int:
+        """One more twin each is kept for holding a cause of a critical feature."""
+        coupled = min(people, self._members) * (twins + 2 * extra_twins(twins))
+        return TRIED_TWINS + people * (2 + twins) + coupled
+
+    def _other_cost(self, plan: Plan) -> int:
+        in_bits = DRAWS * plan.in_bits * self._worlds
+        in_placebos = 2 * PLACEBOS * plan.in_placebo * self._others
+        return plan.steps + in_bits + 2 * plan.doubted * self._has_twins + in_placebos
+
+
+def in_time(
+    audit: Callable[[Plan], T], planner: Planner, calls_left: Callable[[], float], end: float
+) -> T:
+    """The largest audit that there is time for.
+
+    The smallest is always finished. Each tells how large the next can be, and one that overruns is
+    given up.
+    """
+    if end == np.inf:
+        return audit(planner.within(calls_left()))
+    plan = planner.least
+    earlier = np.zeros(2)
+    started = time.time()
+    result = audit(plan)
+    while plan != planner.full:
+        latest = np.array([planner.cost(plan), time.time() - started])
+        rows, seconds = latest - earlier
+        # Small audits are mostly overhead, but two timings alone could put the rate far too low.
+        rate = max(seconds / rows, latest[1] / latest[0] / 8)
+        budget = latest[0] + (_TIME_SHARE * (end - time.time()) - latest[1]) / rate
+        budget = min(budget, calls_left())
+        if budget < min(2 * latest[0], planner.cost(planner.full)):
+            break
+        plan = planner.within(budget)
+        if planner.cost(plan) <= latest[0]:
+            break
+        earlier = latest
+        started = time.time()
+        try:
+            with until(end):
+                result = audit(plan)
+        except OutOfTime:
+            break
+    return result
