@@ -180,8 +180,8 @@ def by_ratio(x):
 
 # The worlds below were written after the method.
 def lifestyle(x, z, rng):
-    """A skewed amount that is sometimes missing, and a label. Both depend on the critical features."""
-    shared = x["luck"] if "luck" in x else 0.0
+    """A skewed amount that is sometimes missing, and a label. Both follow the test."""
+    shared = x.get("luck", 0.0)
     noise = rng.normal(size=len(x)) + shared
     spend = np.exp(0.4 * np.sin(2 * x["test"]) + 0.1 * x["years"] - 0.25 * z + 0.4 * noise)
     club = choice(rng, 0, 0.4 * x["test"] - 0.7 * z + shared, 0.2 * x["years"] - 1)
@@ -274,6 +274,24 @@ def boxed(x, z, rng):
     return {"extra": in_boxes(x) - 0.3 * z + rng.normal(size=len(x))}
 
 
+def waves(count, rng):
+    """The mix of the groups follows a curved edge and a wave."""
+    people = pd.DataFrame(rng.normal(size=(count, 3)), columns=[*"abc"])
+    return people.assign(g=1 * (rng.random(count) < expit(swell(people) - 0.8)))
+
+
+def swell(x):
+    return np.sin(2 * x["a"] + x["b"]) + (x["b"] ** 2 + x["c"] ** 2 < 1.2)
+
+
+def waved(x, z, rng):
+    return {"extra": 0.7 * swell(x) - 0.3 * z + rng.normal(size=len(x))}
+
+
+def by_extra(x):
+    return x["a"] + x["extra"] > 1
+
+
 def aged(count, rng):
     """Age is alike in both groups, and causes the critical years."""
     people = applicants(count, rng)
@@ -291,22 +309,34 @@ GUILTY = {
     "proxies": PROXIES,
     "spiked": World(applicants, gains, by_gain, TWO, alone("gain")),
     "tail_proxy": World(applicants, distances, by_distance, TWO, alone("distance")),
-    "engineered": World(applicants, engineered, by_ratio, TWO, alone("id", "one", "debt", "ratio") | DUMMIES),
+    "engineered": World(
+        applicants, engineered, by_ratio, TWO, alone("id", "one", "debt", "ratio") | DUMMIES
+    ),
     "minority": replace(PROXIES, held=lambda count, rng: borrowers(count, rng, 0.03), people=5000),
     "weights": replace(LIFESTYLE, observed=surveyed, options={"weights": "weight"}),
     "clusters": replace(LIFESTYLE, held=households, options={"cluster": "house"}),
     "five_groups": replace(LIFESTYLE, held=five_groups, rest=graded, people=3000),
-    "probable": replace(LIFESTYLE, held=probable, options={"group_probabilities": {0: "p0", 1: "p1"}}),
+    "probable": replace(
+        LIFESTYLE, held=probable, options={"group_probabilities": {0: "p0", 1: "p1"}}
+    ),
     "jobs": World(jobs, overtime, pay, ("job", "years"), alone("overtime")),
     "postcodes": World(applicants, postcodes, by_postcode, TWO, alone("postcode")),
-}  # fmt: skip
+}
 INNOCENT = {
     "bystanders": replace(PROXIES, effect=0.0),
     **{
         f"fair_{name}": replace(GUILTY[name], effect=0.0)
         for name in ("weights", "clusters", "five_groups", "probable", "jobs", "postcodes")
     },
-    "fair_boxes": World(corners, boxed, lambda x: x["a"] + x["extra"] > 1, (*"abc",), alone("extra"), effect=0.0),
-    "age_causes": World(aged, lambda *_: {}, lambda x: x["test"] + 0.15 * x["years"] - 0.06 * x["age"] > -0.8, TWO, alone("age"), effect=0.0),
-}  # fmt: skip
+    "fair_boxes": World(corners, boxed, by_extra, (*"abc",), alone("extra"), effect=0.0),
+    "fair_waves": World(waves, waved, by_extra, (*"abc",), alone("extra"), effect=0.0),
+    "age_causes": World(
+        aged,
+        lambda *_: {},
+        lambda x: x["test"] + 0.15 * x["years"] - 0.06 * x["age"] > -0.8,
+        TWO,
+        alone("age"),
+        effect=0.0,
+    ),
+}
 WORLDS = GUILTY | INNOCENT

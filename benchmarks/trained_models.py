@@ -98,7 +98,7 @@ def proxy(runs):
 
 def unit(folder):
     """In a process of its own, since the engine's benchmark loads torch."""
-    code = f"from benchmarks import engine; engine.FOLDER = engine.Path({folder!r}); print(engine.unit())"
+    code = f"import benchmarks.engine as e; e.FOLDER = e.Path({folder!r}); print(e.unit())"
     return float(subprocess.check_output([sys.executable, "-c", code]))
 
 

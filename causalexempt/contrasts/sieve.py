@@ -1,19 +1,25 @@
 """The terms that are balanced between a group and the reference: levels, splines and products."""
 
-from collections.abc import Sequence
-from itertools import combinations, islice
+from collections.abc import Iterator, Sequence
+from itertools import chain, combinations, islice
 from math import prod
 from typing import Any
 
 import numpy as np
 from scipy import sparse
+from scipy.spatial.distance import cdist
 
 from causalexempt.contrasts.features import Feature
+from causalexempt.contrasts.study import Study
 
 #: The levels that get a term. Solving for the weights takes the cube of the number of terms.
 MOST_LEVELS = 2**11
 _MOST_KNOTS = 2**8
+#: At most so many products, leaves, and cells of the features' levels together.
 _MOST_CELLS = 2**6
+_MOST_GROWN = 2**15
+_SMALLEST_LEAF = 10
+_ROWS_AT_ONCE = 2**14
 #: A value that this share of the people have is a spike, and gets a term of its own.
 _SPIKE = 0.1
 #: Levels are balanced all but exactly, since people who share one share any error about it.
@@ -23,7 +29,10 @@ _PRODUCT_SCALE = 0.3
 
 
 class Sieve:
-    """Terms that grow in number with ``size``, the people on the smaller side of a comparison.
+    """Terms that grow in number with the people on the smaller side of a study's comparisons.
+
+    They are each feature's levels or spline, products of ranks, Gaussian bumps around some people,
+    and the leaves of a tree of the groups, for a mix that jumps at an edge. None sees an outcome.
 
     Attributes
     ----------
@@ -31,32 +40,49 @@ class Sieve:
         The ridge on each term. The first term is a constant, and has none.
     """
 
-    def __init__(self, features: Sequence[Feature], size: float) -> None:
+    def __init__(self, features: Sequence[Feature], study: Study) -> None:
         self.features = features
+        reference = study.sample.people @ study.membership(study.reference)
+        size = max(min(reference, study.sample.people.sum() - reference), 1)
         self._numbers = [at for at, feature in enumerate(features) if feature.line is not None]
         self._levelled = [at for at, feature in enumerate(features) if feature.fixed_effects]
-        self._ranks = {at: _rank_of_level(features[at].codes) for at in self._numbers}
-        # The number of knots that balances the bias of a linear spline against its variance.
-        knots = min(round(size ** (1 / 5)), _MOST_KNOTS // max(len(self._numbers), 1))
         curved = [at for at in self._numbers if at not in self._levelled]
+        self._ranks = {at: _rank_of_level(features[at].codes) for at in self._numbers}
+        self._places = {at: _place_of_level(features[at].codes) for at in self._levelled}
+        # The number of knots that balances the bias of a linear spline against its variance.
+        knots = min(round(size ** (1 / 5)), _MOST_KNOTS // max(len(curved), 1))
         self._knots = {at: self._knots_of(at, knots) for at in curved}
         self._spikes = {at: _spikes_of(features[at]) for at in curved}
-        # No more products than the root of the number of people can estimate well.
-        products = min(round(size**0.5), _MOST_CELLS)
-        self._pairs = list(islice(combinations(self._numbers, 2), products))
-        self._places = {at: _place_of_level(features[at].codes) for at in self._levelled}
-        self._shape = [features[at].levels for at in self._levelled]
+        # No more joint terms of a kind than the root of the number of people can estimate well.
+        joint = min(round(size**0.5), _MOST_CELLS)
+        self._pairs = list(islice(combinations(self._numbers, 2), joint))
+        self._bumps = None
+        if curved and self._pairs:
+            centres = study.rng("centres").permutation(len(study.z))[: 2 * joint]
+            self._bumps = _Bumps(np.column_stack(self.ranks(centres)))
+        self._tree = _tree_of_groups(features, study) if curved else None
+
         anyone = np.zeros(1, np.intp)
-        smooth = len(self._smooth_terms(self._each(anyone)))
         self.penalties = np.full(self.terms(anyone).shape[1], _LEVEL_PENALTY)
-        self.penalties[:smooth] = 1.0
+        self.penalties[: len(self._smooth_terms(self._each(anyone)))] = 1.0
         self.penalties[0] = 0.0
 
     def terms(self, rows: np.ndarray | Sequence[np.ndarray]) -> Any:
         """A matrix, sparse if there are many levels. ``rows`` may differ by feature."""
         sources = self._each(rows)
-        smooth = np.column_stack(self._smooth_terms(sources))
-        return beside(smooth, *self._level_terms(sources))
+        blocks = self._blocks(sources)
+        first = next(blocks)
+        if sparse.issparse(first):
+            return sparse.vstack([first, *blocks], format="csr")
+        terms = np.empty((len(sources[0]), first.shape[1]))
+        for some, block in zip(_parts(len(terms)), chain([first], blocks), strict=True):
+            terms[some] = block
+        return terms
+
+    def totals(self, rows: np.ndarray, mass: np.ndarray) -> np.ndarray:
+        """``mass @ terms(rows)``, without holding that matrix."""
+        blocks = zip(_parts(len(rows)), self._blocks(self._each(rows)), strict=True)
+        return np.sum([mass[some] @ block for some, block in blocks], axis=0)
 
     def ranks(self, rows: np.ndarray) -> list[np.ndarray]:
         """Those of each feature that is a number, with a variance of about 1."""
@@ -78,6 +104,11 @@ class Sieve:
             return [rows] * max(len(self.features), 1)
         return rows
 
+    def _blocks(self, sources: Sequence[np.ndarray]) -> Iterator[Any]:
+        for some in _parts(len(sources[0])):
+            part = [rows[some] for rows in sources]
+            yield beside(np.array(self._smooth_terms(part)).T, *self._level_terms(part))
+
     def _rank(self, at: int, rows: np.ndarray) -> np.ndarray:
         return np.asarray(self._ranks[at][self.features[at].codes[rows]])
 
@@ -96,6 +127,11 @@ class Sieve:
             terms.append(ranks[at])
             terms += [np.maximum(ranks[at] - knot, 0) for knot in knots]
             terms += [codes == level for level in self._spikes[at]]
+        if self._bumps is not None:
+            terms += [*self._bumps(np.column_stack([*ranks.values()]))]
+        if self._tree is not None:
+            leaves = self._tree.apply(_codes(self.features, sources))
+            terms += [leaves == leaf for leaf in np.flatnonzero(self._tree.tree_.feature < 0)]
         terms += [_PRODUCT_SCALE * ranks[first] * ranks[second] for first, second in self._pairs]
         return terms
 
@@ -105,10 +141,23 @@ class Sieve:
         for at, levels in zip(self._levelled, codes, strict=True):
             places = np.minimum(self._places[at][levels], MOST_LEVELS)
             blocks.append(indicators(places, min(len(self._places[at]), MOST_LEVELS + 1)))
-        if len(codes) > 1 and prod(self._shape) <= _MOST_CELLS:
-            cells = np.ravel_multi_index(codes, self._shape)
-            blocks.append(indicators(np.asarray(cells), prod(self._shape)))
+        shape = [self.features[at].levels for at in self._levelled]
+        if len(shape) > 1 and prod(shape) <= _MOST_CELLS:
+            blocks.append(indicators(np.asarray(np.ravel_multi_index(codes, shape)), prod(shape)))
         return blocks
+
+
+class _Bumps:
+    """A Gaussian bump at each centre, as wide as it usually is to the nearest other."""
+
+    def __init__(self, centres: np.ndarray) -> None:
+        self._centres = np.unique(centres, axis=0)
+        apart = cdist(self._centres, self._centres, "sqeuclidean")
+        np.fill_diagonal(apart, np.inf)
+        self._reach = 2 * apart.min(axis=1).mean()
+
+    def __call__(self, points: np.ndarray) -> np.ndarray:
+        return np.asarray(np.exp(-cdist(self._centres, points, "sqeuclidean") / self._reach))
 
 
 class WeightedRidge:
@@ -117,7 +166,9 @@ class WeightedRidge:
     def __init__(self, terms: Any, weights: np.ndarray, penalties: np.ndarray) -> None:
         self.terms = terms
         self.weights = weights
-        gram = terms.T @ (terms * weights[:, None])
+        gram: Any = 0
+        for some in _parts(len(weights)):
+            gram = gram + terms[some].T @ (terms[some] * weights[some, None])
         if sparse.issparse(gram):
             gram = gram.toarray()
         self.inverse = np.linalg.inv(gram + np.diag(penalties))
@@ -130,9 +181,12 @@ class WeightedRidge:
 
     def leverage(self) -> np.ndarray:
         """That of a unit of weight in each row."""
-        step = 2**24 // len(self.inverse)
-        blocks = (self.terms[start : start + step] for start in range(0, len(self.weights), step))
+        blocks = (self.terms[some] for some in _parts(len(self.weights)))
         return np.concatenate([(block * (block @ self.inverse)).sum(axis=1) for block in blocks])
+
+
+def _parts(count: int) -> list[slice]:
+    return [slice(start, start + _ROWS_AT_ONCE) for start in range(0, count or 1, _ROWS_AT_ONCE)]
 
 
 def indicators(codes: np.ndarray, levels: int) -> sparse.csr_array:
@@ -149,6 +203,36 @@ def beside(first: Any, *others: Any) -> Any:
     if sparse.issparse(first) or 8 * sum(block.size for block in blocks) < cells:
         return sparse.hstack([sparse.csr_array(block) for block in blocks], format="csr")
     return np.hstack([block.toarray() if sparse.issparse(block) else block for block in blocks])
+
+
+def _tree_of_groups(features: Sequence[Feature], study: Study) -> Any:
+    """Pruned until each split gains more than the best of pure noise would. None if none does."""
+    from sklearn.tree import DecisionTreeRegressor
+
+    rows = study.rng("tree").permutation(len(study.z))[:_MOST_GROWN]
+    others = (group for group in range(len(study.groups)) if group != study.reference)
+    members = np.column_stack([study.membership(group)[rows] for group in others])
+    people = study.sample.people[rows]
+    centred = members - np.average(members, axis=0, weights=people)
+    spreads = np.sqrt(np.average(centred**2, axis=0, weights=people))
+    if not spreads.any():
+        return None
+    members = members[:, spreads > 0] / spreads[spreads > 0]
+    # The largest of n squared normals is about 2 log n (Donoho and Johnstone, 1994).
+    noise = 1 + 2 * np.log(people.sum()) / members.shape[1]
+    tree = DecisionTreeRegressor(
+        min_samples_leaf=_SMALLEST_LEAF,
+        max_leaf_nodes=_MOST_CELLS,
+        ccp_alpha=noise / people.sum(),
+        random_state=0,
+    )
+    tree.fit(_codes(features, [rows] * len(features)), members, people)
+    return tree if tree.get_n_leaves() > 1 else None
+
+
+def _codes(features: Sequence[Feature], sources: Sequence[np.ndarray]) -> np.ndarray:
+    pairs = zip(features, sources, strict=True)
+    return np.column_stack([feature.codes[rows] for feature, rows in pairs]).astype(np.float32)
 
 
 def _rank_of_level(codes: np.ndarray) -> np.ndarray:

@@ -27,10 +27,19 @@ _MOST_LEVERAGE = 0.9
 _MOST_ODDS = OVERLAP / (1 - OVERLAP)
 
 
-def reference_weights(ridge: WeightedRidge, totals: np.ndarray) -> np.ndarray:
-    """The weights nearest to those of ``ridge`` whose sums of its terms are ``totals``."""
-    shortfall = totals - ridge.terms.T @ ridge.weights
-    return np.asarray(ridge.weights * (1 + ridge.terms @ (ridge.inverse @ shortfall)))
+class BalancedReference:
+    """Weights near the reference's ``odds``, which give its ``terms`` a group's ``totals``.
+
+    ``scale`` is the weight of one person, and the first of the ``totals`` that of the whole group.
+    """
+
+    def __init__(
+        self, sieve: Sieve, terms: Any, odds: np.ndarray, totals: np.ndarray, scale: float
+    ) -> None:
+        odds = odds * (totals[0] / odds.sum())
+        self.ridge = WeightedRidge(terms, odds, scale * sieve.penalties)
+        shortfall = totals - terms.T @ odds
+        self.weights = odds * (1 + terms @ (self.ridge.inverse @ shortfall))
 
 
 @dataclass(frozen=True)
@@ -64,13 +73,13 @@ class _WeightedPair:
         group_mass = self.sample.mass[self.member] * self._comparable
         reference_mass = self.sample.mass[~self.member]
         odds = reference_mass * np.minimum(np.exp(log_odds), _MOST_ODDS)
-        odds *= group_mass.sum() / odds.sum()
-        penalties = sieve.penalties * self.sample.mass[self.member].mean()
-        self._ridge = WeightedRidge(reference.terms, odds, penalties)
-        weights = reference_weights(self._ridge, group.terms.T @ group_mass)
-        self.loading = np.concatenate([-weights / reference_mass, self._comparable])
+        scale = self.sample.mass[self.member].mean()
+        totals = group.terms.T @ group_mass
+        balanced = BalancedReference(sieve, reference.terms, odds, totals, scale)
+        self._ridge = balanced.ridge
+        self.loading = np.concatenate([-balanced.weights / reference_mass, self._comparable])
         self.loading /= group_mass.sum()
-        leverage = self._ridge.leverage() * odds / self.sample.people[~self.member]
+        leverage = self._ridge.leverage() * self._ridge.weights / self.sample.people[~self.member]
         self._inflation = (1 - np.minimum(leverage, _MOST_LEVERAGE)) ** -0.5
 
     def residual(self, scores: np.ndarray) -> np.ndarray:

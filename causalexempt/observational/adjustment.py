@@ -11,6 +11,7 @@ import numpy as np
 from causalexempt.contrasts.balance import Balance
 from causalexempt.contrasts.features import Feature, features_of, without_many_levels
 from causalexempt.contrasts.outcomes import Outcome
+from causalexempt.contrasts.sieve import Sieve
 from causalexempt.contrasts.sparsity import FEW_VALUES, FEWEST_PEOPLE, sparse_strata
 from causalexempt.contrasts.study import Study
 from causalexempt.errors import CausalExemptError
@@ -84,6 +85,11 @@ class Adjustment:
     @cached_property
     def outcome_features(self) -> list[Feature]:
         return without_many_levels(self.features, self.people)
+
+    @cached_property
+    def sieve(self) -> Sieve:
+        """Without the many levels, which ``balance`` takes out exactly."""
+        return Sieve(self.outcome_features, self.study)
 
     @cached_property
     def outcome_fits(self) -> CrossFit:

@@ -14,6 +14,7 @@ from causalexempt.contrasts.comparisons import GroupComparison, Pair
 from causalexempt.contrasts.sample import LinearEstimate
 from causalexempt.contrasts.slopes import Slopes
 from causalexempt.contrasts.sparsity import FEWEST_PEOPLE
+from causalexempt.contrasts.weighting import BalancedReference
 from causalexempt.observational.adjustment import MOST_LEARNED, Adjustment
 from causalexempt.results.gaps import OVERLAP
 
@@ -89,9 +90,17 @@ def _doubly_robust(
     propensity = chances[:, 1] / chances.sum(axis=1)
     capped = np.minimum(propensity, OVERLAP)
     alpha = (member - capped) / (1 - capped) / (sample.mass @ member)
-    # The nearest weights that balance each line and level, and under which the group adds to 1.
+    # First only the reference's weights move, so that the group's people still count equally.
+    sieve = adjustment.sieve
+    odds = (sample.mass * capped / (1 - capped))[~member]
+    totals = sieve.totals(rows[member], sample.mass[member])
+    scale = totals[0] / sample.people[member].sum()
+    weights = BalancedReference(sieve, sieve.terms(rows[~member]), odds, totals, scale).weights
+    balanced = alpha.copy()
+    balanced[~member] = -weights / sample.mass[~member] / totals[0]
+    # Then the nearest weights that balance each line and level exactly, and add the group to 1.
     length = sample.mass @ apart**2
-    balanced = balance.residual(alpha)
+    balanced = balance.residual(balanced)
     balanced += apart * (1 - sample.mass @ (balanced * member)) / length
 
     def estimate(means: np.ndarray) -> tuple[LinearEstimate, np.ndarray]:

@@ -35,7 +35,10 @@ class Inputs:
     notes: tuple[str, ...] = ()
 
     def __call__(self, people: pd.DataFrame) -> Any:
-        frame = pd.DataFrame({name: self.column(name, people) for name in self.names}, copy=False)
+        frame = people[self.names]
+        for name, dtype in frame.dtypes.items():
+            if self.dtypes.get(name, dtype) is not dtype:
+                frame = frame.assign(**{name: self.column(name, people)})
         if self.layout == "array":
             return frame.to_numpy()
         return frame.set_axis(range(frame.shape[1]), axis=1) if self.layout == "numbered" else frame

@@ -93,9 +93,10 @@ def _of_strangers(audit: ModelAssessment, people: pd.DataFrame) -> pd.DataFrame:
         others = Mechanisms.fitted(cohort, cohort.blocks, np.reshape(differs, (-1, len(nowhere))))
         maker = replace(audit.maker, others=others)
         found = changes.find_changes(borrowed, maker, members, audit.plan.twins)
-        if chances := audit.calibration[1]:
-            found = changes.with_other_strengths(found, borrowed, maker)
-            found = changes.reweighted(found, study.z[members], chances)
+        chances = audit.calibration[1]
+        if chances.any():
+            found, spares = changes.other_strengths(found, borrowed, maker)
+            found = found.with_spares(spares, chances[study.z[members]])
     return _frame(audit, borrowed, found, rows).set_axis(people.index)
 
 
@@ -136,16 +137,16 @@ def _frame(
     twins = Hybrids(rows)
     if found is not None:
         places = np.searchsorted(rows, found.people)
-        typical = found.typical + found.changes.shape[1] * np.arange(len(places))
+        typical, change = found.typical()
         scatter = found.mean((found.changes - found.expected[:, None]) ** 2)
         figures["change"][places] = found.expected
         figures["raised"][places] = found.mean(found.changes > 0)
         figures["lowered"][places] = found.mean(found.changes < 0)
         figures["standard_error"][places] = np.sqrt(scatter / max(audit.plan.twins - 1, 1))
-        figures["twin_outcome"][places] = -found.changes.ravel()[typical]
+        figures["twin_outcome"][places] = -change
         order = np.arange(len(rows)) + len(places)
         order[places] = np.arange(len(places))
-        twins = Hybrids.joined([found.twins[typical], twins])[order]
+        twins = Hybrids.joined([typical, twins])[order]
     figures["outcome"] = borrowed.values[rows]
     figures["twin_outcome"] = figures.pop("twin_outcome") + figures["outcome"]
 

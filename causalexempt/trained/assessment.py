@@ -9,7 +9,7 @@ import numpy as np
 from causalexempt.contrasts import findings
 from causalexempt.contrasts.comparisons import GroupComparison
 from causalexempt.contrasts.tabulation import tabulate
-from causalexempt.results.gaps import DIRECT, Proxy, TableGap, TwinGap
+from causalexempt.results.gaps import Proxy, TableGap, TwinGap
 from causalexempt.results.group_frames import GroupTables
 from causalexempt.results.uncertainty import LEVEL, Quantity, Wald
 from causalexempt.trained import gaps
@@ -106,18 +106,28 @@ class ModelAssessment:
 
     @cached_property
     def _carries(self) -> np.ndarray:
-        """``[block, group]``: whether a column of it has a clear share of a gap that is clear."""
+        """``[block, group]``: whether it is needed to account for a gap that is clear.
+
+        Those with a clear share are, and then the largest, until a standard error is left.
+        """
         blocks = self.cohort.blocks
-        places = {name: at for at, block in enumerate(blocks) for name in block.columns}
-        parents = {formula.name: formula.parents for formula in self.cohort.ties.formulas}
+        places = {name: {at} for at, block in enumerate(blocks) for name in block.columns}
+        for formula in self.cohort.ties.formulas:
+            places[formula.name] = {at for name in formula.parents for at in places.get(name, ())}
         carries = np.zeros((len(blocks), len(self.study.groups)), bool)
-        for proxy in self.proxies:
-            group = self.study.groups.index(proxy.levels)
-            low, high = proxy.accounts_for.interval(1 - LEVEL)
-            if self.rows[group].unexplained.p_value <= LEVEL and (low > 0 or high < 0):
-                columns = self.players.get(proxy.feature, ())
-                roots = {root for name in columns for root in parents.get(name, (name,))}
-                carries[[places[name] for name in roots if name in places], group] = True
+        for group, row in self.rows.items():
+            if not row.unexplained.p_value <= LEVEL:
+                continue
+            shares = [proxy for proxy in self.proxies if proxy.levels == row.levels]
+            carries[:, group] = not shares
+            sign = np.sign(row.unexplained.value)
+            left = abs(row.unexplained.value)
+            for proxy in sorted(shares, key=lambda proxy: -sign * proxy.accounts_for.value):
+                low, high = proxy.accounts_for.interval(1 - LEVEL / len(shares))
+                if left > row.unexplained.error or low > 0 or high < 0:
+                    for name in self.players.get(proxy.feature, ()):
+                        carries[[*places.get(name, ())], group] = True
+                    left -= sign * proxy.accounts_for.value
         return carries
 
     @cached_property
@@ -125,28 +135,17 @@ class ModelAssessment:
         """``[block, group]``: where a twin's features are not the person's.
 
         A difference that noise could give would move people who are treated alike. So it must be
-        clear in itself or in its share. If a gap is clear and nothing else is, all are moved.
+        clear in itself, or carry a gap that is.
         """
-        differs = self.differences.clear | self._carries
-        for group, row in self.rows.items():
-            if row.found and not self._carries[:, group].any():
-                differs[:, group] |= self._is_left_over(row)
-        return differs
-
-    def _is_left_over(self, row: TableGap) -> bool:
-        """Whether the model's use of the group itself falls short of the gap."""
-        shares = {proxy.feature: proxy for proxy in self.proxies if proxy.levels == row.levels}
-        direct = shares[DIRECT].accounts_for.value if shares else 0.0
-        low, high = row.unexplained.interval(1 - LEVEL)
-        return not low <= direct <= high
+        return np.asarray(self.differences.clear | self._carries)
 
     @cached_property
     def _conditional_only(self) -> np.ndarray:
         """``[block, group]``: which differ only among people with equal critical features."""
-        if not (self.table.critical and self._differs.any()):
-            return np.zeros_like(self._differs)
+        if not (self.table.critical and self.differences.clear.any()):
+            return np.zeros_like(self.differences.clear)
         marginal = find_differences(self.confounded, self.cohort.blocks)
-        return np.asarray(self._differs & self.differences.absent_from(marginal))
+        return np.asarray(self.differences.clear & self.differences.absent_from(marginal))
 
     @cached_property
     def maker(self) -> TwinMaker:
@@ -161,7 +160,7 @@ class ModelAssessment:
         return np.flatnonzero(np.isin(self.study.z, measured) & self.has_twins)
 
     @cached_property
-    def calibration(self) -> tuple[changes.Changes, dict[int, float]]:
+    def calibration(self) -> tuple[changes.Changes, np.ndarray]:
         """The members' changes, made to add up to each gap that is clear, and how."""
         found = changes.find_changes(self.borrowed, self.maker, self.members, self.plan.twins)
         clear = {
@@ -170,10 +169,8 @@ class ModelAssessment:
             if row.unexplained.p_value <= LEVEL and self._differs[:, group].any()
         }
         if not clear:
-            return found, {}
-        found = changes.with_other_strengths(found, self.borrowed, self.maker)
-        mass = self.study.sample.mass[self.members]
-        return changes.calibrated(found, self.study.z[self.members], mass, clear)
+            return found, np.zeros(len(self.study.groups))
+        return changes.calibrated(found, self.borrowed, self.maker, clear)
 
     @cached_property
     def doubt(self) -> np.ndarray:
@@ -254,7 +251,7 @@ class ModelAssessment:
         ):
             group = self.study.groups.index(levels)
             places = np.flatnonzero(self._conditional_only[:, group])
-            if self.rows[group].found and self.proxies:
+            if self.rows[group].found:
                 places = places[self._carries[places, group]]
             names = tuple(name for at in places for name in self.cohort.blocks[at].columns)
             if names:

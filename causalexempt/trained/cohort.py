@@ -41,8 +41,7 @@ class Cohort:
 
     @cached_property
     def sieve(self) -> Sieve:
-        reference = self.study.membership(self.study.reference).sum()
-        return Sieve(self.features, max(min(reference, len(self) - reference), 1))
+        return Sieve(self.features, self.study)
 
     @cached_property
     def comparer(self) -> Comparer:

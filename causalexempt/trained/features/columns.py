@@ -1,6 +1,7 @@
 """A column's cells, untouched, beside the codes by which they are compared."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -59,8 +60,12 @@ class CodedColumn:
         """Whether its cells are plain numbers, which can be computed with."""
         return self.cells.dtype.kind in "iuf" and self.levels > 1
 
-    def take(self, rows: np.ndarray) -> pd.Series:
-        return pd.Series(self.cells.array.take(rows), dtype=self.cells.dtype, copy=False)
+    def take(self, rows: np.ndarray) -> Any:
+        """The cells of these rows, as a frame takes them and keeps their dtype."""
+        if not isinstance(self.cells.dtype, np.dtype):
+            return self.cells.array.take(rows)
+        taken = self.cells.to_numpy().take(rows)
+        return pd.Series(taken, dtype=object, copy=False) if taken.dtype == object else taken
 
     def values(self, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         assert self.numbers is not None

@@ -86,8 +86,7 @@ def read_derived(derived: Any, table: pd.DataFrame, labels: pd.Index) -> list[Fo
         parents = tuple(other for other in table if _needs(formula, sample, other))
         formulas[formula.name] = Formula(formula.name, parents, compute)
     try:
-        order = TopologicalSorter({name: formulas[name].parents for name in formulas})
-        return [formulas[name] for name in order.static_order() if name in formulas]
+        return _parents_first(formulas)
     except CycleError as error:
         raise CausalExemptError(
             f"derived: {quoted(dict.fromkeys(error.args[1]))} cannot be computed, as a column "
@@ -124,7 +123,7 @@ def _needs(formula: Formula, sample: pd.DataFrame, name: str) -> bool:
 def find_formulas(columns: Mapping[str, CodedColumn], fixed: Collection[str]) -> list[Formula]:
     """The sums and ratios that hold in every row, parents first.
 
-    A column is computed from earlier ones, and the ``fixed`` ones are never computed.
+    Of the columns in one, the last is computed if it can be, and the ``fixed`` ones never are.
     """
     names = [name for name, column in columns.items() if column.is_amount]
     if len(names) < 3:
@@ -134,18 +133,34 @@ def find_formulas(columns: Mapping[str, CodedColumn], fixed: Collection[str]) ->
     sample = table.iloc[rows].reset_index(drop=True)
     numbers = sample.to_numpy(float, na_value=np.nan)
     varied = [at for at, name in enumerate(names) if columns[name].levels > FEW_LEVELS]
-    candidates = [*_sums(names, numbers), *_ratios(np.take(names, varied), numbers[:, varied])]
+    ties = [*_sums(names, numbers), *_ratios(np.take(names, varied), numbers[:, varied])]
     found: dict[str, Formula] = {}
-    for formula in sorted(candidates, key=lambda formula: names.index(formula.name)):
-        if formula.name in fixed or formula.name in found:
-            continue
-        if not (len(formula.disagreements(sample)) or len(formula.disagreements(table))):
-            found[formula.name] = formula
-    return list(found.values())
+    for ways in ties:
+        for formula in ways:
+            if formula.name in fixed or formula.name in found or _reaches(formula, found):
+                continue
+            if not (len(formula.disagreements(sample)) or len(formula.disagreements(table))):
+                found[formula.name] = formula
+                break
+    return _parents_first(found)
 
 
-def _sums(names: Sequence[str], numbers: np.ndarray) -> Iterator[Formula]:
-    """Each column that is a line of earlier ones, by a QR decomposition."""
+def _reaches(formula: Formula, found: Mapping[str, Formula]) -> bool:
+    """Whether any of its parents is already computed from it."""
+    try:
+        _parents_first({**found, formula.name: formula})
+    except CycleError:
+        return True
+    return False
+
+
+def _parents_first(formulas: Mapping[str, Formula]) -> list[Formula]:
+    order = TopologicalSorter({name: formula.parents for name, formula in formulas.items()})
+    return [formulas[name] for name in order.static_order() if name in formulas]
+
+
+def _sums(names: Sequence[str], numbers: np.ndarray) -> Iterator[list[Formula]]:
+    """For each column that is a line of earlier ones, the ways to compute one from the rest."""
     # Any column is a line of as many others as there are rows.
     numbers = np.asarray(np.nan_to_num(numbers[:, : len(numbers) // 2], posinf=0.0, neginf=0.0))
     means = numbers.mean(axis=0)
@@ -159,20 +174,30 @@ def _sums(names: Sequence[str], numbers: np.ndarray) -> Iterator[Formula]:
         earlier = np.flatnonzero(~dependent[:place])
         weights = np.linalg.lstsq(triangle[:, earlier], triangle[:, place])[0]
         used = np.abs(weights) > _TOLERANCE
-        parents = varied[earlier[used]]
-        column = varied[place]
-        weights = _tidy(weights[used] * lengths[column] / lengths[parents])
-        constant = means[column] - means[parents] @ weights
-        if abs(constant) < _TOLERANCE * np.abs(numbers[:, column]).mean():
-            constant = 0.0
-        lowest = 0.0 if numbers[:, column].min() >= 0 else -np.inf
-        named = tuple(names[at] for at in parents)
-        compute = partial(_sum, names[column], named, weights, _tidy(constant), lowest)
-        yield Formula(names[column], named, compute)
+        members = varied[np.append(earlier[used], place)]
+        weights = np.append(weights[used], -1) / lengths[members]
+        last = len(members) - 1
+        ways = [last]
+        # A part that is never negative would become so, if it were a total less the other parts.
+        totals = np.flatnonzero(weights > 0)
+        if len(totals) == 1 < last and numbers[:, members].min() >= 0:
+            ways.insert(0, totals[0])
+        yield [_line(np.take(names, members), numbers[:, members], weights, at) for at in ways]
 
 
-def _ratios(names: np.ndarray, numbers: np.ndarray) -> Iterator[Formula]:
-    """Each column that is a product or a ratio of two earlier ones, times a constant.
+def _line(names: np.ndarray, numbers: np.ndarray, weights: np.ndarray, at: int) -> Formula:
+    """One column from the others, where ``numbers @ weights`` is constant."""
+    name = str(names[at])
+    parents = tuple(np.delete(names, at).tolist())
+    weights = _tidy(-np.delete(weights, at) / weights[at])
+    constant = np.mean(numbers[:, at] - np.delete(numbers, at, axis=1) @ weights)
+    if abs(constant) < _TOLERANCE * np.abs(numbers[:, at]).mean():
+        constant = 0.0
+    return Formula(name, parents, partial(_sum, name, parents, weights, _tidy(constant)))
+
+
+def _ratios(names: np.ndarray, numbers: np.ndarray) -> Iterator[list[Formula]]:
+    """For each column that is a product of two others and a constant, the ways to compute one.
 
     Between two rows, the logarithm of a product changes by the sum of its factors' changes.
     """
@@ -197,12 +222,18 @@ def _ratios(names: np.ndarray, numbers: np.ndarray) -> Iterator[Formula]:
         complete = np.flatnonzero(np.isfinite(left))
         if len(complete) < FEW_LEVELS or np.ptp(left[complete]) > _TOLERANCE:
             continue
-        *parents, last = np.argsort(triple)
-        powers = -powers[last] * powers[parents]
         row = numbers[complete[0], triple]
-        factor = _tidy(row[last] / np.prod(row[parents] ** powers))
-        name, *named = names[np.take(triple, [last, *parents])].tolist()
-        yield Formula(name, tuple(named), partial(_product, name, named, powers, factor))
+        latest = np.argsort(triple)[::-1]
+        yield [_ratio(names[list(triple)], row, powers, at) for at in latest]
+
+
+def _ratio(names: np.ndarray, row: np.ndarray, powers: np.ndarray, at: int) -> Formula:
+    """One column from the others, where the product of their ``powers`` is constant."""
+    name = str(names[at])
+    parents = tuple(np.delete(names, at).tolist())
+    powers = -powers[at] * np.delete(powers, at)
+    factor = _tidy(row[at] / np.prod(np.delete(row, at) ** powers))
+    return Formula(name, parents, partial(_product, name, parents, powers, factor))
 
 
 def _tidy(numbers: Any) -> Any:
@@ -216,11 +247,10 @@ def _sum(
     parents: Sequence[str],
     weights: np.ndarray,
     constant: float,
-    lowest: float,
     people: pd.DataFrame,
 ) -> np.ndarray:
     total = people[list(parents)].to_numpy(float, na_value=0.0) @ weights + constant
-    return _like(people[name], np.maximum(total, lowest))
+    return _like(people[name], total)
 
 
 def _product(

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from causalexempt.contrasts.balance import ROUNDING
 from causalexempt.results.uncertainty import LEVEL, ReplicateInterval, Wald
 from causalexempt.trained.borrowing import Borrowed
 from causalexempt.trained.scoring import Hybrids
@@ -18,10 +19,11 @@ class Changes:
     Attributes
     ----------
     twins
-        Those of the first person, then those of the second, and so on.
-    changes, weights, draws
-        ``[person, twin]``: the outcome less the twin's, the twin's chance, and the draw of the
-        couplings that made the twin.
+        Each person's first twin, then each one's second, and so on. Borrowed twins have none.
+    changes, weights
+        ``[person, twin]``: the outcome less the twin's, and the twin's chance.
+    draws
+        For the twins that the couplings gave as fitted, which draw made each.
     """
 
     people: np.ndarray
@@ -37,11 +39,25 @@ class Changes:
     def expected(self) -> np.ndarray:
         return self.mean(self.changes)
 
-    @property
-    def typical(self) -> np.ndarray:
-        """For each person, the place of the twin who is nearest to their expected change."""
-        distance = np.abs(self.changes - self.expected[:, None])
-        return np.asarray(np.where(self.weights > 0, distance, np.inf).argmin(axis=1))
+    def typical(self) -> tuple[Hybrids, np.ndarray]:
+        """The twin of each person who is nearest to their expected change, and that twin's."""
+        count = len(self.twins) // len(self.people)
+        distance = np.abs(self.changes[:, :count] - self.expected[:, None])
+        places = np.where(self.weights[:, :count] > 0, distance, np.inf).argmin(axis=1)
+        people = np.arange(len(self.people))
+        return self.twins[places * len(people) + people], self.changes[people, places]
+
+    def with_spares(self, changes: np.ndarray, chances: np.ndarray) -> "Changes":
+        """With more twins, of which a person tries one with their chance.
+
+        They take it only if it moves their change the way of that chance's sign.
+        """
+        wanted = np.sign(changes - self.expected[:, None]) == np.sign(chances)[:, None]
+        taken = wanted * np.abs(chances)[:, None] / changes.shape[1]
+        kept = self.weights * (1 - taken.sum(axis=1, keepdims=True))
+        return replace(
+            self, changes=np.hstack([self.changes, changes]), weights=np.hstack([kept, taken])
+        )
 
 
 def extra_twins(twins: int) -> int:
@@ -57,77 +73,59 @@ def find_changes(
     strength: float | np.ndarray = 1.0,
 ) -> Changes:
     """So many twins for each person, dealt in turn to the draws of the couplings."""
-    draws = np.arange(len(people) * twins) % DRAWS
-    rows = people.repeat(twins)
     study = maker.cohort.study
+    draws = np.arange(len(people) * twins).reshape(-1, twins) % DRAWS
+    rows = np.tile(people, twins)
+    dealt = draws.T.ravel()
     parts = []
-    for draw in range(min(DRAWS, len(rows))):
-        dealt = rows[draw::DRAWS]
-        target = np.full(len(dealt), study.reference)
-        parts.append(maker.kept(dealt, target, draw, study.rng("twins", draw), strength))
-    hybrids = Hybrids.joined(parts)[np.argsort(np.argsort(draws, kind="stable"))]
-    shape = len(people), twins
-    changes = borrowed.values[people, None] - borrowed.outcomes_of(hybrids).reshape(shape)
-    return Changes(people, hybrids, changes, np.full(shape, 1 / twins), draws.reshape(shape))
+    for draw in np.unique(dealt).tolist():
+        chosen = rows[dealt == draw]
+        target = np.full(len(chosen), study.reference)
+        parts.append(maker.kept(chosen, target, draw, study.rng("twins", draw), strength))
+    hybrids = Hybrids.joined(parts)[np.argsort(np.argsort(dealt, kind="stable"))]
+    changes = borrowed.values[people, None] - borrowed.outcomes_of(hybrids).reshape(twins, -1).T
+    return Changes(people, hybrids, changes, np.full(changes.shape, 1 / twins), draws)
 
 
-def with_other_strengths(found: Changes, borrowed: Borrowed, maker: TwinMaker) -> Changes:
-    """With more twins, as yet of no weight: some with no feature moved, and some moved twice."""
-    count = extra_twins(found.changes.shape[1])
-    parts = [found]
-    for strength in (0.0, 2.0):
-        more = find_changes(borrowed, maker, found.people, count, strength)
-        parts.append(replace(more, weights=0 * more.weights))
-    starts = np.cumsum([0, *(part.changes.size for part in parts)])
-    places = np.hstack([
-        start + np.arange(part.changes.size).reshape(part.changes.shape)
-        for start, part in zip(starts, parts, strict=False)
-    ])  # fmt: skip
-    return Changes(
-        found.people,
-        Hybrids.joined([part.twins for part in parts])[places.ravel()],
-        np.hstack([part.changes for part in parts]),
-        np.hstack([part.weights for part in parts]),
-        np.hstack([part.draws for part in parts]),
-    )
+def other_strengths(
+    found: Changes, borrowed: Borrowed, maker: TwinMaker
+) -> tuple[Changes, np.ndarray]:
+    """Spare twins, some with no feature moved and some moved twice as far, and their changes."""
+    count = extra_twins(found.draws.shape[1])
+    spares = [find_changes(borrowed, maker, found.people, count, strength) for strength in (0, 2)]
+    twins = Hybrids.joined([part.twins for part in (found, *spares)])
+    return replace(found, twins=twins), np.hstack([part.changes for part in spares])
 
 
 def calibrated(
-    found: Changes, z: np.ndarray, mass: np.ndarray, gaps: Mapping[int, float]
-) -> tuple[Changes, dict[int, float]]:
-    """Reweight each person's twins so that a group's mean change is its gap, as far as they can be.
+    found: Changes, borrowed: Borrowed, maker: TwinMaker, gaps: Mapping[int, float]
+) -> tuple[Changes, np.ndarray]:
+    """Reweight each person's twins so that these groups' mean changes are their ``gaps``.
 
-    Each person takes whichever of the other strengths moves the mean the right way. All do so with
-    one chance, which is also returned for each group, with the sign of the move.
+    Twins of other strengths are tried first, and each group's chance of that is returned too. Any
+    rest is made up from the borrowed twins, which the gap itself comes from.
     """
-    base = found.expected
-    chances = {}
-    for group, gap in gaps.items():
-        members = z == group
-        needed = gap - np.average(base[members], weights=mass[members])
-        gains = _alternatives(found, np.sign(needed))[1][members]
-        room = np.average(gains, weights=mass[members])
-        chances[group] = float(np.clip(needed / room, -1, 1)) if room else 0.0
-    return reweighted(found, z, chances), chances
+    study = borrowed.cohort.study
+    z = study.z[found.people]
+    mass = study.sample.mass[found.people]
 
+    def chances_of(spares: np.ndarray) -> np.ndarray:
+        chances = np.zeros(len(study.groups))
+        expected = found.expected
+        for group, gap in gaps.items():
+            members = z == group
+            needed = gap - np.average(expected[members], weights=mass[members])
+            moves = np.sign(needed) * (spares[members] - expected[members, None])
+            room = np.average(moves.clip(0).mean(axis=1), weights=mass[members])
+            if room and abs(needed) > ROUNDING * abs(gap):
+                chances[group] = np.clip(needed / room, -1, 1)
+        return chances
 
-def reweighted(found: Changes, z: np.ndarray, chances: Mapping[int, float]) -> Changes:
-    weights = found.weights.copy()
-    for group, chance in chances.items():
-        alternatives, gains = _alternatives(found, np.sign(chance))
-        moved = (z == group) & (gains > 0)
-        weights[moved] += abs(chance) * (alternatives[moved] - weights[moved])
-    return replace(found, weights=weights)
-
-
-def _alternatives(found: Changes, sign: float) -> tuple[np.ndarray, np.ndarray]:
-    """Each person's weights under the strength that moves them most that way, and how far."""
-    spare = np.flatnonzero(found.weights[0] == 0)
-    options = np.zeros((2, found.weights.shape[1]))
-    for option, places in zip(options, np.split(spare, 2), strict=True):
-        option[places] = 1 / len(places)
-    gains = sign * (found.changes @ options.T - found.expected[:, None])
-    return options[gains.argmax(axis=1)], gains.max(axis=1).clip(0)
+    found, spares = other_strengths(found, borrowed, maker)
+    chances = chances_of(spares)
+    found = found.with_spares(spares, chances[z])
+    spares = borrowed.changes[found.people]
+    return found.with_spares(spares, chances_of(spares)[z]), chances
 
 
 def doubt(borrowed: Borrowed, maker: TwinMaker, people: np.ndarray) -> np.ndarray:
@@ -162,11 +160,13 @@ def share_moved(
     moved = sign * found.changes > 0
     share = sample.mean(found.mean(moved)[members], np.ones(members.sum()))
     variance = sample.variance(share.terms)
-    weights = (found.weights * study.sample.mass[found.people, None])[members].ravel()
     draws = found.draws[members].ravel()
+    weights = sample.mass.repeat(found.draws.shape[1])
     totals = np.bincount(draws, weights)
     if np.count_nonzero(totals) > 1:
-        by_draw = np.bincount(draws, weights * moved[members].ravel())[totals > 0]
+        by_draw = np.bincount(draws, weights * moved[members, : found.draws.shape[1]].ravel())[
+            totals > 0
+        ]
         variance += np.var(by_draw / totals[totals > 0], ddof=1)
     if borrowed.output.scale.counted and sign * gap.value > 0 and gap.p_value <= LEVEL:
         # It was made to agree with the gap, and so has that error at least.
