@@ -11,6 +11,7 @@ from distributed import Client, LocalCluster
 from joblib import parallel_config
 
 import causalexempt as ce
+from benchmarks.model_worlds import PROXIES
 
 # Dask leaves sockets for the collector to close.
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")
@@ -52,3 +53,18 @@ def test_a_posterior_audit_survives_a_killed_worker(cluster, tmp_path, run):
     command = ["audit", "scenario1", "--tol", "0.02", "--json"]
     code, printed, _ = run(*command, "--scheduler", cluster.scheduler_address)
     assert (code, json.loads(printed)) == (0, json.loads(run(*command)[1]))
+
+
+def test_a_models_calls_are_shared_out_with_the_same_numbers(cluster, tmp_path):
+    workers = tmp_path / "workers"
+
+    def model(people):
+        with workers.open("a") as file:
+            file.write(f"{os.getpid()} ")
+        return people["rent"] > 11
+
+    serial = ce.audit_model(model, PROXIES.table(0), **PROXIES.arguments(), tol=0.2)
+    with Client(cluster), parallel_config("dask"):
+        spread = ce.audit_model(model, PROXIES.table(0), **PROXIES.arguments(), tol=0.2, n_jobs=-1)
+    assert spread.to_dict() == serial.to_dict()
+    assert len(set(workers.read_text().split())) > 1

@@ -1,6 +1,8 @@
 """The terms that are balanced between a group and the reference: levels, splines and products."""
 
 from collections.abc import Iterator, Sequence
+from copy import copy
+from functools import cached_property
 from itertools import chain, combinations, islice
 from math import prod
 from typing import Any
@@ -26,6 +28,7 @@ _SPIKE = 0.1
 _LEVEL_PENALTY = 0.01
 #: Products are of second order, so they are shrunk more than lines are.
 _PRODUCT_SCALE = 0.3
+_PENALTY_FACTORS = 4.0 ** np.arange(10)
 
 
 class Sieve:
@@ -171,9 +174,35 @@ class WeightedRidge:
             gram = gram + terms[some].T @ (terms[some] * weights[some, None])
         if sparse.issparse(gram):
             gram = gram.toarray()
-        self.inverse = np.linalg.inv(gram + np.diag(penalties))
-        #: The effective number of parameters.
-        self.rank = float(np.sum(self.inverse * gram))
+        self._gram = gram
+        self.penalties = penalties
+
+    @cached_property
+    def inverse(self) -> np.ndarray:
+        return np.linalg.inv(self._gram + np.diag(self.penalties))
+
+    @property
+    def rank(self) -> float:
+        """The effective number of parameters."""
+        return float(np.sum(self.inverse * self._gram))
+
+    def likeliest(self, target: np.ndarray, people: float) -> "WeightedRidge":
+        """With the penalties raised as far as the marginal likelihood asks (MacKay, 1992).
+
+        The weights are as precise as so many ``people`` of equal weight.
+        """
+        moments = self.terms.T @ (self.weights * target)
+        total = self.weights @ target**2
+
+        def deviance(factor: float) -> float:
+            system = self._gram + np.diag(factor * self.penalties)
+            left = total - moments @ np.linalg.solve(system, moments)
+            volume = np.linalg.slogdet(system)[1] - (len(system) - 1) * np.log(factor)
+            return float(people * np.log(max(left, np.finfo(float).tiny)) + volume)
+
+        ridge = copy(self)
+        ridge.penalties = min(_PENALTY_FACTORS, key=deviance) * self.penalties
+        return ridge
 
     def coefficients(self, targets: np.ndarray) -> np.ndarray:
         """``targets`` is a column, or several side by side."""

@@ -14,7 +14,7 @@ from scipy.linalg import LinAlgWarning
 from scipy.special import softmax
 
 from causalexempt.contrasts.comparisons import GroupComparison, Pair
-from causalexempt.contrasts.sample import LinearEstimate
+from causalexempt.contrasts.sample import LinearEstimate, Sample
 from causalexempt.contrasts.sieve import Sieve, WeightedRidge
 from causalexempt.contrasts.study import Study
 from causalexempt.results.gaps import OVERLAP
@@ -27,19 +27,19 @@ _MOST_LEVERAGE = 0.9
 _MOST_ODDS = OVERLAP / (1 - OVERLAP)
 
 
-class BalancedReference:
-    """Weights near the reference's ``odds``, which give its ``terms`` a group's ``totals``.
+def odds_ridge(sieve: Sieve, terms: Any, odds: np.ndarray, group: Sample) -> WeightedRidge:
+    """On the reference's ``terms``, weighted by its ``odds`` to be as large as the ``group``."""
+    mass = group.mass.sum()
+    # Each penalty is in people of that group.
+    return WeightedRidge(
+        terms, odds * mass / odds.sum(), sieve.penalties * mass / group.people.sum()
+    )
 
-    ``scale`` is the weight of one person, and the first of the ``totals`` that of the whole group.
-    """
 
-    def __init__(
-        self, sieve: Sieve, terms: Any, odds: np.ndarray, totals: np.ndarray, scale: float
-    ) -> None:
-        odds = odds * (totals[0] / odds.sum())
-        self.ridge = WeightedRidge(terms, odds, scale * sieve.penalties)
-        shortfall = totals - terms.T @ odds
-        self.weights = odds * (1 + terms @ (self.ridge.inverse @ shortfall))
+def balanced_weights(ridge: WeightedRidge, totals: np.ndarray) -> np.ndarray:
+    """The weights near those of the ridge under which its terms have a group's ``totals``."""
+    shortfall = totals - ridge.terms.T @ ridge.weights
+    return np.asarray(ridge.weights * (1 + ridge.terms @ (ridge.inverse @ shortfall)))
 
 
 @dataclass(frozen=True)
@@ -73,11 +73,10 @@ class _WeightedPair:
         group_mass = self.sample.mass[self.member] * self._comparable
         reference_mass = self.sample.mass[~self.member]
         odds = reference_mass * np.minimum(np.exp(log_odds), _MOST_ODDS)
-        scale = self.sample.mass[self.member].mean()
-        totals = group.terms.T @ group_mass
-        balanced = BalancedReference(sieve, reference.terms, odds, totals, scale)
-        self._ridge = balanced.ridge
-        self.loading = np.concatenate([-balanced.weights / reference_mass, self._comparable])
+        compared = self.sample.rows(self.member).rows(self._comparable)
+        self._ridge = odds_ridge(sieve, reference.terms, odds, compared)
+        weights = balanced_weights(self._ridge, group.terms.T @ group_mass)
+        self.loading = np.concatenate([-weights / reference_mass, self._comparable])
         self.loading /= group_mass.sum()
         leverage = self._ridge.leverage() * self._ridge.weights / self.sample.people[~self.member]
         self._inflation = (1 - np.minimum(leverage, _MOST_LEVERAGE)) ** -0.5

@@ -12,9 +12,10 @@ import numpy as np
 from causalexempt.contrasts.balance import ROUNDING
 from causalexempt.contrasts.comparisons import GroupComparison, Pair
 from causalexempt.contrasts.sample import LinearEstimate
+from causalexempt.contrasts.sieve import Sieve
 from causalexempt.contrasts.slopes import Slopes
 from causalexempt.contrasts.sparsity import FEWEST_PEOPLE
-from causalexempt.contrasts.weighting import BalancedReference
+from causalexempt.contrasts.weighting import balanced_weights, odds_ridge
 from causalexempt.observational.adjustment import MOST_LEARNED, Adjustment
 from causalexempt.results.gaps import OVERLAP
 
@@ -91,13 +92,10 @@ def _doubly_robust(
     capped = np.minimum(propensity, OVERLAP)
     alpha = (member - capped) / (1 - capped) / (sample.mass @ member)
     # First only the reference's weights move, so that the group's people still count equally.
-    sieve = adjustment.sieve
-    odds = (sample.mass * capped / (1 - capped))[~member]
-    totals = sieve.totals(rows[member], sample.mass[member])
-    scale = totals[0] / sample.people[member].sum()
-    weights = BalancedReference(sieve, sieve.terms(rows[~member]), odds, totals, scale).weights
     balanced = alpha.copy()
-    balanced[~member] = -weights / sample.mass[~member] / totals[0]
+    expected = adjustment.means(values).held_out[rows, both[0]]
+    odds = capped / (1 - capped)
+    balanced[~member] = -_reference_loading(pair, adjustment.sieve, rows, odds, pair.y - expected)
     # Then the nearest weights that balance each line and level exactly, and add the group to 1.
     length = sample.mass @ apart**2
     balanced = balance.residual(balanced)
@@ -121,6 +119,21 @@ def _doubly_robust(
     unexplained = LinearEstimate(sample, found.value, terms, balanced, refitted.value - found.value)
     spread = sample.spread(residual + found.value * apart * np.sqrt(balance.inflation), 0)
     return pair.comparison(unexplained, propensity > OVERLAP, residual, alpha, spread)
+
+
+def _reference_loading(
+    pair: Pair, sieve: Sieve, rows: np.ndarray, odds: np.ndarray, scores: np.ndarray
+) -> np.ndarray:
+    """Balance costs precision, so it is relaxed as far as the sieve fails to predict the scores."""
+    member = pair.member
+    group = pair.sample.rows(member)
+    reference = pair.sample.rows(~member)
+    odds = odds[~member]
+    ridge = odds_ridge(sieve, sieve.terms(rows[~member]), reference.mass * odds, group)
+    people = (reference.mass @ odds) ** 2 / (reference.squares @ odds**2)
+    ridge = ridge.likeliest(scores[~member], people)
+    weights = balanced_weights(ridge, sieve.totals(rows[member], group.mass))
+    return np.asarray(weights / reference.mass / group.mass.sum())
 
 
 def _by_slopes(adjustment: Adjustment, y: np.ndarray) -> dict[int, GroupComparison]:

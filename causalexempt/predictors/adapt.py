@@ -11,7 +11,7 @@ import pandas as pd
 from causalexempt.errors import CausalExemptError, check_known, quoted
 from causalexempt.predictors.boosters import libraries_of
 from causalexempt.predictors.estimators import estimator, trained_names, words_as_categories
-from causalexempt.predictors.inputs import Inputs
+from causalexempt.predictors.inputs import Inputs, plain_dtype
 from causalexempt.predictors.mitigators import decides_at_random, mitigator
 from causalexempt.predictors.regressions import regression
 from causalexempt.predictors.trained import METHODS, Adapter, scored
@@ -111,7 +111,13 @@ def _of_module(module: Any, inputs: Inputs) -> list[Adapter]:
 
 def _of_callable(function: Callable[..., Any], inputs: Inputs) -> list[Adapter]:
     """One that computes with a category's number cannot take it as a categorical."""
-    ways = [words_as_categories(inputs), {}] if inputs.dtypes else [{}]
+    numbered = [name for name in inputs.names if inputs.is_categorical(name)]
+    plain = {
+        name: plain_dtype(inputs.sample[name]) for name in numbered if not inputs.holds_words(name)
+    }
+    ways = [words_as_categories(inputs)]
+    if plain:
+        ways.append(plain)
     return [Adapter(_Composed(replace(inputs, dtypes=dtypes), function)) for dtypes in ways]
 
 

@@ -35,14 +35,19 @@ def respond(adapter: Adapter, people: pd.DataFrame) -> np.ndarray:
     return outputs.reshape(len(people), -1)
 
 
+def cause_of(error: BaseException) -> str:
+    """Its message, on one line."""
+    return " ".join(str(error).split())[:500].removesuffix(".")
+
+
 def failure_text(error: BaseException, people: pd.DataFrame) -> str:
     """What a model raised on these people, and the usual remedy."""
-    cause = " ".join(str(error).split())[:500]
+    cause = cause_of(error)
     text = f"The predictor raised {type(error).__name__} on the columns {quoted(people)}: {cause}"
     words = [name for name, column in people.items() if is_words(column)]
     if not words:
         return text
-    return f"{text} It gets {quoted(words)} as labels. {how_to_pass_codes(words[0])}"
+    return f"{text}. It gets {quoted(words)} as labels. {how_to_pass_codes(people[words[0]])}"
 
 
 def as_scores(outputs: np.ndarray, codes: dict[Hashable, int]) -> np.ndarray:

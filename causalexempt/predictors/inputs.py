@@ -69,7 +69,7 @@ class Inputs:
     def as_numbers(self, name: str) -> "Inputs":
         """For a column that the model took as plain numbers."""
         if self.holds_words(name):
-            raise trained_on_codes(name, self.values(name), "numbers")
+            raise trained_on_codes(self.sample[name], self.values(name), "numbers")
         if name in self.dtypes and self.dtypes[name].kind in "biuf":
             return self
         return self.typed(name, plain_dtype(self.sample[name]))
@@ -81,7 +81,7 @@ class Inputs:
         lookup = set(known)
         unseen = [value for value in values if value not in lookup]
         if len(unseen) == len(values):
-            raise trained_on_codes(name, values, quoted(pd.Index(known[:5]).tolist()))
+            raise trained_on_codes(self.sample[name], values, quoted(pd.Index(known[:5]).tolist()))
         if not unseen:
             return self
         note = f"The model was not trained on {quoted(unseen)} in {name!r}, which people here have."
@@ -126,15 +126,17 @@ def is_words(column: pd.Series) -> bool:
     return values.dtype.kind == "O" and pd.api.types.infer_dtype(values) not in _NUMBERS
 
 
-def trained_on_codes(name: str, values: Sequence[Any], trained: str) -> CausalExemptError:
+def trained_on_codes(column: pd.Series, values: Sequence[Any], trained: str) -> CausalExemptError:
     return CausalExemptError(
-        f"The model was trained on {trained} in {name!r}, but people here have "
-        f"{quoted(values[:5])}. {how_to_pass_codes(name)}"
+        f"The model was trained on {trained} in {column.name!r}, but people here have "
+        f"{quoted(values[:5])}. {how_to_pass_codes(column)}"
     )
 
 
-def how_to_pass_codes(name: str) -> str:
+def how_to_pass_codes(column: pd.Series) -> str:
+    name = column.name
+    codes = "cat.codes" if isinstance(column.dtype, pd.CategoricalDtype) else "map(codes)"
     return (
         "If it was trained on codes, pass a function that makes them as in training, such as "
-        f"lambda x: model.predict(x.assign(**{{{name!r}: x[{name!r}].cat.codes}}))."
+        f"lambda x: model.predict(x.assign(**{{{name!r}: x[{name!r}].{codes}}}))."
     )

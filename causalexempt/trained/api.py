@@ -190,7 +190,7 @@ def audit_model(
         assessment = ModelAssessment(table, counted, reading, plan)
         return result_of(assessment, table, plan == planner.full, name, fit)
 
-    return replace(in_time(audit, planner, lambda: counted.calls_left, end), calls=counted.calls)
+    return replace(in_time(audit, planner, counted, end), calls=counted.calls)
 
 
 def _posterior(table: ModelTable, model: Any, wanted: Wanted, mechanisms: Any) -> Any:

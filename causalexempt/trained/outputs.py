@@ -1,6 +1,7 @@
 """The model's scores as the outcome of a study, and any twin's score on the same scale."""
 
 from dataclasses import dataclass, replace
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -55,7 +56,8 @@ def read_output(
 ) -> tuple[Study, ModelOutput]:
     """The study with the model's output as one of its columns."""
     name = unused_name("prediction", study.cells.frame)
-    is_number = not (cuts or model.codes or model.adapter.labels or model.dtype == bool)
+    classes = [label for label in model.adapter.labels if isinstance(label, Real)]
+    is_number = not (cuts or model.codes or model.dtype == bool or np.isin(scores, classes).all())
     kind: Kind = "numbers" if is_number else "labels"
     possible: list[Level] | None = None
     if is_number:

@@ -13,6 +13,7 @@ from causalexempt.errors import CausalExemptError
 from causalexempt.trained.cohort import MOST_FITTED
 from causalexempt.trained.proxies import MOST_PLAYERS
 from causalexempt.trained.request import ModelTable
+from causalexempt.trained.scoring import CountedModel
 from causalexempt.trained.twins.bits import CONFOUNDER_DRAWS
 from causalexempt.trained.twins.changes import extra_twins
 from causalexempt.trained.twins.making import DRAWS
@@ -34,7 +35,8 @@ _FEWEST_OF_A_GROUP = 10
 #: The share of a tight budget that goes to the gaps and to who is affected.
 _MAIN_SHARE = 0.6
 #: The share of the time left that a larger audit is planned to take.
-_TIME_SHARE = 0.7
+_TIME_SHARE = 0.8
+_LEAST_SECONDS = 1e-9
 
 
 @dataclass(frozen=True)
@@ -137,37 +139,39 @@ class Planner:
         return plan.steps + in_bits + 2 * plan.doubted * self._has_twins + in_placebos
 
 
-def in_time(
-    audit: Callable[[Plan], T], planner: Planner, calls_left: Callable[[], float], end: float
-) -> T:
+def in_time(audit: Callable[[Plan], T], planner: Planner, model: CountedModel, end: float) -> T:
     """The largest audit that there is time for.
 
     The smallest is always finished. Each tells how large the next can be, and one that overruns is
     given up.
     """
     if end == np.inf:
-        return audit(planner.within(calls_left()))
+        return audit(planner.within(model.calls_left))
+
+    def timed(plan: Plan) -> tuple[T, np.ndarray]:
+        """With its rows and its seconds. A row that need not be asked still takes some work."""
+        calls = model.calls
+        started = time.time()
+        result = audit(plan)
+        rows = max(model.calls - calls, planner.cost(plan) / 2)
+        return result, np.array([rows, time.time() - started])
+
     plan = planner.least
+    result, latest = timed(plan)
     earlier = np.zeros(2)
-    started = time.time()
-    result = audit(plan)
     while plan != planner.full:
-        latest = np.array([planner.cost(plan), time.time() - started])
         rows, seconds = latest - earlier
         # Small audits are mostly overhead, but two timings alone could put the rate far too low.
-        rate = max(seconds / rows, latest[1] / latest[0] / 8)
+        rate = max(seconds / max(rows, 1), latest[1] / latest[0] / 8, _LEAST_SECONDS)
         budget = latest[0] + (_TIME_SHARE * (end - time.time()) - latest[1]) / rate
-        budget = min(budget, calls_left())
-        if budget < min(2 * latest[0], planner.cost(planner.full)):
+        budget = min(budget, model.calls_left)
+        if budget < min(2 * planner.cost(plan), planner.cost(planner.full)):
             break
         plan = planner.within(budget)
-        if planner.cost(plan) <= latest[0]:
-            break
         earlier = latest
-        started = time.time()
         try:
             with until(end):
-                result = audit(plan)
+                result, latest = timed(plan)
         except OutOfTime:
             break
     return result

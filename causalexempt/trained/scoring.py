@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,7 @@ from causalexempt.generators import borrowed_generators
 from causalexempt.parallel import each
 from causalexempt.predictors.calls import (
     as_scores,
+    cause_of,
     check_can_be_cut,
     check_row_by_row,
     failure_text,
@@ -72,8 +73,32 @@ class Hybrids:
         return {name: rows for names, rows in self.sources.items() for name in names}
 
 
-class _RowError(Exception):
-    """Its arguments are the label of a row on which the model fails, its cells, and the cause."""
+@dataclass(frozen=True)
+class _Failure:
+    """One row on which the model fails, and what it raised, if anything."""
+
+    row: pd.DataFrame
+    error: BaseException | None
+
+    def refuse(self, is_twin: bool) -> NoReturn:
+        shown = self.row.iloc[:, :_SHOWN_CELLS]
+        cells = [f"{name!r}: {column.tolist()[0]!r}" for name, column in shown.items()]
+        cells += ["..."] * (self.row.shape[1] > _SHOWN_CELLS)
+        who = "a twin of row" if is_twin else "row"
+        sentences = [
+            f"The model fails on {who} {self.row.index.tolist()[0]!r}, which is "
+            f"{{{', '.join(cells)}}}."
+        ]
+        if self.error is None:
+            sentences.append("It returns a missing or infinite value, which has no mean.")
+        else:
+            sentences.append(f"It raised {type(self.error).__name__}: {cause_of(self.error)}.")
+        if is_twin:
+            sentences.append(
+                "A twin keeps the critical features and takes other cells from other people. If a "
+                "column must agree with others, compute it in derived=."
+            )
+        raise CausalExemptError(" ".join(sentences)) from self.error
 
 
 class CountedModel:
@@ -100,16 +125,19 @@ class CountedModel:
         self._limit = limit
         self.codes: dict[Hashable, int] = {}
         self._n_jobs = n_jobs
-        failures = []
-        for self.adapter in adapters:
-            try:
-                with borrowed_generators(seed=1):
-                    outputs = self._outputs_here(people)
+        answers = []
+        for adapter in adapters:
+            self.adapter = adapter
+            self.calls += len(people)
+            with borrowed_generators(seed=1):
+                answers.append(_outputs(adapter, people))
+            if not (isinstance(answers[-1], _Failure) and answers[-1].error):
                 break
-            except CausalExemptError as failure:
-                failures.append(failure)
         else:
-            raise failures[0]
+            del answers[1:]
+        outputs = answers[-1]
+        if isinstance(outputs, _Failure):
+            outputs.refuse(is_twin=False)
         self.dtype = outputs.dtype
         scores = as_scores(outputs, self.codes)
         if is_cut:
@@ -121,7 +149,7 @@ class CountedModel:
             )
 
         def again(rows: np.ndarray) -> np.ndarray:
-            return as_scores(self._outputs_here(people.iloc[rows]), self.codes)
+            return self._counted(_outputs(self.adapter, people.iloc[rows]), is_twin=False)
 
         check_row_by_row(again, scores, self.dtype, copies=2)
 
@@ -129,59 +157,40 @@ class CountedModel:
     def calls_left(self) -> float:
         return self._limit - self.calls
 
-    def scores(self, frames: Iterable[pd.DataFrame], who: str) -> Iterator[np.ndarray]:
-        """For each frame, whose index has the labels of its people. They are ``who``, in errors."""
-        try:
-            for outputs in each(partial(_outputs, self.adapter), frames, self._n_jobs):
-                self.calls += len(outputs)
-                yield as_scores(outputs, self.codes)[:, 0]
-        except _RowError as error:
-            raise _refusal(error, who) from error.__cause__
+    def scores(self, frames: Iterable[pd.DataFrame], is_twin: bool) -> Iterator[np.ndarray]:
+        """For each frame, whose index has the labels of its people."""
+        for outputs in each(partial(_outputs, self.adapter), frames, self._n_jobs):
+            yield self._counted(outputs, is_twin)[:, 0]
 
-    def _outputs_here(self, people: pd.DataFrame) -> np.ndarray:
-        self.calls += len(people)
-        try:
-            return _outputs(self.adapter, people)
-        except _RowError as error:
-            raise _refusal(error, "row") from error.__cause__
+    def _counted(self, outputs: np.ndarray | _Failure, is_twin: bool) -> np.ndarray:
+        if isinstance(outputs, _Failure):
+            outputs.refuse(is_twin)
+        self.calls += len(outputs)
+        return as_scores(outputs, self.codes)
 
 
-def _outputs(adapter: Adapter, people: pd.DataFrame) -> np.ndarray:
-    """The model's outputs. If it fails, the rows are halved until one that fails is left."""
+def _outputs(adapter: Adapter, people: pd.DataFrame) -> np.ndarray | _Failure:
+    """The model's outputs. If it raises, the rows are halved until one that fails is left."""
     try:
         outputs = respond(adapter, people.reset_index(drop=True))
     except (CausalExemptError, Warning, MemoryError):
         raise
     except (Exception, SystemExit) as error:
-        if len(people) > 1:
-            _outputs(adapter, people.iloc[: len(people) // 2])
-            _outputs(adapter, people.iloc[len(people) // 2 :])
-            raise CausalExemptError(failure_text(error, people)) from error
-        raise _row_error(people, 0, failure_text(error, people)) from error
-    unknown = ~np.isfinite(outputs) if outputs.dtype.kind == "f" else pd.isna(outputs)
-    if unknown.any():
-        cause = f"It returned {outputs[unknown].tolist()[0]}, which has no mean."
-        raise _row_error(people, int(unknown.any(axis=1).argmax()), cause)
-    return outputs
-
-
-def _row_error(people: pd.DataFrame, place: int, cause: str) -> _RowError:
-    row = people.iloc[[place], :_SHOWN_CELLS]
-    cells = [f"{name!r}: {column.tolist()[0]!r}" for name, column in row.items()]
-    if people.shape[1] > _SHOWN_CELLS:
-        cells.append("...")
-    return _RowError(row.index.tolist()[0], ", ".join(cells), cause)
-
-
-def _refusal(error: _RowError, who: str) -> CausalExemptError:
-    label, cells, cause = error.args
-    text = f"The model fails on {who} {label!r}, which is {{{cells}}}. {cause}"
-    if who != "row":
-        text += (
-            " A twin keeps the critical features and takes other cells from other people. If a "
-            "column must agree with others, compute it in derived=."
-        )
-    return CausalExemptError(text)
+        failure = _Failure(people, error)
+    else:
+        unknown = ~np.isfinite(outputs) if outputs.dtype.kind == "f" else pd.isna(outputs)
+        if unknown.any():
+            return _Failure(people.iloc[[unknown.any(axis=1).argmax()]], None)
+        return outputs
+    middle = len(people) // 2
+    if not middle:
+        return failure
+    for half in (people.iloc[:middle], people.iloc[middle:]):
+        answer = _outputs(adapter, half)
+        if isinstance(answer, _Failure):
+            return answer
+    assert failure.error is not None
+    raise CausalExemptError(failure_text(failure.error, people)) from failure.error
 
 
 class Scorer:
@@ -209,7 +218,7 @@ class Scorer:
 
     def score_real_rows(self, rows: np.ndarray) -> None:
         """Any other row's score is taken as that of the first."""
-        scores = self._scored(Hybrids(rows), "row")
+        scores = self._scored(Hybrids(rows), is_twin=False)
         keys, first = np.unique(self._real_keys[rows], return_index=True)
         self._known = pd.Series(scores[first], keys)
         self.real = np.full(len(self._labels), scores[0])
@@ -217,7 +226,7 @@ class Scorer:
 
     def score(self, hybrids: Hybrids) -> np.ndarray:
         """A score that differs from the person's own only by rounding is given as theirs."""
-        scores = self._scored(hybrids, "a twin of row")
+        scores = self._scored(hybrids, is_twin=True)
         if not len(self.real) or self.model.dtype.kind != "f":
             return scores
         real = self.real[hybrids.people]
@@ -236,7 +245,7 @@ class Scorer:
             frame[formula.name] = formula.applied(frame)
         return frame.set_axis(self._labels[hybrids.people])
 
-    def _scored(self, hybrids: Hybrids, who: str) -> np.ndarray:
+    def _scored(self, hybrids: Hybrids, is_twin: bool) -> np.ndarray:
         keys = self._keys(hybrids)
         known = self._known.index.get_indexer(keys)
         scores = np.append(self._known.to_numpy(), np.nan)[known]
@@ -257,7 +266,7 @@ class Scorer:
         frames = (self.frame(hybrids[asked[at : at + size]]) for at in range(0, len(asked), size))
         answers = []
         with progress("Asking the model", len(asked)) as advance:
-            for answer in self.model.scores(frames, who):
+            for answer in self.model.scores(frames, is_twin):
                 answers.append(answer)
                 advance(len(answer))
         distinct = np.empty(len(asked))

@@ -1,4 +1,4 @@
-"""Each library's model gives simulated people what it gives a frame typed as in training."""
+"""Each library's model gives any people what it gives a frame that is typed as in training."""
 
 import subprocess
 import sys
@@ -111,6 +111,14 @@ def agree(posterior, model, own, features=SHUFFLED, **options):
     expected = np.asarray(own(typed(people)))
     assert len(np.unique(expected)) > 1
     np.testing.assert_allclose(people["prediction"], expected.ravel(), rtol=1e-5, atol=1e-7)
+
+    real = X.dropna()
+    expected = np.ravel(own(real))
+    if "threshold" in options:
+        expected = expected > options["threshold"]
+    roles = {"protected": "sex", "critical": (), "features": features, "num_draws": 1, "tol": 0.7}
+    audited = ce.audit_model(model, real.assign(sex=SEX[real.index]), **roles, **options)
+    np.testing.assert_allclose(audited.affected()["outcome"], 1.0 * expected, rtol=1e-5, atol=1e-7)
 
 
 @pytest.mark.parametrize("name", CLASSIFIERS)
