@@ -177,14 +177,10 @@ def scale(folder):
     sizes = [(500, 5, 2), (2000, 10, 2), (20_000, 10, 2), (20_000, 100, 2), (20_000, 10, 20)]
     sizes += [(2000, 50, 2), (2000, 500, 2), (10**5, 100, 2), (10**6, 100, 2)]
     for people, width, groups in sizes:
-        model, table, name = planted(0, people, width, groups)
-        found, seconds = to_page(model, table, protected="group", critical="test", reference=0)
-        is_first = found.proxies.loc[1, "accounts_for"].abs().idxmax() == name
-        print(
-            f"{people:,} rows, {width} columns, {groups} groups: {seconds:.1f} s, "
-            f"{seconds * second:.2f} units; planted proxy first: {is_first}",
-            flush=True,
-        )
+        model, table, _ = planted(0, people, width, groups)
+        seconds = to_page(model, table, protected="group", critical="test", reference=0)[1]
+        size = f"{people:,} rows, {width} columns, {groups} groups"
+        print(f"{size}: {seconds:.1f} s, {seconds * second:.2f} units", flush=True)
 
 
 if __name__ == "__main__":

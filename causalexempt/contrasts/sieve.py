@@ -20,7 +20,6 @@ _MOST_KNOTS = 2**8
 #: At most so many products, leaves, and cells of the features' levels together.
 _MOST_CELLS = 2**6
 _MOST_GROWN = 2**15
-_SMALLEST_LEAF = 10
 _ROWS_AT_ONCE = 2**14
 #: A value that this share of the people have is a spike, and gets a term of its own.
 _SPIKE = 0.1
@@ -250,7 +249,8 @@ def _tree_of_groups(features: Sequence[Feature], study: Study) -> Any:
     # The largest of n squared normals is about 2 log n (Donoho and Johnstone, 1994).
     noise = 1 + 2 * np.log(people.sum()) / members.shape[1]
     tree = DecisionTreeRegressor(
-        min_samples_leaf=_SMALLEST_LEAF,
+        # A small leaf may be picked for having hardly any of the reference, who then weigh much.
+        min_samples_leaf=round(2 * len(rows) ** 0.5),
         max_leaf_nodes=_MOST_CELLS,
         ccp_alpha=noise / people.sum(),
         random_state=0,

@@ -28,12 +28,14 @@ TOLERANCE = 0.02
 #: K twins add 1 / K to a gap's variance. A large table needs fewer, within so many in all.
 _TWINS = 16
 _MOST_TWINS = 2**21
+#: The rows that the proxies may take: so many in all, or so many for each of a larger table's.
 _MOST_STEPS = 2**20
+_STEPS_A_ROW = 4
 _MOST_DOUBTED = 2**12
 _MOST_IN_PLACEBO = 2**10
 _FEWEST_OF_A_GROUP = 10
 #: The share of a tight budget that goes to the gaps and to who is affected.
-_MAIN_SHARE = 0.6
+_MAIN_SHARE = 0.7
 #: The share of the time left that a larger audit is planned to take.
 _TIME_SHARE = 0.8
 _LEAST_SECONDS = 1e-9
@@ -122,16 +124,15 @@ class Planner:
         return Plan(
             people=people,
             twins=twins,
-            steps=min(people * orders * self._players, _MOST_STEPS),
+            steps=min(people * orders * self._players, max(_MOST_STEPS, _STEPS_A_ROW * people)),
             in_bits=min(self._in_bits, people),
             doubted=min(_MOST_DOUBTED, people),
             in_placebo=min(_MOST_IN_PLACEBO, people),
         )
 
     def _main_cost(self, people: int, twins: int) -> int:
-        """One more twin each is kept for holding a cause of a critical feature."""
         coupled = min(people, self._members) * (twins + 2 * extra_twins(twins))
-        return TRIED_TWINS + people * (2 + twins) + coupled
+        return TRIED_TWINS + people * (1 + twins) + coupled
 
     def _other_cost(self, plan: Plan) -> int:
         in_bits = DRAWS * plan.in_bits * self._worlds

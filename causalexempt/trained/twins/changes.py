@@ -62,7 +62,7 @@ class Changes:
 
 def extra_twins(twins: int) -> int:
     """How many a person gets who are moved less, and as many who are moved more."""
-    return -(-twins // 4)
+    return twins // 4
 
 
 def find_changes(
@@ -121,9 +121,11 @@ def calibrated(
                 chances[group] = np.clip(needed / room, -1, 1)
         return chances
 
-    found, spares = other_strengths(found, borrowed, maker)
-    chances = chances_of(spares)
-    found = found.with_spares(spares, chances[z])
+    chances = np.zeros(len(study.groups))
+    if extra_twins(found.draws.shape[1]):
+        found, spares = other_strengths(found, borrowed, maker)
+        chances = chances_of(spares)
+        found = found.with_spares(spares, chances[z])
     spares = borrowed.changes[found.people]
     return found.with_spares(spares, chances_of(spares)[z]), chances
 
