@@ -8,8 +8,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: demo test types pytest newest docs tutorials
 
 demo: .venv/installed
-	$(BIN)/causalexempt audit canonical2 --critical coding
-	$(BIN)/causalexempt audit examples/trained_model.py
+	$(BIN)/python examples/trained_model.py
 
 test: .venv/installed-dev
 	$(BIN)/ruff check .

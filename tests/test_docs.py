@@ -17,6 +17,7 @@ from causalexempt.results.base import Result
 ROOT = Path(__file__).parents[1]
 PAGES = [
     "README.md",
+    "CHANGELOG.md",
     "CONTRIBUTING.md",
     *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md")),
 ]
@@ -69,6 +70,7 @@ CLAIMS = {
         "gap(result, 'unexplained') == approx(-1 / 3, abs=0.04)",
         "gap(own, 'unexplained') == approx(-1 / 3, abs=0.04)",
         "result.proxies['accounts_for'].idxmin() == ('F', 'golf')",
+        "tied.proxies.loc[('F', 'golf'), 'accounts_for'] == approx(-1 / 3, abs=0.04)",
         "each['change'].min() < 0 and Path('people.xlsx').exists()",
     ],
     "docs/objections.md": [

@@ -52,7 +52,11 @@ def test_no_two_classes_share_a_name():
 
 
 @pytest.mark.parametrize(
-    "page", ["docs/method.md", "docs/data-method.md", "docs/solver.md", "CONTRIBUTING.md"]
+    "page",
+    [
+        "CONTRIBUTING.md",
+        *(f"docs/{n}.md" for n in ("method", "data-method", "model-method", "solver")),
+    ],
 )
 def test_a_link_to_the_source_names_what_is_there(page):
     """A link's text in backticks is a name that the file defines. Other text is free."""

@@ -9,9 +9,8 @@ import pytest
 from matplotlib import pyplot
 
 NOTEBOOKS = sorted((Path(__file__).parents[1] / "tutorials").glob("*.ipynb"))
-# The time limit leaves only the first estimate, which is the same on every machine.
 SMALL = {
-    "1_lending_audit": {"TIME_LIMIT": 0.01, "STRENGTHS": [1]},
+    "1_lending_audit": {"STRENGTHS": [1]},
     "2_pay_equity": {"OTHERS": ["occupation", "union", "married"], "STRENGTHS": [1]},
     "3_confounded_model": {"STEPS": 300, "DRAWS": 16},
     "4_the_papers_examples": {"EPOCHS": 40, "TOL": 0.05},

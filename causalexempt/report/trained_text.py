@@ -1,6 +1,7 @@
 """The audit of a trained model, as sections that the text and the page both show."""
 
 import math
+from dataclasses import replace
 
 from causalexempt.report import audit_text, charts, group_text, objections, trained_verdict
 from causalexempt.report.document import Block, Document, Section, Table, document, fields_of
@@ -11,6 +12,7 @@ from causalexempt.results.gaps import DIRECT, OTHERS
 from causalexempt.results.model_audit import ModelAudit
 from causalexempt.results.uncertainty import LEVEL, Quantity
 
+_MOST_DRAWN = 12
 _ASSUMPTION = (
     "The gap compares people who have the same critical features. It is the effect of the group if "
     "nothing hidden causes both another feature and either the group or a critical feature. Who is "
@@ -28,12 +30,13 @@ def _trained(result: ModelAudit) -> Document:
     words = trained_verdict.wording(result)
     tables = result.tables
     exempting = listed(result.critical) or "nothing"
+    groups = listed(result.protected)
     limits = [_ASSUMPTION, *group_text.limits(result), CHOICE]
     settings = {
         name: tables.settings[name] for name in ("counts", "group_probabilities", "missing")
     }
     return Document(
-        title=f"Audit of {result.model_name} by {listed(result.protected)}, exempting {exempting}",
+        title=f"Audit of {result.details.model} by {groups}, exempting {exempting}",
         finding=[*filter(None, [result.verdict, paragraph(*trained_verdict.meaning(result))])],
         sections=[
             *_proxies(result, words),
@@ -49,7 +52,7 @@ def _trained(result: ModelAudit) -> Document:
         notes=result.notes,
         limits=limits,
         critical=result.critical,
-        settings={"model": result.model_name}
+        settings={"model": result.details.model}
         | fields_of(result, *_SETTINGS)
         | settings
         | measured(tables.scale)
@@ -72,7 +75,13 @@ def _proxies(result: ModelAudit, words: Wording) -> list[Section]:
     found = {row.levels: row.found for row in result.tables.gaps}
     used.sort(key=lambda proxy: not found[proxy.levels])
     blocks: list[Block] = [proxy_table(words, used), paragraph(*sentences)]
-    return [Section("What carries the gap", blocks, [charts.of_proxies(words, used)])]
+    ranked = sorted(
+        used, key=lambda proxy: (not found[proxy.levels], -abs(proxy.accounts_for.value))
+    )
+    chart = charts.of_proxies(words, ranked[:_MOST_DRAWN])
+    if len(ranked) > _MOST_DRAWN:
+        chart = replace(chart, caption=f"{chart.caption} The table has the rest.")
+    return [Section("What carries the gap", blocks, [chart])]
 
 
 def _gaps(result: ModelAudit, words: Wording) -> list[Block]:

@@ -1,10 +1,11 @@
 """The finding of a trained model's audit, in the words that open it."""
 
 import math
+from collections.abc import Sequence
 
 from causalexempt.report import verdict as of_rows
 from causalexempt.report.gap_text import Wording, adjusted, is_borderline, is_clear, p_text
-from causalexempt.report.phrases import listed
+from causalexempt.report.phrases import first_few, listed
 from causalexempt.results.gaps import DIRECT, OTHERS, TableGap, TwinGap
 from causalexempt.results.model_audit import ModelAudit
 
@@ -35,7 +36,7 @@ def _finding(result: ModelAudit) -> list[str]:
     if not tested:
         return ["Nothing can be said of an unexplained gap, as nobody is comparable."]
     evidence = f"{p_text(min(tested))}{adjusted(len(tested))}"
-    masked = [row for row in twin_gaps(result) if row.masked]
+    masked = [row for row in twin_gaps(result) if row.masked_by]
     in_doubt = [row for row in rows if row.held and row.held.found_without and not row.found]
     if any(row.found for row in rows):
         sentences = [f"Unexplained gap found ({evidence}).", *of_rows.gaps_found(result, words)]
@@ -46,7 +47,9 @@ def _finding(result: ModelAudit) -> list[str]:
         sentences = [
             "Non-exempt bias found, though no group has a clear unexplained gap.",
             words.both_ways(first),
-            "That is more than the noise of the estimate gives.",
+            "That is more than noise would give.",
+            f"It comes through {_named(result, first.masked_by)}.",
+            f"The mean gap is {words.with_span(first.unexplained)}, in {words.units}.",
         ]
     elif in_doubt:
         sentences = ["A gap is in doubt."]
@@ -99,6 +102,11 @@ def meaning(result: ModelAudit) -> list[str]:
     return sentences
 
 
+def _named(result: ModelAudit, features: Sequence[str]) -> str:
+    names = {DIRECT: f"the use of {listed(result.protected)} itself", OTHERS: "many small features"}
+    return first_few([names.get(feature, feature) for feature in features])
+
+
 def _carriers(result: ModelAudit, words: Wording, row: TwinGap) -> list[str]:
     shares = [proxy for proxy in result.tables.proxies if proxy.levels == row.levels]
     clear = [
@@ -108,9 +116,10 @@ def _carriers(result: ModelAudit, words: Wording, row: TwinGap) -> list[str]:
         and is_clear(proxy.accounts_for, len(result.features))
     ]
     clear.sort(key=lambda proxy: -abs(proxy.accounts_for.value))
-    names = {DIRECT: f"the use of {listed(result.protected)} itself", OTHERS: "many small features"}
     named = [
-        f"{names.get(proxy.feature, proxy.feature)} ({words.amount(proxy.accounts_for.value, '+')})"
+        f"{_named(result, [proxy.feature])} ({words.amount(proxy.accounts_for.value, '+')})"
         for proxy in clear[:_MOST_PROXIES]
     ]
-    return [f"Most clearly, the gap passes through {listed(named)}."] if named else []
+    if named:
+        return [f"Most clearly, the gap passes through {listed(named)}."]
+    return ["No one feature's share of it is clear."] if shares else []

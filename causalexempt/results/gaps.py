@@ -135,15 +135,16 @@ class TwinGap(TableGap):
     ----------
     mean_change
         The mean of the people's own changes, which is meant to agree with ``unexplained``.
-    masked
-        Whether there is no clear gap, but people differ from their twins beyond noise.
+    masked_by
+        If there is no clear gap, but people differ from their twins beyond noise, the features
+        through which they may.
     """
 
     spurious: Wald
     raised: Quantity
     lowered: Quantity
     mean_change: float
-    masked: bool
+    masked_by: tuple[str, ...]
 
     def record(self, scale: Scale) -> dict[str, float]:
         row = super().record(scale)

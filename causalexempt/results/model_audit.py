@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Protocol
 
-from causalexempt.results.audit import PosteriorAudit
+from causalexempt.results.audit import AuditDetails, PosteriorAudit
 from causalexempt.results.base import detail
 from causalexempt.results.frames import Rows
 from causalexempt.results.group_frames import GroupFrames, GroupTables
@@ -28,6 +28,15 @@ class FollowUps(Protocol):
 
     @property
     def posterior(self) -> Any: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelDetails(AuditDetails):
+    """What the frames and the report are made from. It is not part of the API."""
+
+    tables: GroupTables
+    model: str
+    follow_ups: FollowUps = field(compare=False)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -83,9 +92,7 @@ class ModelAudit(GroupFrames, PosteriorAudit):
     cluster: str | None
     favourable: tuple[str, ...]
     fingerprint: str
-    group_tables: GroupTables = detail()
-    model_name: str = detail()
-    follow_ups: FollowUps = detail(compare=False)
+    details: ModelDetails = detail()
 
     @property
     def verdict(self) -> str:
@@ -141,7 +148,7 @@ class ModelAudit(GroupFrames, PosteriorAudit):
         CausalExemptError
             If a column cannot be modelled, as an identifier cannot.
         """
-        return self.follow_ups.posterior
+        return self.details.follow_ups.posterior
 
     @property
     def tables(self) -> GroupTables:
@@ -149,7 +156,7 @@ class ModelAudit(GroupFrames, PosteriorAudit):
 
         :meta private:
         """
-        return self.group_tables
+        return self.details.tables
 
     def affected(
         self, people: Any = None, *, export: str | PathLike[str] | None = None
@@ -170,14 +177,14 @@ class ModelAudit(GroupFrames, PosteriorAudit):
             On the table's index. ``change`` is the person's ``outcome`` less their twin's expected
             one, with the simulation's ``standard_error``. ``raised`` and ``lowered`` are the
             chances that it is above and below 0. Each feature follows, and then ``twin_<feature>``.
-            Those are of the one twin who is nearest to ``change``, and gets ``twin_outcome``.
+            Those are of one of the person's possible twins, who gets ``twin_outcome``.
 
         Raises
         ------
         CausalExemptError
             If groups are only probable, or someone is in none of the audited groups.
         """
-        return self.follow_ups.affected(people, export)
+        return self.details.follow_ups.affected(people, export)
 
     def sensitivity(
         self,
@@ -210,7 +217,7 @@ class ModelAudit(GroupFrames, PosteriorAudit):
         CausalExemptError
             If a value is out of range, or the pair is not two columns with noise of their own.
         """
-        return self.follow_ups.sensitivity(stability, hidden, correlations)
+        return self.details.follow_ups.sensitivity(stability, hidden, correlations)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the audit as plain data fit for JSON.

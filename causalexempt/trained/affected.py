@@ -15,7 +15,7 @@ from causalexempt.trained.assessment import ModelAssessment
 from causalexempt.trained.borrowing import Borrowed
 from causalexempt.trained.cohort import Cohort
 from causalexempt.trained.features.columns import CodedColumn
-from causalexempt.trained.scoring import Hybrids, Scorer
+from causalexempt.trained.scoring import Hybrids, RowScorer
 from causalexempt.trained.twins import changes
 from causalexempt.trained.twins.making import Mechanisms
 
@@ -79,7 +79,7 @@ def _of_strangers(audit: ModelAssessment, people: pd.DataFrame) -> pd.DataFrame:
 
     rows = np.flatnonzero(~is_audited)
     labels = pd.Index([*table.labels, *people.index], dtype=object, tupleize_cols=False)
-    scorer = Scorer(audit.borrowed.scorer.model, columns, labels, table.derived)
+    scorer = RowScorer(audit.borrowed.scorer.model, columns, labels, table.derived)
     scorer.score_real_rows(rows)
     borrowed = replace(audit.borrowed, cohort=cohort, scorer=scorer)
     members = rows[np.isin(study.z[rows], table.study.z[audit.members])]
@@ -127,7 +127,7 @@ def _groups_of(people: pd.DataFrame, audit: ModelAssessment) -> np.ndarray:
 
 
 def _frame(
-    audit: ModelAssessment, borrowed: Borrowed, found: changes.Changes | None, rows: np.ndarray
+    audit: ModelAssessment, borrowed: Borrowed, found: changes.TwinChanges | None, rows: np.ndarray
 ) -> pd.DataFrame:
     """For these ``rows``, which rise. Someone of the reference is their own twin."""
     study = borrowed.cohort.study
@@ -137,7 +137,7 @@ def _frame(
     twins = Hybrids(rows)
     if found is not None:
         places = np.searchsorted(rows, found.people)
-        typical, change = found.typical()
+        typical, change = found.one_each(study)
         scatter = found.mean((found.changes - found.expected[:, None]) ** 2)
         figures["change"][places] = found.expected
         figures["raised"][places] = found.mean(found.changes > 0)

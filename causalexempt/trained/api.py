@@ -15,7 +15,7 @@ from causalexempt.information.checks import check_tolerance
 from causalexempt.parallel import check_jobs
 from causalexempt.predictors.adapt import Wanted, as_cuts
 from causalexempt.results.model_audit import ModelAudit
-from causalexempt.trained.assessment import ModelAssessment, Reading
+from causalexempt.trained.assessment import ModelAssessment, OutputChoices
 from causalexempt.trained.plans import TOLERANCE, Plan, Planner, in_time
 from causalexempt.trained.request import ModelTable, read_model_table
 from causalexempt.trained.result import result_of
@@ -182,7 +182,7 @@ def audit_model(
     planner.check(limit, spent=CountedModel.TRIES * len(tried))
     sample = table.frame.iloc[tried].set_axis(table.labels[tried])
     counted = CountedModel(table.adapters(model, wanted), sample, bool(wanted.cuts), limit, n_jobs)
-    reading = Reading(wanted.cuts, favourable, tol or TOLERANCE)
+    reading = OutputChoices(wanted.cuts, favourable, tol or TOLERANCE)
     name = getattr(model, "__name__", type(model).__name__)
     fit = partial(_posterior, table, model, wanted, mechanisms)
 

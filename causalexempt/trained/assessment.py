@@ -22,9 +22,9 @@ from causalexempt.trained.outputs import read_output
 from causalexempt.trained.plans import TRIED_TWINS, Plan
 from causalexempt.trained.proxies import Players, find_proxies, likeliest, players_of
 from causalexempt.trained.request import ModelTable
-from causalexempt.trained.scoring import CountedModel, Scorer
+from causalexempt.trained.scoring import CountedModel, RowScorer
 from causalexempt.trained.twins import changes
-from causalexempt.trained.twins.bits import Bits, Worlds
+from causalexempt.trained.twins.bits import Bits, GroupWorlds
 from causalexempt.trained.twins.making import CriticalMechanisms, Mechanisms, TwinMaker
 from causalexempt.trained.twins.placebo import beyond_noise
 
@@ -33,7 +33,7 @@ _FEWEST_FOR_PROXIES = 4
 
 
 @dataclass(frozen=True)
-class Reading:
+class OutputChoices:
     """How the model's output is read, and the accuracy of the bits."""
 
     cuts: tuple[float, ...] | None
@@ -45,7 +45,7 @@ class ModelAssessment:
     """What is refused is refused on making one, and the model has then scored the real rows."""
 
     def __init__(
-        self, table: ModelTable, model: CountedModel, reading: Reading, plan: Plan
+        self, table: ModelTable, model: CountedModel, reading: OutputChoices, plan: Plan
     ) -> None:
         self.plan = plan
         self.reading = reading
@@ -60,7 +60,7 @@ class ModelAssessment:
         if self.is_whole:
             gaps.check_comparable(self.cohort)
         donors = lenders(self.cohort, plan.twins)
-        scorer = Scorer(model, columns, table.labels, table.derived)
+        scorer = RowScorer(model, columns, table.labels, table.derived)
         scorer.score(swapped(self.cohort, donors[:TRIED_TWINS, :1]))
         scorer.score_real_rows(np.arange(len(self.cohort)))
         self.study, output = read_output(
@@ -160,7 +160,7 @@ class ModelAssessment:
         return np.flatnonzero(np.isin(self.study.z, measured) & self.has_twins)
 
     @cached_property
-    def calibration(self) -> tuple[changes.Changes, np.ndarray]:
+    def calibration(self) -> tuple[changes.TwinChanges, np.ndarray]:
         """The members' changes, made to add up to each gap that is clear, and how."""
         found = changes.find_changes(self.borrowed, self.maker, self.members, self.plan.twins)
         clear = {
@@ -193,8 +193,8 @@ class ModelAssessment:
         return beyond_noise(self.borrowed, maker, groups, self.plan.in_placebo)
 
     @cached_property
-    def worlds(self) -> Worlds:
-        return Worlds(self.borrowed, self.confounded, self.table.critical)
+    def worlds(self) -> GroupWorlds:
+        return GroupWorlds(self.borrowed, self.confounded, self.table.critical)
 
     @cached_property
     def bits(self) -> Bits:
@@ -240,8 +240,21 @@ class ModelAssessment:
             raised=shares[0],
             lowered=shares[1],
             mean_change=float(total),
-            masked=group in self.masked,
+            masked_by=self._masks(group),
         )
+
+    def _masks(self, group: int) -> tuple[str, ...]:
+        """The features that move for a group with masked bias, less any that changed nobody."""
+        if group not in self.masked:
+            return ()
+        moves = (self._differs & ~self._conditional_only)[:, group]
+        moved = {name for at in np.flatnonzero(moves) for name in self.cohort.blocks[at].columns}
+        for formula in self.cohort.ties.formulas:
+            moved |= {formula.name} if moved & set(formula.parents) else set()
+        moved |= set(self.cohort.ties.direct)
+        names = [name for name, columns in self.players.items() if moved & set(columns)]
+        unused = {proxy.feature for proxy in self.proxies if not proxy.accounts_for.error}
+        return tuple([name for name in names if name not in unused] or names)
 
     def _with_causes_held(self, tables: GroupTables) -> GroupTables:
         """A cause of a critical feature differs by group given that feature, and is no proxy."""

@@ -8,7 +8,7 @@ import numpy as np
 from causalexempt.trained.cohort import Cohort
 from causalexempt.trained.donors import draw_donors
 from causalexempt.trained.outputs import ModelOutput
-from causalexempt.trained.scoring import Hybrids, Scorer
+from causalexempt.trained.scoring import Hybrids, RowScorer
 
 
 def lenders(cohort: Cohort, twins: int) -> np.ndarray:
@@ -34,7 +34,7 @@ class Borrowed:
     """A cohort, with the model's outcome for each person and with each of their ``donors``."""
 
     cohort: Cohort
-    scorer: Scorer
+    scorer: RowScorer
     output: ModelOutput
     donors: np.ndarray
 

@@ -12,7 +12,7 @@ from causalexempt.contrasts.sieve import Sieve, WeightedRidge
 from causalexempt.contrasts.slopes import Slopes
 from causalexempt.contrasts.study import Study
 from causalexempt.contrasts.weighting import ReferenceWeighting
-from causalexempt.trained.features.blocks import Block, find_blocks
+from causalexempt.trained.features.blocks import ColumnBlock, find_blocks
 from causalexempt.trained.features.columns import CodedColumn
 from causalexempt.trained.features.ties import Ties
 
@@ -74,7 +74,7 @@ class Cohort:
         return self.comparer.propensities(terms)
 
     @cached_property
-    def blocks(self) -> list[Block]:
+    def blocks(self) -> list[ColumnBlock]:
         """Those of the free columns, but for the ones that formulas compute."""
         computed = {formula.name for formula in self.ties.formulas}
         names = [name for name in self.ties.free if name not in computed]

@@ -9,7 +9,7 @@ from causalexempt.clock import check_time
 from causalexempt.contrasts.balance import ROUNDING
 from causalexempt.results.uncertainty import CANCELLING
 from causalexempt.trained.cohort import Cohort
-from causalexempt.trained.features.blocks import Block
+from causalexempt.trained.features.blocks import ColumnBlock
 
 #: Three moments of the normal scores show a shift, a spread and a tail (Neyman, 1937).
 _MOMENTS = 3
@@ -45,7 +45,7 @@ class Differences:
 
 
 def find_differences(
-    cohort: Cohort, blocks: Sequence[Block], donors: np.ndarray | None = None
+    cohort: Cohort, blocks: Sequence[ColumnBlock], donors: np.ndarray | None = None
 ) -> Differences:
     """Each statistic is audited as a model would be, less its mean among any ``donors``."""
     rows = cohort.fitted[0]

@@ -8,7 +8,7 @@ from sklearn.tree import DecisionTreeRegressor
 from causalexempt.clock import check_time
 from causalexempt.contrasts.sieve import WeightedRidge
 from causalexempt.trained.cohort import MOST_FITTED, Cohort
-from causalexempt.trained.features.blocks import Block
+from causalexempt.trained.features.blocks import ColumnBlock
 
 #: The principal components of the borrowed columns that trees predict, and that they may split on.
 _COMPONENTS = 8
@@ -22,7 +22,7 @@ _MOST_GROWN = 2**13
 
 def draw_donors(
     cohort: Cohort,
-    blocks: Sequence[Block],
+    blocks: Sequence[ColumnBlock],
     weights: np.ndarray,
     people: np.ndarray,
     count: int,
@@ -75,7 +75,7 @@ def draw_within(
     return np.asarray(order[np.minimum(places, ends[wanted] - 1)])
 
 
-def _components(blocks: Sequence[Block], rows: np.ndarray) -> np.ndarray:
+def _components(blocks: Sequence[ColumnBlock], rows: np.ndarray) -> np.ndarray:
     columns = [column for block in blocks for column in block.statistics(rows, moments=1)]
     centred = np.column_stack([np.zeros(len(rows)), *columns])
     centred -= centred.mean(axis=0)

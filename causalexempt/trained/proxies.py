@@ -31,10 +31,14 @@ def players_of(cohort: Cohort, read: set[str]) -> dict[str, tuple[str, ...]]:
     """Each free column that the model may ``read``, with dummies as one, and then the group."""
     together = {name: dummies for dummies in cohort.ties.dummies for name in dummies}
     sets = dict.fromkeys(together.get(name, (name,)) for name in cohort.ties.free)
-    players = {", ".join(names): names for names in sets}
+    players = {_name_of(names): names for names in sets}
     if read & set(cohort.ties.direct):
         players[DIRECT] = cohort.ties.direct
     return players
+
+
+def _name_of(columns: tuple[str, ...]) -> str:
+    return ", ".join(columns) if len(columns) <= 3 else f"{columns[0]} ... {columns[-1]}"
 
 
 def likeliest(players: Players, borrowed: Borrowed, differences: Differences) -> Players:

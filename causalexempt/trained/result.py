@@ -15,10 +15,9 @@ from causalexempt.atomic import check_destination
 from causalexempt.audits.parts import EFFECTS, PARTS
 from causalexempt.contrasts.tabulation import study_fields
 from causalexempt.errors import quoted
-from causalexempt.results.audit import AuditDetails
 from causalexempt.results.estimate import Split
 from causalexempt.results.exports import SUFFIXES, export_frame
-from causalexempt.results.model_audit import ModelAudit
+from causalexempt.results.model_audit import ModelAudit, ModelDetails
 from causalexempt.results.sensitivity import Sensitivity
 from causalexempt.results.uncertainty import LEVEL
 from causalexempt.trained.affected import affected_people
@@ -76,8 +75,8 @@ def result_of(
         if name not in table.given and table.frame[name].nunique(False) > 1
     )
     copies = tuple(name for name in ties.direct if name not in table.protected)
-    notes = [*table.study.cells.notes, *model.adapter.notes, *audit.notes]
-    notes += _notes(audit, whole, is_full, held, copies)
+    read = (*table.study.cells.notes, *model.adapter.notes, *audit.notes)
+    notes = tuple(dict.fromkeys([*read, *_notes(audit, whole, is_full, held, copies)]))
     return ModelAudit(
         **fields,
         **study_fields(audit.study, output.outcome),
@@ -100,16 +99,16 @@ def result_of(
         ignored_latents=(),
         fit_problems=(),
         fingerprint=_fingerprint(whole),
-        notes=tuple(dict.fromkeys(notes)),
-        details=AuditDetails(
+        notes=notes,
+        details=ModelDetails(
             graph=_outline(audit),
             scale=output.scale,
             in_deciles=bool(output.outcome.deciles),
             bounds=bounds,
+            tables=tables,
+            model=name,
+            follow_ups=_FollowUps(audit, fit, notes),
         ),
-        group_tables=tables,
-        model_name=name,
-        follow_ups=_FollowUps(audit, fit, tuple(dict.fromkeys(notes))),
     )
 
 

@@ -193,7 +193,7 @@ def _outputs(adapter: Adapter, people: pd.DataFrame) -> np.ndarray | _Failure:
     raise CausalExemptError(failure_text(failure.error, people)) from failure.error
 
 
-class Scorer:
+class RowScorer:
     """The model on the people of one table, whose rows have ``labels``.
 
     It is asked once about equal rows of a batch, and not at all about a twin who is a real row.

@@ -14,8 +14,8 @@ from causalexempt.results.groups import group_label
 from causalexempt.results.sensitivity import Point, Sensitivity, SensitivityDetails
 from causalexempt.results.uncertainty import Wald
 from causalexempt.trained.assessment import ModelAssessment
-from causalexempt.trained.features.blocks import Block
-from causalexempt.trained.twins.changes import Changes, find_changes
+from causalexempt.trained.features.blocks import ColumnBlock
+from causalexempt.trained.twins.changes import TwinChanges, find_changes
 from causalexempt.trained.twins.couplings import BlockCoupling, Journey
 from causalexempt.trained.twins.making import Sources, TwinMaker
 
@@ -41,7 +41,7 @@ class _HiddenCause:
         the standard deviation of the block's.
     """
 
-    block: Block
+    block: ColumnBlock
     offsets: np.ndarray
     correlation: float = 0.0
 
@@ -85,7 +85,7 @@ def loosened(audit: ModelAssessment, stability: Any, hidden: Any, correlations: 
         return replace(audit.maker, hidden=cause and replace(cause, correlation=correlation))
 
     @cache
-    def changes(correlation: float) -> Changes:
+    def changes(correlation: float) -> TwinChanges:
         return find_changes(audit.borrowed, tied(correlation), people, twins)
 
     def gap(correlation: float) -> Wald:
@@ -175,7 +175,7 @@ def _hidden_cause(audit: ModelAssessment, pair: Sequence[str]) -> _HiddenCause |
 def _critical_coupling(audit: ModelAssessment, name: str) -> BlockCoupling:
     codes = audit.cohort.columns[name].codes
     membership = audit.study.membership(audit.study.reference)
-    block = _in_order(audit, Block((name,), codes, codes, None), membership)
+    block = _in_order(audit, ColumnBlock((name,), codes, codes, None), membership)
     return BlockCoupling(block, audit.maker.critical.mechanisms.couplings)
 
 
@@ -188,19 +188,21 @@ def _relative_error(audit: ModelAssessment, name: str, group: int) -> float:
     return float(coupling.spread * np.sqrt(np.sum(1 / np.array(sizes))) / (abs(shift) or np.inf))
 
 
-def _in_order(audit: ModelAssessment, block: Block, scores: np.ndarray) -> Block:
+def _in_order(audit: ModelAssessment, block: ColumnBlock, scores: np.ndarray) -> ColumnBlock:
     """The block as one ranked column. Labels go in the order of their people's mean ``scores``."""
     mass = audit.study.sample.mass
     if _is_ordered(audit, block):
         column = audit.cohort.columns[block.columns[0]]
         assert column.numbers is not None
-        return Block.ranked(block.columns, column.codes, np.isnan(column.numbers), mass)
+        return ColumnBlock.ranked(block.columns, column.codes, np.isnan(column.numbers), mass)
     means = np.bincount(block.classes, mass * scores) / np.bincount(block.classes, mass)
     places = np.argsort(np.argsort(means, kind="stable"))
-    return Block.ranked(block.columns, places[block.classes], np.zeros(len(means), bool), mass)
+    return ColumnBlock.ranked(
+        block.columns, places[block.classes], np.zeros(len(means), bool), mass
+    )
 
 
-def _is_ordered(audit: ModelAssessment, block: Block) -> bool:
+def _is_ordered(audit: ModelAssessment, block: ColumnBlock) -> bool:
     column = audit.cohort.columns[block.columns[0]]
     return column.numbers is not None and np.array_equal(column.codes, block.codes)
 

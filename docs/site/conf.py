@@ -25,7 +25,7 @@ extensions = [
 ]
 
 root_doc = "docs/index"
-include_patterns = ["CONTRIBUTING.md", "docs/**", "tutorials/*.ipynb"]
+include_patterns = ["CHANGELOG.md", "CONTRIBUTING.md", "docs/**", "tutorials/*.ipynb"]
 exclude_patterns = [".*", "**/.*", "build", "docs/site"]
 templates_path = [str(Path(__file__).with_name("templates"))]
 # Curly quotation marks would misspell the strings that an argument takes.

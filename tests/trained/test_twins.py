@@ -97,6 +97,9 @@ def test_masked_bias_is_a_finding(through):
     each_way = {"sex": 0.5, "spread": (norm.cdf(1) - norm.cdf(0.5)) / 2}[through]
     found = audit(models[through], people, tol=0.03)
     assert found.verdict.startswith("Non-exempt bias found")
+    assert {"sex": "through the use of sex itself.", "spread": "through spread."}[
+        through
+    ] in found.verdict
     assert found.gaps.loc["F", ["raised", "lowered"]].tolist() == pytest.approx(
         [each_way] * 2, abs=0.035
     )
@@ -138,6 +141,9 @@ def test_who_is_affected(audited, tmp_path):
     assert each["lowered"][losing].mean() == pytest.approx(0.75, abs=0.05)
     assert not each.loc[~losing, ["change", "raised", "lowered"]].any(axis=None)
     assert (each["twin_sex"] == "M").all()
+    assert 2 * (each["golf"] - each["twin_golf"]).sum() == pytest.approx(
+        each["change"].sum(), abs=4
+    )
     assert pd.read_csv(tmp_path / "each.csv")["row"].tolist() == people.index.tolist()
 
 

@@ -23,7 +23,7 @@ _COMPARED_ROWS = 2**13
 
 
 @dataclass(frozen=True)
-class Block:
+class ColumnBlock:
     """Columns whose cells a twin takes from one row.
 
     Attributes
@@ -44,7 +44,7 @@ class Block:
     @classmethod
     def ranked(
         cls, columns: tuple[str, ...], codes: np.ndarray, apart: np.ndarray, mass: np.ndarray
-    ) -> "Block":
+    ) -> "ColumnBlock":
         """Levels that lie in an order, but for those that are set ``apart``."""
         totals = np.bincount(codes, mass, len(apart)) * ~apart
         classes = (np.cumsum(apart) * apart).astype(np.int8)[codes]
@@ -88,7 +88,7 @@ class Block:
 
 def find_blocks(
     columns: Mapping[str, CodedColumn], names: Sequence[str], ties: Ties, study: Study
-) -> list[Block]:
+) -> list[ColumnBlock]:
     """The blocks of these columns. Those that follow one of them go with it."""
     sets = {name: [name] for name in names if name not in ties.leaders}
     for dummies in ties.dummies:
@@ -135,7 +135,7 @@ def _exclude_each_other(first: np.ndarray, second: np.ndarray) -> bool:
     return bool(is_small and (expected[counts == 0] >= EVIDENCE + np.log(counts.size)).any())
 
 
-def _block(names: tuple[str, ...], roots: Sequence[CodedColumn], study: Study) -> Block:
+def _block(names: tuple[str, ...], roots: Sequence[CodedColumn], study: Study) -> ColumnBlock:
     mass = study.sample.mass
     column = roots[0]
     if len(roots) == 1 and column.numbers is not None and column.levels > 2:
@@ -146,9 +146,9 @@ def _block(names: tuple[str, ...], roots: Sequence[CodedColumn], study: Study) -
             neighbours = np.convolve(totals, [1, 0, 1], "same")
             apart |= (totals > _SPIKE * mass.sum()) & (totals > neighbours)
         if totals[~apart].any():
-            return Block.ranked(names, column.codes, apart, mass)
+            return ColumnBlock.ranked(names, column.codes, apart, mass)
     codes = reduce(joint, [root.codes for root in roots])
-    return Block(names, codes, _classes(codes, study), None)
+    return ColumnBlock(names, codes, _classes(codes, study), None)
 
 
 def _classes(codes: np.ndarray, study: Study) -> np.ndarray:

@@ -28,6 +28,8 @@ from causalexempt.trained.twins.two_splits import decision_entropy, second_split
 #: With confounders, each person is also tried with those of people like them: so many in all.
 CONFOUNDER_DRAWS = 8
 _MOST_STRATA = 80
+#: So many standard errors lie beyond any interval that is asked for in practice.
+_FAR = 5
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,8 @@ class Bits:
         The share of people who could flip although nobody sampled did.
     entropy
         That of the groups, which is the most that one flip can reveal.
+    visible
+        The most that the real rows leave possible of the visible bias, whatever twins do.
     """
 
     draws: Mapping[str, np.ndarray]
@@ -51,6 +55,7 @@ class Bits:
     slack: float
     unseen: float
     entropy: float
+    visible: float
 
     def intervals(self, doubt: float, is_found: bool) -> dict[str, ReplicateInterval]:
         """``doubt`` more may flip. With no finding, the non-exempt bias may be 0."""
@@ -65,7 +70,7 @@ class Bits:
                 ceiling = np.inf
             elif name != "flip_rate":
                 above = above * self.entropy + self.slack
-                ceiling = max(self.entropy, value)
+                ceiling = max(self.visible if name.startswith("visible") else self.entropy, value)
                 below = self.slack
             if "non_exempt" in name and not is_found:
                 below = value
@@ -74,7 +79,7 @@ class Bits:
         return intervals
 
 
-class Worlds:
+class GroupWorlds:
     """The fitted people of an audit, in a world where the group is drawn apart from its causes."""
 
     def __init__(self, borrowed: Borrowed, confounded: Cohort, critical: tuple[str, ...]) -> None:
@@ -167,7 +172,8 @@ class Worlds:
         if least.any():
             p_zy, p_zx = map(np.array, zip(*tables, strict=True))
             low, high = certify_batch(p_zy, p_zx, tolerance)
-        measured = zip(found.pop("total"), found.pop("visible"), low, least, strict=True)
+        visible = found.pop("visible")
+        measured = zip(found.pop("total"), visible, low, least, strict=True)
         parts = [decompose(*values) for values in measured]
         found = {name: np.array([part[name] for part in parts]) for name in parts[0]} | found
         return Bits(
@@ -176,6 +182,7 @@ class Worlds:
             slack=float(slack + np.mean(high - low)),
             unseen=float(-np.log(LEVEL / 2) / len(np.unique(chosen))),
             entropy=float(bits(self._shares)),
+            visible=float(visible.mean() + _FAR * visible.std(ddof=1)),
         )
 
     def _confounders_of(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:

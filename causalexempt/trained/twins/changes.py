@@ -6,14 +6,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from causalexempt.contrasts.balance import ROUNDING
+from causalexempt.contrasts.study import Study
 from causalexempt.results.uncertainty import LEVEL, ReplicateInterval, Wald
 from causalexempt.trained.borrowing import Borrowed
 from causalexempt.trained.scoring import Hybrids
 from causalexempt.trained.twins.making import DRAWS, TwinMaker
 
+_HALVINGS = 16
+
 
 @dataclass(frozen=True)
-class Changes:
+class TwinChanges:
     """Some people beside their twins.
 
     Attributes
@@ -39,15 +42,33 @@ class Changes:
     def expected(self) -> np.ndarray:
         return self.mean(self.changes)
 
-    def typical(self) -> tuple[Hybrids, np.ndarray]:
-        """The twin of each person who is nearest to their expected change, and that twin's."""
+    def one_each(self, study: Study) -> tuple[Hybrids, np.ndarray]:
+        """A twin for each person, and the change from that twin.
+
+        All of a group take theirs at one quantile of their changes: that at which these add up as
+        the expected ones do. So those likeliest to be affected are shown a twin who differs.
+        """
         count = len(self.twins) // len(self.people)
-        distance = np.abs(self.changes[:, :count] - self.expected[:, None])
-        places = np.where(self.weights[:, :count] > 0, distance, np.inf).argmin(axis=1)
+        order = self.changes[:, :count].argsort(axis=1, kind="stable")
+        shares = np.take_along_axis(self.weights, order, axis=1).cumsum(axis=1)
         people = np.arange(len(self.people))
+        z = study.z[self.people]
+        # People who joined the table afterwards have no weight, and count equally.
+        mass = study.sample.mass[self.people] + ROUNDING
+        # Each has a slightly different quantile, or people who are alike would all tip at once.
+        offsets = (study.rng("shown").random(len(people)) - 0.5) / count
+        quantiles = np.full(len(study.groups), 0.5)
+        expected = self.expected
+        for step in 0.5 ** np.arange(2, _HALVINGS):
+            points = (quantiles[z] + offsets).clip(ROUNDING, 1 - ROUNDING) * shares[:, -1]
+            places = order[people, (shares < points[:, None]).sum(axis=1)]
+            excess = np.bincount(
+                z, mass * (self.changes[people, places] - expected), len(quantiles)
+            )
+            quantiles -= step * np.sign(excess)
         return self.twins[places * len(people) + people], self.changes[people, places]
 
-    def with_spares(self, changes: np.ndarray, chances: np.ndarray) -> "Changes":
+    def with_spares(self, changes: np.ndarray, chances: np.ndarray) -> "TwinChanges":
         """With more twins, of which a person tries one with their chance.
 
         They take it only if it moves their change the way of that chance's sign.
@@ -71,7 +92,7 @@ def find_changes(
     people: np.ndarray,
     twins: int,
     strength: float | np.ndarray = 1.0,
-) -> Changes:
+) -> TwinChanges:
     """So many twins for each person, dealt in turn to the draws of the couplings."""
     study = maker.cohort.study
     draws = np.arange(len(people) * twins).reshape(-1, twins) % DRAWS
@@ -84,12 +105,12 @@ def find_changes(
         parts.append(maker.kept(chosen, target, draw, study.rng("twins", draw), strength))
     hybrids = Hybrids.joined(parts)[np.argsort(np.argsort(dealt, kind="stable"))]
     changes = borrowed.values[people, None] - borrowed.outcomes_of(hybrids).reshape(twins, -1).T
-    return Changes(people, hybrids, changes, np.full(changes.shape, 1 / twins), draws)
+    return TwinChanges(people, hybrids, changes, np.full(changes.shape, 1 / twins), draws)
 
 
 def other_strengths(
-    found: Changes, borrowed: Borrowed, maker: TwinMaker
-) -> tuple[Changes, np.ndarray]:
+    found: TwinChanges, borrowed: Borrowed, maker: TwinMaker
+) -> tuple[TwinChanges, np.ndarray]:
     """Spare twins, some with no feature moved and some moved twice as far, and their changes."""
     count = extra_twins(found.draws.shape[1])
     spares = [find_changes(borrowed, maker, found.people, count, strength) for strength in (0, 2)]
@@ -98,8 +119,8 @@ def other_strengths(
 
 
 def calibrated(
-    found: Changes, borrowed: Borrowed, maker: TwinMaker, gaps: Mapping[int, float]
-) -> tuple[Changes, np.ndarray]:
+    found: TwinChanges, borrowed: Borrowed, maker: TwinMaker, gaps: Mapping[int, float]
+) -> tuple[TwinChanges, np.ndarray]:
     """Reweight each person's twins so that these groups' mean changes are their ``gaps``.
 
     Twins of other strengths are tried first, and each group's chance of that is returned too. Any
@@ -153,7 +174,7 @@ def doubt(borrowed: Borrowed, maker: TwinMaker, people: np.ndarray) -> np.ndarra
 
 
 def share_moved(
-    found: Changes, borrowed: Borrowed, group: int, sign: int, gap: Wald, unseen: float
+    found: TwinChanges, borrowed: Borrowed, group: int, sign: int, gap: Wald, unseen: float
 ) -> ReplicateInterval:
     """The share of a group who are raised or lowered. ``unseen`` more may be."""
     study = borrowed.cohort.study

@@ -15,7 +15,7 @@ from scipy.special import ndtr, ndtri
 from causalexempt.contrasts.sieve import WeightedRidge, beside, indicators
 from causalexempt.trained.cohort import Cohort
 from causalexempt.trained.donors import draw_within
-from causalexempt.trained.features.blocks import Block
+from causalexempt.trained.features.blocks import ColumnBlock
 
 #: The normal scores at which each group's quantiles are taken.
 _GRID = np.linspace(-8, 8, 129)
@@ -76,7 +76,7 @@ class Couplings:
         self._couplings: dict[tuple[str, ...], BlockCoupling] = {}
         self._weights: dict[int, np.ndarray] = {}
 
-    def of(self, block: Block) -> "BlockCoupling":
+    def of(self, block: ColumnBlock) -> "BlockCoupling":
         if block.columns not in self._couplings:
             self._couplings[block.columns] = BlockCoupling(block, self)
         return self._couplings[block.columns]
@@ -108,7 +108,7 @@ class Couplings:
 class BlockCoupling:
     """How one block's cells move. ``laws`` name the group whose law each group is taken to have."""
 
-    def __init__(self, block: Block, fits: Couplings) -> None:
+    def __init__(self, block: ColumnBlock, fits: Couplings) -> None:
         self._block = block
         self._fits = fits
         self._classes = block.classes[fits.rows].astype(np.intp)

@@ -10,7 +10,7 @@ from causalexempt.clock import check_time
 from causalexempt.trained.cohort import Cohort
 from causalexempt.trained.differences import find_differences
 from causalexempt.trained.donors import draw_within
-from causalexempt.trained.features.blocks import Block, find_blocks
+from causalexempt.trained.features.blocks import ColumnBlock, find_blocks
 from causalexempt.trained.scoring import Hybrids
 from causalexempt.trained.twins.couplings import Couplings, Journey
 
@@ -28,12 +28,14 @@ class Mechanisms:
     """
 
     cohort: Cohort
-    blocks: Sequence[Block]
+    blocks: Sequence[ColumnBlock]
     couplings: Couplings
     differs: np.ndarray
 
     @classmethod
-    def fitted(cls, cohort: Cohort, blocks: Sequence[Block], differs: np.ndarray) -> "Mechanisms":
+    def fitted(
+        cls, cohort: Cohort, blocks: Sequence[ColumnBlock], differs: np.ndarray
+    ) -> "Mechanisms":
         study = cohort.fitted[1]
         return cls(cohort, blocks, Couplings(cohort, study.z), differs)
 
