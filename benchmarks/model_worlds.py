@@ -301,6 +301,20 @@ def aged(count, rng):
     )
 
 
+def loans(count, rng):
+    group = 1 * (rng.random(count) < 0.4)
+    columns = {
+        "income": rng.lognormal(10 - 0.4 * group, 0.5),
+        "loan": rng.lognormal(9 + 0.4 * group, 0.5),
+    }
+    return pd.DataFrame(columns).round().assign(g=group, rate=rng.normal(0.06 + group / 200, 0.01))
+
+
+def burden(x, *_):
+    """An annuity's payment over the income: a formula of three critical features."""
+    return {"burden": x["loan"] * x["rate"] / (1 - (1 + x["rate"]) ** -30) / x["income"]}
+
+
 TWO = ("test", "years")
 PROXIES = World(borrowers, habits, lender, CREDIT, alone("accounts", "rent", "channel"))
 LIFESTYLE = World(applicants, lifestyle, by_lifestyle, TWO, alone("spend", "club"))
@@ -330,6 +344,14 @@ INNOCENT = {
     },
     "fair_boxes": World(corners, boxed, by_extra, (*"abc",), alone("extra"), effect=0.0),
     "fair_waves": World(waves, waved, by_extra, (*"abc",), alone("extra"), effect=0.0),
+    "formula": World(
+        loans,
+        burden,
+        lambda x: 10 * x["burden"],
+        ("income", "loan", "rate"),
+        alone("burden"),
+        effect=0.0,
+    ),
     "age_causes": World(
         aged,
         lambda *_: {},

@@ -19,6 +19,7 @@ from benchmarks.model_worlds import WORLDS, truth
 
 # The bits are not judged here, so they get few people.
 QUICK = {"tol": 0.5}
+SUSPECTED = ("age_causes", "formula")
 
 
 def holds(row, name, value):
@@ -32,12 +33,9 @@ def judged(name, run):
     yield {"found": found.verdict.startswith(("Unexplained gap found", "Non-exempt bias found"))}
     for group, known in truth(world).items():
         row = found.gaps.loc[group]
-        # With a cause of a critical feature, the gap that is 0 is the one with it held.
-        column = (
-            "unexplained_held"
-            if name == "age_causes" and "unexplained_held" in row
-            else "unexplained"
-        )
+        # Where a gap is in doubt, the one that is 0 has the suspect held.
+        is_held = name in SUSPECTED and "unexplained_held" in row
+        column = "unexplained_held" if is_held else "unexplained"
         yield {
             "truth": known["gap"],
             "bias": row[column] - known["gap"],
@@ -49,7 +47,7 @@ def judged(name, run):
         }
         for feature, share in found.proxies.loc[group].iterrows():
             is_exact = share["accounts_for_upper"] == 0 == known["shares"].get(feature, 0)
-            if not is_exact and name != "age_causes":
+            if not is_exact and name not in SUSPECTED:
                 yield {"shares covered": holds(share, "accounts_for", known["shares"][feature])}
 
 

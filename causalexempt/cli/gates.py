@@ -49,7 +49,7 @@ def gate_gaps(result: Any, limit: float | None) -> None:
 
 
 def _is_beyond(row: Mapping[str, float], limit: float) -> bool:
-    """A gap that may rest on a cause of a critical feature must be beyond with that held too."""
+    """A gap that may rest on a suspect feature must be beyond with that held too."""
     names = [name for name in ("unexplained", "unexplained_held") if name in row]
     names = names[:1] if math.isnan(row[names[-1]]) else names
     above = all(row[f"{name}_lower"] > limit for name in names)

@@ -119,7 +119,9 @@ def _numbers(cells: Cells, name: str) -> np.ndarray | None:
     return np.append(numbers, np.nan)[codes]
 
 
-def is_code(codes: np.ndarray, target: np.ndarray, people: np.ndarray) -> bool:
+def is_code(
+    codes: np.ndarray, target: np.ndarray, people: np.ndarray, level: float = LEVEL
+) -> bool:
     """A lack-of-fit test: do neighbouring values differ more than people who share a value?
 
     The two mean squares are compared in each run of a few values, and the sum of the differences
@@ -133,4 +135,4 @@ def is_code(codes: np.ndarray, target: np.ndarray, people: np.ndarray) -> bool:
     within = np.bincount(run[codes], people * (target - means[codes]) ** 2)
     used = (values > 1) & (run_sizes > values)
     excess = between[used] / (values - 1)[used] - within[used] / (run_sizes - values)[used]
-    return bool(excess.any() and ndtr(-excess.sum() / np.linalg.norm(excess)) <= LEVEL)
+    return bool(excess.any() and ndtr(-excess.sum() / np.linalg.norm(excess)) <= level)

@@ -102,7 +102,8 @@ class LinearEstimate:
     """An estimate whose error is, to first order, ``sample.mass @ terms``.
 
     ``terms`` is its influence function, and ``loading`` how it moves with each person's outcome.
-    ``shift`` is how far it moves if the outcome's learners are refitted to everyone.
+    ``shift`` is how far it moves under another choice that is as good, such as learners that are
+    refitted to everyone.
     ``spread`` is the variance of the outcome among comparable people, where that was measured.
     """
 

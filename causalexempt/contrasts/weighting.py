@@ -93,9 +93,12 @@ class _WeightedPair:
     def gap(self, scores: np.ndarray) -> LinearEstimate:
         value = float(self.sample.mass @ (self.loading * scores[self.rows]))
         residual = self.residual(scores)
+        # Those with no comparable people are taken to be like the rest, but may be as they seem.
+        shift = np.average(residual[self.member], weights=self.sample.mass[self.member])
+        shift = 0.0 if self._comparable.all() else float(shift)
         spread = self.sample.spread(residual, 0)
         return LinearEstimate(
-            self.sample, value, self.loading * residual, self.loading, spread=spread
+            self.sample, value, self.loading * residual, self.loading, shift, spread
         )
 
     def comparison(self, values: np.ndarray, scores: np.ndarray) -> GroupComparison:

@@ -107,9 +107,7 @@ class Wording:
         widest = rows[reach.index(most := max(reach))]
         if math.isinf(most) or (self.scale.counted and most >= 1):
             people = f"people with {self.who(widest.levels)}"
-            return [
-                f"There are too few {people}, or too few like them, to rule out even a large gap."
-            ]
+            return [f"Too few {people}, or like them, were compared to rule out even a large gap."]
         others = ["The other groups' limits are no further from 0."] if len(rows) > 1 else []
         return [self.ruled_out(widest), *others]
 

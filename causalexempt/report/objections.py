@@ -36,6 +36,11 @@ def of_trained(result: ModelAudit) -> list[Block]:
     if result.details.bounds is not None:
         groups = listed(result.protected)
         blocks += _bounds(result.details.bounds, "these decisions", groups, False, result)
+        least = result.details.bounds.ranges.get("flip_rate")
+        if least and result.flip_rate < least.lower:
+            blocks.append(
+                "This audit is below the least, which takes even chance differences as real."
+            )
     if not result.tables.imputed:
         blocks.append(_LOOSENING.format("result.sensitivity"))
     return list(filter(None, blocks))

@@ -71,15 +71,20 @@ def _ruled_out(result: ModelAudit, words: Wording) -> list[str]:
 
 def _causes(result: ModelAudit, words: Wording, row: TableGap) -> list[str]:
     assert row.held is not None
-    names = listed(row.held.features)
-    held = f"{words.amount(row.held.unexplained.value, '+')}"
-    sentences = [
-        f"The gap for {words.some([row], result.by)} passes through {names}, which differs by "
-        "group only among people with the same critical features, as a cause of those would.",
-        f"With {names} held, it is {held} ({words.span(row.held.unexplained)}).",
-    ]
+    suspects = row.held.suspects
+    names = listed(suspects.names)
+    sentences = [f"The gap for {words.some([row], result.by)} passes through {names}."]
+    if suspects.causes:
+        sentences.append(
+            f"The groups differ in {listed(suspects.causes)} only among people with the same "
+            "critical features, as they would in a cause of those."
+        )
+    if suspects.functions:
+        sentences.append(f"The critical features all but determine {listed(suspects.functions)}.")
+    held = row.held.unexplained
+    sentences.append(f"With {names} held, the gap is {words.with_span(held)}, in {words.units}.")
     if not row.found:
-        sentences.append(f"It is a finding only if the group can change {names}.")
+        sentences.append(f"It is a finding only if the group itself changes {names}.")
     return sentences
 
 

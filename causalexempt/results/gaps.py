@@ -51,10 +51,22 @@ class Scale:
 
 
 @dataclass(frozen=True)
-class HeldGap:
-    """A gap with more ``features`` held, and whether it was a finding without that."""
+class Suspects:
+    """Features that carry a gap, but may be ``causes`` or ``functions`` of the critical ones."""
 
-    features: tuple[str, ...]
+    causes: tuple[str, ...]
+    functions: tuple[str, ...]
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return (*self.causes, *self.functions)
+
+
+@dataclass(frozen=True)
+class HeldGap:
+    """A gap with the ``suspects`` held, and whether it was a finding without that."""
+
+    suspects: Suspects
     unexplained: Wald
     found_without: bool
 

@@ -110,9 +110,9 @@ class ModelAudit(GroupFrames, PosteriorAudit):
 
         - ``spurious``: the part of ``gap`` that confounders give, which ``explained`` leaves out.
         - ``raised``, ``lowered``: the shares who get more and less than their twin.
-        - ``unexplained_held``: only if a feature differs by group just among people with equal
-          critical features. It is the gap with that feature held, and ``p_adjusted`` is then the
-          larger of the two gaps'.
+        - ``unexplained_held``: only if the gap passes through a feature that may be a cause or a
+          function of the critical ones. It is the gap with that feature held, and ``p_adjusted``
+          is then the larger of the two gaps'.
         """
         return super().gaps
 
@@ -177,7 +177,8 @@ class ModelAudit(GroupFrames, PosteriorAudit):
             On the table's index. ``change`` is the person's ``outcome`` less their twin's expected
             one, with the simulation's ``standard_error``. ``raised`` and ``lowered`` are the
             chances that it is above and below 0. Each feature follows, and then ``twin_<feature>``.
-            Those are of one of the person's possible twins, who gets ``twin_outcome``.
+            Those are of one of the person's possible twins, who gets ``twin_outcome``. With
+            weights, counts or a limit, ``people`` says how many each row stands for.
 
         Raises
         ------

@@ -29,6 +29,7 @@ _PERHAPS_MISSING = re.compile(r"none|nil|missing|n\.a\.|[?._\-\u2013\u2014]+|#\w
 _PUNCTUATED_NUMBER = re.compile(
     r"[+-]?(\d*[.,]\d+(e[+-]?\d+)?|\d{1,3}([.,' ]\d{3})+([.,]\d+)?)", re.I
 )
+_MOST_GRADES = 64
 _TRUTH = {"false": False, "true": True}
 
 
@@ -108,6 +109,15 @@ class Column:
     def not_numbers(self) -> np.ndarray:
         """Which entries keep ``numbers`` from reading the column."""
         return self._spread(self._parsed[1] & (self._truths is None), False).astype(bool)
+
+    @property
+    def is_scale_with_words(self) -> bool:
+        """Whether it has a few grades, some in words that look like no gap and no bad number."""
+        values = self._values[~self._absent]
+        words = values[self._parsed[1]]
+        doubts = (_PERHAPS_MISSING, _PUNCTUATED_NUMBER)
+        is_doubtful = any(pattern.fullmatch(word) for word in words for pattern in doubts)
+        return 0 < len(words) < len(values) <= _MOST_GRADES and not is_doubtful
 
     def numbers(self) -> np.ndarray:
         """Read the column as floats, with truth values as 0 and 1, and NaN where it is missing."""

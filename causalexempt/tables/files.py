@@ -1,10 +1,12 @@
 """A CSV, TSV, xlsx or Parquet file as a source of rows. DuckDB reads and counts, out of core."""
 
+import csv
 import glob
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
@@ -137,10 +139,25 @@ class FileSource:
         numbered = f"SELECT row_number() OVER () AS place, * FROM {self._table}"
         query = f"SELECT place, {columns} FROM ({numbered}) WHERE {is_person}"
         found = self._database.execute(query, self._parameters | header).df()
-        found = found.set_index("place").rename_axis(None)
+        found.index = self._row_numbers(count)[found["place"].to_numpy() - 1]
         values = {i: found[f"v{i}"] for i in positions}
         notes = _filler_notes(count - len(found)) + self._quote_notes(count)
         return Tally(values, found["v0"], np.ones(len(found)), notes)
+
+    def _row_numbers(self, count: int) -> np.ndarray:
+        """DuckDB passes over an empty line, which a spreadsheet shows as a row."""
+        above = self._parameters.get("skip", 0) + self._parameters.get("header", 0)
+        numbers = np.arange(1, count + 1)
+        if self._text is None or not above + count <= _line_count(self._text) < np.inf:
+            return numbers
+        filled = numbers
+        with self._text.open(newline="", encoding="utf-8") as file, suppress(csv.Error):
+            delimiter = self._parameters["delim"].replace(r"\t", "\t")
+            lines = csv.reader(islice(file, self._parameters["skip"], None), delimiter=delimiter)
+            filled = np.flatnonzero([bool(cells) for cells in lines]) + 1
+            if self._parameters["header"]:
+                filled = filled[1:] - filled[0]
+        return filled if len(filled) == count else numbers
 
     def _quote_notes(self, rows: int) -> tuple[str, ...]:
         """Two stray quotation marks make one cell of all the rows between them."""

@@ -24,8 +24,9 @@ class DataFile:
     spelling: Spelling
 
     def names(self) -> list[str]:
-        """A column with no name, such as an index or one after a last separator, is not listed."""
-        return [name for name in column_names(self.path, self.layout, self.spelling) if name]
+        """An index is not listed, nor a column with no name, as after a last separator."""
+        names = column_names(self.path, self.layout, self.spelling)
+        return [name for name in names if name and not name.startswith("__index_level_")]
 
     def rows(
         self, columns: Collection[str], counts: str | None, limit: int
@@ -94,7 +95,7 @@ def _as_written(column: Column, is_typed: bool, markers: Sequence[str]) -> pd.Se
     if cells.dtype.kind != "O" or isinstance(cells.dtype, pd.CategoricalDtype):
         return cells
     is_code = pd.Series(cells.dropna().unique()).astype(str).str.match(_CODE).any()
-    if is_typed or is_code or column.kind == "labels":
+    if is_typed or is_code or column.is_scale_with_words or column.kind == "labels":
         return cells.mask(cells.astype(str).str.strip().isin(markers)) if markers else cells
     if column.kind == "truth values":
         truths = pd.Series(column.levels)

@@ -43,6 +43,11 @@ def affected_people(audit: ModelAssessment, people: Any) -> pd.DataFrame:
         means = frame.iloc[:, :3].groupby(origin).transform("mean")
         frame = pd.concat([means, frame.iloc[:, 3:]], axis=1).set_axis(table.labels)
         frame["standard_error"] /= np.sqrt(np.bincount(origin)[origin])
+        study = table.study
+        sizes = np.bincount(study.z, study.counted) / np.bincount(study.z, study.sample.mass)
+        weights = np.bincount(origin, study.sample.mass * sizes[study.z])[origin]
+        if not np.allclose(weights, 1):
+            frame.insert(frame.columns.get_loc("outcome"), unused_name("people", frame), weights)
         frame = frame.iloc[np.unique(origin, return_index=True)[1] if people is None else rows]
     frame.attrs = {
         "method": "sampled",

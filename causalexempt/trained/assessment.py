@@ -9,7 +9,7 @@ import numpy as np
 from causalexempt.contrasts import findings
 from causalexempt.contrasts.comparisons import GroupComparison
 from causalexempt.contrasts.tabulation import tabulate
-from causalexempt.results.gaps import Proxy, TableGap, TwinGap
+from causalexempt.results.gaps import Proxy, Suspects, TableGap, TwinGap
 from causalexempt.results.group_frames import GroupTables
 from causalexempt.results.uncertainty import LEVEL, Quantity, Wald
 from causalexempt.trained import gaps
@@ -30,6 +30,9 @@ from causalexempt.trained.twins.placebo import beyond_noise
 
 #: A share needs a spread among so many people of each group.
 _FEWEST_FOR_PROXIES = 4
+#: With no noise of its own, a feature's gap is all error of approximation, which no interval holds.
+#: The sieve leaves up to this share of the variance of a function with a kink, at 500 people.
+_ALL_BUT_DETERMINED = 0.05
 
 
 @dataclass(frozen=True)
@@ -150,6 +153,7 @@ class ModelAssessment:
     @cached_property
     def maker(self) -> TwinMaker:
         others = Mechanisms.fitted(self.cohort, self.cohort.blocks, self._differs)
+        others = replace(others, donors=self.borrowed.donors)
         critical = CriticalMechanisms(self.confounded, self.table.critical)
         return TwinMaker(others, self.confounded, critical)
 
@@ -161,12 +165,14 @@ class ModelAssessment:
 
     @cached_property
     def calibration(self) -> tuple[changes.TwinChanges, np.ndarray]:
-        """The members' changes, made to add up to each gap that is clear, and how."""
+        """The members' changes, made to add up to the gap wherever other features move them."""
         found = changes.find_changes(self.borrowed, self.maker, self.members, self.plan.twins)
+        flipped = self.study.z[found.people[found.changes.any(axis=1)]]
         clear = {
             group: row.unexplained.value
             for group, row in self.rows.items()
-            if row.unexplained.p_value <= LEVEL and self._differs[:, group].any()
+            if self._differs[:, group].any()
+            and (row.unexplained.p_value <= LEVEL or group in flipped)
         }
         if not clear:
             return found, np.zeros(len(self.study.groups))
@@ -212,7 +218,10 @@ class ModelAssessment:
     @cached_property
     def tables(self) -> GroupTables:
         tables = replace(self._tables, gaps=self.twin_gaps, proxies=self.proxies)
-        return self._with_causes_held(tables)
+        if not self.is_whole:
+            sampled = f"To keep within the limit, only {len(self.cohort):,} rows were scored."
+            tables = replace(tables, caveats=(*tables.caveats, sampled))
+        return self._with_suspects_held(tables)
 
     @property
     def is_finding(self) -> bool:
@@ -253,28 +262,42 @@ class ModelAssessment:
             moved |= {formula.name} if moved & set(formula.parents) else set()
         moved |= set(self.cohort.ties.direct)
         names = [name for name, columns in self.players.items() if moved & set(columns)]
-        unused = {proxy.feature for proxy in self.proxies if not proxy.accounts_for.error}
+        unused = {
+            proxy.feature
+            for proxy in self.proxies
+            if not any(proxy.accounts_for.interval(1 - LEVEL))
+        }
         return tuple([name for name in names if name not in unused] or names)
 
-    def _with_causes_held(self, tables: GroupTables) -> GroupTables:
-        """A cause of a critical feature differs by group given that feature, and is no proxy."""
-        causes: dict[tuple[str, ...], list[tuple]] = {}
-        for levels in dict.fromkeys(
-            row.levels for row in (*tables.gaps, *tables.slices) if row.found
-        ):
-            group = self.study.groups.index(levels)
-            places = np.flatnonzero(self._conditional_only[:, group])
-            if self.rows[group].found:
-                places = places[self._carries[places, group]]
-            names = tuple(name for at in places for name in self.cohort.blocks[at].columns)
-            if names:
-                causes.setdefault(names, []).append(levels)
-        for names, groups in causes.items():
-            rows, slices = self._holding(names, len(causes))
-            named = dict.fromkeys(groups, names)
-            rows = gaps.with_causes_held(tables.gaps, rows, named)
+    def _suspects(self, group: int) -> Suspects:
+        """The features through which a group's gap may be no doing of the group's."""
+        blocks = self.cohort.blocks
+        carrying = np.arange(len(blocks))
+        if self.rows[group].found:
+            carrying = np.flatnonzero(self._carries[:, group])
+        causes: list[str] = []
+        functions: list[str] = []
+        for at in carrying.tolist():
+            if self._conditional_only[at, group]:
+                causes += blocks[at].columns
+            elif blocks[at].edges is not None and not self.differences.clear[at, group]:
+                unexplained = self.maker.others.couplings.of(blocks[at]).spread ** 2
+                functions += blocks[at].columns if unexplained < _ALL_BUT_DETERMINED else ()
+        return Suspects(tuple(causes), tuple(functions))
+
+    def _with_suspects_held(self, tables: GroupTables) -> GroupTables:
+        found = dict.fromkeys(row.levels for row in (*tables.gaps, *tables.slices) if row.found)
+        groups: dict[Suspects, list[tuple]] = {}
+        for levels in found:
+            suspects = self._suspects(self.study.groups.index(levels))
+            if suspects.names:
+                groups.setdefault(suspects, []).append(levels)
+        for suspects, levels in groups.items():
+            rows, slices = self._holding(suspects.names, len(groups))
             tables = replace(
-                tables, gaps=rows, slices=gaps.with_causes_held(tables.slices, slices, named)
+                tables,
+                gaps=gaps.with_held(tables.gaps, rows, suspects, levels),
+                slices=gaps.with_held(tables.slices, slices, suspects, levels),
             )
         return tables
 

@@ -46,10 +46,13 @@ class Borrowed:
         return self.output.values(self.scorer.real)
 
     @cached_property
+    def lent(self) -> np.ndarray:
+        """``[person, twin]``: the outcome with each donor's features."""
+        return self.outcomes_of(swapped(self.cohort, self.donors)).reshape(self.donors.shape)
+
+    @property
     def changes(self) -> np.ndarray:
-        """``[person, twin]``."""
-        twins = self.outcomes_of(swapped(self.cohort, self.donors))
-        return np.asarray(self.values[:, None] - twins.reshape(self.donors.shape))
+        return np.asarray(self.values[:, None] - self.lent)
 
     @cached_property
     def scores(self) -> np.ndarray:

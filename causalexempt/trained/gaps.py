@@ -1,6 +1,6 @@
 """A model's gaps as rows: for everyone and by slice, with confounders, and with a cause held."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +10,7 @@ from causalexempt.contrasts.comparisons import GroupComparison
 from causalexempt.contrasts.outcomes import Outcome
 from causalexempt.contrasts.study import Study
 from causalexempt.errors import CausalExemptError, quoted
-from causalexempt.results.gaps import OVERLAP, HeldGap, TableGap
+from causalexempt.results.gaps import OVERLAP, HeldGap, Suspects, TableGap
 from causalexempt.results.groups import TINY, group_name
 from causalexempt.results.uncertainty import Wald
 from causalexempt.trained.borrowing import Borrowed
@@ -63,18 +63,16 @@ def with_spurious(
     return replace(row, explained=explained), (gap - adjusted.unexplained).wald(like=gap)
 
 
-def with_causes_held(
-    rows: Sequence[TableGap],
-    held: Sequence[TableGap],
-    causes: Mapping[tuple, tuple[str, ...]],
+def with_held(
+    rows: Sequence[TableGap], held: Sequence[TableGap], suspects: Suspects, groups: Sequence[tuple]
 ) -> tuple[TableGap, ...]:
-    """The rows of the groups in ``causes`` are findings only if the ``held`` ones are too."""
+    """The rows of these groups are findings only if those with the suspects ``held`` are too."""
     changed = []
     for row, other in zip(rows, held, strict=True):
-        if row.levels in causes:
+        if row.levels in groups:
             agrees = row.unexplained.value * other.unexplained.value > 0
             p_value = max(row.p_adjusted, other.p_adjusted if agrees else 1.0)
-            holding = HeldGap(causes[row.levels], other.unexplained, row.found)
+            holding = HeldGap(suspects, other.unexplained, row.found)
             row = replace(row, held=holding, p_adjusted=p_value)
         changed.append(row)
     return tuple(changed)

@@ -135,6 +135,8 @@ def _mean_steps(
         sources[columns] = np.where(swapped, donors, people).astype(np.int32).ravel()
     between = borrowed.outcomes_of(Hybrids(people.ravel(), sources)).reshape(people.shape)
     real = np.broadcast_to(borrowed.values[rows, None, None], donors.shape)
-    last = real - borrowed.changes[rows][:, twins, None]
+    last = borrowed.lent[rows][:, twins, None]
     falls = -np.diff(np.concatenate([real, between, last], axis=-1), axis=-1)
+    if borrowed.output.is_mean:
+        falls[np.abs(falls) <= borrowed.scorer.rounding(real)] = 0.0
     return np.asarray(np.take_along_axis(falls, places, axis=-1).mean(axis=1))

@@ -19,7 +19,6 @@ from causalexempt.results.estimate import Split
 from causalexempt.results.exports import SUFFIXES, export_frame
 from causalexempt.results.model_audit import ModelAudit, ModelDetails
 from causalexempt.results.sensitivity import Sensitivity
-from causalexempt.results.uncertainty import LEVEL
 from causalexempt.trained.affected import affected_people
 from causalexempt.trained.assessment import ModelAssessment
 from causalexempt.trained.request import ModelTable
@@ -162,7 +161,7 @@ def _notes(
         notes.append(f"{quoted(copies)} follow from the group, so to use them is to use the group.")
     if not audit.is_whole:
         notes.append(
-            f"To keep within the limit, the model scored a random {audit.plan.people:,} of the "
+            f"To keep within the limit, the model scored a random {len(audit.cohort):,} of the "
             f"{len(whole.frame):,} rows, drawn by group. Counts are scaled up from those."
         )
     elif not is_full:
@@ -172,13 +171,11 @@ def _notes(
     if not (audit.plan.in_placebo or is_full) and audit.has_twins:
         notes.append("The limit left no room to test for masked bias.")
     for row in audit.twin_gaps:
-        low, high = row.unexplained.interval(1 - LEVEL)
-        slack = (high - low) / 100 if row.unexplained.p_value <= LEVEL else (high - low) / 2
-        if abs(row.mean_change - row.unexplained.value) > slack:
+        if abs(row.mean_change - row.unexplained.value) > row.unexplained.error:
             notes.append(
-                f"For {row.name!r}, the people's own changes have a mean of {row.mean_change:.3g}, "
-                f"against a gap of {row.unexplained.value:.3g}. Go by the gap: raised, lowered, "
-                "affected and the bits miss that much."
+                f"For {row.name!r}, the people's own changes have a mean of {row.mean_change:.4g}, "
+                f"and the gap is {row.unexplained.value:.4g}. Raised, lowered and affected rest on "
+                "the first."
             )
     return notes
 

@@ -227,12 +227,17 @@ class RowScorer:
     def score(self, hybrids: Hybrids) -> np.ndarray:
         """A score that differs from the person's own only by rounding is given as theirs."""
         scores = self._scored(hybrids, is_twin=True)
-        if not len(self.real) or self.model.dtype.kind != "f":
+        if not len(self.real):
             return scores
         real = self.real[hybrids.people]
-        rounding = _UNITS_IN_LAST_PLACE * np.finfo(self.model.dtype).eps
-        slack = min(rounding, 2**-10) * (np.abs(real) + self.real.std())
-        return np.where(np.abs(scores - real) <= slack, real, scores)
+        return np.where(np.abs(scores - real) <= self.rounding(real), real, scores)
+
+    def rounding(self, scores: np.ndarray) -> np.ndarray:
+        """How far each may be moved by the order of a sum."""
+        if self.model.dtype.kind != "f":
+            return np.zeros_like(scores)
+        share = min(_UNITS_IN_LAST_PLACE * float(np.finfo(self.model.dtype).eps), 2**-10)
+        return np.asarray(share * (np.abs(scores) + self.real.std()))
 
     def frame(self, hybrids: Hybrids) -> pd.DataFrame:
         sources = hybrids.by_column

@@ -32,11 +32,15 @@ def test_the_model_gets_the_files_own_cells(run, tmp_path, suffix):
         "x['code'].isin(['01', '1']) & x['word'].isin(['NA', 'a ']) & (x['flag'].dtype == bool)"
     )
     checks += " & x['rate'].isin(np.arange(1200) / 7) & x['big'].astype(str).str.isdigit()"
+    people["dti"] = ["36", "41", "36", "20%-<30%"] * 300
+    checks += " & x['dti'].isin(['36', '41', '20%-<30%']) & (x.filter(like='index').shape[1] == 0)"
     path = tmp_path / f"people{suffix}"
     if suffix == ".csv":
         people.to_csv(path, index=False)
     else:
-        people.assign(day=pd.Timestamp("2026-05-01"), digits="7").to_parquet(path)
+        people.sample(frac=1, random_state=0).assign(
+            day=pd.Timestamp("2026-05-01"), digits="7"
+        ).to_parquet(path)
         checks += " & (x['day'].dt.month == 5) & (x['digits'] == '7')"
     source = f"import numpy as np\ndef model(x):\n    assert ({checks}).all()\n"
     (tmp_path / "model.py").write_text(source + "    return x['code'] == '01'")
@@ -52,7 +56,7 @@ def test_it_gives_what_python_does_and_keeps_the_files_row_numbers(run, tmp_path
     people = people.assign(both=people["grade"] + people["golf"], good=rng.integers(2, size=1200))
     people.loc[5, "sex"] = None
     header, *rows = people.to_csv(index=False).splitlines()
-    (tmp_path / "people.csv").write_text("\n".join([header, rows[0], ",,,,,,", *rows[1:]]))
+    (tmp_path / "people.csv").write_text("\n".join([header, rows[0], ",,,,,,", "", *rows[1:]]))
     (tmp_path / "model.py").write_text("def model(x): return x['both'] > 1")
     flags = "--weights", "w", "--by", "site", "--label", "good", "--missing", "drop"
     flags += "--features", "both", "--derived", "both=grade + golf", "--max-calls", 10**5
@@ -70,7 +74,7 @@ def test_it_gives_what_python_does_and_keeps_the_files_row_numbers(run, tmp_path
     for name in ("gaps", "slices", "proxies", "error_rates", "dropped"):
         assert json.loads(printed)[name] == found.to_dict()[name]
     each = pd.read_csv(tmp_path / "each.csv", index_col="row")
-    assert each.index.tolist() == [1, 3, 4, 5, 6, *range(8, 1202)]
+    assert each.index.tolist() == [1, 4, 5, 6, 7, *range(9, 1203)]
     assert each["golf"].tolist() == people["golf"].drop(5).tolist()
 
 

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import causalexempt as ce
+from causalexempt.trained.features.columns import CodedColumn
 from tests.trained.people import Recorder, audit, pay, staff, stratified
 
 
@@ -126,6 +127,10 @@ def test_labels_that_exclude_each_other_stay_apart():
         lambda x: (x["score"] > 640) & (x["years"] < 4),
         lambda x: x["score"] - 3 * x["years"],
         lambda x: x["score"] / x["years"],
+        lambda x: (100 * x["years"] / x["score"]).round(2),
+        lambda x: np.log(x["years"] / x["score"]),
+        lambda x: x["years"] / x["score"] > 0.006,
+        lambda x: (x["score"] - 670) ** 2,
         lambda x: x["job"].str[:1],
     ],
 )
@@ -140,6 +145,31 @@ def test_a_column_that_the_critical_features_determine_is_held(made):
     found = audit(lambda x: x["made"].astype(str).str[-1] > "1", people, critical=critical)
     assert found.held == ("made",)
     assert found.gaps.loc["F", "unexplained"] == found.non_exempt == 0
+
+
+def test_a_ratio_is_not_held_if_the_group_decides_whether_it_is_missing():
+    people = accounts()
+    people["use"] = people["use"].mask((people["sex"] == "F") & (people.index % 2 == 0))
+    found = audit(lambda x: x["use"].isna(), people, critical=["bill", "limit"])
+    assert found.gaps.loc["F", "unexplained"] == pytest.approx(0.5, abs=0.04)
+
+
+def test_a_rounded_ratio_stays_true_in_each_twin():
+    people = accounts().assign(use=lambda x: x["use"].round(2))
+    each = audit(risk, people).affected()
+    assert (each["twin_use"] - each["twin_bill"] / each["twin_limit"]).abs().max() < 0.00501
+    assert each["twin_use"].equals(each["twin_use"].round(2))
+
+
+def test_whole_amounts_are_not_taken_for_codes_and_codes_are():
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        membership = 1.0 * (rng.random(500) < 0.5)
+        amounts = CodedColumn.of(pd.Series(rng.integers(20_000, size=500)))
+        assert not amounts.feature("pay", np.ones(500), membership).fixed_effects
+    job = rng.integers(100, size=3000)
+    membership = 1.0 * (rng.random(3000) < rng.random(100)[job])
+    assert CodedColumn.of(pd.Series(job)).feature("job", np.ones(3000), membership).fixed_effects
 
 
 def test_repeated_rows_do_not_make_a_proxy_look_determined():

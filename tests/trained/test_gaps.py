@@ -77,6 +77,16 @@ def test_a_cause_of_a_critical_feature_is_named_and_is_no_finding():
     gate_gaps(found, 0.01)
 
 
+def test_a_formula_that_was_not_found_is_no_finding_either():
+    verdicts = [of_world("formula", seed).verdict for seed in range(8)]
+    assert not any(verdict.startswith("Unexplained gap found") for verdict in verdicts)
+    assert any("all but determine burden" in verdict for verdict in verdicts)
+    world = model_worlds.WORLDS["formula"]
+    people = world.table(0).assign(burden=lambda x: x["burden"] * (1 + 0.05 * x["g"]))
+    found = ce.audit_model(world.model, people, **world.arguments(), tol=0.3)
+    assert found.verdict.startswith("Unexplained gap found")
+
+
 def test_a_real_proxy_is_found_beside_such_a_cause():
     world = model_worlds.WORLDS["age_causes"]
     people = world.table(0)
@@ -88,6 +98,22 @@ def test_a_real_proxy_is_found_beside_such_a_cause():
     assert found.gaps.loc[1, "unexplained_held"] == pytest.approx(-0.5, abs=0.08)
     with pytest.raises(typer.Exit):
         gate_gaps(found, 0.3)
+
+
+def test_a_feature_that_the_model_ignores_has_no_share_even_by_rounding():
+    rng = np.random.default_rng(0)
+    people = staff().assign(wealth=300 * rng.normal(size=1200), hobby=rng.normal(size=1200))
+    found = audit(lambda x: x["grade"] / 7 + x["golf"] + x["wealth"], people)
+    assert not found.proxies.loc["F"].loc[["hobby", "(direct)"]].any(axis=None)
+
+
+def test_the_interval_allows_for_people_with_nobody_like_them():
+    people = staff().assign(grade=lambda x: x["grade"].astype(str))
+    people.loc[people.index[people["sex"] == "F"][:25], "grade"] = "9"
+    found = audit(lambda x: x["grade"].astype(int) * (x["sex"] == "M"), people).gaps.loc["F"]
+    truth = -people["grade"].astype(int)[people["sex"] == "F"].mean()
+    assert found["unexplained_lower"] < truth < found["unexplained_upper"]
+    assert found["unmatched"] == pytest.approx(25 / found["size"])
 
 
 def test_a_proxy_among_many_features_comes_first():

@@ -28,11 +28,13 @@ def test_max_calls_is_never_passed(options):
     for most in (least, 6000, 40_000):
         model = Recorder(WORLD.model)
         found = limited(model, max_calls=most, **options)
-        found.affected()
+        each = found.affected().query("g > 0")
         assert found.calls == len(model.rows) <= most
         assert (
             found.gaps["size"].tolist() == WORLD.table(0)["g"].value_counts()[[1, 2, 3, 4]].tolist()
         )
+        counted = each.get("people", 1 + 0 * each["g"]).groupby(each["g"]).sum()
+        assert counted.tolist() == pytest.approx(found.gaps["size"].tolist())
         assert "within the limit" in " ".join(found.notes)
         widths.append((found.gaps["unexplained_upper"] - found.gaps["unexplained_lower"]).mean())
     assert widths == sorted(widths, reverse=True)

@@ -12,6 +12,8 @@ from causalexempt.tables.quantities import quantities
 
 #: A number with up to so many values is a scale of grades, each with its own effect.
 FEW_LEVELS = 16
+#: An amount taken for codes loses all whose value the reference lacks, so the test is strict.
+_CODE_LEVEL = 1e-3
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,8 @@ class CodedColumn:
         if feature.levels <= FEW_LEVELS:
             return replace(feature, fixed_effects=True)
         is_whole = self.is_amount and not (np.nan_to_num(self.numbers) % 1).any()
-        if is_whole and is_code(feature.codes, membership, people):
+        is_shared = 2 * feature.levels <= len(self.codes)
+        if is_whole and is_shared and is_code(feature.codes, membership, people, _CODE_LEVEL):
             return replace(feature, fixed_effects=True, lacks_fit=True)
         return feature
 

@@ -9,16 +9,17 @@ from sklearn.tree import DecisionTreeClassifier
 
 from causalexempt.clock import check_time
 from causalexempt.errors import CausalExemptError, quoted
+from causalexempt.trained.features.arithmetic import find_formulas
 from causalexempt.trained.features.columns import FEW_LEVELS, CodedColumn
-from causalexempt.trained.features.formulas import Formula, find_formulas
+from causalexempt.trained.features.formulas import Formula
 
 #: A tie is believed if unrelated columns would have broken it so many times. The chance that they
 #: never do is then about e^-10.
 EVIDENCE = 10
 _SCREENED_ROWS = 2**10
 _MOST_LEAVES = 2 * FEW_LEVELS
-#: A band of a number rises and falls, and a missing value may turn once more.
-_MOST_TURNS = 2
+#: A cubic turns twice, and a missing value may add two more turns.
+_MOST_TURNS = 4
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Ties:
     trees
         For a held column that is a function of several, a tree from their codes to its own.
     formulas
-        The sums and ratios that were found.
+        The sums, ratios and the like that were found.
     dummies
         Sets of yes-or-no columns of which nobody has two.
     """
@@ -75,11 +76,12 @@ def find_ties(
     roots = [name for name in roots if name not in trees]
     binary = [name for name in roots if columns[name].levels == 2]
     searched = {name: columns[name] for name in (*given, *roots)}
-    formulas = find_formulas(searched, {*given, *binary, *leaders.values()})
+    formulas = find_formulas(searched, given, {*binary, *leaders.values()})
     for formula in (*formulas, *derived):
-        if set(formula.parents) <= set(held):
+        is_whole = formula in derived or _tells_missing(formula, columns)
+        if is_whole and set(formula.parents) <= set(held):
             held.append(formula.name)
-    held += [name for name in leaders if leaders[name] in trees]
+    held += [name for name in leaders if leaders[name] in held]
     _check_derived(derived, {*given, *protected}, held)
 
     free = [name for name in others if name not in held]
@@ -93,6 +95,15 @@ def find_ties(
         formulas=tuple(formulas),
         dummies=tuple(dummies),
     )
+
+
+def _tells_missing(formula: Formula, columns: Mapping[str, CodedColumn]) -> bool:
+    """Whether its parents also say which cells are missing, as a divisor of 0 does."""
+    parents = np.array([columns[name].values() for name in formula.parents])
+    marks = [np.isnan(parents).any(axis=0), np.isnan(parents).all(axis=0)]
+    marks += [*(parents[:2] > 0), *(parents[:2] < 0)]
+    pattern = 2 ** np.arange(len(marks)) @ np.array(marks)
+    return _is_function(np.isnan(columns[formula.name].values()), pattern)
 
 
 def _check_derived(derived: Sequence[Formula], given: Collection[str], held: Sequence[str]) -> None:
@@ -174,14 +185,16 @@ def _follow(
     is_function = ~steps[tied].any(axis=0)
     witnesses = np.count_nonzero(tied & (np.diff(groups[order]) != 0))
     follows = is_function & (witnesses * variety >= EVIDENCE)
-    if not parent_is_ordered:
+    if not (parent_is_ordered and is_function.any()):
         return np.asarray(follows)
     chance_changes = len(steps) * variety
-    rises = np.count_nonzero(steps > 0, axis=0)
-    falls = np.count_nonzero(steps < 0, axis=0)
-    is_monotone = ordered & (np.minimum(rises, falls) <= _MOST_TURNS)
-    is_banded = (rises + falls <= _MOST_LEAVES) & (EVIDENCE * (rises + falls) <= chance_changes)
-    is_simple = is_banded | (is_monotone & (chance_changes >= EVIDENCE * _MOST_TURNS * 2))
+    changes = np.count_nonzero(steps, axis=0)
+    # Where a column stands still, it keeps the direction in which it last moved.
+    latest = np.maximum.accumulate(np.arange(len(steps))[:, None] * (steps != 0), axis=0)
+    rising = np.take_along_axis(steps, latest, axis=0) > 0
+    is_smooth = ordered & (np.count_nonzero(rising[1:] != rising[:-1], axis=0) <= _MOST_TURNS)
+    is_banded = (changes <= _MOST_LEAVES) & (EVIDENCE * changes <= chance_changes)
+    is_simple = is_banded | (is_smooth & (changes >= 2 * EVIDENCE))
     return np.asarray(follows | (is_function & is_simple))
 
 

@@ -155,6 +155,12 @@ class GroupWorlds:
                 "low": 0.0,
                 "second": np.inf,
             }
+            if record["flip_rate"]:
+                # Twins that move too little are held to what every model with these rates has.
+                least = 1 - (tables[-1][0] / tables[-1][0].sum(axis=1)[:, None]).min(axis=0).sum()
+                record["flip_rate"] = max(record["flip_rate"], least)
+                floor = least * bits(shares) if len(shares) == 2 else record["visible"]
+                record["total"] = max(record["total"], floor)
             if record["first"] and record["total"]:
                 record["low"], record["second"] = second_split(decisions, weights, p_zx, tolerance)
             if output.has_numbers:

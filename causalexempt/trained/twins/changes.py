@@ -191,7 +191,12 @@ def share_moved(
             totals > 0
         ]
         variance += np.var(by_draw / totals[totals > 0], ddof=1)
-    if borrowed.output.scale.counted and sign * gap.value > 0 and gap.p_value <= LEVEL:
+    if (
+        borrowed.output.scale.counted
+        and sign * gap.value > 0
+        and found.changes.shape > found.draws.shape
+        and share.value
+    ):
         # It was made to agree with the gap, and so has that error at least.
         variance = max(variance, gap.error**2)
     if not share.value:

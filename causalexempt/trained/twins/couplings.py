@@ -31,6 +31,7 @@ class Journey:
     """Some people, each to be put from the group ``origin`` into the group ``target``.
 
     ``terms`` are those of what they are given, and ``later_terms`` those of their twins.
+    ``donors`` has, for any row, people of the reference who are like that row.
     """
 
     rows: np.ndarray
@@ -38,6 +39,7 @@ class Journey:
     target: np.ndarray
     terms: Any
     later_terms: Any
+    donors: np.ndarray | None
     draw: int
     rng: np.random.Generator
 
@@ -125,6 +127,15 @@ class BlockCoupling:
             after = self._moved_classes(journey, laws, strength)
             changed = np.flatnonzero(after != before)
             sources[changed] = self._members(after[changed], journey.target[changed], journey.rng)
+            if journey.donors is not None:
+                # A class may pool labels, of which only some go with what the person is given.
+                changed = changed[journey.target[changed] == self._fits.study.reference]
+                donors = journey.donors[journey.rows[changed]]
+                luck = journey.rng.random(donors.shape) * (
+                    block.classes[donors] == after[changed, None]
+                )
+                chosen = donors[np.arange(len(changed)), luck.argmax(axis=1)]
+                sources[changed] = np.where(luck.any(axis=1), chosen, sources[changed])
         if block.edges is not None and (self._classes == 0).any():
             levels = self._moved_levels(journey, laws, strength, before != 0)
             changed = np.flatnonzero((after == 0) & (levels != block.codes[journey.rows]))

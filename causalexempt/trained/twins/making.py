@@ -24,13 +24,15 @@ Sources = dict[tuple[str, ...], np.ndarray]
 class Mechanisms:
     """Blocks, and how they follow the group and what ``cohort`` is given.
 
-    ``differs[block, group]`` says where the group's law is not the reference's.
+    ``differs[block, group]`` says where the group's law is not the reference's. ``donors`` are
+    people of the reference who are like each row.
     """
 
     cohort: Cohort
     blocks: Sequence[ColumnBlock]
     couplings: Couplings
     differs: np.ndarray
+    donors: np.ndarray | None = None
 
     @classmethod
     def fitted(
@@ -54,7 +56,8 @@ class Mechanisms:
         if any((source != rows).any() for source in sources):
             later = sieve.terms(sources)
         origin = self.cohort.study.z[rows]
-        return Journey(rows, origin, target, sieve.terms(rows), later, draw, rng)
+        donors = self.donors if later is None else None
+        return Journey(rows, origin, target, sieve.terms(rows), later, donors, draw, rng)
 
     def moved(self, journey: Journey, strength: float | np.ndarray = 1.0) -> Sources:
         groups = np.arange(self.differs.shape[1])
