@@ -292,12 +292,12 @@ class ModelAssessment:
             suspects = self._suspects(self.study.groups.index(levels))
             if suspects.names:
                 groups.setdefault(suspects, []).append(levels)
-        for suspects, levels in groups.items():
+        for suspects, affected in groups.items():
             rows, slices = self._holding(suspects.names, len(groups))
             tables = replace(
                 tables,
-                gaps=gaps.with_held(tables.gaps, rows, suspects, levels),
-                slices=gaps.with_held(tables.slices, slices, suspects, levels),
+                gaps=gaps.with_held(tables.gaps, rows, suspects, affected),
+                slices=gaps.with_held(tables.slices, slices, suspects, affected),
             )
         return tables
 

@@ -56,7 +56,7 @@ def read_output(
 ) -> tuple[Study, ModelOutput]:
     """The study with the model's output as one of its columns."""
     name = unused_name("prediction", study.cells.frame)
-    classes = [float(label) for label in model.adapter.labels if isinstance(label, Real)]
+    classes: list[Any] = [label for label in model.adapter.labels if isinstance(label, Real)]
     is_number = not (cuts or model.codes or model.dtype == bool or np.isin(scores, classes).all())
     kind: Kind = "numbers" if is_number else "labels"
     possible: list[Level] | None = None

@@ -27,16 +27,16 @@ def test_favourable_decisions_come_in_any_collection(several):
 
 
 def test_a_decision_that_is_counted_only_for_being_the_later_is_noted():
-    said, table = "people do not want", pd.DataFrame({"z": [0, 0, 1] * 20, "y": [1, 2, 2] * 20})
+    said, table = "people do not want", pd.DataFrame({"z": [0, 0, 1] * 20, "y": list("abb") * 20})
     calls = [
-        lambda **more: ce.audit(graded([1, 2]), critical=(), **more),
-        lambda **more: ce.proxies(graded([1, 2]), critical=(), **more),
-        lambda **more: ce.sensitivity(graded([1, 2]), critical=(), stability=[1], **more),
+        lambda **more: ce.audit(graded(["a", "b"]), critical=(), **more),
+        lambda **more: ce.proxies(graded(["a", "b"]), critical=(), **more),
+        lambda **more: ce.sensitivity(graded(["a", "b"]), critical=(), stability=[1], **more),
         lambda **more: ce.audit_data(table, protected="z", output="y", critical=(), **more),
     ]
     for call in calls:
-        assert any(said in note and "y = 2" in note for note in call().notes)
-        assert not any(said in note for note in call(favourable=2).notes)
+        assert any(said in note and "y = b" in note for note in call().notes)
+        assert not any(said in note for note in call(favourable="b").notes)
     assert not any(said in note for note in ce.audit(graded(["no", "yes"]), critical=()).notes)
 
 

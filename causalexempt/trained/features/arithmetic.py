@@ -77,7 +77,7 @@ def _sums(names: Sequence[str], numbers: np.ndarray) -> Iterator[list[Formula]]:
     varied = np.flatnonzero(lengths)
     if len(varied) < 3:
         return
-    triangle = np.linalg.qr((numbers - means)[:, varied] / lengths[varied], mode="r")
+    triangle = np.asarray(np.linalg.qr((numbers - means)[:, varied] / lengths[varied], mode="r"))
     dependent = np.abs(np.diag(triangle)) < TOLERANCE
     for place in np.flatnonzero(dependent):
         earlier = np.flatnonzero(~dependent[:place])
