@@ -14,10 +14,10 @@ import pandas as pd
 
 import causalexempt as ce
 from causalexempt.contrasts.sample import Sample
-from causalexempt.observational import estimates
-from causalexempt.observational.bounds import table_bounds
-from causalexempt.observational.resampling import Resamples
-from causalexempt.observational.stratification import Decisions
+from causalexempt.observational.bits import estimates
+from causalexempt.observational.bits.bounds import table_bounds
+from causalexempt.observational.bits.resampling import Resamples
+from causalexempt.observational.bits.stratification import Decisions
 from tests.observational.test_bounds import MEASURES, ROLES, random_model
 
 

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from causalexempt.audits.totals import cci as cci
     from causalexempt.audits.totals import total_bias as total_bias
     from causalexempt.inference.fit import fit as fit
-    from causalexempt.inference.graphs.fit import fit_graph as fit_graph
+    from causalexempt.inference.fit_graph import fit_graph as fit_graph
     from causalexempt.inference.posterior import Posterior as Posterior
     from causalexempt.inference.posterior import load as load
     from causalexempt.information.decomposition import pid as pid
@@ -40,7 +40,7 @@ if TYPE_CHECKING:
     from causalexempt.observational.audit import audit_data as audit_data
     from causalexempt.observational.comparison import compare_decisions as compare_decisions
     from causalexempt.results.audit import Audit as Audit
-    from causalexempt.results.data_audit import DataAudit as DataAudit
+    from causalexempt.results.audit.table import DataAudit as DataAudit
     from causalexempt.scm.api import SCM as SCM
     from causalexempt.tables.graph_files import read_graph as read_graph
     from causalexempt.trained.api import audit_model as audit_model
@@ -50,7 +50,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "SCM": "scm.api",
     "fit": "inference.fit",
-    "fit_graph": "inference.graphs.fit",
+    "fit_graph": "inference.fit_graph",
     "read_graph": "tables.graph_files",
     "load": "inference.posterior",
     "Posterior": "inference.posterior",
@@ -76,7 +76,7 @@ _HOMES = {
     "to_dit": "information.dit_bridge",
     "from_dit": "information.dit_bridge",
     "Audit": "results.audit",
-    "DataAudit": "results.data_audit",
+    "DataAudit": "results.audit.table",
     "FairClassifier": "training.classifier",
     "search_alternatives": "alternatives.api",
     "FairRegressor": "training.classifier",

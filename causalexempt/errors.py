@@ -22,6 +22,14 @@ class CausalExemptWarning(UserWarning):
     """The work went on, but the user should know something about it."""
 
 
+class Caveat(str):
+    """A note that could overturn a verdict, and so is part of it."""
+
+
+class FitProblem(str):
+    """A note that gives a reason to distrust a fit."""
+
+
 def warn(message: str) -> None:
     """Warn from the user's own line, however deep in the package the cause was found."""
     package, level = str(Path(__file__).parent), 1

@@ -8,8 +8,8 @@ from scipy.special import expit, logit
 from scipy.stats import norm
 
 import causalexempt as ce
-from causalexempt.inference.observations import Observations
-from causalexempt.inference.record import Record
+from causalexempt.inference.draws.record import FitRecord
+from causalexempt.inference.likelihood.observations import Observations
 from causalexempt.results.diagnostics import Diagnostics
 from causalexempt.scm.api import model_of
 from tests.oracle import unique_information
@@ -28,7 +28,7 @@ def posterior_of(scm, problems=(), **draws):
     shape = next(iter(parameters.values())).shape[:2]
     nobody = Observations({}, np.zeros(0))
     diagnostics = Diagnostics(problems=tuple(problems))
-    record = Record(parameters, {"lp": np.zeros(shape)}, nobody, diagnostics, "nuts", 0)
+    record = FitRecord(parameters, {"lp": np.zeros(shape)}, nobody, diagnostics, "nuts", 0)
     return ce.Posterior(record, model_of(scm))
 
 

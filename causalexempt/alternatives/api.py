@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -31,7 +32,6 @@ from causalexempt.parallel import check_jobs
 from causalexempt.predictors.adapt import trained_columns
 from causalexempt.predictors.estimators import is_fitted, trained_names
 from causalexempt.results.frontier import UNEXPLAINED, Frontier, SearchDetails, check_loss
-from causalexempt.results.groups import group_label
 from causalexempt.tables import aligned
 from causalexempt.tables.cells import fingerprint
 from causalexempt.tables.frames import as_frame
@@ -196,7 +196,7 @@ def search_alternatives(
             favourable=favourable,
             seed=seed,
         )
-    study, scale = setting.study, setting.reporting.label.scale
+    grouped, scale = setting.grouped, setting.reporting.label.scale
     assert scale is not None
     auditor = bits.Auditor(setting.problem, setting.people, scm, tol, scale.favourable)
     search = Search(setting, scorer, auditor, measure == UNEXPLAINED, n_jobs)
@@ -209,9 +209,7 @@ def search_alternatives(
     return Frontier.of(
         found,
         measure=measure,
-        critical=critical,
-        protected=study.roles.protected,
-        reference=group_label(study.groups[study.reference]),
+        contrast=replace(grouped.contrast(scale), critical=critical),
         people=len(setting.problem.test),
         trained_on=len(setting.problem.train),
         test_size=test_size if held_out is None else None,
@@ -223,8 +221,8 @@ def search_alternatives(
         failures=search.failures,
         given_fitted=tuple(own.name for own in search.held_out if own.fitted),
         suspected=tuple(search.suspected),
-        details=SearchDetails(scale, setting.reporting.study.sample.size),
-        fingerprint=fingerprint(study.cells.frame, study.cells.people),
+        details=SearchDetails(scale, setting.reporting.grouped.sample.size),
+        fingerprint=fingerprint(grouped.cells.frame, grouped.cells.people),
         seed=seed,
         notes=tuple(dict.fromkeys(search.notes)),
     )

@@ -73,7 +73,7 @@ class Auditor:
         return self._of_table(predictions) if self.scm is None else self._of_model(recipe, model)
 
     def _of_model(self, recipe: CandidateRecipe, model: Any) -> Result:
-        from causalexempt.audits.api import audit_each
+        from causalexempt.audits.api import audit_bits
         from causalexempt.scm.api import SCM
         from causalexempt.training.objectives import site_columns
 
@@ -86,7 +86,7 @@ class Auditor:
         by_column = dict(zip(map(str, frame), sites.values(), strict=True))
         critical = [by_column.get(name, name) for name in self.people.roles.critical]
         seed = self.problem.seed
-        return audit_each(audited, critical, tol=self.tol, num_draws=draws, seed=seed)[0]
+        return audit_bits(audited, critical, tol=self.tol, num_draws=draws, seed=seed)
 
     def _of_table(self, predictions: np.ndarray) -> Result:
         roles, favourable = self.people.roles, self.problem.favourable

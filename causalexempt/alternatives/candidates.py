@@ -10,16 +10,16 @@ from causalexempt.alternatives.bits import Auditor
 from causalexempt.alternatives.gaps import GapEstimator, GapWeights
 from causalexempt.alternatives.recipes import CandidateRecipe
 from causalexempt.alternatives.trials import HeldOut, OutOfFold
-from causalexempt.contrasts.comparisons import GroupComparison
-from causalexempt.contrasts.findings import resolution
+from causalexempt.contrasts.balancing.comparisons import GroupComparison
+from causalexempt.contrasts.frames.findings import resolution
 from causalexempt.contrasts.outcomes import Outcome
 from causalexempt.contrasts.sample import LinearEstimate
+from causalexempt.estimates.contrast import group_name
+from causalexempt.estimates.intervals import Wald
 from causalexempt.observational.comparison import paired_changes
 from causalexempt.parallel import each
 from causalexempt.progress import progress
 from causalexempt.results.candidate import Candidate, CandidateDetails, Choice, SizeChange
-from causalexempt.results.groups import group_name
-from causalexempt.results.uncertainty import Wald
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ def judged(
     n_jobs: int | None,
 ) -> Iterator[Candidate]:
     """Each against the first, by the gaps of ``groups``. With ``contrasts``, the folds choose."""
-    study, first = reporting.study, next(iter(held_out.values()))
+    grouped, first = reporting.grouped, next(iter(held_out.values()))
     outcomes = [auditor.problem.outcomes(own.predictions) for own in held_out.values()]
     # The first is measured here, so that workers are sent the propensities ready made.
     measured = [reporting.comparisons(outcomes[0])]
@@ -78,19 +78,19 @@ def judged(
             dropped=recipe.dropped,
             selected=None
             if accuracy is None
-            else float(np.average(values, weights=study.sample.mass)),
+            else float(np.average(values, weights=grouped.sample.mass)),
             details=CandidateDetails(
                 score_estimate=own.score.wald(),
                 score_change=(own.score - first.score).wald(),
                 accuracy_estimate=accuracy,
                 accuracy_change=change,
                 changes=paired_changes(
-                    study, (before.outcome, gaps.outcome), (before.comparisons, found)
+                    grouped, (before.outcome, gaps.outcome), (before.comparisons, found)
                 ),
-                ranked=tuple(group_name(study.groups[group]) for group in ranked),
+                ranked=tuple(group_name(grouped.groups[group]) for group in ranked),
                 size_change=_size_change(before, gaps, resolution(values)),
                 choice=choice,
-                protected=study.roles.protected,
+                protected=grouped.roles.protected,
                 auditor=own.audit or partial(auditor, recipe, own.model, own.predictions),
             ),
         )

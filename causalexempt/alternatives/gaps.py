@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from causalexempt.contrasts.comparisons import GroupComparison
+from causalexempt.contrasts.balancing.comparisons import GroupComparison
+from causalexempt.contrasts.grouped import GroupedTable, read_grouped
 from causalexempt.contrasts.outcomes import Outcome
 from causalexempt.contrasts.roles import Roles
 from causalexempt.contrasts.sample import LinearEstimate
-from causalexempt.contrasts.study import Study, read_study
 from causalexempt.errors import unused_name
 from causalexempt.observational.adjustment import MOST_LEARNED, Adjustment
 from causalexempt.observational.gaps import comparisons
@@ -70,15 +70,17 @@ class People:
         """Those of ``audit_data``. A model may take a missing value, so it is a level."""
         return {"missing": "level", "reference": self.reference, "seed": self.seed}
 
-    def study(self, rows: np.ndarray, features: Sequence[str] = (), **options: Any) -> Study:
+    def grouped(
+        self, rows: np.ndarray, features: Sequence[str] = (), **options: Any
+    ) -> GroupedTable:
         """Of those rows in their order. A column of places keeps equal rows apart."""
         place = unused("place", self.table)
         table = self.table.iloc[rows].assign(**{place: np.arange(len(rows))})
         roles = replace(self.roles, features=(*features, place))
-        study = read_study(table, roles, **{**self.options, **options})
-        if len(study.groups) > MOST_LEARNED:
-            study = replace(study, strata="exact")
-        ordered = study.rows(np.argsort(study.cells.frame[place].to_numpy(int)))
+        grouped = read_grouped(table, roles, **{**self.options, **options})
+        if len(grouped.groups) > MOST_LEARNED:
+            grouped = replace(grouped, strata="exact")
+        ordered = grouped.rows(np.argsort(grouped.cells.frame[place].to_numpy(int)))
         return replace(ordered, roles=replace(roles, features=tuple(features)))
 
 
@@ -92,11 +94,11 @@ def favourable_assumed_quietly() -> Iterator[None]:
 class GapEstimator:
     """For one part of the people. What it learns of their groups serves every candidate."""
 
-    def __init__(self, study: Study, label: Outcome, rows: np.ndarray) -> None:
+    def __init__(self, grouped: GroupedTable, label: Outcome, rows: np.ndarray) -> None:
         assert label.values is not None
-        self.study = study.rows(rows)
+        self.grouped = grouped.rows(rows)
         self.label = replace(label, codes=label.codes[rows], values=label.values[rows])
-        self.adjustment = Adjustment(self.study, study.roles.critical, [self.label], splits=1)
+        self.adjustment = Adjustment(self.grouped, grouped.roles.critical, [self.label], splits=1)
 
     def comparisons(self, outcomes: np.ndarray) -> dict[int, GroupComparison]:
         return dict(comparisons(self.adjustment, outcomes))
@@ -111,11 +113,11 @@ class GapEstimator:
 
     def over_everyone(self, group: int, gap: LinearEstimate) -> LinearEstimate:
         """With terms of 0 outside its two groups, a gap can be paired with any other."""
-        z = self.study.z
+        z = self.grouped.z
         terms, loading = np.zeros((2, len(z)))
-        pair = (z == group) | (z == self.study.reference)
+        pair = (z == group) | (z == self.grouped.reference)
         terms[pair], loading[pair] = gap.terms, gap.loading
-        return replace(gap, sample=self.study.sample, terms=terms, loading=loading)
+        return replace(gap, sample=self.grouped.sample, terms=terms, loading=loading)
 
 
 @dataclass(frozen=True)
@@ -128,7 +130,7 @@ class GapWeights:
         By group and person: (z - p) / (1 - p) over the group's size, with p the propensity.
     """
 
-    study: Study
+    grouped: GroupedTable
     groups: tuple[int, ...]
     loadings: np.ndarray
 
@@ -136,16 +138,16 @@ class GapWeights:
     def of(cls, estimator: GapEstimator, groups: Sequence[int]) -> GapWeights:
         found = estimator.of_label
         loadings = [estimator.over_everyone(own, found[own].unexplained).loading for own in groups]
-        return cls(estimator.study, tuple(groups), np.array(loadings))
+        return cls(estimator.grouped, tuple(groups), np.array(loadings))
 
     @property
     def residuals(self) -> np.ndarray:
         """(z - p) / (1 - p) by group and person."""
-        sizes = np.bincount(self.study.z, self.study.sample.mass)[list(self.groups)]
+        sizes = np.bincount(self.grouped.z, self.grouped.sample.mass)[list(self.groups)]
         return self.loadings * sizes[:, None]
 
     def gaps(self, outcomes: np.ndarray) -> np.ndarray:
-        return self.loadings @ (self.study.sample.mass * outcomes)
+        return self.loadings @ (self.grouped.sample.mass * outcomes)
 
     def clearest(self, outcomes: np.ndarray) -> tuple[int, float]:
         """The group with the largest gap beyond what chance gives, and that gap's sign."""
@@ -155,4 +157,4 @@ class GapWeights:
 
     def errors(self, outcomes: np.ndarray) -> np.ndarray:
         terms = self.loadings * (outcomes - outcomes.mean())
-        return np.sqrt([self.study.sample.variance(own) for own in terms])
+        return np.sqrt([self.grouped.sample.variance(own) for own in terms])

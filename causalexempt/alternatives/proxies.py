@@ -23,17 +23,17 @@ def ranked_proxies(
 
     Each feature is tried alone, and the strongest share the gap out among themselves.
     """
-    whole, label = setting.training.study, setting.training.label
+    whole, label = setting.training.grouped, setting.training.label
     pair = np.flatnonzero(np.isin(whole.z, [group, whole.reference]))
     drawn = np.random.default_rng(whole.seed).permutation(pair)[:_RANKED_ON]
-    study = setting.people.study(setting.problem.train[drawn], features, learner="linear")
+    grouped = setting.people.grouped(setting.problem.train[drawn], features, learner="linear")
     values = outcomes[drawn]
     outcome = replace(label, codes=np.unique(values, return_inverse=True)[1], values=values)
-    base = dict(comparisons(Adjustment(study, study.roles.critical, [outcome], 1), values))
+    base = dict(comparisons(Adjustment(grouped, grouped.roles.critical, [outcome], 1), values))
     way = np.sign(next(iter(base.values())).unexplained.value)
 
     def shares(names: Sequence[str]) -> dict[str, float]:
-        own = replace(study, roles=replace(study.roles, features=tuple(names)))
+        own = replace(grouped, roles=replace(grouped.roles, features=tuple(names)))
         found = list(proxy_rows(own, outcome, base, splits=1))[:-1]
         return {row.feature: way * row.accounts_for.value for row in found}
 

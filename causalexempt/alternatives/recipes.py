@@ -20,7 +20,7 @@ from sklearn.preprocessing import FunctionTransformer
 
 from causalexempt.alternatives.problem import Problem
 from causalexempt.errors import CausalExemptError, quoted
-from causalexempt.observational.estimators import resampled, seeded, weight_argument
+from causalexempt.observational.learners.estimators import resampled, seeded, weight_argument
 from causalexempt.predictors.boosters import libraries_of
 
 

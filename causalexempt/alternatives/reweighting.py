@@ -27,7 +27,7 @@ def zeroing_multipliers(
     errors = np.maximum(contrasts.errors(start), np.finfo(float).tiny ** 0.25)
     point, gaps = np.zeros(len(errors)), contrasts.gaps(start)
     # The slope if the features told each person's group. They tell less, so the step falls short.
-    slope = contrasts.loadings @ (contrasts.study.sample.mass * contrasts.residuals).T
+    slope = contrasts.loadings @ (contrasts.grouped.sample.mass * contrasts.residuals).T
     tried: list[tuple[np.ndarray, float]] = []
     for _ in range(MOST_TRIALS):
         step = -np.linalg.lstsq(slope, gaps)[0]

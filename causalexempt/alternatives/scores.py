@@ -14,8 +14,8 @@ from sklearn.utils import get_tags
 
 from causalexempt.alternatives.problem import Problem
 from causalexempt.errors import CausalExemptError, check_known
+from causalexempt.estimates.intervals import Wald
 from causalexempt.predictors.trained import METHODS
-from causalexempt.results.uncertainty import Wald
 
 #: The jackknife leaves out one of this many blocks of people at a time.
 BLOCKS = 40

@@ -19,12 +19,12 @@ from causalexempt.alternatives.scores import Scorer
 from causalexempt.alternatives.setting import Setting
 from causalexempt.alternatives.trials import HeldOut, OutOfFold, Trials
 from causalexempt.errors import CausalExemptError, quoted
-from causalexempt.observational.estimators import weight_argument
+from causalexempt.estimates.contrast import group_name
+from causalexempt.estimates.intervals import LEVEL
+from causalexempt.observational.learners.estimators import weight_argument
 from causalexempt.parallel import each
 from causalexempt.progress import progress, unit_of
 from causalexempt.results.candidate import Candidate
-from causalexempt.results.groups import group_name
-from causalexempt.results.uncertainty import LEVEL
 
 #: Reweighted models, in even steps up to the multipliers that close the gap.
 STEPS = 12
@@ -55,7 +55,9 @@ class Search:
             raise CausalExemptError(
                 f"estimator: {why} Leave that out of X, and pass the estimator unfitted."
             )
-        groups = self._groups() if around or self.by_gap else range(len(self.setting.study.groups))
+        groups = (
+            self._groups() if around or self.by_gap else range(len(self.setting.grouped.groups))
+        )
         if baseline.fitted:
             plain = replace(baseline, name="refitted", penalty="refitting", fitted=False)
         recipes = [*dict.fromkeys([baseline, plain, *others])]
@@ -103,13 +105,13 @@ class Search:
 
     def _groups(self) -> list[int]:
         """Those whose gaps can tell candidates apart."""
-        setting, study = self.setting, self.setting.study
+        setting, grouped = self.setting, self.setting.grouped
         large, parts = setting.large_groups(self.notes), (setting.training, setting.reporting)
         found = [group for group in large if all(own.can_measure(group) for own in parts)]
-        if apart := [group_name(study.groups[group]) for group in large if group not in found]:
+        if apart := [group_name(grouped.groups[group]) for group in large if group not in found]:
             self.notes.append(
                 f"Nobody of the reference is like the people of {quoted(apart)} in "
-                f"{quoted(study.roles.critical)}, so their gap cannot be measured."
+                f"{quoted(grouped.roles.critical)}, so their gap cannot be measured."
             )
         if not found:
             raise CausalExemptError(self.notes[-1])
@@ -176,7 +178,7 @@ class Search:
     def _without_proxies(
         self, plain: CandidateRecipe, contrasts: GapWeights
     ) -> Iterator[CandidateRecipe]:
-        critical, outcomes = self.setting.study.roles.critical, self.on_folds[plain].outcomes
+        critical, outcomes = self.setting.grouped.roles.critical, self.on_folds[plain].outcomes
         others = {str(own): own for own in plain.features if str(own) not in critical}
         group = contrasts.clearest(outcomes)[0]
         try:

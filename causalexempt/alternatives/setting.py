@@ -11,11 +11,11 @@ import pandas as pd
 
 from causalexempt.alternatives import problem
 from causalexempt.alternatives.gaps import GapEstimator, People, favourable_assumed_quietly
+from causalexempt.contrasts.grouped import GroupedTable, weightless_note
 from causalexempt.contrasts.outcomes import Outcome
-from causalexempt.contrasts.study import Study, weightless_note
 from causalexempt.errors import CausalExemptError, quoted, warn
-from causalexempt.results.gaps import Scale
-from causalexempt.results.groups import TINY, group_name
+from causalexempt.estimates.contrast import Scale, group_name
+from causalexempt.estimates.groups import TINY
 from causalexempt.tables.aligned import group_codes
 
 
@@ -25,7 +25,7 @@ class Setting:
 
     problem: problem.Problem
     people: People
-    study: Study
+    grouped: GroupedTable
     training: GapEstimator
     reporting: GapEstimator
     copies: list[Any]
@@ -53,9 +53,9 @@ class Setting:
         if not (len(train) and len(test)):
             raise CausalExemptError("sample_weight is 0 for all who are trained on, or held out.")
         people = People.of(frame, protected, label, weights, critical, reference, seed)
-        study = people.study(counted)
-        outcome = _outcome(study, y[counted], classes, favourable)
-        notes = [*study.cells.notes, *outcome.notes]
+        grouped = people.grouped(counted)
+        outcome = _outcome(grouped, y[counted], classes, favourable)
+        notes = [*grouped.cells.notes, *outcome.notes]
         if left_out := len(frame) - len(counted):
             notes.append(weightless_note(left_out))
         asked = problem.Problem(
@@ -73,10 +73,10 @@ class Setting:
         )
         return cls(
             asked,
-            replace(people, reference=study.groups[study.reference]),
-            study,
-            GapEstimator(study, outcome, np.searchsorted(counted, train)),
-            GapEstimator(study, outcome, np.searchsorted(counted, test)),
+            replace(people, reference=grouped.groups[grouped.reference]),
+            grouped,
+            GapEstimator(grouped, outcome, np.searchsorted(counted, train)),
+            GapEstimator(grouped, outcome, np.searchsorted(counted, test)),
             problem.copies_of_group(frame, protected, groups),
             tuple(notes),
         )
@@ -84,16 +84,16 @@ class Setting:
     @property
     def sizes(self) -> dict[str, tuple[int, ...]]:
         """By group, how many are trained on and how many are held out."""
-        names, parts = map(group_name, self.study.groups), (self.training, self.reporting)
-        counts = [np.bincount(own.study.z, minlength=len(self.study.groups)) for own in parts]
+        names, parts = map(group_name, self.grouped.groups), (self.training, self.reporting)
+        counts = [np.bincount(own.grouped.z, minlength=len(self.grouped.groups)) for own in parts]
         return dict(zip(names, map(tuple, np.transpose(counts).tolist()), strict=True))
 
     def large_groups(self, notes: list[str]) -> list[int]:
         """Those, but for the reference, with enough people in both parts."""
         enough = [min(own) >= TINY for own in self.sizes.values()]
         few = quoted(name for name, own in zip(self.sizes, enough, strict=True) if not own)
-        large = [at for at, own in enumerate(enough) if own and at != self.study.reference]
-        if not (large and enough[self.study.reference]):
+        large = [at for at, own in enumerate(enough) if own and at != self.grouped.reference]
+        if not (large and enough[self.grouped.reference]):
             raise CausalExemptError(
                 f"There are too few people in {few} to tell candidates apart. A group and the "
                 f"reference each need {TINY} to train on and {TINY} who are held out. Bring more "
@@ -108,16 +108,18 @@ class Setting:
         return large
 
 
-def _outcome(study: Study, y: np.ndarray, classes: np.ndarray | None, favourable: Any) -> Outcome:
+def _outcome(
+    grouped: GroupedTable, y: np.ndarray, classes: np.ndarray | None, favourable: Any
+) -> Outcome:
     """The label, with the scale on which predictions of it are compared."""
-    name = study.roles.output[0]
+    name = grouped.roles.output[0]
     if classes is None:
         if favourable is not None:
             raise CausalExemptError("favourable names a class, and y is an amount. Leave it out.")
         with favourable_assumed_quietly():
-            found = study.outcome(name, None)
+            found = grouped.outcome(name, None)
         return replace(found, values=y, scale=Scale(f"predicted {name}"), notes=())
-    found = study.outcome(name, favourable)
+    found = grouped.outcome(name, favourable)
     if found.values is None or found.scale is None or not found.scale.counted:
         raise CausalExemptError(
             f"y has {len(classes)} classes, and a gap is in the share who get the good ones. Name "

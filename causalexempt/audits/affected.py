@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass
-from enum import Enum
 from functools import partial
 from os import PathLike
 from typing import TYPE_CHECKING, Any
@@ -13,45 +13,40 @@ import numpy as np
 import pandas as pd
 
 from causalexempt.atomic import check_destination
-from causalexempt.audits.api import unpacked
-from causalexempt.audits.contrast import TwinContrast
 from causalexempt.audits.draws import Draws
-from causalexempt.audits.request import checked_request
+from causalexempt.audits.means.contrast import TwinContrast
+from causalexempt.audits.query import CausalQuery, checked_query, unpacked
+from causalexempt.clock import OutOfTime, until
 from causalexempt.errors import quoted
-from causalexempt.inference.observations import as_table, read_observations
+from causalexempt.inference.draws.record import FitRecord
+from causalexempt.inference.likelihood.observations import as_table, read_observations
+from causalexempt.parallel import each
 from causalexempt.progress import progress
-from causalexempt.results.exports import SUFFIXES, export_frame
+from causalexempt.report.exports import SUFFIXES, export_frame
 from causalexempt.scm.api import SCM, Names
-from causalexempt.scm.assumptions import assumption_notes, input_notes
-from causalexempt.scm.columns import recorded
-from causalexempt.scm.evidence import impossible
-from causalexempt.scm.grid import Grid, NotEnumerableError
-from causalexempt.scm.model import Model
-from causalexempt.scm.particles import determined, infer_noise
-from causalexempt.scm.sites import Values, take
-from causalexempt.scm.sobol import floor_power_of_two
-from causalexempt.scm.symbols import row_codes
+from causalexempt.scm.counterfactuals.evidence import impossible
+from causalexempt.scm.counterfactuals.particles import determined, infer_noise
+from causalexempt.scm.roles.assumptions import assumption_notes, input_notes
+from causalexempt.scm.structure.grid import Grid, NotEnumerableError
+from causalexempt.scm.values.columns import recorded
+from causalexempt.scm.values.sites import Values, take
+from causalexempt.scm.values.sobol import floor_power_of_two
+from causalexempt.scm.values.symbols import row_codes
 
 if TYPE_CHECKING:
     from causalexempt.inference.posterior import Posterior
 
 # Twins in all, for each person at least and at most, and at a time.
-_TWINS, _FEWEST, _MOST, _AT_ONCE = 2**19, 2**5, 2**14, 2**15
-_MOST_SETTINGS, _MOST_PAIRS = 2**16, 2**24
-
-
-class _Statistic(Enum):
-    """The functions of a person's change in outcome that are averaged."""
-
-    CHANGE = "change"
-    RAISED = "raised"
-    LOWERED = "lowered"
-    SQUARE = "square"
-
+_TWINS = 2**19
+_FEWEST = 2**5
+_MOST = 2**14
+_AT_ONCE = 2**15
+_MOST_SETTINGS = 2**16
+_MOST_PAIRS = 2**24
+#: Among the means, which are by site, the key of those of the change. No site is called "".
+_CHANGE = ""
 
 Run = Callable[[Values, Collection[str]], Values]
-#: Each site's mean, or the chance of each of its labels, beside the means of the change.
-Means = dict[str | _Statistic, np.ndarray]
 
 
 def affected(
@@ -63,6 +58,8 @@ def affected(
     favourable: Any = None,
     export: str | PathLike[str] | None = None,
     seed: int = 0,
+    n_jobs: int | None = None,
+    time_limit: float | None = None,
 ) -> pd.DataFrame:
     """Set each person beside their twin in the reference group, with the same critical features.
 
@@ -85,6 +82,11 @@ def affected(
         A .csv or .xlsx file to write the frame to. Text in it stays text.
     seed : int, default=0
         The seed of the random numbers. The same seed gives the same answer.
+    n_jobs : int, optional
+        Worker processes, or -1 for every core. By default one, or as ``joblib.parallel_config``
+        says. Their number does not change the answer.
+    time_limit : float, optional
+        Seconds after which to settle for a few twins for each person, with larger errors.
 
     Returns
     -------
@@ -109,40 +111,30 @@ def affected(
     [1.0, 0.0]
     """
     record, model = unpacked(scm)
-    request, table = checked_request(model, critical, seed=seed), as_table(people, "people")
+    query = checked_query(model, critical, seed=seed, n_jobs=n_jobs, time_limit=time_limit)
+    table = as_table(people, "people")
     if export is not None:
         check_destination(export, "export", SUFFIXES)
-    model, known = request.model, read_observations(model, table, argument="people")
-    contrast = TwinContrast.of(request, draws := Draws.of(record, 1), reference, favourable)
+    known = read_observations(model, table, argument="people")
+    model = query.model
+    draws = Draws.of(record, 1)
+    contrast = TwinContrast.of(query, draws, reference, favourable)
     # Equal rows get equal answers, and cost no more than one.
     kind, _ = row_codes(np.hstack(list(known.values.values())))
     rows = np.unique(kind, return_index=True)[1]
-    pairs, values = _Pairs(model, contrast, request.critical), take(known.values, rows)
-    try:
-        if record is not None or model.inputs:
-            raise NotEnumerableError
-        means, twins = pairs.listed(values, rows), np.inf
-    except NotEnumerableError:
-        # Someone of the reference is their own twin, and one draw shows that.
-        alone, rng = pairs.own_twins(values), np.random.default_rng(request.seed)
-        means, twins = pairs.simulated(take(values, ~alone), rows[~alone], record, rng)
-        same, _ = pairs.simulated(take(values, alone), rows[alone], None, rng, most=1)
-        places = np.argsort(np.argsort(alone, kind="stable"))
-        means = {
-            name: np.concatenate([own[name] for own in (means, same) if own])[places]
-            for name in means or same
-        }
+    pairs = _Pairs(query, contrast)
+    means, twins = pairs.means(take(known.values, rows), rows, record)
     frame = pairs.frame(means, twins).iloc[kind].set_axis(table.index)
-    notes = [*draws.problems, *known.notes, *assumption_notes(model, model.sites)]
-    notes += [*input_notes(model, model.protected), *draws.notes(model), *contrast.notes]
+    notes = [*draws.notes(model), *known.notes, *assumption_notes(model, model.sites)]
+    notes += [*input_notes(model, model.protected), *contrast.notes]
     if known.unused:
         notes.append(f"The columns {quoted(known.unused)} are not sites, and were not used.")
     frame.attrs = {
-        "method": "exact" if twins == np.inf else "sampled",
-        "outcome": contrast.scale.name,
-        "reference": contrast.reference_label,
-        "draws": None if twins == np.inf else twins,
-        "notes": notes,
+        "method": "exact" if twins is None else "sampled",
+        "outcome": contrast.as_measured(means[_CHANGE][:, -1]).scale.name,
+        "reference": contrast.contrast.reference,
+        "draws": twins,
+        "notes": list(map(str, notes)),
     }
     if export is not None:
         export_frame(frame, export)
@@ -153,113 +145,125 @@ def affected(
 class _Pairs:
     """People and their twins."""
 
-    model: Model
+    query: CausalQuery
     contrast: TwinContrast
-    critical: tuple[str, ...]
 
     @property
     def features(self) -> list[str]:
-        return [name for name in self.model.features if name not in self.model.protected]
+        model = self.query.model
+        return [name for name in model.features if name not in model.protected]
 
-    def own_twins(self, values: Values) -> np.ndarray:
-        """Who is known to be of the reference, and has a value of every feature."""
-        found = self.contrast.groups.places(values) == self.contrast.reference
+    def means(
+        self, values: Values, rows: np.ndarray, record: FitRecord | None
+    ) -> tuple[Values, int | None]:
+        """Each person's means of the ``terms``, and over how many twins. None if they are exact."""
+        if record is None and not self.query.model.inputs:
+            with suppress(NotEnumerableError):
+                return self.listed(values, rows), None
+        # Someone of the reference with every feature known is their own twin, which one draw shows.
+        alone = self.contrast.groups.places(values) == self.contrast.reference
         for name in self.features:
-            found &= name in values and np.isfinite(values[name]).all(-1)
-        return found
+            alone &= name in values and np.isfinite(values[name]).all(-1)
+        simulate = partial(self.simulated, take(values, ~alone), rows[~alone], record)
+        if np.isfinite(self.query.end):
+            parts, twins = simulate(_FEWEST)
+        with suppress(OutOfTime), until(self.query.end):
+            parts, twins = simulate(_MOST)
+        parts += self.simulated(take(values, alone), rows[alone], None, 1)[0]
+        places = np.argsort(np.argsort(alone, kind="stable"))
+        means = {name: np.concatenate([part[name] for part in parts])[places] for name in parts[0]}
+        return means, twins
 
-    def terms(self, run: Run, inputs: Values) -> Means:
-        """What is averaged for each person, with a last axis of its own."""
-        model, contrast = self.model, self.contrast
-        own = run(inputs, dict.fromkeys([*model.output_sources, *self.critical]))
+    def terms(self, run: Run, inputs: Values) -> Values:
+        """What is averaged: functions of the change, and the twin's numbers and labels."""
+        model = self.query.model
+        contrast = self.contrast
+        person = run(inputs, dict.fromkeys([*model.output_sources, *self.query.critical]))
         do = inputs | contrast.groups.assign(np.array(contrast.reference))
-        do |= {name: own[name] for name in self.critical}
+        do |= {name: person[name] for name in self.query.critical}
         twin = run(do, dict.fromkeys([*model.output_sources, *self.features]))
-        change = contrast.change(model, *(contrast.outcome(model, one) for one in (own, twin)))
-        found: Means = {
-            _Statistic.CHANGE: change,
-            _Statistic.RAISED: change > 0,
-            _Statistic.LOWERED: change < 0,
-            _Statistic.SQUARE: change**2,
-        }
-        found = {name: term[..., None] for name, term in found.items()}
+        outcomes = np.stack(
+            np.broadcast_arrays(contrast.outcome(model, person), contrast.outcome(model, twin))
+        )
+        change = contrast.change(model, *outcomes)
+        off_binary = np.abs(outcomes * (outcomes - 1)).sum(axis=0)
+        terms = {_CHANGE: np.stack([change, change > 0, change < 0, change**2, off_binary], -1)}
         for name in self.features:
             value = recorded(model.sites[name], twin[name])
             if name in model.levels:
                 value = value[..., None] == np.arange(len(model.levels[name]))
                 value = value.reshape(*value.shape[:-2], -1)
-            found[name] = (
-                value * (twin[model.blanks[name][0]] == 0) if name in model.blanks else value
-            )
-        return found
+            if name in model.blanks:
+                value = value * (twin[model.blanks[name][0]] == 0)
+            terms[name] = value
+        return terms
 
-    def listed(self, values: Values, rows: np.ndarray) -> Means:
+    def listed(self, values: Values, rows: np.ndarray) -> Values:
         """Each person's means over the settings of the latents that give their row."""
-        model = self.model
-        wanted = [*values, *model.output_sources, *self.features, *self.critical]
+        model = self.query.model
+        wanted = [*values, *model.output_sources, *self.features, *self.query.critical]
         grid = Grid(model.structure, model.structure.reached(model.structure.latents, wanted))
-        most = min(
-            _MOST_SETTINGS if model.structure.vectorised else 2**10, _MOST_PAIRS // len(rows)
-        )
+        most = _MOST_SETTINGS if model.structure.vectorised else 2**10
 
-        def sweep() -> tuple[np.ndarray, Values, Means]:
-            if grid.size > most:
+        def sweep() -> tuple[np.ndarray, Values, Values]:
+            if grid.size > min(most, _MOST_PAIRS // len(rows)):
                 raise NotEnumerableError
             _, noise, weights = next(grid.chunks(grid.size))
             return weights, grid.run(noise, {}, values), self.terms(partial(grid.run, noise), {})
 
-        weights, own, terms = grid.settle(sweep)
+        weights, worlds, terms = grid.settle(sweep)
         for name, given in values.items():
-            weights = weights * model.rounding[name].agrees(own[name], given[:, None]).all(-1)
-            if (unmet := ~weights.any(axis=1)).any():
+            weights = weights * model.rounding[name].agrees(worlds[name], given[:, None]).all(-1)
+            unmet = ~weights.any(axis=1)
+            if unmet.any():
                 raise impossible(int(rows[unmet.argmax()]), name)
         weights = weights / weights.sum(axis=1, keepdims=True)
         return {name: weights @ term for name, term in terms.items()}
 
     def simulated(
-        self,
-        values: Values,
-        rows: np.ndarray,
-        record: Any,
-        rng: np.random.Generator,
-        most: int = _MOST,
-    ) -> tuple[Means, float]:
-        """The means, and over how many twins each is."""
-        model = self.model
+        self, values: Values, rows: np.ndarray, record: FitRecord | None, most: int
+    ) -> tuple[list[Values], int | None]:
+        """The means of each batch of people, over at most so many twins."""
+        model = self.query.model
         if not len(rows):
-            return {}, np.inf
+            return [], None
         twins = min(_TWINS // len(rows), _MOST) // (1 if model.structure.vectorised else 2**6)
         twins = min(max(twins, _FEWEST), most)
         theta = record.stacked(record.thinned(min(twins, 128))) if record else {}
         draws = max(map(len, theta.values()), default=1)
         certain = determined(model, values, len(rows), model.sites.keys() - model.protected).all()
         copies = 1 if certain else floor_power_of_two(max(twins // draws, 1))
-        step, parts = max(_AT_ONCE // (draws * copies), 1), []
-        with progress("Going through the people", len(rows)) as advance:
-            for some in (slice(start, start + step) for start in range(0, len(rows), step)):
-                own = take(values, some)
-                noise = infer_noise(model, own, rows[some], copies, rng, theta).noise
-                spread = take(theta, (slice(None), None, None))
-                run = partial(model.structure.run, noise, theta=spread)
-                terms = self.terms(run, take(model.inputs_in(own), (slice(None), None)))
-                parts.append({name: term.mean(axis=(0, 2)) for name, term in terms.items()})
-                advance(step)
-        means = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-        return means, np.inf if certain and not record else draws * copies
+        step = max(_AT_ONCE // (draws * copies), 1)
 
-    def frame(self, means: Means, twins: float) -> pd.DataFrame:
-        model, twin = self.model, dict[str, np.ndarray]()
+        def batch_means(start: int) -> Values:
+            some = slice(start, start + step)
+            batch = take(values, some)
+            rng = np.random.default_rng([self.query.seed, start])
+            noise = infer_noise(model, batch, rows[some], copies, rng, theta).noise
+            run = partial(model.structure.run, noise, theta=take(theta, (slice(None), None, None)))
+            terms = self.terms(run, take(model.inputs_in(batch), (slice(None), None)))
+            return {name: term.mean(axis=(0, 2)) for name, term in terms.items()}
+
+        parts = []
+        with progress("Going through the people", len(rows)) as advance:
+            for part in each(batch_means, range(0, len(rows), step), self.query.n_jobs):
+                parts.append(part)
+                advance(step)
+        return parts, None if certain and not record else draws * copies
+
+    def frame(self, means: Values, twins: int | None) -> pd.DataFrame:
+        model = self.query.model
+        twin = {}
         for name in self.features:
-            own = means[name]
+            mean = means[name]
             if name in model.levels:
-                own = own.reshape(len(own), -1, len(model.levels[name])).argmax(-1) * 1.0
+                mean = mean.reshape(len(mean), -1, len(model.levels[name])).argmax(-1) * 1.0
             elif name in model.blanks:
-                own = own / np.maximum(1 - means[model.blanks[name][0]][:, 1:], 1e-300)
-            twin[name] = own
+                mean = mean / np.maximum(1 - means[model.blanks[name][0]][:, 1:], 1e-300)
+            twin[name] = mean
         shown = model.columns.frame(twin).drop(columns=list(model.indicators), errors="ignore")
-        columns = {
-            key.value: means[key][:, 0] for key in _Statistic if key is not _Statistic.SQUARE
-        }
-        variance = np.maximum(means[_Statistic.SQUARE] - means[_Statistic.CHANGE] ** 2, 0)[:, 0]
-        frame = pd.concat([pd.DataFrame(columns), shown.add_prefix("twin_")], axis=1)
-        return frame.assign(standard_error=np.sqrt(variance / max(twins - 1, 1)))
+        change, raised, lowered, square, _ = means[_CHANGE].T
+        figures = pd.DataFrame({"change": change, "raised": raised, "lowered": lowered})
+        variance = np.maximum(square - change**2, 0) / max((twins or np.inf) - 1, 1)
+        frame = pd.concat([figures, shown.add_prefix("twin_")], axis=1)
+        return frame.assign(standard_error=np.sqrt(variance))

@@ -1,45 +1,39 @@
-"""``ce.audit``: from its arguments to an exact or a sampled audit."""
+"""``ce.audit``: the bits and the gaps of a causal model, put together once."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from contextlib import nullcontext
 from dataclasses import replace
-from math import prod
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from causalexempt.audits.bounds import model_bounds
-from causalexempt.audits.contrast import NoMeanError, TwinContrast
-from causalexempt.audits.draws import FEWEST_DRAWS, Draws
-from causalexempt.audits.enumeration import enumerate_worlds
-from causalexempt.audits.exact import exact_audits
-from causalexempt.audits.gaps import gap_fields
-from causalexempt.audits.overlap import check_overlap
-from causalexempt.audits.request import Request, Simulations, checked_request
-from causalexempt.audits.sampling.audit import sampled_audit
-from causalexempt.clock import OutOfTime, deadline_in, until
-from causalexempt.errors import CausalExemptError, check_known, check_whole
+from causalexempt.audits.bits import measure_bits, shows_non_exempt
+from causalexempt.audits.draws import EXACT_DRAWS, SAMPLED_DRAWS, Draws, checked_count
+from causalexempt.audits.fitted import check_overlap, model_bounds
+from causalexempt.audits.means.contrast import TwinContrast, unmeasured
+from causalexempt.audits.means.gaps import MeasuredGaps, measure_gaps
+from causalexempt.audits.means.population import Population
+from causalexempt.audits.query import CausalQuery, checked_query, unpacked
+from causalexempt.contrasts.outcomes import NoMeanError
+from causalexempt.errors import CausalExemptError, check_known, quoted
+from causalexempt.estimates.bits import Bits
+from causalexempt.estimates.verdict import Evidence
 from causalexempt.inference.checks.run import run_checks
-from causalexempt.inference.containers import summarise
-from causalexempt.inference.observations import read_observations
-from causalexempt.inference.record import Record
-from causalexempt.information.worlds import TooManyCellsError
-from causalexempt.progress import progress
-from causalexempt.results.audit import Audit
-from causalexempt.results.base import Result
-from causalexempt.scm.api import SCM, model_of
-from causalexempt.scm.grid import NotEnumerableError
-from causalexempt.scm.isolation import InvalidWorldError
-from causalexempt.scm.model import Model
+from causalexempt.inference.draws.containers import summarise
+from causalexempt.inference.draws.record import FitRecord
+from causalexempt.inference.likelihood.observations import read_observations
+from causalexempt.results.audit import Audit, PosteriorAudit
+from causalexempt.scm.api import SCM
+from causalexempt.scm.roles.assumptions import assumption_notes, confounder_notes, unread_notes
+from causalexempt.scm.values.isolation import InvalidWorldError
 
 if TYPE_CHECKING:
     from causalexempt.inference.posterior import Posterior
 
-EXACT_DRAWS, SAMPLED_DRAWS = 400, 200
-# Past this many worlds, listing them in every draw is slower than sampling.
-_MAX_WORLDS = 2**17
+_NO_TWINS = (
+    "There are no gaps, because the program fails when the critical sites keep their values in the "
+    "reference group."
+)
 
 
 def audit(
@@ -125,185 +119,124 @@ def audit(
     >>> ce.audit(scm, critical="coding").non_exempt
     1.0
     """
-    record, request = _checked(
-        scm, critical, (), method, tol, splits, ignore_latents, people, seed, n_jobs, time_limit
-    )
+    record, model = unpacked(scm)
+    query = checked_query(model, critical, ignore_latents, splits, tol, seed, n_jobs, time_limit)
+    query = with_people(query, people, method)
     count = checked_count(num_draws, record)
-    contrast: TwinContrast | str
+    central = Draws.of(record, 1)
+    notes = []
     try:
-        contrast = TwinContrast.of(request, Draws.of(record, 1), reference, favourable)
+        contrast = TwinContrast.of(query, central, reference, favourable)
     except NoMeanError as error:
-        contrast = str(error)
-    return audit_request(request, record, method, count, contrast, count)
-
-
-def audit_request(
-    request: Request,
-    record: Record | None,
-    method: str,
-    draws_of_bits: int | None,
-    contrast: TwinContrast | str,
-    draws_of_gaps: int | None,
-) -> Audit:
-    """The bits, the gaps and, for a fit, its check. In place of a contrast, why there is none."""
-    notes = check_overlap(request.model, record.observations) if record else []
-    more = dict[str, Any]()
+        contrast = None
+        notes.append(str(error))
+    check = None
     if record and len(record.observations):
-        more["check"] = run_checks(record, request.model, record.observations, request.seed)
-    (found,) = bits_of(request.for_share(3 / 4), record, [()], method, draws_of_bits)
-    exact = found.method == "exact"
-    draws = Draws.of(record, draws_of_gaps or (EXACT_DRAWS if exact else SAMPLED_DRAWS // 2))
-    if isinstance(contrast, str):
-        notes.append(contrast)
-    else:
-        try:
-            more |= gap_fields(request, contrast, draws, exact)
-        except InvalidWorldError:
-            notes.append(
-                "There are no gaps, because the program fails when the critical sites keep their "
-                "values in the reference group."
-            )
-    notes += more.pop("notes", ())
-    if record is not None:
-        more["fit"] = summarise(record)
-        more["bounds"] = model_bounds(request, found, record.observations.counts.sum())
-    reference = more.pop("reference", None)
-    details = replace(found.details, **more)
-    return replace(found, notes=(*found.notes, *notes), reference=reference, details=details)
+        notes += check_overlap(query.model, record.observations)
+        check = run_checks(record, query.model, record.observations, query.seed)
+
+    (bits,) = measure_bits(query.for_share(3 / 4), record, method, count)
+    exact = bits.method == "exact"
+    draws = Draws.of(record, count or (EXACT_DRAWS if exact else SAMPLED_DRAWS // 2))
+    measured = MeasuredGaps(unmeasured(query, central))
+    try:
+        if contrast:
+            measured = measure_gaps(Population(query, draws), contrast, exact)
+    except InvalidWorldError:
+        notes.append(_NO_TWINS)
+    if record is None:
+        return _result(query, None, bits, measured, notes)
+    ranges = model_bounds(query, bits, record.observations.counts.sum())
+    return _result(
+        query, record, bits, measured, notes, fit=summarise(record), check=check, ranges=ranges
+    )
 
 
-def audit_each(
+def audit_bits(
     scm: SCM | Posterior,
     critical: str | Iterable[str],
-    sets: Sequence[Sequence[str]] = ((),),
-    method: str = "auto",
+    *,
     tol: float | None = None,
-    splits: str = "best",
-    ignore_latents: str | Iterable[str] = (),
-    people: Any = None,
     num_draws: int | None = None,
     seed: int = 0,
     n_jobs: int | None = None,
     time_limit: float | None = None,
-) -> list[Audit]:
-    """The bits alone, for each set of further critical sites. They share their simulation."""
-    # Every set is audited in one world, with any confounder that one of them reads.
-    read = [name for sites in sets for name in sites]
-    record, request = _checked(
-        scm, critical, read, method, tol, splits, ignore_latents, people, seed, n_jobs, time_limit
-    )
-    sets = [request.model.with_indicators(sites) for sites in sets]
-    return bits_of(request, record, sets, method, checked_count(num_draws, record))
+) -> Audit:
+    """An audit with no gaps, and no check of a fit."""
+    record, model = unpacked(scm)
+    query = checked_query(model, critical, tol=tol, seed=seed, n_jobs=n_jobs, time_limit=time_limit)
+    (bits,) = measure_bits(query, record, count=checked_count(num_draws, record))
+    return _result(query, record, bits, MeasuredGaps(unmeasured(query, Draws.of(record, 1))), [])
 
 
-def _checked(
-    scm: SCM | Posterior,
-    critical: str | Iterable[str],
-    read: Iterable[str],
-    method: str,
-    tol: float | None,
-    splits: str,
-    ignore_latents: str | Iterable[str],
-    people: Any,
-    seed: int,
-    n_jobs: int | None,
-    time_limit: float | None,
-) -> tuple[Record | None, Request]:
-    end, (record, model) = deadline_in(time_limit), unpacked(scm)
+def with_people(query: CausalQuery, people: Any, method: str) -> CausalQuery:
+    """The query, about the rows of a table if one is given."""
     check_known([method], ["auto", "exact", "sampled"], kind="method", argument="method")
-    model = model.reading(read)
-    request = checked_request(model, critical, ignore_latents, splits, tol, seed, n_jobs)
-    if people is not None:
-        if model.inputs:
-            raise CausalExemptError(
-                "people: this model's people are the rows of its inputs. Make the SCM with "
-                "inputs=people instead."
-            )
-        if method == "exact":
-            raise CausalExemptError(
-                'The latents of people are drawn, so they need method="sampled" or "auto".'
-            )
-        request = replace(request, people=read_observations(model, people, argument="people"))
-    return record, replace(request, end=end)
-
-
-def bits_of(
-    request: Request,
-    record: Record | None,
-    sets: Sequence[Sequence[str]],
-    method: str,
-    count: int | None,
-) -> list[Audit]:
-    method = method if request.people is None else "sampled"
-    listed, sampled = (Draws.of(record, count or usual) for usual in (EXACT_DRAWS, SAMPLED_DRAWS))
-    if len(sets) > 1:
-        if method != "sampled" and (found := _exact(request, listed, sets, "auto")):
-            return found
-        request = replace(request, simulations=Simulations())
-    audits = []
-    # A lone audit shows its own stages.
-    with (
-        progress("Auditing", len(sets)) if len(sets) > 1 else nullcontext(lambda _: None) as advance
-    ):
-        for done, sites in enumerate(sets):
-            own = replace(request, critical=(*request.critical, *sites)).for_share(
-                1 / (len(sets) - done)
-            )
-            found = _exact(own, listed, [()], method) if method != "sampled" else None
-            audits += found or [sampled_audit(own, sampled)]
-            advance(1)
-    return audits
-
-
-def _exact(
-    request: Request, draws: Draws, sets: Sequence[Sequence[str]], method: str
-) -> list[Audit] | None:
-    """None if the model is better sampled. That is also the way to a result if time runs out."""
-    try:
-        if method == "exact":
-            return exact_audits(request, draws, sets)
-        with until(request.for_share(1 / 2).end if draws.record is None else np.inf):
-            extra = [*dict.fromkeys(name for sites in sets for name in sites)]
-            return exact_audits(request, draws, sets) if is_small(request, draws, extra) else None
-    except (NotEnumerableError, TooManyCellsError, OutOfTime) as error:
-        if method == "exact":
-            raise CausalExemptError(f'{error} Use method="sampled".') from None
-        return None
-
-
-def is_small(request: Request, draws: Draws, extra: Sequence[str] = ()) -> bool:
-    """Whether there are few enough worlds to list them in every draw."""
-    if draws.record is None:
-        return True
-    worlds = enumerate_worlds(request.at(draws.central).model, request.critical, extra).worlds
-    return prod(map(len, worlds.marginals)) <= _MAX_WORLDS
-
-
-def unpacked(scm: SCM | Posterior) -> tuple[Record | None, Model]:
-    """The draws of the parameters, if there are any, and the model."""
-    if isinstance(scm, SCM):
-        return None, model_of(scm)
-    if isinstance(scm, Result):
+    if people is None:
+        return query
+    if query.model.inputs:
         raise CausalExemptError(
-            f"This needs a causal model, not a {type(scm).__name__}. "
-            + (
-                "Pass its .posterior, or use its own methods."
-                if hasattr(type(scm), "posterior")
-                else "ce.fit_graph fits one to a table."
-            )
+            "people: this model's people are the rows of its inputs. Make the SCM with "
+            "inputs=people instead."
         )
-    from causalexempt.inference.posterior import Posterior, fitted
-
-    record, model = fitted(scm) if isinstance(scm, Posterior) else (None, model_of(scm))
-    # A fit that has only point estimates is one SCM.
-    return record if record and record.parameters else None, model
-
-
-def checked_count(num_draws: int | None, record: Record | None) -> int | None:
-    if num_draws is None:
-        return None
-    if record is None:
+    if method == "exact":
         raise CausalExemptError(
-            "num_draws is for a posterior from ce.fit. An SCM has one value of each parameter."
+            'The latents of people are drawn, so they need method="sampled" or "auto".'
         )
-    return check_whole(num_draws, "num_draws", lowest=FEWEST_DRAWS)
+    return replace(query, people=read_observations(query.model, people, argument="people"))
+
+
+def bits_notes(query: CausalQuery, record: FitRecord | None, bits: Bits) -> list[str]:
+    """What these bits rest on."""
+    model = query.model
+    notes = [*Draws.of(record, 1).notes(model), *bits.notes, *confounder_notes(model)]
+    notes += assumption_notes(model, (*model.output_sources, *query.critical))
+    notes += unread_notes(model, query.critical)
+    if "cci" in bits.estimates and "path_specific" not in bits.estimates:
+        notes.append(
+            "path_specific is None because the program fails when the critical sites keep their "
+            "values in another group."
+        )
+    if query.ignored:
+        notes.append(f"{quoted(query.ignored)} count as honest chance, and not as masks.")
+    if model.structure.fallback:
+        notes.append(f"The program is interpreted, which is slower: {model.structure.fallback}.")
+    return notes
+
+
+def _result(
+    query: CausalQuery,
+    record: FitRecord | None,
+    bits: Bits,
+    measured: MeasuredGaps,
+    notes: Sequence[str],
+    **of_fit: Any,
+) -> Audit:
+    model = query.model
+    non_exempt = shows_non_exempt(query, record, bits)
+    # In a fit, noise alone raises some people and lowers others.
+    is_real = non_exempt or record is None
+    gaps = tuple(
+        replace(gap, masked=is_real and gap.goes_both_ways and not gap.found)
+        for gap in measured.gaps
+    )
+    evidence = Evidence(
+        contrast=measured.contrast, gaps=gaps, non_exempt=non_exempt, exact=bits.method == "exact"
+    )
+    read = model.features * bool(model.predictor)
+    kind = partial(PosteriorAudit, spread=bits.spread, **of_fit) if bits.spread else Audit
+    return kind(
+        contrast=measured.contrast,
+        evidence=evidence,
+        bits=bits,
+        estimates=bits.estimates,
+        latents=query.latents,
+        ignored_latents=query.ignored,
+        coupling=model.couplings,
+        threshold=model.cuts,
+        positive=model.predictor and model.predictor.adapter.positive,
+        people=None if query.people is None else int(query.people.counts.sum()),
+        graph=(*model.graph.edges, *((name, model.output_name) for name in read)),
+        seed=query.seed,
+        notes=tuple(dict.fromkeys([*bits_notes(query, record, bits), *notes, *measured.notes])),
+    )

@@ -3,29 +3,37 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 import numpy as np
 
-from causalexempt.audits.api import unpacked
-from causalexempt.audits.enumeration import enumerate_worlds
-from causalexempt.audits.exact import DEFAULT_TOL, exact_answer, solve_worlds, summed
-from causalexempt.audits.request import checked_request
+from causalexempt.audits.api import bits_notes
+from causalexempt.audits.exact.audit import DEFAULT_TOL, solve_worlds
+from causalexempt.audits.exact.enumeration import Enumeration, enumerate_worlds
+from causalexempt.audits.query import checked_query, unpacked
+from causalexempt.clock import OutOfTime, until
 from causalexempt.errors import CausalExemptError
+from causalexempt.estimates.intervals import Bracket
 from causalexempt.information.shannon import coded_information
-from causalexempt.information.solve import certify
+from causalexempt.information.solver.solve import certify
 from causalexempt.information.splits import every_split
 from causalexempt.information.worlds import distinct_rows
+from causalexempt.parallel import each
 from causalexempt.progress import progress
 from causalexempt.results.audit import Comparison
-from causalexempt.results.uncertainty import Bracket, Uncertainty
 from causalexempt.scm.api import SCM
-from causalexempt.scm.symbols import row_codes
+from causalexempt.scm.values.symbols import row_codes
 
 _MAX_GENERAL_FEATURES = 12
 
 
 def compare_measures(
-    scm: SCM, *, critical: str | Iterable[str], also_given: str | Iterable[str] = ()
+    scm: SCM,
+    *,
+    critical: str | Iterable[str],
+    also_given: str | Iterable[str] = (),
+    n_jobs: int | None = None,
+    time_limit: float | None = None,
 ) -> Comparison:
     """Compute ``M*_NE`` and the measures that the paper compares it with, exactly.
 
@@ -37,6 +45,11 @@ def compare_measures(
         The sites that the business needs, X_c.
     also_given : str or list of str, default=()
         The sites X' of ``I(Z; Y | X_c, X')``.
+    n_jobs : int, optional
+        Worker processes that share the sets of features, or -1 for every core.
+    time_limit : float, optional
+        Seconds after which to stop the search among splits, whose bounds still hold, and that
+        for ``justifiable``, which is then None.
 
     Returns
     -------
@@ -67,16 +80,18 @@ def compare_measures(
             "posterior.scm, which has their means, or use ce.audit for credible intervals."
         )
     given = model.site_names(also_given, "also_given")
-    request = checked_request(model.reading(given), critical)
-    model = request.model
-    general = [name for name in model.features if name not in request.critical]
-    searched = len(general) <= _MAX_GENERAL_FEATURES
-    extra = list(dict.fromkeys([*given, *(general if searched else [])]))
-    found = enumerate_worlds(model, request.critical, extra)
-    audit, worlds = exact_answer(request, solve_worlds(request, found)), found.worlds
+    query = checked_query(model.reading(given), critical, n_jobs=n_jobs, time_limit=time_limit)
+    general = [name for name in query.model.features if name not in query.critical]
+    is_searched = len(general) <= _MAX_GENERAL_FEATURES
+    extra = list(dict.fromkeys([*given, *general * is_searched]))
+    listing = enumerate_worlds(query.model, query.critical, extra)
+    bits = solve_worlds(query.for_share(1 / 2), listing)
 
-    group = np.arange(len(found.decision), dtype=np.uint8).reshape(-1, *[1] * len(worlds.latents))
-    variables = np.broadcast_arrays(group, found.decision, found.critical, *found.extra.values())
+    worlds = listing.worlds
+    group = np.arange(len(listing.decision), dtype=np.uint8).reshape(-1, *[1] * len(worlds.latents))
+    variables = np.broadcast_arrays(
+        group, listing.decision, listing.critical, *listing.extra.values()
+    )
     cells, mass = distinct_rows(
         np.stack(variables, axis=-1).reshape(-1, len(variables)),
         worlds.weights([0, *worlds.latents]),
@@ -86,47 +101,53 @@ def compare_measures(
         """I(Z; Y | X_c, sites)."""
         known = [2, *(3 + extra.index(name) for name in sites)]
         z, y, x = (row_codes(cells[:, columns])[0] for columns in ([0], [1], known))
-        return value if (value := float(coded_information(z, y, x, mass))) > 1e-12 else 0.0
+        value = float(coded_information(z, y, x, mass))
+        return value if value > 1e-12 else 0.0
 
-    subsets = {}
-    with progress("Conditioning on each set of features", 2 ** len(general)) as advance:
-        for subset, _ in every_split(general) if searched else ():
-            subsets[subset] = conditional(subset)
-            advance(1)
-    worst = max(subsets, key=lambda subset: round(subsets[subset], 12), default=None)
+    estimates = {
+        "non_exempt": bits.estimates["non_exempt"],
+        "conditional": Bracket.of_sum(conditional(())),
+        "unique": bits.estimates["visible_non_exempt"],
+        "path_specific": bits.estimates.get("path_specific"),
+        "product": Bracket.of_sum(conditional(()) * bits["total"]),
+        "intersection": _intersection(listing),
+    }
+    if given:
+        estimates["conditional_extended"] = Bracket.of_sum(conditional(given))
+    notes = bits_notes(query, None, bits)
+    worst = None
+    with suppress(OutOfTime), until(query.end):
+        if is_searched:
+            subsets = [subset for subset, _ in every_split(general)]
+            values = []
+            with progress("Conditioning on each set of features", len(subsets)) as advance:
+                for value in each(conditional, subsets, query.n_jobs):
+                    values.append(value)
+                    advance(1)
+            place = int(np.argmax(np.round(values, 12)))
+            estimates["justifiable"] = Bracket.of_sum(values[place])
+            worst = (*query.critical, *subsets[place])
+    if worst is None:
+        notes.append(
+            f"Justifiable fairness is searched up to {_MAX_GENERAL_FEATURES} general features, and "
+            "within the time limit."
+        )
+    return Comparison(
+        estimates={name: measure for name, measure in estimates.items() if measure},
+        justifiable_given=worst,
+        critical=query.critical,
+        also_given=given,
+        notes=tuple(notes),
+    )
 
-    everything = worlds.table(found.decision, [0], worlds.latents)
-    with_output = row_codes(np.stack([found.critical.ravel(), found.decision.ravel()], axis=1))[0]
+
+def _intersection(listing: Enumeration) -> Bracket:
+    """Candidate 5: Uni(Z : (Y, U) | X_c) - Uni(Z : (Y, U) | (X_c, Y))."""
+    worlds = listing.worlds
+    everything = worlds.table(listing.decision, [0], worlds.latents)
+    both = row_codes(np.stack([listing.critical.ravel(), listing.decision.ravel()], axis=1))[0]
     first, second = (
         certify(everything, worlds.table(side, [0]), DEFAULT_TOL / 2)
-        for side in (found.critical, with_output.reshape(found.decision.shape))
+        for side in (listing.critical, both.reshape(listing.decision.shape))
     )
-    intersection = Bracket(max(first[0] - second[1], 0.0), max(first[1] - second[0], 0.0))
-    sums = {
-        "conditional": conditional(()),
-        "product": conditional(()) * audit.total,
-        "conditional_extended": conditional(given) if given else None,
-        "justifiable": None if worst is None else subsets[worst],
-    }
-    borrowed = {"non_exempt": "non_exempt", "unique": "visible_non_exempt"}
-    if audit.path_specific is not None:
-        borrowed["path_specific"] = "path_specific"
-    uncertainty: dict[str, Uncertainty] = {
-        **{name: audit._uncertainty[source] for name, source in borrowed.items()},
-        **{name: summed(value) for name, value in sums.items() if value is not None},
-        "intersection": intersection,
-    }
-    skipped = f"Justifiable fairness is searched up to {_MAX_GENERAL_FEATURES} general features."
-    return Comparison(
-        **sums,  # type: ignore[arg-type]
-        non_exempt=audit.non_exempt,
-        unique=audit.visible_non_exempt,
-        path_specific=audit.path_specific,
-        intersection=intersection.value,
-        justifiable_given=None if worst is None else (*request.critical, *worst),
-        critical=request.critical,
-        also_given=given,
-        method="exact",
-        notes=(*audit.notes, *([] if searched else [skipped])),
-        _uncertainty=uncertainty,
-    )
+    return Bracket.between(max(first[0] - second[1], 0.0), max(first[1] - second[0], 0.0))

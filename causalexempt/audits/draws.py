@@ -5,35 +5,37 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import chain
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 from scipy.special import chdtri, ndtri
 
-from causalexempt.audits.request import Draw, Request
+from causalexempt.audits.query import CausalQuery, Draw
 from causalexempt.clock import OutOfTime, until
-from causalexempt.inference.record import Record
+from causalexempt.errors import CausalExemptError, FitProblem, check_whole
+from causalexempt.estimates.bits import Bits, Split, SplitValue, Spread
+from causalexempt.estimates.intervals import Simulated
+from causalexempt.inference.draws.record import FitRecord
 from causalexempt.parallel import each
 from causalexempt.progress import progress
-from causalexempt.results.audit import Audit, PosteriorAudit, SplitValue
-from causalexempt.results.estimate import Split
-from causalexempt.results.uncertainty import Credible
-from causalexempt.scm.assumptions import constant_notes
-from causalexempt.scm.model import Model
+from causalexempt.scm.roles.assumptions import constant_notes
+from causalexempt.scm.roles.model import Model
 
 T = TypeVar("T")
 # Some draws, with a number that no other batch has.
 Batch = tuple[int, list[Draw]]
 
+#: How many draws are audited by default. With 400, each tail of a 95% interval has ten.
+EXACT_DRAWS = 400
+SAMPLED_DRAWS = 200
 FEWEST_DRAWS = 8
 _BATCHES = 8
 
 
 @dataclass(frozen=True)
-class Findings:
+class BitsByDraw:
     """What was found in each draw.
 
     Attributes
@@ -51,19 +53,19 @@ class Findings:
     best: Sequence[tuple[str, ...]]
     splits: Mapping[tuple[str, ...], np.ndarray]
     converged: bool = True
-    notes: Sequence[str] = field(default_factory=list)
+    notes: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
 class Draws:
     """Evenly spaced draws of a fit, as many from each chain. ``wanted`` were asked for."""
 
-    record: Record | None
+    record: FitRecord | None
     draws: list[Draw]
     wanted: int
 
     @staticmethod
-    def of(record: Record | None, count: int) -> Draws:
+    def of(record: FitRecord | None, count: int) -> Draws:
         if record is None:
             return Draws(None, [Draw((0, 0), {})], 1)
         draws = [Draw(place, record.at(*place)) for place in record.thinned(count)]
@@ -83,121 +85,130 @@ class Draws:
         return Draw(place, self.record.at(*place))
 
     def notes(self, model: Model) -> list[str]:
-        """What a result must say of the fit, besides its problems."""
-        imported = self.record.notes if self.record and self.record.method == "imported" else ()
-        constants = constant_notes(model) if self.record or model.learned else []
-        return list(dict.fromkeys([*imported, *constants]))
+        """What a result must say of the fit, with its problems first."""
+        notes: list[str] = []
+        if self.record:
+            notes += map(FitProblem, self.record.diagnostics.problems)
+            notes += self.record.notes * (self.record.method == "imported")
+        if self.record or model.learned:
+            notes += constant_notes(model)
+        return list(dict.fromkeys(notes))
 
     @property
-    def problems(self) -> tuple[str, ...]:
-        return self.record.diagnostics.problems if self.record else ()
+    def cut_short(self) -> bool:
+        return len(self.draws) < self.wanted
 
     def each(
-        self, work: Callable[[Request, Batch], list[T]], request: Request, n_jobs: int | None
+        self, work: Callable[[CausalQuery, Batch], list[T]], query: CausalQuery
     ) -> tuple[Draws, list[T]]:
         """The draws that there was time for, and what the work on their batch gave for each.
 
         Every batch holds all chains. The first is small, and is finished whatever the time.
         """
         chains = self.record.shape[0] if self.record else 1
-        places, few = np.arange(len(self.draws)).reshape(chains, -1).T, -(-FEWEST_DRAWS // chains)
+        places = np.arange(len(self.draws)).reshape(chains, -1).T
+        few = -(-FEWEST_DRAWS // chains)
         first = np.isin(np.arange(len(places)), np.linspace(0, len(places) - 1, few).round())
         count = min(len(places) // few, _BATCHES)
         parts = [places[first], *(places[~first][start::count] for start in range(count))]
-        batches = [*enumerate([self.draws[at] for at in own.ravel()] for own in parts if own.size)]
+        parts = [part.ravel() for part in parts if part.size]
+        batches = [*enumerate([self.draws[place] for place in part] for part in parts)]
         with progress("Auditing each draw", len(self.draws)) as advance:
-            done = [work(request, batches[0])]
-            with suppress(OutOfTime), until(request.end):
-                advance(len(done[0]))
-                for own in each(partial(work, request), batches[1:], n_jobs):
-                    done.append(own)
-                    advance(len(own))
-        pairs = (
-            zip(batch, own, strict=True) for (_, batch), own in zip(batches, done, strict=False)
-        )
-        found = sorted(chain.from_iterable(pairs), key=lambda pair: pair[0].place)
-        return replace(self, draws=[draw for draw, _ in found]), [value for _, value in found]
+            answers = work(query, batches[0])
+            with suppress(OutOfTime), until(query.end):
+                advance(len(answers))
+                for more in each(partial(work, query), batches[1:], query.n_jobs):
+                    answers += more
+                    advance(len(more))
+        done = np.concatenate(parts)[: len(answers)]
+        draws = [self.draws[place] for place in np.sort(done)]
+        return replace(self, draws=draws), [answers[index] for index in done.argsort()]
 
-    def summary(
-        self,
-        values: Mapping[str, np.ndarray],
-        errors: Mapping[str, float],
-        notes: Sequence[str],
-    ) -> dict[str, Any]:
-        """The fields of an ``OverDraws`` result, from each number's value in each draw."""
+    def spread(self, values: Mapping[str, np.ndarray], errors: Mapping[str, float]) -> Spread:
+        """From each number's value in each draw, and its simulation error."""
         import xarray as xr
 
         assert self.record is not None
-        chains, problems = self.record.shape[0], self.record.diagnostics.problems
+        chains = self.record.shape[0]
         places = [draw.place[1] for draw in self.draws if draw.place[0] == 0]
-        arrays = {
-            name: (("chain", "draw"), own.reshape(chains, -1)) for name, own in values.items()
-        }
-        return {
-            **{name: float(own.mean()) for name, own in values.items()},
-            "draws": xr.Dataset(arrays, coords={"chain": np.arange(chains), "draw": places}),
-            "posterior_sd": {name: float(own.std()) for name, own in values.items()},
-            "simulation_error": {name: float(errors[name]) for name in values},
-            "fit_problems": problems,
-            "notes": (*problems, *notes),
-            "_uncertainty": {name: Credible(tuple(own.tolist())) for name, own in values.items()},
-        }
+        arrays = {name: (("chain", "draw"), values[name].reshape(chains, -1)) for name in values}
+        draws = xr.Dataset(arrays, coords={"chain": np.arange(chains), "draw": places})
+        return Spread(draws, {name: float(errors[name]) for name in values})
 
-    def audit(self, request: Request, base: Audit, found: Findings) -> Audit:
-        """The audit over all draws. ``base`` is the audit of one, and gives the other fields."""
+    def bits(self, query: CausalQuery, base: Bits, by_draw: BitsByDraw) -> Bits:
+        """The bits over all draws. ``base`` has those of one."""
         if self.record is None:
             return base
-        notes, count = (
-            [*found.notes, *base.notes, *self.notes(request.model)],
-            len(self.draws),
-        )
-        values = {name: found.values[name] for name in base._uncertainty}
-        if undefined := [name for name, own in values.items() if np.isnan(own).any()]:
-            notes.append(f"{undefined[0]} is None because the program fails on it in some draws.")
-        values = {name: own for name, own in values.items() if name not in undefined}
-        u_a, wins = Counter(found.best).most_common(1)[0]
+        notes = [*by_draw.notes, *base.notes]
+        count = len(self.draws)
+        values = {}
+        for name in base.estimates:
+            if np.isnan(by_draw.values[name]).any():
+                notes.append(f"{name} is None because the program fails on it in some draws.")
+            else:
+                values[name] = by_draw.values[name]
+        u_a, wins = Counter(by_draw.best).most_common(1)[0]
         if wins < count:
             notes.append(
                 f"The best split differs between draws. The one given is best in {wins} of "
                 f"{count}, and each draw's non_exempt is that of its own best."
             )
-        errors, converged = dict(found.errors), found.converged and base.converged
-        if count < self.wanted:
+        errors = by_draw.errors
+        converged = by_draw.converged and base.converged and not self.cut_short
+        if self.cut_short:
             notes.append(f"The time limit was reached after {count} of {self.wanted} draws.")
-            errors = {name: errors[name] + unseen_tails(own) for name, own in values.items()}
-            converged = False
-        error, spread = errors["non_exempt"], values["non_exempt"].std()
-        if converged and base.method == "sampled" and error > spread > 0:
+            errors = {name: errors[name] + unseen_tails(values[name]) for name in values}
+        error = errors["non_exempt"]
+        deviation = values["non_exempt"].std()
+        if converged and base.method == "sampled" and error > deviation > 0:
             notes.append(
                 f"The simulation error of non_exempt, up to {error:.2g} bits, is not small beside "
-                f"its posterior standard deviation of {spread:.2g}. Allow for both, or lower tol."
+                f"its posterior standard deviation of {deviation:.2g}. Allow for both, or lower "
+                "tol."
             )
-        listed = tuple(
-            SplitValue(*request.split(u), float(own.mean()), *Credible(tuple(own)).interval(0.95))
-            for u, own in found.splits.items()
+        estimates = {}
+        for name, draws in values.items():
+            reach = np.zeros(2)
+            if not converged:
+                # The base audit's own error is often on one side only, and the rest is on both.
+                reach = np.abs(np.subtract(base.estimates[name].interval(), base[name]))
+                reach += max(errors[name] - reach.max(), 0)
+            estimates[name] = Simulated.of_draws(draws, *reach.tolist())
+        splits = tuple(
+            SplitValue(
+                *query.split(part), float(draws.mean()), *Simulated.of_draws(draws).interval()
+            )
+            for part, draws in by_draw.splits.items()
         )
-        given = {own.name: getattr(base, own.name) for own in fields(base)}
-        given |= dict.fromkeys(undefined) | self.summary(values, errors, notes)
-        for name, own in () if converged else given["_uncertainty"].items():
-            # The base audit's own error is often on one side only, and the rest is on both.
-            ends = np.abs(np.subtract(base.interval(name), getattr(base, name)))
-            below, above = (ends + max(errors[name] - ends.max(), 0)).tolist()
-            given["_uncertainty"][name] = replace(own, below=below, above=above)
-        given |= {
-            "split": Split(*request.split(u_a)),
-            "splits": listed or None,
-            "converged": converged and self.record.diagnostics.converged,
-        }
-        return PosteriorAudit(**given)
+        return replace(
+            base,
+            estimates=estimates,
+            split=Split(*query.split(u_a)),
+            splits=splits or None,
+            converged=converged and self.record.diagnostics.converged,
+            spread=self.spread(values, errors),
+            notes=tuple(notes),
+        )
+
+
+def checked_count(num_draws: int | None, record: FitRecord | None) -> int | None:
+    if num_draws is None:
+        return None
+    if record is None:
+        raise CausalExemptError(
+            "num_draws is for a posterior from ce.fit. An SCM has one value of each parameter."
+        )
+    return check_whole(num_draws, "num_draws", lowest=FEWEST_DRAWS)
 
 
 def unseen_tails(values: np.ndarray) -> float:
     """How far the 95% interval of a few draws falls short of a tolerance interval (Howe, 1969)."""
-    count, seen = len(values), np.abs(np.quantile(values, [0.025, 0.975]) - values.mean()).min()
+    count = len(values)
+    seen = np.abs(np.quantile(values, [0.025, 0.975]) - values.mean()).min()
     factor = ndtri(0.975) * np.sqrt((count - 1 / count) / chdtri(count - 1, 0.95))
     return float(max(factor * values.std(ddof=1) - seen, 0))
 
 
-def at_each(function: Callable[[Request], T], request: Request, batch: Batch) -> list[T]:
-    request = request.remembering()
-    return [function(request.at(draw)) for draw in batch[1]]
+def at_each(function: Callable[[CausalQuery], T], query: CausalQuery, batch: Batch) -> list[T]:
+    query = query.remembering()
+    return [function(query.at(draw)) for draw in batch[1]]

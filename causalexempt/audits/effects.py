@@ -4,23 +4,26 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from inspect import isroutine
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from causalexempt.audits.api import EXACT_DRAWS, checked_count, unpacked
-from causalexempt.audits.arms import Action, Arms, Condition
-from causalexempt.audits.averages import LISTED_RUNS, listed, simulated
-from causalexempt.audits.draws import Draws
-from causalexempt.audits.request import Request
+from causalexempt.audits.draws import EXACT_DRAWS, Draws, checked_count
+from causalexempt.audits.means.arms import Action, Arms, Condition
+from causalexempt.audits.means.population import LISTED_RUNS, Population
+from causalexempt.audits.query import CausalQuery, unpacked
+from causalexempt.clock import deadline_in
 from causalexempt.errors import CausalExemptError, check_whole, one_name, quoted
+from causalexempt.parallel import check_jobs
+from causalexempt.report.phrases import assignments
 from causalexempt.results.effects import Effect, PosteriorEffect
 from causalexempt.scm.api import SCM, Names
-from causalexempt.scm.assumptions import assumption_notes, input_notes
-from causalexempt.scm.grid import NotEnumerableError
-from causalexempt.scm.model import Model
-from causalexempt.scm.sobol import as_noise, sobol
+from causalexempt.scm.roles.assumptions import assumption_notes, input_notes
+from causalexempt.scm.roles.model import Model
+from causalexempt.scm.structure.grid import NotEnumerableError
+from causalexempt.scm.values.sobol import as_noise, sobol
 
 if TYPE_CHECKING:
     from causalexempt.inference.posterior import Posterior
@@ -40,6 +43,8 @@ def effect(
     given: Mapping[str, Any] | None = None,
     num_draws: int | None = None,
     seed: int = 0,
+    n_jobs: int | None = None,
+    time_limit: float | None = None,
 ) -> Effect:
     """The mean outcome under ``do``, less the mean under ``baseline``, for the same people.
 
@@ -66,6 +71,12 @@ def effect(
         Posterior draws to use; 400 by default.
     seed : int, default=0
         The seed of the random numbers. The same seed gives the same answer.
+    n_jobs : int, optional
+        Worker processes, or -1 for every core. By default one, or as ``joblib.parallel_config``
+        says. Their number does not change the answer.
+    time_limit : float, optional
+        Seconds after which to return the best result so far, with wider intervals. A first rough
+        estimate is always finished.
 
     Returns
     -------
@@ -87,7 +98,12 @@ def effect(
     """
     record, model = unpacked(scm)
     model.check_fitted()
-    seed, baseline, given = check_whole(seed, "seed"), baseline or {}, given or {}
+    seed = check_whole(seed, "seed")
+    query = CausalQuery(
+        model, (), seed=seed, n_jobs=check_jobs(n_jobs), end=deadline_in(time_limit)
+    )
+    baseline = baseline or {}
+    given = given or {}
     arms = Arms(
         one_name(outcome, "outcome"),
         Action.of(model, do, "do"),
@@ -107,60 +123,66 @@ def effect(
             "through it. Make it a sample site, or use ce.fit_graph."
         )
     draws = Draws.of(record, checked_count(num_draws, record) or EXACT_DRAWS)
-    request = Request(model, (), seed=seed)
     arms = replace(
         arms, sites=[*arms.sources(model), *arms.factual_sites, *arms.hold, *arms.through]
     )
+    population = Population(query, draws)
     try:
-        found = listed(request, arms, draws, LISTED_RUNS)
+        means = population.listed(arms, LISTED_RUNS)
     except NotEnumerableError:
-        found = simulated(request, _with_evidence(request.at(draws.central).model, arms), draws)
-    if np.isnan(found.values).any() or np.isnan(found.errors).any():
+        means = population.simulated(_with_evidence(query.at(draws.central).model, arms))
+    if np.isnan(means.values).any() or np.isnan(means.errors).any():
         raise CausalExemptError(
-            f"given: nobody fits {quoted(f'{n} = {v}' for n, v in _as_text(given).items())}, or "
-            "too few to simulate. Give a wider list, or a function such as lambda age: age > 40."
+            f"given: nobody fits {quoted(assignments(_as_text(given)))}, or too few to simulate. "
+            "Give a wider list, or a function such as lambda age: age > 40."
         )
-    notes = [*assumption_notes(model, arms.sources(model)), *input_notes(model, [*do, *baseline])]
-    notes += draws.notes(model)
-    if any(isinstance(own, str) for own in arms.labels(model)):
+    notes = [*draws.notes(model), *assumption_notes(model, arms.sources(model))]
+    notes += [*input_notes(model, [*do, *baseline]), *means.notes]
+    if any(isinstance(label, str) for label in arms.labels(model)):
         notes.append(f"The mean of {arms.outcome!r} is the share with {arms.labels(model)[-1]!r}.")
-    fields: dict[str, Any] = {
-        "method": found.method,
-        "outcome": arms.outcome,
-        "do": _as_text(do),
-        "baseline": _as_text(baseline),
-        "given": _as_text(given),
-        "hold": arms.hold,
-        "through": arms.through,
-        "baseline_mean": found[1].value,
-    }
-    if record is None:
-        return Effect(
-            value=found[0].value, notes=tuple(notes), _uncertainty={"value": found[0]}, **fields
+    change = means[0]
+    kind: Any = Effect
+    if record:
+        # A posterior's interval leaves out the simulation's error, which is given beside it.
+        reach = np.ptp(replace(change, draws=()).interval()) / 2
+        kind = partial(
+            PosteriorEffect, spread=means.draws.spread({"value": means.values[0]}, {"value": reach})
         )
-    reach = float(np.ptp(replace(found[0], draws=()).interval(0.95)) / 2)
-    return PosteriorEffect(
-        **fields, **draws.summary({"value": found.values[0]}, {"value": reach}, notes)
+        change = replace(change, standard_error=0.0)
+    return kind(
+        estimates={"value": change},
+        others={"baseline_mean": means[1]},
+        method=means.method,
+        outcome=arms.outcome,
+        do=_as_text(do),
+        baseline=_as_text(baseline),
+        given=_as_text(given),
+        hold=arms.hold,
+        through=arms.through,
+        notes=tuple(notes),
     )
 
 
 def _as_text(values: Mapping[str, Any]) -> dict[str, str]:
-    return {name: f"f({name})" if isroutine(own) else str(own) for name, own in values.items()}
+    return {
+        name: f"f({name})" if isroutine(value) else str(value) for name, value in values.items()
+    }
 
 
 def _with_evidence(model: Model, arms: Arms) -> Arms:
     """A single value that varies continuously is conditioned on, since nobody would have it."""
-    single = {
-        n: own for n, own in arms.given.among.items() if len(own) == 1 and n not in model.inputs
-    }
-    noise = as_noise(
-        sobol(model.structure.noise_size, 2 ** (14 if model.structure.vectorised else 8), [0])
+    among = dict(arms.given.among)
+    single = [name for name in among if len(among[name]) == 1 and name not in model.inputs]
+    if not single:
+        return arms
+    people = 2 ** (14 if model.structure.vectorised else 8)
+    sample = model.structure.run(
+        as_noise(sobol(model.structure.noise_size, people, [0])), {}, single
     )
-    sample = model.structure.run(noise, {}, single) if single else {}
     if not any(
-        len(np.unique(own, axis=0)) > _MANY_VALUES
-        and not (model.sites[name].discrete or (own == single[name]).all(axis=1).any())
-        for name, own in sample.items()
+        len(np.unique(values, axis=0)) > _MANY_VALUES
+        and not (model.sites[name].discrete or (values == among[name]).all(axis=1).any())
+        for name, values in sample.items()
     ):
         return arms
     if model.inputs:
@@ -168,7 +190,5 @@ def _with_evidence(model: Model, arms: Arms) -> Arms:
             f"given: nobody has exactly these values of {quoted(single)}. With inputs, give a "
             "function for a range, such as lambda pay: abs(pay - 50) < 1."
         )
-    among = {name: own for name, own in arms.given.among.items() if name not in single}
-    return replace(
-        arms, given=replace(arms.given, among=among), evidence={n: v[0] for n, v in single.items()}
-    )
+    evidence = {name: among.pop(name)[0] for name in single}
+    return replace(arms, given=replace(arms.given, among=among), evidence=evidence)

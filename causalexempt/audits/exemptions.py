@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from inspect import signature
+from dataclasses import replace
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from causalexempt.audits.api import SAMPLED_DRAWS, audit_each, unpacked
-from causalexempt.audits.proxies import shapley_weight
-from causalexempt.errors import CausalExemptError, as_list, as_names, check_known
-from causalexempt.information.splits import every_split
-from causalexempt.results.audit import Audit, PosteriorAudit
+from causalexempt.audits.api import bits_notes, with_people
+from causalexempt.audits.bits import measure_bits
+from causalexempt.audits.draws import SAMPLED_DRAWS, checked_count
+from causalexempt.audits.query import checked_query, unpacked
+from causalexempt.contrasts.shapley import Coalitions
+from causalexempt.errors import CausalExemptError, as_list, as_names
+from causalexempt.estimates.bits import Bits
+from causalexempt.estimates.intervals import Quantity, Simulated, WeightedSum
 from causalexempt.results.exemptions import Exemptions, FeatureShares
-from causalexempt.results.uncertainty import Credible, Uncertainty, WeightedSum
 from causalexempt.scm.api import SCM, Names
+from causalexempt.scm.roles.model import Model
 
 if TYPE_CHECKING:
     from causalexempt.inference.posterior import Posterior
@@ -24,7 +28,18 @@ MAX_PLAYERS = 8
 
 
 def compare_exemptions(
-    scm: SCM | Posterior, candidates: Iterable[Names] | Mapping[str, Names], **options: Any
+    scm: SCM | Posterior,
+    candidates: Iterable[Names] | Mapping[str, Names],
+    *,
+    method: str = "auto",
+    tol: float | None = None,
+    splits: str = "best",
+    ignore_latents: Names = (),
+    people: Any = None,
+    num_draws: int | None = None,
+    seed: int = 0,
+    n_jobs: int | None = None,
+    time_limit: float | None = None,
 ) -> Exemptions:
     """Compute the non-exempt bias ``M*_NE`` for each candidate set of critical features.
 
@@ -35,10 +50,26 @@ def compare_exemptions(
     candidates : list or dict
         The sets to compare, each a site or a list of sites. A dict names them. Otherwise a set's
         name is its sites joined by commas, and the empty set is ``"none"``.
-    **options
-        Any of ``ce.audit``'s ``method``, ``tol``, ``splits``, ``ignore_latents``, ``people``,
-        ``num_draws``, ``seed``, ``n_jobs`` and ``time_limit``. For a posterior, ``num_draws`` is
-        200 by default.
+    method : {"auto", "exact", "sampled"}, default="auto"
+        As for ``ce.audit``.
+    tol : float, optional
+        The accuracy in bits, as for ``ce.audit``.
+    splits : {"best", "all"}, default="best"
+        ``"all"`` solves every split of the latents, and sets none aside.
+    ignore_latents : str or list of str, default=()
+        Latents that are honest coin flips, as for ``ce.audit``.
+    people : DataFrame, optional
+        A table of people to audit, as for ``ce.audit``.
+    num_draws : int, optional
+        Posterior draws to use; 200 by default.
+    seed : int, default=0
+        The seed of the random numbers. The same seed gives the same answer.
+    n_jobs : int, optional
+        Worker processes, or -1 for every core. By default one, or as ``joblib.parallel_config``
+        says. Their number does not change the answer.
+    time_limit : float, optional
+        Seconds after which to return the best result so far, with wider intervals. A first rough
+        estimate is always finished.
 
     Returns
     -------
@@ -61,14 +92,13 @@ def compare_exemptions(
     >>> ce.compare_exemptions(scm, ["coding", ["coding", "aptitude"]]).values
     {'coding': 1.0, 'coding, aptitude': 0.0}
     """
-    sets = _named_sets(scm, candidates, "candidates")
-    audits = dict(zip(sets, _audit_each(scm, list(sets.values()), options), strict=True))
-    return Exemptions(
-        values={name: result.non_exempt for name, result in audits.items()},
-        candidates=sets,
-        _uncertainty={name: result._uncertainty["non_exempt"] for name, result in audits.items()},
-        **_provenance(list(audits.values())),
-    )
+    sets = _named_sets(unpacked(scm)[1], candidates, "candidates")
+    options = ignore_latents, splits, tol, seed, n_jobs, time_limit
+    measured, provenance = _measure(scm, list(sets.values()), method, people, num_draws, options)
+    estimates = {
+        name: bits.estimates["non_exempt"] for name, bits in zip(sets, measured, strict=True)
+    }
+    return Exemptions(estimates=estimates, candidates=sets, **provenance)
 
 
 def feature_shares(
@@ -76,7 +106,15 @@ def feature_shares(
     *,
     critical: Names = (),
     features: Iterable[Names] | Mapping[str, Names] | None = None,
-    **options: Any,
+    method: str = "auto",
+    tol: float | None = None,
+    splits: str = "best",
+    ignore_latents: Names = (),
+    people: Any = None,
+    num_draws: int | None = None,
+    seed: int = 0,
+    n_jobs: int | None = None,
+    time_limit: float | None = None,
 ) -> FeatureShares:
     """Share the non-exempt bias ``M*_NE`` among the features, by their Shapley values.
 
@@ -92,8 +130,26 @@ def feature_shares(
     features : list or dict, optional
         Up to 8 features or groups of them. A dict names the groups. By default it is every feature
         that is not critical.
-    **options
-        As for ``ce.compare_exemptions``.
+    method : {"auto", "exact", "sampled"}, default="auto"
+        As for ``ce.audit``.
+    tol : float, optional
+        The accuracy in bits, as for ``ce.audit``.
+    splits : {"best", "all"}, default="best"
+        ``"all"`` solves every split of the latents, and sets none aside.
+    ignore_latents : str or list of str, default=()
+        Latents that are honest coin flips, as for ``ce.audit``.
+    people : DataFrame, optional
+        A table of people to audit, as for ``ce.audit``.
+    num_draws : int, optional
+        Posterior draws to use; 200 by default.
+    seed : int, default=0
+        The seed of the random numbers. The same seed gives the same answer.
+    n_jobs : int, optional
+        Worker processes, or -1 for every core. By default one, or as ``joblib.parallel_config``
+        says. Their number does not change the answer.
+    time_limit : float, optional
+        Seconds after which to return the best result so far, with wider intervals. A first rough
+        estimate is always finished.
 
     Returns
     -------
@@ -114,85 +170,86 @@ def feature_shares(
     """
     model = unpacked(scm)[1]
     base = model.site_names(critical, "critical")
-    general = [name for name in model.features if name not in base]
-    players = _named_sets(scm, general if features is None else features, "features")
+    if features is None:
+        features = [name for name in model.features if name not in base]
+    players = _named_sets(model, features, "features")
     if len(players) > MAX_PLAYERS:
         raise CausalExemptError(
             f"Shares take an audit for each subset, so the limit is {MAX_PLAYERS} features, not "
             f'{len(players)}. Group them: features={{"work": ["hours", "job"], ...}}.'
         )
-    subsets = [subset for subset, _ in every_split(list(players))]
-    exempted = [[*base, *(site for name in subset for site in players[name])] for subset in subsets]
-    audits = _audit_each(scm, exempted, options)
-
-    count, values, uncertainty = len(players), {}, {}
-    for name in players:
-        weights = [
-            -shapley_weight(len(subset) - 1, count)
-            if name in subset
-            else shapley_weight(len(subset), count)
-            for subset in subsets
-        ]
-        terms = list(zip(weights, audits, strict=True))
-        # By Property 5 no share is negative, so anything below 0 is error.
-        values[name] = max(sum(weight * result.non_exempt for weight, result in terms), 0.0)
-        uncertainty[name] = _weighted_sum(terms)
+    coalitions = Coalitions(len(players))
+    sets = [sum(compress(players.values(), inside), base) for inside in coalitions.inside.T]
+    options = ignore_latents, splits, tol, seed, n_jobs, time_limit
+    measured, provenance = _measure(scm, sets, method, people, num_draws, options)
+    # A share is a fall in the bits.
+    weights = dict(zip(players, -coalitions.shares(np.eye(len(sets))), strict=True))
+    first, *_, last = (bits.estimates["non_exempt"] for bits in measured)
     return FeatureShares(
-        values=values,
+        estimates={name: _weighted_sum(weights[name].tolist(), measured) for name in players},
+        others={"non_exempt": first, "remaining": last},
         features=players,
         critical=base,
-        non_exempt=audits[0].non_exempt,
-        remaining=audits[-1].non_exempt,
-        _uncertainty=uncertainty,
-        **_provenance(audits),
+        **provenance,
     )
 
 
-def _weighted_sum(terms: Sequence[tuple[float, Audit]]) -> Uncertainty:
-    if terms[0][1].draws is None:
-        return WeightedSum(tuple((w, result._uncertainty["non_exempt"]) for w, result in terms))
+def _weighted_sum(weights: Sequence[float], measured: Sequence[Bits]) -> Quantity:
+    """By Property 5 no share is negative, so anything below 0 is error."""
+    terms = list(zip(weights, measured, strict=True))
+    bounds = WeightedSum(tuple((weight, bits.estimates["non_exempt"]) for weight, bits in terms))
+    total = np.zeros(1)
+    error = 0.0
     # The audits share their draws, so what the parameters do to all of them cancels.
-    total = sum(weight * result.draws["non_exempt"] for weight, result in terms)
-    errors = (abs(w) * r.simulation_error["non_exempt"] for w, r in terms if not r.converged)  # type: ignore[attr-defined]
-    return Credible(
-        tuple(np.maximum(total, 0).values.ravel().tolist()), error := sum(errors), error
-    )
+    for weight, bits in terms:
+        if bits.spread is None:
+            return bounds
+        total = total + weight * bits.spread.draws["non_exempt"].values
+        if not bits.converged:
+            error += abs(weight) * bits.spread.simulation_error["non_exempt"]
+    return replace(Simulated.of_draws(total.clip(0), error, error), value=bounds.value)
 
 
 def _named_sets(
-    scm: SCM | Posterior, sets: Iterable[Names] | Mapping[str, Names], argument: str
+    model: Model, sets: Iterable[Names] | Mapping[str, Names], argument: str
 ) -> dict[str, tuple[str, ...]]:
     if not isinstance(sets, Mapping):
         members = [as_names(names, argument) for names in as_list(sets)]
         sets = {", ".join(names) or "none": names for names in members}
     if not sets:
         raise CausalExemptError(f"{argument} is empty, so there is nothing to compare.")
-    return {str(name): unpacked(scm)[1].site_names(names, argument) for name, names in sets.items()}
+    return {str(name): model.site_names(names, argument) for name, names in sets.items()}
 
 
-def _audit_each(
-    scm: SCM | Posterior, sets: Sequence[Names], options: Mapping[str, Any]
-) -> list[Audit]:
-    taken = [*signature(audit_each).parameters][3:]
-    check_known(options, taken, kind="option", argument="options")
-    if unpacked(scm)[0] is not None and options.get("num_draws") is None:
-        # Exact and sampled audits would otherwise go through different draws.
-        options = {**options, "num_draws": SAMPLED_DRAWS}
-    return audit_each(scm, (), [as_names(sites, "critical") for sites in sets], **options)
-
-
-def _provenance(audits: Sequence[Audit]) -> dict[str, Any]:
-    method = "exact" if all(result.method == "exact" for result in audits) else "sampled"
-    notes = [note for result in audits for note in result.notes]
-    fitted = [result for result in audits if isinstance(result, PosteriorAudit)]
-    method = "posterior" if fitted else method
-    if errors := [result.simulation_error["non_exempt"] for result in fitted if result.converged]:
+def _measure(
+    scm: SCM | Posterior,
+    sets: Sequence[tuple[str, ...]],
+    method: str,
+    people: Any,
+    num_draws: int | None,
+    options: tuple,
+) -> tuple[list[Bits], dict[str, Any]]:
+    """The bits of each set, and how they were made. ``options`` go to ``checked_query``."""
+    record, model = unpacked(scm)
+    # Every set is audited in one world, with any confounder that one of them reads.
+    model = model.reading(name for sites in sets for name in sites)
+    query = with_people(checked_query(model, (), *options), people, method)
+    sets = [model.with_indicators(dict.fromkeys(sites)) for sites in sets]
+    # Exact and sampled audits would by default go through different draws.
+    count = checked_count(num_draws, record) or SAMPLED_DRAWS
+    measured = measure_bits(query, record, method, count, sets)
+    notes = []
+    for sites, bits in zip(sets, measured, strict=True):
+        notes += bits_notes(replace(query, critical=sites), record, bits)
+    spreads = [bits.spread for bits in measured if bits.spread and bits.converged]
+    if errors := [spread.simulation_error["non_exempt"] for spread in spreads]:
         notes.append(
             f"The intervals leave out a simulation error of up to {max(errors):.1g} bits for each "
             "audit that converged."
         )
-    return {
-        "method": method,
-        "converged": all(result.converged for result in audits),
+    how = "exact" if all(bits.method == "exact" for bits in measured) else "sampled"
+    return measured, {
+        "method": "posterior" if record else how,
+        "converged": all(bits.converged for bits in measured),
         "notes": tuple(dict.fromkeys(notes)),
     }

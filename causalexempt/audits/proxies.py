@@ -1,35 +1,36 @@
-"""``ce.proxies``: which features carry a model's unexplained gap."""
+"""``ce.proxies``: which features carry a causal model's unexplained gap."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from math import comb
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from causalexempt.audits.api import checked_count, unpacked
-from causalexempt.audits.averages import LISTED_RUNS, WeightedSample, listed, simulated
-from causalexempt.audits.contrast import TwinContrast
-from causalexempt.audits.draws import Draws
-from causalexempt.audits.gaps import GroupQuestion
-from causalexempt.audits.request import Request, checked_request
-from causalexempt.results.gaps import DIRECT, Proxy
-from causalexempt.results.proxies import Proxies, ProxyDetails
-from causalexempt.results.uncertainty import Simulated
-from causalexempt.scm.ancestry import with_ancestors, without
+from causalexempt.audits.draws import Draws, checked_count
+from causalexempt.audits.means.contrast import TwinContrast
+from causalexempt.audits.means.gaps import GroupStatistic
+from causalexempt.audits.means.population import LISTED_RUNS, Population, WeightedSample
+from causalexempt.audits.query import checked_query, unpacked
+from causalexempt.contrasts.shapley import Coalitions
+from causalexempt.estimates.gaps import DIRECT, Proxy
+from causalexempt.estimates.intervals import Simulated
+from causalexempt.results.proxies import Proxies
 from causalexempt.scm.api import SCM, Names
-from causalexempt.scm.assumptions import assumption_notes, input_notes
-from causalexempt.scm.grid import NotEnumerableError
-from causalexempt.scm.model import Model
+from causalexempt.scm.roles.assumptions import assumption_notes, input_notes
+from causalexempt.scm.roles.model import Model
+from causalexempt.scm.structure.grid import NotEnumerableError
+from causalexempt.scm.values.ancestry import with_ancestors, without
 
 if TYPE_CHECKING:
     from causalexempt.inference.posterior import Posterior
 
 DRAWS = 100
 # Up to so many carriers, all subsets are run: of simulated people, and of listed ones.
-_FEW, _FEW_IF_LISTED = 4, 12
+_FEW = 4
+_FEW_IF_LISTED = 12
 
 
 def proxies(
@@ -41,6 +42,7 @@ def proxies(
     num_draws: int | None = None,
     seed: int = 0,
     n_jobs: int | None = None,
+    time_limit: float | None = None,
 ) -> Proxies:
     """How much of each group's unexplained gap each feature carries.
 
@@ -65,6 +67,9 @@ def proxies(
     n_jobs : int, optional
         Worker processes, or -1 for every core. By default one, or as ``joblib.parallel_config``
         says. Their number does not change the answer.
+    time_limit : float, optional
+        Seconds after which to return the best result so far, with wider intervals. A first rough
+        estimate is always finished.
 
     Returns
     -------
@@ -84,43 +89,38 @@ def proxies(
     {(1, 'aptitude'): 1.0, (1, '(direct)'): 0.0}
     """
     record, model = unpacked(scm)
-    request = checked_request(model, critical, seed=seed, n_jobs=n_jobs)
+    query = checked_query(model, critical, seed=seed, n_jobs=n_jobs, time_limit=time_limit)
+    model = query.model
     draws = Draws.of(record, checked_count(num_draws, record) or DRAWS)
-    return find_proxies(request, TwinContrast.of(request, draws, reference, favourable), draws)
+    contrast = TwinContrast.of(query, draws, reference, favourable)
+    carriers = _carriers(model, query.critical)
+    statistic = _Shares(contrast, query, carriers, all_subsets=True)
+    population = Population(query, draws)
+    means = None
+    if len(carriers) <= _FEW_IF_LISTED:
+        with suppress(NotEnumerableError):
+            means = population.listed(statistic, 4 * LISTED_RUNS)
+    if means is None:
+        statistic = replace(statistic, all_subsets=len(carriers) <= _FEW)
+        means = population.simulated(statistic)
 
-
-def find_proxies(request: Request, contrast: TwinContrast, draws: Draws) -> Proxies:
-    model = request.model
-    carriers = _carriers(model, request.critical)
-    question = Shares(contrast, request.critical, Shares.read_by(request), carriers, True)
-    try:
-        if len(carriers) > _FEW_IF_LISTED:
-            raise NotEnumerableError
-        found = listed(request, question, draws, 4 * LISTED_RUNS)
-    except NotEnumerableError:
-        question = replace(question, all_subsets=len(carriers) <= _FEW)
-        found = simulated(request, question, draws)
-    idle = set(model.features) - {*request.critical, *model.protected, *model.indicators}
-    names = [name for name in model.sites if name in carriers or name in idle]
-    place, none = {name: at for at, name in enumerate(carriers)}, Simulated(0.0, 0.0, 1)
-    rows = tuple(
-        Proxy(contrast.levels[group], name, found[place[name], at] if name in place else none)
-        for at, group in enumerate(contrast.others)
-        for name in (*names, DIRECT)
-    )
-    notes = [*assumption_notes(model, model.output_sources), *input_notes(model, model.protected)]
+    idle = set(model.features) - {*query.critical, *model.protected, *model.indicators}
+    names = [*(name for name in model.sites if name in carriers or name in idle), DIRECT]
+    shares = []
+    for place, group in enumerate(contrast.others):
+        carried = {name: means[index, place] for index, name in enumerate(carriers)}
+        levels = contrast.levels[group]
+        shares += [Proxy(levels, name, carried.get(name, Simulated(0.0))) for name in names]
+    notes = [*draws.notes(model), *assumption_notes(model, model.output_sources)]
+    notes += [*input_notes(model, model.protected), *contrast.notes, *means.notes]
     return Proxies(
-        protected=model.protected,
-        output=model.output_name,
-        critical=request.named_critical,
-        reference=contrast.reference_label,
-        method=found.method,
-        all_subsets=question.all_subsets,
-        num_draws=len(found.draws.draws) if draws.record else None,
-        seed=request.seed,
-        notes=(*draws.problems, *notes, *draws.notes(model), *contrast.notes),
-        details=ProxyDetails(scale=contrast.scale, proxies=rows),
-        _uncertainty={},
+        contrast=contrast.as_measured(means.values[-2]),
+        method=means.method,
+        all_subsets=statistic.all_subsets,
+        num_draws=len(means.draws.draws) if record else None,
+        seed=query.seed,
+        notes=tuple(notes),
+        shares=tuple(shares),
     )
 
 
@@ -131,25 +131,24 @@ def _carriers(model: Model, critical: tuple[str, ...]) -> dict[str, list[str]]:
     def behind(sites: tuple[str, ...]) -> set[str]:
         return with_ancestors(graph, [name for name in sites if name in graph])
 
-    readers = {child for name in model.protected for child in model.graph.successors(name)}
     # Probes can miss an edge that passes through Python, so then any site may read the group.
-    readers = readers & behind(model.output_sources) if model.structure.traced else set(graph)
+    readers = set(graph)
+    if model.structure.traced:
+        readers = {child for name in model.protected for child in model.graph.successors(name)}
+        readers &= behind(model.output_sources)
     last = set() if model.predictor else behind(model.output_sources) - behind(model.features)
     owners = {indicator: name for name, (indicator, _) in model.blanks.items()}
-    found: dict[str, list[str]] = {}
+    carriers: dict[str, list[str]] = {}
     for name in (name for name in model.sites if name in readers):
-        found.setdefault(DIRECT if name in last else owners.get(name, name), []).append(name)
+        carriers.setdefault(DIRECT if name in last else owners.get(name, name), []).append(name)
     if model.predictor and set(model.protected) & set(model.features) - set(critical):
-        found[DIRECT] = []
-    return found
+        carriers[DIRECT] = []
+    return carriers
 
 
 @dataclass(frozen=True)
-class Shares(GroupQuestion):
-    """Without ``all_subsets``, each person meets the carriers in a random order of their own.
-
-    That is the estimator of Castro, Gomez and Tejada (2009).
-    """
+class _Shares(GroupStatistic):
+    """Without ``all_subsets``, each person meets the carriers in a random order of their own."""
 
     carriers: Mapping[str, list[str]]
     all_subsets: bool
@@ -160,55 +159,42 @@ class Shares(GroupQuestion):
         return len(self.contrast.others) * (2**count if self.all_subsets else count + 1)
 
     def totals(self, sample: WeightedSample) -> np.ndarray:
-        count, people, found = len(self.carriers), len(sample.weights), []
+        count = len(self.carriers)
         if self.all_subsets:
-            inside = (np.arange(2**count) >> np.arange(count)[:, None] & 1).astype(bool)
-            sees = inside[:, :, None, None]
+            coalitions = Coalitions(count)
+            sees = coalitions.inside[..., None, None]
         else:
             assert sample.rng is not None
-            ranks = sample.rng.random((count, people)).argsort(axis=0)[:, None, None]
-            sees = ranks < np.arange(count + 1)[:, None, None]
+            places = sample.rng.random((count, len(sample.weights))).argsort(axis=0)
+            coalitions = Coalitions(count, places[:, None])
+            sees = coalitions.inside
+        totals = []
         for group in self.contrast.others:
             outcomes = self._outcomes(sample, group, sees)
             changes = self.contrast.change(sample.model, outcomes, outcomes[0])
-            if self.all_subsets:
-                shares = [_shapley(changes, own, inside.sum(axis=0), count) for own in inside]
-            else:
-                steps = np.diff(changes, axis=0)
-                shares = [np.take_along_axis(steps, own, axis=0)[0] for own in ranks]
-            spread = (outcomes[-1] - outcomes.mean(axis=(0, -1))[:, None]) ** 2
+            off_binary, squares = self.moments(outcomes, outcomes[0])
             counted = self.contrast.membership(sample, group[None])[0]
-            found.append(sample.totals(counted, *shares, changes[-1], spread))
-        return np.stack(found, axis=1)
+            terms = *coalitions.shares(changes), changes[-1], off_binary.sum(axis=0), squares[-1]
+            totals.append(sample.totals(counted, *terms))
+        return np.stack(totals, axis=1)
 
     def _outcomes(self, sample: WeightedSample, group: int, sees: np.ndarray) -> np.ndarray:
         """``(subset, draw, person)``, where ``sees`` says which carriers see the group."""
-        model, groups, reference = sample.model, self.contrast.groups, self.contrast.reference
-        done = sample.run(groups.assign(np.array(group)), self.critical) if self.critical else {}
+        model = sample.model
+        groups = self.contrast.groups
+        reference = self.contrast.reference
+        done = {}
+        if self.query.critical:
+            done = sample.run(groups.assign(np.array(group)), self.query.critical)
         seen = {
-            name: groups.assign(np.where(own, group, reference))
-            for name, own in zip(self.carriers, sees, strict=True)
+            name: groups.assign(np.where(inside, group, reference))
+            for name, inside in zip(self.carriers, sees, strict=True)
         }
         owners = {site: name for name, sites in self.carriers.items() for site in sites}
-        for site in (site for site in model.sites if site in owners):
+        for site in filter(owners.__contains__, model.sites):
             done |= sample.run(seen[owners[site]] | done, [site])
         last = seen.get(DIRECT) or groups.assign(np.full((1, 1, 1), reference))
         return self.contrast.outcome(model, sample.run(last | done, model.output_sources))
 
-    def means(self, totals: np.ndarray) -> np.ndarray:
-        with np.errstate(invalid="ignore", divide="ignore"):
-            return totals[1:] / totals[0]
-
     def shortfall(self, means: np.ndarray, errors: np.ndarray) -> float:
-        return self.too_large(errors[:-1], means[-1])
-
-
-def shapley_weight(others: int, players: int) -> float:
-    """The weight of what a player adds to one subset of so many ``others``."""
-    return 1 / (players * comb(players - 1, others))
-
-
-def _shapley(values: np.ndarray, inside: np.ndarray, sizes: np.ndarray, count: int) -> np.ndarray:
-    """One player's value, from those of all subsets along the first axis."""
-    weights = [shapley_weight(size, count) for size in sizes[~inside]]
-    return np.tensordot(weights, values[inside] - values[~inside], 1)
+        return self.too_large(errors[:-2], means[-1])

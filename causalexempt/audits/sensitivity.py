@@ -3,30 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from functools import cache
+from dataclasses import replace
+from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from causalexempt.audits.api import SAMPLED_DRAWS, bits_of, checked_count, unpacked
-from causalexempt.audits.assumptions import checked_assumptions, nearest_root
-from causalexempt.audits.contrast import TwinContrast
-from causalexempt.audits.draws import FEWEST_DRAWS, Draws
-from causalexempt.audits.gaps import gap_fields
-from causalexempt.audits.request import Request, checked_request
+from causalexempt.audits.bits import measure_bits
+from causalexempt.audits.draws import FEWEST_DRAWS, SAMPLED_DRAWS, Draws, checked_count
+from causalexempt.audits.means.contrast import TwinContrast
+from causalexempt.audits.means.gaps import MeasuredGaps, measure_gaps
+from causalexempt.audits.means.population import Population
+from causalexempt.audits.query import checked_query, unpacked
+from causalexempt.contrasts.assumptions import checked_assumptions, nearest_root
 from causalexempt.errors import CausalExemptError, quoted
-from causalexempt.inference.blocks import AT_PEAK
+from causalexempt.estimates.gaps import Loosened
+from causalexempt.inference.draws.record import FitRecord
 from causalexempt.inference.fit import fit_model
-from causalexempt.inference.record import Record
+from causalexempt.inference.samplers.blocks import AT_PEAK
 from causalexempt.progress import progress
-from causalexempt.results.audit import Audit
-from causalexempt.results.sensitivity import Point, Sensitivity, SensitivityDetails
-from causalexempt.results.uncertainty import Quantity, Uncertainty
+from causalexempt.results.sensitivity import Sensitivity
 from causalexempt.scm.api import SCM, Names
-from causalexempt.scm.assumptions import assumption_notes
-from causalexempt.scm.model import Model
-from causalexempt.scm.variants import for_refitting, less_stable, with_hidden_cause
+from causalexempt.scm.roles.assumptions import assumption_notes
+from causalexempt.scm.roles.model import Model
+from causalexempt.scm.roles.variants import for_refitting, less_stable, with_hidden_cause
 
 if TYPE_CHECKING:
     from causalexempt.inference.posterior import Posterior
@@ -48,6 +48,7 @@ def sensitivity(
     num_draws: int | None = None,
     seed: int = 0,
     n_jobs: int | None = None,
+    time_limit: float | None = None,
 ) -> Sensitivity:
     """Repeat an audit as twins keep less of their rank, or a hidden cause ties two columns.
 
@@ -79,6 +80,9 @@ def sensitivity(
     n_jobs : int, optional
         Worker processes, or -1 for every core. By default one, or as ``joblib.parallel_config``
         says. Their number does not change the answer.
+    time_limit : float, optional
+        Seconds after which to return the best result so far, with wider intervals. A first rough
+        estimate is always finished.
 
     Returns
     -------
@@ -98,122 +102,88 @@ def sensitivity(
     [1.0]
     """
     record, model = unpacked(scm)
-    request = replace(
-        checked_request(model, critical, tol=tol, seed=seed, n_jobs=n_jobs), effort=_EFFORT
-    )
-    stabilities, ties = checked_assumptions(stability, hidden, correlations)
-    pair = () if hidden is None else _checked_pair(request.model, record, hidden)
+    query = checked_query(model, critical, tol=tol, seed=seed, n_jobs=n_jobs, time_limit=time_limit)
+    query = replace(query, effort=_EFFORT)
+    model = query.model
+    stabilities, correlations = checked_assumptions(stability, hidden, correlations)
+    pair = () if hidden is None else _checked_pair(model, record, hidden)
     count = checked_count(num_draws, record) or int(_EFFORT * SAMPLED_DRAWS)
-    contrast = TwinContrast.of(request, Draws.of(record, 1), reference, favourable)
-    sweep = _Sweep(request, record, contrast, count, pair)
-    rows = sweep.gaps(request.model, None)
-    place = int(np.argmax(np.nan_to_num([abs(row.people) for row in rows])))
-    tied = cache(sweep.tied)
+    central = Draws.of(record, 1)
+    contrast = TwinContrast.of(query, central, reference, favourable)
+    kept = {*model.features, *query.critical, *model.inputs}
+    if record:
+        kept |= record.observations.values.keys()
 
-    def gap(correlation: float) -> float:
-        return float(sweep.gaps(tied(correlation)[0], None)[place].unexplained.value)
+    def loosened(stability: float) -> tuple[Model, FitRecord | None]:
+        if stability == 1:
+            return model, record
+        return less_stable(model, contrast.groups, stability, kept), record
 
-    points, notes = [], [*Draws.of(record, 1).problems, *contrast.notes]
-    cases = [("stability", sweep.loosened, own) for own in stabilities]
-    cases += [("correlation", tied, own) for own in ties]
+    def gaps(variant: Model, fit: FitRecord | None = None, exact: bool = False) -> MeasuredGaps:
+        population = Population(replace(query, model=variant), Draws.of(fit, count))
+        return measure_gaps(population, contrast, exact)
+
+    assumed = gaps(model)
+    place = int(np.argmax(np.nan_to_num([abs(gap.people) for gap in assumed.gaps])))
+    tied = cache(partial(_refitted, model, record, pair))
+    cases = [("stability", loosened, value) for value in stabilities]
+    cases += [("correlation", tied, value) for value in correlations]
+    points = []
+    notes = [*central.notes(model), *contrast.notes]
     with progress("Loosening the assumptions", len(cases)) as advance:
-        for assumption, variant, value in cases:
-            found, unexplained = sweep.audit(*variant(value), place)
-            bits, flips = (
-                _Measured(getattr(found, n), found._uncertainty[n])
-                for n in ("non_exempt", "flip_rate")
-            )
-            points.append(Point(assumption, value, bits, flips, unexplained))
-            notes += getattr(found, "fit_problems", ())
+        for done, (assumption, vary, value) in enumerate(cases):
+            variant, fit = vary(value)
+            part = replace(query, model=variant).for_share(1 / (len(cases) - done + 1))
+            (bits,) = measure_bits(part, fit, count=max(count // 3, FEWEST_DRAWS))
+            gap = gaps(variant, fit, bits.method == "exact").gaps[place].unexplained
+            measures = bits.estimates["non_exempt"], bits.estimates["flip_rate"], gap
+            points.append(Loosened(assumption, value, *measures))
             advance(1)
-    if ties:
+
+    @cache
+    def gap_at(correlation: float) -> float:
+        return gaps(tied(correlation)[0]).gaps[place].unexplained.value
+
+    tipping_point = None
+    if correlations:
+        tipping_point = nearest_root(gap_at, correlations)
         notes.append(
             f"{quoted(pair)} were refitted at each correlation, by the Laplace approximation."
         )
-    levels = rows[place].levels
     return Sensitivity(
-        tipping_point=nearest_root(cache(gap), ties) if ties else None,
+        contrast=assumed.contrast,
+        tipping_point=tipping_point,
         hidden=pair,
-        group=levels if len(levels) > 1 else levels[0],
-        protected=model.protected,
-        output=model.output_name,
-        critical=request.named_critical,
-        reference=contrast.reference_label,
-        seed=request.seed,
+        seed=query.seed,
         notes=tuple(dict.fromkeys([*notes, *assumption_notes(model, model.output_sources)])),
-        details=SensitivityDetails(
-            levels=levels,
-            in_deciles=found.details.in_deciles,
-            scale=contrast.scale,
-            points=tuple(points),
-        ),
-        _uncertainty={},
+        levels=assumed.gaps[place].levels,
+        in_deciles=bits.in_deciles,
+        points=tuple(points),
     )
 
 
-@dataclass(frozen=True)
-class _Measured:
-    value: float
-    uncertainty: Uncertainty
-
-    def interval(self, level: float) -> tuple[float, float]:
-        return self.uncertainty.interval(level)
-
-
-@dataclass(frozen=True)
-class _Sweep:
-    """One audit, on variants of its model. All of them get the same random numbers."""
-
-    request: Request
-    record: Record | None
-    contrast: TwinContrast
-    draws: int
-    pair: tuple[str, ...]
-
-    def loosened(self, stability: float) -> tuple[Model, Record | None]:
-        model = self.request.model
-        seen = self.record.observations.values if self.record else ()
-        kept = {*model.features, *self.request.critical, *seen, *model.inputs}
-        return model if stability == 1 else less_stable(
-            model, self.contrast.groups, stability, kept
-        ), self.record
-
-    def tied(self, correlation: float) -> tuple[Model, Record]:
-        """Given the table, the parameters that the pair does not share in are as they were."""
-        model, record = self.request.model, self.record
-        assert record is not None
-        own = {name for site in self.pair for name in model.structure.mechanisms[site].parameters}
-        free = own & record.parameters.keys() if record.recipe else record.parameters.keys()
-        fixed = {name: value for name, value in model.structure.fixed.items() if name not in free}
-        loose = replace(model, structure=replace(model.structure, fixed=fixed))
-        refit = fit_model(
-            for_refitting(loose, self.pair, correlation),
-            record.observations,
-            AT_PEAK,
-            record.seed,
-            np.inf,
-        )
-        rows = np.arange(np.prod(record.shape)) % np.prod(refit.shape)
-        drawn = {
-            name: values.reshape(-1, *values.shape[2:])[rows].reshape(record.parameters[name].shape)
-            for name, values in refit.parameters.items()
-        }
-        record = replace(record, parameters={**record.parameters, **drawn})
-        return with_hidden_cause(
-            model.with_parameters(record.centre), self.pair, correlation
-        ), record
-
-    def gaps(self, model: Model, record: Record | None, exact: bool = False) -> Any:
-        request = replace(self.request, model=model)
-        return gap_fields(request, self.contrast, Draws.of(record, self.draws), exact)["gaps"]
-
-    def audit(self, model: Model, record: Record | None, place: int) -> tuple[Audit, Quantity]:
-        request = replace(self.request, model=model)
-        (found,) = bits_of(request, record, [()], "auto", max(self.draws // 3, FEWEST_DRAWS))
-        return found, self.gaps(model, record, found.method == "exact")[place].unexplained
+def _refitted(
+    model: Model, record: FitRecord | None, pair: tuple[str, ...], correlation: float
+) -> tuple[Model, FitRecord | None]:
+    """With the pair's noises correlated. Parameters that the pair does not use are as they were."""
+    assert record is not None
+    free = set(record.parameters)
+    if record.recipe:
+        free &= {name for site in pair for name in model.structure.mechanisms[site].parameters}
+    fixed = {name: value for name, value in model.structure.fixed.items() if name not in free}
+    loose = replace(model, structure=replace(model.structure, fixed=fixed))
+    tied = for_refitting(loose, pair, correlation)
+    refit = fit_model(tied, record.observations, AT_PEAK, record.seed, np.inf)
+    rows = np.arange(np.prod(record.shape)) % np.prod(refit.shape)
+    drawn = {
+        name: values.reshape(-1, *values.shape[2:])[rows].reshape(record.parameters[name].shape)
+        for name, values in refit.parameters.items()
+    }
+    record = replace(record, parameters={**record.parameters, **drawn})
+    return with_hidden_cause(model.with_parameters(record.centre), pair, correlation), record
 
 
-def _checked_pair(model: Model, record: Record | None, hidden: Any) -> tuple[str, ...]:
+def _checked_pair(model: Model, record: FitRecord | None, hidden: Any) -> tuple[str, ...]:
     """The two sites, in the model's order."""
     if len(pair := model.site_names(hidden, "hidden")) != 2:
         raise CausalExemptError(f"hidden takes two different sites, not {hidden!r}.")
@@ -224,16 +194,18 @@ def _checked_pair(model: Model, record: Record | None, hidden: Any) -> tuple[str
         )
     for site in map(model.sites.__getitem__, pair):
         is_unordered = site.size > 1 or site.rows.stop - site.rows.start > 1 or not site.invertible
-        faults = {
-            "is protected or causes the group. Make the cause a confounder instead": set(
-                site.latents
+        fault = ""
+        if set(site.latents) & set(model.protected_latents):
+            fault = "is protected or causes the group. Make the cause a confounder instead"
+        elif not site.latents:
+            fault = "has no noise of its own to share"
+        elif is_unordered:
+            fault = (
+                "has no order, so no rank to correlate. Choose a number, or make the column an "
+                "ordered category"
             )
-            & set(model.protected_latents),
-            "has no noise of its own to share": not site.latents,
-            "has no order, so no rank to correlate. Choose a number, or make the column an ordered "
-            "category": is_unordered,
-            "has no column in the fitted table": site.name not in record.observations.values,
-        }
-        if fault := next((text for text, found in faults.items() if found), None):
+        elif site.name not in record.observations.values:
+            fault = "has no column in the fitted table"
+        if fault:
             raise CausalExemptError(f"hidden: {site.name!r} {fault}.")
     return tuple(name for name in model.sites if name in pair)

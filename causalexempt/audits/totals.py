@@ -2,31 +2,27 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from causalexempt.audits.api import EXACT_DRAWS, audit_each, checked_count, is_small, unpacked
-from causalexempt.audits.draws import Draws, at_each
-from causalexempt.audits.enumeration import enumerate_worlds
-from causalexempt.audits.exact import summed
-from causalexempt.audits.request import Request, checked_request
-from causalexempt.audits.sampling.influence import sampled_influence
+from causalexempt.audits.api import audit_bits
+from causalexempt.audits.query import unpacked
 from causalexempt.errors import CausalExemptError
-from causalexempt.results.audit import PosteriorAudit
+from causalexempt.estimates.bits import Spread
+from causalexempt.results.audit import Audit, PosteriorAudit
 from causalexempt.results.estimate import Estimate, PosteriorEstimate
-from causalexempt.results.uncertainty import Bracket, ReplicateInterval
 from causalexempt.scm.api import SCM
-from causalexempt.scm.assumptions import assumption_notes, confounder_notes
-from causalexempt.scm.grid import NotEnumerableError
 
 if TYPE_CHECKING:
     from causalexempt.inference.posterior import Posterior
 
 
 def total_bias(
-    scm: SCM | Posterior, *, num_draws: int | None = None, seed: int = 0, n_jobs: int | None = None
+    scm: SCM | Posterior,
+    *,
+    num_draws: int | None = None,
+    seed: int = 0,
+    n_jobs: int | None = None,
+    time_limit: float | None = None,
 ) -> Estimate:
     """Total bias, ``I(Z; (Y, U))``, in bits (Dutta et al., Definition 4).
 
@@ -45,6 +41,9 @@ def total_bias(
     n_jobs : int, optional
         Worker processes, or -1 for every core. By default one, or as ``joblib.parallel_config``
         says. Their number does not change the answer.
+    time_limit : float, optional
+        Seconds after which to return the best result so far, with wider intervals. A first rough
+        estimate is always finished.
 
     Returns
     -------
@@ -67,26 +66,19 @@ def total_bias(
     >>> round(ce.total_bias(scm).value, 6)
     1.0
     """
-    (result,) = audit_each(scm, (), num_draws=num_draws, seed=seed, n_jobs=n_jobs)
-    common: dict[str, Any] = {
-        "value": result.total,
-        "method": result.method,
-        "notes": result.notes,
-        "_uncertainty": {"value": result._uncertainty["total"]},
-    }
-    if not isinstance(result, PosteriorAudit):
-        return Estimate(**common)
-    return PosteriorEstimate(
-        draws=result.draws[["total"]].rename(total="value"),
-        posterior_sd={"value": result.posterior_sd["total"]},
-        simulation_error={"value": result.simulation_error["total"]},
-        fit_problems=result.fit_problems,
-        **common,
+    result = audit_bits(
+        scm, (), num_draws=num_draws, seed=seed, n_jobs=n_jobs, time_limit=time_limit
     )
+    return _one_number(result, "total")
 
 
 def cci(
-    scm: SCM | Posterior, *, num_draws: int | None = None, seed: int = 0, n_jobs: int | None = None
+    scm: SCM | Posterior,
+    *,
+    num_draws: int | None = None,
+    seed: int = 0,
+    n_jobs: int | None = None,
+    time_limit: float | None = None,
 ) -> Estimate:
     """Counterfactual causal influence, ``E|h(Z, U) - h(Z', U)|`` (Dutta et al., Definition 3).
 
@@ -98,12 +90,16 @@ def cci(
     scm : SCM or Posterior
         The causal model. Its output must be one number. Any threshold is ignored.
     num_draws : int, optional
-        Posterior draws to use; 400 by default.
+        Posterior draws to use: by default 400 if the model's worlds can be listed, and otherwise
+        200.
     seed : int, default=0
         The seed of the random numbers. The same seed gives the same answer.
     n_jobs : int, optional
         Worker processes, or -1 for every core. By default one, or as ``joblib.parallel_config``
         says. Their number does not change the answer.
+    time_limit : float, optional
+        Seconds after which to return the best result so far, with wider intervals. A first rough
+        estimate is always finished.
 
     Returns
     -------
@@ -127,43 +123,25 @@ def cci(
     >>> round(ce.cci(scm).value, 6)
     0.5
     """
-    record, model = unpacked(scm)
-    request, count = (
-        checked_request(model, seed=seed, n_jobs=n_jobs),
-        checked_count(num_draws, record),
-    )
+    model = unpacked(scm)[1]
+    model.site_names(model.output_sources, "output")
     if not model.has_numeric_output:
         raise CausalExemptError(
             f"The output {model.output!r} is nominal or a vector, so a distance between two "
             "outputs means nothing. Use ce.total_bias, or an audit's flip_rate."
         )
-    draws, notes = (
-        Draws.of(record, count or EXACT_DRAWS),
-        [*confounder_notes(model), *assumption_notes(model, model.output_sources)],
+    result = audit_bits(
+        scm, (), num_draws=num_draws, seed=seed, n_jobs=n_jobs, time_limit=time_limit
     )
-    error: Bracket | ReplicateInterval
-    try:
-        if not is_small(request, draws):
-            raise NotEnumerableError
-        values, method = (
-            np.array(draws.each(partial(at_each, _listed_influence), request, n_jobs)[1]),
-            "exact",
-        )
-        error = summed(values.max())
-    except NotEnumerableError:
-        (values, error), method = sampled_influence(request, draws), "sampled"
-    if record is None:
-        fields = {
-            "value": float(values[0]),
-            "notes": tuple(notes),
-            "_uncertainty": {"value": error},
-        }
-        return Estimate(method=method, **fields)  # type: ignore[arg-type]
-    reach = error.interval(0.95)[1] - error.value
+    return _one_number(result, "cci")
+
+
+def _one_number(result: Audit, name: str) -> Estimate:
+    estimates = {"value": result.estimates[name]}
+    parts: dict[str, Any] = {"estimates": estimates, "method": result.method, "notes": result.notes}
+    if not isinstance(result, PosteriorAudit):
+        return Estimate(**parts)
+    draws = result.draws[[name]].rename({name: "value"})
     return PosteriorEstimate(
-        method=method, **draws.summary({"value": values}, {"value": reach}, notes)
+        spread=Spread(draws, {"value": result.simulation_error[name]}), **parts
     )
-
-
-def _listed_influence(request: Request) -> float:
-    return enumerate_worlds(request.model, ()).cci

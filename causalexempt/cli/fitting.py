@@ -11,10 +11,10 @@ import pandas as pd
 
 import causalexempt as ce
 from causalexempt.errors import CausalExemptError, check_known, quoted
-from causalexempt.inference.observations import MAX_ROWS
+from causalexempt.inference.likelihood.observations import MAX_ROWS
 from causalexempt.inference.posterior import Posterior, fitted
 from causalexempt.scm.api import SCM, model_of
-from causalexempt.scm.evidence import column_sites
+from causalexempt.scm.counterfactuals.evidence import column_sites
 from causalexempt.tables.columns import tidy
 from causalexempt.tables.graph_files import read_graph
 from causalexempt.tables.numbers import parse

@@ -10,8 +10,8 @@ from pathlib import Path
 from causalexempt.atomic import check_destination, write_for_user
 from causalexempt.cli.parsing import read_pairs
 from causalexempt.errors import CausalExemptError, check_known
+from causalexempt.report.exports import SUFFIXES
 from causalexempt.results.base import Result
-from causalexempt.results.exports import SUFFIXES
 
 
 def show(result: Result, as_json: bool, **further: Result) -> None:

@@ -1,15 +1,14 @@
 """The output column as decisions, for the bits, and as one number a person, for the gaps."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from causalexempt.contrasts.sparsity import is_score
 from causalexempt.errors import CausalExemptError, as_list, check_known, warn
-from causalexempt.results.gaps import Scale
-from causalexempt.results.groups import Level, level_name
+from causalexempt.estimates.contrast import Level, Scale, level_name
 from causalexempt.tables.cells import Cells, joint_codes, joint_levels
 from causalexempt.tables.numbers import Bands
 from causalexempt.tables.options import option
@@ -38,8 +37,8 @@ class Outcome:
     decisions: tuple[Level, ...]
     ordered: bool
     good: np.ndarray
-    values: np.ndarray | None
-    scale: Scale | None
+    values: np.ndarray | None = None
+    scale: Scale | None = None
     notes: tuple[str, ...] = ()
     deciles: tuple[float, ...] = ()
 
@@ -53,34 +52,51 @@ def read_outcome(
     numeric = column.categories.dtype.kind in "iuf"
     if is_score(cells, name):
         return _of_score(name, _numbers(name, decisions)[codes], mass, favourable)
-    ordered, names, notes = column.ordered or numeric, list(map(level_name, decisions)), list[str]()
     possible = decisions if possible is None else [*possible, *{None} & {*decisions}]
-    # A number is in its own units, even if it has only two values.
-    is_amount = numeric and cells.kinds[name] == "numbers" and not {*decisions} <= {0, 1, None}
-    if favourable is None:
-        wanted = [] if is_amount else _assumed(name, list(map(level_name, possible)), notes)
-    else:
-        wanted = named_decisions(favourable, possible)
-    good, known = np.isin(names, wanted), [own for own in decisions if own is not None]
-    if wanted:
-        scale = Scale(name, tuple(wanted), True)
-        return Outcome(codes, decisions, ordered, good, good[codes], scale, tuple(notes))
-    advice = f"name the good decision: {option('favourable')}."
-    if len(known) in (1, 2) and not is_amount:
-        later = np.array([own is known[-1] for own in decisions])
-        scale = Scale(name, (level_name(known[-1]),), False)
-        if len(names) > 1:
-            notes = [f"{own} Impact ratios and shortfalls need it." for own in guess_notes(scale)]
-            notes = notes or [f"For impact ratios and shortfalls, {advice}"]
-        return Outcome(codes, decisions, ordered, good, later[codes], scale, tuple(notes))
-    if is_amount and np.isfinite(np.array(decisions, float)).all():
-        values, note = (
-            np.array(decisions, float)[codes],
-            f"For impact ratios and shortfalls, {advice}",
+    is_number = numeric and cells.kinds[name] == "numbers"
+    notes: list[str] = []
+    if favourable is None and not _is_amount(decisions, is_number):
+        favourable = _assumed(name, list(map(level_name, possible)), notes) or None
+    outcome = Outcome(codes, decisions, column.ordered or numeric, np.zeros(len(decisions), bool))
+    try:
+        scale = scale_of(name, decisions if favourable is None else possible, is_number, favourable)
+    except NoMeanError as error:
+        return replace(outcome, notes=(str(error),))
+    counted = np.isin(list(map(level_name, decisions)), scale.counted)
+    values = counted if scale.counted else np.array(decisions, float)
+    if not scale.favourable and len(decisions) > 1:
+        notes = [f"{note} Impact ratios and shortfalls need it." for note in guess_notes(scale)]
+        advice = (
+            f"For impact ratios and shortfalls, name the good decision: {option('favourable')}."
         )
-        return Outcome(codes, decisions, ordered, good, values, Scale(name), (note,))
-    note = f"{name!r} has {len(names)} decisions and no mean. For gaps and impact ratios, {advice}"
-    return Outcome(codes, decisions, ordered, good, None, None, (note,))
+        notes = notes or [advice]
+    good = counted & scale.favourable
+    return replace(outcome, good=good, values=values[codes], scale=scale, notes=tuple(notes))
+
+
+class NoMeanError(CausalExemptError):
+    """The output is a vector, or several labels of which none is named as favourable."""
+
+
+def scale_of(name: str, decisions: Sequence[Level], is_number: bool, favourable: Any) -> Scale:
+    """The unit of an output's gaps, in every kind of audit. ``decisions`` are in their order."""
+    if favourable is not None:
+        return Scale(name, tuple(named_decisions(favourable, decisions)), True)
+    known = [level_name(decision) for decision in decisions if decision is not None]
+    if _is_amount(decisions, is_number):
+        if np.isfinite(np.array(decisions, float)).all():
+            return Scale(name)
+    elif len(known) in (1, 2):
+        return Scale(name, (usual_one(known) or known[-1],))
+    raise NoMeanError(
+        f"{name!r} has {len(decisions)} decisions and no mean. For gaps and impact ratios, name "
+        f"the good decision: {option('favourable')}."
+    )
+
+
+def _is_amount(decisions: Sequence[Level], is_number: bool) -> bool:
+    """A number is in its own units even if it has only two values, unless those are 0 and 1."""
+    return is_number and not {*decisions} <= {0, 1, None}
 
 
 def _reads_like_yes(level: str) -> bool:

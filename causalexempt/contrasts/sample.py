@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from causalexempt.estimates.groups import TINY
+from causalexempt.estimates.intervals import Wald
 from causalexempt.information.shannon import joint
-from causalexempt.results.groups import TINY
-from causalexempt.results.uncertainty import Wald
 
 
 @dataclass(frozen=True)

@@ -3,23 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
 
-from causalexempt.audits.api import audit_each
+from causalexempt.audits.api import audit_bits
 from causalexempt.edges import measures
 from causalexempt.edges.flows import all_flows, edge_flow
 from causalexempt.edges.mappings import MAPPINGS
 from causalexempt.edges.network import Network
 from causalexempt.edges.problem import EdgeProblem, NetworkSource, problem_of, source_of
 from causalexempt.errors import CausalExemptError, as_names, check_known, check_whole, quoted
+from causalexempt.estimates.intervals import Bracket, Quantity, Simulated
+from causalexempt.estimates.table import finite_or_none
 from causalexempt.progress import progress
-from causalexempt.results.edges import EdgeAnalysis, EdgeDetails, EdgeRow
-from causalexempt.results.frames import finite_or_none
-from causalexempt.results.uncertainty import Bracket, Credible, Uncertainty
+from causalexempt.results.edges import EdgeAnalysis, EdgeRow
 
 _SEEDS = 10
 _AUDIT_TOL = 0.005
@@ -131,10 +132,10 @@ def analysis_of(
     means = {key: own[: len(centre) or None].mean(0) for key, own in found.items()}
     spread = {key: own[len(centre) :] if source.draws else own for key, own in found.items()}
 
-    def error(values: np.ndarray, reach: float) -> Uncertainty:
+    def estimate(value: float, values: np.ndarray, reach: float) -> Quantity:
         if source.draws:
-            return Credible(tuple(values.tolist()))
-        return Bracket(float(values.min() - reach), float(values.max() + reach))
+            return replace(Simulated.of_draws(values), value=float(value))
+        return Bracket(float(value), float(values.min() - reach), float(values.max() + reach))
 
     before, changes = _audited(problem) if critical is not None else (None, {})
     rows = []
@@ -147,8 +148,7 @@ def analysis_of(
                 unfairness_sd=float(spread["unfairness"][:, at].std()),
                 potential=finite_or_none(float(potential)),
                 priority=finite_or_none(float(weights[0] * unfairness + weights[1] * potential)),
-                gain=float(means["gain"][at]),
-                gain_interval=error(spread["gain"][:, at], 4 * source.error).interval(0.95),
+                gain=estimate(means["gain"][at], spread["gain"][:, at], 4 * source.error),
                 exempt=edge[1] in problem.critical,
                 non_exempt_gain=changes.get(edge),
             )
@@ -158,11 +158,8 @@ def analysis_of(
     if score is not None:
         names.append("published_score")
     return EdgeAnalysis(
-        cumulative=float(means["cumulative"]),
-        bound=float(means["bound"]),
-        published_score=score,
         fit_error=dict(zip(problem.targets, means["fit_error"].tolist(), strict=True)),
-        non_exempt=before,
+        others={} if before is None else {"non_exempt": before},
         group={name: network.levels[name][code] for name, code in question.group.items()},
         outcome={name: network.levels[name][code] for name, code in question.outcome.items()},
         protected=network.sensitive,
@@ -171,12 +168,10 @@ def analysis_of(
         method=source.method,
         seed=seed,
         notes=(*source.notes, *_notes(problem, score is None, before is not None)),
-        details=EdgeDetails(
-            rows=tuple(sorted(rows, key=lambda row: (row.exempt, -round(row.gain, 12)))),
-            graph=tuple(network.graph.edges),
-            problem=problem,
-        ),
-        _uncertainty={name: error(spread[name], 2 * source.error) for name in names},
+        rows=tuple(sorted(rows, key=lambda row: (row.exempt, -round(row.gain.value, 12)))),
+        graph=tuple(network.graph.edges),
+        network=problem,
+        estimates={name: estimate(means[name], spread[name], 2 * source.error) for name in names},
     )
 
 
@@ -258,25 +253,25 @@ def _measured(networks: Sequence[Network], problem: EdgeProblem) -> dict[str, np
     return {key: np.array([row[key] for row in rows]) for key in rows[0]}
 
 
-def _audited(problem: EdgeProblem) -> tuple[float, dict[tuple[str, str], tuple[float, float]]]:
+def _audited(problem: EdgeProblem) -> tuple[Quantity, dict[tuple[str, str], tuple[float, float]]]:
     """M*_NE, and how far each cut lowers it, with the reach of both audits' intervals."""
 
-    def non_exempt(network: Network) -> tuple[float, float]:
+    def non_exempt(network: Network) -> tuple[Quantity, float]:
         scm = network.scm(problem.output)
         if scm.output is None:
             raise CausalExemptError(
                 f"critical: M*_NE needs {quoted(network.sensitive)} to have no unprotected causes."
             )
-        (found,) = audit_each(scm, problem.critical, tol=_AUDIT_TOL, seed=problem.seed)
-        return found.non_exempt, max(
-            abs(e - found.non_exempt) for e in found.interval("non_exempt")
-        )
+        audit = audit_bits(scm, problem.critical, tol=_AUDIT_TOL, seed=problem.seed)
+        bits = audit.estimates["non_exempt"]
+        return bits, max(abs(end - bits.value) for end in bits.interval())
 
-    (before, reach), changes = non_exempt(problem.network), {}
+    before, reach = non_exempt(problem.network)
+    changes = {}
     with progress("Auditing each cut", len(problem.network.unfair_edges)) as advance:
         for edge in problem.network.unfair_edges:
             after, other = non_exempt(problem.network.cut([edge]))
-            changes[edge] = before - after, reach + other
+            changes[edge] = before.value - after.value, reach + other
             advance(1)
     return before, changes
 

@@ -12,7 +12,7 @@ import torch
 
 from causalexempt.edges.network import MAX_LEVELS, Network, check_table_size
 from causalexempt.errors import CausalExemptError, as_names, check_known, quoted
-from causalexempt.results.groups import level_name
+from causalexempt.estimates.contrast import level_name
 from causalexempt.tables.cells import Cells
 from causalexempt.tables.dag import as_dag, causal_order
 from causalexempt.tables.options import option

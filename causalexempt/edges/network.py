@@ -14,11 +14,11 @@ from torch import Tensor
 
 from causalexempt.edges.contraction import Factor, Scope, contract
 from causalexempt.errors import CausalExemptError, check_known, quoted
-from causalexempt.scm.ancestry import with_ancestors
 from causalexempt.scm.api import SCM, scm_of, with_roles
-from causalexempt.scm.building import from_mechanisms
-from causalexempt.scm.couplings import Categorical, GumbelMax
-from causalexempt.scm.structural import Mechanism
+from causalexempt.scm.couplings.base import Categorical, GumbelMax
+from causalexempt.scm.roles.building import from_mechanisms
+from causalexempt.scm.structure.structural import Mechanism
+from causalexempt.scm.values.ancestry import with_ancestors
 
 Edge = tuple[str, str]
 

@@ -10,15 +10,15 @@ import networkx as nx
 import numpy as np
 import torch
 
-from causalexempt.audits.api import unpacked
 from causalexempt.audits.draws import Draws
+from causalexempt.audits.query import unpacked
 from causalexempt.edges.frequencies import Frequencies, check_observed
 from causalexempt.edges.measures import EdgeQuery
 from causalexempt.edges.network import Network
 from causalexempt.edges.programs import Reading
 from causalexempt.errors import CausalExemptError, check_known, one_name, quoted
 from causalexempt.results.edges import EdgeAnalysis
-from causalexempt.scm.assumptions import predictor_notes
+from causalexempt.scm.roles.assumptions import predictor_notes
 from causalexempt.tables.cells import column_names, read_cells
 from causalexempt.tables.dag import as_dag
 from causalexempt.tables.numbers import read_bins
@@ -59,7 +59,7 @@ class EdgeProblem:
             raise CausalExemptError(
                 f"Expected the result of ce.edges.analyze, not {type(analysis).__name__}."
             )
-        return analysis.details.problem
+        return analysis.network
 
     @property
     def targets(self) -> list[str]:

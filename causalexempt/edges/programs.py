@@ -13,10 +13,10 @@ import torch
 from causalexempt.edges.network import MAX_LEVELS, Network, check_table_size
 from causalexempt.errors import CausalExemptError, quoted
 from causalexempt.scm.api import scm_of
-from causalexempt.scm.grid import Grid
-from causalexempt.scm.model import Model
-from causalexempt.scm.sites import Values, noise_rows
-from causalexempt.scm.sobol import noise_in
+from causalexempt.scm.roles.model import Model
+from causalexempt.scm.structure.grid import Grid
+from causalexempt.scm.values.sites import Values, noise_rows
+from causalexempt.scm.values.sobol import noise_in
 
 _MOST_RUNS, _MOST_POINTS, _FEWEST_POINTS = 2**22, 2**16, 2**8
 _MOST_AT_ONCE = 2**13

@@ -20,8 +20,8 @@ from causalexempt.edges.mappings import MAPPINGS, descend
 from causalexempt.edges.network import Edge, Network
 from causalexempt.edges.problem import EdgeProblem
 from causalexempt.errors import CausalExemptError, check_known
+from causalexempt.estimates.intervals import Bracket
 from causalexempt.results.edges import EdgeAnalysis, Repair
-from causalexempt.results.uncertainty import Bracket
 
 
 def cut(analysis: EdgeAnalysis, edges: Iterable[Edge] | Edge | None = None) -> Repair:
@@ -199,11 +199,10 @@ def _repair(
     if analysis.method != "exact":
         notes.append("The tables are taken as known. The analysis shows how far they may be off.")
     return Repair(
-        **numbers,
         method=method,
         removed=tuple(removed),
         unfairness=unfairness,
         notes=tuple(notes),
-        _scm=repaired.scm(problem.output),
-        _uncertainty={name: Bracket(own - 1e-12, own + 1e-12) for name, own in numbers.items()},
+        scm=repaired.scm(problem.output),
+        estimates={name: Bracket(own, own - 1e-12, own + 1e-12) for name, own in numbers.items()},
     )

@@ -12,26 +12,30 @@ import numpy as np
 from causalexempt.clock import deadline_in
 from causalexempt.errors import CausalExemptError, as_names, check_known, check_whole, warn
 from causalexempt.generators import borrowed_generators
-from causalexempt.inference.blocks import AT_PEAK, Block, check_size
-from causalexempt.inference.containers import mcmc_diagnostics
-from causalexempt.inference.density import DensityTerm
-from causalexempt.inference.learning import learned_names, point_estimates
-from causalexempt.inference.observations import Observations, read_observations
+from causalexempt.inference.draws.containers import mcmc_diagnostics
+from causalexempt.inference.draws.record import FitRecord
+from causalexempt.inference.likelihood.density import DensityTerm
+from causalexempt.inference.likelihood.observations import Observations, read_observations
+from causalexempt.inference.likelihood.priors import Prior
+from causalexempt.inference.likelihood.requirements import (
+    check_columns,
+    check_weights,
+    reading_notes,
+)
 from causalexempt.inference.posterior import Posterior
-from causalexempt.inference.priors import Prior
-from causalexempt.inference.record import Record
-from causalexempt.inference.requirements import check_columns, check_weights, reading_notes
-from causalexempt.inference.start import first_impossible
+from causalexempt.inference.samplers.blocks import AT_PEAK, Block, check_size
+from causalexempt.inference.samplers.learning import learned_names, point_estimates
+from causalexempt.inference.samplers.start import first_impossible
 from causalexempt.progress import progress, unit_of
 from causalexempt.results.diagnostics import Diagnostics
 from causalexempt.scm.api import SCM, Names, model_of
-from causalexempt.scm.assumptions import learned_notes
-from causalexempt.scm.building import on_table, with_learned
-from causalexempt.scm.factors import factorise
-from causalexempt.scm.handler import Source
-from causalexempt.scm.integrals import Quadrature
-from causalexempt.scm.isolation import guarded
-from causalexempt.scm.model import Model
+from causalexempt.scm.counterfactuals.factors import factorise
+from causalexempt.scm.counterfactuals.integrals import Quadrature
+from causalexempt.scm.programs.handler import Source
+from causalexempt.scm.roles.assumptions import learned_notes
+from causalexempt.scm.roles.building import on_table, with_learned
+from causalexempt.scm.roles.model import Model
+from causalexempt.scm.values.isolation import guarded
 
 METHODS = ("auto", "nuts", "svi", "laplace")
 MAX_FACTORS = 512
@@ -123,7 +127,7 @@ def fit(
         return Posterior(fit_model(model, observations, method, seed, end), model)
     points, notes, problems = _learn(model, observations, learned, check_whole(seed, "seed"), end)
     model = with_learned(model, points)
-    record = Record(
+    record = FitRecord(
         {}, {"lp": np.full((1, 1), np.nan)}, observations, Diagnostics(), "learned", seed, notes
     )
     if model.free_parameters:
@@ -177,7 +181,7 @@ def _terms(model: Model, observations: Observations) -> tuple[list[DensityTerm],
 
 def fit_model(
     model: Model, observations: Observations, method: str, seed: int, end: float
-) -> Record:
+) -> FitRecord:
     """``end`` is the time at which to stop sampling."""
     rng = np.random.default_rng(seed := check_whole(seed, "seed"))
     (terms, notes), free = _terms(model, observations), set(model.free_parameters)
@@ -215,7 +219,7 @@ def fit_model(
         warn(problem)
     used = {block.method for block in blocks} | {method}
     name = next(own for own in ("laplace", "svi", "nuts", "hmc", "exact") if own in used)
-    return Record(parameters, statistics, observations, diagnostics, name, seed, notes)
+    return FitRecord(parameters, statistics, observations, diagnostics, name, seed, notes)
 
 
 def _independent(

@@ -11,17 +11,17 @@ import pandas as pd
 import torch
 
 from causalexempt.errors import CausalExemptError
-from causalexempt.inference.observations import as_table, read_observations
-from causalexempt.inference.record import Record
-from causalexempt.inference.requirements import impossible_row
+from causalexempt.inference.draws.record import FitRecord
+from causalexempt.inference.likelihood.observations import as_table, read_observations
+from causalexempt.inference.likelihood.requirements import impossible_row
 from causalexempt.progress import progress
-from causalexempt.scm.factors import Cases, factorise
-from causalexempt.scm.integrals import Quadrature
-from causalexempt.scm.isolation import guarded
-from causalexempt.scm.model import Model
-from causalexempt.scm.particles import infer_noise
-from causalexempt.scm.rows import ROW
-from causalexempt.scm.sites import Column, Values, take
+from causalexempt.scm.counterfactuals.factors import Cases, factorise
+from causalexempt.scm.counterfactuals.integrals import Quadrature
+from causalexempt.scm.counterfactuals.particles import infer_noise
+from causalexempt.scm.couplings.rows import ROW
+from causalexempt.scm.roles.model import Model
+from causalexempt.scm.values.isolation import guarded
+from causalexempt.scm.values.sites import Column, Values, take
 
 _PARAMETER_DRAWS = 64
 _COPIES = 16
@@ -31,7 +31,7 @@ _CELLS_AT_ONCE = 2**21
 _ACCURACY = 1e-3
 
 
-def infer_latents(record: Record, model: Model, data: Any, seed: int) -> pd.DataFrame:
+def infer_latents(record: FitRecord, model: Model, data: Any, seed: int) -> pd.DataFrame:
     table = as_table(data)
     observations = read_observations(model, table)
     unknown = [

@@ -14,20 +14,20 @@ import numpy as np
 import pandas as pd
 
 from causalexempt.errors import CausalExemptWarning, as_names, quoted, warn
-from causalexempt.inference.observations import as_table, read_observations
-from causalexempt.inference.record import Record
+from causalexempt.inference.draws.record import FitRecord
+from causalexempt.inference.likelihood.observations import as_table, read_observations
 from causalexempt.progress import progress
-from causalexempt.scm.assumptions import assumption_notes
-from causalexempt.scm.counterfactual import check_result_size
-from causalexempt.scm.counterfactual import counterfactual as at_fixed_parameters
-from causalexempt.scm.model import Model
-from causalexempt.scm.particles import determined, infer_noise
-from causalexempt.scm.probes import probe_noise
-from causalexempt.scm.protected import Groups
-from causalexempt.scm.sites import Values, take
-from causalexempt.scm.sobol import floor_power_of_two
-from causalexempt.scm.symbols import row_codes, symbols
-from causalexempt.scm.twins import check_discrete, make_twins, population
+from causalexempt.scm.counterfactuals.counterfactual import check_result_size
+from causalexempt.scm.counterfactuals.counterfactual import counterfactual as at_fixed_parameters
+from causalexempt.scm.counterfactuals.particles import determined, infer_noise
+from causalexempt.scm.roles.assumptions import assumption_notes
+from causalexempt.scm.roles.model import Model
+from causalexempt.scm.roles.protected import Groups
+from causalexempt.scm.roles.twins import check_discrete, make_twins, population
+from causalexempt.scm.structure.probes import probe_noise
+from causalexempt.scm.values.sites import Values, take
+from causalexempt.scm.values.sobol import floor_power_of_two
+from causalexempt.scm.values.symbols import row_codes, symbols
 
 # Weights that are normalised over so few effective draws are biased by several percent.
 _FEW_DRAWS = 12
@@ -36,7 +36,7 @@ _RUNS_AT_ONCE = 2**17
 
 
 def counterfactual(
-    record: Record,
+    record: FitRecord,
     model: Model,
     observed: Any,
     do: Mapping[str, Any],
@@ -83,7 +83,7 @@ def counterfactual(
     return mixed
 
 
-def flip_probability(record: Record, model: Model, data: Any, seed: int) -> pd.DataFrame:
+def flip_probability(record: FitRecord, model: Model, data: Any, seed: int) -> pd.DataFrame:
     """P(the decision differs in some other group | the row), and the same for each group."""
     model = model.reading(model.output_sources)
     table = as_table(data)
@@ -129,7 +129,7 @@ def flip_probability(record: Record, model: Model, data: Any, seed: int) -> pd.D
 
 
 def _each_draw(
-    record: Record, model: Model, chosen: list[tuple[int, int]], seed: int
+    record: FitRecord, model: Model, chosen: list[tuple[int, int]], seed: int
 ) -> Iterator[tuple[Model, int]]:
     """The model at each draw, with a seed of its own so that errors average out."""
     seeds = np.random.default_rng(seed).integers(2**31, size=len(chosen)).tolist()

@@ -10,15 +10,16 @@ import numpy as np
 import pandas as pd
 
 from causalexempt.errors import CausalExemptError, check_whole
-from causalexempt.inference import containers, export, imports, latents, people, storage
+from causalexempt.inference import latents, people, storage
 from causalexempt.inference.checks.run import run_checks
-from causalexempt.inference.observations import read_observations
-from causalexempt.inference.record import Record
+from causalexempt.inference.draws import containers, export, imports
+from causalexempt.inference.draws.record import FitRecord
+from causalexempt.inference.likelihood.observations import read_observations
 from causalexempt.results.checks import ModelCheck
 from causalexempt.results.diagnostics import Diagnostics
 from causalexempt.results.fit import FitSummary
 from causalexempt.scm.api import SCM, Names, model_of, scm_of
-from causalexempt.scm.model import Model
+from causalexempt.scm.roles.model import Model
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -31,7 +32,7 @@ class Posterior:
     the constructor. Every audit takes it in place of an SCM, and then gives credible intervals.
     """
 
-    def __init__(self, record: Record, model: Model | None) -> None:
+    def __init__(self, record: FitRecord, model: Model | None) -> None:
         self._record = record
         self._model = (
             None if model is None else model.with_parameters(record.centre).with_rounding()
@@ -367,7 +368,7 @@ def load(path: str | PathLike[str], scm: SCM | None = None) -> Posterior:
     return Posterior(*storage.read(path, None if scm is None else model_of(scm)))
 
 
-def fitted(posterior: Posterior) -> tuple[Record, Model]:
+def fitted(posterior: Posterior) -> tuple[FitRecord, Model]:
     """The draws, and the model at their mean."""
     if posterior._model is None:
         raise CausalExemptError(

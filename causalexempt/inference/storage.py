@@ -16,14 +16,14 @@ import numpy as np
 
 from causalexempt.atomic import as_path, write_whole
 from causalexempt.errors import CausalExemptError
-from causalexempt.inference.identity import difference, identify
-from causalexempt.inference.observations import Observations
-from causalexempt.inference.record import Record
+from causalexempt.inference.draws.identity import difference, identify
+from causalexempt.inference.draws.record import FitRecord
+from causalexempt.inference.likelihood.observations import Observations
 from causalexempt.results.diagnostics import Diagnostics
-from causalexempt.scm.building import on_table, with_learned
+from causalexempt.scm.roles.building import on_table, with_learned
 
 if TYPE_CHECKING:
-    from causalexempt.scm.model import Model
+    from causalexempt.scm.roles.model import Model
 
 # Format 1 has no point estimates, and always has a table.
 FORMAT = 2
@@ -37,7 +37,7 @@ _SEAL_BYTES = len(_SEAL) + 64
 _DRAWS = ("chain", "draw")
 
 
-def write(record: Record, model: Model | None, path: str | os.PathLike[str]) -> None:
+def write(record: FitRecord, model: Model | None, path: str | os.PathLike[str]) -> None:
     """Replace the file at ``path`` in one step, or leave it as it was."""
     target = as_path(path, "fit.nc")
     content = _encode(record, None if model is None else identify(record, model))
@@ -55,7 +55,7 @@ def write(record: Record, model: Model | None, path: str | os.PathLike[str]) -> 
         ) from None
 
 
-def read(path: str | os.PathLike[str], model: Model | None) -> tuple[Record, Model | None]:
+def read(path: str | os.PathLike[str], model: Model | None) -> tuple[FitRecord, Model | None]:
     """The record, with ``model`` if it is the one that was fitted, or else the file's own."""
     source = as_path(path, "fit.nc")
     shown = repr(str(source))
@@ -83,7 +83,7 @@ def read(path: str | os.PathLike[str], model: Model | None) -> tuple[Record, Mod
     return record, model
 
 
-def _as_fitted(model: Model, record: Record, shown: str) -> Model:
+def _as_fitted(model: Model, record: FitRecord, shown: str) -> Model:
     """The model with the fit's own point estimates, and with its table as the inputs."""
     known = getattr(model.source, "snapshot", {})
     for name, own in record.points.items():
@@ -146,7 +146,7 @@ def _version(file: io.BufferedReader) -> int | None:
         return None
 
 
-def _encode(record: Record, sites: Mapping[str, Any] | None) -> bytes:
+def _encode(record: FitRecord, sites: Mapping[str, Any] | None) -> bytes:
     import h5netcdf
 
     groups = {
@@ -203,7 +203,7 @@ def _put(group: Any, arrays: Mapping[str, np.ndarray], leading: tuple[str, ...])
     return labels
 
 
-def _decode(content: bytes) -> tuple[Record, Mapping[str, Any] | None]:
+def _decode(content: bytes) -> tuple[FitRecord, Mapping[str, Any] | None]:
     import h5netcdf
 
     with h5netcdf.File(io.BytesIO(content), "r") as root:
@@ -213,7 +213,7 @@ def _decode(content: bytes) -> tuple[Record, Mapping[str, Any] | None]:
             for group, labels in manifest["variables"].items()
         }
     diagnostics = manifest["diagnostics"]
-    record = Record(
+    record = FitRecord(
         parameters=arrays["posterior"],
         statistics=arrays["sample_stats"],
         observations=Observations(

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from causalexempt.errors import CausalExemptError, as_list
+from causalexempt.estimates.intervals import Bracket
 from causalexempt.information.checks import as_table
 from causalexempt.information.dit_bridge import Group, find_axes, from_dit, is_dit, regroup
 from causalexempt.information.shannon import equivocation
-from causalexempt.information.solve import ZERO
+from causalexempt.information.solver.solve import ZERO
 from causalexempt.information.unique import unique_information
 from causalexempt.results.information import Decomposition
-from causalexempt.results.uncertainty import Bracket
 
 
 def pid(
@@ -89,15 +89,12 @@ def pid(
         "synergy": (total - from_b, -1),
     }
     rounding = ZERO * (4 + sum(p.shape))
-    parts, brackets = {}, {}
+    brackets = {}
     for name, (offset, sign) in forms.items():
-        parts[name] = offset + sign * value
         low, high = sorted((offset + sign * unique.lower, offset + sign * unique.upper))
-        brackets[name] = Bracket(max(0.0, low - rounding), high + rounding)
-    brackets["total"] = Bracket(max(0.0, total - rounding), total + rounding)
-    return Decomposition(
-        **parts, total=total, converged=unique.converged, notes=unique.notes, _uncertainty=brackets
-    )
+        brackets[name] = Bracket(offset + sign * value, max(0.0, low - rounding), high + rounding)
+    brackets["total"] = Bracket(total, max(0.0, total - rounding), total + rounding)
+    return Decomposition(converged=unique.converged, notes=unique.notes, estimates=brackets)
 
 
 def _on_grid(value: float) -> float:

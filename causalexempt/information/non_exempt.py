@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from causalexempt.errors import CausalExemptError
+from causalexempt.estimates.intervals import Bracket
 from causalexempt.information.checks import as_table, check_tolerance
 from causalexempt.information.dit_bridge import Group, find_axes, from_dit, is_dit, regroup
-from causalexempt.information.presolve import merge_symbols
 from causalexempt.information.shannon import equivocation, mutual_information
+from causalexempt.information.solver.presolve import merge_symbols
 from causalexempt.information.splits import Minimum, SplitProblem
 from causalexempt.information.worlds import Worlds, influences, is_function_of
 from causalexempt.results.estimate import NonExemptBias, Split
-from causalexempt.results.uncertainty import Bracket
 
 # What a table built in float32 can be off by, relative to each entry.
 _SLACK = 1e-5
@@ -129,9 +129,7 @@ def non_exempt_bias(
     )
     found = problem.minimum(tol / 2)
     u_a = [shared[axis - 1] for axis in found.u_a]
-    bracket = Bracket(found.lower, found.upper)
     return NonExemptBias(
-        value=bracket.value,
         lower=found.lower,
         upper=found.upper,
         converged=found.upper - found.lower <= tol,
@@ -140,7 +138,7 @@ def non_exempt_bias(
         ),
         method="exact",
         notes=_notes({"output": to_output, "critical features": to_critical}.items()),
-        _uncertainty={"value": bracket},
+        estimates={"value": Bracket.between(found.lower, found.upper)},
     )
 
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from causalexempt.clock import OutOfTime
 from causalexempt.errors import CausalExemptError
-from causalexempt.information.solve import certify
+from causalexempt.information.solver.solve import certify
 from causalexempt.progress import progress
 
 MAX_LISTED_LATENTS = 12

@@ -6,7 +6,7 @@ from numpy.typing import ArrayLike
 from causalexempt.errors import check_known
 from causalexempt.information.checks import as_pair_tables, check_tolerance
 from causalexempt.information.dit_bridge import cone_unique
-from causalexempt.information.solve import certify, certify_batch
+from causalexempt.information.solver.solve import certify, certify_batch
 from causalexempt.results.information import UniqueInformation
 
 __all__ = ["certify", "certify_batch", "unique_information"]

@@ -10,7 +10,7 @@ import numpy as np
 
 from causalexempt.errors import CausalExemptError
 from causalexempt.information.checks import MAX_CELLS
-from causalexempt.information.presolve import merge_symbols
+from causalexempt.information.solver.presolve import merge_symbols
 
 _CHUNK_CELLS = 2**22
 

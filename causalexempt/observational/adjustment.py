@@ -8,20 +8,20 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from causalexempt.contrasts.balance import Balance
-from causalexempt.contrasts.features import Feature, features_of, without_many_levels
+from causalexempt.contrasts.balancing.balance import Balance
+from causalexempt.contrasts.balancing.features import Feature, features_of, without_many_levels
+from causalexempt.contrasts.balancing.sieve import Sieve
+from causalexempt.contrasts.grouped import GroupedTable
 from causalexempt.contrasts.outcomes import Outcome
-from causalexempt.contrasts.sieve import Sieve
 from causalexempt.contrasts.sparsity import FEW_VALUES, FEWEST_PEOPLE, sparse_strata
-from causalexempt.contrasts.study import Study
 from causalexempt.errors import CausalExemptError
-from causalexempt.observational.measures import disparity
-from causalexempt.results.data_audit import LEARNERS
+from causalexempt.observational.bits.measures import disparity
+from causalexempt.observational.learners import LEARNERS
 from causalexempt.tables.cells import joint_codes
 from causalexempt.tables.options import option
 
 if TYPE_CHECKING:
-    from causalexempt.observational.learners import CrossFit, Fitted
+    from causalexempt.observational.learners.crossfit import CrossFit, Fitted
 
 MOST_LEARNED = 40
 SPLITS = 6
@@ -41,19 +41,26 @@ class Adjustment:
     """
 
     def __init__(
-        self, study: Study, names: Sequence[str], outcomes: Sequence[Outcome], splits: int = SPLITS
+        self,
+        grouped: GroupedTable,
+        names: Sequence[str],
+        outcomes: Sequence[Outcome],
+        splits: int = SPLITS,
     ) -> None:
-        self.study, self.names, self._outcomes, self._splits = study, names, outcomes, splits
-        self.x, self.people = joint_codes(study.cells.frame, names), int(study.cells.people.sum())
-        visible = max(disparity(study.z, own.codes, study.sample.mass) for own in outcomes)
-        self.sparse = sparse_strata(names, len(study.groups), self.x, self.people, visible)
-        wanted = study.strata == "learned" or (study.strata == "auto" and self.sparse)
+        self.grouped, self.names, self._outcomes, self._splits = grouped, names, outcomes, splits
+        self.x, self.people = (
+            joint_codes(grouped.cells.frame, names),
+            int(grouped.cells.people.sum()),
+        )
+        visible = max(disparity(grouped.z, own.codes, grouped.sample.mass) for own in outcomes)
+        self.sparse = sparse_strata(names, len(grouped.groups), self.x, self.people, visible)
+        wanted = grouped.strata == "learned" or (grouped.strata == "auto" and self.sparse)
         self.learns = bool(self.x.any() and wanted)
         self._learners: Sequence[Any] = LEARNERS
-        if study.learners:
-            from causalexempt.observational.learners import checked_learners
+        if grouped.learners:
+            from causalexempt.observational.learners.crossfit import checked_learners
 
-            self._learners = checked_learners(study.learners)
+            self._learners = checked_learners(grouped.learners)
         self._means: dict[int, Fitted] = {}
 
     @property
@@ -63,20 +70,22 @@ class Adjustment:
 
     @cached_property
     def features(self) -> list[Feature]:
-        study = self.study
+        grouped = self.grouped
         targets = [own.codes if own.values is None else own.values for own in self._outcomes]
-        return features_of(study.cells, self.names, [study.membership(study.reference), *targets])
+        return features_of(
+            grouped.cells, self.names, [grouped.membership(grouped.reference), *targets]
+        )
 
     def cross_fit(
         self, features: Sequence[Feature], splits: int, learners: Sequence[str] = ()
     ) -> CrossFit:
-        from causalexempt.observational.learners import CrossFit
+        from causalexempt.observational.learners.crossfit import CrossFit
 
-        study = self.study
-        if (most := len(study.groups)) > MOST_LEARNED:
+        grouped = self.grouped
+        if (most := len(grouped.groups)) > MOST_LEARNED:
             raise too_many(most)
-        rng = np.random.default_rng([study.seed, len(self.names)])
-        return CrossFit(features, study.sample, learners or self._learners, splits, rng)
+        rng = np.random.default_rng([grouped.seed, len(self.names)])
+        return CrossFit(features, grouped.sample, learners or self._learners, splits, rng)
 
     @cached_property
     def fits(self) -> CrossFit:
@@ -89,7 +98,7 @@ class Adjustment:
     @cached_property
     def sieve(self) -> Sieve:
         """Without the many levels, which ``balance`` takes out exactly."""
-        return Sieve(self.outcome_features, self.study)
+        return Sieve(self.outcome_features, self.grouped)
 
     @cached_property
     def outcome_fits(self) -> CrossFit:
@@ -99,16 +108,18 @@ class Adjustment:
     @cached_property
     def propensities(self) -> Fitted:
         """P(Z | X) by row and group."""
-        return self.fits.class_probabilities(self.study.z, len(self.study.groups))
+        return self.fits.class_probabilities(self.grouped.z, len(self.grouped.groups))
 
     def means(self, values: np.ndarray) -> Fitted:
         """E[values | X, Z] by row and group."""
         if (key := hash(values.tobytes())) not in self._means:
-            self._means[key] = self.outcome_fits.means(values, self.study.z, len(self.study.groups))
+            self._means[key] = self.outcome_fits.means(
+                values, self.grouped.z, len(self.grouped.groups)
+            )
         return self._means[key]
 
     def balance(self, rows: np.ndarray) -> Balance:
-        return Balance(self.features, rows, self.study.sample.rows(rows))
+        return Balance(self.features, rows, self.grouped.sample.rows(rows))
 
 
 def too_many(count: int) -> CausalExemptError:

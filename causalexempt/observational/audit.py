@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+from causalexempt.contrasts.grouped import read_grouped
 from causalexempt.contrasts.roles import Roles, name_or_none, probability_columns
-from causalexempt.contrasts.study import read_study
 from causalexempt.errors import as_names, one_name
 from causalexempt.observational.assessment import Assessment
-from causalexempt.results.data_audit import DataAudit
+from causalexempt.results.audit.table import DataAudit
 
 
 def audit_data(
@@ -150,7 +150,7 @@ def audit_data(
         cluster=name_or_none(cluster, "cluster"),
         by=() if by is None else as_names(by, "by"),
     )
-    study = read_study(
+    grouped = read_grouped(
         data,
         roles,
         reference=reference,
@@ -170,4 +170,4 @@ def audit_data(
         missing_values=missing_values,
         as_text=as_text,
     )
-    return Assessment(study, study.outcome(roles.output[0], favourable)).result()
+    return Assessment(grouped, grouped.outcome(roles.output[0], favourable)).result()

@@ -7,17 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from causalexempt.contrasts import findings
-from causalexempt.contrasts.comparisons import GroupComparison
+from causalexempt.contrasts.balancing.comparisons import GroupComparison
+from causalexempt.contrasts.frames import findings
+from causalexempt.contrasts.frames.tabulation import check_spread
+from causalexempt.contrasts.grouped import GroupedTable, read_grouped
 from causalexempt.contrasts.outcomes import Outcome
 from causalexempt.contrasts.roles import Roles, name_or_none, probability_columns
-from causalexempt.contrasts.study import Study, read_study
-from causalexempt.contrasts.tabulation import check_spread
 from causalexempt.errors import CausalExemptError, as_names, check_known
+from causalexempt.estimates.gaps import Change
+from causalexempt.estimates.intervals import holm
 from causalexempt.observational.adjustment import Adjustment
 from causalexempt.observational.gaps import comparisons
-from causalexempt.results.comparison import Change, ComparisonDetails, DecisionComparison
-from causalexempt.results.groups import group_label
+from causalexempt.results.comparison import DecisionComparison
 from causalexempt.tables.cells import fingerprint
 
 
@@ -90,11 +91,13 @@ def compare_decisions(
         cluster=name_or_none(cluster, "cluster"),
         group_probabilities=probability_columns(group_probabilities),
     )
-    check_known(options, [*signature(read_study).parameters][3:], kind="option", argument="options")
-    study = read_study(data, roles, **options)
-    outcomes = [study.outcome(name, favourable) for name in names]
-    notes = [*study.cells.notes, *check_spread(study, outcomes[0])]
-    adjustment, scales, found = Adjustment(study, roles.critical, outcomes), [], []
+    check_known(
+        options, [*signature(read_grouped).parameters][3:], kind="option", argument="options"
+    )
+    grouped = read_grouped(data, roles, **options)
+    outcomes = [grouped.outcome(name, favourable) for name in names]
+    notes = [*grouped.cells.notes, *check_spread(grouped, outcomes[0])]
+    adjustment, scales, found = Adjustment(grouped, roles.critical, outcomes), [], []
     for own in outcomes:
         if own.values is None or own.scale is None:
             raise CausalExemptError(own.notes[0])
@@ -110,36 +113,35 @@ def compare_decisions(
             "numbers, or two decisions and their favourable value."
         )
     return DecisionComparison(
-        protected=roles.protected,
+        contrast=grouped.contrast(second),
         outputs=(names[0], names[1]),
-        critical=roles.critical,
-        reference=group_label(study.groups[study.reference]),
-        people=int(study.cells.people.sum()),
-        dropped=study.cells.dropped,
-        seed=study.seed,
-        fingerprint=fingerprint(study.cells.frame, study.cells.people),
+        people=int(grouped.cells.people.sum()),
+        dropped=grouped.cells.dropped,
+        seed=grouped.seed,
+        fingerprint=fingerprint(grouped.cells.frame, grouped.cells.people),
         notes=tuple(notes),
-        details=ComparisonDetails(scale=second, changes=paired_changes(study, outcomes, found)),
-        _uncertainty={},
+        changes=paired_changes(grouped, outcomes, found),
     )
 
 
 def paired_changes(
-    study: Study, outcomes: Sequence[Outcome], found: Sequence[Mapping[int, GroupComparison]]
+    grouped: GroupedTable,
+    outcomes: Sequence[Outcome],
+    found: Sequence[Mapping[int, GroupComparison]],
 ) -> tuple[Change, ...]:
     """For each group but the reference, the second outcome's unexplained gap less the first's."""
     changes, values = [], [np.asarray(own.values, float) for own in outcomes]
     least, spread = (
         max(map(findings.resolution, values)),
-        study.sample.spread(values[1] - values[0], 0),
+        grouped.sample.spread(values[1] - values[0], 0),
     )
-    groups = [group for group in range(len(study.groups)) if group != study.reference]
-    rows = [findings.gap_rows(study, *pair) for pair in zip(outcomes, found, strict=True)]
+    groups = [group for group in range(len(grouped.groups)) if group != grouped.reference]
+    rows = [findings.gap_rows(grouped, *pair) for pair in zip(outcomes, found, strict=True)]
     for group, before, after in zip(groups, *rows, strict=True):
-        change = before.unexplained
+        change = before.test
         if group in found[0]:
             one, other = (own[group].unexplained for own in found)
             change = (other - one).wald(like=one, resolution=least, spread=spread)
-        changes.append(Change(before, after, replace(change, trials=before.gap.trials, bound=2.0)))
-    adjusted = findings.holm([own.change for own in changes])
+        changes.append(Change(before, after, replace(change, trials=before.test.trials, bound=2.0)))
+    adjusted = holm([own.change for own in changes])
     return tuple(replace(own, p_adjusted=p) for own, p in zip(changes, adjusted, strict=True))

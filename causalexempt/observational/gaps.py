@@ -9,31 +9,31 @@ from dataclasses import replace
 
 import numpy as np
 
-from causalexempt.contrasts.balance import ROUNDING
-from causalexempt.contrasts.comparisons import GroupComparison, Pair
+from causalexempt.contrasts.balancing.balance import ROUNDING
+from causalexempt.contrasts.balancing.comparisons import GroupComparison, Pair
+from causalexempt.contrasts.balancing.sieve import Sieve
+from causalexempt.contrasts.balancing.slopes import Slopes
+from causalexempt.contrasts.balancing.weighting import balanced_weights, odds_ridge
 from causalexempt.contrasts.sample import LinearEstimate
-from causalexempt.contrasts.sieve import Sieve
-from causalexempt.contrasts.slopes import Slopes
 from causalexempt.contrasts.sparsity import FEWEST_PEOPLE
-from causalexempt.contrasts.weighting import balanced_weights, odds_ridge
+from causalexempt.estimates.gaps import OVERLAP
 from causalexempt.observational.adjustment import MOST_LEARNED, Adjustment
-from causalexempt.results.gaps import OVERLAP
 
 
 def comparisons(
     adjustment: Adjustment, values: np.ndarray
 ) -> Iterator[tuple[int, GroupComparison]]:
     """Each group that is present, but for the reference."""
-    study = adjustment.study
-    if study.probabilities is not None:
+    grouped = adjustment.grouped
+    if grouped.probabilities is not None:
         yield from _by_slopes(adjustment, values.astype(float)).items()
         return
-    if not (study.z == study.reference).any():
+    if not (grouped.z == grouped.reference).any():
         return
     learned = uses_learners(adjustment)
-    for group in np.setdiff1d(study.z, [study.reference]).tolist():
-        rows = np.flatnonzero((study.z == group) | (study.z == study.reference))
-        pair = Pair(study.sample.rows(rows), study.z[rows] == group, values[rows].astype(float))
+    for group in np.setdiff1d(grouped.z, [grouped.reference]).tolist():
+        rows = np.flatnonzero((grouped.z == group) | (grouped.z == grouped.reference))
+        pair = Pair(grouped.sample.rows(rows), grouped.z[rows] == group, values[rows].astype(float))
         if learned:
             yield group, _doubly_robust(pair, adjustment, values, rows, group)
         else:
@@ -42,13 +42,13 @@ def comparisons(
 
 def uses_learners(adjustment: Adjustment) -> bool:
     """Sparse strata are used only if the user insists, and they match everyone."""
-    study, x = adjustment.study, adjustment.x
-    if study.probabilities is not None:
+    grouped, x = adjustment.grouped, adjustment.x
+    if grouped.probabilities is not None:
         return bool(x.any())
     if adjustment.learns and adjustment.enough_people:
         return True
-    matched = np.isin(x, x[study.z == study.reference]).all()
-    return bool(adjustment.sparse and not matched and len(study.groups) <= MOST_LEARNED)
+    matched = np.isin(x, x[grouped.z == grouped.reference]).all()
+    return bool(adjustment.sparse and not matched and len(grouped.groups) <= MOST_LEARNED)
 
 
 def _finite_sum(pair: Pair, x: np.ndarray) -> GroupComparison:
@@ -82,7 +82,7 @@ def _finite_sum(pair: Pair, x: np.ndarray) -> GroupComparison:
 def _doubly_robust(
     pair: Pair, adjustment: Adjustment, values: np.ndarray, rows: np.ndarray, group: int
 ) -> GroupComparison:
-    sample, member, both = pair.sample, pair.member, np.array([adjustment.study.reference, group])
+    sample, member, both = pair.sample, pair.member, np.array([adjustment.grouped.reference, group])
     balance = adjustment.balance(rows)
     apart = balance.residual(member.astype(float))
     if not apart.any() or balance.degrees_of_freedom < FEWEST_PEOPLE:
@@ -137,16 +137,16 @@ def _reference_loading(
 
 
 def _by_slopes(adjustment: Adjustment, y: np.ndarray) -> dict[int, GroupComparison]:
-    study = adjustment.study
+    grouped = adjustment.grouped
     x = adjustment.x
 
     def predict(probabilities: np.ndarray) -> np.ndarray:
         """One value for equal features, or the terms would tell people apart by their folds."""
         predicted = adjustment.fits.regressions(probabilities).clip(0, 1)
-        sums = np.column_stack([np.bincount(x, study.sample.mass * q) for q in predicted.T])
-        return np.asarray((sums / np.bincount(x, study.sample.mass)[:, None])[x])
+        sums = np.column_stack([np.bincount(x, grouped.sample.mass * q) for q in predicted.T])
+        return np.asarray((sums / np.bincount(x, grouped.sample.mass)[:, None])[x])
 
-    slopes = Slopes(study, adjustment.features, predict)
+    slopes = Slopes(grouped, adjustment.features, predict)
     if not (x.any() and slopes.others):
         return slopes.comparisons(y, y)
     return slopes.comparisons(y, y - adjustment.outcome_fits.regressions(y[:, None])[:, 0])

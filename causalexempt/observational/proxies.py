@@ -7,25 +7,28 @@ from itertools import permutations
 
 import numpy as np
 
-from causalexempt.contrasts.comparisons import GroupComparison
+from causalexempt.contrasts.balancing.comparisons import GroupComparison
+from causalexempt.contrasts.grouped import GroupedTable
 from causalexempt.contrasts.outcomes import Outcome
-from causalexempt.contrasts.study import Study
+from causalexempt.estimates.gaps import DIRECT, Proxy
 from causalexempt.observational.adjustment import SPLITS, Adjustment
 from causalexempt.observational.gaps import comparisons
 from causalexempt.progress import progress
-from causalexempt.results.gaps import DIRECT, Proxy
 
 #: Up to this many features, every order of them is used. Beyond it, this many are drawn.
 EXACT_FEATURES = 6
 
 
 def proxy_rows(
-    study: Study, outcome: Outcome, base: Mapping[int, GroupComparison], splits: int = SPLITS
+    grouped: GroupedTable,
+    outcome: Outcome,
+    base: Mapping[int, GroupComparison],
+    splits: int = SPLITS,
 ) -> Iterator[Proxy]:
     """For each group in ``base``, a row for each feature and then one for what remains."""
     assert outcome.values is not None
-    names, everything = study.roles.features, frozenset(range(len(study.roles.features)))
-    orders = _orders(len(names), np.random.default_rng(study.seed))
+    names, everything = grouped.roles.features, frozenset(range(len(grouped.roles.features)))
+    orders = _orders(len(names), np.random.default_rng(grouped.seed))
     # A feature's share in one order is the gap before it joins, less the gap after.
     signs: dict[frozenset[int], np.ndarray] = defaultdict(
         lambda: np.zeros((len(orders), len(names)))
@@ -41,10 +44,10 @@ def proxy_rows(
         for subset, sign in signs.items():
             found = base
             if subset:
-                held = [*study.roles.critical, *(names[at] for at in sorted(subset))]
+                held = [*grouped.roles.critical, *(names[at] for at in sorted(subset))]
                 repeats = splits if subset == everything else 1
                 found = dict(
-                    comparisons(Adjustment(study, held, [outcome], repeats), outcome.values)
+                    comparisons(Adjustment(grouped, held, [outcome], repeats), outcome.values)
                 )
             if subset == everything:
                 remaining = found
@@ -64,8 +67,8 @@ def proxy_rows(
                 part = 1 - (wald.error / error) ** 2 if error else 0.0
                 degrees = 1 / ((1 - part) ** 2 / wald.degrees + part**2 / (len(drawn) - 1))
                 wald = replace(wald, error=float(error), degrees=float(degrees))
-            yield Proxy(study.groups[group], name, wald)
-        yield Proxy(study.groups[group], DIRECT, remaining[group].unexplained.wald())
+            yield Proxy(grouped.groups[group], name, wald)
+        yield Proxy(grouped.groups[group], DIRECT, remaining[group].unexplained.wald())
 
 
 def _orders(count: int, rng: np.random.Generator) -> list[tuple[int, ...]]:

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import singledispatch
+from itertools import compress
 from typing import TYPE_CHECKING, Any
-
-from causalexempt.results.base import Result
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -30,6 +28,11 @@ class Table:
     whole: str = ""
     ranks: Sequence[Any] = ()
 
+    def without_empty_columns(self) -> Table:
+        filled = [any(cells) for cells in zip(*self.rows, strict=True)]
+        header, *rows = (list(compress(row, filled)) for row in (self.header, *self.rows))
+        return replace(self, header=header, rows=rows)
+
     def cut_to(self, most: int) -> list[Block]:
         """At most so many rows, in their order, and a line if any were left out."""
         if not self.whole or len(self.rows) <= most:
@@ -37,10 +40,10 @@ class Table:
         ranks = self.ranks or range(len(self.rows))
         kept = sorted(sorted(range(len(self.rows)), key=ranks.__getitem__)[:most])
         rest = f"... {most} of {len(self.rows):,} rows; --json or {self.whole} has them all"
-        return [Table(self.header, [self.rows[at] for at in kept]), rest]
+        return [Table(self.header, [self.rows[place] for place in kept]), rest]
 
 
-#: A paragraph or a table.
+#: A paragraph or a table. An empty paragraph is not shown.
 Block = str | Table
 
 
@@ -57,15 +60,14 @@ class Chart:
 @dataclass(frozen=True)
 class Section:
     heading: str
-    blocks: Sequence[Block]
+    blocks: Sequence[Block] = ()
     charts: Sequence[Chart] = ()
 
     def cut_to(self, most_rows: int) -> list[Block]:
-        return [
-            part
-            for block in self.blocks
-            for part in (block.cut_to(most_rows) if isinstance(block, Table) else [block])
-        ]
+        blocks: list[Block] = []
+        for block in filter(None, self.blocks):
+            blocks += block.cut_to(most_rows) if isinstance(block, Table) else [block]
+        return blocks
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,14 +92,14 @@ class Document:
     titles_text: bool = True
     finding: Sequence[str] = ()
     sections: Sequence[Section]
-    notes: Sequence[str]
+    notes: Sequence[str] = ()
     limits: Sequence[str] = ()
     critical: Sequence[str] = ()
     settings: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def filled_sections(self) -> list[Section]:
-        return [own for own in self.sections if own.blocks or own.charts]
+        return [section for section in self.sections if any(section.blocks) or section.charts]
 
     @property
     def charts(self) -> list[Chart]:
@@ -105,19 +107,9 @@ class Document:
 
     def followed_by(self, other: Document) -> Document:
         """With all that a later result has to say as a last section."""
-        blocks = [*other.finding, *(block for own in other.sections for block in own.blocks)]
+        blocks = [*other.finding, *(block for part in other.sections for block in part.blocks)]
         return replace(
             self,
             sections=[*self.sections, Section(other.title, blocks, other.charts)],
             notes=[*dict.fromkeys([*self.notes, *other.notes])],
         )
-
-
-@singledispatch
-def document(result: Result) -> Document:
-    """Each kind of result registers its own."""
-    raise NotImplementedError(type(result).__name__)
-
-
-def fields_of(result: Result, *names: str) -> dict[str, Any]:
-    return {name: getattr(result, name) for name in names if hasattr(result, name)}

@@ -41,7 +41,8 @@ def as_fragment(document: Document) -> str:
 
 
 def checked_reasons(reasons: Any, critical: Sequence[str]) -> dict[str, str]:
-    reasons = {} if reasons is None else reasons
+    if reasons is None:
+        reasons = {}
     if not isinstance(reasons, Mapping) or not all(isinstance(v, str) for v in reasons.values()):
         raise CausalExemptError(
             "reasons takes a sentence for each critical feature, such as {'test': 'It predicts "
@@ -64,7 +65,7 @@ def _figures(document: Document) -> dict[str, tuple[str, str]]:
     import matplotlib.style
     from matplotlib.figure import Figure
 
-    from causalexempt.report.figures import drawn
+    from causalexempt.report.charts.figure import drawn
 
     found = {}
     style = {"svg.fonttype": "none", "svg.hashsalt": "causalexempt", "font.size": 11}

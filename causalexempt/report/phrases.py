@@ -1,9 +1,8 @@
 """Numbers and sentences that several kinds of result share."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
-from causalexempt.results.base import Result
-from causalexempt.results.posterior import OverDraws
+from causalexempt.estimates.intervals import Quantity
 
 CHOICE = (
     "Which features are critical is the auditor's choice. Another choice gives another result, "
@@ -22,8 +21,13 @@ def number(value: float) -> str:
     return f"{value:.6f}"
 
 
-def span(low: float, high: float) -> str:
-    return f"[{number(low)}, {number(high)}]"
+def span(estimate: Quantity, spec: str = ".6f") -> str:
+    low, high = estimate.interval()
+    return f"[{low:{spec}}, {high:{spec}}]"
+
+
+def blank_or(value: float | None, spec: str) -> str:
+    return "" if value is None else format(value, spec)
 
 
 def percent(share: float) -> str:
@@ -33,28 +37,43 @@ def percent(share: float) -> str:
     return "over 99%" if 0.995 <= share < 1 - 1e-9 else f"{share:.0%}"
 
 
+def plural(count: int, noun: str, nouns: str = "") -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {nouns or noun + 's'}"
+
+
 def listed(names: Sequence[str]) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
 def first_few(names: Sequence[str], rest: str = "{:,} more") -> str:
     """Five names, and ``rest`` with the number of any others."""
-    others = [rest.format(len(names) - 5)] if len(names) > 5 else []
-    return listed([*names[:5], *others])
+    if len(names) > 5:
+        names = [*names[:5], rest.format(len(names) - 5)]
+    return listed(names)
+
+
+def exempting(critical: Sequence[str]) -> str:
+    return f"exempting {listed(critical) or 'nothing'}"
 
 
 def paragraph(*sentences: str) -> str:
     return " ".join(filter(None, sentences))
 
 
-def distrust(result: Result) -> list[str]:
-    """The paragraph that opens a result of a poor fit."""
-    if isinstance(result, OverDraws) and result.fit_problems:
-        return [paragraph(POOR_FIT, *result.fit_problems)]
-    return []
+def p_text(value: float) -> str:
+    return "p < 0.001" if value < 0.001 else f"p = {value:.2g}"
 
 
-def other_notes(result: Result) -> list[str]:
-    """The notes but for a fit's problems, which the finding states."""
-    said = result.fit_problems if isinstance(result, OverDraws) else ()
-    return [note for note in result.notes if note not in said]
+def support(p_values: Sequence[float]) -> str:
+    """The least of some adjusted p-values, in brackets after a space."""
+    if len(p_values) > 1:
+        return f" ({p_text(min(p_values))}, adjusted for {len(p_values):,} comparisons)"
+    return f" ({p_text(p_values[0])})" if p_values else ""
+
+
+def as_set(names: Sequence[object]) -> str:
+    return "{" + ", ".join(map(str, names)) + "}"
+
+
+def assignments(values: Mapping[str, object]) -> list[str]:
+    return [f"{name} = {value}" for name, value in values.items()]

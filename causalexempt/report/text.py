@@ -4,13 +4,14 @@ import textwrap
 
 from causalexempt.report.document import Block, Document, Table
 
-_WIDTH, _MOST_ROWS = 88, 20
+_WIDTH = 88
+_MOST_ROWS = 20
 
 
 def as_text(document: Document) -> str:
-    title = [document.title] if document.titles_text else []
-    parts = [*map(_block, [*title, *document.finding])]
-    sections = [own for own in document.sections if own.blocks]
+    opening = document.title * document.titles_text, *document.finding
+    parts = [*map(_block, filter(None, opening))]
+    sections = [section for section in document.sections if any(section.blocks)]
     for section in sections:
         if len(sections) > 1:
             parts.append(_heading(section.heading))

@@ -1,251 +1,289 @@
-"""The finding of a table's audit, in the words that open it."""
+"""The verdict of any audit, in the words that open its report."""
 
 import math
 from collections.abc import Sequence
 
-from causalexempt.errors import quoted
-from causalexempt.report.gap_text import (
-    Wording,
-    adjusted,
-    described,
-    dropped,
-    extrapolated,
-    is_borderline,
-    is_clear,
-    p_text,
-)
-from causalexempt.report.phrases import listed
-from causalexempt.results.data_audit import DataAudit
-from causalexempt.results.gaps import DIRECT, TableGap
-from causalexempt.results.model_audit import ModelAudit
-from causalexempt.results.uncertainty import CANCELLING, LEVEL
+from causalexempt.errors import Caveat, FitProblem, quoted
+from causalexempt.estimates.contrast import group_name
+from causalexempt.estimates.gaps import Gap
+from causalexempt.estimates.intervals import CANCELLING
+from causalexempt.estimates.verdict import Conclusion, Evidence, extrapolated, found, is_notable
+from causalexempt.report.phrases import POOR_FIT, first_few, listed, p_text, paragraph, support
+from causalexempt.report.wording import Wording
 
-RowAudit = DataAudit | ModelAudit
 BORDERLINE = (
     "The evidence is borderline: a slightly different sample or method could give the "
     "other verdict."
 )
+_MOST_CARRIERS = 3
 
 
-def wording(result: DataAudit) -> Wording | None:
-    if result.tables.scale is None:
-        return None
-    estimates = [own for row in result.tables.gaps for own in (row.unexplained, row.gap)]
-    return Wording.of(
-        result.tables.scale, result.protected, result.critical, result.reference, estimates
-    )
-
-
-def verdict(result: DataAudit) -> str:
-    return " ".join([*finding(result), *caveats(result)])
-
-
-def finding(result: DataAudit) -> list[str]:
-    words, rows = wording(result), [*result.tables.gaps, *result.tables.slices]
-    tested = [row.p_adjusted for row in rows if not math.isnan(row.p_adjusted)]
-    least = min([*tested, 1.0 if result.p_value is None else result.p_value])
-    if words and any(row.found for row in rows):
-        head = f"Unexplained gap found ({p_text(min(tested))}{adjusted(len(tested))})."
-        sentences = [head, *gaps_found(result, words), *_unique(result)]
-    elif _has_unique(result):
-        sentences = _unique(result)
-        if tested:
-            sentences.append(
-                f"No one group's gap to the reference is clear ({p_text(min(tested))})."
-            )
-    elif words and tested:
-        p = f"{p_text(min(tested))}{adjusted(len(tested))}"
-        sentences = [
-            _cancelling(result, p) or f"No unexplained gap detected ({p}).",
-            *ruled_out(result, words),
-        ]
-    elif words:
-        sentences = ["Nothing can be said of an unexplained gap, as nobody is comparable."]
-    else:
-        sentences = _no_unique(result)
-    if is_borderline(least):
+def verdict(evidence: Evidence, notes: Sequence[str]) -> str:
+    """The finding, and then whatever could overturn it."""
+    words = Wording.of(evidence)
+    sentences = _FINDINGS[evidence.conclusion](evidence, words)
+    if evidence.doubted:
+        sentences += _suspects(evidence.doubted[0], words)
+    if evidence.is_borderline:
         sentences.append(BORDERLINE)
-    return sentences
+    sentences += _caveats(evidence)
+    sentences += [note for note in notes if isinstance(note, Caveat)]
+    if any(isinstance(note, FitProblem) for note in notes):
+        sentences.append(POOR_FIT)
+    return paragraph(*sentences)
 
 
-def leading(result: RowAudit) -> TableGap | None:
-    """The clearest gap that was found among everyone."""
-    found = [row for row in result.tables.gaps if row.found]
-    return min(found, key=lambda row: (row.unexplained.p_value, -abs(row.people)), default=None)
-
-
-def _has_unique(result: DataAudit) -> bool:
-    return result.p_value is not None and result.p_value <= LEVEL
-
-
-def gaps_found(result: RowAudit, words: Wording) -> list[str]:
-    sentences, slices = [], [row for row in result.tables.slices if row.found]
-    if (first := leading(result)) is not None:
-        sentences += [f"{words.statement(first)}.", words.total(first)]
-        if others := [row for row in result.tables.gaps if row.found and row is not first]:
-            sentences.append(f"There is also a gap for {_some(words, others, result)}.")
-        if slices:
-            sentences.append(f"Among the slices, there is one for {_some(words, slices, result)}.")
-        return sentences
-    first, *others = sorted(slices, key=lambda row: row.unexplained.p_value)
-    statement = words.statement(first)
-    sentences.append(
-        f"Where {described(result.by, first.within)}, {statement[0].lower()}{statement[1:]}."
-    )
-    sentences.append(words.total(first))
+def _gap(evidence: Evidence, words: Wording) -> list[str]:
+    slices = found(evidence.slices)
+    first, *others = found(evidence.gaps) or slices
+    sentences = [
+        f"Unexplained gap found{support(evidence.p_values)}.",
+        words.statement(first),
+        words.total(first),
+    ]
     if others:
-        sentences.append(f"There is also a gap for {_some(words, others, result)}.")
-    return [*sentences, "None is clear among everyone together."]
+        sentences.append(f"There is also a gap for {words.some(others)}.")
+    if first.within:
+        sentences.append("None is clear among everyone together.")
+    elif slices:
+        sentences.append(f"Among the slices, there is one for {words.some(slices)}.")
+    if evidence.non_exempt and evidence.masked:
+        names = [gap.name for gap in evidence.masked]
+        sentences.append(f"There is masked bias for {listed(names)}.")
+    return [*sentences, _beyond_any_rule(evidence, words)]
 
 
-def _some(words: Wording, rows: Sequence[TableGap], result: RowAudit) -> str:
-    return words.some(sorted(rows, key=lambda row: row.unexplained.p_value), result.by)
+def _non_exempt(evidence: Evidence, words: Wording) -> list[str]:
+    if evidence.tests:
+        sentences = [_beyond_any_rule(evidence, words)]
+        if evidence.p_values:
+            least = p_text(min(evidence.p_values))
+            sentences.append(f"No one group's gap to the reference is clear ({least}).")
+        return sentences
+    if not evidence.gaps:
+        return ["Non-exempt bias found.", "No gap was measured."]
+    sentences = ["Non-exempt bias found, though no group has a clear unexplained gap."]
+    for gap in evidence.masked[:1]:
+        if gap.goes_both_ways:
+            sentences = ["Non-exempt bias found, in differences that cancel on average."]
+        sentences.append(words.both_ways(gap))
+        if evidence.contrast.source != "causal":
+            sentences.append("That is more than noise would give.")
+        if gap.masked_by:
+            sentences.append(f"It comes through {first_few([*map(words.feature, gap.masked_by)])}.")
+    return [*sentences, _ruled_out(evidence, words)]
 
 
-def _unique(result: DataAudit) -> list[str]:
-    if result.p_value is None or not _has_unique(result):
-        return []
-    rates = "outcomes" if result.tables.scale and not result.tables.scale.counted else "rates"
-    rule = f"no rule on {listed(result.critical)} alone could give these groups these {rates}"
-    if not result.critical:
-        rule = f"the groups' {rates} differ and no feature is critical"
-    if result.details.driver is not None and len(result.tables.groups) > 2:
-        levels = result.tables.groups[result.details.driver].levels
-        rule += f", most clearly for {described(result.protected, levels)}"
-    return [f"Non-exempt bias found ({p_text(result.p_value)}): {rule}."]
-
-
-def _cancelling(result: DataAudit, p: str) -> str | None:
-    if (
-        (p_value := result.conditional_p_value) is None
-        or p_value > CANCELLING
-        or _suggestive(result)
-    ):
-        return None
-    among = f"among people with the same {listed(result.critical)}, " if result.critical else ""
-    return (
-        f"No unexplained gap detected on average ({p}), but there are differences that may cancel: "
-        f"{among}the outcome does depend on the group ({p_text(p_value)})."
+def _cancelling(evidence: Evidence, words: Wording) -> list[str]:
+    if evidence.tests is None:
+        head = "No unexplained gap detected, but there are differences that cancel on average."
+        return [head, words.both_ways(evidence.masked[0]), _ruled_out(evidence, words)]
+    head = (
+        f"No unexplained gap detected on average{support(evidence.p_values)}, but there are "
+        "differences that may cancel:"
     )
+    if critical := listed(evidence.contrast.critical):
+        head += f" among people with the same {critical},"
+    p_value = p_text(evidence.tests.conditional_p_value)
+    return [head, f"the outcome does depend on the group ({p_value}).", _ruled_out(evidence, words)]
 
 
-def _suggestive(result: RowAudit) -> list[TableGap]:
-    """Gaps that would be found if there were no others to adjust for."""
-    return [row for row in result.tables.gaps if row.unexplained.p_value <= LEVEL]
+def _no_gap(evidence: Evidence, words: Wording) -> list[str]:
+    head = f"No unexplained gap detected{support(evidence.p_values)}."
+    return [head, _ruled_out(evidence, words)]
 
 
-def ruled_out(result: RowAudit, words: Wording) -> list[str]:
-    if alone := _suggestive(result):
-        return [
-            f"Without that adjustment there would be one for {_some(words, alone, result)}, so "
-            "this does not clear the decisions."
-        ]
-    rows = [row for row in result.tables.gaps if not math.isnan(row.unexplained.value)]
-    return words.widest_limits(rows) if rows else []
-
-
-def _no_unique(result: DataAudit) -> list[str]:
-    assert result.p_value is not None
-    power = "Even a large bias could have gone unseen in this sample."
-    if result.detectable is not None:
-        power = (
-            f"The smallest that this sample would show, four times in five, is about "
-            f"{result.detectable:.2g} bits: {result.detectable_people:,} decisions beyond what "
-            "the critical features allow. Less than that is not ruled out."
-        )
-        if len(result.tables.groups) > 2:
-            power += " Nor is more, against one of the smaller groups."
-    sentences = [f"No non-exempt bias detected ({p_text(result.p_value)}).", power]
-    if result.critical and (p_value := result.conditional_p_value or 0.0) <= CANCELLING:
+def _not_measured(evidence: Evidence, words: Wording) -> list[str]:
+    tests = evidence.tests
+    if tests is None:
+        return ["No non-exempt bias is clear.", "No gap was measured."]
+    sentences = [f"No non-exempt bias detected ({p_text(tests.p_value)})."]
+    if tests.detectable is not None:
         sentences.append(
-            f"Among people with the same {listed(result.critical)}, the decision does depend on "
-            f"the group ({p_text(p_value)})."
+            "The smallest that this sample would show, four times in five, is about "
+            f"{tests.detectable:.2g} bits: {tests.detectable_people:,} decisions beyond what the "
+            "critical features allow. Less than that is not ruled out."
+        )
+        if tests.driver:
+            sentences.append("Nor is more, against one of the smaller groups.")
+    else:
+        sentences.append("Even a large bias could have gone unseen in this sample.")
+    if evidence.contrast.critical and tests.conditional_p_value <= CANCELLING:
+        sentences.append(
+            f"Among people with the same {listed(evidence.contrast.critical)}, the decision does "
+            f"depend on the group ({p_text(tests.conditional_p_value)})."
         )
     return [*sentences, "No gap was measured, as the favourable decision was not named."]
 
 
-def caveats(result: RowAudit) -> list[str]:
-    """What could overturn the verdict, and so is part of it."""
-    found, rows = [], [*result.tables.gaps, *(row for row in result.tables.slices if row.found)]
-    source = quoted(result.critical)
-    if unknown := [row.name for row in result.tables.gaps if math.isnan(row.unexplained.value)]:
-        cause = f"the critical features ({source}) give the group away, or too few people remain"
-        if result.tables.imputed:
-            cause = "the probabilities vary too little among people who are otherwise alike"
-        found.append(f"The unexplained gap of {quoted(unknown)} cannot be measured: {cause}.")
-    found += extrapolated(rows)
-    if isinstance(result, DataAudit) and _is_banded_finding(result, rows):
-        found.append(
-            f"That is with {quoted(result.details.banded)} cut into bands. A rule that tells "
-            "values apart within a band would look like this bias too."
+_FINDINGS = {
+    Conclusion.GAP: _gap,
+    Conclusion.NON_EXEMPT: _non_exempt,
+    Conclusion.IN_DOUBT: lambda *_: ["A gap is in doubt."],
+    Conclusion.NOT_MEASURED: _not_measured,
+    Conclusion.NOT_COMPARABLE: lambda *_: [
+        "Nothing can be said of an unexplained gap, as nobody is comparable."
+    ],
+    Conclusion.CANCELLING: _cancelling,
+    Conclusion.NO_GAP: _no_gap,
+}
+
+
+def _beyond_any_rule(evidence: Evidence, words: Wording) -> str:
+    """What a table's test of Uni found."""
+    if not (evidence.tests and evidence.non_exempt):
+        return ""
+    rates = "outcomes" if evidence.gaps and not words.scale.counted else "rates"
+    finding = f"the groups' {rates} differ and no feature is critical"
+    if critical := listed(evidence.contrast.critical):
+        finding = f"no rule on {critical} alone could give these groups these {rates}"
+    if evidence.tests.driver:
+        finding += f", most clearly for {words.who(evidence.tests.driver)}"
+    return f"Non-exempt bias found ({p_text(evidence.tests.p_value)}): {finding}."
+
+
+def _ruled_out(evidence: Evidence, words: Wording) -> str:
+    """What is ruled out for the group of which least is."""
+    gaps = [gap for gap in evidence.gaps if gap.is_measured]
+    source = evidence.contrast.source
+    if evidence.suggestive:
+        return (
+            "Without adjusting for the number of comparisons there would be one for "
+            f"{words.some(evidence.suggestive)}, so this does not clear the decisions."
         )
-    if result.tables.imputed and (
-        odd := [row.name for row in result.tables.gaps if _is_impossible(row, result)]
-    ):
-        found.append(
-            f"The estimates for {quoted(odd)} lie outside 0% to 100%, so the probabilities do not "
-            "meet the method's assumptions. Do not rely on these gaps."
-        )
-    return [*found, *dropped(result.dropped, result.people or 0), *result.tables.caveats]
-
-
-def _is_banded_finding(result: DataAudit, rows: Sequence[TableGap]) -> bool:
-    return bool(result.details.banded) and (_has_unique(result) or any(row.found for row in rows))
-
-
-def _is_impossible(row: TableGap, result: RowAudit) -> bool:
-    """Whether a share is outside its range by more than its error."""
-    beyond = max(abs(own - 0.5) - 0.5 for own in (row.observed, row.expected))
-    return bool(
-        result.tables.scale and result.tables.scale.counted and beyond > row.unexplained.error
+    if not gaps:
+        return ""
+    if source == "trained" and all(gap.unexplained.value == gap.moved == 0 for gap in gaps):
+        outcome = "decision" if words.scale.counted else words.scale.output
+        return f"Everyone who was tried got the same {outcome} as {words.peers}."
+    widest = max(gaps, key=_reach)
+    people = f"people with {words.who(widest.levels)}"
+    if _reach(widest) == 0:
+        where = "" if evidence.exact else " in the simulation"
+        return f"The {words.scale.name} is the same{where} for each group as for {words.peers}."
+    if math.isinf(_reach(widest)) or (words.scale.counted and _reach(widest) >= 1):
+        return f"Too few {people}, or like them, were compared to rule out even a large gap."
+    low, high = widest.unexplained.interval()
+    proviso = " if the causal model is right" if source in ("causal", "posterior") else ""
+    limits = (
+        f"Against {words.peers}, the gap in the {words.scale.name} for {people} is "
+        f"{words.amount(widest.unexplained.value, '+')}. One below {words.number(low, '+')} or "
+        f"above {words.amount(high, '+')} is ruled out at 95%{proviso}, and anything between is "
+        "not."
     )
+    if len(gaps) > 1:
+        limits += " The other groups' limits are no further from 0."
+    return limits
 
 
-def meaning(result: DataAudit) -> list[str]:
-    """How the gap arises, and what it does and does not show."""
-    words, first = wording(result), leading(result)
-    if words is None or not result.critical:
-        return []
-    if first is None:
-        return _without_gap(result, words)
-    sentences = [
-        f"The raw gap is {words.amount(first.gap.value, '+')}, and the critical features account "
-        f"for {words.amount(first.explained.value, '+')}.",
-        *_main_proxy(result, words, first),
-        "The unexplained gap is not bias if it corrects a critical feature that is itself biased.",
-    ]
-    if result.p_value is not None and not _has_unique(result):
+def _reach(gap: Gap) -> float:
+    return max(map(abs, gap.unexplained.interval()))
+
+
+def _suspects(gap: Gap, words: Wording) -> list[str]:
+    assert gap.held
+    suspects = gap.held.suspects
+    names = listed(suspects.names)
+    sentences = [f"The gap for {words.some([gap])} passes through {names}."]
+    if suspects.causes:
         sentences.append(
-            f"Some other rule on those features alone might give the same totals, so the strict "
-            f"test for non-exempt bias does not settle it ({p_text(result.p_value)})."
+            f"The groups differ in {listed(suspects.causes)} only among people with the same "
+            "critical features, as they would in a cause of those."
         )
+    if suspects.functions:
+        sentences.append(f"The critical features all but determine {listed(suspects.functions)}.")
+    held = words.with_span(gap.held.unexplained)
+    sentences.append(f"With {names} held, the gap is {held}, in {words.units}.")
+    if not gap.found:
+        sentences.append(f"It is a finding only if the group itself changes {names}.")
     return sentences
 
 
-def _without_gap(result: DataAudit, words: Wording) -> list[str]:
-    clear = [
-        row for row in result.tables.gaps if row.gap.p_value * len(result.tables.gaps) <= LEVEL
-    ]
-    row = max(clear, key=lambda row: abs(row.gap.value), default=None)
-    if row is None or math.isnan(row.explained.value):
-        return []
-    return [
-        f"The raw gap for {words.who(row.levels)} is {words.amount(row.gap.value, '+')}. "
-        f"Differences in {listed(result.critical)} account for "
-        f"{words.amount(row.explained.value, '+')}, which is exempt only if the business truly "
-        "needs them."
-    ]
+def _caveats(evidence: Evidence) -> list[str]:
+    contrast = evidence.contrast
+    sentences = []
+    if unknown := [gap.name for gap in evidence.gaps if not gap.is_measured]:
+        cause = (
+            f"the critical features ({quoted(contrast.critical)}) give the group away, or too few "
+            "people remain"
+        )
+        if contrast.imputed:
+            cause = "the probabilities vary too little among people who are otherwise alike"
+        elif contrast.source in ("causal", "posterior"):
+            cause = "too few of its people were simulated"
+        sentences.append(f"The unexplained gap of {quoted(unknown)} cannot be measured: {cause}.")
+    sentences.append(extrapolation([*evidence.gaps, *found(evidence.slices)]))
+    if evidence.tests and evidence.tests.banded and evidence.is_finding:
+        sentences.append(
+            f"That is with {quoted(evidence.tests.banded)} cut into bands. A rule that tells "
+            "values apart within a band would look like this bias too."
+        )
+    if evidence.impossible:
+        sentences.append(
+            f"The estimates for {quoted(gap.name for gap in evidence.impossible)} lie outside 0% "
+            "to 100%, so the probabilities do not meet the method's assumptions. Do not rely on "
+            "these gaps."
+        )
+    return [*sentences, left_out(evidence.dropped)]
 
 
-def _main_proxy(result: DataAudit, words: Wording, row: TableGap) -> list[str]:
-    own = [
-        one for one in result.tables.proxies if one.levels == row.levels and one.feature != DIRECT
+def extrapolation(gaps: Sequence[Gap]) -> str:
+    """A caveat, if many of some group or slice have nobody to be compared with."""
+    named = [
+        f"{gap.unmatched:.0%} of {gap.name} in {group_name(gap.within)}".removesuffix(" in ")
+        for gap in extrapolated(gaps)
     ]
-    sign = math.copysign(1, row.unexplained.value)
-    top = max(own, key=lambda one: sign * one.accounts_for.value, default=None)
-    if top is None or not (sign * top.accounts_for.value > 0 and is_clear(top.accounts_for)):
-        return []
-    return [
-        f"Of the other columns, {top.feature} accounts for most: "
-        f"{words.amount(top.accounts_for.value, '+')}."
+    if not named:
+        return ""
+    who = first_few(named, "many of {:,} more groups")
+    return f"This is an extrapolation: {who} have almost nobody like them in the reference group."
+
+
+def left_out(share: float) -> str:
+    """A caveat, if many people were dropped."""
+    if not is_notable(share):
+        return ""
+    return (
+        f"This leaves out {share:.0%} of the people for a missing value. If what is missing "
+        "depends on the decision, as a true outcome often does, that can hide bias or invent it."
+    )
+
+
+def meaning(evidence: Evidence) -> str:
+    """How the gap arises, and what it does and does not show."""
+    words = Wording.of(evidence)
+    gap = evidence.leading
+    is_table = evidence.contrast.source == "table"
+    if is_table and not evidence.contrast.critical:
+        return ""
+    if gap is None:
+        raw = evidence.largest_raw
+        proviso = "That is exempt only if the business truly needs them." * is_table
+        return paragraph(words.parts(raw), proviso) if raw else ""
+    sentences = [_carriers(evidence, gap, words), words.parts(gap)]
+    if gap.goes_both_ways:
+        sentences.append(words.both_ways(gap))
+    if is_table:
+        sentences.reverse()
+        sentences.append(
+            "The unexplained gap is not bias if it corrects a critical feature that is itself "
+            "biased."
+        )
+    if evidence.tests and not evidence.non_exempt:
+        sentences.append(
+            "Some other rule on those features alone might give the same totals, so the strict "
+            f"test for non-exempt bias does not settle it ({p_text(evidence.tests.p_value)})."
+        )
+    return paragraph(*sentences)
+
+
+def _carriers(evidence: Evidence, gap: Gap, words: Wording) -> str:
+    named = [
+        f"{words.feature(proxy.feature)} ({words.amount(proxy.accounts_for.value, '+')})"
+        for proxy in evidence.carriers(gap)[:_MOST_CARRIERS]
     ]
+    if not named:
+        return "No one feature's share of it is clear." if evidence.proxies else ""
+    if evidence.contrast.source == "table":
+        return f"Of the other columns, {named[0]} accounts for most."
+    return f"Most clearly, the gap passes through {listed(named)}."

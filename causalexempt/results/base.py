@@ -2,27 +2,58 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import inspect
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass
+from operator import attrgetter
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from causalexempt.atomic import write_for_user
-from causalexempt.errors import CausalExemptError, check_known
-from causalexempt.results.exports import as_csv, as_workbook
-from causalexempt.results.frames import Rows, finite_or_none, plain_label
-from causalexempt.results.uncertainty import Uncertainty, check_level
+from causalexempt.errors import CausalExemptError, Caveat, FitProblem, check_known, quoted
+from causalexempt.estimates.contrast import Contrast, Names, group_name
+from causalexempt.estimates.intervals import Quantity, check_level
+from causalexempt.estimates.table import Estimates, Key, finite_or_none, plain_label
+from causalexempt.report.document import Document
+from causalexempt.report.exports import as_csv, as_workbook
+from causalexempt.report.phrases import POOR_FIT, paragraph
+from causalexempt.report.text import as_text
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
-    from causalexempt.report.document import Document
+T = TypeVar("T")
 
 
 def detail(**options: Any) -> Any:
     """A field that the report and the frames are made from, and ``to_dict`` leaves out."""
     return field(metadata={"detail": True}, **options)
+
+
+class View(Generic[T]):
+    """An attribute of a result that one of its parts holds, under the same name."""
+
+    def __init__(self, part: str = "estimates") -> None:
+        self.part = attrgetter(part)
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __get__(self, result: Any, owner: type) -> T:
+        if result is None:
+            return None  # type: ignore[return-value]
+        return self.read(self.part(result))
+
+    def read(self, part: Any) -> Any:
+        return getattr(part, self.name, None)
+
+
+class Number(View[Any]):
+    """The value of the result's estimate of this name, or None if it has none."""
+
+    def read(self, part: Mapping[str, Quantity]) -> float | None:
+        return float(part[self.name].value) if self.name in part else None
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -38,9 +69,15 @@ class Result:
     """
 
     notes: tuple[str, ...] = ()
-    _uncertainty: Mapping[str, Uncertainty]
+    estimates: Mapping[str, Quantity] = detail(default_factory=dict)
+    #: Numbers that have intervals, but are no part of its frame.
+    others: Mapping[str, Quantity] = detail(default_factory=dict)
+    #: The frame that ``to_frame`` gives, if it is not the one of ``estimates``.
+    _main: ClassVar[str] = ""
 
-    def interval(self, name: str, level: float = 0.95) -> tuple[float, float]:
+    def interval(
+        self, name: str = "value", level: float = 0.95, group: Any = None
+    ) -> tuple[float, float]:
         """Return the interval around one number.
 
         It is a pair of proven bounds for an exact result, a confidence interval for a simulation or
@@ -48,11 +85,13 @@ class Result:
 
         Parameters
         ----------
-        name : str
-            The number's name, such as ``"non_exempt"``. ``to_dict()["intervals"]`` has every name
-            that it takes. The intervals of gaps are columns of their frames.
+        name : str, default="value"
+            A number of the result, such as ``"non_exempt"``, or a column of one of its frames, such
+            as ``"unexplained"``.
         level : float, default=0.95
             The interval's coverage, between 0 and 1.
+        group : label or tuple of labels, optional
+            For a column, the row's label in the frame's index. Leave it out if there is one row.
 
         Returns
         -------
@@ -64,15 +103,8 @@ class Result:
         CausalExemptError
             If no such number has an interval, the number is None, or ``level`` is out of range.
         """
-        if (
-            isinstance(name, str)
-            and name not in self._uncertainty
-            and vars(self).get(name, 0) is None
-        ):
-            raise CausalExemptError(f"{name!r} is None in this result, so it has no interval.")
-        check_known([name], list(self._uncertainty), kind="measure", argument="interval")
         check_level(level)
-        low, high = self._uncertainty[name].interval(level)
+        low, high = self._quantity(name, group).interval(level)
         return float(low), float(high)
 
     def to_dict(self) -> dict[str, Any]:
@@ -84,13 +116,15 @@ class Result:
             Every field, the 95% ``intervals`` by name, any ``verdict``, and each frame such as
             ``gaps`` as a list of records.
         """
-        intervals = {n: [*map(finite_or_none, self.interval(n))] for n in self._uncertainty}
-        found = _plain(self) | {"intervals": intervals}
-        if hasattr(type(self), "verdict"):
-            found["verdict"] = self.verdict  # type: ignore[attr-defined]
-        if "reference" in found:
-            found["reference"] = plain_label(vars(self)["reference"])
-        return found | {name: rows.plain() for name, rows in self._tables().items()}
+        plain = _plain(self)
+        for name, _ in inspect.getmembers_static(type(self), lambda item: isinstance(item, View)):
+            plain[name] = _plain(getattr(self, name))
+        plain["intervals"] = {
+            name: [*map(finite_or_none, self.interval(name))] for name in self.estimates
+        }
+        if verdict := getattr(self, "verdict", None):
+            plain["verdict"] = verdict
+        return plain | {name: table.plain() for name, table in self._tables().items()}
 
     def to_frame(self) -> pd.DataFrame:
         """Return the result's numbers as a frame.
@@ -99,11 +133,14 @@ class Result:
         -------
         DataFrame
             Indexed by ``measure``, with a row for each number: its ``value``, and the ``lower`` and
-            ``upper`` ends of its 95% interval.
+            ``upper`` ends of its 95% interval. A comparison of decisions gives its ``gaps``, and
+            ``ce.proxies`` its ``proxies``.
         """
         import pandas as pd
 
-        rows = {name: (self._value(name), *self.interval(name)) for name in self._uncertainty}
+        if self._main:
+            return self._frame(self._main)
+        rows = {name: (number.value, *number.interval()) for name, number in self.estimates.items()}
         frame = pd.DataFrame.from_dict(rows, orient="index", columns=["value", "lower", "upper"])
         return frame.rename_axis("measure")
 
@@ -128,7 +165,7 @@ class Result:
         CausalExemptError
             If the result has no figure called ``kind``. The message lists those that it has.
         """
-        from causalexempt.report.figures import as_figure
+        from causalexempt.report.charts.figure import as_figure
 
         return as_figure(self.document(), kind)
 
@@ -180,7 +217,8 @@ class Result:
             If the result has no such frame, or the file cannot be written.
         """
         frames = self._frames()
-        frame = next(iter(frames)) if frame is None else frame
+        if frame is None:
+            frame = next(iter(frames))
         check_known([frame], list(frames), kind="frame", argument="frame")
         write_for_user(path, as_csv(frames[frame]), "gaps.csv")
 
@@ -208,39 +246,120 @@ class Result:
 
         :meta private:
         """
-        from causalexempt.report.document import document
+        raise NotImplementedError
 
-        return document(self)
+    def _document(self, title: str, settings: Names = (), **parts: Any) -> Document:
+        """``settings`` names attributes. Notes that the finding states are not repeated."""
+        stated = (Caveat, FitProblem) if hasattr(self, "verdict") else FitProblem
+        notes = [note for note in self.notes if not isinstance(note, stated)]
+        shown = {name: getattr(self, name) for name in settings} | parts.pop("facts", {})
+        critical = getattr(self, "critical", ())
+        if problems := [note for note in self.notes if isinstance(note, FitProblem)]:
+            finding = parts.get("finding", ())
+            # A verdict warns of them itself, and comes first.
+            parts["finding"] = [paragraph(POOR_FIT, *problems), *finding]
+            if hasattr(self, "verdict"):
+                parts["finding"] = [*finding, paragraph(*problems)]
+        return Document(title=title, notes=notes, critical=critical, settings=shown, **parts)
 
-    def _tables(self) -> dict[str, Rows]:
-        """The rows of its named frames."""
+    def _tables(self) -> dict[str, Estimates]:
+        """Its named frames, with the main one first."""
         return {}
 
+    def _frame(self, name: str) -> pd.DataFrame:
+        return self._tables()[name].frame()
+
     def _frames(self) -> dict[str, pd.DataFrame]:
-        """What can be exported, with the main frame first."""
-        found = {name: rows.frame() for name, rows in self._tables().items() if rows.records}
-        return found or {"values": self.to_frame()}
+        """What can be exported."""
+        frames = {name: table.frame() for name, table in self._tables().items() if table.records}
+        return frames or {"values": self.to_frame()}
+
+    def _quantities(self) -> Iterator[tuple[str, Key, Quantity]]:
+        """Every estimate, with its name and its row."""
+        yield from (
+            (name, (), number) for name, number in {**self.others, **self.estimates}.items()
+        )
+        for table in self._tables().values():
+            yield from table.quantities()
+
+    def _quantity(self, name: str, group: Any) -> Quantity:
+        every = list(self._quantities())
+        rows = [(key, number) for column, key, number in every if column == name]
+        if not rows and isinstance(name, str) and getattr(self, name, 0) is None:
+            raise CausalExemptError(f"{name!r} is None in this result, so it has no interval.")
+        names = list(dict.fromkeys(column for column, _, _ in every))
+        check_known([name], names, kind="estimate", argument="interval")
+        first_key, first = rows[0]
+        # A later frame may have the same column with a longer index, as the slices have.
+        labels = [group_name(key) for key, _ in rows if len(key) == len(first_key)]
+        if group is None and len(labels) > 1:
+            raise CausalExemptError(
+                f"{name!r} has several rows. Name one as group: {quoted(labels)}."
+            )
+        if group is None:
+            return first
+        wanted = tuple(group) if isinstance(group, tuple | list) else (group,)
+        for key, number in rows:
+            if key == wanted or group_name(key) == group_name(wanted):
+                return number
+        choice = f"Choose from {quoted(labels)}." if first_key else "Leave group out."
+        raise CausalExemptError(f"group: {name!r} has no row {group!r}. {choice}")
 
     def _repr_html_(self) -> str:
         from causalexempt.report.html import as_fragment
 
         return as_fragment(self.document())
 
-    def _value(self, name: str) -> Any:
-        return getattr(self, name)
-
     def __repr__(self) -> str:
-        from causalexempt.report.text import as_text
-
         return as_text(self.document())
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class ContrastResult(Result):
+    """A result that sets each group against a reference.
+
+    Attributes
+    ----------
+    protected, critical : tuple of str
+        The columns or sites in each role.
+    reference : label, tuple of labels or None
+        The group that the others are compared with. None if a causal model has no gaps.
+    seed : int
+        The seed that was used.
+    """
+
+    contrast: Contrast = detail()
+    seed: int
+    protected = View[Names]("contrast")
+    critical = View[Names]("contrast")
+    reference = View[Any]("contrast")
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the result as plain data fit for JSON.
+
+        Returns
+        -------
+        dict
+            Every field, the 95% ``intervals`` by name, any ``verdict``, and each frame such as
+            ``gaps`` as a list of records. It holds no person's row.
+        """
+        return super().to_dict() | {"reference": plain_label(self.reference)}
+
+    def _document(self, title: str, settings: Names = (), **parts: Any) -> Document:
+        settings = ("protected", "critical", "reference", *settings, "seed")
+        if self.contrast.reference_levels:
+            parts["facts"] = {"gaps in": self.contrast.scale.name} | parts.get("facts", {})
+        return super()._document(title, settings, **parts)
 
 
 def _plain(value: Any) -> Any:
     if is_dataclass(value):
-        public = (own.name for own in fields(value) if own.name[0] != "_" and not own.metadata)
+        public = (item.name for item in fields(value) if not item.metadata)
         return {name: _plain(getattr(value, name)) for name in public}
     if hasattr(value, "_asdict"):
         return _plain(value._asdict())
+    if hasattr(value, "data_vars"):
+        return {name: draws.values.tolist() for name, draws in value.items()}
     if isinstance(value, Mapping):
         return {key: _plain(item) for key, item in value.items()}
     if isinstance(value, tuple | list):

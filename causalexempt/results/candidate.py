@@ -9,11 +9,10 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from causalexempt.errors import check_known
+from causalexempt.estimates.gaps import Change, Gap
+from causalexempt.estimates.intervals import Quantity, Wald, check_level
+from causalexempt.estimates.table import Estimates
 from causalexempt.results.base import Result
-from causalexempt.results.comparison import Change
-from causalexempt.results.frames import Rows
-from causalexempt.results.gaps import TableGap, estimate_columns
-from causalexempt.results.uncertainty import Quantity, Wald, check_level
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -32,7 +31,7 @@ class SizeChange:
     falls: tuple[Wald, ...]
     before: tuple[Wald, ...]
 
-    def interval(self, level: float) -> tuple[float, float]:
+    def interval(self, level: float = 0.95) -> tuple[float, float]:
         parts = self.rises, self.falls, self.before
         rise, fall, whole = (max(own.interval(level)[1] for own in part) for part in parts)
         return -min(fall, whole), rise
@@ -64,25 +63,27 @@ class CandidateDetails:
     auditor: Result | Callable[[], Result] = field(repr=False)
 
     @property
-    def worst(self) -> TableGap | None:
+    def worst(self) -> Gap | None:
         return max(self.ranked_gaps, key=lambda own: abs(own.unexplained.value), default=None)
 
     @property
-    def ranked_gaps(self) -> list[TableGap]:
+    def ranked_gaps(self) -> list[Gap]:
         return [own.second for own in self.changes if own.second.name in self.ranked]
 
     @property
-    def gap_rows(self) -> Rows:
+    def gap_rows(self) -> Estimates:
         records = [
             (
                 own.second.levels,
-                {"size": own.second.size}
-                | estimate_columns("unexplained", own.second.unexplained)
-                | estimate_columns("change", own.change),
+                {
+                    "size": own.second.size,
+                    "unexplained": own.second.unexplained,
+                    "change": own.change,
+                },
             )
             for own in self.changes
         ]
-        return Rows(self.protected, tuple(records))
+        return Estimates(self.protected, tuple(records))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)

@@ -5,10 +5,22 @@ from __future__ import annotations
 from dataclasses import astuple, dataclass, fields
 from typing import TYPE_CHECKING
 
+from causalexempt.estimates.intervals import Bracket
+from causalexempt.report.charts.points import points
+from causalexempt.report.document import Block, Document, Section, Table
+from causalexempt.report.phrases import p_text
 from causalexempt.results.base import Result
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_SHOWN = 5
+_KINDS = {
+    "distribution": "each column, by group",
+    "dependence": "pairs of columns, by group",
+    "independence": "the graph's independences",
+    "latent": "latents independent of group",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,3 +121,93 @@ class ModelCheck(Result):
 
         columns = [field.name for field in fields(Finding)]
         return pd.DataFrame(map(astuple, self.findings), columns=columns)
+
+    @property
+    def headline(self) -> str:
+        """:meta private:"""
+        people = f"these {self.people:,} people"
+        if self.rejected:
+            misfits = self._with_verdict("rejected")
+            is_small = all(abs(misfit.effect) < misfit.tolerance for misfit in misfits)
+            return (
+                f"Rejected: {people} contradict the model ({p_text(self.p_value)}, adjusted for "
+                f"all comparisons). The worst misfit is {'small' if is_small else 'large'}: "
+                f"{abs(misfits[0].effect):.3f} in a share or a correlation. An audit of this model "
+                "may not describe them."
+            )
+        if self.passed:
+            reach = max(finding.detectable for finding in self.findings)
+            return (
+                f"Passed: {people} do not contradict the model, and a misfit of {reach:.3f} in a "
+                "share or a correlation would probably have shown. That does not prove the model: "
+                "others, with other counterfactuals, may fit as well."
+            )
+        return (
+            f"Too little data to tell: {people} do not contradict the model, but some comparisons "
+            "could have missed a misfit that matters."
+        )
+
+    def document(self) -> Document:
+        """:meta private:"""
+        rows = []
+        for kind, title in _KINDS.items():
+            verdicts = [finding.verdict for finding in self.findings if finding.kind == kind]
+            counts = map(verdicts.count, ("rejected", "inconclusive", "passed"))
+            rows.append((title, *map(str, counts)))
+        blocks: list[Block] = [Table(("check", "rejected", "too little data", "passed"), rows)]
+        blocks += [self._unchecked()] if self.verdict == "inconclusive" else self._rejections()
+        misfits = []
+        for finding in sorted(self.findings, key=lambda finding: finding.p_value):
+            label = f"{finding.kind}: {', '.join(finding.subject)}"
+            label += f" ({finding.group})" * bool(finding.group)
+            reach = 2 * finding.error
+            misfits.append(
+                (label, Bracket(finding.effect, finding.effect - reach, finding.effect + reach))
+            )
+        chart = points(misfits, caption="The clearest misfits, with two standard errors.")
+        return self._document(
+            "Check of the model against the data",
+            ("people", "simulated", "level"),
+            titles_text=False,
+            finding=[self.headline],
+            sections=[Section("The figures", blocks, [chart])],
+        )
+
+    def _with_verdict(self, verdict: str) -> list[Finding]:
+        return [finding for finding in self.findings if finding.verdict == verdict]
+
+    def _rejections(self) -> list[str]:
+        misfits = self._with_verdict("rejected")
+        # The worst of each kind is shown, so that a missing edge is not buried under its symptoms.
+        worst = list({misfit.kind: misfit for misfit in reversed(misfits)}.values())
+        chosen = [*worst, *(misfit for misfit in misfits if misfit not in worst)][:_SHOWN]
+        sentences = [_sentence(misfit) for misfit in misfits if misfit in chosen]
+        if rest := len(misfits) - len(sentences):
+            sentences.append(f"... and {rest:,} more, which to_frame() lists.")
+        return sentences
+
+    def _unchecked(self) -> Table:
+        """For each group, how much of it is left unchecked."""
+        groups: dict[str | None, list[Finding]] = {}
+        for finding in sorted(self.findings, key=lambda finding: -finding.people):
+            groups.setdefault(finding.group, []).append(finding)
+        rows = []
+        for group, findings in groups.items():
+            passed = sum(finding.verdict == "passed" for finding in findings)
+            worst = max(finding.detectable for finding in findings)
+            hidden = f"{worst:.2f}" if worst < 1 else "any"
+            people = f"{findings[0].people:,}"
+            rows.append((group or "everyone", people, f"{passed} of {len(findings)}", hidden))
+        return Table(("group", "people", "passed", "may hide a misfit of"), rows, "to_frame()")
+
+
+def _sentence(misfit: Finding) -> str:
+    given = f", given {', '.join(misfit.given)}," * bool(misfit.given)
+    other = "for everyone else" if misfit.kind == "latent" else "under the model"
+    sentence = (
+        f"- For {misfit.group or 'everyone'} ({misfit.people:,} people), the "
+        f"{misfit.detail}{given} is {misfit.observed:.3f}, against {misfit.expected:.3f} {other}."
+    )
+    if misfit.kind == "independence":
+        sentence += " The graph may lack an edge or a shared latent."
+    return sentence

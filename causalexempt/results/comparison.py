@@ -4,79 +4,75 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from operator import mul
+from typing import TYPE_CHECKING
 
-from causalexempt.results.base import Result, detail
-from causalexempt.results.frames import Rows
-from causalexempt.results.gaps import Scale, TableGap, estimate_columns
-from causalexempt.results.uncertainty import Wald
+from causalexempt.estimates.gaps import Change
+from causalexempt.estimates.intervals import Monotone
+from causalexempt.estimates.table import Estimates
+from causalexempt.estimates.verdict import is_borderline
+from causalexempt.report.charts.points import pairs
+from causalexempt.report.document import Document, Section, Table
+from causalexempt.report.phrases import CHOICE, FINGERPRINT, exempting, listed, paragraph, support
+from causalexempt.report.verdict import BORDERLINE, extrapolation, left_out
+from causalexempt.report.wording import Wording
+from causalexempt.results.base import ContrastResult, detail
 
 if TYPE_CHECKING:
     import pandas as pd
 
-
-@dataclass(frozen=True)
-class Change:
-    first: TableGap
-    second: TableGap
-    change: Wald
-    p_adjusted: float = math.nan
-
-    def record(self) -> dict[str, float]:
-        return {
-            "size": self.first.size,
-            **estimate_columns("first", self.first.unexplained),
-            **estimate_columns("second", self.second.unexplained),
-            **estimate_columns("change", self.change),
-            "p_value": self.change.p_value,
-            "p_adjusted": self.p_adjusted,
-            "people": self.change.value * self.first.size,
-            "unmatched": self.first.unmatched,
-        }
-
-
-@dataclass(frozen=True, kw_only=True)
-class ComparisonDetails:
-    """What the frames and the report are made from. It is not part of the API."""
-
-    scale: Scale
-    changes: tuple[Change, ...]
+_METHOD = (
+    "Method: each gap is the group less comparable people of the reference. The interval of the "
+    "change is paired, so it uses the fact that both outputs are of the same people."
+)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class DecisionComparison(Result):
+class DecisionComparison(ContrastResult):
     """How each group's unexplained gap changes from one output to another.
 
     Attributes
     ----------
-    protected, outputs, critical : tuple of str
-        The columns in each role.
-    reference : label or tuple of labels
-        The group that the others are compared with.
+    outputs : tuple of str
+        The two columns.
     people, dropped : int
         How many people were counted, and how many were left out for a missing value.
-    seed : int
-        The seed that was used.
     fingerprint : str
         A SHA-256 of the audited columns as they were counted.
     """
 
-    protected: tuple[str, ...]
     outputs: tuple[str, str]
-    critical: tuple[str, ...]
-    reference: Any
     people: int
     dropped: int
-    seed: int
     fingerprint: str
-    details: ComparisonDetails = detail()
+    changes: tuple[Change, ...] = detail()
+    _main = "gaps"
 
     @property
     def verdict(self) -> str:
         """The clearest change, in words."""
-        from causalexempt.report.comparison_text import verdict
-
-        return verdict(self)
+        words = self._words
+        known = [row for row in self.changes if not math.isnan(row.p_adjusted)]
+        if not known:
+            return "Nothing can be said of a change, as nobody is comparable."
+        lead = min(known, key=lambda row: row.change.p_value)
+        head = "Change found" if lead.found else "No change detected"
+        before = words.amount(lead.first.unexplained.value, "+")
+        after = words.amount(lead.second.unexplained.value, "+")
+        sentences = [
+            f"{head} in the unexplained gap{support([row.p_adjusted for row in known])}.",
+            f"For people with {words.who(lead.first.levels)}, against {words.peers}, it is "
+            f"{before} with {self.outputs[0]} and {after} with {self.outputs[1]}: a change of "
+            f"{words.amount(lead.change.value, '+')} (95% interval {words.span(lead.change)}).",
+        ]
+        if others := [row.first.name for row in known if row.found and row is not lead]:
+            sentences.append(f"It also changes for {listed(others)}.")
+        sentences.append(BORDERLINE * is_borderline(lead.p_adjusted))
+        sentences.append(extrapolation([row.first for row in known]))
+        if unknown := [row.first.name for row in self.changes if math.isnan(row.p_adjusted)]:
+            sentences.append(f"The change cannot be measured for {listed(unknown)}.")
+        return paragraph(*sentences, left_out(self.dropped / (self.dropped + self.people)))
 
     @property
     def gaps(self) -> pd.DataFrame:
@@ -87,18 +83,52 @@ class DecisionComparison(Result):
         ``_upper``. ``p_value`` and Holm's ``p_adjusted`` are those of the change, and ``people`` is
         that times ``size``. ``unmatched`` is the share of the group with nobody comparable.
         """
-        return self._tables()["gaps"].frame()
+        return self._frame("gaps")
 
-    def to_frame(self) -> pd.DataFrame:
-        """Return the result's main frame.
+    @property
+    def _words(self) -> Wording:
+        return Wording(self.contrast, (row.first.unexplained for row in self.changes))
 
-        Returns
-        -------
-        DataFrame
-            The same as ``gaps``.
-        """
-        return self.gaps
+    def document(self) -> Document:
+        """:meta private:"""
+        words = self._words
+        cells = [
+            [
+                row.first.name,
+                f"{row.first.size:,.0f}",
+                *(words.number(gap.unexplained.value, "+") for gap in (row.first, row.second)),
+                words.with_span(row.change),
+            ]
+            for row in self.changes
+        ]
+        header = [", ".join(self.protected), "size", *self.outputs, "change (95%)"]
+        gaps = [
+            (row.first.name, row.first.unexplained, row.second.unexplained) for row in self.changes
+        ]
+        caption = "Each group's unexplained gap under each output, with 95% intervals."
+        chart = pairs(gaps, self.outputs, words, caption)
+        return self._document(
+            f"{self.outputs[1]} against {self.outputs[0]} by {listed(self.protected)}, "
+            f"{exempting(self.critical)} ({self.people:,} people)",
+            ("outputs", "people", "dropped"),
+            finding=[self.verdict],
+            sections=[Section("The figures", [Table(header, cells, ".gaps"), _METHOD], [chart])],
+            limits=[CHOICE],
+            facts={FINGERPRINT: self.fingerprint},
+        )
 
-    def _tables(self) -> dict[str, Rows]:
-        records = tuple((own.first.levels, own.record()) for own in self.details.changes)
-        return {"gaps": Rows(self.protected, records)}
+    def _tables(self) -> dict[str, Estimates]:
+        records = []
+        for row in self.changes:
+            cells = {
+                "size": row.first.size,
+                "first": row.first.unexplained,
+                "second": row.second.unexplained,
+                "change": row.change,
+                "p_value": row.change.p_value,
+                "p_adjusted": row.p_adjusted,
+                "people": Monotone(partial(mul, row.first.size), row.change),
+                "unmatched": row.first.unmatched,
+            }
+            records.append((row.first.levels, cells))
+        return {"gaps": Estimates(self.protected, tuple(records), without_ends=("people",))}

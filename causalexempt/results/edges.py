@@ -2,44 +2,59 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from causalexempt.results.base import Result, detail
+from causalexempt.estimates.intervals import Quantity
+from causalexempt.estimates.table import Key
+from causalexempt.report.charts.graph import GraphLayout
+from causalexempt.report.charts.points import EXEMPT, NON_EXEMPT, points
+from causalexempt.report.document import Document, Section, Table
+from causalexempt.report.phrases import assignments, blank_or, listed, paragraph
+from causalexempt.results.base import Number, Result, detail
 
 if TYPE_CHECKING:
     import pandas as pd
 
+_METHODS = {
+    "exact": "exact inference",
+    "quadrature": "exact inference on integrated tables",
+    "posterior": "means and 95% credible intervals over draws of the posterior",
+    "table": "the table's frequencies, with 95% intervals from the Bayesian bootstrap",
+}
+_COLUMNS = (
+    "Gain is how far cutting that edge alone brings the difference toward 0, in percentage "
+    "points. Unfairness is the edge's weight in a fit of its target's table, which can be 0 for "
+    "a strong edge and 1 for a weak one. Priority is the published ranking, which can put first an "
+    "edge that gains nothing. Go by the gain."
+)
+
 
 class EdgeRow(NamedTuple):
+    """:meta private:"""
+
     source: str
     target: str
     unfairness: float
     unfairness_sd: float
     potential: float | None
     priority: float | None
-    gain: float
-    gain_interval: tuple[float, float]
+    gain: Quantity
     exempt: bool
     #: How far the cut lowers M*_NE, and the error of that.
     non_exempt_gain: tuple[float, float] | None
 
+    @property
+    def name(self) -> str:
+        return f"{self.source} -> {self.target}"
+
     def plain(self) -> dict[str, Any]:
-        row = self._asdict()
-        row["gain_lower"], row["gain_upper"] = row.pop("gain_interval")
+        row: dict[str, Any] = self._asdict() | {"gain": self.gain.value}
+        row["gain_lower"], row["gain_upper"] = self.gain.interval()
         if change := row.pop("non_exempt_gain"):
             row["non_exempt_gain"], row["non_exempt_gain_error"] = change
         return row
-
-
-@dataclass(frozen=True, kw_only=True)
-class EdgeDetails:
-    """What the frames and the report are made from. It is not part of the API."""
-
-    rows: tuple[EdgeRow, ...]
-    graph: tuple[tuple[str, str], ...]
-    problem: Any
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -76,11 +91,7 @@ class EdgeAnalysis(Result):
     Discrimination Removal".
     """
 
-    cumulative: float
-    bound: float
-    published_score: float | None
     fit_error: Mapping[str, float]
-    non_exempt: float | None
     group: Mapping[str, Hashable]
     outcome: Mapping[str, Hashable]
     protected: tuple[str, ...]
@@ -88,7 +99,14 @@ class EdgeAnalysis(Result):
     mapping: str
     method: str
     seed: int
-    details: EdgeDetails = detail()
+    rows: tuple[EdgeRow, ...] = detail()
+    graph: tuple[tuple[str, str], ...] = detail()
+    #: The network and the question, which only ``ce.edges.cut`` and ``ce.edges.optimize`` read.
+    network: Any = detail()
+    cumulative = Number()
+    bound = Number()
+    published_score = Number()
+    non_exempt = Number("others")
 
     @property
     def edges(self) -> pd.DataFrame:
@@ -110,7 +128,7 @@ class EdgeAnalysis(Result):
         """
         import pandas as pd
 
-        frame = pd.DataFrame(row.plain() for row in self.details.rows)
+        frame = pd.DataFrame(row.plain() for row in self.rows)
         return frame.astype({"potential": float, "priority": float})
 
     def to_dict(self) -> dict[str, Any]:
@@ -121,7 +139,76 @@ class EdgeAnalysis(Result):
         dict
             Every field, the 95% ``intervals`` by name, and ``edges`` as a list of records.
         """
-        return super().to_dict() | {"edges": [row.plain() for row in self.details.rows]}
+        return super().to_dict() | {"edges": [row.plain() for row in self.rows]}
+
+    def document(self) -> Document:
+        """:meta private:"""
+        marks = {
+            row[:2]: (EXEMPT if row.exempt else NON_EXEMPT, row.unfairness) for row in self.rows
+        }
+        layout = GraphLayout(
+            self.graph, self.protected, self.critical, next(iter(self.outcome)), marks
+        )
+        gains = [(row.name, row.gain) for row in self.rows]
+        charts = [
+            layout.chart("Unfair edges are red, or blue if exempt. The more unfair, the thicker."),
+            points(
+                gains, "gain in probability", "gains", "What cutting each edge alone would gain."
+            ),
+        ]
+        seeds = ", averaged over seeds" * (self.mapping == "neural")
+        method = f"Method: {_METHODS[self.method]}, and the {self.mapping} mapping{seeds}."
+        return self._document(
+            f"Unfair edges for {_levels(self.group)} and {_levels(self.outcome)}",
+            ("group", "outcome", "protected", "critical", "mapping", "method", "seed"),
+            finding=[self._finding()],
+            sections=[Section("The figures", [self._table(), _COLUMNS, method], charts)],
+            limits=[
+                "The result holds if the graph does, and no cause that two nodes share is left out."
+            ],
+        )
+
+    def _finding(self) -> str:
+        low, high = self.interval("cumulative")
+        reach = f" (95% interval {_points(low)} to {_points(high)})" * (high - low > 1e-4)
+        sentences = [
+            f"Having {_levels(self.group)}, rather than a group drawn at random, changes the "
+            f"chance of {_levels(self.outcome)} by {_points(self.cumulative)} percentage "
+            f"points{reach}. It could be no more than {100 * self.bound:.2f} either way."
+        ]
+        first = self.rows[0]
+        if first.exempt:
+            sentences.append("Every unfair edge is exempt.")
+        elif first.gain.interval()[0] > 1e-9:
+            gain = 100 * first.gain.value
+            sentences.append(f"Cutting {first.name} helps most: it removes {gain:.2f} of them.")
+        else:
+            sentences.append("No single cut clearly lowers that.")
+        if self.non_exempt is not None:
+            opening = f"Exempting {listed(self.critical) or 'nothing'}"
+            sentences.append(f"{opening}, the non-exempt bias is {self.non_exempt:.4f} bits.")
+        return paragraph(*sentences)
+
+    def _table(self) -> Table:
+        is_sampled = self.method in ("posterior", "table")
+        varies = is_sampled or self.mapping == "neural"
+        rows = [
+            [
+                row.name + " (exempt)" * row.exempt,
+                _points(row.gain.value),
+                "[{}, {}]".format(*map(_points, row.gain.interval())) * is_sampled,
+                f"{row.unfairness:.3f}" + f" +- {row.unfairness_sd:.3f}" * varies,
+                blank_or(row.priority, ".3g"),
+                "{:z.4f} +- {:.4f}".format(*row.non_exempt_gain) if row.non_exempt_gain else "",
+            ]
+            for row in self.rows
+        ]
+        header = "edge", "gain", "95% interval", "unfairness", "priority", "bits removed"
+        return Table(header, rows).without_empty_columns()
+
+    def _quantities(self) -> Iterator[tuple[str, Key, Quantity]]:
+        yield from super()._quantities()
+        yield from (("gain", row[:2], row.gain) for row in self.rows)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -144,20 +231,47 @@ class Repair(Result):
     unfairness : dict
         By ``"source -> target"``, what the optimisation left of each edge's unfairness. Empty for a
         cut.
+    scm : SCM
+        The repaired model, to sample or audit.
     """
 
-    cumulative: float
-    cumulative_before: float
-    outcome_rate: float
-    outcome_rate_before: float
-    squared_error: float
-    divergence: float
     method: str
     removed: tuple[tuple[str, str], ...]
     unfairness: Mapping[str, float]
-    _scm: Any
+    scm: Any = detail()
+    cumulative = Number()
+    cumulative_before = Number()
+    outcome_rate = Number()
+    outcome_rate_before = Number()
+    squared_error = Number()
+    divergence = Number()
 
-    @property
-    def scm(self) -> Any:
-        """The repaired ``ce.SCM``, to sample or audit."""
-        return self._scm
+    def document(self) -> Document:
+        """:meta private:"""
+        how = "The optimisation"
+        if self.method == "cut":
+            how = f"Cutting {listed([*map(' -> '.join, self.removed)]) or 'nothing'}"
+        finding = (
+            f"{how} takes the cumulative unfairness from {_points(self.cumulative_before)} to "
+            f"{_points(self.cumulative)} percentage points, and the outcome's rate from "
+            f"{self.outcome_rate_before:.2%} to {self.outcome_rate:.2%}. The joint distribution "
+            f"moves by a squared error of {self.squared_error:.3g}, or {self.divergence:.3g} bits "
+            "of divergence."
+        )
+        names = "cumulative_before", "cumulative", "outcome_rate_before", "outcome_rate"
+        chart = points((name, self.estimates[name]) for name in names)
+        rows = [(name, f"{value:.3f}") for name, value in self.unfairness.items()]
+        section = Section(
+            "The figures", [Table(("edge", "unfairness left"), rows)] * bool(rows), [chart]
+        )
+        return self._document(
+            "Repair of unfair edges", ("method",), finding=[finding], sections=[section]
+        )
+
+
+def _points(share: float) -> str:
+    return f"{100 * share:+z.2f}"
+
+
+def _levels(levels: Mapping[str, Hashable]) -> str:
+    return ", ".join(assignments(levels))

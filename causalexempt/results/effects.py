@@ -1,8 +1,12 @@
 """The effect of an intervention."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from causalexempt.report.document import Document
+from causalexempt.report.phrases import assignments, listed
+from causalexempt.results.base import Number
 from causalexempt.results.estimate import Estimate, PosteriorEstimate
 
 
@@ -30,9 +34,38 @@ class Effect(Estimate):
     given: Mapping[str, str]
     hold: tuple[str, ...]
     through: tuple[str, ...]
-    baseline_mean: float
+    baseline_mean = Number("others")
+
+    def document(self) -> Document:
+        """:meta private:"""
+        against = listed(assignments(self.baseline)) or "what happened"
+        clauses = [f"Setting {listed(assignments(self.do))}, against {against}"]
+        if self.hold:
+            clauses.append(f"with {listed(self.hold)} held at the baseline")
+        if self.through:
+            clauses.append(f"only through {listed(self.through)}")
+        if self.given:
+            clauses.append(f"among people with {listed([*map(_condition, self.given.items())])}")
+        finding = (
+            f"{', '.join(clauses)}, changes the mean of {self.outcome} by {self.value:+.4g}, from "
+            f"{self.baseline_mean:.4g} to {self.baseline_mean + self.value:.4g}."
+        )
+        return self._document(
+            f"Effect on {self.outcome}",
+            ("outcome", "do", "baseline", "hold", "through", "given", "method"),
+            finding=[finding],
+            sections=[self._figures(f"change in the mean of {self.outcome}")],
+        )
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class PosteriorEffect(PosteriorEstimate, Effect):
     """An effect's posterior mean. ``interval()`` is a credible interval."""
+
+
+def _condition(given: tuple[str, str]) -> str:
+    """A test, such as ``age > 40``, names its site already."""
+    name, text = given
+    if text == f"f({name})":
+        return f"{name} as the given function asks"
+    return text if re.match(rf"{re.escape(name)} [<>!]", text) else f"{name} = {text}"

@@ -1,25 +1,14 @@
 """Results that hold one number."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
-from causalexempt.results.base import Result
+from causalexempt.estimates.bits import Split
+from causalexempt.report.charts.points import densities, points
+from causalexempt.report.document import Block, Document, Section, Table
+from causalexempt.report.phrases import as_set, number, span
+from causalexempt.report.sections.bits import posterior_blocks
+from causalexempt.results.base import Number, Result
 from causalexempt.results.posterior import OverDraws
-
-
-class Split(NamedTuple):
-    """A split of the latents, over which ``M*_NE`` is minimised (Dutta et al., Definition 7).
-
-    Attributes
-    ----------
-    u_a : tuple of str or int
-        The latents that go with the group Z.
-    u_b : tuple of str or int
-        The latents that go with the output, as possible masks.
-    """
-
-    u_a: tuple[str | int, ...]
-    u_b: tuple[str | int, ...]
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -34,36 +23,20 @@ class Estimate(Result):
         Whether the model's worlds were listed or simulated.
     """
 
-    value: float
     method: str
-
-    def interval(self, name: str = "value", level: float = 0.95) -> tuple[float, float]:
-        """Return the interval around the value.
-
-        It is a pair of proven bounds for an exact result, a confidence interval for a simulation,
-        and a credible interval for a posterior.
-
-        Parameters
-        ----------
-        name : str, default="value"
-            The number's name. Only ``"value"`` has an interval.
-        level : float, default=0.95
-            The interval's coverage, between 0 and 1.
-
-        Returns
-        -------
-        tuple of float
-            Its lower and upper ends.
-
-        Raises
-        ------
-        CausalExemptError
-            If ``name`` is any other, or ``level`` is out of range.
-        """
-        return super().interval(name, level)
+    value = Number()
 
     def __float__(self) -> float:
-        return self.value
+        return float(self.value)
+
+    def document(self) -> Document:
+        """:meta private:"""
+        return self._document("Estimate", ("method",), sections=[self._figures("")])
+
+    def _figures(self, unit: str) -> Section:
+        row = "value", number(self.value), span(self.estimates["value"])
+        blocks: list[Block] = [Table(("", "value", "interval"), [row]), f"Method: {self.method}."]
+        return Section("The figures", blocks, [points(self.estimates.items(), unit)])
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -84,6 +57,12 @@ class PosteriorEstimate(OverDraws, Estimate):
             The share of the draws that lie above it.
         """
         return self._share_above(tolerance, "value")
+
+    def _figures(self, unit: str) -> Section:
+        method = f"Method: {self.method}, in each of {self.draws['value'].size} draws."
+        blocks = posterior_blocks(self.estimates, self.spread, "", method)
+        charts = [points(self.estimates.items(), unit), densities(self.draws)]
+        return Section("The figures", blocks, charts)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -109,3 +88,10 @@ class NonExemptBias(Estimate):
     def non_exempt(self) -> float:
         """The value, under the name that an ``Audit`` gives it."""
         return self.value
+
+    def document(self) -> Document:
+        """:meta private:"""
+        title = f"Non-exempt bias: {number(self.value)} bits, in {span(self.estimates['value'])}"
+        split = f"Best split: U_a = {as_set(self.split.u_a)}, U_b = {as_set(self.split.u_b)}"
+        section = Section("The figures", [split], [points(self.estimates.items(), "bits")])
+        return self._document(title, ("method", "converged"), sections=[section])

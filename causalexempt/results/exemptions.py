@@ -3,19 +3,34 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from causalexempt.results.base import Result
+from causalexempt.estimates.intervals import Quantity
+from causalexempt.report.charts.points import points
+from causalexempt.report.document import Document, Section, Table
+from causalexempt.report.phrases import number, span
+from causalexempt.results.base import Number, Result, View
+
+
+class _Values(View[dict[str, float]]):
+    def read(self, part: Mapping[str, Quantity]) -> dict[str, float]:
+        return {name: float(estimate.value) for name, estimate in part.items()}
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class _Keyed(Result):
     """Numbers in bits under the user's own names, which ``interval`` also takes."""
 
-    values: Mapping[str, float]
     method: str
     converged: bool
+    values = _Values()
 
-    def _value(self, name: str) -> float:
-        return self.values[name]
+    def _listing(self, title: str, heading: str, order: list[str], reading: str) -> Document:
+        kinds = {"exact": "proven bounds", "posterior": "95% credible interval"}
+        header = heading, "bits", kinds.get(self.method, "95% interval")
+        rows = [(name, number(self.values[name]), span(self.estimates[name])) for name in order]
+        chart = points([(name, self.estimates[name]) for name in order], "bits")
+        section = Section("The figures", [Table(header, rows), reading], [chart])
+        facts = {"critical": getattr(self, "critical", ())}
+        return self._document(title, ("method", "converged"), sections=[section], facts=facts)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -37,6 +52,15 @@ class Exemptions(_Keyed):
     """
 
     candidates: Mapping[str, tuple[str, ...]]
+
+    def document(self) -> Document:
+        """:meta private:"""
+        reading = (
+            "Each row is the bias that would be left unexplained if those features were critical. "
+            "Whether a business needs a feature is not something that these numbers can say."
+        )
+        title = "Non-exempt bias by choice of critical features"
+        return self._listing(title, "critical features", list(self.values), reading)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -64,5 +88,16 @@ class FeatureShares(_Keyed):
 
     features: Mapping[str, tuple[str, ...]]
     critical: tuple[str, ...]
-    non_exempt: float
-    remaining: float
+    non_exempt = Number("others")
+    remaining = Number("others")
+
+    def document(self) -> Document:
+        """:meta private:"""
+        order = sorted(self.values, key=self.values.__getitem__, reverse=True)
+        reading = (
+            f"The non-exempt bias is {number(self.non_exempt)} bits, and would be "
+            f"{number(self.remaining)} if all of these were exempt. Each row is how far exempting "
+            "that feature lowers it, averaged over every order of exempting them."
+        )
+        title = "Each feature's share of the non-exempt bias"
+        return self._listing(title, "feature", order, reading)

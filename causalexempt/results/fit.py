@@ -6,11 +6,21 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from causalexempt.report.charts.points import points
+from causalexempt.report.document import Block, Document, Section, Table
+from causalexempt.report.phrases import blank_or, paragraph, span
 from causalexempt.results.base import Result
 from causalexempt.results.diagnostics import Diagnostics
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_METHODS = {
+    "exact": "in closed form",
+    "laplace": "by the Laplace approximation",
+    "imported": "sampled elsewhere",
+    "learned": "by maximum likelihood",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,5 +86,51 @@ class FitSummary(Result):
             frame[column] = [getattr(row, column) for row in self.parameters.values()]
         return frame.astype(float)
 
-    def _value(self, name: str) -> float:
-        return self.parameters[name].mean
+    @property
+    def headline(self) -> str:
+        """:meta private:"""
+        checks = self.diagnostics
+        people = f" from {self.people:,} people" * bool(self.people)
+        how = _METHODS.get(self.method, f"by {self.method.upper()}")
+        draws = f"{self.draws * self.chains:,}"
+        if self.chains > 1 and self.method not in ("exact", "laplace", "svi"):
+            draws = f"{self.chains} chains of {self.draws:,}"
+        sentences = [f"Posterior{people}, {how}: {draws} draws."]
+        if checks != Diagnostics() or self.method not in ("imported", "learned", "laplace"):
+            sentences.append("Converged." if self.converged else "NOT CONVERGED.")
+        if checks.r_hat is not None:
+            sentences.append(f"The worst R-hat is {checks.r_hat:.3f}.")
+        if checks.ess_bulk is not None and checks.ess_tail is not None:
+            sentences.append(
+                f"The least ESS is {checks.ess_bulk:,.0f} ({checks.ess_tail:,.0f} in the tails)."
+            )
+        if checks.divergences is not None:
+            sentences.append(f"Divergences: {checks.divergences:,}.")
+        if checks.pareto_k is not None:
+            sentences.append(f"Pareto k is {checks.pareto_k:.2f}.")
+        return paragraph(*sentences)
+
+    def document(self) -> Document:
+        """:meta private:"""
+        rows = [
+            (
+                name,
+                f"{parameter.mean:.4g}",
+                f"{parameter.sd:.2g}",
+                span(self.estimates[name], ".4g"),
+                blank_or(parameter.r_hat, ".3f"),
+                blank_or(parameter.ess_bulk, ",.0f"),
+            )
+            for name, parameter in self.parameters.items()
+        ]
+        table: Block = "The model has no parameters with priors."
+        if rows:
+            header = "parameter", "mean", "sd", "95% interval", "R-hat", "ESS"
+            table = Table(header, rows, "summary().to_frame()").without_empty_columns()
+        return self._document(
+            "Fitted model",
+            ("method", "converged", "people"),
+            titles_text=False,
+            finding=[self.headline, *(f"Warning: {text}" for text in self.diagnostics.problems)],
+            sections=[Section("The figures", [table], [points(self.estimates.items())])],
+        )

@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from causalexempt.errors import check_known
-from causalexempt.results.base import Result
-from causalexempt.results.uncertainty import Uncertainty, check_level
+from causalexempt.estimates.intervals import Bracket, Quantity, check_level
+from causalexempt.report.charts.points import points
+from causalexempt.report.document import Document, Section, Table
+from causalexempt.report.phrases import number, span
+from causalexempt.results.base import Number, Result
 
 if TYPE_CHECKING:
     import pandas as pd
 
+_SHOWN = 8
 _FIELDS = ("value", "lower", "upper", "converged")
 
 
@@ -36,12 +41,17 @@ class Decomposition(Result):
         Whether the solver's bounds came within the tolerance.
     """
 
-    unique_a: float
-    unique_b: float
-    redundant: float
-    synergy: float
-    total: float
     converged: bool
+    unique_a = Number()
+    unique_b = Number()
+    redundant = Number()
+    synergy = Number()
+    total = Number()
+
+    def document(self) -> Document:
+        """:meta private:"""
+        title = "Partial information decomposition, in bits"
+        return self._document(title, ("converged",), sections=[_section(self.estimates)])
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -65,9 +75,10 @@ class UniqueInformation(Result):
     lower: Any
     upper: Any
     converged: Any
-    _uncertainty: Mapping[str, Uncertainty] = field(default_factory=dict)
 
-    def interval(self, name: str = "value", level: float = 0.95) -> tuple[Any, Any]:
+    def interval(
+        self, name: str = "value", level: float = 0.95, group: Any = None
+    ) -> tuple[Any, Any]:
         """Return the proven bounds.
 
         Parameters
@@ -76,6 +87,8 @@ class UniqueInformation(Result):
             The number's name. Only ``"value"`` has an interval.
         level : float, default=0.95
             Between 0 and 1. The bounds hold with certainty, so it does not change them.
+        group : int or tuple of int, optional
+            For a batch, the place of one pair of tables. By default, all.
 
         Returns
         -------
@@ -89,7 +102,9 @@ class UniqueInformation(Result):
         """
         check_known([name], ["value"], kind="measure", argument="interval")
         check_level(level)
-        return self.lower, self.upper
+        if group is None:
+            return self.lower, self.upper
+        return np.asarray(self.lower)[group], np.asarray(self.upper)[group]
 
     def to_dict(self) -> dict[str, Any]:
         """Return the result as plain data fit for JSON.
@@ -115,8 +130,26 @@ class UniqueInformation(Result):
         import pandas as pd
 
         shape = np.shape(self.value)
+        index = pd.Index(["value"], name="measure")
         if len(shape) > 1:
             index = pd.MultiIndex.from_product([range(size) for size in shape])
-        else:
-            index = pd.RangeIndex(shape[0]) if shape else pd.Index(["value"], name="measure")
+        elif shape:
+            index = pd.RangeIndex(shape[0])
         return pd.DataFrame({name: np.ravel(getattr(self, name)) for name in _FIELDS}, index=index)
+
+    def document(self) -> Document:
+        """:meta private:"""
+        bounds = np.stack([self.value, self.lower, self.upper], axis=-1)
+        shown = {
+            str(list(place) or "Uni(T:A|B)"): Bracket(*bounds[place])
+            for place in islice(np.ndindex(bounds.shape[:-1]), _SHOWN)
+        }
+        rest = np.size(self.value) - len(shown)
+        section = _section(shown, f"... and {rest:,} more" * (rest > 0))
+        return self._document("Unique information, in bits", sections=[section])
+
+
+def _section(estimates: Mapping[str, Quantity], rest: str = "") -> Section:
+    rows = [(name, number(part.value), span(part)) for name, part in estimates.items()]
+    table = Table(("", "value", "bounds"), rows)
+    return Section("The figures", [table, rest], [points(estimates.items(), "bits")])

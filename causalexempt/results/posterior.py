@@ -2,12 +2,18 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
-from causalexempt.errors import CausalExemptError
-from causalexempt.results.base import Result
+from causalexempt.errors import CausalExemptError, FitProblem, check_known
+from causalexempt.estimates.bits import Spread
+from causalexempt.results.base import Result, View, detail
+
+
+class _Problems(View[tuple[str, ...]]):
+    def read(self, part: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(note for note in part if isinstance(note, FitProblem))
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -28,32 +34,14 @@ class OverDraws(Result):
         Each reason to distrust the fit, and so this result. They are in ``notes`` too.
     """
 
-    draws: Any
-    posterior_sd: Mapping[str, float]
-    simulation_error: Mapping[str, float]
-    fit_problems: tuple[str, ...]
-
-    def to_dict(self) -> dict[str, Any]:
-        """Return the result as plain data fit for JSON.
-
-        Returns
-        -------
-        dict
-            Every field, with ``draws`` as lists by chain, and the 95% ``intervals`` by name.
-        """
-        draws = {name: array.values.tolist() for name, array in self.draws.items()}
-        return Result.to_dict(replace(self, draws=draws))
-
-    @property
-    def has_widened_intervals(self) -> bool:
-        """Whether the simulation fell short of its target, so that intervals include its error.
-
-        :meta private:
-        """
-        return any(getattr(own, "above", 0) for own in self._uncertainty.values())
+    spread: Spread = detail()
+    draws = View[Any]("spread")
+    posterior_sd = View[Mapping[str, float]]("spread")
+    simulation_error = View[Mapping[str, float]]("spread")
+    fit_problems = _Problems("notes")
 
     def _share_above(self, tolerance: float, name: str) -> float:
-        self.interval(name)
         if not isinstance(tolerance, Real) or math.isnan(tolerance):
             raise CausalExemptError(f"tolerance must be a number, such as 0.01, not {tolerance!r}.")
+        check_known([name], list(self.draws), kind="measure", argument="name")
         return float((self.draws[name].values > tolerance).mean())

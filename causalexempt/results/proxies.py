@@ -1,57 +1,45 @@
-"""Which features carry a model's unexplained gap."""
+"""Which features carry a causal model's unexplained gap."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from causalexempt.results.base import Result, detail
-from causalexempt.results.frames import Rows
-from causalexempt.results.gaps import Proxy, Scale, proxy_rows
+from causalexempt.estimates.gaps import Proxy, proxy_estimates
+from causalexempt.estimates.intervals import is_clear
+from causalexempt.estimates.table import Estimates
+from causalexempt.report.document import Document
+from causalexempt.report.phrases import listed
+from causalexempt.report.sections.gaps import proxy_section
+from causalexempt.report.wording import Wording
+from causalexempt.results.base import ContrastResult, View, detail
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-@dataclass(frozen=True, kw_only=True)
-class ProxyDetails:
-    """What the frames and the report are made from. It is not part of the API."""
-
-    scale: Scale
-    proxies: tuple[Proxy, ...]
-
-
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Proxies(Result):
+class Proxies(ContrastResult):
     """Each feature's Shapley share of each group's unexplained gap, in the outcome's units.
 
     Attributes
     ----------
-    protected, critical : tuple of str
-        The sites in each role.
     output : str
         The name of what was audited.
-    reference : label or tuple of labels
-        The group that the others are compared with.
     method : {"exact", "sampled"}
         Whether the model's people were listed or simulated.
     all_subsets : bool
         Whether every subset of the features was tried. If not, their orders were sampled.
     num_draws : int or None
         For a posterior, how many draws its credible intervals rest on.
-    seed : int
-        The seed that was used.
     """
 
-    protected: tuple[str, ...]
-    output: str
-    critical: tuple[str, ...]
-    reference: Any
     method: str
     all_subsets: bool
     num_draws: int | None
-    seed: int
-    details: ProxyDetails = detail()
+    shares: tuple[Proxy, ...] = detail()
+    output = View[str]("contrast")
+    _main = "proxies"
 
     @property
     def proxies(self) -> pd.DataFrame:
@@ -61,17 +49,40 @@ class Proxies(Result):
         ``accounts_for_upper``. The feature ``"(direct)"`` is what the output takes from the group
         itself.
         """
-        return self._tables()["proxies"].frame()
+        return self._frame("proxies")
 
-    def to_frame(self) -> pd.DataFrame:
-        """Return the result's main frame.
+    def document(self) -> Document:
+        """:meta private:"""
+        words = Wording(self.contrast, (share.accounts_for for share in self.shares))
+        top = max(self.shares, key=lambda share: abs(share.accounts_for.value))
+        of_group = [share.accounts_for.value for share in self.shares if share.levels == top.levels]
+        people = f"people with {words.who(top.levels)}"
+        largest = "The largest share cannot be told from 0."
+        if is_clear(top.accounts_for):
+            largest = (
+                f"The largest share is that of {words.feature(top.feature)}: "
+                f"{words.amount(top.accounts_for.value, '+')}, of the "
+                f"{words.amount(sum(of_group), '+')} for {people}."
+            )
+        if len(of_group) < len(self.shares):
+            people = "each group"
+        legend = (
+            f"Each feature's Shapley share of the unexplained gap, in {words.units}. A feature "
+            "carries what the group does to it directly, wherever that leads. (direct) is the "
+            "output's own use of the group."
+        )
+        how = "every subset" if self.all_subsets else "random orders"
+        method = f"Method: {self.method}, over {how} of the features"
+        if self.num_draws:
+            method += f", in {self.num_draws} draws of the parameters"
+        return self._document(
+            f"What carries the gap in {self.output} by {listed(self.protected)}",
+            ("output",),
+            finding=[f"This shares out the gap between {people} and {words.peers}.", largest],
+            sections=[
+                proxy_section("What carries the gap", words, self.shares, legend, f"{method}.")
+            ],
+        )
 
-        Returns
-        -------
-        DataFrame
-            The same as ``proxies``.
-        """
-        return self.proxies
-
-    def _tables(self) -> dict[str, Rows]:
-        return {"proxies": proxy_rows(self.protected, self.details.proxies)}
+    def _tables(self) -> dict[str, Estimates]:
+        return {"proxies": proxy_estimates(self.contrast, self.shares)}

@@ -2,44 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
-from causalexempt.results.base import Result, detail
-from causalexempt.results.frames import Rows, plain_label
-from causalexempt.results.gaps import Scale, estimate_columns
-from causalexempt.results.groups import Level
-from causalexempt.results.uncertainty import Quantity
+from causalexempt.estimates.contrast import Levels, group_label
+from causalexempt.estimates.gaps import Loosened
+from causalexempt.estimates.intervals import Quantity
+from causalexempt.estimates.table import Estimates, Key, plain_label
+from causalexempt.report.document import Document
+from causalexempt.report.phrases import listed, percent
+from causalexempt.report.sections.sensitivity import SensitivityWording
+from causalexempt.results.base import ContrastResult, View, detail
 
 if TYPE_CHECKING:
     import pandas as pd
 
-MEASURES = ("non_exempt", "flip_rate", "unexplained")
-
-
-class Point(NamedTuple):
-    """The audit at one ``value`` of the ``"stability"`` or the ``"correlation"``."""
-
-    assumption: str
-    value: float
-    non_exempt: Quantity
-    flip_rate: Quantity
-    unexplained: Quantity
-
-
-@dataclass(frozen=True, kw_only=True)
-class SensitivityDetails:
-    """What the frames and the report are made from. It is not part of the API."""
-
-    levels: tuple[Level, ...]
-    scale: Scale
-    #: Whether the bits and the flip rate are those of the output's deciles.
-    in_deciles: bool
-    points: tuple[Point, ...]
-
 
 @dataclass(frozen=True, kw_only=True, repr=False)
-class Sensitivity(Result):
+class Sensitivity(ContrastResult):
     """How an audit moves as twins keep less of their rank, or a hidden cause ties two columns.
 
     Attributes
@@ -52,28 +33,23 @@ class Sensitivity(Result):
         qualification must explain to remove the gap.
     hidden : tuple of str
         The two sites that the hidden cause ties. Empty if there is none.
-    group : label or tuple of labels
-        The group whose unexplained gap is followed: the one where it comes to most people.
-    protected, critical : tuple of str
-        The sites in each role.
     output : str
         The name of what was audited.
-    reference : label or tuple of labels
-        The group that the others are compared with.
-    seed : int
-        The seed that was used.
     """
 
     tipping_point: float | None
     robustness: float | None = None
     hidden: tuple[str, ...]
-    group: Any
-    protected: tuple[str, ...]
-    output: str
-    critical: tuple[str, ...]
-    reference: Any
-    seed: int
-    details: SensitivityDetails = detail()
+    levels: Levels = detail()
+    points: tuple[Loosened, ...] = detail()
+    #: Whether the bits and the flip rate are those of the output's deciles.
+    in_deciles: bool = detail()
+    output = View[str]("contrast")
+
+    @property
+    def group(self) -> Any:
+        """The group whose unexplained gap is followed: the one where it comes to most people."""
+        return group_label(self.levels)
 
     def to_frame(self) -> pd.DataFrame:
         """Return a row for each audit that was made.
@@ -85,7 +61,7 @@ class Sensitivity(Result):
             is its setting. ``non_exempt`` in bits, ``flip_rate`` and the group's ``unexplained``
             gap each have ``_lower`` and ``_upper``.
         """
-        return self._rows().frame().reset_index()
+        return self._points().frame().reset_index()
 
     def to_dict(self) -> dict[str, Any]:
         """Return the result as plain data fit for JSON.
@@ -95,13 +71,38 @@ class Sensitivity(Result):
         dict
             Every field, and as ``points`` a record for each row of ``to_frame()``.
         """
-        labels = {"group": plain_label(self.group)}
-        return super().to_dict() | labels | {"points": self._rows().plain("at")}
+        followed = {"group": plain_label(self.group), "points": self._points().plain("at")}
+        return super().to_dict() | followed
 
-    def _rows(self) -> Rows:
-        records = []
-        for point in self.details.points:
-            columns = [estimate_columns(name, getattr(point, name)) for name in MEASURES]
-            row = {name: own[name] for name, own in zip(MEASURES, columns, strict=True)}
-            records.append((point[:2], row | columns[0] | columns[1] | columns[2]))
-        return Rows(("assumption", "value"), tuple(records))
+    def document(self) -> Document:
+        """:meta private:"""
+        words = SensitivityWording(
+            self.contrast,
+            self.levels,
+            self.points,
+            self.hidden,
+            self.tipping_point,
+            self.in_deciles,
+        )
+        finding = words.finding()
+        if self.robustness:
+            finding.append(
+                "If a qualification was left out: to remove the gap, it would have to explain "
+                f"{percent(self.robustness)} of what is left of both the outcome and the group."
+            )
+        return self._document(
+            f"Sensitivity of the audit of {self.output} by {listed(self.protected)}",
+            ("output", "hidden"),
+            finding=finding,
+            sections=[words.section(self.seed)],
+        )
+
+    def _points(self) -> Estimates:
+        measures = "non_exempt", "flip_rate", "unexplained"
+        records = tuple(
+            (point[:2], {name: getattr(point, name) for name in measures}) for point in self.points
+        )
+        return Estimates(("assumption", "value"), records)
+
+    def _quantities(self) -> Iterator[tuple[str, Key, Quantity]]:
+        return self._points().quantities()

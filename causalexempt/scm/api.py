@@ -16,16 +16,16 @@ from causalexempt.predictors.adapt import Wanted, adapters, as_cuts
 from causalexempt.predictors.inputs import Inputs
 from causalexempt.predictors.mitigators import DRAW, decides_at_random
 from causalexempt.scm.arguments import with_inputs
-from causalexempt.scm.assumptions import confounder_names, warn_if_slow
-from causalexempt.scm.building import from_program, with_fixed, with_uniform
-from causalexempt.scm.columns import as_levels, broadcast_value, encode_one
-from causalexempt.scm.compile import with_priors
-from causalexempt.scm.counterfactual import counterfactual
-from causalexempt.scm.handler import Source
-from causalexempt.scm.model import Model
-from causalexempt.scm.predictors import as_bad_input, make_predictor
-from causalexempt.scm.probes import probe_noise, random_noise
-from causalexempt.scm.sites import Values, take
+from causalexempt.scm.counterfactuals.counterfactual import counterfactual
+from causalexempt.scm.programs.compile import with_priors
+from causalexempt.scm.programs.handler import Source
+from causalexempt.scm.roles.assumptions import confounder_names, warn_if_slow
+from causalexempt.scm.roles.building import from_program, with_fixed, with_uniform
+from causalexempt.scm.roles.model import Model
+from causalexempt.scm.roles.predictors import as_bad_input, make_predictor
+from causalexempt.scm.structure.probes import probe_noise, random_noise
+from causalexempt.scm.values.columns import as_levels, broadcast_value, encode_one
+from causalexempt.scm.values.sites import Values, take
 
 Names = str | Iterable[str]
 

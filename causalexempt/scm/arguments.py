@@ -13,13 +13,13 @@ import pandas as pd
 import torch
 
 from causalexempt.errors import CausalExemptError, check_known, quoted
-from causalexempt.scm.columns import as_array
-from causalexempt.scm.dry_runs import dry_run, source_on_table
-from causalexempt.scm.evidence import column_sites
-from causalexempt.scm.handler import Source
-from causalexempt.scm.inputs import ProgramInputs
-from causalexempt.scm.isolation import InvalidWorldError
-from causalexempt.scm.sites import component_names
+from causalexempt.scm.counterfactuals.evidence import column_sites
+from causalexempt.scm.programs.dry_runs import dry_run, source_on_table
+from causalexempt.scm.programs.handler import Source
+from causalexempt.scm.programs.inputs import ProgramInputs
+from causalexempt.scm.values.columns import as_array
+from causalexempt.scm.values.isolation import InvalidWorldError
+from causalexempt.scm.values.sites import component_names
 from causalexempt.tables.columns import UNKNOWN, Column, in_rows
 from causalexempt.tables.frames import as_frame, is_table
 from causalexempt.tables.options import FrameSpelling

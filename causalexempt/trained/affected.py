@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from causalexempt.errors import CausalExemptError, quoted, unused_name
-from causalexempt.results.groups import group_label, group_name
+from causalexempt.estimates.contrast import group_label, group_name
 from causalexempt.tables.columns import Column
 from causalexempt.tables.frames import as_frame, named_columns
 from causalexempt.tables.options import FrameSpelling
@@ -39,20 +39,22 @@ def affected_people(audit: ModelAssessment, people: Any) -> pd.DataFrame:
     else:
         frame = _frame(audit, audit.borrowed, found, np.arange(len(table.frame)))
         # The people of one counted row are given as one, with the twin of the first.
-        origin = table.study.cells.origin
+        origin = table.grouped.cells.origin
         means = frame.iloc[:, :3].groupby(origin).transform("mean")
         frame = pd.concat([means, frame.iloc[:, 3:]], axis=1).set_axis(table.labels)
         frame["standard_error"] /= np.sqrt(np.bincount(origin)[origin])
-        study = table.study
-        sizes = np.bincount(study.z, study.counted) / np.bincount(study.z, study.sample.mass)
-        weights = np.bincount(origin, study.sample.mass * sizes[study.z])[origin]
+        grouped = table.grouped
+        sizes = np.bincount(grouped.z, grouped.counted) / np.bincount(
+            grouped.z, grouped.sample.mass
+        )
+        weights = np.bincount(origin, grouped.sample.mass * sizes[grouped.z])[origin]
         if not np.allclose(weights, 1):
             frame.insert(frame.columns.get_loc("outcome"), unused_name("people", frame), weights)
         frame = frame.iloc[np.unique(origin, return_index=True)[1] if people is None else rows]
     frame.attrs = {
         "method": "sampled",
         "outcome": audit.borrowed.output.scale.name,
-        "reference": group_label(audit.study.groups[audit.study.reference]),
+        "reference": group_label(audit.grouped.groups[audit.grouped.reference]),
         "draws": audit.plan.twins,
     }
     return frame
@@ -73,27 +75,29 @@ def _of_strangers(audit: ModelAssessment, people: pd.DataFrame) -> pd.DataFrame:
     """They join the table with no weight, so that the twins are fitted as they were."""
     table = audit.table
     count = len(table.frame)
-    rng = table.study.rng("strangers")
+    rng = table.grouped.rng("strangers")
     people = people.assign(**{name: rng.random(len(people)) for name in table.noise})
     columns = {name: CodedColumn.of(_stacked(table.frame[name], people[name])) for name in people}
-    study = table.study.rows(np.append(np.arange(count), np.zeros(len(people), int)))
-    is_audited = np.arange(len(study.z)) < count
-    sample = replace(study.sample, mass=study.sample.mass * is_audited)
-    study = replace(study, sample=sample, z=np.append(table.study.z, _groups_of(people, audit)))
-    cohort = Cohort(study, columns, audit.cohort.ties, audit.cohort.given)
+    grouped = table.grouped.rows(np.append(np.arange(count), np.zeros(len(people), int)))
+    is_audited = np.arange(len(grouped.z)) < count
+    sample = replace(grouped.sample, mass=grouped.sample.mass * is_audited)
+    grouped = replace(
+        grouped, sample=sample, z=np.append(table.grouped.z, _groups_of(people, audit))
+    )
+    cohort = Cohort(grouped, columns, audit.cohort.ties, audit.cohort.given)
 
     rows = np.flatnonzero(~is_audited)
     labels = pd.Index([*table.labels, *people.index], dtype=object, tupleize_cols=False)
     scorer = RowScorer(audit.borrowed.scorer.model, columns, labels, table.derived)
     scorer.score_real_rows(rows)
     borrowed = replace(audit.borrowed, cohort=cohort, scorer=scorer)
-    members = rows[np.isin(study.z[rows], table.study.z[audit.members])]
+    members = rows[np.isin(grouped.z[rows], table.grouped.z[audit.members])]
     found = None
     if len(members):
         fitted = audit.maker.others
         pairs = zip(fitted.blocks, fitted.differs, strict=True)
         by_name = {name: differs for block, differs in pairs for name in block.columns}
-        nowhere = np.zeros(len(study.groups), bool)
+        nowhere = np.zeros(len(grouped.groups), bool)
         differs = [by_name.get(block.columns[0], nowhere) for block in cohort.blocks]
         others = Mechanisms.fitted(cohort, cohort.blocks, np.reshape(differs, (-1, len(nowhere))))
         maker = replace(audit.maker, others=others)
@@ -101,7 +105,7 @@ def _of_strangers(audit: ModelAssessment, people: pd.DataFrame) -> pd.DataFrame:
         chances = audit.calibration[1]
         if chances.any():
             found, spares = changes.other_strengths(found, borrowed, maker)
-            found = found.with_spares(spares, chances[study.z[members]])
+            found = found.with_spares(spares, chances[grouped.z[members]])
     return _frame(audit, borrowed, found, rows).set_axis(people.index)
 
 
@@ -115,7 +119,7 @@ def _stacked(audited: pd.Series, new: pd.Series) -> pd.Series:
 
 
 def _groups_of(people: pd.DataFrame, audit: ModelAssessment) -> np.ndarray:
-    groups = audit.study.groups
+    groups = audit.grouped.groups
     matches = np.ones((len(people), len(groups)), bool)
     for name, levels in zip(audit.table.protected, zip(*groups, strict=True), strict=True):
         known = [level for level in dict.fromkeys(levels) if level is not None]
@@ -135,14 +139,14 @@ def _frame(
     audit: ModelAssessment, borrowed: Borrowed, found: changes.TwinChanges | None, rows: np.ndarray
 ) -> pd.DataFrame:
     """For these ``rows``, which rise. Someone of the reference is their own twin."""
-    study = borrowed.cohort.study
-    nothing = np.where(study.z[rows] == study.reference, 0.0, np.nan)
+    grouped = borrowed.cohort.grouped
+    nothing = np.where(grouped.z[rows] == grouped.reference, 0.0, np.nan)
     names = ("change", "raised", "lowered", "standard_error", "twin_outcome")
     figures = {name: nothing.copy() for name in names}
     twins = Hybrids(rows)
     if found is not None:
         places = np.searchsorted(rows, found.people)
-        typical, change = found.one_each(study)
+        typical, change = found.one_each(grouped)
         scatter = found.mean((found.changes - found.expected[:, None]) ** 2)
         figures["change"][places] = found.expected
         figures["raised"][places] = found.mean(found.changes > 0)

@@ -14,7 +14,7 @@ from causalexempt.inference.graphs.specs import read_specs
 from causalexempt.information.checks import check_tolerance
 from causalexempt.parallel import check_jobs
 from causalexempt.predictors.adapt import Wanted, as_cuts
-from causalexempt.results.model_audit import ModelAudit
+from causalexempt.results.audit.trained import ModelAudit
 from causalexempt.trained.assessment import ModelAssessment, OutputChoices
 from causalexempt.trained.plans import TOLERANCE, Plan, Planner, in_time
 from causalexempt.trained.request import ModelTable, read_model_table

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from causalexempt.contrasts import findings
-from causalexempt.contrasts.comparisons import GroupComparison
-from causalexempt.contrasts.tabulation import tabulate
-from causalexempt.results.gaps import Proxy, Suspects, TableGap, TwinGap
-from causalexempt.results.group_frames import GroupTables
-from causalexempt.results.uncertainty import LEVEL, Quantity, Wald
+from causalexempt.contrasts.balancing.comparisons import GroupComparison
+from causalexempt.contrasts.frames import findings
+from causalexempt.contrasts.frames.tabulation import tabulate
+from causalexempt.estimates.gaps import Gap, Proxy, Suspects
+from causalexempt.estimates.intervals import LEVEL, Quantity, Wald
+from causalexempt.estimates.verdict import Evidence
 from causalexempt.trained import gaps
 from causalexempt.trained.borrowing import Borrowed, lenders, swapped
 from causalexempt.trained.cohort import Cohort
@@ -24,7 +24,7 @@ from causalexempt.trained.proxies import Players, find_proxies, likeliest, playe
 from causalexempt.trained.request import ModelTable
 from causalexempt.trained.scoring import CountedModel, RowScorer
 from causalexempt.trained.twins import changes
-from causalexempt.trained.twins.bits import Bits, GroupWorlds
+from causalexempt.trained.twins.bits import GroupWorlds, ResampledBits
 from causalexempt.trained.twins.making import CriticalMechanisms, Mechanisms, TwinMaker
 from causalexempt.trained.twins.placebo import beyond_noise
 
@@ -53,33 +53,33 @@ class ModelAssessment:
         self.plan = plan
         self.reading = reading
         self.is_whole = plan.people == len(table.frame)
-        self.table = table = table.rows(*table.study.subsample(plan.people, "people"))
-        study = table.study
+        self.table = table = table.rows(*table.grouped.subsample(plan.people, "people"))
+        grouped = table.grouped
         columns = {name: CodedColumn.of(cells) for name, cells in table.frame.items()}
         features = {name: column for name, column in columns.items() if name not in table.noise}
-        marks = study.z if study.probabilities is None else study.probabilities[:, 0]
+        marks = grouped.z if grouped.probabilities is None else grouped.probabilities[:, 0]
         ties = find_ties(features, table.given, table.protected, table.derived, marks)
-        self.cohort = Cohort(study, columns, ties, table.given)
+        self.cohort = Cohort(grouped, columns, ties, table.given)
         if self.is_whole:
             gaps.check_comparable(self.cohort)
         donors = lenders(self.cohort, plan.twins)
         scorer = RowScorer(model, columns, table.labels, table.derived)
         scorer.score(swapped(self.cohort, donors[:TRIED_TWINS, :1]))
         scorer.score_real_rows(np.arange(len(self.cohort)))
-        self.study, output = read_output(
-            study, model, scorer.real, reading.cuts, reading.favourable
+        self.grouped, output = read_output(
+            grouped, model, scorer.real, reading.cuts, reading.favourable
         )
         self.borrowed = Borrowed(self.cohort, scorer, output, donors)
-        self.found, slices = gaps.compare(self.cohort, self.borrowed, self.study)
-        self._tables, self.notes = tabulate(
-            self.study, output.outcome, self.cohort.features, self.found, slices
+        self.found, slices = gaps.compare(self.cohort, self.borrowed, self.grouped)
+        self._tables, self.census, self.notes = tabulate(
+            self.grouped, output.outcome, self.cohort.features, self.found, slices
         )
-        self.rows = {study.groups.index(row.levels): row for row in self._tables.gaps}
+        self.rows = {grouped.groups.index(row.levels): row for row in self._tables.gaps}
 
     @property
     def has_twins(self) -> bool:
         """A person's own twin needs their group."""
-        return self.study.probabilities is None
+        return self.grouped.probabilities is None
 
     @cached_property
     def confounded(self) -> Cohort:
@@ -103,7 +103,7 @@ class ModelAssessment:
         people = self.plan.steps // (orders * steps)
         if len(self.players) < 2:
             people = len(self.cohort)
-        if people < min(_FEWEST_FOR_PROXIES * len(self.study.groups), len(self.cohort)):
+        if people < min(_FEWEST_FOR_PROXIES * len(self.grouped.groups), len(self.cohort)):
             return ()
         return tuple(find_proxies(self.borrowed, self.players, people, orders))
 
@@ -117,9 +117,9 @@ class ModelAssessment:
         places = {name: {at} for at, block in enumerate(blocks) for name in block.columns}
         for formula in self.cohort.ties.formulas:
             places[formula.name] = {at for name in formula.parents for at in places.get(name, ())}
-        carries = np.zeros((len(blocks), len(self.study.groups)), bool)
+        carries = np.zeros((len(blocks), len(self.grouped.groups)), bool)
         for group, row in self.rows.items():
-            if not row.unexplained.p_value <= LEVEL:
+            if not row.test.p_value <= LEVEL:
                 continue
             shares = [proxy for proxy in self.proxies if proxy.levels == row.levels]
             carries[:, group] = not shares
@@ -127,7 +127,7 @@ class ModelAssessment:
             left = abs(row.unexplained.value)
             for proxy in sorted(shares, key=lambda proxy: -sign * proxy.accounts_for.value):
                 low, high = proxy.accounts_for.interval(1 - LEVEL / len(shares))
-                if left > row.unexplained.error or low > 0 or high < 0:
+                if left > row.test.error or low > 0 or high < 0:
                     for name in self.players.get(proxy.feature, ()):
                         carries[[*places.get(name, ())], group] = True
                     left -= sign * proxy.accounts_for.value
@@ -161,27 +161,26 @@ class ModelAssessment:
     def members(self) -> np.ndarray:
         """The people who have a twin in the reference."""
         measured = [at for at, row in self.rows.items() if np.isfinite(row.unexplained.value)]
-        return np.flatnonzero(np.isin(self.study.z, measured) & self.has_twins)
+        return np.flatnonzero(np.isin(self.grouped.z, measured) & self.has_twins)
 
     @cached_property
     def calibration(self) -> tuple[changes.TwinChanges, np.ndarray]:
         """The members' changes, made to add up to the gap wherever other features move them."""
         found = changes.find_changes(self.borrowed, self.maker, self.members, self.plan.twins)
-        flipped = self.study.z[found.people[found.changes.any(axis=1)]]
+        flipped = self.grouped.z[found.people[found.changes.any(axis=1)]]
         clear = {
             group: row.unexplained.value
             for group, row in self.rows.items()
-            if self._differs[:, group].any()
-            and (row.unexplained.p_value <= LEVEL or group in flipped)
+            if self._differs[:, group].any() and (row.test.p_value <= LEVEL or group in flipped)
         }
         if not clear:
-            return found, np.zeros(len(self.study.groups))
+            return found, np.zeros(len(self.grouped.groups))
         return changes.calibrated(found, self.borrowed, self.maker, clear)
 
     @cached_property
     def doubt(self) -> np.ndarray:
         """The shares whose outcome, and whose decision, could turn on an unclear difference."""
-        people = self.study.rng("doubted").permutation(self.members)[: self.plan.doubted]
+        people = self.grouped.rng("doubted").permutation(self.members)[: self.plan.doubted]
         return changes.doubt(self.borrowed, self.maker, people)
 
     @cached_property
@@ -190,7 +189,7 @@ class ModelAssessment:
         if not (len(self.members) and self.plan.in_placebo):
             return []
         found = self.calibration[0]
-        moved = self.study.z[found.people[found.mean(found.changes != 0) > 0]]
+        moved = self.grouped.z[found.people[found.mean(found.changes != 0) > 0]]
         groups = [group for group in np.unique(moved).tolist() if not self.rows[group].found]
         if not groups:
             return []
@@ -203,12 +202,12 @@ class ModelAssessment:
         return GroupWorlds(self.borrowed, self.confounded, self.table.critical)
 
     @cached_property
-    def bits(self) -> Bits:
+    def bits(self) -> ResampledBits:
         tolerance = self.reading.tolerance / 20
         return self.worlds.bits(self.maker, self.plan.in_bits, tolerance)
 
     @cached_property
-    def twin_gaps(self) -> tuple[TwinGap, ...]:
+    def twin_gaps(self) -> tuple[Gap, ...]:
         adjusted = {}
         if self.table.confounders:
             values = self.borrowed.values
@@ -216,39 +215,46 @@ class ModelAssessment:
         return tuple(self._twin_gap(group, adjusted.get(group)) for group in self.rows)
 
     @cached_property
-    def tables(self) -> GroupTables:
-        tables = replace(self._tables, gaps=self.twin_gaps, proxies=self.proxies)
-        if not self.is_whole:
-            sampled = f"To keep within the limit, only {len(self.cohort):,} rows were scored."
-            tables = replace(tables, caveats=(*tables.caveats, sampled))
+    def tables(self) -> Evidence:
+        contrast = replace(
+            self._tables.contrast,
+            source="trained",
+            critical=self.table.critical,
+            confounders=self.table.confounders,
+        )
+        tables = replace(
+            self._tables,
+            contrast=contrast,
+            gaps=self.twin_gaps,
+            proxies=self.proxies,
+            non_exempt=bool(self.masked),
+        )
         return self._with_suspects_held(tables)
 
-    @property
-    def is_finding(self) -> bool:
-        rows = *self.tables.gaps, *self.tables.slices
-        return bool(self.masked) or any(row.found for row in rows)
+    def mean_change(self, group: int) -> float:
+        """The mean of the people's own changes, which is meant to agree with the gap."""
+        if not (self.has_twins and self.rows[group].is_measured):
+            return np.nan
+        found = self.calibration[0]
+        members = self.grouped.z[found.people] == group
+        mass = self.grouped.sample.mass[found.people[members]]
+        return float(np.average(found.expected[members], weights=mass))
 
-    def _twin_gap(self, group: int, adjusted: GroupComparison | None) -> TwinGap:
+    def _twin_gap(self, group: int, adjusted: GroupComparison | None) -> Gap:
         row, spurious = gaps.with_spurious(self.rows[group], self.found.get(group), adjusted)
         shares: list[Quantity] = [Wald(np.nan, np.nan, 1.0)] * 2
-        total = np.nan
         if self.has_twins and np.isfinite(row.unexplained.value):
             found = self.calibration[0]
             shares = [
-                changes.share_moved(
-                    found, self.borrowed, group, sign, row.unexplained, self.doubt[0]
-                )
+                changes.share_moved(found, self.borrowed, group, sign, row.test, self.doubt[0])
                 for sign in (1, -1)
             ]
-            members = self.study.z[found.people] == group
-            mass = self.study.sample.mass[found.people[members]]
-            total = np.average(found.expected[members], weights=mass)
-        return TwinGap(
-            **vars(row),
+        return replace(
+            row,
             spurious=spurious,
             raised=shares[0],
             lowered=shares[1],
-            mean_change=float(total),
+            masked=group in self.masked,
             masked_by=self._masks(group),
         )
 
@@ -285,11 +291,11 @@ class ModelAssessment:
                 functions += blocks[at].columns if unexplained < _ALL_BUT_DETERMINED else ()
         return Suspects(tuple(causes), tuple(functions))
 
-    def _with_suspects_held(self, tables: GroupTables) -> GroupTables:
+    def _with_suspects_held(self, tables: Evidence) -> Evidence:
         found = dict.fromkeys(row.levels for row in (*tables.gaps, *tables.slices) if row.found)
         groups: dict[Suspects, list[tuple]] = {}
         for levels in found:
-            suspects = self._suspects(self.study.groups.index(levels))
+            suspects = self._suspects(self.grouped.groups.index(levels))
             if suspects.names:
                 groups.setdefault(suspects, []).append(levels)
         for suspects, affected in groups.items():
@@ -301,7 +307,7 @@ class ModelAssessment:
             )
         return tables
 
-    def _holding(self, names: tuple[str, ...], audits: int) -> list[tuple[TableGap, ...]]:
+    def _holding(self, names: tuple[str, ...], audits: int) -> list[tuple[Gap, ...]]:
         """The rows of the gaps and of the slices, in one of so many audits with more held."""
         cohort = self.cohort.with_given([*self.cohort.given, *names])
         affordable = self.borrowed.scorer.model.calls_left / (audits * len(cohort))
@@ -311,6 +317,6 @@ class ModelAssessment:
         if twins:
             donors = lenders(cohort, twins)
             borrowed = replace(borrowed, cohort=cohort, donors=donors)
-        found, slices = gaps.compare(cohort, borrowed, self.study)
-        rows = findings.gap_rows(self.study, borrowed.output.outcome, found)
+        found, slices = gaps.compare(cohort, borrowed, self.grouped)
+        rows = findings.gap_rows(self.grouped, borrowed.output.outcome, found)
         return findings.with_adjusted(rows, slices)

@@ -13,12 +13,12 @@ from causalexempt.trained.scoring import Hybrids, RowScorer
 
 def lenders(cohort: Cohort, twins: int) -> np.ndarray:
     """Donors for everyone: of the reference or, if groups are only probable, of anyone."""
-    study = cohort.study
-    weights = study.sample.mass
-    if study.probabilities is None:
-        weights = weights * study.membership(study.reference)
+    grouped = cohort.grouped
+    weights = grouped.sample.mass
+    if grouped.probabilities is None:
+        weights = weights * grouped.membership(grouped.reference)
     return draw_donors(
-        cohort, cohort.blocks, weights, np.arange(len(cohort)), twins, study.rng("donors")
+        cohort, cohort.blocks, weights, np.arange(len(cohort)), twins, grouped.rng("donors")
     )
 
 

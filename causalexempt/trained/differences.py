@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from causalexempt.clock import check_time
-from causalexempt.contrasts.balance import ROUNDING
-from causalexempt.results.uncertainty import CANCELLING
+from causalexempt.contrasts.balancing.balance import ROUNDING
+from causalexempt.estimates.intervals import CANCELLING
 from causalexempt.trained.cohort import Cohort
 from causalexempt.trained.features.blocks import ColumnBlock
 
@@ -49,7 +49,7 @@ def find_differences(
 ) -> Differences:
     """Each statistic is audited as a model would be, less its mean among any ``donors``."""
     rows = cohort.fitted[0]
-    groups = len(cohort.study.groups)
+    groups = len(cohort.grouped.groups)
     lent = rows[:, None] if donors is None else np.column_stack([rows, donors[rows]])
     gaps = []
     p_values = []

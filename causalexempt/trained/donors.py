@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.tree import DecisionTreeRegressor
 
 from causalexempt.clock import check_time
-from causalexempt.contrasts.sieve import WeightedRidge
+from causalexempt.contrasts.balancing.sieve import WeightedRidge
 from causalexempt.trained.cohort import MOST_FITTED, Cohort
 from causalexempt.trained.features.blocks import ColumnBlock
 
@@ -37,7 +37,7 @@ def draw_donors(
     targets = _components(blocks, pool)
     splits = _splits(cohort, np.concatenate([pool, people]), targets, weights[pool])
     of_pool, of_people = np.split(splits, [len(pool)])
-    units = cohort.study.sample.unit_codes
+    units = cohort.grouped.sample.unit_codes
     lenders = np.unique(units[pool])
     # A histogram's bias and variance balance at about the cube root of the people.
     leaf = max(_SMALLEST_LEAF, round(min(len(pool), 2 * _MOST_GROWN) ** (1 / 3) / 2))
@@ -91,6 +91,6 @@ def _splits(
     penalties = _INDEX_PENALTY * cohort.sieve.penalties
     ridge = WeightedRidge(terms[: len(targets)], weights / weights.mean(), penalties)
     columns = [*cohort.sieve.ranks(rows), terms @ ridge.coefficients(targets[:, :_INDICES])]
-    if cohort.study.probabilities is None:
-        columns.append(cohort.propensities(terms)[:, cohort.study.reference])
+    if cohort.grouped.probabilities is None:
+        columns.append(cohort.propensities(terms)[:, cohort.grouped.reference])
     return np.column_stack(columns).astype(np.float32)

@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from causalexempt.contrasts.grouped import GroupedTable
 from causalexempt.contrasts.outcomes import Outcome, band_names, read_outcome
-from causalexempt.contrasts.study import Study
 from causalexempt.errors import CausalExemptError, unused_name
-from causalexempt.results.gaps import Scale
-from causalexempt.results.groups import Level, as_level, level_name
+from causalexempt.estimates.contrast import Level, Scale, as_level, level_name
 from causalexempt.tables.columns import Kind
 from causalexempt.tables.numbers import Bands, merge_rounding
 from causalexempt.trained.scoring import CountedModel
@@ -48,14 +47,14 @@ class ModelOutput:
 
 
 def read_output(
-    study: Study,
+    grouped: GroupedTable,
     model: CountedModel,
     scores: np.ndarray,
     cuts: tuple[float, ...] | None,
     favourable: Any,
-) -> tuple[Study, ModelOutput]:
+) -> tuple[GroupedTable, ModelOutput]:
     """The study with the model's output as one of its columns."""
-    name = unused_name("prediction", study.cells.frame)
+    name = unused_name("prediction", grouped.cells.frame)
     classes: list[Any] = [label for label in model.adapter.labels if isinstance(label, Real)]
     is_number = not (cuts or model.codes or model.dtype == bool or np.isin(scores, classes).all())
     kind: Kind = "numbers" if is_number else "labels"
@@ -72,13 +71,13 @@ def read_output(
         column = pd.Categorical.from_codes(codes[places], pd.Index(possible, object), bool(cuts))
         if cuts and favourable is not None:
             favourable = band_names(favourable, list(map(str, possible)))
-    frame = study.cells.frame.assign(**{name: column.remove_unused_categories()})
-    cells = replace(study.cells, frame=frame, kinds={**study.cells.kinds, name: kind})
-    outcome = read_outcome(cells, study.sample.mass, name, favourable, possible)
+    frame = grouped.cells.frame.assign(**{name: column.remove_unused_categories()})
+    cells = replace(grouped.cells, frame=frame, kinds={**grouped.cells.kinds, name: kind})
+    outcome = read_outcome(cells, grouped.sample.mass, name, favourable, possible)
     if outcome.scale is None:
         raise CausalExemptError(outcome.notes[0])
     output = ModelOutput(model, cuts, outcome, outcome.scale, is_number and favourable is None)
-    return replace(study, cells=cells, roles=replace(study.roles, output=(name,))), output
+    return replace(grouped, cells=cells, roles=replace(grouped.roles, output=(name,))), output
 
 
 def _possible(model: CountedModel, cuts: tuple[float, ...] | None) -> list[Level]:

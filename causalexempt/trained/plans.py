@@ -68,15 +68,15 @@ class Planner:
     """Plans for one table. ``twins`` and ``tolerance`` are None unless the user gave them."""
 
     def __init__(self, table: ModelTable, twins: int | None, tolerance: float | None) -> None:
-        study = table.study
-        count = len(study.z)
-        self._has_twins = study.probabilities is None
-        self._others = (len(study.groups) - 1) * self._has_twins
-        self._members = int(np.count_nonzero(study.z != study.reference)) * self._has_twins
+        grouped = table.grouped
+        count = len(grouped.z)
+        self._has_twins = grouped.probabilities is None
+        self._others = (len(grouped.groups) - 1) * self._has_twins
+        self._members = int(np.count_nonzero(grouped.z != grouped.reference)) * self._has_twins
         self._players = min(table.frame.shape[1] - len(table.given), MOST_PLAYERS)
         self._worlds = 2 * self._others
         if table.confounders and self._has_twins:
-            self._worlds = CONFOUNDER_DRAWS * len(study.groups) + self._others
+            self._worlds = CONFOUNDER_DRAWS * len(grouped.groups) + self._others
         # A mean of bits over m people has a standard error of at most about 1 / (2 sqrt(m)).
         in_bits = int((tolerance or TOLERANCE) ** -2)
         if tolerance is None:
@@ -84,7 +84,7 @@ class Planner:
         self._in_bits = max(min(in_bits, MOST_FITTED), 2)
         twins = twins or int(np.clip(_MOST_TWINS // count, 2, _TWINS))
         self.full = self._with_everything(count, twins)
-        fewest = min(count, _FEWEST_OF_A_GROUP * len(study.groups))
+        fewest = min(count, _FEWEST_OF_A_GROUP * len(grouped.groups))
         self.least = Plan(fewest, 1, 0, 2, 2, 0)
 
     def cost(self, plan: Plan) -> int:

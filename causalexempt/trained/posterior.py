@@ -11,7 +11,7 @@ from causalexempt.inference.graphs.mechanisms import build
 from causalexempt.inference.posterior import Posterior
 from causalexempt.predictors.adapt import Wanted
 from causalexempt.scm.api import attach_predictor
-from causalexempt.scm.sites import take
+from causalexempt.scm.values.sites import take
 from causalexempt.trained.request import ModelTable
 
 _TRIED_ROWS = 2**10
@@ -19,15 +19,15 @@ _TRIED_ROWS = 2**10
 
 def fit_posterior(table: ModelTable, model: Any, wanted: Wanted, mechanisms: Any) -> Posterior:
     """Each column is fitted on all that precede it in ``table.order``."""
-    study = table.study
-    if study.probabilities is not None or study.roles.weights or study.roles.cluster:
+    grouped = table.grouped
+    if grouped.probabilities is not None or grouped.roles.weights or grouped.roles.cluster:
         raise CausalExemptError(
             "A posterior takes each row as a person of known group, drawn alone. Audit without "
             "weights, cluster and group_probabilities to get one."
         )
-    origin = study.cells.origin
+    origin = grouped.cells.origin
     _, first, places = np.unique(origin, return_index=True, return_inverse=True)
-    people = np.bincount(places, study.counted).round()
+    people = np.bincount(places, grouped.counted).round()
     raw = {name: table.frame[name].iloc[first] for name in table.order}
     leading = (*table.confounders, *table.protected, *table.critical)
     try:
@@ -42,5 +42,5 @@ def fit_posterior(table: ModelTable, model: Any, wanted: Wanted, mechanisms: Any
     unfitted = attach_predictor(
         build(plan.recipe, rows.values), model, table.features, wanted, tried
     )
-    plan = replace(plan, notes=(*study.cells.notes, *plan.notes))
-    return Posterior(fit_chain(plan, unfitted, leading, study.seed), unfitted)
+    plan = replace(plan, notes=(*grouped.cells.notes, *plan.notes))
+    return Posterior(fit_chain(plan, unfitted, leading, grouped.seed), unfitted)

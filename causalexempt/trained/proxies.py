@@ -10,10 +10,10 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import ndtri
 
-from causalexempt.contrasts.findings import resolution
+from causalexempt.contrasts.frames.findings import resolution
 from causalexempt.contrasts.sample import Sample
-from causalexempt.results.gaps import DIRECT, OTHERS, Proxy
-from causalexempt.results.uncertainty import Wald
+from causalexempt.estimates.gaps import DIRECT, OTHERS, Proxy
+from causalexempt.estimates.intervals import Wald
 from causalexempt.trained.borrowing import Borrowed
 from causalexempt.trained.cohort import Cohort
 from causalexempt.trained.differences import Differences
@@ -66,9 +66,9 @@ def likeliest(players: Players, borrowed: Borrowed, differences: Differences) ->
 def find_proxies(borrowed: Borrowed, players: Players, people: int, orders: int) -> Iterator[Proxy]:
     """The shares from so many of the ``people``, each in so many ``orders``."""
     cohort = borrowed.cohort
-    study = cohort.study
-    rows, sampled = study.subsample(people, "sampled")
-    rng = study.rng("orders")
+    grouped = cohort.grouped
+    rows, sampled = grouped.subsample(people, "sampled")
+    rng = grouped.rng("orders")
     steps = np.zeros((len(rows), len(players)))
     size = max(_ROWS_AT_ONCE // (orders * max(len(players), 1)), 1)
     for start in range(0, len(rows) if players else 0, size):
@@ -77,9 +77,9 @@ def find_proxies(borrowed: Borrowed, players: Players, people: int, orders: int)
 
     # Someone who was not sampled stands at their group's mean, and the rest are weighted up.
     mass = sampled.sample.mass
-    totals = np.bincount(sampled.z, mass, len(study.groups))
-    inflation = (sampled.counted / study.counted[rows])[:, None]
-    means = np.zeros((len(study.groups), len(players)))
+    totals = np.bincount(sampled.z, mass, len(grouped.groups))
+    inflation = (sampled.counted / grouped.counted[rows])[:, None]
+    means = np.zeros((len(grouped.groups), len(players)))
     np.add.at(means, sampled.z, mass[:, None] * steps)
     means /= np.where(totals > 0, totals, 1)[:, None]
     centred = (steps - means[sampled.z]) * inflation
@@ -92,14 +92,14 @@ def find_proxies(borrowed: Borrowed, players: Players, people: int, orders: int)
         parts = (mass * total) @ centred / spread
     elif np.abs(means).any():
         parts = np.abs(means).sum(axis=0) / np.abs(means).sum()
-    difference = borrowed.scores - means.sum(axis=1)[study.z]
+    difference = borrowed.scores - means.sum(axis=1)[grouped.z]
     difference[rows] -= total
 
     shares: dict[int, dict[str, Wald]] = {}
     for at, name in enumerate(dict.fromkeys([*players, DIRECT])):
         scores = np.zeros(len(cohort))
         if name in players:
-            scores = means[study.z, at] + parts[at] * difference
+            scores = means[grouped.z, at] + parts[at] * difference
             scores[rows] += centred[:, at]
         for group, gap in cohort.comparer.gaps(scores).items():
             wald = gap.wald(spread=gap.spread)
@@ -109,7 +109,7 @@ def find_proxies(borrowed: Borrowed, players: Players, people: int, orders: int)
                 wald = _allowing_for(wald, sampled.sample, sampled.membership(group), borrowed)
             shares.setdefault(group, {})[name] = wald
     for group, by_name in shares.items():
-        yield from (Proxy(study.groups[group], name, wald) for name, wald in by_name.items())
+        yield from (Proxy(grouped.groups[group], name, wald) for name, wald in by_name.items())
 
 
 def _allowing_for(wald: Wald, sample: Sample, member: np.ndarray, borrowed: Borrowed) -> Wald:

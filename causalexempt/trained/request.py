@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from causalexempt.contrasts.findings import check_slices
+from causalexempt.contrasts.frames.findings import check_slices
+from causalexempt.contrasts.frames.tabulation import check_spread
+from causalexempt.contrasts.grouped import GroupedTable, read_grouped
 from causalexempt.contrasts.roles import Roles
 from causalexempt.contrasts.sample import Sample
-from causalexempt.contrasts.study import Study, read_study
-from causalexempt.contrasts.tabulation import check_spread
 from causalexempt.errors import CausalExemptError, unused_name
 from causalexempt.predictors.adapt import Wanted, adapters, trained_columns
 from causalexempt.predictors.calls import failure_text
@@ -43,7 +43,7 @@ class ModelTable:
 
     frame: pd.DataFrame
     labels: pd.Index
-    study: Study
+    grouped: GroupedTable
     features: tuple[str, ...]
     critical: tuple[str, ...]
     confounders: tuple[str, ...]
@@ -53,7 +53,7 @@ class ModelTable:
     @property
     def protected(self) -> tuple[str, ...]:
         """The protected columns, of which there are none if groups are only probable."""
-        return self.study.roles.protected if self.study.probabilities is None else ()
+        return self.grouped.roles.protected if self.grouped.probabilities is None else ()
 
     @property
     def given(self) -> tuple[str, ...]:
@@ -66,11 +66,11 @@ class ModelTable:
             dict.fromkeys((*self.confounders, *self.protected, *self.critical, *self.features))
         )
 
-    def rows(self, index: np.ndarray, study: Study) -> "ModelTable":
+    def rows(self, index: np.ndarray, grouped: GroupedTable) -> "ModelTable":
         frame = self.frame
         if not np.array_equal(index, np.arange(len(frame))):
             frame = frame.iloc[index].reset_index(drop=True)
-        return replace(self, frame=frame, labels=self.labels[index], study=study)
+        return replace(self, frame=frame, labels=self.labels[index], grouped=grouped)
 
     def adapters(self, model: Any, wanted: Wanted) -> list[Adapter]:
         dtypes = self.frame.dtypes.to_dict()
@@ -116,30 +116,30 @@ def read_model_table(
         wanted |= dict.fromkeys(roles.protected, "protected")
     used = named_columns(table, wanted, None)[0]
 
-    study = read_study(_frame_of(of_roles), roles, merge=False, **choices)
-    check_spread(study)
-    check_slices(study)
+    grouped = read_grouped(_frame_of(of_roles), roles, merge=False, **choices)
+    check_spread(grouped)
+    check_slices(grouped)
     everything = {str(name): column for name, column in table.items()} | used
     formulas = read_derived(derived, _frame_of(everything), table.index)
     for formula in formulas:
         used |= {name: everything[name] for name in (formula.name, *formula.parents)}
 
-    study = _one_person_a_row(study)
+    grouped = _one_person_a_row(grouped)
     frame = _frame_of(used)
     read = ModelTable(
         frame=frame,
         labels=table.index,
-        study=study,
+        grouped=grouped,
         features=tuple(features),
         critical=tuple(columns["critical"]),
         confounders=tuple(columns["confounders"]),
         derived=tuple(formulas),
         noise=(),
-    ).rows(study.cells.origin, study)
+    ).rows(grouped.cells.origin, grouped)
     if not decides_at_random(model):
         return read
     name = unused_name(DRAW, frame)
-    draws = study.rng("decisions").random(len(read.frame))
+    draws = grouped.rng("decisions").random(len(read.frame))
     return replace(read, frame=read.frame.assign(**{name: draws}), noise=(name,))
 
 
@@ -168,14 +168,14 @@ def _likely_features(
     return [str(name) for name in table if str(name) not in left_out]
 
 
-def _one_person_a_row(study: Study) -> Study:
+def _one_person_a_row(grouped: GroupedTable) -> GroupedTable:
     """Past the limit, a row stands for several people who count as one in the errors."""
-    people = study.sample.people
+    people = grouped.sample.people
     if (people == 1).all():
-        return study
+        return grouped
     copies = np.ceil(people * min(_MOST_COPIES / people.sum(), 1.0)).astype(np.int64)
     index = np.arange(len(people)).repeat(copies)
-    split = study.rows(index)
+    split = grouped.rows(index)
     alone = np.ones(len(index), np.int64)
     sample = Sample.of(alone, split.sample.mass / copies[index], split.sample.cluster)
     cells = replace(split.cells, people=alone)

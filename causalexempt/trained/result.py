@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
 from typing import Any
@@ -12,12 +12,10 @@ import pandas as pd
 import xarray as xr
 
 from causalexempt.atomic import check_destination
-from causalexempt.audits.parts import EFFECTS, PARTS
-from causalexempt.contrasts.tabulation import study_fields
-from causalexempt.errors import quoted
-from causalexempt.results.estimate import Split
-from causalexempt.results.exports import SUFFIXES, export_frame
-from causalexempt.results.model_audit import ModelAudit, ModelDetails
+from causalexempt.errors import Caveat, quoted
+from causalexempt.estimates.bits import Bits, Split, Spread
+from causalexempt.report.exports import SUFFIXES, export_frame
+from causalexempt.results.audit.trained import ModelAudit
 from causalexempt.results.sensitivity import Sensitivity
 from causalexempt.trained.affected import affected_people
 from causalexempt.trained.assessment import ModelAssessment
@@ -62,10 +60,43 @@ def result_of(
     output = audit.borrowed.output
     model = output.model
     ties = audit.cohort.ties
-    fields = _without_bits()
+    bits = Bits(
+        estimates={},
+        split=Split((), ()),
+        method="sampled",
+        tol=audit.reading.tolerance,
+        converged=is_full,
+    )
+    spread = Spread(xr.Dataset(), {})
     bounds = None
+    latents: tuple[str, ...] = ()
+    coupling = {}
     if audit.has_twins:
-        fields = _bits(audit)
+        blocks = audit.cohort.blocks
+        shared = (_SHARED_LATENT,) if table.given else ()
+        others = (*(block.columns[0] for block in blocks), *table.noise)
+        latents = (*shared, *others)
+        coupling = {b.columns[0]: "maximal" if b.edges is None else "rank" for b in blocks}
+        doubt = audit.doubt[1] if len(audit.members) else 1.0
+        estimates = audit.bits.intervals(doubt, audit.tables.is_finding)
+        count = len(audit.bits.draws["total"])
+        spread = Spread(
+            xr.Dataset(
+                {
+                    name: (("chain", "draw"), draws[None])
+                    for name, draws in audit.bits.draws.items()
+                },
+                coords={"chain": [0], "draw": np.arange(count)},
+            ),
+            {name: float(2 * part.standard_error / count**0.5) for name, part in estimates.items()},
+        )
+        bits = replace(
+            bits,
+            estimates=estimates,
+            split=Split(shared, others) if audit.bits.first_is_best else Split((), latents),
+            spread=spread,
+            in_deciles=bool(output.outcome.deciles),
+        )
         bounds = audit.worlds.bounds()
     tables = audit.tables
     held = tuple(
@@ -74,14 +105,20 @@ def result_of(
         if name not in table.given and table.frame[name].nunique(False) > 1
     )
     copies = tuple(name for name in ties.direct if name not in table.protected)
-    read = (*table.study.cells.notes, *model.adapter.notes, *audit.notes)
+    read = (*table.grouped.cells.notes, *model.adapter.notes, *audit.notes)
     notes = tuple(dict.fromkeys([*read, *_notes(audit, whole, is_full, held, copies)]))
     return ModelAudit(
-        **fields,
-        **study_fields(audit.study, output.outcome),
-        output=output.scale.output,
-        critical=table.critical,
-        confounders=table.confounders,
+        contrast=tables.contrast,
+        evidence=tables,
+        census=audit.census,
+        people=audit.census.people,
+        seed=audit.grouped.seed,
+        bits=bits,
+        estimates=bits.estimates,
+        spread=spread,
+        ranges=bounds,
+        latents=latents,
+        coupling=coupling,
         features=table.features,
         order=table.order,
         held=held,
@@ -91,60 +128,12 @@ def result_of(
         calls=model.calls,
         threshold=output.cuts,
         positive=model.adapter.positive,
-        method="sampled",
-        converged=is_full,
-        tol=audit.reading.tolerance,
-        splits=None,
-        ignored_latents=(),
-        fit_problems=(),
         fingerprint=_fingerprint(whole),
         notes=notes,
-        details=ModelDetails(
-            graph=_outline(audit),
-            scale=output.scale,
-            in_deciles=bool(output.outcome.deciles),
-            bounds=bounds,
-            tables=tables,
-            model=name,
-            follow_ups=_FollowUps(audit, fit, notes),
-        ),
+        graph=_outline(audit),
+        model_name=name,
+        follow_ups=_FollowUps(audit, fit, notes),
     )
-
-
-def _without_bits() -> dict[str, Any]:
-    return dict.fromkeys([*PARTS, *EFFECTS]) | {
-        "split": Split((), ()),
-        "latents": (),
-        "coupling": {},
-        "draws": xr.Dataset(),
-        "posterior_sd": {},
-        "simulation_error": {},
-        "_uncertainty": {},
-    }
-
-
-def _bits(audit: ModelAssessment) -> dict[str, Any]:
-    bits = audit.bits
-    intervals = bits.intervals(audit.doubt[1] if len(audit.members) else 1.0, audit.is_finding)
-    blocks = audit.cohort.blocks
-    shared = (_SHARED_LATENT,) if audit.table.given else ()
-    others = (*(block.columns[0] for block in blocks), *audit.table.noise)
-    split = Split(shared, others) if bits.first_is_best else Split((), (*shared, *others))
-    errors = {name: interval.standard_error for name, interval in intervals.items()}
-    count = len(bits.draws["total"])
-    return _without_bits() | {
-        **{name: interval.value for name, interval in intervals.items()},
-        "split": split,
-        "latents": (*shared, *others),
-        "coupling": {b.columns[0]: "maximal" if b.edges is None else "rank" for b in blocks},
-        "draws": xr.Dataset(
-            {name: (("chain", "draw"), draws[None]) for name, draws in bits.draws.items()},
-            coords={"chain": [0], "draw": np.arange(count)},
-        ),
-        "posterior_sd": errors,
-        "simulation_error": {name: float(2 * error / count**0.5) for name, error in errors.items()},
-        "_uncertainty": intervals,
-    }
 
 
 def _notes(
@@ -161,8 +150,10 @@ def _notes(
         notes.append(f"{quoted(copies)} follow from the group, so to use them is to use the group.")
     if not audit.is_whole:
         notes.append(
-            f"To keep within the limit, the model scored a random {len(audit.cohort):,} of the "
-            f"{len(whole.frame):,} rows, drawn by group. Counts are scaled up from those."
+            Caveat(
+                f"To keep within the limit, only {len(audit.cohort):,} rows were scored, of "
+                f"{len(whole.frame):,}. They were drawn by group, and counts are scaled up."
+            )
         )
     elif not is_full:
         notes.append("To keep within the limit, fewer twins were made, so intervals are wider.")
@@ -170,10 +161,11 @@ def _notes(
         notes.append("The limit left no room to share the gap among the features.")
     if not (audit.plan.in_placebo or is_full) and audit.has_twins:
         notes.append("The limit left no room to test for masked bias.")
-    for row in audit.twin_gaps:
-        if abs(row.mean_change - row.unexplained.value) > row.unexplained.error:
+    for group, row in audit.rows.items():
+        mean = audit.mean_change(group)
+        if abs(mean - row.unexplained.value) > row.test.error:
             notes.append(
-                f"For {row.name!r}, the people's own changes have a mean of {row.mean_change:.4g}, "
+                f"For {row.name!r}, the people's own changes have a mean of {mean:.4g}, "
                 f"and the gap is {row.unexplained.value:.4g}. Raised, lowered and affected rest on "
                 "the first."
             )
@@ -185,7 +177,7 @@ def _outline(audit: ModelAssessment) -> tuple[tuple[str, str], ...]:
     table = audit.table
     free = audit.cohort.ties.free
     others = [f"{len(free)} other features"] if len(free) > 1 else [*free]
-    protected = audit.study.roles.protected
+    protected = audit.grouped.roles.protected
     layers = [table.confounders, protected, table.critical, others]
     edges = [
         (cause, effect)
@@ -197,12 +189,12 @@ def _outline(audit: ModelAssessment) -> tuple[tuple[str, str], ...]:
     read = {*table.features, *others}
     if read & set(audit.cohort.ties.direct):
         read |= set(protected)
-    output = audit.study.roles.output[0]
+    output = audit.grouped.roles.output[0]
     return (*edges, *((name, output) for layer in layers for name in layer if name in read))
 
 
 def _fingerprint(table: ModelTable) -> str:
-    digest = hashlib.sha256(table.study.counted.astype("<f8").tobytes())
+    digest = hashlib.sha256(table.grouped.counted.astype("<f8").tobytes())
     for name, cells in table.frame.drop(columns=list(table.noise)).items():
         if cells.dtype == object:
             cells = cells.map(repr)

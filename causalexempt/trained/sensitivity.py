@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr
 
-from causalexempt.audits.assumptions import checked_assumptions, nearest_root
+from causalexempt.contrasts.assumptions import checked_assumptions, nearest_root
 from causalexempt.errors import CausalExemptError, as_names, check_known, quoted
-from causalexempt.results.groups import group_label
-from causalexempt.results.sensitivity import Point, Sensitivity, SensitivityDetails
-from causalexempt.results.uncertainty import Wald
+from causalexempt.estimates.gaps import Loosened
+from causalexempt.estimates.intervals import Wald
+from causalexempt.results.sensitivity import Sensitivity
 from causalexempt.trained.assessment import ModelAssessment
 from causalexempt.trained.features.blocks import ColumnBlock
 from causalexempt.trained.twins.changes import TwinChanges, find_changes
@@ -66,9 +66,9 @@ def loosened(audit: ModelAssessment, stability: Any, hidden: Any, correlations: 
         stability = _STABILITIES if hidden is None else ()
     stabilities, ties = checked_assumptions(stability, hidden, correlations)
     pair = () if hidden is None else _checked_pair(audit, hidden)
-    study = audit.study
+    grouped = audit.grouped
     row = max(audit.tables.gaps, key=lambda row: np.nan_to_num(abs(row.people), nan=-1.0))
-    group = study.groups.index(row.levels)
+    group = grouped.groups.index(row.levels)
     cause = _hidden_cause(audit, pair) if pair else None
 
     # Under max_calls, half of the rows go to the bits, and half to the gaps.
@@ -78,7 +78,9 @@ def loosened(audit: ModelAssessment, stability: Any, hidden: Any, correlations: 
     if is_limited:
         in_bits = max(in_bits // (len(stabilities) + len(ties)), 2)
         count = max(audit.plan.people * audit.plan.twins // (len(ties) + _ROOT_STEPS), 2)
-    people = np.sort(study.rng("loosened").permutation(np.flatnonzero(study.z == group))[:count])
+    people = np.sort(
+        grouped.rng("loosened").permutation(np.flatnonzero(grouped.z == group))[:count]
+    )
     twins = int(np.clip(count // len(people), 1, audit.plan.twins))
 
     def tied(correlation: float) -> TwinMaker:
@@ -90,29 +92,31 @@ def loosened(audit: ModelAssessment, stability: Any, hidden: Any, correlations: 
 
     def gap(correlation: float) -> Wald:
         if cause is None or not correlation:
-            return row.unexplained
-        sample = study.sample.rows(people)
+            return row.test
+        sample = grouped.sample.rows(people)
         moved = changes(correlation).expected - changes(0.0).expected
         shift = sample.mean(moved, np.ones(len(people)))
         # The shift is in proportion to how far the critical feature differs, which is estimated.
         relative = _relative_error(audit, pair[0], group)
         errors = (
-            row.unexplained.error,
+            row.test.error,
             np.sqrt(sample.variance(shift.terms)),
             relative * shift.value,
         )
         value = row.unexplained.value + shift.value
-        return replace(row.unexplained, value=value, error=float(np.linalg.norm(errors)))
+        return replace(row.test, value=value, error=float(np.linalg.norm(errors)))
 
-    def point(assumption: str, value: float, maker: TwinMaker, unexplained: Wald) -> Point:
+    def point(assumption: str, value: float, maker: TwinMaker, unexplained: Wald) -> Loosened:
         tolerance = audit.reading.tolerance / 20
         bits = audit.worlds.bits(maker, in_bits, tolerance)
         is_assumed = maker.stability == 1 and not (cause and assumption == "correlation" and value)
-        measures = bits.intervals(audit.doubt[1], audit.is_finding or not is_assumed)
-        return Point(assumption, value, measures["non_exempt"], measures["flip_rate"], unexplained)
+        measures = bits.intervals(audit.doubt[1], audit.tables.is_finding or not is_assumed)
+        return Loosened(
+            assumption, value, measures["non_exempt"], measures["flip_rate"], unexplained
+        )
 
     points = [
-        point("stability", value, replace(audit.maker, stability=value), row.unexplained)
+        point("stability", value, replace(audit.maker, stability=value), row.test)
         for value in stabilities
     ]
     points += [point("correlation", value, tied(value), gap(value)) for value in ties]
@@ -120,20 +124,12 @@ def loosened(audit: ModelAssessment, stability: Any, hidden: Any, correlations: 
         tipping_point=nearest_root(lambda value: gap(value).value, ties) if ties else None,
         robustness=row.robustness,
         hidden=pair,
-        group=group_label(row.levels),
-        protected=study.roles.protected,
-        output=study.roles.output[0],
-        critical=audit.table.critical,
-        reference=group_label(study.groups[study.reference]),
-        seed=study.seed,
+        contrast=audit.tables.contrast,
+        seed=grouped.seed,
         notes=tuple(_notes(audit, pair, cause)),
-        details=SensitivityDetails(
-            levels=row.levels,
-            scale=audit.borrowed.output.scale,
-            in_deciles=bool(audit.borrowed.output.outcome.deciles),
-            points=tuple(points),
-        ),
-        _uncertainty={},
+        levels=row.levels,
+        in_deciles=bool(audit.borrowed.output.outcome.deciles),
+        points=tuple(points),
     )
 
 
@@ -163,9 +159,9 @@ def _hidden_cause(audit: ModelAssessment, pair: Sequence[str]) -> _HiddenCause |
     blocks = [block for block in audit.cohort.blocks if other in block.columns]
     if critical not in audit.table.critical or not blocks:
         return None
-    study = audit.study
+    grouped = audit.grouped
     scores = audit.borrowed.scores
-    centred = scores - (np.bincount(study.z, scores) / np.bincount(study.z))[study.z]
+    centred = scores - (np.bincount(grouped.z, scores) / np.bincount(grouped.z))[grouped.z]
     block = _in_order(audit, blocks[0], centred)
     of_critical = _critical_coupling(audit, critical)
     spread = BlockCoupling(block, audit.maker.others.couplings).spread
@@ -174,23 +170,23 @@ def _hidden_cause(audit: ModelAssessment, pair: Sequence[str]) -> _HiddenCause |
 
 def _critical_coupling(audit: ModelAssessment, name: str) -> BlockCoupling:
     codes = audit.cohort.columns[name].codes
-    membership = audit.study.membership(audit.study.reference)
+    membership = audit.grouped.membership(audit.grouped.reference)
     block = _in_order(audit, ColumnBlock((name,), codes, codes, None), membership)
     return BlockCoupling(block, audit.maker.critical.mechanisms.couplings)
 
 
 def _relative_error(audit: ModelAssessment, name: str, group: int) -> float:
     """That of the critical feature's shift between the group and the reference."""
-    study = audit.cohort.fitted[1]
+    grouped = audit.cohort.fitted[1]
     coupling = _critical_coupling(audit, name)
-    sizes = [study.sample.units(study.membership(at)) for at in (group, study.reference)]
-    shift = coupling.shifts[group] - coupling.shifts[study.reference]
+    sizes = [grouped.sample.units(grouped.membership(at)) for at in (group, grouped.reference)]
+    shift = coupling.shifts[group] - coupling.shifts[grouped.reference]
     return float(coupling.spread * np.sqrt(np.sum(1 / np.array(sizes))) / (abs(shift) or np.inf))
 
 
 def _in_order(audit: ModelAssessment, block: ColumnBlock, scores: np.ndarray) -> ColumnBlock:
     """The block as one ranked column. Labels go in the order of their people's mean ``scores``."""
-    mass = audit.study.sample.mass
+    mass = audit.grouped.sample.mass
     if _is_ordered(audit, block):
         column = audit.cohort.columns[block.columns[0]]
         assert column.numbers is not None

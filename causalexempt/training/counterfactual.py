@@ -11,16 +11,15 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from causalexempt.audits.api import unpacked
-from causalexempt.audits.request import checked_request
+from causalexempt.audits.query import checked_query, unpacked
 from causalexempt.audits.sampling.refinement import Replicates
 from causalexempt.audits.sampling.replicate import REPLICATES
 from causalexempt.errors import CausalExemptError, check_whole
 from causalexempt.predictors.modules import as_numbers, evaluating
 from causalexempt.results.estimate import Estimate
 from causalexempt.scm.api import SCM, model_of, scm_of
-from causalexempt.scm.sobol import ceil_power_of_two
-from causalexempt.scm.twins import population
+from causalexempt.scm.roles.twins import population
+from causalexempt.scm.values.sobol import ceil_power_of_two
 from causalexempt.training import gaussian
 from causalexempt.training.twins import simulate
 
@@ -81,7 +80,7 @@ class CounterfactualPenalty(nn.Module):
         self.temperature, self._calls = temperature, 0
         record, model = unpacked(scm)
         model = model_of(scm_of(model).with_predictor(_nobody, features=features))
-        request, groups = checked_request(model, critical, seed=seed), len(population(model, [0]))
+        request, groups = checked_query(model, critical, seed=seed), len(population(model, [0]))
         self._people = max(check_whole(batch_size, "batch_size", lowest=1) // groups, 16)
         twins = _TWINS if model.structure.vectorised else _SLOW_TWINS
         self._kinds: Any = nn.ModuleList()
@@ -186,9 +185,7 @@ class CounterfactualPenalty(nn.Module):
             nats = [float(_bound(_decisions(_outputs(network, x)).to(w), w)) for x, w in parts]
             found.append(Replicates(np.array(nats) / math.log(2), slack=1 / len(kind.weights)))
         least = min(found, key=lambda replicates: replicates.mean)
-        return Estimate(
-            value=least.mean, method="sampled", _uncertainty={"value": least.uncertainty}
-        )
+        return Estimate(method="sampled", estimates={"value": least.uncertainty})
 
     def _moments(self) -> tuple[Tensor, Tensor]:
         """The mean and standard deviation of each input in the simulated population."""

@@ -12,7 +12,7 @@ import torch
 from sklearn.cluster import KMeans
 from torch import Tensor, nn
 
-from causalexempt.audits.api import unpacked
+from causalexempt.audits.query import unpacked
 from causalexempt.errors import CausalExemptError, check_known, quoted, warn
 from causalexempt.tables.numbers import Bands
 from causalexempt.training import gaussian

@@ -8,17 +8,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from causalexempt.audits.draws import Draws
-from causalexempt.audits.request import Request
+from causalexempt.audits.query import CausalQuery
 from causalexempt.audits.sampling.critical import label_codes
 from causalexempt.audits.sampling.estimators import BlockSizes, outer_points
 from causalexempt.audits.sampling.grid import SampleGrid
 from causalexempt.audits.sampling.pilot import PilotRun, SplitPlan, run_pilot
 from causalexempt.audits.sampling.replicate import REPLICATES, Replicate, Stream
 from causalexempt.audits.sampling.targets import SUPPORT_DIMENSION, pick_by_weight, target_support
-from causalexempt.inference.record import Record
-from causalexempt.scm.sites import Column, noise_rows
-from causalexempt.scm.sobol import as_noise
-from causalexempt.scm.twins import population
+from causalexempt.inference.draws.record import FitRecord
+from causalexempt.scm.roles.twins import population
+from causalexempt.scm.values.sites import Column, noise_rows
+from causalexempt.scm.values.sobol import as_noise
 
 _MOST_RUNS = 2**19
 _RUNS_AT_ONCE = 2**17
@@ -35,18 +35,18 @@ class TwinSets:
     weights: np.ndarray
 
 
-def simulate(request: Request, record: Record | None, people: int) -> list[TwinSets]:
+def simulate(query: CausalQuery, record: FitRecord | None, people: int) -> list[TwinSets]:
     """Sets of twins who share their latents and, if the group reaches X_c, sets who share X_c.
 
     The people of each kind come in ``REPLICATES`` equal parts, each from its own Sobol scramble.
     """
-    pilot = run_pilot(request)
+    pilot = run_pilot(query)
     plan = pilot.plan(u for u in pilot.latents if any(u in own for own in pilot.behind.values()))
     draws = Draws.of(record, REPLICATES).draws
     same, matched = [], []
     for index in range(REPLICATES):
-        own = replace(pilot, request=request.at(draws[index % len(draws)]))
-        replicate, count = Replicate(request.seed, index), max(people // REPLICATES, 1)
+        own = replace(pilot, query=query.at(draws[index % len(draws)]))
+        replicate, count = Replicate(query.seed, index), max(people // REPLICATES, 1)
         same.append(_same_latents(own, count, replicate))
         # Otherwise M*_NE is the total bias, and the first kind gives just that.
         if pilot.reached_by_groups:

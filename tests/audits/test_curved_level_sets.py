@@ -4,7 +4,7 @@ import pyro
 import pyro.distributions as dist
 
 import causalexempt as ce
-from causalexempt.audits.request import checked_request
+from causalexempt.audits.query import checked_query
 from causalexempt.audits.sampling import pilot, search
 from causalexempt.scm.api import model_of
 from tests.audits.effort import audit_with_effort
@@ -23,7 +23,7 @@ SCM = ce.SCM(program, protected="z", output="y", threshold=1.5)
 
 
 def estimate(critical):
-    run = pilot.run_pilot(checked_request(model_of(SCM), critical))
+    run = pilot.run_pilot(checked_query(model_of(SCM), critical))
     candidate = search.SampledSearch(run, 0.01).candidate(("u1", "u2"))
     for _ in range(3):
         candidate.refine(1)

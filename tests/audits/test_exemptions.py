@@ -6,9 +6,9 @@ import pytest
 from causalexempt.models import canonical6, scenario1
 
 import causalexempt as ce
-from causalexempt.audits import enumeration
+from causalexempt.audits.exact import enumeration
 from causalexempt.audits.sampling import estimators
-from causalexempt.scm.twins import make_twins
+from causalexempt.scm.roles.twins import make_twins
 from tests.random_scms import random_scm
 
 

@@ -11,7 +11,7 @@ from causalexempt.models import canonical2
 from scipy.stats import norm
 
 import causalexempt as ce
-from causalexempt.audits.request import checked_request
+from causalexempt.audits.query import checked_query
 from causalexempt.audits.sampling.estimators import Resolution, SplitEstimator
 from causalexempt.audits.sampling.pilot import run_pilot
 from causalexempt.audits.sampling.refinement import Replicates
@@ -67,7 +67,7 @@ def test_the_papers_scenarios(number, sigma):
 def test_two_continuous_critical_features_in_every_split():
     truth, splits = two_critical_truth()
     check(ce.audit(two_critical(), critical=["x1", "x2"]), truth)
-    pilot = run_pilot(checked_request(model_of(two_critical()), ["x1", "x2"]))
+    pilot = run_pilot(checked_query(model_of(two_critical()), ["x1", "x2"]))
     for latent in pilot.shared:
         estimator = SplitEstimator(pilot, pilot.plan([latent]), gap=1e-5)
         found = estimator(Resolution(2, 6), Replicate(0, 0), 1)[0]["split"].value
@@ -244,7 +244,7 @@ def test_a_shared_latent_leaves_a_combination_of_critical_features_exact():
     model = model_of(ce.SCM(program, protected="z", output="y", threshold=1.5))
     truth, values = shared_noise_split(loading=0.7, direct=2), []
     for critical in (["x1", "x2"], ["gap", "x2"]):
-        pilot = run_pilot(checked_request(model, critical))
+        pilot = run_pilot(checked_query(model, critical))
         plan = pilot.plan(item for item in pilot.latents if item.name in ("u1", "u2"))
         assert bool(plan.level_set) == ("x1" in critical)
         estimator = SplitEstimator(pilot, plan, gap=1e-3)

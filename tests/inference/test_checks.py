@@ -16,9 +16,9 @@ from scipy import stats
 import causalexempt as ce
 from causalexempt.inference.checks.correlations import separator
 from causalexempt.inference.checks.shares import compare_shares
-from causalexempt.inference.observations import read_observations
+from causalexempt.inference.draws.record import FitRecord
+from causalexempt.inference.likelihood.observations import read_observations
 from causalexempt.inference.posterior import Posterior
-from causalexempt.inference.record import Record
 from causalexempt.results.diagnostics import Diagnostics
 from causalexempt.scm.api import model_of
 from tests.inference import checked_models as models
@@ -36,7 +36,9 @@ def posterior_at(scm, table, counts=None, **parameters):
     model = model_of(scm)
     draws = {name: np.array(value, float)[None, None] for name, value in parameters.items()}
     seen = read_observations(model, table, counts)
-    return Posterior(Record(draws, {"lp": np.zeros((1, 1))}, seen, Diagnostics(), "nuts", 0), model)
+    return Posterior(
+        FitRecord(draws, {"lp": np.zeros((1, 1))}, seen, Diagnostics(), "nuts", 0), model
+    )
 
 
 def find(result, kind, *subject, group=None):

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 from scipy.signal import lfilter
 
-from causalexempt.inference import containers, export
-from causalexempt.inference.observations import Observations
-from causalexempt.inference.record import Record
+from causalexempt.inference.draws import containers, export
+from causalexempt.inference.draws.record import FitRecord
+from causalexempt.inference.likelihood.observations import Observations
 
 CALM = np.zeros((4, 1000), bool)
 
@@ -24,7 +24,7 @@ def normal(*shape, seed=0):
 def record_of(parameters):
     seen = Observations({"a/b": np.array([[1.0], [np.nan]]), "row": np.eye(2)}, np.array([2.0, 3]))
     statistics = {"lp": normal(), "diverging": CALM}
-    return Record(
+    return FitRecord(
         parameters, statistics, seen, containers.mcmc_diagnostics(parameters, CALM), "nuts", 0
     )
 

@@ -9,8 +9,8 @@ import torch
 from scipy import stats
 
 import causalexempt as ce
-from causalexempt.inference import blocks, sampling
-from causalexempt.inference.variational import judge
+from causalexempt.inference.samplers import blocks, sampling
+from causalexempt.inference.samplers.variational import judge
 
 RNG = np.random.default_rng(0)
 Z = (RNG.random(60) < 0.3).astype(int)

@@ -11,13 +11,13 @@ import torch
 from scipy import special, stats
 
 import causalexempt as ce
-from causalexempt.inference.density import Density, DensityTerm
-from causalexempt.inference.observations import read_observations
-from causalexempt.inference.priors import Prior
+from causalexempt.inference.likelihood.density import Density, DensityTerm
+from causalexempt.inference.likelihood.observations import read_observations
+from causalexempt.inference.likelihood.priors import Prior
 from causalexempt.scm.api import model_of
-from causalexempt.scm.factors import factorise
-from causalexempt.scm.integrals import Quadrature
-from causalexempt.scm.isolation import guarded
+from causalexempt.scm.counterfactuals.factors import factorise
+from causalexempt.scm.counterfactuals.integrals import Quadrature
+from causalexempt.scm.values.isolation import guarded
 
 norm = stats.norm.pdf
 GRID = np.linspace(-8, 8, 1601)[:, None]

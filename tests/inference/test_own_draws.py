@@ -141,8 +141,8 @@ def check_energy(found, size):
 
 
 def test_the_energy_of_pyros_nuts(monkeypatch):
-    monkeypatch.setattr("causalexempt.inference.sampling.NUTS_WARM_UP", 50)
-    monkeypatch.setattr("causalexempt.inference.blocks.DRAWS", 300)
+    monkeypatch.setattr("causalexempt.inference.samplers.sampling.NUTS_WARM_UP", 50)
+    monkeypatch.setattr("causalexempt.inference.samplers.blocks.DRAWS", 300)
 
     def program():
         pyro.sample("x", dist.Normal(pyro.sample("mean", dist.Normal(0.0, 1.0)), 1.0))

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from causalexempt.inference.recording import Recorded
+from causalexempt.inference.likelihood.recording import Recorded
 
 
 def at(*values):

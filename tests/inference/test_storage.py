@@ -14,8 +14,8 @@ import xarray as xr
 
 import causalexempt as ce
 from causalexempt.inference import storage
-from causalexempt.inference.observations import read_observations
-from causalexempt.inference.record import Record
+from causalexempt.inference.draws.record import FitRecord
+from causalexempt.inference.likelihood.observations import read_observations
 from causalexempt.results.diagnostics import Diagnostics
 from causalexempt.scm.api import model_of
 
@@ -45,7 +45,7 @@ def model():
 def record_of(model):
     table = {"z": [0, 1, 1], "job": LABELS, ODD: [0.5, np.nan, -2], "n": [1, 2, 3], "é": [0] * 3}
     steps = np.arange(10).reshape(2, 5)
-    return Record(
+    return FitRecord(
         parameters={"means/€": np.arange(30).reshape(2, 5, 3) / 10, "scale": 1 + steps / 10},
         statistics={"lp": -1.0 * steps, "diverging": steps == 7},
         observations=read_observations(model, table, "n"),

@@ -3,10 +3,10 @@ import pytest
 from scipy.linalg import block_diag
 
 import causalexempt as ce
-from causalexempt.information.binary import binary_unique
-from causalexempt.information.presolve import merge_symbols, presolve
 from causalexempt.information.shannon import entropy, mutual_information
-from causalexempt.information.solve import certify
+from causalexempt.information.solver.binary import binary_unique
+from causalexempt.information.solver.presolve import merge_symbols, presolve
+from causalexempt.information.solver.solve import certify
 from tests import oracle
 from tests.information import tables
 

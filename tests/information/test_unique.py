@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import causalexempt as ce
-from causalexempt.information import certificate, solve
 from causalexempt.information.shannon import equivocation
+from causalexempt.information.solver import certificate, solve
 from tests import oracle
 from tests.information import tables
 

@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 from scipy.stats import norm
 
 import causalexempt as ce
-from causalexempt.scm.abduction import plan_abduction
 from causalexempt.scm.api import model_of
+from causalexempt.scm.structure.abduction import plan_abduction
 
 seeded = settings(derandomize=True, database=None, deadline=None)
 COIN, NORMAL = dist.Bernoulli(0.5), dist.Normal(0.0, 1.0)

@@ -10,7 +10,7 @@ import torch
 
 import causalexempt as ce
 from causalexempt.inference.graphs.planning import plan
-from causalexempt.inference.observations import read_observations
+from causalexempt.inference.likelihood.observations import read_observations
 from causalexempt.scm.api import model_of
 from causalexempt.tables.aligned import group_codes
 from causalexempt.tables.cells import read_cells

@@ -8,76 +8,73 @@ from dataclasses import replace
 import numpy as np
 
 from causalexempt.audits.draws import Draws
-from causalexempt.audits.parts import EFFECTS, MEASURED, PARTS, decompose
-from causalexempt.audits.request import Request
+from causalexempt.audits.query import CausalQuery
 from causalexempt.audits.sampling.control_variates import audit_over_draws
 from causalexempt.audits.sampling.people import people_notes, replicate_pools
 from causalexempt.audits.sampling.pilot import run_pilot
 from causalexempt.audits.sampling.refinement import Replicates
 from causalexempt.audits.sampling.search import MAX_SEARCHED_LATENTS, SampledSearch
 from causalexempt.errors import CausalExemptError, warn
+from causalexempt.estimates.bits import Bits, Split
+from causalexempt.estimates.intervals import Simulated
+from causalexempt.information.parts import EFFECTS, MEASURED, PARTS, decompose
 from causalexempt.progress import progress
-from causalexempt.results.audit import Audit
-from causalexempt.results.uncertainty import ReplicateInterval
-from causalexempt.scm.sobol import as_noise, sobol
-from causalexempt.scm.twins import RealValuedError
+from causalexempt.scm.roles.twins import RealValuedError
+from causalexempt.scm.values.sobol import as_noise, sobol
 
 DEFAULT_TOL = 0.003
 MAX_LISTED_LATENTS = 6
 
 
-def sampled_audit(request: Request, draws: Draws) -> Audit:
-    if request.all_splits and len(request.latents) > MAX_LISTED_LATENTS:
+def sampled_bits(query: CausalQuery, draws: Draws) -> Bits:
+    if query.all_splits and len(query.latents) > MAX_LISTED_LATENTS:
         raise CausalExemptError(
             f'A sampled audit lists splits="all" for up to {MAX_LISTED_LATENTS} latents, and this '
-            f'model has {len(request.latents)}. Use splits="best", which finds the same minimum.'
+            f'model has {len(query.latents)}. Use splits="best", which finds the same minimum.'
         )
     # The other draws take about as long as the search at the first.
-    central = request.at(draws.central).for_share(1 / 2 if draws.record else 1)
+    central = query.at(draws.central).for_share(1 / 2 if draws.record else 1)
     try:
         pilot = run_pilot(central, replicate_pools(central))
     except RealValuedError:
-        if request.model.cuts or not request.model.has_numeric_output:
+        if query.model.cuts or not query.model.has_numeric_output:
             raise
-        return _of_deciles(request, draws)
+        bits = sampled_bits(in_deciles(query, draws), draws)
+        note = (
+            f"{query.model.output_name!r} is a score or an amount. Gaps are in its mean, and the "
+            "bits and the flip rate are those of its deciles among everyone."
+        )
+        return replace(bits, in_deciles=True, notes=(*bits.notes, note))
     with progress("Sampling", 2.25 if draws.record else 1.25) as advance:
-        search = SampledSearch(pilot, request.tol or DEFAULT_TOL)
+        search = SampledSearch(pilot, query.tol or DEFAULT_TOL)
         for name in MEASURED[:3]:
             search.refine_to(name)
         advance(0.25)
         search.run()
         advance(1)
         return (
-            audit_over_draws(search, request, draws, _summary) if draws.record else _summary(search)
+            audit_over_draws(search, query, draws, _summary) if draws.record else _summary(search)
         )
 
 
-def _of_deciles(request: Request, draws: Draws) -> Audit:
-    """Audit the deciles of a real-valued output.
+def in_deciles(query: CausalQuery, draws: Draws) -> CausalQuery:
+    """With a real-valued output cut at its deciles.
 
     Any influence of the group on a real number reveals the group, so the bias of the number itself,
     in bits, would say nothing.
     """
-    model = request.at(draws.central).model
+    model = query.at(draws.central).model
     people = 2 ** (16 if model.structure.vectorised else 10)
     noise = as_noise(sobol(model.structure.noise_size, people, [0]))
     score = model.score(model.structure.run(noise, {}, model.output_sources))
     cuts = np.unique(np.quantile(score, np.arange(1, 10) / 10, method="inverted_cdf"))
-    found = sampled_audit(
-        replace(request, model=replace(request.model, cuts=tuple(cuts.tolist()))), draws
-    )
-    note = (
-        f"{found.output!r} is a score or an amount. Gaps are in its mean, and the bits and the "
-        "flip rate are those of its deciles among everyone."
-    )
-    details = replace(found.details, in_deciles=True)
-    return replace(found, threshold=None, notes=(*found.notes, note), details=details)
+    return replace(query, model=replace(query.model, cuts=tuple(cuts.tolist())))
 
 
-def _summary(search: SampledSearch) -> Audit:
+def _summary(search: SampledSearch) -> Bits:
     """The audit at the draw of the parameters that was searched, with notes on what limited it."""
-    request, tol = search.request, search.tol
-    splits = search.list_splits() if request.all_splits else None
+    query, tol = search.query, search.tol
+    splits = tuple(search.list_splits()) if query.all_splits else None
     measured = [*map(search.measure, MEASURED[:3]), search.candidate(search.best).replicates]
     values = decompose(*(item.mean for item in measured))
     intervals = [*(item.uncertainty for item in measured[:3]), search.minimum()]
@@ -106,40 +103,36 @@ def _summary(search: SampledSearch) -> Audit:
             "its interval allows for that."
         )
     if widest > tol:
-        limit = "The time limit" if time.time() > request.end else "The limit on work"
+        limit = "The time limit" if time.time() > query.end else "The limit on work"
         notes.append(
             f"{limit} was reached with intervals of up to +-{widest:.2g} bits, short of "
             f"tol={tol:g}. Go by the intervals, not the values."
-            + (
-                ""
-                if request.tol or limit.startswith("The time")
-                else " Giving tol allows more work."
-            )
+            + ("" if query.tol or limit.startswith("The time") else " Giving tol allows more work.")
         )
         # With less than the usual effort, this is to be expected.
-        if request.effort == 1 or request.tol:
+        if query.effort == 1 or query.tol:
             warn(notes[-1])
     effects = {name: search.measure(name).uncertainty for name in EFFECTS}
     effects["flip_rate"] = replace(effects["flip_rate"], ceiling=1.0)
-    return request.answer(
-        values | {name: interval.value for name, interval in effects.items()},
-        uncertainty | effects,
-        u_a=search.best,
+    defined = {name: effect for name, effect in effects.items() if not np.isnan(effect.value)}
+    return Bits(
+        estimates=uncertainty | defined,
+        split=Split(*query.split(search.best)),
         splits=splits,
         method="sampled",
         tol=tol,
         converged=bool(widest <= tol),
-        notes=notes,
+        notes=tuple(notes),
     )
 
 
 def _combine(
     measured: list[Replicates],
-    intervals: list[ReplicateInterval],
+    intervals: list[Simulated],
     weights: tuple[int, ...],
     value: float,
     ceiling: float,
-) -> ReplicateInterval:
+) -> Simulated:
     """The interval of one part of the bias, which is a signed sum of the measured quantities.
 
     The sum is taken within each replicate, so sampling errors that the terms share cancel. The

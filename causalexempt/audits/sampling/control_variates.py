@@ -14,15 +14,15 @@ from functools import partial
 import numpy as np
 from scipy.special import ndtr
 
-from causalexempt.audits.draws import FEWEST_DRAWS, Batch, Draws, Findings, at_each
-from causalexempt.audits.parts import EFFECTS, MEASURED, PARTS, decompose
-from causalexempt.audits.request import Draw, Request
+from causalexempt.audits.draws import FEWEST_DRAWS, Batch, BitsByDraw, Draws, at_each
+from causalexempt.audits.query import CausalQuery, Draw
 from causalexempt.audits.sampling.estimators import Resolution
 from causalexempt.audits.sampling.refinement import MAX_SINGLETON_SHARE, Budget, Estimator, Refiner
 from causalexempt.audits.sampling.replicate import REPLICATES, Replicate
 from causalexempt.audits.sampling.search import Names, SampledSearch
+from causalexempt.estimates.bits import Bits
+from causalexempt.information.parts import EFFECTS, MEASURED, PARTS, decompose
 from causalexempt.progress import unit_of
-from causalexempt.results.audit import Audit
 
 MAX_CLOSE_SPLITS = 3
 # Independent errors of this size, beside the posterior's spread, widen an interval by 2%.
@@ -72,15 +72,15 @@ class _AtDraws:
     """An estimator whose measurements have a further axis, for some draws."""
 
     estimator: Estimator
-    request: Request
+    query: CausalQuery
     draws: Sequence[Draw]
 
     def runs(self, resolution: Resolution) -> tuple[int, int]:
         return self.estimator.runs(resolution)
 
     def __call__(self, resolution: Resolution, replicate: Replicate, levels: int) -> list[dict]:
-        request = self.request.remembering()
-        own = (self.estimator.at(request.at(draw), resolution, replicate) for draw in self.draws)
+        query = self.query.remembering()
+        own = (self.estimator.at(query.at(draw), resolution, replicate) for draw in self.draws)
         by_level = zip(
             *(estimator(resolution, replicate, levels) for estimator in own), strict=True
         )
@@ -97,11 +97,11 @@ class ControlVariate(Refiner):
     levels = 2
 
     def __init__(
-        self, estimator: Estimator, request: Request, draws: Draws, start: Resolution, runs: float
+        self, estimator: Estimator, query: CausalQuery, draws: Draws, start: Resolution, runs: float
     ) -> None:
         trial = [draws.central, *Draws.of(draws.record, FEWEST_DRAWS).draws]
         each = len(self.numbers) * runs / len(draws.draws)
-        super().__init__(_AtDraws(estimator, request, trial), request, start, Budget(each, np.inf))
+        super().__init__(_AtDraws(estimator, query, trial), query, start, Budget(each, np.inf))
         self.base_estimator = estimator
         self.measure(start, self.levels)
 
@@ -115,11 +115,11 @@ class ControlVariate(Refiner):
 
 
 def changes_over_draws(
-    controls: Mapping[Names, ControlVariate], request: Request, draws: Draws
+    controls: Mapping[Names, ControlVariate], query: CausalQuery, draws: Draws
 ) -> tuple[Draws, dict[tuple[Names, str], np.ndarray]]:
     """The draws that there was time for, and each quantity's change in each of them."""
     plans = {key: (own.base_estimator, own.resolution) for key, own in controls.items()}
-    draws, found = draws.each(partial(_changes, plans, draws.central), request, request.n_jobs)
+    draws, found = draws.each(partial(_changes, plans, draws.central), query)
     return draws, {
         key: np.array([own[key] for own in found])
         for key in found[0]
@@ -130,7 +130,7 @@ def changes_over_draws(
 def _changes(
     plans: Mapping[Names, tuple[Estimator, Resolution]],
     central: Draw,
-    request: Request,
+    query: CausalQuery,
     batch: Batch,
 ) -> list[dict[tuple[Names, str], float]]:
     """Each quantity's change from the central draw to each draw of a batch.
@@ -138,29 +138,32 @@ def _changes(
     Each batch has its own random numbers, so that the sampling error of the coarse estimate at the
     central draw averages out over the batches.
     """
-    replicate = Replicate(request.seed, ControlVariate.numbers[0] + batch[0])
+    replicate = Replicate(query.seed, ControlVariate.numbers[0] + batch[0])
 
-    def values(request: Request) -> dict[tuple[Names, str], float]:
+    def values(query: CausalQuery) -> dict[tuple[Names, str], float]:
         found = {
-            key: own.at(request, at, replicate)(at, replicate, 1)[0]
+            key: own.at(query, at, replicate)(at, replicate, 1)[0]
             for key, (own, at) in plans.items()
         }
         return {(key, name): m.value for key, own in found.items() for name, m in own.items()}
 
-    start, *found = at_each(values, request, (batch[0], [central, *batch[1]]))
+    start, *found = at_each(values, query, (batch[0], [central, *batch[1]]))
     return [{key: own[key] - start[key] for key in start.keys() & own.keys()} for own in found]
 
 
 def audit_over_draws(
-    search: SampledSearch, request: Request, draws: Draws, summary: Callable[[SampledSearch], Audit]
-) -> Audit:
+    search: SampledSearch,
+    query: CausalQuery,
+    draws: Draws,
+    summary: Callable[[SampledSearch], Bits],
+) -> Bits:
     """The audit of a posterior, from a finished search at its central draw.
 
     In each draw, M*_NE is the least of the central draw's best split and those that are close to
     it.
     """
     # A trained model takes far longer than the mechanisms do.
-    runs = search.runs / (6 if request.model.predictor else 4)
+    runs = search.runs / (6 if query.model.predictor else 4)
     controls, start = dict[Names, ControlVariate](), Resolution(0, search.outer - 1)
 
     def changes(u_a: Names, name: str = "split") -> Changes:
@@ -169,7 +172,7 @@ def audit_over_draws(
             none = np.zeros_like(changes((), "total").fine)
             return Changes(none, none, bounded=True)
         if u_a not in controls:
-            controls[u_a] = ControlVariate(refiner.estimator, request, draws, start, runs)
+            controls[u_a] = ControlVariate(refiner.estimator, query, draws, start, runs)
         return controls[u_a].replicates[name]
 
     spread = max(changes((), name).posterior_sd for name in ("total", "split"))
@@ -198,7 +201,7 @@ def audit_over_draws(
         unique=tuple(name for name, wanted in solved.items() if wanted),
     )
     with unit_of(1):
-        draws, moved = changes_over_draws(needed, request, draws)
+        draws, moved = changes_over_draws(needed, query, draws)
 
     def level(moved: Mapping[tuple[Names, str], np.ndarray], u_a: Names, name: str) -> np.ndarray:
         """A quantity's value in each draw: its central estimate plus its change."""
@@ -221,9 +224,9 @@ def audit_over_draws(
         for which in ("fine", "coarse")
     )
     errors = {}
-    for name in base._uncertainty:
+    for name in base.estimates:
         added = Changes(fine[name].reshape(2, -1), coarse[name].reshape(2, -1), True).error
-        reach = max(abs(end - getattr(base, name)) for end in base.interval(name))
+        reach = max(abs(end - base[name]) for end in base.estimates[name].interval())
         errors[name] = float(np.hypot(reach, 2 * added))
     notes = []
     if missed:
@@ -238,10 +241,10 @@ def audit_over_draws(
         )
     best = np.argmin([level(moved, u_a, "split") for u_a in candidates], axis=0)
     splits = {u_a: level(moved, u_a, "split") for u_a in listed}
-    found = Findings(
+    found = BitsByDraw(
         numbers(moved), errors, [candidates[i] for i in best], splits, not too_sparse, notes
     )
-    return draws.audit(request, base, found)
+    return draws.bits(query, base, found)
 
 
 def _close_splits(

@@ -21,8 +21,8 @@ from causalexempt.audits.sampling.targets import (
     bin_edges,
     pick_by_weight,
 )
-from causalexempt.scm.sobol import around
-from causalexempt.scm.symbols import compact, distinct, symbols
+from causalexempt.scm.values.sobol import around
+from causalexempt.scm.values.symbols import compact, distinct, symbols
 
 
 @dataclass(frozen=True)

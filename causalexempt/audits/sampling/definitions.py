@@ -14,10 +14,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from causalexempt.estimates.intervals import Simulated
 from causalexempt.information.shannon import coded_equivocation, mutual_information
-from causalexempt.information.solve import certify
+from causalexempt.information.solver.solve import certify
 from causalexempt.information.worlds import distinct_rows, tabulate
-from causalexempt.results.uncertainty import ReplicateInterval
 
 
 def sampled_total_bias(y: np.ndarray, shares: np.ndarray) -> float:
@@ -57,7 +57,7 @@ def closed_form_split_value(y: np.ndarray, p_t: np.ndarray, critical: np.ndarray
     return float(value)
 
 
-def sampled_non_exempt_bias(least: ReplicateInterval, lowest: float) -> ReplicateInterval:
+def sampled_non_exempt_bias(least: Simulated, lowest: float) -> Simulated:
     """Definition 7: M*_NE = min over splits (U_a, U_b) of Uni((Z, U_a) : (Y, U_b) | X_c).
 
     ``least`` is the estimate with the least upper end among the splits that were searched. Another

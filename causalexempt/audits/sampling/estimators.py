@@ -15,8 +15,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from causalexempt.audits.parts import visible_bias, visible_non_exempt_bias
-from causalexempt.audits.request import Request
+from causalexempt.audits.query import CausalQuery
 from causalexempt.audits.sampling import critical
 from causalexempt.audits.sampling.definitions import (
     closed_form_split_value,
@@ -28,13 +27,14 @@ from causalexempt.audits.sampling.pilot import PilotRun, SplitPlan
 from causalexempt.audits.sampling.replicate import REPLICATES, Replicate, Stream
 from causalexempt.audits.sampling.targets import Bins, TargetSupport, coarsen, target_support
 from causalexempt.clock import check_time
+from causalexempt.estimates.intervals import Bracket
+from causalexempt.information.parts import visible_bias, visible_non_exempt_bias
 from causalexempt.information.shannon import bits, chance_information
-from causalexempt.results.uncertainty import Bracket
-from causalexempt.scm.protected import Groups
-from causalexempt.scm.sites import Latent, noise_rows
-from causalexempt.scm.sobol import around, ceil_power_of_two, sobol
-from causalexempt.scm.symbols import Codebook, row_codes
-from causalexempt.scm.twins import make_twins, population
+from causalexempt.scm.roles.protected import Groups
+from causalexempt.scm.roles.twins import make_twins, population
+from causalexempt.scm.values.sites import Latent, noise_rows
+from causalexempt.scm.values.sobol import around, ceil_power_of_two, sobol
+from causalexempt.scm.values.symbols import Codebook, row_codes
 
 # The Poisson 95% upper bound on the expected count of a cell that is empty in all replicates, for
 # one replicate. It allows for a kind of person that was never drawn.
@@ -147,15 +147,13 @@ class _Planned:
     plan: SplitPlan
     gap: float
 
-    def at(self, request: Request, resolution: Resolution, replicate: Replicate) -> Self:
+    def at(self, query: CausalQuery, resolution: Resolution, replicate: Replicate) -> Self:
         """The estimator for the same audit at another draw of the parameters."""
-        pilot = replace(self.pilot, request=request)
-        if request.people is not None:
+        pilot = replace(self.pilot, query=query)
+        if query.people is not None:
             # What a row says of the latents depends on the parameters.
             size = int(np.clip(2048 * 2.0**resolution.outer, 256, 2**15))
-            pilot = replace(
-                pilot, pools=(draw_pool(request.model, request.people, size, replicate),)
-            )
+            pilot = replace(pilot, pools=(draw_pool(query.model, query.people, size, replicate),))
         return replace(self, pilot=pilot, plan=pilot.adopt(self.plan))
 
 
@@ -291,9 +289,9 @@ class PopulationEstimator(_Planned):
     def __call__(self, resolution: Resolution, replicate: Replicate, levels: int) -> Levels:
         groups, (inner, outer) = population(self.pilot.model, replicate.seed), resolution
         points = outer_points(self.pilot, self._people(outer), replicate)
-        request, ignored_draws = self.pilot.request, self._sizes(resolution).ignored_draws
-        known = {} if request.simulations is None else request.simulations
-        key = (request.draw and request.draw.place, replicate, outer, ignored_draws)
+        query, ignored_draws = self.pilot.query, self._sizes(resolution).ignored_draws
+        known = {} if query.simulations is None else query.simulations
+        key = (query.draw and query.draw.place, replicate, outer, ignored_draws)
         if key not in known:
             known[key] = self._simulate(groups, points, ignored_draws, replicate)
         y, effects = known[key]
@@ -327,9 +325,9 @@ class PopulationEstimator(_Planned):
         self, groups: Groups, points: np.ndarray, ignored_draws: int, replicate: Replicate
     ) -> tuple[np.ndarray, dict[str, float]]:
         """Y with the axes (person, group, draw of the ignored latents), and the mean effects."""
-        model, request = self.pilot.model, self.pilot.request
+        model, query = self.pilot.model, self.pilot.query
         # Audits that share a simulation report only M*_NE.
-        held = request.critical if request.simulations is None else ()
+        held = query.critical if query.simulations is None else ()
         rows, ignored = noise_rows(self.pilot.latents), noise_rows(self.pilot.ignored)
         book, codes, influence, path_specific = Codebook(), [], [], []
         distribution = self.pilot.distribution(replicate.number)
@@ -395,7 +393,7 @@ class PopulationEstimator(_Planned):
                 lower, upper = split_value(at_level, groups.shares, side.tables[0], self.gap)
             else:
                 lower, upper = visible_non_exempt_bias(rates, side.tables[0], self.gap)
-            middle = Bracket(lower, upper).value
+            middle = Bracket.between(lower, upper).value
             found[name] = Measurement(middle, upper - middle + plug_in, side.singleton_share)
         return found
 

@@ -10,11 +10,11 @@ import numpy as np
 import torch
 
 from causalexempt.audits.sampling.noise import NoiseDistribution
-from causalexempt.scm.abduction import AbductionPlan
-from causalexempt.scm.broadcasting import in_chunks
-from causalexempt.scm.model import Model
-from causalexempt.scm.sites import Column, Values
-from causalexempt.scm.symbols import Codebook
+from causalexempt.scm.roles.model import Model
+from causalexempt.scm.structure.abduction import AbductionPlan
+from causalexempt.scm.values.broadcasting import in_chunks
+from causalexempt.scm.values.sites import Column, Values
+from causalexempt.scm.values.symbols import Codebook
 
 _FEATURES_AT_ONCE = 2**22
 

@@ -9,10 +9,10 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from causalexempt.audits.sampling.replicate import Replicate, Stream
-from causalexempt.inference.observations import Observations
-from causalexempt.scm.model import Model
-from causalexempt.scm.particles import infer_noise
-from causalexempt.scm.sobol import as_noise, as_uniform
+from causalexempt.inference.likelihood.observations import Observations
+from causalexempt.scm.counterfactuals.particles import infer_noise
+from causalexempt.scm.roles.model import Model
+from causalexempt.scm.values.sobol import as_noise, as_uniform
 
 # A latent on which everyone agrees still needs a density.
 _LEAST_SLOPE = 1e-4

@@ -4,35 +4,35 @@ from __future__ import annotations
 
 import numpy as np
 
-from causalexempt.audits.request import Request
+from causalexempt.audits.query import CausalQuery
 from causalexempt.audits.sampling.noise import Pool, draw_pool
 from causalexempt.audits.sampling.pilot import PilotRun
 from causalexempt.audits.sampling.replicate import REPLICATES, Replicate
 from causalexempt.errors import quoted, warn
-from causalexempt.scm.particles import infer_noise
+from causalexempt.scm.counterfactuals.particles import infer_noise
 
 _CELLS_IN_A_POOL = 2**20
 _STRONG_CORRELATION = 0.2
 _FEW_PEOPLE = 100
 
 
-def replicate_pools(request: Request) -> tuple[Pool, ...]:
+def replicate_pools(query: CausalQuery) -> tuple[Pool, ...]:
     """Each replicate infers the latents afresh, so that the intervals cover that error too."""
-    if request.people is None:
+    if query.people is None:
         return ()
     # A pool may skip rows, but an impossible one must be refused all the same.
-    rows, rng = np.arange(len(request.people)), np.random.default_rng(request.seed)
-    infer_noise(request.model, request.people.values, rows, 1, rng)
-    structure = request.model.structure
+    rows, rng = np.arange(len(query.people)), np.random.default_rng(query.seed)
+    infer_noise(query.model, query.people.values, rows, 1, rng)
+    structure = query.model.structure
     size = min(_CELLS_IN_A_POOL // structure.noise_size, 2**15) if structure.vectorised else 2**9
     return tuple(
-        draw_pool(request.model, request.people, size, Replicate(request.seed, index))
+        draw_pool(query.model, query.people, size, Replicate(query.seed, index))
         for index in range(REPLICATES)
     )
 
 
 def people_notes(pilot: PilotRun) -> list[str]:
-    if (people := pilot.request.people) is None:
+    if (people := pilot.query.people) is None:
         return []
     count = int(people.counts.sum())
     notes = [
@@ -65,7 +65,7 @@ def people_notes(pilot: PilotRun) -> list[str]:
 def _strongest_correlation(pilot: PilotRun) -> tuple[float, tuple[str, ...]]:
     """Between a latent of the critical features and another that the audit depends on."""
     model, reaching = pilot.model, set().union(*pilot.behind.values())
-    wanted = [*model.output_sources, *pilot.request.critical]
+    wanted = [*model.output_sources, *pilot.query.critical]
     used = model.structure.reached(model.latents, wanted)
     draws = pilot.pools[0].draws
     scores = draws - draws.mean(axis=1, keepdims=True)

@@ -8,18 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from causalexempt.audits.request import Request
+from causalexempt.audits.query import CausalQuery
 from causalexempt.audits.sampling.noise import NoiseDistribution, Pool
 from causalexempt.audits.sampling.shared_noise import level_set_plan
-from causalexempt.scm.abduction import AbductionPlan, plan_abduction
-from causalexempt.scm.ancestry import with_ancestors, without
-from causalexempt.scm.grid import Grid
-from causalexempt.scm.model import Model
-from causalexempt.scm.probes import probe_noise, random_noise
-from causalexempt.scm.sites import Column, Latent, noise_rows
-from causalexempt.scm.sobol import sobol
-from causalexempt.scm.symbols import distinct
-from causalexempt.scm.twins import check_discrete, make_twins, population
+from causalexempt.scm.roles.model import Model
+from causalexempt.scm.roles.twins import check_discrete, make_twins, population
+from causalexempt.scm.structure.abduction import AbductionPlan, plan_abduction
+from causalexempt.scm.structure.grid import Grid
+from causalexempt.scm.structure.probes import probe_noise, random_noise
+from causalexempt.scm.values.ancestry import with_ancestors, without
+from causalexempt.scm.values.sites import Column, Latent, noise_rows
+from causalexempt.scm.values.sobol import sobol
+from causalexempt.scm.values.symbols import distinct
 
 # A critical column with more values than this is treated as a number, not as labels.
 _MAX_LABELS = 256
@@ -104,7 +104,7 @@ class PilotRun:
         For an audit of particular people, their noise: one pool for each replicate.
     """
 
-    request: Request
+    query: CausalQuery
     group_count: int
     latents: tuple[Latent, ...]
     ignored: tuple[Latent, ...]
@@ -120,13 +120,13 @@ class PilotRun:
 
     @property
     def model(self) -> Model:
-        return self.request.model
+        return self.query.model
 
     @property
     def screened_off(self) -> bool:
         """Whether the graph shows that the output sees Z and X_c's latents only through X_c."""
         model = self.model
-        outside = without(model.graph, self.request.critical)
+        outside = without(model.graph, self.query.critical)
         causes = {*model.protected, *(item.site for own in self.behind.values() for item in own)}
         return not causes & with_ancestors(outside, set(model.output_sources) & set(outside))
 
@@ -242,9 +242,9 @@ class PilotRun:
         return noise[noise_rows(latents)], weights
 
 
-def run_pilot(request: Request, pools: tuple[Pool, ...] = ()) -> PilotRun:
+def run_pilot(query: CausalQuery, pools: tuple[Pool, ...] = ()) -> PilotRun:
     """Simulate a few people, changing one latent at a time, to see what influences X_c."""
-    model, structure, critical = request.model, request.model.structure, request.critical
+    model, structure, critical = query.model, query.model.structure, query.critical
     groups = population(model, [0])
     people = max((4096 if structure.vectorised else 256) // len(groups), 32)
     ordinary = random_noise(structure, people, np.random.default_rng(0))
@@ -265,7 +265,7 @@ def run_pilot(request: Request, pools: tuple[Pool, ...] = ()) -> PilotRun:
 
     feeding = with_ancestors(model.graph, model.output_sources)
     reaching = set().union(*behind.values())
-    counted = [latent for latent in model.latents if latent.name not in request.ignored]
+    counted = [latent for latent in model.latents if latent.name not in query.ignored]
     counted.sort(key=lambda latent: latent.site not in feeding)
     typical = random_noise(structure, len(groups) * people, np.random.default_rng(1))
     if pools:
@@ -276,10 +276,10 @@ def run_pilot(request: Request, pools: tuple[Pool, ...] = ()) -> PilotRun:
         typical, groups.assign(np.asarray(apart)) if model.confounding else {}, critical
     )
     return PilotRun(
-        request=request,
+        query=query,
         group_count=len(groups),
         latents=tuple(counted),
-        ignored=tuple(latent for latent in model.latents if latent.name in request.ignored),
+        ignored=tuple(latent for latent in model.latents if latent.name in query.ignored),
         shared=tuple(item for item in counted if item in reaching and item.site in feeding),
         behind={column: frozenset(own) for column, own in behind.items()},
         reached_by_groups=bool((np.abs(before - before[:1]) > tolerance).any()),

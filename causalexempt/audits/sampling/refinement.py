@@ -9,12 +9,12 @@ from typing import Any, Protocol, Self
 
 import numpy as np
 
-from causalexempt.audits.request import Request
+from causalexempt.audits.query import CausalQuery
 from causalexempt.audits.sampling.estimators import Levels, Resolution
 from causalexempt.audits.sampling.replicate import REPLICATES, Replicate
 from causalexempt.clock import OutOfTime, until
+from causalexempt.estimates.intervals import Simulated
 from causalexempt.parallel import each
-from causalexempt.results.uncertainty import ReplicateInterval
 
 # Past this share of probability on single draws, an estimate can be far too low and not show it.
 MAX_SINGLETON_SHARE = 0.3
@@ -33,7 +33,7 @@ class Estimator(Protocol):
 
     def runs(self, resolution: Resolution) -> tuple[int, int]: ...
 
-    def at(self, request: Request, resolution: Resolution, replicate: Replicate) -> Self: ...
+    def at(self, query: CausalQuery, resolution: Resolution, replicate: Replicate) -> Self: ...
 
     def __call__(self, resolution: Resolution, replicate: Replicate, levels: int) -> Levels: ...
 
@@ -86,10 +86,10 @@ class Replicates:
         return float(np.maximum(self.values.mean(), 0))
 
     @cached_property
-    def uncertainty(self) -> ReplicateInterval:
+    def uncertainty(self) -> Simulated:
         """The t interval of the mean, widened by the bias and the slack."""
         error, both = self.values.std(ddof=1) / np.sqrt(len(self.values)), self.bias + self.slack
-        return ReplicateInterval(
+        return Simulated(
             self.mean, float(error), len(self.values), both, both if self.bounded else np.inf
         )
 
@@ -126,8 +126,10 @@ class Refiner:
     numbers = range(REPLICATES)
     levels = 3
 
-    def __init__(self, estimator: Any, request: Request, start: Resolution, budget: Budget) -> None:
-        self.estimator, self.request, self.budget = estimator, request, budget
+    def __init__(
+        self, estimator: Any, query: CausalQuery, start: Resolution, budget: Budget
+    ) -> None:
+        self.estimator, self.query, self.budget = estimator, query, budget
         self.resolution, self.measured = start, dict[str, np.ndarray]()
         self.replicates: dict[str, Any] = {}
 
@@ -143,9 +145,9 @@ class Refiner:
 
         Coarser levels that were already measured on the same people are kept.
         """
-        replicates = [Replicate(self.request.seed, index) for index in self.numbers]
+        replicates = [Replicate(self.query.seed, index) for index in self.numbers]
         work = partial(self.estimator, resolution, levels=levels)
-        found = list(each(work, replicates, self.request.n_jobs))
+        found = list(each(work, replicates, self.query.n_jobs))
         kept = self.measured if resolution.outer == self.resolution.outer else {}
         for name in found[0][0]:
             new = np.array([[level[name] for level in own] for own in found])
@@ -169,7 +171,7 @@ class Refiner:
                 options += [(Resolution(inner, outer + step), self.levels) for step in steps]
         for resolution, levels in options:
             if self.budget.spend(self.estimator, resolution, len(self.numbers)):
-                with suppress(OutOfTime), until(self.request.end):
+                with suppress(OutOfTime), until(self.query.end):
                     self.measure(resolution, levels)
                     return True
         return False

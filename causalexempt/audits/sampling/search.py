@@ -15,10 +15,10 @@ from causalexempt.audits.sampling.estimators import PopulationEstimator, Resolut
 from causalexempt.audits.sampling.pilot import PilotRun
 from causalexempt.audits.sampling.refinement import MAX_SINGLETON_SHARE, Budget, Refiner, Replicates
 from causalexempt.audits.sampling.replicate import REPLICATES
+from causalexempt.estimates.bits import SplitValue
+from causalexempt.estimates.intervals import Simulated
 from causalexempt.information.splits import SplitSearch, every_split
 from causalexempt.progress import unit_of
-from causalexempt.results.audit import SplitValue
-from causalexempt.results.uncertainty import ReplicateInterval
 
 MAX_SEARCHED_LATENTS = 7
 
@@ -71,7 +71,7 @@ class SplitCandidate:
     def _is_futile(self, enough: float) -> bool:
         """Whether more work on a mere lower bound is unlikely to change the result."""
         refiner, own = self.refiner, self.replicates
-        if not refiner or not refiner.levels_known or self.search.request.tol or enough == np.inf:
+        if not refiner or not refiner.levels_known or self.search.query.tol or enough == np.inf:
             return False
         values, _, singleton_share = refiner.measured["split"].mean(axis=0).T
         # Once one split is stuck lower down, this one matters only if it can become the best.
@@ -96,19 +96,19 @@ class SampledSearch:
     """The population's measures, and estimates of the splits that could be the least."""
 
     def __init__(self, pilot: PilotRun, tol: float) -> None:
-        self.pilot, self.request, self.tol = pilot, pilot.request, tol
+        self.pilot, self.query, self.tol = pilot, pilot.query, tol
         structure = pilot.model.structure
         runs = _RUNS if structure.vectorised else min(_SLOW_RUNS * structure.plate_size, _RUNS)
         self.outer = 0 if runs > _SLOW_RUNS else -3
         self.runs = runs * _FEW_SITES / (structure.noise_size + len(structure.sites))
-        self.runs *= self.request.effort * (1 if self.request.tol is None else 8)
+        self.runs *= self.query.effort * (1 if self.query.tol is None else 8)
         self.budget = Budget(self.runs, self.runs)
-        self.shared = self.request.split(latent.name for latent in pilot.shared)[0]
+        self.shared = self.query.split(latent.name for latent in pilot.shared)[0]
         self.search = SplitSearch(self.shared, lambda u_a, _: self.candidate(u_a), 2 * tol)
         self.candidates: dict[Names, SplitCandidate] = {}
         estimator = PopulationEstimator(pilot, pilot.plan(()), tol / 10)
         start = Resolution(1, self.outer)
-        self.population = Refiner(estimator, self.request, start, Budget(self.runs, 2 * self.runs))
+        self.population = Refiner(estimator, self.query, start, Budget(self.runs, 2 * self.runs))
         self.population.measure(start, self.population.levels)
         self.complete = len(self.shared) <= MAX_SEARCHED_LATENTS or not pilot.reached_by_groups
         self.search.open(())
@@ -140,7 +140,7 @@ class SampledSearch:
         plan = self.pilot.plan(latent for latent in self.pilot.latents if latent.name in u_a)
         estimator = SplitEstimator(self.pilot, plan, self.tol / 4)
         start = Resolution(-1, self.outer)
-        return SplitCandidate(Refiner(estimator, self.request, start, self.budget), self)
+        return SplitCandidate(Refiner(estimator, self.query, start, self.budget), self)
 
     def run(self) -> None:
         """Refine the splits until the least is known to within the tolerance, as work allows.
@@ -160,7 +160,7 @@ class SampledSearch:
         while not self.complete and centre != self.best:
             centre = self.best
             for name in self.shared:
-                search.open(self.request.split(set(centre) ^ {name})[0], floor=self.floor)
+                search.open(self.query.split(set(centre) ^ {name})[0], floor=self.floor)
             search.run()
         if refiner := search.splits[self.best].refiner:
             refiner.refine_to("split", self.tol)
@@ -170,7 +170,7 @@ class SampledSearch:
         """Property 2: no split is below Uni(Z : Y | X_c)."""
         return self.measure("visible_non_exempt").uncertainty.interval(0.95)[0]
 
-    def minimum(self) -> ReplicateInterval:
+    def minimum(self) -> Simulated:
         """M*_NE. Splits that were never tried are known only to be above ``floor``."""
         lowest = max(self.search.lower if self.complete else 0.0, self.floor)
         return sampled_non_exempt_bias(self.candidate(self.best).replicates.uncertainty, lowest)
@@ -180,7 +180,7 @@ class SampledSearch:
         listed = []
         # Whatever the split, its value is at most H(Y).
         ceiling = self.measure("entropy").uncertainty.interval(0.999)[1]
-        for u_a, u_b in every_split(self.request.latents):
+        for u_a, u_b in every_split(self.query.latents):
             own = self.candidate(u_a)
             if own.refiner:
                 own.refiner.budget = Budget(self.runs, 2 * self.runs)

@@ -12,10 +12,10 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from causalexempt.scm.abduction import AbductionPlan
-from causalexempt.scm.probes import random_noise
-from causalexempt.scm.sites import Column, Latent, noise_rows, only
-from causalexempt.scm.structural import StructuralModel
+from causalexempt.scm.structure.abduction import AbductionPlan
+from causalexempt.scm.structure.probes import random_noise
+from causalexempt.scm.structure.structural import StructuralModel
+from causalexempt.scm.values.sites import Column, Latent, noise_rows, only
 
 Planner = Callable[[Sequence[Column], Sequence[Latent], Sequence[Column]], AbductionPlan]
 

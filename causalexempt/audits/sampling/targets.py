@@ -17,10 +17,10 @@ from causalexempt.audits.sampling.grid import SampleGrid
 from causalexempt.audits.sampling.noise import NoiseDistribution
 from causalexempt.audits.sampling.pilot import PilotRun, SplitPlan
 from causalexempt.audits.sampling.replicate import Replicate, Stream
-from causalexempt.scm.protected import Groups
-from causalexempt.scm.sites import Column, Values, noise_rows
-from causalexempt.scm.sobol import around, as_uniform
-from causalexempt.scm.symbols import compact
+from causalexempt.scm.roles.protected import Groups
+from causalexempt.scm.values.sites import Column, Values, noise_rows
+from causalexempt.scm.values.sobol import around, as_uniform
+from causalexempt.scm.values.symbols import compact
 
 # After the rows of the noise, a block's Sobol point has two dimensions that pick a support point
 # and the group of its first person.

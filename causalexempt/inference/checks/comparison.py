@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtr, ndtri
 
+from causalexempt.estimates.intervals import LEVEL
 from causalexempt.results.checks import Finding
-from causalexempt.results.uncertainty import LEVEL
 
 # A correlation has twice the standard error of a share, so within a group 0.2 takes as many people
 # as 0.1 does. An independence is tested on everyone at once.

@@ -16,7 +16,7 @@ import numpy as np
 from causalexempt.inference.checks.columns import CheckedColumn
 from causalexempt.inference.checks.comparison import UNTESTED, Contrasts, Discrepancy
 from causalexempt.inference.checks.evidence import CheckedGroup, CheckedTable
-from causalexempt.scm.model import Model
+from causalexempt.scm.roles.model import Model
 
 Pair = tuple[CheckedColumn, CheckedColumn]
 

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from causalexempt.inference.checks.columns import CheckedColumn, nominal_column, ordered_column
-from causalexempt.inference.observations import Observations
-from causalexempt.inference.record import Record
-from causalexempt.scm.model import Model
-from causalexempt.scm.particles import infer_noise
-from causalexempt.scm.protected import tally_groups
-from causalexempt.scm.sites import Values, take
+from causalexempt.inference.draws.record import FitRecord
+from causalexempt.inference.likelihood.observations import Observations
+from causalexempt.scm.counterfactuals.particles import infer_noise
+from causalexempt.scm.roles.model import Model
+from causalexempt.scm.roles.protected import tally_groups
+from causalexempt.scm.values.sites import Values, take
 
 MAX_PEOPLE = 50_000
 MAX_COLUMNS = 64
@@ -75,7 +75,7 @@ class CheckedTable:
         return behind * len(group.real) / (behind + len(group.real))
 
 
-def gather(record: Record, model: Model, observations: Observations, seed: int) -> CheckedTable:
+def gather(record: FitRecord, model: Model, observations: Observations, seed: int) -> CheckedTable:
     # A stream of its own: a table from ``scm.sample`` with this seed must not meet its own noise.
     (rng,) = np.random.default_rng(seed).spawn(1)
     seen = [
@@ -143,7 +143,7 @@ def _choose(counts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 
 def _simulate(
-    record: Record, model: Model, wanted: list[str], people: int, rng: np.random.Generator
+    record: FitRecord, model: Model, wanted: list[str], people: int, rng: np.random.Generator
 ) -> Values:
     structure, draws = model.structure, record.thinned(_DRAWS)
     size = int(np.clip(10 * people, 20_000, 120_000)) if structure.vectorised else 8_000

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from causalexempt.errors import quoted
+from causalexempt.estimates.intervals import LEVEL
 from causalexempt.inference.checks.comparison import judge
 from causalexempt.inference.checks.correlations import correlations
 from causalexempt.inference.checks.evidence import MAX_COLUMNS, CheckedTable, gather
 from causalexempt.inference.checks.shares import distributions, latent_gaps
-from causalexempt.inference.observations import Observations
-from causalexempt.inference.record import Record
+from causalexempt.inference.draws.record import FitRecord
+from causalexempt.inference.likelihood.observations import Observations
 from causalexempt.results.checks import ModelCheck
-from causalexempt.results.uncertainty import LEVEL
-from causalexempt.scm.model import Model
+from causalexempt.scm.roles.model import Model
 
 
-def run_checks(record: Record, model: Model, observations: Observations, seed: int) -> ModelCheck:
+def run_checks(
+    record: FitRecord, model: Model, observations: Observations, seed: int
+) -> ModelCheck:
     """Compare the people in ``observations`` with ``model``, which is at the posterior mean."""
     evidence = gather(record, model, observations, seed)
     checks = (distributions, correlations, latent_gaps)
@@ -29,12 +31,11 @@ def run_checks(record: Record, model: Model, observations: Observations, seed: i
         people=len(evidence.everyone.real),
         simulated=len(evidence.everyone.simulated),
         notes=tuple(_notes(record, model, observations, evidence)),
-        _uncertainty={},
     )
 
 
 def _notes(
-    record: Record, model: Model, observations: Observations, evidence: CheckedTable
+    record: FitRecord, model: Model, observations: Observations, evidence: CheckedTable
 ) -> list[str]:
     notes = []
     if not record.diagnostics.converged:

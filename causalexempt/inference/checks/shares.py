@@ -11,8 +11,8 @@ from scipy.special import ndtri, rel_entr
 from causalexempt.inference.checks.columns import CheckedColumn
 from causalexempt.inference.checks.comparison import UNTESTED, Contrasts, Discrepancy
 from causalexempt.inference.checks.evidence import CheckedGroup, CheckedTable
-from causalexempt.scm.model import Model
-from causalexempt.scm.rows import ROW
+from causalexempt.scm.couplings.rows import ROW
+from causalexempt.scm.roles.model import Model
 
 _QUANTILES = np.array([0.03, 0.12, 0.3, 0.5, 0.7, 0.88, 0.97])
 _LATENT_QUANTILES = np.array([0.15, 0.5, 0.85])

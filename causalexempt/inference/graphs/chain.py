@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from causalexempt.errors import CausalExemptError, unused_name
-from causalexempt.inference.blocks import AT_PEAK, MAX_PARAMETERS
+from causalexempt.inference.draws.record import FitRecord
 from causalexempt.inference.fit import fit_model
 from causalexempt.inference.graphs.design import calibrated, terms_of
 from causalexempt.inference.graphs.forms import choose_mechanism
@@ -28,11 +28,11 @@ from causalexempt.inference.graphs.planning import (
 )
 from causalexempt.inference.graphs.recipe import Form, Recipe, Variable
 from causalexempt.inference.graphs.specs import read_specs
-from causalexempt.inference.observations import Observations
-from causalexempt.inference.record import Record
+from causalexempt.inference.likelihood.observations import Observations
+from causalexempt.inference.samplers.blocks import AT_PEAK, MAX_PARAMETERS
 from causalexempt.progress import progress
 from causalexempt.results.diagnostics import Diagnostics
-from causalexempt.scm.model import Model
+from causalexempt.scm.roles.model import Model
 
 MAX_COLUMNS = 200
 MOST_FITTED = 50_000
@@ -116,7 +116,7 @@ def _band_starts(group: np.ndarray, number: np.ndarray | pd.Series) -> list[floa
     return starts.tolist() if (ends < starts).all() else []
 
 
-def fit_chain(plan: GraphPlan, model: Model, leading: Collection[str], seed: int) -> Record:
+def fit_chain(plan: GraphPlan, model: Model, leading: Collection[str], seed: int) -> FitRecord:
     """Each column's parameters are drawn exactly, or from the normal at their posterior's peak."""
     recipe, table, rng = plan.recipe, plan.observations, np.random.default_rng([seed, 1])
     notes = [*plan.notes]

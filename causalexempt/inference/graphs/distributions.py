@@ -11,8 +11,8 @@ from torch import Tensor
 from torch.distributions import constraints
 from torch.special import ndtr, ndtri
 
-from causalexempt.scm.couplings import Categorical, Coupling, GumbelMax, between, waiting_time
-from causalexempt.scm.families import coupling_of
+from causalexempt.scm.couplings.base import Categorical, Coupling, GumbelMax, between, waiting_time
+from causalexempt.scm.couplings.families import coupling_of
 
 
 class SinhArcsinh(dist.transforms.Transform):

@@ -27,11 +27,11 @@ from causalexempt.inference.graphs.distributions import (
 )
 from causalexempt.inference.graphs.recipe import Recipe
 from causalexempt.scm.api import with_roles
-from causalexempt.scm.building import from_mechanisms
-from causalexempt.scm.couplings import Computed
-from causalexempt.scm.model import Model
-from causalexempt.scm.sites import Values
-from causalexempt.scm.structural import Mechanism
+from causalexempt.scm.couplings.base import Computed
+from causalexempt.scm.roles.building import from_mechanisms
+from causalexempt.scm.roles.model import Model
+from causalexempt.scm.structure.structural import Mechanism
+from causalexempt.scm.values.sites import Values
 from causalexempt.tables.dtypes import dtype_from_data
 
 # Something of a column's distribution, given its parents and parameters by name.

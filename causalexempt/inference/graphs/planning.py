@@ -23,9 +23,9 @@ from causalexempt.inference.graphs.kinds import (
 from causalexempt.inference.graphs.notes import describe
 from causalexempt.inference.graphs.recipe import Form, Recipe, Variable
 from causalexempt.inference.graphs.specs import MechanismSpec, read_specs
-from causalexempt.inference.observations import Observations, as_table
+from causalexempt.inference.likelihood.observations import Observations, as_table
 from causalexempt.predictors.adapt import as_cuts
-from causalexempt.scm.protected import MAX_GROUPS
+from causalexempt.scm.roles.protected import MAX_GROUPS
 from causalexempt.tables.dag import as_dag, causal_order
 from causalexempt.tables.frames import named_columns
 

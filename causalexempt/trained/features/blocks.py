@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from causalexempt.contrasts.study import Study
+from causalexempt.contrasts.grouped import GroupedTable
 from causalexempt.information.shannon import crosstab, joint
 from causalexempt.trained.features.columns import FEW_LEVELS, CodedColumn
 from causalexempt.trained.features.ties import EVIDENCE, Ties
@@ -87,7 +87,7 @@ class ColumnBlock:
 
 
 def find_blocks(
-    columns: Mapping[str, CodedColumn], names: Sequence[str], ties: Ties, study: Study
+    columns: Mapping[str, CodedColumn], names: Sequence[str], ties: Ties, grouped: GroupedTable
 ) -> list[ColumnBlock]:
     """The blocks of these columns. Those that follow one of them go with it."""
     sets = {name: [name] for name in names if name not in ties.leaders}
@@ -99,7 +99,7 @@ def find_blocks(
     blocks = []
     for roots in _joined_labels(columns, list(sets.values())):
         followers = [name for name, leader in ties.leaders.items() if leader in roots]
-        block = _block((*roots, *followers), [columns[name] for name in roots], study)
+        block = _block((*roots, *followers), [columns[name] for name in roots], grouped)
         if block.edges is not None or block.class_count > 1:
             blocks.append(block)
     return blocks
@@ -135,8 +135,10 @@ def _exclude_each_other(first: np.ndarray, second: np.ndarray) -> bool:
     return bool(is_small and (expected[counts == 0] >= EVIDENCE + np.log(counts.size)).any())
 
 
-def _block(names: tuple[str, ...], roots: Sequence[CodedColumn], study: Study) -> ColumnBlock:
-    mass = study.sample.mass
+def _block(
+    names: tuple[str, ...], roots: Sequence[CodedColumn], grouped: GroupedTable
+) -> ColumnBlock:
+    mass = grouped.sample.mass
     column = roots[0]
     if len(roots) == 1 and column.numbers is not None and column.levels > 2:
         apart = np.isnan(column.numbers)
@@ -148,10 +150,10 @@ def _block(names: tuple[str, ...], roots: Sequence[CodedColumn], study: Study) -
         if totals[~apart].any():
             return ColumnBlock.ranked(names, column.codes, apart, mass)
     codes = reduce(joint, [root.codes for root in roots])
-    return ColumnBlock(names, codes, _classes(codes, study), None)
+    return ColumnBlock(names, codes, _classes(codes, grouped), None)
 
 
-def _classes(codes: np.ndarray, study: Study) -> np.ndarray:
+def _classes(codes: np.ndarray, grouped: GroupedTable) -> np.ndarray:
     """A class for each common label, and a few for all the rare ones."""
     counts = np.bincount(codes)
     if len(counts) <= _MOST_CLASSES:
@@ -160,22 +162,22 @@ def _classes(codes: np.ndarray, study: Study) -> np.ndarray:
     is_common = (places < _MOST_CLASSES - _POOLS) & (counts >= 2 * EVIDENCE)
     rare = np.flatnonzero(~is_common[codes])
     classes = places[codes]
-    leaning = _leaning(codes[rare], study, rare)
+    leaning = _leaning(codes[rare], grouped, rare)
     cuts = np.unique(np.quantile(leaning, np.arange(1, _POOLS) / _POOLS))
     classes[rare] = _MOST_CLASSES + np.searchsorted(cuts, leaning)
     return np.asarray(np.unique(classes, return_inverse=True)[1])
 
 
-def _leaning(codes: np.ndarray, study: Study, rows: np.ndarray) -> np.ndarray:
+def _leaning(codes: np.ndarray, grouped: GroupedTable, rows: np.ndarray) -> np.ndarray:
     """How far the people before each, in a random order, tie that label to the reference.
 
     Nobody's own group is used, as in the ordered target statistics of Prokhorenkova et al. (2018).
     """
-    units = joint(codes, study.sample.unit_codes[rows])
+    units = joint(codes, grouped.sample.unit_codes[rows])
     examples = np.unique(units, return_index=True)[1]
-    membership = study.membership(study.reference)
+    membership = grouped.membership(grouped.reference)
     excess = pd.Series(membership[rows][examples] - membership.mean())
-    shuffled = excess.sample(frac=1, random_state=study.rng("labels"))
+    shuffled = excess.sample(frac=1, random_state=grouped.rng("labels"))
     by_label = shuffled.groupby(codes[examples][shuffled.index])
     leaning = (by_label.cumsum() - shuffled) / (by_label.cumcount() + 1)
     return np.asarray(leaning.sort_index().to_numpy().round(9)[units])

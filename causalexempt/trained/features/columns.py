@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from causalexempt.contrasts.features import Feature, is_code
+from causalexempt.contrasts.balancing.features import Feature, is_code
 from causalexempt.predictors.inputs import is_words, plain_dtype
 from causalexempt.tables.quantities import quantities
 

@@ -6,17 +6,17 @@ from functools import cached_property
 
 import numpy as np
 
-from causalexempt.audits.parts import decompose
 from causalexempt.contrasts.sample import Sample
+from causalexempt.estimates.bits import Bounds
+from causalexempt.estimates.gaps import OVERLAP
+from causalexempt.estimates.intervals import LEVEL, Simulated
+from causalexempt.information.parts import decompose
 from causalexempt.information.shannon import bits, crosstab, mutual_information
-from causalexempt.information.solve import certify_batch
-from causalexempt.observational.bounds import table_bounds
-from causalexempt.observational.resampling import Resamples
-from causalexempt.observational.strata import nested_strata
-from causalexempt.observational.stratification import Decisions
-from causalexempt.results.bounds import Bounds
-from causalexempt.results.gaps import OVERLAP
-from causalexempt.results.uncertainty import LEVEL, ReplicateInterval
+from causalexempt.information.solver.solve import certify_batch
+from causalexempt.observational.bits.bounds import table_bounds
+from causalexempt.observational.bits.resampling import Resamples
+from causalexempt.observational.bits.strata import nested_strata
+from causalexempt.observational.bits.stratification import Decisions
 from causalexempt.trained.borrowing import Borrowed
 from causalexempt.trained.cohort import Cohort
 from causalexempt.trained.donors import draw_donors
@@ -33,7 +33,7 @@ _FAR = 5
 
 
 @dataclass(frozen=True)
-class Bits:
+class ResampledBits:
     """Each measure in each draw.
 
     Attributes
@@ -57,7 +57,7 @@ class Bits:
     entropy: float
     visible: float
 
-    def intervals(self, doubt: float, is_found: bool) -> dict[str, ReplicateInterval]:
+    def intervals(self, doubt: float, is_found: bool) -> dict[str, Simulated]:
         """``doubt`` more may flip. With no finding, the non-exempt bias may be 0."""
         intervals = {}
         for name, draws in self.draws.items():
@@ -75,7 +75,7 @@ class Bits:
             if "non_exempt" in name and not is_found:
                 below = value
             error = float(draws.std(ddof=1))
-            intervals[name] = ReplicateInterval(value, error, len(draws), below, above, ceiling)
+            intervals[name] = Simulated(value, error, len(draws), below, above, ceiling)
         return intervals
 
 
@@ -87,18 +87,18 @@ class GroupWorlds:
         self._confounded = confounded
         cohort = borrowed.cohort
         self._rows, self._study = cohort.fitted
-        mass = cohort.study.sample.mass
-        self._shares = np.bincount(cohort.study.z, mass) / mass.sum()
+        mass = cohort.grouped.sample.mass
+        self._shares = np.bincount(cohort.grouped.z, mass) / mass.sum()
         self._is_confounded = bool(confounded.features)
         self._critical = cohort
         self._factors = np.ones(len(cohort))
         if self._is_confounded:
             everyone = np.arange(len(cohort))
-            self._factors = self._ratios(everyone)[everyone, cohort.study.z]
-            study = cohort.study
-            sample = Sample.of(study.sample.people, mass * self._factors, study.sample.cluster)
+            self._factors = self._ratios(everyone)[everyone, cohort.grouped.z]
+            grouped = cohort.grouped
+            sample = Sample.of(grouped.sample.people, mass * self._factors, grouped.sample.cluster)
             self._critical = Cohort(
-                replace(study, sample=sample), cohort.columns, cohort.ties, critical
+                replace(grouped, sample=sample), cohort.columns, cohort.ties, critical
             )
 
     def _ratios(self, rows: np.ndarray) -> np.ndarray:
@@ -124,7 +124,7 @@ class GroupWorlds:
         resamples = Resamples(table, self._strata, self._study.rng("bounds"))
         return table_bounds(table, self._strata, resamples, (0.0, 0.0), exact=False)
 
-    def bits(self, maker: TwinMaker, people: int, tolerance: float) -> Bits:
+    def bits(self, maker: TwinMaker, people: int, tolerance: float) -> ResampledBits:
         """From so many people in each draw."""
         rng = self._study.rng("bits")
         chosen = np.array([rng.permutation(len(self._rows))[:people] for _ in range(DRAWS)])
@@ -182,7 +182,7 @@ class GroupWorlds:
         measured = zip(found.pop("total"), visible, low, least, strict=True)
         parts = [decompose(*values) for values in measured]
         found = {name: np.array([part[name] for part in parts]) for name in parts[0]} | found
-        return Bits(
+        return ResampledBits(
             draws=found,
             first_is_best=bool(first.mean() <= second.mean()),
             slack=float(slack + np.mean(high - low)),
@@ -197,8 +197,8 @@ class GroupWorlds:
             return rows[..., None]
         cohort = self._critical
         names = [feature.name for feature in self._confounded.features]
-        blocks = find_blocks(cohort.columns, names, cohort.ties, cohort.study)
-        mass = cohort.study.sample.mass
+        blocks = find_blocks(cohort.columns, names, cohort.ties, cohort.grouped)
+        mass = cohort.grouped.sample.mass
         lenders = draw_donors(cohort, blocks, mass, rows.ravel(), CONFOUNDER_DRAWS - 1, rng)
         return np.dstack([rows, lenders.reshape(*rows.shape, -1)])
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from causalexempt.contrasts.balance import ROUNDING
-from causalexempt.contrasts.study import Study
-from causalexempt.results.uncertainty import LEVEL, ReplicateInterval, Wald
+from causalexempt.contrasts.balancing.balance import ROUNDING
+from causalexempt.contrasts.grouped import GroupedTable
+from causalexempt.estimates.intervals import LEVEL, Simulated, Wald
 from causalexempt.trained.borrowing import Borrowed
 from causalexempt.trained.scoring import Hybrids
 from causalexempt.trained.twins.making import DRAWS, TwinMaker
@@ -42,7 +42,7 @@ class TwinChanges:
     def expected(self) -> np.ndarray:
         return self.mean(self.changes)
 
-    def one_each(self, study: Study) -> tuple[Hybrids, np.ndarray]:
+    def one_each(self, grouped: GroupedTable) -> tuple[Hybrids, np.ndarray]:
         """A twin for each person, and the change from that twin.
 
         All of a group take theirs at one quantile of their changes: that at which these add up as
@@ -52,12 +52,12 @@ class TwinChanges:
         order = self.changes[:, :count].argsort(axis=1, kind="stable")
         shares = np.take_along_axis(self.weights, order, axis=1).cumsum(axis=1)
         people = np.arange(len(self.people))
-        z = study.z[self.people]
+        z = grouped.z[self.people]
         # People who joined the table afterwards have no weight, and count equally.
-        mass = study.sample.mass[self.people] + ROUNDING
+        mass = grouped.sample.mass[self.people] + ROUNDING
         # Each has a slightly different quantile, or people who are alike would all tip at once.
-        offsets = (study.rng("shown").random(len(people)) - 0.5) / count
-        quantiles = np.full(len(study.groups), 0.5)
+        offsets = (grouped.rng("shown").random(len(people)) - 0.5) / count
+        quantiles = np.full(len(grouped.groups), 0.5)
         expected = self.expected
         for step in 0.5 ** np.arange(2, _HALVINGS):
             points = (quantiles[z] + offsets).clip(ROUNDING, 1 - ROUNDING) * shares[:, -1]
@@ -94,15 +94,15 @@ def find_changes(
     strength: float | np.ndarray = 1.0,
 ) -> TwinChanges:
     """So many twins for each person, dealt in turn to the draws of the couplings."""
-    study = maker.cohort.study
+    grouped = maker.cohort.grouped
     draws = np.arange(len(people) * twins).reshape(-1, twins) % DRAWS
     rows = np.tile(people, twins)
     dealt = draws.T.ravel()
     parts = []
     for draw in np.unique(dealt).tolist():
         chosen = rows[dealt == draw]
-        target = np.full(len(chosen), study.reference)
-        parts.append(maker.kept(chosen, target, draw, study.rng("twins", draw), strength))
+        target = np.full(len(chosen), grouped.reference)
+        parts.append(maker.kept(chosen, target, draw, grouped.rng("twins", draw), strength))
     hybrids = Hybrids.joined(parts)[np.argsort(np.argsort(dealt, kind="stable"))]
     changes = borrowed.values[people, None] - borrowed.outcomes_of(hybrids).reshape(twins, -1).T
     return TwinChanges(people, hybrids, changes, np.full(changes.shape, 1 / twins), draws)
@@ -126,12 +126,12 @@ def calibrated(
     Twins of other strengths are tried first, and each group's chance of that is returned too. Any
     rest is made up from the borrowed twins, which the gap itself comes from.
     """
-    study = borrowed.cohort.study
-    z = study.z[found.people]
-    mass = study.sample.mass[found.people]
+    grouped = borrowed.cohort.grouped
+    z = grouped.z[found.people]
+    mass = grouped.sample.mass[found.people]
 
     def chances_of(spares: np.ndarray) -> np.ndarray:
-        chances = np.zeros(len(study.groups))
+        chances = np.zeros(len(grouped.groups))
         expected = found.expected
         for group, gap in gaps.items():
             members = z == group
@@ -142,7 +142,7 @@ def calibrated(
                 chances[group] = np.clip(needed / room, -1, 1)
         return chances
 
-    chances = np.zeros(len(study.groups))
+    chances = np.zeros(len(grouped.groups))
     if extra_twins(found.draws.shape[1]):
         found, spares = other_strengths(found, borrowed, maker)
         chances = chances_of(spares)
@@ -158,15 +158,15 @@ def doubt(borrowed: Borrowed, maker: TwinMaker, people: np.ndarray) -> np.ndarra
     """
     others = maker.others
     differs = np.ones_like(others.differs)
-    differs[:, maker.cohort.study.reference] = False
+    differs[:, maker.cohort.grouped.reference] = False
     if (differs == others.differs).all():
         return np.zeros(2)
-    target = np.full(len(people), maker.cohort.study.reference)
+    target = np.full(len(people), maker.cohort.grouped.reference)
     loose = replace(maker, others=replace(others, differs=differs))
     strength = np.where(others.differs.any(axis=1), 1.0, 2.0)
     pair = [
-        maker.kept(people, target, 0, maker.cohort.study.rng("doubt")),
-        loose.kept(people, target, 0, maker.cohort.study.rng("doubt"), strength),
+        maker.kept(people, target, 0, maker.cohort.grouped.rng("doubt")),
+        loose.kept(people, target, 0, maker.cohort.grouped.rng("doubt"), strength),
     ]
     scores = borrowed.scorer.score(Hybrids.joined(pair)).reshape(2, -1)
     readings = borrowed.output.values(scores), borrowed.output.decisions(scores)
@@ -175,11 +175,11 @@ def doubt(borrowed: Borrowed, maker: TwinMaker, people: np.ndarray) -> np.ndarra
 
 def share_moved(
     found: TwinChanges, borrowed: Borrowed, group: int, sign: int, gap: Wald, unseen: float
-) -> ReplicateInterval:
+) -> Simulated:
     """The share of a group who are raised or lowered. ``unseen`` more may be."""
-    study = borrowed.cohort.study
-    members = study.z[found.people] == group
-    sample = study.sample.rows(found.people[members])
+    grouped = borrowed.cohort.grouped
+    members = grouped.z[found.people] == group
+    sample = grouped.sample.rows(found.people[members])
     moved = sign * found.changes > 0
     share = sample.mean(found.mean(moved)[members], np.ones(members.sum()))
     variance = sample.variance(share.terms)
@@ -202,4 +202,4 @@ def share_moved(
     if not share.value:
         # Poisson's bound on what nobody happened to show.
         unseen -= np.log(LEVEL / 2) / sample.size
-    return ReplicateInterval(share.value, float(np.sqrt(variance)), DRAWS, 0.0, unseen, 1.0)
+    return Simulated(share.value, float(np.sqrt(variance)), DRAWS, 0.0, unseen, 1.0)

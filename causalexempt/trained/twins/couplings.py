@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from causalexempt.contrasts.sieve import WeightedRidge, beside, indicators
+from causalexempt.contrasts.balancing.sieve import WeightedRidge, beside, indicators
 from causalexempt.trained.cohort import Cohort
 from causalexempt.trained.donors import draw_within
 from causalexempt.trained.features.blocks import ColumnBlock
@@ -66,12 +66,12 @@ class Couplings:
     """Those of any blocks, given what a cohort is given. Its fitted people are in groups ``z``."""
 
     def __init__(self, cohort: Cohort, z: np.ndarray) -> None:
-        self.rows, study = cohort.fitted
+        self.rows, grouped = cohort.fitted
         self.z = z
-        self.groups = len(study.groups)
-        self.mass = study.sample.mass
+        self.groups = len(grouped.groups)
+        self.mass = grouped.sample.mass
         self.terms = cohort.sieve.terms(self.rows)
-        self.study = study
+        self.grouped = grouped
         self._design = beside(self.terms, indicators(z, self.groups))
         self._penalties = np.append(cohort.sieve.penalties, np.full(self.groups, _GROUP_PENALTY))
         self._ridge = WeightedRidge(self._design, self.mass, self._penalties)
@@ -86,8 +86,8 @@ class Couplings:
     def weights(self, draw: int) -> np.ndarray:
         """Those of the fitted people in one draw. A cluster shares its factor."""
         if draw not in self._weights:
-            units = self.study.sample.unit_codes
-            factors = self.study.rng("bootstrap", draw).exponential(size=units.max() + 1)
+            units = self.grouped.sample.unit_codes
+            factors = self.grouped.rng("bootstrap", draw).exponential(size=units.max() + 1)
             self._weights[draw] = self.mass * factors[units]
         return self._weights[draw]
 
@@ -129,7 +129,7 @@ class BlockCoupling:
             sources[changed] = self._members(after[changed], journey.target[changed], journey.rng)
             if journey.donors is not None:
                 # A class may pool labels, of which only some go with what the person is given.
-                changed = changed[journey.target[changed] == self._fits.study.reference]
+                changed = changed[journey.target[changed] == self._fits.grouped.reference]
                 donors = journey.donors[journey.rows[changed]]
                 luck = journey.rng.random(donors.shape) * (
                     block.classes[donors] == after[changed, None]
@@ -247,7 +247,7 @@ class BlockCoupling:
     @cached_property
     def _ranking(self) -> "_Ranking":
         fits = self._fits
-        within = fits.study.rng("ties").random(len(fits.rows))
+        within = fits.grouped.rng("ties").random(len(fits.rows))
         ranked = self._classes == 0
         scores = self._block.normal_scores(fits.rows, within) * ranked
         trend = fits.trend(scores[:, None], ranked)

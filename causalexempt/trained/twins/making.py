@@ -38,8 +38,8 @@ class Mechanisms:
     def fitted(
         cls, cohort: Cohort, blocks: Sequence[ColumnBlock], differs: np.ndarray
     ) -> "Mechanisms":
-        study = cohort.fitted[1]
-        return cls(cohort, blocks, Couplings(cohort, study.z), differs)
+        grouped = cohort.fitted[1]
+        return cls(cohort, blocks, Couplings(cohort, grouped.z), differs)
 
     def journey(
         self,
@@ -55,7 +55,7 @@ class Mechanisms:
         later = None
         if any((source != rows).any() for source in sources):
             later = sieve.terms(sources)
-        origin = self.cohort.study.z[rows]
+        origin = self.cohort.grouped.z[rows]
         donors = self.donors if later is None else None
         return Journey(rows, origin, target, sieve.terms(rows), later, donors, draw, rng)
 
@@ -69,7 +69,7 @@ class Mechanisms:
             check_time()
             sources[block.columns] = journey.rows
             if self.differs[at].any() or journey.later_terms is not None:
-                laws = np.where(self.differs[at], groups, self.cohort.study.reference)
+                laws = np.where(self.differs[at], groups, self.cohort.grouped.reference)
                 alone = replace(journey, rng=np.random.default_rng([seed, at]))
                 sources[block.columns] = self.couplings.of(block).move(alone, laws, strengths[at])
         return sources
@@ -136,9 +136,9 @@ class TwinMaker:
     ) -> np.ndarray:
         if self.stability == 1:
             return people
-        study = self.cohort.study
-        strangers = draw_within(0 * study.z, study.sample.mass, 0 * people, rng)
-        keeps = (rng.random(len(people)) < self.stability) | (study.z[people] == target)
+        grouped = self.cohort.grouped
+        strangers = draw_within(0 * grouped.z, grouped.sample.mass, 0 * people, rng)
+        keeps = (rng.random(len(people)) < self.stability) | (grouped.z[people] == target)
         return np.where(keeps, people, strangers)
 
     def _given(self, held: Sources, people: np.ndarray) -> dict[str, np.ndarray]:
@@ -153,9 +153,9 @@ class TwinMaker:
         rng: np.random.Generator,
     ) -> Hybrids:
         cohort = self.cohort
-        rows, study = cohort.fitted
-        members = rows[draw_within(study.z, study.sample.mass, target, rng)]
-        direct = np.where(cohort.study.z[people] == target, people, members)
+        rows, grouped = cohort.fitted
+        members = rows[draw_within(grouped.z, grouped.sample.mass, target, rng)]
+        direct = np.where(cohort.grouped.z[people] == target, people, members)
         sources = {cohort.ties.direct: direct} | free
         if held:
             sources |= self._determined(self._given(held, people))
@@ -187,5 +187,5 @@ class CriticalMechanisms:
     def mechanisms(self) -> Mechanisms:
         cohort = self.confounded
         varied = [name for name in self.names if cohort.columns[name].levels > 1]
-        blocks = find_blocks(cohort.columns, varied, cohort.ties, cohort.study)
+        blocks = find_blocks(cohort.columns, varied, cohort.ties, cohort.grouped)
         return Mechanisms.fitted(cohort, blocks, find_differences(cohort, blocks).clear)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import stdtrit
 
-from causalexempt.results.uncertainty import CANCELLING
+from causalexempt.estimates.intervals import CANCELLING
 from causalexempt.trained.borrowing import Borrowed
 from causalexempt.trained.scoring import Hybrids
 from causalexempt.trained.twins.couplings import Couplings
@@ -31,24 +31,24 @@ def beyond_noise(
     In a placebo the groups are drawn again from their chances, so that they have no effect.
     """
     cohort = maker.cohort
-    rows, study = cohort.fitted
-    rng = study.rng("placebo")
+    rows, grouped = cohort.fitted
+    rng = grouped.rng("placebo")
     chances = cohort.propensities(maker.others.couplings.terms).cumsum(axis=1)
-    units = study.sample.unit_codes
+    units = grouped.sample.unit_codes
 
     def some(z: np.ndarray) -> np.ndarray:
         return np.concatenate([rng.permutation(np.flatnonzero(z == at))[:people] for at in groups])
 
     arms = []
     for draw in range(PLACEBOS):
-        places = some(study.z)
-        target = np.full(len(places), study.reference)
-        arms.append(_Arm(maker.kept(rows[places], target, draw, rng), study.z[places]))
+        places = some(grouped.z)
+        target = np.full(len(places), grouped.reference)
+        arms.append(_Arm(maker.kept(rows[places], target, draw, rng), grouped.z[places]))
 
         drawn = (rng.random(units.max() + 1)[units, None] > chances[:, :-1]).sum(axis=1)
         placebo = replace(maker.others, couplings=Couplings(cohort, drawn))
         places = some(drawn)
-        target = np.full(len(places), study.reference)
+        target = np.full(len(places), grouped.reference)
         journey = replace(
             placebo.journey(rows[places], target, {}, draw, rng), origin=drawn[places]
         )
@@ -67,12 +67,12 @@ def beyond_noise(
 
 def _mean_sizes(borrowed: Borrowed, arms: Sequence[_Arm]) -> np.ndarray:
     """``[arm, group]``."""
-    study = borrowed.cohort.study
+    grouped = borrowed.cohort.grouped
     twins = Hybrids.joined([arm.twins for arm in arms])
     sizes = np.abs(borrowed.values[twins.people] - borrowed.outcomes_of(twins))
-    count = len(study.groups)
+    count = len(grouped.groups)
     cells = np.concatenate([at * count + arm.z for at, arm in enumerate(arms)])
-    mass = study.sample.mass[twins.people]
+    mass = grouped.sample.mass[twins.people]
     totals = np.bincount(cells, mass, len(arms) * count)
     means = np.bincount(cells, mass * sizes, len(totals)) / np.where(totals > 0, totals, 1)
     return means.reshape(len(arms), count)

@@ -7,7 +7,7 @@ the proof.
 import numpy as np
 
 from causalexempt.information.shannon import coded_equivocation, mutual_information
-from causalexempt.information.solve import certify
+from causalexempt.information.solver.solve import certify
 
 #: Past so many sets of groups that share a decision, the second split is bounded and not solved.
 _MOST_SETS = 2**8

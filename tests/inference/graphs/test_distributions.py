@@ -9,7 +9,7 @@ from scipy.interpolate import CubicSpline
 from causalexempt.inference.graphs.design import Term, as_tensor, calibrated, design
 from causalexempt.inference.graphs.distributions import OrderedLogistic, SinhArcsinh, coupling
 from causalexempt.inference.graphs.recipe import Variable
-from causalexempt.scm.families import coupling_of
+from causalexempt.scm.couplings.families import coupling_of
 
 RNG = np.random.default_rng(0)
 

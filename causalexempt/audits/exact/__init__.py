@@ -1,0 +1,1 @@
+"""The bits of a model whose worlds can be listed."""

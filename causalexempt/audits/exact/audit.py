@@ -1,0 +1,128 @@
+"""The exact audit: enumerate the worlds, and certify every number."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from causalexempt.audits.draws import BitsByDraw, Draws, at_each
+from causalexempt.audits.exact.enumeration import Enumeration, enumerate_worlds
+from causalexempt.audits.query import CausalQuery
+from causalexempt.clock import until
+from causalexempt.estimates.bits import Bits, Split, SplitValue
+from causalexempt.estimates.intervals import Bracket, WeightedSum
+from causalexempt.information.non_exempt import least_unique, total_information
+from causalexempt.information.parts import (
+    EFFECTS,
+    PARTS,
+    decompose,
+    visible_bias,
+    visible_non_exempt_bias,
+)
+from causalexempt.information.splits import SplitProblem, every_split
+from causalexempt.parallel import each
+from causalexempt.progress import progress
+
+DEFAULT_TOL = 1e-6
+
+
+def exact_bits(query: CausalQuery, draws: Draws, sets: Sequence[Sequence[str]]) -> list[Bits]:
+    """The bits for each set of further critical sites, from one enumeration in each draw."""
+    draws, solved = draws.each(partial(at_each, partial(_solve, sets, draws.record is None)), query)
+    return [_over_draws(query, draws, solutions) for solutions in zip(*solved, strict=True)]
+
+
+def _solve(sets: Sequence[Sequence[str]], is_alone: bool, query: CausalQuery) -> list[Bits]:
+    # With one draw, it is the splits that the workers share, and that the time limit cuts short.
+    if not is_alone:
+        query = replace(query, n_jobs=None, end=np.inf)
+    extra = list(dict.fromkeys(name for sites in sets for name in sites))
+    worlds = enumerate_worlds(query.model, query.critical, extra)
+    return [solve_worlds(query, worlds.given(sites)) for sites in sets]
+
+
+def _over_draws(query: CausalQuery, draws: Draws, solutions: Sequence[Bits]) -> Bits:
+    # The draw with the widest bounds speaks for all on whether tol was met.
+    widest = max(solutions, key=lambda bits: max(_width(bits, name) for name in PARTS))
+    missing = Bracket(math.nan, 0.0, 0.0)
+    values = {
+        name: np.array([bits.estimates.get(name, missing).value for bits in solutions])
+        for name in widest.estimates
+    }
+    errors = {
+        name: max(_width(bits, name) for bits in solutions if name in bits.estimates)
+        for name in values
+    }
+    listed = zip(*(bits.splits or () for bits in solutions), strict=True)
+    splits = {rows[0].u_a: np.array([row.value for row in rows]) for rows in listed}
+    best = [tuple(map(str, bits.split.u_a)) for bits in solutions]
+    return draws.bits(query, widest, BitsByDraw(values, errors, best, splits))
+
+
+def _width(bits: Bits, name: str) -> float:
+    lower, upper = bits.estimates[name].interval()
+    return upper - lower
+
+
+def solve_worlds(query: CausalQuery, listing: Enumeration) -> Bits:
+    tol = query.tol or DEFAULT_TOL
+    # A part may combine two solves, and the search may add half a gap to one of them.
+    gap = tol / 4
+    worlds = listing.worlds
+    latents = listing.axes(query.ignored)
+    total = total_information(worlds, listing.decision, latents)
+    rates = worlds.table(listing.decision, [0])
+    visible = visible_bias(rates)
+    unique = Bracket.between(
+        *visible_non_exempt_bias(rates, worlds.table(listing.critical, [0]), gap)
+    )
+    with until(query.end):
+        least = least_unique(worlds, listing.decision, listing.critical, latents, total, gap)
+    non_exempt = Bracket.between(max(least.lower, min(unique.lower, least.upper)), least.upper)
+    # A search that was cut short has only the best split so far to give.
+    best = least.upper if least.upper - least.lower > tol else non_exempt.value
+
+    measured = Bracket.of_sum(total), Bracket.of_sum(visible), unique, non_exempt
+    estimates = {}
+    for name, value in decompose(total, visible, unique.value, best).items():
+        lower, upper = WeightedSum(tuple(zip(PARTS[name], measured, strict=True))).interval()
+        estimates[name] = Bracket(value, float(min(lower, value)), float(max(upper, value)))
+    reached = max(part.upper - part.lower for part in estimates.values())
+    for name in EFFECTS:
+        if not math.isnan(value := getattr(listing, name)):
+            estimates[name] = Bracket.of_sum(value)
+    cause = "The time limit was reached" if time.time() > query.end else "The solver stopped"
+    missed = f"{cause} at a gap of {reached:.1e} bits, not {tol:g}. The bounds still hold."
+    return Bits(
+        estimates=estimates,
+        split=Split(*query.split(listing.names[axis - 1] for axis in least.u_a)),
+        splits=_list_splits(query, listing, gap) if query.all_splits else None,
+        method="exact",
+        tol=tol,
+        converged=reached <= tol,
+        notes=(missed,) * (reached > tol),
+    )
+
+
+def _list_splits(query: CausalQuery, listing: Enumeration, gap: float) -> tuple[SplitValue, ...]:
+    """Solve every split as the definition has it, with no latent set aside."""
+    causes = [0, *listing.axes(query.ignored)]
+    problem = SplitProblem(
+        listing.worlds.table(listing.decision, causes),
+        listing.worlds.table(listing.critical, causes),
+    )
+    axis = {listing.names[cause - 1]: index for index, cause in enumerate(causes) if index}
+    splits = list(every_split(query.latents))
+    axes = [[[axis[name] for name in part if name in axis] for part in split] for split in splits]
+    solved = each(lambda sides: problem.value(sides[0], sides[1], gap), axes, query.n_jobs)
+    listed = []
+    with progress("Solving every split", len(splits)) as advance:
+        for split, bounds in zip(splits, solved, strict=True):
+            listed.append(SplitValue(*split, Bracket.between(*bounds).value, *bounds))
+            advance(1)
+    return tuple(listed)

@@ -1,0 +1,154 @@
+"""The two arms of an effect, run on the same people."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from causalexempt.audits.means.population import Statistic, WeightedSample, noise_given
+from causalexempt.errors import CausalExemptError, check_known, quoted
+from causalexempt.scm.counterfactuals.actions import Rule, applied, read_by, rules_in
+from causalexempt.scm.roles.model import Model
+from causalexempt.scm.values.columns import encode, encode_one
+from causalexempt.scm.values.sites import Values, take
+
+
+@dataclass(frozen=True)
+class Action:
+    constants: Values
+    rules: Mapping[str, Rule]
+
+    @classmethod
+    def of(cls, model: Model, do: Mapping[str, Any], argument: str) -> Action:
+        rules = rules_in(model, do, argument)
+        constants = {
+            name: encode_one(model.sites[name], value, model.levels).ravel()
+            for name, value in do.items()
+            if name not in rules
+        }
+        return cls(constants, rules)
+
+    def on(self, model: Model, factual: Values) -> Values:
+        return self.constants | applied(model, self.rules, factual)
+
+
+@dataclass(frozen=True)
+class Condition:
+    """Who counts: those whose factual sites have one of ``among``, and who pass ``tests``."""
+
+    among: Values
+    tests: Mapping[str, Rule]
+
+    @classmethod
+    def of(cls, model: Model, given: Mapping[str, Any]) -> Condition:
+        tests = rules_in(model, given, "given")
+        among = {}
+        for name in (name for name in given if name not in tests):
+            site = model.sites[name]
+            listed = site.size == 1 and pd.api.types.is_list_like(given[name])
+            found = encode(site, [*given[name]] if listed else given[name], model.levels)
+            if np.isnan(found).any() or not found.size or found.size % site.size:
+                raise CausalExemptError(f"given: {name!r} needs a value, a list or a function.")
+            among[name] = found.reshape(-1, site.size)
+        return cls(among, tests)
+
+    @property
+    def reads(self) -> list[str]:
+        return [*self.among, *read_by(self.tests)]
+
+    def met(self, model: Model, factual: Values) -> Any:
+        met: Any = True
+        for name, options in self.among.items():
+            agrees = model.rounding[name].agrees(factual[name][..., None, :], options)
+            met = met & agrees.all(-1).any(-1)
+        for test in self.tests.values():
+            met = met & test(model, factual).astype(bool).all(-1)
+        return met
+
+
+@dataclass(frozen=True)
+class Arms(Statistic):
+    """``evidence`` has values that no simulated person would hit, and that are conditioned on."""
+
+    outcome: str
+    do: Action
+    baseline: Action
+    hold: tuple[str, ...]
+    through: tuple[str, ...]
+    given: Condition
+    evidence: Values
+    sites: Sequence[str] = ()
+    runs: int = 3
+
+    def sources(self, model: Model) -> tuple[str, ...]:
+        """The sites that the outcome's column is made from."""
+        homes = model.columns.homes
+        after = [model.output_name] * bool(model.predictor)
+        after += [model.decision_column] * bool(model.cuts)
+        check_known([self.outcome], [*homes, *after], kind="site", argument="outcome")
+        return model.output_sources if self.outcome in after else (homes[self.outcome],)
+
+    @property
+    def factual_sites(self) -> list[str]:
+        return [*self.given.reads, *read_by(self.do.rules), *read_by(self.baseline.rules)]
+
+    def totals(self, sample: WeightedSample) -> np.ndarray:
+        """Over the people who count: their weight, their change and their baseline."""
+        model = sample.model
+        run = sample.run
+        sources = self.sources(model)
+        factual = run(self.evidence, self.factual_sites) if self.factual_sites else {}
+        usual = self.baseline.on(model, factual)
+        before = run(usual, dict.fromkeys([*sources, *self.hold]))
+        held = {name: before[name] for name in self.hold}
+        action = self.do.on(model, factual) | held
+        if self.through:
+            action = usual | held | run(action, self.through)
+        start = self._outcome(model, before)
+        end = self._outcome(model, run(action, sources))
+        return sample.totals(self.given.met(model, factual), end - start, start)
+
+    def means(self, totals: np.ndarray) -> np.ndarray:
+        """The mean change, and the mean at baseline."""
+        if not np.isfinite(totals).all():
+            raise CausalExemptError(
+                f"The outcome {self.outcome!r} is NaN or infinite for some people."
+            )
+        return super().means(totals)
+
+    def noise(self, model: Model, theta: Values, people: int, seed: list[int]) -> np.ndarray:
+        if not self.evidence:
+            return super().noise(model, theta, people, seed)
+        return noise_given(model, take(self.evidence, None), np.zeros(1, int), people, theta, seed)
+
+    def _outcome(self, model: Model, values: Values) -> np.ndarray:
+        values = {name: values[name] for name in self.sources(model)}
+        shape = next(iter(values.values())).shape[:-1]
+        flat = {name: value.reshape(-1, value.shape[-1]) for name, value in values.items()}
+        is_site = any(self.outcome in model.sites[name].columns for name in flat)
+        column = (model.columns if is_site else model).frame(flat)[self.outcome]
+        if isinstance(column.dtype, pd.CategoricalDtype) or column.dtype.kind == "O":
+            column = column.astype("category")
+            if len(labels := self.labels(model) or column.cat.categories.tolist()) > 2:
+                raise self._nominal(labels)
+            column = (column == labels[-1]).where(column.notna())
+        elif is_site and not self.labels(model):
+            site = model.sites[next(iter(flat))]
+            if site.nominal and site.size == 1:
+                raise self._nominal(range(site.levels or 0))
+        return column.to_numpy(float, na_value=np.nan).reshape(shape)
+
+    def labels(self, model: Model) -> list[Any]:
+        if model.predictor and self.outcome == model.output:
+            return list(model.predictor.codes or ())
+        return list(model.levels.get(self.outcome, ()))
+
+    def _nominal(self, labels: Any) -> CausalExemptError:
+        return CausalExemptError(
+            f"outcome: {self.outcome!r} has the levels {quoted(labels)}, which have no mean. Add a "
+            "site that says whether it is one of them, and name that."
+        )

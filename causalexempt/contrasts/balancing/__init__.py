@@ -1,0 +1,1 @@
+"""Holding the critical features equal between a group and the reference."""

@@ -1,0 +1,1 @@
+"""From each group's comparison to the rows of a result."""

@@ -1,0 +1,1 @@
+"""Numbers with their intervals, the tables of them, and what they add up to."""

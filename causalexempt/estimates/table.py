@@ -1,0 +1,76 @@
+"""A table of estimates, from which every frame, export and interval of a result is read."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from causalexempt.estimates.intervals import Quantity
+
+Key = tuple[Any, ...]
+Row = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Estimates:
+    """Rows whose cells are plain values, or quantities that carry their intervals.
+
+    Attributes
+    ----------
+    names
+        The levels of the index, of which each record has its key.
+    without_ends
+        The quantities that get no columns for the ends of their 95% intervals.
+    """
+
+    names: tuple[str, ...]
+    records: tuple[tuple[Key, Row], ...] = ()
+    without_ends: tuple[str, ...] = ()
+
+    def quantities(self) -> Iterator[tuple[str, Key, Quantity]]:
+        for key, row in self.records:
+            for name, cell in row.items():
+                if hasattr(cell, "interval"):
+                    yield name, key, cell
+
+    def frame(self) -> pd.DataFrame:
+        import pandas as pd
+
+        index = pd.MultiIndex.from_tuples([key for key, _ in self.records], names=self.names)
+        if index.nlevels == 1:
+            index = index.get_level_values(0)
+        return pd.DataFrame([self._columns(row) for _, row in self.records]).set_axis(index)
+
+    def plain(self, index_name: str = "group") -> list[dict[str, Any]]:
+        """Fit for JSON, which has no NaN or infinity. The index is a mapping, under its name."""
+        return [
+            {index_name: dict(zip(self.names, plain_label(key), strict=True))}
+            | {name: finite_or_none(value) for name, value in self._columns(row).items()}
+            for key, row in self.records
+        ]
+
+    def _columns(self, row: Row) -> dict[str, Any]:
+        columns = {}
+        for name, cell in row.items():
+            columns[name] = getattr(cell, "value", cell)
+            if hasattr(cell, "interval") and name not in self.without_ends:
+                columns[f"{name}_lower"], columns[f"{name}_upper"] = cell.interval()
+        return columns
+
+
+def plain_label(label: Any) -> Any:
+    """A level, or a tuple of them, as JSON can hold it."""
+    if isinstance(label, tuple):
+        return list(map(plain_label, label))
+    if isinstance(label, str | int | float | None) and label not in (math.inf, -math.inf):
+        return label
+    return str(label)
+
+
+def finite_or_none(value: Any) -> Any:
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,1 @@
+"""Draws of the parameters: kept, summarised, imported and exported."""

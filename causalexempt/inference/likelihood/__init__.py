@@ -1,0 +1,1 @@
+"""A table's log density under a model, as a function of the parameters."""

@@ -1,0 +1,111 @@
+"""A user's table as values of a model's sites."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from torch import Tensor
+
+from causalexempt.errors import CausalExemptError, one_name, quoted
+from causalexempt.scm.arguments import split_columns
+from causalexempt.scm.counterfactuals.evidence import column_sites, read_evidence
+from causalexempt.scm.programs.handler import Source
+from causalexempt.scm.roles.model import Model
+from causalexempt.scm.values.columns import as_array
+from causalexempt.scm.values.sites import Values, take
+from causalexempt.tables.frames import as_frame, named_columns
+
+MAX_ROWS = 2**22
+
+
+@dataclass(frozen=True)
+class Observations:
+    """The rows of a table.
+
+    Attributes
+    ----------
+    values
+        ``(row, component)`` for each site that has a column, with NaN in missing cells.
+    counts
+        How many people each row stands for.
+    unused
+        The table's other columns.
+    notes
+        How doubtful cells were read.
+    """
+
+    values: Values
+    counts: np.ndarray
+    unused: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.counts)
+
+    def take(self, rows: np.ndarray) -> Observations:
+        return Observations(take(self.values, rows), self.counts[rows], self.unused)
+
+
+def as_table(data: Any, argument: str = "data") -> pd.DataFrame:
+    """Any frame, a dict of columns, or a dict for one person, as a pandas frame."""
+    if isinstance(data, Mapping):
+        data = {
+            own: as_array(cells, own) if isinstance(cells, Tensor) else cells
+            for name, given in data.items()
+            for own, cells in (split_columns(str(name), given) or {name: given}).items()
+        }
+    frame = as_frame(data, argument)
+    if not 0 < len(frame) <= MAX_ROWS:
+        raise CausalExemptError(
+            f"{argument} has {len(frame):,} rows, and must have from 1 to {MAX_ROWS:,}."
+        )
+    return frame
+
+
+def by_site(model: Model, frame: pd.DataFrame) -> pd.DataFrame:
+    """A column that is named like an observed argument goes to the site that observes it."""
+    source = model.source
+    if not (isinstance(source, Source) and source.inputs):
+        return frame
+    if changed := [name for name in source.inputs.transformed if name in frame]:
+        raise CausalExemptError(
+            f"Site {changed[0]!r} observes some function of the argument of that name, so the "
+            "column does not hold its values. Transform the column, and observe it as it is."
+        )
+    return frame.rename(
+        columns={a: site for a, site in source.inputs.outcomes.items() if site not in frame}
+    )
+
+
+def read_observations(
+    model: Model,
+    data: Any,
+    counts: str | None = None,
+    latent: Collection[str] = (),
+    argument: str = "data",
+) -> Observations:
+    """Take the columns that are named like sites. The rest are listed, and left alone.
+
+    A ``latent`` site takes only a column of exactly its name.
+    """
+    frame = by_site(model, as_table(data, argument))
+    wanted = [column for site in model.sites.values() for column in site.columns]
+    names = column_sites(
+        list(frame), [name for name in wanted if name not in latent or name in frame]
+    )
+    if not any(names):
+        raise CausalExemptError(
+            f"No column of {argument} is named like a site. The sites are {quoted(wanted)}, and "
+            f"the columns {quoted(frame.columns)}."
+        )
+    _, people, others = named_columns(
+        frame, {}, None if counts is None else one_name(counts, "counts")
+    )
+    used = np.array([name is not None for name in names])
+    evidence = read_evidence(model, frame.loc[:, used].set_axis([*filter(None, names)], axis=1))
+    unused = tuple(name for name in map(str, frame.columns[~used]) if name in others)
+    return Observations(evidence.sites, people, unused, evidence.notes)

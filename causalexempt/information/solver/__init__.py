@@ -1,0 +1,1 @@
+"""Unique information between proven bounds."""

@@ -1,0 +1,1 @@
+"""A table's measures in bits, with their tests and intervals."""

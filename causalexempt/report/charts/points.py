@@ -1,0 +1,143 @@
+"""Numbers with their intervals, as points, bars and densities."""
+
+from __future__ import annotations
+
+import math
+import textwrap
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from causalexempt.estimates.intervals import Quantity
+from causalexempt.report.document import Chart
+from causalexempt.report.wording import Wording
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# From the palette of Okabe and Ito, which colour-blind readers can tell apart.
+NON_EXEMPT = "#d55e00"
+EXEMPT = "#0072b2"
+INK = "#222222"
+GREY = "#777777"
+BAND = "#cfe3f1"
+#: For every label that may hold users' text.
+LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
+_MOST_ROWS = 30
+
+
+def wrapped(text: str, width: int = 24) -> str:
+    return textwrap.fill(text, width, break_on_hyphens=False, max_lines=4, placeholder=" ...")
+
+
+def label_rows(axes: Axes, labels: Sequence[str], *unit: str) -> None:
+    axes.set_yticks(range(len(labels)), list(map(wrapped, labels)), **LITERAL)
+    axes.set_ylim(max(len(labels), 1) - 0.4, -0.6)
+    axes.tick_params(axis="y", length=0)
+    axes.locator_params(axis="x", nbins=5)
+    axes.set_xlabel("\n".join(wrapped(line, 48) for line in unit), **LITERAL)
+
+
+def draw_interval(axes: Axes, estimate: Quantity, y: float, colour: str, factor: int = 1) -> None:
+    ends = [factor * end for end in estimate.interval()]
+    if all(map(math.isfinite, ends)):
+        axes.plot(ends, [y, y], color=colour, marker="|", linewidth=1.3)
+
+
+def _first_rows(rows: Iterable[Any], caption: str) -> tuple[list[Any], str]:
+    rows = list(rows)
+    if len(rows) > _MOST_ROWS:
+        caption += f" These are the first {_MOST_ROWS}."
+    return rows[:_MOST_ROWS], caption
+
+
+def points(
+    rows: Iterable[tuple[str, Quantity]],
+    unit: str = "",
+    name: str = "values",
+    caption: str = "Each number with its interval.",
+    factor: int = 1,
+) -> Chart:
+    shown, caption = _first_rows(rows, caption)
+    labels = [label for label, _ in shown]
+
+    def draw(axes: Axes) -> None:
+        for y, (_, estimate) in enumerate(shown):
+            draw_interval(axes, estimate, y, EXEMPT, factor)
+            axes.plot(factor * estimate.value, y, "o", color=EXEMPT)
+        axes.axvline(0, color="grey", linewidth=0.8)
+        label_rows(axes, labels, unit)
+
+    height = 0.9 + sum(0.14 + 0.17 * len(wrapped(label).splitlines()) for label in labels)
+    return Chart(name, caption, height, draw)
+
+
+def pairs(
+    rows: Iterable[tuple[str, Quantity, Quantity]],
+    names: Sequence[str],
+    words: Wording,
+    caption: str,
+) -> Chart:
+    """Two gaps for each label, of which the second is the one to look at."""
+    shown, caption = _first_rows(rows, caption)
+
+    def draw(axes: Axes) -> None:
+        handles = []
+        for side, colour in enumerate((GREY, NON_EXEMPT)):
+            for place, (_, *gaps) in enumerate(shown):
+                y = place + 0.36 * (side - 0.5)
+                draw_interval(axes, gaps[side], y, colour, words.factor)
+                (point,) = axes.plot(words.factor * gaps[side].value, y, "so"[side], color=colour)
+            handles.append(point)
+        axes.axvline(0, color="black", linewidth=0.8)
+        label_rows(axes, [row[0] for row in shown], words.unit, f"against {words.reference}")
+        legend = axes.legend(
+            handles, names, frameon=False, loc="lower right", bbox_to_anchor=(1, 1), ncols=2
+        )
+        for text in legend.get_texts():
+            text.set(**LITERAL)
+
+    return Chart("gaps", caption, 1.3 + 0.5 * len(shown), draw)
+
+
+def split(estimates: Mapping[str, Quantity], caption: str) -> Chart:
+    """A bar for each of the four parts of the bias that was measured."""
+    parts = {
+        "non-exempt, visible": ("visible_non_exempt", NON_EXEMPT, 1.0),
+        "non-exempt, masked": ("masked_non_exempt", NON_EXEMPT, 0.55),
+        "exempt, visible": ("visible_exempt", EXEMPT, 1.0),
+        "exempt, masked": ("masked_exempt", EXEMPT, 0.55),
+    }
+    parts = {label: style for label, style in parts.items() if style[0] in estimates}
+
+    def draw(axes: Axes) -> None:
+        longest = 1e-3
+        for y, (name, colour, alpha) in enumerate(parts.values()):
+            part = estimates[name]
+            end = max(part.interval()[1], part.value)
+            longest = max(longest, end)
+            axes.barh(y, part.value, 0.62, color=colour, alpha=alpha)
+            draw_interval(axes, part, y, INK)
+            text = f"{part.value:.4f}"
+            axes.annotate(text, (end, y), (5, 0), textcoords="offset points", va="center")
+        label_rows(axes, list(parts), "bits")
+        axes.set_xlim(0, 1.3 * longest)
+
+    return Chart("split", caption, 1 + 0.3 * len(parts), draw)
+
+
+def densities(draws: Mapping[str, Any], unit: str = "") -> Chart:
+    """The posterior of a lone value, or of the two sides of the bias."""
+    colours = {"non_exempt": NON_EXEMPT, "exempt": EXEMPT, "value": EXEMPT}
+
+    def draw(axes: Axes) -> None:
+        for name in filter(draws.__contains__, colours):
+            values = draws[name].values.ravel()
+            style: dict[str, Any] = {"color": colours[name], "label": name.replace("_", "-")}
+            if values.max() - values.min() < 1e-9:
+                axes.axvline(values[0], **style)
+            else:
+                axes.hist(values, math.isqrt(len(values)) + 2, density=True, alpha=0.7, **style)
+        axes.set(xlabel=unit, ylabel="posterior density", yticks=[])
+        axes.legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 1), ncols=2)
+
+    return Chart("posterior", "What the data leave in doubt, if the model is right.", 2.6, draw)

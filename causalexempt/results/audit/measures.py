@@ -1,0 +1,82 @@
+"""M*_NE beside the paper's other measures."""
+
+from dataclasses import dataclass
+
+from causalexempt.report.charts.points import points
+from causalexempt.report.document import Document, Section, Table
+from causalexempt.report.phrases import exempting, number
+from causalexempt.results.base import Number, Result
+
+_MEASURES = {
+    "non_exempt": "Non-exempt bias, M*_NE",
+    "conditional": "1. Conditional parity, I(Z;Y|Xc)",
+    "unique": "2. Unique information, Uni(Z:Y|Xc)",
+    "path_specific": "3. Path-specific effect (output units)",
+    "product": "4. Product of 1 and the total bias",
+    "intersection": "5. Intersection of 1 and the total bias",
+    "conditional_extended": "Extended parity, I(Z;Y|Xc,X')",
+    "justifiable": "Justifiable fairness, worst I(Z;Y|Xs)",
+}
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Comparison(Result):
+    """``M*_NE`` beside the measures that the paper sets it against.
+
+    Each is 0 when it finds nothing. They are in bits, unless another unit is given.
+
+    Attributes
+    ----------
+    non_exempt : float
+        ``M*_NE`` (Definition 7).
+    conditional : float
+        Candidate 1, conditional statistical parity: ``I(Z; Y | X_c)``.
+    unique : float
+        Candidate 2: ``Uni(Z : Y | X_c)``.
+    path_specific : float or None
+        Candidate 3, in the output's units, as in an ``Audit``.
+    product : float
+        Candidate 4: ``I(Z; Y | X_c)`` times the total bias, in bits squared.
+    intersection : float
+        Candidate 5: ``Uni(Z : (Y, U) | X_c) - Uni(Z : (Y, U) | (X_c, Y))``.
+    conditional_extended : float or None
+        ``I(Z; Y | X_c, X')`` for the sites X' in ``also_given``. None without any.
+    justifiable : float or None
+        The largest ``I(Z; Y | X_s)`` over sets of features X_s that include X_c. The decision is
+        justifiably fair if it is 0. None past 12 features that are not critical.
+    justifiable_given : tuple of str or None
+        The set X_s that attains it.
+    critical, also_given : tuple of str
+        The sites X_c and X'.
+    method : str
+        Always ``"exact"``.
+    """
+
+    justifiable_given: tuple[str, ...] | None
+    critical: tuple[str, ...]
+    also_given: tuple[str, ...]
+    method: str = "exact"
+    non_exempt = Number()
+    conditional = Number()
+    unique = Number()
+    path_specific = Number()
+    product = Number()
+    intersection = Number()
+    conditional_extended = Number()
+    justifiable = Number()
+
+    def document(self) -> Document:
+        """:meta private:"""
+        rows = [
+            (_MEASURES[name], number(measure.value)) for name, measure in self.estimates.items()
+        ]
+        reading = (
+            "A measure is 0 when it finds no bias beyond the critical features. All are exact, but "
+            "only M*_NE has all six properties that the paper asks of such a measure."
+        )
+        blocks = Table(("measure", "bits"), rows), reading
+        return self._document(
+            f"Measures of bias, {exempting(self.critical)}",
+            ("method", "critical", "also_given"),
+            sections=[Section("The figures", blocks, [points(self.estimates.items())])],
+        )

@@ -1,0 +1,1 @@
+"""Each distribution as a function of standard normal noise, and back."""

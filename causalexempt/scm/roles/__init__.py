@@ -1,0 +1,1 @@
+"""A structural model with its protected sites, its output and any predictor."""

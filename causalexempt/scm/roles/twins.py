@@ -1,0 +1,138 @@
+"""Put the same people in every group, and compare what happens to them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from causalexempt.errors import CausalExemptError
+from causalexempt.scm.roles.model import Model
+from causalexempt.scm.roles.protected import Groups, tally_groups
+from causalexempt.scm.structure.grid import NotEnumerableError
+from causalexempt.scm.values.isolation import InvalidWorldError
+from causalexempt.scm.values.sites import Values, noise_rows, take
+from causalexempt.scm.values.sobol import noise_in
+from causalexempt.scm.values.symbols import symbols
+
+Run = Callable[[Any, Values, Collection[str]], Values]
+
+
+@dataclass(frozen=True)
+class Twins:
+    """Each person in each group. Arrays have the axes (group, person, component)."""
+
+    model: Model
+    groups: Groups
+    run: Run
+    noise: np.ndarray
+    score: np.ndarray
+    values: Values
+
+    @property
+    def decision(self) -> np.ndarray:
+        return self.model.decide(self.score)
+
+    def first(self, people: int) -> Twins:
+        values = take(self.values, (slice(None), slice(people)))
+        return replace(
+            self, noise=self.noise[:, :people], score=self.score[:, :people], values=values
+        )
+
+    def columns(self, sites: Sequence[str]) -> np.ndarray:
+        """Some sites side by side."""
+        return np.concatenate([self.score[..., :0], *(self.values[name] for name in sites)], axis=2)
+
+    def causal_influence(self) -> np.ndarray:
+        """Definition 3: the counterfactual causal influence is E|h(Z, U) - h(Z', U)|.
+
+        h is the output before any threshold, and Z' an independent copy of Z. This is the exact
+        mean over Z and Z' for each person's U, which callers then average. It is NaN if the output
+        is not numeric.
+        """
+        return self._mean_distance(lambda others: self.score[others])
+
+    def path_specific(self, critical: Sequence[str]) -> np.ndarray:
+        """Candidate 3 for each person: Z' goes everywhere, but the critical sites stay factual.
+
+        It is NaN if the program cannot run on such a mixture.
+        """
+        if not critical:
+            return self.causal_influence()
+        if set(self.model.output_sources) <= set(critical):
+            return self.causal_influence() * 0
+        factual = {name: self.values[name] for name in critical}
+
+        def crossed(others: np.ndarray) -> np.ndarray:
+            do = self.groups.assign(others[..., None]) | factual
+            return self.model.score(self.run(self.noise, do, self.model.output_sources))
+
+        try:
+            return self._mean_distance(crossed)
+        except InvalidWorldError:
+            return np.full(self.score.shape[1], np.nan)
+
+    def _mean_distance(self, score_as: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        count, people = self.score.shape[:2]
+        if not self.model.has_numeric_output:
+            return np.full(people, np.nan)
+        shares, total = self.groups.shares, np.zeros(people)
+        tolerance = self.model.output_rounding.tolerance(self.score[..., 0])
+        shifted = (np.arange(count) - np.arange(1, count)[:, None]) % count
+        # A run has a fixed cost, so few people go through several shifts at once.
+        step = max(self.model.structure.chunk // (count * people), 1)
+        for others in np.split(shifted, range(step, count - 1, step)):
+            distances = np.abs(self.score - score_as(others))[..., 0]
+            for other, distance in zip(others, distances, strict=True):
+                total += (shares * shares[other]) @ np.where(distance > tolerance, distance, 0)
+        return total
+
+
+def make_twins(
+    model: Model, groups: Groups, run: Run, noise: np.ndarray, sites: Sequence[str]
+) -> Twins:
+    """Run the model on each person in each group, keeping the output and ``sites``."""
+    do = groups.assign(np.arange(len(groups))[:, None])
+    values = run(noise, do, dict.fromkeys((*model.output_sources, *sites)))
+    score = model.score(values)
+    for name in sites:
+        if np.isnan(values[name]).any():
+            raise CausalExemptError(
+                f"Site {name!r} is NaN, or does not exist, for some people. Give everyone a value."
+            )
+    return Twins(model, groups, run, noise, score, {name: values[name] for name in sites})
+
+
+def population(model: Model, seed: Sequence[int]) -> Groups:
+    """P(Z): exact if it can be, and otherwise from draws of the protected sites' ancestors."""
+    try:
+        return model.exact_groups
+    except NotEnumerableError:
+        rows, count = (
+            noise_rows(model.protected_latents),
+            2**16 if model.structure.vectorised else 2**10,
+        )
+        noise = noise_in(rows, model.structure.noise_size, count, [*seed, 0])
+        values = model.structure.run(noise, {}, model.protected)
+        return tally_groups(values, np.ones(count), model.rounding)
+
+
+class RealValuedError(CausalExemptError):
+    """The output has too many values for its bias in bits to mean anything."""
+
+
+def check_discrete(model: Model, decision: np.ndarray) -> None:
+    """A real-valued output shows itself by values that only one person has."""
+    rows = decision.reshape(-1, decision.shape[2])
+    codes = symbols(rows, model.output_rounding).astype(np.int64).reshape(decision.shape[:2])
+    people = decision.shape[1]
+    holders = np.bincount(np.unique(codes * people + np.arange(people)) // people)
+    whole = (rows == np.round(rows)).all()
+    if (holders == 1).sum() > (64 if whole else 8):
+        raise RealValuedError(
+            f"The output {model.output!r} is real-valued. Any influence on such a score, however "
+            "slight, gives the group away entirely, so its bias in bits would say nothing. Pass "
+            "threshold= with the cut or cuts at which decisions are made, or use ce.cci."
+        )

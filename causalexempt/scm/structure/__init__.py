@@ -1,0 +1,1 @@
+"""The structural model: one mechanism for each site, run forwards and backwards."""

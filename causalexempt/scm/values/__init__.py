@@ -1,0 +1,1 @@
+"""The sites of a model, and the numbers that they take."""
