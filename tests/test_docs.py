@@ -152,7 +152,7 @@ def test_the_reference_lists_every_public_name_and_every_result():
     public = {getattr(own, name) for own in {ce, *packages} for name in own.__all__} - packages
     results = {
         member
-        for module in pkgutil.iter_modules(causalexempt.results.__path__, "causalexempt.results.")
+        for module in pkgutil.walk_packages(causalexempt.results.__path__, "causalexempt.results.")
         for name, member in inspect.getmembers(pkgutil.resolve_name(module.name), inspect.isclass)
         if Result in member.__mro__ and not name.startswith("_")
     }

@@ -13,13 +13,14 @@ import tomllib
 from functools import cached_property
 from importlib import import_module
 from pathlib import Path
+from typing import get_args
 
 from numpydoc.docscrape import NumpyDocString, get_doc_object
 from numpydoc.validate import get_validation_checks, validate
 
 import causalexempt as ce
 from causalexempt import results
-from causalexempt.results.base import Result
+from causalexempt.results.base import Result, View
 
 SETTINGS = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text("utf-8"))
 CHECKS = get_validation_checks(set(SETTINGS["tool"]["numpydoc_validation"]["checks"]))
@@ -40,7 +41,7 @@ def exported(package):
 
 def result_classes():
     found = {}
-    for module in pkgutil.iter_modules(results.__path__, f"{results.__name__}."):
+    for module in pkgutil.walk_packages(results.__path__, f"{results.__name__}."):
         found |= dict(inspect.getmembers(import_module(module.name), inspect.isclass))
     return {name: cls for name, cls in found.items() if is_ours(cls)}
 
@@ -59,15 +60,24 @@ def members(cls):
             yield member
 
 
+def documented(item, section):
+    """The entry of each name in one section of the docstring."""
+    entries = NumpyDocString(inspect.cleandoc(item.__doc__ or ""))[section]
+    return {name: entry for entry in entries for name in entry.name.split(", ")}
+
+
 def fields(cls):
     """The annotation of each public field of a dataclass or a named tuple."""
     if not dataclasses.is_dataclass(cls):
         return cls.__annotations__ if issubclass(cls, tuple) else {}
-    return {
-        own.name: own.type
-        for own in dataclasses.fields(cls)
-        if not own.name.startswith("_") and own.name != "details"
+    # The parts that a result is made from are no part of the API, unless it documents them.
+    shown = {
+        field.name: field.type
+        for field in dataclasses.fields(cls)
+        if not field.metadata or field.name in documented(cls, "Attributes")
     }
+    views = inspect.getmembers_static(cls, lambda member: isinstance(member, View))
+    return shown | {name: get_args(getattr(view, "__orig_class__", None)) for name, view in views}
 
 
 def public_api():
@@ -112,12 +122,6 @@ def waived(item):
         # Users give it no arguments of ours, so it needs no Parameters.
         return {"PR01"}
     return set()
-
-
-def documented(item, section):
-    """The entry of each name in one section of the docstring."""
-    entries = NumpyDocString(inspect.cleandoc(item.__doc__ or ""))[section]
-    return {name: entry for entry in entries for name in entry.name.split(", ")}
 
 
 def shows(type_text, default):

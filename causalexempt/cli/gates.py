@@ -1,14 +1,19 @@
 """The --fail-above and --fail-gap options."""
 
+from __future__ import annotations
+
 import math
 import sys
+from typing import TYPE_CHECKING
 
 from typer import Exit
 
 from causalexempt.errors import CausalExemptError, quoted
 from causalexempt.estimates.contrast import group_label
-from causalexempt.results.audit.base import GapAudit
 from causalexempt.results.base import Result
+
+if TYPE_CHECKING:
+    from causalexempt.results.audit.base import GapAudit
 
 
 def check_limit(

@@ -31,8 +31,9 @@ class Coalitions:
         if self._places is not None:
             return np.take_along_axis(np.diff(values, axis=0), self._places, axis=0)
         players = len(self.inside)
-        weights = 1 / (players * comb(players - 1, self.inside.sum(axis=0).clip(max=players - 1)))
+        sizes = self.inside.sum(axis=0)
         shares = np.empty((players, *values.shape[1:]))
         for player, joined in enumerate(self.inside):
-            shares[player] = np.tensordot(weights[~joined], values[joined] - values[~joined], 1)
+            weights = 1 / (players * comb(players - 1, sizes[~joined]))
+            shares[player] = np.tensordot(weights, values[joined] - values[~joined], 1)
         return shares

@@ -12,7 +12,7 @@ from causalexempt.errors import check_known
 from causalexempt.estimates.gaps import Change, Gap
 from causalexempt.estimates.intervals import Quantity, Wald, check_level
 from causalexempt.estimates.table import Estimates
-from causalexempt.results.base import Result
+from causalexempt.results.base import Result, detail
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -114,7 +114,7 @@ class Candidate:
     penalty: str | None
     strength: float
     selected: float | None
-    details: CandidateDetails
+    details: CandidateDetails = detail()
 
     @property
     def score(self) -> float:

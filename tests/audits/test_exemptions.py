@@ -67,5 +67,5 @@ def test_subsets_share_one_simulation_of_the_population(noise, monkeypatch):
 def test_an_option_for_the_gaps_is_refused():
     from causalexempt.models.canonical2 import scm
 
-    with pytest.raises(ce.CausalExemptError, match="no option 'reference'"):
+    with pytest.raises(TypeError, match="reference"):
         ce.compare_exemptions(scm, ["coding"], reference=0)

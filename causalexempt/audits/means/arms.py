@@ -87,7 +87,7 @@ class Arms(Statistic):
     def sources(self, model: Model) -> tuple[str, ...]:
         """The sites that the outcome's column is made from."""
         homes = model.columns.homes
-        after = [model.output_name] * bool(model.predictor)
+        after = [model.output_name] if model.predictor else []
         after += [model.decision_column] * bool(model.cuts)
         check_known([self.outcome], [*homes, *after], kind="site", argument="outcome")
         return model.output_sources if self.outcome in after else (homes[self.outcome],)

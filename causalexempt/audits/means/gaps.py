@@ -51,7 +51,7 @@ class GroupStatistic(Statistic):
         return float(np.nan_to_num(errors).max() / (PRECISION * spread)) if spread else 0.0
 
 
-class _Gaps(GroupStatistic):
+class _GapStatistic(GroupStatistic):
     @property
     def runs(self) -> int:  # type: ignore[override]
         return 2 * len(self.contrast.groups) - 1
@@ -108,7 +108,7 @@ class MeasuredGaps(NamedTuple):
 
 
 def measure_gaps(population: Population, contrast: TwinContrast, exact: bool) -> MeasuredGaps:
-    statistic = _Gaps(contrast, population.query)
+    statistic = _GapStatistic(contrast, population.query)
     means = population.listed(statistic, np.inf) if exact else population.simulated(statistic)
     sizes = contrast.groups.shares if contrast.sizes is None else contrast.sizes
     gaps = tuple(

@@ -12,7 +12,7 @@ from causalexempt.errors import CausalExemptError, as_names, check_known, warn
 from causalexempt.progress import progress
 from causalexempt.scm.counterfactuals.actions import Rule, applied, read_by, rules_in
 from causalexempt.scm.counterfactuals.evidence import (
-    Evidence,
+    KnownValues,
     agrees,
     impossible,
     outcomes_of,
@@ -113,7 +113,7 @@ def _is_reordered(own: pd.Index, index: Any) -> bool:
 
 def _enumerated(
     model: Model,
-    evidence: Evidence,
+    evidence: KnownValues,
     action: Values,
     rules: Mapping[str, Rule],
     held: tuple[str, ...],
@@ -160,7 +160,7 @@ def _enumerated(
 
 def _weighted(
     model: Model,
-    evidence: Evidence,
+    evidence: KnownValues,
     action: Values,
     rules: Mapping[str, Rule],
     held: tuple[str, ...],
@@ -200,7 +200,7 @@ def _weighted(
                 advance(len(people))
 
 
-def _meet_outcomes(model: Model, evidence: Evidence, noise: np.ndarray) -> np.ndarray:
+def _meet_outcomes(model: Model, evidence: KnownValues, noise: np.ndarray) -> np.ndarray:
     """``(person, copy)``: whether the prediction and the decision are the observed ones."""
     kept, observed = np.ones(noise.shape[1:], bool), take(evidence.sites, (slice(None), None))
     if evidence.outcomes:

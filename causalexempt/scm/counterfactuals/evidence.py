@@ -20,7 +20,7 @@ from causalexempt.tables.source import find_column
 
 
 @dataclass(frozen=True)
-class Evidence:
+class KnownValues:
     """Observed values, with NaN for what is unknown.
 
     Attributes
@@ -41,11 +41,11 @@ class Evidence:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def take(self, people: np.ndarray) -> Evidence:
-        return Evidence(take(self.sites, people), take(self.outcomes, people), self.rows[people])
+    def take(self, people: np.ndarray) -> KnownValues:
+        return KnownValues(take(self.sites, people), take(self.outcomes, people), self.rows[people])
 
 
-def read_evidence(model: Model, observed: Any) -> Evidence:
+def read_evidence(model: Model, observed: Any) -> KnownValues:
     frame = _as_frame(model, observed)
     homes = {c: (s.name, i) for s in model.sites.values() for i, c in enumerate(s.columns)}
     after = [model.output_name] if model.predictor else []
@@ -71,7 +71,7 @@ def read_evidence(model: Model, observed: Any) -> Evidence:
             sites[name], sites[indicator] = np.where(gaps, fill, sites[name]), 1.0 * gaps
     outcomes = {name: _outcome(model, read[name])[:, None] for name in after if name in read}
     notes = tuple(note for column in read.values() for note in column.notes)
-    return Evidence(sites, outcomes, np.arange(len(frame)), notes)
+    return KnownValues(sites, outcomes, np.arange(len(frame)), notes)
 
 
 def column_sites(columns: Sequence[Any], known: Collection[str]) -> list[str | None]:
