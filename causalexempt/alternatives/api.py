@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import nullcontext
-from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -13,12 +12,24 @@ import pandas as pd
 from sklearn.base import clone, is_regressor
 from sklearn.utils.multiclass import type_of_target
 
-from causalexempt.alternatives import bits, problem
-from causalexempt.alternatives.gaps import favourable_assumed_quietly
-from causalexempt.alternatives.recipes import CandidateRecipe, check_estimator, is_penalised
+from causalexempt.alternatives import measures, people
+from causalexempt.alternatives.gaps import (
+    GapEstimator,
+    SearchTable,
+    favourable_assumed_quietly,
+    label_outcome,
+)
+from causalexempt.alternatives.recipes import (
+    CandidateRecipe,
+    check_estimator,
+    is_penalised,
+    penalised_recipes,
+)
 from causalexempt.alternatives.scores import Scorer
 from causalexempt.alternatives.search import Search
-from causalexempt.alternatives.setting import Setting
+from causalexempt.alternatives.trials import Trials
+from causalexempt.clock import deadline_in
+from causalexempt.contrasts.grouped import weightless_note
 from causalexempt.errors import (
     CausalExemptError,
     as_list,
@@ -28,10 +39,11 @@ from causalexempt.errors import (
     quoted,
     warn,
 )
+from causalexempt.estimates.search import UNEXPLAINED, Standings
 from causalexempt.parallel import check_jobs
 from causalexempt.predictors.adapt import trained_columns
 from causalexempt.predictors.estimators import is_fitted, trained_names
-from causalexempt.results.frontier import UNEXPLAINED, Frontier, SearchDetails, check_loss
+from causalexempt.results.frontier import Frontier, check_loss
 from causalexempt.tables import aligned
 from causalexempt.tables.cells import fingerprint
 from causalexempt.tables.frames import as_frame
@@ -62,6 +74,7 @@ def search_alternatives(
     sample_weight: Any = None,
     held_out: Any = None,
     features: str | Iterable[str] | None = None,
+    time_limit: float | None = None,
 ) -> Frontier:
     """Look for a model that scores about as well as yours, with a smaller unexplained gap.
 
@@ -123,6 +136,9 @@ def search_alternatives(
         Who is held out, in place of a random ``test_size``.
     features : str or list of str, optional
         The columns of X that the estimator takes. By default those of its training, or else all.
+    time_limit : float, optional
+        Seconds after which no more candidates are trained. Those that are left out are listed in
+        ``failures``. The baseline is always trained, and the gaps of those that were are measured.
 
     Returns
     -------
@@ -153,75 +169,109 @@ def search_alternatives(
     >>> abs(found.best(0.05).unexplained) < abs(found.candidates[0].unexplained) / 2
     True
     """
-    frame, protected = _checked_frame(X), aligned.group_columns(sensitive_features)
+    end = deadline_in(time_limit)
+    frame = _checked_frame(X)
+    protected = aligned.group_columns(sensitive_features)
     beside = {"sample_weight": sample_weight, "held_out": held_out}
     aligned.check_aligned(X=X, y=y, sensitive_features=sensitive_features, **beside)
-    columns, critical = {str(own): own for own in frame}, as_names(critical, "critical")
+    columns = {str(name): name for name in frame}
+    critical = as_names(critical, "critical")
     check_known(critical, list(columns), kind="column", argument="critical")
-    seed, n_jobs = check_whole(seed, "seed", highest=2**32 - 1), check_jobs(n_jobs)
+    seed = check_whole(seed, "seed", highest=2**32 - 1)
+    n_jobs = check_jobs(n_jobs)
     label, estimator = _label_and_estimator(y, estimator)
-    classes = None if is_regressor(estimator) else aligned.as_classes(label.to_numpy())[0]
+    y = label.to_numpy()
+    classes = None if is_regressor(estimator) else aligned.as_classes(y)[0]
     measure = _checked_measure(measure, estimator, scm, classes)
-    scorer, taken = Scorer.of(scoring, classes is None), _taken(estimator, features, columns)
-    check_loss(max_loss, "max_loss", scorer.name)
+    scorer = Scorer.of(scoring, classes is None)
+    check_loss(max_loss, scorer.name)
+    taken = _taken(estimator, features, columns)
     shares = None if strengths is None else np.array(as_list(strengths)).tolist()
     recipes = []
     if is_penalised(estimator):
-        own = tuple(columns[name] for name in critical if columns[name] in taken)
-        network = clone(estimator).set_params(critical=own, scm=scm, random_state=seed)
-        recipes = bits.penalised_recipes(network, taken, penalties, shares)
+        exempt = tuple(columns[name] for name in critical if columns[name] in taken)
+        network = clone(estimator).set_params(critical=exempt, scm=scm, random_state=seed)
+        recipes = penalised_recipes(network, taken, penalties, shares)
     else:
         _check_reweighting(penalties, shares)
-        _check_no_label(frame, taken, label)
+        if label.name in taken and frame[label.name].tolist() == label.tolist():
+            raise CausalExemptError(
+                f"The estimator would take the label, {label.name!r}. Leave it out of X."
+            )
     fitted = is_fitted(estimator) and (measure == UNEXPLAINED or not recipes)
-    baseline = CandidateRecipe(name="baseline", estimator=estimator, features=taken, fitted=fitted)
-    baseline = recipes.pop(0) if recipes and not fitted else baseline
+    baseline = CandidateRecipe("baseline", estimator, taken, fitted=fitted)
+    if recipes and not fitted:
+        baseline = recipes.pop(0)
     if scm is not None:
         from causalexempt.training.objectives import site_columns
 
         site_columns(scm, frame[list(taken)])
 
+    parts = people.split(len(frame), test_size, held_out, seed)
+    weights = people.checked_weights(sample_weight)
+    selection_rate = people.checked_rate(selection_rate, classes)
+    groups = aligned.group_codes(protected)
+    counted = np.arange(len(frame)) if weights is None else np.flatnonzero(weights)
+    train, test = (rows[np.isin(rows, counted)] for rows in parts)
+    if not (len(train) and len(test)):
+        raise CausalExemptError("sample_weight is 0 for all who are trained on, or held out.")
+    table = SearchTable(frame, protected, label, weights, critical, reference, seed)
+    grouped = table.grouped(counted)
+    table.options["reference"] = grouped.groups[grouped.reference]
     # A search in bits is the same whichever decision is the good one.
     with nullcontext() if measure == UNEXPLAINED else favourable_assumed_quietly():
-        setting = Setting.of(
-            frame,
-            label,
-            classes,
-            protected,
-            critical,
-            parts=problem.split(len(frame), test_size, held_out, seed),
-            weights=problem.checked_weights(sample_weight),
-            selection_rate=problem.checked_rate(selection_rate, classes),
-            reference=reference,
-            favourable=favourable,
-            seed=seed,
-        )
-    grouped, scale = setting.grouped, setting.reporting.label.scale
-    assert scale is not None
-    auditor = bits.Auditor(setting.problem, setting.people, scm, tol, scale.favourable)
-    search = Search(setting, scorer, auditor, measure == UNEXPLAINED, n_jobs)
+        outcome = label_outcome(grouped, y[counted], classes, favourable)
+    assert outcome.scale
+    notes = [*grouped.cells.notes, *outcome.notes]
+    if len(counted) < len(frame):
+        notes.append(weightless_note(len(frame) - len(counted)))
+    labelled = people.LabelledPeople(
+        frame=frame,
+        y=y,
+        classes=classes,
+        favourable=None if classes is None else np.unique(y[counted][outcome.values]),
+        groups=groups,
+        weights=weights,
+        train=train,
+        test=test,
+        selection_rate=selection_rate,
+        seed=seed,
+    )
+    auditor = measures.Auditor(labelled, table, scm, tol, outcome.scale.favourable)
+    search = Search(
+        trials=Trials(labelled, scorer, None if measure == UNEXPLAINED else auditor),
+        auditor=auditor,
+        training=GapEstimator(grouped, outcome, np.searchsorted(counted, train)),
+        reporting=GapEstimator(grouped, outcome, np.searchsorted(counted, test)),
+        copies=people.copies_of_group(frame, protected, groups),
+        measure=measure,
+        n_jobs=n_jobs,
+        end=end,
+        notes=notes,
+    )
     recipes += _given(candidates, taken, columns, search.failures)
-    found = search.conduct(baseline, recipes, shares)
+    tried = search.conduct(baseline, recipes, shares)
     if search.failures:
         warn(f"{quoted(search.failures)} failed. The result's failures say why.")
     if max_loss is None:
-        max_loss = 0.01 if scorer.bounded else 0.01 * abs(found[0].score)
-    return Frontier.of(
-        found,
-        measure=measure,
-        contrast=replace(grouped.contrast(scale), critical=critical),
-        people=len(setting.problem.test),
-        trained_on=len(setting.problem.train),
+        max_loss = 0.01 if scorer.bounded else 0.01 * abs(tried[0].score)
+    models = tuple(candidate.figures for candidate in tried)
+    effective = search.reporting.grouped.sample.size
+    return Frontier(
+        contrast=grouped.contrast(outcome.scale),
+        candidates=tried,
+        standings=Standings(
+            models, measure, scorer.name, float(max_loss), selection_rate, effective
+        ),
+        estimates={model.name: model.bias for model in models},
+        people=len(test),
+        trained_on=len(train),
         test_size=test_size if held_out is None else None,
-        sizes=setting.sizes,
-        scoring=scorer.name,
-        max_loss=float(max_loss),
-        selection_rate=setting.problem.selection_rate,
+        sizes=search.sizes,
         estimator=" ".join(repr(estimator).split()),
         failures=search.failures,
-        given_fitted=tuple(own.name for own in search.held_out if own.fitted),
+        given_fitted=tuple(recipe.name for recipe in search.held_out if recipe.fitted),
         suspected=tuple(search.suspected),
-        details=SearchDetails(scale, setting.reporting.grouped.sample.size),
         fingerprint=fingerprint(grouped.cells.frame, grouped.cells.people),
         seed=seed,
         notes=tuple(dict.fromkeys(search.notes)),
@@ -243,20 +293,22 @@ def _label_and_estimator(y: Any, estimator: Any) -> tuple[pd.Series, Any]:
     labels = np.asarray(y)
     if labels.ndim == 0 or labels.size != len(labels):
         raise CausalExemptError(f"y takes one label for each person, not the shape {labels.shape}.")
-    aligned.check_labels(labels := labels.ravel())
+    labels = labels.ravel()
+    aligned.check_labels(labels)
     if estimator is None:
         from causalexempt.training.classifier import FairClassifier, FairRegressor
 
         estimator = FairRegressor() if type_of_target(labels) == "continuous" else FairClassifier()
     check_estimator(estimator, "estimator", ("fit", "predict", "get_params"))
-    labels = aligned.as_amounts(labels) if is_regressor(estimator) else labels
+    if is_regressor(estimator):
+        labels = aligned.as_amounts(labels)
     return pd.Series(labels, name=getattr(y, "name", None)), estimator
 
 
 def _checked_measure(
     measure: str | None, estimator: Any, scm: Any, classes: np.ndarray | None
 ) -> str:
-    in_bits = bits.OF_TABLES if scm is None else bits.OF_MODELS
+    in_bits = measures.OF_TABLES if scm is None else measures.OF_MODELS
     is_binary = classes is not None and len(classes) == 2
     if measure is None:
         is_in_bits = is_binary and (scm is not None or is_penalised(estimator))
@@ -278,21 +330,13 @@ def _taken(estimator: Any, features: Any, columns: Mapping[str, Any]) -> tuple[A
     return tuple(columns[name] for name in names)
 
 
-def _check_no_label(frame: pd.DataFrame, features: tuple[Any, ...], label: pd.Series) -> None:
-    for name in features:
-        if name == label.name and frame[name].tolist() == label.tolist():
-            raise CausalExemptError(
-                f"The estimator would take the label, {name!r}. Leave it out of X."
-            )
-
-
 def _check_reweighting(penalties: Any, strengths: list[Any] | None) -> None:
     if penalties is not None:
         raise CausalExemptError(
             "penalties are for a FairClassifier or a FairRegressor. Any other estimator is "
             "reweighted, so leave them out."
         )
-    if not all(isinstance(own, Real) and 0 < float(own) < np.inf for own in strengths or ()):
+    if not all(isinstance(share, Real) and 0 < float(share) < np.inf for share in strengths or ()):
         raise CausalExemptError(f"strengths takes shares above 0, such as 0.5, not {strengths!r}.")
 
 
@@ -300,25 +344,22 @@ def _given(
     candidates: Any, features: tuple[Any, ...], columns: Mapping[str, Any], failures: dict[str, str]
 ) -> list[CandidateRecipe]:
     """One that has no column names of its own takes the estimator's ``features``."""
-    if isinstance(candidates, Mapping):
-        named = {str(name): own for name, own in candidates.items()}
-    else:
-        several = isinstance(candidates, list | tuple)
-        listed = [] if candidates is None else candidates if several else [candidates]
-        named = {f"{type(own).__name__} {at}": own for at, own in enumerate(listed, 1)}
+    if candidates is None:
+        return []
+    if not isinstance(candidates, Mapping):
+        models = candidates if isinstance(candidates, list | tuple) else [candidates]
+        candidates = {f"{type(model).__name__} {at}": model for at, model in enumerate(models, 1)}
     recipes = []
-    for name, own in named.items():
-        check_estimator(own, f"candidates: {name!r}", ["predict"])
-        fitted = is_fitted(own) or not hasattr(own, "fit")
-        named_own = is_fitted(own) and trained_names(own) is not None
+    for name, model in candidates.items():
+        name = str(name)
+        check_estimator(model, f"candidates: {name!r}", ["predict"])
+        taken = features
         try:
-            taken = _taken(own, None, columns) if named_own else features
+            if is_fitted(model) and trained_names(model) is not None:
+                taken = _taken(model, None, columns)
         except CausalExemptError as error:
             failures[name] = str(error)
             continue
-        recipes.append(
-            CandidateRecipe(
-                name=name, estimator=own, features=taken, penalty="given", fitted=fitted
-            )
-        )
+        fitted = is_fitted(model) or not hasattr(model, "fit")
+        recipes.append(CandidateRecipe(name, model, taken, "given", fitted=fitted))
     return recipes

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -17,67 +17,63 @@ from causalexempt.contrasts.grouped import GroupedTable, read_grouped
 from causalexempt.contrasts.outcomes import Outcome
 from causalexempt.contrasts.roles import Roles
 from causalexempt.contrasts.sample import LinearEstimate
-from causalexempt.errors import unused_name
+from causalexempt.errors import CausalExemptError, unused_name
+from causalexempt.estimates.contrast import Scale
 from causalexempt.observational.adjustment import MOST_LEARNED, Adjustment
 from causalexempt.observational.gaps import comparisons
 
 
-def unused(name: str, taken: Iterable[Any]) -> str:
-    """A table's columns must differ by more than case."""
-    return unused_name(name, taken, str.casefold)
+class SearchTable:
+    """The columns of a search as one table, whose ``roles.output`` is the label.
 
+    Attributes
+    ----------
+    options
+        Those of ``audit_data``. A model may take a missing value, so it is a level.
+    """
 
-@dataclass(frozen=True)
-class People:
-    """The columns of a search as one table, whose ``roles.output`` is the label."""
-
-    table: pd.DataFrame
-    roles: Roles
-    reference: Any
-    seed: int
-
-    @classmethod
-    def of(
-        cls,
+    def __init__(
+        self,
         frame: pd.DataFrame,
         protected: pd.DataFrame,
         label: pd.Series,
         weights: np.ndarray | None,
-        critical: Sequence[str],
+        critical: tuple[str, ...],
         reference: Any,
         seed: int,
-    ) -> People:
-        table = frame.rename(columns=str).reset_index(drop=True)
+    ) -> None:
+        self.table = table = frame.rename(columns=str).reset_index(drop=True)
+        self.options = {"missing": "level", "reference": reference, "seed": seed}
 
         def added(name: Any, default: str, values: Any) -> str:
-            name = name if isinstance(name, str) else default
+            if not isinstance(name, str):
+                name = default
             # X may hold the protected column, for a model that does not take it.
             is_copy = name in table and pd.Series(values).equals(table[name].rename(None))
-            name = name if is_copy and name not in critical else unused(name, table)
+            if name in critical or not is_copy:
+                name = self.unused(name)
             table[name] = values
             return name
 
-        roles = Roles(
-            protected=tuple(added(n, "group", own.array) for n, own in protected.items()),
+        self.roles = Roles(
+            protected=tuple(added(name, "group", cells.array) for name, cells in protected.items()),
             output=(added(label.name, "y", label.array),),
-            critical=tuple(critical),
+            critical=critical,
             weights=None if weights is None else added(None, "weight", weights),
         )
-        return cls(table, roles, reference, seed)
 
-    @property
-    def options(self) -> dict[str, Any]:
-        """Those of ``audit_data``. A model may take a missing value, so it is a level."""
-        return {"missing": "level", "reference": self.reference, "seed": self.seed}
+    def unused(self, name: str) -> str:
+        """A table's columns must differ by more than case."""
+        return unused_name(name, self.table, str.casefold)
 
     def grouped(
         self, rows: np.ndarray, features: Sequence[str] = (), **options: Any
     ) -> GroupedTable:
         """Of those rows in their order. A column of places keeps equal rows apart."""
-        place = unused("place", self.table)
+        place = self.unused("place")
         table = self.table.iloc[rows].assign(**{place: np.arange(len(rows))})
         roles = replace(self.roles, features=(*features, place))
-        grouped = read_grouped(table, roles, **{**self.options, **options})
+        grouped = read_grouped(table, roles, **self.options | options)
         if len(grouped.groups) > MOST_LEARNED:
             grouped = replace(grouped, strata="exact")
         ordered = grouped.rows(np.argsort(grouped.cells.frame[place].to_numpy(int)))
@@ -89,6 +85,29 @@ def favourable_assumed_quietly() -> Iterator[None]:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".* was assumed to be the decision that people want")
         yield
+
+
+def label_outcome(
+    grouped: GroupedTable, y: np.ndarray, classes: np.ndarray | None, favourable: Any
+) -> Outcome:
+    """The label, with the scale on which predictions of it are compared."""
+    name = grouped.roles.output[0]
+    if classes is None:
+        if favourable is not None:
+            raise CausalExemptError("favourable names a class, and y is an amount. Leave it out.")
+        with favourable_assumed_quietly():
+            outcome = grouped.outcome(name, None)
+        return replace(outcome, values=y, scale=Scale(f"predicted {name}"), notes=())
+    outcome = grouped.outcome(name, favourable)
+    if outcome.values is None or outcome.scale is None or not outcome.scale.counted:
+        raise CausalExemptError(
+            f"y has {len(classes)} classes, and a gap is in the share who get the good ones. Name "
+            "those in favourable= or, if y is an amount, pass a regressor."
+        )
+    if outcome.values.all():
+        raise CausalExemptError("favourable names every class, so there can be no gap.")
+    notes = outcome.notes if outcome.scale.favourable else ()
+    return replace(outcome, scale=replace(outcome.scale, output=f"predicted {name}"), notes=notes)
 
 
 class GapEstimator:
@@ -116,45 +135,38 @@ class GapEstimator:
         z = self.grouped.z
         terms, loading = np.zeros((2, len(z)))
         pair = (z == group) | (z == self.grouped.reference)
-        terms[pair], loading[pair] = gap.terms, gap.loading
+        terms[pair] = gap.terms
+        loading[pair] = gap.loading
         return replace(gap, sample=self.grouped.sample, terms=terms, loading=loading)
 
 
-@dataclass(frozen=True)
 class GapWeights:
     """The gaps of ``groups`` as weighted sums, which cost nothing for one more model.
 
     Attributes
     ----------
+    residuals
+        By group and person: (z - p) / (1 - p), with p the propensity.
     loadings
-        By group and person: (z - p) / (1 - p) over the group's size, with p the propensity.
+        Those over the group's size.
     """
 
-    grouped: GroupedTable
-    groups: tuple[int, ...]
-    loadings: np.ndarray
-
-    @classmethod
-    def of(cls, estimator: GapEstimator, groups: Sequence[int]) -> GapWeights:
-        found = estimator.of_label
-        loadings = [estimator.over_everyone(own, found[own].unexplained).loading for own in groups]
-        return cls(estimator.grouped, tuple(groups), np.array(loadings))
-
-    @property
-    def residuals(self) -> np.ndarray:
-        """(z - p) / (1 - p) by group and person."""
-        sizes = np.bincount(self.grouped.z, self.grouped.sample.mass)[list(self.groups)]
-        return self.loadings * sizes[:, None]
+    def __init__(self, estimator: GapEstimator, groups: Sequence[int]) -> None:
+        self.sample = estimator.grouped.sample
+        self.groups = list(groups)
+        gaps = {group: estimator.of_label[group].unexplained for group in groups}
+        self.loadings = np.array([estimator.over_everyone(*gap).loading for gap in gaps.items()])
+        sizes = np.bincount(estimator.grouped.z, self.sample.mass)[self.groups]
+        self.residuals = self.loadings * sizes[:, None]
 
     def gaps(self, outcomes: np.ndarray) -> np.ndarray:
-        return self.loadings @ (self.grouped.sample.mass * outcomes)
+        return self.loadings @ (self.sample.mass * outcomes)
 
     def clearest(self, outcomes: np.ndarray) -> tuple[int, float]:
-        """The group with the largest gap beyond what chance gives, and that gap's sign."""
+        """The group with the largest gap beyond two standard errors, and that gap's sign."""
         gaps = self.gaps(outcomes)
-        at = int((np.abs(gaps) - 2 * self.errors(outcomes)).argmax())
-        return self.groups[at], float(np.copysign(1, gaps[at]))
+        place = int((np.abs(gaps) - 2 * self.errors(outcomes)).argmax())
+        return self.groups[place], float(np.copysign(1, gaps[place]))
 
     def errors(self, outcomes: np.ndarray) -> np.ndarray:
-        terms = self.loadings * (outcomes - outcomes.mean())
-        return np.sqrt([self.grouped.sample.variance(own) for own in terms])
+        return np.sqrt([*map(self.sample.variance, self.loadings * (outcomes - outcomes.mean()))])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from copy import copy
 from dataclasses import dataclass, field
 from functools import partial
@@ -18,13 +18,17 @@ from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import FunctionTransformer
 
-from causalexempt.alternatives.problem import Problem
-from causalexempt.errors import CausalExemptError, quoted
+from causalexempt.alternatives.people import LabelledPeople
+from causalexempt.errors import CausalExemptError, as_names, check_known, quoted
 from causalexempt.observational.learners.estimators import resampled, seeded, weight_argument
 from causalexempt.predictors.boosters import libraries_of
 
+_STRENGTHS = (1.0, 3.0, 10.0, 30.0)
+# The counterfactual penalty acts all at once, between 2 and 4.
+_COUNTERFACTUAL_STRENGTHS = (1.0, 2.0, 2.5, 3.0, 4.0, 10.0)
 
-@dataclass(frozen=True, kw_only=True, eq=False)
+
+@dataclass(frozen=True, eq=False)
 class CandidateRecipe:
     """One candidate, before it is trained.
 
@@ -50,37 +54,41 @@ class CandidateRecipe:
     dropped: tuple[Any, ...] = ()
     bonus: np.ndarray | None = field(default=None, repr=False)
 
-    def model(self, problem: Problem, rows: np.ndarray, judged: np.ndarray) -> Any:
+    def model(self, people: LabelledPeople, rows: np.ndarray, judged: np.ndarray) -> Any:
         """Trained on ``rows``. Any selection rate holds among the ``judged``."""
         with sklearn.config_context(enable_metadata_routing=False):
-            model = self.estimator if self.fitted else self._trained(problem, rows)
-            if problem.selection_rate is None:
+            model = self.estimator if self.fitted else self._trained(people, rows)
+            if people.selection_rate is None:
                 return model
-            return _cut(model, problem, problem.inputs(judged, self.features), judged)
+            return _cut(model, people, people.inputs(judged, self.features), judged)
 
-    def _trained(self, problem: Problem, rows: np.ndarray) -> Any:
-        model = seeded(unfitted(self.estimator), problem.seed)
-        rows, y, weights = _examples(problem, rows, self.bonus)
-        more = {}
-        if weights is not None and (argument := weight_argument(model)):
-            more[argument] = weights
+    def _trained(self, people: LabelledPeople, rows: np.ndarray) -> Any:
+        model = seeded(unfitted(self.estimator), people.seed)
+        rows, y, weights = _examples(people, rows, self.bonus)
+        arguments = {}
+        if weights is not None and (name := weight_argument(model)):
+            arguments[name] = weights
         elif weights is not None:
-            drawn = resampled(weights, len(weights), np.random.default_rng(problem.seed))
-            rows, y = rows[drawn], y[drawn]
+            drawn = resampled(weights, len(weights), np.random.default_rng(people.seed))
+            rows = rows[drawn]
+            y = y[drawn]
         if is_penalised(model):
-            more["sensitive_features"] = problem.groups[rows]
-        inputs = problem.inputs(rows, self.features)
-        steps = self._blanking(problem) if self.dropped else []
+            arguments["sensitive_features"] = people.groups[rows]
+        inputs = people.inputs(rows, self.features)
+        if not self.dropped:
+            model.fit(inputs, y, **arguments)
+            return model
+        steps = self._blanking(people)
         for _, step in steps:
             inputs = step.fit_transform(inputs)
-        model.fit(inputs, y, **more)
-        return Pipeline([*steps, ("model", model)]) if steps else model
+        model.fit(inputs, y, **arguments)
+        return Pipeline([*steps, ("model", model)])
 
-    def _blanking(self, problem: Problem) -> list[tuple[str, FunctionTransformer]]:
+    def _blanking(self, people: LabelledPeople) -> list[tuple[str, FunctionTransformer]]:
         """Everyone gets one value of a dropped column, so a pipeline that names it still runs."""
-        frame = problem.frame.iloc[problem.train][list(self.features)]
-        usual = {name: _commonest(frame[name]) for name in self.dropped}
-        if not problem.named:
+        frame = people.frame.iloc[people.train][list(self.features)]
+        usual = {name: next(iter(frame[name].mode()), frame[name].iloc[0]) for name in self.dropped}
+        if not people.named:
             blank = frame.columns.isin(self.dropped)
             row = np.array([usual.get(name, 0) for name in frame], frame.to_numpy().dtype)
             return [("blank", FunctionTransformer(partial(np.where, blank, row)))]
@@ -92,20 +100,55 @@ class CandidateRecipe:
         return [(name, FunctionTransformer(step)) for name, step in steps.items()]
 
 
+def penalised_recipes(
+    network: Any,
+    features: tuple[Any, ...],
+    penalties: str | Iterable[str] | None,
+    strengths: list[float] | None,
+) -> list[CandidateRecipe]:
+    """For a ``FairClassifier`` or a ``FairRegressor``. The one with no penalty comes first."""
+    from causalexempt.training.objectives import PENALTIES
+
+    usable = list(PENALTIES)
+    kind = "penalty"
+    if network.scm is None:
+        usable.remove("counterfactual")
+        kind += " without scm="
+    chosen = usable if penalties is None else as_names(penalties, "penalties")
+    check_known(chosen, usable, kind=kind, argument="penalties")
+
+    def recipe(penalty: str | None, strength: float) -> CandidateRecipe:
+        model = clone(network).set_params(penalty=penalty, strength=strength)
+        model._check_settings()
+        name = f"{penalty} {strength:g}" if penalty else "no penalty"
+        return CandidateRecipe(name, model, features, penalty, float(strength))
+
+    recipes = [recipe(None, 0.0)]
+    for penalty in chosen:
+        usual = _COUNTERFACTUAL_STRENGTHS if penalty == "counterfactual" else _STRENGTHS
+        recipes += [recipe(penalty, strength) for strength in dict.fromkeys(strengths or usual)]
+    return recipes
+
+
 def unfitted(estimator: Any) -> Any:
     """As ``clone``, but with nothing left frozen, and with what a booster was told in ``fit``."""
     libraries = libraries_of(estimator)
     if isinstance(estimator, FrozenEstimator):
         return unfitted(estimator.estimator)
     if isinstance(estimator, Pipeline):
-        steps = [(n, unfitted(own) if hasattr(own, "fit") else own) for n, own in estimator.steps]
+        steps = [
+            (name, unfitted(step) if hasattr(step, "fit") else step)
+            for name, step in estimator.steps
+        ]
         return copy(estimator).set_params(steps=steps)
     if "catboost" in libraries:
         # clone refuses it, because its constructor copies cat_features.
-        nominal = estimator.get_cat_feature_indices() if estimator.is_fitted() else []
-        given = {"cat_features": nominal} if nominal else {}
-        return type(estimator)(**given | estimator.get_params())
-    if hasattr(inner := vars(estimator).get("estimator"), "fit"):
+        settings = estimator.get_params()
+        if estimator.is_fitted() and (nominal := estimator.get_cat_feature_indices()):
+            settings.setdefault("cat_features", nominal)
+        return type(estimator)(**settings)
+    inner = vars(estimator).get("estimator")
+    if hasattr(inner, "fit"):
         outer = clone(copy(estimator).set_params(estimator=None))
         return outer.set_params(estimator=unfitted(inner))
     if "xgboost" in libraries and hasattr(estimator, "best_iteration"):
@@ -119,79 +162,79 @@ def is_penalised(estimator: Any) -> bool:
     return "causalexempt" in libraries_of(estimator)
 
 
-def predictions(model: Any, inputs: Any, problem: Problem) -> np.ndarray:
-    found = np.asarray(model.predict(inputs))
-    if found.size != len(inputs):
-        raise CausalExemptError(f"It must predict one value a person, and gave {found.shape}.")
-    found = found.ravel()
-    if problem.classes is None:
-        if found.dtype.kind not in "iuf" or not np.isfinite(found).all():
+def predictions(model: Any, inputs: Any, people: LabelledPeople) -> np.ndarray:
+    predicted = np.asarray(model.predict(inputs))
+    if predicted.size != len(inputs):
+        raise CausalExemptError(f"It must predict one value a person, and gave {predicted.shape}.")
+    predicted = predicted.ravel()
+    if people.classes is None:
+        if predicted.dtype.kind not in "iuf" or not np.isfinite(predicted).all():
             raise CausalExemptError("Some of its predictions are not finite numbers.")
-    elif len(odd := pd.Index(pd.unique(found)).difference(problem.classes, sort=False)):
+    elif len(odd := pd.Index(pd.unique(predicted)).difference(people.classes, sort=False)):
         raise CausalExemptError(
-            f"It predicts {quoted(odd[:3].tolist())}, and y has {quoted(problem.classes.tolist())}."
+            f"It predicts {quoted(odd[:3].tolist())}, and y has {quoted(people.classes.tolist())}."
         )
-    return found
+    return predicted
 
 
 def _examples(
-    problem: Problem, rows: np.ndarray, bonus: np.ndarray | None
+    people: LabelledPeople, rows: np.ndarray, bonus: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray | None]:
     """Rows, labels and weights whose usual loss is least where the reward is greatest.
 
     A class's reward is 1 if it is right, plus the bonus if it is favourable. Each class that beats
     the worst is an example, weighted by its lead (Zadrozny, Langford and Abe, 2003).
     """
-    y, weights = problem.y[rows], problem.weights_of(rows)
+    y = people.y[rows]
+    weights = people.weights_of(rows)
     if bonus is None:
         return rows, y, weights
-    if problem.classes is None:
+    if people.classes is None:
         shifted = y + bonus[rows]
         # A model of wages or prices may take their logarithm.
-        return (
-            rows,
-            np.maximum(shifted, y.min()) if shifted.min() <= 0 <= y.min() else shifted,
-            weights,
-        )
-    rewards = (y[:, None] == problem.classes) + np.outer(
-        bonus[rows], problem.outcomes(problem.classes)
+        if shifted.min() <= 0 <= y.min():
+            shifted = np.maximum(shifted, y.min())
+        return rows, shifted, weights
+    rewards = (y[:, None] == people.classes) + np.outer(
+        bonus[rows], people.outcomes(people.classes)
     )
     leads = rewards - rewards.min(axis=1, keepdims=True)
     person, label = np.nonzero(leads)
-    given = np.ones(len(rows)) if weights is None else weights
+    if weights is None:
+        weights = np.ones(len(rows))
     # Their sum is kept, since a penalty on coefficients is weighed against it.
-    found = leads[person, label] * given[person]
-    return rows[person], problem.classes[label], found * (given.sum() / found.sum())
+    leads = leads[person, label] * weights[person]
+    return rows[person], people.classes[label], leads * (weights.sum() / leads.sum())
 
 
-def _commonest(column: pd.Series) -> Any:
-    return next(iter(column.mode()), column.iloc[0])
-
-
-def _cut(model: Any, problem: Problem, inputs: Any, rows: np.ndarray) -> Any:
+def _cut(model: Any, people: LabelledPeople, inputs: Any, rows: np.ndarray) -> Any:
     """The model with the threshold that comes nearest to the selection rate."""
-    assert problem.favourable is not None
+    assert people.favourable is not None
     while isinstance(model, FrozenEstimator) or hasattr(model, "response_method"):
         model = getattr(model, "estimator_", model.estimator)
-    method = next((n for n in ("predict_proba", "decision_function") if hasattr(model, n)), None)
+    method = next(filter(partial(hasattr, model), ("predict_proba", "decision_function")), None)
     if method is None:
         raise CausalExemptError("selection_rate needs its predict_proba or decision_function.")
-    wanted = problem.favourable.tolist()[0]
-    scores, place = getattr(model, method)(inputs), list(model.classes_).index(wanted)
-    scores = scores[:, place] if scores.ndim == 2 else scores if place else -scores
-    threshold = _threshold(scores, problem.weights_of(rows), problem.selection_rate)
+    wanted = people.favourable.tolist()[0]
+    place = list(model.classes_).index(wanted)
+    scores = getattr(model, method)(inputs)
+    if scores.ndim == 2:
+        scores = scores[:, place]
+    elif place == 0:
+        scores = -scores
+    threshold = _threshold(scores, people.weights_of(rows), people.selection_rate)
     cut = FixedThresholdClassifier(
         FrozenEstimator(model), threshold=threshold, pos_label=wanted, response_method=method
     )
-    return cut.fit(inputs, problem.y[rows])
+    return cut.fit(inputs, people.y[rows])
 
 
 def _threshold(scores: np.ndarray, weights: np.ndarray | None, rate: Any) -> float:
     """Midway between two scores, so that rounding cannot move anyone across it."""
     values, codes = np.unique(scores.astype(float), return_inverse=True)
     above = 1 - np.bincount(codes, weights).cumsum() / np.bincount(codes, weights).sum()
-    at = int(np.abs(above - rate).argmin())
-    return float((values[at] + np.append(values, values[-1] + 1)[at + 1]) / 2)
+    place = int(np.abs(above - rate).argmin())
+    return float((values[place] + np.append(values, values[-1] + 1)[place + 1]) / 2)
 
 
 def check_estimator(estimator: Any, argument: str, methods: Sequence[str]) -> None:

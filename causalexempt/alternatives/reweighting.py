@@ -18,25 +18,29 @@ _TRUST = 8
 
 
 def zeroing_multipliers(
-    contrasts: GapWeights, start: np.ndarray, outcomes_at: Callable[[np.ndarray], np.ndarray | None]
+    weights: GapWeights, start: np.ndarray, outcomes_at: Callable[[np.ndarray], np.ndarray | None]
 ) -> tuple[np.ndarray, float] | None:
     """The best multipliers that were tried, and the largest gap there, in standard errors.
 
     ``outcomes_at`` gives a model's out-of-fold outcomes, which are ``start`` at 0, or None.
     """
-    errors = np.maximum(contrasts.errors(start), np.finfo(float).tiny ** 0.25)
-    point, gaps = np.zeros(len(errors)), contrasts.gaps(start)
+    errors = np.maximum(weights.errors(start), np.finfo(float).tiny ** 0.25)
+    point = np.zeros(len(errors))
+    gaps = weights.gaps(start)
     # The slope if the features told each person's group. They tell less, so the step falls short.
-    slope = contrasts.loadings @ (contrasts.grouped.sample.mass * contrasts.residuals).T
+    slope = weights.loadings @ (weights.sample.mass * weights.residuals).T
     tried: list[tuple[np.ndarray, float]] = []
     for _ in range(MOST_TRIALS):
         step = -np.linalg.lstsq(slope, gaps)[0]
-        if (length := np.linalg.norm(step)) > (reach := _TRUST * np.linalg.norm(point)) > 0:
-            step *= reach / length
-        point, before = point + step, gaps
-        if (outcomes := outcomes_at(point)) is None:
+        reach = _TRUST * np.linalg.norm(point)
+        if np.linalg.norm(step) > reach > 0:
+            step *= reach / np.linalg.norm(step)
+        point = point + step
+        before = gaps
+        outcomes = outcomes_at(point)
+        if outcomes is None:
             break
-        gaps = contrasts.gaps(outcomes)
+        gaps = weights.gaps(outcomes)
         tried.append((point, float(np.abs(gaps / errors).max())))
         if tried[-1][1] < 1 / 2:
             break
@@ -51,7 +55,8 @@ def _updated(slope: np.ndarray, step: np.ndarray, rise: np.ndarray, rescale: boo
         return slope / 2
     if rescale:
         factor = (step @ rise) / (step @ expected)
-        slope, expected = factor * slope, factor * expected
+        slope = factor * slope
+        expected = factor * expected
     return (
         slope
         - np.outer(expected, expected) / (step @ expected)

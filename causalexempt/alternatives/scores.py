@@ -12,7 +12,7 @@ import numpy as np
 from sklearn.metrics import get_scorer, get_scorer_names
 from sklearn.utils import get_tags
 
-from causalexempt.alternatives.problem import Problem
+from causalexempt.alternatives.people import LabelledPeople
 from causalexempt.errors import CausalExemptError, check_known
 from causalexempt.estimates.intervals import Wald
 from causalexempt.predictors.trained import METHODS
@@ -33,12 +33,6 @@ class Score:
 
     def wald(self) -> Wald:
         return Wald(self.value, float(np.linalg.norm(self.terms)), len(self.terms) - 1)
-
-
-def accuracy(right: np.ndarray, weights: np.ndarray | None) -> Score:
-    shares = np.full(len(right), 1 / len(right)) if weights is None else weights / weights.sum()
-    value = float(np.average(right, weights=weights))
-    return Score(value, shares * (right - value))
 
 
 @dataclass(frozen=True)
@@ -66,54 +60,66 @@ class Scorer:
         name = getattr(getattr(scoring, "_score_func", scoring), "__name__", "score")
         return cls(name if name.isidentifier() else "score", scoring, False)
 
-    def value(self, model: Any, inputs: Any, problem: Problem, rows: np.ndarray) -> float:
-        weights = problem.weights_of(rows)
-        more = {} if weights is None else {"sample_weight": weights}
+    def value(self, model: Any, inputs: Any, people: LabelledPeople, rows: np.ndarray) -> float:
+        weights = people.weights_of(rows)
+        arguments = {}
+        needs = ""
+        if weights is not None:
+            arguments["sample_weight"] = weights
+            needs = " With sample weights, it must take sample_weight."
         try:
-            found = float(self.function(model, inputs, problem.y[rows], **more))
+            value = float(self.function(model, inputs, people.y[rows], **arguments))
         except (TypeError, ValueError) as error:
-            needs = " With sample weights, it must take sample_weight." if more else ""
             raise CausalExemptError(f"scoring failed: {error}.{needs}") from error
-        if not np.isfinite(found):
-            raise CausalExemptError(f"scoring gave {found}.")
-        return found
+        if not np.isfinite(value):
+            raise CausalExemptError(f"scoring gave {value}.")
+        return value
 
-    def score(self, model: Any, inputs: Any, problem: Problem) -> Score:
-        """On the held-out people, by the delete-a-group jackknife (Kott, 2001)."""
-        rows, count = problem.test, min(BLOCKS, len(problem.test))
-        block = np.random.default_rng(problem.seed).permutation(len(rows)) % count
+    def score(
+        self, model: Any, inputs: Any, people: LabelledPeople, predicted: np.ndarray
+    ) -> Score:
+        """On the held-out people: as a mean, or by the delete-a-group jackknife (Kott, 2001)."""
+        rows = people.test
+        if self.name == "accuracy" and people.classes is not None:
+            right = predicted == people.y[rows]
+            weights = people.weights_of(rows)
+            value = float(np.average(right, weights=weights))
+            shares = 1 / len(rows) if weights is None else weights / weights.sum()
+            return Score(value, shares * (right - value))
+        count = min(BLOCKS, len(rows))
+        blocks = np.random.default_rng(people.seed).permutation(len(rows)) % count
         replay = _Replay(model, inputs)
+        samples = (blocks != block for block in range(count))
         left_out = np.array(
-            [
-                self.value(replay, replay.narrowed(block != at), problem, rows[block != at])
-                for at in range(count)
-            ]
+            [self.value(replay, replay.narrowed(kept), people, rows[kept]) for kept in samples]
         )
         terms = (left_out.mean() - left_out) * np.sqrt(1 - 1 / count)
-        return Score(self.value(model, inputs, problem, rows), terms)
+        return Score(self.value(model, inputs, people, rows), terms)
 
 
 class _Replay:
     """A model that predicts for everyone once, and then answers for some of them from memory."""
 
     def __init__(self, model: Any, inputs: Any) -> None:
-        self._model, self._inputs = model, inputs
+        self._model = model
+        self._inputs = inputs
         self._answers = cache(lambda method: np.asarray(getattr(model, method)(inputs)))
 
     def narrowed(self, kept: np.ndarray) -> Any:
-        self._kept, self._shown = kept, self._inputs[kept]
+        self._kept = kept
+        self._shown = self._inputs[kept]
         return self._shown
 
     def __sklearn_tags__(self) -> Any:
         return get_tags(self._model)
 
     def __getattr__(self, name: str) -> Any:
-        own = getattr(self._model, name)
+        member = getattr(self._model, name)
         if name not in METHODS:
-            return own
+            return member
 
         def answer(inputs: Any) -> Any:
-            return self._answers(name)[self._kept] if inputs is self._shown else own(inputs)
+            return self._answers(name)[self._kept] if inputs is self._shown else member(inputs)
 
         answer.__name__ = name
         return answer

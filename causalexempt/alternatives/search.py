@@ -3,24 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from causalexempt.alternatives.bits import Auditor
-from causalexempt.alternatives.candidates import judged
-from causalexempt.alternatives.gaps import GapWeights
-from causalexempt.alternatives.problem import FOLDS
-from causalexempt.alternatives.proxies import ranked_proxies
+from causalexempt.alternatives.dropping import ranked_proxies
+from causalexempt.alternatives.gaps import GapEstimator, GapWeights
+from causalexempt.alternatives.measures import Auditor, Measure, TriedModel, in_bits, largest_gap
+from causalexempt.alternatives.people import FOLDS
 from causalexempt.alternatives.recipes import CandidateRecipe, is_penalised
 from causalexempt.alternatives.reweighting import zeroing_multipliers
-from causalexempt.alternatives.scores import Scorer
-from causalexempt.alternatives.setting import Setting
 from causalexempt.alternatives.trials import HeldOut, OutOfFold, Trials
-from causalexempt.errors import CausalExemptError, quoted
+from causalexempt.clock import OutOfTime, until
+from causalexempt.contrasts.frames.findings import resolution
+from causalexempt.errors import CausalExemptError, quoted, warn
 from causalexempt.estimates.contrast import group_name
-from causalexempt.estimates.intervals import LEVEL
+from causalexempt.estimates.groups import TINY
+from causalexempt.estimates.search import UNEXPLAINED, Figures
+from causalexempt.observational.comparison import paired_changes
 from causalexempt.observational.learners.estimators import weight_argument
 from causalexempt.parallel import each
 from causalexempt.progress import progress, unit_of
@@ -28,20 +31,44 @@ from causalexempt.results.candidate import Candidate
 
 #: Reweighted models, in even steps up to the multipliers that close the gap.
 STEPS = 12
+_TOO_LATE = "The time limit was reached first."
 
 
+@dataclass(kw_only=True)
 class Search:
-    """Runs trials, and keeps their failures and notes. ``by_gap``, the training folds choose."""
+    """Runs trials until the time ``end``, and keeps their failures and notes.
 
-    def __init__(
-        self, setting: Setting, scorer: Scorer, auditor: Auditor, by_gap: bool, n_jobs: int | None
-    ) -> None:
-        self.setting, self.auditor, self.by_gap, self.n_jobs = setting, auditor, by_gap, n_jobs
-        self.trials = Trials(setting.problem, scorer, None if by_gap else auditor)
-        self.failures: dict[str, str] = {}
-        self.notes, self.suspected = list(setting.notes), list[str]()
-        self.on_folds: dict[CandidateRecipe, OutOfFold] = {}
-        self.held_out: dict[CandidateRecipe, HeldOut] = {}
+    Attributes
+    ----------
+    training, reporting
+        Measure gaps among those who are trained on, and among those who are held out.
+    copies
+        The columns that give each person's group away.
+    suspected
+        The fitted models that may have seen the held-out people.
+    """
+
+    trials: Trials
+    auditor: Auditor
+    training: GapEstimator
+    reporting: GapEstimator
+    copies: list[Any]
+    measure: str
+    n_jobs: int | None
+    end: float
+    notes: list[str]
+    failures: dict[str, str] = field(default_factory=dict)
+    suspected: list[str] = field(default_factory=list)
+    on_folds: dict[CandidateRecipe, OutOfFold] = field(default_factory=dict)
+    held_out: dict[CandidateRecipe, HeldOut] = field(default_factory=dict)
+
+    @property
+    def sizes(self) -> dict[str, tuple[int, ...]]:
+        """By group, how many are trained on and how many are held out."""
+        groups = self.training.grouped.groups
+        parts = self.training.grouped.z, self.reporting.grouped.z
+        counts = np.transpose([np.bincount(z, minlength=len(groups)) for z in parts]).tolist()
+        return dict(zip(map(group_name, groups), map(tuple, counts), strict=True))
 
     def conduct(
         self,
@@ -50,149 +77,200 @@ class Search:
         strengths: Sequence[float] | None,
     ) -> tuple[Candidate, ...]:
         """Try the ``others`` and, unless the baseline is a network of ours, some made from it."""
-        around, plain = not is_penalised(baseline.estimator), baseline
-        if (around or self.by_gap) and (why := self._needs_group(baseline)):
-            raise CausalExemptError(
-                f"estimator: {why} Leave that out of X, and pass the estimator unfitted."
-            )
-        groups = (
-            self._groups() if around or self.by_gap else range(len(self.setting.grouped.groups))
-        )
+        varies = not is_penalised(baseline.estimator)
+        cross_validates = self.measure == UNEXPLAINED
+        groups: Sequence[int] = range(len(self.sizes))
+        weights = None
+        if varies or cross_validates:
+            if cause := self._needs_group(baseline):
+                raise CausalExemptError(
+                    f"estimator: {cause} Leave that out of X, and pass the estimator unfitted."
+                )
+            groups = self._measurable(self._large_groups())
+            weights = GapWeights(self.training, groups)
+        plain = baseline
         if baseline.fitted:
             plain = replace(baseline, name="refitted", penalty="refitting", fitted=False)
+        for recipe in others:
+            if recipe.penalty == "given" and (cause := self._needs_group(recipe)):
+                self.failures[recipe.name] = cause
         recipes = [*dict.fromkeys([baseline, plain, *others])]
-        for recipe in (own for own in others if own.penalty == "given"):
-            if why := self._needs_group(recipe):
-                self.failures[recipe.name] = why
+        _check_names(recipes)
 
         # In tenths of the work: the baseline, the multipliers, the candidates and their gaps.
         with progress("Searching", 10) as advance:
-            self._run([plain], folds=around or self.by_gap, held_out=True)
+            self._run([plain], folds=weights is not None)
             self._require(plain, refit=baseline.fitted)
-            contrasts = None
-            if around or self.by_gap:
-                contrasts = GapWeights.of(self.setting.training, groups)
+            if baseline.fitted:
+                self._run([baseline], folds=cross_validates)
+                self._require(baseline, refit=False)
             advance(1)
-            if around and contrasts is not None:
-                recipes += self._reweighted(plain, contrasts, strengths)
-                recipes += self._without_proxies(plain, contrasts)
+            if varies and weights:
+                recipes += self._reweighted(plain, weights, strengths)
+                recipes += self._without_proxies(plain, weights)
             _check_names(recipes)
             advance(1)
-            left = [own for own in recipes if own is not plain and own.name not in self.failures]
+            left = [r for r in recipes if r not in self.held_out and r.name not in self.failures]
             with unit_of(6):
-                self._run(left, folds=self.by_gap, held_out=True)
-            self._require(baseline, refit=False)
-            done = {own: self.held_out[own] for own in recipes if own in self.held_out}
-            for recipe in (own for own in done if own.fitted):
-                self._compare_with_refit(recipe, plain if recipe is baseline else None)
-            self._note_resampling(done)
+                self._run(left, folds=cross_validates, end=self.end)
+            done = [recipe for recipe in recipes if recipe in self.held_out]
+            for recipe in done:
+                if recipe.fitted:
+                    self._compare_with_refit(recipe, plain if recipe is baseline else None)
+                else:
+                    self._note_resampling(recipe)
             advance(6)
+            measure: Measure = partial(in_bits, self.measure)
+            if weights and cross_validates:
+                measure = partial(largest_gap, weights)
             with unit_of(2):
-                choosing, reporting = contrasts if self.by_gap else None, self.setting.reporting
-                return tuple(
-                    judged(
-                        done, self.on_folds, choosing, groups, reporting, self.auditor, self.n_jobs
-                    )
-                )
+                return tuple(self._judged(done, groups, measure))
 
     def _needs_group(self, recipe: CandidateRecipe) -> str:
-        if not (used := [own for own in recipe.features if own in self.setting.copies]):
+        used = [name for name in recipe.features if name in self.copies]
+        if not used:
             return ""
         return (
             f"It takes {quoted(used)}, which is the protected attribute or an exact copy of it. An "
             "alternative must not need the group to predict."
         )
 
-    def _groups(self) -> list[int]:
-        """Those whose gaps can tell candidates apart."""
-        setting, grouped = self.setting, self.setting.grouped
-        large, parts = setting.large_groups(self.notes), (setting.training, setting.reporting)
-        found = [group for group in large if all(own.can_measure(group) for own in parts)]
-        if apart := [group_name(grouped.groups[group]) for group in large if group not in found]:
-            self.notes.append(
-                f"Nobody of the reference is like the people of {quoted(apart)} in "
-                f"{quoted(grouped.roles.critical)}, so their gap cannot be measured."
+    def _large_groups(self) -> list[int]:
+        """Those, but for the reference, with enough people in both parts."""
+        reference = self.training.grouped.reference
+        enough = {name: min(sizes) >= TINY for name, sizes in self.sizes.items()}
+        few = quoted(name for name in enough if not enough[name])
+        large = np.flatnonzero([*enough.values()]).tolist()
+        if reference not in large or len(large) < 2:
+            raise CausalExemptError(
+                f"There are too few people in {few} to tell candidates apart. A group and the "
+                f"reference each need {TINY} to train on and {TINY} who are held out. Bring more "
+                "people, merge groups or change test_size."
             )
-        if not found:
-            raise CausalExemptError(self.notes[-1])
-        return found
+        if few:
+            note = (
+                f"The search leaves out the gap of {few}, with too few people to tell candidates "
+                f"apart: under {TINY} to train on or held out. Each candidate's gaps still list it."
+            )
+            warn(note)
+            self.notes.append(note)
+        large.remove(reference)
+        return large
 
-    def _run(self, recipes: Sequence[CandidateRecipe], *, folds: bool, held_out: bool) -> None:
-        parts: list[int | None] = [*(range(FOLDS) if folds else ()), *([None] if held_out else ())]
+    def _measurable(self, groups: list[int]) -> list[int]:
+        grouped = self.training.grouped
+        kept = [g for g in groups if self.training.can_measure(g) and self.reporting.can_measure(g)]
+        apart = [group_name(grouped.groups[group]) for group in groups if group not in kept]
+        note = (
+            f"Nobody of the reference is like the people of {quoted(apart)} in "
+            f"{quoted(grouped.roles.critical)}, so their gap cannot be measured."
+        )
+        if not kept:
+            raise CausalExemptError(note)
+        if apart:
+            self.notes.append(note)
+        return kept
+
+    def _run(
+        self,
+        recipes: Sequence[CandidateRecipe],
+        *,
+        folds: bool,
+        held_out: bool = True,
+        end: float = np.inf,
+    ) -> None:
+        parts: list[int | None] = [*range(FOLDS)] if folds else []
+        if held_out:
+            parts.append(None)
         tasks = [(recipe, part) for recipe in recipes for part in parts]
-        done: dict[CandidateRecipe, list[Any]] = {recipe: [] for recipe in recipes}
-        with progress("Training", len(tasks)) as advance:
+        outcomes: dict[CandidateRecipe, list[Any]] = {recipe: [] for recipe in recipes}
+        with suppress(OutOfTime), until(end), progress("Training", len(tasks)) as advance:
             attempts = each(self.trials.run, tasks, self.n_jobs)
-            for (recipe, _), own in zip(tasks, attempts, strict=True):
-                done[recipe].append(own.found)
-                self.notes += own.warnings
-                if own.found is None:
-                    self.failures.setdefault(recipe.name, own.error)
+            for (recipe, _), attempt in zip(tasks, attempts, strict=True):
+                outcomes[recipe].append(attempt.outcome)
+                self.notes += attempt.warnings
+                if attempt.outcome is None:
+                    self.failures.setdefault(recipe.name, attempt.error)
                 advance(1)
-        for recipe in (own for own in recipes if own.name not in self.failures):
+        for recipe, done in outcomes.items():
+            if len(done) < len(parts):
+                self.failures.setdefault(recipe.name, _TOO_LATE)
+            if recipe.name in self.failures:
+                continue
             if folds:
-                self.on_folds[recipe] = self.trials.joined(done[recipe][:FOLDS])
+                self.on_folds[recipe] = self.trials.joined(done[:FOLDS])
             if held_out:
-                self.held_out[recipe] = done[recipe][-1]
+                self.held_out[recipe] = done[-1]
 
     def _require(self, recipe: CandidateRecipe, refit: bool) -> None:
-        if (why := self.failures.get(recipe.name)) is None:
+        cause = self.failures.get(recipe.name)
+        if cause is None:
             return
         if refit:
             raise CausalExemptError(
-                f"The search fits the estimator again, by fit(X, y) alone, and that failed. {why}"
+                f"The search fits the estimator again, by fit(X, y) alone, and that failed. {cause}"
             )
         raise CausalExemptError(
-            f"The baseline, on {quoted(recipe.features)}, could not be fitted and scored. {why}"
+            f"The baseline, on {quoted(recipe.features)}, could not be fitted and scored. {cause}"
         )
 
     def _reweighted(
-        self, plain: CandidateRecipe, contrasts: GapWeights, strengths: Sequence[float] | None
+        self, plain: CandidateRecipe, weights: GapWeights, strengths: Sequence[float] | None
     ) -> list[CandidateRecipe]:
-        problem, start = self.setting.problem, self.on_folds[plain]
+        people = self.trials.people
+        start = self.on_folds[plain]
 
         def recipe(name: str, multipliers: np.ndarray, strength: float) -> CandidateRecipe:
-            bonus = np.zeros(len(problem.y))
-            bonus[problem.train] = strength * multipliers @ contrasts.residuals
-            if problem.classes is not None:
+            bonus = np.zeros(len(people.y))
+            bonus[people.train] = strength * multipliers @ weights.residuals
+            if people.classes is not None:
                 # The reward for selecting is 2 y - 1 + bonus, which is twice y - t + lambda r.
                 bonus = 2 * (bonus + 0.5 - start.threshold)
             return replace(plain, name=name, penalty="reweighting", strength=strength, bonus=bonus)
 
         def outcomes_at(multipliers: np.ndarray) -> np.ndarray | None:
-            self._run([trial := recipe("reweighting", multipliers, 1)], folds=True, held_out=False)
+            trial = recipe("reweighting", multipliers, 1)
+            self._run([trial], folds=True, held_out=False, end=self.end)
             return self.on_folds.pop(trial).outcomes if trial in self.on_folds else None
 
-        if (root := zeroing_multipliers(contrasts, start.outcomes, outcomes_at)) is None:
+        root = zeroing_multipliers(weights, start.outcomes, outcomes_at)
+        if root is None:
             return []
-        found, left = root
-        if left > 2:
+        multipliers, standard_errors_left = root
+        if standard_errors_left > 2:
             self.notes.append(
                 "Reweighting did not close the gap on the training folds, so another kind of model "
                 "may do better than this search shows."
             )
         steps = {f"{100 * step / STEPS:.0f}": step / STEPS for step in range(1, STEPS + 1)}
-        steps = {f"{100 * step:g}": step for step in strengths} if strengths else steps
-        return [recipe(f"reweighted {name}%", found, step) for name, step in steps.items()]
+        if strengths:
+            steps = {f"{100 * step:g}": step for step in strengths}
+        return [recipe(f"reweighted {name}%", multipliers, step) for name, step in steps.items()]
 
     def _without_proxies(
-        self, plain: CandidateRecipe, contrasts: GapWeights
+        self, plain: CandidateRecipe, weights: GapWeights
     ) -> Iterator[CandidateRecipe]:
-        critical, outcomes = self.setting.grouped.roles.critical, self.on_folds[plain].outcomes
-        others = {str(own): own for own in plain.features if str(own) not in critical}
-        group = contrasts.clearest(outcomes)[0]
+        critical = self.training.grouped.roles.critical
+        others = {str(name): name for name in plain.features if str(name) not in critical}
+        if not others:
+            return
+        outcomes = self.on_folds[plain].outcomes
+        group, _ = weights.clearest(outcomes)
+        people = self.auditor.table, self.training, self.trials.people.train
+        ranked = []
         try:
-            ranked = ranked_proxies(self.setting, group, outcomes, list(others)) if others else []
-        except CausalExemptError as error:
-            self.failures["dropping proxies"], ranked = str(error), []
-        sets = {f"without {', '.join(ranked[:n])}": ranked[:n] for n in range(1, len(ranked) + 1)}
-        sets = {name: own for name, own in sets.items() if len(own) < len(others)}
-        if others:
-            sets["critical features only"] = list(others)
-        for name, dropped in sets.items():
-            if len(dropped) < len(plain.features):
-                own = tuple(others[name] for name in dropped)
-                yield replace(plain, name=name, penalty="dropping", strength=len(own), dropped=own)
+            with until(self.end):
+                ranked = ranked_proxies(*people, group, outcomes, list(others))
+        except (CausalExemptError, OutOfTime) as error:
+            self.failures["dropping proxies"] = str(error) or _TOO_LATE
+        counts = range(1, min(len(ranked) + 1, len(others)))
+        sets = {f"without {', '.join(ranked[:count])}": ranked[:count] for count in counts}
+        for name, names in (sets | {"critical features only": list(others)}).items():
+            if len(names) < len(plain.features):
+                dropped = tuple(map(others.get, names))
+                yield replace(
+                    plain, name=name, penalty="dropping", strength=len(names), dropped=dropped
+                )
 
     def _compare_with_refit(self, recipe: CandidateRecipe, done: CandidateRecipe | None) -> None:
         """A fitted model may have seen anyone. ``done`` is its refit, if that has been run.
@@ -202,30 +280,91 @@ class Search:
         """
         refit = done or replace(recipe, fitted=False)
         trials = replace(self.trials, audit=None)
-        again = self.held_out[refit] if done else trials.run((refit, None)).found
-        if again and (self.held_out[recipe].score - again.score).wald().interval(1 - LEVEL)[0] > 0:
+        again = self.held_out[refit] if done else trials.run((refit, None)).outcome
+        if again and (self.held_out[recipe].score - again.score).wald().interval()[0] > 0:
             self.suspected.append(recipe.name)
-        if self.by_gap and done:
+        if recipe not in self.on_folds:
+            return
+        if done:
             self.on_folds[recipe] = self.on_folds[done]
-        elif self.by_gap:
-            folds = [trials.run((refit, fold)).found for fold in range(FOLDS)]
-            score = np.mean([own.score if own else np.nan for own in folds])
-            self.on_folds[recipe] = replace(self.on_folds[recipe], score=float(score))
+            return
+        folds = [trials.run((refit, fold)).outcome for fold in range(FOLDS)]
+        score = np.mean([fold.score if fold else np.nan for fold in folds])
+        self.on_folds[recipe] = replace(self.on_folds[recipe], score=float(score))
 
-    def _note_resampling(self, done: dict[CandidateRecipe, HeldOut]) -> None:
-        problem = self.setting.problem
-        for recipe in (own for own in done if not own.fitted):
-            is_weighted = recipe.bonus is not None and problem.classes is not None
-            if (is_weighted or problem.weights is not None) and not weight_argument(
-                recipe.estimator
-            ):
-                self.notes.append(
-                    f"{type(recipe.estimator).__name__} takes no sample weights, so its training "
-                    "rows were resampled in proportion to them. That costs some of the score."
-                )
+    def _note_resampling(self, recipe: CandidateRecipe) -> None:
+        people = self.trials.people
+        is_reweighted = recipe.bonus is not None and people.classes is not None
+        if (is_reweighted or people.weights is not None) and not weight_argument(recipe.estimator):
+            self.notes.append(
+                f"{type(recipe.estimator).__name__} takes no sample weights, so its training rows "
+                "were resampled in proportion to them. That costs some of the score."
+            )
+
+    def _judged(
+        self, recipes: Sequence[CandidateRecipe], groups: Sequence[int], measure: Measure
+    ) -> Iterator[Candidate]:
+        """Each against the first on the held-out people, by the gaps of ``groups``."""
+        reporting = self.reporting
+        grouped = reporting.grouped
+        people = self.trials.people
+        values = [people.outcomes(self.held_out[recipe].predictions) for recipe in recipes]
+        outcomes = [replace(reporting.label, values=outcome) for outcome in values]
+        # The first is measured here, so that workers are sent the propensities ready made.
+        compared = [reporting.comparisons(values[0])]
+        with progress("Measuring gaps", len(values) - 1) as advance:
+            for comparisons in each(reporting.comparisons, values[1:], self.n_jobs):
+                compared.append(comparisons)
+                advance(1)
+
+        baseline = None
+        for place, recipe in enumerate(recipes):
+            held_out = self.held_out[recipe]
+            comparisons = compared[place]
+            changes = paired_changes(
+                grouped, (outcomes[0], outcomes[place]), (compared[0], comparisons)
+            )
+            gaps = {
+                group: reporting.over_everyone(group, comparisons[group].unexplained)
+                for group in groups
+                if group in comparisons and np.isfinite(comparisons[group].unexplained.value)
+            }
+            ranked = tuple(group_name(grouped.groups[group]) for group in gaps)
+            estimates = tuple(
+                row.second.unexplained for row in changes if row.second.name in ranked
+            )
+            least = resolution(values[place])
+            model = TriedModel(held_out, self.on_folds.get(recipe), gaps, estimates, least)
+            baseline = baseline or model
+            bias, bias_change, choice = measure(baseline, model)
+            selected = None
+            if people.classes is not None:
+                selected = float(np.average(values[place], weights=grouped.sample.mass))
+            figures = Figures(
+                name=recipe.name,
+                penalty=recipe.penalty,
+                selected=selected,
+                score=held_out.score.wald(),
+                score_change=(held_out.score - baseline.held_out.score).wald(),
+                bias=bias,
+                bias_change=bias_change,
+                choice=choice,
+                changes=changes,
+                ranked=ranked,
+            )
+            audit = partial(self.auditor, recipe, held_out.model, held_out.predictions)
+            yield Candidate(
+                model=held_out.model,
+                features=recipe.features,
+                dropped=recipe.dropped,
+                strength=float(recipe.strength),
+                figures=figures,
+                protected=grouped.roles.protected,
+                auditor=held_out.audit or audit,
+            )
 
 
 def _check_names(recipes: Sequence[CandidateRecipe]) -> None:
-    names = [own.name for own in recipes]
+    names = [recipe.name for recipe in recipes]
     if twice := [name for name in names if names.count(name) > 1]:
         raise CausalExemptError(f"Two candidates are called {twice[0]!r}. Rename yours.")

@@ -4,28 +4,25 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from causalexempt.alternatives import scores
-from causalexempt.alternatives.problem import Problem
+from causalexempt.alternatives.people import LabelledPeople
 from causalexempt.alternatives.recipes import CandidateRecipe, is_penalised, predictions
 from causalexempt.alternatives.scores import Score, Scorer
+from causalexempt.clock import OutOfTime
 from causalexempt.results.base import Result
 
-T = TypeVar("T")
 
+class Attempt(NamedTuple):
+    """The ``outcome``, or None and the ``error``. A worker's warnings would otherwise be lost."""
 
-@dataclass(frozen=True)
-class Attempt(Generic[T]):
-    """What was ``found``, or else the ``error``. A worker's warnings would otherwise be lost."""
-
-    found: T | None
+    outcome: Any
     error: str
-    warnings: tuple[str, ...]
+    warnings: list[str]
 
 
 @dataclass(frozen=True)
@@ -43,7 +40,6 @@ class HeldOut:
     model: Any
     predictions: np.ndarray
     score: Score
-    accuracy: Score | None
     audit: Result | None
 
 
@@ -51,61 +47,56 @@ class HeldOut:
 class Trials:
     """``audit`` takes a recipe, its model and its held-out predictions, if bits are wanted."""
 
-    problem: Problem
+    people: LabelledPeople
     scorer: Scorer
     audit: Callable[[CandidateRecipe, Any, np.ndarray], Result] | None
 
-    def run(self, task: tuple[CandidateRecipe, int | None]) -> Attempt[Any]:
+    def run(self, task: tuple[CandidateRecipe, int | None]) -> Attempt:
         """A recipe on one fold of the training people or, for None, on the held-out people."""
         recipe, fold = task
-        found, error = None, ""
-        with warnings.catch_warnings(record=True) as caught, _repeatable(recipe.estimator):
+        outcome = None
+        error = ""
+        with warnings.catch_warnings(record=True) as caught, ExitStack() as stack:
             warnings.simplefilter("always", UserWarning)
+            if is_penalised(recipe.estimator):
+                from causalexempt.training.loop import one_thread
+
+                stack.enter_context(one_thread())
             try:
-                found = self._held_out(recipe) if fold is None else self._on_fold(recipe, fold)
+                outcome = self._held_out(recipe) if fold is None else self._on_fold(recipe, fold)
+            except OutOfTime:
+                raise
+            except ValueError as failure:
+                error = _first_lines(failure)
             except Exception as failure:  # The user's estimator may raise anything.
-                kind = "" if isinstance(failure, ValueError) else f"{type(failure).__name__}: "
-                error = kind + _first_lines(failure)
-        return Attempt(found, error, tuple(_first_lines(own.message) for own in caught))
+                error = f"{type(failure).__name__}: {_first_lines(failure)}"
+        return Attempt(outcome, error, [_first_lines(warning.message) for warning in caught])
 
     def joined(self, folds: list[OutOfFold]) -> OutOfFold:
-        outcomes = np.empty(len(self.problem.train), folds[0].outcomes.dtype)
-        for (_, tried), own in zip(self.problem.folds(), folds, strict=True):
-            outcomes[tried] = own.outcomes
-        score, threshold = np.mean([(own.score, own.threshold) for own in folds], axis=0)
+        outcomes = np.empty(len(self.people.train), folds[0].outcomes.dtype)
+        for (_, tried), fold in zip(self.people.folds(), folds, strict=True):
+            outcomes[tried] = fold.outcomes
+        score, threshold = np.mean([(fold.score, fold.threshold) for fold in folds], axis=0)
         return OutOfFold(outcomes, float(score), float(threshold))
 
     def _on_fold(self, recipe: CandidateRecipe, fold: int) -> OutOfFold:
-        problem = self.problem
-        fitted, tried = (problem.train[places] for places in problem.folds()[fold])
-        model, inputs = recipe.model(problem, fitted, tried), problem.inputs(tried, recipe.features)
-        outcomes = problem.outcomes(predictions(model, inputs, problem))
-        score = self.scorer.value(model, inputs, problem, tried)
-        if problem.selection_rate is not None and model.response_method == "predict_proba":
+        people = self.people
+        fitted, tried = (people.train[places] for places in people.folds()[fold])
+        model = recipe.model(people, fitted, tried)
+        inputs = people.inputs(tried, recipe.features)
+        outcomes = people.outcomes(predictions(model, inputs, people))
+        score = self.scorer.value(model, inputs, people, tried)
+        if people.selection_rate is not None and model.response_method == "predict_proba":
             return OutOfFold(outcomes, score, model.threshold)
         return OutOfFold(outcomes, score)
 
     def _held_out(self, recipe: CandidateRecipe) -> HeldOut:
-        problem, rows = self.problem, self.problem.test
-        model = recipe.model(problem, problem.train, rows)
-        inputs = problem.inputs(rows, recipe.features)
-        found, accuracy = predictions(model, inputs, problem), None
-        if problem.classes is not None:
-            accuracy = scores.accuracy(found == problem.y[rows], problem.weights_of(rows))
-        if accuracy is not None and self.scorer.name == "accuracy":
-            score = accuracy
-        else:
-            score = self.scorer.score(model, inputs, problem)
-        audit = None if self.audit is None else self.audit(recipe, model, found)
-        return HeldOut(model, found, score, accuracy, audit)
-
-
-def _repeatable(estimator: Any) -> AbstractContextManager[None]:
-    if not is_penalised(estimator):
-        return nullcontext()
-    from causalexempt.training.loop import one_thread
-
-    return one_thread()
+        people = self.people
+        model = recipe.model(people, people.train, people.test)
+        inputs = people.inputs(people.test, recipe.features)
+        predicted = predictions(model, inputs, people)
+        score = self.scorer.score(model, inputs, people, predicted)
+        return HeldOut(model, predicted, score, self.audit and self.audit(recipe, model, predicted))
 
 
 def _first_lines(message: object) -> str:

@@ -223,7 +223,7 @@ def _result(
     evidence = Evidence(
         contrast=measured.contrast, gaps=gaps, non_exempt=non_exempt, exact=bits.method == "exact"
     )
-    read = model.features * bool(model.predictor)
+    read = model.features if model.predictor else ()
     kind = partial(PosteriorAudit, spread=bits.spread, **of_fit) if bits.spread else Audit
     return kind(
         contrast=measured.contrast,

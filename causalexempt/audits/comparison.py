@@ -83,7 +83,9 @@ def compare_measures(
     query = checked_query(model.reading(given), critical, n_jobs=n_jobs, time_limit=time_limit)
     general = [name for name in query.model.features if name not in query.critical]
     is_searched = len(general) <= _MAX_GENERAL_FEATURES
-    extra = list(dict.fromkeys([*given, *general * is_searched]))
+    if not is_searched:
+        general = []
+    extra = list(dict.fromkeys([*given, *general]))
     listing = enumerate_worlds(query.model, query.critical, extra)
     bits = solve_worlds(query.for_share(1 / 2), listing)
 

@@ -89,7 +89,8 @@ class Draws:
         notes: list[str] = []
         if self.record:
             notes += map(FitProblem, self.record.diagnostics.problems)
-            notes += self.record.notes * (self.record.method == "imported")
+            if self.record.method == "imported":
+                notes += self.record.notes
         if self.record or model.learned:
             notes += constant_notes(model)
         return list(dict.fromkeys(notes))

@@ -49,11 +49,13 @@ def check_overlap(model: Model, table: Observations) -> list[str]:
             "read them too, so nobody has a twin in another group. Add them to protected=, or do "
             "not make them causes of the group."
         )
+    if share < 0.01:
+        return []
     note = (
         f"For {share:.0%} of the table, everyone with the same {quoted(names)} is of one group. "
         "Their twins are an extrapolation."
     )
-    return [note] * bool(share >= 0.01)
+    return [note]
 
 
 def model_bounds(query: CausalQuery, bits: Bits, people: float) -> Bounds | None:

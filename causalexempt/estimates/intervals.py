@@ -90,18 +90,19 @@ class Simulated:
 
 @dataclass(frozen=True)
 class WeightedSum:
-    """A sum that cannot be negative, bounded as if every term erred in the same direction."""
+    """A sum that is at least ``floor``, bounded as if every term erred in the same direction."""
 
     terms: tuple[tuple[float, Quantity], ...]
+    floor: float = 0.0
 
     @property
     def value(self) -> float:
-        return max(sum(weight * term.value for weight, term in self.terms), 0.0)
+        return max(sum(weight * term.value for weight, term in self.terms), self.floor)
 
     def interval(self, level: float = 0.95) -> Ends:
         ends = [sorted(weight * end for end in term.interval(level)) for weight, term in self.terms]
         lows, highs = zip(*ends, strict=True)
-        return max(sum(lows), 0.0), max(sum(highs), 0.0)
+        return max(sum(lows), self.floor), max(sum(highs), self.floor)
 
 
 @dataclass(frozen=True)

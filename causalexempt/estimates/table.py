@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from causalexempt.errors import CausalExemptError, as_list, check_known, quoted
+from causalexempt.estimates.contrast import group_label, group_name
+from causalexempt.estimates.intervals import Ends, Quantity, check_level
+
 if TYPE_CHECKING:
     import pandas as pd
-
-    from causalexempt.estimates.intervals import Quantity
 
 Key = tuple[Any, ...]
 Row = Mapping[str, Any]
@@ -61,6 +63,27 @@ class Estimates:
             if hasattr(cell, "interval") and name not in self.without_ends:
                 columns[f"{name}_lower"], columns[f"{name}_upper"] = cell.interval()
         return columns
+
+
+def find_interval(
+    quantities: Sequence[tuple[str, Key, Quantity]], name: str, level: float, group: Any
+) -> Ends:
+    """That of the quantity with this name, in the row that ``group`` labels or the only one."""
+    names = list(dict.fromkeys(column for column, _, _ in quantities))
+    check_known([name], names, kind="estimate", argument="interval")
+    check_level(level)
+    rows = [(key, number) for column, key, number in quantities if column == name]
+    # A later frame may have the same column with a longer index, as the slices have.
+    keys = [key for key, _ in rows if len(key) == len(rows[0][0])]
+    choice = f"Choose from {quoted(map(group_label, keys))}." if keys[0] else "Leave group out."
+    if group is None and len(keys) > 1:
+        raise CausalExemptError(f"{name!r} has several rows, so it needs a group. {choice}")
+    wanted = keys[0] if group is None else tuple(as_list(group))
+    for key, number in rows:
+        if key == wanted or group_name(key) == group_name(wanted):
+            low, high = number.interval(level)
+            return float(low), float(high)
+    raise CausalExemptError(f"group: {name!r} has no row {group!r}. {choice}")
 
 
 def plain_label(label: Any) -> Any:

@@ -26,6 +26,11 @@ def span(estimate: Quantity, spec: str = ".6f") -> str:
     return f"[{low:{spec}}, {high:{spec}}]"
 
 
+def only_if(condition: object, phrase: str) -> str:
+    """A part of a sentence that does not always apply."""
+    return phrase if condition else ""
+
+
 def blank_or(value: float | None, spec: str) -> str:
     return "" if value is None else format(value, spec)
 

@@ -3,13 +3,14 @@
 import textwrap
 
 from causalexempt.report.document import Block, Document, Table
+from causalexempt.report.phrases import only_if
 
 _WIDTH = 88
 _MOST_ROWS = 20
 
 
 def as_text(document: Document) -> str:
-    opening = document.title * document.titles_text, *document.finding
+    opening = only_if(document.titles_text, document.title), *document.finding
     parts = [*map(_block, filter(None, opening))]
     sections = [section for section in document.sections if any(section.blocks)]
     for section in sections:

@@ -8,7 +8,15 @@ from causalexempt.estimates.contrast import group_name
 from causalexempt.estimates.gaps import Gap
 from causalexempt.estimates.intervals import CANCELLING
 from causalexempt.estimates.verdict import Conclusion, Evidence, extrapolated, found, is_notable
-from causalexempt.report.phrases import POOR_FIT, first_few, listed, p_text, paragraph, support
+from causalexempt.report.phrases import (
+    POOR_FIT,
+    first_few,
+    listed,
+    only_if,
+    p_text,
+    paragraph,
+    support,
+)
 from causalexempt.report.wording import Wording
 
 BORDERLINE = (
@@ -258,7 +266,7 @@ def meaning(evidence: Evidence) -> str:
         return ""
     if gap is None:
         raw = evidence.largest_raw
-        proviso = "That is exempt only if the business truly needs them." * is_table
+        proviso = only_if(is_table, "That is exempt only if the business truly needs them.")
         return paragraph(words.parts(raw), proviso) if raw else ""
     sentences = [_carriers(evidence, gap, words), words.parts(gap)]
     if gap.goes_both_ways:

@@ -7,7 +7,7 @@ from causalexempt.estimates.contrast import Contrast, Level, described
 from causalexempt.estimates.gaps import DIRECT, OTHERS, Gap
 from causalexempt.estimates.intervals import Quantity
 from causalexempt.estimates.verdict import Evidence
-from causalexempt.report.phrases import first_few, listed, percent
+from causalexempt.report.phrases import first_few, listed, only_if, percent
 
 
 class Wording:
@@ -55,11 +55,11 @@ class Wording:
         return f"{self.factor * value:{sign}z,.{self.decimals}f}"
 
     def amount(self, value: float, sign: str = "") -> str:
-        return self.number(value, sign) + " points" * bool(self.scale.counted)
+        return self.number(value, sign) + only_if(self.scale.counted, " points")
 
     def level(self, value: float) -> str:
         """A group's outcome: a percentage for decisions."""
-        return self.number(value) + "%" * bool(self.scale.counted and not math.isnan(value))
+        return self.number(value) + only_if(self.scale.counted and not math.isnan(value), "%")
 
     def summed(self, value: float, sign: str = "") -> str:
         """A gap times the size of its group."""

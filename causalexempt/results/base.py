@@ -10,10 +10,10 @@ from os import PathLike
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
 
 from causalexempt.atomic import write_for_user
-from causalexempt.errors import CausalExemptError, Caveat, FitProblem, check_known, quoted
-from causalexempt.estimates.contrast import Contrast, Names, group_name
-from causalexempt.estimates.intervals import Quantity, check_level
-from causalexempt.estimates.table import Estimates, Key, finite_or_none, plain_label
+from causalexempt.errors import CausalExemptError, Caveat, FitProblem, check_known
+from causalexempt.estimates.contrast import Contrast, Names
+from causalexempt.estimates.intervals import Quantity
+from causalexempt.estimates.table import Estimates, Key, find_interval, finite_or_none, plain_label
 from causalexempt.report.document import Document
 from causalexempt.report.exports import as_csv, as_workbook
 from causalexempt.report.phrases import POOR_FIT, paragraph
@@ -103,9 +103,9 @@ class Result:
         CausalExemptError
             If no such number has an interval, the number is None, or ``level`` is out of range.
         """
-        check_level(level)
-        low, high = self._quantity(name, group).interval(level)
-        return float(low), float(high)
+        if isinstance(name, str) and name not in self.estimates and getattr(self, name, 0) is None:
+            raise CausalExemptError(f"{name!r} is None in this result, so it has no interval.")
+        return find_interval(list(self._quantities()), name, level, group)
 
     def to_dict(self) -> dict[str, Any]:
         """Return the result as plain data fit for JSON.
@@ -281,29 +281,6 @@ class Result:
         )
         for table in self._tables().values():
             yield from table.quantities()
-
-    def _quantity(self, name: str, group: Any) -> Quantity:
-        every = list(self._quantities())
-        rows = [(key, number) for column, key, number in every if column == name]
-        if not rows and isinstance(name, str) and getattr(self, name, 0) is None:
-            raise CausalExemptError(f"{name!r} is None in this result, so it has no interval.")
-        names = list(dict.fromkeys(column for column, _, _ in every))
-        check_known([name], names, kind="estimate", argument="interval")
-        first_key, first = rows[0]
-        # A later frame may have the same column with a longer index, as the slices have.
-        labels = [group_name(key) for key, _ in rows if len(key) == len(first_key)]
-        if group is None and len(labels) > 1:
-            raise CausalExemptError(
-                f"{name!r} has several rows. Name one as group: {quoted(labels)}."
-            )
-        if group is None:
-            return first
-        wanted = tuple(group) if isinstance(group, tuple | list) else (group,)
-        for key, number in rows:
-            if key == wanted or group_name(key) == group_name(wanted):
-                return number
-        choice = f"Choose from {quoted(labels)}." if first_key else "Leave group out."
-        raise CausalExemptError(f"group: {name!r} has no row {group!r}. {choice}")
 
     def _repr_html_(self) -> str:
         from causalexempt.report.html import as_fragment

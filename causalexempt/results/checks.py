@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from causalexempt.estimates.intervals import Bracket
 from causalexempt.report.charts.points import points
 from causalexempt.report.document import Block, Document, Section, Table
-from causalexempt.report.phrases import p_text
+from causalexempt.report.phrases import only_if, p_text
 from causalexempt.results.base import Result
 
 if TYPE_CHECKING:
@@ -159,7 +159,7 @@ class ModelCheck(Result):
         misfits = []
         for finding in sorted(self.findings, key=lambda finding: finding.p_value):
             label = f"{finding.kind}: {', '.join(finding.subject)}"
-            label += f" ({finding.group})" * bool(finding.group)
+            label += only_if(finding.group, f" ({finding.group})")
             reach = 2 * finding.error
             misfits.append(
                 (label, Bracket(finding.effect, finding.effect - reach, finding.effect + reach))
@@ -202,7 +202,7 @@ class ModelCheck(Result):
 
 
 def _sentence(misfit: Finding) -> str:
-    given = f", given {', '.join(misfit.given)}," * bool(misfit.given)
+    given = only_if(misfit.given, f", given {', '.join(misfit.given)},")
     other = "for everyone else" if misfit.kind == "latent" else "under the model"
     sentence = (
         f"- For {misfit.group or 'everyone'} ({misfit.people:,} people), the "

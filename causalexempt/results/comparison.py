@@ -68,7 +68,8 @@ class DecisionComparison(ContrastResult):
         ]
         if others := [row.first.name for row in known if row.found and row is not lead]:
             sentences.append(f"It also changes for {listed(others)}.")
-        sentences.append(BORDERLINE * is_borderline(lead.p_adjusted))
+        if is_borderline(lead.p_adjusted):
+            sentences.append(BORDERLINE)
         sentences.append(extrapolation([row.first for row in known]))
         if unknown := [row.first.name for row in self.changes if math.isnan(row.p_adjusted)]:
             sentences.append(f"The change cannot be measured for {listed(unknown)}.")

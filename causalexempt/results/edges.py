@@ -11,7 +11,7 @@ from causalexempt.estimates.table import Key
 from causalexempt.report.charts.graph import GraphLayout
 from causalexempt.report.charts.points import EXEMPT, NON_EXEMPT, points
 from causalexempt.report.document import Document, Section, Table
-from causalexempt.report.phrases import assignments, blank_or, listed, paragraph
+from causalexempt.report.phrases import assignments, blank_or, listed, only_if, paragraph
 from causalexempt.results.base import Number, Result, detail
 
 if TYPE_CHECKING:
@@ -156,7 +156,7 @@ class EdgeAnalysis(Result):
                 gains, "gain in probability", "gains", "What cutting each edge alone would gain."
             ),
         ]
-        seeds = ", averaged over seeds" * (self.mapping == "neural")
+        seeds = only_if(self.mapping == "neural", ", averaged over seeds")
         method = f"Method: {_METHODS[self.method]}, and the {self.mapping} mapping{seeds}."
         return self._document(
             f"Unfair edges for {_levels(self.group)} and {_levels(self.outcome)}",
@@ -170,7 +170,7 @@ class EdgeAnalysis(Result):
 
     def _finding(self) -> str:
         low, high = self.interval("cumulative")
-        reach = f" (95% interval {_points(low)} to {_points(high)})" * (high - low > 1e-4)
+        reach = only_if(high - low > 1e-4, f" (95% interval {_points(low)} to {_points(high)})")
         sentences = [
             f"Having {_levels(self.group)}, rather than a group drawn at random, changes the "
             f"chance of {_levels(self.outcome)} by {_points(self.cumulative)} percentage "
@@ -194,10 +194,10 @@ class EdgeAnalysis(Result):
         varies = is_sampled or self.mapping == "neural"
         rows = [
             [
-                row.name + " (exempt)" * row.exempt,
+                row.name + only_if(row.exempt, " (exempt)"),
                 _points(row.gain.value),
-                "[{}, {}]".format(*map(_points, row.gain.interval())) * is_sampled,
-                f"{row.unfairness:.3f}" + f" +- {row.unfairness_sd:.3f}" * varies,
+                only_if(is_sampled, "[{}, {}]".format(*map(_points, row.gain.interval()))),
+                f"{row.unfairness:.3f}" + only_if(varies, f" +- {row.unfairness_sd:.3f}"),
                 blank_or(row.priority, ".3g"),
                 "{:z.4f} +- {:.4f}".format(*row.non_exempt_gain) if row.non_exempt_gain else "",
             ]
@@ -262,7 +262,7 @@ class Repair(Result):
         chart = points((name, self.estimates[name]) for name in names)
         rows = [(name, f"{value:.3f}") for name, value in self.unfairness.items()]
         section = Section(
-            "The figures", [Table(("edge", "unfairness left"), rows)] * bool(rows), [chart]
+            "The figures", [Table(("edge", "unfairness left"), rows)] if rows else [], [chart]
         )
         return self._document(
             "Repair of unfair edges", ("method",), finding=[finding], sections=[section]

@@ -84,11 +84,6 @@ class NonExemptBias(Estimate):
     converged: bool
     split: Split
 
-    @property
-    def non_exempt(self) -> float:
-        """The value, under the name that an ``Audit`` gives it."""
-        return self.value
-
     def document(self) -> Document:
         """:meta private:"""
         title = f"Non-exempt bias: {number(self.value)} bits, in {span(self.estimates['value'])}"

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from causalexempt.report.charts.points import points
 from causalexempt.report.document import Block, Document, Section, Table
-from causalexempt.report.phrases import blank_or, paragraph, span
+from causalexempt.report.phrases import blank_or, only_if, paragraph, span
 from causalexempt.results.base import Result
 from causalexempt.results.diagnostics import Diagnostics
 
@@ -90,7 +90,7 @@ class FitSummary(Result):
     def headline(self) -> str:
         """:meta private:"""
         checks = self.diagnostics
-        people = f" from {self.people:,} people" * bool(self.people)
+        people = only_if(self.people, f" from {self.people:,} people")
         how = _METHODS.get(self.method, f"by {self.method.upper()}")
         draws = f"{self.draws * self.chains:,}"
         if self.chains > 1 and self.method not in ("exact", "laplace", "svi"):

@@ -13,7 +13,7 @@ from causalexempt.errors import check_known
 from causalexempt.estimates.intervals import Bracket, Quantity, check_level
 from causalexempt.report.charts.points import points
 from causalexempt.report.document import Document, Section, Table
-from causalexempt.report.phrases import number, span
+from causalexempt.report.phrases import number, only_if, span
 from causalexempt.results.base import Number, Result
 
 if TYPE_CHECKING:
@@ -145,7 +145,7 @@ class UniqueInformation(Result):
             for place in islice(np.ndindex(bounds.shape[:-1]), _SHOWN)
         }
         rest = np.size(self.value) - len(shown)
-        section = _section(shown, f"... and {rest:,} more" * (rest > 0))
+        section = _section(shown, only_if(rest > 0, f"... and {rest:,} more"))
         return self._document("Unique information, in bits", sections=[section])
 
 

@@ -31,7 +31,7 @@ def test_a_table_alone_gives_the_observational_measures():
     frame = found.to_frame()
     assert frame.loc["no penalty", "bias_lower"] < 0.45895 < frame.loc["no penalty", "bias_upper"]
     for name, row in frame.iterrows():
-        beaten = ((frame["bias"] < row["bias"]) & (frame["accuracy"] >= row["accuracy"])).any()
+        beaten = ((frame["bias"] < row["bias"]) & (frame["score"] >= row["score"])).any()
         assert row["on_frontier"] != beaten, name
     assert found.best(0.9).audit.visible < 0.1 * 0.45895
     assert "cannot show masked bias" in " ".join(repr(found).split())

@@ -72,7 +72,7 @@ def test_figures_are_those_of_the_held_out_people(found):
     baseline, best = found.candidates[0], found.best()
     for one in (baseline, best):
         decisions = one.model.predict(X[HELD_OUT])
-        assert one.accuracy == one.score == (decisions == Y[HELD_OUT]).mean()
+        assert one.score == (decisions == Y[HELD_OUT]).mean()
         expected = within_strata(decisions, Z[HELD_OUT], X["grade"][HELD_OUT])
         assert one.unexplained == pytest.approx(expected)
         assert one.audit.gaps.loc[1, "unexplained"] == pytest.approx(expected)
@@ -189,7 +189,7 @@ def test_least_squares_has_the_gap_that_its_closed_form_gives():
     assert gaps[0] == pytest.approx(within_strata(pay[HELD_OUT], Z[HELD_OUT], X["grade"][HELD_OUT]))
     assert gaps[1] == pytest.approx((gaps[0] + gaps[2]) / 2, abs=1e-3)
     assert abs(gaps[2]) < 0.15 < 1.8 < -gaps[0]
-    assert "accuracy" not in found.to_frame()
+    assert "selected" not in found.to_frame()
 
 
 def test_wages_get_a_frontier_in_dollars(public):
@@ -336,3 +336,11 @@ def test_the_number_behind_the_bands_is_no_feature(tmp_path, run):
     assert (code, json.loads(out)["reference"]) == (0, "> 25")
     code, _, error = run(*asked, "--features", "grade,age")
     assert (code, "'age', which is the protected attribute" in error) == (2, True)
+
+
+def test_a_time_limit_leaves_the_baseline_and_lists_what_was_not_tried():
+    with pytest.warns(ce.CausalExemptWarning, match="failed"):
+        found = search(time_limit=1e-9)
+    assert [candidate.name for candidate in found.candidates] == ["baseline"]
+    assert "time limit" in found.failures["reweighting"]
+    assert found.verdict.startswith("No less discriminatory alternative was found among the 0")

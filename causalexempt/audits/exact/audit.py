@@ -105,7 +105,7 @@ def solve_worlds(query: CausalQuery, listing: Enumeration) -> Bits:
         method="exact",
         tol=tol,
         converged=reached <= tol,
-        notes=(missed,) * (reached > tol),
+        notes=(missed,) if reached > tol else (),
     )
 
 

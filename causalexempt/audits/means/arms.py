@@ -88,7 +88,8 @@ class Arms(Statistic):
         """The sites that the outcome's column is made from."""
         homes = model.columns.homes
         after = [model.output_name] if model.predictor else []
-        after += [model.decision_column] * bool(model.cuts)
+        if model.cuts:
+            after.append(model.decision_column)
         check_known([self.outcome], [*homes, *after], kind="site", argument="outcome")
         return model.output_sources if self.outcome in after else (homes[self.outcome],)
 

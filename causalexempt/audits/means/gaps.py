@@ -37,7 +37,7 @@ class GroupStatistic(Statistic):
     @property
     def sites(self) -> tuple[str, ...]:  # type: ignore[override]
         model = self.query.model
-        causes = model.protected * bool(model.confounding)
+        causes = model.protected if model.confounding else ()
         return (*model.output_sources, *self.query.critical, *causes)
 
     @staticmethod
@@ -140,9 +140,11 @@ def _tiny_groups(contrast: TwinContrast) -> list[str]:
         for levels, size in zip(contrast.levels, contrast.sizes, strict=True)
         if size < TINY
     ]
+    if not named:
+        return []
     note = Caveat(
         f"The table has only {first_few(named, 'few in {:,} more groups')}. What is said of so few "
         "rests largely on the priors, and it moves the bits and the flip rate, which are over all "
         "groups."
     )
-    return [note] * bool(named)
+    return [note]

@@ -118,11 +118,13 @@ class Means:
 
     @property
     def notes(self) -> list[str]:
+        if not self.draws.cut_short:
+            return []
         note = Caveat(
             f"The time limit cut the draws short, at {len(self.draws.draws)}, so the intervals are "
             "wider than they need be."
         )
-        return [note] * self.draws.cut_short
+        return [note]
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ import numpy as np
 
 from causalexempt.report.charts.points import BAND, GREY, LITERAL, wrapped
 from causalexempt.report.document import Chart
+from causalexempt.report.phrases import only_if
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -40,7 +41,7 @@ class GraphLayout:
         graph.add_nodes_from(self.roles)
         kept = set(sorted(graph, key=lambda site: site not in self.roles)[:_MOST_SITES]) | {output}
         left_out = [site for site in graph if site not in kept]
-        self.omitted = f" {len(left_out):,} more sites are not shown." * bool(left_out)
+        self.omitted = only_if(left_out, f" {len(left_out):,} more sites are not shown.")
         graph.remove_nodes_from(left_out)
         # Counted from the output, so that each noise sits just above what it drives.
         layers = list(nx.topological_generations(graph.reverse()))[::-1]

@@ -18,6 +18,7 @@ from causalexempt.report.charts.points import (
     wrapped,
 )
 from causalexempt.report.document import Chart
+from causalexempt.report.phrases import only_if
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -45,7 +46,7 @@ def rate_charts(
             colour = NON_EXEMPT if high < least or low > most else INK
             draw_interval(axes, rate, y, INK)
             axes.plot(rate.value, y, "o", markersize=5, color=colour)
-        labels = [group.name + " (tiny)" * group.tiny for group in groups]
+        labels = [group.name + only_if(group.tiny, " (tiny)") for group in groups]
         label_rows(axes, labels, f"share given {selected}")
         axes.set_xlim(0, min(1.0, 1.08 * axes.get_xlim()[1]))
         axes.xaxis.set_major_formatter("{x:.0%}")

@@ -8,7 +8,7 @@ from causalexempt.estimates.intervals import Quantity
 from causalexempt.estimates.verdict import Evidence
 from causalexempt.report.charts.points import densities, split
 from causalexempt.report.document import Block, Section, Table
-from causalexempt.report.phrases import BITS, as_set, listed, paragraph, percent, span
+from causalexempt.report.phrases import BITS, as_set, listed, only_if, paragraph, percent, span
 
 _GRID = {
     "not explained (non-exempt)": ("visible_non_exempt", "masked_non_exempt", "non_exempt"),
@@ -24,9 +24,11 @@ def bits_section(contrast: Contrast, bits: Bits, seed: int, is_poor_fit: bool = 
     spec = ".6f" if is_proven else ".4f"
     rows = [(label, *(f"{bits[name]:{spec}}" for name in names)) for label, names in _GRID.items()]
     blocks: list[Block] = [
-        "The bits did not converge: see the limits below." * is_rough,
+        only_if(is_rough, "The bits did not converge: see the limits below."),
         BITS,
-        Table(("posterior mean, " * is_fitted + "bits", "visible", "masked", "total"), rows),
+        Table(
+            (only_if(is_fitted, "posterior mean, ") + "bits", "visible", "masked", "total"), rows
+        ),
         paragraph(*_reading(contrast, bits, is_rough)),
     ]
     if bits.splits is not None:
@@ -82,7 +84,7 @@ def posterior_blocks(
 def _reading(contrast: Contrast, bits: Bits, is_rough: bool) -> list[str]:
     groups = listed(contrast.protected)
     critical = listed(contrast.critical)
-    outcome = "decile of the " * bits.in_deciles + "outcome"
+    outcome = only_if(bits.in_deciles, "decile of the ") + "outcome"
     if bits["flip_rate"] == 0:
         who = "Nobody" if bits.method == "exact" else "Nobody in the simulation"
         return [

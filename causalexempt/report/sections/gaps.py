@@ -9,7 +9,7 @@ from causalexempt.estimates.intervals import Quantity
 from causalexempt.estimates.verdict import Evidence
 from causalexempt.report.charts.points import pairs, points
 from causalexempt.report.document import Block, Section, Table
-from causalexempt.report.phrases import listed, p_text, paragraph, percent
+from causalexempt.report.phrases import listed, only_if, p_text, paragraph, percent
 from causalexempt.report.wording import Wording
 
 _MOST_DRAWN = 12
@@ -88,7 +88,7 @@ def _share(words: Wording, share: Quantity | None) -> str:
     if share is None or math.isnan(share.value):
         return "n/a"
     low, high = share.interval()
-    return f"{share.value:.1%}" + f" ({low:.1%} to {high:.1%})" * bool(words.span(share))
+    return f"{share.value:.1%}" + only_if(words.span(share), f" ({low:.1%} to {high:.1%})")
 
 
 def proxy_sections(evidence: Evidence) -> list[Section]:
@@ -129,7 +129,7 @@ def proxy_section(heading: str, words: Wording, proxies: Sequence[Proxy], *legen
     )
 
     def label(proxy: Proxy) -> str:
-        return f"{group_name(proxy.levels)}: " * (len(groups) > 1) + proxy.feature
+        return only_if(len(groups) > 1, f"{group_name(proxy.levels)}: ") + proxy.feature
 
     shares = [proxy.accounts_for for proxy in proxies]
     rows = [[label(proxy), words.with_span(proxy.accounts_for)] for proxy in ranked]

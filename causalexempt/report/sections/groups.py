@@ -7,7 +7,7 @@ from causalexempt.estimates.contrast import Contrast, described, group_name, lev
 from causalexempt.estimates.groups import Census, Group
 from causalexempt.estimates.intervals import Quantity
 from causalexempt.report.document import Block, Chart, Section, Table
-from causalexempt.report.phrases import listed, paragraph, span
+from causalexempt.report.phrases import listed, only_if, paragraph, span
 
 _MOST_LISTED = 6
 _ERRORS = {
@@ -21,7 +21,7 @@ _ERRORS = {
 def counted(contrast: Contrast, census: Census) -> Section:
     people = f"{census.people:,} people were counted"
     if len(census.groups) <= _MOST_LISTED:
-        about = "about " * contrast.imputed
+        about = only_if(contrast.imputed, "about ")
         people += ": " + "; ".join(
             f"{about}{group.size:,.0f} with {described(group.columns, group.levels)}"
             for group in census.groups
@@ -74,7 +74,7 @@ def _group_table(contrast: Contrast, census: Census, groups: Sequence[Group]) ->
             "tiny": group.tiny,
         }
         raised = ", ".join(filter(flags.get, flags))
-        name = f"{group.columns[0]}: " * (groups is census.margins) + group.name
+        name = only_if(groups is census.margins, f"{group.columns[0]}: ") + group.name
         rows.append([name, f"{group.size:,.0f}", *_cells(group), raised])
     header = [", ".join(contrast.protected), "people", *decisions]
     whole = ".groups"
@@ -117,7 +117,7 @@ def errors(contrast: Contrast, census: Census) -> Section:
         for levels, row in census.error_rates.records
     ]
     table = Table([", ".join(contrast.protected), *_ERRORS], rows, ".error_rates")
-    return Section(f"Errors against {census.label}", [table] * bool(rows))
+    return Section(f"Errors against {census.label}", [table] if rows else [])
 
 
 def limits(contrast: Contrast) -> list[str]:

@@ -6,7 +6,7 @@ from causalexempt.estimates.gaps import TOGETHER
 from causalexempt.estimates.table import Estimates
 from causalexempt.estimates.verdict import Evidence
 from causalexempt.report.document import Block, Section, Table
-from causalexempt.report.phrases import listed, percent
+from causalexempt.report.phrases import listed, only_if, percent
 
 _MEASURES = {
     "flip_rate": "flip rate",
@@ -87,9 +87,9 @@ def _other_models(contrast: Contrast, bounds: Bounds, bits: Bits | None) -> list
     rows = [
         [
             _MEASURES[name],
-            f"{ends.lower:.4f}" + "*" * ends.lower_sharp,
+            f"{ends.lower:.4f}" + only_if(ends.lower_sharp, "*"),
             f"{bits[name]:.4f}" if bits else "",
-            f"{ends.upper:.4f}" + "*" * ends.upper_sharp,
+            f"{ends.upper:.4f}" + only_if(ends.upper_sharp, "*"),
             f"[{ends.lower_95:.4f}, {ends.upper_95:.4f}]",
         ]
         for name, ends in bounds.ranges.items()

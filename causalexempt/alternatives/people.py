@@ -19,13 +19,11 @@ FOLDS = 3
 
 
 @dataclass(frozen=True, kw_only=True)
-class Problem:
+class LabelledPeople:
     """A row for each person.
 
     Attributes
     ----------
-    named
-        Whether the user's X had column names. If not, models are given arrays.
     classes, favourable
         The labels, and those of them that people want. Both are None for an amount.
     groups
@@ -35,7 +33,6 @@ class Problem:
     """
 
     frame: pd.DataFrame
-    named: bool
     y: np.ndarray
     classes: np.ndarray | None
     favourable: np.ndarray | None
@@ -45,6 +42,11 @@ class Problem:
     test: np.ndarray
     selection_rate: float | None
     seed: int
+
+    @property
+    def named(self) -> bool:
+        """Whether the user's X had column names. If not, models are given arrays."""
+        return all(isinstance(name, str) for name in self.frame)
 
     def inputs(self, rows: np.ndarray, features: Sequence[Any]) -> Any:
         chosen = self.frame.iloc[rows][list(features)]
@@ -107,15 +109,15 @@ def copies_of_group(frame: pd.DataFrame, protected: pd.DataFrame, groups: np.nda
 
     So does a column that gave its name to the groups and determines them, as age does its bands.
     """
-    partitions = [groups, *(_codes(protected.iloc[:, at]) for at in range(protected.shape[1]))]
-    found = []
+    partitions = [groups, *(_codes(column) for _, column in protected.items())]
+    copies = []
     for name, column in frame.items():
-        codes, is_source = _codes(column), isinstance(name, str) and name in protected
-        if any(_is_copy(codes, own) for own in partitions) or (
-            is_source and _determines(codes, _codes(protected[name]))
-        ):
-            found.append(name)
-    return found
+        codes = _codes(column)
+        is_named = isinstance(name, str) and name in protected
+        is_source = is_named and _determines(codes, _codes(protected[name]))
+        if is_source or any(_is_copy(codes, partition) for partition in partitions):
+            copies.append(name)
+    return copies
 
 
 def _codes(column: pd.Series) -> np.ndarray:
