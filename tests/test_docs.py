@@ -7,6 +7,7 @@ from functools import cache
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+import pandas as pd
 import pytest
 from markdown_it import MarkdownIt
 
@@ -38,6 +39,11 @@ def examples_of(path):
         and token.info.strip().lower().startswith("py")
         and not re.fullmatch(r"<!-- not run: \w.+ -->", lines[token.map[0]].strip())
     ]
+
+
+def within(outcome, group, stratum):
+    """The later group's mean less the earlier's, averaged over the strata."""
+    return pd.Series(outcome).groupby([group, stratum]).mean().unstack().diff().iloc[1].mean()
 
 
 def gap(result, column):
@@ -78,7 +84,11 @@ CLAIMS = {
         "loosened.to_frame()['non_exempt'].iloc[0] == approx(0, abs=1e-6)",
         "check.verdict == 'rejected'",
     ],
-    "docs/alternatives.md": ["found.best().name != 'baseline'"],
+    "docs/alternatives.md": [
+        # Within grades, the chosen model's decisions have under half of the labels' gap.
+        "abs(within(model.predict(X), sex, grade)) < within(hired, sex, grade) / 2",
+        "found.best().score > found.candidates[0].score - 0.02",
+    ],
     "docs/training.md": ["result.non_exempt < 0.0234 and network.weight.grad.any()"],
     "docs/causal-models.md": [
         "scm.latents == ('talent', 'coached')",
@@ -112,7 +122,9 @@ def test_the_examples_run_and_give_what_the_page_says(page, tmp_path, monkeypatc
     for code in examples_of(ROOT / page):
         exec(compile(code, ROOT / page, "exec"), names)
     for claim in CLAIMS.get(page, []):
-        assert eval(claim, {"approx": pytest.approx, "gap": gap, "Path": Path} | names), claim
+        assert eval(
+            claim, {"approx": pytest.approx, "gap": gap, "within": within, "Path": Path} | names
+        ), claim
 
 
 def test_only_a_reason_on_the_line_before_excuses_a_block(tmp_path):
