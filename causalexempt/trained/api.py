@@ -1,30 +1,38 @@
 """``ce.audit_model``: a trained model and a table, with no causal model."""
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import chain, combinations, product
 from typing import Any
 
 import numpy as np
+import pandas as pd
+import xarray as xr
 
 from causalexempt.clock import deadline_in
 from causalexempt.contrasts.roles import Roles, name_or_none, probability_columns
-from causalexempt.errors import as_names, check_whole
-from causalexempt.inference.graphs.specs import read_specs
+from causalexempt.errors import Caveat, as_names, check_whole, quoted
+from causalexempt.estimates.bits import Bits, Split, Spread
+from causalexempt.estimates.contrast import Names
 from causalexempt.information.checks import check_tolerance
 from causalexempt.parallel import check_jobs
 from causalexempt.predictors.adapt import Wanted, as_cuts
 from causalexempt.results.audit.trained import ModelAudit
-from causalexempt.trained.assessment import ModelAssessment, OutputChoices
-from causalexempt.trained.plans import TOLERANCE, Plan, Planner, in_time
-from causalexempt.trained.request import ModelTable, read_model_table
-from causalexempt.trained.result import result_of
+from causalexempt.results.sensitivity import Sensitivity
+from causalexempt.trained.affected import affected_people
+from causalexempt.trained.assessment import ModelAssessment
+from causalexempt.trained.features.formulas import some_rows
+from causalexempt.trained.plans import Planner, in_time
 from causalexempt.trained.scoring import CountedModel
+from causalexempt.trained.sensitivity import loosened
+from causalexempt.trained.table import ModelTable, read_model_table
 
 #: The rows on which a model is first tried, with no limit and with one.
 _TRIED_ROWS = 2**8
 _TRIED_UNDER_LIMIT = 12
 _MOST_TWINS = 2**10
+_SHARED_LATENT = "(critical features)"
 
 
 def audit_model(
@@ -168,33 +176,159 @@ def audit_model(
         cluster=name_or_none(cluster, "cluster"),
         by=() if by is None else as_names(by, "by"),
     )
-    columns = {"confounders": confounders, "critical": critical}
-    if features is not None:
-        columns["features"] = features
-    named = {role: as_names(names, role) for role, names in columns.items()}
-    choices = {"reference": reference, "missing": missing, "seed": seed, "as_text": as_text}
-    table = read_model_table(model, data, roles, named, derived, **choices)
-    read_specs(mechanisms, table.order)
+    table = read_model_table(
+        model,
+        data,
+        roles,
+        features,
+        critical,
+        confounders,
+        derived,
+        reference=reference,
+        missing=missing,
+        seed=seed,
+        as_text=as_text,
+    )
+    if mechanisms is not None:
+        from causalexempt.inference.graphs.specs import read_specs
+
+        read_specs(mechanisms, table.order)
 
     count = _TRIED_ROWS if max_calls is None and time_limit is None else _TRIED_UNDER_LIMIT
-    tried = np.random.default_rng(0).permutation(len(table.frame))[:count]
+    tried = some_rows(len(table.frame), count)
     planner = Planner(table, num_draws, tol)
     planner.check(limit, spent=CountedModel.TRIES * len(tried))
-    sample = table.frame.iloc[tried].set_axis(table.labels[tried])
-    counted = CountedModel(table.adapters(model, wanted), sample, bool(wanted.cuts), limit, n_jobs)
-    reading = OutputChoices(wanted.cuts, favourable, tol or TOLERANCE)
-    name = getattr(model, "__name__", type(model).__name__)
-    fit = partial(_posterior, table, model, wanted, mechanisms)
-
-    def audit(plan: Plan) -> ModelAudit:
-        assessment = ModelAssessment(table, counted, reading, plan)
-        return result_of(assessment, table, plan == planner.full, name, fit)
-
-    return replace(in_time(audit, planner, counted, end), calls=counted.calls)
+    people = table.frame.iloc[tried].set_axis(table.labels[tried])
+    counted = CountedModel(table.adapters(model, wanted), people, wanted.cuts, limit, n_jobs)
+    fingerprint = table.fingerprint()
+    audit = in_time(partial(ModelAssessment, table, counted, favourable), planner, counted, end)
+    follow_ups = _FollowUps(audit, table, model, wanted, mechanisms)
+    return _result(follow_ups, audit.plan == planner.full, fingerprint)
 
 
-def _posterior(table: ModelTable, model: Any, wanted: Wanted, mechanisms: Any) -> Any:
-    """Only this loads torch."""
-    from causalexempt.trained.posterior import fit_posterior
+@dataclass
+class _FollowUps:
+    """What a result can still be asked. Each question has a ``max_calls`` of its own."""
 
-    return fit_posterior(table, model, wanted, mechanisms)
+    audit: ModelAssessment
+    whole: ModelTable
+    model: Any
+    wanted: Wanted
+    mechanisms: Any
+
+    def affected(self, people: Any) -> pd.DataFrame:
+        self.audit.model.calls = 0
+        return affected_people(self.audit, people)
+
+    def sensitivity(self, stability: Any, hidden: Any, correlations: Any) -> Sensitivity:
+        self.audit.model.calls = 0
+        return loosened(self.audit, stability, hidden, correlations)
+
+    @cached_property
+    def posterior(self) -> Any:
+        # Only this loads torch.
+        from causalexempt.trained.posterior import fit_posterior
+
+        return fit_posterior(self.whole, self.model, self.wanted, self.mechanisms)
+
+
+def _result(follow_ups: _FollowUps, is_full: bool, fingerprint: str) -> ModelAudit:
+    """``is_full`` unless a limit cut the audit."""
+    audit = follow_ups.audit
+    table = audit.table
+    cohort = audit.cohort
+    twins = audit.twins
+    estimates = {}
+    spread = Spread(xr.Dataset(), {})
+    coupling = {}
+    split = Split((), ())
+    latents: Names = ()
+    if twins:
+        estimates = twins.bits.intervals(twins.decision_doubt, audit.evidence.is_finding)
+        spread = twins.bits.spread()
+        for block in cohort.blocks:
+            coupling[block.columns[0]] = "maximal" if block.edges is None else "rank"
+        shared = (_SHARED_LATENT,) if table.given else ()
+        others = (*coupling, *table.noise)
+        latents = shared + others
+        split = Split(shared, others) if twins.bits.first_is_best else Split((), latents)
+    bits = Bits(
+        estimates=estimates,
+        split=split,
+        method="sampled",
+        tol=audit.plan.tolerance,
+        converged=is_full,
+        spread=spread,
+        in_deciles=bool(twins and audit.scored.output.outcome.deciles),
+    )
+
+    held = [name for name in cohort.ties.held if name not in table.given]
+    held = [name for name in held if cohort.columns[name].levels > 1]
+    copies = [name for name in cohort.ties.direct if name not in table.protected]
+    notes = [*table.grouped.cells.notes, *audit.model.adapter.notes, *audit.notes]
+    if held:
+        notes.append(f"{quoted(held)} follow from the columns that a twin keeps, so are kept too.")
+    if copies:
+        notes.append(f"{quoted(copies)} follow from the group, so to use them is to use the group.")
+    if not is_full:
+        notes += _limit_notes(audit, len(follow_ups.whole.frame))
+    if twins:
+        notes += twins.notes
+    model = follow_ups.model
+    return ModelAudit(
+        contrast=audit.evidence.contrast,
+        evidence=audit.evidence,
+        census=audit.census,
+        people=audit.census.people,
+        seed=table.grouped.seed,
+        bits=bits,
+        estimates=estimates,
+        spread=spread,
+        ranges=twins.bounds if twins else None,
+        latents=latents,
+        coupling=coupling,
+        features=table.features,
+        order=table.order,
+        held=tuple(held),
+        direct=tuple(copies),
+        derived=tuple(formula.name for formula in table.derived),
+        twins=audit.plan.twins,
+        calls=audit.model.calls,
+        threshold=audit.model.cuts,
+        positive=audit.model.adapter.positive,
+        fingerprint=fingerprint,
+        notes=tuple(dict.fromkeys(notes)),
+        graph=_outline(audit),
+        model_name=getattr(model, "__name__", type(model).__name__),
+        follow_ups=follow_ups,
+    )
+
+
+def _limit_notes(audit: ModelAssessment, rows: int) -> list[str]:
+    """What a limit cost, in a table of so many ``rows``."""
+    notes = ["To keep within the limit, fewer twins were made, so intervals are wider."]
+    if audit.plan.people < rows:
+        notes[0] = Caveat(
+            f"To keep within the limit, only {len(audit.cohort):,} rows were scored, of {rows:,}. "
+            "They were drawn by group, and counts are scaled up."
+        )
+    if not audit.evidence.proxies:
+        notes.append("The limit left no room to share the gap among the features.")
+    if audit.twins and not audit.plan.in_placebo:
+        notes.append("The limit left no room to test for masked bias.")
+    return notes
+
+
+def _outline(audit: ModelAssessment) -> tuple[tuple[str, str], ...]:
+    """The roles as a graph, with the features that are not held as one node."""
+    contrast = audit.evidence.contrast
+    ties = audit.cohort.ties
+    others = ties.free
+    if len(others) > 1:
+        others = [f"{len(others)} other features"]
+    layers = [contrast.confounders, contrast.protected, contrast.critical, others]
+    edges = [edge for pair in combinations(layers, 2) for edge in product(*pair)]
+    read = {*audit.table.features, *others}
+    if read & set(ties.direct):
+        read.update(contrast.protected)
+    return (*edges, *((name, contrast.output) for name in chain(*layers) if name in read))

@@ -1,7 +1,7 @@
-"""One audit of a model, by one plan. Each part is computed when it is first needed."""
+"""One audit of a model, by one plan: the gaps and proxies, and then what people's twins show."""
 
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,314 +9,304 @@ import numpy as np
 from causalexempt.contrasts.balancing.comparisons import GroupComparison
 from causalexempt.contrasts.frames import findings
 from causalexempt.contrasts.frames.tabulation import tabulate
-from causalexempt.estimates.gaps import Gap, Proxy, Suspects
-from causalexempt.estimates.intervals import LEVEL, Quantity, Wald
-from causalexempt.estimates.verdict import Evidence
-from causalexempt.trained import gaps
-from causalexempt.trained.borrowing import Borrowed, lenders, swapped
+from causalexempt.contrasts.grouped import GroupedTable
+from causalexempt.contrasts.outcomes import Outcome
+from causalexempt.errors import CausalExemptError, quoted
+from causalexempt.estimates.contrast import Names, group_name
+from causalexempt.estimates.gaps import OVERLAP, Gap, HeldGap
+from causalexempt.estimates.groups import TINY
+from causalexempt.estimates.intervals import LEVEL, UNKNOWN, Wald
+from causalexempt.trained.carriers import Carriers, Differences
 from causalexempt.trained.cohort import Cohort
-from causalexempt.trained.differences import Differences, find_differences
 from causalexempt.trained.features.columns import CodedColumn
 from causalexempt.trained.features.ties import find_ties
-from causalexempt.trained.outputs import read_output
 from causalexempt.trained.plans import TRIED_TWINS, Plan
-from causalexempt.trained.proxies import Players, find_proxies, likeliest, players_of
-from causalexempt.trained.request import ModelTable
-from causalexempt.trained.scoring import CountedModel, RowScorer
-from causalexempt.trained.twins import changes
-from causalexempt.trained.twins.bits import GroupWorlds, ResampledBits
-from causalexempt.trained.twins.making import CriticalMechanisms, Mechanisms, TwinMaker
-from causalexempt.trained.twins.placebo import beyond_noise
+from causalexempt.trained.proxies import find_players, find_proxies
+from causalexempt.trained.scoring import (
+    CountedModel,
+    MixedRows,
+    ModelOutput,
+    RowScorer,
+    ScoredCohort,
+)
+from causalexempt.trained.table import ModelTable
+from causalexempt.trained.twins.bits import GroupWorlds
+from causalexempt.trained.twins.changes import TwinChanges, TwinMaker, beyond_noise, extra_twins
+from causalexempt.trained.twins.couplings import Couplings
 
-#: A share needs a spread among so many people of each group.
-_FEWEST_FOR_PROXIES = 4
-#: With no noise of its own, a feature's gap is all error of approximation, which no interval holds.
-#: The sieve leaves up to this share of the variance of a function with a kink, at 500 people.
-_ALL_BUT_DETERMINED = 0.05
-
-
-@dataclass(frozen=True)
-class OutputChoices:
-    """How the model's output is read, and the accuracy of the bits."""
-
-    cuts: tuple[float, ...] | None
-    favourable: Any
-    tolerance: float
+Comparisons = dict[int, GroupComparison]
 
 
 class ModelAssessment:
-    """What is refused is refused on making one, and the model has then scored the real rows."""
+    """All that is measured of a model, among the people of ``table`` that the plan scores.
+
+    Attributes
+    ----------
+    twins
+        None if groups are only probable, since a person's own twin needs their group.
+    evidence, census, notes
+        The parts of the result.
+    """
+
+    def __init__(self, whole: ModelTable, model: CountedModel, favourable: Any, plan: Plan) -> None:
+        self.model = model
+        self.plan = plan
+        self.table = table = whole.rows(*whole.grouped.subsample(plan.people, "people"))
+        self.cohort = cohort = _cohort_of(table)
+        if plan.people == len(whole.frame):
+            _check_comparable(cohort)
+        self.scored = scored = self._scored(favourable)
+        output = scored.output
+        comparisons, slices = _compare(scored, cohort)
+        evidence, self.census, self.notes = tabulate(
+            output.grouped, output.outcome, cohort.features, comparisons, slices
+        )
+        gaps = {table.grouped.groups.index(gap.levels): gap for gap in evidence.gaps}
+
+        differences = Differences(cohort, cohort.blocks, scored.donors)
+        parents = (name for formula in table.derived for name in formula.parents)
+        read = {*table.features, *model.adapter.also_reads, *parents}
+        players = find_players(scored, read, differences.p_values)
+        proxies = find_proxies(scored, players, plan.steps)
+        confounded = cohort.with_given(table.confounders)
+        carriers = Carriers(cohort, confounded, differences, players, proxies, gaps)
+        couplings = Couplings(cohort, cohort.blocks, scored.donors)
+        self.twins = None
+        if table.protected:
+            self.twins = TwinFindings(scored, carriers, couplings, table.critical, plan)
+
+        adjusted = {}
+        if table.confounders:
+            adjusted = confounded.comparer.comparisons(scored.values, scored.values)
+        rows = []
+        for group, gap in gaps.items():
+            gap = _with_spurious(gap, comparisons.get(group), adjusted.get(group))
+            if self.twins and gap.is_measured:
+                rows.append(self.twins.added_to(gap, group))
+            else:
+                rows.append(replace(gap, raised=UNKNOWN, lowered=UNKNOWN))
+        rows = self._with_suspects_held([*rows, *evidence.slices], carriers, couplings)
+        contrast = replace(
+            evidence.contrast,
+            source="trained",
+            critical=table.critical,
+            confounders=table.confounders,
+        )
+        self.evidence = replace(
+            evidence,
+            contrast=contrast,
+            gaps=tuple(rows[: len(gaps)]),
+            slices=tuple(rows[len(gaps) :]),
+            proxies=proxies,
+            non_exempt=any(gap.masked for gap in rows),
+        )
+
+    def _scored(self, favourable: Any) -> ScoredCohort:
+        cohort = self.cohort
+        donors = cohort.donors(self.plan.twins)
+        scorer = RowScorer(self.model, cohort, self.table.labels, self.table.derived)
+        # A model that fails on twins is refused before it has to score everyone.
+        scorer.ask(MixedRows.borrowing(cohort, donors[:TRIED_TWINS, :1]))
+        scorer.score_real_rows(cohort.everyone)
+        output = ModelOutput(self.model, cohort.grouped, scorer.real, favourable)
+        return ScoredCohort(cohort, scorer, output, donors)
+
+    def _with_suspects_held(
+        self, rows: list[Gap], carriers: Carriers, couplings: Couplings
+    ) -> list[Gap]:
+        """A gap stays a finding only if it is one with its group's suspects held too."""
+        groups = self.table.grouped.groups
+        suspects_of = {
+            levels: carriers.suspects(groups.index(levels), couplings)
+            for levels in dict.fromkeys(gap.levels for gap in rows if gap.found)
+        }
+        distinct = dict.fromkeys(suspects for suspects in suspects_of.values() if suspects.names)
+        for suspects in distinct:
+            for place, held in enumerate(self._holding(suspects.names, len(distinct))):
+                gap = rows[place]
+                if suspects_of.get(gap.levels) == suspects:
+                    agrees = gap.test.value * held.test.value > 0
+                    p_adjusted = max(gap.p_adjusted, held.p_adjusted if agrees else 1.0)
+                    holding = HeldGap(suspects, held.unexplained, gap.found)
+                    rows[place] = replace(gap, held=holding, p_adjusted=p_adjusted)
+        return rows
+
+    def _holding(self, names: Names, audits: int) -> Sequence[Gap]:
+        """The rows of the gaps and then of the slices, in one of so many audits with more held."""
+        cohort = self.cohort.with_given(self.cohort.given + names)
+        twins = int(min(self.plan.twins, self.model.calls_left / (audits * len(cohort))))
+        # Failing any twins, the scores that are at hand serve too, with less precision.
+        scored = self.scored
+        if twins:
+            scored = replace(scored, cohort=cohort, donors=cohort.donors(twins))
+        comparisons, slices = _compare(scored, cohort)
+        rows = findings.gap_rows(cohort.grouped, scored.output.outcome, comparisons)
+        gaps, sliced = findings.with_adjusted(rows, slices)
+        return gaps + sliced
+
+
+class TwinFindings:
+    """What rests on each person's own twin: who is raised or lowered, masked bias, and the bits.
+
+    Attributes
+    ----------
+    measured, changes
+        The groups whose people have a twin in the reference, and those people's changes if any do.
+    chances
+        By group, that with which a person tries a twin of another strength.
+    outcome_doubt, decision_doubt
+        The shares whose outcome, and whose decision, could turn on an unclear difference.
+    """
 
     def __init__(
-        self, table: ModelTable, model: CountedModel, reading: OutputChoices, plan: Plan
+        self,
+        scored: ScoredCohort,
+        carriers: Carriers,
+        couplings: Couplings,
+        critical: Names,
+        plan: Plan,
     ) -> None:
-        self.plan = plan
-        self.reading = reading
-        self.is_whole = plan.people == len(table.frame)
-        self.table = table = table.rows(*table.grouped.subsample(plan.people, "people"))
-        grouped = table.grouped
-        columns = {name: CodedColumn.of(cells) for name, cells in table.frame.items()}
-        features = {name: column for name, column in columns.items() if name not in table.noise}
-        marks = grouped.z if grouped.probabilities is None else grouped.probabilities[:, 0]
-        ties = find_ties(features, table.given, table.protected, table.derived, marks)
-        self.cohort = Cohort(grouped, columns, ties, table.given)
-        if self.is_whole:
-            gaps.check_comparable(self.cohort)
-        donors = lenders(self.cohort, plan.twins)
-        scorer = RowScorer(model, columns, table.labels, table.derived)
-        scorer.score(swapped(self.cohort, donors[:TRIED_TWINS, :1]))
-        scorer.score_real_rows(np.arange(len(self.cohort)))
-        self.grouped, output = read_output(
-            grouped, model, scorer.real, reading.cuts, reading.favourable
+        cohort = scored.cohort
+        confounded = carriers.confounded
+        self._carriers = carriers
+        blocks = confounded.blocks_of(
+            [name for name in critical if cohort.columns[name].levels > 1]
         )
-        self.borrowed = Borrowed(self.cohort, scorer, output, donors)
-        self.found, slices = gaps.compare(self.cohort, self.borrowed, self.grouped)
-        self._tables, self.census, self.notes = tabulate(
-            self.grouped, output.outcome, self.cohort.features, self.found, slices
+        self.maker = TwinMaker(
+            scored,
+            couplings,
+            carriers.differs,
+            Couplings(confounded, blocks),
+            Differences(confounded, blocks).clear,
         )
-        self.rows = {grouped.groups.index(row.levels): row for row in self._tables.gaps}
+        self.measured = [group for group, gap in carriers.gaps.items() if gap.is_measured]
+        members = np.flatnonzero(np.isin(cohort.z, self.measured))
+        self.changes: TwinChanges | None = None
+        self.chances = np.zeros(cohort.groups)
+        self.decision_doubt = 1.0
+        self._masked = []
+        if self.measured:
+            doubted = cohort.rng("doubted").permutation(members)[: plan.doubted]
+            self.outcome_doubt, self.decision_doubt = self.maker.doubt(doubted)
+            self.changes = self._calibrated(self.maker.changes(members, plan.twins))
+            self._masked = self._with_masked_bias(self.changes, plan.in_placebo)
+        self.worlds = GroupWorlds(scored, confounded, critical)
+        self.bits = self.worlds.bits(self.maker, plan.in_bits, plan.tolerance)
+        self.bounds = self.worlds.bounds()
+
+    def _calibrated(self, changes: TwinChanges) -> TwinChanges:
+        """Reweight each person's twins to add up to the gap, wherever other features move them.
+
+        Twins of other strengths are tried first. Any rest is made up from the borrowed twins, which
+        the gap itself comes from.
+        """
+        maker = self.maker
+        moved = changes.z[changes.changes.any(axis=1)]
+        targets = {
+            group: gap.test.value
+            for group, gap in self._carriers.gaps.items()
+            if maker.differs[:, group].any() and (gap.test.p_value <= LEVEL or group in moved)
+        }
+        if not targets:
+            return changes
+        if extra_twins(changes.draws.shape[1]):
+            changes, spares = maker.other_strengths(changes)
+            self.chances = changes.chances_of(spares, targets)
+            changes = changes.with_spares(spares, self.chances)
+        spares = maker.scored.changes[changes.people]
+        return changes.with_spares(spares, changes.chances_of(spares, targets))
+
+    def _with_masked_bias(self, changes: TwinChanges, in_placebo: int) -> list[int]:
+        """The groups with no gap of their own, whose people still differ from their twins."""
+        moved = np.unique(changes.z[changes.mean(changes.changes != 0) > 0])
+        groups = [group for group in moved if not self._carriers.gaps[group].found]
+        if not (groups and in_placebo):
+            return []
+        return beyond_noise(
+            replace(self.maker, differs=self._carriers.may_mask), groups, in_placebo
+        )
 
     @property
-    def has_twins(self) -> bool:
-        """A person's own twin needs their group."""
-        return self.grouped.probabilities is None
-
-    @cached_property
-    def confounded(self) -> Cohort:
-        return self.cohort.with_given(self.table.confounders)
-
-    @cached_property
-    def differences(self) -> Differences:
-        return find_differences(self.cohort, self.cohort.blocks, self.borrowed.donors)
-
-    @cached_property
-    def players(self) -> Players:
-        parents = (name for formula in self.table.derived for name in formula.parents)
-        read = {*self.table.features, *self.borrowed.scorer.model.adapter.also_reads, *parents}
-        return likeliest(players_of(self.cohort, read), self.borrowed, self.differences)
-
-    @cached_property
-    def proxies(self) -> tuple[Proxy, ...]:
-        steps = max(len(self.players) - 1, 1)
-        pairs = self.plan.steps // (2 * steps * len(self.cohort))
-        orders = 2 * int(np.clip(pairs, 1, max(self.plan.twins // 2, 1)))
-        people = self.plan.steps // (orders * steps)
-        if len(self.players) < 2:
-            people = len(self.cohort)
-        if people < min(_FEWEST_FOR_PROXIES * len(self.grouped.groups), len(self.cohort)):
-            return ()
-        return tuple(find_proxies(self.borrowed, self.players, people, orders))
-
-    @cached_property
-    def _carries(self) -> np.ndarray:
-        """``[block, group]``: whether it is needed to account for a gap that is clear.
-
-        Those with a clear share are, and then the largest, until a standard error is left.
-        """
-        blocks = self.cohort.blocks
-        places = {name: {at} for at, block in enumerate(blocks) for name in block.columns}
-        for formula in self.cohort.ties.formulas:
-            places[formula.name] = {at for name in formula.parents for at in places.get(name, ())}
-        carries = np.zeros((len(blocks), len(self.grouped.groups)), bool)
-        for group, row in self.rows.items():
-            if not row.test.p_value <= LEVEL:
+    def notes(self) -> list[str]:
+        """For any group whose changes are over a standard error from adding up to its gap."""
+        notes = []
+        for group, gap in self._carriers.gaps.items():
+            if not (self.changes and gap.is_measured):
                 continue
-            shares = [proxy for proxy in self.proxies if proxy.levels == row.levels]
-            carries[:, group] = not shares
-            sign = np.sign(row.unexplained.value)
-            left = abs(row.unexplained.value)
-            for proxy in sorted(shares, key=lambda proxy: -sign * proxy.accounts_for.value):
-                low, high = proxy.accounts_for.interval(1 - LEVEL / len(shares))
-                if left > row.test.error or low > 0 or high < 0:
-                    for name in self.players.get(proxy.feature, ()):
-                        carries[[*places.get(name, ())], group] = True
-                    left -= sign * proxy.accounts_for.value
-        return carries
+            mean = self.changes.group_mean(self.changes.expected, group)
+            if abs(mean - gap.test.value) > gap.test.error:
+                notes.append(
+                    f"For {gap.name!r}, the people's own changes have a mean of {mean:.4g}, and "
+                    f"the gap is {gap.test.value:.4g}. Raised, lowered and affected rest on the "
+                    "first."
+                )
+        return notes
 
-    @cached_property
-    def _differs(self) -> np.ndarray:
-        """``[block, group]``: where a twin's features are not the person's.
+    def added_to(self, gap: Gap, group: int) -> Gap:
+        """The group's measured gap, with who is raised and lowered, and any masked bias."""
+        assert self.changes
+        shares = []
+        for sign in (1, -1):
+            # The share of a decision that goes the way of the gap is no surer than the gap is.
+            follows_gap = self.maker.scored.output.scale.counted and sign * gap.test.value > 0
+            least_error = gap.test.error if follows_gap else 0.0
+            shares.append(self.changes.share_moved(group, sign, least_error, self.outcome_doubt))
+        gap = replace(gap, raised=shares[0], lowered=shares[1])
+        if group in self._masked:
+            return replace(gap, masked=True, masked_by=self._carriers.masks(group))
+        return gap
 
-        A difference that noise could give would move people who are treated alike. So it must be
-        clear in itself, or carry a gap that is.
-        """
-        return np.asarray(self.differences.clear | self._carries)
 
-    @cached_property
-    def _conditional_only(self) -> np.ndarray:
-        """``[block, group]``: which differ only among people with equal critical features."""
-        if not (self.table.critical and self.differences.clear.any()):
-            return np.zeros_like(self.differences.clear)
-        marginal = find_differences(self.confounded, self.cohort.blocks)
-        return np.asarray(self.differences.clear & self.differences.absent_from(marginal))
+def _cohort_of(table: ModelTable) -> Cohort:
+    grouped = table.grouped
+    columns = {name: CodedColumn.of(table.frame[name]) for name in table.frame}
+    features = {name: columns[name] for name in table.names}
+    marks = grouped.z if grouped.probabilities is None else grouped.probabilities[:, 0]
+    ties = find_ties(features, table.given, table.protected, table.derived, marks)
+    return Cohort(grouped, columns, ties, table.given)
 
-    @cached_property
-    def maker(self) -> TwinMaker:
-        others = Mechanisms.fitted(self.cohort, self.cohort.blocks, self._differs)
-        others = replace(others, donors=self.borrowed.donors)
-        critical = CriticalMechanisms(self.confounded, self.table.critical)
-        return TwinMaker(others, self.confounded, critical)
 
-    @cached_property
-    def members(self) -> np.ndarray:
-        """The people who have a twin in the reference."""
-        measured = [at for at, row in self.rows.items() if np.isfinite(row.unexplained.value)]
-        return np.flatnonzero(np.isin(self.grouped.z, measured) & self.has_twins)
+def _check_comparable(cohort: Cohort) -> None:
+    """A few people may all be unlike the reference by chance, and only their gap is left out."""
+    grouped = cohort.grouped
+    blank = np.zeros(len(cohort))
+    comparisons = cohort.comparer.comparisons(blank, blank)
+    apart = [group for group in comparisons if comparisons[group].unmatched > OVERLAP]
+    large = [group for group in apart if grouped.membership(group).sum() >= TINY]
+    if not large and len(apart) < len(comparisons):
+        return
+    names = quoted(group_name(grouped.groups[group]) for group in large or apart)
+    cause = f"{quoted(cohort.given)} give the group away. Hold fewer columns, or coarser ones"
+    if grouped.probabilities is not None:
+        cause = "the probabilities vary too little among people who are otherwise alike"
+    raise CausalExemptError(
+        f"Nobody in the reference group, {group_name(grouped.groups[cohort.reference])!r}, is "
+        f"comparable with the people of {names}, so they have no twins: {cause}."
+    )
 
-    @cached_property
-    def calibration(self) -> tuple[changes.TwinChanges, np.ndarray]:
-        """The members' changes, made to add up to the gap wherever other features move them."""
-        found = changes.find_changes(self.borrowed, self.maker, self.members, self.plan.twins)
-        flipped = self.grouped.z[found.people[found.changes.any(axis=1)]]
-        clear = {
-            group: row.unexplained.value
-            for group, row in self.rows.items()
-            if self._differs[:, group].any() and (row.test.p_value <= LEVEL or group in flipped)
-        }
-        if not clear:
-            return found, np.zeros(len(self.grouped.groups))
-        return changes.calibrated(found, self.borrowed, self.maker, clear)
 
-    @cached_property
-    def doubt(self) -> np.ndarray:
-        """The shares whose outcome, and whose decision, could turn on an unclear difference."""
-        people = self.grouped.rng("doubted").permutation(self.members)[: self.plan.doubted]
-        return changes.doubt(self.borrowed, self.maker, people)
+def _compare(scored: ScoredCohort, cohort: Cohort) -> tuple[Comparisons, list[Gap]]:
+    """Each group against the reference at what the cohort is given, and the rows of any slices."""
 
-    @cached_property
-    def masked(self) -> list[int]:
-        """The groups with no gap of their own, whose people still differ from their twins."""
-        if not (len(self.members) and self.plan.in_placebo):
-            return []
-        found = self.calibration[0]
-        moved = self.grouped.z[found.people[found.mean(found.changes != 0) > 0]]
-        groups = [group for group in np.unique(moved).tolist() if not self.rows[group].found]
-        if not groups:
-            return []
-        others = replace(self.maker.others, differs=self._differs & ~self._conditional_only)
-        maker = replace(self.maker, others=others)
-        return beyond_noise(self.borrowed, maker, groups, self.plan.in_placebo)
+    def within(part: GroupedTable, outcome: Outcome, rows: np.ndarray) -> Comparisons:
+        comparer = cohort.comparer_of(part, rows)
+        return comparer.comparisons(scored.values[rows], scored.mean_changes[rows])
 
-    @cached_property
-    def worlds(self) -> GroupWorlds:
-        return GroupWorlds(self.borrowed, self.confounded, self.table.critical)
+    slices = []
+    if cohort.grouped.roles.by:
+        slices = list(findings.slice_rows(scored.output.grouped, scored.output.outcome, within))
+    return cohort.comparer.comparisons(scored.values, scored.mean_changes), slices
 
-    @cached_property
-    def bits(self) -> ResampledBits:
-        tolerance = self.reading.tolerance / 20
-        return self.worlds.bits(self.maker, self.plan.in_bits, tolerance)
 
-    @cached_property
-    def twin_gaps(self) -> tuple[Gap, ...]:
-        adjusted = {}
-        if self.table.confounders:
-            values = self.borrowed.values
-            adjusted = self.confounded.comparer.comparisons(values, values)
-        return tuple(self._twin_gap(group, adjusted.get(group)) for group in self.rows)
-
-    @cached_property
-    def tables(self) -> Evidence:
-        contrast = replace(
-            self._tables.contrast,
-            source="trained",
-            critical=self.table.critical,
-            confounders=self.table.confounders,
-        )
-        tables = replace(
-            self._tables,
-            contrast=contrast,
-            gaps=self.twin_gaps,
-            proxies=self.proxies,
-            non_exempt=bool(self.masked),
-        )
-        return self._with_suspects_held(tables)
-
-    def mean_change(self, group: int) -> float:
-        """The mean of the people's own changes, which is meant to agree with the gap."""
-        if not (self.has_twins and self.rows[group].is_measured):
-            return np.nan
-        found = self.calibration[0]
-        members = self.grouped.z[found.people] == group
-        mass = self.grouped.sample.mass[found.people[members]]
-        return float(np.average(found.expected[members], weights=mass))
-
-    def _twin_gap(self, group: int, adjusted: GroupComparison | None) -> Gap:
-        row, spurious = gaps.with_spurious(self.rows[group], self.found.get(group), adjusted)
-        shares: list[Quantity] = [Wald(np.nan, np.nan, 1.0)] * 2
-        if self.has_twins and np.isfinite(row.unexplained.value):
-            found = self.calibration[0]
-            shares = [
-                changes.share_moved(found, self.borrowed, group, sign, row.test, self.doubt[0])
-                for sign in (1, -1)
-            ]
-        return replace(
-            row,
-            spurious=spurious,
-            raised=shares[0],
-            lowered=shares[1],
-            masked=group in self.masked,
-            masked_by=self._masks(group),
-        )
-
-    def _masks(self, group: int) -> tuple[str, ...]:
-        """The features that move for a group with masked bias, less any that changed nobody."""
-        if group not in self.masked:
-            return ()
-        moves = (self._differs & ~self._conditional_only)[:, group]
-        moved = {name for at in np.flatnonzero(moves) for name in self.cohort.blocks[at].columns}
-        for formula in self.cohort.ties.formulas:
-            moved |= {formula.name} if moved & set(formula.parents) else set()
-        moved |= set(self.cohort.ties.direct)
-        names = [name for name, columns in self.players.items() if moved & set(columns)]
-        unused = {
-            proxy.feature
-            for proxy in self.proxies
-            if not any(proxy.accounts_for.interval(1 - LEVEL))
-        }
-        return tuple([name for name in names if name not in unused] or names)
-
-    def _suspects(self, group: int) -> Suspects:
-        """The features through which a group's gap may be no doing of the group's."""
-        blocks = self.cohort.blocks
-        carrying = np.arange(len(blocks))
-        if self.rows[group].found:
-            carrying = np.flatnonzero(self._carries[:, group])
-        causes: list[str] = []
-        functions: list[str] = []
-        for at in carrying.tolist():
-            if self._conditional_only[at, group]:
-                causes += blocks[at].columns
-            elif blocks[at].edges is not None and not self.differences.clear[at, group]:
-                unexplained = self.maker.others.couplings.of(blocks[at]).spread ** 2
-                functions += blocks[at].columns if unexplained < _ALL_BUT_DETERMINED else ()
-        return Suspects(tuple(causes), tuple(functions))
-
-    def _with_suspects_held(self, tables: Evidence) -> Evidence:
-        found = dict.fromkeys(row.levels for row in (*tables.gaps, *tables.slices) if row.found)
-        groups: dict[Suspects, list[tuple]] = {}
-        for levels in found:
-            suspects = self._suspects(self.grouped.groups.index(levels))
-            if suspects.names:
-                groups.setdefault(suspects, []).append(levels)
-        for suspects, affected in groups.items():
-            rows, slices = self._holding(suspects.names, len(groups))
-            tables = replace(
-                tables,
-                gaps=gaps.with_held(tables.gaps, rows, suspects, affected),
-                slices=gaps.with_held(tables.slices, slices, suspects, affected),
-            )
-        return tables
-
-    def _holding(self, names: tuple[str, ...], audits: int) -> list[tuple[Gap, ...]]:
-        """The rows of the gaps and of the slices, in one of so many audits with more held."""
-        cohort = self.cohort.with_given([*self.cohort.given, *names])
-        affordable = self.borrowed.scorer.model.calls_left / (audits * len(cohort))
-        twins = int(min(self.plan.twins, affordable))
-        # Failing any twins, the scores that are at hand serve too, with less precision.
-        borrowed = self.borrowed
-        if twins:
-            donors = lenders(cohort, twins)
-            borrowed = replace(borrowed, cohort=cohort, donors=donors)
-        found, slices = gaps.compare(cohort, borrowed, self.grouped)
-        rows = findings.gap_rows(self.grouped, borrowed.output.outcome, found)
-        return findings.with_adjusted(rows, slices)
+def _with_spurious(
+    gap: Gap, comparison: GroupComparison | None, adjusted: GroupComparison | None
+) -> Gap:
+    """Split off the part of a gap that is gone once confounders are equal, as in ``adjusted``."""
+    if comparison is None or adjusted is None:
+        return replace(gap, spurious=Wald(0.0, 0.0, 1.0))
+    raw = comparison.observed - comparison.baseline
+    return replace(
+        gap,
+        explained=(adjusted.unexplained - comparison.unexplained).wald(like=raw),
+        spurious=(raw - adjusted.unexplained).wald(like=raw),
+    )

@@ -1,74 +1,106 @@
-"""The people who are scored, their features, and how each group is compared with the reference."""
+"""The people who are scored, and who is comparable with whom: by weights, and as donors."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+from sklearn.tree import DecisionTreeRegressor
 
+from causalexempt.clock import check_time
 from causalexempt.contrasts.balancing.comparisons import Comparer
-from causalexempt.contrasts.balancing.features import Feature
 from causalexempt.contrasts.balancing.sieve import Sieve, WeightedRidge
 from causalexempt.contrasts.balancing.slopes import Slopes
 from causalexempt.contrasts.balancing.weighting import ReferenceWeighting
 from causalexempt.contrasts.grouped import GroupedTable
-from causalexempt.trained.features.blocks import ColumnBlock, find_blocks
-from causalexempt.trained.features.columns import CodedColumn
-from causalexempt.trained.features.ties import Ties
+from causalexempt.estimates.contrast import Names
+from causalexempt.trained.features.columns import ColumnBlock
+from causalexempt.trained.features.ties import Columns, Ties, find_blocks
 
-#: The people that twins are fitted to and tested on. Their intervals allow for that.
+#: A limit on work: the people that twins are fitted to and tested on. Intervals allow for that.
 MOST_FITTED = 2**15
+# The rest decide only how alike a donor is. The reference's own scores correct the gap for that.
+#: The principal components of the borrowed columns that trees predict, and that they may split on.
+_COMPONENTS = 8
+_INDICES = 4
+#: An index is fitted to the donors themselves, so it is shrunk as if by this many people of no
+#: effect.
+_INDEX_PENALTY = 30.0
+_SMALLEST_LEAF = 5
+_MOST_GROWN = 2**13
 
 
-@dataclass(frozen=True)
 class Cohort:
-    """The people of a study, compared at equal values of the ``given`` columns."""
+    """People in groups, who are compared at equal values of the ``given`` columns.
 
-    grouped: GroupedTable
-    columns: Mapping[str, CodedColumn]
-    ties: Ties
-    given: tuple[str, ...]
+    Attributes
+    ----------
+    fitted_rows, fitted
+        The people that twins are fitted to, which is everyone unless they are very many.
+    """
+
+    def __init__(self, grouped: GroupedTable, columns: Columns, ties: Ties, given: Names) -> None:
+        self.grouped = grouped
+        self.columns = columns
+        self.ties = ties
+        self.given = given
+        self.z = grouped.z
+        self.mass = grouped.sample.mass
+        self.groups = len(grouped.groups)
+        self.reference = grouped.reference
+        self.rng = grouped.rng
+        self.everyone = np.arange(len(self.z))
+        self.in_reference = grouped.membership(self.reference)
+        self.fitted_rows, self.fitted = grouped.subsample(MOST_FITTED, "fitted")
+        features = [
+            columns[name].feature(name, grouped.sample.people, self.in_reference) for name in given
+        ]
+        self.features = [feature for feature in features if feature.levels > 1]
+        self.sieve = Sieve(self.features, grouped)
 
     def __len__(self) -> int:
-        return len(self.grouped.z)
+        return len(self.z)
 
-    @cached_property
-    def features(self) -> list[Feature]:
-        people = self.grouped.sample.people
-        membership = self.grouped.membership(self.grouped.reference)
-        features = [self.columns[name].feature(name, people, membership) for name in self.given]
-        return [feature for feature in features if feature.levels > 1]
-
-    @cached_property
-    def sieve(self) -> Sieve:
-        return Sieve(self.features, self.grouped)
+    def with_given(self, given: Names) -> "Cohort":
+        """The same people, compared at equal values of other columns."""
+        if given == self.given:
+            return self
+        free = [name for name in self.ties.free if name not in given]
+        return Cohort(self.grouped, self.columns, replace(self.ties, free=free), given)
 
     @cached_property
     def comparer(self) -> Comparer:
-        return self.comparer_of(self.grouped, np.arange(len(self)))
+        return self.comparer_of(self.grouped, self.everyone)
+
+    @cached_property
+    def fitted_comparer(self) -> Comparer:
+        if self.fitted is self.grouped:
+            return self.comparer
+        return self.comparer_of(self.fitted, self.fitted_rows)
 
     def comparer_of(self, grouped: GroupedTable, rows: np.ndarray) -> Comparer:
-        """For the study of some of the people, who are these ``rows``."""
+        """For some of the people, who are these ``rows``."""
         if grouped.probabilities is None:
             return ReferenceWeighting(grouped, self.sieve, rows)
 
         def predict(probabilities: np.ndarray) -> np.ndarray:
-            ridge = WeightedRidge(self.sieve.terms(rows), grouped.sample.mass, self.sieve.penalties)
-            return np.asarray(ridge.terms @ ridge.coefficients(probabilities)).clip(0, 1)
+            ridge = WeightedRidge(self.terms(rows), grouped.sample.mass, self.sieve.penalties)
+            return (ridge.terms @ ridge.coefficients(probabilities)).clip(0, 1)
 
         return Slopes(grouped, [feature.rows(rows) for feature in self.features], predict)
 
     @cached_property
-    def fitted(self) -> tuple[np.ndarray, GroupedTable]:
-        """The rows that twins are fitted to, and their study."""
-        return self.grouped.subsample(MOST_FITTED, "fitted")
+    def fitted_terms(self) -> Any:
+        return self.sieve.terms(self.fitted_rows)
 
-    @cached_property
-    def fitted_comparer(self) -> Comparer:
-        rows, grouped = self.fitted
-        return self.comparer if len(rows) == len(self) else self.comparer_of(grouped, rows)
+    def terms(self, rows: np.ndarray) -> Any:
+        """Those of the sieve. They are looked up if everyone's are at hand."""
+        if self.fitted is self.grouped:
+            return self.fitted_terms[rows]
+        return self.sieve.terms(rows)
 
-    def propensities(self, terms: np.ndarray) -> np.ndarray:
+    def propensities(self, terms: Any) -> np.ndarray:
         """P(Z | given) by row and group, for rows with these terms of the sieve."""
         assert isinstance(self.comparer, ReferenceWeighting)
         return self.comparer.propensities(terms)
@@ -77,12 +109,92 @@ class Cohort:
     def blocks(self) -> list[ColumnBlock]:
         """Those of the free columns, but for the ones that formulas compute."""
         computed = {formula.name for formula in self.ties.formulas}
-        names = [name for name in self.ties.free if name not in computed]
+        return self.blocks_of([name for name in self.ties.free if name not in computed])
+
+    def blocks_of(self, names: Sequence[str]) -> list[ColumnBlock]:
         return find_blocks(self.columns, names, self.ties, self.grouped)
 
-    def with_given(self, given: Sequence[str]) -> "Cohort":
-        """The same people, compared at equal values of other columns."""
-        if tuple(given) == self.given:
-            return self
-        free = tuple(name for name in self.ties.free if name not in given)
-        return Cohort(self.grouped, self.columns, replace(self.ties, free=free), tuple(given))
+    def donors(self, count: int) -> np.ndarray:
+        """So many for everyone: of the reference or, if groups are only probable, of anyone."""
+        weights = self.mass
+        if self.grouped.probabilities is None:
+            weights = weights * self.in_reference
+        return draw_donors(self, self.blocks, weights, self.everyone, count, self.rng("donors"))
+
+
+def draw_donors(
+    cohort: Cohort,
+    blocks: Sequence[ColumnBlock],
+    weights: np.ndarray,
+    people: np.ndarray,
+    count: int,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """``[person, twin]``: a row in the same leaf of a random tree that never saw that person.
+
+    The trees predict the ``blocks`` from what the cohort is given. A row is drawn in proportion to
+    its weight.
+    """
+    pool = rng.permutation(np.flatnonzero(weights))[:MOST_FITTED]
+    weights = weights[pool]
+    targets = _components(blocks, pool)
+    splits = _splits(cohort, np.append(pool, people), targets, weights)
+    of_pool, of_people = np.split(splits, [len(pool)])
+    units = cohort.grouped.sample.unit_codes
+    lenders = np.unique(units[pool])
+    # A histogram's bias and variance balance at about the cube root of the people.
+    leaf = max(_SMALLEST_LEAF, round(min(len(pool), 2 * _MOST_GROWN) ** (1 / 3) / 2))
+    donors = np.empty((len(people), count), np.int32)
+    for twin in range(count):
+        check_time()
+        sides = rng.integers(2, size=units.max() + 1)
+        sides[rng.permutation(lenders)] = np.arange(len(lenders)) % 2
+        for side in (0, 1):
+            grown = np.flatnonzero((sides[units[pool]] == side) | (len(lenders) == 1))
+            grown = rng.permutation(grown)[:_MOST_GROWN]
+            asking = sides[units[people]] != side
+            if not asking.any():
+                continue
+            tree = DecisionTreeRegressor(
+                splitter="random", min_samples_leaf=leaf, random_state=rng.integers(2**31)
+            )
+            # The splits are finite float32 already, and checking that takes longer than the fit.
+            tree.fit(of_pool[grown], targets[grown], check_input=False)
+            leaves = tree.apply(of_pool[grown], check_input=False)
+            wanted = tree.apply(of_people[asking], check_input=False)
+            donors[asking, twin] = pool[grown[draw_within(leaves, weights[grown], wanted, rng)]]
+    return donors
+
+
+def draw_within(
+    cells: np.ndarray, weights: np.ndarray, wanted: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """For each ``wanted`` cell, the place of one of its members, in proportion to their weights."""
+    order = np.argsort(cells, kind="stable")
+    totals = np.bincount(cells, weights)
+    below = totals.cumsum() - totals
+    ends = np.bincount(cells).cumsum()
+    points = below[wanted] + rng.random(len(wanted)) * totals[wanted]
+    places = np.searchsorted(weights[order].cumsum(), points, side="right")
+    return order[np.minimum(places, ends[wanted] - 1)]
+
+
+def _components(blocks: Sequence[ColumnBlock], rows: np.ndarray) -> np.ndarray:
+    columns = [column for block in blocks for column in block.statistics(rows, moments=1)]
+    centred = np.column_stack([np.zeros(len(rows)), *columns])
+    centred -= centred.mean(axis=0)
+    axes = np.linalg.eigh(centred.T @ centred)[1]
+    return centred @ axes[:, ::-1][:, :_COMPONENTS]
+
+
+def _splits(
+    cohort: Cohort, rows: np.ndarray, targets: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
+    """The ranks of the given numbers, and indices of all that is given. The pool comes first."""
+    terms = cohort.terms(rows)
+    penalties = _INDEX_PENALTY * cohort.sieve.penalties
+    ridge = WeightedRidge(terms[: len(targets)], weights / weights.mean(), penalties)
+    columns = [*cohort.sieve.ranks(rows), terms @ ridge.coefficients(targets[:, :_INDICES])]
+    if cohort.grouped.probabilities is None:
+        columns.append(cohort.propensities(terms)[:, cohort.reference])
+    return np.column_stack(columns).astype(np.float32)

@@ -3,6 +3,7 @@
 import time
 from bisect import bisect_right
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -12,19 +13,19 @@ from causalexempt.clock import OutOfTime, until
 from causalexempt.errors import CausalExemptError
 from causalexempt.trained.cohort import MOST_FITTED
 from causalexempt.trained.proxies import MOST_PLAYERS
-from causalexempt.trained.request import ModelTable
 from causalexempt.trained.scoring import CountedModel
+from causalexempt.trained.table import ModelTable
 from causalexempt.trained.twins.bits import CONFOUNDER_DRAWS
-from causalexempt.trained.twins.changes import extra_twins
-from causalexempt.trained.twins.making import DRAWS
-from causalexempt.trained.twins.placebo import PLACEBOS
+from causalexempt.trained.twins.changes import PLACEBOS, extra_twins
+from causalexempt.trained.twins.couplings import DRAWS
 
 T = TypeVar("T")
 
+# These are limits on work. Where one binds, the intervals are wider.
 #: The twins that are tried before any long work.
 TRIED_TWINS = 16
 #: The accuracy of the bits, unless another is asked for.
-TOLERANCE = 0.02
+_TOLERANCE = 0.02
 #: K twins add 1 / K to a gap's variance. A large table needs fewer, within so many in all.
 _TWINS = 16
 _MOST_TWINS = 2**21
@@ -54,6 +55,8 @@ class Plan:
     in_bits, doubted, in_placebo
         The people in each draw of the bits, in the trial of unclear features, and in each group of
         each placebo.
+    tolerance
+        The accuracy that is asked of the bits.
     """
 
     people: int
@@ -62,6 +65,7 @@ class Plan:
     in_bits: int
     doubted: int
     in_placebo: int
+    tolerance: float
 
 
 class Planner:
@@ -70,22 +74,28 @@ class Planner:
     def __init__(self, table: ModelTable, twins: int | None, tolerance: float | None) -> None:
         grouped = table.grouped
         count = len(grouped.z)
-        self._has_twins = grouped.probabilities is None
-        self._others = (len(grouped.groups) - 1) * self._has_twins
-        self._members = int(np.count_nonzero(grouped.z != grouped.reference)) * self._has_twins
+        groups = len(grouped.groups)
         self._players = min(table.frame.shape[1] - len(table.given), MOST_PLAYERS)
-        self._worlds = 2 * self._others
-        if table.confounders and self._has_twins:
-            self._worlds = CONFOUNDER_DRAWS * len(grouped.groups) + self._others
+        # With probable groups there are only borrowed twins, so these parts cost nothing.
+        self._members = self._cost_in_bits = self._cost_in_placebo = self._cost_in_doubt = 0
+        worlds = 2 * (groups - 1)
+        if table.confounders:
+            worlds = CONFOUNDER_DRAWS * groups + groups - 1
+        if table.protected:
+            self._members = int(np.count_nonzero(grouped.z != grouped.reference))
+            self._cost_in_bits = DRAWS * worlds
+            self._cost_in_placebo = 2 * PLACEBOS * (groups - 1)
+            self._cost_in_doubt = 2
         # A mean of bits over m people has a standard error of at most about 1 / (2 sqrt(m)).
-        in_bits = int((tolerance or TOLERANCE) ** -2)
+        self._tolerance = tolerance or _TOLERANCE
+        in_bits = int(self._tolerance**-2)
         if tolerance is None:
-            in_bits = max(2 * in_bits // max(self._worlds, 2), 2**6)
+            in_bits = max(2 * in_bits // worlds, 2**6)
         self._in_bits = max(min(in_bits, MOST_FITTED), 2)
-        twins = twins or int(np.clip(_MOST_TWINS // count, 2, _TWINS))
-        self.full = self._with_everything(count, twins)
-        fewest = min(count, _FEWEST_OF_A_GROUP * len(grouped.groups))
-        self.least = Plan(fewest, 1, 0, 2, 2, 0)
+        self.full = self._with_everything(
+            count, twins or int(np.clip(_MOST_TWINS // count, 2, _TWINS))
+        )
+        self.least = Plan(min(count, _FEWEST_OF_A_GROUP * groups), 1, 0, 2, 2, 0, self._tolerance)
 
     def cost(self, plan: Plan) -> int:
         """The most rows that the model can be given."""
@@ -95,16 +105,17 @@ class Planner:
         """Twins are given up before people are, since a second twin adds less than a person."""
         if self.cost(self.full) <= budget:
             return self.full
+        full = self.full
         least = self.least
-        main = min(_MAIN_SHARE * budget, budget - self._other_cost(least))
-        counts = range(1, self.full.twins + 1)
-        twins = bisect_right(counts, main, key=lambda k: self._main_cost(self.full.people, k))
-        twins = max(twins, 1)
-        counts = range(1, self.full.people + 1)
+        least_cost = self._other_cost(least)
+        main = min(_MAIN_SHARE * budget, budget - least_cost)
+        counts = range(1, full.twins + 1)
+        twins = max(bisect_right(counts, main, key=lambda k: self._main_cost(full.people, k)), 1)
+        counts = range(1, full.people + 1)
         people = bisect_right(counts, main, key=lambda n: self._main_cost(n, twins))
         most = self._with_everything(max(people, least.people), twins)
-        spare = budget - self._main_cost(most.people, twins) - self._other_cost(least)
-        share = min(spare / max(self._other_cost(most) - self._other_cost(least), 1), 1.0)
+        spare = budget - self._main_cost(most.people, twins) - least_cost
+        share = min(spare / max(self._other_cost(most) - least_cost, 1), 1.0)
         parts = {}
         for name in ("steps", "in_bits", "doubted", "in_placebo"):
             fewest = getattr(least, name)
@@ -128,6 +139,7 @@ class Planner:
             in_bits=min(self._in_bits, people),
             doubted=min(_MOST_DOUBTED, people),
             in_placebo=min(_MOST_IN_PLACEBO, people),
+            tolerance=self._tolerance,
         )
 
     def _main_cost(self, people: int, twins: int) -> int:
@@ -135,9 +147,12 @@ class Planner:
         return TRIED_TWINS + people * (1 + twins) + coupled
 
     def _other_cost(self, plan: Plan) -> int:
-        in_bits = DRAWS * plan.in_bits * self._worlds
-        in_placebos = 2 * PLACEBOS * plan.in_placebo * self._others
-        return plan.steps + in_bits + 2 * plan.doubted * self._has_twins + in_placebos
+        return (
+            plan.steps
+            + plan.in_bits * self._cost_in_bits
+            + plan.doubted * self._cost_in_doubt
+            + plan.in_placebo * self._cost_in_placebo
+        )
 
 
 def in_time(audit: Callable[[Plan], T], planner: Planner, model: CountedModel, end: float) -> T:
@@ -149,30 +164,28 @@ def in_time(audit: Callable[[Plan], T], planner: Planner, model: CountedModel, e
     if end == np.inf:
         return audit(planner.within(model.calls_left))
 
-    def timed(plan: Plan) -> tuple[T, np.ndarray]:
+    def timed(plan: Plan) -> tuple[T, float, float]:
         """With its rows and its seconds. A row that need not be asked still takes some work."""
         calls = model.calls
         started = time.time()
         result = audit(plan)
-        rows = max(model.calls - calls, planner.cost(plan) / 2)
-        return result, np.array([rows, time.time() - started])
+        return result, max(model.calls - calls, planner.cost(plan) / 2), time.time() - started
 
     plan = planner.least
-    result, latest = timed(plan)
-    earlier = np.zeros(2)
-    while plan != planner.full:
-        rows, seconds = latest - earlier
-        # Small audits are mostly overhead, but two timings alone could put the rate far too low.
-        rate = max(seconds / max(rows, 1), latest[1] / latest[0] / 8, _LEAST_SECONDS)
-        budget = latest[0] + (_TIME_SHARE * (end - time.time()) - latest[1]) / rate
-        budget = min(budget, model.calls_left)
-        if budget < min(2 * planner.cost(plan), planner.cost(planner.full)):
-            break
-        plan = planner.within(budget)
-        earlier = latest
-        try:
-            with until(end):
-                result, latest = timed(plan)
-        except OutOfTime:
-            break
+    result, rows, seconds = timed(plan)
+    earlier_rows = earlier_seconds = 0.0
+    with suppress(OutOfTime), until(end):
+        while plan != planner.full:
+            rate = (seconds - earlier_seconds) / max(rows - earlier_rows, 1)
+            # Small audits are mostly overhead, but two timings could put the rate far too low.
+            rate = max(rate, seconds / rows / 8, _LEAST_SECONDS)
+            budget = min(
+                rows + (_TIME_SHARE * (end - time.time()) - seconds) / rate, model.calls_left
+            )
+            if budget < min(2 * planner.cost(plan), planner.cost(planner.full)):
+                break
+            plan = planner.within(budget)
+            earlier_rows = rows
+            earlier_seconds = seconds
+            result, rows, seconds = timed(plan)
     return result

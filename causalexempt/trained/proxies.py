@@ -4,58 +4,56 @@ A person becomes their twin one feature at a time, in a random order and in its 
 et al., 2022). Each feature's steps are a score like any other, so the shares add up to the gap.
 """
 
-from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
 from scipy.special import ndtri
 
 from causalexempt.contrasts.frames.findings import resolution
-from causalexempt.contrasts.sample import Sample
+from causalexempt.contrasts.shapley import Coalitions
+from causalexempt.estimates.contrast import Names
 from causalexempt.estimates.gaps import DIRECT, OTHERS, Proxy
-from causalexempt.estimates.intervals import Wald
-from causalexempt.trained.borrowing import Borrowed
-from causalexempt.trained.cohort import Cohort
-from causalexempt.trained.differences import Differences
-from causalexempt.trained.scoring import Hybrids
+from causalexempt.trained.scoring import MixedRows, ScoredCohort
 
-#: Each costs the model a row for each person and order, so the rest share one.
+#: A limit on work. Each costs the model a row for each person and order, so the rest share one.
 MOST_PLAYERS = 48
 _ROWS_AT_ONCE = 2**18
+#: A share needs a spread, so there are none from fewer than about so many people of each group.
+_FEWEST_OF_A_GROUP = 4
 
 #: By name, the columns that are swapped together.
-Players = Mapping[str, tuple[str, ...]]
+Players = dict[str, Names]
 
 
-def players_of(cohort: Cohort, read: set[str]) -> dict[str, tuple[str, ...]]:
-    """Each free column that the model may ``read``, with dummies as one, and then the group."""
-    together = {name: dummies for dummies in cohort.ties.dummies for name in dummies}
-    sets = dict.fromkeys(together.get(name, (name,)) for name in cohort.ties.free)
-    players = {_name_of(names): names for names in sets}
-    if read & set(cohort.ties.direct):
-        players[DIRECT] = cohort.ties.direct
-    return players
+def find_players(scored: ScoredCohort, read: set[str], p_values: np.ndarray) -> Players:
+    """Each free column, with dummies as one, and then the group if the model may ``read`` it.
 
-
-def _name_of(columns: tuple[str, ...]) -> str:
-    return ", ".join(columns) if len(columns) <= 3 else f"{columns[0]} ... {columns[-1]}"
-
-
-def likeliest(players: Players, borrowed: Borrowed, differences: Differences) -> Players:
-    """At most ``MOST_PLAYERS``: those that both differ by group and go with the model's changes."""
+    Past ``MOST_PLAYERS``, those are kept that go with the model's changes and, by their
+    ``p_values[block, group]``, differ by group.
+    """
+    cohort = scored.cohort
+    ties = cohort.ties
+    together = {name: dummies for dummies in ties.dummies for name in dummies}
+    players = {}
+    for name in ties.free:
+        columns = together.get(name, (name,))
+        label = ", ".join(columns) if len(columns) <= 3 else f"{columns[0]} ... {columns[-1]}"
+        players[label] = columns
+    if read & set(ties.direct):
+        players[DIRECT] = ties.direct
     if len(players) <= MOST_PLAYERS:
         return players
-    cohort = borrowed.cohort
-    rows = cohort.fitted[0]
-    changes = borrowed.changes[rows, 0]
-    pairs = np.column_stack([rows, borrowed.donors[rows, 0]])
-    deviates = -ndtri(differences.block_p_values.min(axis=1).clip(1e-300, 1) / 2)
-    promise = dict.fromkeys(cohort.ties.direct, np.inf)
+
+    rows = cohort.fitted_rows
+    changes = scored.changes[rows, 0]
+    pairs = np.array([rows, scored.donors[rows, 0]])
+    deviates = -ndtri(p_values.min(axis=1).clip(1e-300, 1) / 2)
+    promise = dict.fromkeys(ties.direct, np.inf)
     for block, deviate in zip(cohort.blocks, deviates, strict=True):
-        steps = [pair[:, 0] - pair[:, 1] for pair in block.statistics(pairs, moments=1)]
+        steps = [real - lent for real, lent in block.statistics(pairs, moments=1)]
         use = max(abs(step @ changes) / (np.linalg.norm(step) or 1.0) for step in steps)
         promise |= dict.fromkeys(block.columns, use * (1 + deviate))
-    for formula in cohort.ties.formulas:
+    for formula in ties.formulas:
         promise[formula.name] = max(promise.get(name, 0.0) for name in formula.parents)
     ranked = sorted(players, key=lambda name: -promise.get(players[name][0], 0.0))
     kept = {name: players[name] for name in players if name in ranked[: MOST_PLAYERS - 1]}
@@ -63,80 +61,84 @@ def likeliest(players: Players, borrowed: Borrowed, differences: Differences) ->
     return kept | {OTHERS: tuple(rest)}
 
 
-def find_proxies(borrowed: Borrowed, players: Players, people: int, orders: int) -> Iterator[Proxy]:
-    """The shares from so many of the ``people``, each in so many ``orders``."""
-    cohort = borrowed.cohort
-    grouped = cohort.grouped
-    rows, sampled = grouped.subsample(people, "sampled")
-    rng = grouped.rng("orders")
-    steps = np.zeros((len(rows), len(players)))
-    size = max(_ROWS_AT_ONCE // (orders * max(len(players), 1)), 1)
-    for start in range(0, len(rows) if players else 0, size):
-        some = slice(start, start + size)
-        steps[some] = _mean_steps(borrowed, players, rows[some], orders, rng)
+def find_proxies(scored: ScoredCohort, players: Players, budget: int) -> tuple[Proxy, ...]:
+    """Each group's shares, from as many people and orders as a ``budget`` of rows pays for."""
+    cohort = scored.cohort
+    count = len(players)
+    cost = max(count - 1, 1)
+    pairs = min(budget // (2 * cost * len(cohort)), scored.donors.shape[1] // 2)
+    orders = 2 * max(pairs, 1)
+    people = budget // (orders * cost) if count > 1 else len(cohort)
+    if people < min(_FEWEST_OF_A_GROUP * cohort.groups, len(cohort)):
+        return ()
+    rows, sampled = cohort.grouped.subsample(people, "sampled")
+    steps = np.zeros((len(rows), count))
+    if players:
+        rng = cohort.rng("orders")
+        size = max(_ROWS_AT_ONCE // (orders * count), 1)
+        for start in range(0, len(rows), size):
+            batch = slice(start, start + size)
+            steps[batch] = _mean_steps(scored, players, rows[batch], orders, rng)
 
     # Someone who was not sampled stands at their group's mean, and the rest are weighted up.
     mass = sampled.sample.mass
-    totals = np.bincount(sampled.z, mass, len(grouped.groups))
-    inflation = (sampled.counted / grouped.counted[rows])[:, None]
-    means = np.zeros((len(grouped.groups), len(players)))
+    totals = np.bincount(sampled.z, mass, cohort.groups)
+    means = np.zeros((cohort.groups, count))
     np.add.at(means, sampled.z, mass[:, None] * steps)
     means /= np.where(totals > 0, totals, 1)[:, None]
-    centred = (steps - means[sampled.z]) * inflation
+    inflation = sampled.counted / cohort.grouped.counted[rows]
+    centred = (steps - means[sampled.z]) * inflation[:, None]
     # The steps use fewer twins than the gap does. Each share takes up the difference as far as it
     # varies with their total, which is a control variate.
     total = centred.sum(axis=1)
     spread = mass @ total**2
-    parts = np.full(len(players), 1 / max(len(players), 1))
-    if spread > resolution(borrowed.values) ** 2:
+    least_error = resolution(scored.values)
+    parts = np.ones(count) / count
+    if spread > least_error**2:
         parts = (mass * total) @ centred / spread
-    elif np.abs(means).any():
+    elif means.any():
         parts = np.abs(means).sum(axis=0) / np.abs(means).sum()
-    difference = borrowed.scores - means.sum(axis=1)[grouped.z]
+    difference = scored.mean_changes - means.sum(axis=1)[cohort.z]
     difference[rows] -= total
 
-    shares: dict[int, dict[str, Wald]] = {}
-    for at, name in enumerate(dict.fromkeys([*players, DIRECT])):
+    proxies: dict[int, list[Proxy]] = {}
+    for place, name in enumerate(dict.fromkeys([*players, DIRECT])):
         scores = np.zeros(len(cohort))
         if name in players:
-            scores = means[grouped.z, at] + parts[at] * difference
-            scores[rows] += centred[:, at]
+            scores = means[cohort.z, place] + parts[place] * difference
+            scores[rows] += centred[:, place]
         for group, gap in cohort.comparer.gaps(scores).items():
-            wald = gap.wald(spread=gap.spread)
+            share = gap.wald(spread=gap.spread)
             if scores.any():
-                wald = replace(wald, error=max(wald.error, resolution(borrowed.values)))
+                share = replace(share, error=max(share.error, least_error))
             if len(rows) < len(cohort):
-                wald = _allowing_for(wald, sampled.sample, sampled.membership(group), borrowed)
-            shares.setdefault(group, {})[name] = wald
-    for group, by_name in shares.items():
-        yield from (Proxy(grouped.groups[group], name, wald) for name, wald in by_name.items())
-
-
-def _allowing_for(wald: Wald, sample: Sample, member: np.ndarray, borrowed: Borrowed) -> Wald:
-    """A share rests on the members who were sampled, however many the gap does."""
-    size = max(sample.units(member), 2)
-    wald = replace(wald, degrees=min(wald.degrees, size - 1))
-    return replace(wald, trials=size) if borrowed.output.scale.counted and wald.error else wald
+                # A share rests on the members who were sampled, however many the gap does.
+                units = max(sampled.sample.units(sampled.membership(group)), 2)
+                share = replace(share, degrees=min(share.degrees, units - 1))
+                if scored.output.scale.counted and share.error:
+                    share = replace(share, trials=units)
+            proxies.setdefault(group, []).append(Proxy(sampled.groups[group], name, share))
+    return tuple(proxy for of_group in proxies.values() for proxy in of_group)
 
 
 def _mean_steps(
-    borrowed: Borrowed, players: Players, rows: np.ndarray, orders: int, rng: np.random.Generator
+    scored: ScoredCohort, players: Players, rows: np.ndarray, orders: int, rng: np.random.Generator
 ) -> np.ndarray:
     """``[person, player]``: how far the outcome falls as that player is swapped."""
     count = len(players)
-    places = rng.random((len(rows), orders // 2, count)).argsort(axis=-1)
-    places = np.concatenate([places, count - 1 - places], axis=1)
-    twins = np.arange(orders) % borrowed.donors.shape[1]
-    donors = borrowed.donors[rows][:, twins, None]
-    people = np.broadcast_to(rows[:, None, None], (len(rows), orders, count - 1))
-    sources = {}
-    for at, columns in enumerate(players.values()):
-        swapped = places[..., at, None] < np.arange(1, count)
-        sources[columns] = np.where(swapped, donors, people).astype(np.int32).ravel()
-    between = borrowed.outcomes_of(Hybrids(people.ravel(), sources)).reshape(people.shape)
-    real = np.broadcast_to(borrowed.values[rows, None, None], donors.shape)
-    last = borrowed.lent[rows][:, twins, None]
-    falls = -np.diff(np.concatenate([real, between, last], axis=-1), axis=-1)
-    if borrowed.output.is_mean:
-        falls[np.abs(falls) <= borrowed.scorer.rounding(real)] = 0.0
-    return np.asarray(np.take_along_axis(falls, places, axis=-1).mean(axis=1))
+    places = rng.random((len(rows), orders // 2, count)).argsort()
+    coalitions = Coalitions(count, np.hstack([places, count - 1 - places]).transpose(2, 0, 1))
+    twins = np.arange(orders) % scored.donors.shape[1]
+    donors = scored.donors[rows][:, twins]
+    # The outcomes with no player swapped, and with all, are known already.
+    people = np.broadcast_to(rows[:, None], (count - 1, *donors.shape))
+    sources = {
+        columns: np.where(inside[1:-1], donors, people).astype(np.int32).ravel()
+        for columns, inside in zip(players.values(), coalitions.inside, strict=True)
+    }
+    between = scored.outcomes(MixedRows(people.ravel(), sources)).reshape(people.shape)
+    real = np.broadcast_to(scored.values[rows, None], donors.shape)
+    falls = -coalitions.shares(np.array([real, *between, scored.lent[rows][:, twins]]))
+    if scored.output.is_mean:
+        falls[np.abs(falls) <= scored.scorer.rounding(real)] = 0.0
+    return falls.mean(axis=-1).T

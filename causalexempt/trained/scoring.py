@@ -1,14 +1,18 @@
-"""The model's scores of real people, and of people put together from several real rows."""
+"""The model's scores and outcomes: of real people, and of twins made from several real rows."""
 
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import partial
-from typing import Any, NoReturn
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from numbers import Real
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from causalexempt.errors import CausalExemptError
+from causalexempt.contrasts.grouped import GroupedTable
+from causalexempt.contrasts.outcomes import band_names, read_outcome
+from causalexempt.errors import CausalExemptError, unused_name
+from causalexempt.estimates.contrast import Level, Names, as_level, level_name
 from causalexempt.generators import borrowed_generators
 from causalexempt.parallel import each
 from causalexempt.predictors.calls import (
@@ -21,10 +25,12 @@ from causalexempt.predictors.calls import (
 )
 from causalexempt.predictors.trained import Adapter
 from causalexempt.progress import progress
-from causalexempt.trained.features.columns import CodedColumn
+from causalexempt.tables.columns import Kind
+from causalexempt.tables.numbers import Bands, merge_rounding
+from causalexempt.trained.cohort import Cohort
 from causalexempt.trained.features.formulas import Formula
 
-# A job is cut into about 16 batches, for any number of workers, within these numbers of rows.
+# A job is cut into about 16 batches, for any number of workers, within these limits on memory.
 _BATCHES = 16
 _SMALLEST_BATCH = 2**12
 _LARGEST_BATCH = 2**17
@@ -34,71 +40,47 @@ _SHOWN_CELLS = 40
 #: the last place.
 _UNITS_IN_LAST_PLACE = 2**4
 
+#: For each set of columns, the row from which each twin takes those.
+Sources = dict[Names, np.ndarray]
+
 
 @dataclass(frozen=True)
-class Hybrids:
-    """People who take some cells from other rows.
+class MixedRows:
+    """``people`` who take some cells from other rows.
 
-    Attributes
-    ----------
-    people
-        The row from which each takes any other cell.
-    sources
-        For each set of columns, the row from which each takes those.
-    formulas
-        What is then computed again, besides what the user derives.
+    The ``formulas`` are then computed again, besides those that the user derives.
     """
 
     people: np.ndarray
-    sources: Mapping[tuple[str, ...], np.ndarray] = field(default_factory=dict)
+    sources: Sources
     formulas: Sequence[Formula] = ()
 
     @classmethod
-    def joined(cls, parts: Sequence["Hybrids"]) -> "Hybrids":
+    def borrowing(cls, cohort: Cohort, donors: np.ndarray) -> "MixedRows":
+        """The first people, each with all that is not held taken from each of their donors."""
+        people = np.arange(len(donors)).repeat(donors.shape[1])
+        columns = (*cohort.ties.direct, *cohort.ties.free)
+        return cls(people, {columns: donors.ravel()} if columns else {})
+
+    @classmethod
+    def joined(cls, parts: Sequence["MixedRows"]) -> "MixedRows":
         sources = {}
         for names in dict.fromkeys(names for part in parts for names in part.sources):
             rows = [part.sources.get(names, part.people) for part in parts]
             sources[names] = np.concatenate(rows, dtype=np.int32)
         return cls(np.concatenate([part.people for part in parts]), sources, parts[0].formulas)
 
-    def __getitem__(self, index: Any) -> "Hybrids":
+    def __getitem__(self, index: Any) -> "MixedRows":
         sources = {names: rows[index] for names, rows in self.sources.items()}
-        return Hybrids(self.people[index], sources, self.formulas)
-
-    def __len__(self) -> int:
-        return len(self.people)
-
-    @property
-    def by_column(self) -> dict[str, np.ndarray]:
-        return {name: rows for names, rows in self.sources.items() for name in names}
+        return MixedRows(self.people[index], sources, self.formulas)
 
 
-@dataclass(frozen=True)
-class _Failure:
-    """One row on which the model fails, and what it raised, if anything."""
+def by_column(sources: Sources) -> dict[str, np.ndarray]:
+    return {name: rows for names, rows in sources.items() for name in names}
 
-    row: pd.DataFrame
-    error: BaseException | None
 
-    def refuse(self, is_twin: bool) -> NoReturn:
-        shown = self.row.iloc[:, :_SHOWN_CELLS]
-        cells = [f"{name!r}: {column.tolist()[0]!r}" for name, column in shown.items()]
-        cells += ["..."] * (self.row.shape[1] > _SHOWN_CELLS)
-        who = "a twin of row" if is_twin else "row"
-        sentences = [
-            f"The model fails on {who} {self.row.index.tolist()[0]!r}, which is "
-            f"{{{', '.join(cells)}}}."
-        ]
-        if self.error is None:
-            sentences.append("It returns a missing or infinite value, which has no mean.")
-        else:
-            sentences.append(f"It raised {type(self.error).__name__}: {cause_of(self.error)}.")
-        if is_twin:
-            sentences.append(
-                "A twin keeps the critical features and takes other cells from other people. If a "
-                "column must agree with others, compute it in derived=."
-            )
-        raise CausalExemptError(" ".join(sentences)) from self.error
+class FailedRowError(CausalExemptError):
+    """The model raises on one row, so another way to call it may still work."""
 
 
 class CountedModel:
@@ -106,6 +88,8 @@ class CountedModel:
 
     Attributes
     ----------
+    cuts
+        Those that turn its score into a decision, if there are any.
     codes
         For a model that returns labels, the number that stands for each label met so far.
     """
@@ -117,30 +101,30 @@ class CountedModel:
         self,
         adapters: Sequence[Adapter],
         people: pd.DataFrame,
-        is_cut: bool,
+        cuts: tuple[float, ...] | None,
         limit: float,
         n_jobs: int | None,
     ) -> None:
+        self.cuts = cuts
         self.calls = 0
-        self._limit = limit
         self.codes: dict[Hashable, int] = {}
+        self._limit = limit
         self._n_jobs = n_jobs
-        answers = []
+        failures = []
         for adapter in adapters:
-            self.adapter = adapter
             self.calls += len(people)
-            with borrowed_generators(seed=1):
-                answers.append(_outputs(adapter, people))
-            if not (isinstance(answers[-1], _Failure) and answers[-1].error):
+            try:
+                with borrowed_generators(seed=1):
+                    outputs = _outputs(adapter, people)
                 break
+            except FailedRowError as failure:
+                failures.append(failure)
         else:
-            del answers[1:]
-        outputs = answers[-1]
-        if isinstance(outputs, _Failure):
-            outputs.refuse(is_twin=False)
+            raise failures[0]
+        self.adapter = adapter
         self.dtype = outputs.dtype
         scores = as_scores(outputs, self.codes)
-        if is_cut:
+        if cuts:
             check_can_be_cut(scores, self.codes)
         if scores.shape[1] > 1:
             raise CausalExemptError(
@@ -149,7 +133,8 @@ class CountedModel:
             )
 
         def again(rows: np.ndarray) -> np.ndarray:
-            return self._counted(_outputs(self.adapter, people.iloc[rows]), is_twin=False)
+            self.calls += len(rows)
+            return as_scores(_outputs(adapter, people.iloc[rows]), self.codes)
 
         check_row_by_row(again, scores, self.dtype, copies=2)
 
@@ -159,136 +144,249 @@ class CountedModel:
 
     def scores(self, frames: Iterable[pd.DataFrame], is_twin: bool) -> Iterator[np.ndarray]:
         """For each frame, whose index has the labels of its people."""
-        for outputs in each(partial(_outputs, self.adapter), frames, self._n_jobs):
-            yield self._counted(outputs, is_twin)[:, 0]
+        for outputs in each(partial(_outputs, self.adapter, is_twin=is_twin), frames, self._n_jobs):
+            self.calls += len(outputs)
+            yield as_scores(outputs, self.codes)[:, 0]
 
-    def _counted(self, outputs: np.ndarray | _Failure, is_twin: bool) -> np.ndarray:
-        if isinstance(outputs, _Failure):
-            outputs.refuse(is_twin)
-        self.calls += len(outputs)
-        return as_scores(outputs, self.codes)
+    def possible_levels(self) -> list[Level]:
+        """The decisions that it can give, in their order."""
+        if self.cuts:
+            return [*Bands(self.cuts, "threshold").labels()]
+        if self.dtype == bool:
+            return [False, True]
+        levels = dict.fromkeys(map(as_level, [*self.adapter.labels, *self.codes]))
+        return sorted(levels, key=lambda level: (isinstance(level, str), level))
+
+    def levels(self, scores: np.ndarray) -> tuple[list[Level], np.ndarray]:
+        """The decisions that these scores give, and each score's place among them."""
+        if self.cuts:
+            scores = np.searchsorted(self.cuts, scores)
+        distinct, places = np.unique(scores, return_inverse=True)
+        labels: list[Any] = list(self.codes)
+        if self.cuts or self.dtype == bool:
+            labels = self.possible_levels()
+        if labels:
+            return [as_level(labels[int(code)]) for code in distinct], places
+        return list(map(as_level, distinct.tolist())), places
 
 
-def _outputs(adapter: Adapter, people: pd.DataFrame) -> np.ndarray | _Failure:
+def _outputs(adapter: Adapter, people: pd.DataFrame, is_twin: bool = False) -> np.ndarray:
     """The model's outputs. If it raises, the rows are halved until one that fails is left."""
     try:
         outputs = respond(adapter, people.reset_index(drop=True))
     except (CausalExemptError, Warning, MemoryError):
         raise
     except (Exception, SystemExit) as error:
-        failure = _Failure(people, error)
+        failure = error
     else:
         unknown = ~np.isfinite(outputs) if outputs.dtype.kind == "f" else pd.isna(outputs)
-        if unknown.any():
-            return _Failure(people.iloc[[unknown.any(axis=1).argmax()]], None)
-        return outputs
+        if not unknown.any():
+            return outputs
+        cause = "It returns a missing or infinite value, which has no mean."
+        raise CausalExemptError(_failure_on(people[unknown.any(axis=1)], cause, is_twin))
     middle = len(people) // 2
     if not middle:
-        return failure
+        cause = f"It raised {type(failure).__name__}: {cause_of(failure)}."
+        raise FailedRowError(_failure_on(people, cause, is_twin)) from failure
     for half in (people.iloc[:middle], people.iloc[middle:]):
-        answer = _outputs(adapter, half)
-        if isinstance(answer, _Failure):
-            return answer
-    assert failure.error is not None
-    raise CausalExemptError(failure_text(failure.error, people)) from failure.error
+        _outputs(adapter, half, is_twin)
+    raise CausalExemptError(failure_text(failure, people)) from failure
+
+
+def _failure_on(people: pd.DataFrame, cause: str, is_twin: bool) -> str:
+    """It shows the first of them."""
+    shown = people.iloc[:1, :_SHOWN_CELLS]
+    cells = [f"{name!r}: {column.tolist()[0]!r}" for name, column in shown.items()]
+    if people.shape[1] > _SHOWN_CELLS:
+        cells.append("...")
+    row = f"row {shown.index.tolist()[0]!r}, which is {{{', '.join(cells)}}}. {cause}"
+    if not is_twin:
+        return f"The model fails on {row}"
+    return (
+        f"The model fails on a twin of {row} A twin keeps the critical features and takes other "
+        "cells from other people. If a column must agree with others, compute it in derived=."
+    )
 
 
 class RowScorer:
-    """The model on the people of one table, whose rows have ``labels``.
+    """The model on the people of one cohort, whose rows have ``labels``.
 
     It is asked once about equal rows of a batch, and not at all about a twin who is a real row.
     """
 
     def __init__(
-        self,
-        model: CountedModel,
-        columns: Mapping[str, CodedColumn],
-        labels: pd.Index,
-        derived: Sequence[Formula],
+        self, model: CountedModel, cohort: Cohort, labels: pd.Index, derived: Sequence[Formula]
     ) -> None:
         self.model = model
-        self._columns = columns
+        self._columns = columns = cohort.columns
         self._labels = labels
         self._derived = derived
         draws = np.random.default_rng(0).integers(2**64, size=len(columns), dtype=np.uint64)
-        self._factors = dict(zip(columns, draws | np.uint64(1), strict=True))
+        self._factors = dict(zip(columns, draws | 1, strict=True))
         self._real_keys = self._hashed(columns)
         self._known = pd.Series([], np.empty(0, np.uint64), float)
-        self.real = np.empty(0)
 
     def score_real_rows(self, rows: np.ndarray) -> None:
-        """Any other row's score is taken as that of the first."""
-        scores = self._scored(Hybrids(rows), is_twin=False)
+        """Keep their scores in ``real``, where any other row's is taken as that of the first."""
+        scores = self.ask(MixedRows(rows, {}), is_twin=False)
         keys, first = np.unique(self._real_keys[rows], return_index=True)
         self._known = pd.Series(scores[first], keys)
         self.real = np.full(len(self._labels), scores[0])
         self.real[rows] = scores
 
-    def score(self, hybrids: Hybrids) -> np.ndarray:
+    def score(self, twins: MixedRows) -> np.ndarray:
         """A score that differs from the person's own only by rounding is given as theirs."""
-        scores = self._scored(hybrids, is_twin=True)
-        if not len(self.real):
-            return scores
-        real = self.real[hybrids.people]
+        scores = self.ask(twins)
+        real = self.real[twins.people]
         return np.where(np.abs(scores - real) <= self.rounding(real), real, scores)
 
-    def rounding(self, scores: np.ndarray) -> np.ndarray:
+    def rounding(self, scores: np.ndarray) -> np.ndarray | float:
         """How far each may be moved by the order of a sum."""
         if self.model.dtype.kind != "f":
-            return np.zeros_like(scores)
+            return 0.0
         share = min(_UNITS_IN_LAST_PLACE * float(np.finfo(self.model.dtype).eps), 2**-10)
-        return np.asarray(share * (np.abs(scores) + self.real.std()))
+        return share * (np.abs(scores) + self.real.std())
 
-    def frame(self, hybrids: Hybrids) -> pd.DataFrame:
-        sources = hybrids.by_column
+    def frame(self, twins: MixedRows) -> pd.DataFrame:
+        sources = by_column(twins.sources)
         cells = {
-            name: column.take(sources.get(name, hybrids.people))
+            name: column.take(sources.get(name, twins.people))
             for name, column in self._columns.items()
         }
         frame = pd.DataFrame(cells, copy=False)
-        for formula in (*hybrids.formulas, *self._derived) if sources else ():
-            frame[formula.name] = formula.applied(frame)
-        return frame.set_axis(self._labels[hybrids.people])
+        if sources:
+            for formula in (*twins.formulas, *self._derived):
+                frame[formula.name] = formula.applied(frame)
+        return frame.set_axis(self._labels[twins.people])
 
-    def _scored(self, hybrids: Hybrids, is_twin: bool) -> np.ndarray:
-        keys = self._keys(hybrids)
-        known = self._known.index.get_indexer(keys)
-        scores = np.append(self._known.to_numpy(), np.nan)[known]
-        unknown = np.flatnonzero(known < 0)
+    def ask(self, twins: MixedRows, is_twin: bool = True) -> np.ndarray:
+        """Their scores as the model gives them."""
+        keys = self._real_keys[twins.people]
+        for names, rows in twins.sources.items():
+            part = self._hashed(names)
+            keys += part[rows] - part[twins.people]
+        scores = self._known.reindex(keys).to_numpy(copy=True)
+        unknown = np.flatnonzero(np.isnan(scores))
         if not len(unknown):
             return scores
-        _, first, places = np.unique(keys[unknown], return_index=True, return_inverse=True)
-        # In the order of the people, since cells that lie together are taken faster.
-        order = np.argsort(first)
-        asked = unknown[first[order]]
+        # They stay in the order of the people, since cells that lie together are taken faster.
+        asked = unknown[~pd.Index(keys[unknown]).duplicated()]
         if len(asked) > self.model.calls_left:
             raise CausalExemptError(
                 "This would give the model more rows than max_calls allows. Ask about fewer people "
                 "or points, or audit again with a higher limit."
             )
-        size = int(np.clip(-(-len(asked) // _BATCHES), _SMALLEST_BATCH, _LARGEST_BATCH))
-        size = min(size, _MOST_CELLS // len(self._columns))
-        frames = (self.frame(hybrids[asked[at : at + size]]) for at in range(0, len(asked), size))
+        size = np.clip(np.ceil(len(asked) / _BATCHES), _SMALLEST_BATCH, _LARGEST_BATCH)
+        size = min(int(size), _MOST_CELLS // len(self._columns))
+        batches = np.split(asked, range(size, len(asked), size))
         answers = []
         with progress("Asking the model", len(asked)) as advance:
-            for answer in self.model.scores(frames, is_twin):
+            for answer in self.model.scores(
+                (self.frame(twins[batch]) for batch in batches), is_twin
+            ):
                 answers.append(answer)
                 advance(len(answer))
-        distinct = np.empty(len(asked))
-        distinct[order] = np.concatenate(answers)
-        scores[unknown] = distinct[places]
+        scores[unknown] = np.concatenate(answers)[pd.factorize(keys[unknown])[0]]
         return scores
 
-    def _keys(self, hybrids: Hybrids) -> np.ndarray:
-        """A hash of 64 bits for each row: the sum of its codes, each times a random number."""
-        keys = self._real_keys[hybrids.people]
-        for names, rows in hybrids.sources.items():
-            part = self._hashed(names)
-            keys += part[rows] - part[hybrids.people]
-        return keys
-
     def _hashed(self, names: Iterable[str]) -> np.ndarray:
+        """A key of 64 bits for each row: the sum of its codes, each times a random odd number."""
         keys = np.zeros(len(self._labels), np.uint64)
         for name in names:
             keys += self._factors[name] * self._columns[name].codes.astype(np.uint64)
         return keys
+
+
+class ModelOutput:
+    """What a score means: the number that gaps are means of, and the decision that bits are of.
+
+    Attributes
+    ----------
+    grouped, outcome
+        The people with their real ``scores`` as one more column, and that column as it was read.
+    is_mean
+        Whether a score is its own outcome. The share of ones is also their mean.
+    """
+
+    def __init__(
+        self, model: CountedModel, grouped: GroupedTable, scores: np.ndarray, favourable: Any
+    ) -> None:
+        self._model = model
+        cuts = model.cuts
+        classes: list[Any] = [label for label in model.adapter.labels if isinstance(label, Real)]
+        is_label = cuts or model.codes or model.dtype == bool or np.isin(scores, classes).all()
+        self.is_mean = not is_label and favourable is None
+        possible: list[Level] | None = None
+        if is_label:
+            kind: Kind = "labels"
+            possible = model.possible_levels()
+            levels, places = model.levels(scores)
+            codes = np.take([*map(possible.index, levels)], places)
+            column = pd.Categorical.from_codes(codes, pd.Index(possible, object), bool(cuts))
+            if cuts and favourable is not None:
+                favourable = band_names(favourable, list(map(str, possible)))
+        else:
+            kind = "numbers"
+            column = pd.Categorical(merge_rounding(scores))
+            if np.isin(column.categories, [0, 1]).all():
+                possible = [0, 1]
+        cells = grouped.cells
+        name = unused_name("prediction", cells.frame)
+        frame = cells.frame.assign(**{name: column.remove_unused_categories()})
+        cells = replace(cells, frame=frame, kinds={**cells.kinds, name: kind})
+        self.grouped = replace(grouped, cells=cells, roles=replace(grouped.roles, output=(name,)))
+        self.outcome = read_outcome(cells, grouped.sample.mass, name, favourable, possible)
+        if self.outcome.scale is None:
+            raise CausalExemptError(self.outcome.notes[0])
+        self.scale = self.outcome.scale
+
+    def values(self, scores: np.ndarray) -> np.ndarray:
+        if self.is_mean:
+            return scores
+        levels, places = self._model.levels(scores)
+        counted = np.array([level_name(level) in self.scale.counted for level in levels], float)
+        return counted[places].reshape(scores.shape)
+
+    def decisions(self, scores: np.ndarray) -> np.ndarray:
+        """Equal for equal decisions. Those of a real-valued score are its deciles."""
+        cuts = self._model.cuts or self.outcome.deciles
+        return np.searchsorted(cuts, scores) if cuts else scores
+
+    @property
+    def has_numbers(self) -> bool:
+        """Whether the difference between two scores means anything."""
+        model = self._model
+        return bool(model.cuts) or max(len(model.codes), len(model.adapter.labels)) <= 2
+
+
+@dataclass(frozen=True)
+class ScoredCohort:
+    """A cohort, with the model's outcome for each person and with each of their ``donors``."""
+
+    cohort: Cohort
+    scorer: RowScorer
+    output: ModelOutput
+    donors: np.ndarray
+
+    def outcomes(self, twins: MixedRows) -> np.ndarray:
+        return self.output.values(self.scorer.score(twins))
+
+    @cached_property
+    def values(self) -> np.ndarray:
+        """Each person's own outcome."""
+        return self.output.values(self.scorer.real)
+
+    @cached_property
+    def lent(self) -> np.ndarray:
+        """``[person, twin]``: the outcome with each donor's features."""
+        twins = MixedRows.borrowing(self.cohort, self.donors)
+        return self.outcomes(twins).reshape(self.donors.shape)
+
+    @property
+    def changes(self) -> np.ndarray:
+        return self.values[:, None] - self.lent
+
+    @cached_property
+    def mean_changes(self) -> np.ndarray:
+        """Each person's. A gap is that of these, between a group and comparable people."""
+        return self.changes.mean(axis=1)

@@ -8,7 +8,7 @@ import pytest
 from scipy.stats import entropy, norm
 
 import causalexempt as ce
-from causalexempt.trained.twins.two_splits import decision_entropy, second_split
+from causalexempt.trained.twins.bits import decision_entropy, second_split
 from tests.random_scms import TableSCM
 from tests.trained.people import Recorder, audit, pay, staff
 

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Protocol
 
+from causalexempt.atomic import check_destination
 from causalexempt.report.charts.graph import GraphLayout
 from causalexempt.report.document import Document, Section
+from causalexempt.report.exports import SUFFIXES, export_frame
 from causalexempt.report.phrases import CHOICE, FINGERPRINT, exempting, listed, paragraph, plural
 from causalexempt.report.sections import groups
 from causalexempt.report.sections.bits import bits_section
@@ -37,7 +39,7 @@ _SETTINGS = (
 class FollowUps(Protocol):
     """The questions that need the model and the table again."""
 
-    def affected(self, people: Any, export: str | PathLike[str] | None) -> pd.DataFrame: ...
+    def affected(self, people: Any) -> pd.DataFrame: ...
 
     def sensitivity(self, stability: Any, hidden: Any, correlations: Any) -> Sensitivity: ...
 
@@ -122,7 +124,13 @@ class ModelAudit(PeopleAudit, PosteriorAudit):
         CausalExemptError
             If groups are only probable, or someone is in none of the audited groups.
         """
-        return self.follow_ups.affected(people, export)
+        if export is not None:
+            check_destination(export, "export", SUFFIXES)
+        frame = self.follow_ups.affected(people)
+        frame.attrs["notes"] = list(self.notes)
+        if export is not None:
+            export_frame(frame, export)
+        return frame
 
     def sensitivity(
         self,

@@ -1,33 +1,41 @@
-"""The bias in bits, from each person's decision in every group."""
+"""The bias in bits, from each person's decision in every group.
 
-from collections.abc import Mapping
+The critical features share one latent. The other latents do not reach them, and so belong in U_b.
+That leaves two splits, of which M*_NE is the lesser. docs/model-method.md has the argument.
+"""
+
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
+import pandas as pd
+import xarray as xr
 
 from causalexempt.contrasts.sample import Sample
-from causalexempt.estimates.bits import Bounds
+from causalexempt.estimates.bits import Bounds, Spread
+from causalexempt.estimates.contrast import Names
 from causalexempt.estimates.gaps import OVERLAP
 from causalexempt.estimates.intervals import LEVEL, Simulated
 from causalexempt.information.parts import decompose
-from causalexempt.information.shannon import bits, crosstab, mutual_information
-from causalexempt.information.solver.solve import certify_batch
+from causalexempt.information.shannon import bits, coded_equivocation, crosstab, mutual_information
+from causalexempt.information.solver.solve import certify, certify_batch
 from causalexempt.observational.bits.bounds import table_bounds
 from causalexempt.observational.bits.resampling import Resamples
 from causalexempt.observational.bits.strata import nested_strata
 from causalexempt.observational.bits.stratification import Decisions
-from causalexempt.trained.borrowing import Borrowed
-from causalexempt.trained.cohort import Cohort
-from causalexempt.trained.donors import draw_donors
-from causalexempt.trained.features.blocks import find_blocks
-from causalexempt.trained.scoring import Hybrids
-from causalexempt.trained.twins.making import DRAWS, TwinMaker
-from causalexempt.trained.twins.two_splits import decision_entropy, second_split
+from causalexempt.trained.cohort import Cohort, draw_donors
+from causalexempt.trained.scoring import MixedRows, ScoredCohort
+from causalexempt.trained.twins.changes import TwinMaker
+from causalexempt.trained.twins.couplings import DRAWS
 
+# Limits on work.
 #: With confounders, each person is also tried with those of people like them: so many in all.
 CONFOUNDER_DRAWS = 8
 _MOST_STRATA = 80
+#: Past so many sets of groups that share a decision, the second split is bounded and not solved.
+_MOST_SETS = 2**8
+#: The solver takes this part of the tolerance. Whatever it leaves is added to the intervals.
+_SOLVER_SHARE = 1 / 20
+
 #: So many standard errors lie beyond any interval that is asked for in practice.
 _FAR = 5
 
@@ -50,7 +58,7 @@ class ResampledBits:
         The most that the real rows leave possible of the visible bias, whatever twins do.
     """
 
-    draws: Mapping[str, np.ndarray]
+    draws: dict[str, np.ndarray]
     first_is_best: bool
     slack: float
     unseen: float
@@ -59,196 +67,219 @@ class ResampledBits:
 
     def intervals(self, doubt: float, is_found: bool) -> dict[str, Simulated]:
         """``doubt`` more may flip. With no finding, the non-exempt bias may be 0."""
+        flips = doubt + self.unseen
         intervals = {}
         for name, draws in self.draws.items():
             value = float(draws.mean())
-            above = doubt + self.unseen
-            ceiling = 1.0
-            below = 0.0
-            if name in ("cci", "path_specific"):
-                above = 0.0
-                ceiling = np.inf
-            elif name != "flip_rate":
-                above = above * self.entropy + self.slack
-                ceiling = max(self.visible if name.startswith("visible") else self.entropy, value)
-                below = self.slack
-            if "non_exempt" in name and not is_found:
-                below = value
-            error = float(draws.std(ddof=1))
-            intervals[name] = Simulated(value, error, len(draws), below, above, ceiling)
+            estimate = Simulated(value, float(draws.std(ddof=1)), DRAWS)
+            if name == "flip_rate":
+                estimate = replace(estimate, above=flips, ceiling=1.0)
+            elif name not in ("cci", "path_specific"):
+                most = self.visible if name.startswith("visible") else self.entropy
+                below = value if "non_exempt" in name and not is_found else self.slack
+                above = flips * self.entropy + self.slack
+                estimate = replace(estimate, below=below, above=above, ceiling=max(most, value))
+            intervals[name] = estimate
         return intervals
+
+    def spread(self) -> Spread:
+        variables = {name: (("chain", "draw"), draws[None]) for name, draws in self.draws.items()}
+        errors = {
+            name: float(2 * draws.std(ddof=1) / DRAWS**0.5) for name, draws in self.draws.items()
+        }
+        return Spread(xr.Dataset(variables, {"chain": [0], "draw": np.arange(DRAWS)}), errors)
 
 
 class GroupWorlds:
     """The fitted people of an audit, in a world where the group is drawn apart from its causes."""
 
-    def __init__(self, borrowed: Borrowed, confounded: Cohort, critical: tuple[str, ...]) -> None:
-        self._borrowed = borrowed
+    def __init__(self, scored: ScoredCohort, confounded: Cohort, critical: Names) -> None:
+        cohort = scored.cohort
+        self._scored = scored
         self._confounded = confounded
-        cohort = borrowed.cohort
-        self._rows, self._study = cohort.fitted
-        mass = cohort.grouped.sample.mass
-        self._shares = np.bincount(cohort.grouped.z, mass) / mass.sum()
         self._is_confounded = bool(confounded.features)
-        self._critical = cohort
-        self._factors = np.ones(len(cohort))
+        self._rows = cohort.fitted_rows
+        self._fitted = cohort.fitted
+        self._shares = np.bincount(cohort.z, cohort.mass) / cohort.mass.sum()
+        factors = np.ones(len(cohort))
         if self._is_confounded:
-            everyone = np.arange(len(cohort))
-            self._factors = self._ratios(everyone)[everyone, cohort.grouped.z]
+            factors = self._ratios(cohort.everyone)[cohort.everyone, cohort.z]
             grouped = cohort.grouped
-            sample = Sample.of(grouped.sample.people, mass * self._factors, grouped.sample.cluster)
-            self._critical = Cohort(
-                replace(grouped, sample=sample), cohort.columns, cohort.ties, critical
-            )
+            sample = Sample.of(grouped.sample.people, cohort.mass * factors, grouped.sample.cluster)
+            cohort = Cohort(replace(grouped, sample=sample), cohort.columns, cohort.ties, critical)
+        self._given_critical = cohort
+        self._factors = factors[self._rows]
+        # Uni depends on the critical features only through P(Z | X_c), so that makes the strata.
+        chances = cohort.propensities(cohort.terms(self._rows))
+        count = min(round(2 * len(chances) ** (1 / 3)), _MOST_STRATA)
+        mass = self._fitted.sample.mass * self._factors
+        self._strata = nested_strata(np.sqrt(chances), mass, [count])[0]
 
     def _ratios(self, rows: np.ndarray) -> np.ndarray:
         """``[row, group]``: P(Z) / P(Z | confounders)."""
-        chances = self._confounded.propensities(self._confounded.sieve.terms(rows))
-        return np.asarray(self._shares / np.maximum(chances, (1 - OVERLAP) * self._shares))
-
-    @cached_property
-    def _strata(self) -> np.ndarray:
-        """Uni depends on the critical features only through P(Z | X_c)."""
-        chances = self._critical.propensities(self._critical.sieve.terms(self._rows))
-        count = min(round(2 * len(self._rows) ** (1 / 3)), _MOST_STRATA)
-        mass = self._study.sample.mass * self._factors[self._rows]
-        return nested_strata(np.sqrt(chances), mass, [count])[0]
+        chances = self._confounded.propensities(self._confounded.terms(rows))
+        return self._shares / np.maximum(chances, (1 - OVERLAP) * self._shares)
 
     def bounds(self) -> Bounds | None:
         """Over every causal model that gives these decisions. None where they would not hold."""
-        outcome = self._borrowed.output.outcome
+        outcome = self._scored.output.outcome
         if self._confounded.given or outcome.deciles:
             return None
         codes = np.unique(outcome.codes[self._rows], return_inverse=True)[1]
-        table = Decisions(self._study.z, codes, self._study.sample, outcome.ordered)
-        resamples = Resamples(table, self._strata, self._study.rng("bounds"))
+        table = Decisions(self._fitted.z, codes, self._fitted.sample, outcome.ordered)
+        resamples = Resamples(table, self._strata, self._fitted.rng("bounds"))
         return table_bounds(table, self._strata, resamples, (0.0, 0.0), exact=False)
 
     def bits(self, maker: TwinMaker, people: int, tolerance: float) -> ResampledBits:
         """From so many people in each draw."""
-        rng = self._study.rng("bits")
-        chosen = np.array([rng.permutation(len(self._rows))[:people] for _ in range(DRAWS)])
-        rows = self._rows[chosen]
-        lenders = self._confounders_of(rows, rng)
-        kept, changed = self._scores(maker, rows, lenders, rng)
-        output = self._borrowed.output
-        z = self._study.z
-        y = output.outcome.codes[self._rows]
+        tolerance *= _SOLVER_SHARE
+        output = self._scored.output
+        z = self._fitted.z
+        rng = self._fitted.rng("bits")
+        chosen = np.array([rng.permutation(len(z))[:people] for _ in range(DRAWS)])
+        lenders = self._lenders(self._rows[chosen], rng)
+        kept, changed = self._scores(maker, lenders, rng)
+        p_zy = []
+        p_zx = []
         records = []
-        tables = []
-        for draw in range(DRAWS):
-            mass = maker.others.couplings.weights(draw)
+        for draw, places in enumerate(chosen):
+            mass = maker.others.weights(draw)
             shares = np.bincount(z, mass) / mass.sum()
-            apart = mass * self._factors[self._rows]
+            # The people as they would weigh if the group were apart from its causes.
+            apart = mass * self._factors
             apart *= (shares / np.bincount(z, apart))[z]
-            p_zx = crosstab(z, self._strata, apart)
-            tables.append((crosstab(z, y, apart), p_zx))
+            p_zy.append(crosstab(z, output.outcome.codes[self._rows], apart))
+            p_zx.append(crosstab(z, self._strata, apart))
             decisions = output.decisions(changed[draw])
-            weights = mass[chosen[draw]]
-            record = {
-                "total": decision_entropy(decisions, shares, weights),
-                "visible": mutual_information(tables[-1][0]),
-                "flip_rate": np.average(np.ptp(decisions, axis=1) > 0, weights=weights),
-                "first": self._first_split(
-                    rows[draw], lenders[draw], kept[draw], apart[chosen[draw]]
-                ),
-                "low": 0.0,
-                "second": np.inf,
-            }
-            if record["flip_rate"]:
-                # Twins that move too little are held to what every model with these rates has.
-                least = 1 - (tables[-1][0] / tables[-1][0].sum(axis=1)[:, None]).min(axis=0).sum()
-                record["flip_rate"] = max(record["flip_rate"], least)
-                floor = least * bits(shares) if len(shares) == 2 else record["visible"]
-                record["total"] = max(record["total"], floor)
+            weights = mass[places]
+            record = _total_bias(decisions, shares, weights, p_zy[-1])
+            record["first"] = self._first_split(lenders[draw], kept[draw], apart[places])
+            record |= {"low": 0.0, "second": np.inf}
             if record["first"] and record["total"]:
-                record["low"], record["second"] = second_split(decisions, weights, p_zx, tolerance)
+                record["low"], record["second"] = second_split(
+                    decisions, weights, p_zx[-1], tolerance
+                )
             if output.has_numbers:
-                real = self._borrowed.scorer.real[rows[draw], None]
+                real = self._scored.scorer.real[self._rows[places], None]
                 moved = np.abs(kept[draw, :, 0] - real) @ shares
                 record["cci"] = np.average(_mean_distance(changed[draw], shares), weights=weights)
-                record["path_specific"] = np.average(moved, weights=apart[chosen[draw]])
+                record["path_specific"] = np.average(moved, weights=apart[places])
             records.append(record)
-        found = {name: np.array([record[name] for record in records]) for name in records[0]}
-        first = found.pop("first")
-        second = found.pop("second")
-        least = np.minimum(np.minimum(first, second), found["total"])
-        slack = np.mean(least - np.minimum(least, found.pop("low")))
+
+        measured = pd.DataFrame(records)
+        least = measured[["first", "second", "total"]].min(axis=1)
         low = high = np.zeros(DRAWS)
         if least.any():
-            p_zy, p_zx = map(np.array, zip(*tables, strict=True))
-            low, high = certify_batch(p_zy, p_zx, tolerance)
-        visible = found.pop("visible")
-        measured = zip(found.pop("total"), visible, low, least, strict=True)
-        parts = [decompose(*values) for values in measured]
-        found = {name: np.array([part[name] for part in parts]) for name in parts[0]} | found
+            low, high = certify_batch(np.array(p_zy), np.array(p_zx), tolerance)
+        visible = measured["visible"]
+        parts = pd.DataFrame(map(decompose, measured["total"], visible, low, least))
+        parts = parts.join(measured.filter(["flip_rate", "cci", "path_specific"]))
         return ResampledBits(
-            draws=found,
-            first_is_best=bool(first.mean() <= second.mean()),
-            slack=float(slack + np.mean(high - low)),
-            unseen=float(-np.log(LEVEL / 2) / len(np.unique(chosen))),
-            entropy=float(bits(self._shares)),
-            visible=float(visible.mean() + _FAR * visible.std(ddof=1)),
+            draws={str(name): draws.to_numpy(copy=True) for name, draws in parts.items()},
+            first_is_best=measured["first"].mean() <= measured["second"].mean(),
+            slack=(least - measured["low"]).clip(0).mean() + np.mean(high - low),
+            # Poisson's bound on what nobody happened to show.
+            unseen=-np.log(LEVEL / 2) / len(np.unique(chosen)),
+            entropy=bits(self._shares),
+            visible=visible.mean() + _FAR * visible.std(),
         )
 
-    def _confounders_of(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """``[draw, person, lender]``: their own row, and rows with like critical features."""
+    def _lenders(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """``[draw, person, lender]`` of confounders: their own row, and then rows like it."""
         if not self._is_confounded:
             return rows[..., None]
-        cohort = self._critical
-        names = [feature.name for feature in self._confounded.features]
-        blocks = find_blocks(cohort.columns, names, cohort.ties, cohort.grouped)
-        mass = cohort.grouped.sample.mass
-        lenders = draw_donors(cohort, blocks, mass, rows.ravel(), CONFOUNDER_DRAWS - 1, rng)
+        cohort = self._given_critical
+        blocks = cohort.blocks_of([feature.name for feature in self._confounded.features])
+        lenders = draw_donors(cohort, blocks, cohort.mass, rows.ravel(), CONFOUNDER_DRAWS - 1, rng)
         return np.dstack([rows, lenders.reshape(*rows.shape, -1)])
 
     def _scores(
-        self, maker: TwinMaker, rows: np.ndarray, lenders: np.ndarray, rng: np.random.Generator
+        self, maker: TwinMaker, lenders: np.ndarray, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
         """With the critical features kept, by lender and group; and with them changed, by group."""
         groups = len(self._shares)
-        variants = lenders.shape[-1]
+        target = np.tile(np.arange(groups), lenders[0].size)
         parts = []
-        for draw, people in enumerate(rows):
-            target = np.tile(np.arange(groups), len(people) * variants)
-            confounders = lenders[draw].repeat(groups) if self._is_confounded else None
-            everyone = people.repeat(variants * groups)
-            parts.append(maker.kept(everyone, target, draw, rng, confounders=confounders))
-            everyone = people.repeat(groups)
-            parts.append(maker.changed(everyone, target[: len(everyone)], draw, rng))
-        scores = self._borrowed.scorer.score(Hybrids.joined(parts)).reshape(DRAWS, -1)
-        kept, changed = np.split(scores, [lenders[0].size * groups], axis=1)
-        return kept.reshape(*lenders.shape, groups), changed.reshape(*rows.shape, groups)
+        for draw, lent in enumerate(lenders):
+            confounders = lent.repeat(groups) if self._is_confounded else None
+            people = lent[:, 0].repeat(lent.shape[1] * groups)
+            parts.append(maker.twins(people, draw, rng, target, confounders=confounders))
+            people = lent[:, 0].repeat(groups)
+            parts.append(
+                maker.twins(people, draw, rng, target[: len(people)], keeps_critical=False)
+            )
+        scores = self._scored.scorer.score(MixedRows.joined(parts)).reshape(DRAWS, -1)
+        kept, changed = np.split(scores, [len(target)], axis=1)
+        return kept.reshape(*lenders.shape, groups), changed.reshape(DRAWS, -1, groups)
 
-    def _first_split(
-        self, rows: np.ndarray, lenders: np.ndarray, scores: np.ndarray, weights: np.ndarray
-    ) -> float:
+    def _first_split(self, lenders: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> float:
         """H(Y | X_c, the other ranks)."""
-        cohort = self._borrowed.cohort
-        people = rows.repeat(lenders.shape[1])
-        lent = dict.fromkeys(self._confounded.given, lenders.ravel())
-        sources = [lent.get(feature.name, people) for feature in cohort.features]
-        chances = cohort.propensities(cohort.sieve.terms(sources or people))
-        if self._is_confounded:
-            chances = chances * self._ratios(lenders.ravel())
-            chances /= chances.sum(axis=1, keepdims=True)
-        chances = chances.reshape(scores.shape)
-        decisions = self._borrowed.output.decisions(scores)
-
-        def among(count: int) -> float:
-            flat = len(rows), -1
-            some = decisions[:, :count].reshape(flat), chances[:, :count].reshape(flat)
-            return decision_entropy(*some, weights)
-
+        cohort = self._scored.cohort
+        decisions = self._scored.output.decisions(scores)
+        people = lenders[:, 0].repeat(lenders.shape[1])
         if not self._is_confounded:
-            return among(1)
-        # The bias of an entropy from few draws falls as one over their number.
-        return max(2 * among(CONFOUNDER_DRAWS) - among(CONFOUNDER_DRAWS // 2), 0.0)
+            return decision_entropy(
+                decisions[:, 0], cohort.propensities(cohort.terms(people)), weights
+            )
+        lent = dict.fromkeys(self._confounded.given, lenders.ravel())
+        terms = cohort.sieve.terms([lent.get(feature.name, people) for feature in cohort.features])
+        chances = cohort.propensities(terms) * self._ratios(lenders.ravel())
+        chances /= chances.sum(axis=1, keepdims=True)
+        chances = chances.reshape(len(lenders), -1)
+        decisions = decisions.reshape(chances.shape)
+        half = chances.shape[1] // 2
+        of_half = decision_entropy(decisions[:, :half], chances[:, :half], weights)
+        # The bias of an entropy from few lenders falls as one over their number.
+        return max(2 * decision_entropy(decisions, chances, weights) - of_half, 0.0)
+
+
+def _total_bias(
+    decisions: np.ndarray, shares: np.ndarray, weights: np.ndarray, p_zy: np.ndarray
+) -> dict[str, float]:
+    """With the visible bias and the flip rate, from each person's decision in every group."""
+    total = decision_entropy(decisions, shares, weights)
+    visible = mutual_information(p_zy)
+    flip_rate = np.average(np.ptp(decisions, axis=1) > 0, weights=weights)
+    if flip_rate:
+        # Twins that move too little are held to what every model with these rates has.
+        least = 1 - (p_zy / p_zy.sum(axis=1, keepdims=True)).min(axis=0).sum()
+        flip_rate = max(flip_rate, least)
+        total = max(total, least * bits(shares) if len(shares) == 2 else visible)
+    return {"total": total, "visible": visible, "flip_rate": flip_rate}
+
+
+def decision_entropy(decisions: np.ndarray, chances: np.ndarray, weights: np.ndarray) -> float:
+    """H(Y | person), for each person's ``decisions`` in some worlds that have these ``chances``.
+
+    With the critical features kept and the chances P(Z | X_c), it is the first split's value.
+    With those features changed too and the chances P(Z), it is the total bias.
+    """
+    people = np.arange(len(decisions)).repeat(decisions.shape[1])
+    codes = np.unique(decisions.ravel(), return_inverse=True)[1]
+    mass = (weights[:, None] * chances).ravel()
+    return max(float(coded_equivocation(codes, people, mass / mass.sum())), 0.0)
+
+
+def second_split(
+    decisions: np.ndarray, weights: np.ndarray, p_zx: np.ndarray, tolerance: float
+) -> tuple[float, float]:
+    """Bounds on Uni(Z : (Y, U) | X_c), from each person's decision in every group.
+
+    Given all latents, a decision tells just the set of groups in which the person would get it.
+    """
+    codes = np.unique(decisions, return_inverse=True)[1].reshape(decisions.shape)
+    count = codes.max() + 1
+    people, decided = np.divmod(np.unique(np.arange(len(codes))[:, None] * count + codes), count)
+    sets, places = np.unique(codes[people] == decided[:, None], axis=0, return_inverse=True)
+    chances = np.bincount(places.ravel(), weights[people] / weights.sum())
+    p_zs = p_zx.sum(axis=1, keepdims=True) * sets.T * chances
+    if len(sets) <= _MOST_SETS:
+        return certify(p_zs, p_zx, tolerance)
+    total = mutual_information(p_zs)
+    return max(total - mutual_information(p_zx), 0.0), total
 
 
 def _mean_distance(scores: np.ndarray, shares: np.ndarray) -> np.ndarray:
     """For each person, E|h(Z) - h(Z')|, as twice the integral of F (1 - F)."""
-    order = scores.argsort(axis=1)
-    below = shares[order].cumsum(axis=1)[:, :-1]
-    steps = np.diff(np.take_along_axis(scores, order, axis=1), axis=1)
-    return np.asarray(2 * (steps * below * (1 - below)).sum(axis=1))
+    below = shares[scores.argsort(axis=1)].cumsum(axis=1)[:, :-1]
+    return 2 * (np.diff(np.sort(scores)) * below * (1 - below)).sum(axis=1)

@@ -1,23 +1,28 @@
-"""Who gets more or less than their twin in the reference."""
+"""Each person's twins as rows for the model, and who gets more or less than in the reference."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import ndtr, stdtrit
 
 from causalexempt.contrasts.balancing.balance import ROUNDING
-from causalexempt.contrasts.grouped import GroupedTable
-from causalexempt.estimates.intervals import LEVEL, Simulated, Wald
-from causalexempt.trained.borrowing import Borrowed
-from causalexempt.trained.scoring import Hybrids
-from causalexempt.trained.twins.making import DRAWS, TwinMaker
+from causalexempt.contrasts.sample import Sample
+from causalexempt.estimates.intervals import CANCELLING, LEVEL, Simulated
+from causalexempt.trained.cohort import draw_within
+from causalexempt.trained.features.columns import ColumnBlock
+from causalexempt.trained.scoring import MixedRows, ScoredCohort, Sources, by_column
+from causalexempt.trained.twins.couplings import DRAWS, Couplings
 
+#: A limit on work. Student's t allows for their being few.
+PLACEBOS = 8
+#: The quantile of the twins that are shown is found by bisection, to about 2^-16.
 _HALVINGS = 16
 
 
 @dataclass(frozen=True)
 class TwinChanges:
-    """Some people beside their twins.
+    """Some ``people`` beside their twins. ``z`` and ``sample`` are those people's.
 
     Attributes
     ----------
@@ -30,55 +35,97 @@ class TwinChanges:
     """
 
     people: np.ndarray
-    twins: Hybrids
+    z: np.ndarray
+    sample: Sample
+    twins: MixedRows
     changes: np.ndarray
     weights: np.ndarray
     draws: np.ndarray
 
     def mean(self, values: np.ndarray) -> np.ndarray:
-        return np.asarray((self.weights * values).sum(axis=1))
+        """Each person's, over their twins."""
+        return (self.weights * values).sum(axis=1)
 
     @property
     def expected(self) -> np.ndarray:
         return self.mean(self.changes)
 
-    def one_each(self, grouped: GroupedTable) -> tuple[Hybrids, np.ndarray]:
+    def group_mean(self, values: np.ndarray, group: int) -> float:
+        members = self.z == group
+        return np.average(values[members], weights=self.sample.mass[members])
+
+    def one_each(self, rng: np.random.Generator) -> tuple[MixedRows, np.ndarray]:
         """A twin for each person, and the change from that twin.
 
         All of a group take theirs at one quantile of their changes: that at which these add up as
         the expected ones do. So those likeliest to be affected are shown a twin who differs.
         """
-        count = len(self.twins) // len(self.people)
+        people = np.arange(len(self.z))
+        count = len(self.twins.people) // len(people)
         order = self.changes[:, :count].argsort(axis=1, kind="stable")
         shares = np.take_along_axis(self.weights, order, axis=1).cumsum(axis=1)
-        people = np.arange(len(self.people))
-        z = grouped.z[self.people]
         # People who joined the table afterwards have no weight, and count equally.
-        mass = grouped.sample.mass[self.people] + ROUNDING
+        mass = self.sample.mass + ROUNDING
         # Each has a slightly different quantile, or people who are alike would all tip at once.
-        offsets = (grouped.rng("shown").random(len(people)) - 0.5) / count
-        quantiles = np.full(len(grouped.groups), 0.5)
+        offsets = (rng.random(len(people)) - 0.5) / count
+        quantiles = np.full(self.z.max() + 1, 0.5)
         expected = self.expected
         for step in 0.5 ** np.arange(2, _HALVINGS):
-            points = (quantiles[z] + offsets).clip(ROUNDING, 1 - ROUNDING) * shares[:, -1]
+            points = (quantiles[self.z] + offsets).clip(ROUNDING, 1 - ROUNDING) * shares[:, -1]
             places = order[people, (shares < points[:, None]).sum(axis=1)]
-            excess = np.bincount(
-                z, mass * (self.changes[people, places] - expected), len(quantiles)
-            )
-            quantiles -= step * np.sign(excess)
-        return self.twins[places * len(people) + people], self.changes[people, places]
+            changes = self.changes[people, places]
+            quantiles -= step * np.sign(np.bincount(self.z, mass * (changes - expected)))
+        return self.twins[places * len(people) + people], changes
 
-    def with_spares(self, changes: np.ndarray, chances: np.ndarray) -> "TwinChanges":
-        """With more twins, of which a person tries one with their chance.
+    def chances_of(self, spares: np.ndarray, gaps: Mapping[int, float]) -> np.ndarray:
+        """By group, those with which ``with_spares`` brings its mean change nearest to its gap."""
+        chances = np.zeros(self.z.max() + 1)
+        expected = self.expected
+        for group, gap in gaps.items():
+            members = self.z == group
+            needed = gap - self.group_mean(expected, group)
+            moves = np.sign(needed) * (spares[members] - expected[members, None])
+            room = np.average(moves.clip(0).mean(axis=1), weights=self.sample.mass[members])
+            if room and abs(needed) > ROUNDING * abs(gap):
+                chances[group] = np.clip(needed / room, -1, 1)
+        return chances
+
+    def with_spares(self, spares: np.ndarray, chances: np.ndarray) -> "TwinChanges":
+        """With the changes of more twins, of which a person tries one with their group's chance.
 
         They take it only if it moves their change the way of that chance's sign.
         """
-        wanted = np.sign(changes - self.expected[:, None]) == np.sign(chances)[:, None]
-        taken = wanted * np.abs(chances)[:, None] / changes.shape[1]
+        chances = chances[self.z, None]
+        wanted = np.sign(spares - self.expected[:, None]) == np.sign(chances)
+        taken = wanted * np.abs(chances) / spares.shape[1]
         kept = self.weights * (1 - taken.sum(axis=1, keepdims=True))
         return replace(
-            self, changes=np.hstack([self.changes, changes]), weights=np.hstack([kept, taken])
+            self, changes=np.hstack([self.changes, spares]), weights=np.hstack([kept, taken])
         )
+
+    def share_moved(self, group: int, sign: int, least_error: float, unseen: float) -> Simulated:
+        """The share of a group who are raised or lowered. ``unseen`` more may be.
+
+        If the changes were made to agree with a gap, its error is at least ``least_error``.
+        """
+        members = self.z == group
+        sample = self.sample.rows(members)
+        moved = sign * self.changes > 0
+        share = sample.mean(self.mean(moved)[members], np.ones(members.sum()))
+        variance = sample.variance(share.terms)
+        count = self.draws.shape[1]
+        draws = self.draws[members].ravel()
+        weights = sample.mass.repeat(count)
+        totals = np.bincount(draws, weights)
+        if np.count_nonzero(totals) > 1:
+            by_draw = np.bincount(draws, weights * moved[members, :count].ravel())
+            variance += np.var(by_draw[totals > 0] / totals[totals > 0], ddof=1)
+        if not share.value:
+            # Poisson's bound on what nobody happened to show.
+            unseen -= np.log(LEVEL / 2) / sample.size
+        elif moved.shape[1] > count:
+            variance = max(variance, least_error**2)
+        return Simulated(share.value, float(np.sqrt(variance)), DRAWS, above=unseen, ceiling=1.0)
 
 
 def extra_twins(twins: int) -> int:
@@ -86,120 +133,203 @@ def extra_twins(twins: int) -> int:
     return twins // 4
 
 
-def find_changes(
-    borrowed: Borrowed,
-    maker: TwinMaker,
-    people: np.ndarray,
-    twins: int,
-    strength: float | np.ndarray = 1.0,
-) -> TwinChanges:
-    """So many twins for each person, dealt in turn to the draws of the couplings."""
-    grouped = maker.cohort.grouped
-    draws = np.arange(len(people) * twins).reshape(-1, twins) % DRAWS
-    rows = np.tile(people, twins)
-    dealt = draws.T.ravel()
-    parts = []
-    for draw in np.unique(dealt).tolist():
-        chosen = rows[dealt == draw]
-        target = np.full(len(chosen), grouped.reference)
-        parts.append(maker.kept(chosen, target, draw, grouped.rng("twins", draw), strength))
-    hybrids = Hybrids.joined(parts)[np.argsort(np.argsort(dealt, kind="stable"))]
-    changes = borrowed.values[people, None] - borrowed.outcomes_of(hybrids).reshape(twins, -1).T
-    return TwinChanges(people, hybrids, changes, np.full(changes.shape, 1 / twins), draws)
+@dataclass(frozen=True)
+class HiddenCause:
+    """A common cause of a critical feature and of another feature, whose ``block`` is ranked.
 
+    Among people with the same critical feature, a group that is lower in it has more of the cause.
+    That much of the other feature's difference is then not the group's doing (Imai, Keele and
+    Yamamoto, 2010).
 
-def other_strengths(
-    found: TwinChanges, borrowed: Borrowed, maker: TwinMaker
-) -> tuple[TwinChanges, np.ndarray]:
-    """Spare twins, some with no feature moved and some moved twice as far, and their changes."""
-    count = extra_twins(found.draws.shape[1])
-    spares = [find_changes(borrowed, maker, found.people, count, strength) for strength in (0, 2)]
-    twins = Hybrids.joined([part.twins for part in (found, *spares)])
-    return replace(found, twins=twins), np.hstack([part.changes for part in spares])
-
-
-def calibrated(
-    found: TwinChanges, borrowed: Borrowed, maker: TwinMaker, gaps: Mapping[int, float]
-) -> tuple[TwinChanges, np.ndarray]:
-    """Reweight each person's twins so that these groups' mean changes are their ``gaps``.
-
-    Twins of other strengths are tried first, and each group's chance of that is returned too. Any
-    rest is made up from the borrowed twins, which the gap itself comes from.
+    Attributes
+    ----------
+    offsets
+        How far each group's critical feature is shifted, in standard deviations of its noise, times
+        the standard deviation of the block's.
+    relative_error
+        That of the shift between the reference and the group whose gap is in question.
     """
-    grouped = borrowed.cohort.grouped
-    z = grouped.z[found.people]
-    mass = grouped.sample.mass[found.people]
 
-    def chances_of(spares: np.ndarray) -> np.ndarray:
-        chances = np.zeros(len(grouped.groups))
-        expected = found.expected
-        for group, gap in gaps.items():
-            members = z == group
-            needed = gap - np.average(expected[members], weights=mass[members])
-            moves = np.sign(needed) * (spares[members] - expected[members, None])
-            room = np.average(moves.clip(0).mean(axis=1), weights=mass[members])
-            if room and abs(needed) > ROUNDING * abs(gap):
-                chances[group] = np.clip(needed / room, -1, 1)
-        return chances
+    block: ColumnBlock
+    offsets: np.ndarray
+    relative_error: float
+    correlation: float = 0.0
 
-    chances = np.zeros(len(grouped.groups))
-    if extra_twins(found.draws.shape[1]):
-        found, spares = other_strengths(found, borrowed, maker)
-        chances = chances_of(spares)
-        found = found.with_spares(spares, chances[z])
-    spares = borrowed.changes[found.people]
-    return found.with_spares(spares, chances_of(spares)[z]), chances
+    def moved_back(
+        self, sources: Sources, origin: np.ndarray, target: np.ndarray, rng: np.random.Generator
+    ) -> Sources:
+        block = self.block
+        rows = sources[block.columns]
+        slope = self.correlation / np.sqrt(1 - self.correlation**2)
+        shifts = slope * (self.offsets[target] - self.offsets[origin])
+        levels = block.levels_at(ndtr(block.normal_scores(rows, rng.random(len(rows))) + shifts))
+        moves = (shifts != 0) & (block.classes[rows] == 0) & (levels != block.codes[rows])
+        return sources | {block.columns: np.where(moves, block.examples[levels], rows)}
 
 
-def doubt(borrowed: Borrowed, maker: TwinMaker, people: np.ndarray) -> np.ndarray:
-    """The shares whose outcome, and whose decision, could turn on a difference too small to show.
+@dataclass(frozen=True)
+class TwinMaker:
+    """The twins of one audit.
 
-    The features that showed none are moved by twice their estimated difference.
+    Attributes
+    ----------
+    others, differs
+        How the free columns follow the group and all that is held, and by ``[block, group]`` where
+        the group's law is not the reference's.
+    critical, critical_differs
+        The same for the critical features, given only the confounders.
+    stability
+        The chance that a twin keeps their ranks, and does not take a stranger's.
     """
-    others = maker.others
-    differs = np.ones_like(others.differs)
-    differs[:, maker.cohort.grouped.reference] = False
-    if (differs == others.differs).all():
-        return np.zeros(2)
-    target = np.full(len(people), maker.cohort.grouped.reference)
-    loose = replace(maker, others=replace(others, differs=differs))
-    strength = np.where(others.differs.any(axis=1), 1.0, 2.0)
-    pair = [
-        maker.kept(people, target, 0, maker.cohort.grouped.rng("doubt")),
-        loose.kept(people, target, 0, maker.cohort.grouped.rng("doubt"), strength),
-    ]
-    scores = borrowed.scorer.score(Hybrids.joined(pair)).reshape(2, -1)
-    readings = borrowed.output.values(scores), borrowed.output.decisions(scores)
-    return np.array([np.mean(first != second) for first, second in readings])
 
+    scored: ScoredCohort
+    others: Couplings
+    differs: np.ndarray
+    critical: Couplings
+    critical_differs: np.ndarray
+    stability: float = 1.0
+    hidden: HiddenCause | None = None
 
-def share_moved(
-    found: TwinChanges, borrowed: Borrowed, group: int, sign: int, gap: Wald, unseen: float
-) -> Simulated:
-    """The share of a group who are raised or lowered. ``unseen`` more may be."""
-    grouped = borrowed.cohort.grouped
-    members = grouped.z[found.people] == group
-    sample = grouped.sample.rows(found.people[members])
-    moved = sign * found.changes > 0
-    share = sample.mean(found.mean(moved)[members], np.ones(members.sum()))
-    variance = sample.variance(share.terms)
-    draws = found.draws[members].ravel()
-    weights = sample.mass.repeat(found.draws.shape[1])
-    totals = np.bincount(draws, weights)
-    if np.count_nonzero(totals) > 1:
-        by_draw = np.bincount(draws, weights * moved[members, : found.draws.shape[1]].ravel())[
-            totals > 0
+    def twins(
+        self,
+        people: np.ndarray,
+        draw: int,
+        rng: np.random.Generator,
+        target: np.ndarray | None = None,
+        strength: float | np.ndarray = 1.0,
+        confounders: np.ndarray | None = None,
+        keeps_critical: bool = True,
+    ) -> MixedRows:
+        """One of each person, in the ``target`` groups or else in the reference.
+
+        They take their confounders from any rows that are given as ``confounders``.
+        """
+        cohort = self.scored.cohort
+        if target is None:
+            target = np.full(len(people), cohort.reference)
+        stays = cohort.z[people] == target
+        ranks = people
+        if self.stability < 1:
+            strangers = draw_within(0 * cohort.z, cohort.mass, 0 * people, rng)
+            ranks = np.where((rng.random(len(people)) < self.stability) | stays, people, strangers)
+
+        given = dict.fromkeys(cohort.given, people)
+        changed = {}
+        if confounders is not None:
+            changed = dict.fromkeys(self.critical.cohort.given, confounders)
+        if not keeps_critical:
+            moved = self.critical.moved(self.critical_differs, ranks, target, given, draw, rng)
+            changed = by_column(moved)
+        given |= changed
+        sources = self.others.moved(self.differs, ranks, target, given, draw, rng, strength)
+        if self.hidden and keeps_critical:
+            sources = self.hidden.moved_back(sources, cohort.z[ranks], target, rng)
+        members = cohort.fitted_rows[draw_within(self.others.z, self.others.mass, target, rng)]
+        sources[cohort.ties.direct] = np.where(stays, people, members)
+        if changed:
+            sources |= self._held(given)
+        moved = {names: rows for names, rows in sources.items() if (rows != people).any()}
+        return MixedRows(people, moved, cohort.ties.formulas)
+
+    def _held(self, given: Mapping[str, np.ndarray]) -> Sources:
+        """The given columns, and the held ones that follow them."""
+        cohort = self.scored.cohort
+        sources = dict(given)
+        for name, tree in cohort.ties.trees.items():
+            codes = [cohort.columns[parent].codes[given[parent]] for parent in cohort.given]
+            sources[name] = cohort.columns[name].examples[tree.predict(np.column_stack(codes))]
+        for name, leader in cohort.ties.leaders.items():
+            if leader in sources:
+                sources[name] = sources[leader]
+        return {(name,): rows for name, rows in sources.items()}
+
+    def changes(self, people: np.ndarray, count: int, strength: float = 1.0) -> TwinChanges:
+        """So many twins for each person, dealt in turn to the draws of the couplings."""
+        cohort = self.scored.cohort
+        draws = np.arange(len(people) * count).reshape(-1, count) % DRAWS
+        rows = np.tile(people, count)
+        dealt = draws.T.ravel()
+        parts = [
+            self.twins(rows[dealt == draw], draw, cohort.rng("twins", draw), strength=strength)
+            for draw in range(draws.max() + 1)
         ]
-        variance += np.var(by_draw / totals[totals > 0], ddof=1)
-    if (
-        borrowed.output.scale.counted
-        and sign * gap.value > 0
-        and found.changes.shape > found.draws.shape
-        and share.value
-    ):
-        # It was made to agree with the gap, and so has that error at least.
-        variance = max(variance, gap.error**2)
-    if not share.value:
-        # Poisson's bound on what nobody happened to show.
-        unseen -= np.log(LEVEL / 2) / sample.size
-    return Simulated(share.value, float(np.sqrt(variance)), DRAWS, 0.0, unseen, 1.0)
+        twins = MixedRows.joined(parts)[np.argsort(np.argsort(dealt, kind="stable"))]
+        outcomes = self.scored.outcomes(twins).reshape(count, -1).T
+        changes = self.scored.values[people, None] - outcomes
+        sample = cohort.grouped.sample.rows(people)
+        weights = np.full(changes.shape, 1 / count)
+        return TwinChanges(people, cohort.z[people], sample, twins, changes, weights, draws)
+
+    def other_strengths(self, changes: TwinChanges) -> tuple[TwinChanges, np.ndarray]:
+        """With spare twins, some with no feature moved and some twice as far, and their changes."""
+        count = extra_twins(changes.draws.shape[1])
+        spares = [self.changes(changes.people, count, strength) for strength in (0, 2)]
+        twins = MixedRows.joined([part.twins for part in (changes, *spares)])
+        return replace(changes, twins=twins), np.hstack([part.changes for part in spares])
+
+    def doubt(self, people: np.ndarray) -> list[float]:
+        """The shares whose outcome, and whose decision, could turn on an unclear difference.
+
+        The features that showed none are moved by twice their estimated difference.
+        """
+        scored = self.scored
+        everywhere = np.ones_like(self.differs)
+        everywhere[:, scored.cohort.reference] = False
+        if (everywhere == self.differs).all():
+            return [0.0, 0.0]
+        strength = np.where(self.differs.any(axis=1), 1.0, 2.0)
+        pair = [
+            self.twins(people, 0, scored.cohort.rng("doubt")),
+            replace(self, differs=everywhere).twins(
+                people, 0, scored.cohort.rng("doubt"), strength=strength
+            ),
+        ]
+        scores = scored.scorer.score(MixedRows.joined(pair)).reshape(2, -1)
+        readings = scored.output.values(scores), scored.output.decisions(scores)
+        return [np.mean(first != second) for first, second in readings]
+
+
+def beyond_noise(maker: TwinMaker, groups: Sequence[int], count: int) -> list[int]:
+    """Those of the groups whose mean absolute change is above a placebo's, in so many people each.
+
+    In a placebo the groups are drawn again from their chances, so that they have no effect.
+    """
+    scored = maker.scored
+    cohort = scored.cohort
+    rows = cohort.fitted_rows
+    rng = cohort.rng("placebo")
+    chances = cohort.propensities(cohort.fitted_terms).cumsum(axis=1)[:, :-1]
+    units = cohort.fitted.sample.unit_codes
+
+    def chosen(z: np.ndarray) -> np.ndarray:
+        return np.concatenate([rng.permutation(rows[z[rows] == group])[:count] for group in groups])
+
+    # The real arm of each draw, and then its placebo, with the groups that its people are given.
+    arms = []
+    groups_in_arms = []
+    for draw in range(PLACEBOS):
+        people = chosen(cohort.z)
+        arms.append(maker.twins(people, draw, rng))
+        groups_in_arms.append(cohort.z[people])
+
+        drawn = cohort.z.copy()
+        drawn[rows] = (rng.random(units.max() + 1)[units, None] > chances).sum(axis=1)
+        people = chosen(drawn)
+        target = np.full(len(people), cohort.reference)
+        placebo = Couplings(cohort, cohort.blocks, scored.donors, drawn)
+        sources = placebo.moved(maker.differs, people, target, {}, draw, rng)
+        arms.append(MixedRows(people, sources, cohort.ties.formulas))
+        groups_in_arms.append(drawn[people])
+
+    twins = MixedRows.joined(arms)
+    sizes = np.abs(scored.values[twins.people] - scored.outcomes(twins))
+    cells = np.concatenate([arm * cohort.groups + z for arm, z in enumerate(groups_in_arms)])
+    mass = cohort.mass[twins.people]
+    totals = np.bincount(cells, mass, len(arms) * cohort.groups)
+    means = np.bincount(cells, mass * sizes, len(totals)) / np.where(totals > 0, totals, 1)
+    real, placebos = means.reshape(PLACEBOS, 2, -1).swapaxes(0, 1)
+    noise = placebos.var(axis=0, ddof=1)
+    error = np.sqrt(noise + (noise + real.var(axis=0, ddof=1)) / PLACEBOS)
+    reach = stdtrit(PLACEBOS - 1, 1 - CANCELLING / len(groups)) * error
+    beyond = real.mean(axis=0) - placebos.mean(axis=0) > reach
+    return [group for group in groups if beyond[group]]

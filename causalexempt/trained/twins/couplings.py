@@ -1,24 +1,26 @@
 """The same person in another group: numbers keep their rank, and labels change as little as can be.
 
-docs/trained-models.md has the method. Each draw refits the groups' part of it to a Bayesian
+docs/model-method.md has the method. Each draw refits the groups' part of it to a Bayesian
 bootstrap of the people (Rubin, 1981).
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import ndtr, ndtri
 
+from causalexempt.clock import check_time
 from causalexempt.contrasts.balancing.sieve import WeightedRidge, beside, indicators
-from causalexempt.trained.cohort import Cohort
-from causalexempt.trained.donors import draw_within
-from causalexempt.trained.features.blocks import ColumnBlock
+from causalexempt.trained.cohort import Cohort, draw_within
+from causalexempt.trained.features.columns import ColumnBlock
+from causalexempt.trained.scoring import Sources
 
-#: The normal scores at which each group's quantiles are taken.
+#: How many times the couplings are refitted, for their error. It is a limit on work.
+DRAWS = 16
+#: The normal scores at which each group's quantiles are taken, in steps of an eighth.
 _GRID = np.linspace(-8, 8, 129)
+#: The groups add up to the constant term. This is just enough to make the fit unique.
 _GROUP_PENALTY = 1e-6
 #: A class keeps this part of its usual chance where a line would give it none.
 _LEAST_CHANCE = 1e-3
@@ -26,133 +28,205 @@ _SCALING_ROUNDS = 10
 _TINY = 1e-12
 
 
-@dataclass(frozen=True)
-class Journey:
-    """Some people, each to be put from the group ``origin`` into the group ``target``.
+class _Move(NamedTuple):
+    """Some ``rows`` whose cells in one block are to be those of the groups ``target``.
 
-    ``terms`` are those of what they are given, and ``later_terms`` those of their twins.
-    ``donors`` has, for any row, people of the reference who are like that row.
+    Attributes
+    ----------
+    old_law, new_law
+        For each row, the group whose law the block is taken to have before, and after.
+    terms, later_terms
+        Those of what the people are given, and of what their twins are if that differs.
+    strength
+        The factor on the groups' difference.
     """
 
     rows: np.ndarray
-    origin: np.ndarray
     target: np.ndarray
+    old_law: np.ndarray
+    new_law: np.ndarray
     terms: Any
     later_terms: Any
-    donors: np.ndarray | None
     draw: int
+    strength: float
     rng: np.random.Generator
 
 
-@dataclass(frozen=True)
-class _Trend:
-    """A fit on the sieve's terms, for people of the average group.
+class Couplings:
+    """How some ``blocks`` follow the group and what a cohort is given.
 
-    ``signal`` is the share of its variation that is not noise, as James and Stein estimate it.
+    ``donors`` has, for any row, people of the reference who are like that row. ``z`` stands in for
+    the people's groups in a placebo.
     """
 
-    coefficients: np.ndarray
-    signal: np.ndarray
-
-    def along(self, journey: Journey) -> tuple[np.ndarray, np.ndarray]:
-        """Its values for the people, and for their twins."""
-        before = journey.terms @ self.coefficients
-        if journey.later_terms is None:
-            return before, before
-        return before, before + self.signal * (journey.later_terms @ self.coefficients - before)
-
-
-class Couplings:
-    """Those of any blocks, given what a cohort is given. Its fitted people are in groups ``z``."""
-
-    def __init__(self, cohort: Cohort, z: np.ndarray) -> None:
-        self.rows, grouped = cohort.fitted
-        self.z = z
-        self.groups = len(grouped.groups)
-        self.mass = grouped.sample.mass
-        self.terms = cohort.sieve.terms(self.rows)
-        self.grouped = grouped
-        self._design = beside(self.terms, indicators(z, self.groups))
-        self._penalties = np.append(cohort.sieve.penalties, np.full(self.groups, _GROUP_PENALTY))
-        self._ridge = WeightedRidge(self._design, self.mass, self._penalties)
-        self._couplings: dict[tuple[str, ...], BlockCoupling] = {}
+    def __init__(
+        self,
+        cohort: Cohort,
+        blocks: Sequence[ColumnBlock],
+        donors: np.ndarray | None = None,
+        z: np.ndarray | None = None,
+    ) -> None:
+        self.cohort = cohort
+        self.blocks = blocks
+        self.donors = donors
+        self._group_of_row = cohort.z if z is None else z
+        # These describe the fitted people.
+        self.rows = cohort.fitted_rows
+        self.z = self._group_of_row[self.rows]
+        self.mass = cohort.fitted.sample.mass
+        self.terms = cohort.fitted_terms
+        design = beside(self.terms, indicators(self.z, cohort.groups))
+        penalties = np.append(cohort.sieve.penalties, np.full(cohort.groups, _GROUP_PENALTY))
+        self.ridge = WeightedRidge(design, self.mass, penalties)
+        self._fitted: dict[int, list[Any]] = {}
         self._weights: dict[int, np.ndarray] = {}
-
-    def of(self, block: ColumnBlock) -> "BlockCoupling":
-        if block.columns not in self._couplings:
-            self._couplings[block.columns] = BlockCoupling(block, self)
-        return self._couplings[block.columns]
 
     def weights(self, draw: int) -> np.ndarray:
         """Those of the fitted people in one draw. A cluster shares its factor."""
         if draw not in self._weights:
-            units = self.grouped.sample.unit_codes
-            factors = self.grouped.rng("bootstrap", draw).exponential(size=units.max() + 1)
+            units = self.cohort.fitted.sample.unit_codes
+            factors = self.cohort.rng("bootstrap", draw).exponential(size=units.max() + 1)
             self._weights[draw] = self.mass * factors[units]
         return self._weights[draw]
 
-    def trend(self, targets: np.ndarray, among: np.ndarray) -> _Trend:
-        """For the fitted people who are ``among``, with a column for each target."""
-        ridge = self._ridge
+    def moved(
+        self,
+        differs: np.ndarray,
+        rows: np.ndarray,
+        target: np.ndarray,
+        given: Mapping[str, np.ndarray],
+        draw: int,
+        rng: np.random.Generator,
+        strength: float | np.ndarray = 1.0,
+    ) -> Sources:
+        """The rows from which twins in the groups ``target`` take each block.
+
+        ``differs[block, group]`` says where the group's law is not the reference's. ``given`` has
+        the twins' source of each given column, if that is not their own row.
+        """
+        cohort = self.cohort
+        terms = cohort.terms(rows)
+        later_terms = None
+        lenders = [given.get(feature.name, rows) for feature in cohort.features]
+        if any((lender != rows).any() for lender in lenders):
+            later_terms = cohort.sieve.terms(lenders)
+        laws = np.where(differs, np.arange(cohort.groups), cohort.reference)
+        strengths = np.broadcast_to(strength, len(laws))
+        seed = int(rng.integers(2**63))
+        sources = {}
+        for place, block in enumerate(self.blocks):
+            check_time()
+            sources[block.columns] = rows
+            if differs[place].any() or later_terms is not None:
+                move = _Move(
+                    rows,
+                    target,
+                    laws[place, self._group_of_row[rows]],
+                    laws[place, target],
+                    terms,
+                    later_terms,
+                    draw,
+                    strengths[place],
+                    # A stream for each block, so that one's change leaves the others' luck alone.
+                    np.random.default_rng([seed, place]),
+                )
+                for coupling in self._couplings_of(place):
+                    sources[block.columns] = coupling.moved(move, sources[block.columns])
+        return sources
+
+    def _couplings_of(self, place: int) -> list[Any]:
+        """A block's class moves first, and then its rank. Each is fitted when first needed."""
+        if place not in self._fitted:
+            block = self.blocks[place]
+            couplings: list[Any] = []
+            if block.class_count > 1:
+                couplings.append(_ClassCoupling(block, self))
+            if block.edges is not None and not block.classes[self.rows].all():
+                couplings.append(RankCoupling(block, self))
+            self._fitted[place] = couplings
+        return self._fitted[place]
+
+
+class _Trend:
+    """A fit of some ``targets`` on the sieve's terms, for people of the average group.
+
+    Only the fitted people who are ``among`` count.
+    """
+
+    def __init__(self, fits: Couplings, targets: np.ndarray, among: np.ndarray) -> None:
+        groups = fits.cohort.groups
+        ridge = fits.ridge
         if not among.all():
-            ridge = WeightedRidge(self._design, self.mass * among, self._penalties)
+            ridge = WeightedRidge(ridge.terms, fits.mass * among, ridge.penalties)
         mass = ridge.weights
-        everything = ridge.coefficients(targets)
-        coefficients, of_groups = np.split(everything, [self.terms.shape[1]])
-        coefficients[0] += np.bincount(self.z, mass, self.groups) @ of_groups / mass.sum()
-        fitted = self.terms @ coefficients
+        coefficients = ridge.coefficients(targets)
+        left = mass @ (targets - ridge.terms @ coefficients) ** 2
+        self.coefficients, of_groups = np.split(coefficients, [-groups])
+        self.coefficients[0] += np.bincount(fits.z, mass, groups) @ of_groups / mass.sum()
+        fitted = fits.terms @ self.coefficients
         explained = mass @ (fitted - mass @ fitted / mass.sum()) ** 2
-        left = mass @ (targets - self._design @ ridge.coefficients(targets)) ** 2
-        noise = left / max(among.sum() - ridge.rank, 1) * max(ridge.rank - self.groups, 0)
-        return _Trend(coefficients, (1 - noise / (explained + _TINY)).clip(0))
+        noise = left / max(among.sum() - ridge.rank, 1) * max(ridge.rank - groups, 0)
+        # The share of its variation that is not noise, as James and Stein estimate it.
+        self._signal = (1 - noise / (explained + _TINY)).clip(0)
+
+    def along(self, move: _Move) -> tuple[np.ndarray, np.ndarray]:
+        """Its values for the people, and for their twins."""
+        before = move.terms @ self.coefficients
+        if move.later_terms is None:
+            return before, before
+        return before, before + self._signal * (move.later_terms @ self.coefficients - before)
 
 
-class BlockCoupling:
-    """How one block's cells move. ``laws`` name the group whose law each group is taken to have."""
+class _ClassCoupling:
+    """The maximal coupling of a block's classes: one is left only as far as its chance falls."""
 
     def __init__(self, block: ColumnBlock, fits: Couplings) -> None:
         self._block = block
         self._fits = fits
         self._classes = block.classes[fits.rows].astype(np.intp)
+        totals = np.bincount(self._classes, fits.mass, block.class_count)
+        self._shares = totals / totals.sum()
+        targets = np.eye(block.class_count)[self._classes]
+        self._trend = _Trend(fits, targets, np.ones(len(targets), bool))
+        # Each group's factor on each class's chance, by iterative proportional fitting.
+        base = self._chances(fits.terms @ self._trend.coefficients)
+        by_group = indicators(fits.z, fits.cohort.groups).T * fits.mass
+        self._observed = self._totals(fits.mass)
+        self._tilt = np.ones_like(self._observed)
+        for _ in range(_SCALING_ROUNDS):
+            expected = by_group @ _normalised(base * self._tilt[fits.z])
+            self._tilt *= self._observed / (expected + _TINY)
         self._tilts: dict[int, np.ndarray] = {}
-        self._quantiles: dict[int, np.ndarray] = {}
 
-    def move(self, journey: Journey, laws: np.ndarray, strength: float = 1.0) -> np.ndarray:
-        """The row whose cells each twin has. The groups' difference is scaled by ``strength``."""
-        block = self._block
-        sources = journey.rows.copy()
-        before = block.classes[journey.rows]
-        after = before
-        if block.class_count > 1:
-            after = self._moved_classes(journey, laws, strength)
-            changed = np.flatnonzero(after != before)
-            sources[changed] = self._members(after[changed], journey.target[changed], journey.rng)
-            if journey.donors is not None:
-                # A class may pool labels, of which only some go with what the person is given.
-                changed = changed[journey.target[changed] == self._fits.grouped.reference]
-                donors = journey.donors[journey.rows[changed]]
-                luck = journey.rng.random(donors.shape) * (
-                    block.classes[donors] == after[changed, None]
-                )
-                chosen = donors[np.arange(len(changed)), luck.argmax(axis=1)]
-                sources[changed] = np.where(luck.any(axis=1), chosen, sources[changed])
-        if block.edges is not None and (self._classes == 0).any():
-            levels = self._moved_levels(journey, laws, strength, before != 0)
-            changed = np.flatnonzero((after == 0) & (levels != block.codes[journey.rows]))
-            sources[changed] = block.examples[levels[changed]]
+    def moved(self, move: _Move, sources: np.ndarray) -> np.ndarray:
+        fits = self._fits
+        old_classes = self._block.classes[sources]
+        classes = self._moved_classes(move, old_classes.astype(np.intp))
+        changed = np.flatnonzero(classes != old_classes)
+        sources = sources.copy()
+        sources[changed] = self._members(classes[changed], move.target[changed], move.rng)
+        if fits.donors is not None and move.later_terms is None:
+            # A class may pool labels, of which only some go with what the person is given.
+            changed = changed[move.target[changed] == fits.cohort.reference]
+            donors = fits.donors[move.rows[changed]]
+            is_in_class = self._block.classes[donors] == classes[changed, None]
+            luck = move.rng.random(donors.shape) * is_in_class
+            chosen = donors[np.arange(len(changed)), luck.argmax(axis=1)]
+            sources[changed] = np.where(luck.any(axis=1), chosen, sources[changed])
         return sources
 
-    def _moved_classes(self, journey: Journey, laws: np.ndarray, strength: float) -> np.ndarray:
-        """By the maximal coupling: a class is left only as far as its chance falls."""
-        tilts = self._tilt(journey.draw)
-        base, later = map(self._chances, self._class_trend.along(journey))
-        tilt = tilts[laws[journey.origin]]
+    def _moved_classes(self, move: _Move, classes: np.ndarray) -> np.ndarray:
+        if move.draw not in self._tilts:
+            redrawn = self._totals(self._fits.weights(move.draw)) / self._observed
+            self._tilts[move.draw] = self._tilt * redrawn
+        tilts = self._tilts[move.draw]
+        base, later = map(self._chances, self._trend.along(move))
+        tilt = tilts[move.old_law]
         before = _normalised(base * tilt)
-        after = _normalised(later * tilt * (tilts[laws[journey.target]] / tilt) ** strength)
-        classes = self._block.classes[journey.rows].astype(np.intp)
+        after = _normalised(later * tilt * (tilts[move.new_law] / tilt) ** move.strength)
         present = np.arange(len(classes)), classes
-        leaving, choosing = journey.rng.random((2, len(classes)))
-        leaves = np.flatnonzero(leaving * before[present] > after[present])
+        leaving, choosing = move.rng.random((2, len(classes)))
+        leaves = leaving * before[present] > after[present]
         gains = np.maximum(after[leaves] - before[leaves], 0).cumsum(axis=1)
         classes[leaves] = (gains < choosing[leaves, None] * gains[:, -1:]).sum(axis=1)
         return classes
@@ -162,142 +236,106 @@ class BlockCoupling:
     ) -> np.ndarray:
         """A row of each class: of that group, if it has one."""
         fits = self._fits
-        cells = self._classes * fits.groups + fits.z
-        wanted = classes * fits.groups + groups
+        cells = self._classes * fits.cohort.groups + fits.z
+        wanted = classes * fits.cohort.groups + groups
         is_met = np.isin(wanted, cells)
-        places = np.empty(len(classes), np.intp)
+        places = np.empty_like(classes)
         places[is_met] = draw_within(cells, fits.mass, wanted[is_met], rng)
         places[~is_met] = draw_within(self._classes, fits.mass, classes[~is_met], rng)
-        return np.asarray(fits.rows[places])
-
-    @cached_property
-    def _shares(self) -> np.ndarray:
-        totals = np.bincount(self._classes, self._fits.mass, self._block.class_count)
-        return totals / totals.sum()
-
-    @cached_property
-    def _class_trend(self) -> _Trend:
-        targets = np.eye(self._block.class_count)[self._classes]
-        return self._fits.trend(targets, np.ones(len(targets), bool))
+        return fits.rows[places]
 
     def _chances(self, fitted: np.ndarray) -> np.ndarray:
-        return np.asarray(np.maximum(fitted, _LEAST_CHANCE * self._shares) * (self._shares > 0))
+        return np.maximum(fitted, _LEAST_CHANCE * self._shares) * (self._shares > 0)
 
     def _totals(self, weights: np.ndarray) -> np.ndarray:
         """``[group, class]``."""
-        count = self._block.class_count
+        count = len(self._shares)
         cells = self._fits.z * count + self._classes
-        return np.bincount(cells, weights, self._fits.groups * count).reshape(-1, count) + _TINY
+        totals = np.bincount(cells, weights, self._fits.cohort.groups * count)
+        return totals.reshape(-1, count) + _TINY
 
-    @cached_property
-    def _fitted_tilt(self) -> np.ndarray:
-        """Each group's factor on each class's chance, by iterative proportional fitting."""
-        fits = self._fits
-        base = self._chances(fits.terms @ self._class_trend.coefficients)
-        by_group = indicators(fits.z, fits.groups).T * fits.mass
-        observed = self._totals(fits.mass)
-        tilt = np.ones_like(observed)
-        for _ in range(_SCALING_ROUNDS):
-            tilt *= observed / (by_group @ _normalised(base * tilt[fits.z]) + _TINY)
-        return tilt
 
-    def _tilt(self, draw: int) -> np.ndarray:
-        if draw not in self._tilts:
-            redrawn = self._totals(self._fits.weights(draw)) / self._totals(self._fits.mass)
-            self._tilts[draw] = self._fitted_tilt * redrawn
-        return self._tilts[draw]
+class RankCoupling:
+    """The residual of a block's normal score goes to the same rank among the other group's.
 
-    def _moved_levels(
-        self, journey: Journey, laws: np.ndarray, strength: float, unranked: np.ndarray
-    ) -> np.ndarray:
-        """Each residual goes to the same rank among the other group's. The unranked draw one."""
-        block = self._block
-        scores = block.normal_scores(journey.rows, journey.rng.random(len(journey.rows)))
-        before, after = (fit[:, 0] for fit in self._ranking.trend.along(journey))
-        residuals = scores - before
-        origin = laws[journey.origin]
-        target = laws[journey.target]
-        moving = np.flatnonzero((origin != target) | unranked)
-        if len(moving):
-            quantiles = self._quantiles_in(journey.draw)
-            ranks = _by_group(origin[moving], residuals[moving], lambda at: (quantiles[at], _GRID))
-            fresh = unranked[moving]
-            ranks[fresh] = journey.rng.standard_normal(fresh.sum())
-            moved = _by_group(target[moving], ranks, lambda at: (_GRID, quantiles[at]))
-            residuals[moving] += np.where(fresh, 1.0, strength) * (moved - residuals[moving])
-        levels = block.levels_at(ndtr(after + residuals))
-        still = (origin == target) & ~unranked & (after == before)
-        levels[still] = block.codes[journey.rows[still]]
-        lowest, highest = self._ranking.ranges[target[moving]].T
-        if strength:
-            levels[moving] = levels[moving].clip(lowest, highest)
-        return levels
+    Attributes
+    ----------
+    shifts, spread
+        Among people who are otherwise alike: each group's mean normal score, and the standard
+        deviation about those.
+    """
 
-    @property
-    def spread(self) -> float:
-        """The standard deviation of its normal scores, among people who are otherwise alike."""
-        parts = [residuals - residuals.mean() for residuals in self._ranking.residuals]
-        return float(np.concatenate(parts).std())
-
-    @property
-    def shifts(self) -> np.ndarray:
-        """Each group's mean normal score, among people who are otherwise alike."""
-        return np.array([residuals.mean() for residuals in self._ranking.residuals])
-
-    @cached_property
-    def _ranking(self) -> "_Ranking":
-        fits = self._fits
-        within = fits.grouped.rng("ties").random(len(fits.rows))
-        ranked = self._classes == 0
-        scores = self._block.normal_scores(fits.rows, within) * ranked
-        trend = fits.trend(scores[:, None], ranked)
-        residuals = scores - fits.terms @ trend.coefficients[:, 0]
+    def __init__(self, block: ColumnBlock, fits: Couplings) -> None:
+        self._block = block
+        self._fits = fits
+        ranked = block.classes[fits.rows] == 0
+        within = fits.cohort.rng("ties").random(len(ranked))
+        scores = block.normal_scores(fits.rows, within) * ranked
+        self._trend = _Trend(fits, scores[:, None], ranked)
+        residuals = scores - fits.terms @ self._trend.coefficients[:, 0]
         order = np.flatnonzero(ranked)[np.argsort(residuals[ranked])]
-        members = []
+        # For each group: its fitted people and their residuals, rising, and its range of levels.
+        self._members = []
         ranges = []
-        for group in range(fits.groups):
+        for group in range(fits.cohort.groups):
             places = order[fits.z[order] == group]
-            # Without two people to tell a spread, a group has everyone's law.
-            members.append(places if len(places) > 1 else order)
-            levels = self._block.codes[fits.rows[members[-1]]]
+            if len(places) < 2:
+                # Without two people to tell a spread, a group has everyone's law.
+                places = order
+            self._members.append((places, residuals[places]))
+            levels = block.codes[fits.rows[places]]
             ranges.append((levels.min(), levels.max()))
-        return _Ranking(trend, members, [residuals[places] for places in members], np.array(ranges))
+        self._ranges = np.array(ranges)
+        self.shifts = np.array([rising.mean() for _, rising in self._members])
+        self.spread = np.concatenate([rising - rising.mean() for _, rising in self._members]).std()
+        self._quantiles: dict[int, np.ndarray] = {}
+
+    def moved(self, move: _Move, sources: np.ndarray) -> np.ndarray:
+        """``sources`` have the twins' classes. One who has come into class 0 draws a rank."""
+        block = self._block
+        unranked = block.classes[move.rows] != 0
+        scores = block.normal_scores(move.rows, move.rng.random(len(sources)))
+        before, after = (fit[:, 0] for fit in self._trend.along(move))
+        residuals = scores - before
+        moving = (move.old_law != move.new_law) | unranked
+        new_law = move.new_law[moving]
+        if moving.any():
+            quantiles = self._quantiles_in(move.draw)
+            grid = np.broadcast_to(_GRID, quantiles.shape)
+            ranks = _interpolated(residuals[moving], move.old_law[moving], quantiles, grid)
+            fresh = unranked[moving]
+            ranks[fresh] = move.rng.standard_normal(fresh.sum())
+            steps = _interpolated(ranks, new_law, grid, quantiles) - residuals[moving]
+            residuals[moving] += np.where(fresh, 1.0, move.strength) * steps
+        levels = block.levels_at(ndtr(after + residuals))
+        if move.strength:
+            levels[moving] = levels[moving].clip(*self._ranges[new_law].T)
+        changed = (moving | (after != before)) & (levels != block.codes[move.rows])
+        return np.where(changed & (block.classes[sources] == 0), block.examples[levels], sources)
 
     def _quantiles_in(self, draw: int) -> np.ndarray:
         """``[group, grid]``, with normal tails beyond a group's farthest people."""
         if draw not in self._quantiles:
-            rows = []
-            for places, residuals in zip(
-                self._ranking.members, self._ranking.residuals, strict=True
-            ):
+            quantiles = []
+            for places, residuals in self._members:
                 weights = self._fits.weights(draw)[places]
                 ranks = ndtri((weights.cumsum() - weights / 2) / weights.sum())
                 beyond = _GRID - _GRID.clip(ranks[0], ranks[-1])
-                rows.append(np.interp(_GRID, ranks, residuals) + residuals.std() * beyond)
-            self._quantiles[draw] = np.array(rows)
+                quantiles.append(np.interp(_GRID, ranks, residuals) + residuals.std() * beyond)
+            self._quantiles[draw] = np.array(quantiles)
         return self._quantiles[draw]
 
 
-@dataclass(frozen=True)
-class _Ranking:
-    """For each group: its fitted people and their residuals, rising, and its range of levels."""
-
-    trend: _Trend
-    members: list[np.ndarray]
-    residuals: list[np.ndarray]
-    ranges: np.ndarray
-
-
-def _by_group(
-    groups: np.ndarray, points: np.ndarray, curve: Callable[[int], tuple[np.ndarray, np.ndarray]]
+def _interpolated(
+    points: np.ndarray, groups: np.ndarray, knots: np.ndarray, heights: np.ndarray
 ) -> np.ndarray:
     """Each point on its own group's curve."""
     values = np.empty(len(points))
-    for group in np.flatnonzero(np.bincount(groups)).tolist():
+    for group in np.flatnonzero(np.bincount(groups)):
         members = groups == group
-        values[members] = np.interp(points[members], *curve(group))
+        values[members] = np.interp(points[members], knots[group], heights[group])
     return values
 
 
 def _normalised(chances: np.ndarray) -> np.ndarray:
-    return np.asarray(chances / chances.sum(axis=1, keepdims=True))
+    return chances / chances.sum(axis=1, keepdims=True)

@@ -1,0 +1,194 @@
+"""The table of ``audit_model``, checked, with its cells lined up with the people in groups."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from causalexempt.contrasts.frames.findings import check_slices
+from causalexempt.contrasts.frames.tabulation import check_spread
+from causalexempt.contrasts.grouped import GroupedTable, read_grouped
+from causalexempt.contrasts.roles import Roles
+from causalexempt.contrasts.sample import Sample
+from causalexempt.errors import CausalExemptError, as_names, unused_name
+from causalexempt.estimates.contrast import Names
+from causalexempt.predictors.adapt import Wanted, adapters, trained_columns
+from causalexempt.predictors.calls import failure_text
+from causalexempt.predictors.inputs import Inputs
+from causalexempt.predictors.mitigators import DRAW, decides_at_random
+from causalexempt.predictors.trained import Adapter
+from causalexempt.tables.frames import as_frame, named_columns
+from causalexempt.trained.features.formulas import Formula, read_derived
+
+# Limits on work and memory.
+MAX_ROWS = 2**24
+_MAX_COLUMNS = 2**12
+#: Rows with counts are split into their people, up to so many, so that each has twins of their own.
+_MOST_COPIES = 2**18
+
+
+@dataclass(frozen=True)
+class ModelTable:
+    """The columns that an audit uses, with a row for each row of ``grouped``.
+
+    Attributes
+    ----------
+    labels
+        Each row's label in the user's table.
+    features
+        The columns that the model takes.
+    noise
+        The column of each person's own draw, for a model that decides at random.
+    """
+
+    frame: pd.DataFrame
+    labels: pd.Index
+    grouped: GroupedTable
+    features: Names
+    critical: Names
+    confounders: Names
+    derived: list[Formula]
+    noise: Names = ()
+
+    @property
+    def protected(self) -> Names:
+        """The protected columns, of which there are none if groups are only probable."""
+        return self.grouped.roles.protected if self.grouped.probabilities is None else ()
+
+    @property
+    def given(self) -> Names:
+        return self.confounders + self.critical
+
+    @property
+    def order(self) -> Names:
+        """The columns with a role, causes first."""
+        return tuple(
+            dict.fromkeys(self.confounders + self.protected + self.critical + self.features)
+        )
+
+    @property
+    def names(self) -> list[str]:
+        """The columns that come from the user's table."""
+        return [name for name in self.frame if name not in self.noise]
+
+    def rows(self, index: np.ndarray, grouped: GroupedTable) -> "ModelTable":
+        frame = self.frame
+        if not np.array_equal(index, np.arange(len(frame))):
+            frame = frame.iloc[index].reset_index(drop=True)
+        return replace(self, frame=frame, labels=self.labels[index], grouped=grouped)
+
+    def adapters(self, model: Any, wanted: Wanted) -> list[Adapter]:
+        dtypes = self.frame.dtypes.to_dict()
+        inputs = Inputs(self.frame[list(self.features)], dtypes)
+        groups = Inputs(self.frame[list(self.protected)], dtypes)
+        try:
+            return adapters(model, inputs, groups, "".join(self.noise), wanted)
+        except (CausalExemptError, Warning):
+            raise
+        except Exception as error:
+            raise CausalExemptError(failure_text(error, inputs.sample)) from error
+
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256(self.grouped.counted.astype("<f8").tobytes())
+        for name in self.names:
+            cells = self.frame[name]
+            if cells.dtype == object:
+                cells = cells.map(repr)
+            hashes = pd.util.hash_pandas_object(cells, index=False)
+            digest.update(repr(name).encode() + hashes.to_numpy("<u8").tobytes())
+        return digest.hexdigest()
+
+
+def read_model_table(
+    model: Any,
+    data: Any,
+    roles: Roles,
+    features: Any,
+    critical: Any,
+    confounders: Any,
+    derived: Any,
+    **grouping: Any,
+) -> ModelTable:
+    """The arguments are those of ``audit_model``, and ``grouping`` those of ``read_grouped``."""
+    confounders = as_names(confounders, "confounders")
+    critical = as_names(critical, "critical")
+    frame = as_frame(data, "data")
+    if not 0 < len(frame) <= MAX_ROWS:
+        raise CausalExemptError(
+            f"data has {len(frame):,} rows, and must have from 1 to {MAX_ROWS:,}."
+        )
+    role_of = _role_of(confounders=confounders, protected=roles.protected, critical=critical)
+    described = roles.columns
+    if roles.counts is not None:
+        described = described | {roles.counts: "counts"}
+    of_roles = named_columns(frame, described, None)[0]
+    if features is None:
+        counting = {roles.counts, roles.weights, roles.label, *roles.group_probabilities.values()}
+        left_out = {str(column.name) for name, column in of_roles.items() if name in counting}
+        features = trained_columns(
+            model, [name for name in map(str, frame) if name not in left_out]
+        )
+    else:
+        features = as_names(features, "features")
+    if not 0 < len(features) <= _MAX_COLUMNS:
+        raise CausalExemptError(
+            f"features names {len(features):,} columns, and must name from 1 to {_MAX_COLUMNS:,}."
+        )
+    wanted = dict.fromkeys(features, "features")
+    wanted |= {name: role_of[name] for name in confounders + critical}
+    if not roles.group_probabilities:
+        wanted |= dict.fromkeys(roles.protected, "protected")
+    used = named_columns(frame, wanted, None)[0]
+
+    grouped = read_grouped(_frame_of(of_roles), roles, merge=False, **grouping)
+    check_spread(grouped)
+    check_slices(grouped)
+    everything = {str(name): column for name, column in frame.items()} | used
+    formulas = read_derived(derived, _frame_of(everything), frame.index)
+    for formula in formulas:
+        used |= {name: everything[name] for name in (formula.name, *formula.parents)}
+
+    grouped = _one_person_a_row(grouped)
+    table = ModelTable(
+        _frame_of(used), frame.index, grouped, tuple(features), critical, confounders, formulas
+    ).rows(grouped.cells.origin, grouped)
+    if not decides_at_random(model):
+        return table
+    name = unused_name(DRAW, used)
+    draws = grouped.rng("decisions").random(len(table.frame))
+    return replace(table, frame=table.frame.assign(**{name: draws}), noise=(name,))
+
+
+def _frame_of(columns: Mapping[str, pd.Series]) -> pd.DataFrame:
+    plain = {name: column.reset_index(drop=True) for name, column in columns.items()}
+    return pd.DataFrame(plain, copy=False)
+
+
+def _role_of(**roles: Names) -> dict[str, str]:
+    """By column. None may have two of these."""
+    role_of: dict[str, str] = {}
+    for role, names in roles.items():
+        for name in names:
+            if role_of.setdefault(name, role) != role:
+                raise CausalExemptError(
+                    f"{name!r} is in both {role_of[name]} and {role}. Confounders come before the "
+                    "group and critical features after it, and a twin keeps both. Choose one."
+                )
+    return role_of
+
+
+def _one_person_a_row(grouped: GroupedTable) -> GroupedTable:
+    """Past the limit, a row stands for several people who count as one in the errors."""
+    people = grouped.sample.people
+    if (people == 1).all():
+        return grouped
+    copies = np.ceil(people * min(_MOST_COPIES / people.sum(), 1.0)).astype(np.int64)
+    index = np.arange(len(people)).repeat(copies)
+    split = grouped.rows(index)
+    alone = np.ones(len(index), np.int64)
+    sample = Sample.of(alone, split.sample.mass / copies[index], split.sample.cluster)
+    cells = replace(split.cells, people=alone)
+    return replace(split, cells=cells, sample=sample, counted=(people / copies)[index])
