@@ -27,18 +27,21 @@ def affected_people(audit: ModelAssessment, people: Any) -> pd.DataFrame:
             "A person's twin needs their group, and group_probabilities gives only chances of it."
         )
     table = audit.table
-    rows: np.ndarray | None
     if people is None:
-        rows = np.unique(table.grouped.cells.origin, return_index=True)[1]
+        first = np.unique(table.grouped.cells.origin, return_index=True)[1]
+        frame = _of_audited(audit, audit.twins.changes).iloc[first]
     else:
         people = as_frame(people, "people")
         columns = named_columns(people, dict.fromkeys(table.names, "people"), None)[0]
         people = pd.DataFrame(columns, people.index)
-        rows = _rows_of(people, table)
-    if rows is None:
-        frame = _of_strangers(audit, audit.twins, people)
-    else:
-        frame = _of_audited(audit, audit.twins.changes).iloc[rows]
+        # They are the audit's own if all have the labels and the cells of audited rows.
+        first = np.flatnonzero(~table.labels.duplicated())
+        places = table.labels[first].get_indexer(people.index)
+        audited = table.frame.iloc[first[places]][table.names].set_axis(people.index)
+        if (places >= 0).all() and audited.equals(people):
+            frame = _of_audited(audit, audit.twins.changes).iloc[first[places]]
+        else:
+            frame = _of_strangers(audit, audit.twins, people)
     frame.attrs = {
         "method": "sampled",
         "outcome": audit.scored.output.scale.name,
@@ -46,16 +49,6 @@ def affected_people(audit: ModelAssessment, people: Any) -> pd.DataFrame:
         "draws": audit.plan.twins,
     }
     return frame
-
-
-def _rows_of(people: pd.DataFrame, table: ModelTable) -> np.ndarray | None:
-    """Their places, if all are rows of the audited table with the same labels and cells."""
-    first = np.flatnonzero(~table.labels.duplicated())
-    places = table.labels[first].get_indexer(people.index)
-    if (places < 0).any():
-        return None
-    audited = table.frame.iloc[first[places]][table.names].set_axis(people.index)
-    return first[places] if audited.equals(people) else None
 
 
 def _of_audited(audit: ModelAssessment, changes: TwinChanges | None) -> pd.DataFrame:
@@ -93,15 +86,13 @@ def _of_strangers(
     scorer = RowScorer(audit.model, cohort, labels, table.derived)
     scorer.score_real_rows(rows)
     scored = replace(audit.scored, cohort=cohort, scorer=scorer)
-    members = rows[np.isin(z, twins.measured)]
+    members = rows[np.isin(z, list(twins.gaps))]
     changes = None
     if len(members):
         # The blocks are found anew, and each differs where its first column did.
-        pairs = zip(audited.blocks, twins.maker.differs, strict=True)
-        by_name = {name: differs for block, differs in pairs for name in block.columns}
         differs = np.zeros((len(cohort.blocks), cohort.groups), bool)
         for place, block in enumerate(cohort.blocks):
-            differs[place] = by_name.get(block.columns[0], False)
+            differs[place] = twins.maker.differs[audited.behind[block.columns[0]]].any(axis=0)
         others = Couplings(cohort, cohort.blocks)
         maker = replace(twins.maker, scored=scored, others=others, differs=differs)
         changes = maker.changes(members, audit.plan.twins)

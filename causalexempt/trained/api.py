@@ -153,8 +153,8 @@ def audit_model(
     >>> import causalexempt as ce
     >>> table = {"sex": ["F", "M"] * 200, "test": [0, 0, 1, 1] * 100}
     >>> pay = lambda x: 10 * x["test"] - 3 * (x["sex"] == "F")
-    >>> found = ce.audit_model(pay, table, protected="sex", critical="test", reference="M")
-    >>> round(float(found.gaps.loc["F", "unexplained"]), 6)
+    >>> result = ce.audit_model(pay, table, protected="sex", critical="test", reference="M")
+    >>> round(float(result.gaps.loc["F", "unexplained"]), 6)
     -3.0
     """
     end = deadline_in(time_limit)
@@ -244,8 +244,8 @@ def _result(follow_ups: _FollowUps, is_full: bool, fingerprint: str) -> ModelAud
     split = Split((), ())
     latents: Names = ()
     if twins:
-        estimates = twins.bits.intervals(twins.decision_doubt, audit.evidence.is_finding)
-        spread = twins.bits.spread()
+        estimates = twins.bits.given(audit.evidence.is_finding)
+        spread = twins.bits.spread
         for block in cohort.blocks:
             coupling[block.columns[0]] = "maximal" if block.edges is None else "rank"
         shared = (_SHARED_LATENT,) if table.given else ()
@@ -262,9 +262,8 @@ def _result(follow_ups: _FollowUps, is_full: bool, fingerprint: str) -> ModelAud
         in_deciles=bool(twins and audit.scored.output.outcome.deciles),
     )
 
-    held = [name for name in cohort.ties.held if name not in table.given]
-    held = [name for name in held if cohort.columns[name].levels > 1]
-    copies = [name for name in cohort.ties.direct if name not in table.protected]
+    held = cohort.ties.determined
+    copies = cohort.ties.direct[len(table.protected) :]
     notes = [*table.grouped.cells.notes, *audit.model.adapter.notes, *audit.notes]
     if held:
         notes.append(f"{quoted(held)} follow from the columns that a twin keeps, so are kept too.")
@@ -289,8 +288,8 @@ def _result(follow_ups: _FollowUps, is_full: bool, fingerprint: str) -> ModelAud
         coupling=coupling,
         features=table.features,
         order=table.order,
-        held=tuple(held),
-        direct=tuple(copies),
+        held=held,
+        direct=copies,
         derived=tuple(formula.name for formula in table.derived),
         twins=audit.plan.twins,
         calls=audit.model.calls,

@@ -1,6 +1,5 @@
 """One audit of a model, by one plan: the gaps and proxies, and then what people's twins show."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -18,10 +17,7 @@ from causalexempt.estimates.groups import TINY
 from causalexempt.estimates.intervals import LEVEL, UNKNOWN, Wald
 from causalexempt.trained.carriers import Carriers, Differences
 from causalexempt.trained.cohort import Cohort
-from causalexempt.trained.features.columns import CodedColumn
-from causalexempt.trained.features.ties import find_ties
 from causalexempt.trained.plans import TRIED_TWINS, Plan
-from causalexempt.trained.proxies import find_players, find_proxies
 from causalexempt.trained.scoring import (
     CountedModel,
     MixedRows,
@@ -52,40 +48,32 @@ class ModelAssessment:
         self.model = model
         self.plan = plan
         self.table = table = whole.rows(*whole.grouped.subsample(plan.people, "people"))
-        self.cohort = cohort = _cohort_of(table)
+        self.cohort = cohort = Cohort.of(table)
         if plan.people == len(whole.frame):
             _check_comparable(cohort)
-        self.scored = scored = self._scored(favourable)
-        output = scored.output
+        donors = cohort.donors(plan.twins)
+        scorer = RowScorer(model, cohort, table.labels, table.derived)
+        # A model that fails on twins is refused before it has to score everyone.
+        scorer.ask(MixedRows.borrowing(cohort, donors[:TRIED_TWINS, :1]))
+        scorer.score_real_rows(cohort.everyone)
+        output = ModelOutput(model, cohort.grouped, scorer.real, favourable)
+        self.scored = scored = ScoredCohort(cohort, scorer, output, donors)
+
         comparisons, slices = _compare(scored, cohort)
         evidence, self.census, self.notes = tabulate(
             output.grouped, output.outcome, cohort.features, comparisons, slices
         )
-        gaps = {table.grouped.groups.index(gap.levels): gap for gap in evidence.gaps}
-
-        differences = Differences(cohort, cohort.blocks, scored.donors)
+        confounded = cohort.with_given(table.confounders)
+        gaps = _by_group(evidence.gaps, comparisons, scored, confounded)
         parents = (name for formula in table.derived for name in formula.parents)
         read = {*table.features, *model.adapter.also_reads, *parents}
-        players = find_players(scored, read, differences.p_values)
-        proxies = find_proxies(scored, players, plan.steps)
-        confounded = cohort.with_given(table.confounders)
-        carriers = Carriers(cohort, confounded, differences, players, proxies, gaps)
-        couplings = Couplings(cohort, cohort.blocks, scored.donors)
+        carriers = Carriers(scored, confounded, gaps, read, plan.steps)
         self.twins = None
         if table.protected:
-            self.twins = TwinFindings(scored, carriers, couplings, table.critical, plan)
+            self.twins = TwinFindings(scored, carriers, table.critical, plan)
+            gaps = gaps | self.twins.gaps
 
-        adjusted = {}
-        if table.confounders:
-            adjusted = confounded.comparer.comparisons(scored.values, scored.values)
-        rows = []
-        for group, gap in gaps.items():
-            gap = _with_spurious(gap, comparisons.get(group), adjusted.get(group))
-            if self.twins and gap.is_measured:
-                rows.append(self.twins.added_to(gap, group))
-            else:
-                rows.append(replace(gap, raised=UNKNOWN, lowered=UNKNOWN))
-        rows = self._with_suspects_held([*rows, *evidence.slices], carriers, couplings)
+        rows = self._with_suspects_held([*gaps.values(), *evidence.slices], carriers)
         contrast = replace(
             evidence.contrast,
             source="trained",
@@ -97,27 +85,15 @@ class ModelAssessment:
             contrast=contrast,
             gaps=tuple(rows[: len(gaps)]),
             slices=tuple(rows[len(gaps) :]),
-            proxies=proxies,
+            proxies=carriers.proxies,
             non_exempt=any(gap.masked for gap in rows),
         )
 
-    def _scored(self, favourable: Any) -> ScoredCohort:
-        cohort = self.cohort
-        donors = cohort.donors(self.plan.twins)
-        scorer = RowScorer(self.model, cohort, self.table.labels, self.table.derived)
-        # A model that fails on twins is refused before it has to score everyone.
-        scorer.ask(MixedRows.borrowing(cohort, donors[:TRIED_TWINS, :1]))
-        scorer.score_real_rows(cohort.everyone)
-        output = ModelOutput(self.model, cohort.grouped, scorer.real, favourable)
-        return ScoredCohort(cohort, scorer, output, donors)
-
-    def _with_suspects_held(
-        self, rows: list[Gap], carriers: Carriers, couplings: Couplings
-    ) -> list[Gap]:
+    def _with_suspects_held(self, rows: list[Gap], carriers: Carriers) -> list[Gap]:
         """A gap stays a finding only if it is one with its group's suspects held too."""
         groups = self.table.grouped.groups
         suspects_of = {
-            levels: carriers.suspects(groups.index(levels), couplings)
+            levels: carriers.suspects(groups.index(levels))
             for levels in dict.fromkeys(gap.levels for gap in rows if gap.found)
         }
         distinct = dict.fromkeys(suspects for suspects in suspects_of.values() if suspects.names)
@@ -131,7 +107,7 @@ class ModelAssessment:
                     rows[place] = replace(gap, held=holding, p_adjusted=p_adjusted)
         return rows
 
-    def _holding(self, names: Names, audits: int) -> Sequence[Gap]:
+    def _holding(self, names: Names, audits: int) -> tuple[Gap, ...]:
         """The rows of the gaps and then of the slices, in one of so many audits with more held."""
         cohort = self.cohort.with_given(self.cohort.given + names)
         twins = int(min(self.plan.twins, self.model.calls_left / (audits * len(cohort))))
@@ -150,48 +126,47 @@ class TwinFindings:
 
     Attributes
     ----------
-    measured, changes
-        The groups whose people have a twin in the reference, and those people's changes if any do.
+    changes
+        Those of the people who have a twin in the reference, if any do.
     chances
         By group, that with which a person tries a twin of another strength.
-    outcome_doubt, decision_doubt
-        The shares whose outcome, and whose decision, could turn on an unclear difference.
+    doubt
+        The share whose decision could turn on a difference that is too small to show.
+    gaps
+        By group, those that could be measured, with what their twins add.
     """
 
     def __init__(
-        self,
-        scored: ScoredCohort,
-        carriers: Carriers,
-        couplings: Couplings,
-        critical: Names,
-        plan: Plan,
+        self, scored: ScoredCohort, carriers: Carriers, critical: Names, plan: Plan
     ) -> None:
         cohort = scored.cohort
         confounded = carriers.confounded
         self._carriers = carriers
-        blocks = confounded.blocks_of(
-            [name for name in critical if cohort.columns[name].levels > 1]
-        )
+        varied = [name for name in critical if cohort.columns[name].levels > 1]
+        blocks = confounded.blocks_of(varied)
         self.maker = TwinMaker(
             scored,
-            couplings,
+            carriers.couplings,
             carriers.differs,
             Couplings(confounded, blocks),
             Differences(confounded, blocks).clear,
         )
-        self.measured = [group for group, gap in carriers.gaps.items() if gap.is_measured]
-        members = np.flatnonzero(np.isin(cohort.z, self.measured))
+        measured = [group for group, gap in carriers.gaps.items() if gap.is_measured]
         self.changes: TwinChanges | None = None
         self.chances = np.zeros(cohort.groups)
-        self.decision_doubt = 1.0
-        self._masked = []
-        if self.measured:
+        self.doubt = 1.0
+        self.gaps = {}
+        self.notes: list[str] = []
+        if measured:
+            members = np.flatnonzero(np.isin(cohort.z, measured))
             doubted = cohort.rng("doubted").permutation(members)[: plan.doubted]
-            self.outcome_doubt, self.decision_doubt = self.maker.doubt(doubted)
+            unseen, self.doubt = self.maker.doubt(doubted)
             self.changes = self._calibrated(self.maker.changes(members, plan.twins))
-            self._masked = self._with_masked_bias(self.changes, plan.in_placebo)
+            masked = self._with_masked_bias(self.changes, plan.in_placebo)
+            for group in measured:
+                self.gaps[group] = self._gap(self.changes, group, unseen, group in masked)
         self.worlds = GroupWorlds(scored, confounded, critical)
-        self.bits = self.worlds.bits(self.maker, plan.in_bits, plan.tolerance)
+        self.bits = self.worlds.bits(self.maker, plan.in_bits, plan.tolerance, self.doubt)
         self.bounds = self.worlds.bounds()
 
     def _calibrated(self, changes: TwinChanges) -> TwinChanges:
@@ -222,48 +197,28 @@ class TwinFindings:
         groups = [group for group in moved if not self._carriers.gaps[group].found]
         if not (groups and in_placebo):
             return []
-        return beyond_noise(
-            replace(self.maker, differs=self._carriers.may_mask), groups, in_placebo
-        )
+        maker = replace(self.maker, differs=self._carriers.may_mask)
+        return beyond_noise(maker, groups, in_placebo)
 
-    @property
-    def notes(self) -> list[str]:
-        """For any group whose changes are over a standard error from adding up to its gap."""
-        notes = []
-        for group, gap in self._carriers.gaps.items():
-            if not (self.changes and gap.is_measured):
-                continue
-            mean = self.changes.group_mean(self.changes.expected, group)
-            if abs(mean - gap.test.value) > gap.test.error:
-                notes.append(
-                    f"For {gap.name!r}, the people's own changes have a mean of {mean:.4g}, and "
-                    f"the gap is {gap.test.value:.4g}. Raised, lowered and affected rest on the "
-                    "first."
-                )
-        return notes
-
-    def added_to(self, gap: Gap, group: int) -> Gap:
-        """The group's measured gap, with who is raised and lowered, and any masked bias."""
-        assert self.changes
+    def _gap(self, changes: TwinChanges, group: int, unseen: float, is_masked: bool) -> Gap:
+        """The group's, with who is raised and lowered. ``unseen`` more may be."""
+        gap = self._carriers.gaps[group]
+        test = gap.test
+        mean = changes.group_mean(changes.expected, group)
+        if abs(mean - test.value) > test.error:
+            self.notes.append(
+                f"For {gap.name!r}, the people's own changes have a mean of {mean:.4g}, and the "
+                f"gap is {test.value:.4g}. Raised, lowered and affected rest on the first."
+            )
         shares = []
         for sign in (1, -1):
             # The share of a decision that goes the way of the gap is no surer than the gap is.
-            follows_gap = self.maker.scored.output.scale.counted and sign * gap.test.value > 0
-            least_error = gap.test.error if follows_gap else 0.0
-            shares.append(self.changes.share_moved(group, sign, least_error, self.outcome_doubt))
-        gap = replace(gap, raised=shares[0], lowered=shares[1])
-        if group in self._masked:
-            return replace(gap, masked=True, masked_by=self._carriers.masks(group))
-        return gap
-
-
-def _cohort_of(table: ModelTable) -> Cohort:
-    grouped = table.grouped
-    columns = {name: CodedColumn.of(table.frame[name]) for name in table.frame}
-    features = {name: columns[name] for name in table.names}
-    marks = grouped.z if grouped.probabilities is None else grouped.probabilities[:, 0]
-    ties = find_ties(features, table.given, table.protected, table.derived, marks)
-    return Cohort(grouped, columns, ties, table.given)
+            follows_gap = self.maker.scored.output.scale.counted and sign * test.value > 0
+            shares.append(
+                changes.share_moved(group, sign, test.error if follows_gap else 0, unseen)
+            )
+        masks = self._carriers.masks(group) if is_masked else ()
+        return replace(gap, raised=shares[0], lowered=shares[1], masked=is_masked, masked_by=masks)
 
 
 def _check_comparable(cohort: Cohort) -> None:
@@ -298,15 +253,22 @@ def _compare(scored: ScoredCohort, cohort: Cohort) -> tuple[Comparisons, list[Ga
     return cohort.comparer.comparisons(scored.values, scored.mean_changes), slices
 
 
-def _with_spurious(
-    gap: Gap, comparison: GroupComparison | None, adjusted: GroupComparison | None
-) -> Gap:
-    """Split off the part of a gap that is gone once confounders are equal, as in ``adjusted``."""
-    if comparison is None or adjusted is None:
-        return replace(gap, spurious=Wald(0.0, 0.0, 1.0))
-    raw = comparison.observed - comparison.baseline
-    return replace(
-        gap,
-        explained=(adjusted.unexplained - comparison.unexplained).wald(like=raw),
-        spurious=(raw - adjusted.unexplained).wald(like=raw),
-    )
+def _by_group(
+    rows: tuple[Gap, ...], comparisons: Comparisons, scored: ScoredCohort, confounded: Cohort
+) -> dict[int, Gap]:
+    """The gaps, each with the spurious part split off: what is gone once confounders are equal."""
+    adjusted = {}
+    if confounded.given:
+        adjusted = confounded.comparer.comparisons(scored.values, scored.values)
+    gaps = {}
+    for gap in rows:
+        group = confounded.grouped.groups.index(gap.levels)
+        spurious = Wald(0.0, 0.0, 1.0)
+        if group in comparisons and group in adjusted:
+            comparison = comparisons[group]
+            raw = comparison.observed - comparison.baseline
+            caused = adjusted[group].unexplained
+            spurious = (raw - caused).wald(like=raw)
+            gap = replace(gap, explained=(caused - comparison.unexplained).wald(like=raw))
+        gaps[group] = replace(gap, spurious=spurious, raised=UNKNOWN, lowered=UNKNOWN)
+    return gaps

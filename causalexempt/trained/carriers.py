@@ -1,7 +1,6 @@
 """Which features differ by group, which carry a gap or mask one, and which put a gap in doubt."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -9,11 +8,12 @@ import numpy as np
 from causalexempt.clock import check_time
 from causalexempt.contrasts.balancing.balance import ROUNDING
 from causalexempt.estimates.contrast import Names
-from causalexempt.estimates.gaps import DIRECT, Gap, Proxy, Suspects
+from causalexempt.estimates.gaps import DIRECT, Gap, Suspects
 from causalexempt.estimates.intervals import CANCELLING, LEVEL, is_clear
 from causalexempt.trained.cohort import Cohort
 from causalexempt.trained.features.columns import ColumnBlock
-from causalexempt.trained.proxies import Players
+from causalexempt.trained.proxies import find_players, find_proxies
+from causalexempt.trained.scoring import ScoredCohort
 from causalexempt.trained.twins.couplings import Couplings, RankCoupling
 
 #: Three moments of the normal scores show a shift, a spread and a tail (Neyman, 1937).
@@ -30,10 +30,10 @@ class Differences:
 
     Attributes
     ----------
-    sizes
-        For each block, the absolute gap by ``[statistic, group]``.
-    clearest, p_values
-        ``[block, group]``: the statistic with the least p-value, and that adjusted for the others.
+    tests
+        For each block, the absolute gaps and their p-values, each by ``[statistic, group]``.
+    p_values
+        ``[block, group]``: the least of those, adjusted for the block's other statistics.
     clear
         ``[block, group]``, by Bonferroni's bound over all of them.
     """
@@ -44,25 +44,14 @@ class Differences:
         rows = cohort.fitted_rows[:, None]
         if donors is not None:
             rows = np.hstack([rows, donors[cohort.fitted_rows]])
-        self.sizes = []
-        self.clearest = []
+        self.tests = []
         self.p_values = np.empty((len(blocks), cohort.groups))
         for place, block in enumerate(blocks):
             check_time()
             tests = [_tested(cohort, statistic) for statistic in block.statistics(rows, _MOMENTS)]
-            sizes, p_values = np.stack(tests, axis=1)
-            self.sizes.append(sizes)
-            self.clearest.append(p_values.argmin(axis=0))
-            self.p_values[place] = len(tests) * p_values.min(axis=0)
+            self.tests.append(np.stack(tests, axis=1))
+            self.p_values[place] = len(tests) * np.min(tests, axis=0)[1]
         self.clear = self.p_values * len(blocks) * (cohort.groups - 1) <= CANCELLING
-
-    def absent_from(self, marginal: "Differences") -> np.ndarray:
-        """Which blocks differ here, while the ``marginal`` gap is unclear and half as large."""
-        absent = self.clear & (marginal.p_values > CANCELLING)
-        for block, group in np.argwhere(absent):
-            cell = self.clearest[block][group], group
-            absent[block, group] = 2 * marginal.sizes[block][cell] < self.sizes[block][cell]
-        return absent
 
 
 def _tested(cohort: Cohort, statistic: np.ndarray) -> np.ndarray:
@@ -81,95 +70,107 @@ def _tested(cohort: Cohort, statistic: np.ndarray) -> np.ndarray:
     return tests
 
 
-@dataclass(frozen=True)
 class Carriers:
-    """The part that each block of a cohort has in each group's gap. Arrays are ``[block, group]``.
+    """The part that each block has in the ``gaps``, which are by group.
 
-    ``confounded`` is the cohort given only its confounders, and ``gaps`` are by group.
+    ``confounded`` is the cohort given only its confounders. ``read`` and ``budget`` are the columns
+    that the model may read and the rows that the proxies may take. Arrays are ``[block, group]``.
+
+    Attributes
+    ----------
+    differs
+        Where a twin's features are not the person's. A difference that noise could give would move
+        people who are treated alike. So it must be clear in itself, or carry a gap that is.
     """
 
-    cohort: Cohort
-    confounded: Cohort
-    differences: Differences
-    players: Players
-    proxies: Sequence[Proxy]
-    gaps: Mapping[int, Gap]
+    def __init__(
+        self,
+        scored: ScoredCohort,
+        confounded: Cohort,
+        gaps: Mapping[int, Gap],
+        read: set[str],
+        budget: int,
+    ) -> None:
+        self._cohort = cohort = scored.cohort
+        self.confounded = confounded
+        self.gaps = gaps
+        self.couplings = Couplings(cohort, cohort.blocks, scored.donors)
+        self._differences = Differences(cohort, cohort.blocks, scored.donors)
+        self._clear = self._differences.clear
+        self._players = find_players(scored, read, self._differences.p_values)
+        self.proxies = find_proxies(scored, self._players, budget)
+        self._carries = np.zeros_like(self._clear)
+        for group, gap in gaps.items():
+            if gap.test.p_value <= LEVEL:
+                self._carries[self._carrying(gap), group] = True
+        self.differs = self._clear | self._carries
 
-    @cached_property
-    def _blocks_of(self) -> dict[str, list[int]]:
-        """For each player, the places of the blocks that its columns are in or computed from."""
-        blocks = enumerate(self.cohort.blocks)
-        places = {name: {place} for place, block in blocks for name in block.columns}
+    def _behind(self, player: str) -> list[int]:
+        """The places of the blocks that move it."""
+        columns = self._players.get(player, ())
+        return [place for name in columns for place in self._cohort.behind[name]]
 
-        def behind(columns: Names) -> set[int]:
-            return {place for name in columns for place in places.get(name, ())}
-
-        for formula in self.cohort.ties.formulas:
-            places[formula.name] = behind(formula.parents)
-        return {name: list(behind(columns)) for name, columns in self.players.items()}
-
-    @cached_property
-    def _carries(self) -> np.ndarray:
-        """Whether it is needed to account for a gap that is clear.
+    def _carrying(self, gap: Gap) -> Sequence[int]:
+        """The blocks that are needed to account for it, or all if it was not shared out.
 
         Those with a clear share are, and then the largest, until a standard error is left.
         """
-        carries = np.zeros_like(self.differences.clear)
-        for group, gap in self.gaps.items():
-            if not gap.test.p_value <= LEVEL:
-                continue
-            shares = [proxy for proxy in self.proxies if proxy.levels == gap.levels]
-            carries[:, group] = not shares
-            sign = np.sign(gap.test.value)
-            left = abs(gap.test.value)
-            for proxy in sorted(shares, key=lambda proxy: -sign * proxy.accounts_for.value):
-                if left > gap.test.error or is_clear(proxy.accounts_for, len(shares)):
-                    carries[self._blocks_of.get(proxy.feature, []), group] = True
-                    left -= sign * proxy.accounts_for.value
-        return carries
-
-    @property
-    def differs(self) -> np.ndarray:
-        """Where a twin's features are not the person's.
-
-        A difference that noise could give would move people who are treated alike. So it must be
-        clear in itself, or carry a gap that is.
-        """
-        return self.differences.clear | self._carries
+        shares = [proxy for proxy in self.proxies if proxy.levels == gap.levels]
+        if not shares:
+            return range(len(self._clear))
+        sign = np.sign(gap.test.value)
+        left = abs(gap.test.value)
+        places = []
+        for proxy in sorted(shares, key=lambda proxy: -sign * proxy.accounts_for.value):
+            if left > gap.test.error or is_clear(proxy.accounts_for, len(shares)):
+                places += self._behind(proxy.feature)
+                left -= sign * proxy.accounts_for.value
+        return places
 
     @cached_property
     def _conditional_only(self) -> np.ndarray:
-        """Which differ only among people with equal critical features, as their causes would."""
-        if self.confounded is self.cohort or not self.differences.clear.any():
-            return np.zeros_like(self.differences.clear)
-        return self.differences.absent_from(Differences(self.confounded, self.cohort.blocks))
+        """Which differ only among people with equal critical features, as their causes would.
+
+        Given just the confounders, their gap is unclear and under half as large.
+        """
+        if self.confounded is self._cohort or not self._clear.any():
+            return np.zeros_like(self._clear)
+        marginal = Differences(self.confounded, self._cohort.blocks)
+        absent = self._clear & (marginal.p_values > CANCELLING)
+        for block, group in np.argwhere(absent):
+            sizes, p_values = self._differences.tests[block][..., group]
+            clearest = p_values.argmin()
+            absent[block, group] = 2 * marginal.tests[block][0, clearest, group] < sizes[clearest]
+        return absent
 
     @property
     def may_mask(self) -> np.ndarray:
+        """Those that differ, but for any that may only be causes of the critical features."""
         return self.differs & ~self._conditional_only
 
     def masks(self, group: int) -> Names:
         """The players that move for a group with masked bias, less any that changed nobody."""
         moves = self.may_mask[:, group]
         names = [
-            name for name in self.players if name == DIRECT or moves[self._blocks_of[name]].any()
+            name for name in self._players if name == DIRECT or moves[self._behind(name)].any()
         ]
         unused = {proxy.feature for proxy in self.proxies if not any(proxy.accounts_for.interval())}
         return tuple([name for name in names if name not in unused] or names)
 
-    def suspects(self, group: int, couplings: Couplings) -> Suspects:
+    def suspects(self, group: int) -> Suspects:
         """The features through which a group's gap may be no doing of the group's."""
         causes: Names = ()
         functions: Names = ()
-        for place, block in enumerate(self.cohort.blocks):
+        for place, block in enumerate(self._cohort.blocks):
             # A gap that is found only in a slice could pass through any.
             if self.gaps[group].found and not self._carries[place, group]:
                 continue
-            may_be_function = block.edges is not None and not self.differences.clear[place, group]
+            may_be_function = block.edges is not None and not self._clear[place, group]
             if self._conditional_only[place, group]:
                 causes += block.columns
             elif (
-                may_be_function and RankCoupling(block, couplings).spread ** 2 < _ALL_BUT_DETERMINED
+                may_be_function
+                and RankCoupling(block, self.couplings).spread ** 2 < _ALL_BUT_DETERMINED
             ):
                 functions += block.columns
         return Suspects(causes, functions)

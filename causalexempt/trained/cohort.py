@@ -1,5 +1,6 @@
 """The people who are scored, and who is comparable with whom: by weights, and as donors."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -15,11 +16,14 @@ from causalexempt.contrasts.balancing.slopes import Slopes
 from causalexempt.contrasts.balancing.weighting import ReferenceWeighting
 from causalexempt.contrasts.grouped import GroupedTable
 from causalexempt.estimates.contrast import Names
-from causalexempt.trained.features.columns import ColumnBlock
-from causalexempt.trained.features.ties import Columns, Ties, find_blocks
+from causalexempt.trained.features.columns import CodedColumn, ColumnBlock
+from causalexempt.trained.features.ties import Columns, Ties, find_blocks, find_ties
+from causalexempt.trained.table import ModelTable
 
 #: A limit on work: the people that twins are fitted to and tested on. Intervals allow for that.
 MOST_FITTED = 2**15
+#: How many times the couplings are refitted, for their error. It is a limit on work too.
+DRAWS = 16
 # The rest decide only how alike a donor is. The reference's own scores correct the gap for that.
 #: The principal components of the borrowed columns that trees predict, and that they may split on.
 _COMPONENTS = 8
@@ -58,6 +62,16 @@ class Cohort:
         ]
         self.features = [feature for feature in features if feature.levels > 1]
         self.sieve = Sieve(self.features, grouped)
+
+    @classmethod
+    def of(cls, table: ModelTable) -> "Cohort":
+        """Given its confounders and critical features."""
+        grouped = table.grouped
+        columns = {name: CodedColumn.of(table.frame[name]) for name in table.frame}
+        features = {name: columns[name] for name in table.names}
+        marks = grouped.z if table.protected else grouped.membership(0)
+        ties = find_ties(features, table.given, table.protected, table.derived, marks)
+        return cls(grouped, columns, ties, table.given)
 
     def __len__(self) -> int:
         return len(self.z)
@@ -100,6 +114,19 @@ class Cohort:
             return self.fitted_terms[rows]
         return self.sieve.terms(rows)
 
+    @cached_property
+    def bootstraps(self) -> list[np.ndarray]:
+        """The fitted people's weights in each draw of a Bayesian bootstrap (Rubin, 1981).
+
+        A cluster shares its factor.
+        """
+        sample = self.fitted.sample
+        units = sample.unit_codes
+        return [
+            sample.mass * self.rng("bootstrap", draw).exponential(size=units.max() + 1)[units]
+            for draw in range(DRAWS)
+        ]
+
     def propensities(self, terms: Any) -> np.ndarray:
         """P(Z | given) by row and group, for rows with these terms of the sieve."""
         assert isinstance(self.comparer, ReferenceWeighting)
@@ -113,6 +140,19 @@ class Cohort:
 
     def blocks_of(self, names: Sequence[str]) -> list[ColumnBlock]:
         return find_blocks(self.columns, names, self.ties, self.grouped)
+
+    @cached_property
+    def behind(self) -> dict[str, list[int]]:
+        """For any column, the places of the blocks that it is in or is computed from."""
+        behind = defaultdict(list)
+        for place, block in enumerate(self.blocks):
+            for name in block.columns:
+                behind[name] = [place]
+        for formula in self.ties.formulas:
+            behind[formula.name] = list(
+                {place for name in formula.parents for place in behind[name]}
+            )
+        return behind
 
     def donors(self, count: int) -> np.ndarray:
         """So many for everyone: of the reference or, if groups are only probable, of anyone."""
@@ -138,8 +178,16 @@ def draw_donors(
     pool = rng.permutation(np.flatnonzero(weights))[:MOST_FITTED]
     weights = weights[pool]
     targets = _components(blocks, pool)
-    splits = _splits(cohort, np.append(pool, people), targets, weights)
-    of_pool, of_people = np.split(splits, [len(pool)])
+    # Trees split on the ranks of the given numbers, and on indices of all that is given.
+    rows = np.append(pool, people)
+    terms = cohort.terms(rows)
+    penalties = _INDEX_PENALTY * cohort.sieve.penalties
+    ridge = WeightedRidge(terms[: len(pool)], weights / weights.mean(), penalties)
+    splits = [*cohort.sieve.ranks(rows), terms @ ridge.coefficients(targets[:, :_INDICES])]
+    if cohort.grouped.probabilities is None:
+        splits.append(cohort.propensities(terms)[:, cohort.reference])
+    of_pool, of_people = np.split(np.column_stack(splits).astype(np.float32), [len(pool)])
+
     units = cohort.grouped.sample.unit_codes
     lenders = np.unique(units[pool])
     # A histogram's bias and variance balance at about the cube root of the people.
@@ -185,16 +233,3 @@ def _components(blocks: Sequence[ColumnBlock], rows: np.ndarray) -> np.ndarray:
     centred -= centred.mean(axis=0)
     axes = np.linalg.eigh(centred.T @ centred)[1]
     return centred @ axes[:, ::-1][:, :_COMPONENTS]
-
-
-def _splits(
-    cohort: Cohort, rows: np.ndarray, targets: np.ndarray, weights: np.ndarray
-) -> np.ndarray:
-    """The ranks of the given numbers, and indices of all that is given. The pool comes first."""
-    terms = cohort.terms(rows)
-    penalties = _INDEX_PENALTY * cohort.sieve.penalties
-    ridge = WeightedRidge(terms[: len(targets)], weights / weights.mean(), penalties)
-    columns = [*cohort.sieve.ranks(rows), terms @ ridge.coefficients(targets[:, :_INDICES])]
-    if cohort.grouped.probabilities is None:
-        columns.append(cohort.propensities(terms)[:, cohort.reference])
-    return np.column_stack(columns).astype(np.float32)

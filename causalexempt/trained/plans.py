@@ -11,17 +11,16 @@ import numpy as np
 
 from causalexempt.clock import OutOfTime, until
 from causalexempt.errors import CausalExemptError
-from causalexempt.trained.cohort import MOST_FITTED
+from causalexempt.trained.cohort import DRAWS, MOST_FITTED
 from causalexempt.trained.proxies import MOST_PLAYERS
 from causalexempt.trained.scoring import CountedModel
 from causalexempt.trained.table import ModelTable
 from causalexempt.trained.twins.bits import CONFOUNDER_DRAWS
 from causalexempt.trained.twins.changes import PLACEBOS, extra_twins
-from causalexempt.trained.twins.couplings import DRAWS
 
 T = TypeVar("T")
 
-# These are limits on work. Where one binds, the intervals are wider.
+# These only share out the work. Where one binds, the intervals are wider.
 #: The twins that are tried before any long work.
 TRIED_TWINS = 16
 #: The accuracy of the bits, unless another is asked for.
@@ -76,16 +75,16 @@ class Planner:
         count = len(grouped.z)
         groups = len(grouped.groups)
         self._players = min(table.frame.shape[1] - len(table.given), MOST_PLAYERS)
-        # With probable groups there are only borrowed twins, so these parts cost nothing.
-        self._members = self._cost_in_bits = self._cost_in_placebo = self._cost_in_doubt = 0
         worlds = 2 * (groups - 1)
         if table.confounders:
             worlds = CONFOUNDER_DRAWS * groups + groups - 1
+        # The rows that a unit of each part of a plan costs. Most parts need known groups.
+        self._prices = {"steps": 1}
+        self._members = 0
         if table.protected:
+            in_placebo = 2 * PLACEBOS * (groups - 1)
+            self._prices |= {"in_bits": DRAWS * worlds, "doubted": 2, "in_placebo": in_placebo}
             self._members = int(np.count_nonzero(grouped.z != grouped.reference))
-            self._cost_in_bits = DRAWS * worlds
-            self._cost_in_placebo = 2 * PLACEBOS * (groups - 1)
-            self._cost_in_doubt = 2
         # A mean of bits over m people has a standard error of at most about 1 / (2 sqrt(m)).
         self._tolerance = tolerance or _TOLERANCE
         in_bits = int(self._tolerance**-2)
@@ -117,7 +116,7 @@ class Planner:
         spare = budget - self._main_cost(most.people, twins) - least_cost
         share = min(spare / max(self._other_cost(most) - least_cost, 1), 1.0)
         parts = {}
-        for name in ("steps", "in_bits", "doubted", "in_placebo"):
+        for name in self._prices:
             fewest = getattr(least, name)
             parts[name] = fewest + int(share * max(getattr(most, name) - fewest, 0))
         return replace(most, **parts)
@@ -147,12 +146,7 @@ class Planner:
         return TRIED_TWINS + people * (1 + twins) + coupled
 
     def _other_cost(self, plan: Plan) -> int:
-        return (
-            plan.steps
-            + plan.in_bits * self._cost_in_bits
-            + plan.doubted * self._cost_in_doubt
-            + plan.in_placebo * self._cost_in_placebo
-        )
+        return sum(price * getattr(plan, name) for name, price in self._prices.items())
 
 
 def in_time(audit: Callable[[Plan], T], planner: Planner, model: CountedModel, end: float) -> T:

@@ -48,14 +48,15 @@ def find_players(scored: ScoredCohort, read: set[str], p_values: np.ndarray) -> 
     changes = scored.changes[rows, 0]
     pairs = np.array([rows, scored.donors[rows, 0]])
     deviates = -ndtri(p_values.min(axis=1).clip(1e-300, 1) / 2)
-    promise = dict.fromkeys(ties.direct, np.inf)
-    for block, deviate in zip(cohort.blocks, deviates, strict=True):
+    uses = []
+    for block in cohort.blocks:
         steps = [real - lent for real, lent in block.statistics(pairs, moments=1)]
-        use = max(abs(step @ changes) / (np.linalg.norm(step) or 1.0) for step in steps)
-        promise |= dict.fromkeys(block.columns, use * (1 + deviate))
-    for formula in ties.formulas:
-        promise[formula.name] = max(promise.get(name, 0.0) for name in formula.parents)
-    ranked = sorted(players, key=lambda name: -promise.get(players[name][0], 0.0))
+        uses.append(max(abs(step @ changes) / (np.linalg.norm(step) or 1.0) for step in steps))
+    promise = uses * (1 + deviates)
+    ranked = sorted(
+        players,
+        key=lambda name: (name != DIRECT, -promise[cohort.behind[players[name][0]]].max(initial=0)),
+    )
     kept = {name: players[name] for name in players if name in ranked[: MOST_PLAYERS - 1]}
     rest = (column for name in players if name not in kept for column in players[name])
     return kept | {OTHERS: tuple(rest)}
@@ -76,16 +77,14 @@ def find_proxies(scored: ScoredCohort, players: Players, budget: int) -> tuple[P
     if players:
         rng = cohort.rng("orders")
         size = max(_ROWS_AT_ONCE // (orders * count), 1)
-        for start in range(0, len(rows), size):
-            batch = slice(start, start + size)
-            steps[batch] = _mean_steps(scored, players, rows[batch], orders, rng)
+        batches = np.split(rows, range(size, len(rows), size))
+        steps = np.vstack([_mean_steps(scored, players, batch, orders, rng) for batch in batches])
 
     # Someone who was not sampled stands at their group's mean, and the rest are weighted up.
     mass = sampled.sample.mass
-    totals = np.bincount(sampled.z, mass, cohort.groups)
+    weights = mass / np.bincount(sampled.z, mass)[sampled.z]
     means = np.zeros((cohort.groups, count))
-    np.add.at(means, sampled.z, mass[:, None] * steps)
-    means /= np.where(totals > 0, totals, 1)[:, None]
+    np.add.at(means, sampled.z, weights[:, None] * steps)
     inflation = sampled.counted / cohort.grouped.counted[rows]
     centred = (steps - means[sampled.z]) * inflation[:, None]
     # The steps use fewer twins than the gap does. Each share takes up the difference as far as it
@@ -101,7 +100,7 @@ def find_proxies(scored: ScoredCohort, players: Players, budget: int) -> tuple[P
     difference = scored.mean_changes - means.sum(axis=1)[cohort.z]
     difference[rows] -= total
 
-    proxies: dict[int, list[Proxy]] = {}
+    proxies = []
     for place, name in enumerate(dict.fromkeys([*players, DIRECT])):
         scores = np.zeros(len(cohort))
         if name in players:
@@ -117,8 +116,8 @@ def find_proxies(scored: ScoredCohort, players: Players, budget: int) -> tuple[P
                 share = replace(share, degrees=min(share.degrees, units - 1))
                 if scored.output.scale.counted and share.error:
                     share = replace(share, trials=units)
-            proxies.setdefault(group, []).append(Proxy(sampled.groups[group], name, share))
-    return tuple(proxy for of_group in proxies.values() for proxy in of_group)
+            proxies.append(Proxy(sampled.groups[group], name, share))
+    return tuple(sorted(proxies, key=lambda proxy: sampled.groups.index(proxy.levels)))
 
 
 def _mean_steps(
@@ -130,15 +129,16 @@ def _mean_steps(
     coalitions = Coalitions(count, np.hstack([places, count - 1 - places]).transpose(2, 0, 1))
     twins = np.arange(orders) % scored.donors.shape[1]
     donors = scored.donors[rows][:, twins]
-    # The outcomes with no player swapped, and with all, are known already.
+    # The changes with no player swapped, and with all, are known already.
     people = np.broadcast_to(rows[:, None], (count - 1, *donors.shape))
     sources = {
         columns: np.where(inside[1:-1], donors, people).astype(np.int32).ravel()
         for columns, inside in zip(players.values(), coalitions.inside, strict=True)
     }
-    between = scored.outcomes(MixedRows(people.ravel(), sources)).reshape(people.shape)
-    real = np.broadcast_to(scored.values[rows, None], donors.shape)
-    falls = -coalitions.shares(np.array([real, *between, scored.lent[rows][:, twins]]))
+    changes = np.zeros((count + 1, *donors.shape))
+    changes[1:-1] = scored.changes_from(MixedRows(people.ravel(), sources)).reshape(people.shape)
+    changes[-1] = scored.changes[rows][:, twins]
+    falls = coalitions.shares(changes)
     if scored.output.is_mean:
-        falls[np.abs(falls) <= scored.scorer.rounding(real)] = 0.0
+        falls[np.abs(falls) <= scored.scorer.rounding(scored.values[rows, None])] = 0.0
     return falls.mean(axis=-1).T

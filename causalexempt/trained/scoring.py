@@ -1,8 +1,9 @@
 """The model's scores and outcomes: of real people, and of twins made from several real rows."""
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from math import ceil
 from numbers import Real
 from typing import Any
 
@@ -59,8 +60,7 @@ class MixedRows:
     def borrowing(cls, cohort: Cohort, donors: np.ndarray) -> "MixedRows":
         """The first people, each with all that is not held taken from each of their donors."""
         people = np.arange(len(donors)).repeat(donors.shape[1])
-        columns = (*cohort.ties.direct, *cohort.ties.free)
-        return cls(people, {columns: donors.ravel()} if columns else {})
+        return cls(people, {(*cohort.ties.direct, *cohort.ties.free): donors.ravel()})
 
     @classmethod
     def joined(cls, parts: Sequence["MixedRows"]) -> "MixedRows":
@@ -142,11 +142,27 @@ class CountedModel:
     def calls_left(self) -> float:
         return self._limit - self.calls
 
-    def scores(self, frames: Iterable[pd.DataFrame], is_twin: bool) -> Iterator[np.ndarray]:
-        """For each frame, whose index has the labels of its people."""
-        for outputs in each(partial(_outputs, self.adapter, is_twin=is_twin), frames, self._n_jobs):
-            self.calls += len(outputs)
-            yield as_scores(outputs, self.codes)[:, 0]
+    @property
+    def has_numbers(self) -> bool:
+        """Whether the difference between two scores means anything."""
+        return bool(self.cuts) or max(len(self.codes), len(self.adapter.labels)) <= 2
+
+    def scores(self, frames: Iterable[pd.DataFrame], rows: int, is_twin: bool) -> np.ndarray:
+        """For frames of so many ``rows`` in all, whose indexes have the labels of their people."""
+        if rows > self.calls_left:
+            raise CausalExemptError(
+                "This would give the model more rows than max_calls allows. Ask about fewer people "
+                "or points, or audit again with a higher limit."
+            )
+        scores = []
+        with progress("Asking the model", rows) as advance:
+            for outputs in each(
+                partial(_outputs, self.adapter, is_twin=is_twin), frames, self._n_jobs
+            ):
+                self.calls += len(outputs)
+                scores.append(as_scores(outputs, self.codes)[:, 0])
+                advance(len(outputs))
+        return np.concatenate(scores)
 
     def possible_levels(self) -> list[Level]:
         """The decisions that it can give, in their order."""
@@ -228,7 +244,7 @@ class RowScorer:
 
     def score_real_rows(self, rows: np.ndarray) -> None:
         """Keep their scores in ``real``, where any other row's is taken as that of the first."""
-        scores = self.ask(MixedRows(rows, {}), is_twin=False)
+        scores = self.ask(MixedRows(rows, {}))
         keys, first = np.unique(self._real_keys[rows], return_index=True)
         self._known = pd.Series(scores[first], keys)
         self.real = np.full(len(self._labels), scores[0])
@@ -259,7 +275,7 @@ class RowScorer:
                 frame[formula.name] = formula.applied(frame)
         return frame.set_axis(self._labels[twins.people])
 
-    def ask(self, twins: MixedRows, is_twin: bool = True) -> np.ndarray:
+    def ask(self, twins: MixedRows) -> np.ndarray:
         """Their scores as the model gives them."""
         keys = self._real_keys[twins.people]
         for names, rows in twins.sources.items():
@@ -271,22 +287,13 @@ class RowScorer:
             return scores
         # They stay in the order of the people, since cells that lie together are taken faster.
         asked = unknown[~pd.Index(keys[unknown]).duplicated()]
-        if len(asked) > self.model.calls_left:
-            raise CausalExemptError(
-                "This would give the model more rows than max_calls allows. Ask about fewer people "
-                "or points, or audit again with a higher limit."
-            )
-        size = np.clip(np.ceil(len(asked) / _BATCHES), _SMALLEST_BATCH, _LARGEST_BATCH)
-        size = min(int(size), _MOST_CELLS // len(self._columns))
-        batches = np.split(asked, range(size, len(asked), size))
-        answers = []
-        with progress("Asking the model", len(asked)) as advance:
-            for answer in self.model.scores(
-                (self.frame(twins[batch]) for batch in batches), is_twin
-            ):
-                answers.append(answer)
-                advance(len(answer))
-        scores[unknown] = np.concatenate(answers)[pd.factorize(keys[unknown])[0]]
+        size = max(ceil(len(asked) / _BATCHES), _SMALLEST_BATCH)
+        size = min(size, _LARGEST_BATCH, _MOST_CELLS // len(self._columns))
+        frames = (
+            self.frame(twins[batch]) for batch in np.split(asked, range(size, len(asked), size))
+        )
+        answers = self.model.scores(frames, len(asked), is_twin=bool(twins.sources))
+        scores[unknown] = answers[pd.factorize(keys[unknown])[0]]
         return scores
 
     def _hashed(self, names: Iterable[str]) -> np.ndarray:
@@ -352,12 +359,6 @@ class ModelOutput:
         cuts = self._model.cuts or self.outcome.deciles
         return np.searchsorted(cuts, scores) if cuts else scores
 
-    @property
-    def has_numbers(self) -> bool:
-        """Whether the difference between two scores means anything."""
-        model = self._model
-        return bool(model.cuts) or max(len(model.codes), len(model.adapter.labels)) <= 2
-
 
 @dataclass(frozen=True)
 class ScoredCohort:
@@ -368,8 +369,9 @@ class ScoredCohort:
     output: ModelOutput
     donors: np.ndarray
 
-    def outcomes(self, twins: MixedRows) -> np.ndarray:
-        return self.output.values(self.scorer.score(twins))
+    def changes_from(self, twins: MixedRows) -> np.ndarray:
+        """Each person's outcome less their twin's."""
+        return self.values[twins.people] - self.output.values(self.scorer.score(twins))
 
     @cached_property
     def values(self) -> np.ndarray:
@@ -377,14 +379,10 @@ class ScoredCohort:
         return self.output.values(self.scorer.real)
 
     @cached_property
-    def lent(self) -> np.ndarray:
-        """``[person, twin]``: the outcome with each donor's features."""
-        twins = MixedRows.borrowing(self.cohort, self.donors)
-        return self.outcomes(twins).reshape(self.donors.shape)
-
-    @property
     def changes(self) -> np.ndarray:
-        return self.values[:, None] - self.lent
+        """``[person, twin]``: the outcome less that with each donor's features."""
+        twins = MixedRows.borrowing(self.cohort, self.donors)
+        return self.changes_from(twins).reshape(self.donors.shape)
 
     @cached_property
     def mean_changes(self) -> np.ndarray:

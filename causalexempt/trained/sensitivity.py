@@ -19,6 +19,7 @@ from causalexempt.trained.twins.changes import HiddenCause, TwinMaker
 from causalexempt.trained.twins.couplings import RankCoupling
 
 _STABILITIES = (1.0, 0.9, 0.5)
+_RANKINGS = "by their share of the reference group", "by how the model scores them"
 #: A limit on work: the twins that the gap at each correlation rests on.
 _MOST_TWINS = 2**16
 #: Brent's method takes up to about so many steps here.
@@ -27,7 +28,7 @@ _ROOT_STEPS = 12
 
 def loosened(audit: ModelAssessment, stability: Any, hidden: Any, correlations: Any) -> Sensitivity:
     twins = audit.twins
-    if not (twins and twins.measured):
+    if not (twins and twins.gaps):
         raise CausalExemptError(
             "sensitivity needs each person's twin, and so their group and comparable people. "
             "gaps has the robustness to an omitted qualification."
@@ -41,10 +42,22 @@ def loosened(audit: ModelAssessment, stability: Any, hidden: Any, correlations: 
     group = cohort.grouped.groups.index(gap.levels)
     pair: Names = ()
     cause = None
+    notes = []
     if hidden is not None:
         pair = _checked_pair(audit, hidden)
-        if pair[0] in audit.table.critical:
-            cause = _hidden_cause(twins.maker, pair, group)
+        block = _block_with(pair[1], cohort)
+        if block and pair[0] in audit.table.critical:
+            cause = _hidden_cause(twins.maker, pair[0], block, group)
+            notes = [
+                f"{name!r} has no order, so its labels were ranked {way}."
+                for name, way in zip(pair, _RANKINGS, strict=True)
+                if cohort.columns[name].numbers is None
+            ]
+        else:
+            notes.append(
+                f"A cause of {quoted(pair)} cannot move the gap. Only one that ties a critical "
+                "feature to a feature that is not held can."
+            )
 
     in_bits = plan.in_bits
     budget = _MOST_TWINS
@@ -74,8 +87,8 @@ def loosened(audit: ModelAssessment, stability: Any, hidden: Any, correlations: 
 
     def point(assumption: str, value: float, maker: TwinMaker, unexplained: Wald) -> Loosened:
         is_loose = maker.stability < 1 or bool(maker.hidden and maker.hidden.correlation)
-        bits = twins.worlds.bits(maker, in_bits, plan.tolerance)
-        measures = bits.intervals(twins.decision_doubt, audit.evidence.is_finding or is_loose)
+        bits = twins.worlds.bits(maker, in_bits, plan.tolerance, twins.doubt)
+        measures = bits.given(audit.evidence.is_finding or is_loose)
         return Loosened(
             assumption, value, measures["non_exempt"], measures["flip_rate"], unexplained
         )
@@ -94,7 +107,7 @@ def loosened(audit: ModelAssessment, stability: Any, hidden: Any, correlations: 
         hidden=pair,
         contrast=audit.evidence.contrast,
         seed=cohort.grouped.seed,
-        notes=_notes(cohort, pair, cause),
+        notes=tuple(notes),
         levels=gap.levels,
         in_deciles=bool(audit.scored.output.outcome.deciles),
         points=tuple(points),
@@ -125,13 +138,9 @@ def _block_with(name: str, cohort: Cohort) -> ColumnBlock | None:
     return next((block for block in cohort.blocks if name in block.columns), None)
 
 
-def _hidden_cause(maker: TwinMaker, pair: Names, group: int) -> HiddenCause | None:
-    """None unless it ties the critical feature to a free one. No other cause moves the gap."""
+def _hidden_cause(maker: TwinMaker, critical: str, block: ColumnBlock, group: int) -> HiddenCause:
+    """One that ties a critical feature to a free block, for the gap of one group."""
     cohort = maker.scored.cohort
-    critical, other = pair
-    block = _block_with(other, cohort)
-    if block is None:
-        return None
     scores = maker.scored.mean_changes
     centred = scores - (np.bincount(cohort.z, scores) / np.bincount(cohort.z))[cohort.z]
     block = _in_order(cohort, block, centred)
@@ -159,18 +168,4 @@ def _in_order(cohort: Cohort, block: ColumnBlock, scores: np.ndarray) -> ColumnB
     places = np.argsort(np.argsort(means, kind="stable"))
     return ColumnBlock.ranked(
         block.columns, places[block.classes], np.zeros(len(means), bool), mass
-    )
-
-
-def _notes(cohort: Cohort, pair: Names, cause: HiddenCause | None) -> tuple[str, ...]:
-    if pair and cause is None:
-        return (
-            f"A cause of {quoted(pair)} cannot move the gap. Only one that ties a critical feature "
-            "to a feature that is not held can.",
-        )
-    ways = ["by their share of the reference group", "by how the model scores them"]
-    return tuple(
-        f"{name!r} has no order, so its labels were ranked {way}."
-        for name, way in zip(pair, ways, strict=False)
-        if cohort.columns[name].numbers is None
     )

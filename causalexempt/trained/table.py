@@ -60,6 +60,7 @@ class ModelTable:
 
     @property
     def given(self) -> Names:
+        """The columns that a twin keeps, whatever the others are."""
         return self.confounders + self.critical
 
     @property

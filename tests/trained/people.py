@@ -1,5 +1,7 @@
 """Small tables whose answers follow from their formulas."""
 
+from functools import cache
+
 import numpy as np
 import pandas as pd
 
@@ -24,6 +26,11 @@ def pay(x):
 def audit(model, people, **options):
     """The bits get few people, unless a test gives its own ``tol``."""
     return ce.audit_model(model, people, **ROLES | {"tol": 0.2} | options)
+
+
+@cache
+def audit_of_pay():
+    return audit(pay, staff())
 
 
 def stratified(people, outcome, weights=1.0, group="F"):

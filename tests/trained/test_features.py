@@ -1,5 +1,6 @@
 """Feature tables as they are: the model gets real cells, and tied columns stay tied."""
 
+import pickle
 from datetime import date
 from decimal import Decimal
 
@@ -70,10 +71,14 @@ def risk(x):
     return x["use"] + x["owed"] / 5000 + x["is_large"] + x["in_2"]
 
 
-def test_each_twin_is_one_that_could_exist():
+@pytest.fixture(scope="module")
+def with_ties():
+    return audit(risk, accounts(), critical=["grade", "limit"])
+
+
+def test_each_twin_is_one_that_could_exist(with_ties):
     people = accounts()
-    found = audit(risk, people, critical=["grade", "limit"])
-    each = found.affected()
+    each = with_ties.affected()
     twins = each.filter(like="twin_").rename(columns=lambda name: name.removeprefix("twin_"))
     assert (twins["bill"] != people["bill"])[people["sex"] == "F"].mean() > 0.9
     assert twins["bill"].isin(people["bill"]).all()
@@ -83,6 +88,10 @@ def test_each_twin_is_one_that_could_exist():
     assert twins["is_large"].equals(twins["bill"] > 1500)
     assert (twins.filter(like="in_").sum(axis=1) == 1).all()
     assert risk(twins).tolist() == pytest.approx(twins["outcome"].tolist())
+
+
+def test_a_result_with_found_formulas_can_be_pickled(with_ties):
+    assert pickle.loads(pickle.dumps(with_ties)).affected().equals(with_ties.affected())
 
 
 def test_dummies_and_derived_columns_agree_in_every_row_that_the_model_gets():
@@ -142,7 +151,9 @@ def test_a_column_that_the_critical_features_determine_is_held(made):
     people["job"] = [f"{at % 7} {at}" for at in rng.integers(60, size=1200)]
     people["made"] = made(people)
     critical = ["score", "years", "job"]
-    found = audit(lambda x: x["made"].astype(str).str[-1] > "1", people, critical=critical)
+    found = audit(
+        lambda x: x["made"].astype(str).str[-1] > "1", people, critical=critical, num_draws=1
+    )
     assert found.held == ("made",)
     assert found.gaps.loc["F", "unexplained"] == found.non_exempt == 0
 

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,7 @@ from sklearn.linear_model import LogisticRegression
 import causalexempt as ce
 from benchmarks import model_worlds, trained_models
 from causalexempt.cli.gates import gate_gaps
-from tests.trained.people import audit, pay, staff, stratified
+from tests.trained.people import audit, audit_of_pay, pay, staff, stratified
 
 
 def of_world(name, seed=0, **options):
@@ -154,7 +155,7 @@ def test_counts_are_so_many_people():
     people = staff()
     counted = people.value_counts().reset_index()
     found = audit(pay, counted, counts="count")
-    listed = audit(pay, people).gaps.loc["F"]
+    listed = audit_of_pay().gaps.loc["F"]
     assert found.gaps.loc["F", "unexplained"] == pytest.approx(
         stratified(people, pay(people)), 0.02
     )
@@ -180,13 +181,14 @@ def test_confounders_give_a_spurious_part_and_may_be_missing():
 def test_missing_governs_the_group_and_not_the_features():
     people = staff().astype({"grade": float, "golf": float})
     people.loc[:99, "grade"] = people.loc[50:199, "golf"] = np.nan
-    assert audit(lambda x: x["golf"].isna(), people).people == 1200
+    counted = partial(audit, lambda x: x["golf"].isna(), people, num_draws=1)
+    assert counted().people == 1200
     people.loc[1100:, "sex"] = None
     with pytest.raises(ce.CausalExemptError, match="'sex' is missing in 100 rows"):
-        audit(lambda x: x["golf"].isna(), people)
-    dropped = audit(lambda x: x["golf"].isna(), people, missing="drop")
+        counted()
+    dropped = counted(missing="drop")
     assert (dropped.dropped, dropped.affected().index.tolist()) == (100, [*range(1100)])
-    assert audit(lambda x: x["golf"].isna(), people, missing="level").gaps["size"].iloc[-1] == 100
+    assert counted(missing="level").gaps["size"].iloc[-1] == 100
 
 
 def test_only_groups_with_people_have_rows():
@@ -230,10 +232,11 @@ def test_it_is_plain_data_and_leaves_the_generators_alone():
     assert not {"posterior", "real_gap", "missed"} & {*first, *first["gaps"][0]}
 
 
-def test_torch_is_not_loaded():
+def test_neither_torch_nor_the_fitting_is_loaded():
     code = (
         "import sys; from tests.trained.people import *; found = audit(pay, staff(300)); "
-        "found.to_html(); found.affected(); found.sensitivity(); assert 'torch' not in sys.modules"
+        "found.to_html(); found.affected(); found.sensitivity(); "
+        "assert not {'torch', 'causalexempt.inference'} & {*sys.modules}"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
 

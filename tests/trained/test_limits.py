@@ -8,7 +8,7 @@ import pytest
 
 import causalexempt as ce
 from benchmarks import model_worlds
-from tests.trained.people import Recorder, audit, pay, staff
+from tests.trained.people import Recorder, audit, audit_of_pay, pay, staff
 
 WORLD = model_worlds.WORLDS["five_groups"]
 
@@ -43,7 +43,7 @@ def test_max_calls_is_never_passed(options):
 
 
 def test_room_to_spare_changes_nothing():
-    free = audit(pay, staff())
+    free = audit_of_pay()
     for limit in ({"max_calls": 10**7}, {"time_limit": 600}):
         found = audit(pay, staff(), **limit)
         assert found.gaps.equals(free.gaps)

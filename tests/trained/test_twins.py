@@ -40,14 +40,22 @@ def two_split_form(model):
     return first, second_split(changed, weights, p_zx, 1e-7)[1]
 
 
+def over_all_splits(model):
+    """Definition 7, from the table of every world."""
+    names = ["z", "v", "u", "w", "a", "b", "y"]
+    joint = np.zeros((len(model.roots["z"]), 4, 2, 2, 2, 2, 3))
+    for world, weight in model.worlds():
+        joint[tuple(map(world.get, names))] = weight
+    return ce.non_exempt_bias(joint, protected=0, latents=[1, 2, 3], critical=[4, 5], output=6)
+
+
 @pytest.mark.parametrize("groups", [2, 3])
-def test_two_splits_give_the_exact_audit(groups):
+def test_two_splits_give_the_least_of_all(groups):
     winners = set()
     for seed in range(20):
         model = with_one_critical_latent(seed, groups)
         splits = two_split_form(model)
-        exact = ce.audit(model.scm(), critical=["a", "b"], method="exact", favourable=None)
-        assert min(splits) == pytest.approx(exact.non_exempt, abs=2e-6)
+        assert min(splits) == pytest.approx(over_all_splits(model).value, abs=2e-6)
         winners |= {int(np.argmin(splits))} if abs(np.subtract(*splits)) > 1e-3 else set()
     assert winners == {0, 1}
 

@@ -16,6 +16,7 @@ from causalexempt.predictors.inputs import is_words, plain_dtype
 from causalexempt.tables.quantities import quantities
 
 #: A number with up to so many values is taken for a scale of grades, each with its own effect.
+#: The number is a judgement, and bounds the terms that one column adds to a fit.
 FEW_LEVELS = 16
 #: A tie is believed if unrelated columns would have broken it so many times. The chance that they
 #: never do is then about e^-10.
@@ -25,7 +26,8 @@ _CODE_LEVEL = 1e-3
 #: A limit on work, since each class takes a regression. So many of them are pools of rare labels.
 _MOST_CLASSES = 2 * FEW_LEVELS
 _POOLS = 4
-#: By convention, a value of an amount that this share of the people have is a class of its own.
+#: A value of an amount that this share of the people have is a class of its own. The share is a
+#: judgement: any other value moves by rank with its neighbours.
 _SPIKE = 0.05
 
 

@@ -19,7 +19,8 @@ from causalexempt.trained.features.columns import CodedColumn
 
 #: Numbers this near are the same but for rounding, even if they were stored as float32.
 _TOLERANCE = 1e-6
-_MOST_DECIMALS = 6
+#: Those to which a column may have been rounded.
+_DECIMALS = range(7)
 # Limits on work: the rows on which a user's formula is probed, those that are searched, and the
 # columns among which pairs are sought, the given ones first.
 _TRIED_ROWS = 2**8
@@ -98,7 +99,18 @@ def read_derived(derived: Any, table: pd.DataFrame, labels: pd.Index) -> list[Fo
     formulas = {}
     for name, compute in derived.items():
         formula = Formula(str(name), (), compute)
-        _check_agreement(formula, table, labels)
+        wrong = formula.disagreements(table)
+        if len(wrong):
+            first = wrong[:1]
+            [label] = labels[first].tolist()
+            [cell] = table[formula.name].iloc[first].tolist()
+            [computed] = np.asarray(compute(table))[first].tolist()
+            raise CausalExemptError(
+                f"derived: the function for {formula.name!r} disagrees with that column in "
+                f"{len(wrong):,} of {len(table):,} rows. In row {label!r} it gives {computed!r}, "
+                f"and the table has {cell!r}. It must round, and leave cells missing, as the table "
+                "does."
+            )
         if len(formula.disagreements(sample[: max(len(sample) // 2, 1)])):
             raise CausalExemptError(
                 f"derived: the function for {name!r} looks at the other rows. Make it a function "
@@ -113,20 +125,6 @@ def read_derived(derived: Any, table: pd.DataFrame, labels: pd.Index) -> list[Fo
             f"derived: {quoted(dict.fromkeys(error.args[1]))} cannot be computed, as a column "
             "depends on itself. Derive each only from other columns."
         ) from None
-
-
-def _check_agreement(formula: Formula, table: pd.DataFrame, labels: pd.Index) -> None:
-    wrong = formula.disagreements(table)
-    if not len(wrong):
-        return
-    [label] = labels[wrong[:1]].tolist()
-    [cell] = table[formula.name].iloc[wrong[:1]].tolist()
-    [computed] = np.asarray(formula.compute(table))[wrong[:1]].tolist()
-    raise CausalExemptError(
-        f"derived: the function for {formula.name!r} disagrees with that column in {len(wrong):,} "
-        f"of {len(table):,} rows. In row {label!r} it gives {computed!r}, and the table has "
-        f"{cell!r}. It must round, and leave cells missing, as the table does."
-    )
 
 
 def _needs(formula: Formula, sample: pd.DataFrame, name: str) -> bool:
@@ -146,6 +144,7 @@ def _parents_first(formulas: Mapping[str, Formula]) -> list[Formula]:
     return [formulas[name] for name in order.static_order() if name in formulas]
 
 
+@np.errstate(all="ignore")
 def find_formulas(
     columns: Mapping[str, CodedColumn], given: Collection[str], leading: Collection[str]
 ) -> list[Formula]:
@@ -201,11 +200,10 @@ def _sums(names: Sequence[str], numbers: np.ndarray) -> Iterator[list[Formula]]:
         used = np.abs(weights) > _TOLERANCE
         members = varied[np.append(earlier[used], place)]
         weights = np.append(weights[used], -1) / lengths[members]
-        last = len(members) - 1
-        ways = [last]
+        ways = [-1]
         # A part that is never negative would become so, if it were a total less the other parts.
         totals = np.flatnonzero(weights > 0)
-        if len(totals) == 1 < last and numbers[:, members].min() >= 0:
+        if len(totals) == 1 and len(members) > 2 and numbers[:, members].min() >= 0:
             ways.insert(0, totals[0])
         yield [_line(np.take(names, members), numbers[:, members], weights, way) for way in ways]
 
@@ -238,28 +236,28 @@ def _of_pairs(
     values = columns[name].values(rows)
     order = np.argsort(values, kind="stable")[: np.count_nonzero(~np.isnan(values))]
     # Rows are paired with those of the next value up, which a merely correlated index gets wrong.
-    starts = np.flatnonzero(values[order][1:] > values[order][:-1]) + 1
+    starts = np.flatnonzero(np.diff(values[order]) > 0) + 1
     if len(operands) < 2 or not len(starts):
         return
     rng = np.random.default_rng(0)
     steps = rng.integers(len(starts), size=_PAIRS_OF_ROWS)
-    edges = np.concatenate([[0], starts, [len(order)]])
-    places = [rng.integers(edges[steps + side], edges[steps + side + 1]) for side in (0, 1)]
-    compared = rows[order[np.array(places)]]
+    edges = np.r_[0, starts, len(order)]
+    sides = np.array([steps, steps + 1])
+    compared = rows[order[rng.integers(edges[sides], edges[sides + 1])]]
     numbers = np.array([columns[other].values(compared) for other in operands])
     pairs = np.array(np.triu_indices(len(operands), 1))
     for operation in _OPERATIONS:
         # Dividing the other way round gives the same order only if no sign changes.
         tried = np.hstack([pairs, pairs[::-1]]) if operation is np.divide else pairs
-        with np.errstate(all="ignore"):
-            index = operation(*numbers[tried])
-            moves = index[:, 1] - index[:, 0]
+        index = operation(*numbers[tried])
+        moves = index[:, 1] - index[:, 0]
         rises = np.count_nonzero(moves > 0, axis=1)
         falls = np.count_nonzero(moves < 0, axis=1)
         is_monotone = (np.minimum(rises, falls) == 0) & (2 * (rises + falls) >= _PAIRS_OF_ROWS)
-        for pair in tried.T[is_monotone][np.argsort(-rises[is_monotone], kind="stable")][:2]:
-            parents = operands[pair[0]], operands[pair[1]]
-            yield from _of_index(name, parents, operation, columns)
+        for first, second in tried.T[is_monotone][np.argsort(-rises[is_monotone], kind="stable")][
+            :2
+        ]:
+            yield from _of_index(name, (operands[first], operands[second]), operation, columns)
 
 
 def _of_index(
@@ -267,13 +265,14 @@ def _of_index(
 ) -> Iterator[Formula]:
     """As a rounded multiple of the index, or else as the cell of the row with the nearest index."""
     values = columns[name].values()
-    with np.errstate(all="ignore"):
-        index = operation(*(columns[parent].values() for parent in parents))
-    known = np.isfinite(index) & np.isfinite(values)
+    index = operation(*(columns[parent].values() for parent in parents))
+    has_index = np.isfinite(index)
+    has_value = np.isfinite(values)
     # Where the index has no value, the column must have nothing of its own to say.
-    if len(np.unique(values[~np.isfinite(index) & np.isfinite(values)])) > 1:
+    if len(np.unique(values[has_value & ~has_index])) > 1:
         return
-    order = np.flatnonzero(known)[np.argsort(index[known], kind="stable")]
+    known = np.flatnonzero(has_index & has_value)
+    order = known[np.argsort(index[known], kind="stable")]
     index = index[order]
     values = values[order]
     if not index.any():
@@ -281,9 +280,7 @@ def _of_index(
     index_of = partial(_index, parents, operation)
     if columns[name].is_amount:
         fitted = index @ values / (index @ index)
-        exact = (
-            n for n in range(_MOST_DECIMALS + 1) if np.allclose(values.round(n), values, 1e-7, 0)
-        )
+        exact = (n for n in _DECIMALS if np.allclose(values.round(n), values, 1e-7, 0))
         decimals = next(exact, None)
         for factor in dict.fromkeys([float(f"{fitted:.2g}"), fitted]):
             yield Formula(name, parents, partial(_multiple, name, index_of, factor, decimals))
@@ -329,7 +326,6 @@ def _sum(
 
 def _like(cells: pd.Series, computed: np.ndarray) -> np.ndarray:
     """A cell stays as it is if it is missing, or if the formula has no value there."""
-    numbers = _floats(cells)
     if cells.dtype.kind in "iu":
         computed = computed.round()
-    return np.where(np.isfinite(computed) & ~np.isnan(numbers), computed, numbers)
+    return np.where(np.isfinite(computed) & cells.notna(), computed, _floats(cells))

@@ -32,12 +32,12 @@ class Ties:
 
     Attributes
     ----------
-    held
-        The columns that are given, and those that they determine.
+    determined
+        The columns that vary, but are held because the given ones determine them.
     direct
-        The protected columns, and those that the group determines.
+        The protected columns, and then those that the group determines.
     free
-        The rest, but for those that the user derives.
+        Those that a twin borrows: the rest that vary, but for those that the user derives.
     leaders
         For a column that is a function of one other, that other.
     trees
@@ -48,7 +48,7 @@ class Ties:
         Sets of yes-or-no columns of which nobody has two.
     """
 
-    held: Sequence[str]
+    determined: tuple[str, ...]
     direct: tuple[str, ...]
     free: Sequence[str]
     leaders: Mapping[str, str]
@@ -88,8 +88,8 @@ def find_ties(
     searched = {name: columns[name] for name in (*given, *roots)}
     formulas = find_formulas(searched, given, {*binary, *leaders.values()})
     for formula in (*formulas, *derived):
-        changing = [name for name in formula.parents if name not in held]
-        if not changing and (formula in derived or _tells_missing(formula, columns)):
+        is_whole = formula in derived or _tells_missing(formula, columns)
+        if is_whole and set(formula.parents) <= set(held):
             held.append(formula.name)
     held += [name for name in leaders if leaders[name] in held]
 
@@ -102,7 +102,10 @@ def find_ties(
             )
     free = [name for name in others if name not in held]
     dummies = _dummies(columns, given) + _dummies(columns, free)
-    return Ties(list(dict.fromkeys(held)), tuple(direct), free, leaders, trees, formulas, dummies)
+    varied = [name for name in held if name not in given and columns[name].levels > 1]
+    return Ties(
+        tuple(dict.fromkeys(varied)), tuple(direct), free, leaders, trees, formulas, dummies
+    )
 
 
 def _tells_missing(formula: Formula, columns: Columns) -> bool:
@@ -133,7 +136,8 @@ def _leaders(
     codes = [columns[name].codes for name in names]
     rows = some_rows(len(groups), _SCREENED_ROWS)
     screen = np.column_stack([column[rows] for column in codes])
-    variety = np.array([*map(_variety, codes)])
+    # The chance that two people differ in each column.
+    variety = np.array([1 - np.sum((np.bincount(column) / len(column)) ** 2) for column in codes])
     ordered = np.array([columns[name].numbers is not None for name in names])
     leaders: dict[str, str] = {}
     for leader, name in enumerate(names):
@@ -150,11 +154,6 @@ def _leaders(
             if _follow(both, ordered[pair], variety[pair], groups):
                 leaders[names[child]] = name
     return leaders
-
-
-def _variety(codes: np.ndarray) -> float:
-    """The chance that two people differ."""
-    return 1 - ((np.bincount(codes) / len(codes)) ** 2).sum()
 
 
 def _follow(
@@ -213,23 +212,22 @@ def _trees(
 
 def _dummies(columns: Columns, names: Sequence[str]) -> list[tuple[str, ...]]:
     """A rare dummy cannot show that it excludes the others, so it must stand beside them."""
-    sets: list[list[str]] = []
-    taken: list[np.ndarray] = []
+    # Each set's members, and who has any of them.
+    sets: list[tuple[list[str], np.ndarray]] = []
     for place, name in enumerate(names):
         numbers = columns[name].numbers
         if numbers is None or len(numbers) != 2 or np.isnan(numbers[1]):
             continue
         hot = np.flatnonzero(columns[name].codes)
-        for members, anyone in zip(sets[::-1], taken[::-1], strict=True):
+        for members, anyone in reversed(sets):
             is_likely = members[-1] == names[place - 1] or len(hot) * anyone.mean() >= EVIDENCE
             if not anyone[hot].any() and is_likely:
                 members.append(name)
                 anyone[hot] = True
                 break
         else:
-            sets.append([name])
-            taken.append(columns[name].codes == 1)
-    return [tuple(members) for members in sets if len(members) > 1]
+            sets.append(([name], columns[name].codes == 1))
+    return [tuple(members) for members, _ in sets if len(members) > 1]
 
 
 def find_blocks(

@@ -4,7 +4,8 @@ The critical features share one latent. The other latents do not reach them, and
 That leaves two splits, of which M*_NE is the lesser. docs/model-method.md has the argument.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -22,10 +23,9 @@ from causalexempt.observational.bits.bounds import table_bounds
 from causalexempt.observational.bits.resampling import Resamples
 from causalexempt.observational.bits.strata import nested_strata
 from causalexempt.observational.bits.stratification import Decisions
-from causalexempt.trained.cohort import Cohort, draw_donors
+from causalexempt.trained.cohort import DRAWS, Cohort, draw_donors
 from causalexempt.trained.scoring import MixedRows, ScoredCohort
 from causalexempt.trained.twins.changes import TwinMaker
-from causalexempt.trained.twins.couplings import DRAWS
 
 # Limits on work.
 #: With confounders, each person is also tried with those of people like them: so many in all.
@@ -40,54 +40,23 @@ _SOLVER_SHARE = 1 / 20
 _FAR = 5
 
 
-@dataclass(frozen=True)
-class ResampledBits:
-    """Each measure in each draw.
+class ResampledBits(NamedTuple):
+    """The ``estimates`` as they stand if the verdict is a finding, and their ``spread``.
 
-    Attributes
-    ----------
-    first_is_best
-        Whether the critical features' latent goes with the group in the best split.
-    slack
-        How far the solver may have left the unique informations too high.
-    unseen
-        The share of people who could flip although nobody sampled did.
-    entropy
-        That of the groups, which is the most that one flip can reveal.
-    visible
-        The most that the real rows leave possible of the visible bias, whatever twins do.
+    ``first_is_best`` if the critical features' latent goes with the group in the best split.
     """
 
-    draws: dict[str, np.ndarray]
+    estimates: dict[str, Simulated]
+    spread: Spread
     first_is_best: bool
-    slack: float
-    unseen: float
-    entropy: float
-    visible: float
 
-    def intervals(self, doubt: float, is_found: bool) -> dict[str, Simulated]:
-        """``doubt`` more may flip. With no finding, the non-exempt bias may be 0."""
-        flips = doubt + self.unseen
-        intervals = {}
-        for name, draws in self.draws.items():
-            value = float(draws.mean())
-            estimate = Simulated(value, float(draws.std(ddof=1)), DRAWS)
-            if name == "flip_rate":
-                estimate = replace(estimate, above=flips, ceiling=1.0)
-            elif name not in ("cci", "path_specific"):
-                most = self.visible if name.startswith("visible") else self.entropy
-                below = value if "non_exempt" in name and not is_found else self.slack
-                above = flips * self.entropy + self.slack
-                estimate = replace(estimate, below=below, above=above, ceiling=max(most, value))
-            intervals[name] = estimate
-        return intervals
-
-    def spread(self) -> Spread:
-        variables = {name: (("chain", "draw"), draws[None]) for name, draws in self.draws.items()}
-        errors = {
-            name: float(2 * draws.std(ddof=1) / DRAWS**0.5) for name, draws in self.draws.items()
-        }
-        return Spread(xr.Dataset(variables, {"chain": [0], "draw": np.arange(DRAWS)}), errors)
+    def given(self, is_finding: bool) -> dict[str, Simulated]:
+        """With no finding, the non-exempt bias may be 0."""
+        estimates = dict(self.estimates)
+        for name, estimate in estimates.items():
+            if "non_exempt" in name and not is_finding:
+                estimates[name] = replace(estimate, below=estimate.value)
+        return estimates
 
 
 class GroupWorlds:
@@ -130,9 +99,10 @@ class GroupWorlds:
         resamples = Resamples(table, self._strata, self._fitted.rng("bounds"))
         return table_bounds(table, self._strata, resamples, (0.0, 0.0), exact=False)
 
-    def bits(self, maker: TwinMaker, people: int, tolerance: float) -> ResampledBits:
-        """From so many people in each draw."""
+    def bits(self, maker: TwinMaker, people: int, tolerance: float, doubt: float) -> ResampledBits:
+        """From so many people in each draw. ``doubt`` more of them may flip than were seen to."""
         tolerance *= _SOLVER_SHARE
+        scorer = self._scored.scorer
         output = self._scored.output
         z = self._fitted.z
         rng = self._fitted.rng("bits")
@@ -143,7 +113,7 @@ class GroupWorlds:
         p_zx = []
         records = []
         for draw, places in enumerate(chosen):
-            mass = maker.others.weights(draw)
+            mass = self._scored.cohort.bootstraps[draw]
             shares = np.bincount(z, mass) / mass.sum()
             # The people as they would weigh if the group were apart from its causes.
             apart = mass * self._factors
@@ -159,30 +129,16 @@ class GroupWorlds:
                 record["low"], record["second"] = second_split(
                     decisions, weights, p_zx[-1], tolerance
                 )
-            if output.has_numbers:
-                real = self._scored.scorer.real[self._rows[places], None]
+            if scorer.model.has_numbers:
+                real = scorer.real[self._rows[places], None]
                 moved = np.abs(kept[draw, :, 0] - real) @ shares
                 record["cci"] = np.average(_mean_distance(changed[draw], shares), weights=weights)
                 record["path_specific"] = np.average(moved, weights=apart[places])
             records.append(record)
 
-        measured = pd.DataFrame(records)
-        least = measured[["first", "second", "total"]].min(axis=1)
-        low = high = np.zeros(DRAWS)
-        if least.any():
-            low, high = certify_batch(np.array(p_zy), np.array(p_zx), tolerance)
-        visible = measured["visible"]
-        parts = pd.DataFrame(map(decompose, measured["total"], visible, low, least))
-        parts = parts.join(measured.filter(["flip_rate", "cci", "path_specific"]))
-        return ResampledBits(
-            draws={str(name): draws.to_numpy(copy=True) for name, draws in parts.items()},
-            first_is_best=measured["first"].mean() <= measured["second"].mean(),
-            slack=(least - measured["low"]).clip(0).mean() + np.mean(high - low),
-            # Poisson's bound on what nobody happened to show.
-            unseen=-np.log(LEVEL / 2) / len(np.unique(chosen)),
-            entropy=bits(self._shares),
-            visible=visible.mean() + _FAR * visible.std(),
-        )
+        # Poisson's bound on the flips that nobody happened to show.
+        unseen = doubt - np.log(LEVEL / 2) / len(np.unique(chosen))
+        return _summed_up(pd.DataFrame(records), p_zy, p_zx, tolerance, unseen, bits(self._shares))
 
     def _lenders(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """``[draw, person, lender]`` of confounders: their own row, and then rows like it."""
@@ -233,6 +189,44 @@ class GroupWorlds:
         return max(2 * decision_entropy(decisions, chances, weights) - of_half, 0.0)
 
 
+def _summed_up(
+    measured: pd.DataFrame, p_zy: Any, p_zx: Any, tolerance: float, unseen: float, entropy: float
+) -> ResampledBits:
+    """From what was ``measured`` in each draw, and each draw's tables.
+
+    An ``unseen`` share of people may flip too, and each flip reveals at most the groups' entropy.
+    """
+    least = measured[["first", "second", "total"]].min(axis=1)
+    low = high = np.zeros(DRAWS)
+    if least.any():
+        low, high = certify_batch(np.array(p_zy), np.array(p_zx), tolerance)
+    # How far the solver may have left the unique informations too high.
+    slack = (least - measured["low"]).clip(0).mean() + np.mean(high - low)
+    visible = measured["visible"]
+    parts = pd.DataFrame(map(decompose, measured["total"], visible, low, least))
+    estimates = {}
+    errors = {}
+    variables = {}
+    for name, draws in parts.join(measured.filter(["flip_rate", "cci", "path_specific"])).items():
+        estimate = Simulated(float(draws.mean()), float(draws.std()), DRAWS)
+        if name == "flip_rate":
+            estimate = replace(estimate, above=unseen, ceiling=1.0)
+        elif name in parts:
+            most = entropy
+            if name.startswith("visible"):
+                # The real rows limit these, whatever twins do.
+                most = visible.mean() + _FAR * visible.std()
+            above = unseen * entropy + slack
+            estimate = replace(
+                estimate, below=slack, above=above, ceiling=max(most, estimate.value)
+            )
+        estimates[name] = estimate
+        errors[name] = 2 * estimate.standard_error / DRAWS**0.5
+        variables[name] = ("chain", "draw"), [draws]
+    spread = Spread(xr.Dataset(variables, {"chain": [0], "draw": range(DRAWS)}), errors)
+    return ResampledBits(estimates, spread, measured["first"].mean() <= measured["second"].mean())
+
+
 def _total_bias(
     decisions: np.ndarray, shares: np.ndarray, weights: np.ndarray, p_zy: np.ndarray
 ) -> dict[str, float]:
@@ -255,7 +249,7 @@ def decision_entropy(decisions: np.ndarray, chances: np.ndarray, weights: np.nda
     With those features changed too and the chances P(Z), it is the total bias.
     """
     people = np.arange(len(decisions)).repeat(decisions.shape[1])
-    codes = np.unique(decisions.ravel(), return_inverse=True)[1]
+    codes = pd.factorize(decisions.ravel())[0]
     mass = (weights[:, None] * chances).ravel()
     return max(float(coded_equivocation(codes, people, mass / mass.sum())), 0.0)
 
@@ -267,10 +261,10 @@ def second_split(
 
     Given all latents, a decision tells just the set of groups in which the person would get it.
     """
-    codes = np.unique(decisions, return_inverse=True)[1].reshape(decisions.shape)
-    count = codes.max() + 1
-    people, decided = np.divmod(np.unique(np.arange(len(codes))[:, None] * count + codes), count)
-    sets, places = np.unique(codes[people] == decided[:, None], axis=0, return_inverse=True)
+    # By person: the set of each group's decision, which the first of its members stands for.
+    alike = decisions[:, :, None] == decisions[:, None]
+    people, groups = np.nonzero(alike.argmax(axis=2) == np.arange(len(p_zx)))
+    sets, places = np.unique(alike[people, groups], axis=0, return_inverse=True)
     chances = np.bincount(places.ravel(), weights[people] / weights.sum())
     p_zs = p_zx.sum(axis=1, keepdims=True) * sets.T * chances
     if len(sets) <= _MOST_SETS:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 from scipy.special import ndtr, stdtrit
@@ -9,10 +10,10 @@ from scipy.special import ndtr, stdtrit
 from causalexempt.contrasts.balancing.balance import ROUNDING
 from causalexempt.contrasts.sample import Sample
 from causalexempt.estimates.intervals import CANCELLING, LEVEL, Simulated
-from causalexempt.trained.cohort import draw_within
+from causalexempt.trained.cohort import DRAWS, draw_within
 from causalexempt.trained.features.columns import ColumnBlock
 from causalexempt.trained.scoring import MixedRows, ScoredCohort, Sources, by_column
-from causalexempt.trained.twins.couplings import DRAWS, Couplings
+from causalexempt.trained.twins.couplings import Couplings
 
 #: A limit on work. Student's t allows for their being few.
 PLACEBOS = 8
@@ -51,8 +52,7 @@ class TwinChanges:
         return self.mean(self.changes)
 
     def group_mean(self, values: np.ndarray, group: int) -> float:
-        members = self.z == group
-        return np.average(values[members], weights=self.sample.mass[members])
+        return self.sample.mean(values, self.z == group).value
 
     def one_each(self, rng: np.random.Generator) -> tuple[MixedRows, np.ndarray]:
         """A twin for each person, and the change from that twin.
@@ -82,10 +82,9 @@ class TwinChanges:
         chances = np.zeros(self.z.max() + 1)
         expected = self.expected
         for group, gap in gaps.items():
-            members = self.z == group
             needed = gap - self.group_mean(expected, group)
-            moves = np.sign(needed) * (spares[members] - expected[members, None])
-            room = np.average(moves.clip(0).mean(axis=1), weights=self.sample.mass[members])
+            moves = np.sign(needed) * (spares - expected[:, None])
+            room = self.group_mean(moves.clip(0).mean(axis=1), group)
             if room and abs(needed) > ROUNDING * abs(gap):
                 chances[group] = np.clip(needed / room, -1, 1)
         return chances
@@ -109,20 +108,18 @@ class TwinChanges:
         If the changes were made to agree with a gap, its error is at least ``least_error``.
         """
         members = self.z == group
-        sample = self.sample.rows(members)
         moved = sign * self.changes > 0
-        share = sample.mean(self.mean(moved)[members], np.ones(members.sum()))
-        variance = sample.variance(share.terms)
+        share = self.sample.mean(self.mean(moved), members)
+        variance = self.sample.variance(share.terms)
         count = self.draws.shape[1]
-        draws = self.draws[members].ravel()
-        weights = sample.mass.repeat(count)
-        totals = np.bincount(draws, weights)
+        weights = (self.sample.mass * members).repeat(count)
+        totals = np.bincount(self.draws.ravel(), weights)
         if np.count_nonzero(totals) > 1:
-            by_draw = np.bincount(draws, weights * moved[members, :count].ravel())
+            by_draw = np.bincount(self.draws.ravel(), weights * moved[:, :count].ravel())
             variance += np.var(by_draw[totals > 0] / totals[totals > 0], ddof=1)
         if not share.value:
             # Poisson's bound on what nobody happened to show.
-            unseen -= np.log(LEVEL / 2) / sample.size
+            unseen -= np.log(LEVEL / 2) / self.sample.rows(members).size
         elif moved.shape[1] > count:
             variance = max(variance, least_error**2)
         return Simulated(share.value, float(np.sqrt(variance)), DRAWS, above=unseen, ceiling=1.0)
@@ -254,8 +251,7 @@ class TwinMaker:
             for draw in range(draws.max() + 1)
         ]
         twins = MixedRows.joined(parts)[np.argsort(np.argsort(dealt, kind="stable"))]
-        outcomes = self.scored.outcomes(twins).reshape(count, -1).T
-        changes = self.scored.values[people, None] - outcomes
+        changes = self.scored.changes_from(twins).reshape(count, -1).T
         sample = cohort.grouped.sample.rows(people)
         weights = np.full(changes.shape, 1 / count)
         return TwinChanges(people, cohort.z[people], sample, twins, changes, weights, draws)
@@ -263,9 +259,9 @@ class TwinMaker:
     def other_strengths(self, changes: TwinChanges) -> tuple[TwinChanges, np.ndarray]:
         """With spare twins, some with no feature moved and some twice as far, and their changes."""
         count = extra_twins(changes.draws.shape[1])
-        spares = [self.changes(changes.people, count, strength) for strength in (0, 2)]
-        twins = MixedRows.joined([part.twins for part in (changes, *spares)])
-        return replace(changes, twins=twins), np.hstack([part.changes for part in spares])
+        still, far = (self.changes(changes.people, count, strength) for strength in (0, 2))
+        twins = MixedRows.joined([changes.twins, still.twins, far.twins])
+        return replace(changes, twins=twins), np.hstack([still.changes, far.changes])
 
     def doubt(self, people: np.ndarray) -> list[float]:
         """The shares whose outcome, and whose decision, could turn on an unclear difference.
@@ -279,10 +275,8 @@ class TwinMaker:
             return [0.0, 0.0]
         strength = np.where(self.differs.any(axis=1), 1.0, 2.0)
         pair = [
-            self.twins(people, 0, scored.cohort.rng("doubt")),
-            replace(self, differs=everywhere).twins(
-                people, 0, scored.cohort.rng("doubt"), strength=strength
-            ),
+            maker.twins(people, 0, scored.cohort.rng("doubt"), strength=strength)
+            for maker in (self, replace(self, differs=everywhere))
         ]
         scores = scored.scorer.score(MixedRows.joined(pair)).reshape(2, -1)
         readings = scored.output.values(scores), scored.output.decisions(scores)
@@ -301,35 +295,31 @@ def beyond_noise(maker: TwinMaker, groups: Sequence[int], count: int) -> list[in
     chances = cohort.propensities(cohort.fitted_terms).cumsum(axis=1)[:, :-1]
     units = cohort.fitted.sample.unit_codes
 
+    # The people of each group in each arm. The arms are each draw's real one, and then its placebo.
+    cells: list[np.ndarray] = []
+
     def chosen(z: np.ndarray) -> np.ndarray:
-        return np.concatenate([rng.permutation(rows[z[rows] == group])[:count] for group in groups])
+        cells.extend(rng.permutation(rows[z[rows] == group])[:count] for group in groups)
+        return np.concatenate(cells[-len(groups) :])
 
-    # The real arm of each draw, and then its placebo, with the groups that its people are given.
     arms = []
-    groups_in_arms = []
     for draw in range(PLACEBOS):
-        people = chosen(cohort.z)
-        arms.append(maker.twins(people, draw, rng))
-        groups_in_arms.append(cohort.z[people])
-
+        arms.append(maker.twins(chosen(cohort.z), draw, rng))
         drawn = cohort.z.copy()
         drawn[rows] = (rng.random(units.max() + 1)[units, None] > chances).sum(axis=1)
         people = chosen(drawn)
-        target = np.full(len(people), cohort.reference)
         placebo = Couplings(cohort, cohort.blocks, scored.donors, drawn)
+        target = np.full(len(people), cohort.reference)
         sources = placebo.moved(maker.differs, people, target, {}, draw, rng)
         arms.append(MixedRows(people, sources, cohort.ties.formulas))
-        groups_in_arms.append(drawn[people])
 
-    twins = MixedRows.joined(arms)
-    sizes = np.abs(scored.values[twins.people] - scored.outcomes(twins))
-    cells = np.concatenate([arm * cohort.groups + z for arm, z in enumerate(groups_in_arms)])
-    mass = cohort.mass[twins.people]
-    totals = np.bincount(cells, mass, len(arms) * cohort.groups)
-    means = np.bincount(cells, mass * sizes, len(totals)) / np.where(totals > 0, totals, 1)
+    sizes = np.abs(scored.changes_from(MixedRows.joined(arms)))
+    cell_of = np.arange(len(cells)).repeat([*map(len, cells)])
+    weights = np.concatenate([cohort.mass[cell] / cohort.mass[cell].sum() for cell in cells])
+    means = np.bincount(cell_of, weights * sizes, len(cells))
     real, placebos = means.reshape(PLACEBOS, 2, -1).swapaxes(0, 1)
     noise = placebos.var(axis=0, ddof=1)
     error = np.sqrt(noise + (noise + real.var(axis=0, ddof=1)) / PLACEBOS)
     reach = stdtrit(PLACEBOS - 1, 1 - CANCELLING / len(groups)) * error
     beyond = real.mean(axis=0) - placebos.mean(axis=0) > reach
-    return [group for group in groups if beyond[group]]
+    return list(compress(groups, beyond))

@@ -1,7 +1,7 @@
 """The same person in another group: numbers keep their rank, and labels change as little as can be.
 
 docs/model-method.md has the method. Each draw refits the groups' part of it to a Bayesian
-bootstrap of the people (Rubin, 1981).
+bootstrap of the people.
 """
 
 from collections.abc import Mapping, Sequence
@@ -16,14 +16,14 @@ from causalexempt.trained.cohort import Cohort, draw_within
 from causalexempt.trained.features.columns import ColumnBlock
 from causalexempt.trained.scoring import Sources
 
-#: How many times the couplings are refitted, for their error. It is a limit on work.
-DRAWS = 16
 #: The normal scores at which each group's quantiles are taken, in steps of an eighth.
 _GRID = np.linspace(-8, 8, 129)
 #: The groups add up to the constant term. This is just enough to make the fit unique.
 _GROUP_PENALTY = 1e-6
-#: A class keeps this part of its usual chance where a line would give it none.
+#: A class keeps this part of its usual chance where a line would give it none, so that it can
+#: still be entered and left.
 _LEAST_CHANCE = 1e-3
+#: A limit on work, for iterative proportional fitting.
 _SCALING_ROUNDS = 10
 _TINY = 1e-12
 
@@ -79,15 +79,6 @@ class Couplings:
         penalties = np.append(cohort.sieve.penalties, np.full(cohort.groups, _GROUP_PENALTY))
         self.ridge = WeightedRidge(design, self.mass, penalties)
         self._fitted: dict[int, list[Any]] = {}
-        self._weights: dict[int, np.ndarray] = {}
-
-    def weights(self, draw: int) -> np.ndarray:
-        """Those of the fitted people in one draw. A cluster shares its factor."""
-        if draw not in self._weights:
-            units = self.cohort.fitted.sample.unit_codes
-            factors = self.cohort.rng("bootstrap", draw).exponential(size=units.max() + 1)
-            self._weights[draw] = self.mass * factors[units]
-        return self._weights[draw]
 
     def moved(
         self,
@@ -183,28 +174,39 @@ class _ClassCoupling:
     def __init__(self, block: ColumnBlock, fits: Couplings) -> None:
         self._block = block
         self._fits = fits
+        groups = fits.cohort.groups
         self._classes = block.classes[fits.rows].astype(np.intp)
+        self._cells = self._classes * groups + fits.z
         totals = np.bincount(self._classes, fits.mass, block.class_count)
         self._shares = totals / totals.sum()
-        targets = np.eye(block.class_count)[self._classes]
+        targets = np.eye(len(totals))[self._classes]
         self._trend = _Trend(fits, targets, np.ones(len(targets), bool))
+
         # Each group's factor on each class's chance, by iterative proportional fitting.
+        observed, *redrawn = (
+            np.bincount(self._cells, mass, len(totals) * groups).reshape(-1, groups).T + _TINY
+            for mass in (fits.mass, *fits.cohort.bootstraps)
+        )
         base = self._chances(fits.terms @ self._trend.coefficients)
-        by_group = indicators(fits.z, fits.cohort.groups).T * fits.mass
-        self._observed = self._totals(fits.mass)
-        self._tilt = np.ones_like(self._observed)
+        by_group = indicators(fits.z, groups).T * fits.mass
+        tilt = np.ones(observed.shape)
         for _ in range(_SCALING_ROUNDS):
-            expected = by_group @ _normalised(base * self._tilt[fits.z])
-            self._tilt *= self._observed / (expected + _TINY)
-        self._tilts: dict[int, np.ndarray] = {}
+            tilt *= observed / (by_group @ _normalised(base * tilt[fits.z]) + _TINY)
+        #: ``[draw, group, class]``.
+        self._tilts = tilt * (redrawn / observed)
 
     def moved(self, move: _Move, sources: np.ndarray) -> np.ndarray:
         fits = self._fits
-        old_classes = self._block.classes[sources]
-        classes = self._moved_classes(move, old_classes.astype(np.intp))
-        changed = np.flatnonzero(classes != old_classes)
+        classes = self._moved_classes(move)
+        changed = np.flatnonzero(classes != self._block.classes[sources])
+        # The twin's cells come from someone of the new class: of the new group, if it has any.
+        wanted = classes[changed] * fits.cohort.groups + move.target[changed]
+        is_met = np.isin(wanted, self._cells)
+        places = np.empty_like(changed)
+        places[is_met] = draw_within(self._cells, fits.mass, wanted[is_met], move.rng)
+        places[~is_met] = draw_within(self._classes, fits.mass, classes[changed][~is_met], move.rng)
         sources = sources.copy()
-        sources[changed] = self._members(classes[changed], move.target[changed], move.rng)
+        sources[changed] = fits.rows[places]
         if fits.donors is not None and move.later_terms is None:
             # A class may pool labels, of which only some go with what the person is given.
             changed = changed[move.target[changed] == fits.cohort.reference]
@@ -215,10 +217,8 @@ class _ClassCoupling:
             sources[changed] = np.where(luck.any(axis=1), chosen, sources[changed])
         return sources
 
-    def _moved_classes(self, move: _Move, classes: np.ndarray) -> np.ndarray:
-        if move.draw not in self._tilts:
-            redrawn = self._totals(self._fits.weights(move.draw)) / self._observed
-            self._tilts[move.draw] = self._tilt * redrawn
+    def _moved_classes(self, move: _Move) -> np.ndarray:
+        classes = self._block.classes[move.rows].astype(np.intp)
         tilts = self._tilts[move.draw]
         base, later = map(self._chances, self._trend.along(move))
         tilt = tilts[move.old_law]
@@ -231,28 +231,8 @@ class _ClassCoupling:
         classes[leaves] = (gains < choosing[leaves, None] * gains[:, -1:]).sum(axis=1)
         return classes
 
-    def _members(
-        self, classes: np.ndarray, groups: np.ndarray, rng: np.random.Generator
-    ) -> np.ndarray:
-        """A row of each class: of that group, if it has one."""
-        fits = self._fits
-        cells = self._classes * fits.cohort.groups + fits.z
-        wanted = classes * fits.cohort.groups + groups
-        is_met = np.isin(wanted, cells)
-        places = np.empty_like(classes)
-        places[is_met] = draw_within(cells, fits.mass, wanted[is_met], rng)
-        places[~is_met] = draw_within(self._classes, fits.mass, classes[~is_met], rng)
-        return fits.rows[places]
-
     def _chances(self, fitted: np.ndarray) -> np.ndarray:
         return np.maximum(fitted, _LEAST_CHANCE * self._shares) * (self._shares > 0)
-
-    def _totals(self, weights: np.ndarray) -> np.ndarray:
-        """``[group, class]``."""
-        count = len(self._shares)
-        cells = self._fits.z * count + self._classes
-        totals = np.bincount(cells, weights, self._fits.cohort.groups * count)
-        return totals.reshape(-1, count) + _TINY
 
 
 class RankCoupling:
@@ -318,7 +298,7 @@ class RankCoupling:
         if draw not in self._quantiles:
             quantiles = []
             for places, residuals in self._members:
-                weights = self._fits.weights(draw)[places]
+                weights = self._fits.cohort.bootstraps[draw][places]
                 ranks = ndtri((weights.cumsum() - weights / 2) / weights.sum())
                 beyond = _GRID - _GRID.clip(ranks[0], ranks[-1])
                 quantiles.append(np.interp(_GRID, ranks, residuals) + residuals.std() * beyond)
