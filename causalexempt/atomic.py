@@ -43,9 +43,10 @@ def check_destination(
     path: str | os.PathLike[str], argument: str, suffixes: tuple[str, ...]
 ) -> None:
     """Refuse a name that cannot be written, before any work is done."""
-    if (own := Path(path)).suffix.lower() not in suffixes:
+    target = Path(path)
+    if target.suffix.lower() not in suffixes:
         raise CausalExemptError(
             f"{argument} takes a name that ends in {' or '.join(suffixes)}, not {str(path)!r}."
         )
-    if not own.expanduser().parent.is_dir():
-        raise CausalExemptError(f"{argument}: the folder {str(own.parent)!r} does not exist.")
+    if not target.expanduser().parent.is_dir():
+        raise CausalExemptError(f"{argument}: the folder {str(target.parent)!r} does not exist.")

@@ -32,24 +32,41 @@ class FitProblem(str):
 
 def warn(message: str) -> None:
     """Warn from the user's own line, however deep in the package the cause was found."""
-    package, level = str(Path(__file__).parent), 1
+    package = str(Path(__file__).parent)
+    level = 1
     frame = inspect.currentframe()
     while frame is not None and frame.f_code.co_filename.startswith(package):
-        frame, level = frame.f_back, level + 1
+        frame = frame.f_back
+        level += 1
     warnings.warn(message, CausalExemptWarning, stacklevel=level)
 
 
 def quoted(names: Iterable[object]) -> str:
     """List names for a message: ``'a', 'b' and 3 more``."""
     shown = [repr(name) for name in names]
-    rest = f" and {len(shown) - _LISTED} more" if len(shown) > _LISTED else ""
-    return ", ".join(shown[:_LISTED]) + rest
+    text = ", ".join(shown[:_LISTED])
+    if len(shown) > _LISTED:
+        text += f" and {len(shown) - _LISTED} more"
+    return text
 
 
-def as_list(given: Any) -> list[Any]:
+def option(name: str) -> str:
+    """Name an option for a message that both the command line and Python may show."""
+    return f"--{name.replace('_', '-')} ({name}=)"
+
+
+def as_list(values: Any) -> list[Any]:
     """Take one value or several. Text is one, and so is an array with no axes."""
-    several = isinstance(given, Iterable) and not isinstance(given, str)
-    return list(given) if several and getattr(given, "ndim", 1) != 0 else [given]
+    if isinstance(values, str) or getattr(values, "ndim", 1) == 0:
+        return [values]
+    if isinstance(values, Iterable):
+        return list(values)
+    return [values]
+
+
+def as_texts(values: object) -> tuple[str, ...]:
+    """Take one value or several, and return each as trimmed text. Repeats stay."""
+    return tuple(str(value).strip() for value in as_list(values))
 
 
 def as_names(names: str | Iterable[str], argument: str) -> tuple[str, ...]:
@@ -62,7 +79,7 @@ def as_names(names: str | Iterable[str], argument: str) -> tuple[str, ...]:
 
 def unused_name(name: str, taken: Iterable[Any], key: Callable[[str], str] = str) -> str:
     """``name``, lengthened until its ``key`` is that of none that is taken."""
-    used = {key(str(own)) for own in taken}
+    used = {key(str(other)) for other in taken}
     while key(name) in used:
         name += "_"
     return name
@@ -75,16 +92,20 @@ def one_name(names: str | Iterable[str], argument: str) -> str:
     return listed[0]
 
 
-def check_known(names: Iterable[object], known: Sequence[str], *, kind: str, argument: str) -> None:
+def check_known(
+    names: Iterable[object], known: Sequence[str], *, kind: str, argument: str, advice: str = ""
+) -> None:
     """Refuse the first name that is not in ``known``, and suggest the nearest that is."""
     for name in names:
         if isinstance(name, str) and name in known:
             continue
-        folded = {option.casefold(): option for option in known}
-        nearest = get_close_matches(str(name).casefold(), folded, n=1)
-        hint = f" Did you mean {folded[nearest[0]]!r}?" if nearest else ""
-        choice = f"Choose from {quoted(known)}." if known else "There is none to choose from."
-        raise CausalExemptError(f"{argument}: there is no {kind} {name!r}.{hint} {choice}")
+        folded = {choice.casefold(): choice for choice in known}
+        message = f"{argument}: there is no {kind} {name!r}."
+        for nearest in get_close_matches(str(name).casefold(), folded, n=1):
+            message += f" Did you mean {folded[nearest]!r}?"
+        if not known:
+            raise CausalExemptError(f"{message} There is none to choose from.{advice}")
+        raise CausalExemptError(f"{message} Choose from {quoted(known)}.{advice}")
 
 
 def check_whole(value: int, argument: str, lowest: int = 0, highest: int = 2**63 - 1) -> int:

@@ -1,5 +1,6 @@
 """A time limit gives the best result so far, and progress shows the time left."""
 
+import io
 import json
 import sys
 from types import SimpleNamespace
@@ -7,9 +8,10 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from causalexempt.models import canonical2, scenario1
+from rich.console import Console
 
 import causalexempt as ce
-from causalexempt import progress
+from causalexempt import work
 from tests import fitted_models as models
 from tests.quadrature import SCENARIOS
 
@@ -65,30 +67,64 @@ def test_the_flag(run):
     assert "time_limit takes seconds" in run("audit", "scenario1", "--time-limit", "0")[2]
 
 
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["effect", "canonical2", "--outcome", "score", "--do", "gender=1"],
+        ["sensitivity", "canonical2", "--stability", "1"],
+    ],
+)
+def test_other_commands_pass_on_their_limit_and_workers(run, monkeypatch, command):
+    def refuse(scm, *, n_jobs, time_limit, **_):
+        raise ce.CausalExemptError(f"{n_jobs} workers for {time_limit / 60:.0f} minutes")
+
+    monkeypatch.setitem(vars(ce), command[0], refuse)
+    assert "3 workers for 10 minutes" in run(*command, "--jobs", 3, "--time-limit", 600)[2]
+
+
 @pytest.mark.parametrize("limit", [0, -1, "60", True, float("nan")])
 def test_a_bad_limit(limit):
     with pytest.raises(ce.CausalExemptError, match="time_limit takes seconds"):
         ce.audit(canonical2.scm, critical="coding", time_limit=limit)
 
 
-@pytest.fixture
-def shown(monkeypatch):
-    """The lines that a notebook shows of work that has taken 30 seconds."""
-    shown, clock = [], iter([0, 30, 30])
-    handle = SimpleNamespace(update=lambda data, raw: shown.append(data.get("text/plain")))
+def half_of_the_first_stage(monkeypatch):
+    """An eighth of the work is done after half a second, and each further eighth takes 15."""
+    clock = SimpleNamespace(time=lambda: 0, monotonic=lambda: now)
+    monkeypatch.setattr(work, "time", clock)
+    now = 0
+    with work.progress("Fitting", 2):
+        with work.progress("A chore that is no stage", 10) as advance:
+            advance(10)
+        with work.unit_of(1), work.progress("Sampling", 4) as advance:
+            now = 0.5
+            advance(1)
+            now = 15.5
+            advance(1)
+
+
+def test_a_notebook_shows_the_time_left_of_nested_work(monkeypatch):
+    shown = []
+    handle = SimpleNamespace(update=lambda content, raw=False: shown.append(content))
     notebook = SimpleNamespace(
         get_ipython=lambda: SimpleNamespace(kernel=None),
         display=SimpleNamespace(display=lambda *_, **__: handle),
     )
     monkeypatch.setitem(sys.modules, "IPython", notebook)
-    monkeypatch.setattr(progress, "time", SimpleNamespace(monotonic=lambda: next(clock)))
-    return shown
+    half_of_the_first_stage(monkeypatch)
+    bar, cleared = shown
+    text = io.StringIO()
+    Console(file=text, force_jupyter=False).print(bar)
+    description, *_, share, left = text.getvalue().split()
+    assert (description, share, left, cleared) == ("Fitting", "25%", "0:01:30", {})
 
 
-def test_a_notebook_shows_the_time_left_of_nested_work(shown):
-    with progress.progress("Fitting", 2):
-        with progress.progress("A chore that is no stage", 10) as advance:
-            advance(10)
-        with progress.unit_of(1), progress.progress("Sampling", 10) as advance:
-            advance(5)
-    assert shown == ["Fitting [#####...............] 25%, about 0:01:30 left", None]
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_progress_is_written_only_to_a_terminal(monkeypatch, is_terminal):
+    stream = io.StringIO()
+    stream.isatty = lambda: is_terminal
+    monkeypatch.setattr(sys, "stderr", stream)
+    monkeypatch.setenv("TERM", "xterm")
+    half_of_the_first_stage(monkeypatch)
+    assert ("0:01:30" in stream.getvalue()) == is_terminal
+    assert sys.stderr is stream

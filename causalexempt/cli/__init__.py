@@ -45,8 +45,9 @@ def _exiting_if_interrupted() -> Iterator[None]:
         raise KeyboardInterrupt
 
     # A shell ignores Ctrl-C for a job in the background, and that must stay so.
-    ours = signal.getsignal(signal.SIGINT) is signal.default_int_handler
-    if ours := ours and threading.current_thread() is threading.main_thread():
+    is_default = signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    ours = is_default and threading.current_thread() is threading.main_thread()
+    if ours:
         signal.signal(signal.SIGINT, interrupt)
     try:
         yield

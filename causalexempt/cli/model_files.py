@@ -4,11 +4,14 @@ import ast
 import runpy
 import sys
 import traceback
-from importlib import resources
+from importlib import import_module, resources
 from pathlib import Path
 from typing import Any
 
-from causalexempt.errors import CausalExemptError, check_known
+from causalexempt.errors import CausalExemptError, check_known, quoted
+
+_LIBRARIES = {".txt": "lightgbm", ".json": "xgboost", ".ubj": "xgboost", ".cbm": "catboost"}
+_PICKLES = (".pkl", ".pickle", ".joblib")
 
 
 def bundled() -> dict[str, Path]:
@@ -22,18 +25,9 @@ def summary(path: Path) -> str:
     # Of the bundled models, just those with priors have a plate, to set people apart from them.
     unfitted = any(isinstance(node, ast.keyword) and node.arg == "plate" for node in ast.walk(tree))
     line = (ast.get_docstring(tree) or "").partition("\n")[0]
-    return f"{line} Needs --data." if unfitted else line
-
-
-def kind_of(model: str) -> str:
-    """Whether MODEL is a "program", bundled or the user's, a saved "posterior", or "edges"."""
-    path = Path(model)
-    if path.suffix.lower() == ".nc":
-        return "posterior"
-    if path.suffix == ".py" or model in bundled():
-        return "program"
-    # A bare word that is no file is most likely a bundled name misspelt.
-    return "edges" if path.suffix or path.name != model or path.is_file() else "program"
+    if unfitted:
+        line += " Needs --data."
+    return line
 
 
 def load_model(model: str) -> dict[str, Any]:
@@ -44,35 +38,55 @@ def load_model(model: str) -> dict[str, Any]:
         path = bundled()[model]
     elif not path.is_file():
         raise CausalExemptError(f"There is no file {model!r}. Give the path of a .py file.")
-    if "scm" not in (names := run_script(path)):
+    return _run_script(path, "scm", "ce.SCM(program, protected=..., output=...)")
+
+
+def load_trained(path: Path, allow_pickle: bool) -> Any:
+    """A trained model from a script, from its library's own file, or from a pickle."""
+    path = path.expanduser()
+    suffix = path.suffix.lower()
+    if not path.is_file():
+        raise CausalExemptError(f"There is no file {str(path)!r}. Check the path of MODEL.")
+    if suffix == ".py":
+        return _run_script(path, "model", "the trained model")["model"]
+    if suffix not in (*_LIBRARIES, *_PICKLES):
         raise CausalExemptError(
-            f"{model} does not define scm. Add scm = ce.SCM(program, protected=..., output=...)."
+            f"MODEL must end in '.py', in {quoted(_LIBRARIES)} for LightGBM, XGBoost and CatBoost, "
+            f"or in {quoted(_PICKLES)}, not {suffix!r}."
         )
-    return names
+    if suffix in _PICKLES and not allow_pickle:
+        raise CausalExemptError(
+            f"{path.name!r} is a pickle, and loading one runs whatever code it holds. If you trust "
+            "it, pass --allow-pickle."
+        )
+    name = _LIBRARIES.get(suffix, "joblib")
+    try:
+        library = import_module(name)
+        if name == "catboost":
+            return library.CatBoost().load_model(str(path))
+        if name == "joblib":
+            return library.load(path)
+        return library.Booster(model_file=str(path))
+    except Exception as error:
+        cause = str(error).strip().partition("\n")[0]
+        raise CausalExemptError(
+            f"{name} could not load {path.name!r}: {type(error).__name__}: {cause}"
+        ) from error
 
 
-def run_script(path: Path) -> dict[str, Any]:
+def _run_script(path: Path, needed: str, example: str) -> dict[str, Any]:
     if path not in bundled().values():
         sys.path.insert(0, str(path.resolve().parent))
     try:
-        return runpy.run_path(str(path), run_name="causalexempt_model")
+        names = runpy.run_path(str(path), run_name="causalexempt_model")
     except CausalExemptError:
         raise
     except (Exception, SystemExit) as error:
-        frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)]
-        where = f", line {frames[-1].lineno}," if frames else ""
+        where = ""
+        for frame in traceback.extract_tb(error.__traceback__):
+            if frame.filename == str(path):
+                where = f", line {frame.lineno},"
         raise CausalExemptError(f"{path}{where} raised {type(error).__name__}: {error}") from error
-
-
-def load_posterior(path: Path, scm: Any) -> Any:
-    from causalexempt.inference.posterior import fitted, load
-
-    loaded = load(path, scm)
-    try:
-        fitted(loaded)
-    except CausalExemptError:
-        raise CausalExemptError(
-            f"{path.name!r} was fitted with a program, and holds no code. Give that program as "
-            f"MODEL, with --posterior {path}."
-        ) from None
-    return loaded
+    if needed not in names:
+        raise CausalExemptError(f"{path} does not define {needed}. Add {needed} = {example}.")
+    return names

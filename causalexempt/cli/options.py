@@ -1,154 +1,219 @@
-"""Options that several subcommands share."""
+"""Options that several subcommands share. Most go on to the library under their own names."""
 
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
-from causalexempt.cli.option_sets import OptionSet
-from causalexempt.cli.parsing import header_names, read_cuts, read_pairs, split_names
+from causalexempt.cli.flags import (
+    Flag,
+    name_list,
+    read_cuts,
+    read_numbers,
+    read_pairs,
+    split_header,
+    split_names,
+)
 from causalexempt.errors import CausalExemptError
-from causalexempt.tables.options import Layout, Spelling
+from causalexempt.work import check_jobs, deadline_in
 
-Seed = Annotated[int, Option(min=0, help="The same seed gives the same answer.")]
-AsJson = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
+_SECONDS_TO_CONNECT = 10
 
-Many = list[str] | None
+Names = Sequence[str]
+Numbers = list[float] | None
+Pairs = dict[str, str] | None
 
-Html = Annotated[Path | None, Option(metavar="FILE.html", help="Also write a report to print.")]
-Reasons = Annotated[
-    Many, Option(metavar="FEATURE=TEXT", help="For the report: why it is critical. Repeatable.")
-]
-
-SavedFit = Annotated[
-    Path | None, Option(metavar="FILE.nc", help="A saved fit of this program, in place of --data.")
+Table = Annotated[Path, Argument(metavar="FILE", help="CSV, TSV, xlsx, Parquet or '*.parquet'.")]
+Protected = Annotated[Names, name_list("Columns that make the groups.")]
+Critical = Annotated[Names, name_list("Columns that the business needs; '' for none.")]
+Threshold = Annotated[
+    Numbers, Flag("CUT,CUT", "Turn a score into a decision: score > cut.", read_numbers)
 ]
 Bins = Annotated[
-    Many, Option(metavar="COLUMN=35,40", help="Cut into bands, upper edges included. Repeatable.")
-]
-GroupBins = Annotated[
-    Many,
-    Option(metavar="COLUMN=25,40", help="Groups from a protected number, upper edges included."),
-]
-Jobs = Annotated[int | None, Option(metavar="N", help="Workers to use; -1 for every core.")]
-FailAbove = Annotated[
-    float | None,
-    Option(metavar="BITS", help="Exit 1 if the non-exempt bias's interval lies above this."),
-]
-FailGap = Annotated[
-    float | None,
-    Option(
-        metavar="SIZE",
-        help="Exit 1 if a group's unexplained gap is surely beyond this; 0.02 is two points.",
+    dict[str, list[float]] | None,
+    Flag(
+        "COLUMN=35,40,45",
+        "Cut into bands, upper edges included. With a trained model, only a protected column. "
+        "Repeatable.",
+        read_cuts,
     ),
 ]
-Reference = Annotated[
-    str | None, Option(metavar="GROUP", help="Whom to compare with; the largest by default.")
-]
-Favourable = Annotated[
-    Many, Option(metavar="VALUE", help="The decision that people want. Repeatable.")
-]
-Export = Annotated[
-    Path | None, Option(metavar="FILE", help="Also write the gaps as .csv, or all as .xlsx.")
-]
-AllowPickle = Annotated[
-    bool, Option("--allow-pickle", help="Load a pickle, which can run any code.")
-]
+Counts = Annotated[str | None, Flag("COLUMN", "How many people each row stands for.")]
+Weights = Annotated[str | None, Flag("COLUMN", "Survey or sample weights.")]
+Missing = Annotated[str, Flag("error|drop|level", "What to do with a missing value.")]
 Tol = Annotated[float | None, Option(help="The accuracy to aim for, in bits.")]
-Counts = Annotated[
-    str | None, Option(metavar="COLUMN", help="How many people each row stands for.")
+NumDraws = Annotated[int | None, Flag("N", "How many of a posterior's draws, or twins of a row.")]
+Mechanisms = Annotated[
+    list[str] | None,
+    Flag(
+        "COLUMN=KIND",
+        "In the fit of a graph: a kind or form, such as 'linear count', or levels in order, such "
+        "as low,middle,high. Repeatable. Alone, linear or flexible is for all columns.",
+    ),
 ]
-Missing = Annotated[
-    str, Option(metavar="error|drop|level", help="What to do with a missing value.")
-]
-MissingValues = Annotated[
-    Many, Option(metavar="A,B", help="More markers of a missing value, such as '?'.")
-]
+Save = Annotated[Path | None, Flag("FILE.nc", "Keep a fitted causal model, with its table.")]
 
 
-@dataclass(frozen=True)
-class SampleOptions(OptionSet):
+@dataclass
+class ContrastOptions:
+    """Who is compared with whom, and in what."""
+
+    reference: Annotated[
+        str | None, Flag("GROUP", "Whom to compare with; the largest by default.")
+    ] = None
+    favourable: Annotated[
+        list[str] | None, Flag("VALUE", "The decision that people want. Repeatable.")
+    ] = None
+
+
+def _read_shares(texts: list[str]) -> Pairs:
+    return read_pairs(split_names(texts), str.rpartition) or None
+
+
+@dataclass
+class SampleOptions:
     """How the people of a table are counted and compared."""
 
-    label: Annotated[
-        str | None, Option(metavar="COLUMN", help="The true outcome, for error rates.")
-    ] = None
-    by: Annotated[Many, Option(metavar="A,B", help="Also audit each of their values apart.")] = None
+    label: Annotated[str | None, Flag("COLUMN", "The true outcome, for error rates.")] = None
+    by: Annotated[Names, name_list("Also audit each of their values apart.")] = ()
     counts: Counts = None
-    weights: Annotated[str | None, Option(metavar="COLUMN", help="Survey weights.")] = None
+    weights: Weights = None
     cluster: Annotated[
-        str | None, Option(metavar="COLUMN", help="What ties rows together, such as the person.")
+        str | None, Flag("COLUMN", "What ties rows together, such as the person.")
     ] = None
     group_probabilities: Annotated[
-        Many, Option(metavar="GROUP=COLUMN,...", help="In place of a protected column, as in BISG.")
+        Pairs, Flag("GROUP=COLUMN,...", "In place of a protected column, as in BISG.", _read_shares)
     ] = None
     missing: Missing = "error"
 
-    def arguments(self, fail_above: float | None) -> dict[str, Any]:
-        """Those of the audit, which is to be gated at ``fail_above`` bits."""
-        pairs = split_names(self.group_probabilities)
-        shares = read_pairs(pairs, "--group-probabilities", "GROUP=COLUMN", last=True)
-        if shares and fail_above is not None:
+    def check_gate(self, fail_above: float | None) -> None:
+        if self.group_probabilities and fail_above is not None:
             raise CausalExemptError(
                 "--group-probabilities gives no bits for --fail-above. Use --fail-gap."
             )
-        return vars(self) | {"by": split_names(self.by), "group_probabilities": shares or None}
 
 
-@dataclass(frozen=True)
-class FileOptions(OptionSet):
+@dataclass
+class FileOptions:
     """How a table's file is laid out, and how its values are written."""
 
-    missing_values: MissingValues = None
-    as_text: Annotated[
-        Many, Option(metavar="A,B", help="Columns whose values are categories exactly as typed.")
-    ] = None
+    missing_values: Annotated[Names, name_list("More markers of a missing value, like '?'.")] = ()
+    as_text: Annotated[Names, name_list("Columns whose values are categories as typed.")] = ()
     names: Annotated[
-        Many, Option(metavar="A,B,...", help="Column names, for a file with no header.")
+        tuple[str, ...] | None,
+        Flag("A,B,...", "Column names, for a file with no header.", split_header),
     ] = None
-    skip: Annotated[int, Option(metavar="N", help="Lines to pass over at the top.")] = 0
+    skip: Annotated[int, Flag("N", "Lines to pass over at the top.")] = 0
     delimiter: Annotated[
-        str | None, Option(metavar="CHAR", help="Between fields, if not one of , ; | or a tab.")
+        str | None, Flag("CHAR", "Between fields, if not one of , ; | or a tab.")
     ] = None
-    decimal: Annotated[str, Option(metavar="CHAR", help="The decimal mark.")] = "."
-    encoding: Annotated[
-        str | None, Option(metavar="NAME", help="If not UTF-8: cp1252, utf-16, ...")
-    ] = None
-    sheet: Annotated[
-        str | None, Option(metavar="NAME", help="The sheet, if an xlsx has several.")
-    ] = None
+    decimal: Annotated[str, Flag("CHAR", "The decimal mark.")] = "."
+    encoding: Annotated[str | None, Flag("NAME", "If not UTF-8: cp1252, utf-16, ...")] = None
+    sheet: Annotated[str | None, Flag("NAME", "The sheet, if an xlsx has several.")] = None
 
-    @property
-    def layout(self) -> Layout:
-        return Layout(
-            names=header_names(self.names),
-            skip=self.skip,
-            delimiter=self.delimiter,
-            encoding=self.encoding,
-            sheet=self.sheet,
-        )
+    def file(self, path: Path) -> Any:
+        """The ``DataFile`` at this path. It brings pandas, which ``--help`` must not wait for."""
+        from causalexempt.tables.columns import Spelling
+        from causalexempt.tables.source import DataFile, Layout
 
-    @property
-    def spelling(self) -> Spelling:
-        markers, literal = (tuple(split_names(own)) for own in (self.missing_values, self.as_text))
-        return Spelling(decimal=self.decimal, missing_values=markers, as_text=literal)
+        layout = vars(self).copy()
+        spelling = {name: layout.pop(name) for name in vars(Spelling())}
+        return DataFile(path, Layout(**layout), Spelling(**spelling))
 
 
-@dataclass(frozen=True)
-class Loosening(OptionSet):
+@dataclass(kw_only=True)
+class TrainedModelOptions:
+    """A trained model, and the table of its people."""
+
+    model: Annotated[
+        Path,
+        Argument(
+            metavar="MODEL",
+            help="A .py file that defines model, a LightGBM .txt, an XGBoost .json or .ubj, a "
+            "CatBoost .cbm, or a pickle. For a search, it need not be fitted.",
+        ),
+    ]
+    file: Table
+    protected: Protected
+    critical: Critical
+    features: Annotated[
+        Names, name_list("What the model takes; by default, as in its training, or else the rest.")
+    ] = ()
+    bins: Bins = None
+    allow_pickle: Annotated[
+        bool, Option("--allow-pickle", help="Load a pickle, which can run any code.")
+    ] = False
+    file_options: FileOptions
+
+
+@dataclass
+class SensitivityOptions:
     """The assumptions to loosen, and how far."""
 
     stability: Annotated[
-        str | None, Option(metavar="1,0.9,0.5", help="How much of their rank twins keep.")
+        Numbers, Flag("1,0.9,0.5", "How much of their rank twins keep.", read_numbers)
     ] = None
-    hidden: Annotated[Many, Option(metavar="A,B", help="Two columns with a hidden cause.")] = None
+    hidden: Annotated[Names, name_list("Two columns with a hidden cause.")] = ()
     correlations: Annotated[
-        str | None, Option(metavar="-0.5,0,0.5", help="Those of the two columns' noises.")
+        Numbers, Flag("-0.5,0,0.5", "Those of the two columns' noises.", read_numbers)
     ] = None
 
     def arguments(self) -> dict[str, Any]:
         """Those of ``ce.sensitivity`` that were given."""
-        numbers = {"stability": self.stability, "correlations": self.correlations}
-        given = {name: read_cuts(text, f"--{name}") for name, text in numbers.items() if text}
-        return given | ({"hidden": pair} if (pair := split_names(self.hidden)) else {})
+        return {name: value for name, value in vars(self).items() if value}
+
+
+@dataclass
+class WorkOptions:
+    """Where the work is done, and for how long."""
+
+    seed: Annotated[int, Option(min=0, help="The same seed gives the same answer.")] = 0
+    jobs: Annotated[int | None, Flag("N", "Workers to use; -1 for every core.")] = None
+    scheduler: Annotated[str | None, Flag("ADDRESS", "Work on this Dask cluster.")] = None
+    time_limit: Annotated[
+        float | None, Flag("SECONDS", "Keep within it, with the best result that it allows.")
+    ] = None
+
+    def __post_init__(self) -> None:
+        check_jobs(self.jobs)
+        self._deadline = deadline_in(self.time_limit)
+
+    def arguments(self, share: float = 1.0) -> dict[str, Any]:
+        """Those that were given, for a call that may take this share of the time that is left."""
+        arguments: dict[str, Any] = {"seed": self.seed}
+        if self.jobs or self.scheduler:
+            arguments["n_jobs"] = self.jobs or -1
+        if self.time_limit:
+            arguments["time_limit"] = share * max(self._deadline - time.time(), 1e-3)
+        return arguments
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        """Tasks go to any cluster, and what a model's own code prints stays out of the result."""
+        with redirect_stdout(sys.stderr), ExitStack() as stack:
+            if self.scheduler:
+                _use_cluster(self.scheduler, stack)
+            yield
+
+
+def _use_cluster(address: str, stack: ExitStack) -> None:
+    from joblib import parallel_config
+
+    try:
+        from distributed import Client
+
+        client = stack.enter_context(Client(address, timeout=_SECONDS_TO_CONNECT))
+    except ImportError:
+        raise CausalExemptError(
+            "--scheduler needs Dask: pip install 'causalexempt[dask]'."
+        ) from None
+    except (OSError, ValueError) as error:
+        raise CausalExemptError(f"--scheduler: cannot reach {address!r}. {error}") from None
+    if not client.nthreads():
+        raise CausalExemptError(f"--scheduler: {address!r} has no workers. Start some first.")
+    stack.enter_context(parallel_config("dask"))

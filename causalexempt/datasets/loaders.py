@@ -1,15 +1,40 @@
 """Each table as a frame with named columns, and words as categories. No row is left out."""
 
-from collections.abc import Mapping
-from os import PathLike
+import hashlib
+import os
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from causalexempt.datasets.sources import located
-from causalexempt.errors import CausalExemptError, check_known
+from causalexempt.atomic import as_path
+from causalexempt.errors import CausalExemptError, check_known, warn
 
-Folder = str | PathLike[str] | None
+Folder = str | os.PathLike[str] | None
+
+_UCI = "https://archive.ics.uci.edu/ml/machine-learning-databases"
+_GITHUB = "https://raw.githubusercontent.com/Ambress92/Bias-Aware-Ranker-from-Pairwise-comparisons"
+
+#: Each file's folder on the web, and its SHA-256.
+SOURCES = {
+    "adult.data": (
+        f"{_UCI}/adult",
+        "5b00264637dbfec36bdeaab5676b0b309ff9eb788d63554ca0a249491c86603d",
+    ),
+    "adult.test": (
+        f"{_UCI}/adult",
+        "a2a9044bc167a35b2361efbabec64e89d69ce82d9790d2980119aac5fd7e9c05",
+    ),
+    "german.data": (
+        f"{_UCI}/statlog/german",
+        "b21f3d81db8071257d5ff1deaeba1fd4303b62712e6fcc9715c7a86202cb5871",
+    ),
+    "law_data.csv": (
+        f"{_GITHUB}/ed3ba800/data",
+        "dcd5e92ef17e1cf9fe9432d82cf87c3f6fe31cdad3f232a7f649535a26490b9b",
+    ),
+}
+MAX_BYTES = 2**26
 
 
 def _types(columns: str, numbers: str, kind: str = "int64") -> dict[str, str]:
@@ -122,10 +147,10 @@ def load_law_school(folder: Folder = None) -> pd.DataFrame:
     return _read("law_data.csv", folder, _LAW, usecols=list(_LAW))
 
 
-def _read(name: str, folder: Folder, types: Mapping[str, str], **layout: Any) -> pd.DataFrame:
-    path = located(name, folder)
+def _read(name: str, folder: Folder, types: dict[str, str], **layout: Any) -> pd.DataFrame:
+    path = _located(name, folder)
     try:
-        frame = pd.read_csv(path, dtype=dict(types), **layout)
+        frame = pd.read_csv(path, dtype=types, **layout)
         if frame.empty or frame.isna().any(axis=None) or not isinstance(frame.index, pd.RangeIndex):
             raise ValueError("some rows have too few fields or too many")
     except ValueError as error:
@@ -134,3 +159,34 @@ def _read(name: str, folder: Folder, types: Mapping[str, str], **layout: Any) ->
             "that file as it was downloaded."
         ) from None
     return frame
+
+
+def _located(name: str, folder: Folder) -> Path:
+    home, checksum = SOURCES[name]
+    if folder is None:
+        return _downloaded(name, home, checksum)
+    path = as_path(folder, "data") / name
+    if not path.is_file():
+        raise CausalExemptError(
+            f"There is no {name} in {str(path.parent)!r}. Save {home}/{name} there, or name no "
+            "folder to download it."
+        )
+    if path.stat().st_size > MAX_BYTES:
+        raise CausalExemptError(f"{str(path)!r} is over 64 MiB, so it is not the published file.")
+    if hashlib.sha256(path.read_bytes()).hexdigest() != checksum:
+        warn(f"{str(path)!r} differs from the published file, so results may differ too.")
+    return path
+
+
+def _downloaded(name: str, home: str, checksum: str) -> Path:
+    import pooch
+
+    url = f"{os.environ.get('CAUSALEXEMPT_MIRROR', home).rstrip('/')}/{name}"
+    cache = os.environ.get("CAUSALEXEMPT_CACHE") or pooch.os_cache("causalexempt")
+    try:
+        return Path(pooch.retrieve(url, checksum, fname=name, path=cache))
+    except (OSError, ValueError) as error:
+        cause = "it has the wrong checksum" if "hash" in str(error) else str(error)
+        raise CausalExemptError(
+            f"Cannot download {url} ({cause}). Get {name} some other way, and name its folder."
+        ) from None

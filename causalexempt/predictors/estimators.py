@@ -1,15 +1,27 @@
-"""scikit-learn's estimators, whatever they wrap, and anything else with their methods."""
+"""scikit-learn's estimators, whatever they wrap, Fairlearn's, and any other with their methods."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from functools import partial
+from itertools import permutations
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from causalexempt.errors import CausalExemptError, quoted
 from causalexempt.predictors.boosters import booster_of, raw_booster
 from causalexempt.predictors.inputs import Inputs
-from causalexempt.predictors.trained import METHODS, Trained
+from causalexempt.predictors.trained import (
+    METHODS,
+    Adapter,
+    Trained,
+    class_names,
+    class_position,
+    last_step,
+    libraries_of,
+)
+
+DRAW = "prediction_draw"
 
 # Where searches, calibration, thresholds, ensembles, unions and Fairlearn keep what they hand
 # the frame to. The last is where histogram boosting keeps its encoder.
@@ -19,13 +31,14 @@ _INNER += ["estimators_", "predictors_", "transformer_list", "transformers_", "_
 
 def estimator(model: Any, inputs: Inputs) -> Trained:
     inputs = inputs_of(model, inputs)
-    if (raw := raw_booster(model, inputs)) is not None:
+    if raw := raw_booster(model, inputs):
         return raw
     methods = {name: getattr(model, name) for name in METHODS if hasattr(model, name)}
     classes = getattr(model, "classes_", None)
-    # A model of several outputs has a list of them.
-    several = classes is None or any(np.ndim(own) for own in classes)
-    return Trained(inputs, methods, () if several else tuple(np.asarray(classes).tolist()))
+    # A model of several outputs has a list of classes for each.
+    if classes is None or any(map(np.ndim, classes)):
+        return Trained(inputs, methods)
+    return Trained(inputs, methods, tuple(np.asarray(classes).tolist()))
 
 
 def trained_names(model: Any) -> list[str] | None:
@@ -35,53 +48,59 @@ def trained_names(model: Any) -> list[str] | None:
 def inputs_of(model: Any, inputs: Inputs) -> Inputs:
     """The columns in the model's order, as the parts that first read them need them."""
     readers = list(_readers(model))
-    boosters = [own for part, _ in readers if (own := booster_of(part)) is not None]
-    underscores = any(own.underscores for own in boosters)
-    if (trained := trained_names(model)) is not None:
+    boosters = list(filter(None, (booster_of(part) for part, _ in readers)))
+    trained = trained_names(model)
+    if trained is not None:
+        underscores = any("lightgbm" in libraries_of(part) for part, _ in readers)
         inputs = inputs.in_order_of(trained, underscores=underscores)
     elif boosters:
         inputs = inputs.by_place(boosters[0].count, "numbered")
     elif hasattr(model, "n_features_in_"):
         inputs = inputs.by_place(model.n_features_in_, "array")
-    for own in boosters:
+    else:
+        return inputs.with_words_as_categories()
+    for booster in boosters:
         # One in an ensemble may have been given an array, or only some of the columns.
-        if (own.names is None) == (trained is None) and own.count == len(inputs.names):
-            inputs = own.retyped(inputs)
+        if (booster.names is None) == (trained is None) and booster.count == len(inputs.names):
+            inputs = booster.retyped(inputs)
     for part, names in readers:
-        if names is not None and hasattr(part, "categories_") and set(names) <= set(inputs.names):
+        if names and hasattr(part, "categories_") and set(names) <= set(inputs.names):
             for name, categories in zip(names, part.categories_, strict=True):
                 inputs = inputs.among(name, categories)
-    if trained is None and not hasattr(model, "n_features_in_") and not boosters:
-        return replace(inputs, dtypes=words_as_categories(inputs))
     return inputs
 
 
-def words_as_categories(inputs: Inputs) -> dict[str, Any]:
-    """The table's dtypes, but with words as categoricals, whose codes and dummies are steady."""
-    numbers = (name for name in inputs.names if not inputs.holds_words(name))
-    return {name: inputs.dtypes[name] for name in numbers if name in inputs.dtypes}
+def _readers(
+    model: Any, imputed: list[str] | None = None
+) -> Iterator[tuple[Any, list[str] | None]]:
+    """The model and each fitted part that sees columns unchanged, with the names of those.
 
-
-def _readers(model: Any, given: list[str] | None = None) -> Iterator[tuple[Any, list[str] | None]]:
-    """The model and each fitted part that sees columns unchanged, with the names of those."""
-    booster = booster_of(model)
-    names = getattr(model, "feature_names_in_", given) if booster is None else booster.names
-    names = None if names is None else [str(name) for name in names]
+    ``imputed`` are the names of the columns that reach it through an imputer, which drops names.
+    """
+    if booster := booster_of(model):
+        yield model, booster.names
+        return
+    names = getattr(model, "feature_names_in_", imputed)
+    if names is not None:
+        names = list(map(str, names))
     if hasattr(model, "steps"):
-        for _, step in (pair for pair in model.steps if pair[1] not in (None, "passthrough")):
+        for _, step in model.steps:
+            if step in (None, "passthrough"):
+                continue
             # A booster behind an imputer is given the imputer's output, not ours.
-            if given is None or booster_of(step) is None:
-                yield from _readers(step, given)
-            if type(step).__name__ != "SimpleImputer" or names is None:
+            if imputed is None or booster_of(step) is None:
+                yield from _readers(step, imputed)
+            is_imputer = type(step).__name__ == "SimpleImputer"
+            if not (is_imputer and names and len(step.get_feature_names_out()) == len(names)):
                 return
-            if len(step.get_feature_names_out()) != len(given := names):
-                return
+            imputed = names
         return
     yield model, names
-    for attribute in _INNER if booster is None else ():
+    for attribute in _INNER:
         held = getattr(model, "__dict__", {}).get(attribute)
-        parts = list(held) if isinstance(held, list | pd.Series) else [held]
-        for part in (own[1] if isinstance(own, tuple) else own for own in parts):
+        for part in held if isinstance(held, list | pd.Series) else [held]:
+            if isinstance(part, tuple):
+                part = part[1]
             if is_fitted(part):
                 yield from _readers(part)
 
@@ -100,3 +119,79 @@ def is_fitted(part: Any) -> bool:
     except (NotFittedError, AttributeError, TypeError):
         return False
     return True
+
+
+def mitigator(model: Any, inputs: Inputs, groups: Inputs, draw: str, positive: Any) -> Adapter:
+    """One of Fairlearn's that decides at random. Its draw is a column, so a twin keeps it.
+
+    ``groups`` are the protected columns, and ``draw`` names one that is uniform on 0 to 1.
+    """
+    last = last_step(model)
+    inputs = inputs_of(model, inputs)
+    rules = getattr(getattr(last, "interpolated_thresholder_", last), "interpolation_dict", None)
+    sensitive = None
+    also_reads = [draw]
+    if rules:
+        sensitive = _sensitive_features(list(rules), groups)
+        also_reads = [*sensitive.names, draw]
+    classifies = rules or "ClassificationMoment" in class_names(getattr(last, "constraints", None))
+    place = class_position((0, 1) if classifies else (), positive)
+    notes = [
+        f"The model decides at random. Its draw is the latent {draw!r}, which each person keeps in "
+        f"another group. ce.audit counts it as honest chance with ignore_latents={draw!r}.",
+        *inputs.notes,
+    ]
+    if place is not None:
+        notes.insert(0, f"The prediction is whether the model predicts the class {place}.")
+    respond = partial(_decisions, model, inputs, sensitive, draw, bool(classifies), place)
+    return Adapter(respond, tuple(notes), place, also_reads=tuple(also_reads))
+
+
+def _decisions(
+    model: Any,
+    inputs: Inputs,
+    groups: Inputs | None,
+    draw: str,
+    classifies: bool,
+    place: int | None,
+    people: pd.DataFrame,
+) -> Any:
+    last = last_step(model)
+    rows = inputs(people)
+    if last is not model and len(model) > 1:
+        rows = model[:-1].transform(rows)
+    sensitive = {"sensitive_features": groups(people)} if groups else {}
+    # Fairlearn's guide gives this method as the way to a mitigator's probabilities.
+    answer = last._pmf_predict(rows, **sensitive)
+    draws = people[draw].to_numpy()
+    if classifies:
+        is_one = np.asarray(answer)[:, 1] >= draws
+        return (~is_one if place == 0 else is_one).astype(np.int64)
+    # A regressor is a mixture, and answers with a column of predictions for each of its members.
+    shares = last.weights_[answer.columns].to_numpy().cumsum()
+    return answer.to_numpy()[np.arange(len(draws)), np.searchsorted(shares, draws * shares[-1])]
+
+
+def _sensitive_features(known: list[Any], groups: Inputs) -> Inputs:
+    """The protected columns that give its groups. It turns down anyone else, with no error."""
+    distinct = groups(groups.sample).drop_duplicates()
+    choices = []
+    for count in range(1, len(groups.names) + 1):
+        for names in map(list, permutations(groups.names, count)):
+            if set(map(_group_label, distinct[names].to_numpy().tolist())) <= set(known):
+                choices.append(names)
+    if len(choices) != 1:
+        raise CausalExemptError(
+            f"The model has a rule for each of the groups {quoted(pd.Index(known).tolist())}, and "
+            f"{'more than one choice' if choices else 'none'} of the protected sites "
+            f"{quoted(groups.names)} gives those. Protect what it was fitted with as "
+            "sensitive_features, and label the groups alike."
+        )
+    return Inputs(groups.sample[choices[0]], groups.dtypes)
+
+
+def _group_label(levels: list[Any]) -> Any:
+    """As Fairlearn joins several sensitive features."""
+    if len(levels) == 1:
+        return levels[0]
+    return ",".join(str(level).replace(",", r"\,") for level in levels)

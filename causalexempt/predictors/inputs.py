@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from causalexempt.errors import CausalExemptError, quoted, warn
+from causalexempt.tables.columns import is_categorical
 from causalexempt.tables.dtypes import typed_like
 
 _NUMBERS = ("integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty")
@@ -38,27 +39,51 @@ class Inputs:
         frame = people[self.names]
         for name, dtype in frame.dtypes.items():
             if self.dtypes.get(name, dtype) is not dtype:
-                frame = frame.assign(**{name: self.column(name, people)})
+                frame = frame.assign(**{name: typed_like(frame[name], self.dtypes[name])})
         if self.layout == "array":
             return frame.to_numpy()
-        return frame.set_axis(range(frame.shape[1]), axis=1) if self.layout == "numbered" else frame
+        if self.layout == "numbered":
+            return frame.set_axis(range(frame.shape[1]), axis=1)
+        return frame
 
     @property
     def names(self) -> list[str]:
         return list(self.sample)
 
-    def column(self, name: str, people: pd.DataFrame) -> pd.Series:
-        return typed_like(people[name], self.dtypes[name]) if name in self.dtypes else people[name]
+    @property
+    def words(self) -> list[str]:
+        return [name for name in self.names if self.holds_words(name)]
+
+    @property
+    def numbered_categories(self) -> list[str]:
+        """The categorical columns whose categories are numbers, as job codes are."""
+        categorical = filter(self.is_categorical, self.names)
+        return [name for name in categorical if not self.holds_words(name)]
+
+    def column(self, name: str) -> pd.Series:
+        """That of the sample, as the model would get it."""
+        cells = self.sample[name]
+        if name in self.dtypes:
+            return typed_like(cells, self.dtypes[name])
+        return cells
 
     def values(self, name: str) -> list[Any]:
         """The distinct values of the sample, as the model would get them."""
-        return list(self.column(name, self.sample).dropna().unique().tolist())
+        return self.column(name).dropna().unique().tolist()
 
     def holds_words(self, name: str) -> bool:
         return is_words(self.sample[name])
 
     def is_categorical(self, name: str) -> bool:
         return isinstance(self.dtypes.get(name, self.sample[name].dtype), pd.CategoricalDtype)
+
+    def plain_dtypes(self, names: Iterable[str]) -> dict[str, Any]:
+        return {name: plain_dtype(self.sample[name]) for name in names}
+
+    def with_words_as_categories(self) -> "Inputs":
+        """Words stay categoricals, whose codes and dummies are steady from call to call."""
+        numbers = set(self.names).intersection(self.dtypes).difference(self.words)
+        return replace(self, dtypes={name: self.dtypes[name] for name in numbers})
 
     def typed(self, name: str, dtype: Any) -> "Inputs":
         return replace(self, dtypes={**self.dtypes, name: dtype})
@@ -69,7 +94,7 @@ class Inputs:
     def as_numbers(self, name: str) -> "Inputs":
         """For a column that the model took as plain numbers."""
         if self.holds_words(name):
-            raise trained_on_codes(self.sample[name], self.values(name), "numbers")
+            raise self._trained_on_codes(name, "numbers")
         if name in self.dtypes and self.dtypes[name].kind in "biuf":
             return self
         return self.typed(name, plain_dtype(self.sample[name]))
@@ -81,7 +106,7 @@ class Inputs:
         lookup = set(known)
         unseen = [value for value in values if value not in lookup]
         if len(unseen) == len(values):
-            raise trained_on_codes(self.sample[name], values, quoted(pd.Index(known[:5]).tolist()))
+            raise self._trained_on_codes(name, quoted(pd.Index(known[:5]).tolist()))
         if not unseen:
             return self
         note = f"The model was not trained on {quoted(unseen)} in {name!r}, which people here have."
@@ -90,14 +115,14 @@ class Inputs:
 
     def in_order_of(self, trained: Sequence[str], *, underscores: bool = False) -> "Inputs":
         """With ``underscores``, the model's names have those in place of spaces."""
-        own = {name.replace(" ", "_"): name for name in self.names if underscores}
-        own |= {name: name for name in self.names}
-        if sorted(own.get(name, "") for name in trained) != sorted(self.names):
+        column_of = by_model_name(self.names, underscores)
+        order = [column_of.get(name, "") for name in trained]
+        if sorted(order) != sorted(self.names):
             raise CausalExemptError(
                 f"The estimator was trained on the columns {quoted(trained)}, but features= gives "
                 f"{quoted(self.names)}. Name the sites as the columns were named."
             )
-        return replace(self, sample=self.sample[[own[name] for name in trained]])
+        return replace(self, sample=self.sample[order])
 
     def by_place(self, count: int, layout: str) -> "Inputs":
         """For a model that was trained on ``count`` columns with no names."""
@@ -107,35 +132,46 @@ class Inputs:
                 f"{len(self.names)}: {quoted(self.names)}. List them all, in the order of training."
             )
         placed = replace(self, layout=layout)
-        if sorted(self.names) == sorted(numbered := [str(place) for place in range(count)]):
+        numbered = list(map(str, range(count)))
+        if set(self.names) == set(numbered):
             return placed.in_order_of(numbered)
         note = f"The model has no column names, so it gets {quoted(self.names)} in that order."
-        return placed.noted(note) if count > 1 else placed
+        if count > 1:
+            return placed.noted(note)
+        return placed
+
+    def _trained_on_codes(self, name: str, trained: str) -> CausalExemptError:
+        return CausalExemptError(
+            f"The model was trained on {trained} in {name!r}, but people here have "
+            f"{quoted(self.values(name)[:5])}. {how_to_pass_codes(self.sample[name])}"
+        )
+
+
+def by_model_name(columns: Sequence[str], underscores: bool = True) -> dict[str, str]:
+    """Each column by the names that a model may have for it. LightGBM writes spaces as _."""
+    respelt = {name.replace(" ", "_"): name for name in columns if underscores}
+    return respelt | {name: name for name in columns}
 
 
 def plain_dtype(column: pd.Series) -> Any:
     """Its dtype or, for a categorical, one that holds its categories and any missing cell."""
-    if not isinstance(column.dtype, pd.CategoricalDtype):
+    if not is_categorical(column):
         return column.dtype
     dtype = column.cat.categories.dtype
-    return np.dtype(float) if dtype.kind in "biu" and column.hasnans else dtype
+    if dtype.kind in "biu" and column.hasnans:
+        return np.dtype(float)
+    return dtype
 
 
 def is_words(column: pd.Series) -> bool:
-    values = column.cat.categories if isinstance(column.dtype, pd.CategoricalDtype) else column
-    return values.dtype.kind == "O" and pd.api.types.infer_dtype(values) not in _NUMBERS
-
-
-def trained_on_codes(column: pd.Series, values: Sequence[Any], trained: str) -> CausalExemptError:
-    return CausalExemptError(
-        f"The model was trained on {trained} in {column.name!r}, but people here have "
-        f"{quoted(values[:5])}. {how_to_pass_codes(column)}"
-    )
+    if is_categorical(column):
+        column = column.cat.categories
+    return column.dtype.kind == "O" and pd.api.types.infer_dtype(column) not in _NUMBERS
 
 
 def how_to_pass_codes(column: pd.Series) -> str:
     name = column.name
-    codes = "cat.codes" if isinstance(column.dtype, pd.CategoricalDtype) else "map(codes)"
+    codes = "cat.codes" if is_categorical(column) else "map(codes)"
     return (
         "If it was trained on codes, pass a function that makes them as in training, such as "
         f"lambda x: model.predict(x.assign(**{{{name!r}: x[{name!r}].{codes}}}))."

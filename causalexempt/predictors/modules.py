@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -11,7 +12,7 @@ import pandas as pd
 import torch
 
 from causalexempt.errors import quoted
-from causalexempt.predictors.inputs import Inputs, plain_dtype
+from causalexempt.predictors.inputs import Inputs
 from causalexempt.predictors.trained import Adapter
 
 
@@ -21,38 +22,41 @@ def module_adapters(module: torch.nn.Module, inputs: Inputs) -> Iterator[Adapter
     One that cannot take a tensor raises: an embedding takes whole numbers below its size, and
     frozen TorchScript does not show the dtype of its weights.
     """
-    weights = (own for own in chain(module.parameters(), module.buffers()))
-    like = next((own for own in weights if own.is_floating_point()), torch.empty(0))
-    numbered = [n for n in inputs.names if inputs.is_categorical(n) and not inputs.holds_words(n)]
-    words = [name for name in inputs.names if inputs.holds_words(name)]
-    numbers = {name: plain_dtype(inputs.sample[name]) for name in inputs.names if name not in words}
-    whole = not (inputs.sample[[*numbers]].astype(float) % 1).any(axis=None)
-    labelled = {name: inputs.sample[name].astype("category").dtype for name in words}
-    for coded in ([], numbered) if numbered else ([],):
-        dtypes = numbers | labelled | {name: inputs.dtypes[name] for name in coded}
-        own = replace(inputs, dtypes=dtypes)
+    tensors = chain(module.parameters(), module.buffers())
+    weight = next(filter(torch.is_floating_point, tensors), torch.empty(0))
+    numbers = inputs.sample.columns.drop(inputs.words)
+    tensor_dtypes = [weight.dtype, torch.float64]
+    if not (inputs.sample[numbers].astype(float) % 1).any(axis=None):
+        tensor_dtypes.append(torch.int64)
+    dtypes = inputs.plain_dtypes(numbers)
+    dtypes |= {name: inputs.sample[name].astype("category").dtype for name in inputs.words}
+    numbered = inputs.numbered_categories
+    codings = [dtypes]
+    if numbered:
+        codings.append(dtypes | {name: inputs.dtypes[name] for name in numbered})
+    for coding in codings:
+        coded = replace(inputs, dtypes=coding)
         notes = []
         for name in inputs.names:
-            if own.is_categorical(name):
-                labels = own.column(name, own.sample).cat.categories.tolist()
+            if coded.is_categorical(name):
+                labels = coded.column(name).cat.categories.tolist()
                 notes.append(f"The module gets {name!r} as codes from 0 for {quoted(labels)}.")
             elif name in numbered:
                 notes.append(f"The module gets the categories of {name!r} as their own numbers.")
-        for dtype in dict.fromkeys([like.dtype, torch.float64, *[torch.int64][:whole]]):
-            yield Adapter(_ModuleResponse(module, own, dtype, like.device), tuple(notes))
+        for dtype in dict.fromkeys(tensor_dtypes):
+            yield Adapter(partial(_forward, module, coded, dtype, weight.device), tuple(notes))
 
 
-@dataclass(frozen=True)
-class _ModuleResponse:
-    module: torch.nn.Module
-    inputs: Inputs
-    dtype: torch.dtype
-    device: torch.device
-
-    def __call__(self, people: pd.DataFrame) -> Any:
-        rows = torch.as_tensor(as_numbers(self.inputs(people))).to(self.device, self.dtype)
-        with evaluating(self.module):
-            return self.module(rows)
+def _forward(
+    module: torch.nn.Module,
+    inputs: Inputs,
+    dtype: torch.dtype,
+    device: torch.device,
+    people: pd.DataFrame,
+) -> Any:
+    rows = torch.as_tensor(as_numbers(inputs(people))).to(device, dtype)
+    with evaluating(module):
+        return module(rows)
 
 
 def as_numbers(frame: pd.DataFrame) -> np.ndarray:
@@ -67,9 +71,10 @@ def as_numbers(frame: pd.DataFrame) -> np.ndarray:
 @contextmanager
 def evaluating(model: Any) -> Iterator[None]:
     """Put a torch module in eval mode, as it would be deployed, and then put its mode back."""
-    parts = model.modules() if isinstance(model, torch.nn.Module) else ()
-    # A frozen module has no mode, and an exported one refuses to change it.
-    modes = {part: part.training for part in parts if hasattr(part, "training")}
+    modes = {}
+    if isinstance(model, torch.nn.Module):
+        # A frozen module has no mode, and an exported one refuses to change it.
+        modes = {part: part.training for part in model.modules() if hasattr(part, "training")}
     try:
         with suppress(NotImplementedError):
             if modes:

@@ -8,57 +8,60 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from causalexempt.errors import CausalExemptError
 from causalexempt.predictors.inputs import Inputs
-from causalexempt.predictors.trained import Trained
+from causalexempt.predictors.trained import Trained, class_names
 
 
 def regression(results: Any, inputs: Inputs) -> Trained:
-    model, call = results.model, results.predict
+    if not hasattr(results, "model"):
+        raise CausalExemptError("model is a statsmodels model. Pass the results of its fit().")
+    model = results.model
+    predict = results.predict
     if hasattr(model, "formula"):
         # A categorical must have the categories of training, and plain words need not.
-        for name in inputs.names:
-            if inputs.holds_words(name) and name not in inputs.dtypes:
-                inputs = inputs.typed(name, np.dtype(object))
+        plain = dict.fromkeys(inputs.words, np.dtype(object))
+        inputs = replace(inputs, dtypes={**plain, **inputs.dtypes})
     else:
-        # Parameters that are not coefficients, such as cut points, follow the columns.
-        names = [str(own) for own in model.exog_names[: len(model.exog_names) - _extra(model)]]
+        names = list(map(str, model.exog_names))
+        if model.exog is not None:
+            # Parameters that are not coefficients, such as cut points, follow the columns.
+            names = names[: model.exog.shape[1]]
         constant = model.data.const_idx if model.data.k_constant else None
-        own = [name for place, name in enumerate(names) if place != constant]
-        if set(own) != set(inputs.names) and all(re.fullmatch(r"x?\d+", name) for name in own):
-            inputs = inputs.by_place(len(own), "array")
+        names = [name for place, name in enumerate(names) if place != constant]
+        if set(names) != set(inputs.names) and all(re.fullmatch(r"x?\d+", name) for name in names):
+            inputs = inputs.by_place(len(names), "array")
         else:
-            inputs = replace(inputs.in_order_of(own), layout="array")
+            inputs = replace(inputs.in_order_of(names), layout="array")
         for name in inputs.names:
             inputs = inputs.as_numbers(name)
-        call = partial(_with_constant, results, constant)
+        predict = partial(_with_constant, results, constant)
     classes = _classes(model)
-    return Trained(inputs, {"predict_proba" if classes else "predict": call}, classes)
-
-
-def _extra(model: Any) -> int:
-    """How many of its ``exog_names`` name no column."""
-    width = model.exog.shape[1] if model.exog is not None else len(model.exog_names)
-    return int(len(model.exog_names) - width)
+    return Trained(inputs, {"predict_proba" if classes else "predict": predict}, classes)
 
 
 def _with_constant(results: Any, place: int | None, rows: np.ndarray) -> Any:
     rows = rows.astype(float)
-    return results.predict(rows if place is None else np.insert(rows, place, 1.0, axis=1))
+    if place is not None:
+        rows = np.insert(rows, place, 1.0, axis=1)
+    return results.predict(rows)
 
 
 def _classes(model: Any) -> tuple[Any, ...]:
-    kinds = {own.__name__ for own in type(model).__mro__}
+    kinds = class_names(model)
     if "OrderedModel" in kinds:
         return tuple(pd.Index(model.labels).tolist())
     if "MultinomialModel" in kinds:
-        return tuple(_level(name) for name in model._ynames_map.values())
-    if type(getattr(model, "family", None)).__name__ == "Binomial":
+        return tuple(map(_level, model._ynames_map.values()))
+    is_binomial = type(getattr(model, "family", None)).__name__ == "Binomial"
+    if is_binomial and isinstance(model.endog_names, list):
         # A formula makes two columns of words or truth values, and the first counts as success.
-        outcomes = model.endog_names
-        return tuple(map(_level, outcomes[::-1])) if isinstance(outcomes, list) else (0, 1)
-    return (0, 1) if "BinaryModel" in kinds else ()
+        return tuple(map(_level, model.endog_names[::-1]))
+    if is_binomial or "BinaryModel" in kinds:
+        return (0, 1)
+    return ()
 
 
 def _level(name: str) -> str:
     """The level in a name such as ``hired[yes]``."""
-    return found[1] if (found := re.fullmatch(r".*?\[(.*)\]", str(name))) else str(name)
+    return re.sub(r"^.*?\[(.*)\]$", r"\1", str(name))

@@ -8,75 +8,80 @@ import numpy as np
 import pandas as pd
 
 from causalexempt.errors import CausalExemptError, quoted, warn
-from causalexempt.tables.columns import Column, in_rows
-from causalexempt.tables.frames import as_frame, is_table
-from causalexempt.tables.options import FrameSpelling
+from causalexempt.tables.columns import Column, FrameSpelling, in_rows
+from causalexempt.tables.source import as_frame, is_table
 
 MAX_GROUPS = 256
 
 
-def check_aligned(**given: Any) -> None:
+def check_aligned(**tables: Any) -> None:
     """Rows are matched by position, so pandas objects must agree on their index too."""
-    lengths = {name: _length(one) for name, one in given.items() if one is not None}
-    for (one, rows), (name, count) in pairwise(lengths.items()):
-        if rows != count:
+    lengths = {name: _length(table) for name, table in tables.items() if table is not None}
+    for first, second in pairwise(lengths):
+        if lengths[first] != lengths[second]:
             raise CausalExemptError(
-                f"{one} has {in_rows(rows)} and {name} has {count:,}. Give both a row for each "
-                "person."
+                f"{first} has {in_rows(lengths[first])} and {second} has {lengths[second]:,}. Give "
+                "both a row for each person."
             )
-    indexed = {n: one for n, one in given.items() if isinstance(one, pd.DataFrame | pd.Series)}
-    for (one, left), (name, right) in pairwise(indexed.items()):
-        if not left.index.equals(right.index):
+    indexed = [name for name in tables if isinstance(tables[name], pd.DataFrame | pd.Series)]
+    for first, second in pairwise(indexed):
+        if not tables[first].index.equals(tables[second].index):
             raise CausalExemptError(
-                f"{one} and {name} have different indexes, so their rows may be different people. "
-                "Align them, or pass .to_numpy() if the order is right."
+                f"{first} and {second} have different indexes, so their rows may be different "
+                "people. Align them, or pass .to_numpy() if the order is right."
             )
 
 
-def _length(given: Any) -> int:
-    if getattr(given, "shape", None):
-        return int(given.shape[0])
-    if is_table(given):
-        return len(as_frame(given, "X"))
-    return len(given if isinstance(given, Sized) else np.asarray(given))
+def _length(table: Any) -> int:
+    if getattr(table, "shape", None):
+        return int(table.shape[0])
+    if is_table(table):
+        table = as_frame(table, "X")
+    elif not isinstance(table, Sized):
+        table = np.asarray(table)
+    return len(table)
 
 
-def group_columns(sensitive_features: Any) -> pd.DataFrame:
-    if is_table(own := sensitive_features):
-        return as_frame(own, "sensitive_features")
-    own = own if isinstance(own, pd.Series | pd.Categorical) else np.asarray(own, object)
-    if own.ndim not in (1, 2):
+def group_columns(groups: Any) -> pd.DataFrame:
+    if is_table(groups):
+        return as_frame(groups, "sensitive_features")
+    if not isinstance(groups, pd.Series | pd.Categorical):
+        groups = np.asarray(groups, object)
+    if groups.ndim not in (1, 2):
         raise CausalExemptError(
             "sensitive_features takes each person's group, such as table['sex'], not a name."
         )
-    return pd.DataFrame(own).infer_objects()
+    return pd.DataFrame(groups).infer_objects()
 
 
 def group_codes(groups: pd.DataFrame) -> np.ndarray:
     """A code for each combination of the protected columns."""
-    names = [own if isinstance(own, str) else "sensitive_features" for own in groups]
-    columns = [Column(name, groups.iloc[:, at], FrameSpelling()) for at, name in enumerate(names)]
-    for column in columns:
-        if gaps := int(column.missing.sum()):
-            written = quoted(column.markers) or "NaN"
+    levels = []
+    for name, cells in groups.items():
+        shown = name if isinstance(name, str) else "sensitive_features"
+        column = Column(shown, cells, FrameSpelling())
+        if column.missing.any():
             raise CausalExemptError(
-                f"sensitive_features is missing ({written}) in {in_rows(gaps)}. Drop them, or fill "
-                "in a level such as 'unknown'."
+                f"sensitive_features is missing ({quoted(column.markers) or 'NaN'}) in "
+                f"{in_rows(column.missing.sum())}. Drop them, or fill in a level such as 'unknown'."
             )
-    codes = pd.MultiIndex.from_arrays([column.levels.codes for column in columns]).factorize()[0]
-    for note in (note for column in columns for note in column.notes):
-        warn(note)
+        levels.append(column.levels.codes)
+        for note in column.notes:
+            warn(note)
+    codes = pd.MultiIndex.from_arrays(levels).factorize()[0]
     if not 0 < codes.max() < MAX_GROUPS:
+        advice = "Cut numbers into bands." if codes.any() else "Check it."
         raise CausalExemptError(
             f"sensitive_features must make from 2 to {MAX_GROUPS} groups, and makes "
-            f"{codes.max() + 1:,}. " + ("Cut numbers into bands." if codes.any() else "Check it.")
+            f"{codes.max() + 1:,}. {advice}"
         )
     return codes
 
 
 def check_labels(labels: np.ndarray) -> None:
-    if gaps := int((pd.isna(labels) | np.isin(labels.astype(str), ["inf", "-inf"])).sum()):
-        raise CausalExemptError(f"y is NaN or infinite for {gaps:,} people. Drop those rows.")
+    gaps = pd.isna(labels) | np.isin(labels.astype(str), ["inf", "-inf"])
+    if gaps.any():
+        raise CausalExemptError(f"y is NaN or infinite for {gaps.sum():,} people. Drop those rows.")
 
 
 def as_amounts(labels: np.ndarray) -> np.ndarray:

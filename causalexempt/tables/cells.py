@@ -3,28 +3,37 @@
 import hashlib
 import json
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from causalexempt.errors import CausalExemptError, check_known, quoted
+from causalexempt.errors import CausalExemptError, Caveat, check_known, option, quoted
 from causalexempt.information.shannon import joint
-from causalexempt.tables.columns import Column, Kind, frequencies, in_rows
+from causalexempt.tables.columns import Column, Kind, Spelling, frequencies, hashable, in_rows, tidy
 from causalexempt.tables.numbers import Bands
-from causalexempt.tables.options import Layout, Spelling, option
-from causalexempt.tables.source import RowSource, Tally, check_cell_count, column_positions
-from causalexempt.tables.summaries import check_no_heading, check_no_totals
+from causalexempt.tables.source import (
+    DataFile,
+    FrameSource,
+    Layout,
+    RawRows,
+    RowSource,
+    check_cell_count,
+    with_counts,
+)
 
-T = TypeVar("T")
-
-_MISSING_POLICIES = ("error", "drop", "level")
 _WEIGHT = re.compile(r"weight|wgt|wght|(^|_)wt|wt$", re.I)
-_SURVEY_ROWS, _SURVEY_WEIGHT = 200, 10
+# Rules of thumb for the least survey: so many rows, each for so many people. They change no number.
+_SURVEY_ROWS = 200
+_SURVEY_WEIGHT = 10
+_TOTAL = re.compile(r"(grand |sub[- ]?)?totals?( ?[:(].*)?", re.I)
+# In a table this small, a person may well share nothing with anyone.
+_FEW_ROWS = 10
 
 
 @dataclass(frozen=True)
@@ -47,7 +56,8 @@ class Cells:
     decimal
         The decimal mark, for words that hold a number.
     incomplete
-        How many people, counted or dropped, lack just each set of columns.
+        A row for each set of columns that people lack, counted or dropped. It has their number in
+        those columns, and 0 in the others.
     like_weights
         Whether the column of counts looks like survey weights.
     origin
@@ -60,7 +70,7 @@ class Cells:
     dropped: int
     notes: tuple[str, ...]
     decimal: str
-    incomplete: Mapping[frozenset[str], int]
+    incomplete: pd.DataFrame
     like_weights: bool
     origin: np.ndarray
 
@@ -70,7 +80,106 @@ class Cells:
 
     def lacking(self, names: Collection[str]) -> int:
         """How many people, counted or dropped, have a missing value in any of ``names``."""
-        return sum(count for own, count in self.incomplete.items() if own & set(names))
+        return int(self.incomplete.filter(names).max(axis=1).sum())
+
+
+class TypedTable:
+    """The ``wanted`` columns of some raw rows. Each maps to the argument that named it.
+
+    Attributes
+    ----------
+    kept
+        Which rows have a value in each of the ``needed`` columns. Only those must be people.
+    row_notes
+        Of the rows that were left out, or that may not be people.
+    as_text
+        The columns whose values are categories exactly as typed.
+    """
+
+    def __init__(
+        self,
+        source: RowSource,
+        wanted: Mapping[str, str],
+        raw: RawRows,
+        needed: Collection[str] = (),
+    ) -> None:
+        places = source.places(wanted)
+        literal = [source.places({name: "as_text"})[name] for name in source.spelling.as_text]
+        if not len(raw.repeats):
+            raise CausalExemptError("The table has no rows.")
+        self._repeats = raw.repeats
+        self.row_notes = raw.notes
+        self.as_text = tuple(name for name in wanted if places[name] in literal)
+        spelling = replace(source.spelling, as_text=self.as_text)
+        self.columns = {
+            name: Column(name, raw.columns[name], spelling, raw.repeats) for name in wanted
+        }
+        self.kept = np.ones(len(raw.repeats), bool)
+        for name in needed:
+            self.kept &= ~self.columns[name].missing
+        self._is_counted = "counts" in wanted.values()
+        self._checked = {name: raw.columns[name] for name in wanted if name not in self.as_text}
+        if 0 not in (*places.values(), *literal):
+            self._check_totals(source.names[0], raw.captions, has_role=False)
+        for name, cells in self._checked.items():
+            self._check_totals(name, cells, has_role=wanted[name] != "features")
+
+    @property
+    def notes(self) -> list[str]:
+        return self.row_notes + [note for column in self.columns.values() for note in column.notes]
+
+    def _check_totals(self, name: str, cells: pd.Series, has_role: bool) -> None:
+        """Refuse a row that is called a total in a column with a role.
+
+        A feature, or a first column that is not audited, may hold any name, such as that of an
+        employer. There the rows stay, with a note.
+        """
+        if cells.dtype.kind != "O":
+            return
+        cells = hashable(cells[self.kept])
+        totals = [
+            value
+            for value in cells.dropna().unique()
+            if "otal" in str(value).lower() and _TOTAL.fullmatch(tidy(str(value)))
+        ]
+        if not totals:
+            return
+        count = self._repeats[self.kept] @ cells.isin(totals)
+        finding = f"Column {name!r} says {totals[0]!r} in {in_rows(count)}"
+        if has_role:
+            raise CausalExemptError(
+                f"{finding}, and a total is not a person. Remove totals or, if this is a real "
+                f"value, name the column in {option('as_text')}."
+            )
+        note = f"{finding}, which counted as people. Remove any row that is a total of others."
+        if self._is_counted:
+            # With counts, a row of totals would count everyone twice.
+            note = Caveat(note)
+        self.row_notes.append(note)
+
+    def check_heading(self) -> None:
+        """Refuse a row that has, in every column, a word that no other row has.
+
+        Columns that mix such a word with numbers, as counts would, are refused when they are typed.
+        """
+        repeats = self._repeats * self.kept
+        if self._is_counted or len(self._checked) < 2 or repeats.sum() <= _FEW_ROWS:
+            return
+        is_alone = self.kept.copy()
+        for cells in self._checked.values():
+            if cells.dtype.kind != "O":
+                return
+            codes = pd.factorize(hashable(cells))[0] + 1
+            is_alone &= (codes > 0) & (np.bincount(codes, repeats)[codes] == 1)
+        if is_alone.sum() != 1:
+            return
+        words = [tidy(str(cells[is_alone].iloc[0])) for cells in self._checked.values()]
+        if all(word[:1].isalpha() for word in words):
+            raise CausalExemptError(
+                f"One row reads {quoted(words)}, like no other, so it looks like a heading. Remove "
+                f"it or pass over it with {option('skip')}. If it is a person, name these columns "
+                f"in {option('as_text')}."
+            )
 
 
 def read_cells(
@@ -86,63 +195,131 @@ def read_cells(
     threads: int | None = None,
     merge: bool = True,
 ) -> Cells:
-    """Read ``columns`` of a frame or file. Each maps to the argument that named it, for errors.
+    """Read ``columns`` of a frame, a path or a ``DataFile``.
 
-    In the ``optional`` ones a missing value is kept, whatever ``missing`` says. Without ``merge``,
-    a frame's rows stay apart and in their order.
+    Each maps to the argument that named it, for errors. In the ``optional`` ones a missing value is
+    kept, whatever ``missing`` says. Without ``merge``, a frame's rows stay apart and in order.
     """
-    check_known([missing], _MISSING_POLICIES, kind="choice", argument="missing")
-    bands, spelling = bands or {}, spelling or Spelling()
-    table = read_table(
-        data,
-        dict(columns) | ({} if counts is None else {counts: "counts"}),
-        layout or Layout(),
-        spelling,
-        lambda source, at: source.tally(list(at.values()), {at[n]: bands[n] for n in bands}),
-        threads,
-    )
-    read, tally = table.columns, table.tally
-    gaps = {name: read[name].missing for name in columns if name not in optional}
-    kept = np.ones(len(tally.rows), bool)
-    if missing == "drop":
-        kept &= ~np.any(list(gaps.values()), axis=0)
-    table.check_people(kept, counted=counts is not None)
-    if missing == "error":
-        for name in gaps:
-            _refuse_missing(read[name], tally.rows)
+    check_known([missing], ("error", "drop", "level"), kind="choice", argument="missing")
+    bands = bands or {}
+    wanted = with_counts(columns, counts)
+    required = [name for name in columns if name not in optional]
+    with _opened(data, layout, spelling, threads) as source:
+        raw = source.count_rows(wanted, bands)
+    table = TypedTable(source, wanted, raw, required if missing == "drop" else ())
+    table.check_heading()
+    kept = table.kept
+    gaps = {name: gap for name in required if (gap := table.columns[name].missing).any()}
+    if gaps and missing == "error":
+        _refuse_missing(table.columns[next(iter(gaps))], raw.repeats)
 
-    typed = {
-        name: read[name].bands(bands[name]) if name in bands else read[name].levels
-        for name in columns
-    }
-    kinds: dict[str, Kind] = {
-        name: "ordered labels" if name in bands else read[name].kind for name in columns
-    }
-    each = np.ones(len(kept)) if counts is None else frequencies(read[counts], tally.rows)
-    people = tally.rows * each
+    levels = {}
+    kinds: dict[str, Kind] = {}
+    for name in columns:
+        column = table.columns[name]
+        if name in bands:
+            levels[name] = column.bands(bands[name])
+            kinds[name] = "ordered labels"
+        else:
+            levels[name] = column.levels
+            kinds[name] = column.kind
+    sizes = np.ones(len(kept))
+    if counts is not None:
+        sizes = frequencies(table.columns[counts], raw.repeats)
+    people = raw.repeats * sizes
     dropped = int(people[~kept].sum())
     notes = table.notes
-    if found := [f"{name!r} ({people[gap].sum():,.0f})" for name, gap in gaps.items() if gap.any()]:
-        notes.append(
-            f"Dropped {dropped:,} of {people.sum():,.0f} people for a missing {', '.join(found)}."
-            if missing == "drop"
-            else f"Missing values count as a level of their own in {', '.join(found)}."
-        )
+    lacked = ", ".join(f"{name!r} ({people[gap].sum():,.0f})" for name, gap in gaps.items())
+    if gaps and missing == "drop":
+        notes.append(f"Dropped {dropped:,} of {people.sum():,.0f} people for a missing {lacked}.")
+    elif gaps:
+        notes.append(f"Missing values count as a level of their own in {lacked}.")
     kept &= people > 0
     if not kept.any():
         raise CausalExemptError("No people are left, because every row has a missing value.")
-    incomplete = _incomplete(gaps, people)
+    incomplete = pd.DataFrame({name: people * gap for name, gap in gaps.items()})
+    if gaps:
+        incomplete = incomplete.groupby(list(gaps.values())).sum()
+
+    frame = pd.DataFrame(levels)
     origin = np.flatnonzero(kept)
-    frame = pd.DataFrame(typed)
     people = people[kept].astype(np.int64)
     if merge:
         examples, people = _merge_equal(frame[kept], people)
         origin = origin[examples]
     frame = _with_used_levels(frame, origin)
-    doubt = counts is not None and _is_like_weights(counts, each[kept], tally.rows[kept], frame)
-    return Cells(
-        frame, kinds, people, dropped, tuple(notes), spelling.decimal, incomplete, doubt, origin
+    like_weights = counts is not None and _is_like_weights(
+        counts, sizes[kept], raw.repeats[kept].sum(), frame
     )
+    decimal = source.spelling.decimal
+    return Cells(
+        frame, kinds, people, dropped, tuple(notes), decimal, incomplete, like_weights, origin
+    )
+
+
+def column_names(
+    data: Any, layout: Layout | None = None, spelling: Spelling | None = None
+) -> list[str]:
+    with _opened(data, layout, spelling, None) as source:
+        return source.names
+
+
+def _opened(
+    data: Any, layout: Layout | None, spelling: Spelling | None, threads: int | None
+) -> AbstractContextManager[RowSource]:
+    layout = layout or Layout()
+    spelling = spelling or Spelling()
+    if isinstance(data, str | PathLike):
+        data = DataFile(Path(data), layout, spelling)
+    if isinstance(data, DataFile):
+        from causalexempt.tables.files import open_file
+
+        return open_file(data, threads)
+    if layout != Layout():
+        raise CausalExemptError(
+            "names, skip, delimiter, encoding and sheet are for files, not frames."
+        )
+    return nullcontext(FrameSource(data, spelling))
+
+
+def _refuse_missing(column: Column, repeats: np.ndarray) -> None:
+    count = repeats[column.missing].sum()
+    written = advice = ""
+    if column.markers:
+        written = f" (written {quoted(column.markers)})"
+        advice = f" If that is a real value, use {option('as_text')}."
+    raise CausalExemptError(
+        f"Column {column.name!r} is missing in {in_rows(count)}{written}. Set {option('missing')} "
+        f"to 'drop' to leave those people out, or to 'level' to keep missing as a value.{advice}"
+    )
+
+
+def _is_like_weights(name: str, sizes: np.ndarray, rows: float, cells: pd.DataFrame) -> bool:
+    """By its name, or as many rows that all stand for many people and are no cross-tabulation.
+
+    A cross-tabulation has about one row for each cell, and far more rows than any column has
+    levels.
+    """
+    if _WEIGHT.search(name):
+        return bool(sizes.max() > 1)
+    if rows < _SURVEY_ROWS or sizes.min() < _SURVEY_WEIGHT or not np.ptp(sizes):
+        return False
+    return bool(rows > 2 * len(cells) or rows < 2 * cells.nunique().max())
+
+
+def _merge_equal(frame: pd.DataFrame, people: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A row of each kind, and the people of all that are equal to it."""
+    cell_of_row = joint_codes(frame, list(frame))
+    totals = np.bincount(cell_of_row, people).astype(np.int64)
+    check_cell_count(len(totals), frame)
+    examples = np.empty_like(totals)
+    examples[cell_of_row] = np.arange(len(frame))
+    return examples, totals
+
+
+def _with_used_levels(frame: pd.DataFrame, rows: np.ndarray) -> pd.DataFrame:
+    chosen = frame.iloc[rows].reset_index(drop=True)
+    return pd.DataFrame({name: chosen[name].cat.remove_unused_categories() for name in chosen})
 
 
 def fingerprint(frame: pd.DataFrame, people: np.ndarray) -> str:
@@ -158,128 +335,12 @@ def fingerprint(frame: pd.DataFrame, people: np.ndarray) -> str:
     return digest.hexdigest()
 
 
-def _incomplete(gaps: Mapping[str, np.ndarray], people: np.ndarray) -> dict[frozenset[str], int]:
-    names = np.array([name for name, gap in gaps.items() if gap.any()])
-    if not len(names):
-        return {}
-    totals = pd.Series(people).groupby([gaps[name] for name in names]).sum()
-    return {frozenset(names[np.atleast_1d(own)].tolist()): int(n) for own, n in totals.items()}
-
-
-def _is_like_weights(name: str, each: np.ndarray, rows: np.ndarray, cells: pd.DataFrame) -> bool:
-    """By its name, or as many rows that all stand for many people and are no cross-tabulation."""
-    if _WEIGHT.search(name):
-        return bool(each.max() > 1)
-    if rows.sum() < _SURVEY_ROWS or each.min() < _SURVEY_WEIGHT or not np.ptp(each):
-        return False
-    return bool(rows.sum() > 2 * len(cells) or rows.sum() < 2 * cells.nunique().max())
-
-
-@dataclass(frozen=True)
-class TypedTable:
-    """Some columns of a frame or a file. ``first`` is the name of the one that has the captions."""
-
-    columns: dict[str, Column]
-    tally: Tally
-    first: str
-    as_text: tuple[str, ...]
-
-    @property
-    def notes(self) -> list[str]:
-        return [*self.tally.notes, *(note for own in self.columns.values() for note in own.notes)]
-
-    def check_people(self, kept: np.ndarray, *, counted: bool) -> None:
-        """Refuse a total among the ``kept`` rows or, if they are not ``counted``, a heading."""
-        raw = {self.first: self.tally.captions} | {n: own.raw for n, own in self.columns.items()}
-        shown = {name: values[kept] for name, values in raw.items() if name not in self.as_text}
-        check_no_totals(shown, self.tally.rows[kept])
-        if not counted:
-            own = {name: shown[name] for name in self.columns if name in shown}
-            check_no_heading(own, self.tally.rows[kept])
-
-
-def read_table(
-    data: Any,
-    wanted: Mapping[str, str],
-    layout: Layout,
-    spelling: Spelling,
-    gather: Callable[[RowSource, dict[str, int]], Tally],
-    threads: int | None = None,
-) -> TypedTable:
-    """``gather`` takes the rows from the source, given the place of each wanted column."""
-
-    def read(source: RowSource) -> TypedTable:
-        at = column_positions(source, wanted)
-        literal = [column_positions(source, {name: "as_text"})[name] for name in spelling.as_text]
-        if not len((tally := gather(source, at)).rows):
-            raise CausalExemptError("The table has no rows.")
-        first = next((name for name, place in at.items() if not place), source.names[0])
-        as_text = tuple(name for name, place in ({first: 0} | at).items() if place in literal)
-        own = replace(spelling, as_text=as_text)
-        columns = {name: Column(name, tally.values[at[name]], own, tally.rows) for name in at}
-        return TypedTable(columns, tally, first, as_text)
-
-    return _with_source(data, layout, spelling, threads, read)
-
-
-def column_names(
-    data: Any, layout: Layout | None = None, spelling: Spelling | None = None
-) -> list[str]:
-    how = layout or Layout(), spelling or Spelling()
-    return _with_source(data, *how, None, lambda source: list(source.names))
-
-
-def _with_source(
-    data: Any,
-    layout: Layout,
-    spelling: Spelling,
-    threads: int | None,
-    job: Callable[[RowSource], T],
-) -> T:
-    if isinstance(data, str | PathLike):
-        from causalexempt.tables.files import with_file
-
-        return with_file(Path(data).expanduser(), layout, spelling, threads, job)
-    from causalexempt.tables.frames import FrameSource
-
-    if layout != Layout():
-        raise CausalExemptError(
-            "names, skip, delimiter, encoding and sheet are for files, not frames."
-        )
-    return job(FrameSource(data))
-
-
-def _refuse_missing(column: Column, rows: np.ndarray) -> None:
-    if count := int(rows[column.missing].sum()):
-        written = f" (written {quoted(column.markers)})" if column.markers else ""
-        real = f" If that is a real value, use {option('as_text')}." if column.markers else ""
-        raise CausalExemptError(
-            f"Column {column.name!r} is missing in {in_rows(count)}{written}. Set "
-            f"{option('missing')} to 'drop' to leave those people out, or to 'level' to keep "
-            f"missing as a value.{real}"
-        )
-
-
-def _merge_equal(frame: pd.DataFrame, people: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A row of each kind, and the people of all that are equal to it."""
-    cell = joint_codes(frame, list(frame))
-    count = int(cell.max()) + 1
-    check_cell_count(count, list(frame))
-    example = np.empty(count, dtype=np.int64)
-    example[cell] = np.arange(len(cell))
-    return example, np.bincount(cell, people).astype(np.int64)
-
-
-def _with_used_levels(frame: pd.DataFrame, rows: np.ndarray) -> pd.DataFrame:
-    chosen = frame.iloc[rows].reset_index(drop=True)
-    return pd.DataFrame({name: chosen[name].cat.remove_unused_categories() for name in chosen})
-
-
 def joint_levels(
     frame: pd.DataFrame, names: Sequence[str], codes: np.ndarray
 ) -> tuple[tuple[Any, ...], ...]:
     """The values of ``names`` that each of ``joint_codes`` stands for. None is a missing one."""
-    examples, columns = np.unique(codes, return_index=True)[1], []
+    examples = np.unique(codes, return_index=True)[1]
+    columns = []
     for name in names:
         levels = [*frame[name].cat.categories.tolist(), None]
         columns.append([levels[code] for code in frame[name].cat.codes.to_numpy()[examples]])
@@ -288,9 +349,9 @@ def joint_levels(
 
 def joint_codes(frame: pd.DataFrame, names: Sequence[str]) -> np.ndarray:
     """Number the combinations of ``names`` that occur, from 0, in order, with missing last."""
-    found = np.zeros(len(frame), dtype=np.int64)
+    combinations = np.zeros(len(frame), np.int64)
     for name in names:
-        size = len(frame[name].cat.categories) + 1
-        codes = frame[name].cat.codes.to_numpy().astype(np.int64) % size
-        found = joint(found, codes, sort=True)
-    return found
+        column = frame[name].cat
+        codes = column.codes.to_numpy(np.int64) % (len(column.categories) + 1)
+        combinations = joint(combinations, codes, sort=True)
+    return combinations

@@ -8,35 +8,64 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
 import numpy as np
 import pandas as pd
 
-from causalexempt.errors import CausalExemptError, quoted
+from causalexempt.errors import CausalExemptError, option, quoted
 from causalexempt.tables.numbers import Bands, merge_rounding, parse, widen
-from causalexempt.tables.options import Spelling
 
 Kind = Literal["numbers", "truth values", "ordered labels", "labels"]
 
 #: The position of a value that is none of the labels.
 UNKNOWN = -1
 
-_MISSING = frozenset({"na", "n/a", "#n/a", "<na>", "nan", "nat", "null", r"\n"})
+_MISSING = {"na", "n/a", "#n/a", "<na>", "nan", "nat", "null", r"\n"}
 # These are real answers as often as not, so they are pointed out but kept.
 _PERHAPS_MISSING = re.compile(r"none|nil|missing|n\.a\.|[?._\-\u2013\u2014]+|#\w+(/0)?[!?]", re.I)
 _PUNCTUATED_NUMBER = re.compile(
     r"[+-]?(\d*[.,]\d+(e[+-]?\d+)?|\d{1,3}([.,' ]\d{3})+([.,]\d+)?)", re.I
 )
+#: A rule of thumb: with more values than this, a word among numbers is a slip and not a grade.
 _MOST_GRADES = 64
 _TRUTH = {"false": False, "true": True}
 
 
-def tidy(text: str) -> str:
-    """Remove the differences that a reader cannot see: spacing, and how accents are composed."""
-    visible = text.replace("\ufeff", "").replace("\u200b", "")
-    return " ".join(unicodedata.normalize("NFC", visible).split())
+@dataclass(frozen=True, kw_only=True)
+class Spelling:
+    """How values are written, in a file or in the text columns of a frame."""
+
+    decimal: str = "."
+    missing_values: tuple[str, ...] = ()
+    as_text: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        if self.decimal not in (".", ","):
+            raise CausalExemptError(f"decimal must be '.' or ',', not {self.decimal!r}.")
+
+    def remedy(self, setting: str, column: str) -> str:
+        """What the user can do to have ``column`` read by another value of a setting.
+
+        ``"spellings"`` is the part of ``as_text`` that keeps "a" and "A" apart.
+        """
+        if setting == "spellings":
+            setting = "as_text"
+        return f"use {option(setting)}"
+
+
+class FrameSpelling(Spelling):
+    """That of calls which take only frames. They have no such settings, as a frame can say it."""
+
+    def remedy(self, setting: str, column: str) -> str:
+        return {
+            "decimal": "convert it to numbers first",
+            "missing_values": "make those cells NaN",
+            "as_text": "make the column a pandas category",
+            "spellings": "give them labels that differ by more than case",
+        }[setting]
 
 
 class Column:
@@ -45,45 +74,52 @@ class Column:
     def __init__(
         self, name: str, raw: pd.Series, spelling: Spelling, rows: np.ndarray | None = None
     ) -> None:
-        self.name, self.raw, self.notes = name, raw, list[str]()
-        self._spelling, self._as_text = spelling, name in spelling.as_text
-        self._declared = isinstance(raw.dtype, pd.CategoricalDtype)
-        self._codes, distinct = pd.factorize(hashable(raw))
-        self._values = np.asarray(distinct)
-        self._ranks = distinct.codes if self._declared and raw.cat.ordered else None
-        self._rows = np.bincount(self._codes + 1, rows, len(distinct) + 1)[1:]
+        self.name = name
+        self.raw = raw
+        self.notes: list[str] = []
+        self._spelling = spelling
+        self._as_text = name in spelling.as_text
+        self._is_categorical = is_categorical(raw)
+        # Each entry's code is its place among the distinct values, or -1 for a null.
+        self._codes, self._distinct = pd.factorize(hashable(raw))
+        self._values = np.asarray(self._distinct)
+        self._rows = self._sum_by_value(rows)
         # Arrow keeps NaN apart from null, and both are missing.
-        gaps = pd.isna(self._values)
+        is_nan = pd.isna(self._values)
         if self._values.dtype.kind not in "iuf" or self._as_text:
-            self._values = np.array([tidy(str(value)) for value in self._values], dtype=object)
-        self._marked = ~gaps & self._find_missing(spelling.missing_values)
-        self._absent = gaps | self._marked
+            self._values = np.array([tidy(str(value)) for value in self._values], object)
+        self._is_marker = ~is_nan & self._find_markers()
+        self._is_present = ~is_nan & ~self._is_marker
+        self._present = self._values[self._is_present]
+        self._present_rows = self._rows[self._is_present]
 
     @property
     def missing(self) -> np.ndarray:
         """Which entries hold no value."""
-        return np.append(self._absent, True)[self._codes]
+        return self._by_entry(False, True)
 
     @property
     def markers(self) -> list[str]:
         """The text that was read as a missing value."""
-        return sorted({str(value) for value in self._values[self._marked]} - {""})
+        return self._texts(self._is_marker)
 
     def note_markers(self, missing: np.ndarray) -> None:
         """Say which words are among the ``missing`` entries, where a gap is not an error."""
-        met = self._marked & (np.bincount(self._codes + 1, missing, len(self._values) + 1)[1:] > 0)
-        if words := sorted({str(value) for value in self._values[met]} - {""}):
-            self.notes.append(f"In column {self.name!r}, {quoted(words)} counted as missing.")
+        markers = self._texts(self._is_marker & (self._sum_by_value(missing) > 0))
+        if markers:
+            self.notes.append(f"In column {self.name!r}, {quoted(markers)} counted as missing.")
 
     @property
     def kind(self) -> Kind:
         """A frame's categories are labels, even if they are numbers, as job codes are."""
-        held = self.levels.categories.inferred_type
-        if held == "boolean":
+        inferred = self.levels.categories.inferred_type
+        if inferred == "boolean":
             return "truth values"
         if self.levels.ordered:
             return "ordered labels"
-        return "labels" if self._declared or held == "string" else "numbers"
+        if self._is_categorical or inferred == "string":
+            return "labels"
+        return "numbers"
 
     @cached_property
     def levels(self) -> pd.Categorical:
@@ -91,44 +127,43 @@ class Column:
 
         They rise, or are in alphabetical order, unless the frame gave them an order.
         """
-        numbers = None if self._as_text else self._numbers()
-        values = self._words() if numbers is None else merge_rounding(numbers)
-        if self._ranks is not None:
-            levels = pd.Index(values[np.argsort(self._ranks[~self._absent])]).unique()
-            codes = self._spread(levels.get_indexer(values), -1)
-            return pd.Categorical.from_codes(codes, levels, ordered=True)
-        codes, levels = pd.factorize(pd.Index(values), sort=True)
-        return pd.Categorical.from_codes(self._spread(codes, -1), levels)
+        values = self._meant_values()
+        is_ordered = self._is_categorical and self.raw.cat.ordered
+        if is_ordered:
+            ranks = self._distinct.codes[self._is_present]
+            levels = pd.Index(values[np.argsort(ranks)]).unique()
+            codes = levels.get_indexer(values)
+        else:
+            codes, levels = pd.factorize(pd.Index(values), sort=True)
+        return pd.Categorical.from_codes(self._by_entry(codes, -1), levels, is_ordered)
 
     def bands(self, bands: Bands) -> pd.Categorical:
         """Read the column as numbers, and keep only the band that each is in."""
-        codes = self._spread(bands.index(self._required_numbers()), -1)
+        codes = self._by_entry(bands.index(self._required_numbers()), -1)
         return pd.Categorical.from_codes(codes, bands.labels(), ordered=True)
 
     @property
     def not_numbers(self) -> np.ndarray:
         """Which entries keep ``numbers`` from reading the column."""
-        return self._spread(self._parsed[1] & (self._truths is None), False).astype(bool)
+        return self._by_entry(self._is_word & (self._truths is None), False)
 
     @property
     def is_scale_with_words(self) -> bool:
         """Whether it has a few grades, some in words that look like no gap and no bad number."""
-        values = self._values[~self._absent]
-        words = values[self._parsed[1]]
-        doubts = (_PERHAPS_MISSING, _PUNCTUATED_NUMBER)
-        is_doubtful = any(pattern.fullmatch(word) for word in words for pattern in doubts)
-        return 0 < len(words) < len(values) <= _MOST_GRADES and not is_doubtful
+        words = self._present[self._is_word]
+        if any(_PERHAPS_MISSING.fullmatch(word) for word in words) or self._punctuated:
+            return False
+        return 0 < len(words) < len(self._present) <= _MOST_GRADES
 
     def numbers(self) -> np.ndarray:
         """Read the column as floats, with truth values as 0 and 1, and NaN where it is missing."""
-        return self._spread(self._required_numbers().astype(float), np.nan)
+        return self._by_entry(self._required_numbers().astype(float), np.nan)
 
     def exact_numbers(self) -> np.ndarray:
         """As ``numbers``, but as integers if every cell is written as one."""
-        numbers = self._required_numbers()
-        if numbers.dtype.kind == "f" or self.missing.any():
+        if self.missing.any():
             return self.numbers()
-        return np.asarray(numbers[self._codes])
+        return self._required_numbers()[self._codes]
 
     def positions(
         self, labels: Sequence[Hashable], also: Mapping[Hashable, int] | None = None
@@ -137,28 +172,32 @@ class Column:
 
         A label as it stands comes first, so that "NA" can be one, and then a key of ``also``.
         """
-        exact = {**(also or {}), **{label: place for place, label in enumerate(labels)}}
+        exact = dict(also or {}) | {label: place for place, label in enumerate(labels)}
         meanings = [self._meaning(tidy(str(label))) for label in labels]
-        alike = Counter(meanings)
-        loose = {own: place for place, own in enumerate(meanings) if alike[own] == 1}
-        given, found, respelt = self.raw.iloc[self._first].tolist(), [], dict[str, str]()
-        for cell, value, absent in zip(given, self._values, self._absent, strict=True):
+        uses = Counter(meanings)
+        loose = {meaning: place for place, meaning in enumerate(meanings) if uses[meaning] == 1}
+        places = np.full(len(self._values) + 1, np.nan)
+        respelt = {}
+        for code, cell in enumerate(self.raw.iloc[self._first].tolist()):
             if isinstance(cell, Hashable) and cell in exact:
-                found.append(float(exact[cell]))
-            else:
-                found.append(np.nan if absent else loose.get(self._meaning(str(value)), UNKNOWN))
-                if found[-1] >= 0 and isinstance(label := labels[int(found[-1])], str):
-                    respelt |= {value: label} if str(value) != tidy(label) else {}
-        if respelt:
-            self._note_spellings(list(respelt), sorted(set(respelt.values())))
-        return np.array([*found, np.nan])[self._codes]
+                places[code] = exact[cell]
+            elif self._is_present[code]:
+                value = self._values[code]
+                places[code] = place = loose.get(self._meaning(str(value)), UNKNOWN)
+                if place == UNKNOWN:
+                    continue
+                label = labels[place]
+                if isinstance(label, str) and str(value) != tidy(label):
+                    respelt[value] = label
+        self._note_spellings(respelt)
+        return places[self._codes]
 
     def examples(self, positions: np.ndarray) -> pd.Series:
         """The commonest cell at each position that occurs, exactly as the table holds it."""
-        order = np.argsort(-self._rows, kind="stable")
-        places, first = np.unique(positions[self._first][order], return_index=True)
-        cells = self.raw.iloc[self._first[order[first[places >= 0]]]]
-        return cells.set_axis(places[places >= 0].astype(int))
+        entries = self._first[np.argsort(-self._rows, kind="stable")]
+        entries = entries[positions[entries] >= 0]
+        places, first = np.unique(positions[entries], return_index=True)
+        return self.raw.iloc[entries[first]].set_axis(places.astype(int))
 
     @cached_property
     def _first(self) -> np.ndarray:
@@ -166,120 +205,154 @@ class Column:
         codes, first = np.unique(self._codes, return_index=True)
         return first[codes >= 0]
 
+    def _sum_by_value(self, amounts: np.ndarray | None) -> np.ndarray:
+        return np.bincount(self._codes + 1, amounts, len(self._values) + 1)[1:]
+
+    def _by_entry(self, of_present: np.ndarray | bool, fill: float) -> np.ndarray:
+        """Turn one item for each distinct value that is present into one for each entry."""
+        of_values = np.full(len(self._values) + 1, fill)
+        of_values[:-1][self._is_present] = of_present
+        return of_values[self._codes]
+
+    def _texts(self, chosen: np.ndarray) -> list[str]:
+        return sorted(set(map(str, self._values[chosen])) - {""})
+
     def _meaning(self, text: str) -> Hashable:
         number = parse(text, self._spelling.decimal)
-        return _TRUTH.get(gist(text), gist(text)) if number is None else number
+        if number is None:
+            return _TRUTH.get(gist(text), gist(text))
+        return number
 
-    def _spread(self, present: np.ndarray, fill: float) -> np.ndarray:
-        """Turn one item for each distinct value that is present into one for each entry."""
-        full = np.full(len(self._values) + 1, fill)
-        full[:-1][~self._absent] = present
-        return full[self._codes]
+    def _remedy(self, setting: str) -> str:
+        return self._spelling.remedy(setting, self.name)
 
-    def _find_missing(self, markers: Sequence[str]) -> np.ndarray:
+    def _find_markers(self) -> np.ndarray:
+        markers = self._spelling.missing_values
         decimal = self._spelling.decimal
         numbers = {parse(marker, decimal) for marker in markers} - {None}
         if self._values.dtype != object:
             if not numbers:
-                return np.zeros(len(self._values), dtype=bool)
+                return np.zeros(len(self._values), bool)
             return np.isin(widen(self._values), np.array(list(numbers)))
         words = {"", *(tidy(marker).casefold() for marker in markers)}
         if not self._as_text:
             words |= _MISSING
-        found = [
+        is_marker = [
             text.casefold() in words or (bool(numbers) and parse(text, decimal) in numbers)
             for text in self._values
         ]
-        return np.array(found, dtype=bool)
+        return np.array(is_marker, bool)
 
     @cached_property
-    def _parsed(self) -> tuple[np.ndarray, np.ndarray]:
-        """The number that each value which is present spells, and which of them spell none."""
-        values = self._values[~self._absent]
-        if values.dtype != object:
-            return values, np.zeros(len(values), dtype=bool)
-        parsed = [parse(text, self._spelling.decimal) for text in values]
+    def _numbers(self) -> np.ndarray:
+        """The number that each value which is present spells, or None."""
+        if self._present.dtype != object:
+            return self._present
+        numbers = [parse(text, self._spelling.decimal) for text in self._present]
         # NumPy would turn codes too long for int64 into floats, and so confuse them.
-        long = any(isinstance(number, int) and abs(number) >= 2**63 for number in parsed)
-        is_word = np.array([number is None for number in parsed], dtype=bool)
-        return np.array(parsed, dtype=object if long else None), is_word
+        if any(isinstance(number, int) and abs(number) >= 2**63 for number in numbers):
+            return np.array(numbers, object)
+        return np.array(numbers)
+
+    @cached_property
+    def _is_word(self) -> np.ndarray:
+        return pd.isna(self._numbers)
+
+    @cached_property
+    def _punctuated(self) -> list[str]:
+        """Numbers with another decimal mark, or with marks between their thousands."""
+        return sorted(set(filter(_PUNCTUATED_NUMBER.fullmatch, self._present[self._is_word])))
 
     @cached_property
     def _truths(self) -> np.ndarray | None:
-        values = self._values[~self._absent]
-        if values.dtype != object or not {text.casefold() for text in values} <= _TRUTH.keys():
+        if self._present.dtype != object:
             return None
-        return np.array([_TRUTH[text.casefold()] for text in values], dtype=bool)
+        truths = [_TRUTH.get(text.casefold()) for text in self._present]
+        if None in truths:
+            return None
+        return np.array(truths, bool)
 
     def _required_numbers(self) -> np.ndarray:
-        numbers, is_word = self._parsed
-        if not is_word.any():
-            return numbers
+        if not self._is_word.any():
+            return self._numbers
         if self._truths is None:
-            raise self._not_numbers("must hold", keep="")
+            raise self._not_numbers("must hold")
         return self._truths.astype(np.int64)
 
-    def _numbers(self) -> np.ndarray | None:
-        """None if it holds words. One that is mostly numbers was probably saved wrongly."""
-        (numbers, is_word), values = self._parsed, self._values[~self._absent]
-        if not is_word.any():
-            return numbers
-        rows = self._rows[~self._absent]
-        punctuated = any(map(_PUNCTUATED_NUMBER.fullmatch, values[is_word]))
-        if not self._declared and (punctuated or rows[is_word].sum() <= rows.sum() / 2):
-            keep = self._spelling.remedy("as_text", self.name)
-            raise self._not_numbers("holds", f" To keep them as categories, {keep}.")
-        if not is_word.all():
-            self.notes.append(
-                f"Column {self.name!r} mixes words, such as {min(values[is_word])!r}, with "
-                f"numbers, such as {min(values[~is_word])!r}. Each was read as a category."
-            )
-        return None
-
-    def _not_numbers(self, verb: str, keep: str) -> CausalExemptError:
-        is_word, remedy = self._parsed[1], self._spelling.remedy
-        words = sorted(set(self._values[~self._absent][is_word]))
-        if punctuated := [word for word in words if _PUNCTUATED_NUMBER.fullmatch(word)]:
-            return CausalExemptError(
-                f"Column {self.name!r} holds {quoted(punctuated[:3])}, but the decimal mark is "
-                f"{self._spelling.decimal!r}. Remove any thousands separators, or "
-                f"{remedy('decimal', self.name)}.{keep}"
-            )
-        count = int(self._rows[~self._absent][is_word].sum())
-        return CausalExemptError(
-            f"Column {self.name!r} {verb} numbers, but has {quoted(words[:3])} in "
-            f"{in_rows(count)}. Correct the table or, if that marks a missing value, "
-            f"{remedy('missing_values', self.name)}.{keep}"
-        )
-
-    def _words(self) -> np.ndarray:
-        values, rows = self._values[~self._absent], self._rows[~self._absent]
+    def _meant_values(self) -> np.ndarray:
+        """Numbers, truth values or words. A column that is mostly numbers may have no words."""
         if self._as_text:
-            return values
+            return self._present
+        if not self._is_word.any():
+            return merge_rounding(self._numbers)
         if self._truths is not None:
             return self._truths
+        is_mostly_numbers = self._present_rows[self._is_word].sum() <= self._present_rows.sum() / 2
+        if not self._is_categorical and (is_mostly_numbers or self._punctuated):
+            advice = f" To keep them as categories, {self._remedy('as_text')}."
+            raise self._not_numbers("holds", advice)
+        if not self._is_word.all():
+            self.notes.append(
+                f"Column {self.name!r} mixes words, such as {min(self._present[self._is_word])!r}, "
+                f"with numbers, such as {min(self._present[~self._is_word])!r}. Each was read as a "
+                "category."
+            )
+        return self._usual_words()
+
+    def _not_numbers(self, verb: str, advice: str = "") -> CausalExemptError:
+        if self._punctuated:
+            return CausalExemptError(
+                f"Column {self.name!r} holds {quoted(self._punctuated[:3])}, but the decimal mark "
+                f"is {self._spelling.decimal!r}. Remove any thousands separators, or "
+                f"{self._remedy('decimal')}.{advice}"
+            )
+        words = sorted(set(self._present[self._is_word]))
+        return CausalExemptError(
+            f"Column {self.name!r} {verb} numbers, but has {quoted(words[:3])} in "
+            f"{in_rows(self._present_rows[self._is_word].sum())}. Correct the table or, if that "
+            f"marks a missing value, {self._remedy('missing_values')}.{advice}"
+        )
+
+    def _usual_words(self) -> np.ndarray:
+        """Each word in its commonest spelling."""
         uses = Counter[str]()
-        for text, count in zip(values, rows, strict=True):
+        for text, count in zip(self._present, self._present_rows, strict=True):
             uses[text] += count
         commonest: dict[str, str] = {}
         for text in sorted(uses, key=lambda text: (-uses[text], text)):
             commonest.setdefault(gist(text), text)
-        if rare := sorted(uses.keys() - commonest.values()):
-            self._note_spellings(rare, sorted({commonest[gist(text)] for text in rare}))
-            remedy = self._spelling.remedy("spellings", self.name)
-            self.notes[-1] += f" To keep them apart, {remedy}."
-        if odd := sorted(text for text in commonest.values() if _PERHAPS_MISSING.fullmatch(text)):
+        rare = sorted(uses.keys() - commonest.values())
+        advice = f" To keep them apart, {self._remedy('spellings')}."
+        self._note_spellings({text: commonest[gist(text)] for text in rare}, advice)
+        doubtful = sorted(filter(_PERHAPS_MISSING.fullmatch, commonest.values()))
+        if doubtful:
             self.notes.append(
-                f"In column {self.name!r}, {quoted(odd)} counted as a value like any other. If it "
-                f"marks a missing value, {self._spelling.remedy('missing_values', self.name)}."
+                f"In column {self.name!r}, {quoted(doubtful)} counted as a value like any other. "
+                f"If it marks a missing value, {self._remedy('missing_values')}."
             )
-        return np.array([commonest[gist(text)] for text in values], dtype=object)
+        return np.array([commonest[gist(text)] for text in self._present], object)
 
-    def _note_spellings(self, rare: Sequence[object], usual: Sequence[object]) -> None:
-        self.notes.append(
-            f"In column {self.name!r}, spellings of one word are one value: {quoted(rare)} "
-            f"counted as {quoted(usual)}."
-        )
+    def _note_spellings(self, respelt: Mapping[str, str], advice: str = "") -> None:
+        if respelt:
+            self.notes.append(
+                f"In column {self.name!r}, spellings of one word are one value: {quoted(respelt)} "
+                f"counted as {quoted(sorted(set(respelt.values())))}.{advice}"
+            )
+
+
+def tidy(text: str) -> str:
+    """Remove the differences that a reader cannot see: spacing, and how accents are composed."""
+    visible = text.replace("\ufeff", "").replace("\u200b", "")
+    return " ".join(unicodedata.normalize("NFC", visible).split())
+
+
+def gist(text: str) -> str:
+    """What is left of a word without its case, its letters' width and a final full stop."""
+    return unicodedata.normalize("NFKC", text).casefold().removesuffix(".")
+
+
+def is_categorical(column: pd.Series) -> bool:
+    return isinstance(column.dtype, pd.CategoricalDtype)
 
 
 def hashable(raw: pd.Series) -> pd.Series:
@@ -291,26 +364,22 @@ def hashable(raw: pd.Series) -> pd.Series:
     return raw.astype(str).mask(raw.isna().to_numpy())
 
 
-def gist(text: str) -> str:
-    """What is left of a word without its case, its letters' width and a final full stop."""
-    return unicodedata.normalize("NFKC", text).casefold().removesuffix(".")
-
-
 def frequencies(column: Column, rows: np.ndarray) -> np.ndarray:
     """A column that says how many people each row stands for, where entry i is ``rows[i]`` rows."""
     counts = column.numbers()
-    # A count that was worked out, such as 0.07 * 100, is whole but for rounding.
-    whole = np.where(np.isclose(counts, counts.round(), rtol=1e-12, atol=0), counts.round(), counts)
+    whole = counts.round()
     problems = {
-        "missing": np.isnan(whole),
-        "negative": whole < 0,
-        "not a whole number": whole != whole.round(),
+        "missing": np.isnan(counts),
+        "negative": counts < 0,
+        # A count that was worked out, such as 0.07 * 100, is whole but for rounding.
+        "not a whole number": ~np.isclose(counts, whole, rtol=1e-12, atol=0),
+        # A float holds every whole number up to 2**53, so the sum must not pass that.
         "too large": whole > 2**53 / rows.sum(),
     }
-    for problem, found in problems.items():
-        if found.any():
+    for problem, has_problem in problems.items():
+        if has_problem.any():
             raise CausalExemptError(
-                f"counts: column {column.name!r} is {problem} in {in_rows(int(rows[found].sum()))}"
+                f"counts: column {column.name!r} is {problem} in {in_rows(rows[has_problem].sum())}"
                 ". It must say how many people each row stands for; survey weights will not do."
             )
     if not whole.any():
@@ -318,5 +387,7 @@ def frequencies(column: Column, rows: np.ndarray) -> np.ndarray:
     return whole
 
 
-def in_rows(count: int) -> str:
-    return f"{count:,} row{'' if count == 1 else 's'}"
+def in_rows(count: float) -> str:
+    if count == 1:
+        return "1 row"
+    return f"{count:,.0f} rows"

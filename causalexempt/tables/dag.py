@@ -18,7 +18,8 @@ def as_dag(graph: Any) -> nx.DiGraph:
             raise CausalExemptError(
                 "graph is undirected, so it does not say what causes what. Use networkx.DiGraph."
             )
-        nodes, edges = list(graph), list(graph.edges())
+        nodes = list(graph)
+        edges = list(graph.edges())
     else:
         edges = _pairs(graph)
         nodes = [name for edge in edges for name in edge]
@@ -53,7 +54,9 @@ def causal_order(dag: nx.DiGraph, protected: Sequence[str]) -> dict[str, list[st
     joint distribution is free.
     """
     check_known(protected, list(dag), kind="node of the graph", argument="protected")
-    order = list(nx.lexicographical_topological_sort(dag, lambda n: (n not in protected, n)))
+    order = list(
+        nx.lexicographical_topological_sort(dag, lambda name: (name not in protected, name))
+    )
     return {
         name: [
             earlier
@@ -64,7 +67,7 @@ def causal_order(dag: nx.DiGraph, protected: Sequence[str]) -> dict[str, list[st
     }
 
 
-def _pairs(edges: Any) -> list[tuple[Any, ...]]:
+def _pairs(edges: Any) -> list[Any]:
     if not isinstance(edges, Iterable) or isinstance(edges, str | bytes | Mapping):
         raise CausalExemptError(
             "graph must be a networkx.DiGraph or a list of (cause, effect) pairs, not "
@@ -74,4 +77,4 @@ def _pairs(edges: Any) -> list[tuple[Any, ...]]:
     for edge in listed:
         if not isinstance(edge, tuple | list) or len(edge) != 2:
             raise CausalExemptError(f"graph: each edge is a pair (cause, effect), not {edge!r}.")
-    return [tuple(edge) for edge in listed]
+    return listed

@@ -9,23 +9,26 @@ import numpy as np
 import pandas as pd
 
 from causalexempt.errors import CausalExemptError
+from causalexempt.tables.columns import is_categorical
 
 _CELLS = (str, Real, Decimal, np.bool_)
 
 
 def dtype_as_data(column: pd.Series, name: str) -> dict[str, Any]:
     dtype = column.dtype
-    if isinstance(dtype, pd.CategoricalDtype):
+    if is_categorical(column):
         return {"categories": _index_as_data(dtype.categories, name), "ordered": dtype.ordered}
     kinds = set(map(type, column.dropna())) if dtype.kind == "O" else ()
-    if odd := sorted(own.__name__ for own in kinds if not issubclass(own, _CELLS)):
+    odd = [kind.__name__ for kind in kinds if not issubclass(kind, _CELLS)]
+    if odd:
         raise CausalExemptError(
-            f"Column {name!r} holds values of the type {odd[0]!r}. Make it all numbers or all "
+            f"Column {name!r} holds values of the type {min(odd)!r}. Make it all numbers or all "
             "text; give a date as a number, such as an age."
         )
     # Arrow's own names for text and decimals do not parse.
-    plain = dtype.kind in "biufmM" or isinstance(dtype, pd.StringDtype)
-    return {"name": str(dtype) if plain else "object"}
+    if dtype.kind in "biufmM" or isinstance(dtype, pd.StringDtype):
+        return {"name": str(dtype)}
+    return {"name": "object"}
 
 
 def dtype_from_data(data: Mapping[str, Any]) -> Any:
@@ -39,14 +42,15 @@ def typed_like(column: pd.Series, dtype: Any) -> pd.Series:
     if column.dtype is dtype:
         return column
     if isinstance(dtype, pd.CategoricalDtype):
-        if not isinstance(column.dtype, pd.CategoricalDtype):
+        if not is_categorical(column):
             # A float32 category is not equal to the float64 that it prints as.
-            single = dtype.categories is not None and dtype.categories.dtype == np.float32
-            column = column.astype(np.float32 if single else column.dtype).astype("category")
+            if dtype.categories is not None and dtype.categories.dtype == np.float32:
+                column = column.astype(np.float32)
+            column = column.astype("category")
         if dtype.categories is None:
             return column
         return column.cat.set_categories(dtype.categories, ordered=dtype.ordered)
-    if isinstance(column.dtype, pd.CategoricalDtype):
+    if is_categorical(column):
         column = column.astype(dtype if column.hasnans else column.cat.categories.dtype)
     if dtype.kind in "iu" and column.dtype.kind in "iuf":
         limits = np.iinfo(getattr(dtype, "numpy_dtype", dtype))
@@ -56,15 +60,18 @@ def typed_like(column: pd.Series, dtype: Any) -> pd.Series:
 
 def _index_as_data(index: pd.Index, name: str) -> dict[str, Any]:
     if isinstance(index, pd.IntervalIndex):
-        left, right = _index_as_data(index.left, name), _index_as_data(index.right, name)
-        return {"left": left, "right": right, "closed": index.closed}
-    values = (index.astype(str) if index.dtype.kind in "mM" else index).tolist()
-    values = [float(own) if isinstance(own, Decimal) else own for own in values]
+        ends = {end: _index_as_data(getattr(index, end), name) for end in ("left", "right")}
+        return ends | {"closed": index.closed}
+    cells = index
+    if index.dtype.kind in "mM":
+        cells = index.astype(str)
+    values = [float(cell) if isinstance(cell, Decimal) else cell for cell in cells.tolist()]
     return {"dtype": dtype_as_data(index.to_series(), name), "values": values}
 
 
 def _index_from_data(data: Mapping[str, Any]) -> pd.Index:
     if "closed" in data:
-        left, right = _index_from_data(data["left"]), _index_from_data(data["right"])
+        left = _index_from_data(data["left"])
+        right = _index_from_data(data["right"])
         return pd.IntervalIndex.from_arrays(left, right, data["closed"])
     return pd.Index(data["values"], dtype=object).astype(dtype_from_data(data["dtype"]))

@@ -2,75 +2,78 @@
 
 import csv
 import glob
-import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, TypeVar
+from typing import Any
+from zipfile import ZipFile
 
 import duckdb
 import numpy as np
 import pandas as pd
 
-from causalexempt.errors import CausalExemptError, warn
+from causalexempt.errors import CausalExemptError, check_known, option, quoted, warn
 from causalexempt.tables.columns import in_rows, tidy
 from causalexempt.tables.numbers import Bands, parse
-from causalexempt.tables.options import Layout, Spelling, option
-from causalexempt.tables.source import MAX_CELLS, Tally, check_cell_count
-from causalexempt.tables.workbooks import sheet_as_text
-
-T = TypeVar("T")
+from causalexempt.tables.source import (
+    MAX_CELLS,
+    DataFile,
+    Layout,
+    RawRows,
+    RowSource,
+    check_cell_count,
+)
 
 _PARQUET = {".parquet", ".pq", ".parq"}
 _WORKBOOKS = {".xlsx", ".xlsm"}
 _PACKED = {".gz", ".zst"}
-_OTHER_SPREADSHEETS = {".xls", ".xlsb", ".ods"}
+_MAX_UNPACKED_BYTES = 2**30
+#: A larger text file is read where it lies, since a copy would take longer than the count.
+_MOST_COPIED_BYTES = 2**23
 # Left to itself, DuckDB's sniffer may skip leading rows, or take # for a comment.
-_DIALECT = "skip = $skip, comment = '', quote = '\"', escape = '\"'"
-_SETTINGS = {
-    "autoinstall_known_extensions": False,
-    "autoload_known_extensions": False,
-    "memory_limit": "500MB",
-}
+_DIALECT = "skip = $skip, comment = '', quote = '\"', escape = '\"', strict_mode = true"
+# A space, a tab, a no-break space and a byte-order mark.
+_SPACES = "' ' || chr(9) || chr(160) || chr(65279)"
+_TEXT_ADVICE = (
+    " Correct any line with too few or too many fields or a stray quotation mark, pass over lines "
+    f"above the header with {option('skip')}, or check {option('delimiter')} and "
+    f"{option('names')}. Give {option('encoding')}, such as cp1252 or utf-16, if it is not UTF-8; "
+    "and as utf-8 if a large file has lines of spaces, or line ends of two kinds."
+)
 
 
-def with_file(
-    path: Path,
-    layout: Layout,
-    spelling: Spelling,
-    threads: int | None,
-    job: Callable[["FileSource"], T],
-) -> T:
-    """Do a job on a local file. Whatever DuckDB finds wrong with it is a CausalExemptError."""
-    paths, suffix = files_of(path), path.suffix.lower()
-    if suffix in _OTHER_SPREADSHEETS:
+@contextmanager
+def open_file(file: DataFile, threads: int | None = None) -> Iterator["FileSource"]:
+    """Whatever DuckDB finds wrong with the file, now or while it is open, is bad input."""
+    path = file.path.expanduser()
+    layout = file.layout
+    # This refuses a path that is no file.
+    files_of(path)
+    suffix = path.suffix.lower()
+    if suffix in (".xls", ".xlsb", ".ods"):
         raise CausalExemptError(f"{path.name!r} cannot be read. Save it as xlsx or CSV first.")
     if layout.sheet is not None and suffix not in _WORKBOOKS:
         raise CausalExemptError(f"{option('sheet')} is for xlsx files, not for {path.name!r}.")
-    with TemporaryDirectory() as scratch:
-        config: dict[str, Any] = _SETTINGS | {"temp_directory": scratch}
-        with duckdb.connect(config=config | ({"threads": threads} if threads else {})) as database:
-            # In a notebook without ipywidgets there is no bar, and DuckDB refuses the setting.
-            with suppress(duckdb.InvalidInputException):
-                database.execute("SET enable_progress_bar = false")
-            try:
-                if suffix in _PARQUET:
-                    return job(_open_parquet(database, paths, layout, spelling))
-                if suffix in _WORKBOOKS:
-                    text = sheet_as_text(path, layout, spelling, scratch)
-                    plain = replace(layout, skip=0, delimiter=",")
-                    return job(_open_text(database, text, plain, spelling))
-                if not layout.encoding:
-                    # Most files need no copy. One that does not read as it is may read as a copy.
-                    with suppress(*[] if suffix in _PACKED else [duckdb.InvalidInputException]):
-                        return job(_open_text(database, path, layout, spelling))
-                text = _evened(path, layout.encoding, scratch)
-                return job(_open_text(database, text, layout, spelling))
-            except (duckdb.Error, OSError) as error:
-                raise CausalExemptError(f"Cannot read {path.name!r}: {_cause(error)}") from None
+    advice = ""
+    try:
+        with TemporaryDirectory() as scratch, _connected(scratch, threads) as database:
+            if suffix in _WORKBOOKS:
+                path = _sheet_as_text(path, layout, file.spelling.decimal, scratch)
+                layout = replace(layout, skip=0, delimiter=",")
+            elif suffix not in _PARQUET:
+                path = _plain_text(path, layout.encoding, scratch)
+                advice = _TEXT_ADVICE
+            source = ParquetSource if suffix in _PARQUET else TextSource
+            yield source(database, DataFile(path, layout, file.spelling))
+    except (duckdb.Error, OSError) as error:
+        raise CausalExemptError(
+            f"Cannot read {file.path.name!r}: {_finding(error)}.{advice}"
+        ) from None
 
 
 def files_of(path: Path) -> list[Path]:
@@ -79,7 +82,8 @@ def files_of(path: Path) -> list[Path]:
         return [path]
     if path.suffix.lower() in _PARQUET and not path.exists():
         matches = map(Path, sorted(glob.glob(str(path), recursive=True)))
-        if files := [match for match in matches if match.is_file()]:
+        files = list(filter(Path.is_file, matches))
+        if files:
             return files
     problem = "is not a regular file" if path.exists() else "does not exist"
     raise CausalExemptError(
@@ -88,217 +92,261 @@ def files_of(path: Path) -> list[Path]:
     )
 
 
-class FileSource:
+class FileSource(RowSource):
     """Columns are ``c0``, ``c1``, ... and all else is a parameter: SQL holds no user's text."""
 
-    def __init__(
-        self,
-        database: duckdb.DuckDBPyConnection,
-        table: str,
-        parameters: dict[str, Any],
-        names: Sequence[str],
-        spelling: Spelling,
-        advice: str = "",
-        text: Path | None = None,
-    ) -> None:
-        self._database, self._table, self._parameters = database, table, parameters
-        self._spelling, self._text = spelling, text
-        self.names: Sequence[str] = [tidy(name) for name in names]
-        self.advice = advice
+    def __init__(self, database: duckdb.DuckDBPyConnection, file: DataFile) -> None:
+        self._database = database
+        self._path = file.path
+        self._layout = file.layout
+        self.spelling = file.spelling
+        self._parameters: dict[str, Any] = {}
+        self._table = self._open()
 
-    @property
-    def is_text(self) -> bool:
-        return self._text is not None
+    def _open(self) -> str:
+        """Find the names and the parameters, and return the SQL of the table."""
+        raise NotImplementedError
 
-    def tally(self, positions: Sequence[int], bands: Mapping[int, Bands]) -> Tally:
-        found = self._count(positions, bands, "true", {})
-        notes: tuple[str, ...] = ()
-        # Telling filler from a person takes every column, so look only where there may be some.
-        if self._may_hold_filler(found, positions):
-            before, found = found["n"].sum(), self._count(positions, bands, *self._is_person())
-            notes = _filler_notes(int(before - found["n"].sum()))
-        values = {i: found[f"v{i}"] for i in positions}
-        notes += self._quote_notes(int(found["n"].sum()))
-        return Tally(values, found["caption"], found["n"].to_numpy(), notes)
+    def count_rows(self, wanted: Mapping[str, str], bands: Mapping[str, Bands]) -> RawRows:
+        places = self.places(wanted)
+        keys = ", ".join(
+            f"{self._banded(place, bands.get(name))} AS v{place}" for name, place in places.items()
+        )
 
-    def listing(self, positions: Sequence[int], limit: int, as_text: bool = True) -> Tally:
+        def counted(condition: str, **parameters: Any) -> pd.DataFrame:
+            counts = self._query(
+                f"SELECT COLUMNS(* EXCLUDE n)::VARCHAR, n FROM (SELECT {keys}, CASE WHEN "
+                "contains(c0::VARCHAR, 'otal') OR contains(c0::VARCHAR, 'OTAL') THEN c0 END AS "
+                f"caption, count(*) AS n FROM {self._table} WHERE {condition} GROUP BY ALL "
+                f"LIMIT {MAX_CELLS + 1})",
+                **parameters,
+            ).df()
+            check_cell_count(len(counts), wanted)
+            return counts
+
+        counts = counted("true")
+        total = counts["n"].sum()
+        # Telling filler from a person takes every column, which is slow. But filler shows in any
+        # one column, as nothing or as that column's name.
+        place = next(iter(places.values()))
+        filler = {"", self._header[place]}
+        if any(tidy(cell).lower() in filler for cell in counts[f"v{place}"].fillna("").unique()):
+            counts = counted(self._is_person, header=self._header)
+        columns = {name: counts[f"v{place}"] for name, place in places.items()}
+        repeats = counts["n"].to_numpy()
+        return RawRows(columns, counts["caption"], repeats, self._notes(total, repeats.sum()))
+
+    def list_rows(self, wanted: Mapping[str, str], limit: int, as_text: bool) -> RawRows:
         """Every row in the file's order, each standing for itself, and numbered from 1.
 
         Unless they are wanted ``as_text``, the cells of a Parquet file keep their types.
         """
-        counted = f"SELECT count(*) FROM (FROM {self._table} LIMIT {limit + 1})"
-        [(count,)] = self._database.execute(counted, self._parameters).fetchall()
-        if count > limit:
+        places = self.places(wanted)
+        counting = f"SELECT count(*) FROM (FROM {self._table} LIMIT {limit + 1})"
+        [(total,)] = self._query(counting).fetchall()
+        if total > limit:
             raise CausalExemptError(
                 f"The file has over {limit:,} rows, which is the limit. Take a sample, or merge "
                 f"equal rows and give {option('counts')}."
             )
         cast = "::VARCHAR" if as_text else ""
-        columns = ", ".join(f"c{i}{cast} AS v{i}" for i in sorted({0, *positions}))
-        is_person, header = self._is_person()
-        numbered = f"SELECT row_number() OVER () AS place, * FROM {self._table}"
-        query = f"SELECT place, {columns} FROM ({numbered}) WHERE {is_person}"
-        found = self._database.execute(query, self._parameters | header).df()
-        found.index = self._row_numbers(count)[found["place"].to_numpy() - 1]
-        values = {i: found[f"v{i}"] for i in positions}
-        notes = _filler_notes(count - len(found)) + self._quote_notes(count)
-        return Tally(values, found["v0"], np.ones(len(found)), notes)
+        cells = ", ".join(f"c{place}{cast} AS v{place}" for place in {0, *places.values()})
+        rows = self._query(
+            f"SELECT place, {cells} FROM (SELECT row_number() OVER () AS place, * FROM "
+            f"{self._table}) WHERE {self._is_person}",
+            header=self._header,
+        ).df()
+        rows.index = self._row_numbers(total)[rows["place"].to_numpy() - 1]
+        columns = {name: rows[f"v{place}"] for name, place in places.items()}
+        return RawRows(columns, rows["v0"], np.ones(len(rows)), self._notes(total, len(rows)))
 
-    def _row_numbers(self, count: int) -> np.ndarray:
-        """DuckDB passes over an empty line, which a spreadsheet shows as a row."""
-        above = self._parameters.get("skip", 0) + self._parameters.get("header", 0)
-        numbers = np.arange(1, count + 1)
-        if self._text is None or not above + count <= _line_count(self._text) < np.inf:
-            return numbers
-        filled = numbers
-        with self._text.open(newline="", encoding="utf-8") as file, suppress(csv.Error):
-            delimiter = self._parameters["delim"].replace(r"\t", "\t")
-            lines = csv.reader(islice(file, self._parameters["skip"], None), delimiter=delimiter)
-            filled = np.flatnonzero([bool(cells) for cells in lines]) + 1
-            if self._parameters["header"]:
-                filled = filled[1:] - filled[0]
-        return filled if len(filled) == count else numbers
+    def _query(self, query: str, **parameters: Any) -> duckdb.DuckDBPyConnection:
+        return self._database.execute(query, self._parameters | parameters)
 
-    def _quote_notes(self, rows: int) -> tuple[str, ...]:
-        """Two stray quotation marks make one cell of all the rows between them."""
-        if self._text is None or _line_count(self._text) <= rows + self._parameters["skip"] + 1:
-            return ()
-        cells = f"concat({', '.join(f'c{i}' for i in range(len(self.names)))})"
-        breaks, marks = (
-            f"strlen({cells}) - strlen(replace({cells}, {mark}, ''))"
-            for mark in ("chr(10)", "$own")
+    def _row_numbers(self, total: int) -> np.ndarray:
+        return np.arange(1, total + 1)
+
+    def _notes(self, total: int, kept: int) -> list[str]:
+        if kept == total:
+            return []
+        return [f"Left out as blank or a copy of the header: {in_rows(total - kept)}."]
+
+    @property
+    def _header(self) -> list[str]:
+        return [name.lower() for name in self.names]
+
+    @property
+    def _is_person(self) -> str:
+        """A condition that blank rows and copies of ``$header`` fail."""
+        cells = ", ".join(
+            f"coalesce(lower(trim(c{place}::VARCHAR, {_SPACES})), '')"
+            for place in range(len(self.names))
         )
-        [(lines,)] = self._database.execute(
-            f"SELECT sum({breaks}) FROM {self._table} "
-            f"WHERE contains({cells}, chr(10)) AND {marks} >= ({breaks}) * {len(self.names) - 1}",
-            self._parameters | {"own": self._parameters["delim"].replace(r"\t", "\t")},
-        ).fetchall()
-        if not lines:
-            return ()
-        note = (
-            f"Quotation marks make {lines:,} line(s) that look like rows part of a cell above, so "
-            "they were not counted. If they are people, remove the stray quotation marks."
-        )
-        warn(note)
-        return (note,)
+        return f"[{cells}] <> $header AND concat({cells}) <> ''"
 
-    def _is_person(self) -> tuple[str, dict[str, Any]]:
-        """A condition that blank rows and copies of the header fail, with its parameter."""
-        everything = ", ".join(_folded(f"c{i}::VARCHAR") for i in range(len(self.names)))
-        condition = f"[{everything}] <> $names AND concat({everything}) <> ''"
-        return condition, {"names": [name.lower() for name in self.names]}
-
-    def _count(
-        self, positions: Sequence[int], bands: Mapping[int, Bands], where: str, more: dict[str, Any]
-    ) -> pd.DataFrame:
-        keys = [
-            f"{self._banded(i, bands[i]) if i in bands else f'c{i}'} AS v{i}" for i in positions
-        ]
-        first = "c0::VARCHAR"
-        caption = f"CASE WHEN contains({first}, 'otal') OR contains({first}, 'OTAL') THEN c0 END"
-        grouped = (
-            f"SELECT {', '.join(keys)}, {caption} AS caption, count(*) AS n FROM {self._table} "
-            f"WHERE {where} GROUP BY ALL LIMIT {MAX_CELLS + 1}"
-        )
-        query = f"SELECT COLUMNS(* EXCLUDE n)::VARCHAR, n FROM ({grouped})"
-        found = self._database.execute(query, self._parameters | more).df()
-        check_cell_count(len(found), [self.names[i] for i in positions])
-        return found
-
-    def _banded(self, position: int, bands: Bands) -> str:
+    def _banded(self, place: int, bands: Bands | None) -> str:
         """Replace each number by one of its band, so that a continuous score makes few cells."""
-        text, decimal = f"c{position}::VARCHAR", self._spelling.decimal
-        plain = text if decimal == "." else f"translate({text}, ',.', '.,')"
-        x = f"TRY_CAST({plain} AS DOUBLE)"
-        markers = {parse(marker, decimal) for marker in self._spelling.missing_values}
-        kept = ["'nan'", *(f"'{marker!r}'" for marker in markers if marker is not None)]
+        if bands is None:
+            return f"c{place}"
+        decimal = self.spelling.decimal
+        text = f"c{place}::VARCHAR"
+        number = f"TRY_CAST({text} AS DOUBLE)"
+        if decimal == ",":
+            number = f"TRY_CAST(translate({text}, ',.', '.,') AS DOUBLE)"
+        markers = {parse(marker, decimal) for marker in self.spelling.missing_values} - {None}
+        unchanged = ", ".join(f"'{marker}'" for marker in ("nan", *markers))
         steps = " ".join(
-            f"WHEN {x} <= '{limit!r}'::DOUBLE THEN '{repr(cut).replace('.', decimal)}'"
+            f"WHEN {number} <= '{limit!r}'::DOUBLE THEN '{repr(cut).replace('.', decimal)}'"
             for cut, limit in zip(bands.cuts, bands.limits, strict=True)
         )
-        unchanged = f"coalesce({x}, 'nan') IN ({', '.join(kept)})"
-        return f"CASE WHEN {unchanged} THEN {text} {steps} ELSE 'inf' END"
-
-    def _may_hold_filler(self, found: pd.DataFrame, positions: Sequence[int]) -> bool:
-        """Filler shows in any one column, as nothing or as that column's name."""
-        values = found[f"v{positions[0]}"].fillna("").unique()
-        filler = {"", self.names[positions[0]].lower()}
-        return any(tidy(value).lower() in filler for value in values)
-
-
-def _filler_notes(count: int) -> tuple[str, ...]:
-    return (f"Left out as blank or a copy of the header: {in_rows(count)}.",) if count else ()
-
-
-def _folded(text: str) -> str:
-    return f"coalesce(lower(trim({text}, ' ' || chr(9) || chr(160) || chr(65279))), '')"
-
-
-def _open_parquet(
-    database: duckdb.DuckDBPyConnection, paths: list[Path], layout: Layout, spelling: Spelling
-) -> FileSource:
-    if layout != Layout() or spelling.decimal != ".":
-        raise CausalExemptError(
-            "names, skip, delimiter, encoding and decimal are for text files, not for Parquet."
+        return (
+            f"CASE WHEN coalesce({number}, 'nan') IN ({unchanged}) THEN {text} {steps} "
+            "ELSE 'inf' END"
         )
-    kinds: dict[tuple[str, ...], list[str]] = {}
-    written: dict[str, str] = {}
-    for path in map(_literal, paths):
-        query = "SELECT name, type FROM parquet_schema($path) WHERE type IS NOT NULL"
-        schema = database.execute(query, {"path": path}).fetchall()
-        kinds.setdefault(tuple(name for name, kind in schema if kind == "FLOAT"), []).append(path)
-        written |= _renamed([name for name, _ in schema])
-    # Joined as numbers, one file's float 0.3 would be above another's double 0.3.
-    cells = "*" if len(kinds) == 1 else "COLUMNS(*)::VARCHAR"
-    parameters = {f"paths{i}": own for i, own in enumerate(kinds.values())}
-    # By name, so that a column which one file lacks is missing there, and not another column.
-    read = " UNION ALL BY NAME ".join(
-        f"SELECT {cells} FROM read_parquet(${own}, hive_partitioning = false, union_by_name = true)"
-        for own in parameters
-    )
-    names = [row[0] for row in database.execute(f"DESCRIBE {read}", parameters).fetchall()]
-    table = f"({read}) AS t({', '.join(f'c{i}' for i in range(len(names)))})"
-    return FileSource(database, table, parameters, [written.get(n, n) for n in names], spelling)
 
 
-def _renamed(names: Sequence[str]) -> dict[str, str]:
-    """DuckDB numbers names that differ only in case. This gives each one's own name back."""
-    earlier = [[own.lower() for own in names[:at]].count(n.lower()) for at, n in enumerate(names)]
-    numbered = {
-        f"{name}_{count}": name for name, count in zip(names, earlier, strict=True) if count
+class ParquetSource(FileSource):
+    """One file or several, whose columns are matched by name."""
+
+    def _open(self) -> str:
+        if self._layout != Layout() or self.spelling.decimal != ".":
+            raise CausalExemptError(
+                "names, skip, delimiter, encoding and decimal are for text files, not for Parquet."
+            )
+        paths_by_floats: dict[tuple[str, ...], list[str]] = {}
+        written: dict[str, str] = {}
+        for path in map(_literal, files_of(self._path)):
+            query = "SELECT name, type FROM parquet_schema($path) WHERE type IS NOT NULL"
+            schema = self._query(query, path=path).fetchall()
+            floats = tuple(name for name, kind in schema if kind == "FLOAT")
+            paths_by_floats.setdefault(floats, []).append(path)
+            written |= _written_names([name for name, _ in schema])
+        # Joined as numbers, one file's float 0.3 would be above another's double 0.3.
+        cells = "*" if len(paths_by_floats) == 1 else "COLUMNS(*)::VARCHAR"
+        for number, alike in enumerate(paths_by_floats.values()):
+            self._parameters[f"paths{number}"] = alike
+        union = " UNION ALL BY NAME ".join(
+            f"SELECT {cells} FROM read_parquet(${parameter}, hive_partitioning = false, "
+            "union_by_name = true)"
+            for parameter in self._parameters
+        )
+        described = self._query(f"DESCRIBE {union}").fetchall()
+        self.names = [tidy(written.get(name, name)) for name, *_ in described]
+        return f"({union}) AS t({', '.join(_column_ids(len(self.names)))})"
+
+
+class TextSource(FileSource):
+    """DuckDB's sniffer chooses only the delimiter and the width. A bad line stops the read."""
+
+    def _open(self) -> str:
+        layout = self._layout
+        self._has_header = not layout.names
+        self._parameters = {"path": _literal(self._path), "skip": int(layout.skip)}
+        dialect = _DIALECT
+        if layout.delimiter:
+            self._parameters["delim"] = layout.delimiter
+            dialect += ", delim = $delim"
+        [(delimiter, width)] = self._query(
+            f"SELECT Delimiter, len(Columns) FROM sniff_csv($path, {dialect}, header = false, "
+            "all_varchar = true, ignore_errors = true)"
+        ).fetchall()
+        self._delimiter = (layout.delimiter or delimiter).replace(r"\t", "\t")
+        if layout.names:
+            width = len(layout.names)
+        self._parameters |= {
+            "delim": self._delimiter,
+            "columns": dict.fromkeys(_column_ids(width), "VARCHAR"),
+            "has_header": self._has_header,
+        }
+        table = (
+            f"read_csv($path, {_DIALECT}, delim = $delim, columns = $columns, "
+            "header = $has_header, auto_detect = false, hive_partitioning = false)"
+        )
+        header = layout.names or self._query(f"FROM {table} LIMIT 1", has_header=False).fetchone()
+        if header is None:
+            raise CausalExemptError(f"{self._path.name!r} has no rows to read.")
+        self.names = [tidy(name or "") for name in header]
+        if self._has_header:
+            self.advice = (
+                f" If that line is not the header, use {option('skip')} or {option('names')}; if "
+                f"it was split wrongly, {option('delimiter')}."
+            )
+        return table
+
+    @cached_property
+    def _line_count(self) -> float:
+        """Of those below the header. It is not known for a packed file, and so infinite."""
+        if self._path.suffix.lower() in _PACKED:
+            return np.inf
+        with self._path.open("rb") as file:
+            blocks = iter(partial(file.read, 2**20), b"")
+            ends = sum(np.count_nonzero(np.frombuffer(block, "u1") == 10) for block in blocks)
+        return int(ends) - self._layout.skip - self._has_header
+
+    def _row_numbers(self, total: int) -> np.ndarray:
+        """DuckDB passes over an empty line, which a spreadsheet shows as a row."""
+        if total <= self._line_count < np.inf:
+            with self._path.open(newline="", encoding="utf-8") as file, suppress(csv.Error):
+                rows = csv.reader(islice(file, self._layout.skip, None), delimiter=self._delimiter)
+                numbers = np.flatnonzero(list(map(bool, rows))) + 1
+                if self._has_header:
+                    numbers = numbers[1:] - numbers[0]
+                if len(numbers) == total:
+                    return numbers
+        return super()._row_numbers(total)
+
+    def _notes(self, total: int, kept: int) -> list[str]:
+        """Two stray quotation marks make one cell of all the rows between them."""
+        notes = super()._notes(total, kept)
+        if self._line_count <= total:
+            return notes
+        cells = f"concat({', '.join(_column_ids(len(self.names)))})"
+        breaks = f"strlen({cells}) - strlen(replace({cells}, chr(10), ''))"
+        delimiters = f"strlen({cells}) - strlen(replace({cells}, $mark, ''))"
+        [(lines,)] = self._query(
+            f"SELECT sum({breaks}) FROM {self._table} WHERE contains({cells}, chr(10)) AND "
+            f"{delimiters} >= ({breaks}) * {len(self.names) - 1}",
+            mark=self._delimiter,
+        ).fetchall()
+        if lines:
+            notes.append(
+                f"Quotation marks make {lines:,} line(s) that look like rows part of a cell above, "
+                "so they were not counted. If they are people, remove the stray quotation marks."
+            )
+            warn(notes[-1])
+        return notes
+
+
+def _connected(scratch: str, threads: int | None) -> duckdb.DuckDBPyConnection:
+    config: dict[str, Any] = {
+        "autoinstall_known_extensions": False,
+        "autoload_known_extensions": False,
+        "memory_limit": "500MB",
+        "temp_directory": scratch,
     }
-    return {new: name for new, name in numbered.items() if new not in names}
+    if threads:
+        config["threads"] = threads
+    database = duckdb.connect(config=config)
+    # In a notebook without ipywidgets there is no bar, and DuckDB refuses the setting.
+    with suppress(duckdb.InvalidInputException):
+        database.execute("SET enable_progress_bar = false")
+    return database
 
 
-def _open_text(
-    database: duckdb.DuckDBPyConnection, path: Path, layout: Layout, spelling: Spelling
-) -> FileSource:
-    parameters: dict[str, Any] = {"path": _literal(path), "skip": int(layout.skip)}
-    given = {"delim": layout.delimiter} if layout.delimiter else {}
-    # The sniffer chooses only the delimiter and the width. The read is strict and names a bad line.
-    [(delimiter, width)] = database.execute(
-        f"SELECT Delimiter, len(Columns) FROM sniff_csv($path, {_DIALECT}, header = false, "
-        f"{'delim = $delim, ' if given else ''}all_varchar = true, ignore_errors = true, "
-        "strict_mode = true)",
-        parameters | given,
-    ).fetchall()
-    columns = {f"c{i}": "VARCHAR" for i in range(len(layout.names) if layout.names else width)}
-    parameters |= {"delim": layout.delimiter or delimiter, "columns": columns, "header": False}
-    table = (
-        f"read_csv($path, {_DIALECT}, delim = $delim, columns = $columns, header = $header, "
-        "auto_detect = false, strict_mode = true, hive_partitioning = false)"
-    )
-    if layout.names:
-        return FileSource(database, table, parameters, layout.names, spelling, text=path)
-    header = database.execute(f"FROM {table} LIMIT 1", parameters).fetchone()
-    if header is None:
-        raise CausalExemptError(f"{path.name!r} has no rows to read.")
-    advice = (
-        f" If that line is not the header, use {option('skip')} or {option('names')}; if it was "
-        f"split wrongly, {option('delimiter')}."
-    )
-    names = [name or "" for name in header]
-    return FileSource(database, table, parameters | {"header": True}, names, spelling, advice, path)
+def _column_ids(count: int) -> list[str]:
+    return [f"c{place}" for place in range(count)]
+
+
+def _written_names(names: Sequence[str]) -> dict[str, str]:
+    """DuckDB numbers names that differ only in case. This gives each one's own name back."""
+    earlier = Counter[str]()
+    written = {}
+    for name in names:
+        count = earlier[name.lower()]
+        if count and f"{name}_{count}" not in names:
+            written[f"{name}_{count}"] = name
+        earlier[name.lower()] += 1
+    return written
 
 
 def _literal(path: Path) -> str:
@@ -306,18 +354,15 @@ def _literal(path: Path) -> str:
     return glob.escape(str(path.absolute()))
 
 
-def _line_count(path: Path) -> float:
-    if path.suffix.lower() in _PACKED:
-        return np.inf
-    with path.open("rb") as file:
-        blocks: Iterator[bytes] = iter(lambda: file.read(2**20), b"")
-        return sum(int(np.count_nonzero(np.frombuffer(own, "u1") == ord("\n"))) for own in blocks)
-
-
-def _evened(path: Path, encoding: str | None, folder: str) -> Path:
-    """Copy the text as DuckDB needs it: UTF-8, one kind of line end, and no lines of spaces."""
-    # Without an encoding, bytes that are not UTF-8 are left for DuckDB, which names their line.
-    copy, errors = Path(folder, path.name), "strict" if encoding else "surrogateescape"
+def _plain_text(path: Path, encoding: str | None, folder: str) -> Path:
+    """The text as DuckDB needs it: UTF-8, one kind of line end, and no lines of spaces."""
+    errors = "strict"
+    if not encoding:
+        if path.suffix.lower() in _PACKED or path.stat().st_size > _MOST_COPIED_BYTES:
+            return path
+        # Bytes that are not UTF-8 are left for DuckDB, which names their line.
+        errors = "surrogateescape"
+    copy = Path(folder, path.name)
     try:
         with (
             path.open(encoding=encoding or "utf-8", errors=errors) as source,
@@ -331,27 +376,52 @@ def _evened(path: Path, encoding: str | None, folder: str) -> Path:
     return copy
 
 
-def _cause(error: Exception) -> str:
-    """Say what DuckDB found in one line, with our options as the remedy rather than its own."""
-    report = str(error)
-    line = re.search(r"Error on Line: (\d+)", report)
-    where = f"line {line[1]}" if line else "it"
-    if "Invalid unicode" in report:
-        return f"{where} is not UTF-8. Give {option('encoding')}, such as cp1252 or utf-16."
-    if widths := re.search(r"Expected Number of Columns: (\d+) Found: (\d+)", report):
-        expected, found = int(widths[1]), int(widths[2])
-        return (
-            f"{where} has {'more' if found > expected else 'fewer'} fields than the {expected} "
-            f"expected. Correct or remove it, pass over lines above the header with "
-            f"{option('skip')}, or check {option('delimiter')} and {option('names')}."
+def _sheet_as_text(path: Path, layout: Layout, decimal: str, folder: str) -> Path:
+    """A sheet of a workbook as a CSV file, so that it is read by the same rules."""
+    if layout.delimiter or layout.encoding:
+        raise CausalExemptError("delimiter and encoding are for text files, not for xlsx.")
+    try:
+        cells = _sheet_cells(path, layout)
+    except (CausalExemptError, OSError):
+        raise
+    # openpyxl has no error of its own, and raises whatever a part that it dislikes leads to.
+    except Exception as error:
+        raise CausalExemptError(
+            f"Cannot read {path.name!r} as a workbook ({error}). If it has a password, is damaged, "
+            "or has styles from another program, save it again as plain xlsx or CSV."
+        ) from None
+    # A cell that holds a number has no decimal mark of its own, so it takes that of the text.
+    cells = cells.map(
+        lambda cell: repr(cell).replace(".", decimal) if type(cell) is float else cell
+    )
+    copy = Path(folder, path.name)
+    cells.to_csv(copy, header=False, index=False)
+    return copy
+
+
+def _sheet_cells(path: Path, layout: Layout) -> pd.DataFrame:
+    with ZipFile(path) as archive:
+        if sum(part.file_size for part in archive.infolist()) > _MAX_UNPACKED_BYTES:
+            raise CausalExemptError(
+                f"{path.name!r} unpacks to over 1 GiB, which is the limit. Save it as CSV."
+            )
+    with pd.ExcelFile(path, engine="openpyxl") as book:
+        if layout.sheet is not None:
+            check_known([layout.sheet], book.sheet_names, kind="sheet", argument="sheet")
+        filled = [
+            name for name in book.sheet_names if not pd.read_excel(book, name, nrows=20).empty
+        ]
+        if layout.sheet is None and len(filled) > 1:
+            raise CausalExemptError(
+                f"{path.name!r} has the sheets {quoted(filled)}. Name one with {option('sheet')}."
+            )
+        sheet = layout.sheet or next(iter(filled), 0)
+        return pd.read_excel(
+            book, sheet, header=None, skiprows=layout.skip, dtype=object, na_filter=False
         )
-    if "unterminated quote" in report:
-        return f"{where} has a quotation mark that is not closed. Correct it."
-    if "Error when sniffing" in report:
-        return (
-            "it cannot be split into fields. Look for a stray quotation mark, or check "
-            f"{option('delimiter')} and {option('encoding')}."
-        )
-    if "invalid state" in report:
-        return "it has a stray quotation mark. Correct it."
-    return report.splitlines()[0]
+
+
+def _finding(error: Exception) -> str:
+    """Where DuckDB stopped and why, without the row or its remedies, which are not our options."""
+    lines = str(error).partition("\nPossible")[0].partition("\nThe search")[0].strip().splitlines()
+    return ". ".join(line.strip(". ") for line in lines[:1] + lines[1:][-1:])

@@ -4,8 +4,7 @@ import csv
 import os
 import re
 import warnings
-from collections.abc import Iterator
-from itertools import pairwise, product
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +16,6 @@ from causalexempt.tables.columns import tidy
 from causalexempt.tables.dag import check_acyclic
 
 MAX_BYTES = 2**22
-
-Edges = list[tuple[str, str]]
 
 _ARROW = re.compile("-+>|\u2192")
 # Read as part of a name, these would hide an edge that points back, or both ways.
@@ -60,17 +57,19 @@ def read_graph(path: str | os.PathLike[str]) -> nx.DiGraph:
         If the file cannot be read or parsed, or the graph has no edges or has a cycle.
     """
     source = as_path(path, "graph.txt")
-    text, shown = _text(source), repr(source.name)
-    if opening := _DAGITTY.match(text):
-        nodes, edges = _dagitty(text[opening.end() - 1 :], shown)
-    else:
-        reader = _dot if _DOT.match(text) else _gml if _GML.match(text) else _edge_list
-        nodes, edges = reader(text, shown)
-    if not edges:
-        raise CausalExemptError(f"{shown} has no edges. Write lines of 'cause -> effect'.")
+    text = _text(source)
+    shown = repr(source.name)
     graph = nx.DiGraph()
-    graph.add_nodes_from(map(tidy, nodes))
-    graph.add_edges_from((tidy(cause), tidy(effect)) for cause, effect in edges)
+    if opening := _DAGITTY.match(text):
+        _add_dagitty(graph, text[opening.end() - 1 :], shown)
+    elif _DOT.match(text):
+        _add_dot(graph, _parsed_dot(text, shown), shown)
+    elif _GML.match(text):
+        _add_gml(graph, text, shown)
+    else:
+        _add_lines(graph, text, shown)
+    if not graph.edges:
+        raise CausalExemptError(f"{shown} has no edges. Write lines of 'cause -> effect'.")
     check_acyclic(graph, shown)
     return graph
 
@@ -94,14 +93,13 @@ def _text(path: Path) -> str:
         ) from None
 
 
-def _edge_list(text: str, shown: str) -> tuple[list[str], Edges]:
+def _add_lines(graph: nx.DiGraph, text: str, shown: str) -> None:
     lines = {
-        number: _COMMENT.sub(lambda found: found[1] or "", line)
+        number: _COMMENT.sub(r"\1", line)
         for number, line in enumerate(text.splitlines(), 1)
         if tidy(line).strip(",; ") and not tidy(line).startswith("#")
     }
-    arrows = any(_ARROW.search(line) for line in lines.values())
-    chains = []
+    arrows = any(map(_ARROW.search, lines.values()))
     for number, line in lines.items():
         chain = _chain(line) if arrows else _pair(line)
         if not all(chain) or _OTHER_ARROWS.search(line) or not (arrows or len(chain) == 2):
@@ -109,11 +107,9 @@ def _edge_list(text: str, shown: str) -> tuple[list[str], Edges]:
                 f"Line {number} of {shown} is not an edge: {line.strip()[:80]!r}. Write "
                 "'cause -> effect' on every line, or 'cause,effect'. Start a comment with #."
             )
-        chains.append(chain)
-    if chains and not arrows and tuple(name.casefold() for name in chains[0]) in _HEADERS:
-        del chains[0]
-    edges = [edge for chain in chains for edge in pairwise(chain)]
-    return [name for chain in chains for name in chain], edges
+        is_first = number == next(iter(lines))
+        if arrows or not is_first or tuple(map(str.casefold, chain)) not in _HEADERS:
+            nx.add_path(graph, chain)
 
 
 def _chain(line: str) -> list[str]:
@@ -128,22 +124,24 @@ def _pair(line: str) -> list[str]:
     return names[:2] + [name for name in names[2:] if name not in ("", "{}")]
 
 
-def _gml(text: str, shown: str) -> tuple[list[str], Edges]:
+def _add_gml(graph: nx.DiGraph, text: str, shown: str) -> None:
     try:
-        graph = nx.parse_gml(text, label=None)
+        parsed = nx.parse_gml(text, label=None)
     except (nx.NetworkXError, TypeError, AttributeError, RecursionError) as error:
         raise CausalExemptError(f"Cannot read {shown} as GML: {error}.") from None
-    if not graph.is_directed():
+    if not parsed.is_directed():
         raise CausalExemptError(f"{shown} does not say what causes what. Add 'directed 1' to it.")
     # igraph writes a name where networkx and yEd write a label.
-    names = {n: str(own.get("label", own.get("name", n))) for n, own in graph.nodes(data=True)}
+    names = {
+        node: tidy(str(attributes.get("label", attributes.get("name", node))))
+        for node, attributes in parsed.nodes(data=True)
+    }
     if len(set(names.values())) < len(names):
         raise CausalExemptError(f"{shown} has two nodes of one label. Give each column one node.")
-    return list(names.values()), [(names[cause], names[effect]) for cause, effect in graph.edges()]
+    graph.update(nx.relabel_nodes(parsed, names).edges(), names.values())
 
 
-def _dot(text: str, shown: str) -> tuple[list[str], Edges]:
-    import pydot
+def _parsed_dot(text: str, shown: str) -> Any:
     from pyparsing import ParseBaseException
 
     try:
@@ -151,67 +149,79 @@ def _dot(text: str, shown: str) -> tuple[list[str], Edges]:
         with warnings.catch_warnings(action="ignore"):
             from pydot.dot_parser import GraphParser
 
-            graph = GraphParser.parser.parse_string(text, parse_all=True)[0]
+            parsed = GraphParser.parser.parse_string(text, parse_all=True)[0]
     except (ParseBaseException, RecursionError) as error:
         where = f" near line {error.lineno}" if isinstance(error, ParseBaseException) else ""
         raise CausalExemptError(
             f"Cannot read {shown} as DOT{where}. Close each brace, and put a name that has a space "
             "or a hyphen in quotation marks."
         ) from None
-    if graph.get_type() != "digraph":
+    if parsed.get_type() != "digraph":
         raise CausalExemptError(f"{shown} does not say what causes what. Make it a digraph.")
-    edges: Edges = []
-
-    def nodes_of(part: Any) -> Iterator[str]:
-        """The nodes of a name or a subgraph. Its edges are gathered on the way."""
-        if isinstance(part, str):
-            yield _unquoted(re.sub(rf"({_QUOTED})|:.*", lambda found: found[1] or "", part))
-            return
-        own = part if isinstance(part, pydot.Graph) else pydot.Subgraph(obj_dict=part)
-        for node in own.get_nodes():
-            if node.get_name() not in ("node", "edge", "graph"):
-                yield from nodes_of(node.get_name())
-        for edge in own.get_edges():
-            ends = list(nodes_of(edge.get_source())), list(nodes_of(edge.get_destination()))
-            if (way := _unquoted(edge.get("dir") or "forward")) != "forward":
-                raise _no_direction(shown, ends[0][0], f"-> [dir={way}]", ends[1][0])
-            edges.extend(product(*ends))
-            yield from (*ends[0], *ends[1])
-        for inner in own.get_subgraphs():
-            yield from nodes_of(inner)
-
-    return list(nodes_of(graph)), edges
+    return parsed
 
 
-def _dagitty(text: str, shown: str) -> tuple[list[str], Edges]:
+def _add_dot(graph: nx.DiGraph, part: Any, shown: str) -> list[str]:
+    """Add a name, or all that a subgraph holds. Returns the nodes of that part."""
+    import pydot
+
+    if isinstance(part, str):
+        # What follows a colon is a port: the side of the node at which an edge is drawn.
+        name = _unquoted(re.sub(rf"({_QUOTED})|:.*", r"\1", part))
+        graph.add_node(name)
+        return [name]
+    if not isinstance(part, pydot.Graph):
+        part = pydot.Subgraph(obj_dict=part)
+    nodes = []
+    for node in part.get_nodes():
+        if node.get_name() not in ("node", "edge", "graph"):
+            nodes += _add_dot(graph, node.get_name(), shown)
+    for edge in part.get_edges():
+        causes = _add_dot(graph, edge.get_source(), shown)
+        effects = _add_dot(graph, edge.get_destination(), shown)
+        direction = _unquoted(edge.get("dir") or "forward")
+        if direction != "forward":
+            raise _no_direction(shown, causes[0], f"-> [dir={direction}]", effects[0])
+        graph.add_edges_from(product(causes, effects))
+        nodes += causes + effects
+    for subgraph in part.get_subgraphs():
+        nodes += _add_dot(graph, subgraph, shown)
+    return nodes
+
+
+def _add_dagitty(graph: nx.DiGraph, text: str, shown: str) -> None:
     """DAGitty looks like DOT, but has arrows that DOT's parsers refuse, such as ``<-``."""
-    tokens = (found for found in _DAGITTY_TOKEN.finditer(text) if found.lastgroup != "skip")
-    edges: Edges = []
     # For each brace that is open: its nodes so far, the last of them, and an arrow from those.
     scopes: list[tuple[list[str], list[str], str]] = [([], [], "")]
-    for token in tokens:
-        (nodes, last, arrow), found = scopes[-1], token[0]
-        if found == "{":
+    for token in _DAGITTY_TOKEN.finditer(text):
+        nodes, last, arrow = scopes[-1]
+        closes = token[0] == "}" and len(scopes) > 1 and not arrow
+        if token[0] == "{":
             scopes.append(([], [], ""))
         elif token.lastgroup == "arrow" and last and not arrow:
-            scopes[-1] = nodes, last, found
-        elif token.lastgroup == "name" or (found == "}" and len(scopes) > 1 and not arrow):
-            new = scopes.pop()[0] if found == "}" else [_unquoted(found)]
+            scopes[-1] = nodes, last, token[0]
+        elif token.lastgroup == "name" or closes:
+            new = scopes.pop()[0] if closes else [_unquoted(token[0])]
             nodes, last, arrow = scopes[-1]
-            if arrow not in ("", "->", "<-"):
+            graph.add_nodes_from(new)
+            if arrow == "->":
+                graph.add_edges_from(product(last, new))
+            elif arrow == "<-":
+                graph.add_edges_from(product(new, last))
+            elif arrow:
                 raise _no_direction(shown, last[0], arrow, "".join(new[:1]))
-            edges += product(last, new) if arrow == "->" else product(new, last) if arrow else ()
-            scopes[-1] = [*nodes, *new], new, ""
-        else:
+            scopes[-1] = nodes + new, new, ""
+        elif token.lastgroup != "skip":
             near = tidy(text[max(token.start() - 20, 0) : token.end() + 20])
             raise CausalExemptError(f"Cannot read {shown} as DAGitty text, near {near!r}.")
     if len(scopes) > 1:
         raise CausalExemptError(f"{shown} has a brace that is not closed.")
-    return scopes[0][0], edges
 
 
 def _unquoted(name: str) -> str:
-    return name[1:-1].replace('\\"', '"') if name.startswith('"') else name
+    if name.startswith('"'):
+        name = name[1:-1].replace('\\"', '"')
+    return tidy(name)
 
 
 def _no_direction(shown: str, first: str, arrow: str, second: str) -> CausalExemptError:

@@ -1,16 +1,19 @@
-"""Numbers written as text, numbers that differ only by rounding, and bands of numbers."""
+"""Numbers: written as text, as amounts or as dates; equal but for rounding; and cut into bands."""
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import partial
 from itertools import pairwise
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from causalexempt.errors import CausalExemptError, as_list, check_known
 
 # About 4,000 units in the last place: ample for arithmetic, and finer than any measurement.
 _RELATIVE = 1e-12
+# Single precision has few digits to spare, so it is allowed only 4 units.
 _RELATIVE_SINGLE = 4 * float(np.finfo(np.float32).eps)
 # Cancellation, as in 0.1 + 0.2 - 0.3, leaves an error that is not relative to its result.
 _ABSOLUTE = 1e-15
@@ -19,6 +22,14 @@ _WHOLE = re.compile(r"[+-]?[0-9]{1,40}")
 _NUMBER = re.compile(r"[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity)", re.I)
 _SWAP_MARKS = str.maketrans(".,", ",.")
 
+_CURRENCY = "[$€£¥₹]"
+_UNIT = rf" ?(?:%|{_CURRENCY})| [^\W\d]+"
+# pandas infers no format for a year of two digits or a time alone. Without a format it reads each
+# word by itself, and so may take the day first in one row and the month first in the next.
+_DAYS = ("%d %m", "%m %d", "%d %b", "%b %d", "%d %B", "%B %d")
+_DATES = ("", "%Y %m %d", *(f"{day} %{year}" for day in _DAYS for year in "Yy"))
+_TIMES = ("", "%H:%M", "%H:%M:%S", "%I:%M %p", "%I:%M:%S %p")
+
 
 def parse(text: str, decimal: str) -> float | None:
     """Return the number that ``text`` spells, if any. Whole numbers keep every digit."""
@@ -26,7 +37,58 @@ def parse(text: str, decimal: str) -> float | None:
         text = text.translate(_SWAP_MARKS)
     if _WHOLE.fullmatch(text):
         return int(text)
-    return float(text) if _NUMBER.fullmatch(text) else None
+    if _NUMBER.fullmatch(text):
+        return float(text)
+    return None
+
+
+def quantities(words: pd.Index, decimal: str) -> np.ndarray | None:
+    """What each word stands for, if all are dates or all are amounts of one unit.
+
+    >>> quantities(pd.Index(["$900", "-$1,200.50"]), ".").tolist()
+    [900.0, -1200.5]
+    >>> quantities(pd.Index(["3/31/2024", "4/2/2024"]), ".").tolist()
+    [0.0, 2.0]
+    """
+    if words.empty:
+        return None
+    amounts = _amounts(words, decimal)
+    if amounts is None:
+        return _days(words)
+    return amounts
+
+
+def _amounts(words: pd.Index, decimal: str) -> np.ndarray | None:
+    thousands = f"[{decimal.translate(_SWAP_MARKS)}' ]"
+    number = rf"(?:\d{{1,3}}(?:{thousands}\d{{3}})+|\d+)(?:[{decimal}]\d+)?"
+    pattern = re.compile(rf"([+-]?)(?:({_CURRENCY}) ?)?([+-]?{number})({_UNIT})?")
+    amounts = []
+    units = set()
+    for word in words:
+        match = pattern.fullmatch(word)
+        if not match:
+            return None
+        sign, before, digits, after = match.groups("")
+        amounts.append(parse(sign + re.sub(thousands, "", digits), decimal))
+        units.add((before + after).strip().removesuffix("s"))
+    if len(units - {""}) != 1 or None in amounts:
+        return None
+    return np.array(amounts, float)
+
+
+def _days(words: pd.Index) -> np.ndarray | None:
+    """Days since the earliest. None also if day and month could be read either way round."""
+    forms = ["ISO8601"]
+    if not words.str.match(r"\d{4}-\d\d").all():
+        words = words.str.replace(r"[-/., ]+", " ", regex=True)
+        forms = [f"{date} {time}".strip() for date in _DATES for time in _TIMES if date or time]
+    read = partial(pd.to_datetime, utc=True, errors="coerce")
+    # The first word alone rules out most forms, which spares a long column.
+    tried = [read(words, format=form) for form in forms if not read(words[:1], format=form).hasnans]
+    readings = [dates for dates in tried if not dates.hasnans]
+    if not readings or not all(map(readings[0].equals, readings)):
+        return None
+    return ((readings[0] - readings[0].min()) / pd.Timedelta(days=1)).to_numpy()
 
 
 def widen(values: np.ndarray) -> np.ndarray:
@@ -50,11 +112,11 @@ def merge_rounding(values: np.ndarray) -> np.ndarray:
     slack = relative * size + _ABSOLUTE * min(1.0, 10 * size.max())
     whole = distinct == np.round(distinct)
     joins = (np.diff(distinct) <= slack[1:]) & ~(whole[1:] & whole[:-1])
-    run = np.concatenate([[0], np.cumsum(~joins)])
+    run_of_value = np.concatenate([[0], np.cumsum(~joins)])
     merged = distinct.copy()
-    for index in np.unique(run[1:][joins]):
-        start, stop = np.searchsorted(run, [index, index + 1])
-        merged[start:stop] = min(distinct[start:stop], key=lambda x: len(repr(float(x))))
+    for run in np.unique(run_of_value[1:][joins]):
+        start, stop = np.searchsorted(run_of_value, [run, run + 1])
+        merged[start:stop] = min(distinct[start:stop], key=lambda value: len(repr(float(value))))
     if np.all((merged == np.round(merged)) & (np.abs(merged) < 2**53)):
         merged = merged.astype(np.int64)
     return merged[inverse]
@@ -64,9 +126,8 @@ class Bands:
     """The intervals that cuts make. Each includes its upper edge, so above means ``x > cut``."""
 
     def __init__(self, cuts: Any, argument: str) -> None:
-        listed = as_list(cuts)
         try:
-            edges = np.array(listed, dtype=float)
+            edges = np.array(as_list(cuts), dtype=float)
         except (TypeError, ValueError):
             edges = np.empty(0)
         if edges.ndim != 1 or not len(edges) or not np.isfinite(edges).all():
@@ -74,10 +135,8 @@ class Bands:
         if np.any(np.diff(edges) <= 0):
             raise CausalExemptError(f"{argument}: cuts must rise, with no repeats, not {cuts!r}.")
         self.cuts: list[float] = edges.tolist()
-        #: The largest number that still counts as equal to each cut.
-        self.limits: list[float] = [
-            cut + (min(_RELATIVE * abs(cut), 0.25) or _ABSOLUTE) for cut in self.cuts
-        ]
+        #: The largest number that still counts as equal to each cut. It is never the next integer.
+        self.limits = [cut + (min(_RELATIVE * abs(cut), 0.25) or _ABSOLUTE) for cut in self.cuts]
 
     def labels(self) -> list[str]:
         edges = [repr(cut).removesuffix(".0") for cut in self.cuts]
@@ -85,7 +144,7 @@ class Bands:
         return [f"<= {edges[0]}", *inner, f"> {edges[-1]}"]
 
     def index(self, values: np.ndarray) -> np.ndarray:
-        return np.searchsorted(self.limits, widen(values).astype(float), side="left")
+        return np.searchsorted(self.limits, widen(values).astype(float))
 
 
 def read_bins(
@@ -94,7 +153,8 @@ def read_bins(
     kind: str = "audited column",
     argument: str = "bins",
 ) -> dict[str, Bands]:
-    bins = {} if bins is None else bins
+    if bins is None:
+        return {}
     if not isinstance(bins, Mapping):
         raise CausalExemptError(
             f"bins takes cuts by column, such as {{'hours': [35, 40, 45]}}, not {bins!r}."

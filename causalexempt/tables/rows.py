@@ -1,69 +1,59 @@
 """A file's rows in their order, typed as for any other table, with gaps left as gaps."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
-from causalexempt.tables.cells import column_names, read_table
-from causalexempt.tables.columns import Column, frequencies
+from causalexempt.tables.cells import TypedTable, column_names
+from causalexempt.tables.columns import Column, Spelling, frequencies, is_categorical
+from causalexempt.tables.files import TextSource, open_file
 from causalexempt.tables.numbers import Bands
-from causalexempt.tables.options import Layout, Spelling
+from causalexempt.tables.source import DataFile, with_counts
 
 #: A number that starts with a 0, or is too long to be an amount, is a code.
 _CODE = r"\s*(0[0-9]|[0-9]{19})"
 
 
-@dataclass(frozen=True)
-class DataFile:
-    path: Path
-    layout: Layout
-    spelling: Spelling
+def header_of(file: DataFile) -> list[str]:
+    """An index is not listed, nor a column with no name, as after a last separator."""
+    return [name for name in column_names(file) if name and not name.startswith("__index_level_")]
 
-    def names(self) -> list[str]:
-        """An index is not listed, nor a column with no name, as after a last separator."""
-        names = column_names(self.path, self.layout, self.spelling)
-        return [name for name in names if name and not name.startswith("__index_level_")]
 
-    def rows(
-        self, columns: Collection[str], counts: str | None, limit: int
-    ) -> tuple[pd.DataFrame, list[str]]:
-        """These columns and ``counts``, and a note of all that was left out, merged or doubtful."""
-        named = columns if isinstance(columns, Mapping) else dict.fromkeys(columns, "MODEL")
-        wanted = {**named} | ({} if counts is None else {counts: "counts"})
+def read_rows(
+    file: DataFile, columns: Mapping[str, str], counts: str | None, limit: int
+) -> tuple[pd.DataFrame, list[str]]:
+    """These columns and ``counts``, and a note of all that was left out, merged or doubtful.
 
-        def listing(source: Any, at: dict[str, int]) -> Any:
-            return source.listing(list(at.values()), limit)
+    Each column maps to the argument that named it.
+    """
+    wanted = with_counts(columns, counts)
+    with open_file(file) as source:
+        rows = source.list_rows(wanted, limit, as_text=True)
+    table = TypedTable(source, wanted, rows)
+    table.check_heading()
+    frame = pd.DataFrame({name: table.columns[name].levels for name in columns})
+    frame = frame.astype({name: float for name in columns if table.columns[name].kind == "numbers"})
+    if counts is not None:
+        frame[counts] = frequencies(table.columns[counts], rows.repeats)
+    return frame, table.notes
 
-        table = read_table(self.path, wanted, self.layout, self.spelling, listing)
-        table.check_people(np.ones(len(table.tally.rows), bool), counted=counts is not None)
-        typed = {name: _plain(table.columns[name]) for name in columns}
-        if counts is not None:
-            typed[counts] = frequencies(table.columns[counts], table.tally.rows)
-        return pd.DataFrame(typed), table.notes
 
-    def cells(self, columns: Mapping[str, str], limit: int) -> tuple[pd.DataFrame, list[str]]:
-        """These columns as they stand, by the file's row numbers, and a note of any row left out.
+def read_as_written(
+    file: DataFile, columns: Mapping[str, str], limit: int
+) -> tuple[pd.DataFrame, list[str]]:
+    """These columns as they stand, by the file's row numbers, and a note of any row left out.
 
-        Each maps to the argument that named it. Words are not tidied, and codes stay text.
-        """
-        sources = []
-
-        def listing(source: Any, at: dict[str, int]) -> Any:
-            sources.append(source)
-            return source.listing(list(at.values()), limit, as_text=False)
-
-        table = read_table(self.path, columns, self.layout, self.spelling, listing)
-        index = table.tally.captions.index
-        table.check_people(np.ones(len(index), bool), counted=True)
-        cells = {}
-        for name, column in table.columns.items():
-            is_typed = not sources[-1].is_text or name in table.as_text
-            cells[name] = _as_written(column, is_typed, self.spelling.missing_values)
-        return pd.DataFrame(cells).set_axis(index), list(table.tally.notes)
+    Words are not tidied, and codes stay text.
+    """
+    with open_file(file) as source:
+        rows = source.list_rows(columns, limit, as_text=False)
+    table = TypedTable(source, columns, rows)
+    cells = {}
+    for name, column in table.columns.items():
+        is_typed = name in table.as_text or not isinstance(source, TextSource)
+        cells[name] = _as_written(column, is_typed, file.spelling.missing_values)
+    return pd.DataFrame(cells).set_axis(rows.captions.index), table.row_notes
 
 
 def stacked(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
@@ -79,12 +69,7 @@ def stacked(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
 
 def banded(frame: pd.DataFrame, bands: Mapping[str, Bands]) -> dict[str, pd.Categorical]:
     """The band that each row is in, for each of these columns."""
-    return {name: Column(name, frame[name], Spelling()).bands(own) for name, own in bands.items()}
-
-
-def _plain(column: Column) -> pd.Series:
-    values = pd.Series(column.levels)
-    return values.astype(float) if column.kind == "numbers" else values
+    return {name: Column(name, frame[name], Spelling()).bands(bands[name]) for name in bands}
 
 
 def _as_written(column: Column, is_typed: bool, markers: Sequence[str]) -> pd.Series:
@@ -92,11 +77,13 @@ def _as_written(column: Column, is_typed: bool, markers: Sequence[str]) -> pd.Se
     cells = column.raw.reset_index(drop=True)
     if is_typed and cells.dtype.kind in "iuf" and (markers or cells.hasnans):
         return cells.astype(float).mask(column.missing)
-    if cells.dtype.kind != "O" or isinstance(cells.dtype, pd.CategoricalDtype):
+    if cells.dtype.kind != "O" or is_categorical(cells):
         return cells
     is_code = pd.Series(cells.dropna().unique()).astype(str).str.match(_CODE).any()
     if is_typed or is_code or column.is_scale_with_words or column.kind == "labels":
-        return cells.mask(cells.astype(str).str.strip().isin(markers)) if markers else cells
+        if markers:
+            cells = cells.mask(cells.astype(str).str.strip().isin(markers))
+        return cells
     if column.kind == "truth values":
         truths = pd.Series(column.levels)
         return truths.astype(object if truths.hasnans else bool)

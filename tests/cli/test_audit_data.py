@@ -1,6 +1,7 @@
 """The audit-data command, and the reference values of public data through it and the API."""
 
 import hashlib
+import inspect
 import json
 import subprocess
 import sys
@@ -12,6 +13,7 @@ import pytest
 import causalexempt as ce
 from benchmarks.gap_designs import probabilities
 from causalexempt.cli import main
+from causalexempt.errors import as_list
 
 ADULT = (
     "age,workclass,fnlwgt,education,education-num,marital-status,occupation,relationship,race,sex,"
@@ -86,7 +88,7 @@ def test_reference_values(run, public, tmp_path, name, options, expected):
 def test_adult_test_needs_only_options(run, public):
     arguments = [public / "adult.test", *flags(ON_ADULT), "--json", "--critical"]
     code, _, err = run(*arguments, "workclass")
-    assert (code, "line 1" in err, "--skip" in err) == (2, True, True)
+    assert (code, "Line: 1." in err, "--skip" in err) == (2, True, True)
     options = ["--skip", 1, "--missing-values", "?", "--missing", "drop"]
     found = json.loads(run(*arguments, "workclass", *options)[1])
     lines = (public / "adult.test").read_text().splitlines()[1:]
@@ -179,9 +181,23 @@ def test_the_page_holds_the_reason_and_the_files_hash(run, table, tmp_path):
         ),
     ],
 )
-def test_reference_gaps(run, public, name, options, gap, expected):
+def test_reference_gaps(run, public, monkeypatch, name, options, gap, expected):
+    audit_data = ce.audit_data
+    results = []
+
+    def once(path, **arguments):
+        """The command makes just the call that a program would, so that is not made again."""
+        assert path == public / name
+        for argument, parameter in inspect.signature(audit_data).parameters.items():
+            wanted = options.get(argument, parameter.default)
+            assert as_list(arguments.get(argument, wanted)) == as_list(wanted)
+        assert options.keys() <= arguments.keys()
+        results.append(audit_data(path, **options))
+        return results[0]
+
+    monkeypatch.setitem(vars(ce), "audit_data", once)
     [row] = json.loads(run(public / name, *flags(options), "--json")[1])["gaps"]
-    assert [row] == ce.audit_data(public / name, **options).to_dict()["gaps"]
+    assert [row] == results[0].to_dict()["gaps"]
     for column, (value, within) in (expected | {"gap": gap}).items():
         assert row[column] == pytest.approx(value, abs=within)
 

@@ -25,6 +25,7 @@ levels = {"sex": ["F", "M"], "hired": ["no", "yes"]}
 scm = ce.SCM(program, protected="sex", output="hired", parameters="rates", levels=levels)
 critical, counts = [], "n"
 """
+FEW = ["--num-draws", 8, "--json"]
 GRAPH = [
     "g.txt",
     "--data",
@@ -48,25 +49,27 @@ def files(tmp_path, monkeypatch):
 
 
 def test_edges_are_fitted_audited_saved_and_audited_again(run):
-    quick = ["--num-draws", 40, "--json"]
-    _, out, _ = run("audit", *GRAPH, "--counts", "n", "--save", "fit.nc", *quick)
+    _, fitted, _ = run("audit", *GRAPH, "--counts", "n", "--save", "fit.nc", *FEW)
+    saved = "audit", "fit.nc", "--critical", "skill"
+    _, out, _ = run(*saved, "--num-draws", 40, "--json")
     result = json.loads(out)
     assert result["total"] == pytest.approx(0.4, abs=0.005)
     assert result["non_exempt"] == pytest.approx(0.4, abs=0.005)
     assert any(note.startswith("'hired' is binary") for note in result["notes"])
-    assert run("audit", "fit.nc", "--critical", "skill", *quick)[1] == out
+    assert run(*saved, *FEW)[1] == fitted
 
 
 def test_a_program_is_fitted_and_its_saved_fit_needs_it_again(run):
-    quick = ["--num-draws", 100, "--json"]
-    _, out, _ = run("audit", "mine.py", "--data", "t.csv", "--save", "fit.nc", *quick)
+    _, fitted, _ = run("audit", "mine.py", "--data", "t.csv", "--save", "fit.nc", *FEW)
+    saved = "audit", "mine.py", "--posterior", "fit.nc"
+    _, out, _ = run(*saved, "--num-draws", 100, "--json")
     result = json.loads(out)
     # The total is the gap between the two rates, whose posteriors are Beta laws.
     spread = (stats.beta(2001, 8001).var() + stats.beta(6001, 4001).var()) ** 0.5
     expected = stats.norm(0.4, spread).interval(0.95)
     assert result["intervals"]["total"] == pytest.approx(expected, abs=spread)
     assert "as many people as its 'n' says" in " ".join(result["notes"])
-    assert run("audit", "mine.py", "--posterior", "fit.nc", *quick)[1] == out
+    assert run(*saved, *FEW)[1] == fitted
     assert "--posterior fit.nc" in run("audit", "fit.nc", "--critical", "")[2]
 
 

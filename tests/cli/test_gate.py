@@ -11,17 +11,14 @@ import pytest
 
 SLOW = """
 import os, time
-from causalexempt.models.scenario1 import scm as base
 
 home = os.getpid()
 
-def predict(frame):
+def model(frame):
     if os.getpid() != home:
         open(f"started {os.getpid()}", "w").close()
         time.sleep(600)
-    return frame["x2"] > 0
-
-scm = base.with_predictor(predict, features="x2")
+    return frame["x"] % 3
 """
 
 
@@ -46,7 +43,10 @@ def test_the_gate_on_a_table_goes_by_the_lower_end(run, tmp_path, people, code):
 def test_ctrl_c_stops_the_workers_and_leaves_nothing(tmp_path):
     (tmp_path / "slow.py").write_text(SLOW)
     start = "from causalexempt.cli import main; main()"
-    options = ["audit", "slow.py", "--critical", "x1", "--jobs", "2", "--html", "page.html"]
+    # So many distinct rows make a batch for each worker.
+    (tmp_path / "t.csv").write_text("z,x\n" + "".join(f"{x % 2},{x}\n" for x in range(10_000)))
+    options = ["audit-model", "slow.py", "t.csv", "--protected", "z", "--critical", ""]
+    options += ["--jobs", "2", "--html", "page.html"]
     with subprocess.Popen(
         [sys.executable, "-c", start, *options],
         cwd=tmp_path,
@@ -60,7 +60,8 @@ def test_ctrl_c_stops_the_workers_and_leaves_nothing(tmp_path):
         # The pipe closes only once every worker has gone too.
         error = audit.communicate(timeout=120)[1]
     assert (audit.returncode, error.strip()) == (130, b"")
-    assert {path.name.split()[0] for path in tmp_path.iterdir()} == {"slow.py", "started"}
+    left = {path.name.split()[0] for path in tmp_path.iterdir()}
+    assert left == {"slow.py", "t.csv", "started"}
 
 
 @pytest.mark.parametrize("module", ["typer", "pandas"])

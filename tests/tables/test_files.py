@@ -9,8 +9,9 @@ import pytest
 
 from causalexempt import CausalExemptError, CausalExemptWarning
 from causalexempt.tables.cells import read_cells
+from causalexempt.tables.columns import Spelling
 from causalexempt.tables.numbers import Bands
-from causalexempt.tables.options import Layout, Spelling
+from causalexempt.tables.source import Layout
 
 HEADER = "id,sex,grade\n"
 BODY = "#1,Female,1\n#2,Female,1\n#3,Female,2.5\n#4,Mâle,2.5\n#5,Female,1\n"
@@ -92,6 +93,7 @@ NOTED = {
         {"missing": "drop", "spelling": Spelling(missing_values=("?", "-9"))},
         "Dropped 2 of 7",
     ),
+    "total in an unused column": (CLEAN.replace("#2", "Total"), {}, "'id' says 'Total' in 1 row"),
     "total, dropped": (CLEAN + "Total,,8\n", {"missing": "drop"}, "Dropped 1 of 6"),
 }
 
@@ -108,18 +110,17 @@ REFUSED = {
     "title": ("Staff\n" + CLEAN, "--skip"),
     "padded title": ("Staff,,\n" + CLEAN, "no column 'sex'.*--skip"),
     "no header": (BODY, "no column 'sex'.*--names"),
-    "short line": (CLEAN + "6,Female\n", "line 7 has fewer fields"),
-    "long line": (CLEAN + "6,Female,1,5\n", "line 7 has more fields"),
-    "not UTF-8": (CLEAN.encode("cp1252"), "line 5 is not UTF-8.*--encoding"),
+    "short line": (CLEAN + "6,Female\n", "Line: 7. Expected Number of Columns: 3 Found: 2"),
+    "long line": (CLEAN + "6,Female,1,5\n", "Line: 7. Expected Number of Columns: 3 Found: 4"),
+    "not UTF-8": (CLEAN.encode("cp1252"), "Line: 5.*not utf-8 encoded.*--encoding"),
     "decimal comma": (CLEAN.replace(",", ";").replace(".", ","), "'2,5'.*--decimal"),
     "stray word": (CLEAN + "6,Female,pending\n", "'grade' holds numbers.*'pending' in 1 row"),
     "null": (CLEAN + "6,null,1\n7,NA,1\n", "'sex' is missing in 2 rows .written 'NA', 'null'"),
     "a person with nothing but an id": (CLEAN + "6,,\n", "'sex' is missing in 1 row"),
-    "total in an unused column": (CLEAN + "Total,Female,8\n", "'id' says 'Total'"),
     "total as a group": (CLEAN + ",GRAND TOTAL,8\n", "'sex' says 'GRAND TOTAL'"),
     "two columns of one name": (CLEAN.replace("id", "sex"), "2 columns are called 'sex'"),
     "two cases of one name": (CLEAN.replace("id,sex", "SEX,Sex"), "2 columns are called 'sex'"),
-    "short line after spaces": (CLEAN + "  \n6,Female\n", "line 8 has fewer fields"),
+    "short line after spaces": (CLEAN + "  \n6,Female\n", "Line: 8.*3 Found: 2"),
     "header alone": (HEADER, "no rows"),
     "nothing": ("", "no rows"),
 }
@@ -133,6 +134,18 @@ def test_an_ambiguous_file_is_refused_in_one_line(read, case):
     assert "\n" not in str(caught.value)
 
 
+@pytest.mark.parametrize(
+    ("case", "cause"), [("mixed line ends", "two kinds"), ("lines of spaces", "Line: 2.*spaces")]
+)
+def test_an_uneven_file_too_large_to_copy_is_told_its_remedy(read, monkeypatch, case, cause):
+    monkeypatch.setattr("causalexempt.tables.files._MOST_COPIED_BYTES", 0)
+    assert counted(read(CLEAN)) == CELLS
+    content, _ = SAME[case]
+    with pytest.raises(CausalExemptError, match=cause):
+        read(content)
+    assert counted(read(content, layout=Layout(encoding="utf-8"))) == CELLS
+
+
 def test_a_header_under_other_names_is_not_a_person(read):
     content = "gender,result\n" + "F,yes\nM,no\n" * 6
     with pytest.raises(CausalExemptError, match=r"'gender', 'result'.*heading"):
@@ -142,7 +155,7 @@ def test_a_header_under_other_names_is_not_a_person(read):
 @pytest.mark.parametrize("before", [1, 10_000])
 def test_an_open_quote_does_not_swallow_the_rows_after_it(read, before):
     content = HEADER + BODY * before + '6,Female,"1\n' + BODY
-    with pytest.raises(CausalExemptError, match="quotation mark"):
+    with pytest.raises(CausalExemptError, match=r"unterminated quote|sniffing.*quotation mark"):
         read(content, layout=Layout(delimiter=","))
 
 
@@ -178,8 +191,14 @@ def test_a_workbook_with_an_empty_fill_is_refused_with_the_cause(tmp_path):
         read_cells(tmp_path / "b.xlsx", COLUMNS)
 
 
+def test_an_empty_workbook_has_no_rows(tmp_path):
+    pd.DataFrame().to_excel(tmp_path / "a.xlsx")
+    with pytest.raises(CausalExemptError, match=r"'a\.xlsx' has no rows"):
+        read_cells(tmp_path / "a.xlsx", COLUMNS)
+
+
 def test_a_bad_line_far_down_is_not_skipped(read):
-    with pytest.raises(CausalExemptError, match="line 50002 has fewer"):
+    with pytest.raises(CausalExemptError, match=r"Line: 50002.*3 Found: 1"):
         read(HEADER + BODY * 10_000 + "oops\n" + BODY)
 
 
@@ -230,7 +249,7 @@ def test_parquet_keeps_its_values(tmp_path):
         ("table.xls", Layout(), "Save it as xlsx or CSV"),
         ("table.csv", Layout(sheet="one"), "is for xlsx files"),
         ("table.csv", Layout(encoding="klingon"), "as 'klingon'"),
-        ("table.csv", Layout(names=("sex", "grade")), "more fields than the 2"),
+        ("table.csv", Layout(names=("sex", "grade")), "Columns: 2 Found: 3.*--names"),
     ],
 )
 def test_options_that_do_not_fit_the_file(read, name, layout, cause):

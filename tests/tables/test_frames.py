@@ -10,8 +10,9 @@ import pytest
 
 from causalexempt import CausalExemptError
 from causalexempt.tables.cells import read_cells
+from causalexempt.tables.columns import Spelling
 from causalexempt.tables.numbers import Bands
-from causalexempt.tables.options import Layout, Spelling
+from causalexempt.tables.source import Layout
 
 DATA = {
     "word": ["a", "a", "b", None, "b", "b"],

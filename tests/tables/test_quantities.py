@@ -1,7 +1,7 @@
 import pandas as pd
 import pytest
 
-from causalexempt.tables.quantities import quantities
+from causalexempt.tables.numbers import quantities
 
 
 @pytest.mark.parametrize(

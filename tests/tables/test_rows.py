@@ -2,13 +2,15 @@ import numpy as np
 import pytest
 
 import causalexempt as ce
-from causalexempt.tables.options import Layout, Spelling
-from causalexempt.tables.rows import DataFile
+from causalexempt.tables.columns import Spelling
+from causalexempt.tables.rows import read_rows
+from causalexempt.tables.source import DataFile, Layout
 
 
 def read(folder, text, columns, counts=None, limit=100, **spelling):
     (folder / "t.csv").write_text(text)
-    return DataFile(folder / "t.csv", Layout(), Spelling(**spelling)).rows(columns, counts, limit)
+    file = DataFile(folder / "t.csv", Layout(), Spelling(**spelling))
+    return read_rows(file, dict.fromkeys(columns, "MODEL"), counts, limit)
 
 
 def test_rows_keep_their_order_and_their_gaps(tmp_path):

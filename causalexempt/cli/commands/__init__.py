@@ -2,16 +2,9 @@
 
 import typer
 
-from causalexempt.cli.commands import (
-    audit,
-    audit_data,
-    audit_model,
-    edges,
-    effect,
-    search,
-    sensitivity,
-)
-from causalexempt.cli.option_sets import expanded
+from causalexempt.cli.commands.of_models import audit, edges, effect, models, sensitivity
+from causalexempt.cli.commands.of_tables import audit_data, audit_model, search
+from causalexempt.cli.flags import for_typer
 
 app = typer.Typer(
     help="Measure how much of a model's bias is not explained by the critical features.",
@@ -20,14 +13,5 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (
-    audit.audit,
-    audit_data.audit_data,
-    audit_model.audit_model,
-    search.search,
-    effect.effect,
-    sensitivity.sensitivity,
-    edges.edges,
-    audit.models,
-):
-    app.command()(expanded(command))
+for command in (audit, audit_data, audit_model, search, effect, sensitivity, edges, models):
+    app.command()(for_typer(command))

@@ -1,0 +1,219 @@
+"""The subcommands that take a causal model."""
+
+import operator
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+import causalexempt as ce
+from causalexempt.cli import options
+from causalexempt.cli.causal_models import AuditedModelOptions, FitOptions, ModelOptions
+from causalexempt.cli.flags import Flag, name_list, read_pairs
+from causalexempt.cli.model_files import bundled, summary
+from causalexempt.cli.options import ContrastOptions, Names, WorkOptions
+from causalexempt.cli.outputs import OutputOptions
+from causalexempt.errors import CausalExemptError, check_known, warn
+
+_CHANGES = {"*=": operator.mul, "+=": operator.add, "-=": operator.sub}
+_TESTS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
+
+PageOptions = Annotated[OutputOptions, "html", "as_json"]
+
+
+def audit(
+    *,
+    fit: AuditedModelOptions,
+    method: Annotated[str, Option(help="auto, exact or sampled.")] = "auto",
+    tol: options.Tol = None,
+    splits: Annotated[str, Option(help="best, or all to list every split.")] = "best",
+    ignore_latents: Annotated[Names, name_list("Latents that are honest coin flips.")] = (),
+    compare: Annotated[
+        bool, Option("--compare", help="Show the paper's other measures instead.")
+    ] = False,
+    num_draws: options.NumDraws = None,
+    contrast: ContrastOptions,
+    work: WorkOptions,
+    outputs: OutputOptions,
+) -> None:
+    """Audit a causal model: split its bias into exempt and non-exempt. --data fits it first."""
+    of_gaps = contrast != ContrastOptions() or outputs.fail_gap is not None
+    of_sampling = tol or method == "sampled" or num_draws or work.time_limit
+    if compare and (ignore_latents or splits != "best" or of_sampling or of_gaps):
+        raise CausalExemptError("--compare is exact, and takes only --critical and --json.")
+    if compare and (fit.data or fit.posterior or fit.kind != "program"):
+        raise CausalExemptError("--compare is for a program whose parameters all have values.")
+    check_known([method], ["auto", "exact", "sampled"], kind="method", argument="--method")
+    result: Any
+    with work.running():
+        critical = fit.critical_features()
+        outputs.check(critical, fit.data or Path(fit.model))
+        scm = fit.fitted(work, critical, "critical")
+        if compare:
+            result = ce.compare_measures(scm, critical=critical)
+        else:
+            result = ce.audit(
+                scm,
+                critical=critical,
+                method=method,
+                tol=tol,
+                splits=splits,
+                ignore_latents=ignore_latents,
+                num_draws=num_draws,
+                **vars(contrast),
+                **work.arguments(),
+            )
+    outputs.write(result, fit.files, getattr(scm, "notes", ()))
+    outputs.gate(result)
+
+
+def sensitivity(
+    *,
+    fit: AuditedModelOptions,
+    assumptions: options.SensitivityOptions,
+    contrast: ContrastOptions,
+    tol: options.Tol = None,
+    num_draws: options.NumDraws = None,
+    work: WorkOptions,
+    outputs: PageOptions,
+) -> None:
+    """Repeat an audit of a causal model under looser assumptions. --data fits it first."""
+    with work.running():
+        critical = fit.critical_features()
+        scm = fit.fitted(work, [*critical, *assumptions.hidden])
+        result = ce.sensitivity(
+            scm,
+            critical=critical,
+            tol=tol,
+            num_draws=num_draws,
+            **assumptions.arguments(),
+            **vars(contrast),
+            **work.arguments(),
+        )
+    outputs.write(result, fit.files, getattr(scm, "notes", ()))
+
+
+@dataclass(frozen=True)
+class _SiteRule:
+    """A site's factual value with a number, such as ``pay * 1.1`` or ``age > 40``."""
+
+    text: str
+    operation: Callable[[Any, float], Any]
+    number: float
+
+    def __call__(self, value: Any, /) -> Any:
+        return self.operation(value, self.number)
+
+    def __str__(self) -> str:
+        return self.text
+
+
+def _read_settings(signs: dict[str, Any], texts: list[str]) -> dict[str, Any]:
+    settings: dict[str, Any] = {}
+    for text in texts:
+        match = re.fullmatch(rf"(.+?)({'|'.join(map(re.escape, signs))}|=)(.+)", text)
+        if not match or match[1].strip() in settings:
+            raise ValueError(f"once for each site, not {text!r}")
+        site, sign, value = map(str.strip, match.groups())
+        if sign == "=":
+            settings[site] = value
+            continue
+        shown = f"{site} {sign[0] if sign in _CHANGES else sign} {value}"
+        try:
+            settings[site] = _SiteRule(shown, signs[sign], float(value))
+        except ValueError:
+            raise ValueError(f"and {sign} takes a number, not {value!r}") from None
+    return settings
+
+
+def _settings(help: str, signs: dict[str, Any] = _CHANGES) -> Flag:
+    return Flag("SITE=VALUE", help, partial(_read_settings, signs))
+
+
+def effect(
+    *,
+    fit: FitOptions,
+    outcome: Annotated[str, Flag("SITE", "The site whose mean is measured.")],
+    do: Annotated[Any, _settings("Also 'pay*=1.1' or 'pay+=5'. Repeatable.")],
+    baseline: Annotated[Any, _settings("The other arm; what happened by default.")] = None,
+    hold: Annotated[Names, name_list("Sites that stay as at the baseline.")] = (),
+    through: Annotated[Names, name_list("Only the effect through these.")] = (),
+    given: Annotated[Any, _settings("Who counts. Also 'age>40'. Repeatable.", _TESTS)] = None,
+    num_draws: options.NumDraws = None,
+    work: WorkOptions,
+    outputs: PageOptions,
+) -> None:
+    """Measure what an intervention would change, in a causal model. --data fits it first."""
+    with work.running():
+        scm = fit.fitted(work, [*do, *(baseline or ()), *(given or ())])
+        result = ce.effect(
+            scm,
+            outcome=outcome,
+            do=do,
+            baseline=baseline,
+            hold=hold,
+            through=through,
+            given=given,
+            num_draws=num_draws,
+            **work.arguments(),
+        )
+    outputs.write(result, fit.files, getattr(scm, "notes", ()))
+
+
+def edges(
+    *,
+    source: ModelOptions,
+    group: Annotated[Any, Flag("NODE=LEVEL", "Who. Repeatable.", read_pairs)],
+    outcome: Annotated[Any, Flag("NODE=LEVEL", "What. Repeatable.", read_pairs)],
+    mapping: Annotated[str, Option(help="linear or neural.")] = "linear",
+    critical: Annotated[
+        Names | None, name_list("Exempt the edges into these, and audit each cut.")
+    ] = None,
+    protected: Annotated[Names, name_list("With edges: by default, those of --group.")] = (),
+    smoothing: Annotated[float, Option(help="With edges: people to add to every cell.")] = 0.0,
+    bins: options.Bins = None,
+    missing: options.Missing = "error",
+    work: Annotated[WorkOptions, "seed"],
+    outputs: Annotated[OutputOptions, "html", "reason", "as_json"],
+) -> None:
+    """Rank the unfair edges of a discrete causal model: which to fix first."""
+    outputs.check(critical or ())
+    table: dict[str, Any] = {}
+    if source.kind == "edges" and source.data:
+        table = {
+            "data": source.file_options.file(source.data),
+            "protected": protected or None,
+            "counts": source.counts,
+            "bins": bins,
+            "smoothing": smoothing,
+            "missing": missing,
+        }
+    elif source.kind == "edges" or source.data or protected or smoothing or bins:
+        raise CausalExemptError(
+            "A file of edges needs --data, and only it takes that, --protected, --smoothing or "
+            "--bins. For a program with priors, save a fit with audit --save, and give --posterior."
+        )
+    elif source.counts or missing != "error" or source.file_options != options.FileOptions():
+        warn("--counts, --missing, --skip and the like are for --data, and have no effect here.")
+    with work.running():
+        result = ce.edges.analyze(
+            ce.read_graph(source.model) if table else source.loaded(),
+            group=group,
+            outcome=outcome,
+            mapping=mapping,
+            critical=critical,
+            **table,
+            **work.arguments(),
+        )
+    outputs.write(result, source.files)
+
+
+def models() -> None:
+    """List the bundled models."""
+    width = max(map(len, bundled()))
+    for name, path in bundled().items():
+        print(f"{name:{width}}  {summary(path)}")

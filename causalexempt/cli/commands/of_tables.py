@@ -1,0 +1,220 @@
+"""The subcommands that take a table of people, with or without a trained model."""
+
+from operator import methodcaller
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+import causalexempt as ce
+from causalexempt.atomic import check_destination
+from causalexempt.cli import options
+from causalexempt.cli.flags import Flag, name_list, read_pairs
+from causalexempt.cli.model_files import load_trained
+from causalexempt.cli.options import ContrastOptions, FileOptions, Names, SampleOptions, WorkOptions
+from causalexempt.cli.outputs import OutputOptions, check_export
+from causalexempt.errors import CausalExemptError, check_known, warn
+
+
+def audit_data(
+    *,
+    file: options.Table,
+    protected: options.Protected,
+    output: Annotated[str, Flag("COLUMN", "The decision, score or amount.")],
+    critical: options.Critical,
+    also_given: Annotated[Names, name_list("More columns to hold equal, for CMI'.")] = (),
+    features: Annotated[Names, name_list("Other columns, which may account for the gap.")] = (),
+    learner: Annotated[Names, name_list("Only these learners, such as linear or boosting.")] = (),
+    bins: options.Bins = None,
+    threshold: options.Threshold = None,
+    strata: Annotated[
+        str, Flag("auto|exact|learned", "auto learns them if exact ones are sparse.")
+    ] = "auto",
+    contrast: ContrastOptions,
+    sample: SampleOptions,
+    file_options: FileOptions,
+    work: Annotated[WorkOptions, "seed", "jobs"],
+    outputs: OutputOptions,
+) -> None:
+    """Audit a table of decisions, with no causal model."""
+    outputs.check(critical, file)
+    sample.check_gate(outputs.fail_above)
+    with work.running():
+        result = ce.audit_data(
+            file,
+            protected=protected,
+            output=output,
+            critical=critical,
+            also_given=also_given,
+            features=features,
+            learner=learner or None,
+            bins=bins,
+            threshold=threshold,
+            strata=strata,
+            **vars(contrast),
+            **vars(sample),
+            **vars(file_options),
+            **work.arguments(),
+        )
+    outputs.write(result, [file])
+    outputs.gate(result, "visible_non_exempt")
+
+
+def audit_model(
+    *,
+    table: options.TrainedModelOptions,
+    confounders: Annotated[Names, name_list("Columns that the group does not cause, as age.")] = (),
+    derived: Annotated[
+        options.Pairs,
+        Flag(
+            "COLUMN=FORMULA",
+            "A column to compute again for each twin, such as 'use=bill/limit'. Repeatable.",
+            read_pairs,
+        ),
+    ] = None,
+    threshold: options.Threshold = None,
+    positive: Annotated[
+        str | None, Flag("CLASS", "The class whose probability is the score.")
+    ] = None,
+    response_method: Annotated[
+        str, Option(help="auto, predict, predict_proba or decision_function.")
+    ] = "auto",
+    contrast: ContrastOptions,
+    sample: SampleOptions,
+    assumptions: options.SensitivityOptions,
+    tol: options.Tol = None,
+    num_draws: options.NumDraws = None,
+    max_calls: Annotated[int | None, Flag("N", "The most rows that the model is given.")] = None,
+    work: WorkOptions,
+    affected: Annotated[
+        Path | None, Flag("FILE", "Write each person's change, as .csv or .xlsx.")
+    ] = None,
+    save: options.Save = None,
+    mechanism: options.Mechanisms = None,
+    outputs: OutputOptions,
+) -> None:
+    """Audit a trained model on a table, with no graph."""
+    from causalexempt.cli import people
+    from causalexempt.contrasts.assumptions import checked_assumptions
+
+    # Refuse, before the audit, what could not be done after it.
+    outputs.check(table.critical, table.file)
+    check_export(affected, "--affected", table.file, outputs.export)
+    sample.check_gate(outputs.fail_above)
+    loosened = assumptions.arguments()
+    if loosened:
+        checked_assumptions(**loosened)
+    if save:
+        check_destination(save, "--save", (".nc",))
+    elif mechanism:
+        warn("--mechanism shapes only the causal model that --save fits, and not the audit.")
+    if sample.group_probabilities and (loosened or affected or save):
+        raise CausalExemptError(
+            "--affected, --stability, --hidden and --save need each person's group, and "
+            "--group-probabilities gives only chances of it."
+        )
+    if max_calls is not None and (loosened or save):
+        raise CausalExemptError(
+            "--stability, --hidden and --save would call the model beyond --max-calls."
+        )
+
+    formulas = derived or {}
+    further: dict[str, Any] = {}
+    refusal = None
+    with work.running():
+        model = load_trained(table.model, table.allow_pickle)
+        read, notes = people.for_audit(table, model, confounders, sample, formulas)
+        frame = read["data"]
+        check_known(assumptions.hidden, list(frame), kind="column", argument="--hidden")
+        if mechanism:
+            from causalexempt.cli.fitting import read_mechanisms
+
+            nodes = [*confounders, *read["protected"], *table.critical, *read["features"]]
+            read["mechanisms"] = read_mechanisms(mechanism, frame, nodes)
+        described = [*read["protected"], *sample.by, sample.label, sample.cluster]
+        result = ce.audit_model(
+            model,
+            **read,
+            derived={
+                name: methodcaller("eval", formulas[name], engine="python") for name in formulas
+            },
+            threshold=threshold,
+            positive=positive,
+            response_method=response_method,
+            as_text=[name for name in table.file_options.as_text if name in described],
+            tol=tol,
+            num_draws=num_draws,
+            max_calls=max_calls,
+            **vars(contrast),
+            **vars(sample),
+            **work.arguments(),
+        )
+        try:
+            if loosened:
+                further["sensitivity"] = result.sensitivity(**loosened)
+        except (CausalExemptError, KeyboardInterrupt) as error:
+            # The audit is not lost if its sensitivity is refused or interrupted.
+            refusal = error
+    outputs.write(result, [table.model, table.file], notes, **further)
+    if affected:
+        result.affected(export=affected)
+    if refusal:
+        raise refusal
+    if save:
+        with work.running():
+            result.posterior.save(save)
+    outputs.gate(result)
+
+
+def search(
+    *,
+    table: options.TrainedModelOptions,
+    label: Annotated[str, Flag("COLUMN", "The true class or amount.")],
+    candidate: Annotated[
+        list[Path] | None, Flag("MODEL", "Another model to try. Repeatable.")
+    ] = None,
+    refit: Annotated[
+        bool, Option("--refit", help="Train fitted models anew, as they have seen FILE.")
+    ] = False,
+    test: Annotated[
+        Path | None, Flag("FILE", "People to report on, in place of --test-size.")
+    ] = None,
+    test_size: Annotated[float, Flag("SHARE", "How many to hold out.")] = 0.3,
+    selection_rate: Annotated[
+        float | None, Flag("SHARE", "The share that every model selects.")
+    ] = None,
+    scoring: Annotated[
+        str | None, Flag("NAME", "A scikit-learn scorer; accuracy or r2 by default.")
+    ] = None,
+    max_loss: Annotated[
+        float | None, Flag("SIZE", "The score that may be lost; 0.01 by default.")
+    ] = None,
+    weights: options.Weights = None,
+    contrast: ContrastOptions,
+    work: Annotated[WorkOptions, "seed", "jobs", "scheduler"],
+    outputs: Annotated[OutputOptions, "export", "html", "reason", "as_json"],
+) -> None:
+    """Look for a model about as good, with less of the gap."""
+    from causalexempt.alternatives.recipes import unfitted
+    from causalexempt.cli import people
+
+    outputs.check(table.critical, table.file, test)
+    paths = [table.model, *(candidate or [])]
+    with work.running():
+        models = [load_trained(path, table.allow_pickle) for path in paths]
+        read, notes = people.for_search(table, test, models, label, weights)
+        if refit:
+            models = list(map(unfitted, models))
+        result = ce.search_alternatives(
+            **read,
+            estimator=models[0],
+            measure="unexplained",
+            candidates=dict(zip(map(str, paths[1:]), models[1:], strict=True)),
+            test_size=test_size,
+            selection_rate=selection_rate,
+            scoring=scoring,
+            max_loss=max_loss,
+            **vars(contrast),
+            **work.arguments(),
+        )
+    outputs.write(result, [*paths, table.file, test], notes)
