@@ -128,7 +128,6 @@ class FitOptions(ModelOptions):
 
     def fitted(self, work: WorkOptions, sites: Sequence[str], argument: str = "site") -> Any:
         """``sites`` were given as ``argument``. A typo among them must not cost a fit."""
-        from causalexempt.cli import fitting
         from causalexempt.scm.api import model_of
 
         if not self.data:
@@ -139,6 +138,8 @@ class FitOptions(ModelOptions):
                     "table with --data FILE, or a saved fit with --posterior FILE.nc."
                 )
             return scm
+        from causalexempt.cli import fitting
+
         file = self.file_options.file(self.data)
         # The fit may take half of the time, and what follows it has the rest.
         arguments = work.arguments(0.5) | {"latent": self.latent, "method": self.fit_method}

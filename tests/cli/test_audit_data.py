@@ -190,7 +190,7 @@ def test_reference_gaps(run, public, monkeypatch, name, options, gap, expected):
         assert path == public / name
         for argument, parameter in inspect.signature(audit_data).parameters.items():
             wanted = options.get(argument, parameter.default)
-            assert as_list(arguments.get(argument, wanted)) == as_list(wanted)
+            assert as_list(arguments.get(argument, wanted) or ()) == as_list(wanted or ())
         assert options.keys() <= arguments.keys()
         results.append(audit_data(path, **options))
         return results[0]

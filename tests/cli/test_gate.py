@@ -15,7 +15,7 @@ import os, time
 home = os.getpid()
 
 def model(frame):
-    if os.getpid() != home:
+    if os.getpid() != home and len(frame) > 1000:
         open(f"started {os.getpid()}", "w").close()
         time.sleep(600)
     return frame["x"] % 3
@@ -43,7 +43,7 @@ def test_the_gate_on_a_table_goes_by_the_lower_end(run, tmp_path, people, code):
 def test_ctrl_c_stops_the_workers_and_leaves_nothing(tmp_path):
     (tmp_path / "slow.py").write_text(SLOW)
     start = "from causalexempt.cli import main; main()"
-    # So many distinct rows make a batch for each worker.
+    # So many distinct rows make a large batch for each worker, after a small trial.
     (tmp_path / "t.csv").write_text("z,x\n" + "".join(f"{x % 2},{x}\n" for x in range(10_000)))
     options = ["audit-model", "slow.py", "t.csv", "--protected", "z", "--critical", ""]
     options += ["--jobs", "2", "--html", "page.html"]

@@ -130,7 +130,8 @@ def test_a_classifier(posterior, name):
 def test_a_tuned_threshold_is_the_models_own(posterior):
     model = TunedThresholdClassifierCV(pipeline(), scoring="f1", cv=2).fit(X, Y)
     agree(posterior, model, model.predict)
-    cut = posterior.scm.with_predictor(model, features=SHUFFLED, threshold=0.5)
+    model = TunedThresholdClassifierCV(LogisticRegression(), cv=2).fit(PEOPLE[["x"]], HIRED)
+    cut = SCM.with_predictor(model, features="x", threshold=0.5)
     assert "stands in for the model's tuned" in " ".join(ce.cci(cut).notes)
 
 
