@@ -86,12 +86,12 @@ class Cells:
 class TypedTable:
     """The ``wanted`` columns of some raw rows. Each maps to the argument that named it.
 
+    Any doubt of whether a row is a person is added to the rows' own notes.
+
     Attributes
     ----------
     kept
         Which rows have a value in each of the ``needed`` columns. Only those must be people.
-    row_notes
-        Of the rows that were left out, or that may not be people.
     as_text
         The columns whose values are categories exactly as typed.
     """
@@ -108,7 +108,7 @@ class TypedTable:
         if not len(raw.repeats):
             raise CausalExemptError("The table has no rows.")
         self._repeats = raw.repeats
-        self.row_notes = raw.notes
+        self._row_notes = raw.notes
         self.as_text = tuple(name for name in wanted if places[name] in literal)
         spelling = replace(source.spelling, as_text=self.as_text)
         self.columns = {
@@ -126,7 +126,7 @@ class TypedTable:
 
     @property
     def notes(self) -> list[str]:
-        return self.row_notes + [note for column in self.columns.values() for note in column.notes]
+        return self._row_notes + [note for column in self.columns.values() for note in column.notes]
 
     def _check_totals(self, name: str, cells: pd.Series, has_role: bool) -> None:
         """Refuse a row that is called a total in a column with a role.
@@ -151,11 +151,11 @@ class TypedTable:
                 f"{finding}, and a total is not a person. Remove totals or, if this is a real "
                 f"value, name the column in {option('as_text')}."
             )
-        note = f"{finding}, which counted as people. Remove any row that is a total of others."
+        note = f"{finding}. Every row counts as people, so remove any that is a total of others."
         if self._is_counted:
             # With counts, a row of totals would count everyone twice.
             note = Caveat(note)
-        self.row_notes.append(note)
+        self._row_notes.append(note)
 
     def check_heading(self) -> None:
         """Refuse a row that has, in every column, a word that no other row has.
@@ -211,7 +211,7 @@ def read_cells(
     kept = table.kept
     gaps = {name: gap for name in required if (gap := table.columns[name].missing).any()}
     if gaps and missing == "error":
-        _refuse_missing(table.columns[next(iter(gaps))], raw.repeats)
+        _refuse_missing(table.columns[next(iter(gaps))], raw)
 
     levels = {}
     kinds: dict[str, Kind] = {}
@@ -282,16 +282,19 @@ def _opened(
     return nullcontext(FrameSource(data, spelling))
 
 
-def _refuse_missing(column: Column, repeats: np.ndarray) -> None:
-    count = repeats[column.missing].sum()
-    written = advice = ""
+def _refuse_missing(column: Column, raw: RawRows) -> None:
+    written = ""
+    # The notes tell of any row of totals, which often lacks a group.
+    advice = raw.notes
     if column.markers:
         written = f" (written {quoted(column.markers)})"
-        advice = f" If that is a real value, use {option('as_text')}."
-    raise CausalExemptError(
-        f"Column {column.name!r} is missing in {in_rows(count)}{written}. Set {option('missing')} "
-        f"to 'drop' to leave those people out, or to 'level' to keep missing as a value.{advice}"
+        advice = [f"If that is a real value, use {option('as_text')}.", *advice]
+    refusal = (
+        f"Column {column.name!r} is missing in {in_rows(raw.repeats @ column.missing)}{written}. "
+        f"Set {option('missing')} to 'drop' to leave those people out, or to 'level' to keep "
+        "missing as a value."
     )
+    raise CausalExemptError(" ".join([refusal, *advice]))
 
 
 def _is_like_weights(name: str, sizes: np.ndarray, rows: float, cells: pd.DataFrame) -> bool:

@@ -53,7 +53,7 @@ def read_as_written(
     for name, column in table.columns.items():
         is_typed = name in table.as_text or not isinstance(source, TextSource)
         cells[name] = _as_written(column, is_typed, file.spelling.missing_values)
-    return pd.DataFrame(cells).set_axis(rows.captions.index), table.row_notes
+    return pd.DataFrame(cells).set_axis(rows.captions.index), rows.notes
 
 
 def stacked(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:

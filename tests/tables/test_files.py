@@ -117,6 +117,7 @@ REFUSED = {
     "stray word": (CLEAN + "6,Female,pending\n", "'grade' holds numbers.*'pending' in 1 row"),
     "null": (CLEAN + "6,null,1\n7,NA,1\n", "'sex' is missing in 2 rows .written 'NA', 'null'"),
     "a person with nothing but an id": (CLEAN + "6,,\n", "'sex' is missing in 1 row"),
+    "total with no group": (CLEAN + "Total,,8\n", "'sex' is missing.*'id' says 'Total'"),
     "total as a group": (CLEAN + ",GRAND TOTAL,8\n", "'sex' says 'GRAND TOTAL'"),
     "two columns of one name": (CLEAN.replace("id", "sex"), "2 columns are called 'sex'"),
     "two cases of one name": (CLEAN.replace("id,sex", "SEX,Sex"), "2 columns are called 'sex'"),

@@ -48,6 +48,16 @@ def test_every_kind_of_frame(kind):
     assert (cells.people.tolist(), cells.dropped) == ([2, 1], 3)
 
 
+@pytest.mark.parametrize("missing", ["drop", "level"])
+def test_people_who_lack_several_columns_are_counted_once(missing):
+    table = {"a": [1, None, None, 2, 1], "b": [1, 1, None, None, 2], "c": [1] * 5}
+    table["n"] = [1, 2, 4, 8, 16]
+    cells = read_cells(table, dict.fromkeys("abc", "critical"), counts="n", missing=missing)
+    assert [cells.lacking([*names]) for names in ("a", "b", "ab", "c")] == [6, 12, 14, 0]
+    assert read_cells(table, {"a": "critical"}, counts="n", missing=missing).lacking(["a"]) == 6
+    assert read_cells(table, {"c": "critical"}).lacking(["c"]) == 0
+
+
 RISKS, SCALE = ["high", "low", None, "middle", "high"], ["low", "middle", "unused", "high"]
 RANKED = pd.DataFrame({"x": pd.Categorical(RISKS, SCALE, ordered=True)})
 
