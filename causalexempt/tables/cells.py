@@ -117,7 +117,7 @@ class TypedTable:
         self.kept = np.ones(len(raw.repeats), bool)
         for name in needed:
             self.kept &= ~self.columns[name].missing
-        self._is_counted = "counts" in wanted.values()
+        self._counts = [self.columns[name] for name in wanted if wanted[name] == "counts"]
         self._checked = {name: raw.columns[name] for name in wanted if name not in self.as_text}
         if 0 not in (*places.values(), *literal):
             self._check_totals(source.names[0], raw.captions, has_role=False)
@@ -129,10 +129,10 @@ class TypedTable:
         return self._row_notes + [note for column in self.columns.values() for note in column.notes]
 
     def _check_totals(self, name: str, cells: pd.Series, has_role: bool) -> None:
-        """Refuse a row that is called a total in a column with a role.
+        """Refuse rows that are called totals in a column with a role, or that add up the others.
 
         A feature, or a first column that is not audited, may hold any name, such as that of an
-        employer. There the rows stay, with a note.
+        employer. Otherwise the rows stay there, with a note.
         """
         if cells.dtype.kind != "O":
             return
@@ -144,16 +144,23 @@ class TypedTable:
         ]
         if not totals:
             return
-        count = self._repeats[self.kept] @ cells.isin(totals)
+        is_total = cells.isin(totals).to_numpy()
+        count = self._repeats[self.kept] @ is_total
         finding = f"Column {name!r} says {totals[0]!r} in {in_rows(count)}"
-        if has_role:
+        adds_up = False
+        for column in self._counts:
+            people = (self._repeats * frequencies(column, self._repeats))[self.kept]
+            # Subtotals and a grand total each count the others once more.
+            others = people[~is_total].sum()
+            adds_up = people[is_total].sum() in (others, 2 * others)
+        if has_role or adds_up:
             raise CausalExemptError(
                 f"{finding}, and a total is not a person. Remove totals or, if this is a real "
                 f"value, name the column in {option('as_text')}."
             )
         note = f"{finding}. Every row counts as people, so remove any that is a total of others."
-        if self._is_counted:
-            # With counts, a row of totals would count everyone twice.
+        if self._counts:
+            # With counts, a total of some of the rows would count their people twice.
             note = Caveat(note)
         self._row_notes.append(note)
 
@@ -163,7 +170,7 @@ class TypedTable:
         Columns that mix such a word with numbers, as counts would, are refused when they are typed.
         """
         repeats = self._repeats * self.kept
-        if self._is_counted or len(self._checked) < 2 or repeats.sum() <= _FEW_ROWS:
+        if self._counts or len(self._checked) < 2 or repeats.sum() <= _FEW_ROWS:
             return
         is_alone = self.kept.copy()
         for cells in self._checked.values():

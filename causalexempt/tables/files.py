@@ -33,7 +33,7 @@ _PARQUET = {".parquet", ".pq", ".parq"}
 _WORKBOOKS = {".xlsx", ".xlsm"}
 _PACKED = {".gz", ".zst"}
 _MAX_UNPACKED_BYTES = 2**30
-#: A larger text file is read where it lies, since a copy would take longer than the count.
+#: A larger text file is read where it lies if it can be, since a copy would take longer than the count.
 _MOST_COPIED_BYTES = 2**23
 # Left to itself, DuckDB's sniffer may skip leading rows, or take # for a comment.
 _DIALECT = "skip = $skip, comment = '', quote = '\"', escape = '\"', strict_mode = true"
@@ -42,8 +42,7 @@ _SPACES = "' ' || chr(9) || chr(160) || chr(65279)"
 _TEXT_ADVICE = (
     " Correct any line with too few or too many fields or a stray quotation mark, pass over lines "
     f"above the header with {option('skip')}, or check {option('delimiter')} and "
-    f"{option('names')}. Give {option('encoding')}, such as cp1252 or utf-16, if it is not UTF-8; "
-    "and as utf-8 if a large file has lines of spaces, or line ends of two kinds."
+    f"{option('names')}. Give {option('encoding')}, such as cp1252 or utf-16, if it is not UTF-8."
 )
 
 
@@ -358,7 +357,8 @@ def _plain_text(path: Path, encoding: str | None, folder: str) -> Path:
     """The text as DuckDB needs it: UTF-8, one kind of line end, and no lines of spaces."""
     errors = "strict"
     if not encoding:
-        if path.suffix.lower() in _PACKED or path.stat().st_size > _MOST_COPIED_BYTES:
+        is_large = path.stat().st_size > _MOST_COPIED_BYTES
+        if path.suffix.lower() in _PACKED or (is_large and _has_even_lines(path)):
             return path
         # Bytes that are not UTF-8 are left for DuckDB, which names their line.
         errors = "surrogateescape"
@@ -374,6 +374,19 @@ def _plain_text(path: Path, encoding: str | None, folder: str) -> Path:
             f"Cannot read {path.name!r} as {encoding!r} ({error}). Check {option('encoding')}."
         ) from None
     return copy
+
+
+def _has_even_lines(path: Path) -> bool:
+    """Whether all lines end alike, and none starts with a space or a tab."""
+    starts = np.zeros(256, int)
+    returns = 0
+    with path.open("rb") as file:
+        while block := file.read(2**20) + file.readline():
+            text = np.frombuffer(b"\n" + block, "u1")
+            starts += np.bincount(text[np.flatnonzero(text[:-1] == 10) + 1], minlength=256)
+            returns += np.count_nonzero(text == 13)
+    # The last line may have no end.
+    return not starts[list(b" \t")].any() and returns in (0, starts.sum() - (text[-1] != 10))
 
 
 def _sheet_as_text(path: Path, layout: Layout, decimal: str, folder: str) -> Path:

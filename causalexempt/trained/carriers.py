@@ -154,7 +154,8 @@ class Carriers:
         names = [
             name for name in self._players if name == DIRECT or moves[self._behind(name)].any()
         ]
-        unused = {proxy.feature for proxy in self.proxies if not any(proxy.accounts_for.interval())}
+        shares = [proxy for proxy in self.proxies if proxy.levels == self.gaps[group].levels]
+        unused = {proxy.feature for proxy in shares if not any(proxy.accounts_for.interval())}
         return tuple([name for name in names if name not in unused] or names)
 
     def suspects(self, group: int) -> Suspects:

@@ -135,16 +135,11 @@ def test_an_ambiguous_file_is_refused_in_one_line(read, case):
     assert "\n" not in str(caught.value)
 
 
-@pytest.mark.parametrize(
-    ("case", "cause"), [("mixed line ends", "two kinds"), ("lines of spaces", "Line: 2.*spaces")]
-)
-def test_an_uneven_file_too_large_to_copy_is_told_its_remedy(read, monkeypatch, case, cause):
+@pytest.mark.parametrize("case", ["byte-order mark and CRLF", "mixed line ends", "lines of spaces"])
+def test_a_large_file_is_read_as_a_small_one_is(read, monkeypatch, case):
     monkeypatch.setattr("causalexempt.tables.files._MOST_COPIED_BYTES", 0)
-    assert counted(read(CLEAN)) == CELLS
     content, _ = SAME[case]
-    with pytest.raises(CausalExemptError, match=cause):
-        read(content)
-    assert counted(read(content, layout=Layout(encoding="utf-8"))) == CELLS
+    assert counted(read(content)) == CELLS
 
 
 def test_a_header_under_other_names_is_not_a_person(read):

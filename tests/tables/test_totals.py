@@ -36,6 +36,14 @@ def test_with_counts_the_doubt_is_part_of_the_verdict():
     assert NOTE not in " ".join(settled.notes)
 
 
+def test_rows_that_add_up_the_others_are_refused_in_any_column():
+    firms = STAFF[STAFF["employer"] != "Total"]
+    totals = firms.groupby(["sex", "hired"], as_index=False)["people"].sum()
+    table = pd.concat([firms, totals.assign(employer="Total")])
+    with pytest.raises(ce.CausalExemptError, match="a total is not a person"):
+        ce.audit_data(table, critical=(), counts="people", **ROLES)
+
+
 def test_a_total_in_a_column_with_a_role_is_refused():
     with pytest.raises(ce.CausalExemptError, match=f"{NOTE}.*as_text"):
         ce.audit_data(STAFF, critical="employer", **ROLES)
