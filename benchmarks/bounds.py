@@ -14,10 +14,8 @@ import pandas as pd
 
 import causalexempt as ce
 from causalexempt.contrasts.sample import Sample
-from causalexempt.observational.bits import estimates
-from causalexempt.observational.bits.bounds import table_bounds
-from causalexempt.observational.bits.resampling import Resamples
-from causalexempt.observational.bits.stratification import Decisions
+from causalexempt.observational.bits import measures
+from causalexempt.observational.bits.resampling import Decisions, Resamples, table_bounds
 from tests.observational.test_bounds import MEASURES, ROLES, random_model
 
 
@@ -82,7 +80,7 @@ def cost(folder):
         spent.append(seconds)
         return found
 
-    with patch.object(estimates, "table_bounds", timed):
+    with patch.object(measures, "table_bounds", timed):
         for groups in ("sex", "sex", "race"):
             roles = {"protected": groups, "output": "income", "critical": "education-num"}
             whole = engine.timed(lambda roles=roles: ce.audit_data(adult, **roles))[0]

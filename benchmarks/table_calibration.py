@@ -13,11 +13,24 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import statsmodels.api as sm
+from scipy.special import ndtr
 
 import causalexempt as ce
 from benchmarks import gap_designs, table_designs
+from causalexempt.estimates.verdict import Conclusion
 
 CORRECT = {"logistic": sm.Logit, "noise": sm.Logit, "linear_pay": sm.OLS}
+# A rule on talent, where the critical feature is talent plus the group, has a true gap of
+# -P(-1 < talent < 0). A finding there is right, and no accusation of the innocent.
+TRUE_GAPS = {"bits:counterfactually_fair": pd.Series({1: ndtr(-1) - 0.5})}
+COLUMNS = {
+    "finding": "Finding",
+    "regression": "By the regression",
+    "cancel": "Said to cancel",
+    "gap": "Gap covered",
+    "rejected": "Uni rejected",
+    "unique": "Uni covered",
+}
 
 
 def audit(people, seed, **options):
@@ -36,7 +49,7 @@ def case(name, people):
     """A function that draws a table, and the true gaps and Uni. NaN is not known."""
     if name.startswith("bits:"):
         make, unique = table_designs.cases()[name[5:]]
-        return lambda rng: (make(rng, people), {}), None, unique
+        return lambda rng: (make(rng, people), {}), TRUE_GAPS.get(name), unique
     design = getattr(gap_designs, name.removesuffix("+"))
     direct = 12.5 / np.sqrt(people) if name.endswith("+") else 0.0
     return partial(design, n=people, direct=direct), *gap_designs.truth(design, direct)
@@ -44,46 +57,38 @@ def case(name, people):
 
 def report(name, people, runs):
     draw, gaps, unique = case(name, people)
-    rows, start = [], time.process_time()
+    rows = []
+    start = time.process_time()
     for seed in range(runs):
         table, options = draw(np.random.default_rng([people, seed]))
-        found = audit(table, seed, **options)
-        row = {"finding": not found.verdict.startswith("No ")}
-        row["cancel"] = "may cancel" in found.verdict
+        result = audit(table, seed, **options)
+        row = {
+            "finding": result.evidence.is_finding,
+            "cancel": result.evidence.conclusion is Conclusion.CANCELLING,
+        }
         if gaps is not None:
-            own = found.gaps.reindex(gaps.index)
-            row["gap"] = gaps.between(own.unexplained_lower, own.unexplained_upper).mean()
-            row["bias"] = ((own.unexplained - gaps) / own.standard_error).mean()
+            measured = result.gaps.reindex(gaps.index)
+            row["gap"] = gaps.between(measured.unexplained_lower, measured.unexplained_upper).mean()
+            row["bias"] = ((measured.unexplained - gaps) / measured.standard_error).mean()
         if name.endswith("+") and name[:-1] in CORRECT:
             row["regression"] = regression_finds(CORRECT[name[:-1]], table)
         if not np.isnan(unique):
-            low, high = found.interval("visible_non_exempt")
-            row |= {"rejected": found.p_value <= 0.05, "unique": low <= unique <= high}
+            low, high = result.interval("visible_non_exempt")
+            row |= {"rejected": result.p_value <= 0.05, "unique": low <= unique <= high}
         rows.append(row)
     means = pd.DataFrame(rows).mean()
-    shares = [f"{means[own]:.1%}" if own in means else "" for own in COLUMNS]
+    shares = [f"{means[column]:.1%}" if column in means else "" for column in COLUMNS]
+    bias = f"{means['bias']:+.2f}" if "bias" in means else ""
     seconds = (time.process_time() - start) / runs
-    cells = [
-        name,
-        f"{people:,}",
-        str(runs),
-        *shares,
-        f"{means['bias']:+.2f}" if "bias" in means else "",
-    ]
-    print(f"| {' | '.join(cells)} | {seconds:.2f} |", flush=True)
+    print(
+        f"| {name} | {people:,} | {runs} | {' | '.join(shares)} | {bias} | {seconds:.2f} |",
+        flush=True,
+    )
 
-
-COLUMNS = {
-    "finding": "Finding",
-    "regression": "By the regression",
-    "cancel": "Said to cancel",
-    "gap": "Gap covered",
-    "rejected": "Uni rejected",
-    "unique": "Uni covered",
-}
 
 if __name__ == "__main__":
     everything = [design.__name__ + end for design in gap_designs.DESIGNS for end in ("", "+")]
+    everything += [f"bits:{name}" for name in table_designs.cases()]
     print(f"| Case | People | Runs | {' | '.join(COLUMNS.values())} | Bias in errors | Seconds |")
-    for name in sys.argv[3:] or [*everything, *(f"bits:{own}" for own in table_designs.cases())]:
+    for name in sys.argv[3:] or everything:
         report(name, int(sys.argv[1]), int(sys.argv[2]))

@@ -10,6 +10,7 @@ from scipy.optimize import brentq
 
 from causalexempt.errors import CausalExemptError, as_list
 
+#: Only a limit on work, since each point is an audit.
 MAX_POINTS = 50
 
 
@@ -17,8 +18,8 @@ def checked_assumptions(
     stability: Any = (), hidden: Any = None, correlations: Any = ()
 ) -> tuple[list[float], list[float]]:
     """The stabilities and the correlations."""
-    stabilities = _numbers(stability, "stability", "from 0 to 1", lambda own: 0 <= own <= 1)
-    ties = _numbers(correlations, "correlations", "above -1 and below 1", lambda own: abs(own) < 1)
+    stabilities = _numbers(stability, "stability", "from 0 to 1", lambda value: 0 <= value <= 1)
+    ties = _numbers(correlations, "correlations", "above -1 and below 1", lambda tie: abs(tie) < 1)
     if (hidden is None) != (not ties) or not (stabilities or ties):
         raise CausalExemptError(
             'Give stability=[1, 0.9, 0.5], or hidden=("a", "b") with correlations=[-0.5, 0, 0.5].'
@@ -30,23 +31,22 @@ def nearest_root(function: Callable[[float], float], values: Sequence[float]) ->
     """By Brent's method, in the step nearest to 0 over which the sign changes."""
     if function(0.0) == 0:
         return 0.0
-    steps = sorted(pairwise(sorted({0.0, *values})), key=lambda step: min(map(abs, step)))
-    found: list[float] = []
-    for low, high in steps:
-        if found and min(abs(low), abs(high)) >= abs(found[0]):
+    roots: list[float] = []
+    for low, high in sorted(pairwise(sorted({0.0, *values})), key=lambda step: min(map(abs, step))):
+        if any(abs(root) <= min(abs(low), abs(high)) for root in roots):
             break
         if function(low) * function(high) <= 0:
-            found = [min([*found, float(brentq(function, low, high, xtol=1e-3))], key=abs)]
-    return found[0] if found else None
+            roots.append(float(brentq(function, low, high, xtol=1e-3)))
+    return min(roots, key=abs, default=None)
 
 
-def _numbers(given: Any, argument: str, allowed: str, test: Callable[[float], bool]) -> list[float]:
-    given = given.tolist() if isinstance(given, np.ndarray) else given
-    listed = as_list(given)
-    if len(listed) > MAX_POINTS or not all(
-        isinstance(own, Real) and test(float(own)) for own in listed
-    ):
+def _numbers(asked: Any, argument: str, allowed: str, test: Callable[[float], bool]) -> list[float]:
+    if isinstance(asked, np.ndarray):
+        asked = asked.tolist()
+    values = as_list(asked)
+    is_valid = all(isinstance(value, Real) and test(float(value)) for value in values)
+    if len(values) > MAX_POINTS or not is_valid:
         raise CausalExemptError(
-            f"{argument} takes up to {MAX_POINTS} numbers {allowed}, not {given!r}."
+            f"{argument} takes up to {MAX_POINTS} numbers {allowed}, not {asked!r}."
         )
-    return list(dict.fromkeys(map(float, listed)))
+    return list(dict.fromkeys(map(float, values)))

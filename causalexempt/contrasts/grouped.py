@@ -1,21 +1,103 @@
-"""A table as people in groups, with the choices that every estimate from it shares."""
+"""A table as people in groups: its columns' roles, and the choices that its estimates share."""
 
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from causalexempt.contrasts.outcomes import Outcome, named_level, read_outcome
-from causalexempt.contrasts.roles import Roles
+from causalexempt.clock import deadline_in
+from causalexempt.contrasts.outcomes import Outcome, coded, named_level, read_outcome
 from causalexempt.contrasts.sample import Sample
-from causalexempt.errors import CausalExemptError, as_names, check_known, check_whole, quoted, warn
-from causalexempt.estimates.contrast import Contrast, Level, Scale, group_name, level_name
+from causalexempt.errors import (
+    CausalExemptError,
+    as_names,
+    check_known,
+    check_whole,
+    one_name,
+    quoted,
+    warn,
+)
+from causalexempt.estimates.contrast import Contrast, Levels, Names, Scale, group_name
 from causalexempt.parallel import thread_count
-from causalexempt.tables.cells import Cells, joint_codes, joint_levels, read_cells
-from causalexempt.tables.numbers import Bands
+from causalexempt.tables.cells import Cells, joint_codes, read_cells
+from causalexempt.tables.numbers import Bands, read_bins
 from causalexempt.tables.options import Layout, Spelling, as_texts, option
+
+#: The roles whose columns say how much a person counts, and in which group.
+_WEIGHING = "weights", "group_probabilities"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Roles:
+    """Which column plays which part in an audit."""
+
+    protected: Names
+    output: Names
+    critical: Names
+    also_given: Names = ()
+    label: str | None = None
+    counts: str | None = None
+    weights: str | None = None
+    group_probabilities: Mapping[Any, str] = field(default_factory=dict)
+    features: Names = ()
+    cluster: str | None = None
+    by: Names = ()
+
+    def __post_init__(self) -> None:
+        if not self.protected:
+            raise CausalExemptError("protected needs at least one column, such as 'sex'.")
+        if self.group_probabilities and (len(self.protected) > 1 or self.also_given or self.label):
+            raise CausalExemptError(
+                "group_probabilities stands in for one protected column, and cannot go with "
+                "also_given or label, which need each person's group."
+            )
+        self._first_roles()
+
+    @property
+    def columns(self) -> dict[str, str]:
+        """The first role of each column that describes people."""
+        return {
+            name: role
+            for name, role in self._first_roles().items()
+            if role != "counts" and not (role == "protected" and self.group_probabilities)
+        }
+
+    def _first_roles(self) -> dict[str, str]:
+        """By column. A further role that cannot go with the first is refused."""
+        first_roles: dict[str, str] = {}
+        roles = vars(self) | {"group_probabilities": self.group_probabilities.values()}
+        for role, names in roles.items():
+            if names is None:
+                continue
+            for name in as_names(names, role):
+                first = first_roles.setdefault(name, role)
+                describes = first in ("critical", "also_given", "label", "features", "cluster")
+                shared = role in ("cluster", "by") or (role == "features" and first != "critical")
+                if first != role and not (describes and shared):
+                    raise CausalExemptError(
+                        f"Column {name!r} is given as both {first} and {role}. A column can have "
+                        "only one role."
+                    )
+        return first_roles
+
+
+def name_or_none(name: str | None, argument: str) -> str | None:
+    return None if name is None else one_name(name, argument)
+
+
+def probability_columns(asked: Any) -> dict[Any, str]:
+    if asked is None:
+        return {}
+    if isinstance(asked, Mapping) and len(asked) > 1:
+        columns = {group: one_name(asked[group], "group_probabilities") for group in asked}
+        if len(set(columns.values())) == len(columns):
+            return columns
+    raise CausalExemptError(
+        "group_probabilities takes a column of its own for each of two groups or more, such as "
+        f"{{'Black': 'p_black', 'White': 'p_white'}}, not {asked!r}."
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +115,8 @@ class GroupedTable:
         The place in ``groups`` of the one that the others are compared with.
     learners
         Those that the user named, if any.
+    deadline
+        The time of day after which cross-fitting makes do with the splits that it has.
     settings
         What a reader needs to repeat the audit.
     """
@@ -41,18 +125,26 @@ class GroupedTable:
     roles: Roles
     sample: Sample
     counted: np.ndarray
-    groups: tuple[tuple[Level, ...], ...]
+    groups: tuple[Levels, ...]
     z: np.ndarray
     probabilities: np.ndarray | None
     reference: int
     bands: Mapping[str, Bands]
     strata: str
-    learners: tuple[Any, ...]
+    learners: Sequence[Any]
     seed: int
+    deadline: float
     settings: Mapping[str, Any]
 
+    @property
+    def others(self) -> list[int]:
+        """The groups that are compared with the reference."""
+        return [group for group in range(len(self.groups)) if group != self.reference]
+
     def outcome(self, name: str, favourable: Any) -> Outcome:
-        possible = self.bands[name].labels() if name in self.bands else None
+        possible = None
+        if name in self.bands:
+            possible = self.bands[name].labels()
         return read_outcome(self.cells, self.sample.mass, name, favourable, possible)
 
     def contrast(self, scale: Scale) -> Contrast:
@@ -72,11 +164,9 @@ class GroupedTable:
 
     def membership(self, group: int) -> np.ndarray:
         """Each row's probability of being in the group."""
-        return (
-            (self.z == group).astype(float)
-            if self.probabilities is None
-            else self.probabilities[:, group]
-        )
+        if self.probabilities is None:
+            return (self.z == group).astype(float)
+        return self.probabilities[:, group]
 
     def rows(self, index: np.ndarray) -> "GroupedTable":
         return replace(
@@ -89,7 +179,7 @@ class GroupedTable:
         )
 
     def subsample(self, count: int, purpose: str) -> tuple[np.ndarray, "GroupedTable"]:
-        """At most so many of the rows that have a weight, and their study, weighted to match.
+        """At most so many of the rows that have a weight, and their table, weighted to match.
 
         Groups get equal shares, but the reference's is the root of their number (Dunnett, 1955).
         """
@@ -99,13 +189,14 @@ class GroupedTable:
         sizes = np.bincount(self.z[weighted], minlength=len(self.groups))
         shares = np.ones(len(sizes))
         shares[self.reference] = np.sqrt(len(sizes) - 1)
+        # What a small group cannot fill goes to the others: the level rises until all add up.
         levels = np.sort(np.append(sizes / shares, 0))
         level = np.interp(count, np.minimum(levels[:, None] * shares, sizes).sum(axis=1), levels)
-        quotas = np.minimum(np.floor(level * shares + 1e-9), sizes).astype(np.int64)
+        quotas = np.minimum(level * shares + 1e-9, sizes).astype(np.int64)
         shuffled = self.rng(purpose).permutation(weighted)
         by_group = shuffled[np.argsort(self.z[shuffled], kind="stable")]
-        places = np.arange(len(weighted)) - (sizes.cumsum() - sizes).repeat(sizes)
-        rows = np.sort(by_group[places < quotas.repeat(sizes)])
+        ends = sizes.cumsum() - sizes + quotas
+        rows = np.sort(by_group[np.arange(len(weighted)) < ends.repeat(sizes)])
         part = self.rows(rows)
         factors = sizes[part.z] / quotas[part.z]
         people = part.sample.people
@@ -126,49 +217,57 @@ def read_grouped(
     missing: str = "error",
     seed: int = 0,
     n_jobs: int | None = None,
+    time_limit: float | None = None,
     names: Iterable[str] | None = None,
-    skip: int = 0,
-    delimiter: str | None = None,
-    encoding: str | None = None,
-    sheet: str | None = None,
     decimal: str = ".",
     missing_values: Any = (),
-    as_text: str | Iterable[str] = (),
+    as_text: Any = (),
+    **of_layout: Any,
 ) -> GroupedTable:
     """The keywords are those of ``audit_data``. With ``merge``, equal rows are counted together."""
+    deadline = deadline_in(time_limit)
     check_known([strata], ("auto", "exact", "learned"), kind="choice", argument="strata")
     seed = check_whole(seed, "seed")
-    threads = thread_count(n_jobs)
-    learners = tuple(learner) if isinstance(learner, list | tuple) else (learner,)
     if learner is None:
-        learners = ()
-    bands, header = roles.bands(bins, threshold), None if names is None else as_texts(names)
-    layout = Layout(names=header, skip=skip, delimiter=delimiter, encoding=encoding, sheet=sheet)
-    literal, markers = as_names(as_text, "as_text"), as_texts(missing_values)
-    spelling = Spelling(decimal=decimal, missing_values=markers, as_text=literal)
+        learner = []
+    elif not isinstance(learner, list | tuple):
+        learner = [learner]
+    columns = roles.columns
+    bands = read_bins(bins, [name for name in columns if columns[name] not in _WEIGHING])
+    if threshold is not None:
+        for name in roles.output:
+            if name in bands:
+                raise CausalExemptError(f"Both threshold and bins cut {name!r}. Give only one.")
+            bands[name] = Bands(threshold, "threshold")
+    if names is not None:
+        names = as_texts(names)
+    layout = Layout(names=names, **of_layout)
+    as_text = as_names(as_text, "as_text")
+    spelling = Spelling(decimal=decimal, missing_values=as_texts(missing_values), as_text=as_text)
+    # A missing value in one of these does not leave a person out.
+    optional = {name for name in columns if columns[name] in (*_WEIGHING, "features")}
     cells = read_cells(
         data,
-        roles.columns,
+        columns,
         counts=roles.counts,
         bands=bands,
         missing=missing,
-        optional=roles.optional,
+        optional=optional - {*roles.by, roles.cluster},
         layout=layout,
         spelling=spelling,
-        threads=threads,
+        threads=thread_count(n_jobs),
         merge=merge,
     )
-    cells = _without_weightless(_with_doubt_of_counts(cells, roles), roles.weights)
-    sample = Sample.of(
-        cells.people, _weights(cells, roles.weights), _clusters(cells, roles.cluster)
-    )
+    cells, sample = _weighted(cells, roles)
     if roles.group_probabilities:
-        groups = tuple((label,) for label in roles.group_probabilities)
-        z, probabilities = np.zeros(len(cells.people), np.int64), _probabilities(cells, roles)
+        groups: tuple[Levels, ...] = tuple((label,) for label in roles.group_probabilities)
+        z = np.zeros(len(cells.people), np.int64)
+        probabilities = _probabilities(cells, list(roles.group_probabilities.values()))
         sizes = sample.mass @ probabilities
     else:
-        z, probabilities = joint_codes(cells.frame, roles.protected), None
-        groups, sizes = joint_levels(cells.frame, roles.protected, z), np.bincount(z, sample.mass)
+        z, groups = coded(cells, roles.protected)
+        probabilities = None
+        sizes = np.bincount(z, sample.mass)
     if len(groups) == 1:
         raise CausalExemptError(
             f"Everyone has {group_name(groups[0])!r} in {quoted(roles.protected)}, so there are no "
@@ -177,9 +276,9 @@ def read_grouped(
     settings = {
         "counts": roles.counts,
         "group_probabilities": dict(roles.group_probabilities),
-        "bins": {name: own.labels() for name, own in bands.items()},
+        "bins": {name: bands[name].labels() for name in bands},
         "strata": strata,
-        "learner": list(map(str, learners)) or None,
+        "learner": list(map(str, learner)) or None,
         "missing": missing,
     }
     return GroupedTable(
@@ -193,100 +292,101 @@ def read_grouped(
         reference=reference_group(reference, groups, sizes),
         bands=bands,
         strata=strata,
-        learners=learners,
+        learners=learner,
         seed=seed,
+        deadline=deadline,
         settings=settings | asdict(layout) | asdict(spelling),
     )
 
 
-def reference_group(asked: Any, groups: Sequence[tuple[Level, ...]], sizes: np.ndarray) -> int:
+def reference_group(asked: Any, groups: Sequence[Levels], sizes: np.ndarray) -> int:
     """The group that was asked for, or else the largest that is not a missing value."""
     if asked is None:
-        known = np.array([None not in levels for levels in groups])
+        known = [None not in levels for levels in groups]
         return int(np.argmax(np.round(sizes / sizes.sum(), 12) + known))
-    if isinstance(asked, str) and len(groups[0]) > 1 and asked not in map(group_name, groups):
+    names = list(map(group_name, groups))
+    if isinstance(asked, str) and len(groups[0]) > 1 and asked not in names:
         asked = asked.split(",")
-    parts = list(asked) if isinstance(asked, list | tuple) else [asked]
-    if len(parts) == len(groups[0]):
-        parts = [named_level(*pair) for pair in zip(parts, zip(*groups, strict=True), strict=True)]
-    names, wanted = list(map(group_name, groups)), ", ".join(map(level_name, parts))
+    if not isinstance(asked, list | tuple):
+        asked = [asked]
+    if len(asked) == len(groups[0]):
+        asked = list(map(named_level, asked, zip(*groups, strict=True)))
+    wanted = group_name(asked)
     check_known([wanted], names, kind="group", argument="reference")
     return names.index(wanted)
-
-
-def _numbers(cells: Cells, name: str, argument: str, highest: float) -> np.ndarray:
-    column = cells.frame[name]
-    if column.cat.categories.dtype.kind not in "iufb" and len(column.cat.categories):
-        raise CausalExemptError(
-            f"{argument}: column {name!r} must hold numbers, but has {column.cat.categories[0]!r}."
-        )
-    numbers = column.astype(float).to_numpy()
-    problems = {
-        "missing": np.isnan(numbers),
-        "negative": numbers < 0,
-        "infinite": np.isinf(numbers),
-        f"above {highest:g}": numbers > highest,
-    }
-    for problem, found in problems.items():
-        if found.any():
-            raise CausalExemptError(
-                f"{argument}: column {name!r} is {problem} for {cells.people[found].sum():,} of "
-                "the people. Correct those rows, or remove them."
-            )
-    return numbers
-
-
-def _weights(cells: Cells, name: str | None) -> np.ndarray | None:
-    return None if name is None else _numbers(cells, name, "weights", np.inf)
-
-
-def _without_weightless(cells: Cells, name: str | None) -> Cells:
-    if (weights := _weights(cells, name)) is None or weights.all():
-        return cells
-    if not weights.any():
-        raise CausalExemptError(f"weights: column {name!r} is all 0, so there are no people.")
-    note = weightless_note(cells.people[weights == 0].sum())
-    return replace(cells.rows(np.flatnonzero(weights)), notes=(*cells.notes, note))
 
 
 def weightless_note(people: int) -> str:
     return f"Left out for a weight of 0: {people:,} of the people."
 
 
-def _with_doubt_of_counts(cells: Cells, roles: Roles) -> Cells:
-    if not cells.like_weights:
-        return cells
-    note = (
-        f"counts: column {roles.counts!r} looks like survey weights. If it is, the table has far "
-        f"fewer people than {cells.people.sum():,}, and every interval is too narrow. Name it in "
-        f"{option('weights')} instead."
-    )
-    warn(note)
-    return replace(cells, notes=(*cells.notes, note))
-
-
-def _clusters(cells: Cells, name: str | None) -> np.ndarray | None:
-    if name is None:
-        return None
-    if not (codes := joint_codes(cells.frame, [name])).any():
-        raise CausalExemptError(
-            f"cluster: everyone is in a single cluster of {name!r}, and errors are measured "
-            "between clusters. Name a column with many, such as the person or the household."
+def _weighted(cells: Cells, roles: Roles) -> tuple[Cells, Sample]:
+    """The rows that have a weight, with notes on how they are counted, and their sample."""
+    notes = list(cells.notes)
+    if cells.like_weights:
+        doubt = (
+            f"counts: column {roles.counts!r} looks like survey weights. If it is, the table has "
+            f"far fewer people than {cells.people.sum():,}, and every interval is too narrow. Name "
+            f"it in {option('weights')} instead."
         )
-    return codes
+        warn(doubt)
+        notes.append(doubt)
+    weights = cluster = None
+    if roles.weights is not None:
+        weights = _numbers(cells, roles.weights, "weights", np.inf)
+        if not weights.any():
+            raise CausalExemptError(
+                f"weights: column {roles.weights!r} is all 0, so there are no people."
+            )
+        if not weights.all():
+            notes.append(weightless_note(cells.people[weights == 0].sum()))
+            cells = cells.rows(np.flatnonzero(weights))
+            weights = weights[weights > 0]
+    if roles.cluster is not None:
+        cluster = joint_codes(cells.frame, [roles.cluster])
+        if not cluster.any():
+            raise CausalExemptError(
+                f"cluster: everyone is in a single cluster of {roles.cluster!r}, and errors are "
+                "measured between clusters. Name a column with many, such as the person or the "
+                "household."
+            )
+    return replace(cells, notes=tuple(notes)), Sample.of(cells.people, weights, cluster)
 
 
-def _probabilities(cells: Cells, roles: Roles) -> np.ndarray:
-    names = list(roles.group_probabilities.values())
-    found = np.column_stack([_numbers(cells, name, "group_probabilities", 1) for name in names])
-    totals = found.sum(axis=1, keepdims=True)
+def _numbers(cells: Cells, name: str, argument: str, highest: float) -> np.ndarray:
+    levels = cells.frame[name].cat.categories
+    if levels.dtype.kind not in "iufb" and len(levels):
+        raise CausalExemptError(
+            f"{argument}: column {name!r} must hold numbers, but has {levels[0]!r}."
+        )
+    numbers = cells.frame[name].astype(float).to_numpy()
+    problems = {
+        "missing": np.isnan(numbers),
+        "negative": numbers < 0,
+        "infinite": np.isinf(numbers),
+        f"above {highest:g}": numbers > highest,
+    }
+    for problem, rows in problems.items():
+        if rows.any():
+            raise CausalExemptError(
+                f"{argument}: column {name!r} is {problem} for {cells.people[rows].sum():,} of "
+                "the people. Correct those rows, or remove them."
+            )
+    return numbers
+
+
+def _probabilities(cells: Cells, names: Sequence[str]) -> np.ndarray:
+    chances = np.column_stack([_numbers(cells, name, "group_probabilities", 1) for name in names])
+    totals = chances.sum(axis=1)
     # Each may have been rounded to two decimals.
-    if (wrong := np.abs(totals[:, 0] - 1) > 0.005 * len(names) + 1e-9).any():
+    wrong = abs(totals - 1) > 0.005 * len(names) + 1e-9
+    if wrong.any():
         raise CausalExemptError(
             f"group_probabilities: {quoted(names)} do not add to 1 for "
-            f"{cells.people[wrong].sum():,} of the people; one total is {totals[wrong][0, 0]:.3g}. "
+            f"{cells.people[wrong].sum():,} of the people; one total is {totals[wrong][0]:.3g}. "
             "Give a column for every group, with one for all others if need be."
         )
-    if empty := [name for name, own in zip(names, found.T, strict=True) if not own.any()]:
+    empty = np.compress(~chances.any(axis=0), names).tolist()
+    if empty:
         raise CausalExemptError(f"group_probabilities: {quoted(empty)} is 0 for everyone.")
-    return found / totals
+    return chances / totals[:, None]

@@ -1,12 +1,19 @@
 """Who is in a table, how much each counts, and how a sum over them varies between samples."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from causalexempt.estimates.groups import TINY
 from causalexempt.estimates.intervals import Wald
 from causalexempt.information.shannon import joint
+
+#: The customary least count for a cell of a chi-squared test (Cochran, 1954).
+FEWEST_PEOPLE = 5
+#: With this few values, a small table is merely noisy, and coarser cells would not help.
+FEW_VALUES = 10
+#: The relative size of what is only rounding, once it has been through an iterative solver.
+ROUNDING = float(np.finfo(float).eps) ** 0.5
 
 
 @dataclass(frozen=True)
@@ -32,8 +39,10 @@ class Sample:
     def of(
         cls, people: np.ndarray, weights: np.ndarray | None, cluster: np.ndarray | None
     ) -> "Sample":
-        weights = np.ones(len(people)) if weights is None else weights / weights.max()
-        weights = weights * (people.sum() / (people @ weights))
+        if weights is None:
+            weights = np.ones(len(people))
+        weights = weights / weights.max()
+        weights *= people.sum() / (people @ weights)
         return cls(people, people * weights, people * weights**2, cluster)
 
     def rows(self, index: np.ndarray) -> "Sample":
@@ -42,13 +51,13 @@ class Sample:
 
     def merged(self, codes: np.ndarray) -> tuple["Sample", np.ndarray]:
         """One row for each code in each cluster, and a row of this sample that is like it."""
-        cell = codes if self.cluster is None else joint(codes, self.cluster)
-        first = np.unique(cell, return_index=True)[1]
-        people, mass, squares = (
-            np.bincount(cell, own) for own in (self.people, self.mass, self.squares)
-        )
-        merged = replace(self.rows(first), mass=mass, squares=squares)
-        return replace(merged, people=people.astype(np.int64)), first
+        if self.cluster is not None:
+            codes = joint(codes, self.cluster)
+        first = np.unique(codes, return_index=True)[1]
+        people = np.bincount(codes, self.people).astype(np.int64)
+        mass = np.bincount(codes, self.mass)
+        squares = np.bincount(codes, self.squares)
+        return Sample(people, mass, squares, self.rows(first).cluster), first
 
     @property
     def unit_codes(self) -> np.ndarray:
@@ -74,10 +83,14 @@ class Sample:
         parts = self.squares * loading**2
         if not parts.any():
             return np.inf
-        parts = parts / parts.sum()
+        parts /= parts.sum()
         if self.cluster is None:
             return float(1 / (parts**2 / self.people).sum())
         return float(1 / (np.bincount(self.cluster, parts) ** 2).sum())
+
+    def average(self, values: np.ndarray) -> np.ndarray:
+        """Over everyone, of one column or of several."""
+        return self.mass @ values / self.mass.sum()
 
     def mean(self, values: np.ndarray, share: np.ndarray) -> "LinearEstimate":
         """The mean of ``values``, where ``share`` says how far each row belongs."""
@@ -88,13 +101,13 @@ class Sample:
     def spread(self, residual: np.ndarray, fitted: int = 1) -> float:
         """The variance behind residuals from a fit of so many parameters."""
         people = self.people.sum()
-        return float(self.mass @ residual**2 / self.mass.sum() * people / max(people - fitted, 1))
+        return float(self.average(residual**2) * people / max(people - fitted, 1))
 
     def design_effects(self, codes: np.ndarray) -> float:
         """The sum over cells of their design effects, which is their number if people are equal."""
-        own, first = self.merged(codes)
-        squares = own.squares if self.cluster is None else own.mass**2
-        return float((np.bincount(codes[first], squares) / np.bincount(codes, self.mass)).sum())
+        cells, first = self.merged(codes)
+        squares = cells.squares if self.cluster is None else cells.mass**2
+        return (np.bincount(codes[first], squares) / np.bincount(codes, self.mass)).sum()
 
 
 @dataclass(frozen=True)
@@ -115,14 +128,15 @@ class LinearEstimate:
     spread: float = 0.0
 
     def __add__(self, other: "LinearEstimate") -> "LinearEstimate":
-        terms, loading = self.terms + other.terms, self.loading + other.loading
-        return LinearEstimate(
-            self.sample, self.value + other.value, terms, loading, self.shift + other.shift
-        )
+        value = self.value + other.value
+        terms = self.terms + other.terms
+        loading = self.loading + other.loading
+        return LinearEstimate(self.sample, value, terms, loading, self.shift + other.shift)
 
-    def __mul__(self, factor: float) -> "LinearEstimate":
-        terms, loading = factor * self.terms, factor * self.loading
-        return LinearEstimate(self.sample, factor * self.value, terms, loading, factor * self.shift)
+    def __mul__(self, by: float) -> "LinearEstimate":
+        return LinearEstimate(
+            self.sample, by * self.value, by * self.terms, by * self.loading, by * self.shift
+        )
 
     def __sub__(self, other: "LinearEstimate") -> "LinearEstimate":
         return self + other * -1.0
@@ -138,13 +152,20 @@ class LinearEstimate:
         A few people may happen to vary little. So their error is at least what it would be if they
         varied by ``spread``, the variance among everyone that is compared, as in a score test.
         """
-        units = self.sample.units((like or self).loading)
-        # One unit's worth of variation is lost in centring the terms, so it takes two to see any.
-        if np.isnan(self.value) or round(units) < 2:
-            return Wald(self.value, np.nan if np.isnan(self.value) else np.inf, 1.0)
-        error = np.sqrt(self.sample.variance(self.terms) / (1 - 1 / units))
+        if np.isnan(self.value):
+            return Wald(self.value, np.nan, 1.0)
+        loading = (like or self).loading
+        units = self.sample.units(loading)
+        # One unit's worth of variation is lost in centring the terms, so it takes about two.
+        if units < 1.5:
+            return Wald(self.value, np.inf, 1.0)
+        variance = self.sample.variance(self.terms) / (1 - 1 / units)
         if units < TINY:
-            error = max(
-                error, np.sqrt(spread * (self.sample.squares @ (like or self).loading ** 2))
-            )
-        return Wald(self.value, float(max(error, resolution)), max(units - 1, 1.0), self.shift)
+            variance = max(variance, spread * (self.sample.squares @ loading**2))
+        error = float(max(variance**0.5, resolution))
+        return Wald(self.value, error, max(units - 1, 1.0), self.shift)
+
+
+def recoded(values: np.ndarray) -> np.ndarray:
+    """A code for each value that occurs, from 0 and in their order."""
+    return np.unique(values, return_inverse=True)[1]

@@ -1,29 +1,32 @@
 """Holding some columns equal: by exact strata, or by what is learned from those columns."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from causalexempt.contrasts.balancing.balance import Balance
-from causalexempt.contrasts.balancing.features import Feature, features_of, without_many_levels
+from causalexempt.contrasts.balancing.features import Feature, features_of
 from causalexempt.contrasts.balancing.sieve import Sieve
+from causalexempt.contrasts.frames.findings import in_cells
 from causalexempt.contrasts.grouped import GroupedTable
 from causalexempt.contrasts.outcomes import Outcome
-from causalexempt.contrasts.sparsity import FEW_VALUES, FEWEST_PEOPLE, sparse_strata
+from causalexempt.contrasts.sample import FEW_VALUES, FEWEST_PEOPLE
 from causalexempt.errors import CausalExemptError
-from causalexempt.observational.bits.measures import disparity
-from causalexempt.observational.learners import LEARNERS
+from causalexempt.information.shannon import chance_information, coded_information
 from causalexempt.tables.cells import joint_codes
 from causalexempt.tables.options import option
 
+# scikit-learn is slow to load, so it waits until a learner is needed.
 if TYPE_CHECKING:
-    from causalexempt.observational.learners.crossfit import CrossFit, Fitted
+    from causalexempt.observational.learners.crossfit import CrossFit
 
+#: A limit on work: the groups, and the decisions, that each get a model.
 MOST_LEARNED = 40
+#: Enough people to fill a few learned strata.
+FEWEST_LEARNED = FEWEST_PEOPLE * FEW_VALUES
+#: Splits into folds are averaged so that the seed moves a gap by a small part of its error.
 SPLITS = 6
 
 
@@ -37,7 +40,7 @@ class Adjustment:
     sparse
         A sentence, if those strata spread the people too thinly.
     learns
-        Whether learners are wanted in their place.
+        Whether learners are wanted in their place, and there are enough people for that.
     """
 
     def __init__(
@@ -47,83 +50,85 @@ class Adjustment:
         outcomes: Sequence[Outcome],
         splits: int = SPLITS,
     ) -> None:
-        self.grouped, self.names, self._outcomes, self._splits = grouped, names, outcomes, splits
-        self.x, self.people = (
-            joint_codes(grouped.cells.frame, names),
-            int(grouped.cells.people.sum()),
+        self.grouped = grouped
+        self._names = names
+        self._outcomes = outcomes
+        self._splits = splits
+        self.x = joint_codes(grouped.cells.frame, names)
+        self.people = people = int(grouped.cells.people.sum())
+
+        count = self.x.max() + 1
+        shares = grouped.sample.mass / grouped.sample.mass.sum()
+        visible = max(
+            coded_information(grouped.z, outcome.codes, 0 * self.x, shares) for outcome in outcomes
         )
-        visible = max(disparity(grouped.z, own.codes, grouped.sample.mass) for own in outcomes)
-        self.sparse = sparse_strata(names, len(grouped.groups), self.x, self.people, visible)
+        # Chance may reveal a tenth of the disparity, or else too few bits to matter. These limits
+        # are conventions. One contrast is enough to do harm, so chance is reckoned for two groups.
+        tolerated = max(visible / 10, 0.01 if count <= 50 else 0.001)
+        thin = chance_information(2, count, people) > tolerated
+        thin |= people < FEWEST_PEOPLE * count * len(grouped.groups)
+        nearly_empty = count > 1 and people < FEWEST_PEOPLE * count
+        self.sparse = ""
+        if nearly_empty or (count > FEW_VALUES and thin):
+            self.sparse = in_cells(people, count, names)
         wanted = grouped.strata == "learned" or (grouped.strata == "auto" and self.sparse)
-        self.learns = bool(self.x.any() and wanted)
-        self._learners: Sequence[Any] = LEARNERS
+        self.learns = bool(wanted and count > 1 and people >= FEWEST_LEARNED)
         if grouped.learners:
-            from causalexempt.observational.learners.crossfit import checked_learners
+            from causalexempt.observational.learners.crossfit import check_learners
 
-            self._learners = checked_learners(grouped.learners)
-        self._means: dict[int, Fitted] = {}
-
-    @property
-    def enough_people(self) -> bool:
-        """Whether there are enough to fill a few strata that are learned."""
-        return self.people >= FEWEST_PEOPLE * FEW_VALUES
+            check_learners(grouped.learners)
 
     @cached_property
     def features(self) -> list[Feature]:
-        grouped = self.grouped
-        targets = [own.codes if own.values is None else own.values for own in self._outcomes]
-        return features_of(
-            grouped.cells, self.names, [grouped.membership(grouped.reference), *targets]
-        )
-
-    def cross_fit(
-        self, features: Sequence[Feature], splits: int, learners: Sequence[str] = ()
-    ) -> CrossFit:
-        from causalexempt.observational.learners.crossfit import CrossFit
-
-        grouped = self.grouped
-        if (most := len(grouped.groups)) > MOST_LEARNED:
-            raise too_many(most)
-        rng = np.random.default_rng([grouped.seed, len(self.names)])
-        return CrossFit(features, grouped.sample, learners or self._learners, splits, rng)
-
-    @cached_property
-    def fits(self) -> CrossFit:
-        return self.cross_fit(self.features, self._splits)
+        targets = [self.grouped.membership(self.grouped.reference)]
+        for outcome in self._outcomes:
+            targets.append(outcome.codes if outcome.values is None else outcome.values)
+        return features_of(self.grouped.cells, self._names, targets)
 
     @cached_property
     def outcome_features(self) -> list[Feature]:
-        return without_many_levels(self.features, self.people)
+        """What an outcome's learners may see: no column's levels if they outnumber sqrt(people).
+
+        A held-out prediction rests on the others who share the level, and so on their groups.
+        Within levels that is a bias of order levels / people, which then exceeds the standard error
+        (Cattaneo, Jansson and Ma, 2019). The fixed effects take those levels out exactly instead.
+        """
+        kept = []
+        for feature in self.features:
+            if not feature.fixed_effects or feature.levels**2 <= self.people:
+                kept.append(feature)
+            elif not feature.is_nominal:
+                kept.append(replace(feature, fixed_effects=False))
+        return kept
 
     @cached_property
     def sieve(self) -> Sieve:
-        """Without the many levels, which ``balance`` takes out exactly."""
         return Sieve(self.outcome_features, self.grouped)
 
     @cached_property
-    def outcome_fits(self) -> CrossFit:
-        same = list(map(id, self.outcome_features)) == list(map(id, self.features))
-        return self.fits if same else self.cross_fit(self.outcome_features, self._splits)
+    def fits(self) -> "CrossFit":
+        return self.cross_fit(self.features, self._splits)
 
     @cached_property
-    def propensities(self) -> Fitted:
-        """P(Z | X) by row and group."""
-        return self.fits.class_probabilities(self.grouped.z, len(self.grouped.groups))
+    def outcome_fits(self) -> "CrossFit":
+        if self.outcome_features == self.features:
+            return self.fits
+        return self.cross_fit(self.outcome_features, self._splits)
 
-    def means(self, values: np.ndarray) -> Fitted:
-        """E[values | X, Z] by row and group."""
-        if (key := hash(values.tobytes())) not in self._means:
-            self._means[key] = self.outcome_fits.means(
-                values, self.grouped.z, len(self.grouped.groups)
-            )
-        return self._means[key]
+    def cross_fit(
+        self, features: Sequence[Feature], splits: int, learners: Sequence[str] = ()
+    ) -> "CrossFit":
+        from causalexempt.observational.learners.crossfit import CrossFit
 
-    def balance(self, rows: np.ndarray) -> Balance:
-        return Balance(self.features, rows, self.grouped.sample.rows(rows))
+        grouped = self.grouped
+        check_learnable(len(grouped.groups))
+        rng = np.random.default_rng([grouped.seed, len(self._names)])
+        return CrossFit(grouped, features, learners or grouped.learners, splits, rng)
 
 
-def too_many(count: int) -> CausalExemptError:
-    return CausalExemptError(
-        f"Learned strata take at most {MOST_LEARNED} groups and as many decisions, and there are "
-        f"{count:,}. Merge rare ones, or cut numbers into bands with {option('bins')}."
-    )
+def check_learnable(count: int) -> None:
+    if count > MOST_LEARNED:
+        raise CausalExemptError(
+            f"Learned strata take at most {MOST_LEARNED} groups and as many decisions, and there "
+            f"are {count:,}. Merge rare ones, or cut numbers into bands with {option('bins')}."
+        )

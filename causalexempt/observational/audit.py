@@ -1,13 +1,35 @@
-"""Audit a table of decisions, with no causal model."""
+"""The calls on a table of decisions, with no causal model: one output's audit, or two compared."""
 
-from collections.abc import Iterable, Mapping
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
-from causalexempt.contrasts.grouped import read_grouped
-from causalexempt.contrasts.roles import Roles, name_or_none, probability_columns
-from causalexempt.errors import as_names, one_name
-from causalexempt.observational.assessment import Assessment
+from causalexempt.clock import OutOfTime, until
+from causalexempt.contrasts.balancing.comparisons import Comparisons
+from causalexempt.contrasts.frames import findings
+from causalexempt.contrasts.grouped import (
+    GroupedTable,
+    Roles,
+    name_or_none,
+    probability_columns,
+    read_grouped,
+)
+from causalexempt.contrasts.outcomes import Outcome
+from causalexempt.errors import CausalExemptError, as_names, one_name, warn
+from causalexempt.estimates.gaps import Change
+from causalexempt.estimates.intervals import LEVEL, holm
+from causalexempt.observational.adjustment import Adjustment
+from causalexempt.observational.bits.measures import TableBits, measure_bits
+from causalexempt.observational.gaps import comparisons, uses_learners, within_slice
+from causalexempt.observational.learners import FOLDS
+from causalexempt.observational.proxies import proxy_rows
+from causalexempt.parallel import each
 from causalexempt.results.audit.table import DataAudit
+from causalexempt.results.comparison import DecisionComparison
+from causalexempt.tables.cells import fingerprint
 
 
 def audit_data(
@@ -25,6 +47,7 @@ def audit_data(
     missing: str = "error",
     seed: int = 0,
     n_jobs: int | None = None,
+    time_limit: float | None = None,
     favourable: Any = None,
     reference: Any = None,
     features: str | Iterable[str] = (),
@@ -78,7 +101,13 @@ def audit_data(
     seed : int, default=0
         Decides the folds, the bootstrap and the placebo.
     n_jobs : int, optional
-        Threads that read a file. None or -1 uses every core.
+        Threads that read a file, and worker processes that share the slices and the proxies, or -1
+        for every core. By default every core reads, and there is one worker or as many as
+        ``joblib.parallel_config`` says. Their number does not change the answer.
+    time_limit : float, optional
+        Seconds after which learners are fitted on no further splits into folds, and ``proxies``
+        that are unfinished are left out, with a note. Every gap and measure in bits is always
+        finished, on one split at least.
     favourable : label or list of labels, optional
         The decision that people want. By default it is the one of two that reads like 1, "yes",
         "hired" or "> cut", with a warning.
@@ -133,8 +162,8 @@ def audit_data(
     >>> import causalexempt as ce
     >>> table = {"sex": list("FFMM"), "hired": [0, 1, 0, 1], "n": [70, 30, 60, 90]}
     >>> roles = {"protected": "sex", "output": "hired", "counts": "n", "favourable": 1}
-    >>> found = ce.audit_data(table, critical=(), **roles)
-    >>> found.gaps.loc["F", ["unexplained", "people"]].round(6).tolist()
+    >>> result = ce.audit_data(table, critical=(), **roles)
+    >>> result.gaps.loc["F", ["unexplained", "people"]].round(6).tolist()
     [-0.3, -30.0]
     """
     roles = Roles(
@@ -161,6 +190,7 @@ def audit_data(
         missing=missing,
         seed=seed,
         n_jobs=n_jobs,
+        time_limit=time_limit,
         names=names,
         skip=skip,
         delimiter=delimiter,
@@ -170,4 +200,249 @@ def audit_data(
         missing_values=missing_values,
         as_text=as_text,
     )
-    return Assessment(grouped, grouped.outcome(roles.output[0], favourable)).result()
+    outcome = grouped.outcome(roles.output[0], favourable)
+    notes = [*grouped.cells.notes, *findings.check_spread(grouped, outcome)]
+    findings.check_slices(grouped)
+    adjustment = Adjustment(grouped, roles.critical, [outcome])
+
+    bits = TableBits()
+    if grouped.probabilities is None:
+        bits = measure_bits(adjustment, outcome)
+    elif outcome.no_mean:
+        raise CausalExemptError(f"group_probabilities gives only gaps. {outcome.no_mean}")
+    compared = {}
+    slices = []
+    proxies = []
+    cross_fits = None
+    if outcome.values is not None:
+        compared = comparisons(adjustment, outcome.values)
+        if uses_learners(adjustment):
+            cross_fits = adjustment.outcome_fits.splits, FOLDS
+        if roles.by:
+            slices = list(
+                findings.slice_rows(grouped, outcome, within_slice, partial(each, n_jobs=n_jobs))
+            )
+        if roles.features:
+            with suppress(OutOfTime), until(grouped.deadline):
+                proxies = list(proxy_rows(grouped, outcome, compared, n_jobs=n_jobs))
+    evidence, census, doubts = findings.tabulate(
+        grouped, outcome, adjustment.features, compared, slices, bits.shortfalls
+    )
+    if bits.tests:
+        evidence = replace(evidence, tests=bits.tests, non_exempt=bits.tests.p_value <= LEVEL)
+    return DataAudit(
+        contrast=evidence.contrast,
+        evidence=replace(evidence, proxies=tuple(proxies)),
+        census=census,
+        people=census.people,
+        seed=grouped.seed,
+        also_given=roles.also_given,
+        features=roles.features,
+        fingerprint=fingerprint(grouped.cells.frame, grouped.cells.people),
+        notes=(*notes, *bits.notes, *doubts, *_lateness(grouped)),
+        cross_fits=cross_fits,
+        estimates=dict(bits.estimates),
+        ranges=bits.ranges,
+        sensitivity=dict(bits.sensitivity),
+        strata=bits.strata,
+        strata_count=bits.strata_count,
+        frontiers=bits.frontiers,
+    )
+
+
+def compare_decisions(
+    data: Any,
+    *,
+    protected: str | Iterable[str],
+    outputs: Iterable[str],
+    critical: str | Iterable[str],
+    favourable: Any = None,
+    counts: str | None = None,
+    weights: str | None = None,
+    cluster: str | None = None,
+    group_probabilities: Mapping[Any, str] | None = None,
+    reference: Any = None,
+    bins: Mapping[str, float | Iterable[float]] | None = None,
+    threshold: float | Iterable[float] | None = None,
+    strata: str = "auto",
+    learner: Any = None,
+    missing: str = "error",
+    seed: int = 0,
+    n_jobs: int | None = None,
+    time_limit: float | None = None,
+    names: Iterable[str] | None = None,
+    skip: int = 0,
+    delimiter: str | None = None,
+    encoding: str | None = None,
+    sheet: str | None = None,
+    decimal: str = ".",
+    missing_values: str | float | Iterable[str | float] = (),
+    as_text: str | Iterable[str] = (),
+) -> DecisionComparison:
+    """Measure how the unexplained gaps change from one model to another, on the same people.
+
+    Parameters
+    ----------
+    data : frame, dict or path
+        The table, as for ``audit_data``.
+    protected : str or list of str
+        The columns whose combinations are the groups.
+    outputs : list of str
+        The two columns of decisions, scores or amounts. Changes are the second less the first.
+    critical : str or list of str
+        The columns that the outputs may rightly depend on. May be empty.
+    favourable : label or list of labels, optional
+        The decision that people want, as for ``audit_data``.
+    counts : str, optional
+        A column that says how many people each row stands for.
+    weights : str, optional
+        A column of sampling weights, at any scale.
+    cluster : str, optional
+        A column whose values tie rows together, such as a person who applies many times.
+    group_probabilities : dict, optional
+        A column of probabilities for each group, as for ``audit_data``.
+    reference : label or tuple of labels, optional
+        The group that the others are compared with. By default it is the largest.
+    bins : dict, optional
+        Cuts by column, as in ``{"hours": [35, 40, 45]}``. A band includes its upper edge.
+    threshold : float or list of float, optional
+        One cut or several that turn both scores into decisions, ``score > cut``.
+    strata : {"auto", "exact", "learned"}, default="auto"
+        How people are matched on the critical features, as for ``audit_data``.
+    learner : estimator, str or list, optional
+        What predicts the group and the outputs from the critical features, as for ``audit_data``.
+    missing : {"error", "drop", "level"}, default="error"
+        Whether a missing value is refused, leaves the person out, or is a value of its own.
+    seed : int, default=0
+        Decides the folds.
+    n_jobs : int, optional
+        Threads that read a file. None or -1 uses every core.
+    time_limit : float, optional
+        Seconds after which learners are fitted on no further splits into folds, with a note. Every
+        change is always finished, on one split at least.
+    names : list of str, optional
+        Column names, for a file with no header.
+    skip : int, default=0
+        Lines to pass over at the top of a file.
+    delimiter, encoding : str, optional
+        The character between fields, and the encoding if it is not UTF-8.
+    sheet : str, optional
+        The sheet of a workbook that has several.
+    decimal : {".", ","}, default="."
+        The decimal mark.
+    missing_values : value or list of values, default=()
+        Further markers of a missing value, such as ``"?"``.
+    as_text : str or list of str, default=()
+        Columns whose values are categories exactly as typed.
+
+    Returns
+    -------
+    DecisionComparison
+        ``gaps`` has each group's ``change`` with its paired interval, and ``verdict`` says it.
+
+    Raises
+    ------
+    CausalExemptError
+        If the outputs are not two of one kind, or as ``audit_data`` does.
+
+    Examples
+    --------
+    >>> import causalexempt as ce
+    >>> table = {"sex": list("FFMM"), "old": [0, 1, 1, 1], "new": [1, 1, 1, 1], "n": [50] * 4}
+    >>> roles = {"protected": "sex", "critical": (), "counts": "n", "favourable": 1}
+    >>> result = ce.compare_decisions(table, outputs=["old", "new"], reference="M", **roles)
+    >>> float(result.gaps.loc["F", "change"].round(6))
+    0.5
+    """
+    columns = as_names(outputs, "outputs")
+    if len(columns) != 2:
+        raise CausalExemptError(f"outputs takes two different columns, not {outputs!r}.")
+    roles = Roles(
+        protected=as_names(protected, "protected"),
+        output=columns,
+        critical=as_names(critical, "critical"),
+        counts=name_or_none(counts, "counts"),
+        weights=name_or_none(weights, "weights"),
+        cluster=name_or_none(cluster, "cluster"),
+        group_probabilities=probability_columns(group_probabilities),
+    )
+    grouped = read_grouped(
+        data,
+        roles,
+        reference=reference,
+        bins=bins,
+        threshold=threshold,
+        strata=strata,
+        learner=learner,
+        missing=missing,
+        seed=seed,
+        n_jobs=n_jobs,
+        time_limit=time_limit,
+        names=names,
+        skip=skip,
+        delimiter=delimiter,
+        encoding=encoding,
+        sheet=sheet,
+        decimal=decimal,
+        missing_values=missing_values,
+        as_text=as_text,
+    )
+    outcomes = [grouped.outcome(name, favourable) for name in columns]
+    notes = [*grouped.cells.notes, *findings.check_spread(grouped, outcomes[0])]
+    scales = []
+    for outcome in outcomes:
+        if outcome.scale is None:
+            raise CausalExemptError(outcome.no_mean)
+        scales.append(outcome.scale)
+        # Its other notes are of impact ratios and deciles, which a comparison does not have.
+        if outcome.scale.favourable:
+            notes += outcome.notes
+    first, second = scales
+    if first.counted != second.counted and not (first.favourable and second.favourable):
+        raise CausalExemptError(
+            f"outputs: the {first.name} and the {second.name} are not on one scale. Give two "
+            "numbers, or two decisions and their favourable value."
+        )
+    adjustment = Adjustment(grouped, roles.critical, outcomes)
+    compared = [comparisons(adjustment, outcome.numbers) for outcome in outcomes]
+    return DecisionComparison(
+        contrast=grouped.contrast(second),
+        outputs=columns,
+        people=adjustment.people,
+        dropped=grouped.cells.dropped,
+        seed=grouped.seed,
+        fingerprint=fingerprint(grouped.cells.frame, grouped.cells.people),
+        notes=(*notes, *_lateness(grouped)),
+        changes=paired_changes(grouped, outcomes, compared),
+    )
+
+
+def paired_changes(
+    grouped: GroupedTable, outcomes: Sequence[Outcome], compared: Sequence[Comparisons]
+) -> tuple[Change, ...]:
+    """For each group but the reference, the second outcome's unexplained gap less the first's."""
+    old, new = (outcome.numbers.astype(float) for outcome in outcomes)
+    least = max(findings.resolution(old), findings.resolution(new))
+    spread = grouped.sample.spread(new - old, 0)
+    before, after = map(findings.gap_rows, [grouped] * 2, outcomes, compared)
+    changes = []
+    for group, row in zip(grouped.others, before, strict=True):
+        change = row.test
+        if group in compared[0]:
+            first, second = (by_group[group].unexplained for by_group in compared)
+            change = (second - first).wald(like=first, resolution=least, spread=spread)
+        # Each gap in a share lies within 1 of 0, so their difference lies within 2.
+        changes.append(replace(change, trials=row.test.trials, bound=2.0))
+    return tuple(map(Change, before, after, changes, holm(changes)))
+
+
+def _lateness(grouped: GroupedTable) -> list[str]:
+    """A note and a warning, if the deadline has passed."""
+    if time.time() <= grouped.deadline:
+        return []
+    note = (
+        "The time limit was reached. From then on, any learners were fitted on fewer splits into "
+        "folds, so the answer depends more on the seed, and any unfinished proxies were left out."
+    )
+    warn(note)
+    return [note]

@@ -1,79 +1,86 @@
 """Which other columns account for an unexplained gap: their Shapley shares of its fall."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
-from itertools import permutations
+from functools import partial
+from itertools import chain, compress
 
 import numpy as np
 
-from causalexempt.contrasts.balancing.comparisons import GroupComparison
+from causalexempt.contrasts.balancing.comparisons import Comparisons
 from causalexempt.contrasts.grouped import GroupedTable
 from causalexempt.contrasts.outcomes import Outcome
+from causalexempt.contrasts.shapley import Coalitions
 from causalexempt.estimates.gaps import DIRECT, Proxy
 from causalexempt.observational.adjustment import SPLITS, Adjustment
 from causalexempt.observational.gaps import comparisons
+from causalexempt.parallel import each
 from causalexempt.progress import progress
 
-#: Up to this many features, every order of them is used. Beyond it, this many are drawn.
+# Limits on work, since each subset of the features takes a fit. Up to so many features, every
+# subset is used. Beyond that, so many orders are drawn, each with its reverse.
 EXACT_FEATURES = 6
+_PAIRS = 3
 
 
 def proxy_rows(
     grouped: GroupedTable,
     outcome: Outcome,
-    base: Mapping[int, GroupComparison],
+    base: Comparisons,
     splits: int = SPLITS,
+    n_jobs: int | None = None,
 ) -> Iterator[Proxy]:
     """For each group in ``base``, a row for each feature and then one for what remains."""
-    assert outcome.values is not None
-    names, everything = grouped.roles.features, frozenset(range(len(grouped.roles.features)))
-    orders = _orders(len(names), np.random.default_rng(grouped.seed))
-    # A feature's share in one order is the gap before it joins, less the gap after.
-    signs: dict[frozenset[int], np.ndarray] = defaultdict(
-        lambda: np.zeros((len(orders), len(names)))
-    )
-    for at, order in enumerate(orders):
-        for place, feature in enumerate(order):
-            signs[frozenset(order[:place])][at, feature] += 1
-            signs[frozenset(order[: place + 1])][at, feature] -= 1
-
-    shares = {group: [own.unexplained * 0.0] * len(names) for group, own in base.items()}
-    by_order = {group: np.zeros((len(orders), len(names))) for group in base}
-    with progress("Finding proxies", len(signs)) as advance:
-        for subset, sign in signs.items():
-            found = base
-            if subset:
-                held = [*grouped.roles.critical, *(names[at] for at in sorted(subset))]
-                repeats = splits if subset == everything else 1
-                found = dict(
-                    comparisons(Adjustment(grouped, held, [outcome], repeats), outcome.values)
-                )
-            if subset == everything:
-                remaining = found
-            for group, own in found.items():
-                by_order[group] += sign * own.unexplained.value
-                weights = zip(shares[group], sign.mean(axis=0), strict=True)
-                shares[group] = [share + own.unexplained * weight for share, weight in weights]
+    names = grouped.roles.features
+    subsets, weights = _shapley_weights(len(names), grouped.seed)
+    shares = {group: [base[group].unexplained * 0.0] * len(names) for group in base}
+    by_pair = np.zeros((len(grouped.groups), *weights.shape[1:]))
+    held = each(partial(_holding, grouped, outcome, splits), subsets[1:], n_jobs)
+    with progress("Finding proxies", len(subsets)) as advance:
+        for weight, remaining in zip(weights, chain([base], held), strict=True):
+            for group, comparison in remaining.items():
+                gap = comparison.unexplained
+                by_pair[group] += weight * gap.value
+                for feature, factor in enumerate(weight.mean(axis=0)):
+                    shares[group][feature] += gap * factor
             advance(1)
 
-    for group, own in base.items():
-        pairs = by_order[group].reshape(-1, min(len(orders), 2), len(names)).mean(axis=1)
-        for name, share, drawn in zip(names, shares[group], pairs.T, strict=True):
-            wald = share.wald(like=own.unexplained)
-            if len(names) > EXACT_FEATURES:
-                error = np.hypot(wald.error, drawn.std(ddof=1) / np.sqrt(len(drawn)))
+    for group, comparison in base.items():
+        for name, share, drawn in zip(names, shares[group], by_pair[group].T, strict=True):
+            wald = share.wald(like=comparison.unexplained)
+            if len(drawn) > 1:
+                error = np.hypot(wald.error, drawn.std(ddof=1) / _PAIRS**0.5)
                 # Welch and Satterthwaite's degrees of freedom, for the people and the orders.
-                part = 1 - (wald.error / error) ** 2 if error else 0.0
-                degrees = 1 / ((1 - part) ** 2 / wald.degrees + part**2 / (len(drawn) - 1))
+                of_people = (wald.error / error) ** 2 if error else 1.0
+                degrees = 1 / (of_people**2 / wald.degrees + (1 - of_people) ** 2 / (_PAIRS - 1))
                 wald = replace(wald, error=float(error), degrees=float(degrees))
             yield Proxy(grouped.groups[group], name, wald)
         yield Proxy(grouped.groups[group], DIRECT, remaining[group].unexplained.wald())
 
 
-def _orders(count: int, rng: np.random.Generator) -> list[tuple[int, ...]]:
-    """All orders, or some with each followed by its reverse (Mitchell et al., 2022)."""
-    if count <= EXACT_FEATURES:
-        return list(permutations(range(count)))
-    drawn = [tuple(rng.permutation(count).tolist()) for _ in range(EXACT_FEATURES // 2)]
-    return [order for own in drawn for order in (own, own[::-1])]
+def _shapley_weights(count: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """The subsets of the features, from none to all, and ``weights[subset, pair, feature]``.
+
+    A feature's share is the fall in the gap as it joins, which is a weighted sum of the subsets'
+    gaps. Each pair is an order and its reverse (Mitchell et al., 2022), or else one has them all.
+    """
+    pairs = 1
+    places = None
+    if count > EXACT_FEATURES:
+        pairs = _PAIRS
+        rng = np.random.default_rng(seed)
+        drawn = np.column_stack([rng.permutation(count).argsort() for _ in range(pairs)])
+        places = np.hstack([drawn, count - 1 - drawn])[..., None]
+    coalitions = Coalitions(count, places)
+    subsets, index = np.unique(coalitions.inside.reshape(count, -1).T, axis=0, return_inverse=True)
+    rises = coalitions.shares(np.eye(len(subsets))[index.reshape(coalitions.inside.shape[1:3])])
+    return subsets, -rises.reshape(count, -1, pairs, len(subsets)).mean(axis=1).T
+
+
+def _holding(
+    grouped: GroupedTable, outcome: Outcome, splits: int, subset: np.ndarray
+) -> Comparisons:
+    """With that subset of the features held equal too. Only the last is reported in itself."""
+    names = [*grouped.roles.critical, *compress(grouped.roles.features, subset)]
+    adjustment = Adjustment(grouped, names, [outcome], splits if subset.all() else 1)
+    return comparisons(adjustment, outcome.numbers)

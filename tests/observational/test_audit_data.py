@@ -126,7 +126,8 @@ def test_noise_may_not_clear_a_guilty_model_unasked(cells):
     learned = audit(frame)
     assert learned.strata == "learned"
     assert learned.visible_non_exempt > 0.9 * learned.visible
-    insisted = audit(frame, strata="exact")
+    # Here the learners serve only the gaps, which are not read.
+    insisted = audit(frame, strata="exact", learner="constant")
     assert insisted.visible_non_exempt < 0.1 * insisted.visible
     assert "explain a real disparity away" in text(insisted)
     banded = audit(frame, bins={"x": [0.25, 0.5, 0.75]})

@@ -17,8 +17,8 @@ MEASURES = ["flip_rate", "total", "non_exempt"]
 def measured(shares, latents, x, y):
     """The measures of an SCM whose ``x`` and ``y`` have an axis for z and for each latent."""
     weights = np.array(shares)
-    for own in latents:
-        weights = np.multiply.outer(weights, own)
+    for chances in latents:
+        weights = np.multiply.outer(weights, chances)
     joint = np.zeros((*x.shape, x.max() + 1, y.max() + 1))
     joint[(*np.indices(x.shape), x, y)] = weights
     axes = range(1, x.ndim)
@@ -73,7 +73,7 @@ def test_a_random_model_lies_within_its_own_tables_bounds(seed):
 )
 def test_some_model_reaches_each_sharp_end(counts):
     # There are four kinds of people, and each group has them in any order.
-    decisions = [np.repeat(range(len(own)), own) for own in counts]
+    decisions = [np.repeat(range(len(sizes)), sizes) for sizes in counts]
     x, shares = np.array([[0, 0, 1, 1], [0, 1, 1, 1], [1, 0, 0, 0]])[: len(counts)], [0.5, 0.3, 0.2]
     shares, found = np.array(shares[: len(counts)]) / sum(shares[: len(counts)]), []
     orders = [
@@ -87,8 +87,8 @@ def test_some_model_reaches_each_sharp_end(counts):
         [1, 0, 2, 3],
     ]
     for chosen in itertools.product(orders[:1], *[orders] * (len(counts) - 1)):
-        own = [np.take_along_axis(np.array(v), np.array(chosen), 1) for v in (x, decisions)]
-        values, table = measured(shares, [np.full(4, 0.25)], *own)
+        reordered = [np.take_along_axis(np.array(v), np.array(chosen), 1) for v in (x, decisions)]
+        values, table = measured(shares, [np.full(4, 0.25)], *reordered)
         found.append(values)
     bounds = ce.audit_data(table, **ROLES).bounds.loc[MEASURES]
     assert bounds.lower_sharp.tolist() == [True, True, False]

@@ -2,25 +2,41 @@
 
 import json
 
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 from scipy import stats
 from sklearn.ensemble import RandomForestClassifier
-from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.svm import LinearSVC
 
 import causalexempt as ce
 from benchmarks import gap_designs as designs
 from benchmarks.table_calibration import audit as audit_design
+from causalexempt.contrasts.frames import findings
+from causalexempt.contrasts.grouped import Roles, read_grouped
+from causalexempt.observational.adjustment import Adjustment
+from causalexempt.observational.gaps import comparisons, within_slice
+from causalexempt.observational.learners.crossfit import _ridge
 
 MORTGAGE = ["pirat", "lvrat", "chist", "mhist", "phist"]
 
 
 def audit(table, **options):
     return ce.audit_data(table, **{"protected": "z", "output": "y", "critical": "x"} | options)
+
+
+def gaps_alone(table, critical=(), by=(), learner=None):
+    """The rows of the gaps and of the slices, as an audit has them, without its bits and rates."""
+    roles = Roles(protected=("z",), output=("y",), critical=critical, by=by)
+    grouped = read_grouped(table, roles, learner=learner)
+    outcome = grouped.outcome("y", None)
+    compared = comparisons(Adjustment(grouped, critical, [outcome]), outcome.values)
+    slices = list(findings.slice_rows(grouped, outcome, within_slice)) if by else []
+    return findings.with_adjusted(findings.gap_rows(grouped, outcome, compared), slices)
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +55,7 @@ def test_exact_strata_give_the_finite_sum(pay, weights):
     w = pay["w"] if weights else pd.Series(1.0, pay.index)
     cells = [pay.x, pay.z]
     means = ((w * pay.y).groupby(cells).sum() / w.groupby(cells).sum()).unstack()
-    mix = w.groupby(cells).sum().unstack().pipe(lambda own: own / own.sum())
+    mix = w.groupby(cells).sum().unstack().pipe(lambda sums: sums / sums.sum())
     row = audit(pay, weights=weights).gaps.loc[1]
     assert row.observed == pytest.approx(mix[1] @ means[1])
     assert row.expected == pytest.approx(mix[1] @ means[0])
@@ -120,7 +136,7 @@ def test_probabilities_with_a_slope_that_varies():
     assert row["size"] == pytest.approx(32_000)
     assert row.unexplained == pytest.approx(-(0.1 * 10 + 0.4 * 22) / 32, abs=1e-3)
     assert row.gap == pytest.approx(0.4 - (0.5 * 30 + 0.8 * 18) / 48, abs=1e-3)
-    means = [np.average(table.y, weights=table.n * table[own]) for own in "bw"]
+    means = [np.average(table.y, weights=table.n * table[name]) for name in "bw"]
     assert row.weighted_gap == pytest.approx(means[0] - means[1])
     assert (found.visible, found.p_value) == (None, None)
     assert found.groups.loc["Black", "impact_ratio"] == pytest.approx(0.4 / 0.6125, abs=1e-3)
@@ -246,6 +262,7 @@ SHARES = {"group_probabilities": {"F": "a", "M": "b"}}
         ({"a": 0.5, "b": 0.4}, SHARES, "do not add to 1 for 1,200"),
         ({}, {"group_probabilities": {"F": "a"}}, "two groups or more"),
         ({}, SHARES | {"label": "site"}, "need each person's group"),
+        ({}, {"time_limit": 0}, "time_limit takes seconds above 0"),
         ({}, {"by": "b"}, "1,200 slices"),
         ({}, {"by": "z"}, "both protected and by"),
         ({}, {"features": "x"}, "both critical and features"),
@@ -273,8 +290,8 @@ def test_an_open_double_standard_is_found(public):
 def test_no_seed_decides(public):
     roles = {"protected": "gender", "output": "wage", "critical": ["education", "experience"]}
     found = [ce.audit_data(public / "CPS1985.csv", seed=seed, **roles) for seed in range(4)]
-    gaps = pd.concat(own.gaps for own in found)
-    assert len({own.p_value <= 0.05 for own in found}) == 1
+    gaps = pd.concat(result.gaps for result in found)
+    assert len({result.p_value <= 0.05 for result in found}) == 1
     assert 0 < np.ptp(gaps.unexplained) < gaps.standard_error.min() / 3
 
 
@@ -295,12 +312,12 @@ def test_small_slices_and_small_groups_keep_the_level():
     for _ in range(20):
         table = pd.DataFrame(rng.integers([2, 3, 40], size=(400, 3)), columns=["z", "x", "site"])
         table["y"] = 5e4 + 5e3 * table.x + rng.normal(0, 4e3, 400)
-        sliced += (audit(table, by="site", learner="constant").slices.p_adjusted <= 0.05).any()
+        _, slices = gaps_alone(table, critical=("x",), by=("site",), learner="constant")
+        sliced += any(gap.found for gap in slices)
     for _ in range(150):
         bonus = rng.uniform(500, 5000, 400) * (rng.random(400) < 0.15)
-        skewed += (
-            audit({"z": np.arange(400) < 15, "y": bonus}, critical=()).gaps.p_value.item() <= 0.05
-        )
+        (gap,), _ = gaps_alone({"z": np.arange(400) < 15, "y": bonus})
+        skewed += gap.found
     assert sliced <= stats.binom.ppf(0.99, 20, 0.025)
     assert skewed <= stats.binom.ppf(0.99, 150, 0.05)
 
@@ -310,5 +327,49 @@ def test_two_people_who_change_are_no_finding():
     roles = {"protected": "z", "outputs": ["old", "new"], "critical": ()}
     table["new"] = table.old & ~table.z
     assert ce.compare_decisions(table, **roles).verdict.startswith("No change")
-    with pytest.raises(ce.CausalExemptError, match="no option 'by'"):
+    with pytest.raises(TypeError, match="argument 'by'"):
         ce.compare_decisions(table, by="z", **roles)
+
+
+def test_labels_with_no_mean_are_refused_where_only_gaps_are_given(pay):
+    table = pay.assign(y=pay.x.map("grade {}".format), a=0.2 + pay.z / 2, b=0.8 - pay.z / 2)
+    with pytest.raises(ce.CausalExemptError, match=r"only gaps\. 'y' has 4 decisions and no mean"):
+        audit(table, **SHARES)
+    with pytest.raises(ce.CausalExemptError, match="'y' has 4 decisions and no mean"):
+        ce.compare_decisions(table, protected="z", outputs=["w", "y"], critical=())
+
+
+def test_the_quick_ridge_is_that_of_scikit_learn(pay):
+    terms, target = pay[["x", "a", "a"]].to_numpy(), pay[["y", "b"]].to_numpy()
+    expected = Ridge().fit(terms, target, pay.w).predict(terms + 1)
+    assert _ridge(terms, target, pay.w.to_numpy())(terms + 1) == pytest.approx(expected)
+
+
+def test_with_no_time_one_split_still_gives_the_gap(pay):
+    options = {"critical": ["x", "a"], "features": "b", "learner": "linear"}
+    with pytest.warns(ce.CausalExemptWarning, match="The time limit was reached"):
+        hurried = audit(pay, time_limit=1e-9, **options)
+    assert abs(hurried.gaps.unexplained.item() + 2) < 3 * hurried.gaps.standard_error.item() < 0.5
+    assert (hurried.cross_fits, hurried.proxies.empty) == ((1, 5), True)
+    assert "unfinished proxies were left out" in " ".join(repr(hurried).split())
+    unhurried = audit(pay, time_limit=600, **options)
+    assert (unhurried.cross_fits, len(unhurried.proxies)) == ((6, 5), 2)
+    assert unhurried.to_dict() == audit(pay, **options).to_dict()
+
+
+def test_with_no_time_one_split_still_gives_the_change(pay):
+    table = pay.assign(new=pay.y + pay.z + pay.b)
+    options = {"protected": "z", "outputs": ["y", "new"], "critical": "a", "learner": "linear"}
+    with pytest.warns(ce.CausalExemptWarning, match="The time limit was reached"):
+        hurried = ce.compare_decisions(table, time_limit=1e-9, **options).gaps.loc[1]
+    assert hurried.change_lower < 1 < hurried.change_upper
+    assert hurried.change != ce.compare_decisions(table, **options).gaps.change.item()
+
+
+def test_workers_share_slices_and_proxies_and_change_nothing(pay, capsys):
+    table = pay.assign(a=pay.a > 0, b=pay.b > 0)
+    options = {"by": "site", "features": ["a", "b"]}
+    with joblib.parallel_config(verbose=1):
+        shared = audit(table, n_jobs=2, **options)
+    assert capsys.readouterr().err.count("2 concurrent workers") == 2
+    assert shared.to_dict() == audit(table, **options).to_dict()

@@ -23,13 +23,29 @@ def counted(counts):
     return pd.DataFrame({"z": z, "y": y, "x": x, "n": np.ravel(counts)})
 
 
-@pytest.mark.parametrize("design", designs.INNOCENT)
+@pytest.mark.parametrize(
+    "design", [design for design in designs.INNOCENT if design is not designs.counterfactually_fair]
+)
 def test_innocent_models_are_not_accused(design):
     result = audit(design(np.random.default_rng(0), 1000))
+    assert result.verdict.startswith("No unexplained gap detected")
+    assert not result.evidence.is_finding
     assert result.p_value > 0.05
     assert result.interval("visible_non_exempt")[0] == 0
     assert "fair" not in repr(result).lower()
-    assert (result.conditional_p_value < 0.01) == (design is designs.counterfactually_fair)
+    assert result.conditional_p_value >= 0.01
+
+
+def test_a_fair_rule_on_a_biased_feature_has_a_true_gap():
+    # The rule is talent > 0, and x is talent + z. At the same x, the reference is selected if the
+    # member's talent is above -1. So the gap is -P(-1 < talent < 0), though Uni is 0.
+    result = audit(designs.counterfactually_fair(np.random.default_rng(0), 1000), reference=0)
+    gap = result.gaps.loc[1]
+    assert gap.unexplained_lower < stats.norm.cdf(-1) - 0.5 < gap.unexplained_upper < 0
+    assert result.verdict.startswith("Unexplained gap found")
+    assert result.conditional_p_value < 0.01 < 0.05 < result.p_value
+    assert result.interval("visible_non_exempt")[0] == 0
+    assert "fair" not in repr(result).lower()
 
 
 def test_a_direct_shift_is_found_and_covered():
@@ -93,9 +109,8 @@ def test_a_pattern_that_needs_trees():
 def test_the_placebo_is_thrown_for_each_person_and_not_each_row():
     rng = np.random.default_rng(0)
     rates = np.array([[0.7, 0.3], [0.4, 0.6]])[:, :, None] * np.full(12, 1 / 24)
-    result = audit(
-        counted(rng.multinomial(50_000, rates.ravel()).reshape(2, 2, 12)), strata="learned"
-    )
+    frame = counted(rng.multinomial(50_000, rates.ravel()).reshape(2, 2, 12))
+    result = audit(frame, strata="learned", learner="codes")
     assert result.sensitivity["placebo"] == pytest.approx(result.visible, rel=0.03)
 
 
@@ -103,7 +118,8 @@ def test_the_seed_decides_the_answer():
     frame = designs.noisy_rule(np.random.default_rng(0), 300)
     first, shuffled = audit(frame), audit(frame.sample(frac=1, random_state=0))
     assert first.to_dict() == shuffled.to_dict()
-    assert audit(frame, seed=1).interval("visible") != first.interval("visible")
+    one, other = (audit(frame, seed=seed, learner="constant") for seed in (0, 1))
+    assert one.interval("visible") != other.interval("visible")
 
 
 def test_continuous_labels_and_further_columns_are_learned_too():

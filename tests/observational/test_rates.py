@@ -78,10 +78,10 @@ def test_error_rates_match_fairlearn(scored):
         metrics=metrics, y_true=scored.repaid, y_pred=decided, sensitive_features=scored["@z"]
     )
     assert found[list(metrics)].to_numpy() == pytest.approx(expected.by_group.to_numpy())
-    own = decided[scored.repaid & (scored["@z"] == "=1+1")]
+    of_repaid = decided[scored.repaid & (scored["@z"] == "=1+1")]
     ends = found.loc["=1+1", ["true_positive_rate_lower", "true_positive_rate_upper"]]
     assert ends.tolist() == pytest.approx(
-        proportion_confint(own.sum(), len(own), method="wilson"), abs=1e-4
+        proportion_confint(of_repaid.sum(), len(of_repaid), method="wilson"), abs=1e-4
     )
 
 

@@ -22,8 +22,8 @@ class GroupComparison:
         The share of the group that is like almost nobody in the reference.
     noise
         E[(Y - E[Y | X, Z])^2] E[alpha^2], which scales what an omitted feature could do.
-    raw_spread, spread
-        The outcome's variance in the two groups together: in all, and among comparable people.
+    raw_spread
+        The outcome's variance in the two groups together.
     weighted_gap
         For probabilities of groups, the gap between means that are weighted by them.
     """
@@ -35,8 +35,11 @@ class GroupComparison:
     unmatched: float
     noise: float
     raw_spread: float = 0.0
-    spread: float = 0.0
     weighted_gap: float | None = None
+
+
+#: By the place of the group. The reference has none, nor has a group that is absent.
+Comparisons = dict[int, GroupComparison]
 
 
 class Comparer(Protocol):
@@ -46,13 +49,13 @@ class Comparer(Protocol):
         """For the groups that have comparable people. Each is linear in the scores."""
         ...
 
-    def comparisons(self, values: np.ndarray, scores: np.ndarray) -> dict[int, GroupComparison]:
+    def comparisons(self, values: np.ndarray, scores: np.ndarray) -> Comparisons:
         """``scores`` are the outcome's ``values``, less any function of what is held equal."""
         ...
 
 
 @dataclass(frozen=True)
-class Pair:
+class TwoGroups:
     """The people of one group, who are ``member``, and those of the reference."""
 
     sample: Sample
@@ -60,26 +63,21 @@ class Pair:
     y: np.ndarray
 
     def comparison(
-        self,
-        unexplained: LinearEstimate,
-        unmatched: np.ndarray,
-        residual: np.ndarray,
-        alpha: np.ndarray,
-        spread: float,
+        self, gap: LinearEstimate, unmatched: np.ndarray, residual: np.ndarray, alpha: np.ndarray
     ) -> GroupComparison:
-        sample, member = self.sample, self.member
+        sample = self.sample
+        member = self.member
         return GroupComparison(
             observed=sample.mean(self.y, member),
             baseline=sample.mean(self.y, ~member),
-            unexplained=unexplained,
+            unexplained=gap,
             smaller=min(sample.rows(member).size, sample.rows(~member).size),
             unmatched=sample.mean(unmatched, member).value,
-            noise=float((sample.mass @ residual**2) * (sample.mass @ alpha**2)),
-            raw_spread=sample.spread(self.y - np.average(self.y, weights=sample.mass)),
-            spread=spread,
+            noise=(sample.mass @ residual**2) * (sample.mass @ alpha**2),
+            raw_spread=sample.spread(self.y - sample.average(self.y)),
         )
 
     def unidentified(self) -> GroupComparison:
-        blank = np.full(len(self.y), np.nan)
-        unexplained = LinearEstimate(self.sample, np.nan, blank, blank)
-        return self.comparison(unexplained, np.ones(len(self.y)), blank, blank, 0.0)
+        blank = self.y * np.nan
+        gap = LinearEstimate(self.sample, np.nan, blank, blank)
+        return self.comparison(gap, np.ones_like(blank), blank, blank)

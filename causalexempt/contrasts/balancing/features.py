@@ -7,15 +7,16 @@ from functools import cached_property
 import numpy as np
 from scipy.special import ndtr
 
-from causalexempt.contrasts.sparsity import FEWEST_PEOPLE
+from causalexempt.contrasts.sample import FEWEST_PEOPLE, recoded
 from causalexempt.estimates.intervals import LEVEL
 from causalexempt.tables.cells import Cells, joint_codes
 from causalexempt.tables.quantities import quantities
 
+#: A run of values that is short enough for a smooth function to be about level along it.
 _NEIGHBOURS = 4
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Feature:
     """One column.
 
@@ -39,37 +40,52 @@ class Feature:
 
     @classmethod
     def of_numbers(cls, numbers: np.ndarray, people: np.ndarray) -> "Feature":
-        codes = np.unique(numbers, return_inverse=True)[1]
         finite = np.isfinite(numbers)
-        line = numbers / (np.abs(numbers[finite]).max(initial=0) or 1.0)
+        line = numbers / (abs(numbers[finite]).max(initial=0) or 1.0)
+        # An infinite value is put just beyond the others.
         line = line.clip(line[finite].min(initial=0) - 1, line[finite].max(initial=0) + 1)
-        known, weights = ~np.isnan(line), people / people.sum()
-        line = line - weights[known] @ line[known] / (weights[known].sum() or 1.0)
-        return cls(codes, line / (np.sqrt(weights[known] @ line[known] ** 2) or 1.0), False)
+        known = ~np.isnan(line)
+        weights = people[known] / people.sum()
+        line -= weights @ line[known] / (weights.sum() or 1.0)
+        line /= np.sqrt(weights @ line[known] ** 2) or 1.0
+        return cls(recoded(numbers), line, False)
 
     @cached_property
     def levels(self) -> int:
         return int(self.codes.max()) + 1
 
-    def rows(self, index: np.ndarray) -> "Feature":
-        """For some of the people, with the levels that they have."""
-        codes = np.unique(self.codes[index], return_inverse=True)[1]
-        if self.line is None:
-            return replace(self, codes=codes)
-        return replace(self, codes=codes, line=self.line[index])
-
-    def lines(self, rows: np.ndarray | slice) -> list[np.ndarray]:
-        """The numbers with gaps filled, and which were gaps."""
-        if self.line is None:
-            return []
-        line = self.line[rows]
-        if self._has_gaps:
-            return [np.nan_to_num(line), np.isnan(line).astype(float)]
-        return [line]
+    @cached_property
+    def ranks(self) -> np.ndarray:
+        """The middle of each row's level, scaled as a uniform variable with a variance of 1."""
+        shares = np.bincount(self.codes) / len(self.codes)
+        return ((shares.cumsum() - shares / 2 - 0.5) * 12**0.5)[self.codes]
 
     @cached_property
-    def _has_gaps(self) -> bool:
-        return self.line is not None and bool(np.isnan(self.line.sum()))
+    def places(self) -> np.ndarray:
+        """Each row's level, numbered from 0 for the commonest."""
+        return (-np.bincount(self.codes)).argsort(kind="stable").argsort()[self.codes]
+
+    @property
+    def is_nominal(self) -> bool:
+        return self.line is None or self.lacks_fit
+
+    def rows(self, index: np.ndarray) -> "Feature":
+        """For some of the people, with the levels that they have."""
+        line = None if self.line is None else self.line[index]
+        return replace(self, codes=recoded(self.codes[index]), line=line)
+
+    def lines(self, rows: np.ndarray | slice) -> list[np.ndarray]:
+        """The numbers with missing ones filled and, if any are missing, which."""
+        return [line[rows] for line in self._lines]
+
+    @cached_property
+    def _lines(self) -> list[np.ndarray]:
+        if self.line is None:
+            return []
+        missing = np.isnan(self.line)
+        if missing.any():
+            return [np.nan_to_num(self.line), missing.astype(float)]
+        return [self.line]
 
 
 def features_of(cells: Cells, names: Sequence[str], targets: Sequence[np.ndarray]) -> list[Feature]:
@@ -79,44 +95,26 @@ def features_of(cells: Cells, names: Sequence[str], targets: Sequence[np.ndarray
     effects while those leave five people of each of two groups to a value, and beyond that if a
     target is seen to jump between neighbours.
     """
-    people, found = cells.people, []
-    spare = people.sum() / (2 * FEWEST_PEOPLE)
+    features = []
+    spare = cells.people.sum() / (2 * FEWEST_PEOPLE)
     for name in sorted(names, key=lambda name: cells.frame[name].nunique()):
-        if (numbers := _numbers(cells, name)) is None:
-            found.append(Feature(joint_codes(cells.frame, [name]), None, True, name=name))
+        column = cells.frame[name].cat
+        if column.categories.dtype.kind in "iufb":
+            numbers = column.categories.to_numpy(float)
+        else:
+            numbers = quantities(column.categories.astype(str), cells.decimal)
+        if numbers is None:
+            features.append(Feature(joint_codes(cells.frame, [name]), None, True, name=name))
             continue
-        own = Feature.of_numbers(numbers, people)
+        numbers = np.append(numbers, np.nan)[column.codes]
+        feature = Feature.of_numbers(numbers, cells.people)
         if (np.nan_to_num(numbers) % 1 == 0).all():
-            lacks_fit = any(is_code(own.codes, target, people) for target in targets)
-            if lacks_fit or own.levels <= spare:
-                own, spare = Feature(own.codes, own.line, True, lacks_fit), spare - own.levels
-        found.append(replace(own, name=name))
-    return [own for own in found if own.levels > 1]
-
-
-def without_many_levels(features: Sequence[Feature], people: int) -> list[Feature]:
-    """What an outcome's learners may see: no column's levels if they outnumber sqrt(people).
-
-    A held-out prediction rests on the others who share the level, and so on their groups. Within
-    levels that is a bias of order levels / people, which then exceeds the standard error (Cattaneo,
-    Jansson and Ma, 2019). The fixed effects take those levels out exactly instead.
-    """
-    kept = []
-    for own in features:
-        if not own.fixed_effects or own.levels**2 <= people:
-            kept.append(own)
-        elif own.line is not None and not own.lacks_fit:
-            kept.append(Feature(own.codes, own.line, False))
-    return kept
-
-
-def _numbers(cells: Cells, name: str) -> np.ndarray | None:
-    levels, codes = cells.frame[name].cat.categories, cells.frame[name].cat.codes.to_numpy()
-    if levels.dtype.kind in "iufb":
-        numbers = levels.to_numpy(float)
-    elif (numbers := quantities(levels.astype(str), cells.decimal)) is None:
-        return None
-    return np.append(numbers, np.nan)[codes]
+            lacks_fit = any(is_code(feature.codes, target, cells.people) for target in targets)
+            if lacks_fit or feature.levels <= spare:
+                feature = replace(feature, fixed_effects=True, lacks_fit=lacks_fit)
+                spare -= feature.levels
+        features.append(replace(feature, name=name))
+    return [feature for feature in features if feature.levels > 1]
 
 
 def is_code(
@@ -128,8 +126,10 @@ def is_code(
     is self-normalised, so that one step in a smooth function cannot decide it.
     """
     sizes = np.bincount(codes, people)
-    means, run = np.bincount(codes, people * target) / sizes, np.arange(len(sizes)) // _NEIGHBOURS
-    run_sizes, values = np.bincount(run, sizes), np.bincount(run)
+    means = np.bincount(codes, people * target) / sizes
+    run = np.arange(len(sizes)) // _NEIGHBOURS
+    run_sizes = np.bincount(run, sizes)
+    values = np.bincount(run)
     run_means = np.bincount(run, sizes * means) / run_sizes
     between = np.bincount(run, sizes * (means - run_means[run]) ** 2)
     within = np.bincount(run[codes], people * (target - means[codes]) ** 2)

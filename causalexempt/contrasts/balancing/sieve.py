@@ -1,37 +1,40 @@
-"""The terms that are balanced between a group and the reference: levels, splines and products."""
+"""The terms that are balanced between a group and the reference, and least squares on them."""
 
 from collections.abc import Iterator, Sequence
-from copy import copy
 from functools import cached_property
-from itertools import chain, combinations, islice
+from itertools import chain, combinations, cycle, islice
 from math import prod
 from typing import Any
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse.linalg import lsmr
 from scipy.spatial.distance import cdist
 
 from causalexempt.contrasts.balancing.features import Feature
 from causalexempt.contrasts.grouped import GroupedTable
+from causalexempt.contrasts.sample import ROUNDING, Sample, recoded
 
-#: The levels that get a term. Solving for the weights takes the cube of the number of terms.
-MOST_LEVELS = 2**11
-_MOST_KNOTS = 2**8
-#: At most so many products, leaves, and cells of the features' levels together.
-_MOST_CELLS = 2**6
-_MOST_GROWN = 2**15
-_ROWS_AT_ONCE = 2**14
+# These five are only limits on work, which grows as the cube of the number of terms.
+#: The levels of one feature that get a term.
+MOST_LEVELS = 2048
+_MOST_KNOTS = 256
+#: Products, leaves, and cells of the features' levels together.
+_MOST_CELLS = 64
+#: The rows that the tree of the groups is grown on.
+_MOST_GROWN = 32_768
+_ROWS_AT_ONCE = 16_384
+# These three are choices and have no derivation. They trade a little bias against variance.
 #: A value that this share of the people have is a spike, and gets a term of its own.
 _SPIKE = 0.1
 #: Levels are balanced all but exactly, since people who share one share any error about it.
 _LEVEL_PENALTY = 0.01
 #: Products are of second order, so they are shrunk more than lines are.
 _PRODUCT_SCALE = 0.3
-_PENALTY_FACTORS = 4.0 ** np.arange(10)
 
 
 class Sieve:
-    """Terms that grow in number with the people on the smaller side of a study's comparisons.
+    """Terms that grow in number with the people on the smaller side of a table's comparisons.
 
     They are each feature's levels or spline, products of ranks, Gaussian bumps around some people,
     and the leaves of a tree of the groups, for a mix that jumps at an edge. None sees an outcome.
@@ -46,120 +49,97 @@ class Sieve:
         self.features = features
         reference = grouped.sample.people @ grouped.membership(grouped.reference)
         size = max(min(reference, grouped.sample.people.sum() - reference), 1)
-        self._numbers = [at for at, feature in enumerate(features) if feature.line is not None]
-        self._levelled = [at for at, feature in enumerate(features) if feature.fixed_effects]
-        curved = [at for at in self._numbers if at not in self._levelled]
-        self._ranks = {at: _rank_of_level(features[at].codes) for at in self._numbers}
-        self._places = {at: _place_of_level(features[at].codes) for at in self._levelled}
-        # The number of knots that balances the bias of a linear spline against its variance.
-        knots = min(round(size ** (1 / 5)), _MOST_KNOTS // max(len(curved), 1))
-        self._knots = {at: self._knots_of(at, knots) for at in curved}
-        self._spikes = {at: _spikes_of(features[at]) for at in curved}
+        self._numbers = [feature for feature in features if feature.line is not None]
+        self._levelled = [feature for feature in features if feature.fixed_effects]
+        curved = [feature for feature in self._numbers if not feature.fixed_effects]
+        self._splines = []
+        for feature in curved:
+            # The number of knots that balances the bias of a linear spline against its variance.
+            count = min(round(size**0.2), _MOST_KNOTS // len(curved))
+            spikes = np.flatnonzero(np.bincount(feature.codes) > _SPIKE * len(feature.codes))
+            self._splines.append((feature, knots_of(feature.ranks, count), spikes))
         # No more joint terms of a kind than the root of the number of people can estimate well.
         joint = min(round(size**0.5), _MOST_CELLS)
         self._pairs = list(islice(combinations(self._numbers, 2), joint))
-        self._bumps = None
+        self._centres = None
         if curved and self._pairs:
-            centres = grouped.rng("centres").permutation(len(grouped.z))[: 2 * joint]
-            self._bumps = _Bumps(np.column_stack(self.ranks(centres)))
-        self._tree = _tree_of_groups(features, grouped) if curved else None
+            people = grouped.rng("centres").permutation(len(grouped.z))[: 2 * joint]
+            self._centres = np.unique(np.column_stack(self.ranks(people)), axis=0)
+            # A bump is as wide as it usually is to the nearest other.
+            apart = cdist(self._centres, self._centres, "sqeuclidean")
+            np.fill_diagonal(apart, np.inf)
+            self._reach = 2 * apart.min(axis=1).mean()
+        self._tree = None
+        if curved:
+            self._tree = _tree_of_groups(features, grouped)
 
-        anyone = np.zeros(1, np.intp)
-        self.penalties = np.full(self.terms(anyone).shape[1], _LEVEL_PENALTY)
-        self.penalties[: len(self._smooth_terms(self._each(anyone)))] = 1.0
+        smooth, *levels = self._columns(np.zeros((1, 1), int))
+        self.penalties = np.full(beside(smooth, *levels).shape[1], _LEVEL_PENALTY)
+        self.penalties[: smooth.size] = 1.0
         self.penalties[0] = 0.0
 
     def terms(self, rows: np.ndarray | Sequence[np.ndarray]) -> Any:
         """A matrix, sparse if there are many levels. ``rows`` may differ by feature."""
-        sources = self._each(rows)
-        blocks = self._blocks(sources)
+        sources = np.atleast_2d(np.asarray(rows))
+        parts = _parts(sources.shape[1])
+        blocks = (beside(*self._columns(sources[:, part])) for part in parts)
         first = next(blocks)
         if sparse.issparse(first):
             return sparse.vstack([first, *blocks], format="csr")
-        terms = np.empty((len(sources[0]), first.shape[1]))
-        for some, block in zip(_parts(len(terms)), chain([first], blocks), strict=True):
-            terms[some] = block
+        # Filled in place, since stacking would hold the matrix twice.
+        terms = np.empty((sources.shape[1], first.shape[1]))
+        for part, block in zip(parts, chain([first], blocks), strict=True):
+            terms[part] = block
         return terms
 
     def totals(self, rows: np.ndarray, mass: np.ndarray) -> np.ndarray:
         """``mass @ terms(rows)``, without holding that matrix."""
-        blocks = zip(_parts(len(rows)), self._blocks(self._each(rows)), strict=True)
-        return np.sum([mass[some] @ block for some, block in blocks], axis=0)
+        return np.sum([mass[part] @ self.terms(rows[part]) for part in _parts(len(rows))], axis=0)
 
     def ranks(self, rows: np.ndarray) -> list[np.ndarray]:
         """Those of each feature that is a number, with a variance of about 1."""
-        return [self._rank(at, rows) for at in self._numbers]
+        return [feature.ranks[rows] for feature in self._numbers]
 
     def shares_levels(self, rows: np.ndarray, reference: np.ndarray) -> np.ndarray:
         """Whether each label of these rows is one that someone of the reference has."""
         shared = np.ones(len(rows), bool)
-        for at in self._levelled:
-            feature = self.features[at]
-            if feature.line is None or feature.lacks_fit:
-                present = np.bincount(feature.codes[reference], minlength=feature.levels) > 0
-                present &= self._places[at] < MOST_LEVELS
-                shared &= present[feature.codes[rows]]
+        for feature in self._levelled:
+            if feature.is_nominal:
+                places = feature.places[rows]
+                shared &= np.isin(places, feature.places[reference]) & (places < MOST_LEVELS)
         return shared
 
-    def _each(self, rows: np.ndarray | Sequence[np.ndarray]) -> Sequence[np.ndarray]:
-        if isinstance(rows, np.ndarray):
-            return [rows] * max(len(self.features), 1)
-        return rows
+    def _columns(self, sources: np.ndarray) -> Iterator[Any]:
+        """The smooth terms, and then blocks of levels.
 
-    def _blocks(self, sources: Sequence[np.ndarray]) -> Iterator[Any]:
-        for some in _parts(len(sources[0])):
-            part = [rows[some] for rows in sources]
-            yield beside(np.array(self._smooth_terms(part)).T, *self._level_terms(part))
-
-    def _rank(self, at: int, rows: np.ndarray) -> np.ndarray:
-        return np.asarray(self._ranks[at][self.features[at].codes[rows]])
-
-    def _knots_of(self, at: int, count: int) -> np.ndarray:
-        ranks = self._ranks[at][self.features[at].codes]
-        shares = np.linspace(0, 1, count + 2)[1:-1]
-        return np.unique(np.quantile(ranks, shares, method="lower"))
-
-    def _smooth_terms(self, sources: Sequence[np.ndarray]) -> list[np.ndarray]:
-        terms = [np.ones(len(sources[0]))]
-        ranks = {at: self._rank(at, sources[at]) for at in self._numbers}
-        for at in self._numbers:
-            terms += self.features[at].lines(sources[at])
-        for at, knots in self._knots.items():
-            codes = self.features[at].codes[sources[at]]
-            terms.append(ranks[at])
-            terms += [np.maximum(ranks[at] - knot, 0) for knot in knots]
-            terms += [codes == level for level in self._spikes[at]]
-        if self._bumps is not None:
-            terms += [*self._bumps(np.column_stack([*ranks.values()]))]
+        ``sources`` has the rows that each feature is read from, or one line that serves them all.
+        """
+        rows = dict(zip(self.features, cycle(sources)))
+        codes = {feature: feature.codes[rows[feature]] for feature in rows}
+        ranks = {feature: feature.ranks[rows[feature]] for feature in self._numbers}
+        terms = [np.ones(sources.shape[1])]
+        for feature in self._numbers:
+            terms += feature.lines(rows[feature])
+        for feature, knots, spikes in self._splines:
+            terms.append(ranks[feature])
+            terms += [np.maximum(ranks[feature] - knot, 0) for knot in knots]
+            terms += [codes[feature] == level for level in spikes]
+        if self._centres is not None:
+            apart = cdist(self._centres, np.column_stack([*ranks.values()]), "sqeuclidean")
+            terms.extend(np.exp(-apart / self._reach))
         if self._tree is not None:
-            leaves = self._tree.apply(_codes(self.features, sources))
+            leaves = self._tree.apply(np.column_stack([*codes.values()]))
             terms += [leaves == leaf for leaf in np.flatnonzero(self._tree.tree_.feature < 0)]
         terms += [_PRODUCT_SCALE * ranks[first] * ranks[second] for first, second in self._pairs]
-        return terms
+        yield np.array(terms).T
 
-    def _level_terms(self, sources: Sequence[np.ndarray]) -> list[sparse.csr_array]:
-        codes = [self.features[at].codes[sources[at]] for at in self._levelled]
-        blocks = []
-        for at, levels in zip(self._levelled, codes, strict=True):
-            places = np.minimum(self._places[at][levels], MOST_LEVELS)
-            blocks.append(indicators(places, min(len(self._places[at]), MOST_LEVELS + 1)))
-        shape = [self.features[at].levels for at in self._levelled]
+        for feature in self._levelled:
+            places = np.minimum(feature.places[rows[feature]], MOST_LEVELS)
+            yield indicators(places, min(feature.levels, MOST_LEVELS + 1))
+        shape = [feature.levels for feature in self._levelled]
         if len(shape) > 1 and prod(shape) <= _MOST_CELLS:
-            blocks.append(indicators(np.asarray(np.ravel_multi_index(codes, shape)), prod(shape)))
-        return blocks
-
-
-class _Bumps:
-    """A Gaussian bump at each centre, as wide as it usually is to the nearest other."""
-
-    def __init__(self, centres: np.ndarray) -> None:
-        self._centres = np.unique(centres, axis=0)
-        apart = cdist(self._centres, self._centres, "sqeuclidean")
-        np.fill_diagonal(apart, np.inf)
-        self._reach = 2 * apart.min(axis=1).mean()
-
-    def __call__(self, points: np.ndarray) -> np.ndarray:
-        return np.asarray(np.exp(-cdist(self._centres, points, "sqeuclidean") / self._reach))
+            cells = np.ravel_multi_index([codes[feature] for feature in self._levelled], shape)
+            yield indicators(cells, prod(shape))
 
 
 class WeightedRidge:
@@ -168,13 +148,10 @@ class WeightedRidge:
     def __init__(self, terms: Any, weights: np.ndarray, penalties: np.ndarray) -> None:
         self.terms = terms
         self.weights = weights
-        gram: Any = 0
-        for some in _parts(len(weights)):
-            gram = gram + terms[some].T @ (terms[some] * weights[some, None])
-        if sparse.issparse(gram):
-            gram = gram.toarray()
-        self._gram = gram
         self.penalties = penalties
+        parts = _parts(len(weights))
+        grams = (terms[part].T @ (terms[part] * weights[part, None]) for part in parts)
+        self._gram = dense(sum(grams))
 
     @cached_property
     def inverse(self) -> np.ndarray:
@@ -185,8 +162,8 @@ class WeightedRidge:
         """The effective number of parameters."""
         return float(np.sum(self.inverse * self._gram))
 
-    def likeliest(self, target: np.ndarray, people: float) -> "WeightedRidge":
-        """With the penalties raised as far as the marginal likelihood asks (MacKay, 1992).
+    def raise_penalties(self, target: np.ndarray, people: float) -> None:
+        """As far as the marginal likelihood asks (MacKay, 1992). This comes before any solving.
 
         The weights are as precise as so many ``people`` of equal weight.
         """
@@ -197,40 +174,93 @@ class WeightedRidge:
             system = self._gram + np.diag(factor * self.penalties)
             left = total - moments @ np.linalg.solve(system, moments)
             volume = np.linalg.slogdet(system)[1] - (len(system) - 1) * np.log(factor)
-            return float(people * np.log(max(left, np.finfo(float).tiny)) + volume)
+            return people * np.log(max(left, np.finfo(float).tiny)) + volume
 
-        ridge = copy(self)
-        ridge.penalties = min(_PENALTY_FACTORS, key=deviance) * self.penalties
-        return ridge
+        self.penalties = min(4.0 ** np.arange(10), key=deviance) * self.penalties
 
     def coefficients(self, targets: np.ndarray) -> np.ndarray:
         """``targets`` is a column, or several side by side."""
-        return np.asarray(self.inverse @ (self.terms.T @ (targets.T * self.weights).T))
+        return self.inverse @ (self.terms.T @ (targets.T * self.weights).T)
+
+    def balanced(self, totals: np.ndarray) -> np.ndarray:
+        """The weights near these under which the terms have a group's ``totals``."""
+        shortfall = totals - self.terms.T @ self.weights
+        return self.weights * (1 + self.terms @ (self.inverse @ shortfall))
 
     def leverage(self) -> np.ndarray:
         """That of a unit of weight in each row."""
-        blocks = (self.terms[some] for some in _parts(len(self.weights)))
+        blocks = (self.terms[part] for part in _parts(len(self.weights)))
         return np.concatenate([(block * (block @ self.inverse)).sum(axis=1) for block in blocks])
+
+
+class LinearProjection:
+    """Least squares on the features' lines and fixed effects, among some ``rows`` of a sample.
+
+    Learners shrink, most of all the effects of rare levels. People who share a level then share an
+    error, in the group and in the outcome, and that looks like a gap. Weights that balance those
+    terms exactly remove it (Athey, Imbens and Wager, 2018).
+
+    Attributes
+    ----------
+    degrees_of_freedom
+        Those that are left.
+    inflation
+        What undoes the shrinking of a sum of squared residuals.
+    """
+
+    def __init__(self, features: Sequence[Feature], rows: np.ndarray, everyone: Sample) -> None:
+        sample = everyone.rows(rows)
+        lines = [np.ones(len(rows))]
+        effects = []
+        for feature in features:
+            if feature.fixed_effects:
+                codes = recoded(feature.codes[rows])
+                effects.append(indicators(codes, codes.max() + 1))
+            else:
+                lines += feature.lines(rows)
+        self._root = np.sqrt(sample.mass)
+        terms = beside(sparse.csr_array(np.column_stack(lines)), *effects)
+        design = sparse.diags_array(self._root) @ terms
+        lengths = np.sqrt(sample.mass @ terms**2)
+        self._design = design @ sparse.diags_array(1 / np.where(lengths > 0, lengths, 1))
+        people = sample.people.sum()
+        self.degrees_of_freedom = people - len(lengths) + len(effects)
+        self.inflation = people / max(self.degrees_of_freedom, 1)
+
+    def residual(self, values: np.ndarray) -> np.ndarray:
+        scaled = self._root * values
+        tolerance = ROUNDING**1.5
+        most = 10 * self._design.shape[1]
+        fit = lsmr(self._design, scaled, atol=tolerance, btol=tolerance, conlim=0, maxiter=most)[0]
+        left = scaled - self._design @ fit
+        if np.linalg.norm(left) <= ROUNDING * np.linalg.norm(scaled):
+            return np.zeros(len(values))
+        return left / self._root
 
 
 def _parts(count: int) -> list[slice]:
     return [slice(start, start + _ROWS_AT_ONCE) for start in range(0, count or 1, _ROWS_AT_ONCE)]
 
 
-def indicators(codes: np.ndarray, levels: int) -> sparse.csr_array:
-    places = np.arange(len(codes) + 1, dtype=np.int32)
-    return sparse.csr_array(
-        (np.ones(len(codes)), codes.astype(np.int32), places), (len(codes), levels)
-    )
+def knots_of(values: np.ndarray, count: int) -> np.ndarray:
+    """At most so many, with equal shares of the values between them."""
+    return np.unique(np.quantile(values, np.linspace(0, 1, count + 2)[1:-1], method="lower"))
 
 
-def beside(first: Any, *others: Any) -> Any:
+def indicators(codes: Any, levels: int) -> sparse.csr_array:
+    return sparse.eye_array(levels, format="csr")[codes]
+
+
+def dense(matrix: Any) -> np.ndarray:
+    return matrix.toarray() if sparse.issparse(matrix) else matrix
+
+
+def beside(*blocks: Any) -> Any:
     """Blocks of columns as one matrix, which is sparse if under an eighth of it is filled."""
-    blocks = [first, *others]
-    cells = first.shape[0] * sum(block.shape[1] for block in blocks)
-    if sparse.issparse(first) or 8 * sum(block.size for block in blocks) < cells:
-        return sparse.hstack([sparse.csr_array(block) for block in blocks], format="csr")
-    return np.hstack([block.toarray() if sparse.issparse(block) else block for block in blocks])
+    cells = sum(prod(block.shape) for block in blocks)
+    if sparse.issparse(blocks[0]) or 8 * sum(block.size for block in blocks) < cells:
+        return sparse.hstack(list(map(sparse.csr_array, blocks)), format="csr")
+    return np.hstack(list(map(dense, blocks)))
 
 
 def _tree_of_groups(features: Sequence[Feature], grouped: GroupedTable) -> Any:
@@ -238,8 +268,7 @@ def _tree_of_groups(features: Sequence[Feature], grouped: GroupedTable) -> Any:
     from sklearn.tree import DecisionTreeRegressor
 
     rows = grouped.rng("tree").permutation(len(grouped.z))[:_MOST_GROWN]
-    others = (group for group in range(len(grouped.groups)) if group != grouped.reference)
-    members = np.column_stack([grouped.membership(group)[rows] for group in others])
+    members = np.column_stack([grouped.membership(group)[rows] for group in grouped.others])
     people = grouped.sample.people[rows]
     centred = members - np.average(members, axis=0, weights=people)
     spreads = np.sqrt(np.average(centred**2, axis=0, weights=people))
@@ -255,25 +284,5 @@ def _tree_of_groups(features: Sequence[Feature], grouped: GroupedTable) -> Any:
         ccp_alpha=noise / people.sum(),
         random_state=0,
     )
-    tree.fit(_codes(features, [rows] * len(features)), members, people)
+    tree.fit(np.column_stack([feature.codes[rows] for feature in features]), members, people)
     return tree if tree.get_n_leaves() > 1 else None
-
-
-def _codes(features: Sequence[Feature], sources: Sequence[np.ndarray]) -> np.ndarray:
-    pairs = zip(features, sources, strict=True)
-    return np.column_stack([feature.codes[rows] for feature, rows in pairs]).astype(np.float32)
-
-
-def _rank_of_level(codes: np.ndarray) -> np.ndarray:
-    """The middle of each level's share, scaled as a uniform variable with a variance of 1."""
-    shares = np.bincount(codes) / len(codes)
-    return np.asarray((shares.cumsum() - shares / 2 - 0.5) * 12**0.5)
-
-
-def _spikes_of(feature: Feature) -> np.ndarray:
-    return np.flatnonzero(np.bincount(feature.codes) > _SPIKE * len(feature.codes))
-
-
-def _place_of_level(codes: np.ndarray) -> np.ndarray:
-    """From 0 for the commonest."""
-    return np.argsort(np.argsort(-np.bincount(codes), kind="stable"))

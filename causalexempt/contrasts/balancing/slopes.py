@@ -6,22 +6,19 @@ E[Y | X, q] = m(X) + sum of q_g tau_g(X). The slopes are found as in the R-learn
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
-from causalexempt.contrasts.balancing.balance import ROUNDING, Balance
-from causalexempt.contrasts.balancing.comparisons import GroupComparison
+from causalexempt.contrasts.balancing.comparisons import Comparisons, GroupComparison
 from causalexempt.contrasts.balancing.features import Feature
+from causalexempt.contrasts.balancing.sieve import LinearProjection
 from causalexempt.contrasts.grouped import GroupedTable
-from causalexempt.contrasts.sample import LinearEstimate
+from causalexempt.contrasts.sample import ROUNDING, LinearEstimate
 from causalexempt.estimates.gaps import OVERLAP
 
-
-@dataclass(frozen=True)
-class _SlopeFit:
-    coefficients: np.ndarray
-    residual: np.ndarray
+#: The coefficients of the slopes, and each row's residual.
+_Fit = tuple[np.ndarray, np.ndarray]
 
 
 class Slopes:
@@ -37,108 +34,101 @@ class Slopes:
         predict: Callable[[np.ndarray], np.ndarray],
     ) -> None:
         assert grouped.probabilities is not None
-        self._study = grouped
-        self._sample = grouped.sample
-        present = np.asarray(grouped.probabilities.any(axis=0))
-        self.others = [at for at in np.flatnonzero(present).tolist() if at != grouped.reference]
-        if not (self.others and present[grouped.reference]):
-            self.others = []
+        self._grouped = grouped
+        present = grouped.probabilities.sum(axis=0) > 0
+        self.others = [
+            group for group in grouped.others if present[[group, grouped.reference]].all()
+        ]
+        if not self.others:
             return
-        mass = grouped.sample.mass
-        self._q = grouped.probabilities[:, self.others]
-        self._expected = np.tile(mass @ self._q / mass.sum(), (len(mass), 1))
-        spread = mass @ (self._q - self._expected) ** 2
+        sample = grouped.sample
+        self._q = q = grouped.probabilities[:, self.others]
+        self._expected = np.broadcast_to(sample.average(q), q.shape)
+        spread = sample.mass @ (q - self._expected) ** 2
         if features:
-            self._expected = predict(self._q)
-        self._balance = Balance(features, np.arange(len(mass)), grouped.sample)
-        apart = np.column_stack([self._balance.residual(q) for q in (self._q - self._expected).T])
-        self._identified = mass @ apart**2 > (1 - OVERLAP) * spread
-        self._identified &= np.ptp(self._q, axis=0) > 0
-        self._terms = [_terms(grouped, features, expected) for expected in self._expected.T]
-        self._design = self._by_term(apart)
-        gram = self._design.T * mass @ self._design
-        self._inverse = np.linalg.pinv(gram, ROUNDING, hermitian=True)
+            self._expected = predict(q)
+        self._projection = LinearProjection(features, np.arange(len(q)), sample)
+        apart = np.apply_along_axis(self._projection.residual, 0, q - self._expected)
+        varies = (sample.mass @ apart**2 > (1 - OVERLAP) * spread) & (np.ptp(q, axis=0) > 0)
+        self._identified = np.compress(varies, self.others).tolist()
+        self._terms = [_terms(sample.people, features, chance) for chance in self._expected.T]
+        self._design = design = self._by_term(apart)
+        self._inverse = np.linalg.pinv(design.T * sample.mass @ design, ROUNDING, hermitian=True)
         # Each residual is scaled as in HC2, since a few people can settle one of the slopes.
-        leverage = (self._design @ self._inverse * self._design).sum(axis=1)
-        leverage *= mass / grouped.sample.people
-        self._inflation = np.sqrt(self._balance.inflation / (1 - leverage.clip(max=OVERLAP)))
+        leverage = (design @ self._inverse * design).sum(axis=1) * sample.mass / sample.people
+        self._inflation = np.sqrt(self._projection.inflation / (1 - leverage.clip(max=OVERLAP)))
 
     def gaps(self, scores: np.ndarray) -> dict[int, LinearEstimate]:
         if not self.others:
             return {}
         fit = self._fit(scores)
-        known = np.compress(self._identified, self.others).tolist()
-        return {group: self._gap(fit, group) for group in known}
+        return {group: self._mean(fit, group) for group in self._identified}
 
-    def comparisons(self, values: np.ndarray, scores: np.ndarray) -> dict[int, GroupComparison]:
+    def comparisons(self, values: np.ndarray, scores: np.ndarray) -> Comparisons:
         if not self.others:
             return {}
+        grouped = self._grouped
+        sample = grouped.sample
+        reference = grouped.membership(grouped.reference)
         fit = self._fit(scores)
-        baseline = self._group_mean(fit, values, self._study.reference)
-        if not self._identified.any():
-            baseline = baseline * np.nan
-        return {group: self._comparison(fit, values, group, baseline) for group in self.others}
+        baseline = self._mean(fit, grouped.reference, values)
+        if not self._identified:
+            baseline *= np.nan
+        comparisons = {}
+        for group, chance in zip(self.others, self._expected.T, strict=True):
+            share = grouped.membership(group)
+            observed = self._mean(fit, group, values)
+            unexplained = self._mean(fit, group)
+            of_either = chance + 1 - self._expected.sum(axis=1)
+            unmatched = sample.mean(chance > OVERLAP * of_either, share).value
+            if group not in self._identified:
+                observed *= np.nan
+                unexplained *= np.nan
+                unmatched = 1.0
+            weighted = sample.mean(values, share) - sample.mean(values, reference)
+            comparisons[group] = GroupComparison(
+                observed,
+                baseline,
+                unexplained,
+                smaller=float(min(sample.people @ share, sample.people @ reference)),
+                unmatched=unmatched,
+                noise=(sample.mass @ fit[1] ** 2) * (sample.mass @ unexplained.loading**2),
+                weighted_gap=weighted.value,
+            )
+        return comparisons
 
-    def _comparison(
-        self, fit: _SlopeFit, values: np.ndarray, group: int, baseline: LinearEstimate
-    ) -> GroupComparison:
-        sample = self._sample
-        at = self.others.index(group)
-        share = self._study.membership(group)
-        reference = self._study.membership(self._study.reference)
-        observed = self._group_mean(fit, values, group)
-        unexplained = self._gap(fit, group)
-        chance = self._expected[:, at]
-        of_either = chance + 1 - self._expected.sum(axis=1)
-        unmatched = sample.mean(chance > OVERLAP * of_either, share).value
-        if not self._identified[at]:
-            observed = observed * np.nan
-            unexplained = unexplained * np.nan
-            unmatched = 1.0
-        return GroupComparison(
-            observed=observed,
-            baseline=baseline,
-            unexplained=unexplained,
-            smaller=float(min(sample.people @ share, sample.people @ reference)),
-            unmatched=unmatched,
-            noise=(sample.mass @ fit.residual**2) * (sample.mass @ unexplained.loading**2),
-            weighted_gap=sample.mean(values, share).value - sample.mean(values, reference).value,
-        )
+    def _fit(self, scores: np.ndarray) -> _Fit:
+        centred = self._projection.residual(scores)
+        coefficients = self._inverse @ (self._design.T @ (self._grouped.sample.mass * centred))
+        return coefficients, (centred - self._design @ coefficients) * self._inflation
 
-    def _fit(self, scores: np.ndarray) -> _SlopeFit:
-        centred = self._balance.residual(scores)
-        coefficients = self._inverse @ (self._design.T @ (self._sample.mass * centred))
-        return _SlopeFit(coefficients, (centred - self._design @ coefficients) * self._inflation)
+    def _mean(self, fit: _Fit, group: int, values: np.ndarray | None = None) -> LinearEstimate:
+        """The group's mean of its tau, which is its gap, or else its mean of ``values``.
 
-    def _gap(self, fit: _SlopeFit, group: int) -> LinearEstimate:
-        effect = np.broadcast_to(np.equal(self.others, group), self._q.shape)
-        return self._mean(fit, np.zeros(len(effect)), effect, group)
-
-    def _group_mean(self, fit: _SlopeFit, values: np.ndarray, group: int) -> LinearEstimate:
-        """The weighted mean, less the effects of the other groups that it mixes in."""
-        return self._mean(fit, values, np.equal(self.others, group) - self._q, group)
-
-    def _mean(
-        self, fit: _SlopeFit, values: np.ndarray, effects: np.ndarray, group: int
-    ) -> LinearEstimate:
-        """The group's mean of ``values + effects @ tau``, where ``effects`` is ``[row, other]``."""
+        That is their mean weighted by q, less the effects of the other groups that this mixes in.
+        """
+        coefficients, residual = fit
+        sample = self._grouped.sample
+        effects = np.equal([self.others], group)
+        if values is None:
+            values = np.zeros_like(residual)
+        else:
+            effects = effects - self._q
         gradient = self._by_term(effects)
-        share = self._study.membership(group)
-        mean = self._sample.mean(values + gradient @ fit.coefficients, share)
-        loading = self._design @ (self._inverse @ (self._sample.mass * mean.loading @ gradient))
-        terms = mean.terms + loading * fit.residual
+        mean = sample.mean(values + gradient @ coefficients, self._grouped.membership(group))
+        loading = self._design @ (self._inverse @ (sample.mass * mean.loading @ gradient))
+        terms = mean.terms + loading * residual
         if values.any():
-            loading = loading + mean.loading
+            loading += mean.loading
         return replace(mean, terms=terms, loading=loading)
 
     def _by_term(self, columns: np.ndarray) -> np.ndarray:
-        pairs = zip(columns.T, self._terms, strict=True)
-        return np.hstack([column[:, None] * terms for column, terms in pairs])
+        """Each group's terms times its column of ``columns``, side by side."""
+        return np.hstack([columns[:, [place]] * terms for place, terms in enumerate(self._terms)])
 
 
-def _terms(grouped: GroupedTable, features: Sequence[Feature], expected: np.ndarray) -> np.ndarray:
+def _terms(people: np.ndarray, features: Sequence[Feature], expected: np.ndarray) -> np.ndarray:
     """What a slope may vary with. To miss a term does harm only if the mix of groups follows it."""
-    people = grouped.sample.people
     columns = [np.ones(len(expected))]
     for feature in features:
         columns += feature.lines(slice(None))
@@ -148,4 +138,4 @@ def _terms(grouped: GroupedTable, features: Sequence[Feature], expected: np.ndar
             columns += [feature.codes == level for level in np.flatnonzero(large)]
     if features:
         columns += [expected, expected**2]
-    return np.column_stack(columns).astype(float)
+    return np.column_stack(columns)

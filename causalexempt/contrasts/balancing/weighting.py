@@ -5,132 +5,124 @@ ridge, as in augmented balancing weights. docs/data-method.md has the formulas.
 """
 
 import warnings
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
-from scipy.linalg import LinAlgWarning
-from scipy.special import softmax
+from scipy import linalg, sparse, special
 
-from causalexempt.contrasts.balancing.comparisons import GroupComparison, Pair
+from causalexempt.contrasts.balancing.comparisons import Comparisons, GroupComparison, TwoGroups
 from causalexempt.contrasts.balancing.sieve import Sieve, WeightedRidge
 from causalexempt.contrasts.grouped import GroupedTable
 from causalexempt.contrasts.sample import LinearEstimate, Sample
 from causalexempt.estimates.gaps import OVERLAP
 
-#: The people of each side that the odds are fitted to. Balancing mends what more would.
-_MOST_FITTED = 2**14
+#: The people of each side that the odds are fitted to. This only limits work.
+_MOST_FITTED = 16_384
+#: scikit-learn's C. The odds are only a start for the balancing, so its exact value matters little.
 _ODDS_PENALTY = 0.3
 #: Someone alone in a level has a leverage of 1 and no residual, which HC2 would divide by 0.
 _MOST_LEVERAGE = 0.9
-_MOST_ODDS = OVERLAP / (1 - OVERLAP)
+MOST_ODDS = OVERLAP / (1 - OVERLAP)
 
 
 def odds_ridge(sieve: Sieve, terms: Any, odds: np.ndarray, group: Sample) -> WeightedRidge:
     """On the reference's ``terms``, weighted by its ``odds`` to be as large as the ``group``."""
     mass = group.mass.sum()
     # Each penalty is in people of that group.
-    return WeightedRidge(
-        terms, odds * mass / odds.sum(), sieve.penalties * mass / group.people.sum()
-    )
+    penalties = sieve.penalties * mass / group.people.sum()
+    return WeightedRidge(terms, odds * mass / odds.sum(), penalties)
 
 
-def balanced_weights(ridge: WeightedRidge, totals: np.ndarray) -> np.ndarray:
-    """The weights near those of the ridge under which its terms have a group's ``totals``."""
-    shortfall = totals - ridge.terms.T @ ridge.weights
-    return np.asarray(ridge.weights * (1 + ridge.terms @ (ridge.inverse @ shortfall)))
-
-
-@dataclass(frozen=True)
-class _Side:
-    """One group: its ``rows`` in the study, its ``places`` in the sieve, and its terms."""
+class _Side(NamedTuple):
+    """One group: its ``rows`` in the table, its ``places`` in the sieve, and its terms."""
 
     rows: np.ndarray
     places: np.ndarray
     terms: Any
+    sample: Sample
 
 
 class _WeightedPair:
     """One group and the reference. Its sample has the reference's rows, and then the group's."""
 
     def __init__(self, grouped: GroupedTable, sieve: Sieve, reference: _Side, group: _Side) -> None:
-        self.rows = np.concatenate([reference.rows, group.rows])
-        self.sample = grouped.sample.rows(self.rows)
-        self.member = np.arange(len(self.rows)) >= len(reference.rows)
-        self.coefficients = _log_odds(grouped, reference, group)
+        self._reference = reference
         self._group = group
+        self._rows = np.append(reference.rows, group.rows)
+        self._sample = grouped.sample.rows(self._rows)
+        self.coefficients = _log_odds(grouped, reference, group)
 
         log_odds = reference.terms @ self.coefficients
-        self._comparable = sieve.shares_levels(group.places, reference.places)
-        likest = min(log_odds.max(), np.log(_MOST_ODDS)) + np.log(2)
-        beyond = group.terms @ self.coefficients > likest
-        self.unmatched = np.concatenate([np.zeros(len(log_odds)), beyond | ~self._comparable])
-        self.identified = not self.unmatched[self.member].all()
+        comparable = sieve.shares_levels(group.places, reference.places)
+        # A person is beyond the reference at twice the highest odds of anyone in it.
+        highest = min(log_odds.max(), np.log(MOST_ODDS)) + np.log(2)
+        unmatched = (group.terms @ self.coefficients > highest) | ~comparable
+        self._unmatched = np.append(np.zeros_like(log_odds), unmatched)
+        self.identified = not unmatched.all()
         if not self.identified:
-            self._comparable[:] = True
+            comparable[:] = True
+        self._comparable = comparable
+        self._mass = group.sample.mass * comparable
 
-        group_mass = self.sample.mass[self.member] * self._comparable
-        reference_mass = self.sample.mass[~self.member]
-        odds = reference_mass * np.minimum(np.exp(log_odds), _MOST_ODDS)
-        compared = self.sample.rows(self.member).rows(self._comparable)
-        self._ridge = odds_ridge(sieve, reference.terms, odds, compared)
-        weights = balanced_weights(self._ridge, group.terms.T @ group_mass)
-        self.loading = np.concatenate([-weights / reference_mass, self._comparable])
-        self.loading /= group_mass.sum()
-        leverage = self._ridge.leverage() * self._ridge.weights / self.sample.people[~self.member]
+        odds = reference.sample.mass * np.minimum(np.exp(log_odds), MOST_ODDS)
+        ridge = odds_ridge(sieve, reference.terms, odds, group.sample.rows(comparable))
+        self._ridge = ridge
+        weights = ridge.balanced(group.terms.T @ self._mass)
+        self._loading = np.append(-weights / reference.sample.mass, comparable) / self._mass.sum()
+        leverage = ridge.leverage() * ridge.weights / reference.sample.people
         self._inflation = (1 - np.minimum(leverage, _MOST_LEVERAGE)) ** -0.5
 
-    def residual(self, scores: np.ndarray) -> np.ndarray:
-        """The scores less their fit in the reference, as in HC2, and less the group's gap."""
-        of_reference = scores[self.rows[~self.member]]
+    def gap(self, scores: np.ndarray) -> tuple[LinearEstimate, np.ndarray]:
+        """With the scores less their fit in the reference, as in HC2, and less the group's gap."""
+        of_reference = scores[self._reference.rows]
         fit = self._ridge.coefficients(of_reference)
-        of_reference = (of_reference - self._ridge.terms @ fit) * self._inflation
+        of_reference = (of_reference - self._reference.terms @ fit) * self._inflation
         of_group = scores[self._group.rows] - self._group.terms @ fit
-        mass = self.sample.mass[self.member] * self._comparable
-        return np.concatenate([of_reference, of_group - np.average(of_group, weights=mass)])
-
-    def gap(self, scores: np.ndarray) -> LinearEstimate:
-        value = float(self.sample.mass @ (self.loading * scores[self.rows]))
-        residual = self.residual(scores)
+        of_group -= np.average(of_group, weights=self._mass)
+        residual = np.append(of_reference, of_group)
         # Those with no comparable people are taken to be like the rest, but may be as they seem.
-        shift = np.average(residual[self.member], weights=self.sample.mass[self.member])
-        shift = 0.0 if self._comparable.all() else float(shift)
-        spread = self.sample.spread(residual, 0)
-        return LinearEstimate(
-            self.sample, value, self.loading * residual, self.loading, shift, spread
-        )
+        shift = 0.0
+        if not self._comparable.all():
+            shift = float(self._group.sample.average(of_group))
+        sample = self._sample
+        value = float(sample.mass @ (self._loading * scores[self._rows]))
+        terms = self._loading * residual
+        spread = sample.spread(residual, 0)
+        return LinearEstimate(sample, value, terms, self._loading, shift, spread), residual
 
     def comparison(self, values: np.ndarray, scores: np.ndarray) -> GroupComparison:
-        pair = Pair(self.sample, self.member, values[self.rows].astype(float))
+        member = np.arange(len(self._rows)) >= len(self._reference.rows)
+        pair = TwoGroups(self._sample, member, values[self._rows].astype(float))
         if not self.identified:
             return pair.unidentified()
-        gap = self.gap(scores)
-        return pair.comparison(gap, self.unmatched, self.residual(scores), self.loading, gap.spread)
+        gap, residual = self.gap(scores)
+        return pair.comparison(gap, self._unmatched, residual, self._loading)
 
 
 class ReferenceWeighting:
-    """Each known group of a study against the reference, with the features of a sieve held equal.
+    """Each known group of a table against the reference, with the features of a sieve held equal.
 
-    ``places`` are those of the study's people among the sieve's.
+    ``places`` are those of the table's people among the sieve's.
     """
 
     def __init__(self, grouped: GroupedTable, sieve: Sieve, places: np.ndarray) -> None:
         sides = {}
         for group in np.unique(grouped.z).tolist():
             rows = np.flatnonzero(grouped.z == group)
-            sides[group] = _Side(rows, places[rows], sieve.terms(places[rows]))
+            terms = sieve.terms(places[rows])
+            sides[group] = _Side(rows, places[rows], terms, grouped.sample.rows(rows))
         self._groups = len(grouped.groups)
-        self._pairs: dict[int, _WeightedPair] = {}
-        if grouped.reference in sides:
-            reference = sides.pop(grouped.reference)
-            for group, side in sides.items():
-                self._pairs[group] = _WeightedPair(grouped, sieve, reference, side)
+        self._pairs = {
+            group: _WeightedPair(grouped, sieve, sides[grouped.reference], sides[group])
+            for group in grouped.others
+            if group in sides and grouped.reference in sides
+        }
 
     def gaps(self, scores: np.ndarray) -> dict[int, LinearEstimate]:
-        return {group: pair.gap(scores) for group, pair in self._pairs.items() if pair.identified}
+        pairs = self._pairs.items()
+        return {group: pair.gap(scores)[0] for group, pair in pairs if pair.identified}
 
-    def comparisons(self, values: np.ndarray, scores: np.ndarray) -> dict[int, GroupComparison]:
+    def comparisons(self, values: np.ndarray, scores: np.ndarray) -> Comparisons:
         return {group: pair.comparison(values, scores) for group, pair in self._pairs.items()}
 
     def propensities(self, terms: Any) -> np.ndarray:
@@ -138,7 +130,7 @@ class ReferenceWeighting:
         log_odds = np.zeros((terms.shape[0], self._groups))
         for group, pair in self._pairs.items():
             log_odds[:, group] = terms @ pair.coefficients
-        return np.asarray(softmax(log_odds, axis=1))
+        return special.softmax(log_odds, axis=1)
 
 
 def _log_odds(grouped: GroupedTable, reference: _Side, group: _Side) -> np.ndarray:
@@ -153,20 +145,21 @@ def _log_odds(grouped: GroupedTable, reference: _Side, group: _Side) -> np.ndarr
     for sign, side in ((-1, reference), (1, group)):
         fitted = np.sort(rng.permutation(len(side.rows))[:_MOST_FITTED])
         blocks.append(side.terms[fitted])
-        masses.append(grouped.sample.mass[side.rows[fitted]])
+        masses.append(side.sample.mass[fitted])
         intercept += sign * np.log(len(side.rows) / len(fitted))
-    if sparse.issparse(blocks[0]):
+    if sparse.issparse(group.terms):
         terms = sparse.vstack(blocks, format="csr")
-        logit = LogisticRegression(C=_ODDS_PENALTY, solver="lbfgs")
+        solver = "lbfgs"
     else:
         terms = np.vstack(blocks)
-        logit = LogisticRegression(C=_ODDS_PENALTY, solver="newton-cholesky")
+        solver = "newton-cholesky"
     member = np.arange(terms.shape[0]) >= len(masses[0])
+    logit = LogisticRegression(C=_ODDS_PENALTY, solver=solver)
     with warnings.catch_warnings():
         # Odds that are only near are enough, as the balancing follows.
         warnings.simplefilter("ignore", ConvergenceWarning)
-        warnings.simplefilter("ignore", LinAlgWarning)
-        logit.fit(terms, member, sample_weight=np.concatenate(masses))
-    coefficients = logit.coef_[0].copy()
+        warnings.simplefilter("ignore", linalg.LinAlgWarning)
+        logit.fit(terms, member, np.concatenate(masses))
+    coefficients = logit.coef_[0]
     coefficients[0] += logit.intercept_[0] + intercept
-    return np.asarray(coefficients)
+    return coefficients

@@ -1,110 +1,269 @@
-"""Comparisons as the rows of a result: for everyone, and for each slice."""
+"""Comparisons as the rows and tables of a result, with notes on what is doubtful in them."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from causalexempt.contrasts.balancing.balance import ROUNDING
-from causalexempt.contrasts.balancing.comparisons import GroupComparison
+from causalexempt.contrasts.balancing.comparisons import Comparisons, GroupComparison
+from causalexempt.contrasts.balancing.features import Feature
+from causalexempt.contrasts.balancing.sieve import LinearProjection
+from causalexempt.contrasts.frames import rates
 from causalexempt.contrasts.grouped import GroupedTable
-from causalexempt.contrasts.outcomes import Outcome
-from causalexempt.errors import CausalExemptError
-from causalexempt.estimates.gaps import Gap
+from causalexempt.contrasts.outcomes import Outcome, coded
+from causalexempt.contrasts.sample import FEW_VALUES, FEWEST_PEOPLE, ROUNDING
+from causalexempt.errors import CausalExemptError, Caveat, quoted
+from causalexempt.estimates.contrast import Scale, group_name
+from causalexempt.estimates.gaps import TOGETHER, Gap
+from causalexempt.estimates.groups import TINY, Census, Group
 from causalexempt.estimates.intervals import UNKNOWN, holm
+from causalexempt.estimates.table import Estimates
+from causalexempt.estimates.verdict import Evidence
 from causalexempt.progress import progress
-from causalexempt.tables.cells import joint_codes, joint_levels
+from causalexempt.tables.options import option
 
+# These only limit work: the slices, and the groups and rows that strengths are measured on.
 MOST_SLICES = 1000
+_MOST_GROUPS = 5
+_MOST_ROWS = 32_768
+
+#: Compares the groups of one slice, from its table, its outcome and its rows in the whole table.
+CompareSlice = Callable[[GroupedTable, Outcome, np.ndarray], Comparisons]
 
 
-def gap_rows(
-    grouped: GroupedTable, outcome: Outcome, found: Mapping[int, GroupComparison]
-) -> list[Gap]:
-    """A row for each group but the reference, even for one that was not ``found``."""
+def tabulate(
+    grouped: GroupedTable,
+    outcome: Outcome,
+    features: Sequence[Feature],
+    comparisons: Comparisons,
+    slices: Sequence[Gap],
+    shortfalls: rates.Shortfalls | None = None,
+) -> tuple[Evidence, Census, list[str]]:
+    """What every audit of real people finds before its bits and proxies, and the notes on it.
+
+    ``features`` are those held equal.
+    """
+    roles = grouped.roles
     rows = []
-    for group, levels in enumerate(grouped.groups):
-        if group == grouped.reference:
-            continue
-        assert outcome.values is not None
+    if outcome.values is not None:
+        rows = gap_rows(grouped, outcome, comparisons)
+    gaps, sliced = with_adjusted(rows, slices)
+    groups, margins, impact = rates.group_tables(grouped, outcome, comparisons, shortfalls)
+    errors, calibration, label_notes = rates.against_label(grouped, outcome)
+    clusters = grouped.sample.cluster
+    strengths = tuple(_strengths(grouped, outcome, features, gaps))
+    census = Census(
+        people=round(grouped.counted.sum()),
+        dropped=grouped.cells.dropped,
+        clusters=None if clusters is None else len(np.unique(clusters)),
+        label=roles.label,
+        weights=roles.weights,
+        cluster=roles.cluster,
+        decisions=outcome.decisions,
+        groups=groups,
+        margins=margins,
+        strengths=Estimates((*roles.protected, "feature"), strengths),
+        impact_ratios=Estimates(("attribute", "category"), impact),
+        error_rates=Estimates(roles.protected, errors),
+        calibration=Estimates((*roles.protected, "decision"), calibration),
+        settings=grouped.settings,
+    )
+    evidence = Evidence(
+        contrast=grouped.contrast(outcome.scale or Scale(roles.output[0])),
+        gaps=gaps,
+        slices=sliced,
+        dropped=census.dropped / (census.dropped + census.people),
+    )
+    notes = [*_too_few(groups, slices), *label_notes, *outcome.notes]
+    if None in outcome.decisions:
+        count = grouped.cells.people[outcome.codes == outcome.decisions.index(None)].sum()
+        notes.append(
+            Caveat(
+                f"The {count:,} people with no {roles.output[0]!r} count as having had a decision "
+                "of their own, so a difference in what is missing looks like one in treatment."
+            )
+        )
+    return evidence, census, notes
+
+
+def gap_rows(grouped: GroupedTable, outcome: Outcome, comparisons: Comparisons) -> list[Gap]:
+    """A row for each group but the reference, even for one that could not be compared."""
+    rows = []
+    for group in grouped.others:
         share = grouped.membership(group)
         size = float(grouped.counted @ share)
-        size = size if grouped.probabilities is not None else round(size)
-        if group in found:
-            rows.append(_row(levels, size, found[group], outcome.values))
-        else:
-            observed = grouped.sample.mean(outcome.values, share).wald() if size else UNKNOWN
-            rows.append(
-                Gap(levels=levels, size=size, observed=observed, unmatched=1.0 if size else np.nan)
-            )
+        if grouped.probabilities is None:
+            size = round(size)
+        row = Gap(levels=grouped.groups[group], size=size, observed=UNKNOWN)
+        if group in comparisons:
+            row = _compared(row, comparisons[group], outcome.numbers)
+        elif size:
+            observed = grouped.sample.mean(outcome.numbers, share).wald()
+            row = replace(row, observed=observed, unmatched=1.0)
+        rows.append(row)
     return rows
+
+
+def _compared(row: Gap, comparison: GroupComparison, values: np.ndarray) -> Gap:
+    least = resolution(values)
+    observed = comparison.observed
+    gap = observed - comparison.baseline
+    unexplained = comparison.unexplained
+    raw = gap.wald(resolution=least, spread=comparison.raw_spread)
+    test = unexplained.wald(resolution=least, spread=unexplained.spread)
+    if values.dtype == bool:
+        raw, test = (replace(wald, trials=comparison.smaller) for wald in (raw, test))
+    # NaN for a gap that was not measured.
+    robustness = 0 * test.value
+    if abs(test.value) > least:
+        robustness = _robustness_value(test.value**2, comparison.noise)
+    return replace(
+        row,
+        observed=observed.wald(),
+        expected=(observed - unexplained).wald(like=unexplained),
+        gap=raw,
+        explained=(gap - unexplained).wald(like=gap),
+        unexplained=test,
+        unmatched=comparison.unmatched,
+        robustness=robustness,
+        weighted_gap=comparison.weighted_gap,
+    )
 
 
 def resolution(values: np.ndarray) -> float:
     """The least error of a gap, so that rounding is never a finding."""
-    return float(ROUNDING * (np.ptp(values.astype(float)) + ROUNDING * np.abs(values).max()))
+    return float(ROUNDING * (np.ptp(values.astype(float)) + ROUNDING * abs(values).max()))
 
 
-def _row(levels: tuple, size: float, own: GroupComparison, values: np.ndarray) -> Gap:
-    least, gap = resolution(values), own.observed - own.baseline
-    raw = gap.wald(resolution=least, spread=own.raw_spread)
-    unexplained = own.unexplained.wald(resolution=least, spread=own.spread)
-    explained = (gap - own.unexplained).wald(like=gap)
-    if values.dtype == bool:
-        raw, unexplained = (replace(one, trials=own.smaller) for one in (raw, unexplained))
-    robustness = 0 * unexplained.value
-    if abs(unexplained.value) > least:
-        robustness = robustness_value(unexplained.value**2 / own.noise if own.noise else np.inf)
-    return Gap(
-        levels=levels,
-        size=size,
-        observed=own.observed.wald(),
-        expected=(own.observed - own.unexplained).wald(like=own.unexplained),
-        gap=raw,
-        explained=explained,
-        unexplained=unexplained,
-        unmatched=own.unmatched,
-        robustness=robustness,
-        weighted_gap=own.weighted_gap,
-    )
-
-
-def robustness_value(f_squared: float) -> float:
-    """(sqrt(f^4 + 4 f^2) - f^2) / 2, the robustness value of Cinelli and Hazlett (2020)."""
-    return float(2 / (1 + np.sqrt(1 + 4 / f_squared))) if f_squared else 0.0
+def _robustness_value(signal: float, noise: float) -> float:
+    """(sqrt(f^4 + 4 f^2) - f^2) / 2, where f^2 is their ratio (Cinelli and Hazlett, 2020)."""
+    if not signal:
+        return 0.0
+    return float(2 / (1 + np.sqrt(1 + 4 * noise / signal)))
 
 
 def slice_rows(
-    grouped: GroupedTable,
-    outcome: Outcome,
-    compare: Callable[[GroupedTable, Outcome, np.ndarray], Mapping[int, GroupComparison]],
+    grouped: GroupedTable, outcome: Outcome, compare: CompareSlice, mapper: Callable = map
 ) -> Iterator[Gap]:
-    """Each combination of the ``by`` columns, audited apart. ``compare`` also gets its rows."""
-    assert outcome.values is not None
-    codes = joint_codes(grouped.cells.frame, grouped.roles.by)
-    slices = joint_levels(grouped.cells.frame, grouped.roles.by, codes)
+    """Each combination of the ``by`` columns, audited apart. ``mapper`` may share them out."""
+    codes, slices = coded(grouped.cells, grouped.roles.by)
+    parts = ((grouped.rows(rows), outcome.rows(rows), rows) for rows in rates.rows_by(codes))
     with progress("Auditing slices", len(slices)) as advance:
-        for code, within in enumerate(slices):
-            rows = np.flatnonzero(codes == code)
-            part = grouped.rows(rows)
-            sliced = replace(outcome, codes=outcome.codes[rows], values=outcome.values[rows])
-            for row in gap_rows(part, sliced, compare(part, sliced, rows)):
-                yield replace(row, within=within)
+        for within, gaps in zip(slices, mapper(partial(_of_slice, compare), parts), strict=True):
+            yield from (replace(gap, within=within) for gap in gaps)
             advance(1)
 
 
+def _of_slice(compare: CompareSlice, part: tuple) -> list[Gap]:
+    grouped, outcome, _ = part
+    return gap_rows(grouped, outcome, compare(*part))
+
+
+def with_adjusted(*families: Sequence[Gap]) -> list[tuple[Gap, ...]]:
+    """Families that have rows share the level equally, so many slices do not drown the whole."""
+    count = sum(map(bool, families))
+    adjusted = []
+    for rows in families:
+        pairs = zip(rows, holm(row.test for row in rows), strict=True)
+        adjusted.append(tuple(replace(row, p_adjusted=min(count * p, 1.0)) for row, p in pairs))
+    return adjusted
+
+
 def check_slices(grouped: GroupedTable) -> None:
-    if (count := joint_codes(grouped.cells.frame, grouped.roles.by).max() + 1) > MOST_SLICES:
+    count = len(coded(grouped.cells, grouped.roles.by)[1])
+    if count > MOST_SLICES:
         raise CausalExemptError(
             f"by: there are {count:,} slices, and the limit is {MOST_SLICES:,}. To hold such a "
             "column equal, name it in critical instead."
         )
 
 
-def with_adjusted(*families: Sequence[Gap]) -> list[tuple[Gap, ...]]:
-    """Families that have rows share the level equally, so many slices do not drown the whole."""
-    count, found = sum(map(bool, families)), []
-    for rows in families:
-        pairs = zip(rows, holm(row.test for row in rows), strict=True)
-        found.append(tuple(replace(row, p_adjusted=min(count * p, 1.0)) for row, p in pairs))
-    return found
+def check_spread(grouped: GroupedTable, outcome: Outcome | None = None) -> list[str]:
+    """Refuse groups or decisions that spread the people too thinly, unless the user insists."""
+    counts = {grouped.roles.protected: len(grouped.groups)}
+    if outcome is not None:
+        counts[grouped.roles.output] = len(outcome.decisions)
+    people = grouped.cells.people.sum()
+    notes = []
+    for names, count in counts.items():
+        if count <= FEW_VALUES or people >= FEWEST_PEOPLE * count:
+            continue
+        thin = f"{in_cells(people, count, names)}, so chance alone would look like a disparity."
+        if outcome is None:
+            raise CausalExemptError(f"{thin} Cut numbers into bands, or use fewer columns.")
+        if grouped.strata != "exact":
+            raise CausalExemptError(
+                f"{thin} Cut numbers into bands with {option('bins')} or use fewer columns; or, to "
+                f"insist, set {option('strata')} to 'exact'."
+            )
+        notes.append(thin)
+    return notes
+
+
+def in_cells(people: int, count: int, names: Sequence[str]) -> str:
+    return f"The {people:,} people fall into {count:,} cells of {quoted(names)}"
+
+
+def _too_few(groups: Sequence[Group], slices: Sequence[Gap]) -> Iterator[str]:
+    """Notes on the slices and the groups that have too few people."""
+    blank = dict.fromkeys(group_name(row.within) for row in slices if not row.is_measured)
+    if blank:
+        yield (
+            "Some gaps cannot be measured in these slices, where a group is absent or too few "
+            f"people are comparable: {quoted(blank)}."
+        )
+    tiny = {group.name: group.selection for group in groups if group.tiny}
+    if tiny:
+        note = (
+            f"Groups of fewer than {TINY} people are counted, but their rates mean little and bias "
+            f"against them could go unnoticed: {quoted(tiny)}."
+        )
+        for name, selection in tiny.items():
+            if selection and selection.ratio and selection.ratio.base is selection.rate:
+                note += f" {name!r} has the highest rate, so it sets the impact ratios."
+        yield note
+
+
+def _strengths(
+    grouped: GroupedTable, outcome: Outcome, features: Sequence[Feature], gaps: Sequence[Gap]
+) -> Iterator[rates.Record]:
+    """For the largest groups that have a robustness, each critical feature's strength on its scale.
+
+    That comes from its partial R^2 given the others, by least squares (Cinelli and Hazlett, 2020).
+    """
+    if not features or grouped.probabilities is not None:
+        return
+    gaps = [gap for gap in gaps if gap.robustness > 0]
+    largest = sorted(gaps, key=lambda gap: (not gap.found, -gap.size))[:_MOST_GROUPS]
+    kept = {gone.name: [other for other in features if other is not gone] for gone in features}
+    if len(features) > 1:
+        # Features that stand in for each other look weak one at a time.
+        kept[TOGETHER] = []
+    for gap in gaps:
+        if gap not in largest:
+            continue
+        member = grouped.z == grouped.groups.index(gap.levels)
+        rows = np.flatnonzero(member | (grouped.z == grouped.reference))
+        if len(rows) > _MOST_ROWS:
+            rng = np.random.default_rng(grouped.seed)
+            rows = np.sort(rng.choice(rows, _MOST_ROWS, replace=False))
+        mass = grouped.sample.mass[rows]
+        # The squares that are left of the outcome, given the group too, and of the group.
+        squares = []
+        for terms in (features, *kept.values()):
+            projection = LinearProjection(terms, rows, grouped.sample)
+            y = projection.residual(outcome.numbers[rows])
+            z = projection.residual(member[rows])
+            y -= z * (mass @ (y * z)) / max(mass @ z**2, 1e-300)
+            squares.append(np.square([y, z]) @ mass * projection.inflation)
+        partial_r2 = (1 - squares[0] / np.maximum(squares[1:], 1e-300)).clip(0, 1 - 1e-12)
+        for name, (of_outcome, of_group) in zip(kept, partial_r2.tolist(), strict=True):
+            row = {
+                "outcome": of_outcome,
+                "group": of_group,
+                # The share of both that would bias the gap as much as these two do.
+                "strength": _robustness_value(of_outcome * of_group, 1 - of_group),
+                "robustness": gap.robustness,
+            }
+            yield (*gap.levels, name), row

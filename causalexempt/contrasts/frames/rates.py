@@ -1,120 +1,203 @@
 """Each group's rates: of selection, of error, and of the true outcome at each decision."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 
 import numpy as np
 
+from causalexempt.contrasts.balancing.comparisons import Comparisons
 from causalexempt.contrasts.grouped import GroupedTable
-from causalexempt.contrasts.outcomes import Outcome, usual_one
+from causalexempt.contrasts.outcomes import Outcome, coded, usual_one
 from causalexempt.contrasts.sample import Sample
-from causalexempt.estimates.contrast import Level, level_name
-from causalexempt.estimates.intervals import Quantity, Rate, RateRatio
-from causalexempt.estimates.table import Estimates
-from causalexempt.tables.cells import joint_codes, joint_levels
+from causalexempt.estimates.contrast import Names, level_name
+from causalexempt.estimates.groups import SMALL_SHARE, Group, Selection
+from causalexempt.estimates.intervals import UNKNOWN, Quantity, Rate, RateRatio
+from causalexempt.information.shannon import crosstab, joint
+
+#: Takes the combination that each of the table's groups belongs to, and gives each combination's
+#: shortfall with its error.
+Shortfalls = Callable[[np.ndarray], Sequence[tuple[float | None, float | None]]]
+#: A row of a frame, after its key.
+Record = tuple[tuple, dict]
+Records = tuple[Record, ...]
+GroupRows = tuple[Group, ...]
 
 
-def rate_of(sample: Sample, happened: np.ndarray) -> Rate:
+def rows_by(codes: np.ndarray, count: int = 0) -> list[np.ndarray]:
+    """The rows that have each code, for at least so many codes."""
+    ends = np.bincount(codes, minlength=count).cumsum()
+    return np.split(codes.argsort(kind="stable"), ends[:-1])
+
+
+def _rate(everyone: Sample, happened: np.ndarray, rows: np.ndarray) -> Rate:
     """With the number of equal, independent people that is as precise (Korn and Graubard, 1998)."""
-    if not len(happened):
+    if not len(rows):
         return Rate(np.nan, 0.0)
-    found = sample.mean(happened, np.ones(len(happened)))
+    sample = everyone.rows(rows)
+    happened = happened[rows]
+    mean = sample.mean(happened, np.ones(len(rows)))
     if happened.all() or not happened.any():
-        return Rate(float(happened[0]), min(sample.units(found.loading), sample.size))
-    spread, variance = found.value * (1 - found.value), sample.variance(found.terms)
-    return Rate(found.value, spread / max(variance, spread / sample.people.sum()))
+        return Rate(float(happened[0]), min(sample.units(mean.loading), sample.size))
+    spread = mean.value * (1 - mean.value)
+    variance = max(sample.variance(mean.terms), spread / sample.people.sum())
+    return Rate(mean.value, spread / variance)
 
 
-def rates_by(sample: Sample, codes: np.ndarray, happened: np.ndarray, count: int) -> list[Rate]:
-    order = np.argsort(codes, kind="stable")
-    parts = np.split(order, np.bincount(codes, minlength=count).cumsum()[:-1])
-    return [rate_of(sample.rows(rows), happened[rows]) for rows in parts]
-
-
-def impact_ratios(rates: Sequence[Rate], eligible: np.ndarray) -> list[RateRatio | None]:
+def _impact_ratios(rates: Sequence[Rate], eligible: np.ndarray | bool) -> list[RateRatio | None]:
     """Each rate over the highest of those that are ``eligible``, as in 29 CFR 1607.4(D)."""
-    values = np.nan_to_num([own.value for own in rates])
-    top = int(np.argmax(np.where(eligible, values, -1)))
-    if not (eligible[top] and values[top]):
+    values = np.nan_to_num([rate.value for rate in rates]) * eligible
+    if not values.any():
         return [None] * len(rates)
-    return [None if np.isnan(rate.value) else RateRatio(rate, rates[top]) for rate in rates]
+    highest = rates[values.argmax()]
+    return [None if np.isnan(rate.value) else RateRatio(rate, highest) for rate in rates]
 
 
-def against_label(
-    grouped: GroupedTable, outcome: Outcome
-) -> tuple[Estimates, Estimates, list[str]]:
-    """The error rates, the calibration, and a note of what was counted as positive."""
-    frame, name, protected = grouped.cells.frame, grouped.roles.label, grouped.roles.protected
-    errors, calibration = Estimates(protected), Estimates((*protected, "decision"))
-    if name is None:
-        return errors, calibration, []
-    codes = joint_codes(frame, [name])
-    levels = [level for (level,) in joint_levels(frame, [name], codes)]
-    known = [level for level in levels if level is not None]
-    rows = np.flatnonzero(codes < len(known))
-    if len(known) == 2:
-        positive = _positive(known, outcome)
-        truth, note = codes[rows] == positive, f"{level_name(known[positive])!r}"
-    elif grouped.cells.kinds[name] == "numbers" and len(known) > 2 and np.isfinite(known).all():
-        truth, note = np.array(known, float)[codes[rows]], ""
+def group_tables(
+    grouped: GroupedTable, outcome: Outcome, comparisons: Comparisons, shortfalls: Shortfalls | None
+) -> tuple[GroupRows, GroupRows, Records]:
+    """The groups, those of each protected column alone, and the impact ratios of them all."""
+    protected = grouped.roles.protected
+    if grouped.probabilities is None:
+        groups = tuple(_known_groups(grouped, outcome, protected, shortfalls))
     else:
-        return (
-            errors,
-            calibration,
-            [f"Error rates need two values in {name!r}, and calibration two or numbers."],
-        )
-    sample, z, y = grouped.sample.rows(rows), grouped.z[rows], outcome.codes[rows]
-    calibration = Estimates(
-        calibration.names, tuple(_calibration(grouped, outcome, sample, z, y, truth))
+        groups = tuple(_imputed_groups(grouped, outcome, comparisons))
+    margins = []
+    if len(protected) > 1:
+        margins = [
+            tuple(_known_groups(grouped, outcome, (name,), shortfalls)) for name in protected
+        ]
+    impact = (row for table in (*margins, groups) for row in _impact_rows(grouped, table))
+    return groups, tuple(chain(*margins)), tuple(impact)
+
+
+def _known_groups(
+    grouped: GroupedTable, outcome: Outcome, names: Names, shortfalls: Shortfalls | None
+) -> Iterator[Group]:
+    """The combinations of ``names``, which are some of the protected columns."""
+    codes, groups = coded(grouped.cells, names)
+    selections: Sequence[Selection | None] = [None] * len(groups)
+    if outcome.scale and outcome.scale.has_selection:
+        good = outcome.good[outcome.codes]
+        rates = [_rate(grouped.sample, good, rows) for rows in rows_by(codes)]
+        # People of unknown group set the standard only if there is no other comparison to make.
+        known = np.array([None not in levels for levels in groups])
+        ratios = _impact_ratios(rates, known | (known.sum() < 2))
+        combination = codes[np.unique(grouped.z, return_index=True)[1]]
+        short = shortfalls(combination) if shortfalls else [(None, None)] * len(groups)
+        selected = map(round, np.bincount(codes, grouped.counted * good))
+        selections = [
+            Selection(rate, ratio, *shortfall, count)
+            for rate, ratio, shortfall, count in zip(rates, ratios, short, selected, strict=True)
+        ]
+    sizes = np.bincount(codes, grouped.counted)
+    counts = crosstab(codes, outcome.codes, grouped.sample.mass)
+    everyone = counts.sum()
+    for levels, size, row, selection in zip(groups, sizes, counts, selections, strict=True):
+        shares = tuple((row / row.sum()).tolist())
+        yield Group(names, levels, round(size), row.sum() / everyone, shares, selection)
+
+
+def _imputed_groups(
+    grouped: GroupedTable, outcome: Outcome, comparisons: Comparisons
+) -> Iterator[Group]:
+    """Groups that are known by their probabilities. Their rates are the gaps' own estimates."""
+    selections: Sequence[Selection | None] = [None] * len(grouped.groups)
+    if outcome.scale and outcome.scale.favourable:
+        means = [comparisons[group].observed for group in grouped.others]
+        means.insert(grouped.reference, comparisons[grouped.others[0]].baseline)
+        rates = []
+        for mean in means:
+            value = float(np.clip(mean.value, 0, 1))
+            variance = mean.sample.variance(mean.terms)
+            trials = mean.sample.size
+            if variance > 0:
+                trials = max(value * (1 - value) / variance, 1.0)
+            rates.append(Rate(value, trials))
+        selections = list(map(Selection, rates, _impact_ratios(rates, True)))
+    sizes = np.dot(grouped.counted, np.asarray(grouped.probabilities)).tolist()
+    for levels, size, selection in zip(grouped.groups, sizes, selections, strict=True):
+        yield Group(grouped.roles.protected, levels, size, size / sum(sizes), (), selection)
+
+
+def _impact_rows(grouped: GroupedTable, groups: GroupRows) -> Iterator[Record]:
+    """As New York City's Local Law 144 tabulates them."""
+    known = [(row, row.selection) for row in groups if row.selection and None not in row.levels]
+    unknown = grouped.cells.lacking(groups[0].columns)
+    sizes = np.array([group.size for group, _ in known])
+    everyone = sizes.sum().item()
+    small = sizes < SMALL_SHARE * everyone
+    rates = [selection.rate for _, selection in known]
+    rows = zip(
+        known, small, _impact_ratios(rates, True), _impact_ratios(rates, ~small), strict=True
     )
-    notes = [f"{note} in {name!r} counts as the positive outcome."] if note else []
-    if note and outcome.scale and outcome.scale.counted and outcome.values is not None:
-        found = _error_rates(grouped, sample, z, outcome.values[rows], truth)
-        errors = Estimates(protected, tuple(found))
-        notes[0] += f" The positive decision is {' or '.join(map(repr, outcome.scale.counted))}."
-    return errors, calibration, notes
+    for (group, selection), is_small, ratio, of_large in rows:
+        row = {
+            "size": group.size,
+            "selected": np.nan if selection.selected is None else selection.selected,
+            "rate": selection.rate.value,
+            "impact_ratio": ratio or UNKNOWN,
+            "share": group.size / everyone,
+            "under_2_percent": bool(is_small),
+            "impact_ratio_without_small": of_large.value if of_large and not is_small else np.nan,
+            "unknown": unknown,
+        }
+        yield (" x ".join(group.columns), group.name), row
 
 
-def _positive(levels: Sequence[Level], outcome: Outcome) -> int:
-    """The label that is spelt like the counted decision, or else the yes, or else the later."""
-    names = list(map(level_name, levels))
-    for spelling in (*(outcome.scale.counted if outcome.scale else ()), usual_one(names)):
-        if spelling in names:
-            return names.index(spelling)
-    return 1
+def against_label(grouped: GroupedTable, outcome: Outcome) -> tuple[Records, Records, list[str]]:
+    """The error rates, the calibration, and a note of what was counted as positive."""
+    name = grouped.roles.label
+    if name is None:
+        return (), (), []
+    codes, levels = coded(grouped.cells, [name])
+    known = [level for (level,) in levels if level is not None]
+    labelled = np.flatnonzero(codes < len(known))
+    if len(known) != 2:
+        if grouped.cells.kinds[name] == "numbers" and len(known) > 2 and np.isfinite(known).all():
+            truth = np.array([*known, None], float)[codes]
+            return (), tuple(_calibration(grouped, outcome, truth, labelled)), []
+        return (), (), [f"Error rates need two values in {name!r}, and calibration two or numbers."]
+
+    # The positive label is spelt like the counted decision, or else is the yes, or else the later.
+    names = list(map(level_name, known))
+    counted = outcome.scale.counted if outcome.scale else ()
+    positive = next(word for word in (*counted, usual_one(names), names[1]) if word in names)
+    truth = codes == names.index(positive)
+    note = f"{positive!r} in {name!r} counts as the positive outcome."
+    errors: Records = ()
+    if counted:
+        errors = tuple(_error_rates(grouped, outcome.numbers, truth, labelled))
+        note += f" The positive decision is {' or '.join(map(repr, counted))}."
+    return errors, tuple(_calibration(grouped, outcome, truth, labelled)), [note]
 
 
 def _error_rates(
-    grouped: GroupedTable, sample: Sample, z: np.ndarray, decided: np.ndarray, truth: np.ndarray
-) -> Iterator[tuple[tuple, dict]]:
-    count = len(grouped.groups)
-    by_truth = rates_by(sample, 2 * z + truth, decided, 2 * count)
-    by_decision = rates_by(sample, 2 * z + decided, truth == decided, 2 * count)
-    columns = {
-        "true_positive_rate": by_truth[1::2],
-        "false_positive_rate": by_truth[::2],
-        "positive_predictive_value": by_decision[1::2],
-        "negative_predictive_value": by_decision[::2],
-    }
-    sizes = np.bincount(z, sample.people, count)
-    for group, levels in enumerate(grouped.groups):
-        rates = {name: column[group] for name, column in columns.items()}
-        yield levels, {"size": int(sizes[group]), **rates}
+    grouped: GroupedTable, decided: np.ndarray, truth: np.ndarray, labelled: np.ndarray
+) -> Iterator[Record]:
+    sample = grouped.sample
+    negative = ~truth
+    by_group = rows_by(grouped.z[labelled], len(grouped.groups))
+    for levels, places in zip(grouped.groups, by_group, strict=True):
+        rows = labelled[places]
+        row = {
+            "size": int(sample.people[rows].sum()),
+            "true_positive_rate": _rate(sample, decided, rows[truth[rows]]),
+            "false_positive_rate": _rate(sample, decided, rows[negative[rows]]),
+            "positive_predictive_value": _rate(sample, truth, rows[decided[rows]]),
+            "negative_predictive_value": _rate(sample, negative, rows[~decided[rows]]),
+        }
+        yield levels, row
 
 
 def _calibration(
-    grouped: GroupedTable,
-    outcome: Outcome,
-    sample: Sample,
-    z: np.ndarray,
-    y: np.ndarray,
-    truth: np.ndarray,
-) -> Iterator[tuple[tuple, dict]]:
-    cell = z * len(outcome.decisions) + y
-    order = np.argsort(cell, kind="stable")
-    for rows in np.split(order, np.flatnonzero(np.diff(cell[order])) + 1):
-        own = sample.rows(rows)
-        mean: Quantity = own.mean(truth[rows], np.ones(len(rows))).wald()
+    grouped: GroupedTable, outcome: Outcome, truth: np.ndarray, labelled: np.ndarray
+) -> Iterator[Record]:
+    for places in rows_by(joint(grouped.z[labelled], outcome.codes[labelled], sort=True)):
+        rows = labelled[places]
+        sample = grouped.sample.rows(rows)
         if truth.dtype == bool:
-            mean = rate_of(own, truth[rows])
-        key = (*grouped.groups[z[rows[0]]], outcome.decisions[y[rows[0]]])
-        yield key, {"size": int(own.people.sum()), "outcome": mean}
+            mean: Quantity = _rate(grouped.sample, truth, rows)
+        else:
+            mean = sample.mean(truth[rows], np.ones(len(rows))).wald()
+        key = *grouped.groups[grouped.z[rows[0]]], outcome.decisions[outcome.codes[rows[0]]]
+        yield key, {"size": int(sample.people.sum()), "outcome": mean}

@@ -1,23 +1,40 @@
-"""Tests against Uni = 0 and against CMI = 0. docs/data-method.md gives the reasoning."""
+"""Decisions against the best rule on the strata: by how many people they differ, and if clearly.
 
-from dataclasses import dataclass
+That gives the tests against Uni = 0 and against CMI = 0. docs/data-method.md has the reasoning.
+"""
+
+from collections.abc import Iterator
 from functools import cached_property
+from itertools import product
+from typing import NamedTuple
 
 import numpy as np
-from scipy.special import chdtrc, ndtr
+from scipy import optimize, sparse
+from scipy.special import chdtrc, ndtr, ndtri
 
+from causalexempt.contrasts.sample import recoded
 from causalexempt.estimates.intervals import LEVEL, nearer_zero
 from causalexempt.information.shannon import crosstab
-from causalexempt.observational.bits.stratification import Stratification, bipartitions
-from causalexempt.observational.learners.basis import indicators
+from causalexempt.information.unique import unique_information
+from causalexempt.observational.adjustment import MOST_LEARNED
+from causalexempt.observational.bits.stratification import (
+    Stratification,
+    bipartitions,
+    main_decisions,
+)
 
-# With more than two groups or decisions, this share of the level goes to the linear program.
+#: With more than two groups or decisions, this share of the level goes to the linear program. Any
+#: share is valid, and this one leaves most of the power with the plain contrasts.
 OMNIBUS_SHARE = 0.2
+#: A limit on work, in groups times decisions times strata.
 _LARGEST_PROGRAM = 200_000
+#: How often the test would find an effect that is called detectable, by Cohen's convention.
+POWER = 0.8
+#: How many corners of a frontier are kept for drawing.
+MOST_CORNERS = 200
 
 
-@dataclass(frozen=True)
-class ScoreStatistic:
+class ScoreStatistic(NamedTuple):
     """A sum over people that is at most 0 on average if the hypothesis holds."""
 
     total: float
@@ -30,7 +47,7 @@ class ScoreStatistic:
 
 def best_rule(ranking: np.ndarray, people: np.ndarray, places: float) -> np.ndarray:
     """Each row's chance of a place when the highest ranked fill them, and ties draw lots."""
-    _, tier = np.unique(-ranking, return_inverse=True)
+    tier = recoded(-ranking)
     sizes = np.bincount(tier, people)
     return ((places - (sizes.cumsum() - sizes)) / sizes).clip(0, 1)[tier]
 
@@ -45,106 +62,98 @@ class DecisionScore:
     def __init__(
         self, stratified: Stratification, groups: np.ndarray, decisions: np.ndarray
     ) -> None:
-        self.stratified, self.groups, self.decisions = stratified, groups, decisions
-        self.sample, self.mass = stratified.table.sample, stratified.table.mass
-        self.member = groups[stratified.table.z].astype(float)
-        self.selected = decisions[stratified.table.y].astype(float)
-        self.member_chance = (stratified.propensities @ groups)[stratified.unit]
+        self.stratified = stratified
+        self.groups = groups
+        self.decisions = decisions
+        self.sample = stratified.table.sample
+        self.mass = self.sample.mass
+        self.chance = (stratified.propensities @ groups)[stratified.unit]
+        #: The variance of each row's mass of members, if the group were drawn by its chances.
+        self.drawn = self.sample.squares * self.chance * (1 - self.chance) * stratified.correction
 
     def beyond_rule(self) -> ScoreStatistic:
         """How many more members were selected than by the best rule that fills as many places."""
+        table = self.stratified.table
+        selected = self.decisions[table.y]
         ranking = (self.stratified.ranking @ self.groups)[self.stratified.unit]
-        rule = best_rule(ranking, self.mass, self.mass @ self.selected)
-        moved = self.selected - rule
+        rule = best_rule(ranking, self.mass, self.mass @ selected)
+        moved = selected - rule
         # The members' share at the rule's margin is what a change in the places would bring.
-        terms = (self.member - ranking[rule > 0].min(initial=ranking.max())) * moved
-        total = self.mass @ terms
-        observed = self.sample.variance(terms - total / self.mass.sum())
-        expected = self.sample.squares @ (self._member_variance * moved**2)
-        return ScoreStatistic(float(total), float(max(observed, expected)))
+        terms = (self.groups[table.z] - ranking[rule > 0].min(initial=ranking.max())) * moved
+        observed = self.sample.variance(terms - self.sample.average(terms))
+        return ScoreStatistic(self.mass @ terms, max(observed, self.drawn @ moved**2))
 
     def covariance(self, weight: np.ndarray | float = 1.0) -> ScoreStatistic:
         """The generalised covariance measure of Shah and Peters (2020): Cov(Z, Y | X), summed."""
-        terms, expected = self._parts
-        observed = self.sample.variance(terms * weight) * self._inflation
-        variance = max(observed, (expected * weight**2).sum())
-        total = float(self.mass @ (terms * weight))
-        if self.stratified.learned and (doubt := self.stratified.learned.refit_shift) is not None:
+        of_group, of_decision = self._residuals
+        terms = of_group * of_decision * weight
+        observed = self.sample.variance(terms) * self.stratified.inflation
+        variance = max(observed, self.drawn @ (of_decision * weight) ** 2)
+        total = self.mass @ terms
+        learned = self.stratified.learned
+        if learned and learned.refit_shift is not None:
             # As for the gaps, the total must hold whether or not the learners saw each person.
-            moved = (
-                doubt
-                * np.diff(self.decisions.astype(float))
-                * self.stratified.group_residual(self.groups)
-            )
-            total = nearer_zero(total, total - float(self.mass @ (moved * weight)))
-        return ScoreStatistic(total, float(variance))
+            moved = learned.refit_shift * np.diff(1 * self.decisions) * of_group
+            total = nearer_zero(total, total - self.mass @ (moved * weight))
+        return ScoreStatistic(total, variance)
 
     def heterogeneity(self) -> float:
         """The p-value against a covariance of 0 everywhere, whatever its signs."""
-        if (learned := self.stratified.learned) is None:
+        learned = self.stratified.learned
+        if learned is None:
             return self._heterogeneity_by_stratum()
-        chances = self.stratified.propensities
-        within, overall = (
-            (chances * learned.means) @ own for own in (self.groups, 1 | self.groups)
-        )
-        score = self.covariance(within - self.member_chance * overall)
+        means = self.stratified.propensities * learned.means
+        score = self.covariance(means @ self.groups - self.chance * means.sum(axis=1))
         # The weights were learned from the other folds' terms, which can double the variance.
         # They are in the outcome's units, so the decisions that raise it should go with them.
-        sizes = np.bincount(self.stratified.table.y, self.mass)
-        totals = sizes * (learned.by_level - np.average(learned.by_level, weights=sizes))
-        return float(ndtr(-np.sign(totals @ self.decisions) * score.z / np.sqrt(2)))
+        return ndtr(-np.sign(learned.excess @ self.decisions) * score.z / np.sqrt(2))
 
     def _heterogeneity_by_stratum(self) -> float:
         """Chi-squared, with Rao and Scott's correction where clusters tie the strata together."""
-        (terms, expected), strata = self._parts, self.stratified.stratum
-        totals, variance = np.bincount(strata, self.mass * terms), np.bincount(strata, expected)
-        if (cluster := self.sample.cluster) is None:
+        of_group, of_decision = self._residuals
+        terms = of_group * of_decision
+        strata = self.stratified.stratum
+        cluster = self.sample.cluster
+        if cluster is None:
             observed = np.bincount(strata, self.sample.squares * terms**2)
         else:
-            by_stratum = indicators(strata, len(totals)).multiply((self.mass * terms)[:, None])
-            sums = indicators(cluster, cluster.max() + 1).T @ by_stratum
+            sums = sparse.csr_array((self.mass * terms, (cluster, strata)))
             observed = (sums**2).sum(axis=0)
-        variance = np.maximum(variance, observed)
+        variance = np.maximum(np.bincount(strata, self.drawn * of_decision**2), observed)
         # A stratum with less than a tenth of one person's variance is far from normal.
         used = variance > 0.1
-        statistic, degrees, scale = (
-            (totals[used] ** 2 / variance[used]).sum(),
-            max(used.sum(), 1),
-            1.0,
-        )
+        precision = used / np.maximum(variance, 0.1)
+        statistic = np.bincount(strata, self.mass * terms) ** 2 @ precision
+        degrees = max(used.sum(), 1)
+        scale = 1.0
         if cluster is not None:
-            sums = sums.multiply(used / np.sqrt(np.maximum(variance, 0.1)))
+            sums = sums.multiply(np.sqrt(precision))
             gram = sums.T @ sums if sums.shape[1] < sums.shape[0] else sums @ sums.T
             scale = max((gram**2).sum() / degrees, 1.0)
-        return float(chdtrc(degrees / scale, statistic / scale))
-
-    @property
-    def _inflation(self) -> float:
-        return float(np.max(self.stratified.correction)) if self.stratified.learned else 1.0
+        return chdtrc(degrees / scale, statistic / scale)
 
     @cached_property
-    def _member_variance(self) -> np.ndarray:
-        correction = 1.0 if self.stratified.learned else self.stratified.correction
-        return self.member_chance * (1 - self.member_chance) * correction
-
-    @cached_property
-    def _parts(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each person's term, and each row's expected variance."""
-        residual = self.stratified.decision_residual(self.decisions)
-        terms = self.stratified.group_residual(self.groups) * residual
-        return terms, self.sample.squares * self._member_variance * residual**2
+    def _residuals(self) -> tuple[np.ndarray, np.ndarray]:
+        """Being of those groups, and getting those decisions, each less its chance given X."""
+        stratified = self.stratified
+        chance = (stratified.group_fit @ self.groups)[stratified.unit]
+        return self.groups[stratified.table.z] - chance, stratified.decision_residual(
+            self.decisions
+        )
 
 
 def _pairs(stratified: Stratification) -> list[tuple[np.ndarray, np.ndarray]]:
     table = stratified.table
-    decisions = bipartitions(table.y, table.mass, table.ordered)
-    return [(g, d) for g in bipartitions(table.z, table.mass, False) for d in decisions]
+    groups = bipartitions(table.z, table.mass, False)
+    return list(product(groups, bipartitions(table.y, table.mass, table.ordered)))
 
 
-def bonferroni_factor(stratified: Stratification) -> float:
+def _bonferroni_factor(stratified: Stratification) -> float:
     """What a contrast's one-sided p-value is multiplied by."""
     count = len(_pairs(stratified))
-    return 2 * count / (1 - OMNIBUS_SHARE * (count > 1))
+    if count <= 1:
+        return 2.0
+    return 2 * count / (1 - OMNIBUS_SHARE)
 
 
 def unique_test(stratified: Stratification) -> tuple[float, int | None]:
@@ -153,73 +162,143 @@ def unique_test(stratified: Stratification) -> tuple[float, int | None]:
     Uni > 0 needs the decisions to outdo every rule on X, and so to go with the group given X. Both
     must be significant, so one sound test of the two is enough.
     """
-    pairs, best, driver = _pairs(stratified), 0.0, None
-    if not pairs:
-        return 1.0, None
+    pairs = _pairs(stratified)
+    best = 0.0
+    driver = None
     for groups, decisions in pairs:
         z = DecisionScore(stratified, groups, decisions).covariance().z
         if abs(z) > best:
-            side = decisions if z > 0 else ~decisions
-            z = min(abs(z), DecisionScore(stratified, groups, side).beyond_rule().z)
-            best, driver = (z, int(groups.argmax())) if z > best else (best, driver)
-    p = bonferroni_factor(stratified) * float(ndtr(-best))
-    if len(pairs) > 1 and (omnibus := _omnibus_p_value(stratified) / OMNIBUS_SHARE) < p:
-        p, driver = omnibus, driver if p <= LEVEL else None
-    return min(p, 1.0), driver
+            favoured = decisions if z > 0 else ~decisions
+            z = min(abs(z), DecisionScore(stratified, groups, favoured).beyond_rule().z)
+            if z > best:
+                best = z
+                driver = int(groups.argmax())
+    p_value = _bonferroni_factor(stratified) * ndtr(-best)
+    if len(pairs) > 1:
+        omnibus = _omnibus_p_value(stratified) / OMNIBUS_SHARE
+        if p_value > max(omnibus, LEVEL):
+            driver = None
+        p_value = min(p_value, omnibus)
+    return float(min(p_value, 1.0)), driver
 
 
 def conditional_p_value(stratified: Stratification) -> float:
     """The least of several tests of conditional independence, corrected for their number."""
-    found = []
+    p_values = []
     for groups, decisions in _pairs(stratified):
-        contrast = DecisionScore(stratified, groups, decisions)
-        found += [2 * float(ndtr(-abs(contrast.covariance().z))), contrast.heterogeneity()]
-    return min(min(found) * len(found), 1.0) if found else 1.0
+        score = DecisionScore(stratified, groups, decisions)
+        p_values += [2 * ndtr(-abs(score.covariance().z)), score.heterogeneity()]
+    return min([1.0, *(len(p_values) * p_value for p_value in p_values)])
 
 
 def _omnibus_p_value(stratified: Stratification) -> float:
     """Test the payoff at which the decisions most outdo the best rule, by Scheffé's bound."""
     table = stratified.table
-    stratum = stratified.stratum if stratified.learned is None else stratified.learned.refitted
-    mass, z, y, sample = table.mass, table.z, table.y, table.sample
-    by_decision, by_stratum = crosstab(z, y, mass), crosstab(z, stratum, mass)
-    if by_decision.size * by_stratum.shape[1] > _LARGEST_PROGRAM:
+    sample = table.sample
+    z = table.z
+    stratum = stratified.refitted
+    p_zy = table.margin(table.y)
+    p_zx = table.margin(stratum)
+    groups, decisions = p_zy.shape
+    if p_zx.size * decisions > _LARGEST_PROGRAM:
         return 1.0
-    payoff = _worst_payoff(by_decision / mass.sum(), by_stratum / mass.sum())
-    earnings = by_stratum.T @ payoff
-    rule = earnings >= earnings.max(1, keepdims=True) - 1e-7 * by_stratum.sum(0)[:, None]
-    rule = rule / rule.sum(1, keepdims=True)
-    beyond = payoff[z, y] - (rule @ payoff.T)[stratum, z]
-    residuals = np.column_stack([stratified.decision_residual(own) for own in payoff])
+    payoff = _worst_payoff(p_zy, p_zx)
+    earnings = (p_zx / p_zx.sum(axis=0)).T @ payoff
+    # Decisions that tie within the solver's tolerance share the stratum.
+    best = earnings >= earnings.max(axis=1, keepdims=True) - 1e-7
+    rule = best / best.sum(axis=1, keepdims=True)
+    beyond = payoff[z, table.y] - (rule @ payoff.T)[stratum, z]
+
+    residuals = stratified.decision_residual(payoff.T)
     chances = stratified.propensities[stratified.unit]
-    mean = (chances * residuals).sum(1)
+    mean = np.vecdot(chances, residuals)
     terms = residuals[np.arange(len(z)), z] - mean
-    expected = sample.squares @ (
-        stratified.correction * ((chances * residuals**2).sum(1) - mean**2)
-    )
+    drawn = (np.vecdot(chances, residuals**2) - mean**2) * stratified.correction
+    expected = sample.squares @ drawn * stratified.inflation
     least = min(
-        ScoreStatistic(mass @ beyond, sample.variance(beyond)).z,
-        ScoreStatistic(mass @ terms, max(sample.variance(terms), expected)).z,
+        ScoreStatistic(table.mass @ beyond, sample.variance(beyond)).z,
+        ScoreStatistic(table.mass @ terms, max(sample.variance(terms), expected)).z,
     )
-    groups, decisions = payoff.shape
-    return float(chdtrc((groups - 1) * (decisions - 1), max(least, 0.0) ** 2))
+    return chdtrc((groups - 1) * (decisions - 1), max(least, 0.0) ** 2)
 
 
 def _worst_payoff(p_zy: np.ndarray, p_zx: np.ndarray) -> np.ndarray:
     """The bounded u[z, y] that maximises E u(Z, Y) - E max_y E[u(Z, y) | X] (Blackwell)."""
-    from scipy import sparse
-    from scipy.optimize import linprog
-
-    decisions, strata = p_zy.shape[1], p_zx.shape[1]
+    decisions = p_zy.shape[1]
     # In units of each stratum's size, so that the solver's tolerance means the same in all.
-    sizes = p_zx.sum(0)
+    sizes = p_zx.sum(axis=0)
     earned = sparse.kron((p_zx / sizes).T, sparse.eye(decisions))
-    best = sparse.kron(sparse.eye(strata), np.ones((decisions, 1)))
-    reach = np.repeat(p_zy.sum(1) ** -0.5, decisions)
-    found = linprog(
-        np.concatenate([-p_zy.ravel(), sizes]),
+    best = sparse.kron(sparse.eye(len(sizes)), np.ones((decisions, 1)))
+    reach = np.append(np.repeat(p_zy.sum(axis=1) ** -0.5, decisions), [np.inf] * len(sizes))
+    solved = optimize.linprog(
+        np.append(-p_zy, sizes),
         A_ub=sparse.hstack([earned, -best]),
-        b_ub=np.zeros(strata * decisions),
-        bounds=[*zip(-reach, reach, strict=True), *[(None, None)] * strata],
+        b_ub=np.zeros(best.shape[0]),
+        bounds=np.column_stack([-reach, reach]),
     )
-    return found.x[: p_zy.size].reshape(p_zy.shape) if found.success else 0 * p_zy
+    return solved.x[: p_zy.size].reshape(p_zy.shape) if solved.success else 0 * p_zy
+
+
+def shortfalls(
+    stratified: Stratification, good: np.ndarray, combination: np.ndarray
+) -> list[tuple[float, float | None]]:
+    """For each combination that the groups belong to, with its standard error.
+
+    A shortfall is how many more of them any rule on the strata would select in as many places.
+    """
+    table = stratified.table
+    by_stratum = crosstab(combination[table.z], stratified.stratum, table.mass)
+    selected = np.bincount(combination[table.z], table.mass * good[table.y])
+    rows = []
+    for code, members in enumerate(by_stratum):
+        least = -_most(-members, by_stratum.sum(axis=0), selected.sum())
+        error = None
+        if len(selected) <= MOST_LEARNED:
+            score = DecisionScore(stratified, combination == code, ~good).beyond_rule()
+            error = float(score.variance**0.5)
+        rows.append((float(max(round(least - selected[code], 6), 0.0)), error))
+    return rows
+
+
+def _most(members: np.ndarray, sizes: np.ndarray, places: float) -> float:
+    """The most members that a rule on the strata can select in filling so many places."""
+    return members @ best_rule(members / sizes, sizes, places)
+
+
+def detectable(stratified: Stratification) -> Iterator[tuple[float, int]]:
+    """By group, the least Uni that the test would find four times in five, in bits and people."""
+    table = stratified.table
+    if not table.y.any():
+        return
+    decisions = main_decisions(table)
+    reach = (ndtri(1 - LEVEL / _bonferroni_factor(stratified)) + ndtri(POWER)) ** 2
+    for groups in bipartitions(table.z, table.mass, False):
+        # Either side may be the favoured one. The nearer to the data is the one to be ruled out.
+        sides = [DecisionScore(stratified, groups, side) for side in (decisions, ~decisions)]
+        scores = {side: side.beyond_rule() for side in sides}
+        nearer = max(sides, key=lambda side: scores[side].total)
+        variance = max(scores[nearer].variance, nearer.covariance().variance)
+        # Each person moved adds at most 1 to the variance: moved^2 = reach * (variance + moved).
+        moved = int(np.ceil(reach / 2 + np.sqrt(reach**2 / 4 + reach * variance)))
+        by_stratum = crosstab(1 * groups[table.z], stratified.stratum, table.mass)
+        others, members = by_stratum.sum(axis=1)
+        places = table.mass @ nearer.decisions[table.y]
+        taken = _most(by_stratum[1], by_stratum.sum(axis=0), places) + moved
+        if taken <= min(members, places):
+            shifted = [[others - places + taken, places - taken], [members - taken, taken]]
+            total = others + members
+            yield float(unique_information(shifted / total, by_stratum / total).value), moved
+
+
+def frontiers(stratified: Stratification, good: np.ndarray) -> Iterator[tuple]:
+    """For each group, corners of the most that a rule can select of it for a rate of the rest."""
+    table = stratified.table
+    if not good.any() or table.z.max() >= MOST_LEARNED:
+        return
+    by_stratum = crosstab(table.z, stratified.stratum, table.mass)
+    kept = np.unique(np.linspace(0, stratified.stratum.max(), MOST_CORNERS).round().astype(int))
+    for members in by_stratum:
+        others = by_stratum.sum(axis=0) - members
+        order = np.argsort(others / (members + others), kind="stable")
+        corners = np.column_stack([part[order].cumsum() / part.sum() for part in (others, members)])
+        yield (0.0, 0.0), *map(tuple, corners[kept].tolist())

@@ -1,216 +1,214 @@
 """People in strata, for the bits: exact ones, or ones of what the features predict."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
+import heapq
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from causalexempt.contrasts.balancing.features import Feature
+from causalexempt.contrasts.balancing.sieve import LinearProjection
 from causalexempt.contrasts.outcomes import Outcome
-from causalexempt.contrasts.sample import Sample
-from causalexempt.contrasts.sparsity import FEW_VALUES, FEWEST_PEOPLE
 from causalexempt.errors import CausalExemptError
-from causalexempt.information.shannon import crosstab, joint
-from causalexempt.observational.adjustment import MOST_LEARNED, Adjustment, too_many
-from causalexempt.observational.bits.strata import nested_strata
+from causalexempt.information.shannon import crosstab
+from causalexempt.observational.adjustment import (
+    FEWEST_LEARNED,
+    MOST_LEARNED,
+    Adjustment,
+    check_learnable,
+)
+from causalexempt.observational.bits.resampling import Decisions
 from causalexempt.tables.options import option
 
 
-@dataclass(frozen=True)
-class Decisions:
-    """For each row of a sample: the code of its group and of its decision."""
-
-    z: np.ndarray
-    y: np.ndarray
-    sample: Sample
-    ordered: bool
-
-    @property
-    def mass(self) -> np.ndarray:
-        return self.sample.mass
-
-    def merged(self, x: np.ndarray) -> tuple["Decisions", np.ndarray]:
-        """One row for each combination of group, decision and ``x``, with that row's ``x``."""
-        sample, first = self.sample.merged(joint(joint(self.z, self.y), x))
-        return Decisions(self.z[first], self.y[first], sample, self.ordered), x[first]
-
-
-@dataclass(frozen=True)
-class Learned:
-    """What only learned strata have.
+class OutcomeFit(NamedTuple):
+    """What is known of the outcome where strata are learned.
 
     Attributes
     ----------
     means
-        The mean outcome by row and group, held out.
-    by_level
-        The outcome's mean at each decision.
-    refitted
-        Strata of P(Z | X) as fitted to everyone, which reveal too much of Z if anything.
+        Its mean by row and group, held out.
+    excess
+        For each decision, its total over those who got that decision, less as many average ones.
     refit_shift
         How much each row's chance of the second of two decisions rises if fitted to everyone.
-    finer
-        Up to twice as many strata.
-    balanced
-        Takes what the lines and fixed effects predict out of a residual.
     """
 
     means: np.ndarray
-    by_level: np.ndarray
-    refitted: np.ndarray
+    excess: np.ndarray
     refit_shift: np.ndarray | None
-    finer: np.ndarray
-    balanced: Callable[[np.ndarray], np.ndarray]
 
 
-@dataclass(frozen=True)
-class Stratification:
+class Stratification(NamedTuple):
     """Rows in strata, with estimates of P(Z | X) and P(Y | X).
 
     Attributes
     ----------
     unit
-        Each row's place in the three tables of probabilities.
+        Each row's place in the four tables of probabilities.
+    propensities
+        P(Z | X), held out where it is learned.
     ranking
         P(Z | X) as fitted to everyone, by which the best rule on X fills its places.
+    group_fit, decision_fit
+        P(Z | X) and P(Y | X), mended so that no line or fixed effect predicts their residuals.
+    refitted
+        Strata of the ``ranking``, which reveal too much of Z if anything.
+    variants
+        Half as many strata, as ``"coarser"``, and up to twice as many, as ``"finer"``, if any.
     correction
-        What undoes the shrinking of squared residuals by fitting to the same people.
-    coarser
-        Half as many strata, where there are enough.
+        What undoes the shrinking of each squared residual by the mean of its exact stratum.
+    inflation
+        The same for a sum of them, where lines and fixed effects were taken out.
     """
 
     table: Decisions
     stratum: np.ndarray
     unit: np.ndarray
     propensities: np.ndarray
-    decision_probabilities: np.ndarray
     ranking: np.ndarray
-    correction: np.ndarray | float
-    coarser: np.ndarray | None
-    learned: Learned | None = None
-    _residuals: dict[tuple[str, int], np.ndarray] = field(default_factory=dict)
-
-    @property
-    def count(self) -> int:
-        return int(self.stratum.max()) + 1
-
-    def group_residual(self, scores: np.ndarray) -> np.ndarray:
-        """``scores[z]`` less its mean given X."""
-        return self._residual("z", self.table.z, self.propensities, scores)
+    group_fit: np.ndarray
+    decision_fit: np.ndarray
+    refitted: np.ndarray
+    variants: dict[str, np.ndarray]
+    correction: np.ndarray | float = 1.0
+    inflation: float = 1.0
+    learned: OutcomeFit | None = None
 
     def decision_residual(self, scores: np.ndarray) -> np.ndarray:
         """``scores[y]`` less its mean given X."""
-        return self._residual("y", self.table.y, self.decision_probabilities, scores)
-
-    def _residual(
-        self, name: str, codes: np.ndarray, chances: np.ndarray, scores: np.ndarray
-    ) -> np.ndarray:
-        if self.learned is None:
-            return scores[codes] - (chances @ scores)[self.unit]
-        # Residuals are linear in the scores, and those of all levels add to 0.
-        for level in range(1, len(scores)):
-            if (name, level) not in self._residuals:
-                found = self.learned.balanced((codes == level) - chances[:, level])
-                self._residuals[name, level] = found
-        steps = scores[1:].astype(float) - scores[0]
-        parts = (step * self._residuals[name, at] for at, step in enumerate(steps, 1) if step)
-        return sum(parts, np.zeros(len(codes)))
+        return scores[self.table.y] - (self.decision_fit @ scores)[self.unit]
 
 
-def stratify(adjustment: Adjustment, outcome: Outcome) -> Stratification:
-    grouped = adjustment.grouped
-    table = Decisions(grouped.z, outcome.codes, grouped.sample, outcome.ordered)
-    if adjustment.learns and adjustment.enough_people:
+def stratify(table: Decisions, adjustment: Adjustment, outcome: Outcome) -> Stratification:
+    if adjustment.learns:
         return _by_learning(table, adjustment, outcome)
-    if adjustment.learns and grouped.strata == "learned":
+    if adjustment.x.any() and adjustment.grouped.strata == "learned":
         raise CausalExemptError(
-            f"Learned strata need at least {FEWEST_PEOPLE * FEW_VALUES} people, and the table has "
+            f"Learned strata need at least {FEWEST_LEARNED} people, and the table has "
             f"{adjustment.people}. Cut numbers into bands with {option('bins')} instead."
         )
-    return _exactly(table, adjustment.x)
-
-
-def _exactly(table: Decisions, x: np.ndarray) -> Stratification:
-    table, x = table.merged(x)
-    mass, sizes = np.bincount(x, table.mass), np.bincount(x, table.sample.people)
-    groups, decisions = (crosstab(x, v, table.mass) / mass[:, None] for v in (table.z, table.y))
-    coarser = None
-    if (
-        4 <= len(mass) <= MOST_LEARNED**2
-        and groups.shape[1] + decisions.shape[1] <= 2 * MOST_LEARNED
-    ):
-        points = np.sqrt(np.hstack([groups, decisions]))
-        coarser = nested_strata(points, mass, [len(mass) // 2])[0][x]
-    correction = (sizes / np.maximum(sizes - 1, 1))[x]
-    return Stratification(table, x, x, groups, decisions, groups, correction, coarser)
+    table, x = table.merged(adjustment.x)
+    mass = np.bincount(x, table.mass)
+    groups = crosstab(x, table.z, table.mass) / mass[:, None]
+    decisions = crosstab(x, table.y, table.mass) / mass[:, None]
+    variants = {}
+    # The upper limits are only on work.
+    if 4 <= len(mass) <= MOST_LEARNED**2 and len(groups.T) + len(decisions.T) <= 2 * MOST_LEARNED:
+        roots = np.sqrt(np.hstack([groups, decisions]))
+        variants["coarser"] = nested_strata(roots, mass, [len(mass) // 2])[0][x]
+    sizes = np.bincount(x, table.sample.people)[x]
+    correction = sizes / np.maximum(sizes - 1, 1)
+    return Stratification(table, x, x, groups, groups, groups, decisions, x, variants, correction)
 
 
 def _by_learning(table: Decisions, adjustment: Adjustment, outcome: Outcome) -> Stratification:
-    if (levels := len(outcome.decisions)) > MOST_LEARNED:
-        raise too_many(levels)
-    values, mass = outcome.values, table.mass
+    levels = len(outcome.decisions)
+    check_learnable(levels)
+    sample = table.sample
+    mass = table.mass
+    values = outcome.values
     if values is None:
         values = main_decisions(table)[table.y]
-    (groups, refitted), (means, refitted_means) = adjustment.propensities, adjustment.means(values)
+    propensities, ranking = adjustment.fits.propensities
+    means, refitted_means = adjustment.outcome_fits.means(values)
+    unit = np.arange(len(mass))
+    projection = LinearProjection(adjustment.features, unit, sample)
+
     # Where decisions follow X alone, any mix of the groups' means is the mean given X.
-    mix, doubt = np.bincount(table.z, mass) / mass.sum(), None
-    by_level, expected = (
-        np.bincount(table.y, mass * values) / np.bincount(table.y, mass),
-        means @ mix,
-    )
-    if levels == 2 and values.dtype == bool and by_level[0] != by_level[1]:
-        decisions = np.column_stack([1 - expected, expected])[:, by_level.round().astype(int)]
-        doubt = (refitted_means - means) @ mix * (by_level[1] - by_level[0])
+    mix = np.bincount(table.z, mass) / mass.sum()
+    expected = means @ mix
+    centre = np.average(values, weights=mass)
+    excess = np.bincount(table.y, mass * (values - centre))
+    refit_shift = None
+    if levels == 2 and values.dtype == bool and excess.any():
+        decisions = np.column_stack([1 - expected, expected])[:, 1 * (excess > 0)]
+        refit_shift = projection.residual((refitted_means - means) @ mix * np.sign(excess[1]))
     else:
-        decisions = _decision_probabilities(adjustment, expected, table.y)
+        # Several decisions are predicted by splines of the features and of the mean that they give.
+        features = [*adjustment.outcome_features, Feature.of_numbers(expected, sample.people)]
+        varying = [feature for feature in features if feature.levels > 1]
+        fits = adjustment.cross_fit(varying, 1, ("constant", "splines", "codes"))
+        decisions = fits.regressions(table.y[:, None] == np.arange(levels))
 
     # Uni depends on X only through P(Z | X), and CMI also through each group's outcome given X.
-    centre = np.average(values, weights=mass)
-    spread = np.sqrt(np.average((values - centre) ** 2, weights=mass)) or 1.0
-    points, full = np.sqrt(groups), means
+    spread = np.sqrt(sample.average((values - centre) ** 2)) or 1.0
+    given_all = means
     if len(adjustment.outcome_features) < len(adjustment.features):
-        full = (
-            adjustment.cross_fit(adjustment.features, 1).means(values, table.z, len(mix)).held_out
-        )
-    points = np.hstack([points, points * (full - centre) / (2 * spread)])
+        given_all = adjustment.cross_fit(adjustment.features, 1).means(values).held_out
+    roots = np.sqrt(propensities)
+    points = np.hstack([roots, roots * (given_all - centre) / (2 * spread)])
     # A histogram's bias and variance balance at about the cube root of the people.
-    count = min(round(2 * table.sample.size ** (1 / 3)), 2 * MOST_LEARNED)
+    count = min(round(2 * sample.size ** (1 / 3)), 2 * MOST_LEARNED)
     coarser, stratum, finer = nested_strata(points, mass, [count // 2, count, 2 * count])
-    (by_refit,) = nested_strata(np.sqrt(refitted), mass, [count])
-    unit = np.arange(len(mass))
-    balance = adjustment.balance(unit)
-    learned = Learned(
-        means,
-        by_level,
-        by_refit,
-        None if doubt is None else balance.residual(doubt),
-        finer,
-        balance.residual,
-    )
+    (refitted,) = nested_strata(np.sqrt(ranking), mass, [count])
+
+    def mended(codes: np.ndarray, chances: np.ndarray) -> np.ndarray:
+        fit = np.eye(chances.shape[1])[codes]
+        for level in range(1, chances.shape[1]):
+            residual = projection.residual(fit[:, level] - chances[:, level])
+            fit[:, level] -= residual
+            # The residuals of all levels add to 0.
+            fit[:, 0] += residual
+        return fit
+
     return Stratification(
-        table, stratum, unit, groups, decisions, refitted, balance.inflation, coarser, learned
+        table,
+        stratum,
+        unit,
+        propensities,
+        ranking,
+        mended(table.z, propensities),
+        mended(table.y, decisions),
+        refitted,
+        variants={"coarser": coarser, "finer": finer},
+        inflation=projection.inflation,
+        learned=OutcomeFit(means, excess, refit_shift),
     )
 
 
-def _decision_probabilities(
-    adjustment: Adjustment, expected: np.ndarray, y: np.ndarray
-) -> np.ndarray:
-    """P(Y | X) for several decisions, by splines of the features and of the mean that they give."""
-    mean = Feature.of_numbers(expected, adjustment.grouped.sample.people)
-    features = [*adjustment.outcome_features, *([mean] if mean.levels > 1 else [])]
-    fits = adjustment.cross_fit(features, 1, ("constant", "splines", "codes"))
-    return fits.regressions(y[:, None] == np.arange(y.max() + 1))
+def nested_strata(
+    points: np.ndarray, people: np.ndarray, counts: Sequence[int]
+) -> list[np.ndarray]:
+    """Codes for at most each of the rising ``counts``, by halving the widest stratum each time.
+
+    The points are square roots of probabilities, so that distance is Hellinger's.
+    """
+    queue: list[tuple] = []
+
+    def enqueue(code: int, rows: np.ndarray) -> None:
+        """With its spread along its first principal component, and who lies beyond its middle."""
+        weights = people[rows]
+        centred = points[rows] - weights @ points[rows] / weights.sum()
+        spreads, axes = np.linalg.eigh(centred.T * weights @ centred)
+        heapq.heappush(queue, (-spreads[-1], code, rows, centred @ axes[:, -1] > 0))
+
+    enqueue(0, np.arange(len(points)))
+    codes = np.zeros(len(points), np.int64)
+    nested = []
+    for count in counts:
+        # The root of a frequency has the variance 1 / (4 n), so chance alone gives a spread of 1/4.
+        while len(queue) < count and queue[0][0] < -0.25:
+            new = len(queue)
+            _, code, rows, beyond = heapq.heappop(queue)
+            codes[rows[beyond]] = new
+            enqueue(code, rows[~beyond])
+            enqueue(new, rows[beyond])
+        nested.append(codes.copy())
+    return nested
 
 
-def bipartitions(codes: np.ndarray, mass: np.ndarray, ordered: bool) -> np.ndarray:
-    """Ways to part the levels in two, as rows of truth values, the most even first."""
+def bipartitions(codes: np.ndarray, mass: np.ndarray, ordered: bool) -> Iterator[np.ndarray]:
+    """Ways to part the levels in two, as truth values, the most even first."""
     sizes = np.bincount(codes, mass)
-    levels = np.arange(len(sizes))
-    cumulative = ordered or len(sizes) <= 2
-    inside = sizes.cumsum()[:-1] if cumulative else sizes
-    chosen = np.argsort(np.abs(inside - sizes.sum() / 2), kind="stable")[:MOST_LEARNED, None]
-    return levels > chosen if cumulative else levels == chosen
+    inside = sizes
+    part: np.ufunc = np.equal
+    if ordered or len(sizes) <= 2:
+        inside = sizes.cumsum()[:-1]
+        part = np.greater
+    for level in abs(inside - sizes.sum() / 2).argsort(kind="stable")[:MOST_LEARNED]:
+        yield part(np.arange(len(sizes)), level)
 
 
 def main_decisions(table: Decisions) -> np.ndarray:
-    return next(iter(bipartitions(table.y, table.mass, table.ordered)), np.ones(1, bool))
+    return next(bipartitions(table.y, table.mass, table.ordered), np.ones(1, bool))

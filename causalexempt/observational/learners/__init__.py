@@ -1,5 +1,6 @@
 """Cross-fitted predictions of the group and the outcome."""
 
-#: How many folds each split has, and what is stacked on them by default.
+#: Chernozhukov et al. (2018) advise four or five folds.
 FOLDS = 5
+#: What is stacked by default, the simplest first.
 LEARNERS = ("constant", "linear", "splines", "codes", "quadratic", "boosting", "tree", "rule")

@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 from sklearn.compose import TransformedTargetRegressor
-from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import GridSearchCV, RandomizedSearchCV
 from sklearn.utils.validation import has_fit_parameter
 
@@ -13,16 +12,18 @@ def weight_argument(estimator: Any) -> str | None:
     """The name under which ``fit`` takes sample weights, through any pipeline or wrapper."""
     if hasattr(estimator, "steps"):
         name, last = estimator.steps[-1]
-        return (inner := weight_argument(last)) and f"{name}__{inner}"
+        inner = weight_argument(last)
+        return inner and f"{name}__{inner}"
     if isinstance(estimator, GridSearchCV | RandomizedSearchCV):
         return weight_argument(estimator.estimator)
     if isinstance(estimator, TransformedTargetRegressor):
-        return weight_argument(
-            LinearRegression() if estimator.regressor is None else estimator.regressor
-        )
+        # Its default is least squares.
+        if estimator.regressor is None:
+            return "sample_weight"
+        return weight_argument(estimator.regressor)
     # Calibration takes weights, but keeps them to itself unless what it wraps does too.
     parts = [estimator, vars(estimator).get("estimator")]
-    takes = all(has_fit_parameter(own, "sample_weight") for own in parts if own is not None)
+    takes = all(has_fit_parameter(part, "sample_weight") for part in parts if part is not None)
     return "sample_weight" if takes else None
 
 
