@@ -36,7 +36,7 @@ def nearest_root(function: Callable[[float], float], values: Sequence[float]) ->
         if any(abs(root) <= min(abs(low), abs(high)) for root in roots):
             break
         if function(low) * function(high) <= 0:
-            roots.append(float(brentq(function, low, high, xtol=1e-3)))
+            roots.append(brentq(function, low, high, xtol=1e-3))
     return min(roots, key=abs, default=None)
 
 

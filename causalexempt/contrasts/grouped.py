@@ -224,7 +224,10 @@ def read_grouped(
     as_text: Any = (),
     **of_layout: Any,
 ) -> GroupedTable:
-    """The keywords are those of ``audit_data``. With ``merge``, equal rows are counted together."""
+    """The keywords are those of ``audit_data``, among them the other fields of a ``Layout``.
+
+    With ``merge``, equal rows are counted together.
+    """
     deadline = deadline_in(time_limit)
     check_known([strata], ("auto", "exact", "learned"), kind="choice", argument="strata")
     seed = check_whole(seed, "seed")
@@ -259,15 +262,15 @@ def read_grouped(
         merge=merge,
     )
     cells, sample = _weighted(cells, roles)
-    if roles.group_probabilities:
-        groups: tuple[Levels, ...] = tuple((label,) for label in roles.group_probabilities)
-        z = np.zeros(len(cells.people), np.int64)
+    probabilities = None
+    if not roles.group_probabilities:
+        z, groups = coded(cells, roles.protected)
+        sizes = np.bincount(z, sample.mass)
+    else:
+        z = np.zeros_like(cells.people, int)
+        groups = tuple(zip(roles.group_probabilities))
         probabilities = _probabilities(cells, list(roles.group_probabilities.values()))
         sizes = sample.mass @ probabilities
-    else:
-        z, groups = coded(cells, roles.protected)
-        probabilities = None
-        sizes = np.bincount(z, sample.mass)
     if len(groups) == 1:
         raise CausalExemptError(
             f"Everyone has {group_name(groups[0])!r} in {quoted(roles.protected)}, so there are no "

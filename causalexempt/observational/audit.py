@@ -241,7 +241,7 @@ def audit_data(
         fingerprint=fingerprint(grouped.cells.frame, grouped.cells.people),
         notes=(*notes, *bits.notes, *doubts, *_lateness(grouped)),
         cross_fits=cross_fits,
-        estimates=dict(bits.estimates),
+        estimates=bits.estimates,
         ranges=bits.ranges,
         sensitivity=dict(bits.sensitivity),
         strata=bits.strata,

@@ -1,5 +1,6 @@
 """Which other columns account for an unexplained gap: their Shapley shares of its fall."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
@@ -49,11 +50,11 @@ def proxy_rows(
         for name, share, drawn in zip(names, shares[group], by_pair[group].T, strict=True):
             wald = share.wald(like=comparison.unexplained)
             if len(drawn) > 1:
-                error = np.hypot(wald.error, drawn.std(ddof=1) / _PAIRS**0.5)
+                error = math.hypot(wald.error, drawn.std(ddof=1) / _PAIRS**0.5)
                 # Welch and Satterthwaite's degrees of freedom, for the people and the orders.
                 of_people = (wald.error / error) ** 2 if error else 1.0
                 degrees = 1 / (of_people**2 / wald.degrees + (1 - of_people) ** 2 / (_PAIRS - 1))
-                wald = replace(wald, error=float(error), degrees=float(degrees))
+                wald = replace(wald, error=error, degrees=degrees)
             yield Proxy(grouped.groups[group], name, wald)
         yield Proxy(grouped.groups[group], DIRECT, remaining[group].unexplained.wald())
 

@@ -80,7 +80,7 @@ class Sieve:
 
     def terms(self, rows: np.ndarray | Sequence[np.ndarray]) -> Any:
         """A matrix, sparse if there are many levels. ``rows`` may differ by feature."""
-        sources = np.atleast_2d(np.asarray(rows))
+        sources = np.atleast_2d(rows)
         parts = _parts(sources.shape[1])
         blocks = (beside(*self._columns(sources[:, part])) for part in parts)
         first = next(blocks)
@@ -160,7 +160,7 @@ class WeightedRidge:
     @property
     def rank(self) -> float:
         """The effective number of parameters."""
-        return float(np.sum(self.inverse * self._gram))
+        return np.vdot(self.inverse, self._gram)
 
     def raise_penalties(self, target: np.ndarray, people: float) -> None:
         """As far as the marginal likelihood asks (MacKay, 1992). This comes before any solving.
@@ -248,7 +248,9 @@ def knots_of(values: np.ndarray, count: int) -> np.ndarray:
 
 
 def indicators(codes: Any, levels: int) -> sparse.csr_array:
-    return sparse.eye_array(levels, format="csr")[codes]
+    count = len(codes)
+    starts = np.arange(count + 1, dtype=np.int32)
+    return sparse.csr_array((np.ones(count), np.int32(codes), starts), (count, levels))
 
 
 def dense(matrix: Any) -> np.ndarray:

@@ -116,7 +116,7 @@ def _by_learning(table: Decisions, adjustment: Adjustment, outcome: Outcome) -> 
     projection = LinearProjection(adjustment.features, unit, sample)
 
     # Where decisions follow X alone, any mix of the groups' means is the mean given X.
-    mix = np.bincount(table.z, mass) / mass.sum()
+    mix = np.bincount(table.z, table.shares)
     expected = means @ mix
     centre = np.average(values, weights=mass)
     excess = np.bincount(table.y, mass * (values - centre))
