@@ -1,6 +1,7 @@
 """Gaps against closed forms, statsmodels, published values and worlds whose truth is known."""
 
 import json
+import re
 
 import joblib
 import numpy as np
@@ -170,7 +171,7 @@ def test_proxies_add_up_and_find_the_planted_one(pay, noise):
     for name, truth in {"a": -4, "b": 0, "(direct)": -2}.items():
         low, high = shares.loc[name, ["accounts_for_lower", "accounts_for_upper"]]
         assert abs(shares.accounts_for[name] - truth) < 0.75 * (high - low) < 1
-    assert "a accounts for" in " ".join(repr(found).split())
+    assert re.search(r"a \(-[\d.]+\) accounts for most", " ".join(repr(found).split()))
 
 
 @pytest.mark.parametrize(
