@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from causalexempt.clock import OutOfTime, deadline_in, until
 from causalexempt.errors import CausalExemptError, as_names, check_known, check_whole
 from causalexempt.predictors.adapt import Wanted, adapters, as_cuts
 from causalexempt.predictors.inputs import Inputs
@@ -18,17 +20,19 @@ from causalexempt.predictors.mitigators import DRAW, decides_at_random
 from causalexempt.scm.arguments import with_inputs
 from causalexempt.scm.counterfactuals.counterfactual import counterfactual
 from causalexempt.scm.programs.compile import with_priors
-from causalexempt.scm.programs.handler import Source
+from causalexempt.scm.programs.execution import PyroProgram
 from causalexempt.scm.roles.assumptions import confounder_names, warn_if_slow
 from causalexempt.scm.roles.building import from_program, with_fixed, with_uniform
 from causalexempt.scm.roles.model import Model
 from causalexempt.scm.roles.predictors import as_bad_input, make_predictor
 from causalexempt.scm.structure.probes import probe_noise, random_noise
-from causalexempt.scm.values.columns import as_levels, broadcast_value, encode_one
+from causalexempt.scm.values.encoding import LabelLists, as_levels, broadcast_value, encode_one
 from causalexempt.scm.values.sites import Values, take
 
 Names = str | Iterable[str]
+Threshold = float | Sequence[float] | None
 
+# A limit on memory: 4 GiB of float64.
 _MAX_SAMPLED_CELLS = 2**29
 
 
@@ -99,8 +103,8 @@ class SCM:
         features: Names | None = None,
         parameters: Names = (),
         plate: str | None = None,
-        levels: Mapping[str, Sequence[Hashable]] | None = None,
-        threshold: float | Sequence[float] | None = None,
+        levels: LabelLists | None = None,
+        threshold: Threshold = None,
         coupling: str | Mapping[str, str] = "monotone",
         inputs: Any = None,
         args: Sequence[Any] = (),
@@ -116,12 +120,12 @@ class SCM:
             )
         if not isinstance(kwargs, Mapping | None) or not isinstance(plate, str | None):
             raise CausalExemptError("kwargs must be a dict, and plate the name of one plate.")
-        source = Source(
-            program, tuple(args), dict(kwargs or {}), plate, as_names(parameters, "parameters")
-        )
+        if not isinstance(levels, Mapping | None):
+            raise CausalExemptError('levels takes a dict such as {"sex": ["F", "M"]}.')
+        shared = as_names(parameters, "parameters")
+        source = PyroProgram(program, tuple(args), dict(kwargs or {}), plate, shared)
         if inputs is not None:
-            source, labels = with_inputs(source, inputs, levels)
-            levels = labels if isinstance(levels, Mapping | None) else levels
+            source, levels = with_inputs(source, inputs, levels or {})
         model = from_program(source, as_names(protected, "protected"), coupling)
         self._model = with_roles(model, output, features, levels, threshold)
         warn_if_slow(self._model)
@@ -193,7 +197,8 @@ class SCM:
         >>> list(scm.sample(3))
         ['gender', 'ability', 'knowledge', 'coding', 'aptitude', 'score']
         """
-        model, seed = self._model, check_whole(seed, "seed")
+        model = self._model
+        seed = check_whole(seed, "seed")
         width = model.structure.noise_size + sum(site.size for site in model.sites.values())
         n = check_whole(n, "n", highest=_MAX_SAMPLED_CELLS // width)
         structure = with_priors(model.structure, lambda prior: prior.sample(), seed)
@@ -228,14 +233,14 @@ class SCM:
         model = self._model
         if not isinstance(interventions, Mapping):
             raise CausalExemptError('do takes a dict of sites and values, such as {"sex": 1}.')
-        if rules := [name for name, value in interventions.items() if callable(value)]:
-            raise CausalExemptError(
-                f"do: a function for {rules[0]!r} needs each person's factual values. Pass it to "
-                "ce.effect or counterfactual, as their do=."
-            )
-        check_known(
-            interventions, [*model.sites, *model.structure.parameters], kind="site", argument="do"
-        )
+        for name, value in interventions.items():
+            if callable(value):
+                raise CausalExemptError(
+                    f"do: a function for {name!r} needs each person's factual values. Pass it to "
+                    "ce.effect or counterfactual, as their do=."
+                )
+        known = [*model.sites, *model.structure.parameters]
+        check_known(interventions, known, kind="site", argument="do")
         fixed = {name: _constant(model, name, value) for name, value in interventions.items()}
         return scm_of(with_fixed(model, fixed))
 
@@ -244,7 +249,7 @@ class SCM:
         model: Any,
         *,
         features: Names,
-        threshold: float | Sequence[float] | None = None,
+        threshold: Threshold = None,
         response_method: str = "auto",
         positive: Hashable | None = None,
     ) -> SCM:
@@ -294,6 +299,7 @@ class SCM:
         hold: Names = (),
         num_samples: int = 1000,
         seed: int = 0,
+        time_limit: float | None = None,
     ) -> pd.DataFrame:
         """Find what would have happened to these people, had ``do`` been so.
 
@@ -314,6 +320,8 @@ class SCM:
             Draws for each person, where the answer cannot be exact.
         seed : int, default=0
             The seed of the random numbers. The same seed gives the same answer.
+        time_limit : float, optional
+            Seconds after which it gives up, at the end of the batch of people in hand.
 
         Returns
         -------
@@ -326,8 +334,8 @@ class SCM:
         Raises
         ------
         CausalExemptError
-            If the model cannot produce some row, which it names, or a site is in both ``do`` and
-            ``hold``.
+            If the model cannot produce some row, which it names, a site is in both ``do`` and
+            ``hold``, or the time is up.
 
         Examples
         --------
@@ -337,7 +345,13 @@ class SCM:
         [3.0]
         """
         draws = check_whole(num_samples, "num_samples", lowest=1, highest=2**22)
-        return counterfactual(self._model, observed, do, hold, draws, check_whole(seed, "seed"))
+        seed = check_whole(seed, "seed")
+        with until(deadline_in(time_limit)), suppress(OutOfTime):
+            return counterfactual(self._model, observed, do, hold, draws, seed)
+        raise CausalExemptError(
+            "The time was up before everyone had a counterfactual. Raise time_limit, lower "
+            "num_samples, or pass fewer people."
+        )
 
     def __repr__(self) -> str:
         return (
@@ -353,25 +367,26 @@ def attach_predictor(
 
     The trained model is tried on these ``rows`` of a table, or else on simulated people.
     """
-    if not (names := base.site_names(features, "features")):
+    names = base.site_names(features, "features")
+    if not names:
         raise CausalExemptError("features must name at least one site for the predictor to take.")
     if decides_at_random(model) and DRAW not in base.sites:
         base = with_uniform(base, DRAW)
-    noise, columns = probe_noise(base.structure, seed=0), base.columns
+    noise = probe_noise(base.structure, seed=0)
     read = dict.fromkeys(
         [*base.with_indicators(names), *base.protected, *base.sites.keys() & {DRAW}]
     )
-    chosen = take(rows, np.arange(noise.shape[1]) % max(map(len, rows.values()))) if rows else {}
-    sample = base.structure.run(noise, chosen, read)
-    people, groups = (
-        Inputs(
-            columns.frame({n: sample[n] for n in base.with_indicators(own)}).drop(
-                columns=list(base.indicators - set(own)), errors="ignore"
-            ),
-            base.dtypes,
-        )
-        for own in (names, base.protected)
-    )
+    held = {}
+    if rows:
+        held = take(rows, np.arange(noise.shape[1]) % max(map(len, rows.values())))
+    sample = base.structure.run(noise, held, read)
+
+    def inputs_of(sites: Sequence[str]) -> Inputs:
+        frame = base.columns.frame({name: sample[name] for name in base.with_indicators(sites)})
+        unasked = list(base.indicators - set(sites))
+        return Inputs(frame.drop(columns=unasked, errors="ignore"), base.dtypes)
+
+    people, groups = map(inputs_of, (names, base.protected))
     with as_bad_input(people.sample):
         ways = adapters(model, people, groups, DRAW, wanted)
     names = base.with_indicators([*names, *(name for name in read if name in ways[0].also_reads)])
@@ -380,7 +395,7 @@ def attach_predictor(
         output="_prediction" if "prediction" in base.sites else "prediction",
         features=names,
         cuts=wanted.cuts,
-        predictor=make_predictor(ways, columns.only(names), sample, wanted.cuts),
+        predictor=make_predictor(ways, base.columns.only(names), sample, wanted.cuts),
     )
 
 
@@ -388,29 +403,29 @@ def with_roles(
     model: Model,
     output: str | None,
     features: Names | None,
-    levels: Mapping[str, Sequence[Hashable]] | None,
-    threshold: float | Sequence[float] | None,
+    levels: LabelLists | None,
+    threshold: Threshold,
 ) -> Model:
     """The model with these arguments of ``SCM``, checked."""
+    parents = []
     if output is not None:
         check_known([output], list(model.sites), kind="site", argument="output")
+        parents = list(model.graph.predecessors(output))
+    if output not in model.confounded:
+        # The output reads only the components of such a vector that are not behind Z.
+        parents = [name for name in parents if name not in model.confounded]
     if features is None:
-        features = () if output is None else tuple(model.graph.predecessors(output))
-        if output not in model.confounded:
-            # The output reads only the components of such a vector that are not behind Z.
-            features = [name for name in features if name not in model.confounded]
-    named = replace(
+        features = parents
+    model = replace(
         model,
-        levels=as_levels(levels, model.sites),
+        levels=as_levels(levels or {}, model.sites),
         features=model.site_names(features, "features"),
         output=output,
         cuts=as_cuts(threshold),
     )
-    if output is not None:
-        model.site_names(output, "output")
     if threshold is not None and (output is None or model.sites[output].size > 1):
         raise CausalExemptError("threshold needs output= to name a site that holds one number.")
-    return named
+    return model
 
 
 def model_of(scm: SCM) -> Model:

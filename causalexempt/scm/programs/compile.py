@@ -1,100 +1,278 @@
-"""Compile a Pyro program into one mechanism for each site, or else fall back on interpreting it."""
+"""Compile a Pyro program into one mechanism for each site, or else fall back on interpreting it.
 
-from __future__ import annotations
+A survey finds the sites, a trace cuts one run into mechanisms, and the interpreter checks those.
+"""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import fields, replace
 from functools import partial
+from math import prod
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from causalexempt.errors import CausalExemptError, check_known
 from causalexempt.generators import borrowed_generators
-from causalexempt.scm.programs.handler import Call, Source, execute
+from causalexempt.scm.couplings.families import Coupling, Deterministic, coupling_of, unwrapped
+from causalexempt.scm.programs.execution import (
+    PyroProgram,
+    SampleStatement,
+    execute,
+    moderate_value,
+)
 from causalexempt.scm.programs.interpreted import STRAY_RANDOMNESS, Interpreter, coupling_at
-from causalexempt.scm.programs.survey import Survey, moderate_value
-from causalexempt.scm.programs.tracing import trace
+from causalexempt.scm.programs.tape import CompiledCodeDetector, FunctionRecorder, Tape
 from causalexempt.scm.structure.probes import differs, edges_seen, random_noise
-from causalexempt.scm.structure.structural import Mechanism, StructuralModel
+from causalexempt.scm.structure.structural import Mechanism, StructuralModel, Tensors
 from causalexempt.scm.values.isolation import InvalidWorldError, guarded
 from causalexempt.scm.values.precision import Float64
 from causalexempt.scm.values.rounding import Rounding
+from causalexempt.scm.values.sites import Latent, Site, SiteLayout, component_names
 
-# A program that vmap cannot run may branch, so it is run this often to meet its sites.
+# A limit on work. A program that vmap cannot run may branch, so this many people meet its sites.
 _BRANCH_RUNS = 128
-# Two ways to run a program may sum in another order, but no worse than this.
+# Two ways to run a program may sum in another order. This allows for half a million roundings.
 _AGREED = 1e-10
+# Limits on memory.
+_MAX_SITE_SIZE = 10_000
+_MAX_LEVELS = 5_000
 
 
-def compile_program(source: Source) -> tuple[StructuralModel, Interpreter]:
+def compile_program(program: PyroProgram) -> tuple[StructuralModel, Interpreter]:
     """The model to work with, and the program's interpreter.
 
     The first is the compiled model if its mechanisms give what the program gives. Otherwise it is
     the interpreter too, and its ``fallback`` says why.
     """
-    interpreter = interpret(source)
-    margins = {
-        key: float(own.absolute.max(initial=0))
-        for key, own in measure_rounding(interpreter).items()
-        if key[1] != "value"
-    }
-    interpreter = replace(interpreter, source=replace(interpreter.source, margins=margins))
-    found = trace(interpreter)
-    known = {"weights": found.weights, "constants": tuple(source.snapshot)}
-    interpreter = replace(interpreter, mechanisms=found.mechanisms, **known)  # type: ignore[arg-type]
-    compiled = StructuralModel(*(getattr(interpreter, own.name) for own in fields(StructuralModel)))
-    if found.escape is None and interpreter.vectorised:
-        other = with_priors(interpreter, moderate_value, seed=1).parameters
-        if _agree(replace(compiled, parameters=other), replace(interpreter, parameters=other), 64):
-            if found.obstacle is None:
-                return compiled, interpreter
-            return (interpreter := replace(interpreter, fallback=found.obstacle)), interpreter
+    interpreter = _interpreter(program)
+    compared = measure_rounding(interpreter, of_sites=False)
+    margins = {key: float(error.absolute.max(initial=0)) for key, error in compared.items()}
+    interpreter = _traced(replace(interpreter, source=replace(interpreter.source, margins=margins)))
+    if interpreter.traced and interpreter.vectorised:
+        shared = (getattr(interpreter, field.name) for field in fields(StructuralModel))
+        compiled = StructuralModel(*shared)
+        # Other values of the parameters show any that the trace took for constants.
+        moved = with_priors(interpreter, moderate_value, seed=1)
+        if _agree(replace(compiled, parameters=moved.parameters), moved, people=64):
+            if interpreter.fallback:
+                return interpreter, interpreter
+            return compiled, interpreter
+        interpreter = replace(interpreter, fallback="its trace does not give what it gives")
 
-    reason = found.escape or interpreter.fallback or "its trace does not give what it gives"
-    interpreter = replace(interpreter, fallback=reason, traced=False)
-    parents = {name: set(own.parents) for name, own in found.mechanisms.items()}
-    for parent, child in edges_seen(interpreter):
-        parents.setdefault(child, set()).update(() if child in source.fixed else [parent])
     free = tuple(interpreter.parameters)
+    parents = {name: set[str]() for name in (*free, *interpreter.sites)}
+    for name, mechanism in interpreter.mechanisms.items():
+        parents[name].update(mechanism.parents)
+    for parent, child in edges_seen(interpreter):
+        if child not in program.fixed:
+            parents[child].add(parent)
     # These only say what may be read. It is the program that runs.
     mechanisms = {
-        name: Mechanism(name, tuple(parents.get(name, ())), free, source.function)
-        for name in (*free, *compiled.sites)
+        name: Mechanism(name, tuple(parents[name]), free, program.function) for name in parents
     }
-    return (interpreter := replace(interpreter, mechanisms=mechanisms)), interpreter
+    interpreter = replace(interpreter, mechanisms=mechanisms, traced=False)
+    return interpreter, interpreter
 
 
-def interpret(source: Source) -> Interpreter:
+def assemble(
+    mechanisms: Sequence[Mechanism], fixed: Tensors, layout: Callable[[str], SiteLayout]
+) -> StructuralModel:
+    """The model of mechanisms that are known already, causes first, with some set to a value."""
+    survey = Survey(fixed)
+    values: dict[str, Tensor] = {}
+    kept = {}
+    with guarded(), borrowed_generators(seed=0):
+        for mechanism in mechanisms:
+            name = mechanism.name
+            fn = mechanism.distribution(
+                *map(values.get, (*mechanism.parents, *mechanism.parameters))
+            )
+            statement = SampleStatement(name, fn, layout=layout(name))
+            if mechanism.coupling:
+                values[name] = survey.person(statement, mechanism.coupling(fn))
+            else:
+                values[name] = survey.parameter(statement)
+            if name in fixed:
+                mechanism = Mechanism(name, (), (), values[name].clone, Deterministic)
+            kept[name] = mechanism
+    return StructuralModel(
+        survey.sites, kept, survey.parameters, fixed, plate_size=survey.plate_size
+    )
+
+
+def measure_rounding(model: StructuralModel, of_sites: bool = True) -> dict[Any, Rounding]:
+    """The rounding error of each site's ``(name, "value")``, or else of each comparison."""
+    noise = random_noise(model, 128 if model.vectorised else 16, np.random.default_rng(0))
+    asked = [(name, "value") for name in model.sites]
+
+    def run(jitter: int) -> dict[Any, np.ndarray]:
+        runner = model
+        if isinstance(model, Interpreter):
+            runner = replace(model, jitter=jitter)
+        return runner.in_chunks(partial(runner.evaluate, asked=asked), noise, {}, {})
+
+    plain = run(0)
+    jittered: dict[Any, list] = {key: [] for key in plain if (key[1] == "value") == of_sites}
+    if jittered and isinstance(model, Interpreter):
+        for pattern in (1, 2):
+            with suppress(InvalidWorldError):
+                up = run(pattern)
+                down = run(-pattern)
+                # A jitter may send a program down another branch, with other comparisons.
+                for key in jittered.keys() & up & down.keys():
+                    if up[key].shape == down[key].shape == plain[key].shape:
+                        jittered[key].append((up[key], down[key]))
+    return {key: Rounding.measured(plain[key], pairs) for key, pairs in jittered.items()}
+
+
+def with_priors(model: StructuralModel, choose: Callable[[Any], Tensor], seed: int) -> Any:
+    """The model with ``choose(prior)`` as the value of each free parameter."""
+    chosen: dict[str, Tensor] = {}
+    if free := model.parameters.keys() - model.fixed:
+        with guarded(), borrowed_generators(seed % 2**32):
+            model.each_prior(free, lambda name, fn: chosen.setdefault(name, choose(fn)))
+    return replace(model, parameters={**model.parameters, **chosen})
+
+
+class Survey:
+    """Finds sites and parameters, with their shapes and supports, by giving each a value."""
+
+    def __init__(self, fixed: Tensors) -> None:
+        self.fixed = fixed
+        self.sites: dict[str, Site] = {}
+        self.parameters: dict[str, Tensor] = {}
+        self.plate_size = 1
+        self.noise_size = 0
+        self.rng = np.random.default_rng(0)
+
+    def run(self, program: PyroProgram) -> None:
+        def person(statement: SampleStatement) -> Tensor:
+            return self.person(statement, coupling_at(statement, program))
+
+        with guarded(), borrowed_generators(seed=0):
+            execute(program, Float64(program.margins), person, self.parameter)
+
+    def parameter(self, statement: SampleStatement) -> Tensor:
+        name = statement.name
+        if name in self.fixed:
+            self.parameters[name] = self.fixed[name]
+        if name not in self.parameters:
+            self.parameters[name] = moderate_value(statement.fn)
+        return self.parameters[name].clone()
+
+    def person(self, statement: SampleStatement, coupling: Coupling) -> Tensor:
+        """A site's value from fresh noise. Its description is widened to allow for it."""
+        name = statement.name
+        self.plate_size = statement.layout.plate_size
+        noise = self.rng.standard_normal((*coupling.components, coupling.width))
+        value = coupling.forward(torch.from_numpy(noise))
+        site = self._describe(statement, coupling, value)
+        if name in self.sites:
+            self.sites[name] = _widened(self.sites[name], site)
+        else:
+            self.sites[name] = site
+            self.noise_size = max(self.noise_size, site.rows.stop)
+        if name in self.fixed:
+            value = statement.layout.unflatten(self.fixed[name].flatten(), value.shape)
+        return value.to(site.dtype, copy=True)
+
+    def _describe(self, statement: SampleStatement, coupling: Coupling, value: Tensor) -> Site:
+        name = statement.name
+        shape, components = (
+            tuple(size for size in statement.layout.one_person(sizes) if size != 1)
+            for sizes in (value.shape, coupling.components)
+        )
+        if prod(shape) > _MAX_SITE_SIZE:
+            problem = (
+                f"Site {name!r} has {prod(shape):,} components for one person, and the limit is "
+                f"{_MAX_SITE_SIZE:,}."
+            )
+            if statement.plates:
+                problem += f" If the plate {statement.plates[0]!r} holds people, pass plate=."
+            raise CausalExemptError(problem)
+        if (coupling.levels or 0) > _MAX_LEVELS:
+            raise CausalExemptError(
+                f"Site {name!r} has {coupling.levels:,} levels, and the limit is "
+                f"{_MAX_LEVELS:,}. Merge rare levels."
+            )
+        latents = []
+        if coupling.width and name not in self.fixed:
+            for index, component in enumerate(component_names(name, components)):
+                start = self.noise_size + index * coupling.width
+                latents.append(Latent(component, name, range(start, start + coupling.width)))
+        is_real = value.is_floating_point()
+        return Site(
+            name=name,
+            shape=shape,
+            dtype=torch.float64 if is_real else value.dtype,
+            latents=tuple(latents),
+            family=type(coupling.fn).__name__ if coupling.width else "deterministic",
+            discrete=coupling.discrete or not is_real,
+            finite=coupling.finite,
+            nominal=coupling.nominal,
+            invertible=coupling.invertible and bool(latents),
+            levels=coupling.levels,
+            cdf_values=coupling.cdf_values,
+            plates=statement.plates,
+            program_shape=value.shape,
+            layout=statement.layout,
+            mixed=coupling.mixed,
+        )
+
+
+def _widened(known: Site, site: Site) -> Site:
+    """A description that allows for both of two runs of a site."""
+    if known.shape != site.shape or len(site.latents) not in (0, len(known.latents)):
+        raise CausalExemptError(
+            f"Site {site.name!r} changes its shape, or whether it is random, from one person "
+            "to the next. Give it one form, and branch on its arguments instead."
+        )
+    return replace(
+        known,
+        dtype=torch.promote_types(known.dtype, site.dtype),
+        discrete=known.discrete and site.discrete,
+        finite=known.finite and (site.finite or not site.latents),
+        nominal=known.nominal or site.nominal,
+        invertible=known.invertible and site.invertible,
+        levels=max(known.levels or 0, site.levels or 0) or None,
+    )
+
+
+def _interpreter(program: PyroProgram) -> Interpreter:
     """Find a program's sites, and check that it describes independent people."""
-    survey = _survey(source, Survey(source.fixed))
-    if source.plate is not None and not survey.sites:
-        sites = _survey(replace(source, plate=None), Survey(source.fixed)).sites.values()
-        plates = dict.fromkeys(name for site in sites for name in site.plates)
-        check_known([source.plate], list(plates), kind="plate", argument="plate")
+    survey = Survey(program.fixed)
+    survey.run(program)
+    if program.plate is not None and not survey.sites:
+        survey.run(replace(program, plate=None))
+        plates = dict.fromkeys(name for site in survey.sites.values() for name in site.plates)
+        check_known([program.plate], list(plates), kind="plate", argument="plate")
 
-    def as_found(**how: Any) -> Interpreter:
-        how |= {"plate_size": survey.plate_size, "source": source}
-        return Interpreter(dict(survey.sites), {}, survey.parameters, source.fixed, **how)
-
-    model = as_found()
+    # The survey goes on filling the model's own dicts.
+    model = Interpreter(
+        survey.sites,
+        {},
+        survey.parameters,
+        program.fixed,
+        plate_size=survey.plate_size,
+        source=program,
+    )
     # A program may catch the exception with which vmap refuses something, and go another way.
-    if not _agree(model, replace(model, vectorised=False), 16 if trace(model).escape else 1):
+    looped = replace(model, vectorised=False, fallback="torch.vmap cannot run it")
+    if not _agree(model, looped, people=1 if _traced(model).traced else 16):
         for _ in range(_BRANCH_RUNS // model.plate_size):
-            _survey(source, survey)
-        model = as_found(vectorised=False, fallback="torch.vmap cannot run it")
-    if (name := _first_unsteady_site(model)) is None:
+            survey.run(program)
+        model = replace(looped, plate_size=survey.plate_size)
+    name = _first_unsteady_site(model)
+    if name is None:
         return model
-    if (
-        (tried := source.plate_axis.get(name, 0)) < 2
-        and not source.inputs
-        and not model.sites[name].latents
-    ):
+    axis = program.plate_axis.get(name, 0)
+    if axis < 2 and not program.inputs and not model.sites[name].latents:
         # Another axis that happens to be as long as the plate may have been taken for people.
         with suppress(CausalExemptError):
-            return interpret(replace(source, plate_axis={**source.plate_axis, name: tried + 1}))
+            return _interpreter(replace(program, plate_axis=program.plate_axis | {name: axis + 1}))
     raise CausalExemptError(
         f"Site {name!r} depends on the other people in the plate, or on a person's place in it, as "
         "a mean, a rank or a column of data would. Make it a function of the same person's sites, "
@@ -102,49 +280,73 @@ def interpret(source: Source) -> Interpreter:
     )
 
 
-def measure_rounding(model: StructuralModel) -> Mapping[Any, Rounding]:
-    """The rounding error of each site's ``(name, "value")``, and of a program's comparisons."""
-    noise = random_noise(model, 128 if model.vectorised else 16, np.random.default_rng(0))
+def _traced(model: Interpreter) -> Interpreter:
+    """The model with the mechanisms of one recorded run.
 
-    def run(**jitter: int) -> dict[Any, np.ndarray]:
-        own, asked = replace(model, **jitter), [(name, "value") for name in model.sites]  # type: ignore[arg-type]
-        return own.in_chunks(partial(own.evaluate, asked=asked), noise, {}, {})
+    It is not ``traced`` if a value left the tape. Its ``fallback`` gives that reason, or any other
+    why the mechanisms should not stand in for the program.
+    """
+    program = model.source
+    tape = Tape()
+    recorder = FunctionRecorder(tape)
+    names: dict[int, str] = {}
+    mechanisms = {}
+    weights = {}
+    obstacles = []
+    replayed = []
+    normal = torch.zeros(model.plate_size, model.noise_size, dtype=torch.float64)
 
-    pairs: list[tuple[dict[Any, np.ndarray], ...]] = []
-    plain = run(jitter=0) if isinstance(model, Interpreter) else run()
-    for pattern in (1, 2) if isinstance(model, Interpreter) else ():
-        with suppress(InvalidWorldError):
-            pairs.append((run(jitter=pattern), run(jitter=-pattern)))
-    absent = {(n, "value"): np.full((1, site.size), np.nan) for n, site in model.sites.items()}
-    return {
-        key: Rounding.measured(
-            values,
-            [
-                (a[key], b[key])
-                for a, b in pairs
-                if np.shape(a.get(key, ())) == np.shape(b.get(key, ())) == values.shape
-            ],
-        )
-        for key, values in (absent | plain).items()
-    }
+    def visit(statement: SampleStatement) -> Tensor:
+        name = statement.name
+        fn = statement.fn
+        weight = torch.as_tensor(1.0 if isinstance(fn, Tensor) else statement.weight())
+        recorder.paused = True
+        if tape.reads(weight) or len(weight.unique()) > 1:
+            weights[name] = np.nan
+        elif (weight != 1).any():
+            weights[name] = float(weight.max())
 
+        shared = name in model.parameters
+        coupling: Any = None
+        if shared:
+            value = model.parameters[name].clone()
+        else:
+            value = model.site_value(statement, normal)[0].clone()
+            fn = unwrapped(fn)
+            coupling = partial(coupling_of, gumbel=name in program.gumbel)
+            if model.plate_size > 1 and statement.layout.axis is None:
+                obstacles.append(f"the site {name!r} has no axis for the plate of people")
 
-def with_priors(model: StructuralModel, choose: Callable[[Any], Tensor], seed: int) -> Any:
-    """The model with ``choose(prior)`` as the value of each free parameter."""
-    chosen: dict[str, Tensor] = {}
-    if free := [name for name in model.parameters if name not in model.fixed]:
-        with guarded(), borrowed_generators(seed % 2**32):
-            model.each_prior(free, lambda name, fn: chosen.setdefault(name, choose(fn)))
-    return replace(model, parameters={**model.parameters, **chosen})
+        if name in program.fixed:
+            fn = value
+        replay = tape.cut(fn)
+        # A mechanism takes its parents first, and then its parameters.
+        slots = sorted(replay.inputs, key=lambda slot: names[slot] in model.parameters)
+        read = tuple(names[slot] for slot in slots)
+        parents = tuple(parent for parent in read if parent in model.sites)
+        distribution = replace(replay, inputs=slots)
+        mechanisms[name] = Mechanism(name, parents, read[len(parents) :], distribution, coupling)
+        replayed.append(len(replay.calls))
+        if shared and parents:
+            obstacles.append(f"the prior of {name!r} reads a person's site")
+        if not (shared and name in program.fixed):
+            names[tape.watch(value)] = name
+        recorder.paused = False
+        return value
 
-
-def _survey(source: Source, survey: Survey) -> Survey:
-    def person(call: Call) -> Tensor:
-        return survey.person(call, coupling_at(call, source))
-
-    with guarded(), borrowed_generators(seed=0):
-        execute(source, Float64(source.margins), person, survey.parameter)
-    return survey
+    with guarded(), borrowed_generators(), CompiledCodeDetector(recorder), recorder:
+        execute(program, Float64(program.margins), visit, visit)
+    # A step of the interpreter costs about as much as ten replayed ones.
+    if sum(replayed) > 10 * len(tape.calls):
+        obstacles.append("its sites share most of their computation")
+    return replace(
+        model,
+        mechanisms=mechanisms,
+        weights=weights,
+        constants=tuple(program.snapshot),
+        traced=not tape.fault,
+        fallback=tape.fault or model.fallback or next(iter(obstacles), None),
+    )
 
 
 def _agree(first: StructuralModel, second: StructuralModel, people: int) -> bool:
@@ -152,10 +354,10 @@ def _agree(first: StructuralModel, second: StructuralModel, people: int) -> bool
     noise = random_noise(first, people, np.random.default_rng(0))
     asked = [(name, kind) for name in first.sites for kind in ("natural", "fingerprint")]
     try:
-        one, other = first.ask(noise, {}, asked), second.ask(noise, {}, asked)
+        answers, others = (model.ask(noise, {}, asked) for model in (first, second))
     except CausalExemptError:
         return False
-    return not any(differs(one[key], other[key], _AGREED).any() for key in asked)
+    return not any(differs(answers[key], others[key], _AGREED).any() for key in asked)
 
 
 def _first_unsteady_site(model: Interpreter) -> str | None:
@@ -163,19 +365,25 @@ def _first_unsteady_site(model: Interpreter) -> str | None:
 
     It also refuses a program whose values do not repeat on the same noise.
     """
-    rng, size = np.random.default_rng(1), model.plate_size
+    rng = np.random.default_rng(1)
+    size = model.plate_size
     noise = random_noise(model, max(2 * size, 128), rng)
     with borrowed_generators(seed=1):
-        first = model.run(noise, {}, model.sites)
+        values = model.run(noise, {}, model.sites)
+
+    def first_changed(order: Any) -> str | None:
+        again = model.run(noise[:, order], {}, model.sites)
+        changed = (
+            name for name in again if differs(values[name][order], again[name], _AGREED).any()
+        )
+        return next(changed, None)
+
     with borrowed_generators(seed=2):
-        again = model.run(noise, {}, model.sites)
-    for name in model.sites:
-        if differs(first[name], again[name], _AGREED).any():
-            raise CausalExemptError(f"Site {name!r} is not repeatable. {STRAY_RANDOMNESS}")
+        name = first_changed(slice(None))
+    if name is not None:
+        raise CausalExemptError(f"Site {name!r} is not repeatable. {STRAY_RANDOMNESS}")
     if size == 1:
         return None
     # A shuffle hardly moves a mean or a median, so some people also fill a plate on their own.
-    alone = np.repeat(np.arange(np.clip(2**17 // size, 8, 64)), size)
-    order = np.concatenate([alone, rng.permutation(noise.shape[1])])
-    moved = model.run(noise[:, order], {}, model.sites)
-    return next((n for n in model.sites if differs(first[n][order], moved[n], _AGREED).any()), None)
+    alone = np.arange(np.clip(2**17 // size, 8, 64)).repeat(size)
+    return first_changed(np.concatenate([alone, rng.permutation(noise.shape[1])]))

@@ -3,8 +3,6 @@
 It serves programs that cannot be cut into mechanisms, and checks the mechanisms of those that can.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
@@ -14,22 +12,23 @@ from torch import Tensor
 
 from causalexempt.errors import CausalExemptError
 from causalexempt.generators import borrowed_generators
-from causalexempt.scm.couplings.base import Computed, Coupling
-from causalexempt.scm.couplings.families import coupling_of, unwrapped
-from causalexempt.scm.programs.handler import Call, Source, StopProgram, execute
+from causalexempt.scm.couplings.families import Coupling, Deterministic, coupling_of, unwrapped
+from causalexempt.scm.programs.execution import PyroProgram, SampleStatement, StopProgram, execute
 from causalexempt.scm.structure.structural import (
     NOTHING,
     Noise,
-    Question,
     StructuralModel,
     Tensors,
     answer,
     rows_of,
 )
-from causalexempt.scm.values.broadcasting import in_plates
+from causalexempt.scm.values.broadcasting import Results, in_plates
 from causalexempt.scm.values.precision import Float64
 
-_SECOND_CHANCES = 5
+# Another thread may draw random numbers during a run, as Dask's do, but not during this many.
+_ATTEMPTS = 6
+# A limit on work: how many elements of a comparison have their rounding measured.
+_COMPARED = 8
 
 STRAY_RANDOMNESS = (
     "The program draws random numbers outside a sample site (torch.randn, NumPy, random, or "
@@ -49,92 +48,103 @@ class Interpreter(StructuralModel):
         difference between the two sides of each comparison that the program makes.
     """
 
-    source: Source
+    source: PyroProgram
     jitter: int | None = None
 
     def _evaluate(
         self, noise: Noise, theta: Tensors, do: Tensors, kinds: dict[str, list[str]], checked: bool
-    ) -> dict[Question, Tensor]:
+    ) -> Results:
         settled = {name for name, value in do.items() if not value.isnan().any()}
 
-        def once(normal: Tensor, *inputs: Tensor) -> dict[Any, Tensor]:
-            given = dict(zip((*do, *theta), inputs, strict=True))
-            found: dict[Any, Tensor] = {}
-            left, mode = set(kinds), Float64(self.source.margins, self.jitter)
-            mode.batched = normal if self.vectorised else None
+        def run_plate(normal: Tensor, *inputs: Tensor) -> Results:
+            values = dict(zip((*do, *theta), inputs, strict=True))
+            results: Results = {}
+            pending = set(kinds)
+            mode = Float64(self.source.margins, self.jitter)
+            if self.vectorised:
+                mode.batched = normal
 
-            def person(call: Call) -> Tensor:
-                own = kinds.get(call.name, []) + (["checks"] if checked else [])
-                own = [kind for kind in own if kind != "checks" or call.name not in do]
-                forced = given.get(call.name, NOTHING), call.name in settled
-                value, answers = self.site_value(call, normal, *forced, own)
+            def person(statement: SampleStatement) -> Tensor:
+                name = statement.name
+                asked = kinds.get(name, [])
+                if checked and name not in do:
+                    asked = [*asked, "checks"]
+                forced = values.get(name, NOTHING)
+                value, answers = self.site_value(statement, normal, forced, name in settled, asked)
                 # Copies, because the program may go on to change a tensor in place.
-                found.update({key: tensor.clone() for key, tensor in answers.items()})
-                left.discard(call.name)
-                if not left:
+                for question in answers:
+                    results[question] = answers[question].clone()
+                pending.discard(name)
+                if not pending:
                     raise StopProgram
                 return value.clone()
 
-            execute(self.source, mode, person, lambda call: given[call.name].clone())
-            for key, difference in mode.compared.items():
-                found[key] = difference.flatten()[:8].expand(self.plate_size, -1)
-            return found
+            execute(self.source, mode, person, lambda statement: values[statement.name].clone())
+            for comparison, difference in mode.compared.items():
+                results[comparison] = difference.flatten()[:_COMPARED].expand(self.plate_size, -1)
+            return results
 
-        def attempt() -> tuple[dict[Question, Tensor], bool]:
-            people = [rows_of(noise, slice(0, self.noise_size)), *do.values()]
-            shared = [(value, self.parameters[name].ndim) for name, value in theta.items()]
+        people = [rows_of(noise, slice(0, self.noise_size)), *do.values()]
+        shared = [(value, self.parameters[name].ndim) for name, value in theta.items()]
+        for _ in range(_ATTEMPTS):
             with borrowed_generators() as drew:
-                found = in_plates(once, people, shared, self.plate_size, self.vectorised)
+                results = in_plates(run_plate, people, shared, self.plate_size, self.vectorised)
+                generators = drew()
+            if self.source.snapshot:
                 # A random initial value of a pyro.param is drawn on every call, and never used.
-                return found, bool(drew() - ({"torch"} if self.source.snapshot else set()))
-
-        found, drew = attempt()
-        # Another thread may have drawn meanwhile, as Dask's do, but it will not every time.
-        if drew and all(attempt()[1] for _ in range(_SECOND_CHANCES)):
-            raise CausalExemptError(STRAY_RANDOMNESS)
-        return found
+                generators.discard("torch")
+            if not generators:
+                return results
+        raise CausalExemptError(STRAY_RANDOMNESS)
 
     def site_value(
         self,
-        call: Call,
+        statement: SampleStatement,
         normal: Tensor,
-        given: Tensor = NOTHING,
+        forced: Tensor = NOTHING,
         settled: bool = False,
         kinds: Collection[str] = (),
-    ) -> tuple[Tensor, dict[Question, Tensor]]:
+    ) -> tuple[Tensor, Results]:
         """``answer`` for a site as the program reaches it, from all rows of the noise."""
-        if (site := self.sites.get(call.name)) is None:
+        name = statement.name
+        if name not in self.sites:
             raise CausalExemptError(
-                f"Site {call.name!r} exists only in a rare branch of the program. Sample it for "
+                f"Site {name!r} exists only in a rare branch of the program. Sample it for "
                 "everyone, before the branch."
             )
-        coupling = coupling_at(call, self.source)
-        if call.name in self.fixed:
-            flat = self.fixed[call.name].reshape(1, -1)
-            coupling = Computed(call.layout.unflatten(flat, coupling.shape))
-        return answer(site, call.layout, coupling, normal[:, site.rows], given, settled, kinds)
+        site = self.sites[name]
+        layout = statement.layout
+        coupling = coupling_at(statement, self.source)
+        if name in self.fixed:
+            coupling = Deterministic(layout.unflatten(self.fixed[name].flatten(), coupling.shape))
+        return answer(site, layout, coupling, normal[:, site.rows], forced, settled, kinds)
 
     def each_prior(self, names: Collection[str], choose: Callable[[str, Any], Tensor]) -> None:
-        left, normal = set(names), torch.zeros(self.plate_size, self.noise_size)
+        pending = set(names)
+        normal = torch.zeros(self.plate_size, self.noise_size)
 
-        def parameter(call: Call) -> Tensor:
-            if call.name not in left:
-                return self.parameters[call.name]
-            value = choose(call.name, call.fn)
-            left.remove(call.name)
-            if not left:
+        def parameter(statement: SampleStatement) -> Tensor:
+            name = statement.name
+            if name not in pending:
+                return self.parameters[name]
+            value = choose(name, statement.fn)
+            pending.remove(name)
+            if not pending:
                 raise StopProgram
             return value
 
         mode = Float64(self.source.margins)
-        execute(self.source, mode, lambda call: self.site_value(call, normal)[0], parameter)
+        execute(
+            self.source, mode, lambda statement: self.site_value(statement, normal)[0], parameter
+        )
 
 
-def coupling_at(call: Call, source: Source) -> Coupling:
-    if (coupling := coupling_of(call.fn, call.name in source.gumbel)) is None:
+def coupling_at(statement: SampleStatement, program: PyroProgram) -> Coupling:
+    coupling = coupling_of(statement.fn, statement.name in program.gumbel)
+    if coupling is None:
         raise CausalExemptError(
-            f"Site {call.name!r} uses {type(unwrapped(call.fn)).__name__}, which we cannot split "
-            "into noise and an inverse CDF. Give its class a cdf method, or build it from simpler "
-            "sample sites and pyro.deterministic."
+            f"Site {statement.name!r} uses {type(unwrapped(statement.fn)).__name__}, which we "
+            "cannot split into noise and an inverse CDF. Give its class a cdf method, or build it "
+            "from simpler sample sites and pyro.deterministic."
         )
     return coupling

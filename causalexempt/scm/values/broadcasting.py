@@ -1,7 +1,5 @@
 """Apply a function that was written for one run of a program to whole grids of people."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from itertools import product
 from math import prod
@@ -13,75 +11,80 @@ from torch import Tensor
 
 from causalexempt.progress import progress
 
+Results = dict[Any, Tensor]
 # Takes people's tensors ``(plate_size, n)`` and then parameters, and gives ``(plate_size, m)``.
-Run = Callable[..., dict[Any, Tensor]]
+Run = Callable[..., Results]
+# Tensors, each with the number of trailing dimensions that are its own shape, and not the grid's.
+Ranked = Sequence[tuple[Tensor, int]]
 
 
-def over_axes(function: Run, people: Sequence[Tensor], theta: Sequence[tuple[Tensor, int]]) -> Any:
+def over_axes(function: Run, people: Sequence[Tensor], theta: Ranked) -> Results:
     """Apply a function of one person to a grid, with one ``vmap`` for each axis.
 
     Each ``vmap`` maps only the inputs that vary along its axis, so each operation is computed only
-    over the axes that it depends on. ``people`` are ``(*axes, n)``. Each of ``theta`` comes with
-    the number of trailing dimensions that are the parameter's own shape.
+    over the axes that it depends on. ``people`` are ``(*axes, n)``.
     """
     tensors, grid = _aligned([*((tensor[..., None, :], 2) for tensor in people), *theta])
-    axes, keys = [axis for axis, length in enumerate(grid) if length != 1], list[Any]()
+    axes = [axis for axis, length in enumerate(grid) if length != 1]
+    keys: list = []
 
-    def mapped(depth: int, inputs: list[Tensor]) -> tuple[Tensor, ...]:
+    def mapped(depth: int, inputs: dict[int, Tensor]) -> tuple[Tensor, ...]:
         if depth == len(axes):
-            found = function(*inputs)
-            keys.extend(found)
-            return tuple(found.values())
+            results = function(*inputs.values())
+            keys.extend(results)
+            return tuple(results.values())
         # Passing vmap only what it maps over, in plain tuples, halves its overhead.
-        places = [place for place, own in enumerate(tensors) if own.shape[axes[depth]] != 1]
+        places = [place for place in inputs if tensors[place].shape[axes[depth]] != 1]
 
-        def inner(*parts: Tensor) -> tuple[Tensor, ...]:
-            given = dict(zip(places, parts, strict=True))
-            return mapped(depth + 1, [given.get(place, own) for place, own in enumerate(inputs)])
+        def inner(*slices: Tensor) -> tuple[Tensor, ...]:
+            return mapped(depth + 1, inputs | dict(zip(places, slices, strict=True)))
 
         return torch.vmap(inner, randomness="different")(*(inputs[place] for place in places))
 
-    found = mapped(0, [own.squeeze(tuple(range(len(grid)))) if grid else own for own in tensors])
-    return {key: own.reshape(*grid, own.shape[-1]) for key, own in zip(keys, found, strict=True)}
+    squeezed = (tensor.squeeze(tuple(range(len(grid)))) for tensor in tensors)
+    results = zip(keys, mapped(0, dict(enumerate(squeezed))), strict=True)
+    return {key: result.reshape(*grid, result.shape[-1]) for key, result in results}
 
 
 def in_plates(
-    function: Run,
-    people: Sequence[Tensor],
-    theta: Sequence[tuple[Tensor, int]],
-    plate_size: int,
-    vectorised: bool = True,
-) -> Any:
+    function: Run, people: Sequence[Tensor], theta: Ranked, plate_size: int, vectorised: bool = True
+) -> Results:
     """Apply a function of a plate of people to a grid, one draw of the parameters at a time.
 
     The inputs are as for ``over_axes``. Unless ``vectorised``, the plates too are run one at a
     time.
     """
     tensors, grid = _aligned([*((tensor, 1) for tensor in people), *theta])
-    people, shared = tensors[: len(people)], tensors[len(people) :]
-    drawn = [axis for axis in range(len(grid)) if any(own.shape[axis] > 1 for own in shared)]
+    shared = tensors[len(people) :]
+    # The axes along which the parameters vary are moved to the front, and looped over.
+    drawn = [axis for axis in range(len(grid)) if any(value.shape[axis] > 1 for value in shared)]
     front = tuple(range(len(drawn)))
-    shape = [*(grid[axis] for axis in drawn), *np.delete(grid, drawn).tolist()]
-    count = prod(shape[len(drawn) :])
+    draws = [grid[axis] for axis in drawn]
+    rest = np.delete(grid, drawn).tolist()
+    count = prod(rest)
     # The last plate is filled up with copies of the last person.
     members = torch.arange(count + -count % plate_size).clamp(max=count - 1).view(-1, plate_size)
     runs = []
-    for place in np.ndindex(*shape[: len(drawn)]):
-        at = dict(zip(drawn, place, strict=True))
+    for draw in np.ndindex(*draws):
+        place = dict(zip(drawn, draw, strict=True))
         values = [
-            own[tuple(at.get(a, 0) % own.shape[a] for a in range(len(grid)))] for own in shared
+            value[tuple(place.get(axis, 0) % value.shape[axis] for axis in range(len(grid)))]
+            for value in shared
         ]
-        everyone = (own.expand(*grid, -1).movedim(drawn, front)[place] for own in people)
-        plates = [own.reshape(count, own.shape[-1])[members] for own in everyone]
+        rows = (tensor.expand(*grid, -1).movedim(drawn, front)[draw] for tensor in people)
+        plates = [tensor.reshape(count, tensor.shape[-1])[members] for tensor in rows]
         if vectorised:
-            dims = (*[0] * len(plates), *[None] * len(values))
+            dims = (0,) * len(plates) + (None,) * len(values)
             runs.append(torch.vmap(function, dims, randomness="different")(*plates, *values))
         else:
-            runs.append(_stacked([function(*own, *values) for own in zip(*plates, strict=True)]))
-    return {
-        key: own.flatten(1, 2)[:, :count].reshape(*shape, own.shape[-1]).movedim(front, drawn)
-        for key, own in _stacked(runs).items()
-    }
+            runs.append(
+                _stacked([function(*plate, *values) for plate in zip(*plates, strict=True)])
+            )
+    results = {}
+    for key, result in _stacked(runs).items():
+        everyone = result.flatten(1, 2)[:, :count]
+        results[key] = everyone.reshape(*draws, *rest, result.shape[-1]).movedim(front, drawn)
+    return results
 
 
 def in_chunks(
@@ -95,57 +98,62 @@ def in_chunks(
     Each input comes with the number of its own dimensions. Results are ``(*grid, n)``, and are
     only views along the axes that they do not depend on, if one chunk holds all.
     """
-    arrays = [pair for group in inputs for pair in group.values()]
-    grid = np.broadcast_shapes(shape, *(own.shape[: own.ndim - rank] for own, rank in arrays))
-    steps = [max(length, 1) for length in grid]
+    leading = (
+        array.shape[: array.ndim - rank] for group in inputs for array, rank in group.values()
+    )
+    grid = np.broadcast_shapes(shape, *leading)
+    lengths = [max(length, 1) for length in grid]
+    steps = lengths.copy()
     while prod(steps) > size:
         # Halving the longest axis repeats the least work on the others.
-        steps[np.argmax(steps)] = -(-max(steps) // 2)
-    starts = [range(0, max(length, 1), step) for length, step in zip(grid, steps, strict=True)]
-    count, found = prod(map(len, starts)), {}
-    with progress("Running the model", count) as advance, torch.no_grad():
-        for corner in product(*starts):
-            part = [slice(start, start + step) for start, step in zip(corner, steps, strict=True)]
-            pieces = ({k: _piece(*own, part) for k, own in group.items()} for group in inputs)
+        steps[np.argmax(steps)] = (max(steps) + 1) // 2
+    cuts = (
+        [slice(start, start + step) for start in range(0, length, step)]
+        for length, step in zip(lengths, steps, strict=True)
+    )
+    chunks = list(product(*cuts))
+    results = {}
+    with progress("Running the model", len(chunks)) as advance, torch.no_grad():
+        for chunk in chunks:
+            pieces = ({key: _piece(*group[key], chunk) for key in group} for group in inputs)
             for key, tensor in work(*pieces).items():
                 whole = (*grid, tensor.shape[-1])
-                if count == 1:
-                    found[key] = np.broadcast_to(tensor.double().numpy(), whole)
-                else:
-                    if key not in found:
-                        found[key] = np.empty(whole)
-                    found[key][tuple(part)] = tensor.numpy()
+                if len(chunks) == 1:
+                    results[key] = np.broadcast_to(tensor.double().numpy(), whole)
+                    continue
+                if key not in results:
+                    results[key] = np.empty(whole)
+                results[key][chunk] = tensor.numpy()
             advance(1)
-    return found
+    return results
 
 
-def _piece(array: np.ndarray, rank: int, part: Sequence[slice]) -> Tensor:
+def _piece(array: np.ndarray, rank: int, chunk: Sequence[slice]) -> Tensor:
     """The array's share of a chunk. For nobody at all, it is one row of zeros."""
-    lead = array.shape[: array.ndim - rank]
-    if 0 in lead:
-        return torch.zeros(array.shape[len(lead) :], dtype=torch.float64)
-    own = zip(part[len(part) - len(lead) :], lead, array.strides, strict=False)
-    piece = array[(*(cut if length > 1 and step else slice(1) for cut, length, step in own), ...)]
-    return torch.from_numpy(np.require(piece, np.float64, ["W", "C"]))
+    axes = array.ndim - rank
+    if 0 in array.shape[:axes]:
+        return torch.zeros(array.shape[axes:], dtype=torch.float64)
+    along = zip(chunk[len(chunk) - axes :], array.shape, array.strides, strict=False)
+    cuts = (cut if length > 1 and stride else slice(1) for cut, length, stride in along)
+    return torch.from_numpy(np.require(array[*cuts, ...], np.float64, ["W", "C"]))
 
 
-def _aligned(inputs: Sequence[tuple[Tensor, int]]) -> tuple[list[Tensor], tuple[int, ...]]:
+def _aligned(inputs: Ranked) -> tuple[list[Tensor], tuple[int, ...]]:
     """The tensors with as many leading axes each, and the grid that those span."""
-    grid = np.broadcast_shapes(*(tensor.shape[: tensor.ndim - own] for tensor, own in inputs))
-    return [tensor[(None,) * (len(grid) + own - tensor.ndim)] for tensor, own in inputs], grid
+    grid = np.broadcast_shapes(*(tensor.shape[: tensor.ndim - rank] for tensor, rank in inputs))
+    return [tensor[(None,) * (len(grid) + rank - tensor.ndim)] for tensor, rank in inputs], grid
 
 
-def _stacked(runs: list[dict[Any, Tensor]]) -> dict[Any, Tensor]:
+def _stacked(runs: list[Results]) -> Results:
     """Join runs that may have taken different branches. NaN fills what one lacks."""
     stacked = {}
     for key in dict.fromkeys(key for run in runs for key in run):
         widest = max((run[key] for run in runs if key in run), key=Tensor.numel)
-        parts = [run.get(key, widest[..., :0]).double() for run in runs]
-        short = [widest.shape[-1] - part.shape[-1] for part in parts]
-        stacked[key] = torch.stack(
-            [
-                torch.nn.functional.pad(part, (0, lack), value=torch.nan) if lack else part
-                for part, lack in zip(parts, short, strict=True)
-            ]
-        )
+        parts = []
+        for run in runs:
+            part = run.get(key, widest[..., :0]).double()
+            if lack := widest.shape[-1] - part.shape[-1]:
+                part = torch.nn.functional.pad(part, (0, lack), value=torch.nan)
+            parts.append(part)
+        stacked[key] = torch.stack(parts)
     return stacked

@@ -29,7 +29,8 @@ def guarded(gradients: bool = False) -> Iterator[None]:
         # Torch loops over an operation that it cannot batch, which is still our fastest way.
         warnings.filterwarnings("ignore", "There is a performance drop")
         # Torch has a setter for the default of validate_args, but no getter.
-        dtype, validate = torch.get_default_dtype(), base._validate_args
+        validate = base._validate_args
+        dtype = torch.get_default_dtype()
         torch.set_default_dtype(torch.float64)
         base.set_default_validate_args(False)
         try:
@@ -45,16 +46,18 @@ def guarded(gradients: bool = False) -> Iterator[None]:
 
 def users_line(frames: list[traceback.FrameSummary]) -> str:
     """Where the innermost frame outside torch, Pyro and this package is, for a message."""
-    packages = (Path(torch.__file__).parent, Path(pyro.__file__).parent, Path(__file__).parents[1])
-    own = [frame for frame in frames if not frame.filename.startswith(tuple(map(str, packages)))]
-    return f" (line {own[-1].lineno} of {Path(own[-1].filename).name})" if own else ""
+    packages = (*torch.__path__, *pyro.__path__, str(Path(__file__).parents[2]))
+    for frame in reversed(frames):
+        if not frame.filename.startswith(packages):
+            return f" (line {frame.lineno} of {Path(frame.filename).name})"
+    return ""
 
 
 def _failure(error: Exception) -> str:
     lines = str(error).strip().splitlines() or [""]
-    # TorchScript gives its own traceback first, and the cause last.
-    detail = (
-        f"in TorchScript, {lines[-1].partition(': ')[2]}" if "TorchScript" in lines[0] else lines[0]
-    )
+    detail = lines[0]
+    if "TorchScript" in detail:
+        # TorchScript gives its own traceback first, and the cause last.
+        detail = f"in TorchScript, {lines[-1].partition(': ')[2]}"
     where = users_line(traceback.extract_tb(error.__traceback__)[1:])
     return f"The program raised {type(error).__name__}: {detail}{where}"

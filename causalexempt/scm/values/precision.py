@@ -15,7 +15,8 @@ from torch.overrides import TorchFunctionMode, handle_torch_function, has_torch_
 Comparison = tuple[str | None, int]
 
 # The relative error allowed to one number: 64 roundings in float64, and 8 in float32.
-ROUNDING, ROUNDING32 = 2.0**-47, 2.0**-21
+ROUNDING = 2.0**-47
+ROUNDING32 = 2.0**-21
 # A jitter is this much larger, so that real rounding is small beside it.
 MAGNIFIED = 8
 
@@ -34,15 +35,15 @@ def writes_in_place(name: str) -> bool:
     return name in _ASSIGNMENTS or (name.endswith("_") and not name.endswith("__"))
 
 
-def swapped(item: Any, swaps: Mapping[int, Tensor]) -> Any:
-    """The item, or the list or tuple of items, with each tensor whose id is listed replaced.
+def swapped(argument: Any, swaps: Mapping[int, Tensor]) -> Any:
+    """The argument, or the list or tuple of them, with each tensor whose id is listed replaced.
 
     Identity is what is meant: one particular weight or argument, and not any tensor of equal value.
     Its owner, a module or the program's call, keeps it alive for as long as the swap lasts.
     """
-    if swaps and type(item) in (list, tuple):
-        return type(item)(swapped(own, swaps) for own in item)
-    return swaps.get(id(item), item)
+    if swaps and type(argument) in (list, tuple):
+        return type(argument)(swapped(part, swaps) for part in argument)
+    return swaps.get(id(argument), argument)
 
 
 def as_typed(tensor: Tensor) -> tuple[Tensor, Tensor]:
@@ -62,6 +63,7 @@ def as_typed(tensor: Tensor) -> tuple[Tensor, Tensor]:
 @lru_cache(maxsize=256)
 def _decimals(raw: bytes) -> tuple[np.ndarray, np.ndarray]:
     single = np.frombuffer(raw, np.float32)
+    # Float32 keeps any decimal of six digits, and a multiple of 1/64 is taken to be exact.
     short = np.array([float(f"{value:.6g}") for value in single.tolist()])
     typed = short.astype(np.float32) == single
     return np.where(typed, short, single), ~typed & (single * 64 != np.round(single * 64))
@@ -78,22 +80,24 @@ def _is_normalising() -> bool:
 
 def narrow_for_script(module: torch.nn.Module, args: tuple[Any, ...]) -> Any:
     """A hook for modules. No mode sees inside TorchScript, so its float32 weights stay so."""
-    if not isinstance(module, torch.jit.ScriptModule):
-        return None
-    if not any(own.itemsize == 4 and own.is_floating_point() for own in module.parameters()):
-        return None
-    return tuple(_narrowed(own) if _is_float(own) else own for own in args)
+    if isinstance(module, torch.jit.ScriptModule) and any(
+        # Under Float64, their dtype reads as float64.
+        _is_float(weight) and weight.itemsize == 4
+        for weight in module.parameters()
+    ):
+        return tuple(map(_narrowed, args))
+    return None
 
 
-def _is_float(item: Any) -> bool:
-    return isinstance(item, Tensor) and item.is_floating_point()
+def _is_float(argument: Any) -> bool:
+    return isinstance(argument, Tensor) and argument.is_floating_point()
 
 
-def _narrowed(tensor: Tensor) -> Tensor:
-    """The tensor in float32, which ``Float64`` otherwise prevents."""
-    if not has_torch_function((tensor,)):
-        return tensor
-    return handle_torch_function(_narrowed, (tensor,), tensor)
+def _narrowed(argument: Any) -> Any:
+    """A floating tensor in float32, which ``Float64`` otherwise prevents."""
+    if _is_float(argument) and has_torch_function((argument,)):
+        return handle_torch_function(_narrowed, (argument,), argument)
+    return argument
 
 
 class Float64(TorchFunctionMode):
@@ -120,7 +124,9 @@ class Float64(TorchFunctionMode):
 
     def __init__(self, margins: Mapping[Comparison, float], jitter: int | None = None) -> None:
         super().__init__()
-        self.margins, self.jitter, self.strict = margins, jitter, False
+        self.margins = margins
+        self.jitter = jitter
+        self.strict = False
         self.compared: dict[Comparison, Tensor] = {}
         self.swaps: dict[int, Tensor] = {}
         self.batched: Tensor | None = None
@@ -128,61 +134,77 @@ class Float64(TorchFunctionMode):
 
     def after(self, site: str | None) -> None:
         """Count comparisons and sums from this site on, so that a branch upsets few counts."""
-        self._site, self._comparisons, self._terms = site, count(), count(1)
+        self._site = site
+        self._comparisons = count()
+        self._terms = count(1)
 
     def __torch_function__(
         self, func: Any, types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
     ) -> Any:
         name = getattr(func, "__name__", "")
+        kwargs = kwargs or {}
         if self.swaps and (name != "__get__" or func.__self__.__name__ in ("T", "mT", "data")):
             args = swapped(args, self.swaps)
-            kwargs = {key: swapped(own, self.swaps) for key, own in (kwargs or {}).items()}
+            kwargs = {key: swapped(argument, self.swaps) for key, argument in kwargs.items()}
         if name == "__get__":
             # Float32 weights are widened where they are used, and nn.GRU compares dtypes first.
-            found = func(*args)
-            return torch.float64 if found is torch.float32 and not self.strict else found
+            attribute = func(*args)
+            if attribute is torch.float32 and not self.strict:
+                return torch.float64
+            return attribute
         if func is _narrowed:
             return args[0].float()
-        if name.strip("_") in ("div", "truediv") and _is_normalising():
-            args = (args[0], args[1].abs())
+        if func is Tensor.float:
+            func = Tensor.double
+        operation = name.strip("_")
         # The target of a write in place must stay the same tensor.
-        kept = 1 if writes_in_place(name) else 0
-        args = (*args[:kept], *map(self._widen, args[kept:]))
-        if self.jitter and name.strip("_") in _SUMS:
-            args = (*args[:kept], *(self._moved(arg, ROUNDING) for arg in args[kept:]))
-        if name.strip("_") in _COMPARISONS and len(args) == 2 and not (kept or self.strict):
-            args = self._tied(*args)
-        func = Tensor.double if func is Tensor.float else func
-        result = func(*args, **{key: self._widen(item) for key, item in (kwargs or {}).items()})
+        kept = int(writes_in_place(name))
+        operands = [*map(self._widen, args[kept:])]
+        if operation in ("div", "truediv") and _is_normalising():
+            operands[-1] = operands[-1].abs()
+        if self.jitter and operation in _SUMS:
+            operands = [self._moved(operand, ROUNDING) for operand in operands]
+        if operation in _COMPARISONS and len(args) == 2 and not (kept or self.strict):
+            operands[0] = self._tied(*operands)
+        kwargs = {key: self._widen(argument) for key, argument in kwargs.items()}
+        result = func(*args[:kept], *operands, **kwargs)
         if func in _BUFFERS and self.batched is not None:
             return self.batched.new_zeros(result.shape, dtype=result.dtype) + result
         return result
 
-    def _widen(self, item: Any) -> Any:
-        if isinstance(item, Tensor) and item.dtype == torch.float32:
-            wide, rounded = as_typed(item)
-            return wide.where(~rounded, self._moved(wide, ROUNDING32)) if self.jitter else wide
-        if type(item) in (list, tuple) and item and isinstance(item[0], Tensor):
-            return type(item)(map(self._widen, item))
-        return torch.float64 if item is torch.float32 else item
+    def _widen(self, argument: Any) -> Any:
+        if isinstance(argument, Tensor) and argument.dtype == torch.float32:
+            wide, rounded = as_typed(argument)
+            if self.jitter:
+                return wide.where(~rounded, self._moved(wide, ROUNDING32))
+            return wide
+        if type(argument) in (list, tuple) and argument and isinstance(argument[0], Tensor):
+            return type(argument)(map(self._widen, argument))
+        if argument is torch.float32:
+            return torch.float64
+        return argument
 
-    def _moved(self, item: Any, size: float) -> Any:
-        if not self.jitter or not isinstance(item, Tensor) or not item.is_floating_point():
-            return item
+    def _moved(self, argument: Any, size: float) -> Any:
+        if not self.jitter or not _is_float(argument):
+            return argument
         # The cosines of squares are as good as random, and leave the generators alone.
-        phase = (torch.arange(item.numel()) + 17 * next(self._terms) + 5 * abs(self.jitter)) ** 2
-        pattern = phase.double().cos().reshape(item.shape) * np.sign(self.jitter)
-        return torch.where(item == item.round(), item, item * (1 + MAGNIFIED * size * pattern))
+        phase = (
+            torch.arange(argument.numel()) + 17 * next(self._terms) + 5 * abs(self.jitter)
+        ) ** 2
+        pattern = phase.double().cos().reshape(argument.shape) * np.sign(self.jitter)
+        return torch.where(
+            argument == argument.round(), argument, argument * (1 + MAGNIFIED * size * pattern)
+        )
 
-    def _tied(self, first: Any, second: Any) -> tuple[Any, Any]:
-        """Make the first equal to the second where they differ only by rounding."""
-        floating = isinstance(first, Tensor) and first.is_floating_point()
-        if not floating or not isinstance(second, Tensor | int | float):
-            return first, second
+    def _tied(self, first: Any, second: Any) -> Any:
+        """The first, made equal to the second where they differ only by rounding."""
+        if not _is_float(first) or not isinstance(second, Tensor | int | float):
+            return first
         key = (self._site, next(self._comparisons))
-        other = second.double() if isinstance(second, Tensor) else float(second)
-        difference = first - other
+        second = second.double() if isinstance(second, Tensor) else float(second)
+        difference = first - second
         if self.jitter is not None:
             self.compared[key] = difference
+        # A quarter keeps whole numbers apart, however large they are.
         margin = (ROUNDING * first.abs() + self.margins.get(key, 0.0)).clamp(max=0.25)
-        return torch.where(difference.abs() <= margin, other, first), second
+        return torch.where(difference.abs() <= margin, second, first)

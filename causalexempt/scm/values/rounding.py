@@ -1,4 +1,4 @@
-"""Which values of a column are one value, since they differ only by rounding."""
+"""Which values are one value, exactly or up to rounding, and a number for each distinct row."""
 
 from __future__ import annotations
 
@@ -6,11 +6,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
 from causalexempt.scm.values.precision import MAGNIFIED, ROUNDING, ROUNDING32
 
 # A file that was saved in float32, or with seven digits, is this precise.
 _SAVED = 1e-7
+# The multiplier of SplitMix64, which carries every bit of a word into the higher ones.
+_MIX = np.uint64(0xBF58476D1CE4E5B9)
 
 
 @dataclass(frozen=True)
@@ -32,14 +35,15 @@ class Rounding:
     spread: np.ndarray
 
     @staticmethod
-    def measured(values: np.ndarray, jittered: Iterable[Sequence[np.ndarray]] = ()) -> Rounding:
+    def measured(values: np.ndarray, jittered: Iterable[Sequence[np.ndarray]]) -> Rounding:
         """From ``values[person, column]``, and pairs of the same under opposite jitters."""
         error = np.zeros(values.shape)
         with np.errstate(all="ignore"):
             for up, down in jittered:
-                # A jump, as at a threshold, shows on one side only.
-                smooth = np.abs(up + down - 2 * values) < np.abs(up - down) / 4
-                error = np.maximum(error, np.where(smooth, np.abs(up - down), 0) / (2 * MAGNIFIED))
+                swing = np.abs(up - down)
+                # A jump, as at a threshold, shows on one side only, and is not rounding.
+                smooth = np.abs(up + down - 2 * values) < swing / 4
+                error = np.maximum(error, np.where(smooth, swing, 0) / (2 * MAGNIFIED))
             relative = _typical(error / np.abs(values)).clip(ROUNDING, ROUNDING32)
             spread = _typical(np.abs(values - np.roll(values, 1, axis=0)))
         return Rounding(_typical(error), relative, spread)
@@ -68,14 +72,14 @@ class Rounding:
 
     def agrees(self, values: np.ndarray, evidence: np.ndarray) -> np.ndarray:
         """Whether each value is the evidence, or there is none."""
-        whole = (values == np.round(values)) & (evidence == np.round(evidence))
+        whole = is_round(values) & is_round(evidence)
         close = np.abs(values - evidence) <= np.where(whole, 0, self.evidence_tolerance(evidence))
         return close | np.isnan(evidence)
 
     def snap(self, column: np.ndarray) -> np.ndarray:
         """Replace each run of nearly equal values by its smallest. Whole numbers stay apart."""
         seen, index = np.unique(column, return_inverse=True)
-        whole = seen == np.round(seen)
+        whole = is_round(seen)
         apart = (np.diff(seen) > self.tolerance(seen[1:])) | (whole[1:] & whole[:-1])
         starts = np.concatenate([[True], apart])
         return seen[starts][np.cumsum(starts) - 1][index]
@@ -83,12 +87,88 @@ class Rounding:
     def exceeds(self, score: np.ndarray, cuts: np.ndarray) -> np.ndarray:
         """How many cuts each score is above. A score that equals a cut up to rounding is not."""
         margin = self.tolerance(cuts)
-        whole = (cuts == np.round(cuts)) & (self.spread == np.round(self.spread))
+        whole = is_round(cuts) & is_round(self.spread)
+        # A quarter keeps a whole score apart from the whole cut below it, however large both are.
         return np.searchsorted(cuts + np.where(whole, np.minimum(margin, 0.25), margin), score)
+
+
+def is_round(values: np.ndarray) -> np.ndarray:
+    return values == np.round(values)
 
 
 def _typical(sizes: np.ndarray) -> np.ndarray:
     """The lower median of each column's positive, finite entries, and 0 if it has none."""
     counted = np.isfinite(sizes) & (sizes > 0)
-    ordered, count = np.sort(np.where(counted, sizes, np.inf), axis=0), counted.sum(axis=0)
+    count = counted.sum(axis=0)
+    ordered = np.sort(np.where(counted, sizes, np.inf), axis=0)
     return np.where(count, ordered[(count - 1) // 2, np.arange(sizes.shape[1])], 0.0)
+
+
+def compact(array: np.ndarray) -> np.ndarray:
+    """The array with each axis along which it was only broadcast cut to length 1."""
+    return array[tuple(slice(None if stride else 1) for stride in array.strides)]
+
+
+def distinct(columns: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """Number the rows of columns that broadcast together, in the order in which they are met.
+
+    Returns the numbers, in the columns' joint shape, and the distinct rows.
+    """
+    columns = [compact(column) for column in columns]
+    if len(columns) == 1:
+        codes, seen = pd.factorize(columns[0].ravel(), use_na_sentinel=False)
+        return codes.reshape(columns[0].shape), seen[:, None]
+    words = [np.asarray(column + 0.0, np.float64).view(np.uint64) for column in columns]
+    key = np.zeros(1, np.uint64)
+    for word in sorted(words, key=np.size):
+        key = (key ^ (key >> 29) ^ word ^ (word >> 32)) * _MIX
+    codes, seen = pd.factorize(key.ravel())
+    example = np.empty(len(seen), np.intp)
+    example[codes] = np.arange(len(codes))
+    if len(seen) < len(codes):
+        # Rows that share a hash are compared, so that the answer does not rest on luck.
+        words = [np.broadcast_to(word, key.shape).ravel() for word in words]
+        if not all(np.array_equal(word[example][codes], word) for word in words):
+            _, example, codes = np.unique(np.transpose(words), True, True, axis=0)
+    places = np.unravel_index(example, key.shape)
+    rows = np.stack([np.broadcast_to(column, key.shape)[places] for column in columns], -1)
+    return codes.reshape(key.shape), rows
+
+
+def row_codes(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Number the rows of ``rows[..., column]``. Return each row's number, and the distinct rows."""
+    if not rows.size:
+        blank = np.zeros((int(all(rows.shape[:-1])), rows.shape[-1]), rows.dtype)
+        return np.zeros(rows.shape[:-1], np.intp), blank
+    codes, seen = distinct(list(np.moveaxis(rows, -1, 0)))
+    return np.broadcast_to(codes, rows.shape[:-1]), seen
+
+
+def symbols(rows: np.ndarray, rounding: Rounding) -> np.ndarray:
+    """Number the rows so that those that are equal up to rounding share a number."""
+    codes, seen = row_codes(rows)
+    for index, column in enumerate(seen.T):
+        column[:] = rounding[index].snap(column)
+    return row_codes(seen)[0][codes]
+
+
+class Codebook:
+    """Numbers rows that arrive in chunks, without keeping the chunks."""
+
+    def __init__(self) -> None:
+        self._seen: list[np.ndarray] = []
+
+    @property
+    def cells(self) -> int:
+        return sum(seen.size for seen in self._seen)
+
+    def add(self, rows: np.ndarray) -> np.ndarray:
+        """Return provisional numbers, which index the result of ``final``."""
+        codes, seen = row_codes(rows)
+        start = sum(map(len, self._seen))
+        self._seen.append(seen)
+        return codes + start
+
+    def final(self, rounding: Rounding) -> np.ndarray:
+        codes = symbols(np.concatenate(self._seen), rounding)
+        return codes.astype(np.min_scalar_type(codes.max()))

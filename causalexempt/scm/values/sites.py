@@ -1,12 +1,11 @@
-"""What a program is made of: its sites, and the latents that their noise gives."""
-
-from __future__ import annotations
+"""What a model is made of: its sites, the latents that their noise gives, and their ancestry."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from math import prod
 from typing import Any
 
+import networkx as nx
 import numpy as np
 import torch
 from torch import Tensor
@@ -15,6 +14,9 @@ from torch import Tensor
 Column = tuple[str, int]
 # Each site's values ``(*axes, component)``. NaN marks what is unknown, or left alone.
 Values = dict[str, np.ndarray]
+
+#: The site that says which row of a program's inputs a person is. It is behind all of the inputs.
+ROW = "(inputs)"
 
 
 @dataclass(frozen=True)
@@ -41,20 +43,22 @@ class SiteLayout:
     plate_size: int = 1
     axis: int | None = None
 
-    def one_person(self, shape: torch.Size) -> tuple[int, ...]:
+    def one_person(self, shape: Iterable[int]) -> tuple[int, ...]:
         return tuple(size for axis, size in enumerate(shape) if axis != self.axis)
 
     def flatten(self, value: Tensor) -> Tensor:
         if self.axis is not None:
             return value.movedim(self.axis, 0).reshape(self.plate_size, -1)
         flat = value.reshape(1, -1)
-        return flat.expand(self.plate_size, -1) if self.plate_size > 1 else flat
+        if self.plate_size == 1:
+            return flat
+        return flat.expand(self.plate_size, -1)
 
     def unflatten(self, flat: Tensor, shape: tuple[int, ...]) -> Tensor:
         if self.plate_size == 1:
             return flat.reshape(shape)
-        people = flat.expand(self.plate_size, -1).reshape(-1, *self.one_person(torch.Size(shape)))
-        return people if self.axis is None else people.movedim(0, self.axis)
+        people = flat.expand(self.plate_size, -1).reshape(-1, *self.one_person(shape))
+        return people.movedim(0, self.axis or 0)
 
 
 @dataclass(frozen=True)
@@ -130,7 +134,7 @@ def component_names(name: str, shape: tuple[int, ...]) -> list[str]:
     """``u`` for a scalar, and ``u[0]``, ``u[1]``, ... or ``u[0,0]``, ... for an array."""
     if not shape:
         return [name]
-    return [f"{name}[{','.join(map(str, index))}]" for index in np.ndindex(*shape)]
+    return [f"{name}[{','.join(map(str, index))}]" for index in np.ndindex(shape)]
 
 
 def noise_rows(latents: Iterable[Latent]) -> list[int]:
@@ -154,3 +158,18 @@ def only(values: Values, columns: Collection[Column]) -> Values:
         for name, value in values.items()
         if any(site == name for site, _ in columns)
     }
+
+
+def with_ancestors(graph: nx.DiGraph, sites: Collection[str]) -> set[str]:
+    """The sites and all of their ancestors."""
+    return set(sites).union(*(nx.ancestors(graph, name) for name in sites))
+
+
+def descendants(graph: nx.DiGraph, sites: Collection[str]) -> set[str]:
+    """The sites that descend from any of these."""
+    return set().union(*(nx.descendants(graph, name) for name in sites))
+
+
+def without(graph: nx.DiGraph, sites: Collection[str]) -> nx.DiGraph:
+    """A view of the graph in which every path through these sites is blocked."""
+    return graph.subgraph(set(graph) - set(sites))

@@ -7,10 +7,11 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
+import scipy
 import torch
-from scipy.special import ndtri
 from torch import Tensor
 
+# SciPy's default precision, at which a point fits in an int32.
 _BITS = 30
 
 
@@ -27,17 +28,14 @@ def sobol(dimensions: int, count: int, seed: Sequence[int]) -> np.ndarray:
     """Integer points ``(dimensions, count)``. With one seed, more points extend fewer."""
     if not dimensions:
         return np.zeros((0, count), np.int32)
-    points = (
-        copy(_scrambled(dimensions, tuple(seed))).reset().random_base2((count - 1).bit_length())
-    )
+    engine = copy(_scrambled(dimensions, tuple(seed))).reset()
+    points = engine.random_base2((count - 1).bit_length())
     return np.ascontiguousarray((points[:count] * 2**_BITS).astype(np.int32).T)
 
 
 @lru_cache(maxsize=256)
 def _scrambled(dimensions: int, seed: tuple[int, ...]) -> Any:
-    from scipy.stats import qmc
-
-    return qmc.Sobol(dimensions, bits=_BITS, rng=np.random.default_rng(seed))
+    return scipy.stats.qmc.Sobol(dimensions, bits=_BITS, rng=np.random.default_rng(seed))
 
 
 def around(centres: np.ndarray, count: int, seed: Sequence[int]) -> np.ndarray:
@@ -58,7 +56,7 @@ def as_uniform(points: np.ndarray) -> np.ndarray:
 
 
 def as_noise(points: np.ndarray) -> np.ndarray:
-    return ndtri(as_uniform(points))
+    return scipy.special.ndtri(as_uniform(points))
 
 
 def noise_in(
