@@ -71,7 +71,7 @@ def test_compiled_and_interpreted_runs_agree(chosen, plate_size):
     asked = [(name, "value") for name in model.sites]
     asked += [(name, kind) for name in drawn for kind in ("log_prob", "noise")]
     copied = pickle.loads(cloudpickle.dumps(model.structure))
-    ours, theirs = (own.ask(noise, do, asked, theta) for own in (copied, model.origin))
+    ours, theirs = (way.ask(noise, do, asked, theta) for way in (copied, model.origin))
     for key in asked:
         np.testing.assert_allclose(ours[key], theirs[key], rtol=1e-9, atol=1e-12, err_msg=str(key))
 
@@ -166,18 +166,22 @@ units = st.integers(-18, 12).map(lambda power: 3 * 10.0**power)
 changes = units, st.sampled_from([0, -7, 1e4, 1e7]), st.sampled_from([0, 1e-9, 1e9])
 
 
+@pytest.fixture(scope="module")
+def exact():
+    return ce.audit(in_units(COIN, 1.0, 0, 0), critical="x")
+
+
 @settings(seeded, max_examples=15)
 @given(*changes)
-def test_no_unit_offset_or_unused_site_changes_an_exact_result(unit, shift, unused):
+def test_no_unit_offset_or_unused_site_changes_an_exact_result(exact, unit, shift, unused):
     scm = in_units(COIN, unit, shift, unused)
     found = ce.audit(scm, critical="x")
     # Everyone in one group passes, and a quarter of the other.
-    plain = ce.audit(in_units(COIN, 1.0, 0, 0), critical="x")
     assert (found.total, found.flip_rate, found.cci / unit) == pytest.approx(
         (0.75, 0.75, 0.5 * 0.75)
     )
     assert (found.non_exempt, found.visible_non_exempt) == pytest.approx(
-        (plain.non_exempt, plain.visible_non_exempt)
+        (exact.non_exempt, exact.visible_non_exempt)
     )
     twins = scm.counterfactual({"z": 0, "x": unit * (shift + 1)}, do={"z": 1})
     assert set(twins["a"]) == {1}

@@ -1,5 +1,7 @@
 """Each family's noise gives that family, and a value leads back to noise that gives it."""
 
+from functools import cache
+
 import numpy as np
 import pyro
 import pyro.distributions as dist
@@ -43,6 +45,7 @@ FAMILIES = {
 }
 
 
+@cache
 def scm_of(family):
     def program():
         pyro.sample("x", FAMILIES[family](pyro.sample("z", dist.Bernoulli(0.5))))
@@ -50,9 +53,14 @@ def scm_of(family):
     return ce.SCM(program, protected="z", coupling={"x": "monotone"})
 
 
+@cache
+def second_group(family):
+    return scm_of(family).do({"z": 1})
+
+
 @pytest.mark.parametrize("family", FAMILIES)
 def test_draws_follow_torchs_own_sampler(family):
-    ours = scm_of(family).do({"z": 1}).sample(20_000).drop(columns="z").to_numpy(float)
+    ours = second_group(family).sample(20_000).drop(columns="z").to_numpy(float)
     with torch.random.fork_rng():
         torch.manual_seed(0)
         theirs = FAMILIES[family](T(1.0)).sample((20_000,)).reshape(ours.shape).numpy()
@@ -65,7 +73,7 @@ def test_twins_of_a_sample_are_a_sample_of_the_other_group(family):
     scm = scm_of(family)
     people = scm.do({"z": 0}).sample(2000)
     twins = scm.counterfactual(people, do={"z": 1}, num_samples=32 if family == "folded" else 64)
-    others = scm.do({"z": 1}).sample(20_000, seed=1)
+    others = second_group(family).sample(20_000, seed=1)
     column = people.columns[-1]
     for point in np.quantile(others[column], [0.2, 0.5, 0.8]):
         share = twins["_weight"] @ (twins[column] <= point) / len(people)

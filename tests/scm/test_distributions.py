@@ -14,7 +14,7 @@ import causalexempt as ce
 
 
 def tensor(*values):
-    return torch.stack([torch.as_tensor(own, dtype=torch.float64) for own in values], -1)
+    return torch.stack([torch.as_tensor(value, dtype=torch.float64) for value in values], -1)
 
 
 class Triangle(dist.TorchDistribution):
@@ -60,7 +60,7 @@ class Halves(dist.TorchDistribution):
 
 
 def mixed(*parts):
-    return lambda x: sum(weight * own.cdf(x) for weight, own in parts)
+    return lambda x: sum(weight * part.cdf(x) for weight, part in parts)
 
 
 def mixture(components):

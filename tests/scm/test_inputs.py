@@ -1,6 +1,7 @@
 """Programs that take their covariates as arguments, against plain Pyro."""
 
 import inspect
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -15,17 +16,18 @@ from tests import idioms
 from tests.idioms import IDIOMS, TABLE
 
 
-def scm_of(name, **options):
+@cache
+def scm_of(name):
     program, inputs, values, cut = IDIOMS[name]
     plate = "individuals" if isinstance(program, idioms.Population) else None
     roles = {"protected": "female", "output": "y", "threshold": cut, "plate": plate}
-    return ce.SCM(program, inputs=inputs, **roles | options).do(values)
+    return ce.SCM(program, inputs=inputs, **roles).do(values)
 
 
 def rate_in_plain_pyro(name, female, runs):
     """The share above the cut when everyone is put in one group."""
     program, inputs, values, cut = IDIOMS[name]
-    values = {site: torch.tensor(own, dtype=torch.float32) for site, own in values.items()}
+    values = {site: torch.tensor(values[site], dtype=torch.float32) for site in values}
     model, table, given = poutine.condition(program, values), TABLE.assign(female=female), {}
     for argument in inspect.signature(getattr(program, "forward", program)).parameters:
         indexes = argument == "school" or (name, argument) == ("mixture", "female")
@@ -39,6 +41,10 @@ def rate_in_plain_pyro(name, female, runs):
             given[argument] = None
     if inputs is None:
         model = poutine.condition(model, {"female": torch.tensor(float(female))})
+    if name == "backdoor":
+        # It describes one person, so a plate runs it for everyone at once.
+        model = pyro.plate("runs", runs)(model)
+        runs = 1
     with pyro.get_param_store().scope(), torch.random.fork_rng():
         torch.manual_seed(female)
         drawn = [
@@ -107,7 +113,9 @@ def test_a_fit_reads_its_own_table_and_saves_it(tmp_path):
     scm = ce.SCM(
         idioms.hierarchical, inputs=TABLE.head(40), protected="female", output="y", threshold=1
     )
-    table = pd.concat([TABLE] * 2, ignore_index=True).assign(female=lambda own: own.index % 4 == 0)
+    # A free scale makes a funnel, which slows the sampler and is beside the point here.
+    scm = scm.do({"tau": 1.0})
+    table = pd.concat([TABLE] * 2, ignore_index=True).assign(female=np.arange(600) % 4 == 0)
     table["pay"] = table.school / 3 - table.female + np.random.default_rng(0).normal(size=600)
     posterior = ce.fit(scm, table)
     assert posterior.scm.sample(4000).female.mean() == pytest.approx(0.25, abs=0.02)

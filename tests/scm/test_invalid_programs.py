@@ -177,3 +177,14 @@ def test_one_group_is_not_an_audit():
     scm = ce.SCM(output_of(torch.add), protected="gender", output="score").do({"gender": 1})
     with pytest.raises(ce.CausalExemptError, match="no groups to compare"):
         ce.audit(scm, critical=())
+
+
+def test_counterfactuals_stop_at_the_time_limit():
+    def program():
+        pyro.sample("x", dist.Normal(pyro.sample("u", dist.Normal(0.0, 1.0)), 1.0))
+
+    scm = ce.SCM(program)
+    people = scm.sample(20_000)[["x"]]
+    with pytest.raises(ce.CausalExemptError, match="Raise time_limit"):
+        scm.counterfactual(people, do={"u": 0.0}, time_limit=1e-6)
+    assert len(scm.counterfactual(people.head(1), do={"u": 0.0}, time_limit=600))

@@ -18,7 +18,7 @@ COIN, NORMAL = dist.Bernoulli(0.5), dist.Normal(0.0, 1.0)
 
 
 @pytest.fixture(autouse=True)
-def own_store():
+def empty_store():
     with pyro.get_param_store().scope():
         yield
 
@@ -191,6 +191,7 @@ def test_torchscript_is_not_taken_for_a_constant(dtype):
 
     scm = ce.SCM(program, protected="z", output="y")
     assert "TorchScript" in scm.fallback
+    assert "of test_pyro_semantics.py" in scm.fallback
     assert ce.total_bias(scm).value == pytest.approx(norm.sf(2.5) - norm.sf(3.5), abs=5e-4)
 
 
