@@ -1,8 +1,8 @@
 """Counterfactuals for particular people, by Pearl's steps of abduction, action and prediction."""
 
-from __future__ import annotations
-
-from collections.abc import Iterable, Iterator, Mapping
+import inspect
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,6 @@ import pandas as pd
 
 from causalexempt.errors import CausalExemptError, as_names, check_known, warn
 from causalexempt.progress import progress
-from causalexempt.scm.counterfactuals.actions import Rule, applied, read_by, rules_in
 from causalexempt.scm.counterfactuals.evidence import (
     KnownValues,
     agrees,
@@ -23,18 +22,18 @@ from causalexempt.scm.couplings.rows import ROW
 from causalexempt.scm.roles.assumptions import assumption_notes
 from causalexempt.scm.roles.model import Model
 from causalexempt.scm.structure.grid import Grid, NotEnumerableError
+from causalexempt.scm.structure.structural import batches
 from causalexempt.scm.values.ancestry import descendants
 from causalexempt.scm.values.columns import encode, encode_one
 from causalexempt.scm.values.sites import Values, split_by_site, take
 from causalexempt.scm.values.symbols import row_codes
 
-# The people's positions, the weights, and the sites' values side by side.
-Outcomes = tuple[np.ndarray, np.ndarray, np.ndarray]
-
+# Only limits on memory and work.
 _MAX_ENUMERATED_CELLS = 2**25
 _MAX_SLOW_SETTINGS = 2**12
 _MAX_RESULT_CELLS = 2**28
 _CELLS_AT_ONCE = 2**23
+# A share that rests on fewer draws may have a standard error of over 0.07.
 _FEW_DRAWS = 50
 
 
@@ -47,176 +46,270 @@ def counterfactual(
     seed: int,
 ) -> pd.DataFrame:
     model.check_fitted()
-    evidence, held = read_evidence(model, observed), as_names(hold, "hold")
-    check_known(held, list(model.sites), kind="site", argument="hold")
-    rules = rules_in(model, do, "do")
-    constants = {name: value for name, value in do.items() if name not in rules}
-    action = _read_action(model, constants, len(evidence), getattr(observed, "index", None))
-    if both := [name for name in held if name in do]:
-        raise CausalExemptError(f"{both[0]!r} is in both do and hold. Choose one.")
+    evidence = read_evidence(model, observed)
+    action = _Action(model, do, hold, evidence.people, getattr(observed, "index", None))
     notes = [*evidence.notes, *assumption_notes(model, model.sites)]
-    effective = np.full(len(evidence), np.inf)
+    effective = np.full(evidence.people, np.inf)
+    # Each line of a part has a person's position, a weight, and the sites' values side by side.
     try:
-        parts = _gather(_enumerated(model, evidence, action, rules, held))
+        parts = list(_enumerated(model, evidence, action))
     except NotEnumerableError:
-        parts = _gather(_weighted(model, evidence, action, rules, held, draws, seed, effective))
-    if (few := np.flatnonzero(effective < min(_FEW_DRAWS, draws / 2))).size:
+        parts = list(_weighted(model, evidence, action, draws, seed, effective))
+    if few := np.sum(effective < min(_FEW_DRAWS, draws / 2)):
         notes.append(
-            f"Few draws count for {len(few):,} of {len(evidence):,} rows: row "
-            f"{effective.argmin()} rests on about {effective.min():.0f} of {draws:,}. Raise "
-            "num_samples."
+            f"Few draws count for {few:,} of {evidence.people:,} rows: row {effective.argmin()} "
+            f"rests on about {effective.min():.0f} of {draws:,}. Raise num_samples."
         )
         warn(notes[-1])
 
-    width = sum(site.size for site in model.sites.values())
-    nobody = (np.zeros(0, np.intp), np.zeros(0), np.zeros((0, width)))
-    rows, weights, table = (np.concatenate(part) for part in zip(nobody, *parts, strict=True))
-    order = np.argsort(rows, kind="stable")
-    frame = model.frame(split_by_site(model.sites, table[order]))
-    frame.insert(0, "_weight", weights[order])
-    frame.insert(0, "_row", rows[order])
-    exact = bool(np.isinf(effective).all())
+    lines = np.vstack([np.zeros((0, 2 + model.structure.width)), *parts])
+    lines = lines[lines[:, 0].argsort(kind="stable")]
+    frame = model.frame(split_by_site(model.sites, lines[:, 2:]))
+    frame.insert(0, "_weight", lines[:, 1])
+    frame.insert(0, "_row", lines[:, 0].astype(int))
     frame.attrs = {
-        "method": "exact" if exact else "weighted",
-        "effective_draws": None if exact else float(effective.min()),
+        "method": "exact",
+        "effective_draws": None,
         "coupling": model.couplings,
         "notes": notes,
     }
+    if not np.isinf(effective).all():
+        frame.attrs.update(method="weighted", effective_draws=float(effective.min()))
     return frame
 
 
-def _read_action(model: Model, do: Mapping[str, Any], people: int, index: Any) -> Values:
+class Rule:
+    """A user's function of a person's factual values, given for the site ``name``.
+
+    Each argument gets the site of its own name. A single argument that is not named like a site
+    gets the site ``name``.
+    """
+
+    def __init__(
+        self, model: Model, name: str, function: Callable[..., Any], argument: str
+    ) -> None:
+        self.function = function
+        self.label = f"{argument}: the function for {name!r}"
+        self.reads = [name]
+        # Some built-in functions have no signature.
+        with suppress(TypeError, ValueError):
+            needed = [
+                parameter.name
+                for parameter in inspect.signature(function).parameters.values()
+                if parameter.default is parameter.empty
+                and parameter.kind == parameter.POSITIONAL_OR_KEYWORD
+            ]
+            if len(needed) > 1 or model.sites.keys() & needed:
+                self.reads = needed
+        check_known(self.reads, list(model.sites), kind="site", argument=f"{argument}[{name!r}]")
+
+    def __call__(self, model: Model, factual: Values) -> np.ndarray:
+        """Its result, with the leading axes of ``factual``."""
+        shape = np.broadcast_shapes(*(values.shape[:-1] for values in factual.values()))
+        shown = []
+        for name in self.reads:
+            size = model.sites[name].size
+            rows = np.broadcast_to(factual[name], (*shape, size)).reshape(-1, size)
+            table = model.columns.frame({name: rows}).to_numpy()
+            shown.append(table[:, 0] if size == 1 else table)
+        try:
+            result = np.asarray(self.function(*shown))
+            result = np.broadcast_to(result, (len(rows), *result.shape[1:]))
+        except Exception as error:
+            raise CausalExemptError(
+                f"{self.label} raised {type(error).__name__}: {error}. It gets NumPy arrays, with "
+                "a value for each person."
+            ) from error
+        return result.reshape(*shape, -1)
+
+
+def rules_in(model: Model, do: Mapping[str, Any], argument: str) -> dict[str, Rule]:
+    if not isinstance(do, Mapping):
+        raise CausalExemptError(
+            f'{argument} takes a dict of sites and values, such as {{"sex": 1}}.'
+        )
+    check_known(do, list(model.sites), kind="site", argument=argument)
+    return {name: Rule(model, name, do[name], argument) for name in do if callable(do[name])}
+
+
+def applied(model: Model, rules: Mapping[str, Rule], factual: Values) -> Values:
+    """The rules' results, as values of their sites."""
     action = {}
-    for name, value in do.items():
+    for name, rule in rules.items():
         site = model.sites[name]
-        if not isinstance(value, pd.Series):
-            one = encode_one(site, value, model.levels).reshape(1, -1)
-            action[name] = np.broadcast_to(one, (people, site.size))
-        elif len(value) != people or site.size != 1 or value.isna().any():
+        action[name] = numbers = encode(site, rule(model, factual), model.levels)
+        if numbers.shape[-1] != site.size or np.isnan(numbers).any():
             raise CausalExemptError(
-                f"do: a Series for {name!r} needs a value for each of the {people} rows, in order."
+                f"{rule.label} must give each person {site.size} value(s), and none may be missing."
             )
-        elif _is_reordered(value.index, index):
-            raise CausalExemptError(
-                f"do: the Series for {name!r} has the rows of observed in another order. Pass "
-                "series.loc[observed.index]."
-            )
-        else:
-            action[name] = encode(site, value, model.levels)[:, None]
     return action
 
 
-def _is_reordered(own: pd.Index, index: Any) -> bool:
-    """Whether matching by label, as pandas would, and matching by position disagree."""
-    return isinstance(index, pd.Index) and not own.equals(index) and set(own) == set(index)
+def read_by(rules: Mapping[str, Rule]) -> list[str]:
+    return list(dict.fromkeys(name for rule in rules.values() for name in rule.reads))
 
 
-def _enumerated(
-    model: Model,
-    evidence: KnownValues,
-    action: Values,
-    rules: Mapping[str, Rule],
-    held: tuple[str, ...],
-) -> Iterator[Outcomes]:
+class _Action:
+    """What is done to each of so many people, whose frame has this ``index``.
+
+    A site is set to one of the ``constants``, follows one of the ``rules``, or is ``held``.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        do: Mapping[str, Any],
+        hold: str | Iterable[str],
+        people: int,
+        index: Any,
+    ) -> None:
+        self.held = as_names(hold, "hold")
+        check_known(self.held, list(model.sites), kind="site", argument="hold")
+        self.rules = rules_in(model, do, "do")
+        self.constants = {}
+        for name, value in do.items():
+            if name in self.held:
+                raise CausalExemptError(f"{name!r} is in both do and hold. Choose one.")
+            if name in self.rules:
+                continue
+            site = model.sites[name]
+            if not isinstance(value, pd.Series):
+                numbers = encode_one(site, value, model.levels).ravel()
+            elif len(value) != people or site.size != 1 or value.isna().any():
+                raise CausalExemptError(
+                    f"do: a Series for {name!r} needs a value for each of the {people} rows, in "
+                    "order."
+                )
+            # Matching by label, as pandas would, and matching by position must not disagree.
+            elif (
+                isinstance(index, pd.Index)
+                and not index.equals(value.index)
+                and set(index) == set(value.index)
+            ):
+                raise CausalExemptError(
+                    f"do: the Series for {name!r} has the rows of observed in another order. Pass "
+                    "series.loc[observed.index]."
+                )
+            else:
+                numbers = encode(site, value, model.levels)[:, None]
+            self.constants[name] = np.broadcast_to(numbers, (people, site.size))
+
+    def on(self, model: Model, people: Any, factual: Values) -> Values:
+        """The intervention for some people, who have these factual values."""
+        held = {name: factual[name] for name in self.held}
+        return take(self.constants, people) | applied(model, self.rules, factual) | held
+
+
+def _enumerated(model: Model, evidence: KnownValues, action: _Action) -> Iterator[np.ndarray]:
     """List every world, and give each person those that agree with them."""
     if model.inputs:
         raise NotEnumerableError("These people need not be among the rows of the inputs.")
-    structure, sites = model.structure, model.sites
+    structure = model.structure
     grid = Grid(structure, structure.latents)
-    which_action, actions = row_codes(np.hstack([np.zeros((len(evidence), 0)), *action.values()]))
-    width = (len(actions) + 1) * sum(site.size for site in sites.values()) + structure.noise_size
+    arm, arms = row_codes(np.hstack([np.zeros((evidence.people, 0)), *action.constants.values()]))
+    width = (len(arms) + 1) * structure.width + structure.noise_size
     limit = _MAX_ENUMERATED_CELLS // width if structure.vectorised else _MAX_SLOW_SETTINGS
 
     def sweep() -> tuple[np.ndarray, Values, list[np.ndarray]]:
         if grid.size > limit:
             raise NotEnumerableError("Too many worlds.")
         _, noise, weights = next(grid.chunks(grid.size))
-        factual, changed = grid.run(noise, {}, sites), []
-        for index in range(len(actions)):
-            do = take(action, np.full(len(weights), (which_action == index).argmax()))
-            do |= applied(model, rules, factual) | {name: factual[name] for name in held}
-            values = grid.run(noise, do, sites)
-            changed.append(np.hstack(list(values.values())))
-        return weights, factual, changed
+        factual = grid.run(noise, {}, model.sites)
+        by_arm = []
+        for index in range(len(arms)):
+            do = action.on(model, (arm == index).argmax(), factual)
+            by_arm.append(np.hstack(list(grid.run(noise, do, model.sites).values())))
+        return weights, factual, by_arm
 
-    prior, factual, changed = grid.settle(sweep)
+    prior, factual, by_arm = grid.settle(sweep)
     known = evidence.sites | evidence.outcomes
     if evidence.outcomes:
-        factual = factual | outcomes_of(model, factual)
-    kind, _ = row_codes(np.hstack([which_action[:, None], *known.values()]))
-    order = np.argsort(kind, kind="stable")
-    for people in np.split(order, np.flatnonzero(np.diff(kind[order])) + 1) if len(kind) else ():
+        factual |= outcomes_of(model, factual)
+    kind, _ = row_codes(np.column_stack([arm, *known.values()]))
+    cells = 0
+    for people in pd.Series(kind).groupby(kind).indices.values():
+        first = people[0]
         worlds = np.arange(len(prior))
         for name, value in known.items():
-            worlds = worlds[agrees(model, name, factual[name][worlds], value[people[0]])]
+            worlds = worlds[agrees(model, name, factual[name][worlds], value[first])]
             if not worlds.size:
-                raise impossible(int(people[0]), name)
-        outcome, table = row_codes(changed[which_action[people[0]]][worlds])
+                raise impossible(first, name)
+        outcome, table = row_codes(by_arm[arm[first]][worlds])
         weights = np.bincount(outcome, prior[worlds]) / prior[worlds].sum()
-        check_result_size(len(people) * table.size)
+        cells += len(people) * table.size
+        check_result_size(cells)
         copies = np.tile(np.arange(len(table)), len(people))
-        yield np.repeat(people, len(table)), weights[copies], table[copies]
+        yield np.column_stack([people.repeat(len(table)), weights[copies], table[copies]])
 
 
 def _weighted(
     model: Model,
     evidence: KnownValues,
-    action: Values,
-    rules: Mapping[str, Rule],
-    held: tuple[str, ...],
+    action: _Action,
     draws: int,
     seed: int,
     effective: np.ndarray,
-) -> Iterator[Outcomes]:
+) -> Iterator[np.ndarray]:
     """Push each person's draws through the intervention. Fills in ``effective`` as it goes."""
-    structure, rng, done, cells = model.structure, np.random.default_rng(seed), 0, 0
-    changed = {*action, *rules}
-    moved = descendants(model.graph, changed) - {*changed, *held}
-    certain = determined(model, evidence.sites, len(evidence), moved)
-    width = structure.noise_size + sum(site.size for site in model.sites.values())
-    with progress("Counterfactuals", len(evidence)) as advance:
-        for count, everyone in ((1, np.flatnonzero(certain)), (draws, np.flatnonzero(~certain))):
-            step = max(_CELLS_AT_ONCE // (count * width), 1)
-            for people in (everyone[at : at + step] for at in range(0, len(everyone), step)):
-                own = evidence.take(people)
-                particles = infer_noise(model, own.sites, people, count, rng)
-                kept = _meet_outcomes(model, own, particles.noise[:, 0])
-                rows, noise = people[kept.nonzero()[0]], particles.noise[:, 0, kept]
-                observed = take(evidence.sites, rows)
-                factual = structure.run(noise, observed, dict.fromkeys([*held, *read_by(rules)]))
-                do = model.inputs_in(observed) | take(action, rows) | applied(model, rules, factual)
-                do |= {name: factual[name] for name in held}
-                if model.inputs:
-                    do[ROW] = np.zeros((len(rows), 1))
-                values = _run_keeping_observed(model, noise, do, observed)
-                outcome, table = row_codes(np.hstack([rows[:, None], *values.values()]))
-                if not certain[people[0]]:
-                    effective[people] = particles.effective * kept.mean(axis=1)
-                done, cells = done + len(people), cells + table.size
-                # Extrapolated, so that too large a request fails at its start.
-                check_result_size(cells * len(evidence) // done if done > 100 else cells)
-                weights = np.bincount(outcome, (kept / kept.sum(axis=1, keepdims=True))[kept])
-                yield table[:, 0].astype(np.intp), weights, table[:, 1:]
-                advance(len(people))
+    structure = model.structure
+    rng = np.random.default_rng(seed)
+    changed = {*action.constants, *action.rules}
+    moved = descendants(model.graph, changed).difference(changed, action.held)
+    certain = determined(model, evidence.sites, evidence.people, moved)
+    step = _CELLS_AT_ONCE // (structure.noise_size + structure.width)
+    queue = [
+        (copies, people)
+        for copies, chosen in [(1, certain), (draws, ~certain)]
+        for people in batches(np.flatnonzero(chosen), step // copies)
+    ]
+    done = cells = 0
+    with progress("Counterfactuals", evidence.people) as advance:
+        for copies, people in queue:
+            particles = infer_noise(model, take(evidence.sites, people), people, copies, rng)
+            kept = _meet_outcomes(model, evidence, people, particles.noise[:, 0])
+            if not certain[people[0]]:
+                effective[people] = particles.effective * kept.mean(axis=1)
+            rows = people[kept.nonzero()[0]]
+            noise = particles.noise[:, 0, kept]
+            observed = take(evidence.sites, rows)
+            factual = structure.run(noise, observed, [*action.held, *read_by(action.rules)])
+            do = model.inputs_in(observed) | action.on(model, rows, factual)
+            if model.inputs:
+                do[ROW] = np.zeros(1)
+            values = _run_keeping_observed(model, noise, do, observed)
+            outcome, table = row_codes(np.column_stack([rows, *values.values()]))
+            done += len(people)
+            cells += table.size
+            # Extrapolated, so that too large a request fails at its start.
+            check_result_size(cells * evidence.people // done if done > 100 else cells)
+            weights = np.bincount(outcome, (kept / kept.sum(axis=1, keepdims=True))[kept])
+            yield np.insert(table, 1, weights, axis=1)
+            advance(len(people))
 
 
-def _meet_outcomes(model: Model, evidence: KnownValues, noise: np.ndarray) -> np.ndarray:
+def _meet_outcomes(
+    model: Model, evidence: KnownValues, people: np.ndarray, noise: np.ndarray
+) -> np.ndarray:
     """``(person, copy)``: whether the prediction and the decision are the observed ones."""
-    kept, observed = np.ones(noise.shape[1:], bool), take(evidence.sites, (slice(None), None))
-    if evidence.outcomes:
-        found = outcomes_of(model, model.structure.run(noise, observed, model.output_sources))
+    kept = np.ones(noise.shape[1:], bool)
+    if not evidence.outcomes:
+        return kept
+    observed = take(evidence.sites, people[:, None])
+    outcomes = outcomes_of(model, model.structure.run(noise, observed, model.output_sources))
+    copies = noise.shape[2]
     for name, value in evidence.outcomes.items():
-        kept &= agrees(model, name, found[name], value[:, None])
-        if (unmet := ~kept.any(axis=1)).any():
+        kept &= agrees(model, name, outcomes[name], value[people, None])
+        unmet = ~kept.any(axis=1)
+        if unmet.any():
             person = unmet.argmax()
             # A black box cannot be solved for its inputs, and no draw hits a real number by chance.
-            if len(np.unique(found[name][person])) > max(noise.shape[2] / 2, 8):
+            if len(np.unique(outcomes[name][person])) > max(copies / 2, 8):
                 raise CausalExemptError(
-                    f"Row {evidence.rows[person]}: {name!r} is a real-valued score, and a "
-                    "predictor cannot be solved for the features that the row lacks. Give those, "
-                    f"or leave {name!r} out and give the decision."
+                    f"Row {people[person]}: {name!r} is a real-valued score, and a predictor "
+                    "cannot be solved for the features that the row lacks. Give those, or leave "
+                    f"{name!r} out and give the decision."
                 )
-            raise impossible(int(evidence.rows[person]), name, noise.shape[2])
+            raise impossible(people[person], name, copies)
     return kept
 
 
@@ -226,24 +319,18 @@ def _run_keeping_observed(model: Model, noise: np.ndarray, do: Values, observed:
     Otherwise the round trip through the noise would leave a rounding error in it.
     """
     while True:
-        values, restored = model.structure.run(noise, do, model.sites), {}
+        values = model.structure.run(noise, do, model.sites)
+        restored = {}
         for name, seen in observed.items():
-            rounding, distance = model.rounding[name], np.abs(values[name] - seen)
+            rounding = model.rounding[name]
+            distance = abs(values[name] - seen)
             near = distance <= rounding.tolerance(seen) + 1e-9 * rounding.spread
-            if (near & (distance > 0) & np.isnan(do.get(name, np.nan))).any():
-                restored[name] = np.where(near, seen, do.get(name, np.nan))
+            forced = do.get(name, np.nan)
+            if (near & (distance > 0) & np.isnan(forced)).any():
+                restored[name] = np.where(near, seen, forced)
         if not restored:
             return values
         do = do | restored
-
-
-def _gather(parts: Iterator[Outcomes]) -> list[Outcomes]:
-    gathered, cells = [], 0
-    for part in parts:
-        cells += part[2].size
-        check_result_size(cells)
-        gathered.append(part)
-    return gathered
 
 
 def check_result_size(cells: int) -> None:

@@ -4,17 +4,15 @@ A factor's integral has few dimensions, and rows that agree on the few columns t
 evaluated once. A hidden site with no observed descendant integrates to 1, and is left out.
 """
 
-from __future__ import annotations
-
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import networkx as nx
 import numpy as np
 
 from causalexempt.errors import CausalExemptError, quoted
 from causalexempt.scm.couplings.rows import ROW
-from causalexempt.scm.roles.dependence import dependence_of
 from causalexempt.scm.roles.model import Model
 from causalexempt.scm.structure.abduction import AbductionPlan, plan_abduction
 from causalexempt.scm.values.sites import Column, Latent, Values, noise_rows
@@ -47,12 +45,12 @@ class Factor:
         Why it has no smooth density, if it has none.
     """
 
-    targets: tuple[Column, ...]
-    inputs: tuple[Column, ...]
-    hidden: tuple[Column, ...]
-    unknown: tuple[Latent, ...]
-    summed: tuple[Latent, ...]
-    integrated: tuple[int, ...]
+    targets: list[Column]
+    inputs: list[Column]
+    hidden: list[Column]
+    unknown: list[Latent]
+    summed: Sequence[Latent]
+    integrated: list[int]
     plan: AbductionPlan
     parameters: frozenset[str]
     fault: str | None = None
@@ -63,7 +61,7 @@ class Factor:
 
     @property
     def names(self) -> list[str]:
-        return list(dict.fromkeys(name for name, _ in self.targets))
+        return list(dict(self.targets))
 
 
 @dataclass(frozen=True)
@@ -86,12 +84,13 @@ class Cases:
     def totals(self, counts: np.ndarray) -> np.ndarray:
         return np.bincount(self.case, counts[self.rows])
 
-    def some(self, places: np.ndarray) -> Cases:
+    def some(self, places: np.ndarray) -> "Cases":
         """The rows at these places among its own, each as a case."""
         table = self.table[self.case[places]]
         return Cases(self.factor, table, self.rows[places], np.arange(len(table)))
 
 
+# The observed and the hidden columns of a factor.
 _Key = tuple[frozenset[Column], frozenset[Column]]
 
 
@@ -100,13 +99,19 @@ def factorise(model: Model, values: Values, limit: float = np.inf) -> list[Cases
 
     ``limit`` is how many factors the patterns of missing cells may add.
     """
-    graph = dependence_of(model).graph
-    cells = {c: values[c[0]][:, c[1]] for c in graph if c[0] in values}
+    graph = model.column_graph
+    cells = {(name, index): values[name][:, index] for name, index in graph if name in values}
     cells = {column: cell for column, cell in cells.items() if not np.isnan(cell).all()}
     if not cells:
         return []
     known = ~np.isnan(np.column_stack(list(cells.values())))
-    _check_inputs(model, values, known.any(axis=1))
+    for name in model.inputs:
+        gaps = known.any(axis=1) & np.isnan(cells.get((name, 0), np.nan))
+        if gaps.any():
+            raise CausalExemptError(
+                f"Row {gaps.argmax()} has no value of the input {name!r}. An input has no "
+                "mechanism to infer it from, so give it for everyone."
+            )
     for position, column in enumerate(cells):
         site = model.sites[column[0]]
         # A gap in a leaf only drops its own term, so it needs no pattern of its own.
@@ -115,98 +120,104 @@ def factorise(model: Model, values: Values, limit: float = np.inf) -> list[Cases
     pattern, masks = row_codes(known)
     patterns: dict[_Key, list[int]] = {}
     for index, mask in enumerate(masks):
-        for key in _parts(model, {c for c, seen in zip(cells, mask, strict=True) if seen}):
-            patterns.setdefault(key, []).append(index)
+        seen = frozenset(compress(cells, mask))
+        for part in _parts(model, seen):
+            patterns.setdefault((seen & part, frozenset(part - seen)), []).append(index)
         if len(patterns) > limit + len(cells):
             raise CausalExemptError(
                 f"The missing cells fall in too many patterns: over {limit} different "
                 "integrals would be needed. Leave out the columns or rows with the most gaps."
             )
-    found = []
+    factors = []
     for key, indices in patterns.items():
         factor = model.cache[key] = model.cache.get(key) or _factor(model, *key)
         told = ~np.isnan([cells[column] for column in factor.targets]).all(axis=0)
-        if (rows := np.flatnonzero(np.isin(pattern, indices) & told)).size:
-            case, table = row_codes(np.column_stack([cells[c][rows] for c in factor.inputs]))
-            found.append(Cases(factor, table, rows, case))
-    return found
+        rows = np.flatnonzero(np.isin(pattern, indices) & told)
+        if rows.size:
+            inputs = np.column_stack([cells[column][rows] for column in factor.inputs])
+            case, table = row_codes(inputs)
+            factors.append(Cases(factor, table, rows, case))
+    return factors
 
 
-def _check_inputs(model: Model, values: Values, anyone: np.ndarray) -> None:
-    for name in model.inputs:
-        if (gaps := anyone & (np.isnan(values[name][:, 0]) if name in values else True)).any():
-            raise CausalExemptError(
-                f"Row {gaps.argmax()} has no value of the input {name!r}. An input has no "
-                "mechanism to infer it from, so give it for everyone."
-            )
-
-
-def _parts(model: Model, seen: set[Column]) -> Iterator[_Key]:
-    """The observed and the hidden columns of each factor."""
-    graph, sites = dependence_of(model).graph, model.sites
-    links, pending = nx.Graph(), [column for column in graph if column in seen]
-    links.add_nodes_from(pending)
+def _parts(model: Model, seen: frozenset[Column]) -> Iterator[set[Column]]:
+    """The columns of each factor, both observed and hidden."""
+    graph = model.column_graph
+    sites = model.sites
+    pending = [column for column in graph if column in seen]
+    links = nx.empty_graph(pending)
     while pending:
         name, index = column = pending.pop()
-        first = index - index % sites[name].span
-        mates = [(name, mate) for mate in range(first, first + sites[name].span)]
-        for other in [*mates, *(parent for parent in graph.pred[column] if parent not in seen)]:
+        span = sites[name].span
+        mates = [(name, index - index % span + offset) for offset in range(span)]
+        for other in [*mates, *(graph.pred[column].keys() - seen)]:
             if other not in links:
                 pending.append(other)
             links.add_edge(column, other)
     by_site: dict[str, set[Column]] = {}
-    # Inputs are taken as given, and have no density.
-    for part in (own for own in nx.connected_components(links) if (ROW, 0) not in own):
+    for part in nx.connected_components(links):
+        # Inputs are taken as given, and have no density.
+        if (ROW, 0) in part:
+            continue
         site = sites[min(part & seen)[0]]
-        noise = [name for name, _ in part - seen if sites[name].latents]
-        plain = len(part & seen) == 1 and len(noise) == (not site.latents)
+        discrete = [sites[name].discrete for name, _ in part - seen if sites[name].latents]
+        # A plain column has just one continuous noise, or is drawn and has no hidden cause.
+        plain = len(part & seen) == 1 and len(discrete) == (not site.latents) and not any(discrete)
         # A mechanism computes a vector at once, so its plain components are scored at once.
-        if plain and seen.issuperset(site.components) and not any(sites[n].discrete for n in noise):
+        if plain and seen.issuperset(site.components):
             by_site.setdefault(site.name, set()).update(part)
         else:
-            yield frozenset(part & seen), frozenset(part - seen)
-    yield from ((frozenset(part & seen), frozenset(part - seen)) for part in by_site.values())
+            yield part
+    yield from by_site.values()
 
 
 def _factor(model: Model, seen: frozenset[Column], hidden: frozenset[Column]) -> Factor:
-    graph, structure, sites = dependence_of(model).graph, model.structure, model.sites
-    read = {parent for column in seen | hidden for parent in graph.pred[column]} - hidden
-    targets, inputs = ([c for c in graph if c in own] for own in (seen, seen | read))
-    drives: dict[Latent, set[Column]] = {}
-    for name, index in (c for c in graph if sites[c[0]].latents and (c in seen or c in hidden)):
-        drives.setdefault(sites[name].latents[index // sites[name].span], set()).add((name, index))
-    known = [u for u, own in drives.items() if sites[u.site].invertible and own <= seen]
-    unknown = [latent for latent in drives if latent not in known]
-    summed = [latent for latent in unknown if sites[latent.site].discrete]
-    inner = nx.restricted_view(graph, [], list(graph.out_edges(inputs))) if unknown else graph
-    reach = {
-        u: len(seen & drives[u].union(*(nx.descendants(inner, column) for column in drives[u])))
-        for u in unknown
-        if u not in summed
-    }
+    graph = model.column_graph
+    sites = model.sites
+    columns = seen | hidden
+    read = columns.union(*(graph.pred[column] for column in columns)) - hidden
+    targets = [column for column in graph if column in seen]
+    inputs = [column for column in graph if column in read]
+    known = []
+    unknown = []
+    summed = []
+    # For each continuous unknown latent, how many targets it reaches through hidden columns.
+    reach = {}
+    inner = nx.subgraph_view(graph, filter_edge=lambda parent, _: parent not in read)
+    for latent in model.structure.latents:
+        drawn = set(model.structure.drawn_by(latent))
+        if not drawn & columns:
+            continue
+        if sites[latent.site].invertible and drawn <= seen:
+            known.append(latent)
+            continue
+        unknown.append(latent)
+        if sites[latent.site].discrete:
+            summed.append(latent)
+        else:
+            reach[latent] = len(seen & drawn.union(*(nx.descendants(inner, end) for end in drawn)))
     # A column is best solved for its own noise: a shared latent's loading could pass through 0.
     plans = []
     for most in sorted(set(reach.values())) or [0]:
-        free = [*known, *(latent for latent, count in reach.items() if count <= most)]
-        plans.append(plan_abduction(structure, targets, free, inputs))
-        if not plans[-1].implied and not plans[-1].non_monotone:
+        free = known + [latent for latent in reach if reach[latent] <= most]
+        plan = plan_abduction(model.structure, targets, free, inputs)
+        plans.append(plan)
+        if not plan.implied and not plan.non_monotone:
             break
-    fewest = min(len(plan.implied) for plan in plans)
-    plan = next((p for p in plans if len(p.implied) == fewest and not p.non_monotone), plans[-1])
-    mechanisms = (structure.mechanisms[name] for name, _ in seen | hidden)
+    fewest = min(len(tried.implied) for tried in plans)
+    regular = (tried for tried in plans if len(tried.implied) == fewest and not tried.non_monotone)
+    plan = next(regular, plan)
     factor = Factor(
-        targets=tuple(targets),
-        inputs=tuple(inputs),
-        hidden=tuple(column for column in graph if column in hidden),
-        unknown=tuple(unknown),
-        summed=tuple(summed),
-        integrated=tuple(row for row in noise_rows(reach) if row not in plan.determined_rows),
-        plan=plan,
-        parameters=frozenset(name for own in mechanisms for name in own.parameters),
+        targets,
+        inputs,
+        [column for column in graph if column in hidden],
+        unknown,
+        summed,
+        [row for row in noise_rows(reach) if row not in plan.determined_rows],
+        plan,
+        _parameters(model, dict(columns)),
     )
-    partly_seen = {latent.site for latent in summed if drives[latent] & seen}
-    if first := next(_faults(model, factor, partly_seen), None):
-        name, reason = first
+    for name, reason in _faults(model, factor):
         return replace(
             factor,
             fault=f"The mechanism of {name!r} cannot be inverted: {reason}. Write it as a "
@@ -216,32 +227,33 @@ def _factor(model: Model, seen: frozenset[Column], hidden: frozenset[Column]) ->
     return factor
 
 
-def _faults(
-    model: Model, factor: Factor, partly_seen: Collection[str]
-) -> Iterator[tuple[str, str]]:
+def _parameters(model: Model, sites: Collection[str]) -> frozenset[str]:
+    """Those that the mechanisms of these sites read."""
+    return frozenset(name for site in sites for name in model.structure.mechanisms[site].parameters)
+
+
+def _faults(model: Model, factor: Factor) -> Iterator[tuple[str, str]]:
     """Each site that denies the factor a smooth density, with the reason."""
-    graph, sites = dependence_of(model).graph, model.sites
+    sites = model.sites
     for latent in factor.summed:
-        if not sites[latent.site].invertible:
-            yield latent.site, "its transform is not one-to-one on a continuous base"
-        if sites[latent.site].span > 1 and not sites[latent.site].levels:
-            yield latent.site, "its counts are hidden, and too many to sum over"
-        elif latent.site in partly_seen:
-            yield latent.site, "only part of its one-hot vector is given"
+        site = sites[latent.site]
+        if not site.invertible:
+            yield site.name, "its transform is not one-to-one on a continuous base"
+        if site.span > 1 and not site.levels:
+            yield site.name, "its counts are hidden, and too many to sum over"
+        if set(model.structure.drawn_by(latent)).intersection(factor.targets):
+            yield site.name, "only part of its one-hot vector is given"
     for name, _ in factor.plan.non_monotone:
         yield name, "it is flat or turns back as its noise grows"
+    computations = nx.subgraph_view(
+        model.column_graph,
+        filter_edge=lambda parent, child: parent in factor.hidden and not sites[child[0]].latents,
+    )
     for column in factor.checked:
-        behind, pending = set(), [column]
-        while pending:
-            behind.add(current := pending.pop())
-            if not sites[current[0]].latents:
-                pending += [
-                    p for p in graph.pred[current] if p in factor.hidden and p not in behind
-                ]
-        drawn = [sites[name] for name, _ in behind if sites[name].latents]
-        if smooth := sorted({site.name for site in drawn if not site.discrete}):
+        behind = dict([column, *nx.ancestors(computations, column)])
+        drawn = {name for name in behind if sites[name].latents}
+        if smooth := sorted(name for name in drawn if not sites[name].discrete):
             yield column[0], f"its value does not fix any one value of {quoted(smooth)}"
-        mechanisms = [model.structure.mechanisms[n] for n, _ in behind if not sites[n].latents]
-        read = {name for own in mechanisms for name in own.parameters} & {*model.free_parameters}
+        read = _parameters(model, behind.keys() - drawn).intersection(model.free_parameters)
         if read and model.structure.traced:
             yield column[0], f"it depends on {quoted(sorted(read))} and has no continuous noise"

@@ -4,8 +4,7 @@ from collections.abc import Collection
 
 from causalexempt.errors import quoted, warn
 from causalexempt.scm.couplings.rows import ROW
-from causalexempt.scm.programs.handler import Source
-from causalexempt.scm.roles.model import Model, check_twins
+from causalexempt.scm.roles.model import Model
 from causalexempt.scm.values.ancestry import with_ancestors, without
 
 
@@ -20,8 +19,34 @@ def warn_if_slow(model: Model) -> None:
 
 
 def assumption_notes(model: Model, read: Collection[str]) -> list[str]:
-    """What the prediction is, and the couplings behind the sites ``read``."""
-    return [*predictor_notes(model), *_coupling_notes(model, read), *learned_notes(model)]
+    """What the prediction is, and the couplings behind the sites ``read``.
+
+    It warns if the result rests on an arbitrary order of levels.
+    """
+    notes = list(predictor_notes(model))
+    behind = with_ancestors(model.graph, read)
+    sites: dict[str, list[str]] = {"monotone": [], "gumbel": []}
+    for name, kind in model.couplings.items():
+        if name in behind:
+            sites[kind].append(name)
+    for kind, names in sites.items():
+        if names:
+            notes.append(
+                f"How {quoted(names)} would change for the same person is an assumption that no "
+                f"data can check. This uses the {kind} coupling."
+            )
+    chosen = () if isinstance(model.coupling, str) else model.coupling
+    arbitrary = [
+        name for name in sites["monotone"] if model.sites[name].nominal and name not in chosen
+    ]
+    if arbitrary:
+        notes.append(
+            f"The result depends on the order of the levels of {quoted(arbitrary)}, through the "
+            'monotone coupling. If the order means nothing, pass coupling="gumbel"; if it is '
+            f'real, say so with coupling={{"{arbitrary[0]}": "monotone"}}.'
+        )
+        warn(notes[-1])
+    return notes + learned_notes(model)
 
 
 def learned_notes(model: Model) -> list[str]:
@@ -35,27 +60,28 @@ def learned_notes(model: Model) -> list[str]:
 
 def confounder_names(model: Model) -> tuple[str, ...]:
     """The confounders' sites, with the inputs that are read in place of the table's row."""
-    if ROW not in model.confounders:
-        return tuple(name for name in model.confounders if name not in model.indicators)
-    outside = without(model.graph, model.protected)
-    read = {name for name in outside if name in (*model.features, *model.read, model.output)}
-    read = with_ancestors(outside, read)
-    return (*(n for n in model.inputs if n in read), *(n for n in model.confounders if n != ROW))
+    names = [name for name in model.confounders if name not in {ROW, *model.indicators}]
+    if ROW in model.confounders:
+        outside = without(model.graph, model.protected)
+        read = with_ancestors(outside, outside.nodes & {*model.features, *model.read, model.output})
+        names[:0] = [name for name in model.inputs if name in read]
+    return tuple(names)
 
 
 def input_notes(model: Model, changed: Collection[str]) -> list[str]:
     """Say which other inputs go with the ``changed`` ones in the table, yet do not follow them."""
-    source = model.source
-    if not (isinstance(source, Source) and source.inputs):
+    inputs = model.program and model.program.inputs
+    if not inputs:
         return []
-    if not (moved := [name for name in model.inputs if name in changed]):
-        return []
-    others = [
-        n
-        for n in model.inputs
-        if n not in moved and (model.graph.out_degree(n) or n in model.features)
+    moved = [name for name in inputs.sites if name in changed]
+    tied = [
+        name
+        for name in inputs.sites
+        if name not in moved
+        and (model.graph.out_degree(name) or name in model.features)
+        and any(inputs.are_associated(name, other) for other in moved)
     ]
-    if not (tied := [n for n in others if any(source.inputs.are_associated(n, m) for m in moved)]):
+    if not tied:
         return []
     return [
         f"The inputs {quoted(tied)} are associated with {quoted(moved)}, but have no mechanism, so "
@@ -65,7 +91,8 @@ def input_notes(model: Model, changed: Collection[str]) -> list[str]:
 
 
 def confounder_notes(model: Model) -> list[str]:
-    if not (names := confounder_names(model)):
+    names = confounder_names(model)
+    if not names:
         return []
     notes = [
         f"{quoted(names)} count as causes of both {quoted(model.protected)} and what is audited. "
@@ -74,7 +101,7 @@ def confounder_notes(model: Model) -> list[str]:
         "show, and what they carry, which can be redlining, is not counted.",
         *input_notes(model, model.protected),
     ]
-    if share := check_twins(model):
+    if share := model.check_twins():
         notes.append(
             f"For about {share:.0%} of people, {quoted(names)} allow only one group. Their twins "
             "rest on the mechanisms alone, since no such person exists."
@@ -83,39 +110,15 @@ def confounder_notes(model: Model) -> list[str]:
 
 
 def predictor_notes(model: Model) -> tuple[str, ...]:
-    return model.predictor.adapter.notes if model.predictor else ()
-
-
-def _coupling_notes(model: Model, read: Collection[str]) -> list[str]:
-    """Name the couplings behind the sites ``read``, and warn of an arbitrary order."""
-    behind = with_ancestors(model.graph, read)
-    couplings = {name: used for name, used in model.couplings.items() if name in behind}
-    notes = []
-    for coupling in ("monotone", "gumbel"):
-        if sites := [name for name, used in couplings.items() if used == coupling]:
-            notes.append(
-                f"How {quoted(sites)} would change for the same person is an assumption that no "
-                f"data can check. This uses the {coupling} coupling."
-            )
-    chosen = () if isinstance(model.coupling, str) else model.coupling
-    if arbitrary := [
-        name
-        for name, used in couplings.items()
-        if used == "monotone" and model.sites[name].nominal and name not in chosen
-    ]:
-        notes.append(
-            f"The result depends on the order of the levels of {quoted(arbitrary)}, through the "
-            'monotone coupling. If the order means nothing, pass coupling="gumbel"; if it is '
-            f'real, say so with coupling={{"{arbitrary[0]}": "monotone"}}.'
-        )
-        warn(notes[-1])
-    return notes
+    if model.predictor:
+        return model.predictor.adapter.notes
+    return ()
 
 
 def unread_notes(model: Model, critical: tuple[str, ...]) -> list[str]:
     """Point out sites that nothing reads, as happens when a site's return value is dropped."""
     roles = dict.fromkeys((*model.protected, *critical))
-    unread = [n for n in roles if not model.graph.out_degree(n) and n not in model.output_sources]
+    unread = [name for name in roles if not model.graph[name] and name not in model.output_sources]
     if not unread:
         return []
     return [
@@ -126,7 +129,8 @@ def unread_notes(model: Model, critical: tuple[str, ...]) -> list[str]:
 
 def constant_notes(model: Model) -> list[str]:
     """Say, of a fitted model, which weights the fit left alone."""
-    if not (names := [name for name in model.structure.constants if name not in model.learned]):
+    names = [name for name in model.structure.constants if name not in model.learned]
+    if not names:
         return []
     return [
         f"Each pyro.param ({quoted(names)}) was not fitted, and keeps the value that it had when "

@@ -1,8 +1,6 @@
 """Build a ``Model`` from a program or from mechanisms, and rebuild one after a change to it."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
@@ -11,7 +9,6 @@ from typing import Any
 import networkx as nx
 import numpy as np
 import pyro
-import pyro.distributions as dist
 import torch
 
 from causalexempt.errors import CausalExemptError, check_known
@@ -21,12 +18,15 @@ from causalexempt.scm.programs.dry_runs import source_on_table
 from causalexempt.scm.programs.handler import Source
 from causalexempt.scm.programs.survey import assemble
 from causalexempt.scm.roles.model import Couplings, Model
-from causalexempt.scm.roles.protected import confounded_sites, protected_latents
+from causalexempt.scm.structure.dependence import moved_by
 from causalexempt.scm.structure.structural import Mechanism, StructuralModel, Tensors
 from causalexempt.scm.values.ancestry import with_ancestors, without
-from causalexempt.scm.values.sites import SiteLayout, Values
+from causalexempt.scm.values.sites import Latent, SiteLayout, Values, take
 
 COUPLINGS = ("monotone", "gumbel")
+_UNIFORM = partial(pyro.distributions.Uniform, 0.0, 1.0)
+# What a model keeps when it is rebuilt.
+_ROLES = ("levels", "dtypes", "output", "features", "cuts", "predictor", "blanks", "read")
 
 
 def from_program(source: Source, protected: tuple[str, ...], coupling: Couplings) -> Model:
@@ -35,8 +35,7 @@ def from_program(source: Source, protected: tuple[str, ...], coupling: Couplings
     names = [*structure.parameters, *structure.sites]
     check_known(source.parameters, names, kind="site", argument="parameters")
     _check_protected(structure, protected, source.plate)
-    graph = _graph(structure)
-    if gumbel := _gumbel_sites(structure, graph, protected, coupling):
+    if gumbel := frozenset(_gumbel_sites(structure, protected, coupling)):
         structure, interpreter = compile_program(replace(interpreter.source, gumbel=gumbel))
     return _model(structure, interpreter, protected, coupling)
 
@@ -68,12 +67,10 @@ def with_fixed(model: Model, values: Tensors) -> Model:
 
 def on_table(model: Model, values: Values, counts: np.ndarray) -> Model:
     """The model whose inputs are those of these rows."""
-    if not (model.inputs and isinstance(model.source, Source) and len(counts)):
+    if not (model.program and model.inputs and len(counts)):
         return model
-    columns = {name: own[:, 0] for name, own in values.items()}
-    return rebuilt(
-        model, source_on_table(model.source, columns, counts, model.levels), model.structure.fixed
-    )
+    columns = take(values, np.s_[:, 0])
+    return rebuilt(model, source_on_table(model.program, columns, counts, model.levels))
 
 
 def with_learned(model: Model, values: Mapping[str, Any], learning: bool = False) -> Model:
@@ -81,28 +78,29 @@ def with_learned(model: Model, values: Mapping[str, Any], learning: bool = False
 
     With ``learning``, they become parameters to fit, and the values are where the fit starts.
     """
-    if not (values and isinstance(source := model.source, Source)):
+    if not (model.program and values):
         return model
-    snapshot = source.snapshot | {name: torch.as_tensor(own) for name, own in values.items()}
-    source = replace(source, snapshot=snapshot, learned=tuple(values), learning=learning)
-    return rebuilt(model, source, model.structure.fixed)
+    snapshot = model.program.snapshot | {name: torch.as_tensor(values[name]) for name in values}
+    source = replace(model.program, snapshot=snapshot, learned=tuple(values), learning=learning)
+    return rebuilt(model, source)
 
 
 def with_uniform(model: Model, name: str) -> Model:
     """The model with one more site, which is uniform from 0 to 1 and has no causes."""
-    source, size = model.source, model.structure.plate_size
-    if isinstance(source, Source):
-        program = partial(_then_uniform, source.function, name, source.plate, size)
-        inputs = source.inputs and replace(source.inputs, axes={**source.inputs.axes, name: 0})
-        return rebuilt(
-            model, replace(source, function=program, inputs=inputs), model.structure.fixed
-        )
-    added = Mechanism(name, (), (), _uniform, partial(coupling_of, gumbel=False))  # type: ignore[arg-type]
-    return rebuilt(model, (*source, added), model.structure.fixed)
+    source = model.source
+    if not isinstance(source, Source):
+        added = Mechanism(name, (), (), _UNIFORM, partial(coupling_of, gumbel=False))  # type: ignore[arg-type]
+        return rebuilt(model, (*source, added))
+    program = partial(_then_uniform, source, name, model.structure.plate_size)
+    inputs = source.inputs and replace(source.inputs, axes={**source.inputs.axes, name: 0})
+    return rebuilt(model, replace(source, function=program, inputs=inputs))
 
 
-def rebuilt(model: Model, source: Source | tuple[Mechanism, ...], fixed: Tensors) -> Model:
-    """A model of another source, with the same roles."""
+def rebuilt(
+    model: Model, source: Source | tuple[Mechanism, ...], fixed: Tensors | None = None
+) -> Model:
+    """A model of another source, with the same roles, and by default the same interventions."""
+    fixed = fixed or model.structure.fixed
     if isinstance(source, Source):
         fresh = from_program(replace(source, fixed=fixed), model.protected, model.coupling)
     else:
@@ -110,95 +108,98 @@ def rebuilt(model: Model, source: Source | tuple[Mechanism, ...], fixed: Tensors
         fresh = from_mechanisms(
             source, model.protected, model.coupling, ranges, fixed, model.layout
         )
-    kept = ("levels", "dtypes", "output", "features", "cuts", "predictor", "blanks", "read")
-    return replace(fresh, **{role: getattr(model, role) for role in kept})
+    return replace(fresh, **{role: getattr(model, role) for role in _ROLES})
 
 
 def _model(
     structure: StructuralModel, origin: Any, protected: tuple[str, ...], coupling: Couplings
 ) -> Model:
     graph = _graph(structure)
-    own = protected_latents(structure, graph, protected)
-    confounded = confounded_sites(structure, graph, protected, own)
-    model = Model(structure, origin, graph, {}, protected, own, confounded, coupling, levels={})
+    # U_Z is the noise of the protected sites and of their ancestors.
+    upstream = with_ancestors(graph, protected)
+    drawn = {name for name in upstream if structure.sites[name].latents}
+    latents: list[Latent] = []
+    for name, site in structure.sites.items():
+        if name in protected or (name in drawn and len(site.latents) == 1):
+            latents += site.latents
+        elif name in drawn:
+            # Only some components of a vector may lead to a protected site.
+            effects = moved_by(structure, site.latents, drawn.union(protected) - {name})
+            latents += [latent for latent, moved in effects if moved]
+
+    # A site is confounded if some of U_Z reaches it other than through Z.
+    outside = without(graph, protected)
+    confounded: dict[str, list[Latent]] = {}
+    if suspects := [latent for latent in latents if latent.site in outside]:
+        for latent, moved in moved_by(structure, suspects, list(outside), held=protected):
+            if len(structure.sites[latent.site].latents) == 1:
+                moved |= nx.descendants(outside, latent.site)
+            for name in moved | {latent.site}:
+                confounded.setdefault(name, []).append(latent)
+    model = Model(structure, origin, graph, protected, tuple(latents), confounded, coupling)
     return model.with_rounding()
 
 
 def _graph(structure: StructuralModel) -> nx.DiGraph:
-    graph, place = nx.DiGraph(), {name: index for index, name in enumerate(structure.sites)}
-    graph.add_nodes_from(structure.sites)
-    for name in structure.sites:
-        parents = sorted(structure.mechanisms[name].parents, key=place.__getitem__)
-        graph.add_edges_from((parent, name) for parent in parents)
-    return graph
+    names = list(structure.sites)
+    parents = {name: sorted(structure.mechanisms[name].parents, key=names.index) for name in names}
+    return nx.DiGraph(parents).reverse()
 
 
 def _check_protected(
     structure: StructuralModel, protected: tuple[str, ...], plate: str | None
 ) -> None:
-    if shared := [name for name in protected if name in structure.parameters]:
-        raise CausalExemptError(
-            f"The protected site {shared[0]!r} is a parameter, the same for everyone. Sample it "
-            "inside the plate of people, and leave it out of parameters=."
-        )
+    for name in protected:
+        if name in structure.parameters:
+            raise CausalExemptError(
+                f"The protected site {name!r} is a parameter, the same for everyone. Sample it "
+                "inside the plate of people, and leave it out of parameters=."
+            )
     check_known(protected, list(structure.sites), kind="site", argument="protected")
-    for site in map(structure.sites.__getitem__, protected):
+    for name in protected:
+        site = structure.sites[name]
         if site.latents and not site.discrete:
             raise CausalExemptError(
-                f"The protected site {site.name!r} is continuous ({site.family}), and groups must "
+                f"The protected site {name!r} is continuous ({site.family}), and groups must "
                 "be discrete. Protect a site that holds its bands instead."
             )
         if site.plates and plate is None and site.size > 1:
             raise CausalExemptError(
-                f"The protected site {site.name!r} is inside the plate {site.plates[-1]!r}, so it "
+                f"The protected site {name!r} is inside the plate {site.plates[-1]!r}, so it "
                 f"would be a vector of {site.size} values for one person. If that plate holds "
                 f"people, pass plate={site.plates[-1]!r}; if not, use .to_event(1)."
             )
 
 
 def _gumbel_sites(
-    structure: StructuralModel, graph: nx.DiGraph, protected: tuple[str, ...], coupling: Couplings
-) -> frozenset[str]:
+    structure: StructuralModel, protected: tuple[str, ...], coupling: Couplings
+) -> Iterator[str]:
     """The sites where the Gumbel coupling is chosen and differs from the monotone one."""
     sites = structure.sites
     if isinstance(coupling, Mapping):
         check_known(coupling, list(sites), kind="site", argument="coupling")
         check_known(coupling.values(), COUPLINGS, kind="coupling", argument="coupling")
-        chosen = [name for name, choice in coupling.items() if choice == "gumbel"]
+        chosen = [name for name in coupling if coupling[name] == "gumbel"]
     else:
         check_known([coupling], COUPLINGS, kind="coupling", argument="coupling")
-        chosen = [name for name, site in sites.items() if site.nominal and coupling == "gumbel"]
+        chosen = [name for name in sites if sites[name].nominal and coupling == "gumbel"]
+    graph = _graph(structure)
+    upstream = with_ancestors(graph, protected)
+    outside = without(graph, protected)
     for name in chosen:
-        if sites[name].levels is None:
+        levels = sites[name].levels
+        if levels is None:
             raise CausalExemptError(
                 f"coupling: the Gumbel coupling is for Categorical sites, and {name!r} is "
                 f"{sites[name].family}."
             )
-    # No twin differs in a site that leads only to the protected ones.
-    upstream = with_ancestors(graph, protected)
-    outside = without(graph, protected)
-    return frozenset(
-        name
-        for name in chosen
-        if (sites[name].levels or 0) > 2
-        and graph.in_degree(name)
-        and (name not in upstream or (name in outside and nx.descendants(outside, name) - upstream))
-    )
+        # No twin differs in a site that leads only to the protected ones.
+        matters = name in outside and {name, *nx.descendants(outside, name)} - upstream
+        if levels > 2 and graph.in_degree(name) and matters:
+            yield name
 
 
-def _uniform() -> dist.Uniform:
-    return dist.Uniform(0.0, 1.0)
-
-
-def _then_uniform(
-    program: Callable[..., Any],
-    name: str,
-    plate: str | None,
-    size: int,
-    /,
-    *args: Any,
-    **kwargs: Any,
-) -> None:
-    program(*args, **kwargs)
-    with nullcontext() if plate is None else pyro.plate(plate, size):
-        pyro.sample(name, _uniform())
+def _then_uniform(source: Source, name: str, size: int, /, *args: Any, **kwargs: Any) -> None:
+    source.function(*args, **kwargs)
+    with nullcontext() if source.plate is None else pyro.plate(source.plate, size):
+        pyro.sample(name, _UNIFORM())

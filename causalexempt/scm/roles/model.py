@@ -1,16 +1,13 @@
-"""A structural model together with the roles of its sites. This is what audits work on."""
+"""A structural model with the roles of its sites, and its groups. This is what audits work on."""
 
-from __future__ import annotations
-
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import networkx as nx
 import numpy as np
 import pandas as pd
-import torch
 
 from causalexempt.errors import CausalExemptError, as_names, check_known, quoted
 from causalexempt.scm.couplings.rows import ROW
@@ -18,14 +15,73 @@ from causalexempt.scm.programs.compile import measure_rounding
 from causalexempt.scm.programs.handler import Source
 from causalexempt.scm.programs.interpreted import Interpreter
 from causalexempt.scm.roles.predictors import Predictor
-from causalexempt.scm.roles.protected import Groups, enumerate_groups, fixed_shares
-from causalexempt.scm.structure.structural import Mechanism, StructuralModel
+from causalexempt.scm.structure.dependence import column_graph
+from causalexempt.scm.structure.grid import Grid, NotEnumerableError
+from causalexempt.scm.structure.structural import (
+    Mechanism,
+    StructuralModel,
+    as_tensors,
+    random_noise,
+)
 from causalexempt.scm.values.columns import Columns, Levels
 from causalexempt.scm.values.isolation import InvalidWorldError
 from causalexempt.scm.values.rounding import Rounding
-from causalexempt.scm.values.sites import Column, Latent, Site, SiteLayout, Values
+from causalexempt.scm.values.sites import Column, Latent, Site, SiteLayout, Values, noise_rows, take
+from causalexempt.scm.values.symbols import symbols
 
 Couplings = str | Mapping[str, str]
+
+# Only limits on work.
+MAX_GROUPS = 256
+_MAX_SETTINGS = 2**22
+
+
+@dataclass(frozen=True)
+class Groups:
+    """The values that the protected sites take jointly, each with its share of people."""
+
+    values: Values
+    shares: np.ndarray
+    #: That of the protected columns, side by side.
+    rounding: Rounding
+
+    def __len__(self) -> int:
+        return len(self.shares)
+
+    def places(self, people: Values) -> np.ndarray:
+        """Each person's group, or -1 if their protected values are missing or those of none."""
+        if not self.values.keys() <= people.keys():
+            return np.full(len(next(iter(people.values()), ())), -1)
+        table = np.hstack([people[name] for name in self.values])
+        rows, inverse = np.unique(table[:, None], axis=0, return_inverse=True)
+        labels = np.hstack(list(self.values.values()))
+        same = (self.rounding.agrees(labels, rows) & ~np.isnan(rows)).all(-1)
+        return np.where(same.any(1), same.argmax(1), -1)[inverse.ravel()]
+
+    def assign(self, group: np.ndarray) -> Values:
+        """The intervention that puts each person in the given group."""
+        return take(self.values, group)
+
+
+def tally_groups(values: Values, weights: np.ndarray, rounding: Mapping[str, Rounding]) -> Groups:
+    """The groups of some weighted people, in the order of their values."""
+    rows = np.hstack(list(values.values()))
+    if np.isnan(rows).any():
+        raise CausalExemptError(f"A protected site ({quoted(values)}) is NaN for some people.")
+    joined = Rounding.joined(rounding[name] for name in values)
+    _, first, group = np.unique(symbols(rows, joined), return_index=True, return_inverse=True)
+    if len(first) > MAX_GROUPS:
+        raise CausalExemptError(
+            f"The protected sites ({quoted(values)}) take more than {MAX_GROUPS} values together. "
+            "Protect a site that puts them in bands instead."
+        )
+    if len(first) == 1:
+        raise CausalExemptError(
+            f"Everyone has the same value of {quoted(values)}, so there are no groups to compare."
+        )
+    order = np.lexsort(rows[first].T[::-1])
+    shares = np.bincount(group, weights)[order]
+    return Groups(take(values, first[order]), shares / shares.sum(), joined)
 
 
 @dataclass(frozen=True)
@@ -55,12 +111,12 @@ class Model:
     structure: StructuralModel
     origin: Interpreter | tuple[Mechanism, ...]
     graph: nx.DiGraph
-    rounding: Mapping[str, Rounding]
     protected: tuple[str, ...]
     protected_latents: tuple[Latent, ...]
-    confounded: Mapping[str, tuple[Latent, ...]]
+    confounded: Mapping[str, Sequence[Latent]]
     coupling: Couplings
-    levels: Levels
+    rounding: Mapping[str, Rounding] = field(default_factory=dict)
+    levels: Levels = field(default_factory=dict)
     output: str | None = None
     features: tuple[str, ...] = ()
     read: tuple[str, ...] = ()
@@ -79,15 +135,24 @@ class Model:
         return Columns(self.sites, self.levels, self.dtypes, self.blanks)
 
     @property
+    def column_graph(self) -> nx.DiGraph:
+        if "columns" not in self.cache:
+            self.cache["columns"] = column_graph(self.structure, self.graph)
+        return self.cache["columns"]
+
+    @property
     def indicators(self) -> set[str]:
         """The sites that say whether another is missing."""
         return {indicator for indicator, _ in self.blanks.values()}
 
     def with_indicators(self, sites: Iterable[str]) -> tuple[str, ...]:
         """Some sites, each after any that says whether it is missing."""
-        return tuple(
-            dict.fromkeys(own for name in sites for own in (*self.blanks.get(name, ())[:1], name))
-        )
+        names = []
+        for name in sites:
+            if name in self.blanks:
+                names.append(self.blanks[name][0])
+            names.append(name)
+        return tuple(dict.fromkeys(names))
 
     @cached_property
     def confounding(self) -> tuple[Latent, ...]:
@@ -95,8 +160,8 @@ class Model:
         audited = [*self.features, *self.read]
         if self.output is not None and not self.predictor:
             audited.append(self.output)
-        found = {latent for name in audited for latent in self.confounded.get(name, ())}
-        return tuple(latent for latent in self.protected_latents if latent in found)
+        reaching = {latent for name in audited for latent in self.confounded.get(name, ())}
+        return tuple(latent for latent in self.protected_latents if latent in reaching)
 
     @property
     def confounders(self) -> tuple[str, ...]:
@@ -106,12 +171,10 @@ class Model:
     @cached_property
     def latents(self) -> tuple[Latent, ...]:
         """U_X. A confounder is among them, since audits draw Z apart from it."""
-        every = self.structure.latents
-        return tuple(
-            own for own in every if own not in self.protected_latents or own in self.confounding
-        )
+        u_z = set(self.protected_latents).difference(self.confounding)
+        return tuple(latent for latent in self.structure.latents if latent not in u_z)
 
-    def reading(self, sites: Iterable[str]) -> Model:
+    def reading(self, sites: Iterable[str]) -> Self:
         """The model for an audit that reads these sites too. It must have groups to compare."""
         if not self.protected:
             raise CausalExemptError(
@@ -119,34 +182,76 @@ class Model:
                 "with protected= in ce.SCM or ce.fit_graph."
             )
         added = [name for name in sites if name in self.confounded and name not in self.read]
-        model = replace(self, read=(*self.read, *added)) if added else self
-        check_twins(model)
+        model = self
+        if added:
+            model = replace(self, read=(*self.read, *added))
+        model.check_twins()
         return model
+
+    def check_twins(self) -> float:
+        """The share of people whose confounders allow only one group. It raises if that is all."""
+        # A table's own distribution fixes the group of anyone whose other inputs are unique.
+        causes = set(self.confounders) - {ROW}
+        behind = {name: nx.ancestors(self.graph, name) & causes for name in self.protected}
+        caused = [name for name in behind if behind[name]]
+        if not caused:
+            return 0.0
+        people, tries = (256, 64) if self.structure.vectorised else (16, 16)
+        rng = np.random.default_rng(0)
+        noise = random_noise(self.structure, people, rng)[..., None].repeat(tries, axis=2)
+        free = noise_rows(latent for latent in self.protected_latents if latent not in self.latents)
+        # Far into the tails, so that a group which is merely rare still turns up.
+        noise[free] = 4 * rng.standard_normal(noise[free].shape).clip(-2, 2)
+        shares = []
+        for name, values in self.structure.run(noise, {}, caused).items():
+            fixed = (values == values[:, :1]).all(axis=(1, 2))
+            if fixed.all():
+                raise CausalExemptError(
+                    f"The protected site {name!r} is fixed by {quoted(sorted(behind[name]))}, "
+                    "which the audited sites also read, so nobody has a twin in another group. Add "
+                    f"that to protected=, give {name!r} noise of its own, or have them read only "
+                    f"{name!r}."
+                )
+            shares.append(fixed.mean())
+        return float(max(shares))
 
     @cached_property
     def exact_groups(self) -> Groups:
-        return enumerate_groups(
-            self.structure, self.protected, self.protected_latents, self.rounding
-        )
+        """P(Z), exactly."""
+        grid = Grid(self.structure, self.protected_latents)
+
+        def sweep() -> list[tuple[Values, np.ndarray]]:
+            if grid.size > _MAX_SETTINGS:
+                raise NotEnumerableError(
+                    f"The protected sites and their ancestors have over {_MAX_SETTINGS:,} settings."
+                )
+            chunks = grid.chunks(self.structure.chunk)
+            return [(grid.run(noise, {}, self.protected), weights) for _, noise, weights in chunks]
+
+        runs, weights = zip(*grid.settle(sweep), strict=True)
+        values = {name: np.vstack([run[name] for run in runs]) for name in self.protected}
+        return tally_groups(values, np.hstack(weights), self.rounding)
 
     def rounding_of(self, columns: Iterable[str | Column]) -> Rounding:
         """The rounding errors of some sites or columns, side by side."""
         return Rounding.joined(
-            self.rounding[own] if isinstance(own, str) else self.rounding[own[0]][own[1]]
-            for own in columns
+            self.rounding[part] if isinstance(part, str) else self.rounding[part[0]][part[1]]
+            for part in columns
         )
 
     @property
     def output_rounding(self) -> Rounding:
-        return self.predictor.rounding if self.predictor else self.rounding[self.output_name]
+        if self.predictor:
+            return self.predictor.rounding
+        return self.rounding[self.output_name]
 
     @property
     def couplings(self) -> dict[str, str]:
         """The coupling of each discrete site of U_X whose distribution depends on other sites."""
         return {
-            name: "monotone" if len(self.sites[name].latents[0].rows) == 1 else "gumbel"
-            for name in dict.fromkeys(latent.site for latent in self.latents)
-            if self.sites[name].discrete and self.graph.in_degree(name)
+            latent.site: "monotone" if len(latent.rows) == 1 else "gumbel"
+            for latent in self.latents
+            if self.sites[latent.site].discrete and self.graph.in_degree(latent.site)
         }
 
     @property
@@ -160,7 +265,9 @@ class Model:
     @property
     def output_sources(self) -> tuple[str, ...]:
         """The sites whose values ``score`` needs."""
-        return self.features if self.predictor else (self.output_name,)
+        if self.predictor:
+            return self.features
+        return (self.output_name,)
 
     @property
     def has_numeric_output(self) -> bool:
@@ -184,31 +291,34 @@ class Model:
     def decide(self, score: np.ndarray) -> np.ndarray:
         if self.cuts is None:
             return score
-        return self.output_rounding.exceeds(score, np.array(self.cuts)).astype(np.float64)
+        return self.output_rounding.exceeds(score, np.array(self.cuts)).astype(float)
 
     @property
     def decision_column(self) -> str:
-        return "_decision" if "decision" in self.sites else "decision"
+        if "decision" in self.sites:
+            return "_decision"
+        return "decision"
 
     def frame(self, values: Values) -> pd.DataFrame:
         """People as users see them: their sites, then the prediction and the decision if any."""
-        frame = self.columns.frame({name: own for name, own in values.items() if name != ROW})
+        frame = self.columns.frame({name: values[name] for name in values if name != ROW})
         if self.predictor or self.cuts:
             score = self.score(values)
-            if self.predictor:
-                frame = frame.assign(**self.predictor.columns(self.output_name, score))
-            if self.cuts:
-                frame[self.decision_column] = self.decide(score)[:, 0].astype(np.int64)
+        if self.predictor:
+            frame = frame.assign(**self.predictor.columns(self.output_name, score))
+        if self.cuts:
+            frame[self.decision_column] = self.decide(score)[:, 0].astype(np.int64)
         return frame
 
     def site_names(self, names: str | Iterable[str], argument: str) -> tuple[str, ...]:
         """Check that these are sites that each person has."""
         checked = as_names(names, argument)
-        if shared := [name for name in checked if name in self.structure.parameters]:
-            raise CausalExemptError(
-                f"{argument}: {shared[0]!r} is a parameter, which is the same for everyone. Name "
-                "a site that each person has."
-            )
+        for name in checked:
+            if name in self.structure.parameters:
+                raise CausalExemptError(
+                    f"{argument}: {name!r} is a parameter, which is the same for everyone. Name a "
+                    "site that each person has."
+                )
         check_known(checked, list(self.sites), kind="site", argument=argument)
         return checked
 
@@ -217,35 +327,44 @@ class Model:
         """The parameters that have a prior but no value."""
         return [name for name in self.structure.parameters if name not in self.structure.fixed]
 
-    def with_parameters(self, values: Values) -> Model:
+    def with_parameters(self, values: Values) -> Self:
         """The model with values for some parameters. All that is known of it is kept."""
-        given = {name: torch.tensor(value, dtype=torch.float64) for name, value in values.items()}
-        parameters, fixed = (
-            {**self.structure.parameters, **given},
-            {**self.structure.fixed, **given},
-        )
+        tensors = as_tensors(values)
+        parameters = {**self.structure.parameters, **tensors}
+        fixed = {**self.structure.fixed, **tensors}
         return replace(self, structure=replace(self.structure, parameters=parameters, fixed=fixed))
 
-    def with_rounding(self) -> Model:
+    def with_rounding(self) -> Self:
         """The model with its rounding errors measured at its present parameters."""
         runner = self.origin if isinstance(self.origin, Interpreter) else self.structure
-        found = measure_rounding(replace(runner, parameters=self.structure.parameters))
-        return replace(self, rounding={name: found[name, "value"] for name in self.sites})
+        errors = measure_rounding(replace(runner, parameters=self.structure.parameters))
+        return replace(self, rounding={name: errors[name, "value"] for name in self.sites})
+
+    @property
+    def source(self) -> Source | tuple[Mechanism, ...]:
+        if isinstance(self.origin, Interpreter):
+            return self.origin.source
+        return self.origin
+
+    @property
+    def program(self) -> Source | None:
+        if isinstance(self.source, Source):
+            return self.source
+        return None
 
     @property
     def inputs(self) -> tuple[str, ...]:
         """The sites that are arguments of the program."""
-        return (
-            source.inputs.sites
-            if isinstance(source := self.source, Source) and source.inputs
-            else ()
-        )
+        if self.program and self.program.inputs:
+            return self.program.inputs.sites
+        return ()
 
     @property
     def observed_arguments(self) -> Mapping[str, str]:
         """The site that observes each argument which is an outcome."""
-        source = self.source
-        return source.inputs.outcomes if isinstance(source, Source) and source.inputs else {}
+        if self.program and self.program.inputs:
+            return self.program.inputs.outcomes
+        return {}
 
     def inputs_in(self, values: Values) -> Values:
         """The intervention that gives people their own inputs, which their noise does not."""
@@ -253,20 +372,16 @@ class Model:
 
     @property
     def learned(self) -> tuple[str, ...]:
-        return self.source.learned if isinstance(self.source, Source) else ()
-
-    @property
-    def source(self) -> Source | tuple[Mechanism, ...]:
-        return self.origin.source if isinstance(self.origin, Interpreter) else self.origin
+        if self.program:
+            return self.program.learned
+        return ()
 
     def layout(self, name: str) -> SiteLayout:
         """The layout of a site. A new site has any plate of people as its first axis."""
+        if name in self.sites:
+            return self.sites[name].layout
         size = self.structure.plate_size
-        return (
-            self.sites[name].layout
-            if name in self.sites
-            else SiteLayout(size, 0 if size > 1 else None)
-        )
+        return SiteLayout(size, 0 if size > 1 else None)
 
     def check_fitted(self) -> None:
         if free := self.free_parameters:
@@ -274,22 +389,3 @@ class Model:
                 f"This SCM is unfitted: the parameters {quoted(free)} have priors but no values. "
                 "Fit them with ce.fit(scm, data), or set them with scm.do({name: value})."
             )
-
-
-def check_twins(model: Model) -> float:
-    """The share of people whose confounders allow only one group. It raises if that is everyone."""
-    # A table's own distribution fixes the group of anyone whose other inputs are unique.
-    causes = set(model.confounders) - {ROW}
-    behind = {name: nx.ancestors(model.graph, name) & causes for name in model.protected}
-    if not (sites := [name for name in behind if behind[name]]):
-        return 0.0
-    free = [latent for latent in model.protected_latents if latent not in model.confounding]
-    shares = fixed_shares(model.structure, sites, free)
-    if fixed := [name for name, share in shares.items() if share == 1]:
-        name = fixed[0]
-        raise CausalExemptError(
-            f"The protected site {name!r} is fixed by {quoted(sorted(behind[name]))}, which the "
-            "audited sites also read, so nobody has a twin in another group. Add that to "
-            f"protected=, give {name!r} noise of its own, or have them read only {name!r}."
-        )
-    return max(shares.values())

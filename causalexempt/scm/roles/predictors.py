@@ -1,10 +1,8 @@
 """A trained model as the output of an SCM. It is called outside the program, on large batches."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import repeat
 from typing import Any
 
@@ -21,6 +19,7 @@ from causalexempt.predictors.calls import (
     respond,
 )
 from causalexempt.predictors.trained import Adapter
+from causalexempt.scm.structure.structural import batches
 from causalexempt.scm.values.columns import Columns, recorded
 from causalexempt.scm.values.isolation import InvalidWorldError
 from causalexempt.scm.values.precision import MAGNIFIED, ROUNDING, ROUNDING32
@@ -28,11 +27,12 @@ from causalexempt.scm.values.rounding import Rounding
 from causalexempt.scm.values.sites import Values, component_names
 from causalexempt.scm.values.symbols import compact, distinct
 
+# Only limits on memory.
 _BATCH = 2**17
 _MAX_REMEMBERED = 2**20
 
 
-@dataclass(frozen=True)
+@dataclass
 class Predictor:
     """Maps the values of the features to a score ``(..., width)``, asking once about equal rows.
 
@@ -54,7 +54,7 @@ class Predictor:
     features: Columns
     codes: dict[Hashable, int] = field(default_factory=dict)
     numeric: bool = True
-    dtype: np.dtype = field(default_factory=lambda: np.dtype(float))
+    dtype: np.dtype = field(default_factory=np.dtypes.Float64DType)
     rounding: Rounding = field(default_factory=lambda: Rounding.joined([]))
     repeats: bool = True
     memory: dict[bytes, int] | None = None
@@ -69,29 +69,34 @@ class Predictor:
             for name, site in self.features.sites.items()
             for index in range(site.size)
         ]
-        if not self.repeats:
+        if self.repeats:
+            codes, rows = distinct(columns)
+            # Rows that do not repeat within a call will not between calls.
+            if len(rows) < codes.size:
+                scores = self._recall(rows)[codes]
+            else:
+                scores = self.on_rows(rows)[codes]
+        else:
             rows = np.stack(np.broadcast_arrays(*columns), -1)
             scores = self.on_rows(rows.reshape(-1, len(columns))).reshape(*rows.shape[:-1], -1)
-            return np.broadcast_to(scores, (*shape, scores.shape[-1]))
-        codes, rows = distinct(columns)
-        # Rows that do not repeat within a call will not between calls.
-        recurring = self.memory is not None and len(rows) < codes.size
-        scores = (self._recall(rows) if recurring else self.on_rows(rows))[codes]
-        return np.broadcast_to(scores, (*shape, scores.shape[-1]))
+        return np.broadcast_to(scores, shape + scores.shape[-1:])
 
     def on_rows(self, rows: np.ndarray) -> np.ndarray:
         """The score of each row of features."""
-        batches = np.split(rows, range(_BATCH, len(rows), _BATCH))
-        return np.concatenate([as_scores(self.raw(batch), self.codes) for batch in batches])
+        return np.vstack(
+            [as_scores(self.raw(batch), self.codes) for batch in batches(rows, _BATCH)]
+        )
 
     def _recall(self, rows: np.ndarray) -> np.ndarray:
-        assert self.memory is not None
+        if self.memory is None:
+            return self.on_rows(rows)
         if len(self.memory) > _MAX_REMEMBERED:
             self.memory.clear()
             self.remembered.clear()
         keys = np.ascontiguousarray(rows).view(f"V{8 * rows.shape[1]}").ravel()
         places = np.fromiter(map(self.memory.get, keys.tolist(), repeat(-1)), np.intp, len(keys))
-        if (new := places < 0).any():
+        new = places < 0
+        if new.any():
             self.remembered[:] = [np.concatenate([*self.remembered, self.on_rows(rows[new])])]
             places[new] = len(self.memory) + np.arange(new.sum())
             self.memory.update(zip(keys[new].tolist(), places[new].tolist(), strict=True))
@@ -104,12 +109,12 @@ class Predictor:
 
     def columns(self, name: str, score: np.ndarray) -> dict[str, Any]:
         """The score as the model itself returns it."""
+        shown = score
         if self.codes:
             shown = np.array(list(self.codes), object)[score.astype(np.intp)]
-        else:
-            typed = score.astype(self.dtype if self.dtype.kind in "biu" else float)
-            # A callable may return whole numbers for some people only.
-            shown = typed if (typed == score).all() else score
+        # A callable may return whole numbers for some people only.
+        elif self.dtype.kind in "biu" and (score.astype(self.dtype) == score).all():
+            shown = score.astype(self.dtype)
         names = component_names(name, score.shape[1:] if score.shape[1] > 1 else ())
         return dict(zip(names, shown.T, strict=True))
 
@@ -129,42 +134,37 @@ def make_predictor(
     adapters: list[Adapter], features: Columns, sample: Values, cuts: tuple[float, ...] | None
 ) -> Predictor:
     """Take the first way to call a model that runs on the features of a sample, and check it."""
-    rows, failures = np.hstack([sample[name] for name in features.sites]), []
+    rows = np.hstack([sample[name] for name in features.sites])
+    failures = []
     for adapter in adapters:
+        predictor = Predictor(adapter, features)
         try:
-            (predictor := Predictor(adapter, features)).raw(rows)
+            predictor.raw(rows)
             break
         except InvalidWorldError as failure:
             failures.append(failure)
     else:
         raise failures[0]
     with borrowed_generators(seed=1):
-        dtype, score = predictor.raw(rows).dtype, predictor.on_rows(rows)
+        predictor.dtype = dtype = predictor.raw(rows).dtype
+        score = predictor.on_rows(rows)
     check_row_by_row(lambda people: predictor.on_rows(rows[people]), score, dtype)
     if cuts is not None:
         check_can_be_cut(score, predictor.codes)
     nominal = max(len(adapter.labels), len(predictor.codes)) > 2 and cuts is None
-    numeric, rounding = (
-        score.shape[1] == 1 and not nominal,
-        _rounding(predictor, rows, score, dtype),
-    )
+    predictor.numeric = score.shape[1] == 1 and not nominal
     # The sample's farthest people all have the same noise, so a few values repeat regardless.
-    repeats = any(
-        len(np.unique(recorded(site, c))) < 0.9 * len(c)
+    predictor.repeats = any(
+        len(np.unique(recorded(site, column))) < 0.9 * len(rows)
         for name, site in features.sites.items()
-        for c in sample[name].T
+        for column in sample[name].T
     )
-    return replace(predictor, numeric=numeric, dtype=dtype, rounding=rounding, repeats=repeats)
 
-
-def _rounding(predictor: Predictor, rows: np.ndarray, score: np.ndarray, dtype: Any) -> Rounding:
-    """The error of the output's own type, and what the features' errors do to it."""
+    # The output has the rounding error of its own type, and what the features' errors do to it.
     error = ROUNDING32 if dtype == np.float32 else ROUNDING
     pattern = np.cos(np.arange(rows.size) ** 2).reshape(rows.shape) * (rows != rows.round())
     pair = [predictor.on_rows(rows * (1 + sign * MAGNIFIED * error * pattern)) for sign in (1, -1)]
-    found = Rounding.measured(score, [pair])
-    return Rounding(
-        np.maximum(found.absolute, ROUNDING * found.spread),
-        np.maximum(found.relative, error),
-        found.spread,
-    )
+    measured = Rounding.measured(score, [pair])
+    absolute = measured.absolute.clip(ROUNDING * measured.spread)
+    predictor.rounding = Rounding(absolute, measured.relative.clip(error), measured.spread)
+    return predictor

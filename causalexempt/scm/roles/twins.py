@@ -1,17 +1,15 @@
 """Put the same people in every group, and compare what happens to them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
 from causalexempt.errors import CausalExemptError
-from causalexempt.scm.roles.model import Model
-from causalexempt.scm.roles.protected import Groups, tally_groups
+from causalexempt.scm.roles.model import Groups, Model, tally_groups
 from causalexempt.scm.structure.grid import NotEnumerableError
+from causalexempt.scm.structure.structural import batches
 from causalexempt.scm.values.isolation import InvalidWorldError
 from causalexempt.scm.values.sites import Values, noise_rows, take
 from causalexempt.scm.values.sobol import noise_in
@@ -35,15 +33,15 @@ class Twins:
     def decision(self) -> np.ndarray:
         return self.model.decide(self.score)
 
-    def first(self, people: int) -> Twins:
-        values = take(self.values, (slice(None), slice(people)))
+    def first(self, people: int) -> Self:
+        values = take(self.values, np.s_[:, :people])
         return replace(
             self, noise=self.noise[:, :people], score=self.score[:, :people], values=values
         )
 
     def columns(self, sites: Sequence[str]) -> np.ndarray:
         """Some sites side by side."""
-        return np.concatenate([self.score[..., :0], *(self.values[name] for name in sites)], axis=2)
+        return np.dstack([self.score[..., :0], *(self.values[name] for name in sites)])
 
     def causal_influence(self) -> np.ndarray:
         """Definition 3: the counterfactual causal influence is E|h(Z, U) - h(Z', U)|.
@@ -78,13 +76,13 @@ class Twins:
         count, people = self.score.shape[:2]
         if not self.model.has_numeric_output:
             return np.full(people, np.nan)
-        shares, total = self.groups.shares, np.zeros(people)
+        shares = self.groups.shares
+        total = np.zeros(people)
         tolerance = self.model.output_rounding.tolerance(self.score[..., 0])
         shifted = (np.arange(count) - np.arange(1, count)[:, None]) % count
         # A run has a fixed cost, so few people go through several shifts at once.
-        step = max(self.model.structure.chunk // (count * people), 1)
-        for others in np.split(shifted, range(step, count - 1, step)):
-            distances = np.abs(self.score - score_as(others))[..., 0]
+        for others in batches(shifted, self.model.structure.chunk // (count * people)):
+            distances = abs(self.score - score_as(others))[..., 0]
             for other, distance in zip(others, distances, strict=True):
                 total += (shares * shares[other]) @ np.where(distance > tolerance, distance, 0)
         return total
@@ -95,7 +93,7 @@ def make_twins(
 ) -> Twins:
     """Run the model on each person in each group, keeping the output and ``sites``."""
     do = groups.assign(np.arange(len(groups))[:, None])
-    values = run(noise, do, dict.fromkeys((*model.output_sources, *sites)))
+    values = run(noise, do, dict.fromkeys([*model.output_sources, *sites]))
     score = model.score(values)
     for name in sites:
         if np.isnan(values[name]).any():
@@ -105,15 +103,13 @@ def make_twins(
     return Twins(model, groups, run, noise, score, {name: values[name] for name in sites})
 
 
-def population(model: Model, seed: Sequence[int]) -> Groups:
-    """P(Z): exact if it can be, and otherwise from draws of the protected sites' ancestors."""
+def group_shares(model: Model, seed: Sequence[int]) -> Groups:
+    """P(Z): exact if it can be, and otherwise from draws of U_Z."""
     try:
         return model.exact_groups
     except NotEnumerableError:
-        rows, count = (
-            noise_rows(model.protected_latents),
-            2**16 if model.structure.vectorised else 2**10,
-        )
+        rows = noise_rows(model.protected_latents)
+        count = 2**16 if model.structure.vectorised else 2**10
         noise = noise_in(rows, model.structure.noise_size, count, [*seed, 0])
         values = model.structure.run(noise, {}, model.protected)
         return tally_groups(values, np.ones(count), model.rounding)
@@ -125,14 +121,17 @@ class RealValuedError(CausalExemptError):
 
 def check_discrete(model: Model, decision: np.ndarray) -> None:
     """A real-valued output shows itself by values that only one person has."""
-    rows = decision.reshape(-1, decision.shape[2])
-    codes = symbols(rows, model.output_rounding).astype(np.int64).reshape(decision.shape[:2])
+    codes = symbols(decision, model.output_rounding).astype(np.int64)
     people = decision.shape[1]
     holders = np.bincount(np.unique(codes * people + np.arange(people)) // people)
-    whole = (rows == np.round(rows)).all()
-    if (holders == 1).sum() > (64 if whole else 8):
+    # A rule of thumb. Whole numbers get more room, since a count has rare values in its tail.
+    allowed = 64 if (decision == decision.round()).all() else 8
+    if (holders == 1).sum() > allowed:
         raise RealValuedError(
             f"The output {model.output!r} is real-valued. Any influence on such a score, however "
             "slight, gives the group away entirely, so its bias in bits would say nothing. Pass "
             "threshold= with the cut or cuts at which decisions are made, or use ce.cci."
         )
+
+
+population = group_shares  # SHIM

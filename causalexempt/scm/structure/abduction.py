@@ -1,14 +1,13 @@
 """From what is observed of a person back to their noise.
 
-``plan_abduction`` studies, once, how some observed columns depend on the noise. With the plan,
-``StructuralModel.abduct`` turns prior noise into noise that agrees with the evidence, with
-importance weights.
+``plan_abduction`` studies, once, how some observed columns depend on the noise. The plan then turns
+prior noise into noise that agrees with the evidence, with importance weights.
 """
-
-from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import product
+from math import inf
 
 import networkx as nx
 import numpy as np
@@ -16,16 +15,28 @@ import torch
 from torch import Tensor
 
 from causalexempt.scm.couplings.base import REACH
-from causalexempt.scm.structure.equations import STEP, Equations, Given, determinant, solve_by_cases
-from causalexempt.scm.structure.probes import probe_noise
-from causalexempt.scm.structure.structural import Noise, StructuralModel, Tensors
+from causalexempt.scm.structure.equations import STEP, Equations, Knowns, determinant
+from causalexempt.scm.structure.structural import (
+    Noise,
+    StructuralModel,
+    Tensors,
+    as_tensors,
+    probe_noise,
+    stacked,
+)
 from causalexempt.scm.values.isolation import InvalidWorldError
 from causalexempt.scm.values.precision import ROUNDING
-from causalexempt.scm.values.sites import Column, Latent, Site, Values, noise_rows, only
+from causalexempt.scm.values.sites import Column, Latent, Values, noise_rows, only
+from causalexempt.scm.values.sobol import resample
 
+# The number of an extra row of noise, which picks among a plan's cases. It is proposed and
+# resampled with the model's own rows, which are numbered from 0.
+CHOICE = -1
+# Where mechanisms are searched for flat parts and turns. 3 in 10,000 normal draws lie further out.
 _SCAN = np.linspace(-3.6, 3.6, 16)
 # With more turns than this, Newton's method might miss a root.
 _MAX_TURNS = 2
+# Only a limit on work.
 _MAX_CASES = 16
 
 
@@ -40,11 +51,11 @@ class AbductionPlan:
     determined_rows
         The rows of the noise that the inverted and solved columns use up. They can change nothing
         while those columns keep their values.
+    implied
+        Columns that are discrete, or fixed once the others are. They can only be checked.
     cases
         The equations of the columns that are solved for numerically, if any. Later cases solve for
         other rows of the noise, for people on whom the first case's rows have no effect.
-    implied
-        Columns that are discrete, or fixed once the others are. They can only be checked.
     non_monotone
         Solved columns whose mechanism is not strictly monotone: it has a flat part or a turn.
     unsolvable
@@ -54,28 +65,92 @@ class AbductionPlan:
         and not a density.
     """
 
-    inverted: tuple[Column, ...]
+    inverted: Sequence[Column]
     determined_rows: frozenset[int] = frozenset()
-    cases: tuple[Equations, ...] = ()
-    implied: tuple[Column, ...] = ()
-    non_monotone: tuple[Column, ...] = ()
-    unsolvable: tuple[Column, ...] = ()
+    implied: Sequence[Column] = ()
+    cases: Sequence[Equations] = ()
+    non_monotone: Sequence[Column] = ()
+    unsolvable: Sequence[Column] = ()
     point_masses: Mapping[Column, np.ndarray] = field(default_factory=dict)
 
     @property
     def matched(self) -> tuple[Column, ...]:
         """The columns that abduction reproduces exactly: the inverted and the solved ones."""
-        return (*self.inverted, *(self.cases[0].columns if self.cases else ()))
+        solved = self.cases[0].columns if self.cases else ()
+        return (*self.inverted, *solved)
 
-    def solve(
+    def abduct(
         self, structure: StructuralModel, noise: Noise, theta: Tensors, evidence: Tensors
     ) -> tuple[dict[int, Tensor], dict[str, Tensor]]:
+        """Turn prior noise into noise that gives the evidence, with log weights by site.
+
+        A weight is the density of the evidence, given the noise that the plan leaves as it was.
+        """
+        knowns, weights = self.solve(Knowns(structure, noise, theta, evidence))
+        noise = dict(knowns.noise)
+        names = dict(self.inverted)
+        asked = list(product(names, ["log_prob", "noise"]))
+        answers = structure.evaluate(noise, theta, evidence, asked)
+        for name in names:
+            site = structure.sites[name]
+            inverse = answers[name, "noise"]
+            terms = answers[name, "log_prob"].nan_to_num(-inf, 1e3, -inf)
+            places = sorted({index // site.span for home, index in self.inverted if home == name})
+            seen = ~evidence[name][..., :: site.span].isnan()
+            weight = terms.where(seen, 0)[..., places].sum(-1)
+            # Past the noise's reach, another value would silently stand in for this one. The log
+            # of a normal tail there is about -690.
+            beyond = (weight < -600) & (inverse.abs() == REACH).any(-1)
+            weights[name] = weight.masked_fill(beyond, -inf) + weights.get(name, 0)
+            for place in places:
+                replaced = seen[..., place] & (weights[name] > -inf)
+                for row in site.latents[place].rows:
+                    prior = noise.get(row, 0.0)
+                    noise[row] = torch.where(replaced, inverse[..., row - site.rows.start], prior)
+        return noise, weights
+
+    def solve(
+        self, knowns: Knowns, roots: Tensor | None = None
+    ) -> tuple[Knowns, dict[str, Tensor]]:
         """The noise with the equations solved, and each site's log importance weight."""
-        if not self.cases:
-            return dict(noise), {}
-        return solve_by_cases(self.cases, Given(structure, noise, theta, evidence))
+        if len(self.cases) > 1:
+            return self._solve_by_cases(knowns)
+        weights: dict[str, Tensor] = {}
+        for equations in self.cases:
+            solution, by_block = equations.solve(knowns, roots)
+            knowns = equations.moved_to(solution, knowns)
+            for block, weight in zip(equations.blocks, by_block.unbind(-1), strict=True):
+                name, _ = equations.columns[block[-1]]
+                weights[name] = weights.get(name, 0) + weight
+        return knowns, weights
+
+    def _solve_by_cases(self, knowns: Knowns) -> tuple[Knowns, dict[str, Tensor]]:
+        """Each draw keeps one case's root, picked by weight, which carries the weight of them all.
+
+        A root belongs to the first case whose unknowns have an effect there, so none counts twice.
+        """
+        options = []
+        by_case = []
+        for index, case in enumerate(self.cases):
+            solution, by_block = case.solve(knowns)
+            solved = case.moved_to(solution, knowns)
+            weight = by_block.sum(-1)
+            for earlier in self.cases[:index]:
+                _, jacobians = earlier.linearise(solved, earlier.point(solved))
+                taken = (determinant(jacobians).nan_to_num() != 0).all(-1)
+                weight = weight.masked_fill(taken, -inf)
+            options.append(solved.noise)
+            by_case.append(weight)
+        weights = stacked(by_case)
+        rank = torch.special.ndtr(knowns.noise[CHOICE]).expand(knowns.grid)
+        pick = resample(weights, rank[..., None])
+        noise = dict(knowns.noise)
+        for row in {row for case in self.cases for row in case.solved_rows}:
+            noise[row] = stacked(option[row] for option in options).gather(-1, pick)[..., 0]
+        return replace(knowns, noise=noise), {case.columns[-1][0]: weights.logsumexp(-1)}
 
 
+@torch.no_grad()
 def plan_abduction(
     structure: StructuralModel,
     columns: Sequence[Column],
@@ -83,77 +158,80 @@ def plan_abduction(
     given: Collection[Column],
 ) -> AbductionPlan:
     """Plan for evidence on ``columns``, moving only ``free``, with ``given`` held as well."""
-    sites = structure.sites
-    inverted = tuple(c for c in columns if _is_inverted(sites[c[0]], c[1], columns, free))
-    determined = frozenset(noise_rows(sites[n].latents[i // sites[n].span] for n, i in inverted))
-    others = [column for column in columns if column not in inverted]
-    smooth = [latent for latent in free if not sites[latent.site].discrete]
-    reached = structure.reached(smooth, [name for name, _ in others])
-    if not (rows := [row for row in noise_rows(reached) if row not in determined]):
-        return AbductionPlan(inverted, determined, implied=tuple(others))
+    observed = {
+        column: latent
+        for latent in free
+        if structure.sites[latent.site].invertible
+        and set(structure.drawn_by(latent)).issubset(columns)
+        for column in structure.drawn_by(latent)
+    }
+    inverted = [column for column in columns if column in observed]
+    others = [column for column in columns if column not in observed]
+    determined = frozenset(noise_rows(observed.values()))
+    smooth = [latent for latent in free if not structure.sites[latent.site].discrete]
+    reached = noise_rows(structure.reached(smooth, dict(others)))
+    rows = [row for row in reached if row not in determined]
+    if not rows:
+        return AbductionPlan(inverted, determined, others)
 
     noise = probe_noise(structure, seed=2)[:, : 256 if structure.vectorised else 24]
     held = {*columns, *given}
-    forced = only(structure.run(noise, {}, {name for name, _ in held}), held)
-    values, slopes = _slopes(structure, noise, forced, others, rows)
+    evidence = only(structure.run(noise, {}, dict(held)), held)
+    values, slopes = _slopes(structure, noise, evidence, others, rows)
     chosen, pivots = _choose_pivots(slopes)
-    plan = AbductionPlan(
-        inverted, determined, implied=tuple(c for i, c in enumerate(others) if i not in chosen)
-    )
     if not chosen:
-        return plan
-    slopes, solved = slopes[:, chosen], tuple(others[i] for i in chosen)
+        return AbductionPlan(inverted, determined, others)
+    slopes = slopes[:, chosen]
+    solved = [others[index] for index in chosen]
+    knowns = Knowns(structure, dict(enumerate(torch.tensor(noise))), {}, as_tensors(evidence))
 
-    def scanned(pivots: list[int]) -> AbductionPlan:
-        touches = (slopes != 0).any(axis=0)[:, pivots] | np.eye(len(solved), dtype=bool)
-        blocks = tuple(map(sorted, nx.connected_components(nx.from_numpy_array(touches))))
-        equations = Equations(solved, tuple(rows[j] for j in pivots), blocks)
-        return _scan(plan, equations, structure, noise, forced)
+    def system(pivots: list[int]) -> Equations:
+        touches = nx.from_numpy_array(slopes[..., pivots].any(axis=0))
+        blocks = [sorted(block) for block in nx.connected_components(touches)]
+        return Equations(solved, [rows[pivot] for pivot in pivots], blocks)
 
-    first = scanned(pivots)
-    rest = list(map(scanned, _other_pivots(slopes, pivots))) if first.non_monotone else []
-    unsolvable = [column for own in (first, *rest) for column in own.unsolvable]
-    return replace(
-        first,
-        cases=(
-            *first.cases,
-            *(replace(own.cases[0], monotone=False, affine=False) for own in rest),
-        ),
-        unsolvable=(*unsolvable, *(first.non_monotone if len(rest) == _MAX_CASES else ())),
-        point_masses={
-            column: np.union1d(
-                first.point_masses[column], values[~slopes[:, at].any(axis=1), chosen[at]]
-            )
-            for at, column in enumerate(solved)
-        },
+    first = system(pivots)
+    non_monotone, unsolvable, point_masses = _scan(first, knowns)
+    if non_monotone:
+        cases = [first, *map(system, _other_pivots(slopes, pivots))]
+    else:
+        cases = [replace(first, monotone=True, affine=_is_affine(first, knowns))]
+    for case in cases[1:]:
+        unsolvable += _scan(case, knowns)[1]
+    if len(cases) > _MAX_CASES:
+        unsolvable += non_monotone
+    for member, column in enumerate(solved):
+        unmoved = values[~slopes[:, member].any(axis=1), chosen[member]]
+        point_masses[column] = np.union1d(point_masses[column], unmoved)
+    implied = [column for column in others if column not in solved]
+    determined = determined.union(first.solved_rows)
+    return AbductionPlan(
+        inverted, determined, implied, cases, non_monotone, unsolvable, point_masses
     )
-
-
-def _is_inverted(site: Site, index: int, columns: Sequence[Column], free: Sequence[Latent]) -> bool:
-    """Whether the column's latent is free, and all that the latent drives is observed."""
-    if not site.invertible or site.latents[index // site.span] not in free:
-        return False
-    first = index - index % site.span
-    return all(column in columns for column in site.components[first : first + site.span])
 
 
 def _slopes(
     structure: StructuralModel,
     noise: np.ndarray,
-    forced: Values,
+    evidence: Values,
     columns: list[Column],
     rows: list[int],
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The values ``(person, column)``, and their derivatives ``(person, column, row)``."""
-    slopes, nudges = [], np.array([[STEP], [0], [-STEP]])
+    """The values ``(person, column)``, and their derivatives ``(person, column, row)``.
+
+    The derivatives of each person's column are scaled so that the largest has size 1.
+    """
+    rises = []
     for row in rows:
-        nudged = {**dict(enumerate(noise)), row: noise[row] + nudges}
-        values = structure.natural(nudged, forced, columns)
+        nudged = dict(enumerate(noise)) | {row: noise[row] + [[STEP], [0], [-STEP]]}
+        values = structure.natural(nudged, evidence, columns)
         up, centre, down = np.nan_to_num(values)
         # A jump shows on one side only, and rounding is far smaller than any real slope.
-        rise = np.where(np.sign(up - centre) == np.sign(centre - down), up - down, 0)
-        slopes.append(np.where(np.abs(rise) > ROUNDING * np.abs(centre), rise, 0))
-    return values[1], np.stack(slopes, -1) / (2 * STEP)
+        smooth = np.sign(up - centre) == np.sign(centre - down)
+        rises.append(np.where(smooth & (abs(up - down) > ROUNDING * abs(centre)), up - down, 0))
+    slopes = np.stack(rises, -1) / (2 * STEP)
+    scale = abs(slopes).max(axis=2, keepdims=True)
+    return values[1], slopes / np.where(scale > 0, scale, 1)
 
 
 def _choose_pivots(slopes: np.ndarray) -> tuple[list[int], list[int]]:
@@ -163,99 +241,84 @@ def _choose_pivots(slopes: np.ndarray) -> tuple[list[int], list[int]]:
     position of the noise row that it is solved for. The best pivot has the same sign for everyone
     and the largest effect, which keeps the importance weights even.
     """
-    scale = np.abs(slopes).max(axis=2, keepdims=True)
-    work = slopes / np.where(scale > 0, scale, 1)
-    chosen, pivots = [], []
-    for column in range(work.shape[1]):
-        row = np.where(np.abs(work[:, column]) > 1e-6, work[:, column], 0)
+    chosen = []
+    pivots = []
+    for column in range(slopes.shape[1]):
+        # What elimination leaves below this is the error of the central differences.
+        row = np.where(abs(slopes[:, column]) > 1e-6, slopes[:, column], 0)
         if not row.any():
             continue
-        steadiness = np.abs(np.sign(row).mean(axis=0))
+        steadiness = abs(np.sign(row).mean(axis=0))
         # The high power all but rules out a row whose sign varies, unless every row's does.
-        pivot = int(np.argmax(np.abs(row).mean(axis=0) * (1e-3 + steadiness**8)))
+        pivot = int(np.argmax(abs(row).mean(axis=0) * (1e-3 + steadiness**8)))
         chosen.append(column)
         pivots.append(pivot)
-        lead = np.where(row[:, pivot] == 0, np.inf, row[:, pivot])
-        work = work - (work[:, :, pivot] / lead[:, None])[:, :, None] * row[:, None, :]
+        unmoved = row[:, pivot] == 0
+        lead = np.where(unmoved, inf, row[:, pivot])
+        slopes = slopes - slopes[..., [pivot]] / lead[:, None, None] * row[:, None]
         # People for whom the pivot does nothing cannot tell whether later columns are redundant.
-        work[row[:, pivot] == 0, :, pivot] = 0
+        slopes[unmoved, :, pivot] = 0
     return chosen, pivots
 
 
 def _other_pivots(slopes: np.ndarray, pivots: list[int]) -> list[list[int]]:
     """Further choices of pivots, until one works for each person: max(u, v) needs both."""
-    scale = np.abs(slopes).max(axis=2, keepdims=True)
-    work, found = slopes / np.where(scale > 0, scale, 1), [pivots]
-    work = work[np.linalg.matrix_rank(work, tol=1e-5) == len(pivots)]
-    while len(found) <= _MAX_CASES:
-        work = work[np.linalg.det(work[:, :, found[-1]]) == 0]
-        if not len(work) or len(own := _choose_pivots(work[:1])[1]) < len(pivots):
+    rank = len(pivots)
+    unserved = slopes[np.linalg.matrix_rank(slopes, tol=1e-5) == rank]
+    choices = []
+    for _ in range(_MAX_CASES):
+        unserved = unserved[np.linalg.det(unserved[..., pivots]) == 0]
+        _, pivots = _choose_pivots(unserved[:1])
+        if len(pivots) < rank:
             break
-        found.append(own)
-    return found[1:]
+        choices.append(pivots)
+    return choices
 
 
-@torch.no_grad()
 def _scan(
-    plan: AbductionPlan,
-    equations: Equations,
-    structure: StructuralModel,
-    noise: np.ndarray,
-    forced: Values,
-) -> AbductionPlan:
-    """The plan with these equations, after a scan of their unknowns for flat parts and turns."""
-    evidence = {name: torch.tensor(value) for name, value in forced.items()}
-    given = Given(structure, dict(enumerate(torch.tensor(noise))), {}, evidence)
-    walked = dict(enumerate(noise)) | dict.fromkeys(equations.solved_rows, _SCAN[:, None])
-    values = structure.natural(walked, forced, equations.columns)
-    at = torch.tensor(_SCAN)[:, None, None].expand(-1, 1, len(equations.solved_rows))
-    jacobians = [own.nan_to_num(0, 0, 0) for own in equations.linearise(given, at)[1]]
-    non_monotone: list[Column] = []
-    unsolvable: list[Column] = []
+    equations: Equations, knowns: Knowns
+) -> tuple[list[Column], list[Column], dict[Column, np.ndarray]]:
+    """A plan's ``non_monotone``, ``unsolvable`` and ``point_masses``, by a walk along ``_SCAN``."""
+    walk = torch.tensor(_SCAN).view(-1, 1, 1, 1) * equations.ones(knowns)
+    by_block, jacobians = equations.linearise(knowns, walk)
+    jacobians = jacobians.nan_to_num(0, 0, 0)
+    non_monotone = []
+    unsolvable = []
     point_masses = {}
-    for block, jacobian in zip(equations.blocks, jacobians, strict=True):
+    for index, block in enumerate(equations.blocks):
         columns = [equations.columns[member] for member in block]
-        signs = np.broadcast_to(determinant(jacobian).sign().numpy(), values.shape[:2])
-        turns = (signs[1:] * signs[:-1] < 0).sum(axis=0).max()
-        turns = max(turns, ((signs > 0).any(axis=0) & (signs < 0).any(axis=0)).any())
-        goes_back = (
-            len(block) == 1 and (np.diff(values[..., block[0]], axis=0) * signs[1:] < 0).any()
-        )
-        is_sawtooth = goes_back and not turns
-        if is_sawtooth or turns > (_MAX_TURNS if len(block) == 1 else 0):
+        values = by_block[:, :, index].numpy()
+        jacobian = jacobians[:, :, index]
+        signs = determinant(jacobian).sign().numpy()
+        has_both_signs = ((signs > 0).any(axis=0) & (signs < 0).any(axis=0)).any()
+        turns = max((signs[1:] * signs[:-1] < 0).sum(axis=0).max(), has_both_signs)
+        if len(block) == 1:
+            goes_back = (np.diff(values[..., 0], axis=0) * signs[1:] < 0).any()
+            is_sawtooth = goes_back and not turns
+            has_many_roots = is_sawtooth or turns > _MAX_TURNS
+        else:
+            has_many_roots = turns > 0
+        if has_many_roots:
             unsolvable += columns
-        if is_sawtooth or turns or (signs == 0).any():
+        if has_many_roots or turns or not signs.all():
             non_monotone += columns
-        for position, member in enumerate(block):
-            flat = np.broadcast_to(~jacobian[..., position, :].any(-1).numpy(), signs.shape)
+        for member, column in enumerate(columns):
+            flat = ~jacobian[..., member, :].any(-1).numpy()
             seen, counts = np.unique(values[flat, member], return_counts=True)
-            point_masses[columns[position]] = seen[counts > len(_SCAN)]
-    affine = not non_monotone and _is_affine(equations, given)
-    return replace(
-        plan,
-        determined_rows=plan.determined_rows.union(equations.solved_rows),
-        cases=(replace(equations, monotone=not non_monotone, affine=affine),),
-        non_monotone=tuple(non_monotone),
-        unsolvable=tuple(unsolvable),
-        point_masses=point_masses,
-    )
+            point_masses[column] = seen[counts > len(_SCAN)]
+    return non_monotone, unsolvable, point_masses
 
 
-def _is_affine(equations: Equations, given: Given) -> bool:
+def _is_affine(equations: Equations, knowns: Knowns) -> bool:
     """Whether the mechanisms are affine in the unknowns, both near 0 and far out in the tails."""
-    shape = (*given.grid, len(equations.solved_rows))
-    near = np.random.default_rng(0).standard_normal(shape)
-    points = torch.tensor(np.where(np.arange(shape[0])[:, None] % 2, near, REACH * np.sign(near)))
+    ones = equations.ones(knowns)
+    points = torch.tensor(np.random.default_rng(0).standard_normal(ones.shape)) * ones
+    points[::2] = REACH * points[::2].sign()
     try:
-        at_origin, jacobians = equations.linearise(given, torch.zeros_like(points), 1.0)
-        rises = at_origin - equations.linearise(given, points)[0]
+        at_origin, jacobians = equations.linearise(knowns, 0 * ones, 1.0)
+        rises = equations.linearise(knowns, points)[0] - at_origin
     except InvalidWorldError:
         return False
-    size = ROUNDING * REACH * equations.targets(given).abs()
-    return all(
-        ((own @ points[:, b, None])[..., 0] - rises[:, b])
-        .abs()
-        .le(1e-10 * own.abs().sum(-1) + size[:, b])
-        .all()
-        for b, own in zip(equations.blocks, jacobians, strict=True)
-    )
+    errors = (jacobians @ points[..., None])[..., 0] - rises
+    rounding = 1e-10 * jacobians.abs().sum(-1) + ROUNDING * REACH * equations.targets(knowns).abs()
+    return bool((errors.abs() <= rounding).all())

@@ -6,32 +6,33 @@ solution the weight density(solution) / |det Jacobian|. Jacobians are central di
 autograd, since an interpreted program may leave torch.
 """
 
-from __future__ import annotations
-
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
-from math import log, pi, prod
+from functools import cached_property
+from itertools import zip_longest
+from math import inf, log, pi, prod
+from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.special import ndtr
 
 from causalexempt.scm.couplings.base import REACH
-from causalexempt.scm.structure.structural import Noise, StructuralModel, Tensors, rows_of
+from causalexempt.scm.structure.structural import ZERO, Noise, StructuralModel, Tensors, stacked
 from causalexempt.scm.values.sites import Column
 from causalexempt.scm.values.sobol import resample
 
-# In the noise, whose scale is 1 whatever the units of the sites.
+# The nudge of a central difference, in the noise, whose scale is 1 whatever the units of the sites.
+# Its error of truncation is then about 1e-8, and that of rounding about 1e-12.
 STEP = 1e-4
-# The number of an extra row of noise, which picks among the cases of ``solve_by_cases``. It is
-# proposed and resampled with the model's own rows, which are numbered from 0.
-CHOICE = -1
-_SPREAD_STARTS = (-4.1, -2.6, -1.6, -0.8, -0.15, 0.15, 0.8, 1.6, 2.6, 4.1)
+# Where Newton's method starts if there may be several roots: all over a standard normal's range.
+_STARTS = (-4.1, -2.6, -1.6, -0.8, -0.15, 0.15, 0.8, 1.6, 2.6, 4.1)
+# Only a limit on work.
+_MAX_STEPS = 100
 
 
 @dataclass(frozen=True)
-class Given:
+class Knowns:
     """What the equations take as given: the model, the other noise, parameters and evidence.
 
     If ``theta`` has an axis of draws, it must be the first axis of the grid.
@@ -43,34 +44,56 @@ class Given:
     evidence: Tensors
 
     @property
+    def draws(self) -> tuple[int, ...]:
+        """The grid that the parameters alone span."""
+        parameters = self.structure.parameters
+        shapes = (
+            value.shape[: value.ndim - parameters[name].ndim] for name, value in self.theta.items()
+        )
+        return np.broadcast_shapes(*shapes)
+
+    @cached_property
     def grid(self) -> tuple[int, ...]:
-        ranks = self.structure.parameters
         return np.broadcast_shapes(
-            *(own.shape for own in self.noise.values()),
-            *(own.shape[:-1] for own in self.evidence.values()),
-            *(own.shape[: own.ndim - ranks[name].ndim] for name, own in self.theta.items()),
+            self.draws,
+            *(row.shape for row in self.noise.values()),
+            *(value.shape[:-1] for value in self.evidence.values()),
         )
 
-    def some(self, shape: tuple[int, int], people: Tensor) -> Given:
+    def natural(self, columns: Collection[Column]) -> list[Tensor]:
+        """What each column's own mechanism gives."""
+        values = self.structure.simulate(
+            self.noise, self.theta, self.evidence, dict(columns), "natural"
+        )
+        return [values[name][..., index] for name, index in columns]
+
+    def some(self, people: Tensor) -> Self:
         """The grid as ``(draw, person)``, with only some of the people."""
-        grid, ranks = self.grid, self.structure.parameters
+        parameters = self.structure.parameters
+        draws = prod(self.draws)
 
-        def part(tensor: Tensor, own: torch.Size) -> Tensor:
-            if tensor.numel() == own.numel():
-                return tensor.reshape(own)
-            return tensor.expand(*grid, *own).reshape(*shape, *own)[:, people]
+        def part(tensor: Tensor, *shape: int) -> Tensor:
+            if tensor.numel() == prod(shape):
+                return tensor.reshape(shape)
+            return tensor.expand(self.grid + shape).reshape(draws, -1, *shape)[:, people]
 
-        return Given(
-            self.structure,
-            {row: part(own, torch.Size()) for row, own in self.noise.items()},
-            {name: own.reshape(-1, 1, *ranks[name].shape) for name, own in self.theta.items()},
-            {name: part(own, own.shape[-1:]) for name, own in self.evidence.items()},
+        return replace(
+            self,
+            noise={row: part(value) for row, value in self.noise.items()},
+            theta={
+                name: value.reshape(-1, 1, *parameters[name].shape)
+                for name, value in self.theta.items()
+            },
+            evidence={name: part(value, value.size(-1)) for name, value in self.evidence.items()},
         )
 
 
 @dataclass(frozen=True)
 class Equations:
-    """A square system that falls apart into independent blocks. Points are ``(..., unknown)``.
+    """A square system that falls apart into independent blocks, which are solved side by side.
+
+    Points and values are ``(..., block, member)``. A block that is shorter than the longest is
+    padded with the equation "unknown = 0", which has no weight.
 
     Attributes
     ----------
@@ -84,188 +107,166 @@ class Equations:
         Whether one Newton step finds it.
     """
 
-    columns: tuple[Column, ...]
-    solved_rows: tuple[int, ...]
-    blocks: tuple[list[int], ...]
+    columns: list[Column]
+    solved_rows: list[int]
+    blocks: list[list[int]]
     monotone: bool = False
     affine: bool = False
 
-    def solve(self, given: Given) -> tuple[Tensor, Tensor]:
+    @cached_property
+    def members(self) -> np.ndarray:
+        """``blocks`` as a matrix, padded with -1."""
+        return np.transpose(list(zip_longest(*self.blocks, fillvalue=-1)))
+
+    @cached_property
+    def filled(self) -> Tensor:
+        """1 for each member, and 0 for the padding."""
+        return torch.tensor(self.members >= 0).double()
+
+    def ones(self, knowns: Knowns) -> Tensor:
+        """The point at which all of everyone's unknowns are 1."""
+        return self.filled.expand(*knowns.grid, -1, -1)
+
+    def point(self, knowns: Knowns) -> Tensor:
+        """What the noise holds for the unknowns."""
+        rows = (knowns.noise.get(row, ZERO) for row in self.solved_rows)
+        return self._in_blocks(rows) * self.ones(knowns)
+
+    def moved_to(self, point: Tensor, knowns: Knowns) -> Knowns:
+        """With the point in the noise."""
+        unknowns = dict(zip(self.members.flat, point.flatten(-2).unbind(-1), strict=True))
+        rows = {row: unknowns[member] for member, row in enumerate(self.solved_rows)}
+        return replace(knowns, noise={**knowns.noise, **rows})
+
+    def targets(self, knowns: Knowns) -> Tensor:
+        return self._in_blocks(knowns.evidence[name][..., index] for name, index in self.columns)
+
+    def solve(self, knowns: Knowns, roots: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The solution, and log weights ``(..., block)``, which are -inf where there is no root.
 
-        Where there are several roots, one is picked in proportion to its weight, with the unknown's
-        prior draw as the random number. It then carries the weight of them all.
+        Unless the system is affine, these have gradients only if given the ``roots``, with NaN
+        where there is none. A Newton step does not move a root, but gives it the right gradient.
         """
-        if self.affine:
-            return self.polish(given, None)
-        old = torch.cat(
-            [
-                rows_of(given.noise, slice(row, row + 1)).expand(*given.grid, 1)
-                for row in self.solved_rows
-            ],
-            -1,
-        )
-        if self.monotone:
-            return self._newton(given, old)
-        tries = [self._newton(given, torch.full_like(old, start)) for start in _SPREAD_STARTS]
-        roots, weights = (torch.stack(part, -1) for part in zip(*tries, strict=True))
-        for index, block in enumerate(self.blocks):
-            found, weight = roots[..., block, :], weights[..., index, :]
-            for later in range(1, len(tries)):
-                same = ((found[..., :later] - found[..., later, None]).abs() < 1e-6).all(-2)
-                weight[..., later][(same & (weight[..., :later] > -torch.inf)).any(-1)] = -torch.inf
-            pick = resample(weight, ndtr(old[..., block[:1]]))
-            old[..., block] = found.take_along_dim(pick[..., None], -1)[..., 0]
-        return old, weights.logsumexp(-1)
-
-    def polish(self, given: Given, roots: Tensor | None) -> tuple[Tensor, Tensor]:
-        """``solve``, with gradients. ``roots`` are NaN where there is none, and None if affine.
-
-        A Newton step from a root does not move it, but gives it the right gradient.
-        """
-        if roots is None:
-            origin = torch.zeros(*[1] * len(given.grid), len(self.solved_rows), dtype=torch.float64)
-            solution, volumes = self._step(*self.linearise(given, origin, 1.0))
+        if roots is not None:
+            start = roots.nan_to_num(0)
+            solution = start + self._step(knowns, start)[0].masked_fill(roots.isnan(), 0)
+            volume = self._step(knowns, solution)[1].masked_fill(roots[..., :1].isnan(), -inf)
+        elif self.affine:
+            origin = 0 * self.filled[(None,) * len(knowns.grid)]
+            solution, volume, _ = self._step(knowns, origin, 1.0)
+        elif self.monotone:
+            return self._newton(knowns, self.point(knowns))
         else:
-            residual, jacobians = self.linearise(given, roots.nan_to_num(0))
-            solution = roots.nan_to_num(0) + self._step(residual * ~roots.isnan(), jacobians)[0]
-            volumes = self._step(*self.linearise(given, solution))[1]
-            volumes = volumes.masked_fill(
-                roots[..., [b[0] for b in self.blocks]].isnan(), -torch.inf
-            )
-        return solution, self._log_weights(solution, volumes)
+            return self._any_root(knowns)
+        return solution, self._log_weights(solution, volume)
 
     def linearise(
-        self, given: Given, point: Tensor, step: float = STEP
-    ) -> tuple[Tensor, list[Tensor]]:
-        """The residuals, and each block's Jacobian ``(..., column, unknown)``."""
-        depth = max(map(len, self.blocks))
+        self, knowns: Knowns, point: Tensor, nudge: float = STEP
+    ) -> tuple[Tensor, Tensor]:
+        """The mechanisms' values, and their Jacobians ``(..., block, column, unknown)``."""
+        depth = point.size(-1)
         # Blocks do not touch each other, so one nudge serves an unknown of every block.
-        nudges = np.zeros((2 * depth + 1, len(self.solved_rows)))
-        for block in self.blocks:
-            for position, member in enumerate(block, 1):
-                nudges[[position, -position], member] = step, -step
-        at = point + torch.from_numpy(nudges).view(len(nudges), *[1] * (point.ndim - 1), -1)
-        noise = {**given.noise, **dict(zip(self.solved_rows, at.unbind(-1), strict=True))}
-        asked = dict.fromkeys((name, "natural") for name, _ in self.columns)
-        found = given.structure.evaluate(noise, given.theta, given.evidence, asked)
-        values = [found[name, "natural"][..., index] for name, index in self.columns]
-        moved = torch.stack(torch.broadcast_tensors(*values, at[..., 0])[:-1], -1)
-        slopes = [(moved[n] - moved[-n]) / (2 * step) for n in range(1, depth + 1)]
-        jacobians = [torch.stack([s[..., b] for s in slopes[: len(b)]], -1) for b in self.blocks]
-        return self.targets(given) - moved[0], jacobians
+        eye = nudge * torch.eye(depth).double()
+        nudges = torch.cat([0 * eye[:1], eye, -eye])
+        nudged = point + nudges.view(-1, *[1] * (point.ndim - 1), depth)
+        values = self._in_blocks(self.moved_to(nudged, knowns).natural(self.columns))
+        centre, up, down = torch.broadcast_tensors(values, nudged)[0].split([1, depth, depth])
+        jacobians = (up - down).movedim(0, -1) / (2 * nudge)
+        return centre[0], jacobians + torch.diag_embed(1 - self.filled)
 
-    def targets(self, given: Given) -> Tensor:
-        own = [given.evidence[name][..., index] for name, index in self.columns]
-        return torch.stack(torch.broadcast_tensors(*own), -1)
+    def _in_blocks(self, by_column: Iterable[Tensor]) -> Tensor:
+        padded = [*by_column, ZERO]
+        flat = stacked(padded[member] for member in self.members.flat)
+        return flat.unflatten(-1, self.members.shape)
 
-    def _step(self, residual: Tensor, jacobians: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
-        """The Newton step and each block's log |det|. A singular block takes no step."""
-        steps, volumes = dict[int, Tensor](), []
-        for block, jacobian in zip(self.blocks, jacobians, strict=True):
-            volume, right = determinant(jacobian).abs(), residual[..., block]
-            usable = (volume > 0) & volume.isfinite() & right.isfinite().all(-1)
-            matrix = torch.where(usable[..., None, None], jacobian, torch.eye(len(block)))
-            right = torch.where(usable[..., None], right, 0)[..., None]
-            step = right / matrix if len(block) == 1 else torch.linalg.solve_ex(matrix, right)[0]
-            steps |= dict(zip(block, step[..., 0].unbind(-1), strict=True))
-            volumes.append(torch.where(usable, torch.where(usable, volume, 1).log(), -torch.inf))
-        return torch.stack([steps[n] for n in sorted(steps)], -1), torch.stack(volumes, -1)
+    def _step(
+        self, knowns: Knowns, point: Tensor, nudge: float = STEP
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        """The Newton step, each log |det| ``(..., block, 1)``, and the residual.
 
-    def _log_weights(self, solution: Tensor, volumes: Tensor) -> Tensor:
-        density = log_normal(solution)
-        density = torch.stack([density[..., block].sum(-1) for block in self.blocks], -1)
-        return torch.where(volumes > -torch.inf, density - volumes, -torch.inf)
+        A singular block takes no step, and its log |det| is -inf.
+        """
+        values, jacobians = self.linearise(knowns, point, nudge)
+        residual = self.targets(knowns) - values
+        volume = determinant(jacobians).abs()[..., None]
+        usable = (volume > 0) & volume.isfinite() & residual.isfinite().all(-1, keepdim=True)
+        matrix = jacobians.where(usable[..., None], torch.eye(point.size(-1)))
+        right = residual.where(usable, 0)[..., None]
+        step = right / matrix if point.size(-1) == 1 else torch.linalg.solve_ex(matrix, right)[0]
+        return step[..., 0], volume.where(usable, 1).log().where(usable, -inf), residual
+
+    def _log_weights(self, solution: Tensor, volume: Tensor) -> Tensor:
+        density = (log_normal(solution) * self.filled).sum(-1, keepdim=True)
+        return (density - volume).where(volume > -inf, -inf)[..., 0]
+
+    def _any_root(self, knowns: Knowns) -> tuple[Tensor, Tensor]:
+        """One root, picked in proportion to its weight, which carries the weight of them all.
+
+        The prior draw of a block's first unknown is the random number.
+        """
+        tries = [self._newton(knowns, start * self.ones(knowns)) for start in _STARTS]
+        roots, weights = map(stacked, zip(*tries, strict=True))
+        for later in range(1, len(tries)):
+            same = ((roots[..., :later] - roots[..., later, None]).abs() < 1e-6).all(-2)
+            repeated = (same & (weights[..., :later] > -inf)).any(-1)
+            weights[..., later][repeated] = -inf
+        pick = resample(weights, torch.special.ndtr(self.point(knowns)[..., :1]))
+        return roots.take_along_dim(pick[..., None], -1)[..., 0], weights.logsumexp(-1)
 
     @torch.no_grad()
-    def _newton(self, given: Given, start: Tensor) -> tuple[Tensor, Tensor]:
-        """Newton's method, which goes back half way whenever a step made things worse."""
-        grid = given.grid
-        drawn = Given(given.structure, {}, given.theta, {}).grid
-        shape = (prod(drawn), prod(grid) // prod(drawn))
-        owner = torch.tensor(
-            [n for _, n in sorted((m, n) for n, b in enumerate(self.blocks) for m in b)]
-        )
+    def _newton(self, knowns: Knowns, start: Tensor) -> tuple[Tensor, Tensor]:
+        """Newton's method, which goes back half way whenever a step made things worse.
 
-        def by_block(sizes: Tensor) -> Tensor:
-            return torch.stack([sizes[..., block].amax(-1) for block in self.blocks], -1)[
-                ..., owner
-            ]
-
-        roots, people = start.reshape(*shape, -1).clone(), torch.arange(shape[1])
-        volumes = torch.full_like(roots, -torch.inf)
-        point, accepted, error, slope = roots.clone(), roots.clone(), -volumes, volumes.clone()
-        busy, given = torch.ones_like(roots, dtype=torch.bool), given.some(shape, people)
-        for _ in range(100):
-            residual, jacobians = self.linearise(given, point)
-            step, volume = self._step(residual, jacobians)
-            size, length, volume = (
-                by_block(residual.abs()),
-                by_block(step.abs()),
-                volume[..., owner],
-            )
-            exact = size <= 4e-16 * by_block(self.targets(given).abs())
-            solved = busy & ((length < 1e-8) | exact) & (volume > -torch.inf)
-            better = solved | ((size < error) & (volume > -torch.inf))
-            limit = by_block(point.abs()).clamp(min=4)
+        People leave the work once all their blocks are solved or given up.
+        """
+        point = accepted = start.reshape(prod(knowns.draws), -1, *self.members.shape)
+        people = left = torch.arange(point.size(1))
+        roots = point.clone()
+        volumes = torch.full_like(point[..., :1], -inf)
+        # The residual's size and the log |det| at the point that was last accepted.
+        error = -volumes
+        slope = volumes.clone()
+        busy = error > 0
+        for _ in range(_MAX_STEPS):
+            knowns = knowns.some(left)
+            step, volume, residual = self._step(knowns, point)
+            size = _largest(residual)
+            length = _largest(step)
+            # About two units in the last place of a float64.
+            exact = size <= 4e-16 * _largest(self.targets(knowns))
+            usable = volume > -inf
+            solved = busy & ((length < 1e-8) | exact) & usable
+            better = solved | ((size < error) & usable)
+            limit = _largest(point).clamp(min=4)
             ahead = (point + step * limit / length.clamp(limit)).nan_to_num().clamp(-REACH, REACH)
-            roots[:, people] = torch.where(solved, ahead, roots[:, people])
-            volumes[:, people] = torch.where(solved, volume, volumes[:, people])
+            roots[:, people] = ahead.where(solved, roots[:, people])
+            volumes[:, people] = volume.where(solved, volumes[:, people])
             # A mechanism that flattens out while it is still far off will not get there.
             busy &= ~(better & (length > limit) & (size > 0.99 * error) & (volume < slope))
-            slope = torch.where(better, volume, slope)
-            accepted, error = torch.where(better, point, accepted), torch.where(better, size, error)
-            point = torch.where(better, ahead, (point + accepted) / 2)
+            slope = volume.where(better, slope)
+            error = size.where(better, error)
+            accepted = point.where(better, accepted)
+            point = ahead.where(better, (point + accepted) / 2)
             # A retreat that has shrunk this far is at the end of the range, or at a turn.
-            busy &= ~solved & (by_block((point - accepted).abs()) > STEP * ~better)
-            if not len(left := busy.any(-1).any(0).nonzero()[:, 0]):
+            busy &= ~solved & (_largest(point - accepted) > STEP * ~better)
+            left = busy.any((0, 2, 3)).nonzero()[:, 0]
+            if not len(left):
                 break
-            given = given.some((shape[0], len(people)), left)
-            people, point, accepted = people[left], point[:, left], accepted[:, left]
-            error, busy, slope = error[:, left], busy[:, left], slope[:, left]
-        weights = self._log_weights(roots, volumes[..., [block[0] for block in self.blocks]])
-        return roots.reshape(*grid, -1), weights.reshape(*grid, -1)
-
-
-def solve_by_cases(
-    cases: Sequence[Equations], given: Given
-) -> tuple[dict[int, Tensor], dict[str, Tensor]]:
-    """The noise and log weights by site, where different people may need different unknowns.
-
-    A root belongs to the first case whose unknowns have an effect there, so none is counted twice.
-    Each draw keeps one case's root, picked by weight, which carries the weight of them all.
-    """
-    options, weights = [], []
-    for index, case in enumerate(cases):
-        solution, by_block = case.solve(given)
-        options.append(
-            {**given.noise, **dict(zip(case.solved_rows, solution.unbind(-1), strict=True))}
-        )
-        weights.append(by_block.sum(-1).expand(given.grid))
-        for earlier in cases[:index]:
-            at = torch.stack(
-                [options[-1][row].expand(given.grid) for row in earlier.solved_rows], -1
+            people = people[left]
+            point, accepted, error, busy, slope = (
+                state[:, left] for state in (point, accepted, error, busy, slope)
             )
-            jacobians = earlier.linearise(replace(given, noise=options[-1]), at)[1]
-            taken = torch.stack([determinant(own).nan_to_num() != 0 for own in jacobians]).all(0)
-            weights[-1] = weights[-1].masked_fill(taken, -torch.inf)
-    if len(cases) == 1:
-        by_site: dict[str, Tensor] = {}
-        for block, weight in zip(case.blocks, by_block.unbind(-1), strict=True):
-            name = case.columns[block[-1]][0]
-            by_site[name] = by_site.get(name, 0) + weight
-        return options[0], by_site
-    every = torch.stack(weights, -1)
-    pick = resample(every, ndtr(given.noise[CHOICE]).expand(given.grid)[..., None])
-    noise = dict(given.noise)
-    for row in {row for case in cases for row in case.solved_rows}:
-        offered = torch.stack([own[row].expand(given.grid) for own in options], -1)
-        noise[row] = offered.gather(-1, pick)[..., 0]
-    return noise, {case.columns[-1][0]: every.logsumexp(-1)}
+        return roots.reshape(start.shape), self._log_weights(roots, volumes).view(start.shape[:-1])
 
 
-def determinant(jacobian: Tensor) -> Tensor:
-    return jacobian[..., 0, 0] if jacobian.shape[-1] == 1 else torch.linalg.det(jacobian)
+def _largest(members: Tensor) -> Tensor:
+    return members.abs().amax(-1, keepdim=True)
+
+
+def determinant(jacobians: Tensor) -> Tensor:
+    if jacobians.size(-1) == 1:
+        return jacobians[..., 0, 0]
+    return jacobians.det()
 
 
 def log_normal(noise: Tensor) -> Tensor:

@@ -4,8 +4,6 @@ A finite site behaves the same throughout any interval of (0, 1) that none of it
 So each latent is cut at all the CDF values that it meets, and one point stands for each interval.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from math import prod
@@ -16,11 +14,12 @@ from scipy.special import ndtri
 
 from causalexempt.errors import CausalExemptError
 from causalexempt.scm.structure.structural import StructuralModel
-from causalexempt.scm.values.sites import Latent, Site, Values
+from causalexempt.scm.values.sites import Latent, Values
 
 T = TypeVar("T")
 
-# CDF values closer than this are one value, summed in two orders.
+# CDF values closer than this are one value, summed in two orders: about 18 times float64's
+# epsilon.
 _SLIVER = 4e-15
 
 
@@ -39,8 +38,8 @@ class Grid:
                 raise NotEnumerableError(
                     f"Site {site.name!r} has {kind}, so its settings cannot be listed."
                 )
-        self.structure, self.latents = structure, tuple(latents)
-        self._edges = {latent.name: np.array([0.0, 1.0]) for latent in latents}
+        self.structure = structure
+        self._edges = dict.fromkeys(latents, np.array([0.0, 1.0]))
         self._stale = False
 
     @property
@@ -48,31 +47,30 @@ class Grid:
         return [np.diff(edges) for edges in self._edges.values()]
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(len(edges) - 1 for edges in self._edges.values())
-
-    @property
     def size(self) -> int:
-        return prod(self.shape)
+        return prod(map(len, self.probabilities))
 
     def run(self, noise: Any, do: Values, want: Collection[str]) -> Values:
         """Run the model, and cut the latents at any CDF value that is new."""
-        sites = (self.structure.sites[latent.site] for latent in self.latents)
-        watch = {site.name: partial(self._meet, site) for site in sites}
+        watch = {latent.site: partial(self._cut, latent.site) for latent in self._edges}
         return self.structure.run(noise, do, want, watch=watch)
 
     def chunks(self, size: int) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
         """Yield settings in C order, as their positions, their noise and their probabilities."""
-        edges, total = list(self._edges.values()), self.size
+        # A copy, since a run on one chunk may cut the latents further.
+        by_latent = dict(self._edges)
+        total = self.size
         for start in range(0, total, size):
             stop = min(start + size, total)
             noise = np.zeros((self.structure.noise_size, stop - start))
-            weights, stride = np.ones(stop - start), total
-            for latent, edge in zip(self.latents, edges, strict=True):
-                stride //= len(edge) - 1
-                cell = _digits(start, stop, stride, len(edge) - 1)
-                noise[latent.rows.start] = ndtri((edge[1:] + edge[:-1]) / 2)[cell]
-                weights *= np.diff(edge)[cell]
+            weights = np.ones(stop - start)
+            stride = total
+            for latent, edges in by_latent.items():
+                widths = np.diff(edges)
+                stride //= len(widths)
+                cell = _digits(start, stop, stride, len(widths))
+                noise[latent.rows.start] = ndtri((edges[1:] + edges[:-1]) / 2)[cell]
+                weights *= widths[cell]
             yield slice(start, stop), noise, weights
 
     def settle(self, sweep: Callable[[], T]) -> T:
@@ -83,20 +81,20 @@ class Grid:
             if not self._stale:
                 return result
 
-    def _meet(self, site: Site, steps: np.ndarray) -> None:
-        by_latent = np.split(steps.reshape(-1, steps.shape[-1]), len(site.latents), axis=1)
-        for latent, met in zip(site.latents, by_latent, strict=True):
-            if latent.name in self._edges:
-                self._cut(latent.name, site.cdf_values(met))
-
-    def _cut(self, name: str, met: np.ndarray) -> None:
-        edges = self._edges[name]
-        met = np.unique(met[(met > 0) & (met < 1)])
-        above = np.searchsorted(edges, met)
-        new = met[np.minimum(edges[above] - met, met - edges[above - 1]) > _SLIVER]
-        if new.size:
-            self._edges[name] = np.union1d(edges, new[np.diff(new, prepend=0) > _SLIVER])
-            self._stale = True
+    def _cut(self, name: str, steps: np.ndarray) -> None:
+        site = self.structure.sites[name]
+        by_latent = np.hsplit(steps.reshape(-1, steps.shape[-1]), len(site.latents))
+        for latent, part in zip(site.latents, by_latent, strict=True):
+            if latent not in self._edges:
+                continue
+            edges = self._edges[latent]
+            met = np.unique(site.cdf_values(part))
+            met = met[(met > 0) & (met < 1)]
+            above = edges.searchsorted(met)
+            new = met[np.minimum(edges[above] - met, met - edges[above - 1]) > _SLIVER]
+            if new.size:
+                self._edges[latent] = np.union1d(edges, new[np.diff(new, prepend=0) > _SLIVER])
+                self._stale = True
 
 
 def _digits(start: int, stop: int, stride: int, base: int) -> np.ndarray:

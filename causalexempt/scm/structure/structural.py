@@ -10,16 +10,17 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
+from math import nan
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from causalexempt.scm.couplings.base import REACH, Coupling
+from causalexempt.scm.couplings.base import Coupling
 from causalexempt.scm.values.broadcasting import in_chunks, in_plates, over_axes
 from causalexempt.scm.values.isolation import InvalidWorldError, guarded
-from causalexempt.scm.values.sites import Column, Latent, Site, SiteLayout, Values
+from causalexempt.scm.values.sites import Column, Latent, Site, SiteLayout, Values, noise_rows, take
 from causalexempt.scm.values.symbols import compact
 
 if TYPE_CHECKING:
@@ -29,9 +30,13 @@ Noise = Mapping[int, Tensor]
 Tensors = Mapping[str, Tensor]
 # A site, and what is asked of it: a key of ANSWERS.
 Question = tuple[str, str]
+# What is shown the steps that each of some sites meets.
+Watchers = Mapping[str, Callable[[np.ndarray], None]]
 
+# Only a limit on memory.
 _CELLS_PER_CHUNK = 2**24
-_ZERO, NOTHING = torch.zeros((), dtype=torch.float64), torch.zeros(0, dtype=torch.float64)
+ZERO = torch.zeros((), dtype=torch.float64)
+NOTHING = ZERO.new_zeros(0)
 
 # What may be asked of a site, from its coupling, its noise and its value. Its "natural" value is
 # what its own mechanism gives, even where an intervention sets it. ``Coupling`` explains the rest.
@@ -43,7 +48,7 @@ ANSWERS: dict[str, Callable[[Coupling, Tensor, Tensor], Tensor]] = {
     "log_prob": lambda coupling, noise, value: coupling.log_prob(value),
     "steps": lambda coupling, noise, value: coupling.steps(),
 }
-_NOISY = {"natural", "noise", "fingerprint"}
+_NOISY = {"value", "natural", "noise", "fingerprint"}
 
 
 @dataclass(frozen=True)
@@ -63,6 +68,15 @@ class Mechanism:
     parameters: tuple[str, ...]
     distribution: Callable[..., Any]
     coupling: Callable[[Any], Coupling] | None = None
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return self.parents + self.parameters
+
+    def coupled(self, values: Tensors) -> Coupling:
+        """Its coupling, given at least its ``inputs``, by name."""
+        assert self.coupling is not None
+        return self.coupling(self.distribution(*map(values.get, self.inputs)))
 
 
 @dataclass(frozen=True)
@@ -108,21 +122,37 @@ class StructuralModel:
         return max((site.rows.stop for site in self.sites.values()), default=0)
 
     @property
+    def width(self) -> int:
+        """How many columns a person has."""
+        return sum(site.size for site in self.sites.values())
+
+    @property
     def chunk(self) -> int:
         """How many people to evaluate at a time, so that memory stays small."""
         if not self.vectorised:
             return max(256, self.plate_size)
-        sizes = (site.size + (site.levels or 0) for site in self.sites.values())
-        people = max(_CELLS_PER_CHUNK // (self.noise_size + sum(sizes)), 2**9)
+        levels = sum(site.levels or 0 for site in self.sites.values())
+        people = max(_CELLS_PER_CHUNK // (self.noise_size + self.width + levels), 2**9)
         return max(min(people, 2**17) // self.plate_size, 1) * self.plate_size
 
+    def drawn_by(self, latent: Latent) -> list[Column]:
+        """The columns that a latent draws together."""
+        site = self.sites[latent.site]
+        first = (latent.rows.start - site.rows.start) // len(latent.rows) * site.span
+        return [(site.name, first + offset) for offset in range(site.span)]
+
     def simulate(
-        self, noise: Noise, theta: Tensors, do: Tensors, sites: Collection[str] | None = None
+        self,
+        noise: Noise,
+        theta: Tensors,
+        do: Tensors,
+        sites: Collection[str] | None = None,
+        kind: str = "value",
     ) -> dict[str, Tensor]:
-        """The value of each site, or of some."""
+        """The value of each site, or of some, or their answers to another ``kind`` of question."""
         names = self.sites if sites is None else sites
-        found = self.evaluate(noise, theta, do, [(name, "value") for name in names])
-        return {name: value for (name, _), value in found.items()}
+        answers = self.evaluate(noise, theta, do, [(name, kind) for name in names])
+        return {name: answers[name, kind] for name in names}
 
     def log_density(
         self, values: Tensors, theta: Tensors, sites: Collection[str], noise: Noise
@@ -131,104 +161,81 @@ class StructuralModel:
 
         A parent that ``values`` lacks follows from the noise.
         """
-        found = self.evaluate(noise, theta, values, [(name, "log_prob") for name in sites])
-        return {name: value for (name, _), value in found.items()}
+        return self.simulate(noise, theta, values, sites, "log_prob")
 
     def abduct(
         self, evidence: Tensors, theta: Tensors, noise: Noise, plan: AbductionPlan
     ) -> tuple[dict[int, Tensor], dict[str, Tensor]]:
-        """Turn prior noise into noise that gives the evidence, with log weights by site.
-
-        A weight is the density of the evidence, given the noise that the plan leaves as it was.
-        """
-        noise, weights = plan.solve(self, noise, theta, evidence)
-        names = dict.fromkeys(name for name, _ in plan.inverted)
-        asked = [(name, kind) for name in names for kind in ("log_prob", "noise")]
-        found = self.evaluate(noise, theta, evidence, asked)
-        for site in (self.sites[name] for name in names):
-            width = len(site.latents[0].rows)
-            inverted = found[site.name, "noise"]
-            terms = found[site.name, "log_prob"].nan_to_num(-torch.inf, 1e3, -torch.inf)
-            own = [index // site.span for name, index in plan.inverted if name == site.name]
-            seen = ~evidence[site.name][..., :: site.span].isnan()
-            weight = torch.where(seen, terms, 0)[..., sorted(set(own))].sum(-1)
-            # Past the noise's reach, another value would silently stand in for this one.
-            beyond = (weight < -600) & (inverted.abs() == REACH).any(-1)
-            weights[site.name] = weight.masked_fill(beyond, -torch.inf) + weights.get(site.name, 0)
-            for latent in set(own):
-                replaced = seen[..., latent] & (weights[site.name] > -torch.inf)
-                for offset, row in enumerate(site.latents[latent].rows, latent * width):
-                    noise[row] = torch.where(replaced, inverted[..., offset], noise.get(row, 0.0))
-        return noise, weights
+        """Turn prior noise into noise that gives the evidence, with log weights by site."""
+        return plan.abduct(self, noise, theta, evidence)
 
     def evaluate(
         self,
         noise: Noise,
         theta: Tensors,
         do: Tensors,
-        asked: Iterable[Question],
+        asked: Collection[Question],
         checked: bool = False,
     ) -> dict[Question, Tensor]:
         """Answer questions about some sites, computing only what those depend on.
 
-        If ``checked``, it also says whether each argument of each distribution was valid.
+        The values met on the way may be among the answers. If ``checked``, it also says
+        whether each argument of each distribution was valid.
         """
         kinds: dict[str, list[str]] = {}
         for name, kind in asked:
             kinds.setdefault(name, []).append(kind)
         with guarded(torch.is_grad_enabled()):
-            found = self._evaluate(noise, {**self.parameters, **theta}, do, kinds, checked)
-        for name, own in kinds.items():
-            # Nobody here has the site, since it is in another branch of the program.
-            for kind in (kind for kind in own if (name, kind) not in found):
+            answers = self._evaluate(noise, {**self.parameters, **theta}, do, kinds, checked)
+        for name, kind in asked:
+            if (name, kind) not in answers:
+                # Nobody here has the site, since it is in another branch of the program.
                 site = self.sites[name]
-                sizes = {"log_prob": len(site.latents), "noise": site.rows.stop - site.rows.start}
-                size = len(site.latents) if kind == "steps" else sizes.get(kind, site.size)
-                found[name, kind] = _ZERO.expand(size) + torch.nan
-        return found
+                count = len(site.latents)
+                sizes = {"log_prob": count, "steps": count, "noise": len(noise_rows(site.latents))}
+                answers[name, kind] = ZERO.new_full([sizes.get(kind, site.size)], nan)
+        return answers
 
     def _evaluate(
         self, noise: Noise, theta: Tensors, do: Tensors, kinds: dict[str, list[str]], checked: bool
     ) -> dict[Question, Tensor]:
-        needed, plans = set(kinds), []
-        for name in reversed(list(self.sites)):
-            if name in needed:
-                settled = name in do and not do[name].isnan().any()
-                own = [kind for kind in kinds.get(name, ()) if kind != "value"]
-                own += ["checks"] if checked and name not in do else []
-                if own or not settled:
-                    needed.update(self.mechanisms[name].parents)
-                    plans.append((name, settled, own if settled else [*own, "value"]))
-        found: dict[Question, Tensor] = {}
-        values = dict(do)
-        for name, settled, own in reversed(plans):
-            mechanism, site = self.mechanisms[name], self.sites[name]
-            wants_noise = not settled or _NOISY.intersection(own)
-            people = [rows_of(noise if wants_noise else {}, site.rows), do.get(name, NOTHING)]
-            people += [values[parent] for parent in mechanism.parents]
+        # From effects to causes, find what must be computed at each site.
+        needed = set(kinds)
+        agenda = {}
+        for name in filter(needed.__contains__, reversed(list(self.sites))):
+            questions = [kind for kind in kinds.get(name, ()) if kind != "value"]
+            if checked and name not in do:
+                questions.append("checks")
+            if name not in do or do[name].isnan().any():
+                questions.append("value")
+            if questions:
+                needed.update(self.mechanisms[name].parents)
+                agenda[name] = questions
+        answers = {(name, "value"): value for name, value in do.items()}
+        for name, questions in reversed(agenda.items()):
+            mechanism = self.mechanisms[name]
+            normal = rows_of(noise if _NOISY.intersection(questions) else {}, self.sites[name].rows)
+            parents = (answers[parent, "value"] for parent in mechanism.parents)
+            people = [normal, do.get(name, NOTHING), *parents]
             shared = [(theta[key], self.parameters[key].ndim) for key in mechanism.parameters]
-            run = partial(self._site, mechanism, settled, own)
+            run = partial(self._site, mechanism, questions)
             if self.plate_size == 1:
-                found |= over_axes(run, people, shared)
+                answers |= over_axes(run, people, shared)
             else:
-                found |= in_plates(run, people, shared, self.plate_size)
-            if not settled:
-                values[name] = found.pop((name, "value"))
-        return found | {(n, "value"): values[n] for n, own in kinds.items() if "value" in own}
+                answers |= in_plates(run, people, shared, self.plate_size)
+        return answers
 
     def _site(
-        self, mechanism: Mechanism, settled: bool, kinds: list[str], *inputs: Tensor
+        self, mechanism: Mechanism, kinds: list[str], *tensors: Tensor
     ) -> dict[Question, Tensor]:
-        noise, given, *others = inputs
-        for index, parent in enumerate(map(self.sites.__getitem__, mechanism.parents)):
-            value = parent.layout.unflatten(others[index], parent.program_shape)
-            others[index] = value.to(parent.dtype)
-        assert mechanism.coupling is not None
-        site, coupling = (
-            self.sites[mechanism.name],
-            mechanism.coupling(mechanism.distribution(*others)),
-        )
-        return answer(site, site.layout, coupling, noise, given, settled, kinds)[1]
+        noise, forced, *inputs = tensors
+        values = dict(zip(mechanism.inputs, inputs, strict=True))
+        for name in mechanism.parents:
+            site = self.sites[name]
+            values[name] = site.layout.unflatten(values[name], site.program_shape).to(site.dtype)
+        site = self.sites[mechanism.name]
+        coupling = mechanism.coupled(values)
+        return answer(site, site.layout, coupling, noise, forced, "value" not in kinds, kinds)[1]
 
     def each_prior(self, names: Collection[str], choose: Callable[[str, Any], Tensor]) -> None:
         """Show ``choose`` the prior of each named parameter, given what it has chosen."""
@@ -241,7 +248,8 @@ class StructuralModel:
         """Those latents that may change the wanted sites."""
         needed = set(want)
         for name in reversed(list(self.sites)):
-            needed.update(self.mechanisms[name].parents if name in needed else ())
+            if name in needed:
+                needed.update(self.mechanisms[name].parents)
         return [latent for latent in latents if latent.site in needed or not self.traced]
 
     def run(
@@ -250,19 +258,19 @@ class StructuralModel:
         do: Values,
         want: Collection[str],
         theta: Values | None = None,
-        watch: Mapping[str, Callable[[np.ndarray], None]] | None = None,
+        watch: Watchers | None = None,
     ) -> Values:
         """``simulate`` for NumPy arrays, refusing any impossible distribution on the way.
 
-        NaN marks a site that a person lacks. ``watch`` is shown the steps that some sites meet.
+        NaN marks a site that a person lacks.
         """
-        found = self.ask(noise, do, [(name, "value") for name in want], theta, watch)
-        return {name: value for (name, _), value in found.items()}
+        answers = self.ask(noise, do, [(name, "value") for name in want], theta, watch)
+        return {name: answers[name, "value"] for name in want}
 
     def natural(self, noise: Any, do: Values, columns: Collection[Column]) -> np.ndarray:
         """What each column's own mechanism gives, even if ``do`` sets it: ``(..., column)``."""
-        found = self.ask(noise, do, dict.fromkeys((name, "natural") for name, _ in columns))
-        return np.stack([found[name, "natural"][..., index] for name, index in columns], -1)
+        answers = self.ask(noise, do, [(name, "natural") for name in dict(columns)])
+        return np.stack([answers[name, "natural"][..., index] for name, index in columns], -1)
 
     def condition(
         self, evidence: Values, noise: Any, plan: AbductionPlan, theta: Values | None = None
@@ -271,12 +279,12 @@ class StructuralModel:
 
         def work(noise: Noise, theta: Tensors, evidence: Tensors) -> dict[Any, Tensor]:
             rows, weights = self.abduct(evidence, theta, noise, plan)
-            changed = {row: own for row, own in rows.items() if own is not noise.get(row)}
-            return {key: own[..., None] for key, own in (*changed.items(), *weights.items())}
+            changed = {row: value for row, value in rows.items() if value is not noise.get(row)}
+            return {key: value[..., None] for key, value in (changed | weights).items()}
 
-        found = self.in_chunks(work, noise, theta or {}, evidence)
-        weights = {name: found.pop(name)[..., 0] for name in self.sites if name in found}
-        return {row: own[..., 0] for row, own in found.items()}, weights
+        rows: dict = take(self.in_chunks(work, noise, theta or {}, evidence), (..., 0))
+        weights = {name: rows.pop(name) for name in self.sites if name in rows}
+        return rows, weights
 
     def ask(
         self,
@@ -284,25 +292,24 @@ class StructuralModel:
         do: Values,
         asked: Collection[Question],
         theta: Values | None = None,
-        watch: Mapping[str, Callable[[np.ndarray], None]] | None = None,
+        watch: Watchers | None = None,
     ) -> dict[Question, np.ndarray]:
         """``evaluate`` for NumPy arrays, a chunk at a time, over the grid that the inputs span."""
-        watch = {name: see for name, see in (watch or {}).items() if name not in do}
+        watch = watch or {}
+        questions = [*asked, *((name, "steps") for name in watch if name not in do)]
         checked = any(kind == "value" for _, kind in asked)
 
         def work(noise: Noise, theta: Tensors, do: Tensors) -> dict[Question, Tensor]:
-            found = self.evaluate(
-                noise, theta, do, [*asked, *((n, "steps") for n in watch)], checked
-            )
-            for (name, kind), tensor in found.items():
+            answers = self.evaluate(noise, theta, do, questions, checked)
+            for (name, kind), tensor in answers.items():
                 if kind == "steps":
                     watch[name](compact(tensor.numpy()))
-                elif kind not in ANSWERS and (compact(tensor.numpy()) == 0).any():
+                elif kind not in ANSWERS and not compact(tensor.numpy()).all():
                     raise InvalidWorldError(
                         f"Site {name!r} gets an impossible {kind!r} for some people: a negative "
                         "or NaN entry, or one out of range. Check its table or formula."
                     )
-            return {key: found[key] for key in asked}
+            return {question: answers[question] for question in asked}
 
         return self.in_chunks(work, noise, theta or {}, do)
 
@@ -310,21 +317,54 @@ class StructuralModel:
         self, work: Callable[..., Mapping[Any, Tensor]], noise: Any, theta: Values, do: Values
     ) -> dict[Any, np.ndarray]:
         """Apply ``work(noise, theta, do)`` to NumPy arrays. Noise may be a matrix of all rows."""
-        rows = noise if isinstance(noise, Mapping) else dict(enumerate(noise))
-        inputs: list[dict[Any, Any]] = [
-            {row: (own, 0) for row, own in rows.items()},
-            {name: (own, self.parameters[name].ndim) for name, own in theta.items()},
-            {name: (own, 1) for name, own in do.items()},
+        shape = ()
+        if not isinstance(noise, Mapping):
+            shape = noise.shape[1:]
+            noise = dict(enumerate(noise))
+        inputs: list[dict] = [
+            {row: (value, 0) for row, value in noise.items()},
+            {name: (value, self.parameters[name].ndim) for name, value in theta.items()},
+            {name: (value, 1) for name, value in do.items()},
         ]
-        return in_chunks(work, inputs, () if rows is noise else noise.shape[1:], self.chunk)
+        return in_chunks(work, inputs, shape, self.chunk)
+
+
+def random_noise(structure: StructuralModel, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Independent noise for ``count`` people."""
+    return rng.standard_normal((structure.noise_size, count))
+
+
+def probe_noise(structure: StructuralModel, seed: int) -> np.ndarray:
+    """Noise for a small sample in which people from the tails are over-represented."""
+    rng = np.random.default_rng(seed)
+    count = 512 if structure.vectorised else max(96, structure.plate_size)
+    noise = random_noise(structure, count, rng)
+    return np.where(rng.random(noise.shape) < 0.2, 2.5 * noise, noise).clip(-4, 4)
+
+
+def as_tensors(values: Values) -> dict[str, Tensor]:
+    return {name: torch.tensor(value, dtype=torch.float64) for name, value in values.items()}
+
+
+def batches(array: np.ndarray, size: int) -> list[np.ndarray]:
+    """Consecutive parts of at most this size, and of at least 1."""
+    size = max(size, 1)
+    return [array[start : start + size] for start in range(0, len(array), size)]
+
+
+def stacked(parts: Iterable[Tensor]) -> Tensor:
+    """Tensors that broadcast together, along a new last axis."""
+    return torch.stack(torch.broadcast_tensors(*parts), -1)
 
 
 def rows_of(noise: Noise, rows: slice) -> Tensor:
     """Some rows of the noise, along a last axis."""
-    parts = [noise.get(row, _ZERO) for row in range(rows.start, rows.stop)]
+    parts = [noise.get(row, ZERO) for row in range(rows.start, rows.stop)]
     if len(parts) > 1:
-        return torch.stack(torch.broadcast_tensors(*parts), -1)
-    return parts[0][..., None] if parts else NOTHING
+        return stacked(parts)
+    if parts:
+        return parts[0][..., None]
+    return NOTHING
 
 
 def answer(
@@ -332,30 +372,31 @@ def answer(
     layout: SiteLayout,
     coupling: Coupling,
     noise: Tensor,
-    given: Tensor,
+    forced: Tensor,
     settled: bool,
     kinds: Collection[str],
 ) -> tuple[Tensor, dict[Question, Tensor]]:
     """A site's value in one run of the program, and the answers to the ``kinds`` of question.
 
-    ``given`` is the intervention on the site, if any, and ``settled`` says that it sets every
+    ``forced`` is the intervention on the site, if any, and ``settled`` says that it sets every
     component for everyone.
     """
     if coupling.width:
         noise = layout.unflatten(noise, (*coupling.components, coupling.width))
     if settled:
-        value = layout.unflatten(given, coupling.shape)
+        value = layout.unflatten(forced, coupling.shape)
     else:
         value = coupling.forward(noise)
-        if given.numel():
-            given = layout.unflatten(given, value.shape)
-            value = torch.where(given.isnan(), value, given)
+        if forced.numel():
+            forced = layout.unflatten(forced, value.shape)
+            value = torch.where(forced.isnan(), value, forced)
     value = value.to(site.dtype)
-    found = {
+    answers = {
         (site.name, kind): layout.flatten(ANSWERS[kind](coupling, noise, value)).double()
         for kind in kinds
         if kind in ANSWERS and (coupling.width or kind not in ("steps", "log_prob", "noise"))
     }
-    for argument, valid in coupling.checks().items() if "checks" in kinds else ():
-        found[site.name, argument] = valid.expand(layout.plate_size, 1)
-    return value, found
+    if "checks" in kinds:
+        for argument, valid in coupling.checks().items():
+            answers[site.name, argument] = valid.expand(layout.plate_size, 1)
+    return value, answers
