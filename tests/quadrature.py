@@ -67,11 +67,11 @@ def two_critical_truth():
     splits["x1", "u2"] = WEIGHTS @ (flips * h(expit(x1 - 0.5 + 0.5 * x2 - 0.125))) @ WEIGHTS
 
     # One in U_a: its feature fixes a block, in which the other is a noisy view of Z.
-    for name, own, other in (("x1", 1, 0.5), ("u2", 0.5, 1)):
+    for name, shift, other in (("x1", 1, 0.5), ("u2", 0.5, 1)):
         splits[name,] = sum(
             weight
             * unique_information(
-                flip_table(prior := expit(own * x - own**2 / 2), flips),
+                flip_table(prior := expit(shift * x - shift**2 / 2), flips),
                 gaussian_table(prior, other, bins=100),
             )
             for x, weight in zip(NODES, WEIGHTS, strict=True)

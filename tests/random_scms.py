@@ -1,8 +1,10 @@
 """Seeded random SCMs, with their measures worked out by brute force from the definitions."""
 
 import itertools
+import math
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import pyro
@@ -11,6 +13,9 @@ import torch
 
 import causalexempt as ce
 from tests.oracle import unique_information
+
+# Several tests ask the conic solver about the same tables.
+_unique = cache(unique_information)
 
 
 def entropy(weights):
@@ -50,7 +55,7 @@ class TableSCM:
 
     def worlds(self):
         for setting in itertools.product(*(range(len(p)) for p in self.roots.values())):
-            weight = np.prod([p[i] for p, i in zip(self.roots.values(), setting, strict=True)])
+            weight = math.prod(p[i] for p, i in zip(self.roots.values(), setting, strict=True))
             yield self.world(**dict(zip(self.roots, setting, strict=True))), weight
 
     def pair(self, rows, columns):
@@ -67,7 +72,8 @@ class TableSCM:
         return h(first, given) + h(second, given) - h(first, second, given) - h(given)
 
     def unique(self, target, source, given):
-        return unique_information(self.pair(target, source), self.pair(target, given))
+        tables = self.pair(target, source), self.pair(target, given)
+        return _unique(*(tuple(map(tuple, table)) for table in tables))
 
     def splits(self, critical, latents=None):
         latents = self.latents if latents is None else latents
@@ -91,3 +97,15 @@ def random_scm(seed, latents=3):
     score = np.tensordot(rng.random(3) * [2, 1, 1], np.indices((3, 3, 3)), 1)
     rule = (score > np.median(score)).astype(int) if seed % 3 else rng.integers(0, 3, (3, 3, 3))
     return TableSCM(roots, features, rule)
+
+
+@cache
+def compiled(seed):
+    """The program of ``random_scm(seed)``, which tests share."""
+    return random_scm(seed).scm()
+
+
+@cache
+def audited(seed):
+    """Its audit, with x0 critical."""
+    return ce.audit(compiled(seed), critical="x0", reference=0)

@@ -1,6 +1,7 @@
 """A protected site with a cause: published values, and brute force in the world without it."""
 
 import itertools
+from functools import cache
 
 import numpy as np
 import pyro
@@ -20,6 +21,7 @@ TABLE = [
 ]
 
 
+@cache
 def confounded(rule, chance=lambda w: 0.2 + 0.6 * w):
     def program():
         w, a, b = (pyro.sample(name, COIN) for name in "wab")
@@ -29,12 +31,15 @@ def confounded(rule, chance=lambda w: 0.2 + 0.6 * w):
     return ce.SCM(program, protected="z", output="y")
 
 
+@cache
+def audit_of_rule(rule, method):
+    return ce.audit(confounded(rule), critical="x", reference=0, method=method)
+
+
 @pytest.mark.parametrize(("rule", "total", "visible", "non_exempt"), TABLE)
 def test_the_reference_values(rule, total, visible, non_exempt):
     expected = {"total": total, "visible": visible, "non_exempt": non_exempt}
-    exact, sampled = (
-        ce.audit(confounded(rule), critical="x", method=m) for m in ("exact", "sampled")
-    )
+    exact, sampled = (audit_of_rule(rule, method) for method in ("exact", "sampled"))
     for name, value in expected.items():
         assert getattr(exact, name) == pytest.approx(value, abs=1e-6)
         assert getattr(sampled, name) == pytest.approx(value, abs=0.003)
@@ -54,9 +59,9 @@ def test_random_models_match_brute_force(seed):
             for u in oracle.latents
         }
         value["z"] = pyro.sample("z", dist.Categorical(torch.tensor(table)[value["u0"]]))
-        for name, (parents, own) in oracle.features.items():
+        for name, (parents, cells) in oracle.features.items():
             value[name] = pyro.deterministic(
-                name, torch.tensor(own)[tuple(map(value.get, parents))]
+                name, torch.tensor(cells)[tuple(map(value.get, parents))]
             )
         pyro.deterministic("y", torch.tensor(oracle.rule)[tuple(map(value.get, oracle.features))])
 
@@ -77,7 +82,7 @@ def test_a_continuous_confounder():
         pyro.sample("x", dist.Normal(w + z, 1.0))
 
     roles = {"protected": "z", "output": "x", "threshold": 0.5}
-    found, plain = (ce.audit(ce.SCM(own, **roles), critical="w") for own in (program, apart))
+    found, plain = (ce.audit(ce.SCM(f, **roles), critical="w") for f in (program, apart))
     # x crosses 0.5 for those whose w + e, of variance 2, lies within 0.5 of 0.
     assert found.flip_rate == pytest.approx(torch.erf(torch.tensor(0.25)).item(), abs=0.003)
     assert found.to_frame().value.tolist() == pytest.approx(
@@ -98,7 +103,7 @@ def test_a_cause_of_the_group_alone_is_no_confounder_until_it_is_critical():
         pyro.deterministic("y", z + pyro.sample("a", COIN) > 0)
 
     scm = ce.SCM(program, protected="z", output="y")
-    plain, exempted = (ce.audit(scm, critical=own) for own in ((), "w"))
+    plain, exempted = (ce.audit(scm, critical=names) for names in ((), "w"))
     assert (scm.confounders, plain.latents, plain.notes) == ((), ("a",), ())
     assert exempted.confounders == ("w",)
     assert exempted.non_exempt == pytest.approx(0.5, abs=1e-6)

@@ -13,8 +13,8 @@ import torch
 from scipy.stats import norm
 
 import causalexempt as ce
-from tests.audits.test_confounded import COIN, TABLE, confounded
-from tests.random_scms import random_scm
+from tests.audits.test_confounded import COIN, TABLE, audit_of_rule
+from tests.random_scms import audited, compiled, random_scm
 
 PARTS = ["gap", "spurious", "explained", "unexplained"]
 PUBLISHED = [(0.8, 0.45, 0.25, 0.1), (0.7, 0.45, 0.25, 0), (0.3, 0.3, 0, 0)]
@@ -28,7 +28,7 @@ def bundled(name, **options):
 @pytest.mark.parametrize(("method", "within"), [("exact", 1e-6), ("sampled", 0.002)])
 @pytest.mark.parametrize(("row", "expected"), list(zip(TABLE, PUBLISHED, strict=True)))
 def test_the_confounded_table(row, expected, method, within):
-    found = ce.audit(confounded(row[0]), critical="x", reference=0, method=method)
+    found = audit_of_rule(row[0], method)
     assert found.gaps.loc[1, PARTS].tolist() == pytest.approx(expected, abs=within)
     assert found.verdict.startswith("No ") == (expected[-1] == 0)
 
@@ -76,8 +76,10 @@ def test_its_proxies_and_people(dollars, tmp_path):
 
 def crossed(oracle, world, seeing):
     """The output when only the features in ``seeing`` see the person's group, and others 0."""
-    own, other = oracle.world(**world), oracle.world(**world | {"z": 0})
-    return oracle.rule[tuple((own if name in seeing else other)[name] for name in oracle.features)]
+    factual, other = oracle.world(**world), oracle.world(**world | {"z": 0})
+    return oracle.rule[
+        tuple((factual if name in seeing else other)[name] for name in oracle.features)
+    ]
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -101,8 +103,8 @@ def test_random_models_match_brute_force(seed):
         keys = [worlds[name] for name in by]
         return weighted.groupby(keys).sum().div(worlds.weight.groupby(keys).sum(), axis=0)
 
-    scm, roles = oracle.scm(), {"critical": "x0", "reference": 0}
-    gaps, expected = ce.audit(scm, **roles).gaps, means(["z"]).drop(0)
+    scm, roles = compiled(seed), {"critical": "x0", "reference": 0}
+    gaps, expected = audited(seed).gaps, means(["z"]).drop(0)
     for name in list(terms)[:4]:
         assert gaps[name].tolist() == pytest.approx(expected[name].tolist(), abs=1e-9)
     shares = ce.proxies(scm, **roles).proxies.accounts_for.unstack()
@@ -119,7 +121,9 @@ def test_many_features_are_sampled_with_an_error_that_holds():
 
     def program():
         z = pyro.sample("z", COIN)
-        parts = [pyro.sample(f"x{at}", dist.Normal(own * z, 1.0)) for at, own in enumerate(shifts)]
+        parts = [
+            pyro.sample(f"x{at}", dist.Normal(shift * z, 1.0)) for at, shift in enumerate(shifts)
+        ]
         pyro.deterministic("y", sum(parts) > 1)
 
     found = ce.proxies(ce.SCM(program, protected="z", output="y"), critical=())

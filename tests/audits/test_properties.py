@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import causalexempt as ce
-from tests.random_scms import TableSCM, random_scm
+from tests.random_scms import TableSCM, audited, compiled, random_scm
 
 PARTS = ("visible_exempt", "visible_non_exempt", "masked_exempt", "masked_non_exempt")
 SEEDS = range(12)
@@ -18,7 +18,7 @@ INTERIOR = (101, 116, 123, 139, 144, 145)
 @pytest.mark.parametrize("seed", SEEDS)
 def test_every_field_matches_brute_force(seed):
     truth = random_scm(seed)
-    result = ce.audit(truth.scm(), critical="x0", splits="all")
+    result = ce.audit(compiled(seed), critical="x0", splits="all")
     splits = truth.splits(["x0"])
     assert {row.u_a: row.value for row in result.splits} == pytest.approx(splits, abs=1e-6)
     assert result.non_exempt == pytest.approx(min(splits.values()), abs=1e-6)
@@ -55,8 +55,10 @@ def test_branch_and_bound_finds_interior_splits():
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_six_properties_and_theorem_2(seed):
     truth = random_scm(seed)
-    scm = truth.scm()
-    chain = [ce.audit(scm, critical=list(truth.features)[:size]) for size in range(4)]
+    none, two, three = (
+        ce.audit(compiled(seed), critical=list(truth.features)[:size]) for size in (0, 2, 3)
+    )
+    chain = [none, audited(seed), two, three]
     for result in chain:
         assert min(getattr(result, part) for part in PARTS) >= 0
         assert sum(getattr(result, part) for part in PARTS) == pytest.approx(
@@ -88,7 +90,8 @@ def made_fair(truth):
 
 @pytest.mark.parametrize("seed", range(12))
 def test_property_1_and_lemmas_1_and_6(seed):
-    for truth in (random_scm(seed), made_fair(random_scm(seed))):
+    repaired = made_fair(random_scm(seed))
+    for truth, scm in [(random_scm(seed), compiled(seed)), (repaired, repaired.scm())]:
         # Definition 8: given any (x, z), the output has the same law in every other group.
         laws = {}
         for world, weight in truth.worlds():
@@ -97,7 +100,6 @@ def test_property_1_and_lemmas_1_and_6(seed):
                 twin = truth.world(**{root: world[root] for root in truth.latents}, z=z)
                 laws.setdefault(seen, np.zeros((len(truth.roots["z"]), 3)))[z, twin["y"]] += weight
         fair = all(np.allclose(law, law[0]) for law in laws.values())
-        scm = truth.scm()
         assert (ce.cci(scm).value == 0) == (ce.total_bias(scm).value == 0) == fair
     assert fair
     assert ce.audit(scm, critical="x0").non_exempt == 0
@@ -111,7 +113,7 @@ def test_lemma_3_masked_bias_is_what_some_function_of_the_latents_exposes(seed):
         for size in range(4)
         for given in itertools.combinations(truth.latents, size)
     )
-    masked = ce.audit(truth.scm(), critical="x0").masked
+    masked = audited(seed).masked
     assert masked == pytest.approx(exposed - truth.information(["z"], ["y"]), abs=1e-9)
 
 
@@ -128,7 +130,7 @@ def test_relabelling_and_reordering_change_nothing(seed):
         },
         7 - truth.rule[np.ix_(labels, labels, labels)],
     )
-    before = ce.audit(truth.scm(), critical="x0")
+    before = audited(seed)
     after = ce.audit(relabelled.scm(order=list(truth.roots)[::-1]), critical="x0")
     for part in (*PARTS, "flip_rate"):
         assert getattr(after, part) == pytest.approx(getattr(before, part), abs=1e-6)
@@ -137,7 +139,7 @@ def test_relabelling_and_reordering_change_nothing(seed):
 @pytest.mark.parametrize("seed", range(8))
 def test_ignored_latents_are_summed_out(seed):
     truth = random_scm(seed)
-    result = ce.audit(truth.scm(), critical="x0", ignore_latents="u1")
+    result = ce.audit(compiled(seed), critical="x0", ignore_latents="u1")
     assert result.latents == ("u0", "u2")
     assert result.total == pytest.approx(truth.information(["z"], ["y", "u0", "u2"]), abs=1e-9)
     expected = min(truth.splits(["x0"], ["u0", "u2"]).values())
@@ -147,7 +149,7 @@ def test_ignored_latents_are_summed_out(seed):
 @pytest.mark.parametrize("seed", range(8))
 def test_the_other_candidates_match_their_definitions(seed):
     truth = random_scm(seed)
-    result = ce.compare_measures(truth.scm(), critical="x0", also_given="x1")
+    result = ce.compare_measures(compiled(seed), critical="x0", also_given="x1")
     given = {
         s: truth.information(["z"], ["y"], ["x0", *s]) for s in [(), ("x1",), ("x2",), ("x1", "x2")]
     }
@@ -161,5 +163,5 @@ def test_the_other_candidates_match_their_definitions(seed):
     )
     first, second = (truth.unique(["z"], everything, side) for side in (["x0"], ["x0", "y"]))
     assert result.intersection == pytest.approx(first - second, abs=2e-6)
-    exempt = ce.compare_measures(truth.scm(), critical=list(truth.features), also_given="u0")
+    exempt = ce.compare_measures(compiled(seed), critical=list(truth.features), also_given="u0")
     assert (exempt.unique, exempt.conditional, exempt.conditional_extended) == (0, 0, 0)

@@ -54,7 +54,7 @@ def linear():
 
 def test_the_curve_and_its_tipping_point_match_the_closed_form(linear):
     table, ties = planted(0.5), np.array([-0.3, 0.5])
-    first, second = (np.c_[np.ones(len(table)), table[own]] for own in (["z"], ["z", "x"]))
+    first, second = (np.c_[np.ones(len(table)), table[causes]] for causes in (["z"], ["z", "x"]))
     ((_, a), u, *_), ((_, c, _), e, *_) = (
         np.linalg.lstsq(first, table.x),
         np.linalg.lstsq(second, table.y),
@@ -79,6 +79,13 @@ def test_the_curve_and_its_tipping_point_match_the_closed_form(linear):
     assert len(found.plot().axes) == 1
 
 
+@pytest.fixture
+def no_tipping_point(monkeypatch):
+    """The search for it takes several more fits."""
+    monkeypatch.setattr("causalexempt.audits.sensitivity.nearest_root", lambda *_: None)
+
+
+@pytest.mark.usefixtures("no_tipping_point")
 def test_a_program_with_a_plate():
     def program():
         b, c = (pyro.sample(name, dist.Normal(0.0, 3.0)) for name in "bc")
@@ -95,6 +102,7 @@ def test_a_program_with_a_plate():
     assert frame.unexplained.tolist() == pytest.approx([0.3 - 1.5 * 0.5 / 2, 0.3], abs=0.07)
 
 
+@pytest.mark.usefixtures("no_tipping_point")
 def test_a_planted_cause_of_two_discrete_columns():
     rng = np.random.default_rng(1)
     z, (u, other) = rng.integers(2, size=200_000), rng.normal(size=(2, 200_000))
@@ -103,10 +111,10 @@ def test_a_planted_cause_of_two_discrete_columns():
     truth = (rows.y - (e + 0.5 * x > 0.4))[z == 1].mean()
     table = rows.value_counts().rename("n").reset_index()
     posterior = ce.fit_graph(GRAPH, table, protected="z", output="y", counts="n")
-    roles = {"critical": "x", "reference": 0, "num_draws": 8, "tol": 0.1}
-    found = ce.sensitivity(posterior, hidden=("x", "y"), correlations=[0.6], **roles)
+    roles = {"critical": "x", "reference": 0, "num_draws": 8}
+    found = ce.sensitivity(posterior, hidden=("x", "y"), correlations=[0.6], tol=0.3, **roles)
     assert found.to_frame().unexplained[0] == pytest.approx(truth, abs=0.01)
-    audited = ce.audit(posterior, **roles)
+    audited = ce.audit(posterior, tol=0.1, **roles)
     assert abs(audited.gaps.unexplained[1] - truth) > 0.05
     seen = ce.audit_data(table, protected="z", output="y", critical="x", counts="n").bounds
     ends = ["lower", "upper"]
@@ -143,7 +151,7 @@ def test_bad_input(linear, options, message):
 def test_the_command(run):
     code, printed, _ = run("sensitivity", "canonical1", "--stability", "1,0", "--json")
     assert code == 0
-    assert [own["flip_rate"] for own in json.loads(printed)["points"]] == pytest.approx(
+    assert [point["flip_rate"] for point in json.loads(printed)["points"]] == pytest.approx(
         [1, 0.75], abs=0.005
     )
     code, _, error = run(

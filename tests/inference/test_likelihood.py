@@ -22,6 +22,8 @@ from causalexempt.scm.values.isolation import guarded
 norm = stats.norm.pdf
 GRID = np.linspace(-8, 8, 1601)[:, None]
 CASES = {}
+# Each case's people, who serve both forms of its program.
+TABLES = {}
 
 
 def case(columns, likelihood, gaps=()):
@@ -150,7 +152,9 @@ def test_the_density_and_its_gradient(name, plate_size):
     scm = ce.SCM(
         plated if plate_size else program, protected="z", output="x", threshold=0.5, **where
     )
-    table = scm.do({"a": 0.7}).sample(20)[["z", *columns]].astype(float)
+    if name not in TABLES:
+        TABLES[name] = scm.do({"a": 0.7}).sample(20)
+    table = TABLES[name][["z", *columns]].astype(float)
     table.loc[::2, list(gaps)] = np.nan
 
     def expected(a):
@@ -161,10 +165,10 @@ def test_the_density_and_its_gradient(name, plate_size):
     with guarded():
         terms = [
             DensityTerm(
-                replace(Quadrature.of(model, own, seen.values, {}), level=4),
-                own.totals(seen.counts),
+                replace(Quadrature.of(model, cases, seen.values, {}), level=4),
+                cases.totals(seen.counts),
             )
-            for own in factorise(model, seen.values)
+            for cases in factorise(model, seen.values)
         ]
         density = Density(Prior(model.structure, ["a"]), terms)
         density.centre(np.array([0.7]))

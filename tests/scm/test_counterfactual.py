@@ -9,9 +9,11 @@ from causalexempt.models import canonical6, scenario2
 from chirho.counterfactual.handlers import MultiWorldCounterfactual
 from chirho.indexed.ops import IndexSet, gather
 from chirho.interventional.handlers import do
-from scipy.stats import norm
+from scipy.stats import chi2, lognorm, norm
 
 import causalexempt as ce
+from causalexempt.scm.api import model_of
+from causalexempt.scm.structure.abduction import plan_abduction
 
 NORMAL = dist.Normal(0.0, 1.0)
 
@@ -89,6 +91,28 @@ def test_mixed_latents_are_solved_together():
 
     twin = ce.SCM(program, protected="z").counterfactual({"z": 0, "x": [3, 0]}, do={"z": 1})
     assert twin.iloc[0, 3:].tolist() == pytest.approx([2, 1, 6, 0], abs=1e-9)
+
+
+@pytest.mark.parametrize("curve", [torch.positive, torch.exp, torch.square])
+def test_columns_that_share_their_noise_are_solved_beside_one_that_does_not(curve):
+    def program():
+        z = pyro.sample("z", dist.Bernoulli(0.5))
+        u, v, w = (pyro.sample(name, NORMAL) for name in "uvw")
+        pyro.deterministic("total", u + v + z)
+        pyro.deterministic("lone", curve(w))
+        pyro.deterministic("difference", u - 2 * v)
+
+    structure = model_of(ce.SCM(program, protected="z")).structure
+    person = {"z": 1.0, "total": 2.0, "lone": 0.25, "difference": -0.5}
+    columns = [(name, 0) for name in person]
+    plan = plan_abduction(structure, columns[1:], structure.latents, columns[:1])
+    evidence = {name: np.array([value]) for name, value in person.items()}
+    noise, weights = structure.condition(evidence, np.zeros((4, 1)), plan)
+    assert [noise[1], noise[2], curve(torch.tensor(noise[3]))] == pytest.approx([0.5, 0.5, 0.25])
+    laws = {torch.positive: norm(), torch.exp: lognorm(1), torch.square: chi2(1)}
+    assert weights["lone"] == pytest.approx(laws[curve].logpdf(0.25), abs=1e-6)
+    # The map from (u, v) has a determinant of -3.
+    assert weights["difference"] == pytest.approx(2 * norm.logpdf(0.5) - np.log(3), abs=1e-6)
 
 
 def test_one_component_of_a_multivariate_normal():
@@ -258,7 +282,7 @@ def test_evidence_on_a_maximum_may_come_from_either_argument():
 def test_evidence_at_a_persons_own_cap_is_censored():
     scm = two_noises(lambda e, u, v: torch.minimum(u, v))
     people = pd.DataFrame({"z": 0, "v": [0.5, 0.7], "x": [0.5, 0.2]})
-    capped, free = (own for _, own in scm.counterfactual(people, do={"v": 9.0}).groupby("_row"))
+    capped, free = (rows for _, rows in scm.counterfactual(people, do={"v": 9.0}).groupby("_row"))
     assert mean(capped, capped["x"]) == pytest.approx(norm.pdf(0.5) / norm.sf(0.5), abs=0.01)
     np.testing.assert_allclose(free["x"], 0.2)
 
