@@ -289,8 +289,8 @@ def _rule(dimensions: int, level: int) -> tuple[Tensor, Tensor]:
             mass = np.exp(-(line**2) / 2)
         nodes = np.array(list(product(line, repeat=dimensions)))
         weights = np.prod(list(product(mass / mass.sum(), repeat=dimensions)), axis=1)
-    points = torch.tensor(nodes)
-    return points, torch.tensor(weights).log() - log_normal(points).sum(1)
+    log_weights = np.log(weights) + (nodes**2).sum(axis=1) / 2 + dimensions * np.log(2 * np.pi) / 2
+    return torch.tensor(nodes), torch.tensor(log_weights)
 
 
 class LocationScale:

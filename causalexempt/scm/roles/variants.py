@@ -142,10 +142,15 @@ class _Variant:
         self.couple(name, driven, mechanism.parents + sources, mechanism.parameters)
 
     def couple(
-        self, name: str, coupling: Callable[[Tensors], Coupling], *inputs: Sequence[str]
+        self,
+        name: str,
+        coupling: Callable[[Tensors], Coupling],
+        parents: Sequence[str],
+        parameters: Sequence[str],
     ) -> None:
         """Have a site's coupling made from the values of its parents and its parameters."""
-        parents, parameters = (tuple(dict.fromkeys(names)) for names in inputs)
+        parents = tuple(dict.fromkeys(parents))
+        parameters = tuple(dict.fromkeys(parameters))
 
         def by_name(*values: Tensor) -> Tensors:
             return dict(zip(parents + parameters, values, strict=True))

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from causalexempt.scm.couplings.base import REACH
-from causalexempt.scm.structure.equations import STEP, Equations, Knowns, determinant
+from causalexempt.scm.structure.equations import STEP, Equations, Knowns
 from causalexempt.scm.structure.structural import (
     Noise,
     StructuralModel,
@@ -137,7 +137,7 @@ class AbductionPlan:
             weight = by_block.sum(-1)
             for earlier in self.cases[:index]:
                 _, jacobians = earlier.linearise(solved, earlier.point(solved))
-                taken = (determinant(jacobians).nan_to_num() != 0).all(-1)
+                taken = (earlier.determinants(jacobians).nan_to_num() != 0).all(-1)
                 weight = weight.masked_fill(taken, -inf)
             options.append(solved.noise)
             by_case.append(weight)
@@ -187,7 +187,7 @@ def plan_abduction(
 
     def system(pivots: list[int]) -> Equations:
         touches = nx.from_numpy_array(slopes[..., pivots].any(axis=0))
-        blocks = [sorted(block) for block in nx.connected_components(touches)]
+        blocks = sorted(map(sorted, nx.connected_components(touches)), key=len)
         return Equations(solved, [rows[pivot] for pivot in pivots], blocks)
 
     first = system(pivots)
@@ -282,14 +282,14 @@ def _scan(
     walk = torch.tensor(_SCAN).view(-1, 1, 1, 1) * equations.ones(knowns)
     by_block, jacobians = equations.linearise(knowns, walk)
     jacobians = jacobians.nan_to_num(0, 0, 0)
+    determinants = equations.determinants(jacobians)
     non_monotone = []
     unsolvable = []
     point_masses = {}
     for index, block in enumerate(equations.blocks):
         columns = [equations.columns[member] for member in block]
         values = by_block[:, :, index].numpy()
-        jacobian = jacobians[:, :, index]
-        signs = determinant(jacobian).sign().numpy()
+        signs = determinants[..., index].sign().numpy()
         has_both_signs = ((signs > 0).any(axis=0) & (signs < 0).any(axis=0)).any()
         turns = max((signs[1:] * signs[:-1] < 0).sum(axis=0).max(), has_both_signs)
         if len(block) == 1:
@@ -303,7 +303,7 @@ def _scan(
         if has_many_roots or turns or not signs.all():
             non_monotone += columns
         for member, column in enumerate(columns):
-            flat = ~jacobian[..., member, :].any(-1).numpy()
+            flat = ~jacobians[..., index, member, :].any(-1).numpy()
             seen, counts = np.unique(values[flat, member], return_counts=True)
             point_masses[column] = seen[counts > len(_SCAN)]
     return non_monotone, unsolvable, point_masses

@@ -100,7 +100,7 @@ class Equations:
     solved_rows
         The unknowns: the row of the noise that each column is solved for.
     blocks
-        Positions in ``columns`` that must be solved together.
+        Positions in ``columns`` that must be solved together. Blocks of one come first.
     monotone
         Whether there is at most one root, which Newton's method finds from any start.
     affine
@@ -122,6 +122,11 @@ class Equations:
     def filled(self) -> Tensor:
         """1 for each member, and 0 for the padding."""
         return torch.tensor(self.members >= 0).double()
+
+    @cached_property
+    def lone(self) -> int:
+        """How many blocks have one member. They need no linear algebra, which is far slower."""
+        return sum(len(block) == 1 for block in self.blocks)
 
     def ones(self, knowns: Knowns) -> Tensor:
         """The point at which all of everyone's unknowns are 1."""
@@ -174,6 +179,12 @@ class Equations:
         jacobians = (up - down).movedim(0, -1) / (2 * nudge)
         return centre[0], jacobians + torch.diag_embed(1 - self.filled)
 
+    def determinants(self, jacobians: Tensor) -> Tensor:
+        slopes = jacobians[..., : self.lone, 0, 0]
+        if self.lone == len(self.blocks):
+            return slopes
+        return torch.cat([slopes, jacobians[..., self.lone :, :, :].det()], -1)
+
     def _in_blocks(self, by_column: Iterable[Tensor]) -> Tensor:
         padded = [*by_column, ZERO]
         flat = stacked(padded[member] for member in self.members.flat)
@@ -188,12 +199,16 @@ class Equations:
         """
         values, jacobians = self.linearise(knowns, point, nudge)
         residual = self.targets(knowns) - values
-        volume = determinant(jacobians).abs()[..., None]
+        volume = self.determinants(jacobians).abs()[..., None]
         usable = (volume > 0) & volume.isfinite() & residual.isfinite().all(-1, keepdim=True)
         matrix = jacobians.where(usable[..., None], torch.eye(point.size(-1)))
-        right = residual.where(usable, 0)[..., None]
-        step = right / matrix if point.size(-1) == 1 else torch.linalg.solve_ex(matrix, right)[0]
-        return step[..., 0], volume.where(usable, 1).log().where(usable, -inf), residual
+        right = residual.where(usable, 0)
+        step = right[..., : self.lone, :] / matrix[..., : self.lone, 0, :1]
+        if self.lone < len(self.blocks):
+            tied = np.s_[..., self.lone :, :, :]
+            solution, _ = torch.linalg.solve_ex(matrix[tied], right[..., None][tied])
+            step = torch.cat([step, solution[..., 0]], -2)
+        return step, volume.where(usable, 1).log().where(usable, -inf), residual
 
     def _log_weights(self, solution: Tensor, volume: Tensor) -> Tensor:
         density = (log_normal(solution) * self.filled).sum(-1, keepdim=True)
@@ -261,12 +276,6 @@ class Equations:
 
 def _largest(members: Tensor) -> Tensor:
     return members.abs().amax(-1, keepdim=True)
-
-
-def determinant(jacobians: Tensor) -> Tensor:
-    if jacobians.size(-1) == 1:
-        return jacobians[..., 0, 0]
-    return jacobians.det()
 
 
 def log_normal(noise: Tensor) -> Tensor:
