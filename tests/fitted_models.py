@@ -22,14 +22,25 @@ CUT = 1.0
 def posterior_of(scm, problems=(), **draws):
     """A posterior with given draws, in two chains."""
     parameters = {
-        name: np.reshape(own, (2, -1, *np.shape(own)[1:])).astype(float)
-        for name, own in draws.items()
+        name: np.reshape(values, (2, -1, *np.shape(values)[1:])).astype(float)
+        for name, values in draws.items()
     }
     shape = next(iter(parameters.values())).shape[:2]
     nobody = Observations({}, np.zeros(0))
     diagnostics = Diagnostics(problems=tuple(problems))
     record = FitRecord(parameters, {"lp": np.zeros(shape)}, nobody, diagnostics, "nuts", 0)
     return ce.Posterior(record, model_of(scm))
+
+
+def check_energy(statistics, size, log_volume=0.0):
+    """For a normal posterior, the energy is a constant plus a gamma variable of shape ``size``.
+
+    ``log_volume`` is what the sampler's own coordinates add to the log density.
+    """
+    energy = statistics["energy"].to_numpy()
+    kinetic = energy + statistics["lp"].to_numpy() + log_volume
+    np.testing.assert_allclose([kinetic.mean(), energy.var()], [size / 2, size], rtol=0.2)
+    assert 0.7 < (np.diff(energy) ** 2).mean() / energy.var() < 2.3
 
 
 def discrete():
@@ -116,7 +127,7 @@ def shared_ends(share, a, b, l1, l2, s):
     """The values with U_a empty, and with both latents of x1 in it: H(Y | x2's noise, x1)."""
     spread = np.hypot(l1, s)
     flips = flip_table(share, additive_flips(a, b, l1 + l2, s * 2**0.5))
-    x1, weights, chance = (own[:, None] for own in _mixture(share, a, spread))
+    x1, weights, chance = (part[:, None] for part in _mixture(share, a, spread))
     noise = np.linspace(-6, 6, 601)
     means = [x1 + b * z + l2 * l1 * (x1 - a * z) / spread**2 + s * noise for z in (0, 1)]
     no, yes = (norm.cdf((mean - CUT) / (l2 * s / spread)) for mean in means)

@@ -4,14 +4,18 @@ import json
 import os
 import signal
 
+import dask
+import numpy as np
 import pyro
 import pyro.distributions as dist
 import pytest
-from distributed import Client, LocalCluster
+from distributed import Client, LocalCluster, get_task_stream
+from distributed.utils import get_mp_context
 from joblib import parallel_config
 
 import causalexempt as ce
 from benchmarks.model_worlds import PROXIES
+from tests import fitted_models as models
 
 # Dask leaves sockets for the collector to close.
 pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")
@@ -20,8 +24,47 @@ pytestmark = pytest.mark.filterwarnings("ignore::ResourceWarning")
 @pytest.fixture(scope="module")
 def cluster():
     settings = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
-    with LocalCluster(n_workers=2, threads_per_worker=2, **settings) as started:
-        yield started
+    with dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"}):
+        # Each worker is then a copy of one process that has imported torch, and starts at once.
+        get_mp_context().set_forkserver_preload(["distributed", "causalexempt.audits.api"])
+        with LocalCluster(n_workers=2, threads_per_worker=2, **settings) as started:
+            yield started
+
+
+def test_the_seed_decides_the_answer_and_the_workers_do_not(cluster):
+    rng = np.random.default_rng(1)
+    draws = {name: rng.normal(mean, 0.05, 8) for name, mean in models.CASES["additive"][1].items()}
+    posterior = models.posterior_of(models.additive(), **draws)
+
+    def audit(**options):
+        return ce.audit(posterior, critical="x1", tol=0.03, **options).to_dict()["draws"]
+
+    with Client(cluster), parallel_config("dask"):
+        spread = audit(n_jobs=2)
+    assert audit() == spread != audit(seed=1)
+
+
+def test_a_fit_and_its_people_are_shared_out_with_the_same_numbers(cluster):
+    make, truth, _ = models.CASES["additive"]
+    scm = make()
+    table = scm.do(truth).sample(50)[["z", "x1", "x2"]]
+    people = table[["z", "x1"]][:3]
+
+    def answers(n_jobs):
+        posterior = ce.fit(scm, table, n_jobs=n_jobs)
+        return [
+            posterior.draws,
+            posterior.infer_latents(people, n_jobs=n_jobs),
+            posterior.flip_probability(people, n_jobs=n_jobs),
+            posterior.counterfactual(people, do={"z": 1}, num_samples=8, n_jobs=n_jobs),
+            posterior.to_arviz(n_jobs=n_jobs).log_likelihood["people"],
+        ]
+
+    with Client(cluster), parallel_config("dask"), get_task_stream() as tasks:
+        spread = answers(-1)
+    assert tasks.data
+    for shared, serial in zip(spread, answers(1), strict=True):
+        assert shared.equals(serial)
 
 
 def test_a_posterior_audit_survives_a_killed_worker(cluster, tmp_path, run):

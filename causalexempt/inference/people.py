@@ -1,187 +1,349 @@
-"""What would have happened to particular people, over the posterior of the parameters.
+"""What particular people's rows say of their latents and counterfactuals, over the posterior.
 
 The parameters keep the weights that the fit gave them. That is exact for people in the fitted
 table. For anyone else, it leaves out what their one row would add to the fit.
 """
 
-from __future__ import annotations
-
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from math import ceil, sqrt
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 
-from causalexempt.errors import CausalExemptWarning, as_names, quoted, warn
-from causalexempt.inference.draws.record import FitRecord
+from causalexempt.clock import OutOfTime, deadline_in, until
+from causalexempt.errors import CausalExemptError, CausalExemptWarning, check_whole, quoted, warn
+from causalexempt.inference.draws.record import FEWEST_DRAWS, FitRecord
+from causalexempt.inference.likelihood.log_density import log_likelihoods
 from causalexempt.inference.likelihood.observations import as_table, read_observations
-from causalexempt.progress import progress
-from causalexempt.scm.counterfactuals.counterfactual import check_result_size
-from causalexempt.scm.counterfactuals.counterfactual import counterfactual as at_fixed_parameters
+from causalexempt.inference.samplers.mode import impossible_row
+from causalexempt.inference.tasks import shared_out
+from causalexempt.scm.counterfactuals.counterfactual import check_result_size, counterfactual
+from causalexempt.scm.counterfactuals.factors import Cases, factorise
+from causalexempt.scm.counterfactuals.integrals import Quadrature
 from causalexempt.scm.counterfactuals.particles import determined, infer_noise
+from causalexempt.scm.couplings.rows import ROW
 from causalexempt.scm.roles.assumptions import assumption_notes
 from causalexempt.scm.roles.model import Model
-from causalexempt.scm.roles.protected import Groups
 from causalexempt.scm.roles.twins import check_discrete, make_twins, population
 from causalexempt.scm.structure.probes import probe_noise
-from causalexempt.scm.values.sites import Values, take
+from causalexempt.scm.values.isolation import guarded
+from causalexempt.scm.values.sites import Column, Values, take
 from causalexempt.scm.values.sobol import floor_power_of_two
 from causalexempt.scm.values.symbols import row_codes, symbols
 
-# Weights that are normalised over so few effective draws are biased by several percent.
-_FEW_DRAWS = 12
+# These are limits on work and on memory. Each answer reports the error that they leave.
+_LATENT_DRAWS = 64
+_LATENT_COPIES = 16
 _FLIP_RUNS = 2**21
+_SLOW_FLIP_RUNS = 2**15
+_MAX_CELLS = 2**28
+_CELLS_AT_ONCE = 2**21
 _RUNS_AT_ONCE = 2**17
+# The error allowed in one person's log likelihood.
+_ACCURACY = 1e-3
+# Weights that are normalised over n effective draws have a bias of the order of 1 / n, which below
+# this is several percent.
+_FEW_PARTICLES = 12
+
+#: Runs the model on some people's inferred noise. From an intervention and the wanted sites, it
+#: gives their values ``(draw, person, copy, component)``.
+Run = Callable[..., Values]
+#: Some rows of the table, and the ``_moments`` of some columns in them.
+RowMoments = tuple[np.ndarray, dict[Column, np.ndarray]]
 
 
-def counterfactual(
-    record: FitRecord,
-    model: Model,
-    observed: Any,
-    do: Mapping[str, Any],
-    hold: str | Iterable[str],
-    num_samples: int,
-    seed: int,
+@dataclass(frozen=True)
+class PeopleQuery:
+    """A fit, and how hard to work on a question about particular people."""
+
+    record: FitRecord
+    model: Model
+    seed: int
+    n_jobs: int | None
+    most_draws: int = 2**31
+
+    def places(self, count: int) -> list[tuple[int, int]]:
+        return self.record.thinned(min(count, self.most_draws))
+
+    def answer(
+        self, question: Callable[..., pd.DataFrame], time_limit: float | None, *arguments: Any
+    ) -> pd.DataFrame:
+        """``question(self, *arguments)``, or that over a few draws if the time runs out."""
+        end = deadline_in(time_limit)
+        check_whole(self.seed, "seed")
+        if end < np.inf:
+            frame = question(replace(self, most_draws=FEWEST_DRAWS), *arguments)
+            frame.attrs["notes"].append(
+                "The time limit was reached, so only a few draws of the parameters were used."
+            )
+        with suppress(OutOfTime), until(end):
+            frame = question(self, *arguments)
+        frame.attrs["notes"][:0] = self.record.diagnostics.problems
+        return frame
+
+    def simulate(
+        self,
+        statistic: Callable[[Run, Values], Any],
+        values: Values,
+        rows: np.ndarray,
+        theta: Values,
+        copies: int,
+        step: int,
+    ) -> Iterator[tuple[np.ndarray, Any]]:
+        """Each batch of ``step`` rows, and a statistic of its people's ``Run`` and their inputs."""
+        model = self.model
+        step = max(step, 1)
+
+        def simulate_batch(start: int) -> tuple[np.ndarray, Any]:
+            batch = rows[start : start + step]
+            known = take(values, batch)
+            rng = np.random.default_rng([self.seed, start])
+            noise = infer_noise(model, known, batch, copies, rng, theta).noise
+            run = partial(model.structure.run, noise, theta=take(theta, np.s_[:, None, None]))
+            return batch, statistic(run, take(model.inputs_in(known), np.s_[:, None]))
+
+        starts = range(0, len(rows), step)
+        return shared_out("Going through the people", simulate_batch, starts, self.n_jobs)
+
+
+def counterfactuals(
+    query: PeopleQuery, observed: Any, do: Mapping[str, Any], held: Sequence[str], num_samples: int
 ) -> pd.DataFrame:
     """Mix the counterfactuals of some draws, keeping about ``num_samples`` rows for a person."""
-    held, chosen = as_names(hold, "hold"), record.thinned(int(3 * num_samples**0.5))
-    kept = -(-num_samples // len(chosen))
+    model = query.model
+    wanted = int(3 * num_samples**0.5)
+    places = query.places(wanted)
+    kept = ceil(num_samples / len(query.record.thinned(wanted)))
     particles = max(int(8 * num_samples**0.5), 2 * kept, 64)
-    parts, means, effective = [], [], []
-    for at, own_seed in _each_draw(record, model, chosen, seed):
-        with warnings.catch_warnings():
-            # Each draw would say the same. It is said once below, of the whole.
-            warnings.simplefilter("ignore", CausalExemptWarning)
-            frame = at_fixed_parameters(at, observed, do, held, particles, own_seed)
-        means.append(_weighted_means(frame))
-        if frame.attrs["method"] != "exact":
-            effective.append(frame.attrs["effective_draws"])
-            frame = _resampled(frame, kept, np.random.default_rng(own_seed))
-        frame.attrs = {}
-        parts.append(frame)
-        check_result_size(frame.size * len(chosen))
+    # Each draw has a seed of its own, so that errors average out.
+    seeds = np.random.default_rng(query.seed).integers(2**31, size=len(places)).tolist()
 
-    notes = [*record.diagnostics.problems, *assumption_notes(model, model.sites)]
-    if effective and np.median(effective) < _FEW_DRAWS:
+    def at_draw(draw: int) -> tuple[pd.DataFrame, pd.DataFrame, float | None]:
+        """The outcomes, each person's means, and the effective draws unless it is exact."""
+        fixed = model.with_parameters(query.record.at(*places[draw]))
+        # Each draw would say the same. It is said once, of the whole.
+        with warnings.catch_warnings(action="ignore", category=CausalExemptWarning):
+            frame = counterfactual(fixed, observed, do, held, particles, seeds[draw])
+        effective = frame.attrs["effective_draws"]
+        frame.attrs = {}
+        numbers = pd.get_dummies(frame.drop(columns=["_row", "_weight"]), prefix_sep="=")
+        means = numbers.astype(float).mul(frame["_weight"], axis=0).groupby(frame["_row"]).sum()
+        if effective is not None:
+            frame = _resampled(frame, kept, np.random.default_rng(seeds[draw]))
+        check_result_size(frame.size * len(places))
+        return frame, means, effective
+
+    parts = shared_out("Going through the posterior", at_draw, range(len(places)), query.n_jobs)
+    frames, means, sizes = zip(*parts, strict=True)
+    effective = [size for size in sizes if size is not None]
+    notes = assumption_notes(model, model.sites)
+    if effective and np.median(effective) < _FEW_PARTICLES:
         notes.append(
             f"Few draws count for some rows: about {np.median(effective):.0f} of {particles:,} for "
             "each draw of the parameters. Raise num_samples."
         )
         warn(notes[-1])
-    mixed = _merged(pd.concat(parts, ignore_index=True), len(chosen))
+    # Equal outcomes of one person become one row.
+    frame = pd.concat(frames, ignore_index=True)
+    alike = frame.groupby([*frame.columns.drop("_weight")], sort=False, observed=True, dropna=False)
+    frame["_weight"] = alike["_weight"].transform("sum") / len(places)
+    frame = frame[alike.cumcount() == 0].sort_values("_row", kind="stable", ignore_index=True)
     # A level that nobody has in some draw has no column there, and its share is 0.
-    spread = pd.concat(means).fillna(0).groupby(level=0).std().max() / len(chosen) ** 0.5
-    mixed.attrs = {
-        "method": "posterior",
-        "parameter_draws": len(chosen),
-        "effective_draws": float(np.minimum(effective, kept).sum()) if effective else None,
-        "standard_errors": {str(name): float(error) for name, error in spread.items()},
-        "coupling": model.couplings,
-        "notes": notes,
-    }
-    return mixed
-
-
-def flip_probability(record: FitRecord, model: Model, data: Any, seed: int) -> pd.DataFrame:
-    """P(the decision differs in some other group | the row), and the same for each group."""
-    model = model.reading(model.output_sources)
-    table = as_table(data)
-    everyone = read_observations(model, table)
-    # Equal rows get equal answers, and cost no more than one.
-    kind, _ = row_codes(np.hstack(list(everyone.values.values())))
-    rows = np.unique(kind, return_index=True)[1]
-    groups = population(model, [seed])
-    sample = probe_noise(model.structure, seed=3)
-    check_discrete(model, make_twins(model, groups, model.structure.run, sample, ()).decision)
-
-    runs = _FLIP_RUNS if model.structure.vectorised else 2**15
-    samples = int(np.clip(runs // (len(rows) * len(groups)), 64, 2**13))
-    chosen = record.thinned(min(samples // 2, 128))
-    theta, rng = record.stacked(chosen), np.random.default_rng(seed)
-    certain = determined(model, everyone.values, len(table), model.sites.keys() - model.protected)
-    copies = 1 if certain.all() else floor_power_of_two(max(samples // len(chosen), 1))
-    step = max(_RUNS_AT_ONCE // (len(chosen) * copies * len(groups)) * 2, 1)
-    mean, variance = np.empty((len(groups) + 1, len(rows))), np.empty(len(rows))
-    with progress("Going through the people", len(rows)) as advance:
-        for some in (slice(start, start + step) for start in range(0, len(rows), step)):
-            own = take(everyone.values, rows[some])
-            noise = infer_noise(model, own, rows[some], copies, rng, theta).noise
-            kept = take(model.inputs_in(own), (slice(None), None))
-            found = _flips(model, groups, noise, take(theta, (slice(None), None, None)), kept)
-            mean[:, some] = found.mean(axis=1)
-            variance[some] = found[0].var(axis=0) / max(len(chosen) - 1, 1)
-            advance(step)
-
-    columns = {"flip_probability": mean[0], "standard_error": np.sqrt(variance)}
-    columns |= dict(zip(model.columns.row_names(groups.values), mean[1:], strict=True))
-    frame = pd.DataFrame({name: own[kind] for name, own in columns.items()}, index=table.index)
-    notes = [*record.diagnostics.problems, *assumption_notes(model, model.sites)]
-    if everyone.unused:
-        notes.append(f"The columns {quoted(everyone.unused)} are not sites, and were not used.")
+    errors = pd.concat(means).fillna(0).groupby(level=0).sem().max()
     frame.attrs = {
-        "parameter_draws": len(chosen),
-        "draws": len(chosen) * copies,
+        "method": "posterior",
+        "parameter_draws": len(places),
+        "effective_draws": float(np.minimum(effective, kept).sum()) if effective else None,
+        "standard_errors": errors.to_dict(),
         "coupling": model.couplings,
         "notes": notes,
     }
     return frame
 
 
-def _each_draw(
-    record: FitRecord, model: Model, chosen: list[tuple[int, int]], seed: int
-) -> Iterator[tuple[Model, int]]:
-    """The model at each draw, with a seed of its own so that errors average out."""
-    seeds = np.random.default_rng(seed).integers(2**31, size=len(chosen)).tolist()
-    with progress("Going through the posterior", len(chosen)) as advance:
-        for where, own_seed in zip(chosen, seeds, strict=True):
-            yield model.with_parameters(record.at(*where)), own_seed
-            advance(1)
-
-
-def _weighted_means(frame: pd.DataFrame) -> pd.DataFrame:
-    """Each person's mean of each numeric column, and their chance of each label."""
-    numbers = pd.get_dummies(frame.drop(columns=["_row", "_weight"]), prefix_sep="=").astype(float)
-    return numbers.mul(frame["_weight"], axis=0).groupby(frame["_row"]).sum()
-
-
-def _resampled(frame: pd.DataFrame, count: int, rng: np.random.Generator) -> pd.DataFrame:
-    """At most ``count`` rows for each person. Those who have no more keep their weights."""
-    person, weights = frame["_row"].to_numpy(), frame["_weight"].to_numpy()
+def _resampled(frame: pd.DataFrame, most: int, rng: np.random.Generator) -> pd.DataFrame:
+    """At most so many rows for each person. Those who have no more keep their weights."""
+    person = frame["_row"].to_numpy()
+    weights = frame["_weight"].to_numpy()
     sizes = np.bincount(person)
-    many = np.flatnonzero(sizes > count)
-    # A person's weights sum to 1, so theirs is the part of the running sum from their number.
-    ranks = many[:, None] + (np.arange(count) + rng.random((len(many), 1))) / count
-    last = sizes.cumsum()[many, None] - 1
-    picked = np.clip(np.searchsorted(weights.cumsum(), ranks), last - sizes[many, None] + 1, last)
-    fresh = np.bincount(picked.ravel(), minlength=len(frame)) / count
-    fresh = np.where(sizes[person] > count, fresh, weights)
-    return frame.assign(_weight=fresh)[fresh > 0]
+    crowded = np.flatnonzero(sizes > most)[:, None]
+    # Each person's weights sum to 1, so those of person i span i to i + 1 of the running sum.
+    ranks = crowded + (np.arange(most) + rng.random(crowded.shape)) / most
+    ends = sizes.cumsum()[crowded]
+    picked = weights.cumsum().searchsorted(ranks).clip(ends - sizes[crowded], ends - 1)
+    shares = np.bincount(picked.ravel(), minlength=len(frame)) / most
+    weights = np.where(sizes[person] > most, shares, weights)
+    return frame.assign(_weight=weights)[weights > 0]
 
 
-def _merged(frame: pd.DataFrame, draws: int) -> pd.DataFrame:
-    """One row for each outcome that a person may have had."""
-    outcome = frame.groupby(
-        [name for name in frame if name != "_weight"], sort=False, observed=True, dropna=False
-    ).ngroup()
-    first = frame[~outcome.duplicated()]
-    weights = np.bincount(outcome, frame["_weight"])[outcome[first.index]] / draws
-    return first.assign(_weight=weights).sort_values("_row", kind="stable", ignore_index=True)
+def flips(query: PeopleQuery, data: Any) -> pd.DataFrame:
+    """P(the decision differs in some other group | the row), and the same for each group."""
+    model = query.model.reading(query.model.output_sources)
+    table = as_table(data)
+    people = read_observations(model, table)
+    # Equal rows get equal answers, and cost no more than one.
+    kind, _ = row_codes(np.hstack([*people.values.values()]))
+    _, rows = np.unique(kind, return_index=True)
+    groups = population(model, [query.seed])
+    probe = probe_noise(model.structure, seed=3)
+    check_discrete(model, make_twins(model, groups, model.structure.run, probe, ()).decision)
 
+    runs = _FLIP_RUNS if model.structure.vectorised else _SLOW_FLIP_RUNS
+    samples = int(np.clip(runs // (len(rows) * len(groups)), 64, 2**13))
+    wanted = min(samples // 2, 128)
+    places = query.places(wanted)
+    copies = floor_power_of_two(max(samples // len(query.record.thinned(wanted)), 1))
+    if determined(model, people.values, len(table), model.sites.keys() - model.protected).all():
+        copies = 1
+    draws = len(places) * copies
 
-def _flips(
-    model: Model, groups: Groups, noise: np.ndarray, theta: Values, inputs: Values
-) -> np.ndarray:
-    """The share of copies that flip in any group, then in each: ``(group, draw, person)``."""
-    # NaN leaves a person in their own group.
-    do = {name: np.vstack([np.nan * own[:1], own]) for name, own in groups.values.items()}
-    do = take(do, (slice(None), None, None, None))
-    do |= {
-        n: np.where(np.isnan(do[n]), own, do[n]) if n in do else own for n, own in inputs.items()
-    }
-    decisions = model.decide(
-        model.score(model.structure.run(noise, do, model.output_sources, theta))
+    def chances(run: Run, inputs: Values) -> np.ndarray:
+        """The chance of any flip, its standard error, and the chance of one in each group."""
+        every_group = inputs | take(groups.values, np.s_[:, None, None, None])
+        person = model.score(run(inputs, model.output_sources))
+        twins = model.score(run(every_group, model.output_sources))
+        codes = symbols(model.decide(np.vstack([[person], twins])), model.output_rounding)
+        differs = codes[1:] != codes[0]
+        by_draw = differs.any(0).mean(-1)
+        error = by_draw.std(0) / sqrt(max(len(places) - 1, 1))
+        return np.vstack([by_draw.mean(0), error, differs.mean((1, 3))]).T
+
+    theta = query.record.stacked(places)
+    step = _RUNS_AT_ONCE // (draws * len(groups)) * 2
+    batches = replace(query, model=model).simulate(
+        chances, people.values, rows, theta, copies, step
     )
-    codes = symbols(decisions, model.output_rounding)
-    differs = codes[1:] != codes[0]
-    return np.concatenate([differs.any(axis=0, keepdims=True), differs]).mean(axis=3)
+    names = ["flip_probability", "standard_error", *model.columns.row_names(groups.values)]
+    frame = pd.DataFrame(np.vstack([figures for _, figures in batches])[kind], table.index, names)
+    notes = assumption_notes(model, model.sites)
+    if people.unused:
+        notes.append(f"The columns {quoted(people.unused)} are not sites, and were not used.")
+    frame.attrs = {
+        "parameter_draws": len(places),
+        "draws": draws,
+        "coupling": model.couplings,
+        "notes": notes,
+    }
+    return frame
+
+
+def latents(query: PeopleQuery, data: Any) -> pd.DataFrame:
+    """The mean, spread and levels of each column that the rows leave unknown."""
+    model = query.model
+    table = as_table(data)
+    values = read_observations(model, table).values
+    unknown: dict[Column, np.ndarray] = {}
+    for site in model.sites.values():
+        cells = values.get(site.name, np.broadcast_to(np.nan, (len(table), site.size)))
+        if site.latents and site.name != ROW and np.isnan(cells).any():
+            unknown.update(zip(site.components, cells.T[:, None, None], strict=True))
+    noise_width = _LATENT_COPIES * model.structure.noise_size
+    width = sum(len(_moments(model, column, cells[..., :1])) for column, cells in unknown.items())
+    if len(table) * (width + noise_width) > _MAX_CELLS:
+        raise CausalExemptError(
+            f"The latents of {len(table):,} people would take over {_MAX_CELLS:,} numbers "
+            "to work out. Ask about fewer people at a time."
+        )
+    moments = {column: _moments(model, column, cells) for column, cells in unknown.items()}
+
+    def fill_gaps(parts: Iterable[RowMoments]) -> None:
+        for rows, estimates in parts:
+            for column, estimate in estimates.items():
+                gaps = np.isnan(moments[column][0, rows])
+                moments[column][:, rows[gaps]] = estimate[:, gaps]
+
+    def drawn_moments(run: Run, inputs: Values) -> dict[Column, np.ndarray]:
+        drawn = run(inputs, {name for name, _ in unknown})
+        weight = 1 / _LATENT_COPIES
+        return {
+            (name, index): _moments(model, (name, index), drawn[name][..., index].mT, weight)
+            for name, index in unknown
+        }
+
+    places = query.places(_LATENT_DRAWS)
+    theta = query.record.stacked(places)
+    integrate = partial(_integrated_moments, model, values, theta)
+    for parts in shared_out("Inferring latents", integrate, factorise(model, values), query.n_jobs):
+        fill_gaps(parts)
+    # What has no smooth density, or no observed site depends on, is drawn.
+    rows = np.flatnonzero(sum(np.isnan(squared_mean) for squared_mean, *_ in moments.values()))
+    step = _CELLS_AT_ONCE // (_LATENT_DRAWS * noise_width)
+    fill_gaps(query.simulate(drawn_moments, values, rows, theta, _LATENT_COPIES, step))
+
+    columns = {}
+    errors = {}
+    for (name, index), (squared_mean, mean, square, *shares) in moments.items():
+        label = model.sites[name].columns[index]
+        columns[label] = mean
+        columns[f"{label}_sd"] = np.sqrt((square - mean**2).clip(0))
+        for level, share in zip(model.levels.get(name, range(len(shares))), shares, strict=False):
+            columns[f"{label}={level}"] = share
+        between_draws = np.max(squared_mean - mean**2, initial=0)
+        errors[label] = sqrt(between_draws / len(places))
+    frame = pd.DataFrame(columns, table.index)
+    frame.attrs = {"parameter_draws": len(places), "simulation_error": errors, "notes": []}
+    return frame
+
+
+def _moments(model: Model, column: Column, values: np.ndarray, weights: Any = 1) -> np.ndarray:
+    """``(moment, person)``, from weighted ``values[draw, point, person]``.
+
+    Over the draws, they are the means of the squared mean, the mean, the mean square, and the
+    share of each level.
+    """
+    site = model.sites[column[0]]
+    functions = [values, values**2]
+    if site.levels and site.levels > 2 and site.span == 1:
+        functions += [values == level for level in range(site.levels)]
+    by_draw = (np.stack(functions) * weights).sum(2)
+    return np.vstack([by_draw[:1] ** 2, by_draw]).mean(1)
+
+
+@guarded()
+def _integrated_moments(
+    model: Model, values: Values, draws: Values, cases: Cases
+) -> list[RowMoments]:
+    """Those of a factor's hidden columns, by quadrature."""
+    if cases.factor.fault or not cases.factor.unknown:
+        return []
+    theta = {name: torch.tensor(value) for name, value in draws.items()}
+    hidden = [column for column in cases.factor.hidden if model.sites[column[0]].latents]
+    quadrature = _accurate(Quadrature.of(model, cases, values, {}))
+    parts = []
+    for integral in quadrature.integrals(max(map(len, draws.values()), default=1)):
+        log_mass = integral.adapt(theta).flatten(1, 2)
+        impossible = ~log_mass.isfinite().any(1).all(0).numpy()
+        if impossible.any():
+            raise impossible_row(integral, theta, impossible)
+        _, solved = integral.terms(theta, integral.points)
+        sites = model.structure.simulate(solved.noise, solved.theta, solved.evidence, dict(hidden))
+        weights = log_mass.softmax(1).numpy()
+        rows, case = integral.rows
+        moments = {}
+        for name, index in hidden:
+            joint = integral.joint({name: sites[name][..., index]})
+            cells = joint.expand(-1, -1, len(quadrature.rule[0]), -1).flatten(1, 2).numpy()
+            cells = np.where(weights > 0, cells, 0)
+            moments[name, index] = _moments(model, (name, index), cells, weights)[:, case]
+        parts.append((rows, moments))
+    return parts
+
+
+def _accurate(quadrature: Quadrature) -> Quadrature:
+    """The first level above the coarsest that the next confirms, on up to 256 of the rows."""
+    rows = np.unique(np.linspace(0, len(quadrature.cases.rows) - 1, 256, dtype=int))
+    trial = replace(quadrature, cases=quadrature.cases.some(rows))
+    previous = None
+    while finer := trial.finer():
+        current = torch.cat([log_likelihoods(part.adapt({}))[0] for part in finer.integrals()])
+        if previous is not None and not (abs(current - previous) > _ACCURACY).any():
+            break
+        trial = finer
+        previous = current
+    return replace(quadrature, level=trial.level)

@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from causalexempt.errors import CausalExemptError, check_whole
-from causalexempt.inference import latents, people, storage
+from causalexempt.clock import deadline_in
+from causalexempt.errors import CausalExemptError, as_names, check_whole
+from causalexempt.inference import storage
 from causalexempt.inference.checks.run import run_checks
-from causalexempt.inference.draws import containers, export, imports
-from causalexempt.inference.draws.record import FitRecord
+from causalexempt.inference.draws import export, imports
+from causalexempt.inference.draws.record import FitRecord, summarise
 from causalexempt.inference.likelihood.observations import read_observations
+from causalexempt.inference.people import PeopleQuery, counterfactuals, flips, latents
 from causalexempt.results.checks import ModelCheck
 from causalexempt.results.diagnostics import Diagnostics
 from causalexempt.results.fit import FitSummary
@@ -34,9 +36,7 @@ class Posterior:
 
     def __init__(self, record: FitRecord, model: Model | None) -> None:
         self._record = record
-        self._model = (
-            None if model is None else model.with_parameters(record.centre).with_rounding()
-        )
+        self._model = model and model.with_parameters(record.centre).with_rounding()
 
     @classmethod
     def from_draws(
@@ -102,12 +102,12 @@ class Posterior:
     @property
     def draws(self) -> xr.Dataset:
         """An ``xarray.Dataset`` with each parameter over ``chain`` and ``draw``."""
-        return containers.as_dataset(self._record.parameters)
+        return export.named_dataset(self._record.parameters, slash="/")
 
     @property
     def point_estimates(self) -> dict[str, np.ndarray]:
         """A dict of the value of each ``pyro.param`` and weight that ``learn=`` fitted."""
-        return {name: own.copy() for name, own in self._record.points.items()}
+        return {name: point.copy() for name, point in self._record.points.items()}
 
     def summary(self) -> FitSummary:
         """Summarise the draws of each parameter.
@@ -117,9 +117,16 @@ class Posterior:
         FitSummary
             Each parameter's mean and credible interval, with the diagnostics.
         """
-        return containers.summarise(self._record)
+        return summarise(self._record)
 
-    def to_arviz(self, *, pointwise: bool | None = None, seed: int = 0) -> Any:
+    def to_arviz(
+        self,
+        *,
+        pointwise: bool | None = None,
+        seed: int = 0,
+        n_jobs: int | None = None,
+        time_limit: float | None = None,
+    ) -> Any:
         """The draws, the sampler's statistics and the table, for ArviZ.
 
         Parameters
@@ -129,6 +136,12 @@ class Posterior:
             added if they take at most ``2**25`` numbers and are not slow to compute.
         seed : int, default=0
             The seed of the predictive draws.
+        n_jobs : int, optional
+            Worker processes, or -1 for every core. By default one, or as
+            ``joblib.parallel_config`` says. Their number does not change the answer.
+        time_limit : float, optional
+            Seconds after which to leave those two groups out. The attribute ``no_pointwise`` of
+            the group ``posterior`` says why they are absent.
 
         Returns
         -------
@@ -141,7 +154,9 @@ class Posterior:
             If ``pointwise`` is True, but the posterior lacks its program or its table, or the
             groups would take over ``2**29`` numbers.
         """
-        return export.to_arviz(self._record, self._model, pointwise, check_whole(seed, "seed"))
+        seed = check_whole(seed, "seed")
+        end = deadline_in(time_limit)
+        return export.to_arviz(self._record, self._model, pointwise, seed, n_jobs, end)
 
     def with_predictor(
         self,
@@ -188,7 +203,14 @@ class Posterior:
         )
         return Posterior(self._record, model_of(scm))
 
-    def infer_latents(self, data: Any, *, seed: int = 0) -> pd.DataFrame:
+    def infer_latents(
+        self,
+        data: Any,
+        *,
+        seed: int = 0,
+        n_jobs: int | None = None,
+        time_limit: float | None = None,
+    ) -> pd.DataFrame:
         """Infer each person's latents from their row, over the posterior of the parameters.
 
         Parameters
@@ -197,6 +219,11 @@ class Posterior:
             The people, in columns named like sites. Cells may be missing.
         seed : int, default=0
             The seed of the random numbers. The same seed gives the same answer.
+        n_jobs : int, optional
+            Worker processes, or -1 for every core. By default one, or as
+            ``joblib.parallel_config`` says. Their number does not change the answer.
+        time_limit : float, optional
+            Seconds after which to settle for a few draws of the parameters, with a note.
 
         Returns
         -------
@@ -212,7 +239,7 @@ class Posterior:
         CausalExemptError
             If the model cannot produce some row, or there are too many people to hold at once.
         """
-        return latents.infer_latents(*fitted(self), data, check_whole(seed, "seed"))
+        return PeopleQuery(*fitted(self), seed, n_jobs).answer(latents, time_limit, data)
 
     def counterfactual(
         self,
@@ -222,6 +249,8 @@ class Posterior:
         hold: Names = (),
         num_samples: int = 1000,
         seed: int = 0,
+        n_jobs: int | None = None,
+        time_limit: float | None = None,
     ) -> pd.DataFrame:
         """Find what would have happened to these people, over the posterior of the parameters.
 
@@ -239,6 +268,11 @@ class Posterior:
             About how many outcomes to keep for each person, over all draws of the parameters.
         seed : int, default=0
             The seed of the random numbers. The same seed gives the same answer.
+        n_jobs : int, optional
+            Worker processes, or -1 for every core. By default one, or as
+            ``joblib.parallel_config`` says. Their number does not change the answer.
+        time_limit : float, optional
+            Seconds after which to settle for a few draws of the parameters, with a note.
 
         Returns
         -------
@@ -255,11 +289,19 @@ class Posterior:
             ``hold``.
         """
         count = check_whole(num_samples, "num_samples", lowest=1, highest=2**22)
-        return people.counterfactual(
-            *fitted(self), observed, do, hold, count, check_whole(seed, "seed")
+        query = PeopleQuery(*fitted(self), seed, n_jobs)
+        return query.answer(
+            counterfactuals, time_limit, observed, do, as_names(hold, "hold"), count
         )
 
-    def flip_probability(self, data: Any, *, seed: int = 0) -> pd.DataFrame:
+    def flip_probability(
+        self,
+        data: Any,
+        *,
+        seed: int = 0,
+        n_jobs: int | None = None,
+        time_limit: float | None = None,
+    ) -> pd.DataFrame:
         """Find each person's probability that their decision would differ in another group.
 
         Parameters
@@ -268,6 +310,11 @@ class Posterior:
             The people, in columns named like sites. Cells may be missing.
         seed : int, default=0
             The seed of the random numbers. The same seed gives the same answer.
+        n_jobs : int, optional
+            Worker processes, or -1 for every core. By default one, or as
+            ``joblib.parallel_config`` says. Their number does not change the answer.
+        time_limit : float, optional
+            Seconds after which to settle for a few draws of the parameters, with a note.
 
         Returns
         -------
@@ -284,7 +331,7 @@ class Posterior:
             If the output is a real-valued score with no threshold, or the model cannot produce some
             row.
         """
-        return people.flip_probability(*fitted(self), data, check_whole(seed, "seed"))
+        return PeopleQuery(*fitted(self), seed, n_jobs).answer(flips, time_limit, data)
 
     def check(self, data: Any = None, *, counts: str | None = None, seed: int = 0) -> ModelCheck:
         """Test the fitted model against a table.

@@ -1,29 +1,29 @@
-"""A fit as a NetCDF file, and back. ``docs/fitting.md`` gives the format."""
+"""A fit as a NetCDF file, and back. ``docs/fitting.md`` gives the format.
 
-from __future__ import annotations
+The file holds no code. It knows its model by what each site gives a few people.
+"""
 
 import hashlib
 import io
 import json
-import os
 import re
-from collections.abc import Mapping
 from dataclasses import asdict, replace
+from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from causalexempt.atomic import as_path, write_whole
-from causalexempt.errors import CausalExemptError
-from causalexempt.inference.draws.identity import difference, identify
+from causalexempt.errors import CausalExemptError, quoted
+from causalexempt.inference.draws.export import DRAWS, named_dataset
 from causalexempt.inference.draws.record import FitRecord
 from causalexempt.inference.likelihood.observations import Observations
 from causalexempt.results.diagnostics import Diagnostics
 from causalexempt.scm.roles.building import on_table, with_learned
-
-if TYPE_CHECKING:
-    from causalexempt.scm.roles.model import Model
+from causalexempt.scm.roles.model import Model
+from causalexempt.scm.values.ancestry import with_ancestors
+from causalexempt.scm.values.isolation import InvalidWorldError
 
 # Format 1 has no point estimates, and always has a table.
 FORMAT = 2
@@ -34,13 +34,13 @@ _HDF5 = b"\x89HDF\r\n\x1a\n"
 # and is tested before the HDF5 library, which damage can hang or crash, reads any array.
 _SEAL = b"\ncausalexempt sha256 "
 _SEAL_BYTES = len(_SEAL) + 64
-_DRAWS = ("chain", "draw")
+_PEOPLE = 32
 
 
-def write(record: FitRecord, model: Model | None, path: str | os.PathLike[str]) -> None:
+def write(record: FitRecord, model: Model | None, path: str | PathLike[str]) -> None:
     """Replace the file at ``path`` in one step, or leave it as it was."""
     target = as_path(path, "fit.nc")
-    content = _encode(record, None if model is None else identify(record, model))
+    content = _encode(record, model)
     if len(content) + _SEAL_BYTES > MAX_BYTES:
         raise CausalExemptError(
             f"Cannot write {str(target)!r}: it would be over {MAX_BYTES:,} bytes. Merge equal rows "
@@ -55,27 +55,31 @@ def write(record: FitRecord, model: Model | None, path: str | os.PathLike[str]) 
         ) from None
 
 
-def read(path: str | os.PathLike[str], model: Model | None) -> tuple[FitRecord, Model | None]:
+def read(path: str | PathLike[str], model: Model | None) -> tuple[FitRecord, Model | None]:
     """The record, with ``model`` if it is the one that was fitted, or else the file's own."""
     source = as_path(path, "fit.nc")
     shown = repr(str(source))
-    content = _verified(source, shown)
-    record, sites = _decode(content)
+    record, sites = _decode(_verified(source, shown))
+    table = record.observations
     if model is not None:
-        model = _as_fitted(model, record, shown)
-        if fault := difference(record, sites, model):
+        fault = _unknown_point(record, model)
+        if not fault:
+            model = with_learned(on_table(model, table.values, table.counts), record.points)
+            fault = _difference(record, sites or {}, model)
+        if fault:
             raise CausalExemptError(
                 f"scm is not the model that {shown} was fitted with: {fault}. Pass that SCM, or "
                 "fit this one."
             )
-        if sites is None:
-            note = "This file was saved without its program, so only names and shapes were matched."
-            record = replace(record, notes=tuple(dict.fromkeys((*record.notes, note))))
+        note = "This file was saved without its program, so only names and shapes were matched."
+        if sites is None and note not in record.notes:
+            record = replace(record, notes=(*record.notes, note))
     elif record.recipe is not None:
         from causalexempt.inference.graphs.mechanisms import model_from_recipe
 
-        model = model_from_recipe(record.recipe, record.observations.values)
-        if fault := difference(record, sites, model):
+        model = model_from_recipe(record.recipe, table.values)
+        fault = _difference(record, sites or {}, model)
+        if fault:
             raise CausalExemptError(
                 f"This release builds another model from {shown} than the one that was fitted: "
                 f"{fault}. Open it with the release that saved it, or fit the graph again."
@@ -83,51 +87,31 @@ def read(path: str | os.PathLike[str], model: Model | None) -> tuple[FitRecord, 
     return record, model
 
 
-def _as_fitted(model: Model, record: FitRecord, shown: str) -> Model:
-    """The model with the fit's own point estimates, and with its table as the inputs."""
-    known = getattr(model.source, "snapshot", {})
-    for name, own in record.points.items():
-        if name not in known or known[name].shape != own.shape:
-            raise CausalExemptError(
-                f"scm is not the model that {shown} was fitted with: it has no pyro.param {name!r} "
-                f"of the shape {own.shape}. Pass that SCM, or fit this one."
-            )
-    seen = record.observations
-    return with_learned(on_table(model, seen.values, seen.counts), record.points)
-
-
-def _seal(content: bytes) -> bytes:
+def _seal(content: bytes | memoryview) -> bytes:
     return _SEAL + hashlib.sha256(content).hexdigest().encode()
 
 
 def _verified(source: Path, shown: str) -> bytes:
-    """The NetCDF bytes of a file that we wrote, in a format that we know, and unchanged since."""
+    """The bytes of a file that we wrote, in a format that we know, and unchanged since."""
     foreign = CausalExemptError(
         f"{shown} is not a saved posterior. ce.load opens files that Posterior.save wrote."
     )
     try:
-        if source.exists() and not source.is_file():
+        if source.stat().st_size > MAX_BYTES or not source.is_file():
             raise foreign
-        with source.open("rb") as file:
-            start, size = file.read(len(_HDF5)), file.seek(0, os.SEEK_END)
-            file.seek(max(size - _SEAL_BYTES, 0))
-            seal = file.read()
-            sealed = seal.startswith(_SEAL)
-            if size > MAX_BYTES or not (sealed or _HDF5.startswith(start)):
-                raise foreign
-            file.seek(0)
-            content = file.read(size - _SEAL_BYTES) if sealed else b""
-            version = _version(file)
+        content = source.read_bytes()
     except OSError as error:
         raise CausalExemptError(f"Cannot read {shown}: {error.strerror}. Check the path.") from None
-    if version is not None and version > FORMAT:
+    seal = content[-_SEAL_BYTES:]
+    version = _version(content)
+    if not seal.startswith(_SEAL) and (version == 0 or not _HDF5.startswith(content[:8])):
+        raise foreign
+    if version and version > FORMAT:
         raise CausalExemptError(
             f"{shown} has format {version}, from a newer release, and this one reads up to format "
             f"{FORMAT}. Upgrade causalexempt."
         )
-    if version == 0 and not sealed:
-        raise foreign
-    if not version or seal != _seal(content):
+    if not version or seal != _seal(memoryview(content)[:-_SEAL_BYTES]):
         raise CausalExemptError(
             f"{shown} is damaged: it was cut short or changed after it was saved, and fails its "
             "checksum. Restore it from a copy, or fit and save again."
@@ -135,75 +119,58 @@ def _verified(source: Path, shown: str) -> bytes:
     return content
 
 
-def _version(file: io.BufferedReader) -> int | None:
+def _version(content: bytes) -> int | None:
     """0 for a sound file that states none, and None for one that cannot be opened."""
     import h5py
 
     try:
-        with h5py.File(file, "r") as root:
+        with h5py.File(io.BytesIO(content)) as root:
             return int(np.ravel(root.attrs[_VERSION])[0]) if _VERSION in root.attrs else 0
     except (OSError, KeyError, RuntimeError, TypeError, ValueError, OverflowError):
         return None
 
 
-def _encode(record: FitRecord, sites: Mapping[str, Any] | None) -> bytes:
-    import h5netcdf
+def _encode(record: FitRecord, model: Model | None) -> bytes:
+    import xarray as xr
 
     groups = {
-        "posterior": (record.parameters, _DRAWS),
-        "sample_stats": (record.statistics, _DRAWS),
+        "posterior": (record.parameters, DRAWS),
+        "sample_stats": (record.statistics, DRAWS),
         "observed_data": (record.observations.values, ("row",)),
         "constant_data": ({"counts": record.observations.counts}, ("row",)),
         "point_estimates": (record.points, ()),
     }
-    buffer = io.BytesIO()
-    with h5netcdf.File(buffer, "w") as root:
-        root.attrs[_VERSION] = FORMAT
-        manifest = {
-            "variables": {
-                name: _put(root.create_group(name), *group) for name, group in groups.items()
-            },
-            "method": record.method,
-            "seed": record.seed,
-            "notes": record.notes,
-            "unused": record.observations.unused,
-            "diagnostics": asdict(record.diagnostics),
-            "recipe": record.recipe,
-            "sites": sites,
-        }
-        # JSON escapes all but ASCII, so any text survives. NumPy's scalars go in as plain numbers.
-        text = json.dumps(manifest, default=np.generic.item).encode("ascii")
-        root.dimensions["manifest_byte"] = len(text)
-        root.create_variable(
-            "manifest", ("manifest_byte",), data=np.frombuffer(text, np.uint8), compression="gzip"
-        )
-    return buffer.getvalue()
+    datasets = {}
+    variables = {}
+    for group, (arrays, leading) in groups.items():
+        labels = variables[group] = {name: f"variable-{n}" for n, name in enumerate(arrays)}
+        for name in arrays.keys() - leading:
+            if re.fullmatch(r"[A-Za-z]\w{0,99}", name, re.ASCII) and "_dim_" not in name:
+                labels[name] = name
+        dataset = named_dataset({labels[name]: arrays[name] for name in arrays}, leading)
+        datasets[group] = dataset.drop_vars(dataset.coords.keys() - DRAWS)
+    manifest = {
+        "variables": variables,
+        "method": record.method,
+        "seed": record.seed,
+        "notes": record.notes,
+        "unused": record.observations.unused,
+        "diagnostics": asdict(record.diagnostics),
+        "recipe": record.recipe,
+        "sites": model and _describe_sites(record, model),
+    }
+    # JSON escapes all but ASCII, so any text survives. NumPy's scalars go in as plain numbers.
+    text = np.frombuffer(json.dumps(manifest, default=np.generic.item).encode(), np.uint8)
+    datasets["/"] = xr.Dataset({"manifest": ("manifest_byte", text)}, attrs={_VERSION: FORMAT})
+    for dataset in datasets.values():
+        for variable in dataset.data_vars.values():
+            variable.encoding = {"zlib": variable.ndim > 0, "_FillValue": None}
+    file = io.BytesIO()
+    xr.DataTree.from_dict(datasets).to_netcdf(file, engine="h5netcdf")
+    return file.getvalue()
 
 
-def _put(group: Any, arrays: Mapping[str, np.ndarray], leading: tuple[str, ...]) -> dict[str, str]:
-    """Write the arrays, and return the variable that holds each."""
-    labels = {}
-    for index, (name, array) in enumerate(arrays.items()):
-        plain = re.fullmatch(r"[A-Za-z]\w{0,99}", name, re.ASCII)
-        usable = plain and name not in leading and "_dim_" not in name
-        label = labels[name] = name if usable else f"variable-{index}"
-        dims = (*leading, *(f"{label}_dim_{axis}" for axis in range(array.ndim - len(leading))))
-        for dim, size in zip(dims, array.shape, strict=True):
-            if dim not in group.dimensions:
-                group.dimensions[dim] = size
-                if dim in _DRAWS:
-                    group.create_variable(dim, (dim,), data=np.arange(size))
-        stored = array.astype(np.int8) if array.dtype == bool else array
-        variable = group.create_variable(
-            label, dims, data=stored, compression="gzip" if dims else None
-        )
-        if array.dtype == bool:
-            # NetCDF has no booleans, and this is how xarray marks them.
-            variable.attrs["dtype"] = "bool"
-    return labels
-
-
-def _decode(content: bytes) -> tuple[FitRecord, Mapping[str, Any] | None]:
+def _decode(content: bytes) -> tuple[FitRecord, dict[str, Any] | None]:
     import h5netcdf
 
     with h5netcdf.File(io.BytesIO(content), "r") as root:
@@ -213,21 +180,102 @@ def _decode(content: bytes) -> tuple[FitRecord, Mapping[str, Any] | None]:
             for group, labels in manifest["variables"].items()
         }
     diagnostics = manifest["diagnostics"]
+    diagnostics["problems"] = tuple(diagnostics["problems"])
+    counts = arrays["constant_data"]["counts"]
     record = FitRecord(
-        parameters=arrays["posterior"],
-        statistics=arrays["sample_stats"],
-        observations=Observations(
-            arrays["observed_data"], arrays["constant_data"]["counts"], tuple(manifest["unused"])
-        ),
-        diagnostics=Diagnostics(**diagnostics | {"problems": tuple(diagnostics["problems"])}),
-        method=manifest["method"],
-        seed=manifest["seed"],
-        notes=tuple(manifest["notes"]),
-        recipe=manifest["recipe"],
-        points=arrays.get("point_estimates", {}),
+        arrays["posterior"],
+        arrays["sample_stats"],
+        Observations(arrays["observed_data"], counts, tuple(manifest["unused"])),
+        Diagnostics(**diagnostics),
+        manifest["method"],
+        manifest["seed"],
+        tuple(manifest["notes"]),
+        manifest["recipe"],
+        arrays.get("point_estimates", {}),
     )
     return record, manifest["sites"]
 
 
 def _array(variable: Any) -> np.ndarray:
-    return np.asarray(variable[...], bool if variable.attrs.get("dtype") == "bool" else None)
+    """NetCDF has no booleans, so xarray marks them with an attribute."""
+    return np.asarray(variable[...], variable.attrs.get("dtype"))
+
+
+def _describe_sites(record: FitRecord, model: Model) -> dict[str, Any]:
+    """Plain data on each site behind the fitted columns, with what it gives a few people."""
+    behind = with_ancestors(model.graph, record.observations.values or model.sites)
+    names = [name for name in model.sites if name in behind]
+    structure = model.with_parameters(record.centre).structure
+    noise = np.random.default_rng(0).standard_normal((structure.noise_size, _PEOPLE)).round(3)
+    return {
+        name: {
+            **_outline(model, name),
+            "noise": noise[model.sites[name].rows].tolist(),
+            "values": np.ma.masked_invalid(values).tolist(),
+        }
+        for name, values in structure.run(noise, {}, names).items()
+    }
+
+
+def _outline(model: Model, name: str) -> dict[str, Any]:
+    site = model.sites[name]
+    return {
+        "shape": list(site.shape),
+        "level count": site.levels,
+        "levels": list(map(str, model.levels.get(name, ()))),
+    }
+
+
+def _unknown_point(record: FitRecord, model: Model) -> str | None:
+    known = getattr(model.source, "snapshot", {})
+    for name, point in record.points.items():
+        if name not in known or known[name].shape != point.shape:
+            return f"it has no pyro.param {name!r} of the shape {point.shape}"
+    return None
+
+
+def _difference(record: FitRecord, sites: dict[str, Any], model: Model) -> str | None:
+    """The first way in which ``model`` is not the one whose ``sites`` were saved, if any."""
+    for name, draws in record.parameters.items():
+        if name not in model.structure.parameters:
+            return f"it has no parameter {name!r}"
+        shape = tuple(model.structure.parameters[name].shape)
+        if shape != draws.shape[2:]:
+            return f"its parameter {name!r} has the shape {shape}, not {draws.shape[2:]}"
+    undrawn = [name for name in model.free_parameters if name not in record.parameters]
+    if undrawn:
+        return f"the file has no draws of {quoted(undrawn)}"
+    for name in [*record.observations.values, *sites]:
+        if name not in model.sites:
+            return f"it has no site {name!r}"
+    for name, cells in record.observations.values.items():
+        size = model.sites[name].size
+        if size != cells.shape[1]:
+            return f"its site {name!r} holds {size} numbers, not {cells.shape[1]}"
+    if not sites:
+        return None
+
+    noise = np.zeros((model.structure.noise_size, _PEOPLE))
+    expected = {name: np.array(saved["values"], float) for name, saved in sites.items()}
+    held = {}
+    for name, saved in sites.items():
+        for aspect, value in _outline(model, name).items():
+            if value != saved[aspect]:
+                return f"its site {name!r} has the {aspect} {value!r}, not {saved[aspect]!r}"
+        site = model.sites[name]
+        if len(noise[site.rows]) == len(saved["noise"]):
+            noise[site.rows] = np.reshape(saved["noise"], (-1, _PEOPLE))
+        elif site.levels:
+            # Another coupling takes other noise, and fits the same data equally well.
+            held[name] = expected[name]
+    try:
+        values = model.with_parameters(record.centre).structure.run(noise, held, sites)
+    except InvalidWorldError as error:
+        return f"it cannot run on the saved parameters ({error})"
+    for name, value in values.items():
+        finite = np.where(np.isfinite(value), value, np.nan)
+        # This allows for a program that computes in single precision.
+        margin = 1e-5 * abs(np.nan_to_num(expected[name])).max()
+        if not np.allclose(finite, expected[name], rtol=0, atol=margin, equal_nan=True):
+            return f"its site {name!r} gives other values from the same parameters and noise"
+    return None

@@ -14,7 +14,7 @@ PARTS = ("visible_exempt", "visible_non_exempt", "masked_exempt", "masked_non_ex
 
 
 def each(draws):
-    return [dict(zip(draws, own, strict=True)) for own in zip(*draws.values(), strict=True)]
+    return [dict(zip(draws, row, strict=True)) for row in zip(*draws.values(), strict=True)]
 
 
 def flat(result, name="non_exempt"):
@@ -41,7 +41,7 @@ def additive_draws(count, b, spread):
     rng = np.random.default_rng(1)
     centres = {"share": 0.4, "a": 1.0, "b": b, "s1": 1.0, "s2": 0.7}
     scales = {"share": 0.03, "b": spread}
-    return {name: rng.normal(own, scales.get(name, 0.05), count) for name, own in centres.items()}
+    return {name: rng.normal(mean, scales.get(name, 0.05), count) for name, mean in centres.items()}
 
 
 def test_each_draw_of_a_discrete_model_is_exact(discrete, exact):
@@ -142,15 +142,6 @@ def test_exemptions_have_credible_intervals(discrete, exact):
     shares = ce.feature_shares(discrete[0], critical="x1")
     assert shares.interval("x2") == pytest.approx(exact.interval("non_exempt"))
     assert "credible" in repr(shares)
-
-
-def test_the_seed_decides_the_answer_and_the_workers_do_not():
-    posterior = posterior_of(models.additive(), **additive_draws(8, 0.8, 0.1))
-    first, second, other = (
-        ce.audit(posterior, critical="x1", tol=0.03, **options).to_dict()["draws"]
-        for options in ({}, {"n_jobs": 2}, {"seed": 1})
-    )
-    assert first == second != other
 
 
 def test_bad_requests(discrete, exact):

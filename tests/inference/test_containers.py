@@ -10,8 +10,9 @@ import numpy as np
 import pytest
 from scipy.signal import lfilter
 
-from causalexempt.inference.draws import containers, export
-from causalexempt.inference.draws.record import FitRecord
+import causalexempt as ce
+from causalexempt.inference.draws import export
+from causalexempt.inference.draws.record import FitRecord, mcmc_diagnostics, summarise
 from causalexempt.inference.likelihood.observations import Observations
 
 CALM = np.zeros((4, 1000), bool)
@@ -24,14 +25,12 @@ def normal(*shape, seed=0):
 def record_of(parameters):
     seen = Observations({"a/b": np.array([[1.0], [np.nan]]), "row": np.eye(2)}, np.array([2.0, 3]))
     statistics = {"lp": normal(), "diverging": CALM}
-    return FitRecord(
-        parameters, statistics, seen, containers.mcmc_diagnostics(parameters, CALM), "nuts", 0
-    )
+    return FitRecord(parameters, statistics, seen, mcmc_diagnostics(parameters, CALM), "nuts", 0)
 
 
 def test_independent_draws_converge_whatever_their_units_and_constants():
     corner = np.stack([np.ones((4, 1000)), normal()], axis=-1)
-    found = containers.mcmc_diagnostics({"tiny": 1e-20 * normal(seed=1), "factor": corner}, CALM)
+    found = mcmc_diagnostics({"tiny": 1e-20 * normal(seed=1), "factor": corner}, CALM)
     assert found.converged
     assert found.r_hat == pytest.approx(1, abs=0.005)
     assert found.ess_bulk == pytest.approx(4000, rel=0.15)
@@ -40,7 +39,7 @@ def test_independent_draws_converge_whatever_their_units_and_constants():
 
 def test_the_sample_size_of_an_autoregression_is_the_textbook_one():
     slow = lfilter([1], [1, -0.9], normal(), axis=1)
-    found = containers.mcmc_diagnostics({"fine": normal(seed=1), "slow": slow}, CALM)
+    found = mcmc_diagnostics({"fine": normal(seed=1), "slow": slow}, CALM)
     assert found.ess_bulk == pytest.approx(4000 * 0.1 / 1.9, rel=0.3)
     assert any("ESS" in problem and "'slow'" in problem for problem in found.problems)
 
@@ -57,7 +56,7 @@ def test_the_sample_size_of_an_autoregression_is_the_textbook_one():
     ],
 )
 def test_broken_chains_are_named(draws, said):
-    found = containers.mcmc_diagnostics({"w": draws}, np.zeros(draws.shape[:2], bool))
+    found = mcmc_diagnostics({"w": draws}, np.zeros(draws.shape[:2], bool))
     assert not found.converged
     assert said in found.problems[0]
 
@@ -68,10 +67,8 @@ def test_the_diagnostics_are_arvizs(memory):
     import arviz
 
     draws = np.exp(lfilter([1], [1, -memory], normal(), axis=1) + 0.05 * np.arange(4)[:, None])
-    found, dataset = (
-        containers.mcmc_diagnostics({"w": draws}, CALM),
-        containers.as_dataset({"w": draws}),
-    )
+    found = mcmc_diagnostics({"w": draws}, CALM)
+    dataset = export.named_dataset({"w": draws})
     assert found.r_hat == pytest.approx(float(arviz.rhat(dataset)["w"]), abs=1e-6)
     assert found.ess_bulk == pytest.approx(float(arviz.ess(dataset)["w"]), rel=0.05)
     tail = arviz.ess(dataset, method="tail", prob=(0.05, 0.95))["w"]
@@ -81,12 +78,12 @@ def test_the_diagnostics_are_arvizs(memory):
 def test_one_divergence_is_a_problem():
     diverging = CALM.copy()
     diverging[2, 5] = True
-    (problem,) = containers.mcmc_diagnostics({"w": normal()}, diverging).problems
+    (problem,) = mcmc_diagnostics({"w": normal()}, diverging).problems
     assert problem.startswith("1 of 4,000 draws were divergences")
 
 
 def test_the_summary_has_the_moments_and_quantiles_of_a_normal():
-    summary = containers.summarise(record_of({"w": 3 + 2 * normal(2), "one": np.ones((4, 1000))}))
+    summary = summarise(record_of({"w": 3 + 2 * normal(2), "one": np.ones((4, 1000))}))
     row = summary.to_frame().loc["w[1]"]
     assert row[["value", "sd", "lower", "upper"]].tolist() == pytest.approx(
         [3, 2, 3 - 3.92, 3 + 3.92], abs=0.2
@@ -98,14 +95,14 @@ def test_the_summary_has_the_moments_and_quantiles_of_a_normal():
 
 
 def test_the_text_leads_with_the_problems_and_stays_short():
-    text = repr(containers.summarise(record_of({"w": normal(40).cumsum(axis=1)})))
+    text = repr(summarise(record_of({"w": normal(40).cumsum(axis=1)})))
     assert text.index("NOT CONVERGED") < text.index("Warning:") < text.index("95% interval")
     assert "20 of 40 rows" in text
 
 
 def test_variational_draws_get_no_r_hat():
     record = replace(record_of({"w": normal()}), statistics={"lp": normal()}, method="svi")
-    assert containers.summarise(record).to_frame()["r_hat"].isna().all()
+    assert summarise(record).to_frame()["r_hat"].isna().all()
 
 
 def test_arviz_summarises_and_plots_whatever_the_names():
@@ -113,7 +110,7 @@ def test_arviz_summarises_and_plots_whatever_the_names():
     record = record_of(
         {name: k + normal(*[2] * (name == "w"), seed=k) for k, name in enumerate(names)}
     )
-    data = export.to_arviz(record, None, None, 0)
+    data = ce.Posterior(record, None).to_arviz()
     import arviz
     import matplotlib.pyplot as plt
 
@@ -131,14 +128,15 @@ def test_arviz_summarises_and_plots_whatever_the_names():
 
 def test_arviz_is_imported_late_and_in_silence(tmp_path):
     code = (
-        "import os, sys, numpy as np; from causalexempt.inference import containers, export\n"
+        "import os, sys, numpy as np; from causalexempt import Posterior\n"
+        "from causalexempt.inference.draws.record import mcmc_diagnostics\n"
         "assert 'arviz' not in sys.modules\n"
         # ArviZ 0.23 keeps a stamp in its cache, so as to warn only once a day.
         f"os.environ['XDG_CACHE_HOME'] = {str(tmp_path)!r}\n"
-        "containers.mcmc_diagnostics({'w': np.arange(40.0).reshape(2, 20)}, np.zeros((2, 20)))\n"
+        "mcmc_diagnostics({'w': np.arange(40.0).reshape(2, 20)}, np.zeros((2, 20)))\n"
         "assert 'arviz' not in sys.modules\n"
         "from tests.inference.test_containers import normal, record_of\n"
-        "export.to_arviz(record_of({'w': normal()}), None, None, 0)\n"
+        "Posterior(record_of({'w': normal()}), None).to_arviz()\n"
         "assert 'arviz' in sys.modules"
     )
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)

@@ -6,11 +6,12 @@ import pyro
 import pyro.distributions as dist
 import pytest
 import torch
-from scipy import stats
+from scipy import special, stats
 
 import causalexempt as ce
-from causalexempt.inference.samplers import blocks, sampling
+from causalexempt.inference.samplers import blocks, chains
 from causalexempt.inference.samplers.variational import judge
+from tests.fitted_models import check_energy
 
 RNG = np.random.default_rng(0)
 Z = (RNG.random(60) < 0.3).astype(int)
@@ -35,7 +36,7 @@ TRUTH = {
 @pytest.mark.parametrize("method", ["auto", "nuts", "svi", "laplace"])
 def test_each_method_finds_the_conjugate_posterior(method, monkeypatch):
     before = torch.get_rng_state(), np.random.get_state()[1].copy()  # noqa: NPY002
-    monkeypatch.setattr(sampling, "NUTS_WARM_UP", 50)
+    monkeypatch.setattr(chains, "NUTS_WARM_UP", 50)
     if method == "nuts":
         monkeypatch.setattr(blocks, "DRAWS", 200)
     posterior = ce.fit(SCM, TABLE, method=method)
@@ -46,6 +47,10 @@ def test_each_method_finds_the_conjugate_posterior(method, monkeypatch):
     for name, law in TRUTH.items():
         found = np.quantile(posterior.draws[name], [0.1, 0.5, 0.9])
         assert found == pytest.approx(law.ppf([0.1, 0.5, 0.9]), abs=0.15 * law.std())
+    if method == "nuts":
+        # The share's logit is sampled in units of its standard deviation.
+        variance = special.polygamma(1, TRUTH["share"].args).sum()
+        check_energy(posterior.to_arviz(pointwise=False).sample_stats, 2, np.log(variance) / 2)
     assert torch.equal(before[0], torch.get_rng_state())
     assert (before[1] == np.random.get_state()[1]).all()  # noqa: NPY002
     assert torch.get_default_dtype() == torch.float32
@@ -82,7 +87,7 @@ def test_a_posterior_that_the_chains_cannot_explore_is_warned_of():
 def test_a_guide_is_judged_by_its_ratios_to_the_posterior(width, good):
     points = width * np.random.default_rng(0).standard_normal((4, 500))
     ratios = stats.norm.logpdf(points) - stats.norm.logpdf(points, scale=width)
-    assert judge(ratios).converged == good
+    assert judge(ratios, "svi").converged == good
 
 
 def with_x(mechanism):
@@ -137,6 +142,7 @@ def test_bad_arguments():
         (lambda: ce.fit(SCM, TABLE, method="mcmc"), "method.*'mcmc'"),
         (lambda: ce.fit(SCM, TABLE, latent="x"), "the data has a column 'x'"),
         (lambda: ce.fit(SCM, TABLE, counts="x"), "how many people each row"),
+        (lambda: ce.fit(SCM, TABLE, n_jobs=0), "n_jobs takes"),
         (lambda: ce.fit(fixed, TABLE), "no parameters to fit"),
     ]:
         with pytest.raises(ce.CausalExemptError, match=message):

@@ -17,11 +17,12 @@ from torch import nn
 
 import causalexempt as ce
 from tests import idioms
+from tests.fitted_models import check_energy
 
 with warnings.catch_warnings(action="ignore"):
     import arviz as az
 
-TABLE = idioms.TABLE.assign(years=lambda own: (own.years - 7) / 4)
+TABLE = idioms.TABLE.assign(years=lambda table: (table.years - 7) / 4)
 ARGUMENTS = [torch.tensor(TABLE[name].to_numpy()).float() for name in ("female", "years", "pay")]
 CONTRAST = {"outcome": "obs", "do": {"female": 1}, "baseline": {"female": 0}}
 
@@ -125,7 +126,7 @@ def test_arviz_gets_each_row_and_the_energy(fitted):
     )
     residuals = found.posterior_predictive["obs"].to_numpy() - means
     assert [residuals.mean(), residuals.std()] == pytest.approx([0, 1], abs=0.01)
-    check_energy(found, 3)
+    check_energy(found.sample_stats, 3)
     for name in ("plot_energy", "plot_ppc" if az.__version__.startswith("0.") else "plot_ppc_dist"):
         with warnings.catch_warnings(action="ignore"):
             getattr(az, name)(found, **{"num_pp_samples": 5} if name == "plot_ppc" else {})
@@ -133,22 +134,10 @@ def test_arviz_gets_each_row_and_the_energy(fitted):
     pyplot.close("all")
 
 
-def check_energy(found, size):
-    """For a normal posterior, the energy is a constant plus a gamma variable of shape ``size``."""
-    energy, lp = (found.sample_stats[name].to_numpy() for name in ("energy", "lp"))
-    assert [(energy + lp).mean(), energy.var()] == pytest.approx([size / 2, size], rel=0.2)
-    assert 0.7 < (np.diff(energy) ** 2).mean() / energy.var() < 2.3
-
-
-def test_the_energy_of_pyros_nuts(monkeypatch):
-    monkeypatch.setattr("causalexempt.inference.samplers.sampling.NUTS_WARM_UP", 50)
-    monkeypatch.setattr("causalexempt.inference.samplers.blocks.DRAWS", 300)
-
-    def program():
-        pyro.sample("x", dist.Normal(pyro.sample("mean", dist.Normal(0.0, 1.0)), 1.0))
-
-    posterior = ce.fit(ce.SCM(program, parameters="mean"), {"x": [0.5, 1.0]}, method="nuts")
-    check_energy(posterior.to_arviz(), 1)
+def test_a_time_limit_leaves_the_rows_out(fitted):
+    found = fitted.to_arviz(pointwise=True, time_limit=1e-9)
+    assert "log_likelihood" not in found
+    assert "time limit" in found.posterior.attrs["no_pointwise"]
 
 
 def line(years, pay=None):
@@ -199,12 +188,12 @@ def test_a_neural_mechanism_is_learned(registered, own_state):
     table = pd.DataFrame({"female": rng.integers(2, size=1000), "years": rng.uniform(0, 6, 1000)})
     table["pay"] = np.sin(table.years) - table.female * table.years / 3 + rng.normal(0, 0.3, 1000)
     module = program if registered else idioms.Network()
-    before = [own.clone() for own in (net if registered else module).parameters()]
+    before = [weight.clone() for weight in (net if registered else module).parameters()]
     scm = ce.SCM(module, inputs=table, protected="female", output="y", threshold=0)
     posterior = ce.fit(scm, table, learn="net" if registered else True)
     for years, expected in ((lambda years: years < 3, -0.5), (lambda years: years > 3, -1.5)):
         found = ce.effect(posterior, **CONTRAST | {"outcome": "y"}, given={"years": years})
         assert found.value == pytest.approx(expected, abs=0.1)
-    assert any("point estimates" in own for own in ce.cci(posterior).notes)
+    assert any("point estimates" in note for note in ce.cci(posterior).notes)
     assert posterior.scm.fallback is None
     assert all(map(torch.equal, before, (net if registered else module).parameters()))

@@ -1,5 +1,7 @@
 """People's counterfactuals over a posterior, against closed forms averaged over its draws."""
 
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -74,3 +76,20 @@ def test_a_flip_needs_a_decision():
         scm = ce.SCM(program, protected="z", output=output, parameters=list(draws))
         with pytest.raises(ce.CausalExemptError, match=message):
             models.posterior_of(scm, **draws).flip_probability({"z": 0})
+
+
+@pytest.mark.parametrize(
+    ("method", "options"),
+    [("flip_probability", {}), ("infer_latents", {}), ("counterfactual", {"do": {"z": 1}})],
+)
+def test_a_time_limit_settles_for_a_few_draws(method, options):
+    ask = partial(getattr(varying("additive", b=B), method), {"z": 0, "x2": -0.1}, **options)
+    hurried = ask(time_limit=1e-9)
+    assert hurried.attrs["parameter_draws"] == 8
+    assert "time limit" in hurried.attrs["notes"][-1]
+    unhurried = ask(time_limit=1e6)
+    assert unhurried.attrs["parameter_draws"] == 16
+    assert "time limit" not in " ".join(unhurried.attrs["notes"])
+    for name in ("time_limit", "n_jobs"):
+        with pytest.raises(ce.CausalExemptError, match=f"{name} takes"):
+            ask(**{name: 0})

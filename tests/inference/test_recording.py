@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from causalexempt.inference.likelihood.recording import Recorded
+from causalexempt.inference.likelihood.recording import RecordedFunction
 
 
 def at(*values):
@@ -19,7 +19,7 @@ def test_a_recording_stands_in_for_the_function(in_place):
         calls.append(x)
         return [(x * x).add_(1) if in_place else x * x + 1]
 
-    replay = Recorded(function)
+    replay = RecordedFunction(function)
     replay(*at(1, 2)), replay(*at(3, 4))
     calls.clear()
     assert replay(*at(5, 6))[0].tolist() == [26, 37]
@@ -27,7 +27,7 @@ def test_a_recording_stands_in_for_the_function(in_place):
 
 
 def test_a_branch_on_an_argument_is_not_frozen():
-    replay = Recorded(lambda x: [x if x > 0 else -x])
+    replay = RecordedFunction(lambda x: [x if x > 0 else -x])
     replay(*at(1)), replay(*at(2))
     assert replay(*at(-3))[0].tolist() == [3]
 

@@ -96,6 +96,14 @@ def test_xarray_opens_the_file(path):
         assert tree["sample_stats"]["diverging"].dtype == bool
 
 
+@pytest.mark.parametrize("name", ["draw", "w_dim_0", "manifest", "manifest_byte", "posterior"])
+def test_a_parameter_may_be_named_like_a_part_of_the_file(tmp_path, model, name):
+    parameters = {name: np.arange(10.0).reshape(2, 5), "w": np.ones((2, 5, 3))}
+    record = replace(record_of(model), parameters=parameters)
+    storage.write(record, None, tmp_path / "fit.nc")
+    assert_same(storage.read(tmp_path / "fit.nc", None)[0], record)
+
+
 def test_the_same_fit_gives_the_same_bytes(path, model):
     storage.write(*storage.read(path, model), path.with_name("again.nc"))
     assert path.with_name("again.nc").read_bytes() == path.read_bytes()

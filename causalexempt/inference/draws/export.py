@@ -1,71 +1,112 @@
-"""A fit as ArviZ's container."""
+"""A fit as xarray's and ArviZ's containers, with each row's likelihood and a replicate of it."""
 
 from __future__ import annotations
 
 import warnings
-from collections.abc import Mapping
-from typing import Any
+from math import prod
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import torch
 
+from causalexempt.clock import OutOfTime, check_time, until
 from causalexempt.errors import CausalExemptError
-from causalexempt.inference.draws.containers import DRAWS, named_dataset
-from causalexempt.inference.draws.pointwise import log_likelihood, replicates
 from causalexempt.inference.draws.record import FitRecord
+from causalexempt.inference.likelihood.log_density import log_likelihoods
+from causalexempt.inference.tasks import shared_out
+from causalexempt.scm.counterfactuals.factors import factorise
+from causalexempt.scm.counterfactuals.integrals import Integral, Quadrature
 from causalexempt.scm.roles.model import Model
+from causalexempt.scm.values.isolation import guarded
+from causalexempt.scm.values.sites import Values, take
 
-#: Numbers in the two pointwise groups: what they hold unless asked for, and what they may hold.
-USUAL_CELLS, MAX_CELLS = 2**25, 2**29
-
-
-def to_arviz(record: FitRecord, model: Model | None, pointwise: bool | None, seed: int) -> Any:
+if TYPE_CHECKING:
     import xarray as xr
 
-    with warnings.catch_warnings():
-        # Version 0.23 announces its successor on import, which is no concern of our users.
-        warnings.simplefilter("ignore")
-        try:
-            import arviz
-        except OSError as error:
-            raise CausalExemptError(
-                f"ArviZ cannot start, because it cannot write to its cache folder ({error}). Set "
-                "XDG_CACHE_HOME to a folder that can be written. The fit itself is unharmed."
-            ) from None
+DRAWS = ("chain", "draw")
+#: Numbers in the two pointwise groups: what they hold unless asked for, and what they may hold.
+USUAL_CELLS = 2**25
+MAX_CELLS = 2**29
+# Draws of the parameters.
+_AT_ONCE = 100
 
-    seen = record.observations
-    statistics = {n: own for n, own in record.statistics.items() if not np.isnan(own).all()}
+
+def named_dataset(arrays: Values, leading: tuple[str, ...] = DRAWS, slash: str = "|") -> xr.Dataset:
+    """A copy of the arrays, with the axes after ``leading`` named as ArviZ names them.
+
+    ``slash`` stands in for that character, which a ``DataTree`` reads as a path.
+    """
+    import xarray as xr
+
+    variables: dict[str, Any] = {}
+    sizes: dict[str, int] = {}
+    for name, array in arrays.items():
+        label = name.replace("/", slash)
+        suffixes = [f"_dim_{axis}" for axis in range(array.ndim - len(leading))]
+        taken = {*leading, *sizes, *variables, *arrays.keys() - {name}}
+        while any(label + suffix in taken for suffix in ["", *suffixes]):
+            label += "_"
+        dims = (*leading, *(label + suffix for suffix in suffixes))
+        variables[label] = (dims, array.copy())
+        sizes.update(zip(dims, array.shape, strict=True))
+    return xr.Dataset(variables, {dim: np.arange(size) for dim, size in sizes.items()})
+
+
+def to_arviz(
+    record: FitRecord,
+    model: Model | None,
+    pointwise: bool | None,
+    seed: int,
+    n_jobs: int | None,
+    end: float,
+) -> Any:
+    import xarray as xr
+
+    try:
+        # Version 0.23 announces its successor on import, which is no concern of our users.
+        with warnings.catch_warnings(action="ignore"):
+            import arviz
+    except OSError as error:
+        raise CausalExemptError(
+            f"ArviZ cannot start, because it cannot write to its cache folder ({error}). Set "
+            "XDG_CACHE_HOME to a folder that can be written. The fit itself is unharmed."
+        ) from None
+
+    table = record.observations
+    known = {name: array for name, array in record.statistics.items() if not np.isnan(array).all()}
     groups: dict[str, Any] = {
-        "posterior": named_dataset(record.parameters, DRAWS, slash="|"),
-        "sample_stats": named_dataset(statistics, DRAWS),
-        "observed_data": named_dataset(_columns(seen.values), ("row",), slash="|"),
-        "constant_data": named_dataset({"counts": seen.counts}, ("row",)),
+        "posterior": named_dataset(record.parameters),
+        "sample_stats": named_dataset(known),
+        "observed_data": named_dataset(_columns(table.values), ("row",)),
+        "constant_data": named_dataset({"counts": table.counts}, ("row",)),
     }
     groups["posterior"].attrs.update(inference_library="causalexempt", method=record.method)
-    if reason := _obstacle(record, model, pointwise):
-        if pointwise:
-            raise CausalExemptError(f"There is no pointwise log likelihood: {reason}.")
-        groups["posterior"].attrs["no_pointwise"] = reason
-    elif model is not None:
-        # Cross-validation leaves out one person, so a row is repeated for each that it stands for.
-        each = log_likelihood(record, model).repeat(seen.counts.astype(np.int64), axis=2)
-        groups["log_likelihood"] = named_dataset({"people": each}, (*DRAWS, "person"))
-        drawn = _columns(replicates(record, model, seed))
-        groups["posterior_predictive"] = named_dataset(drawn, (*DRAWS, "row"), slash="|")
+    obstacle = _obstacle(record, model, pointwise)
+    if obstacle and pointwise:
+        raise CausalExemptError(f"There is no pointwise log likelihood: {obstacle}.")
+    if model and not obstacle:
+        try:
+            with until(end):
+                groups |= _pointwise_groups(record, model, seed, n_jobs)
+        except OutOfTime:
+            obstacle = "the time limit was reached"
+    if obstacle:
+        groups["posterior"].attrs["no_pointwise"] = obstacle
     if arviz.__version__.startswith("0."):
         return arviz.InferenceData(**groups)
     return xr.DataTree.from_dict(groups)
 
 
 def _obstacle(record: FitRecord, model: Model | None, pointwise: bool | None) -> str | None:
-    seen = record.observations
+    table = record.observations
     if pointwise is False:
         return "it was not asked for"
     if model is None:
         return "the posterior was loaded without its program; use ce.load(path, scm=scm)"
-    if not len(seen):
+    if not len(table):
         return "the draws came with no table; pass data= to Posterior.from_draws"
-    cells = np.prod(record.shape) * (
-        int(seen.counts.sum()) + sum(own.size for own in seen.values.values())
+    cells = prod(record.shape) * (
+        int(table.counts.sum()) + sum(map(np.size, table.values.values()))
     )
     if cells > MAX_CELLS:
         return f"it would take {cells:,} numbers, and the limit is {MAX_CELLS:,}; fit fewer rows"
@@ -74,5 +115,59 @@ def _obstacle(record: FitRecord, model: Model | None, pointwise: bool | None) ->
     return None
 
 
-def _columns(values: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    return {name: own[..., 0] if own.shape[-1] == 1 else own for name, own in values.items()}
+def _columns(values: Values) -> Values:
+    return values | {name: cells[..., 0] for name, cells in values.items() if cells.shape[-1] == 1}
+
+
+def _pointwise_groups(
+    record: FitRecord, model: Model, seed: int, n_jobs: int | None
+) -> dict[str, xr.Dataset]:
+    """Each row's density with its latents integrated out, and its columns drawn anew."""
+    table = record.observations
+    places = record.thinned(prod(record.shape))
+    batches = [places[start : start + _AT_ONCE] for start in range(0, len(places), _AT_ONCE)]
+
+    def score(integral: Integral) -> tuple[np.ndarray, np.ndarray]:
+        """The rows that an integral covers, and their log likelihood ``(chain, draw, row)``."""
+        scores = np.empty((*record.shape, len(integral.table)))
+        for batch in batches:
+            check_time()
+            theta = {name: torch.tensor(value) for name, value in record.stacked(batch).items()}
+            # The first batch centres the quadrature for the rest.
+            with guarded():
+                if batch is batches[0]:
+                    log_mass = integral.adapt(theta)
+                else:
+                    log_mass = integral.log_mass(theta)
+            scores[*np.transpose(batch)] = log_likelihoods(log_mass).numpy()
+        rows, case = integral.rows
+        return rows, scores[..., case]
+
+    values = table.counted
+    integrals: list[Integral] = []
+    for cases in factorise(model, values):
+        if not cases.factor.fault:
+            coarse = Quadrature.of(model, cases, values, {})
+            integrals += (coarse.finer() or coarse).integrals(_AT_ONCE)
+    by_row = np.zeros((*record.shape, len(table)))
+    for rows, scores in shared_out("Scoring each row", score, integrals, n_jobs):
+        by_row[..., rows] += scores
+    # Cross-validation leaves out one person, so a row is repeated for each that it stands for.
+    by_person = by_row.repeat(table.counts.astype(int), axis=2)
+
+    # Each column is drawn given its observed parents. Inputs stay as they are.
+    replicates = {
+        name: np.tile(cells, (*record.shape, 1, 1)) for name, cells in table.values.items()
+    }
+    questions = [(name, "natural") for name in values if name not in model.inputs]
+    rng = np.random.default_rng(seed)
+    for batch in batches:
+        check_time()
+        noise = rng.standard_normal((model.structure.noise_size, len(batch), len(table)))
+        theta = take(record.stacked(batch), np.s_[:, None])
+        for (name, _), cells in model.structure.ask(noise, table.values, questions, theta).items():
+            replicates[name][*np.transpose(batch)] = cells
+    return {
+        "log_likelihood": named_dataset({"people": by_person}, (*DRAWS, "person")),
+        "posterior_predictive": named_dataset(_columns(replicates), (*DRAWS, "row")),
+    }

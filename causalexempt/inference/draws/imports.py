@@ -1,21 +1,18 @@
 """Draws that were sampled elsewhere, checked against a model."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from functools import partial
+from math import prod
 from typing import Any
 
 import numpy as np
 import pyro
 import torch
-from pyro.infer import MCMC
 from pyro.infer.autoguide import AutoGuide
 
 from causalexempt.errors import CausalExemptError, quoted, warn
 from causalexempt.generators import borrowed_generators
-from causalexempt.inference.draws.containers import mcmc_diagnostics
-from causalexempt.inference.draws.record import FitRecord
+from causalexempt.inference.draws.record import FEWEST_DRAWS, FitRecord, mcmc_diagnostics
 from causalexempt.inference.likelihood.observations import Observations, read_observations
 from causalexempt.results.diagnostics import Diagnostics
 from causalexempt.scm.programs.handler import Source
@@ -24,8 +21,9 @@ from causalexempt.scm.roles.building import on_table
 from causalexempt.scm.roles.model import Model
 from causalexempt.scm.values.columns import as_array
 from causalexempt.scm.values.isolation import guarded
+from causalexempt.scm.values.sites import Values
 
-FEWEST_DRAWS = 8
+# These two are limits on work.
 _FROM_A_GUIDE = 1000
 _CHECKED_ONE_BY_ONE = 64
 
@@ -42,161 +40,144 @@ def imported(
     if data is not None:
         observations = read_observations(model, data, counts)
         model = on_table(model, observations.values, observations.counts)
-    found, chained, statistics = _unpacked(model, draws, seed)
-    if absent := [name for name in model.free_parameters if name not in found]:
-        raise CausalExemptError(
-            f"draws has no site {absent[0]!r}; it has {quoted(found)}. Add its draws, or set it "
-            f"with scm.do({{{absent[0]!r}: value}})."
-        )
-    parameters = {
-        name: _shaped(model, name, found[name], chained) for name in model.free_parameters
-    }
-    first, shape = (name := model.free_parameters[0]), parameters[name].shape[:2]
-    for name, own in parameters.items():
-        if own.shape[:2] != shape or np.prod(shape) < FEWEST_DRAWS:
+    samples, leading_axes, statistics = _unpacked(model, draws, seed)
+    first = model.free_parameters[0]
+    parameters = {}
+    for name in model.free_parameters:
+        if name not in samples:
             raise CausalExemptError(
-                f"draws has {np.prod(own.shape[:2]):,} of {name!r} and {np.prod(shape):,} of "
+                f"draws has no site {name!r}; it has {quoted(samples)}. Add its draws, or set it "
+                f"with scm.do({{{name!r}: value}})."
+            )
+        values = parameters[name] = _shaped(model, name, samples[name], leading_axes)
+        shape = parameters[first].shape[:2]
+        if values.shape[:2] != shape or prod(shape) < FEWEST_DRAWS:
+            raise CausalExemptError(
+                f"draws has {prod(values.shape[:2]):,} of {name!r} and {prod(shape):,} of "
                 f"{first!r}. Give as many of each, and {FEWEST_DRAWS} or more."
             )
-    statistics = {n: own for n, own in statistics.items() if own.shape == shape}
+    statistics = {name: values for name, values in statistics.items() if values.shape == shape}
     statistics.setdefault("lp", np.full(shape, np.nan))
     notes = [*observations.notes, *constant_notes(model)]
-    if unused := [name for name in found if name not in parameters]:
+    unused = [name for name in samples if name not in parameters]
+    if unused:
         notes.append(f"Draws of {quoted(unused)} were not used, since they are not parameters.")
     diagnostics = Diagnostics()
-    if chained:
-        diagnostics = mcmc_diagnostics(
-            parameters, statistics.setdefault("diverging", np.zeros(shape, bool))
-        )
+    if leading_axes == [2]:
+        diverging = statistics.setdefault("diverging", np.zeros(shape, bool))
+        diagnostics = mcmc_diagnostics(parameters, diverging)
     else:
         notes.append("These draws came with no chains, so nothing here has checked their fit.")
     record = FitRecord(
         parameters, statistics, observations, diagnostics, "imported", seed, tuple(notes)
     )
-    _check_supports(model, record)
+    with guarded():
+        for place in record.thinned(_CHECKED_ONE_BY_ONE):
+            model.structure.each_prior(parameters, partial(_supported, model, record, place))
     for problem in diagnostics.problems:
         warn(problem)
     return record, model
 
 
-def _unpacked(
-    model: Model, draws: Any, seed: int
-) -> tuple[dict[str, np.ndarray], bool | None, dict[str, np.ndarray]]:
-    """The draws, whether their first axis is the chain (None if unknown), and statistics."""
-    if isinstance(draws, MCMC):
-        try:
-            found = {
-                name: _numbers(own, name)
-                for name, own in draws.get_samples(group_by_chain=True).items()
-            }
-        except (AttributeError, TypeError):
-            raise CausalExemptError(
-                "draws: this MCMC has no samples. Call its run first."
-            ) from None
-        chains, length = next(iter(found.values())).shape[:2]
-        diverging = np.zeros((chains, length), bool)
-        reported = draws.diagnostics().get("divergences", {}) if length >= FEWEST_DRAWS else {}
-        for chain, places in enumerate(reported.values()):
-            diverging[chain, places] = True
-        return found, True, {"diverging": diverging}
-    if hasattr(draws, "posterior") or hasattr(draws, "data_vars"):
-        group, stats = getattr(draws, "posterior", draws), getattr(draws, "sample_stats", {})
+def _unpacked(model: Model, draws: Any, seed: int) -> tuple[Mapping, list[int], Values]:
+    """Each site's draws, how many axes may come before its own, and the sampler's statistics."""
+    if isinstance(draws, pyro.infer.MCMC):
+        samples = draws.get_samples(group_by_chain=True)
+        if not samples:
+            raise CausalExemptError("draws: this MCMC has no samples. Call its run first.")
+        diverging = np.zeros((draws.num_chains, draws.num_samples), bool)
+        if draws.num_samples >= FEWEST_DRAWS:
+            for chain, places in enumerate(draws.diagnostics().get("divergences", {}).values()):
+                diverging[chain, places] = True
+        return samples, [2], {"diverging": diverging}
+    group = getattr(draws, "posterior", draws)
+    if hasattr(group, "data_vars"):
         if not {"chain", "draw"} <= set(group.dims):
             raise CausalExemptError("draws needs the dimensions 'chain' and 'draw', as ArviZ has.")
-        named = {name.replace("/", "|"): name for name in model.free_parameters}
-        found = {
-            named.get(name, name): own.transpose("chain", "draw", ...).to_numpy()
-            for name, own in group.data_vars.items()
+        sites = {name.replace("/", "|"): name for name in model.free_parameters}
+        samples = {
+            sites.get(name, name): variable.transpose("chain", "draw", ...)
+            for name, variable in group.data_vars.items()
         }
-        return (
-            found,
-            True,
-            {n: stats[n].to_numpy() for n in ("lp", "diverging", "energy") if n in stats},
-        )
+        stats = getattr(draws, "sample_stats", {})
+        names = [name for name in ("lp", "diverging", "energy") if name in stats]
+        return samples, [2], {name: stats[name].values for name in names}
     if isinstance(draws, Mapping):
-        return {name: _numbers(own, name) for name, own in draws.items()}, None, {}
+        return draws, [1, 2], {}
     if callable(draws):
-        return _from_guide(model, draws, seed), False, {}
+        return _from_guide(model, draws, seed), [1], {}
     raise CausalExemptError(
         "draws takes a dict of tensors, a Pyro MCMC, a guide or ArviZ's container, not "
         f"{type(draws).__name__}."
     )
 
 
-def _numbers(draws: Any, name: str) -> np.ndarray:
-    array = (
-        draws.detach().cpu().numpy() if isinstance(draws, torch.Tensor) else as_array(draws, name)
-    )
-    if array.dtype.kind not in "iufb":
-        raise CausalExemptError(f"draws of {name!r} must be numbers.")
-    return array.astype(float)
-
-
-def _from_guide(model: Model, guide: Any, seed: int) -> dict[str, np.ndarray]:
+def _from_guide(model: Model, guide: Any, seed: int) -> Mapping:
     """A guide takes the program's arguments. It runs as it was trained, in the user's own dtype."""
-    source, call = model.source, guide
-    if isinstance(guide, AutoGuide) and guide.prototype_trace is None:
-        raise CausalExemptError("draws: this guide has never been run. Train it with SVI first.")
-    if isinstance(source, Source) and not isinstance(guide, AutoGuide):
-        call = partial(guide, *source.args, **source.kwargs)
-        if (inputs := source.inputs) is not None:
-            single = {
-                n: torch.get_default_dtype() if own.is_floating_point else own
-                for n, own in inputs.dtypes.items()
-            }
-            call = partial(
-                call,
-                **inputs.arguments_for({n: own.to(single[n]) for n, own in inputs.table.items()}),
+    source = model.source
+    if isinstance(guide, AutoGuide):
+        if guide.prototype_trace is None:
+            raise CausalExemptError(
+                "draws: this guide has never been run. Train it with SVI first."
             )
-    store, traces = pyro.get_param_store(), []
+    elif isinstance(source, Source):
+        guide = partial(guide, *source.args, **source.kwargs)
+        if source.inputs is not None:
+            table = {}
+            for name, column in source.inputs.table.items():
+                dtype = source.inputs.dtypes[name]
+                table[name] = column.to(
+                    torch.get_default_dtype() if dtype.is_floating_point else dtype
+                )
+            guide = partial(guide, **source.inputs.arguments_for(table))
+    store = pyro.get_param_store()
+    samples: dict[str, list] = {}
     with borrowed_generators(seed % 2**32), store.scope(store.get_state()), torch.no_grad():
         for _ in range(_FROM_A_GUIDE):
             try:
-                nodes = pyro.poutine.trace(call).get_trace().nodes
+                nodes = pyro.poutine.trace(guide).get_trace().nodes
             except Exception as error:
                 raise CausalExemptError(
                     f"draws: the guide raised {type(error).__name__}: {error}. Draw from it with "
                     "pyro.infer.Predictive, and pass that dict."
                 ) from error
-            traces.append({n: nodes[n]["value"] for n in model.free_parameters if n in nodes})
-    return {name: _numbers(torch.stack([own[name] for own in traces]), name) for name in traces[0]}
+            for name in filter(nodes.get, model.free_parameters):
+                samples.setdefault(name, []).append(nodes[name]["value"])
+    return {name: torch.stack(values) for name, values in samples.items()}
 
 
-def _shaped(model: Model, name: str, draws: np.ndarray, chained: bool | None) -> np.ndarray:
+def _shaped(model: Model, name: str, draws: Any, leading_axes: list[int]) -> np.ndarray:
     """``(chain, draw, *shape)``. Predictive adds axes of length 1, which mean nothing."""
-    shape = tuple(model.structure.parameters[name].shape)
-    for leading in {True: [2], False: [1], None: [1, 2]}[chained]:
-        if draws.ndim >= leading and [n for n in draws.shape[leading:] if n != 1] == [
-            n for n in shape if n != 1
-        ]:
-            return draws.astype(float).reshape(-1, draws.shape[leading - 1], *shape)
+    if isinstance(draws, torch.Tensor):
+        draws = draws.numpy(force=True)
+    draws = as_array(draws, name)
+    if draws.dtype.kind not in "iufb":
+        raise CausalExemptError(f"draws of {name!r} must be numbers.")
+    example = model.structure.parameters[name]
+    for leading in leading_axes:
+        sizes = tuple(size for size in draws.shape[leading:] if size != 1)
+        if draws.ndim >= leading and sizes == example.squeeze().shape:
+            return draws.astype(float).reshape(-1, draws.shape[leading - 1], *example.shape)
     raise CausalExemptError(
-        f"draws of {name!r} have the shape {draws.shape}, and that site has the shape {shape}. "
-        "Give them as (draw, *shape) or (chain, draw, *shape)."
+        f"draws of {name!r} have the shape {draws.shape}, and that site has the shape "
+        f"{tuple(example.shape)}. Give them as (draw, *shape) or (chain, draw, *shape)."
     )
 
 
-def _check_supports(model: Model, record: FitRecord) -> None:
-    """All draws against a fixed support, and some against one that other parameters move."""
-    structure = model.structure
+def _supported(
+    model: Model, record: FitRecord, place: tuple[int, int], name: str, prior: Any
+) -> torch.Tensor:
+    """The parameter's value in one draw, if it is in the prior's support.
 
-    def check(values: Mapping[str, np.ndarray], name: str, fn: Any) -> None:
-        own = torch.tensor(values[name])
-        if not (own.isfinite().all() and fn.support.check(own).all()):
-            raise CausalExemptError(
-                f"Some draws of {name!r} are NaN or outside the support of its prior, "
-                f"{fn.support}. Give the values that the program sees, and not the sampler's "
-                "unconstrained ones."
-            )
-
-    def choose(
-        values: Mapping[str, np.ndarray], everything: bool, name: str, fn: Any
-    ) -> torch.Tensor:
-        check(values, name, fn)
-        if everything and not (structure.traced and structure.mechanisms[name].parameters):
-            check(record.parameters, name, fn)
-        return torch.tensor(values[name])
-
-    with guarded():
-        for at, place in enumerate(record.thinned(_CHECKED_ONE_BY_ONE)):
-            structure.each_prior(model.free_parameters, partial(choose, record.at(*place), not at))
+    All draws are checked along with the first, unless other parameters may move the support.
+    """
+    draws = record.parameters[name]
+    moves = model.structure.traced and model.structure.mechanisms[name].parameters
+    checked = torch.tensor(draws[place] if moves or any(place) else draws)
+    if not (checked.isfinite().all() and prior.support.check(checked).all()):
+        raise CausalExemptError(
+            f"Some draws of {name!r} are NaN or outside the support of its prior, "
+            f"{prior.support}. Give the values that the program sees, and not the sampler's "
+            "unconstrained ones."
+        )
+    return torch.tensor(draws[place])

@@ -1,7 +1,5 @@
 """A user's table as values of a model's sites."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -46,39 +44,32 @@ class Observations:
     def __len__(self) -> int:
         return len(self.counts)
 
-    def take(self, rows: np.ndarray) -> Observations:
+    @property
+    def counted(self) -> Values:
+        """The values, but missing in the rows that stand for nobody."""
+        somebody = self.counts[:, None] > 0
+        return {name: np.where(somebody, cells, np.nan) for name, cells in self.values.items()}
+
+    def take(self, rows: np.ndarray) -> "Observations":
         return Observations(take(self.values, rows), self.counts[rows], self.unused)
 
 
 def as_table(data: Any, argument: str = "data") -> pd.DataFrame:
     """Any frame, a dict of columns, or a dict for one person, as a pandas frame."""
     if isinstance(data, Mapping):
-        data = {
-            own: as_array(cells, own) if isinstance(cells, Tensor) else cells
-            for name, given in data.items()
-            for own, cells in (split_columns(str(name), given) or {name: given}).items()
-        }
+        columns = {}
+        for name, cells in data.items():
+            columns.update(split_columns(str(name), cells) or {name: cells})
+        for name, cells in columns.items():
+            if isinstance(cells, Tensor):
+                columns[name] = as_array(cells, name)
+        data = columns
     frame = as_frame(data, argument)
     if not 0 < len(frame) <= MAX_ROWS:
         raise CausalExemptError(
             f"{argument} has {len(frame):,} rows, and must have from 1 to {MAX_ROWS:,}."
         )
     return frame
-
-
-def by_site(model: Model, frame: pd.DataFrame) -> pd.DataFrame:
-    """A column that is named like an observed argument goes to the site that observes it."""
-    source = model.source
-    if not (isinstance(source, Source) and source.inputs):
-        return frame
-    if changed := [name for name in source.inputs.transformed if name in frame]:
-        raise CausalExemptError(
-            f"Site {changed[0]!r} observes some function of the argument of that name, so the "
-            "column does not hold its values. Transform the column, and observe it as it is."
-        )
-    return frame.rename(
-        columns={a: site for a, site in source.inputs.outcomes.items() if site not in frame}
-    )
 
 
 def read_observations(
@@ -92,19 +83,29 @@ def read_observations(
 
     A ``latent`` site takes only a column of exactly its name.
     """
-    frame = by_site(model, as_table(data, argument))
+    frame = as_table(data, argument)
+    if isinstance(model.source, Source) and (inputs := model.source.inputs):
+        for name in inputs.transformed:
+            if name in frame:
+                raise CausalExemptError(
+                    f"Site {name!r} observes some function of the argument of that name, so the "
+                    "column does not hold its values. Transform the column, and observe it as it "
+                    "is."
+                )
+        # A column that is named like an observed argument goes to the site that observes it.
+        sites = {name: site for name, site in inputs.outcomes.items() if site not in frame}
+        frame = frame.rename(columns=sites)
     wanted = [column for site in model.sites.values() for column in site.columns]
-    names = column_sites(
-        list(frame), [name for name in wanted if name not in latent or name in frame]
-    )
+    wanted_here = [name for name in wanted if name not in latent or name in frame]
+    names = column_sites(list(frame), wanted_here)
     if not any(names):
         raise CausalExemptError(
             f"No column of {argument} is named like a site. The sites are {quoted(wanted)}, and "
             f"the columns {quoted(frame.columns)}."
         )
-    _, people, others = named_columns(
-        frame, {}, None if counts is None else one_name(counts, "counts")
-    )
+    if counts is not None:
+        counts = one_name(counts, "counts")
+    _, people, others = named_columns(frame, {}, counts)
     used = np.array([name is not None for name in names])
     evidence = read_evidence(model, frame.loc[:, used].set_axis([*filter(None, names)], axis=1))
     unused = tuple(name for name in map(str, frame.columns[~used]) if name in others)

@@ -4,9 +4,8 @@ That leaves out Python's distributions, vmap and autograd, and all that depends 
 such as a design matrix. tests/inference/test_recording.py fails if torch's hook for it moves.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -16,52 +15,48 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from causalexempt.scm.programs.tape import Tape
 
-Function = Callable[..., Sequence[Tensor]]
+TensorFunction = Callable[..., Sequence[Tensor]]
 
+# A matrix with more rows than this is taken to have one for each person.
 _LONG = 64
 
 
-class Recorded:
+class RecordedFunction:
     """A function that is recorded when it meets the same shapes again.
 
     The recording is used only if it repeats the first call's result. It cannot if the function
     branches on its arguments or calls SciPy on them, and the function then runs as it is.
     """
 
-    def __init__(self, function: Function) -> None:
+    def __init__(self, function: TensorFunction) -> None:
         self.function = function
-        self.first: dict[Any, tuple[Sequence[Tensor], Sequence[Tensor]]] = {}
-        self.replays: dict[Any, Function | None] = {}
+        self.first_calls: dict[Any, tuple[Sequence[Tensor], Sequence[Tensor]]] = {}
+        self.replays: dict[Any, TensorFunction] = {}
 
     def __call__(self, *inputs: Tensor) -> Sequence[Tensor]:
-        inputs = tuple(own.clone(memory_format=torch.contiguous_format) for own in inputs)
-        key = tuple(own.shape for own in inputs)
-        if replay := self.replays.get(key):
-            with torch.inference_mode():
-                return replay(*inputs)
-        if key in self.first and not _same(inputs[:1], self.first[key][0][:1]):
-            return self._record(key, inputs)
-        found = self.function(*inputs)
-        if key not in self.replays and all(own.isfinite().all() for own in found):
-            self.first[key] = inputs, found
-        return found
-
-    def _record(self, key: Any, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
-        tape, (earlier, expected) = Tape(), self.first.pop(key)
-        slots = [tape.watch(own) for own in inputs]
+        inputs = tuple(tensor.clone(memory_format=torch.contiguous_format) for tensor in inputs)
+        shapes = tuple(tensor.shape for tensor in inputs)
+        if shapes in self.replays:
+            return self.replays[shapes](*inputs)
+        first_inputs, first_outputs = self.first_calls.get(shapes, (inputs, ()))
+        if not first_outputs or _same(inputs[:1], first_inputs[:1]):
+            outputs = self.function(*inputs)
+            if all(tensor.isfinite().all() for tensor in outputs):
+                self.first_calls[shapes] = (inputs, outputs)
+            return outputs
+        del self.first_calls[shapes]
+        tape = Tape()
+        slots = list(map(tape.watch, inputs))
         with _OperatorRecorder(tape):
-            found = self.function(*inputs)
-        replay = tape.cut(list(found), slots)
-        with torch.inference_mode():
-            self.replays[key] = (
-                None if tape.fault or not _same(replay(*earlier), expected) else replay
-            )
-        return found
+            outputs = self.function(*inputs)
+        replay = torch.inference_mode()(tape.cut(list(outputs), slots))
+        faithful = not tape.fault and _same(replay(*first_inputs), first_outputs)
+        self.replays[shapes] = replay if faithful else self.function
+        return outputs
 
 
 def _same(first: Sequence[Tensor], second: Sequence[Tensor]) -> bool:
-    pairs = zip(first, second, strict=True)
-    return all(torch.allclose(a, b, rtol=1e-12, atol=0) for a, b in pairs)
+    return all(torch.allclose(a, b, rtol=1e-12, atol=0) for a, b in zip(first, second, strict=True))
 
 
 class _OperatorRecorder(TorchDispatchMode):
@@ -69,7 +64,8 @@ class _OperatorRecorder(TorchDispatchMode):
 
     def __init__(self, tape: Tape) -> None:
         super().__init__()
-        self.tape, self.bases = tape, WeakIdKeyDictionary()
+        self.tape = tape
+        self.bases = WeakIdKeyDictionary()
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -77,20 +73,23 @@ class _OperatorRecorder(TorchDispatchMode):
         return False
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
         if func is torch.ops.aten.mm.default and len(args[0]) > _LONG > args[1].shape[1]:
-            # People by chains. Stored chain by chain, the steps that follow run over long rows.
-            flipped = [self._view(torch.ops.aten.t.default, (own,), {}) for own in args[::-1]]
-            return self._view(torch.ops.aten.t.default, (self.tape.record(func, flipped, {}),), {})
-        return self._view(func, args, kwargs)
+            # The product is people by chains. It is computed transposed, so that each chain's
+            # numbers are side by side in memory, which makes the steps after it faster.
+            transpose = partial(self._record, torch.ops.aten.t.default)
+            return transpose(self._record(func, transpose(args[1]), transpose(args[0])))
+        return self._record(func, *args, **kwargs or {})
 
-    def _view(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    def _record(self, func: Any, /, *args: Any, **kwargs: Any) -> Any:
         if not func.is_view or not self.tape.reads(args[0]):
             return self.tape.record(func, args, kwargs)
-        base, views = self.bases.get(args[0], args[0]), func(*args, **kwargs)
-        made = []
-        for view in [views] if isinstance(views, Tensor) else views:
-            place = (tuple(view.shape), view.stride(), view.storage_offset())
-            made.append(self.tape.record(torch.as_strided, (base, *place), {}))
-            self.bases[made[-1]] = base
-        return made[0] if isinstance(views, Tensor) else made
+        base = self.bases.get(args[0], args[0])
+
+        def of_base(view: Tensor) -> Tensor:
+            place = (base, tuple(view.shape), view.stride(), view.storage_offset())
+            view = self.tape.record(torch.as_strided, place, {})
+            self.bases[view] = base
+            return view
+
+        views = func(*args, **kwargs)
+        return of_base(views) if isinstance(views, Tensor) else list(map(of_base, views))

@@ -1,7 +1,5 @@
 """Point estimates of ``pyro.param`` values and modules' weights, by maximum likelihood."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,45 +8,51 @@ from typing import Any
 import numpy as np
 import torch
 from scipy.optimize import minimize
-from torch.distributions import biject_to
 
 from causalexempt.clock import OutOfTime, until
 from causalexempt.errors import CausalExemptError, as_names, check_known
-from causalexempt.inference.likelihood.density import Density, DensityTerm
-from causalexempt.inference.likelihood.priors import Prior
-from causalexempt.inference.samplers.start import check_gradient, feasible_start
+from causalexempt.inference.likelihood.log_density import (
+    LikelihoodTerm,
+    PosteriorDensity,
+    UnconstrainedPrior,
+)
+from causalexempt.inference.samplers.mode import check_gradient, feasible_start
 from causalexempt.progress import progress
 from causalexempt.scm.programs.handler import Flat
-from causalexempt.scm.roles.model import Model
+from causalexempt.scm.structure.structural import Tensors
 
+# These two are limits on work.
 MAX_WEIGHTS = 2**18
-_STEPS, _PATIENCE = 1000, 40
-# With fewer people to each weight, the likelihood's peak would fit their noise.
+_STEPS = 1000
+# Maximum likelihood with k weights and n people adds about k / n to the error of predictions, as a
+# share of the noise's variance (Akaike 1970). Beyond 1 in 20, the fit is stopped early.
 _PEOPLE_PER_WEIGHT = 20
-_HELD_OUT, _FEWEST_HELD_OUT = 0.2, 20
+# Conventions of early stopping: the share of people held out, the fewest who can judge, and the
+# steps without a gain after which to stop.
+_HELD_OUT = 0.2
+_FEWEST_HELD_OUT = 20
+_PATIENCE = 40
 
 
-def learned_names(model: Model, learn: Any) -> list[str]:
+def learned_names(constants: Sequence[str], learn: Any) -> list[str]:
     """The ``pyro.param`` values that ``learn`` names, by themselves or by a module's name."""
-    every = model.structure.constants
+    if learn is True and not constants:
+        raise CausalExemptError("learn: the program has no pyro.param and no registered module.")
     if isinstance(learn, bool):
-        if learn and not every:
-            raise CausalExemptError(
-                "learn: the program has no pyro.param and no registered module."
-            )
-        return list(every) if learn else []
-    owners = {
-        name: [name[: at.start()] for at in re.finditer(r"\.|\$\$\$|$", name)] for name in every
-    }
-    named, known = as_names(learn, "learn"), [own for name in every for own in owners[name]]
-    check_known(named, list(dict.fromkeys(known)), kind="pyro.param or module", argument="learn")
-    return [name for name in every if set(named) & set(owners[name])]
+        return list(constants) if learn else []
+    members: dict[str, set[str]] = {}
+    for name in constants:
+        for separator in re.finditer(r"\.|\$\$\$|$", name):
+            members.setdefault(name[: separator.start()], set()).add(name)
+    named = as_names(learn, "learn")
+    check_known(named, list(members), kind="pyro.param or module", argument="learn")
+    return [name for name in constants if any(name in members[owner] for owner in named)]
 
 
 def point_estimates(
-    prior: Prior, terms: Sequence[DensityTerm], rng: np.random.Generator, end: float
-) -> tuple[dict[str, np.ndarray], list[str]]:
-    """The peak in all of the prior's parameters, and any reason to distrust it.
+    prior: UnconstrainedPrior, terms: Sequence[LikelihoodTerm], rng: np.random.Generator, end: float
+) -> tuple[Tensors, list[str]]:
+    """The peak in all of the prior's parameters, as one draw, and any reason to distrust it.
 
     Many weights are fitted to most of the people, and stopped where they suit the others best.
     """
@@ -56,41 +60,53 @@ def point_estimates(
         raise CausalExemptError(
             f"learn: there are {prior.size:,} weights, and the limit is {MAX_WEIGHTS:,}."
         )
-    people, judge = max(term.counts.sum() for term in terms), None
-    start = _start(prior, terms, rng)
+    start = feasible_start(prior, terms, rng)
+
+    def use_initial_value(name: str, weight: Any) -> torch.Tensor:
+        if isinstance(weight, Flat):
+            transform = torch.distributions.biject_to(weight.support)
+            start[prior.owners == name] = transform.inv(weight.sample()).flatten().numpy()
+        return prior.structure.parameters[name]
+
+    prior.structure.each_prior(prior.shapes, use_initial_value)
+    people = max(term.counts.sum() for term in terms)
     scarce = prior.size * _PEOPLE_PER_WEIGHT > people
+    held_out = None
+    problems = []
     if scarce and people * _HELD_OUT >= _FEWEST_HELD_OUT:
-        held = [rng.binomial(term.counts.astype(np.int64), _HELD_OUT) * 1.0 for term in terms]
-        judge = Density(prior, [replace(t, counts=own) for t, own in zip(terms, held, strict=True)])
-        terms = [replace(t, counts=t.counts - own) for t, own in zip(terms, held, strict=True)]
-    density = Density(prior, terms)
-    density.centre(start)
-    check_gradient(density, start, rng)
-    best, highest, since, problems = start, -np.inf, 0, list[str]()
-    if scarce and judge is None:
+        held = [
+            replace(term, counts=rng.binomial(term.counts.astype(int), _HELD_OUT) * 1.0)
+            for term in terms
+        ]
+        held_out = PosteriorDensity(prior, held)
+        terms = [
+            replace(term, counts=term.counts - part.counts)
+            for term, part in zip(terms, held, strict=True)
+        ]
+    elif scarce:
         problems.append(
             f"{people:.0f} people are few for the point estimates ({prior.size:,} in all), and "
             "too few to hold any out, so the fit may follow their noise."
         )
+    density = PosteriorDensity(prior, terms)
+    check_gradient(density, start, rng)
+    best = start
+    scores = [-np.inf]
 
     def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
-        density.centre(point, tolerance=0.1)
-        value, gradient = density(point)
+        value, gradient = density.follow(point)
         # SciPy's line search gives up on infinity, but backs away from a wall.
-        return min(-float(value) / people, 1e10), -gradient / people
+        return min(-value / people, 1e10), -gradient / people
 
     def watch(point: np.ndarray) -> None:
-        nonlocal best, highest, since
-        if judge is not None:
-            judge.centre(point, tolerance=0.1)
-        score = highest + 1 if judge is None else float(judge(point)[0])
-        best, highest, since = (
-            (point.copy(), score, 0)
-            if judge is None or score > highest
-            else (best, highest, since + 1)
-        )
+        nonlocal best
+        # With nobody held out, the latest step is the best.
+        scores.append(float(held_out.follow(point)[0]) if held_out else len(scores))
+        steps_since_best = len(scores) - 1 - np.argmax(scores)
+        if steps_since_best == 0:
+            best = point.copy()
         advance(1)
-        if since > _PATIENCE:
+        if steps_since_best > _PATIENCE:
             raise StopIteration
 
     try:
@@ -99,20 +115,4 @@ def point_estimates(
             minimize(objective, start, jac=True, method="L-BFGS-B", callback=watch, options=options)
     except OutOfTime:
         problems.append("The time limit was reached before the point estimates had settled.")
-    return {name: own[0].numpy() for name, own in density.theta(best).items()}, problems
-
-
-def _start(prior: Prior, terms: Sequence[DensityTerm], rng: np.random.Generator) -> np.ndarray:
-    """Each weight at its initial value, and the other parameters where a fit would start."""
-    ends = np.cumsum([shape.numel() for shape in prior.shapes.values()])
-    parts = dict(
-        zip(prior.shapes, np.split(feasible_start(prior, terms, rng), ends[:-1]), strict=True)
-    )
-
-    def place(name: str, fn: Any) -> torch.Tensor:
-        if isinstance(fn, Flat):
-            parts[name] = biject_to(fn.support).inv(fn.sample()).flatten().numpy()
-        return prior.structure.parameters[name]
-
-    prior.structure.each_prior(prior.shapes, place)
-    return np.concatenate(list(parts.values()))
+    return density.theta(best), problems

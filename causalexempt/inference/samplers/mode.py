@@ -1,63 +1,150 @@
-"""The posterior's peak, and coordinates in which it is about standard normal."""
+"""The posterior's peak: where the search for it starts, the climb, and the normal at the top."""
 
-from __future__ import annotations
-
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import torch
 from scipy.optimize import minimize
 
-from causalexempt.inference.likelihood.density import Density
+from causalexempt.errors import CausalExemptError
+from causalexempt.inference.likelihood.log_density import (
+    LikelihoodTerm,
+    PosteriorDensity,
+    UnconstrainedPrior,
+    log_likelihoods,
+)
+from causalexempt.scm.counterfactuals.integrals import Integral
+from causalexempt.scm.structure.structural import Tensors
 
+#: From points to the log density and its gradient at each.
 LogDensity = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 
 @dataclass(frozen=True)
 class Whitening:
-    """The map ``point = centre + root @ white``."""
+    """A normal, as the map ``point = centre + root @ white`` from a standard one."""
 
     centre: np.ndarray
     root: np.ndarray
+
+    @cached_property
+    def inverse_root(self) -> np.ndarray:
+        return np.linalg.inv(self.root)
 
     def point(self, white: np.ndarray) -> np.ndarray:
         return self.centre + white @ self.root.T
 
     def white(self, point: np.ndarray) -> np.ndarray:
-        return (point - self.centre) @ self._inverse.T
+        return (point - self.centre) @ self.inverse_root.T
 
-    @property
-    def precision(self) -> np.ndarray:
-        """That of each coordinate, given the others."""
-        return np.square(self._inverse).sum(axis=0)
-
-    @cached_property
-    def _inverse(self) -> np.ndarray:
-        return np.linalg.inv(self.root)
-
-    def pulled_back(self, density: LogDensity) -> LogDensity:
-        def in_white(white: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-            value, gradient = density(self.point(white))
-            return value, gradient @ self.root
-
-        return in_white
+    def at(self, centre: np.ndarray) -> "Whitening":
+        return Whitening(centre, self.root)
 
 
-def climb(density: Density, frame: Whitening, steps: int) -> tuple[np.ndarray, float]:
-    """L-BFGS from the frame's centre, moving the quadrature along. The best point and its value."""
-    best, highest = frame.centre, -np.inf
+def feasible_start(
+    prior: UnconstrainedPrior, terms: Sequence[LikelihoodTerm], rng: np.random.Generator
+) -> np.ndarray:
+    """A point at which every row is possible. Failing that, name a row that none allowed."""
+    failures = []
+    for point in _candidates(prior, rng):
+        theta, _ = prior.constrain(torch.tensor(point[None]))
+        failure = first_impossible(terms, theta)
+        if failure is None:
+            return point
+        failures.append(failure)
+    raise min(failures, key=lambda failure: failure[:2])[2]
+
+
+def _candidates(prior: UnconstrainedPrior, rng: np.random.Generator) -> Iterator[np.ndarray]:
+    """Near the prior's median, then near 0, then anywhere, as a support that moves may need."""
+    median = prior.median(1001)
+    # A loading of exactly 0 is a saddle, which no gradient leaves.
+    for centre, spread in ((median, 0.1), (0, 0.01), (0, 1e-6), (0, 0.3)):
+        yield centre + spread * rng.standard_normal(prior.size)
+    yield from (prior.median(1) for _ in range(8))
+    yield from (median + shift for shift in (2, 5, 10, -2, -5, -10))
+
+
+def first_impossible(
+    terms: Sequence[LikelihoodTerm], theta: Tensors
+) -> tuple[int, int, CausalExemptError] | None:
+    """The error for the first integral that has impossible cases.
+
+    Two numbers come before it, which are least for the ``theta`` that gets furthest.
+    """
+    for passed, integral in enumerate(part for term in terms for part in term.integrals):
+        impossible = log_likelihoods(integral.log_mass(theta))[0].isinf().numpy()
+        if impossible.any():
+            return -passed, impossible.sum(), impossible_row(integral, theta, impossible)
+    return None
+
+
+def impossible_row(integral: Integral, theta: Tensors, impossible: np.ndarray) -> CausalExemptError:
+    """Name the first row of the integral's ``impossible`` cases, and the site that rules it out."""
+    case = int(impossible.argmax())
+    row, name = integral.culprit(theta, integral.points, case)
+    cells = integral.forced[name].expand(1, 1, len(impossible), -1)[0, 0, [case]].numpy()
+    value = integral.model.columns.frame({name: cells}).iloc[0].tolist()
+    if len(value) == 1:
+        value = value[0]
+    others = impossible[integral.rows[1]].sum() - 1
+    rest = f" ({others:,} more rows fail)" if others else ""
+    site = integral.model.sites[name]
+    where = f"support of its {site.family} site" if site.latents else "mechanism's reach"
+    return CausalExemptError(
+        f"Row {row} has {name} = {value!r}, which is outside the {where}, given the rest of that "
+        f"row{rest}. Correct or round the values, make them missing, or give {name!r} a "
+        "distribution that allows them."
+    )
+
+
+def check_gradient(density: PosteriorDensity, point: np.ndarray, rng: np.random.Generator) -> None:
+    """Refuse a program that leaves torch on the way from a parameter, and so loses its gradient.
+
+    It compares the gradient with central differences, along a random direction for each parameter.
+    """
+    density.centre(point)
+    value, gradient = density(point)
+    if not np.isfinite(value):
+        raise CausalExemptError(
+            "The model's density has no gradient where the fit starts. Look for a root, log or "
+            "power of 0, or a torch.where whose unused branch is NaN."
+        )
+    names = np.array([*density.prior.shapes])
+    directions = (density.prior.owners == names[:, None]) * rng.normal(size=len(point))
+    slopes = directions @ gradient
+    # A kink can spoil the long step, and rounding the short one. A lost gradient spoils both.
+    steps = np.array([[1e-5], [1e-7]])
+    up, down = density(point + np.multiply.outer([1, -1], steps[..., None] * directions))[0]
+    with np.errstate(invalid="ignore"):
+        error = abs((up - down) / (2 * steps) - slopes)
+    margin = 0.02 * abs(slopes) + 1e-4 + 1e-13 * abs(value) / steps
+    lost = names[((error > margin) & np.isfinite(error)).all(0)].tolist()
+    if lost:
+        raise CausalExemptError(
+            f"Torch cannot follow the parameter {lost[0]!r} through the program. Keep it a tensor: "
+            "replace .item(), float(), math, NumPy and torch.tensor([parameter, ...]) with torch's "
+            "own functions and torch.stack."
+        )
+
+
+def climb(density: PosteriorDensity, normal: Whitening, steps: int) -> tuple[np.ndarray, float]:
+    """L-BFGS from the normal's centre. Return the best point and its value."""
+    best = normal.centre
+    highest = -np.inf
 
     def objective(white: np.ndarray) -> tuple[float, np.ndarray]:
         nonlocal best, highest
-        point = frame.point(white)
-        density.centre(point, tolerance=0.1)
-        value, gradient = density(point)
+        point = normal.point(white)
+        value, gradient = density.follow(point)
         if value > highest:
-            best, highest = point, float(value)
+            best = point
+            highest = float(value)
         # SciPy's line search gives up on infinity, but backs away from a wall.
-        wall = abs(highest) + 1e3 if np.isfinite(highest) else 1e300
-        return min(-float(value), wall - max(highest, -1e300)), -gradient @ frame.root
+        wall = min(abs(highest) + 1e3 - highest, 2e300)
+        return min(-float(value), wall), -gradient @ normal.root
 
     options = {"maxfun": steps, "maxiter": steps, "ftol": 1e-11, "gtol": 0.01, "maxcor": 30}
     minimize(objective, np.zeros(len(best)), jac=True, method="L-BFGS-B", options=options)
@@ -65,28 +152,32 @@ def climb(density: Density, frame: Whitening, steps: int) -> tuple[np.ndarray, f
     return best, highest
 
 
-def find_mode(density: Density, frame: Whitening) -> Whitening:
+def find_mode(density: PosteriorDensity, normal: Whitening) -> Whitening:
     """Climb and measure the curvature in turn, so that no scale of the columns slows the climb."""
     for _ in range(8):
-        point, _ = climb(density, frame, steps=60 + len(frame.centre) // 4)
-        frame = _curvature(density, Whitening(point, frame.root))
-        if np.linalg.norm(step := density(point)[1] @ frame.root) < 0.1:
-            # One Newton step covers the rest, unless the peak is on an edge.
-            inside = np.isfinite(density(frame.point(step))[0])
-            return Whitening(frame.point(step) if inside else point, frame.root)
-    return frame
+        point, _ = climb(density, normal, steps=60 + density.prior.size // 4)
+        normal = _laplace(density, normal.at(point))
+        step = density(point)[1] @ normal.root
+        # Within a tenth of a standard deviation of the peak, one Newton step covers the rest.
+        if np.linalg.norm(step) < 0.1:
+            peak = normal.point(step)
+            # It may cross the edge of a support.
+            return normal.at(peak) if np.isfinite(density(peak)[0]) else normal
+    return normal
 
 
-def _curvature(density: Density, frame: Whitening) -> Whitening:
-    """The Laplace approximation at the frame's centre, from differences of gradients.
+def _laplace(density: PosteriorDensity, normal: Whitening) -> Whitening:
+    """The Laplace approximation at the normal's centre, from differences of gradients.
 
     Autograd cannot give the Hessian, since the gradient is replayed and may pass through SciPy.
     """
-    inner, size = frame.pulled_back(density), len(frame.centre)
-    values, gradients = inner(1e-6 * np.eye(size + 1, size))
-    rows = (gradients[-1] - gradients[:-1]) / 1e-6
-    rows = np.where(np.isfinite(values[:-1, None]), rows, np.eye(size))
-    scale = np.sqrt(np.maximum(np.abs(np.diag(rows)), 1e-4))
-    values, vectors = np.linalg.eigh((rows + rows.T) / 2 / np.outer(scale, scale))
-    root = vectors / scale[:, None] / np.sqrt(np.maximum(np.abs(values), 1e-7))
-    return Whitening(frame.centre, frame.root @ root)
+    size = density.prior.size
+    values, gradients = density(normal.point(1e-6 * np.eye(size + 1, size)))
+    gradients = gradients @ normal.root
+    hessian = (gradients[-1] - gradients[:-1]) / 1e-6
+    hessian = np.where(np.isfinite(values[:-1, None]), hessian, np.eye(size))
+    # The floors keep a flat direction from getting an endless spread.
+    scale = np.sqrt(abs(hessian.diagonal()).clip(1e-4))
+    curvatures, axes = np.linalg.eigh((hessian + hessian.T) / 2 / np.outer(scale, scale))
+    root = axes / scale[:, None] / np.sqrt(abs(curvatures).clip(1e-7))
+    return Whitening(normal.centre, normal.root @ root)
