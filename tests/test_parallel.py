@@ -45,10 +45,13 @@ def test_the_seed_decides_the_answer_and_the_workers_do_not(cluster):
 
 
 def test_a_fit_and_its_people_are_shared_out_with_the_same_numbers(cluster):
-    make, truth, _ = models.CASES["additive"]
-    scm = make()
-    table = scm.do(truth).sample(50)[["z", "x1", "x2"]]
-    people = table[["z", "x1"]][:3]
+    def program():
+        z = pyro.sample("z", dist.Bernoulli(pyro.sample("share", dist.Beta(1.0, 1.0))))
+        pyro.sample("x", dist.Normal(pyro.sample("shift", dist.Normal(0.0, 1.0)) * z, 1.0))
+
+    scm = ce.SCM(program, protected="z", output="x", threshold=0, parameters=["share", "shift"])
+    table = {"z": [0, 1, 1], "x": [0.2, 1.5, 0.7]}
+    people = {"z": [0, 1]}
 
     def answers(n_jobs):
         posterior = ce.fit(scm, table, n_jobs=n_jobs)

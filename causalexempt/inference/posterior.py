@@ -36,7 +36,9 @@ class Posterior:
 
     def __init__(self, record: FitRecord, model: Model | None) -> None:
         self._record = record
-        self._model = model and model.with_parameters(record.centre).with_rounding()
+        if model is not None:
+            model = model.with_parameters(record.centre).with_rounding()
+        self._model = model
 
     @classmethod
     def from_draws(

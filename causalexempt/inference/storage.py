@@ -157,7 +157,7 @@ def _encode(record: FitRecord, model: Model | None) -> bytes:
         "unused": record.observations.unused,
         "diagnostics": asdict(record.diagnostics),
         "recipe": record.recipe,
-        "sites": model and _describe_sites(record, model),
+        "sites": _describe_sites(record, model) if model else None,
     }
     # JSON escapes all but ASCII, so any text survives. NumPy's scalars go in as plain numbers.
     text = np.frombuffer(json.dumps(manifest, default=np.generic.item).encode(), np.uint8)

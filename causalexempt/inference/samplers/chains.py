@@ -174,8 +174,8 @@ def _refitted(normal: Whitening, points: np.ndarray, gradients: np.ndarray) -> W
 
 def _scatter(rows: np.ndarray) -> np.ndarray:
     """The sum of squares about the mean, with the present normal counted as ten more rows."""
-    centred = rows - rows.mean(0)
-    return centred.T @ centred + 10 * np.eye(rows.shape[1])
+    mean = rows.mean(0)
+    return (rows - mean).T @ (rows - mean) + 10 * np.eye(rows.shape[1])
 
 
 def _power(matrix: np.ndarray, exponent: float) -> np.ndarray:
