@@ -7,9 +7,8 @@ import numpy as np
 
 from causalexempt.errors import CausalExemptError, as_list
 from causalexempt.estimates.intervals import Bracket
-from causalexempt.information.checks import as_table
-from causalexempt.information.dit_bridge import Group, find_axes, from_dit, is_dit, regroup
-from causalexempt.information.shannon import equivocation
+from causalexempt.information.dit_bridge import Group, NamedTable
+from causalexempt.information.shannon import as_table, equivocation, is_dit
 from causalexempt.information.solver.solve import ZERO
 from causalexempt.information.unique import unique_information
 from causalexempt.results.information import Decomposition
@@ -66,7 +65,8 @@ def pid(
     1.0
     """
     p = _joint(pmf, target, sources)
-    p_ta, p_tb = p.sum(2), p.sum(1)
+    p_ta = p.sum(2)
+    p_tb = p.sum(1)
     unique = unique_information(p_ta, p_tb, tol, solver=solver)
 
     prior = equivocation(p_ta.sum(1, keepdims=True))
@@ -76,10 +76,14 @@ def pid(
     )
     total = max(total, from_a, from_b)
     # unique_a must lie in this range for no part to be negative. At either end, one part is 0.
-    least, most = max(0.0, from_a - from_b), min(from_a, total - from_b)
+    least = max(0.0, from_a - from_b)
+    most = min(from_a, total - from_b)
     value = min(max(_on_grid(unique.value), least), most)
     if unique.converged and solver != "dit":
-        value = least if unique.lower <= least else most if unique.upper >= most else value
+        if unique.lower <= least:
+            value = least
+        elif unique.upper >= most:
+            value = most
 
     # Each part is offset + sign * unique_a.
     forms = {
@@ -87,13 +91,13 @@ def pid(
         "unique_b": (from_b - from_a, 1),
         "redundant": (from_a, -1),
         "synergy": (total - from_b, -1),
+        "total": (total, 0),
     }
     rounding = ZERO * (4 + sum(p.shape))
     brackets = {}
     for name, (offset, sign) in forms.items():
         low, high = sorted((offset + sign * unique.lower, offset + sign * unique.upper))
         brackets[name] = Bracket(offset + sign * value, max(0.0, low - rounding), high + rounding)
-    brackets["total"] = Bracket(total, max(0.0, total - rounding), total + rounding)
     return Decomposition(converged=unique.converged, notes=unique.notes, estimates=brackets)
 
 
@@ -104,23 +108,17 @@ def _on_grid(value: float) -> float:
 
 def _joint(pmf: Any, target: Group | None, sources: Sequence[Group] | None) -> np.ndarray:
     """The table ``p[t, a, b]`` that the arguments describe."""
-    if is_dit(pmf):
-        table, names = from_dit(pmf), list(pmf.dims)
-    elif target is None and sources is None:
+    if target is None and sources is None and not is_dit(pmf):
         return as_table(pmf, "pmf", 3)
-    else:
-        table, names = as_table(pmf, "pmf"), []
-
-    def others(used: list[int]) -> list[int]:
-        return [axis for axis in range(table.ndim) if axis not in used]
-
+    joint = NamedTable(pmf, "pmf")
+    axes = range(joint.table.ndim)
+    t = joint.axes(-1 if target is None else target, "target")
     if sources is None:
-        t = find_axes(-1 if target is None else target, names, table.ndim, "target")
-        pair = [[axis] for axis in others(t)]
+        pair = [[axis] for axis in axes if axis not in t]
     else:
-        pair = [find_axes(source, names, table.ndim, "sources") for source in as_list(sources)]
-        rest = others([axis for source in pair for axis in source])
-        t = rest if target is None else find_axes(target, names, table.ndim, "target")
+        pair = [joint.axes(source, "sources") for source in as_list(sources)]
+        if target is None:
+            t = list(set(axes).difference(*pair))
     if len(pair) != 2:
         raise CausalExemptError(
             f"pid needs two sources, and has {len(pair)}. Choose them with sources=[A, B], where "
@@ -131,4 +129,4 @@ def _joint(pmf: Any, target: Group | None, sources: Sequence[Group] | None) -> n
             f"pid needs one target, and has {len(t)} candidates. Choose it with target=, as a "
             "variable or a list of variables."
         )
-    return regroup(table, names, [t, *pair])
+    return joint.regrouped([t, *pair])

@@ -1,18 +1,18 @@
 """``dit.Distribution`` in and out, and dit's cone program as a second opinion."""
 
-import sys
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from importlib import import_module
+from itertools import chain
+from math import prod
 from numbers import Integral
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from causalexempt.errors import CausalExemptError, as_list, as_names, check_known, quoted
-from causalexempt.information.checks import as_table, check_size
+from causalexempt.information.shannon import as_table, check_size, is_dit
 
 Variable = str | int
 Group = Variable | Iterable[Variable]
@@ -21,10 +21,42 @@ Group = Variable | Iterable[Variable]
 _MAX_CONE_CELLS = 2**17
 
 
-def is_dit(candidate: object) -> bool:
-    """Is this a ``dit.Distribution``? It cannot be unless dit is already imported."""
-    dit = sys.modules.get("dit")
-    return dit is not None and isinstance(candidate, dit.Distribution)
+class NamedTable:
+    """A probability table whose variables go by their axis or, if they came from dit, by name."""
+
+    def __init__(self, pmf: Any, argument: str) -> None:
+        self.table = as_table(pmf, argument)
+        self.names = list(pmf.dims) if is_dit(pmf) else []
+
+    def axes(self, group: Group, argument: str) -> list[int]:
+        """The axes that a name, an index or a list of them stands for, each once."""
+        ndim = self.table.ndim
+        axes = []
+        for member in as_list(group):
+            if isinstance(member, Integral) and -ndim <= int(member) < ndim:
+                axes.append(int(member) % ndim)
+            elif isinstance(member, str) and self.names:
+                check_known([member], self.names, kind="variable", argument=argument)
+                axes.append(self.names.index(member))
+            else:
+                names = f", or one of {quoted(self.names)}" if self.names else ""
+                raise CausalExemptError(
+                    f"{argument}: there is no variable {member!r}. Use an index from 0 to "
+                    f"{ndim - 1}{names}."
+                )
+        return list(dict.fromkeys(axes))
+
+    def regrouped(self, groups: Iterable[Group]) -> np.ndarray:
+        """The joint table of some groups of variables."""
+        table = self.table
+        axes = [self.axes(group, "variables") for group in groups]
+        shape = tuple(prod(table.shape[axis] for axis in group) for group in axes)
+        check_size(shape, "The table of the chosen variables")
+        cells = table.nonzero()
+        flat = np.zeros_like(cells[0])
+        for axis in chain(*axes):
+            flat = flat * table.shape[axis] + cells[axis]
+        return np.bincount(flat, table[cells], prod(shape)).reshape(shape)
 
 
 def to_dit(pmf: ArrayLike, names: Iterable[str]) -> Any:
@@ -47,13 +79,13 @@ def to_dit(pmf: ArrayLike, names: Iterable[str]) -> Any:
     CausalExemptError
         If ``pmf`` is not a probability table, or there is not one name for each axis.
     """
-    table, names = as_table(pmf, "pmf"), as_names(names, "names")
+    table = as_table(pmf, "pmf")
+    names = list(as_names(names, "names"))
     if len(names) != table.ndim:
         raise CausalExemptError(
-            f"pmf has {table.ndim} axes, so it needs that many different names, not {list(names)}."
+            f"pmf has {table.ndim} axes, so it needs that many different names, not {names}."
         )
-    alphabets = [range(size) for size in table.shape]
-    return _imported("dit").Distribution.from_array(table, list(names), alphabets)
+    return _imported("dit").Distribution.from_array(table, names, list(map(range, table.shape)))
 
 
 def from_dit(dist: Any, groups: Iterable[Group] | None = None) -> np.ndarray:
@@ -79,45 +111,10 @@ def from_dit(dist: Any, groups: Iterable[Group] | None = None) -> np.ndarray:
         If the distribution is conditional, a variable is unknown, or the table would have over
         ``2**26`` cells.
     """
-    if dist.is_conditional():
-        raise CausalExemptError(
-            f"The distribution is conditional on {quoted(sorted(dist.given_vars))}. Multiply it by "
-            "their marginal to make it joint."
-        )
-    data = dist.copy(base="linear").data if dist.is_log() else dist.data
-    table = as_table(data.values, "The distribution")
-    return regroup(table, dist.dims, range(table.ndim) if groups is None else groups)
-
-
-def regroup(table: np.ndarray, names: Sequence[str], groups: Iterable[Group]) -> np.ndarray:
-    """The joint table of some groups of axes. ``names`` is empty if the axes have none."""
-    axes = [find_axes(group, names, table.ndim, "variables") for group in groups]
-    sizes = [[table.shape[axis] for axis in group] for group in axes]
-    shape = tuple(int(np.prod(size)) for size in sizes)
-    check_size(shape, "The table of the chosen variables")
-    cells = np.nonzero(table)
-    flat = np.zeros(len(cells[0]), np.intp)
-    for group in axes:
-        for axis in group:
-            flat = flat * table.shape[axis] + cells[axis]
-    return np.bincount(flat, table[cells], int(np.prod(shape))).reshape(shape)
-
-
-def find_axes(group: Group, names: Sequence[str], ndim: int, argument: str) -> list[int]:
-    """The axes that a name, an index or a list of them stands for, each once."""
-    axes = []
-    for member in as_list(group):
-        if isinstance(member, Integral) and -ndim <= int(member) < ndim:
-            axes.append(int(member) % ndim)
-        elif isinstance(member, str) and names:
-            check_known([member], list(names), kind="variable", argument=argument)
-            axes.append(list(names).index(member))
-        else:
-            raise CausalExemptError(
-                f"{argument}: there is no variable {member!r}. Use an index from 0 to {ndim - 1}"
-                + (f", or one of {quoted(names)}." if names else ".")
-            )
-    return list(dict.fromkeys(axes))
+    joint = NamedTable(dist, "The distribution")
+    if groups is None:
+        return joint.table
+    return joint.regrouped(groups)
 
 
 def cone_unique(p_ta: np.ndarray, p_tb: np.ndarray) -> float:
@@ -128,32 +125,32 @@ def cone_unique(p_ta: np.ndarray, p_tb: np.ndarray) -> float:
     """
     _imported("ecos")
     cone = _imported("dit.algorithms.broja_cone")
-    if p_ta.size * p_tb.shape[1] > _MAX_CONE_CELLS:
+    cells = p_ta.size * p_tb.shape[1]
+    if cells > _MAX_CONE_CELLS:
         raise CausalExemptError(
             f'solver="dit" takes at most {_MAX_CONE_CELLS:,} cells of T x A x B, and this problem '
-            f'has {p_ta.size * p_tb.shape[1]:,}. Use solver="auto".'
+            f'has {cells:,}. Use solver="auto".'
         )
-    p_t = np.maximum(p_ta.sum(1), np.finfo(np.float64).tiny)
-    coupling = np.einsum("ta,tb->abt", p_ta, p_tb / p_t[:, None])
+    p_t = p_ta.sum(1, keepdims=True).clip(1e-300)
+    coupling = to_dit(np.einsum("ta,tb->abt", p_ta, p_tb / p_t), ["A", "B", "T"])
     # dit counts on NumPy's warnings being off, and ECOS warns about dit's own matrix formats.
     with np.errstate(all="ignore"), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
-            _, found = cone.broja_cone_solve(
-                to_dit(coupling, ["A", "B", "T"]), [["A"], ["B"]], ["T"]
-            )
+            _, solution = cone.broja_cone_solve(coupling, [["A"], ["B"]], ["T"])
         except (RuntimeError, ValueError, ArithmeticError) as error:
             raise CausalExemptError(
                 f'dit\'s cone solver failed on these tables ({error}). Use solver="auto".'
             ) from error
-    if not (found["converged"] and np.isfinite(found["ui_source0"])):
+    unique = solution["ui_source0"]
+    if not (solution["converged"] and np.isfinite(unique)):
         raise CausalExemptError(
             'dit\'s cone solver found no coupling with these marginals. Use solver="auto".'
         )
-    return max(0.0, float(found["ui_source0"]))
+    return max(0.0, float(unique))
 
 
-def _imported(module: str) -> ModuleType:
+def _imported(module: str) -> Any:
     try:
         # Importing dit turns NumPy's floating-point warnings off; errstate puts them back.
         with np.errstate():

@@ -1,32 +1,89 @@
 """M*_NE from enumerated worlds, or from a joint table."""
 
-from __future__ import annotations
-
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+from math import prod
 from typing import Any
 
 import numpy as np
 
 from causalexempt.errors import CausalExemptError
 from causalexempt.estimates.intervals import Bracket
-from causalexempt.information.checks import as_table, check_tolerance
-from causalexempt.information.dit_bridge import Group, find_axes, from_dit, is_dit, regroup
-from causalexempt.information.shannon import equivocation, mutual_information
-from causalexempt.information.solver.presolve import merge_symbols
-from causalexempt.information.splits import Minimum, SplitProblem
-from causalexempt.information.worlds import Worlds, influences, is_function_of
+from causalexempt.information.dit_bridge import Group, NamedTable
+from causalexempt.information.responses import tabulate
+from causalexempt.information.shannon import (
+    FLOAT32_SLACK,
+    check_tolerance,
+    equivocation,
+    mutual_information,
+)
+from causalexempt.information.solver.solve import merge_symbols
+from causalexempt.information.splits import LeastSplit, SplitTables
 from causalexempt.results.estimate import NonExemptBias, Split
 
-# What a table built in float32 can be off by, relative to each entry.
-_SLACK = 1e-5
+
+@dataclass(frozen=True)
+class Worlds:
+    """Independent causes: the group Z, then each latent.
+
+    A variable is an integer array with an axis for each cause, holding its symbol in each world.
+    Causes are named by their axis, so Z is 0 and the latents count from 1.
+    """
+
+    marginals: Sequence[np.ndarray]
+
+    @property
+    def latents(self) -> range:
+        return range(1, len(self.marginals))
+
+    def weights(self, causes: Sequence[int]) -> np.ndarray:
+        """The joint probability of some causes, flattened."""
+        return reduce(np.multiply.outer, (self.marginals[c] for c in causes), np.ones(1)).ravel()
+
+    def table(
+        self, variable: np.ndarray, target: Sequence[int], revealed: Sequence[int] = ()
+    ) -> np.ndarray:
+        """The table ``p[*target, symbol]``, where a symbol is the variable with ``revealed``.
+
+        Symbols that say the same about the target are merged. Other causes are summed out.
+        """
+        active = _influences(variable)
+        revealed = [cause for cause in revealed if cause in active]
+        hidden = sorted(active - {*target, *revealed})
+        order = [*revealed, *target, *hidden]
+        idle = [cause for cause in range(variable.ndim) if cause not in order]
+        symbols = variable.transpose(idle + order)[(0,) * len(idle)]
+        weights = [self.weights(causes) for causes in (revealed, target, hidden)]
+        table = tabulate(symbols.reshape(*map(len, weights)), *weights)
+        return table.reshape(*(len(self.marginals[cause]) for cause in target), -1)
+
+
+def _influences(variable: np.ndarray) -> set[int]:
+    """The causes that change the variable, alone, for some setting of the others."""
+    causes = set()
+    for axis, size in enumerate(variable.shape):
+        folded = variable.reshape(prod(variable.shape[:axis]), size, -1)
+        if any((folded[:, level] != folded[:, 0]).any() for level in range(1, size)):
+            causes.add(axis)
+    return causes
+
+
+def _is_function_of(variable: np.ndarray, other: np.ndarray, causes: list[int]) -> bool:
+    """Whether the variable is determined by ``other``, which ``causes`` do not change, and them."""
+    rest = [axis for axis in range(variable.ndim) if axis not in causes]
+    keys = other.transpose(causes + rest)[(0,) * len(causes)].ravel()
+    rows = variable.transpose(rest + causes).reshape(len(keys), -1)
+    example = np.empty(int(keys.max()) + 1, np.intp)
+    example[keys] = np.arange(len(keys))
+    return np.array_equal(rows, rows[example[keys]])
 
 
 def total_information(worlds: Worlds, output: np.ndarray, latents: Sequence[int]) -> float:
     """Definition 4: I(Z; (Y, U))."""
-    return (
-        mutual_information(worlds.table(output, [0], latents)) if 0 in influences(output) else 0.0
-    )
+    if 0 not in _influences(output):
+        return 0.0
+    return mutual_information(worlds.table(output, [0], latents))
 
 
 def least_unique(
@@ -36,21 +93,20 @@ def least_unique(
     latents: Sequence[int],
     total: float,
     tol: float,
-) -> Minimum:
+) -> LeastSplit:
     """M*_NE over the splits of ``latents``. Only those that change both Y and X_c are searched."""
-    behind_output, behind_critical = influences(output), influences(critical)
-    if total == 0 or 0 not in behind_critical:
-        return Minimum(total, total, ())
-    shared = [latent for latent in latents if latent in behind_output & behind_critical]
-    apart = [latent for latent in worlds.latents if latent not in behind_critical]
-    if is_function_of(output, critical, apart):
-        return Minimum(0.0, 0.0, tuple(shared))
+    critical_causes = _influences(critical)
+    if total == 0 or 0 not in critical_causes:
+        return LeastSplit(total, total, ())
+    common_causes = _influences(output) & critical_causes
+    shared = [latent for latent in latents if latent in common_causes]
+    apart = [cause for cause in range(critical.ndim) if cause not in critical_causes]
+    if _is_function_of(output, critical, apart):
+        return LeastSplit(0.0, 0.0, tuple(shared))
     rest = [latent for latent in latents if latent not in shared]
-    problem = SplitProblem(
-        worlds.table(output, [0, *shared], rest), worlds.table(critical, [0, *shared])
-    )
-    found = problem.minimum(tol)
-    return replace(found, u_a=tuple(shared[axis - 1] for axis in found.u_a))
+    target = [0, *shared]
+    tables = SplitTables(worlds.table(output, target, rest), worlds.table(critical, target))
+    return tables.minimum(tol, shared)
 
 
 def non_exempt_bias(
@@ -108,46 +164,49 @@ def non_exempt_bias(
     1.0
     """
     tol = check_tolerance(tol)
-    names = [str(name) for name in joint.dims] if is_dit(joint) else []
-    table = from_dit(joint) if names else as_table(joint, "joint")
-    roles = {"protected": protected, "latents": latents, "critical": critical, "output": output}
-    z, u, x, y = (find_axes(group, names, table.ndim, role) for role, group in roles.items())
+    variables = NamedTable(joint, "joint")
+    z = variables.axes(protected, "protected")
+    u = variables.axes(latents, "latents")
+    x = variables.axes(critical, "critical")
+    y = variables.axes(output, "output")
     if not z or not y:
         raise CausalExemptError("protected and output must each name at least one variable.")
-    labels: list[Any] = [names[axis] if names else axis for axis in u]
-    to_output, to_critical = (regroup(table, names, [z, *u, last]) for last in (y, x))
-    causes = to_output.sum(-1)
-    _check_independent(causes, labels)
+    labels: Any = [str(variables.names[axis]) for axis in u] if variables.names else u
+    to_output = variables.regrouped([z, *u, y])
+    to_critical = variables.regrouped([z, *u, x])
+    _check_independent(to_output.sum(-1), labels)
 
     axes = range(1, len(u) + 1)
-    shared = [i for i in axes if _matters(to_output, i) and _matters(to_critical, i)]
-    rest = [i for i in axes if i not in shared]
-    shape = [causes.shape[axis] for axis in (0, *shared)]
-    revealed = to_output.transpose(0, *shared, *rest, -1).reshape(int(np.prod(shape)), -1)
-    problem = SplitProblem(
-        merge_symbols(revealed).reshape(*shape, -1), to_critical.sum(tuple(rest))
+    shared = [axis for axis in axes if _matters(to_output, axis) and _matters(to_critical, axis)]
+    rest = tuple(axis for axis in axes if axis not in shared)
+    critical_table = to_critical.sum(rest)
+    shape = critical_table.shape[:-1]
+    revealed = merge_symbols(to_output.transpose(0, *shared, *rest, -1).reshape(prod(shape), -1))
+    tables = SplitTables(revealed.reshape(*shape, -1), critical_table)
+    lower, upper, u_a = tables.minimum(tol / 2, [labels[axis - 1] for axis in shared])
+    notes = (
+        f"The protected variables and the latents do not determine the {role}. What is left is "
+        "averaged out as honest chance, so it cannot count as a mask."
+        for role, table in [("output", to_output), ("critical features", to_critical)]
+        if equivocation(table.reshape(-1, table.shape[-1]).T) > 1e-9
     )
-    found = problem.minimum(tol / 2)
-    u_a = [shared[axis - 1] for axis in found.u_a]
     return NonExemptBias(
-        lower=found.lower,
-        upper=found.upper,
-        converged=found.upper - found.lower <= tol,
-        split=Split(
-            tuple(labels[i - 1] for i in u_a), tuple(labels[i - 1] for i in axes if i not in u_a)
-        ),
+        lower=lower,
+        upper=upper,
+        converged=upper - lower <= tol,
+        split=Split(u_a, tuple(label for label in labels if label not in u_a)),
         method="exact",
-        notes=_notes({"output": to_output, "critical features": to_critical}.items()),
-        estimates={"value": Bracket.between(found.lower, found.upper)},
+        notes=tuple(notes),
+        estimates={"value": Bracket.between(lower, upper)},
     )
 
 
-def _check_independent(causes: np.ndarray, labels: list[Any]) -> None:
+def _check_independent(causes: np.ndarray, labels: Sequence[Any]) -> None:
     """Check each latent against the protected variables and the latents before it."""
     for axis, label in enumerate(labels, 1):
         pair = causes.sum(tuple(range(axis + 1, causes.ndim))).reshape(-1, causes.shape[axis])
         product = np.outer(pair.sum(1), pair.sum(0))
-        if not np.allclose(pair, product, rtol=_SLACK, atol=1e-12):
+        if not np.allclose(pair, product, rtol=FLOAT32_SLACK, atol=1e-12):
             raise CausalExemptError(
                 f"The latent {label!r} is not independent of the protected variables and the other "
                 "latents, as the measure needs. List only independent sources of noise."
@@ -158,12 +217,3 @@ def _matters(table: np.ndarray, axis: int) -> bool:
     """Whether a latent changes the distribution of the last axis, given all the other causes."""
     share = table.sum(tuple(other for other in range(table.ndim) if other != axis), keepdims=True)
     return not np.allclose(table, share * table.sum(axis, keepdims=True), rtol=1e-12, atol=0)
-
-
-def _notes(tables: Iterable[tuple[str, np.ndarray]]) -> tuple[str, ...]:
-    return tuple(
-        f"The protected variables and the latents do not determine the {role}. What is left is "
-        "averaged out as honest chance, so it cannot count as a mask."
-        for role, table in tables
-        if equivocation(table.reshape(-1, table.shape[-1]).T) > 1e-9
-    )

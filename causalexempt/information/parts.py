@@ -42,9 +42,7 @@ def decompose(
     visible = min(max(visible, 0.0), total)
     non_exempt = min(max(non_exempt, 0.0), total)
     masked = total - visible
-    unique = float(
-        np.clip(visible_non_exempt, max(non_exempt - masked, 0), min(visible, non_exempt))
-    )
+    unique = np.clip(visible_non_exempt, max(non_exempt - masked, 0), min(visible, non_exempt))
     measured = np.array([total, visible, unique, non_exempt])
     # Subtraction leaves dust of about 1e-16 where a part is really 0.
     parts = {name: float(measured @ weights) for name, weights in PARTS.items()}

@@ -1,13 +1,19 @@
-"""Entropy, mutual information and conditional mutual information, in bits."""
+"""Probability tables: the checks on those that users hand in, and Shannon's measures in bits."""
 
+import sys
+from math import prod
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from causalexempt.information.checks import as_table
-from causalexempt.information.dit_bridge import from_dit, is_dit
+from causalexempt.errors import CausalExemptError, quoted
 
-_TINY = np.finfo(np.float64).tiny
+#: 512 MiB as float64. The solvers hold a handful of arrays of a table's size.
+MAX_CELLS = 2**26
+#: What a table that was built and summed in float32 can be off by: about 80 times its epsilon.
+FLOAT32_SLACK = 1e-5
+_TINY = sys.float_info.min
 
 
 def entropy(pmf: Any) -> float:
@@ -34,7 +40,7 @@ def entropy(pmf: Any) -> float:
     >>> ce.entropy([0.5, 0.25, 0.25])
     1.5
     """
-    return max(0.0, float(bits(as_table(_cells(pmf), "pmf"))))
+    return max(0.0, float(bits(as_table(pmf, "pmf"))))
 
 
 def mutual_information(pmf: Any) -> float:
@@ -61,7 +67,7 @@ def mutual_information(pmf: Any) -> float:
     >>> ce.mutual_information([[0.5, 0.0], [0.0, 0.5]])
     1.0
     """
-    p = as_table(_cells(pmf), "pmf", 2)
+    p = as_table(pmf, "pmf", 2)
     return max(0.0, float(bits(p.sum(1)) - equivocation(p)))
 
 
@@ -90,7 +96,7 @@ def conditional_mutual_information(pmf: Any) -> float:
     >>> ce.conditional_mutual_information(xor)
     1.0
     """
-    p = as_table(_cells(pmf), "pmf", 3)
+    p = as_table(pmf, "pmf", 3)
     return max(0.0, float(equivocation(p.sum(1)) - equivocation(p.reshape(len(p), -1))))
 
 
@@ -115,7 +121,8 @@ def joint(first: np.ndarray, second: np.ndarray, sort: bool = False) -> np.ndarr
 
 
 def crosstab(rows: np.ndarray, columns: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    height, width = rows.max() + 1, columns.max() + 1
+    height = rows.max() + 1
+    width = columns.max() + 1
     return np.bincount(rows * width + columns, weights, height * width).reshape(height, width)
 
 
@@ -129,18 +136,19 @@ def coded_equivocation(y: np.ndarray, given: np.ndarray, p: np.ndarray) -> Any:
     condition = np.empty(pair.max() + 1, np.intp)
     condition[pair] = given
 
-    def of(row: np.ndarray) -> float:
-        both = np.bincount(pair, row)
+    def of_table(cells: np.ndarray) -> float:
+        both = np.bincount(pair, cells)
         share = both / np.maximum(np.bincount(condition, both)[condition], _TINY)
         return 0.0 - (both * np.log2(np.maximum(share, _TINY))).sum()
 
-    return np.array([*map(of, p.reshape(-1, p.shape[-1]))]).reshape(p.shape[:-1])
+    return np.apply_along_axis(of_table, -1, p)
 
 
 def coded_information(x: np.ndarray, y: np.ndarray, given: np.ndarray, p: np.ndarray) -> Any:
     """I(X; Y | given) = H(X | given) - H(X | Y, given), from codes as in ``coded_equivocation``."""
-    before, after = coded_equivocation(x, given, p), coded_equivocation(x, joint(y, given), p)
-    return np.maximum(before - after, 0.0)
+    return np.maximum(
+        coded_equivocation(x, given, p) - coded_equivocation(x, joint(y, given), p), 0
+    )
 
 
 def chance_information(groups: int, strata: int, people: float) -> float:
@@ -152,5 +160,91 @@ def chance_information(groups: int, strata: int, people: float) -> float:
     return (groups - 1) * (strata - 1) / (2 * people * float(np.log(2)))
 
 
-def _cells(pmf: Any) -> Any:
-    return from_dit(pmf) if is_dit(pmf) else pmf
+def check_size(shape: tuple[int, ...], name: str) -> None:
+    """Refuse an array of this shape if it is past the limit. Call it before allocating."""
+    if prod(shape) > MAX_CELLS:
+        raise CausalExemptError(
+            f"{name} would have {prod(shape):,} cells (shape {shape}), and the limit is "
+            f"{MAX_CELLS:,}. Group rare symbols together, or pass fewer tables at a time."
+        )
+
+
+def check_tolerance(tol: float) -> float:
+    """Return ``tol`` as a float, if it is a positive number."""
+    if isinstance(tol, bool) or not isinstance(tol, Real) or not 0 < float(tol) < np.inf:
+        raise CausalExemptError(f"tol must be a positive number of bits, like 1e-6, not {tol!r}.")
+    return float(tol)
+
+
+def is_dit(candidate: object) -> bool:
+    """Is this a ``dit.Distribution``? It cannot be unless dit is already imported."""
+    dit = sys.modules.get("dit")
+    return dit is not None and isinstance(candidate, dit.Distribution)
+
+
+def as_table(pmf: Any, name: str, ndim: int | None = None) -> np.ndarray:
+    """Return an array or a ``dit.Distribution`` as a new float64 array that sums to 1."""
+    if is_dit(pmf):
+        if pmf.is_conditional():
+            raise CausalExemptError(
+                f"The distribution is conditional on {quoted(sorted(pmf.given_vars))}. Multiply it "
+                "by their marginal to make it joint."
+            )
+        if pmf.is_log():
+            pmf = pmf.copy(base="linear")
+        pmf = pmf.data.values
+    table = as_weights(pmf, name)
+    if table.ndim == 0 or ndim not in (None, table.ndim):
+        raise CausalExemptError(
+            f"{name} needs {ndim or 'one or more'} axes, one for each variable, but its shape is "
+            f"{table.shape}. Reshape it, or sum out the variables that are not wanted."
+        )
+    return normalised(table, name, table.ndim)
+
+
+def as_weights(array: Any, name: str) -> np.ndarray:
+    """Return the array in float64, if its entries are finite and at least 0."""
+    if np.ma.is_masked(array):
+        raise CausalExemptError(f"{name} has masked entries. Fill them, with 0 if they are empty.")
+    try:
+        table = np.asarray(array)
+        check_size(table.shape, name)
+        if table.dtype.kind not in "biufO":
+            raise TypeError(f"its entries are of type {table.dtype}")
+        table = table.astype(float, copy=False)
+    except CausalExemptError:
+        raise
+    except (TypeError, ValueError, RuntimeError, OverflowError) as error:
+        raise CausalExemptError(
+            f"{name} must be an array of real numbers, with rows of equal length: {error}"
+        ) from None
+    if table.size == 0:
+        raise CausalExemptError(
+            f"{name} is empty (shape {table.shape}). Every axis needs at least one entry."
+        )
+    if table.min() >= 0 and table.max() < np.inf:
+        return table
+    index = np.argwhere(~(table >= 0) | np.isinf(table))[0].tolist()
+    entry = table[*index]
+    fault = "NaN"
+    if entry > 0:
+        fault = "infinite"
+    elif entry < 0:
+        fault = f"negative ({entry:.3g})"
+    raise CausalExemptError(
+        f"{name}{index or ''} is {fault}. Probabilities must be finite and at least 0: fix the "
+        "step that built the table."
+    )
+
+
+def normalised(table: np.ndarray, name: str, ndim: int) -> np.ndarray:
+    """Scale tables, which have the last ``ndim`` axes, from a sum of nearly 1 to a sum of 1."""
+    with np.errstate(over="ignore"):
+        totals = table.sum(tuple(range(-ndim, 0)), keepdims=True)
+    wrong = abs(totals - 1) > FLOAT32_SLACK
+    if wrong.any():
+        index = np.argwhere(wrong)[0].tolist()
+        total = totals[*index]
+        remedy = "If it holds counts or weights, divide by the sum." if total else "It is all 0."
+        raise CausalExemptError(f"{name}{index[:-ndim] or ''} sums to {total:.8g}, not 1. {remedy}")
+    return table / totals

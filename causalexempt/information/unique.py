@@ -1,15 +1,21 @@
 """Unique information, from the two pair tables that it depends on."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import ArrayLike
 
-from causalexempt.errors import check_known
-from causalexempt.information.checks import as_pair_tables, check_tolerance
+from causalexempt.errors import CausalExemptError, check_known
 from causalexempt.information.dit_bridge import cone_unique
-from causalexempt.information.solver.solve import certify, certify_batch
+from causalexempt.information.shannon import (
+    FLOAT32_SLACK,
+    as_weights,
+    check_size,
+    check_tolerance,
+    normalised,
+)
+from causalexempt.information.solver.solve import certify_batch
 from causalexempt.results.information import UniqueInformation
-
-__all__ = ["certify", "certify_batch", "unique_information"]
 
 _SOLVERS = ("auto", "newton", "scaling", "dit")
 
@@ -60,9 +66,10 @@ def unique_information(
     """
     check_known([solver], _SOLVERS, kind="solver", argument="solver")
     tol = check_tolerance(tol)
-    first, second = as_pair_tables(p_ta, p_tb)
+    first, second = _as_pair_tables(p_ta, p_tb)
     batch = first.shape[:-2]
-    first, second = first.reshape(-1, *first.shape[-2:]), second.reshape(-1, *second.shape[-2:])
+    first = first.reshape(-1, *first.shape[-2:])
+    second = second.reshape(-1, *second.shape[-2:])
 
     lower, upper = certify_batch(first, second, tol, solver="auto" if solver == "dit" else solver)
     converged = upper - lower <= tol
@@ -74,7 +81,7 @@ def unique_information(
             f"{(upper - lower).max():.2g} bits apart."
         )
     if solver == "dit":
-        value = np.array([cone_unique(*pair) for pair in zip(first, second, strict=True)])
+        value = np.array(list(map(cone_unique, first, second)))
         outside = np.maximum(lower - value, value - upper).clip(0.0)
         converged &= outside <= tol
         notes.append(
@@ -82,12 +89,67 @@ def unique_information(
             + (f"up to {outside.max():.2g} bits outside them." if outside.any() else "within them.")
         )
 
-    for array in (value, lower, upper, converged):
+    def shaped(array: np.ndarray) -> Any:
         array.flags.writeable = False
+        if batch:
+            return array.reshape(batch)
+        return array.item()
+
     return UniqueInformation(
-        value=value.reshape(batch) if batch else value.item(),
-        lower=lower.reshape(batch) if batch else lower.item(),
-        upper=upper.reshape(batch) if batch else upper.item(),
-        converged=converged.reshape(batch) if batch else converged.item(),
+        value=shaped(value),
+        lower=shaped(lower),
+        upper=shaped(upper),
+        converged=shaped(converged),
         notes=tuple(notes),
     )
+
+
+def _as_pair_tables(p_ta: ArrayLike, p_tb: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+    """Return ``p[..., t, a]`` and ``p[..., t, b]`` with one batch shape and one marginal of T."""
+    first = _as_pair_table(p_ta, "p_ta")
+    second = _as_pair_table(p_tb, "p_tb")
+    if first.shape[-2] != second.shape[-2]:
+        raise CausalExemptError(
+            f"p_ta has {first.shape[-2]} symbols of T but p_tb has {second.shape[-2]}. T runs "
+            "along the rows of both tables (the last axis but one): is one of them transposed?"
+        )
+    try:
+        batch = np.broadcast_shapes(first.shape[:-2], second.shape[:-2])
+    except ValueError:
+        raise CausalExemptError(
+            f"The batch axes of p_ta {first.shape[:-2]} and of p_tb {second.shape[:-2]} do not "
+            "broadcast. Give both the same leading axes, or give one of them none."
+        ) from None
+    check_size(batch + first.shape[-2:], "p_ta")
+    check_size(batch + second.shape[-2:], "p_tb")
+
+    from_a = first.sum(-1, keepdims=True)
+    from_b = second.sum(-1, keepdims=True)
+    apart = abs(from_a - from_b)[..., 0]
+    if apart.max() > FLOAT32_SLACK:
+        *table, symbol = np.argwhere(apart == apart.max())[0].tolist()
+        within = f" of table {table}" if table else ""
+        raise CausalExemptError(
+            f"p_ta and p_tb disagree about T: the sums of row {symbol}{within} differ by "
+            f"{apart.max():.3g}. Both must be marginals of one joint distribution, with T along "
+            "the rows."
+        )
+    if not apart.any() and first.shape[:-2] == second.shape[:-2]:
+        return first, second
+    # Within the slack, p_ta's marginal stands, except for symbols that p_tb does not have.
+    shared = (from_a > 0) & (from_b > 0)
+    first = first * shared
+    if (shared != (from_a > 0)).any():
+        first /= first.sum((-2, -1), keepdims=True)
+        from_a = first.sum(-1, keepdims=True)
+    return first, second / np.where(from_b > 0, from_b, 1.0) * from_a
+
+
+def _as_pair_table(array: ArrayLike, name: str) -> np.ndarray:
+    table = as_weights(array, name)
+    if table.ndim < 2:
+        raise CausalExemptError(
+            f"{name} needs at least 2 axes, but its shape is {table.shape}. Pass a joint table "
+            "with a row for each symbol of T; any axes before those two are a batch."
+        )
+    return normalised(table, name, 2)

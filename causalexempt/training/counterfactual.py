@@ -1,9 +1,13 @@
-"""A penalty on M*_NE itself, for when there is a causal model."""
+"""A penalty on M*_NE itself, for when there is a causal model.
+
+Two kinds of twin each bound it. docs/training.md has the proof.
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,24 +15,43 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from causalexempt.audits.query import checked_query, unpacked
+from causalexempt.audits.draws import Draws
+from causalexempt.audits.query import CausalQuery, checked_query, unpacked
+from causalexempt.audits.sampling.blocks import (
+    SUPPORT_DIMENSION,
+    Blocks,
+    BlockSizes,
+    outer_points,
+    pick_by_weight,
+)
+from causalexempt.audits.sampling.people import REPLICATES, Replicate, SampleGrid, Stream
+from causalexempt.audits.sampling.pilot import PilotRun, SplitPlan
 from causalexempt.audits.sampling.refinement import Replicates
-from causalexempt.audits.sampling.replicate import REPLICATES
 from causalexempt.errors import CausalExemptError, check_whole
 from causalexempt.predictors.modules import as_numbers, evaluating
 from causalexempt.results.estimate import Estimate
 from causalexempt.scm.api import SCM, model_of, scm_of
+from causalexempt.scm.roles.protected import Groups
 from causalexempt.scm.roles.twins import population
-from causalexempt.scm.values.sobol import ceil_power_of_two
-from causalexempt.training import gaussian
-from causalexempt.training.twins import simulate
+from causalexempt.scm.values.sites import noise_rows
+from causalexempt.scm.values.sobol import as_noise, ceil_power_of_two
+from causalexempt.training.gaussian import FLOOR
 
 if TYPE_CHECKING:
     from causalexempt.inference.posterior import Posterior
 
 Network = Callable[[Tensor], Tensor]
 
-_TWINS, _SLOW_TWINS = 2**16, 2**11
+# Limits on work, for a program that is vectorised and for one that is not.
+_TWINS = 2**16
+_SLOW_TWINS = 2**11
+# Limits on the runs of the program in one replicate, and in memory.
+_MOST_RUNS = 2**19
+_RUNS_AT_ONCE = 2**17
+
+#: Each person's twins: ``features[person, draw, group, column]`` and ``weights[person, group]``.
+#: There is a second draw where one group can hold several twins of a person.
+TwinSets = tuple[np.ndarray, np.ndarray]
 
 
 class CounterfactualPenalty(nn.Module):
@@ -77,18 +100,24 @@ class CounterfactualPenalty(nn.Module):
         super().__init__()
         if not temperature > 0:
             raise CausalExemptError(f"temperature must be above 0, not {temperature!r}.")
-        self.temperature, self._calls = temperature, 0
+        self.temperature = temperature
+        self._calls = 0
         record, model = unpacked(scm)
-        model = model_of(scm_of(model).with_predictor(_nobody, features=features))
-        request, groups = checked_query(model, critical, seed=seed), len(population(model, [0]))
+        # Only the features are simulated, so any predictor of them will do.
+        scm = scm_of(model).with_predictor(lambda frame: np.zeros(len(frame)), features=features)
+        model = model_of(scm)
+        query = checked_query(model, critical, seed=seed)
+        groups = len(population(model, [0]))
         self._people = max(check_whole(batch_size, "batch_size", lowest=1) // groups, 16)
         twins = _TWINS if model.structure.vectorised else _SLOW_TWINS
         self._kinds: Any = nn.ModuleList()
-        for found in simulate(request, record, ceil_power_of_two(twins // groups)):
-            rows = found.features.reshape(-1, found.features.shape[-1])
-            people = model.columns.only(model.features).of_rows(rows)
+        draws = Draws.of(record, REPLICATES)
+        for values, weights in _simulate(query, draws, ceil_power_of_two(twins // groups)):
+            people = model.columns.only(model.features).of_rows(
+                values.reshape(-1, values.shape[-1])
+            )
             inputs = np.asarray((transform or as_numbers)(people), float)
-            self._kinds.append(_Kind(inputs.reshape(*found.features.shape[:3], -1), found.weights))
+            self._kinds.append(_TwinBuffers(inputs.reshape(*values.shape[:3], -1), weights))
 
     def forward(self, network: Network) -> Tensor:
         """Compute the penalty on the next batch of simulated people.
@@ -139,15 +168,16 @@ class CounterfactualPenalty(nn.Module):
         CausalExemptError
             If the network's output has another shape.
         """
-        found = []
+        ratios = []
         for inputs, weights in self._next_batches():
-            amounts = _outputs(network, inputs)
-            if amounts.shape[-1] != 1:
+            outputs = _outputs(network, inputs)
+            if outputs.shape[-1] != 1:
                 raise CausalExemptError("The network must return one amount for each row.")
-            means = (amounts[..., 0].mean(1) * weights).sum(1)
-            apart = (amounts[..., 0] - means[:, None, None]).square().mean(1)
-            found.append((apart * weights).sum(1).mean() / (means.var() + gaussian.FLOOR))
-        return torch.stack(found).min().log1p() / 2
+            amounts = outputs[..., 0]
+            means = (amounts.mean(1) * weights).sum(1)
+            apart = (amounts - means[:, None, None]).square().mean(1)
+            ratios.append((apart * weights).sum(1).mean() / (means.var() + FLOOR))
+        return torch.stack(ratios).min().log1p() / 2
 
     def _next_batches(self) -> list[tuple[Tensor, Tensor]]:
         """Of each kind of twin, some people's inputs and weights."""
@@ -179,41 +209,47 @@ class CounterfactualPenalty(nn.Module):
         CausalExemptError
             If the network returns neither one logit for each row nor one for each row and class.
         """
-        found = []
+
+        def in_bits(inputs: Tensor, weights: Tensor) -> float:
+            logits = _outputs(network, inputs)
+            classes = logits.shape[-1]
+            if classes == 1:
+                decisions = logits > 0
+            else:
+                decisions = nn.functional.one_hot(logits.argmax(-1), classes)
+            return float(_bound(decisions.to(weights), weights)) / math.log(2)
+
+        bounds = []
         for kind in self._kinds:
-            parts = zip(kind.inputs.chunk(REPLICATES), kind.weights.chunk(REPLICATES), strict=True)
-            nats = [float(_bound(_decisions(_outputs(network, x)).to(w), w)) for x, w in parts]
-            found.append(Replicates(np.array(nats) / math.log(2), slack=1 / len(kind.weights)))
-        least = min(found, key=lambda replicates: replicates.mean)
+            bits = map(in_bits, kind.inputs.chunk(REPLICATES), kind.weights.chunk(REPLICATES))
+            bounds.append(Replicates(np.fromiter(bits, float), slack=1 / len(kind.weights)))
+        least = min(bounds, key=lambda bound: bound.mean)
         return Estimate(method="sampled", estimates={"value": least.uncertainty})
 
     def _moments(self) -> tuple[Tensor, Tensor]:
         """The mean and standard deviation of each input in the simulated population."""
-        inputs, weights = self._kinds[0].inputs[:, 0], self._kinds[0].weights[..., None]
+        inputs = self._kinds[0].inputs[:, 0]
+        weights = self._kinds[0].weights[..., None]
         mean = (inputs * weights).sum(1).mean(0)
         return mean, ((inputs - mean).square() * weights).sum(1).mean(0).sqrt()
 
 
-class _Kind(nn.Module):
-    inputs: Tensor
-    weights: Tensor
+class _TwinBuffers(nn.Module):
+    """One kind of twin, as buffers that follow the penalty to its device and dtype."""
 
     def __init__(self, inputs: np.ndarray, weights: np.ndarray) -> None:
         super().__init__()
         for name, array in (("inputs", inputs), ("weights", weights)):
-            self.register_buffer(name, torch.tensor(array, dtype=torch.float64), persistent=False)
-        self.to(torch.get_default_dtype())
-
-
-def _decisions(logits: Tensor) -> Tensor:
-    classes = logits.shape[-1]
-    return logits > 0 if classes == 1 else nn.functional.one_hot(logits.argmax(-1), classes)
+            tensor = torch.tensor(array, dtype=torch.get_default_dtype())
+            self.register_buffer(name, tensor, persistent=False)
 
 
 def _bound(chances: Tensor, weights: Tensor) -> Tensor:
     """Any K - 1 indicators settle the class, so their entropies together bound that of Y."""
-    each = torch.stack([_binary_bound(own, weights) for own in chances.unbind(-1)])
-    return each[0] if len(each) == 1 else each.sum() - each.max()
+    bounds = torch.stack([_binary_bound(chance, weights) for chance in chances.unbind(-1)])
+    if len(bounds) == 1:
+        return bounds[0]
+    return bounds.sum() - bounds.max()
 
 
 def _binary_bound(decisions: Tensor, weights: Tensor) -> Tensor:
@@ -242,5 +278,70 @@ def _outputs(network: Network, inputs: Tensor) -> Tensor:
     return logits.reshape(*inputs.shape[:3], -1)
 
 
-def _nobody(frame: pd.DataFrame) -> np.ndarray:
-    return np.zeros(len(frame))
+def _simulate(query: CausalQuery, draws: Draws, people: int) -> Iterator[TwinSets]:
+    """Sets of twins who share their latents and, if the group reaches X_c, sets who share X_c.
+
+    The people of each kind come in ``REPLICATES`` equal parts, each from its own Sobol scramble.
+    """
+    pilot = PilotRun(query)
+    plan = SplitPlan(pilot, [latent.name for latent in pilot.reaching])
+    count = max(people // REPLICATES, 1)
+    same_latents = []
+    same_critical: list[TwinSets] = []
+    for number, draw in zip(range(REPLICATES), cycle(draws.draws)):
+        plan = plan.at(query.at(draw))
+        replicate = Replicate(query.seed, number)
+        groups = population(plan.pilot.model, replicate)
+        twins = SampleGrid(plan.pilot.model, (count, len(groups)))
+        twins = twins.with_do(groups.assign(np.arange(len(groups))[None]))
+        features = _features(
+            twins, noise_rows(pilot.latents), outer_points(pilot, count, replicate)
+        )
+        same_latents.append((features[:, None], np.tile(groups.shares, (count, 1))))
+        # Otherwise M*_NE is the total bias, and the first kind gives just that.
+        if pilot.reached_by_groups:
+            same_critical += _same_critical(plan, groups, count, replicate)
+    for parts in filter(None, [same_latents, same_critical]):
+        features, weights = map(np.concatenate, zip(*parts, strict=True))
+        if np.array_equal(features[:, 0], features[:, -1]):
+            features = features[:, :1]
+        yield features, weights
+
+
+def _same_critical(
+    plan: SplitPlan, groups: Groups, count: int, replicate: Replicate
+) -> Iterator[TwinSets]:
+    """Twins keep X_c and U_b. Their group and U_a are drawn given X_c."""
+    sizes = BlockSizes(plan, 2)
+    runs = sizes.support_size * len(groups)
+    count = min(count, max(_MOST_RUNS // runs, 16))
+    step = max(_RUNS_AT_ONCE // runs, 1)
+    rng = np.random.default_rng(replicate.stream(Stream.TRAINING_TWINS))
+
+    def draw(chances: np.ndarray) -> np.ndarray:
+        """A place along the last axis, by weight."""
+        return (chances / rng.exponential(size=chances.shape)).argmax(-1, keepdims=True)
+
+    for points in np.hsplit(outer_points(plan.pilot, count, replicate), range(step, count, step)):
+        blocks = Blocks(plan, groups, points, sizes, replicate)
+        codes = blocks.critical_codes(blocks.people)
+        person = pick_by_weight(blocks.weights, points[SUPPORT_DIMENSION])
+        alike = codes == np.take_along_axis(codes, person[:, None], 1)
+        weights = (blocks.weights * alike).reshape(len(person), len(groups), -1)
+        shares = weights.sum(2) / weights.sum((1, 2)).clip(1e-300)[:, None]
+        first = draw(weights)
+        if not plan.listed:
+            # Sampled support points stand for a continuum, in which two draws never coincide.
+            weights *= np.arange(sizes.support_size) != first
+        second = np.where(weights.any(-1, keepdims=True), draw(weights), first)
+        features = _features(blocks.people, plan.u_b_rows, points).reshape(*weights.shape, -1)
+        chosen = np.take_along_axis(features, np.stack([first, second], 2), 2)
+        yield chosen.swapaxes(1, 2), shares
+
+
+def _features(people: SampleGrid, rows: list[int], points: np.ndarray) -> np.ndarray:
+    """The features as a last axis, with these rows of the noise from each person's Sobol point."""
+    model = people.model
+    columns = [(name, index) for name in model.features for index in range(model.sites[name].size)]
+    values = people.with_noise(rows, as_noise(points[rows])).columns(columns)
+    return np.stack([*values.values()], -1)

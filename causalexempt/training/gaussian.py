@@ -20,7 +20,9 @@ def over_classes(measure: Callable[..., Tensor], scores: Tensor, *given: Tensor)
     """
     if scores.ndim == 1:
         return measure(scores, *given)
-    return torch.stack([measure(own, *given) for own in scores.T]).mean() * (scores.shape[1] - 1)
+    return torch.stack([measure(score, *given) for score in scores.T]).mean() * (
+        scores.shape[1] - 1
+    )
 
 
 def conditional_information(scores: Tensor, groups: Tensor, strata: Tensor) -> Tensor:
@@ -29,15 +31,17 @@ def conditional_information(scores: Tensor, groups: Tensor, strata: Tensor) -> T
     A stratum with nobody to spare beyond one person in each group is left out, since there rho^2
     is 1 whatever the scores.
     """
-    width, depth = int(groups.max()) + 1, int(strata.max()) + 1
+    width = int(groups.max()) + 1
+    depth = int(strata.max()) + 1
     cells = strata * width + groups
     counts = _sums(torch.ones_like(scores), cells, depth * width).view(depth, width)
-    sizes, divisors = counts.sum(1), counts.clamp(min=1)
+    sizes = counts.sum(1)
     sums = _sums(scores, cells, depth * width).view(depth, width)
-    means, centres = sums / divisors, sums.sum(1, keepdim=True) / sizes.clamp(min=1)[:, None]
+    means = sums / counts.clamp(min=1)
+    centres = sums.sum(1) / sizes.clamp(min=1)
     # The derivative of a sum of squares about the mean has no term from the mean.
     within = _sums((scores - means.detach().view(-1)[cells]).square(), strata, depth)
-    between = (counts * (means - centres.detach()).square()).sum(1)
+    between = (counts * (means - centres.detach()[:, None]).square()).sum(1)
     shares = sizes * (sizes > (counts > 0).sum(1)) / (2 * len(scores))
     return shares @ torch.log1p(between / (within + FLOOR * sizes.clamp(min=1)))
 
@@ -71,7 +75,8 @@ def _group_means(scores: Tensor, groups: Tensor) -> Tensor:
 
 
 def _information(scores: Tensor, means: Tensor) -> Tensor:
-    between, within = means - means.detach().mean(), scores - means.detach()
+    between = means - means.detach().mean()
+    within = scores - means.detach()
     return torch.log1p(between @ between / (within @ within + FLOOR * len(scores))) / 2
 
 

@@ -1,8 +1,6 @@
 """Each penalty by its name, made ready for one table, so that a step costs as little as it can."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,59 +15,90 @@ from causalexempt.errors import CausalExemptError, check_known, quoted, warn
 from causalexempt.tables.numbers import Bands
 from causalexempt.training import gaussian
 from causalexempt.training.counterfactual import CounterfactualPenalty
-from causalexempt.training.inputs import Encoder, positions
+from causalexempt.training.inputs import Encoder, has_names, positions
 from causalexempt.training.penalties import binned
-from causalexempt.training.targets import Target
 
 PENALTIES = ("mi", "unique", "cmi", "eo", "counterfactual")
 
 #: From the network, a batch's logits and rows, and the share of training that is done.
 Objective = Callable[[nn.Module, Tensor, Tensor, float], Tensor]
 
-_PEOPLE_IN_A_STRATUM, _MOST_BINS = 16, 16
+# Chance alone gives a squared correlation of 1 / (n - 1), which is 7% in a stratum of this size.
+_PEOPLE_IN_A_STRATUM = 16
+_MOST_BINS = 16
 # The counterfactual penalty's temperature falls from 1 to this over the training.
 _COLDEST = 0.1
 
 
 @dataclass(frozen=True)
 class TrainingTable:
-    """The training rows. ``critical`` and ``also_given`` are places in ``frame``."""
+    """The training rows, and what a network's output means for their kind of label.
+
+    Attributes
+    ----------
+    labels, classes
+        Standardised amounts, which have 0 classes, or the codes of two classes or more. Two classes
+        have one logit, and more have one each.
+    critical, also_given
+        Places in ``frame``.
+    """
 
     frame: pd.DataFrame
     encoder: Encoder
     inputs: Tensor
-    target: Target
+    labels: Tensor
+    classes: int
     groups: Tensor | None
     critical: list[int]
     also_given: list[int]
+
+    @property
+    def outputs(self) -> int:
+        return self.classes if self.classes > 2 else 1
+
+    def loss(self, outputs: Tensor, rows: Tensor) -> Tensor:
+        """The negative log-likelihood of some rows' labels, in nats."""
+        labels = self.labels[rows]
+        if self.classes > 2:
+            return nn.functional.cross_entropy(outputs, labels.long())
+        if self.classes:
+            return nn.functional.binary_cross_entropy_with_logits(outputs, labels)
+        return nn.functional.mse_loss(outputs, labels) / 2
+
+    def scores(self, outputs: Tensor) -> Tensor:
+        """What the observational penalties measure: probabilities, or the amount."""
+        if self.classes > 2:
+            return outputs.softmax(1)
+        if self.classes:
+            return outputs.sigmoid()
+        return outputs
 
 
 def observational(
     name: str, table: TrainingTable, bins: Any, batch_size: int, seed: int
 ) -> Objective:
-    groups = table.groups
-    if groups is None:
+    if table.groups is None:
         raise CausalExemptError(
             f"penalty={name!r} needs each person's group: fit(X, y, sensitive_features=...)."
         )
-    given = [*table.critical, *table.also_given] if name == "cmi" else table.critical
-    measure: Callable[..., Tensor]
+    held = table.critical
+    if name == "cmi":
+        held = held + table.also_given
+    measure: Callable[..., Tensor] = gaussian.conditional_information
+    columns = [table.groups]
     if name == "eo":
-        labels = table.target.labels
-        strata = binned(labels, _MOST_BINS) if table.target.is_amount else labels.long()
-        measure, beside = gaussian.conditional_information, [groups, strata]
-    elif name == "mi" or not given:
-        measure, beside = gaussian.information, [groups]
+        columns.append(table.labels.long() if table.classes else binned(table.labels, _MOST_BINS))
+    elif name == "mi" or not held:
+        measure = gaussian.information
     elif name == "unique":
-        critical = table.inputs[:, table.encoder.outputs(given)]
-        measure, beside = gaussian.unique_information, [groups, critical]
+        measure = gaussian.unique_information
+        columns.append(table.inputs[:, table.encoder.outputs(held)])
     else:
-        strata = _strata(table, given, bins, batch_size, seed)
-        measure, beside = gaussian.conditional_information, [groups, strata]
+        columns.append(_strata(table, held, bins or {}, batch_size, seed))
 
     def objective(network: nn.Module, logits: Tensor, rows: Tensor, done: float) -> Tensor:
-        scores = table.target.scores(logits)
-        return gaussian.over_classes(measure, scores, *(own[rows] for own in beside))
+        batch = (column[rows] for column in columns)
+        return gaussian.over_classes(measure, table.scores(logits), *batch)
 
     return objective
 
@@ -82,7 +111,7 @@ def counterfactual(scm: Any, table: TrainingTable, batch_size: int, seed: int) -
     penalty = CounterfactualPenalty(
         scm,
         features=sites.values(),
-        critical=[sites[names[at]] for at in table.critical],
+        critical=[sites[names[place]] for place in table.critical],
         transform=lambda simulated: _encoded(simulated[names], table),
         batch_size=batch_size,
         seed=seed,
@@ -91,7 +120,9 @@ def counterfactual(scm: Any, table: TrainingTable, batch_size: int, seed: int) -
 
     def objective(network: nn.Module, logits: Tensor, rows: Tensor, done: float) -> Tensor:
         penalty.temperature = _COLDEST**done
-        return penalty.of_amount(network) if table.target.is_amount else penalty(network)
+        if table.classes:
+            return penalty(network)
+        return penalty.of_amount(network)
 
     return objective
 
@@ -101,7 +132,7 @@ def site_columns(scm: Any, frame: pd.DataFrame) -> dict[str, str]:
     model = unpacked(scm)[1]
     sites = model.columns.homes
     names = list(frame)
-    if not all(isinstance(name, str) for name in names):
+    if not has_names(frame):
         names = [column for name in model.features for column in model.sites[name].columns]
         if len(names) != frame.shape[1]:
             raise CausalExemptError(
@@ -113,53 +144,53 @@ def site_columns(scm: Any, frame: pd.DataFrame) -> dict[str, str]:
 
 
 def _encoded(simulated: pd.DataFrame, table: TrainingTable) -> np.ndarray:
-    for at, (name, made) in enumerate(simulated.items()):
-        given = table.frame.iloc[:, at]
-        words = at in table.encoder.nominal or isinstance(made.dtype, pd.CategoricalDtype)
-        if words and not set(map(str, made.unique())) & set(map(str, given.unique())):
-            raise CausalExemptError(
-                f"The SCM gives {name!r} as {quoted(made.unique()[:3].tolist())}, and X has "
-                f"{quoted(given.unique()[:3].tolist())}. Write the column as scm.sample() does."
-            )
+    for place, (name, column) in enumerate(simulated.items()):
+        if place in table.encoder.nominal or column.dtype == "category":
+            made = column.unique().tolist()
+            real = table.frame.iloc[:, place].unique().tolist()
+            if set(map(str, made)).isdisjoint(map(str, real)):
+                raise CausalExemptError(
+                    f"The SCM gives {name!r} as {quoted(made[:3])}, and X has {quoted(real[:3])}. "
+                    "Write the column as scm.sample() does."
+                )
     return table.encoder(simulated)
 
 
-def _warn_if_unlike(
-    penalty: CounterfactualPenalty, table: TrainingTable, names: Sequence[str]
-) -> None:
+def _warn_if_unlike(penalty: CounterfactualPenalty, table: TrainingTable, names: list[str]) -> None:
     """Twins are of no use if X was rescaled, or comes from another population."""
-    mean, spread = penalty._moments()
-    own, seen = table.inputs.mean(0), table.inputs.std(0)
-    allowed = 0.25 + 4 / len(table.inputs) ** 0.5
-    shifted, rescaled = (mean - own).abs() > allowed, (spread - seen).abs() > allowed
-    odd = set(torch.nonzero(shifted | rescaled).ravel().tolist())
-    if unlike := [name for at, name in enumerate(names) if odd & {*table.encoder.outputs([at])}]:
+    mean, deviation = penalty._moments()
+    differences = torch.maximum(
+        abs(mean - table.inputs.mean(0)), abs(deviation - table.inputs.std(0))
+    )
+    # A quarter of a standard deviation, beyond four standard errors of a standardised mean.
+    odd = differences > 0.25 + 4 / len(table.inputs) ** 0.5
+    unlike = [name for place, name in enumerate(names) if odd[table.encoder.outputs([place])].any()]
+    if unlike:
         warn(
             f"The SCM's people differ from the rows of X in {quoted(unlike)}, so their twins may "
             "say little of this network. Give X in the SCM's own units, with no scaler before."
         )
 
 
-def _strata(
-    table: TrainingTable, given: list[int], bins: Any, batch_size: int, seed: int
-) -> Tensor:
+def _strata(table: TrainingTable, held: list[int], bins: Any, batch_size: int, seed: int) -> Tensor:
     """Bins over the whole table. Where their product would leave a batch too thin, clusters."""
-    frame, cuts = table.frame, {}
-    for name, own in (bins or {}).items():
-        cuts[positions(name, list(frame), "bins")[0]] = Bands(own, f"bins for {name!r}")
-    most = max(batch_size // _PEOPLE_IN_A_STRATUM, 2)
-    each = int(np.clip(round(most ** (1 / len(given))), 2, _MOST_BINS))
+    frame = table.frame
+    bands = {
+        positions(name, frame, "bins")[0]: Bands(bins[name], f"bins for {name!r}") for name in bins
+    }
+    most = max(min(batch_size, len(frame)) // _PEOPLE_IN_A_STRATUM, 2)
+    per_column = int(np.clip(round(most ** (1 / len(held))), 2, _MOST_BINS))
     codes = []
-    for at in given:
-        column = frame.iloc[:, at]
-        if at in table.encoder.nominal:
+    for place in held:
+        column = frame.iloc[:, place]
+        if place in table.encoder.nominal:
             codes.append(pd.factorize(column)[0])
-        elif at in cuts:
-            codes.append(cuts[at].index(column.to_numpy()))
+        elif place in bands:
+            codes.append(bands[place].index(column.to_numpy()))
         else:
-            codes.append(binned(torch.tensor(column.to_numpy(float)), each).numpy())
+            codes.append(binned(torch.tensor(column.to_numpy(float)), per_column).numpy())
     strata = np.unique(np.column_stack(codes), axis=0, return_inverse=True)[1].ravel()
-    if strata.max() >= 4 * most and not cuts:
-        points = table.inputs[:, table.encoder.outputs(given)].cpu().numpy()
+    if strata.max() >= 4 * most and not bands:
+        points = table.inputs[:, table.encoder.outputs(held)].cpu().numpy()
         strata = KMeans(most, random_state=seed).fit_predict(points)
-    return torch.as_tensor(strata, dtype=torch.long, device=table.inputs.device)
+    return torch.as_tensor(strata, device=table.inputs.device).long()

@@ -60,10 +60,7 @@ class MIPenalty(nn.Module):
             If an argument is not a tensor with a row for each score, or one other than ``scores``
             holds NaN or an infinite value.
         """
-        scores = _scores(scores)
-        return gaussian.over_classes(
-            gaussian.information, scores, _levels(_table(groups, "groups", scores))
-        )
+        return gaussian.over_classes(gaussian.information, *_checked(scores, groups))
 
 
 class UniquePenalty(nn.Module):
@@ -102,14 +99,9 @@ class UniquePenalty(nn.Module):
             If an argument is not a tensor with a row for each score, or one other than ``scores``
             holds NaN or an infinite value.
         """
-        scores = _scores(scores)
-        codes = _levels(_table(groups, "groups", scores))
-        return gaussian.over_classes(
-            gaussian.unique_information,
-            scores,
-            codes,
-            _table(critical, "critical", scores).to(scores.dtype),
-        )
+        scores, groups = _checked(scores, groups)
+        critical = _table(critical, "critical", scores).to(scores.dtype)
+        return gaussian.over_classes(gaussian.unique_information, scores, groups, critical)
 
 
 class EqualizedOddsPenalty(nn.Module):
@@ -148,43 +140,35 @@ class EqualizedOddsPenalty(nn.Module):
             If an argument is not a tensor with a row for each score, or one other than ``scores``
             holds NaN or an infinite value.
         """
-        scores = _scores(scores)
-        codes, strata = _table(groups, "groups", scores), _table(labels, "labels", scores)
-        return gaussian.over_classes(
-            gaussian.conditional_information, scores, _levels(codes), _levels(strata)
-        )
+        scores, groups = _checked(scores, groups)
+        strata = _levels(*_table(labels, "labels", scores).T)
+        return gaussian.over_classes(gaussian.conditional_information, scores, groups, strata)
 
 
-class _Binned(nn.Module):
+class _BinnedPenalty(nn.Module):
     def __init__(self, bins: Bins = 8) -> None:
         super().__init__()
-        self.bins: Bins = (
-            check_whole(int(bins), "bins", lowest=2, highest=1000)
-            if isinstance(bins, Integral)
-            else Bands(bins, "bins").cuts
-        )
+        if isinstance(bins, Integral):
+            self.bins: Bins = check_whole(int(bins), "bins", lowest=2, highest=1000)
+        else:
+            self.bins = Bands(bins, "bins").cuts
 
-    def _given(self, scores: Tensor, groups: Tensor, **features: Tensor) -> Tensor:
-        scores = _scores(scores)
-        tables = [_table(values, name, scores) for name, values in features.items()]
-        columns = [self._binned(column) for table in tables for column in table.T]
-        strata = _levels(
-            torch.stack([scores.new_zeros(len(scores), dtype=torch.long), *columns], 1)
-        )
-        codes = _levels(_table(groups, "groups", scores))
-        return gaussian.over_classes(gaussian.conditional_information, scores, codes, strata)
+    def _within_bins(self, scores: Tensor, groups: Tensor, **features: Tensor) -> Tensor:
+        scores, groups = _checked(scores, groups)
+        columns = [column for name in features for column in _table(features[name], name, scores).T]
+        # With no features, everyone is in one stratum.
+        strata = _levels(torch.zeros_like(groups), *map(self._binned, columns))
+        return gaussian.over_classes(gaussian.conditional_information, scores, groups, strata)
 
     def _binned(self, column: Tensor) -> Tensor:
-        column = column.contiguous()
-        if not isinstance(self.bins, int):
-            wide = column if column.is_floating_point() else column.float()
-            return torch.bucketize(wide, wide.new_tensor(self.bins))
+        if isinstance(self.bins, int):
+            return binned(column, self.bins) if column.is_floating_point() else column
         if not column.is_floating_point():
-            return column.long()
-        return binned(column, self.bins)
+            column = column.float()
+        return torch.bucketize(column.contiguous(), column.new_tensor(self.bins))
 
 
-class CMIPenalty(_Binned):
+class CMIPenalty(_BinnedPenalty):
     """A penalty for conditional statistical parity, ``I(Z; Y | X_c)``, in nats.
 
     It is the mean of ``MIPenalty`` over bins of the critical features. Call the penalty with the
@@ -227,10 +211,10 @@ class CMIPenalty(_Binned):
             If an argument is not a tensor with a row for each score, or one other than ``scores``
             holds NaN or an infinite value.
         """
-        return self._given(scores, groups, critical=critical)
+        return self._within_bins(scores, groups, critical=critical)
 
 
-class ExtendedCMIPenalty(_Binned):
+class ExtendedCMIPenalty(_BinnedPenalty):
     """The paper's CMI' penalty, ``I(Z; Y | X_c, X')``, in nats.
 
     It is ``CMIPenalty`` with further features X' held equal, which are suspected of masking the
@@ -275,7 +259,7 @@ class ExtendedCMIPenalty(_Binned):
             If an argument is not a tensor with a row for each score, or one other than ``scores``
             holds NaN or an infinite value.
         """
-        return self._given(scores, groups, critical=critical, also_given=also_given)
+        return self._within_bins(scores, groups, critical=critical, also_given=also_given)
 
 
 def binned(column: Tensor, bins: int) -> Tensor:
@@ -287,7 +271,8 @@ def binned(column: Tensor, bins: int) -> Tensor:
     return ((2 * counts.cumsum(0) - counts) * bins // (2 * len(column)))[codes]
 
 
-def _scores(scores: Tensor) -> Tensor:
+def _checked(scores: Tensor, groups: Tensor) -> tuple[Tensor, Tensor]:
+    """The scores as ``(n,)`` or ``(n, K)``, and one code for each person's group."""
     if not isinstance(scores, Tensor) or not scores.is_floating_point():
         raise CausalExemptError("scores must be a tensor of the model's probabilities or amounts.")
     if scores.ndim not in (1, 2) or not scores.numel():
@@ -295,29 +280,28 @@ def _scores(scores: Tensor) -> Tensor:
             "scores must hold one number for each person, or one for each person and class, not "
             f"the shape {tuple(scores.shape)}."
         )
+    if scores.ndim == 2:
+        scores = scores.squeeze(1)
     # Half precision cannot count a batch.
-    return (
-        scores.reshape(len(scores), -1)
-        .squeeze(1)
-        .to(torch.promote_types(scores.dtype, torch.float32))
-    )
+    scores = scores.to(torch.promote_types(scores.dtype, torch.float32))
+    return scores, _levels(*_table(groups, "groups", scores).T)
 
 
 def _table(values: Tensor, name: str, scores: Tensor) -> Tensor:
     if not isinstance(values, Tensor) or values.ndim not in (1, 2) or len(values) != len(scores):
-        given = tuple(values.shape) if isinstance(values, Tensor) else type(values).__name__
+        kind = tuple(values.shape) if isinstance(values, Tensor) else type(values).__name__
         raise CausalExemptError(
-            f"{name} must be a tensor with a row for each of the {len(scores)} scores, not {given}."
+            f"{name} must be a tensor with a row for each of the {len(scores)} scores, not {kind}."
         )
     if values.is_floating_point() and not values.isfinite().all():
         raise CausalExemptError(f"{name} holds NaN or an infinite value. Drop or fill those rows.")
-    return (values[:, None] if values.ndim == 1 else values).detach().to(scores.device)
+    return values.reshape(len(values), -1).detach().to(scores.device)
 
 
-def _levels(table: Tensor) -> Tensor:
-    """Number the distinct rows from 0."""
-    codes = table[:, 0].unique(return_inverse=True)[1]
-    for column in table.T[1:]:
-        values, own = column.unique(return_inverse=True)
-        codes = (codes * len(values) + own).unique(return_inverse=True)[1]
+def _levels(first: Tensor, *others: Tensor) -> Tensor:
+    """Number the distinct rows of some columns from 0."""
+    codes = first.unique(return_inverse=True)[1]
+    for column in others:
+        values, places = column.unique(return_inverse=True)
+        codes = (codes * len(values) + places).unique(return_inverse=True)[1]
     return codes

@@ -15,7 +15,7 @@ def program():
     z = pyro.sample("z", dist.Bernoulli(0.5))
     k, u1, u2, v = (pyro.sample(n, dist.Normal(0.0, 1.0)) for n in ("k", "u1", "u2", "v"))
     x1, x2 = pyro.deterministic("x1", z + u1 + k), pyro.deterministic("x2", u2 + k)
-    pyro.deterministic("curved", u2 + k.exp())
+    pyro.deterministic("curved", u2 + k.sinh())
     pyro.deterministic("y", x1 + x2 + z + v)
 
 
@@ -23,7 +23,7 @@ SCM = ce.SCM(program, protected="z", output="y", threshold=1.5)
 
 
 def estimate(critical):
-    run = pilot.run_pilot(checked_query(model_of(SCM), critical))
+    run = pilot.PilotRun(checked_query(model_of(SCM), critical))
     candidate = search.SampledSearch(run, 0.01).candidate(("u1", "u2"))
     for _ in range(3):
         candidate.refine(1)
@@ -33,7 +33,7 @@ def estimate(critical):
 def test_bins_along_a_level_set_claim_no_upper_bound_below_the_truth(monkeypatch):
     truth = shared_noise_split(loading=1, direct=1)
     # The noise is additive, so that the truth is known. Here it is handled as if it were not.
-    monkeypatch.setattr(pilot, "level_set_plan", lambda *_: None)
+    monkeypatch.setattr(pilot.SplitPlan, "_partitions", lambda *_: False)
     binned = estimate(["x1", "x2"])
     assert binned.lower <= truth <= binned.upper
 

@@ -13,9 +13,9 @@ from scipy.stats import norm
 import causalexempt as ce
 from causalexempt.audits.query import checked_query
 from causalexempt.audits.sampling.estimators import Resolution, SplitEstimator
-from causalexempt.audits.sampling.pilot import run_pilot
+from causalexempt.audits.sampling.people import Replicate
+from causalexempt.audits.sampling.pilot import PilotRun, SplitPlan
 from causalexempt.audits.sampling.refinement import Replicates
-from causalexempt.audits.sampling.replicate import Replicate
 from causalexempt.scm.api import model_of
 from tests.audits.effort import audit_with_effort
 from tests.loan_model import CCI, TOTAL, loan
@@ -64,14 +64,19 @@ def test_the_papers_scenarios(number, sigma):
     check(ce.audit(model.make(sigma), critical=model.critical), SCENARIOS[number, sigma])
 
 
-def test_two_continuous_critical_features_in_every_split():
+@pytest.fixture(scope="module")
+def two_critical_audit():
+    return ce.audit(two_critical(), critical=["x1", "x2"])
+
+
+def test_two_continuous_critical_features_in_every_split(two_critical_audit):
     truth, splits = two_critical_truth()
-    check(ce.audit(two_critical(), critical=["x1", "x2"]), truth)
-    pilot = run_pilot(checked_query(model_of(two_critical()), ["x1", "x2"]))
+    check(two_critical_audit, truth)
+    pilot = PilotRun(checked_query(model_of(two_critical()), ["x1", "x2"]))
     for latent in pilot.shared:
-        estimator = SplitEstimator(pilot, pilot.plan([latent]), gap=1e-5)
-        found = estimator(Resolution(2, 6), Replicate(0, 0), 1)[0]["split"].value
-        assert found == pytest.approx(splits[latent.name,], abs=0.003)
+        estimator = SplitEstimator(SplitPlan(pilot, [latent]), gap=1e-5)
+        found = estimator(Resolution(2, 6), Replicate(0, 0), 1)["split"][0].value
+        assert found == pytest.approx(splits[latent,], abs=0.003)
 
 
 def test_all_splits_of_a_sampled_audit():
@@ -79,8 +84,8 @@ def test_all_splits_of_a_sampled_audit():
     assert [row.value for row in listed] == pytest.approx([1, 1, 1.5, 1.5], abs=0.003)
 
 
-def test_the_effects_in_output_units():
-    result = ce.audit(two_critical(), critical=["x1", "x2"])
+def test_the_effects_in_output_units(two_critical_audit):
+    result = two_critical_audit
     assert (result.cci, result.path_specific) == pytest.approx((1.25, 0.5))
     assert result.flip_rate == pytest.approx(2 * norm.cdf(1.25 / 3**0.5) - 1, abs=0.003)
 
@@ -244,11 +249,11 @@ def test_a_shared_latent_leaves_a_combination_of_critical_features_exact():
     model = model_of(ce.SCM(program, protected="z", output="y", threshold=1.5))
     truth, values = shared_noise_split(loading=0.7, direct=2), []
     for critical in (["x1", "x2"], ["gap", "x2"]):
-        pilot = run_pilot(checked_query(model, critical))
-        plan = pilot.plan(item for item in pilot.latents if item.name in ("u1", "u2"))
+        pilot = PilotRun(checked_query(model, critical))
+        plan = SplitPlan(pilot, ["u1", "u2"])
         assert bool(plan.level_set) == ("x1" in critical)
-        estimator = SplitEstimator(pilot, plan, gap=1e-3)
-        values.append(estimator(Resolution(2, 2), Replicate(0, 0), 1)[0]["split"].value)
+        estimator = SplitEstimator(plan, gap=1e-3)
+        values.append(estimator(Resolution(2, 2), Replicate(0, 0), 1)["split"][0].value)
     assert values[0] == pytest.approx(values[1], abs=0.01)
     assert values == pytest.approx([truth, truth], abs=0.01)
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import causalexempt as ce
-from causalexempt.information.checks import as_table
+from causalexempt.information.shannon import as_table
 
 COPY = np.eye(2) / 2
 

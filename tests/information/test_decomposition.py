@@ -7,8 +7,8 @@ import pytest
 
 import causalexempt as ce
 from causalexempt.information import dit_bridge
-from causalexempt.information.dit_bridge import from_dit, is_dit, to_dit
-from causalexempt.information.shannon import entropy, mutual_information
+from causalexempt.information.dit_bridge import from_dit, to_dit
+from causalexempt.information.shannon import entropy, is_dit, mutual_information
 from tests import oracle
 
 PARTS = ("unique_a", "unique_b", "redundant", "synergy")

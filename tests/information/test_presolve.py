@@ -4,9 +4,7 @@ from scipy.linalg import block_diag
 
 import causalexempt as ce
 from causalexempt.information.shannon import entropy, mutual_information
-from causalexempt.information.solver.binary import binary_unique
-from causalexempt.information.solver.presolve import merge_symbols, presolve
-from causalexempt.information.solver.solve import certify
+from causalexempt.information.solver.solve import binary_unique, certify, merge_symbols, presolve
 from tests import oracle
 from tests.information import tables
 

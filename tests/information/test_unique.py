@@ -7,7 +7,7 @@ import pytest
 
 import causalexempt as ce
 from causalexempt.information.shannon import equivocation
-from causalexempt.information.solver import certificate, solve
+from causalexempt.information.solver import iterative, solve
 from tests import oracle
 from tests.information import tables
 
@@ -128,8 +128,8 @@ def test_the_bounds_hold_for_any_proposal(spread):
         np.exp(spread * rng.normal(size=(200, *shape))) for shape in ((5, 6), (4, 5), (4, 6))
     )
     first, second = np.tile(first, (200, 1, 1)), np.tile(second, (200, 1, 1))
-    assert certificate.floor(first, second, m, alpha, beta).max() <= best
-    assert certificate.ceiling(first, second, alpha, beta).min() >= best
+    assert iterative.floor(first, second, m, alpha, beta).max() <= best
+    assert iterative.ceiling(first, second, alpha, beta).min() >= best
 
 
 def test_one_table_gives_plain_numbers():

@@ -1,7 +1,5 @@
 """The sampled audit: search the splits at one draw of the parameters, then cover the others."""
 
-from __future__ import annotations
-
 import time
 from dataclasses import replace
 
@@ -9,12 +7,11 @@ import numpy as np
 
 from causalexempt.audits.draws import Draws
 from causalexempt.audits.query import CausalQuery
-from causalexempt.audits.sampling.control_variates import audit_over_draws
-from causalexempt.audits.sampling.people import people_notes, replicate_pools
-from causalexempt.audits.sampling.pilot import run_pilot
+from causalexempt.audits.sampling.control_variates import SplitsOverDraws
+from causalexempt.audits.sampling.pilot import PilotRun
 from causalexempt.audits.sampling.refinement import Replicates
 from causalexempt.audits.sampling.search import MAX_SEARCHED_LATENTS, SampledSearch
-from causalexempt.errors import CausalExemptError, warn
+from causalexempt.errors import CausalExemptError, quoted, warn
 from causalexempt.estimates.bits import Bits, Split
 from causalexempt.estimates.intervals import Simulated
 from causalexempt.information.parts import EFFECTS, MEASURED, PARTS, decompose
@@ -22,20 +19,24 @@ from causalexempt.progress import progress
 from causalexempt.scm.roles.twins import RealValuedError
 from causalexempt.scm.values.sobol import as_noise, sobol
 
-DEFAULT_TOL = 0.003
-MAX_LISTED_LATENTS = 6
+_DEFAULT_TOL = 0.003
+# A limit on work.
+_MAX_LISTED_LATENTS = 6
+# These two decide only whether a note is given.
+_STRONG_CORRELATION = 0.2
+_FEW_PEOPLE = 100
 
 
 def sampled_bits(query: CausalQuery, draws: Draws) -> Bits:
-    if query.all_splits and len(query.latents) > MAX_LISTED_LATENTS:
+    if query.all_splits and len(query.latents) > _MAX_LISTED_LATENTS:
         raise CausalExemptError(
-            f'A sampled audit lists splits="all" for up to {MAX_LISTED_LATENTS} latents, and this '
+            f'A sampled audit lists splits="all" for up to {_MAX_LISTED_LATENTS} latents, and this '
             f'model has {len(query.latents)}. Use splits="best", which finds the same minimum.'
         )
-    # The other draws take about as long as the search at the first.
-    central = query.at(draws.central).for_share(1 / 2 if draws.record else 1)
+    # The other draws of a posterior take about as long as the search at the first.
+    stages = 2 if draws.record else 1
     try:
-        pilot = run_pilot(central, replicate_pools(central))
+        pilot = PilotRun(query.at(draws.central).for_share(1 / stages))
     except RealValuedError:
         if query.model.cuts or not query.model.has_numeric_output:
             raise
@@ -45,16 +46,19 @@ def sampled_bits(query: CausalQuery, draws: Draws) -> Bits:
             "bits and the flip rate are those of its deciles among everyone."
         )
         return replace(bits, in_deciles=True, notes=(*bits.notes, note))
-    with progress("Sampling", 2.25 if draws.record else 1.25) as advance:
-        search = SampledSearch(pilot, query.tol or DEFAULT_TOL)
+    with progress("Sampling", 0.25 + stages) as advance:
+        search = SampledSearch(pilot, query.tol or _DEFAULT_TOL)
         for name in MEASURED[:3]:
-            search.refine_to(name)
+            if search.estimate((), name).error:
+                search.population.refine_to(name, search.tol)
         advance(0.25)
         search.run()
         advance(1)
-        return (
-            audit_over_draws(search, query, draws, _summary) if draws.record else _summary(search)
-        )
+        if not draws.record:
+            return _central_bits(search)
+        # Choosing the splits to follow may refine them, so it comes first.
+        followed = SplitsOverDraws(search, query, draws)
+        return followed.bits(_central_bits(search))
 
 
 def in_deciles(query: CausalQuery, draws: Draws) -> CausalQuery:
@@ -64,91 +68,160 @@ def in_deciles(query: CausalQuery, draws: Draws) -> CausalQuery:
     in bits, would say nothing.
     """
     model = query.at(draws.central).model
-    people = 2 ** (16 if model.structure.vectorised else 10)
+    people = 2**16 if model.structure.vectorised else 2**10
     noise = as_noise(sobol(model.structure.noise_size, people, [0]))
     score = model.score(model.structure.run(noise, {}, model.output_sources))
     cuts = np.unique(np.quantile(score, np.arange(1, 10) / 10, method="inverted_cdf"))
     return replace(query, model=replace(query.model, cuts=tuple(cuts.tolist())))
 
 
-def _summary(search: SampledSearch) -> Bits:
+def _central_bits(search: SampledSearch) -> Bits:
     """The audit at the draw of the parameters that was searched, with notes on what limited it."""
-    query, tol = search.query, search.tol
-    splits = tuple(search.list_splits()) if query.all_splits else None
-    measured = [*map(search.measure, MEASURED[:3]), search.candidate(search.best).replicates]
-    values = decompose(*(item.mean for item in measured))
-    intervals = [*(item.uncertainty for item in measured[:3]), search.minimum()]
+    query = search.query
+    splits = search.list_splits() if query.all_splits else None
+    estimates = _parts(search)
+    widest = max(np.ptp(estimates[name].interval()) / 2 for name in MEASURED)
+    notes = _people_notes(search.pilot) + _search_notes(search)
+    if widest > search.tol:
+        notes.append(_shortfall_note(query, widest, search.tol))
+        # With less than the usual effort, this is to be expected.
+        if query.effort == 1 or query.tol:
+            warn(notes[-1])
+    for name in EFFECTS:
+        effect = search.estimate((), name).uncertainty
+        if not np.isnan(effect.value):
+            estimates[name] = effect
+    estimates["flip_rate"] = replace(estimates["flip_rate"], ceiling=1.0)
+    return Bits(
+        estimates=estimates,
+        split=Split(*query.split(search.best)),
+        splits=splits,
+        method="sampled",
+        tol=search.tol,
+        converged=bool(widest <= search.tol),
+        notes=tuple(notes),
+    )
+
+
+def _parts(search: SampledSearch) -> dict[str, Simulated]:
+    """Each part of the bias, which is a signed sum of the measured quantities.
+
+    The sum is taken within each replicate, so sampling errors that the terms share cancel. The
+    bounds on their other errors add.
+    """
+    measured = [search.estimate((), name) for name in MEASURED[:3]]
+    intervals = [*(quantity.uncertainty for quantity in measured), search.minimum()]
+    measured.append(search.estimate(search.best))
     ceiling = intervals[0].interval(0.999)[1]
-    uncertainty = {
-        name: _combine(measured, intervals, PARTS[name], value, ceiling)
-        for name, value in values.items()
-    }
-    widest = max(np.ptp(uncertainty[name].interval(0.95)) / 2 for name in MEASURED)
-    notes, upper = people_notes(search.pilot), search.candidate(search.best).upper
-    if not search.complete and upper > 2 * tol:
+    parts = {}
+    for name, value in decompose(*(quantity.mean for quantity in measured)).items():
+        sums = np.dot(PARTS[name], [quantity.values for quantity in measured])
+        # The value was moved onto Theorem 2's inequalities. The interval holds the mean as well.
+        below = value - float(sums.mean())
+        above = -below
+        for sign, term in zip(PARTS[name], intervals, strict=True):
+            if sign > 0:
+                below += term.below
+                above += term.above
+            elif sign < 0:
+                below += term.above
+                above += term.below
+        parts[name] = replace(
+            Replicates(sums).uncertainty,
+            value=value,
+            below=max(below, 0),
+            above=max(above, 0),
+            ceiling=max(ceiling, value),
+        )
+    return parts
+
+
+def _search_notes(search: SampledSearch) -> list[str]:
+    """Why the best split that was found may not be the least."""
+    best = search.candidate(search.best)
+    enough = best.upper - 2 * search.tol
+    notes = []
+    if not search.complete and enough > 0:
         notes.append(
-            f"{len(search.shared)} latents reach both the critical features and the output, "
+            f"{len(search.pilot.shared)} latents reach both the critical features and the output, "
             f"and all splits are tried only for up to {MAX_SEARCHED_LATENTS}. non_exempt is the "
             "best that a local search found, so it may be too high; its interval allows for that."
         )
-    others = [own for u_a, own in search.search.splits.items() if u_a != search.best]
-    if doubtful := [own for own in others if max(own.lower, search.floor) < upper - 2 * tol]:
-        curved = any(own.refiner and own.refiner.estimator.plan.curved for own in doubtful)
-        cause = (
-            "Some critical features share noise in a way that is not additive. " if curved else ""
-        )
+    doubtful = [
+        split
+        for split in search.best_first.splits.values()
+        if split is not best and max(split.lower, search.floor) < enough
+    ]
+    if doubtful:
+        cause = ""
+        if any(split.refiner and split.refiner.estimator.plan.curved for split in doubtful):
+            cause = "Some critical features share noise in a way that is not additive. "
         notes.append(
             f"{cause}The non-exempt bits are a minimum over splits of the latents, and "
             f"{len(doubtful)} of the splits could not be ruled out. So the value may be too high; "
             "its interval allows for that."
         )
-    if widest > tol:
-        limit = "The time limit" if time.time() > query.end else "The limit on work"
+    return notes
+
+
+def _shortfall_note(query: CausalQuery, widest: float, tol: float) -> str:
+    shortfall = (
+        f"was reached with intervals of up to +-{widest:.2g} bits, short of tol={tol:g}. Go by the "
+        "intervals, not the values."
+    )
+    if time.time() > query.end:
+        return f"The time limit {shortfall}"
+    if query.tol:
+        return f"The limit on work {shortfall}"
+    return f"The limit on work {shortfall} Giving tol allows more work."
+
+
+def _people_notes(pilot: PilotRun) -> list[str]:
+    """What an audit of the people in a table assumes."""
+    people = pilot.query.people
+    if people is None:
+        return []
+    count = int(people.counts.sum())
+    notes = [
+        f"This is over the inferred latents of {count:,} people, each put in every group. The "
+        "groups have the model's shares, not the table's."
+    ]
+    if people.unused:
+        notes.append(f"The columns {quoted(people.unused)} of people are not sites, and not used.")
+    if pilot.screened_off or not pilot.reached_by_groups:
+        return notes
+    notes.append(
+        "To tell exempt from non-exempt bias, each latent has its smoothed distribution among "
+        "these people, and the latents are taken to be independent, as the measure needs. The "
+        "total, visible and masked bias and the effects assume neither."
+    )
+    if count < _FEW_PEOPLE:
+        notes.append(f"With under {_FEW_PEOPLE} people, that smoothing can decide the split.")
+    correlation, pair = _strongest_correlation(pilot)
+    # Among few people chance gives strong correlations, so one must pass four standard errors.
+    if abs(correlation) > np.clip(4 / count**0.5, _STRONG_CORRELATION, 0.9):
         notes.append(
-            f"{limit} was reached with intervals of up to +-{widest:.2g} bits, short of "
-            f"tol={tol:g}. Go by the intervals, not the values."
-            + ("" if query.tol or limit.startswith("The time") else " Giving tol allows more work.")
+            f"Among these people the latents {quoted(pair)} are not independent (correlation "
+            f"{correlation:.2f}), as happens if they were chosen by an outcome. How the bias "
+            "splits into exempt and non-exempt may be wrong by more than the intervals show."
         )
-        # With less than the usual effort, this is to be expected.
-        if query.effort == 1 or query.tol:
-            warn(notes[-1])
-    effects = {name: search.measure(name).uncertainty for name in EFFECTS}
-    effects["flip_rate"] = replace(effects["flip_rate"], ceiling=1.0)
-    defined = {name: effect for name, effect in effects.items() if not np.isnan(effect.value)}
-    return Bits(
-        estimates=uncertainty | defined,
-        split=Split(*query.split(search.best)),
-        splits=splits,
-        method="sampled",
-        tol=tol,
-        converged=bool(widest <= tol),
-        notes=tuple(notes),
-    )
+        warn(notes[-1])
+    return notes
 
 
-def _combine(
-    measured: list[Replicates],
-    intervals: list[Simulated],
-    weights: tuple[int, ...],
-    value: float,
-    ceiling: float,
-) -> Simulated:
-    """The interval of one part of the bias, which is a signed sum of the measured quantities.
-
-    The sum is taken within each replicate, so sampling errors that the terms share cancel. The
-    bounds on their other errors add.
-    """
-    terms = [term for term in zip(weights, measured, intervals, strict=True) if term[0]]
-    values = np.sum([sign * item.values for sign, item, _ in terms], axis=0)
-    combined = Replicates(values).uncertainty
-    below = sum(interval.below if sign > 0 else interval.above for sign, _, interval in terms)
-    above = sum(interval.above if sign > 0 else interval.below for sign, _, interval in terms)
-    # The value was moved onto the theorem's inequalities; the interval holds both it and the mean.
-    shift = value - float(values.mean())
-    return replace(
-        combined,
-        value=value,
-        below=max(below + shift, 0),
-        above=max(above - shift, 0),
-        ceiling=max(ceiling, value),
-    )
+def _strongest_correlation(pilot: PilotRun) -> tuple[float, tuple[str, ...]]:
+    """Between a latent of the critical features and another that the audit depends on."""
+    model = pilot.model
+    used = model.structure.reached(model.latents, [*model.output_sources, *pilot.query.critical])
+    draws = pilot.pools[0].draws
+    scores = draws - draws.mean(1, keepdims=True)
+    scores /= np.linalg.norm(scores, axis=1, keepdims=True).clip(1e-6)
+    correlations = scores @ scores.T
+    pairs = [
+        (correlation, (first.name, second.name))
+        for first in used
+        for second in used
+        if first in pilot.reaching and first != second
+        for correlation in correlations[np.ix_(first.rows, second.rows)].flat
+    ]
+    return max(pairs, key=lambda pair: abs(pair[0]), default=(0.0, ()))

@@ -5,32 +5,36 @@ estimate's error is the same in nearby draws, so it serves as a control variate:
 the accurate estimate at the central draw, plus the coarse estimate's change from there.
 """
 
-from __future__ import annotations
-
-from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy.special import ndtr
 
 from causalexempt.audits.draws import FEWEST_DRAWS, Batch, BitsByDraw, Draws, at_each
 from causalexempt.audits.query import CausalQuery, Draw
-from causalexempt.audits.sampling.estimators import Resolution
-from causalexempt.audits.sampling.refinement import MAX_SINGLETON_SHARE, Budget, Estimator, Refiner
-from causalexempt.audits.sampling.replicate import REPLICATES, Replicate
-from causalexempt.audits.sampling.search import Names, SampledSearch
+from causalexempt.audits.sampling.estimators import MeasuredByLevel, Resolution
+from causalexempt.audits.sampling.people import REPLICATES, Pool, Replicate
+from causalexempt.audits.sampling.refinement import MAX_SINGLETON_SHARE, Refiner, RunBudget
+from causalexempt.audits.sampling.search import SampledSearch
 from causalexempt.estimates.bits import Bits
+from causalexempt.estimates.contrast import Names
 from causalexempt.information.parts import EFFECTS, MEASURED, PARTS, decompose
 from causalexempt.progress import unit_of
 
-MAX_CLOSE_SPLITS = 3
-# Independent errors of this size, beside the posterior's spread, widen an interval by 2%.
+# A limit on work.
+_MAX_CLOSE_SPLITS = 3
+# An independent error of this share of the posterior's spread widens an interval by 2%, since
+# sqrt(1 + 0.2^2) = 1.02.
 _SMALL = 0.2
+
+#: How far each quantity has moved from the central draw. A key is a U_a and a quantity's name.
+Shifts = dict[tuple[Names, str], Any]
 
 
 @dataclass(frozen=True)
-class Changes:
+class TrialShifts:
     """One quantity's change from the central draw to a few trial draws, in two replicates.
 
     Attributes
@@ -43,16 +47,16 @@ class Changes:
 
     fine: np.ndarray
     coarse: np.ndarray
-    bounded: bool
+    bounded: bool = True
 
     @property
     def posterior_sd(self) -> float:
         """The root of the covariance of the two replicates, to which their noise adds nothing."""
-        return float(np.sqrt(max(np.cov(self.fine)[0, 1], 0)))
+        return max(np.cov(self.fine)[0, 1], 0) ** 0.5
 
     @property
     def sampling_error(self) -> float:
-        return float(np.sqrt(np.mean(self.fine.var(axis=0, ddof=1))))
+        return self.fine.var(axis=0, ddof=1).mean() ** 0.5
 
     @property
     def bias(self) -> float:
@@ -60,31 +64,13 @@ class Changes:
 
         Their sampling errors are independent, and so average out of the product.
         """
-        return float(np.sqrt(max((self.fine - self.coarse).prod(axis=0).mean(), 0)))
+        return max((self.fine - self.coarse).prod(axis=0).mean(), 0) ** 0.5
 
     @property
     def error(self) -> float:
-        return float(np.hypot(self.sampling_error, self.bias)) if self.bounded else np.inf
-
-
-@dataclass(frozen=True)
-class _AtDraws:
-    """An estimator whose measurements have a further axis, for some draws."""
-
-    estimator: Estimator
-    query: CausalQuery
-    draws: Sequence[Draw]
-
-    def runs(self, resolution: Resolution) -> tuple[int, int]:
-        return self.estimator.runs(resolution)
-
-    def __call__(self, resolution: Resolution, replicate: Replicate, levels: int) -> list[dict]:
-        query = self.query.remembering()
-        own = (self.estimator.at(query.at(draw), resolution, replicate) for draw in self.draws)
-        by_level = zip(
-            *(estimator(resolution, replicate, levels) for estimator in own), strict=True
-        )
-        return [{name: [draw[name] for draw in found] for name in found[0]} for found in by_level]
+        if not self.bounded:
+            return np.inf
+        return np.hypot(self.sampling_error, self.bias)
 
 
 class ControlVariate(Refiner):
@@ -97,191 +83,207 @@ class ControlVariate(Refiner):
     levels = 2
 
     def __init__(
-        self, estimator: Estimator, query: CausalQuery, draws: Draws, start: Resolution, runs: float
+        self, central: Refiner, query: CausalQuery, draws: Draws, search: SampledSearch
     ) -> None:
-        trial = [draws.central, *Draws.of(draws.record, FEWEST_DRAWS).draws]
-        each = len(self.numbers) * runs / len(draws.draws)
-        super().__init__(_AtDraws(estimator, query, trial), query, start, Budget(each, np.inf))
-        self.base_estimator = estimator
-        self.measure(start, self.levels)
+        # All draws together get a quarter of the search's runs, or a sixth with a trained model,
+        # which takes far longer than the mechanisms do.
+        runs = search.runs / (6 if query.model.predictor else 4)
+        budget = RunBudget(len(self.numbers) * runs / len(draws.draws), np.inf)
+        super().__init__(central.estimator, Resolution(0, search.outer - 1), budget)
+        self.query = query
+        self.trial_draws = [draws.central, *Draws.of(draws.record, FEWEST_DRAWS).draws]
+        self.measure(self.resolution, self.levels)
 
-    def summarise(self, measured: np.ndarray) -> Changes:
+    def run_at(
+        self, resolution: Resolution, levels: int, replicate: Replicate, query: CausalQuery
+    ) -> MeasuredByLevel:
+        """Run the estimator at the draw of the parameters that ``query`` has."""
+        plan = self.estimator.plan.at(query)
+        if query.people is not None:
+            # What a row says of the latents depends on the parameters.
+            size = int(np.clip(2048 * 2.0**resolution.outer, 256, 2**15))
+            plan.pilot.pools = [Pool(query.model, query.people, size, replicate)]
+        return replace(self.estimator, plan=plan)(resolution, replicate, levels)
+
+    def run(self, resolution: Resolution, levels: int, replicate: Replicate) -> Any:
+        """Each quantity's measurements, with the axes (level, trial draw, field)."""
+        work = partial(self.run_at, resolution, levels, replicate)
+        runs = at_each(work, self.query, (0, self.trial_draws))
+        return {name: np.stack([run[name] for run in runs], axis=1) for name in runs[0]}
+
+    def summarise(self, measured: np.ndarray) -> TrialShifts:
         fine, coarse = (measured[:, :, 1:, 0] - measured[:, :, :1, 0]).swapaxes(0, 1)
-        return Changes(fine, coarse, bool(measured[:, 0, :, 2].mean() <= MAX_SINGLETON_SHARE))
+        return TrialShifts(fine, coarse, measured[:, 0, :, 2].mean() <= MAX_SINGLETON_SHARE)
 
     def tune(self, name: str, tol: float) -> None:
         """Refine until the error is small beside the changes or ``tol``, as work allows."""
-        self.refine_to(name, _SMALL * max(self.replicates[name].posterior_sd, tol))
+        self.refine_to(name, _SMALL * max(self.estimates[name].posterior_sd, tol))
 
 
-def changes_over_draws(
-    controls: Mapping[Names, ControlVariate], query: CausalQuery, draws: Draws
-) -> tuple[Draws, dict[tuple[Names, str], np.ndarray]]:
-    """The draws that there was time for, and each quantity's change in each of them."""
-    plans = {key: (own.base_estimator, own.resolution) for key, own in controls.items()}
-    draws, found = draws.each(partial(_changes, plans, draws.central), query)
-    return draws, {
-        key: np.array([own[key] for own in found])
-        for key in found[0]
-        if all(key in own for own in found)
-    }
-
-
-def _changes(
-    plans: Mapping[Names, tuple[Estimator, Resolution]],
-    central: Draw,
-    query: CausalQuery,
-    batch: Batch,
-) -> list[dict[tuple[Names, str], float]]:
+def _shifts_in_batch(
+    controls: dict[Names, ControlVariate], central: Draw, query: CausalQuery, batch: Batch
+) -> list[Shifts]:
     """Each quantity's change from the central draw to each draw of a batch.
 
     Each batch has its own random numbers, so that the sampling error of the coarse estimate at the
     central draw averages out over the batches.
     """
-    replicate = Replicate(query.seed, ControlVariate.numbers[0] + batch[0])
+    number, draws = batch
+    replicate = Replicate(query.seed, REPLICATES + number)
 
-    def values(query: CausalQuery) -> dict[tuple[Names, str], float]:
-        found = {
-            key: own.at(query, at, replicate)(at, replicate, 1)[0]
-            for key, (own, at) in plans.items()
+    def values(query: CausalQuery) -> Shifts:
+        return {
+            (u_a, name): levels[0].value
+            for u_a, control in controls.items()
+            for name, levels in control.run_at(control.resolution, 1, replicate, query).items()
         }
-        return {(key, name): m.value for key, own in found.items() for name, m in own.items()}
 
-    start, *found = at_each(values, query, (batch[0], [central, *batch[1]]))
-    return [{key: own[key] - start[key] for key in start.keys() & own.keys()} for own in found]
+    start, *others = at_each(values, query, (number, [central, *draws]))
+    return [{key: draw[key] - start[key] for key in start.keys() & draw} for draw in others]
 
 
-def audit_over_draws(
-    search: SampledSearch,
-    query: CausalQuery,
-    draws: Draws,
-    summary: Callable[[SampledSearch], Bits],
-) -> Bits:
-    """The audit of a posterior, from a finished search at its central draw.
+class SplitsOverDraws:
+    """The splits that are followed through a posterior, after a search at its central draw.
 
-    In each draw, M*_NE is the least of the central draw's best split and those that are close to
-    it.
+    Attributes
+    ----------
+    candidates
+        The central draw's best split and those that are close to it. In each draw, M*_NE is the
+        least of them.
+    missed
+        How many more were close.
     """
-    # A trained model takes far longer than the mechanisms do.
-    runs = search.runs / (6 if query.model.predictor else 4)
-    controls, start = dict[Names, ControlVariate](), Resolution(0, search.outer - 1)
 
-    def changes(u_a: Names, name: str = "split") -> Changes:
-        refiner = search.candidate(u_a).refiner if u_a else search.population
-        if refiner is None:
-            none = np.zeros_like(changes((), "total").fine)
-            return Changes(none, none, bounded=True)
-        if u_a not in controls:
-            controls[u_a] = ControlVariate(refiner.estimator, query, draws, start, runs)
-        return controls[u_a].replicates[name]
+    def __init__(self, search: SampledSearch, query: CausalQuery, draws: Draws) -> None:
+        self.search = search
+        self.query = query
+        self.draws = draws
+        self.controls: dict[Names, ControlVariate] = {
+            (): ControlVariate(search.population, query, draws, search)
+        }
+        spread = max(self._trial((), name).posterior_sd for name in ("total", "split"))
+        # The changes need be no more accurate than the central estimate is. And other splits do not
+        # matter if its interval already reaches lower than they could.
+        minimum = search.minimum()
+        self.tol = max(search.tol, np.ptp(minimum.interval()) / 2)
+        is_covered = self.tol > search.tol and minimum.below > spread
+        close = []
+        if not is_covered and search.candidate(search.best).refiner:
+            close = self._close_splits(spread)
+        self.candidates = list(dict.fromkeys([search.best, *close[:_MAX_CLOSE_SPLITS]]))
+        self.missed = len(close[_MAX_CLOSE_SPLITS:])
 
-    spread = max(changes((), name).posterior_sd for name in ("total", "split"))
-    # The changes need be no more accurate than the central estimate is. And other splits do not
-    # matter if its interval already reaches lower than they could.
-    known = max(search.tol, float(np.ptp(search.minimum().interval(0.95))) / 2)
-    covered = known > search.tol and search.minimum().below > spread
-    close, missed = ([], 0) if covered else _close_splits(search, changes, spread)
-    candidates = list(dict.fromkeys([search.best, *close]))
-    base = summary(search)
-    listed = [row.u_a for row in base.splits or ()]
-    for u_a in dict.fromkeys([*candidates, *listed]):
-        if changes(u_a).fine.any():
-            controls[u_a].tune("split", known if u_a in candidates else search.tol)
-    for name in MEASURED[:3]:
-        if search.measure(name).values.any():
-            controls[()].tune(name, search.tol)
-    needed = {u_a: own for u_a, own in controls.items() if u_a in ((), *candidates, *listed)}
-    # A table of X_c is costly, so a value that is not needed, or never changes, is not solved for.
-    solved = {
-        "split": () in (*candidates, *listed),
-        "visible_non_exempt": changes((), "visible_non_exempt").fine.any(),
-    }
-    needed[()].base_estimator = replace(
-        search.population.estimator,
-        unique=tuple(name for name, wanted in solved.items() if wanted),
-    )
-    with unit_of(1):
-        draws, moved = changes_over_draws(needed, query, draws)
+    def bits(self, central: Bits) -> Bits:
+        """The bits over all the draws that there is time for, from those at the central one."""
+        listed = [row.u_a for row in central.splits or ()]
+        controls = self._tuned_controls([*dict.fromkeys(self.candidates + listed)])
+        with unit_of(1):
+            work = partial(_shifts_in_batch, controls, self.draws.central)
+            draws, by_draw = self.draws.each(work, self.query)
+        measured_in_all = set(by_draw[0]).intersection(*by_draw)
+        shifts = {key: np.array([draw[key] for draw in by_draw]) for key in measured_in_all}
 
-    def level(moved: Mapping[tuple[Names, str], np.ndarray], u_a: Names, name: str) -> np.ndarray:
+        trials = {
+            (u_a, name): trial
+            for u_a, control in controls.items()
+            for name, trial in control.estimates.items()
+        }
+        fine = self._measures({key: trials[key].fine.ravel() for key in trials})
+        coarse = self._measures({key: trials[key].coarse.ravel() for key in trials})
+        errors = {}
+        for name, estimate in central.estimates.items():
+            added = TrialShifts(fine[name].reshape(2, -1), coarse[name].reshape(2, -1)).error
+            reach = max(abs(end - estimate.value) for end in estimate.interval())
+            errors[name] = float(np.hypot(reach, 2 * added))
+        notes = []
+        if self.missed:
+            notes.append(
+                f"{self.missed} more splits are close to the best, and were not followed through "
+                "the draws. In some draws non_exempt may be a little too high."
+            )
+        converged = all(self._trial(u_a).bounded for u_a in self.candidates)
+        if not converged:
+            notes.append(
+                "The critical features are too fine-grained for the work that each draw may take, "
+                "so the posterior spread of non_exempt may be too small. Lower num_draws."
+            )
+        least = np.argmin([self._values(shifts, u_a) for u_a in self.candidates], axis=0)
+        best = [self.candidates[place] for place in least]
+        splits = {u_a: self._values(shifts, u_a) for u_a in listed}
+        bits = BitsByDraw(self._measures(shifts), errors, best, splits, converged, notes)
+        return draws.bits(self.query, central, bits)
+
+    def _trial(self, u_a: Names, name: str = "split") -> TrialShifts:
+        if u_a not in self.controls:
+            refiner = self.search.candidate(u_a).refiner
+            if refiner is None:
+                zeros = np.zeros_like(self._trial(()).fine)
+                return TrialShifts(zeros, zeros)
+            self.controls[u_a] = ControlVariate(refiner, self.query, self.draws, self.search)
+        return self.controls[u_a].estimates[name]
+
+    def _close_splits(self, spread: float) -> list[Names]:
+        """The other splits that are the least in enough draws to matter, the least first."""
+        search = self.search
+        best = search.best
+        least = search.estimate(best).mean
+
+        def could_save(u_a: Names, deviation: float) -> bool:
+            """Whether a split falls below the best one by enough, on average, to matter.
+
+            Their difference is taken to be normal, with this standard deviation.
+            """
+            z = max(search.estimate(u_a).mean - least, 0) / max(deviation, 1e-12)
+            saving = deviation * (np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi) - z * ndtr(-z))
+            return saving > _SMALL**2 * search.tol
+
+        others = sorted(
+            search.best_first.splits.keys() - {best},
+            key=lambda u_a: (not search.estimate(u_a).bounded, search.estimate(u_a).mean, u_a),
+        )
+        close = []
+        for u_a in others:
+            candidate = search.candidate(u_a)
+            # Two splits vary no more than the total does, and mostly together.
+            while could_save(u_a, spread) and candidate.estimate.error > search.tol:
+                if not candidate.refine(least + spread):
+                    break
+            if candidate.estimate.bounded and could_save(u_a, spread):
+                difference = self._trial(u_a).fine - self._trial(best).fine
+                if could_save(u_a, TrialShifts(difference, 0 * difference).bias):
+                    close.append(u_a)
+        return close
+
+    def _tuned_controls(self, followed: list[Names]) -> dict[Names, ControlVariate]:
+        search = self.search
+        for u_a in followed:
+            if self._trial(u_a).fine.any():
+                self.controls[u_a].tune("split", self.tol if u_a in self.candidates else search.tol)
+        population = self.controls[()]
+        for name in MEASURED[:3]:
+            if search.estimate((), name).values.any():
+                population.tune(name, search.tol)
+        # A table of X_c is costly, so a value that is not needed, or never changes, is not solved.
+        solved = []
+        if () in followed:
+            solved.append("split")
+        if self._trial((), "visible_non_exempt").fine.any():
+            solved.append("visible_non_exempt")
+        population.estimator = replace(search.estimator, solved=tuple(solved))
+        return {u_a: self.controls[u_a] for u_a in self.controls if u_a in [(), *followed]}
+
+    def _values(self, shifts: Shifts, u_a: Names, name: str = "split") -> np.ndarray:
         """A quantity's value in each draw: its central estimate plus its change."""
-        own = search.candidate(u_a).replicates if name == "split" else search.measure(name)
-        proven = (own.bounded and not own.error) or (u_a, name) not in moved
-        return np.maximum(own.mean + (0 * moved[(), "total"] if proven else moved[u_a, name]), 0)
+        central = self.search.estimate(u_a, name)
+        if central.error == 0 or (u_a, name) not in shifts:
+            return np.full_like(shifts[(), "total"], central.mean)
+        return np.maximum(central.mean + shifts[u_a, name], 0)
 
-    def numbers(moved: Mapping[tuple[Names, str], np.ndarray]) -> dict[str, np.ndarray]:
+    def _measures(self, shifts: Shifts) -> dict[str, np.ndarray]:
         """Every number in each draw. Within a draw, the parts are not negative and add up."""
-        measured = [level(moved, (), name) for name in MEASURED[:3]]
-        measured.append(np.min([level(moved, u_a, "split") for u_a in candidates], axis=0))
-        parts = [decompose(*draw) for draw in zip(*measured, strict=True)]
-        found = {name: np.array([draw[name] for draw in parts]) for name in PARTS}
-        found |= {name: level(moved, (), name) for name in EFFECTS}
-        return found | {"flip_rate": np.minimum(found["flip_rate"], 1)}
-
-    trial = {(u, name): own for u, f in needed.items() for name, own in f.replicates.items()}
-    fine, coarse = (
-        numbers({key: getattr(own, which).ravel() for key, own in trial.items()})
-        for which in ("fine", "coarse")
-    )
-    errors = {}
-    for name in base.estimates:
-        added = Changes(fine[name].reshape(2, -1), coarse[name].reshape(2, -1), True).error
-        reach = max(abs(end - base[name]) for end in base.estimates[name].interval())
-        errors[name] = float(np.hypot(reach, 2 * added))
-    notes = []
-    if missed:
-        notes.append(
-            f"{missed} more splits are close to the best, and were not followed through the "
-            "draws. In some draws non_exempt may be a little too high."
-        )
-    if too_sparse := not all(changes(u_a).bounded for u_a in candidates):
-        notes.append(
-            "The critical features are too fine-grained for the work that each draw may take, so "
-            "the posterior spread of non_exempt may be too small. Lower num_draws."
-        )
-    best = np.argmin([level(moved, u_a, "split") for u_a in candidates], axis=0)
-    splits = {u_a: level(moved, u_a, "split") for u_a in listed}
-    found = BitsByDraw(
-        numbers(moved), errors, [candidates[i] for i in best], splits, not too_sparse, notes
-    )
-    return draws.bits(query, base, found)
-
-
-def _close_splits(
-    search: SampledSearch, changes: Callable[[Names], Changes], spread: float
-) -> tuple[list[Names], int]:
-    """The other splits that are the least in enough draws to matter, and how many are left out."""
-    best, tol = search.best, search.tol
-    least = search.candidate(best).replicates.mean
-
-    def saving(u_a: Names, apart: float) -> float:
-        """The expected amount by which a split falls below the best one.
-
-        Their difference is taken to be normal, with the standard deviation ``apart``.
-        """
-        z = max(search.candidate(u_a).replicates.mean - least, 0) / max(apart, 1e-12)
-        return apart * (np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi) - z * ndtr(-z))
-
-    def matters(u_a: Names) -> bool:
-        own = search.candidate(u_a)
-        # Two splits vary no more than the total does, and mostly together.
-        while saving(u_a, spread) > _SMALL**2 * tol and own.replicates.error > tol:
-            if not own.refine(least + spread):
-                break
-        if not own.replicates.bounded or saving(u_a, spread) <= _SMALL**2 * tol:
-            return False
-        apart = changes(u_a).fine - changes(best).fine
-        return saving(u_a, Changes(apart, 0 * apart, True).bias) > _SMALL**2 * tol
-
-    if search.candidate(best).refiner is None:
-        return [], 0
-    others = sorted(
-        search.search.splits.keys() - {best},
-        key=lambda u: (
-            not search.candidate(u).replicates.bounded,
-            search.candidate(u).replicates.mean,
-            u,
-        ),
-    )
-    close = list(filter(matters, others))
-    return close[:MAX_CLOSE_SPLITS], len(close[MAX_CLOSE_SPLITS:])
+        measured = [self._values(shifts, (), name) for name in MEASURED[:3]]
+        least = np.min([self._values(shifts, u_a) for u_a in self.candidates], axis=0)
+        parts = list(map(decompose, *measured, least))
+        measures = {name: np.array([draw[name] for draw in parts]) for name in PARTS}
+        measures |= {name: self._values(shifts, (), name) for name in EFFECTS}
+        return measures | {"flip_rate": measures["flip_rate"].clip(max=1)}

@@ -1,82 +1,288 @@
-"""An audit of the people in a table: their pools of noise, and what the user must be told."""
+"""Simulated people: their random numbers, the noise that those give, and the grid they run on."""
 
 from __future__ import annotations
 
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from enum import IntEnum
+from typing import Any, NamedTuple
+
 import numpy as np
+import torch
+from scipy.special import ndtr, ndtri
 
-from causalexempt.audits.query import CausalQuery
-from causalexempt.audits.sampling.noise import Pool, draw_pool
-from causalexempt.audits.sampling.pilot import PilotRun
-from causalexempt.audits.sampling.replicate import REPLICATES, Replicate
-from causalexempt.errors import quoted, warn
+from causalexempt.inference.likelihood.observations import Observations
 from causalexempt.scm.counterfactuals.particles import infer_noise
+from causalexempt.scm.roles.model import Model
+from causalexempt.scm.structure.abduction import AbductionPlan
+from causalexempt.scm.values.broadcasting import in_chunks
+from causalexempt.scm.values.sites import Column, Values
+from causalexempt.scm.values.sobol import as_noise, as_uniform
+from causalexempt.scm.values.symbols import Codebook
 
-_CELLS_IN_A_POOL = 2**20
-_STRONG_CORRELATION = 0.2
-_FEW_PEOPLE = 100
+#: With 7 degrees of freedom, a t interval is a fifth wider than if the variance were known.
+REPLICATES = 8
+# A latent on which everyone agrees still needs a density.
+_LEAST_SLOPE = 1e-4
+# Far enough out for the ends of a piecewise linear map never to be met.
+_FAR = 1e7
+_FEATURES_AT_ONCE = 2**22
 
-
-def replicate_pools(query: CausalQuery) -> tuple[Pool, ...]:
-    """Each replicate infers the latents afresh, so that the intervals cover that error too."""
-    if query.people is None:
-        return ()
-    # A pool may skip rows, but an impossible one must be refused all the same.
-    rows, rng = np.arange(len(query.people)), np.random.default_rng(query.seed)
-    infer_noise(query.model, query.people.values, rows, 1, rng)
-    structure = query.model.structure
-    size = min(_CELLS_IN_A_POOL // structure.noise_size, 2**15) if structure.vectorised else 2**9
-    return tuple(
-        draw_pool(query.model, query.people, size, Replicate(query.seed, index))
-        for index in range(REPLICATES)
-    )
+#: The values of some rows of the noise.
+NoiseRows = dict[int, np.ndarray]
 
 
-def people_notes(pilot: PilotRun) -> list[str]:
-    if (people := pilot.query.people) is None:
-        return []
-    count = int(people.counts.sum())
-    notes = [
-        f"This is over the inferred latents of {count:,} people, each put in every group. The "
-        "groups have the model's shares, not the table's."
-    ]
-    if people.unused:
-        notes.append(f"The columns {quoted(people.unused)} of people are not sites, and not used.")
-    if pilot.screened_off or not pilot.reached_by_groups:
-        return notes
-    notes.append(
-        "To tell exempt from non-exempt bias, each latent has its smoothed distribution among "
-        "these people, and the latents are taken to be independent, as the measure needs. The "
-        "total, visible and masked bias and the effects assume neither."
-    )
-    if count < _FEW_PEOPLE:
-        notes.append(f"With under {_FEW_PEOPLE} people, that smoothing can decide the split.")
-    correlation, pair = _strongest_correlation(pilot)
-    # Among few people, chance alone gives strong correlations.
-    if abs(correlation) > max(_STRONG_CORRELATION, min(4 / count**0.5, 0.9)):
-        notes.append(
-            f"Among these people the latents {quoted(pair)} are not independent (correlation "
-            f"{correlation:.2f}), as happens if they were chosen by an outcome. How the bias "
-            "splits into exempt and non-exempt may be wrong by more than the intervals show."
+class Stream(IntEnum):
+    """What random numbers are drawn for. Each use has its own, independent of the others'."""
+
+    # ``scm.roles.twins.population`` takes 0, for the shares of the groups.
+    SUPPORT = 1
+    COUNTED_NOISE = 2
+    CRITICAL_VALUES = 3
+    POSTERIOR_NOISE = 4
+    U_B = 5
+    IGNORED_LATENTS = 6
+    POOL = 7
+    TRAINING_TWINS = 8
+
+
+class Replicate(NamedTuple):
+    """One of the independent repetitions of an estimate. It is the seed of its main Sobol points.
+
+    Attributes
+    ----------
+    audit_seed
+        The ``seed`` that the user gave, which all replicates share.
+    number
+        Which replicate this is, counting from 0.
+    """
+
+    audit_seed: int
+    number: int
+
+    def stream(self, use: Stream) -> list[int]:
+        """The seed of the random numbers for one further use."""
+        return [*self, use]
+
+
+class NoiseDistribution:
+    """Independent standard normals, which are new people from the model."""
+
+    def independent(self, rows: list[int], points: np.ndarray) -> np.ndarray:
+        """Noise for Sobol ``points[row, ...]``, with the latents independent of one another."""
+        return as_noise(points)
+
+    def people(self, rows: list[int], points: np.ndarray, start: int) -> np.ndarray:
+        """The noise of whole people, from the one numbered ``start``."""
+        return as_noise(points)
+
+    def log_ratio(self, noise: NoiseRows) -> Any:
+        """The log density of some continuous rows of the noise, less the standard normal's."""
+        return 0.0
+
+    def shares(self, rows: list[int], settings: np.ndarray, prior: np.ndarray) -> np.ndarray:
+        """The probability of each listed setting of finite latents, given the model's own."""
+        return prior
+
+
+class Pool(NoiseDistribution):
+    """Draws of some people's noise, each from its posterior given that person's row.
+
+    There are at least ``size`` draws, in which every person has the same chance to appear.
+
+    Attributes
+    ----------
+    draws
+        ``(row, draw)``, in an order in which any first few are a fair sample.
+    knots, quantiles
+        Each continuous row of the noise is a piecewise linear function of a standard normal,
+        through these points. So it has a density, however few the people, and a normal row is
+        reproduced exactly.
+    ranked
+        A discrete latent is resampled instead, all of its rows together. Each of its rows has the
+        latent's first row, and its own draws in the order of that first row's.
+    """
+
+    def __init__(self, model: Model, people: Observations, size: int, replicate: Replicate) -> None:
+        rng = np.random.default_rng(replicate.stream(Stream.POOL))
+        count = int(people.counts.sum())
+        if count > size:
+            ranks = (np.arange(size) + rng.random()) * count / size
+        else:
+            ranks = np.linspace(0.5, count - 0.5, count)
+        chosen = rng.permutation(np.searchsorted(people.counts.cumsum(), ranks))
+        copies = -(-size // len(chosen))
+        noise = infer_noise(model, people.take(chosen).values, chosen, copies, rng).noise
+        self.draws = noise[:, 0].mT.reshape(len(noise), -1)
+
+        # The cube root is a histogram's best rate. More pieces would show the gaps between these
+        # very people, which X_c would seem to reveal.
+        pieces = int(np.clip(round(len(chosen) ** (1 / 3)), 2, 24))
+        knots = np.linspace(-1, 1, pieces + 1) * ndtri(1 - 0.25 / pieces)
+        self.knots = np.r_[-_FAR, knots, _FAR]
+        self.quantiles: NoiseRows = {}
+        self.ranked: dict[int, tuple[int, np.ndarray]] = {}
+        for latent in model.latents:
+            first = latent.rows.start
+            for row in latent.rows:
+                if model.sites[latent.site].discrete:
+                    self.ranked[row] = first, self.draws[row, self.draws[first].argsort()]
+                else:
+                    self.quantiles[row] = _extended_quantiles(self.draws[row], knots)
+
+    def independent(self, rows: list[int], points: np.ndarray) -> np.ndarray:
+        noise = as_noise(points)
+        for place, row in enumerate(rows):
+            if row in self.quantiles:
+                noise[place] = np.interp(noise[place], self.knots, self.quantiles[row])
+            else:
+                first, draws = self.ranked[row]
+                ranks = as_uniform(points[rows.index(first)]) * len(draws)
+                noise[place] = draws[ranks.astype(int)]
+        return noise
+
+    def people(self, rows: list[int], points: np.ndarray, start: int) -> np.ndarray:
+        return self.draws[rows].take(start + np.arange(points.shape[1]), axis=1, mode="wrap")
+
+    def log_ratio(self, noise: NoiseRows) -> Any:
+        total = 0.0
+        for row, values in noise.items():
+            quantiles = self.quantiles[row]
+            # Beyond 40 standard deviations, a normal density is 0 in float64.
+            values = np.nan_to_num(values).clip(-40, 40)
+            normal = np.interp(values, quantiles, self.knots)
+            slopes = np.diff(quantiles) / np.diff(self.knots)
+            slope = slopes[quantiles[1:-1].searchsorted(values)]
+            total = total + (values**2 - normal**2) / 2 - np.log(slope)
+        return total
+
+    def shares(self, rows: list[int], settings: np.ndarray, prior: np.ndarray) -> np.ndarray:
+        shares = np.ones(len(prior))
+        for row, values in zip(rows, settings, strict=True):
+            interval = np.unique_inverse(values).inverse_indices
+            edges = np.bincount(interval, prior).cumsum()[:-1]
+            seen = edges.searchsorted(ndtr(self.draws[row]))
+            shares *= np.bincount(seen, minlength=len(edges) + 1)[interval] / len(seen)
+        # A setting that nobody has keeps a trace, so that its log is finite.
+        return shares.clip(1e-15)
+
+
+def _extended_quantiles(values: np.ndarray, knots: np.ndarray) -> np.ndarray:
+    """The quantiles at normal scores, carried on in a straight line at both ends."""
+    quantiles = np.quantile(values, ndtr(knots)) + _LEAST_SLOPE * knots
+    rises = np.diff(quantiles) / np.diff(knots) * (_FAR - knots[-1])
+    return np.r_[quantiles[0] - rises[0], quantiles, quantiles[-1] + rises[-1]]
+
+
+@dataclass(frozen=True)
+class SampleGrid:
+    """People whose noise and interventions vary along different axes.
+
+    Each site is computed only over the axes that it depends on. Any axis of an array may have
+    length 1, and missing ones at the end count as such.
+
+    Attributes
+    ----------
+    noise
+        The values ``(*axes)`` of some rows of the noise. The others are 0.
+    do
+        Interventions ``(*axes, component)``.
+    """
+
+    model: Model
+    shape: tuple[int, ...]
+    noise: NoiseRows = field(default_factory=dict)
+    do: Values = field(default_factory=dict)
+
+    def times(self, *lengths: int) -> SampleGrid:
+        """The grid with more axes of these lengths, along which nothing varies yet."""
+        return replace(self, shape=self.shape + lengths)
+
+    def with_noise(self, rows: Iterable[int], values: Iterable[np.ndarray]) -> SampleGrid:
+        return replace(self, noise=self.noise | dict(zip(rows, values, strict=True)))
+
+    def with_do(self, do: Values) -> SampleGrid:
+        """Add interventions. Where one is NaN, an earlier one on the same site stands."""
+        merged = self.do | do
+        for name in self.do.keys() & do:
+            new = self._padded(do[name], 1)
+            merged[name] = np.where(np.isnan(new), self._padded(self.do[name], 1), new)
+        return replace(self, do=merged)
+
+    def holding(self, columns: Iterable[Column], values: Mapping[Column, np.ndarray]) -> SampleGrid:
+        """Intervene to give the columns their ``values``, which have one shape."""
+        do: Values = {}
+        for name, index in columns:
+            column = values[name, index]
+            if name not in do:
+                do[name] = np.full((*column.shape, self.model.sites[name].size), np.nan)
+            do[name][..., index] = column
+        return self.with_do(do)
+
+    def picked(self, places: np.ndarray) -> SampleGrid:
+        """The people at these places along axis 1, as ``np.take_along_axis`` has them."""
+
+        def pick(array: np.ndarray, index: np.ndarray) -> np.ndarray:
+            return np.take_along_axis(array, index, 1) if array.shape[1] > 1 else array
+
+        noise, do = self._inputs()
+        return SampleGrid(
+            self.model,
+            places.shape,
+            {row: pick(noise[row], places) for row in noise},
+            {name: pick(do[name], places[..., None]) for name in do},
         )
-        warn(notes[-1])
-    return notes
 
+    def decisions(self) -> np.ndarray:
+        """An integer for each person, which is the same for those who get the same decision."""
+        model = self.model
+        book = Codebook()
 
-def _strongest_correlation(pilot: PilotRun) -> tuple[float, tuple[str, ...]]:
-    """Between a latent of the critical features and another that the audit depends on."""
-    model, reaching = pilot.model, set().union(*pilot.behind.values())
-    wanted = [*model.output_sources, *pilot.query.critical]
-    used = model.structure.reached(model.latents, wanted)
-    draws = pilot.pools[0].draws
-    scores = draws - draws.mean(axis=1, keepdims=True)
-    scores /= np.maximum(np.linalg.norm(scores, axis=1, keepdims=True), 1e-6)
-    matrix = scores @ scores.T
-    pairs = [
-        (float(matrix[i, j]), (first.name, second.name))
-        for first in used
-        for second in used
-        if first in reaching and first != second
-        for i in first.rows
-        for j in second.rows
-    ]
-    return max(pairs, key=lambda pair: abs(pair[0]), default=(0.0, ()))
+        def decide(*chunk: Mapping[Any, torch.Tensor]) -> dict[str, torch.Tensor]:
+            noise, do = ({key: tensors[key].numpy() for key in tensors} for tensors in chunk)
+            values = model.structure.run(noise, do, model.output_sources)
+            decision = model.decide(model.score(values))
+            if not model.cuts:
+                decision = book.add(decision)[..., None]
+            return {"decision": torch.tensor(decision)}
+
+        noise, do = self._inputs()
+        inputs: Any = [{row: (noise[row], 0) for row in noise}, {key: (do[key], 1) for key in do}]
+        width = sum(model.sites[name].size for name in model.output_sources)
+        outputs = in_chunks(decide, inputs, self.shape, _FEATURES_AT_ONCE // width)
+        codes = outputs["decision"][..., 0].astype(int)
+        if model.cuts:
+            return codes
+        return book.final(model.output_rounding)[codes]
+
+    def columns(self, columns: Collection[Column]) -> dict[Column, np.ndarray]:
+        """Each column's values, as a view with all the axes."""
+        if not columns:
+            return {}
+        names = dict.fromkeys(name for name, _ in columns)
+        sites = self.model.structure.run(*self._inputs(), names)
+        return {
+            (name, index): np.broadcast_to(sites[name][..., index], self.shape)
+            for name, index in columns
+        }
+
+    def abduct(
+        self, plan: AbductionPlan, distribution: NoiseDistribution
+    ) -> tuple[NoiseRows, np.ndarray]:
+        """Solve for the noise under which each person would have the values that ``do`` sets.
+
+        It returns the rows of the noise that the plan changes, and the log likelihood of the
+        values.
+        """
+        noise, do = self._inputs()
+        solved, weights = self.model.structure.condition(do, noise, plan)
+        log_likelihood = sum(weights.values()) + distribution.log_ratio(solved)
+        solved = {row: np.broadcast_to(solved[row], self.shape) for row in solved}
+        return solved, np.broadcast_to(log_likelihood, self.shape)
+
+    def _inputs(self) -> tuple[NoiseRows, Values]:
+        noise = {row: self._padded(values, 0) for row, values in self.noise.items()}
+        return noise, {name: self._padded(values, 1) for name, values in self.do.items()}
+
+    def _padded(self, array: np.ndarray, component_axes: int) -> np.ndarray:
+        return np.expand_dims(array, tuple(range(array.ndim - component_axes, len(self.shape))))

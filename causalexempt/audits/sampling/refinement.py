@@ -2,40 +2,31 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, Protocol, Self
+from typing import Any
 
 import numpy as np
 
-from causalexempt.audits.query import CausalQuery
-from causalexempt.audits.sampling.estimators import Levels, Resolution
-from causalexempt.audits.sampling.replicate import REPLICATES, Replicate
+from causalexempt.audits.sampling.estimators import PopulationEstimator, Resolution, SplitEstimator
+from causalexempt.audits.sampling.people import REPLICATES, Replicate
 from causalexempt.clock import OutOfTime, until
 from causalexempt.estimates.intervals import Simulated
 from causalexempt.parallel import each
 
 # Past this share of probability on single draws, an estimate can be far too low and not show it.
+# It is not derived: the coverage of the intervals is checked by simulation, in docs/benchmarks.md.
 MAX_SINGLETON_SHARE = 0.3
+# A limit on memory.
 _MAX_RUNS_IN_A_BLOCK = 2**23
 # The factor by which the bias falls from one level to the next. It is taken to fall no faster than
 # a smooth quadrature's error, and no slower than Monte Carlo's (Giles 2015, section 3.3).
-_FASTEST, _SLOWEST = 1 / 4, 2**-0.5
+_FASTEST = 1 / 4
+_SLOWEST = 2**-0.5
 
-
-class Estimator(Protocol):
-    """Gives one replicate's measurements, at a resolution and at some coarser inner levels.
-
-    ``runs`` is its cost, as the runs of the program in a block and the number of blocks. ``at`` is
-    the same estimator at another draw of the parameters.
-    """
-
-    def runs(self, resolution: Resolution) -> tuple[int, int]: ...
-
-    def at(self, query: CausalQuery, resolution: Resolution, replicate: Replicate) -> Self: ...
-
-    def __call__(self, resolution: Resolution, replicate: Replicate, levels: int) -> Levels: ...
+Estimator = PopulationEstimator | SplitEstimator
 
 
 @dataclass(frozen=True)
@@ -65,119 +56,135 @@ class Replicates:
         at which the bias falls, and so the bias that is left. The values are corrected by that
         much, and all of the correction counts as error.
         """
-        values, slack = measured[..., 0], float(measured[:, 0, 1].mean())
-        steps = -np.diff(values, axis=1)
-        last, before = [*steps.mean(axis=0), 0.0, 0.0][:2]
-        noise = steps[:, :1].std() / np.sqrt(len(steps) - 1) if steps.size else 0.0
-        growing = last > max(before, 2 * noise + slack) and before >= 0
-        bounded = (
-            steps.shape[1] > 1 and not growing and measured[:, 0, 2].mean() <= MAX_SINGLETON_SHARE
-        )
-        rate = np.clip(last / before, _FASTEST, _SLOWEST) if last * before > 0 else _SLOWEST
+        finest = measured[:, 0, 0]
+        _, slack, singleton_share = measured[:, 0].mean(0)
+        steps = -np.diff(measured[..., 0])
+        last, before = [*steps.mean(0), 0.0, 0.0][:2]
+        is_steady = last * before > 0
+        rate = _SLOWEST
+        if is_steady:
+            rate = np.clip(last / before, _FASTEST, _SLOWEST)
         left = max(abs(last), rate * abs(before)) * rate / (1 - rate)
+        bounded = steps.shape[1] > 1 and singleton_share <= MAX_SINGLETON_SHARE
+        if bounded and before >= 0:
+            # A value that rises by more at each level, beyond two standard errors, has no limit.
+            noise = steps[:, 0].std() / np.sqrt(len(steps) - 1)
+            bounded = not last > max(before, 2 * noise + slack)
         if not bounded:
-            return Replicates(values[:, 0], left if last < 0 else 0.0, slack, bounded=False)
-        if last * before > 0:
-            return Replicates(values[:, 0] + np.sign(last) * left, left, slack)
-        return Replicates(values[:, 0], max(abs(last), _FASTEST * abs(before)), slack)
+            return Replicates(finest, left if last < 0 else 0.0, slack, bounded=False)
+        if is_steady:
+            return Replicates(finest + np.sign(last) * left, left, slack)
+        return Replicates(finest, max(abs(last), _FASTEST * abs(before)), slack)
 
     @property
     def mean(self) -> float:
-        return float(np.maximum(self.values.mean(), 0))
+        return float(self.values.mean().clip(0))
 
     @cached_property
     def uncertainty(self) -> Simulated:
         """The t interval of the mean, widened by the bias and the slack."""
-        error, both = self.values.std(ddof=1) / np.sqrt(len(self.values)), self.bias + self.slack
-        return Simulated(
-            self.mean, float(error), len(self.values), both, both if self.bounded else np.inf
-        )
+        count = len(self.values)
+        standard_error = float(self.values.std(ddof=1) / np.sqrt(count))
+        below = float(self.bias + self.slack)
+        return Simulated(self.mean, standard_error, count, below, below if self.bounded else np.inf)
 
     @cached_property
     def sampling_error(self) -> float:
         """The part of the error that more people would lower: the t interval and the slack."""
-        return Replicates(self.values, 0.0, self.slack).uncertainty.interval(0.95)[1] - self.mean
+        return Replicates(self.values, slack=self.slack).uncertainty.interval()[1] - self.mean
 
-    @property
+    @cached_property
     def error(self) -> float:
         """Half the width of the 95% interval."""
-        return self.sampling_error + self.bias if self.bounded else np.inf
+        return self.uncertainty.interval()[1] - self.mean
 
 
 @dataclass
-class Budget:
-    """How many runs of the model one estimate may take, and how many are left in all."""
+class RunBudget:
+    """How many runs of the model one measurement may take, and how many are left in all."""
 
-    each: float
+    at_once: float
     left: float
-
-    def spend(self, estimator: Estimator, resolution: Resolution, times: int) -> bool:
-        block, count = estimator.runs(resolution)
-        if block > _MAX_RUNS_IN_A_BLOCK or times * block * count > min(self.each, self.left):
-            return False
-        self.left -= times * block * count
-        return True
 
 
 class Refiner:
-    """Runs an estimator at ever finer resolutions, and keeps the finest levels."""
+    """Runs an estimator at ever finer resolutions, and keeps the finest levels.
+
+    Attributes
+    ----------
+    measured
+        For each quantity, the array that ``Replicates.of`` takes.
+    estimates
+        What ``summarise`` makes of each of those.
+    """
 
     #: The numbers of its replicates, and how many inner levels it keeps.
     numbers = range(REPLICATES)
     levels = 3
+    summarise: Any = staticmethod(Replicates.of)
 
-    def __init__(
-        self, estimator: Any, query: CausalQuery, start: Resolution, budget: Budget
-    ) -> None:
-        self.estimator, self.query, self.budget = estimator, query, budget
-        self.resolution, self.measured = start, dict[str, np.ndarray]()
-        self.replicates: dict[str, Any] = {}
+    def __init__(self, estimator: Estimator, start: Resolution, budget: RunBudget) -> None:
+        self.estimator = estimator
+        self.query = estimator.plan.pilot.query
+        self.resolution = start
+        self.budget = budget
+        self.measured: dict[str, np.ndarray] = {}
+        self.estimates: dict[str, Any] = {}
 
-    @property
-    def levels_known(self) -> int:
-        return min((own.shape[1] for own in self.measured.values()), default=0)
-
-    def summarise(self, measured: np.ndarray) -> Any:
-        return Replicates.of(measured)
+    def run(self, resolution: Resolution, levels: int, replicate: Replicate) -> Any:
+        return self.estimator(resolution, replicate, levels)
 
     def measure(self, resolution: Resolution, levels: int) -> None:
         """Run every replicate at this resolution, and at ``levels - 1`` inner levels below it.
 
         Coarser levels that were already measured on the same people are kept.
         """
-        replicates = [Replicate(self.query.seed, index) for index in self.numbers]
-        work = partial(self.estimator, resolution, levels=levels)
-        found = list(each(work, replicates, self.query.n_jobs))
-        kept = self.measured if resolution.outer == self.resolution.outer else {}
-        for name in found[0][0]:
-            new = np.array([[level[name] for level in own] for own in found])
-            self.measured[name] = np.hstack([new, kept.get(name, new[:, :0])])[:, : self.levels]
+        replicates = [Replicate(self.query.seed, number) for number in self.numbers]
+        runs = list(each(partial(self.run, resolution, levels), replicates, self.query.n_jobs))
+        for name in runs[0]:
+            measured = np.array([run[name] for run in runs])
+            if name in self.measured and resolution.outer == self.resolution.outer:
+                measured = np.hstack([measured, self.measured[name]])[:, : self.levels]
+            self.measured[name] = measured
+            self.estimates[name] = self.summarise(measured)
         self.resolution = resolution
-        self.replicates = {name: self.summarise(own) for name, own in self.measured.items()}
 
     def refine(self, name: str, tol: float) -> bool:
         """Raise the inner resolution if bias dominates the error, and otherwise the outer one.
 
         It returns False if the budget or the time allows neither.
         """
-        now, (inner, outer) = self.replicates.get(name), self.resolution
-        options = [(self.resolution, 1)]
-        if now is not None:
-            finer = not now.bounded or now.bias > now.sampling_error
-            options = [(Resolution(inner + 1, outer), 1)] if finer else []
-            # Four times the people halve the error, which saves a round if it is far too large.
-            steps = [2, 1] if now.sampling_error > 2 * tol and not finer else [1]
-            if now.bounded and (not finer or now.sampling_error > max(tol, now.bias) / 2):
-                options += [(Resolution(inner, outer + step), self.levels) for step in steps]
-        for resolution, levels in options:
-            if self.budget.spend(self.estimator, resolution, len(self.numbers)):
-                with suppress(OutOfTime), until(self.query.end):
-                    self.measure(resolution, levels)
-                    return True
+        for resolution in self._next_resolutions(name, tol):
+            block, count = self.estimator.runs(resolution)
+            runs = len(self.numbers) * block * count
+            if block > _MAX_RUNS_IN_A_BLOCK or runs > min(self.budget.at_once, self.budget.left):
+                continue
+            self.budget.left -= runs
+            # On new people, every level must be measured afresh.
+            levels = 1 if resolution.outer == self.resolution.outer else self.levels
+            with suppress(OutOfTime), until(self.query.end):
+                self.measure(resolution, levels)
+                return True
         return False
 
     def refine_to(self, name: str, tol: float) -> None:
         """Refine until a quantity's error is within ``tol``, or work or time runs out."""
-        while name not in self.replicates or self.replicates[name].error > tol:
+        while name not in self.estimates or self.estimates[name].error > tol:
             if not self.refine(name, tol):
                 break
+
+    def _next_resolutions(self, name: str, tol: float) -> Iterator[Resolution]:
+        """Those that are worth measuring next, the best first."""
+        if name not in self.estimates:
+            yield self.resolution
+            return
+        estimate = self.estimates[name]
+        inner, outer = self.resolution
+        if not estimate.bounded or estimate.bias > estimate.sampling_error:
+            yield Resolution(inner + 1, outer)
+            if not estimate.bounded or estimate.sampling_error <= max(tol, estimate.bias) / 2:
+                return
+        elif estimate.sampling_error > 2 * tol:
+            # Four times the people halve the error, which saves a round if it is far too large.
+            yield Resolution(inner, outer + 2)
+        yield Resolution(inner, outer + 1)
