@@ -1,16 +1,22 @@
-"""A sampled audit that runs out of work early, as one of a far larger model would."""
+"""Sampled audits that do only the work that a test reads."""
 
 from dataclasses import replace
-from unittest.mock import patch
 
-import causalexempt as ce
-from causalexempt.audits import api
+from causalexempt.audits.draws import Draws
+from causalexempt.audits.query import checked_query
+from causalexempt.audits.sampling.audit import sampled_bits
+from causalexempt.scm.api import model_of
 
 
-def audit_with_effort(scm, effort, critical, ignore_latents=()):
-    checked = api.checked_query
-    with patch.object(api, "checked_query", lambda *given: replace(checked(*given), effort=effort)):
-        result = ce.audit(scm, critical=critical, ignore_latents=ignore_latents, method="sampled")
-    assert not result.converged
-    assert any("The limit on work was reached" in note for note in result.notes)
-    return result
+def bits_of(scm, critical, effort=1.0, **options):
+    """The bits of ``ce.audit``, without its gaps."""
+    query = checked_query(model_of(scm), critical, **options)
+    return sampled_bits(replace(query, effort=effort), Draws.of(None, 1))
+
+
+def bits_cut_short(scm, critical, effort, **options):
+    """Those of an audit that runs out of work early, as one of a far larger model would."""
+    bits = bits_of(scm, critical, effort, **options)
+    assert not bits.converged
+    assert any("The limit on work was reached" in note for note in bits.notes)
+    return bits

@@ -6,6 +6,8 @@ import pytest
 from scipy.stats import norm, qmc
 
 import causalexempt as ce
+from causalexempt.audits.sampling import search
+from causalexempt.information.splits import every_split
 from tests import fitted_models as models
 from tests.quadrature import h
 
@@ -21,7 +23,9 @@ def additive_people(u1, u2):
     return pd.DataFrame({"z": z, "x1": p["a"] * z + p["s1"] * u1, "x2": p["b"] * z + p["s2"] * u2})
 
 
-def test_atypical_continuous_latents_move_the_answer_as_the_closed_form_says():
+def test_atypical_continuous_latents_move_the_answer_as_the_closed_form_says(monkeypatch):
+    # Only the first two splits have a closed form, and the others take most of the time.
+    monkeypatch.setattr(search, "every_split", lambda latents: [*every_split(latents)][:2])
     u1, u2 = even_normals(4096, 2)
     people = additive_people(1.2 + 0.6 * u1, -0.5 + 1.3 * u2)
     result = ce.audit(models.additive().do(ADDITIVE), critical="x1", people=people, splits="all")

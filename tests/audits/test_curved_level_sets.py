@@ -7,7 +7,7 @@ import causalexempt as ce
 from causalexempt.audits.query import checked_query
 from causalexempt.audits.sampling import pilot, search
 from causalexempt.scm.api import model_of
-from tests.audits.effort import audit_with_effort
+from tests.audits.effort import bits_cut_short
 from tests.quadrature import shared_noise_split
 
 
@@ -39,5 +39,5 @@ def test_bins_along_a_level_set_claim_no_upper_bound_below_the_truth(monkeypatch
 
 
 def test_a_split_that_was_only_bounded_is_noted():
-    result = audit_with_effort(SCM, 2**-12, ["x1", "curved"])
-    assert any("not additive" in note for note in result.notes)
+    bits = bits_cut_short(SCM, ["x1", "curved"], effort=2**-12)
+    assert any("not additive" in note for note in bits.notes)

@@ -17,7 +17,7 @@ from causalexempt.audits.sampling.people import Replicate
 from causalexempt.audits.sampling.pilot import PilotRun, SplitPlan
 from causalexempt.audits.sampling.refinement import Replicates
 from causalexempt.scm.api import model_of
-from tests.audits.effort import audit_with_effort
+from tests.audits.effort import bits_cut_short, bits_of
 from tests.loan_model import CCI, TOTAL, loan
 from tests.oracle import unique_information
 from tests.quadrature import (
@@ -105,9 +105,9 @@ def test_a_model_that_sees_z_only_through_the_critical_feature_is_exempt(read_th
         x = pyro.deterministic("x", raw)
         return (x if read_through_x else raw) + pyro.sample("v", NORMAL)
 
-    result = ce.audit(scm_of(body, threshold=4), critical="x")
-    assert result.total > 0.2
-    assert result.non_exempt < 1e-6
+    bits = bits_of(scm_of(body, threshold=4), "x")
+    assert bits["total"] > 0.2
+    assert bits["non_exempt"] < 1e-6
 
 
 @pytest.mark.parametrize(("seed", "latents"), [(1, 3), (2, 3), (7, 3), (144, 4)])
@@ -149,10 +149,10 @@ def test_critical_features_of_each_kind(mechanism):
 
     continuous, discrete = on_a_lattice(body)
     exact = ce.audit(discrete, critical="x", method="exact", tol=1e-4)
-    result = ce.audit(continuous, critical="x")
-    assert result.converged
+    bits = bits_of(continuous, "x")
+    assert bits.converged
     for name in MEASURES:
-        assert getattr(result, name) == pytest.approx(getattr(exact, name), abs=0.005), name
+        assert bits[name] == pytest.approx(getattr(exact, name), abs=0.005), name
 
 
 def test_intersectional_groups_with_a_continuous_ancestor():
@@ -219,7 +219,7 @@ def test_the_seed_decides_the_answer():
 
 
 def test_tol_drives_refinement_and_a_miss_is_reported():
-    low, high = ce.audit(scenario(1).scm, critical="x1", tol=0.0007).interval("non_exempt")
+    low, high = bits_of(scenario(1).scm, "x1", tol=0.0007).estimates["non_exempt"].interval()
     assert high - low <= 0.0014
     with pytest.warns(ce.CausalExemptWarning, match="short of tol"):
         result = ce.audit(scenario(1).scm, critical="x1", tol=1e-5, time_limit=0.01)
@@ -231,8 +231,9 @@ def test_too_few_draws_for_a_fine_grained_feature_clear_nobody():
         bits = pyro.sample("x", dist.Bernoulli((0.49 + 0.02 * z).expand(40)).to_event(1))
         return z + 0 * bits.sum()
 
-    result = audit_with_effort(scm_of(body), 2**-9, "x", ignore_latents="x")
-    assert result.interval("non_exempt")[1] >= 0.98
+    bits = bits_cut_short(scm_of(body), "x", effort=2**-9, ignore_latents="x")
+    assert bits.estimates["non_exempt"].interval()[1] >= 0.98
+    assert bits.notes[-1].endswith("Giving tol allows more work.")
 
 
 def test_a_shared_latent_leaves_a_combination_of_critical_features_exact():
@@ -269,13 +270,13 @@ def test_a_support_that_depends_on_the_group():
     truth = unique_information(
         np.array([[1 - p, p] for p in rates]) / 2, np.array([[2, 0], [1, 1]]) / 4
     )
-    low, high = ce.audit(scm_of(body), critical="x", tol=0.01).interval("visible_non_exempt", 0.999)
+    low, high = bits_of(scm_of(body), "x", tol=0.01).estimates["visible_non_exempt"].interval(0.999)
     assert low <= truth <= high <= low + 0.02
 
 
 def test_the_loan_model():
-    result = ce.audit(ce.SCM(loan, protected="G", output="score", threshold=0.5), critical=())
-    assert (result.total, result.cci) == pytest.approx((TOTAL, CCI), abs=0.002)
+    bits = bits_of(ce.SCM(loan, protected="G", output="score", threshold=0.5), ())
+    assert (bits["total"], bits["cci"]) == pytest.approx((TOTAL, CCI), abs=0.002)
 
 
 @pytest.mark.parametrize("rate", [0.3, 0.5, 0.7])

@@ -63,7 +63,7 @@ class BlockSizes:
             bins = round(2 * (self.support_size / min(plan.cells, 16)) ** 0.5)
         else:
             bins = 6 * scale if cut_columns else 1
-            # A cell of X_c has 8 support points of each group, times the scale.
+            # A cell of X_c has about 8 support points of each group, times the scale.
             self.support_size = ceil_power_of_two(8 * plan.cells * bins * scale)
             if plan.u_b_rows:
                 # A sampled support point costs more to solve for than to run, so it gets several.

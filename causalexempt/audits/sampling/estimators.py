@@ -114,7 +114,7 @@ class SplitEstimator:
         """Runs of the program for one block, and the number of blocks."""
         plan = self.plan
         if plan.noisy_rows:
-            # If no column is matched, all blocks have the same distribution, and one will do.
+            # Blocks differ most in the values of the matched columns. With none, one is a start.
             blocks = 8 if plan.twins.matched else 1
         else:
             # About 1,024 support points of each group, or half as many if each has several U_b.
@@ -258,7 +258,7 @@ class PopulationEstimator:
         return {name: [level[name] for level in by_level] for name in by_level[0]}
 
     def _people(self, resolution: Resolution) -> int:
-        # With ignored latents a person takes 16 runs, so this is the same work either way.
+        # With ignored latents a person takes 16 runs or more, so there are 16 times fewer.
         usual = 128 if self.plan.pilot.ignored else 2048
         return max(int(usual * 2.0**resolution.outer), 16)
 
