@@ -146,9 +146,8 @@ def coded_equivocation(y: np.ndarray, given: np.ndarray, p: np.ndarray) -> Any:
 
 def coded_information(x: np.ndarray, y: np.ndarray, given: np.ndarray, p: np.ndarray) -> Any:
     """I(X; Y | given) = H(X | given) - H(X | Y, given), from codes as in ``coded_equivocation``."""
-    return np.maximum(
-        coded_equivocation(x, given, p) - coded_equivocation(x, joint(y, given), p), 0
-    )
+    before = coded_equivocation(x, given, p)
+    return np.maximum(before - coded_equivocation(x, joint(y, given), p), 0.0)
 
 
 def chance_information(groups: int, strata: int, people: float) -> float:
@@ -224,7 +223,7 @@ def as_weights(array: Any, name: str) -> np.ndarray:
         )
     if table.min() >= 0 and table.max() < np.inf:
         return table
-    index = np.argwhere(~(table >= 0) | np.isinf(table))[0].tolist()
+    index = first_index(~(table >= 0) | np.isinf(table))
     entry = table[*index]
     fault = "NaN"
     if entry > 0:
@@ -243,8 +242,13 @@ def normalised(table: np.ndarray, name: str, ndim: int) -> np.ndarray:
         totals = table.sum(tuple(range(-ndim, 0)), keepdims=True)
     wrong = abs(totals - 1) > FLOAT32_SLACK
     if wrong.any():
-        index = np.argwhere(wrong)[0].tolist()
+        index = first_index(wrong)
         total = totals[*index]
         remedy = "If it holds counts or weights, divide by the sum." if total else "It is all 0."
         raise CausalExemptError(f"{name}{index[:-ndim] or ''} sums to {total:.8g}, not 1. {remedy}")
     return table / totals
+
+
+def first_index(mask: np.ndarray) -> list[int]:
+    """That of the first true entry. Listing them all could take several times the table's size."""
+    return list(map(int, np.unravel_index(mask.argmax(), mask.shape)))

@@ -12,6 +12,7 @@ from causalexempt.information.shannon import (
     as_weights,
     check_size,
     check_tolerance,
+    first_index,
     normalised,
 )
 from causalexempt.information.solver.solve import certify_batch
@@ -127,7 +128,7 @@ def _as_pair_tables(p_ta: ArrayLike, p_tb: ArrayLike) -> tuple[np.ndarray, np.nd
     from_b = second.sum(-1, keepdims=True)
     apart = abs(from_a - from_b)[..., 0]
     if apart.max() > FLOAT32_SLACK:
-        *table, symbol = np.argwhere(apart == apart.max())[0].tolist()
+        *table, symbol = first_index(apart == apart.max())
         within = f" of table {table}" if table else ""
         raise CausalExemptError(
             f"p_ta and p_tb disagree about T: the sums of row {symbol}{within} differ by "
