@@ -1,7 +1,5 @@
 """``ce.fit_graph``: a fitted model from a DAG and a table."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -86,18 +84,10 @@ def fit_graph(
     >>> ce.fit_graph([("sex", "hired")], table, **roles).converged
     True
     """
-    seed, end = check_whole(seed, "seed"), deadline_in(time_limit)
+    end = deadline_in(time_limit)
+    seed = check_whole(seed, "seed")
     check_known([method], METHODS, kind="method", argument="method")
-    planned = plan(
-        graph,
-        data,
-        protected=protected,
-        output=output,
-        threshold=threshold,
-        mechanisms=mechanisms,
-        counts=counts,
-        latent=latent,
-    )
+    planned = plan(graph, data, protected, output, threshold, mechanisms, counts, latent)
     model = build(planned.recipe, planned.observations.values)
     record = fit_model(model, planned.observations, method, seed, end)
     notes = (*planned.notes, *record.notes)

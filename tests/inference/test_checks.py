@@ -14,8 +14,7 @@ import torch
 from scipy import stats
 
 import causalexempt as ce
-from causalexempt.inference.checks.correlations import separator
-from causalexempt.inference.checks.shares import compare_shares
+from causalexempt.inference.checks.comparisons import compare_shares, separator
 from causalexempt.inference.draws.record import FitRecord
 from causalexempt.inference.likelihood.observations import read_observations
 from causalexempt.inference.posterior import Posterior
@@ -176,7 +175,7 @@ def test_a_misfit_of_the_detectable_size_is_found_four_times_in_five():
 @pytest.mark.parametrize("share", [0.01, 0.2, 0.5])
 def test_shares_are_tested_as_fisher_would(n, m, share):
     other, hits = round(m * share), np.arange(n + 1)
-    z = compare_shares([], (hits / n, n), (np.full(n + 1, other / m), m)).z
+    z = compare_shares([], hits / n, n, np.full(n + 1, other / m), m).z
     law = stats.hypergeom(n + m, hits + other, n)
     exact = np.minimum(law.sf(hits - 1), law.cdf(hits))
     tail = (exact > 1e-7) & (exact < 0.02)

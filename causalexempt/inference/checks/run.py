@@ -1,62 +1,117 @@
 """``Posterior.check``: every way that we have to falsify a model, under one error rate."""
 
-from __future__ import annotations
+from collections import Counter
+
+import numpy as np
+from scipy.special import ndtr, ndtri
 
 from causalexempt.errors import quoted
 from causalexempt.estimates.intervals import LEVEL
-from causalexempt.inference.checks.comparison import judge
-from causalexempt.inference.checks.correlations import correlations
-from causalexempt.inference.checks.evidence import MAX_COLUMNS, CheckedTable, gather
-from causalexempt.inference.checks.shares import distributions, latent_gaps
+from causalexempt.inference.checks.comparisons import (
+    UNTESTED,
+    Discrepancy,
+    correlations,
+    distributions,
+    latent_gaps,
+)
+from causalexempt.inference.checks.samples import MAX_COLUMNS, CheckedSamples
 from causalexempt.inference.draws.record import FitRecord
 from causalexempt.inference.likelihood.observations import Observations
-from causalexempt.results.checks import ModelCheck
+from causalexempt.results.checks import Finding, ModelCheck
 from causalexempt.scm.roles.model import Model
+
+# A pass needs the conventional power against a misfit of the tolerated size, which is our choice.
+# A correlation has twice the standard error of a share, so within a group 0.2 takes as many people
+# as 0.1 does. An independence is tested on everyone at once.
+_POWER = 0.8
+_TOLERANCES = {"distribution": 0.1, "latent": 0.1, "independence": 0.1, "dependence": 0.2}
+_WORST_FIRST = ("rejected", "inconclusive", "passed")
 
 
 def run_checks(
     record: FitRecord, model: Model, observations: Observations, seed: int
 ) -> ModelCheck:
     """Compare the people in ``observations`` with ``model``, which is at the posterior mean."""
-    evidence = gather(record, model, observations, seed)
-    checks = (distributions, correlations, latent_gaps)
-    findings = judge([each for check in checks for each in check(model, evidence)])
-    verdicts = {finding.verdict for finding in findings}
-    complete = verdicts == {"passed"} and not evidence.left_out
+    samples = CheckedSamples(record, model, observations, seed)
+    discrepancies = [*distributions(samples), *correlations(samples), *latent_gaps(samples)]
+    # Weighted Bonferroni: the level is split among kinds, then comparisons, then their numbers. So
+    # hundreds of comparisons of one kind take no power from the few of another.
+    kinds = Counter(discrepancy.kind for discrepancy in discrepancies)
+    findings = [
+        _judge(samples, discrepancy, len(kinds) * kinds[discrepancy.kind])
+        for discrepancy in discrepancies
+    ]
+    findings.sort(key=lambda finding: (_WORST_FIRST.index(finding.verdict), -abs(finding.effect)))
+    verdict = findings[0].verdict if findings else "inconclusive"
+    if verdict == "passed" and samples.left_out:
+        verdict = "inconclusive"
     return ModelCheck(
-        verdict="rejected" if "rejected" in verdicts else "passed" if complete else "inconclusive",
+        verdict=verdict,
         p_value=min((finding.p_value for finding in findings), default=1.0),
         level=LEVEL,
         findings=tuple(findings),
-        people=len(evidence.everyone.real),
-        simulated=len(evidence.everyone.simulated),
-        notes=tuple(_notes(record, model, observations, evidence)),
+        people=len(samples.everyone.real),
+        simulated=len(samples.everyone.simulated),
+        notes=tuple(_notes(record, samples, int(observations.counts.sum()))),
     )
 
 
-def _notes(
-    record: FitRecord, model: Model, observations: Observations, evidence: CheckedTable
-) -> list[str]:
+def _judge(samples: CheckedSamples, discrepancy: Discrepancy, comparisons: int) -> Finding:
+    kind, subject, group, sites, numbers, given = discrepancy
+    known = samples.known(group, sites)
+    if not known:
+        numbers = UNTESTED
+    tails = 2 * comparisons * len(numbers.z)
+    p_values = np.minimum(tails * ndtr(-np.abs(numbers.z)), 1)
+    effects = numbers.observed - numbers.expected
+    # Missing cells are filled from the model, so they hide their share of any misfit.
+    reach = (ndtri(_POWER) - ndtri(LEVEL / tails)) * numbers.resolution
+    detectable = float(reach / known) if reach < known else 1.0
+    if p_values.min() < LEVEL:
+        verdict = "rejected"
+        evidence = effects * (p_values < LEVEL)
+    else:
+        verdict = "passed" if detectable <= _TOLERANCES[kind] else "inconclusive"
+        evidence = numbers.z
+    worst = int(np.abs(evidence).argmax())
+    return Finding(
+        kind=kind,
+        subject=subject,
+        given=given,
+        group=group.name,
+        people=len(group.real),
+        detail=numbers.details[worst],
+        observed=float(numbers.observed[worst]),
+        expected=float(numbers.expected[worst]),
+        effect=float(effects[worst]),
+        error=float(numbers.error[worst]),
+        detectable=detectable,
+        tolerance=_TOLERANCES[kind],
+        p_value=float(p_values.min()),
+        verdict=verdict,
+    )
+
+
+def _notes(record: FitRecord, samples: CheckedSamples, total: int) -> list[str]:
     notes = []
     if not record.diagnostics.converged:
         notes.append("The fit did not converge, so a misfit may be the fit's and not the model's.")
-    if (total := int(observations.counts.sum())) > (people := len(evidence.everyone.real)):
-        notes.append(f"A random {people:,} of the {total:,} people were checked.")
-    if evidence.left_out:
+    if total > len(samples.everyone.real):
+        notes.append(
+            f"A random {len(samples.everyone.real):,} of the {total:,} people were checked."
+        )
+    if samples.left_out:
         notes.append(
             f"Only the first {MAX_COLUMNS} columns were checked. To check "
-            f"{quoted(evidence.left_out)}, pass a table with fewer of the others."
+            f"{quoted(samples.left_out)}, pass a table with fewer of the others."
         )
-    seen = {column.sites[0] for column in evidence.columns}
-    if absent := [name for name in model.protected if name not in seen]:
+    absent = [name for name in samples.model.protected if name not in samples.seen]
+    if absent:
         notes.append(f"There is no column for {quoted(absent)}, so groups cannot be checked.")
-    if gaps := [name for name in model.sites if name in seen and _has_gaps(evidence, name)]:
+    gaps = [name for name in samples.seen if samples.known(samples.everyone, [name]) < 1]
+    if gaps:
         notes.append(
             f"Missing cells of {quoted(gaps)} were drawn from the model, as if missing at random. "
             "That shrinks any effect, which `detectable` allows for."
         )
     return notes
-
-
-def _has_gaps(evidence: CheckedTable, site: str) -> bool:
-    return evidence.known(evidence.everyone, [site]) < 1

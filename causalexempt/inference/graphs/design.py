@@ -1,175 +1,244 @@
 """Parents' values as the columns of a regression: indicators, standard units and splines."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from math import prod
+from typing import Any, Self
 
 import numpy as np
 import torch
 from scipy.special import logit
 from torch import Tensor
 
-from causalexempt.inference.graphs.recipe import Form, Variable
+from causalexempt.scm.structure.structural import Tensors
 
-# Harrell's places for the five knots of a restricted cubic spline.
+# Harrell's quantiles for the five knots of a restricted cubic spline.
 _KNOTS = np.array([0.05, 0.275, 0.5, 0.725, 0.95])
-_FEW = 8
+# With more terms and more equations than these, one product of matrices is the faster way.
+_FEW_TERMS = 8
+_FEW_EQUATIONS = 4
 
 
 @dataclass(frozen=True)
-class Term:
+class EncodedVariable:
+    """What a column holds, and how it looks to its children. A latent has the kind "latent".
+
+    Attributes
+    ----------
+    levels
+        The labels of a binary, ordered or categorical column.
+    reference
+        The position of the commonest level, against which the others are measured.
+    centre, scale
+        The mean and standard deviation of its numbers, or of their logarithms if it is positive.
+    knots, mix
+        Those of its spline in standard units, and the matrix that makes the curves orthonormal.
+    dtype
+        That of the column in the table, as ``dtype_as_data`` gives it.
+    ends
+        For a zero-inflated column or a share, which of 0 and 1 some people have exactly.
+    inside
+        The mean and standard deviation of its other values: of their logarithms, or their logits.
+    blank, fill
+        The variable that says whether it is missing, if one does, and the value that it then holds.
+    """
+
+    name: str
+    kind: str
+    levels: Sequence[Any] = ()
+    reference: int = 0
+    centre: float = 0.0
+    scale: float = 1.0
+    knots: Sequence[float] = ()
+    mix: Sequence[list[float]] = ()
+    dtype: dict[str, Any] | None = None
+    ends: Sequence[float] = ()
+    inside: Sequence[float] = ()
+    blank: str | None = None
+    fill: float = 0.0
+
+    @property
+    def nominal(self) -> bool:
+        return self.kind in ("binary", "categorical")
+
+    @property
+    def continuous(self) -> bool:
+        return self.kind in ("continuous", "positive")
+
+    @property
+    def numbered(self) -> bool:
+        """Whether its values are numbers, rather than words or truth values."""
+        return not any(isinstance(level, str | bool) for level in self.levels)
+
+    @property
+    def width(self) -> int:
+        """How many coefficients it takes as a parent; as a child, how many equations it has."""
+        return len(self.levels) - 1 if self.nominal else 1
+
+    def columns(self, value: Tensor) -> Tensor:
+        """``(..., width)``."""
+        if self.nominal:
+            indicators = np.delete(np.eye(len(self.levels)), self.reference, axis=1)
+            return as_tensor(indicators)[value.long()]
+        return self.standardised(value)[..., None]
+
+    def standardised(self, value: Tensor) -> Tensor:
+        """Its number in standard units. Ordered words are numbered by their position."""
+        number = value.double()
+        if self.levels and self.numbered:
+            number = as_tensor(self.levels)[value.long()]
+        elif self.kind == "positive":
+            number = number.log()
+        elif self.kind == "zero-inflated":
+            number = (number / np.exp(self.inside[0])).log1p()
+        return (number - self.centre) / self.scale
+
+    def calibrated(self, values: np.ndarray, people: np.ndarray) -> Self:
+        """The variable with its reference level, or its units and spline, taken from its values."""
+        distinct, inverse = np.unique(values, return_inverse=True)
+        shares = np.bincount(inverse, people) / people.sum()
+        if self.nominal:
+            return replace(self, reference=int(distinct[shares.argmax()]))
+        variable = self
+        if self.kind in ("zero-inflated", "share"):
+            link = logit if self.kind == "share" else np.log
+            with np.errstate(divide="ignore"):
+                linked = link(distinct)
+            inner = np.isfinite(linked)
+            inside = mean_and_sd(linked[inner], shares[inner] / shares[inner].sum())
+            variable = replace(self, ends=distinct[~inner].tolist(), inside=inside)
+        numbers = variable.standardised(as_tensor(distinct)).numpy()
+        centre, scale = mean_and_sd(numbers, shares)
+        variable = replace(variable, centre=centre, scale=scale)
+        if len(numbers) < 3:
+            return variable
+        numbers = (numbers - centre) / scale
+        knots = np.unique(numbers[np.searchsorted(shares.cumsum(), _KNOTS)])
+        if len(knots) < 3 or len(numbers) <= len(_KNOTS):
+            knots = np.unique(np.quantile(numbers, _KNOTS, method="inverted_cdf"))
+        basis = _spline(as_tensor(numbers)[:, None], as_tensor(knots)).numpy()
+        # Curves that are orthonormal to each other and to the line suit independent priors.
+        triangle = np.linalg.qr(basis * np.sqrt(shares)[:, None], mode="r")
+        mix = np.linalg.inv(triangle) * np.sign(np.diag(triangle))
+        return replace(variable, knots=knots.tolist(), mix=mix[:, 2:].tolist())
+
+
+@dataclass(frozen=True)
+class RegressionTerm:
     """One parent, the curve in one parent, or the interaction of two."""
 
-    parents: tuple[Variable, ...]
+    parents: Sequence[EncodedVariable]
     curve: bool = False
 
     @property
+    def names(self) -> list[str]:
+        return [parent.name for parent in self.parents]
+
+    @property
     def name(self) -> str:
-        joined = " * ".join(parent.name for parent in self.parents)
+        joined = " * ".join(self.names)
         return f"curve({joined})" if self.curve else joined
 
     @property
     def size(self) -> int:
-        first, *rest = self.parents
-        return first.bends if self.curve else first.width * (rest[0].width if rest else 1)
+        if self.curve:
+            return len(self.parents[0].knots) - 2
+        return prod(parent.width for parent in self.parents)
 
     @property
     def linear(self) -> bool:
         return not self.curve and len(self.parents) == 1
 
-    def columns(self, values: Mapping[str, Tensor]) -> Tensor:
-        """``(..., size)``."""
-        first, *rest = (_plain(parent, values[parent.name]) for parent in self.parents)
-        if self.curve:
-            [parent] = self.parents
-            return _spline(first, parent.knots) @ as_tensor(parent.mix)
-        return (first[..., :, None] * rest[0][..., None, :]).flatten(-2) if rest else first
+    def is_within(self, names: Collection[str]) -> bool:
+        return set(self.names).issubset(names)
 
-    def effect(self, values: Mapping[str, Tensor], weights: Tensor) -> Tensor:
+    def columns(self, values: Tensors) -> Tensor:
+        """``(..., size)``."""
+        parent = self.parents[0]
+        columns = parent.columns(values[parent.name])
+        if self.curve:
+            return _spline(columns, as_tensor(parent.knots)) @ as_tensor(parent.mix)
+        for other in self.parents[1:]:
+            second = other.columns(values[other.name])
+            columns = (columns[..., None] * second[..., None, :]).flatten(-2)
+        return columns
+
+    def effect(self, values: Tensors, weights: Tensor) -> Tensor:
         """``columns @ weights`` for one person, with what a level adds looked up in a table."""
-        if self.curve and not self.parents[0].levels:
-            x, own = (
-                standardised(self.parents[0], values[self.parents[0].name]),
-                self._cubic @ weights,
-            )
-            beyond = (x - as_tensor(self.parents[0].knots)).relu()
-            return own[0] + x * own[1] + (beyond * beyond * beyond) @ own[2:]
-        row: Any = None
-        for parent in (parent for parent in self.parents if parent.levels):
-            level = values[parent.name].long()
-            row = level if row is None else row * len(parent.levels) + level
-        found = (self._table @ weights)[0 if row is None else row]
-        for parent in (parent for parent in self.parents if not parent.levels):
-            found = found * standardised(parent, values[parent.name])
-        return found
+        first = self.parents[0]
+        if self.curve and not first.levels:
+            number = first.standardised(values[first.name])
+            cubic = self._cubic @ weights
+            beyond = (number - as_tensor(first.knots)).relu()
+            return cubic[0] + number * cubic[1] + beyond**3 @ cubic[2:]
+        product = (self._table @ weights)[combination(self.parents, values)]
+        for parent in self.parents:
+            if not parent.levels:
+                product = product * parent.standardised(values[parent.name])
+        return product
 
     @cached_property
     def _cubic(self) -> Tensor:
         """A curve's columns in terms of 1, x and the cube of what lies beyond each knot."""
         [parent] = self.parents
-        natural = _natural(torch.eye(len(parent.knots), dtype=torch.float64), parent.knots)
+        natural = _natural(as_tensor(np.eye(len(parent.knots))), as_tensor(parent.knots))
         return torch.block_diag(torch.eye(2), natural) @ as_tensor(parent.mix)
 
     @cached_property
     def _table(self) -> Tensor:
         """The columns for each combination of levels, with other parents at one standard unit."""
-        parents = [own if own.levels else Variable(own.name, "continuous") for own in self.parents]
-        axes = [torch.arange(len(own.levels)) if own.levels else torch.ones(1) for own in parents]
-        grid = zip(
-            parents, torch.meshgrid(*(own.double() for own in axes), indexing="ij"), strict=True
-        )
-        return replace(self, parents=tuple(parents)).columns({p.name: v.flatten() for p, v in grid})
+        table = as_tensor([[1]])
+        for parent in self.parents:
+            if parent.levels:
+                levels = {parent.name: torch.arange(len(parent.levels))}
+                table = table.kron(replace(self, parents=[parent]).columns(levels).contiguous())
+        return table
 
 
-def terms_of(mechanism: Form, variables: Mapping[str, Variable]) -> list[Term]:
-    return [
-        *(Term((variables[name],)) for name in mechanism.parents),
-        *(Term((variables[name],), curve=True) for name in mechanism.curves),
-        *(Term((variables[a], variables[b])) for a, b in mechanism.pairs),
-    ]
+def combination(parents: Iterable[EncodedVariable], values: Tensors) -> Tensor | int:
+    """The place of a person's levels among all combinations of the parents' levels."""
+    place: Tensor | int = 0
+    for parent in parents:
+        if parent.levels:
+            place = place * len(parent.levels) + values[parent.name].long()
+    return place
 
 
-def design(terms: list[Term], values: Mapping[str, Tensor]) -> Tensor:
+def design(terms: list[RegressionTerm], values: Tensors) -> Tensor:
     blocks = [term.columns(values) for term in terms]
     people = torch.broadcast_shapes(*(block.shape[:-1] for block in blocks))
     return torch.cat([block.expand(*people, -1) for block in blocks], -1)
 
 
-def effect(terms: list[Term], values: Mapping[str, Tensor], weights: Tensor) -> Tensor:
-    """The sum of the terms, for one person.
+def effect(terms: list[RegressionTerm], values: Tensors, weights: list[Tensor]) -> Tensor:
+    """The sum of the terms, each with its weights, for one person.
 
     A fit has the same people at every step, so its design matrix is made once. In a simulation the
-    people are new, and each term is cheaper alone, over the axes that it depends on, unless there
-    are so many terms and equations that one product of matrices is.
+    people are new, and each term is cheaper alone, over the axes that it depends on.
     """
-    many = len(terms) > _FEW and weights.shape[1:].numel() > _FEW // 2
-    if terms and (many or torch.is_grad_enabled()):
-        return design(terms, values) @ weights
-    parts = zip(terms, weights.split([term.size for term in terms]) if terms else (), strict=True)
-    return sum((term.effect(values, own) for term, own in parts), weights.new_zeros(()))
+    large = len(terms) > _FEW_TERMS and weights[0][0].numel() > _FEW_EQUATIONS
+    if terms and (large or torch.is_grad_enabled()):
+        return design(terms, values) @ torch.cat(weights)
+    parts = zip(terms, weights, strict=True)
+    return sum((term.effect(values, part) for term, part in parts), as_tensor(0))
 
 
 def as_tensor(numbers: object) -> Tensor:
     return torch.tensor(numbers, dtype=torch.float64)
 
 
-def standardised(variable: Variable, value: Tensor) -> Tensor:
-    """A column's number in standard units. Ordered words are numbered by their position."""
-    if variable.levels and variable.numbered:
-        value = as_tensor(variable.levels)[value.long()]
-    number = value.log() if variable.kind == "positive" else value.double()
-    if variable.kind == "zero-inflated":
-        number = (number / np.exp(variable.inside[0])).log1p()
-    return (number - variable.centre) / variable.scale
+def mean_and_sd(numbers: np.ndarray, shares: np.ndarray) -> tuple[float, float]:
+    mean = float(shares @ numbers)
+    return mean, float(np.sqrt(shares @ (numbers - mean) ** 2))
 
 
-def calibrated(variable: Variable, values: np.ndarray, people: np.ndarray) -> Variable:
-    """The variable with its reference level, or its units and spline, taken from its values."""
-    distinct, inverse = np.unique(values, return_inverse=True)
-    shares = np.bincount(inverse, people) / people.sum()
-    if variable.nominal:
-        return replace(variable, reference=int(distinct[shares.argmax()]))
-    if variable.kind in ("zero-inflated", "share"):
-        ends = [
-            end for end in ((0.0, 1.0) if variable.kind == "share" else (0.0,)) if end in distinct
-        ]
-        inner = ~np.isin(distinct, ends)
-        linked = (logit if variable.kind == "share" else np.log)(distinct[inner])
-        mean = np.average(linked, weights=shares[inner])
-        spread = np.sqrt(np.average((linked - mean) ** 2, weights=shares[inner]))
-        variable = replace(variable, ends=ends, inside=[float(mean), float(spread)])
-    numbers = standardised(variable, as_tensor(distinct)).numpy()
-    centre = shares @ numbers
-    scale = np.sqrt(shares @ (numbers - centre) ** 2)
-    variable = replace(variable, centre=float(centre), scale=float(scale))
-    if len(numbers) < 3:
-        return variable
-    numbers = (numbers - centre) / scale
-    knots = np.unique(numbers[np.searchsorted(shares.cumsum(), _KNOTS)])
-    if len(knots) < 3 or len(numbers) <= len(_KNOTS):
-        knots = np.unique(np.quantile(numbers, _KNOTS, method="inverted_cdf"))
-    basis = _spline(as_tensor(numbers)[:, None], knots.tolist()).numpy()
-    # Curves that are orthonormal to each other and to the line suit independent priors.
-    triangle = np.linalg.qr(basis * np.sqrt(shares)[:, None], mode="r")
-    mix = np.linalg.inv(triangle) * np.sign(np.diag(triangle))
-    return replace(variable, knots=knots.tolist(), mix=mix[:, 2:].tolist())
-
-
-def _plain(variable: Variable, value: Tensor) -> Tensor:
-    if not variable.nominal:
-        return standardised(variable, value)[..., None]
-    indicators = np.delete(np.eye(len(variable.levels)), variable.reference, axis=1)
-    return as_tensor(indicators)[value.long()]
-
-
-def _spline(x: Tensor, knots: list[float]) -> Tensor:
+def _spline(number: Tensor, knots: Tensor) -> Tensor:
     """1, x and the natural cubic spline's other columns, which are straight outside the knots."""
-    cubes = (x - as_tensor(knots)).clamp(min=0) ** 3
-    return torch.cat([torch.ones_like(x), x, _natural(cubes, knots)], -1)
+    cubes = (number - knots).clamp(min=0) ** 3
+    return torch.cat([torch.ones_like(number), number, _natural(cubes, knots)], -1)
 
 
-def _natural(cubes: Tensor, knots: list[float]) -> Tensor:
-    at = as_tensor(knots)
-    slopes = (cubes[..., :-1] - cubes[..., -1:]) / (at[-1] - at[:-1])
+def _natural(cubes: Tensor, knots: Tensor) -> Tensor:
+    slopes = (cubes[..., :-1] - cubes[..., -1:]) / (knots[-1] - knots[:-1])
     return slopes[..., :-1] - slopes[..., -1:]

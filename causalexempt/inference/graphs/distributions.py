@@ -1,9 +1,7 @@
 """What Pyro lacks: noise of a free shape, and discrete distributions that suit many levels."""
 
-from __future__ import annotations
-
 import math
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import pyro.distributions as dist
 import torch
@@ -13,6 +11,9 @@ from torch.special import ndtr, ndtri
 
 from causalexempt.scm.couplings.base import Categorical, Coupling, GumbelMax, between, waiting_time
 from causalexempt.scm.couplings.families import coupling_of
+
+#: A logit that stands for infinity, but has a gradient.
+CERTAIN = 1e4
 
 
 class SinhArcsinh(dist.transforms.Transform):
@@ -24,7 +25,8 @@ class SinhArcsinh(dist.transforms.Transform):
 
     def __init__(self, skew: Tensor, tail: Tensor) -> None:
         super().__init__()
-        self.skew, self.tail = skew, tail
+        self.skew = skew
+        self.tail = tail
 
     def span(self) -> tuple[Tensor, Tensor]:
         """The midpoint of the images of -1 and 1, and half the distance between them."""
@@ -41,69 +43,50 @@ class SinhArcsinh(dist.transforms.Transform):
         return self.tail.log() + (torch.log1p(y * y) - torch.log1p(x * x)) / 2
 
 
-class OrderedLogistic(NamedTuple):
-    predictor: Tensor
-    cutpoints: Tensor
-
-
-class MultinomialLogit(NamedTuple):
-    """A Categorical whose logits need not be normalised."""
-
-    logits: Tensor
-
-
-class Banded(NamedTuple):
-    """Ordered levels, in ``bands`` of these log probabilities and then by their ``shares``."""
-
-    logits: Tensor
-    shares: Tensor
-    bands: Tensor
-
-
-class Hurdle(NamedTuple):
-    """Exactly 0, exactly 1, or else a continuous value, with these logits along a last axis."""
-
-    logits: Tensor
-    inside: dist.TransformedDistribution
-
-
-class Blank(NamedTuple):
-    """``fn``, but for people who are ``missing``, who hold ``fill``."""
-
-    fn: Any
-    missing: Tensor
-    fill: float
-
-
-def coupling(fn: Any, gumbel: bool) -> Coupling:
-    if isinstance(fn, Blank):
-        return _Blank(fn, coupling(fn.fn, gumbel))
-    if isinstance(fn, OrderedLogistic):
-        return _Ordered(fn)
-    if isinstance(fn, Banded):
-        return _Banded(fn)
-    if isinstance(fn, Hurdle):
-        return _Hurdle(fn)
-    if isinstance(fn, MultinomialLogit):
-        return _Multinomial(fn) if gumbel else Categorical(dist.Categorical(logits=fn.logits))
+def as_coupling(fn: Any, gumbel: bool) -> Coupling:
+    if isinstance(fn, Coupling):
+        return fn
     return cast(Coupling, coupling_of(fn, gumbel))
 
 
-class _Blank(Coupling):
-    """A missing value says nothing of the noise, so a twin who has one draws it afresh."""
+class _OwnCoupling(Coupling):
+    """A distribution of one number that is its own coupling.
+
+    Attributes
+    ----------
+    location
+        A number that moves with the distribution, and is finite if the distribution is valid.
+    """
+
+    components = shape = torch.Size()
+    location: Tensor
+
+    @property
+    def fn(self) -> Coupling:
+        return self
+
+    def fingerprint(self, noise: Tensor) -> Tensor:
+        return self.location
+
+    def checks(self) -> dict[str, Tensor]:
+        return {"location": self.location.isfinite()}
+
+
+class Blank(Coupling):
+    """``inner``, but people who are ``missing`` hold ``fill``.
+
+    A missing value says nothing of the noise, so a twin who has a value draws it afresh.
+    """
 
     components = shape = torch.Size()
 
-    def __init__(self, blank: Blank, inner: Coupling) -> None:
-        self.fn, self.inner, self.missing, self.fill = (
-            inner.fn,
-            inner,
-            blank.missing > 0,
-            blank.fill,
-        )
-        self.width, self.levels, self.mixed = inner.width, inner.levels, not inner.discrete
-        self.discrete, self.finite, self.nominal = inner.discrete, inner.finite, inner.nominal
-        self.cdf_values = inner.cdf_values  # type: ignore[method-assign]
+    def __init__(self, inner: Coupling, missing: Tensor, fill: float) -> None:
+        self.inner = inner
+        self.missing = missing
+        self.fill = fill
+        self.mixed = not inner.discrete
+        for name in ("fn", "width", "levels", "discrete", "finite", "nominal", "steps", "checks"):
+            setattr(self, name, getattr(inner, name))
 
     def forward(self, noise: Tensor) -> Tensor:
         value = self.inner.forward(noise)
@@ -113,169 +96,119 @@ class _Blank(Coupling):
         return torch.where(self.missing, noise, self.inner.inverse(value, noise))
 
     def log_prob(self, value: Tensor) -> Tensor:
-        return torch.where(
-            self.missing, (1.0 * (value == self.fill)).log(), self.inner.log_prob(value)
-        )
-
-    def steps(self) -> Tensor:
-        return self.inner.steps()
+        filled = (value == self.fill).double().log()
+        return torch.where(self.missing, filled, self.inner.log_prob(value))
 
     def fingerprint(self, noise: Tensor) -> Tensor:
         return self.inner.fingerprint(noise) + self.missing
 
-    def checks(self) -> dict[str, Tensor]:
-        return self.inner.checks()
 
-
-class _Ordered(Coupling):
+class OrderedLogistic(_OwnCoupling):
     """The monotone coupling, in time that does not grow with the number of levels."""
 
     discrete = finite = True
-    components = shape = torch.Size()
 
-    def __init__(self, fn: OrderedLogistic) -> None:
-        self.fn, self.levels = fn, len(fn.cutpoints) + 1
+    def __init__(self, location: Tensor, cutpoints: Tensor) -> None:
+        self.location = location
+        self.cutpoints = cutpoints
+        self.levels = len(cutpoints) + 1
+        end = torch.full((1,), CERTAIN)
+        self.lower = torch.cat([-end, cutpoints])
+        self.upper = torch.cat([cutpoints, end])
 
     def forward(self, noise: Tensor) -> Tensor:
         tail = torch.erfc(noise[..., 0].abs() / 2**0.5) / 2
         logistic = tail.logit().copysign(noise[..., 0])
-        return torch.searchsorted(self.fn.cutpoints, self.fn.predictor + logistic)
+        return torch.searchsorted(self.cutpoints, self.location + logistic)
 
     def inverse(self, value: Tensor, noise: Tensor) -> Tensor:
-        below, above = (edges[value.long()] - self.fn.predictor for edges in self._edges())
-        return between(below.sigmoid(), (-above).sigmoid(), self.log_prob(value).exp(), noise)
+        below = (self.lower[value.long()] - self.location).sigmoid()
+        above = (self.location - self.upper[value.long()]).sigmoid()
+        return between(below, above, self.log_prob(value).exp(), noise)
 
     def log_prob(self, value: Tensor) -> Tensor:
         """1 / (s(b) - s(a)) = (1 + e^a)(1 + e^-b) / (1 - e^(a - b)), which is precise far out."""
-        lower, upper = self._edges()
-        gap, odds, level = -torch.expm1(lower - upper), self.fn.predictor.exp(), value.long()
-        below, above = (lower.exp() / gap)[level], ((-upper).exp() / gap)[level]
+        gap = -torch.expm1(self.lower - self.upper)
+        odds = self.location.exp()
+        level = value.long()
+        below = (self.lower.exp() / gap)[level]
+        above = ((-self.upper).exp() / gap)[level]
         return -((2 / gap - 1)[level] + below / odds + above * odds).log()
 
-    def _edges(self) -> tuple[Tensor, Tensor]:
-        """The cutpoint below each level, and the one above."""
-        end = torch.full((1,), 1e4)
-        return torch.cat([-end, self.fn.cutpoints]), torch.cat([self.fn.cutpoints, end])
-
     def steps(self) -> Tensor:
-        return (self.fn.cutpoints - self.fn.predictor).sigmoid()
-
-    def fingerprint(self, noise: Tensor) -> Tensor:
-        return self.fn.predictor
-
-    def checks(self) -> dict[str, Tensor]:
-        return {"predictor": self.fn.predictor.isfinite()}
+        return (self.cutpoints - self.location).sigmoid()
 
 
-class _Banded(Coupling):
-    """The monotone coupling, in time that grows only with the number of bands."""
+class Banded(Categorical):
+    """Ordered levels, in ``bands`` of these log probabilities and then by their ``shares``."""
 
-    discrete = finite = True
-    components = shape = torch.Size()
-
-    def __init__(self, fn: Banded) -> None:
-        self.fn, self.levels, self.probs = fn, len(fn.bands), fn.logits.exp()
-        self.starts = self.probs.cumsum(0) - self.probs
-        self.within = fn.shares / (fn.shares @ (fn.bands[:, None] == fn.bands).double())
-        # This rises by 1 over each band.
-        self.running = self.within.cumsum(0)
-
-    def forward(self, noise: Tensor) -> Tensor:
-        rank = ndtr(noise[..., 0])
-        band = (self.starts[1:] < rank).sum()
-        inner = (
-            ((rank - self.starts[band]) / self.probs[band]).nan_to_num(0.5).clamp(1e-12, 1 - 1e-12)
-        )
-        return torch.searchsorted(self.running, band + inner).clamp(max=len(self.running) - 1)
-
-    def inverse(self, value: Tensor, noise: Tensor) -> Tensor:
-        band, mass = self.fn.bands[level := value.long()], self.log_prob(value).exp()
-        passed = (self.running[level] - band).clamp(0, 1)
-        later = (self.probs.flip(0).cumsum(0).flip(0) - self.probs)[band]
-        below = (self.starts[band] + self.probs[band] * passed - mass).clamp(min=0)
-        return between(below, later + self.probs[band] * (1 - passed), mass, noise)
-
-    def log_prob(self, value: Tensor) -> Tensor:
-        return self.fn.logits[self.fn.bands[value.long()]] + self.within[value.long()].log()
-
-    def steps(self) -> Tensor:
-        return (self.probs[self.fn.bands] * self.within).cumsum(0)[:-1]
-
-    def fingerprint(self, noise: Tensor) -> Tensor:
-        return self.starts.sum()
-
-    def checks(self) -> dict[str, Tensor]:
-        return {"logits": self.fn.logits.sum().isfinite()}
+    def __init__(self, logits: Tensor, shares: Tensor, bands: Tensor) -> None:
+        within = shares / (shares @ (bands[:, None] == bands).double())
+        super().__init__(dist.Categorical(logits.exp()[bands] * within))
+        self.nominal = False
 
 
-class _Hurdle(Coupling):
-    """The inverse CDF. Its density is with respect to length and a unit mass at each end."""
+class Hurdle(_OwnCoupling):
+    """Exactly 0, exactly 1, or else the ``link`` of a normal, with these logits on a last axis.
+
+    The coupling is the inverse CDF. The density is with respect to length and a mass at each end.
+    """
 
     mixed = True
-    components = shape = torch.Size()
 
-    def __init__(self, fn: Hurdle) -> None:
-        self.fn, self.normal, [self.link] = fn, fn.inside.base_dist, fn.inside.transforms
-        self.zero, self.one, self.rest = fn.logits.softmax(-1).unbind(-1)
-        self.top = 1.0 if isinstance(self.link, dist.transforms.SigmoidTransform) else torch.inf
+    def __init__(self, logits: Tensor, normal: dist.Normal, link: Any, top: float) -> None:
+        self.logits = logits
+        self.normal = normal
+        self.link = link
+        self.top = top
+        self.zero, self.one, self.rest = logits.softmax(-1).unbind(-1)
+        self.location = normal.loc + self.zero + 2 * self.one
 
     def forward(self, noise: Tensor) -> Tensor:
-        below, above = ndtr(noise[..., 0]) - self.zero, ndtr(-noise[..., 0]) - self.one
+        below = ndtr(noise[..., 0]) - self.zero
+        above = ndtr(-noise[..., 0]) - self.one
         tail = ndtri((torch.minimum(below, above) / self.rest).clamp(1e-300, 0.5))
-        value = self.link(
-            self.normal.loc + self.normal.scale * torch.where(below < above, tail, -tail)
-        )
+        score = torch.where(below < above, tail, -tail)
+        value = self.link(self.normal.loc + self.normal.scale * score)
         return torch.where(below < 0, 0.0, torch.where(above < 0, 1.0, value))
 
     def inverse(self, value: Tensor, noise: Tensor) -> Tensor:
-        score, inner = self._score(value), (value > 0) & (value < self.top)
-        below = torch.where(
-            inner, self.zero + self.rest * ndtr(score), (value > 0) * (1 - self.one)
-        )
-        above = torch.where(
-            inner, self.one + self.rest * ndtr(-score), (value <= 0) * (1 - self.zero)
-        )
+        inner = self._is_inner(value)
+        score = (self.link.inv(value.where(inner, 0.5)) - self.normal.loc) / self.normal.scale
+        below = (self.zero + self.rest * ndtr(score)).where(inner, (value > 0) * (1 - self.one))
+        above = (self.one + self.rest * ndtr(-score)).where(inner, (value <= 0) * (1 - self.zero))
         return between(below, above, torch.where(value > 0, self.one, self.zero) * ~inner, noise)
 
     def log_prob(self, value: Tensor) -> Tensor:
-        zero, one, rest = self.fn.logits.log_softmax(-1).unbind(-1)
-        inner = rest + self.fn.inside.log_prob(self._within(value))
-        found = torch.where(value == 0, zero, torch.where(value == self.top, one, inner))
-        return torch.where((value < 0) | (value > self.top), -torch.inf, found)
+        zero, one, rest = self.logits.log_softmax(-1).unbind(-1)
+        inside = dist.TransformedDistribution(self.normal, [self.link])
+        density = rest + inside.log_prob(value.where(self._is_inner(value), 0.5))
+        density = torch.where(value == 0, zero, torch.where(value == self.top, one, density))
+        return torch.where((value < 0) | (value > self.top), -torch.inf, density)
 
-    def _within(self, value: Tensor) -> Tensor:
-        return torch.where((value > 0) & (value < self.top), value, 0.5)
-
-    def _score(self, value: Tensor) -> Tensor:
-        return (self.link.inv(self._within(value)) - self.normal.loc) / self.normal.scale
-
-    def fingerprint(self, noise: Tensor) -> Tensor:
-        return self.normal.loc + self.zero + 2 * self.one
-
-    def checks(self) -> dict[str, Tensor]:
-        return {"loc": (self.normal.loc + self.zero).isfinite()}
+    def _is_inner(self, value: Tensor) -> Tensor:
+        return (value > 0) & (value < self.top)
 
 
-class _Multinomial(GumbelMax):
-    """The Gumbel coupling, which needs no probabilities to find the winner."""
+class MultinomialLogit(_OwnCoupling, GumbelMax):
+    """The Gumbel coupling, which needs no normalised probabilities to find the winner."""
 
-    components = shape = torch.Size()
-    nominal, one_hot = True, False
+    nominal = True
+    one_hot = False
+    fingerprint = GumbelMax.fingerprint
 
-    def __init__(self, fn: MultinomialLogit) -> None:
-        self.fn, self.levels = fn, len(fn.logits)
-        self.width = self.levels
+    def __init__(self, logits: Tensor) -> None:
+        self.logits = logits
+        self.width = self.levels = len(logits)
+        self.location = logits.sum()
 
     @property
     def probs(self) -> Tensor:
-        return self.fn.logits.softmax(-1)
+        return self.logits.softmax(-1)
 
     def choose(self, noise: Tensor) -> Tensor:
-        return (self.fn.logits - waiting_time(noise).log()).argmax(-1)
+        return (self.logits - waiting_time(noise).log()).argmax(-1)
 
     def log_prob(self, value: Tensor) -> Tensor:
         # The reference level's logit is 0, so the sum cannot underflow.
-        return self.fn.logits[value.long()] - self.fn.logits.exp().sum().log()
-
-    def checks(self) -> dict[str, Tensor]:
-        return {"logits": self.fn.logits.sum().isfinite()}
+        return self.logits[value.long()] - self.logits.exp().sum().log()

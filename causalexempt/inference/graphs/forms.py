@@ -1,92 +1,144 @@
 """How much freedom each mechanism gets: as much as the user asks for, or the data can bear."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from itertools import combinations
-from math import prod
+from math import inf, prod
 
-from causalexempt.inference.graphs.design import Term, terms_of
-from causalexempt.inference.graphs.recipe import Form, Variable
+from causalexempt.errors import quoted
+from causalexempt.inference.graphs.design import EncodedVariable, RegressionTerm
+from causalexempt.inference.graphs.recipe import MechanismForm, Recipe
 
+# A rule of thumb against overfitting, which the manual states.
 _PEOPLE_PER_PARAMETER = 40
-# These bound the time of a fit that nobody asked to be flexible.
+# Limits on work: the parameters of a table, by default and when a flexible form was asked for.
 _MAX_TABLE = 128
-_MAX_EXTRAS, _MAX_EXTRAS_IN_A_CHAIN = 24, 48
 _MAX_ASKED_TABLE = 512
+# A limit on work: the parameters beyond the linear form. A chain's faster fit takes twice as many.
+_MAX_EXTRAS = 24
+
+_REGRESSIONS = {
+    "continuous": "regression",
+    "positive": "regression of its logarithm",
+    "zero-inflated": "logistic regression for 0 and regression of its logarithm",
+    "share": "regression of its logit, and logistic one for any exact 0 or 1,",
+    "count": "negative binomial regression",
+    "binary": "logistic regression",
+    "ordered": "proportional-odds regression",
+    "categorical": "multinomial logistic regression",
+}
+_ROOTS = {
+    "continuous": "normal",
+    "positive": "log-normal",
+    "count": "negative binomial",
+    "zero-inflated": "0 or log-normal",
+    "share": "logit-normal, or exactly at an end",
+}
 
 
-def choose_mechanism(
-    variable: Variable,
-    parents: Sequence[Variable],
+def choose_form(
+    variable: EncodedVariable,
+    parents: Sequence[EncodedVariable],
     protected: Collection[str],
-    form: str | None,
+    asked: str | None,
     people: float,
-    tied: bool,
-    leading: Collection[str] | None = None,
-) -> Form:
-    """``people`` is how many have a value, and ``tied`` whether many have the very same one.
+    spiked: bool,
+    leading: Collection[str],
+) -> MechanismForm:
+    """``people`` is how many have a value, and ``spiked`` whether many have the very same one.
 
-    In a chain, curves and pairs of the ``leading`` columns come first, and each choice between
-    levels is fitted alone.
+    Only a chain has ``leading`` columns. Their curves and pairs come first.
     """
     names = [parent.name for parent in parents]
     affordable = people / _PEOPLE_PER_PARAMETER
-    if all(each.levels for each in (variable, *parents)):
+    if variable.levels and all(parent.levels for parent in parents):
         largest = {"linear": 0, "flexible": _MAX_ASKED_TABLE, None: min(affordable, _MAX_TABLE)}
-        free = not parents or {variable.name, *names} <= set(protected)
-        if free or _table_size(variable, parents) <= largest[form]:
-            return Form(names, table=True)
+        free = not parents or {variable.name, *names}.issubset(protected)
+        if free or _table_size(variable, parents) <= largest[asked]:
+            return MechanismForm(names, table=True)
+    measured = [parent for parent in parents if parent.kind != "latent"]
     # A curve or a free shape in a child could stand in for its latent parent.
-    if form == "linear" or (form is None and any(own.kind == "latent" for own in parents)):
-        return Form(names)
+    if asked == "linear" or (asked is None and len(measured) < len(parents)):
+        return MechanismForm(names)
 
-    alone = leading is not None and bool(variable.levels)
-    equations = 1 if alone else _equations(variable)
-    used = equations * sum(own.width for own in parents) + (
-        1 if alone else max(len(variable.levels), 2)
-    )
-    most = _MAX_EXTRAS if leading is None else _MAX_EXTRAS_IN_A_CHAIN
-    room = float("inf") if form else min(affordable - used, most)
+    equations = _equations(variable)
+    intercepts = max(len(variable.levels), 2)
+    if leading and variable.levels:
+        # A chain fits each choice between levels alone.
+        equations = intercepts = 1
+    room = inf
+    if asked is None:
+        used = intercepts + equations * sum(parent.width for parent in parents)
+        room = min(affordable - used, 2 * _MAX_EXTRAS if leading else _MAX_EXTRAS)
     # On a spike, the likelihood of a free shape has no maximum.
-    shaped = variable.kind in ("continuous", "positive") and not tied
-    if shaped := shaped and (cost := _shape_size(parents)) <= room:
-        room -= cost
+    shaped = variable.continuous and not spiked and _shape_size(parents) <= room
+    if shaped:
+        room -= _shape_size(parents)
+
+    curves = [RegressionTerm([parent], curve=True) for parent in parents if len(parent.knots) > 2]
     pairs = sorted(
-        map(Term, combinations([own for own in parents if own.kind != "latent"], 2)),
-        key=lambda term: (not any(each.name in protected for each in term.parents), term.size),
+        map(RegressionTerm, combinations(measured, 2)),
+        key=lambda term: (set(term.names).isdisjoint(protected), term.size),
     )
-    extras, kept = (
-        [*(Term((parent,), curve=True) for parent in parents if parent.bends), *pairs],
-        [],
-    )
-    extras.sort(key=lambda term: any(own.name not in (leading or ()) for own in term.parents))
-    for term in extras:
+    kept = []
+    for term in sorted(curves + pairs, key=lambda term: not term.is_within(leading)):
         if term.size * equations <= room:
             room -= term.size * equations
             kept.append(term)
-    return Form(
+    return MechanismForm(
         names,
-        curves=[term.parents[0].name for term in kept if term.curve],
-        pairs=[[each.name for each in term.parents] for term in kept if not term.curve],
+        curves=[term.names[0] for term in kept if term.curve],
+        pairs=[term.names for term in kept if not term.curve],
         shaped=shaped,
     )
 
 
-def parameter_count(name: str, mechanism: Form, variables: Mapping[str, Variable]) -> int:
-    variable, parents = variables[name], [variables[parent] for parent in mechanism.parents]
-    if mechanism.table:
-        return _table_size(variable, parents)
-    slopes = _equations(variable) * sum(term.size for term in terms_of(mechanism, variables))
-    own = len(variable.levels) - 1 if variable.levels else 2 + len(variable.ends)
-    return own + slopes + (_shape_size(parents) if mechanism.shaped else 0)
+def parameter_count(recipe: Recipe, name: str) -> int:
+    variable = recipe.variables[name]
+    if recipe.mechanisms[name].table:
+        return _table_size(variable, recipe.parents(name))
+    count = _equations(variable) * recipe.slopes(name)
+    if variable.levels:
+        return count + len(variable.levels) - 1
+    if recipe.mechanisms[name].shaped:
+        count += _shape_size(recipe.parents(name))
+    return count + 2 + len(variable.ends)
 
 
-def _equations(variable: Variable) -> int:
+def _equations(variable: EncodedVariable) -> int:
     return variable.width + len(variable.ends)
 
 
-def _table_size(variable: Variable, parents: Sequence[Variable]) -> int:
+def _table_size(variable: EncodedVariable, parents: Sequence[EncodedVariable]) -> int:
     return (len(variable.levels) - 1) * prod(len(parent.levels) for parent in parents)
 
 
-def _shape_size(parents: Sequence[Variable]) -> int:
+def _shape_size(parents: Sequence[EncodedVariable]) -> int:
     return 2 + sum(parent.width for parent in parents if parent.nominal)
+
+
+def describe(variable: EncodedVariable, form: MechanismForm) -> str:
+    """A column's mechanism in words."""
+    kind = variable.kind
+    opening = f"{variable.name!r} is {'a share' if kind == 'share' else kind}"
+    if len(variable.levels) > 2:
+        opening += f" with {len(variable.levels)} levels"
+    if kind == "ordered":
+        opening += f", from {variable.levels[0]!r} to {variable.levels[-1]!r}"
+    if not form.parents:
+        if form.table:
+            return f"{opening}: free shares."
+        return f"{opening}: {'with a free skew and tail' if form.shaped else _ROOTS[kind]}."
+    if form.table:
+        return f"{opening}: free shares for each value of {quoted(form.parents)}."
+    extras = []
+    if form.curves:
+        extras.append(f"curves in {quoted(form.curves)}")
+    if form.pairs:
+        extras.append(f"interactions of {', '.join(f'{a!r} * {b!r}' for a, b in form.pairs)}")
+    if form.shaped:
+        extras.append("noise of a free shape")
+    regression = "tree of logistic regressions" if form.tree else _REGRESSIONS[kind]
+    regression += f" on {quoted(form.parents)}"
+    if extras:
+        return f"{opening}: a flexible {regression}, with {'; '.join(extras)}."
+    return f"{opening}: a linear {regression}."

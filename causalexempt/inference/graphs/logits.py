@@ -4,32 +4,35 @@ The likelihood of such nested dichotomies is a product (Fox, 2016, section 14.2.
 is fitted alone, on the people who face it, however many levels there are.
 """
 
-from __future__ import annotations
-
 import heapq
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable
 from itertools import pairwise
 
 import numpy as np
-from scipy.linalg import cho_factor, cho_solve, solve_triangular
+from scipy.linalg import cho_solve, cholesky, solve_triangular
 from scipy.special import expit, log_expit
 
-from causalexempt.inference.graphs.design import Term, as_tensor, design, terms_of
+from causalexempt.inference.graphs.design import RegressionTerm
 from causalexempt.inference.graphs.recipe import Recipe
+from causalexempt.inference.likelihood.observations import Observations
 
-# The priors' standard deviations: of an intercept, and the widest and narrowest of a weight.
-_BASE, _WIDEST, _NARROWEST = 5.0, 2.5, 0.01
-_STEPS = 50
-_MOST_BANDS = 16
+# The prior's standard deviation for each kind of weight. The first two are those of ``fit_graph``,
+# for the intercept and the slopes of the leading columns. The data tune the rest, from this start.
+_PRIOR_SCALES = np.array([5.0, 2.5, 0.5, 0.5, 0.5])
+# A tuned scale stays between one that all but removes a weight, and that of a leading slope.
+_TUNED_RANGE = (0.01, 2.5)
+# Limits on work.
+_MAX_STEPS = 50
+_MAX_BANDS = 16
 
 
 def dichotomies(counts: np.ndarray) -> list[list[int]]:
     """Huffman's tree, in which rare levels meet each other. Each choice gives each level a side."""
-    heap = [(float(count), [level]) for level, count in enumerate(counts)]
-    heapq.heapify(heap)
+    heap = sorted((count, [level]) for level, count in enumerate(counts))
     choices = []
     while len(heap) > 1:
-        (light, first), (heavy, second) = heapq.heappop(heap), heapq.heappop(heap)
+        light, first = heapq.heappop(heap)
+        heavy, second = heapq.heappop(heap)
         choices.append(_sides(range(len(counts)), first, second))
         heapq.heappush(heap, (light + heavy, first + second))
     return choices
@@ -43,96 +46,102 @@ def banded_dichotomies(
     Each of ``firsts`` begins a band. Then the largest band is halved again and again, so a level
     that many people have gets its own.
     """
-    ends, edges = np.append(0, counts.cumsum()), [0, *sorted(set(firsts)), len(counts)]
-    cuts = [(low, middle, len(counts)) for low, middle in pairwise(edges[:-1])]
-    while len(edges) <= min(_MOST_BANDS, len(counts)):
-        wide = [(low, high) for low, high in pairwise(sorted(edges)) if high - low > 1]
-        low, high = max(wide, key=lambda band: ends[band[1]] - ends[band[0]])
-        middle = low + 1 + int(np.abs(ends[low + 1 : high] - (ends[low] + ends[high]) / 2).argmin())
-        edges.append(middle)
+    levels = len(counts)
+    below = np.append(0, counts.cumsum())
+    starts = [0, *sorted(set(firsts))]
+    cuts = [(low, middle, levels) for low, middle in pairwise(starts)]
+    while len(starts) < min(_MAX_BANDS, levels):
+        wide = [(low, high) for low, high in pairwise([*starts, levels]) if high - low > 1]
+        low, high = max(wide, key=lambda band: below[band[1]] - below[band[0]])
+        half = (below[low] + below[high]) / 2
+        middle = low + 1 + int(np.abs(below[low + 1 : high] - half).argmin())
+        starts = sorted([*starts, middle])
         cuts.append((low, middle, high))
-    starts = sorted(edges)[:-1]
     choices = [
         _sides(starts, range(middle, high), range(low, middle)) for low, middle, high in cuts
     ]
-    return choices, (np.searchsorted(starts, np.arange(len(counts)), "right") - 1).tolist()
+    return choices, np.digitize(range(levels), starts[1:]).tolist()
 
 
 def _sides(levels: Iterable[int], plus: Collection[int], minus: Collection[int]) -> list[int]:
     """Each level's side of a choice, 1 or -1, and 0 for a level that it does not concern."""
-    return [1 if level in plus else -1 if level in minus else 0 for level in levels]
-
-
-def _prior_kind(term: Term, leading: Collection[str]) -> int:
-    """Weights of one kind share the scale of their prior. The intercept is of kind 0."""
-    if all(parent.name in leading for parent in term.parents):
-        return 1 if term.linear else 2
-    return 3 if term.linear else 4
+    return [(level in plus) - (level in minus) for level in levels]
 
 
 def draw_choices(
     recipe: Recipe,
     name: str,
-    values: Mapping[str, np.ndarray],
-    people: np.ndarray,
+    table: Observations,
     leading: Collection[str],
-    shape: tuple[int, int],
+    shape: tuple[int, ...],
     rng: np.random.Generator,
 ) -> list[np.ndarray]:
-    """Draws ``(*shape, ...)`` of each of a column's parameters, in its mechanism's order.
-
-    The weights of the ``leading`` parents have wide priors. The others are shrunk.
-    """
+    """Draws ``(*shape, ...)`` of each of a column's parameters, in its mechanism's order."""
     form = recipe.mechanisms[name]
-    terms = terms_of(form, recipe.variables)
-    causes = design(terms, {own: as_tensor(values[own]) for own in form.parents}).numpy()
-    columns = np.column_stack([np.ones(len(causes)), causes])
-    kinds = [_prior_kind(term, leading) for term in terms]
-    sizes = [term.size for term in terms]
-    kind, drawn = np.repeat([0, *kinds], [1, *sizes]), []
-    levels = values[name].astype(int)
+    terms = recipe.terms(name)
+    sizes = [1, *(term.size for term in terms)]
+    kinds = np.repeat([0, *(_prior_kind(term, leading) for term in terms)], sizes)
+    columns = recipe.design_matrix(name, table.values)
+    levels = table.values[name][:, 0].astype(int)
+    people = table.counts
+    if blank := recipe.variables[name].blank:
+        people = people * (1 - table.values[blank][:, 0])
+
+    choices = []
     for sides in np.array(form.tree or [[-1, 1]]):
-        side = (sides[form.bands] if form.bands else sides)[levels] * (people > 0)
-        rows = np.flatnonzero(side)
-        peak, upper = _peak(columns[rows], side[rows], people[rows], kind)
+        if form.bands:
+            sides = sides[form.bands]
+        rows = np.flatnonzero(sides[levels] * people)
+        peak, root = _peak(columns[rows] * sides[levels[rows], None], people[rows], kinds)
         white = rng.standard_normal((len(peak), np.prod(shape)))
-        drawn.append((peak + solve_triangular(upper, white).T).reshape(*shape, -1))
-    base, *weights = np.split(np.stack(drawn, -1), np.cumsum([1, *sizes])[:-1], axis=2)
-    found = [own if form.tree else own[..., 0] for own in (base[:, :, 0], *weights)]
+        choices.append((peak + solve_triangular(root, white).T).reshape(*shape, -1))
+    stacked = np.stack(choices, -1) if form.tree else choices[0]
+    base, *weights = np.split(stacked, np.cumsum(sizes)[:-1], axis=2)
+    draws = [base[:, :, 0], *weights]
     if form.bands:
-        found.append(rng.dirichlet(1 + np.bincount(levels, people, len(form.bands)), shape))
-    return found
+        draws.append(rng.dirichlet(1 + np.bincount(levels, people, len(form.bands)), shape))
+    return draws
+
+
+def _prior_kind(term: RegressionTerm, leading: Collection[str]) -> int:
+    """A place in ``_PRIOR_SCALES``. Weights of one kind share the scale of their prior."""
+    first = 1 if term.is_within(leading) else 3
+    return first if term.linear else first + 1
 
 
 def _peak(
-    columns: np.ndarray, side: np.ndarray, people: np.ndarray, kind: np.ndarray
+    columns: np.ndarray, people: np.ndarray, kinds: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The posterior's peak by Newton's method, and the Cholesky factor of its curvature.
 
-    Each ``kind`` of weight from 2 up gets the prior that the data support best (MacKay, 1992).
+    Each row of ``columns`` has the sign of the side that was chosen. Each kind of weight from 2 up
+    gets the prior that the data support best (MacKay, 1992).
     """
-    spread, weights = np.where(kind == 0, _BASE, np.where(kind == 1, _WIDEST, 0.5)), 0.0 * kind
+    scales = _PRIOR_SCALES[kinds]
+    weights = np.zeros(len(kinds))
 
     def height(point: np.ndarray) -> float:
-        return float(
-            people @ log_expit(side * (columns @ point)) - np.square(point / spread).sum() / 2
-        )
+        return people @ log_expit(columns @ point) - np.square(point / scales).sum() / 2
 
-    for _ in range(_STEPS):
-        miss = expit(-side * (columns @ weights))
+    for _ in range(_MAX_STEPS):
+        miss = expit(-(columns @ weights))
         scaled = columns * np.sqrt(people * miss * (1 - miss))[:, None]
-        factor = cho_factor(scaled.T @ scaled + np.diag(spread**-2.0))
-        gradient = columns.T @ (people * side * miss) - weights / spread**2
-        step, before = cho_solve(factor, gradient), height(weights)
+        root = cholesky(scaled.T @ scaled + np.diag(scales**-2))
+        gradient = (people * miss) @ columns - weights / scales**2
+        step = cho_solve((root, False), gradient)
+        before = height(weights)
         while height(weights + step) < before - 1e-9:
-            step = step / 2
-        weights, last = weights + step, spread.copy()
+            step /= 2
+        weights += step
+        # The scales are tuned only near the peak, where the curvature is the posterior's.
         if step @ gradient > 1:
             continue
-        determined = 1 - np.diag(cho_solve(factor, np.eye(len(kind)))) / spread**2
-        for own in (kind == number for number in np.unique(kind[kind > 1])):
-            variance = np.square(weights[own]).sum() / max(determined[own].sum(), 1e-9)
-            spread[own] = np.clip(np.sqrt(variance), _NARROWEST, _WIDEST)
-        if step @ gradient < 0.01 and np.abs(np.log(spread / last)).max() < 0.05:
+        determined = 1 - cho_solve((root, False), np.eye(len(kinds))).diagonal() / scales**2
+        last = scales.copy()
+        for kind in np.unique(kinds[kinds > 1]):
+            alike = kinds == kind
+            variance = np.square(weights[alike]).sum() / max(determined[alike].sum(), 1e-9)
+            scales[alike] = np.clip(np.sqrt(variance), *_TUNED_RANGE)
+        if step @ gradient < 0.01 and np.abs(np.log(scales / last)).max() < 0.05:
             break
-    return weights, np.triu(factor[0])
+    return weights, root

@@ -5,10 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
+from pandas.api.types import is_list_like, is_scalar
 
 from causalexempt.errors import CausalExemptError, check_known
-from causalexempt.inference.graphs.recipe import KINDS
 
+NUMERIC_KINDS = ("continuous", "positive", "count", "zero-inflated", "share")
+KINDS = (*NUMERIC_KINDS, "binary", "ordered", "categorical")
 FORMS = ("linear", "flexible")
 
 
@@ -29,25 +31,28 @@ def read_specs(mechanisms: Any, nodes: Sequence[str]) -> dict[str, MechanismSpec
         raise CausalExemptError(
             'mechanisms takes "linear", "flexible" or a dict such as {"visits": "count"}.'
         )
-    given = {str(name): own for name, own in (mechanisms or {}).items()}
-    check_known(given, nodes, kind="node of the graph", argument="mechanisms")
-    return {name: _spec(name, given[name]) if name in given else MechanismSpec() for name in nodes}
+    specs = dict.fromkeys(nodes, MechanismSpec())
+    for key, entry in (mechanisms or {}).items():
+        name = str(key)
+        check_known([name], nodes, kind="node of the graph", argument="mechanisms")
+        specs[name] = _read_entry(entry, f"mechanisms[{name!r}]")
+    return specs
 
 
-def _spec(name: str, given: Any) -> MechanismSpec:
-    argument = f"mechanisms[{name!r}]"
-    if isinstance(given, str):
-        words = given.split() or [given]
-        check_known(words, [*KINDS, *FORMS], kind="mechanism", argument=argument)
-        kinds, forms = ([word for word in words if word in known] for known in (KINDS, FORMS))
+def _read_entry(entry: Any, argument: str) -> MechanismSpec:
+    if isinstance(entry, str):
+        words = entry.split() or [entry]
+        check_known(words, KINDS + FORMS, kind="mechanism", argument=argument)
+        kinds = [word for word in words if word in KINDS]
+        forms = [word for word in words if word in FORMS]
         if len(kinds) > 1 or len(forms) > 1:
-            raise CausalExemptError(f"{argument} takes one kind and one form, not {given!r}.")
+            raise CausalExemptError(f"{argument} takes one kind and one form, not {entry!r}.")
         return MechanismSpec(next(iter(kinds), None), next(iter(forms), None))
-    listed = pd.api.types.is_list_like(given, allow_sets=False) and not isinstance(given, Mapping)
-    order = list(given) if listed else []
-    if not all(map(pd.api.types.is_scalar, order)) or not 1 < len(order) == len(set(order)):
-        raise CausalExemptError(
-            f'{argument} takes words such as "flexible count", or a list of the levels, each '
-            f"once and lowest first, not {given!r}."
-        )
-    return MechanismSpec("ordered", order=pd.Index(order).tolist())
+    if is_list_like(entry, allow_sets=False) and not isinstance(entry, Mapping):
+        order = list(entry)
+        if all(map(is_scalar, order)) and 1 < len(order) == len(set(order)):
+            return MechanismSpec("ordered", order=pd.Index(order).tolist())
+    raise CausalExemptError(
+        f'{argument} takes words such as "flexible count", or a list of the levels, each once and '
+        f"lowest first, not {entry!r}."
+    )

@@ -6,9 +6,8 @@ import pytest
 import torch
 from scipy.interpolate import CubicSpline
 
-from causalexempt.inference.graphs.design import Term, as_tensor, calibrated, design
-from causalexempt.inference.graphs.distributions import OrderedLogistic, SinhArcsinh, coupling
-from causalexempt.inference.graphs.recipe import Variable
+from causalexempt.inference.graphs.design import EncodedVariable, RegressionTerm, as_tensor, design
+from causalexempt.inference.graphs.distributions import OrderedLogistic, SinhArcsinh
 from causalexempt.scm.couplings.families import coupling_of
 
 RNG = np.random.default_rng(0)
@@ -21,8 +20,8 @@ def test_the_ordered_law_is_pyros_ordered_logistic():
     value = pyros.forward(noise)
 
     def ours(predictor, noise, value, other):
-        own = coupling(OrderedLogistic(predictor, cuts), gumbel=False)
-        return own.forward(noise), own.log_prob(value), own.steps(), own.inverse(value, other)
+        law = OrderedLogistic(predictor, cuts)
+        return law.forward(noise), law.log_prob(value), law.steps(), law.inverse(value, other)
 
     drawn, log_prob, steps, inverse = torch.vmap(ours)(predictor, noise, value, other)
     assert torch.equal(drawn, value)
@@ -32,8 +31,8 @@ def test_the_ordered_law_is_pyros_ordered_logistic():
 
 
 def test_the_ordered_law_keeps_its_precision_far_out():
-    own = coupling(OrderedLogistic(as_tensor(-100.0), as_tensor([0, 1])), gumbel=False)
-    found = torch.vmap(own.log_prob)(torch.arange(3))
+    law = OrderedLogistic(as_tensor(-100.0), as_tensor([0, 1]))
+    found = torch.vmap(law.log_prob)(torch.arange(3))
     assert found.tolist() == pytest.approx([0, -100 + np.log(1 - np.exp(-1)), -101])
 
 
@@ -49,8 +48,8 @@ def test_shaped_noise_has_its_inverse_and_its_slope():
 
 def test_curves_are_orthonormal_and_span_the_natural_splines():
     x = RNG.gamma(3, 10, 1000)
-    variable = calibrated(Variable("x", "continuous"), x, np.ones(1000))
-    terms = [Term((variable,)), Term((variable,), curve=True)]
+    variable = EncodedVariable("x", "continuous").calibrated(x, np.ones(1000))
+    terms = [RegressionTerm([variable]), RegressionTerm([variable], curve=True)]
     basis = np.column_stack([np.ones(1000), design(terms, {"x": as_tensor(x)})])
     assert basis.T @ basis / 1000 == pytest.approx(np.eye(5), abs=1e-9)
     knots = variable.centre + variable.scale * np.array(variable.knots)

@@ -187,7 +187,7 @@ def test_a_recipe_in_json_builds_the_graph_whatever_the_names():
         (value[..., 1:] if name.rstrip("_").split(" ~ ")[1:] == ["shares"] else value).numel()
         for name, value in model.structure.parameters.items()
     )
-    assert free == sum(parameter_count(n, recipe.mechanisms[n], recipe.variables) for n in names)
+    assert free == sum(parameter_count(recipe, name) for name in names)
 
 
 @pytest.mark.parametrize(
