@@ -13,9 +13,8 @@ import torch
 from causalexempt.models import bail
 from matplotlib.figure import Figure
 
-from causalexempt.edges.flows import all_flows
 from causalexempt.edges.mappings import MAPPINGS
-from causalexempt.edges.problem import of_model
+from causalexempt.edges.programs import of_model
 from causalexempt.report.bars import EXEMPT, NON_EXEMPT
 
 SIZES, DRAWS = 10 ** np.arange(1, 7), 10
@@ -23,15 +22,8 @@ SIZES, DRAWS = 10 ** np.arange(1, 7), 10
 
 def fitted(networks, node, mapping):
     """Each network's unfairness of R and G, and its error. All fits start from one seed."""
-    flows = torch.stack([all_flows(network, node) for network in networks]).flatten(2, -2)
-    tables, joints = (
-        torch.stack([getattr(network, kind)[node] for network in networks]).flatten(1, -2)
-        for kind in ("tables", "joints")
-    )
-    fit = MAPPINGS[mapping](flows, tables, [0] * len(networks))
-    return fit.unfairness(flows, joints).numpy(), (fit(flows) - tables).square().mean(
-        (1, 2)
-    ).numpy()
+    fit = MAPPINGS[mapping](node, networks, [0] * len(networks), np.inf)
+    return fit.unfairness().numpy(), fit.error().numpy()
 
 
 def all_models(axes):

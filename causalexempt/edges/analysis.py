@@ -1,27 +1,31 @@
 """``ce.edges.analyze``: how unfair each edge is, and what cutting it would gain."""
 
-from __future__ import annotations
-
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+import math
+import time
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
+import networkx as nx
 import numpy as np
 import pandas as pd
-import torch
 
 from causalexempt.audits.api import audit_bits
-from causalexempt.edges import measures
-from causalexempt.edges.flows import all_flows, edge_flow
-from causalexempt.edges.mappings import MAPPINGS
-from causalexempt.edges.network import Network
-from causalexempt.edges.problem import EdgeProblem, NetworkSource, problem_of, source_of
+from causalexempt.clock import deadline_in
+from causalexempt.edges.flows import edge_flow
+from causalexempt.edges.frequencies import of_table
+from causalexempt.edges.mappings import MAPPINGS, FlowMapping, fit_mappings
+from causalexempt.edges.measures import EdgeQuery, query_of
+from causalexempt.edges.network import Edge, EstimatedNetwork, Network
+from causalexempt.edges.programs import of_model
 from causalexempt.errors import CausalExemptError, as_names, check_known, check_whole, quoted
 from causalexempt.estimates.intervals import Bracket, Quantity, Simulated
 from causalexempt.estimates.table import finite_or_none
+from causalexempt.parallel import check_jobs, each
 from causalexempt.progress import progress
 from causalexempt.results.edges import EdgeAnalysis, EdgeRow
 
+# Limits on work: the seeds of a neural mapping, and the error in bits of each cut's audit.
 _SEEDS = 10
 _AUDIT_TOL = 0.005
 
@@ -41,6 +45,8 @@ def analyze(
     smoothing: float = 0.0,
     priority_weights: tuple[float, float] = (0.5, 0.5),
     seed: int = 0,
+    n_jobs: int | None = None,
+    time_limit: float | None = None,
 ) -> EdgeAnalysis:
     """Rank the edges that leave protected nodes, by how much cutting each lowers unfairness.
 
@@ -76,6 +82,12 @@ def analyze(
         The weights of unfairness and of potential in the paper's priority.
     seed : int, default=0
         The seed of the random numbers. The same seed gives the same answer.
+    n_jobs : int, optional
+        Worker processes that share the nodes and the audits, or -1 for every core. By default one,
+        or as ``joblib.parallel_config`` says. Their number does not change the answer.
+    time_limit : float, optional
+        Seconds after which to stop training a neural mapping and refining the audits of cuts, with
+        a note. The exact inference, and a first rough audit of each cut, are always finished.
 
     Returns
     -------
@@ -101,77 +113,138 @@ def analyze(
     >>> round(found.cumulative, 6), found.edges.loc[0, ["source", "target"]].tolist()
     (0.147796, ['R', 'J'])
     """
-    exempt = None if critical is None else as_names(critical, "critical")
-    named = [name for own in (group, outcome) if isinstance(own, Mapping) for name in own]
-    if data is not None and protected is None and isinstance(group, Mapping):
-        protected = list(group)
-    table = {"protected": protected, "counts": counts, "bins": bins, "smoothing": smoothing}
-    table |= {} if missing == "error" else {"missing": missing}
-    source = source_of(scm, [*named, *(exempt or ())], data, check_whole(seed, "seed"), **table)
-    return analysis_of(source, group, outcome, mapping, exempt, priority_weights, seed)
+    end = deadline_in(time_limit)
+    seed = check_whole(seed, "seed")
+    n_jobs = check_jobs(n_jobs)
+    if critical is not None:
+        critical = as_names(critical, "critical")
+    for argument, levels in {"group": group, "outcome": outcome}.items():
+        if not isinstance(levels, Mapping) or not levels:
+            raise CausalExemptError(f"{argument} takes nodes with their levels: {{'sex': 'F'}}.")
+    if data is not None:
+        if protected is None:
+            protected = list(group)
+        source = of_table(scm, data, seed, protected, counts, bins, smoothing, missing)
+    elif isinstance(scm, nx.Graph | list | tuple):
+        raise CausalExemptError("A graph needs its table: pass data=.")
+    else:
+        options = {"protected": protected, "counts": counts, "bins": bins, "smoothing": smoothing}
+        for name, is_set in (*options.items(), ("missing", missing != "error")):
+            if is_set:
+                raise CausalExemptError(
+                    f"{name} is for a graph with data=. An SCM carries its own."
+                )
+        source = of_model(scm, [*group, *outcome, *(critical or ())])
+    return analysis_of(
+        source, group, outcome, mapping, critical, priority_weights, seed, n_jobs, end
+    )
 
 
 def analysis_of(
-    source: NetworkSource,
+    source: EstimatedNetwork,
     group: Mapping[str, Hashable],
     outcome: Mapping[str, Hashable],
     mapping: str,
     critical: tuple[str, ...] | None,
     weights: tuple[float, float],
     seed: int,
+    n_jobs: int | None = None,
+    end: float = math.inf,
 ) -> EdgeAnalysis:
+    network = source.network
+    exempt = critical or ()
     check_known([mapping], list(MAPPINGS), kind="mapping", argument="mapping")
     if np.shape(weights) != (2,) or not np.isfinite(weights).all():
         raise CausalExemptError(f"priority_weights takes two numbers, not {weights!r}.")
-    problem = problem_of(source, group, outcome, mapping, critical or (), seed)
-    network, question = problem.network, problem.question
-    centre = [network] * (_SEEDS if mapping == "neural" else 1)
-    # A posterior's numbers are means over its draws. A table's are its frequencies' own.
-    centre = [] if source.method == "posterior" else centre
-    found = _measured([*centre, *source.draws], problem)
-    means = {key: own[: len(centre) or None].mean(0) for key, own in found.items()}
-    spread = {key: own[len(centre) :] if source.draws else own for key, own in found.items()}
+    unprotected = [name for name in network.parents if name not in network.sensitive]
+    check_known(group, network.sensitive, kind="protected node", argument="group")
+    check_known(outcome, unprotected, kind="unprotected node", argument="outcome")
+    check_known(exempt, list(network.parents), kind="node", argument="critical")
+    query = EdgeQuery(
+        network,
+        {name: _code(network, name, level, "group") for name, level in group.items()},
+        {name: _code(network, name, level, "outcome") for name, level in outcome.items()},
+        source.output or next(iter(outcome)),
+    )
+    if not network.unfair_edges:
+        raise CausalExemptError(f"No edge leaves {quoted(network.sensitive)}, so none is unfair.")
+
+    # A posterior's numbers are means over its draws. Any other's are those of its own network.
+    networks = central = source.draws
+    if source.method != "posterior":
+        central = [network] * (_SEEDS if mapping == "neural" else 1)
+        networks = central + source.draws
+    seeds = np.random.default_rng(seed).integers(2**62, size=len(networks)).tolist()
+    fits = fit_mappings(mapping, network.targets, networks, seeds, n_jobs, end)
+    measured = _measure(query, networks, fits)
+    means = {key: values[: len(central)].mean(0) for key, values in measured.items()}
+    spread = {key: values[-len(source.draws or central) :] for key, values in measured.items()}
 
     def estimate(value: float, values: np.ndarray, reach: float) -> Quantity:
         if source.draws:
             return replace(Simulated.of_draws(values), value=float(value))
         return Bracket(float(value), float(values.min() - reach), float(values.max() + reach))
 
-    before, changes = _audited(problem) if critical is not None else (None, {})
-    rows = []
-    for at, edge in enumerate(network.unfair_edges):
-        unfairness, potential = means["unfairness"][at], means["potential"][at]
-        rows.append(
-            EdgeRow(
-                *edge,
-                unfairness=float(unfairness),
-                unfairness_sd=float(spread["unfairness"][:, at].std()),
-                potential=finite_or_none(float(potential)),
-                priority=finite_or_none(float(weights[0] * unfairness + weights[1] * potential)),
-                gain=estimate(means["gain"][at], spread["gain"][:, at], 4 * source.error),
-                exempt=edge[1] in problem.critical,
-                non_exempt_gain=changes.get(edge),
-            )
+    notes = list(source.notes)
+    # C is a difference of two probabilities, and a gain is a difference of two of those.
+    estimates = {
+        name: estimate(means[name], spread[name], 2 * source.error)
+        for name in ("cumulative", "bound", "published_score")
+        if np.isfinite(means[name])
+    }
+    if "published_score" not in estimates:
+        cause = "they are too large to hold"
+        if empty := [name for name in fits if not network.joints[name].all()]:
+            cause = f"some settings of {quoted(empty)} and its parents have probability 0"
+        notes.append(
+            f"There is no potential, priority or published score, because {cause}. The rest does "
+            "not need them."
         )
-    score = finite_or_none(float(means["published_score"]))
-    names = ["cumulative", "bound"]
-    if score is not None:
-        names.append("published_score")
+    if inner := [f"{a} -> {b}" for a, b in network.unfair_edges if b in network.sensitive]:
+        notes.append(f"{quoted(inner)} joins protected nodes, and is taken as a causal edge.")
+    others = {}
+    changes: dict[Edge, tuple[float, float]] = {}
+    if critical is not None:
+        others["non_exempt"], changes = _audit_cuts(query, critical, seed, n_jobs, end)
+        notes.append(
+            "M*_NE is that of the nodes' tables, with one latent for each node. How a node would "
+            "change for the same person is an assumption, the coupling, that no data can check."
+        )
+    if time.time() > end and (others or mapping == "neural"):
+        notes.append(
+            "The time limit was reached, so a neural mapping's unfairness and an audit's bits may "
+            "be rough. The gains are not affected."
+        )
+
+    rows = []
+    priorities = weights[0] * means["unfairness"] + weights[1] * means["potential"]
+    for place, edge in enumerate(network.unfair_edges):
+        row = EdgeRow(
+            *edge,
+            unfairness=float(means["unfairness"][place]),
+            unfairness_sd=float(spread["unfairness"][:, place].std()),
+            potential=finite_or_none(float(means["potential"][place])),
+            priority=finite_or_none(float(priorities[place])),
+            gain=estimate(means["gain"][place], spread["gain"][:, place], 4 * source.error),
+            exempt=edge[1] in exempt,
+            non_exempt_gain=changes.get(edge),
+        )
+        rows.append(row)
     return EdgeAnalysis(
-        fit_error=dict(zip(problem.targets, means["fit_error"].tolist(), strict=True)),
-        others={} if before is None else {"non_exempt": before},
-        group={name: network.levels[name][code] for name, code in question.group.items()},
-        outcome={name: network.levels[name][code] for name, code in question.outcome.items()},
+        fit_error=dict(zip(fits, means["fit_error"].tolist(), strict=True)),
+        others=others,
+        group={name: network.levels[name][code] for name, code in query.group.items()},
+        outcome={name: network.levels[name][code] for name, code in query.outcome.items()},
         protected=network.sensitive,
-        critical=problem.critical,
+        critical=exempt,
         mapping=mapping,
         method=source.method,
         seed=seed,
-        notes=(*source.notes, *_notes(problem, score is None, before is not None)),
+        notes=tuple(notes),
         rows=tuple(sorted(rows, key=lambda row: (row.exempt, -round(row.gain.value, 12)))),
-        graph=tuple(network.graph.edges),
-        network=problem,
-        estimates={name: estimate(means[name], spread[name], 2 * source.error) for name in names},
+        graph=tuple(network.edges),
+        network=query,
+        estimates=estimates,
     )
 
 
@@ -207,89 +280,75 @@ def flow(analysis: EdgeAnalysis, sources: str | Iterable[str], target: str) -> p
     Ravishankar, Malviya and Ravindran (2021), "A Causal Approach for Unfair Edge Prioritization and
     Discrimination Removal".
     """
-    network = EdgeProblem.of(analysis).network
+    network = query_of(analysis).network
     check_known([target], list(network.parents), kind="node", argument="target")
+    parents = network.parents[target]
     named = as_names(sources, "sources")
-    check_known(
-        named, network.parents[target], kind=f"parent of {target!r} called", argument="sources"
-    )
-    ordered = [name for name in network.parents[target] if name in named]
-    found = edge_flow(network, named, target).reshape(-1, len(network.levels[target]))
+    check_known(named, parents, kind=f"parent of {target!r} called", argument="sources")
+    ordered = [name for name in parents if name in named]
     levels = [network.levels[name] for name in ordered]
     index = pd.MultiIndex.from_product(levels, names=ordered) if ordered else None
-    return pd.DataFrame(found.numpy(), index, pd.Index(network.levels[target], name=target))
+    flows = edge_flow(network, named, target).flatten(0, -2).numpy()
+    return pd.DataFrame(flows, index, pd.Index(network.levels[target], name=target))
 
 
-def _measured(networks: Sequence[Network], problem: EdgeProblem) -> dict[str, np.ndarray]:
+def _code(network: Network, name: str, level: Hashable, argument: str) -> int:
+    """The place of a node's level. Words with no digits may be given by their place."""
+    levels = network.levels[name]
+    for place, label in enumerate(levels):
+        if label == level or str(label) == str(level):
+            return place
+    has_digits = any(map(str.isdigit, "".join(map(str, levels))))
+    if not has_digits and str(level) in map(str, range(len(levels))):
+        return int(str(level))
+    raise CausalExemptError(
+        f"{argument}: {name!r} has no level {level!r}. Its levels are {quoted(levels)}."
+    )
+
+
+def _measure(
+    query: EdgeQuery, networks: list[Network], fits: Mapping[str, FlowMapping]
+) -> dict[str, np.ndarray]:
     """Each quantity, with a row for each network."""
-    flows, unfairness, misfit = {}, {}, []
-    seeds = np.random.default_rng(problem.seed).integers(2**62, size=len(networks)).tolist()
-    with progress("Fitting each node", len(problem.targets)) as advance:
-        for name in problem.targets:
-            flows[name] = torch.stack([all_flows(network, name) for network in networks])
-            inputs = flows[name].flatten(2, -2)
-            tables = torch.stack([network.tables[name] for network in networks]).flatten(1, -2)
-            joints = torch.stack([network.joints[name] for network in networks]).flatten(1, -2)
-            fitted = MAPPINGS[problem.mapping](inputs, tables, seeds)
-            unfairness[name] = fitted.unfairness(inputs, joints)
-            misfit.append((fitted(inputs) - tables).square().mean((1, 2)))
-            advance(1)
-    rows, question = [], problem.question
-    for at, network in enumerate(networks):
-        own = {name: values[at] for name, values in unfairness.items()}
-        passed = {name: values[at, 1:] for name, values in flows.items()}
-        score, potentials = measures.published_score(network, question, passed, own)
-        rows.append(
-            {
-                "cumulative": measures.cumulative(network, question),
-                "bound": measures.bound(network, question),
-                "gain": list(measures.gains(network, question).values()),
-                "published_score": score,
-                "unfairness": torch.cat(list(own.values())).tolist(),
-                "potential": torch.cat(list(potentials.values())).tolist(),
-                "fit_error": [float(error[at]) for error in misfit],
-            }
+    unfairness = {name: fit.unfairness() for name, fit in fits.items()}
+    rows = []
+    for place, network in enumerate(networks):
+        query = replace(query, network=network)
+        score, potentials = query.published_score(
+            {name: fits[name].flows[place, 1:] for name in fits},
+            {name: unfairness[name][place] for name in fits},
         )
-    return {key: np.array([row[key] for row in rows]) for key in rows[0]}
+        rows.append((query.cumulative(), query.bound(), query.gains(), score, potentials.numpy()))
+    keys = ("cumulative", "bound", "gain", "published_score", "potential")
+    measured = dict(zip(keys, map(np.array, zip(*rows, strict=True)), strict=True))
+    measured["unfairness"] = np.hstack(list(unfairness.values()))
+    measured["fit_error"] = np.column_stack([fit.error() for fit in fits.values()])
+    return measured
 
 
-def _audited(problem: EdgeProblem) -> tuple[Quantity, dict[tuple[str, str], tuple[float, float]]]:
+def _audit_cuts(
+    query: EdgeQuery, critical: tuple[str, ...], seed: int, n_jobs: int | None, end: float
+) -> tuple[Quantity, dict[Edge, tuple[float, float]]]:
     """M*_NE, and how far each cut lowers it, with the reach of both audits' intervals."""
 
-    def non_exempt(network: Network) -> tuple[Quantity, float]:
-        scm = network.scm(problem.output)
+    def non_exempt(edges: list[Edge]) -> tuple[Quantity, float]:
+        scm = query.network.cut(edges).scm(query.output)
         if scm.output is None:
             raise CausalExemptError(
-                f"critical: M*_NE needs {quoted(network.sensitive)} to have no unprotected causes."
+                f"critical: M*_NE needs {quoted(query.network.sensitive)} to have no unprotected "
+                "causes."
             )
-        audit = audit_bits(scm, problem.critical, tol=_AUDIT_TOL, seed=problem.seed)
+        seconds = max(end - time.time(), 1e-3)
+        audit = audit_bits(scm, critical, tol=_AUDIT_TOL, seed=seed, time_limit=seconds)
         bits = audit.estimates["non_exempt"]
-        return bits, max(abs(end - bits.value) for end in bits.interval())
+        return bits, max(abs(limit - bits.value) for limit in bits.interval())
 
-    before, reach = non_exempt(problem.network)
+    before, reach = non_exempt([])
+    edges = query.network.unfair_edges
+    audits = each(non_exempt, [[edge] for edge in edges], n_jobs)
     changes = {}
-    with progress("Auditing each cut", len(problem.network.unfair_edges)) as advance:
-        for edge in problem.network.unfair_edges:
-            after, other = non_exempt(problem.network.cut([edge]))
-            changes[edge] = before.value - after.value, reach + other
+    with progress("Auditing each cut", len(edges)) as advance:
+        for edge, (after, other_reach) in zip(edges, audits, strict=True):
+            changes[edge] = (before.value - after.value, reach + other_reach)
             advance(1)
     return before, changes
-
-
-def _notes(problem: EdgeProblem, blocked: bool, audited: bool) -> list[str]:
-    network, notes = problem.network, []
-    if blocked:
-        empty = [name for name in problem.targets if not network.joints[name].all()]
-        cause = f"some settings of {quoted(empty)} and its parents have probability 0"
-        notes.append(
-            "There is no potential, priority or published score, because "
-            f"{cause if empty else 'they are too large to hold'}. The rest does not need them."
-        )
-    if inner := [f"{a} -> {b}" for a, b in network.unfair_edges if b in network.sensitive]:
-        notes.append(f"{quoted(inner)} joins protected nodes, and is taken as a causal edge.")
-    if audited:
-        notes.append(
-            "M*_NE is that of the nodes' tables, with one latent for each node. How a node would "
-            "change for the same person is an assumption, the coupling, that no data can check."
-        )
-    return notes

@@ -1,85 +1,112 @@
 """The network of a DAG and a table: each node's frequencies given its parents."""
 
-from __future__ import annotations
-
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from numbers import Real
 from typing import Any
 
+import networkx as nx
 import numpy as np
 import torch
 
-from causalexempt.edges.network import MAX_LEVELS, Network, check_table_size
-from causalexempt.errors import CausalExemptError, as_names, check_known, quoted
+from causalexempt.edges.network import (
+    DRAWS,
+    MAX_LEVELS,
+    EstimatedNetwork,
+    Network,
+    check_table_size,
+)
+from causalexempt.errors import CausalExemptError, as_names, check_known, one_name, quoted
 from causalexempt.estimates.contrast import level_name
-from causalexempt.tables.cells import Cells
+from causalexempt.tables.cells import Cells, column_names, read_cells
 from causalexempt.tables.dag import as_dag, causal_order
+from causalexempt.tables.numbers import read_bins
 from causalexempt.tables.options import option
 from causalexempt.tables.source import find_column
 
 
-class Frequencies:
-    levels: dict[str, tuple[Any, ...]]
-    unordered: frozenset[str]
-    counts: dict[str, np.ndarray]
-
-    def __init__(
-        self, graph: Any, cells: Cells, protected: str | Iterable[str], smoothing: float
-    ) -> None:
-        dag, frame = as_dag(graph), cells.frame
-        self.sensitive = as_names(protected, "protected")
-        self.parents = {
-            name: tuple(parent for parent in parents if dag.has_edge(parent, name))
-            for name, parents in causal_order(dag, self.sensitive).items()
-        }
-        if not isinstance(smoothing, Real) or not 0 <= smoothing < math.inf:
-            raise CausalExemptError(f"smoothing must be a count of 0 or more, not {smoothing!r}.")
+def of_table(
+    graph: Any,
+    data: Any,
+    seed: int,
+    protected: str | Iterable[str],
+    counts: str | None,
+    bins: Mapping[str, Any] | None,
+    smoothing: float,
+    missing: str,
+    **file_options: Any,
+) -> EstimatedNetwork:
+    """The draws are from the Bayesian bootstrap, in which an empty cell stays empty."""
+    dag = as_dag(graph)
+    if not isinstance(smoothing, Real) or not 0 <= smoothing < math.inf:
+        raise CausalExemptError(f"smoothing must be a count of 0 or more, not {smoothing!r}.")
+    _check_observed(dag, column_names(data, **file_options))
+    cells = read_cells(
+        data,
+        dict.fromkeys(dag, "graph"),
+        counts=None if counts is None else one_name(counts, "counts"),
+        bands=read_bins(bins, list(dag)),
+        missing=missing,
+        **file_options,
+    )
+    sensitive = as_names(protected, "protected")
+    parents = {
+        name: tuple(cause for cause in causes if dag.has_edge(cause, name))
+        for name, causes in causal_order(dag, sensitive).items()
+    }
+    levels = {}
+    for name, column in cells.frame.items():
+        levels[name] = tuple(column.cat.categories.tolist())
         # A missing value that was kept has the code -1, which is the last level.
-        self.levels = {
-            name: (*column.cat.categories.tolist(), *([level_name(None)] if column.hasnans else []))
-            for name, column in frame.items()
-        }
-        self.unordered = frozenset(
-            name
-            for name, levels in self.levels.items()
-            if len(levels) > 2 and cells.kinds[name] == "labels"
-        )
-        self.counts = {}
-        for name, parents in self.parents.items():
-            if len(self.levels[name]) > MAX_LEVELS:
-                raise CausalExemptError(
-                    f"Column {name!r} has {len(self.levels[name]):,} values, and the edge method "
-                    f"needs discrete nodes of at most {MAX_LEVELS}. Cut it with {option('bins')}."
-                )
-            shape = [len(self.levels[node]) for node in (*parents, name)]
-            check_table_size(name, math.prod(shape))
-            counts = np.full(shape, float(smoothing))
-            np.add.at(counts, tuple(frame[n].cat.codes for n in (*parents, name)), cells.people)
-            if not counts.sum(-1).all():
-                unseen = zip(parents, np.argwhere(counts.sum(-1) == 0)[0], strict=True)
-                shown = ", ".join(f"{node} = {self.levels[node][at]!r}" for node, at in unseen)
-                raise CausalExemptError(
-                    f"Nobody has {shown}, so the table of {name!r} has a gap. Set "
-                    f"{option('smoothing')} to 1 to add a person to every cell, or merge levels."
-                )
-            self.counts[name] = counts
+        if column.hasnans:
+            levels[name] += (level_name(None),)
+    unordered = [name for name in dag if len(levels[name]) > 2 and cells.kinds[name] == "labels"]
+    tallies = {name: _tally(cells, [*parents[name], name], levels, smoothing) for name in parents}
 
-    def network(self, rng: np.random.Generator | None = None) -> Network:
-        """With ``rng``, a draw of the Bayesian bootstrap. An empty cell stays empty."""
+    def network(weigh: Callable[[np.ndarray], np.ndarray]) -> Network:
         tables = {}
-        for name, counts in self.counts.items():
-            weights = counts if rng is None else rng.gamma(counts) + 1e-300 * (counts > 0)
+        for name, tally in tallies.items():
+            weights = weigh(tally)
             tables[name] = torch.tensor(weights / weights.sum(-1, keepdims=True))
-        return Network(self.parents, tables, self.levels, self.sensitive, self.unordered)
+        return Network(parents, tables, levels, sensitive, unordered)
+
+    rng = np.random.default_rng(seed)
+    draws = [network(lambda tally: rng.gamma(tally) + 1e-300 * (tally > 0)) for _ in range(DRAWS)]
+    notes = list(cells.notes)
+    if smoothing:
+        notes.append(f"{smoothing:g} was added to every count.")
+    return EstimatedNetwork(network(np.asarray), "table", draws, notes)
 
 
-def check_observed(graph: Any, columns: Iterable[str]) -> None:
-    dag, known = as_dag(graph), list(columns)
+def _tally(
+    cells: Cells, family: list[str], levels: Mapping[str, tuple[Any, ...]], smoothing: float
+) -> np.ndarray:
+    """The people at each combination of the levels of a node's parents, and then of the node."""
+    *parents, name = family
+    shape = [len(levels[node]) for node in family]
+    if shape[-1] > MAX_LEVELS:
+        raise CausalExemptError(
+            f"Column {name!r} has {shape[-1]:,} values, and the edge method needs discrete nodes "
+            f"of at most {MAX_LEVELS}. Cut it with {option('bins')}."
+        )
+    check_table_size(name, math.prod(shape))
+    tally = np.full(shape, float(smoothing))
+    np.add.at(tally, tuple(cells.frame[node].cat.codes for node in family), cells.people)
+    if not tally.sum(-1).all():
+        unseen = zip(parents, np.argwhere(tally.sum(-1) == 0)[0], strict=True)
+        shown = ", ".join(f"{node} = {levels[node][code]!r}" for node, code in unseen)
+        raise CausalExemptError(
+            f"Nobody has {shown}, so the table of {name!r} has a gap. Set {option('smoothing')} "
+            "to 1 to add a person to every cell, or merge levels."
+        )
+    return tally
+
+
+def _check_observed(dag: nx.DiGraph, columns: list[str]) -> None:
     for name in dag:
-        if not find_column(known, name) and dag.out_degree(name) > 1:
+        if not find_column(columns, name) and dag.out_degree(name) > 1:
             try:
-                check_known([name], known, kind="column", argument="graph")
+                check_known([name], columns, kind="column", argument="graph")
             except CausalExemptError as error:
                 raise CausalExemptError(
                     f"{error} Without one it is a hidden confounder of "

@@ -1,50 +1,92 @@
-"""A node's table as a function f of its flows, and the unfairness that f gives each edge.
+"""A node's table as a function f of its flows, and the unfairness that f gives each edge."""
 
-Everything has a first axis over which fits are independent. Flows are ``(fit, flow, row, level)``
-with the fair flow first, and tables are ``(fit, row, level)``.
-"""
-
-from __future__ import annotations
-
+import time
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 import torch
 from scipy.optimize import nnls
 from torch import Tensor
 
-STEPS = 2000
+from causalexempt.edges.flows import all_flows
+from causalexempt.edges.network import Network
+from causalexempt.parallel import each
+from causalexempt.progress import progress
+
+# The paper trains with Adam's defaults. These two numbers are our choice, which the manual states.
+_STEPS = 2000
 _HIDDEN = 16
 
 
-class LinearMapping:
+class FlowMapping:
+    """One node's f, fitted apart in each of some networks. Training stops at the time ``end``.
+
+    Attributes
+    ----------
+    flows
+        ``(network, flow, row, level)``, with the fair flow first.
+    tables, joints
+        ``(network, row, level)``.
+    """
+
+    parameters: list[Tensor]
+
+    def __init__(self, name: str, networks: list[Network], seeds: list[int], end: float) -> None:
+        self.flows = torch.stack([all_flows(network, name) for network in networks]).flatten(2, -2)
+        self.tables = torch.stack([network.tables[name] for network in networks]).flatten(1, -2)
+        self.joints = torch.stack([network.joints[name] for network in networks]).flatten(1, -2)
+        self.fit(seeds, end)
+
+    def fit(self, seeds: list[int], end: float) -> None:
+        raise NotImplementedError
+
+    def __call__(self, flows: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    def unfairness(self) -> Tensor:
+        """Definition 11, ``(network, edge)``: sum P(x, pa) |f - f without K's flow| / flow_K."""
+        whole = self(self.flows)
+        edges = []
+        for source in range(1, self.flows.shape[1]):
+            change = whole - self(self.flows.index_fill(1, torch.tensor(source), 0))
+            edges.append((self.joints * change.abs() / self.flows[:, source]).sum((1, 2)))
+        return torch.stack(edges, 1)
+
+    def error(self) -> Tensor:
+        return (self(self.flows) - self.tables).square().mean((1, 2))
+
+
+class LinearMapping(FlowMapping):
     """f = sum_K w_K flow_K, with the weights on the simplex that are best by least squares."""
 
-    def __init__(self, flows: Tensor, tables: Tensor, seeds: Sequence[int]) -> None:
-        pairs = zip(flows.flatten(2).numpy(), tables.flatten(1).numpy(), strict=True)
-        self.parameters = [torch.tensor(np.array([_nearest_mixture(*pair) for pair in pairs]))]
+    def fit(self, seeds: list[int], end: float) -> None:
+        weights = map(
+            _nearest_mixture, self.flows.flatten(2).numpy(), self.tables.flatten(1).numpy()
+        )
+        self.parameters = [torch.tensor(np.array(list(weights)))]
 
     def __call__(self, flows: Tensor) -> Tensor:
         return (self.parameters[0][..., None, None] * flows).sum(1)
 
-    def unfairness(self, flows: Tensor, joints: Tensor) -> Tensor:
+    def unfairness(self) -> Tensor:
         """Definition 11 comes to the weight itself."""
         return self.parameters[0][:, 1:]
 
 
-class Neural:
-    """f is a softmax of 16 tanh units, trained by Adam from a seed of each fit's own."""
+class NeuralMapping(FlowMapping):
+    """f is a softmax of 16 tanh units, trained by Adam from a seed for each network."""
 
-    def __init__(self, flows: Tensor, tables: Tensor, seeds: Sequence[int]) -> None:
-        inputs, outputs = flows.shape[1] * flows.shape[3], flows.shape[3]
-        shapes = [(inputs, _HIDDEN), (1, _HIDDEN), (_HIDDEN, outputs), (1, outputs)]
-        reaches = np.array([inputs, inputs, _HIDDEN, _HIDDEN]) ** -0.5
+    def fit(self, seeds: list[int], end: float) -> None:
+        _, sources, _, levels = self.flows.shape
         rngs = list(map(np.random.default_rng, seeds))
-        self.parameters = [
-            torch.tensor(np.array([rng.uniform(-reach, reach, shape) for rng in rngs]))
-            for shape, reach in zip(shapes, reaches, strict=True)
-        ]
-        descend(self.parameters, lambda: (self(flows) - tables).square().mean((1, 2)).sum())
+        self.parameters = []
+        for inputs, outputs in ((sources * levels, _HIDDEN), (_HIDDEN, levels)):
+            # Weights and then shifts, which start as in torch.nn.Linear.
+            for rows in (inputs, 1):
+                start = np.array([rng.uniform(-1, 1, (rows, outputs)) for rng in rngs])
+                self.parameters.append(torch.tensor(start / inputs**0.5))
+        descend(self.parameters, lambda: self.error().sum(), end)
 
     def __call__(self, flows: Tensor) -> Tensor:
         first, shift, second, last = self.parameters
@@ -52,27 +94,38 @@ class Neural:
         # With the levels first, torch's softmax is many times faster.
         return last.baddbmm(hidden, second).movedim(2, 0).softmax(0).movedim(0, 2)
 
-    def unfairness(self, flows: Tensor, joints: Tensor) -> Tensor:
-        """Definition 11: sum P(x, pa) |f - f with K's flow zeroed| / flow_K."""
-        whole, found = self(flows), []
-        for k in range(1, flows.shape[1]):
-            zeroed = flows * (torch.arange(flows.shape[1]) != k)[:, None, None]
-            found.append((joints * (whole - self(zeroed)).abs() / flows[:, k]).sum((1, 2)))
-        return torch.stack(found, 1)
+
+MAPPINGS: dict[str, type[FlowMapping]] = {"linear": LinearMapping, "neural": NeuralMapping}
 
 
-MAPPINGS: dict[str, type[LinearMapping | Neural]] = {"linear": LinearMapping, "neural": Neural}
+def fit_mappings(
+    mapping: str,
+    names: list[str],
+    networks: list[Network],
+    seeds: list[int],
+    n_jobs: int | None,
+    end: float,
+) -> dict[str, FlowMapping]:
+    fit = partial(MAPPINGS[mapping], networks=networks, seeds=seeds, end=end)
+    fits = {}
+    with progress("Fitting each node", len(names)) as advance:
+        for name, fitted in zip(names, each(fit, names, n_jobs), strict=True):
+            fits[name] = fitted
+            advance(1)
+    return fits
 
 
-def descend(parameters: Sequence[Tensor], loss: Callable[[], Tensor]) -> None:
-    optimizer = torch.optim.Adam([own.requires_grad_() for own in parameters], fused=True)
+def descend(parameters: Sequence[Tensor], loss: Callable[[], Tensor], end: float) -> None:
+    optimizer = torch.optim.Adam([tensor.requires_grad_() for tensor in parameters], fused=True)
     with torch.enable_grad():
-        for _ in range(STEPS):
+        for _ in range(_STEPS):
+            if time.time() > end:
+                break
             optimizer.zero_grad()
             loss().backward()
             optimizer.step()
-    for own in parameters:
-        own.requires_grad_(False)
+    for tensor in parameters:
+        tensor.requires_grad_(False)
 
 
 def _nearest_mixture(flows: np.ndarray, table: np.ndarray) -> np.ndarray:

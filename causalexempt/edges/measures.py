@@ -1,126 +1,135 @@
 """Cumulative unfairness, what bounds it, and what cutting each edge does to it."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import isfinite
 
 import torch
 from torch import Tensor
 
-from causalexempt.edges.contraction import Factor, contract
-from causalexempt.edges.network import Edge, Network
+from causalexempt.edges.contraction import Factor, NodeTables, contract, with_gradient
+from causalexempt.edges.network import Network
+from causalexempt.errors import CausalExemptError
+from causalexempt.results.edges import EdgeAnalysis
 
 
 @dataclass(frozen=True)
 class EdgeQuery:
-    """The group s and the outcome y, as the code of each node's level."""
+    """How being in the group s moves the outcome y in a network.
 
+    Attributes
+    ----------
+    group, outcome
+        The code of each node's level.
+    output
+        The node that an audit of the network, or of its repair, takes as the output.
+    """
+
+    network: Network
     group: Mapping[str, int]
     outcome: Mapping[str, int]
+    output: str
 
-    def shares(self, network: Network) -> tuple[Tensor, Tensor]:
-        """P(s'), and the table that is 1 at s."""
-        shares = network.marginal(tuple(self.group))
-        chosen = torch.zeros_like(shares)
-        chosen[tuple(self.group.values())] = 1
-        return shares, chosen
+    @cached_property
+    def shares(self) -> Tensor:
+        """P(s')."""
+        return self.network.marginal(tuple(self.group))
 
-    def evidence(self, network: Network) -> list[Factor]:
-        return [
-            ((name,), (torch.arange(len(network.levels[name])) == code).double())
+    @cached_property
+    def other_shares(self) -> Tensor:
+        """P(s'), but 0 at s."""
+        shares = self.shares.clone()
+        shares[tuple(self.group.values())] = 0
+        return shares
+
+    @cached_property
+    def causes(self) -> NodeTables:
+        """The tables that matter to the outcome, once the group is set."""
+        return self.network.ancestry(self.outcome, self.group)
+
+    def outcome_rate(self) -> float:
+        return float(self._chance(self.network.ancestry(self.outcome)))
+
+    def cumulative(self) -> float:
+        """C = sum_s' P(s') [P(y | do(s)) - P(y | do(s'))]."""
+        return float(self._cumulative(self.causes))
+
+    def bound(self) -> float:
+        """(1 - P(s)) sum_V max_{s', z} TV(P(V | s, z), P(V | s', z)), which is at least |C|."""
+        distances = [
+            (table - self._at(self.group, name, table)).abs().sum(-1).max() / 2
+            for name, table in self.causes.items()
+        ]
+        return float(self.other_shares.sum() * sum(distances))
+
+    def gains(self) -> list[float]:
+        """|C| - |C after the cut| by edge. C is linear in each table, so one gradient serves."""
+        before, slopes = with_gradient(self._cumulative, self.causes)
+        behind = self.network.ancestry(self.group)
+        gains = []
+        for source, target in self.network.unfair_edges:
+            repaired = self.network.cut([(source, target)])
+            after = before
+            if target in behind:
+                # This cut moves P(s') too.
+                after = replace(self, network=repaired).cumulative()
+            elif target in slopes:
+                change = repaired.tables[target] - self.causes[target]
+                after += float((slopes[target] * change).sum())
+            gains.append(abs(before) - abs(after))
+        return gains
+
+    def published_score(self, flows: NodeTables, unfairness: NodeTables) -> tuple[float, Tensor]:
+        """Theorem 12's C_upper, which is no bound, and each edge's potential (Definition 14).
+
+        Both arguments have a row for each unfair edge into a node. NaN if a probability in the
+        denominator is 0.
+        """
+
+        def upper(weights: NodeTables) -> Tensor:
+            tables = {}
+            for name, table in self.network.tables.items():
+                if name in self.group:
+                    continue
+                if name in weights:
+                    # The sum never meets the cells of other outcomes, where P(v, pa) may be 0.
+                    joint = self._at(self.outcome, name, self.network.joints[name])
+                    table = torch.tensordot(weights[name], flows[name], 1).view(table.shape) / joint
+                    table = table + self._at(self.group, name, table)
+                tables[name] = table
+            return self._chance(tables, (tuple(self.group), self.other_shares))
+
+        score, slopes = with_gradient(upper, unfairness)
+        potentials = torch.cat(list(slopes.values()))
+        if not isfinite(score):
+            return torch.nan, potentials * torch.nan
+        return score, potentials if score > 0 else -potentials.abs()
+
+    def _chance(self, tables: NodeTables, *weights: Factor) -> Tensor:
+        """The sum of the product of the tables and the weights, over the worlds that have y."""
+        evidence = [
+            ((name,), torch.eye(len(self.network.levels[name])).double()[code])
             for name, code in self.outcome.items()
         ]
+        return contract([*weights, *self.network.factors(tables), *evidence])
 
-    def at_group(self, network: Network, name: str, table: Tensor) -> Tensor:
-        """A node's table with s in place of its parents in S."""
-        for axis, parent in enumerate(network.parents[name]):
-            if parent in self.group:
-                table = table.narrow(axis, self.group[parent], 1)
+    def _cumulative(self, tables: NodeTables) -> Tensor:
+        contrast = -self.shares
+        contrast[tuple(self.group.values())] += 1
+        return self._chance(tables, (tuple(self.group), contrast))
+
+    def _at(self, codes: Mapping[str, int], name: str, table: Tensor) -> Tensor:
+        """A node's table at these levels of its family, each as an axis of length 1."""
+        for axis, node in enumerate(self.network.family(name)):
+            if node in codes:
+                table = table.narrow(axis, codes[node], 1)
         return table
 
 
-def outcome_rate(network: Network, question: EdgeQuery) -> float:
-    tables = network.ancestry(question.outcome)
-    return float(contract([*network.factors(tables), *question.evidence(network)]))
-
-
-def cumulative(network: Network, question: EdgeQuery) -> float:
-    """C = sum_s' P(s') [P(y | do(s)) - P(y | do(s'))]."""
-    return float(_cumulative(network, question, network.ancestry(question.outcome, question.group)))
-
-
-def _cumulative(network: Network, question: EdgeQuery, tables: Mapping[str, Tensor]) -> Tensor:
-    shares, chosen = question.shares(network)
-    contrast = (tuple(question.group), chosen - shares)
-    return contract([contrast, *network.factors(tables), *question.evidence(network)])
-
-
-def bound(network: Network, question: EdgeQuery) -> float:
-    """(1 - P(s)) sum_V max_{s', z} TV(P(V | s, z), P(V | s', z)), which is at least |C|."""
-    shares, chosen = question.shares(network)
-    distances = [
-        (table - question.at_group(network, name, table)).abs().sum(-1).max() / 2
-        for name, table in network.ancestry(question.outcome, question.group).items()
-    ]
-    return float((shares * (1 - chosen)).sum() * sum(distances))
-
-
-def gains(network: Network, question: EdgeQuery) -> dict[Edge, float]:
-    """|C| - |C after the cut|. C is linear in each table, so one gradient gives them all."""
-    tables = network.ancestry(question.outcome, question.group)
-    tables = {name: table.clone().requires_grad_() for name, table in tables.items()}
-    with torch.enable_grad():
-        value = _cumulative(network, question, tables)
-        slopes = dict(zip(tables, torch.autograd.grad(value, list(tables.values())), strict=True))
-    before, behind, found = float(value.detach()), network.ancestry(question.group), {}
-    for edge in network.unfair_edges:
-        target, after = edge[1], before
-        if target in behind:
-            # This cut moves P(s') too.
-            after = cumulative(network.cut([edge]), question)
-        elif target in slopes:
-            after += float(
-                (slopes[target] * (network.without(edge) - network.tables[target])).sum()
-            )
-        found[edge] = abs(before) - abs(after)
-    return found
-
-
-def published_score(
-    network: Network,
-    question: EdgeQuery,
-    flows: Mapping[str, Tensor],
-    unfairness: Mapping[str, Tensor],
-) -> tuple[float, dict[str, Tensor]]:
-    """Theorem 12's C_upper, which is no bound, and each edge's potential (Definition 14).
-
-    Both arguments have a row for each unfair edge into a node. NaN if a probability in the
-    denominator is 0.
-    """
-    weights = {name: own.clone().requires_grad_() for name, own in unfairness.items()}
-    tables = {name: own for name, own in network.tables.items() if name not in question.group}
-    shares, chosen = question.shares(network)
-    with torch.enable_grad():
-        for name in tables.keys() & weights.keys():
-            ratios = flows[name] / _denominator(network, question, name)
-            summed = torch.tensordot(weights[name], ratios, 1)
-            tables[name] = question.at_group(network, name, summed) + summed
-        others = (tuple(question.group), shares * (1 - chosen))
-        score = contract([others, *network.factors(tables), *question.evidence(network)])
-        slopes = [torch.zeros_like(own) for own in weights.values()]
-        if score.requires_grad:
-            slopes = list(torch.autograd.grad(score, [*weights.values()], materialize_grads=True))
-    if not score.isfinite():
-        return torch.nan, {name: own * torch.nan for name, own in unfairness.items()}
-    potentials = (slope if score > 0 else -slope.abs() for slope in slopes)
-    return float(score.detach()), dict(zip(weights, potentials, strict=True))
-
-
-def _denominator(network: Network, question: EdgeQuery, name: str) -> Tensor:
-    """P(v, pa), with 1 in the cells of other outcomes, which the sum never meets."""
-    joint = network.joints[name]
-    for axis, node in enumerate(network.family(name)):
-        if node in question.outcome:
-            joint = joint.narrow(axis, question.outcome[node], 1).expand_as(joint)
-    return joint
+def query_of(analysis: EdgeAnalysis) -> EdgeQuery:
+    if not isinstance(analysis, EdgeAnalysis):
+        raise CausalExemptError(
+            f"Expected the result of ce.edges.analyze, not {type(analysis).__name__}."
+        )
+    return analysis.network

@@ -1,8 +1,8 @@
 """The network of an SCM: its discrete sites, with each single-child latent summed out."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Collection, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable
+from dataclasses import replace
+from itertools import chain
 from math import prod
 from typing import Any
 
@@ -10,174 +10,205 @@ import networkx as nx
 import numpy as np
 import torch
 
-from causalexempt.edges.network import MAX_LEVELS, Network, check_table_size
+from causalexempt.audits.draws import Draws
+from causalexempt.audits.query import unpacked
+from causalexempt.edges.network import (
+    DRAWS,
+    MAX_LEVELS,
+    EstimatedNetwork,
+    Network,
+    check_table_size,
+)
 from causalexempt.errors import CausalExemptError, quoted
 from causalexempt.scm.api import scm_of
+from causalexempt.scm.roles.assumptions import predictor_notes
 from causalexempt.scm.roles.model import Model
 from causalexempt.scm.structure.grid import Grid
-from causalexempt.scm.values.sites import Values, noise_rows
+from causalexempt.scm.values.sites import Values, noise_rows, take
 from causalexempt.scm.values.sobol import noise_in
 
-_MOST_RUNS, _MOST_POINTS, _FEWEST_POINTS = 2**22, 2**16, 2**8
-_MOST_AT_ONCE = 2**13
+# Limits on work: the runs for one table, and the Sobol points for one of its rows.
+_MAX_RUNS = 2**22
+_POINTS_RANGE = (2**8, 2**16)
 
 
-class Reading:
-    """Which sites are nodes, and which are only noise.
+def of_model(subject: Any, named: Collection[str]) -> EstimatedNetwork:
+    """Of an SCM or a posterior. The ``named`` sites are nodes, whatever they look like."""
+    record, model = unpacked(subject)
+    model.check_fitted()
+    drawn = [name for name, site in model.sites.items() if site.latents]
+    hidden = [name for name in drawn if record and name not in record.observations.values]
+    tabulator = SiteTabulator(model, named, hidden)
+    network = tabulator.network(model)
+    notes = list(predictor_notes(model))
+    method = "quadrature" if tabulator.errors else "exact"
+    draws = []
+    if record is not None:
+        method = "posterior"
+        notes += record.diagnostics.problems
+        for draw in Draws.of(record, DRAWS).draws:
+            draws.append(tabulator.network(model.with_parameters(draw.parameters)))
+        means = {}
+        for name, levels in network.levels.items():
+            if any(other.levels[name] != levels for other in draws):
+                raise CausalExemptError(
+                    f"The values of {name!r} change with the parameters, so it is not discrete."
+                )
+            means[name] = torch.stack([other.tables[name] for other in draws]).mean(0)
+        network = replace(network, tables=means)
+    summed = list(chain(*tabulator.summed.values()))
+    if summed:
+        notes.append(f"{quoted(summed)} count as noise, each summed into its only child.")
+    error = sum(tabulator.errors.values())
+    if error:
+        notes.append(
+            f"The tables of {quoted(tabulator.errors)} were integrated to about {error:.1g}."
+        )
+    return EstimatedNetwork(network, method, draws, notes, error, model.output)
 
-    ``named`` are nodes whatever they look like. ``hidden`` had no column when the model was fitted.
+
+class SiteTabulator:
+    """Makes the table of each site that is a node. ``hidden`` sites had no column in the fit.
+
+    Attributes
+    ----------
+    parents, summed
+        Each node's parents that are nodes, and those that are only noise.
+    errors
+        The most that a probability may be off, for each table that had to be integrated.
     """
 
-    def __init__(self, model: Model, named: Collection[str], hidden: Collection[str] = ()) -> None:
-        graph, sites = scm_of(model).graph, model.sites
-        kept = {*named, *model.protected, *model.levels, model.output} - set(hidden)
-        kept |= set(model.features if model.predictor else ())
-        loose = [n for n in sites if n not in kept and sites[n].latents and not graph.in_degree(n)]
-        noise = {n for n in loose if n in hidden or not _is_listable(model, n)}
+    def __init__(self, model: Model, named: Collection[str], hidden: list[str]) -> None:
+        graph = scm_of(model).graph
+        kept = {*named, *model.protected, *model.levels, model.output}.difference(hidden)
+        if model.predictor:
+            kept.update(model.features)
+        roots = [
+            name
+            for name, site in model.sites.items()
+            if name not in kept and site.latents and not graph.in_degree(name)
+        ]
+        noise = {name for name in roots if name in hidden or not _is_listable(model, name)}
         for name in [*noise, *hidden]:
             if graph.out_degree(name) > 1:
                 raise CausalExemptError(
-                    f"Site {name!r} is a hidden confounder of {quoted(graph.successors(name))}. "
-                    "The edge method needs every common cause to be an observed, discrete node."
+                    f"Site {name!r} is a hidden confounder of {quoted(graph[name])}. The edge "
+                    "method needs every common cause to be an observed, discrete node."
                 )
         # A coin is the noise of a deterministic child that has no other, and else a node.
-        for name in loose:
-            children = list(graph.successors(name))
-            if len(children) == 1 and not sites[children[0]].latents:
-                other_noise = set(graph.predecessors(children[0])) & noise
+        for name in roots:
+            children = list(graph[name])
+            if len(children) == 1 and not model.sites[children[0]].latents:
+                other_noise = noise.intersection(graph.pred[children[0]])
                 if all(_is_listable(model, other) for other in other_noise):
                     noise.add(name)
-        order = nx.lexicographical_topological_sort(graph, list(graph).index)
-        self.parents = {
-            name: tuple(p for p in graph.predecessors(name) if p not in noise)
-            for name in order
-            if name not in noise
-        }
-        self.summed = {
-            name: [p for p in graph.predecessors(name) if p in noise] for name in self.parents
-        }
-        #: The most that a probability may be off, for each table that had to be integrated.
+        self.parents = {}
+        self.summed = {}
+        for name in nx.lexicographical_topological_sort(graph, list(graph).index):
+            if name not in noise:
+                self.parents[name] = tuple(site for site in graph.pred[name] if site not in noise)
+                self.summed[name] = [site for site in graph.pred[name] if site in noise]
         self.errors: dict[str, float] = {}
 
     def network(self, model: Model) -> Network:
-        values: dict[str, np.ndarray] = {}
-        tables: dict[str, np.ndarray] = {}
+        values: Values = {}
+        tables = {}
         for name, parents in self.parents.items():
             site = model.sites.get(name)
-            decided = name == model.output and bool(model.cuts or model.predictor)
-            if decided and any(name in own for own in self.parents.values()):
-                raise CausalExemptError(f"The output {name!r} has a threshold, so it must be last.")
-            if (
-                site
-                and not decided
-                and (site.size > 1 or (site.latents and not _is_listable(model, name)))
-            ):
-                raise _continuous(name)
+            levels = site and site.levels
             shape = [len(values[parent]) for parent in parents]
-            check_table_size(name, prod(shape) * ((site and site.levels) or 2))
-            if site and site.levels and site.latents and not (decided or self.summed[name]):
-                values[name] = np.arange(site.levels, dtype=float)
+            check_table_size(name, prod(shape) * (levels or 2))
+            decided = _is_decision(model, name)
+            if decided and name in chain(*self.parents.values()):
+                raise CausalExemptError(f"The output {name!r} has a threshold, so it must be last.")
+            sampled = not decided and site and site.latents
+            is_vector = not decided and site and site.size > 1
+            if is_vector or (sampled and not _is_listable(model, name)):
+                raise _continuous(name)
+            # Each row of the table is one setting of the parents.
+            grids = np.meshgrid(*(values[parent] for parent in parents), indexing="ij")
+            rows = {
+                parent: grid.reshape(-1, 1) for parent, grid in zip(parents, grids, strict=True)
+            }
+            if sampled and levels and not self.summed[name]:
+                values[name] = np.arange(levels, dtype=float)
+                table = _by_density(model, name, values[name], rows, prod(shape))
             else:
-                values[name], table = self._counted(model, name, values, decided)
-                tables[name] = table.reshape(*shape, -1)
-        tables |= self._read(model, [name for name in values if name not in tables], values)
+                values[name], table = self._by_running(model, name, rows, prod(shape))
+            tables[name] = torch.tensor(table.reshape(*shape, -1)).contiguous()
         return Network(
-            parents=self.parents,
-            tables={name: torch.tensor(tables[name], dtype=torch.float64) for name in values},
-            levels={name: _labels(model, name, own) for name, own in values.items()},
-            sensitive=model.protected,
-            unordered=frozenset(n for n, used in model.couplings.items() if used == "gumbel"),
+            self.parents,
+            tables,
+            {name: _labels(model, name, values[name]) for name in values},
+            model.protected,
+            [name for name, coupling in model.couplings.items() if coupling == "gumbel"],
         )
 
-    def _read(self, model: Model, names: list[str], values: Values) -> dict[str, np.ndarray]:
-        """Tables straight from the distributions. One run serves many sites, if it can."""
-        together = nx.Graph()
-        for name in names:
-            together.update(nx.complete_graph(self.parents[name]))
-        # Parents that share no child can share an axis of the grid.
-        axis = nx.greedy_color(together)
-        shape = [1] * (max(axis.values(), default=0) + 1)
-        for parent, at in axis.items():
-            shape[at] = max(shape[at], len(values[parent]))
-        if prod(shape) > _MOST_AT_ONCE and len(names) > 1:
-            halves = names[: len(names) // 2], names[len(names) // 2 :]
-            return self._read(model, halves[0], values) | self._read(model, halves[1], values)
-        grid = np.indices(shape).reshape(len(shape), -1)
-        codes = {parent: grid[at] % len(values[parent]) for parent, at in axis.items()}
-        do = {parent: values[parent][own][:, None] for parent, own in codes.items()}
-        tables = {}
-        for name, rows in _probabilities(model, names, do, grid.shape[1]).items():
-            parents = self.parents[name]
-            tables[name] = np.empty([len(values[node]) for node in (*parents, name)])
-            tables[name][tuple(codes[parent] for parent in parents)] = rows if parents else rows[0]
-        return tables
-
-    def _counted(
-        self, model: Model, name: str, values: Values, decided: bool
+    def _by_running(
+        self, model: Model, name: str, rows: Values, count: int
     ) -> tuple[np.ndarray, np.ndarray]:
         """A site's values, and its table from running it on each setting of its noise."""
-        structure, parents = model.structure, self.parents[name]
-        own = [model.sites[n] for n in (*self.summed[name], name) if n in model.sites]
-        latents = [latent for site in own for latent in site.latents]
-        count = prod(len(values[parent]) for parent in parents)
-        settings = np.meshgrid(*(values[parent] for parent in parents), indexing="ij")
+        decided = _is_decision(model, name)
+        sites = [model.sites[site] for site in (*self.summed[name], name) if site in model.sites]
+        latents = [latent for site in sites for latent in site.latents]
 
         def outcomes(run: Callable[..., Values], noise: np.ndarray) -> np.ndarray:
-            if noise.shape[1] * count > _MOST_RUNS:
+            if noise.shape[1] * count > _MAX_RUNS:
                 raise CausalExemptError(
                     f"Site {name!r} has too many settings of its parents and noise to list."
                 )
-            do = {
-                parent: np.repeat(setting.ravel(), noise.shape[1])[:, None]
-                for parent, setting in zip(parents, settings, strict=True)
-            }
-            found = run(np.tile(noise, count), do, model.output_sources if decided else [name])
-            return (model.decide(model.score(found)) if decided else found[name])[:, 0]
+            do = take(rows, np.arange(count).repeat(noise.shape[1]))
+            noise = np.tile(noise, count)
+            if decided:
+                return model.decide(model.score(run(noise, do, model.output_sources)))
+            return run(noise, do, [name])[name]
 
-        if exact := all(site.finite for site in own if site.latents):
-            grid = Grid(structure, latents)
+        exact = all(site.finite for site in sites if site.latents)
+        if exact:
+            grid = Grid(model.structure, latents)
 
             def sweep() -> tuple[np.ndarray, np.ndarray]:
-                _, noise, weights = next(grid.chunks(_MOST_RUNS + 1))
+                _, noise, weights = next(grid.chunks(_MAX_RUNS + 1))
                 return outcomes(grid.run, noise), weights
 
-            found, weights = grid.settle(sweep)
+            runs, weights = grid.settle(sweep)
         else:
-            points = int(
-                np.clip(1 << (_MOST_RUNS // count // 8).bit_length(), _FEWEST_POINTS, _MOST_POINTS)
-            )
-            noise = noise_in(noise_rows(latents), structure.noise_size, points, [0])
-            found, weights = outcomes(structure.run, noise), np.full(points, 1 / points)
-        found = (
-            (model.output_rounding if decided else model.rounding[name])[0]
-            .snap(found)
-            .reshape(count, -1)
-        )
-        levels = None if decided else model.sites[name].levels
-        seen = np.union1d(found, np.arange(levels or 0))
+            points = int(np.clip(1 << (_MAX_RUNS // count // 8).bit_length(), *_POINTS_RANGE))
+            noise = noise_in(noise_rows(latents), model.structure.noise_size, points, [0])
+            runs = outcomes(model.structure.run, noise)
+            weights = np.full(points, 1 / points)
+        rounding = model.output_rounding if decided else model.rounding[name]
+        runs = rounding[0].snap(runs[:, 0]).reshape(count, -1)
+        seen = np.unique(runs)
+        if not decided:
+            seen = np.union1d(seen, np.arange(model.sites[name].levels or 0))
         if len(seen) > MAX_LEVELS or np.isnan(seen).any():
             raise _continuous(name)
-        table = np.stack([(found == value) @ weights for value in seen], 1)
+        table = np.stack([(runs == value) @ weights for value in seen], 1)
         if not exact:
-            half = np.stack([(found[:, : points // 2] == value).mean(1) for value in seen], 1)
+            # The first half of the points show how far all of them may be off.
+            half = np.stack([(runs[:, : points // 2] == value).mean(1) for value in seen], 1)
             self.errors[name] = 2 * float(np.abs(half - table).max()) + 1 / points
         return seen, table
 
 
-def _probabilities(model: Model, names: Sequence[str], do: Values, count: int) -> Values:
-    """For each person, the probability of each level of these sites."""
-    found = {}
-    for name in names:
-        levels = np.arange(model.sites[name].levels or 0, dtype=float)[:, None, None]
-        asked = model.structure.ask(np.zeros((0, count)), do | {name: levels}, [(name, "log_prob")])
-        found[name] = np.exp(asked[name, "log_prob"][..., 0].T)
-    for name, rows in found.items():
-        if not np.allclose(rows.sum(1), 1):
-            raise CausalExemptError(
-                f"Site {name!r} has no valid distribution for some combination of its parents. The "
-                "edge method needs one for each, even if nobody has it."
-            )
-    return found
+def _by_density(
+    model: Model, name: str, levels: np.ndarray, rows: Values, count: int
+) -> np.ndarray:
+    """A site's table, straight from its distribution."""
+    question = (name, "log_prob")
+    do = rows | {name: levels[:, None, None]}
+    table = np.exp(model.structure.ask(np.zeros((0, count)), do, [question])[question][..., 0].T)
+    if not np.allclose(table.sum(1), 1):
+        raise CausalExemptError(
+            f"Site {name!r} has no valid distribution for some combination of its parents. The "
+            "edge method needs one for each, even if nobody has it."
+        )
+    return table
+
+
+def _is_decision(model: Model, name: str) -> bool:
+    return name == model.output and bool(model.cuts or model.predictor)
 
 
 def _is_listable(model: Model, name: str) -> bool:
@@ -192,8 +223,9 @@ def _continuous(name: str) -> CausalExemptError:
 
 
 def _labels(model: Model, name: str, values: np.ndarray) -> tuple[Hashable, ...]:
-    numbers = [int(value) if value.is_integer() else value for value in values.tolist()]
     labels: Any = model.levels.get(name)
-    if name == model.output and (model.cuts or model.predictor):
+    if _is_decision(model, name):
         labels = list(model.predictor.codes) if model.predictor else None
-    return tuple(labels[number] if labels else number for number in numbers)
+    if labels:
+        return tuple(labels[int(value)] for value in values)
+    return tuple(int(value) if value.is_integer() else value for value in values.tolist())

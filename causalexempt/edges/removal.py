@@ -1,9 +1,9 @@
 """Two ways to remove discrimination from a network, and what each costs in fidelity."""
 
-from __future__ import annotations
-
 import math
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from numbers import Real
 
@@ -13,14 +13,14 @@ import torch
 from scipy.optimize import LinearConstraint, minimize
 from torch import Tensor
 
-from causalexempt.edges import measures
-from causalexempt.edges.contraction import contract
-from causalexempt.edges.flows import all_flows
-from causalexempt.edges.mappings import MAPPINGS, descend
+from causalexempt.clock import OutOfTime, check_time, deadline_in, until
+from causalexempt.edges.contraction import NodeTables, contract
+from causalexempt.edges.mappings import FlowMapping, descend, fit_mappings
+from causalexempt.edges.measures import query_of
 from causalexempt.edges.network import Edge, Network
-from causalexempt.edges.problem import EdgeProblem
 from causalexempt.errors import CausalExemptError, check_known
 from causalexempt.estimates.intervals import Bracket
+from causalexempt.parallel import check_jobs
 from causalexempt.results.edges import EdgeAnalysis, Repair
 
 
@@ -54,22 +54,30 @@ def cut(analysis: EdgeAnalysis, edges: Iterable[Edge] | Edge | None = None) -> R
     >>> round(repair.cumulative, 4), repair.scm.graph.has_edge("R", "J")
     (0.0111, False)
     """
-    problem = EdgeProblem.of(analysis)
-    allowed = [edge for edge in problem.network.unfair_edges if edge[1] not in problem.critical]
+    network = query_of(analysis).network
+    allowed = [edge for edge in network.unfair_edges if edge[1] not in analysis.critical]
     if isinstance(edges, pd.DataFrame):
         edges = zip(edges["source"], edges["target"], strict=True)
     listed: list = allowed if edges is None else list(edges)
-    listed = [listed] if listed and all(isinstance(end, str) for end in listed) else listed
-    shown = [" -> ".join(map(str, edge)) for edge in listed]
-    known = {" -> ".join(edge): edge for edge in problem.network.unfair_edges}
-    check_known(shown, list(known), kind="unfair edge", argument="edges")
-    if exempt := [name for name in shown if known[name] not in allowed]:
-        raise CausalExemptError(f"edges: {exempt[0]!r} is exempt, since its target is critical.")
-    chosen = [edge for name, edge in known.items() if name in shown]
-    return _repair(analysis, problem.network.cut(chosen), "cut", chosen, {}, [])
+    if listed and all(isinstance(end, str) for end in listed):
+        listed = [listed]
+    asked = list(map(_shown, listed))
+    known = list(map(_shown, network.unfair_edges))
+    check_known(asked, known, kind="unfair edge", argument="edges")
+    for name in asked:
+        if name not in map(_shown, allowed):
+            raise CausalExemptError(f"edges: {name!r} is exempt, since its target is critical.")
+    chosen = [edge for edge in allowed if _shown(edge) in asked]
+    return _repair(analysis, network.cut(chosen).tables, "cut", chosen, {}, [])
 
 
-def optimize(analysis: EdgeAnalysis, gamma: float = 1.0) -> Repair:
+def optimize(
+    analysis: EdgeAnalysis,
+    gamma: float = 1.0,
+    *,
+    n_jobs: int | None = None,
+    time_limit: float | None = None,
+) -> Repair:
     """Minimise the edges' unfairness plus ``gamma`` times the joint distribution's squared error.
 
     Each node with an unfair edge gets its fitted mapping in place of its table, unless it is
@@ -81,6 +89,12 @@ def optimize(analysis: EdgeAnalysis, gamma: float = 1.0) -> Repair:
         The result of ``ce.edges.analyze``.
     gamma : float, default=1.0
         The weight of the squared error. Larger values keep closer to the original model.
+    n_jobs : int, optional
+        Worker processes that share each node's first fit, or -1 for every core. By default one,
+        or as ``joblib.parallel_config`` says. Their number does not change the answer.
+    time_limit : float, optional
+        Seconds after which to return the repair as far as it has got, with a note. Its figures are
+        still exact.
 
     Returns
     -------
@@ -97,103 +111,119 @@ def optimize(analysis: EdgeAnalysis, gamma: float = 1.0) -> Repair:
     Ravishankar, Malviya and Ravindran (2021), "A Causal Approach for Unfair Edge Prioritization and
     Discrimination Removal", Algorithm 3.
     """
-    problem = EdgeProblem.of(analysis)
+    end = deadline_in(time_limit)
+    network = query_of(analysis).network
     if not isinstance(gamma, Real) or not 0 <= gamma < math.inf:
         raise CausalExemptError(f"gamma must be a number of 0 or more, not {gamma!r}.")
-    network = problem.network
-    targets = [name for name in problem.targets if name not in problem.critical]
-    flows = {name: all_flows(network, name).flatten(1, -2)[None] for name in targets}
-    fits = {
-        name: MAPPINGS[problem.mapping](own, _rows(network.tables[name]), [problem.seed])
-        for name, own in flows.items()
-    }
+    targets = [name for name in network.targets if name not in analysis.critical]
+    n_jobs = check_jobs(n_jobs)
+    fits = fit_mappings(analysis.mapping, targets, [network], [analysis.seed], n_jobs, end)
+    if not fits:
+        return _repair(analysis, network.tables, "optimized", [], {}, [])
 
     def tables() -> dict[str, Tensor]:
-        fitted = {n: fit(flows[n]).reshape(network.tables[n].shape) for n, fit in fits.items()}
-        return {**network.tables, **fitted}
+        return network.tables | {
+            name: fit(fit.flows).reshape_as(network.tables[name]) for name, fit in fits.items()
+        }
 
     def unfairness() -> Tensor:
-        return torch.cat([fits[n].unfairness(flows[n], _rows(network.joints[n]))[0] for n in fits])
+        return torch.cat([fit.unfairness()[0] for fit in fits.values()])
 
     def loss() -> Tensor:
         return unfairness().sum() + float(gamma) * _error_beyond_constant(network, tables())
 
-    parameters = [own for fit in fits.values() for own in fit.parameters]
-    left, notes = {}, []
-    if parameters:
-        if problem.mapping == "neural":
-            descend(parameters, loss)
-            notes.append("This is the neural mapping from one seed. Another may repair otherwise.")
-        else:
-            notes += _minimise_on_simplices(parameters, loss)
-        edges = [edge for edge in network.unfair_edges if edge[1] in fits]
-        left = {f"{a} -> {b}": mu for (a, b), mu in zip(edges, unfairness().tolist(), strict=True)}
-    return _repair(analysis, replace(network, tables=tables()), "optimized", [], left, notes)
+    if analysis.mapping == "neural":
+        descend([tensor for fit in fits.values() for tensor in fit.parameters], loss, end)
+        notes = ["This is the neural mapping from one seed. Another may repair otherwise."]
+    else:
+        notes = _minimise_on_simplices(list(fits.values()), loss, end)
+    if time.time() > end:
+        notes.append("The time limit was reached, so a better repair may exist.")
+    edges = [_shown(edge) for edge in network.unfair_edges if edge[1] in fits]
+    left = dict(zip(edges, unfairness().tolist(), strict=True))
+    return _repair(analysis, tables(), "optimized", [], left, notes)
 
 
-def _rows(table: Tensor) -> Tensor:
-    return table.flatten(0, -2)[None]
+def _shown(edge: Edge) -> str:
+    return " -> ".join(map(str, edge))
 
 
-def _overlap(network: Network, first: Mapping[str, Tensor], second: Mapping[str, Tensor]) -> Tensor:
+def _overlap(network: Network, first: NodeTables, second: NodeTables) -> Tensor:
     """sum_v P(v) Q(v), for two sets of tables."""
     return contract(network.factors({name: first[name] * second[name] for name in first}))
 
 
-def _error_beyond_constant(network: Network, tables: Mapping[str, Tensor]) -> Tensor:
+def _error_beyond_constant(network: Network, tables: NodeTables) -> Tensor:
     """sum_v (P(v) - Q(v))^2, less sum_v P(v)^2."""
     return _overlap(network, tables, tables) - 2 * _overlap(network, tables, network.tables)
 
 
-def _minimise_on_simplices(parameters: Sequence[Tensor], loss: Callable[[], Tensor]) -> list[str]:
-    sizes = [own.numel() for own in parameters]
+def _minimise_on_simplices(
+    fits: list[FlowMapping], loss: Callable[[], Tensor], end: float
+) -> list[str]:
+    """Move the weights of linear mappings to the least loss, and return any notes."""
+    sizes = [fit.flows.shape[1] for fit in fits]
+    point = np.concatenate([fit.parameters[0][0] for fit in fits])
 
-    def place(point: np.ndarray) -> None:
-        for own, part in zip(parameters, torch.tensor(point).split(sizes), strict=True):
-            own.data = part[None]
+    def place(weights: Tensor) -> None:
+        for fit, part in zip(fits, weights.split(sizes), strict=True):
+            fit.parameters = [part[None]]
 
-    def value_and_slope(point: np.ndarray) -> tuple[float, np.ndarray]:
-        place(point)
-        with torch.enable_grad():
-            value = loss()
-            return float(value.detach()), torch.cat(torch.autograd.grad(value, parameters), 1)[
-                0
-            ].numpy()
+    @torch.enable_grad()
+    def value_and_slope(trial: np.ndarray) -> tuple[float, np.ndarray]:
+        weights = torch.tensor(trial, requires_grad=True)
+        place(weights)
+        value = loss()
+        return value.item(), torch.autograd.grad(value, weights)[0].numpy()
 
-    start = torch.cat(list(parameters), 1)[0].numpy()
-    sums = LinearConstraint(np.repeat(np.eye(len(sizes)), sizes, axis=1), 1, 1)
-    for own in parameters:
-        own.requires_grad_()
-    settings = {"bounds": [(0, 1)] * len(start), "options": {"ftol": 1e-10, "maxiter": 500}}
-    found = minimize(value_and_slope, start, jac=True, method="SLSQP", constraints=sums, **settings)
-    place(np.where(found.x < 1e-9, 0, found.x))
-    for own in parameters:
-        own.requires_grad_(False).div_(own.sum())
-    return [] if found.success else [f"The optimiser stopped early: {found.message}."]
+    def keep(iterate: np.ndarray) -> None:
+        point[:] = iterate
+        check_time()
+
+    notes = []
+    sums = np.repeat(np.eye(len(sizes)), sizes, axis=1)
+    with suppress(OutOfTime), until(end):
+        solution = minimize(
+            value_and_slope,
+            point.copy(),
+            method="SLSQP",
+            jac=True,
+            bounds=[(0, 1)] * len(point),
+            constraints=LinearConstraint(sums, 1, 1),
+            tol=1e-10,
+            callback=keep,
+            options={"maxiter": 500},
+        )
+        point = solution.x
+        if not solution.success:
+            notes.append(f"The optimiser stopped early: {solution.message}.")
+    point[point < 1e-9] = 0
+    place(torch.tensor(point / np.repeat(sums @ point, sizes)))
+    return notes
 
 
 def _repair(
     analysis: EdgeAnalysis,
-    repaired: Network,
+    tables: dict[str, Tensor],
     method: str,
     removed: Sequence[Edge],
     unfairness: Mapping[str, float],
     notes: list[str],
 ) -> Repair:
-    problem = EdgeProblem.of(analysis)
-    network, question = problem.network, problem.question
-    squared = _error_beyond_constant(network, repaired.tables)
-    squared = squared + _overlap(network, network.tables, network.tables)
+    before = query_of(analysis)
+    network = before.network
+    after = replace(before, network=replace(network, tables=tables))
+    constant = _overlap(network, network.tables, network.tables)
     nats = sum(
-        (joint.xlogy(network.tables[name]) - joint.xlogy(repaired.tables[name])).sum()
+        (joint.xlogy(network.tables[name]) - joint.xlogy(tables[name])).sum()
         for name, joint in network.joints.items()
     )
     numbers = {
-        "cumulative": measures.cumulative(repaired, question),
-        "cumulative_before": measures.cumulative(network, question),
-        "outcome_rate": measures.outcome_rate(repaired, question),
-        "outcome_rate_before": measures.outcome_rate(network, question),
-        "squared_error": max(float(squared), 0.0),
+        "cumulative": after.cumulative(),
+        "cumulative_before": before.cumulative(),
+        "outcome_rate": after.outcome_rate(),
+        "outcome_rate_before": before.outcome_rate(),
+        "squared_error": max(float(_error_beyond_constant(network, tables) + constant), 0.0),
         "divergence": max(float(nats) / math.log(2), 0.0),
     }
     if analysis.method != "exact":
@@ -203,6 +233,8 @@ def _repair(
         removed=tuple(removed),
         unfairness=unfairness,
         notes=tuple(notes),
-        scm=repaired.scm(problem.output),
-        estimates={name: Bracket(own, own - 1e-12, own + 1e-12) for name, own in numbers.items()},
+        scm=after.network.scm(after.output),
+        estimates={
+            name: Bracket(value, value - 1e-12, value + 1e-12) for name, value in numbers.items()
+        },
     )

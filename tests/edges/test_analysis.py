@@ -1,12 +1,16 @@
 """Reference values are those of the specification of the bail model; the rest is brute force."""
 
 import json
+from itertools import combinations
 
+import joblib
 import numpy as np
 import pytest
+import torch
 from causalexempt.models import bail
 
 import causalexempt as ce
+from causalexempt.edges.contraction import contract
 from tests.edges.networks import Net, random_net
 
 ASKED = {"group": {"R": 0}, "outcome": {"J": 1}}
@@ -110,3 +114,35 @@ def test_the_neural_mapping_fits_better_gives_its_spread_and_repairs():
     # With no weight on fidelity the optimum ignores S, and with all of it the table comes back.
     assert ce.edges.optimize(neural, gamma=0).cumulative == pytest.approx(0, abs=0.005)
     assert ce.edges.optimize(neural, gamma=1e5).cumulative == pytest.approx(0.2, abs=0.02)
+
+
+def test_a_time_limit_cuts_only_the_training_and_says_so(reference):
+    hurried = ce.edges.analyze(bail.scm, **ASKED, mapping="neural", time_limit=1e-6)
+    assert hurried.edges["gain"][0] == pytest.approx(0.136667, abs=1e-6)
+    assert hurried.fit_error["J"] > reference.fit_error["J"]
+    assert "time limit was reached" in hurried.notes[-1]
+    for analysis in (hurried, reference):
+        repair = ce.edges.optimize(analysis, gamma=1e5, time_limit=1e-6)
+        assert "time limit was reached" in " ".join(repair.notes)
+    assert not ce.edges.optimize(reference, time_limit=600).notes
+
+
+def test_workers_do_not_change_the_answer():
+    scm = random_net(1).scm()
+    asked = {"group": {"v0": 0}, "outcome": {"v4": 1}}
+    alone = ce.edges.analyze(scm, **asked)
+    with joblib.parallel_config("threading"):
+        shared = ce.edges.analyze(scm, **asked, n_jobs=2)
+        repair = ce.edges.optimize(shared, n_jobs=2)
+    assert shared.to_dict() == alone.to_dict()
+    assert repair.to_dict() == ce.edges.optimize(alone).to_dict()
+    with pytest.raises(ce.CausalExemptError, match="n_jobs takes"):
+        ce.edges.optimize(alone, n_jobs=0)
+
+
+def test_a_dense_graph_is_refused_before_its_table_is_made():
+    # Each two of 30 coins share a child, so any order of sums meets a table over 29 of them.
+    coins = [f"c{place}" for place in range(30)]
+    factors = [(pair, torch.ones(2, 2)) for pair in combinations(coins, 2)]
+    with pytest.raises(ce.CausalExemptError, match="too densely connected around 'c"):
+        contract(factors)
