@@ -12,7 +12,6 @@ import pandas as pd
 
 from causalexempt.audits.api import audit_bits
 from causalexempt.clock import deadline_in
-from causalexempt.edges.flows import edge_flow
 from causalexempt.edges.frequencies import of_table
 from causalexempt.edges.mappings import MAPPINGS, FlowMapping, fit_mappings
 from causalexempt.edges.measures import EdgeQuery, query_of
@@ -21,12 +20,12 @@ from causalexempt.edges.programs import of_model
 from causalexempt.errors import CausalExemptError, as_names, check_known, check_whole, quoted
 from causalexempt.estimates.intervals import Bracket, Quantity, Simulated
 from causalexempt.estimates.table import finite_or_none
-from causalexempt.parallel import check_jobs, each
+from causalexempt.parallel import each
 from causalexempt.progress import progress
 from causalexempt.results.edges import EdgeAnalysis, EdgeRow
 
-# Limits on work: the seeds of a neural mapping, and the error in bits of each cut's audit.
-_SEEDS = 10
+# Limits on work: the seeds of each mapping, and the error in bits of each cut's audit.
+_SEEDS = {"linear": 1, "neural": 10}
 _AUDIT_TOL = 0.005
 
 
@@ -115,7 +114,6 @@ def analyze(
     """
     end = deadline_in(time_limit)
     seed = check_whole(seed, "seed")
-    n_jobs = check_jobs(n_jobs)
     if critical is not None:
         critical = as_names(critical, "critical")
     for argument, levels in {"group": group, "outcome": outcome}.items():
@@ -172,7 +170,7 @@ def analysis_of(
     # A posterior's numbers are means over its draws. Any other's are those of its own network.
     networks = central = source.draws
     if source.method != "posterior":
-        central = [network] * (_SEEDS if mapping == "neural" else 1)
+        central = [network] * _SEEDS[mapping]
         networks = central + source.draws
     seeds = np.random.default_rng(seed).integers(2**62, size=len(networks)).tolist()
     fits = fit_mappings(mapping, network.targets, networks, seeds, n_jobs, end)
@@ -288,7 +286,7 @@ def flow(analysis: EdgeAnalysis, sources: str | Iterable[str], target: str) -> p
     ordered = [name for name in parents if name in named]
     levels = [network.levels[name] for name in ordered]
     index = pd.MultiIndex.from_product(levels, names=ordered) if ordered else None
-    flows = edge_flow(network, named, target).flatten(0, -2).numpy()
+    flows = network.flow(named, target).flatten(0, -2).numpy()
     return pd.DataFrame(flows, index, pd.Index(network.levels[target], name=target))
 
 

@@ -40,11 +40,13 @@ def of_table(
     dag = as_dag(graph)
     if not isinstance(smoothing, Real) or not 0 <= smoothing < math.inf:
         raise CausalExemptError(f"smoothing must be a count of 0 or more, not {smoothing!r}.")
+    if counts is not None:
+        counts = one_name(counts, "counts")
     _check_observed(dag, column_names(data, **file_options))
     cells = read_cells(
         data,
         dict.fromkeys(dag, "graph"),
-        counts=None if counts is None else one_name(counts, "counts"),
+        counts=counts,
         bands=read_bins(bins, list(dag)),
         missing=missing,
         **file_options,

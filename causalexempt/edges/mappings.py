@@ -9,9 +9,8 @@ import torch
 from scipy.optimize import nnls
 from torch import Tensor
 
-from causalexempt.edges.flows import all_flows
 from causalexempt.edges.network import Network
-from causalexempt.parallel import each
+from causalexempt.parallel import check_jobs, each
 from causalexempt.progress import progress
 
 # The paper trains with Adam's defaults. These two numbers are our choice, which the manual states.
@@ -33,7 +32,7 @@ class FlowMapping:
     parameters: list[Tensor]
 
     def __init__(self, name: str, networks: list[Network], seeds: list[int], end: float) -> None:
-        self.flows = torch.stack([all_flows(network, name) for network in networks]).flatten(2, -2)
+        self.flows = torch.stack([network.flows(name) for network in networks]).flatten(2, -2)
         self.tables = torch.stack([network.tables[name] for network in networks]).flatten(1, -2)
         self.joints = torch.stack([network.joints[name] for network in networks]).flatten(1, -2)
         self.fit(seeds, end)
@@ -109,7 +108,7 @@ def fit_mappings(
     fit = partial(MAPPINGS[mapping], networks=networks, seeds=seeds, end=end)
     fits = {}
     with progress("Fitting each node", len(names)) as advance:
-        for name, fitted in zip(names, each(fit, names, n_jobs), strict=True):
+        for name, fitted in zip(names, each(fit, names, check_jobs(n_jobs)), strict=True):
             fits[name] = fitted
             advance(1)
     return fits

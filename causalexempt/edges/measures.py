@@ -32,14 +32,9 @@ class EdgeQuery:
     output: str
 
     @cached_property
-    def shares(self) -> Tensor:
-        """P(s')."""
-        return self.network.marginal(tuple(self.group))
-
-    @cached_property
     def other_shares(self) -> Tensor:
         """P(s'), but 0 at s."""
-        shares = self.shares.clone()
+        shares = self.network.marginal(tuple(self.group)).clone()
         shares[tuple(self.group.values())] = 0
         return shares
 
@@ -104,7 +99,9 @@ class EdgeQuery:
         potentials = torch.cat(list(slopes.values()))
         if not isfinite(score):
             return torch.nan, potentials * torch.nan
-        return score, potentials if score > 0 else -potentials.abs()
+        if score > 0:
+            return score, potentials
+        return score, -potentials.abs()
 
     def _chance(self, tables: NodeTables, *weights: Factor) -> Tensor:
         """The sum of the product of the tables and the weights, over the worlds that have y."""
@@ -115,8 +112,8 @@ class EdgeQuery:
         return contract([*weights, *self.network.factors(tables), *evidence])
 
     def _cumulative(self, tables: NodeTables) -> Tensor:
-        contrast = -self.shares
-        contrast[tuple(self.group.values())] += 1
+        contrast = -self.other_shares
+        contrast[tuple(self.group.values())] = self.other_shares.sum()
         return self._chance(tables, (tuple(self.group), contrast))
 
     def _at(self, codes: Mapping[str, int], name: str, table: Tensor) -> Tensor:

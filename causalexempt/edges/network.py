@@ -1,4 +1,4 @@
-"""A Bayesian network of discrete nodes, and the SCM that it is."""
+"""A Bayesian network of discrete nodes, the flows along its edges, and the SCM that it is."""
 
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -6,6 +6,7 @@ from functools import cached_property, partial
 from typing import Self
 
 import pyro.distributions as dist
+import torch
 from torch import Tensor
 
 from causalexempt.edges.contraction import Factor, NodeTables, Scope, contract, with_gradient
@@ -74,6 +75,41 @@ class Network:
         """P(parents, node) for every node at once: a table times the total's gradient in it."""
         _, slopes = with_gradient(lambda tables: contract(self.factors(tables)), self.tables)
         return {name: self.tables[name] * slope for name, slope in slopes.items()}
+
+    def flow(self, sources: Collection[str], target: str) -> Tensor:
+        """What some parents m pass to a node x, as a distribution over its levels.
+
+        It is softmax_x of sum_m' P(m') sum_z P(z | do(m')) [P(x | m, z) - P(x | m', z)]. It has the
+        axes of the target's table, with length 1 for the other parents z.
+        """
+        parents = self.parents[target]
+        others = [name for name in parents if name not in sources]
+
+        def summed(table: Tensor, names: Collection[str]) -> Tensor:
+            # Torch reads an empty list as every axis.
+            return table.sum(list(map(parents.index, names)), keepdim=True) if names else table
+
+        # The weights are P(m') P(z | do(m')). If the sources are roots, or do not cause z, these
+        # need no inference beyond the family's own.
+        weights = self.joints[target].sum(-1)
+        if any(self.parents[name] for name in sources):
+            shares = summed(weights, others).expand_as(weights)
+            if self.ancestry(others).keys().isdisjoint(sources):
+                weights = shares * summed(weights, sources)
+            else:
+                causes = self.factors(self.ancestry(others, sources))
+                weights = contract([(parents, shares), *causes], parents)
+        weights = weights[..., None]
+        table = self.tables[target]
+        effect = summed(summed(weights, sources) * table, others) - summed(weights * table, parents)
+        return effect.softmax(-1)
+
+    def flows(self, target: str) -> Tensor:
+        """The joint flow of the fair parents, and then each sensitive one's: ``(flow, *table)``."""
+        fair = [name for name in self.parents[target] if name not in self.sensitive]
+        sensitive = [[name] for name in self.parents[target] if name in self.sensitive]
+        flows = [self.flow(sources, target) for sources in (fair, *sensitive)]
+        return torch.stack([flow.expand_as(self.tables[target]) for flow in flows])
 
     def cut(self, edges: Iterable[Edge]) -> Self:
         """Each source is averaged out of its target's table, by its own marginal."""

@@ -20,7 +20,6 @@ from causalexempt.edges.measures import query_of
 from causalexempt.edges.network import Edge, Network
 from causalexempt.errors import CausalExemptError, check_known
 from causalexempt.estimates.intervals import Bracket
-from causalexempt.parallel import check_jobs
 from causalexempt.results.edges import EdgeAnalysis, Repair
 
 
@@ -116,7 +115,6 @@ def optimize(
     if not isinstance(gamma, Real) or not 0 <= gamma < math.inf:
         raise CausalExemptError(f"gamma must be a number of 0 or more, not {gamma!r}.")
     targets = [name for name in network.targets if name not in analysis.critical]
-    n_jobs = check_jobs(n_jobs)
     fits = fit_mappings(analysis.mapping, targets, [network], [analysis.seed], n_jobs, end)
     if not fits:
         return _repair(analysis, network.tables, "optimized", [], {}, [])

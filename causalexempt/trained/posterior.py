@@ -62,7 +62,7 @@ def _plan_chain(table: ModelTable, mechanisms: Any) -> GraphPlan:
         )
     _, first, places = np.unique(table.grouped.cells.origin, return_index=True, return_inverse=True)
     return GraphPlan(
-        Recipe(list(table.protected)),
+        Recipe(table.protected),
         {name: order[:place] for place, name in enumerate(order)},
         {name: table.frame[name].iloc[first] for name in order},
         np.bincount(places, table.grouped.counted).round(),

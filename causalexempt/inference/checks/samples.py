@@ -46,7 +46,9 @@ class BinnedColumn:
 
     @property
     def bins(self) -> int:
-        return len(self.labels) if self.nominal else len(self.labels) + 1
+        if self.nominal:
+            return len(self.labels)
+        return len(self.labels) + 1
 
     @cached_property
     def scores(self) -> dict[str, np.ndarray]:
@@ -193,9 +195,11 @@ def _complete(values: Values, sites: Iterable[str], rows: np.ndarray) -> np.ndar
 def _choose_rows(counts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """The row of each person, or of a random ``_MAX_PEOPLE`` of them."""
     ends = counts.astype(np.int64).cumsum()
-    total = ends[-1]
-    chosen = np.arange(total) if total <= _MAX_PEOPLE else rng.choice(total, _MAX_PEOPLE, False)
-    return np.searchsorted(ends, np.sort(chosen), side="right")
+    if ends[-1] > _MAX_PEOPLE:
+        chosen = np.sort(rng.choice(ends[-1], _MAX_PEOPLE, replace=False))
+    else:
+        chosen = np.arange(ends[-1])
+    return np.searchsorted(ends, chosen, side="right")
 
 
 def _simulate(

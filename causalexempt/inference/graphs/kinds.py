@@ -24,6 +24,7 @@ _PEOPLE_PER_VALUE = 5
 # This share of people on one value, if they are as many as this, is too much for a density.
 _SPIKE = 0.15
 _SPIKE_PEOPLE = 10
+_ENDS = {"zero-inflated": [0], "share": [0, 1]}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -243,8 +244,9 @@ def _check_numbers(name: str, values: pd.Index, kind: str) -> None:
         refuse(values[values <= 0], "numbers above 0")
     elif kind == "count":
         refuse(values[(values < 0) | (values % 1 > 0)], "whole numbers from 0")
-    elif kind != "continuous":
-        top, need = (1, "numbers from 0 to 1") if kind == "share" else (np.inf, "numbers from 0")
-        refuse(values[(values < 0) | (values > top)], need)
-        if len(values.difference([0, top])) < 2:
-            refuse(values, "two or more different values beside its ends")
+    elif kind == "share":
+        refuse(values[(values < 0) | (values > 1)], "numbers from 0 to 1")
+    elif kind == "zero-inflated":
+        refuse(values[values < 0], "numbers from 0")
+    if kind in _ENDS and len(values.difference(_ENDS[kind])) < 2:
+        refuse(values, "two or more different values beside its ends")

@@ -12,12 +12,13 @@ import numpy as np
 from scipy.linalg import cho_solve, cholesky, solve_triangular
 from scipy.special import expit, log_expit
 
-from causalexempt.inference.graphs.design import RegressionTerm
 from causalexempt.inference.graphs.recipe import Recipe
 from causalexempt.inference.likelihood.observations import Observations
 
-# The prior's standard deviation for each kind of weight. The first two are those of ``fit_graph``,
-# for the intercept and the slopes of the leading columns. The data tune the rest, from this start.
+# Weights of one kind share the scale of their prior. The intercept is of kind 0, and a term's kind
+# goes by whether it is of leading columns alone, and whether it is linear.
+_KINDS = {(True, True): 1, (True, False): 2, (False, True): 3, (False, False): 4}
+# Each kind's standard deviation. The first two are ``fit_graph``'s, and the data tune the rest.
 _PRIOR_SCALES = np.array([5.0, 2.5, 0.5, 0.5, 0.5])
 # A tuned scale stays between one that all but removes a weight, and that of a leading slope.
 _TUNED_RANGE = (0.01, 2.5)
@@ -80,7 +81,8 @@ def draw_choices(
     form = recipe.mechanisms[name]
     terms = recipe.terms(name)
     sizes = [1, *(term.size for term in terms)]
-    kinds = np.repeat([0, *(_prior_kind(term, leading) for term in terms)], sizes)
+    term_kinds = [_KINDS[term.is_within(leading), term.linear] for term in terms]
+    kinds = np.repeat([0, *term_kinds], sizes)
     columns = recipe.design_matrix(name, table.values)
     levels = table.values[name][:, 0].astype(int)
     people = table.counts
@@ -101,12 +103,6 @@ def draw_choices(
     if form.bands:
         draws.append(rng.dirichlet(1 + np.bincount(levels, people, len(form.bands)), shape))
     return draws
-
-
-def _prior_kind(term: RegressionTerm, leading: Collection[str]) -> int:
-    """A place in ``_PRIOR_SCALES``. Weights of one kind share the scale of their prior."""
-    first = 1 if term.is_within(leading) else 3
-    return first if term.linear else first + 1
 
 
 def _peak(

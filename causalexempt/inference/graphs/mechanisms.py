@@ -98,15 +98,15 @@ def build(recipe: Recipe, values: Values) -> Model:
         if name in values and name != recipe.output and not (values[name] % 1 > 0).any():
             least = _least_whole(variable.kind, dtypes.get(name))
         ranges[name] = (least, _LIMITS.get(variable.kind, (-np.inf, np.inf)))
-    model = from_mechanisms(mechanisms + scores, tuple(recipe.protected), couplings, ranges, {})
+    model = from_mechanisms(mechanisms + scores, recipe.protected, couplings, ranges, {})
     model = replace(model, dtypes=dtypes, blanks=blanks)
     return with_roles(model, output, features, levels, recipe.threshold)
 
 
 def _least_whole(kind: str, dtype: Any) -> float | None:
-    if kind == "continuous":
-        return 0.0 if getattr(dtype, "kind", None) == "u" else -np.inf
-    return {"positive": 1.0, "zero-inflated": 0.0}.get(kind)
+    if kind == "continuous" and getattr(dtype, "kind", None) == "u":
+        return 0.0
+    return {"continuous": -np.inf, "positive": 1.0, "zero-inflated": 0.0}.get(kind)
 
 
 def _labels(variable: EncodedVariable, dtype: Any) -> list[Any]:

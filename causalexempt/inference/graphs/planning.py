@@ -69,8 +69,7 @@ def plan(
     advice = " If it is a cause that nobody measured, name it in latent=."
     columns, people, unused = named_columns(table, measured, counts, advice)
     columns = {name: cells[people > 0] for name, cells in columns.items()}
-    cuts = as_cuts(threshold)
-    recipe = Recipe(list(protected), output, None if cuts is None else list(cuts))
+    recipe = Recipe(protected, output, as_cuts(threshold))
     return GraphPlan(recipe, parents, columns, people[people > 0], mechanisms, latent, unused)
 
 

@@ -48,9 +48,9 @@ class MechanismForm:
 class Recipe:
     """``variables`` and ``mechanisms`` are by column, causes first."""
 
-    protected: list[str]
+    protected: tuple[str, ...]
     output: str | None = None
-    threshold: list[float] | None = None
+    threshold: Sequence[float] | None = None
     variables: dict[str, EncodedVariable] = field(default_factory=dict)
     mechanisms: dict[str, MechanismForm] = field(default_factory=dict)
 
@@ -90,7 +90,7 @@ class Recipe:
                 f"The saved graph has the format {data['version']!r}, and this version reads up to "
                 f"{VERSION}. Upgrade causalexempt, or fit the graph again."
             )
-        recipe = cls(data["protected"], data["output"], data["threshold"])
+        recipe = cls(tuple(data["protected"]), data["output"], data["threshold"])
         for column in data["columns"]:
             variable = EncodedVariable(**column["variable"])
             recipe.variables[variable.name] = variable
