@@ -26,6 +26,7 @@ def fit_graph(
     latent: str | Iterable[str] = (),
     method: str = "auto",
     seed: int = 0,
+    n_jobs: int | None = None,
     time_limit: float | None = None,
 ) -> Posterior:
     """Fit a causal model to a table from its graph, with a mechanism that suits each column.
@@ -57,6 +58,8 @@ def fit_graph(
         How to draw the parameters, as for ``ce.fit``.
     seed : int, default=0
         The seed of the random numbers. The same seed gives the same answer.
+    n_jobs : int, optional
+        Worker processes that share the columns' fits, or -1 for every core, as for ``ce.fit``.
     time_limit : float, optional
         Seconds after which to stop sampling, as for ``ce.fit``.
 
@@ -89,6 +92,6 @@ def fit_graph(
     check_known([method], METHODS, kind="method", argument="method")
     planned = plan(graph, data, protected, output, threshold, mechanisms, counts, latent)
     model = build(planned.recipe, planned.observations.values)
-    record = fit_model(model, planned.observations, method, seed, end)
+    record = fit_model(model, planned.observations, method, seed, end, n_jobs)
     notes = (*planned.notes, *record.notes)
     return Posterior(replace(record, notes=notes, recipe=planned.recipe.as_data()), model)

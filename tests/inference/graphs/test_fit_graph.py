@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import joblib
 import numpy as np
 import pandas as pd
 import pytest
@@ -136,6 +137,15 @@ def test_whole_numbers_stay_whole_for_a_predictor():
     )
     assert not (pd.concat([*seen, people])["age"] % 1).any()
     assert people["age"].std() == pytest.approx(10, rel=0.25)
+
+
+def test_workers_do_not_change_the_draws(people):
+    edges = [("group", "site"), ("site", "job")]
+    with joblib.parallel_config("threading"):
+        shared = ce.fit_graph(edges, people, n_jobs=2)
+    assert shared.draws.equals(ce.fit_graph(edges, people).draws)
+    with pytest.raises(ce.CausalExemptError, match="n_jobs takes"):
+        ce.fit_graph(edges, people, n_jobs=0)
 
 
 def test_a_graph_of_format_1_gives_what_the_release_that_saved_it_gave():
