@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 
 from causalexempt.edges.mappings import MAPPINGS
 from causalexempt.edges.programs import of_model
-from causalexempt.report.bars import EXEMPT, NON_EXEMPT
+from causalexempt.report.charts.points import EXEMPT, NON_EXEMPT
 
 SIZES, DRAWS = 10 ** np.arange(1, 7), 10
 
