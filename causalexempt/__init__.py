@@ -38,7 +38,7 @@ if TYPE_CHECKING:
     from causalexempt.information.shannon import mutual_information as mutual_information
     from causalexempt.information.unique import unique_information as unique_information
     from causalexempt.observational.audit import audit_data as audit_data
-    from causalexempt.observational.comparison import compare_decisions as compare_decisions
+    from causalexempt.observational.audit import compare_decisions as compare_decisions
     from causalexempt.results.audit import Audit as Audit
     from causalexempt.results.audit.table import DataAudit as DataAudit
     from causalexempt.scm.api import SCM as SCM
@@ -66,7 +66,7 @@ _HOMES = {
     "compare_exemptions": "audits.exemptions",
     "feature_shares": "audits.exemptions",
     "audit_data": "observational.audit",
-    "compare_decisions": "observational.comparison",
+    "compare_decisions": "observational.audit",
     "non_exempt_bias": "information.non_exempt",
     "pid": "information.decomposition",
     "unique_information": "information.unique",

@@ -8,7 +8,7 @@ import math
 import os
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -141,6 +141,25 @@ def unit_of(amount: float) -> Iterator[None]:
     task.unit = amount
     yield
     task.unit = 0.0
+
+
+def shared_out(
+    description: str,
+    task: Callable[[Any], T],
+    items: Sequence[Any],
+    n_jobs: int | None,
+    costs: Sequence[float] = (),
+) -> Iterator[T]:
+    """Yield ``task(item)`` for each item, in order. Without ``costs``, they take equally long."""
+    costs = costs or [1] * len(items)
+    results = each(task, items, check_jobs(n_jobs))
+    with progress(description, sum(costs)) as advance:
+        for cost in costs:
+            with unit_of(cost):
+                yield next(results)
+            advance(cost)
+    # Nothing is left, but joblib warns if it is not run to its end.
+    yield from results
 
 
 def _bar(description: str, stack: ExitStack) -> Callable[[float], None]:

@@ -28,7 +28,6 @@ from causalexempt.alternatives.recipes import (
 from causalexempt.alternatives.scores import Scorer
 from causalexempt.alternatives.search import Search
 from causalexempt.alternatives.trials import Trials
-from causalexempt.clock import deadline_in
 from causalexempt.contrasts.grouped import weightless_note
 from causalexempt.errors import (
     CausalExemptError,
@@ -40,14 +39,13 @@ from causalexempt.errors import (
     warn,
 )
 from causalexempt.estimates.search import UNEXPLAINED, Standings
-from causalexempt.parallel import check_jobs
 from causalexempt.predictors.adapt import trained_columns
 from causalexempt.predictors.estimators import is_fitted, trained_names
 from causalexempt.results.frontier import Frontier, check_loss
 from causalexempt.tables import aligned
 from causalexempt.tables.cells import fingerprint
-from causalexempt.tables.frames import as_frame
-from causalexempt.tables.source import MAX_CELLS
+from causalexempt.tables.source import MAX_CELLS, as_frame
+from causalexempt.work import check_jobs, deadline_in
 
 
 def search_alternatives(

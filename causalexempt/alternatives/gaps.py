@@ -13,9 +13,8 @@ import numpy as np
 import pandas as pd
 
 from causalexempt.contrasts.balancing.comparisons import GroupComparison
-from causalexempt.contrasts.grouped import GroupedTable, read_grouped
+from causalexempt.contrasts.grouped import GroupedTable, Roles, read_grouped
 from causalexempt.contrasts.outcomes import Outcome
-from causalexempt.contrasts.roles import Roles
 from causalexempt.contrasts.sample import LinearEstimate
 from causalexempt.errors import CausalExemptError, unused_name
 from causalexempt.estimates.contrast import Scale

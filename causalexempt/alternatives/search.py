@@ -17,17 +17,15 @@ from causalexempt.alternatives.people import FOLDS
 from causalexempt.alternatives.recipes import CandidateRecipe, is_penalised
 from causalexempt.alternatives.reweighting import zeroing_multipliers
 from causalexempt.alternatives.trials import HeldOut, OutOfFold, Trials
-from causalexempt.clock import OutOfTime, until
 from causalexempt.contrasts.frames.findings import resolution
 from causalexempt.errors import CausalExemptError, quoted, warn
 from causalexempt.estimates.contrast import group_name
 from causalexempt.estimates.groups import TINY
 from causalexempt.estimates.search import UNEXPLAINED, Figures
-from causalexempt.observational.comparison import paired_changes
+from causalexempt.observational.audit import paired_changes
 from causalexempt.observational.learners.estimators import weight_argument
-from causalexempt.parallel import each
-from causalexempt.progress import progress, unit_of
 from causalexempt.results.candidate import Candidate
+from causalexempt.work import OutOfTime, each, progress, unit_of, until
 
 #: Reweighted models, in even steps up to the multipliers that close the gap.
 STEPS = 12

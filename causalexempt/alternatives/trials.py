@@ -13,8 +13,8 @@ import numpy as np
 from causalexempt.alternatives.people import LabelledPeople
 from causalexempt.alternatives.recipes import CandidateRecipe, is_penalised, predictions
 from causalexempt.alternatives.scores import Score, Scorer
-from causalexempt.clock import OutOfTime
 from causalexempt.results.base import Result
+from causalexempt.work import OutOfTime
 
 
 class Attempt(NamedTuple):

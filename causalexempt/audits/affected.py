@@ -16,22 +16,20 @@ from causalexempt.atomic import check_destination
 from causalexempt.audits.draws import Draws
 from causalexempt.audits.means.contrast import TwinContrast
 from causalexempt.audits.query import CausalQuery, checked_query, unpacked
-from causalexempt.clock import OutOfTime, until
 from causalexempt.errors import quoted
 from causalexempt.inference.draws.record import FitRecord
 from causalexempt.inference.likelihood.observations import as_table, read_observations
-from causalexempt.parallel import each
-from causalexempt.progress import progress
 from causalexempt.report.exports import SUFFIXES, export_frame
 from causalexempt.scm.api import SCM, Names
 from causalexempt.scm.counterfactuals.evidence import impossible
 from causalexempt.scm.counterfactuals.particles import determined, infer_noise
 from causalexempt.scm.roles.assumptions import assumption_notes, input_notes
 from causalexempt.scm.structure.grid import Grid, NotEnumerableError
-from causalexempt.scm.values.columns import recorded
+from causalexempt.scm.values.encoding import recorded
+from causalexempt.scm.values.rounding import row_codes
 from causalexempt.scm.values.sites import Values, take
 from causalexempt.scm.values.sobol import floor_power_of_two
-from causalexempt.scm.values.symbols import row_codes
+from causalexempt.work import OutOfTime, each, progress, until
 
 if TYPE_CHECKING:
     from causalexempt.inference.posterior import Posterior

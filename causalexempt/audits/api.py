@@ -19,8 +19,7 @@ from causalexempt.errors import CausalExemptError, check_known, quoted
 from causalexempt.estimates.bits import Bits
 from causalexempt.estimates.verdict import Evidence
 from causalexempt.inference.checks.run import run_checks
-from causalexempt.inference.draws.containers import summarise
-from causalexempt.inference.draws.record import FitRecord
+from causalexempt.inference.draws.record import FitRecord, summarise
 from causalexempt.inference.likelihood.observations import read_observations
 from causalexempt.results.audit import Audit, PosteriorAudit
 from causalexempt.scm.api import SCM

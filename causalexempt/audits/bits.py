@@ -16,15 +16,14 @@ from causalexempt.audits.exact.audit import exact_bits
 from causalexempt.audits.exact.enumeration import enumerate_worlds
 from causalexempt.audits.query import CausalQuery, Simulations
 from causalexempt.audits.sampling.audit import in_deciles, sampled_bits
-from causalexempt.clock import OutOfTime, until
 from causalexempt.errors import CausalExemptError
 from causalexempt.estimates.bits import Bits
 from causalexempt.inference.draws.record import FitRecord
-from causalexempt.information.worlds import TooManyCellsError
-from causalexempt.progress import progress
-from causalexempt.scm.roles.twins import make_twins, population
+from causalexempt.information.responses import TooManyCellsError
+from causalexempt.scm.roles.twins import group_shares, make_twins
 from causalexempt.scm.structure.grid import NotEnumerableError
 from causalexempt.scm.values.sobol import as_noise, sobol
+from causalexempt.work import OutOfTime, progress, until
 
 # Past this many worlds, listing them in every draw is slower than sampling.
 _MAX_WORLDS = 2**17
@@ -104,7 +103,7 @@ def _noise_of_fit(query: CausalQuery, record: FitRecord | None, bits: Bits) -> f
     if bits.in_deciles:
         query = in_deciles(query, draws)
     structure = query.model.structure
-    groups = population(query.at(draws.central).model, [0])
+    groups = group_shares(query.at(draws.central).model, [0])
     people = 2**11 if structure.vectorised else 2**7
     noise = as_noise(sobol(structure.noise_size, people, [query.seed]))
     models = (query.at(draw).model for draw in draws.draws)

@@ -11,18 +11,16 @@ from causalexempt.audits.api import bits_notes
 from causalexempt.audits.exact.audit import DEFAULT_TOL, solve_worlds
 from causalexempt.audits.exact.enumeration import Enumeration, enumerate_worlds
 from causalexempt.audits.query import checked_query, unpacked
-from causalexempt.clock import OutOfTime, until
 from causalexempt.errors import CausalExemptError
 from causalexempt.estimates.intervals import Bracket
+from causalexempt.information.responses import distinct_rows
 from causalexempt.information.shannon import coded_information
 from causalexempt.information.solver.solve import certify
 from causalexempt.information.splits import every_split
-from causalexempt.information.worlds import distinct_rows
-from causalexempt.parallel import each
-from causalexempt.progress import progress
 from causalexempt.results.audit import Comparison
 from causalexempt.scm.api import SCM
-from causalexempt.scm.values.symbols import row_codes
+from causalexempt.scm.values.rounding import row_codes
+from causalexempt.work import OutOfTime, each, progress, until
 
 _MAX_GENERAL_FEATURES = 12
 

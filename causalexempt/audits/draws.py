@@ -13,15 +13,13 @@ import numpy as np
 from scipy.special import chdtri, ndtri
 
 from causalexempt.audits.query import CausalQuery, Draw
-from causalexempt.clock import OutOfTime, until
 from causalexempt.errors import CausalExemptError, FitProblem, check_whole
 from causalexempt.estimates.bits import Bits, Split, SplitValue, Spread
 from causalexempt.estimates.intervals import Simulated
 from causalexempt.inference.draws.record import FitRecord
-from causalexempt.parallel import each
-from causalexempt.progress import progress
 from causalexempt.scm.roles.assumptions import constant_notes
 from causalexempt.scm.roles.model import Model
+from causalexempt.work import OutOfTime, each, progress, until
 
 T = TypeVar("T")
 # Some draws, with a number that no other batch has.

@@ -14,9 +14,7 @@ from causalexempt.audits.draws import EXACT_DRAWS, Draws, checked_count
 from causalexempt.audits.means.arms import Action, Arms, Condition
 from causalexempt.audits.means.population import LISTED_RUNS, Population
 from causalexempt.audits.query import CausalQuery, unpacked
-from causalexempt.clock import deadline_in
 from causalexempt.errors import CausalExemptError, check_whole, one_name, quoted
-from causalexempt.parallel import check_jobs
 from causalexempt.report.phrases import assignments
 from causalexempt.results.effects import Effect, PosteriorEffect
 from causalexempt.scm.api import SCM, Names
@@ -24,6 +22,7 @@ from causalexempt.scm.roles.assumptions import assumption_notes, input_notes
 from causalexempt.scm.roles.model import Model
 from causalexempt.scm.structure.grid import NotEnumerableError
 from causalexempt.scm.values.sobol import as_noise, sobol
+from causalexempt.work import check_jobs, deadline_in
 
 if TYPE_CHECKING:
     from causalexempt.inference.posterior import Posterior

@@ -10,14 +10,13 @@ from causalexempt.errors import CausalExemptError, quoted
 from causalexempt.estimates.bits import Bits, Bounds
 from causalexempt.estimates.groups import TINY
 from causalexempt.inference.likelihood.observations import Observations
-from causalexempt.observational.bits.bounds import table_bounds
-from causalexempt.observational.bits.resampling import Resamples
+from causalexempt.observational.bits.resampling import Resamples, table_bounds
 from causalexempt.observational.bits.stratification import Decisions
 from causalexempt.scm.roles.assumptions import confounder_names
 from causalexempt.scm.roles.model import Model
-from causalexempt.scm.roles.twins import make_twins, population
+from causalexempt.scm.roles.twins import group_shares, make_twins
+from causalexempt.scm.values.rounding import row_codes, symbols
 from causalexempt.scm.values.sobol import as_noise, floor_power_of_two, sobol
-from causalexempt.scm.values.symbols import row_codes, symbols
 
 _MOST_STRATA = 2**9
 
@@ -67,7 +66,7 @@ def model_bounds(query: CausalQuery, bits: Bits, people: float) -> Bounds | None
     structure = model.structure
     if model.confounding or query.ignored or query.people or bits.in_deciles or not people:
         return None
-    groups = population(model, [0])
+    groups = group_shares(model, [0])
     count = max((2**16 if structure.vectorised else 2**10) // floor_power_of_two(len(groups)), 2**6)
     noise = as_noise(sobol(structure.noise_size, count, [query.seed]))
     twins = make_twins(model, groups, structure.run, noise, query.critical)

@@ -22,7 +22,7 @@ from causalexempt.scm.api import SCM, Names
 from causalexempt.scm.roles.assumptions import assumption_notes, input_notes
 from causalexempt.scm.roles.model import Model
 from causalexempt.scm.structure.grid import NotEnumerableError
-from causalexempt.scm.values.ancestry import with_ancestors, without
+from causalexempt.scm.values.sites import with_ancestors, without
 
 if TYPE_CHECKING:
     from causalexempt.inference.posterior import Posterior

@@ -8,17 +8,16 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
-from causalexempt.clock import deadline_in
 from causalexempt.errors import CausalExemptError, as_names, check_known, check_whole
 from causalexempt.inference.draws.record import FitRecord
 from causalexempt.inference.likelihood.observations import Observations
-from causalexempt.information.checks import check_tolerance
+from causalexempt.information.shannon import check_tolerance
 from causalexempt.information.splits import check_listable
-from causalexempt.parallel import check_jobs
 from causalexempt.results.base import Result
 from causalexempt.scm.api import SCM, model_of
 from causalexempt.scm.roles.model import Model
 from causalexempt.scm.values.sites import Values
+from causalexempt.work import check_jobs, deadline_in
 
 if TYPE_CHECKING:
     from causalexempt.inference.posterior import Posterior

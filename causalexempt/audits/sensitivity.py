@@ -21,12 +21,12 @@ from causalexempt.estimates.gaps import Loosened
 from causalexempt.inference.draws.record import FitRecord
 from causalexempt.inference.fit import fit_model
 from causalexempt.inference.samplers.blocks import AT_PEAK
-from causalexempt.progress import progress
 from causalexempt.results.sensitivity import Sensitivity
 from causalexempt.scm.api import SCM, Names
 from causalexempt.scm.roles.assumptions import assumption_notes
 from causalexempt.scm.roles.model import Model
 from causalexempt.scm.roles.variants import for_refitting, less_stable, with_hidden_cause
+from causalexempt.work import progress
 
 if TYPE_CHECKING:
     from causalexempt.inference.posterior import Posterior

@@ -12,7 +12,7 @@ from causalexempt.predictors.inputs import Inputs
 from causalexempt.tables.numbers import read_bins
 from causalexempt.tables.rows import banded, header_of, read_as_written, read_rows, stacked
 from causalexempt.tables.source import MAX_CELLS, find_column
-from causalexempt.trained.request import MAX_ROWS
+from causalexempt.trained.table import MAX_ROWS
 
 
 def for_audit(

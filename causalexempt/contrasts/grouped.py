@@ -7,23 +7,25 @@ from typing import Any
 
 import numpy as np
 
-from causalexempt.clock import deadline_in
 from causalexempt.contrasts.outcomes import Outcome, coded, named_level, read_outcome
 from causalexempt.contrasts.sample import Sample
 from causalexempt.errors import (
     CausalExemptError,
     as_names,
+    as_texts,
     check_known,
     check_whole,
     one_name,
+    option,
     quoted,
     warn,
 )
 from causalexempt.estimates.contrast import Contrast, Levels, Names, Scale, group_name
-from causalexempt.parallel import thread_count
 from causalexempt.tables.cells import Cells, joint_codes, read_cells
+from causalexempt.tables.columns import Spelling
 from causalexempt.tables.numbers import Bands, read_bins
-from causalexempt.tables.options import Layout, Spelling, as_texts, option
+from causalexempt.tables.source import Layout
+from causalexempt.work import deadline_in, thread_count
 
 #: The roles whose columns say how much a person counts, and in which group.
 _WEIGHING = "weights", "group_probabilities"

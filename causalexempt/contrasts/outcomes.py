@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from causalexempt.contrasts.sample import FEWEST_PEOPLE
-from causalexempt.errors import CausalExemptError, as_list, check_known, warn
+from causalexempt.errors import CausalExemptError, as_list, check_known, option, warn
 from causalexempt.estimates.contrast import Level, Levels, Scale, level_name
 from causalexempt.tables.cells import Cells, joint_codes, joint_levels
 from causalexempt.tables.numbers import Bands
-from causalexempt.tables.options import option
 
 _WELCOME = {"1", "1.0", "true", "yes", "y", "accept", "accepted", "admit", "admitted", "approve"}
 _WELCOME |= {"approved", "good", "granted", "hire", "hired", "pass", "passed", "selected"}

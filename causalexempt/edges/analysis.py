@@ -11,7 +11,6 @@ import numpy as np
 import pandas as pd
 
 from causalexempt.audits.api import audit_bits
-from causalexempt.clock import deadline_in
 from causalexempt.edges.frequencies import of_table
 from causalexempt.edges.mappings import MAPPINGS, FlowMapping, fit_mappings
 from causalexempt.edges.measures import EdgeQuery, query_of
@@ -20,9 +19,8 @@ from causalexempt.edges.programs import of_model
 from causalexempt.errors import CausalExemptError, as_names, check_known, check_whole, quoted
 from causalexempt.estimates.intervals import Bracket, Quantity, Simulated
 from causalexempt.estimates.table import finite_or_none
-from causalexempt.parallel import each
-from causalexempt.progress import progress
 from causalexempt.results.edges import EdgeAnalysis, EdgeRow
+from causalexempt.work import deadline_in, each, progress
 
 # Limits on work: the seeds of each mapping, and the error in bits of each cut's audit.
 _SEEDS = {"linear": 1, "neural": 10}

@@ -16,12 +16,11 @@ from causalexempt.edges.network import (
     Network,
     check_table_size,
 )
-from causalexempt.errors import CausalExemptError, as_names, check_known, one_name, quoted
+from causalexempt.errors import CausalExemptError, as_names, check_known, one_name, option, quoted
 from causalexempt.estimates.contrast import level_name
 from causalexempt.tables.cells import Cells, column_names, read_cells
 from causalexempt.tables.dag import as_dag, causal_order
 from causalexempt.tables.numbers import read_bins
-from causalexempt.tables.options import option
 from causalexempt.tables.source import find_column
 
 

@@ -10,8 +10,7 @@ from scipy.optimize import nnls
 from torch import Tensor
 
 from causalexempt.edges.network import Network
-from causalexempt.parallel import check_jobs, each
-from causalexempt.progress import progress
+from causalexempt.work import check_jobs, each, progress
 
 # The paper trains with Adam's defaults. These two numbers are our choice, which the manual states.
 _STEPS = 2000

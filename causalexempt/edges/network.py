@@ -12,7 +12,7 @@ from torch import Tensor
 from causalexempt.edges.contraction import Factor, NodeTables, Scope, contract, with_gradient
 from causalexempt.errors import CausalExemptError
 from causalexempt.scm.api import SCM, scm_of, with_roles
-from causalexempt.scm.couplings.base import Categorical, GumbelMax
+from causalexempt.scm.couplings.families import Categorical, GumbelMax
 from causalexempt.scm.roles.building import from_mechanisms
 from causalexempt.scm.structure.structural import Mechanism
 

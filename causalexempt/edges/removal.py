@@ -13,7 +13,6 @@ import torch
 from scipy.optimize import LinearConstraint, minimize
 from torch import Tensor
 
-from causalexempt.clock import OutOfTime, check_time, deadline_in, until
 from causalexempt.edges.contraction import NodeTables, contract
 from causalexempt.edges.mappings import FlowMapping, descend, fit_mappings
 from causalexempt.edges.measures import query_of
@@ -21,6 +20,7 @@ from causalexempt.edges.network import Edge, Network
 from causalexempt.errors import CausalExemptError, check_known
 from causalexempt.estimates.intervals import Bracket
 from causalexempt.results.edges import EdgeAnalysis, Repair
+from causalexempt.work import OutOfTime, check_time, deadline_in, until
 
 
 def cut(analysis: EdgeAnalysis, edges: Iterable[Edge] | Edge | None = None) -> Repair:

@@ -9,7 +9,6 @@ from typing import Any
 import networkx as nx
 import numpy as np
 
-from causalexempt.clock import deadline_in
 from causalexempt.errors import CausalExemptError, as_names, check_known, check_whole, warn
 from causalexempt.generators import borrowed_generators
 from causalexempt.inference.draws.record import FitRecord, mcmc_diagnostics
@@ -25,14 +24,13 @@ from causalexempt.inference.samplers.blocks import (
 )
 from causalexempt.inference.samplers.learning import learned_names, point_estimates
 from causalexempt.inference.samplers.mode import first_impossible
-from causalexempt.inference.tasks import shared_out
-from causalexempt.parallel import check_jobs
 from causalexempt.results.diagnostics import Diagnostics
 from causalexempt.scm.api import SCM, Names, model_of
 from causalexempt.scm.roles.assumptions import learned_notes
 from causalexempt.scm.roles.building import on_table, with_learned
 from causalexempt.scm.roles.model import Model
 from causalexempt.scm.values.isolation import guarded
+from causalexempt.work import check_jobs, deadline_in, shared_out
 
 METHODS = ("auto", "nuts", "svi", "laplace")
 

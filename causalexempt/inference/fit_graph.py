@@ -6,12 +6,12 @@ from typing import Any
 
 import networkx as nx
 
-from causalexempt.clock import deadline_in
 from causalexempt.errors import check_known, check_whole
 from causalexempt.inference.fit import METHODS, fit_model
 from causalexempt.inference.graphs.mechanisms import build
 from causalexempt.inference.graphs.planning import plan
 from causalexempt.inference.posterior import Posterior
+from causalexempt.work import deadline_in
 
 
 def fit_graph(

@@ -16,26 +16,24 @@ import numpy as np
 import pandas as pd
 import torch
 
-from causalexempt.clock import OutOfTime, deadline_in, until
 from causalexempt.errors import CausalExemptError, CausalExemptWarning, check_whole, quoted, warn
 from causalexempt.inference.draws.record import FEWEST_DRAWS, FitRecord
 from causalexempt.inference.likelihood.log_density import log_likelihoods
 from causalexempt.inference.likelihood.observations import as_table, read_observations
 from causalexempt.inference.samplers.mode import impossible_row
-from causalexempt.inference.tasks import shared_out
 from causalexempt.scm.counterfactuals.counterfactual import check_result_size, counterfactual
 from causalexempt.scm.counterfactuals.factors import Cases, factorise
 from causalexempt.scm.counterfactuals.integrals import Quadrature
 from causalexempt.scm.counterfactuals.particles import determined, infer_noise
-from causalexempt.scm.couplings.rows import ROW
 from causalexempt.scm.roles.assumptions import assumption_notes
 from causalexempt.scm.roles.model import Model
-from causalexempt.scm.roles.twins import check_discrete, make_twins, population
-from causalexempt.scm.structure.probes import probe_noise
+from causalexempt.scm.roles.twins import check_discrete, group_shares, make_twins
+from causalexempt.scm.structure.structural import probe_noise
 from causalexempt.scm.values.isolation import guarded
-from causalexempt.scm.values.sites import Column, Values, take
+from causalexempt.scm.values.rounding import row_codes, symbols
+from causalexempt.scm.values.sites import ROW, Column, Values, take
 from causalexempt.scm.values.sobol import floor_power_of_two
-from causalexempt.scm.values.symbols import row_codes, symbols
+from causalexempt.work import OutOfTime, deadline_in, shared_out, until
 
 # These are limits on work and on memory. Each answer reports the error that they leave.
 _LATENT_DRAWS = 64
@@ -190,7 +188,7 @@ def flips(query: PeopleQuery, data: Any) -> pd.DataFrame:
     # Equal rows get equal answers, and cost no more than one.
     kind, _ = row_codes(np.hstack([*people.values.values()]))
     _, rows = np.unique(kind, return_index=True)
-    groups = population(model, [query.seed])
+    groups = group_shares(model, [query.seed])
     probe = probe_noise(model.structure, seed=3)
     check_discrete(model, make_twins(model, groups, model.structure.run, probe, ()).decision)
 

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from causalexempt.clock import deadline_in
 from causalexempt.errors import CausalExemptError, as_names, check_whole
 from causalexempt.inference import storage
 from causalexempt.inference.checks.run import run_checks
@@ -22,6 +21,7 @@ from causalexempt.results.diagnostics import Diagnostics
 from causalexempt.results.fit import FitSummary
 from causalexempt.scm.api import SCM, Names, model_of, scm_of
 from causalexempt.scm.roles.model import Model
+from causalexempt.work import deadline_in
 
 if TYPE_CHECKING:
     import xarray as xr

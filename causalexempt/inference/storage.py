@@ -22,8 +22,8 @@ from causalexempt.inference.likelihood.observations import Observations
 from causalexempt.results.diagnostics import Diagnostics
 from causalexempt.scm.roles.building import on_table, with_learned
 from causalexempt.scm.roles.model import Model
-from causalexempt.scm.values.ancestry import with_ancestors
 from causalexempt.scm.values.isolation import InvalidWorldError
+from causalexempt.scm.values.sites import with_ancestors
 
 # Format 1 has no point estimates, and always has a table.
 FORMAT = 2

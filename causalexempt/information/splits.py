@@ -11,10 +11,9 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from causalexempt.clock import OutOfTime
 from causalexempt.errors import CausalExemptError
 from causalexempt.information.solver.solve import certify
-from causalexempt.progress import progress
+from causalexempt.work import OutOfTime, progress
 
 # A limit on work.
 MAX_LISTED_LATENTS = 12
@@ -184,6 +183,3 @@ def check_listable(count: int) -> None:
             f'splits="all" lists 2^n splits and takes up to {MAX_LISTED_LATENTS} latents; this '
             f'model has {count}. Use splits="best", which finds the same minimum.'
         )
-
-
-SplitProblem = SplitTables  # SHIM

@@ -13,10 +13,9 @@ from causalexempt.contrasts.frames.findings import in_cells
 from causalexempt.contrasts.grouped import GroupedTable
 from causalexempt.contrasts.outcomes import Outcome
 from causalexempt.contrasts.sample import FEW_VALUES, FEWEST_PEOPLE
-from causalexempt.errors import CausalExemptError
+from causalexempt.errors import CausalExemptError, option
 from causalexempt.information.shannon import chance_information, coded_information
 from causalexempt.tables.cells import joint_codes
-from causalexempt.tables.options import option
 
 # scikit-learn is slow to load, so it waits until a learner is needed.
 if TYPE_CHECKING:

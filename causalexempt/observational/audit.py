@@ -7,7 +7,6 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from causalexempt.clock import OutOfTime, until
 from causalexempt.contrasts.balancing.comparisons import Comparisons
 from causalexempt.contrasts.frames import findings
 from causalexempt.contrasts.grouped import (
@@ -26,10 +25,10 @@ from causalexempt.observational.bits.measures import TableBits, measure_bits
 from causalexempt.observational.gaps import comparisons, uses_learners, within_slice
 from causalexempt.observational.learners import FOLDS
 from causalexempt.observational.proxies import proxy_rows
-from causalexempt.parallel import each
 from causalexempt.results.audit.table import DataAudit
 from causalexempt.results.comparison import DecisionComparison
 from causalexempt.tables.cells import fingerprint
+from causalexempt.work import OutOfTime, each, until
 
 
 def audit_data(

@@ -15,8 +15,7 @@ from causalexempt.contrasts.shapley import Coalitions
 from causalexempt.estimates.gaps import DIRECT, Proxy
 from causalexempt.observational.adjustment import SPLITS, Adjustment
 from causalexempt.observational.gaps import comparisons
-from causalexempt.parallel import each
-from causalexempt.progress import progress
+from causalexempt.work import each, progress
 
 # Limits on work, since each subset of the features takes a fit. Up to so many features, every
 # subset is used. Beyond that, so many orders are drawn, each with its reverse.

@@ -23,8 +23,6 @@ from causalexempt.predictors.trained import (
 )
 from causalexempt.tables.numbers import widen
 
-Wanted = ScoreChoice  # SHIM
-
 
 def as_cuts(threshold: Any) -> tuple[float, ...] | None:
     if threshold is None:

@@ -12,11 +12,11 @@ import numpy as np
 import pandas as pd
 import torch
 
-from causalexempt.clock import OutOfTime, deadline_in, until
 from causalexempt.errors import CausalExemptError, as_names, check_known, check_whole
-from causalexempt.predictors.adapt import Wanted, adapters, as_cuts
+from causalexempt.predictors.adapt import ScoreChoice, adapters, as_cuts
+from causalexempt.predictors.estimators import DRAW
 from causalexempt.predictors.inputs import Inputs
-from causalexempt.predictors.mitigators import DRAW, decides_at_random
+from causalexempt.predictors.trained import decides_at_random
 from causalexempt.scm.arguments import with_inputs
 from causalexempt.scm.counterfactuals.counterfactual import counterfactual
 from causalexempt.scm.programs.compile import with_priors
@@ -25,9 +25,10 @@ from causalexempt.scm.roles.assumptions import confounder_names, warn_if_slow
 from causalexempt.scm.roles.building import from_program, with_fixed, with_uniform
 from causalexempt.scm.roles.model import Model
 from causalexempt.scm.roles.predictors import as_bad_input, make_predictor
-from causalexempt.scm.structure.probes import probe_noise, random_noise
+from causalexempt.scm.structure.structural import probe_noise, random_noise
 from causalexempt.scm.values.encoding import LabelLists, as_levels, broadcast_value, encode_one
 from causalexempt.scm.values.sites import Values, take
+from causalexempt.work import OutOfTime, deadline_in, until
 
 Names = str | Iterable[str]
 Threshold = float | Sequence[float] | None
@@ -288,7 +289,7 @@ class SCM:
         >>> scm.with_predictor(lambda x: 2 * x["coding"], features="coding").output
         'prediction'
         """
-        wanted = Wanted(response_method, as_cuts(threshold), positive)
+        wanted = ScoreChoice(response_method, as_cuts(threshold), positive)
         return scm_of(attach_predictor(self._model, model, features, wanted))
 
     def counterfactual(
@@ -361,7 +362,7 @@ class SCM:
 
 
 def attach_predictor(
-    base: Model, model: Any, features: Names, wanted: Wanted, rows: Values | None = None
+    base: Model, model: Any, features: Names, wanted: ScoreChoice, rows: Values | None = None
 ) -> Model:
     """The model whose output is a trained model's prediction from ``features``.
 

@@ -18,9 +18,8 @@ from causalexempt.scm.programs.inputs import DryRun, ProgramInputs, Tensors, pro
 from causalexempt.scm.values.encoding import LabelLists, as_array
 from causalexempt.scm.values.isolation import InvalidWorldError
 from causalexempt.scm.values.sites import Values, component_names
-from causalexempt.tables.columns import UNKNOWN, Column, in_rows
-from causalexempt.tables.frames import as_frame, is_table
-from causalexempt.tables.options import FrameSpelling
+from causalexempt.tables.columns import UNKNOWN, Column, FrameSpelling, in_rows
+from causalexempt.tables.source import as_frame, is_table
 
 
 def with_inputs(

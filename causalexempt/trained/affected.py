@@ -8,9 +8,8 @@ import pandas as pd
 
 from causalexempt.errors import CausalExemptError, quoted, unused_name
 from causalexempt.estimates.contrast import group_name
-from causalexempt.tables.columns import Column
-from causalexempt.tables.frames import as_frame, named_columns
-from causalexempt.tables.options import FrameSpelling
+from causalexempt.tables.columns import Column, FrameSpelling
+from causalexempt.tables.source import as_frame, named_columns
 from causalexempt.trained.assessment import ModelAssessment, TwinFindings
 from causalexempt.trained.cohort import Cohort
 from causalexempt.trained.features.columns import CodedColumn

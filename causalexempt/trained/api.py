@@ -10,14 +10,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from causalexempt.clock import deadline_in
-from causalexempt.contrasts.roles import Roles, name_or_none, probability_columns
+from causalexempt.contrasts.grouped import Roles, name_or_none, probability_columns
 from causalexempt.errors import Caveat, as_names, check_whole, quoted
 from causalexempt.estimates.bits import Bits, Split, Spread
 from causalexempt.estimates.contrast import Names
-from causalexempt.information.checks import check_tolerance
-from causalexempt.parallel import check_jobs
-from causalexempt.predictors.adapt import Wanted, as_cuts
+from causalexempt.information.shannon import check_tolerance
+from causalexempt.predictors.adapt import ScoreChoice, as_cuts
 from causalexempt.results.audit.trained import ModelAudit
 from causalexempt.results.sensitivity import Sensitivity
 from causalexempt.trained.affected import affected_people
@@ -27,6 +25,7 @@ from causalexempt.trained.plans import Planner, in_time
 from causalexempt.trained.scoring import CountedModel
 from causalexempt.trained.sensitivity import loosened
 from causalexempt.trained.table import ModelTable, read_model_table
+from causalexempt.work import check_jobs, deadline_in
 
 #: The rows on which a model is first tried, with no limit and with one.
 _TRIED_ROWS = 2**8
@@ -164,7 +163,7 @@ def audit_model(
     if tol is not None:
         tol = check_tolerance(tol)
     n_jobs = check_jobs(n_jobs)
-    wanted = Wanted(response_method, as_cuts(threshold), positive)
+    wanted = ScoreChoice(response_method, as_cuts(threshold), positive)
     roles = Roles(
         protected=as_names(protected, "protected"),
         output=(),
@@ -213,7 +212,7 @@ class _FollowUps:
     audit: ModelAssessment
     whole: ModelTable
     model: Any
-    wanted: Wanted
+    wanted: ScoreChoice
     mechanisms: Any
 
     def affected(self, people: Any) -> pd.DataFrame:

@@ -7,7 +7,7 @@ import numpy as np
 
 from causalexempt.contrasts.balancing.comparisons import GroupComparison
 from causalexempt.contrasts.frames import findings
-from causalexempt.contrasts.frames.tabulation import tabulate
+from causalexempt.contrasts.frames.findings import tabulate
 from causalexempt.contrasts.grouped import GroupedTable
 from causalexempt.contrasts.outcomes import Outcome
 from causalexempt.errors import CausalExemptError, quoted

@@ -5,8 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from causalexempt.clock import check_time
-from causalexempt.contrasts.balancing.balance import ROUNDING
+from causalexempt.contrasts.sample import ROUNDING
 from causalexempt.estimates.contrast import Names
 from causalexempt.estimates.gaps import DIRECT, Gap, Suspects
 from causalexempt.estimates.intervals import CANCELLING, LEVEL, is_clear
@@ -15,6 +14,7 @@ from causalexempt.trained.features.columns import ColumnBlock
 from causalexempt.trained.proxies import find_players, find_proxies
 from causalexempt.trained.scoring import ScoredCohort
 from causalexempt.trained.twins.couplings import Couplings, RankCoupling
+from causalexempt.work import check_time
 
 #: Three moments of the normal scores show a shift, a spread and a tail (Neyman, 1937).
 _MOMENTS = 3

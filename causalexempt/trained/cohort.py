@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from sklearn.tree import DecisionTreeRegressor
 
-from causalexempt.clock import check_time
 from causalexempt.contrasts.balancing.comparisons import Comparer
 from causalexempt.contrasts.balancing.sieve import Sieve, WeightedRidge
 from causalexempt.contrasts.balancing.slopes import Slopes
@@ -19,6 +18,7 @@ from causalexempt.estimates.contrast import Names
 from causalexempt.trained.features.columns import CodedColumn, ColumnBlock
 from causalexempt.trained.features.ties import Columns, Ties, find_blocks, find_ties
 from causalexempt.trained.table import ModelTable
+from causalexempt.work import check_time
 
 #: A limit on work: the people that twins are fitted to and tested on. Intervals allow for that.
 MOST_FITTED = 2**15

@@ -9,7 +9,6 @@ from typing import TypeVar
 
 import numpy as np
 
-from causalexempt.clock import OutOfTime, until
 from causalexempt.errors import CausalExemptError
 from causalexempt.trained.cohort import DRAWS, MOST_FITTED
 from causalexempt.trained.proxies import MOST_PLAYERS
@@ -17,6 +16,7 @@ from causalexempt.trained.scoring import CountedModel
 from causalexempt.trained.table import ModelTable
 from causalexempt.trained.twins.bits import CONFOUNDER_DRAWS
 from causalexempt.trained.twins.changes import PLACEBOS, extra_twins
+from causalexempt.work import OutOfTime, until
 
 T = TypeVar("T")
 

@@ -14,12 +14,12 @@ from causalexempt.inference.graphs.planning import GraphPlan
 from causalexempt.inference.graphs.recipe import Recipe
 from causalexempt.inference.posterior import Posterior
 from causalexempt.inference.samplers.blocks import AT_PEAK
-from causalexempt.predictors.adapt import Wanted
-from causalexempt.progress import progress
+from causalexempt.predictors.adapt import ScoreChoice
 from causalexempt.results.diagnostics import Diagnostics
 from causalexempt.scm.api import attach_predictor
 from causalexempt.scm.roles.model import Model
-from causalexempt.trained.request import ModelTable
+from causalexempt.trained.table import ModelTable
+from causalexempt.work import progress
 
 # Limits on work.
 _MAX_COLUMNS = 200
@@ -29,7 +29,7 @@ _TRIED_ROWS = 2**10
 _THINNING = 5
 
 
-def fit_posterior(table: ModelTable, model: Any, wanted: Wanted, mechanisms: Any) -> Posterior:
+def fit_posterior(table: ModelTable, model: Any, wanted: ScoreChoice, mechanisms: Any) -> Posterior:
     """Each column is fitted on all that precede it in ``table.order``."""
     grouped = table.grouped
     if grouped.probabilities is not None or grouped.roles.weights or grouped.roles.cluster:

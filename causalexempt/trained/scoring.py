@@ -15,8 +15,8 @@ from causalexempt.contrasts.outcomes import band_names, read_outcome
 from causalexempt.errors import CausalExemptError, unused_name
 from causalexempt.estimates.contrast import Level, Names, as_level, level_name
 from causalexempt.generators import borrowed_generators
-from causalexempt.parallel import each
-from causalexempt.predictors.calls import (
+from causalexempt.predictors.trained import (
+    Adapter,
     as_scores,
     cause_of,
     check_can_be_cut,
@@ -24,12 +24,11 @@ from causalexempt.predictors.calls import (
     failure_text,
     respond,
 )
-from causalexempt.predictors.trained import Adapter
-from causalexempt.progress import progress
 from causalexempt.tables.columns import Kind
 from causalexempt.tables.numbers import Bands, merge_rounding
 from causalexempt.trained.cohort import Cohort
 from causalexempt.trained.features.formulas import Formula
+from causalexempt.work import each, progress
 
 # A job is cut into about 16 batches, for any number of workers, within these limits on memory.
 _BATCHES = 16

@@ -8,19 +8,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from causalexempt.contrasts.frames.findings import check_slices
-from causalexempt.contrasts.frames.tabulation import check_spread
-from causalexempt.contrasts.grouped import GroupedTable, read_grouped
-from causalexempt.contrasts.roles import Roles
+from causalexempt.contrasts.frames.findings import check_slices, check_spread
+from causalexempt.contrasts.grouped import GroupedTable, Roles, read_grouped
 from causalexempt.contrasts.sample import Sample
 from causalexempt.errors import CausalExemptError, as_names, unused_name
 from causalexempt.estimates.contrast import Names
-from causalexempt.predictors.adapt import Wanted, adapters, trained_columns
-from causalexempt.predictors.calls import failure_text
+from causalexempt.predictors.adapt import ScoreChoice, adapters, trained_columns
+from causalexempt.predictors.estimators import DRAW
 from causalexempt.predictors.inputs import Inputs
-from causalexempt.predictors.mitigators import DRAW, decides_at_random
-from causalexempt.predictors.trained import Adapter
-from causalexempt.tables.frames import as_frame, named_columns
+from causalexempt.predictors.trained import Adapter, decides_at_random, failure_text
+from causalexempt.tables.source import as_frame, named_columns
 from causalexempt.trained.features.formulas import Formula, read_derived
 
 # Limits on work and memory.
@@ -81,7 +78,7 @@ class ModelTable:
             frame = frame.iloc[index].reset_index(drop=True)
         return replace(self, frame=frame, labels=self.labels[index], grouped=grouped)
 
-    def adapters(self, model: Any, wanted: Wanted) -> list[Adapter]:
+    def adapters(self, model: Any, wanted: ScoreChoice) -> list[Adapter]:
         dtypes = self.frame.dtypes.to_dict()
         inputs = Inputs(self.frame[list(self.features)], dtypes)
         groups = Inputs(self.frame[list(self.protected)], dtypes)

@@ -31,8 +31,8 @@ from causalexempt.errors import CausalExemptError, check_whole
 from causalexempt.predictors.modules import as_numbers, evaluating
 from causalexempt.results.estimate import Estimate
 from causalexempt.scm.api import SCM, model_of, scm_of
-from causalexempt.scm.roles.protected import Groups
-from causalexempt.scm.roles.twins import population
+from causalexempt.scm.roles.model import Groups
+from causalexempt.scm.roles.twins import group_shares
 from causalexempt.scm.values.sites import noise_rows
 from causalexempt.scm.values.sobol import as_noise, ceil_power_of_two
 from causalexempt.training.gaussian import FLOOR
@@ -107,7 +107,7 @@ class CounterfactualPenalty(nn.Module):
         scm = scm_of(model).with_predictor(lambda frame: np.zeros(len(frame)), features=features)
         model = model_of(scm)
         query = checked_query(model, critical, seed=seed)
-        groups = len(population(model, [0]))
+        groups = len(group_shares(model, [0]))
         self._people = max(check_whole(batch_size, "batch_size", lowest=1) // groups, 16)
         twins = _TWINS if model.structure.vectorised else _SLOW_TWINS
         self._kinds: Any = nn.ModuleList()
@@ -291,7 +291,7 @@ def _simulate(query: CausalQuery, draws: Draws, people: int) -> Iterator[TwinSet
     for number, draw in zip(range(REPLICATES), cycle(draws.draws)):
         plan = plan.at(query.at(draw))
         replicate = Replicate(query.seed, number)
-        groups = population(plan.pilot.model, replicate)
+        groups = group_shares(plan.pilot.model, replicate)
         twins = SampleGrid(plan.pilot.model, (count, len(groups)))
         twins = twins.with_do(groups.assign(np.arange(len(groups))[None]))
         features = _features(

@@ -6,16 +6,17 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.preprocessing import StandardScaler
+from sklearn.compose import ColumnTransformer
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from causalexempt.errors import CausalExemptError, as_list, check_known, quoted, warn
-from causalexempt.tables.columns import UNKNOWN, Column, in_rows
-from causalexempt.tables.options import FrameSpelling
+from causalexempt.tables.columns import UNKNOWN, Column, FrameSpelling, in_rows
 
 # A limit on memory: each level takes a column.
 _MAX_LEVELS = 1000
-# The level of a missing label, which sorts first. No real label is blank.
+# The levels of a missing label, and of one that training did not have. No real label is blank.
 _MISSING = ""
+_UNSEEN = " "
 
 
 def positions(chosen: Any, frame: pd.DataFrame, argument: str) -> list[int]:
@@ -44,48 +45,46 @@ def has_names(frame: pd.DataFrame) -> bool:
 class Encoder:
     """Numbers and truth values are standardised, and labels one-hot, with missing as a label.
 
-    Attributes
-    ----------
-    numeric
-        The places of the columns of numbers, which are encoded first.
-    nominal
-        The levels of each other column, by its place.
+    Users pickle the networks that hold one, so its attributes must stay as they are.
     """
 
     def __init__(self, frame: pd.DataFrame) -> None:
         self.names = list(frame)
         columns = self._read(frame)
-        self.nominal = {
-            place: _levels(column)
-            for place, column in enumerate(columns)
-            if column.kind.endswith("labels")
-        }
-        self.numeric = [place for place in range(len(columns)) if place not in self.nominal]
-        if self.numeric:
-            self.scaler = StandardScaler().fit(self._numbers(columns))
+        places = range(len(columns))
+        self.nominal = [place for place in places if columns[place].kind.endswith("labels")]
+        self.numeric = [place for place in places if place not in self.nominal]
+        cells = {place: _numbers(columns[place]) for place in self.numeric}
+        cells |= {place: _labels(columns[place]) for place in self.nominal}
+        words = OneHotEncoder(handle_unknown="ignore", sparse_output=False)
+        steps = [("numbers", StandardScaler(), self.numeric), ("words", words, self.nominal)]
+        self._steps = ColumnTransformer(steps).set_output(transform="default")
+        self._steps.fit(pd.DataFrame(cells).sort_index(axis=1))
 
     def __call__(self, frame: pd.DataFrame) -> np.ndarray:
         columns = self._read(frame)
-        parts = []
-        if self.numeric:
-            parts.append((self._numbers(columns) - self.scaler.mean_) / self.scaler.scale_)
-        for place, levels in self.nominal.items():
-            codes = columns[place].positions(levels)
+        cells = {place: _numbers(columns[place]) for place in self.numeric}
+        for place, known in zip(self.nominal, self._levels, strict=True):
+            codes = columns[place].positions(list(known))
             unseen = frame.iloc[codes == UNKNOWN, place].unique()
             if len(unseen):
                 warn(
                     f"Column {self.names[place]!r} has {quoted(unseen)}, which the training rows "
                     "did not. That counts as none of their levels."
                 )
-            if _MISSING in levels:
-                codes = np.nan_to_num(codes)
-            parts.append(codes[:, None] == np.arange(len(levels)))
-        return np.hstack(parts, dtype=float)
+            codes = np.nan_to_num(codes, nan=len(known)).astype(np.intp)
+            cells[place] = np.array([*known, _MISSING, _UNSEEN], object)[codes]
+        return np.asarray(self._steps.transform(pd.DataFrame(cells).sort_index(axis=1)), float)
 
     def outputs(self, places: Sequence[int]) -> list[int]:
         """The encoded columns that come from these."""
-        sources = self.numeric + [place for place, levels in self.nominal.items() for _ in levels]
+        widths = [1] * len(self.numeric) + [len(levels) for levels in self._levels]
+        sources = np.repeat([*self.numeric, *self.nominal], widths)
         return np.flatnonzero(np.isin(sources, places)).tolist()
+
+    @property
+    def _levels(self) -> list[np.ndarray]:
+        return self._steps.named_transformers_["words"].categories_ if self.nominal else []
 
     def _read(self, frame: pd.DataFrame) -> list[Column]:
         return [
@@ -93,19 +92,18 @@ class Encoder:
             for place, name in enumerate(self.names)
         ]
 
-    def _numbers(self, columns: list[Column]) -> np.ndarray:
-        numbers = np.column_stack([columns[place].numbers() for place in self.numeric])
-        for place, gaps in zip(self.numeric, (~np.isfinite(numbers)).sum(0), strict=True):
-            if gaps:
-                raise CausalExemptError(
-                    f"Column {self.names[place]!r} is NaN or infinite in {in_rows(gaps)}. Fill "
-                    "them, for instance with a SimpleImputer, or drop them."
-                )
-        return numbers
+
+def _numbers(column: Column) -> np.ndarray:
+    numbers = column.numbers()
+    if gaps := int((~np.isfinite(numbers)).sum()):
+        raise CausalExemptError(
+            f"Column {column.name!r} is NaN or infinite in {in_rows(gaps)}. Fill them, for "
+            "instance with a SimpleImputer, or drop them."
+        )
+    return numbers
 
 
-def _levels(column: Column) -> list[str]:
-    """The labels that occur, in order."""
+def _labels(column: Column) -> np.ndarray:
     if column.raw.dtype.kind in "mM":
         warn(
             f"Column {column.name!r} holds dates, each of which is a label. A number may be better."
@@ -116,6 +114,4 @@ def _levels(column: Column) -> list[str]:
             f"Column {column.name!r} has {len(labels):,} different values, and the limit is "
             f"{_MAX_LEVELS:,}. Leave out an identifier, and merge rare levels."
         )
-    # A missing label has the code -1.
-    labels.append(_MISSING)
-    return sorted({labels[code] for code in np.unique(column.levels.codes)})
+    return np.array([*labels, _MISSING], object)[column.levels.codes]

@@ -18,9 +18,8 @@ from torch import nn
 
 from causalexempt.errors import CausalExemptError, check_known, check_whole, warn
 from causalexempt.generators import borrowed_generators
-from causalexempt.progress import progress
 from causalexempt.tables.aligned import check_aligned, group_codes, group_columns
-from causalexempt.tables.frames import as_frame, is_table
+from causalexempt.tables.source import as_frame, is_table
 from causalexempt.training.inputs import Encoder, positions
 from causalexempt.training.objectives import (
     PENALTIES,
@@ -29,6 +28,7 @@ from causalexempt.training.objectives import (
     counterfactual,
     observational,
 )
+from causalexempt.work import progress
 
 # The default length of training, which is a limit on work.
 _STEPS = 800

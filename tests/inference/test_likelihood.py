@@ -11,9 +11,12 @@ import torch
 from scipy import special, stats
 
 import causalexempt as ce
-from causalexempt.inference.likelihood.density import Density, DensityTerm
+from causalexempt.inference.likelihood.log_density import (
+    LikelihoodTerm,
+    PosteriorDensity,
+    UnconstrainedPrior,
+)
 from causalexempt.inference.likelihood.observations import read_observations
-from causalexempt.inference.likelihood.priors import Prior
 from causalexempt.scm.api import model_of
 from causalexempt.scm.counterfactuals.factors import factorise
 from causalexempt.scm.counterfactuals.integrals import Quadrature
@@ -164,13 +167,13 @@ def test_the_density_and_its_gradient(name, plate_size):
     seen = read_observations(model, pd.DataFrame(table))
     with guarded():
         terms = [
-            DensityTerm(
+            LikelihoodTerm(
                 replace(Quadrature.of(model, cases, seen.values, {}), level=4),
                 cases.totals(seen.counts),
             )
             for cases in factorise(model, seen.values)
         ]
-        density = Density(Prior(model.structure, ["a"]), terms)
+        density = PosteriorDensity(UnconstrainedPrior(model.structure, ["a"]), terms)
         density.centre(np.array([0.7]))
         # The first call is plain, the second is recorded, and the third is replayed.
         for a in (0.72, 0.71, 0.75):

@@ -13,7 +13,7 @@ from sklearn.linear_model import LogisticRegression
 
 import causalexempt as ce
 from benchmarks import model_worlds, trained_models
-from causalexempt.cli.gates import gate_gaps
+from causalexempt.cli.outputs import gate_gaps
 from tests.trained.people import audit, audit_of_pay, pay, staff, stratified
 
 

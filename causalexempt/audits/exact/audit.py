@@ -13,7 +13,6 @@ import numpy as np
 from causalexempt.audits.draws import BitsByDraw, Draws, at_each
 from causalexempt.audits.exact.enumeration import Enumeration, enumerate_worlds
 from causalexempt.audits.query import CausalQuery
-from causalexempt.clock import until
 from causalexempt.estimates.bits import Bits, Split, SplitValue
 from causalexempt.estimates.intervals import Bracket, WeightedSum
 from causalexempt.information.non_exempt import least_unique, total_information
@@ -24,9 +23,8 @@ from causalexempt.information.parts import (
     visible_bias,
     visible_non_exempt_bias,
 )
-from causalexempt.information.splits import SplitProblem, every_split
-from causalexempt.parallel import each
-from causalexempt.progress import progress
+from causalexempt.information.splits import SplitTables, every_split
+from causalexempt.work import each, progress, until
 
 DEFAULT_TOL = 1e-6
 
@@ -112,7 +110,7 @@ def solve_worlds(query: CausalQuery, listing: Enumeration) -> Bits:
 def _list_splits(query: CausalQuery, listing: Enumeration, gap: float) -> tuple[SplitValue, ...]:
     """Solve every split as the definition has it, with no latent set aside."""
     causes = [0, *listing.axes(query.ignored)]
-    problem = SplitProblem(
+    problem = SplitTables(
         listing.worlds.table(listing.decision, causes),
         listing.worlds.table(listing.critical, causes),
     )

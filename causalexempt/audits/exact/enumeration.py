@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from causalexempt.information.worlds import Worlds
-from causalexempt.progress import progress
+from causalexempt.information.non_exempt import Worlds
 from causalexempt.scm.roles.model import Model
 from causalexempt.scm.roles.twins import Twins, make_twins
 from causalexempt.scm.structure.grid import Grid, NotEnumerableError
-from causalexempt.scm.structure.probes import probe_noise
-from causalexempt.scm.values.symbols import Codebook, distinct
+from causalexempt.scm.structure.structural import probe_noise
+from causalexempt.scm.values.rounding import Codebook, distinct
+from causalexempt.work import progress
 
 MAX_WORLDS = 2**25
 # The path-specific measure runs each world once for each group.

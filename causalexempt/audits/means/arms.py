@@ -11,9 +11,9 @@ import pandas as pd
 
 from causalexempt.audits.means.population import Statistic, WeightedSample, noise_given
 from causalexempt.errors import CausalExemptError, check_known, quoted
-from causalexempt.scm.counterfactuals.actions import Rule, applied, read_by, rules_in
+from causalexempt.scm.counterfactuals.counterfactual import Rule, applied, read_by, rules_in
 from causalexempt.scm.roles.model import Model
-from causalexempt.scm.values.columns import encode, encode_one
+from causalexempt.scm.values.encoding import encode, encode_one
 from causalexempt.scm.values.sites import Values, take
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from causalexempt.audits.draws import Draws
-from causalexempt.audits.means.population import Population, Statistic, WeightedSample
+from causalexempt.audits.means.group_shares import Population, Statistic, WeightedSample
 from causalexempt.audits.query import CausalQuery
 from causalexempt.contrasts.grouped import reference_group
 from causalexempt.contrasts.outcomes import (
@@ -23,10 +23,9 @@ from causalexempt.contrasts.outcomes import (
 from causalexempt.errors import as_list
 from causalexempt.estimates.contrast import Contrast, Level, Levels, Scale, as_level, level_name
 from causalexempt.scm.roles.assumptions import confounder_names
-from causalexempt.scm.roles.model import Model
-from causalexempt.scm.roles.protected import Groups
-from causalexempt.scm.roles.twins import make_twins, population
-from causalexempt.scm.structure.probes import probe_noise
+from causalexempt.scm.roles.model import Groups, Model
+from causalexempt.scm.roles.twins import group_shares, make_twins
+from causalexempt.scm.structure.structural import probe_noise
 from causalexempt.scm.values.sites import Values
 from causalexempt.tables.numbers import Bands
 
@@ -73,7 +72,7 @@ class TwinContrast:
     def of(cls, query: CausalQuery, draws: Draws, reference: Any, favourable: Any) -> TwinContrast:
         query = query.at(draws.central)
         model = query.model
-        groups = population(model, [0])
+        groups = group_shares(model, [0])
         frame = model.columns.frame(groups.values).astype(object)
         levels = tuple(tuple(map(as_level, row)) for row in frame.to_numpy().tolist())
         sizes = _sizes(groups, draws)

@@ -16,16 +16,14 @@ import numpy as np
 
 from causalexempt.audits.draws import Batch, Draws, at_each, unseen_tails
 from causalexempt.audits.query import CausalQuery
-from causalexempt.clock import OutOfTime, until
 from causalexempt.errors import Caveat
 from causalexempt.estimates.intervals import Simulated
-from causalexempt.parallel import each
-from causalexempt.progress import progress
 from causalexempt.scm.counterfactuals.particles import infer_noise
 from causalexempt.scm.roles.model import Model
 from causalexempt.scm.structure.grid import Grid, NotEnumerableError
 from causalexempt.scm.values.sites import Values, take
 from causalexempt.scm.values.sobol import as_noise, floor_power_of_two, sobol
+from causalexempt.work import OutOfTime, each, progress, until
 
 REPLICATES = 16
 #: The most runs of the model that listing may take, over all draws.

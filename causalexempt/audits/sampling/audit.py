@@ -15,9 +15,9 @@ from causalexempt.errors import CausalExemptError, quoted, warn
 from causalexempt.estimates.bits import Bits, Split
 from causalexempt.estimates.intervals import Simulated
 from causalexempt.information.parts import EFFECTS, MEASURED, PARTS, decompose
-from causalexempt.progress import progress
 from causalexempt.scm.roles.twins import RealValuedError
 from causalexempt.scm.values.sobol import as_noise, sobol
+from causalexempt.work import progress
 
 _DEFAULT_TOL = 0.003
 # A limit on work.

@@ -12,10 +12,10 @@ import pandas as pd
 
 from causalexempt.audits.sampling.people import REPLICATES, Replicate, SampleGrid, Stream
 from causalexempt.audits.sampling.pilot import PilotRun, SplitPlan
-from causalexempt.scm.roles.protected import Groups
+from causalexempt.scm.roles.model import Groups
+from causalexempt.scm.values.rounding import compact, distinct, symbols
 from causalexempt.scm.values.sites import Column, Latent, noise_rows
 from causalexempt.scm.values.sobol import around, as_uniform, ceil_power_of_two, sobol
-from causalexempt.scm.values.symbols import compact, distinct, symbols
 
 # After the rows of the noise, a block's Sobol point has two dimensions that pick a support point
 # and the group of its first person.

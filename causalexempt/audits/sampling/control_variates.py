@@ -21,7 +21,7 @@ from causalexempt.audits.sampling.search import SampledSearch
 from causalexempt.estimates.bits import Bits
 from causalexempt.estimates.contrast import Names
 from causalexempt.information.parts import EFFECTS, MEASURED, PARTS, decompose
-from causalexempt.progress import unit_of
+from causalexempt.work import unit_of
 
 # A limit on work.
 _MAX_CLOSE_SPLITS = 3

@@ -18,7 +18,6 @@ import pandas as pd
 from causalexempt.audits.sampling.blocks import Blocks, BlockSizes, outer_points
 from causalexempt.audits.sampling.people import REPLICATES, Replicate, Stream
 from causalexempt.audits.sampling.pilot import SplitPlan
-from causalexempt.clock import check_time
 from causalexempt.estimates.intervals import Bracket
 from causalexempt.information.parts import visible_bias
 from causalexempt.information.responses import tabulate
@@ -29,11 +28,12 @@ from causalexempt.information.shannon import (
     mutual_information,
 )
 from causalexempt.information.solver.solve import certify
-from causalexempt.scm.roles.protected import Groups
-from causalexempt.scm.roles.twins import make_twins, population
+from causalexempt.scm.roles.model import Groups
+from causalexempt.scm.roles.twins import group_shares, make_twins
+from causalexempt.scm.values.rounding import Codebook
 from causalexempt.scm.values.sites import noise_rows
 from causalexempt.scm.values.sobol import around, ceil_power_of_two
-from causalexempt.scm.values.symbols import Codebook
+from causalexempt.work import check_time
 
 # A kind of person may never be drawn. A Poisson count is 0 with the chance exp(-mean), which is 5%
 # at the mean -log(0.05). So in one replicate, this is a 95% upper bound on their expected number.
@@ -127,7 +127,7 @@ class SplitEstimator:
         self, resolution: Resolution, replicate: Replicate, levels: int
     ) -> MeasuredByLevel:
         plan = self.plan
-        groups = population(plan.pilot.model, replicate)
+        groups = group_shares(plan.pilot.model, replicate)
         count = self.runs(resolution)[1]
         points = outer_points(plan.pilot, count, replicate, plan.u_a)
         finest = BlockSizes(plan, resolution.inner)
@@ -213,7 +213,7 @@ class PopulationEstimator:
         pilot = self.plan.pilot
         query = pilot.query
         inner, outer = resolution
-        groups = population(pilot.model, replicate)
+        groups = group_shares(pilot.model, replicate)
         points = outer_points(pilot, self._people(resolution), replicate)
         ignored_draws = self._sizes(inner, outer).ignored_draws
         simulations = {} if query.simulations is None else query.simulations

@@ -16,9 +16,9 @@ from causalexempt.scm.counterfactuals.particles import infer_noise
 from causalexempt.scm.roles.model import Model
 from causalexempt.scm.structure.abduction import AbductionPlan
 from causalexempt.scm.values.broadcasting import in_chunks
+from causalexempt.scm.values.rounding import Codebook
 from causalexempt.scm.values.sites import Column, Values
 from causalexempt.scm.values.sobol import as_noise, as_uniform
-from causalexempt.scm.values.symbols import Codebook
 
 #: With 7 degrees of freedom, a t interval is a fifth wider than if the variance were known.
 REPLICATES = 8

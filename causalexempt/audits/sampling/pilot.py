@@ -10,14 +10,13 @@ import numpy as np
 from causalexempt.audits.query import CausalQuery
 from causalexempt.audits.sampling.people import REPLICATES, NoiseDistribution, Pool, Replicate
 from causalexempt.scm.counterfactuals.particles import infer_noise
-from causalexempt.scm.roles.twins import check_discrete, make_twins, population
+from causalexempt.scm.roles.twins import check_discrete, group_shares, make_twins
 from causalexempt.scm.structure.abduction import AbductionPlan, plan_abduction
 from causalexempt.scm.structure.grid import Grid
-from causalexempt.scm.structure.probes import probe_noise, random_noise
-from causalexempt.scm.values.ancestry import with_ancestors, without
-from causalexempt.scm.values.sites import Column, Latent, noise_rows, only
+from causalexempt.scm.structure.structural import probe_noise, random_noise
+from causalexempt.scm.values.rounding import distinct
+from causalexempt.scm.values.sites import Column, Latent, noise_rows, only, with_ancestors, without
 from causalexempt.scm.values.sobol import sobol
-from causalexempt.scm.values.symbols import distinct
 
 # These three choose between estimators of the same quantity, by their cost.
 # A critical column with more values than this is treated as a number, not as labels.
@@ -61,7 +60,7 @@ class PilotRun:
         structure = model.structure
         critical = query.critical
         self.pools = _pools(query)
-        groups = population(model, [0])
+        groups = group_shares(model, [0])
         self.group_count = len(groups)
         people = max((4096 if structure.vectorised else 256) // len(groups), 32)
         ordinary = random_noise(structure, people, np.random.default_rng(0))

@@ -12,9 +12,8 @@ import numpy as np
 
 from causalexempt.audits.sampling.estimators import PopulationEstimator, Resolution, SplitEstimator
 from causalexempt.audits.sampling.people import REPLICATES, Replicate
-from causalexempt.clock import OutOfTime, until
 from causalexempt.estimates.intervals import Simulated
-from causalexempt.parallel import each
+from causalexempt.work import OutOfTime, each, until
 
 # Past this share of probability on single draws, an estimate can be far too low and not show it.
 # It is not derived: the coverage of the intervals is checked by simulation, in docs/benchmarks.md.

@@ -23,7 +23,7 @@ from causalexempt.estimates.bits import SplitValue
 from causalexempt.estimates.contrast import Names
 from causalexempt.estimates.intervals import Simulated
 from causalexempt.information.splits import SplitSearch, every_split
-from causalexempt.progress import unit_of
+from causalexempt.work import unit_of
 
 # These are all limits on work.
 MAX_SEARCHED_LATENTS = 7

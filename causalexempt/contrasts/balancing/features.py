@@ -10,7 +10,7 @@ from scipy.special import ndtr
 from causalexempt.contrasts.sample import FEWEST_PEOPLE, recoded
 from causalexempt.estimates.intervals import LEVEL
 from causalexempt.tables.cells import Cells, joint_codes
-from causalexempt.tables.quantities import quantities
+from causalexempt.tables.numbers import quantities
 
 #: A run of values that is short enough for a smooth function to be about level along it.
 _NEIGHBOURS = 4

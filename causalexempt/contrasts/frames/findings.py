@@ -13,15 +13,14 @@ from causalexempt.contrasts.frames import rates
 from causalexempt.contrasts.grouped import GroupedTable
 from causalexempt.contrasts.outcomes import Outcome, coded
 from causalexempt.contrasts.sample import FEW_VALUES, FEWEST_PEOPLE, ROUNDING
-from causalexempt.errors import CausalExemptError, Caveat, quoted
+from causalexempt.errors import CausalExemptError, Caveat, option, quoted
 from causalexempt.estimates.contrast import Scale, group_name
 from causalexempt.estimates.gaps import TOGETHER, Gap
 from causalexempt.estimates.groups import TINY, Census, Group
 from causalexempt.estimates.intervals import UNKNOWN, holm
 from causalexempt.estimates.table import Estimates
 from causalexempt.estimates.verdict import Evidence
-from causalexempt.progress import progress
-from causalexempt.tables.options import option
+from causalexempt.work import progress
 
 # These only limit work: the slices, and the groups and rows that strengths are measured on.
 MOST_SLICES = 1000

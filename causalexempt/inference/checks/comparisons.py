@@ -16,7 +16,7 @@ import numpy as np
 from scipy.special import ndtri, rel_entr
 
 from causalexempt.inference.checks.samples import BinnedColumn, CheckedGroup, CheckedSamples
-from causalexempt.scm.couplings.rows import ROW
+from causalexempt.scm.values.sites import ROW
 
 ColumnPair = tuple[BinnedColumn, BinnedColumn]
 # A product of functions of some columns' bins.

@@ -13,8 +13,7 @@ from scipy.special import ndtri
 from causalexempt.inference.draws.record import FitRecord
 from causalexempt.inference.likelihood.observations import Observations
 from causalexempt.scm.counterfactuals.particles import infer_noise
-from causalexempt.scm.roles.model import Model
-from causalexempt.scm.roles.protected import tally_groups
+from causalexempt.scm.roles.model import Model, tally_groups
 from causalexempt.scm.values.sites import Values, take
 
 # Limits on work. The test is valid at any of them.

@@ -9,16 +9,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from causalexempt.clock import OutOfTime, check_time, until
 from causalexempt.errors import CausalExemptError
 from causalexempt.inference.draws.record import FitRecord
 from causalexempt.inference.likelihood.log_density import log_likelihoods
-from causalexempt.inference.tasks import shared_out
 from causalexempt.scm.counterfactuals.factors import factorise
 from causalexempt.scm.counterfactuals.integrals import Integral, Quadrature
 from causalexempt.scm.roles.model import Model
 from causalexempt.scm.values.isolation import guarded
 from causalexempt.scm.values.sites import Values, take
+from causalexempt.work import OutOfTime, check_time, shared_out, until
 
 if TYPE_CHECKING:
     import xarray as xr

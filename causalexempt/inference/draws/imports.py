@@ -15,11 +15,11 @@ from causalexempt.generators import borrowed_generators
 from causalexempt.inference.draws.record import FEWEST_DRAWS, FitRecord, mcmc_diagnostics
 from causalexempt.inference.likelihood.observations import Observations, read_observations
 from causalexempt.results.diagnostics import Diagnostics
-from causalexempt.scm.programs.handler import Source
+from causalexempt.scm.programs.execution import PyroProgram
 from causalexempt.scm.roles.assumptions import constant_notes
 from causalexempt.scm.roles.building import on_table
 from causalexempt.scm.roles.model import Model
-from causalexempt.scm.values.columns import as_array
+from causalexempt.scm.values.encoding import as_array
 from causalexempt.scm.values.isolation import guarded
 from causalexempt.scm.values.sites import Values
 
@@ -120,7 +120,7 @@ def _from_guide(model: Model, guide: Any, seed: int) -> Mapping:
             raise CausalExemptError(
                 "draws: this guide has never been run. Train it with SVI first."
             )
-    elif isinstance(source, Source):
+    elif isinstance(source, PyroProgram):
         guide = partial(guide, *source.args, **source.kwargs)
         if source.inputs is not None:
             table = {}

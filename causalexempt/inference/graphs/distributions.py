@@ -9,8 +9,14 @@ from torch import Tensor
 from torch.distributions import constraints
 from torch.special import ndtr, ndtri
 
-from causalexempt.scm.couplings.base import Categorical, Coupling, GumbelMax, between, waiting_time
-from causalexempt.scm.couplings.families import coupling_of
+from causalexempt.scm.couplings.families import (
+    Categorical,
+    Coupling,
+    GumbelMax,
+    between,
+    coupling_of,
+    waiting_time,
+)
 
 #: A logit that stands for infinity, but has a gradient.
 CERTAIN = 1e4

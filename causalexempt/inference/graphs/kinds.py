@@ -12,9 +12,8 @@ from scipy.special import betainc
 from causalexempt.errors import CausalExemptError, quoted, warn
 from causalexempt.inference.graphs.design import EncodedVariable, mean_and_sd
 from causalexempt.inference.graphs.specs import NUMERIC_KINDS, MechanismSpec
-from causalexempt.tables.columns import UNKNOWN, Column
+from causalexempt.tables.columns import UNKNOWN, Column, FrameSpelling
 from causalexempt.tables.dtypes import dtype_as_data
-from causalexempt.tables.options import FrameSpelling
 
 # A limit on work.
 MAX_LEVELS = 256

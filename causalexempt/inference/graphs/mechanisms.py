@@ -32,7 +32,7 @@ from causalexempt.inference.graphs.distributions import (
 )
 from causalexempt.inference.graphs.recipe import Recipe
 from causalexempt.scm.api import with_roles
-from causalexempt.scm.couplings.base import Computed
+from causalexempt.scm.couplings.families import Deterministic
 from causalexempt.scm.roles.building import from_mechanisms
 from causalexempt.scm.roles.model import Model
 from causalexempt.scm.structure.structural import Mechanism, Tensors
@@ -73,7 +73,7 @@ def build(recipe: Recipe, values: Values) -> Model:
         # The column's own site holds the position of a level, and the cuts are in its units.
         score = unused_name(f"{output} (value)", recipe.variables)
         lookup = partial(_level_at, as_tensor(recipe.variables[output].levels))
-        scores.append(Mechanism(score, (output,), (), lookup, Computed))
+        scores.append(Mechanism(score, (output,), (), lookup, Deterministic))
         features = recipe.mechanisms[output].parents
         output = score
 

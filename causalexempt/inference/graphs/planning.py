@@ -24,10 +24,10 @@ from causalexempt.inference.graphs.recipe import MechanismForm, Recipe
 from causalexempt.inference.graphs.specs import MechanismSpec, read_specs
 from causalexempt.inference.likelihood.observations import Observations, as_table
 from causalexempt.predictors.adapt import as_cuts
-from causalexempt.scm.roles.protected import MAX_GROUPS
+from causalexempt.scm.roles.model import MAX_GROUPS
 from causalexempt.scm.values.sites import Values, take
 from causalexempt.tables.dag import as_dag, causal_order
-from causalexempt.tables.frames import named_columns
+from causalexempt.tables.source import named_columns
 
 # Limits on work: a graph's parameters, those of one equation of a chain, and rows for one check.
 MAX_PARAMETERS = 2000

@@ -14,12 +14,12 @@ import torch
 from torch import Tensor
 from torch.distributions import biject_to, constraints
 
-from causalexempt.clock import check_time
 from causalexempt.errors import CausalExemptError
 from causalexempt.inference.likelihood.recording import RecordedFunction, TensorFunction
 from causalexempt.scm.counterfactuals.integrals import Integral, Quadrature, or_impossible
 from causalexempt.scm.couplings.families import unwrapped
 from causalexempt.scm.structure.structural import StructuralModel, Tensors
+from causalexempt.work import check_time
 
 #: The fewest that Vehtari et al. (2021) advise for R-hat.
 CHAINS = 4

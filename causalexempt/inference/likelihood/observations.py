@@ -11,11 +11,11 @@ from torch import Tensor
 from causalexempt.errors import CausalExemptError, one_name, quoted
 from causalexempt.scm.arguments import split_columns
 from causalexempt.scm.counterfactuals.evidence import column_sites, read_evidence
-from causalexempt.scm.programs.handler import Source
+from causalexempt.scm.programs.execution import PyroProgram
 from causalexempt.scm.roles.model import Model
-from causalexempt.scm.values.columns import as_array
+from causalexempt.scm.values.encoding import as_array
 from causalexempt.scm.values.sites import Values, take
-from causalexempt.tables.frames import as_frame, named_columns
+from causalexempt.tables.source import as_frame, named_columns
 
 MAX_ROWS = 2**22
 
@@ -84,7 +84,7 @@ def read_observations(
     A ``latent`` site takes only a column of exactly its name.
     """
     frame = as_table(data, argument)
-    if isinstance(model.source, Source) and (inputs := model.source.inputs):
+    if isinstance(model.source, PyroProgram) and (inputs := model.source.inputs):
         for name in inputs.transformed:
             if name in frame:
                 raise CausalExemptError(

@@ -10,9 +10,9 @@ from causalexempt.inference.likelihood.log_density import LikelihoodTerm
 from causalexempt.inference.likelihood.observations import Observations
 from causalexempt.scm.counterfactuals.factors import Factor, factorise
 from causalexempt.scm.counterfactuals.integrals import Quadrature
-from causalexempt.scm.couplings.rows import ROW
 from causalexempt.scm.roles.assumptions import constant_notes
 from causalexempt.scm.roles.model import Model
+from causalexempt.scm.values.sites import ROW
 
 # A limit on work.
 MAX_FACTORS = 512

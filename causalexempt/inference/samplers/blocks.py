@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from causalexempt.clock import OutOfTime, until
 from causalexempt.errors import CausalExemptError, quoted
 from causalexempt.generators import borrowed_generators
 from causalexempt.inference.draws.record import mcmc_diagnostics
@@ -38,6 +37,7 @@ from causalexempt.inference.samplers.variational import judge, svi
 from causalexempt.results.diagnostics import Diagnostics
 from causalexempt.scm.values.isolation import guarded
 from causalexempt.scm.values.sites import Values
+from causalexempt.work import OutOfTime, until
 
 # These three are limits on work.
 MAX_PARAMETERS = 2000

@@ -13,8 +13,8 @@ from torch import Tensor
 
 from causalexempt.inference.likelihood.log_density import CHAINS
 from causalexempt.inference.samplers.mode import LogDensity, Whitening
-from causalexempt.progress import progress
 from causalexempt.results.diagnostics import Diagnostics
+from causalexempt.work import progress
 
 _MAX_STEPS = 48
 # In standard deviations of the momentum.

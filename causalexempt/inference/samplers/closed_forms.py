@@ -15,7 +15,7 @@ from causalexempt.inference.samplers.chains import ChainDraws
 from causalexempt.inference.samplers.mode import Whitening
 from causalexempt.scm.counterfactuals.factors import Cases
 from causalexempt.scm.structure.structural import Tensors
-from causalexempt.scm.values.symbols import row_codes
+from causalexempt.scm.values.rounding import row_codes
 
 # A formula that holds to this relative error, at random points, is taken to hold everywhere.
 _EXACT = 1e-9

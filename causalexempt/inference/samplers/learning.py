@@ -9,7 +9,6 @@ import numpy as np
 import torch
 from scipy.optimize import minimize
 
-from causalexempt.clock import OutOfTime, until
 from causalexempt.errors import CausalExemptError, as_names, check_known
 from causalexempt.inference.likelihood.log_density import (
     LikelihoodTerm,
@@ -17,9 +16,9 @@ from causalexempt.inference.likelihood.log_density import (
     UnconstrainedPrior,
 )
 from causalexempt.inference.samplers.mode import check_gradient, feasible_start
-from causalexempt.progress import progress
-from causalexempt.scm.programs.handler import Flat
+from causalexempt.scm.programs.execution import FlatPrior
 from causalexempt.scm.structure.structural import Tensors
+from causalexempt.work import OutOfTime, progress, until
 
 # These two are limits on work.
 MAX_WEIGHTS = 2**18
@@ -63,7 +62,7 @@ def point_estimates(
     start = feasible_start(prior, terms, rng)
 
     def use_initial_value(name: str, weight: Any) -> torch.Tensor:
-        if isinstance(weight, Flat):
+        if isinstance(weight, FlatPrior):
             transform = torch.distributions.biject_to(weight.support)
             start[prior.owners == name] = transform.inv(weight.sample()).flatten().numpy()
         return prior.structure.parameters[name]

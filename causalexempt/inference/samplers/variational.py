@@ -8,8 +8,8 @@ from pyro.ops.stats import fit_generalized_pareto
 
 from causalexempt.inference.samplers.chains import torch_density
 from causalexempt.inference.samplers.mode import LogDensity, Whitening
-from causalexempt.progress import progress
 from causalexempt.results.diagnostics import Diagnostics
+from causalexempt.work import progress
 
 # A limit on work. The result is judged whether or not it has settled.
 _STEPS = 1000

@@ -15,7 +15,7 @@ from causalexempt.contrasts.frames.rates import Shortfalls
 from causalexempt.contrasts.grouped import GroupedTable
 from causalexempt.contrasts.outcomes import Outcome
 from causalexempt.contrasts.sample import Sample, recoded
-from causalexempt.errors import CausalExemptError, Caveat, quoted
+from causalexempt.errors import CausalExemptError, Caveat, option, quoted
 from causalexempt.estimates.bits import Bounds
 from causalexempt.estimates.intervals import LEVEL, Resampled
 from causalexempt.estimates.verdict import TableTests
@@ -31,7 +31,6 @@ from causalexempt.observational.bits.resampling import (
     table_bounds,
 )
 from causalexempt.observational.bits.stratification import Stratification, stratify
-from causalexempt.tables.options import option
 
 # These shares only decide whether a note is written: of a measure that may be chance, and of the
 # information in the group that the critical features hold.

@@ -8,7 +8,7 @@ from scipy import sparse, special
 from causalexempt.contrasts.sample import Sample
 from causalexempt.estimates.bits import Bounds, Range
 from causalexempt.estimates.intervals import LEVEL
-from causalexempt.information.bounds import (
+from causalexempt.information.responses import (
     TooManyTypesError,
     erasure_bound,
     extremes,

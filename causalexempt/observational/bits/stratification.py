@@ -9,7 +9,7 @@ import numpy as np
 from causalexempt.contrasts.balancing.features import Feature
 from causalexempt.contrasts.balancing.sieve import LinearProjection
 from causalexempt.contrasts.outcomes import Outcome
-from causalexempt.errors import CausalExemptError
+from causalexempt.errors import CausalExemptError, option
 from causalexempt.information.shannon import crosstab
 from causalexempt.observational.adjustment import (
     FEWEST_LEARNED,
@@ -18,7 +18,6 @@ from causalexempt.observational.adjustment import (
     check_learnable,
 )
 from causalexempt.observational.bits.resampling import Decisions
-from causalexempt.tables.options import option
 
 
 class OutcomeFit(NamedTuple):

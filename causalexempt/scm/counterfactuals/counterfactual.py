@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from causalexempt.errors import CausalExemptError, as_names, check_known, warn
-from causalexempt.progress import progress
 from causalexempt.scm.counterfactuals.evidence import (
     KnownValues,
     agrees,
@@ -18,15 +17,14 @@ from causalexempt.scm.counterfactuals.evidence import (
     read_evidence,
 )
 from causalexempt.scm.counterfactuals.particles import determined, infer_noise
-from causalexempt.scm.couplings.rows import ROW
 from causalexempt.scm.roles.assumptions import assumption_notes
 from causalexempt.scm.roles.model import Model
 from causalexempt.scm.structure.grid import Grid, NotEnumerableError
 from causalexempt.scm.structure.structural import batches
-from causalexempt.scm.values.ancestry import descendants
-from causalexempt.scm.values.columns import encode, encode_one
-from causalexempt.scm.values.sites import Values, split_by_site, take
-from causalexempt.scm.values.symbols import row_codes
+from causalexempt.scm.values.encoding import encode, encode_one
+from causalexempt.scm.values.rounding import row_codes
+from causalexempt.scm.values.sites import ROW, Values, descendants, split_by_site, take
+from causalexempt.work import progress
 
 # Only limits on memory and work.
 _MAX_ENUMERATED_CELLS = 2**25

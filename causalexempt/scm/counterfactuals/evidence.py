@@ -9,12 +9,10 @@ import pandas as pd
 
 from causalexempt.errors import CausalExemptError, check_known
 from causalexempt.scm.roles.model import Model
-from causalexempt.scm.values.columns import site_numbers
+from causalexempt.scm.values.encoding import site_numbers
 from causalexempt.scm.values.sites import Values
-from causalexempt.tables.columns import UNKNOWN, Column, tidy
-from causalexempt.tables.frames import as_frame
-from causalexempt.tables.options import FrameSpelling
-from causalexempt.tables.source import find_column
+from causalexempt.tables.columns import UNKNOWN, Column, FrameSpelling, tidy
+from causalexempt.tables.source import as_frame, find_column
 
 
 @dataclass(frozen=True)

@@ -12,11 +12,10 @@ import networkx as nx
 import numpy as np
 
 from causalexempt.errors import CausalExemptError, quoted
-from causalexempt.scm.couplings.rows import ROW
 from causalexempt.scm.roles.model import Model
 from causalexempt.scm.structure.abduction import AbductionPlan, plan_abduction
-from causalexempt.scm.values.sites import Column, Latent, Values, noise_rows
-from causalexempt.scm.values.symbols import row_codes
+from causalexempt.scm.values.rounding import row_codes
+from causalexempt.scm.values.sites import ROW, Column, Latent, Values, noise_rows
 
 
 @dataclass(frozen=True)

@@ -16,12 +16,12 @@ from causalexempt.errors import CausalExemptError
 from causalexempt.scm.counterfactuals.evidence import impossible
 from causalexempt.scm.counterfactuals.factors import Cases, factorise
 from causalexempt.scm.counterfactuals.integrals import Integral, Quadrature, or_impossible
-from causalexempt.scm.couplings.rows import ROW
 from causalexempt.scm.roles.model import Model
 from causalexempt.scm.structure.abduction import CHOICE, AbductionPlan, plan_abduction
 from causalexempt.scm.structure.equations import log_normal
 from causalexempt.scm.structure.structural import as_tensors, batches, probe_noise
-from causalexempt.scm.values.sites import Values, noise_rows, only, take
+from causalexempt.scm.values.rounding import row_codes
+from causalexempt.scm.values.sites import ROW, Values, noise_rows, only, take
 from causalexempt.scm.values.sobol import (
     as_noise,
     as_uniform,
@@ -30,7 +30,6 @@ from causalexempt.scm.values.sobol import (
     shifted,
     sobol,
 )
-from causalexempt.scm.values.symbols import row_codes
 
 # Only limits on memory and work.
 _CELLS_AT_ONCE = 2**18

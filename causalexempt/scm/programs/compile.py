@@ -25,8 +25,8 @@ from causalexempt.scm.programs.execution import (
 )
 from causalexempt.scm.programs.interpreted import STRAY_RANDOMNESS, Interpreter, coupling_at
 from causalexempt.scm.programs.tape import CompiledCodeDetector, FunctionRecorder, Tape
-from causalexempt.scm.structure.probes import differs, edges_seen, random_noise
-from causalexempt.scm.structure.structural import Mechanism, StructuralModel, Tensors
+from causalexempt.scm.structure.dependence import differs, edges_seen
+from causalexempt.scm.structure.structural import Mechanism, StructuralModel, Tensors, random_noise
 from causalexempt.scm.values.isolation import InvalidWorldError, guarded
 from causalexempt.scm.values.precision import Float64
 from causalexempt.scm.values.rounding import Rounding

@@ -3,9 +3,8 @@
 from collections.abc import Collection
 
 from causalexempt.errors import quoted, warn
-from causalexempt.scm.couplings.rows import ROW
 from causalexempt.scm.roles.model import Model
-from causalexempt.scm.values.ancestry import with_ancestors, without
+from causalexempt.scm.values.sites import ROW, with_ancestors, without
 
 
 def warn_if_slow(model: Model) -> None:

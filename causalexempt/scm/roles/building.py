@@ -13,15 +13,13 @@ import torch
 
 from causalexempt.errors import CausalExemptError, check_known
 from causalexempt.scm.couplings.families import coupling_of
-from causalexempt.scm.programs.compile import compile_program
-from causalexempt.scm.programs.dry_runs import source_on_table
-from causalexempt.scm.programs.handler import Source
-from causalexempt.scm.programs.survey import assemble
+from causalexempt.scm.programs.compile import assemble, compile_program
+from causalexempt.scm.programs.execution import PyroProgram
+from causalexempt.scm.programs.inputs import program_on_table
 from causalexempt.scm.roles.model import Couplings, Model
 from causalexempt.scm.structure.dependence import moved_by
 from causalexempt.scm.structure.structural import Mechanism, StructuralModel, Tensors
-from causalexempt.scm.values.ancestry import with_ancestors, without
-from causalexempt.scm.values.sites import Latent, SiteLayout, Values, take
+from causalexempt.scm.values.sites import Latent, SiteLayout, Values, take, with_ancestors, without
 
 COUPLINGS = ("monotone", "gumbel")
 _UNIFORM = partial(pyro.distributions.Uniform, 0.0, 1.0)
@@ -29,7 +27,7 @@ _UNIFORM = partial(pyro.distributions.Uniform, 0.0, 1.0)
 _ROLES = ("levels", "dtypes", "output", "features", "cuts", "predictor", "blanks", "read")
 
 
-def from_program(source: Source, protected: tuple[str, ...], coupling: Couplings) -> Model:
+def from_program(source: PyroProgram, protected: tuple[str, ...], coupling: Couplings) -> Model:
     """Compile a program, check its protected sites, and give each site its coupling."""
     structure, interpreter = compile_program(replace(source, gumbel=frozenset(), margins={}))
     names = [*structure.parameters, *structure.sites]
@@ -70,7 +68,7 @@ def on_table(model: Model, values: Values, counts: np.ndarray) -> Model:
     if not (model.program and model.inputs and len(counts)):
         return model
     columns = take(values, np.s_[:, 0])
-    return rebuilt(model, source_on_table(model.program, columns, counts, model.levels))
+    return rebuilt(model, program_on_table(model.program, columns, counts, model.levels))
 
 
 def with_learned(model: Model, values: Mapping[str, Any], learning: bool = False) -> Model:
@@ -88,7 +86,7 @@ def with_learned(model: Model, values: Mapping[str, Any], learning: bool = False
 def with_uniform(model: Model, name: str) -> Model:
     """The model with one more site, which is uniform from 0 to 1 and has no causes."""
     source = model.source
-    if not isinstance(source, Source):
+    if not isinstance(source, PyroProgram):
         added = Mechanism(name, (), (), _UNIFORM, partial(coupling_of, gumbel=False))  # type: ignore[arg-type]
         return rebuilt(model, (*source, added))
     program = partial(_then_uniform, source, name, model.structure.plate_size)
@@ -97,11 +95,11 @@ def with_uniform(model: Model, name: str) -> Model:
 
 
 def rebuilt(
-    model: Model, source: Source | tuple[Mechanism, ...], fixed: Tensors | None = None
+    model: Model, source: PyroProgram | tuple[Mechanism, ...], fixed: Tensors | None = None
 ) -> Model:
     """A model of another source, with the same roles, and by default the same interventions."""
     fixed = fixed or model.structure.fixed
-    if isinstance(source, Source):
+    if isinstance(source, PyroProgram):
         fresh = from_program(replace(source, fixed=fixed), model.protected, model.coupling)
     else:
         ranges = {name: (site.least_whole, site.limits) for name, site in model.sites.items()}
@@ -199,7 +197,7 @@ def _gumbel_sites(
             yield name
 
 
-def _then_uniform(source: Source, name: str, size: int, /, *args: Any, **kwargs: Any) -> None:
+def _then_uniform(source: PyroProgram, name: str, size: int, /, *args: Any, **kwargs: Any) -> None:
     source.function(*args, **kwargs)
     with nullcontext() if source.plate is None else pyro.plate(source.plate, size):
         pyro.sample(name, _UNIFORM())

@@ -10,9 +10,8 @@ import numpy as np
 import pandas as pd
 
 from causalexempt.errors import CausalExemptError, as_names, check_known, quoted
-from causalexempt.scm.couplings.rows import ROW
 from causalexempt.scm.programs.compile import measure_rounding
-from causalexempt.scm.programs.handler import Source
+from causalexempt.scm.programs.execution import PyroProgram
 from causalexempt.scm.programs.interpreted import Interpreter
 from causalexempt.scm.roles.predictors import Predictor
 from causalexempt.scm.structure.dependence import column_graph
@@ -23,11 +22,19 @@ from causalexempt.scm.structure.structural import (
     as_tensors,
     random_noise,
 )
-from causalexempt.scm.values.columns import Columns, Levels
+from causalexempt.scm.values.encoding import SiteColumns, SiteLabels
 from causalexempt.scm.values.isolation import InvalidWorldError
-from causalexempt.scm.values.rounding import Rounding
-from causalexempt.scm.values.sites import Column, Latent, Site, SiteLayout, Values, noise_rows, take
-from causalexempt.scm.values.symbols import symbols
+from causalexempt.scm.values.rounding import Rounding, symbols
+from causalexempt.scm.values.sites import (
+    ROW,
+    Column,
+    Latent,
+    Site,
+    SiteLayout,
+    Values,
+    noise_rows,
+    take,
+)
 
 Couplings = str | Mapping[str, str]
 
@@ -116,7 +123,7 @@ class Model:
     confounded: Mapping[str, Sequence[Latent]]
     coupling: Couplings
     rounding: Mapping[str, Rounding] = field(default_factory=dict)
-    levels: Levels = field(default_factory=dict)
+    levels: SiteLabels = field(default_factory=dict)
     output: str | None = None
     features: tuple[str, ...] = ()
     read: tuple[str, ...] = ()
@@ -131,8 +138,8 @@ class Model:
         return self.structure.sites
 
     @property
-    def columns(self) -> Columns:
-        return Columns(self.sites, self.levels, self.dtypes, self.blanks)
+    def columns(self) -> SiteColumns:
+        return SiteColumns(self.sites, self.levels, self.dtypes, self.blanks)
 
     @property
     def column_graph(self) -> nx.DiGraph:
@@ -341,14 +348,14 @@ class Model:
         return replace(self, rounding={name: errors[name, "value"] for name in self.sites})
 
     @property
-    def source(self) -> Source | tuple[Mechanism, ...]:
+    def source(self) -> PyroProgram | tuple[Mechanism, ...]:
         if isinstance(self.origin, Interpreter):
             return self.origin.source
         return self.origin
 
     @property
-    def program(self) -> Source | None:
-        if isinstance(self.source, Source):
+    def program(self) -> PyroProgram | None:
+        if isinstance(self.source, PyroProgram):
             return self.source
         return None
 

@@ -11,21 +11,20 @@ import pandas as pd
 
 from causalexempt.errors import CausalExemptError
 from causalexempt.generators import borrowed_generators
-from causalexempt.predictors.calls import (
+from causalexempt.predictors.trained import (
+    Adapter,
     as_scores,
     check_can_be_cut,
     check_row_by_row,
     failure_text,
     respond,
 )
-from causalexempt.predictors.trained import Adapter
 from causalexempt.scm.structure.structural import batches
-from causalexempt.scm.values.columns import Columns, recorded
+from causalexempt.scm.values.encoding import SiteColumns, recorded
 from causalexempt.scm.values.isolation import InvalidWorldError
 from causalexempt.scm.values.precision import MAGNIFIED, ROUNDING, ROUNDING32
-from causalexempt.scm.values.rounding import Rounding
+from causalexempt.scm.values.rounding import Rounding, compact, distinct
 from causalexempt.scm.values.sites import Values, component_names
-from causalexempt.scm.values.symbols import compact, distinct
 
 # Only limits on memory.
 _BATCH = 2**17
@@ -51,7 +50,7 @@ class Predictor:
     """
 
     adapter: Adapter
-    features: Columns
+    features: SiteColumns
     codes: dict[Hashable, int] = field(default_factory=dict)
     numeric: bool = True
     dtype: np.dtype = field(default_factory=np.dtypes.Float64DType)
@@ -131,7 +130,7 @@ def as_bad_input(frame: pd.DataFrame) -> Iterator[None]:
 
 
 def make_predictor(
-    adapters: list[Adapter], features: Columns, sample: Values, cuts: tuple[float, ...] | None
+    adapters: list[Adapter], features: SiteColumns, sample: Values, cuts: tuple[float, ...] | None
 ) -> Predictor:
     """Take the first way to call a model that runs on the features of a sample, and check it."""
     rows = np.hstack([sample[name] for name in features.sites])

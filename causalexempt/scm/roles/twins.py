@@ -11,9 +11,9 @@ from causalexempt.scm.roles.model import Groups, Model, tally_groups
 from causalexempt.scm.structure.grid import NotEnumerableError
 from causalexempt.scm.structure.structural import batches
 from causalexempt.scm.values.isolation import InvalidWorldError
+from causalexempt.scm.values.rounding import symbols
 from causalexempt.scm.values.sites import Values, noise_rows, take
 from causalexempt.scm.values.sobol import noise_in
-from causalexempt.scm.values.symbols import symbols
 
 Run = Callable[[Any, Values, Collection[str]], Values]
 
@@ -132,6 +132,3 @@ def check_discrete(model: Model, decision: np.ndarray) -> None:
             "slight, gives the group away entirely, so its bias in bits would say nothing. Pass "
             "threshold= with the cut or cuts at which decisions are made, or use ce.cci."
         )
-
-
-population = group_shares  # SHIM

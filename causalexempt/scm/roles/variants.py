@@ -16,11 +16,11 @@ from torch import Tensor
 from torch.special import ndtr
 
 from causalexempt.errors import CausalExemptError, unused_name
-from causalexempt.scm.couplings.base import Computed, Coupling
+from causalexempt.scm.couplings.families import Coupling, Deterministic
 from causalexempt.scm.roles.building import rebuilt
 from causalexempt.scm.roles.model import Groups, Model
 from causalexempt.scm.structure.structural import ZERO, Mechanism, Tensors
-from causalexempt.scm.values.ancestry import descendants, with_ancestors
+from causalexempt.scm.values.sites import descendants, with_ancestors
 
 # Gauss-Hermite nodes across the interval of noise that gives one discrete value.
 _NODES = 9
@@ -133,7 +133,7 @@ class _Variant:
             flat = noise.reshape(layouts[name].plate_size, -1)
             shaped = layouts[name].unflatten(flat, (*inner.components, inner.width))
             # The site is now computed, and takes the same values as before.
-            computed = Computed(inner.forward(shaped))
+            computed = Deterministic(inner.forward(shaped))
             computed.discrete = inner.discrete
             computed.nominal = inner.nominal
             computed.levels = inner.levels

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from causalexempt.scm.couplings.base import REACH
+from causalexempt.scm.couplings.families import REACH
 from causalexempt.scm.structure.equations import STEP, Equations, Knowns
 from causalexempt.scm.structure.structural import (
     Noise,

@@ -17,7 +17,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from causalexempt.scm.couplings.base import REACH
+from causalexempt.scm.couplings.families import REACH
 from causalexempt.scm.structure.structural import ZERO, Noise, StructuralModel, Tensors, stacked
 from causalexempt.scm.values.sites import Column
 from causalexempt.scm.values.sobol import resample

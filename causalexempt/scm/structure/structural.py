@@ -17,11 +17,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from causalexempt.scm.couplings.base import Coupling
+from causalexempt.scm.couplings.families import Coupling
 from causalexempt.scm.values.broadcasting import in_chunks, in_plates, over_axes
 from causalexempt.scm.values.isolation import InvalidWorldError, guarded
+from causalexempt.scm.values.rounding import compact
 from causalexempt.scm.values.sites import Column, Latent, Site, SiteLayout, Values, noise_rows, take
-from causalexempt.scm.values.symbols import compact
 
 if TYPE_CHECKING:
     from causalexempt.scm.structure.abduction import AbductionPlan

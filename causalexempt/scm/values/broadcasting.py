@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from causalexempt.progress import progress
+from causalexempt.work import progress
 
 Results = dict[Any, Tensor]
 # Takes people's tensors ``(plate_size, n)`` and then parameters, and gives ``(plate_size, m)``.

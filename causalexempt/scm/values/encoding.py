@@ -13,9 +13,8 @@ from pandas.api.types import is_list_like, is_scalar
 from causalexempt.errors import CausalExemptError, check_known, quoted
 from causalexempt.scm.values.precision import as_typed
 from causalexempt.scm.values.sites import Site, Values, split_by_site
-from causalexempt.tables.columns import UNKNOWN, Column
+from causalexempt.tables.columns import UNKNOWN, Column, FrameSpelling
 from causalexempt.tables.dtypes import typed_like
-from causalexempt.tables.options import FrameSpelling
 
 # For each site that has labels, the label of each code: as a user lists them, and once checked.
 LabelLists = Mapping[str, Sequence[Hashable]]

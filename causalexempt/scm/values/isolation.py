@@ -9,9 +9,9 @@ from pathlib import Path
 import pyro
 import torch
 
-from causalexempt.clock import OutOfTime
 from causalexempt.errors import CausalExemptError
 from causalexempt.generators import LOCK
+from causalexempt.work import OutOfTime
 
 
 class InvalidWorldError(CausalExemptError):

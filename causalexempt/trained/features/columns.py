@@ -13,7 +13,7 @@ from causalexempt.contrasts.balancing.features import Feature, is_code
 from causalexempt.contrasts.grouped import GroupedTable
 from causalexempt.information.shannon import joint
 from causalexempt.predictors.inputs import is_words, plain_dtype
-from causalexempt.tables.quantities import quantities
+from causalexempt.tables.numbers import quantities
 
 #: A number with up to so many values is taken for a scale of grades, each with its own effect.
 #: The number is a judgement, and bounds the terms that one column adds to a fit.

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from causalexempt.clock import check_time
 from causalexempt.errors import CausalExemptError, check_known, quoted
 from causalexempt.trained.features.columns import CodedColumn
+from causalexempt.work import check_time
 
 #: Numbers this near are the same but for rounding, even if they were stored as float32.
 _TOLERANCE = 1e-6

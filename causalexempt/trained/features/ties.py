@@ -7,12 +7,12 @@ from functools import reduce
 import numpy as np
 from sklearn.tree import DecisionTreeClassifier
 
-from causalexempt.clock import check_time
 from causalexempt.contrasts.grouped import GroupedTable
 from causalexempt.errors import CausalExemptError, quoted
 from causalexempt.information.shannon import crosstab, joint
 from causalexempt.trained.features.columns import EVIDENCE, FEW_LEVELS, CodedColumn, ColumnBlock
 from causalexempt.trained.features.formulas import Formula, find_formulas, some_rows
+from causalexempt.work import check_time
 
 # Limits on work. A tie that passes the screen is then checked in every row.
 _SCREENED_ROWS = 2**10

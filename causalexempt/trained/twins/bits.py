@@ -19,10 +19,8 @@ from causalexempt.estimates.intervals import LEVEL, Simulated
 from causalexempt.information.parts import decompose
 from causalexempt.information.shannon import bits, coded_equivocation, crosstab, mutual_information
 from causalexempt.information.solver.solve import certify, certify_batch
-from causalexempt.observational.bits.bounds import table_bounds
-from causalexempt.observational.bits.resampling import Resamples
-from causalexempt.observational.bits.strata import nested_strata
-from causalexempt.observational.bits.stratification import Decisions
+from causalexempt.observational.bits.resampling import Resamples, table_bounds
+from causalexempt.observational.bits.stratification import Decisions, nested_strata
 from causalexempt.trained.cohort import DRAWS, Cohort, draw_donors
 from causalexempt.trained.scoring import MixedRows, ScoredCohort
 from causalexempt.trained.twins.changes import TwinMaker

@@ -7,8 +7,7 @@ from itertools import compress
 import numpy as np
 from scipy.special import ndtr, stdtrit
 
-from causalexempt.contrasts.balancing.balance import ROUNDING
-from causalexempt.contrasts.sample import Sample
+from causalexempt.contrasts.sample import ROUNDING, Sample
 from causalexempt.estimates.intervals import CANCELLING, LEVEL, Simulated
 from causalexempt.trained.cohort import DRAWS, draw_within
 from causalexempt.trained.features.columns import ColumnBlock

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from causalexempt.clock import check_time
 from causalexempt.contrasts.balancing.sieve import WeightedRidge, beside, indicators
 from causalexempt.trained.cohort import Cohort, draw_within
 from causalexempt.trained.features.columns import ColumnBlock
 from causalexempt.trained.scoring import Sources
+from causalexempt.work import check_time
 
 #: The normal scores at which each group's quantiles are taken, in steps of an eighth.
 _GRID = np.linspace(-8, 8, 129)

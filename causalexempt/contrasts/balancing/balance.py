@@ -1,2 +1,0 @@
-# SHIM
-from causalexempt.contrasts.sample import ROUNDING as ROUNDING

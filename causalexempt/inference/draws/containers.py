@@ -1,2 +1,0 @@
-# SHIM
-from causalexempt.inference.draws.record import summarise as summarise

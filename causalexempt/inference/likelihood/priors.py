@@ -1,2 +1,0 @@
-# SHIM
-from causalexempt.inference.likelihood.log_density import UnconstrainedPrior as Prior

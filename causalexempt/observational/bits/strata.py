@@ -1,2 +1,0 @@
-# SHIM
-from causalexempt.observational.bits.stratification import nested_strata as nested_strata

@@ -1,2 +1,0 @@
-# SHIM
-from causalexempt.scm.values.sites import ROW as ROW

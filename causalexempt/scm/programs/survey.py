@@ -1,2 +1,0 @@
-# SHIM
-from causalexempt.scm.programs.compile import assemble as assemble

@@ -1,2 +1,0 @@
-# SHIM
-from causalexempt.tables.numbers import quantities as quantities
