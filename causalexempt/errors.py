@@ -30,7 +30,11 @@ class FitProblem(str):
     """A note that gives a reason to distrust a fit."""
 
 
-def warn(message: str) -> None:
+class AssumedFavourableWarning(CausalExemptWarning):
+    """Nobody said which decision is the good one."""
+
+
+def warn(message: str, kind: type[CausalExemptWarning] = CausalExemptWarning) -> None:
     """Warn from the user's own line, however deep in the package the cause was found."""
     package = str(Path(__file__).parent)
     level = 1
@@ -38,7 +42,7 @@ def warn(message: str) -> None:
     while frame is not None and frame.f_code.co_filename.startswith(package):
         frame = frame.f_back
         level += 1
-    warnings.warn(message, CausalExemptWarning, stacklevel=level)
+    warnings.warn(message, kind, stacklevel=level)
 
 
 def quoted(names: Iterable[object]) -> str:

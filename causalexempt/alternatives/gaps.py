@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -16,7 +15,7 @@ from causalexempt.contrasts.balancing.comparisons import GroupComparison
 from causalexempt.contrasts.grouped import GroupedTable, Roles, read_grouped
 from causalexempt.contrasts.outcomes import Outcome
 from causalexempt.contrasts.sample import LinearEstimate
-from causalexempt.errors import CausalExemptError, unused_name
+from causalexempt.errors import AssumedFavourableWarning, CausalExemptError, unused_name
 from causalexempt.estimates.contrast import Scale
 from causalexempt.observational.adjustment import MOST_LEARNED, Adjustment
 from causalexempt.observational.gaps import comparisons
@@ -79,11 +78,8 @@ class SearchTable:
         return replace(ordered, roles=replace(roles, features=tuple(features)))
 
 
-@contextmanager
-def favourable_assumed_quietly() -> Iterator[None]:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".* was assumed to be the decision that people want")
-        yield
+def favourable_assumed_quietly() -> warnings.catch_warnings:
+    return warnings.catch_warnings(action="ignore", category=AssumedFavourableWarning)
 
 
 def label_outcome(

@@ -21,7 +21,7 @@ from sklearn.preprocessing import FunctionTransformer
 from causalexempt.alternatives.people import LabelledPeople
 from causalexempt.errors import CausalExemptError, as_names, check_known, quoted
 from causalexempt.observational.learners.estimators import resampled, seeded, weight_argument
-from causalexempt.predictors.boosters import libraries_of
+from causalexempt.predictors.trained import libraries_of
 
 _STRENGTHS = (1.0, 3.0, 10.0, 30.0)
 # The counterfactual penalty acts all at once, between 2 and 4.

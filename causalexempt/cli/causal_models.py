@@ -143,7 +143,6 @@ class FitOptions(ModelOptions):
         file = self.file_options.file(self.data)
         # The fit may take half of the time, and what follows it has the rest.
         arguments = work.arguments(0.5) | {"latent": self.latent, "method": self.fit_method}
-        arguments.pop("n_jobs", None)
         fit = fitting.fit_program if self.defined else fitting.fit_edges
         posterior = fit(self, file, sites, argument, arguments)
         if self.save:

@@ -7,7 +7,14 @@ from typing import Any
 import numpy as np
 
 from causalexempt.contrasts.sample import FEWEST_PEOPLE
-from causalexempt.errors import CausalExemptError, as_list, check_known, option, warn
+from causalexempt.errors import (
+    AssumedFavourableWarning,
+    CausalExemptError,
+    as_list,
+    check_known,
+    option,
+    warn,
+)
 from causalexempt.estimates.contrast import Level, Levels, Scale, level_name
 from causalexempt.tables.cells import Cells, joint_codes, joint_levels
 from causalexempt.tables.numbers import Bands
@@ -96,7 +103,7 @@ def read_outcome(
                 f"{favourable!r} in {name!r} was assumed to be the decision that people "
                 f"want.{risk} Say which it is with {option('favourable')}."
             )
-            warn(note)
+            warn(note, AssumedFavourableWarning)
             notes.append(note)
     outcome = Outcome(codes, decisions, column.ordered or numeric, np.zeros(len(decisions), bool))
     try:

@@ -33,7 +33,6 @@ def of_table(
     bins: Mapping[str, Any] | None,
     smoothing: float,
     missing: str,
-    **file_options: Any,
 ) -> EstimatedNetwork:
     """The draws are from the Bayesian bootstrap, in which an empty cell stays empty."""
     dag = as_dag(graph)
@@ -41,14 +40,13 @@ def of_table(
         raise CausalExemptError(f"smoothing must be a count of 0 or more, not {smoothing!r}.")
     if counts is not None:
         counts = one_name(counts, "counts")
-    _check_observed(dag, column_names(data, **file_options))
+    _check_observed(dag, column_names(data))
     cells = read_cells(
         data,
         dict.fromkeys(dag, "graph"),
         counts=counts,
         bands=read_bins(bins, list(dag)),
         missing=missing,
-        **file_options,
     )
     sensitive = as_names(protected, "protected")
     parents = {

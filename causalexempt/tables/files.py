@@ -33,7 +33,7 @@ _PARQUET = {".parquet", ".pq", ".parq"}
 _WORKBOOKS = {".xlsx", ".xlsm"}
 _PACKED = {".gz", ".zst"}
 _MAX_UNPACKED_BYTES = 2**30
-#: A larger text file is read where it lies if it can be, since a copy would take longer than the count.
+#: A larger text file is read in place if it can be, since to copy takes longer than to count.
 _MOST_COPIED_BYTES = 2**23
 # Left to itself, DuckDB's sniffer may skip leading rows, or take # for a comment.
 _DIALECT = "skip = $skip, comment = '', quote = '\"', escape = '\"', strict_mode = true"
@@ -384,7 +384,7 @@ def _has_even_lines(path: Path) -> bool:
         while block := file.read(2**20) + file.readline():
             text = np.frombuffer(b"\n" + block, "u1")
             starts += np.bincount(text[np.flatnonzero(text[:-1] == 10) + 1], minlength=256)
-            returns += np.count_nonzero(text == 13)
+            returns += int(np.count_nonzero(text == 13))
     # The last line may have no end.
     return not starts[list(b" \t")].any() and returns in (0, starts.sum() - (text[-1] != 10))
 

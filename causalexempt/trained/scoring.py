@@ -343,7 +343,7 @@ class ModelOutput:
         self.grouped = replace(grouped, cells=cells, roles=replace(grouped.roles, output=(name,)))
         self.outcome = read_outcome(cells, grouped.sample.mass, name, favourable, possible)
         if self.outcome.scale is None:
-            raise CausalExemptError(self.outcome.notes[0])
+            raise CausalExemptError(self.outcome.no_mean)
         self.scale = self.outcome.scale
 
     def values(self, scores: np.ndarray) -> np.ndarray:

@@ -177,7 +177,7 @@ def edges(
     smoothing: Annotated[float, Option(help="With edges: people to add to every cell.")] = 0.0,
     bins: options.Bins = None,
     missing: options.Missing = "error",
-    work: Annotated[WorkOptions, "seed"],
+    work: WorkOptions,
     outputs: Annotated[OutputOptions, "html", "reason", "as_json"],
 ) -> None:
     """Rank the unfair edges of a discrete causal model: which to fix first."""

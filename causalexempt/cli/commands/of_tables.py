@@ -33,7 +33,7 @@ def audit_data(
     contrast: ContrastOptions,
     sample: SampleOptions,
     file_options: FileOptions,
-    work: Annotated[WorkOptions, "seed", "jobs"],
+    work: WorkOptions,
     outputs: OutputOptions,
 ) -> None:
     """Audit a table of decisions, with no causal model."""
@@ -191,7 +191,7 @@ def search(
     ] = None,
     weights: options.Weights = None,
     contrast: ContrastOptions,
-    work: Annotated[WorkOptions, "seed", "jobs", "scheduler"],
+    work: WorkOptions,
     outputs: Annotated[OutputOptions, "export", "html", "reason", "as_json"],
 ) -> None:
     """Look for a model about as good, with less of the gap."""
