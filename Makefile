@@ -20,7 +20,7 @@ types:
 	$(BIN)/mypy
 
 pytest:
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal --durations=20
 
 # What a plain `pip install .` resolves today, with none of the pins that `make test` has.
 newest:

@@ -78,6 +78,8 @@ def _amounts(words: pd.Index, decimal: str) -> np.ndarray | None:
 
 def _days(words: pd.Index) -> np.ndarray | None:
     """Days since the earliest. None also if day and month could be read either way round."""
+    if not words[:1].str.contains(r"\d").any():
+        return None
     forms = ["ISO8601"]
     if not words.str.match(r"\d{4}-\d\d").all():
         words = words.str.replace(r"[-/., ]+", " ", regex=True)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from causalexempt.audits.draws import Draws
-from causalexempt.audits.means.group_shares import Population, Statistic, WeightedSample
+from causalexempt.audits.means.population import Population, Statistic, WeightedSample
 from causalexempt.audits.query import CausalQuery
 from causalexempt.contrasts.grouped import reference_group
 from causalexempt.contrasts.outcomes import (
