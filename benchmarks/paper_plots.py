@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from causalexempt.report.bars import EXEMPT, NON_EXEMPT
+from causalexempt.report.charts.points import EXEMPT, NON_EXEMPT
 from causalexempt.report.search_plot import STYLES
 
 MEASURES = {

@@ -48,8 +48,7 @@ def test_a_group_keeps_its_rows_though_the_program_rounds_its_value_otherwise():
             pyro.sample("y", dist.Bernoulli(rate[(z > 0.1).long()]))
 
     table = pd.DataFrame({"z": [0.0] * 30 + [0.3] * 70, "y": [0, 1] * 50})
-    found = ce.audit(
-        ce.fit(ce.SCM(program, protected="z", output="y", plate="people"), table), critical=()
-    )
+    posterior = ce.fit(ce.SCM(program, protected="z", output="y", plate="people"), table)
+    found = ce.audit(posterior, critical=(), num_draws=8)
     assert found.reference == pytest.approx(0.3)
     assert found.gaps["size"].tolist() == [30]

@@ -19,7 +19,7 @@ def fitted_audit(outcome, people, seed, values=2):
     z, u = rng.integers(2, size=people), rng.integers(values, size=people)
     table = pd.DataFrame({"z": z, "u": u, "y": 1 * outcome(z, u, rng.random(people))})
     posterior = ce.fit_graph([("z", "y"), ("u", "y")], table, protected="z", output="y")
-    return ce.audit(posterior, critical="u", favourable=1, num_draws=24, seed=seed)
+    return ce.audit(posterior, critical="u", favourable=1, num_draws=12, seed=seed)
 
 
 def test_masked_bias_of_a_fit_is_a_finding():

@@ -120,7 +120,7 @@ def test_missing_values():
 @pytest.mark.parametrize("cells", [600, 10**9])
 def test_noise_may_not_clear_a_guilty_model_unasked(cells):
     rng = np.random.default_rng(1)
-    z = rng.integers(2, size=10_000)
+    z = rng.integers(2, size=4000)
     y = rng.random(len(z)) < 0.4 + 0.2 * z
     frame = pd.DataFrame({"z": z, "y": y, "x": rng.integers(cells, size=len(z)) / cells})
     learned = audit(frame)

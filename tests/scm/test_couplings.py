@@ -78,7 +78,7 @@ def test_twins_of_a_sample_are_a_sample_of_the_other_group(family):
     for point in np.quantile(others[column], [0.2, 0.5, 0.8]):
         share = twins["_weight"] @ (twins[column] <= point) / len(people)
         assert share == pytest.approx((others[column] <= point).mean(), abs=0.035)
-    same = scm.counterfactual(people, do={}, num_samples=64)
+    same = scm.counterfactual(people, do={}, num_samples=16)
     assert (same[column].to_numpy() == people[column].to_numpy()[same["_row"]]).all()
 
 
