@@ -2,10 +2,10 @@
 
 import numpy as np
 import pandas as pd
+from causalexempt.report.search_plot import STYLES
 from matplotlib.figure import Figure
 
 from causalexempt.report.charts.points import EXEMPT, NON_EXEMPT
-from causalexempt.report.search_plot import STYLES
 
 MEASURES = {
     "visible": "MI",

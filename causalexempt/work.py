@@ -85,7 +85,11 @@ def each(function: Callable[[Any], T], items: Iterable[Any], n_jobs: int | None)
 
     # Dask would keep a large argument on one worker alone, and lose it with that worker.
     tasks = (delayed(partial(_run_task, function, item, deadline()))() for item in items)
-    yield from Parallel(n_jobs, return_as="generator")(tasks)
+    try:
+        workers = Parallel(n_jobs, return_as="generator")
+    except ValueError as error:
+        raise CausalExemptError(f"joblib: {error} Choose the backend 'loky' or 'dask'.") from None
+    yield from workers(tasks)
 
 
 def _run_task(function: Callable[[Any], T], item: Any, end: float) -> T:

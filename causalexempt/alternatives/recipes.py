@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from copy import copy
 from dataclasses import dataclass, field
 from functools import partial
 from operator import methodcaller
@@ -19,6 +18,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 from causalexempt.alternatives.people import LabelledPeople
+from causalexempt.alternatives.refitting import unfitted
 from causalexempt.errors import CausalExemptError, as_names, check_known, quoted
 from causalexempt.observational.learners.estimators import resampled, seeded, weight_argument
 from causalexempt.predictors.trained import libraries_of
@@ -128,33 +128,6 @@ def penalised_recipes(
         usual = _COUNTERFACTUAL_STRENGTHS if penalty == "counterfactual" else _STRENGTHS
         recipes += [recipe(penalty, strength) for strength in dict.fromkeys(strengths or usual)]
     return recipes
-
-
-def unfitted(estimator: Any) -> Any:
-    """As ``clone``, but with nothing left frozen, and with what a booster was told in ``fit``."""
-    libraries = libraries_of(estimator)
-    if isinstance(estimator, FrozenEstimator):
-        return unfitted(estimator.estimator)
-    if isinstance(estimator, Pipeline):
-        steps = [
-            (name, unfitted(step) if hasattr(step, "fit") else step)
-            for name, step in estimator.steps
-        ]
-        return copy(estimator).set_params(steps=steps)
-    if "catboost" in libraries:
-        # clone refuses it, because its constructor copies cat_features.
-        settings = estimator.get_params()
-        if estimator.is_fitted() and (nominal := estimator.get_cat_feature_indices()):
-            settings.setdefault("cat_features", nominal)
-        return type(estimator)(**settings)
-    inner = vars(estimator).get("estimator")
-    if hasattr(inner, "fit"):
-        outer = clone(copy(estimator).set_params(estimator=None))
-        return outer.set_params(estimator=unfitted(inner))
-    if "xgboost" in libraries and hasattr(estimator, "best_iteration"):
-        trees = estimator.best_iteration + 1
-        return clone(estimator).set_params(n_estimators=trees, early_stopping_rounds=None)
-    return clone(estimator)
 
 
 def is_penalised(estimator: Any) -> bool:

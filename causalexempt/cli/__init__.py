@@ -6,6 +6,7 @@ import io
 import signal
 import sys
 import threading
+import traceback
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,7 +17,7 @@ _ALLOCATIONS_BETWEEN_COLLECTIONS = 50_000
 
 
 def main() -> None:
-    """Run the command. Bad input prints its cause and exits 2, and Ctrl-C exits 130."""
+    """Run the command. Bad input prints its cause and exits 2, a crash 4, and Ctrl-C 130."""
     # Torch and pandas make a million objects that last. Searching them for garbage, as they are
     # imported and again at exit, slows a small audit.
     gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
@@ -33,6 +34,9 @@ def main() -> None:
         except CausalExemptError as error:
             print(f"Error: {error}", file=sys.stderr)
             sys.exit(2)
+        except Exception:
+            traceback.print_exc()
+            sys.exit(4)
 
 
 @contextmanager

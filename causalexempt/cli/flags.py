@@ -76,7 +76,11 @@ def for_typer(command: Callable[..., None]) -> Callable[..., None]:
 
     @wraps(command)
     def run(**values: Any) -> None:
-        _call(command, values)
+        try:
+            _call(command, values)
+        except (SystemExit, EOFError, BrokenPipeError) as error:
+            # Typer would end with 0 or 1 for these, which a gate gives a meaning.
+            raise RuntimeError("The command was cut short.") from error
 
     parameters = list(_flattened(command))
     run.__signature__ = Signature(parameters)  # type: ignore[attr-defined]

@@ -59,14 +59,14 @@ def load_trained(path: Path, allow_pickle: bool) -> Any:
             f"{path.name!r} is a pickle, and loading one runs whatever code it holds. If you trust "
             "it, pass --allow-pickle."
         )
+    from causalexempt.predictors.boosters import load_booster
+
     name = _LIBRARIES.get(suffix, "joblib")
     try:
         library = import_module(name)
-        if name == "catboost":
-            return library.CatBoost().load_model(str(path))
         if name == "joblib":
             return library.load(path)
-        return library.Booster(model_file=str(path))
+        return load_booster(library, str(path))
     except Exception as error:
         cause = str(error).strip().partition("\n")[0]
         raise CausalExemptError(

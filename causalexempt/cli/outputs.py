@@ -3,10 +3,12 @@
 import hashlib
 import json
 import math
+import os
 import shlex
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from enum import Enum
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -17,6 +19,8 @@ from causalexempt.cli.flags import Flag, read_pairs
 from causalexempt.cli.options import Pairs
 from causalexempt.errors import CausalExemptError, check_known, quoted
 from causalexempt.estimates.contrast import group_label
+from causalexempt.estimates.gaps import Gap
+from causalexempt.estimates.verdict import Evidence
 from causalexempt.report.exports import SUFFIXES
 from causalexempt.results.base import Result
 
@@ -26,13 +30,12 @@ class OutputOptions:
     """These are checked before the work, so that a slip does not cost its time."""
 
     fail_above: Annotated[
-        float | None, Flag("BITS", "Exit 1 if the non-exempt bias's interval lies above this.")
+        float | None,
+        Flag("BITS", "Exit 1 if the non-exempt bias is above this, and 3 if it may be."),
     ] = None
     fail_gap: Annotated[
         float | None,
-        Flag(
-            "SIZE", "Exit 1 if a group's unexplained gap is surely beyond this; 0.02 is two points."
-        ),
+        Flag("SIZE", "Exit 1 if an unexplained gap is beyond this, and 3 if one may be."),
     ] = None
     export: Annotated[
         Path | None, Flag("FILE", "Also write the gaps as .csv, or all as .xlsx.")
@@ -70,16 +73,23 @@ class OutputOptions:
         """
         added = [note for note in dict.fromkeys(notes) if note not in " ".join(result.notes)]
         result = replace(result, notes=(*result.notes, *added))
-        if self.as_json:
-            members = {name: other.to_dict() for name, other in further.items()}
-            print(json.dumps(result.to_dict() | members, indent=2, allow_nan=False))
-        else:
-            print(result, *further.values(), sep="\n\n")
+        try:
+            self._write_files(result, inputs, further.values())
+        finally:
+            if self.as_json:
+                members = {name: other.to_dict() for name, other in further.items()}
+                _show(json.dumps(result.to_dict() | members, indent=2, allow_nan=False))
+            else:
+                _show(result, *further.values())
+
+    def _write_files(
+        self, result: Any, inputs: Iterable[Path | None], further: Iterable[Result]
+    ) -> None:
         if self.html:
             from causalexempt.report.html import as_page
 
             document = result.document()
-            for other in further.values():
+            for other in further:
                 document = document.followed_by(other.document())
             page = as_page(document, self.reason or {}, _provenance(inputs))
             write_for_user(self.html, page.encode(errors="replace"), "audit.html")
@@ -88,33 +98,62 @@ class OutputOptions:
         elif self.export:
             result.to_excel(self.export)
 
-    def gate(self, result: Result, bits: str = "non_exempt") -> None:
+    def gate(self, result: Any, bits: str = "non_exempt") -> None:
+        """Pass only if every interval is inside its limit. A failure outranks a doubt."""
+        rulings = []
         if self.fail_gap is not None:
-            gate_gaps(result, self.fail_gap)
+            rulings.append(_on_gaps(result.evidence, self.fail_gap))
         if self.fail_above is not None:
-            low = result.interval(bits)[0]
-            if low > self.fail_above:
-                _fail(f"{bits} is at least {low:.6f} bits, above {self.fail_above:g}")
-            print(f"Passed: {bits} could be as low as {low:.6f} bits.", file=sys.stderr)
+            rulings.append(_on_bits(result, bits, self.fail_above))
+        for ruling, reason in rulings:
+            print(f"{ruling.name.title()}: {reason}.", file=sys.stderr)
+        for ruling in (Ruling.FAILED, Ruling.UNDECIDED):
+            if ruling in dict(rulings):
+                raise Exit(ruling.value)
 
 
-def gate_gaps(result: Any, limit: float) -> None:
-    """A gap that could not be measured must not pass for a small one."""
-    evidence = result.evidence
+class Ruling(Enum):
+    """A gate's, by its exit code."""
+
+    PASSED = 0
+    FAILED = 1
+    UNDECIDED = 3
+
+
+def _on_gaps(evidence: Evidence, limit: float) -> tuple[Ruling, str]:
     if not evidence.gaps:
         raise CausalExemptError("--fail-gap needs gaps. Name the good decision with --favourable.")
-    beyond = [group_label((*gap.within, *gap.levels)) for gap in evidence.beyond(limit)]
-    if beyond:
-        _fail(f"the unexplained gap of {quoted(beyond)} is beyond {limit:g}")
-    unknown = [group_label(gap.levels) for gap in evidence.gaps if not gap.is_measured]
-    if unknown:
-        raise CausalExemptError(f"--fail-gap: the gap of {quoted(unknown)} cannot be measured.")
-    print(f"Passed: no unexplained gap is shown to be beyond {limit:g}.", file=sys.stderr)
+    if beyond := evidence.beyond(limit):
+        return Ruling.FAILED, f"the unexplained gap of {_names(beyond)} is beyond {limit:g}"
+    if unsure := evidence.not_within(limit):
+        return Ruling.UNDECIDED, f"the unexplained gap of {_names(unsure)} may be beyond {limit:g}"
+    return Ruling.PASSED, f"every unexplained gap is within {limit:g}"
 
 
-def _fail(finding: str) -> None:
-    print(f"Failed: {finding}.", file=sys.stderr)
-    raise Exit(1)
+def _on_bits(result: Any, name: str, limit: float) -> tuple[Ruling, str]:
+    # An exact audit's bounds are a millionth of a bit apart.
+    low, high = (round(end, 6) for end in result.interval(name))
+    if low > limit:
+        return Ruling.FAILED, f"{name} is at least {low:.6f} bits, above {limit:g}"
+    if high > limit or math.isnan(high):
+        return Ruling.UNDECIDED, f"{name} may be as high as {high:.6f} bits, above {limit:g}"
+    # Where the critical features give the group away, they explain any decision, in bits.
+    gaps = result.evidence.gaps if hasattr(result, "evidence") else ()
+    if unmatched := [gap for gap in gaps if not gap.is_measured]:
+        return Ruling.UNDECIDED, f"nobody is comparable with {_names(unmatched)}"
+    return Ruling.PASSED, f"{name} is at most {high:.6f} bits"
+
+
+def _names(gaps: Iterable[Gap]) -> str:
+    return quoted(group_label((*gap.within, *gap.levels)) for gap in gaps)
+
+
+def _show(*parts: object) -> None:
+    """A reader that stops early, such as ``head``, changes no exit code."""
+    try:
+        print(*parts, sep="\n\n", flush=True)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def check_export(path: Path | None, flag: str, *others: Path | None) -> None:

@@ -99,6 +99,14 @@ class Gap:
         return not math.isnan(self.unexplained.value)
 
     @property
+    def ends(self) -> list[float]:
+        """Those of the unexplained gap's interval, and of that with any suspects held."""
+        ends = list(self.unexplained.interval())
+        if self.held and not math.isnan(self.held.unexplained.value):
+            ends += self.held.unexplained.interval()
+        return ends
+
+    @property
     def found(self) -> bool:
         if isinstance(self.unexplained, Wald):
             return self.p_adjusted <= LEVEL

@@ -159,15 +159,13 @@ class Evidence:
 
     def beyond(self, limit: float) -> list[Gap]:
         """The gaps whose intervals lie wholly beyond a limit, even with any suspects held."""
-        beyond = []
         # Among many slices, one would lie beyond by chance, so each must be a finding too.
-        for gap in (*self.gaps, *found(self.slices)):
-            ends = list(gap.unexplained.interval())
-            if gap.held and not math.isnan(gap.held.unexplained.value):
-                ends += gap.held.unexplained.interval()
-            if min(ends) > limit or max(ends) < -limit:
-                beyond.append(gap)
-        return beyond
+        tested = *self.gaps, *found(self.slices)
+        return [gap for gap in tested if min(gap.ends) > limit or max(gap.ends) < -limit]
+
+    def not_within(self, limit: float) -> list[Gap]:
+        """The gaps whose intervals reach beyond a limit, and those that were not measured."""
+        return [gap for gap in self.rows if not all(abs(end) <= limit for end in gap.ends)]
 
 
 def found(gaps: Sequence[Gap]) -> list[Gap]:

@@ -39,9 +39,30 @@ class Booster:
     retyped: Callable[[Inputs], Inputs]
 
 
+def load_booster(library: Any, path: str) -> Any:
+    """From its library's own file, to predict as the wrapper that saved it does."""
+    if library.__name__ == "catboost":
+        has_classes = len(library.CatBoost().load_model(path).classes_)
+        wrapper = library.CatBoostClassifier if has_classes else library.CatBoostRegressor
+        return wrapper().load_model(path)
+    booster = library.Booster(model_file=path)
+    if library.__name__ == "xgboost" and booster.attr("best_iteration") and not _is_linear(booster):
+        return booster[: booster.best_iteration + 1]
+    return booster
+
+
+def _is_linear(booster: Any) -> bool:
+    return json.loads(booster.save_config())["learner"]["gradient_booster"]["name"] == "gblinear"
+
+
 def booster_of(model: Any) -> Booster | None:
     libraries = libraries_of(model)
     if "lightgbm" in libraries:
+        if hasattr(model, "predict_proba") and callable(model.objective_):
+            raise CausalExemptError(
+                "With an objective of your own, LightGBM's classifier returns raw scores for its "
+                "labels and probabilities. Pass a function that turns them into what you use."
+            )
         raw = model.booster_ if hasattr(model, "fit") else model
         names = raw.feature_name()
         return Booster(_real_names(names, "Column_"), len(names), partial(_for_lightgbm, raw))
@@ -63,6 +84,7 @@ def raw_booster(model: Any, inputs: Inputs) -> Trained | None:
         classes = tuple(model.classes_.tolist())
         methods = {"predict": predict, "decision_function": predict}
         if classes:
+            methods["predict"] = partial(predict, prediction_type="Class")
             methods["predict_proba"] = partial(predict, prediction_type="Probability")
         return Trained(inputs, methods, classes)
     if hasattr(model, "fit"):
@@ -77,7 +99,7 @@ def raw_booster(model: Any, inputs: Inputs) -> Trained | None:
         count = int(learner["learner_model_param"]["num_class"])
         predict = model.inplace_predict
         margin = partial(predict, predict_type="margin")
-        if learner["gradient_booster"]["name"] == "gblinear":
+        if _is_linear(model):
             predict = partial(_on_matrix, model, False)
             margin = partial(_on_matrix, model, True)
     else:
@@ -85,7 +107,18 @@ def raw_booster(model: Any, inputs: Inputs) -> Trained | None:
     if objective in ("binary", "cross_entropy", "binary:logistic"):
         count = 2
     returns = "predict_proba" if count and objective != "multi:softmax" else "predict"
-    return Trained(inputs, {returns: predict, "decision_function": margin}, tuple(range(count)))
+    methods = {returns: predict, "decision_function": margin}
+    if count > 2:
+        methods.setdefault("predict", partial(_likeliest, predict))
+    if count:
+        inputs = inputs.noted(
+            "A booster keeps no labels, so its classes are their places in sorted order, from 0."
+        )
+    return Trained(inputs, methods, tuple(range(count)))
+
+
+def _likeliest(probabilities: Callable[[Any], Any], frame: pd.DataFrame) -> Any:
+    return probabilities(frame).argmax(axis=1)
 
 
 def _on_matrix(booster: Any, margin: bool, frame: pd.DataFrame) -> Any:
@@ -159,7 +192,8 @@ def _assignments(inputs: Inputs, names: list[str], lists: list[Any]) -> Iterator
 def _for_xgboost(booster: Any, inputs: Inputs) -> Inputs:
     """From 3.1 it keeps the categories and recodes by label. Before, it reads codes as they are."""
     kinds = booster.feature_types or ["float"] * len(inputs.names)
-    recodes = hasattr(booster, "get_categories") and not booster.get_categories().empty()
+    has_trees = hasattr(booster, "get_categories") and not _is_linear(booster)
+    recodes = has_trees and not booster.get_categories().empty()
     for name, kind in zip(inputs.names, kinds, strict=True):
         # An array's columns can be declared as categories, and then hold the codes themselves.
         if kind != "c" or (booster.feature_names is None and not recodes):

@@ -34,11 +34,22 @@ def estimator(model: Any, inputs: Inputs) -> Trained:
     if raw := raw_booster(model, inputs):
         return raw
     methods = {name: getattr(model, name) for name in METHODS if hasattr(model, name)}
-    classes = getattr(model, "classes_", None)
+    last = last_step(model)
+    # Fairlearn's grid search has no classes, and answers with its best member.
+    chosen = last.predictors_[last.best_idx_] if hasattr(last, "best_idx_") else model
+    classes = getattr(chosen, "classes_", None)
     # A model of several outputs has a list of classes for each.
     if classes is None or any(map(np.ndim, classes)):
         return Trained(inputs, methods)
+    if len(classes) > 2 and getattr(last, "decision_function_shape", None) == "ovo":
+        methods["decision_function"] = _refuse_pairs
     return Trained(inputs, methods, tuple(np.asarray(classes).tolist()))
+
+
+def _refuse_pairs(_: Any) -> None:
+    raise CausalExemptError(
+        "With decision_function_shape='ovo', each score is of a pair of classes. Set it to 'ovr'."
+    )
 
 
 def trained_names(model: Any) -> list[str] | None:

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from causalexempt.atomic import write_for_user
+from causalexempt.errors import CausalExemptError
 from causalexempt.estimates.table import finite_or_none
 
 if TYPE_CHECKING:
@@ -17,7 +18,10 @@ if TYPE_CHECKING:
 
 SUFFIXES = (".csv", ".xlsx")
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
-_NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]|_(?=x[0-9A-Fa-f]{4}_)")
+_NOT_IN_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
+#: A sheet's rows, with the header, and the digits that it keeps of a number.
+_SHEET_ROWS = 2**20
+_SHEET_DIGITS = 15
 
 
 def export_frame(frame: pd.DataFrame, path: str | PathLike[str]) -> None:
@@ -46,9 +50,13 @@ def as_workbook(frames: Mapping[str, pd.DataFrame]) -> bytes:
     book = Workbook()
     book.remove(book.active)
     for name, frame in frames.items():
+        if len(frame) >= _SHEET_ROWS:
+            raise CausalExemptError(f"A sheet cannot hold {len(frame):,} rows. Export to .csv.")
         sheet = book.create_sheet(name)
         for row, cells in enumerate(_cells(frame), 1):
             for column, cell in enumerate(cells, 1):
+                if isinstance(cell, int) and abs(cell) >= 10**_SHEET_DIGITS:
+                    cell = str(cell)
                 if isinstance(cell, str):
                     escaped = _NOT_IN_XML.sub(lambda found: f"_x{ord(found[0]):04X}_", cell)
                     sheet.cell(row, column, escaped).data_type = "s"

@@ -25,7 +25,7 @@ from xgboost import XGBClassifier
 
 import causalexempt as ce
 from benchmarks.alternatives import FEATURES, applicants, best_accuracy, quadratic, truth
-from causalexempt.alternatives.recipes import unfitted
+from causalexempt.alternatives.refitting import unfitted
 
 TABLE, FRESH = applicants(4000, 0), applicants(60_000, 1)
 X, Y, Z = TABLE[FEATURES], TABLE["y"], TABLE["z"]

@@ -210,9 +210,9 @@ def test_the_gate_on_gaps_and_the_export(run, tmp_path):
     code, _, err = run(*roles, "--critical", "", "--fail-gap", 0.25, "--export", sheet)
     assert (code, "Failed: the unexplained gap of 'F'" in err) == (1, True)
     assert pd.read_csv(sheet)["people"].item() == pytest.approx(-300)
-    assert run(*roles, "--critical", "", "--fail-gap", 0.26)[0] == 0
+    assert run(*roles, "--critical", "", "--fail-gap", 0.26)[0] == 3
+    assert run(*roles, "--critical", "", "--fail-gap", 0.35)[0] == 0
     for extra, cause in [
-        (["--fail-gap", 0.1], "cannot be measured"),
         (["--fail-gap", -1], "0 or more"),
         (["--export", path], "would overwrite"),
         (["--export", "gaps.txt"], ".csv or .xlsx"),

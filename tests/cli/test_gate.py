@@ -1,4 +1,4 @@
-"""Exit codes for pipelines: 1 for bias above the limit, 2 for bad input, 130 for Ctrl-C."""
+"""Exit codes for pipelines: 1 beyond a limit, 2 bad input, 3 undecided, 4 a crash, 130 Ctrl-C."""
 
 import json
 import os
@@ -6,8 +6,11 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import redirect_stdout
 
 import pytest
+
+from causalexempt.audits import api
 
 SLOW = """
 import os, time
@@ -30,13 +33,48 @@ def test_the_gate_on_a_model_with_half_a_bit(run, limit, code):
     assert code == 2 or json.loads(printed)["non_exempt"] == pytest.approx(0.5)
 
 
-@pytest.mark.parametrize(("people", "code"), [(1, 0), (100, 1)])
-def test_the_gate_on_a_table_goes_by_the_lower_end(run, tmp_path, people, code):
+@pytest.mark.parametrize(
+    ("people", "gate", "code"),
+    [
+        # Uni is 1 - h(0.3) = 0.119 bits, and the gap is -0.4.
+        (1, "--fail-above 0.05", 3),
+        (100, "--fail-above 0.05", 1),
+        (100, "--fail-above 0.2", 0),
+        (1, "--fail-gap 0.05", 3),
+        (100, "--fail-gap 0.3", 1),
+        (100, "--fail-gap 0.4", 3),
+        (100, "--fail-gap 0.5", 0),
+        (100, "--fail-gap 0.4 --fail-above 0.05", 1),
+        (100, "--fail-gap 0.4 --fail-above 0.2", 3),
+        (100, "--critical copy --fail-above 0.2", 3),
+        (100, "--critical copy --fail-gap 0.9", 3),
+    ],
+)
+def test_a_table_passes_only_if_its_intervals_are_inside(run, tmp_path, people, gate, code):
     rows = [("F", 0, 7), ("F", 1, 3), ("M", 0, 3), ("M", 1, 7)]
     table = tmp_path / "table.csv"
-    table.write_text("z,y,n\n" + "".join(f"{z},{y},{n * people}\n" for z, y, n in rows))
+    table.write_text("z,copy,y,n\n" + "".join(f"{z},{z},{y},{n * people}\n" for z, y, n in rows))
     roles = ["--protected", "z", "--output", "y", "--critical", "", "--counts", "n"]
-    assert run("audit-data", table, *roles, "--fail-above", 0.05)[0] == code
+    assert run("audit-data", table, *roles, "--favourable", 1, *gate.split())[0] == code
+
+
+@pytest.mark.parametrize("error", [SystemExit(0), SystemExit(1), EOFError(), KeyError()])
+def test_a_crash_is_neither_a_pass_nor_a_finding(run, monkeypatch, error):
+    def crash(*_, **__):
+        raise error
+
+    monkeypatch.setattr(api, "audit", crash)
+    code, _, said = run("audit", "canonical1", "--fail-gap", 0.5)
+    assert (code, type(error).__name__ in said) == (4, True)
+
+
+def test_a_closed_pipe_loses_no_page_and_changes_no_code(run, tmp_path):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "w") as pipe, redirect_stdout(pipe):
+        code, *_ = run("audit", "canonical1", "--fail-gap", 0.5, "--html", tmp_path / "page.html")
+    assert code == 0
+    assert "</html>" in (tmp_path / "page.html").read_text(encoding="utf-8")
 
 
 @pytest.mark.skipif(os.name != "posix", reason="it signals a process group")

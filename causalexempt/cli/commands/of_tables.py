@@ -150,19 +150,18 @@ def audit_model(
             **work.arguments(),
         )
         try:
+            if affected:
+                result.affected(export=affected)
             if loosened:
                 further["sensitivity"] = result.sensitivity(**loosened)
+            if save:
+                result.posterior.save(save)
         except (CausalExemptError, KeyboardInterrupt) as error:
-            # The audit is not lost if its sensitivity is refused or interrupted.
+            # The audit is not lost if what follows from it is refused or interrupted.
             refusal = error
     outputs.write(result, [table.model, table.file], notes, **further)
-    if affected:
-        result.affected(export=affected)
     if refusal:
         raise refusal
-    if save:
-        with work.running():
-            result.posterior.save(save)
     outputs.gate(result)
 
 
@@ -195,7 +194,7 @@ def search(
     outputs: Annotated[OutputOptions, "export", "html", "reason", "as_json"],
 ) -> None:
     """Look for a model about as good, with less of the gap."""
-    from causalexempt.alternatives.recipes import unfitted
+    from causalexempt.alternatives.refitting import unfitted
     from causalexempt.cli import people
 
     outputs.check(table.critical, table.file, test)

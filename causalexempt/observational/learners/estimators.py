@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 from sklearn.compose import TransformedTargetRegressor
+from sklearn.ensemble import VotingClassifier, VotingRegressor
 from sklearn.model_selection import GridSearchCV, RandomizedSearchCV
 from sklearn.utils.validation import has_fit_parameter
 
@@ -21,6 +22,9 @@ def weight_argument(estimator: Any) -> str | None:
         if estimator.regressor is None:
             return "sample_weight"
         return weight_argument(estimator.regressor)
+    if isinstance(estimator, VotingClassifier | VotingRegressor):
+        names = {weight_argument(part) for _, part in estimator.estimators if part != "drop"}
+        return "sample_weight" if names == {"sample_weight"} else None
     # Calibration takes weights, but keeps them to itself unless what it wraps does too.
     parts = [estimator, vars(estimator).get("estimator")]
     takes = all(has_fit_parameter(part, "sample_weight") for part in parts if part is not None)
