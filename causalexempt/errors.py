@@ -30,11 +30,7 @@ class FitProblem(str):
     """A note that gives a reason to distrust a fit."""
 
 
-class AssumedFavourableWarning(CausalExemptWarning):
-    """Nobody said which decision is the good one."""
-
-
-def warn(message: str, kind: type[CausalExemptWarning] = CausalExemptWarning) -> None:
+def warn(message: str) -> None:
     """Warn from the user's own line, however deep in the package the cause was found."""
     package = str(Path(__file__).parent)
     level = 1
@@ -42,7 +38,7 @@ def warn(message: str, kind: type[CausalExemptWarning] = CausalExemptWarning) ->
     while frame is not None and frame.f_code.co_filename.startswith(package):
         frame = frame.f_back
         level += 1
-    warnings.warn(message, kind, stacklevel=level)
+    warnings.warn(message, CausalExemptWarning, stacklevel=level)
 
 
 def quoted(names: Iterable[object]) -> str:

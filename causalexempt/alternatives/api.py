@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import nullcontext
 from numbers import Real
 from typing import Any
 
@@ -16,7 +15,6 @@ from causalexempt.alternatives import measures, people
 from causalexempt.alternatives.gaps import (
     GapEstimator,
     SearchTable,
-    favourable_assumed_quietly,
     label_outcome,
 )
 from causalexempt.alternatives.recipes import (
@@ -35,6 +33,7 @@ from causalexempt.errors import (
     as_names,
     check_known,
     check_whole,
+    option,
     quoted,
     warn,
 )
@@ -124,7 +123,8 @@ def search_alternatives(
     reference : label or tuple of labels, optional
         The group that the others are compared with. By default it is the largest.
     favourable : label or list of labels, optional
-        The class that people want, as for ``audit_data``. More than two classes need it.
+        The class that people want, as for ``audit_data``. More than two classes need it, and so
+        does ``selection_rate``. Otherwise the later class counts.
     max_loss : float, optional
         How much of the score an alternative may lose. By default 0.01 or, for a ``"neg_"`` scorer
         or a callable, 1% of the baseline's score.
@@ -208,6 +208,8 @@ def search_alternatives(
     parts = people.split(len(frame), test_size, held_out, seed)
     weights = people.checked_weights(sample_weight)
     selection_rate = people.checked_rate(selection_rate, classes)
+    if selection_rate is not None and favourable is None:
+        raise CausalExemptError(f"selection_rate needs the good class: {option('favourable')}.")
     groups = aligned.group_codes(protected)
     counted = np.arange(len(frame)) if weights is None else np.flatnonzero(weights)
     train, test = (rows[np.isin(rows, counted)] for rows in parts)
@@ -216,9 +218,7 @@ def search_alternatives(
     table = SearchTable(frame, protected, label, weights, critical, reference, seed)
     grouped = table.grouped(counted)
     table.options["reference"] = grouped.groups[grouped.reference]
-    # A search in bits is the same whichever decision is the good one.
-    with nullcontext() if measure == UNEXPLAINED else favourable_assumed_quietly():
-        outcome = label_outcome(grouped, y[counted], classes, favourable)
+    outcome = label_outcome(grouped, y[counted], classes, favourable)
     assert outcome.scale
     notes = [*grouped.cells.notes, *outcome.notes]
     if len(counted) < len(frame):
@@ -235,7 +235,7 @@ def search_alternatives(
         selection_rate=selection_rate,
         seed=seed,
     )
-    auditor = measures.Auditor(labelled, table, scm, tol, outcome.scale.favourable)
+    auditor = measures.Auditor(labelled, table, scm, tol, favourable is not None)
     search = Search(
         trials=Trials(labelled, scorer, None if measure == UNEXPLAINED else auditor),
         auditor=auditor,

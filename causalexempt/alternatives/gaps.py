@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -15,7 +14,7 @@ from causalexempt.contrasts.balancing.comparisons import GroupComparison
 from causalexempt.contrasts.grouped import GroupedTable, Roles, read_grouped
 from causalexempt.contrasts.outcomes import Outcome
 from causalexempt.contrasts.sample import LinearEstimate
-from causalexempt.errors import AssumedFavourableWarning, CausalExemptError, unused_name
+from causalexempt.errors import CausalExemptError, unused_name
 from causalexempt.estimates.contrast import Scale
 from causalexempt.observational.adjustment import MOST_LEARNED, Adjustment
 from causalexempt.observational.gaps import comparisons
@@ -78,10 +77,6 @@ class SearchTable:
         return replace(ordered, roles=replace(roles, features=tuple(features)))
 
 
-def favourable_assumed_quietly() -> warnings.catch_warnings:
-    return warnings.catch_warnings(action="ignore", category=AssumedFavourableWarning)
-
-
 def label_outcome(
     grouped: GroupedTable, y: np.ndarray, classes: np.ndarray | None, favourable: Any
 ) -> Outcome:
@@ -90,8 +85,7 @@ def label_outcome(
     if classes is None:
         if favourable is not None:
             raise CausalExemptError("favourable names a class, and y is an amount. Leave it out.")
-        with favourable_assumed_quietly():
-            outcome = grouped.outcome(name, None)
+        outcome = grouped.outcome(name, None)
         return replace(outcome, values=y, scale=Scale(f"predicted {name}"), notes=())
     outcome = grouped.outcome(name, favourable)
     if outcome.values is None or outcome.scale is None or not outcome.scale.counted:
@@ -101,8 +95,7 @@ def label_outcome(
         )
     if outcome.values.all():
         raise CausalExemptError("favourable names every class, so there can be no gap.")
-    notes = outcome.notes if outcome.scale.favourable else ()
-    return replace(outcome, scale=replace(outcome.scale, output=f"predicted {name}"), notes=notes)
+    return replace(outcome, scale=replace(outcome.scale, output=f"predicted {name}"), notes=())
 
 
 class GapEstimator:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from causalexempt.alternatives.gaps import GapWeights, SearchTable, favourable_assumed_quietly
+from causalexempt.alternatives.gaps import GapWeights, SearchTable
 from causalexempt.alternatives.people import LabelledPeople
 from causalexempt.alternatives.recipes import CandidateRecipe, is_penalised
 from causalexempt.alternatives.trials import HeldOut, OutOfFold
@@ -121,13 +121,12 @@ class Auditor:
             options = options | {"label": roles.output[0]}
             good = np.intersect1d(self.people.favourable, predictions).tolist()
             if good and self.knows_favourable:
-                options["favourable"] = good
-        with favourable_assumed_quietly():
-            return audit_data(
-                self.table.table.iloc[self.people.test].assign(**{output: predictions}),
-                protected=roles.protected,
-                output=output,
-                critical=roles.critical,
-                weights=roles.weights,
-                **options,
-            )
+                options |= {"favourable": good, "favourable_label": good[0]}
+        return audit_data(
+            self.table.table.iloc[self.people.test].assign(**{output: predictions}),
+            protected=roles.protected,
+            output=output,
+            critical=roles.critical,
+            weights=roles.weights,
+            **options,
+        )

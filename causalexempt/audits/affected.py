@@ -74,8 +74,8 @@ def affected(
     reference : label or tuple of labels, optional
         The group that the others are compared with. By default, the largest.
     favourable : label or list of labels, optional
-        The decisions whose share is measured. By default, the one of two that reads like a yes, or
-        else the later. A numeric output is measured by its mean.
+        The decisions that people want or, for a number, ``"high"`` or ``"low"``. Without it, a gap
+        is in the mean, or in the share with the later of two values.
     export : str or path, optional
         A .csv or .xlsx file to write the frame to. Text in it stays text.
     seed : int, default=0
@@ -124,7 +124,7 @@ def affected(
     means, twins = pairs.means(take(known.values, rows), rows, record)
     frame = pairs.frame(means, twins).iloc[kind].set_axis(table.index)
     notes = [*draws.notes(model), *known.notes, *assumption_notes(model, model.sites)]
-    notes += [*input_notes(model, model.protected), *contrast.notes]
+    notes += input_notes(model, model.protected)
     if known.unused:
         notes.append(f"The columns {quoted(known.unused)} are not sites, and were not used.")
     frame.attrs = {

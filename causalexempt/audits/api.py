@@ -92,8 +92,8 @@ def audit(
     reference : label or tuple of labels, optional
         The group that the others are compared with. By default, the largest.
     favourable : label or list of labels, optional
-        The decisions whose share the gaps are in. By default, the one of two that reads like a
-        yes, or else the later. The gaps of a number are in its mean.
+        The decisions that people want or, for a number, ``"high"`` or ``"low"``. Without it, a gap
+        is in the mean, or in the share with the later of two values.
 
     Returns
     -------

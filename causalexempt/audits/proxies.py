@@ -58,8 +58,8 @@ def proxies(
     reference : label or tuple of labels, optional
         The group that the others are compared with. By default, the largest.
     favourable : label or list of labels, optional
-        The decisions whose share is measured. By default, the one of two that reads like a yes, or
-        else the later. A numeric output is measured by its mean.
+        The decisions that people want or, for a number, ``"high"`` or ``"low"``. Without it, a gap
+        is in the mean, or in the share with the later of two values.
     num_draws : int, optional
         Posterior draws to use; 100 by default.
     seed : int, default=0
@@ -112,7 +112,7 @@ def proxies(
         levels = contrast.levels[group]
         shares += [Proxy(levels, name, carried.get(name, Simulated(0.0))) for name in names]
     notes = [*draws.notes(model), *assumption_notes(model, model.output_sources)]
-    notes += [*input_notes(model, model.protected), *contrast.notes, *means.notes]
+    notes += [*input_notes(model, model.protected), *means.notes]
     return Proxies(
         contrast=contrast.as_measured(means.values[-2]),
         method=means.method,

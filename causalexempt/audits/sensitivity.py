@@ -69,8 +69,8 @@ def sensitivity(
     reference : label or tuple of labels, optional
         The group that the others are compared with. By default, the largest.
     favourable : label or list of labels, optional
-        The decisions whose share is measured. By default, the one of two that reads like a yes, or
-        else the later. A numeric output is measured by its mean.
+        The decisions that people want or, for a number, ``"high"`` or ``"low"``. Without it, a gap
+        is in the mean, or in the share with the later of two values.
     tol : float, optional
         The accuracy of the bits at each point, as for ``ce.audit``.
     num_draws : int, optional
@@ -129,7 +129,7 @@ def sensitivity(
     cases = [("stability", loosened, value) for value in stabilities]
     cases += [("correlation", tied, value) for value in correlations]
     points = []
-    notes = [*central.notes(model), *contrast.notes]
+    notes = list(central.notes(model))
     with progress("Loosening the assumptions", len(cases)) as advance:
         for done, (assumption, vary, value) in enumerate(cases):
             variant, fit = vary(value)

@@ -67,7 +67,8 @@ class ContrastOptions:
         str | None, Flag("GROUP", "Whom to compare with; the largest by default.")
     ] = None
     favourable: Annotated[
-        list[str] | None, Flag("VALUE", "The decision that people want. Repeatable.")
+        list[str] | None,
+        Flag("VALUE", "The decision that people want, or high or low. Repeatable."),
     ] = None
 
 
@@ -80,6 +81,7 @@ class SampleOptions:
     """How the people of a table are counted and compared."""
 
     label: Annotated[str | None, Flag("COLUMN", "The true outcome, for error rates.")] = None
+    favourable_label: Annotated[str | None, Flag("VALUE", "The good value of --label.")] = None
     by: Annotated[Names, name_list("Also audit each of their values apart.")] = ()
     counts: Counts = None
     weights: Weights = None
@@ -90,6 +92,7 @@ class SampleOptions:
         Pairs, Flag("GROUP=COLUMN,...", "In place of a protected column, as in BISG.", _read_shares)
     ] = None
     missing: Missing = "error"
+    min_group: Annotated[int, Flag("N", "Show no figures of a smaller group or slice.")] = 5
 
     def check_gate(self, fail_above: float | None) -> None:
         if self.group_probabilities and fail_above is not None:

@@ -9,6 +9,7 @@ import numpy as np
 
 from causalexempt.contrasts.outcomes import Outcome, coded, named_level, read_outcome
 from causalexempt.contrasts.sample import Sample
+from causalexempt.contrasts.withholding import without_small_groups
 from causalexempt.errors import (
     CausalExemptError,
     as_names,
@@ -18,9 +19,8 @@ from causalexempt.errors import (
     one_name,
     option,
     quoted,
-    warn,
 )
-from causalexempt.estimates.contrast import Contrast, Levels, Names, Scale, group_name
+from causalexempt.estimates.contrast import Contrast, Levels, Names, Scale, group_name, is_known
 from causalexempt.tables.cells import Cells, joint_codes, read_cells
 from causalexempt.tables.columns import Spelling
 from causalexempt.tables.numbers import Bands, read_bins
@@ -115,6 +115,10 @@ class GroupedTable:
         How many people of the table each row stands for. In a subsample, that is more than its own.
     reference
         The place in ``groups`` of the one that the others are compared with.
+    favourable_label
+        The good value of the label, if the user named it.
+    withheld
+        The size of each group that is under ``min_group``. Its people are not among the rows.
     learners
         Those that the user named, if any.
     deadline
@@ -131,6 +135,9 @@ class GroupedTable:
     z: np.ndarray
     probabilities: np.ndarray | None
     reference: int
+    favourable_label: Any
+    min_group: int
+    withheld: Mapping[Levels, int]
     bands: Mapping[str, Bands]
     strata: str
     learners: Sequence[Any]
@@ -212,6 +219,8 @@ def read_grouped(
     merge: bool = True,
     *,
     reference: Any = None,
+    favourable_label: Any = None,
+    min_group: int = 1,
     bins: Mapping[str, Any] | None = None,
     threshold: Any = None,
     strata: str = "auto",
@@ -233,10 +242,15 @@ def read_grouped(
     deadline = deadline_in(time_limit)
     check_known([strata], ("auto", "exact", "learned"), kind="choice", argument="strata")
     seed = check_whole(seed, "seed")
+    min_group = check_whole(min_group, "min_group", lowest=1)
     if learner is None:
         learner = []
     elif not isinstance(learner, list | tuple):
         learner = [learner]
+    if favourable_label is not None and roles.label is None:
+        raise CausalExemptError(
+            f"favourable_label is a value of {option('label')}, which is unset."
+        )
     columns = roles.columns
     bands = read_bins(bins, [name for name in columns if columns[name] not in _WEIGHING])
     if threshold is not None:
@@ -251,6 +265,9 @@ def read_grouped(
     spelling = Spelling(decimal=decimal, missing_values=as_texts(missing_values), as_text=as_text)
     # A missing value in one of these does not leave a person out.
     optional = {name for name in columns if columns[name] in (*_WEIGHING, "features")}
+    if missing == "drop":
+        # Often only those who were selected have a label, and rates are among all who applied.
+        optional |= {name for name in columns if columns[name] == "label"}
     cells = read_cells(
         data,
         columns,
@@ -263,7 +280,11 @@ def read_grouped(
         threads=thread_count(n_jobs),
         merge=merge,
     )
-    cells, sample = _weighted(cells, roles)
+    cells = _with_weight(cells, roles)
+    cells, withheld = without_small_groups(
+        cells, () if roles.group_probabilities else roles.protected, min_group
+    )
+    sample = _sample(cells, roles)
     probabilities = None
     if not roles.group_probabilities:
         z, groups = coded(cells, roles.protected)
@@ -285,6 +306,8 @@ def read_grouped(
         "strata": strata,
         "learner": list(map(str, learner)) or None,
         "missing": missing,
+        "min_group": min_group,
+        "favourable_label": favourable_label,
     }
     return GroupedTable(
         cells=cells,
@@ -295,6 +318,9 @@ def read_grouped(
         z=z,
         probabilities=probabilities,
         reference=reference_group(reference, groups, sizes),
+        favourable_label=favourable_label,
+        min_group=min_group,
+        withheld=withheld,
         bands=bands,
         strata=strata,
         learners=learner,
@@ -305,9 +331,9 @@ def read_grouped(
 
 
 def reference_group(asked: Any, groups: Sequence[Levels], sizes: np.ndarray) -> int:
-    """The group that was asked for, or else the largest that is not a missing value."""
+    """The group that was asked for, or else the largest that is known."""
     if asked is None:
-        known = [None not in levels for levels in groups]
+        known = list(map(is_known, groups))
         return int(np.argmax(np.round(sizes / sizes.sum(), 12) + known))
     names = list(map(group_name, groups))
     if isinstance(asked, str) and len(groups[0]) > 1 and asked not in names:
@@ -325,28 +351,25 @@ def weightless_note(people: int) -> str:
     return f"Left out for a weight of 0: {people:,} of the people."
 
 
-def _weighted(cells: Cells, roles: Roles) -> tuple[Cells, Sample]:
-    """The rows that have a weight, with notes on how they are counted, and their sample."""
-    notes = list(cells.notes)
-    if cells.like_weights:
-        doubt = (
-            f"counts: column {roles.counts!r} looks like survey weights. If it is, the table has "
-            f"far fewer people than {cells.people.sum():,}, and every interval is too narrow. Name "
-            f"it in {option('weights')} instead."
+def _with_weight(cells: Cells, roles: Roles) -> Cells:
+    """The rows that have a weight, with a note of any others."""
+    if roles.weights is None:
+        return cells
+    weights = _numbers(cells, roles.weights, "weights", np.inf)
+    if not weights.any():
+        raise CausalExemptError(
+            f"weights: column {roles.weights!r} is all 0, so there are no people."
         )
-        warn(doubt)
-        notes.append(doubt)
+    if weights.all():
+        return cells
+    note = weightless_note(cells.people[weights == 0].sum())
+    return replace(cells.rows(np.flatnonzero(weights)), notes=(*cells.notes, note))
+
+
+def _sample(cells: Cells, roles: Roles) -> Sample:
     weights = cluster = None
     if roles.weights is not None:
         weights = _numbers(cells, roles.weights, "weights", np.inf)
-        if not weights.any():
-            raise CausalExemptError(
-                f"weights: column {roles.weights!r} is all 0, so there are no people."
-            )
-        if not weights.all():
-            notes.append(weightless_note(cells.people[weights == 0].sum()))
-            cells = cells.rows(np.flatnonzero(weights))
-            weights = weights[weights > 0]
     if roles.cluster is not None:
         cluster = joint_codes(cells.frame, [roles.cluster])
         if not cluster.any():
@@ -355,7 +378,7 @@ def _weighted(cells: Cells, roles: Roles) -> tuple[Cells, Sample]:
                 "measured between clusters. Name a column with many, such as the person or the "
                 "household."
             )
-    return replace(cells, notes=tuple(notes)), Sample.of(cells.people, weights, cluster)
+    return Sample.of(cells.people, weights, cluster)
 
 
 def _numbers(cells: Cells, name: str, argument: str, highest: float) -> np.ndarray:

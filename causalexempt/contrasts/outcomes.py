@@ -7,20 +7,14 @@ from typing import Any
 import numpy as np
 
 from causalexempt.contrasts.sample import FEWEST_PEOPLE
-from causalexempt.errors import (
-    AssumedFavourableWarning,
-    CausalExemptError,
-    as_list,
-    check_known,
-    option,
-    warn,
-)
+from causalexempt.errors import CausalExemptError, as_list, check_known, option
 from causalexempt.estimates.contrast import Level, Levels, Scale, level_name
 from causalexempt.tables.cells import Cells, joint_codes, joint_levels
 from causalexempt.tables.numbers import Bands
 
 _WELCOME = {"1", "1.0", "true", "yes", "y", "accept", "accepted", "admit", "admitted", "approve"}
 _WELCOME |= {"approved", "good", "granted", "hire", "hired", "pass", "passed", "selected"}
+_SIGNS = {"high": 1, "low": -1}
 #: A number with more values is a score. This is a convention, which leaves room for grades.
 _MOST_DECISIONS = 20
 
@@ -87,55 +81,92 @@ def read_outcome(
     # A score's exact values all but identify people, and so their group.
     rare_fractions = kind == "f" and count > 2 and cells.people.sum() < FEWEST_PEOPLE * count
     if rare_fractions or (numeric and count > _MOST_DECISIONS):
-        return _of_score(name, np.array(decisions, float)[codes], mass, favourable)
+        return _of_score(cells, name, np.array(decisions, float)[codes], mass, favourable)
 
-    if possible is None:
+    if possible is None or (favourable is None and len(possible) > 2):
         possible = decisions
     elif None in decisions:
         possible = [*possible, None]
     is_number = numeric and cells.kinds[name] == "numbers"
-    notes = []
-    if favourable is None and not _is_amount(decisions, is_number):
-        favourable = usual_one(list(map(level_name, possible)))
-        if favourable:
-            risk = " A high score may be a risk." if favourable.startswith(">") else ""
-            note = (
-                f"{favourable!r} in {name!r} was assumed to be the decision that people "
-                f"want.{risk} Say which it is with {option('favourable')}."
-            )
-            warn(note, AssumedFavourableWarning)
-            notes.append(note)
     outcome = Outcome(codes, decisions, column.ordered or numeric, np.zeros(len(decisions), bool))
     try:
-        scale = scale_of(name, decisions if favourable is None else possible, is_number, favourable)
+        scale = scale_of(name, possible, is_number, favourable, outcome.ordered)
     except NoMeanError as error:
         return replace(outcome, notes=(str(error),), no_mean=str(error))
-    if not scale.favourable and len(decisions) > 1:
-        advice = (
-            f"For impact ratios and shortfalls, name the good decision: {option('favourable')}."
-        )
-        notes = [f"{guess} Impact ratios and shortfalls need it." for guess in guess_notes(scale)]
-        notes = notes or [advice]
-    counted = np.isin(list(map(level_name, decisions)), scale.counted)
-    values = counted if scale.counted else np.array(decisions, float)
-    good = counted & scale.favourable
-    return replace(outcome, good=good, values=values[codes], scale=scale, notes=tuple(notes))
+    if scale.counted:
+        values = np.isin(list(map(level_name, decisions)), scale.counted)
+        good = values & bool(scale.sign)
+    else:
+        values = np.array(decisions, float)
+        scale = _with_median(scale, cells, values[codes], mass)
+        good = _is_selected(scale, values)
+    notes = _direction_notes(scale, good)
+    return replace(outcome, good=good, values=values[codes], scale=scale, notes=notes)
 
 
-def scale_of(name: str, decisions: Sequence[Level], is_number: bool, favourable: Any) -> Scale:
+def scale_of(
+    name: str, decisions: Sequence[Level], is_number: bool, favourable: Any, ordered: bool
+) -> Scale:
     """The unit of an output's gaps, in every kind of audit. ``decisions`` are in their order."""
-    if favourable is not None:
-        return Scale(name, _named_decisions(favourable, decisions), True)
     known = [level_name(decision) for decision in decisions if decision is not None]
+    sign = sign_of(favourable, known)
+    if favourable is not None and not sign:
+        return Scale(name, _named_decisions(favourable, decisions), sign=1)
     if _is_amount(decisions, is_number):
         if np.isfinite(np.array(decisions, float)).all():
-            return Scale(name)
-    elif len(known) in (1, 2):
-        return Scale(name, (usual_one(known) or known[-1],))
+            return Scale(name, sign=sign)
+    elif not sign and len(known) in (1, 2):
+        return Scale(name, (known[-1],))
+    elif len(known) == 2 and ordered:
+        return Scale(name, (known[sign > 0],), sign=1)
+    elif sign:
+        return Scale(name, _named_decisions(favourable, decisions), sign=1)
     raise NoMeanError(
         f"{name!r} has {len(decisions)} decisions and no mean. For gaps and impact ratios, name "
         f"the good decision: {option('favourable')}."
     )
+
+
+def sign_of(favourable: Any, labels: Sequence[str] = ()) -> int:
+    """1 for "high" and -1 for "low", unless that is one of the labels. Otherwise 0."""
+    words = [str(word).strip().casefold() for word in as_list(favourable)]
+    if len(words) != 1 or words[0] in map(str.casefold, labels):
+        return 0
+    return _SIGNS.get(words[0], 0)
+
+
+def _with_median(scale: Scale, cells: Cells, values: np.ndarray, mass: np.ndarray) -> Scale:
+    """That of the full sample, with any who were dropped (6 RCNY 5-301(c)(1))."""
+    if not scale.sign:
+        return scale
+    if scale.output in cells.left_out:
+        values = np.append(values, cells.left_out[scale.output].astype(float))
+        mass = np.append(mass, cells.left_out_people * mass.sum() / cells.people.sum())
+    scored = np.isfinite(values)
+    # The lower and the upper median, which differ if the people split evenly.
+    lower, upper = (
+        side * np.quantile(side * values[scored], 0.5, weights=mass[scored], method="inverted_cdf")
+        for side in (1, -1)
+    )
+    return replace(scale, median=float(lower + upper) / 2)
+
+
+def _is_selected(scale: Scale, values: np.ndarray) -> np.ndarray:
+    return scale.sign * (values - (scale.median or 0.0)) > 0
+
+
+def _direction_notes(scale: Scale, good: np.ndarray) -> tuple[str, ...]:
+    if not scale.sign:
+        what = "the good decision" if scale.counted else "whether 'high' or 'low' is good"
+        return (f"For impact ratios and shortfalls, say {what}: {option('favourable')}.",)
+    if scale.median is None:
+        return ()
+    note = (
+        f"Impact ratios are of scoring rates, the shares {scale.selected} of {scale.median:,.6g}."
+    )
+    if not good.any():
+        note += " Nobody is, so there are none."
+    return (note,)
 
 
 def _is_amount(decisions: Sequence[Level], is_number: bool) -> bool:
@@ -143,23 +174,9 @@ def _is_amount(decisions: Sequence[Level], is_number: bool) -> bool:
     return is_number and not {*decisions} <= {0, 1, None}
 
 
-def _reads_like_yes(level: str) -> bool:
-    return level.casefold() in _WELCOME or level.startswith(">")
-
-
-def guess_notes(scale: Scale) -> list[str]:
-    """For a decision that is counted only because it is the later of two."""
-    if scale.favourable or all(map(_reads_like_yes, scale.counted)):
-        return []
-    return [
-        f"The gaps are in the share with {scale.decision}, which may be the decision that people "
-        f"do not want. Name the good one with {option('favourable')}."
-    ]
-
-
 def usual_one(levels: Sequence[str]) -> str | None:
     """The one of two levels that reads like a yes."""
-    usual = list(filter(_reads_like_yes, levels))
+    usual = [level for level in levels if level.casefold() in _WELCOME]
     # Among 1 and 2, either may be the good outcome.
     if len(levels) == 2 and len(usual) == 1 and not {"2", "2.0"} & set(levels):
         return usual[0]
@@ -200,30 +217,34 @@ def band_names(favourable: Any, names: Sequence[str]) -> list[Any]:
 def favourable_of_score(name: str) -> CausalExemptError:
     return CausalExemptError(
         f"Output {name!r} is a score or an amount, so favourable names none of its values. "
-        f"Leave that out for gaps in its mean, or cut it with {option('threshold')}."
+        f"Say 'high' or 'low', or cut it with {option('threshold')}."
     )
 
 
-def _of_score(name: str, values: np.ndarray, mass: np.ndarray, favourable: Any) -> Outcome:
+def _of_score(
+    cells: Cells, name: str, values: np.ndarray, mass: np.ndarray, favourable: Any
+) -> Outcome:
     if not np.isfinite(values).all():
         raise CausalExemptError(
             f"Output {name!r} has missing or infinite values, so it has no mean. Set "
             f"{option('missing')} to 'drop', or cut it with {option('threshold')}."
         )
-    if favourable is not None:
+    scale = Scale(name, sign=sign_of(favourable), in_deciles=True)
+    if favourable is not None and not scale.sign:
         raise favourable_of_score(name)
+    scale = _with_median(scale, cells, values, mass)
+    selected = _is_selected(scale, values)
     deciles = np.quantile(values, np.arange(1, 10) / 10, weights=mass, method="inverted_cdf")
-    median = float(deciles[4])
+    if 0 < selected.mean() < 1:
+        # No band may hold both people who are selected and people who are not.
+        deciles[4] = values[selected == (scale.sign < 0)].max()
     bands = Bands(np.unique(deciles), name)
     present, codes = np.unique(np.searchsorted(bands.cuts, values), return_inverse=True)
-    note = (
-        f"{name!r} is a score or an amount. Gaps are in its mean, and bits are those of its "
-        f"deciles. Impact ratios are of scoring rates, the shares above everyone's median of "
-        f"{median:,.6g}, which takes a high value to be the good one."
-    )
-    if median == values.max():
-        note += " Nobody is above it, so there are none."
     decisions = tuple(bands.labels()[band] for band in present)
-    good = present > bands.cuts.index(median)
-    scale = Scale(name, median=median)
-    return Outcome(codes, decisions, True, good, values, scale, (note,), tuple(bands.cuts))
+    good = np.bincount(codes, selected) > 0
+    notes = (
+        f"{name!r} is a score or an amount. Gaps are in its mean, and bits are those of its "
+        "deciles.",
+        *_direction_notes(scale, good),
+    )
+    return Outcome(codes, decisions, True, good, values, scale, notes, tuple(bands.cuts))

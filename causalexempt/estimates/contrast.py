@@ -1,5 +1,6 @@
 """Who is compared with whom, and on what outcome."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -9,6 +10,12 @@ Level = str | float | bool | None
 #: A group, by its value in each protected column.
 Levels = tuple[Level, ...]
 Names = tuple[str, ...]
+#: What forms call a person's group when it was not given.
+_UNKNOWN = re.compile(
+    r"unknown|undisclosed|unspecified|declined?( to .*)?|prefer not to .*"
+    r"|(information )?not (known|available|disclosed|provided|reported|specified|stated)( .*)?",
+    re.I,
+)
 
 
 @dataclass(frozen=True)
@@ -19,20 +26,24 @@ class Scale:
     ----------
     counted
         The decisions whose share it is. Empty if it is the mean of the output itself.
-    favourable
-        Whether those are the decisions that people want.
+    sign
+        1 if people want more of it, -1 if they want less, and 0 if nobody has said.
     median
-        For a score, the value above which a person counts towards a scoring rate.
+        For a score of a known sign, the value beyond which a person counts towards a scoring rate.
+    in_deciles
+        Whether the decisions that bits are of are a score's deciles.
     """
 
     output: str
     counted: Names = ()
-    favourable: bool = False
+    sign: int = 0
     median: float | None = None
+    in_deciles: bool = False
 
     @property
-    def has_selection(self) -> bool:
-        return self.favourable or self.median is not None
+    def selected(self) -> str:
+        """What counts towards a selection rate or a scoring rate."""
+        return " or ".join(self.counted) or ("above" if self.sign > 0 else "below") + " the median"
 
     @property
     def decision(self) -> str:
@@ -79,13 +90,20 @@ class Contrast:
 
     @property
     def favourable(self) -> Names:
-        return self.scale.counted if self.scale.favourable else ()
+        if not self.scale.sign:
+            return ()
+        return self.scale.counted or ("high" if self.scale.sign > 0 else "low",)
 
 
 def as_level(cell: Any) -> Level:
     if isinstance(cell, float) and cell.is_integer():
         return int(cell)
     return cell if isinstance(cell, str | int | float) else str(cell)
+
+
+def is_known(levels: Levels) -> bool:
+    """False for people whose group is missing, or is said to be unknown."""
+    return not any(level is None or _UNKNOWN.fullmatch(str(level)) for level in levels)
 
 
 def level_name(level: Level) -> str:

@@ -88,6 +88,8 @@ class Census:
     ----------
     margins
         The groups of each protected column alone, if there are several.
+    withheld
+        The size of each group that is too small to show. Its people are counted nowhere else.
     settings
         What else a reader needs to repeat the audit.
     """
@@ -101,6 +103,7 @@ class Census:
     decisions: tuple[Level, ...]
     groups: tuple[Group, ...]
     margins: tuple[Group, ...]
+    withheld: Mapping[Levels, int]
     strengths: Estimates
     impact_ratios: Estimates
     error_rates: Estimates

@@ -77,7 +77,7 @@ class Evidence:
     def conclusion(self) -> Conclusion:
         depends_on_group = self.tests and self.tests.conditional_p_value <= CANCELLING
         conditions = {
-            Conclusion.GAP: found(self.gaps) or found(self.slices),
+            Conclusion.GAP: self.found(self.gaps) or self.found(self.slices),
             Conclusion.NON_EXEMPT: self.non_exempt,
             Conclusion.IN_DOUBT: self.doubted,
             Conclusion.NOT_MEASURED: not self.gaps,
@@ -108,7 +108,7 @@ class Evidence:
     @property
     def leading(self) -> Gap | None:
         """The clearest gap that was found among everyone."""
-        return next(iter(found(self.gaps)), None)
+        return next(iter(self.found(self.gaps)), None)
 
     @property
     def largest_raw(self) -> Gap | None:
@@ -145,6 +145,17 @@ class Evidence:
             > 0.5 + gap.test.error
         ]
 
+    def found(self, gaps: Sequence[Gap]) -> list[Gap]:
+        """Those who are harmed first, and then the clearest or those that come to most people."""
+        return sorted(
+            (gap for gap in gaps if gap.found),
+            key=lambda gap: (self.favours(gap), min(1.0, gap.test.p_value), -abs(gap.people)),
+        )
+
+    def favours(self, gap: Gap) -> bool:
+        """Whether the group is known to be better off for it, and so the reference worse."""
+        return self.contrast.scale.sign * gap.unexplained.value > 0
+
     def carriers(self, gap: Gap) -> list[Proxy]:
         """The features with a clear share of this gap, the largest first."""
         shares = [proxy for proxy in self.proxies if proxy.levels == gap.levels]
@@ -160,18 +171,12 @@ class Evidence:
     def beyond(self, limit: float) -> list[Gap]:
         """The gaps whose intervals lie wholly beyond a limit, even with any suspects held."""
         # Among many slices, one would lie beyond by chance, so each must be a finding too.
-        tested = *self.gaps, *found(self.slices)
+        tested = *self.gaps, *self.found(self.slices)
         return [gap for gap in tested if min(gap.ends) > limit or max(gap.ends) < -limit]
 
     def not_within(self, limit: float) -> list[Gap]:
         """The gaps whose intervals reach beyond a limit, and those that were not measured."""
         return [gap for gap in self.rows if not all(abs(end) <= limit for end in gap.ends)]
-
-
-def found(gaps: Sequence[Gap]) -> list[Gap]:
-    """The clearest first or, with no p-values, those that come to most people."""
-    largest = sorted((gap for gap in gaps if gap.found), key=lambda gap: -abs(gap.people))
-    return sorted(largest, key=lambda gap: min(1.0, gap.test.p_value))
 
 
 def extrapolated(gaps: Sequence[Gap]) -> list[Gap]:

@@ -44,10 +44,12 @@ def audit_data(
     threshold: float | Iterable[float] | None = None,
     strata: str = "auto",
     missing: str = "error",
+    min_group: int = 5,
     seed: int = 0,
     n_jobs: int | None = None,
     time_limit: float | None = None,
     favourable: Any = None,
+    favourable_label: Any = None,
     reference: Any = None,
     features: str | Iterable[str] = (),
     weights: str | None = None,
@@ -97,6 +99,8 @@ def audit_data(
         where exact strata would be sparse.
     missing : {"error", "drop", "level"}, default="error"
         Whether a missing value is refused, leaves the person out, or is a value of its own.
+    min_group : int, default=5
+        A group or a slice of fewer people is named and counted, but has no figures.
     seed : int, default=0
         Decides the folds, the bootstrap and the placebo.
     n_jobs : int, optional
@@ -108,8 +112,11 @@ def audit_data(
         that are unfinished are left out, with a note. Every gap and measure in bits is always
         finished, on one split at least.
     favourable : label or list of labels, optional
-        The decision that people want. By default it is the one of two that reads like 1, "yes",
-        "hired" or "> cut", with a warning.
+        The decision that people want or, for a score or an amount, ``"high"`` or ``"low"``. Without
+        it there are no impact ratios, and a gap is in the mean or in the later of two values.
+    favourable_label : label, optional
+        The good value of ``label``, which error rates pair with the ``favourable`` decision. It is
+        needed unless the two are spelt alike and go together in the table.
     reference : label or tuple of labels, optional
         The group that the others are compared with. By default it is the largest.
     features : str or list of str, default=()
@@ -182,11 +189,13 @@ def audit_data(
         data,
         roles,
         reference=reference,
+        favourable_label=favourable_label,
         bins=bins,
         threshold=threshold,
         strata=strata,
         learner=learner,
         missing=missing,
+        min_group=min_group,
         seed=seed,
         n_jobs=n_jobs,
         time_limit=time_limit,
@@ -266,6 +275,7 @@ def compare_decisions(
     strata: str = "auto",
     learner: Any = None,
     missing: str = "error",
+    min_group: int = 5,
     seed: int = 0,
     n_jobs: int | None = None,
     time_limit: float | None = None,
@@ -312,6 +322,8 @@ def compare_decisions(
         What predicts the group and the outputs from the critical features, as for ``audit_data``.
     missing : {"error", "drop", "level"}, default="error"
         Whether a missing value is refused, leaves the person out, or is a value of its own.
+    min_group : int, default=5
+        A group or a slice of fewer people is named and counted, but has no figures.
     seed : int, default=0
         Decides the folds.
     n_jobs : int, optional
@@ -374,6 +386,7 @@ def compare_decisions(
         strata=strata,
         learner=learner,
         missing=missing,
+        min_group=min_group,
         seed=seed,
         n_jobs=n_jobs,
         time_limit=time_limit,
@@ -393,11 +406,10 @@ def compare_decisions(
         if outcome.scale is None:
             raise CausalExemptError(outcome.no_mean)
         scales.append(outcome.scale)
-        # Its other notes are of impact ratios and deciles, which a comparison does not have.
-        if outcome.scale.favourable:
-            notes += outcome.notes
     first, second = scales
-    if first.counted != second.counted and not (first.favourable and second.favourable):
+    if first.counted != second.counted and not all(
+        scale.counted and scale.sign for scale in scales
+    ):
         raise CausalExemptError(
             f"outputs: the {first.name} and the {second.name} are not on one scale. Give two "
             "numbers, or two decisions and their favourable value."

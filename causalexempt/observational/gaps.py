@@ -17,6 +17,7 @@ from causalexempt.contrasts.outcomes import Outcome
 from causalexempt.contrasts.sample import FEWEST_PEOPLE, ROUNDING, LinearEstimate, recoded
 from causalexempt.estimates.gaps import OVERLAP
 from causalexempt.observational.adjustment import MOST_LEARNED, Adjustment
+from causalexempt.observational.interactions import interactions
 
 
 def comparisons(adjustment: Adjustment, values: np.ndarray) -> Comparisons:
@@ -95,16 +96,18 @@ def _doubly_robust(
 ) -> GroupComparison:
     sample = pair.sample
     member = pair.member
-    projection = LinearProjection(adjustment.features, rows, adjustment.grouped.sample)
+    grouped = adjustment.grouped
+    further = interactions(adjustment.features, rows, pair)
+    projection = LinearProjection(adjustment.features, rows, grouped.sample, further)
     apart = projection.residual(member)
     if not apart.any() or projection.degrees_of_freedom < FEWEST_PEOPLE:
         return pair.unidentified()
-    both = rows[:, None], [adjustment.grouped.reference, group]
-    chances = adjustment.fits.propensities.held_out[both] + ROUNDING
+    chances = adjustment.fits.propensities.held_out[rows][:, [grouped.reference, group]] + ROUNDING
     propensity = chances[:, 1] / chances.sum(axis=1)
     capped = np.minimum(propensity, OVERLAP)
     alpha = (member - capped) / (1 - capped) / (sample.mass @ member)
-    held_out, refitted = (means[both] for means in adjustment.outcome_fits.means(values))
+    fits = adjustment.outcome_fits.means(values)
+    held_out, refitted = (means[rows, grouped.reference] for means in fits)
 
     # First only the reference's weights move, so that the group's people still count equally.
     # Balance costs precision, so it is relaxed as far as the sieve fails to predict what is left.
@@ -114,31 +117,26 @@ def _doubly_robust(
     odds = (capped / (1 - capped))[~member]
     ridge = odds_ridge(sieve, sieve.terms(rows[~member]), reference.mass * odds, members)
     people = (reference.mass @ odds) ** 2 / (reference.squares @ odds**2)
-    ridge.raise_penalties((pair.y - held_out[:, 0])[~member], people)
+    left = pair.y - held_out
+    ridge.raise_penalties(left[~member], people)
     weights = ridge.balanced(sieve.totals(rows[member], members.mass))
     loading = alpha.copy()
     loading[~member] = -weights / reference.mass / members.mass.sum()
-    # Then the nearest weights that balance each line and level exactly, and add the group to 1.
+    # Then the nearest weights that balance the projection exactly, and add the group to 1.
     length = sample.mass @ apart**2
     loading = projection.residual(loading)
     loading += apart * (1 - sample.mass @ (loading * member)) / length
 
-    def estimate(means: np.ndarray) -> tuple[float, LinearEstimate, np.ndarray]:
-        """The gap, the part of it that the learners give, and what they leave of the outcome."""
-        as_reference, as_member = means.T
-        plug_in = sample.mean(as_member - as_reference, member)
-        left = pair.y - np.where(member, as_member, as_reference)
-        return plug_in.value + float(sample.mass @ (loading * left)), plug_in, left
-
-    value, plug_in, left = estimate(held_out)
+    value = float(sample.mass @ (loading * left))
     residual = projection.residual(left)
     residual -= apart * (sample.mass @ (apart * residual)) / length
     scale = np.sqrt(projection.inflation)
     residual *= scale
-    correction = loading * residual
-    terms = plug_in.terms + correction - plug_in.loading * (sample.mass @ correction)
+    terms = loading * residual
+    terms -= member * (sample.mass @ terms) / members.mass.sum()
+    shift = float(sample.mass @ (loading * (held_out - refitted)))
     spread = sample.spread(residual + value * apart * scale, 0)
-    gap = LinearEstimate(sample, value, terms, loading, estimate(refitted)[0] - value, spread)
+    gap = LinearEstimate(sample, value, terms, loading, shift, spread)
     return pair.comparison(gap, propensity > OVERLAP, residual, alpha)
 
 

@@ -11,10 +11,12 @@ import jinja2
 
 from causalexempt.errors import CausalExemptError, check_known
 from causalexempt.report.document import Document, Table
+from causalexempt.report.phrases import visible
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("causalexempt.report", "."),
     autoescape=True,
+    finalize=lambda value: visible(value) if type(value) is str else value,
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,

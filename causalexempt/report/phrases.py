@@ -1,5 +1,6 @@
 """Numbers and sentences that several kinds of result share."""
 
+import re
 from collections.abc import Mapping, Sequence
 
 from causalexempt.estimates.intervals import Quantity
@@ -12,6 +13,7 @@ BITS = (
     "Bits measure how much a decision reveals about a person's group. 0 is nothing, and 1 is "
     "enough to tell two equally large groups apart without fail."
 )
+_CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")
 POOR_FIT = "The fit has problems, so do not rely on these numbers."
 FINGERPRINT = "SHA-256 of the audited columns"
 
@@ -61,8 +63,13 @@ def exempting(critical: Sequence[str]) -> str:
     return f"exempting {listed(critical) or 'nothing'}"
 
 
+def visible(text: str) -> str:
+    """With an escape for each character that could move a cursor, or reorder what is read."""
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
 def paragraph(*sentences: str) -> str:
-    return " ".join(filter(None, sentences))
+    return visible(" ".join(filter(None, sentences)))
 
 
 def p_text(value: float) -> str:

@@ -3,7 +3,7 @@
 import textwrap
 
 from causalexempt.report.document import Block, Document, Table
-from causalexempt.report.phrases import only_if
+from causalexempt.report.phrases import only_if, visible
 
 _WIDTH = 88
 _MOST_ROWS = 20
@@ -24,13 +24,13 @@ def as_text(document: Document) -> str:
 
 
 def _heading(text: str) -> str:
-    return f"{text}\n{'-' * min(len(text), _WIDTH)}"
+    return f"{visible(text)}\n{'-' * min(len(text), _WIDTH)}"
 
 
 def _block(block: Block) -> str:
     if not isinstance(block, Table):
-        return textwrap.fill(block, _WIDTH, break_on_hyphens=False)
-    lines = [block.header, *block.rows]
+        return textwrap.fill(visible(block), _WIDTH, break_on_hyphens=False)
+    lines = [list(map(visible, line)) for line in (block.header, *block.rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     return "\n".join(
         "   ".join([line[0].ljust(widths[0]), *map(str.rjust, line[1:], widths[1:])]).rstrip()

@@ -7,7 +7,7 @@ from causalexempt.errors import Caveat, FitProblem, quoted
 from causalexempt.estimates.contrast import group_name
 from causalexempt.estimates.gaps import Gap
 from causalexempt.estimates.intervals import CANCELLING
-from causalexempt.estimates.verdict import Conclusion, Evidence, extrapolated, found, is_notable
+from causalexempt.estimates.verdict import Conclusion, Evidence, extrapolated, is_notable
 from causalexempt.report.phrases import (
     POOR_FIT,
     first_few,
@@ -42,10 +42,11 @@ def verdict(evidence: Evidence, notes: Sequence[str]) -> str:
 
 
 def _gap(evidence: Evidence, words: Wording) -> list[str]:
-    slices = found(evidence.slices)
-    first, *others = found(evidence.gaps) or slices
+    slices = evidence.found(evidence.slices)
+    first, *others = evidence.found(evidence.gaps) or slices
     sentences = [
         f"Unexplained gap found{support(evidence.p_values)}.",
+        only_if(evidence.favours(first), f"It is against people with {words.reference}."),
         words.statement(first),
         words.total(first),
     ]
@@ -220,7 +221,7 @@ def _caveats(evidence: Evidence) -> list[str]:
         elif contrast.source in ("causal", "posterior"):
             cause = "too few of its people were simulated"
         sentences.append(f"The unexplained gap of {quoted(unknown)} cannot be measured: {cause}.")
-    sentences.append(extrapolation([*evidence.gaps, *found(evidence.slices)]))
+    sentences.append(extrapolation([*evidence.gaps, *evidence.found(evidence.slices)]))
     if evidence.tests and evidence.tests.banded and evidence.is_finding:
         sentences.append(
             f"That is with {quoted(evidence.tests.banded)} cut into bands. A rule that tells "

@@ -28,7 +28,8 @@ from causalexempt.tables.source import (
 )
 
 _WEIGHT = re.compile(r"weight|wgt|wght|(^|_)wt|wt$", re.I)
-# Rules of thumb for the least survey: so many rows, each for so many people. They change no number.
+_COUNT = re.compile(r"n|(head ?)?counts?|freq(uency)?|people", re.I)
+# Rules of thumb for the least survey: so many rows, each for so many people.
 _SURVEY_ROWS = 200
 _SURVEY_WEIGHT = 10
 _TOTAL = re.compile(r"(grand |sub[- ]?)?totals?( ?[:(].*)?", re.I)
@@ -49,8 +50,8 @@ class Cells:
         What each column holds.
     people
         How many people each row stands for; never 0.
-    dropped
-        How many people were left out for a missing value.
+    left_out, left_out_people
+        The rows that were dropped for a missing value, and the people in each.
     notes
         Everything that was left out, merged or found doubtful.
     decimal
@@ -58,8 +59,6 @@ class Cells:
     incomplete
         A row for each set of columns that people lack, counted or dropped. It has their number in
         those columns, and 0 in the others.
-    like_weights
-        Whether the column of counts looks like survey weights.
     origin
         The place in the table of each row or, if equal rows were merged, of one of them.
     """
@@ -67,12 +66,16 @@ class Cells:
     frame: pd.DataFrame
     kinds: Mapping[str, Kind]
     people: np.ndarray
-    dropped: int
+    left_out: pd.DataFrame
+    left_out_people: np.ndarray
     notes: tuple[str, ...]
     decimal: str
     incomplete: pd.DataFrame
-    like_weights: bool
     origin: np.ndarray
+
+    @property
+    def dropped(self) -> int:
+        return int(self.left_out_people.sum())
 
     def rows(self, index: np.ndarray) -> "Cells":
         frame = _with_used_levels(self.frame, index)
@@ -224,6 +227,8 @@ def read_cells(
     kinds: dict[str, Kind] = {}
     for name in columns:
         column = table.columns[name]
+        if columns[name] in ("protected", "output"):
+            column.check_codes()
         if name in bands:
             levels[name] = column.bands(bands[name])
             kinds[name] = "ordered labels"
@@ -234,11 +239,14 @@ def read_cells(
     if counts is not None:
         sizes = frequencies(table.columns[counts], raw.repeats)
     people = raw.repeats * sizes
-    dropped = int(people[~kept].sum())
+    left_out = np.flatnonzero(~kept)
+    dropped = people[left_out]
     notes = table.notes
     lacked = ", ".join(f"{name!r} ({people[gap].sum():,.0f})" for name, gap in gaps.items())
     if gaps and missing == "drop":
-        notes.append(f"Dropped {dropped:,} of {people.sum():,.0f} people for a missing {lacked}.")
+        notes.append(
+            f"Dropped {dropped.sum():,.0f} of {people.sum():,.0f} people for a missing {lacked}."
+        )
     elif gaps:
         notes.append(f"Missing values count as a level of their own in {lacked}.")
     kept &= people > 0
@@ -249,18 +257,22 @@ def read_cells(
         incomplete = incomplete.groupby(list(gaps.values())).sum()
 
     frame = pd.DataFrame(levels)
+    incomplete_rows = frame.iloc[left_out]
     origin = np.flatnonzero(kept)
     people = people[kept].astype(np.int64)
     if merge:
         examples, people = _merge_equal(frame[kept], people)
         origin = origin[examples]
     frame = _with_used_levels(frame, origin)
-    like_weights = counts is not None and _is_like_weights(
-        counts, sizes[kept], raw.repeats[kept].sum(), frame
-    )
+    if counts is not None and _is_like_weights(counts, sizes[kept], raw.repeats[kept].sum(), frame):
+        raise CausalExemptError(
+            f"counts: column {counts!r} looks like survey weights, which would make every interval "
+            f"too narrow. Name it in {option('weights')} instead or, if it does count people, "
+            "call it 'count'."
+        )
     decimal = source.spelling.decimal
     return Cells(
-        frame, kinds, people, dropped, tuple(notes), decimal, incomplete, like_weights, origin
+        frame, kinds, people, incomplete_rows, dropped, tuple(notes), decimal, incomplete, origin
     )
 
 
@@ -312,7 +324,12 @@ def _is_like_weights(name: str, sizes: np.ndarray, rows: float, cells: pd.DataFr
     """
     if _WEIGHT.search(name):
         return bool(sizes.max() > 1)
-    if rows < _SURVEY_ROWS or sizes.min() < _SURVEY_WEIGHT or not np.ptp(sizes):
+    if (
+        _COUNT.fullmatch(name)
+        or rows < _SURVEY_ROWS
+        or sizes.min() < _SURVEY_WEIGHT
+        or not np.ptp(sizes)
+    ):
         return False
     return bool(rows > 2 * len(cells) or rows < 2 * cells.nunique().max())
 

@@ -16,14 +16,22 @@ import numpy as np
 import pandas as pd
 
 from causalexempt.errors import CausalExemptError, option, quoted
-from causalexempt.tables.numbers import Bands, merge_rounding, parse, widen
+from causalexempt.tables.numbers import (
+    Bands,
+    far_codes,
+    may_be_thousands,
+    merge_rounding,
+    parse,
+    signed_amounts,
+    widen,
+)
 
 Kind = Literal["numbers", "truth values", "ordered labels", "labels"]
 
 #: The position of a value that is none of the labels.
 UNKNOWN = -1
 
-_MISSING = {"na", "n/a", "#n/a", "<na>", "nan", "nat", "null", r"\n"}
+_MISSING = {"na", "n/a", "#n/a", "<na>", "nan", "-nan", "nat", "null", r"\n"}
 # These are real answers as often as not, so they are pointed out but kept.
 _PERHAPS_MISSING = re.compile(r"none|nil|missing|n\.a\.|[?._\-\u2013\u2014]+|#\w+(/0)?[!?]", re.I)
 _PUNCTUATED_NUMBER = re.compile(
@@ -244,11 +252,37 @@ class Column:
         return np.array(is_marker, bool)
 
     @cached_property
+    def amounts(self) -> dict[str, float]:
+        """The numbers that are written with a currency sign or a per cent sign."""
+        if self._present.dtype != object or self._is_categorical:
+            return {}
+        return signed_amounts(self._present, self._spelling.decimal)
+
+    def check_codes(self) -> None:
+        """Refuse a number that stands for no answer, which would pass for an extreme one."""
+        if self._as_text or self._is_categorical or self._is_word.any():
+            return
+        if codes := far_codes(self._numbers.astype(float)):
+            raise CausalExemptError(
+                f"Column {self.name!r} holds {quoted(codes)}, far beyond its other values, like a "
+                f"code for a missing one. If it is, {self._remedy('missing_values')}. If it is a "
+                "real value, change it by a fraction."
+            )
+
+    @cached_property
     def _numbers(self) -> np.ndarray:
         """The number that each value which is present spells, or None."""
         if self._present.dtype != object:
             return self._present
-        numbers = [parse(text, self._spelling.decimal) for text in self._present]
+        decimal = self._spelling.decimal
+        if decimal == "." and not self._is_categorical and may_be_thousands(self._present):
+            stopped = next(text for text in self._present if "." in text)
+            raise CausalExemptError(
+                f"Column {self.name!r} holds {stopped!r} beside whole hundreds, so the full stop "
+                f"may mark thousands. If it does, {self._remedy('decimal')} with ','. If not, "
+                "write every number with its decimals."
+            )
+        numbers = [self.amounts.get(text, parse(text, decimal)) for text in self._present]
         # NumPy would turn codes too long for int64 into floats, and so confuse them.
         if any(isinstance(number, int) and abs(number) >= 2**63 for number in numbers):
             return np.array(numbers, object)

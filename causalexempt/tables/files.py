@@ -11,14 +11,14 @@ from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
-from zipfile import ZipFile
 
 import duckdb
 import numpy as np
 import pandas as pd
 
-from causalexempt.errors import CausalExemptError, check_known, option, quoted, warn
+from causalexempt.errors import CausalExemptError, option
 from causalexempt.tables.columns import in_rows, tidy
+from causalexempt.tables.copies import plain_text, sheet_as_text
 from causalexempt.tables.numbers import Bands, parse
 from causalexempt.tables.source import (
     MAX_CELLS,
@@ -31,10 +31,8 @@ from causalexempt.tables.source import (
 
 _PARQUET = {".parquet", ".pq", ".parq"}
 _WORKBOOKS = {".xlsx", ".xlsm"}
-_PACKED = {".gz", ".zst"}
-_MAX_UNPACKED_BYTES = 2**30
-#: A larger text file is read in place if it can be, since to copy takes longer than to count.
-_MOST_COPIED_BYTES = 2**23
+_OTHER_FORMATS = {".xls": "an old Excel", ".xlsb": "a binary Excel", ".ods": "an OpenDocument"}
+_OTHER_FORMATS |= {".dta": "a Stata", ".sav": "an SPSS", ".sas7bdat": "a SAS", ".xpt": "a SAS"}
 # Left to itself, DuckDB's sniffer may skip leading rows, or take # for a comment.
 _DIALECT = "skip = $skip, comment = '', quote = '\"', escape = '\"', strict_mode = true"
 # A space, a tab, a no-break space and a byte-order mark.
@@ -54,18 +52,18 @@ def open_file(file: DataFile, threads: int | None = None) -> Iterator["FileSourc
     # This refuses a path that is no file.
     files_of(path)
     suffix = path.suffix.lower()
-    if suffix in (".xls", ".xlsb", ".ods"):
-        raise CausalExemptError(f"{path.name!r} cannot be read. Save it as xlsx or CSV first.")
+    if kind := _OTHER_FORMATS.get(suffix):
+        raise CausalExemptError(f"{path.name!r} is {kind} file. Save it as xlsx or CSV first.")
     if layout.sheet is not None and suffix not in _WORKBOOKS:
         raise CausalExemptError(f"{option('sheet')} is for xlsx files, not for {path.name!r}.")
     advice = ""
     try:
         with TemporaryDirectory() as scratch, _connected(scratch, threads) as database:
             if suffix in _WORKBOOKS:
-                path = _sheet_as_text(path, layout, file.spelling.decimal, scratch)
+                path = sheet_as_text(path, layout, file.spelling.decimal, scratch)
                 layout = replace(layout, skip=0, delimiter=",")
             elif suffix not in _PARQUET:
-                path = _plain_text(path, layout.encoding, scratch)
+                path = plain_text(path, layout.encoding, scratch)
                 advice = _TEXT_ADVICE
             source = ParquetSource if suffix in _PARQUET else TextSource
             yield source(database, DataFile(path, layout, file.spelling))
@@ -109,7 +107,8 @@ class FileSource(RowSource):
     def count_rows(self, wanted: Mapping[str, str], bands: Mapping[str, Bands]) -> RawRows:
         places = self.places(wanted)
         keys = ", ".join(
-            f"{self._banded(place, bands.get(name))} AS v{place}" for name, place in places.items()
+            f"{self._banded(place, bands.get(name), wanted[name])} AS v{place}"
+            for name, place in places.items()
         )
 
         def counted(condition: str, **parameters: Any) -> pd.DataFrame:
@@ -183,7 +182,7 @@ class FileSource(RowSource):
         )
         return f"[{cells}] <> $header AND concat({cells}) <> ''"
 
-    def _banded(self, place: int, bands: Bands | None) -> str:
+    def _banded(self, place: int, bands: Bands | None, role: str) -> str:
         """Replace each number by one of its band, so that a continuous score makes few cells."""
         if bands is None:
             return f"c{place}"
@@ -194,6 +193,9 @@ class FileSource(RowSource):
             number = f"TRY_CAST(translate({text}, ',.', '.,') AS DOUBLE)"
         markers = {parse(marker, decimal) for marker in self.spelling.missing_values} - {None}
         unchanged = ", ".join(f"'{marker}'" for marker in ("nan", *markers))
+        if role == "protected":
+            # Whole numbers, such as ages, are few, and a code among them must be seen.
+            unchanged += f", round({number})"
         steps = " ".join(
             f"WHEN {number} <= '{limit!r}'::DOUBLE THEN '{repr(cut).replace('.', decimal)}'"
             for cut, limit in zip(bands.cuts, bands.limits, strict=True)
@@ -273,10 +275,8 @@ class TextSource(FileSource):
         return table
 
     @cached_property
-    def _line_count(self) -> float:
-        """Of those below the header. It is not known for a packed file, and so infinite."""
-        if self._path.suffix.lower() in _PACKED:
-            return np.inf
+    def _line_count(self) -> int:
+        """Of those below the header."""
         with self._path.open("rb") as file:
             blocks = iter(partial(file.read, 2**20), b"")
             ends = sum(np.count_nonzero(np.frombuffer(block, "u1") == 10) for block in blocks)
@@ -284,7 +284,7 @@ class TextSource(FileSource):
 
     def _row_numbers(self, total: int) -> np.ndarray:
         """DuckDB passes over an empty line, which a spreadsheet shows as a row."""
-        if total <= self._line_count < np.inf:
+        if total <= self._line_count:
             with self._path.open(newline="", encoding="utf-8") as file, suppress(csv.Error):
                 rows = csv.reader(islice(file, self._layout.skip, None), delimiter=self._delimiter)
                 numbers = np.flatnonzero(list(map(bool, rows))) + 1
@@ -297,7 +297,7 @@ class TextSource(FileSource):
     def _notes(self, total: int, kept: int) -> list[str]:
         """Two stray quotation marks make one cell of all the rows between them."""
         notes = super()._notes(total, kept)
-        if self._line_count <= total:
+        if self._line_count <= total or self._path.suffix.lower() in _WORKBOOKS:
             return notes
         cells = f"concat({', '.join(_column_ids(len(self.names)))})"
         breaks = f"strlen({cells}) - strlen(replace({cells}, chr(10), ''))"
@@ -308,11 +308,11 @@ class TextSource(FileSource):
             mark=self._delimiter,
         ).fetchall()
         if lines:
-            notes.append(
-                f"Quotation marks make {lines:,} line(s) that look like rows part of a cell above, "
-                "so they were not counted. If they are people, remove the stray quotation marks."
+            raise CausalExemptError(
+                f"Quotation marks make {lines:,} line(s) that look like rows part of a cell above. "
+                "If they are people, remove the stray quotation marks. If the cell does have "
+                "several lines, save the table as xlsx or Parquet."
             )
-            warn(notes[-1])
         return notes
 
 
@@ -351,87 +351,6 @@ def _written_names(names: Sequence[str]) -> dict[str, str]:
 def _literal(path: Path) -> str:
     """DuckDB takes a path for a pattern, or even a URL, unless it is absolute and escaped."""
     return glob.escape(str(path.absolute()))
-
-
-def _plain_text(path: Path, encoding: str | None, folder: str) -> Path:
-    """The text as DuckDB needs it: UTF-8, one kind of line end, and no lines of spaces."""
-    errors = "strict"
-    if not encoding:
-        is_large = path.stat().st_size > _MOST_COPIED_BYTES
-        if path.suffix.lower() in _PACKED or (is_large and _has_even_lines(path)):
-            return path
-        # Bytes that are not UTF-8 are left for DuckDB, which names their line.
-        errors = "surrogateescape"
-    copy = Path(folder, path.name)
-    try:
-        with (
-            path.open(encoding=encoding or "utf-8", errors=errors) as source,
-            copy.open("w", encoding="utf-8", errors=errors) as target,
-        ):
-            target.writelines("\n" if line.isspace() else line for line in source)
-    except (LookupError, UnicodeError) as error:
-        raise CausalExemptError(
-            f"Cannot read {path.name!r} as {encoding!r} ({error}). Check {option('encoding')}."
-        ) from None
-    return copy
-
-
-def _has_even_lines(path: Path) -> bool:
-    """Whether all lines end alike, and none starts with a space or a tab."""
-    starts = np.zeros(256, int)
-    returns = 0
-    with path.open("rb") as file:
-        while block := file.read(2**20) + file.readline():
-            text = np.frombuffer(b"\n" + block, "u1")
-            starts += np.bincount(text[np.flatnonzero(text[:-1] == 10) + 1], minlength=256)
-            returns += int(np.count_nonzero(text == 13))
-    # The last line may have no end.
-    return not starts[list(b" \t")].any() and returns in (0, starts.sum() - (text[-1] != 10))
-
-
-def _sheet_as_text(path: Path, layout: Layout, decimal: str, folder: str) -> Path:
-    """A sheet of a workbook as a CSV file, so that it is read by the same rules."""
-    if layout.delimiter or layout.encoding:
-        raise CausalExemptError("delimiter and encoding are for text files, not for xlsx.")
-    try:
-        cells = _sheet_cells(path, layout)
-    except (CausalExemptError, OSError):
-        raise
-    # openpyxl has no error of its own, and raises whatever a part that it dislikes leads to.
-    except Exception as error:
-        raise CausalExemptError(
-            f"Cannot read {path.name!r} as a workbook ({error}). If it has a password, is damaged, "
-            "or has styles from another program, save it again as plain xlsx or CSV."
-        ) from None
-    # A cell that holds a number has no decimal mark of its own, so it takes that of the text.
-    cells = cells.map(
-        lambda cell: repr(cell).replace(".", decimal) if type(cell) is float else cell
-    )
-    copy = Path(folder, path.name)
-    cells.to_csv(copy, header=False, index=False)
-    return copy
-
-
-def _sheet_cells(path: Path, layout: Layout) -> pd.DataFrame:
-    with ZipFile(path) as archive:
-        if sum(part.file_size for part in archive.infolist()) > _MAX_UNPACKED_BYTES:
-            raise CausalExemptError(
-                f"{path.name!r} unpacks to over 1 GiB, which is the limit. Save it as CSV."
-            )
-    with pd.ExcelFile(path, engine="openpyxl") as book:
-        if layout.sheet is not None:
-            check_known([layout.sheet], book.sheet_names, kind="sheet", argument="sheet")
-        filled = [
-            name for name in book.sheet_names if not pd.read_excel(book, name, nrows=20).empty
-        ]
-        if layout.sheet is None and len(filled) > 1:
-            raise CausalExemptError(
-                f"{path.name!r} has the sheets {quoted(filled)}. Name one with {option('sheet')}."
-            )
-        sheet = layout.sheet or next(iter(filled), 0)
-        return pd.read_excel(
-            book, sheet, header=None, skiprows=layout.skip, dtype=object, na_filter=False
-        )
 
 
 def _finding(error: Exception) -> str:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from functools import partial
-from itertools import pairwise
+from itertools import pairwise, takewhile
 from typing import Any
 
 import numpy as np
@@ -20,9 +20,11 @@ _ABSOLUTE = 1e-15
 
 _WHOLE = re.compile(r"[+-]?[0-9]{1,40}")
 _NUMBER = re.compile(r"[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity)", re.I)
+_GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2}(,[0-9]{3})+(\.[0-9]+)?")
 _SWAP_MARKS = str.maketrans(".,", ",.")
 
 _CURRENCY = "[$€£¥₹]"
+_SIGN = re.compile(f"{_CURRENCY}|%")
 _UNIT = rf" ?(?:%|{_CURRENCY})| [^\W\d]+"
 # pandas infers no format for a year of two digits or a time alone. Without a format it reads each
 # word by itself, and so may take the day first in one row and the month first in the next.
@@ -35,6 +37,9 @@ def parse(text: str, decimal: str) -> float | None:
     """Return the number that ``text`` spells, if any. Whole numbers keep every digit."""
     if decimal == ",":
         text = text.translate(_SWAP_MARKS)
+        # Whoever names the decimal mark has also said what the other mark is.
+        if _GROUPED.fullmatch(text):
+            text = text.replace(",", "")
     if _WHOLE.fullmatch(text):
         return int(text)
     if _NUMBER.fullmatch(text):
@@ -59,21 +64,53 @@ def quantities(words: pd.Index, decimal: str) -> np.ndarray | None:
 
 
 def _amounts(words: pd.Index, decimal: str) -> np.ndarray | None:
+    amounts = list(takewhile(bool, (_amount(word, decimal) for word in words)))
+    if len(amounts) < len(words) or len({unit for _, unit in filter(None, amounts)} - {""}) != 1:
+        return None
+    return np.array([number for number, _ in filter(None, amounts)], float)
+
+
+def _amount(word: str, decimal: str) -> tuple[float, str] | None:
     thousands = f"[{decimal.translate(_SWAP_MARKS)}' ]"
     number = rf"(?:\d{{1,3}}(?:{thousands}\d{{3}})+|\d+)(?:[{decimal}]\d+)?"
-    pattern = re.compile(rf"([+-]?)(?:({_CURRENCY}) ?)?([+-]?{number})({_UNIT})?")
-    amounts = []
-    units = set()
-    for word in words:
-        match = pattern.fullmatch(word)
-        if not match:
-            return None
-        sign, before, digits, after = match.groups("")
-        amounts.append(parse(sign + re.sub(thousands, "", digits), decimal))
-        units.add((before + after).strip().removesuffix("s"))
-    if len(units - {""}) != 1 or None in amounts:
+    match = re.fullmatch(rf"([+-]?)(?:({_CURRENCY}) ?)?([+-]?{number})({_UNIT})?", word)
+    if not match:
         return None
-    return np.array(amounts, float)
+    sign, before, digits, after = match.groups("")
+    value = parse(sign + re.sub(thousands, "", digits), decimal)
+    return None if value is None else (value, (before + after).strip().removesuffix("s"))
+
+
+def signed_amounts(words: Sequence[str], decimal: str) -> dict[str, float]:
+    """Those that have a currency sign or a per cent sign, if all have the same one."""
+    found = {word: _amount(word, decimal) for word in filter(_SIGN.search, words)}
+    amounts = {word: amount for word, amount in found.items() if amount}
+    if len({unit for _, unit in amounts.values()}) != 1:
+        return {}
+    return {word: number for word, (number, _) in amounts.items()}
+
+
+def may_be_thousands(words: Sequence[str]) -> bool:
+    """Whether, as with 950 and 1.400, a full stop may be all that makes a number the smaller."""
+    digits = [_SIGN.sub("", word).strip("+- ") for word in words]
+    stopped = [text for text in digits if "." in text]
+    if not stopped or not all(re.fullmatch(r"[1-9][0-9]{0,2}\.[0-9]{3}", text) for text in stopped):
+        return False
+    plain = [int(text) for text in digits if _WHOLE.fullmatch(text)]
+    return min(map(float, stopped)) < max(plain, default=0) < 1000 and max(plain) >= 100
+
+
+def far_codes(values: np.ndarray) -> list[int]:
+    """Those of one repeated digit, such as 8888, that lie two ranges beyond all other values."""
+    repeated = np.outer(np.arange(1, 10), (10 ** np.arange(2, 16) - 1) // 9)
+    is_repeated = np.isin(np.abs(values), repeated)
+    others = np.unique(values[~is_repeated])
+    # Two values have no spread to judge by.
+    if len(others) < 3:
+        return []
+    reach = 2 * np.ptp(others)
+    codes = np.unique(values[is_repeated])
+    return [int(code) for code in codes if not others[0] - reach <= code <= others[-1] + reach]
 
 
 def _days(words: pd.Index) -> np.ndarray | None:

@@ -80,7 +80,8 @@ def _as_written(column: Column, is_typed: bool, markers: Sequence[str]) -> pd.Se
     if cells.dtype.kind != "O" or is_categorical(cells):
         return cells
     is_code = pd.Series(cells.dropna().unique()).astype(str).str.match(_CODE).any()
-    if is_typed or is_code or column.is_scale_with_words or column.kind == "labels":
+    is_text = is_typed or is_code or column.amounts
+    if is_text or column.is_scale_with_words or column.kind == "labels":
         if markers:
             cells = cells.mask(cells.astype(str).str.strip().isin(markers))
         return cells

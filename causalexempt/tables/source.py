@@ -260,6 +260,8 @@ def _to_pandas(series: nw.Series) -> pd.Series:
         return pd.Series(pd.Categorical(words, series.dtype.categories, ordered=True))
     if series.dtype == nw.Categorical:
         return pd.Series(series.cast(nw.String).to_numpy(), dtype="category")
-    if series.dtype.is_nested():
-        return pd.Series(series.to_list())
+    # NumPy would make floats of whole numbers beside a null, and so confuse long codes.
+    is_long = series.dtype.is_integer() and series.null_count() and (series.abs() >= 2**53).any()
+    if series.dtype.is_nested() or is_long:
+        return pd.Series(series.to_list(), dtype=object)
     return pd.Series(series.to_numpy())

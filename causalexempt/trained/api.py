@@ -46,6 +46,7 @@ def audit_model(
     threshold: float | Sequence[float] | None = None,
     reference: Any = None,
     favourable: Any = None,
+    favourable_label: Any = None,
     positive: Hashable | None = None,
     response_method: str = "auto",
     label: str | None = None,
@@ -55,6 +56,7 @@ def audit_model(
     by: str | Iterable[str] | None = None,
     group_probabilities: Mapping[Any, str] | None = None,
     missing: str = "error",
+    min_group: int = 5,
     as_text: str | Iterable[str] = (),
     num_draws: int | None = None,
     tol: float | None = None,
@@ -93,8 +95,11 @@ def audit_model(
     reference : label or tuple of labels, optional
         The group that the others are compared with. By default, the largest.
     favourable : label or list of labels, optional
-        The decisions whose share is measured. By default, the one of two that reads like a yes,
-        with a warning, or else the later. A numeric output is measured by its mean.
+        The decisions that people want or, for a number, ``"high"`` or ``"low"``. Without it, a gap
+        is in the mean, or in the share with the later of two values.
+    favourable_label : label, optional
+        The good value of ``label``, which error rates pair with the ``favourable`` decision. It is
+        needed unless the two are spelt alike and go together in the table.
     positive : label, optional
         The class whose probability is the score. By default, the second of two.
     response_method : {"auto", "predict", "predict_proba", "decision_function"}, default="auto"
@@ -116,6 +121,8 @@ def audit_model(
     missing : {"error", "drop", "level"}, default="error"
         Whether a missing group, label, cluster or slice is refused, leaves the person out, or is a
         value of its own. A missing feature is always a value like any other.
+    min_group : int, default=5
+        A group or a slice of fewer people is named and counted, but has no figures.
     as_text : str or list of str, default=()
         Those of the same columns whose values are categories exactly as typed, such as "NA".
     num_draws : int, optional
@@ -184,7 +191,9 @@ def audit_model(
         confounders,
         derived,
         reference=reference,
+        favourable_label=favourable_label,
         missing=missing,
+        min_group=min_group,
         seed=seed,
         as_text=as_text,
     )

@@ -321,7 +321,6 @@ class ModelOutput:
         cuts = model.cuts
         classes: list[Any] = [label for label in model.adapter.labels if isinstance(label, Real)]
         is_label = cuts or model.codes or model.dtype == bool or np.isin(scores, classes).all()
-        self.is_mean = not is_label and favourable is None
         possible: list[Level] | None = None
         if is_label:
             kind: Kind = "labels"
@@ -345,6 +344,7 @@ class ModelOutput:
         if self.outcome.scale is None:
             raise CausalExemptError(self.outcome.no_mean)
         self.scale = self.outcome.scale
+        self.is_mean = not is_label and (favourable is None or not self.scale.counted)
 
     def values(self, scores: np.ndarray) -> np.ndarray:
         if self.is_mean:

@@ -128,7 +128,7 @@ def test_with_no_gap_none_is_found_and_the_page_says_what_was_tried():
 )
 def test_boosters_at_a_selection_rate_by_their_auc(estimator):
     words = X.assign(grade=X["grade"].map(dict(enumerate("abc"))).astype("category"))
-    found = search(words, estimator=estimator, selection_rate=0.3, scoring="roc_auc")
+    found = search(words, estimator=estimator, selection_rate=0.3, favourable=1, scoring="roc_auc")
     assert not found.failures
     for one in found.candidates[:3]:
         assert one.model.predict(words[HELD_OUT]).mean() == pytest.approx(0.3, abs=0.03)
@@ -265,7 +265,7 @@ def test_boosters_are_refitted_with_what_they_were_told_in_fit():
 
 
 def test_a_model_that_cannot_select_so_many_is_not_the_alternative():
-    found = search(selection_rate=0.1, max_loss=0.5)
+    found = search(selection_rate=0.1, favourable=1, max_loss=0.5)
     nobody = found.candidates[-1]
     assert (nobody.name, nobody.selected, nobody.unexplained) == ("critical features only", 0, 0)
     assert nobody not in (found.best(), *found.better, *found.frontier)

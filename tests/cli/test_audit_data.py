@@ -152,7 +152,13 @@ def test_the_page_holds_the_reason_and_the_files_hash(run, table, tmp_path):
     [
         (
             "UCBAdmissions.csv",
-            {"protected": "Gender", "output": "Admit", "critical": "Dept", "counts": "Freq"},
+            {
+                "protected": "Gender",
+                "output": "Admit",
+                "critical": "Dept",
+                "counts": "Freq",
+                "favourable": "Admitted",
+            },
             (-0.141645, 1e-6),
             {"unexplained": (0.001088, 1e-6), "standard_error": (0.016, 5e-4), "people": (2, 0.05)},
         ),

@@ -23,7 +23,7 @@ def table():
 
 @pytest.fixture(scope="module")
 def hiring(table):
-    options = {"favourable": 1, "by": "site", "label": "old"}
+    options = {"favourable": 1, "by": "site", "label": "old", "favourable_label": 1}
     return ce.audit_data(table, output="hired", **options, **ROLES)
 
 

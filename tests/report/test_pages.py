@@ -53,7 +53,7 @@ def test_the_page_of_a_table(odd_table, tmp_path):
     places = [words(page).index(part) for part in [*order, odd_table.fingerprint]]
     assert places == sorted(places)
     assert all(name in words(page) and name in repr(odd_table) for name in ODD)
-    assert {"$x$", "<script>", "share given [red]"} <= set(drawn_text(page))
+    assert {"$x$", "<script>", "share selected ([red])"} <= set(drawn_text(page))
 
 
 def test_the_page_of_a_model_draws_its_graph(odd_model):

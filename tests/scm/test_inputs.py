@@ -160,3 +160,15 @@ def test_a_table_without_an_input():
         ce.fit(scm, TABLE.drop(columns="years"))
     with pytest.raises(ce.CausalExemptError, match="no value of the input 'years'"):
         scm_of("regression").counterfactual({"female": 1}, do={"female": 0})
+
+
+def test_an_interaction_with_the_group_is_refused():
+    table = TABLE[["female", "years"]].assign(both=TABLE.female * TABLE.years)
+
+    def pay(X):
+        with pyro.plate("people", len(X)):
+            pyro.sample("y", dist.Normal(X[:, 1] - X[:, 2], 1.0))
+
+    scm = ce.SCM(pay, inputs={"X": table}, protected="female", output="y")
+    with pytest.raises(ce.CausalExemptError, match="'both' is made from 'female'"):
+        ce.audit(scm, critical="years")

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from causalexempt import CausalExemptError, CausalExemptWarning
+from causalexempt import CausalExemptError
 from causalexempt.tables.cells import read_cells
 from causalexempt.tables.columns import Spelling
 from causalexempt.tables.numbers import Bands
@@ -137,7 +137,7 @@ def test_an_ambiguous_file_is_refused_in_one_line(read, case):
 
 @pytest.mark.parametrize("case", ["byte-order mark and CRLF", "mixed line ends", "lines of spaces"])
 def test_a_large_file_is_read_as_a_small_one_is(read, monkeypatch, case):
-    monkeypatch.setattr("causalexempt.tables.files._MOST_COPIED_BYTES", 0)
+    monkeypatch.setattr("causalexempt.tables.copies._MOST_COPIED_BYTES", 0)
     content, _ = SAME[case]
     assert counted(read(content)) == CELLS
 
@@ -156,10 +156,10 @@ def test_an_open_quote_does_not_swallow_the_rows_after_it(read, before):
 
 
 @pytest.mark.parametrize("delimiter", ",\t")
-def test_rows_between_two_stray_quotes_are_reported(read, delimiter):
+def test_rows_between_two_stray_quotes_are_refused(read, delimiter):
     content = (HEADER + '",Female,1\n' + BODY + '",Female,1\n' + BODY).replace(",", delimiter)
-    with pytest.warns(CausalExemptWarning, match="make 6 line"):
-        assert "stray quotation marks" in read(content, layout=Layout(delimiter=delimiter)).notes[0]
+    with pytest.raises(CausalExemptError, match="make 6 line.*stray quotation marks"):
+        read(content, layout=Layout(delimiter=delimiter))
     assert read(CLEAN.replace("#2", '"two\nlines"')).notes == ()
 
 

@@ -8,12 +8,10 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import pytest
-import typer
 from sklearn.linear_model import LogisticRegression
 
 import causalexempt as ce
 from benchmarks import model_worlds, trained_models
-from causalexempt.cli.outputs import gate_gaps
 from tests.trained.people import audit, audit_of_pay, pay, staff, stratified
 
 
@@ -75,7 +73,7 @@ def test_a_cause_of_a_critical_feature_is_named_and_is_no_finding():
     assert found.verdict.startswith("A gap is in doubt")
     assert "With age held" in found.verdict
     assert found.interval("non_exempt")[0] == 0
-    gate_gaps(found, 0.01)
+    assert not found.evidence.beyond(0.01)
 
 
 def test_a_formula_that_was_not_found_is_no_finding_either():
@@ -97,8 +95,7 @@ def test_a_real_proxy_is_found_beside_such_a_cause():
     )
     assert found.verdict.startswith("Unexplained gap found")
     assert found.gaps.loc[1, "unexplained_held"] == pytest.approx(-0.5, abs=0.08)
-    with pytest.raises(typer.Exit):
-        gate_gaps(found, 0.3)
+    assert found.evidence.beyond(0.3)
 
 
 def test_a_feature_that_the_model_ignores_has_no_share_even_by_rounding():

@@ -17,8 +17,8 @@ from causalexempt.contrasts.outcomes import (
     NoMeanError,
     band_names,
     favourable_of_score,
-    guess_notes,
     scale_of,
+    sign_of,
 )
 from causalexempt.errors import as_list
 from causalexempt.estimates.contrast import Contrast, Level, Levels, Scale, as_level, level_name
@@ -82,18 +82,22 @@ class TwinContrast:
 
         seen = _probed_outputs(model, groups)
         codes = _labels(model, seen)
-        if codes is None and favourable is None:
-            return plain
+        sign = sign_of(favourable)
+        if codes is None and (favourable is None or sign):
+            return replace(
+                plain, contrast=replace(contrast, scale=Scale(model.output_name, sign=sign))
+            )
         is_number = codes is None or _has_amounts(model)
         if codes is None:
             codes = _numbers(query, groups, seen, favourable)
         if model.cuts and favourable is not None:
             favourable = band_names(favourable, list(map(level_name, codes)))
-        scale = scale_of(model.output_name, list(codes), is_number, favourable)
-        if not scale.counted:
-            return replace(plain, amounts=np.array(list(codes), float))
-        counted = [code for label, code in codes.items() if level_name(label) in scale.counted]
+        ordered = is_number or bool(model.cuts)
+        scale = scale_of(model.output_name, list(codes), is_number, favourable, ordered)
         contrast = replace(contrast, scale=scale)
+        if not scale.counted:
+            return replace(plain, contrast=contrast, amounts=np.array(list(codes), float))
+        counted = [code for label, code in codes.items() if level_name(label) in scale.counted]
         return replace(plain, contrast=contrast, counted=np.array(counted, float))
 
     def as_measured(self, off_binary: np.ndarray) -> Contrast:
@@ -104,15 +108,11 @@ class TwinContrast:
         """
         if self.counted is not None or np.nan_to_num(off_binary).any():
             return self.contrast
-        return replace(self.contrast, scale=Scale(self.contrast.output, ("1",)))
+        return replace(self.contrast, scale=replace(self.contrast.scale, counted=("1",)))
 
     @property
     def others(self) -> np.ndarray:
         return np.delete(np.arange(len(self.groups)), self.reference)
-
-    @property
-    def notes(self) -> list[str]:
-        return guess_notes(self.contrast.scale)
 
     def outcome(self, model: Model, values: Values) -> np.ndarray:
         decision = model.decide(model.score(values))

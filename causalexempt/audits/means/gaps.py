@@ -128,7 +128,7 @@ def measure_gaps(population: Population, contrast: TwinContrast, exact: bool) ->
         )
         for group in contrast.others
     )
-    notes = (*contrast.notes, *_tiny_groups(contrast), *means.notes)
+    notes = (*_tiny_groups(contrast), *means.notes)
     return MeasuredGaps(contrast.as_measured(means.values[-2]), gaps, notes)
 
 

@@ -196,6 +196,8 @@ class WeightedRidge:
 class LinearProjection:
     """Least squares on the features' lines and fixed effects, among some ``rows`` of a sample.
 
+    Any ``further`` columns, of those rows, are terms too.
+
     Learners shrink, most of all the effects of rare levels. People who share a level then share an
     error, in the group and in the outcome, and that looks like a gap. Weights that balance those
     terms exactly remove it (Athey, Imbens and Wager, 2018).
@@ -208,9 +210,15 @@ class LinearProjection:
         What undoes the shrinking of a sum of squared residuals.
     """
 
-    def __init__(self, features: Sequence[Feature], rows: np.ndarray, everyone: Sample) -> None:
+    def __init__(
+        self,
+        features: Sequence[Feature],
+        rows: np.ndarray,
+        everyone: Sample,
+        further: Sequence[np.ndarray] = (),
+    ) -> None:
         sample = everyone.rows(rows)
-        lines = [np.ones(len(rows))]
+        lines = [np.ones(len(rows)), *further]
         effects = []
         for feature in features:
             if feature.fixed_effects:

@@ -13,6 +13,7 @@ from causalexempt.contrasts.frames import rates
 from causalexempt.contrasts.grouped import GroupedTable
 from causalexempt.contrasts.outcomes import Outcome, coded
 from causalexempt.contrasts.sample import FEW_VALUES, FEWEST_PEOPLE, ROUNDING
+from causalexempt.contrasts.withholding import hidden_cells
 from causalexempt.errors import CausalExemptError, Caveat, option, quoted
 from causalexempt.estimates.contrast import Scale, group_name
 from causalexempt.estimates.gaps import TOGETHER, Gap
@@ -20,6 +21,7 @@ from causalexempt.estimates.groups import TINY, Census, Group
 from causalexempt.estimates.intervals import UNKNOWN, holm
 from causalexempt.estimates.table import Estimates
 from causalexempt.estimates.verdict import Evidence
+from causalexempt.information.shannon import crosstab
 from causalexempt.work import progress
 
 # These only limit work: the slices, and the groups and rows that strengths are measured on.
@@ -62,6 +64,7 @@ def tabulate(
         decisions=outcome.decisions,
         groups=groups,
         margins=margins,
+        withheld=grouped.withheld,
         strengths=Estimates((*roles.protected, "feature"), strengths),
         impact_ratios=Estimates(("attribute", "category"), impact),
         error_rates=Estimates(roles.protected, errors),
@@ -147,7 +150,12 @@ def slice_rows(
 ) -> Iterator[Gap]:
     """Each combination of the ``by`` columns, audited apart. ``mapper`` may share them out."""
     codes, slices = coded(grouped.cells, grouped.roles.by)
-    parts = ((grouped.rows(rows), outcome.rows(rows), rows) for rows in rates.rows_by(codes))
+    sizes = crosstab(codes, grouped.z, grouped.counted)
+    hidden = hidden_cells(sizes, grouped.reference, grouped.min_group)
+    parts = (
+        (grouped.rows(rows), outcome.rows(rows), rows, is_hidden)
+        for rows, is_hidden in zip(rates.rows_by(codes), hidden, strict=True)
+    )
     with progress("Auditing slices", len(slices)) as advance:
         for within, gaps in zip(slices, mapper(partial(_of_slice, compare), parts), strict=True):
             yield from (replace(gap, within=within) for gap in gaps)
@@ -155,8 +163,14 @@ def slice_rows(
 
 
 def _of_slice(compare: CompareSlice, part: tuple) -> list[Gap]:
-    grouped, outcome, _ = part
-    return gap_rows(grouped, outcome, compare(*part))
+    grouped, outcome, rows, is_hidden = part
+    if grouped.probabilities is not None:
+        is_hidden = is_hidden.repeat(len(grouped.groups))
+    compared = {} if is_hidden[grouped.reference] else compare(grouped, outcome, rows)
+    return [
+        Gap(levels=gap.levels, size=gap.size, observed=UNKNOWN) if is_hidden[group] else gap
+        for group, gap in zip(grouped.others, gap_rows(grouped, outcome, compared), strict=True)
+    ]
 
 
 def with_adjusted(*families: Sequence[Gap]) -> list[tuple[Gap, ...]]:
@@ -209,8 +223,8 @@ def _too_few(groups: Sequence[Group], slices: Sequence[Gap]) -> Iterator[str]:
     blank = dict.fromkeys(group_name(row.within) for row in slices if not row.is_measured)
     if blank:
         yield (
-            "Some gaps cannot be measured in these slices, where a group is absent or too few "
-            f"people are comparable: {quoted(blank)}."
+            "Some gaps cannot be measured or shown in these slices, where a group is absent, too "
+            f"few people are comparable, or {option('min_group')} withholds them: {quoted(blank)}."
         )
     tiny = {group.name: group.selection for group in groups if group.tiny}
     if tiny:

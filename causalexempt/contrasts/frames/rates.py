@@ -7,9 +7,10 @@ import numpy as np
 
 from causalexempt.contrasts.balancing.comparisons import Comparisons
 from causalexempt.contrasts.grouped import GroupedTable
-from causalexempt.contrasts.outcomes import Outcome, coded, usual_one
+from causalexempt.contrasts.outcomes import Outcome, coded, named_level, usual_one
 from causalexempt.contrasts.sample import Sample
-from causalexempt.estimates.contrast import Names, level_name
+from causalexempt.errors import CausalExemptError, check_known, option, quoted
+from causalexempt.estimates.contrast import Level, Names, is_known, level_name
 from causalexempt.estimates.groups import SMALL_SHARE, Group, Selection
 from causalexempt.estimates.intervals import UNKNOWN, Quantity, Rate, RateRatio
 from causalexempt.information.shannon import crosstab, joint
@@ -76,11 +77,11 @@ def _known_groups(
     """The combinations of ``names``, which are some of the protected columns."""
     codes, groups = coded(grouped.cells, names)
     selections: Sequence[Selection | None] = [None] * len(groups)
-    if outcome.scale and outcome.scale.has_selection:
+    if outcome.scale and outcome.scale.sign:
         good = outcome.good[outcome.codes]
         rates = [_rate(grouped.sample, good, rows) for rows in rows_by(codes)]
         # People of unknown group set the standard only if there is no other comparison to make.
-        known = np.array([None not in levels for levels in groups])
+        known = np.array(list(map(is_known, groups)))
         ratios = _impact_ratios(rates, known | (known.sum() < 2))
         combination = codes[np.unique(grouped.z, return_index=True)[1]]
         short = shortfalls(combination) if shortfalls else [(None, None)] * len(groups)
@@ -102,7 +103,7 @@ def _imputed_groups(
 ) -> Iterator[Group]:
     """Groups that are known by their probabilities. Their rates are the gaps' own estimates."""
     selections: Sequence[Selection | None] = [None] * len(grouped.groups)
-    if outcome.scale and outcome.scale.favourable:
+    if outcome.scale and outcome.scale.sign and outcome.scale.counted:
         means = [comparisons[group].observed for group in grouped.others]
         means.insert(grouped.reference, comparisons[grouped.others[0]].baseline)
         rates = []
@@ -121,8 +122,11 @@ def _imputed_groups(
 
 def _impact_rows(grouped: GroupedTable, groups: GroupRows) -> Iterator[Record]:
     """As New York City's Local Law 144 tabulates them."""
-    known = [(row, row.selection) for row in groups if row.selection and None not in row.levels]
+    known = [(row, row.selection) for row in groups if row.selection and is_known(row.levels)]
     unknown = grouped.cells.lacking(groups[0].columns)
+    unknown += sum(
+        int(row.size) for row in groups if None not in row.levels and not is_known(row.levels)
+    )
     sizes = np.array([group.size for group, _ in known])
     everyone = sizes.sum().item()
     small = sizes < SMALL_SHARE * everyone
@@ -158,17 +162,54 @@ def against_label(grouped: GroupedTable, outcome: Outcome) -> tuple[Records, Rec
             return (), tuple(_calibration(grouped, outcome, truth, labelled)), []
         return (), (), [f"Error rates need two values in {name!r}, and calibration two or numbers."]
 
-    # The positive label is spelt like the counted decision, or else is the yes, or else the later.
-    names = list(map(level_name, known))
-    counted = outcome.scale.counted if outcome.scale else ()
-    positive = next(word for word in (*counted, usual_one(names), names[1]) if word in names)
-    truth = codes == names.index(positive)
+    counted = outcome.scale.counted if outcome.scale and outcome.scale.sign else ()
+    place = _positive_label(grouped, outcome, known, codes)
+    positive = level_name(known[place])
+    truth = codes == place
     note = f"{positive!r} in {name!r} counts as the positive outcome."
+    if len(labelled) < len(codes):
+        note += " People with no label count in the other rates, and not in those of errors."
     errors: Records = ()
     if counted:
         errors = tuple(_error_rates(grouped, outcome.numbers, truth, labelled))
         note += f" The positive decision is {' or '.join(map(repr, counted))}."
+    elif outcome.scale and outcome.scale.counted:
+        note += f" Error rates need the good decision: {option('favourable')}."
     return errors, tuple(_calibration(grouped, outcome, truth, labelled)), [note]
+
+
+def _positive_label(
+    grouped: GroupedTable, outcome: Outcome, labels: Sequence[Level], codes: np.ndarray
+) -> int:
+    """The place of the one of two labels that goes with the counted decision.
+
+    Unless it is named, both its spelling and the data must point to it.
+    """
+    names = list(map(level_name, labels))
+    scale = outcome.scale
+    if grouped.favourable_label is not None:
+        named = named_level(grouped.favourable_label, labels)
+        check_known([named], names, kind="label", argument="favourable_label")
+        return names.index(named)
+    if not (scale and scale.counted and scale.sign):
+        return 1
+    for name in (*scale.counted, usual_one(names)):
+        if name in names:
+            place = names.index(name)
+            counts = crosstab(codes, 1 * outcome.numbers, grouped.sample.mass)[:2]
+            if counts.shape[1] < 2 or _agree(counts[place], counts[1 - place]):
+                return place
+            break
+    raise CausalExemptError(
+        f"Error rates pair the good decision with the good outcome, and it is not clear which of "
+        f"{quoted(names)} in the label {grouped.roles.label!r} goes with {scale.decision}. Name "
+        f"it with {option('favourable_label')}."
+    )
+
+
+def _agree(positive: np.ndarray, negative: np.ndarray) -> bool:
+    """Whether the decision's odds are no lower with the positive label, from two counts each."""
+    return positive[1] * negative[0] >= positive[0] * negative[1]
 
 
 def _error_rates(

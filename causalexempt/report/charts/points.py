@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from causalexempt.estimates.intervals import Quantity
 from causalexempt.report.document import Chart
+from causalexempt.report.phrases import visible
 from causalexempt.report.wording import Wording
 
 if TYPE_CHECKING:
@@ -26,7 +27,9 @@ _MOST_ROWS = 30
 
 
 def wrapped(text: str, width: int = 24) -> str:
-    return textwrap.fill(text, width, break_on_hyphens=False, max_lines=4, placeholder=" ...")
+    return textwrap.fill(
+        visible(text), width, break_on_hyphens=False, max_lines=4, placeholder=" ..."
+    )
 
 
 def label_rows(axes: Axes, labels: Sequence[str], *unit: str) -> None:

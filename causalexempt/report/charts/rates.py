@@ -47,7 +47,7 @@ def rate_charts(
             draw_interval(axes, rate, y, INK)
             axes.plot(rate.value, y, "o", markersize=5, color=colour)
         labels = [group.name + only_if(group.tiny, " (tiny)") for group in groups]
-        label_rows(axes, labels, f"share given {selected}")
+        label_rows(axes, labels, f"share selected ({selected})")
         axes.set_xlim(0, min(1.0, 1.08 * axes.get_xlim()[1]))
         axes.xaxis.set_major_formatter("{x:.0%}")
         axes.locator_params(axis="x", steps=[1, 2, 5, 10])

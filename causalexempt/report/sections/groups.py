@@ -65,7 +65,7 @@ def _group_table(contrast: Contrast, census: Census, groups: Sequence[Group]) ->
     small = {key for key, row in census.impact_ratios.records if row["under_2_percent"]}
     decisions = [*map(level_name, census.decisions[:_MOST_LISTED])]
     if groups[0].selection:
-        decisions = [" or ".join(contrast.favourable) or "above median"]
+        decisions = [contrast.scale.selected]
     rows = []
     for group in groups:
         flags = {

@@ -70,7 +70,7 @@ def _omitted_qualification(evidence: Evidence, strengths: Estimates) -> str:
 
 def _other_models(contrast: Contrast, bounds: Bounds, bits: Bits | None) -> list[Block]:
     flips = bounds.ranges["flip_rate"]
-    outcome = "outcome" if contrast.scale.median is None else "decile"
+    outcome = "decile" if contrast.scale.in_deciles else "outcome"
     sentence = (
         f"Another causal model: in any that gives {_DATA[contrast.source]}, and in which nothing "
         f"causes both {listed(contrast.protected)} and the rest, from {percent(flips.lower)} to "

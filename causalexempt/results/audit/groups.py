@@ -31,7 +31,7 @@ class PeopleAudit(GapAudit):
     label, weights, cluster : str or None
         The column in each role, if there is one.
     favourable : tuple of str
-        The decisions that count as selected. Empty if that is not known.
+        The decisions that count as selected, or "high" or "low". Empty if that was not said.
     fingerprint : str
         A SHA-256 of the audited columns as they were counted.
     """
@@ -159,11 +159,11 @@ class PeopleAudit(GapAudit):
 
     def _tables(self) -> dict[str, Estimates]:
         census = self.census
-        groups = Estimates(
-            self.protected,
-            tuple((group.levels, group.record(census.decisions)) for group in census.groups),
-            without_ends=("selection_rate",),
-        )
+        records = [(group.levels, group.record(census.decisions)) for group in census.groups]
+        blank = dict.fromkeys(records[0][1])
+        for levels, size in census.withheld.items():
+            records.append((levels, blank | {"size": size, "tiny": True}))
+        groups = Estimates(self.protected, tuple(records), without_ends=("selection_rate",))
         margins = tuple(
             ((*group.columns, *group.levels), group.record(census.decisions))
             for group in census.margins or census.groups

@@ -133,7 +133,7 @@ class DataAudit(PeopleAudit):
         """:meta private:"""
         contrast = self.contrast
         census = self.census
-        selected = " or ".join(self.favourable) or "more than the median"
+        selected = contrast.scale.selected
         limits = [_UNSEEN]
         if self.cross_fits and self.evidence.is_finding:
             limits.append(

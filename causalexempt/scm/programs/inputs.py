@@ -93,6 +93,21 @@ class ProgramInputs:
         table = pd.crosstab(*bands, self.counts.numpy(), aggfunc="sum").fillna(0)
         return bool(scipy.stats.chi2_contingency(table).pvalue <= LEVEL)
 
+    def is_made_from(self, name: str, source: str) -> bool:
+        """Whether at each value of ``source`` it is a constant, or a multiple of a third input."""
+        column = self.table[name].double().numpy()
+        codes = pd.factorize(self.table[source].numpy())[0]
+        if not 0 < codes.max() < len(codes) / 2:
+            return False
+        others = [self.table[site].double().numpy() for site in self.sites if site != name]
+        for other in (np.ones(len(column)), *others):
+            slopes = np.bincount(codes, column * other) / np.bincount(codes, other**2).clip(1e-300)
+            # This allows for a product in single precision.
+            is_multiple = np.allclose(column, slopes[codes] * other, rtol=1e-5, atol=0)
+            if is_multiple and not np.allclose(slopes, slopes[0]):
+                return True
+        return False
+
     def run(self, program: PyroProgram) -> None:
         """Run the program on people who are drawn from the table."""
         row = pyro.sample(ROW, TableRow(self.cdf, self.size))

@@ -1,8 +1,9 @@
 """What users must be told about how their program was read."""
 
 from collections.abc import Collection
+from itertools import product
 
-from causalexempt.errors import quoted, warn
+from causalexempt.errors import CausalExemptError, quoted, warn
 from causalexempt.scm.roles.model import Model
 from causalexempt.scm.values.sites import ROW, with_ancestors, without
 
@@ -68,18 +69,26 @@ def confounder_names(model: Model) -> tuple[str, ...]:
 
 
 def input_notes(model: Model, changed: Collection[str]) -> list[str]:
-    """Say which other inputs go with the ``changed`` ones in the table, yet do not follow them."""
+    """Say which other inputs go with the ``changed`` ones in the table, yet do not follow them.
+
+    One that is computed from the group is refused.
+    """
     inputs = model.program and model.program.inputs
     if not inputs:
         return []
     moved = [name for name in inputs.sites if name in changed]
-    tied = [
+    read = [
         name
         for name in inputs.sites
-        if name not in moved
-        and (model.graph.out_degree(name) or name in model.features)
-        and any(inputs.are_associated(name, other) for other in moved)
+        if name not in moved and (model.graph.out_degree(name) or name in model.features)
     ]
+    for name, source in product(read, filter(model.protected.__contains__, moved)):
+        if inputs.is_made_from(name, source):
+            raise CausalExemptError(
+                f"The input {name!r} is made from {source!r}, as an interaction or a dummy is, but "
+                "would not follow a change in it. Compute that column inside the program."
+            )
+    tied = [name for name in read if any(inputs.are_associated(name, other) for other in moved)]
     if not tied:
         return []
     return [
