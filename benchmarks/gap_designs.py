@@ -102,6 +102,32 @@ def heavy_tailed_pay(rng, n, direct):
     return table(x, z, pay, scale * (factor - 1), propensity), {}
 
 
+def commission(rng, n, direct):
+    """A region's rate times sales. The group sells less, and most of all where the rate is low."""
+    level = np.sin(np.arange(60))
+    region = rng.integers(60, size=n)
+    z = rng.random(n) < expit(-0.8 * level[region])
+    sales = rng.lognormal(-0.5 * z * (level[region] < 0), 0.4)
+    scale, factor = np.exp(0.5 * level[region]) * sales, np.exp(-direct * z / 10)
+    pay = scale * factor * rng.normal(1, 0.08, n)
+    people = table(sales[:, None], z, pay, scale * (factor - 1), np.nan)
+    return people.assign(x_region=pd.Categorical(region)), {}
+
+
+def premium(rng, n, direct):
+    """A base by vehicle, times loadings for age and mileage, with a floor."""
+    vehicle = rng.integers(90, size=n)
+    base = np.exp(0.4 * np.cos(vehicle**2))
+    z = rng.random(n) < expit(2 * (base - 1.2))
+    age = rng.uniform(18, 75, n) - 6 * z * (base > 1)
+    miles = rng.gamma(4, 2 + 0.6 * z)
+    scale = np.maximum(base * (1 + 2 * np.exp(-(age - 12) / 12)) * (0.6 + miles / 20), 1)
+    factor = np.exp(direct * z / 10)
+    price = scale * factor * rng.normal(1, 0.05, n)
+    people = table(np.c_[age, miles], z, price, scale * (factor - 1), np.nan)
+    return people.assign(x_vehicle=pd.Categorical(vehicle)), {}
+
+
 def six_groups(rng, n, direct):
     """The direct effect is against every second group."""
     x, sizes = rng.normal(size=(n, 2)), np.log([0.4, 0.25, 0.15, 0.1, 0.06, 0.04])
@@ -142,7 +168,7 @@ def probabilities(rng, n, direct):
 
 DESIGNS = [
     *(logistic, linear_pay, nonlinear, thresholds, poor_overlap, job_codes, heavy_tailed_pay),
-    *(policy, six_groups, weights, clusters, probabilities, noise, grades),
+    *(policy, six_groups, weights, clusters, probabilities, noise, grades, commission, premium),
 ]
 
 

@@ -266,7 +266,7 @@ class Column:
             raise CausalExemptError(
                 f"Column {self.name!r} holds {quoted(codes)}, far beyond its other values, like a "
                 f"code for a missing one. If it is, {self._remedy('missing_values')}. If it is a "
-                "real value, change it by a fraction."
+                f"real category, {self._remedy('as_text')}. If it is an amount, add a fraction."
             )
 
     @cached_property

@@ -1,5 +1,6 @@
 """Numbers: written as text, as amounts or as dates; equal but for rounding; and cut into bands."""
 
+import math
 import re
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -92,12 +93,17 @@ def signed_amounts(words: Sequence[str], decimal: str) -> dict[str, float]:
 
 def may_be_thousands(words: Sequence[str]) -> bool:
     """Whether, as with 950 and 1.400, a full stop may be all that makes a number the smaller."""
-    digits = [_SIGN.sub("", word).strip("+- ") for word in words]
-    stopped = [text for text in digits if "." in text]
-    if not stopped or not all(re.fullmatch(r"[1-9][0-9]{0,2}\.[0-9]{3}", text) for text in stopped):
-        return False
-    plain = [int(text) for text in digits if _WHOLE.fullmatch(text)]
-    return min(map(float, stopped)) < max(plain, default=0) < 1000 and max(plain) >= 100
+    least = math.inf
+    plain = [0]
+    for word in words:
+        digits = _SIGN.sub("", word).strip("+- ")
+        if _WHOLE.fullmatch(digits):
+            plain.append(int(digits))
+        elif re.fullmatch(r"[1-9][0-9]{0,2}\.[0-9]{3}", digits):
+            least = min(least, float(digits))
+        elif "." in digits:
+            return False
+    return max(least, 99) < max(plain) < 1000
 
 
 def far_codes(values: np.ndarray) -> list[int]:

@@ -158,7 +158,7 @@ def test_an_open_quote_does_not_swallow_the_rows_after_it(read, before):
 @pytest.mark.parametrize("delimiter", ",\t")
 def test_rows_between_two_stray_quotes_are_refused(read, delimiter):
     content = (HEADER + '",Female,1\n' + BODY + '",Female,1\n' + BODY).replace(",", delimiter)
-    with pytest.raises(CausalExemptError, match="make 6 line.*stray quotation marks"):
+    with pytest.raises(CausalExemptError, match=r"make 6 line.*stray quotation marks"):
         read(content, layout=Layout(delimiter=delimiter))
     assert read(CLEAN.replace("#2", '"two\nlines"')).notes == ()
 
