@@ -2,9 +2,9 @@
 
 import numpy as np
 import pandas as pd
-from causalexempt.report.search_plot import STYLES
 from matplotlib.figure import Figure
 
+from causalexempt.report.charts.frontier import STYLES
 from causalexempt.report.charts.points import EXEMPT, NON_EXEMPT
 
 MEASURES = {

@@ -26,18 +26,18 @@ def test_favourable_decisions_come_in_any_collection(several):
     assert ce.audit_data(table, protected="z", output="y", **asked).gaps.gap.tolist() == [1]
 
 
-def test_a_decision_that_is_counted_only_for_being_the_later_is_noted():
-    said, table = "people do not want", pd.DataFrame({"z": [0, 0, 1] * 20, "y": list("abb") * 20})
+def test_the_later_decision_is_counted_whatever_it_reads_like():
+    levels = ["hired", "rejected"]
+    table = pd.DataFrame({"z": [0, 0, 1] * 20, "y": ["hired", "rejected", "rejected"] * 20})
     calls = [
-        lambda **more: ce.audit(graded(["a", "b"]), critical=(), **more),
-        lambda **more: ce.proxies(graded(["a", "b"]), critical=(), **more),
-        lambda **more: ce.sensitivity(graded(["a", "b"]), critical=(), stability=[1], **more),
+        lambda **more: ce.audit(graded(levels), critical=(), **more),
+        lambda **more: ce.proxies(graded(levels), critical=(), **more),
+        lambda **more: ce.sensitivity(graded(levels), critical=(), stability=[1], **more),
         lambda **more: ce.audit_data(table, protected="z", output="y", critical=(), **more),
     ]
     for call in calls:
-        assert any(said in note and "y = b" in note for note in call().notes)
-        assert not any(said in note for note in call(favourable="b").notes)
-    assert not any(said in note for note in ce.audit(graded(["no", "yes"]), critical=()).notes)
+        assert "y = rejected" in " ".join(str(call()).split())
+        assert "y = hired" in " ".join(str(call(favourable="hired")).split())
 
 
 def test_a_group_keeps_its_rows_though_the_program_rounds_its_value_otherwise():

@@ -145,7 +145,7 @@ def test_a_small_table_says_that_the_exempt_part_may_be_chance():
 @pytest.mark.parametrize("scores", [np.linspace(0, 1, 10), np.arange(300, 850).repeat(10)])
 def test_the_bits_of_a_score_are_those_of_its_deciles(scores):
     frame = pd.DataFrame({"z": np.arange(len(scores)) >= len(scores) // 2, "x": 0, "y": scores})
-    found = audit(frame)
+    found = audit(frame, favourable="high")
     assert found.visible == pytest.approx(1, abs=1e-9)
     assert found.gaps["gap"].item() == pytest.approx(frame.groupby("z").y.mean().diff().iloc[1])
     assert found.impact_ratios["rate"].tolist() == [0, 1]
@@ -158,7 +158,7 @@ def test_a_table_too_large_for_the_solver_is_refused():
     ids = np.arange(20_000)
     frame = pd.DataFrame({"z": ids % 5000, "x": ids, "y": ids % 2})
     with pytest.raises(ce.CausalExemptError, match="5,000 groups x 2 decisions x 20,000 strata"):
-        audit(frame, strata="exact")
+        audit(frame, strata="exact", min_group=1)
 
 
 @pytest.mark.parametrize(

@@ -34,9 +34,9 @@ def test_people_of_unknown_group_count_in_the_median_and_are_no_benchmark():
     for unknown in (None, "Prefer not to say"):
         table = {"sex": ["F"] * 100 + ["M"] * 100 + [unknown] * 100, "y": score}
         ratios = ce.audit_data(table, **ROLES, favourable="high", missing="drop").impact_ratios
-        assert (
-            ratios[["rate", "impact_ratio", "unknown"]].to_numpy().tolist() == [[0.25, 1, 100]] * 2
-        )
+        for row in ratios[["rate", "impact_ratio", "unknown"]].to_numpy():
+            assert row == pytest.approx([0.25, 1, 100])
+        assert len(ratios) == 2
 
 
 def test_people_with_no_label_still_applied():

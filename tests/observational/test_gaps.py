@@ -91,7 +91,8 @@ def test_the_scale_of_weights_and_of_the_output_is_irrelevant(pay):
 
 def test_copies_of_a_person_add_nothing(pay):
     once = pay.head(300).assign(person=np.arange(300))
-    plain, copied = audit(once), audit(pd.concat([once] * 5), cluster="person")
+    plain = audit(once, favourable="high")
+    copied = audit(pd.concat([once] * 5), cluster="person", favourable="high")
     assert copied.gaps.standard_error.item() == pytest.approx(
         plain.gaps.standard_error.item(), rel=0.03
     )
@@ -131,7 +132,7 @@ def test_probabilities_with_a_slope_that_varies():
         for y in (0, 1)
     ]
     table = pd.DataFrame(rows, columns=["x", "b", "w", "y", "n"])
-    found = audit(table, counts="n", group_probabilities={"Black": "b", "White": "w"})
+    found = audit(table, counts="n", group_probabilities={"Black": "b", "White": "w"}, favourable=1)
     row = found.gaps.loc["Black"]
     # The group is 10,000 and 22,000 of the strata, and the reference 30,000 and 18,000.
     assert row["size"] == pytest.approx(32_000)
@@ -226,7 +227,7 @@ def test_a_group_of_one_has_no_limits():
     table = pd.DataFrame(
         {"z": [*"MMFF", "X"], "y": [0, 1, 0, 1, 1], "x": 0, "n": [90, 10, 45, 5, 1]}
     )
-    found = audit(table, counts="n")
+    found = audit(table, counts="n", min_group=1)
     assert found.gaps.loc["X", ["unexplained_lower", "unexplained_upper", "p_value"]].tolist() == [
         -1,
         1,
@@ -236,9 +237,9 @@ def test_a_group_of_one_has_no_limits():
 
 
 def test_counts_that_look_like_weights(pay):
-    table = pay.assign(n=(pay.w * 100).round())
-    with pytest.warns(ce.CausalExemptWarning, match="'n' looks like survey weights"):
-        audit(table.assign(y=pay.y > 0), counts="n")
+    table = pay.assign(y=pay.y > 0, size=(pay.w * 100).round())
+    with pytest.raises(ce.CausalExemptError, match="'size' looks like survey weights"):
+        audit(table, counts="size")
 
 
 def test_people_of_no_weight_are_reported(pay):
@@ -305,7 +306,7 @@ def test_no_seed_decides(public):
     ],
 )
 def test_a_handful_of_people_prove_nothing(columns):
-    assert not audit(columns).gaps.p_value.item() <= 0.05
+    assert not audit(columns, min_group=1).gaps.p_value.item() <= 0.05
 
 
 def test_small_slices_and_small_groups_keep_the_level():
@@ -325,7 +326,7 @@ def test_small_slices_and_small_groups_keep_the_level():
 
 def test_two_people_who_change_are_no_finding():
     table = pd.DataFrame({"z": np.arange(400) < 2, "old": np.arange(400) % 3 < 2})
-    roles = {"protected": "z", "outputs": ["old", "new"], "critical": ()}
+    roles = {"protected": "z", "outputs": ["old", "new"], "critical": (), "min_group": 1}
     table["new"] = table.old & ~table.z
     assert ce.compare_decisions(table, **roles).verdict.startswith("No change")
     with pytest.raises(TypeError, match="argument 'by'"):

@@ -151,7 +151,7 @@ def test_continuous_labels_and_further_columns_are_learned_too():
 def test_bits_in_people():
     # 300 places. A rule that favours x = 1 fills 250 from there, with 50 of group 0 among them,
     # and 50 from x = 0, where group 0 is 2 in 3. Group 0 got 60.
-    result = audit(counted([[[490, 0], [10, 50]], [[210, 0], [40, 200]]]))
+    result = audit(counted([[[490, 0], [10, 50]], [[210, 0], [40, 200]]]), favourable=1)
     rows = result.groups
     assert rows["shortfall"].tolist() == pytest.approx([50 + 50 * 2 / 3 - 60, 0])
     assert rows["impact_ratio"].tolist() == pytest.approx([(60 / 550) / (240 / 450), 1])
@@ -167,7 +167,7 @@ def test_bits_in_people():
 
 def test_tiny_groups_are_flagged_when_they_set_the_standard():
     frame = counted([[[50], [50]], [[60], [40]], [[0], [3]]]).assign(w=[0, 0, 1, 1, 1, 1])
-    result = audit(frame, protected=["z", "w"])
+    result = audit(frame, protected=["z", "w"], favourable=1, min_group=1)
     assert result.groups["tiny"].tolist() == [False, False, True]
     assert result.groups["impact_ratio"].tolist() == pytest.approx([0.5, 0.4, 1])
     # Three of three happens one time in eight at a rate of a half.
@@ -182,7 +182,7 @@ def test_the_detectable_effect_has_four_fifths_power_in_the_plain_case():
     result = audit(counted(np.full((2, 2, 1), 2500)))
     needed = (stats.norm.ppf(0.975) + stats.norm.ppf(0.8)) ** 2 / (2 * 10_000 * np.log(2))
     assert result.detectable == pytest.approx(needed, rel=0.15)
-    few = audit(counted(np.ones((2, 2, 1), int)))
+    few = audit(counted(np.ones((2, 2, 1), int)), min_group=1)
     assert few.detectable is None
     assert "to rule out even a large gap" in few.verdict
 

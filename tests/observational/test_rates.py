@@ -95,7 +95,7 @@ def test_a_score_is_calibrated_by_decile(scored):
 
 
 def test_exports_keep_text_as_text(scored, tmp_path):
-    found = audit(scored, reference="b\x01")
+    found = audit(scored, reference="b\x01", favourable="high")
     found.to_csv(tmp_path / "gaps.csv")
     read = pd.read_csv(tmp_path / "gaps.csv", index_col=0)
     assert (read.index.name, read.index.tolist()) == ("'@z", ["'=1+1"])

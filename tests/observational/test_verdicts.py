@@ -98,13 +98,15 @@ def test_a_rule_on_hundreds_of_codes_is_not_accused():
 
 @pytest.mark.parametrize(("women", "ratio"), [((10, 100), 0.1 * 29 / 27), ((0, 90), 0.0)])
 def test_a_tiny_group_is_the_standard_if_there_is_no_other(women, ratio):
-    groups = audit(hired(F=women, M=(27, 29))).groups
+    groups = audit(hired(F=women, M=(27, 29)), favourable=1).groups
     assert groups["impact_ratio"].tolist() == pytest.approx([ratio, 1])
     assert groups["below_four_fifths"].tolist() == [True, False]
 
 
 def test_people_of_unknown_group_are_not_the_standard():
-    groups = audit(hired(F=(30, 100), M=(30, 100), NA=(20, 40)), missing="level").groups
+    groups = audit(
+        hired(F=(30, 100), M=(30, 100), NA=(20, 40)), missing="level", favourable=1
+    ).groups
     assert groups["impact_ratio"].tolist() == pytest.approx([1, 1, 0.5 / 0.3])
 
 
@@ -114,13 +116,13 @@ def test_the_verdict_names_bands_and_dropped_people():
     table = pd.DataFrame({"z": z, "x": rng.normal(38 + 6 * z, 6)})
     table["y"] = table.x > 50
     assert "'x' cut into bands" in audit(table, bins={"x": [35, 40, 45]}).verdict
-    outcomes = hired(F=(30, 100), M=(60, 100)).assign(good=[1, None, 1, None])
-    assert "leaves out 55% of the people" in audit(outcomes, label="good", missing="drop").verdict
+    outcomes = hired(F=(30, 100), M=(60, 100)).assign(x=[1, None, 1, None])
+    assert "leaves out 55% of the people" in audit(outcomes, missing="drop").verdict
 
 
 def test_a_long_table_keeps_the_flagged_group_and_says_that_it_is_cut():
     groups = {f"g{i:02}": (50, 100) for i in range(24)} | {"last": (10, 100)}
-    assert "below 4/5" in repr(audit(hired(**groups)))
+    assert "below 4/5" in repr(audit(hired(**groups), favourable=1))
     grades = pd.DataFrame({"z": np.arange(200) % 2, "y": np.arange(200) // 20, "x": 0})
     assert "6 of 10 decisions" in audit(grades)._repr_html_()
 
@@ -150,13 +152,6 @@ def test_a_clearing_gives_the_size_that_is_ruled_out():
     # 1.96 * sqrt(2 * 0.25 / 1000) is 4.4 points.
     verdict = audit(hired(F=(500, 1000), M=(500, 1000))).verdict
     assert "below -4.4 or above +4.4 points is ruled out" in verdict
-
-
-@pytest.mark.parametrize("options", [{}, {"threshold": 0.5}])
-def test_a_guess_at_the_favourable_decision_is_a_warning(options):
-    with pytest.warns(ce.CausalExemptWarning, match="favourable=") as caught:
-        audit(hired(F=(30, 100), M=(60, 100)), **options)
-    assert ("may be a risk" in str(caught[0].message)) == bool(options)
 
 
 def test_three_named_decisions_have_no_gaps_until_one_is_called_good():

@@ -23,8 +23,10 @@ def test_a_workbook_with_a_title_and_several_sheets(tmp_path):
         book.sheets["2024"]["A1"] = "Hires"
         TABLE.head(8).to_excel(book, sheet_name="2025", index=False)
     assert fingerprint(path, sheet="2024", skip=2) == fingerprint(TABLE)
-    assert fingerprint(path, sheet="2025", decimal=",") == fingerprint(TABLE.head(8))
-    assert fingerprint(TABLE.head(8)) != fingerprint(TABLE)
+    assert fingerprint(path, sheet="2025", decimal=",", min_group=1) == fingerprint(
+        TABLE.head(8), min_group=1
+    )
+    assert fingerprint(TABLE.head(8), min_group=1) != fingerprint(TABLE)
     for options, cause in [({}, "sheets '2024', '2025'"), ({"sheet": "2024"}, "skip=")]:
         with pytest.raises(ce.CausalExemptError, match=cause):
             fingerprint(path, **options)

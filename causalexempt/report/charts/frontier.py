@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 #: A colour of Okabe and Ito and a marker for each way to make a candidate.
-_STYLES = {
+STYLES = {
     None: ("#222222", "*"),
     "refitting": ("#777777", "P"),
     "reweighting": ("#0072b2", "o"),
@@ -39,7 +39,7 @@ def frontier_chart(standings: Standings, factors: tuple[int, int], unit: str) ->
     def draw(axes: Axes) -> None:
         edge = np.transpose([*map(place, standings.frontier)])
         axes.step(*edge, where="post", color="#999999", linewidth=1, label="frontier")
-        for penalty, (colour, marker) in _STYLES.items():
+        for penalty, (colour, marker) in STYLES.items():
             models = [model for model in standings.models if model.penalty == penalty]
             faint: dict[str, Any] = {"color": colour, "alpha": 0.3, "linewidth": 1}
             for model in models:
