@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from causalexempt.contrasts.balancing.comparisons import Comparisons, GroupComparison, TwoGroups
-from causalexempt.contrasts.balancing.sieve import LinearProjection
+from causalexempt.contrasts.balancing.sieve import LinearProjection, Sieve
 from causalexempt.contrasts.balancing.slopes import Slopes
 from causalexempt.contrasts.balancing.weighting import MOST_ODDS, odds_ridge
 from causalexempt.contrasts.grouped import GroupedTable
@@ -97,32 +97,24 @@ def _doubly_robust(
     sample = pair.sample
     member = pair.member
     grouped = adjustment.grouped
+    size = sample.mass @ member
+    chances = adjustment.fits.propensities.held_out[rows][:, [grouped.reference, group]] + ROUNDING
+    propensity = chances[:, 1] / chances.sum(axis=1)
+    capped = np.minimum(propensity, OVERLAP)
+    alpha = (member - capped) / (1 - capped) / size
+    fits = adjustment.outcome_fits.means(values)
+    held_out, refitted = (means[rows, grouped.reference] for means in fits)
+    left = pair.y - held_out
+
+    # First only the reference's weights move, so that the group's people still count equally.
+    loading = alpha.copy()
+    loading[~member] = -_balanced(pair, adjustment.sieve, rows, capped / (1 - capped), left) / size
+    # Then the nearest weights that balance the projection exactly, and add the group to 1.
     further = interactions(adjustment.features, rows, pair)
     projection = LinearProjection(adjustment.features, rows, grouped.sample, further)
     apart = projection.residual(member)
     if not apart.any() or projection.degrees_of_freedom < FEWEST_PEOPLE:
         return pair.unidentified()
-    chances = adjustment.fits.propensities.held_out[rows][:, [grouped.reference, group]] + ROUNDING
-    propensity = chances[:, 1] / chances.sum(axis=1)
-    capped = np.minimum(propensity, OVERLAP)
-    alpha = (member - capped) / (1 - capped) / (sample.mass @ member)
-    fits = adjustment.outcome_fits.means(values)
-    held_out, refitted = (means[rows, grouped.reference] for means in fits)
-
-    # First only the reference's weights move, so that the group's people still count equally.
-    # Balance costs precision, so it is relaxed as far as the sieve fails to predict what is left.
-    sieve = adjustment.sieve
-    members = sample.rows(member)
-    reference = sample.rows(~member)
-    odds = (capped / (1 - capped))[~member]
-    ridge = odds_ridge(sieve, sieve.terms(rows[~member]), reference.mass * odds, members)
-    people = (reference.mass @ odds) ** 2 / (reference.squares @ odds**2)
-    left = pair.y - held_out
-    ridge.raise_penalties(left[~member], people)
-    weights = ridge.balanced(sieve.totals(rows[member], members.mass))
-    loading = alpha.copy()
-    loading[~member] = -weights / reference.mass / members.mass.sum()
-    # Then the nearest weights that balance the projection exactly, and add the group to 1.
     length = sample.mass @ apart**2
     loading = projection.residual(loading)
     loading += apart * (1 - sample.mass @ (loading * member)) / length
@@ -133,11 +125,28 @@ def _doubly_robust(
     scale = np.sqrt(projection.inflation)
     residual *= scale
     terms = loading * residual
-    terms -= member * (sample.mass @ terms) / members.mass.sum()
+    terms -= member * (sample.mass @ terms) / size
     shift = float(sample.mass @ (loading * (held_out - refitted)))
     spread = sample.spread(residual + value * apart * scale, 0)
     gap = LinearEstimate(sample, value, terms, loading, shift, spread)
     return pair.comparison(gap, propensity > OVERLAP, residual, alpha)
+
+
+def _balanced(
+    pair: TwoGroups, sieve: Sieve, rows: np.ndarray, odds: np.ndarray, left: np.ndarray
+) -> np.ndarray:
+    """The reference's odds, moved until they balance the sieve.
+
+    Balance costs precision, so it is relaxed as far as the sieve fails to predict what is ``left``.
+    """
+    member = pair.member
+    members = pair.sample.rows(member)
+    reference = pair.sample.rows(~member)
+    odds = odds[~member]
+    ridge = odds_ridge(sieve, sieve.terms(rows[~member]), reference.mass * odds, members)
+    people = (reference.mass @ odds) ** 2 / (reference.squares @ odds**2)
+    ridge.raise_penalties(left[~member], people)
+    return ridge.balanced(sieve.totals(rows[member], members.mass)) / reference.mass
 
 
 def _by_slopes(adjustment: Adjustment, y: np.ndarray) -> Comparisons:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import lsmr
+from scipy.sparse.linalg import lsmr, norm
 from scipy.spatial.distance import cdist
 
 from causalexempt.contrasts.balancing.features import Feature
@@ -227,10 +227,13 @@ class LinearProjection:
             else:
                 lines += feature.lines(rows)
         self._root = np.sqrt(sample.mass)
-        terms = beside(sparse.csr_array(np.column_stack(lines)), *effects)
-        design = sparse.diags_array(self._root) @ terms
-        lengths = np.sqrt(sample.mass @ terms**2)
-        self._design = design @ sparse.diags_array(1 / np.where(lengths > 0, lengths, 1))
+        # By columns, and scaled in place, since each copy of a large table's terms is costly.
+        blocks = [*(line[:, None] for line in lines), *effects]
+        design = sparse.hstack([sparse.csc_array(block) for block in blocks], format="csc")
+        design.data *= self._root[design.indices]
+        lengths = norm(design, axis=0)
+        design.data /= lengths.repeat(np.diff(design.indptr))
+        self._design = design
         people = sample.people.sum()
         self.degrees_of_freedom = people - len(lengths) + len(effects)
         self.inflation = people / max(self.degrees_of_freedom, 1)
