@@ -114,14 +114,22 @@ def _sheet_rows(path: Path, layout: Layout, decimal: str) -> dict[int, dict[int,
                 rows.setdefault(cell.row, {})[cell.column] = text.replace("\r", "")
             elif cell.data_type == "n":
                 unset.add(cell.coordinate)
+    if unset:
+        _check_calculated(path, name, unset)
+    return rows
+
+
+def _check_calculated(path: Path, sheet: str, unset: set[str]) -> None:
+    """openpyxl gives values or formulas, so it takes a second reading to tell a blank from one."""
+    from openpyxl import load_workbook
+
     with closing(load_workbook(path, read_only=True)) as book:
-        for cell in _stored_cells(book[name], layout.skip) if unset else ():
+        for cell in _stored_cells(book[sheet], skip=0):
             if cell.data_type == "f" and cell.coordinate in unset:
                 raise CausalExemptError(
                     f"The formula in cell {cell.coordinate} of {path.name!r} was never calculated. "
                     "Open the workbook in a spreadsheet program, and save it again."
                 )
-    return rows
 
 
 def _sheet_name(book: Any, layout: Layout, path: Path) -> str:

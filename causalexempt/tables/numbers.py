@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from functools import partial
-from itertools import pairwise, takewhile
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -65,10 +65,18 @@ def quantities(words: pd.Index, decimal: str) -> np.ndarray | None:
 
 
 def _amounts(words: pd.Index, decimal: str) -> np.ndarray | None:
-    amounts = list(takewhile(bool, (_amount(word, decimal) for word in words)))
-    if len(amounts) < len(words) or len({unit for _, unit in filter(None, amounts)} - {""}) != 1:
+    numbers = []
+    units = set()
+    for word in words:
+        amount = _amount(word, decimal)
+        if amount is None:
+            return None
+        number, unit = amount
+        numbers.append(number)
+        units.add(unit)
+    if len(units - {""}) != 1:
         return None
-    return np.array([number for number, _ in filter(None, amounts)], float)
+    return np.array(numbers, float)
 
 
 def _amount(word: str, decimal: str) -> tuple[float, str] | None:
