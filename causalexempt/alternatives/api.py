@@ -43,8 +43,11 @@ from causalexempt.predictors.estimators import is_fitted, trained_names
 from causalexempt.results.frontier import Frontier, check_loss
 from causalexempt.tables import aligned
 from causalexempt.tables.cells import fingerprint
-from causalexempt.tables.source import MAX_CELLS, as_frame
+from causalexempt.tables.source import as_frame
 from causalexempt.work import check_jobs, deadline_in
+
+#: A limit on time and memory, since every candidate is fitted several times.
+MAX_ROWS = 1_000_000
 
 
 def search_alternatives(
@@ -278,9 +281,9 @@ def search_alternatives(
 
 def _checked_frame(X: Any) -> pd.DataFrame:
     frame = as_frame(X, "X")
-    if len(frame) > MAX_CELLS:
+    if len(frame) > MAX_ROWS:
         raise CausalExemptError(
-            f"X has {len(frame):,} rows, and the limit is {MAX_CELLS:,}. Search on a sample."
+            f"X has {len(frame):,} rows, and the limit is {MAX_ROWS:,}. Search on a sample."
         )
     if len(twice := frame.columns[frame.columns.duplicated()]):
         raise CausalExemptError(f"X has more than one column called {twice[0]!r}. Rename them.")

@@ -115,7 +115,7 @@ class FileOptions:
     delimiter: Annotated[
         str | None, Flag("CHAR", "Between fields, if not one of , ; | or a tab.")
     ] = None
-    decimal: Annotated[str, Flag("CHAR", "The decimal mark.")] = "."
+    decimal: Annotated[str | None, Flag("CHAR", "The decimal mark: . or ,")] = None
     encoding: Annotated[str | None, Flag("NAME", "If not UTF-8: cp1252, utf-16, ...")] = None
     sheet: Annotated[str | None, Flag("NAME", "The sheet, if an xlsx has several.")] = None
 

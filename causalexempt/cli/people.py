@@ -11,7 +11,7 @@ from causalexempt.predictors.estimators import inputs_of, is_fitted
 from causalexempt.predictors.inputs import Inputs
 from causalexempt.tables.numbers import read_bins
 from causalexempt.tables.rows import banded, header_of, read_as_written, read_rows, stacked
-from causalexempt.tables.source import MAX_CELLS, find_column
+from causalexempt.tables.source import find_column
 from causalexempt.trained.table import MAX_ROWS
 
 
@@ -62,6 +62,8 @@ def for_search(
 
     The first model is the baseline. The people of ``test`` are held out.
     """
+    from causalexempt.alternatives.api import MAX_ROWS as MAX_SEARCHED
+
     bands = read_bins(table.bins, table.protected, "protected column", "--bins")
     critical = table.critical
     files = [table.file_options.file(path) for path in (table.file, test) if path]
@@ -77,7 +79,9 @@ def for_search(
     of_others = [name for names in known[1:] if names != header for name in names]
     columns = dict.fromkeys([*features, *critical, *of_others], "features")
     wanted = columns | wanted | dict.fromkeys(critical, "--critical")
-    frames, notes = zip(*(read_rows(file, wanted, None, MAX_CELLS) for file in files), strict=True)
+    frames, notes = zip(
+        *(read_rows(file, wanted, None, MAX_SEARCHED) for file in files), strict=True
+    )
     frame = stacked(frames)
     X = frame[list(columns)]
     if is_fitted(models[0]):

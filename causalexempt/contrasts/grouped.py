@@ -230,7 +230,7 @@ def read_grouped(
     n_jobs: int | None = None,
     time_limit: float | None = None,
     names: Iterable[str] | None = None,
-    decimal: str = ".",
+    decimal: str | None = None,
     missing_values: Any = (),
     as_text: Any = (),
     **of_layout: Any,

@@ -62,7 +62,7 @@ def audit_data(
     delimiter: str | None = None,
     encoding: str | None = None,
     sheet: str | None = None,
-    decimal: str = ".",
+    decimal: str | None = None,
     missing_values: str | float | Iterable[str | float] = (),
     as_text: str | Iterable[str] = (),
 ) -> DataAudit:
@@ -142,8 +142,8 @@ def audit_data(
         The character between fields, and the encoding if it is not UTF-8.
     sheet : str, optional
         The sheet of a workbook that has several.
-    decimal : {".", ","}, default="."
-        The decimal mark.
+    decimal : {".", ","}, optional
+        The decimal mark. By default it is a full stop, unless that may mark thousands.
     missing_values : value or list of values, default=()
         Further markers of a missing value, such as ``"?"``.
     as_text : str or list of str, default=()
@@ -284,7 +284,7 @@ def compare_decisions(
     delimiter: str | None = None,
     encoding: str | None = None,
     sheet: str | None = None,
-    decimal: str = ".",
+    decimal: str | None = None,
     missing_values: str | float | Iterable[str | float] = (),
     as_text: str | Iterable[str] = (),
 ) -> DecisionComparison:
@@ -339,8 +339,8 @@ def compare_decisions(
         The character between fields, and the encoding if it is not UTF-8.
     sheet : str, optional
         The sheet of a workbook that has several.
-    decimal : {".", ","}, default="."
-        The decimal mark.
+    decimal : {".", ","}, optional
+        The decimal mark. By default it is a full stop, unless that may mark thousands.
     missing_values : value or list of values, default=()
         Further markers of a missing value, such as ``"?"``.
     as_text : str or list of str, default=()

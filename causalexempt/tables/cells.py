@@ -23,7 +23,6 @@ from causalexempt.tables.source import (
     Layout,
     RawRows,
     RowSource,
-    check_cell_count,
     with_counts,
 )
 
@@ -35,6 +34,8 @@ _SURVEY_WEIGHT = 10
 _TOTAL = re.compile(r"(grand |sub[- ]?)?totals?( ?[:(].*)?", re.I)
 # In a table this small, a person may well share nothing with anyone.
 _FEW_ROWS = 10
+#: The roles in which a column gives the same results in any unit, unless it is cut into bands.
+_UNITLESS = "critical", "also_given", "features", "weights", "cluster"
 
 
 @dataclass(frozen=True)
@@ -105,9 +106,10 @@ class TypedTable:
         wanted: Mapping[str, str],
         raw: RawRows,
         needed: Collection[str] = (),
+        unitless: Collection[str] = (),
     ) -> None:
         places = source.places(wanted)
-        literal = [source.places({name: "as_text"})[name] for name in source.spelling.as_text]
+        literal = source.literal
         if not len(raw.repeats):
             raise CausalExemptError("The table has no rows.")
         self._repeats = raw.repeats
@@ -115,17 +117,18 @@ class TypedTable:
         self.as_text = tuple(name for name in wanted if places[name] in literal)
         spelling = replace(source.spelling, as_text=self.as_text)
         self.columns = {
-            name: Column(name, raw.columns[name], spelling, raw.repeats) for name in wanted
+            name: Column(name, raw.columns[name], spelling, raw.repeats, name in unitless)
+            for name in wanted
         }
         self.kept = np.ones(len(raw.repeats), bool)
         for name in needed:
             self.kept &= ~self.columns[name].missing
         self._counts = [self.columns[name] for name in wanted if wanted[name] == "counts"]
-        self._checked = {name: raw.columns[name] for name in wanted if name not in self.as_text}
+        self._checked = [name for name in wanted if name not in self.as_text]
         if 0 not in (*places.values(), *literal):
             self._check_totals(source.names[0], raw.captions, has_role=False)
-        for name, cells in self._checked.items():
-            self._check_totals(name, cells, has_role=wanted[name] != "features")
+        for name in self._checked:
+            self._check_totals(name, raw.columns[name], has_role=wanted[name] != "features")
 
     @property
     def notes(self) -> list[str]:
@@ -172,18 +175,19 @@ class TypedTable:
 
         Columns that mix such a word with numbers, as counts would, are refused when they are typed.
         """
+        checked = [self.columns[name].raw for name in self._checked]
+        if self._counts or len(checked) < 2 or any(cells.dtype.kind != "O" for cells in checked):
+            return
         repeats = self._repeats * self.kept
-        if self._counts or len(self._checked) < 2 or repeats.sum() <= _FEW_ROWS:
+        if repeats.sum() <= _FEW_ROWS:
             return
         is_alone = self.kept.copy()
-        for cells in self._checked.values():
-            if cells.dtype.kind != "O":
-                return
+        for cells in checked:
             codes = pd.factorize(hashable(cells))[0] + 1
             is_alone &= (codes > 0) & (np.bincount(codes, repeats)[codes] == 1)
         if is_alone.sum() != 1:
             return
-        words = [tidy(str(cells[is_alone].iloc[0])) for cells in self._checked.values()]
+        words = [tidy(str(cells[is_alone].iloc[0])) for cells in checked]
         if all(word[:1].isalpha() for word in words):
             raise CausalExemptError(
                 f"One row reads {quoted(words)}, like no other, so it looks like a heading. Remove "
@@ -216,7 +220,8 @@ def read_cells(
     required = [name for name in columns if name not in optional]
     with _opened(data, layout, spelling, threads) as source:
         raw = source.count_rows(wanted, bands)
-    table = TypedTable(source, wanted, raw, required if missing == "drop" else ())
+    unitless = [name for name in columns if columns[name] in _UNITLESS and name not in bands]
+    table = TypedTable(source, wanted, raw, required if missing == "drop" else (), unitless)
     table.check_heading()
     kept = table.kept
     gaps = {name: gap for name in required if (gap := table.columns[name].missing).any()}
@@ -225,23 +230,26 @@ def read_cells(
 
     levels = {}
     kinds: dict[str, Kind] = {}
+    notes = table.notes
     for name in columns:
-        column = table.columns[name]
+        # What a column was read from is let go, as it takes more memory than its levels.
+        column = table.columns.pop(name)
+        del raw.columns[name]
         if columns[name] in ("protected", "output"):
-            column.check_codes()
+            column.check_codes(raw.greatest.get(name, ()), name in bands)
         if name in bands:
             levels[name] = column.bands(bands[name])
             kinds[name] = "ordered labels"
         else:
             levels[name] = column.levels
             kinds[name] = column.kind
-    sizes = np.ones(len(kept))
+        notes += column.notes
+    sizes = np.broadcast_to(1.0, len(kept))
     if counts is not None:
         sizes = frequencies(table.columns[counts], raw.repeats)
     people = raw.repeats * sizes
     left_out = np.flatnonzero(~kept)
     dropped = people[left_out]
-    notes = table.notes
     lacked = ", ".join(f"{name!r} ({people[gap].sum():,.0f})" for name, gap in gaps.items())
     if gaps and missing == "drop":
         notes.append(
@@ -256,7 +264,7 @@ def read_cells(
     if gaps:
         incomplete = incomplete.groupby(list(gaps.values())).sum()
 
-    frame = pd.DataFrame(levels)
+    frame = pd.DataFrame(levels, copy=False)
     incomplete_rows = frame.iloc[left_out]
     origin = np.flatnonzero(kept)
     people = people[kept].astype(np.int64)
@@ -270,7 +278,7 @@ def read_cells(
             f"too narrow. Name it in {option('weights')} instead or, if it does count people, "
             "call it 'count'."
         )
-    decimal = source.spelling.decimal
+    decimal = source.spelling.mark
     return Cells(
         frame, kinds, people, incomplete_rows, dropped, tuple(notes), decimal, incomplete, origin
     )
@@ -305,8 +313,8 @@ def _refuse_missing(column: Column, raw: RawRows) -> None:
     written = ""
     # The notes tell of any row of totals, which often lacks a group.
     advice = raw.notes
-    if column.markers:
-        written = f" (written {quoted(column.markers)})"
+    if markers := column.markers or raw.markers.get(column.name):
+        written = f" (written {quoted(markers)})"
         advice = [f"If that is a real value, use {option('as_text')}.", *advice]
     refusal = (
         f"Column {column.name!r} is missing in {in_rows(raw.repeats @ column.missing)}{written}. "
@@ -338,15 +346,19 @@ def _merge_equal(frame: pd.DataFrame, people: np.ndarray) -> tuple[np.ndarray, n
     """A row of each kind, and the people of all that are equal to it."""
     cell_of_row = joint_codes(frame, list(frame))
     totals = np.bincount(cell_of_row, people).astype(np.int64)
-    check_cell_count(len(totals), frame)
     examples = np.empty_like(totals)
     examples[cell_of_row] = np.arange(len(frame))
     return examples, totals
 
 
 def _with_used_levels(frame: pd.DataFrame, rows: np.ndarray) -> pd.DataFrame:
-    chosen = frame.iloc[rows].reset_index(drop=True)
-    return pd.DataFrame({name: chosen[name].cat.remove_unused_categories() for name in chosen})
+    chosen = {}
+    for name in frame:
+        levels = frame[name].array[rows]
+        if not np.bincount(levels.codes[levels.codes >= 0], minlength=len(levels.categories)).all():
+            levels = levels.remove_unused_categories()
+        chosen[name] = levels
+    return pd.DataFrame(chosen, copy=False)
 
 
 def fingerprint(frame: pd.DataFrame, people: np.ndarray) -> str:
@@ -381,4 +393,6 @@ def joint_codes(frame: pd.DataFrame, names: Sequence[str]) -> np.ndarray:
         column = frame[name].cat
         codes = column.codes.to_numpy(np.int64) % (len(column.categories) + 1)
         combinations = joint(combinations, codes, sort=True)
+        if combinations.max(initial=0) == len(frame) - 1:
+            break
     return combinations

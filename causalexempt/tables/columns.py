@@ -39,20 +39,28 @@ _PUNCTUATED_NUMBER = re.compile(
 )
 #: A rule of thumb: with more values than this, a word among numbers is a slip and not a grade.
 _MOST_GRADES = 64
+_NUMBER_OBJECTS = "floating", "mixed-integer-float", "decimal"
 _TRUTH = {"false": False, "true": True}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Spelling:
-    """How values are written, in a file or in the text columns of a frame."""
+    """How values are written, in a file or in the text columns of a frame.
 
-    decimal: str = "."
+    With no ``decimal`` it is a full stop, unless that could as well mark thousands.
+    """
+
+    decimal: str | None = None
     missing_values: tuple[str, ...] = ()
     as_text: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        if self.decimal not in (".", ","):
+        if self.decimal not in (None, ".", ","):
             raise CausalExemptError(f"decimal must be '.' or ',', not {self.decimal!r}.")
+
+    @property
+    def mark(self) -> str:
+        return self.decimal or "."
 
     def remedy(self, setting: str, column: str) -> str:
         """What the user can do to have ``column`` read by another value of a setting.
@@ -77,29 +85,45 @@ class FrameSpelling(Spelling):
 
 
 class Column:
-    """The values of one column, where entry ``i`` stands for ``rows[i]`` rows of the table."""
+    """The values of one column, where entry ``i`` stands for ``rows[i]`` rows of the table.
+
+    It may be ``in_any_unit`` if no result depends on the scale of its numbers.
+    """
 
     def __init__(
-        self, name: str, raw: pd.Series, spelling: Spelling, rows: np.ndarray | None = None
+        self,
+        name: str,
+        raw: pd.Series,
+        spelling: Spelling,
+        rows: np.ndarray | None = None,
+        in_any_unit: bool = False,
     ) -> None:
         self.name = name
         self.raw = raw
         self.notes: list[str] = []
         self._spelling = spelling
+        self._rows = rows
+        self._in_any_unit = in_any_unit
         self._as_text = name in spelling.as_text
         self._is_categorical = is_categorical(raw)
         # Each entry's code is its place among the distinct values, or -1 for a null.
-        self._codes, self._distinct = pd.factorize(hashable(raw))
+        codes, self._distinct = pd.factorize(hashable(raw))
+        self._codes = codes.astype(np.int32)
         self._values = np.asarray(self._distinct)
-        self._rows = self._sum_by_value(rows)
         # Arrow keeps NaN apart from null, and both are missing.
         is_nan = pd.isna(self._values)
         if self._values.dtype.kind not in "iuf" or self._as_text:
             self._values = np.array([tidy(str(value)) for value in self._values], object)
         self._is_marker = ~is_nan & self._find_markers()
         self._is_present = ~is_nan & ~self._is_marker
-        self._present = self._values[self._is_present]
-        self._present_rows = self._rows[self._is_present]
+
+    @property
+    def _present(self) -> np.ndarray:
+        return self._values[self._is_present]
+
+    @property
+    def _present_rows(self) -> np.ndarray:
+        return self._sum_by_value(self._rows)[self._is_present]
 
     @property
     def missing(self) -> np.ndarray:
@@ -142,7 +166,10 @@ class Column:
             levels = pd.Index(values[np.argsort(ranks)]).unique()
             codes = levels.get_indexer(values)
         else:
-            codes, levels = pd.factorize(pd.Index(values), sort=True)
+            values, codes = np.unique(values, return_inverse=True)
+            levels = pd.Index(values)
+            # Once pandas has seen that they rise, it keeps no hash table to tell that they differ.
+            levels.is_monotonic_increasing  # noqa: B018
         return pd.Categorical.from_codes(self._by_entry(codes, -1), levels, is_ordered)
 
     def bands(self, bands: Bands) -> pd.Categorical:
@@ -202,7 +229,7 @@ class Column:
 
     def examples(self, positions: np.ndarray) -> pd.Series:
         """The commonest cell at each position that occurs, exactly as the table holds it."""
-        entries = self._first[np.argsort(-self._rows, kind="stable")]
+        entries = self._first[np.argsort(-self._sum_by_value(self._rows), kind="stable")]
         entries = entries[positions[entries] >= 0]
         places, first = np.unique(positions[entries], return_index=True)
         return self.raw.iloc[entries[first]].set_axis(places.astype(int))
@@ -254,15 +281,18 @@ class Column:
     @cached_property
     def amounts(self) -> dict[str, float]:
         """The numbers that are written with a currency sign or a per cent sign."""
-        if self._present.dtype != object or self._is_categorical:
+        if self._values.dtype != object or self._is_categorical:
             return {}
-        return signed_amounts(self._present, self._spelling.decimal)
+        return signed_amounts(self._present, self._spelling.mark)
 
-    def check_codes(self) -> None:
-        """Refuse a number that stands for no answer, which would pass for an extreme one."""
+    def check_codes(self, also: Sequence[float], is_cut: bool) -> None:
+        """Refuse a number that stands for no answer, which would pass for an extreme one.
+
+        ``also`` are values of the table's column that no entry holds.
+        """
         if self._as_text or self._is_categorical or self._is_word.any():
             return
-        if codes := far_codes(self._numbers.astype(float)):
+        if codes := far_codes(np.append(self._numbers, also).astype(float), is_cut):
             raise CausalExemptError(
                 f"Column {self.name!r} holds {quoted(codes)}, far beyond its other values, like a "
                 f"code for a missing one. If it is, {self._remedy('missing_values')}. If it is a "
@@ -272,15 +302,16 @@ class Column:
     @cached_property
     def _numbers(self) -> np.ndarray:
         """The number that each value which is present spells, or None."""
-        if self._present.dtype != object:
+        if self._values.dtype != object:
             return self._present
         decimal = self._spelling.decimal
-        if decimal == "." and not self._is_categorical and may_be_thousands(self._present):
+        is_typed = self._is_categorical or pd.api.types.infer_dtype(self.raw) in _NUMBER_OBJECTS
+        if not (decimal or is_typed) and may_be_thousands(self._present, self._in_any_unit):
             stopped = next(text for text in self._present if "." in text)
             raise CausalExemptError(
-                f"Column {self.name!r} holds {stopped!r} beside whole hundreds, so the full stop "
-                f"may mark thousands. If it does, {self._remedy('decimal')} with ','. If not, "
-                "write every number with its decimals."
+                f"Column {self.name!r} holds {stopped!r}, and nothing in it shows whether the full "
+                f"stop marks decimals or thousands. To say which, {self._remedy('decimal')}: the "
+                "decimal mark is ',' if a full stop marks thousands, and otherwise '.'."
             )
         numbers = [self.amounts.get(text, parse(text, decimal)) for text in self._present]
         # NumPy would turn codes too long for int64 into floats, and so confuse them.
@@ -299,7 +330,7 @@ class Column:
 
     @cached_property
     def _truths(self) -> np.ndarray | None:
-        if self._present.dtype != object:
+        if self._values.dtype != object:
             return None
         truths = [_TRUTH.get(text.casefold()) for text in self._present]
         if None in truths:
@@ -337,7 +368,7 @@ class Column:
         if self._punctuated:
             return CausalExemptError(
                 f"Column {self.name!r} holds {quoted(self._punctuated[:3])}, but the decimal mark "
-                f"is {self._spelling.decimal!r}. Remove any thousands separators, or "
+                f"is {self._spelling.mark!r}. Remove any thousands separators, or "
                 f"{self._remedy('decimal')}.{advice}"
             )
         words = sorted(set(self._present[self._is_word]))
@@ -349,22 +380,20 @@ class Column:
 
     def _usual_words(self) -> np.ndarray:
         """Each word in its commonest spelling."""
-        uses = Counter[str]()
-        for text, count in zip(self._present, self._present_rows, strict=True):
-            uses[text] += count
-        commonest: dict[str, str] = {}
-        for text in sorted(uses, key=lambda text: (-uses[text], text)):
-            commonest.setdefault(gist(text), text)
-        rare = sorted(uses.keys() - commonest.values())
+        texts = self._present
+        # Alphabetical order settles a tie.
+        uses = pd.Series(self._present_rows).groupby(texts).sum()
+        spellings = uses.sort_values(ascending=False, kind="stable").index.to_series()
+        commonest = spellings.groupby(spellings.map(gist), sort=False).transform("first")
         advice = f" To keep them apart, {self._remedy('spellings')}."
-        self._note_spellings({text: commonest[gist(text)] for text in rare}, advice)
-        doubtful = sorted(filter(_PERHAPS_MISSING.fullmatch, commonest.values()))
+        self._note_spellings(commonest[commonest != spellings].sort_index().to_dict(), advice)
+        doubtful = sorted(filter(_PERHAPS_MISSING.fullmatch, commonest.unique()))
         if doubtful:
             self.notes.append(
                 f"In column {self.name!r}, {quoted(doubtful)} counted as a value like any other. "
                 f"If it marks a missing value, {self._remedy('missing_values')}."
             )
-        return np.array([commonest[gist(text)] for text in self._present], object)
+        return commonest.loc[texts].to_numpy(object)
 
     def _note_spellings(self, respelt: Mapping[str, str], advice: str = "") -> None:
         if respelt:

@@ -2,17 +2,22 @@
 
 import csv
 import gzip
+import re
+import shutil
 import sys
 import zlib
 from collections.abc import Iterator
 from contextlib import closing
+from functools import partial
 from pathlib import Path
+from tempfile import mkdtemp
 from typing import Any
 from zipfile import ZipFile
 
 import numpy as np
 
 from causalexempt.errors import CausalExemptError, check_known, option, quoted
+from causalexempt.tables.numbers import STOPPED
 from causalexempt.tables.source import Layout
 
 if sys.version_info >= (3, 14):
@@ -22,30 +27,50 @@ else:
 
 # DuckDB could unpack these, but it takes a file that is cut short for a whole one.
 _PACKED: dict[str, Any] = {".gz": gzip.open, ".zst": zstd.open}
-_MAX_UNPACKED_BYTES = 2**30
+#: Limits on what a file unpacks to: text goes to the disk, and a workbook is held in memory.
+_MAX_TEXT_BYTES = 2**32
+_MAX_WORKBOOK_BYTES = 2**30
+#: Text is read in pieces of at most this size, however long a line is.
+_PIECE = 2**20
 #: A larger text file is read in place if it can be, since to copy takes longer than to count.
 _MOST_COPIED_BYTES = 2**23
 
 
 def plain_text(path: Path, encoding: str | None, folder: str) -> Path:
     """The text as DuckDB needs it: UTF-8, one kind of line end, and no lines of spaces."""
-    opened = _PACKED.get(path.suffix.lower(), open)
-    is_large = opened is open and path.stat().st_size > _MOST_COPIED_BYTES
-    if is_large and not encoding and _has_even_lines(path):
+    if path.suffix.lower() in _PACKED:
+        path = _unpacked(path, folder)
+    if path.stat().st_size > _MOST_COPIED_BYTES and not encoding and _has_even_lines(path):
         return path
     # Bytes that are not UTF-8 are left for DuckDB, which names their line.
     errors = "strict" if encoding else "surrogateescape"
-    copy = Path(folder, path.name if opened is open else path.stem)
+    copy = Path(mkdtemp(dir=folder), path.name)
     try:
         with (
-            opened(path, "rt", encoding=encoding or "utf-8", errors=errors) as source,
+            path.open(encoding=encoding or "utf-8", errors=errors) as source,
             copy.open("w", encoding="utf-8", errors=errors) as target,
         ):
-            target.writelines("\n" if line.isspace() else line for line in source)
+            lines = iter(partial(source.readline, _PIECE), "")
+            target.writelines("\n" if line.isspace() else line for line in lines)
     except (LookupError, UnicodeError) as error:
         raise CausalExemptError(
             f"Cannot read {path.name!r} as {encoding!r} ({error}). Check {option('encoding')}."
         ) from None
+    return copy
+
+
+def _unpacked(path: Path, folder: str) -> Path:
+    """Nothing is written until the size is known to be within the limit."""
+    copy = Path(folder, path.stem)
+    try:
+        with _PACKED[path.suffix.lower()](path) as source, copy.open("wb") as target:
+            source.seek(_MAX_TEXT_BYTES)
+            if source.read(1):
+                raise CausalExemptError(
+                    f"{path.name!r} unpacks to over 4 GiB, which is the limit. Unpack it first."
+                )
+            source.seek(0)
+            shutil.copyfileobj(source, target)
     except (EOFError, zlib.error, gzip.BadGzipFile, zstd.ZstdError) as error:
         raise CausalExemptError(
             f"Cannot read {path.name!r}, which is cut short or damaged: {error}."
@@ -58,7 +83,7 @@ def _has_even_lines(path: Path) -> bool:
     starts = np.zeros(256, int)
     returns = 0
     with path.open("rb") as file:
-        while block := file.read(2**20) + file.readline():
+        while block := file.read(_PIECE) + file.readline(_PIECE):
             text = np.frombuffer(b"\n" + block, "u1")
             starts += np.bincount(text[np.flatnonzero(text[:-1] == 10) + 1], minlength=256)
             returns += int(np.count_nonzero(text == 13))
@@ -97,7 +122,7 @@ def _sheet_rows(path: Path, layout: Layout, decimal: str) -> dict[int, dict[int,
     from openpyxl.utils.escape import unescape
 
     with ZipFile(path) as archive:
-        if sum(part.file_size for part in archive.infolist()) > _MAX_UNPACKED_BYTES:
+        if sum(part.file_size for part in archive.infolist()) > _MAX_WORKBOOK_BYTES:
             raise CausalExemptError(
                 f"{path.name!r} unpacks to over 1 GiB, which is the limit. Save it as CSV."
             )
@@ -109,6 +134,8 @@ def _sheet_rows(path: Path, layout: Layout, decimal: str) -> dict[int, dict[int,
             text = unescape(str(cell.value))
             # A cell that holds a number has no decimal mark of its own, so it takes the text's.
             if type(cell.value) is float:
+                # With a fourth decimal, its full stop cannot be taken to mark thousands.
+                text = re.sub(f"^-?{STOPPED}$", r"\g<0>0", text)
                 text = text.removesuffix(".0").replace(".", decimal)
             if cell.value is not None and text.strip():
                 rows.setdefault(cell.row, {})[cell.column] = text.replace("\r", "")

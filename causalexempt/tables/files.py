@@ -3,7 +3,7 @@
 import csv
 import glob
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property, partial
@@ -15,20 +15,18 @@ from typing import Any
 import duckdb
 import numpy as np
 import pandas as pd
+import pyarrow
 
-from causalexempt.errors import CausalExemptError, option
-from causalexempt.tables.columns import in_rows, tidy
+from causalexempt.errors import CausalExemptError, option, quoted
+from causalexempt.tables.columns import Column, in_rows, tidy
 from causalexempt.tables.copies import plain_text, sheet_as_text
-from causalexempt.tables.numbers import Bands, parse
-from causalexempt.tables.source import (
-    MAX_CELLS,
-    DataFile,
-    Layout,
-    RawRows,
-    RowSource,
-    check_cell_count,
-)
+from causalexempt.tables.numbers import CODES, STOPPED, Bands, parse
+from causalexempt.tables.source import DataFile, Layout, RawRows, RowSource
 
+#: A limit on memory. Ten million distinct rows of a few columns take about 1.5 GiB to read.
+MAX_CELLS = 12_000_000
+#: A column with more distinct words than this is no column of numbers with gaps.
+_MOST_MARKERS = 64
 _PARQUET = {".parquet", ".pq", ".parq"}
 _WORKBOOKS = {".xlsx", ".xlsm"}
 _OTHER_FORMATS = {".xls": "an old Excel", ".xlsb": "a binary Excel", ".ods": "an OpenDocument"}
@@ -60,7 +58,7 @@ def open_file(file: DataFile, threads: int | None = None) -> Iterator["FileSourc
     try:
         with TemporaryDirectory() as scratch, _connected(scratch, threads) as database:
             if suffix in _WORKBOOKS:
-                path = sheet_as_text(path, layout, file.spelling.decimal, scratch)
+                path = sheet_as_text(path, layout, file.spelling.mark, scratch)
                 layout = replace(layout, skip=0, delimiter=",")
             elif suffix not in _PARQUET:
                 path = plain_text(path, layout.encoding, scratch)
@@ -90,7 +88,13 @@ def files_of(path: Path) -> list[Path]:
 
 
 class FileSource(RowSource):
-    """Columns are ``c0``, ``c1``, ... and all else is a parameter: SQL holds no user's text."""
+    """Columns are ``c0``, ``c1``, ... and all else is a parameter: SQL holds no user's text.
+
+    Attributes
+    ----------
+    _numeric, _orders
+        By their places, the columns that the file types as numbers, and its ordered categories.
+    """
 
     def __init__(self, database: duckdb.DuckDBPyConnection, file: DataFile) -> None:
         self._database = database
@@ -98,46 +102,100 @@ class FileSource(RowSource):
         self._layout = file.layout
         self.spelling = file.spelling
         self._parameters: dict[str, Any] = {}
+        self._numeric: set[int] = set()
+        self._orders: dict[int, list[Any]] = {}
         self._table = self._open()
 
     def _open(self) -> str:
         """Find the names and the parameters, and return the SQL of the table."""
         raise NotImplementedError
 
+    @cached_property
+    def _most_rows(self) -> int:
+        """A bound that is quick to find."""
+        return self._query(f"SELECT count(*) FROM {self._table}").fetchall()[0][0]
+
     def count_rows(self, wanted: Mapping[str, str], bands: Mapping[str, Bands]) -> RawRows:
         places = self.places(wanted)
-        keys = ", ".join(
-            f"{self._banded(place, bands.get(name), wanted[name])} AS v{place}"
-            for name, place in places.items()
-        )
-
-        def counted(condition: str, **parameters: Any) -> pd.DataFrame:
-            counts = self._query(
-                f"SELECT COLUMNS(* EXCLUDE n)::VARCHAR, n FROM (SELECT {keys}, CASE WHEN "
-                "contains(c0::VARCHAR, 'otal') OR contains(c0::VARCHAR, 'OTAL') THEN c0 END AS "
-                f"caption, count(*) AS n FROM {self._table} WHERE {condition} GROUP BY ALL "
-                f"LIMIT {MAX_CELLS + 1})",
-                **parameters,
-            ).df()
-            check_cell_count(len(counts), wanted)
-            return counts
-
-        counts = counted("true")
-        total = counts["n"].sum()
+        total = self._count(places, bands, "true")
         # Telling filler from a person takes every column, which is slow. But filler shows in any
         # one column, as nothing or as that column's name.
         place = next(iter(places.values()))
-        filler = {"", self._header[place]}
-        if any(tidy(cell).lower() in filler for cell in counts[f"v{place}"].fillna("").unique()):
-            counts = counted(self._is_person, header=self._header)
-        columns = {name: counts[f"v{place}"] for name, place in places.items()}
-        repeats = counts["n"].to_numpy()
-        return RawRows(columns, counts["caption"], repeats, self._notes(total, repeats.sum()))
+        filler = f"FROM counts WHERE {_trimmed(f'v{place}')} IN ('', ?) LIMIT 1"
+        if self._database.execute(filler, [self._header[place]]).fetchall():
+            self._count(places, bands, self._is_person, header=self._header)
+        repeats = self._counted("n").to_numpy()
+        notes = self._notes(total, repeats.sum())
+        rows = RawRows({}, self._counted("caption"), repeats, notes)
+        for name, place in places.items():
+            cells = f"v{place}"
+            if name in bands:
+                rows.greatest[name] = self._counted(f"max(greatest{place})").dropna().tolist()
+            elif place not in (*self._numeric, *self._orders, *self.literal):
+                cells, rows.markers[name] = self._as_numbers(name, cells)
+            rows.columns[name] = self._in_order(self._counted(cells), place)
+        return rows
+
+    def _count(
+        self, places: Mapping[str, int], bands: Mapping[str, Bands], condition: str, **more: Any
+    ) -> int:
+        """Make the table ``counts`` of the distinct rows, and return how many there are in all."""
+        caption = (
+            "CASE WHEN contains(c0::VARCHAR, 'otal') OR contains(c0::VARCHAR, 'OTAL') THEN c0 END"
+        )
+        keys = [caption]
+        cells = [f"{caption}::VARCHAR AS caption"]
+        for name, place in places.items():
+            key = cell = self._cell(place)
+            if name in bands:
+                text = f"c{place}::VARCHAR"
+                number = self._number(text)
+                key = self._band(text, bands[name])
+                cell = f"arg_min({cell}, coalesce({number}, 0))"
+                cells.append(f"max({number}) FILTER ({self._is_plain(number)}) AS greatest{place}")
+            keys.append(key)
+            cells.append(f"{cell} AS v{place}")
+        if self._most_rows > MAX_CELLS:
+            # The first rows may show that there are too many, long before the last is read.
+            first = f"SELECT DISTINCT hash({', '.join(keys)}) FROM (FROM {self._table} LIMIT "
+            [(count,)] = self._query(f"SELECT count(*) FROM ({first}{2 * MAX_CELLS}))").fetchall()
+            _check_cell_count(count, places)
+        [(count,)] = self._query(
+            f"CREATE OR REPLACE TEMP TABLE counts AS SELECT {', '.join(cells)}, count(*) AS n FROM "
+            f"{self._table} WHERE {condition} GROUP BY {', '.join(keys)}",
+            **more,
+        ).fetchall()
+        _check_cell_count(count, places)
+        return int(self._counted("coalesce(sum(n), 0)::BIGINT").item())
+
+    def _counted(self, expression: str, rest: str = "") -> pd.Series:
+        column = self._database.sql(f"SELECT {expression} AS x FROM counts {rest}")
+        if column.types == ["VARCHAR"]:
+            # DuckDB's own frame would hold an object for every cell.
+            return pyarrow.table(column)["x"].to_pandas()
+        return column.df()["x"]
+
+    def _as_numbers(self, name: str, text: str) -> tuple[str, list[str]]:
+        """A counted column as numbers if it plainly holds them, and the words for gaps among them.
+
+        ``Column`` would read the text alike, but at several times the cost. So it is left whatever
+        calls for a judgement: other words, long codes, and a full stop that may mark thousands.
+        """
+        plain = rf"' *-?[0-9]{{1,15}}([{self.spelling.mark}][0-9]+)?(e[+-]?[0-9]+)?'"
+        is_plain = f"regexp_full_match({text}, {plain})"
+        words = self._counted(f"DISTINCT {text}", f"WHERE NOT {is_plain} LIMIT {_MOST_MARKERS}")
+        others = Column(name, words, self.spelling)
+        settles = f"NOT regexp_full_match({text}, ' *-?({STOPPED}|[0-9]{{1,3}})')"
+        is_settled = len(self._counted(text, f"WHERE {is_plain} AND {settles} LIMIT 1"))
+        if is_settled and len(words) < _MOST_MARKERS and others.missing.all():
+            return f"CASE WHEN {is_plain} THEN {self._number(text)} END", others.markers
+        return text, []
 
     def list_rows(self, wanted: Mapping[str, str], limit: int, as_text: bool) -> RawRows:
         """Every row in the file's order, each standing for itself, and numbered from 1.
 
-        Unless they are wanted ``as_text``, the cells of a Parquet file keep their types.
+        Unless they are wanted ``as_text``, a Parquet file's other cells keep their types, as
+        its numbers do.
         """
         places = self.places(wanted)
         counting = f"SELECT count(*) FROM (FROM {self._table} LIMIT {limit + 1})"
@@ -147,15 +205,15 @@ class FileSource(RowSource):
                 f"The file has over {limit:,} rows, which is the limit. Take a sample, or merge "
                 f"equal rows and give {option('counts')}."
             )
-        cast = "::VARCHAR" if as_text else ""
-        cells = ", ".join(f"c{place}{cast} AS v{place}" for place in {0, *places.values()})
+        cell = self._cell if as_text else "c{}".format
+        cells = ", ".join(f"{cell(place)} AS v{place}" for place in {0, *places.values()})
         rows = self._query(
             f"SELECT place, {cells} FROM (SELECT row_number() OVER () AS place, * FROM "
             f"{self._table}) WHERE {self._is_person}",
             header=self._header,
         ).df()
         rows.index = self._row_numbers(total)[rows["place"].to_numpy() - 1]
-        columns = {name: rows[f"v{place}"] for name, place in places.items()}
+        columns = {name: self._in_order(rows[f"v{place}"], place) for name, place in places.items()}
         return RawRows(columns, rows["v0"], np.ones(len(rows)), self._notes(total, len(rows)))
 
     def _query(self, query: str, **parameters: Any) -> duckdb.DuckDBPyConnection:
@@ -176,33 +234,47 @@ class FileSource(RowSource):
     @property
     def _is_person(self) -> str:
         """A condition that blank rows and copies of ``$header`` fail."""
-        cells = ", ".join(
-            f"coalesce(lower(trim(c{place}::VARCHAR, {_SPACES})), '')"
-            for place in range(len(self.names))
-        )
+        cells = ", ".join(map(_trimmed, _column_ids(len(self.names))))
         return f"[{cells}] <> $header AND concat({cells}) <> ''"
 
-    def _banded(self, place: int, bands: Bands | None, role: str) -> str:
-        """Replace each number by one of its band, so that a continuous score makes few cells."""
-        if bands is None:
+    def _cell(self, place: int) -> str:
+        if place in self._numeric and place not in self.literal:
             return f"c{place}"
-        decimal = self.spelling.decimal
-        text = f"c{place}::VARCHAR"
-        number = f"TRY_CAST({text} AS DOUBLE)"
-        if decimal == ",":
-            number = f"TRY_CAST(translate({text}, ',.', '.,') AS DOUBLE)"
-        markers = {parse(marker, decimal) for marker in self.spelling.missing_values} - {None}
-        unchanged = ", ".join(f"'{marker}'" for marker in ("nan", *markers))
-        if role == "protected":
-            # Whole numbers, such as ages, are few, and a code among them must be seen.
-            unchanged += f", round({number})"
-        steps = " ".join(
-            f"WHEN {number} <= '{limit!r}'::DOUBLE THEN '{repr(cut).replace('.', decimal)}'"
-            for cut, limit in zip(bands.cuts, bands.limits, strict=True)
-        )
+        return f"c{place}::VARCHAR"
+
+    def _in_order(self, cells: pd.Series, place: int) -> pd.Series:
+        if place not in self._orders:
+            return cells
+        if not cells.dropna().isin(self._orders[place]).all():
+            raise CausalExemptError(
+                f"The parts of the table give column {self.names[place]!r} different ordered "
+                "categories. Save them all with the same ones."
+            )
+        return cells.astype(pd.CategoricalDtype(self._orders[place], ordered=True))
+
+    def _number(self, text: str) -> str:
+        if self.spelling.decimal == ",":
+            text = f"translate({text}, ',.', '.,')"
+        return f"TRY_CAST({text} AS DOUBLE)"
+
+    def _is_plain(self, number: str) -> str:
+        """A condition that words, markers of a missing value and possible codes all fail."""
+        markers = {parse(marker, self.spelling.decimal) for marker in self.spelling.missing_values}
+        special = ["nan", *markers - {None}, *CODES, *(-code for code in CODES)]
+        return f"NOT list_contains({list(map(str, special))}::DOUBLE[], coalesce({number}, 'nan'))"
+
+    def _band(self, text: str, bands: Bands) -> str:
+        """What the numbers of one band share, so that a continuous score makes few cells.
+
+        Those with a full stop, and those in which it may mark thousands, are kept apart.
+        """
+        number = self._number(text)
+        band = " + ".join(f"({number} > '{limit!r}'::DOUBLE)::INT" for limit in bands.limits)
+        shape = f"contains({text}, '.')::INT + ({text} LIKE '%.___' AND abs({number}) >= 1)::INT"
+        is_plain = self._is_plain(number)
         return (
-            f"CASE WHEN coalesce({number}, 'nan') IN ({unchanged}) THEN {text} {steps} "
-            "ELSE 'inf' END"
+            f"(CASE WHEN {is_plain} THEN 3 * ({band}) + {shape} END, "
+            f"CASE WHEN NOT {is_plain} THEN {text} END)"
         )
 
 
@@ -210,18 +282,24 @@ class ParquetSource(FileSource):
     """One file or several, whose columns are matched by name."""
 
     def _open(self) -> str:
-        if self._layout != Layout() or self.spelling.decimal != ".":
+        if self._layout != Layout() or self.spelling.decimal == ",":
             raise CausalExemptError(
-                "names, skip, delimiter, encoding and decimal are for text files, not for Parquet."
+                "names, skip, delimiter, encoding and a decimal comma are for text files, not for "
+                "Parquet."
             )
         paths_by_floats: dict[tuple[str, ...], list[str]] = {}
         written: dict[str, str] = {}
-        for path in map(_literal, files_of(self._path)):
+        orders: dict[str, list[Any]] = {}
+        for path in files_of(self._path):
             query = "SELECT name, type FROM parquet_schema($path) WHERE type IS NOT NULL"
-            schema = self._query(query, path=path).fetchall()
+            schema = self._query(query, path=_literal(path)).fetchall()
             floats = tuple(name for name, kind in schema if kind == "FLOAT")
-            paths_by_floats.setdefault(floats, []).append(path)
+            paths_by_floats.setdefault(floats, []).append(_literal(path))
             written |= _written_names([name for name, _ in schema])
+            for name, order in _ordered_categories(path):
+                # No value fits an order on which the files disagree.
+                if orders.setdefault(name, order) != order:
+                    orders[name] = []
         # Joined as numbers, one file's float 0.3 would be above another's double 0.3.
         cells = "*" if len(paths_by_floats) == 1 else "COLUMNS(*)::VARCHAR"
         for number, alike in enumerate(paths_by_floats.values()):
@@ -231,9 +309,25 @@ class ParquetSource(FileSource):
             "union_by_name = true)"
             for parameter in self._parameters
         )
-        described = self._query(f"DESCRIBE {union}").fetchall()
-        self.names = [tidy(written.get(name, name)) for name, *_ in described]
+        self.names = []
+        for place, (name, kind, *_) in enumerate(self._query(f"DESCRIBE {union}").fetchall()):
+            name = written.get(name, name)
+            self.names.append(tidy(name))
+            if kind.endswith(("INT", "INTEGER", "FLOAT", "DOUBLE")):
+                self._numeric.add(place)
+            if name in orders:
+                self._orders[place] = orders[name]
         return f"({union}) AS t({', '.join(_column_ids(len(self.names)))})"
+
+
+def _ordered_categories(path: Path) -> Iterator[tuple[str, list[Any]]]:
+    """They are in the file's Arrow schema, which DuckDB does not read."""
+    from pyarrow.parquet import ParquetFile
+
+    with ParquetFile(path) as file:
+        names = [field.name for field in file.schema_arrow if getattr(field.type, "ordered", False)]
+        for batch in islice(file.iter_batches(1, columns=names), bool(names)):
+            yield from ((name, batch[name].dictionary.to_pylist()) for name in names)
 
 
 class TextSource(FileSource):
@@ -275,8 +369,8 @@ class TextSource(FileSource):
         return table
 
     @cached_property
-    def _line_count(self) -> int:
-        """Of those below the header."""
+    def _most_rows(self) -> int:
+        """The lines below the header."""
         with self._path.open("rb") as file:
             blocks = iter(partial(file.read, 2**20), b"")
             ends = sum(np.count_nonzero(np.frombuffer(block, "u1") == 10) for block in blocks)
@@ -284,7 +378,7 @@ class TextSource(FileSource):
 
     def _row_numbers(self, total: int) -> np.ndarray:
         """DuckDB passes over an empty line, which a spreadsheet shows as a row."""
-        if total <= self._line_count:
+        if total <= self._most_rows:
             with self._path.open(newline="", encoding="utf-8") as file, suppress(csv.Error):
                 rows = csv.reader(islice(file, self._layout.skip, None), delimiter=self._delimiter)
                 numbers = np.flatnonzero(list(map(bool, rows))) + 1
@@ -297,7 +391,7 @@ class TextSource(FileSource):
     def _notes(self, total: int, kept: int) -> list[str]:
         """Two stray quotation marks make one cell of all the rows between them."""
         notes = super()._notes(total, kept)
-        if self._line_count <= total or self._path.suffix.lower() in _WORKBOOKS:
+        if self._most_rows <= total or self._path.suffix.lower() in _WORKBOOKS:
             return notes
         cells = f"concat({', '.join(_column_ids(len(self.names)))})"
         breaks = f"strlen({cells}) - strlen(replace({cells}, chr(10), ''))"
@@ -330,6 +424,19 @@ def _connected(scratch: str, threads: int | None) -> duckdb.DuckDBPyConnection:
     with suppress(duckdb.InvalidInputException):
         database.execute("SET enable_progress_bar = false")
     return database
+
+
+def _check_cell_count(count: int, names: Iterable[str]) -> None:
+    if count > MAX_CELLS:
+        raise CausalExemptError(
+            f"The columns {quoted(names)} take more than {MAX_CELLS:,} distinct combinations of "
+            f"values, which is the limit. Cut numbers into bands with {option('bins')}, or use "
+            "fewer columns."
+        )
+
+
+def _trimmed(cell: str) -> str:
+    return f"coalesce(lower(trim({cell}::VARCHAR, {_SPACES})), '')"
 
 
 def _column_ids(count: int) -> list[str]:

@@ -1,6 +1,5 @@
 """Numbers: written as text, as amounts or as dates; equal but for rounding; and cut into bands."""
 
-import math
 import re
 from collections.abc import Mapping, Sequence
 from functools import partial
@@ -22,6 +21,10 @@ _ABSOLUTE = 1e-15
 _WHOLE = re.compile(r"[+-]?[0-9]{1,40}")
 _NUMBER = re.compile(r"[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)(e[+-]?[0-9]+)?|inf|infinity)", re.I)
 _GROUPED = re.compile(r"[+-]?[1-9][0-9]{0,2}(,[0-9]{3})+(\.[0-9]+)?")
+#: A number that has another value if its full stop marks thousands.
+STOPPED = r"[1-9][0-9]{0,2}[.][0-9]{3}"
+#: The numbers of one repeated digit, from 11 up, that stand for no answer in surveys.
+CODES = [digit * (10**length - 1) // 9 for digit in range(1, 10) for length in range(2, 16)]
 _SWAP_MARKS = str.maketrans(".,", ",.")
 
 _CURRENCY = "[$€£¥₹]"
@@ -34,7 +37,7 @@ _DATES = ("", "%Y %m %d", *(f"{day} %{year}" for day in _DAYS for year in "Yy"))
 _TIMES = ("", "%H:%M", "%H:%M:%S", "%I:%M %p", "%I:%M:%S %p")
 
 
-def parse(text: str, decimal: str) -> float | None:
+def parse(text: str, decimal: str | None) -> float | None:
     """Return the number that ``text`` spells, if any. Whole numbers keep every digit."""
     if decimal == ",":
         text = text.translate(_SWAP_MARKS)
@@ -99,31 +102,30 @@ def signed_amounts(words: Sequence[str], decimal: str) -> dict[str, float]:
     return {word: number for word, (number, _) in amounts.items()}
 
 
-def may_be_thousands(words: Sequence[str]) -> bool:
-    """Whether, as with 950 and 1.400, a full stop may be all that makes a number the smaller."""
-    least = math.inf
-    plain = [0]
+def may_be_thousands(words: Sequence[str], in_any_unit: bool) -> bool:
+    """Whether all are numbers if a full stop marks thousands, and that would change some.
+
+    Numbers that may be ``in_any_unit`` lose nothing if all of them are a thousand times too small.
+    """
+    are_stopped = set()
     for word in words:
         digits = _SIGN.sub("", word).strip("+- ")
-        if _WHOLE.fullmatch(digits):
-            plain.append(int(digits))
-        elif re.fullmatch(r"[1-9][0-9]{0,2}\.[0-9]{3}", digits):
-            least = min(least, float(digits))
-        elif "." in digits:
-            return False
-    return max(least, 99) < max(plain) < 1000
+        if _NUMBER.fullmatch(digits):
+            if not re.fullmatch(rf"{STOPPED}|[0-9]{{1,3}}", digits):
+                return False
+            are_stopped.add("." in digits)
+    return True in are_stopped and (False in are_stopped or not in_any_unit)
 
 
-def far_codes(values: np.ndarray) -> list[int]:
+def far_codes(values: np.ndarray, is_cut: bool) -> list[int]:
     """Those of one repeated digit, such as 8888, that lie two ranges beyond all other values."""
-    repeated = np.outer(np.arange(1, 10), (10 ** np.arange(2, 16) - 1) // 9)
-    is_repeated = np.isin(np.abs(values), repeated)
-    others = np.unique(values[~is_repeated])
-    # Two values have no spread to judge by.
-    if len(others) < 3:
+    is_code = pd.Series(np.abs(values)).isin(CODES).to_numpy()
+    others = np.unique(values[~is_code])
+    # Two values may be labels, with no spread to judge by. But only amounts are cut into bands.
+    if len(others) < (2 if is_cut else 3):
         return []
     reach = 2 * np.ptp(others)
-    codes = np.unique(values[is_repeated])
+    codes = np.unique(values[is_code])
     return [int(code) for code in codes if not others[0] - reach <= code <= others[-1] + reach]
 
 
@@ -147,7 +149,7 @@ def _days(words: pd.Index) -> np.ndarray | None:
 def widen(values: np.ndarray) -> np.ndarray:
     """Read short floats as the decimals that they print as, so that 0.3 is not above 0.3."""
     if values.dtype.kind == "f" and values.dtype.itemsize < 8:
-        return values.astype(str).astype(float)
+        return values.astype("S20").astype(float)
     return values
 
 
@@ -161,18 +163,18 @@ def merge_rounding(values: np.ndarray) -> np.ndarray:
         return values
     relative = _RELATIVE if values.dtype.itemsize >= 8 else _RELATIVE_SINGLE
     distinct, inverse = np.unique(widen(values), return_inverse=True)
-    size = np.abs(np.where(np.isfinite(distinct), distinct, 0))
-    slack = relative * size + _ABSOLUTE * min(1.0, 10 * size.max())
-    whole = distinct == np.round(distinct)
-    joins = (np.diff(distinct) <= slack[1:]) & ~(whole[1:] & whole[:-1])
-    run_of_value = np.concatenate([[0], np.cumsum(~joins)])
-    merged = distinct.copy()
-    for run in np.unique(run_of_value[1:][joins]):
-        start, stop = np.searchsorted(run_of_value, [run, run + 1])
-        merged[start:stop] = min(distinct[start:stop], key=lambda value: len(repr(float(value))))
-    if np.all((merged == np.round(merged)) & (np.abs(merged) < 2**53)):
-        merged = merged.astype(np.int64)
-    return merged[inverse]
+    largest = np.abs(distinct[np.isfinite(distinct)]).max(initial=0)
+    absolute = _ABSOLUTE * min(1.0, 10 * largest)
+    is_whole = distinct == np.round(distinct)
+    is_near = np.isclose(distinct[:-1], distinct[1:], relative, absolute)
+    joins = is_near & ~(is_whole[:-1] & is_whole[1:])
+    ends = np.flatnonzero(np.diff(joins, prepend=False, append=False))
+    for first, last in ends.reshape(-1, 2):
+        run = distinct[first : last + 1]
+        run[:] = min(run.tolist(), key=lambda value: len(repr(value)))
+    if np.all(distinct == np.round(distinct)) and np.abs(distinct).max() < 2**53:
+        distinct = distinct.astype(np.int64)
+    return distinct[inverse]
 
 
 class Bands:

@@ -1,8 +1,8 @@
 """Where rows come from: what files and frames have in common, and whatever holds one in memory."""
 
 import sys
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from numbers import Integral
 from pathlib import Path
 from typing import Any
@@ -11,12 +11,11 @@ import narwhals as nw
 import numpy as np
 import pandas as pd
 
-from causalexempt.errors import CausalExemptError, check_known, option
+from causalexempt.errors import CausalExemptError, check_known
 from causalexempt.tables.columns import Column, FrameSpelling, Spelling, frequencies, tidy
 from causalexempt.tables.numbers import Bands
 
-# Both are limits on memory.
-MAX_CELLS = 1_000_000
+# A limit on memory.
 MAX_DENSE_CELLS = 2**28
 
 
@@ -64,12 +63,18 @@ class RawRows:
         The table's first column, wherever it might say "Total".
     repeats
         How many times each row occurs.
+    markers
+        By column, the words for a missing value that became NaN among its numbers.
+    greatest
+        By column, the greatest number that another of its band stands for, if there is one.
     """
 
     columns: dict[str, pd.Series]
     captions: pd.Series
     repeats: np.ndarray
     notes: list[str]
+    markers: dict[str, list[str]] = field(default_factory=dict)
+    greatest: dict[str, list[float]] = field(default_factory=dict)
 
 
 class RowSource:
@@ -86,8 +91,13 @@ class RowSource:
     advice = ""
 
     def count_rows(self, wanted: Mapping[str, str], bands: Mapping[str, Bands]) -> RawRows:
-        """In a column with bands, a number may be replaced by another of its band."""
+        """In a column with bands, a number may be replaced by a lesser one of its band."""
         raise NotImplementedError
+
+    @property
+    def literal(self) -> list[int]:
+        """The places of the columns whose values are categories exactly as typed."""
+        return [self.places({name: "as_text"})[name] for name in self.spelling.as_text]
 
     def places(self, wanted: Mapping[str, str]) -> dict[str, int]:
         """The place of each column. ``wanted`` maps each to the argument that named it."""
@@ -131,7 +141,7 @@ class FrameSource(RowSource):
         else:
             frame = _collected(self._frame, [_labels(self._frame)[place] for place in taken])
         columns = {name: frame.iloc[:, taken.index(place)] for name, place in places.items()}
-        return RawRows(columns, frame.iloc[:, 0], np.ones(len(frame), np.int64), [])
+        return RawRows(columns, frame.iloc[:, 0], np.broadcast_to(1, len(frame)), [])
 
 
 def find_column(names: Sequence[str], name: str) -> list[int]:
@@ -139,15 +149,6 @@ def find_column(names: Sequence[str], name: str) -> list[int]:
     name = tidy(name)
     alike = [place for place, header in enumerate(names) if header.casefold() == name.casefold()]
     return [place for place in alike if names[place] == name] or alike
-
-
-def check_cell_count(count: int, names: Iterable[str]) -> None:
-    if count > MAX_CELLS:
-        raise CausalExemptError(
-            f"The columns {', '.join(map(repr, names))} take more than {MAX_CELLS:,} distinct "
-            f"combinations of values, which is the limit. Cut numbers into bands with "
-            f"{option('bins')}, or use fewer columns."
-        )
 
 
 def with_counts(wanted: Mapping[str, str], counts: str | None) -> Mapping[str, str]:
@@ -254,7 +255,6 @@ def _as_array(cells: Any) -> pd.Series | np.ndarray:
 def _to_pandas(series: nw.Series) -> pd.Series:
     if series.implementation.is_pyarrow() and series.dtype == nw.Categorical:
         return series.to_native().to_pandas()
-    # By way of NumPy, because Polars needs pyarrow to make a pandas frame itself.
     if isinstance(series.dtype, nw.Enum):
         words = series.cast(nw.String).to_numpy()
         return pd.Series(pd.Categorical(words, series.dtype.categories, ordered=True))

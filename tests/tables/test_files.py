@@ -200,7 +200,7 @@ def test_a_bad_line_far_down_is_not_skipped(read):
 
 @pytest.mark.parametrize("decimal", ".,")
 def test_bands_are_cut_while_reading(read, decimal, monkeypatch):
-    monkeypatch.setattr("causalexempt.tables.source.MAX_CELLS", 10)
+    monkeypatch.setattr("causalexempt.tables.files.MAX_CELLS", 10)
     scores = [*(i / 100 for i in range(100)), 0.1 + 0.2, -999, "NaN"]
     cells = read(
         "id;score\n" + "".join(f"1;{score}\n" for score in scores).replace(".", decimal),
@@ -214,9 +214,16 @@ def test_bands_are_cut_while_reading(read, decimal, monkeypatch):
 
 
 def test_too_many_distinct_rows_are_refused(read, monkeypatch):
-    monkeypatch.setattr("causalexempt.tables.source.MAX_CELLS", 2)
+    monkeypatch.setattr("causalexempt.tables.files.MAX_CELLS", 2)
     with pytest.raises(CausalExemptError, match=r"more than 2 distinct.*--bins"):
         read(CLEAN)
+
+
+def test_too_many_distinct_rows_are_refused_however_late_they_come(read, monkeypatch):
+    monkeypatch.setattr("causalexempt.tables.files.MAX_CELLS", 3)
+    assert counted(read(HEADER + BODY * 2)) == {cell: 2 * count for cell, count in CELLS.items()}
+    with pytest.raises(CausalExemptError, match="more than 3 distinct"):
+        read(HEADER + BODY * 2 + "6,Female,7\n")
 
 
 def test_parquet_keeps_its_values(tmp_path):

@@ -19,6 +19,17 @@ def values(data, role="output", **options):
     return read_cells(data, {"x": role}, **options).frame["x"].tolist()
 
 
+@pytest.fixture(params=["frame", "file"])
+def source(request, tmp_path):
+    def table_of(cells):
+        if request.param == "frame":
+            return {"x": cells}
+        pd.DataFrame({"y": "a", "x": cells}).to_csv(tmp_path / "t.csv", sep=";", index=False)
+        return tmp_path / "t.csv"
+
+    return table_of
+
+
 @pytest.mark.parametrize(
     ("cells", "decimal", "expected"),
     [
@@ -27,11 +38,16 @@ def values(data, role="output", **options):
         (["$1,200.50", "-$3"], ".", [-3, 1200.5]),
         (["87%", "5.5 %"], ".", [5.5, 87]),
         (["3", "2.125"], ".", [2.125, 3]),
+        (["1.400", "2.100"], ".", [1.4, 2.1]),
+        (["1.400", "2.100"], ",", [1400, 2100]),
+        (["1.400", "2.15"], None, [1.4, 2.15]),
+        (["1.400", "0.150"], None, [0.15, 1.4]),
+        (["1.400", "1200"], None, [1.4, 1200]),
         (["1", "40", "60", "99"], ".", [1, 40, 60, 99]),
     ],
 )
-def test_numbers(cells, decimal, expected):
-    assert values({"x": cells}, spelling=Spelling(decimal=decimal)) == expected
+def test_numbers(source, cells, decimal, expected):
+    assert values(source(cells), spelling=Spelling(decimal=decimal)) == expected
 
 
 @pytest.mark.parametrize(
@@ -39,20 +55,76 @@ def test_numbers(cells, decimal, expected):
     [
         (["950", "1.400"], "thousands"),
         (["$950", "$1.400"], "thousands"),
+        (["1.400", "2.100"], "thousands.*--decimal"),
+        (["0", "0", "1.400", "NA"], "thousands"),
+        ([20.5, 45.5, 80.5, 999999], "999999"),
         (["$1", "$2", "Unknown"], "'Unknown'"),
         ([20, 45, 80, 8888], "8888"),
         ([-99, 1, 2, 3], "-99"),
     ],
 )
-def test_what_is_in_doubt(cells, cause):
+@pytest.mark.parametrize("cut", [None, 0.5, 61, 5000])
+def test_what_is_in_doubt(source, cells, cause, cut):
+    bands = cut and {"x": Bands(cut, "threshold")}
     with pytest.raises(CausalExemptError, match=cause):
-        values({"x": cells})
+        values(source(cells), bands=bands, missing="drop")
 
 
 def test_a_code_is_seen_in_a_file_that_is_cut_into_bands(tmp_path):
     (tmp_path / "t.csv").write_text("x\n20\n45\n80\n8888\n")
     with pytest.raises(CausalExemptError, match="8888"):
         values(tmp_path / "t.csv", "protected", bands={"x": Bands(61, "bins")})
+
+
+@pytest.mark.parametrize(
+    "cells", [[1.5, 2.5, 3.5, 10.5, 500.5, 999], ["1", "1.400", "2.5", "3.125", "9", "950"]]
+)
+def test_bands_hide_nothing_that_would_settle_a_doubt(source, cells):
+    assert values(source(cells), bands={"x": Bands(2, "threshold")}) == ["<= 2", "> 2"]
+
+
+def test_a_full_stop_is_in_no_doubt_where_the_unit_changes_nothing(source):
+    assert values(source(["1.400", "2.100"]), "critical") == [1.4, 2.1]
+    for cells, bands in [(["1.400", "950"], None), (["1.400", "2.100"], {"x": Bands(2, "bins")})]:
+        with pytest.raises(CausalExemptError, match="thousands"):
+            values(source(cells), "critical", bands=bands)
+
+
+def test_a_typed_number_marks_no_thousands(tmp_path):
+    table = pd.DataFrame({"x": [1.125, 950]})
+    table.to_excel(tmp_path / "t.xlsx")
+    table.to_parquet(tmp_path / "t.parquet")
+    for data in (table.astype(object), tmp_path / "t.xlsx", tmp_path / "t.parquet"):
+        assert values(data) == [1.125, 950]
+        assert values(data, bands={"x": Bands(2, "threshold")}) == ["<= 2", "> 2"]
+
+
+def test_the_words_for_a_gap_among_numbers_are_named(source):
+    with pytest.raises(CausalExemptError, match=r"missing in 2 rows .written 'NA', 'null'"):
+        values(source(["0.5", "NA", "null"]))
+
+
+def test_a_parquet_file_keeps_the_order_of_its_categories(tmp_path):
+    scale = ["low", "middle", "unused", "high"]
+    risks = ["high", "low", "middle"]
+    pd.DataFrame({"x": pd.Categorical(risks, scale, True)}).to_parquet(tmp_path / "a.parquet")
+    pl.DataFrame({"x": risks}, schema={"x": pl.Enum(scale)}).write_parquet(tmp_path / "b.parquet")
+    for name in "ab*":
+        assert values(tmp_path / f"{name}.parquet") == ["low", "middle", "high"]
+    pd.DataFrame({"x": pd.Categorical(risks, risks, True)}).to_parquet(tmp_path / "c.parquet")
+    with pytest.raises(CausalExemptError, match="different ordered categories"):
+        values(tmp_path / "*.parquet")
+
+
+@pytest.mark.parametrize(("suffix", "library"), [("gz", gzip), ("zst", zstd)])
+def test_a_packed_file_has_a_limit(tmp_path, monkeypatch, suffix, library):
+    monkeypatch.setattr("causalexempt.tables.copies._MAX_TEXT_BYTES", 6)
+    path = tmp_path / f"t.csv.{suffix}"
+    path.write_bytes(library.compress(b"x\na\nb\n"))
+    assert values(path) == ["a", "b"]
+    path.write_bytes(library.compress(b"x\na\nb\nc"))
+    with pytest.raises(CausalExemptError, match="unpacks to over"):
+        values(path)
 
 
 @pytest.mark.parametrize(("suffix", "library"), [("gz", gzip), ("zst", zstd)])
