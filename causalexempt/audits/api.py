@@ -18,7 +18,7 @@ from causalexempt.contrasts.outcomes import NoMeanError
 from causalexempt.errors import CausalExemptError, check_known, quoted
 from causalexempt.estimates.bits import Bits
 from causalexempt.estimates.verdict import Evidence
-from causalexempt.inference.checks.run import run_checks
+from causalexempt.inference.checks.run import check_fit
 from causalexempt.inference.draws.record import FitRecord, summarise
 from causalexempt.inference.likelihood.observations import read_observations
 from causalexempt.results.audit import Audit, PosteriorAudit
@@ -130,9 +130,10 @@ def audit(
         contrast = None
         notes.append(str(error))
     check = None
-    if record and len(record.observations):
-        notes += check_overlap(query.model, record.observations)
-        check = run_checks(record, query.model, record.observations, query.seed)
+    if record and record.people:
+        notes += check_overlap(query.model, record)
+        if record.totals is None or record.totals.check:
+            check = check_fit(record, query.model, query.seed)
 
     (bits,) = measure_bits(query.for_share(3 / 4), record, method, count)
     exact = bits.method == "exact"
@@ -145,7 +146,7 @@ def audit(
         notes.append(_NO_TWINS)
     if record is None:
         return _result(query, None, bits, measured, notes)
-    ranges = model_bounds(query, bits, record.observations.counts.sum())
+    ranges = model_bounds(query, bits, record.people)
     return _result(
         query, record, bits, measured, notes, fit=summarise(record), check=check, ranges=ranges
     )

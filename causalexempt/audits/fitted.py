@@ -8,8 +8,8 @@ from causalexempt.audits.query import CausalQuery
 from causalexempt.contrasts.sample import Sample
 from causalexempt.errors import CausalExemptError, quoted
 from causalexempt.estimates.bits import Bits, Bounds
-from causalexempt.estimates.groups import TINY
-from causalexempt.inference.likelihood.observations import Observations
+from causalexempt.inference.draws.record import FitRecord
+from causalexempt.inference.withholding import overlap
 from causalexempt.observational.bits.resampling import Resamples, table_bounds
 from causalexempt.observational.bits.stratification import Decisions
 from causalexempt.scm.roles.assumptions import confounder_names
@@ -21,28 +21,19 @@ from causalexempt.scm.values.sobol import as_noise, floor_power_of_two, sobol
 _MOST_STRATA = 2**9
 
 
-def check_overlap(model: Model, table: Observations) -> list[str]:
+def check_overlap(model: Model, record: FitRecord) -> list[str]:
     """A note if the confounders fix some people's group. It refuses if they fix everyone's.
 
     A fit gives every group some chance, so only the table shows this.
     """
+    table = record.observations
     names = [
         name for name in model.with_indicators(confounder_names(model)) if name in table.values
     ]
     if model.inputs or not names or not table.values.keys() >= set(model.protected):
         return []
-    causes = np.hstack([table.values[name] for name in names])
-    groups = np.hstack([table.values[name] for name in model.protected])
-    known = np.isfinite(causes).all(axis=1) & np.isfinite(groups).all(axis=1) & (table.counts > 0)
-    if not known.any():
-        return []
-    stratum = row_codes(causes[known])[0]
-    group = row_codes(groups[known])[0]
-    sizes = np.bincount(stratum, table.counts[known])
-    alone = np.bincount(np.unique(np.stack([stratum, group]), axis=1)[0]) == 1
-    # A few people can be of one group by chance.
-    share = sizes[alone & (sizes >= TINY)].sum() / sizes.sum()
-    if alone.all() and share > 1 / 2:
+    share, always = overlap(record, names, model.protected)
+    if always and share > 1 / 2:
         raise CausalExemptError(
             f"In the table, {quoted(names)} fix {quoted(model.protected)}, and the audited sites "
             "read them too, so nobody has a twin in another group. Add them to protected=, or do "

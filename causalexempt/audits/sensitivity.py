@@ -187,6 +187,8 @@ def _checked_pair(model: Model, record: FitRecord | None, hidden: Any) -> tuple[
     """The two sites, in the model's order."""
     if len(pair := model.site_names(hidden, "hidden")) != 2:
         raise CausalExemptError(f"hidden takes two different sites, not {hidden!r}.")
+    if record:
+        record.require_rows("hidden")
     if record is None or not len(record.observations):
         raise CausalExemptError(
             "hidden needs a posterior with its table, since the model is refitted at each "

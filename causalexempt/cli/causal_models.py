@@ -19,6 +19,7 @@ from causalexempt.cli.options import (
     Names,
     Protected,
     Save,
+    SaveData,
     Threshold,
     WorkOptions,
 )
@@ -40,7 +41,7 @@ class ModelOptions:
     data: Annotated[Path | None, Flag("FILE", "CSV, TSV, xlsx or Parquet, for the model.")] = None
     counts: Counts = None
     posterior: Annotated[
-        Path | None, Flag("FILE.nc", "A saved fit of this program, in place of --data.")
+        Path | None, Flag("FILE.nc", "A saved fit of this program, in place of fitting it.")
     ] = None
     file_options: FileOptions
 
@@ -61,6 +62,12 @@ class ModelOptions:
     def files(self) -> list[Path | None]:
         return [Path(self.model), self.data, self.posterior]
 
+    @property
+    def saved_fit(self) -> Path | None:
+        if self.kind == "posterior":
+            return Path(self.model)
+        return self.posterior
+
     @cached_property
     def defined(self) -> dict[str, Any]:
         """The names that the model's file defines, if it is a program."""
@@ -69,13 +76,17 @@ class ModelOptions:
         return {}
 
     def loaded(self) -> Any:
-        """The saved fit if there is one, and otherwise the program."""
+        """The saved fit if there is one, with any rows of --data, and otherwise the program."""
         from causalexempt.inference.posterior import fitted, load
 
         scm = self.defined.get("scm")
-        if not self.posterior and self.kind != "posterior":
+        path = self.saved_fit
+        if path is None:
             return scm
-        path = self.posterior or Path(self.model)
+        if self.data:
+            from causalexempt.cli.fitting import load_with_rows
+
+            return load_with_rows(self, path, self.file_options.file(self.data))
         posterior = load(path, scm)
         try:
             fitted(posterior)
@@ -96,6 +107,7 @@ class FitOptions(ModelOptions):
     learn: Annotated[Names, name_list("A program's pyro.params and modules to fit.")] = ()
     mechanism: Mechanisms = None
     save: Save = None
+    save_data: SaveData = False
 
     @property
     def roles(self) -> dict[str, Any]:
@@ -114,8 +126,13 @@ class FitOptions(ModelOptions):
             raise CausalExemptError("A file of edges needs --data.")
         if self.kind != "program":
             self._refuse("a bundled model or a .py file", "posterior", "learn")
-        if self.kind == "posterior" or self.posterior:
-            self._refuse("fitting, and a saved posterior is fitted already", "data")
+        if self.saved_fit:
+            purpose = "fitting, and a saved posterior is fitted already"
+            self._refuse(purpose, "save", "latent", "learn")
+            if self.fit_method != "auto":
+                self._refuse(purpose, "fit_method")
+        if not self.save:
+            self._refuse("use with --save", "save_data")
         if not self.data:
             self._refuse("use with --data", "counts", "save", "latent", "learn")
             if self.fit_method != "auto" or self.file_options != FileOptions():
@@ -130,7 +147,7 @@ class FitOptions(ModelOptions):
         """``sites`` were given as ``argument``. A typo among them must not cost a fit."""
         from causalexempt.scm.api import model_of
 
-        if not self.data:
+        if self.saved_fit or not self.data:
             scm = self.loaded()
             if isinstance(scm, ce.SCM) and model_of(scm).free_parameters:
                 raise CausalExemptError(
@@ -146,13 +163,14 @@ class FitOptions(ModelOptions):
         fit = fitting.fit_program if self.defined else fitting.fit_edges
         posterior = fit(self, file, sites, argument, arguments)
         if self.save:
-            posterior.save(self.save)
+            posterior.save(self.save, self.save_data)
         return posterior
 
     def _refuse(self, purpose: str, *flags: str) -> None:
         for flag in flags:
             if getattr(self, flag):
-                raise CausalExemptError(f"--{flag}: this is for {purpose}. Leave it out.")
+                option = flag.replace("_", "-")
+                raise CausalExemptError(f"--{option}: this is for {purpose}. Leave it out.")
 
 
 @dataclass(kw_only=True)

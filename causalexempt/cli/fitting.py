@@ -5,6 +5,7 @@ In each fit, ``sites`` were given as ``argument`` and are only checked. ``argume
 
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -15,13 +16,14 @@ from causalexempt.inference.likelihood.observations import MAX_ROWS
 from causalexempt.inference.posterior import Posterior, fitted
 from causalexempt.scm.api import model_of
 from causalexempt.scm.counterfactuals.evidence import column_sites
+from causalexempt.scm.roles.model import Model
 from causalexempt.tables.columns import tidy
 from causalexempt.tables.numbers import parse
 from causalexempt.tables.rows import header_of, read_rows
 from causalexempt.tables.source import DataFile, find_column
 
 if TYPE_CHECKING:
-    from causalexempt.cli.causal_models import FitOptions
+    from causalexempt.cli.causal_models import FitOptions, ModelOptions
 
 _FORMS = {"linear", "flexible"}
 
@@ -32,10 +34,26 @@ def fit_program(
     scm = fit.defined["scm"]
     model = model_of(scm)
     model.site_names(sites, argument)
+    frame, counts, notes = _read_sites(fit, model, file, fit.latent)
+    return _noted(ce.fit(scm, frame, counts=counts, learn=fit.learn, **arguments), notes)
+
+
+def load_with_rows(source: "ModelOptions", path: Path, file: DataFile) -> Posterior:
+    """A saved fit, with the table that it was fitted to."""
+    scm = source.defined.get("scm")
+    model = model_of(scm or ce.load(path).scm)
+    frame, counts, _ = _read_sites(source, model, file)
+    return ce.load(path, scm, data=frame, counts=counts)
+
+
+def _read_sites(
+    fit: "ModelOptions", model: Model, file: DataFile, latent: Sequence[str] = ()
+) -> tuple[pd.DataFrame, str | None, list[str]]:
+    """The columns that are named like sites, the name of the counts, and notes."""
     header = header_of(file)
     wanted = [column for site in model.sites.values() for column in site.columns]
     wanted += [name for name, site in model.observed_arguments.items() if name != site]
-    observed = [name for name in wanted if name not in fit.latent or name in header]
+    observed = [name for name in wanted if name not in latent or name in header]
     present = column_sites(header, observed)
     # With none of them there, asking for all brings the advice on headers and delimiters.
     columns = [name for name in wanted if name in present] or wanted
@@ -52,7 +70,7 @@ def fit_program(
     unused = [name for name in header if not find_column(list(frame), name)]
     if unused:
         notes.append(f"The model has no site for the columns {quoted(unused)}.")
-    return _noted(ce.fit(scm, frame, counts=counts, learn=fit.learn, **arguments), notes)
+    return frame, counts, notes
 
 
 def fit_edges(

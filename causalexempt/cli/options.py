@@ -56,7 +56,8 @@ Mechanisms = Annotated[
         "as low,middle,high. Repeatable. Alone, linear or flexible is for all columns.",
     ),
 ]
-Save = Annotated[Path | None, Flag("FILE.nc", "Keep a fitted causal model, with its table.")]
+Save = Annotated[Path | None, Flag("FILE.nc", "Keep a fitted causal model, without its rows.")]
+SaveData = Annotated[bool, Option("--save-data", help="With --save: keep every row too.")]
 
 
 @dataclass

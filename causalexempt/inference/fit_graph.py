@@ -91,7 +91,7 @@ def fit_graph(
     seed = check_whole(seed, "seed")
     check_known([method], METHODS, kind="method", argument="method")
     planned = plan(graph, data, protected, output, threshold, mechanisms, counts, latent)
-    model = build(planned.recipe, planned.observations.values)
+    model = build(planned.recipe, planned.observations.whole)
     record = fit_model(model, planned.observations, method, seed, end, n_jobs)
     notes = (*planned.notes, *record.notes)
     return Posterior(replace(record, notes=notes, recipe=planned.recipe.as_data()), model)

@@ -11,11 +11,12 @@ import pandas as pd
 
 from causalexempt.errors import CausalExemptError, as_names, check_whole
 from causalexempt.inference import storage
-from causalexempt.inference.checks.run import run_checks
+from causalexempt.inference.checks.run import check_fit
 from causalexempt.inference.draws import export, imports
 from causalexempt.inference.draws.record import FitRecord, summarise
 from causalexempt.inference.likelihood.observations import read_observations
 from causalexempt.inference.people import PeopleQuery, counterfactuals, flips, latents
+from causalexempt.inference.withholding import without_rows
 from causalexempt.results.checks import ModelCheck
 from causalexempt.results.diagnostics import Diagnostics
 from causalexempt.results.fit import FitSummary
@@ -355,7 +356,8 @@ class Posterior:
         -------
         ModelCheck
             Its ``verdict`` is ``"passed"``, ``"rejected"`` or ``"inconclusive"``, and ``findings``
-            has each comparison.
+            has each comparison. A fit that was loaded without its rows gives the saved verdict,
+            with no findings.
 
         Raises
         ------
@@ -363,27 +365,40 @@ class Posterior:
             If there is no table, or the posterior was loaded without its program.
         """
         record, model = fitted(self)
-        seen = record.observations if data is None else read_observations(model, data, counts)
-        if not len(seen):
-            raise CausalExemptError("These draws came with no table. Pass one: check(data).")
-        return run_checks(record, model, seen, check_whole(seed, "seed"))
+        seen = None if data is None else read_observations(model, data, counts)
+        return check_fit(record, model, check_whole(seed, "seed"), seen)
 
-    def save(self, path: str | PathLike[str]) -> None:
-        """Write the draws and the fitted table to a NetCDF file, which ``ce.load`` opens.
+    def save(self, path: str | PathLike[str], data: bool = False) -> None:
+        """Write the fit to a NetCDF file, which ``ce.load`` opens.
 
-        The file holds no code, and so no predictor. It does hold the people's data.
+        The file holds the draws, a graph's mechanisms and the verdict of ``check``. It holds no
+        code, and so no predictor.
 
         Parameters
         ----------
         path : str or path
             Where to write, such as ``"fit.nc"``. A file that is there is replaced in one step.
+        data : bool, default=False
+            Whether the file also holds every row of the fitted table.
 
         Raises
         ------
         CausalExemptError
             If the file cannot be written, or would be over 4 GiB.
+
+        Warns
+        -----
+        CausalExemptWarning
+            If, without ``data``, the model has a group or a level of under 5 people.
         """
-        storage.write(self._record, self._model, path)
+        if not isinstance(data, bool | np.bool_):
+            raise CausalExemptError("data takes True or False: whether the file holds the table.")
+        record = self._record
+        if data:
+            record.require_rows("Saving with data=True")
+        else:
+            record = without_rows(record, self._model)
+        storage.write(record, self._model, path)
 
     def __repr__(self) -> str:
         return repr(self.summary())
@@ -392,7 +407,13 @@ class Posterior:
         return self.summary()._repr_html_()
 
 
-def load(path: str | PathLike[str], scm: SCM | None = None) -> Posterior:
+def load(
+    path: str | PathLike[str],
+    scm: SCM | None = None,
+    *,
+    data: Any = None,
+    counts: str | None = None,
+) -> Posterior:
     """Open a saved posterior.
 
     Parameters
@@ -402,19 +423,24 @@ def load(path: str | PathLike[str], scm: SCM | None = None) -> Posterior:
     scm : SCM, optional
         The model that was fitted. A posterior from ``fit_graph`` is complete without it. One from
         ``fit`` needs it for anything but its draws, since a file holds no code.
+    data : DataFrame or dict, optional
+        The table that was fitted, for the calls that need its rows if the file has none.
+    counts : str, optional
+        A column of ``data`` that says how many people each row stands for.
 
     Returns
     -------
     Posterior
-        The draws and the fitted table. A predictor must be attached again.
+        The fit as it was saved. A predictor must be attached again.
 
     Raises
     ------
     CausalExemptError
-        If the file is not a saved posterior, is damaged or is from a newer release, or ``scm`` is
-        not the model that was fitted.
+        If the file is not a saved posterior, is damaged or is from a newer release, or ``scm`` or
+        ``data`` is not the one that was fitted.
     """
-    return Posterior(*storage.read(path, None if scm is None else model_of(scm)))
+    model = None if scm is None else model_of(scm)
+    return Posterior(*storage.read(path, model, data, counts))
 
 
 def fitted(posterior: Posterior) -> tuple[FitRecord, Model]:

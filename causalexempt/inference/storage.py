@@ -17,16 +17,18 @@ import numpy as np
 from causalexempt.atomic import as_path, write_whole
 from causalexempt.errors import CausalExemptError, quoted
 from causalexempt.inference.draws.export import DRAWS, named_dataset
-from causalexempt.inference.draws.record import FitRecord
+from causalexempt.inference.draws.record import FitRecord, TableTotals
+from causalexempt.inference.graphs.mechanisms import model_from_recipe
 from causalexempt.inference.likelihood.observations import Observations
+from causalexempt.inference.withholding import check_inputs, with_rows
 from causalexempt.results.diagnostics import Diagnostics
 from causalexempt.scm.roles.building import on_table, with_learned
 from causalexempt.scm.roles.model import Model
 from causalexempt.scm.values.isolation import InvalidWorldError
 from causalexempt.scm.values.sites import with_ancestors
 
-# Format 1 has no point estimates, and always has a table.
-FORMAT = 2
+# Format 1 has no point estimates. Formats 1 and 2 hold the table, if the fit had one.
+FORMAT = 3
 MAX_BYTES = 2**32
 _VERSION = "causalexempt_format"
 _HDF5 = b"\x89HDF\r\n\x1a\n"
@@ -43,8 +45,8 @@ def write(record: FitRecord, model: Model | None, path: str | PathLike[str]) -> 
     content = _encode(record, model)
     if len(content) + _SEAL_BYTES > MAX_BYTES:
         raise CausalExemptError(
-            f"Cannot write {str(target)!r}: it would be over {MAX_BYTES:,} bytes. Merge equal rows "
-            "of the table, and fit it with counts=."
+            f"Cannot write {str(target)!r}: it would be over {MAX_BYTES:,} bytes. Save it without "
+            "its table."
         )
     try:
         write_whole(target, content, _seal(content))
@@ -55,35 +57,36 @@ def write(record: FitRecord, model: Model | None, path: str | PathLike[str]) -> 
         ) from None
 
 
-def read(path: str | PathLike[str], model: Model | None) -> tuple[FitRecord, Model | None]:
+def read(
+    path: str | PathLike[str], model: Model | None, data: Any = None, counts: str | None = None
+) -> tuple[FitRecord, Model | None]:
     """The record, with ``model`` if it is the one that was fitted, or else the file's own."""
     source = as_path(path, "fit.nc")
     shown = repr(str(source))
     record, sites = _decode(_verified(source, shown))
-    table = record.observations
-    if model is not None:
-        fault = _unknown_point(record, model)
-        if not fault:
-            model = with_learned(on_table(model, table.values, table.counts), record.points)
-            fault = _difference(record, sites or {}, model)
-        if fault:
-            raise CausalExemptError(
-                f"scm is not the model that {shown} was fitted with: {fault}. Pass that SCM, or "
-                "fit this one."
-            )
-        note = "This file was saved without its program, so only names and shapes were matched."
-        if sites is None and note not in record.notes:
-            record = replace(record, notes=(*record.notes, note))
-    elif record.recipe is not None:
-        from causalexempt.inference.graphs.mechanisms import model_from_recipe
-
-        model = model_from_recipe(record.recipe, table.values)
-        fault = _difference(record, sites or {}, model)
-        if fault:
-            raise CausalExemptError(
-                f"This release builds another model from {shown} than the one that was fitted: "
-                f"{fault}. Open it with the release that saved it, or fit the graph again."
-            )
+    complaint = f"scm is not the model that {shown} was fitted with"
+    advice = "Pass that SCM, or fit this one"
+    if model is None and record.recipe:
+        model = model_from_recipe(record.recipe, (record.totals or record.observations).whole)
+        complaint = f"This release builds another model from {shown} than the one that was fitted"
+        advice = "Open it with the release that saved it, or fit the graph again"
+    if model is None:
+        if data is not None:
+            raise CausalExemptError("data is read by the program's sites, so pass scm= too.")
+        return record, None
+    fault = _other_names(record, sites or {}, model)
+    if not fault:
+        if data is not None:
+            record = with_rows(record, model, data, counts)
+        check_inputs(record, model)
+        table = record.observations
+        model = with_learned(on_table(model, table.values, table.counts), record.points)
+        fault = _other_shapes(record, model) or _other_values(record, sites or {}, model)
+    if fault:
+        raise CausalExemptError(f"{complaint}: {fault}. {advice}.")
+    note = "This file was saved without its program, so only names and shapes were matched."
+    if sites is None and note not in record.notes:
+        record = replace(record, notes=(*record.notes, note))
     return record, model
 
 
@@ -136,10 +139,11 @@ def _encode(record: FitRecord, model: Model | None) -> bytes:
     groups = {
         "posterior": (record.parameters, DRAWS),
         "sample_stats": (record.statistics, DRAWS),
-        "observed_data": (record.observations.values, ("row",)),
-        "constant_data": ({"counts": record.observations.counts}, ("row",)),
         "point_estimates": (record.points, ()),
     }
+    if not record.totals:
+        groups["observed_data"] = (record.observations.values, ("row",))
+        groups["constant_data"] = ({"counts": record.observations.counts}, ("row",))
     datasets = {}
     variables = {}
     for group, (arrays, leading) in groups.items():
@@ -157,6 +161,7 @@ def _encode(record: FitRecord, model: Model | None) -> bytes:
         "unused": record.observations.unused,
         "diagnostics": asdict(record.diagnostics),
         "recipe": record.recipe,
+        "totals": record.totals and asdict(record.totals),
         "sites": _describe_sites(record, model) if model else None,
     }
     # JSON escapes all but ASCII, so any text survives. NumPy's scalars go in as plain numbers.
@@ -181,17 +186,25 @@ def _decode(content: bytes) -> tuple[FitRecord, dict[str, Any] | None]:
         }
     diagnostics = manifest["diagnostics"]
     diagnostics["problems"] = tuple(diagnostics["problems"])
-    counts = arrays["constant_data"]["counts"]
+    totals = None
+    if manifest.get("totals"):
+        totals = TableTotals(**manifest["totals"])
+        columns = {name: np.empty((0, len(means))) for name, means in totals.means.items()}
+        counts = np.empty(0)
+    else:
+        columns = arrays["observed_data"]
+        counts = arrays["constant_data"]["counts"]
     record = FitRecord(
         arrays["posterior"],
         arrays["sample_stats"],
-        Observations(arrays["observed_data"], counts, tuple(manifest["unused"])),
+        Observations(columns, counts, tuple(manifest["unused"])),
         Diagnostics(**diagnostics),
         manifest["method"],
         manifest["seed"],
         tuple(manifest["notes"]),
         manifest["recipe"],
         arrays.get("point_estimates", {}),
+        totals,
     )
     return record, manifest["sites"]
 
@@ -207,14 +220,16 @@ def _describe_sites(record: FitRecord, model: Model) -> dict[str, Any]:
     names = [name for name in model.sites if name in behind]
     structure = model.with_parameters(record.centre).structure
     noise = np.random.default_rng(0).standard_normal((structure.noise_size, _PEOPLE)).round(3)
-    return {
-        name: {
-            **_outline(model, name),
+    sites = {}
+    for name, values in structure.run(noise, {}, names).items():
+        # These people's inputs are rows of the table, which each one's values would give away.
+        if model.inputs and not record.observations:
+            values = values.mean(axis=0, keepdims=True)
+        sites[name] = _outline(model, name) | {
             "noise": noise[model.sites[name].rows].tolist(),
             "values": np.ma.masked_invalid(values).tolist(),
         }
-        for name, values in structure.run(noise, {}, names).items()
-    }
+    return sites
 
 
 def _outline(model: Model, name: str) -> dict[str, Any]:
@@ -226,35 +241,36 @@ def _outline(model: Model, name: str) -> dict[str, Any]:
     }
 
 
-def _unknown_point(record: FitRecord, model: Model) -> str | None:
+def _other_names(record: FitRecord, sites: dict[str, Any], model: Model) -> str | None:
+    """A saved name that the model lacks. This and the next two say how it is another model."""
     known = getattr(model.source, "snapshot", {})
     for name, point in record.points.items():
         if name not in known or known[name].shape != point.shape:
             return f"it has no pyro.param {name!r} of the shape {point.shape}"
-    return None
-
-
-def _difference(record: FitRecord, sites: dict[str, Any], model: Model) -> str | None:
-    """The first way in which ``model`` is not the one whose ``sites`` were saved, if any."""
-    for name, draws in record.parameters.items():
+    for name in record.parameters:
         if name not in model.structure.parameters:
             return f"it has no parameter {name!r}"
-        shape = tuple(model.structure.parameters[name].shape)
-        if shape != draws.shape[2:]:
-            return f"its parameter {name!r} has the shape {shape}, not {draws.shape[2:]}"
-    undrawn = [name for name in model.free_parameters if name not in record.parameters]
-    if undrawn:
-        return f"the file has no draws of {quoted(undrawn)}"
     for name in [*record.observations.values, *sites]:
         if name not in model.sites:
             return f"it has no site {name!r}"
+    if undrawn := [name for name in model.free_parameters if name not in record.parameters]:
+        return f"the file has no draws of {quoted(undrawn)}"
+    return None
+
+
+def _other_shapes(record: FitRecord, model: Model) -> str | None:
+    for name, draws in record.parameters.items():
+        shape = tuple(model.structure.parameters[name].shape)
+        if shape != draws.shape[2:]:
+            return f"its parameter {name!r} has the shape {shape}, not {draws.shape[2:]}"
     for name, cells in record.observations.values.items():
         size = model.sites[name].size
         if size != cells.shape[1]:
             return f"its site {name!r} holds {size} numbers, not {cells.shape[1]}"
-    if not sites:
-        return None
+    return None
 
+
+def _other_values(record: FitRecord, sites: dict[str, Any], model: Model) -> str | None:
     noise = np.zeros((model.structure.noise_size, _PEOPLE))
     expected = {name: np.array(saved["values"], float) for name, saved in sites.items()}
     held = {}
@@ -265,7 +281,7 @@ def _difference(record: FitRecord, sites: dict[str, Any], model: Model) -> str |
         site = model.sites[name]
         if len(noise[site.rows]) == len(saved["noise"]):
             noise[site.rows] = np.reshape(saved["noise"], (-1, _PEOPLE))
-        elif site.levels:
+        elif site.levels and len(expected[name]) > 1:
             # Another coupling takes other noise, and fits the same data equally well.
             held[name] = expected[name]
     try:
@@ -273,9 +289,11 @@ def _difference(record: FitRecord, sites: dict[str, Any], model: Model) -> str |
     except InvalidWorldError as error:
         return f"it cannot run on the saved parameters ({error})"
     for name, value in values.items():
+        if len(expected[name]) == 1:
+            value = value.mean(axis=0)
         finite = np.where(np.isfinite(value), value, np.nan)
         # This allows for a program that computes in single precision.
-        margin = 1e-5 * abs(np.nan_to_num(expected[name])).max()
+        margin = 1e-5 * np.nan_to_num(abs(values[name]), posinf=0).max()
         if not np.allclose(finite, expected[name], rtol=0, atol=margin, equal_nan=True):
             return f"its site {name!r} gives other values from the same parameters and noise"
     return None

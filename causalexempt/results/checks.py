@@ -15,6 +15,12 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _SHOWN = 5
+_SAVED = {
+    "rejected": "Rejected when the fit was saved: {people} contradict the model. An audit of this "
+    "model may not describe them.",
+    "passed": "Passed when the fit was saved: {people} do not contradict the model. That does not "
+    "prove it: others, with other counterfactuals, may fit as well.",
+}
 _KINDS = {
     "distribution": "each column, by group",
     "dependence": "pairs of columns, by group",
@@ -86,7 +92,8 @@ class ModelCheck(Result):
     level : float
         The size of the whole test, 0.05.
     findings : tuple of Finding
-        Every comparison, the rejected ones first and by size of effect.
+        Every comparison, the rejected ones first and by size of effect. A verdict that was saved
+        without its table has none.
     people, simulated : int
         How many people were checked, and how many were drawn from the model to compare with.
     """
@@ -126,6 +133,8 @@ class ModelCheck(Result):
     def headline(self) -> str:
         """:meta private:"""
         people = f"these {self.people:,} people"
+        if self.verdict in _SAVED and not self.findings:
+            return _SAVED[self.verdict].format(people=people)
         if self.rejected:
             misfits = self._with_verdict("rejected")
             is_small = all(abs(misfit.effect) < misfit.tolerance for misfit in misfits)
@@ -170,7 +179,7 @@ class ModelCheck(Result):
             ("people", "simulated", "level"),
             titles_text=False,
             finding=[self.headline],
-            sections=[Section("The figures", blocks, [chart])],
+            sections=[Section("The figures", blocks, [chart])] if self.findings else [],
         )
 
     def _with_verdict(self, verdict: str) -> list[Finding]:

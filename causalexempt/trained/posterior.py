@@ -48,7 +48,7 @@ def fit_posterior(table: ModelTable, model: Any, wanted: ScoreChoice, mechanisms
     rows = plan.observations
     tried = rows.take(np.random.default_rng(0).integers(len(rows), size=_TRIED_ROWS))
     unfitted = attach_predictor(
-        build(plan.recipe, rows.values), model, table.features, wanted, tried.values
+        build(plan.recipe, rows.whole), model, table.features, wanted, tried.values
     )
     return Posterior(_fit_chain(plan, unfitted, grouped.seed), unfitted)
 

@@ -3,6 +3,8 @@ import json
 import pytest
 from scipy import stats
 
+import causalexempt as ce
+
 # Women are hired at 20% and men at 60%, whatever their skill. For the 40% whose noise lies between,
 # the decision gives sex away, and for the rest it says nothing: 0.4 bits, none of them exempt.
 ROWS = [
@@ -57,10 +59,16 @@ def test_edges_are_fitted_audited_saved_and_audited_again(run):
     assert result["non_exempt"] == pytest.approx(0.4, abs=0.005)
     assert any(note.startswith("'hired' is binary") for note in result["notes"])
     assert run(*saved, *FEW)[1] == fitted
+    assert run(*saved, "--data", "t.csv", "--counts", "n", *FEW)[1] == fitted
+    assert "8 people, not 20,000" in run(*saved, "--data", "t.csv")[2]
+    assert "observed_data" not in ce.load("fit.nc").to_arviz()
 
 
 def test_a_program_is_fitted_and_its_saved_fit_needs_it_again(run):
-    _, fitted, _ = run("audit", "mine.py", "--data", "t.csv", "--save", "fit.nc", *FEW)
+    _, fitted, _ = run(
+        "audit", "mine.py", "--data", "t.csv", "--save", "fit.nc", "--save-data", *FEW
+    )
+    assert ce.load("fit.nc").to_arviz().constant_data["counts"].sum() == 20_000
     saved = "audit", "mine.py", "--posterior", "fit.nc"
     _, out, _ = run(*saved, "--num-draws", 100, "--json")
     result = json.loads(out)
@@ -87,7 +95,8 @@ def test_a_program_is_fitted_and_its_saved_fit_needs_it_again(run):
         (["berkeley", "--data", "t.csv"], "no column 'Gender'"),
         (["g.txt", "--data", "t.csv"], "needs --data, --protected and --output"),
         (["none.txt"], "no file 'none.txt'"),
-        (["fit.nc", "--data", "t.csv"], "fitted already"),
+        (["fit.nc", "--data", "t.csv", "--fit-method", "svi"], "fitted already"),
+        ([*GRAPH, "--save-data"], "--save-data: this is for use with --save"),
         ([*GRAPH, "--save", "t.csv"], "ends in .nc"),
         ([*GRAPH, "--critical", "skil"], "Did you mean 'skill'"),
         ([*GRAPH, "--mechanism", "skill=low,top"], "has 'high', which"),

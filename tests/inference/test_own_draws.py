@@ -12,6 +12,7 @@ import torch
 from matplotlib import pyplot
 from pyro.infer import MCMC, NUTS, SVI, Predictive, Trace_ELBO
 from pyro.infer.autoguide import AutoMultivariateNormal
+from pyro.nn import PyroModule, PyroParam
 from scipy import stats
 from torch import nn
 
@@ -171,6 +172,23 @@ def test_a_parameter_is_learned_by_maximum_likelihood(tmp_path):
     assert "maximum likelihood" in repr(posterior)
     with pytest.raises(ce.CausalExemptError, match="Did you mean 'slope'"):
         ce.fit(scm, TABLE, learn="slop")
+
+
+class Bounded(PyroModule):
+    def __init__(self):
+        super().__init__()
+        self.slope = PyroParam(torch.tensor(0.5), dist.constraints.unit_interval)
+
+    def forward(self, years, pay=None):
+        with pyro.plate("data", len(years)):
+            pyro.sample("pay", dist.Normal(self.slope * years, 1.0), obs=pay)
+
+
+def test_a_learned_pyro_param_keeps_its_constraint():
+    # Least squares gives a slope of 3, so the likelihood is highest at the upper bound.
+    table = TABLE[["years"]].assign(pay=3 * TABLE.years)
+    posterior = ce.fit(ce.SCM(Bounded(), inputs=table), table, learn=True)
+    assert 0.999 < posterior.point_estimates["slope"] <= 1
 
 
 @pytest.mark.parametrize("registered", [False, True])

@@ -91,7 +91,7 @@ def test_a_file_of_format_1_opens_in_every_release(model):
 
 def test_xarray_opens_the_file(path):
     with xr.open_datatree(path, engine="h5netcdf") as tree:
-        assert tree.attrs["causalexempt_format"] == 2
+        assert tree.attrs["causalexempt_format"] == 3
         assert tree["posterior"]["scale"].sel(chain=1, draw=2) == 1.7
         assert tree["sample_stats"]["diverging"].dtype == bool
 
@@ -145,8 +145,8 @@ def test_any_changed_byte_or_lost_tail_is_caught(path):
 
 def test_a_newer_file_asks_for_an_upgrade(path):
     with h5py.File(path, "r+") as file:
-        file.attrs["causalexempt_format"] = 3
-    with pytest.raises(ce.CausalExemptError, match=r"format 3.*Upgrade"):
+        file.attrs["causalexempt_format"] = 4
+    with pytest.raises(ce.CausalExemptError, match=r"format 4.*Upgrade"):
         storage.read(path, None)
 
 
@@ -193,7 +193,7 @@ def test_a_fitted_graph_comes_back_whole(tmp_path):
         "n": [300, 100, 150, 250],
     }
     posterior = ce.fit_graph([("a/b", ODD)], table, protected="a/b", output=ODD, counts="n")
-    posterior.save(tmp_path / "graph.nc")
+    posterior.save(tmp_path / "graph.nc", data=True)
     loaded = ce.load(tmp_path / "graph.nc")
     assert loaded.draws.identical(posterior.draws)
     assert loaded.scm.sample(50).equals(posterior.scm.sample(50))

@@ -149,7 +149,7 @@ class TwinContrast:
 
 
 def _sizes(groups: Groups, draws: Draws) -> np.ndarray | None:
-    table = draws.record and draws.record.observations
+    table = draws.record and draws.record.census
     if not table:
         return None
     places = groups.places(table.values)

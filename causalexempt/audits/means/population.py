@@ -165,7 +165,7 @@ class Population:
             return Means(values[..., None], errors, "sampled", self.draws)
 
         # Simulating more people than the fitted table has would add little to a draw's accuracy.
-        fitted = int(record.observations.counts.sum()) or people
+        fitted = record.people or people
         enough = floor_power_of_two(max(fitted, _FEWEST_IN_A_DRAW))
         people = min(people, self._people(statistic, _RUNS_IN_A_DRAW), enough)
         # Where few people count, each draw needs more. A power of 2 keeps the points even.

@@ -90,6 +90,7 @@ def audit_model(
         Path | None, Flag("FILE", "Write each person's change, as .csv or .xlsx.")
     ] = None,
     save: options.Save = None,
+    save_data: options.SaveData = False,
     mechanism: options.Mechanisms = None,
     outputs: OutputOptions,
 ) -> None:
@@ -106,6 +107,8 @@ def audit_model(
         checked_assumptions(**loosened)
     if save:
         check_destination(save, "--save", (".nc",))
+    elif save_data:
+        raise CausalExemptError("--save-data: this is for use with --save. Leave it out.")
     elif mechanism:
         warn("--mechanism shapes only the causal model that --save fits, and not the audit.")
     if sample.group_probabilities and (loosened or affected or save):
@@ -155,7 +158,7 @@ def audit_model(
             if loosened:
                 further["sensitivity"] = result.sensitivity(**loosened)
             if save:
-                result.posterior.save(save)
+                result.posterior.save(save, save_data)
         except (CausalExemptError, KeyboardInterrupt) as error:
             # The audit is not lost if what follows from it is refused or interrupted.
             refusal = error

@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from causalexempt.errors import quoted
+from causalexempt.errors import CausalExemptError, quoted
 from causalexempt.estimates.intervals import LEVEL
 from causalexempt.inference.checks.comparisons import (
     UNTESTED,
@@ -28,10 +28,19 @@ _TOLERANCES = {"distribution": 0.1, "latent": 0.1, "independence": 0.1, "depende
 _WORST_FIRST = ("rejected", "inconclusive", "passed")
 
 
-def run_checks(
-    record: FitRecord, model: Model, observations: Observations, seed: int
+def check_fit(
+    record: FitRecord, model: Model, seed: int, observations: Observations | None = None
 ) -> ModelCheck:
-    """Compare the people in ``observations`` with ``model``, which is at the posterior mean."""
+    """Compare some people, by default those fitted, with ``model`` at the posterior mean."""
+    if observations is None and record.totals and record.totals.check:
+        note = (
+            "This verdict was saved with the fit. For its findings, use ce.load(path, data=table)."
+        )
+        return ModelCheck(**record.totals.check, findings=(), notes=(note,))
+    record.require_rows("A new check")
+    observations = observations or record.observations
+    if not observations:
+        raise CausalExemptError("These draws came with no table. Pass one: check(data).")
     samples = CheckedSamples(record, model, observations, seed)
     discrepancies = [*distributions(samples), *correlations(samples), *latent_gaps(samples)]
     # Weighted Bonferroni: the level is split among kinds, then comparisons, then their numbers. So

@@ -76,9 +76,10 @@ def to_arviz(
     groups: dict[str, Any] = {
         "posterior": named_dataset(record.parameters),
         "sample_stats": named_dataset(known),
-        "observed_data": named_dataset(_columns(table.values), ("row",)),
-        "constant_data": named_dataset({"counts": table.counts}, ("row",)),
     }
+    if table:
+        groups["observed_data"] = named_dataset(_columns(table.values), ("row",))
+        groups["constant_data"] = named_dataset({"counts": table.counts}, ("row",))
     groups["posterior"].attrs.update(inference_library="causalexempt", method=record.method)
     obstacle = _obstacle(record, model, pointwise)
     if obstacle and pointwise:
@@ -103,7 +104,7 @@ def _obstacle(record: FitRecord, model: Model | None, pointwise: bool | None) ->
     if model is None:
         return "the posterior was loaded without its program; use ce.load(path, scm=scm)"
     if not len(table):
-        return "the draws came with no table; pass data= to Posterior.from_draws"
+        return "the draws came with no table; pass data= to ce.load or Posterior.from_draws"
     cells = prod(record.shape) * (
         int(table.counts.sum()) + sum(map(np.size, table.values.values()))
     )

@@ -11,6 +11,7 @@ import torch
 from pyro.ops.stats import effective_sample_size, gelman_rubin
 from scipy.special import ndtri
 
+from causalexempt.errors import CausalExemptError
 from causalexempt.estimates.intervals import Simulated
 from causalexempt.inference.likelihood.observations import Observations
 from causalexempt.results.diagnostics import Diagnostics
@@ -22,6 +23,30 @@ MAX_R_HAT = 1.01
 MIN_ESS = 400
 #: Pyro's R-hat needs two draws in each half of a chain. This leaves four.
 FEWEST_DRAWS = 8
+
+
+@dataclass(frozen=True)
+class TableTotals:
+    """What a saved fit keeps in place of its rows, as data that JSON can hold.
+
+    Attributes
+    ----------
+    means, whole
+        As ``Observations`` has them.
+    groups, sizes
+        The protected values of each group, and how many people it has.
+    overlaps
+        Some sets of confounders, each followed by its ``overlap``.
+    check
+        The verdict of ``check()``, without its findings, which describe small groups too.
+    """
+
+    means: dict[str, list[float]]
+    whole: list[str]
+    groups: dict[str, list]
+    sizes: list[float]
+    overlaps: list[list]
+    check: dict[str, Any] | None
 
 
 @dataclass(frozen=True)
@@ -38,6 +63,8 @@ class FitRecord:
         For ``fit_graph``, plain data from which its program can be built again.
     points
         The point estimate of each ``pyro.param`` that was learned.
+    totals
+        For a fit that was saved without its rows. ``observations`` then has only empty columns.
     """
 
     parameters: Values
@@ -49,6 +76,26 @@ class FitRecord:
     notes: tuple[str, ...] = ()
     recipe: Mapping[str, Any] | None = None
     points: Values = field(default_factory=dict)
+    totals: TableTotals | None = None
+
+    @property
+    def census(self) -> Observations:
+        """A table that has at least the protected columns of the one that was fitted."""
+        if self.totals is None:
+            return self.observations
+        groups = {name: np.array(cells) for name, cells in self.totals.groups.items()}
+        return Observations(groups, np.array(self.totals.sizes))
+
+    @property
+    def people(self) -> int:
+        return int(self.census.counts.sum())
+
+    def require_rows(self, purpose: str) -> None:
+        if self.totals:
+            raise CausalExemptError(
+                f"{purpose} needs the table that was fitted, and this fit was saved without it. "
+                "Give it with ce.load(path, data=table), or with --data."
+            )
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -85,7 +132,7 @@ def summarise(record: FitRecord) -> FitSummary:
         diagnostics=record.diagnostics,
         converged=record.diagnostics.converged,
         method=record.method,
-        people=int(record.observations.counts.sum()),
+        people=record.people,
         chains=record.shape[0],
         draws=record.shape[1],
         notes=record.notes,

@@ -8,9 +8,11 @@ from typing import Any, Self
 
 import numpy as np
 import torch
+from scipy.ndimage import uniform_filter1d
 from scipy.special import logit
 from torch import Tensor
 
+from causalexempt.inference.likelihood.observations import FEWEST_NAMED
 from causalexempt.scm.structure.structural import Tensors
 
 # Harrell's quantiles for the five knots of a restricted cubic spline.
@@ -114,9 +116,14 @@ class EncodedVariable:
         if len(numbers) < 3:
             return variable
         numbers = (numbers - centre) / scale
-        knots = np.unique(numbers[np.searchsorted(shares.cumsum(), _KNOTS)])
-        if len(knots) < 3 or len(numbers) <= len(_KNOTS):
-            knots = np.unique(np.quantile(numbers, _KNOTS, method="inverted_cdf"))
+        places = np.unique(np.searchsorted(shares.cumsum(), _KNOTS))
+        if len(places) < 3 or len(numbers) <= len(_KNOTS):
+            places = np.unique(np.quantile(range(len(numbers)), _KNOTS, method="inverted_cdf"))
+        # Knots are saved, so one at a value that few people have moves to its neighbours' mean.
+        public = (shares * people.sum() >= FEWEST_NAMED) | bool(self.levels)
+        knots = np.unique(
+            np.where(public, numbers, uniform_filter1d(numbers, FEWEST_NAMED))[places]
+        )
         basis = _spline(as_tensor(numbers)[:, None], as_tensor(knots)).numpy()
         # Curves that are orthonormal to each other and to the line suit independent priors.
         triangle = np.linalg.qr(basis * np.sqrt(shares)[:, None], mode="r")

@@ -65,6 +65,9 @@ def read_variable(
                 f"{kind} values. Cut it into bands first, as pandas.cut does."
             )
         _check_numbers(name, counts.index, kind)
+        if "categories" in dtype and kind != "count":
+            # Its categories are people's own numbers, and simulated people have others.
+            dtype = dtype["categories"]["dtype"]
         variable = EncodedVariable(name, kind, dtype=dtype)
         values = column.numbers()
     else:

@@ -1,6 +1,6 @@
 """The mechanisms that a recipe describes. Parameters are in standard units, as priors need."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -36,7 +36,6 @@ from causalexempt.scm.couplings.families import Deterministic
 from causalexempt.scm.roles.building import from_mechanisms
 from causalexempt.scm.roles.model import Model
 from causalexempt.scm.structure.structural import Mechanism, Tensors
-from causalexempt.scm.values.sites import Values
 from causalexempt.tables.dtypes import dtype_from_data
 
 # Something of a column's distribution, given its parents and parameters by name.
@@ -52,10 +51,10 @@ _LIMITS = {"positive": (1e-300, np.inf), "zero-inflated": (0.0, np.inf), "share"
 _COUPLINGS = {"categorical": "gumbel", "ordered": "monotone"}
 
 
-def model_from_recipe(recipe: Mapping[str, Any], values: Values) -> Model:
+def model_from_recipe(recipe: Mapping[str, Any], whole: Collection[str]) -> Model:
     """The unfitted model of a recipe that was kept as plain data."""
     try:
-        return build(Recipe.from_data(recipe), values)
+        return build(Recipe.from_data(recipe), whole)
     except CausalExemptError:
         raise
     except (LookupError, TypeError, ValueError) as error:
@@ -64,8 +63,8 @@ def model_from_recipe(recipe: Mapping[str, Any], values: Values) -> Model:
         ) from None
 
 
-def build(recipe: Recipe, values: Values) -> Model:
-    """``values`` are the table's. A feature that it holds in whole numbers is shown in them too."""
+def build(recipe: Recipe, whole: Collection[str]) -> Model:
+    """A feature that the table holds in ``whole`` numbers is shown in them too."""
     output = recipe.output
     features = None
     scores = []
@@ -95,7 +94,7 @@ def build(recipe: Recipe, values: Values) -> Model:
         if variable.kind in _COUPLINGS:
             couplings[name] = _COUPLINGS[variable.kind]
         least = None
-        if name in values and name != recipe.output and not (values[name] % 1 > 0).any():
+        if name in whole and name != recipe.output:
             least = _least_whole(variable.kind, dtypes.get(name))
         ranges[name] = (least, _LIMITS.get(variable.kind, (-np.inf, np.inf)))
     model = from_mechanisms(mechanisms + scores, recipe.protected, couplings, ranges, {})

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy
 
 from causalexempt.errors import (
     CausalExemptError,
@@ -138,6 +139,10 @@ class GraphPlan:
         self._check_size()
         for name in columns:
             self._check_has_noise(name)
+        # In a table too small for any curve, knots would say too much of its rows.
+        curved = {name for form in recipe.mechanisms.values() for name in form.curves}
+        for name in recipe.variables.keys() - curved:
+            recipe.variables[name] = replace(recipe.variables[name], knots=(), mix=())
 
     def _add_column(self, name: str, cells: pd.Series, spec: MechanismSpec) -> None:
         if self.is_chain and spec.kind is None and self._has_free_shares(cells):
@@ -157,7 +162,10 @@ class GraphPlan:
             blank_name = unused_name(f"{name} is missing", [*self.parents, *self.values])
             blank = EncodedVariable(blank_name, "binary", [False, True])
             self._add(blank.calibrated(gaps, self.people), gaps.astype(float), causes, spec, False)
-            fill = np.quantile(values[~gaps], 0.5, method="lower")
+            # The mean of the middle fifth is as central as the median, and is nobody's own cell.
+            fill = scipy.stats.trim_mean(values[~gaps], 0.4)
+            if not (values % 1 > 0).any():
+                fill = fill.round()
             variable = replace(variable, blank=blank_name, fill=float(fill))
         self._add(variable, values, causes, spec, spiked)
         self.notes += notes

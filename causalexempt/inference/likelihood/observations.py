@@ -14,10 +14,13 @@ from causalexempt.scm.counterfactuals.evidence import column_sites, read_evidenc
 from causalexempt.scm.programs.execution import PyroProgram
 from causalexempt.scm.roles.model import Model
 from causalexempt.scm.values.encoding import as_array
+from causalexempt.scm.values.rounding import row_codes
 from causalexempt.scm.values.sites import Values, take
 from causalexempt.tables.source import as_frame, named_columns
 
 MAX_ROWS = 2**22
+#: A saved figure should rest on as many people as an audit's ``min_group`` asks by default.
+FEWEST_NAMED = 5
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,26 @@ class Observations:
         """The values, but missing in the rows that stand for nobody."""
         somebody = self.counts[:, None] > 0
         return {name: np.where(somebody, cells, np.nan) for name, cells in self.values.items()}
+
+    @property
+    def means(self) -> dict[str, list[float]]:
+        """Of each site's components, with 0 for a missing cell."""
+        shares = self.counts / self.counts.sum()
+        return {name: (shares @ np.nan_to_num(self.values[name])).tolist() for name in self.values}
+
+    @property
+    def whole(self) -> list[str]:
+        """The sites that hold only whole numbers."""
+        return [name for name, cells in self.values.items() if not (cells % 1 > 0).any()]
+
+    def tally(self, sites: Collection[str]) -> "Observations":
+        """A row for each combination of values that people have in any columns of these sites."""
+        columns = {name: cells for name, cells in self.values.items() if name in sites}
+        rows = np.hstack([self.counts[:, None] > 0, *columns.values()])
+        kind, _ = row_codes(np.nan_to_num(rows, nan=-np.inf))
+        _, first = np.unique(kind, return_index=True)
+        tallied = Observations(take(columns, first), np.bincount(kind, self.counts))
+        return tallied.take(tallied.counts > 0)
 
     def take(self, rows: np.ndarray) -> "Observations":
         return Observations(take(self.values, rows), self.counts[rows], self.unused)

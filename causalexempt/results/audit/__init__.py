@@ -195,9 +195,11 @@ class PosteriorAudit(OverDraws, Audit):
         summary: list[Block] = [part.headline for part in (self.fit, self.check) if part]
         doubt = ""
         if self.check and self.check.rejected:
-            worst = self.check.findings[0]
-            doubt = (
-                f"The data reject the fitted causal model: its worst misfit is "
-                f"{abs(worst.effect):.2f} in a share or a correlation, for {listed(worst.subject)}."
-            )
+            doubt = "The data reject the fitted causal model"
+            for worst in self.check.findings[:1]:
+                doubt += (
+                    f": its worst misfit is {abs(worst.effect):.2f} in a share or a correlation, "
+                    f"for {listed(worst.subject)}"
+                )
+            doubt += "."
         return summary, doubt, " The data can refute a fitted model but never prove it."

@@ -208,8 +208,9 @@ class _SiteHandler(ParamHandler):
         if not self.program.learning:
             return start
         if name not in self.learned:
+            # As in Pyro, the store's constraint prevails. A PyroParam states its own only there.
             known = self.stored["constraints"] | pyro.get_param_store().get_state()["constraints"]
-            constraint = msg["kwargs"].get("constraint", known.get(name, dist.constraints.real))
+            constraint = known.get(name, msg["kwargs"].get("constraint", dist.constraints.real))
             prior = FlatPrior(start, constraint)
             self.learned[name] = self.parameter(SampleStatement(name, prior))
         return self.learned[name]

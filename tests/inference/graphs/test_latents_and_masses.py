@@ -74,7 +74,7 @@ def test_columns_with_a_mass_at_an_end(tmp_path):
     table["y"] = rng.random(1500) < expit((table.gains > 5000) - table.used)
     table.loc[:40, "gains"] = np.nan
     edges = [("z", "gains"), ("z", "used"), ("gains", "y"), ("used", "y")]
-    ce.fit_graph(edges, table, protected="z", output="y").save(tmp_path / "fit.nc")
+    ce.fit_graph(edges, table, protected="z", output="y").save(tmp_path / "fit.nc", data=True)
     posterior = ce.load(tmp_path / "fit.nc")
     assert {"'gains' is zero-inflated", "'used' is a share"} <= {
         own.split(":")[0] for own in posterior.notes
