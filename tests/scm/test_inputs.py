@@ -126,7 +126,7 @@ def test_a_fit_reads_its_own_table_and_saves_it(tmp_path):
     assert posterior.flip_probability(table.head(9)).flip_probability.between(0, 1).all()
     assert ce.audit(posterior, critical="school", num_draws=16, tol=0.03).non_exempt > 0.1
     posterior.save(tmp_path / "fit.nc")
-    assert ce.effect(ce.load(tmp_path / "fit.nc", scm), **asked).value == found.value
+    assert ce.effect(ce.load(tmp_path / "fit.nc", scm, data=table), **asked).value == found.value
 
 
 def sorting(female, years):
