@@ -12,11 +12,7 @@ from sklearn.base import clone, is_regressor
 from sklearn.utils.multiclass import type_of_target
 
 from causalexempt.alternatives import measures, people
-from causalexempt.alternatives.gaps import (
-    GapEstimator,
-    SearchTable,
-    label_outcome,
-)
+from causalexempt.alternatives.gaps import GapEstimator, SearchTable, label_outcome
 from causalexempt.alternatives.recipes import (
     CandidateRecipe,
     check_estimator,
@@ -26,7 +22,6 @@ from causalexempt.alternatives.recipes import (
 from causalexempt.alternatives.scores import Scorer
 from causalexempt.alternatives.search import Search
 from causalexempt.alternatives.trials import Trials
-from causalexempt.contrasts.grouped import weightless_note
 from causalexempt.errors import (
     CausalExemptError,
     as_list,
@@ -74,6 +69,7 @@ def search_alternatives(
     sample_weight: Any = None,
     held_out: Any = None,
     features: str | Iterable[str] | None = None,
+    missing: str = "error",
     time_limit: float | None = None,
 ) -> Frontier:
     """Look for a model that scores about as well as yours, with a smaller unexplained gap.
@@ -137,6 +133,9 @@ def search_alternatives(
         Who is held out, in place of a random ``test_size``.
     features : str or list of str, optional
         The columns of X that the estimator takes. By default those of its training, or else all.
+    missing : {"error", "drop", "level"}, default="error"
+        Whether people with no group are refused, are left out of the search, or are a group of
+        their own. A missing feature is always a value like any other.
     time_limit : float, optional
         Seconds after which no more candidates are trained. Those that are left out are listed in
         ``failures``. The baseline is always trained, and the gaps of those that were are measured.
@@ -173,8 +172,13 @@ def search_alternatives(
     end = deadline_in(time_limit)
     frame = _checked_frame(X)
     protected = aligned.group_columns(sensitive_features)
-    beside = {"sample_weight": sample_weight, "held_out": held_out}
-    aligned.check_aligned(X=X, y=y, sensitive_features=sensitive_features, **beside)
+    aligned.check_aligned(
+        X=X,
+        y=y,
+        sensitive_features=sensitive_features,
+        sample_weight=sample_weight,
+        held_out=held_out,
+    )
     columns = {str(name): name for name in frame}
     critical = as_names(critical, "critical")
     check_known(critical, list(columns), kind="column", argument="critical")
@@ -213,19 +217,16 @@ def search_alternatives(
     selection_rate = people.checked_rate(selection_rate, classes)
     if selection_rate is not None and favourable is None:
         raise CausalExemptError(f"selection_rate needs the good class: {option('favourable')}.")
-    groups = aligned.group_codes(protected)
-    counted = np.arange(len(frame)) if weights is None else np.flatnonzero(weights)
+    table = SearchTable(frame, protected, label, weights, critical, reference, missing, seed)
+    counted = table.counted
     train, test = (rows[np.isin(rows, counted)] for rows in parts)
     if not (len(train) and len(test)):
-        raise CausalExemptError("sample_weight is 0 for all who are trained on, or held out.")
-    table = SearchTable(frame, protected, label, weights, critical, reference, seed)
+        raise CausalExemptError("All who are trained on, or held out, lack a group or a weight.")
     grouped = table.grouped(counted)
-    table.options["reference"] = grouped.groups[grouped.reference]
+    groups = np.zeros(len(frame), int)
+    groups[counted] = grouped.z
     outcome = label_outcome(grouped, y[counted], classes, favourable)
     assert outcome.scale
-    notes = [*grouped.cells.notes, *outcome.notes]
-    if len(counted) < len(frame):
-        notes.append(weightless_note(len(frame) - len(counted)))
     labelled = people.LabelledPeople(
         frame=frame,
         y=y,
@@ -244,11 +245,11 @@ def search_alternatives(
         auditor=auditor,
         training=GapEstimator(grouped, outcome, np.searchsorted(counted, train)),
         reporting=GapEstimator(grouped, outcome, np.searchsorted(counted, test)),
-        copies=people.copies_of_group(frame, protected, groups),
+        copies=people.copies_of_group(frame.iloc[counted], protected.iloc[counted], grouped.z),
         measure=measure,
         n_jobs=n_jobs,
         end=end,
-        notes=notes,
+        notes=[*table.notes, *grouped.cells.notes],
     )
     recipes += _given(candidates, taken, columns, search.failures)
     tried = search.conduct(baseline, recipes, shares)

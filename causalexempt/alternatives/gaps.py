@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from causalexempt.contrasts.balancing.comparisons import GroupComparison
+from causalexempt.contrasts.balancing.comparisons import Comparisons
+from causalexempt.contrasts.frames.findings import check_spread
 from causalexempt.contrasts.grouped import GroupedTable, Roles, read_grouped
 from causalexempt.contrasts.outcomes import Outcome
 from causalexempt.contrasts.sample import LinearEstimate
@@ -25,8 +26,10 @@ class SearchTable:
 
     Attributes
     ----------
+    counted, notes
+        The rows of the people who take part, and what is to be said of the others.
     options
-        Those of ``audit_data``. A model may take a missing value, so it is a level.
+        Those of ``audit_data`` for such rows. A model may take a missing value, so it is a level.
     """
 
     def __init__(
@@ -37,10 +40,10 @@ class SearchTable:
         weights: np.ndarray | None,
         critical: tuple[str, ...],
         reference: Any,
+        missing: str,
         seed: int,
     ) -> None:
         self.table = table = frame.rename(columns=str).reset_index(drop=True)
-        self.options = {"missing": "level", "reference": reference, "seed": seed}
 
         def added(name: Any, default: str, values: Any) -> str:
             if not isinstance(name, str):
@@ -56,8 +59,15 @@ class SearchTable:
             protected=tuple(added(name, "group", cells.array) for name, cells in protected.items()),
             output=(added(label.name, "y", label.array),),
             critical=critical,
-            weights=None if weights is None else added(None, "weight", weights),
+            weights=None if weights is None else added(None, "sample_weight", weights),
         )
+        of_groups = replace(self.roles, output=(), critical=())
+        known = read_grouped(table, of_groups, merge=False, reference=reference, missing=missing)
+        check_spread(known)
+        self.counted = known.cells.origin
+        self.notes = known.cells.notes
+        reference = known.groups[known.reference]
+        self.options = {"missing": "level", "reference": reference, "seed": seed}
 
     def unused(self, name: str) -> str:
         """A table's columns must differ by more than case."""
@@ -66,15 +76,12 @@ class SearchTable:
     def grouped(
         self, rows: np.ndarray, features: Sequence[str] = (), **options: Any
     ) -> GroupedTable:
-        """Of those rows in their order. A column of places keeps equal rows apart."""
-        place = self.unused("place")
-        table = self.table.iloc[rows].assign(**{place: np.arange(len(rows))})
-        roles = replace(self.roles, features=(*features, place))
-        grouped = read_grouped(table, roles, **self.options | options)
+        """Of those rows, in their order."""
+        roles = replace(self.roles, features=tuple(features))
+        grouped = read_grouped(self.table.iloc[rows], roles, merge=False, **self.options | options)
         if len(grouped.groups) > MOST_LEARNED:
-            grouped = replace(grouped, strata="exact")
-        ordered = grouped.rows(np.argsort(grouped.cells.frame[place].to_numpy(int)))
-        return replace(ordered, roles=replace(roles, features=tuple(features)))
+            return replace(grouped, strata="exact")
+        return grouped
 
 
 def label_outcome(
@@ -86,7 +93,7 @@ def label_outcome(
         if favourable is not None:
             raise CausalExemptError("favourable names a class, and y is an amount. Leave it out.")
         outcome = grouped.outcome(name, None)
-        return replace(outcome, values=y, scale=Scale(f"predicted {name}"), notes=())
+        return replace(outcome, values=y, scale=Scale(f"predicted {name}"))
     outcome = grouped.outcome(name, favourable)
     if outcome.values is None or outcome.scale is None or not outcome.scale.counted:
         raise CausalExemptError(
@@ -95,25 +102,23 @@ def label_outcome(
         )
     if outcome.values.all():
         raise CausalExemptError("favourable names every class, so there can be no gap.")
-    return replace(outcome, scale=replace(outcome.scale, output=f"predicted {name}"), notes=())
+    return replace(outcome, scale=replace(outcome.scale, output=f"predicted {name}"))
 
 
 class GapEstimator:
     """For one part of the people. What it learns of their groups serves every candidate."""
 
     def __init__(self, grouped: GroupedTable, label: Outcome, rows: np.ndarray) -> None:
-        assert label.values is not None
         self.grouped = grouped.rows(rows)
-        self.label = replace(label, codes=label.codes[rows], values=label.values[rows])
+        self.label = label.rows(rows)
         self.adjustment = Adjustment(self.grouped, grouped.roles.critical, [self.label], splits=1)
 
-    def comparisons(self, outcomes: np.ndarray) -> dict[int, GroupComparison]:
-        return dict(comparisons(self.adjustment, outcomes))
+    def comparisons(self, outcomes: np.ndarray) -> Comparisons:
+        return comparisons(self.adjustment, outcomes)
 
     @cached_property
-    def of_label(self) -> dict[int, GroupComparison]:
-        assert self.label.values is not None
-        return self.comparisons(self.label.values)
+    def of_label(self) -> Comparisons:
+        return self.comparisons(self.label.numbers)
 
     def can_measure(self, group: int) -> bool:
         return group in self.of_label and bool(np.isfinite(self.of_label[group].unexplained.value))

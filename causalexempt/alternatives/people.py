@@ -87,8 +87,6 @@ def checked_weights(sample_weight: Any) -> np.ndarray | None:
     weights = np.asarray(sample_weight)
     if weights.ndim != 1 or weights.dtype.kind not in "iuf":
         raise CausalExemptError("sample_weight takes one number for each person.")
-    if bad := int((~np.isfinite(weights) | (weights < 0)).sum()):
-        raise CausalExemptError(f"sample_weight is missing, infinite or negative for {bad:,}.")
     return weights.astype(float)
 
 
@@ -109,13 +107,13 @@ def copies_of_group(frame: pd.DataFrame, protected: pd.DataFrame, groups: np.nda
 
     So does a column that gave its name to the groups and determines them, as age does its bands.
     """
-    partitions = [groups, *(_codes(column) for _, column in protected.items())]
+    partitions = {name: _codes(column) for name, column in protected.items()}
     copies = []
     for name, column in frame.items():
         codes = _codes(column)
-        is_named = isinstance(name, str) and name in protected
-        is_source = is_named and _determines(codes, _codes(protected[name]))
-        if is_source or any(_is_copy(codes, partition) for partition in partitions):
+        is_named = isinstance(name, str) and name in partitions
+        is_source = is_named and _determines(codes, partitions[name])
+        if is_source or any(_is_copy(codes, other) for other in (groups, *partitions.values())):
             copies.append(name)
     return copies
 
@@ -125,11 +123,9 @@ def _codes(column: pd.Series) -> np.ndarray:
 
 
 def _determines(codes: np.ndarray, other: np.ndarray) -> bool:
-    return bool(joint(codes, other).max() == codes.max())
+    return joint(codes, other).max() == codes.max()
 
 
 def _is_copy(codes: np.ndarray, groups: np.ndarray) -> bool:
-    """Both number their values in order of appearance. A dummy column is a copy of one group."""
-    if codes.max() != 1:
-        return bool(codes.any() and np.array_equal(codes, groups))
-    return _determines(groups, codes)
+    """A dummy column is a copy of one group."""
+    return codes.any() and codes.max() in (1, groups.max()) and _determines(groups, codes)

@@ -63,6 +63,8 @@ def _index_as_data(index: pd.Index, name: str) -> dict[str, Any]:
         ends = {end: _index_as_data(getattr(index, end), name) for end in ("left", "right")}
         return ends | {"closed": index.closed}
     cells = index
+    if isinstance(index, pd.PeriodIndex):
+        return {"dtype": {"name": str(index.dtype)}, "values": index.astype(str).tolist()}
     if index.dtype.kind in "mM":
         cells = index.astype(str)
     values = [float(cell) if isinstance(cell, Decimal) else cell for cell in cells.tolist()]

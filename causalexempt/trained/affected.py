@@ -71,8 +71,7 @@ def _of_strangers(
     """They join the table with no weight, so that the twins are fitted as they were."""
     table = audit.table
     audited = audit.cohort
-    rng = audited.rng("strangers")
-    people = people.assign(**{name: rng.random(len(people)) for name in table.noise})
+    people = table.with_noise(people, audited.rng("strangers"))
     columns = {name: CodedColumn.of(_stacked(table.frame[name], people[name])) for name in people}
     z = _groups_of(people, table)
     rows = len(audited) + np.arange(len(people))

@@ -47,7 +47,7 @@ class ModelAssessment:
     def __init__(self, whole: ModelTable, model: CountedModel, favourable: Any, plan: Plan) -> None:
         self.model = model
         self.plan = plan
-        self.table = table = whole.rows(*whole.grouped.subsample(plan.people, "people"))
+        self.table = table = whole.subsample(plan.people)
         self.cohort = cohort = Cohort.of(table)
         if plan.people == len(whole.frame):
             _check_comparable(cohort)
@@ -56,7 +56,7 @@ class ModelAssessment:
         # A model that fails on twins is refused before it has to score everyone.
         scorer.ask(MixedRows.borrowing(cohort, donors[:TRIED_TWINS, :1]))
         scorer.score_real_rows(cohort.everyone)
-        output = ModelOutput(model, cohort.grouped, scorer.real, favourable)
+        output = ModelOutput(model, table, scorer.real, favourable)
         self.scored = scored = ScoredCohort(cohort, scorer, output, donors)
 
         comparisons, slices = _compare(scored, cohort)

@@ -81,6 +81,7 @@ class Planner:
         # The rows that a unit of each part of a plan costs. Most parts need known groups.
         self._prices = {"steps": 1}
         self._members = 0
+        self._dropped_share = len(table.dropped) / count
         if table.protected:
             in_placebo = 2 * PLACEBOS * (groups - 1)
             self._prices |= {"in_bits": DRAWS * worlds, "doubted": 2, "in_placebo": in_placebo}
@@ -143,7 +144,8 @@ class Planner:
 
     def _main_cost(self, people: int, twins: int) -> int:
         coupled = min(people, self._members) * (twins + 2 * extra_twins(twins))
-        return TRIED_TWINS + people * (1 + twins) + coupled
+        dropped = int(people * self._dropped_share) + 2 * bool(self._dropped_share)
+        return TRIED_TWINS + people * (1 + twins) + coupled + dropped
 
     def _other_cost(self, plan: Plan) -> int:
         return sum(price * getattr(plan, name) for name, price in self._prices.items())

@@ -1,6 +1,7 @@
 """The model's scores and outcomes: of real people, and of twins made from several real rows."""
 
 from collections.abc import Hashable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from math import ceil
@@ -10,10 +11,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from causalexempt.contrasts.grouped import GroupedTable
 from causalexempt.contrasts.outcomes import band_names, read_outcome
 from causalexempt.errors import CausalExemptError, unused_name
-from causalexempt.estimates.contrast import Level, Names, as_level, level_name
+from causalexempt.estimates.contrast import Names, as_level, level_name
 from causalexempt.generators import borrowed_generators
 from causalexempt.predictors.trained import (
     Adapter,
@@ -28,6 +28,7 @@ from causalexempt.tables.columns import Kind
 from causalexempt.tables.numbers import Bands, merge_rounding
 from causalexempt.trained.cohort import Cohort
 from causalexempt.trained.features.formulas import Formula
+from causalexempt.trained.table import ModelTable
 from causalexempt.work import each, progress
 
 # A job is cut into about 16 batches, for any number of workers, within these limits on memory.
@@ -79,7 +80,7 @@ def by_column(sources: Sources) -> dict[str, np.ndarray]:
 
 
 class FailedRowError(CausalExemptError):
-    """The model raises on one row, so another way to call it may still work."""
+    """The model gives one row no output. Another way to call it, or other rows, may work."""
 
 
 class CountedModel:
@@ -163,26 +164,22 @@ class CountedModel:
                 advance(len(outputs))
         return np.concatenate(scores)
 
-    def possible_levels(self) -> list[Level]:
-        """The decisions that it can give, in their order."""
+    def levels(self, scores: np.ndarray) -> pd.Categorical:
+        """The decisions that these scores give, among all that the model can, in their order."""
         if self.cuts:
-            return [*Bands(self.cuts, "threshold").labels()]
+            bands = Bands(self.cuts, "threshold").labels()
+            return pd.Categorical.from_codes(np.searchsorted(self.cuts, scores), bands, True)
+        places, distinct = pd.factorize(scores)
+        known = [*self.adapter.labels, *self.codes]
         if self.dtype == bool:
-            return [False, True]
-        levels = dict.fromkeys(map(as_level, [*self.adapter.labels, *self.codes]))
-        return sorted(levels, key=lambda level: (isinstance(level, str), level))
-
-    def levels(self, scores: np.ndarray) -> tuple[list[Level], np.ndarray]:
-        """The decisions that these scores give, and each score's place among them."""
-        if self.cuts:
-            scores = np.searchsorted(self.cuts, scores)
-        distinct, places = np.unique(scores, return_inverse=True)
-        labels: list[Any] = list(self.codes)
-        if self.cuts or self.dtype == bool:
-            labels = self.possible_levels()
-        if labels:
-            return [as_level(labels[int(code)]) for code in distinct], places
-        return list(map(as_level, distinct.tolist())), places
+            known = [False, True]
+        if self.codes:
+            distinct = np.array([*self.codes], object)[distinct.astype(int)]
+        levels = dict.fromkeys(map(as_level, [*known, *distinct.tolist()]))
+        possible = sorted(levels, key=lambda level: (isinstance(level, str), level))
+        code_of = {level: code for code, level in enumerate(possible)}
+        codes = np.array([code_of[as_level(level)] for level in distinct.tolist()], int)
+        return pd.Categorical.from_codes(codes[places], pd.Index(possible, object))
 
 
 def _outputs(adapter: Adapter, people: pd.DataFrame, is_twin: bool = False) -> np.ndarray:
@@ -198,7 +195,7 @@ def _outputs(adapter: Adapter, people: pd.DataFrame, is_twin: bool = False) -> n
         if not unknown.any():
             return outputs
         cause = "It returns a missing or infinite value, which has no mean."
-        raise CausalExemptError(_failure_on(people[unknown.any(axis=1)], cause, is_twin))
+        raise FailedRowError(_failure_on(people[unknown.any(axis=1)], cause, is_twin))
     middle = len(people) // 2
     if not middle:
         cause = f"It raised {type(failure).__name__}: {cause_of(failure)}."
@@ -315,43 +312,70 @@ class ModelOutput:
     """
 
     def __init__(
-        self, model: CountedModel, grouped: GroupedTable, scores: np.ndarray, favourable: Any
+        self, model: CountedModel, table: ModelTable, scores: np.ndarray, favourable: Any
     ) -> None:
         self._model = model
-        cuts = model.cuts
+        self.notes: list[str] = []
+        grouped = table.grouped
+        cells = grouped.cells
+        # Only medians and selection rates count the people who were dropped.
+        of_dropped = pd.Series([], dtype=float)
+        if favourable is not None and cells.dropped:
+            of_dropped = self._of_dropped(table.dropped, cells.left_out)
+        everyone = np.append(scores, of_dropped)
+
         classes: list[Any] = [label for label in model.adapter.labels if isinstance(label, Real)]
-        is_label = cuts or model.codes or model.dtype == bool or np.isin(scores, classes).all()
-        possible: list[Level] | None = None
+        is_label = (
+            model.cuts or model.codes or model.dtype == bool or np.isin(scores, classes).all()
+        )
+        possible = None
         if is_label:
             kind: Kind = "labels"
-            possible = model.possible_levels()
-            levels, places = model.levels(scores)
-            codes = np.take([*map(possible.index, levels)], places)
-            column = pd.Categorical.from_codes(codes, pd.Index(possible, object), bool(cuts))
-            if cuts and favourable is not None:
-                favourable = band_names(favourable, list(map(str, possible)))
+            column = model.levels(everyone)
+            possible = column.categories.tolist()
+            if model.cuts and favourable is not None:
+                favourable = band_names(favourable, possible)
         else:
             kind = "numbers"
-            column = pd.Categorical(merge_rounding(scores))
+            column = pd.Categorical(merge_rounding(everyone))
             if np.isin(column.categories, [0, 1]).all():
                 possible = [0, 1]
-        cells = grouped.cells
         name = unused_name("prediction", cells.frame)
-        frame = cells.frame.assign(**{name: column.remove_unused_categories()})
-        cells = replace(cells, frame=frame, kinds={**cells.kinds, name: kind})
+        left_out = pd.Series(column[len(scores) :], of_dropped.index)
+        cells = replace(
+            cells,
+            frame=cells.frame.assign(**{name: column[: len(scores)].remove_unused_categories()}),
+            left_out=cells.left_out.assign(**{name: left_out}),
+            kinds={**cells.kinds, name: kind},
+        )
         self.grouped = replace(grouped, cells=cells, roles=replace(grouped.roles, output=(name,)))
-        self.outcome = read_outcome(cells, grouped.sample.mass, name, favourable, possible)
+        counted = replace(cells, people=grouped.counted)
+        self.outcome = read_outcome(counted, grouped.sample.mass, name, favourable, possible)
         if self.outcome.scale is None:
             raise CausalExemptError(self.outcome.no_mean)
         self.scale = self.outcome.scale
         self.is_mean = not is_label and (favourable is None or not self.scale.counted)
 
+    def _of_dropped(self, people: pd.DataFrame, left_out: pd.DataFrame) -> pd.Series:
+        """Their scores, but for those who lack something that the model cannot do without."""
+        scores = pd.Series(np.nan, left_out.index)
+        batches = np.arange(len(people)) // _SMALLEST_BATCH
+        alike = left_out.groupby([batches, *left_out.isna().to_numpy().T])
+        for rows in alike.indices.values():
+            with suppress(FailedRowError):
+                scores.iloc[rows] = self._model.scores([people.iloc[rows]], len(rows), False)
+        if scores.hasnans:
+            self.notes.append(
+                "The model fails on some who were dropped, so they are in no median or rate."
+            )
+        return scores.dropna()
+
     def values(self, scores: np.ndarray) -> np.ndarray:
         if self.is_mean:
             return scores
-        levels, places = self._model.levels(scores)
-        counted = np.array([level_name(level) in self.scale.counted for level in levels], float)
-        return counted[places].reshape(scores.shape)
+        levels = self._model.levels(scores.ravel())
+        counted = np.isin([*map(level_name, levels.categories)], self.scale.counted)
+        return 1.0 * counted[levels.codes].reshape(scores.shape)
 
     def decisions(self, scores: np.ndarray) -> np.ndarray:
         """Equal for equal decisions. Those of a real-valued score are its deciles."""

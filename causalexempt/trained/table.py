@@ -35,6 +35,8 @@ class ModelTable:
     ----------
     labels
         Each row's label in the user's table.
+    dropped
+        The same columns of the people who were left out for a missing value, under their labels.
     features
         The columns that the model takes.
     noise
@@ -44,6 +46,7 @@ class ModelTable:
     frame: pd.DataFrame
     labels: pd.Index
     grouped: GroupedTable
+    dropped: pd.DataFrame
     features: Names
     critical: Names
     confounders: Names
@@ -77,6 +80,23 @@ class ModelTable:
         if not np.array_equal(index, np.arange(len(frame))):
             frame = frame.iloc[index].reset_index(drop=True)
         return replace(self, frame=frame, labels=self.labels[index], grouped=grouped)
+
+    def with_noise(self, people: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
+        return people.assign(**{name: rng.random(len(people)) for name in self.noise})
+
+    def subsample(self, count: int) -> "ModelTable":
+        """So many rows, and as large a share of those that were dropped, weighted to match."""
+        rows, grouped = self.grouped.subsample(count, "people")
+        cells = grouped.cells
+        if count >= len(self.frame) or not cells.dropped:
+            return self.rows(rows, grouped)
+        share = len(self.dropped) * count // len(self.frame) + 1
+        chosen = grouped.rng("dropped").permutation(np.flatnonzero(cells.left_out_people))[:share]
+        totals = cells.left_out_people[chosen].cumsum()
+        people = np.diff(np.round(totals / totals[-1] * cells.dropped), prepend=0)
+        cells = replace(cells, left_out=cells.left_out.iloc[chosen], left_out_people=people)
+        table = replace(self, dropped=self.dropped.iloc[chosen])
+        return table.rows(rows, replace(grouped, cells=cells))
 
     def adapters(self, model: Any, wanted: ScoreChoice) -> list[Adapter]:
         dtypes = self.frame.dtypes.to_dict()
@@ -149,15 +169,28 @@ def read_model_table(
     for formula in formulas:
         used |= {name: everything[name] for name in (formula.name, *formula.parents)}
 
+    cells = _frame_of(used)
+    noise: Names = ()
+    if decides_at_random(model):
+        noise = (unused_name(DRAW, used),)
     grouped = _one_person_a_row(grouped)
+    left_out = grouped.cells.left_out.index
+    dropped = cells.iloc[left_out].set_axis(frame.index[left_out])
     table = ModelTable(
-        _frame_of(used), frame.index, grouped, tuple(features), critical, confounders, formulas
+        cells,
+        frame.index,
+        grouped,
+        dropped,
+        tuple(features),
+        critical,
+        confounders,
+        formulas,
+        noise,
     ).rows(grouped.cells.origin, grouped)
-    if not decides_at_random(model):
-        return table
-    name = unused_name(DRAW, used)
-    draws = grouped.rng("decisions").random(len(table.frame))
-    return replace(table, frame=table.frame.assign(**{name: draws}), noise=(name,))
+    rng = grouped.rng("decisions")
+    return replace(
+        table, frame=table.with_noise(table.frame, rng), dropped=table.with_noise(dropped, rng)
+    )
 
 
 def _frame_of(columns: Mapping[str, pd.Series]) -> pd.DataFrame:

@@ -276,6 +276,25 @@ def test_a_fitted_baseline_on_a_random_split_is_doubted():
     assert "pass it unfitted (--refit)" in verdict
 
 
+def test_people_of_unknown_group_follow_missing():
+    unknown = Z.index % 10 == 0
+    lacking = Z.mask(unknown)
+    with pytest.raises(ce.CausalExemptError, match="'z' is missing in 400 rows"):
+        search(z=lacking)
+    with pytest.raises(ce.CausalExemptError, match="'sex', which is the protected attribute"):
+        search(X.assign(sex=Z), z=lacking, missing="drop")
+    for missing, trained in {"drop": ~HELD_OUT & ~unknown, "level": ~HELD_OUT}.items():
+        found = search(z=lacking, missing=missing)
+        decisions = LogisticRegression().fit(X[trained], Y[trained]).predict(X)
+        known = HELD_OUT & ~unknown
+        gaps = found.candidates[0].gaps
+        expected = within_strata(decisions[known], Z[known], X["grade"][known])
+        assert gaps["unexplained"].iloc[0] == pytest.approx(expected)
+        assert gaps["size"].tolist()[1:] == {"drop": [], "level": [150]}[missing]
+        assert found.trained_on == trained.sum()
+        assert "'z' (400)" in " ".join(found.notes)
+
+
 def test_a_tiny_group_is_left_out_with_a_warning():
     with pytest.warns(ce.CausalExemptWarning, match="leaves out the gap of '2'"):
         found = search(z=Z.mask(Z.index % 200 == 0, 2))

@@ -239,6 +239,25 @@ def test_bands_and_plain_words_reach_a_model_as_they_were():
         assert audited.do({"band": band}).sample(5)["prediction"].all()
 
 
+QUARTERS = pd.period_range("2024Q1", periods=3, freq="Q-MAR")
+
+
+@pytest.mark.parametrize(
+    "times",
+    [QUARTERS, QUARTERS.asfreq("W"), QUARTERS.start_time, pd.to_timedelta([1, 2, 3], "D")],
+    ids=["quarters", "weeks", "days", "waits"],
+)
+def test_categories_of_time_reach_a_model_as_they_were(times, tmp_path):
+    codes = np.repeat([0, 1, 0, 1], [80, 20, 30, 70])
+    when = pd.Categorical.from_codes(codes, times, ordered=True)
+    table = pd.DataFrame({"sex": ["F"] * 100 + ["M"] * 100, "when": when})
+    model = make_pipeline(OneHotEncoder(), LinearRegression()).fit(table[["when"]], codes)
+    ce.fit_graph([("sex", "when")], table, protected="sex").save(tmp_path / "fit.nc")
+    people = ce.load(tmp_path / "fit.nc").scm.with_predictor(model, features="when").sample(50)
+    assert people["prediction"].tolist() == pytest.approx(1.0 * (people["when"] == times[1]))
+    assert people["when"].dtype == when.dtype
+
+
 def world():
     z = pyro.sample("z", dist.Bernoulli(0.5))
     pyro.sample("x", dist.Binomial(3, 0.3 + 0.4 * z))

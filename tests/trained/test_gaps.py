@@ -12,7 +12,7 @@ from sklearn.linear_model import LogisticRegression
 
 import causalexempt as ce
 from benchmarks import model_worlds, trained_models
-from tests.trained.people import audit, audit_of_pay, pay, staff, stratified
+from tests.trained.people import Recorder, audit, audit_of_pay, pay, staff, stratified
 
 
 def of_world(name, seed=0, **options):
@@ -186,6 +186,53 @@ def test_missing_governs_the_group_and_not_the_features():
     dropped = counted(missing="drop")
     assert (dropped.dropped, dropped.affected().index.tolist()) == (100, [*range(1100)])
     assert counted(missing="level").gaps["size"].iloc[-1] == 100
+
+
+def applicants():
+    """Those of unknown sex score highest, which lifts the median from 55 to 73."""
+    score = np.concatenate([np.arange(100) + start for start in (0.5, 10.25, 60.75)])
+    sex = ["F"] * 100 + ["M"] * 100 + [None] * 100
+    return pd.DataFrame({"sex": sex, "score": score, "grade": [0, 1, np.nan, 1] * 75})
+
+
+def test_the_median_is_that_of_everyone_whom_the_model_scores():
+    """6 RCNY 5-301(c)(1). Selection is among all who applied, with a grade or not."""
+    people = applicants()
+    options = {"missing": "drop", "favourable": "high", "num_draws": 1}
+    above = people["score"] > people["score"].median()
+    found = audit(lambda x: x["score"], people, **options)
+    assert found.impact_ratios["rate"].tolist() == pytest.approx(
+        above.groupby(people["sex"]).mean().tolist()
+    )
+    assert (found.dropped, found.impact_ratios["size"].tolist()) == (100, [100, 100])
+
+    known = people.dropna(subset="sex")
+    above = known["score"] > known["score"].median()
+    found = audit(lambda x: x["score"] + x["sex"].map({"F": 0, "M": 0}), people, **options)
+    assert found.impact_ratios["rate"].tolist() == pytest.approx(
+        above.groupby(known["sex"]).mean().tolist()
+    )
+    assert "fails on some who were dropped" in " ".join(found.notes)
+
+
+def test_under_a_limit_the_dropped_people_are_sampled_too():
+    people = pd.concat([applicants()] * 30, ignore_index=True)
+    model = Recorder(lambda x: x["score"])
+    found = audit(model, people, missing="drop", favourable="high", max_calls=3000)
+    assert found.calls == len(model.rows) <= 3000
+    assert found.dropped == 3000
+    assert found.contrast.scale.median == pytest.approx(people["score"].median(), abs=5)
+
+
+def test_two_hundred_groups():
+    rng = np.random.default_rng(0)
+    group = np.append(np.zeros(200, int), np.arange(1, 200).repeat(6))
+    people = pd.DataFrame({"group": group, "grade": rng.normal(size=len(group))})
+    found = audit(
+        lambda x: x["grade"] - x["group"] / 10, people, protected="group", reference=0, num_draws=2
+    )
+    assert found.gaps["unexplained"].tolist() == pytest.approx(-np.arange(1, 200) / 10)
+    assert found.affected()["change"].tolist() == pytest.approx(-group / 10)
 
 
 def test_only_groups_with_people_have_rows():

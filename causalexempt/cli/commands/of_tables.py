@@ -192,6 +192,7 @@ def search(
         float | None, Flag("SIZE", "The score that may be lost; 0.01 by default.")
     ] = None,
     weights: options.Weights = None,
+    missing: options.Missing = "error",
     contrast: ContrastOptions,
     work: WorkOptions,
     outputs: Annotated[OutputOptions, "export", "html", "reason", "as_json"],
@@ -216,6 +217,7 @@ def search(
             selection_rate=selection_rate,
             scoring=scoring,
             max_loss=max_loss,
+            missing=missing,
             **vars(contrast),
             **work.arguments(),
         )
