@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -13,23 +12,23 @@ import numpy as np
 import pandas as pd
 
 from causalexempt.atomic import check_destination
-from causalexempt.audits.draws import Draws
 from causalexempt.audits.means.contrast import TwinContrast
-from causalexempt.audits.query import CausalQuery, checked_query, unpacked
+from causalexempt.audits.query import CausalQuery, checked_query
 from causalexempt.errors import quoted
 from causalexempt.inference.draws.record import FitRecord
 from causalexempt.inference.likelihood.observations import as_table, read_observations
+from causalexempt.inference.people import PeopleQuery, Run
 from causalexempt.report.exports import SUFFIXES, export_frame
 from causalexempt.scm.api import SCM, Names
 from causalexempt.scm.counterfactuals.evidence import impossible
-from causalexempt.scm.counterfactuals.particles import determined, infer_noise
-from causalexempt.scm.roles.assumptions import assumption_notes, input_notes
+from causalexempt.scm.counterfactuals.particles import determined
+from causalexempt.scm.roles.assumptions import input_notes
 from causalexempt.scm.structure.grid import Grid, NotEnumerableError
 from causalexempt.scm.values.encoding import recorded
 from causalexempt.scm.values.rounding import row_codes
 from causalexempt.scm.values.sites import Values, take
 from causalexempt.scm.values.sobol import floor_power_of_two
-from causalexempt.work import OutOfTime, each, progress, until
+from causalexempt.work import OutOfTime, until
 
 if TYPE_CHECKING:
     from causalexempt.inference.posterior import Posterior
@@ -44,7 +43,8 @@ _MOST_PAIRS = 2**24
 #: Among the means, which are by site, the key of those of the change. No site is called "".
 _CHANGE = ""
 
-Run = Callable[[Values, Collection[str]], Values]
+#: Some rows of the table, and their people's means of the ``terms``.
+BatchMeans = tuple[np.ndarray, Values]
 
 
 def affected(
@@ -108,23 +108,22 @@ def affected(
     >>> ce.affected(scm, people, critical="coding").change.tolist()
     [1.0, 0.0]
     """
-    record, model = unpacked(scm)
-    query = checked_query(model, critical, seed=seed, n_jobs=n_jobs, time_limit=time_limit)
+    query = checked_query(scm, critical, None, seed, n_jobs, time_limit)
+    model = query.model
     table = as_table(people, "people")
     if export is not None:
         check_destination(export, "export", SUFFIXES)
     known = read_observations(model, table, argument="people")
-    model = query.model
-    draws = Draws.of(record, 1)
-    contrast = TwinContrast.of(query, draws, reference, favourable)
+    contrast = TwinContrast.of(query, reference, favourable)
     # Equal rows get equal answers, and cost no more than one.
     kind, _ = row_codes(np.hstack(list(known.values.values())))
-    rows = np.unique(kind, return_index=True)[1]
-    pairs = _Pairs(query, contrast)
-    means, twins = pairs.means(take(known.values, rows), rows, record)
+    pairs = _Pairs(query, contrast, known.values)
+    batches, twins = pairs.means(np.unique(kind, return_index=True)[1])
+    rows, parts = zip(*batches, strict=True)
+    order = kind[np.concatenate(rows)].argsort()
+    means = {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
     frame = pairs.frame(means, twins).iloc[kind].set_axis(table.index)
-    notes = [*draws.notes(model), *known.notes, *assumption_notes(model, model.sites)]
-    notes += input_notes(model, model.protected)
+    notes = [*known.notes, *input_notes(model, model.protected)]
     if known.unused:
         notes.append(f"The columns {quoted(known.unused)} are not sites, and were not used.")
     frame.attrs = {
@@ -132,7 +131,7 @@ def affected(
         "outcome": contrast.as_measured(means[_CHANGE][:, -1]).scale.name,
         "reference": contrast.contrast.reference,
         "draws": twins,
-        "notes": list(map(str, notes)),
+        "notes": list(map(str, query.notes(model.sites, *notes))),
     }
     if export is not None:
         export_frame(frame, export)
@@ -141,36 +140,33 @@ def affected(
 
 @dataclass(frozen=True)
 class _Pairs:
-    """People and their twins."""
+    """The people of a table, who have these ``values``, and their twins."""
 
     query: CausalQuery
     contrast: TwinContrast
+    values: Values
 
     @property
     def features(self) -> list[str]:
         model = self.query.model
         return [name for name in model.features if name not in model.protected]
 
-    def means(
-        self, values: Values, rows: np.ndarray, record: FitRecord | None
-    ) -> tuple[Values, int | None]:
-        """Each person's means of the ``terms``, and over how many twins. None if they are exact."""
-        if record is None and not self.query.model.inputs:
+    def means(self, rows: np.ndarray) -> tuple[list[BatchMeans], int | None]:
+        """Those of these rows, and over how many twins. None if they are exact."""
+        query = self.query
+        values = take(self.values, rows)
+        if query.record is None and not query.model.inputs:
             with suppress(NotEnumerableError):
-                return self.listed(values, rows), None
+                return [(rows, self.listed(values, rows))], None
         # Someone of the reference with every feature known is their own twin, which one draw shows.
         alone = self.contrast.groups.places(values) == self.contrast.reference
         for name in self.features:
             alone &= name in values and np.isfinite(values[name]).all(-1)
-        simulate = partial(self.simulated, take(values, ~alone), rows[~alone], record)
-        if np.isfinite(self.query.end):
-            parts, twins = simulate(_FEWEST)
-        with suppress(OutOfTime), until(self.query.end):
-            parts, twins = simulate(_MOST)
-        parts += self.simulated(take(values, alone), rows[alone], None, 1)[0]
-        places = np.argsort(np.argsort(alone, kind="stable"))
-        means = {name: np.concatenate([part[name] for part in parts])[places] for name in parts[0]}
-        return means, twins
+        if np.isfinite(query.end):
+            batches, twins = self.simulated(rows[~alone], query.record, _FEWEST)
+        with suppress(OutOfTime), until(query.end):
+            batches, twins = self.simulated(rows[~alone], query.record, _MOST)
+        return batches + self.simulated(rows[alone], None, 1)[0], twins
 
     def terms(self, run: Run, inputs: Values) -> Values:
         """What is averaged: functions of the change, and the twin's numbers and labels."""
@@ -219,8 +215,8 @@ class _Pairs:
         return {name: weights @ term for name, term in terms.items()}
 
     def simulated(
-        self, values: Values, rows: np.ndarray, record: FitRecord | None, most: int
-    ) -> tuple[list[Values], int | None]:
+        self, rows: np.ndarray, record: FitRecord | None, most: int
+    ) -> tuple[list[BatchMeans], int | None]:
         """The means of each batch of people, over at most so many twins."""
         model = self.query.model
         if not len(rows):
@@ -229,25 +225,17 @@ class _Pairs:
         twins = min(max(twins, _FEWEST), most)
         theta = record.stacked(record.thinned(min(twins, 128))) if record else {}
         draws = max(map(len, theta.values()), default=1)
+        values = take(self.values, rows)
         certain = determined(model, values, len(rows), model.sites.keys() - model.protected).all()
         copies = 1 if certain else floor_power_of_two(max(twins // draws, 1))
-        step = max(_AT_ONCE // (draws * copies), 1)
 
-        def batch_means(start: int) -> Values:
-            some = slice(start, start + step)
-            batch = take(values, some)
-            rng = np.random.default_rng([self.query.seed, start])
-            noise = infer_noise(model, batch, rows[some], copies, rng, theta).noise
-            run = partial(model.structure.run, noise, theta=take(theta, (slice(None), None, None)))
-            terms = self.terms(run, take(model.inputs_in(batch), (slice(None), None)))
-            return {name: term.mean(axis=(0, 2)) for name, term in terms.items()}
+        def batch_means(run: Run, inputs: Values) -> Values:
+            return {name: term.mean(axis=(0, 2)) for name, term in self.terms(run, inputs).items()}
 
-        parts = []
-        with progress("Going through the people", len(rows)) as advance:
-            for part in each(batch_means, range(0, len(rows), step), self.query.n_jobs):
-                parts.append(part)
-                advance(step)
-        return parts, None if certain and not record else draws * copies
+        people = PeopleQuery(record, model, self.query.seed, self.query.n_jobs)  # type: ignore[arg-type]
+        step = _AT_ONCE // (draws * copies)
+        batches = people.simulate(batch_means, self.values, rows, theta, copies, step)
+        return list(batches), None if certain and not record else draws * copies
 
     def frame(self, means: Values, twins: int | None) -> pd.DataFrame:
         model = self.query.model

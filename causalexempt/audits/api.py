@@ -2,28 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from causalexempt.audits.bits import measure_bits, shows_non_exempt
-from causalexempt.audits.draws import EXACT_DRAWS, SAMPLED_DRAWS, Draws, checked_count
+from causalexempt.audits.bits import bits_notes, measure_bits, shows_non_exempt
 from causalexempt.audits.fitted import check_overlap, model_bounds
 from causalexempt.audits.means.contrast import TwinContrast, unmeasured
 from causalexempt.audits.means.gaps import MeasuredGaps, measure_gaps
-from causalexempt.audits.means.population import Population
-from causalexempt.audits.query import CausalQuery, checked_query, unpacked
+from causalexempt.audits.query import CausalQuery, checked_query
 from causalexempt.contrasts.outcomes import NoMeanError
-from causalexempt.errors import CausalExemptError, check_known, quoted
 from causalexempt.estimates.bits import Bits
 from causalexempt.estimates.verdict import Evidence
 from causalexempt.inference.checks.run import check_fit
-from causalexempt.inference.draws.record import FitRecord, summarise
-from causalexempt.inference.likelihood.observations import read_observations
+from causalexempt.inference.draws.record import summarise
 from causalexempt.results.audit import Audit, PosteriorAudit
-from causalexempt.scm.api import SCM
-from causalexempt.scm.roles.assumptions import assumption_notes, confounder_notes, unread_notes
+from causalexempt.scm.api import SCM, Names
 from causalexempt.scm.values.isolation import InvalidWorldError
 
 if TYPE_CHECKING:
@@ -38,11 +33,11 @@ _NO_TWINS = (
 def audit(
     scm: SCM | Posterior,
     *,
-    critical: str | Iterable[str],
+    critical: Names,
     method: str = "auto",
     tol: float | None = None,
     splits: str = "best",
-    ignore_latents: str | Iterable[str] = (),
+    ignore_latents: Names = (),
     people: Any = None,
     num_draws: int | None = None,
     seed: int = 0,
@@ -118,14 +113,23 @@ def audit(
     >>> ce.audit(scm, critical="coding").non_exempt
     1.0
     """
-    record, model = unpacked(scm)
-    query = checked_query(model, critical, ignore_latents, splits, tol, seed, n_jobs, time_limit)
-    query = with_people(query, people, method)
-    count = checked_count(num_draws, record)
-    central = Draws.of(record, 1)
+    query = checked_query(
+        scm,
+        critical,
+        num_draws,
+        seed,
+        n_jobs,
+        time_limit,
+        tol,
+        method,
+        splits,
+        ignore_latents,
+        people,
+    )
+    record = query.record
     notes = []
     try:
-        contrast = TwinContrast.of(query, central, reference, favourable)
+        contrast = TwinContrast.of(query, reference, favourable)
     except NoMeanError as error:
         contrast = None
         notes.append(str(error))
@@ -135,87 +139,36 @@ def audit(
         if record.totals is None or record.totals.check:
             check = check_fit(record, query.model, query.seed)
 
-    (bits,) = measure_bits(query.for_share(3 / 4), record, method, count)
-    exact = bits.method == "exact"
-    draws = Draws.of(record, count or (EXACT_DRAWS if exact else SAMPLED_DRAWS // 2))
-    measured = MeasuredGaps(unmeasured(query, central))
+    bits = measure_bits(query.for_share(3 / 4))
+    measured = MeasuredGaps(unmeasured(query))
     try:
         if contrast:
-            measured = measure_gaps(Population(query, draws), contrast, exact)
+            measured = measure_gaps(query, contrast, bits.method == "exact")
     except InvalidWorldError:
         notes.append(_NO_TWINS)
     if record is None:
-        return _result(query, None, bits, measured, notes)
+        return _result(query, bits, measured, notes)
     ranges = model_bounds(query, bits, record.people)
-    return _result(
-        query, record, bits, measured, notes, fit=summarise(record), check=check, ranges=ranges
-    )
+    return _result(query, bits, measured, notes, fit=summarise(record), check=check, ranges=ranges)
 
 
-def audit_bits(
-    scm: SCM | Posterior,
-    critical: str | Iterable[str],
-    *,
-    tol: float | None = None,
-    num_draws: int | None = None,
-    seed: int = 0,
-    n_jobs: int | None = None,
-    time_limit: float | None = None,
-) -> Audit:
-    """An audit with no gaps, and no check of a fit."""
-    record, model = unpacked(scm)
-    query = checked_query(model, critical, tol=tol, seed=seed, n_jobs=n_jobs, time_limit=time_limit)
-    (bits,) = measure_bits(query, record, count=checked_count(num_draws, record))
-    return _result(query, record, bits, MeasuredGaps(unmeasured(query, Draws.of(record, 1))), [])
-
-
-def with_people(query: CausalQuery, people: Any, method: str) -> CausalQuery:
-    """The query, about the rows of a table if one is given."""
-    check_known([method], ["auto", "exact", "sampled"], kind="method", argument="method")
-    if people is None:
-        return query
-    if query.model.inputs:
-        raise CausalExemptError(
-            "people: this model's people are the rows of its inputs. Make the SCM with "
-            "inputs=people instead."
-        )
-    if method == "exact":
-        raise CausalExemptError(
-            'The latents of people are drawn, so they need method="sampled" or "auto".'
-        )
-    return replace(query, people=read_observations(query.model, people, argument="people"))
-
-
-def bits_notes(query: CausalQuery, record: FitRecord | None, bits: Bits) -> list[str]:
-    """What these bits rest on."""
-    model = query.model
-    notes = [*Draws.of(record, 1).notes(model), *bits.notes, *confounder_notes(model)]
-    notes += assumption_notes(model, (*model.output_sources, *query.critical))
-    notes += unread_notes(model, query.critical)
-    if "cci" in bits.estimates and "path_specific" not in bits.estimates:
-        notes.append(
-            "path_specific is None because the program fails when the critical sites keep their "
-            "values in another group."
-        )
-    if query.ignored:
-        notes.append(f"{quoted(query.ignored)} count as honest chance, and not as masks.")
-    if model.structure.fallback:
-        notes.append(f"The program is interpreted, which is slower: {model.structure.fallback}.")
-    return notes
+def audit_bits(scm: SCM | Posterior, critical: Names, **options: Any) -> Audit:
+    """An audit with no gaps, and no check of a fit. The ``options`` are those of ``audit``."""
+    query = checked_query(scm, critical, **options)
+    return _result(query, measure_bits(query), MeasuredGaps(unmeasured(query)), [])
 
 
 def _result(
     query: CausalQuery,
-    record: FitRecord | None,
     bits: Bits,
     measured: MeasuredGaps,
     notes: Sequence[str],
     **of_fit: Any,
 ) -> Audit:
     model = query.model
-    non_exempt = shows_non_exempt(query, record, bits)
+    non_exempt = shows_non_exempt(query, bits)
     # In a fit, noise alone raises some people and lowers others.
-    is_real = non_exempt or record is None
+    is_real = non_exempt or query.record is None
     gaps = tuple(
         replace(gap, masked=is_real and gap.goes_both_ways and not gap.found)
         for gap in measured.gaps
@@ -238,5 +191,5 @@ def _result(
         people=None if query.people is None else int(query.people.counts.sum()),
         graph=(*model.graph.edges, *((name, model.output_name) for name in read)),
         seed=query.seed,
-        notes=tuple(dict.fromkeys([*bits_notes(query, record, bits), *notes, *measured.notes])),
+        notes=tuple(dict.fromkeys([*bits_notes(query, bits), *notes, *measured.notes])),
     )

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
-from causalexempt.audits.api import bits_notes
+from causalexempt.audits.bits import bits_notes
 from causalexempt.audits.exact.audit import DEFAULT_TOL, solve_worlds
 from causalexempt.audits.exact.enumeration import Enumeration, enumerate_worlds
 from causalexempt.audits.query import checked_query, unpacked
@@ -20,7 +21,7 @@ from causalexempt.information.splits import every_split
 from causalexempt.results.audit import Comparison
 from causalexempt.scm.api import SCM
 from causalexempt.scm.values.rounding import row_codes
-from causalexempt.work import OutOfTime, each, progress, until
+from causalexempt.work import OutOfTime, shared_out, until
 
 _MAX_GENERAL_FEATURES = 12
 
@@ -78,13 +79,13 @@ def compare_measures(
             "posterior.scm, which has their means, or use ce.audit for credible intervals."
         )
     given = model.site_names(also_given, "also_given")
-    query = checked_query(model.reading(given), critical, n_jobs=n_jobs, time_limit=time_limit)
+    query = checked_query(scm, critical, n_jobs=n_jobs, time_limit=time_limit)
+    query = replace(query, model=model.reading([*given, *query.critical]))
     general = [name for name in query.model.features if name not in query.critical]
     is_searched = len(general) <= _MAX_GENERAL_FEATURES
     if not is_searched:
         general = []
-    extra = list(dict.fromkeys([*given, *general]))
-    listing = enumerate_worlds(query.model, query.critical, extra)
+    listing = enumerate_worlds(query, given, general)
     bits = solve_worlds(query.for_share(1 / 2), listing)
 
     worlds = listing.worlds
@@ -99,7 +100,7 @@ def compare_measures(
 
     def conditional(sites: Sequence[str]) -> float:
         """I(Z; Y | X_c, sites)."""
-        known = [2, *(3 + extra.index(name) for name in sites)]
+        known = [2, *(3 + [*listing.extra].index(name) for name in sites)]
         z, y, x = (row_codes(cells[:, columns])[0] for columns in ([0], [1], known))
         value = float(coded_information(z, y, x, mass))
         return value if value > 1e-12 else 0.0
@@ -114,30 +115,27 @@ def compare_measures(
     }
     if given:
         estimates["conditional_extended"] = Bracket.of_sum(conditional(given))
-    notes = bits_notes(query, None, bits)
+    notes = bits_notes(query, bits)
     worst = None
     with suppress(OutOfTime), until(query.end):
         if is_searched:
             subsets = [subset for subset, _ in every_split(general)]
-            values = []
-            with progress("Conditioning on each set of features", len(subsets)) as advance:
-                for value in each(conditional, subsets, query.n_jobs):
-                    values.append(value)
-                    advance(1)
+            task = "Conditioning on each set of features"
+            values = list(shared_out(task, conditional, subsets, query.n_jobs))
             place = int(np.argmax(np.round(values, 12)))
             estimates["justifiable"] = Bracket.of_sum(values[place])
             worst = (*query.critical, *subsets[place])
     if worst is None:
-        notes.append(
+        notes += (
             f"Justifiable fairness is searched up to {_MAX_GENERAL_FEATURES} general features, and "
-            "within the time limit."
+            "within the time limit.",
         )
     return Comparison(
         estimates={name: measure for name, measure in estimates.items() if measure},
         justifiable_given=worst,
         critical=query.critical,
         also_given=given,
-        notes=tuple(notes),
+        notes=notes,
     )
 
 

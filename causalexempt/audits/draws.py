@@ -6,19 +6,16 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
-from typing import TypeVar
+from functools import partial
+from typing import Self, TypeVar
 
 import numpy as np
 from scipy.special import chdtri, ndtri
 
 from causalexempt.audits.query import CausalQuery, Draw
-from causalexempt.errors import CausalExemptError, FitProblem, check_whole
 from causalexempt.estimates.bits import Bits, Split, SplitValue, Spread
 from causalexempt.estimates.intervals import Simulated
-from causalexempt.inference.draws.record import FitRecord
-from causalexempt.scm.roles.assumptions import constant_notes
-from causalexempt.scm.roles.model import Model
+from causalexempt.inference.draws.record import FEWEST_DRAWS
 from causalexempt.work import OutOfTime, each, progress, until
 
 T = TypeVar("T")
@@ -28,85 +25,38 @@ Batch = tuple[int, list[Draw]]
 #: How many draws are audited by default. With 400, each tail of a 95% interval has ten.
 EXACT_DRAWS = 400
 SAMPLED_DRAWS = 200
-FEWEST_DRAWS = 8
 _BATCHES = 8
 
 
 @dataclass(frozen=True)
-class BitsByDraw:
-    """What was found in each draw.
-
-    Attributes
-    ----------
-    errors
-        The simulation error of each number.
-    best
-        Each draw's best U_a.
-    splits
-        Each split's value in each draw, if they were asked for.
-    """
-
-    values: Mapping[str, np.ndarray]
-    errors: Mapping[str, float]
-    best: Sequence[tuple[str, ...]]
-    splits: Mapping[tuple[str, ...], np.ndarray]
-    converged: bool = True
-    notes: Sequence[str] = ()
-
-
-@dataclass(frozen=True)
 class Draws:
-    """Evenly spaced draws of a fit, as many from each chain. ``wanted`` were asked for."""
+    """The draws that a query goes through. ``wanted`` were asked for."""
 
-    record: FitRecord | None
+    query: CausalQuery
     draws: list[Draw]
     wanted: int
 
-    @staticmethod
-    def of(record: FitRecord | None, count: int) -> Draws:
-        if record is None:
-            return Draws(None, [Draw((0, 0), {})], 1)
-        draws = [Draw(place, record.at(*place)) for place in record.thinned(count)]
-        return Draws(record, draws, len(draws))
-
-    @cached_property
-    def central(self) -> Draw:
-        """The draw nearest to the mean. The mean itself may lie between modes, or be invalid."""
-        if self.record is None:
-            return self.draws[0]
-        distance = np.zeros(self.record.shape)
-        for values in self.record.parameters.values():
-            flat = values.reshape(*distance.shape, -1)
-            spread = np.maximum(flat.std(axis=(0, 1)), 1e-300)
-            distance += (((flat - flat.mean(axis=(0, 1))) / spread) ** 2).sum(axis=2)
-        place = divmod(int(distance.argmin()), distance.shape[1])
-        return Draw(place, self.record.at(*place))
-
-    def notes(self, model: Model) -> list[str]:
-        """What a result must say of the fit, with its problems first."""
-        notes: list[str] = []
-        if self.record:
-            notes += map(FitProblem, self.record.diagnostics.problems)
-            if self.record.method == "imported":
-                notes += self.record.notes
-        if self.record or model.learned:
-            notes += constant_notes(model)
-        return list(dict.fromkeys(notes))
+    @classmethod
+    def of(cls, query: CausalQuery, default: int) -> Self:
+        draws = query.thinned(query.num_draws or default)
+        return cls(query, draws, len(draws))
 
     @property
     def cut_short(self) -> bool:
         return len(self.draws) < self.wanted
 
-    def each(
-        self, work: Callable[[CausalQuery, Batch], list[T]], query: CausalQuery
-    ) -> tuple[Draws, list[T]]:
+    @property
+    def chains(self) -> int:
+        return self.draws[-1].place[0] + 1
+
+    def each(self, work: Callable[[CausalQuery, Batch], list[T]]) -> tuple[Draws, list[T]]:
         """The draws that there was time for, and what the work on their batch gave for each.
 
         Every batch holds all chains. The first is small, and is finished whatever the time.
         """
-        chains = self.record.shape[0] if self.record else 1
-        places = np.arange(len(self.draws)).reshape(chains, -1).T
-        few = -(-FEWEST_DRAWS // chains)
+        query = self.query
+        places = np.arange(len(self.draws)).reshape(self.chains, -1).T
+        few = -(-FEWEST_DRAWS // self.chains)
         first = np.isin(np.arange(len(places)), np.linspace(0, len(places) - 1, few).round())
         count = min(len(places) // few, _BATCHES)
         parts = [places[first], *(places[~first][start::count] for start in range(count))]
@@ -127,33 +77,49 @@ class Draws:
         """From each number's value in each draw, and its simulation error."""
         import xarray as xr
 
-        assert self.record is not None
-        chains = self.record.shape[0]
+        chains = self.chains
         places = [draw.place[1] for draw in self.draws if draw.place[0] == 0]
         arrays = {name: (("chain", "draw"), values[name].reshape(chains, -1)) for name in values}
         draws = xr.Dataset(arrays, coords={"chain": np.arange(chains), "draw": places})
         return Spread(draws, {name: float(errors[name]) for name in values})
 
-    def bits(self, query: CausalQuery, base: Bits, by_draw: BitsByDraw) -> Bits:
-        """The bits over all draws. ``base`` has those of one."""
-        if self.record is None:
+    def bits(
+        self,
+        base: Bits,
+        by_draw: Mapping[str, np.ndarray],
+        errors: Mapping[str, float],
+        best: Sequence[tuple[str, ...]],
+        splits: Mapping[tuple[str, ...], np.ndarray],
+    ) -> Bits:
+        """The bits over all draws.
+
+        Parameters
+        ----------
+        base
+            Those of one draw.
+        by_draw, errors
+            Each number in each draw, and its simulation error.
+        best, splits
+            Each draw's best U_a, and each split's value in each draw if they were asked for.
+        """
+        query = self.query
+        if query.record is None:
             return base
-        notes = [*by_draw.notes, *base.notes]
+        notes = list(base.notes)
         count = len(self.draws)
         values = {}
         for name in base.estimates:
-            if np.isnan(by_draw.values[name]).any():
+            if np.isnan(by_draw[name]).any():
                 notes.append(f"{name} is None because the program fails on it in some draws.")
             else:
-                values[name] = by_draw.values[name]
-        u_a, wins = Counter(by_draw.best).most_common(1)[0]
+                values[name] = by_draw[name]
+        u_a, wins = Counter(best).most_common(1)[0]
         if wins < count:
             notes.append(
                 f"The best split differs between draws. The one given is best in {wins} of "
                 f"{count}, and each draw's non_exempt is that of its own best."
             )
-        errors = by_draw.errors
-        converged = by_draw.converged and base.converged and not self.cut_short
+        converged = base.converged and not self.cut_short
         if self.cut_short:
             notes.append(f"The time limit was reached after {count} of {self.wanted} draws.")
             errors = {name: errors[name] + unseen_tails(values[name]) for name in values}
@@ -173,31 +139,21 @@ class Draws:
                 reach = np.abs(np.subtract(base.estimates[name].interval(), base[name]))
                 reach += max(errors[name] - reach.max(), 0)
             estimates[name] = Simulated.of_draws(draws, *reach.tolist())
-        splits = tuple(
+        listed = tuple(
             SplitValue(
                 *query.split(part), float(draws.mean()), *Simulated.of_draws(draws).interval()
             )
-            for part, draws in by_draw.splits.items()
+            for part, draws in splits.items()
         )
         return replace(
             base,
             estimates=estimates,
             split=Split(*query.split(u_a)),
-            splits=splits or None,
-            converged=converged and self.record.diagnostics.converged,
+            splits=listed or None,
+            converged=converged and query.record.diagnostics.converged,
             spread=self.spread(values, errors),
             notes=tuple(notes),
         )
-
-
-def checked_count(num_draws: int | None, record: FitRecord | None) -> int | None:
-    if num_draws is None:
-        return None
-    if record is None:
-        raise CausalExemptError(
-            "num_draws is for a posterior from ce.fit. An SCM has one value of each parameter."
-        )
-    return check_whole(num_draws, "num_draws", lowest=FEWEST_DRAWS)
 
 
 def unseen_tails(values: np.ndarray) -> float:

@@ -10,19 +10,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from causalexempt.audits.draws import EXACT_DRAWS, Draws, checked_count
+from causalexempt.audits.draws import EXACT_DRAWS
 from causalexempt.audits.means.arms import Action, Arms, Condition
 from causalexempt.audits.means.population import LISTED_RUNS, Population
-from causalexempt.audits.query import CausalQuery, unpacked
-from causalexempt.errors import CausalExemptError, check_whole, one_name, quoted
+from causalexempt.audits.query import CausalQuery, plain_query
+from causalexempt.errors import CausalExemptError, one_name, quoted
 from causalexempt.report.phrases import assignments
 from causalexempt.results.effects import Effect, PosteriorEffect
 from causalexempt.scm.api import SCM, Names
-from causalexempt.scm.roles.assumptions import assumption_notes, input_notes
-from causalexempt.scm.roles.model import Model
+from causalexempt.scm.roles.assumptions import input_notes
 from causalexempt.scm.structure.grid import NotEnumerableError
-from causalexempt.scm.values.sobol import as_noise, sobol
-from causalexempt.work import check_jobs, deadline_in
 
 if TYPE_CHECKING:
     from causalexempt.inference.posterior import Posterior
@@ -95,12 +92,8 @@ def effect(
     >>> ce.effect(scm, outcome="score", do={"gender": 1}, baseline={"gender": 0}).value
     1.0
     """
-    record, model = unpacked(scm)
-    model.check_fitted()
-    seed = check_whole(seed, "seed")
-    query = CausalQuery(
-        model, (), seed=seed, n_jobs=check_jobs(n_jobs), end=deadline_in(time_limit)
-    )
+    query = plain_query(scm, num_draws, seed, n_jobs, time_limit)
+    model = query.model
     baseline = baseline or {}
     given = given or {}
     arms = Arms(
@@ -121,27 +114,22 @@ def effect(
             f"through: {idle[0]!r} is an input, which has no mechanism, so no effect can pass "
             "through it. Make it a sample site, or use ce.fit_graph."
         )
-    draws = Draws.of(record, checked_count(num_draws, record) or EXACT_DRAWS)
-    arms = replace(
-        arms, sites=[*arms.sources(model), *arms.factual_sites, *arms.hold, *arms.through]
-    )
-    population = Population(query, draws)
+    population = Population.of(query, EXACT_DRAWS)
     try:
         means = population.listed(arms, LISTED_RUNS)
     except NotEnumerableError:
-        means = population.simulated(_with_evidence(query.at(draws.central).model, arms))
+        means = population.simulated(_with_evidence(query.at(), arms))
     if np.isnan(means.values).any() or np.isnan(means.errors).any():
         raise CausalExemptError(
             f"given: nobody fits {quoted(assignments(_as_text(given)))}, or too few to simulate. "
             "Give a wider list, or a function such as lambda age: age > 40."
         )
-    notes = [*draws.notes(model), *assumption_notes(model, arms.sources(model))]
-    notes += [*input_notes(model, [*do, *baseline]), *means.notes]
+    notes = [*input_notes(model, [*do, *baseline]), *means.notes]
     if any(isinstance(label, str) for label in arms.labels(model)):
         notes.append(f"The mean of {arms.outcome!r} is the share with {arms.labels(model)[-1]!r}.")
     change = means[0]
     kind: Any = Effect
-    if record:
+    if query.record:
         # A posterior's interval leaves out the simulation's error, which is given beside it.
         reach = np.ptp(replace(change, draws=()).interval()) / 2
         kind = partial(
@@ -158,7 +146,7 @@ def effect(
         given=_as_text(given),
         hold=arms.hold,
         through=arms.through,
-        notes=tuple(notes),
+        notes=query.notes(arms.sources(model), *notes),
     )
 
 
@@ -168,16 +156,14 @@ def _as_text(values: Mapping[str, Any]) -> dict[str, str]:
     }
 
 
-def _with_evidence(model: Model, arms: Arms) -> Arms:
+def _with_evidence(query: CausalQuery, arms: Arms) -> Arms:
     """A single value that varies continuously is conditioned on, since nobody would have it."""
+    model = query.model
     among = dict(arms.given.among)
     single = [name for name in among if len(among[name]) == 1 and name not in model.inputs]
     if not single:
         return arms
-    people = 2 ** (14 if model.structure.vectorised else 8)
-    sample = model.structure.run(
-        as_noise(sobol(model.structure.noise_size, people, [0])), {}, single
-    )
+    sample = model.structure.run(query.noise(2**14, 2**8, 0), {}, single)
     if not any(
         len(np.unique(values, axis=0)) > _MANY_VALUES
         and not (model.sites[name].discrete or (values == among[name]).all(axis=1).any())

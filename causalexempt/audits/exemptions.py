@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from causalexempt.audits.api import bits_notes, with_people
-from causalexempt.audits.bits import measure_bits
-from causalexempt.audits.draws import SAMPLED_DRAWS, checked_count
-from causalexempt.audits.query import checked_query, unpacked
+from causalexempt.audits.bits import bits_notes, listed_bits, measure_bits
+from causalexempt.audits.draws import SAMPLED_DRAWS
+from causalexempt.audits.query import CausalQuery, checked_query, unpacked
 from causalexempt.contrasts.shapley import Coalitions
 from causalexempt.errors import CausalExemptError, as_list, as_names
 from causalexempt.estimates.bits import Bits
@@ -20,6 +19,7 @@ from causalexempt.estimates.intervals import Quantity, Simulated, WeightedSum
 from causalexempt.results.exemptions import Exemptions, FeatureShares
 from causalexempt.scm.api import SCM, Names
 from causalexempt.scm.roles.model import Model
+from causalexempt.work import progress
 
 if TYPE_CHECKING:
     from causalexempt.inference.posterior import Posterior
@@ -93,8 +93,11 @@ def compare_exemptions(
     {'coding': 1.0, 'coding, aptitude': 0.0}
     """
     sets = _named_sets(unpacked(scm)[1], candidates, "candidates")
-    options = ignore_latents, splits, tol, seed, n_jobs, time_limit
-    measured, provenance = _measure(scm, list(sets.values()), method, people, num_draws, options)
+    named = sum(sets.values(), ())
+    query = checked_query(
+        scm, named, num_draws, seed, n_jobs, time_limit, tol, method, splits, ignore_latents, people
+    )
+    measured, provenance = _measure(query, sets.values())
     estimates = {
         name: bits.estimates["non_exempt"] for name, bits in zip(sets, measured, strict=True)
     }
@@ -180,8 +183,11 @@ def feature_shares(
         )
     coalitions = Coalitions(len(players))
     sets = [sum(compress(players.values(), inside), base) for inside in coalitions.inside.T]
-    options = ignore_latents, splits, tol, seed, n_jobs, time_limit
-    measured, provenance = _measure(scm, sets, method, people, num_draws, options)
+    named = sum(players.values(), base)
+    query = checked_query(
+        scm, named, num_draws, seed, n_jobs, time_limit, tol, method, splits, ignore_latents, people
+    )
+    measured, provenance = _measure(query, sets)
     # A share is a fall in the bits.
     weights = dict(zip(players, -coalitions.shares(np.eye(len(sets))), strict=True))
     first, *_, last = (bits.estimates["non_exempt"] for bits in measured)
@@ -222,25 +228,29 @@ def _named_sets(
 
 
 def _measure(
-    scm: SCM | Posterior,
-    sets: Sequence[tuple[str, ...]],
-    method: str,
-    people: Any,
-    num_draws: int | None,
-    options: tuple,
+    query: CausalQuery, sets: Iterable[tuple[str, ...]]
 ) -> tuple[list[Bits], dict[str, Any]]:
-    """The bits of each set, and how they were made. ``options`` go to ``checked_query``."""
-    record, model = unpacked(scm)
-    # Every set is audited in one world, with any confounder that one of them reads.
-    model = model.reading(name for sites in sets for name in sites)
-    query = with_people(checked_query(model, (), *options), people, method)
-    sets = [model.with_indicators(dict.fromkeys(sites)) for sites in sets]
+    """The bits of each set, and how they were made.
+
+    The query has the sites of all sets as critical. So all are audited in one world, with any
+    confounder that one of them reads.
+    """
+    sets = [query.model.with_indicators(dict.fromkeys(sites)) for sites in sets]
     # Exact and sampled audits would by default go through different draws.
-    count = checked_count(num_draws, record) or SAMPLED_DRAWS
-    measured = measure_bits(query, record, method, count, sets)
-    notes = []
-    for sites, bits in zip(sets, measured, strict=True):
-        notes += bits_notes(replace(query, critical=sites), record, bits)
+    count = query.num_draws or SAMPLED_DRAWS
+    query = replace(query, critical=(), num_draws=count, simulations={})
+    # One listing serves all sets, if it is small enough.
+    measured = []
+    if len(sets) > 1 and query.method != "sampled":
+        measured = listed_bits(replace(query, method="auto"), sets)
+    notes: list[str] = []
+    with progress("Auditing", len(sets)) as advance:
+        for done, sites in enumerate(sets):
+            part = replace(query, critical=sites)
+            if done == len(measured):
+                measured.append(measure_bits(part.for_share(1 / (len(sets) - done))))
+            notes += bits_notes(part, measured[done])
+            advance(1)
     spreads = [bits.spread for bits in measured if bits.spread and bits.converged]
     if errors := [spread.simulation_error["non_exempt"] for spread in spreads]:
         notes.append(
@@ -249,7 +259,7 @@ def _measure(
         )
     how = "exact" if all(bits.method == "exact" for bits in measured) else "sampled"
     return measured, {
-        "method": "posterior" if record else how,
+        "method": "posterior" if query.record else how,
         "converged": all(bits.converged for bits in measured),
         "notes": tuple(dict.fromkeys(notes)),
     }

@@ -9,17 +9,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from causalexempt.audits.draws import Draws, checked_count
 from causalexempt.audits.means.contrast import TwinContrast
-from causalexempt.audits.means.gaps import GroupStatistic
+from causalexempt.audits.means.gaps import MEAN_DRAWS, GroupStatistic
 from causalexempt.audits.means.population import LISTED_RUNS, Population, WeightedSample
-from causalexempt.audits.query import checked_query, unpacked
+from causalexempt.audits.query import checked_query
 from causalexempt.contrasts.shapley import Coalitions
 from causalexempt.estimates.gaps import DIRECT, Proxy
 from causalexempt.estimates.intervals import Simulated
 from causalexempt.results.proxies import Proxies
 from causalexempt.scm.api import SCM, Names
-from causalexempt.scm.roles.assumptions import assumption_notes, input_notes
+from causalexempt.scm.roles.assumptions import input_notes
 from causalexempt.scm.roles.model import Model
 from causalexempt.scm.structure.grid import NotEnumerableError
 from causalexempt.scm.values.sites import with_ancestors, without
@@ -27,7 +26,6 @@ from causalexempt.scm.values.sites import with_ancestors, without
 if TYPE_CHECKING:
     from causalexempt.inference.posterior import Posterior
 
-DRAWS = 100
 # Up to so many carriers, all subsets are run: of simulated people, and of listed ones.
 _FEW = 4
 _FEW_IF_LISTED = 12
@@ -88,14 +86,12 @@ def proxies(
     >>> ce.proxies(scm, critical="coding").proxies["accounts_for"].to_dict()
     {(1, 'aptitude'): 1.0, (1, '(direct)'): 0.0}
     """
-    record, model = unpacked(scm)
-    query = checked_query(model, critical, seed=seed, n_jobs=n_jobs, time_limit=time_limit)
+    query = checked_query(scm, critical, num_draws, seed, n_jobs, time_limit)
     model = query.model
-    draws = Draws.of(record, checked_count(num_draws, record) or DRAWS)
-    contrast = TwinContrast.of(query, draws, reference, favourable)
+    contrast = TwinContrast.of(query, reference, favourable)
     carriers = _carriers(model, query.critical)
     statistic = _Shares(contrast, query, carriers, all_subsets=True)
-    population = Population(query, draws)
+    population = Population.of(query, MEAN_DRAWS)
     means = None
     if len(carriers) <= _FEW_IF_LISTED:
         with suppress(NotEnumerableError):
@@ -111,15 +107,13 @@ def proxies(
         carried = {name: means[index, place] for index, name in enumerate(carriers)}
         levels = contrast.levels[group]
         shares += [Proxy(levels, name, carried.get(name, Simulated(0.0))) for name in names]
-    notes = [*draws.notes(model), *assumption_notes(model, model.output_sources)]
-    notes += [*input_notes(model, model.protected), *means.notes]
     return Proxies(
         contrast=contrast.as_measured(means.values[-2]),
         method=means.method,
         all_subsets=statistic.all_subsets,
-        num_draws=len(means.draws.draws) if record else None,
+        num_draws=len(means.draws.draws) if query.record else None,
         seed=query.seed,
-        notes=tuple(notes),
+        notes=query.notes(model.output_sources, *input_notes(model, model.protected), *means.notes),
         shares=tuple(shares),
     )
 

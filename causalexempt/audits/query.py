@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-import math
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, NamedTuple
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from causalexempt.errors import CausalExemptError, as_names, check_known, check_whole
-from causalexempt.inference.draws.record import FitRecord
-from causalexempt.inference.likelihood.observations import Observations
+import numpy as np
+
+from causalexempt.errors import CausalExemptError, FitProblem, as_names, check_known, check_whole
+from causalexempt.inference.draws.record import FEWEST_DRAWS, FitRecord
+from causalexempt.inference.likelihood.observations import Observations, read_observations
 from causalexempt.information.shannon import check_tolerance
 from causalexempt.information.splits import check_listable
 from causalexempt.results.base import Result
-from causalexempt.scm.api import SCM, model_of
+from causalexempt.scm.api import SCM, Names, model_of
+from causalexempt.scm.roles.assumptions import assumption_notes, constant_notes
 from causalexempt.scm.roles.model import Model
 from causalexempt.scm.values.sites import Values
+from causalexempt.scm.values.sobol import as_noise, sobol
 from causalexempt.work import check_jobs, deadline_in
 
 if TYPE_CHECKING:
@@ -30,11 +34,7 @@ class Draw(NamedTuple):
     parameters: Values
 
 
-class Simulations(dict):
-    """Results to reuse, which are not sent to workers."""
-
-    def __reduce__(self) -> tuple[type, tuple[()]]:
-        return Simulations, ()
+_ONLY_DRAW = Draw((0, 0), {})
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,10 @@ class CausalQuery:
 
     Attributes
     ----------
+    record
+        The fit, if the model is a posterior's. None once the model is at one of its draws.
+    num_draws
+        How many of those draws were asked for.
     end
         The time at which to stop refining.
     draw
@@ -54,30 +58,54 @@ class CausalQuery:
     """
 
     model: Model
-    critical: tuple[str, ...]
-    ignored: tuple[str, ...] = ()
-    all_splits: bool = False
+    record: FitRecord | None
+    num_draws: int | None
+    seed: int
+    n_jobs: int | None
+    end: float
+    critical: tuple[str, ...] = ()
     tol: float | None = None
-    seed: int = 0
-    n_jobs: int | None = None
+    method: str = "auto"
+    all_splits: bool = False
+    ignored: tuple[str, ...] = ()
     people: Observations | None = None
-    end: float = math.inf
     draw: Draw | None = None
     effort: float = 1.0
-    simulations: Simulations | None = None
+    simulations: dict | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Workers are sent neither the fit nor the simulations, which are large."""
+        return vars(self) | {"record": None, "simulations": self.simulations and {}}
 
     @property
     def latents(self) -> tuple[str, ...]:
         """The latents that are split, which are those not ignored."""
         return tuple(item.name for item in self.model.latents if item.name not in self.ignored)
 
-    @property
-    def named_critical(self) -> tuple[str, ...]:
-        """The critical sites but for those that only say whether another is missing."""
-        return tuple(name for name in self.critical if name not in self.model.indicators)
+    @cached_property
+    def central(self) -> Draw:
+        """The draw nearest to the mean. The mean itself may lie between modes, or be invalid."""
+        if self.record is None:
+            return _ONLY_DRAW
+        distance = np.zeros(self.record.shape)
+        for values in self.record.parameters.values():
+            flat = values.reshape(*distance.shape, -1)
+            spread = np.maximum(flat.std(axis=(0, 1)), 1e-300)
+            distance += (((flat - flat.mean(axis=(0, 1))) / spread) ** 2).sum(axis=2)
+        place = divmod(int(distance.argmin()), distance.shape[1])
+        return Draw(place, self.record.at(*place))
 
-    def at(self, draw: Draw) -> CausalQuery:
-        return replace(self, model=self.model.with_parameters(draw.parameters), draw=draw)
+    def thinned(self, count: int) -> list[Draw]:
+        """About so many evenly spaced draws, as many from each chain. An SCM has one."""
+        if self.record is None:
+            return [_ONLY_DRAW]
+        return [Draw(place, self.record.at(*place)) for place in self.record.thinned(count)]
+
+    def at(self, draw: Draw | None = None) -> CausalQuery:
+        """The same of the SCM that one draw gives: by default, the central one."""
+        draw = draw or self.central
+        model = self.model.with_parameters(draw.parameters)
+        return replace(self, model=model, record=None, draw=draw)
 
     def for_share(self, share: float) -> CausalQuery:
         """The same, with only this share of the time that is left."""
@@ -88,6 +116,23 @@ class CausalQuery:
         """The same, with a predictor that is asked about each row only once from now on."""
         predictor = self.model.predictor and replace(self.model.predictor, memory={}, remembered=[])
         return replace(self, model=replace(self.model, predictor=predictor))
+
+    def notes(self, sites: Iterable[str], *others: str) -> tuple[str, ...]:
+        """The fit's problems, then the ``others``, then what is assumed of these sites."""
+        notes: list[str] = []
+        if self.record:
+            notes += map(FitProblem, self.record.diagnostics.problems)
+            if self.record.method == "imported":
+                notes += self.record.notes
+        if self.record or self.model.learned:
+            notes += constant_notes(self.model)
+        return tuple(dict.fromkeys([*notes, *others, *assumption_notes(self.model, sites)]))
+
+    def noise(self, people: int, if_interpreted: int, seed: int) -> np.ndarray:
+        """That of so many evenly spread people, or of fewer if the program is slow."""
+        structure = self.model.structure
+        count = people if structure.vectorised else if_interpreted
+        return as_noise(sobol(structure.noise_size, count, [seed]))
 
     def split(self, u_a: Iterable[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
         chosen = set(u_a)
@@ -115,36 +160,74 @@ def unpacked(scm: SCM | Posterior) -> tuple[FitRecord | None, Model]:
     return record if record.parameters else None, model
 
 
-def checked_query(
-    model: Model,
-    critical: str | Iterable[str] = (),
-    ignore_latents: str | Iterable[str] = (),
-    splits: str = "best",
-    tol: float | None = None,
+def plain_query(
+    scm: SCM | Posterior,
+    num_draws: int | None = None,
     seed: int = 0,
     n_jobs: int | None = None,
     time_limit: float | None = None,
 ) -> CausalQuery:
-    end = deadline_in(time_limit)
+    """For a question that needs no protected site and no output."""
+    record, model = unpacked(scm)
+    model.check_fitted()
+    if num_draws is not None:
+        if record is None:
+            raise CausalExemptError(
+                "num_draws is for a posterior from ce.fit. An SCM has one value of each parameter."
+            )
+        num_draws = check_whole(num_draws, "num_draws", lowest=FEWEST_DRAWS)
+    seed = check_whole(seed, "seed")
+    return CausalQuery(model, record, num_draws, seed, check_jobs(n_jobs), deadline_in(time_limit))
+
+
+def checked_query(
+    scm: SCM | Posterior,
+    critical: Names = (),
+    num_draws: int | None = None,
+    seed: int = 0,
+    n_jobs: int | None = None,
+    time_limit: float | None = None,
+    tol: float | None = None,
+    method: str = "auto",
+    splits: str = "best",
+    ignore_latents: Names = (),
+    people: Any = None,
+) -> CausalQuery:
+    """For a question about groups, from the arguments of ``ce.audit``."""
+    query = plain_query(scm, num_draws, seed, n_jobs, time_limit)
+    model = query.model
     model.site_names(model.output_sources, "output")
     critical = model.with_indicators(model.site_names(critical, "critical"))
     model = model.reading(critical)
-    model.check_fitted()
+    check_known([method], ["auto", "exact", "sampled"], kind="method", argument="method")
     check_known([splits], ["best", "all"], kind="choice", argument="splits")
     named = as_names(ignore_latents, "ignore_latents")
     known = dict.fromkeys(name for latent in model.latents for name in (latent.site, latent.name))
     check_known(named, list(known), kind="latent", argument="ignore_latents")
-    ignored = (latent.name for latent in model.latents if {latent.name, latent.site} & {*named})
-    query = CausalQuery(
-        model,
-        critical,
-        tuple(ignored),
-        splits == "all",
-        None if tol is None else check_tolerance(tol),
-        check_whole(seed, "seed"),
-        check_jobs(n_jobs),
-        end=end,
+    ignored = [latent.name for latent in model.latents if {latent.name, latent.site} & {*named}]
+    if splits == "all":
+        check_listable(len(model.latents) - len(ignored))
+    if tol is not None:
+        tol = check_tolerance(tol)
+    if people is not None:
+        if model.inputs:
+            raise CausalExemptError(
+                "people: this model's people are the rows of its inputs. Make the SCM with "
+                "inputs=people instead."
+            )
+        if method == "exact":
+            raise CausalExemptError(
+                'The latents of people are drawn, so they need method="sampled" or "auto".'
+            )
+        method = "sampled"
+        people = read_observations(model, people, argument="people")
+    return replace(
+        query,
+        model=model,
+        critical=critical,
+        tol=tol,
+        method=method,
+        all_splits=splits == "all",
+        ignored=tuple(ignored),
+        people=people,
     )
-    if query.all_splits:
-        check_listable(len(query.latents))
-    return query

@@ -10,20 +10,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from causalexempt.audits.bits import measure_bits
-from causalexempt.audits.draws import FEWEST_DRAWS, SAMPLED_DRAWS, Draws, checked_count
+from causalexempt.audits.draws import SAMPLED_DRAWS
 from causalexempt.audits.means.contrast import TwinContrast
-from causalexempt.audits.means.gaps import MeasuredGaps, measure_gaps
-from causalexempt.audits.means.population import Population
-from causalexempt.audits.query import checked_query, unpacked
+from causalexempt.audits.means.gaps import measure_gaps
+from causalexempt.audits.query import CausalQuery, checked_query
 from causalexempt.contrasts.assumptions import checked_assumptions, nearest_root
 from causalexempt.errors import CausalExemptError, quoted
 from causalexempt.estimates.gaps import Loosened
-from causalexempt.inference.draws.record import FitRecord
+from causalexempt.inference.draws.record import FEWEST_DRAWS, FitRecord
 from causalexempt.inference.fit import fit_model
 from causalexempt.inference.samplers.blocks import AT_PEAK
 from causalexempt.results.sensitivity import Sensitivity
 from causalexempt.scm.api import SCM, Names
-from causalexempt.scm.roles.assumptions import assumption_notes
 from causalexempt.scm.roles.model import Model
 from causalexempt.scm.roles.variants import for_refitting, less_stable, with_hidden_cause
 from causalexempt.work import progress
@@ -101,50 +99,45 @@ def sensitivity(
     >>> ce.sensitivity(scm, critical="coding", stability=[1]).to_frame()["flip_rate"].tolist()
     [1.0]
     """
-    record, model = unpacked(scm)
-    query = checked_query(model, critical, tol=tol, seed=seed, n_jobs=n_jobs, time_limit=time_limit)
-    query = replace(query, effort=_EFFORT)
+    query = checked_query(scm, critical, num_draws, seed, n_jobs, time_limit, tol)
+    count = query.num_draws or int(_EFFORT * SAMPLED_DRAWS)
+    query = replace(query, effort=_EFFORT, num_draws=count)
     model = query.model
     stabilities, correlations = checked_assumptions(stability, hidden, correlations)
-    pair = () if hidden is None else _checked_pair(model, record, hidden)
-    count = checked_count(num_draws, record) or int(_EFFORT * SAMPLED_DRAWS)
-    central = Draws.of(record, 1)
-    contrast = TwinContrast.of(query, central, reference, favourable)
+    pair = () if hidden is None else _checked_pair(model, query.record, hidden)
+    contrast = TwinContrast.of(query, reference, favourable)
     kept = {*model.features, *query.critical, *model.inputs}
-    if record:
-        kept |= record.observations.values.keys()
+    if query.record:
+        kept |= query.record.observations.values.keys()
 
-    def loosened(stability: float) -> tuple[Model, FitRecord | None]:
+    def loosened(stability: float) -> CausalQuery:
         if stability == 1:
-            return model, record
-        return less_stable(model, contrast.groups, stability, kept), record
+            return query
+        return replace(query, model=less_stable(model, contrast.groups, stability, kept))
 
-    def gaps(variant: Model, fit: FitRecord | None = None, exact: bool = False) -> MeasuredGaps:
-        population = Population(replace(query, model=variant), Draws.of(fit, count))
-        return measure_gaps(population, contrast, exact)
-
-    assumed = gaps(model)
+    assumed = measure_gaps(replace(query, record=None), contrast)
     place = int(np.argmax(np.nan_to_num([abs(gap.people) for gap in assumed.gaps])))
-    tied = cache(partial(_refitted, model, record, pair))
+    tied = cache(partial(_refitted, query, pair))
     cases = [("stability", loosened, value) for value in stabilities]
     cases += [("correlation", tied, value) for value in correlations]
     points = []
-    notes = list(central.notes(model))
     with progress("Loosening the assumptions", len(cases)) as advance:
         for done, (assumption, vary, value) in enumerate(cases):
-            variant, fit = vary(value)
-            part = replace(query, model=variant).for_share(1 / (len(cases) - done + 1))
-            (bits,) = measure_bits(part, fit, count=max(count // 3, FEWEST_DRAWS))
-            gap = gaps(variant, fit, bits.method == "exact").gaps[place].unexplained
+            variant = vary(value)
+            part = variant.for_share(1 / (len(cases) - done + 1))
+            bits = measure_bits(replace(part, num_draws=max(count // 3, FEWEST_DRAWS)))
+            gap = measure_gaps(variant, contrast, bits.method == "exact").gaps[place].unexplained
             measures = bits.estimates["non_exempt"], bits.estimates["flip_rate"], gap
             points.append(Loosened(assumption, value, *measures))
             advance(1)
 
     @cache
     def gap_at(correlation: float) -> float:
-        return gaps(tied(correlation)[0]).gaps[place].unexplained.value
+        at_mean = replace(tied(correlation), record=None)
+        return measure_gaps(at_mean, contrast).gaps[place].unexplained.value
 
     tipping_point = None
+    notes = []
     if correlations:
         tipping_point = nearest_root(gap_at, correlations)
         notes.append(
@@ -155,17 +148,17 @@ def sensitivity(
         tipping_point=tipping_point,
         hidden=pair,
         seed=query.seed,
-        notes=tuple(dict.fromkeys([*notes, *assumption_notes(model, model.output_sources)])),
+        notes=query.notes(model.output_sources, *notes),
         levels=assumed.gaps[place].levels,
         in_deciles=bits.in_deciles,
         points=tuple(points),
     )
 
 
-def _refitted(
-    model: Model, record: FitRecord | None, pair: tuple[str, ...], correlation: float
-) -> tuple[Model, FitRecord | None]:
+def _refitted(query: CausalQuery, pair: tuple[str, ...], correlation: float) -> CausalQuery:
     """With the pair's noises correlated. Parameters that the pair does not use are as they were."""
+    model = query.model
+    record = query.record
     assert record is not None
     free = set(record.parameters)
     if record.recipe:
@@ -180,7 +173,8 @@ def _refitted(
         for name, values in refit.parameters.items()
     }
     record = replace(record, parameters={**record.parameters, **drawn})
-    return with_hidden_cause(model.with_parameters(record.centre), pair, correlation), record
+    model = with_hidden_cause(model.with_parameters(record.centre), pair, correlation)
+    return replace(query, model=model, record=record)
 
 
 def _checked_pair(model: Model, record: FitRecord | None, hidden: Any) -> tuple[str, ...]:

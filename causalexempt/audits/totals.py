@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from causalexempt.audits.api import audit_bits
-from causalexempt.audits.query import unpacked
+from causalexempt.audits.bits import bits_notes, measure_bits
+from causalexempt.audits.query import CausalQuery, checked_query
 from causalexempt.errors import CausalExemptError
 from causalexempt.estimates.bits import Spread
-from causalexempt.results.audit import Audit, PosteriorAudit
 from causalexempt.results.estimate import Estimate, PosteriorEstimate
 from causalexempt.scm.api import SCM
 
@@ -66,10 +66,7 @@ def total_bias(
     >>> round(ce.total_bias(scm).value, 6)
     1.0
     """
-    result = audit_bits(
-        scm, (), num_draws=num_draws, seed=seed, n_jobs=n_jobs, time_limit=time_limit
-    )
-    return _one_number(result, "total")
+    return _one_number(checked_query(scm, (), num_draws, seed, n_jobs, time_limit), "total")
 
 
 def cci(
@@ -123,25 +120,21 @@ def cci(
     >>> round(ce.cci(scm).value, 6)
     0.5
     """
-    model = unpacked(scm)[1]
-    model.site_names(model.output_sources, "output")
-    if not model.has_numeric_output:
+    query = checked_query(scm, (), num_draws, seed, n_jobs, time_limit)
+    if not query.model.has_numeric_output:
         raise CausalExemptError(
-            f"The output {model.output!r} is nominal or a vector, so a distance between two "
+            f"The output {query.model.output!r} is nominal or a vector, so a distance between two "
             "outputs means nothing. Use ce.total_bias, or an audit's flip_rate."
         )
-    result = audit_bits(
-        scm, (), num_draws=num_draws, seed=seed, n_jobs=n_jobs, time_limit=time_limit
-    )
-    return _one_number(result, "cci")
+    return _one_number(query, "cci")
 
 
-def _one_number(result: Audit, name: str) -> Estimate:
-    estimates = {"value": result.estimates[name]}
-    parts: dict[str, Any] = {"estimates": estimates, "method": result.method, "notes": result.notes}
-    if not isinstance(result, PosteriorAudit):
-        return Estimate(**parts)
-    draws = result.draws[[name]].rename({name: "value"})
-    return PosteriorEstimate(
-        spread=Spread(draws, {"value": result.simulation_error[name]}), **parts
-    )
+def _one_number(query: CausalQuery, name: str) -> Estimate:
+    bits = measure_bits(query)
+    kind: Any = Estimate
+    if bits.spread:
+        draws = bits.spread.draws[[name]].rename({name: "value"})
+        spread = Spread(draws, {"value": bits.spread.simulation_error[name]})
+        kind = partial(PosteriorEstimate, spread=spread)
+    notes = bits_notes(query, bits)
+    return kind(estimates={"value": bits.estimates[name]}, method=bits.method, notes=notes)

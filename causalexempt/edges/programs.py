@@ -10,8 +10,7 @@ import networkx as nx
 import numpy as np
 import torch
 
-from causalexempt.audits.draws import Draws
-from causalexempt.audits.query import unpacked
+from causalexempt.audits.query import plain_query
 from causalexempt.edges.network import (
     DRAWS,
     MAX_LEVELS,
@@ -34,8 +33,9 @@ _POINTS_RANGE = (2**8, 2**16)
 
 def of_model(subject: Any, named: Collection[str]) -> EstimatedNetwork:
     """Of an SCM or a posterior. The ``named`` sites are nodes, whatever they look like."""
-    record, model = unpacked(subject)
-    model.check_fitted()
+    query = plain_query(subject)
+    record = query.record
+    model = query.model
     drawn = [name for name, site in model.sites.items() if site.latents]
     hidden = [name for name in drawn if record and name not in record.observations.values]
     tabulator = SiteTabulator(model, named, hidden)
@@ -46,8 +46,7 @@ def of_model(subject: Any, named: Collection[str]) -> EstimatedNetwork:
     if record is not None:
         method = "posterior"
         notes += record.diagnostics.problems
-        for draw in Draws.of(record, DRAWS).draws:
-            draws.append(tabulator.network(model.with_parameters(draw.parameters)))
+        draws = [tabulator.network(query.at(draw).model) for draw in query.thinned(DRAWS)]
         means = {}
         for name, levels in network.levels.items():
             if any(other.levels[name] != levels for other in draws):

@@ -15,7 +15,6 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from causalexempt.audits.draws import Draws
 from causalexempt.audits.query import CausalQuery, checked_query, unpacked
 from causalexempt.audits.sampling.blocks import (
     SUPPORT_DIMENSION,
@@ -30,7 +29,7 @@ from causalexempt.audits.sampling.refinement import Replicates
 from causalexempt.errors import CausalExemptError, check_whole
 from causalexempt.predictors.modules import as_numbers, evaluating
 from causalexempt.results.estimate import Estimate
-from causalexempt.scm.api import SCM, model_of, scm_of
+from causalexempt.scm.api import SCM
 from causalexempt.scm.roles.model import Groups
 from causalexempt.scm.roles.twins import group_shares
 from causalexempt.scm.values.sites import noise_rows
@@ -102,17 +101,16 @@ class CounterfactualPenalty(nn.Module):
             raise CausalExemptError(f"temperature must be above 0, not {temperature!r}.")
         self.temperature = temperature
         self._calls = 0
-        record, model = unpacked(scm)
+        unpacked(scm)
         # Only the features are simulated, so any predictor of them will do.
-        scm = scm_of(model).with_predictor(lambda frame: np.zeros(len(frame)), features=features)
-        model = model_of(scm)
-        query = checked_query(model, critical, seed=seed)
+        scm = scm.with_predictor(lambda frame: np.zeros(len(frame)), features=features)
+        query = checked_query(scm, critical, seed=seed)
+        model = query.model
         groups = len(group_shares(model, [0]))
         self._people = max(check_whole(batch_size, "batch_size", lowest=1) // groups, 16)
         twins = _TWINS if model.structure.vectorised else _SLOW_TWINS
         self._kinds: Any = nn.ModuleList()
-        draws = Draws.of(record, REPLICATES)
-        for values, weights in _simulate(query, draws, ceil_power_of_two(twins // groups)):
+        for values, weights in _simulate(query, ceil_power_of_two(twins // groups)):
             people = model.columns.only(model.features).of_rows(
                 values.reshape(-1, values.shape[-1])
             )
@@ -278,7 +276,7 @@ def _outputs(network: Network, inputs: Tensor) -> Tensor:
     return logits.reshape(*inputs.shape[:3], -1)
 
 
-def _simulate(query: CausalQuery, draws: Draws, people: int) -> Iterator[TwinSets]:
+def _simulate(query: CausalQuery, people: int) -> Iterator[TwinSets]:
     """Sets of twins who share their latents and, if the group reaches X_c, sets who share X_c.
 
     The people of each kind come in ``REPLICATES`` equal parts, each from its own Sobol scramble.
@@ -288,7 +286,7 @@ def _simulate(query: CausalQuery, draws: Draws, people: int) -> Iterator[TwinSet
     count = max(people // REPLICATES, 1)
     same_latents = []
     same_critical: list[TwinSets] = []
-    for number, draw in zip(range(REPLICATES), cycle(draws.draws)):
+    for number, draw in zip(range(REPLICATES), cycle(query.thinned(REPLICATES))):
         plan = plan.at(query.at(draw))
         replicate = Replicate(query.seed, number)
         groups = group_shares(plan.pilot.model, replicate)

@@ -2,16 +2,14 @@
 
 from dataclasses import replace
 
-from causalexempt.audits.draws import Draws
 from causalexempt.audits.query import checked_query
 from causalexempt.audits.sampling.audit import sampled_bits
-from causalexempt.scm.api import model_of
 
 
 def bits_of(scm, critical, effort=1.0, **options):
     """The bits of ``ce.audit``, without its gaps."""
-    query = checked_query(model_of(scm), critical, **options)
-    return sampled_bits(replace(query, effort=effort), Draws.of(None, 1))
+    query = checked_query(scm, critical, **options)
+    return sampled_bits(replace(query, effort=effort))
 
 
 def bits_cut_short(scm, critical, effort, **options):

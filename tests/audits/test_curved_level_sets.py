@@ -6,7 +6,6 @@ import pyro.distributions as dist
 import causalexempt as ce
 from causalexempt.audits.query import checked_query
 from causalexempt.audits.sampling import pilot, search
-from causalexempt.scm.api import model_of
 from tests.audits.effort import bits_cut_short
 from tests.quadrature import shared_noise_split
 
@@ -23,7 +22,7 @@ SCM = ce.SCM(program, protected="z", output="y", threshold=1.5)
 
 
 def estimate(critical):
-    run = pilot.PilotRun(checked_query(model_of(SCM), critical))
+    run = pilot.PilotRun(checked_query(SCM, critical))
     candidate = search.SampledSearch(run, 0.01).candidate(("u1", "u2"))
     for _ in range(3):
         candidate.refine(1)

@@ -16,7 +16,6 @@ from causalexempt.audits.sampling.estimators import Resolution, SplitEstimator
 from causalexempt.audits.sampling.people import Replicate
 from causalexempt.audits.sampling.pilot import PilotRun, SplitPlan
 from causalexempt.audits.sampling.refinement import Replicates
-from causalexempt.scm.api import model_of
 from tests.audits.effort import bits_cut_short, bits_of
 from tests.loan_model import CCI, TOTAL, loan
 from tests.oracle import unique_information
@@ -72,7 +71,7 @@ def two_critical_audit():
 def test_two_continuous_critical_features_in_every_split(two_critical_audit):
     truth, splits = two_critical_truth()
     check(two_critical_audit, truth)
-    pilot = PilotRun(checked_query(model_of(two_critical()), ["x1", "x2"]))
+    pilot = PilotRun(checked_query(two_critical(), ["x1", "x2"]))
     for latent in pilot.shared:
         estimator = SplitEstimator(SplitPlan(pilot, [latent]), gap=1e-5)
         found = estimator(Resolution(2, 6), Replicate(0, 0), 1)["split"][0].value
@@ -247,10 +246,10 @@ def test_a_shared_latent_leaves_a_combination_of_critical_features_exact():
         pyro.deterministic("gap", z + u1 - u2)
         pyro.deterministic("y", x1 + x2 + 2 * z + v)
 
-    model = model_of(ce.SCM(program, protected="z", output="y", threshold=1.5))
+    scm = ce.SCM(program, protected="z", output="y", threshold=1.5)
     truth, values = shared_noise_split(loading=0.7, direct=2), []
     for critical in (["x1", "x2"], ["gap", "x2"]):
-        pilot = PilotRun(checked_query(model, critical))
+        pilot = PilotRun(checked_query(scm, critical))
         plan = SplitPlan(pilot, ["u1", "u2"])
         assert bool(plan.level_set) == ("x1" in critical)
         estimator = SplitEstimator(plan, gap=1e-3)

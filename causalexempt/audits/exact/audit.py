@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from causalexempt.audits.draws import BitsByDraw, Draws, at_each
+from causalexempt.audits.draws import EXACT_DRAWS, Draws, at_each
 from causalexempt.audits.exact.enumeration import Enumeration, enumerate_worlds
 from causalexempt.audits.query import CausalQuery
 from causalexempt.estimates.bits import Bits, Split, SplitValue
@@ -23,28 +23,28 @@ from causalexempt.information.parts import (
     visible_bias,
     visible_non_exempt_bias,
 )
-from causalexempt.information.splits import SplitTables, every_split
-from causalexempt.work import each, progress, until
+from causalexempt.information.splits import Latents, SplitTables, every_split
+from causalexempt.work import shared_out, until
 
 DEFAULT_TOL = 1e-6
 
 
-def exact_bits(query: CausalQuery, draws: Draws, sets: Sequence[Sequence[str]]) -> list[Bits]:
+def exact_bits(query: CausalQuery, sets: Sequence[Sequence[str]]) -> list[Bits]:
     """The bits for each set of further critical sites, from one enumeration in each draw."""
-    draws, solved = draws.each(partial(at_each, partial(_solve, sets, draws.record is None)), query)
-    return [_over_draws(query, draws, solutions) for solutions in zip(*solved, strict=True)]
+    solve = partial(_solve, sets, query.record is None)
+    draws, solved = Draws.of(query, EXACT_DRAWS).each(partial(at_each, solve))
+    return [_over_draws(draws, solutions) for solutions in zip(*solved, strict=True)]
 
 
 def _solve(sets: Sequence[Sequence[str]], is_alone: bool, query: CausalQuery) -> list[Bits]:
     # With one draw, it is the splits that the workers share, and that the time limit cuts short.
     if not is_alone:
         query = replace(query, n_jobs=None, end=np.inf)
-    extra = list(dict.fromkeys(name for sites in sets for name in sites))
-    worlds = enumerate_worlds(query.model, query.critical, extra)
-    return [solve_worlds(query, worlds.given(sites)) for sites in sets]
+    listing = enumerate_worlds(query, *sets)
+    return [solve_worlds(query, listing.given(sites)) for sites in sets]
 
 
-def _over_draws(query: CausalQuery, draws: Draws, solutions: Sequence[Bits]) -> Bits:
+def _over_draws(draws: Draws, solutions: Sequence[Bits]) -> Bits:
     # The draw with the widest bounds speaks for all on whether tol was met.
     widest = max(solutions, key=lambda bits: max(_width(bits, name) for name in PARTS))
     missing = Bracket(math.nan, 0.0, 0.0)
@@ -59,7 +59,7 @@ def _over_draws(query: CausalQuery, draws: Draws, solutions: Sequence[Bits]) -> 
     listed = zip(*(bits.splits or () for bits in solutions), strict=True)
     splits = {rows[0].u_a: np.array([row.value for row in rows]) for rows in listed}
     best = [tuple(map(str, bits.split.u_a)) for bits in solutions]
-    return draws.bits(query, widest, BitsByDraw(values, errors, best, splits))
+    return draws.bits(widest, values, errors, best, splits)
 
 
 def _width(bits: Bits, name: str) -> float:
@@ -91,8 +91,8 @@ def solve_worlds(query: CausalQuery, listing: Enumeration) -> Bits:
         lower, upper = WeightedSum(tuple(zip(PARTS[name], measured, strict=True))).interval()
         estimates[name] = Bracket(value, float(min(lower, value)), float(max(upper, value)))
     reached = max(part.upper - part.lower for part in estimates.values())
-    for name in EFFECTS:
-        if not math.isnan(value := getattr(listing, name)):
+    for name, value in zip(EFFECTS, [*listing.distances.tolist(), listing.flip_rate], strict=True):
+        if not math.isnan(value):
             estimates[name] = Bracket.of_sum(value)
     cause = "The time limit was reached" if time.time() > query.end else "The solver stopped"
     missed = f"{cause} at a gap of {reached:.1e} bits, not {tol:g}. The bounds still hold."
@@ -109,18 +109,17 @@ def solve_worlds(query: CausalQuery, listing: Enumeration) -> Bits:
 
 def _list_splits(query: CausalQuery, listing: Enumeration, gap: float) -> tuple[SplitValue, ...]:
     """Solve every split as the definition has it, with no latent set aside."""
-    causes = [0, *listing.axes(query.ignored)]
-    problem = SplitTables(
-        listing.worlds.table(listing.decision, causes),
-        listing.worlds.table(listing.critical, causes),
+    latents = listing.axes(query.ignored)
+    tables = SplitTables(
+        listing.worlds.table(listing.decision, [0, *latents]),
+        listing.worlds.table(listing.critical, [0, *latents]),
     )
-    axis = {listing.names[cause - 1]: index for index, cause in enumerate(causes) if index}
+    axes = {listing.names[latent - 1]: axis for axis, latent in enumerate(latents, 1)}
+
+    def solve(split: tuple[Latents, Latents]) -> SplitValue:
+        u_a, u_b = ([axes[name] for name in part if name in axes] for part in split)
+        bounds = tables.value(u_a, u_b, gap)
+        return SplitValue(*split, Bracket.between(*bounds).value, *bounds)
+
     splits = list(every_split(query.latents))
-    axes = [[[axis[name] for name in part if name in axis] for part in split] for split in splits]
-    solved = each(lambda sides: problem.value(sides[0], sides[1], gap), axes, query.n_jobs)
-    listed = []
-    with progress("Solving every split", len(splits)) as advance:
-        for split, bounds in zip(splits, solved, strict=True):
-            listed.append(SplitValue(*split, Bracket.between(*bounds).value, *bounds))
-            advance(1)
-    return tuple(listed)
+    return tuple(shared_out("Solving every split", solve, splits, query.n_jobs))

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 
+from causalexempt.audits.query import CausalQuery
 from causalexempt.information.non_exempt import Worlds
 from causalexempt.scm.roles.model import Model
 from causalexempt.scm.roles.twins import Twins, make_twins
@@ -30,8 +32,8 @@ class Enumeration:
     ----------
     names
         The latent on each axis after the first. One that has a single setting has no axis.
-    cci, path_specific
-        NaN where they are not defined.
+    distances
+        The mean ``cci`` and ``path_specific``, which are NaN where they are not defined.
     """
 
     worlds: Worlds
@@ -39,8 +41,7 @@ class Enumeration:
     decision: np.ndarray
     critical: np.ndarray
     extra: Mapping[str, np.ndarray]
-    cci: float
-    path_specific: float
+    distances: np.ndarray
 
     def axes(self, leaving_out: Sequence[str] = ()) -> list[int]:
         return [axis for axis, name in enumerate(self.names, 1) if name not in leaving_out]
@@ -58,13 +59,15 @@ class Enumeration:
         return min(float(self.worlds.weights(self.worlds.latents)[flips].sum()), 1.0)
 
 
-def enumerate_worlds(
-    model: Model, critical: Sequence[str], extra: Sequence[str] = ()
-) -> Enumeration:
+def enumerate_worlds(query: CausalQuery, *sets: Sequence[str]) -> Enumeration:
     """Definition 2, in full: Y = h(Z, U) and X_c for every value of (Z, U).
 
+    Each site of the ``sets`` is listed too.
     It raises ``NotEnumerableError``, before allocating, if the worlds are too many to list.
     """
+    model = query.model
+    critical = query.critical
+    extra = dict.fromkeys(chain(*sets))
     latents = model.structure.reached(model.latents, [*model.output_sources, *critical, *extra])
     grid = Grid(model.structure, latents)
     groups = model.exact_groups
@@ -101,20 +104,12 @@ def enumerate_worlds(
         worlds = Worlds([groups.shares, *causes.values()])
         shape = [len(shares) for shares in worlds.marginals]
         roundings = [model.output_rounding, *map(model.rounding_of, variables)]
-        decision, *symbols = (
+        decision, x_c, *others = (
             book.final(rounding)[provisional].reshape(shape)
             for book, rounding, provisional in zip(books, roundings, codes, strict=True)
         )
-        cci, path_specific = distances.tolist()
-        return Enumeration(
-            worlds,
-            tuple(causes),
-            decision,
-            symbols[0],
-            dict(zip(extra, symbols[1:], strict=True)),
-            cci,
-            path_specific,
-        )
+        by_site = dict(zip(extra, others, strict=True))
+        return Enumeration(worlds, tuple(causes), decision, x_c, by_site, distances)
 
     # A small sample meets most CDF values, so the size is known early and one sweep is the rule.
     sample = 512 if model.structure.vectorised else 16

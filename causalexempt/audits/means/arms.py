@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -56,10 +57,6 @@ class Condition:
             among[name] = found.reshape(-1, site.size)
         return cls(among, tests)
 
-    @property
-    def reads(self) -> list[str]:
-        return [*self.among, *read_by(self.tests)]
-
     def met(self, model: Model, factual: Values) -> Any:
         met: Any = True
         for name, options in self.among.items():
@@ -81,8 +78,10 @@ class Arms(Statistic):
     through: tuple[str, ...]
     given: Condition
     evidence: Values
-    sites: Sequence[str] = ()
-    runs: int = 3
+    runs = 3
+
+    def sites(self, model: Model) -> Sequence[str]:
+        return [*self.sources(model), *self.factual_sites, *self.hold, *self.through]
 
     def sources(self, model: Model) -> tuple[str, ...]:
         """The sites that the outcome's column is made from."""
@@ -95,7 +94,8 @@ class Arms(Statistic):
 
     @property
     def factual_sites(self) -> list[str]:
-        return [*self.given.reads, *read_by(self.do.rules), *read_by(self.baseline.rules)]
+        rules = self.given.tests, self.do.rules, self.baseline.rules
+        return [*self.given.among, *chain(*map(read_by, rules))]
 
     def totals(self, sample: WeightedSample) -> np.ndarray:
         """Over the people who count: their weight, their change and their baseline."""

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from causalexempt.audits.draws import Draws
 from causalexempt.audits.means.population import Population, Statistic, WeightedSample
 from causalexempt.audits.query import CausalQuery
 from causalexempt.contrasts.grouped import reference_group
@@ -32,15 +31,16 @@ from causalexempt.tables.numbers import Bands
 _MOST_DECISIONS = 256
 
 
-def unmeasured(query: CausalQuery, draws: Draws) -> Contrast:
+def unmeasured(query: CausalQuery) -> Contrast:
     """The roles alone, with no reference and no unit."""
+    model = query.model
     return Contrast(
-        source="posterior" if draws.record else "causal",
-        protected=query.model.protected,
-        critical=query.named_critical,
-        confounders=confounder_names(query.model),
+        source="posterior" if query.record else "causal",
+        protected=model.protected,
+        critical=tuple(name for name in query.critical if name not in model.indicators),
+        confounders=confounder_names(model),
         reference_levels=(),
-        scale=Scale(query.model.output_name),
+        scale=Scale(model.output_name),
     )
 
 
@@ -54,10 +54,8 @@ class TwinContrast:
         Each group's labels.
     sizes
         How many people of the fitted table each has. None without a table.
-    counted
-        For a share, the decisions that count, as the model holds them.
-    amounts
-        For an output whose labels are numbers, the one for each code.
+    codes
+        The number that the model has for each decision. Empty if the output is taken as it is.
     """
 
     contrast: Contrast
@@ -65,40 +63,19 @@ class TwinContrast:
     levels: tuple[Levels, ...]
     reference: int
     sizes: np.ndarray | None
-    counted: np.ndarray | None = None
-    amounts: np.ndarray | None = None
+    codes: Mapping[Level, float]
 
     @classmethod
-    def of(cls, query: CausalQuery, draws: Draws, reference: Any, favourable: Any) -> TwinContrast:
-        query = query.at(draws.central)
-        model = query.model
-        groups = group_shares(model, [0])
-        frame = model.columns.frame(groups.values).astype(object)
+    def of(cls, query: CausalQuery, reference: Any, favourable: Any) -> TwinContrast:
+        central = query.at()
+        groups = group_shares(central.model, [0])
+        frame = central.model.columns.frame(groups.values).astype(object)
         levels = tuple(tuple(map(as_level, row)) for row in frame.to_numpy().tolist())
-        sizes = _sizes(groups, draws)
+        sizes = _sizes(groups, query)
         chosen = reference_group(reference, levels, groups.shares if sizes is None else sizes)
-        contrast = replace(unmeasured(query, draws), reference_levels=levels[chosen])
-        plain = cls(contrast, groups, levels, chosen, sizes)
-
-        seen = _probed_outputs(model, groups)
-        codes = _labels(model, seen)
-        sign = sign_of(favourable)
-        if codes is None and (favourable is None or sign):
-            return replace(
-                plain, contrast=replace(contrast, scale=Scale(model.output_name, sign=sign))
-            )
-        is_number = codes is None or _has_amounts(model)
-        if codes is None:
-            codes = _numbers(query, groups, seen, favourable)
-        if model.cuts and favourable is not None:
-            favourable = band_names(favourable, list(map(level_name, codes)))
-        ordered = is_number or bool(model.cuts)
-        scale = scale_of(model.output_name, list(codes), is_number, favourable, ordered)
-        contrast = replace(contrast, scale=scale)
-        if not scale.counted:
-            return replace(plain, contrast=contrast, amounts=np.array(list(codes), float))
-        counted = [code for label, code in codes.items() if level_name(label) in scale.counted]
-        return replace(plain, contrast=contrast, counted=np.array(counted, float))
+        scale, codes = _scale(central, groups, favourable)
+        contrast = replace(unmeasured(query), reference_levels=levels[chosen], scale=scale)
+        return cls(contrast, groups, levels, chosen, sizes, codes)
 
     def as_measured(self, off_binary: np.ndarray) -> Contrast:
         """A plain number is a share if it was 0 or 1 for everyone that the means were taken over.
@@ -106,7 +83,7 @@ class TwinContrast:
         ``off_binary`` are those of ``|y (y - 1)|``. No smaller sample can settle it, since a rare
         value may be missing from one.
         """
-        if self.counted is not None or np.nan_to_num(off_binary).any():
+        if self.contrast.scale.counted or np.nan_to_num(off_binary).any():
             return self.contrast
         return replace(self.contrast, scale=replace(self.contrast.scale, counted=("1",)))
 
@@ -116,16 +93,18 @@ class TwinContrast:
 
     def outcome(self, model: Model, values: Values) -> np.ndarray:
         decision = model.decide(model.score(values))
-        if self.counted is not None:
-            return 1.0 * np.any(model.output_rounding.agrees(decision, self.counted), axis=-1)
-        if self.amounts is not None:
-            return self.amounts[decision[..., 0].astype(int)]
-        return decision[..., 0]
+        if not self.codes:
+            return decision[..., 0]
+        labels = self.contrast.scale.counted
+        if not labels:
+            return np.array(list(self.codes), float)[decision[..., 0].astype(int)]
+        counted = [code for label, code in self.codes.items() if level_name(label) in labels]
+        return 1.0 * model.output_rounding.agrees(decision, np.array(counted, float)).any(-1)
 
     def change(self, model: Model, after: np.ndarray, before: np.ndarray) -> np.ndarray:
         """The difference of two outcomes, which is 0 if it is only rounding."""
         change = after - before
-        if self.counted is not None or self.amounts is not None:
+        if self.codes:
             return change
         return np.where(np.abs(change) > model.output_rounding.tolerance(after), change, 0)
 
@@ -148,8 +127,8 @@ class TwinContrast:
         return chances / self.groups.shares[chosen, None, None]
 
 
-def _sizes(groups: Groups, draws: Draws) -> np.ndarray | None:
-    table = draws.record and draws.record.census
+def _sizes(groups: Groups, query: CausalQuery) -> np.ndarray | None:
+    table = query.record and query.record.census
     if not table:
         return None
     places = groups.places(table.values)
@@ -157,15 +136,26 @@ def _sizes(groups: Groups, draws: Draws) -> np.ndarray | None:
     return sizes if sizes.any() else None
 
 
-def _probed_outputs(model: Model, groups: Groups) -> list[float]:
-    """Some of the output's values. It may have others."""
+def _scale(query: CausalQuery, groups: Groups, favourable: Any) -> tuple[Scale, dict[Level, float]]:
+    """The unit of the gaps, and the ``codes`` of a ``TwinContrast``."""
+    model = query.model
+    name = model.output_name
     noise = probe_noise(model.structure, seed=3)
     people = max(noise.shape[1] // len(groups), 16)
     score = make_twins(model, groups, model.structure.run, noise[:, :people], ()).score
     if score.shape[-1] > 1:
-        name = model.output_name
         raise NoMeanError(f"{name!r} is a vector, so there are no gaps. Audit one number of it.")
-    return np.unique(score).tolist()
+    # The output may have other values too.
+    seen = np.unique(score).tolist()
+    codes = _labels(model, seen)
+    is_number = codes is None or _has_amounts(model)
+    if codes is None:
+        if favourable is None or sign_of(favourable):
+            return Scale(name, sign=sign_of(favourable)), {}
+        codes = _numbers(query, groups, seen, favourable)
+    if model.cuts and favourable is not None:
+        favourable = band_names(favourable, list(map(level_name, codes)))
+    return scale_of(name, list(codes), is_number, favourable, is_number or bool(model.cuts)), codes
 
 
 def _labels(model: Model, seen: Sequence[float]) -> dict[Level, float] | None:
@@ -203,13 +193,14 @@ class _Occurrence(Statistic):
 
     groups: Groups
     values: np.ndarray
-    sites: Sequence[str]
     runs: int
 
     def totals(self, sample: WeightedSample) -> np.ndarray:
         model = sample.model
         do = self.groups.assign(np.arange(len(self.groups))[:, None, None])
-        agrees = model.output_rounding.agrees(model.score(sample.run(do, self.sites)), self.values)
+        agrees = model.output_rounding.agrees(
+            model.score(sample.run(do, model.output_sources)), self.values
+        )
         return sample.totals(1.0, *np.moveaxis(agrees.mean(axis=0), -1, 0))
 
 
@@ -225,7 +216,7 @@ def _numbers(
         with suppress(TypeError, ValueError):
             asked.append(float(value))
     if unseen := [value for value in asked if value not in values]:
-        statistic = _Occurrence(groups, np.array(unseen), query.model.output_sources, len(groups))
-        shares = Population(query, Draws.of(None, 1)).mean(statistic).values[:, 0]
+        statistic = _Occurrence(groups, np.array(unseen), len(groups))
+        shares = Population.of(query, 1).mean(statistic).values[:, 0]
         values |= set(np.compress(shares > 0, unseen).tolist())
     return {as_level(value): value for value in sorted(values)}

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from causalexempt.audits.draws import EXACT_DRAWS
 from causalexempt.audits.means.contrast import TwinContrast
 from causalexempt.audits.means.population import Population, Statistic, WeightedSample, noise_given
 from causalexempt.audits.query import CausalQuery
@@ -25,6 +26,8 @@ from causalexempt.scm.values.sobol import as_uniform, sobol
 #: The standard error to aim for, over the outcome's standard deviation: 0.3% at 95% confidence,
 #: where 2.13 is Student's t for 16 replicates.
 PRECISION = 0.003 / 2.13
+#: How many draws of a posterior are simulated by default.
+MEAN_DRAWS = 100
 
 
 @dataclass(frozen=True)
@@ -34,9 +37,7 @@ class GroupStatistic(Statistic):
     contrast: TwinContrast
     query: CausalQuery
 
-    @property
-    def sites(self) -> tuple[str, ...]:  # type: ignore[override]
-        model = self.query.model
+    def sites(self, model: Model) -> tuple[str, ...]:
         causes = model.protected if model.confounding else ()
         return (*model.output_sources, *self.query.critical, *causes)
 
@@ -107,9 +108,12 @@ class MeasuredGaps(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
-def measure_gaps(population: Population, contrast: TwinContrast, exact: bool) -> MeasuredGaps:
-    statistic = _GapStatistic(contrast, population.query)
-    means = population.listed(statistic, np.inf) if exact else population.simulated(statistic)
+def measure_gaps(query: CausalQuery, contrast: TwinContrast, exact: bool = False) -> MeasuredGaps:
+    statistic = _GapStatistic(contrast, query)
+    if exact:
+        means = Population.of(query, EXACT_DRAWS).listed(statistic, np.inf)
+    else:
+        means = Population.of(query, MEAN_DRAWS).simulated(statistic)
     sizes = contrast.groups.shares if contrast.sizes is None else contrast.sizes
     gaps = tuple(
         Gap(

@@ -13,9 +13,10 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import scipy
 
 from causalexempt.audits.draws import Batch, Draws, at_each, unseen_tails
-from causalexempt.audits.query import CausalQuery
+from causalexempt.audits.query import CausalQuery, Draw
 from causalexempt.errors import Caveat
 from causalexempt.estimates.intervals import Simulated
 from causalexempt.scm.counterfactuals.particles import infer_noise
@@ -23,7 +24,7 @@ from causalexempt.scm.roles.model import Model
 from causalexempt.scm.structure.grid import Grid, NotEnumerableError
 from causalexempt.scm.values.sites import Values, take
 from causalexempt.scm.values.sobol import as_noise, floor_power_of_two, sobol
-from causalexempt.work import OutOfTime, each, progress, until
+from causalexempt.work import OutOfTime, shared_out, until
 
 REPLICATES = 16
 #: The most runs of the model that listing may take, over all draws.
@@ -61,18 +62,13 @@ class WeightedSample:
 
 
 class Statistic:
-    """What is to be averaged.
+    """What is to be averaged. ``runs`` is how often each person is run."""
 
-    Attributes
-    ----------
-    sites
-        Those that the answer depends on.
-    runs
-        How often each person is run.
-    """
-
-    sites: Sequence[str]
     runs: int
+
+    def sites(self, model: Model) -> Sequence[str]:
+        """Those that the answer depends on."""
+        return model.output_sources
 
     def totals(self, sample: WeightedSample) -> np.ndarray:
         """Weighted sums over the sample, ``(term, ..., draw)``. The first term is the weight."""
@@ -125,12 +121,8 @@ class Means:
         return [note]
 
 
-@dataclass(frozen=True)
-class Population:
+class Population(Draws):
     """A model's people in each draw. It owns the batches, the replicates and the deadline."""
-
-    query: CausalQuery
-    draws: Draws
 
     def mean(self, statistic: Statistic, most_runs: float = LISTED_RUNS) -> Means:
         """Exact if listing the people takes at most so many runs, and otherwise simulated."""
@@ -141,18 +133,18 @@ class Population:
 
     def listed(self, statistic: Statistic, most_runs: float) -> Means:
         """Over every setting of the latents. It raises ``NotEnumerableError`` if they are many."""
-        limit = most_runs / len(self.draws.draws) / self._slowness**2
+        limit = most_runs / len(self.draws) / self._slowness**2
         work = partial(at_each, partial(_over_settings, statistic, limit))
-        draws, totals = self.draws.each(work, self.query)
+        draws, totals = self.each(work)
         values = statistic.means(np.concatenate(totals, axis=-1))
         return Means(values, np.zeros(values.shape[:-1]), "exact", draws)
 
     def simulated(self, statistic: Statistic) -> Means:
         """Over scrambled Sobol points, as many as are needed and the work limit allows."""
-        record = self.draws.record
+        record = self.query.record
         # A posterior keeps half of the time and of the work for its other draws.
         halves = 2 if record else 1
-        central = self.query.at(self.draws.central).for_share(1 / halves)
+        central = self.query.at().for_share(1 / halves)
         people = self._people(statistic, _FIRST_RUNS)
         most = self._people(statistic, _MOST_RUNS // halves)
         totals, values, errors = _replicated(central, statistic, people)
@@ -162,7 +154,7 @@ class Population:
                 totals, values, errors = _replicated(central, statistic, wanted)
                 people = wanted
         if record is None:
-            return Means(values[..., None], errors, "sampled", self.draws)
+            return Means(values[..., None], errors, "sampled", self)
 
         # Simulating more people than the fitted table has would add little to a draw's accuracy.
         fitted = record.people or people
@@ -170,9 +162,7 @@ class Population:
         people = min(people, self._people(statistic, _RUNS_IN_A_DRAW), enough)
         # Where few people count, each draw needs more. A power of 2 keeps the points even.
         people *= 2 ** int(np.clip(-np.log2(max(totals[0].min() / REPLICATES, 1e-9)), 0, 3))
-        draws, answers = self.draws.each(
-            partial(_changes, statistic, self.draws, people), self.query
-        )
+        draws, answers = self.each(partial(_changes, statistic, self.query.central, people))
         batch_of_draw = np.array([batch for batch, _ in answers])
         changes = np.stack([change for _, change in answers], axis=-1)
         # The central draw's own chance error is in every change of a batch.
@@ -180,7 +170,7 @@ class Population:
             changes[..., batch_of_draw == batch].mean(-1) for batch in np.unique(batch_of_draw)
         ]
         if len(batch_means) > 1:
-            errors = np.hypot(errors, np.std(batch_means, 0, ddof=1) / np.sqrt(len(batch_means)))
+            errors = np.hypot(errors, scipy.stats.sem(batch_means))
         return Means(values[..., None] + changes, errors, "sampled", draws)
 
     @property
@@ -193,7 +183,9 @@ class Population:
 
 def _over_settings(statistic: Statistic, limit: float, query: CausalQuery) -> np.ndarray:
     model = query.model
-    grid = Grid(model.structure, model.structure.reached(model.structure.latents, statistic.sites))
+    grid = Grid(
+        model.structure, model.structure.reached(model.structure.latents, statistic.sites(model))
+    )
 
     def sweep() -> Any:
         if grid.size * statistic.runs > limit:
@@ -211,30 +203,28 @@ def _replicated(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The totals, the answers, and their standard errors by the jackknife."""
     seeds = [[query.seed, index] for index in range(REPLICATES)]
-    parts = []
-    with progress("Simulating", REPLICATES) as advance:
-        for part in each(partial(_totals, statistic, query.model, {}, people), seeds, query.n_jobs):
-            parts.append(part)
-            advance(1)
-    totals = np.concatenate(parts, axis=-1)
+    work = partial(_totals, statistic, query.model, {}, people)
+    totals = np.concatenate([*shared_out("Simulating", work, seeds, query.n_jobs)], axis=-1)
     whole = totals.sum(axis=-1, keepdims=True)
     values = statistic.means(whole)[..., 0]
     return whole, values, statistic.means(whole - totals).std(-1) * np.sqrt(REPLICATES - 1)
 
 
 def _changes(
-    statistic: Statistic, draws: Draws, people: int, query: CausalQuery, batch: Batch
+    statistic: Statistic, central: Draw, people: int, query: CausalQuery, batch: Batch
 ) -> list[tuple[int, np.ndarray]]:
     """Each draw's change from the central one. Each batch has its own random numbers."""
-    assert draws.record is not None
     number, chosen = batch
-    theta = draws.record.stacked([draws.central.place, *(draw.place for draw in chosen)])
+    theta = {
+        name: np.stack([draw.parameters[name] for draw in (central, *chosen)])
+        for name in central.parameters
+    }
     step = max(_MOST_RUNS // (people * statistic.runs), 1)
     seed = [query.seed, REPLICATES + number]
-    parts = (take(theta, slice(start, start + step)) for start in range(0, len(chosen) + 1, step))
+    parts = (take(theta, slice(at, at + step)) for at in range(0, len(chosen) + 1, step))
     totals = [_totals(statistic, query.model, part, people, seed) for part in parts]
-    central, *others = np.moveaxis(statistic.means(np.concatenate(totals, axis=-1)), -1, 0)
-    return [(number, means - central) for means in others]
+    start, *others = np.moveaxis(statistic.means(np.concatenate(totals, axis=-1)), -1, 0)
+    return [(number, means - start) for means in others]
 
 
 def _totals(

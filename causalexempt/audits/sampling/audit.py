@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from causalexempt.audits.draws import Draws
+from causalexempt.audits.draws import SAMPLED_DRAWS, Draws
 from causalexempt.audits.query import CausalQuery
 from causalexempt.audits.sampling.control_variates import SplitsOverDraws
 from causalexempt.audits.sampling.pilot import PilotRun
@@ -16,7 +16,6 @@ from causalexempt.estimates.bits import Bits, Split
 from causalexempt.estimates.intervals import Simulated
 from causalexempt.information.parts import EFFECTS, MEASURED, PARTS, decompose
 from causalexempt.scm.roles.twins import RealValuedError
-from causalexempt.scm.values.sobol import as_noise, sobol
 from causalexempt.work import progress
 
 _DEFAULT_TOL = 0.003
@@ -27,20 +26,20 @@ _STRONG_CORRELATION = 0.2
 _FEW_PEOPLE = 100
 
 
-def sampled_bits(query: CausalQuery, draws: Draws) -> Bits:
+def sampled_bits(query: CausalQuery) -> Bits:
     if query.all_splits and len(query.latents) > _MAX_LISTED_LATENTS:
         raise CausalExemptError(
             f'A sampled audit lists splits="all" for up to {_MAX_LISTED_LATENTS} latents, and this '
             f'model has {len(query.latents)}. Use splits="best", which finds the same minimum.'
         )
     # The other draws of a posterior take about as long as the search at the first.
-    stages = 2 if draws.record else 1
+    stages = 2 if query.record else 1
     try:
-        pilot = PilotRun(query.at(draws.central).for_share(1 / stages))
+        pilot = PilotRun(query.at().for_share(1 / stages))
     except RealValuedError:
         if query.model.cuts or not query.model.has_numeric_output:
             raise
-        bits = sampled_bits(in_deciles(query, draws), draws)
+        bits = sampled_bits(in_deciles(query))
         note = (
             f"{query.model.output_name!r} is a score or an amount. Gaps are in its mean, and the "
             "bits and the flip rate are those of its deciles among everyone."
@@ -54,22 +53,21 @@ def sampled_bits(query: CausalQuery, draws: Draws) -> Bits:
         advance(0.25)
         search.run()
         advance(1)
-        if not draws.record:
+        if not query.record:
             return _central_bits(search)
         # Choosing the splits to follow may refine them, so it comes first.
-        followed = SplitsOverDraws(search, query, draws)
+        followed = SplitsOverDraws(search, Draws.of(query, SAMPLED_DRAWS))
         return followed.bits(_central_bits(search))
 
 
-def in_deciles(query: CausalQuery, draws: Draws) -> CausalQuery:
+def in_deciles(query: CausalQuery) -> CausalQuery:
     """With a real-valued output cut at its deciles.
 
     Any influence of the group on a real number reveals the group, so the bias of the number itself,
     in bits, would say nothing.
     """
-    model = query.at(draws.central).model
-    people = 2**16 if model.structure.vectorised else 2**10
-    noise = as_noise(sobol(model.structure.noise_size, people, [0]))
+    model = query.at().model
+    noise = query.noise(2**16, 2**10, 0)
     score = model.score(model.structure.run(noise, {}, model.output_sources))
     cuts = np.unique(np.quantile(score, np.arange(1, 10) / 10, method="inverted_cdf"))
     return replace(query, model=replace(query.model, cuts=tuple(cuts.tolist())))
@@ -83,7 +81,13 @@ def _central_bits(search: SampledSearch) -> Bits:
     widest = max(np.ptp(estimates[name].interval()) / 2 for name in MEASURED)
     notes = _people_notes(search.pilot) + _search_notes(search)
     if widest > search.tol:
-        notes.append(_shortfall_note(query, widest, search.tol))
+        limit = "The time limit" if time.time() > query.end else "The limit on work"
+        notes.append(
+            f"{limit} was reached with intervals of up to +-{widest:.2g} bits, short of "
+            f"tol={search.tol:g}. Go by the intervals, not the values."
+        )
+        if time.time() <= query.end and not query.tol:
+            notes[-1] += " Giving tol allows more work."
         # With less than the usual effort, this is to be expected.
         if query.effort == 1 or query.tol:
             warn(notes[-1])
@@ -162,18 +166,6 @@ def _search_notes(search: SampledSearch) -> list[str]:
             "its interval allows for that."
         )
     return notes
-
-
-def _shortfall_note(query: CausalQuery, widest: float, tol: float) -> str:
-    shortfall = (
-        f"was reached with intervals of up to +-{widest:.2g} bits, short of tol={tol:g}. Go by the "
-        "intervals, not the values."
-    )
-    if time.time() > query.end:
-        return f"The time limit {shortfall}"
-    if query.tol:
-        return f"The limit on work {shortfall}"
-    return f"The limit on work {shortfall} Giving tol allows more work."
 
 
 def _people_notes(pilot: PilotRun) -> list[str]:

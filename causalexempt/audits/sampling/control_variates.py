@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr
 
-from causalexempt.audits.draws import FEWEST_DRAWS, Batch, BitsByDraw, Draws, at_each
+from causalexempt.audits.draws import Batch, Draws, at_each
 from causalexempt.audits.query import CausalQuery, Draw
 from causalexempt.audits.sampling.estimators import MeasuredByLevel, Resolution
 from causalexempt.audits.sampling.people import REPLICATES, Pool, Replicate
@@ -20,6 +20,7 @@ from causalexempt.audits.sampling.refinement import MAX_SINGLETON_SHARE, Refiner
 from causalexempt.audits.sampling.search import SampledSearch
 from causalexempt.estimates.bits import Bits
 from causalexempt.estimates.contrast import Names
+from causalexempt.inference.draws.record import FEWEST_DRAWS
 from causalexempt.information.parts import EFFECTS, MEASURED, PARTS, decompose
 from causalexempt.work import unit_of
 
@@ -82,16 +83,15 @@ class ControlVariate(Refiner):
     numbers = range(REPLICATES, REPLICATES + 2)
     levels = 2
 
-    def __init__(
-        self, central: Refiner, query: CausalQuery, draws: Draws, search: SampledSearch
-    ) -> None:
+    def __init__(self, central: Refiner, draws: Draws, search: SampledSearch) -> None:
+        query = draws.query
         # All draws together get a quarter of the search's runs, or a sixth with a trained model,
         # which takes far longer than the mechanisms do.
         runs = search.runs / (6 if query.model.predictor else 4)
         budget = RunBudget(len(self.numbers) * runs / len(draws.draws), np.inf)
         super().__init__(central.estimator, Resolution(0, search.outer - 1), budget)
         self.query = query
-        self.trial_draws = [draws.central, *Draws.of(draws.record, FEWEST_DRAWS).draws]
+        self.trial_draws = [query.central, *query.thinned(FEWEST_DRAWS)]
         self.measure(self.resolution, self.levels)
 
     def run_at(
@@ -154,12 +154,11 @@ class SplitsOverDraws:
         How many more were close.
     """
 
-    def __init__(self, search: SampledSearch, query: CausalQuery, draws: Draws) -> None:
+    def __init__(self, search: SampledSearch, draws: Draws) -> None:
         self.search = search
-        self.query = query
         self.draws = draws
         self.controls: dict[Names, ControlVariate] = {
-            (): ControlVariate(search.population, query, draws, search)
+            (): ControlVariate(search.population, draws, search)
         }
         spread = max(self._trial((), name).posterior_sd for name in ("total", "split"))
         # The changes need be no more accurate than the central estimate is. And other splits do not
@@ -178,8 +177,8 @@ class SplitsOverDraws:
         listed = [row.u_a for row in central.splits or ()]
         controls = self._tuned_controls([*dict.fromkeys(self.candidates + listed)])
         with unit_of(1):
-            work = partial(_shifts_in_batch, controls, self.draws.central)
-            draws, by_draw = self.draws.each(work, self.query)
+            work = partial(_shifts_in_batch, controls, self.draws.query.central)
+            draws, by_draw = self.draws.each(work)
         measured_in_all = set(by_draw[0]).intersection(*by_draw)
         shifts = {key: np.array([draw[key] for draw in by_draw]) for key in measured_in_all}
 
@@ -210,8 +209,10 @@ class SplitsOverDraws:
         least = np.argmin([self._values(shifts, u_a) for u_a in self.candidates], axis=0)
         best = [self.candidates[place] for place in least]
         splits = {u_a: self._values(shifts, u_a) for u_a in listed}
-        bits = BitsByDraw(self._measures(shifts), errors, best, splits, converged, notes)
-        return draws.bits(self.query, central, bits)
+        central = replace(
+            central, converged=converged and central.converged, notes=(*notes, *central.notes)
+        )
+        return draws.bits(central, self._measures(shifts), errors, best, splits)
 
     def _trial(self, u_a: Names, name: str = "split") -> TrialShifts:
         if u_a not in self.controls:
@@ -219,7 +220,7 @@ class SplitsOverDraws:
             if refiner is None:
                 zeros = np.zeros_like(self._trial(()).fine)
                 return TrialShifts(zeros, zeros)
-            self.controls[u_a] = ControlVariate(refiner, self.query, self.draws, self.search)
+            self.controls[u_a] = ControlVariate(refiner, self.draws, self.search)
         return self.controls[u_a].estimates[name]
 
     def _close_splits(self, spread: float) -> list[Names]:
