@@ -13,6 +13,7 @@ import numpy as np
 from scipy.special import chdtri, ndtri
 
 from causalexempt.audits.query import CausalQuery, Draw
+from causalexempt.errors import Caveat
 from causalexempt.estimates.bits import Bits, Split, SplitValue, Spread
 from causalexempt.estimates.intervals import Simulated
 from causalexempt.inference.draws.record import FEWEST_DRAWS
@@ -44,6 +45,16 @@ class Draws:
     @property
     def cut_short(self) -> bool:
         return len(self.draws) < self.wanted
+
+    @property
+    def notes(self) -> list[str]:
+        if not self.cut_short:
+            return []
+        note = Caveat(
+            f"The time limit was reached after {len(self.draws)} of {self.wanted} draws, so the "
+            "intervals are wider than they need be."
+        )
+        return [note]
 
     @property
     def chains(self) -> int:
@@ -105,7 +116,7 @@ class Draws:
         query = self.query
         if query.record is None:
             return base
-        notes = list(base.notes)
+        notes = [*base.notes, *self.notes]
         count = len(self.draws)
         values = {}
         for name in base.estimates:
@@ -121,24 +132,16 @@ class Draws:
             )
         converged = base.converged and not self.cut_short
         if self.cut_short:
-            notes.append(f"The time limit was reached after {count} of {self.wanted} draws.")
             errors = {name: errors[name] + unseen_tails(values[name]) for name in values}
-        error = errors["non_exempt"]
-        deviation = values["non_exempt"].std()
-        if converged and base.method == "sampled" and error > deviation > 0:
-            notes.append(
-                f"The simulation error of non_exempt, up to {error:.2g} bits, is not small beside "
-                f"its posterior standard deviation of {deviation:.2g}. Allow for both, or lower "
-                "tol."
-            )
         estimates = {}
         for name, draws in values.items():
-            reach = np.zeros(2)
+            estimates[name] = credible(draws, errors[name])
             if not converged:
                 # The base audit's own error is often on one side only, and the rest is on both.
                 reach = np.abs(np.subtract(base.estimates[name].interval(), base[name]))
                 reach += max(errors[name] - reach.max(), 0)
-            estimates[name] = Simulated.of_draws(draws, *reach.tolist())
+                estimates[name] = Simulated.of_draws(draws, *reach.tolist())
+        estimates["flip_rate"] = replace(estimates["flip_rate"], ceiling=1.0)
         listed = tuple(
             SplitValue(
                 *query.split(part), float(draws.mean()), *Simulated.of_draws(draws).interval()
@@ -154,6 +157,12 @@ class Draws:
             spread=self.spread(values, errors),
             notes=tuple(notes),
         )
+
+
+def credible(draws: np.ndarray, error: float) -> Simulated:
+    """The draws' interval, with an independent simulation error that reaches so far at 95%."""
+    standard_error = float(error / ndtri(0.975))
+    return replace(Simulated.of_draws(draws), standard_error=standard_error, replicates=draws.size)
 
 
 def unseen_tails(values: np.ndarray) -> float:

@@ -124,18 +124,16 @@ def effect(
             f"given: nobody fits {quoted(assignments(_as_text(given)))}, or too few to simulate. "
             "Give a wider list, or a function such as lambda age: age > 40."
         )
-    notes = [*input_notes(model, [*do, *baseline]), *means.notes]
+    notes = [*input_notes(model, [*do, *baseline]), *means.draws.notes]
     if any(isinstance(label, str) for label in arms.labels(model)):
         notes.append(f"The mean of {arms.outcome!r} is the share with {arms.labels(model)[-1]!r}.")
     change = means[0]
     kind: Any = Effect
     if query.record:
-        # A posterior's interval leaves out the simulation's error, which is given beside it.
         reach = np.ptp(replace(change, draws=()).interval()) / 2
         kind = partial(
             PosteriorEffect, spread=means.draws.spread({"value": means.values[0]}, {"value": reach})
         )
-        change = replace(change, standard_error=0.0)
     return kind(
         estimates={"value": change},
         others={"baseline_mean": means[1]},

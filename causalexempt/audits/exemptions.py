@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from causalexempt.audits.bits import bits_notes, listed_bits, measure_bits
-from causalexempt.audits.draws import SAMPLED_DRAWS
+from causalexempt.audits.draws import SAMPLED_DRAWS, credible
 from causalexempt.audits.query import CausalQuery, checked_query, unpacked
 from causalexempt.contrasts.shapley import Coalitions
 from causalexempt.errors import CausalExemptError, as_list, as_names
@@ -211,9 +211,11 @@ def _weighted_sum(weights: Sequence[float], measured: Sequence[Bits]) -> Quantit
         if bits.spread is None:
             return bounds
         total = total + weight * bits.spread.draws["non_exempt"].values
-        if not bits.converged:
-            error += abs(weight) * bits.spread.simulation_error["non_exempt"]
-    return replace(Simulated.of_draws(total.clip(0), error, error), value=bounds.value)
+        error += abs(weight) * bits.spread.simulation_error["non_exempt"]
+    share = Simulated.of_draws(total.clip(0), error, error)
+    if all(bits.converged for bits in measured):
+        share = credible(total.clip(0), error)
+    return replace(share, value=bounds.value)
 
 
 def _named_sets(
@@ -251,12 +253,6 @@ def _measure(
                 measured.append(measure_bits(part.for_share(1 / (len(sets) - done))))
             notes += bits_notes(part, measured[done])
             advance(1)
-    spreads = [bits.spread for bits in measured if bits.spread and bits.converged]
-    if errors := [spread.simulation_error["non_exempt"] for spread in spreads]:
-        notes.append(
-            f"The intervals leave out a simulation error of up to {max(errors):.1g} bits for each "
-            "audit that converged."
-        )
     how = "exact" if all(bits.method == "exact" for bits in measured) else "sampled"
     return measured, {
         "method": "posterior" if query.record else how,

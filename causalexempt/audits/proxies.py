@@ -113,7 +113,9 @@ def proxies(
         all_subsets=statistic.all_subsets,
         num_draws=len(means.draws.draws) if query.record else None,
         seed=query.seed,
-        notes=query.notes(model.output_sources, *input_notes(model, model.protected), *means.notes),
+        notes=query.notes(
+            model.output_sources, *input_notes(model, model.protected), *means.draws.notes
+        ),
         shares=tuple(shares),
     )
 

@@ -14,7 +14,6 @@ from causalexempt.errors import CausalExemptError, FitProblem, as_names, check_k
 from causalexempt.inference.draws.record import FEWEST_DRAWS, FitRecord
 from causalexempt.inference.likelihood.observations import Observations, read_observations
 from causalexempt.information.shannon import check_tolerance
-from causalexempt.information.splits import check_listable
 from causalexempt.results.base import Result
 from causalexempt.scm.api import SCM, Names, model_of
 from causalexempt.scm.roles.assumptions import assumption_notes, constant_notes
@@ -35,6 +34,8 @@ class Draw(NamedTuple):
 
 
 _ONLY_DRAW = Draw((0, 0), {})
+# A limit on work.
+_MAX_LISTED_LATENTS = 12
 
 
 @dataclass(frozen=True)
@@ -134,6 +135,13 @@ class CausalQuery:
         count = people if structure.vectorised else if_interpreted
         return as_noise(sobol(structure.noise_size, count, [seed]))
 
+    def check_listable(self, limit: int, audit: str) -> None:
+        if self.all_splits and len(self.latents) > limit:
+            raise CausalExemptError(
+                f'{audit} lists splits="all" for up to {limit} latents, and this model has '
+                f'{len(self.latents)}. Use splits="best", which finds the same minimum.'
+            )
+
     def split(self, u_a: Iterable[str]) -> tuple[tuple[str, ...], tuple[str, ...]]:
         chosen = set(u_a)
         return (
@@ -205,8 +213,6 @@ def checked_query(
     known = dict.fromkeys(name for latent in model.latents for name in (latent.site, latent.name))
     check_known(named, list(known), kind="latent", argument="ignore_latents")
     ignored = [latent.name for latent in model.latents if {latent.name, latent.site} & {*named}]
-    if splits == "all":
-        check_listable(len(model.latents) - len(ignored))
     if tol is not None:
         tol = check_tolerance(tol)
     if people is not None:
@@ -221,7 +227,7 @@ def checked_query(
             )
         method = "sampled"
         people = read_observations(model, people, argument="people")
-    return replace(
+    query = replace(
         query,
         model=model,
         critical=critical,
@@ -231,3 +237,5 @@ def checked_query(
         ignored=tuple(ignored),
         people=people,
     )
+    query.check_listable(_MAX_LISTED_LATENTS, "An audit")
+    return query

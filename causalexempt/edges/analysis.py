@@ -1,6 +1,5 @@
 """``ce.edges.analyze``: how unfair each edge is, and what cutting it would gain."""
 
-import math
 import time
 from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import replace
@@ -10,17 +9,18 @@ import networkx as nx
 import numpy as np
 import pandas as pd
 
-from causalexempt.audits.api import audit_bits
+from causalexempt.audits.bits import measure_bits
+from causalexempt.audits.query import checked_query
 from causalexempt.edges.frequencies import of_table
 from causalexempt.edges.mappings import MAPPINGS, FlowMapping, fit_mappings
 from causalexempt.edges.measures import EdgeQuery, query_of
-from causalexempt.edges.network import Edge, EstimatedNetwork, Network
+from causalexempt.edges.network import Edge, Network
 from causalexempt.edges.programs import of_model
 from causalexempt.errors import CausalExemptError, as_names, check_known, check_whole, quoted
 from causalexempt.estimates.intervals import Bracket, Quantity, Simulated
 from causalexempt.estimates.table import finite_or_none
 from causalexempt.results.edges import EdgeAnalysis, EdgeRow
-from causalexempt.work import deadline_in, each, progress
+from causalexempt.work import deadline_in, shared_out
 
 # Limits on work: the seeds of each mapping, and the error in bits of each cut's audit.
 _SEEDS = {"linear": 1, "neural": 10}
@@ -131,27 +131,12 @@ def analyze(
                     f"{name} is for a graph with data=. An SCM carries its own."
                 )
         source = of_model(scm, [*group, *outcome, *(critical or ())])
-    return analysis_of(
-        source, group, outcome, mapping, critical, priority_weights, seed, n_jobs, end
-    )
 
-
-def analysis_of(
-    source: EstimatedNetwork,
-    group: Mapping[str, Hashable],
-    outcome: Mapping[str, Hashable],
-    mapping: str,
-    critical: tuple[str, ...] | None,
-    weights: tuple[float, float],
-    seed: int,
-    n_jobs: int | None = None,
-    end: float = math.inf,
-) -> EdgeAnalysis:
     network = source.network
     exempt = critical or ()
     check_known([mapping], list(MAPPINGS), kind="mapping", argument="mapping")
-    if np.shape(weights) != (2,) or not np.isfinite(weights).all():
-        raise CausalExemptError(f"priority_weights takes two numbers, not {weights!r}.")
+    if np.shape(priority_weights) != (2,) or not np.isfinite(priority_weights).all():
+        raise CausalExemptError(f"priority_weights takes two numbers, not {priority_weights!r}.")
     unprotected = [name for name in network.parents if name not in network.sensitive]
     check_known(group, network.sensitive, kind="protected node", argument="group")
     check_known(outcome, unprotected, kind="unprotected node", argument="outcome")
@@ -213,7 +198,7 @@ def analysis_of(
         )
 
     rows = []
-    priorities = weights[0] * means["unfairness"] + weights[1] * means["potential"]
+    priorities = np.dot(priority_weights, [means["unfairness"], means["potential"]])
     for place, edge in enumerate(network.unfair_edges):
         row = EdgeRow(
             *edge,
@@ -314,9 +299,15 @@ def _measure(
             {name: fits[name].flows[place, 1:] for name in fits},
             {name: unfairness[name][place] for name in fits},
         )
-        rows.append((query.cumulative(), query.bound(), query.gains(), score, potentials.numpy()))
-    keys = ("cumulative", "bound", "gain", "published_score", "potential")
-    measured = dict(zip(keys, map(np.array, zip(*rows, strict=True)), strict=True))
+        row = {
+            "cumulative": query.cumulative(),
+            "bound": query.bound(),
+            "gain": query.gains(),
+            "published_score": score,
+            "potential": potentials.numpy(),
+        }
+        rows.append(row)
+    measured = {key: np.array([row[key] for row in rows]) for key in rows[0]}
     measured["unfairness"] = np.hstack(list(unfairness.values()))
     measured["fit_error"] = np.column_stack([fit.error() for fit in fits.values()])
     return measured
@@ -334,17 +325,12 @@ def _audit_cuts(
                 f"critical: M*_NE needs {quoted(query.network.sensitive)} to have no unprotected "
                 "causes."
             )
-        seconds = max(end - time.time(), 1e-3)
-        audit = audit_bits(scm, critical, tol=_AUDIT_TOL, seed=seed, time_limit=seconds)
-        bits = audit.estimates["non_exempt"]
+        audit = checked_query(scm, critical, seed=seed, tol=_AUDIT_TOL)
+        bits = measure_bits(replace(audit, end=end)).estimates["non_exempt"]
         return bits, max(abs(limit - bits.value) for limit in bits.interval())
 
     before, reach = non_exempt([])
     edges = query.network.unfair_edges
-    audits = each(non_exempt, [[edge] for edge in edges], n_jobs)
-    changes = {}
-    with progress("Auditing each cut", len(edges)) as advance:
-        for edge, (after, other_reach) in zip(edges, audits, strict=True):
-            changes[edge] = (before.value - after.value, reach + other_reach)
-            advance(1)
-    return before, changes
+    audits = shared_out("Auditing each cut", non_exempt, [[edge] for edge in edges], n_jobs)
+    changes = [(before.value - after.value, reach + other) for after, other in audits]
+    return before, dict(zip(edges, changes, strict=True))

@@ -10,7 +10,7 @@ from scipy.optimize import nnls
 from torch import Tensor
 
 from causalexempt.edges.network import Network
-from causalexempt.work import check_jobs, each, progress
+from causalexempt.work import shared_out
 
 # The paper trains with Adam's defaults. These two numbers are our choice, which the manual states.
 _STEPS = 2000
@@ -62,7 +62,7 @@ class LinearMapping(FlowMapping):
         weights = map(
             _nearest_mixture, self.flows.flatten(2).numpy(), self.tables.flatten(1).numpy()
         )
-        self.parameters = [torch.tensor(np.array(list(weights)))]
+        self.parameters = [torch.tensor(np.array([*weights]))]
 
     def __call__(self, flows: Tensor) -> Tensor:
         return (self.parameters[0][..., None, None] * flows).sum(1)
@@ -105,12 +105,7 @@ def fit_mappings(
     end: float,
 ) -> dict[str, FlowMapping]:
     fit = partial(MAPPINGS[mapping], networks=networks, seeds=seeds, end=end)
-    fits = {}
-    with progress("Fitting each node", len(names)) as advance:
-        for name, fitted in zip(names, each(fit, names, check_jobs(n_jobs)), strict=True):
-            fits[name] = fitted
-            advance(1)
-    return fits
+    return dict(zip(names, shared_out("Fitting each node", fit, names, n_jobs), strict=True))
 
 
 def descend(parameters: Sequence[Tensor], loss: Callable[[], Tensor], end: float) -> None:

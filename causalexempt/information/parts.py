@@ -2,9 +2,6 @@
 
 import numpy as np
 
-from causalexempt.information.shannon import mutual_information
-from causalexempt.information.solver.solve import certify
-
 MEASURED = ("total", "visible", "visible_non_exempt", "non_exempt")
 EFFECTS = ("cci", "path_specific", "flip_rate")
 
@@ -20,16 +17,6 @@ PARTS = {
     "masked_exempt": (1, -1, 1, -1),
     "masked_non_exempt": (0, 0, -1, 1),
 }
-
-
-def visible_bias(p_zy: np.ndarray) -> float:
-    """Definition 5: I(Z; Y), in bits, from the groups' rates."""
-    return mutual_information(p_zy)
-
-
-def visible_non_exempt_bias(p_zy: np.ndarray, p_zx: np.ndarray, gap: float) -> tuple[float, float]:
-    """Theorem 2: Uni(Z : Y | X_c), in bits, between two bounds that are about ``gap`` apart."""
-    return certify(p_zy, p_zx, gap)
 
 
 def decompose(

@@ -11,12 +11,9 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from causalexempt.errors import CausalExemptError
 from causalexempt.information.solver.solve import certify
 from causalexempt.work import OutOfTime, progress
 
-# A limit on work.
-MAX_LISTED_LATENTS = 12
 # A bound from a partial split only prunes, so it need not be tight.
 _PRUNING_GAP = 1e-3
 
@@ -175,11 +172,3 @@ def every_split(latents: Sequence[str]) -> Iterator[tuple[Latents, Latents]]:
     for size in range(len(latents) + 1):
         for u_a in combinations(latents, size):
             yield u_a, tuple(latent for latent in latents if latent not in u_a)
-
-
-def check_listable(count: int) -> None:
-    if count > MAX_LISTED_LATENTS:
-        raise CausalExemptError(
-            f'splits="all" lists 2^n splits and takes up to {MAX_LISTED_LATENTS} latents; this '
-            f'model has {count}. Use splits="best", which finds the same minimum.'
-        )

@@ -28,8 +28,7 @@ class OverDraws(Result):
         By name, each number's posterior standard deviation. Only more data lower it.
     simulation_error : dict
         By name, how far computing may have moved each number and the ends of its interval, at about
-        95% confidence. It is left out of the interval, unless the simulation fell short of its
-        target.
+        95% confidence. The interval allows for it.
     fit_problems : tuple of str
         Each reason to distrust the fit, and so this result. They are in ``notes`` too.
     """

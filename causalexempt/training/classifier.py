@@ -6,7 +6,6 @@ import numpy as np
 from scipy.special import expit, softmax
 from sklearn.base import ClassifierMixin, RegressorMixin
 
-from causalexempt.errors import warn
 from causalexempt.tables.aligned import as_amounts, as_classes
 from causalexempt.training.loop import PenalisedNetwork
 
@@ -119,24 +118,12 @@ class FairClassifier(ClassifierMixin, PenalisedNetwork):
         ndarray
             Labels from ``classes_``.
         """
-        logits = self._outputs(X)
-        if logits.ndim == 1:
-            return self.classes_[(logits > 0).astype(int)]
-        return self.classes_[logits.argmax(1)]
+        likeliest = self.predict_proba(X).argmax(1)
+        return self.classes_[likeliest]
 
     def _fit_labels(self, y: np.ndarray) -> tuple[np.ndarray, int]:
         self.classes_, codes = as_classes(y)
         return codes, len(self.classes_)
-
-    def _warn_if_useless(self, X: Any, labels: np.ndarray) -> None:
-        accuracy = (self.predict(X) == labels).mean()
-        constant = np.unique_counts(labels).counts.max() / len(labels)
-        if accuracy < constant - 1 / len(labels) ** 0.5:
-            warn(
-                f"The model is right about {accuracy:.0%} of its training rows, and one decision "
-                f"for everyone would be right about {constant:.0%}. Lower strength, or try another "
-                "seed."
-            )
 
 
 class FairRegressor(RegressorMixin, PenalisedNetwork):
@@ -214,10 +201,3 @@ class FairRegressor(RegressorMixin, PenalisedNetwork):
         self.mean_ = float(amounts.mean())
         self.scale_ = float(amounts.std()) or 1.0
         return (amounts - self.mean_) / self.scale_, 0
-
-    def _warn_if_useless(self, X: Any, labels: np.ndarray) -> None:
-        if self.score(X, labels) < -1 / len(labels) ** 0.5:
-            warn(
-                "The model is further from its training rows than one amount for everyone would "
-                "be. Lower strength, or try another seed."
-            )

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
@@ -29,7 +30,7 @@ from causalexempt.audits.sampling.refinement import Replicates
 from causalexempt.errors import CausalExemptError, check_whole
 from causalexempt.predictors.modules import as_numbers, evaluating
 from causalexempt.results.estimate import Estimate
-from causalexempt.scm.api import SCM
+from causalexempt.scm.api import SCM, scm_of
 from causalexempt.scm.roles.model import Groups
 from causalexempt.scm.roles.twins import group_shares
 from causalexempt.scm.values.sites import noise_rows
@@ -101,10 +102,10 @@ class CounterfactualPenalty(nn.Module):
             raise CausalExemptError(f"temperature must be above 0, not {temperature!r}.")
         self.temperature = temperature
         self._calls = 0
-        unpacked(scm)
+        record, model = unpacked(scm)
         # Only the features are simulated, so any predictor of them will do.
-        scm = scm.with_predictor(lambda frame: np.zeros(len(frame)), features=features)
-        query = checked_query(scm, critical, seed=seed)
+        scm = scm_of(model).with_predictor(lambda frame: np.zeros(len(frame)), features=features)
+        query = replace(checked_query(scm, critical, seed=seed), record=record)
         model = query.model
         groups = len(group_shares(model, [0]))
         self._people = max(check_whole(batch_size, "batch_size", lowest=1) // groups, 16)
@@ -139,8 +140,8 @@ class CounterfactualPenalty(nn.Module):
             If the network's output has another shape.
         """
         bounds = []
-        for inputs, weights in self._next_batches():
-            logits = _outputs(network, inputs) / self.temperature
+        for outputs, weights in self._next_batches(network):
+            logits = outputs / self.temperature
             chances = logits.sigmoid() if logits.shape[-1] == 1 else logits.softmax(-1)
             bounds.append(_bound(chances, weights))
         return torch.stack(bounds).min()
@@ -167,8 +168,7 @@ class CounterfactualPenalty(nn.Module):
             If the network's output has another shape.
         """
         ratios = []
-        for inputs, weights in self._next_batches():
-            outputs = _outputs(network, inputs)
+        for outputs, weights in self._next_batches(network):
             if outputs.shape[-1] != 1:
                 raise CausalExemptError("The network must return one amount for each row.")
             amounts = outputs[..., 0]
@@ -177,13 +177,13 @@ class CounterfactualPenalty(nn.Module):
             ratios.append((apart * weights).sum(1).mean() / (means.var() + FLOOR))
         return torch.stack(ratios).min().log1p() / 2
 
-    def _next_batches(self) -> list[tuple[Tensor, Tensor]]:
-        """Of each kind of twin, some people's inputs and weights."""
+    def _next_batches(self, network: Network) -> list[tuple[Tensor, Tensor]]:
+        """Of each kind of twin, some people's outputs and weights."""
         batches = []
         for kind in self._kinds:
             start = self._calls % max(len(kind.weights) // self._people, 1) * self._people
             people = slice(start, start + self._people)
-            batches.append((kind.inputs[people], kind.weights[people]))
+            batches.append((_outputs(network, kind.inputs[people]), kind.weights[people]))
         if self.training:
             self._calls += 1
         return batches
@@ -340,6 +340,6 @@ def _same_critical(
 def _features(people: SampleGrid, rows: list[int], points: np.ndarray) -> np.ndarray:
     """The features as a last axis, with these rows of the noise from each person's Sobol point."""
     model = people.model
-    columns = [(name, index) for name in model.features for index in range(model.sites[name].size)]
+    columns = [column for name in model.features for column in model.sites[name].components]
     values = people.with_noise(rows, as_noise(points[rows])).columns(columns)
     return np.stack([*values.values()], -1)

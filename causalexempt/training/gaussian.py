@@ -20,9 +20,8 @@ def over_classes(measure: Callable[..., Tensor], scores: Tensor, *given: Tensor)
     """
     if scores.ndim == 1:
         return measure(scores, *given)
-    return torch.stack([measure(score, *given) for score in scores.T]).mean() * (
-        scores.shape[1] - 1
-    )
+    by_class = torch.stack([measure(score, *given) for score in scores.T])
+    return by_class.mean() * (len(by_class) - 1)
 
 
 def conditional_information(scores: Tensor, groups: Tensor, strata: Tensor) -> Tensor:

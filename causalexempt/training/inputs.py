@@ -14,9 +14,8 @@ from causalexempt.tables.columns import UNKNOWN, Column, FrameSpelling, in_rows
 
 # A limit on memory: each level takes a column.
 _MAX_LEVELS = 1000
-# The levels of a missing label, and of one that training did not have. No real label is blank.
+# The level of a missing label. No real label is blank.
 _MISSING = ""
-_UNSEEN = " "
 
 
 def positions(chosen: Any, frame: pd.DataFrame, argument: str) -> list[int]:
@@ -43,7 +42,7 @@ def has_names(frame: pd.DataFrame) -> bool:
 
 
 class Encoder:
-    """Numbers and truth values are standardised, and labels one-hot, with missing as a label.
+    """Numbers, truth values and times are standardised. Labels are one-hot, and missing is one.
 
     Users pickle the networks that hold one, so its attributes must stay as they are.
     """
@@ -52,7 +51,11 @@ class Encoder:
         self.names = list(frame)
         columns = self._read(frame)
         places = range(len(columns))
-        self.nominal = [place for place in places if columns[place].kind.endswith("labels")]
+        self.nominal = [
+            place
+            for place, column in enumerate(columns)
+            if column.raw.dtype.kind not in "mM" and column.kind.endswith("labels")
+        ]
         self.numeric = [place for place in places if place not in self.nominal]
         cells = {place: _numbers(columns[place]) for place in self.numeric}
         cells |= {place: _labels(columns[place]) for place in self.nominal}
@@ -62,8 +65,13 @@ class Encoder:
         self._steps.fit(pd.DataFrame(cells).sort_index(axis=1))
 
     def __call__(self, frame: pd.DataFrame) -> np.ndarray:
+        # The fitted steps are applied here, since their own checks take most of a small call.
         columns = self._read(frame)
-        cells = {place: _numbers(columns[place]) for place in self.numeric}
+        parts = []
+        if self.numeric:
+            scaler = self._steps.named_transformers_["numbers"]
+            numbers = np.column_stack([_numbers(columns[place]) for place in self.numeric])
+            parts.append((numbers - scaler.mean_) / scaler.scale_)
         for place, known in zip(self.nominal, self._levels, strict=True):
             codes = columns[place].positions(list(known))
             unseen = frame.iloc[codes == UNKNOWN, place].unique()
@@ -72,9 +80,9 @@ class Encoder:
                     f"Column {self.names[place]!r} has {quoted(unseen)}, which the training rows "
                     "did not. That counts as none of their levels."
                 )
-            codes = np.nan_to_num(codes, nan=len(known)).astype(np.intp)
-            cells[place] = np.array([*known, _MISSING, _UNSEEN], object)[codes]
-        return np.asarray(self._steps.transform(pd.DataFrame(cells).sort_index(axis=1)), float)
+            codes = codes[:, None]
+            parts.append(np.where(np.isnan(codes), known == _MISSING, codes == range(len(known))))
+        return np.hstack(parts, dtype=float)
 
     def outputs(self, places: Sequence[int]) -> list[int]:
         """The encoded columns that come from these."""
@@ -94,7 +102,10 @@ class Encoder:
 
 
 def _numbers(column: Column) -> np.ndarray:
-    numbers = column.numbers()
+    if column.raw.dtype.kind in "mM":
+        numbers = np.where(column.raw.isna(), np.nan, column.raw.dt.as_unit("ms").array.asi8)
+    else:
+        numbers = column.numbers()
     if gaps := int((~np.isfinite(numbers)).sum()):
         raise CausalExemptError(
             f"Column {column.name!r} is NaN or infinite in {in_rows(gaps)}. Fill them, for "
@@ -104,10 +115,6 @@ def _numbers(column: Column) -> np.ndarray:
 
 
 def _labels(column: Column) -> np.ndarray:
-    if column.raw.dtype.kind in "mM":
-        warn(
-            f"Column {column.name!r} holds dates, each of which is a label. A number may be better."
-        )
     labels = [*map(str, column.levels.categories)]
     if len(labels) > _MAX_LEVELS:
         raise CausalExemptError(

@@ -5,6 +5,7 @@ import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from numbers import Real
 from typing import Any, Self
@@ -45,43 +46,27 @@ _RESHAPING = re.compile("(Unsafe)?View|Reshape|Squeeze|Unsqueeze|Select|Slice|Cl
 _ONE_SIGNED = re.compile("((?:Log)?(?:Sigmoid|Softmax)|Hardsigmoid|Relu|Softplus|Exp)Backward")
 
 
+@dataclass(eq=False, repr=False)
 class PenalisedNetwork(BaseEstimator):
     """What the classifier and the regressor share: all but the meaning of their labels."""
 
     __metadata_request__fit = {"sensitive_features": True}  # noqa: RUF012
 
-    def __init__(
-        self,
-        penalty: str | None = None,
-        strength: float = 1.0,
-        critical: Any = (),
-        also_given: Any = (),
-        scm: Any = None,
-        random_state: Any = None,
-        *,
-        network: Any = (32, 32),
-        dropout: float = 0.0,
-        optimizer: Callable[..., torch.optim.Optimizer] | None = None,
-        learning_rate: float = 0.01,
-        epochs: int | None = None,
-        batch_size: int = 512,
-        bins: Mapping[Any, Any] | None = None,
-        device: Any = "cpu",
-    ) -> None:
-        self.penalty = penalty
-        self.strength = strength
-        self.critical = critical
-        self.also_given = also_given
-        self.scm = scm
-        self.random_state = random_state
-        self.network = network
-        self.dropout = dropout
-        self.optimizer = optimizer
-        self.learning_rate = learning_rate
-        self.epochs = epochs
-        self.batch_size = batch_size
-        self.bins = bins
-        self.device = device
+    penalty: str | None = None
+    strength: float = 1.0
+    critical: Any = ()
+    also_given: Any = ()
+    scm: Any = None
+    random_state: Any = None
+    _: KW_ONLY
+    network: Any = (32, 32)
+    dropout: float = 0.0
+    optimizer: Callable[..., torch.optim.Optimizer] | None = None
+    learning_rate: float = 0.01
+    epochs: int | None = None
+    batch_size: int = 512
+    bins: Mapping[Any, Any] | None = None
+    device: Any = "cpu"
 
     def fit(self, X: Any, y: Any, sensitive_features: Any = None) -> Self:
         """Train the network, with its penalty.
@@ -126,7 +111,7 @@ class PenalisedNetwork(BaseEstimator):
         self.network_ = network.cpu().double().eval()
         self.encoder_ = table.encoder
         if objective:
-            self._warn_if_useless(X, column_or_1d(y))
+            self._warn_if_useless(X, column_or_1d(y), table)
         return self
 
     def __sklearn_tags__(self) -> Any:
@@ -141,11 +126,20 @@ class PenalisedNetwork(BaseEstimator):
         """The labels as numbers, and how many classes they have. Amounts have none."""
         raise NotImplementedError
 
-    def _warn_if_useless(self, X: Any, labels: np.ndarray) -> None:
-        raise NotImplementedError
+    def _warn_if_useless(self, X: Any, labels: np.ndarray, table: TrainingTable) -> None:
+        """If it scores clearly worse than a constant, whose R^2 is 0 for an amount."""
+        constant = 0.0
+        if table.classes:
+            constant = np.unique_counts(labels).counts.max() / len(labels)
+        score = self.score(X, labels)
+        if score < constant - 1 / len(labels) ** 0.5:
+            warn(
+                f"The model scores {score:.2f} on its training rows, and one decision for everyone "
+                f"would score {constant:.2f}. Lower strength, or try another seed."
+            )
 
     def _outputs(self, X: Any) -> np.ndarray:
-        check_is_fitted(self, "network_")
+        check_is_fitted(self)
         inputs = torch.from_numpy(self.encoder_(self._frame(X, reset=False)))
         with torch.no_grad():
             parts = [self.network_(rows) for rows in inputs.split(_ROWS_AT_ONCE)]
@@ -209,11 +203,11 @@ class PenalisedNetwork(BaseEstimator):
             return copy.deepcopy(self.network)
         if callable(self.network):
             network = self.network(width)
-            if isinstance(network, nn.Module):
-                return network
-            raise CausalExemptError(
-                f"network returned {type(network).__name__}, not a torch module."
-            )
+            if not isinstance(network, nn.Module):
+                raise CausalExemptError(
+                    f"network returned {type(network).__name__}, not a torch module."
+                )
+            return network
         network = nn.Sequential()
         for size in self.network if isinstance(self.network, Sequence) else [self.network]:
             size = check_whole(size, "A layer of network", 1, 2**14)
@@ -243,9 +237,8 @@ class PenalisedNetwork(BaseEstimator):
                     done = schedule.last_epoch / schedule.T_max
                     if objective and done > _RAMP[0]:
                         weight = float(np.interp(done, _RAMP, (0, 1)))
-                        loss = loss + self.strength * (
-                            weight * objective(network, logits, rows, done)
-                        )
+                        penalty = weight * objective(network, logits, rows, done)
+                        loss = loss + self.strength * penalty
                     optimizer.zero_grad()
                     loss.backward()
                     optimizer.step()

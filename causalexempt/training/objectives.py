@@ -188,7 +188,8 @@ def _strata(table: TrainingTable, held: list[int], bins: Any, batch_size: int, s
         elif place in bands:
             codes.append(bands[place].index(column.to_numpy()))
         else:
-            codes.append(binned(torch.tensor(column.to_numpy(float)), per_column).numpy())
+            numbers = table.inputs[:, table.encoder.outputs([place])].ravel()
+            codes.append(binned(numbers.cpu(), per_column).numpy())
     strata = np.unique(np.column_stack(codes), axis=0, return_inverse=True)[1].ravel()
     if strata.max() >= 4 * most and not bands:
         points = table.inputs[:, table.encoder.outputs(held)].cpu().numpy()

@@ -92,6 +92,11 @@ def test_sampled_draws_are_within_their_simulation_error(b, spread, switches):
     for name, truth in (("non_exempt", splits.min(axis=1)), ("total", total)):
         error = np.sqrt(np.mean((flat(result, name) - truth) ** 2))
         assert error < result.simulation_error[name] < np.std(truth) / 2
+        # The interval allows for that error, beside the spread of the draws.
+        ends = np.array([flat(result, name).min(), flat(result, name).max()])
+        reach = np.abs(np.subtract(result.interval(name), getattr(result, name)))
+        spread = np.abs(ends - getattr(result, name))
+        assert (reach >= np.hypot(spread, result.simulation_error[name])).all()
     assert all((flat(result, name) >= 0).all() for name in PARTS)
     assert sum(flat(result, name) for name in PARTS) == pytest.approx(flat(result, "total"))
 

@@ -19,6 +19,7 @@ from sklearn.utils.estimator_checks import check_estimator
 from torch import nn
 
 import causalexempt as ce
+from causalexempt.training.inputs import Encoder
 
 PEOPLE = scenario1.scm.sample(3000)
 X, Y, Z = PEOPLE[["x1", "x2", "x3"]], PEOPLE["y"], PEOPLE["z"]
@@ -115,6 +116,18 @@ def test_categories_and_any_dataframe():
     assert other.decision_function(table) == pytest.approx(model.decision_function(table), abs=1e-4)
     with pytest.warns(ce.CausalExemptWarning, match="'x3' has 'w', which the training rows"):
         model.predict(table.assign(x3="w"))
+
+
+def test_labels_are_one_hot_and_times_are_numbers():
+    days = pd.to_timedelta([0, 1, 2, 5], unit="D")
+    table = pd.DataFrame({"job": ["b", None, "a", "b"], "start": pd.Timestamp(0) + days})
+    encoder = Encoder(table.assign(tenure=days))
+    later = table.assign(start=table["start"] + days[1], tenure=days)
+    scores = (np.array([0, 1, 2, 5]) - 2) / 3.5**0.5
+    expected = np.c_[scores + 1 / 3.5**0.5, scores, np.eye(3)[[2, 0, 1, 2]]]
+    assert encoder(later) == pytest.approx(expected)
+    with pytest.raises(ce.CausalExemptError, match="'tenure' is NaN or infinite in 1 row"):
+        encoder(later.assign(tenure=later["tenure"].shift()))
 
 
 def test_dicts_numbered_columns_and_sparse_matrices_give_the_same_model():

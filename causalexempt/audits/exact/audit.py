@@ -16,17 +16,14 @@ from causalexempt.audits.query import CausalQuery
 from causalexempt.estimates.bits import Bits, Split, SplitValue
 from causalexempt.estimates.intervals import Bracket, WeightedSum
 from causalexempt.information.non_exempt import least_unique, total_information
-from causalexempt.information.parts import (
-    EFFECTS,
-    PARTS,
-    decompose,
-    visible_bias,
-    visible_non_exempt_bias,
-)
+from causalexempt.information.parts import EFFECTS, PARTS, decompose
+from causalexempt.information.shannon import mutual_information
+from causalexempt.information.solver.solve import certify
 from causalexempt.information.splits import Latents, SplitTables, every_split
 from causalexempt.work import shared_out, until
 
 DEFAULT_TOL = 1e-6
+_MISSING = Bracket(math.nan, 0.0, 0.0)
 
 
 def exact_bits(query: CausalQuery, sets: Sequence[Sequence[str]]) -> list[Bits]:
@@ -47,23 +44,19 @@ def _solve(sets: Sequence[Sequence[str]], is_alone: bool, query: CausalQuery) ->
 def _over_draws(draws: Draws, solutions: Sequence[Bits]) -> Bits:
     # The draw with the widest bounds speaks for all on whether tol was met.
     widest = max(solutions, key=lambda bits: max(_width(bits, name) for name in PARTS))
-    missing = Bracket(math.nan, 0.0, 0.0)
-    values = {
-        name: np.array([bits.estimates.get(name, missing).value for bits in solutions])
-        for name in widest.estimates
-    }
-    errors = {
-        name: max(_width(bits, name) for bits in solutions if name in bits.estimates)
-        for name in values
-    }
+    values = {}
+    errors = {}
+    for name in widest.estimates:
+        values[name] = np.array([bits.estimates.get(name, _MISSING).value for bits in solutions])
+        errors[name] = max(_width(bits, name) for bits in solutions)
     listed = zip(*(bits.splits or () for bits in solutions), strict=True)
     splits = {rows[0].u_a: np.array([row.value for row in rows]) for rows in listed}
-    best = [tuple(map(str, bits.split.u_a)) for bits in solutions]
+    best = [bits.split.u_a for bits in solutions]
     return draws.bits(widest, values, errors, best, splits)
 
 
 def _width(bits: Bits, name: str) -> float:
-    lower, upper = bits.estimates[name].interval()
+    lower, upper = bits.estimates.get(name, _MISSING).interval()
     return upper - lower
 
 
@@ -75,10 +68,8 @@ def solve_worlds(query: CausalQuery, listing: Enumeration) -> Bits:
     latents = listing.axes(query.ignored)
     total = total_information(worlds, listing.decision, latents)
     rates = worlds.table(listing.decision, [0])
-    visible = visible_bias(rates)
-    unique = Bracket.between(
-        *visible_non_exempt_bias(rates, worlds.table(listing.critical, [0]), gap)
-    )
+    visible = mutual_information(rates)
+    unique = Bracket.between(*certify(rates, worlds.table(listing.critical, [0]), gap))
     with until(query.end):
         least = least_unique(worlds, listing.decision, listing.critical, latents, total, gap)
     non_exempt = Bracket.between(max(least.lower, min(unique.lower, least.upper)), least.upper)

@@ -132,7 +132,7 @@ def measure_gaps(query: CausalQuery, contrast: TwinContrast, exact: bool = False
         )
         for group in contrast.others
     )
-    notes = (*_tiny_groups(contrast), *means.notes)
+    notes = (*_tiny_groups(contrast), *means.draws.notes)
     return MeasuredGaps(contrast.as_measured(means.values[-2]), gaps, notes)
 
 

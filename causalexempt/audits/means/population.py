@@ -17,7 +17,6 @@ import scipy
 
 from causalexempt.audits.draws import Batch, Draws, at_each, unseen_tails
 from causalexempt.audits.query import CausalQuery, Draw
-from causalexempt.errors import Caveat
 from causalexempt.estimates.intervals import Simulated
 from causalexempt.scm.counterfactuals.particles import infer_noise
 from causalexempt.scm.roles.model import Model
@@ -109,16 +108,6 @@ class Means:
             floor=-np.inf,
             draws=tuple(values.tolist()),
         )
-
-    @property
-    def notes(self) -> list[str]:
-        if not self.draws.cut_short:
-            return []
-        note = Caveat(
-            f"The time limit cut the draws short, at {len(self.draws.draws)}, so the intervals are "
-            "wider than they need be."
-        )
-        return [note]
 
 
 class Population(Draws):

@@ -11,7 +11,7 @@ from causalexempt.audits.sampling.control_variates import SplitsOverDraws
 from causalexempt.audits.sampling.pilot import PilotRun
 from causalexempt.audits.sampling.refinement import Replicates
 from causalexempt.audits.sampling.search import MAX_SEARCHED_LATENTS, SampledSearch
-from causalexempt.errors import CausalExemptError, quoted, warn
+from causalexempt.errors import quoted, warn
 from causalexempt.estimates.bits import Bits, Split
 from causalexempt.estimates.intervals import Simulated
 from causalexempt.information.parts import EFFECTS, MEASURED, PARTS, decompose
@@ -27,11 +27,7 @@ _FEW_PEOPLE = 100
 
 
 def sampled_bits(query: CausalQuery) -> Bits:
-    if query.all_splits and len(query.latents) > _MAX_LISTED_LATENTS:
-        raise CausalExemptError(
-            f'A sampled audit lists splits="all" for up to {_MAX_LISTED_LATENTS} latents, and this '
-            f'model has {len(query.latents)}. Use splits="best", which finds the same minimum.'
-        )
+    query.check_listable(_MAX_LISTED_LATENTS, "A sampled audit")
     # The other draws of a posterior take about as long as the search at the first.
     stages = 2 if query.record else 1
     try:

@@ -19,7 +19,6 @@ from causalexempt.audits.sampling.blocks import Blocks, BlockSizes, outer_points
 from causalexempt.audits.sampling.people import REPLICATES, Replicate, Stream
 from causalexempt.audits.sampling.pilot import SplitPlan
 from causalexempt.estimates.intervals import Bracket
-from causalexempt.information.parts import visible_bias
 from causalexempt.information.responses import tabulate
 from causalexempt.information.shannon import (
     bits,
@@ -228,7 +227,7 @@ class PopulationEstimator:
         flips = (y != y[:, :1]).any(axis=1)
         counts = np.array([np.bincount(row.ravel(), None, decisions) for row in y.swapaxes(0, 1)])
         rates = counts * (groups.shares / counts.sum(1))[:, None]
-        visible = Measurement(visible_bias(rates), miller_bias + unseen)
+        visible = Measurement(mutual_information(rates), miller_bias + unseen)
         common = {name: Measurement(value, unseen * value) for name, value in effects.items()}
         common["flip_rate"] = Measurement(flips.mean(), unseen)
         common["entropy"] = Measurement(bits(rates.sum(0)), unseen)

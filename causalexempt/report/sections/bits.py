@@ -73,10 +73,8 @@ def posterior_blocks(
     ]
     errors = (
         "The credible interval is what the data leave in doubt, if the model is right. The "
-        "simulation error comes on top of it."
+        "simulation error is part of each interval."
     )
-    if any(getattr(estimate, "above", 0) for estimate in estimates.values()):
-        errors = "The simulation has not converged, so its error is part of each interval."
     table = Table((unit, "mean", "95% credible interval", "simulation error"), rows)
     return [table, paragraph(method, errors)]
 
