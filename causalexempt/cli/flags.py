@@ -82,7 +82,8 @@ def for_typer(command: Callable[..., None]) -> Callable[..., None]:
             # Typer would end with 0 or 1 for these, which a gate gives a meaning.
             raise RuntimeError("The command was cut short.") from error
 
-    parameters = list(_flattened(command))
+    # What is required comes first in the help.
+    parameters = sorted(_flattened(command), key=lambda one: one.default is not Parameter.empty)
     run.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return run

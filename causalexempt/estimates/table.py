@@ -31,7 +31,7 @@ class Estimates:
     """
 
     names: tuple[str, ...]
-    records: tuple[tuple[Key, Row], ...] = ()
+    records: Sequence[tuple[Key, Row]] = ()
     without_ends: tuple[str, ...] = ()
 
     def quantities(self) -> Iterator[tuple[str, Key, Quantity]]:

@@ -70,6 +70,12 @@ class Section:
         return blocks
 
 
+def figures(*parts: Block | Chart) -> Section:
+    """The section of a short report, with these paragraphs, tables and charts."""
+    blocks = [part for part in parts if not isinstance(part, Chart)]
+    return Section("The figures", blocks, [part for part in parts if isinstance(part, Chart)])
+
+
 @dataclass(frozen=True, kw_only=True)
 class Document:
     """One result's report.

@@ -90,6 +90,9 @@ class Wording:
     def heading(self, name: str, estimates: Iterable[Quantity]) -> str:
         return f"{name} (95%)" if self.has_spans(estimates) else name
 
+    def caption(self, subject: str, estimates: Iterable[Quantity]) -> str:
+        return subject + only_if(self.has_spans(estimates), ", with 95% intervals") + "."
+
     def who(self, levels: Sequence[Level]) -> str:
         return described(self.contrast.protected, levels)
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, is_dataclass
+from functools import update_wrapper
 from operator import attrgetter
 from os import PathLike
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar, dataclass_transform
 
 from causalexempt.atomic import write_for_user
 from causalexempt.errors import CausalExemptError, Caveat, FitProblem, check_known
@@ -24,11 +25,32 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 T = TypeVar("T")
+_IDENTITY = "__module__", "__name__", "__qualname__", "__doc__"
 
 
 def detail(**options: Any) -> Any:
     """A field that the report and the frames are made from, and ``to_dict`` leaves out."""
     return field(metadata={"detail": True}, **options)
+
+
+@dataclass_transform(kw_only_default=True, frozen_default=True)
+def frozen(cls: type[T]) -> type[T]:
+    """Declare a result: a dataclass that cannot be changed, and that prints as its report."""
+    return dataclass(cls, frozen=True, kw_only=True, repr=False)  # type: ignore[call-overload]
+
+
+class Frame(property):
+    """Decorates a method that gives ``Estimates``, and makes it an attribute that is their frame.
+
+    ``interval``, ``to_dict`` and the exports find it too, in the order of definition.
+    """
+
+    def __init__(self, estimates: Callable[[Any], Estimates]) -> None:
+        def frame(result: Any) -> pd.DataFrame:
+            return estimates(result).frame()
+
+        super().__init__(update_wrapper(frame, estimates, _IDENTITY))
+        self.estimates = estimates
 
 
 class View(Generic[T]):
@@ -56,7 +78,7 @@ class Number(View[Any]):
         return float(part[self.name].value) if self.name in part else None
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
+@frozen
 class Result:
     """Named numbers, each with its error. Every result is one, and none can be changed.
 
@@ -139,7 +161,7 @@ class Result:
         import pandas as pd
 
         if self._main:
-            return self._frame(self._main)
+            return getattr(self, self._main)
         rows = {name: (number.value, *number.interval()) for name, number in self.estimates.items()}
         frame = pd.DataFrame.from_dict(rows, orient="index", columns=["value", "lower", "upper"])
         return frame.rename_axis("measure")
@@ -264,10 +286,12 @@ class Result:
 
     def _tables(self) -> dict[str, Estimates]:
         """Its named frames, with the main one first."""
-        return {}
-
-    def _frame(self, name: str) -> pd.DataFrame:
-        return self._tables()[name].frame()
+        return {
+            name: member.estimates(self)
+            for cls in reversed(type(self).__mro__)
+            for name, member in vars(cls).items()
+            if isinstance(member, Frame)
+        }
 
     def _frames(self) -> dict[str, pd.DataFrame]:
         """What can be exported."""
@@ -291,7 +315,7 @@ class Result:
         return as_text(self.document())
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
+@frozen
 class ContrastResult(Result):
     """A result that sets each group against a reference.
 

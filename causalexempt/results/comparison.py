@@ -1,26 +1,19 @@
 """Two models' unexplained gaps on the same people."""
 
-from __future__ import annotations
-
 import math
-from dataclasses import dataclass
 from functools import partial
 from operator import mul
-from typing import TYPE_CHECKING
 
 from causalexempt.estimates.gaps import Change
 from causalexempt.estimates.intervals import Monotone
 from causalexempt.estimates.table import Estimates
 from causalexempt.estimates.verdict import is_borderline
 from causalexempt.report.charts.points import pairs
-from causalexempt.report.document import Document, Section, Table
+from causalexempt.report.document import Document, Table, figures
 from causalexempt.report.phrases import CHOICE, FINGERPRINT, exempting, listed, paragraph, support
 from causalexempt.report.verdict import BORDERLINE, extrapolation, left_out
 from causalexempt.report.wording import Wording
-from causalexempt.results.base import ContrastResult, detail
-
-if TYPE_CHECKING:
-    import pandas as pd
+from causalexempt.results.base import ContrastResult, Frame, detail, frozen
 
 _METHOD = (
     "Method: each gap is the group less comparable people of the reference. The interval of the "
@@ -28,7 +21,7 @@ _METHOD = (
 )
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
+@frozen
 class DecisionComparison(ContrastResult):
     """How each group's unexplained gap changes from one output to another.
 
@@ -75,8 +68,8 @@ class DecisionComparison(ContrastResult):
             sentences.append(f"The change cannot be measured for {listed(unknown)}.")
         return paragraph(*sentences, left_out(self.dropped / (self.dropped + self.people)))
 
-    @property
-    def gaps(self) -> pd.DataFrame:
+    @Frame
+    def gaps(self) -> Estimates:
         """A frame with a row for each group but the reference, indexed by the protected columns.
 
         ``size`` is the number of people. ``first`` and ``second`` are the two outputs' unexplained
@@ -84,7 +77,20 @@ class DecisionComparison(ContrastResult):
         ``_upper``. ``p_value`` and Holm's ``p_adjusted`` are those of the change, and ``people`` is
         that times ``size``. ``unmatched`` is the share of the group with nobody comparable.
         """
-        return self._frame("gaps")
+        records = []
+        for row in self.changes:
+            cells = {
+                "size": row.first.size,
+                "first": row.first.unexplained,
+                "second": row.second.unexplained,
+                "change": row.change,
+                "p_value": row.change.p_value,
+                "p_adjusted": row.p_adjusted,
+                "people": Monotone(partial(mul, row.first.size), row.change),
+                "unmatched": row.first.unmatched,
+            }
+            records.append((row.first.levels, cells))
+        return Estimates(self.protected, records, without_ends=("people",))
 
     @property
     def _words(self) -> Wording:
@@ -113,23 +119,7 @@ class DecisionComparison(ContrastResult):
             f"{exempting(self.critical)} ({self.people:,} people)",
             ("outputs", "people", "dropped"),
             finding=[self.verdict],
-            sections=[Section("The figures", [Table(header, cells, ".gaps"), _METHOD], [chart])],
+            sections=[figures(Table(header, cells, ".gaps"), _METHOD, chart)],
             limits=[CHOICE],
             facts={FINGERPRINT: self.fingerprint},
         )
-
-    def _tables(self) -> dict[str, Estimates]:
-        records = []
-        for row in self.changes:
-            cells = {
-                "size": row.first.size,
-                "first": row.first.unexplained,
-                "second": row.second.unexplained,
-                "change": row.change,
-                "p_value": row.change.p_value,
-                "p_adjusted": row.p_adjusted,
-                "people": Monotone(partial(mul, row.first.size), row.change),
-                "unmatched": row.first.unmatched,
-            }
-            records.append((row.first.levels, cells))
-        return {"gaps": Estimates(self.protected, tuple(records), without_ends=("people",))}

@@ -2,15 +2,14 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from causalexempt.report.document import Document
 from causalexempt.report.phrases import assignments, listed
-from causalexempt.results.base import Number
+from causalexempt.results.base import Number, frozen
 from causalexempt.results.estimate import Estimate, PosteriorEstimate
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
+@frozen
 class Effect(Estimate):
     """The mean outcome under an intervention, less the mean under a baseline.
 
@@ -58,7 +57,7 @@ class Effect(Estimate):
         )
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
+@frozen
 class PosteriorEffect(PosteriorEstimate, Effect):
     """An effect's posterior mean. ``interval()`` is a credible interval."""
 

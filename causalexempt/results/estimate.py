@@ -1,17 +1,15 @@
 """Results that hold one number."""
 
-from dataclasses import dataclass
-
 from causalexempt.estimates.bits import Split
 from causalexempt.report.charts.points import densities, points
-from causalexempt.report.document import Block, Document, Section, Table
+from causalexempt.report.document import Document, Section, figures
 from causalexempt.report.phrases import as_set, number, span
-from causalexempt.report.sections.bits import posterior_blocks
-from causalexempt.results.base import Number, Result
+from causalexempt.report.sections.bits import listing, posterior_blocks
+from causalexempt.results.base import Number, Result, frozen
 from causalexempt.results.posterior import OverDraws
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
+@frozen
 class Estimate(Result):
     """One number with its error. ``float(estimate)`` is its value.
 
@@ -34,12 +32,11 @@ class Estimate(Result):
         return self._document("Estimate", ("method",), sections=[self._figures("")])
 
     def _figures(self, unit: str) -> Section:
-        row = "value", number(self.value), span(self.estimates["value"])
-        blocks: list[Block] = [Table(("", "value", "interval"), [row]), f"Method: {self.method}."]
-        return Section("The figures", blocks, [points(self.estimates.items(), unit)])
+        table = listing(self.estimates, "", "value", "interval")
+        return figures(table, f"Method: {self.method}.", points(self.estimates.items(), unit))
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
+@frozen
 class PosteriorEstimate(OverDraws, Estimate):
     """One number's posterior mean. ``draws`` holds it as ``value``."""
 
@@ -61,11 +58,10 @@ class PosteriorEstimate(OverDraws, Estimate):
     def _figures(self, unit: str) -> Section:
         method = f"Method: {self.method}, in each of {self.draws['value'].size} draws."
         blocks = posterior_blocks(self.estimates, self.spread, "", method)
-        charts = [points(self.estimates.items(), unit), densities(self.draws)]
-        return Section("The figures", blocks, charts)
+        return figures(*blocks, points(self.estimates.items(), unit), densities(self.draws))
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
+@frozen
 class NonExemptBias(Estimate):
     """The non-exempt bias ``M*_NE`` of a joint distribution, in bits.
 
@@ -88,5 +84,5 @@ class NonExemptBias(Estimate):
         """:meta private:"""
         title = f"Non-exempt bias: {number(self.value)} bits, in {span(self.estimates['value'])}"
         split = f"Best split: U_a = {as_set(self.split.u_a)}, U_b = {as_set(self.split.u_b)}"
-        section = Section("The figures", [split], [points(self.estimates.items(), "bits")])
+        section = figures(split, points(self.estimates.items(), "bits"))
         return self._document(title, ("method", "converged"), sections=[section])

@@ -1,13 +1,13 @@
 """The results that help to choose which features to exempt."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from causalexempt.estimates.intervals import Quantity
 from causalexempt.report.charts.points import points
-from causalexempt.report.document import Document, Section, Table
-from causalexempt.report.phrases import number, span
-from causalexempt.results.base import Number, Result, View
+from causalexempt.report.document import Document, figures
+from causalexempt.report.phrases import number
+from causalexempt.report.sections.bits import listing
+from causalexempt.results.base import Number, Result, View, frozen
 
 
 class _Values(View[dict[str, float]]):
@@ -15,7 +15,7 @@ class _Values(View[dict[str, float]]):
         return {name: float(estimate.value) for name, estimate in part.items()}
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
+@frozen
 class _Keyed(Result):
     """Numbers in bits under the user's own names, which ``interval`` also takes."""
 
@@ -25,15 +25,14 @@ class _Keyed(Result):
 
     def _listing(self, title: str, heading: str, order: list[str], reading: str) -> Document:
         kinds = {"exact": "proven bounds", "posterior": "95% credible interval"}
-        header = heading, "bits", kinds.get(self.method, "95% interval")
-        rows = [(name, number(self.values[name]), span(self.estimates[name])) for name in order]
-        chart = points([(name, self.estimates[name]) for name in order], "bits")
-        section = Section("The figures", [Table(header, rows), reading], [chart])
+        shown = {name: self.estimates[name] for name in order}
+        table = listing(shown, heading, "bits", kinds.get(self.method, "95% interval"))
+        section = figures(table, reading, points(shown.items(), "bits"))
         facts = {"critical": getattr(self, "critical", ())}
         return self._document(title, ("method", "converged"), sections=[section], facts=facts)
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
+@frozen
 class Exemptions(_Keyed):
     """The non-exempt bias under each candidate set of critical features.
 
@@ -63,7 +62,7 @@ class Exemptions(_Keyed):
         return self._listing(title, "critical features", list(self.values), reading)
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
+@frozen
 class FeatureShares(_Keyed):
     """Each feature's Shapley share of the non-exempt bias.
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -12,9 +11,10 @@ import numpy as np
 from causalexempt.errors import check_known
 from causalexempt.estimates.intervals import Bracket, Quantity, check_level
 from causalexempt.report.charts.points import points
-from causalexempt.report.document import Document, Section, Table
-from causalexempt.report.phrases import number, only_if, span
-from causalexempt.results.base import Number, Result
+from causalexempt.report.document import Document, Section, figures
+from causalexempt.report.phrases import only_if
+from causalexempt.report.sections.bits import listing
+from causalexempt.results.base import Number, Result, frozen
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -23,7 +23,7 @@ _SHOWN = 8
 _FIELDS = ("value", "lower", "upper", "converged")
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
+@frozen
 class Decomposition(Result):
     """What two sources A and B tell about a target T, in bits.
 
@@ -54,7 +54,7 @@ class Decomposition(Result):
         return self._document(title, ("converged",), sections=[_section(self.estimates)])
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
+@frozen
 class UniqueInformation(Result):
     """The unique information ``Uni(T : A | B)``, in bits.
 
@@ -150,6 +150,5 @@ class UniqueInformation(Result):
 
 
 def _section(estimates: Mapping[str, Quantity], rest: str = "") -> Section:
-    rows = [(name, number(part.value), span(part)) for name, part in estimates.items()]
-    table = Table(("", "value", "bounds"), rows)
-    return Section("The figures", [table, rest], [points(estimates.items(), "bits")])
+    table = listing(estimates, "", "value", "bounds")
+    return figures(table, rest, points(estimates.items(), "bits"))

@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
 from causalexempt.errors import CausalExemptError, FitProblem, check_known
 from causalexempt.estimates.bits import Spread
-from causalexempt.results.base import Result, View, detail
+from causalexempt.results.base import Result, View, detail, frozen
 
 
 class _Problems(View[tuple[str, ...]]):
@@ -16,7 +15,7 @@ class _Problems(View[tuple[str, ...]]):
         return tuple(note for note in part if isinstance(note, FitProblem))
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
+@frozen
 class OverDraws(Result):
     """Numbers with a posterior. ``interval`` is an equal-tailed credible interval.
 

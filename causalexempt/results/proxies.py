@@ -1,10 +1,5 @@
 """Which features carry a causal model's unexplained gap."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
-
 from causalexempt.estimates.gaps import Proxy, proxy_estimates
 from causalexempt.estimates.intervals import is_clear
 from causalexempt.estimates.table import Estimates
@@ -12,13 +7,10 @@ from causalexempt.report.document import Document
 from causalexempt.report.phrases import listed
 from causalexempt.report.sections.gaps import proxy_section
 from causalexempt.report.wording import Wording
-from causalexempt.results.base import ContrastResult, View, detail
-
-if TYPE_CHECKING:
-    import pandas as pd
+from causalexempt.results.base import ContrastResult, Frame, View, detail, frozen
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
+@frozen
 class Proxies(ContrastResult):
     """Each feature's Shapley share of each group's unexplained gap, in the outcome's units.
 
@@ -41,15 +33,15 @@ class Proxies(ContrastResult):
     output = View[str]("contrast")
     _main = "proxies"
 
-    @property
-    def proxies(self) -> pd.DataFrame:
+    @Frame
+    def proxies(self) -> Estimates:
         """A frame of the shares, indexed by the protected sites and ``feature``.
 
         ``accounts_for`` is the share, with a 95% interval in ``accounts_for_lower`` and
         ``accounts_for_upper``. The feature ``"(direct)"`` is what the output takes from the group
         itself.
         """
-        return self._frame("proxies")
+        return proxy_estimates(self.contrast, self.shares)
 
     def document(self) -> Document:
         """:meta private:"""
@@ -83,6 +75,3 @@ class Proxies(ContrastResult):
                 proxy_section("What carries the gap", words, self.shares, legend, f"{method}.")
             ],
         )
-
-    def _tables(self) -> dict[str, Estimates]:
-        return {"proxies": proxy_estimates(self.contrast, self.shares)}

@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from causalexempt.estimates.contrast import Levels, group_label
 from causalexempt.estimates.gaps import Loosened
 from causalexempt.estimates.intervals import Quantity
 from causalexempt.estimates.table import Estimates, Key, plain_label
-from causalexempt.report.document import Document
-from causalexempt.report.phrases import listed, percent
-from causalexempt.report.sections.sensitivity import SensitivityWording
-from causalexempt.results.base import ContrastResult, View, detail
+from causalexempt.report.charts.points import curve
+from causalexempt.report.document import Chart, Document, Section, Table, figures
+from causalexempt.report.phrases import listed, percent, span
+from causalexempt.report.wording import Wording
+from causalexempt.results.base import ContrastResult, View, detail, frozen
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
+@frozen
 class Sensitivity(ContrastResult):
     """How an audit moves as twins keep less of their rank, or a hidden cause ties two columns.
 
@@ -76,26 +76,96 @@ class Sensitivity(ContrastResult):
 
     def document(self) -> Document:
         """:meta private:"""
-        words = SensitivityWording(
-            self.contrast,
-            self.levels,
-            self.points,
-            self.hidden,
-            self.tipping_point,
-            self.in_deciles,
-        )
-        finding = words.finding()
-        if self.robustness:
-            finding.append(
-                "If a qualification was left out: to remove the gap, it would have to explain "
-                f"{percent(self.robustness)} of what is left of both the outcome and the group."
-            )
         return self._document(
             f"Sensitivity of the audit of {self.output} by {listed(self.protected)}",
             ("output", "hidden"),
-            finding=finding,
-            sections=[words.section(self.seed)],
+            finding=self._finding(),
+            sections=[self._figures()],
         )
+
+    @property
+    def _words(self) -> Wording:
+        return Wording(self.contrast, (point.unexplained for point in self.points))
+
+    def _along(self, assumption: str) -> list[Loosened]:
+        points = (point for point in self.points if point.assumption == assumption)
+        return sorted(points, key=lambda point: point.value)
+
+    def _finding(self) -> list[str]:
+        sentences = []
+        if points := self._along("stability"):
+            ends = dict.fromkeys([points[-1], points[0]])
+            flips = [
+                f"{percent(end.flip_rate.value)} at a stability of {end.value:g}" for end in ends
+            ]
+            bits = [f"{end.non_exempt.value:.4f}" for end in ends]
+            outcome = "decile" if self.in_deciles else "outcome"
+            sentences.append(
+                f"If twins keep less of their rank: the share whose {outcome} would differ in some "
+                f"other group is {listed(flips)}. The non-exempt bias is {listed(bits)} bits."
+            )
+        if points := self._along("correlation"):
+            if self.tipping_point is None:
+                tried = f"from {min(points[0].value, 0):+g} to {max(points[-1].value, 0):+g}"
+                fate = f"keeps its sign at the correlations tried, {tried}"
+            elif self.tipping_point == 0:
+                fate = "is 0 even with no such cause, so there is none to remove"
+            else:
+                fate = f"is 0 when their noises correlate by {self.tipping_point:+.2f}"
+            sentences.append(
+                f"If a hidden cause ties {listed(self.hidden)}: the unexplained gap for "
+                f"{self._words.who(self.levels)} {fate}."
+            )
+        if self.robustness:
+            sentences.append(
+                "If a qualification was left out: to remove the gap, it would have to explain "
+                f"{percent(self.robustness)} of what is left of both the outcome and the group."
+            )
+        return sentences
+
+    def _figures(self) -> Section:
+        words = self._words
+        header = ["", words.heading("unexplained", (point.unexplained for point in self.points))]
+        header += ["flip rate", "non-exempt bits"]
+        rows = []
+        for point in self.points:
+            bits = f"{point.non_exempt.value:.4f}"
+            if span(point.non_exempt, ".4f") != f"[{bits}, {bits}]":
+                bits += f" {span(point.non_exempt, '.4f')}"
+                header[-1] = "non-exempt bits [95%]"
+            gap = words.with_span(point.unexplained)
+            rows.append(
+                [f"{point.assumption} {point.value:g}", gap, f"{point.flip_rate.value:.1%}", bits]
+            )
+        legend = (
+            f"The gap is in {words.units}, between people with {words.who(self.levels)} and "
+            f"{words.peers}. An audit assumes a stability of 1 and a correlation of 0, which no "
+            "data can check. Each row is an audit of its own, on the same random numbers, with "
+            f"seed {self.seed}."
+        )
+        if self.hidden and self.contrast.source != "trained":
+            legend += (
+                " The pair's noises count as one latent, which can raise the bits even at a "
+                "correlation of 0."
+            )
+        if self.in_deciles:
+            legend += " The bits and the flip rate are those of the output's deciles."
+        return figures(Table(header, rows), legend, *self._curves())
+
+    def _curves(self) -> Iterator[Chart]:
+        words = self._words
+        if flips := {point.value: point.flip_rate for point in self._along("stability")}:
+            caption = words.caption(
+                "The flip rate as twins keep less of their rank", flips.values()
+            )
+            yield curve(flips, "stability", caption, ("stability", "flip rate, %"), 100)
+        if gaps := {point.value: point.unexplained for point in self._along("correlation")}:
+            caption = words.caption("The unexplained gap under a hidden cause", gaps.values())
+            labels = (
+                f"correlation of the noises of {listed(self.hidden)}",
+                f"unexplained gap, {words.unit}",
+            )
+            yield curve(gaps, "correlation", caption, labels, words.factor, self.tipping_point)
 
     def _points(self) -> Estimates:
         measures = "non_exempt", "flip_rate", "unexplained"

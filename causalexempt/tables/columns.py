@@ -184,11 +184,13 @@ class Column:
 
     @property
     def is_scale_with_words(self) -> bool:
-        """Whether it has a few grades, some in words that look like no gap and no bad number."""
+        """Whether it has a few whole grades, and words that look like no gap and no bad number."""
         words = self._present[self._is_word]
-        if any(_PERHAPS_MISSING.fullmatch(word) for word in words) or self._punctuated:
+        if not 0 < len(words) < len(self._present) <= _MOST_GRADES or self._punctuated:
             return False
-        return 0 < len(words) < len(self._present) <= _MOST_GRADES
+        if any(_PERHAPS_MISSING.fullmatch(word) or gist(word).isdecimal() for word in words):
+            return False
+        return not any(self._numbers[~self._is_word] % 1)
 
     def numbers(self) -> np.ndarray:
         """Read the column as floats, with truth values as 0 and 1, and NaN where it is missing."""

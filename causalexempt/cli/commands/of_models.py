@@ -25,29 +25,34 @@ _TESTS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.
 PageOptions = Annotated[OutputOptions, "html", "as_json"]
 
 
+@dataclass
+class AuditOptions(ContrastOptions):
+    """The arguments of ``ce.audit``."""
+
+    method: Annotated[str, Option(help="auto, exact or sampled.")] = "auto"
+    tol: options.Tol = None
+    splits: Annotated[str, Option(help="best, or all to list every split.")] = "best"
+    ignore_latents: Annotated[Names, name_list("Latents that are honest coin flips.")] = ()
+    num_draws: options.NumDraws = None
+
+
 def audit(
     *,
     fit: AuditedModelOptions,
-    method: Annotated[str, Option(help="auto, exact or sampled.")] = "auto",
-    tol: options.Tol = None,
-    splits: Annotated[str, Option(help="best, or all to list every split.")] = "best",
-    ignore_latents: Annotated[Names, name_list("Latents that are honest coin flips.")] = (),
+    asked: AuditOptions,
     compare: Annotated[
         bool, Option("--compare", help="Show the paper's other measures instead.")
     ] = False,
-    num_draws: options.NumDraws = None,
-    contrast: ContrastOptions,
     work: WorkOptions,
     outputs: OutputOptions,
 ) -> None:
     """Audit a causal model: split its bias into exempt and non-exempt. --data fits it first."""
-    of_gaps = contrast != ContrastOptions() or outputs.fail_gap is not None
-    of_sampling = tol or method == "sampled" or num_draws or work.time_limit
-    if compare and (ignore_latents or splits != "best" or of_sampling or of_gaps):
+    is_exact = asked in (AuditOptions(), AuditOptions(method="exact")) and not work.time_limit
+    if compare and not (is_exact and outputs.fail_gap is None):
         raise CausalExemptError("--compare is exact, and takes only --critical and --json.")
     if compare and (fit.data or fit.posterior or fit.kind != "program"):
         raise CausalExemptError("--compare is for a program whose parameters all have values.")
-    check_known([method], ["auto", "exact", "sampled"], kind="method", argument="--method")
+    check_known([asked.method], ["auto", "exact", "sampled"], kind="method", argument="--method")
     result: Any
     with work.running():
         critical = fit.critical_features()
@@ -56,17 +61,7 @@ def audit(
         if compare:
             result = ce.compare_measures(scm, critical=critical)
         else:
-            result = ce.audit(
-                scm,
-                critical=critical,
-                method=method,
-                tol=tol,
-                splits=splits,
-                ignore_latents=ignore_latents,
-                num_draws=num_draws,
-                **vars(contrast),
-                **work.arguments(),
-            )
+            result = ce.audit(scm, critical=critical, **vars(asked), **work.arguments())
     outputs.write(result, fit.files, getattr(scm, "notes", ()))
     outputs.gate(result)
 
@@ -134,33 +129,26 @@ def _settings(help: str, signs: dict[str, Any] = _CHANGES) -> Flag:
     return Flag("SITE=VALUE", help, partial(_read_settings, signs))
 
 
+@dataclass(kw_only=True)
+class EffectOptions:
+    """The arguments of ``ce.effect``."""
+
+    outcome: Annotated[str, Flag("SITE", "The site whose mean is measured.")]
+    do: Annotated[Any, _settings("Also 'pay*=1.1' or 'pay+=5'. Repeatable.")]
+    baseline: Annotated[Any, _settings("The other arm; what happened by default.")] = None
+    hold: Annotated[Names, name_list("Sites that stay as at the baseline.")] = ()
+    through: Annotated[Names, name_list("Only the effect through these.")] = ()
+    given: Annotated[Any, _settings("Who counts. Also 'age>40'. Repeatable.", _TESTS)] = None
+    num_draws: options.NumDraws = None
+
+
 def effect(
-    *,
-    fit: FitOptions,
-    outcome: Annotated[str, Flag("SITE", "The site whose mean is measured.")],
-    do: Annotated[Any, _settings("Also 'pay*=1.1' or 'pay+=5'. Repeatable.")],
-    baseline: Annotated[Any, _settings("The other arm; what happened by default.")] = None,
-    hold: Annotated[Names, name_list("Sites that stay as at the baseline.")] = (),
-    through: Annotated[Names, name_list("Only the effect through these.")] = (),
-    given: Annotated[Any, _settings("Who counts. Also 'age>40'. Repeatable.", _TESTS)] = None,
-    num_draws: options.NumDraws = None,
-    work: WorkOptions,
-    outputs: PageOptions,
+    *, fit: FitOptions, asked: EffectOptions, work: WorkOptions, outputs: PageOptions
 ) -> None:
     """Measure what an intervention would change, in a causal model. --data fits it first."""
     with work.running():
-        scm = fit.fitted(work, [*do, *(baseline or ()), *(given or ())])
-        result = ce.effect(
-            scm,
-            outcome=outcome,
-            do=do,
-            baseline=baseline,
-            hold=hold,
-            through=through,
-            given=given,
-            num_draws=num_draws,
-            **work.arguments(),
-        )
+        scm = fit.fitted(work, [*asked.do, *(asked.baseline or ()), *(asked.given or ())])
+        result = ce.effect(scm, **vars(asked), **work.arguments())
     outputs.write(result, fit.files, getattr(scm, "notes", ()))
 
 

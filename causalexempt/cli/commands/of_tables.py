@@ -1,5 +1,6 @@
 """The subcommands that take a table of people, with or without a trained model."""
 
+from dataclasses import dataclass
 from operator import methodcaller
 from pathlib import Path
 from typing import Annotated, Any
@@ -16,46 +17,33 @@ from causalexempt.cli.outputs import OutputOptions, check_export
 from causalexempt.errors import CausalExemptError, check_known, warn
 
 
-def audit_data(
-    *,
-    file: options.Table,
-    protected: options.Protected,
-    output: Annotated[str, Flag("COLUMN", "The decision, score or amount.")],
-    critical: options.Critical,
-    also_given: Annotated[Names, name_list("More columns to hold equal, for CMI'.")] = (),
-    features: Annotated[Names, name_list("Other columns, which may account for the gap.")] = (),
-    learner: Annotated[Names, name_list("Only these learners, such as linear or boosting.")] = (),
-    bins: options.Bins = None,
-    threshold: options.Threshold = None,
+@dataclass(kw_only=True)
+class DataOptions(FileOptions, SampleOptions, ContrastOptions):
+    """The arguments of ``ce.audit_data``."""
+
+    protected: options.Protected
+    output: Annotated[str, Flag("COLUMN", "The decision, score or amount.")]
+    critical: options.Critical
+    also_given: Annotated[Names, name_list("More columns to hold equal, for CMI'.")] = ()
+    features: Annotated[Names, name_list("Other columns, which may account for the gap.")] = ()
+    learner: Annotated[
+        Names | None, name_list("Only these learners, such as linear or boosting.")
+    ] = None
+    bins: options.Bins = None
+    threshold: options.Threshold = None
     strata: Annotated[
         str, Flag("auto|exact|learned", "auto learns them if exact ones are sparse.")
-    ] = "auto",
-    contrast: ContrastOptions,
-    sample: SampleOptions,
-    file_options: FileOptions,
-    work: WorkOptions,
-    outputs: OutputOptions,
+    ] = "auto"
+
+
+def audit_data(
+    *, file: options.Table, asked: DataOptions, work: WorkOptions, outputs: OutputOptions
 ) -> None:
     """Audit a table of decisions, with no causal model."""
-    outputs.check(critical, file)
-    sample.check_gate(outputs.fail_above)
+    outputs.check(asked.critical, file)
+    asked.check_gate(outputs.fail_above)
     with work.running():
-        result = ce.audit_data(
-            file,
-            protected=protected,
-            output=output,
-            critical=critical,
-            also_given=also_given,
-            features=features,
-            learner=learner or None,
-            bins=bins,
-            threshold=threshold,
-            strata=strata,
-            **vars(contrast),
-            **vars(sample),
-            **vars(file_options),
-            **work.arguments(),
-        )
+        result = ce.audit_data(file, **vars(asked), **work.arguments())
     outputs.write(result, [file])
     outputs.gate(result, "visible_non_exempt")
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 
 from causalexempt.errors import check_known
 from causalexempt.report.document import Chart, Document
@@ -29,4 +30,7 @@ def drawn(charts: Sequence[Chart], figure: Figure) -> Figure:
         axes = part.subplots()
         axes.spines[["top", "right"]].set_visible(False)
         chart.draw(axes)
+        # Any text so far may be a user's. The numbers on the axes are written later.
+        for text in filter(Text.get_text, axes.findobj(Text)):
+            text.set(parse_math=False, usetex=False)
     return figure

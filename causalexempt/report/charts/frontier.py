@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from causalexempt.estimates.search import Figures, Standings
-from causalexempt.report.charts.points import INK, LITERAL, NON_EXEMPT, wrapped
+from causalexempt.report.charts.points import INK, NON_EXEMPT, wrapped
 from causalexempt.report.document import Chart
 
 if TYPE_CHECKING:
@@ -56,8 +56,8 @@ def frontier_chart(standings: Standings, factors: tuple[int, int], unit: str) ->
         if standings.best is not standings.baseline:
             ring: dict[str, Any] = {"markersize": 13, "fillstyle": "none", "color": NON_EXEMPT}
             axes.plot(*place(standings.best), "o", label="best", **ring)
-        axes.set_xlabel(wrapped(unit, 52), **LITERAL)
-        axes.set_ylabel("accuracy, %" if up > 1 else standings.scoring, **LITERAL)
+        axes.set_xlabel(wrapped(unit, 52))
+        axes.set_ylabel("accuracy, %" if up > 1 else standings.scoring)
         axes.legend(frameon=False, loc="lower center", bbox_to_anchor=(0.45, 1), ncols=3)
 
     caption = (

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from causalexempt.report.charts.points import BAND, GREY, LITERAL, wrapped
+from causalexempt.report.charts.points import BAND, GREY, wrapped
 from causalexempt.report.document import Chart
 from causalexempt.report.phrases import only_if
 
@@ -81,7 +81,6 @@ class GraphLayout:
             colour = _COLOURS[self.roles.get(site, "other")]
             box = {"boxstyle": "round,pad=0.35", "facecolor": colour, "edgecolor": GREY}
             text = axes.text(*place, wrapped(site, 14), ha="center", va="center", bbox=box)
-            text.set(**LITERAL)
             boxes[site] = text.get_bbox_patch()
         for cause, effect in self.graph.edges:
             bend = self._bend(cause, effect)

@@ -21,8 +21,6 @@ EXEMPT = "#0072b2"
 INK = "#222222"
 GREY = "#777777"
 BAND = "#cfe3f1"
-#: For every label that may hold users' text.
-LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 _MOST_ROWS = 30
 
 
@@ -33,11 +31,11 @@ def wrapped(text: str, width: int = 24) -> str:
 
 
 def label_rows(axes: Axes, labels: Sequence[str], *unit: str) -> None:
-    axes.set_yticks(range(len(labels)), list(map(wrapped, labels)), **LITERAL)
+    axes.set_yticks(range(len(labels)), list(map(wrapped, labels)))
     axes.set_ylim(max(len(labels), 1) - 0.4, -0.6)
     axes.tick_params(axis="y", length=0)
     axes.locator_params(axis="x", nbins=5)
-    axes.set_xlabel("\n".join(wrapped(line, 48) for line in unit), **LITERAL)
+    axes.set_xlabel("\n".join(wrapped(line, 48) for line in unit))
 
 
 def draw_interval(axes: Axes, estimate: Quantity, y: float, colour: str, factor: int = 1) -> None:
@@ -93,13 +91,37 @@ def pairs(
             handles.append(point)
         axes.axvline(0, color="black", linewidth=0.8)
         label_rows(axes, [row[0] for row in shown], words.unit, f"against {words.reference}")
-        legend = axes.legend(
+        axes.legend(
             handles, names, frameon=False, loc="lower right", bbox_to_anchor=(1, 1), ncols=2
         )
-        for text in legend.get_texts():
-            text.set(**LITERAL)
 
     return Chart("gaps", caption, 1.3 + 0.5 * len(shown), draw)
+
+
+def curve(
+    estimates: Mapping[float, Quantity],
+    name: str,
+    caption: str,
+    labels: tuple[str, str],
+    factor: int,
+    root: float | None = None,
+) -> Chart:
+    """The estimate at each value of a setting. At any ``root`` it is known to be 0."""
+
+    def draw(axes: Axes) -> None:
+        line = {x: factor * estimate.value for x, estimate in estimates.items()}
+        for x, estimate in estimates.items():
+            ends = [factor * end for end in estimate.interval()]
+            axes.plot([x, x], ends, color=NON_EXEMPT, linewidth=1.2)
+            axes.plot(x, line[x], "o", color=NON_EXEMPT)
+        if root is not None:
+            line.setdefault(root, 0.0)
+            axes.axvline(root, color="grey", linestyle="--")
+        axes.plot(*zip(*sorted(line.items()), strict=True), color=NON_EXEMPT)
+        axes.axhline(0, color="black", linewidth=0.8)
+        axes.set(xlabel=wrapped(labels[0], 48), ylabel=wrapped(labels[1], 28))
+
+    return Chart(name, caption, 3.2, draw)
 
 
 def split(estimates: Mapping[str, Quantity], caption: str) -> Chart:

@@ -11,7 +11,6 @@ from causalexempt.estimates.groups import Group
 from causalexempt.report.charts.points import (
     BAND,
     INK,
-    LITERAL,
     NON_EXEMPT,
     draw_interval,
     label_rows,
@@ -64,7 +63,7 @@ def rate_charts(
         axes.set(xlim=(0, 1), ylim=(0, 1), aspect="equal")
         for axis, group in zip((axes.xaxis, axes.yaxis), groups, strict=True):
             axis.set_major_formatter("{x:.0%}")
-            axis.set_label_text(wrapped(f"selection rate of {group.name}", 40), **LITERAL)
+            axis.set_label_text(wrapped(f"selection rate of {group.name}", 40))
         axes.legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 1), fontsize="small")
 
     charts = []

@@ -8,7 +8,16 @@ from causalexempt.estimates.intervals import Quantity
 from causalexempt.estimates.verdict import Evidence
 from causalexempt.report.charts.points import densities, split
 from causalexempt.report.document import Block, Section, Table
-from causalexempt.report.phrases import BITS, as_set, listed, only_if, paragraph, percent, span
+from causalexempt.report.phrases import (
+    BITS,
+    as_set,
+    listed,
+    number,
+    only_if,
+    paragraph,
+    percent,
+    span,
+)
 
 _GRID = {
     "not explained (non-exempt)": ("visible_non_exempt", "masked_non_exempt", "non_exempt"),
@@ -56,6 +65,12 @@ def bits_section(contrast: Contrast, bits: Bits, seed: int, is_poor_fit: bool = 
             how = f"{bits.spread.draws['total'].size} resamples of the people"
         blocks.append(f"Method: {how}. The 95% interval of the non-exempt bias is {interval}.")
     return Section("The bias in bits", blocks, charts)
+
+
+def listing(estimates: Mapping[str, Quantity], *header: str) -> Table:
+    """Each number by its name, with its interval."""
+    rows = [(name, number(part.value), span(part)) for name, part in estimates.items()]
+    return Table(header, rows)
 
 
 def posterior_blocks(

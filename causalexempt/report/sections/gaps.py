@@ -134,8 +134,7 @@ def proxy_section(heading: str, words: Wording, proxies: Sequence[Proxy], *legen
     shares = [proxy.accounts_for for proxy in proxies]
     rows = [[label(proxy), words.with_span(proxy.accounts_for)] for proxy in ranked]
     table = Table(["feature", words.heading("accounts for", shares)], rows, ".proxies")
-    caption = "The unexplained gap by the feature that accounts for it"
-    caption += ", with 95% intervals." if words.has_spans(shares) else "."
+    caption = words.caption("The unexplained gap by the feature that accounts for it", shares)
     if len(proxies) > _MOST_DRAWN:
         caption += " The table has the rest."
     drawn = [(label(p), p.accounts_for) for p in ranked if p in largest[:_MOST_DRAWN]]

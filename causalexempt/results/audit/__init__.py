@@ -1,9 +1,6 @@
 """The audits of a causal model, and what those of a table and of a trained model share."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 from causalexempt.estimates.bits import Split, SplitValue
@@ -17,7 +14,7 @@ from causalexempt.report.sections.objections import objections
 from causalexempt.report.verdict import meaning
 from causalexempt.results.audit.base import GapAudit
 from causalexempt.results.audit.measures import Comparison
-from causalexempt.results.base import Number, View, detail
+from causalexempt.results.base import Number, View, detail, frozen
 from causalexempt.results.checks import ModelCheck
 from causalexempt.results.fit import FitSummary
 from causalexempt.results.posterior import OverDraws
@@ -25,7 +22,7 @@ from causalexempt.results.posterior import OverDraws
 __all__ = ["Audit", "Comparison", "PosteriorAudit", "SplitValue"]
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
+@frozen
 class Audit(GapAudit):
     """What a model does to each group, and its total bias split four ways.
 
@@ -148,7 +145,7 @@ _SETTINGS = (
 )
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
+@frozen
 class PosteriorAudit(OverDraws, Audit):
     """An audit of a fitted model. Each number is a posterior mean.
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from causalexempt.errors import CausalExemptError
@@ -11,13 +10,13 @@ from causalexempt.estimates.gaps import gap_estimates
 from causalexempt.estimates.table import Estimates
 from causalexempt.estimates.verdict import Evidence
 from causalexempt.report.verdict import verdict
-from causalexempt.results.base import ContrastResult, View, detail
+from causalexempt.results.base import ContrastResult, Frame, View, detail, frozen
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
+@frozen
 class GapAudit(ContrastResult):
     """The audit of a table, of a trained model or of a causal model.
 
@@ -37,8 +36,8 @@ class GapAudit(ContrastResult):
         """The finding at the 5% level. It starts with "No " only if no gap and no bias is found."""
         return verdict(self.evidence, self.notes)
 
-    @property
-    def gaps(self) -> pd.DataFrame:
+    @Frame
+    def gaps(self) -> Estimates:
         """A frame with a row for each group but the reference, indexed by the protected columns.
 
         It is empty if the output has nothing to average. A person's twin is the same person in the
@@ -75,7 +74,7 @@ class GapAudit(ContrastResult):
         ``<name>_upper``. ``interval`` also takes ``observed``, ``expected``, ``people`` and
         ``odds_ratio``.
         """
-        return self._frame("gaps")
+        return gap_estimates(self.contrast, self.evidence.gaps)
 
     @property
     def bounds(self) -> pd.DataFrame | None:
@@ -97,13 +96,10 @@ class GapAudit(ContrastResult):
         """
         if self.ranges and self.ranges.refusal:
             raise CausalExemptError(self.ranges.refusal)
-        return self.ranges and self._frame("bounds")
+        return self.ranges and self.ranges.estimates(self.bits).frame()
 
     def _tables(self) -> dict[str, Estimates]:
-        return {
-            "gaps": gap_estimates(self.contrast, self.evidence.gaps),
-            "bounds": (self.ranges or Bounds({})).estimates(self.bits),
-        }
+        return super()._tables() | {"bounds": (self.ranges or Bounds({})).estimates(self.bits)}
 
     def _frames(self) -> dict[str, pd.DataFrame]:
         frames = super()._frames() | {"bits": self.to_frame()}

@@ -1,22 +1,16 @@
 """The frames that every audit of real people has, whether of a table or of a model."""
 
-from __future__ import annotations
-
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from causalexempt.estimates.contrast import Names
 from causalexempt.estimates.gaps import gap_estimates, proxy_estimates
 from causalexempt.estimates.groups import RATE, Census
 from causalexempt.estimates.table import Estimates
 from causalexempt.results.audit.base import GapAudit
-from causalexempt.results.base import View, detail
-
-if TYPE_CHECKING:
-    import pandas as pd
+from causalexempt.results.base import Frame, View, detail, frozen
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
+@frozen
 class PeopleAudit(GapAudit):
     """Each group's gaps, rates and errors, among real people.
 
@@ -47,8 +41,17 @@ class PeopleAudit(GapAudit):
     weights = View[str | None]("census")
     cluster = View[str | None]("census")
 
-    @property
-    def proxies(self) -> pd.DataFrame:
+    @Frame
+    def slices(self) -> Estimates:
+        """A frame with the columns of ``gaps``, for each slice and each group in it.
+
+        It is indexed by the columns of ``by`` and then the protected ones, and is empty without
+        ``by``.
+        """
+        return gap_estimates(self.contrast, self.evidence.slices, self.by)
+
+    @Frame
+    def proxies(self) -> Estimates:
         """A frame of each feature's share of each group's unexplained gap. The shares add up to it.
 
         It is indexed by the protected columns and ``feature``. ``accounts_for`` is in the outcome's
@@ -58,19 +61,43 @@ class PeopleAudit(GapAudit):
         For a model it is what the model takes from the group itself. Dummies of one category then
         share a row, and past 48 features the least likely share ``"(others)"``.
         """
-        return self._frame("proxies")
+        return proxy_estimates(self.contrast, self.evidence.proxies)
 
-    @property
-    def slices(self) -> pd.DataFrame:
-        """A frame with the columns of ``gaps``, for each slice and each group in it.
+    @Frame
+    def groups(self) -> Estimates:
+        """A frame with a row for each group, indexed by the protected columns.
 
-        It is indexed by the columns of ``by`` and then the protected ones, and is empty without
-        ``by``.
+        It has ``size``, ``rate: <decision>`` for the share with each decision, and ``tiny`` for
+        whether there are under 30 people. If it is known who counts as selected, it also has:
+
+        - ``selection_rate``: the share who were selected.
+        - ``impact_ratio``: that over the highest group's, with a 95% interval in
+          ``impact_ratio_lower`` and ``impact_ratio_upper``.
+        - ``below_four_fifths``: whether the ratio is under 0.8.
+        - ``shortfall``, ``shortfall_error``: how many more of the group any rule on the critical
+          features alone would select in filling as many places, and its standard error.
         """
-        return self._frame("slices")
+        census = self.census
+        records = [(group.levels, group.record(census.decisions)) for group in census.groups]
+        blank = dict.fromkeys(records[0][1])
+        for levels, size in census.withheld.items():
+            records.append((levels, blank | {"size": size, "tiny": True}))
+        return Estimates(self.protected, records, without_ends=("selection_rate",))
 
-    @property
-    def strengths(self) -> pd.DataFrame:
+    @Frame
+    def marginal_groups(self) -> Estimates:
+        """The frame of ``groups`` for each protected column alone.
+
+        It is indexed by ``attribute`` and ``level``.
+        """
+        records = [
+            ((*group.columns, *group.levels), group.record(self.census.decisions))
+            for group in self.census.margins or self.census.groups
+        ]
+        return Estimates(("attribute", "level"), records, without_ends=("selection_rate",))
+
+    @Frame
+    def strengths(self) -> Estimates:
         """A frame of each critical feature's ``strength``, beside the gap's ``robustness``.
 
         It covers up to five groups, and is indexed by the protected columns and ``feature``.
@@ -78,10 +105,10 @@ class PeopleAudit(GapAudit):
         others. ``strength`` is the one share of both that would move the gap as much. The row
         ``"(together)"`` has all the critical features at once.
         """
-        return self._frame("strengths")
+        return self.census.strengths
 
-    @property
-    def impact_ratios(self) -> pd.DataFrame:
+    @Frame
+    def impact_ratios(self) -> Estimates:
         """A frame with the tables of New York City's Local Law 144.
 
         It is indexed by ``attribute`` and known ``category``. The columns are:
@@ -95,50 +122,26 @@ class PeopleAudit(GapAudit):
         - ``impact_ratio_without_small``: the ratio with such small categories left out.
         - ``unknown``: how many people lack the attribute.
         """
-        return self._frame("impact_ratios")
+        return self.census.impact_ratios
 
-    @property
-    def error_rates(self) -> pd.DataFrame:
+    @Frame
+    def error_rates(self) -> Estimates:
         """A frame of each group's error rates against ``label``, indexed by the protected columns.
 
         After ``size`` come ``true_positive_rate``, ``false_positive_rate``,
         ``positive_predictive_value`` and ``negative_predictive_value``, each with ``_lower`` and
         ``_upper``. It is empty unless the output is a decision and the label has two values.
         """
-        return self._frame("error_rates")
+        return self.census.error_rates
 
-    @property
-    def calibration(self) -> pd.DataFrame:
+    @Frame
+    def calibration(self) -> Estimates:
         """A frame of the mean of ``label``, by group and by decision or decile of a score.
 
         It is indexed by the protected columns and ``decision``. It has ``size``, and the mean
         ``outcome`` with ``outcome_lower`` and ``outcome_upper``. It is empty without a label.
         """
-        return self._frame("calibration")
-
-    @property
-    def groups(self) -> pd.DataFrame:
-        """A frame with a row for each group, indexed by the protected columns.
-
-        It has ``size``, ``rate: <decision>`` for the share with each decision, and ``tiny`` for
-        whether there are under 30 people. If it is known who counts as selected, it also has:
-
-        - ``selection_rate``: the share who were selected.
-        - ``impact_ratio``: that over the highest group's, with a 95% interval in
-          ``impact_ratio_lower`` and ``impact_ratio_upper``.
-        - ``below_four_fifths``: whether the ratio is under 0.8.
-        - ``shortfall``, ``shortfall_error``: how many more of the group any rule on the critical
-          features alone would select in filling as many places, and its standard error.
-        """
-        return self._frame("groups")
-
-    @property
-    def marginal_groups(self) -> pd.DataFrame:
-        """The frame of ``groups`` for each protected column alone.
-
-        It is indexed by ``attribute`` and ``level``.
-        """
-        return self._frame("marginal_groups")
+        return self.census.calibration
 
     def to_dict(self) -> dict[str, Any]:
         """Return the audit as plain data fit for JSON.
@@ -156,25 +159,3 @@ class PeopleAudit(GapAudit):
             rates = [name for name in record if name.startswith(RATE)]
             record["rates"] = {name.removeprefix(RATE): record.pop(name) for name in rates}
         return plain
-
-    def _tables(self) -> dict[str, Estimates]:
-        census = self.census
-        records = [(group.levels, group.record(census.decisions)) for group in census.groups]
-        blank = dict.fromkeys(records[0][1])
-        for levels, size in census.withheld.items():
-            records.append((levels, blank | {"size": size, "tiny": True}))
-        groups = Estimates(self.protected, tuple(records), without_ends=("selection_rate",))
-        margins = tuple(
-            ((*group.columns, *group.levels), group.record(census.decisions))
-            for group in census.margins or census.groups
-        )
-        return super()._tables() | {
-            "slices": gap_estimates(self.contrast, self.evidence.slices, self.by),
-            "proxies": proxy_estimates(self.contrast, self.evidence.proxies),
-            "groups": groups,
-            "marginal_groups": replace(groups, names=("attribute", "level"), records=margins),
-            "strengths": census.strengths,
-            "impact_ratios": census.impact_ratios,
-            "error_rates": census.error_rates,
-            "calibration": census.calibration,
-        }

@@ -1,11 +1,9 @@
 """M*_NE beside the paper's other measures."""
 
-from dataclasses import dataclass
-
 from causalexempt.report.charts.points import points
-from causalexempt.report.document import Document, Section, Table
+from causalexempt.report.document import Document, Table, figures
 from causalexempt.report.phrases import exempting, number
-from causalexempt.results.base import Number, Result
+from causalexempt.results.base import Number, Result, frozen
 
 _MEASURES = {
     "non_exempt": "Non-exempt bias, M*_NE",
@@ -19,7 +17,7 @@ _MEASURES = {
 }
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
+@frozen
 class Comparison(Result):
     """``M*_NE`` beside the measures that the paper sets it against.
 
@@ -74,9 +72,9 @@ class Comparison(Result):
             "A measure is 0 when it finds no bias beyond the critical features. All are exact, but "
             "only M*_NE has all six properties that the paper asks of such a measure."
         )
-        blocks = Table(("measure", "bits"), rows), reading
+        table = Table(("measure", "bits"), rows)
         return self._document(
             f"Measures of bias, {exempting(self.critical)}",
             ("method", "critical", "also_given"),
-            sections=[Section("The figures", blocks, [points(self.estimates.items())])],
+            sections=[figures(table, reading, points(self.estimates.items()))],
         )

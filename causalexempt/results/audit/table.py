@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TYPE_CHECKING
 
 from causalexempt.report.charts.points import split
 from causalexempt.report.charts.rates import RateFrontier, rate_charts
-from causalexempt.report.document import Document, Section, Table
+from causalexempt.report.document import Document, Section
 from causalexempt.report.phrases import (
     BITS,
     CHOICE,
@@ -20,14 +20,14 @@ from causalexempt.report.phrases import (
     paragraph,
     percent,
     plural,
-    span,
 )
 from causalexempt.report.sections import groups
+from causalexempt.report.sections.bits import listing
 from causalexempt.report.sections.gaps import gap_sections, proxy_sections
 from causalexempt.report.sections.objections import objections
 from causalexempt.report.verdict import meaning
 from causalexempt.results.audit.groups import PeopleAudit
-from causalexempt.results.base import Number, View, detail
+from causalexempt.results.base import Number, View, detail, frozen
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -48,7 +48,7 @@ _SETTINGS = (
 )
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
+@frozen
 class DataAudit(PeopleAudit):
     """What a table shows of the dependence of decisions Y on the protected attributes Z.
 
@@ -177,11 +177,7 @@ class DataAudit(PeopleAudit):
             "conditional_extended": f"  at equal {listed(self.also_given)} too (CMI')",
             "equalized_odds": f"Disparity at equal {self.label} (equalized odds)",
         }
-        rows = [
-            [label, number(self.estimates[name].value), span(self.estimates[name])]
-            for name, label in labels.items()
-            if name in self.estimates
-        ]
+        shown = {labels[name]: self.estimates[name] for name in labels if name in self.estimates}
         reading = "Uni proves bias when it is above 0, and clears nobody at 0."
         if self.evidence.non_exempt:
             reading = f"Here {percent(self.non_exempt_share)} of the disparity is non-exempt."
@@ -190,7 +186,7 @@ class DataAudit(PeopleAudit):
             f"{p_text(tests.conditional_p_value)}. {reading}"
         )
         caption = "The disparity in two parts, with 95% intervals. A table cannot show masked bias."
-        table = Table(["", "bits", "95% interval"], rows)
+        table = listing(shown, "", "bits", "95% interval")
         return Section(heading, [table, text], [split(self.estimates, caption)])
 
     def _method(self) -> str:

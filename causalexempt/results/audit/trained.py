@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -19,7 +18,7 @@ from causalexempt.report.sections.objections import objections
 from causalexempt.report.verdict import meaning
 from causalexempt.results.audit import PosteriorAudit
 from causalexempt.results.audit.groups import PeopleAudit
-from causalexempt.results.base import detail
+from causalexempt.results.base import detail, frozen
 from causalexempt.results.sensitivity import Sensitivity
 
 if TYPE_CHECKING:
@@ -47,7 +46,7 @@ class FollowUps(Protocol):
     def posterior(self) -> Any: ...
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
+@frozen
 class ModelAudit(PeopleAudit, PosteriorAudit):
     """What a trained model does to each group of real people, and through which features.
 
