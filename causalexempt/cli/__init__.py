@@ -28,9 +28,9 @@ def main() -> None:
         warnings.showwarning = lambda message, *_: print(f"Warning: {message}", file=sys.stderr)
         try:
             with _exiting_if_interrupted():
-                from causalexempt.cli.commands import app
+                from causalexempt.cli.commands import run_command
 
-                app(prog_name="causalexempt")
+                run_command(prog_name="causalexempt")
         except CausalExemptError as error:
             print(f"Error: {error}", file=sys.stderr)
             sys.exit(2)

@@ -13,6 +13,7 @@ Names = tuple[str, ...]
 #: What forms call a person's group when it was not given.
 _UNKNOWN = re.compile(
     r"unknown|undisclosed|unspecified|declined?( to .*)?|prefer not to .*"
+    r"|missing|n\.a\.|[?._\-\u2013\u2014]+"
     r"|(information )?not (known|available|disclosed|provided|reported|specified|stated)( .*)?",
     re.I,
 )

@@ -355,7 +355,9 @@ class Column:
         if self._truths is not None:
             return self._truths
         is_mostly_numbers = self._present_rows[self._is_word].sum() <= self._present_rows.sum() / 2
-        if not self._is_categorical and (is_mostly_numbers or self._punctuated):
+        # However many people a word such as "refused" stands for, amounts are no categories.
+        has_amounts = (~self._is_word).sum() > max(self._is_word.sum(), _MOST_GRADES)
+        if not self._is_categorical and (is_mostly_numbers or has_amounts or self._punctuated):
             advice = f" To keep them as categories, {self._remedy('as_text')}."
             raise self._not_numbers("holds", advice)
         if not self._is_word.all():
@@ -382,20 +384,21 @@ class Column:
 
     def _usual_words(self) -> np.ndarray:
         """Each word in its commonest spelling."""
-        texts = self._present
-        # Alphabetical order settles a tie.
-        uses = pd.Series(self._present_rows).groupby(texts).sum()
-        spellings = uses.sort_values(ascending=False, kind="stable").index.to_series()
-        commonest = spellings.groupby(spellings.map(gist), sort=False).transform("first")
-        advice = f" To keep them apart, {self._remedy('spellings')}."
-        self._note_spellings(commonest[commonest != spellings].sort_index().to_dict(), advice)
-        doubtful = sorted(filter(_PERHAPS_MISSING.fullmatch, commonest.unique()))
+        # They are in alphabetical order, which settles a tie.
+        texts, spelling = np.unique(self._present, return_inverse=True)
+        word = pd.factorize(np.array([*map(gist, texts)], object))[0]
+        by_use = np.argsort(-np.bincount(spelling, self._present_rows), kind="stable")
+        commonest = texts[by_use[np.unique(word[by_use], return_index=True)[1]]]
+        usual = commonest[word]
+        respelt = dict(zip(texts[usual != texts], usual[usual != texts], strict=True))
+        self._note_spellings(respelt, f" To keep them apart, {self._remedy('spellings')}.")
+        doubtful = sorted(filter(_PERHAPS_MISSING.fullmatch, commonest))
         if doubtful:
             self.notes.append(
                 f"In column {self.name!r}, {quoted(doubtful)} counted as a value like any other. "
                 f"If it marks a missing value, {self._remedy('missing_values')}."
             )
-        return commonest.loc[texts].to_numpy(object)
+        return usual[spelling]
 
     def _note_spellings(self, respelt: Mapping[str, str], advice: str = "") -> None:
         if respelt:

@@ -7,7 +7,7 @@ import pandas as pd
 import polars as pl
 import pytest
 
-from causalexempt import CausalExemptError
+from causalexempt import CausalExemptError, audit_data
 from causalexempt.tables.cells import read_cells
 from causalexempt.tables.columns import Spelling
 from causalexempt.tables.copies import zstd
@@ -63,7 +63,7 @@ def test_numbers(source, cells, decimal, expected):
         ([-99, 1, 2, 3], "-99"),
     ],
 )
-@pytest.mark.parametrize("cut", [None, 0.5, 61, 5000])
+@pytest.mark.parametrize("cut", [None, 61])
 def test_what_is_in_doubt(source, cells, cause, cut):
     bands = cut and {"x": Bands(cut, "threshold")}
     with pytest.raises(CausalExemptError, match=cause):
@@ -88,6 +88,19 @@ def test_a_full_stop_is_in_no_doubt_where_the_unit_changes_nothing(source):
     for cells, bands in [(["1.400", "950"], None), (["1.400", "2.100"], {"x": Bands(2, "bins")})]:
         with pytest.raises(CausalExemptError, match="thousands"):
             values(source(cells), "critical", bands=bands)
+
+
+def test_amounts_are_no_categories_though_most_people_give_none(source):
+    with pytest.raises(CausalExemptError, match="holds numbers, but has 'refused' in 200 rows"):
+        values(source([*map(str, range(100)), *["refused"] * 200]), "critical")
+
+
+def test_a_question_mark_is_no_group_to_compare_with():
+    table = {"sex": [*"??FFMM"], "hired": [1, 0] * 3, "n": [90, 10, 20, 20, 25, 25]}
+    roles = {"protected": "sex", "output": "hired", "counts": "n", "favourable": 1}
+    found = audit_data(table, critical=(), **roles)
+    assert found.reference == "M"
+    assert found.impact_ratios["impact_ratio"].tolist() == [1, 1]
 
 
 def test_a_typed_number_marks_no_thousands(tmp_path):

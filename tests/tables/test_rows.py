@@ -3,7 +3,7 @@ import pytest
 
 import causalexempt as ce
 from causalexempt.tables.columns import Spelling
-from causalexempt.tables.rows import read_rows
+from causalexempt.tables.rows import read_as_written, read_rows
 from causalexempt.tables.source import DataFile, Layout
 
 
@@ -35,3 +35,17 @@ def test_rows_keep_their_order_and_their_gaps(tmp_path):
 def test_a_bad_file_is_refused(tmp_path, text, cause):
     with pytest.raises(ce.CausalExemptError, match=cause):
         read(tmp_path, text, ["a", "b"])
+
+
+@pytest.mark.parametrize(
+    ("cells", "cause"),
+    [
+        (["1.5", "2.5", "about 3"], "'about 3'"),
+        (["1", "2", "\uff13"], "'\uff13'"),
+        (["1.400", "2.100"], "thousands"),
+    ],
+)
+def test_a_model_is_not_given_numbers_that_are_in_doubt(tmp_path, cells, cause):
+    (tmp_path / "t.csv").write_text("\n".join(["x", *cells]), encoding="utf-8")
+    with pytest.raises(ce.CausalExemptError, match=cause):
+        read_as_written(DataFile(tmp_path / "t.csv", Layout(), Spelling()), {"x": "features"}, 9)

@@ -15,3 +15,5 @@ app = typer.Typer(
 )
 for command in (audit, audit_data, audit_model, search, effect, sensitivity, edges, models):
     app.command()(for_typer(command))
+#: Typer itself would build every command again at each call.
+run_command = typer.main.get_command(app)
