@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from causalexempt.contrasts.outcomes import Outcome
 from causalexempt.contrasts.sample import FEW_VALUES, FEWEST_PEOPLE
 from causalexempt.errors import CausalExemptError, option
 from causalexempt.information.shannon import chance_information, coded_information
+from causalexempt.observational.interactions import outcome_scale
 from causalexempt.tables.cells import joint_codes
 
 # scikit-learn is slow to load, so it waits until a learner is needed.
@@ -27,6 +28,14 @@ MOST_LEARNED = 40
 FEWEST_LEARNED = FEWEST_PEOPLE * FEW_VALUES
 #: Splits into folds are averaged so that the seed moves a gap by a small part of its error.
 SPLITS = 6
+
+
+class OutcomeMeans(NamedTuple):
+    """E[Y | X, Z] by row and group. The learners were fitted to the outcome over its ``scale``."""
+
+    scale: np.ndarray
+    held_out: np.ndarray
+    refitted: np.ndarray
 
 
 class Adjustment:
@@ -53,6 +62,7 @@ class Adjustment:
         self._names = names
         self._outcomes = outcomes
         self._splits = splits
+        self._means: dict[int, OutcomeMeans] = {}
         self.x = joint_codes(grouped.cells.frame, names)
         self.people = people = int(grouped.cells.people.sum())
 
@@ -113,6 +123,15 @@ class Adjustment:
         if self.outcome_features == self.features:
             return self.fits
         return self.cross_fit(self.outcome_features, self._splits)
+
+    def outcome_means(self, values: np.ndarray) -> OutcomeMeans:
+        key = hash(values.tobytes())
+        if key not in self._means:
+            scale = outcome_scale(self.features, self.grouped.sample, values)
+            ratios = values if values.dtype == bool else values / scale
+            means = (scale[:, None] * fit for fit in self.outcome_fits.means(ratios))
+            self._means[key] = OutcomeMeans(scale, *means)
+        return self._means[key]
 
     def cross_fit(
         self, features: Sequence[Feature], splits: int, learners: Sequence[str] = ()

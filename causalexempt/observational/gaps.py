@@ -101,16 +101,20 @@ def _doubly_robust(
     chances = adjustment.fits.propensities.held_out[rows][:, [grouped.reference, group]] + ROUNDING
     propensity = chances[:, 1] / chances.sum(axis=1)
     capped = np.minimum(propensity, OVERLAP)
-    alpha = (member - capped) / (1 - capped) / size
-    fits = adjustment.outcome_fits.means(values)
-    held_out, refitted = (means[rows, grouped.reference] for means in fits)
-    left = pair.y - held_out
+    scale, *fits = adjustment.outcome_means(values)
+    # From here the outcome is over its scale, and each person counts by their scale instead.
+    scale = scale[rows] / sample.mean(scale[rows], member).value
+    ratios = replace(pair, y=pair.y / scale)
+    held_out, refitted = (means[rows, grouped.reference] / scale for means in fits)
+    left = ratios.y - held_out
+    odds = capped / (1 - capped)
+    alpha = scale * np.where(member, 1, -odds) / size
 
-    # First only the reference's weights move, so that the group's people still count equally.
+    # First only the reference's weights move, so that the group's people keep theirs.
     loading = alpha.copy()
-    loading[~member] = -_balanced(pair, adjustment.sieve, rows, capped / (1 - capped), left) / size
+    loading[~member] = -_balanced(pair, adjustment.sieve, rows, scale, odds, left) / size
     # Then the nearest weights that balance the projection exactly, and add the group to 1.
-    further = interactions(adjustment.features, rows, pair)
+    further = interactions(adjustment.features, rows, ratios)
     projection = LinearProjection(adjustment.features, rows, grouped.sample, further)
     apart = projection.residual(member)
     if not apart.any() or projection.degrees_of_freedom < FEWEST_PEOPLE:
@@ -122,18 +126,23 @@ def _doubly_robust(
     value = float(sample.mass @ (loading * left))
     residual = projection.residual(left)
     residual -= apart * (sample.mass @ (apart * residual)) / length
-    scale = np.sqrt(projection.inflation)
-    residual *= scale
+    inflation = np.sqrt(projection.inflation)
+    residual *= inflation
     terms = loading * residual
-    terms -= member * (sample.mass @ terms) / size
+    terms += member * (value * (scale - 1) - sample.mass @ terms) / size
     shift = float(sample.mass @ (loading * (held_out - refitted)))
-    spread = sample.spread(residual + value * apart * scale, 0)
+    spread = sample.spread(residual + value * apart * inflation, 0)
     gap = LinearEstimate(sample, value, terms, loading, shift, spread)
     return pair.comparison(gap, propensity > OVERLAP, residual, alpha)
 
 
 def _balanced(
-    pair: TwoGroups, sieve: Sieve, rows: np.ndarray, odds: np.ndarray, left: np.ndarray
+    pair: TwoGroups,
+    sieve: Sieve,
+    rows: np.ndarray,
+    scale: np.ndarray,
+    odds: np.ndarray,
+    left: np.ndarray,
 ) -> np.ndarray:
     """The reference's odds, moved until they balance the sieve.
 
@@ -142,11 +151,12 @@ def _balanced(
     member = pair.member
     members = pair.sample.rows(member)
     reference = pair.sample.rows(~member)
-    odds = odds[~member]
+    odds = (scale * odds)[~member]
     ridge = odds_ridge(sieve, sieve.terms(rows[~member]), reference.mass * odds, members)
     people = (reference.mass @ odds) ** 2 / (reference.squares @ odds**2)
     ridge.raise_penalties(left[~member], people)
-    return ridge.balanced(sieve.totals(rows[member], members.mass)) / reference.mass
+    totals = sieve.totals(rows[member], members.mass * scale[member])
+    return ridge.balanced(totals) / reference.mass
 
 
 def _by_slopes(adjustment: Adjustment, y: np.ndarray) -> Comparisons:

@@ -1,7 +1,4 @@
-"""Products of the features' effects on an outcome, as when pay is a job's rate times hours.
-
-Each is Tukey's (1949) one degree of freedom for non-additivity, for one pair of features.
-"""
+"""Outcomes that are no sum of the features' effects, as when pay is a job's rate times hours."""
 
 from collections.abc import Sequence
 from itertools import combinations
@@ -10,18 +7,51 @@ import numpy as np
 
 from causalexempt.contrasts.balancing.comparisons import TwoGroups
 from causalexempt.contrasts.balancing.features import Feature
-from causalexempt.contrasts.balancing.sieve import knots_of
-from causalexempt.contrasts.sample import ROUNDING, recoded
+from causalexempt.contrasts.balancing.sieve import LinearProjection, knots_of
+from causalexempt.contrasts.sample import ROUNDING, Sample, recoded
 
 # Both are limits on work. The effects only choose terms, so they need not have converged.
 _SWEEPS = 10
 _MOST_PRODUCTS = 32
 
 
+def outcome_scale(features: Sequence[Feature], sample: Sample, values: np.ndarray) -> np.ndarray:
+    """What to divide an outcome by: a log-linear fit, or 1 if a linear fit is the more likely.
+
+    The two are compared as in Box and Cox (1964). Neither sees the group.
+    """
+    ones = np.ones(len(values))
+    if values.dtype == bool or values.min() < 0 or not np.ptp(values):
+        return ones
+    powers = [
+        _logarithm(feature.line - feature.zero)
+        for feature in features
+        if feature.line is not None and not feature.fixed_effects
+    ]
+    projection = LinearProjection(features, np.arange(len(values)), sample, powers)
+    logarithm = _logarithm(values)
+    fitted = logarithm - projection.residual(logarithm)
+    # With a geometric mean of 1, the likelihoods need no Jacobian.
+    scale = np.exp(fitted - sample.average(fitted))
+    return min(ones, scale, key=lambda by: sample.mass @ projection.residual(values / by) ** 2)
+
+
+def _logarithm(numbers: np.ndarray) -> np.ndarray:
+    """Less its mean, and 0 for a number that has none."""
+    is_positive = numbers > ROUNDING * np.nanmax(abs(numbers))
+    if not is_positive.any():
+        return np.zeros(len(numbers))
+    logarithm = np.log(numbers, where=is_positive, out=np.zeros(len(numbers)))
+    return is_positive * (logarithm - logarithm[is_positive].mean())
+
+
 def interactions(
     features: Sequence[Feature], rows: np.ndarray, pair: TwoGroups
 ) -> list[np.ndarray]:
-    """Those of the largest effects, up to half the root of the people on the smaller side."""
+    """Products of the largest effects, up to half the root of the people on the smaller side.
+
+    Each is Tukey's (1949) one degree of freedom for non-additivity, for one pair of features.
+    """
     if len(features) < 2:
         return []
     sample = pair.sample

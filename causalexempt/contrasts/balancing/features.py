@@ -30,6 +30,8 @@ class Feature:
         Whether each level gets an effect of its own.
     lacks_fit
         Whether its numbers were seen to be codes, whose order means nothing.
+    zero
+        Where the number 0 would lie on the line.
     """
 
     codes: np.ndarray
@@ -37,6 +39,7 @@ class Feature:
     fixed_effects: bool
     lacks_fit: bool = False
     name: str = ""
+    zero: float = 0.0
 
     @classmethod
     def of_numbers(cls, numbers: np.ndarray, people: np.ndarray) -> "Feature":
@@ -46,9 +49,11 @@ class Feature:
         line = line.clip(line[finite].min(initial=0) - 1, line[finite].max(initial=0) + 1)
         known = ~np.isnan(line)
         weights = people[known] / people.sum()
-        line -= weights @ line[known] / (weights.sum() or 1.0)
-        line /= np.sqrt(weights @ line[known] ** 2) or 1.0
-        return cls(recoded(numbers), line, False)
+        centre = weights @ line[known] / (weights.sum() or 1.0)
+        line -= centre
+        spread = np.sqrt(weights @ line[known] ** 2) or 1.0
+        line /= spread
+        return cls(recoded(numbers), line, False, zero=-centre / spread)
 
     @cached_property
     def levels(self) -> int:

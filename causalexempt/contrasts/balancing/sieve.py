@@ -218,7 +218,7 @@ class LinearProjection:
         further: Sequence[np.ndarray] = (),
     ) -> None:
         sample = everyone.rows(rows)
-        lines = [np.ones(len(rows)), *further]
+        lines = [np.ones(len(rows)), *filter(np.any, further)]
         effects = []
         for feature in features:
             if feature.fixed_effects:

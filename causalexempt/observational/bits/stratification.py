@@ -110,7 +110,7 @@ def _by_learning(table: Decisions, adjustment: Adjustment, outcome: Outcome) -> 
     if values is None:
         values = main_decisions(table)[table.y]
     propensities, ranking = adjustment.fits.propensities
-    means, refitted_means = adjustment.outcome_fits.means(values)
+    _, means, refitted_means = adjustment.outcome_means(values)
     unit = np.arange(len(mass))
     projection = LinearProjection(adjustment.features, unit, sample)
 

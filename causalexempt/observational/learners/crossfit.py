@@ -98,7 +98,6 @@ class CrossFit:
         self._sample = grouped.sample.rows(self._trained)
         self._basis = Basis(features, self._trained)
         self._terms: dict[str, Any] = {}
-        self._means: dict[int, CrossFitted] = {}
         self._seed = int(rng.integers(2**31))
         self.splits = min(MOST_TRAINED // len(self._rows), splits) or 1
         self._shares = [self._dealt() for _ in range(self.splits)]
@@ -121,19 +120,16 @@ class CrossFit:
     @_quiet()
     def means(self, values: np.ndarray) -> CrossFitted:
         """E[values | X, Z] by row and group. Truth values are classified."""
-        key = hash(values.tobytes())
-        if key not in self._means:
-            binary = values.dtype == bool
-            target = values[:, None]
-            if binary:
-                target = np.hstack([~target, target])
-            learners = self._offered(binary)
-            held_out, weights, _ = self._stacked(learners, target, self._groups)
-            refitted = np.zeros_like(held_out)
-            for place in np.flatnonzero(weights):
-                refitted += weights[place] * self._refitted(learners[place], target, self._groups)
-            self._means[key] = CrossFitted(held_out[..., -1], refitted[..., -1])
-        return self._means[key]
+        binary = values.dtype == bool
+        target = values[:, None]
+        if binary:
+            target = np.hstack([~target, target])
+        learners = self._offered(binary)
+        held_out, weights, _ = self._stacked(learners, target, self._groups)
+        refitted = np.zeros_like(held_out)
+        for place in np.flatnonzero(weights):
+            refitted += weights[place] * self._refitted(learners[place], target, self._groups)
+        return CrossFitted(held_out[..., -1], refitted[..., -1])
 
     @_quiet()
     def regressions(self, targets: np.ndarray) -> np.ndarray:
