@@ -128,6 +128,33 @@ def premium(rng, n, direct):
     return people.assign(x_vehicle=pd.Categorical(vehicle)), {}
 
 
+def overtime(rng, n, direct):
+    """A grade's salary, and its hourly rate for overtime, which the group gets less of."""
+    grade = rng.integers(40, size=n)
+    salary = 30 + 0.03 * ((7 * grade) % 40) ** 2
+    z = rng.random(n) < expit((45 - salary) / 20 - 0.4)
+    hours = (rng.random(n) < 0.7 - 0.3 * z) * rng.gamma(2, 80 - 25 * z * (salary < 45))
+    scale = salary * (1 + 1.5 * hours / 2000)
+    factor = np.exp(-direct * z / 10)
+    pay = scale * factor * rng.normal(1, 0.04, n)
+    people = table(hours[:, None], z, pay, scale * (factor - 1), np.nan)
+    return people.assign(x_grade=pd.Categorical(grade)), {}
+
+
+def credit_line(rng, n, direct):
+    """A power of income, times a step for the score and a branch's factor, with a cap."""
+    branch = rng.integers(25, size=n)
+    z = rng.random(n) < expit(np.cos(3 * branch) - 0.6)
+    income = rng.lognormal(4 - 0.35 * z, 0.5 + 0.1 * z)
+    score = rng.normal(700 - 30 * z, 50)
+    step = np.select([score > 740, score > 660], [2.0, 1.4], 1.0)
+    scale = np.minimum(income**0.8 * step * (1 - 0.2 * np.cos(3 * branch)), 90)
+    factor = np.exp(-direct * z / 5)
+    line = scale * factor * rng.lognormal(-(0.15**2) / 2, 0.15, n)
+    people = table(np.c_[income, score], z, line, scale * (factor - 1), np.nan)
+    return people.assign(x_branch=pd.Categorical(branch)), {}
+
+
 def six_groups(rng, n, direct):
     """The direct effect is against every second group."""
     x, sizes = rng.normal(size=(n, 2)), np.log([0.4, 0.25, 0.15, 0.1, 0.06, 0.04])
@@ -169,6 +196,7 @@ def probabilities(rng, n, direct):
 DESIGNS = [
     *(logistic, linear_pay, nonlinear, thresholds, poor_overlap, job_codes, heavy_tailed_pay),
     *(policy, six_groups, weights, clusters, probabilities, noise, grades, commission, premium),
+    *(overtime, credit_line),
 ]
 
 

@@ -17,7 +17,7 @@ from causalexempt.contrasts.outcomes import Outcome
 from causalexempt.contrasts.sample import LinearEstimate
 from causalexempt.errors import CausalExemptError, unused_name
 from causalexempt.estimates.contrast import Scale
-from causalexempt.observational.adjustment import MOST_LEARNED, Adjustment
+from causalexempt.observational.adjustment import Adjustment
 from causalexempt.observational.gaps import comparisons
 
 
@@ -78,10 +78,7 @@ class SearchTable:
     ) -> GroupedTable:
         """Of those rows, in their order."""
         roles = replace(self.roles, features=tuple(features))
-        grouped = read_grouped(self.table.iloc[rows], roles, merge=False, **self.options | options)
-        if len(grouped.groups) > MOST_LEARNED:
-            return replace(grouped, strata="exact")
-        return grouped
+        return read_grouped(self.table.iloc[rows], roles, merge=False, **self.options | options)
 
 
 def label_outcome(

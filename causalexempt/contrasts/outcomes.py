@@ -59,7 +59,8 @@ class Outcome:
         return self.values
 
     def rows(self, index: np.ndarray) -> "Outcome":
-        return replace(self, codes=self.codes[index], values=self.numbers[index])
+        values = None if self.values is None else self.values[index]
+        return replace(self, codes=self.codes[index], values=values)
 
 
 def coded(cells: Cells, names: Sequence[str]) -> tuple[np.ndarray, tuple[Levels, ...]]:

@@ -47,5 +47,5 @@ def hidden_cells(sizes: np.ndarray, reference: int, min_group: int) -> np.ndarra
         column = sizes[:, group]
         if 0 < column @ hidden[:, group] < min_group:
             shown = np.flatnonzero(~hidden[:, group] & (column > 0))
-            hidden[shown[column[shown].argmin()], group] = True
+            hidden[shown[column[shown].argsort(kind="stable")[:1]], group] = True
     return hidden

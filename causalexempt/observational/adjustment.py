@@ -22,8 +22,11 @@ from causalexempt.tables.cells import joint_codes
 if TYPE_CHECKING:
     from causalexempt.observational.learners.crossfit import CrossFit
 
-#: A limit on work: the groups, and the decisions, that each get a model.
-MOST_LEARNED = 40
+#: Limits on memory: the rows that learners and balancing work on, and those rows times the groups.
+_MOST_ROWS = 1_000_000
+_MOST_CELLS = 20_000_000
+#: With more groups, those rows would leave each too few.
+_MOST_GROUPS = 500
 #: Enough people to fill a few learned strata.
 FEWEST_LEARNED = FEWEST_PEOPLE * FEW_VALUES
 #: Splits into folds are averaged so that the seed moves a gap by a small part of its error.
@@ -60,7 +63,7 @@ class Adjustment:
     ) -> None:
         self.grouped = grouped
         self._names = names
-        self._outcomes = outcomes
+        self.outcomes = outcomes
         self._splits = splits
         self._means: dict[int, OutcomeMeans] = {}
         self.x = joint_codes(grouped.cells.frame, names)
@@ -88,9 +91,19 @@ class Adjustment:
             check_learners(grouped.learners)
 
     @cached_property
+    def learns_gaps(self) -> bool:
+        """Sparse strata are used only if the user insists, and they match everyone."""
+        grouped = self.grouped
+        if grouped.probabilities is not None:
+            return bool(self.x.any())
+        if self.learns or not self.sparse:
+            return self.learns
+        return not np.isin(self.x, self.x[grouped.z == grouped.reference]).all()
+
+    @cached_property
     def features(self) -> list[Feature]:
         targets = [self.grouped.membership(self.grouped.reference)]
-        for outcome in self._outcomes:
+        for outcome in self.outcomes:
             targets.append(outcome.codes if outcome.values is None else outcome.values)
         return features_of(self.grouped.cells, self._names, targets)
 
@@ -139,14 +152,22 @@ class Adjustment:
         from causalexempt.observational.learners.crossfit import CrossFit
 
         grouped = self.grouped
-        check_learnable(len(grouped.groups))
         rng = np.random.default_rng([grouped.seed, len(self._names)])
         return CrossFit(grouped, features, learners or grouped.learners, splits, rng)
 
 
-def check_learnable(count: int) -> None:
-    if count > MOST_LEARNED:
+def adjusted(grouped: GroupedTable, *outcomes: Outcome) -> Adjustment:
+    """For the critical features. Where anything is learned, a very large table is subsampled."""
+    roles = grouped.roles
+    adjustment = Adjustment(grouped, roles.critical, outcomes)
+    groups = len(grouped.groups)
+    most = min(_MOST_ROWS, _MOST_CELLS // groups)
+    if len(grouped.z) <= most or not (adjustment.learns_gaps or roles.features):
+        return adjustment
+    if groups > _MOST_GROUPS:
         raise CausalExemptError(
-            f"Learned strata take at most {MOST_LEARNED} groups and as many decisions, and there "
-            f"are {count:,}. Merge rare ones, or cut numbers into bands with {option('bins')}."
+            f"There are {groups:,} groups, and the limit is {_MOST_GROUPS:,} where people are "
+            f"compared by learners. Merge groups, or cut numbers into bands with {option('bins')}."
         )
+    rows, part = grouped.subsample(most, "adjusted")
+    return Adjustment(part, roles.critical, [outcome.rows(rows) for outcome in outcomes])

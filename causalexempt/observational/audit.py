@@ -20,9 +20,9 @@ from causalexempt.contrasts.outcomes import Outcome
 from causalexempt.errors import CausalExemptError, as_names, one_name, warn
 from causalexempt.estimates.gaps import Change
 from causalexempt.estimates.intervals import LEVEL, holm
-from causalexempt.observational.adjustment import Adjustment
+from causalexempt.observational.adjustment import adjusted
 from causalexempt.observational.bits.measures import TableBits, measure_bits
-from causalexempt.observational.gaps import comparisons, uses_learners, within_slice
+from causalexempt.observational.gaps import comparisons, within_slice
 from causalexempt.observational.learners import FOLDS
 from causalexempt.observational.proxies import proxy_rows
 from causalexempt.results.audit.table import DataAudit
@@ -211,11 +211,14 @@ def audit_data(
     outcome = grouped.outcome(roles.output[0], favourable)
     notes = [*grouped.cells.notes, *findings.check_spread(grouped, outcome)]
     findings.check_slices(grouped)
-    adjustment = Adjustment(grouped, roles.critical, [outcome])
+    adjustment = adjusted(grouped, outcome)
+    (adjusted_outcome,) = adjustment.outcomes
+    part = adjustment.grouped
+    notes += _subsampled(grouped, part)
 
     bits = TableBits()
     if grouped.probabilities is None:
-        bits = measure_bits(adjustment, outcome)
+        bits = measure_bits(adjustment)
     elif outcome.no_mean:
         raise CausalExemptError(f"group_probabilities gives only gaps. {outcome.no_mean}")
     compared = {}
@@ -223,8 +226,8 @@ def audit_data(
     proxies = []
     cross_fits = None
     if outcome.values is not None:
-        compared = comparisons(adjustment, outcome.values)
-        if uses_learners(adjustment):
+        compared = comparisons(adjustment, adjusted_outcome.numbers)
+        if adjustment.learns_gaps:
             cross_fits = adjustment.outcome_fits.splits, FOLDS
         if roles.by:
             slices = list(
@@ -232,9 +235,15 @@ def audit_data(
             )
         if roles.features:
             with suppress(OutOfTime), until(grouped.deadline):
-                proxies = list(proxy_rows(grouped, outcome, compared, n_jobs=n_jobs))
+                proxies = list(proxy_rows(part, adjusted_outcome, compared, n_jobs=n_jobs))
     evidence, census, doubts = findings.tabulate(
-        grouped, outcome, adjustment.features, compared, slices, bits.shortfalls
+        grouped,
+        outcome,
+        adjustment.features,
+        compared,
+        slices,
+        bits.shortfalls,
+        (part, adjusted_outcome),
     )
     if bits.tests:
         evidence = replace(evidence, tests=bits.tests, non_exempt=bits.tests.p_value <= LEVEL)
@@ -414,12 +423,13 @@ def compare_decisions(
             f"outputs: the {first.name} and the {second.name} are not on one scale. Give two "
             "numbers, or two decisions and their favourable value."
         )
-    adjustment = Adjustment(grouped, roles.critical, outcomes)
-    compared = [comparisons(adjustment, outcome.numbers) for outcome in outcomes]
+    adjustment = adjusted(grouped, *outcomes)
+    notes += _subsampled(grouped, adjustment.grouped)
+    compared = [comparisons(adjustment, outcome.numbers) for outcome in adjustment.outcomes]
     return DecisionComparison(
         contrast=grouped.contrast(second),
         outputs=columns,
-        people=adjustment.people,
+        people=int(grouped.cells.people.sum()),
         dropped=grouped.cells.dropped,
         seed=grouped.seed,
         fingerprint=fingerprint(grouped.cells.frame, grouped.cells.people),
@@ -445,6 +455,16 @@ def paired_changes(
         # Each gap in a share lies within 1 of 0, so their difference lies within 2.
         changes.append(replace(change, trials=row.test.trials, bound=2.0))
     return tuple(map(Change, before, after, changes, holm(changes)))
+
+
+def _subsampled(whole: GroupedTable, part: GroupedTable) -> list[str]:
+    if part is whole:
+        return []
+    return [
+        f"The gaps and any bits rest on {len(part.z):,} of the {len(whole.z):,} distinct rows, "
+        "drawn at random within each group, and their intervals allow for that. Rates are of "
+        "everyone."
+    ]
 
 
 def _lateness(grouped: GroupedTable) -> list[str]:

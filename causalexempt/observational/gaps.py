@@ -16,7 +16,7 @@ from causalexempt.contrasts.grouped import GroupedTable
 from causalexempt.contrasts.outcomes import Outcome
 from causalexempt.contrasts.sample import FEWEST_PEOPLE, ROUNDING, LinearEstimate, recoded
 from causalexempt.estimates.gaps import OVERLAP
-from causalexempt.observational.adjustment import MOST_LEARNED, Adjustment
+from causalexempt.observational.adjustment import Adjustment, adjusted
 from causalexempt.observational.interactions import interactions
 
 
@@ -28,13 +28,12 @@ def comparisons(adjustment: Adjustment, values: np.ndarray) -> Comparisons:
     in_reference = grouped.z == grouped.reference
     if not in_reference.any():
         return {}
-    learned = uses_learners(adjustment)
     compared = {}
     for group in np.unique(grouped.z[~in_reference]).tolist():
         member = grouped.z == group
         rows = np.flatnonzero(member | in_reference)
         pair = TwoGroups(grouped.sample.rows(rows), member[rows], values[rows].astype(float))
-        if learned:
+        if adjustment.learns_gaps:
             compared[group] = _doubly_robust(pair, adjustment, values, rows, group)
         else:
             compared[group] = _finite_sum(pair, recoded(adjustment.x[rows]))
@@ -42,19 +41,8 @@ def comparisons(adjustment: Adjustment, values: np.ndarray) -> Comparisons:
 
 
 def within_slice(grouped: GroupedTable, outcome: Outcome, rows: np.ndarray) -> Comparisons:
-    return comparisons(Adjustment(grouped, grouped.roles.critical, [outcome]), outcome.numbers)
-
-
-def uses_learners(adjustment: Adjustment) -> bool:
-    """Sparse strata are used only if the user insists, and they match everyone."""
-    grouped = adjustment.grouped
-    x = adjustment.x
-    if grouped.probabilities is not None:
-        return bool(x.any())
-    if adjustment.learns or not adjustment.sparse:
-        return adjustment.learns
-    matched = np.isin(x, x[grouped.z == grouped.reference]).all()
-    return not matched and len(grouped.groups) <= MOST_LEARNED
+    adjustment = adjusted(grouped, outcome)
+    return comparisons(adjustment, adjustment.outcomes[0].numbers)
 
 
 def _finite_sum(pair: TwoGroups, x: np.ndarray) -> GroupComparison:

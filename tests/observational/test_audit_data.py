@@ -156,9 +156,11 @@ def test_the_bits_of_a_score_are_those_of_its_deciles(scores):
 
 def test_a_table_too_large_for_the_solver_is_refused():
     ids = np.arange(20_000)
-    frame = pd.DataFrame({"z": ids % 5000, "x": ids, "y": ids % 2})
-    with pytest.raises(ce.CausalExemptError, match="5,000 groups x 2 decisions x 20,000 strata"):
+    frame = pd.DataFrame({"z": ids % 500, "x": ids, "y": ids % 2})
+    with pytest.raises(ce.CausalExemptError, match="500 groups x 2 decisions x 20,000 strata"):
         audit(frame, strata="exact", min_group=1)
+    with pytest.raises(ce.CausalExemptError, match="5,000 groups, and the limit is 500"):
+        audit(frame.assign(z=ids % 5000), strata="exact", min_group=1)
 
 
 @pytest.mark.parametrize(

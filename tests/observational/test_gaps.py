@@ -122,6 +122,49 @@ def test_known_gaps_are_within_three_errors(design):
     assert json.loads(json.dumps(found.to_dict(), allow_nan=False))["gaps"][0]["group"] == {"z": 1}
 
 
+@pytest.mark.parametrize("idle", [0, 10])
+def test_a_rate_times_sales_is_no_gap(idle):
+    """With 8 people to a rate, a sum of effects is off by over one standard error."""
+    errors = []
+    for seed in range(12):
+        table, _ = designs.commission(np.random.default_rng(seed), 500, 0.0)
+        table.loc[: idle - 1, ["x0", "y"]] = 0.0
+        (gap,), _ = gaps_alone(table, critical=("x0", "x_region"), learner="splines")
+        errors.append(gap.test.value / gap.test.error)
+    assert abs(np.mean(errors)) < 2.5 / np.sqrt(12)
+
+
+def test_two_hundred_groups():
+    rng = np.random.default_rng(0)
+    z = np.r_[np.arange(200).repeat(10), np.zeros(400, int)]
+    x = rng.normal(size=len(z)) + np.sin(z) / 2
+    table = {"z": z, "x": x, "y": x + rng.normal(0, 0.5, len(z)) - 3.0 * (z == 150)}
+    gaps, _ = gaps_alone(table, critical=("x",), learner="linear")
+    assert [gap.levels for gap in gaps if gap.found] == [(150,)]
+    assert gaps[149].test.value == pytest.approx(-3, abs=0.5)
+
+
+def test_a_table_too_large_to_learn_from_is_subsampled_and_says_so(pay, monkeypatch):
+    monkeypatch.setattr("causalexempt.observational.adjustment._MOST_ROWS", 400)
+    found = audit(pay, critical=["x", "a"], learner="linear", favourable="high")
+    gap = found.gaps.loc[1]
+    assert gap.unexplained_lower < -2 < gap.unexplained_upper
+    assert gap["size"] == pay.z.sum()
+    # The noise has a variance of 1, and there are 200 people on each side.
+    assert gap.standard_error > np.sqrt(2 / 200)
+    assert "400 of the 1,200 distinct rows" in " ".join(found.notes)
+    above = (pay.y > pay.y.median()).groupby(pay.z).mean()
+    assert found.impact_ratios.rate.tolist() == pytest.approx(above.tolist())
+
+
+def test_the_verdict_says_whose_gap_it_is_where_strata_leave_people_unmatched():
+    table = {"z": list("FMFMF"), "x": [0, 0, 0, 0, 1], "y": [0, 0, 1, 1, 1]}
+    table["n"] = [50, 40, 25, 160, 25]
+    found = audit(table, counts="n")
+    assert found.gaps.unexplained.item() == pytest.approx(25 / 75 - 160 / 200)
+    assert "who have counterparts in the reference: 75.0% of F." in found.verdict
+
+
 def test_probabilities_with_a_slope_that_varies():
     # In each stratum, q is 0.1 or 0.7, and the group loses 0.1 in the first and 0.4 in the second.
     rows = [
@@ -345,6 +388,10 @@ def test_the_quick_ridge_is_that_of_scikit_learn(pay):
     terms, target = pay[["x", "a", "a"]].to_numpy(), pay[["y", "b"]].to_numpy()
     expected = Ridge().fit(terms, target, pay.w).predict(terms + 1)
     assert _ridge(terms, target, pay.w.to_numpy())(terms + 1) == pytest.approx(expected)
+    high = (pay.y > pay.y.median()).to_numpy()
+    logit = LogisticRegression(solver="newton-cholesky", tol=1e-10).fit(terms, high, pay.w)
+    quick = _ridge(terms, np.c_[~high, high], pay.w.to_numpy())
+    assert quick(terms + 1) == pytest.approx(logit.predict_proba(terms + 1), abs=1e-6)
 
 
 def test_with_no_time_one_split_still_gives_the_gap(pay):

@@ -110,3 +110,11 @@ def test_exports_keep_text_as_text(scored, tmp_path):
     assert book["gaps"]["C2"].value == pytest.approx(found.gaps.observed.item())
     with pytest.raises(ce.CausalExemptError, match="no frame 'slices'"):
         found.to_csv(tmp_path / "slices.csv", "slices")
+
+
+def test_calibration_withholds_the_outcome_of_a_few_people_and_of_one_more_cell():
+    grade = np.repeat([1, 2, 3, 1, 2, 3], [1, 6, 20, 10, 10, 10])
+    table = {"z": ["F"] * 27 + ["M"] * 30, "grade": grade, "sales": np.arange(57) * 1.5}
+    found = ce.audit_data(table, protected="z", output="grade", critical=(), label="sales")
+    assert found.calibration["size"].tolist() == [1, 6, 20, 10, 10, 10]
+    assert found.calibration.outcome.isna().tolist() == [True, True] + [False] * 4

@@ -20,6 +20,8 @@ class GroupComparison:
         The effective size of the smaller of the two.
     unmatched
         The share of the group that is like almost nobody in the reference.
+    excluded
+        The share of the group that has no part in the unexplained gap, for want of counterparts.
     noise
         E[(Y - E[Y | X, Z])^2] E[alpha^2], which scales what an omitted feature could do.
     raw_spread
@@ -34,6 +36,7 @@ class GroupComparison:
     smaller: float
     unmatched: float
     noise: float
+    excluded: float = 0.0
     raw_spread: float = 0.0
     weighted_gap: float | None = None
 
@@ -73,6 +76,7 @@ class TwoGroups:
             unexplained=gap,
             smaller=min(sample.rows(member).size, sample.rows(~member).size),
             unmatched=sample.mean(unmatched, member).value,
+            excluded=sample.mean(alpha == 0, member).value,
             noise=(sample.mass @ residual**2) * (sample.mass @ alpha**2),
             raw_spread=sample.spread(self.y - sample.average(self.y)),
         )

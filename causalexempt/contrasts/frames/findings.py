@@ -20,8 +20,9 @@ from causalexempt.estimates.gaps import TOGETHER, Gap
 from causalexempt.estimates.groups import TINY, Census, Group
 from causalexempt.estimates.intervals import UNKNOWN, holm
 from causalexempt.estimates.table import Estimates
-from causalexempt.estimates.verdict import Evidence
+from causalexempt.estimates.verdict import Evidence, is_notable
 from causalexempt.information.shannon import crosstab
+from causalexempt.report.phrases import first_few
 from causalexempt.work import progress
 
 # These only limit work: the slices, and the groups and rows that strengths are measured on.
@@ -40,10 +41,11 @@ def tabulate(
     comparisons: Comparisons,
     slices: Sequence[Gap],
     shortfalls: rates.Shortfalls | None = None,
+    subsample: tuple[GroupedTable, Outcome] | None = None,
 ) -> tuple[Evidence, Census, list[str]]:
     """What every audit of real people finds before its bits and proxies, and the notes on it.
 
-    ``features`` are those held equal.
+    ``features`` are those held equal, of the people of the ``subsample`` if there is one.
     """
     roles = grouped.roles
     rows = []
@@ -53,7 +55,7 @@ def tabulate(
     groups, margins, impact = rates.group_tables(grouped, outcome, comparisons, shortfalls)
     errors, calibration, label_notes = rates.against_label(grouped, outcome)
     clusters = grouped.sample.cluster
-    strengths = tuple(_strengths(grouped, outcome, features, gaps))
+    strengths = tuple(_strengths(*(subsample or (grouped, outcome)), features, gaps))
     census = Census(
         people=round(grouped.counted.sum()),
         dropped=grouped.cells.dropped,
@@ -77,7 +79,12 @@ def tabulate(
         slices=sliced,
         dropped=census.dropped / (census.dropped + census.people),
     )
-    notes = [*_too_few(groups, slices), *label_notes, *outcome.notes]
+    notes = [
+        *_whose_gap(grouped, comparisons),
+        *_too_few(groups, slices),
+        *label_notes,
+        *outcome.notes,
+    ]
     if None in outcome.decisions:
         count = grouped.cells.people[outcome.codes == outcome.decisions.index(None)].sum()
         notes.append(
@@ -216,6 +223,23 @@ def check_spread(grouped: GroupedTable, outcome: Outcome | None = None) -> list[
 
 def in_cells(people: int, count: int, names: Sequence[str]) -> str:
     return f"The {people:,} people fall into {count:,} cells of {quoted(names)}"
+
+
+def _whose_gap(grouped: GroupedTable, comparisons: Comparisons) -> Iterator[str]:
+    """A note, if some people have no part in their group's gap. For many, the verdict has it."""
+    shares = {
+        group_name(grouped.groups[group]): comparison.excluded
+        for group, comparison in comparisons.items()
+        if 0 < comparison.excluded < 1
+    }
+    if not shares:
+        return
+    counted = [f"{1 - share:.1%} of {name}" for name, share in shares.items()]
+    note = (
+        f"The unexplained gap is that of the people who have counterparts in the reference: "
+        f"{first_few(counted)}. The others are taken to have the same gap."
+    )
+    yield Caveat(note) if is_notable(max(shares.values())) else note
 
 
 def _too_few(groups: Sequence[Group], slices: Sequence[Gap]) -> Iterator[str]:

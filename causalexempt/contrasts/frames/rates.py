@@ -9,6 +9,7 @@ from causalexempt.contrasts.balancing.comparisons import Comparisons
 from causalexempt.contrasts.grouped import GroupedTable
 from causalexempt.contrasts.outcomes import Outcome, coded, named_level, usual_one
 from causalexempt.contrasts.sample import Sample
+from causalexempt.contrasts.withholding import hidden_cells
 from causalexempt.errors import CausalExemptError, check_known, option, quoted
 from causalexempt.estimates.contrast import Level, Names, is_known, level_name
 from causalexempt.estimates.groups import SMALL_SHARE, Group, Selection
@@ -233,11 +234,17 @@ def _error_rates(
 def _calibration(
     grouped: GroupedTable, outcome: Outcome, truth: np.ndarray, labelled: np.ndarray
 ) -> Iterator[Record]:
-    for places in rows_by(joint(grouped.z[labelled], outcome.codes[labelled], sort=True)):
+    decision = outcome.codes[labelled]
+    z = grouped.z[labelled]
+    sizes = crosstab(decision, z, grouped.counted[labelled])
+    hidden = hidden_cells(sizes, 0, grouped.min_group)
+    for places in rows_by(joint(z, decision, sort=True)):
         rows = labelled[places]
         sample = grouped.sample.rows(rows)
-        if truth.dtype == bool:
-            mean: Quantity = _rate(grouped.sample, truth, rows)
+        if hidden[decision[places[0]], z[places[0]]]:
+            mean: Quantity = UNKNOWN
+        elif truth.dtype == bool:
+            mean = _rate(grouped.sample, truth, rows)
         else:
             mean = sample.mean(truth[rows], np.ones(len(rows))).wald()
         key = *grouped.groups[grouped.z[rows[0]]], outcome.decisions[outcome.codes[rows[0]]]

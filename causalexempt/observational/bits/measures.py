@@ -13,7 +13,6 @@ from scipy.special import chdtrc
 
 from causalexempt.contrasts.frames.rates import Shortfalls
 from causalexempt.contrasts.grouped import GroupedTable
-from causalexempt.contrasts.outcomes import Outcome
 from causalexempt.contrasts.sample import Sample, recoded
 from causalexempt.errors import CausalExemptError, Caveat, option, quoted
 from causalexempt.estimates.bits import Bounds
@@ -21,7 +20,7 @@ from causalexempt.estimates.intervals import LEVEL, Resampled
 from causalexempt.estimates.verdict import TableTests
 from causalexempt.information.shannon import chance_information, coded_information, joint
 from causalexempt.information.unique import unique_information
-from causalexempt.observational.adjustment import MOST_LEARNED, Adjustment
+from causalexempt.observational.adjustment import Adjustment
 from causalexempt.observational.bits import significance
 from causalexempt.observational.bits.resampling import (
     FEWEST,
@@ -30,7 +29,7 @@ from causalexempt.observational.bits.resampling import (
     Resamples,
     table_bounds,
 )
-from causalexempt.observational.bits.stratification import Stratification, stratify
+from causalexempt.observational.bits.stratification import MOST_LEARNED, Stratification, stratify
 
 # These shares only decide whether a note is written: of a measure that may be chance, and of the
 # information in the group that the critical features hold.
@@ -56,7 +55,8 @@ class TableBits(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
-def measure_bits(adjustment: Adjustment, outcome: Outcome) -> TableBits:
+def measure_bits(adjustment: Adjustment) -> TableBits:
+    (outcome,) = adjustment.outcomes
     grouped = adjustment.grouped
     roles = grouped.roles
     rng = np.random.default_rng(grouped.seed)
@@ -132,7 +132,7 @@ def measure_bits(adjustment: Adjustment, outcome: Outcome) -> TableBits:
         "exact" if exact else "learned",
         count,
         tuple(significance.frontiers(stratified, outcome.good)),
-        partial(significance.shortfalls, stratified, outcome.good),
+        partial(significance.shortfalls, stratified, outcome.good, grouped.counted.sum()),
         tuple(notes),
     )
 

@@ -16,8 +16,8 @@ from causalexempt.contrasts.sample import recoded
 from causalexempt.estimates.intervals import LEVEL, nearer_zero
 from causalexempt.information.shannon import crosstab
 from causalexempt.information.unique import unique_information
-from causalexempt.observational.adjustment import MOST_LEARNED
 from causalexempt.observational.bits.stratification import (
+    MOST_LEARNED,
     Stratification,
     bipartitions,
     main_decisions,
@@ -240,23 +240,25 @@ def _worst_payoff(p_zy: np.ndarray, p_zx: np.ndarray) -> np.ndarray:
 
 
 def shortfalls(
-    stratified: Stratification, good: np.ndarray, combination: np.ndarray
+    stratified: Stratification, good: np.ndarray, people: float, combination: np.ndarray
 ) -> list[tuple[float, float | None]]:
     """For each combination that the groups belong to, with its standard error.
 
-    A shortfall is how many more of them any rule on the strata would select in as many places.
+    A shortfall is how many more of them any rule on the strata would select in as many places,
+    among so many ``people`` in all.
     """
     table = stratified.table
     by_stratum = crosstab(combination[table.z], stratified.stratum, table.mass)
     selected = np.bincount(combination[table.z], table.mass * good[table.y])
+    each = people / table.mass.sum()
     rows = []
     for code, members in enumerate(by_stratum):
         least = -_most(-members, by_stratum.sum(axis=0), selected.sum())
         error = None
         if len(selected) <= MOST_LEARNED:
             score = DecisionScore(stratified, combination == code, ~good).beyond_rule()
-            error = float(score.variance**0.5)
-        rows.append((float(max(round(least - selected[code], 6), 0.0)), error))
+            error = float(each * score.variance**0.5)
+        rows.append((float(max(round(each * (least - selected[code]), 6), 0.0)), error))
     return rows
 
 

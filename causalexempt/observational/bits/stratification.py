@@ -11,13 +11,11 @@ from causalexempt.contrasts.balancing.sieve import LinearProjection
 from causalexempt.contrasts.outcomes import Outcome
 from causalexempt.errors import CausalExemptError, option
 from causalexempt.information.shannon import crosstab
-from causalexempt.observational.adjustment import (
-    FEWEST_LEARNED,
-    MOST_LEARNED,
-    Adjustment,
-    check_learnable,
-)
+from causalexempt.observational.adjustment import FEWEST_LEARNED, Adjustment
 from causalexempt.observational.bits.resampling import Decisions
+
+#: A limit on work: the decisions that each get a model, and the groups that each get a test.
+MOST_LEARNED = 40
 
 
 class OutcomeFit(NamedTuple):
@@ -103,7 +101,11 @@ def stratify(table: Decisions, adjustment: Adjustment, outcome: Outcome) -> Stra
 
 def _by_learning(table: Decisions, adjustment: Adjustment, outcome: Outcome) -> Stratification:
     levels = len(outcome.decisions)
-    check_learnable(levels)
+    if levels > MOST_LEARNED:
+        raise CausalExemptError(
+            f"Learned strata take at most {MOST_LEARNED} decisions, and there are {levels:,}. "
+            f"Merge rare ones, or cut numbers into bands with {option('bins')}."
+        )
     sample = table.sample
     mass = table.mass
     values = outcome.values

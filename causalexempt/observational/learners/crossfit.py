@@ -12,7 +12,7 @@ from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import linalg, optimize, sparse
+from scipy import linalg, optimize, sparse, special
 from sklearn import config_context
 from sklearn.base import clone, is_classifier, is_regressor
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
@@ -22,9 +22,9 @@ from sklearn.tree import DecisionTreeRegressor
 from threadpoolctl import ThreadpoolController
 
 from causalexempt.contrasts.balancing.features import Feature
-from causalexempt.contrasts.balancing.sieve import dense
+from causalexempt.contrasts.balancing.sieve import WeightedRidge, dense
 from causalexempt.contrasts.grouped import GroupedTable
-from causalexempt.contrasts.sample import recoded
+from causalexempt.contrasts.sample import ROUNDING, recoded
 from causalexempt.errors import CausalExemptError, check_known
 from causalexempt.observational.learners import FOLDS, LEARNERS
 from causalexempt.observational.learners.basis import BINS, TREES, Basis
@@ -32,6 +32,10 @@ from causalexempt.observational.learners.estimators import resampled, seeded, we
 
 #: A limit on work: rows that a model is trained on, and that a smaller table's splits have in all.
 MOST_TRAINED = 100_000
+#: Another: the classes that the learners tell apart. The smallest groups share the last.
+_MOST_CLASSES = 12
+#: Newton's method for a logit takes about 6 steps, and up to 20 if the classes are separable.
+_NEWTON_STEPS = 30
 
 Predict = Callable[[Any], np.ndarray]
 
@@ -90,7 +94,12 @@ class CrossFit:
         rng: np.random.Generator,
     ) -> None:
         self._grouped = grouped
-        self._groups = len(grouped.groups)
+        sizes = np.bincount(grouped.z, grouped.sample.mass, len(grouped.groups)) + ROUNDING
+        order = np.lexsort((-sizes, np.arange(len(sizes)) != grouped.reference))
+        self._class_of = np.minimum(order.argsort(), _MOST_CLASSES - 1)
+        self._classes = self._class_of.max() + 1
+        self._z = self._class_of[grouped.z]
+        self._share_of_class = sizes / np.bincount(self._class_of, sizes)[self._class_of]
         self._learners = learners or LEARNERS
         self._rng = rng
         self._rows = np.arange(len(grouped.z))
@@ -99,14 +108,15 @@ class CrossFit:
         self._basis = Basis(features, self._trained)
         self._terms: dict[str, Any] = {}
         self._seed = int(rng.integers(2**31))
-        self.splits = min(MOST_TRAINED // len(self._rows), splits) or 1
+        work = len(self._rows) * max(self._classes - 1, 1)
+        self.splits = min(int(MOST_TRAINED // work), splits) or 1
         self._shares = [self._dealt() for _ in range(self.splits)]
 
     @cached_property
     @_quiet()
     def propensities(self) -> CrossFitted:
         """P(Z | X) by row and group. Only one learner is refitted, the simplest good one."""
-        target = np.eye(self._groups, dtype=bool)[self._grouped.z]
+        target = np.eye(self._classes, dtype=bool)[self._z]
         # A full tree knows each person's own group by heart.
         learners = [kind for kind in self._offered(True) if kind not in TREES] or ["constant"]
         held_out, _, losses = self._stacked(learners, target, 1)
@@ -115,7 +125,8 @@ class CrossFit:
         excesses = losses - losses[(losses @ sample.mass).argmin()]
         near = [(sample.mass @ excess) ** 2 <= sample.variance(excess) for excess in excesses]
         refitted = self._refitted(learners[np.argmax(near)], target, 1)
-        return CrossFitted(held_out[:, 0], refitted[:, 0])
+        by_group = (chances[:, 0, self._class_of] for chances in (held_out, refitted))
+        return CrossFitted(*(chances * self._share_of_class for chances in by_group))
 
     @_quiet()
     def means(self, values: np.ndarray) -> CrossFitted:
@@ -125,11 +136,11 @@ class CrossFit:
         if binary:
             target = np.hstack([~target, target])
         learners = self._offered(binary)
-        held_out, weights, _ = self._stacked(learners, target, self._groups)
+        held_out, weights, _ = self._stacked(learners, target, self._classes)
         refitted = np.zeros_like(held_out)
         for place in np.flatnonzero(weights):
-            refitted += weights[place] * self._refitted(learners[place], target, self._groups)
-        return CrossFitted(held_out[..., -1], refitted[..., -1])
+            refitted += weights[place] * self._refitted(learners[place], target, self._classes)
+        return CrossFitted(held_out[:, self._class_of, -1], refitted[:, self._class_of, -1])
 
     @_quiet()
     def regressions(self, targets: np.ndarray) -> np.ndarray:
@@ -228,7 +239,7 @@ class CrossFit:
                 self._terms[kind] = self._basis.terms(kind, self._rows)
             terms = self._terms[kind][rows]
         if z is None:
-            z = self._grouped.z[rows]
+            z = self._z[rows]
         return self._basis.with_group(kind, terms, z, groups)
 
     def _fit(self, learner: Any, terms: Any, target: np.ndarray, share: np.ndarray) -> Predict:
@@ -246,7 +257,9 @@ class CrossFit:
             return self._fit_users(learner, terms, target, weights)
 
         classify = target.dtype == bool
-        narrow = not sparse.issparse(terms) and terms.shape[1] * target.shape[1] <= BINS
+        # Dense algebra on the rows of a small table is quicker than sparse.
+        is_dense = not sparse.issparse(terms) or len(rows) <= 4 * BINS
+        narrow = is_dense and terms.shape[1] * max(target.shape[1] - classify, 1) <= BINS
         if learner in TREES:
             estimator = DecisionTreeRegressor(random_state=self._seed)
         elif learner == "boosting":
@@ -265,10 +278,10 @@ class CrossFit:
                 early_stopping=False,
                 random_state=self._seed,
             )
+        elif narrow and (not classify or target.shape[1] == 2):
+            return _ridge(dense(terms), target, weights)
         elif classify:
             estimator = LogisticRegression(solver="newton-cholesky" if narrow else "lbfgs")
-        elif narrow:
-            return _ridge(terms, target, weights)
         else:
             estimator = Ridge()
         return _fitted(estimator, terms, target, weights)
@@ -293,14 +306,25 @@ class CrossFit:
 
 
 def _ridge(terms: np.ndarray, target: np.ndarray, weights: np.ndarray) -> Predict:
-    """What ``Ridge()`` gives, without its checks, which take far longer than a small fit does."""
-    shares = weights / weights.sum()
-    centre = shares @ terms
-    mean = shares @ target
-    weighted = (terms - centre).T * weights
-    gram = weighted @ (terms - centre) + np.eye(len(centre))
-    slopes = np.linalg.lstsq(gram, weighted @ (target - mean))[0]
-    return lambda terms: (terms - centre) @ slopes + mean
+    """What ``Ridge()`` gives, or for two classes ``LogisticRegression()``.
+
+    Their checks take far longer than a small fit does.
+    """
+    design = np.c_[np.ones(len(terms)), terms]
+    penalties = np.sign(np.arange(design.shape[1]))
+    if target.dtype != bool:
+        slopes = WeightedRidge(design, weights, penalties).coefficients(target)
+        return lambda terms: slopes[0] + terms @ slopes[1:]
+    slopes = np.zeros((design.shape[1], 1))
+    for _ in range(_NEWTON_STEPS):
+        chances = special.expit(design @ slopes[:, 0])
+        gradient = design.T @ (weights * (target[:, 1] - chances)) - penalties * slopes[:, 0]
+        curvature = weights * (chances * (1 - chances) + ROUNDING)
+        step = WeightedRidge(design, curvature, penalties).inverse @ gradient
+        slopes[:, 0] += step
+        if step @ gradient < ROUNDING * weights.sum():
+            break
+    return lambda terms: special.expit((slopes[0] + terms @ slopes[1:]) * [-1, 1])
 
 
 def _fitted(estimator: Any, terms: Any, target: np.ndarray, weights: np.ndarray) -> Predict:
