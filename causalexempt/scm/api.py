@@ -22,7 +22,7 @@ from causalexempt.scm.counterfactuals.counterfactual import counterfactual
 from causalexempt.scm.programs.compile import with_priors
 from causalexempt.scm.programs.execution import PyroProgram
 from causalexempt.scm.roles.assumptions import confounder_names, warn_if_slow
-from causalexempt.scm.roles.building import from_program, with_fixed, with_uniform
+from causalexempt.scm.roles.building import from_program, rebuilt, with_uniform
 from causalexempt.scm.roles.model import Model
 from causalexempt.scm.roles.predictors import as_bad_input, make_predictor
 from causalexempt.scm.structure.structural import probe_noise, random_noise
@@ -200,7 +200,7 @@ class SCM:
         """
         model = self._model
         seed = check_whole(seed, "seed")
-        width = model.structure.noise_size + sum(site.size for site in model.sites.values())
+        width = model.structure.noise_size + model.structure.width
         n = check_whole(n, "n", highest=_MAX_SAMPLED_CELLS // width)
         structure = with_priors(model.structure, lambda prior: prior.sample(), seed)
         noise = random_noise(structure, n, np.random.default_rng(seed))
@@ -243,7 +243,7 @@ class SCM:
         known = [*model.sites, *model.structure.parameters]
         check_known(interventions, known, kind="site", argument="do")
         fixed = {name: _constant(model, name, value) for name, value in interventions.items()}
-        return scm_of(with_fixed(model, fixed))
+        return scm_of(rebuilt(model, model.source, fixed))
 
     def with_predictor(
         self,
@@ -318,7 +318,8 @@ class SCM:
         hold : str or list of str, default=()
             Sites that keep their factual values, which blocks the paths through them.
         num_samples : int, default=1000
-            Draws for each person, where the answer cannot be exact.
+            Draws for each person, where the answer cannot be exact. Anyone for whom few of them
+            count gets more.
         seed : int, default=0
             The seed of the random numbers. The same seed gives the same answer.
         time_limit : float, optional

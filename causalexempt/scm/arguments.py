@@ -41,15 +41,18 @@ def with_inputs(
     vectors = {
         name: torch.tensor(columns[name]) for name, sites in inputs.arguments.items() if not sites
     }
-    outcomes = run.observers(vectors | needed)
-    for name in left:
-        if defaults[name] is None:
-            optional = {name: stand_ins[name]}
-            with suppress(InvalidWorldError):
-                trial = DryRun(program, run.inputs, columns, needed | optional)
-                outcomes |= trial.observers(optional)
-                run.observed |= trial.observed
-    transformed = [name for name in defaults if name in run.observed and name not in outcomes]
+    outcomes = run.observers(vectors | needed, {})
+    observing = set(run.observed)
+    # Two arguments may hold equal values, so each is changed alone, to see what then follows it.
+    candidates = vectors | stand_ins
+    for name in [*outcomes, *(name for name in left if defaults[name] is None)]:
+        changed = {name: (candidates[name] == 0).to(run.inputs.dtypes.get(name, torch.float64))}
+        with suppress(InvalidWorldError):
+            trial = DryRun(program, run.inputs, columns, needed | changed)
+            outcomes.pop(name, None)
+            outcomes |= trial.observers(changed, run.observed)
+            observing.update(trial.observed)
+    transformed = [name for name in defaults if name in observing and name not in outcomes]
     observed = [*outcomes, *transformed]
     _refuse_absent(name for name in needed if name not in observed)
 

@@ -15,6 +15,7 @@ from scipy.stats import norm
 
 import causalexempt as ce
 from causalexempt.scm.api import model_of
+from causalexempt.scm.programs.interpreted import Interpreter
 from causalexempt.scm.structure.abduction import plan_abduction
 
 seeded = settings(derandomize=True, database=None, deadline=None)
@@ -71,7 +72,8 @@ def test_compiled_and_interpreted_runs_agree(chosen, plate_size):
     asked = [(name, "value") for name in model.sites]
     asked += [(name, kind) for name in drawn for kind in ("log_prob", "noise")]
     copied = pickle.loads(cloudpickle.dumps(model.structure))
-    ours, theirs = (way.ask(noise, do, asked, theta) for way in (copied, model.origin))
+    interpreter = Interpreter(**vars(model.structure) | {"mechanisms": {}}, source=model.source)
+    ours, theirs = (way.ask(noise, do, asked, theta) for way in (copied, interpreter))
     for key in asked:
         np.testing.assert_allclose(ours[key], theirs[key], rtol=1e-9, atol=1e-12, err_msg=str(key))
 
@@ -89,7 +91,7 @@ def test_a_program_is_read_once_and_each_site_spans_only_its_own_axes():
     ce.audit(scm, critical="x", tol=0.05), scm.counterfactual({"x": 1.0}, do={"z": 1})
     assert not runs
     noise = {1: torch.zeros(7, 1).double(), 2: torch.zeros(9).double()}
-    found = model_of(scm).structure.simulate(noise, {}, {})
+    found = model_of(scm).structure.simulate(noise, {}, {}, ["x", "y"])
     assert (found["x"].shape, found["y"].shape) == ((7, 1, 1), (7, 9, 1))
 
 
@@ -107,10 +109,10 @@ def test_density_and_abduction_broadcast_over_draws_of_the_parameters():
         "y": torch.tensor(y[:, None]),
     }
     theta, structure = {"a": torch.tensor(a)}, model.structure
-    density = structure.log_density(seen, theta, ["x"], {})["x"][..., 0]
+    density = structure.simulate({}, theta, seen, ["x"], "log_prob")["x"][..., 0]
     np.testing.assert_allclose(density, norm.logpdf(x, a, 2))
     plan = plan_abduction(structure, [("x", 0), ("y", 0)], model.latents, [("z", 0)])
-    noise, weights = structure.abduct(seen, theta, {}, plan)
+    noise, weights = plan.abduct(structure, {}, theta, seen)
     np.testing.assert_allclose(noise[1], (x - a) / 2)
     np.testing.assert_allclose(noise[2], np.log(y) - a * x, atol=1e-8)
     np.testing.assert_allclose(weights["y"], norm.logpdf(np.log(y) - a * x) - np.log(y), atol=1e-6)
@@ -189,14 +191,14 @@ def test_no_unit_offset_or_unused_site_changes_an_exact_result(exact, unit, shif
 
 @pytest.fixture(scope="module")
 def plain():
-    return ce.audit(in_units(NORMAL, 1.0, 0, 0), critical="x", tol=0.01)
+    return ce.audit(in_units(NORMAL, 1.0, 0, 0), critical="x", tol=0.03)
 
 
 @settings(seeded, max_examples=4)
 @given(*changes)
 def test_no_unit_offset_or_unused_site_changes_a_sampled_result(plain, unit, shift, unused):
     scm = in_units(NORMAL, unit, shift, unused)
-    found = ce.audit(scm, critical="x", tol=0.01)
+    found = ce.audit(scm, critical="x", tol=0.03)
     for name in ("total", "visible", "visible_non_exempt", "non_exempt"):
         assert getattr(found, name) == pytest.approx(getattr(plain, name), abs=1e-4), name
     twins = scm.counterfactual({"z": 0, "x": unit * (shift + 0.4)}, do={"z": 1}, num_samples=8)

@@ -9,10 +9,11 @@ from causalexempt.models import canonical6, scenario2
 from chirho.counterfactual.handlers import MultiWorldCounterfactual
 from chirho.indexed.ops import IndexSet, gather
 from chirho.interventional.handlers import do
-from scipy.stats import chi2, lognorm, norm
+from scipy.stats import chi2, lognorm, norm, truncnorm
 
 import causalexempt as ce
 from causalexempt.scm.api import model_of
+from causalexempt.scm.counterfactuals.particles import infer_noise
 from causalexempt.scm.structure.abduction import plan_abduction
 
 NORMAL = dist.Normal(0.0, 1.0)
@@ -231,9 +232,27 @@ def test_chirho_agrees():
     np.testing.assert_allclose(ours["y"], theirs, atol=1e-6)
 
 
-def test_few_draws_are_warned_of():
+def test_someone_for_whom_few_draws_count_gets_more():
+    # Given k, y is normal with the mean 7k and the variance 13. Only 1% pass at k = -1.2.
+    people = pd.DataFrame({"z": 0, "k": [-1.2, 0.0], "decision": 1})
+    twins = LINEAR.counterfactual(people, do={})
+    assert twins.attrs["effective_draws"] > 100
+    for row, centre in enumerate(7 * people["k"]):
+        rows = twins[twins["_row"] == row]
+        passed = truncnorm(-centre / 13**0.5, np.inf, centre, 13**0.5)
+        assert rows["_weight"].sum() == pytest.approx(1)
+        assert mean(rows, rows["y"]) == pytest.approx(passed.mean(), rel=0.15)
+
+
+def test_few_draws_are_warned_of_at_the_limit_on_work():
     with pytest.warns(ce.CausalExemptWarning, match="Few draws count"):
-        LINEAR.counterfactual({"z": 0, "k": -1.2, "decision": 1}, do={})
+        LINEAR.counterfactual({"z": 0, "k": -1.5, "decision": 1}, do={}, num_samples=8192)
+
+
+def test_abduction_leaves_the_callers_values_alone():
+    values = {"z": np.array([[np.nan], [1.0]]), "a": np.array([[1.8], [0.4]])}
+    infer_noise(model_of(LINEAR), values, np.arange(2), 1, np.random.default_rng(0))
+    np.testing.assert_array_equal(values["z"], [[np.nan], [1.0]])
 
 
 @pytest.mark.parametrize(
@@ -274,7 +293,7 @@ def test_evidence_on_a_switch_may_come_from_either_branch():
 
 def test_evidence_on_a_maximum_may_come_from_either_argument():
     scm = two_noises(lambda e, u, v: torch.maximum(u, v))
-    twins = scm.counterfactual({"z": 0, "x": 0.3}, do={}, num_samples=8192)
+    twins = scm.counterfactual({"z": 0, "x": 0.3}, do={}, num_samples=2048)
     odds = norm.pdf(0.3) * norm.cdf(0.3, scale=2) / (norm.pdf(0.3, scale=2) * norm.cdf(0.3))
     assert mean(twins, twins["u"] > twins["v"]) == pytest.approx(odds / (1 + odds), abs=0.015)
 

@@ -54,13 +54,15 @@ def scm_of(family):
 
 
 @cache
-def second_group(family):
-    return scm_of(family).do({"z": 1})
+def groups_of(family):
+    """2,000 people of the first group, and 20,000 of the second."""
+    people = scm_of(family).sample(41_000)
+    return people[people.z == 0].head(2000), people[people.z == 1].head(20_000)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_draws_follow_torchs_own_sampler(family):
-    ours = second_group(family).sample(20_000).drop(columns="z").to_numpy(float)
+    ours = groups_of(family)[1].drop(columns="z").to_numpy(float)
     with torch.random.fork_rng():
         torch.manual_seed(0)
         theirs = FAMILIES[family](T(1.0)).sample((20_000,)).reshape(ours.shape).numpy()
@@ -71,9 +73,8 @@ def test_draws_follow_torchs_own_sampler(family):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_twins_of_a_sample_are_a_sample_of_the_other_group(family):
     scm = scm_of(family)
-    people = scm.do({"z": 0}).sample(2000)
+    people, others = groups_of(family)
     twins = scm.counterfactual(people, do={"z": 1}, num_samples=32 if family == "folded" else 64)
-    others = second_group(family).sample(20_000, seed=1)
     column = people.columns[-1]
     for point in np.quantile(others[column], [0.2, 0.5, 0.8]):
         share = twins["_weight"] @ (twins[column] <= point) / len(people)

@@ -11,6 +11,7 @@ import torch
 from scipy import stats
 
 import causalexempt as ce
+from causalexempt.scm.couplings.quantiles import quantile
 
 
 def tensor(*values):
@@ -121,6 +122,15 @@ def test_people_have_the_distribution_and_twins_keep_their_rank(name):
             600 if weight is not None else len(x)
         )
     assert (twins.x.to_numpy() >= people.x[people.z == 0].to_numpy()[twins._row]).all()
+
+
+@pytest.mark.parametrize(("rate", "gate"), [(3.0, 0.3), (2000.0, 0.3), (3.0, 0.0), (3.0, 1.0)])
+def test_a_zero_inflated_count_is_the_least_whose_cdf_reaches_its_rank(rate, gate):
+    noise = np.linspace(-6, 6, 200)
+    counts = dist.ZeroInflatedPoisson(tensor(rate), gate=tensor(gate))
+    cdf = gate + (1 - gate) * stats.poisson(rate).cdf(np.arange(3000))
+    expected = cdf.searchsorted(stats.norm.cdf(noise))
+    assert quantile(counts, torch.tensor(noise)).tolist() == expected.tolist()
 
 
 @pytest.mark.parametrize(

@@ -109,6 +109,20 @@ def test_words_as_inputs_and_an_observed_argument_that_is_used_again():
     ).value == pytest.approx(-10)
 
 
+@pytest.mark.parametrize("outcome_given", [True, False])
+def test_an_input_that_happens_to_equal_the_outcome_is_still_an_input(outcome_given):
+    def program(female, pay):
+        with pyro.plate("data", len(female)):
+            pyro.sample("y", dist.Normal(3 * female, 1.0), obs=pay)
+
+    # An outcome that is left out has a stand-in of 0s and 1s, which one of these equals.
+    for female in ([0, 1], [1, 0], [1, 1], [0, 0]):
+        inputs = {"female": female, "pay": female} if outcome_given else {"female": female}
+        scm = ce.SCM(program, inputs=inputs)
+        twin = scm.counterfactual({"female": 0, "y": 0.5}, do={"female": 1})
+        assert twin["y"].item() == pytest.approx(3.5)
+
+
 def test_a_fit_reads_its_own_table_and_saves_it(tmp_path):
     scm = ce.SCM(
         idioms.hierarchical, inputs=TABLE.head(40), protected="female", output="y", threshold=1

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from causalexempt.errors import CausalExemptError, as_names, check_known, warn
+from causalexempt.errors import CausalExemptError, check_known, warn
 from causalexempt.scm.counterfactuals.evidence import (
     KnownValues,
     agrees,
@@ -33,6 +33,9 @@ _MAX_RESULT_CELLS = 2**28
 _CELLS_AT_ONCE = 2**23
 # A share that rests on fewer draws may have a standard error of over 0.07.
 _FEW_DRAWS = 50
+# Someone with too few is drawn for again, so many times as often. The rest is a limit on work.
+_GROWTH = 16
+_MAX_DRAWS = 2**16
 
 
 def counterfactual(
@@ -48,15 +51,16 @@ def counterfactual(
     action = _Action(model, do, hold, evidence.people, getattr(observed, "index", None))
     notes = [*evidence.notes, *assumption_notes(model, model.sites)]
     effective = np.full(evidence.people, np.inf)
+    enough = min(_FEW_DRAWS, draws / 2)
     # Each line of a part has a person's position, a weight, and the sites' values side by side.
     try:
         parts = list(_enumerated(model, evidence, action))
     except NotEnumerableError:
-        parts = list(_weighted(model, evidence, action, draws, seed, effective))
-    if few := np.sum(effective < min(_FEW_DRAWS, draws / 2)):
+        parts = list(_weighted(model, evidence, action, draws, enough, seed, effective))
+    if few := np.sum(effective < enough):
         notes.append(
             f"Few draws count for {few:,} of {evidence.people:,} rows: row {effective.argmin()} "
-            f"rests on about {effective.min():.0f} of {draws:,}. Raise num_samples."
+            f"rests on about {effective.min():.0f}. Raise num_samples."
         )
         warn(notes[-1])
 
@@ -161,8 +165,7 @@ class _Action:
         people: int,
         index: Any,
     ) -> None:
-        self.held = as_names(hold, "hold")
-        check_known(self.held, list(model.sites), kind="site", argument="hold")
+        self.held = model.site_names(hold, "hold")
         self.rules = rules_in(model, do, "do")
         self.constants = {}
         for name, value in do.items():
@@ -245,21 +248,27 @@ def _weighted(
     evidence: KnownValues,
     action: _Action,
     draws: int,
+    enough: float,
     seed: int,
     effective: np.ndarray,
 ) -> Iterator[np.ndarray]:
-    """Push each person's draws through the intervention. Fills in ``effective`` as it goes."""
+    """Push each person's draws through the intervention. Fills in ``effective`` as it goes.
+
+    Anyone whose draws are not worth ``enough`` joins the queue again, for more.
+    """
     structure = model.structure
     rng = np.random.default_rng(seed)
     changed = {*action.constants, *action.rules}
     moved = descendants(model.graph, changed).difference(changed, action.held)
     certain = determined(model, evidence.sites, evidence.people, moved)
     step = _CELLS_AT_ONCE // (structure.noise_size + structure.width)
-    queue = [
-        (copies, people)
-        for copies, chosen in [(1, certain), (draws, ~certain)]
-        for people in batches(np.flatnonzero(chosen), step // copies)
-    ]
+    queue = []
+
+    def enqueue(people: np.ndarray, copies: int) -> None:
+        queue.extend((copies, batch) for batch in batches(people, step // copies))
+
+    enqueue(np.flatnonzero(certain), 1)
+    enqueue(np.flatnonzero(~certain), draws)
     done = cells = 0
     with progress("Counterfactuals", evidence.people) as advance:
         for copies, people in queue:
@@ -267,6 +276,12 @@ def _weighted(
             kept = _meet_outcomes(model, evidence, people, particles.noise[:, 0])
             if not certain[people[0]]:
                 effective[people] = particles.effective * kept.mean(axis=1)
+            again = (effective[people] < enough) & (copies * _GROWTH <= _MAX_DRAWS)
+            enqueue(people[again], copies * _GROWTH)
+            if again.all():
+                continue
+            shares = kept / kept.sum(axis=1, keepdims=True)
+            kept[again] = False
             rows = people[kept.nonzero()[0]]
             noise = particles.noise[:, 0, kept]
             observed = take(evidence.sites, rows)
@@ -276,13 +291,12 @@ def _weighted(
                 do[ROW] = np.zeros(1)
             values = _run_keeping_observed(model, noise, do, observed)
             outcome, table = row_codes(np.column_stack([rows, *values.values()]))
-            done += len(people)
+            done += np.sum(~again)
             cells += table.size
             # Extrapolated, so that too large a request fails at its start.
             check_result_size(cells * evidence.people // done if done > 100 else cells)
-            weights = np.bincount(outcome, (kept / kept.sum(axis=1, keepdims=True))[kept])
-            yield np.insert(table, 1, weights, axis=1)
-            advance(len(people))
+            yield np.insert(table, 1, np.bincount(outcome, shares[kept]), axis=1)
+            advance(np.sum(~again))
 
 
 def _meet_outcomes(

@@ -201,7 +201,7 @@ class Integral:
         """Each site's log density at the points, and the noise with the equations solved."""
         solved, terms = self.factor.plan.solve(self._knowns(theta, points), roots)
         structure = self.model.structure
-        densities = structure.log_density(self.forced, solved.theta, self.scored, solved.noise)
+        densities = solved.simulate(self.scored, "log_prob")
         # These run at each step of a sampler, so a mask or a sum that does nothing is left out.
         for name, density in densities.items():
             if not self.scored[name].all():

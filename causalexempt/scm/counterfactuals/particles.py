@@ -70,7 +70,8 @@ def infer_noise(
     net = sobol(2 * model.structure.noise_size, copies, [int(rng.integers(2**31))])
     spread, rankings = np.split(net, 2)
     noise = as_noise(shifted(spread, (draws, len(rows)), rng))
-    evidence = take(values, np.s_[None, :, None])
+    # A copy, since what is drawn for the hidden columns is written into it.
+    evidence = {name: value[None, :, None].copy() for name, value in values.items()}
     effective = np.full(len(rows), float(copies))
     for cases in _with_point_masses_apart(model, values):
         if not (cases.factor.unknown or cases.factor.checked):

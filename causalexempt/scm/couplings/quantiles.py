@@ -14,6 +14,7 @@ import scipy
 import torch
 import torch.distributions as td
 from torch import Tensor
+from torch.special import ndtr, ndtri
 
 # SciPy's name for each family, with its location, its scale and its shape parameters.
 _FAMILIES: dict[type, Callable] = {
@@ -121,6 +122,12 @@ def tail(fn: Any, value: Tensor, upper: Tensor) -> Any:
 
 def quantile(fn: Any, noise: Tensor) -> Tensor:
     """The smallest value whose CDF reaches that of the standard normal noise."""
+    match _mixture_parts(fn):
+        case [(gate, None), (rest, counts)] if in_scipy(counts) and is_whole(counts):
+            # Those who pass the gate keep their order among the counts, which are all 0 or more.
+            below = (ndtr(noise) - gate) / rest
+            inner = torch.where(below < 0.5, ndtri(below), -ndtri(ndtr(-noise) / rest))
+            return quantile(counts, inner).where(below > 0, 0)
     if not in_scipy(fn):
         return _bisect(fn, noise)
     family, loc, scale, *shapes = _scipy(fn)
@@ -149,7 +156,7 @@ def binomial_cdf_values(steps: np.ndarray) -> np.ndarray:
 def _bisect(fn: Any, noise: Tensor) -> Tensor:
     whole = is_whole(fn)
     upper = noise > 0
-    wanted = torch.special.ndtr(-noise.abs())
+    wanted = ndtr(-noise.abs())
 
     def excess(value: Tensor) -> Tensor:
         """The CDF less the noise's rank, from the nearer tail."""

@@ -41,25 +41,24 @@ _MAX_SITE_SIZE = 10_000
 _MAX_LEVELS = 5_000
 
 
-def compile_program(program: PyroProgram) -> tuple[StructuralModel, Interpreter]:
-    """The model to work with, and the program's interpreter.
+def compile_program(program: PyroProgram) -> tuple[StructuralModel, PyroProgram]:
+    """The model to work with, and the program with what was learned of it on the way.
 
-    The first is the compiled model if its mechanisms give what the program gives. Otherwise it is
-    the interpreter too, and its ``fallback`` says why.
+    The model is compiled if its mechanisms give what the program gives. Otherwise it is the
+    program's interpreter, and its ``fallback`` says why.
     """
     interpreter = _interpreter(program)
-    compared = measure_rounding(interpreter, of_sites=False)
+    compared = measure_rounding(interpreter, interpreter.source, of_sites=False)
     margins = {key: float(error.absolute.max(initial=0)) for key, error in compared.items()}
-    interpreter = _traced(replace(interpreter, source=replace(interpreter.source, margins=margins)))
+    program = replace(interpreter.source, margins=margins)
+    if any(margins.values()):
+        interpreter = _traced(replace(interpreter, source=program))
     if interpreter.traced and interpreter.vectorised:
-        shared = (getattr(interpreter, field.name) for field in fields(StructuralModel))
-        compiled = StructuralModel(*shared)
+        compiled = StructuralModel(**_description(interpreter))
         # Other values of the parameters show any that the trace took for constants.
         moved = with_priors(interpreter, moderate_value, seed=1)
         if _agree(replace(compiled, parameters=moved.parameters), moved, people=64):
-            if interpreter.fallback:
-                return interpreter, interpreter
-            return compiled, interpreter
+            return interpreter if interpreter.fallback else compiled, program
         interpreter = replace(interpreter, fallback="its trace does not give what it gives")
 
     free = tuple(interpreter.parameters)
@@ -73,8 +72,7 @@ def compile_program(program: PyroProgram) -> tuple[StructuralModel, Interpreter]
     mechanisms = {
         name: Mechanism(name, tuple(parents[name]), free, program.function) for name in parents
     }
-    interpreter = replace(interpreter, mechanisms=mechanisms, traced=False)
-    return interpreter, interpreter
+    return replace(interpreter, mechanisms=mechanisms, traced=False), program
 
 
 def assemble(
@@ -87,9 +85,7 @@ def assemble(
     with guarded(), borrowed_generators(seed=0):
         for mechanism in mechanisms:
             name = mechanism.name
-            fn = mechanism.distribution(
-                *map(values.get, (*mechanism.parents, *mechanism.parameters))
-            )
+            fn = mechanism.distribution(*map(values.get, mechanism.inputs))
             statement = SampleStatement(name, fn, layout=layout(name))
             if mechanism.coupling:
                 values[name] = survey.person(statement, mechanism.coupling(fn))
@@ -103,29 +99,42 @@ def assemble(
     )
 
 
-def measure_rounding(model: StructuralModel, of_sites: bool = True) -> dict[Any, Rounding]:
-    """The rounding error of each site's ``(name, "value")``, or else of each comparison."""
+def measure_rounding(
+    model: StructuralModel, program: PyroProgram | None, of_sites: bool = True
+) -> dict[Any, Rounding]:
+    """The rounding error of each site's ``(name, "value")``, or else of each comparison.
+
+    Only a model that has a program can be run with a jitter.
+    """
     noise = random_noise(model, 128 if model.vectorised else 16, np.random.default_rng(0))
     asked = [(name, "value") for name in model.sites]
 
     def run(jitter: int) -> dict[Any, np.ndarray]:
         runner = model
-        if isinstance(model, Interpreter):
-            runner = replace(model, jitter=jitter)
-        return runner.in_chunks(partial(runner.evaluate, asked=asked), noise, {}, {})
+        if program:
+            runner = Interpreter(**_description(model), source=program, jitter=jitter)
+        results = runner.in_chunks(partial(runner.evaluate, asked=asked), noise, {}, {})
+        return {key: results[key] for key in results if (key[1] == "value") == of_sites}
 
     plain = run(0)
-    jittered: dict[Any, list] = {key: [] for key in plain if (key[1] == "value") == of_sites}
-    if jittered and isinstance(model, Interpreter):
-        for pattern in (1, 2):
-            with suppress(InvalidWorldError):
-                up = run(pattern)
-                down = run(-pattern)
-                # A jitter may send a program down another branch, with other comparisons.
-                for key in jittered.keys() & up & down.keys():
-                    if up[key].shape == down[key].shape == plain[key].shape:
-                        jittered[key].append((up[key], down[key]))
-    return {key: Rounding.measured(plain[key], pairs) for key, pairs in jittered.items()}
+    jittered: dict[Any, list] = {key: [] for key in plain}
+    for pattern in (1, 2) if plain and program else ():
+        with suppress(InvalidWorldError):
+            up = run(pattern)
+            # A jitter leaves whole numbers alone, so many programs have nothing to measure.
+            if all(np.array_equal(plain[key], up.get(key, ())) for key in plain):
+                break
+            down = run(-pattern)
+            # A jitter may send a program down another branch, with other comparisons.
+            for key in plain.keys() & up & down.keys():
+                if up[key].shape == down[key].shape == plain[key].shape:
+                    jittered[key].append((up[key], down[key]))
+    return {key: Rounding.measured(plain[key], jittered[key]) for key in plain}
+
+
+def _description(model: StructuralModel) -> dict[str, Any]:
+    """The fields that a compiled model and its interpreter share."""
+    return {field.name: getattr(model, field.name) for field in fields(StructuralModel)}
 
 
 def with_priors(model: StructuralModel, choose: Callable[[Any], Tensor], seed: int) -> Any:
@@ -242,7 +251,7 @@ def _widened(known: Site, site: Site) -> Site:
 
 
 def _interpreter(program: PyroProgram) -> Interpreter:
-    """Find a program's sites, and check that it describes independent people."""
+    """Find a program's sites, trace it, and check that it describes independent people."""
     survey = Survey(program.fixed)
     survey.run(program)
     if program.plate is not None and not survey.sites:
@@ -261,10 +270,11 @@ def _interpreter(program: PyroProgram) -> Interpreter:
     )
     # A program may catch the exception with which vmap refuses something, and go another way.
     looped = replace(model, vectorised=False, fallback="torch.vmap cannot run it")
-    if not _agree(model, looped, people=1 if _traced(model).traced else 16):
+    model = _traced(model)
+    if not _agree(model, looped, people=1 if model.traced else 16):
         for _ in range(_BRANCH_RUNS // model.plate_size):
             survey.run(program)
-        model = replace(looped, plate_size=survey.plate_size)
+        model = _traced(replace(looped, plate_size=survey.plate_size))
     name = _first_unsteady_site(model)
     if name is None:
         return model

@@ -239,13 +239,17 @@ class DryRun(ParamHandler):
             self.densities[name] = fn.log_prob(value)
         msg.update(value=value, stop=True)
 
-    def observers(self, arguments: Tensors) -> dict[str, str]:
-        """For each of these arguments that a site observes, or the first rows of it, that site."""
+    def observers(self, arguments: Tensors, before: Tensors) -> dict[str, str]:
+        """For each of these arguments that a site observes, or the first rows of it, that site.
+
+        A site that observed the same ``before`` the arguments were changed does not count.
+        """
         return {
             name: site
             for site, seen in self.observed.items()
+            if seen.numel() > 1 and not (site in before and _same(seen, before[site]))
             for name, argument in arguments.items()
-            if seen.numel() > 1 and _same(seen.flatten(), argument[: seen.numel()])
+            if _same(seen.flatten(), argument[: seen.numel()])
         }
 
 

@@ -16,7 +16,7 @@ from causalexempt.scm.couplings.families import coupling_of
 from causalexempt.scm.programs.compile import assemble, compile_program
 from causalexempt.scm.programs.execution import PyroProgram
 from causalexempt.scm.programs.inputs import program_on_table
-from causalexempt.scm.roles.model import Couplings, Model
+from causalexempt.scm.roles.model import Couplings, Model, Source
 from causalexempt.scm.structure.dependence import moved_by
 from causalexempt.scm.structure.structural import Mechanism, StructuralModel, Tensors
 from causalexempt.scm.values.sites import Latent, SiteLayout, Values, take, with_ancestors, without
@@ -29,13 +29,13 @@ _ROLES = ("levels", "dtypes", "output", "features", "cuts", "predictor", "blanks
 
 def from_program(source: PyroProgram, protected: tuple[str, ...], coupling: Couplings) -> Model:
     """Compile a program, check its protected sites, and give each site its coupling."""
-    structure, interpreter = compile_program(replace(source, gumbel=frozenset(), margins={}))
+    structure, source = compile_program(replace(source, gumbel=frozenset(), margins={}))
     names = [*structure.parameters, *structure.sites]
     check_known(source.parameters, names, kind="site", argument="parameters")
     _check_protected(structure, protected, source.plate)
     if gumbel := frozenset(_gumbel_sites(structure, protected, coupling)):
-        structure, interpreter = compile_program(replace(interpreter.source, gumbel=gumbel))
-    return _model(structure, interpreter, protected, coupling)
+        structure, source = compile_program(replace(source, gumbel=gumbel))
+    return _model(structure, source, protected, coupling)
 
 
 def from_mechanisms(
@@ -56,11 +56,6 @@ def from_mechanisms(
     for name, (least, limits) in ranges.items():
         sites[name] = replace(sites[name], least_whole=least, limits=limits)
     return _model(replace(structure, sites=sites), tuple(mechanisms), protected, coupling)
-
-
-def with_fixed(model: Model, values: Tensors) -> Model:
-    """The model with some sites or parameters set for everyone. Its graph may lose edges."""
-    return rebuilt(model, model.source, {**model.structure.fixed, **values})
 
 
 def on_table(model: Model, values: Values, counts: np.ndarray) -> Model:
@@ -94,11 +89,9 @@ def with_uniform(model: Model, name: str) -> Model:
     return rebuilt(model, replace(source, function=program, inputs=inputs))
 
 
-def rebuilt(
-    model: Model, source: PyroProgram | tuple[Mechanism, ...], fixed: Tensors | None = None
-) -> Model:
-    """A model of another source, with the same roles, and by default the same interventions."""
-    fixed = fixed or model.structure.fixed
+def rebuilt(model: Model, source: Source, fixed: Tensors | None = None) -> Model:
+    """A model of this source, with the same roles and interventions, and any more of those."""
+    fixed = {**model.structure.fixed, **(fixed or {})}
     if isinstance(source, PyroProgram):
         fresh = from_program(replace(source, fixed=fixed), model.protected, model.coupling)
     else:
@@ -110,7 +103,7 @@ def rebuilt(
 
 
 def _model(
-    structure: StructuralModel, origin: Any, protected: tuple[str, ...], coupling: Couplings
+    structure: StructuralModel, source: Source, protected: tuple[str, ...], coupling: Couplings
 ) -> Model:
     graph = _graph(structure)
     # U_Z is the noise of the protected sites and of their ancestors.
@@ -134,7 +127,7 @@ def _model(
                 moved |= nx.descendants(outside, latent.site)
             for name in moved | {latent.site}:
                 confounded.setdefault(name, []).append(latent)
-    model = Model(structure, origin, graph, protected, tuple(latents), confounded, coupling)
+    model = Model(structure, source, graph, protected, tuple(latents), confounded, coupling)
     return model.with_rounding()
 
 

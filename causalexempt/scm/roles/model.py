@@ -12,7 +12,6 @@ import pandas as pd
 from causalexempt.errors import CausalExemptError, as_names, check_known, quoted
 from causalexempt.scm.programs.compile import measure_rounding
 from causalexempt.scm.programs.execution import PyroProgram
-from causalexempt.scm.programs.interpreted import Interpreter
 from causalexempt.scm.roles.predictors import Predictor
 from causalexempt.scm.structure.dependence import column_graph
 from causalexempt.scm.structure.grid import Grid, NotEnumerableError
@@ -37,6 +36,7 @@ from causalexempt.scm.values.sites import (
 )
 
 Couplings = str | Mapping[str, str]
+Source = PyroProgram | tuple[Mechanism, ...]
 
 # Only limits on work.
 MAX_GROUPS = 256
@@ -103,8 +103,8 @@ class Model:
         Sites that are not functions of Z and U_X alone, each with the latents of U_Z it reads.
     read
         The sites that an audit reads, besides the output and its features.
-    origin
-        The program's interpreter, or the mechanisms that the model was built from.
+    source
+        The program, or the mechanisms, that the model was built from.
     coupling
         The user's choice, for all sites or for some by name.
     dtypes
@@ -116,7 +116,7 @@ class Model:
     """
 
     structure: StructuralModel
-    origin: Interpreter | tuple[Mechanism, ...]
+    source: Source
     graph: nx.DiGraph
     protected: tuple[str, ...]
     protected_latents: tuple[Latent, ...]
@@ -343,15 +343,8 @@ class Model:
 
     def with_rounding(self) -> Self:
         """The model with its rounding errors measured at its present parameters."""
-        runner = self.origin if isinstance(self.origin, Interpreter) else self.structure
-        errors = measure_rounding(replace(runner, parameters=self.structure.parameters))
+        errors = measure_rounding(self.structure, self.program)
         return replace(self, rounding={name: errors[name, "value"] for name in self.sites})
-
-    @property
-    def source(self) -> PyroProgram | tuple[Mechanism, ...]:
-        if isinstance(self.origin, Interpreter):
-            return self.origin.source
-        return self.origin
 
     @property
     def program(self) -> PyroProgram | None:

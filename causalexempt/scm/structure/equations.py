@@ -60,11 +60,12 @@ class Knowns:
             *(value.shape[:-1] for value in self.evidence.values()),
         )
 
+    def simulate(self, sites: Collection[str], kind: str) -> Tensors:
+        return self.structure.simulate(self.noise, self.theta, self.evidence, sites, kind)
+
     def natural(self, columns: Collection[Column]) -> list[Tensor]:
         """What each column's own mechanism gives."""
-        values = self.structure.simulate(
-            self.noise, self.theta, self.evidence, dict(columns), "natural"
-        )
+        values = self.simulate(dict(columns), "natural")
         return [values[name][..., index] for name, index in columns]
 
     def some(self, people: Tensor) -> Self:

@@ -146,28 +146,12 @@ class StructuralModel:
         noise: Noise,
         theta: Tensors,
         do: Tensors,
-        sites: Collection[str] | None = None,
+        sites: Collection[str],
         kind: str = "value",
     ) -> dict[str, Tensor]:
-        """The value of each site, or of some, or their answers to another ``kind`` of question."""
-        names = self.sites if sites is None else sites
-        answers = self.evaluate(noise, theta, do, [(name, kind) for name in names])
-        return {name: answers[name, kind] for name in names}
-
-    def log_density(
-        self, values: Tensors, theta: Tensors, sites: Collection[str], noise: Noise
-    ) -> dict[str, Tensor]:
-        """The log density ``(..., latent)`` of some sites' values, given their parents.
-
-        A parent that ``values`` lacks follows from the noise.
-        """
-        return self.simulate(noise, theta, values, sites, "log_prob")
-
-    def abduct(
-        self, evidence: Tensors, theta: Tensors, noise: Noise, plan: AbductionPlan
-    ) -> tuple[dict[int, Tensor], dict[str, Tensor]]:
-        """Turn prior noise into noise that gives the evidence, with log weights by site."""
-        return plan.abduct(self, noise, theta, evidence)
+        """The values of some sites, or their answers to another ``kind`` of question."""
+        answers = self.evaluate(noise, theta, do, [(name, kind) for name in sites])
+        return {name: answers[name, kind] for name in sites}
 
     def evaluate(
         self,
@@ -275,10 +259,10 @@ class StructuralModel:
     def condition(
         self, evidence: Values, noise: Any, plan: AbductionPlan, theta: Values | None = None
     ) -> tuple[dict[int, np.ndarray], Values]:
-        """``abduct`` for NumPy arrays. It returns only the rows of the noise that it changes."""
+        """The plan's ``abduct`` for NumPy arrays. It returns only the rows that it changes."""
 
         def work(noise: Noise, theta: Tensors, evidence: Tensors) -> dict[Any, Tensor]:
-            rows, weights = self.abduct(evidence, theta, noise, plan)
+            rows, weights = plan.abduct(self, noise, theta, evidence)
             changed = {row: value for row, value in rows.items() if value is not noise.get(row)}
             return {key: value[..., None] for key, value in (changed | weights).items()}
 
