@@ -127,7 +127,9 @@ def counterfactuals(
         fixed = model.with_parameters(query.record.at(*places[draw]))
         # Each draw would say the same. It is said once, of the whole.
         with warnings.catch_warnings(action="ignore", category=CausalExemptWarning):
-            frame = counterfactual(fixed, observed, do, held, particles, seeds[draw])
+            frame = counterfactual(
+                fixed, observed, do, held, particles, seeds[draw], _FEW_PARTICLES
+            )
         effective = frame.attrs["effective_draws"]
         frame.attrs = {}
         numbers = pd.get_dummies(frame.drop(columns=["_row", "_weight"]), prefix_sep="=")
@@ -143,8 +145,8 @@ def counterfactuals(
     notes = assumption_notes(model, model.sites)
     if effective and np.median(effective) < _FEW_PARTICLES:
         notes.append(
-            f"Few draws count for some rows: about {np.median(effective):.0f} of {particles:,} for "
-            "each draw of the parameters. Raise num_samples."
+            f"Few draws count for some rows: about {np.median(effective):.0f} for each "
+            "draw of the parameters. Raise num_samples."
         )
         warn(notes[-1])
     # Equal outcomes of one person become one row.

@@ -45,13 +45,15 @@ def counterfactual(
     hold: str | Iterable[str],
     draws: int,
     seed: int,
+    enough: float = _FEW_DRAWS,
 ) -> pd.DataFrame:
+    """``SCM.counterfactual``. Anyone with fewer effective draws than ``enough`` gets more."""
     model.check_fitted()
     evidence = read_evidence(model, observed)
     action = _Action(model, do, hold, evidence.people, getattr(observed, "index", None))
     notes = [*evidence.notes, *assumption_notes(model, model.sites)]
     effective = np.full(evidence.people, np.inf)
-    enough = min(_FEW_DRAWS, draws / 2)
+    enough = min(enough, draws / 2)
     # Each line of a part has a person's position, a weight, and the sites' values side by side.
     try:
         parts = list(_enumerated(model, evidence, action))
