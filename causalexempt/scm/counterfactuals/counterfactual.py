@@ -264,7 +264,7 @@ def _weighted(
     moved = descendants(model.graph, changed).difference(changed, action.held)
     certain = determined(model, evidence.sites, evidence.people, moved)
     step = _CELLS_AT_ONCE // (structure.noise_size + structure.width)
-    queue = []
+    queue: list[tuple[int, np.ndarray]] = []
 
     def enqueue(people: np.ndarray, copies: int) -> None:
         queue.extend((copies, batch) for batch in batches(people, step // copies))
