@@ -154,7 +154,23 @@ class GroupedTable:
         possible = None
         if name in self.bands:
             possible = self.bands[name].labels()
-        return read_outcome(self.cells, self.sample.mass, name, favourable, possible)
+        mass = np.append(self.counted_mass, self.dropped_mass)
+        return read_outcome(self.cells, mass, name, favourable, possible)
+
+    @property
+    def counted_mass(self) -> np.ndarray:
+        """Each row's weight, in people of the whole table."""
+        return self.sample.mass * self.counted.sum() / self.sample.mass.sum()
+
+    @property
+    def dropped_mass(self) -> np.ndarray:
+        """The same for the rows that were left out. One that lacks a weight gets the mean."""
+        name = self.roles.weights
+        if name is None:
+            return self.cells.left_out_people
+        mean = np.average(self.cells.frame[name].astype(float), weights=self.counted)
+        weights = self.cells.left_out[name].astype(float).fillna(mean).clip(0)
+        return self.cells.left_out_people * weights.to_numpy() / mean
 
     def contrast(self, scale: Scale) -> Contrast:
         return Contrast(

@@ -72,7 +72,10 @@ def coded(cells: Cells, names: Sequence[str]) -> tuple[np.ndarray, tuple[Levels,
 def read_outcome(
     cells: Cells, mass: np.ndarray, name: str, favourable: Any, possible: Sequence[Level] | None
 ) -> Outcome:
-    """``possible`` are the decisions in their order, if more are known than people got."""
+    """``possible`` are the decisions in their order, if more are known than people got.
+
+    ``mass`` is the weight of each row, and then of each row that was left out.
+    """
     codes, combinations = coded(cells, [name])
     (decisions,) = zip(*combinations, strict=True)
     column = cells.frame[name].cat
@@ -100,7 +103,7 @@ def read_outcome(
     else:
         values = np.array(decisions, float)
         scale = _with_median(scale, cells, values[codes], mass)
-        good = _is_selected(scale, values)
+        good = is_selected(scale, values)
     notes = _direction_notes(scale, good)
     return replace(outcome, good=good, values=values[codes], scale=scale, notes=notes)
 
@@ -140,9 +143,7 @@ def _with_median(scale: Scale, cells: Cells, values: np.ndarray, mass: np.ndarra
     """That of the full sample, with any who were dropped (6 RCNY 5-301(c)(1))."""
     if not scale.sign:
         return scale
-    if scale.output in cells.left_out:
-        values = np.append(values, cells.left_out[scale.output].astype(float))
-        mass = np.append(mass, cells.left_out_people * mass.sum() / cells.people.sum())
+    values = np.append(values, cells.left_out[scale.output].astype(float))
     scored = np.isfinite(values)
     # The lower and the upper median, which differ if the people split evenly.
     lower, upper = (
@@ -152,7 +153,7 @@ def _with_median(scale: Scale, cells: Cells, values: np.ndarray, mass: np.ndarra
     return replace(scale, median=float(lower + upper) / 2)
 
 
-def _is_selected(scale: Scale, values: np.ndarray) -> np.ndarray:
+def is_selected(scale: Scale, values: np.ndarray) -> np.ndarray:
     return scale.sign * (values - (scale.median or 0.0)) > 0
 
 
@@ -234,8 +235,10 @@ def _of_score(
     if favourable is not None and not scale.sign:
         raise favourable_of_score(name)
     scale = _with_median(scale, cells, values, mass)
-    selected = _is_selected(scale, values)
-    deciles = np.quantile(values, np.arange(1, 10) / 10, weights=mass, method="inverted_cdf")
+    selected = is_selected(scale, values)
+    deciles = np.quantile(
+        values, np.arange(1, 10) / 10, weights=mass[: len(values)], method="inverted_cdf"
+    )
     if 0 < selected.mean() < 1:
         # No band may hold both people who are selected and people who are not.
         deciles[4] = values[selected == (scale.sign < 0)].max()

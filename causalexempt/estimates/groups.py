@@ -31,6 +31,8 @@ class Selection:
         as many places, and its standard error.
     selected
         How many people of the sample were selected, if each one's group is known.
+    dropped
+        How many count in the rate, as applicants, though they were dropped for a missing value.
     """
 
     rate: Rate
@@ -38,6 +40,7 @@ class Selection:
     shortfall: float | None = None
     shortfall_error: float | None = None
     selected: int | None = None
+    dropped: int = 0
 
 
 @dataclass(frozen=True)
@@ -62,6 +65,10 @@ class Group:
             return False
         # Rounded, so that a ratio of just four fifths is not below it.
         return round(self.selection.ratio.value, 12) < FOUR_FIFTHS
+
+    @property
+    def applicants(self) -> float:
+        return self.size + (self.selection.dropped if self.selection else 0)
 
     @property
     def tiny(self) -> bool:

@@ -350,7 +350,8 @@ class ModelOutput:
         )
         self.grouped = replace(grouped, cells=cells, roles=replace(grouped.roles, output=(name,)))
         counted = replace(cells, people=grouped.counted)
-        self.outcome = read_outcome(counted, grouped.sample.mass, name, favourable, possible)
+        mass = np.append(grouped.counted_mass, grouped.dropped_mass)
+        self.outcome = read_outcome(counted, mass, name, favourable, possible)
         if self.outcome.scale is None:
             raise CausalExemptError(self.outcome.no_mean)
         self.scale = self.outcome.scale

@@ -39,7 +39,8 @@ def test_the_tables_of_local_law_144(missing):
     assert both.under_2_percent.tolist() == [False] * 4 + [True]
     without = [0.6, 0.4, 1, 240 / 390, np.nan]
     assert both.impact_ratio_without_small.tolist() == pytest.approx(without, nan_ok=True)
-    women = 51 / 205 if missing == "level" else 50 / 200
+    # Women of unknown race count among the women, even if they are dropped from the gaps.
+    women = 51 / 205
     assert found.loc[("sex", "F"), "impact_ratio"] == pytest.approx(women / (329 / 800))
 
 
@@ -118,3 +119,20 @@ def test_calibration_withholds_the_outcome_of_a_few_people_and_of_one_more_cell(
     found = ce.audit_data(table, protected="z", output="grade", critical=(), label="sales")
     assert found.calibration["size"].tolist() == [1, 6, 20, 10, 10, 10]
     assert found.calibration.outcome.isna().tolist() == [True, True] + [False] * 4
+
+
+@pytest.mark.parametrize("weights", [None, "w"])
+@pytest.mark.parametrize(("output", "favourable"), [("hired", "yes"), ("score", "high")])
+def test_people_with_no_critical_feature_still_applied(output, favourable, weights):
+    score = np.arange(120.0)
+    table = pd.DataFrame({"z": list("FMM") * 40, "score": score, "w": 1.0 + (score < 30)})
+    table["hired"] = np.where(score > 70, "yes", "no")
+    table["x"] = np.where((score < 30) & (table.z == "F"), np.nan, 1)
+    mass = table.w if weights else table.w * 0 + 1
+    median = np.median(score.repeat(mass.astype(int)))
+    good = score > (70 if output == "hired" else median)
+    roles = {"protected": "z", "output": output, "critical": "x", "weights": weights}
+    found = ce.audit_data(table, **roles, favourable=favourable, missing="drop")
+    expected = (mass * good).groupby(table.z).sum() / mass.groupby(table.z).sum()
+    assert found.impact_ratios.rate.tolist() == pytest.approx(expected.tolist())
+    assert (found.dropped, found.impact_ratios["size"].tolist()) == (10, [40, 80])

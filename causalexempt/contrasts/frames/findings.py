@@ -85,6 +85,8 @@ def tabulate(
         *label_notes,
         *outcome.notes,
     ]
+    if applied := sum(group.applicants - group.size for group in groups):
+        notes.append(f"Selection rates count {applied:,.0f} people who were dropped from the gaps.")
     if None in outcome.decisions:
         count = grouped.cells.people[outcome.codes == outcome.decisions.index(None)].sum()
         notes.append(

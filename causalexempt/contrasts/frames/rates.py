@@ -4,14 +4,15 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 
 import numpy as np
+import pandas as pd
 
 from causalexempt.contrasts.balancing.comparisons import Comparisons
 from causalexempt.contrasts.grouped import GroupedTable
-from causalexempt.contrasts.outcomes import Outcome, coded, named_level, usual_one
+from causalexempt.contrasts.outcomes import Outcome, coded, is_selected, named_level, usual_one
 from causalexempt.contrasts.sample import Sample
 from causalexempt.contrasts.withholding import hidden_cells
 from causalexempt.errors import CausalExemptError, check_known, option, quoted
-from causalexempt.estimates.contrast import Level, Names, is_known, level_name
+from causalexempt.estimates.contrast import Level, Levels, Names, Scale, is_known, level_name
 from causalexempt.estimates.groups import SMALL_SHARE, Group, Selection
 from causalexempt.estimates.intervals import UNKNOWN, Quantity, Rate, RateRatio
 from causalexempt.information.shannon import crosstab, joint
@@ -81,22 +82,48 @@ def _known_groups(
     if outcome.scale and outcome.scale.sign:
         good = outcome.good[outcome.codes]
         rates = [_rate(grouped.sample, good, rows) for rows in rows_by(codes)]
+        dropped = _dropped_applicants(grouped, outcome.scale, names, groups)
+        kept = np.bincount(codes, grouped.counted_mass)
+        for place in np.flatnonzero(dropped["mass"]):
+            rate = rates[place]
+            mass = kept[place] + dropped["mass"][place]
+            value = (rate.value * kept[place] + dropped["selected_mass"][place]) / mass
+            rates[place] = Rate(value, rate.trials * mass / kept[place])
         # People of unknown group set the standard only if there is no other comparison to make.
         known = np.array(list(map(is_known, groups)))
         ratios = _impact_ratios(rates, known | (known.sum() < 2))
         combination = codes[np.unique(grouped.z, return_index=True)[1]]
         short = shortfalls(combination) if shortfalls else [(None, None)] * len(groups)
-        selected = map(round, np.bincount(codes, grouped.counted * good))
+        selected = np.bincount(codes, grouped.counted * good) + dropped["selected"]
+        counts = zip(map(round, selected), map(round, dropped["people"]), strict=True)
         selections = [
-            Selection(rate, ratio, *shortfall, count)
-            for rate, ratio, shortfall, count in zip(rates, ratios, short, selected, strict=True)
+            Selection(rate, ratio, *shortfall, *count)
+            for rate, ratio, shortfall, count in zip(rates, ratios, short, counts, strict=True)
         ]
     sizes = np.bincount(codes, grouped.counted)
-    counts = crosstab(codes, outcome.codes, grouped.sample.mass)
-    everyone = counts.sum()
-    for levels, size, row, selection in zip(groups, sizes, counts, selections, strict=True):
+    masses = crosstab(codes, outcome.codes, grouped.sample.mass)
+    everyone = masses.sum()
+    for levels, size, row, selection in zip(groups, sizes, masses, selections, strict=True):
         shares = tuple((row / row.sum()).tolist())
         yield Group(names, levels, round(size), row.sum() / everyone, shares, selection)
+
+
+def _dropped_applicants(
+    grouped: GroupedTable, scale: Scale, names: Names, groups: Sequence[Levels]
+) -> pd.DataFrame:
+    """By group, those with a decision who were dropped. They still applied (6 RCNY 5-300)."""
+    rows = grouped.cells.left_out
+    decisions = rows[scale.output].astype(object)
+    if scale.counted:
+        good = decisions.map(level_name).isin(scale.counted)
+    else:
+        good = is_selected(scale, decisions.astype(float))
+    places = {levels: place for place, levels in enumerate(groups)}
+    group = [places.get(levels, -1) for levels in rows[[*names]].itertuples(False, None)]
+    totals = pd.DataFrame({"people": grouped.cells.left_out_people, "mass": grouped.dropped_mass})
+    totals[["selected", "selected_mass"]] = totals.mul(good.to_numpy(), axis=0)
+    totals = totals.mul(decisions.notna().to_numpy(), axis=0)
+    return totals.groupby(np.array(group, int)).sum().reindex(range(len(groups)), fill_value=0)
 
 
 def _imputed_groups(
@@ -128,7 +155,7 @@ def _impact_rows(grouped: GroupedTable, groups: GroupRows) -> Iterator[Record]:
     unknown += sum(
         int(row.size) for row in groups if None not in row.levels and not is_known(row.levels)
     )
-    sizes = np.array([group.size for group, _ in known])
+    sizes = np.array([group.applicants for group, _ in known])
     everyone = sizes.sum().item()
     small = sizes < SMALL_SHARE * everyone
     rates = [selection.rate for _, selection in known]
@@ -137,11 +164,11 @@ def _impact_rows(grouped: GroupedTable, groups: GroupRows) -> Iterator[Record]:
     )
     for (group, selection), is_small, ratio, of_large in rows:
         row = {
-            "size": group.size,
+            "size": group.applicants,
             "selected": np.nan if selection.selected is None else selection.selected,
             "rate": selection.rate.value,
             "impact_ratio": ratio or UNKNOWN,
-            "share": group.size / everyone,
+            "share": group.applicants / everyone,
             "under_2_percent": bool(is_small),
             "impact_ratio_without_small": of_large.value if of_large and not is_small else np.nan,
             "unknown": unknown,

@@ -75,7 +75,7 @@ def _group_table(contrast: Contrast, census: Census, groups: Sequence[Group]) ->
         }
         raised = ", ".join(filter(flags.get, flags))
         name = only_if(groups is census.margins, f"{group.columns[0]}: ") + group.name
-        rows.append([name, f"{group.size:,.0f}", *_cells(group), raised])
+        rows.append([name, f"{group.applicants:,.0f}", *_cells(group), raised])
     header = [", ".join(contrast.protected), "people", *decisions]
     whole = ".groups"
     if groups is census.margins:
