@@ -1,8 +1,8 @@
 """Tables of every size: HMDA, a million continuous rows, and a large CSV of discrete ones.
 
 Run from the repository's root: OMP_NUM_THREADS=1 python -m benchmarks.table_speed DATA_FOLDER CASE
-Run each of the cases hmda, continuous and discrete on its own, since each reports its peak memory.
-The unit is that of ``engine``, and is timed last.
+Run each of the cases hmda, continuous, discrete and distinct on its own, since each reports its
+peak memory. The unit is that of ``engine``, and is timed last.
 """
 
 import resource
@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 
 import causalexempt as ce
+from causalexempt.tables.cells import read_cells
 
 SIZES = (1_000_000, 10_000_000)
 MAKE = """
@@ -23,6 +24,13 @@ COPY (
     SELECT i AS id, ['F', 'M'][1 + (i % 2)::INT] AS sex, hash(i) % 16 AS schooling,
         'dept' || hash(i, 1) % 8 AS department,
         (hash(i, 2) % 40 < 8 + i % 2 + schooling)::INT AS hired
+    FROM range({rows}) AS t(i)
+) TO '{path}'
+"""
+MAKE_DISTINCT = """
+COPY (
+    SELECT ['F', 'M'][1 + (i % 2)::INT] AS sex, hash(i) % 2 AS hired, hash(i, 1) / 2^64 AS x0,
+        hash(i, 2) / 2^64 AS x1, 0.5 + hash(i, 3) / 2^64 AS weight, i // 3 AS household
     FROM range({rows}) AS t(i)
 ) TO '{path}'
 """
@@ -61,6 +69,18 @@ def discrete(_):
     print(f"Peak {peak():.2f} GiB, with the baseline's (target 1)")
 
 
+def distinct(_):
+    """Only the reading, of ten million rows that weights and clusters keep apart."""
+    roles = {"sex": "protected", "hired": "output", "x0": "critical", "x1": "critical"}
+    roles |= {"weight": "weights", "household": "cluster"}
+    with TemporaryDirectory() as folder:
+        path = Path(folder, "table.csv")
+        with duckdb.connect(config={"memory_limit": "500MB"}) as database:
+            database.execute(MAKE_DISTINCT.format(rows=SIZES[-1], path=path))
+        rows = len(read_cells(path, roles).people)
+    print(f"{rows:,} distinct rows are read with a peak of {peak():.2f} GiB (target 1.5)")
+
+
 def in_units(name, target, folder, job):
     start = time.process_time()
     job()
@@ -92,4 +112,5 @@ def continuous(folder):
 
 
 if __name__ == "__main__":
-    {case.__name__: case for case in (hmda, continuous, discrete)}[sys.argv[2]](Path(sys.argv[1]))
+    cases = {case.__name__: case for case in (hmda, continuous, discrete, distinct)}
+    cases[sys.argv[2]](Path(sys.argv[1]))

@@ -65,6 +65,7 @@ def _shown(value: Any) -> str:
 def _figures(document: Document) -> dict[str, tuple[str, str]]:
     """By name, each figure's caption and its SVG in base 64."""
     import matplotlib.style
+    from matplotlib.backends.backend_svg import FigureCanvasSVG
     from matplotlib.figure import Figure
 
     from causalexempt.report.charts.figure import drawn
@@ -76,6 +77,7 @@ def _figures(document: Document) -> dict[str, tuple[str, str]]:
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         for chart in document.charts:
             image = io.BytesIO()
-            drawn([chart], Figure()).savefig(image, format="svg", metadata={"Date": None})
+            # savefig would draw it twice.
+            FigureCanvasSVG(drawn([chart], Figure())).print_svg(image, metadata={"Date": None})
             found[chart.name] = chart.caption, base64.b64encode(image.getvalue()).decode()
     return found

@@ -14,7 +14,6 @@ import numpy as np
 import pandas as pd
 
 from causalexempt.errors import CausalExemptError, Caveat, check_known, option, quoted
-from causalexempt.information.shannon import joint
 from causalexempt.tables.columns import Column, Kind, Spelling, frequencies, hashable, in_rows, tidy
 from causalexempt.tables.numbers import Bands
 from causalexempt.tables.source import (
@@ -266,11 +265,11 @@ def read_cells(
 
     frame = pd.DataFrame(levels, copy=False)
     incomplete_rows = frame.iloc[left_out]
-    origin = np.flatnonzero(kept)
-    people = people[kept].astype(np.int64)
     if merge:
-        examples, people = _merge_equal(frame[kept], people)
-        origin = origin[examples]
+        origin, people = _merge_equal(frame, people, kept)
+    else:
+        origin = np.flatnonzero(kept)
+        people = people[kept].astype(np.int64)
     frame = _with_used_levels(frame, origin)
     if counts is not None and _is_like_weights(counts, sizes[kept], raw.repeats[kept].sum(), frame):
         raise CausalExemptError(
@@ -342,13 +341,15 @@ def _is_like_weights(name: str, sizes: np.ndarray, rows: float, cells: pd.DataFr
     return bool(rows > 2 * len(cells) or rows < 2 * cells.nunique().max())
 
 
-def _merge_equal(frame: pd.DataFrame, people: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A row of each kind, and the people of all that are equal to it."""
-    cell_of_row = joint_codes(frame, list(frame))
-    totals = np.bincount(cell_of_row, people).astype(np.int64)
+def _merge_equal(
+    frame: pd.DataFrame, people: np.ndarray, kept: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """A kept row of each kind, and the people of all the kept rows that are equal to it."""
+    cell_of_row = joint_codes(frame, list(frame))[kept]
+    totals = np.bincount(cell_of_row, people[kept]).astype(np.int64)
     examples = np.empty_like(totals)
-    examples[cell_of_row] = np.arange(len(frame))
-    return examples, totals
+    examples[cell_of_row] = np.flatnonzero(kept)
+    return examples[totals > 0], totals[totals > 0]
 
 
 def _with_used_levels(frame: pd.DataFrame, rows: np.ndarray) -> pd.DataFrame:
@@ -391,8 +392,13 @@ def joint_codes(frame: pd.DataFrame, names: Sequence[str]) -> np.ndarray:
     combinations = np.zeros(len(frame), np.int64)
     for name in names:
         column = frame[name].cat
-        codes = column.codes.to_numpy(np.int64) % (len(column.categories) + 1)
-        combinations = joint(combinations, codes, sort=True)
+        combinations *= len(column.categories) + 1
+        combinations += column.codes.to_numpy(np.int64) % (len(column.categories) + 1)
+        # Few values are ranked by counting, and many by sorting.
+        if combinations.max(initial=0) < len(frame):
+            combinations = np.cumsum(np.bincount(combinations) > 0)[combinations] - 1
+        else:
+            combinations = np.unique(combinations, return_inverse=True)[1]
         if combinations.max(initial=0) == len(frame) - 1:
             break
     return combinations

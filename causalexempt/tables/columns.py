@@ -39,6 +39,8 @@ _PUNCTUATED_NUMBER = re.compile(
 )
 #: A rule of thumb: with more values than this, a word among numbers is a slip and not a grade.
 _MOST_GRADES = 64
+#: In a longer column each number is read where it stands, since to hash them takes much memory.
+_MOST_HASHED = 2**20
 _NUMBER_OBJECTS = "floating", "mixed-integer-float", "decimal"
 _TRUTH = {"false": False, "true": True}
 
@@ -106,9 +108,11 @@ class Column:
         self._in_any_unit = in_any_unit
         self._as_text = name in spelling.as_text
         self._is_categorical = is_categorical(raw)
-        # Each entry's code is its place among the distinct values, or -1 for a null.
-        codes, self._distinct = pd.factorize(hashable(raw))
-        self._codes = codes.astype(np.int32)
+        self._places = None
+        self._distinct = raw
+        if len(raw) <= _MOST_HASHED or raw.dtype not in (np.float64, np.int64):
+            places, self._distinct = pd.factorize(hashable(raw))
+            self._places = places.astype(np.int32)
         self._values = np.asarray(self._distinct)
         # Arrow keeps NaN apart from null, and both are missing.
         is_nan = pd.isna(self._values)
@@ -118,7 +122,16 @@ class Column:
         self._is_present = ~is_nan & ~self._is_marker
 
     @property
+    def _codes(self) -> np.ndarray:
+        """Each entry's place among the values, or -1 for a null."""
+        if self._places is None:
+            return np.arange(len(self.raw))
+        return self._places
+
+    @property
     def _present(self) -> np.ndarray:
+        if self._is_present.all():
+            return self._values
         return self._values[self._is_present]
 
     @property
@@ -167,7 +180,7 @@ class Column:
             codes = levels.get_indexer(values)
         else:
             values, codes = np.unique(values, return_inverse=True)
-            levels = pd.Index(values)
+            levels = pd.Index(values, copy=False)
             # Once pandas has seen that they rise, it keeps no hash table to tell that they differ.
             levels.is_monotonic_increasing  # noqa: B018
         return pd.Categorical.from_codes(self._by_entry(codes, -1), levels, is_ordered)

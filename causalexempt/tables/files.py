@@ -126,7 +126,7 @@ class FileSource(RowSource):
             self._count(places, bands, self._is_person, header=self._header)
         repeats = self._counted("n").to_numpy()
         notes = self._notes(total, repeats.sum())
-        rows = RawRows({}, self._counted("caption"), repeats, notes)
+        rows = RawRows({}, self._counted("caption").astype("category"), repeats, notes)
         for name, place in places.items():
             cells = f"v{place}"
             if name in bands:

@@ -90,7 +90,9 @@ def test_ordered_categories_keep_their_order(frame):
         ([[1], [1], [2]], {"[1]": 2, "[2]": 1}),
     ],
 )
-def test_which_values_are_one(values, expected):
+@pytest.mark.parametrize("most_hashed", [0, 100])
+def test_which_values_are_one(monkeypatch, values, expected, most_hashed):
+    monkeypatch.setattr("causalexempt.tables.columns._MOST_HASHED", most_hashed)
     assert one_column(values) == expected
 
 
