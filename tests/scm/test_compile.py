@@ -5,6 +5,7 @@ import re
 
 import cloudpickle
 import numpy as np
+import pandas as pd
 import pyro
 import pyro.distributions as dist
 import pytest
@@ -16,6 +17,7 @@ from scipy.stats import norm
 import causalexempt as ce
 from causalexempt.scm.api import model_of
 from causalexempt.scm.programs.interpreted import Interpreter
+from causalexempt.scm.roles.variants import with_hidden_cause
 from causalexempt.scm.structure.abduction import plan_abduction
 
 seeded = settings(derandomize=True, database=None, deadline=None)
@@ -203,3 +205,13 @@ def test_no_unit_offset_or_unused_site_changes_a_sampled_result(plain, unit, shi
         assert getattr(found, name) == pytest.approx(getattr(plain, name), abs=1e-4), name
     twins = scm.counterfactual({"z": 0, "x": unit * (shift + 0.4)}, do={"z": 1}, num_samples=8)
     assert twins["a"].tolist() == pytest.approx([0.4] * len(twins), abs=1e-6)
+
+
+def test_a_fitted_graph_keeps_its_parameters_through_an_intervention_and_a_variant():
+    table = np.random.default_rng(0).integers(2, size=(3, 200))
+    graph = [("z", "x"), ("w", "x"), ("x", "y"), ("z", "y")]
+    columns = dict(zip("zwx", table, strict=True)) | {"y": table[0] ^ table[2]}
+    fitted = ce.fit_graph(graph, pd.DataFrame(columns), protected="z", output="y").scm
+    model = model_of(fitted.do({"w": 1}))
+    variant = with_hidden_cause(model, ["x", "y"], 0.5)
+    assert list(variant.structure.parameters) == list(model.structure.parameters)

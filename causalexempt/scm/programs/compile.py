@@ -87,13 +87,13 @@ def assemble(
             name = mechanism.name
             fn = mechanism.distribution(*map(values.get, mechanism.inputs))
             statement = SampleStatement(name, fn, layout=layout(name))
-            if mechanism.coupling:
-                values[name] = survey.person(statement, mechanism.coupling(fn))
-            else:
-                values[name] = survey.parameter(statement)
-            if name in fixed:
-                mechanism = Mechanism(name, (), (), values[name].clone, Deterministic)
             kept[name] = mechanism
+            if mechanism.coupling is None:
+                values[name] = survey.parameter(statement)
+                continue
+            values[name] = survey.person(statement, mechanism.coupling(fn))
+            if name in fixed:
+                kept[name] = Mechanism(name, (), (), values[name].clone, Deterministic)
     return StructuralModel(
         survey.sites, kept, survey.parameters, fixed, plate_size=survey.plate_size
     )
