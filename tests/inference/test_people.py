@@ -70,7 +70,7 @@ def test_flip_probabilities_with_a_missing_cell():
 
 
 def test_a_flip_needs_a_decision():
-    program = model_of(models.additive()).origin.source.function
+    program = model_of(models.additive()).source.function
     draws = {name: [value] * 4 for name, value in models.CASES["additive"][1].items()}
     for output, message in (("score", "threshold="), (None, "no output")):
         scm = ce.SCM(program, protected="z", output=output, parameters=list(draws))
