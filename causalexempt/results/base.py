@@ -36,7 +36,7 @@ def detail(**options: Any) -> Any:
 @dataclass_transform(kw_only_default=True, frozen_default=True)
 def frozen(cls: type[T]) -> type[T]:
     """Declare a result: a dataclass that cannot be changed, and that prints as its report."""
-    return dataclass(cls, frozen=True, kw_only=True, repr=False)  # type: ignore[call-overload]
+    return dataclass(cls, frozen=True, kw_only=True, repr=False)
 
 
 class Frame(property):

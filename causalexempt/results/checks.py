@@ -9,7 +9,7 @@ from causalexempt.estimates.intervals import Bracket
 from causalexempt.report.charts.points import points
 from causalexempt.report.document import Block, Document, Section, Table
 from causalexempt.report.phrases import only_if, p_text
-from causalexempt.results.base import Result
+from causalexempt.results.base import Result, frozen
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -78,7 +78,7 @@ class Finding:
     verdict: str
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
+@frozen
 class ModelCheck(Result):
     """Whether the data contradict a model.
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Mapping
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from causalexempt.estimates.intervals import Quantity
@@ -12,7 +11,7 @@ from causalexempt.report.charts.graph import GraphLayout
 from causalexempt.report.charts.points import EXEMPT, NON_EXEMPT, points
 from causalexempt.report.document import Document, Section, Table
 from causalexempt.report.phrases import assignments, blank_or, listed, only_if, paragraph
-from causalexempt.results.base import Number, Result, detail
+from causalexempt.results.base import Number, Result, detail, frozen
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -57,7 +56,7 @@ class EdgeRow(NamedTuple):
         return row
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
+@frozen
 class EdgeAnalysis(Result):
     """How being in ``group`` moves the probability of ``outcome``, edge by edge.
 
@@ -211,7 +210,7 @@ class EdgeAnalysis(Result):
         yield from (("gain", row[:2], row.gain) for row in self.rows)
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
+@frozen
 class Repair(Result):
     """A repaired model, and what the repair gained and cost.
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from causalexempt.report.charts.points import points
 from causalexempt.report.document import Block, Document, Section, Table
 from causalexempt.report.phrases import blank_or, only_if, paragraph, span
-from causalexempt.results.base import Result
+from causalexempt.results.base import Result, frozen
 from causalexempt.results.diagnostics import Diagnostics
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ class Parameter:
     ess_tail: float | None = None
 
 
-@dataclass(frozen=True, kw_only=True, repr=False)
+@frozen
 class FitSummary(Result):
     """The posterior of each parameter.
 

@@ -183,11 +183,12 @@ class FileSource(RowSource):
         """
         plain = rf"' *-?[0-9]{{1,15}}([{self.spelling.mark}][0-9]+)?(e[+-]?[0-9]+)?'"
         is_plain = f"regexp_full_match({text}, {plain})"
+        settles = f"NOT regexp_full_match({text}, ' *-?({STOPPED}|[0-9]{{1,3}})')"
+        if self._counted(text, f"WHERE {is_plain} AND {settles} LIMIT 1").empty:
+            return text, []
         words = self._counted(f"DISTINCT {text}", f"WHERE NOT {is_plain} LIMIT {_MOST_MARKERS}")
         others = Column(name, words, self.spelling)
-        settles = f"NOT regexp_full_match({text}, ' *-?({STOPPED}|[0-9]{{1,3}})')"
-        is_settled = len(self._counted(text, f"WHERE {is_plain} AND {settles} LIMIT 1"))
-        if is_settled and len(words) < _MOST_MARKERS and others.missing.all():
+        if len(words) < _MOST_MARKERS and others.missing.all():
             return f"CASE WHEN {is_plain} THEN {self._number(text)} END", others.markers
         return text, []
 

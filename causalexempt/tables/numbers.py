@@ -1,7 +1,7 @@
 """Numbers: written as text, as amounts or as dates; equal but for rounding; and cut into bands."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from itertools import pairwise
 from typing import Any
@@ -93,7 +93,7 @@ def _amount(word: str, decimal: str) -> tuple[float, str] | None:
     return None if value is None else (value, (before + after).strip().removesuffix("s"))
 
 
-def signed_amounts(words: Sequence[str], decimal: str) -> dict[str, float]:
+def signed_amounts(words: Iterable[str], decimal: str) -> dict[str, float]:
     """Those that have a currency sign or a per cent sign, if all have the same one."""
     found = {word: _amount(word, decimal) for word in filter(_SIGN.search, words)}
     amounts = {word: amount for word, amount in found.items() if amount}
@@ -102,7 +102,7 @@ def signed_amounts(words: Sequence[str], decimal: str) -> dict[str, float]:
     return {word: number for word, (number, _) in amounts.items()}
 
 
-def may_be_thousands(words: Sequence[str], in_any_unit: bool) -> bool:
+def may_be_thousands(words: Iterable[str], in_any_unit: bool) -> bool:
     """Whether all are numbers if a full stop marks thousands, and that would change some.
 
     Numbers that may be ``in_any_unit`` lose nothing if all of them are a thousand times too small.
