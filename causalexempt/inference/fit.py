@@ -146,9 +146,9 @@ def _learn(
     problems = []
     with guarded(), borrowed_generators(int(rng.integers(2**32))):
         for prior, its_terms in _independent_sets(model, terms):
-            weights = points.keys() & prior.shapes
+            weights = [name for name in names if name in prior.shapes]
             if its_terms and weights:
-                theta, doubts = point_estimates(prior, its_terms, rng, end)
+                theta, doubts = point_estimates(prior, its_terms, weights, rng, end)
                 points |= {name: theta[name][0].numpy() for name in weights}
                 problems += doubts
     for problem in problems:

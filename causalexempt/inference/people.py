@@ -28,7 +28,7 @@ from causalexempt.scm.counterfactuals.particles import determined, infer_noise
 from causalexempt.scm.roles.assumptions import assumption_notes
 from causalexempt.scm.roles.model import Model
 from causalexempt.scm.roles.twins import check_discrete, group_shares, make_twins
-from causalexempt.scm.structure.structural import probe_noise
+from causalexempt.scm.structure.structural import as_tensors, probe_noise
 from causalexempt.scm.values.isolation import guarded
 from causalexempt.scm.values.rounding import row_codes, symbols
 from causalexempt.scm.values.sites import ROW, Column, Values, take
@@ -312,7 +312,7 @@ def _integrated_moments(
     """Those of a factor's hidden columns, by quadrature."""
     if cases.factor.fault or not cases.factor.unknown:
         return []
-    theta = {name: torch.tensor(value) for name, value in draws.items()}
+    theta = as_tensors(draws)
     hidden = [column for column in cases.factor.hidden if model.sites[column[0]].latents]
     quadrature = _accurate(Quadrature.of(model, cases, values, {}))
     parts = []

@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from causalexempt.atomic import as_path, write_whole
+from causalexempt.atomic import as_path, write_for_user
 from causalexempt.errors import CausalExemptError, quoted
 from causalexempt.inference.draws.export import DRAWS, named_dataset
 from causalexempt.inference.draws.record import FitRecord, TableTotals
@@ -41,29 +41,21 @@ _PEOPLE = 32
 
 def write(record: FitRecord, model: Model | None, path: str | PathLike[str]) -> None:
     """Replace the file at ``path`` in one step, or leave it as it was."""
-    target = as_path(path, "fit.nc")
     content = _encode(record, model)
     if len(content) + _SEAL_BYTES > MAX_BYTES:
         raise CausalExemptError(
-            f"Cannot write {str(target)!r}: it would be over {MAX_BYTES:,} bytes. Save it without "
+            f"Cannot write {str(path)!r}: it would be over {MAX_BYTES:,} bytes. Save it without "
             "its table."
         )
-    try:
-        write_whole(target, content, _seal(content))
-    except OSError as error:
-        raise CausalExemptError(
-            f"Cannot write {str(target)!r}: {error.strerror}. Name a file in a folder that exists "
-            "and that you can write to."
-        ) from None
+    write_for_user(path, content + _seal(content), "fit.nc")
 
 
 def read(
     path: str | PathLike[str], model: Model | None, data: Any = None, counts: str | None = None
 ) -> tuple[FitRecord, Model | None]:
     """The record, with ``model`` if it is the one that was fitted, or else the file's own."""
-    source = as_path(path, "fit.nc")
-    shown = repr(str(source))
-    record, sites = _decode(_verified(source, shown))
+    shown = repr(str(path))
+    record, sites = _decode(_verified(as_path(path, "fit.nc"), shown))
     complaint = f"scm is not the model that {shown} was fitted with"
     advice = "Pass that SCM, or fit this one"
     if model is None and record.recipe:
@@ -74,18 +66,18 @@ def read(
         if data is not None:
             raise CausalExemptError("data is read by the program's sites, so pass scm= too.")
         return record, None
-    fault = _other_names(record, sites or {}, model)
+    fault = _other_names(record, sites, model)
     if not fault:
         if data is not None:
             record = with_rows(record, model, data, counts)
         check_inputs(record, model)
         table = record.observations
         model = with_learned(on_table(model, table.values, table.counts), record.points)
-        fault = _other_shapes(record, model) or _other_values(record, sites or {}, model)
+        fault = _other_shapes(record, model) or _other_values(record, sites, model)
     if fault:
         raise CausalExemptError(f"{complaint}: {fault}. {advice}.")
     note = "This file was saved without its program, so only names and shapes were matched."
-    if sites is None and note not in record.notes:
+    if not sites and note not in record.notes:
         record = replace(record, notes=(*record.notes, note))
     return record, model
 
@@ -175,7 +167,7 @@ def _encode(record: FitRecord, model: Model | None) -> bytes:
     return file.getvalue()
 
 
-def _decode(content: bytes) -> tuple[FitRecord, dict[str, Any] | None]:
+def _decode(content: bytes) -> tuple[FitRecord, dict[str, Any]]:
     import h5netcdf
 
     with h5netcdf.File(io.BytesIO(content), "r") as root:
@@ -206,7 +198,7 @@ def _decode(content: bytes) -> tuple[FitRecord, dict[str, Any] | None]:
         arrays.get("point_estimates", {}),
         totals,
     )
-    return record, manifest["sites"]
+    return record, manifest["sites"] or {}
 
 
 def _array(variable: Any) -> np.ndarray:

@@ -46,7 +46,9 @@ def without_rows(record: FitRecord, model: Model | None) -> FitRecord:
     totals = TableTotals(
         means=table.means,
         whole=table.whole,
-        groups={name: cells.tolist() for name, cells in groups.values.items()},
+        groups={
+            name: np.ma.masked_invalid(cells).tolist() for name, cells in groups.values.items()
+        },
         sizes=groups.counts.tolist(),
         overlaps=overlaps,
         check=verdict,

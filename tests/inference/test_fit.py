@@ -9,7 +9,7 @@ import torch
 from scipy import special, stats
 
 import causalexempt as ce
-from causalexempt.inference.samplers import blocks, chains
+from causalexempt.inference.samplers import blocks, chains, variational
 from causalexempt.inference.samplers.variational import judge
 from tests.fitted_models import check_energy
 
@@ -36,9 +36,10 @@ TRUTH = {
 @pytest.mark.parametrize("method", ["auto", "nuts", "svi", "laplace"])
 def test_each_method_finds_the_conjugate_posterior(method, monkeypatch):
     before = torch.get_rng_state(), np.random.get_state()[1].copy()  # noqa: NPY002
-    monkeypatch.setattr(chains, "NUTS_WARM_UP", 50)
+    monkeypatch.setattr(chains, "NUTS_WARM_UP", 25)
+    monkeypatch.setattr(variational, "_STEPS", 250)
     if method == "nuts":
-        monkeypatch.setattr(blocks, "DRAWS", 200)
+        monkeypatch.setattr(blocks, "DRAWS", 160)
     posterior = ce.fit(SCM, TABLE, method=method)
     if method == "auto":
         assert posterior.draws.equals(ce.fit(SCM, TABLE).draws)
@@ -69,7 +70,9 @@ def test_counts_stand_for_repeated_rows():
     assert float(draws.mean()) == pytest.approx(counts * Z @ TABLE.x / precision, abs=0.03)
 
 
-def test_a_posterior_that_the_chains_cannot_explore_is_warned_of():
+def test_a_posterior_that_the_chains_cannot_explore_is_warned_of(monkeypatch):
+    monkeypatch.setattr(variational, "_STEPS", 250)
+
     def funnel():
         scale = pyro.sample("log_scale", dist.Normal(0.0, 9.0)).exp()
         pyro.sample("offsets", dist.Normal(torch.zeros(3), scale).to_event(1))

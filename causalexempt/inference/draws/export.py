@@ -7,7 +7,6 @@ from math import prod
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 
 from causalexempt.errors import CausalExemptError
 from causalexempt.inference.draws.record import FitRecord
@@ -15,6 +14,7 @@ from causalexempt.inference.likelihood.log_density import log_likelihoods
 from causalexempt.scm.counterfactuals.factors import factorise
 from causalexempt.scm.counterfactuals.integrals import Integral, Quadrature
 from causalexempt.scm.roles.model import Model
+from causalexempt.scm.structure.structural import as_tensors
 from causalexempt.scm.values.isolation import guarded
 from causalexempt.scm.values.sites import Values, take
 from causalexempt.work import OutOfTime, check_time, shared_out, until
@@ -132,7 +132,7 @@ def _pointwise_groups(
         scores = np.empty((*record.shape, len(integral.table)))
         for batch in batches:
             check_time()
-            theta = {name: torch.tensor(value) for name, value in record.stacked(batch).items()}
+            theta = as_tensors(record.stacked(batch))
             # The first batch centres the quadrature for the rest.
             with guarded():
                 if batch is batches[0]:

@@ -15,7 +15,6 @@ from causalexempt.generators import borrowed_generators
 from causalexempt.inference.draws.record import FEWEST_DRAWS, FitRecord, mcmc_diagnostics
 from causalexempt.inference.likelihood.observations import Observations, read_observations
 from causalexempt.results.diagnostics import Diagnostics
-from causalexempt.scm.programs.execution import PyroProgram
 from causalexempt.scm.roles.assumptions import constant_notes
 from causalexempt.scm.roles.building import on_table
 from causalexempt.scm.roles.model import Model
@@ -114,13 +113,13 @@ def _unpacked(model: Model, draws: Any, seed: int) -> tuple[Mapping, list[int], 
 
 def _from_guide(model: Model, guide: Any, seed: int) -> Mapping:
     """A guide takes the program's arguments. It runs as it was trained, in the user's own dtype."""
-    source = model.source
+    source = model.program
     if isinstance(guide, AutoGuide):
         if guide.prototype_trace is None:
             raise CausalExemptError(
                 "draws: this guide has never been run. Train it with SVI first."
             )
-    elif isinstance(source, PyroProgram):
+    elif source:
         guide = partial(guide, *source.args, **source.kwargs)
         if source.inputs is not None:
             table = {}
@@ -131,19 +130,17 @@ def _from_guide(model: Model, guide: Any, seed: int) -> Mapping:
                 )
             guide = partial(guide, **source.inputs.arguments_for(table))
     store = pyro.get_param_store()
-    samples: dict[str, list] = {}
-    with borrowed_generators(seed % 2**32), store.scope(store.get_state()), torch.no_grad():
-        for _ in range(_FROM_A_GUIDE):
-            try:
-                nodes = pyro.poutine.trace(guide).get_trace().nodes
-            except Exception as error:
-                raise CausalExemptError(
-                    f"draws: the guide raised {type(error).__name__}: {error}. Draw from it with "
-                    "pyro.infer.Predictive, and pass that dict."
-                ) from error
-            for name in filter(nodes.get, model.free_parameters):
-                samples.setdefault(name, []).append(nodes[name]["value"])
-    return {name: torch.stack(values) for name, values in samples.items()}
+    predictive = pyro.infer.Predictive(
+        guide, num_samples=_FROM_A_GUIDE, return_sites=model.free_parameters
+    )
+    with borrowed_generators(seed % 2**32), store.scope(store.get_state()):
+        try:
+            return predictive()
+        except Exception as error:
+            raise CausalExemptError(
+                f"draws: the guide raised {type(error).__name__}: {error}. Draw from it with "
+                "pyro.infer.Predictive, and pass that dict."
+            ) from error
 
 
 def _shaped(model: Model, name: str, draws: Any, leading_axes: list[int]) -> np.ndarray:

@@ -16,7 +16,7 @@ from causalexempt.estimates.intervals import Simulated
 from causalexempt.inference.likelihood.observations import Observations
 from causalexempt.results.diagnostics import Diagnostics
 from causalexempt.results.fit import FitSummary, Parameter
-from causalexempt.scm.values.sites import Values, component_names
+from causalexempt.scm.values.sites import Values, component_names, take
 
 # The limits that Vehtari et al. (2021) advise.
 MAX_R_HAT = 1.01
@@ -83,7 +83,7 @@ class FitRecord:
         """A table that has at least the protected columns of the one that was fitted."""
         if self.totals is None:
             return self.observations
-        groups = {name: np.array(cells) for name, cells in self.totals.groups.items()}
+        groups = {name: np.array(cells, float) for name, cells in self.totals.groups.items()}
         return Observations(groups, np.array(self.totals.sizes))
 
     @property
@@ -102,11 +102,11 @@ class FitRecord:
         return self.statistics["lp"].shape
 
     def at(self, chain: int, draw: int) -> Values:
-        return {name: values[chain, draw] for name, values in self.parameters.items()}
+        return take(self.parameters, (chain, draw))
 
     def stacked(self, chosen: list[tuple[int, int]]) -> Values:
         """Each parameter ``(draw, *shape)``, at some pairs of chain and draw."""
-        return {name: values[*np.transpose(chosen)] for name, values in self.parameters.items()}
+        return take(self.parameters, tuple(np.transpose(chosen)))
 
     def thinned(self, count: int) -> list[tuple[int, int]]:
         """About ``count`` pairs of chain and draw, evenly spaced, and as many from each chain."""
@@ -162,7 +162,7 @@ def mcmc_diagnostics(parameters: Values, diverging: np.ndarray) -> Diagnostics:
         worst = mixing.min().to_dict() | {"r_hat": float(r_hats.max())}
         if r_hats.max() > MAX_R_HAT:
             problems.append(
-                f"The chains disagree about {r_hats.idxmax()!r}: R-hat is {r_hats.max():.4g}, "
+                f"The chains disagree about {r_hats.idxmax()!r}: R-hat is {r_hats.max():.5g}, "
                 f"above {MAX_R_HAT}. If several values fit equally well, as with a latent's sign, "
                 "rule out all but one in the prior."
             )

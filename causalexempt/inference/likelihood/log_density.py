@@ -18,13 +18,15 @@ from causalexempt.errors import CausalExemptError
 from causalexempt.inference.likelihood.recording import RecordedFunction, TensorFunction
 from causalexempt.scm.counterfactuals.integrals import Integral, Quadrature, or_impossible
 from causalexempt.scm.couplings.families import unwrapped
+from causalexempt.scm.programs.execution import FlatPrior
 from causalexempt.scm.structure.structural import StructuralModel, Tensors
 from causalexempt.work import check_time
 
 #: The fewest that Vehtari et al. (2021) advise for R-hat.
 CHAINS = 4
-# With up to this many cells, the number of calls takes more time than their size.
-_FEW_CELLS = 2**12
+# With up to this many cells, five times the chains take under four times as long to move, and need
+# a quarter of the moves.
+_FEW_CELLS = 2**13
 
 
 class UnconstrainedPrior:
@@ -112,7 +114,9 @@ class UnconstrainedPrior:
 
         def place(name: str, prior: Any) -> Tensor:
             transform = biject_to(prior.support)
-            drawn = transform.inv(prior.sample((draws,))).nan_to_num(0, 30, -30)
+            # A weight's prior has one value to draw, and a network has many weights.
+            count = 1 if isinstance(prior, FlatPrior) else draws
+            drawn = transform.inv(prior.sample((count,))).nan_to_num(0, 30, -30)
             parts.append(drawn.median(0).values)
             return transform(parts[-1])
 

@@ -11,7 +11,6 @@ from torch import Tensor
 from causalexempt.errors import CausalExemptError, one_name, quoted
 from causalexempt.scm.arguments import split_columns
 from causalexempt.scm.counterfactuals.evidence import column_sites, read_evidence
-from causalexempt.scm.programs.execution import PyroProgram
 from causalexempt.scm.roles.model import Model
 from causalexempt.scm.values.encoding import as_array
 from causalexempt.scm.values.rounding import row_codes
@@ -107,7 +106,7 @@ def read_observations(
     A ``latent`` site takes only a column of exactly its name.
     """
     frame = as_table(data, argument)
-    if isinstance(model.source, PyroProgram) and (inputs := model.source.inputs):
+    if model.program and (inputs := model.program.inputs):
         for name in inputs.transformed:
             if name in frame:
                 raise CausalExemptError(

@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import torch
 from scipy.optimize import minimize
 
 from causalexempt.errors import CausalExemptError, as_names, check_known
@@ -16,7 +15,6 @@ from causalexempt.inference.likelihood.log_density import (
     UnconstrainedPrior,
 )
 from causalexempt.inference.samplers.mode import check_gradient, feasible_start
-from causalexempt.scm.programs.execution import FlatPrior
 from causalexempt.scm.structure.structural import Tensors
 from causalexempt.work import OutOfTime, progress, until
 
@@ -49,7 +47,11 @@ def learned_names(constants: Sequence[str], learn: Any) -> list[str]:
 
 
 def point_estimates(
-    prior: UnconstrainedPrior, terms: Sequence[LikelihoodTerm], rng: np.random.Generator, end: float
+    prior: UnconstrainedPrior,
+    terms: Sequence[LikelihoodTerm],
+    weights: list[str],
+    rng: np.random.Generator,
+    end: float,
 ) -> tuple[Tensors, list[str]]:
     """The peak in all of the prior's parameters, as one draw, and any reason to distrust it.
 
@@ -59,15 +61,10 @@ def point_estimates(
         raise CausalExemptError(
             f"learn: there are {prior.size:,} weights, and the limit is {MAX_WEIGHTS:,}."
         )
-    start = feasible_start(prior, terms, rng)
-
-    def use_initial_value(name: str, weight: Any) -> torch.Tensor:
-        if isinstance(weight, FlatPrior):
-            transform = torch.distributions.biject_to(weight.support)
-            start[prior.owners == name] = transform.inv(weight.sample()).flatten().numpy()
-        return prior.structure.parameters[name]
-
-    prior.structure.each_prior(prior.shapes, use_initial_value)
+    # A weight's prior draws only its present value.
+    start = np.where(
+        np.isin(prior.owners, weights), prior.median(1), feasible_start(prior, terms, rng)
+    )
     people = max(term.counts.sum() for term in terms)
     scarce = prior.size * _PEOPLE_PER_WEIGHT > people
     held_out = None

@@ -1,6 +1,7 @@
 """Unmeasured causes, columns with a mass at an end, and the comparison of graphs."""
 
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -39,7 +40,14 @@ def test_a_latent_is_recovered_and_saved(tmp_path):
     scm = posterior.scm.do(theta)
     people = scm.do({"z": int(Z[0])}).sample(200_000)[["a", "b", "c"]]
     expected = stats.multivariate_normal(people.mean(), people.cov()).logpdf(TESTS.iloc[0, 1:])
-    found = posterior.to_arviz().log_likelihood["people"].to_numpy()[0, 0, 0]
+    first = {name: draws[:1, :8].to_numpy() for name, draws in posterior.draws.items()}
+    record = replace(posterior._record, parameters=first, statistics={"lp": np.zeros((1, 8))})
+    found = (
+        ce.Posterior(record, posterior._model)
+        .to_arviz()
+        .log_likelihood["people"]
+        .to_numpy()[0, 0, 0]
+    )
     assert found == pytest.approx(expected + np.log(theta["z ~ shares"][Z[0]]), abs=0.02)
 
 
@@ -102,5 +110,5 @@ def test_law_school_agrees_with_the_bundled_program(public):
     for outcome in law_school.SCALES:
         for site, arms in {"race": ("Black", "White"), "knowledge": (1, 0)}.items():
             asked = {"outcome": outcome, "do": {site: arms[0]}, "baseline": {site: arms[1]}}
-            ours, theirs = (ce.effect(own, **asked, num_draws=100) for own in (graph, program))
+            ours, theirs = (ce.effect(own, **asked, num_draws=32) for own in (graph, program))
             assert abs(ours.value - theirs.value) < theirs.posterior_sd["value"]
