@@ -32,7 +32,6 @@ _PEOPLE_PER_TERM = 25
 # Limits on work and memory.
 _MAX_TERMS = 100
 _MAX_SIMULATED = 60_000
-_BLOCK = 8192
 
 
 class ComparedNumbers(NamedTuple):
@@ -278,21 +277,14 @@ def _moments(
     targets: list[BinProduct], terms: list[BinProduct], people: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The mean and the variance of the product of each two targets' residuals."""
-    blocks = np.array_split(people, ceil(len(people) / _BLOCK))
-    count = len(terms)
-    cross = np.zeros((count, count + len(targets)))
-    for block in blocks:
-        both = _evaluate(terms + targets, block)
-        cross += both[:count] @ both.T
-    slopes, _, rank, _ = np.linalg.lstsq(cross[:, :count], cross[:, count:], 1e-10)
-    first, second = np.zeros((2, len(targets), len(targets)))
-    for block in blocks:
-        residuals = _evaluate(targets, block) - slopes.T @ _evaluate(terms, block)
-        first += residuals @ residuals.T
-        squares = residuals**2
-        second += squares @ squares.T
+    basis = _evaluate(terms, people)
+    residuals = _evaluate(targets, people)
+    slopes, _, rank, _ = np.linalg.lstsq(basis @ basis.T, basis @ residuals.T, 1e-10)
+    residuals -= slopes.T @ basis
     free = len(people) - rank
-    return first / free, np.maximum(second * len(people) / free**2 - (first / free) ** 2, 0)
+    means = residuals @ residuals.T / free
+    squares = np.square(residuals, out=residuals)
+    return means, np.maximum(squares @ squares.T * len(people) / free**2 - means**2, 0)
 
 
 def _evaluate(terms: list[BinProduct], people: np.ndarray) -> np.ndarray:

@@ -110,5 +110,5 @@ def test_law_school_agrees_with_the_bundled_program(public):
     for outcome in law_school.SCALES:
         for site, arms in {"race": ("Black", "White"), "knowledge": (1, 0)}.items():
             asked = {"outcome": outcome, "do": {site: arms[0]}, "baseline": {site: arms[1]}}
-            ours, theirs = (ce.effect(own, **asked, num_draws=32) for own in (graph, program))
+            ours, theirs = (ce.effect(own, **asked, num_draws=100) for own in (graph, program))
             assert abs(ours.value - theirs.value) < theirs.posterior_sd["value"]
