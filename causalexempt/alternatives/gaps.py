@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -73,12 +71,10 @@ class SearchTable:
         """A table's columns must differ by more than case."""
         return unused_name(name, self.table, str.casefold)
 
-    def grouped(
-        self, rows: np.ndarray, features: Sequence[str] = (), **options: Any
-    ) -> GroupedTable:
+    def grouped(self, rows: np.ndarray, features: tuple[str, ...] = ()) -> GroupedTable:
         """Of those rows, in their order."""
-        roles = replace(self.roles, features=tuple(features))
-        return read_grouped(self.table.iloc[rows], roles, merge=False, **self.options | options)
+        roles = replace(self.roles, features=features)
+        return read_grouped(self.table.iloc[rows], roles, merge=False, **self.options)
 
 
 def label_outcome(
@@ -89,15 +85,14 @@ def label_outcome(
     if classes is None:
         if favourable is not None:
             raise CausalExemptError("favourable names a class, and y is an amount. Leave it out.")
-        outcome = grouped.outcome(name, None)
-        return replace(outcome, values=y, scale=Scale(f"predicted {name}"))
+        return replace(grouped.outcome(name, None), values=y, scale=Scale(f"predicted {name}"))
     outcome = grouped.outcome(name, favourable)
-    if outcome.values is None or outcome.scale is None or not outcome.scale.counted:
+    if not (outcome.scale and outcome.scale.counted):
         raise CausalExemptError(
             f"y has {len(classes)} classes, and a gap is in the share who get the good ones. Name "
             "those in favourable= or, if y is an amount, pass a regressor."
         )
-    if outcome.values.all():
+    if outcome.numbers.all():
         raise CausalExemptError("favourable names every class, so there can be no gap.")
     return replace(outcome, scale=replace(outcome.scale, output=f"predicted {name}"))
 
@@ -113,25 +108,24 @@ class GapEstimator:
     def comparisons(self, outcomes: np.ndarray) -> Comparisons:
         return comparisons(self.adjustment, outcomes)
 
-    @cached_property
-    def of_label(self) -> Comparisons:
-        return self.comparisons(self.label.numbers)
-
-    def can_measure(self, group: int) -> bool:
-        return group in self.of_label and bool(np.isfinite(self.of_label[group].unexplained.value))
-
-    def over_everyone(self, group: int, gap: LinearEstimate) -> LinearEstimate:
-        """With terms of 0 outside its two groups, a gap can be paired with any other."""
+    def gaps(self, compared: Comparisons) -> dict[int, LinearEstimate]:
+        """Those that could be measured. With terms of 0 outside its two groups, any two pair up."""
         z = self.grouped.z
-        terms, loading = np.zeros((2, len(z)))
-        pair = (z == group) | (z == self.grouped.reference)
-        terms[pair] = gap.terms
-        loading[pair] = gap.loading
-        return replace(gap, sample=self.grouped.sample, terms=terms, loading=loading)
+        gaps = {}
+        for group, comparison in compared.items():
+            gap = comparison.unexplained
+            if np.isfinite(gap.value):
+                terms, loading = parts = np.zeros((2, len(z)))
+                parts[:, np.isin(z, [group, self.grouped.reference])] = gap.terms, gap.loading
+                gaps[group] = replace(gap, sample=self.grouped.sample, terms=terms, loading=loading)
+        return gaps
+
+    def of_label(self) -> dict[int, LinearEstimate]:
+        return self.gaps(self.comparisons(self.label.numbers))
 
 
 class GapWeights:
-    """The gaps of ``groups`` as weighted sums, which cost nothing for one more model.
+    """Some groups' gaps as weighted sums, which cost nothing for one more model.
 
     Attributes
     ----------
@@ -141,12 +135,11 @@ class GapWeights:
         Those over the group's size.
     """
 
-    def __init__(self, estimator: GapEstimator, groups: Sequence[int]) -> None:
-        self.sample = estimator.grouped.sample
-        self.groups = list(groups)
-        gaps = {group: estimator.of_label[group].unexplained for group in groups}
-        self.loadings = np.array([estimator.over_everyone(*gap).loading for gap in gaps.items()])
-        sizes = np.bincount(estimator.grouped.z, self.sample.mass)[self.groups]
+    def __init__(self, grouped: GroupedTable, gaps: dict[int, LinearEstimate]) -> None:
+        self.sample = grouped.sample
+        self.groups = list(gaps)
+        self.loadings = np.array([gap.loading for gap in gaps.values()])
+        sizes = np.bincount(grouped.z, self.sample.mass)[self.groups]
         self.residuals = self.loadings * sizes[:, None]
 
     def gaps(self, outcomes: np.ndarray) -> np.ndarray:

@@ -19,7 +19,7 @@ from sklearn.preprocessing import FunctionTransformer
 
 from causalexempt.alternatives.people import LabelledPeople
 from causalexempt.alternatives.refitting import unfitted
-from causalexempt.errors import CausalExemptError, as_names, check_known, quoted
+from causalexempt.errors import CausalExemptError, as_names, check_known, quoted, warn
 from causalexempt.observational.learners.estimators import resampled, seeded, weight_argument
 from causalexempt.predictors.trained import libraries_of
 
@@ -72,17 +72,18 @@ class CandidateRecipe:
             drawn = resampled(weights, len(weights), np.random.default_rng(people.seed))
             rows = rows[drawn]
             y = y[drawn]
+            warn(
+                f"{type(model).__name__} takes no sample weights, so its training rows were "
+                "resampled in proportion to them. That costs some of the score."
+            )
         if is_penalised(model):
             arguments["sensitive_features"] = people.groups[rows]
         inputs = people.inputs(rows, self.features)
-        if not self.dropped:
-            model.fit(inputs, y, **arguments)
-            return model
-        steps = self._blanking(people)
+        steps = self._blanking(people) if self.dropped else []
         for _, step in steps:
             inputs = step.fit_transform(inputs)
         model.fit(inputs, y, **arguments)
-        return Pipeline([*steps, ("model", model)])
+        return Pipeline([*steps, ("model", model)]) if steps else model
 
     def _blanking(self, people: LabelledPeople) -> list[tuple[str, FunctionTransformer]]:
         """Everyone gets one value of a dropped column, so a pipeline that names it still runs."""
@@ -205,8 +206,8 @@ def _cut(model: Any, people: LabelledPeople, inputs: Any, rows: np.ndarray) -> A
 def _threshold(scores: np.ndarray, weights: np.ndarray | None, rate: Any) -> float:
     """Midway between two scores, so that rounding cannot move anyone across it."""
     values, codes = np.unique(scores.astype(float), return_inverse=True)
-    above = 1 - np.bincount(codes, weights).cumsum() / np.bincount(codes, weights).sum()
-    place = int(np.abs(above - rate).argmin())
+    below = np.bincount(codes, weights).cumsum()
+    place = np.abs(1 - below / below[-1] - rate).argmin()
     return float((values[place] + np.append(values, values[-1] + 1)[place + 1]) / 2)
 
 

@@ -41,6 +41,7 @@ class Scorer:
     function: Callable[..., float]
     #: Whether 1 is perfect and 0 is poor, so that 0.01 is a small loss.
     bounded: bool
+    is_accuracy: bool = False
 
     @classmethod
     def of(cls, scoring: Any, is_amount: bool) -> Scorer:
@@ -48,7 +49,8 @@ class Scorer:
             scoring = "r2" if is_amount else "accuracy"
         if isinstance(scoring, str):
             check_known([scoring], get_scorer_names(), kind="scorer", argument="scoring")
-            return cls(scoring, get_scorer(scoring), not scoring.startswith("neg_"))
+            is_accuracy = scoring == "accuracy" and not is_amount
+            return cls(scoring, get_scorer(scoring), not scoring.startswith("neg_"), is_accuracy)
         if not callable(scoring) or (
             getattr(scoring, "__module__", "").startswith("sklearn.metrics")
             and inspect.isfunction(scoring)
@@ -60,8 +62,13 @@ class Scorer:
         name = getattr(getattr(scoring, "_score_func", scoring), "__name__", "score")
         return cls(name if name.isidentifier() else "score", scoring, False)
 
-    def value(self, model: Any, inputs: Any, people: LabelledPeople, rows: np.ndarray) -> float:
+    def value(
+        self, model: Any, inputs: Any, people: LabelledPeople, rows: np.ndarray, predicted: Any
+    ) -> float:
+        """Accuracy is read from what was ``predicted``, without asking the model again."""
         weights = people.weights_of(rows)
+        if self.is_accuracy:
+            return float(np.average(predicted == people.y[rows], weights=weights))
         arguments = {}
         needs = ""
         if weights is not None:
@@ -80,21 +87,23 @@ class Scorer:
     ) -> Score:
         """On the held-out people: as a mean, or by the delete-a-group jackknife (Kott, 2001)."""
         rows = people.test
-        if self.name == "accuracy" and people.classes is not None:
-            right = predicted == people.y[rows]
+        value = self.value(model, inputs, people, rows, predicted)
+        if self.is_accuracy:
             weights = people.weights_of(rows)
-            value = float(np.average(right, weights=weights))
             shares = 1 / len(rows) if weights is None else weights / weights.sum()
-            return Score(value, shares * (right - value))
+            return Score(value, shares * ((predicted == people.y[rows]) - value))
         count = min(BLOCKS, len(rows))
         blocks = np.random.default_rng(people.seed).permutation(len(rows)) % count
         replay = _Replay(model, inputs)
         samples = (blocks != block for block in range(count))
         left_out = np.array(
-            [self.value(replay, replay.narrowed(kept), people, rows[kept]) for kept in samples]
+            [
+                self.value(replay, replay.narrowed(kept), people, rows[kept], None)
+                for kept in samples
+            ]
         )
         terms = (left_out.mean() - left_out) * np.sqrt(1 - 1 / count)
-        return Score(self.value(model, inputs, people, rows), terms)
+        return Score(value, terms)
 
 
 class _Replay:

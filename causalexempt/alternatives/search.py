@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from causalexempt.alternatives.dropping import ranked_proxies
+from causalexempt.alternatives.dropping import RANKED_ON, ranked_proxies
 from causalexempt.alternatives.gaps import GapEstimator, GapWeights
 from causalexempt.alternatives.measures import Auditor, Measure, TriedModel, in_bits, largest_gap
 from causalexempt.alternatives.people import FOLDS
@@ -23,9 +23,8 @@ from causalexempt.estimates.contrast import group_name
 from causalexempt.estimates.groups import TINY
 from causalexempt.estimates.search import UNEXPLAINED, Figures
 from causalexempt.observational.audit import paired_changes
-from causalexempt.observational.learners.estimators import weight_argument
 from causalexempt.results.candidate import Candidate
-from causalexempt.work import OutOfTime, each, progress, unit_of, until
+from causalexempt.work import OutOfTime, each, progress, shared_out, unit_of, until
 
 #: Reweighted models, in even steps up to the multipliers that close the gap.
 STEPS = 12
@@ -77,15 +76,13 @@ class Search:
         """Try the ``others`` and, unless the baseline is a network of ours, some made from it."""
         varies = not is_penalised(baseline.estimator)
         cross_validates = self.measure == UNEXPLAINED
-        groups: Sequence[int] = range(len(self.sizes))
         weights = None
         if varies or cross_validates:
             if cause := self._needs_group(baseline):
                 raise CausalExemptError(
                     f"estimator: {cause} Leave that out of X, and pass the estimator unfitted."
                 )
-            groups = self._measurable(self._large_groups())
-            weights = GapWeights(self.training, groups)
+            weights = self._gap_weights(self._large_groups())
         plain = baseline
         if baseline.fitted:
             plain = replace(baseline, name="refitted", penalty="refitting", fitted=False)
@@ -98,10 +95,12 @@ class Search:
         # In tenths of the work: the baseline, the multipliers, the candidates and their gaps.
         with progress("Searching", 10) as advance:
             self._run([plain], folds=weights is not None)
-            self._require(plain, refit=baseline.fitted)
             if baseline.fitted:
-                self._run([baseline], folds=cross_validates)
-                self._require(baseline, refit=False)
+                self._require(plain, "The search fits the estimator again, by fit(X, y) alone")
+                self._run([baseline], folds=False)
+            self._require(
+                baseline, f"The baseline is fitted and scored on {quoted(plain.features)}"
+            )
             advance(1)
             if varies and weights:
                 recipes += self._reweighted(plain, weights, strengths)
@@ -115,14 +114,12 @@ class Search:
             for recipe in done:
                 if recipe.fitted:
                     self._compare_with_refit(recipe, plain if recipe is baseline else None)
-                else:
-                    self._note_resampling(recipe)
             advance(6)
             measure: Measure = partial(in_bits, self.measure)
             if weights and cross_validates:
                 measure = partial(largest_gap, weights)
             with unit_of(2):
-                return tuple(self._judged(done, groups, measure))
+                return tuple(self._judged(done, weights, measure))
 
     def _needs_group(self, recipe: CandidateRecipe) -> str:
         used = [name for name in recipe.features if name in self.copies]
@@ -155,9 +152,12 @@ class Search:
         large.remove(reference)
         return large
 
-    def _measurable(self, groups: list[int]) -> list[int]:
+    def _gap_weights(self, groups: list[int]) -> GapWeights:
+        """For those of the groups whose gap can be measured in both parts."""
         grouped = self.training.grouped
-        kept = [g for g in groups if self.training.can_measure(g) and self.reporting.can_measure(g)]
+        gaps = self.training.of_label()
+        reported = self.reporting.of_label()
+        kept = {group: gaps[group] for group in groups if group in gaps and group in reported}
         apart = [group_name(grouped.groups[group]) for group in groups if group not in kept]
         note = (
             f"Nobody of the reference is like the people of {quoted(apart)} in "
@@ -167,7 +167,7 @@ class Search:
             raise CausalExemptError(note)
         if apart:
             self.notes.append(note)
-        return kept
+        return GapWeights(grouped, kept)
 
     def _run(
         self,
@@ -200,17 +200,9 @@ class Search:
             if held_out:
                 self.held_out[recipe] = done[-1]
 
-    def _require(self, recipe: CandidateRecipe, refit: bool) -> None:
-        cause = self.failures.get(recipe.name)
-        if cause is None:
-            return
-        if refit:
-            raise CausalExemptError(
-                f"The search fits the estimator again, by fit(X, y) alone, and that failed. {cause}"
-            )
-        raise CausalExemptError(
-            f"The baseline, on {quoted(recipe.features)}, could not be fitted and scored. {cause}"
-        )
+    def _require(self, recipe: CandidateRecipe, step: str) -> None:
+        if recipe.name in self.failures:
+            raise CausalExemptError(f"{step}, and that failed. {self.failures[recipe.name]}")
 
     def _reweighted(
         self, plain: CandidateRecipe, weights: GapWeights, strengths: Sequence[float] | None
@@ -248,17 +240,20 @@ class Search:
     def _without_proxies(
         self, plain: CandidateRecipe, weights: GapWeights
     ) -> Iterator[CandidateRecipe]:
-        critical = self.training.grouped.roles.critical
+        grouped = self.training.grouped
+        critical = grouped.roles.critical
         others = {str(name): name for name in plain.features if str(name) not in critical}
         if not others:
             return
         outcomes = self.on_folds[plain].outcomes
         group, _ = weights.clearest(outcomes)
-        people = self.auditor.table, self.training, self.trials.people.train
+        in_pair = np.flatnonzero(np.isin(grouped.z, [group, grouped.reference]))
+        drawn = grouped.rng("proxies").permutation(in_pair)[:RANKED_ON]
         ranked = []
         try:
             with until(self.end):
-                ranked = ranked_proxies(*people, group, outcomes, list(others))
+                pair = self.auditor.table.grouped(self.trials.people.train[drawn], tuple(others))
+                ranked = ranked_proxies(pair, 1.0 * outcomes[drawn])
         except (CausalExemptError, OutOfTime) as error:
             self.failures["dropping proxies"] = str(error) or _TOO_LATE
         counts = range(1, min(len(ranked) + 1, len(others)))
@@ -281,28 +276,17 @@ class Search:
         again = self.held_out[refit] if done else trials.run((refit, None)).outcome
         if again and (self.held_out[recipe].score - again.score).wald().interval()[0] > 0:
             self.suspected.append(recipe.name)
-        if recipe not in self.on_folds:
-            return
-        if done:
+        if done in self.on_folds:
             self.on_folds[recipe] = self.on_folds[done]
-            return
-        folds = [trials.run((refit, fold)).outcome for fold in range(FOLDS)]
-        score = np.mean([fold.score if fold else np.nan for fold in folds])
-        self.on_folds[recipe] = replace(self.on_folds[recipe], score=float(score))
-
-    def _note_resampling(self, recipe: CandidateRecipe) -> None:
-        people = self.trials.people
-        is_reweighted = recipe.bonus is not None and people.classes is not None
-        if (is_reweighted or people.weights is not None) and not weight_argument(recipe.estimator):
-            self.notes.append(
-                f"{type(recipe.estimator).__name__} takes no sample weights, so its training rows "
-                "were resampled in proportion to them. That costs some of the score."
-            )
+        elif recipe in self.on_folds:
+            folds = [trials.run((refit, fold)).outcome for fold in range(FOLDS)]
+            score = np.mean([fold.score if fold else np.nan for fold in folds])
+            self.on_folds[recipe] = replace(self.on_folds[recipe], score=float(score))
 
     def _judged(
-        self, recipes: Sequence[CandidateRecipe], groups: Sequence[int], measure: Measure
+        self, recipes: Sequence[CandidateRecipe], weights: GapWeights | None, measure: Measure
     ) -> Iterator[Candidate]:
-        """Each against the first on the held-out people, by the gaps of ``groups``."""
+        """Each against the first on the held-out people, by the gaps that any ``weights`` have."""
         reporting = self.reporting
         grouped = reporting.grouped
         people = self.trials.people
@@ -310,10 +294,7 @@ class Search:
         outcomes = [replace(reporting.label, values=outcome) for outcome in values]
         # The first is measured here, so that workers are sent the propensities ready made.
         compared = [reporting.comparisons(values[0])]
-        with progress("Measuring gaps", len(values) - 1) as advance:
-            for comparisons in each(reporting.comparisons, values[1:], self.n_jobs):
-                compared.append(comparisons)
-                advance(1)
+        compared += shared_out("Measuring gaps", reporting.comparisons, values[1:], self.n_jobs)
 
         baseline = None
         for place, recipe in enumerate(recipes):
@@ -322,11 +303,9 @@ class Search:
             changes = paired_changes(
                 grouped, (outcomes[0], outcomes[place]), (compared[0], comparisons)
             )
-            gaps = {
-                group: reporting.over_everyone(group, comparisons[group].unexplained)
-                for group in groups
-                if group in comparisons and np.isfinite(comparisons[group].unexplained.value)
-            }
+            gaps = reporting.gaps(comparisons)
+            if weights:
+                gaps = {group: gaps[group] for group in weights.groups}
             ranked = tuple(group_name(grouped.groups[group]) for group in gaps)
             estimates = tuple(
                 row.second.unexplained for row in changes if row.second.name in ranked

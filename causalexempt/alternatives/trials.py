@@ -84,8 +84,9 @@ class Trials:
         fitted, tried = (people.train[places] for places in people.folds()[fold])
         model = recipe.model(people, fitted, tried)
         inputs = people.inputs(tried, recipe.features)
-        outcomes = people.outcomes(predictions(model, inputs, people))
-        score = self.scorer.value(model, inputs, people, tried)
+        predicted = predictions(model, inputs, people)
+        outcomes = people.outcomes(predicted)
+        score = self.scorer.value(model, inputs, people, tried, predicted)
         if people.selection_rate is not None and model.response_method == "predict_proba":
             return OutOfFold(outcomes, score, model.threshold)
         return OutOfFold(outcomes, score)

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import softmax
 
 from causalexempt.errors import CausalExemptError, quoted
 from causalexempt.predictors.inputs import Inputs
@@ -16,6 +17,7 @@ from causalexempt.predictors.trained import Trained, libraries_of
 
 #: Only a limit on work.
 _MOST_ASSIGNMENTS = 1000
+_OF_TWO_CLASSES = "binary", "cross_entropy", "binary:logistic", "binary:hinge", "reg:logistic"
 _TYPING_FUNCTION = (
     "a function that gives each column its dtype, such as lambda x: "
     "model.predict(x[list(X)].astype(X.dtypes))"
@@ -104,12 +106,13 @@ def raw_booster(model: Any, inputs: Inputs) -> Trained | None:
             margin = partial(_on_matrix, model, True)
     else:
         return None
-    if objective in ("binary", "cross_entropy", "binary:logistic"):
+    if objective in _OF_TWO_CLASSES:
         count = 2
-    returns = "predict_proba" if count and objective != "multi:softmax" else "predict"
-    methods = {returns: predict, "decision_function": margin}
-    if count > 2:
-        methods.setdefault("predict", partial(_likeliest, predict))
+    methods = {"predict_proba" if count else "predict": predict, "decision_function": margin}
+    if objective == "multi:softmax":
+        methods |= {"predict": predict, "predict_proba": partial(_softmax, margin)}
+    elif count > 2:
+        methods["predict"] = partial(_likeliest, predict)
     if count:
         inputs = inputs.noted(
             "A booster keeps no labels, so its classes are their places in sorted order, from 0."
@@ -119,6 +122,10 @@ def raw_booster(model: Any, inputs: Inputs) -> Trained | None:
 
 def _likeliest(probabilities: Callable[[Any], Any], frame: pd.DataFrame) -> Any:
     return probabilities(frame).argmax(axis=1)
+
+
+def _softmax(margins: Callable[[Any], Any], frame: pd.DataFrame) -> Any:
+    return softmax(margins(frame), axis=1)
 
 
 def _on_matrix(booster: Any, margin: bool, frame: pd.DataFrame) -> Any:

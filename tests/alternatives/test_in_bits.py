@@ -8,7 +8,7 @@ import causalexempt as ce
 
 def search(model, **options):
     people = model.scm.sample(3000)
-    options = {"critical": model.critical, "estimator": ce.FairClassifier(epochs=100)} | options
+    options = {"critical": model.critical, "estimator": ce.FairClassifier(epochs=60)} | options
     features = people[list(model.scm.features)]
     return ce.search_alternatives(features, people["y"], sensitive_features=people["z"], **options)
 

@@ -27,7 +27,7 @@ def test_a_booster_keeps_the_trees_that_it_stopped_at(library, objective, tmp_pa
 
 
 def test_lightgbm_keeps_its_categorical_features():
-    model = lightgbm.LGBMClassifier(n_estimators=5, verbose=-1, min_data_per_group=5)
+    model = lightgbm.LGBMClassifier(n_estimators=5, verbose=-1, n_jobs=1, min_data_per_group=5)
     model.fit(X, X.b % 2, categorical_feature=["b"])
     again = unfitted(model).fit(X, X.b % 2)
     assert again.booster_.dump_model()["feature_infos"]["b"]["values"]

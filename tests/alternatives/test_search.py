@@ -104,6 +104,15 @@ def test_the_proxy_is_dropped_and_no_model_needs_this_package(found):
         assert (pickle.loads(stored).predict(X) == one.model.predict(X)).all()
 
 
+def test_proxies_are_dropped_in_the_order_of_their_shares():
+    """Pay gives 2 for each unit of a mark that is the group plus noise, and 1 for a weaker one."""
+    noise = np.random.default_rng(0).normal(size=(3, len(Z)))
+    marks = X[["grade"]].assign(weak=Z / 2 + noise[0], idle=noise[1], strong=Z + noise[2])
+    pay = marks["grade"] + 2 * marks["strong"] + marks["weak"]
+    found = search(marks, pay, estimator=LinearRegression(), favourable=None)
+    assert [one.dropped for one in found.candidates[2:4]] == [("strong",), ("strong", "weak")]
+
+
 def test_with_no_gap_none_is_found_and_the_page_says_what_was_tried():
     table = applicants(4000, 2, lean=0.0).rename(columns={"club": "<b>$x$"})
     found = search(table[["grade", "<b>$x$", "skill"]], table["y"], table["z"])
@@ -118,10 +127,15 @@ def test_with_no_gap_none_is_found_and_the_page_says_what_was_tried():
 @pytest.mark.parametrize(
     "estimator",
     [
-        LGBMClassifier(n_estimators=15, num_leaves=8, verbose=-1),
-        XGBClassifier(n_estimators=10, max_depth=3, enable_categorical=True),
+        LGBMClassifier(n_estimators=15, num_leaves=8, verbose=-1, n_jobs=1),
+        XGBClassifier(n_estimators=10, max_depth=3, enable_categorical=True, n_jobs=1),
         CatBoostClassifier(
-            20, depth=3, cat_features=["grade"], silent=True, allow_writing_files=False
+            20,
+            depth=3,
+            cat_features=["grade"],
+            silent=True,
+            allow_writing_files=False,
+            thread_count=1,
         ),
     ],
     ids=["lightgbm", "xgboost", "catboost"],
@@ -257,9 +271,14 @@ def test_the_weights_reach_a_wrapped_estimator(wrap):
 
 
 def test_boosters_are_refitted_with_what_they_were_told_in_fit():
-    stopped = XGBClassifier(early_stopping_rounds=1).fit(X, Y, eval_set=[(X, 1 - Y)], verbose=False)
+    stopped = XGBClassifier(early_stopping_rounds=1, n_jobs=1).fit(
+        X, Y, eval_set=[(X, 1 - Y)], verbose=False
+    )
     assert unfitted(stopped).fit(X, Y).get_booster().num_boosted_rounds() == 1
-    words, quiet = X.astype({"grade": str}), {"silent": True, "allow_writing_files": False}
+    words, quiet = (
+        X.astype({"grade": str}),
+        {"silent": True, "allow_writing_files": False, "thread_count": 1},
+    )
     told = CatBoostClassifier(2, **quiet).fit(words, Y, cat_features=["grade"])
     assert unfitted(told).fit(words, Y).get_cat_feature_indices() == [0]
 
@@ -307,7 +326,7 @@ def test_a_tiny_group_is_left_out_with_a_warning():
         ({"X": X.assign(sex=Z.map({0: "m", 1: "f"}))}, "'sex', which is the protected attribute"),
         ({"X": X.assign(is_c=Y * Z), "z": Z + Y * Z}, "'is_c', which is the protected"),
         ({"z": 1 * (Z.index % 100 == 0)}, "too few people in '1' to tell candidates apart"),
-        ({"estimator": LogisticRegression(C=-1)}, "could not be fitted and scored. The 'C'"),
+        ({"estimator": LogisticRegression(C=-1)}, "is fitted and scored on .*that failed. The 'C'"),
         ({"estimator": LogisticRegression}, "Pass an instance"),
         ({"X": X.assign(y=Y)}, "would take the label, 'y'"),
         ({"scoring": lambda model, X, y: 0, "sample_weight": 1 + Y}, "must take sample_weight"),

@@ -1,21 +1,29 @@
 """For each library and objective, what is audited is what the model itself predicts."""
 
 import catboost
+import joblib
 import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
+import torch
 import xgboost
 from fairlearn.reductions import DemographicParity, GridSearch
-from sklearn.linear_model import LogisticRegression
+from sklearn.ensemble import GradientBoostingRegressor, RandomForestClassifier
+from sklearn.linear_model import LogisticRegression, PoissonRegressor, SGDClassifier
 from sklearn.svm import SVC
+from statsmodels.miscmodels.ordinal_model import OrderedModel
 
 import causalexempt as ce
 from causalexempt.cli.model_files import load_trained
+from causalexempt.predictors.adapt import ScoreChoice, adapters
+from causalexempt.predictors.inputs import Inputs
+from causalexempt.predictors.trained import respond
 
 CAT = {"verbose": 0, "allow_writing_files": False, "thread_count": 1, "learning_rate": 0.6}
+LIGHT = {"verbose": -1, "n_jobs": 1}
 OBJECTIVES = {
     "lightgbm": ["binary", "multiclass", "multiclassova", "regression", "poisson", "quantile"],
     "xgboost": ["binary:logistic", "multi:softprob", "reg:squarederror", "reg:gamma", "linear"],
@@ -40,7 +48,7 @@ def stopped_early(library, objective, classifies, x, y, path):
     watched = x[160:], y[160:]
     if library == "lightgbm":
         kind = lightgbm.LGBMClassifier if classifies else lightgbm.LGBMRegressor
-        model = kind(objective=objective, learning_rate=0.6, early_stopping_round=5, verbose=-1)
+        model = kind(objective=objective, learning_rate=0.6, early_stopping_round=5, **LIGHT)
         model.fit(x[:160], y[:160], eval_X=watched[0], eval_y=watched[1])
         model.booster_.save_model(path)
         return model
@@ -85,6 +93,166 @@ X, MERIT = people(0)
 Y = 1 * (MERIT > 0.5)
 
 
+GRADES = np.digitize(MERIT, [-0.5, 1.2])
+AMOUNTS = np.exp(MERIT / 3).to_numpy()
+JOBS = X.assign(b=pd.Categorical.from_codes(X.b, ["w", "e", "s", "n"]))
+
+
+def agrees(models, table, expected, **choice):
+    """For any people, in any order and with any order of columns, as the audit would ask."""
+    assert len(np.unique(expected)) > 1
+    for seed, model in enumerate(models):
+        rows = np.random.default_rng(seed).integers(len(table), size=100)
+        asked = table.iloc[rows, ::-1].reset_index(drop=True)
+        inputs = Inputs(asked, dict(asked.dtypes))
+        [adapter, *_] = adapters(model, inputs, inputs, "", ScoreChoice(**choice))
+        outputs = respond(adapter, asked).ravel()
+        np.testing.assert_allclose(outputs, np.ravel(expected)[rows], rtol=1e-5, atol=1e-7)
+
+
+def of_each_kind(**kinds):
+    return [(kind, objective) for kind, listed in kinds.items() for objective in listed.split()]
+
+
+def fitted_and_loaded(library, kind, settings, path):
+    """A wrapper that was trained on numbers and words, and what its file gives."""
+    name = {"amounts": "Regressor", "shares": "Regressor", "ranks": "Ranker"}.get(
+        kind, "Classifier"
+    )
+    labels = {"amounts": AMOUNTS, "shares": MERIT.rank() / 241, "two": Y}.get(kind, GRADES)
+    queries = np.arange(240) // 20
+    if library == "lightgbm":
+        model = getattr(lightgbm, f"LGBM{name}")(n_estimators=4, **LIGHT, **settings)
+        model.fit(JOBS, labels, **{"ranks": {"group": [20] * 12}}.get(kind, {}))
+        model.booster_.save_model(path)
+    elif library == "xgboost":
+        wrapper = getattr(xgboost, f"XGB{name}")
+        model = wrapper(n_estimators=4, n_jobs=1, enable_categorical=True, **settings)
+        model.fit(JOBS, labels, **{"ranks": {"qid": queries}}.get(kind, {})).save_model(path)
+    else:
+        model = getattr(catboost, f"CatBoost{name}")(4, cat_features=["b"], **CAT, **settings)
+        model.fit(JOBS, labels, **{"ranks": {"group_id": queries}}.get(kind, {}))
+        model.save_model(str(path))
+    return model, load_trained(path, False)
+
+
+def check_booster(models, kind):
+    wrapper = models[0]
+    if kind in ("amounts", "shares", "ranks"):
+        agrees(models, JOBS, wrapper.predict(JOBS))
+        return
+    for label in wrapper.classes_:
+        agrees(models, JOBS, wrapper.predict_proba(JOBS)[:, label], positive=label)
+    if kind == "many":
+        agrees(models, JOBS, wrapper.predict(JOBS))
+
+
+@pytest.mark.parametrize(
+    ("kind", "objective"),
+    of_each_kind(
+        amounts="regression regression_l1 huber fair poisson quantile mape gamma tweedie",
+        shares="cross_entropy cross_entropy_lambda",
+        two="binary cross_entropy",
+        many="multiclass multiclassova",
+        ranks="lambdarank rank_xendcg",
+    ),
+)
+def test_each_objective_of_lightgbm(kind, objective, tmp_path):
+    settings = {"objective": objective, "learning_rate": 0.5}
+    check_booster(fitted_and_loaded("lightgbm", kind, settings, tmp_path / "m.txt"), kind)
+
+
+@pytest.mark.parametrize(
+    ("kind", "objective"),
+    of_each_kind(
+        amounts="reg:squarederror reg:squaredlogerror reg:pseudohubererror reg:absoluteerror "
+        "reg:quantileerror reg:gamma reg:tweedie count:poisson survival:cox",
+        shares="reg:logistic binary:logistic binary:logitraw",
+        two="binary:logistic reg:logistic binary:hinge",
+        many="multi:softprob multi:softmax",
+        ranks="rank:ndcg rank:pairwise",
+    ),
+)
+def test_each_objective_of_xgboost(kind, objective, tmp_path):
+    settings = {"objective": objective}
+    if objective == "reg:quantileerror":
+        settings["quantile_alpha"] = 0.8
+    path = tmp_path / ["m.json", "m.ubj"][len(objective) % 2]
+    check_booster(fitted_and_loaded("xgboost", kind, settings, path), kind)
+
+
+@pytest.mark.parametrize(
+    ("kind", "objective"),
+    of_each_kind(
+        amounts="RMSE MAE MAPE Quantile:alpha=0.8 Expectile:alpha=0.8 Huber:delta=1 Lq:q=3 LogCosh "
+        "LogLinQuantile Poisson Tweedie:variance_power=1.5",
+        two="Logloss CrossEntropy",
+        many="MultiClass MultiClassOneVsAll",
+        ranks="YetiRank PairLogit QueryRMSE",
+    ),
+)
+def test_each_objective_of_catboost(kind, objective, tmp_path):
+    settings = {"loss_function": objective}
+    check_booster(fitted_and_loaded("catboost", kind, settings, tmp_path / "m.cbm"), kind)
+
+
+def with_pickle(model, folder):
+    joblib.dump(model, folder / "m.joblib")
+    return model, load_trained(folder / "m.joblib", True)
+
+
+@pytest.mark.parametrize(
+    ("model", "labels"),
+    [
+        (LogisticRegression(), Y),
+        (RandomForestClassifier(3, random_state=0), GRADES),
+        (SGDClassifier(random_state=0), GRADES),
+        (PoissonRegressor(), AMOUNTS),
+        (GradientBoostingRegressor(loss="quantile", n_estimators=3), AMOUNTS),
+    ],
+    ids=["logistic", "forest", "hinge", "poisson", "quantile"],
+)
+def test_each_method_of_scikit_learn(model, labels, tmp_path):
+    models = with_pickle(model.fit(X, labels), tmp_path)
+    agrees(models, X, model.predict(X))
+    for method in ("predict_proba", "decision_function"):
+        if hasattr(model, method):
+            last = getattr(model, method)(X).reshape(len(X), -1)[:, -1]
+            agrees(models, X, last, method=method, positive=model.classes_[-1])
+
+
+TABLE = X.assign(hired=Y, grade=GRADES, pay=AMOUNTS)
+REGRESSIONS = {
+    "least squares": lambda: smf.ols("pay ~ a * C(b)", TABLE).fit(),
+    "quantile": lambda: smf.quantreg("pay ~ a + b", TABLE).fit(0.8),
+    "robust": lambda: smf.rlm("pay ~ a + b", TABLE).fit(),
+    "logit": lambda: smf.logit("hired ~ a + b", TABLE).fit(disp=0),
+    "probit": lambda: sm.Probit(Y, X).fit(disp=0),
+    "poisson": lambda: smf.poisson("grade ~ a + b", TABLE).fit(disp=0),
+    "gamma": lambda: sm.GLM(AMOUNTS, X, sm.families.Gamma(sm.families.links.Log())).fit(),
+    "multinomial": lambda: smf.mnlogit("grade ~ a + b", TABLE).fit(disp=0),
+    "ordered": lambda: OrderedModel(GRADES, X).fit(method="bfgs", disp=0),
+}
+
+
+@pytest.mark.parametrize("name", REGRESSIONS)
+def test_each_family_of_statsmodels(name, tmp_path):
+    results = REGRESSIONS[name]()
+    expected = np.asarray(results.predict(X))
+    choice = {}
+    if expected.ndim == 2:
+        expected = expected[:, 2]
+        choice = {"positive": 2}
+    agrees(with_pickle(results, tmp_path), X, expected, **choice)
+
+
+def test_a_torch_module_and_its_file(tmp_path):
+    module = torch.nn.utils.skip_init(torch.nn.Linear, 2, 1, bias=False).requires_grad_(False)
+    module.weight[:] = torch.tensor([2.0, -1.0])
+    # A module has no names, so it takes the columns as they come, which is b and then a.
+    agrees(with_pickle(module, tmp_path), X.round(), 2 * X.b - X.a.round())
+
+
 def test_a_constant_keeps_its_value():
     results = sm.OLS(Y, X.assign(year=2024.0)).fit()
     assert audited(results, X).tolist() == pytest.approx(results.fittedvalues.tolist())
@@ -115,7 +283,7 @@ def squared_error(y, raw):
         (lambda: sm.Poisson(Y, X, exposure=X.b + 1).fit(disp=0), "an exposure"),
         (lambda: sm.ZeroInflatedPoisson(Y * X.b, X).fit(disp=0), "zero inflation"),
         (without_data, "remove_data"),
-        (lambda: lightgbm.LGBMClassifier(objective=squared_error, verbose=-1).fit(X, Y), "raw sc"),
+        (lambda: lightgbm.LGBMClassifier(objective=squared_error, **LIGHT).fit(X, Y), "raw sc"),
     ],
 )
 def test_a_model_that_needs_more_than_its_columns_is_refused(make, cause):

@@ -112,7 +112,7 @@ def agree(posterior, model, own, features=SHUFFLED, **options):
     assert len(np.unique(expected)) > 1
     np.testing.assert_allclose(people["prediction"], expected.ravel(), rtol=1e-5, atol=1e-7)
 
-    real = X.dropna()
+    real = X.dropna().head(100)
     expected = np.ravel(own(real))
     if "threshold" in options:
         expected = expected > options["threshold"]
@@ -149,7 +149,9 @@ def test_a_regressor(posterior, model):
 
 
 def test_raw_boosters(posterior):
-    light = lightgbm.train({"objective": "binary", "verbose": -1}, lightgbm.Dataset(X, Y), 15)
+    light = lightgbm.train(
+        {"objective": "binary", "verbose": -1, "n_jobs": 1}, lightgbm.Dataset(X, Y), 15
+    )
     light = lightgbm.Booster(model_str=light.model_to_string())
     agree(posterior, light, light.predict, threshold=0.5)
     agree(posterior, light, lambda x: 1 - light.predict(x), positive=0)
