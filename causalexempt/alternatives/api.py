@@ -1,7 +1,5 @@
 """``ce.search_alternatives``: is there a model about as good, with less of the gap?"""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Real
 from typing import Any

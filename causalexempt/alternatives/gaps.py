@@ -1,7 +1,5 @@
 """The unexplained gaps of any predictions, measured as ``audit_data`` measures them."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What counts as a model's bias: its largest gap, or some bits of its audit."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -33,13 +31,13 @@ class TriedModel(NamedTuple):
     resolution: float
 
 
-#: From the baseline and a model, to the model's bias, its change, and the figures that choose.
-Measure = Callable[[TriedModel, TriedModel], tuple[Quantity, Quantity, Choice]]
+#: A model's bias, its change from the baseline's, and the figures that choose.
+Judgement = tuple[Quantity, Quantity, Choice]
+#: It takes the baseline and then the model.
+Measure = Callable[[TriedModel, TriedModel], Judgement]
 
 
-def largest_gap(
-    weights: GapWeights, baseline: TriedModel, model: TriedModel
-) -> tuple[Quantity, Quantity, Choice]:
+def largest_gap(weights: GapWeights, baseline: TriedModel, model: TriedModel) -> Judgement:
     """The training folds choose, and gaps within the baseline's standard error of 0 are equal.
 
     Any one signed gap is at most the largest, so one that the folds named bounds it below.
@@ -60,24 +58,17 @@ def largest_gap(
     _, error, before = on_folds(baseline)
     size, _, after = on_folds(model)
     bias = Largest(model.estimates)
-    change: Quantity = Wald(0.0, 0.0, 1.0)
-    if model is not baseline:
-        value = bias.value - Largest(baseline.estimates).value
-        bounds = beyond(model, before), beyond(baseline, after), beyond(baseline, after * 0.0)
-        change = SizeChange(value, *bounds)
+    bounds = beyond(model, before), beyond(baseline, after), beyond(baseline, after * 0.0)
+    change = SizeChange(bias.value - Largest(baseline.estimates).value, *bounds)
     return bias, change, Choice(model.on_folds.score, float(size), max(size, error))
 
 
-def in_bits(
-    name: str, baseline: TriedModel, model: TriedModel
-) -> tuple[Quantity, Quantity, Choice]:
+def in_bits(name: str, baseline: TriedModel, model: TriedModel) -> Judgement:
     """The held-out people choose, and biases within the interval of the least are equal."""
     assert baseline.held_out.audit
     assert model.held_out.audit
     bias = model.held_out.audit.estimates[name]
-    change: Quantity = Wald(0.0, 0.0, 1.0)
-    if model is not baseline:
-        change = WeightedSum(((1, bias), (-1, baseline.held_out.audit.estimates[name])), -np.inf)
+    change = WeightedSum(((1, bias), (-1, baseline.held_out.audit.estimates[name])), -np.inf)
     return bias, change, Choice(model.held_out.score.value, bias.value, bias.interval()[1])
 
 

@@ -1,7 +1,5 @@
 """The people of a search: their features, labels and groups, and who is held out."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from numbers import Real

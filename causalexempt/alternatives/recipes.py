@@ -1,7 +1,5 @@
 """How a candidate is made from the user's estimator, out of scikit-learn's own parts."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial

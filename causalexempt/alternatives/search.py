@@ -1,7 +1,5 @@
 """The course of a search: which candidates are tried, and what is learned of each."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -21,6 +19,7 @@ from causalexempt.contrasts.frames.findings import resolution
 from causalexempt.errors import CausalExemptError, quoted, warn
 from causalexempt.estimates.contrast import group_name
 from causalexempt.estimates.groups import TINY
+from causalexempt.estimates.intervals import Wald
 from causalexempt.estimates.search import UNEXPLAINED, Figures
 from causalexempt.observational.audit import paired_changes
 from causalexempt.results.candidate import Candidate
@@ -324,7 +323,7 @@ class Search:
                 score=held_out.score.wald(),
                 score_change=(held_out.score - baseline.held_out.score).wald(),
                 bias=bias,
-                bias_change=bias_change,
+                bias_change=bias_change if place else Wald(0.0, 0.0, 1.0),
                 choice=choice,
                 changes=changes,
                 ranked=ranked,

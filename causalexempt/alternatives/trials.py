@@ -1,7 +1,5 @@
 """One task for a worker: train a candidate on some people, and judge it on others."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Callable
 from contextlib import ExitStack

@@ -152,15 +152,17 @@ class Standings:
 
     @property
     def better(self) -> list[Figures]:
-        """Half of the risk of a false finding goes to the chosen model, and half to the rest."""
+        """Half of the risk of a false finding goes to the chosen model, and half to the rest.
+
+        In bits the held-out people choose, so the chosen model is only one of those tried.
+        """
         others = self.comparable[1:]
-        chosen = self.chosen
+        named = self.chosen if self.measure == UNEXPLAINED else None
         better = []
         for model in others:
-            level = 1 - (LEVEL if model is chosen else LEVEL / len(others))
-            if model.score_change.interval(level)[0] >= -self.max_loss and model.is_less_biased(
-                level
-            ):
+            level = 1 - (LEVEL if model is named else LEVEL / len(others))
+            is_as_good = model.score_change.interval(level)[0] >= -self.max_loss
+            if is_as_good and model.is_less_biased(level):
                 better.append(model)
         return sorted(better, key=lambda model: model.bias.value)
 

@@ -87,8 +87,8 @@ class Frontier(ContrastResult):
     def better(self) -> tuple[Candidate, ...]:
         """Those shown to have less bias and to lose at most ``max_loss``, the least biased first.
 
-        The chance that any is here wrongly is at most 5%: half of it for the one that was chosen
-        beforehand, and half shared among the rest.
+        The chance that any is here wrongly is at most 5%: half of it for any that the
+        training folds chose, and half shared among the rest.
         """
         return tuple(map(self._candidate, self.standings.better))
 

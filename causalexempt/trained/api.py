@@ -273,7 +273,6 @@ def _result(follow_ups: _FollowUps, is_full: bool, fingerprint: str) -> ModelAud
     held = cohort.ties.determined
     copies = cohort.ties.direct[len(table.protected) :]
     notes = [*table.grouped.cells.notes, *audit.model.adapter.notes, *audit.notes]
-    notes += audit.scored.output.notes
     if held:
         notes.append(f"{quoted(held)} follow from the columns that a twin keeps, so are kept too.")
     if copies:

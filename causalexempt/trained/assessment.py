@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from causalexempt.contrasts.balancing.comparisons import GroupComparison
+from causalexempt.contrasts.balancing.comparisons import Comparisons
 from causalexempt.contrasts.frames import findings
 from causalexempt.contrasts.frames.findings import tabulate
 from causalexempt.contrasts.grouped import GroupedTable
@@ -17,20 +17,12 @@ from causalexempt.estimates.groups import TINY
 from causalexempt.estimates.intervals import LEVEL, UNKNOWN, Wald
 from causalexempt.trained.carriers import Carriers, Differences
 from causalexempt.trained.cohort import Cohort
-from causalexempt.trained.plans import TRIED_TWINS, Plan
-from causalexempt.trained.scoring import (
-    CountedModel,
-    MixedRows,
-    ModelOutput,
-    RowScorer,
-    ScoredCohort,
-)
+from causalexempt.trained.plans import Plan
+from causalexempt.trained.scoring import CountedModel, ScoredCohort
 from causalexempt.trained.table import ModelTable
 from causalexempt.trained.twins.bits import GroupWorlds
 from causalexempt.trained.twins.changes import TwinChanges, TwinMaker, beyond_noise, extra_twins
 from causalexempt.trained.twins.couplings import Couplings
-
-Comparisons = dict[int, GroupComparison]
 
 
 class ModelAssessment:
@@ -51,18 +43,14 @@ class ModelAssessment:
         self.cohort = cohort = Cohort.of(table)
         if plan.people == len(whole.frame):
             _check_comparable(cohort)
-        donors = cohort.donors(plan.twins)
-        scorer = RowScorer(model, cohort, table.labels, table.derived)
-        # A model that fails on twins is refused before it has to score everyone.
-        scorer.ask(MixedRows.borrowing(cohort, donors[:TRIED_TWINS, :1]))
-        scorer.score_real_rows(cohort.everyone)
-        output = ModelOutput(model, table, scorer.real, favourable)
-        self.scored = scored = ScoredCohort(cohort, scorer, output, donors)
+        self.scored = scored = ScoredCohort.of(table, cohort, model, favourable, plan.twins)
+        output = scored.output
 
         comparisons, slices = _compare(scored, cohort)
         evidence, self.census, self.notes = tabulate(
             output.grouped, output.outcome, cohort.features, comparisons, slices
         )
+        self.notes += output.notes
         confounded = cohort.with_given(table.confounders)
         gaps = _by_group(evidence.gaps, comparisons, scored, confounded)
         parents = (name for formula in table.derived for name in formula.parents)

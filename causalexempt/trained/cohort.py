@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from sklearn import config_context
 from sklearn.tree import DecisionTreeRegressor
 
 from causalexempt.contrasts.balancing.comparisons import Comparer
@@ -108,9 +109,9 @@ class Cohort:
     def fitted_terms(self) -> Any:
         return self.sieve.terms(self.fitted_rows)
 
-    def terms(self, rows: np.ndarray) -> Any:
-        """Those of the sieve. They are looked up if everyone's are at hand."""
-        if self.fitted is self.grouped:
+    def terms(self, rows: np.ndarray | list[np.ndarray]) -> Any:
+        """Those of the sieve, looked up if they are at hand. A list has each feature's rows."""
+        if self.fitted is self.grouped and not isinstance(rows, list):
             return self.fitted_terms[rows]
         return self.sieve.terms(rows)
 
@@ -127,10 +128,10 @@ class Cohort:
             for draw in range(DRAWS)
         ]
 
-    def propensities(self, terms: Any) -> np.ndarray:
-        """P(Z | given) by row and group, for rows with these terms of the sieve."""
+    def propensities(self, rows: np.ndarray | list[np.ndarray]) -> np.ndarray:
+        """P(Z | given) by row and group."""
         assert isinstance(self.comparer, ReferenceWeighting)
-        return self.comparer.propensities(terms)
+        return self.comparer.propensities(self.terms(rows))
 
     @cached_property
     def blocks(self) -> list[ColumnBlock]:
@@ -184,14 +185,15 @@ def draw_donors(
     penalties = _INDEX_PENALTY * cohort.sieve.penalties
     ridge = WeightedRidge(terms[: len(pool)], weights / weights.mean(), penalties)
     splits = [*cohort.sieve.ranks(rows), terms @ ridge.coefficients(targets[:, :_INDICES])]
-    if cohort.grouped.probabilities is None:
-        splits.append(cohort.propensities(terms)[:, cohort.reference])
+    if isinstance(cohort.comparer, ReferenceWeighting):
+        splits.append(cohort.comparer.propensities(terms)[:, cohort.reference])
     of_pool, of_people = np.split(np.column_stack(splits).astype(np.float32), [len(pool)])
 
     units = cohort.grouped.sample.unit_codes
     lenders = np.unique(units[pool])
     # A histogram's bias and variance balance at about the cube root of the people.
     leaf = max(_SMALLEST_LEAF, round(min(len(pool), 2 * _MOST_GROWN) ** (1 / 3) / 2))
+    tree = DecisionTreeRegressor(splitter="random", min_samples_leaf=leaf)
     donors = np.empty((len(people), count), np.int32)
     for twin in range(count):
         check_time()
@@ -203,11 +205,10 @@ def draw_donors(
             asking = sides[units[people]] != side
             if not asking.any():
                 continue
-            tree = DecisionTreeRegressor(
-                splitter="random", min_samples_leaf=leaf, random_state=rng.integers(2**31)
-            )
+            tree.random_state = rng.integers(2**31)
             # The splits are finite float32 already, and checking that takes longer than the fit.
-            tree.fit(of_pool[grown], targets[grown], check_input=False)
+            with config_context(skip_parameter_validation=True):
+                tree.fit(of_pool[grown], targets[grown], check_input=False)
             leaves = tree.apply(of_pool[grown], check_input=False)
             wanted = tree.apply(of_people[asking], check_input=False)
             donors[asking, twin] = pool[grown[draw_within(leaves, weights[grown], wanted, rng)]]

@@ -4,7 +4,8 @@ import time
 from bisect import bisect_right
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -12,7 +13,7 @@ import numpy as np
 from causalexempt.errors import CausalExemptError
 from causalexempt.trained.cohort import DRAWS, MOST_FITTED
 from causalexempt.trained.proxies import MOST_PLAYERS
-from causalexempt.trained.scoring import CountedModel
+from causalexempt.trained.scoring import TRIED_TWINS, CountedModel
 from causalexempt.trained.table import ModelTable
 from causalexempt.trained.twins.bits import CONFOUNDER_DRAWS
 from causalexempt.trained.twins.changes import PLACEBOS, extra_twins
@@ -21,8 +22,6 @@ from causalexempt.work import OutOfTime, until
 T = TypeVar("T")
 
 # These only share out the work. Where one binds, the intervals are wider.
-#: The twins that are tried before any long work.
-TRIED_TWINS = 16
 #: The accuracy of the bits, unless another is asked for.
 _TOLERANCE = 0.02
 #: K twins add 1 / K to a gap's variance. A large table needs fewer, within so many in all.
@@ -71,56 +70,49 @@ class Planner:
     """Plans for one table. ``twins`` and ``tolerance`` are None unless the user gave them."""
 
     def __init__(self, table: ModelTable, twins: int | None, tolerance: float | None) -> None:
-        grouped = table.grouped
+        self._grouped = grouped = table.grouped
         count = len(grouped.z)
         groups = len(grouped.groups)
         self._players = min(table.frame.shape[1] - len(table.given), MOST_PLAYERS)
-        worlds = 2 * (groups - 1)
+        self._worlds = 2 * (groups - 1)
         if table.confounders:
-            worlds = CONFOUNDER_DRAWS * groups + groups - 1
-        # The rows that a unit of each part of a plan costs. Most parts need known groups.
-        self._prices = {"steps": 1}
-        self._members = 0
+            self._worlds = CONFOUNDER_DRAWS * groups + groups - 1
+        self._members = int(np.count_nonzero(grouped.z != grouped.reference))
         self._dropped_share = len(table.dropped) / count
-        if table.protected:
-            in_placebo = 2 * PLACEBOS * (groups - 1)
-            self._prices |= {"in_bits": DRAWS * worlds, "doubted": 2, "in_placebo": in_placebo}
-            self._members = int(np.count_nonzero(grouped.z != grouped.reference))
         # A mean of bits over m people has a standard error of at most about 1 / (2 sqrt(m)).
         self._tolerance = tolerance or _TOLERANCE
         in_bits = int(self._tolerance**-2)
         if tolerance is None:
-            in_bits = max(2 * in_bits // worlds, 2**6)
-        self._in_bits = max(min(in_bits, MOST_FITTED), 2)
-        self.full = self._with_everything(
-            count, twins or int(np.clip(_MOST_TWINS // count, 2, _TWINS))
-        )
-        self.least = Plan(min(count, _FEWEST_OF_A_GROUP * groups), 1, 0, 2, 2, 0, self._tolerance)
+            in_bits = max(2 * in_bits // self._worlds, 2**6)
+        self._in_bits = min(in_bits, MOST_FITTED)
+        self.full = self._plan(count, twins or int(np.clip(_MOST_TWINS // count, 2, _TWINS)), 1000)
+        self.least = self._plan(min(count, _FEWEST_OF_A_GROUP * groups), 1)
 
     def cost(self, plan: Plan) -> int:
         """The most rows that the model can be given."""
-        return self._main_cost(plan.people, plan.twins) + self._other_cost(plan)
+        rows = TRIED_TWINS + plan.people * (1 + plan.twins) + plan.steps
+        if self._dropped_share:
+            rows += int(plan.people * self._dropped_share) + 2
+        # The other parts need known groups.
+        if self._grouped.probabilities is None:
+            rows += min(plan.people, self._members) * (plan.twins + 2 * extra_twins(plan.twins))
+            rows += DRAWS * self._worlds * plan.in_bits + 2 * plan.doubted
+            rows += 2 * PLACEBOS * (len(self._grouped.groups) - 1) * plan.in_placebo
+        return rows
 
     def within(self, budget: float) -> Plan:
         """Twins are given up before people are, since a second twin adds less than a person."""
-        if self.cost(self.full) <= budget:
-            return self.full
         full = self.full
-        least = self.least
-        least_cost = self._other_cost(least)
-        main = min(_MAIN_SHARE * budget, budget - least_cost)
-        counts = range(1, full.twins + 1)
-        twins = max(bisect_right(counts, main, key=lambda k: self._main_cost(full.people, k)), 1)
-        counts = range(1, full.people + 1)
-        people = bisect_right(counts, main, key=lambda n: self._main_cost(n, twins))
-        most = self._with_everything(max(people, least.people), twins)
-        spare = budget - self._main_cost(most.people, twins) - least_cost
-        share = min(spare / max(self._other_cost(most) - least_cost, 1), 1.0)
-        parts = {}
-        for name in self._prices:
-            fewest = getattr(least, name)
-            parts[name] = fewest + int(share * max(getattr(most, name) - fewest, 0))
-        return replace(most, **parts)
+        if self.cost(full) <= budget:
+            return full
+
+        def most(plan_of: Callable[[int], Plan], highest: int, rows: float) -> int:
+            return bisect_right(range(1, highest + 1), rows, key=lambda n: self.cost(plan_of(n)))
+
+        main = max(_MAIN_SHARE * budget, self.cost(self.least))
+        twins = most(partial(self._plan, full.people), full.twins, main) or 1
+        people = most(partial(self._plan, twins=twins), full.people, main)
+        return self._plan(people, twins, most(partial(self._plan, people, twins), 1000, budget))
 
     def check(self, max_calls: float, spent: int) -> None:
         needed = spent + self.cost(self.least)
@@ -130,25 +122,20 @@ class Planner:
                 f"{needed:,}, and could use {spent + self.cost(self.full):,}."
             )
 
-    def _with_everything(self, people: int, twins: int) -> Plan:
+    def _plan(self, people: int, twins: int, thousandths: int = 0) -> Plan:
+        """With so much of each part but the gaps and who is affected."""
+        share = thousandths / 1000
         orders = max(2, min(twins, 2 * twins // max(self._players, 1)))
+        steps = min(people * orders * self._players, max(_MOST_STEPS, _STEPS_A_ROW * people))
         return Plan(
             people=people,
             twins=twins,
-            steps=min(people * orders * self._players, max(_MOST_STEPS, _STEPS_A_ROW * people)),
-            in_bits=min(self._in_bits, people),
-            doubted=min(_MOST_DOUBTED, people),
-            in_placebo=min(_MOST_IN_PLACEBO, people),
+            steps=int(share * steps),
+            in_bits=max(int(share * min(self._in_bits, people)), 2),
+            doubted=max(int(share * min(_MOST_DOUBTED, people)), 2),
+            in_placebo=int(share * min(_MOST_IN_PLACEBO, people)),
             tolerance=self._tolerance,
         )
-
-    def _main_cost(self, people: int, twins: int) -> int:
-        coupled = min(people, self._members) * (twins + 2 * extra_twins(twins))
-        dropped = int(people * self._dropped_share) + 2 * bool(self._dropped_share)
-        return TRIED_TWINS + people * (1 + twins) + coupled + dropped
-
-    def _other_cost(self, plan: Plan) -> int:
-        return sum(price * getattr(plan, name) for name, price in self._prices.items())
 
 
 def in_time(audit: Callable[[Plan], T], planner: Planner, model: CountedModel, end: float) -> T:

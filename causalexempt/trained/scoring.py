@@ -37,6 +37,8 @@ _SMALLEST_BATCH = 2**12
 _LARGEST_BATCH = 2**17
 _MOST_CELLS = 2**23
 _SHOWN_CELLS = 40
+#: The twins that are tried before any long work.
+TRIED_TWINS = 16
 #: A batch of another size may be summed in another order, which moves a score by some units in
 #: the last place.
 _UNITS_IN_LAST_PLACE = 2**4
@@ -392,6 +394,18 @@ class ScoredCohort:
     scorer: RowScorer
     output: ModelOutput
     donors: np.ndarray
+
+    @classmethod
+    def of(
+        cls, table: ModelTable, cohort: Cohort, model: CountedModel, favourable: Any, twins: int
+    ) -> "ScoredCohort":
+        """The people of a table, with so many donors each. Only the real rows are scored yet."""
+        donors = cohort.donors(twins)
+        scorer = RowScorer(model, cohort, table.labels, table.derived)
+        # A model that fails on twins is refused before it has to score everyone.
+        scorer.ask(MixedRows.borrowing(cohort, donors[:TRIED_TWINS, :1]))
+        scorer.score_real_rows(cohort.everyone)
+        return cls(cohort, scorer, ModelOutput(model, table, scorer.real, favourable), donors)
 
     def changes_from(self, twins: MixedRows) -> np.ndarray:
         """Each person's outcome less their twin's."""

@@ -51,7 +51,7 @@ class ModelTable:
     critical: Names
     confounders: Names
     derived: list[Formula]
-    noise: Names = ()
+    noise: Names
 
     @property
     def protected(self) -> Names:
@@ -170,9 +170,7 @@ def read_model_table(
         used |= {name: everything[name] for name in (formula.name, *formula.parents)}
 
     cells = _frame_of(used)
-    noise: Names = ()
-    if decides_at_random(model):
-        noise = (unused_name(DRAW, used),)
+    noise = (unused_name(DRAW, used),) if decides_at_random(model) else ()
     grouped = _one_person_a_row(grouped)
     left_out = grouped.cells.left_out.index
     dropped = cells.iloc[left_out].set_axis(frame.index[left_out])

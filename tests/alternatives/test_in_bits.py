@@ -4,6 +4,8 @@ import pytest
 from causalexempt.models import scenario1, scenario3
 
 import causalexempt as ce
+from causalexempt.estimates.intervals import Wald
+from causalexempt.estimates.search import Choice, Figures, Standings
 
 
 def search(model, **options):
@@ -35,6 +37,29 @@ def test_a_table_alone_gives_the_observational_measures():
         assert row["on_frontier"] != beaten, name
     assert found.best(0.9).audit.visible < 0.1 * 0.45895
     assert "cannot show masked bias" in " ".join(repr(found).split())
+
+
+def test_a_model_that_the_held_out_people_chose_must_beat_the_number_tried():
+    """A fall of 2.2 standard errors is clear in one test, and not in the best of ten."""
+
+    def model(fall):
+        unchanged = Wald(0.0, 0.0, 1.0)
+        return Figures(
+            name=str(fall),
+            penalty=None,
+            selected=None,
+            score=unchanged,
+            score_change=unchanged,
+            bias=Wald(5 - fall, 1.0, 1000.0),
+            bias_change=Wald(-fall, 1.0, 1000.0),
+            choice=Choice(0.0, 5 - fall, 5 - fall),
+            changes=(),
+            ranked=(),
+        )
+
+    models = tuple(map(model, [0.0] * 10 + [2.2]))
+    for measure, better in {"unexplained": [models[-1]], "visible": []}.items():
+        assert Standings(models, measure, "accuracy", 0.01, None, 1000).better == better
 
 
 @pytest.mark.parametrize(

@@ -73,9 +73,7 @@ class CodedColumn(_Coded):
         if numbers is not None:
             order = np.argsort(numbers)
             numbers = numbers[order]
-            places = np.empty_like(order)
-            places[order] = np.arange(len(order))
-            codes = places[codes]
+            codes = np.argsort(order)[codes]
         return cls(codes.astype(np.int32), cells, numbers)
 
     @property

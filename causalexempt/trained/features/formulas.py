@@ -254,9 +254,8 @@ def _of_pairs(
         rises = np.count_nonzero(moves > 0, axis=1)
         falls = np.count_nonzero(moves < 0, axis=1)
         is_monotone = (np.minimum(rises, falls) == 0) & (2 * (rises + falls) >= _PAIRS_OF_ROWS)
-        for first, second in tried.T[is_monotone][np.argsort(-rises[is_monotone], kind="stable")][
-            :2
-        ]:
+        likeliest = np.argsort(-rises[is_monotone], kind="stable")[:2]
+        for first, second in tried.T[is_monotone][likeliest]:
             yield from _of_index(name, (operands[first], operands[second]), operation, columns)
 
 

@@ -77,14 +77,14 @@ class GroupWorlds:
         self._given_critical = cohort
         self._factors = factors[self._rows]
         # Uni depends on the critical features only through P(Z | X_c), so that makes the strata.
-        chances = cohort.propensities(cohort.terms(self._rows))
+        chances = cohort.propensities(self._rows)
         count = min(round(2 * len(chances) ** (1 / 3)), _MOST_STRATA)
         mass = self._fitted.sample.mass * self._factors
         self._strata = nested_strata(np.sqrt(chances), mass, [count])[0]
 
     def _ratios(self, rows: np.ndarray) -> np.ndarray:
         """``[row, group]``: P(Z) / P(Z | confounders)."""
-        chances = self._confounded.propensities(self._confounded.terms(rows))
+        chances = self._confounded.propensities(rows)
         return self._shares / np.maximum(chances, (1 - OVERLAP) * self._shares)
 
     def bounds(self) -> Bounds | None:
@@ -172,12 +172,10 @@ class GroupWorlds:
         decisions = self._scored.output.decisions(scores)
         people = lenders[:, 0].repeat(lenders.shape[1])
         if not self._is_confounded:
-            return decision_entropy(
-                decisions[:, 0], cohort.propensities(cohort.terms(people)), weights
-            )
+            return decision_entropy(decisions[:, 0], cohort.propensities(people), weights)
         lent = dict.fromkeys(self._confounded.given, lenders.ravel())
-        terms = cohort.sieve.terms([lent.get(feature.name, people) for feature in cohort.features])
-        chances = cohort.propensities(terms) * self._ratios(lenders.ravel())
+        sources = [lent.get(feature.name, people) for feature in cohort.features]
+        chances = cohort.propensities(sources) * self._ratios(lenders.ravel())
         chances /= chances.sum(axis=1, keepdims=True)
         chances = chances.reshape(len(lenders), -1)
         decisions = decisions.reshape(chances.shape)

@@ -291,7 +291,7 @@ def beyond_noise(maker: TwinMaker, groups: Sequence[int], count: int) -> list[in
     cohort = scored.cohort
     rows = cohort.fitted_rows
     rng = cohort.rng("placebo")
-    chances = cohort.propensities(cohort.fitted_terms).cumsum(axis=1)[:, :-1]
+    chances = cohort.propensities(rows).cumsum(axis=1)[:, :-1]
     units = cohort.fitted.sample.unit_codes
 
     # The people of each group in each arm. The arms are each draw's real one, and then its placebo.

@@ -100,7 +100,7 @@ class Couplings:
         later_terms = None
         lenders = [given.get(feature.name, rows) for feature in cohort.features]
         if any((lender != rows).any() for lender in lenders):
-            later_terms = cohort.sieve.terms(lenders)
+            later_terms = cohort.terms(lenders)
         laws = np.where(differs, np.arange(cohort.groups), cohort.reference)
         strengths = np.broadcast_to(strength, len(laws))
         seed = int(rng.integers(2**63))
