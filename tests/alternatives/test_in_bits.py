@@ -29,7 +29,7 @@ def test_only_the_counterfactual_penalty_finds_masked_bias():
 
 
 def test_a_table_alone_gives_the_observational_measures():
-    found = search(scenario1, penalties="mi", strengths=[1, 30], measure="visible")
+    found = search(scenario1, penalties="mi", strengths=[1, 30], measure="visible", critical=())
     frame = found.to_frame()
     assert frame.loc["no penalty", "bias_lower"] < 0.45895 < frame.loc["no penalty", "bias_upper"]
     for name, row in frame.iterrows():
