@@ -351,9 +351,8 @@ class ModelOutput:
             kinds={**cells.kinds, name: kind},
         )
         self.grouped = replace(grouped, cells=cells, roles=replace(grouped.roles, output=(name,)))
-        counted = replace(cells, people=grouped.counted)
         mass = np.append(grouped.counted_mass, grouped.dropped_mass)
-        self.outcome = read_outcome(counted, mass, name, favourable, possible)
+        self.outcome = read_outcome(cells, mass, name, favourable, possible)
         if self.outcome.scale is None:
             raise CausalExemptError(self.outcome.no_mean)
         self.scale = self.outcome.scale

@@ -215,6 +215,16 @@ def test_the_median_is_that_of_everyone_whom_the_model_scores():
     assert "fails on some who were dropped" in " ".join(found.notes)
 
 
+def test_those_who_are_dropped_for_their_slice_still_applied():
+    people = applicants().dropna(subset="sex")
+    hired = (people["score"] > 50) & people["grade"].notna()
+    options = {"by": "grade", "missing": "drop", "favourable": True, "num_draws": 1}
+    found = audit(lambda x: (x["score"] > 50) & x["grade"].notna(), people, **options)
+    assert (found.dropped, found.impact_ratios["size"].tolist()) == (50, [100, 100])
+    rates = hired.groupby(people["sex"]).mean().tolist()
+    assert found.impact_ratios["rate"].tolist() == pytest.approx(rates)
+
+
 def test_under_a_limit_the_dropped_people_are_sampled_too():
     people = pd.concat([applicants()] * 30, ignore_index=True)
     model = Recorder(lambda x: x["score"])
@@ -229,7 +239,7 @@ def test_two_hundred_groups():
     group = np.append(np.zeros(200, int), np.arange(1, 200).repeat(6))
     people = pd.DataFrame({"group": group, "grade": rng.normal(size=len(group))})
     found = audit(
-        lambda x: x["grade"] - x["group"] / 10, people, protected="group", reference=0, num_draws=2
+        lambda x: x["grade"] - x["group"] / 10, people, protected="group", reference=0, num_draws=1
     )
     assert found.gaps["unexplained"].tolist() == pytest.approx(-np.arange(1, 200) / 10)
     assert found.affected()["change"].tolist() == pytest.approx(-group / 10)
