@@ -78,6 +78,7 @@ def test_a_program_is_fitted_and_its_saved_fit_needs_it_again(run):
     assert result["intervals"]["total"] == pytest.approx(expected, abs=spread)
     assert "as many people as its 'n' says" in " ".join(result["notes"])
     assert run(*saved, *FEW)[1] == fitted
+    assert json.loads(run(*saved, "--data", "t.csv", *FEW)[1]) == json.loads(fitted)
     assert "--posterior fit.nc" in run("audit", "fit.nc", "--critical", "")[2]
 
 

@@ -17,6 +17,7 @@ from scipy import stats
 from torch import nn
 
 import causalexempt as ce
+from causalexempt.inference.draws import imports
 from tests import idioms
 from tests.fitted_models import check_energy
 
@@ -82,7 +83,8 @@ def test_the_users_own_nuts_gives_it_too(scm, own_state, tmp_path):
     assert "sampled elsewhere" in repr(bare)
 
 
-def test_a_guide_gives_it_too(scm, own_state):
+def test_a_guide_gives_it_too(scm, own_state, monkeypatch):
+    monkeypatch.setattr(imports, "_FROM_A_GUIDE", 300)
     guide = AutoMultivariateNormal(regression)
     svi = SVI(regression, guide, pyro.optim.ClippedAdam({"lr": 0.1, "lrd": 0.993}), Trace_ELBO())
     for _ in range(600):
