@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow
 
 from causalexempt.errors import CausalExemptError, Caveat, check_known, option, quoted
 from causalexempt.tables.columns import Column, Kind, Spelling, frequencies, hashable, in_rows, tidy
@@ -234,6 +235,7 @@ def read_cells(
         # What a column was read from is let go, as it takes more memory than its levels.
         column = table.columns.pop(name)
         del raw.columns[name]
+        pyarrow.default_memory_pool().release_unused()
         if columns[name] in ("protected", "output"):
             column.check_codes(raw.greatest.get(name, ()), name in bands)
         if name in bands:

@@ -261,8 +261,10 @@ class FileSource(RowSource):
     def _is_plain(self, number: str) -> str:
         """A condition that words, markers of a missing value and possible codes all fail."""
         markers = {parse(marker, self.spelling.decimal) for marker in self.spelling.missing_values}
-        special = ["nan", *markers - {None}, *CODES, *(-code for code in CODES)]
-        return f"NOT list_contains({list(map(str, special))}::DOUBLE[], coalesce({number}, 'nan'))"
+        missing = list(map(str, ["nan", *markers - {None}]))
+        # Only a whole number is worth looking up among the codes.
+        is_code = f"if({number} = floor({number}), list_contains({CODES}, abs({number})), false)"
+        return f"NOT (list_contains({missing}::DOUBLE[], coalesce({number}, 'nan')) OR {is_code})"
 
     def _band(self, text: str, bands: Bands) -> str:
         """What the numbers of one band share, so that a continuous score makes few cells.
