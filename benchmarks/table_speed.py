@@ -16,7 +16,6 @@ import numpy as np
 import pandas as pd
 
 import causalexempt as ce
-from causalexempt.tables.cells import read_cells
 
 SIZES = (1_000_000, 10_000_000)
 MAKE = """
@@ -70,15 +69,15 @@ def discrete(_):
 
 
 def distinct(_):
-    """Only the reading, of ten million rows that weights and clusters keep apart."""
-    roles = {"sex": "protected", "hired": "output", "x0": "critical", "x1": "critical"}
-    roles |= {"weight": "weights", "household": "cluster"}
+    """Ten million rows that weights and clusters keep apart, with two continuous features."""
+    roles = {"protected": "sex", "output": "hired", "critical": ["x0", "x1"], "favourable": 1}
     with TemporaryDirectory() as folder:
         path = Path(folder, "table.csv")
         with duckdb.connect(config={"memory_limit": "500MB"}) as database:
             database.execute(MAKE_DISTINCT.format(rows=SIZES[-1], path=path))
-        rows = len(read_cells(path, roles).people)
-    print(f"{rows:,} distinct rows are read with a peak of {peak():.2f} GiB (target 1.5)")
+        start = time.process_time()
+        print(ce.audit_data(path, weights="weight", cluster="household", **roles).verdict)
+    print(f"{time.process_time() - start:.0f} s, with a peak of {peak():.2f} GiB (target 4)")
 
 
 def in_units(name, target, folder, job):

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import sparse
 
 from causalexempt.estimates.groups import TINY
 from causalexempt.estimates.intervals import Wald
@@ -53,7 +54,7 @@ class Sample:
         """One row for each code in each cluster, and a row of this sample that is like it."""
         if self.cluster is not None:
             codes = joint(codes, self.cluster)
-        first = np.unique(codes, return_index=True)[1]
+        first = examples(codes)
         people = np.bincount(codes, self.people).astype(np.int64)
         mass = np.bincount(codes, self.mass)
         squares = np.bincount(codes, self.squares)
@@ -105,9 +106,11 @@ class Sample:
 
     def design_effects(self, codes: np.ndarray) -> float:
         """The sum over cells of their design effects, which is their number if people are equal."""
-        cells, first = self.merged(codes)
-        squares = cells.squares if self.cluster is None else cells.mass**2
-        return (np.bincount(codes[first], squares) / np.bincount(codes, self.mass)).sum()
+        if self.cluster is None:
+            squares = np.bincount(codes, self.squares)
+        else:
+            squares = (sparse.csr_array((self.mass, (self.cluster, codes))) ** 2).sum(axis=0)
+        return (squares / np.bincount(codes, self.mass)).sum()
 
 
 @dataclass(frozen=True)
@@ -169,3 +172,10 @@ class LinearEstimate:
 def recoded(values: np.ndarray) -> np.ndarray:
     """A code for each value that occurs, from 0 and in their order."""
     return np.unique(values, return_inverse=True)[1]
+
+
+def examples(codes: np.ndarray) -> np.ndarray:
+    """A row that has each code, without sorting. Every code from 0 up must occur."""
+    rows = np.empty(codes.max() + 1, np.intp)
+    rows[codes[::-1]] = np.arange(len(codes))[::-1]
+    return rows

@@ -22,9 +22,9 @@ from causalexempt.tables.cells import joint_codes
 if TYPE_CHECKING:
     from causalexempt.observational.learners.crossfit import CrossFit
 
-#: Limits on memory: the rows that learners and balancing work on, and those rows times the groups.
+#: Limits on memory: the rows that learners work on, and the rows of all comparisons together.
 _MOST_ROWS = 1_000_000
-_MOST_CELLS = 20_000_000
+_MOST_COMPARED = 2**24
 #: With more groups, those rows would leave each too few.
 _MOST_GROUPS = 500
 #: Enough people to fill a few learned strata.
@@ -157,17 +157,21 @@ class Adjustment:
 
 
 def adjusted(grouped: GroupedTable, *outcomes: Outcome) -> Adjustment:
-    """For the critical features. Where anything is learned, a very large table is subsampled."""
+    """For the critical features. A table that is past the limits on memory is subsampled."""
     roles = grouped.roles
     adjustment = Adjustment(grouped, roles.critical, outcomes)
     groups = len(grouped.groups)
-    most = min(_MOST_ROWS, _MOST_CELLS // groups)
-    if len(grouped.z) <= most or not (adjustment.learns_gaps or roles.features):
+    # Each other group's comparison holds the reference's rows.
+    compared = len(grouped.z) + (groups - 2) * np.count_nonzero(grouped.z == grouped.reference)
+    most = int(len(grouped.z) * _MOST_COMPARED / compared)
+    if adjustment.learns_gaps or roles.features:
+        most = min(_MOST_ROWS, _MOST_COMPARED // groups)
+    if len(grouped.z) <= most:
         return adjustment
     if groups > _MOST_GROUPS:
         raise CausalExemptError(
-            f"There are {groups:,} groups, and the limit is {_MOST_GROUPS:,} where people are "
-            f"compared by learners. Merge groups, or cut numbers into bands with {option('bins')}."
+            f"There are {groups:,} groups, and the limit is {_MOST_GROUPS:,} in a table of this "
+            f"size. Merge groups, or cut numbers into bands with {option('bins')}."
         )
     rows, part = grouped.subsample(most, "adjusted")
     return Adjustment(part, roles.critical, [outcome.rows(rows) for outcome in outcomes])

@@ -32,7 +32,9 @@ def comparisons(adjustment: Adjustment, values: np.ndarray) -> Comparisons:
     for group in np.unique(grouped.z[~in_reference]).tolist():
         member = grouped.z == group
         rows = np.flatnonzero(member | in_reference)
-        pair = TwoGroups(grouped.sample.rows(rows), member[rows], values[rows].astype(float))
+        # Of two groups the pair is everyone, and a large table is not copied.
+        sample = grouped.sample if len(rows) == len(member) else grouped.sample.rows(rows)
+        pair = TwoGroups(sample, member[rows], values[rows].astype(float))
         if adjustment.learns_gaps:
             compared[group] = _doubly_robust(pair, adjustment, values, rows, group)
         else:

@@ -59,7 +59,7 @@ def tabulate(
     census = Census(
         people=round(grouped.counted.sum()),
         dropped=grouped.cells.dropped,
-        clusters=None if clusters is None else len(np.unique(clusters)),
+        clusters=None if clusters is None else int(np.count_nonzero(np.bincount(clusters))),
         label=roles.label,
         weights=roles.weights,
         cluster=roles.cluster,

@@ -5,6 +5,7 @@ Each variable is an array that gives every row a code from 0 up.
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -269,7 +270,8 @@ def _independence(table: Decisions, other: np.ndarray) -> tuple[float, float]:
 def _sensitivity(stratified: Stratification, rng: np.random.Generator) -> dict[str, float]:
     """Uni with fewer strata, with more, and with a tossed coin among the critical features."""
     table = stratified.table
-    cells, x = table.merged(stratified.stratum)
+    unclustered = replace(table, sample=replace(table.sample, cluster=None))
+    cells, x = unclustered.merged(stratified.stratum)
     sizes = cells.sample.people
     heads = rng.binomial(sizes, 0.5)
     both = np.column_stack([heads, sizes - heads])

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse, special
 
-from causalexempt.contrasts.sample import Sample
+from causalexempt.contrasts.sample import Sample, examples
 from causalexempt.estimates.bits import Bounds, Range
 from causalexempt.estimates.intervals import LEVEL
 from causalexempt.information.responses import (
@@ -65,13 +65,14 @@ class Resamples:
     """
 
     def __init__(self, table: Decisions, stratum: np.ndarray, rng: np.random.Generator) -> None:
-        table, x = table.merged(stratum)
+        if table.sample.cluster is None:
+            table, stratum = table.merged(stratum)
         sample = table.sample
-        cell = joint(joint(table.z, table.y), x)
-        first = np.unique(cell, return_index=True)[1]
+        cell = joint(joint(table.z, table.y), stratum)
+        first = examples(cell)
         self.z = table.z[first]
         self.y = table.y[first]
-        self.x = x[first]
+        self.x = stratum[first]
         count = np.clip(MAX_SOLVER_SIZE // len(first), FEWEST, _MOST)
         if sample.cluster is None:
             # A sum of exponential weights is a gamma variable.
