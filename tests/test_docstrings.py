@@ -109,8 +109,12 @@ PROPERTIES = {
     for member in vars(base).values()
     if isinstance(member, property | cached_property)
 }
-#: The classes that only the package makes, and that users read.
-RETURNED = [cls for cls in filter(inspect.isclass, API) if fields(cls) or cls is ce.Posterior]
+#: The classes that only the package makes, and that users read. Users make the estimators.
+RETURNED = [
+    cls
+    for cls in filter(inspect.isclass, API)
+    if (fields(cls) and not hasattr(cls, "get_params")) or cls is ce.Posterior
+]
 
 
 def waived(item):
