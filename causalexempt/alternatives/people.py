@@ -126,4 +126,4 @@ def _determines(codes: np.ndarray, other: np.ndarray) -> bool:
 
 def _is_copy(codes: np.ndarray, groups: np.ndarray) -> bool:
     """A dummy column is a copy of one group."""
-    return codes.any() and codes.max() in (1, groups.max()) and _determines(groups, codes)
+    return codes.max() > 0 and codes.max() in (1, groups.max()) and _determines(groups, codes)

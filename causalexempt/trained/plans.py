@@ -109,7 +109,8 @@ class Planner:
         def most(plan_of: Callable[[int], Plan], highest: int, rows: float) -> int:
             return bisect_right(range(1, highest + 1), rows, key=lambda n: self.cost(plan_of(n)))
 
-        main = max(_MAIN_SHARE * budget, self.cost(self.least))
+        fixed = self.cost(self._plan(0, 0)) - TRIED_TWINS
+        main = np.clip(_MAIN_SHARE * budget + fixed, self.cost(self.least), budget)
         twins = most(partial(self._plan, full.people), full.twins, main) or 1
         people = most(partial(self._plan, twins=twins), full.people, main)
         return self._plan(people, twins, most(partial(self._plan, people, twins), 1000, budget))

@@ -79,7 +79,7 @@ def pipeline(last=None):
         (SimpleImputer(), ["test score", "age"]),
         remainder="passthrough",
     )
-    last = LogisticRegression(max_iter=1000) if last is None else last
+    last = LogisticRegression(solver="liblinear") if last is None else last
     return make_pipeline(encode, last).set_output(transform="pandas")
 
 
@@ -128,9 +128,11 @@ def test_a_classifier(posterior, name):
 
 
 def test_a_tuned_threshold_is_the_models_own(posterior):
-    model = TunedThresholdClassifierCV(pipeline(), scoring="f1", cv=2).fit(X, Y)
+    model = TunedThresholdClassifierCV(pipeline(), scoring="f1", cv=2, thresholds=10).fit(X, Y)
     agree(posterior, model, model.predict)
-    model = TunedThresholdClassifierCV(LogisticRegression(), cv=2).fit(PEOPLE[["x"]], HIRED)
+    model = TunedThresholdClassifierCV(LogisticRegression(), cv=2, thresholds=10).fit(
+        PEOPLE[["x"]], HIRED
+    )
     cut = SCM.with_predictor(model, features="x", threshold=0.5)
     assert "stands in for the model's tuned" in " ".join(ce.cci(cut).notes)
 

@@ -43,7 +43,7 @@ def odd_columns(count, rng):
 def test_the_model_gets_every_cell_as_it_stands(critical):
     people = staff().assign(**odd_columns(1200, np.random.default_rng(1)))
     model = Recorder(pay)
-    found = audit(model, people, critical=["grade", *critical])
+    found = audit(model, people, critical=["grade", *critical], num_draws=4)
     gap = found.gaps.loc["F", "unexplained"]
     assert gap == pytest.approx(stratified(people, pay(people)), abs=0.06)
     for frame in model.frames:

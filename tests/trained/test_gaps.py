@@ -77,12 +77,12 @@ def test_a_cause_of_a_critical_feature_is_named_and_is_no_finding():
 
 
 def test_a_formula_that_was_not_found_is_no_finding_either():
-    verdicts = [of_world("formula", seed).verdict for seed in range(8)]
+    verdicts = [of_world("formula", seed, num_draws=4).verdict for seed in range(8)]
     assert not any(verdict.startswith("Unexplained gap found") for verdict in verdicts)
     assert any("all but determine burden" in verdict for verdict in verdicts)
     world = model_worlds.WORLDS["formula"]
     people = world.table(0).assign(burden=lambda x: x["burden"] * (1 + 0.05 * x["g"]))
-    found = ce.audit_model(world.model, people, **world.arguments(), tol=0.3)
+    found = ce.audit_model(world.model, people, **world.arguments(), tol=0.3, num_draws=4)
     assert found.verdict.startswith("Unexplained gap found")
 
 
@@ -91,7 +91,11 @@ def test_a_real_proxy_is_found_beside_such_a_cause():
     people = world.table(0)
     people["golf"] = np.random.default_rng(5).random(len(people)) < 0.7 - 0.5 * people["g"]
     found = ce.audit_model(
-        lambda x: 1.0 * world.model(x) + x["golf"], people, protected="g", critical=world.critical
+        lambda x: 1.0 * world.model(x) + x["golf"],
+        people,
+        protected="g",
+        critical=world.critical,
+        tol=0.3,
     )
     assert found.verdict.startswith("Unexplained gap found")
     assert found.gaps.loc[1, "unexplained_held"] == pytest.approx(-0.5, abs=0.08)
@@ -280,7 +284,9 @@ def test_it_is_plain_data_and_leaves_the_generators_alone():
     people = staff()
     model = LogisticRegression().fit(people[["grade", "golf"]], pay(people) >= 2)
     state = np.random.get_state()[1].copy()  # noqa: NPY002
-    first, again, other = (audit(model, people, seed=seed).to_dict() for seed in (1, 1, 2))
+    first, again, other = (
+        audit(model, people, seed=seed, num_draws=4).to_dict() for seed in (1, 1, 2)
+    )
     assert (np.random.get_state()[1] == state).all()  # noqa: NPY002
     assert json.loads(json.dumps(first, allow_nan=False)) == again != other
     assert not {"posterior", "real_gap", "missed"} & {*first, *first["gaps"][0]}

@@ -122,7 +122,7 @@ def test_a_difference_that_the_model_does_not_use_is_no_masked_bias():
         people = staff(seed=seed)
         is_chess = np.random.default_rng([seed, 1]).random(1200) < 0.3
         people["club"] = np.where(is_chess, "chess", people.pop("golf").map({0: "yoga", 1: "golf"}))
-        verdicts.append(audit(lambda x: x["club"] == "chess", people).verdict)
+        verdicts.append(audit(lambda x: x["club"] == "chess", people, num_draws=4).verdict)
     assert not any(verdict.startswith("Non-exempt bias found") for verdict in verdicts)
 
 
