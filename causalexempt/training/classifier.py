@@ -27,8 +27,7 @@ class FairClassifier(ClassifierMixin, PenalisedNetwork):
         Columns of X, by name or place: those that the business needs, and further ones that
         turn ``"cmi"`` into CMI'.
     scm : SCM or Posterior, optional
-        For ``"counterfactual"``, with a site for each column. A posterior holds its fitted table,
-        so call ``set_params(scm=None)`` before sharing a pickle.
+        For ``"counterfactual"``, with a site for each column.
     random_state : int or RandomState, optional
         The same seed gives the same model. No global generator is drawn from.
     network : tuple of int, Module or callable, default=(32, 32)
@@ -141,8 +140,7 @@ class FairRegressor(RegressorMixin, PenalisedNetwork):
         Columns of X, by name or place: those that the business needs, and further ones that
         ``"cmi"`` also holds equal.
     scm : SCM or Posterior, optional
-        For ``"counterfactual"``, with a site for each column. A posterior holds its fitted table,
-        so call ``set_params(scm=None)`` before sharing a pickle.
+        For ``"counterfactual"``, with a site for each column.
     random_state : int or RandomState, optional
         The same seed gives the same model.
     network : tuple of int, Module or callable, default=(32, 32)

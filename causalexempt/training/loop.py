@@ -5,7 +5,7 @@ import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from numbers import Real
 from typing import Any, Self
@@ -19,6 +19,7 @@ from torch import nn
 
 from causalexempt.errors import CausalExemptError, check_known, check_whole, warn
 from causalexempt.generators import borrowed_generators
+from causalexempt.inference.posterior import Posterior, fitted
 from causalexempt.tables.aligned import check_aligned, group_codes, group_columns
 from causalexempt.tables.source import as_frame, is_table
 from causalexempt.training.inputs import Encoder, positions
@@ -113,6 +114,15 @@ class PenalisedNetwork(BaseEstimator):
         if objective:
             self._warn_if_useless(X, column_or_1d(y), table)
         return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A posterior is pickled without the rows of its fit, which training does not read."""
+        state = super().__getstate__()
+        if not isinstance(self.scm, Posterior):
+            return state
+        record, model = fitted(self.scm)
+        nobody = record.observations.take(np.arange(0))
+        return state | {"scm": Posterior(replace(record, observations=nobody), model)}
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

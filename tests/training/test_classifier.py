@@ -19,6 +19,7 @@ from sklearn.utils.estimator_checks import check_estimator
 from torch import nn
 
 import causalexempt as ce
+from causalexempt.inference.posterior import fitted
 from causalexempt.training.inputs import Encoder
 
 PEOPLE = scenario1.scm.sample(3000)
@@ -76,7 +77,9 @@ def test_a_posterior_with_words_gives_twins():
     plain = quick(critical="test", scm=posterior, strength=0, epochs=40).fit(features, hired)
     assert (plain.predict(features) == (club & test)).all()
     fair = clone(plain).set_params(penalty="counterfactual", strength=3).fit(features, hired)
-    decisions = pd.Series(pickle.loads(pickle.dumps(fair)).predict(features))
+    shared = pickle.loads(pickle.dumps(fair))
+    assert (len(fitted(shared.scm)[0].observations), fitted(fair.scm)[0].people) == (0, 2000)
+    decisions = pd.Series(shared.predict(features))
     assert (decisions.groupby(test).nunique() == 1).all()
     with pytest.raises(
         ce.CausalExemptError, match=r"The SCM gives 'club' as .* X has (True|False)"
