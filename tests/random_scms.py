@@ -4,7 +4,7 @@ import itertools
 import math
 from collections import defaultdict
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 
 import numpy as np
 import pyro
@@ -54,6 +54,13 @@ class TableSCM:
         return value | {"y": int(self.rule[tuple(value[name] for name in self.features)])}
 
     def worlds(self):
+        return self._listed
+
+    @cached_property
+    def _listed(self):
+        return list(self._each_world())
+
+    def _each_world(self):
         for setting in itertools.product(*(range(len(p)) for p in self.roots.values())):
             weight = math.prod(p[i] for p, i in zip(self.roots.values(), setting, strict=True))
             yield self.world(**dict(zip(self.roots, setting, strict=True))), weight
@@ -100,9 +107,13 @@ def random_scm(seed, latents=3):
 
 
 @cache
-def compiled(seed):
-    """The program of ``random_scm(seed)``, which tests share."""
-    return random_scm(seed).scm()
+def _compiled(seed, latents):
+    return random_scm(seed, latents).scm()
+
+
+def compiled(seed, latents=3):
+    """The program of a ``random_scm``, which tests share."""
+    return _compiled(seed, latents)
 
 
 @cache

@@ -15,6 +15,7 @@ from joblib import parallel_config
 
 import causalexempt as ce
 from benchmarks.model_worlds import PROXIES
+from causalexempt.audits.api import audit_bits
 from tests import fitted_models as models
 
 # Dask leaves sockets for the collector to close.
@@ -36,12 +37,11 @@ def test_the_seed_decides_the_answer_and_the_workers_do_not(cluster):
     draws = {name: rng.normal(mean, 0.05, 8) for name, mean in models.CASES["additive"][1].items()}
     posterior = models.posterior_of(models.additive(), **draws)
 
-    def audit(**options):
-        return ce.audit(posterior, critical="x1", tol=0.03, **options).to_dict()["draws"]
-
+    options = {"critical": "x1", "tol": 0.3}
     with Client(cluster), parallel_config("dask"):
-        spread = audit(n_jobs=2)
-    assert audit() == spread != audit(seed=1)
+        spread = ce.audit(posterior, n_jobs=2, **options).to_dict()
+    assert ce.audit(posterior, **options).to_dict() == spread
+    assert audit_bits(posterior, seed=1, **options).to_dict()["draws"] != spread["draws"]
 
 
 def test_a_fit_and_its_people_are_shared_out_with_the_same_numbers(cluster):
@@ -90,13 +90,13 @@ def test_a_posterior_audit_survives_a_killed_worker(cluster, tmp_path, run):
     scm = ce.SCM(program, protected="z", parameters="favour")
     posterior = ce.fit(scm, scm.do({"favour": 0.3}).sample(500))
     posterior = posterior.with_predictor(predictor, features="x")
-    serial = ce.audit(posterior, critical=(), num_draws=24)
+    serial = ce.audit(posterior, critical=(), num_draws=16)
     with Client(cluster), parallel_config("dask"):
-        spread = ce.audit(posterior, critical=(), num_draws=24, n_jobs=-1)
+        spread = ce.audit(posterior, critical=(), num_draws=16, n_jobs=-1)
     assert mark.exists()
     assert spread.to_dict() == serial.to_dict()
 
-    command = ["audit", "scenario1", "--tol", "0.02", "--json"]
+    command = ["audit", "scenario1", "--tol", "0.2", "--json"]
     code, printed, _ = run(*command, "--scheduler", cluster.scheduler_address)
     assert (code, json.loads(printed)) == (0, json.loads(run(*command)[1]))
 

@@ -6,6 +6,7 @@ import pytest
 from scipy.stats import norm, qmc
 
 import causalexempt as ce
+from causalexempt.audits.api import audit_bits
 from causalexempt.audits.sampling import search
 from causalexempt.information.splits import every_split
 from tests import fitted_models as models
@@ -28,7 +29,7 @@ def test_atypical_continuous_latents_move_the_answer_as_the_closed_form_says(mon
     monkeypatch.setattr(search, "every_split", lambda latents: [*every_split(latents)][:2])
     u1, u2 = even_normals(4096, 2)
     people = additive_people(1.2 + 0.6 * u1, -0.5 + 1.3 * u2)
-    result = ce.audit(models.additive().do(ADDITIVE), critical="x1", people=people, splits="all")
+    result = audit_bits(models.additive().do(ADDITIVE), critical="x1", people=people, splits="all")
     # Shifting and scaling the latents is the same as moving the cut and scaling their effects.
     moved = ADDITIVE | {"s1": 0.6, "s2": 0.7 * 1.3, "cut": models.CUT - 1.2 + 0.5 * 0.7}
     truth = models.additive_splits(**moved)
@@ -52,7 +53,7 @@ def test_atypical_discrete_latents():
 def test_a_discrete_critical_site_has_the_peoples_rates():
     # Everyone here was referred in the group that gets fewer referrals, so is in both groups.
     people = pd.DataFrame({"z": 0, "x1": np.arange(200) % 2, "x2": 1})
-    result = ce.audit(models.discrete().do(DISCRETE), critical="x2", people=people, splits="all")
+    result = audit_bits(models.discrete().do(DISCRETE), critical="x2", people=people)
     assert result.total == pytest.approx(h(0.4) / 2, abs=0.003)
     assert result.non_exempt == pytest.approx(result.total, abs=0.003)
 
@@ -62,7 +63,7 @@ def test_typical_people_with_a_hidden_latent_give_the_populations_answer():
     z, p = (z > 0).astype(int), SHARED
     x1, x2 = p["a"] * z + p["l1"] * k + p["s"] * e1, p["b"] * z + p["l2"] * k + p["s"] * e2
     people = {"z": z, "x1": x1, "x2": x2}
-    result = ce.audit(models.shared().do(p), critical="x1", people=people, tol=0.008)
+    result = audit_bits(models.shared().do(p), critical="x1", people=people, tol=0.008)
     assert result.non_exempt == pytest.approx(min(models.shared_ends(**p)), abs=0.008)
 
 
@@ -72,7 +73,7 @@ def test_dependent_latents_keep_their_true_total_and_are_warned_of():
     u2 = -0.8 * u1 + 0.6 * u2
     people = additive_people(u1, u2)
     with pytest.warns(ce.CausalExemptWarning, match=r"'u1', 'u2' are not independent.*-0\.80"):
-        result = ce.audit(models.additive().do(ADDITIVE), critical="x1", people=people, tol=0.01)
+        result = audit_bits(models.additive().do(ADDITIVE), critical="x1", people=people, tol=0.01)
     noise = u1 + 0.7 * u2
     flips = np.mean((noise <= 1) & (noise + 1.8 > 1))
     assert abs(flips - models.additive_flips(**ADDITIVE)) > 0.05
@@ -84,7 +85,7 @@ def test_each_draw_infers_the_latents_again():
     draws = {name: np.full(8, value) for name, value in ADDITIVE.items()}
     draws |= {"b": np.linspace(0.2, 1.4, 8), "s2": np.linspace(0.4, 1.2, 8)}
     posterior = models.posterior_of(models.additive(), **draws)
-    result = ce.audit(posterior, critical="x1", people=people, tol=0.01)
+    result = audit_bits(posterior, critical=(), people=people, tol=0.01)
     effect = (draws["a"] + draws["b"])[:, None]
     base = (people.x1 + people.x2).to_numpy() - effect * people.z.to_numpy()
     flips = ((base <= 1) & (base + effect > 1)).mean(axis=1)

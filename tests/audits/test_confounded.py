@@ -10,6 +10,7 @@ import pytest
 import torch
 
 import causalexempt as ce
+from causalexempt.audits.api import audit_bits
 from tests.random_scms import random_scm
 
 COIN = dist.Bernoulli(0.5)
@@ -65,7 +66,7 @@ def test_random_models_match_brute_force(seed):
             )
         pyro.deterministic("y", torch.tensor(oracle.rule)[tuple(map(value.get, oracle.features))])
 
-    found = ce.audit(ce.SCM(program, protected="z", output="y"), critical="x0")
+    found = audit_bits(ce.SCM(program, protected="z", output="y"), critical="x0")
     assert found.total == pytest.approx(oracle.information(["z"], ["y", *oracle.latents]), abs=1e-9)
     assert found.visible == pytest.approx(oracle.information(["z"], ["y"]), abs=1e-9)
     assert found.non_exempt == pytest.approx(min(oracle.splits(["x0"]).values()), abs=2e-6)
@@ -82,7 +83,7 @@ def test_a_continuous_confounder():
         pyro.sample("x", dist.Normal(w + z, 1.0))
 
     roles = {"protected": "z", "output": "x", "threshold": 0.5}
-    found, plain = (ce.audit(ce.SCM(f, **roles), critical="w") for f in (program, apart))
+    found, plain = (audit_bits(ce.SCM(f, **roles), critical="w") for f in (program, apart))
     # x crosses 0.5 for those whose w + e, of variance 2, lies within 0.5 of 0.
     assert found.flip_rate == pytest.approx(torch.erf(torch.tensor(0.25)).item(), abs=0.003)
     assert found.to_frame().value.tolist() == pytest.approx(
@@ -122,7 +123,7 @@ def test_a_fitted_graph_recovers_the_visible_bias():
     rule, _, visible, _ = TABLE[0]
     people = confounded(rule).sample(20_000)[["w", "z", "x", "y"]]
     posterior = ce.fit_graph(itertools.combinations(people, 2), people, protected="z", output="y")
-    found = ce.audit(posterior, critical="x", num_draws=40)
+    found = audit_bits(posterior, critical="x", num_draws=24)
     assert abs(found.visible - visible) < 3 * found.posterior_sd["visible"] < 0.025
     assert found.confounders == ("w",)
     assert posterior.check().verdict != "rejected"

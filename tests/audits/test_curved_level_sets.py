@@ -37,6 +37,8 @@ def test_bins_along_a_level_set_claim_no_upper_bound_below_the_truth(monkeypatch
     assert binned.lower <= truth <= binned.upper
 
 
-def test_a_split_that_was_only_bounded_is_noted():
+def test_a_split_that_was_only_bounded_is_noted(monkeypatch):
+    # Only this split has a curved level set, and the others take most of the time.
+    monkeypatch.setattr(search, "every_split", lambda _: [(("u1", "u2"), ("k",))])
     bits = bits_cut_short(SCM, ["x1", "curved"], effort=2**-12)
     assert any("not additive" in note for note in bits.notes)

@@ -6,6 +6,7 @@ from math import log2
 import pytest
 
 import causalexempt as ce
+from causalexempt.audits.api import audit_bits
 
 EQUATION_6 = 1 - 0.75 * (log2(3) - 2 / 3)
 
@@ -15,7 +16,7 @@ def model(name):
 
 
 def audited(name, **options):
-    return ce.audit(model(name).scm, critical=model(name).critical, **options)
+    return audit_bits(model(name).scm, critical=model(name).critical, **options)
 
 
 def compared(name, **options):

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import causalexempt as ce
+from causalexempt.audits.api import audit_bits
 from tests import fitted_models as models
 from tests.fitted_models import posterior_of
 from tests.quadrature import h
@@ -84,7 +85,7 @@ def test_a_poor_fit_shows_in_every_result():
 @pytest.mark.parametrize(("b", "spread", "switches"), [(0.8, 0.1, False), (-0.35, 0.1, True)])
 def test_sampled_draws_are_within_their_simulation_error(b, spread, switches):
     draws = additive_draws(20, b, spread)
-    result = ce.audit(posterior_of(models.additive(), **draws), critical="x1")
+    result = audit_bits(posterior_of(models.additive(), **draws), critical="x1")
     splits = np.array([models.additive_splits(**draw) for draw in each(draws)])
     total = [models.additive_flips(**draw) * h(draw["share"]) for draw in each(draws)]
     assert (len(set(splits.argmin(axis=1))) == 2) == switches
@@ -104,8 +105,8 @@ def test_sampled_draws_are_within_their_simulation_error(b, spread, switches):
 def test_sampling_a_discrete_posterior_agrees_in_every_split(discrete):
     posterior, draws = discrete
     options = {"critical": "x1", "num_draws": 8, "splits": "all"}
-    listed = ce.audit(posterior, **options)
-    sampled = ce.audit(posterior, method="sampled", tol=0.01, **options)
+    listed = audit_bits(posterior, **options)
+    sampled = audit_bits(posterior, method="sampled", tol=0.01, **options)
     chosen = [draws[20 * chain + draw] for chain in (0, 1) for draw in listed.draws.draw.values]
     truth = np.mean([list(models.discrete_table(**d).splits(["x1"]).values()) for d in chosen], 0)
     assert [row.value for row in listed.splits] == pytest.approx(truth, abs=2e-6)
@@ -115,7 +116,7 @@ def test_sampling_a_discrete_posterior_agrees_in_every_split(discrete):
 
 def test_exempting_every_feature_gives_zero_in_every_draw():
     posterior = posterior_of(models.additive(), **additive_draws(8, 0.8, 0.1))
-    result = ce.audit(posterior, critical=["x1", "x2"], tol=0.02)
+    result = audit_bits(posterior, critical=["x1", "x2"], tol=0.02)
     assert result.interval("non_exempt") == (0, 0)
     assert result.probability_above(0) == 0
     assert result.probability_above(0, "exempt") == 1

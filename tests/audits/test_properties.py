@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import causalexempt as ce
+from causalexempt.audits.api import audit_bits
 from tests.random_scms import TableSCM, audited, compiled, random_scm
 
 PARTS = ("visible_exempt", "visible_non_exempt", "masked_exempt", "masked_non_exempt")
@@ -18,7 +19,7 @@ INTERIOR = (101, 116, 123, 139, 144, 145)
 @pytest.mark.parametrize("seed", SEEDS)
 def test_every_field_matches_brute_force(seed):
     truth = random_scm(seed)
-    result = ce.audit(compiled(seed), critical="x0", splits="all")
+    result = audit_bits(compiled(seed), critical="x0", splits="all")
     splits = truth.splits(["x0"])
     assert {row.u_a: row.value for row in result.splits} == pytest.approx(splits, abs=1e-6)
     assert result.non_exempt == pytest.approx(min(splits.values()), abs=1e-6)
@@ -46,7 +47,7 @@ def test_branch_and_bound_finds_interior_splits():
     interior = 0
     for seed in INTERIOR:
         truth = random_scm(seed, latents=4)
-        result, splits = ce.audit(truth.scm(), critical="x0"), truth.splits(["x0"])
+        result, splits = audit_bits(compiled(seed, 4), critical="x0"), truth.splits(["x0"])
         assert result.non_exempt == pytest.approx(min(splits.values()), abs=1e-6)
         interior += result.non_exempt < min(splits[()], splits[tuple(truth.latents)]) - 1e-4
     assert interior >= 2
@@ -56,7 +57,7 @@ def test_branch_and_bound_finds_interior_splits():
 def test_the_six_properties_and_theorem_2(seed):
     truth = random_scm(seed)
     none, two, three = (
-        ce.audit(compiled(seed), critical=list(truth.features)[:size]) for size in (0, 2, 3)
+        audit_bits(compiled(seed), critical=list(truth.features)[:size]) for size in (0, 2, 3)
     )
     chain = [none, audited(seed), two, three]
     for result in chain:
@@ -102,7 +103,7 @@ def test_property_1_and_lemmas_1_and_6(seed):
         fair = all(np.allclose(law, law[0]) for law in laws.values())
         assert (ce.cci(scm).value == 0) == (ce.total_bias(scm).value == 0) == fair
     assert fair
-    assert ce.audit(scm, critical="x0").non_exempt == 0
+    assert audit_bits(scm, critical="x0").non_exempt == 0
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -131,7 +132,7 @@ def test_relabelling_and_reordering_change_nothing(seed):
         7 - truth.rule[np.ix_(labels, labels, labels)],
     )
     before = audited(seed)
-    after = ce.audit(relabelled.scm(order=list(truth.roots)[::-1]), critical="x0")
+    after = audit_bits(relabelled.scm(order=list(truth.roots)[::-1]), critical="x0")
     for part in (*PARTS, "flip_rate"):
         assert getattr(after, part) == pytest.approx(getattr(before, part), abs=1e-6)
 
@@ -139,7 +140,7 @@ def test_relabelling_and_reordering_change_nothing(seed):
 @pytest.mark.parametrize("seed", range(8))
 def test_ignored_latents_are_summed_out(seed):
     truth = random_scm(seed)
-    result = ce.audit(compiled(seed), critical="x0", ignore_latents="u1")
+    result = audit_bits(compiled(seed), critical="x0", ignore_latents="u1")
     assert result.latents == ("u0", "u2")
     assert result.total == pytest.approx(truth.information(["z"], ["y", "u0", "u2"]), abs=1e-9)
     expected = min(truth.splits(["x0"], ["u0", "u2"]).values())

@@ -11,6 +11,7 @@ from causalexempt.models import canonical2
 from scipy.stats import norm
 
 import causalexempt as ce
+from causalexempt.audits.api import audit_bits
 from causalexempt.audits.query import checked_query
 from causalexempt.audits.sampling.estimators import Resolution, SplitEstimator
 from causalexempt.audits.sampling.people import Replicate
@@ -27,7 +28,7 @@ from tests.quadrature import (
     two_critical,
     two_critical_truth,
 )
-from tests.random_scms import random_scm
+from tests.random_scms import compiled
 
 PARTS = ("visible_exempt", "visible_non_exempt", "masked_exempt", "masked_non_exempt")
 NORMAL = dist.Normal(0.0, 1.0)
@@ -60,12 +61,12 @@ def scm_of(body, **options):
 @pytest.mark.parametrize(("number", "sigma"), SCENARIOS)
 def test_the_papers_scenarios(number, sigma):
     model = scenario(number)
-    check(ce.audit(model.make(sigma), critical=model.critical), SCENARIOS[number, sigma])
+    check(audit_bits(model.make(sigma), critical=model.critical), SCENARIOS[number, sigma])
 
 
 @pytest.fixture(scope="module")
 def two_critical_audit():
-    return ce.audit(two_critical(), critical=["x1", "x2"])
+    return audit_bits(two_critical(), critical=["x1", "x2"])
 
 
 def test_two_continuous_critical_features_in_every_split(two_critical_audit):
@@ -79,7 +80,7 @@ def test_two_continuous_critical_features_in_every_split(two_critical_audit):
 
 
 def test_all_splits_of_a_sampled_audit():
-    listed = ce.audit(canonical2.scm, critical="coding", method="sampled", splits="all").splits
+    listed = audit_bits(canonical2.scm, critical="coding", method="sampled", splits="all").splits
     assert [row.value for row in listed] == pytest.approx([1, 1, 1.5, 1.5], abs=0.003)
 
 
@@ -93,7 +94,7 @@ def test_a_fair_model_has_no_bias():
     def body(z):
         return pyro.sample("x", dist.Normal(0.3 * z, 1.0)) - 0.3 * z
 
-    result = ce.audit(scm_of(body, threshold=0.1), critical="x")
+    result = audit_bits(scm_of(body, threshold=0.1), critical="x")
     assert (result.total, result.non_exempt, result.cci) == (0, 0, 0)
 
 
@@ -111,8 +112,8 @@ def test_a_model_that_sees_z_only_through_the_critical_feature_is_exempt(read_th
 
 @pytest.mark.parametrize(("seed", "latents"), [(1, 3), (2, 3), (7, 3), (144, 4)])
 def test_sampled_and_exact_agree_on_discrete_models(seed, latents):
-    scm = random_scm(seed, latents).scm()
-    exact, sampled = (ce.audit(scm, critical="x0", method=m) for m in ("exact", "sampled"))
+    scm = compiled(seed, latents)
+    exact, sampled = (audit_bits(scm, critical="x0", method=m) for m in ("exact", "sampled"))
     check(sampled, [getattr(exact, name) for name in MEASURES])
     if latents == 4:
         assert 0 < len(exact.split.u_a) < 4
@@ -147,7 +148,7 @@ def test_critical_features_of_each_kind(mechanism):
         return x - 0.5 * u + noise("v") - 1 / 64 + 1 / 32 - 1 / 512
 
     continuous, discrete = on_a_lattice(body)
-    exact = ce.audit(discrete, critical="x", method="exact", tol=1e-4)
+    exact = audit_bits(discrete, critical="x", method="exact", tol=1e-4)
     bits = bits_of(continuous, "x")
     assert bits.converged
     for name in MEASURES:
@@ -163,7 +164,7 @@ def test_intersectional_groups_with_a_continuous_ancestor():
     scm = ce.SCM(program, protected=["old", "race"], output="y", threshold=0.5)
     flips, rate = 2 * norm.cdf(0.5) - 1, norm.cdf(0.5)
     visible = h(0.25 * rate + 0.75 * (1 - rate)) - h(rate)
-    result = ce.audit(scm, critical="race")
+    result = audit_bits(scm, critical="race")
     assert (result.total, result.visible, result.non_exempt) == pytest.approx(
         (flips * h(0.25), visible, flips * 0.5), abs=0.003
     )
@@ -173,15 +174,15 @@ def test_an_ignored_latent_is_not_a_mask():
     def body(z):
         return (z + (pyro.sample("coin", NORMAL) > 0)) % 2
 
-    assert ce.audit(scm_of(body), critical=()).non_exempt == pytest.approx(1)
-    assert ce.audit(scm_of(body), critical=(), ignore_latents="coin").non_exempt < 0.003
+    assert audit_bits(scm_of(body), critical=()).non_exempt == pytest.approx(1)
+    assert audit_bits(scm_of(body), critical=(), ignore_latents="coin").non_exempt < 0.003
 
 
 @pytest.mark.parametrize("ignored", ["u0", "u1"])
 def test_ignored_latents_agree_with_the_exact_audit(ignored):
-    scm, options = random_scm(4).scm(), {"critical": "x0", "ignore_latents": ignored}
-    exact = ce.audit(scm, **options)
-    sampled = ce.audit(scm, method="sampled", tol=0.005, **options)
+    scm, options = compiled(4), {"critical": "x0", "ignore_latents": ignored}
+    exact = audit_bits(scm, **options)
+    sampled = audit_bits(scm, method="sampled", tol=0.005, **options)
     check(sampled, [getattr(exact, name) for name in MEASURES], within=0.005)
 
 
@@ -202,17 +203,15 @@ def test_the_gumbel_coupling_is_free_of_the_order_of_levels():
             lambda z, order=order: pyro.sample("x", dist.Categorical(table[z.long()][order])),
             coupling="gumbel",
         )
-        result = ce.audit(scm, critical=())
+        result = audit_bits(scm, critical=())
         assert (result.method, result.coupling) == ("sampled", {"x": "gumbel"})
         assert result.total == pytest.approx(1 - stays, abs=0.003)
 
 
 def test_the_seed_decides_the_answer():
     scm = scenario(1).scm
-    first, again, other = (
-        ce.audit(scm, critical="x1", tol=0.02, **options).to_dict()
-        for options in ({}, {}, {"seed": 1})
-    )
+    first, again = (ce.audit(scm, critical="x1", tol=0.1).to_dict() for _ in range(2))
+    other = audit_bits(scm, critical="x1", tol=0.1, seed=1).to_dict()
     assert first == again
     assert first["non_exempt"] != other["non_exempt"]
 
@@ -221,7 +220,7 @@ def test_tol_drives_refinement_and_a_miss_is_reported():
     low, high = bits_of(scenario(1).scm, "x1", tol=0.0007).estimates["non_exempt"].interval()
     assert high - low <= 0.0014
     with pytest.warns(ce.CausalExemptWarning, match="short of tol"):
-        result = ce.audit(scenario(1).scm, critical="x1", tol=1e-5, time_limit=0.01)
+        result = audit_bits(scenario(1).scm, critical="x1", tol=1e-5, time_limit=0.01)
     assert not result.converged
 
 

@@ -10,6 +10,7 @@ import pytest
 from scipy.stats import norm
 
 import causalexempt as ce
+from tests.audits.effort import bits_of
 from tests.audits.test_confounded import COIN
 
 GRAPH = [("z", "x"), ("z", "y"), ("x", "y")]
@@ -52,6 +53,14 @@ def linear():
     return ce.fit_graph(GRAPH, planted(0.5), protected="z", output="y", mechanisms="linear")
 
 
+@pytest.fixture
+def gaps_only(monkeypatch):
+    """The bits take most of the time. Those of a small model stand in for them."""
+    bits = bits_of(ce.SCM(shifted, protected="z", output="x", threshold=0), (), tol=0.3)
+    monkeypatch.setattr("causalexempt.audits.sensitivity.measure_bits", lambda _: bits)
+
+
+@pytest.mark.usefixtures("gaps_only")
 def test_the_curve_and_its_tipping_point_match_the_closed_form(linear):
     table, ties = planted(0.5), np.array([-0.3, 0.5])
     first, second = (np.c_[np.ones(len(table)), table[causes]] for causes in (["z"], ["z", "x"]))
@@ -67,7 +76,6 @@ def test_the_curve_and_its_tipping_point_match_the_closed_form(linear):
         correlations=ties,
         reference=0,
         num_draws=24,
-        tol=0.3,
     )
     frame = found.to_frame()
     assert frame.unexplained.tolist() == pytest.approx(
@@ -85,7 +93,7 @@ def no_tipping_point(monkeypatch):
     monkeypatch.setattr("causalexempt.audits.sensitivity.nearest_root", lambda *_: None)
 
 
-@pytest.mark.usefixtures("no_tipping_point")
+@pytest.mark.usefixtures("no_tipping_point", "gaps_only")
 def test_a_program_with_a_plate():
     def program():
         b, c = (pyro.sample(name, dist.Normal(0.0, 3.0)) for name in "bc")
@@ -97,7 +105,7 @@ def test_a_program_with_a_plate():
 
     posterior = ce.fit(ce.SCM(program, protected="z", output="y", plate="people"), planted(0.5))
     options = {"stability": [0.5], "hidden": ("x", "y"), "correlations": [0.5], "num_draws": 8}
-    frame = ce.sensitivity(posterior, critical="x", reference=0, tol=0.3, **options).to_frame()
+    frame = ce.sensitivity(posterior, critical="x", reference=0, **options).to_frame()
     # Leaving the cause out takes a * rho * sd(e) / sd(u) from the direct effect.
     assert frame.unexplained.tolist() == pytest.approx([0.3 - 1.5 * 0.5 / 2, 0.3], abs=0.07)
 

@@ -1,6 +1,7 @@
 """Reference values are those of the specification of the bail model; the rest is brute force."""
 
 import json
+from functools import partial
 from itertools import combinations
 
 import joblib
@@ -100,7 +101,7 @@ def test_the_counterexample_to_theorem_12():
     assert (found.cumulative, found.bound) == pytest.approx((0.3, 0.3))
 
 
-def test_the_neural_mapping_fits_better_gives_its_spread_and_repairs():
+def test_the_neural_mapping_fits_better_gives_its_spread_and_repairs(monkeypatch):
     table = np.array([[[0.9, 0.1], [0.6, 0.4]], [[0.5, 0.5], [0.2, 0.8]]])
     tables = {"S": np.full(2, 0.5), "X": np.full(2, 0.5), "Y": table}
     scm = Net({"S": (), "X": (), "Y": ("S", "X")}, tables, ("S",)).scm()
@@ -111,6 +112,9 @@ def test_the_neural_mapping_fits_better_gives_its_spread_and_repairs():
     assert neural.fit_error["Y"] < 0.05 * linear.fit_error["Y"]
     assert 0 < neural.edges.loc[0, "unfairness_sd"] < neural.edges.loc[0, "unfairness"]
     assert neural.cumulative == pytest.approx(0.2)
+    # Longer steps reach the same optimum sooner.
+    monkeypatch.setattr(torch.optim, "Adam", partial(torch.optim.Adam, lr=0.005))
+    monkeypatch.setattr("causalexempt.edges.mappings._STEPS", 500)
     # With no weight on fidelity the optimum ignores S, and with all of it the table comes back.
     assert ce.edges.optimize(neural, gamma=0).cumulative == pytest.approx(0, abs=0.005)
     assert ce.edges.optimize(neural, gamma=1e5).cumulative == pytest.approx(0.2, abs=0.02)

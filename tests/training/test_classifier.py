@@ -19,6 +19,7 @@ from sklearn.utils.estimator_checks import check_estimator
 from torch import nn
 
 import causalexempt as ce
+from causalexempt.audits.api import audit_bits
 from causalexempt.inference.posterior import fitted
 from causalexempt.training.inputs import Encoder
 
@@ -61,7 +62,7 @@ def test_the_counterfactual_penalty_removes_non_exempt_bias_and_keeps_the_exempt
     model = quick("counterfactual", strength=10, critical="x1", scm=scenario1.scm, epochs=60)
     model = pickle.loads(pickle.dumps(clone(model).fit(X, Y)))
     audited = scenario1.scm.with_predictor(model, features=list(X))
-    found = ce.audit(audited, critical="x1", tol=0.01)
+    found = audit_bits(audited, critical="x1", tol=0.01)
     assert found.non_exempt < 0.1 * 0.23372
     assert found.exempt > 0.3
     assert model.score(X, Y) > 0.83

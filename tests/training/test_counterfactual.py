@@ -9,7 +9,7 @@ from causalexempt.models import canonical6, scenario1, scenario2
 
 import causalexempt as ce
 from causalexempt.training import CounterfactualPenalty
-from tests.random_scms import random_scm
+from tests.random_scms import compiled, random_scm
 
 
 def test_canonical_6_where_fixing_the_feature_would_give_0():
@@ -28,7 +28,9 @@ def test_canonical_6_where_fixing_the_feature_would_give_0():
 def test_the_bound_holds_on_random_models(seed):
     table = random_scm(seed)
     critical, rule = ["x0", "x1"][: 1 + seed % 2], torch.tensor(table.rule)
-    penalty = CounterfactualPenalty(table.scm(), features=list(table.features), critical=critical)
+    penalty = CounterfactualPenalty(
+        compiled(seed), features=list(table.features), critical=critical
+    )
     found = penalty.bound(lambda x: rule[tuple(x.long().T)] - 0.5)
     low, high = found.interval(level=0.999)
     assert high >= min(table.splits(critical).values())
