@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -118,7 +118,7 @@ class CausalQuery:
         predictor = self.model.predictor and replace(self.model.predictor, memory={}, remembered=[])
         return replace(self, model=replace(self.model, predictor=predictor))
 
-    def notes(self, sites: Iterable[str], *others: str) -> tuple[str, ...]:
+    def notes(self, sites: Collection[str], *others: str) -> tuple[str, ...]:
         """The fit's problems, then the ``others``, then what is assumed of these sites."""
         notes: list[str] = []
         if self.record:

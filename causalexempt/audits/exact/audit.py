@@ -51,7 +51,7 @@ def _over_draws(draws: Draws, solutions: Sequence[Bits]) -> Bits:
         errors[name] = max(_width(bits, name) for bits in solutions)
     listed = zip(*(bits.splits or () for bits in solutions), strict=True)
     splits = {rows[0].u_a: np.array([row.value for row in rows]) for rows in listed}
-    best = [bits.split.u_a for bits in solutions]
+    best = [tuple(map(str, bits.split.u_a)) for bits in solutions]
     return draws.bits(widest, values, errors, best, splits)
 
 

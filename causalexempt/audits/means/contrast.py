@@ -99,7 +99,7 @@ class TwinContrast:
         if not labels:
             return np.array(list(self.codes), float)[decision[..., 0].astype(int)]
         counted = [code for label, code in self.codes.items() if level_name(label) in labels]
-        return 1.0 * model.output_rounding.agrees(decision, np.array(counted, float)).any(-1)
+        return 1.0 * np.any(model.output_rounding.agrees(decision, np.array(counted, float)), -1)
 
     def change(self, model: Model, after: np.ndarray, before: np.ndarray) -> np.ndarray:
         """The difference of two outcomes, which is 0 if it is only rounding."""
