@@ -169,3 +169,16 @@ def test_a_parameter_of_one_is_recovered(name):
     scm = ce.SCM(program, parameters="shift")
     draws = ce.fit(scm, scm.do({"shift": 1.0}).sample(1500), method="laplace").draws["shift"]
     assert abs(draws.mean() - 1) < 3 * draws.std() < 0.25
+
+
+@pytest.mark.parametrize(
+    ("vector", "count"),
+    [
+        (dist.MultivariateNormal(torch.zeros(3), torch.eye(3)), 3),
+        (dist.Dirichlet(torch.ones(3)), 2),
+        (dist.Multinomial(4, torch.ones(3)), 2),
+    ],
+)
+def test_each_independent_component_of_a_vector_is_a_latent(vector, count):
+    scm = ce.SCM(lambda: pyro.sample("u", vector))
+    assert scm.latents == tuple(f"u[{index}]" for index in range(count))

@@ -27,11 +27,11 @@ _MAX_LISTED_ROWS = 2**10
 class Coupling:
     """One call of ``pyro.sample``, as ``value = forward(noise)``.
 
-    Noise has the shape ``(*components, width)``. Each component is one independent latent.
-    ``Site`` explains the other attributes.
+    Noise has the shape ``(*components, width)``. Each component has ``parts`` independent latents,
+    which share its width equally. ``Site`` explains the other attributes.
     """
 
-    width = 1
+    width = parts = 1
     discrete = finite = nominal = mixed = False
     invertible = True
     levels: int | None = None
@@ -262,9 +262,11 @@ class GumbelMax(Categorical):
 
 
 class MultivariateNormal(Coupling):
+    """Each entry has a latent: the part of it that the earlier entries do not predict."""
+
     def __init__(self, fn: Any) -> None:
         super().__init__(fn)
-        self.width = fn.event_shape[0]
+        self.width = self.parts = fn.event_shape[0]
 
     def forward(self, noise: Tensor) -> Tensor:
         return self.fn.loc + (self.fn.scale_tril * noise[..., None, :]).sum(-1)
@@ -285,7 +287,7 @@ class StickBreaking(Coupling):
 
     def __init__(self, fn: Any) -> None:
         super().__init__(fn)
-        self.width = fn.event_shape[0] - 1
+        self.width = self.parts = fn.event_shape[0] - 1
         self.total = getattr(fn, "total_count", 1.0)
 
     def piece(self, index: int, left: Tensor) -> tuple[Coupling, Any]:
@@ -337,6 +339,7 @@ class Transformed(Coupling):
         self.base = base
         self.components = base.components
         self.width = base.width
+        self.parts = base.parts
         self.discrete = base.discrete
         self.finite = base.finite
         self.steps = base.steps  # type: ignore[method-assign]

@@ -192,7 +192,7 @@ class Survey:
         name = statement.name
         shape, components = (
             tuple(size for size in statement.layout.one_person(sizes) if size != 1)
-            for sizes in (value.shape, coupling.components)
+            for sizes in (value.shape, (*coupling.components, coupling.parts))
         )
         if prod(shape) > _MAX_SITE_SIZE:
             problem = (
@@ -209,9 +209,10 @@ class Survey:
             )
         latents = []
         if coupling.width and name not in self.fixed:
+            width = coupling.width // coupling.parts
             for index, component in enumerate(component_names(name, components)):
-                start = self.noise_size + index * coupling.width
-                latents.append(Latent(component, name, range(start, start + coupling.width)))
+                start = self.noise_size + index * width
+                latents.append(Latent(component, name, range(start, start + width)))
         is_real = value.is_floating_point()
         return Site(
             name=name,
@@ -229,6 +230,7 @@ class Survey:
             program_shape=value.shape,
             layout=statement.layout,
             mixed=coupling.mixed,
+            parts=coupling.parts,
         )
 
 

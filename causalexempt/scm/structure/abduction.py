@@ -104,7 +104,7 @@ class AbductionPlan:
             weights[name] = weight.masked_fill(beyond, -inf) + weights.get(name, 0)
             for place in places:
                 replaced = seen[..., place] & (weights[name] > -inf)
-                for row in site.latents[place].rows:
+                for row in noise_rows(site.latents_at(place * site.span)):
                     prior = noise.get(row, 0.0)
                     noise[row] = torch.where(replaced, inverse[..., row - site.rows.start], prior)
         return noise, weights
@@ -158,16 +158,20 @@ def plan_abduction(
     given: Collection[Column],
 ) -> AbductionPlan:
     """Plan for evidence on ``columns``, moving only ``free``, with ``given`` held as well."""
-    observed = {
-        column: latent
-        for latent in free
-        if structure.sites[latent.site].invertible
-        and set(structure.drawn_by(latent)).issubset(columns)
-        for column in structure.drawn_by(latent)
-    }
-    inverted = [column for column in columns if column in observed]
-    others = [column for column in columns if column not in observed]
-    determined = frozenset(noise_rows(observed.values()))
+    inverted = []
+    others = []
+    determined: frozenset[int] = frozenset()
+    movable = set(free)
+    seen = set(columns)
+    for name, index in columns:
+        site = structure.sites[name]
+        latents = site.latents_at(index)
+        is_free = site.invertible and movable.issuperset(latents)
+        if is_free and seen.issuperset(structure.drawn_by(latents[0])):
+            inverted.append((name, index))
+            determined = determined.union(noise_rows(latents))
+        else:
+            others.append((name, index))
     smooth = [latent for latent in free if not structure.sites[latent.site].discrete]
     reached = noise_rows(structure.reached(smooth, dict(others)))
     rows = [row for row in reached if row not in determined]

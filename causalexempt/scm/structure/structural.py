@@ -136,9 +136,9 @@ class StructuralModel:
         return max(min(people, 2**17) // self.plate_size, 1) * self.plate_size
 
     def drawn_by(self, latent: Latent) -> list[Column]:
-        """The columns that a latent draws together."""
+        """The columns that a latent draws together, or helps to."""
         site = self.sites[latent.site]
-        first = (latent.rows.start - site.rows.start) // len(latent.rows) * site.span
+        first = (latent.rows.start - site.rows.start) // len(latent.rows) // site.parts * site.span
         return [(site.name, first + offset) for offset in range(site.span)]
 
     def simulate(
@@ -175,7 +175,7 @@ class StructuralModel:
             if (name, kind) not in answers:
                 # Nobody here has the site, since it is in another branch of the program.
                 site = self.sites[name]
-                count = len(site.latents)
+                count = len(site.latents) // site.parts
                 sizes = {"log_prob": count, "steps": count, "noise": len(noise_rows(site.latents))}
                 answers[name, kind] = ZERO.new_full([sizes.get(kind, site.size)], nan)
         return answers

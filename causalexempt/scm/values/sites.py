@@ -77,6 +77,8 @@ class Site:
         Whether its own noise can be worked out from its value and its parents.
     mixed
         Whether it is continuous but for a few values that have a mass.
+    parts
+        How many latents draw some of its components together, as a MultivariateNormal's do.
     cdf_values
         Turns the ``steps`` of its coupling, over many people, into the CDF values that they met.
     program_shape, layout
@@ -102,6 +104,7 @@ class Site:
     program_shape: torch.Size
     layout: SiteLayout
     mixed: bool = False
+    parts: int = 1
     least_whole: float | None = None
     limits: tuple[float, float] = (-np.inf, np.inf)
 
@@ -126,8 +129,13 @@ class Site:
 
     @property
     def span(self) -> int:
-        """How many of its components one latent draws together."""
-        return self.size // len(self.latents) if self.latents else 1
+        """How many of its components are drawn together, and have one density."""
+        return self.size * self.parts // len(self.latents) if self.latents else 1
+
+    def latents_at(self, index: int) -> tuple[Latent, ...]:
+        """Those that draw this component, and the others of its span."""
+        start = index // self.span * self.parts
+        return self.latents[start : start + self.parts]
 
 
 def component_names(name: str, shape: tuple[int, ...]) -> list[str]:
