@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from itertools import pairwise
-from math import prod
 
 import numpy as np
 from scipy.special import entr
 
 from causalexempt.audits.exact.audit import exact_bits
-from causalexempt.audits.exact.enumeration import enumerate_worlds
 from causalexempt.audits.query import CausalQuery
 from causalexempt.audits.sampling.audit import in_deciles, sampled_bits
 from causalexempt.errors import CausalExemptError, quoted
@@ -21,9 +19,6 @@ from causalexempt.scm.roles.assumptions import confounder_notes, unread_notes
 from causalexempt.scm.roles.twins import group_shares, make_twins
 from causalexempt.scm.structure.grid import NotEnumerableError
 from causalexempt.work import OutOfTime, until
-
-# Past this many worlds, listing them in every draw is slower than sampling.
-_MAX_WORLDS = 2**17
 
 
 def measure_bits(query: CausalQuery) -> Bits:
@@ -39,13 +34,9 @@ def listed_bits(query: CausalQuery, sets: Sequence[Sequence[str]]) -> list[Bits]
     if query.method == "sampled":
         return []
     try:
-        if query.method == "exact":
+        if query.method == "exact" or query.record:
             return exact_bits(query, sets)
-        if query.record is None:
-            with until(query.for_share(1 / 2).end):
-                return exact_bits(query, sets)
-        worlds = enumerate_worlds(query.at(), *sets).worlds
-        if prod(map(len, worlds.marginals)) <= _MAX_WORLDS:
+        with until(query.for_share(1 / 2).end):
             return exact_bits(query, sets)
     except (NotEnumerableError, TooManyCellsError, OutOfTime) as error:
         if query.method == "exact":

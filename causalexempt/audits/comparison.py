@@ -85,7 +85,7 @@ def compare_measures(
     is_searched = len(general) <= _MAX_GENERAL_FEATURES
     if not is_searched:
         general = []
-    listing = enumerate_worlds(query, given, general)
+    (listing,) = enumerate_worlds(query, [given, general], [query.central])
     bits = solve_worlds(query.for_share(1 / 2), listing)
 
     worlds = listing.worlds

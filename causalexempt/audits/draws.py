@@ -17,6 +17,7 @@ from causalexempt.errors import Caveat
 from causalexempt.estimates.bits import Bits, Split, SplitValue, Spread
 from causalexempt.estimates.intervals import Simulated
 from causalexempt.inference.draws.record import FEWEST_DRAWS
+from causalexempt.scm.values.sites import Values
 from causalexempt.work import OutOfTime, each, progress, until
 
 T = TypeVar("T")
@@ -171,6 +172,13 @@ def unseen_tails(values: np.ndarray) -> float:
     seen = np.abs(np.quantile(values, [0.025, 0.975]) - values.mean()).min()
     factor = ndtri(0.975) * np.sqrt((count - 1 / count) / chdtri(count - 1, 0.95))
     return float(max(factor * values.std(ddof=1) - seen, 0))
+
+
+def stacked_draws(draws: Sequence[Draw]) -> Values:
+    """Each parameter, with a first axis for the draws."""
+    return {
+        name: np.stack([draw.parameters[name] for draw in draws]) for name in draws[0].parameters
+    }
 
 
 def at_each(function: Callable[[CausalQuery], T], query: CausalQuery, batch: Batch) -> list[T]:

@@ -10,7 +10,7 @@ from functools import partial
 
 import numpy as np
 
-from causalexempt.audits.draws import EXACT_DRAWS, Draws, at_each
+from causalexempt.audits.draws import EXACT_DRAWS, Batch, Draws
 from causalexempt.audits.exact.enumeration import Enumeration, enumerate_worlds
 from causalexempt.audits.query import CausalQuery
 from causalexempt.estimates.bits import Bits, Split, SplitValue
@@ -20,25 +20,42 @@ from causalexempt.information.parts import EFFECTS, PARTS, decompose
 from causalexempt.information.shannon import mutual_information
 from causalexempt.information.solver.solve import certify
 from causalexempt.information.splits import Latents, SplitTables, every_split
+from causalexempt.scm.structure.grid import NotEnumerableError
 from causalexempt.work import shared_out, until
 
 DEFAULT_TOL = 1e-6
+# Past this many worlds, listing them in every draw is slower than sampling.
+_MAX_WORLDS_IN_A_DRAW = 2**17
+# A limit on memory.
+_WORLDS_AT_ONCE = 2**20
 _MISSING = Bracket(math.nan, 0.0, 0.0)
 
 
 def exact_bits(query: CausalQuery, sets: Sequence[Sequence[str]]) -> list[Bits]:
     """The bits for each set of further critical sites, from one enumeration in each draw."""
-    solve = partial(_solve, sets, query.record is None)
-    draws, solved = Draws.of(query, EXACT_DRAWS).each(partial(at_each, solve))
+    at_once = 1
+    if query.record:
+        worlds = enumerate_worlds(query, sets, [query.central])[0].decision.size
+        if worlds > _MAX_WORLDS_IN_A_DRAW and query.method != "exact":
+            raise NotEnumerableError("Too many worlds to list in every draw.")
+        at_once = max(_WORLDS_AT_ONCE // worlds, 1)
+    draws, solved = Draws.of(query, EXACT_DRAWS).each(partial(_solve, sets, at_once))
     return [_over_draws(draws, solutions) for solutions in zip(*solved, strict=True)]
 
 
-def _solve(sets: Sequence[Sequence[str]], is_alone: bool, query: CausalQuery) -> list[Bits]:
+def _solve(
+    sets: Sequence[Sequence[str]], at_once: int, query: CausalQuery, batch: Batch
+) -> list[list[Bits]]:
+    _, draws = batch
+    query = query.remembering()
     # With one draw, it is the splits that the workers share, and that the time limit cuts short.
-    if not is_alone:
+    if draws[0].parameters:
         query = replace(query, n_jobs=None, end=np.inf)
-    listing = enumerate_worlds(query, *sets)
-    return [solve_worlds(query, listing.given(sites)) for sites in sets]
+    return [
+        [solve_worlds(query, listing.given(sites)) for sites in sets]
+        for start in range(0, len(draws), at_once)
+        for listing in enumerate_worlds(query, sets, draws[start : start + at_once])
+    ]
 
 
 def _over_draws(draws: Draws, solutions: Sequence[Bits]) -> Bits:

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 
 import numpy as np
 
-from causalexempt.audits.query import CausalQuery
+from causalexempt.audits.draws import stacked_draws
+from causalexempt.audits.query import CausalQuery, Draw
 from causalexempt.information.non_exempt import Worlds
 from causalexempt.scm.roles.model import Model
 from causalexempt.scm.roles.twins import Twins, make_twins
 from causalexempt.scm.structure.grid import Grid, NotEnumerableError
 from causalexempt.scm.structure.structural import probe_noise
 from causalexempt.scm.values.rounding import Codebook, distinct
+from causalexempt.scm.values.sites import Values
 from causalexempt.work import progress
 
 MAX_WORLDS = 2**25
@@ -59,62 +62,90 @@ class Enumeration:
         return min(float(self.worlds.weights(self.worlds.latents)[flips].sum()), 1.0)
 
 
-def enumerate_worlds(query: CausalQuery, *sets: Sequence[str]) -> Enumeration:
+def enumerate_worlds(
+    query: CausalQuery, sets: Sequence[Sequence[str]], draws: Sequence[Draw]
+) -> list[Enumeration]:
     """Definition 2, in full: Y = h(Z, U) and X_c for every value of (Z, U).
 
-    Each site of the ``sets`` is listed too.
-    It raises ``NotEnumerableError``, before allocating, if the worlds are too many to list.
+    There is an answer for each of the ``draws``, which are run together. Each site of the ``sets``
+    is listed too. It raises ``NotEnumerableError``, before allocating, if the worlds are too many.
     """
     model = query.model
     critical = query.critical
     extra = dict.fromkeys(chain(*sets))
     latents = model.structure.reached(model.latents, [*model.output_sources, *critical, *extra])
-    grid = Grid(model.structure, latents)
-    groups = model.exact_groups
+    theta = stacked_draws(draws)
+    grid = Grid(model.structure, latents, theta)
+    groups = model.groups_in(theta)
+    count = len(groups)
     variables = [critical, *([name] for name in extra)]
 
     def look(noise: np.ndarray) -> tuple[Twins, np.ndarray]:
-        twins = make_twins(model, groups, grid.run, noise, [*critical, *extra])
-        return twins, np.stack([twins.causal_influence(), twins.path_specific(critical)])
+        people = noise.reshape(len(noise), -1)
+        twins = make_twins(model, groups, partial(_run_flat, grid), people, [*critical, *extra])
+        distances = np.stack([twins.causal_influence(), twins.path_specific(critical)])
+        return twins, distances.reshape(2, grid.draws, -1)
 
-    def sweep() -> Enumeration:
-        _check_size(model, len(groups), grid.size)
-        probabilities = grid.probabilities
-        size = grid.size
+    def sweep() -> list[Enumeration]:
+        _check_size(model, count, grid.size)
+        shape = grid.shape
+        probabilities = list(map(grid.probabilities, range(grid.draws)))
         books = [Codebook() for _ in range(len(variables) + 1)]
-        codes = np.empty((len(books), len(groups), size), np.int32)
-        distances = np.zeros(2)
-        with progress("Enumerating worlds", size) as advance:
-            for people, noise, weights in grid.chunks(max(model.structure.chunk // len(groups), 1)):
+        codes = np.empty((len(books), count, grid.draws, grid.size), np.int32)
+        distances = np.zeros((2, grid.draws))
+        with progress("Enumerating worlds", grid.size) as advance:
+            for people, noise, weights in grid.chunks(model.structure.chunk // count):
                 twins, by_person = look(noise)
-                distances += by_person @ weights
+                distances += np.vecdot(by_person, weights)
                 arrays = [twins.decision, *map(twins.columns, variables)]
                 for book, target, array in zip(books, codes, arrays, strict=True):
-                    target[:, people] = book.add(array)
+                    target[..., people] = book.add(array).reshape(count, grid.draws, -1)
                 if sum(book.cells for book in books) > _MAX_DISTINCT_CELLS:
                     raise NotEnumerableError(
                         "The output and the critical sites take too many distinct values to list."
                     )
-                advance(len(weights))
-        causes = {
-            latent.name: shares
-            for latent, shares in zip(latents, probabilities, strict=True)
-            if len(shares) > 1
-        }
-        worlds = Worlds([groups.shares, *causes.values()])
-        shape = [len(shares) for shares in worlds.marginals]
+                advance(weights.shape[-1])
         roundings = [model.output_rounding, *map(model.rounding_of, variables)]
-        decision, x_c, *others = (
-            book.final(rounding)[provisional].reshape(shape)
+        symbols = [
+            book.final(rounding)[provisional].reshape(count, grid.draws, *shape)
             for book, rounding, provisional in zip(books, roundings, codes, strict=True)
-        )
-        by_site = dict(zip(extra, others, strict=True))
-        return Enumeration(worlds, tuple(causes), decision, x_c, by_site, distances)
+        ]
+        listings = []
+        for draw, marginals in enumerate(probabilities):
+            causes = {
+                latent.name: shares
+                for latent, shares in zip(latents, marginals, strict=True)
+                if len(shares) > 1
+            }
+            worlds = Worlds([groups.shares.reshape(count, -1)[:, draw], *causes.values()])
+            settings = [slice(len(shares)) if len(shares) > 1 else 0 for shares in marginals]
+            decision, x_c, *others = (array[:, draw, *settings] for array in symbols)
+            by_site = dict(zip(extra, others, strict=True))
+            listings.append(
+                Enumeration(worlds, tuple(causes), decision, x_c, by_site, distances[:, draw])
+            )
+        return listings
 
     # A small sample meets most CDF values, so the size is known early and one sweep is the rule.
     sample = 512 if model.structure.vectorised else 16
-    look(probe_noise(model.structure, seed=1)[:, : max(sample // len(groups), 4)])
+    probes = probe_noise(model.structure, seed=1)[:, : max(sample // count, 4)]
+    look(np.tile(probes, grid.draws))
     return grid.settle(sweep)
+
+
+def _run_flat(grid: Grid, noise: np.ndarray, do: Values, want: Collection[str]) -> Values:
+    """``grid.run``, where one axis holds the people of each draw in turn."""
+    by_draw = {
+        name: value.reshape(
+            *value.shape[:-2], min(value.shape[-2], grid.draws), -1, value.shape[-1]
+        )
+        for name, value in do.items()
+    }
+    values = grid.run(noise.reshape(len(noise), grid.draws, -1), by_draw, want)
+    return {
+        name: value.reshape(*value.shape[:-3], -1, value.shape[-1])
+        for name, value in values.items()
+    }
 
 
 def _check_size(model: Model, groups: int, settings: int) -> None:

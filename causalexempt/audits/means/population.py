@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import scipy
 
-from causalexempt.audits.draws import Batch, Draws, at_each, unseen_tails
+from causalexempt.audits.draws import Batch, Draws, stacked_draws, unseen_tails
 from causalexempt.audits.query import CausalQuery, Draw
 from causalexempt.estimates.intervals import Simulated
 from causalexempt.scm.counterfactuals.particles import infer_noise
@@ -123,9 +123,8 @@ class Population(Draws):
     def listed(self, statistic: Statistic, most_runs: float) -> Means:
         """Over every setting of the latents. It raises ``NotEnumerableError`` if they are many."""
         limit = most_runs / len(self.draws) / self._slowness**2
-        work = partial(at_each, partial(_over_settings, statistic, limit))
-        draws, totals = self.each(work)
-        values = statistic.means(np.concatenate(totals, axis=-1))
+        draws, totals = self.each(partial(_over_settings, statistic, limit))
+        values = statistic.means(np.stack(totals, axis=-1))
         return Means(values, np.zeros(values.shape[:-1]), "exact", draws)
 
     def simulated(self, statistic: Statistic) -> Means:
@@ -170,21 +169,27 @@ class Population(Draws):
         return floor_power_of_two(max(runs // statistic.runs // self._slowness, 2**4))
 
 
-def _over_settings(statistic: Statistic, limit: float, query: CausalQuery) -> np.ndarray:
-    model = query.model
-    grid = Grid(
-        model.structure, model.structure.reached(model.structure.latents, statistic.sites(model))
-    )
+def _over_settings(
+    statistic: Statistic, limit: float, query: CausalQuery, batch: Batch
+) -> list[np.ndarray]:
+    model = query.remembering().model
+    structure = model.structure
+    latents = structure.reached(structure.latents, statistic.sites(model))
+    grid = Grid(structure, latents, stacked_draws(batch[1]))
 
     def sweep() -> Any:
         if grid.size * statistic.runs > limit:
             raise NotEnumerableError("Too many settings.")
         return sum(
-            statistic.totals(WeightedSample(model, noise[:, None], weights, {}, grid=grid))
-            for _, noise, weights in grid.chunks(max(model.structure.chunk // statistic.runs, 1))
+            statistic.totals(
+                WeightedSample(
+                    model, noise.reshape(len(noise), grid.draws, -1), weights, {}, grid=grid
+                )
+            )
+            for _, noise, weights in grid.chunks(structure.chunk // statistic.runs)
         )
 
-    return grid.settle(sweep)
+    return list(np.moveaxis(grid.settle(sweep), -1, 0))
 
 
 def _replicated(
@@ -204,10 +209,7 @@ def _changes(
 ) -> list[tuple[int, np.ndarray]]:
     """Each draw's change from the central one. Each batch has its own random numbers."""
     number, chosen = batch
-    theta = {
-        name: np.stack([draw.parameters[name] for draw in (central, *chosen)])
-        for name in central.parameters
-    }
+    theta = stacked_draws([central, *chosen])
     step = max(_MOST_RUNS // (people * statistic.runs), 1)
     seed = [query.seed, REPLICATES + number]
     parts = (take(theta, slice(at, at + step)) for at in range(0, len(chosen) + 1, step))

@@ -71,7 +71,11 @@ class Groups:
 
 
 def tally_groups(values: Values, weights: np.ndarray, rounding: Mapping[str, Rounding]) -> Groups:
-    """The groups of some weighted people, in the order of their values."""
+    """The groups of some weighted people, in the order of their values.
+
+    If ``weights`` is ``(draw, person)``, the shares are ``(group, draw)``.
+    """
+    values = {name: value.reshape(weights.size, -1) for name, value in values.items()}
     rows = np.hstack(list(values.values()))
     if np.isnan(rows).any():
         raise CausalExemptError(f"A protected site ({quoted(values)}) is NaN for some people.")
@@ -87,8 +91,10 @@ def tally_groups(values: Values, weights: np.ndarray, rounding: Mapping[str, Rou
             f"Everyone has the same value of {quoted(values)}, so there are no groups to compare."
         )
     order = np.lexsort(rows[first].T[::-1])
-    shares = np.bincount(group, weights)[order]
-    return Groups(take(values, first[order]), shares / shares.sum(), joined)
+    shares = np.zeros((len(first), weights.size // weights.shape[-1]))
+    np.add.at(shares, (group, np.arange(weights.size) // weights.shape[-1]), weights.ravel())
+    shares = (shares[order] / shares.sum(0)).reshape(-1, *weights.shape[:-1])
+    return Groups(take(values, first[order]), shares, joined)
 
 
 @dataclass(frozen=True)
@@ -225,7 +231,11 @@ class Model:
     @cached_property
     def exact_groups(self) -> Groups:
         """P(Z), exactly."""
-        grid = Grid(self.structure, self.protected_latents)
+        return self.groups_in({})
+
+    def groups_in(self, theta: Values) -> Groups:
+        """The same in some draws of the parameters, for which ``shares`` has a last axis."""
+        grid = Grid(self.structure, self.protected_latents, theta)
 
         def sweep() -> list[tuple[Values, np.ndarray]]:
             if grid.size > _MAX_SETTINGS:
@@ -236,7 +246,7 @@ class Model:
             return [(grid.run(noise, {}, self.protected), weights) for _, noise, weights in chunks]
 
         runs, weights = zip(*grid.settle(sweep), strict=True)
-        values = {name: np.vstack([run[name] for run in runs]) for name in self.protected}
+        values = {name: np.concatenate([run[name] for run in runs], -2) for name in self.protected}
         return tally_groups(values, np.hstack(weights), self.rounding)
 
     def rounding_of(self, columns: Iterable[str | Column]) -> Rounding:

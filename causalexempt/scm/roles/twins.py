@@ -76,7 +76,9 @@ class Twins:
         count, people = self.score.shape[:2]
         if not self.model.has_numeric_output:
             return np.full(people, np.nan)
-        shares = self.groups.shares
+        # With several draws of the parameters, each has as many people, and its own shares.
+        shares = self.groups.shares.reshape(count, -1)
+        shares = shares.repeat(people // shares.shape[1], axis=1)
         total = np.zeros(people)
         tolerance = self.model.output_rounding.tolerance(self.score[..., 0])
         shifted = (np.arange(count) - np.arange(1, count)[:, None]) % count
@@ -84,7 +86,7 @@ class Twins:
         for others in batches(shifted, self.model.structure.chunk // (count * people)):
             distances = abs(self.score - score_as(others))[..., 0]
             for other, distance in zip(others, distances, strict=True):
-                total += (shares * shares[other]) @ np.where(distance > tolerance, distance, 0)
+                total += (shares * shares[other] * distance).sum(0, where=distance > tolerance)
         return total
 
 

@@ -14,7 +14,7 @@ from scipy.special import ndtri
 
 from causalexempt.errors import CausalExemptError
 from causalexempt.scm.structure.structural import StructuralModel
-from causalexempt.scm.values.sites import Latent, Values
+from causalexempt.scm.values.sites import Latent, Values, take
 
 T = TypeVar("T")
 
@@ -28,9 +28,16 @@ class NotEnumerableError(CausalExemptError):
 
 
 class Grid:
-    """The intervals of some latents, refined as runs of the program reveal new CDF values."""
+    """The intervals of some latents, refined as runs of the program reveal new CDF values.
 
-    def __init__(self, structure: StructuralModel, latents: Sequence[Latent]) -> None:
+    Given ``theta``, whose first axis is draws of the parameters, each draw has its own intervals.
+    Noise and weights then have the axes ``(draw, person)``, and all draws are run at once. A draw
+    with fewer intervals than another repeats its last, with no weight.
+    """
+
+    def __init__(
+        self, structure: StructuralModel, latents: Sequence[Latent], theta: Values | None = None
+    ) -> None:
         for latent in latents:
             site = structure.sites[latent.site]
             if not site.finite:
@@ -39,39 +46,49 @@ class Grid:
                     f"Site {site.name!r} has {kind}, so its settings cannot be listed."
                 )
         self.structure = structure
-        self._edges = dict.fromkeys(latents, np.array([0.0, 1.0]))
+        self.theta = take(theta or {}, np.s_[:, None])
+        self.draws = max(map(len, self.theta.values()), default=1)
+        self._edges = {latent: [np.array([0.0, 1.0])] * self.draws for latent in latents}
         self._stale = False
 
+    def probabilities(self, draw: int) -> list[np.ndarray]:
+        return [np.diff(edges[draw]) for edges in self._edges.values()]
+
     @property
-    def probabilities(self) -> list[np.ndarray]:
-        return [np.diff(edges) for edges in self._edges.values()]
+    def shape(self) -> list[int]:
+        """The most intervals that each latent has in any draw."""
+        return [max(map(len, edges)) - 1 for edges in self._edges.values()]
 
     @property
     def size(self) -> int:
-        return prod(map(len, self.probabilities))
+        return prod(self.shape)
 
     def run(self, noise: Any, do: Values, want: Collection[str]) -> Values:
         """Run the model, and cut the latents at any CDF value that is new."""
         watch = {latent.site: partial(self._cut, latent.site) for latent in self._edges}
-        return self.structure.run(noise, do, want, watch=watch)
+        return self.structure.run(noise, do, want, self.theta, watch)
 
     def chunks(self, size: int) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
-        """Yield settings in C order, as their positions, their noise and their probabilities."""
-        # A copy, since a run on one chunk may cut the latents further.
-        by_latent = dict(self._edges)
+        """Yield settings in C order, as their positions, their noise and their probabilities.
+
+        A chunk has about ``size`` people in all draws together.
+        """
+        # A run on one chunk may cut the latents further, so their intervals are taken first.
+        intervals = {latent: _intervals(edges) for latent, edges in self._edges.items()}
         total = self.size
-        for start in range(0, total, size):
-            stop = min(start + size, total)
-            noise = np.zeros((self.structure.noise_size, stop - start))
-            weights = np.ones(stop - start)
+        step = max(size // self.draws, 1)
+        kept = slice(None) if self.theta else 0
+        for start in range(0, total, step):
+            stop = min(start + step, total)
+            noise = np.zeros((self.structure.noise_size, self.draws, stop - start))
+            weights = np.ones(noise.shape[1:])
             stride = total
-            for latent, edges in by_latent.items():
-                widths = np.diff(edges)
-                stride //= len(widths)
-                cell = _digits(start, stop, stride, len(widths))
-                noise[latent.rows.start] = ndtri((edges[1:] + edges[:-1]) / 2)[cell]
-                weights *= widths[cell]
-            yield slice(start, stop), noise, weights
+            for latent, (middles, widths) in intervals.items():
+                stride //= widths.shape[1]
+                cell = _digits(start, stop, stride, widths.shape[1])
+                noise[latent.rows.start] = middles[:, cell]
+                weights *= widths[:, cell]
+            yield slice(start, stop), noise[:, kept], weights[kept]
 
     def settle(self, sweep: Callable[[], T]) -> T:
         """Repeat a sweep over the chunks until one reveals nothing new, and return that one."""
@@ -83,18 +100,30 @@ class Grid:
 
     def _cut(self, name: str, steps: np.ndarray) -> None:
         site = self.structure.sites[name]
-        by_latent = np.hsplit(steps.reshape(-1, steps.shape[-1]), len(site.latents))
-        for latent, part in zip(site.latents, by_latent, strict=True):
-            if latent not in self._edges:
-                continue
-            edges = self._edges[latent]
-            met = np.unique(site.cdf_values(part))
-            met = met[(met > 0) & (met < 1)]
-            above = edges.searchsorted(met)
-            new = met[np.minimum(edges[above] - met, met - edges[above - 1]) > _SLIVER]
-            if new.size:
-                self._edges[latent] = np.union1d(edges, new[np.diff(new, prepend=0) > _SLIVER])
-                self._stale = True
+        by_draw = steps[None]
+        if self.theta:
+            by_draw = np.moveaxis(steps + np.zeros((self.draws, 1, 1)), -3, 0)
+        by_latent = np.dsplit(by_draw.reshape(self.draws, -1, steps.shape[-1]), len(site.latents))
+        for latent, parts in zip(site.latents, by_latent, strict=True):
+            for draw, edges in enumerate(self._edges.get(latent, ())):
+                met = np.unique(site.cdf_values(parts[draw]))
+                met = met[(met > 0) & (met < 1)]
+                above = edges.searchsorted(met)
+                new = met[np.minimum(edges[above] - met, met - edges[above - 1]) > _SLIVER]
+                if new.size:
+                    apart = np.diff(new, prepend=0) > _SLIVER
+                    self._edges[latent][draw] = np.union1d(edges, new[apart])
+                    self._stale = True
+
+
+def _intervals(edges: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """The noise that stands for each interval, and its probability: ``(draw, interval)``."""
+    padded = np.ones((len(edges), max(map(len, edges))))
+    for row, cuts in zip(padded, edges, strict=True):
+        row[: len(cuts)] = cuts
+    widths = np.diff(padded)
+    middles = (padded[:, 1:] + padded[:, :-1]) / 2 * (widths > 0)
+    return ndtri(np.maximum.accumulate(middles, axis=1)), widths
 
 
 def _digits(start: int, stop: int, stride: int, base: int) -> np.ndarray:

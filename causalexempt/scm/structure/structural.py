@@ -11,6 +11,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from math import nan
+from sys import maxsize
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -295,10 +296,16 @@ class StructuralModel:
                     )
             return {question: answers[question] for question in asked}
 
-        return self.in_chunks(work, noise, theta or {}, do)
+        # A watcher tells draws apart by their place, so it must see them all at once.
+        return self.in_chunks(work, noise, theta or {}, do, whole=bool(watch and theta))
 
     def in_chunks(
-        self, work: Callable[..., Mapping[Any, Tensor]], noise: Any, theta: Values, do: Values
+        self,
+        work: Callable[..., Mapping[Any, Tensor]],
+        noise: Any,
+        theta: Values,
+        do: Values,
+        whole: bool = False,
     ) -> dict[Any, np.ndarray]:
         """Apply ``work(noise, theta, do)`` to NumPy arrays. Noise may be a matrix of all rows."""
         shape = ()
@@ -310,7 +317,7 @@ class StructuralModel:
             {name: (value, self.parameters[name].ndim) for name, value in theta.items()},
             {name: (value, 1) for name, value in do.items()},
         ]
-        return in_chunks(work, inputs, shape, self.chunk)
+        return in_chunks(work, inputs, shape, maxsize if whole else self.chunk)
 
 
 def random_noise(structure: StructuralModel, count: int, rng: np.random.Generator) -> np.ndarray:
