@@ -20,6 +20,7 @@ from causalexempt.errors import CausalExemptError, CausalExemptWarning, check_wh
 from causalexempt.inference.draws.record import FEWEST_DRAWS, FitRecord
 from causalexempt.inference.likelihood.log_density import log_likelihoods
 from causalexempt.inference.likelihood.observations import as_table, read_observations
+from causalexempt.inference.likelihood.terms import by_density
 from causalexempt.inference.samplers.mode import impossible_row
 from causalexempt.scm.counterfactuals.counterfactual import check_result_size, counterfactual
 from causalexempt.scm.counterfactuals.factors import Cases, factorise
@@ -269,7 +270,8 @@ def latents(query: PeopleQuery, data: Any) -> pd.DataFrame:
     places = query.places(_LATENT_DRAWS)
     theta = query.record.stacked(places)
     integrate = partial(_integrated_moments, model, values, theta)
-    for parts in shared_out("Inferring latents", integrate, factorise(model, values), query.n_jobs):
+    factors = factorise(by_density(model), values)
+    for parts in shared_out("Inferring latents", integrate, factors, query.n_jobs):
         fill_gaps(parts)
     # What has no smooth density, or no observed site depends on, is drawn.
     rows = np.flatnonzero(sum(np.isnan(squared_mean) for squared_mean, *_ in moments.values()))

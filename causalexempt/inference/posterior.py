@@ -169,6 +169,7 @@ class Posterior:
         threshold: float | Sequence[float] | None = None,
         response_method: str = "auto",
         positive: Hashable | None = None,
+        layers: Mapping[str, Any] | None = None,
     ) -> Posterior:
         """Return the same posterior, with a trained model as its output.
 
@@ -186,6 +187,10 @@ class Posterior:
             there is a ``threshold`` or a ``positive``.
         positive : label, optional
             The class whose probability is the score. By default, the second of two.
+        layers : dict, optional
+            For a torch module, hidden layers to make into sites, which may then be critical, held
+            or set. ``{"skill": "encoder.2"}`` names a submodule as ``named_modules`` does, and
+            ``{"skill": ("encoder.2", [0, 3])}`` takes some of its units.
 
         Returns
         -------
@@ -195,7 +200,8 @@ class Posterior:
         Raises
         ------
         CausalExemptError
-            If a feature is not a site, or the model fails on simulated people.
+            If a feature is not a site, the model fails on simulated people, or a layer does not
+            exist or does not run exactly once.
         """
         scm = self.scm.with_predictor(
             model,
@@ -203,6 +209,7 @@ class Posterior:
             threshold=threshold,
             response_method=response_method,
             positive=positive,
+            layers=layers,
         )
         return Posterior(self._record, model_of(scm))
 

@@ -23,6 +23,7 @@ from causalexempt.scm.programs.compile import with_priors
 from causalexempt.scm.programs.execution import PyroProgram
 from causalexempt.scm.roles.assumptions import confounder_names, warn_if_slow
 from causalexempt.scm.roles.building import from_program, rebuilt, with_uniform
+from causalexempt.scm.roles.layers import with_layers
 from causalexempt.scm.roles.model import Model
 from causalexempt.scm.roles.predictors import as_bad_input, make_predictor
 from causalexempt.scm.structure.structural import probe_noise, random_noise
@@ -253,6 +254,7 @@ class SCM:
         threshold: Threshold = None,
         response_method: str = "auto",
         positive: Hashable | None = None,
+        layers: Mapping[str, Any] | None = None,
     ) -> SCM:
         """Return the SCM whose output, ``prediction``, is a trained model's.
 
@@ -271,17 +273,22 @@ class SCM:
             there is a ``threshold`` or a ``positive``.
         positive : label, optional
             The class whose probability is the score. By default, the second of two.
+        layers : dict, optional
+            For a torch module, hidden layers to make into sites, which may then be critical, held
+            or set. ``{"skill": "encoder.2"}`` names a submodule as ``named_modules`` does, and
+            ``{"skill": ("encoder.2", [0, 3])}`` takes some of its units.
 
         Returns
         -------
         SCM
-            A new model, with the same sites. Its output is ``_prediction`` if a site is already
-            called ``prediction``.
+            A new model, with the same sites and any ``layers``. Its output is ``_prediction`` if a
+            site is already called ``prediction``.
 
         Raises
         ------
         CausalExemptError
-            If a feature is not a site, or the model fails on simulated people.
+            If a feature is not a site, the model fails on simulated people, or a layer does not
+            exist or does not run exactly once.
 
         Examples
         --------
@@ -290,7 +297,7 @@ class SCM:
         'prediction'
         """
         wanted = ScoreChoice(response_method, as_cuts(threshold), positive)
-        return scm_of(attach_predictor(self._model, model, features, wanted))
+        return scm_of(attach_predictor(self._model, model, features, wanted, layers=layers))
 
     def counterfactual(
         self,
@@ -363,7 +370,12 @@ class SCM:
 
 
 def attach_predictor(
-    base: Model, model: Any, features: Names, wanted: ScoreChoice, rows: Values | None = None
+    base: Model,
+    model: Any,
+    features: Names,
+    wanted: ScoreChoice,
+    rows: Values | None = None,
+    layers: Any = None,
 ) -> Model:
     """The model whose output is a trained model's prediction from ``features``.
 
@@ -392,13 +404,16 @@ def attach_predictor(
     with as_bad_input(people.sample):
         ways = adapters(model, people, groups, DRAW, wanted)
     names = base.with_indicators([*names, *(name for name in read if name in ways[0].also_reads)])
-    return replace(
+    attached = replace(
         base,
         output="_prediction" if "prediction" in base.sites else "prediction",
         features=names,
         cuts=wanted.cuts,
         predictor=make_predictor(ways, base.columns.only(names), sample, wanted.cuts),
     )
+    if layers is None:
+        return attached
+    return with_layers(attached, model, layers, sample)
 
 
 def with_roles(

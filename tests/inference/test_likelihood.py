@@ -17,6 +17,7 @@ from causalexempt.inference.likelihood.log_density import (
     UnconstrainedPrior,
 )
 from causalexempt.inference.likelihood.observations import read_observations
+from causalexempt.inference.likelihood.terms import by_density
 from causalexempt.scm.api import model_of
 from causalexempt.scm.counterfactuals.factors import factorise
 from causalexempt.scm.counterfactuals.integrals import Quadrature
@@ -55,6 +56,12 @@ def scaled_noise(a, z):
 @case(["x"], lambda a, z, x: stats.lognorm.pdf(x, a, scale=np.exp(a * z)))
 def curved_noise(a, z):
     pyro.deterministic("x", (a * (z + noise("u"))).exp())
+
+
+@case(["x"], lambda a, z, x: stats.foldnorm.pdf(x, a + z, scale=2))
+def folded(a, z):
+    folded = dist.FoldedDistribution(dist.Normal(-a - z, 1.0))
+    pyro.sample("x", dist.TransformedDistribution(folded, dist.transforms.AffineTransform(0, 2)))
 
 
 @case(["x"], lambda a, z, x: stats.gamma.pdf(x, 3, scale=np.exp(a * z)))
@@ -171,7 +178,7 @@ def test_the_density_and_its_gradient(name, plate_size):
                 replace(Quadrature.of(model, cases, seen.values, {}), level=4),
                 cases.totals(seen.counts),
             )
-            for cases in factorise(model, seen.values)
+            for cases in factorise(by_density(model), seen.values)
         ]
         density = PosteriorDensity(UnconstrainedPrior(model.structure, ["a"]), terms)
         density.centre(np.array([0.7]))

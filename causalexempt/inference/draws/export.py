@@ -11,6 +11,7 @@ import numpy as np
 from causalexempt.errors import CausalExemptError
 from causalexempt.inference.draws.record import FitRecord
 from causalexempt.inference.likelihood.log_density import log_likelihoods
+from causalexempt.inference.likelihood.terms import by_density
 from causalexempt.scm.counterfactuals.factors import factorise
 from causalexempt.scm.counterfactuals.integrals import Integral, Quadrature
 from causalexempt.scm.roles.model import Model
@@ -145,7 +146,7 @@ def _pointwise_groups(
 
     values = table.counted
     integrals: list[Integral] = []
-    for cases in factorise(model, values):
+    for cases in factorise(by_density(model), values):
         if not cases.factor.fault:
             coarse = Quadrature.of(model, cases, values, {})
             integrals += (coarse.finer() or coarse).integrals(_AT_ONCE)

@@ -1,6 +1,7 @@
 """The likelihood of a table as terms, with the checks that the table can inform the model."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
 import networkx as nx
 import numpy as np
@@ -21,7 +22,7 @@ MAX_FACTORS = 512
 def likelihood_terms(model: Model, observations: Observations) -> list[LikelihoodTerm]:
     values = observations.counted
     terms = []
-    for cases in factorise(model, values, MAX_FACTORS):
+    for cases in factorise(by_density(model), values, MAX_FACTORS):
         factor = cases.factor
         if factor.parameters.intersection(model.free_parameters):
             if factor.fault:
@@ -32,6 +33,19 @@ def likelihood_terms(model: Model, observations: Observations) -> list[Likelihoo
             quadrature = Quadrature.of(model, cases, values, model.structure.weights)
             terms.append(LikelihoodTerm(quadrature, cases.totals(observations.counts)))
     return terms
+
+
+def by_density(model: Model) -> Model:
+    """The model to factorise for a likelihood, which needs a site's density and not its noise."""
+    sites = {
+        name: replace(site, invertible=True)
+        for name, site in model.sites.items()
+        if site.has_density
+    }
+    if not sites:
+        return model
+    structure = replace(model.structure, sites={**model.sites, **sites})
+    return replace(model, structure=structure, cache=model.cache.setdefault("by density", {}))
 
 
 def _check_weights(model: Model, factor: Factor) -> None:

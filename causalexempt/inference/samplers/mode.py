@@ -125,8 +125,7 @@ def check_gradient(density: PosteriorDensity, point: np.ndarray, rng: np.random.
     if lost:
         raise CausalExemptError(
             f"Torch cannot follow the parameter {lost[0]!r} through the program. Keep it a tensor: "
-            "replace .item(), float(), math, NumPy and torch.tensor([parameter, ...]) with torch's "
-            "own functions and torch.stack."
+            "replace .item(), float(), math and NumPy with torch's own functions."
         )
 
 

@@ -32,7 +32,7 @@ class Coupling:
     """
 
     width = parts = 1
-    discrete = finite = nominal = mixed = False
+    discrete = finite = nominal = mixed = has_density = False
     invertible = True
     levels: int | None = None
 
@@ -347,12 +347,14 @@ class Transformed(Coupling):
         self.checks = base.checks  # type: ignore[method-assign]
         self.transform = td.ComposeTransform(fn.transforms)
         # Evidence on any other transformed site is matched or solved for like a deterministic one.
-        self.invertible = (
-            base.invertible
-            and not base.discrete
-            and fn.batch_shape == base.components
-            and self.transform.bijective
-        )
+        if base.discrete or fn.batch_shape != base.components:
+            self.invertible = False
+        elif self.transform.bijective:
+            self.invertible = base.invertible
+            self.has_density = base.has_density
+        else:
+            self.invertible = False
+            self.has_density = type(fn).log_prob is not td.TransformedDistribution.log_prob
 
     def forward(self, noise: Tensor) -> Tensor:
         return self.transform(self.base.forward(noise))
@@ -361,6 +363,8 @@ class Transformed(Coupling):
         return self.base.inverse(self.transform.inv(value), noise)
 
     def log_prob(self, value: Tensor) -> Tensor:
+        if not self.transform.bijective:
+            return super().log_prob(value)
         possible = self.base.log_prob(self.transform.inv(value)) > -torch.inf
         return torch.where(possible, super().log_prob(value), -torch.inf)
 

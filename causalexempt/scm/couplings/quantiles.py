@@ -112,7 +112,7 @@ def tail(fn: Any, value: Tensor, upper: Tensor) -> Any:
     if in_scipy(fn):
         family, loc, scale, *shapes = _scipy(fn)
         standard = (value - loc) / scale
-        return _numpy(partial(_by_side, family.cdf, family.sf), standard, upper, *shapes)
+        return with_numpy(partial(_by_side, family.cdf, family.sf), standard, upper, *shapes)
     # Outside its support, a distribution's own formula may give anything.
     cdf = fn.cdf(value).nan_to_num(0)
     cdf = torch.where(value >= getattr(fn.support, "upper_bound", torch.inf), 1.0, cdf)
@@ -133,8 +133,8 @@ def quantile(fn: Any, noise: Tensor) -> Tensor:
     family, loc, scale, *shapes = _scipy(fn)
     if fn.support.is_discrete:
         guess = (fn.mean + fn.variance.sqrt() * noise).round().clamp(min=0)
-        return _numpy(partial(_search, family), noise, guess, *shapes).detach()
-    return loc + scale * _numpy(partial(_invert, family), noise, *shapes)
+        return with_numpy(partial(_search, family), noise, guess, *shapes).detach()
+    return loc + scale * with_numpy(partial(_invert, family), noise, *shapes)
 
 
 def binomial_cdf_values(steps: np.ndarray) -> np.ndarray:
@@ -282,7 +282,7 @@ def _anywhere(condition: Tensor) -> bool:
         seen.append(batch)
         return batch
 
-    _numpy(look, condition)
+    with_numpy(look, condition)
     return bool(seen[0].any())
 
 
@@ -321,8 +321,9 @@ class _Elementwise(torch.autograd.Function):
             tensor if axis is None else tensor.movedim(axis, 0)
             for tensor, axis in zip(tensors, in_dims[1:], strict=True)
         ]
-        return _numpy(function, *batches), 0
+        return with_numpy(function, *batches), 0
 
 
-def _numpy(function: Callable, *tensors: Tensor) -> Tensor:
+def with_numpy(function: Callable, *tensors: Tensor) -> Tensor:
+    """Apply a NumPy function that takes any leading axes, even from inside ``torch.vmap``."""
     return _Elementwise.apply(function, *torch.broadcast_tensors(*tensors))

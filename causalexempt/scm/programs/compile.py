@@ -17,6 +17,7 @@ from torch import Tensor
 from causalexempt.errors import CausalExemptError, check_known
 from causalexempt.generators import borrowed_generators
 from causalexempt.scm.couplings.families import Coupling, Deterministic, coupling_of, unwrapped
+from causalexempt.scm.programs.arrays import ArrayBatches
 from causalexempt.scm.programs.execution import (
     PyroProgram,
     SampleStatement,
@@ -27,15 +28,14 @@ from causalexempt.scm.programs.interpreted import STRAY_RANDOMNESS, Interpreter,
 from causalexempt.scm.programs.tape import CompiledCodeDetector, FunctionRecorder, Tape
 from causalexempt.scm.structure.dependence import differs, edges_seen
 from causalexempt.scm.structure.structural import Mechanism, StructuralModel, Tensors, random_noise
+from causalexempt.scm.values.broadcasting import one_by_one, with_vmap
 from causalexempt.scm.values.isolation import InvalidWorldError, guarded
-from causalexempt.scm.values.precision import Float64
+from causalexempt.scm.values.precision import AGREED, Float64
 from causalexempt.scm.values.rounding import Rounding
 from causalexempt.scm.values.sites import Latent, Site, SiteLayout, component_names
 
 # A limit on work. A program that vmap cannot run may branch, so this many people meet its sites.
 _BRANCH_RUNS = 128
-# Two ways to run a program may sum in another order. This allows for half a million roundings.
-_AGREED = 1e-10
 # Limits on memory.
 _MAX_SITE_SIZE = 10_000
 _MAX_LEVELS = 5_000
@@ -112,7 +112,8 @@ def measure_rounding(
     def run(jitter: int) -> dict[Any, np.ndarray]:
         runner = model
         if program:
-            runner = Interpreter(**_description(model), source=program, jitter=jitter)
+            loop = getattr(model, "loop", with_vmap)
+            runner = Interpreter(**_description(model), source=program, loop=loop, jitter=jitter)
         results = runner.in_chunks(partial(runner.evaluate, asked=asked), noise, {}, {})
         return {key: results[key] for key in results if (key[1] == "value") == of_sites}
 
@@ -231,6 +232,7 @@ class Survey:
             layout=statement.layout,
             mixed=coupling.mixed,
             parts=coupling.parts,
+            has_density=coupling.has_density and bool(latents),
         )
 
 
@@ -248,6 +250,7 @@ def _widened(known: Site, site: Site) -> Site:
         finite=known.finite and (site.finite or not site.latents),
         nominal=known.nominal or site.nominal,
         invertible=known.invertible and site.invertible,
+        has_density=known.has_density and site.has_density,
         levels=max(known.levels or 0, site.levels or 0) or None,
     )
 
@@ -271,9 +274,11 @@ def _interpreter(program: PyroProgram) -> Interpreter:
         source=program,
     )
     # A program may catch the exception with which vmap refuses something, and go another way.
-    looped = replace(model, vectorised=False, fallback="torch.vmap cannot run it")
+    looped = replace(model, loop=one_by_one, vectorised=False, fallback="torch.vmap cannot run it")
     model = _traced(model)
     if not _agree(model, looped, people=1 if model.traced else 16):
+        model = _on_arrays(model, looped) or looped
+    if model is looped:
         for _ in range(_BRANCH_RUNS // model.plate_size):
             survey.run(program)
         model = _traced(replace(looped, plate_size=survey.plate_size))
@@ -290,6 +295,16 @@ def _interpreter(program: PyroProgram) -> Interpreter:
         "a mean, a rank or a column of data would. Make it a function of the same person's sites, "
         "and pass columns of data through inputs=."
     )
+
+
+def _on_arrays(model: Interpreter, looped: Interpreter) -> Interpreter | None:
+    """The model that hands NumPy whole batches, if that gives what one plate at a time gives."""
+    scalar = (model.plate_size,) if model.source.plate or model.source.inputs else ()
+    batches = ArrayBatches(scalar, model.lengths)
+    # In a small batch each person moves a statistic, and a large one has each rare branch.
+    if not model.traced and _agree(replace(model, loop=batches.unchecked), looped, 16, 512):
+        return replace(model, loop=batches.checked)
+    return None
 
 
 def _traced(model: Interpreter) -> Interpreter:
@@ -356,20 +371,27 @@ def _traced(model: Interpreter) -> Interpreter:
         mechanisms=mechanisms,
         weights=weights,
         constants=tuple(program.snapshot),
+        lengths=recorder.lengths,
         traced=not tape.fault,
         fallback=tape.fault or model.fallback or next(iter(obstacles), None),
     )
 
 
-def _agree(first: StructuralModel, second: StructuralModel, people: int) -> bool:
-    """Whether two ways to run a program both work, and give the same people the same values."""
-    noise = random_noise(first, people, np.random.default_rng(0))
+def _agree(first: StructuralModel, second: StructuralModel, people: int, *crowds: int) -> bool:
+    """Whether two ways to run a program both work, and give the same people the same values.
+
+    The first also runs them as part of each of these larger ``crowds``.
+    """
+    noise = random_noise(first, people + sum(crowds), np.random.default_rng(0))
     asked = [(name, kind) for name in first.sites for kind in ("natural", "fingerprint")]
     try:
-        answers, others = (model.ask(noise, {}, asked) for model in (first, second))
+        runs = [first.ask(noise[:, :size], {}, asked) for size in (people, *crowds)]
+        others = second.ask(noise[:, :people], {}, asked)
     except CausalExemptError:
         return False
-    return not any(differs(answers[key], others[key], _AGREED).any() for key in asked)
+    return not any(
+        differs(run[key][:people], others[key], AGREED).any() for run in runs for key in asked
+    )
 
 
 def _first_unsteady_site(model: Interpreter) -> str | None:
@@ -386,7 +408,7 @@ def _first_unsteady_site(model: Interpreter) -> str | None:
     def first_changed(order: Any) -> str | None:
         again = model.run(noise[:, order], {}, model.sites)
         changed = (
-            name for name in again if differs(values[name][order], again[name], _AGREED).any()
+            name for name in again if differs(values[name][order], again[name], AGREED).any()
         )
         return next(changed, None)
 

@@ -25,6 +25,7 @@ from causalexempt.scm.values.sites import SiteLayout
 
 if TYPE_CHECKING:
     from causalexempt.scm.programs.inputs import ProgramInputs
+    from causalexempt.scm.structure.structural import Mechanism
 
 
 class StopProgram(BaseException):
@@ -60,6 +61,9 @@ class PyroProgram:
         How the program is called on a table, if it takes one.
     learned, learning
         The ``pyro.param`` values that are fitted, and whether they are parameters for that fit.
+    appended
+        More sites, after its own. Each takes its parents as ``(person, component)``, and gives
+        values in that shape or else a scalar distribution.
     """
 
     function: Callable
@@ -75,6 +79,7 @@ class PyroProgram:
     inputs: ProgramInputs | None = None
     learned: tuple[str, ...] = ()
     learning: bool = False
+    appended: tuple[Mechanism, ...] = ()
 
     def call(self, **inputs: Tensor) -> None:
         self.function(*self.args, **self.kwargs, **inputs)
@@ -104,7 +109,15 @@ Callback = Callable[[SampleStatement], Tensor]
 
 def execute(program: PyroProgram, mode: Float64, person: Callback, parameter: Callback) -> None:
     """Run the program once. ``person`` gives each person's site a value, ``parameter`` the rest."""
-    handler = _SiteHandler(program, mode, person, parameter)
+    values = {}
+
+    def remembered(statement: SampleStatement) -> Tensor:
+        value = person(statement)
+        # A copy, because the program may go on to change the value in place.
+        values[statement.name] = statement.layout.flatten(value).clone()
+        return value
+
+    handler = _SiteHandler(program, mode, remembered if program.appended else person, parameter)
     hook = torch.nn.modules.module.register_module_forward_pre_hook(narrow_for_script)
     # A PyroModule writes to the parameter store directly, so it gets an empty one to write to.
     with hook, pyro.get_param_store().scope(), suppress(StopProgram), handler, mode:
@@ -112,6 +125,13 @@ def execute(program: PyroProgram, mode: Float64, person: Callback, parameter: Ca
             program.inputs.run(program)
         else:
             program.call()
+        size = program.inputs.size if program.inputs else handler.plate_size
+        layout = SiteLayout(size, 0 if size > 1 else None)
+        for mechanism in program.appended:
+            fn = mechanism.distribution(*map(values.get, mechanism.parents))
+            if not mechanism.parents:
+                fn = fn.expand([size])
+            remembered(SampleStatement(mechanism.name, fn, layout=layout))
 
 
 def moderate_value(fn: Any) -> Tensor:

@@ -22,7 +22,7 @@ from causalexempt.scm.structure.structural import (
     answer,
     rows_of,
 )
-from causalexempt.scm.values.broadcasting import Results, in_plates
+from causalexempt.scm.values.broadcasting import Loop, Results, in_plates, with_vmap
 from causalexempt.scm.values.precision import Float64
 
 # Another thread may draw random numbers during a run, as Dask's do, but not during this many.
@@ -43,12 +43,18 @@ class Interpreter(StructuralModel):
 
     Attributes
     ----------
+    loop
+        How the plates of a batch are run.
+    lengths
+        Those of the axes that the program's tensors have.
     jitter
         Set only to measure rounding errors; see ``Float64``. The answers then also hold the
         difference between the two sides of each comparison that the program makes.
     """
 
     source: PyroProgram
+    loop: Loop = with_vmap
+    lengths: Collection[int] = ()
     jitter: int | None = None
 
     def _evaluate(
@@ -88,7 +94,7 @@ class Interpreter(StructuralModel):
         shared = [(value, self.parameters[name].ndim) for name, value in theta.items()]
         for _ in range(_ATTEMPTS):
             with borrowed_generators() as drew:
-                results = in_plates(run_plate, people, shared, self.plate_size, self.vectorised)
+                results = in_plates(run_plate, people, shared, self.plate_size, self.loop)
                 generators = drew()
             if self.source.snapshot:
                 # A random initial value of a pyro.param is drawn on every call, and never used.

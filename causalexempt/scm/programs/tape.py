@@ -187,15 +187,21 @@ class Tape:
 
 
 class FunctionRecorder(TorchFunctionMode):
-    """Puts torch's calls on a tape, without the arguments that only lend a shape or a type."""
+    """Puts torch's calls on a tape, without the arguments that only lend a shape or a type.
+
+    It also notes the ``lengths`` of all the axes that it meets.
+    """
 
     def __init__(self, tape: Tape) -> None:
         super().__init__()
         self.tape = tape
         self.paused = False
+        self.lengths = {1}
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
+        for tensor in _tensors(args):
+            self.lengths.update(tensor.shape)
         if self.paused:
             return func(*args, **kwargs)
         # This keeps the call's kernels from being taken for compiled code.

@@ -13,8 +13,8 @@ def warn_if_slow(model: Model) -> None:
         warn(
             "The program cannot be vectorised, so it runs one person at a time, which is slow: "
             f"{model.structure.fallback}. "
-            "For speed, replace Python `if`, .item(), torch.tensor([site, ...]) and NumPy with "
-            "torch.where, indexing and torch.stack."
+            "For speed, replace Python `if` and .item() with torch.where and indexing, and have "
+            "NumPy code allow for a first axis of people, as x[..., 0] and x.sum(-1) do."
         )
 
 

@@ -1,7 +1,6 @@
 """Build a ``Model`` from a program or from mechanisms, and rebuild one after a change to it."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -24,7 +23,17 @@ from causalexempt.scm.values.sites import Latent, SiteLayout, Values, take, with
 COUPLINGS = ("monotone", "gumbel")
 _UNIFORM = partial(pyro.distributions.Uniform, 0.0, 1.0)
 # What a model keeps when it is rebuilt.
-_ROLES = ("levels", "dtypes", "output", "features", "cuts", "predictor", "blanks", "read")
+_ROLES = (
+    "levels",
+    "dtypes",
+    "output",
+    "features",
+    "cuts",
+    "predictor",
+    "blanks",
+    "read",
+    "layer_rounding",
+)
 
 
 def from_program(source: PyroProgram, protected: tuple[str, ...], coupling: Couplings) -> Model:
@@ -80,13 +89,21 @@ def with_learned(model: Model, values: Mapping[str, Any], learning: bool = False
 
 def with_uniform(model: Model, name: str) -> Model:
     """The model with one more site, which is uniform from 0 to 1 and has no causes."""
+    added = Mechanism(name, (), (), _UNIFORM, partial(coupling_of, gumbel=False))  # type: ignore[arg-type]
+    return with_site(model, added)
+
+
+def with_site(model: Model, mechanism: Mechanism) -> Model:
+    """The model with one more site, which comes last."""
     source = model.source
     if not isinstance(source, PyroProgram):
-        added = Mechanism(name, (), (), _UNIFORM, partial(coupling_of, gumbel=False))  # type: ignore[arg-type]
-        return rebuilt(model, (*source, added))
-    program = partial(_then_uniform, source, name, model.structure.plate_size)
-    inputs = source.inputs and replace(source.inputs, axes={**source.inputs.axes, name: 0})
-    return rebuilt(model, replace(source, function=program, inputs=inputs))
+        return rebuilt(model, (*source, mechanism))
+    source = replace(source, appended=(*source.appended, mechanism))
+    # A posterior's mean is put back afterwards, or it would be compiled in as a constant.
+    fixed = model.structure.fixed
+    fitted = {name: fixed[name].numpy() for name in fixed.keys() - source.fixed}
+    unfitted = replace(model, structure=replace(model.structure, fixed=source.fixed))
+    return rebuilt(unfitted, source).with_parameters(fitted).with_rounding()
 
 
 def rebuilt(model: Model, source: Source, fixed: Tensors | None = None) -> Model:
@@ -99,7 +116,8 @@ def rebuilt(model: Model, source: Source, fixed: Tensors | None = None) -> Model
         fresh = from_mechanisms(
             source, model.protected, model.coupling, ranges, fixed, model.layout
         )
-    return replace(fresh, **{role: getattr(model, role) for role in _ROLES})
+    roles = {role: getattr(model, role) for role in _ROLES}
+    return replace(fresh, rounding={**fresh.rounding, **model.layer_rounding}, **roles)
 
 
 def _model(
@@ -188,9 +206,3 @@ def _gumbel_sites(
         matters = name in outside and {name, *nx.descendants(outside, name)} - upstream
         if levels > 2 and graph.in_degree(name) and matters:
             yield name
-
-
-def _then_uniform(source: PyroProgram, name: str, size: int, /, *args: Any, **kwargs: Any) -> None:
-    source.function(*args, **kwargs)
-    with nullcontext() if source.plate is None else pyro.plate(source.plate, size):
-        pyro.sample(name, _UNIFORM())

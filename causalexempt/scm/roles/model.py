@@ -117,6 +117,8 @@ class Model:
         Those of the columns of the table that a graph was fitted to.
     blanks
         For a site that may be missing, the site that says so, and the value that it then holds.
+    layer_rounding
+        That of each site which is a network's layer, and which no jitter of the program reaches.
     cache
         Work that holds at any values of the parameters, which copies of the model share.
     """
@@ -137,6 +139,7 @@ class Model:
     predictor: Predictor | None = None
     dtypes: Mapping[str, Any] = field(default_factory=dict)
     blanks: Mapping[str, tuple[str, float]] = field(default_factory=dict)
+    layer_rounding: dict[str, Rounding] = field(default_factory=dict)
     cache: dict[Any, Any] = field(default_factory=dict)
 
     @property
@@ -354,7 +357,8 @@ class Model:
     def with_rounding(self) -> Self:
         """The model with its rounding errors measured at its present parameters."""
         errors = measure_rounding(self.structure, self.program)
-        return replace(self, rounding={name: errors[name, "value"] for name in self.sites})
+        rounding = {name: errors[name, "value"] for name in self.sites}
+        return replace(self, rounding={**rounding, **self.layer_rounding})
 
     @property
     def program(self) -> PyroProgram | None:

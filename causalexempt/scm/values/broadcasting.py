@@ -14,6 +14,8 @@ from causalexempt.work import progress
 Results = dict[Any, Tensor]
 # Takes people's tensors ``(plate_size, n)`` and then parameters, and gives ``(plate_size, m)``.
 Run = Callable[..., Results]
+# Applies a run to each plate, along the first axis of people's tensors.
+Loop = Callable[[Run, Sequence[Tensor]], Results]
 # Tensors, each with the number of trailing dimensions that are its own shape, and not the grid's.
 Ranked = Sequence[tuple[Tensor, int]]
 
@@ -46,13 +48,20 @@ def over_axes(function: Run, people: Sequence[Tensor], theta: Ranked) -> Results
     return {key: result.reshape(*grid, result.shape[-1]) for key, result in results}
 
 
+def with_vmap(function: Run, plates: Sequence[Tensor]) -> Results:
+    return torch.vmap(function, randomness="different")(*plates)
+
+
+def one_by_one(function: Run, plates: Sequence[Tensor]) -> Results:
+    return stacked_runs([function(*plate) for plate in zip(*plates, strict=True)])
+
+
 def in_plates(
-    function: Run, people: Sequence[Tensor], theta: Ranked, plate_size: int, vectorised: bool = True
+    function: Run, people: Sequence[Tensor], theta: Ranked, plate_size: int, loop: Loop = with_vmap
 ) -> Results:
     """Apply a function of a plate of people to a grid, one draw of the parameters at a time.
 
-    The inputs are as for ``over_axes``. Unless ``vectorised``, the plates too are run one at a
-    time.
+    The inputs are as for ``over_axes``.
     """
     tensors, grid = _aligned([*((tensor, 1) for tensor in people), *theta])
     shared = tensors[len(people) :]
@@ -73,15 +82,9 @@ def in_plates(
         ]
         rows = (tensor.expand(*grid, -1).movedim(drawn, front)[draw] for tensor in people)
         plates = [tensor.reshape(count, tensor.shape[-1])[members] for tensor in rows]
-        if vectorised:
-            dims = (0,) * len(plates) + (None,) * len(values)
-            runs.append(torch.vmap(function, dims, randomness="different")(*plates, *values))
-        else:
-            runs.append(
-                _stacked([function(*plate, *values) for plate in zip(*plates, strict=True)])
-            )
+        runs.append(loop(lambda *plate, values=values: function(*plate, *values), plates))
     results = {}
-    for key, result in _stacked(runs).items():
+    for key, result in stacked_runs(runs).items():
         everyone = result.flatten(1, 2)[:, :count]
         results[key] = everyone.reshape(*draws, *rest, result.shape[-1]).movedim(front, drawn)
     return results
@@ -144,7 +147,7 @@ def _aligned(inputs: Ranked) -> tuple[list[Tensor], tuple[int, ...]]:
     return [tensor[(None,) * (len(grid) + rank - tensor.ndim)] for tensor, rank in inputs], grid
 
 
-def _stacked(runs: list[Results]) -> Results:
+def stacked_runs(runs: list[Results]) -> Results:
     """Join runs that may have taken different branches. NaN fills what one lacks."""
     stacked = {}
     for key in dict.fromkeys(key for run in runs for key in run):

@@ -17,6 +17,8 @@ Comparison = tuple[str | None, int]
 # The relative error allowed to one number: 64 roundings in float64, and 8 in float32.
 ROUNDING = 2.0**-47
 ROUNDING32 = 2.0**-21
+# Two ways to run a program may sum in another order. This allows for half a million roundings.
+AGREED = 1e-10
 # A jitter is this much larger, so that real rounding is small beside it.
 MAGNIFIED = 8
 
@@ -93,6 +95,12 @@ def _is_float(argument: Any) -> bool:
     return isinstance(argument, Tensor) and argument.is_floating_point()
 
 
+def _holds_tensors(data: Any) -> bool:
+    if isinstance(data, list | tuple):
+        return any(map(_holds_tensors, data))
+    return isinstance(data, Tensor)
+
+
 def _narrowed(argument: Any) -> Any:
     """A floating tensor in float32, which ``Float64`` otherwise prevents."""
     if _is_float(argument) and has_torch_function((argument,)):
@@ -154,6 +162,11 @@ class Float64(TorchFunctionMode):
             return attribute
         if func is _narrowed:
             return args[0].float()
+        if func in (torch.tensor, torch.as_tensor) and len(args) == 1 and _holds_tensors(args):
+            # Torch would read the values one at a time, which neither vmap nor a tape can follow.
+            kwargs = {"dtype": kwargs.get("dtype"), "copy": func is torch.tensor}
+            args = (self._gathered(args[0]),)
+            func = Tensor.to
         if func is Tensor.float:
             func = Tensor.double
         operation = name.strip("_")
@@ -171,6 +184,13 @@ class Float64(TorchFunctionMode):
         if func in _BUFFERS and self.batched is not None:
             return self.batched.new_zeros(result.shape, dtype=result.dtype) + result
         return result
+
+    def _gathered(self, data: Any) -> Tensor:
+        """A tensor, or nested lists of single numbers, as one tensor."""
+        if not isinstance(data, list | tuple):
+            return self._widen(torch.as_tensor(data))
+        parts = (part.reshape(()) if torch.is_tensor(part) else part for part in data)
+        return torch.stack([*map(self._gathered, parts)])
 
     def _widen(self, argument: Any) -> Any:
         if isinstance(argument, Tensor) and argument.dtype == torch.float32:

@@ -83,6 +83,8 @@ class Site:
         Turns the ``steps`` of its coupling, over many people, into the CDF values that they met.
     program_shape, layout
         Its shape inside the program, and how that maps to ours.
+    has_density
+        Whether it has a density that does not rest on an inverse, as a folded normal does.
     least_whole
         For a continuous site that tables hold in whole numbers, the least that they may hold.
     limits
@@ -105,6 +107,7 @@ class Site:
     layout: SiteLayout
     mixed: bool = False
     parts: int = 1
+    has_density: bool = False
     least_whole: float | None = None
     limits: tuple[float, float] = (-np.inf, np.inf)
 

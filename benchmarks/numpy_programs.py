@@ -1,0 +1,54 @@
+"""Programs that call NumPy, against their twins in torch. The target is 3 times as slow, or less.
+
+Run from the repository's root, on one thread:
+    OMP_NUM_THREADS=1 python -m benchmarks.numpy_programs
+"""
+
+import numpy as np
+import pyro
+import pyro.distributions as dist
+import torch
+
+import causalexempt as ce
+from benchmarks.engine import timed
+
+STEPS = {
+    "torch": torch.tanh,
+    "torch.tensor(x)": lambda x: torch.tensor(x).tanh(),
+    "NumPy": lambda x: torch.as_tensor(np.tanh(x.numpy())),
+}
+
+
+def program(step, mixture):
+    z = pyro.sample("z", dist.Bernoulli(0.5))
+    skill = dist.Normal(z, 1.0)
+    if mixture:
+        parts = dist.Normal(torch.stack([z - 1, z + 1], -1), 1.0)
+        skill = dist.MixtureSameFamily(dist.Categorical(torch.ones(2)), parts)
+    test = pyro.deterministic("test", step(pyro.sample("skill", skill)))
+    pyro.sample("score", dist.Normal(test + z / 2, 1.0))
+
+
+def measure(step, mixture):
+    """The seconds that each job takes, and the answers."""
+    roles = {"protected": "z", "output": "score", "threshold": 0.5}
+    making, scm = timed(lambda: ce.SCM(program, args=(step, mixture), **roles))
+    if mixture:
+        # Its quantiles are found by bisection, so even the twin is slow to audit.
+        sampling, people = timed(lambda: scm.sample(2**15))
+        return {"SCM": making, "sample": sampling}, f"{people['score'].mean():.5f}"
+    changing, effect = timed(lambda: ce.effect(scm, outcome="score", do={"z": 1}))
+    auditing, audit = timed(lambda: ce.audit(scm, critical="test", tol=0.02))
+    seconds = {"SCM": making, "effect": changing, "audit": auditing}
+    return seconds, f"{effect.value:.5f}, {audit.non_exempt:.5f}"
+
+
+if __name__ == "__main__":
+    # Once in advance, so that no program is charged for imports.
+    measure(torch.tanh, False)
+    for mixture in (False, True):
+        results = {name: measure(step, mixture) for name, step in STEPS.items()}
+        twin = results["torch"][0]
+        for name, (seconds, answers) in results.items():
+            times = [f"{job} {seconds[job]:.2f} s ({seconds[job] / twin[job]:.1f})" for job in twin]
+            print(f"{name}{', mixture' * mixture}: {', '.join(times)}; gives {answers}", flush=True)
