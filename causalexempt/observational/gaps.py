@@ -102,7 +102,7 @@ def _doubly_robust(
 
     # First only the reference's weights move, so that the group's people keep theirs.
     loading = alpha.copy()
-    loading[~member] = -_balanced(pair, adjustment.sieve, rows, scale, odds, left) / size
+    loading[~member] = -_balanced(pair, adjustment.sieve, rows, scale, odds) / size
     # Then the nearest weights that balance the projection exactly, and add the group to 1.
     further = interactions(adjustment.features, rows, ratios)
     projection = LinearProjection(adjustment.features, rows, grouped.sample, further)
@@ -127,26 +127,14 @@ def _doubly_robust(
 
 
 def _balanced(
-    pair: TwoGroups,
-    sieve: Sieve,
-    rows: np.ndarray,
-    scale: np.ndarray,
-    odds: np.ndarray,
-    left: np.ndarray,
+    pair: TwoGroups, sieve: Sieve, rows: np.ndarray, scale: np.ndarray, odds: np.ndarray
 ) -> np.ndarray:
-    """The reference's odds, moved until they balance the sieve.
-
-    Balance costs precision, so it is relaxed as far as the sieve fails to predict what is ``left``.
-    """
+    """The reference's odds times its scale, moved until they balance the sieve."""
     member = pair.member
-    members = pair.sample.rows(member)
-    reference = pair.sample.rows(~member)
-    odds = (scale * odds)[~member]
-    ridge = odds_ridge(sieve, sieve.terms(rows[~member]), reference.mass * odds, members)
-    people = (reference.mass @ odds) ** 2 / (reference.squares @ odds**2)
-    ridge.raise_penalties(left[~member], people)
-    totals = sieve.totals(rows[member], members.mass * scale[member])
-    return ridge.balanced(totals) / reference.mass
+    mass = pair.sample.mass
+    start = (mass * scale * odds)[~member]
+    ridge = odds_ridge(sieve, sieve.terms(rows[~member]), start, pair.sample.rows(member))
+    return ridge.balanced(sieve.totals(rows[member], (mass * scale)[member])) / mass[~member]
 
 
 def _by_slopes(adjustment: Adjustment, y: np.ndarray) -> Comparisons:

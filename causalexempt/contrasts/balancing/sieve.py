@@ -162,22 +162,6 @@ class WeightedRidge:
         """The effective number of parameters."""
         return np.vdot(self.inverse, self._gram)
 
-    def raise_penalties(self, target: np.ndarray, people: float) -> None:
-        """As far as the marginal likelihood asks (MacKay, 1992). This comes before any solving.
-
-        The weights are as precise as so many ``people`` of equal weight.
-        """
-        moments = self.terms.T @ (self.weights * target)
-        total = self.weights @ target**2
-
-        def deviance(factor: float) -> float:
-            system = self._gram + np.diag(factor * self.penalties)
-            left = total - moments @ np.linalg.solve(system, moments)
-            volume = np.linalg.slogdet(system)[1] - (len(system) - 1) * np.log(factor)
-            return people * np.log(max(left, np.finfo(float).tiny)) + volume
-
-        self.penalties = min(4.0 ** np.arange(10), key=deviance) * self.penalties
-
     def coefficients(self, targets: np.ndarray) -> np.ndarray:
         """``targets`` is a column, or several side by side."""
         return self.inverse @ (self.terms.T @ (targets.T * self.weights).T)
