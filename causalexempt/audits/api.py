@@ -66,8 +66,10 @@ def audit(
     tol : float, optional
         In bits: the width of the bounds of an exact audit (1e-6 by default), or half the width of
         the 95% intervals of a sampled one (0.003). Giving it also allows eight times the work.
-    splits : {"best", "all"}, default="best"
-        ``"all"`` also lists the value of every split of the latents.
+    splits : {"best", "all", "functions"}, default="best"
+        ``"all"`` also lists the value of every split of the latents. ``"functions"`` takes the
+        minimum over pairs of independent functions of the latents, which is the paper's equation 12
+        and is never higher. ``split`` then has the functions.
     ignore_latents : str or list of str, default=()
         Latents that are honest coin flips. They are averaged out, and not counted as masks.
     people : DataFrame, optional
@@ -99,8 +101,8 @@ def audit(
     Raises
     ------
     CausalExemptError
-        If a name is not the model's, a parameter has no value, or ``method="exact"`` is asked of a
-        model whose worlds cannot be listed.
+        If a name is not the model's, a parameter has no value, ``method="exact"`` is asked of a
+        model whose worlds cannot be listed, or ``splits="functions"`` has too many to try.
 
     References
     ----------

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import pairwise
+from dataclasses import replace
+from itertools import chain, pairwise
+from typing import Any
 
 import numpy as np
 from scipy.special import entr
@@ -12,18 +14,72 @@ from causalexempt.audits.exact.audit import exact_bits
 from causalexempt.audits.query import CausalQuery
 from causalexempt.audits.sampling.audit import in_deciles, sampled_bits
 from causalexempt.errors import CausalExemptError, quoted
-from causalexempt.estimates.bits import Bits
+from causalexempt.estimates.bits import Bits, Split
 from causalexempt.inference.draws.record import FEWEST_DRAWS
+from causalexempt.information.functions import MAX_SETTINGS
+from causalexempt.information.parts import PARTS
 from causalexempt.information.responses import TooManyCellsError
 from causalexempt.scm.roles.assumptions import confounder_notes, unread_notes
+from causalexempt.scm.roles.rotation import rotated
 from causalexempt.scm.roles.twins import group_shares, make_twins
 from causalexempt.scm.structure.grid import NotEnumerableError
+from causalexempt.scm.values.sites import descendants
 from causalexempt.work import OutOfTime, until
 
 
 def measure_bits(query: CausalQuery) -> Bits:
-    (bits,) = listed_bits(query, [()]) or [sampled_bits(query)]
-    return bits
+    if listed := listed_bits(query, [()]):
+        return listed[0]
+    if query.functions:
+        return replace(_over_rotations(query), over_functions=True)
+    return sampled_bits(query)
+
+
+def _over_rotations(query: CausalQuery) -> Bits:
+    """Equation 12 for continuous latents: the less of M*_NE as they are, and once rotated."""
+    model = query.at().model
+    if not {*model.protected, *descendants(model.graph, model.protected)} & set(query.critical):
+        # Every pair of functions gives the total bias.
+        return sampled_bits(query)
+    reached = model.structure.reached(model.latents, model.output_sources + query.critical)
+    if all(model.sites[latent.site].discrete for latent in reached):
+        raise CausalExemptError(
+            'splits="functions" tries each pair of functions of discrete latents, so it needs an '
+            f'exact audit, and at most {MAX_SETTINGS:,} settings of them. Use splits="best".'
+        )
+    rotation = rotated(model, query.critical, query.ignored)
+    bits = sampled_bits(query.for_share(1 / 2) if rotation else query)
+    if rotation and bits["masked_non_exempt"]:
+        variant, formulas = rotation
+        other = sampled_bits(replace(query, model=variant))
+        if other["non_exempt"] < bits["non_exempt"]:
+            parts = (
+                chain(*(formulas.get(str(name), [name]) for name in part)) for part in other.split
+            )
+            bits = replace(other, split=Split(*map(tuple, parts)))
+    return _down_to_visible(bits)
+
+
+def _down_to_visible(bits: Bits) -> Bits:
+    """With intervals that allow for the functions that were not tried.
+
+    By Property 2, none of those gives less than the visible non-exempt bias.
+    """
+    room = bits["masked_non_exempt"]
+    estimates: dict[str, Any] = dict(bits.estimates)
+    for name, (*_, sign) in PARTS.items():
+        part = estimates[name]
+        estimates[name] = replace(
+            part, below=part.below + room * (sign > 0), above=part.above + room * (sign < 0)
+        )
+    bits = replace(bits, estimates=estimates)
+    if room <= bits.tol:
+        return bits
+    note = (
+        "Of the functions of continuous latents, only subsets and one rotation are tried. Another "
+        "could be lower, down to the visible non-exempt bias, and the interval allows for that."
+    )
+    return replace(bits, converged=False, notes=(*bits.notes, note))
 
 
 def listed_bits(query: CausalQuery, sets: Sequence[Sequence[str]]) -> list[Bits]:

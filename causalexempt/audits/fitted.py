@@ -57,6 +57,8 @@ def model_bounds(query: CausalQuery, bits: Bits, people: float) -> Bounds | None
     structure = model.structure
     if model.confounding or query.ignored or query.people or bits.in_deciles or not people:
         return None
+    if query.functions:
+        return None
     groups = group_shares(model, [0])
     count = max((2**16 if structure.vectorised else 2**10) // floor_power_of_two(len(groups)), 2**6)
     noise = as_noise(sobol(structure.noise_size, count, [query.seed]))

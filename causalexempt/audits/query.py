@@ -50,6 +50,8 @@ class CausalQuery:
         How many of those draws were asked for.
     end
         The time at which to stop refining.
+    functions
+        Whether the minimum is over functions of the latents, as in equation 12.
     draw
         Which draw of the parameters the model is at.
     effort
@@ -68,6 +70,7 @@ class CausalQuery:
     tol: float | None = None
     method: str = "auto"
     all_splits: bool = False
+    functions: bool = False
     ignored: tuple[str, ...] = ()
     people: Observations | None = None
     draw: Draw | None = None
@@ -208,7 +211,7 @@ def checked_query(
     critical = model.with_indicators(model.site_names(critical, "critical"))
     model = model.reading(critical)
     check_known([method], ["auto", "exact", "sampled"], kind="method", argument="method")
-    check_known([splits], ["best", "all"], kind="choice", argument="splits")
+    check_known([splits], ["best", "all", "functions"], kind="choice", argument="splits")
     named = as_names(ignore_latents, "ignore_latents")
     known = dict.fromkeys(name for latent in model.latents for name in (latent.site, latent.name))
     check_known(named, list(known), kind="latent", argument="ignore_latents")
@@ -220,6 +223,11 @@ def checked_query(
             raise CausalExemptError(
                 "people: this model's people are the rows of its inputs. Make the SCM with "
                 "inputs=people instead."
+            )
+        if splits == "functions":
+            raise CausalExemptError(
+                'splits="functions" is for the model\'s own people: functions of the latents that '
+                "are independent among those need not be so in a table."
             )
         if method == "exact":
             raise CausalExemptError(
@@ -234,6 +242,7 @@ def checked_query(
         tol=tol,
         method=method,
         all_splits=splits == "all",
+        functions=splits == "functions",
         ignored=tuple(ignored),
         people=people,
     )

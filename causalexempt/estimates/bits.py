@@ -11,6 +11,9 @@ from causalexempt.estimates.table import Estimates
 class Split(NamedTuple):
     """A split of the latents, over which ``M*_NE`` is minimised (Dutta et al., Definition 7).
 
+    With ``splits="functions"``, an entry may be a function of the latents: a partition of their
+    settings, such as ``"u: {0, 1} | {2, 3}"``, or a direction, such as ``"0.707 u + 0.707 v"``.
+
     Attributes
     ----------
     u_a : tuple of str or int
@@ -63,6 +66,8 @@ class Bits:
     ----------
     in_deciles
         Whether the bits and the flip rate are those of the output's deciles.
+    over_functions
+        Whether the non-exempt bias is the minimum of equation 12, and ``split`` has its functions.
     """
 
     estimates: Mapping[str, Quantity]
@@ -73,6 +78,7 @@ class Bits:
     splits: tuple[SplitValue, ...] | None = None
     spread: Spread | None = None
     in_deciles: bool = False
+    over_functions: bool = False
     notes: tuple[str, ...] = ()
 
     def __getitem__(self, name: str) -> float:

@@ -106,6 +106,24 @@ class WeightedSum:
 
 
 @dataclass(frozen=True)
+class Product:
+    """Of two numbers that are not negative, bounded as if both erred in the same direction."""
+
+    first: Quantity
+    second: Quantity
+
+    @property
+    def value(self) -> float:
+        return self.first.value * self.second.value
+
+    def interval(self, level: float = 0.95) -> Ends:
+        low, high = map(
+            math.prod, zip(self.first.interval(level), self.second.interval(level), strict=True)
+        )
+        return low, high
+
+
+@dataclass(frozen=True)
 class Monotone:
     """A monotone function of another number."""
 

@@ -48,7 +48,7 @@ class Worlds:
 
         Symbols that say the same about the target are merged. Other causes are summed out.
         """
-        active = _influences(variable)
+        active = influences(variable)
         revealed = [cause for cause in revealed if cause in active]
         hidden = sorted(active - {*target, *revealed})
         order = [*revealed, *target, *hidden]
@@ -59,7 +59,7 @@ class Worlds:
         return table.reshape(*(len(self.marginals[cause]) for cause in target), -1)
 
 
-def _influences(variable: np.ndarray) -> set[int]:
+def influences(variable: np.ndarray) -> set[int]:
     """The causes that change the variable, alone, for some setting of the others."""
     causes = set()
     for axis, size in enumerate(variable.shape):
@@ -81,7 +81,7 @@ def _is_function_of(variable: np.ndarray, other: np.ndarray, causes: list[int]) 
 
 def total_information(worlds: Worlds, output: np.ndarray, latents: Sequence[int]) -> float:
     """Definition 4: I(Z; (Y, U))."""
-    if 0 not in _influences(output):
+    if 0 not in influences(output):
         return 0.0
     return mutual_information(worlds.table(output, [0], latents))
 
@@ -95,10 +95,10 @@ def least_unique(
     tol: float,
 ) -> LeastSplit:
     """M*_NE over the splits of ``latents``. Only those that change both Y and X_c are searched."""
-    critical_causes = _influences(critical)
+    critical_causes = influences(critical)
     if total == 0 or 0 not in critical_causes:
         return LeastSplit(total, total, ())
-    common_causes = _influences(output) & critical_causes
+    common_causes = influences(output) & critical_causes
     shared = [latent for latent in latents if latent in common_causes]
     apart = [cause for cause in range(critical.ndim) if cause not in critical_causes]
     if _is_function_of(output, critical, apart):

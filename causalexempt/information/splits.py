@@ -167,7 +167,7 @@ class _ProvenBounds:
         return True
 
 
-def every_split(latents: Sequence[str]) -> Iterator[tuple[Latents, Latents]]:
+def every_split(latents: Sequence[Any]) -> Iterator[tuple[Latents, Latents]]:
     """Each ``(u_a, u_b)``, from the smallest U_a to the largest."""
     for size in range(len(latents) + 1):
         for u_a in combinations(latents, size):

@@ -3,6 +3,8 @@
 import json
 
 import numpy as np
+import pyro
+import pyro.distributions as dist
 import pytest
 
 import causalexempt as ce
@@ -163,3 +165,19 @@ def test_bad_requests(discrete, exact):
     ]:
         with pytest.raises(ce.CausalExemptError, match=message):
             call()
+
+
+def test_draws_with_unequal_numbers_of_worlds_are_listed_together():
+    """Where the two chances are equal, the noise of y has two intervals and not three."""
+
+    def program():
+        chance = pyro.sample("chance", dist.Uniform(0.0, 1.0))
+        z = pyro.sample("z", dist.Bernoulli(chance))
+        pyro.sample("y", dist.Bernoulli(z * chance + (1 - z) * 0.5))
+
+    scm = ce.SCM(program, protected="z", output="y", parameters="chance")
+    chance = np.array([0.5, 0.2, 0.5, 0.9, 0.7, 0.5, 0.4, 0.5])
+    result = ce.audit(posterior_of(scm, chance=chance), critical=(), reference=0)
+    assert flat(result, "total") == pytest.approx(abs(chance - 0.5) * h(chance))
+    assert flat(result, "cci") == pytest.approx(abs(chance - 0.5) * 2 * chance * (1 - chance))
+    assert result.gaps.loc[1, "unexplained"] == pytest.approx(chance.mean() - 0.5)

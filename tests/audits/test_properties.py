@@ -164,5 +164,17 @@ def test_the_other_candidates_match_their_definitions(seed):
     )
     first, second = (truth.unique(["z"], everything, side) for side in (["x0"], ["x0", "y"]))
     assert result.intersection == pytest.approx(first - second, abs=2e-6)
+    bounds = [
+        truth.information(["z", *u_a], [name for name in everything if name not in u_a], ["x0"])
+        for u_a in truth.splits(["x0"])
+    ]
+    assert result.upper_bound == pytest.approx(min(bounds), abs=1e-9)
+    other = truth.information(["z"], ["y"], ["x1"])
+    unique = truth.unique(["z"], ["y"], ["x0"])
+    synergy = other - truth.unique(["z"], ["y"], ["x1"])
+    combined = result.unique_plus_given, result.conditional_plus_given, result.unique_plus_synergy
+    assert combined == pytest.approx(
+        (unique + other, given[()] + other, unique + synergy), abs=2e-6
+    )
     exempt = ce.compare_measures(compiled(seed), critical=list(truth.features), also_given="u0")
     assert (exempt.unique, exempt.conditional, exempt.conditional_extended) == (0, 0, 0)

@@ -24,6 +24,14 @@ def test_a_bundled_model_is_explained_in_words(run):
     assert "50% is not explained by coding" in " ".join(out.split())
 
 
+def test_functions_and_other_measures_have_flags(run):
+    assert "With the outcome: " in run("audit", "canonical6", "--splits", "functions")[1]
+    _, out, _ = run("audit", "canonical6", "--compare", "--also-given", "aptitude", "--json")
+    # The score is the group, of which the aptitude test alone says nothing.
+    assert json.loads(out)["conditional_plus_given"] == pytest.approx(0.5 + 1)
+    assert "is for --compare" in run("audit", "canonical6", "--also-given", "aptitude")[2]
+
+
 def test_a_users_file_gives_json_and_nothing_else(run, tmp_path):
     (tmp_path / "mine.py").write_text(OWN_MODEL)
     _, out, err = run("audit", tmp_path / "mine.py", "--critical", "[red]x", "--json")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import time
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -15,11 +16,12 @@ from causalexempt.audits.exact.enumeration import Enumeration, enumerate_worlds
 from causalexempt.audits.query import CausalQuery
 from causalexempt.estimates.bits import Bits, Split, SplitValue
 from causalexempt.estimates.intervals import Bracket, WeightedSum
+from causalexempt.information.functions import as_partition, check_settings, least_over_functions
 from causalexempt.information.non_exempt import least_unique, total_information
 from causalexempt.information.parts import EFFECTS, PARTS, decompose
 from causalexempt.information.shannon import mutual_information
 from causalexempt.information.solver.solve import certify
-from causalexempt.information.splits import Latents, SplitTables, every_split
+from causalexempt.information.splits import Latents, every_split
 from causalexempt.scm.structure.grid import NotEnumerableError
 from causalexempt.work import shared_out, until
 
@@ -69,7 +71,8 @@ def _over_draws(draws: Draws, solutions: Sequence[Bits]) -> Bits:
     listed = zip(*(bits.splits or () for bits in solutions), strict=True)
     splits = {rows[0].u_a: np.array([row.value for row in rows]) for rows in listed}
     best = [tuple(map(str, bits.split.u_a)) for bits in solutions]
-    return draws.bits(widest, values, errors, best, splits)
+    commonest = Counter(bits.split for bits in solutions).most_common(1)[0][0]
+    return replace(draws.bits(widest, values, errors, best, splits), split=commonest)
 
 
 def _width(bits: Bits, name: str) -> float:
@@ -89,9 +92,25 @@ def solve_worlds(query: CausalQuery, listing: Enumeration) -> Bits:
     unique = Bracket.between(*certify(rates, worlds.table(listing.critical, [0]), gap))
     with until(query.end):
         least = least_unique(worlds, listing.decision, listing.critical, latents, total, gap)
-    non_exempt = Bracket.between(max(least.lower, min(unique.lower, least.upper)), least.upper)
+        split = Split(*query.split(listing.names[axis - 1] for axis in least.u_a))
+        low, high, _ = least
+        # If the group does not reach the critical sites, every pair of functions gives the total.
+        is_open = query.functions and listing.is_reached
+        if is_open and high <= unique.upper + gap:
+            low = 0.0
+        elif is_open:
+            shape = [listing.decision.shape[axis] for axis in latents]
+            check_settings(shape)
+            tables = listing.tables(latents)
+            low, high, matrix = least_over_functions(tables, unique.lower, (low, high), gap)
+            if matrix is not None:
+                names = [listing.names[axis - 1] for axis in latents]
+                idle = [name for name in query.latents if name not in names]
+                u_a, u_b = (as_partition(rows, names, shape) for rows in (matrix, matrix.T))
+                split = Split((u_a,), (u_b, *idle))
+    non_exempt = Bracket.between(max(low, min(unique.lower, high)), high)
     # A search that was cut short has only the best split so far to give.
-    best = least.upper if least.upper - least.lower > tol else non_exempt.value
+    best = high if high - low > tol else non_exempt.value
 
     measured = Bracket.of_sum(total), Bracket.of_sum(visible), unique, non_exempt
     estimates = {}
@@ -106,7 +125,8 @@ def solve_worlds(query: CausalQuery, listing: Enumeration) -> Bits:
     missed = f"{cause} at a gap of {reached:.1e} bits, not {tol:g}. The bounds still hold."
     return Bits(
         estimates=estimates,
-        split=Split(*query.split(listing.names[axis - 1] for axis in least.u_a)),
+        split=split,
+        over_functions=query.functions,
         splits=_list_splits(query, listing, gap) if query.all_splits else None,
         method="exact",
         tol=tol,
@@ -118,10 +138,7 @@ def solve_worlds(query: CausalQuery, listing: Enumeration) -> Bits:
 def _list_splits(query: CausalQuery, listing: Enumeration, gap: float) -> tuple[SplitValue, ...]:
     """Solve every split as the definition has it, with no latent set aside."""
     latents = listing.axes(query.ignored)
-    tables = SplitTables(
-        listing.worlds.table(listing.decision, [0, *latents]),
-        listing.worlds.table(listing.critical, [0, *latents]),
-    )
+    tables = listing.tables(latents)
     axes = {listing.names[latent - 1]: axis for axis, latent in enumerate(latents, 1)}
 
     def solve(split: tuple[Latents, Latents]) -> SplitValue:

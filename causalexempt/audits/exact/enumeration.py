@@ -6,12 +6,14 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
+from math import prod
 
 import numpy as np
 
 from causalexempt.audits.draws import stacked_draws
 from causalexempt.audits.query import CausalQuery, Draw
 from causalexempt.information.non_exempt import Worlds
+from causalexempt.information.splits import SplitTables
 from causalexempt.scm.roles.model import Model
 from causalexempt.scm.roles.twins import Twins, make_twins
 from causalexempt.scm.structure.grid import Grid, NotEnumerableError
@@ -55,6 +57,21 @@ class Enumeration:
             return self
         codes = distinct([self.critical, *map(self.extra.__getitem__, sites)])[0]
         return replace(self, critical=np.broadcast_to(codes, self.critical.shape))
+
+    def codes(self, causes: Sequence[int]) -> np.ndarray:
+        """A number for each setting of these causes, in every world."""
+        shape = [size if axis in causes else 1 for axis, size in enumerate(self.decision.shape)]
+        codes = np.arange(prod(shape), dtype=np.min_scalar_type(prod(shape)))
+        return np.broadcast_to(codes.reshape(shape), self.decision.shape)
+
+    def tables(self, latents: Sequence[int]) -> SplitTables:
+        variables = (self.decision, self.critical)
+        return SplitTables(*(self.worlds.table(variable, [0, *latents]) for variable in variables))
+
+    @property
+    def is_reached(self) -> bool:
+        """Whether the group changes anyone's critical sites."""
+        return bool((self.critical != self.critical[0]).any())
 
     @property
     def flip_rate(self) -> float:

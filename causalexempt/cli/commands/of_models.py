@@ -31,7 +31,9 @@ class AuditOptions(ContrastOptions):
 
     method: Annotated[str, Option(help="auto, exact or sampled.")] = "auto"
     tol: options.Tol = None
-    splits: Annotated[str, Option(help="best, or all to list every split.")] = "best"
+    splits: Annotated[
+        str, Option(help="best; all to list every split; or functions of the latents.")
+    ] = "best"
     ignore_latents: Annotated[Names, name_list("Latents that are honest coin flips.")] = ()
     num_draws: options.NumDraws = None
 
@@ -43,13 +45,18 @@ def audit(
     compare: Annotated[
         bool, Option("--compare", help="Show the paper's other measures instead.")
     ] = False,
+    also_given: Annotated[Names, name_list("With --compare: more sites to condition on.")] = (),
     work: WorkOptions,
     outputs: OutputOptions,
 ) -> None:
     """Audit a causal model: split its bias into exempt and non-exempt. --data fits it first."""
-    is_exact = asked in (AuditOptions(), AuditOptions(method="exact")) and not work.time_limit
-    if compare and not (is_exact and outputs.fail_gap is None):
-        raise CausalExemptError("--compare is exact, and takes only --critical and --json.")
+    is_plain = asked == AuditOptions(method=asked.method, tol=asked.tol)
+    if compare and not (is_plain and outputs.fail_gap is None):
+        raise CausalExemptError(
+            "Of an audit's options, --compare takes only --critical, --method and --tol."
+        )
+    if also_given and not compare:
+        raise CausalExemptError("--also-given is for --compare.")
     if compare and (fit.data or fit.posterior or fit.kind != "program"):
         raise CausalExemptError("--compare is for a program whose parameters all have values.")
     check_known([asked.method], ["auto", "exact", "sampled"], kind="method", argument="--method")
@@ -59,7 +66,14 @@ def audit(
         outputs.check(critical, fit.data or Path(fit.model))
         scm = fit.fitted(work, critical, "critical")
         if compare:
-            result = ce.compare_measures(scm, critical=critical)
+            result = ce.compare_measures(
+                scm,
+                critical=critical,
+                also_given=also_given,
+                method=asked.method,
+                tol=asked.tol,
+                **work.arguments(),
+            )
         else:
             result = ce.audit(scm, critical=critical, **vars(asked), **work.arguments())
     outputs.write(result, fit.files, getattr(scm, "notes", ()))

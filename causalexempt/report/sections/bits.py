@@ -40,6 +40,14 @@ def bits_section(contrast: Contrast, bits: Bits, seed: int, is_poor_fit: bool = 
         ),
         paragraph(*_reading(contrast, bits, is_rough)),
     ]
+    if bits.over_functions:
+        u_a, u_b = ("; ".join(map(str, part)) or "nothing" for part in bits.split)
+        blocks += [
+            "The non-exempt bias is the least that was found over pairs of independent functions "
+            "of the latents (equation 12 of Dutta et al.). This is the pair.",
+            f"With the group: {u_a}",
+            f"With the outcome: {u_b}",
+        ]
     if bits.splits is not None:
         every = [(as_set(row.u_a), as_set(row.u_b), f"{row.value:{spec}}") for row in bits.splits]
         blocks.append(Table(("U_a", "U_b", "bits"), every))

@@ -53,6 +53,8 @@ class Audit(GapAudit):
         The share of people whose decision would differ in some other group.
     split : Split
         The split of the latents that attains ``M*_NE``.
+    over_functions : bool
+        Whether ``non_exempt`` is the minimum over functions of the latents (equation 12).
     splits : tuple of SplitValue or None
         With ``splits="all"``, the value of every split.
     method : {"exact", "sampled"}
@@ -91,6 +93,7 @@ class Audit(GapAudit):
     confounders = View[Names]("contrast")
     split = View[Split]("bits")
     splits = View[tuple[SplitValue, ...] | None]("bits")
+    over_functions = View[bool]("bits")
     method = View[str]("bits")
     converged = View[bool]("bits")
     tol = View[float]("bits")

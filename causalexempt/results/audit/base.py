@@ -87,7 +87,7 @@ class GapAudit(ContrastResult):
         its own.
 
         It is None with probabilities of groups. For a model it is also None with confounders,
-        ``people``, ``ignore_latents``, a real-valued output or no table.
+        ``people``, ``ignore_latents``, ``splits="functions"``, a real-valued output or no table.
 
         Raises
         ------

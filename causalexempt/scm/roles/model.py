@@ -1,6 +1,6 @@
 """A structural model with the roles of its sites, and its groups. This is what audits work on."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -23,7 +23,7 @@ from causalexempt.scm.structure.structural import (
 )
 from causalexempt.scm.values.encoding import SiteColumns, SiteLabels
 from causalexempt.scm.values.isolation import InvalidWorldError
-from causalexempt.scm.values.rounding import Rounding, symbols
+from causalexempt.scm.values.rounding import Rounding, row_codes, symbols
 from causalexempt.scm.values.sites import (
     ROW,
     Column,
@@ -60,10 +60,11 @@ class Groups:
         if not self.values.keys() <= people.keys():
             return np.full(len(next(iter(people.values()), ())), -1)
         table = np.hstack([people[name] for name in self.values])
-        rows, inverse = np.unique(table[:, None], axis=0, return_inverse=True)
+        codes, rows = row_codes(table)
+        rows = rows[:, None]
         labels = np.hstack(list(self.values.values()))
         same = (self.rounding.agrees(labels, rows) & ~np.isnan(rows)).all(-1)
-        return np.where(same.any(1), same.argmax(1), -1)[inverse.ravel()]
+        return np.where(same.any(1), same.argmax(1), -1)[codes]
 
     def assign(self, group: np.ndarray) -> Values:
         """The intervention that puts each person in the given group."""
@@ -119,6 +120,8 @@ class Model:
         For a site that may be missing, the site that says so, and the value that it then holds.
     layer_rounding
         That of each site which is a network's layer, and which no jitter of the program reaches.
+    derived
+        Gives the parameters that follow from the values of the others, if there are any.
     cache
         Work that holds at any values of the parameters, which copies of the model share.
     """
@@ -140,6 +143,7 @@ class Model:
     dtypes: Mapping[str, Any] = field(default_factory=dict)
     blanks: Mapping[str, tuple[str, float]] = field(default_factory=dict)
     layer_rounding: dict[str, Rounding] = field(default_factory=dict)
+    derived: Callable[[Values], Values] | None = None
     cache: dict[Any, Any] = field(default_factory=dict)
 
     @property
@@ -349,6 +353,8 @@ class Model:
 
     def with_parameters(self, values: Values) -> Self:
         """The model with values for some parameters. All that is known of it is kept."""
+        if self.derived and values:
+            values = values | self.derived(values)
         tensors = as_tensors(values)
         parameters = {**self.structure.parameters, **tensors}
         fixed = {**self.structure.fixed, **tensors}

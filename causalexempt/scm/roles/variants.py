@@ -47,7 +47,7 @@ def less_stable(model: Model, groups: Groups, stability: float, kept: Collection
         parts = noise.reshape(len(member), latents, 1 + len(labels), -1)
         return (parts * weights[:, None, :, None]).sum(2)
 
-    variant = _Variant(model)
+    variant = Variant(model)
     for name, site in model.sites.items():
         if site.latents and name in loosened:
             latents = len(site.latents)
@@ -59,7 +59,7 @@ def less_stable(model: Model, groups: Groups, stability: float, kept: Collection
 
 def with_hidden_cause(model: Model, pair: Sequence[str], correlation: float) -> Model:
     """The model in which the noises of two sites have this correlation, and are one latent."""
-    variant = _Variant(model)
+    variant = Variant(model)
     source = variant.add_noise(" and ".join(pair), 1, 2)
     for name, weight in zip(pair, (1.0, correlation), strict=True):
         loadings = ZERO.new_tensor([weight, (1 - weight**2) ** 0.5])
@@ -73,7 +73,7 @@ def for_refitting(model: Model, pair: Sequence[str], correlation: float) -> Mode
     The second site's distribution is conditional on the first site's value, under a Gaussian
     copula. Its counterfactuals are not those of the hidden cause, so it serves only for fitting.
     """
-    variant = _Variant(model)
+    variant = Variant(model)
     first, second = (variant.mechanisms[name] for name in pair)
     site = model.sites[first.name]
     # A discrete value only confines its noise to an interval, which the nodes integrate over.
@@ -96,15 +96,15 @@ def for_refitting(model: Model, pair: Sequence[str], correlation: float) -> Mode
     return replace(built, structure=replace(built.structure, weights=model.structure.weights))
 
 
-class _Variant:
+class Variant:
     """A model's mechanisms, to be changed one at a time."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, purpose: str = "A sensitivity analysis") -> None:
         structure = model.structure
         if structure.fallback:
             raise CausalExemptError(
-                "A sensitivity analysis changes one mechanism at a time, and this program is run "
-                f"as a whole, because {structure.fallback}. Write it with torch's own operations."
+                f"{purpose} changes one mechanism at a time, and this program is run as a whole, "
+                f"because {structure.fallback}. Write it with torch's own operations."
             )
         self.model = model
         self.mechanisms = {
@@ -122,14 +122,21 @@ class _Variant:
         )
         return name
 
-    def drive(self, name: str, sources: tuple[str, ...], mix: Callable[..., Tensor]) -> None:
-        """Have ``mix`` make a site's noise, from other sites' values ``(person, component)``."""
+    def drive(
+        self,
+        name: str,
+        sources: tuple[str, ...],
+        mix: Callable[..., Tensor],
+        parameters: tuple[str, ...] = (),
+    ) -> None:
+        """Have ``mix`` make a site's noise, from sites ``(person, component)`` and parameters."""
         mechanism = self.mechanisms[name]
         layouts = {site: self.model.layout(site) for site in (name, *sources)}
 
         def driven(values: Tensors) -> Coupling:
             inner = mechanism.coupled(values)
-            noise = mix(*(layouts[site].flatten(values[site]) for site in sources))
+            people = (layouts[site].flatten(values[site]) for site in sources)
+            noise = mix(*people, *map(values.get, parameters))
             flat = noise.reshape(layouts[name].plate_size, -1)
             shaped = layouts[name].unflatten(flat, (*inner.components, inner.width))
             # The site is now computed, and takes the same values as before.
@@ -139,7 +146,7 @@ class _Variant:
             computed.levels = inner.levels
             return computed
 
-        self.couple(name, driven, mechanism.parents + sources, mechanism.parameters)
+        self.couple(name, driven, mechanism.parents + sources, mechanism.parameters + parameters)
 
     def couple(
         self,
@@ -157,10 +164,10 @@ class _Variant:
 
         self.mechanisms[name] = Mechanism(name, parents, parameters, by_name, coupling)
 
-    def built(self) -> Model:
+    def built(self, fixed: Tensors | None = None) -> Model:
         graph = nx.DiGraph({name: mechanism.inputs for name, mechanism in self.mechanisms.items()})
         order = nx.lexicographical_topological_sort(graph.reverse(), list(self.mechanisms).index)
-        return rebuilt(self.model, tuple(self.mechanisms[name] for name in order))
+        return rebuilt(self.model, tuple(self.mechanisms[name] for name in order), fixed)
 
 
 class _Noise(Coupling):
