@@ -11,13 +11,15 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from causalexempt.audits.draws import EXACT_DRAWS
-from causalexempt.audits.means.arms import Action, Arms, Condition
+from causalexempt.audits.means.arms import Arms, Condition
 from causalexempt.audits.means.population import LISTED_RUNS, Population
 from causalexempt.audits.query import CausalQuery, plain_query
 from causalexempt.errors import CausalExemptError, one_name, quoted
 from causalexempt.report.phrases import assignments
 from causalexempt.results.effects import Effect, PosteriorEffect
 from causalexempt.scm.api import SCM, Names
+from causalexempt.scm.counterfactuals.action import Action
+from causalexempt.scm.roles.actions import read_action
 from causalexempt.scm.roles.assumptions import input_notes
 from causalexempt.scm.structure.grid import NotEnumerableError
 
@@ -51,8 +53,8 @@ def effect(
     outcome : str
         A column of ``sample``. Of two labels, the share with the second is measured.
     do : dict
-        For each site, a value or a function of factual values, such as ``lambda pay: 1.1 * pay``.
-        A function's arguments are the sites of their names, as NumPy arrays.
+        For each site, a value, a rule such as ``lambda pay: 1.1 * pay``, or a distribution, as in
+        ``SCM.do``.
     baseline : dict, optional
         The same for the other arm. By default, that is what happened.
     hold : str or list of str, default=()
@@ -93,27 +95,16 @@ def effect(
     1.0
     """
     query = plain_query(scm, num_draws, seed, n_jobs, time_limit)
-    model = query.model
     baseline = baseline or {}
     given = given or {}
-    arms = Arms(
-        one_name(outcome, "outcome"),
-        Action.of(model, do, "do"),
-        Action.of(model, baseline, "baseline"),
-        model.site_names(hold, "hold"),
-        model.site_names(through, "through"),
-        Condition.of(model, given),
-        {},
-    )
+    model, action = Action.of(query.model, do, hold, through)
+    model, usual = read_action(model, baseline, "baseline")
+    query = replace(query, model=model)
+    arms = Arms(one_name(outcome, "outcome"), action, usual, Condition.of(model, given), {})
     if not do:
         raise CausalExemptError('do needs a site to set, such as {"sex": 1}.')
-    if both := [name for name in arms.hold if name in do or name in arms.through]:
-        raise CausalExemptError(f"{both[0]!r} is in hold, and in do or through too. Choose one.")
-    if idle := [name for name in arms.through if name in model.inputs and name not in do]:
-        raise CausalExemptError(
-            f"through: {idle[0]!r} is an input, which has no mechanism, so no effect can pass "
-            "through it. Make it a sample site, or use ce.fit_graph."
-        )
+    if action.series:
+        raise CausalExemptError("do: a Series is for particular people. Use counterfactual.")
     population = Population.of(query, EXACT_DRAWS)
     try:
         means = population.listed(arms, LISTED_RUNS)
@@ -142,8 +133,8 @@ def effect(
         do=_as_text(do),
         baseline=_as_text(baseline),
         given=_as_text(given),
-        hold=arms.hold,
-        through=arms.through,
+        hold=action.hold,
+        through=action.through,
         notes=query.notes(arms.sources(model), *notes),
     )
 

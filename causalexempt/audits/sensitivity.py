@@ -182,6 +182,7 @@ def _checked_pair(model: Model, record: FitRecord | None, hidden: Any) -> tuple[
     if len(pair := model.site_names(hidden, "hidden")) != 2:
         raise CausalExemptError(f"hidden takes two different sites, not {hidden!r}.")
     if record:
+        record.require_as_fitted("hidden")
         record.require_rows("hidden")
     if record is None or not len(record.observations):
         raise CausalExemptError(

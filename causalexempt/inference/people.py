@@ -5,7 +5,7 @@ table. For anyone else, it leaves out what their one row would add to the fit.
 """
 
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -22,6 +22,7 @@ from causalexempt.inference.likelihood.log_density import log_likelihoods
 from causalexempt.inference.likelihood.observations import as_table, read_observations
 from causalexempt.inference.likelihood.terms import by_density
 from causalexempt.inference.samplers.mode import impossible_row
+from causalexempt.scm.counterfactuals.action import Action
 from causalexempt.scm.counterfactuals.counterfactual import check_result_size, counterfactual
 from causalexempt.scm.counterfactuals.factors import Cases, factorise
 from causalexempt.scm.counterfactuals.integrals import Quadrature
@@ -112,7 +113,7 @@ class PeopleQuery:
 
 
 def counterfactuals(
-    query: PeopleQuery, observed: Any, do: Mapping[str, Any], held: Sequence[str], num_samples: int
+    query: PeopleQuery, action: Action, observed: Any, num_samples: int
 ) -> pd.DataFrame:
     """Mix the counterfactuals of some draws, keeping about ``num_samples`` rows for a person."""
     model = query.model
@@ -128,9 +129,7 @@ def counterfactuals(
         fixed = model.with_parameters(query.record.at(*places[draw]))
         # Each draw would say the same. It is said once, of the whole.
         with warnings.catch_warnings(action="ignore", category=CausalExemptWarning):
-            frame = counterfactual(
-                fixed, observed, do, held, particles, seeds[draw], _FEW_PARTICLES
-            )
+            frame = counterfactual(fixed, action, observed, particles, seeds[draw], _FEW_PARTICLES)
         effective = frame.attrs["effective_draws"]
         frame.attrs = {}
         numbers = pd.get_dummies(frame.drop(columns=["_row", "_weight"]), prefix_sep="=")

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from causalexempt.errors import CausalExemptError, as_names, check_whole
+from causalexempt.errors import CausalExemptError, check_known, check_whole
 from causalexempt.inference import storage
 from causalexempt.inference.checks.run import check_fit
 from causalexempt.inference.draws import export, imports
@@ -20,7 +21,8 @@ from causalexempt.inference.withholding import without_rows
 from causalexempt.results.checks import ModelCheck
 from causalexempt.results.diagnostics import Diagnostics
 from causalexempt.results.fit import FitSummary
-from causalexempt.scm.api import SCM, Names, model_of, scm_of
+from causalexempt.scm.api import SCM, Names, intervened, model_of, scm_of
+from causalexempt.scm.counterfactuals.action import Action
 from causalexempt.scm.roles.model import Model
 from causalexempt.work import deadline_in
 
@@ -159,7 +161,37 @@ class Posterior:
         """
         seed = check_whole(seed, "seed")
         end = deadline_in(time_limit)
-        return export.to_arviz(self._record, self._model, pointwise, seed, n_jobs, end)
+        record, model = self._record.original or (self._record, self._model)
+        return export.to_arviz(record, model, pointwise, seed, n_jobs, end)
+
+    def do(self, interventions: Mapping[str, Any]) -> Posterior:
+        """Return the same posterior, with new mechanisms for some sites, or some parameters set.
+
+        Parameters
+        ----------
+        interventions : dict
+            For each site, a value, a rule or a distribution, as in ``SCM.do``. A parameter takes a
+            value, which it then has in every draw.
+
+        Returns
+        -------
+        Posterior
+            A new posterior. Its ``check`` and ``to_arviz`` are those of the fit as it was made, and
+            it cannot be saved.
+
+        Raises
+        ------
+        CausalExemptError
+            If a name is not the model's, a value or a rule's result does not suit its site, or a
+            rule would make a cycle.
+        """
+        record, model = fitted(self)
+        model, fixed = intervened(model, interventions)
+        check_known(fixed, list(record.parameters), kind="fitted parameter", argument="do")
+        draws = {name: np.full_like(record.parameters[name], fixed[name].numpy()) for name in fixed}
+        parameters = record.parameters | draws
+        original = record.original or fitted(self)
+        return Posterior(replace(record, parameters=parameters, original=original), model)
 
     def with_predictor(
         self,
@@ -257,6 +289,7 @@ class Posterior:
         *,
         do: Mapping[str, Any],
         hold: Names = (),
+        through: Names = (),
         num_samples: int = 1000,
         seed: int = 0,
         n_jobs: int | None = None,
@@ -270,10 +303,13 @@ class Posterior:
             What is known of them: a dict for one person, or a frame. Any column of ``SCM.sample``
             may be given, left out or missing.
         do : dict
-            For each site to set: a value, a Series with one for each person, or a function of
-            factual values, as in ``ce.effect``.
+            For each site to set: a value, a rule or a distribution, as in ``SCM.do``, or a Series
+            with a value for each person.
         hold : str or list of str, default=()
             Sites that keep their factual values, which blocks the paths through them.
+        through : str or list of str, default=()
+            If given, only these sites take their values under ``do``, and all else follows from
+            what happened, as in ``ce.effect``.
         num_samples : int, default=1000
             About how many outcomes to keep for each person, over all draws of the parameters.
         seed : int, default=0
@@ -299,10 +335,10 @@ class Posterior:
             ``hold``.
         """
         count = check_whole(num_samples, "num_samples", lowest=1, highest=2**22)
-        query = PeopleQuery(*fitted(self), seed, n_jobs)
-        return query.answer(
-            counterfactuals, time_limit, observed, do, as_names(hold, "hold"), count
-        )
+        record, model = fitted(self)
+        model, action = Action.of(model, do, hold, through)
+        query = PeopleQuery(record, model, seed, n_jobs)
+        return query.answer(counterfactuals, time_limit, action, observed, count)
 
     def flip_probability(
         self,
@@ -401,6 +437,7 @@ class Posterior:
         if not isinstance(data, bool | np.bool_):
             raise CausalExemptError("data takes True or False: whether the file holds the table.")
         record = self._record
+        record.require_as_fitted("Saving")
         if data:
             record.require_rows("Saving with data=True")
         else:

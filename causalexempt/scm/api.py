@@ -10,6 +10,7 @@ from typing import Any
 import networkx as nx
 import numpy as np
 import pandas as pd
+import pyro.distributions as dist
 import torch
 
 from causalexempt.errors import CausalExemptError, as_names, check_known, check_whole
@@ -18,16 +19,18 @@ from causalexempt.predictors.estimators import DRAW
 from causalexempt.predictors.inputs import Inputs
 from causalexempt.predictors.trained import decides_at_random
 from causalexempt.scm.arguments import with_inputs
+from causalexempt.scm.counterfactuals.action import Action
 from causalexempt.scm.counterfactuals.counterfactual import counterfactual
 from causalexempt.scm.programs.compile import with_priors
 from causalexempt.scm.programs.execution import PyroProgram
+from causalexempt.scm.roles.actions import read_action
 from causalexempt.scm.roles.assumptions import confounder_names, warn_if_slow
-from causalexempt.scm.roles.building import from_program, rebuilt, with_uniform
+from causalexempt.scm.roles.building import from_program, rebuilt, with_root, with_rules
 from causalexempt.scm.roles.layers import with_layers
 from causalexempt.scm.roles.model import Model
 from causalexempt.scm.roles.predictors import as_bad_input, make_predictor
 from causalexempt.scm.structure.structural import probe_noise, random_noise
-from causalexempt.scm.values.encoding import LabelLists, as_levels, broadcast_value, encode_one
+from causalexempt.scm.values.encoding import LabelLists, as_levels, broadcast_value
 from causalexempt.scm.values.sites import Values, take
 from causalexempt.work import OutOfTime, deadline_in, until
 
@@ -208,13 +211,17 @@ class SCM:
         return model.frame(structure.run(noise, {}, model.sites))
 
     def do(self, interventions: Mapping[str, Any]) -> SCM:
-        """Return the SCM in which each named site or parameter is set to a value for everyone.
+        """Return the SCM in which some sites have new mechanisms, or some parameters are set.
+
+        Every other site keeps its noise, so ``sample`` gives the same people for the same seed.
 
         Parameters
         ----------
         interventions : dict
-            A value for each site or parameter to set, such as ``{"sex": "F"}``. For a value that
-            depends on the person, use ``ce.effect`` or ``counterfactual``.
+            For each site, a value, a rule or a Pyro distribution, and for each parameter a value.
+            A rule, such as ``lambda score: score > 600``, gets the sites that its arguments name,
+            as they then are, in NumPy arrays. The site's own name, or a lone argument that names
+            no site, gets what the old mechanism gives. A distribution brings a new latent.
 
         Returns
         -------
@@ -224,7 +231,8 @@ class SCM:
         Raises
         ------
         CausalExemptError
-            If a name is not the model's, or a value is a function or does not suit its site.
+            If a name is not the model's, a value or a rule's result does not suit its site, or a
+            rule would make a cycle.
 
         Examples
         --------
@@ -232,19 +240,8 @@ class SCM:
         >>> scm.do({"ability": 1}).sample(3)["coding"].eq(1).tolist()
         [True, True, True]
         """
-        model = self._model
-        if not isinstance(interventions, Mapping):
-            raise CausalExemptError('do takes a dict of sites and values, such as {"sex": 1}.')
-        for name, value in interventions.items():
-            if callable(value):
-                raise CausalExemptError(
-                    f"do: a function for {name!r} needs each person's factual values. Pass it to "
-                    "ce.effect or counterfactual, as their do=."
-                )
-        known = [*model.sites, *model.structure.parameters]
-        check_known(interventions, known, kind="site", argument="do")
-        fixed = {name: _constant(model, name, value) for name, value in interventions.items()}
-        return scm_of(rebuilt(model, model.source, fixed))
+        model, fixed = intervened(self._model, interventions)
+        return scm_of(rebuilt(model, model.source, fixed) if fixed else model)
 
     def with_predictor(
         self,
@@ -305,6 +302,7 @@ class SCM:
         *,
         do: Mapping[str, Any],
         hold: Names = (),
+        through: Names = (),
         num_samples: int = 1000,
         seed: int = 0,
         time_limit: float | None = None,
@@ -320,10 +318,13 @@ class SCM:
             What is known of them: a dict for one person, or a frame. Any column of ``sample`` may
             be given, left out or missing.
         do : dict
-            For each site to set: a value, a Series with one for each person, or a function of
-            factual values, as in ``ce.effect``.
+            For each site to set: a value, a rule or a distribution, as in ``SCM.do``, or a Series
+            with a value for each person.
         hold : str or list of str, default=()
             Sites that keep their factual values, which blocks the paths through them.
+        through : str or list of str, default=()
+            If given, only these sites take their values under ``do``, and all else follows from
+            what happened, as in ``ce.effect``.
         num_samples : int, default=1000
             Draws for each person, where the answer cannot be exact. Anyone for whom few of them
             count gets more.
@@ -356,7 +357,7 @@ class SCM:
         draws = check_whole(num_samples, "num_samples", lowest=1, highest=2**22)
         seed = check_whole(seed, "seed")
         with until(deadline_in(time_limit)), suppress(OutOfTime):
-            return counterfactual(self._model, observed, do, hold, draws, seed)
+            return counterfactual(*Action.of(self._model, do, hold, through), observed, draws, seed)
         raise CausalExemptError(
             "The time was up before everyone had a counterfactual. Raise time_limit, lower "
             "num_samples, or pass fewer people."
@@ -385,7 +386,7 @@ def attach_predictor(
     if not names:
         raise CausalExemptError("features must name at least one site for the predictor to take.")
     if decides_at_random(model) and DRAW not in base.sites:
-        base = with_uniform(base, DRAW)
+        base = with_root(base, DRAW, dist.Uniform(0.0, 1.0))
     noise = probe_noise(base.structure, seed=0)
     read = dict.fromkeys(
         [*base.with_indicators(names), *base.protected, *base.sites.keys() & {DRAW}]
@@ -460,9 +461,20 @@ def scm_of(model: Model) -> SCM:
     return scm
 
 
+def intervened(model: Model, do: Any) -> tuple[Model, dict[str, torch.Tensor]]:
+    """The model with the mechanisms that ``do`` gives its sites, and its values of parameters."""
+    fixed = {}
+    if isinstance(do, Mapping):
+        check_known(do, list(model.structure.mechanisms), kind="site", argument="do")
+        fixed = {name: _constant(model, name, do[name]) for name in do if name not in model.sites}
+        do = {name: do[name] for name in do if name not in fixed}
+    changed = with_rules(*read_action(model, do, "do"))
+    if model.output in do and set(model.features) == set(model.graph.pred[model.output]):
+        changed = replace(changed, features=tuple(changed.graph.pred[model.output]))
+    return changed, fixed
+
+
 def _constant(model: Model, name: str, value: Any) -> torch.Tensor:
-    if name in model.sites:
-        return torch.tensor(encode_one(model.sites[name], value, model.levels))
     like = model.structure.parameters[name]
     try:
         numbers = torch.as_tensor(value, dtype=torch.float64).detach().numpy()

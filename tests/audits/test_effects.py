@@ -114,8 +114,6 @@ def test_bad_requests(scm, options, cause):
 def test_calls_that_compare_groups_ask_for_them(scm):
     with pytest.raises(ce.CausalExemptError, match="no protected site"):
         ce.cci(ce.SCM(linear, output="y"))
-    with pytest.raises(ce.CausalExemptError, match=r"ce\.effect or counterfactual"):
-        scm.do({"a": np.exp})
 
 
 def test_the_command(run, tmp_path):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -12,29 +11,12 @@ import pandas as pd
 
 from causalexempt.audits.means.population import Statistic, WeightedSample, noise_given
 from causalexempt.errors import CausalExemptError, check_known, quoted
-from causalexempt.scm.counterfactuals.counterfactual import Rule, applied, read_by, rules_in
+from causalexempt.scm.counterfactuals.action import Action
+from causalexempt.scm.roles.actions import by_site, read_function
 from causalexempt.scm.roles.model import Model
-from causalexempt.scm.values.encoding import encode, encode_one
+from causalexempt.scm.structure.rules import Rule, read_by
+from causalexempt.scm.values.encoding import encode
 from causalexempt.scm.values.sites import Values, take
-
-
-@dataclass(frozen=True)
-class Action:
-    constants: Values
-    rules: Mapping[str, Rule]
-
-    @classmethod
-    def of(cls, model: Model, do: Mapping[str, Any], argument: str) -> Action:
-        rules = rules_in(model, do, argument)
-        constants = {
-            name: encode_one(model.sites[name], value, model.levels).ravel()
-            for name, value in do.items()
-            if name not in rules
-        }
-        return cls(constants, rules)
-
-    def on(self, model: Model, factual: Values) -> Values:
-        return self.constants | applied(model, self.rules, factual)
 
 
 @dataclass(frozen=True)
@@ -46,7 +28,12 @@ class Condition:
 
     @classmethod
     def of(cls, model: Model, given: Mapping[str, Any]) -> Condition:
-        tests = rules_in(model, given, "given")
+        by_site(model, given, "given")
+        tests = {
+            name: read_function(model, name, given[name], "given")
+            for name in given
+            if callable(given[name])
+        }
         among = {}
         for name in (name for name in given if name not in tests):
             site = model.sites[name]
@@ -63,7 +50,7 @@ class Condition:
             agrees = model.rounding[name].agrees(factual[name][..., None, :], options)
             met = met & agrees.all(-1).any(-1)
         for test in self.tests.values():
-            met = met & test(model, factual).astype(bool).all(-1)
+            met = met & test(factual).astype(bool).all(-1)
         return met
 
 
@@ -73,15 +60,14 @@ class Arms(Statistic):
 
     outcome: str
     do: Action
-    baseline: Action
-    hold: tuple[str, ...]
-    through: tuple[str, ...]
+    baseline: Sequence[Rule]
     given: Condition
     evidence: Values
     runs = 3
 
     def sites(self, model: Model) -> Sequence[str]:
-        return [*self.sources(model), *self.factual_sites, *self.hold, *self.through]
+        read = read_by([*self.do.rules, *self.baseline])
+        return [*self.sources(model), *self.factual_sites, *read, *self.do.hold, *self.do.through]
 
     def sources(self, model: Model) -> tuple[str, ...]:
         """The sites that the outcome's column is made from."""
@@ -94,8 +80,7 @@ class Arms(Statistic):
 
     @property
     def factual_sites(self) -> list[str]:
-        rules = self.given.tests, self.do.rules, self.baseline.rules
-        return [*self.given.among, *chain(*map(read_by, rules))]
+        return [*self.given.among, *read_by(self.given.tests.values())]
 
     def totals(self, sample: WeightedSample) -> np.ndarray:
         """Over the people who count: their weight, their change and their baseline."""
@@ -103,14 +88,10 @@ class Arms(Statistic):
         run = sample.run
         sources = self.sources(model)
         factual = run(self.evidence, self.factual_sites) if self.factual_sites else {}
-        usual = self.baseline.on(model, factual)
-        before = run(usual, dict.fromkeys([*sources, *self.hold]))
-        held = {name: before[name] for name in self.hold}
-        action = self.do.on(model, factual) | held
-        if self.through:
-            action = usual | held | run(action, self.through)
+        before = run({}, dict.fromkeys([*sources, *self.do.hold]), self.baseline)
+        values, rules = self.do.setting(run, before, {}, self.baseline)
         start = self._outcome(model, before)
-        end = self._outcome(model, run(action, sources))
+        end = self._outcome(model, run(values, sources, rules))
         return sample.totals(self.given.met(model, factual), end - start, start)
 
     def means(self, totals: np.ndarray) -> np.ndarray:

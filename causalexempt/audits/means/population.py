@@ -21,6 +21,7 @@ from causalexempt.estimates.intervals import Simulated
 from causalexempt.scm.counterfactuals.particles import infer_noise
 from causalexempt.scm.roles.model import Model
 from causalexempt.scm.structure.grid import Grid, NotEnumerableError
+from causalexempt.scm.structure.rules import Rule, under
 from causalexempt.scm.values.sites import Values, take
 from causalexempt.scm.values.sobol import as_noise, floor_power_of_two, sobol
 from causalexempt.work import OutOfTime, shared_out, until
@@ -48,10 +49,11 @@ class WeightedSample:
     rng: np.random.Generator | None = None
     grid: Grid | None = None
 
-    def run(self, do: Values, want: Collection[str]) -> Values:
+    def run(self, do: Values, want: Collection[str], rules: Sequence[Rule] = ()) -> Values:
+        """The wanted sites, with some set to a value and any ``rules`` in place of mechanisms."""
         if self.grid is not None:
-            return self.grid.run(self.noise, do, want)
-        return self.model.structure.run(self.noise, do, want, self.theta)
+            return self.grid.run(self.noise, do, want, rules)
+        return under(self.model.structure, rules).run(self.noise, do, want, self.theta)
 
     def totals(self, counted: Any, *terms: Any) -> np.ndarray:
         """The weight of those who are ``counted``, and then the sum of each term over them."""

@@ -108,7 +108,7 @@ def sensitivity(
 
 @dataclass(frozen=True)
 class _SiteRule:
-    """A site's factual value with a number, such as ``pay * 1.1`` or ``age > 40``."""
+    """A site's own value with a number, such as ``pay * 1.1`` or ``age > 40``."""
 
     text: str
     operation: Callable[[Any, float], Any]

@@ -32,6 +32,7 @@ def check_fit(
     record: FitRecord, model: Model, seed: int, observations: Observations | None = None
 ) -> ModelCheck:
     """Compare some people, by default those fitted, with ``model`` at the posterior mean."""
+    record, model = record.original or (record, model)
     if observations is None and record.totals and record.totals.check:
         note = (
             "This verdict was saved with the fit. For its findings, use ce.load(path, data=table)."

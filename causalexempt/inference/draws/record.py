@@ -1,5 +1,7 @@
 """What a fit leaves behind, which is plain numbers and text, and how well its chains mixed."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from math import ceil
@@ -16,6 +18,7 @@ from causalexempt.estimates.intervals import Simulated
 from causalexempt.inference.likelihood.observations import Observations
 from causalexempt.results.diagnostics import Diagnostics
 from causalexempt.results.fit import FitSummary, Parameter
+from causalexempt.scm.roles.model import Model
 from causalexempt.scm.values.sites import Values, component_names, take
 
 # The limits that Vehtari et al. (2021) advise.
@@ -65,6 +68,8 @@ class FitRecord:
         The point estimate of each ``pyro.param`` that was learned.
     totals
         For a fit that was saved without its rows. ``observations`` then has only empty columns.
+    original
+        After ``do``, the record and the model from before it, which are those of the table.
     """
 
     parameters: Values
@@ -77,6 +82,7 @@ class FitRecord:
     recipe: Mapping[str, Any] | None = None
     points: Values = field(default_factory=dict)
     totals: TableTotals | None = None
+    original: tuple[FitRecord, Model] | None = None
 
     @property
     def census(self) -> Observations:
@@ -89,6 +95,13 @@ class FitRecord:
     @property
     def people(self) -> int:
         return int(self.census.counts.sum())
+
+    def require_as_fitted(self, purpose: str) -> None:
+        if self.original:
+            raise CausalExemptError(
+                f"After do, the model is no longer that of the fitted table. {purpose} needs the "
+                "posterior from before do."
+            )
 
     def require_rows(self, purpose: str) -> None:
         if self.totals:

@@ -1,14 +1,14 @@
 """Counterfactuals for particular people, by Pearl's steps of abduction, action and prediction."""
 
-import inspect
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Collection, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from causalexempt.errors import CausalExemptError, check_known, warn
+from causalexempt.errors import CausalExemptError, warn
+from causalexempt.scm.counterfactuals.action import Action
 from causalexempt.scm.counterfactuals.evidence import (
     KnownValues,
     agrees,
@@ -20,8 +20,9 @@ from causalexempt.scm.counterfactuals.particles import determined, infer_noise
 from causalexempt.scm.roles.assumptions import assumption_notes
 from causalexempt.scm.roles.model import Model
 from causalexempt.scm.structure.grid import Grid, NotEnumerableError
+from causalexempt.scm.structure.rules import Rule, read_by, under
 from causalexempt.scm.structure.structural import batches
-from causalexempt.scm.values.encoding import encode, encode_one
+from causalexempt.scm.values.encoding import encode
 from causalexempt.scm.values.rounding import row_codes
 from causalexempt.scm.values.sites import ROW, Values, descendants, split_by_site, take
 from causalexempt.work import progress
@@ -40,9 +41,8 @@ _MAX_DRAWS = 2**16
 
 def counterfactual(
     model: Model,
+    action: Action,
     observed: Any,
-    do: Mapping[str, Any],
-    hold: str | Iterable[str],
     draws: int,
     seed: int,
     enough: float = _FEW_DRAWS,
@@ -50,15 +50,15 @@ def counterfactual(
     """``SCM.counterfactual``. Anyone with fewer effective draws than ``enough`` gets more."""
     model.check_fitted()
     evidence = read_evidence(model, observed)
-    action = _Action(model, do, hold, evidence.people, getattr(observed, "index", None))
+    personal = _personal(model, action, evidence.people, getattr(observed, "index", None))
     notes = [*evidence.notes, *assumption_notes(model, model.sites)]
     effective = np.full(evidence.people, np.inf)
     enough = min(enough, draws / 2)
     # Each line of a part has a person's position, a weight, and the sites' values side by side.
     try:
-        parts = list(_enumerated(model, evidence, action))
+        parts = list(_enumerated(model, evidence, action, personal))
     except NotEnumerableError:
-        parts = list(_weighted(model, evidence, action, draws, enough, seed, effective))
+        parts = list(_weighted(model, evidence, action, personal, draws, enough, seed, effective))
     if few := np.sum(effective < enough):
         notes.append(
             f"Few draws count for {few:,} of {evidence.people:,} rows: row {effective.argmin()} "
@@ -82,134 +82,35 @@ def counterfactual(
     return frame
 
 
-class Rule:
-    """A user's function of a person's factual values, given for the site ``name``.
-
-    Each argument gets the site of its own name. A single argument that is not named like a site
-    gets the site ``name``.
-    """
-
-    def __init__(
-        self, model: Model, name: str, function: Callable[..., Any], argument: str
-    ) -> None:
-        self.function = function
-        self.label = f"{argument}: the function for {name!r}"
-        self.reads = [name]
-        # Some built-in functions have no signature.
-        with suppress(TypeError, ValueError):
-            needed = [
-                parameter.name
-                for parameter in inspect.signature(function).parameters.values()
-                if parameter.default is parameter.empty
-                and parameter.kind == parameter.POSITIONAL_OR_KEYWORD
-            ]
-            if len(needed) > 1 or model.sites.keys() & needed:
-                self.reads = needed
-        check_known(self.reads, list(model.sites), kind="site", argument=f"{argument}[{name!r}]")
-
-    def __call__(self, model: Model, factual: Values) -> np.ndarray:
-        """Its result, with the leading axes of ``factual``."""
-        shape = np.broadcast_shapes(*(values.shape[:-1] for values in factual.values()))
-        shown = []
-        for name in self.reads:
-            size = model.sites[name].size
-            rows = np.broadcast_to(factual[name], (*shape, size)).reshape(-1, size)
-            table = model.columns.frame({name: rows}).to_numpy()
-            shown.append(table[:, 0] if size == 1 else table)
-        try:
-            result = np.asarray(self.function(*shown))
-            result = np.broadcast_to(result, (len(rows), *result.shape[1:]))
-        except Exception as error:
-            raise CausalExemptError(
-                f"{self.label} raised {type(error).__name__}: {error}. It gets NumPy arrays, with "
-                "a value for each person."
-            ) from error
-        return result.reshape(*shape, -1)
-
-
-def rules_in(model: Model, do: Mapping[str, Any], argument: str) -> dict[str, Rule]:
-    if not isinstance(do, Mapping):
-        raise CausalExemptError(
-            f'{argument} takes a dict of sites and values, such as {{"sex": 1}}.'
-        )
-    check_known(do, list(model.sites), kind="site", argument=argument)
-    return {name: Rule(model, name, do[name], argument) for name in do if callable(do[name])}
-
-
-def applied(model: Model, rules: Mapping[str, Rule], factual: Values) -> Values:
-    """The rules' results, as values of their sites."""
-    action = {}
-    for name, rule in rules.items():
+def _personal(model: Model, action: Action, people: int, index: Any) -> Values:
+    """The values that are set for each of so many people, whose frame has this ``index``."""
+    values = {}
+    for name, series in action.series.items():
         site = model.sites[name]
-        action[name] = numbers = encode(site, rule(model, factual), model.levels)
-        if numbers.shape[-1] != site.size or np.isnan(numbers).any():
+        if len(series) != people or site.size != 1 or series.isna().any():
             raise CausalExemptError(
-                f"{rule.label} must give each person {site.size} value(s), and none may be missing."
+                f"do: a Series for {name!r} needs a value for each of the {people} rows, in order."
             )
-    return action
+        # Matching by label, as pandas would, and matching by position must not disagree.
+        is_labelled = isinstance(index, pd.Index) and set(index) == set(series.index)
+        if is_labelled and not index.equals(series.index):
+            raise CausalExemptError(
+                f"do: the Series for {name!r} has the rows of observed in another order. Pass "
+                "series.loc[observed.index]."
+            )
+        values[name] = encode(site, series, model.levels)[:, None]
+    return values
 
 
-def read_by(rules: Mapping[str, Rule]) -> list[str]:
-    return list(dict.fromkeys(name for rule in rules.values() for name in rule.reads))
-
-
-class _Action:
-    """What is done to each of so many people, whose frame has this ``index``.
-
-    A site is set to one of the ``constants``, follows one of the ``rules``, or is ``held``.
-    """
-
-    def __init__(
-        self,
-        model: Model,
-        do: Mapping[str, Any],
-        hold: str | Iterable[str],
-        people: int,
-        index: Any,
-    ) -> None:
-        self.held = model.site_names(hold, "hold")
-        self.rules = rules_in(model, do, "do")
-        self.constants = {}
-        for name, value in do.items():
-            if name in self.held:
-                raise CausalExemptError(f"{name!r} is in both do and hold. Choose one.")
-            if name in self.rules:
-                continue
-            site = model.sites[name]
-            if not isinstance(value, pd.Series):
-                numbers = encode_one(site, value, model.levels).ravel()
-            elif len(value) != people or site.size != 1 or value.isna().any():
-                raise CausalExemptError(
-                    f"do: a Series for {name!r} needs a value for each of the {people} rows, in "
-                    "order."
-                )
-            # Matching by label, as pandas would, and matching by position must not disagree.
-            elif (
-                isinstance(index, pd.Index)
-                and not index.equals(value.index)
-                and set(index) == set(value.index)
-            ):
-                raise CausalExemptError(
-                    f"do: the Series for {name!r} has the rows of observed in another order. Pass "
-                    "series.loc[observed.index]."
-                )
-            else:
-                numbers = encode(site, value, model.levels)[:, None]
-            self.constants[name] = np.broadcast_to(numbers, (people, site.size))
-
-    def on(self, model: Model, people: Any, factual: Values) -> Values:
-        """The intervention for some people, who have these factual values."""
-        held = {name: factual[name] for name in self.held}
-        return take(self.constants, people) | applied(model, self.rules, factual) | held
-
-
-def _enumerated(model: Model, evidence: KnownValues, action: _Action) -> Iterator[np.ndarray]:
+def _enumerated(
+    model: Model, evidence: KnownValues, action: Action, personal: Values
+) -> Iterator[np.ndarray]:
     """List every world, and give each person those that agree with them."""
     if model.inputs:
         raise NotEnumerableError("These people need not be among the rows of the inputs.")
     structure = model.structure
     grid = Grid(structure, structure.latents)
-    arm, arms = row_codes(np.hstack([np.zeros((evidence.people, 0)), *action.constants.values()]))
+    arm, arms = row_codes(np.hstack([np.zeros((evidence.people, 0)), *personal.values()]))
     width = (len(arms) + 1) * structure.width + structure.noise_size
     limit = _MAX_ENUMERATED_CELLS // width if structure.vectorised else _MAX_SLOW_SETTINGS
 
@@ -220,8 +121,9 @@ def _enumerated(model: Model, evidence: KnownValues, action: _Action) -> Iterato
         factual = grid.run(noise, {}, model.sites)
         by_arm = []
         for index in range(len(arms)):
-            do = action.on(model, (arm == index).argmax(), factual)
-            by_arm.append(np.hstack(list(grid.run(noise, do, model.sites).values())))
+            values = take(personal, (arm == index).argmax())
+            do, rules = action.setting(partial(grid.run, noise), factual, values)
+            by_arm.append(np.hstack(list(grid.run(noise, do, model.sites, rules).values())))
         return weights, factual, by_arm
 
     prior, factual, by_arm = grid.settle(sweep)
@@ -248,7 +150,8 @@ def _enumerated(model: Model, evidence: KnownValues, action: _Action) -> Iterato
 def _weighted(
     model: Model,
     evidence: KnownValues,
-    action: _Action,
+    action: Action,
+    personal: Values,
     draws: int,
     enough: float,
     seed: int,
@@ -260,8 +163,10 @@ def _weighted(
     """
     structure = model.structure
     rng = np.random.default_rng(seed)
-    changed = {*action.constants, *action.rules}
-    moved = descendants(model.graph, changed).difference(changed, action.held)
+    changed = {*personal, *(rule.site.name for rule in action.rules)}
+    moved = descendants(model.graph, changed) - set(action.hold)
+    if not action.through:
+        moved -= changed.difference(read_by(action.rules))
     certain = determined(model, evidence.sites, evidence.people, moved)
     step = _CELLS_AT_ONCE // (structure.noise_size + structure.width)
     queue: list[tuple[int, np.ndarray]] = []
@@ -287,11 +192,10 @@ def _weighted(
             rows = people[kept.nonzero()[0]]
             noise = particles.noise[:, 0, kept]
             observed = take(evidence.sites, rows)
-            factual = structure.run(noise, observed, [*action.held, *read_by(action.rules)])
-            do = model.inputs_in(observed) | action.on(model, rows, factual)
-            if model.inputs:
-                do[ROW] = np.zeros(1)
-            values = _run_keeping_observed(model, noise, do, observed)
+            run = partial(_run, model, noise, model.inputs_in(observed))
+            factual = structure.run(noise, observed, action.hold)
+            do, rules = action.setting(run, factual, take(personal, rows))
+            values = _run_keeping_observed(model, partial(run, rules=rules), do, observed)
             outcome, table = row_codes(np.column_stack([rows, *values.values()]))
             done += np.sum(~again)
             cells += table.size
@@ -327,13 +231,36 @@ def _meet_outcomes(
     return kept
 
 
-def _run_keeping_observed(model: Model, noise: np.ndarray, do: Values, observed: Values) -> Values:
+def _run(
+    model: Model,
+    noise: np.ndarray,
+    inputs: Values,
+    do: Values,
+    want: Collection[str],
+    rules: Sequence[Rule],
+) -> Values:
+    """Run people on their own ``inputs``, which are what a rule for one takes as its old value."""
+    structure = under(model.structure, rules)
+    if inputs:
+        pending = {rule.site.name: rule for rule in rules if rule.site.name in inputs.keys() - do}
+        do = inputs | {ROW: np.zeros(1)} | do
+        for name in filter(pending.__contains__, structure.sites):
+            rule = pending[name]
+            if name in rule.reads.sites:
+                read = structure.run(noise, do, rule.reads.sites)
+                do[name] = rule.numbers(np.hstack([*read.values()]))
+            else:
+                del do[name]
+    return structure.run(noise, do, want)
+
+
+def _run_keeping_observed(model: Model, run: Any, do: Values, observed: Values) -> Values:
     """Run the model, giving a site that the action does not change its observed value exactly.
 
     Otherwise the round trip through the noise would leave a rounding error in it.
     """
     while True:
-        values = model.structure.run(noise, do, model.sites)
+        values = run(do, model.sites)
         restored = {}
         for name, seen in observed.items():
             rounding = model.rounding[name]

@@ -107,7 +107,8 @@ def infer_noise(
 
 def determined(model: Model, values: Values, people: int, moved: Collection[str]) -> np.ndarray:
     """Whether each person's row fixes all noise that could show when ``moved`` sites change."""
-    known = np.zeros((people, model.structure.noise_size), bool)
+    known = np.ones((people, model.structure.noise_size), bool)
+    known[:, noise_rows(model.structure.latents)] = False
     if model.inputs:
         known[:, model.sites[ROW].rows] = True
     for cases in factorise(model, values):

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from causalexempt.errors import CausalExemptError, check_known
 from causalexempt.generators import borrowed_generators
-from causalexempt.scm.couplings.families import Coupling, Deterministic, coupling_of, unwrapped
+from causalexempt.scm.couplings.families import Coupling, coupling_of, unwrapped
 from causalexempt.scm.programs.arrays import ArrayBatches
 from causalexempt.scm.programs.execution import (
     PyroProgram,
@@ -66,8 +66,7 @@ def compile_program(program: PyroProgram) -> tuple[StructuralModel, PyroProgram]
     for name, mechanism in interpreter.mechanisms.items():
         parents[name].update(mechanism.parents)
     for parent, child in edges_seen(interpreter):
-        if child not in program.fixed:
-            parents[child].add(parent)
+        parents[child].add(parent)
     # These only say what may be read. It is the program that runs.
     mechanisms = {
         name: Mechanism(name, tuple(parents[name]), free, program.function) for name in parents
@@ -78,22 +77,19 @@ def compile_program(program: PyroProgram) -> tuple[StructuralModel, PyroProgram]
 def assemble(
     mechanisms: Sequence[Mechanism], fixed: Tensors, layout: Callable[[str], SiteLayout]
 ) -> StructuralModel:
-    """The model of mechanisms that are known already, causes first, with some set to a value."""
+    """The model of mechanisms that are known already, causes first, with some parameters set."""
     survey = Survey(fixed)
     values: dict[str, Tensor] = {}
-    kept = {}
     with guarded(), borrowed_generators(seed=0):
         for mechanism in mechanisms:
             name = mechanism.name
             fn = mechanism.distribution(*map(values.get, mechanism.inputs))
             statement = SampleStatement(name, fn, layout=layout(name))
-            kept[name] = mechanism
             if mechanism.coupling is None:
                 values[name] = survey.parameter(statement)
                 continue
             values[name] = survey.person(statement, mechanism.coupling(fn))
-            if name in fixed:
-                kept[name] = Mechanism(name, (), (), values[name].clone, Deterministic)
+    kept = {mechanism.name: mechanism for mechanism in mechanisms}
     return StructuralModel(
         survey.sites, kept, survey.parameters, fixed, plate_size=survey.plate_size
     )
@@ -185,8 +181,6 @@ class Survey:
         else:
             self.sites[name] = site
             self.noise_size = max(self.noise_size, site.rows.stop)
-        if name in self.fixed:
-            value = statement.layout.unflatten(self.fixed[name].flatten(), value.shape)
         return value.to(site.dtype, copy=True)
 
     def _describe(self, statement: SampleStatement, coupling: Coupling, value: Tensor) -> Site:
@@ -209,7 +203,7 @@ class Survey:
                 f"{_MAX_LEVELS:,}. Merge rare levels."
             )
         latents = []
-        if coupling.width and name not in self.fixed:
+        if coupling.width:
             width = coupling.width // coupling.parts
             for index, component in enumerate(component_names(name, components)):
                 start = self.noise_size + index * width
@@ -338,7 +332,7 @@ def _traced(model: Interpreter) -> Interpreter:
         if shared:
             value = model.parameters[name].clone()
         else:
-            value = model.site_value(statement, normal)[0].clone()
+            value = model.site_value(statement, normal, {})[0].clone()
             fn = unwrapped(fn)
             coupling = partial(coupling_of, gumbel=name in program.gumbel)
             if model.plate_size > 1 and statement.layout.axis is None:
@@ -356,7 +350,7 @@ def _traced(model: Interpreter) -> Interpreter:
         replayed.append(len(replay.calls))
         if shared and parents:
             obstacles.append(f"the prior of {name!r} reads a person's site")
-        if not (shared and name in program.fixed):
+        if name not in program.fixed:
             names[tape.watch(value)] = name
         recorder.paused = False
         return value

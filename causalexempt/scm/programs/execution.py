@@ -48,7 +48,7 @@ class PyroProgram:
     parameters
         Sample sites that are the same for everyone, besides those outside ``plate``.
     fixed
-        Interventions that apply to everyone.
+        The parameters that are set.
     gumbel
         The sites that use the Gumbel coupling.
     snapshot

@@ -4,7 +4,9 @@ It serves programs that cannot be cut into mechanisms, and checks the mechanisms
 """
 
 from collections.abc import Callable, Collection
+from copy import copy
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -12,7 +14,7 @@ from torch import Tensor
 
 from causalexempt.errors import CausalExemptError
 from causalexempt.generators import borrowed_generators
-from causalexempt.scm.couplings.families import Coupling, Deterministic, coupling_of, unwrapped
+from causalexempt.scm.couplings.families import Coupling, coupling_of, unwrapped
 from causalexempt.scm.programs.execution import PyroProgram, SampleStatement, StopProgram, execute
 from causalexempt.scm.structure.structural import (
     NOTHING,
@@ -60,10 +62,28 @@ class Interpreter(StructuralModel):
     def _evaluate(
         self, noise: Noise, theta: Tensors, do: Tensors, kinds: dict[str, list[str]], checked: bool
     ) -> Results:
+        # A rule takes a later site from the run before. With no cycle, each run settles one more.
+        ahead = self.ahead
+        for _ in self.ahead:
+            wanted = {name: ["value"] for name in ahead}
+            answers = self._run(noise, theta, do, wanted, False, ahead)
+            ahead = {name: answers[name, "value"] for name in ahead}
+        return self._run(noise, theta, do, kinds, checked, ahead)
+
+    def _run(
+        self,
+        noise: Noise,
+        theta: Tensors,
+        do: Tensors,
+        kinds: dict[str, list[str]],
+        checked: bool,
+        ahead: Tensors,
+    ) -> Results:
         settled = {name for name, value in do.items() if not value.isnan().any()}
 
         def run_plate(normal: Tensor, *inputs: Tensor) -> Results:
-            values = dict(zip((*do, *theta), inputs, strict=True))
+            seen = dict(zip(ahead, inputs, strict=False))
+            values = dict(zip((*do, *theta), inputs[len(ahead) :], strict=True))
             results: Results = {}
             pending = set(kinds)
             mode = Float64(self.source.margins, self.jitter)
@@ -76,7 +96,9 @@ class Interpreter(StructuralModel):
                 if checked and name not in do:
                     asked = [*asked, "checks"]
                 forced = values.get(name, NOTHING)
-                value, answers = self.site_value(statement, normal, forced, name in settled, asked)
+                value, answers = self.site_value(
+                    statement, normal, seen, forced, name in settled, asked
+                )
                 # Copies, because the program may go on to change a tensor in place.
                 for question in answers:
                     results[question] = answers[question].clone()
@@ -90,7 +112,7 @@ class Interpreter(StructuralModel):
                 results[comparison] = difference.flatten()[:_COMPARED].expand(self.plate_size, -1)
             return results
 
-        people = [rows_of(noise, slice(0, self.noise_size)), *do.values()]
+        people = [rows_of(noise, slice(0, self.noise_size)), *ahead.values(), *do.values()]
         shared = [(value, self.parameters[name].ndim) for name, value in theta.items()]
         for _ in range(_ATTEMPTS):
             with borrowed_generators() as drew:
@@ -107,11 +129,15 @@ class Interpreter(StructuralModel):
         self,
         statement: SampleStatement,
         normal: Tensor,
+        seen: dict[str, Tensor],
         forced: Tensor = NOTHING,
         settled: bool = False,
         kinds: Collection[str] = (),
     ) -> tuple[Tensor, Results]:
-        """``answer`` for a site as the program reaches it, from all rows of the noise."""
+        """``answer`` for a site as the program reaches it, from all rows of the noise.
+
+        ``seen`` has the values that rules may read, and gains this one.
+        """
         name = statement.name
         if name not in self.sites:
             raise CausalExemptError(
@@ -121,12 +147,19 @@ class Interpreter(StructuralModel):
         site = self.sites[name]
         layout = statement.layout
         coupling = coupling_at(statement, self.source)
-        if name in self.fixed:
-            coupling = Deterministic(layout.unflatten(self.fixed[name].flatten(), coupling.shape))
-        return answer(site, layout, coupling, normal[:, site.rows], forced, settled, kinds)
+        for rule in self.rules:
+            if rule.site.name == name:
+                coupling = rule.coupled(site, partial(copy, coupling), seen)
+        value, answers = answer(
+            site, layout, coupling, normal[:, site.rows], forced, settled, kinds
+        )
+        if self.rules:
+            seen[name] = layout.flatten(value)
+        return value, answers
 
     def each_prior(self, names: Collection[str], choose: Callable[[str, Any], Tensor]) -> None:
         pending = set(names)
+        seen = dict(self.ahead)
         normal = torch.zeros(self.plate_size, self.noise_size)
 
         def parameter(statement: SampleStatement) -> Tensor:
@@ -141,7 +174,10 @@ class Interpreter(StructuralModel):
 
         mode = Float64(self.source.margins)
         execute(
-            self.source, mode, lambda statement: self.site_value(statement, normal)[0], parameter
+            self.source,
+            mode,
+            lambda statement: self.site_value(statement, normal, seen)[0],
+            parameter,
         )
 
 

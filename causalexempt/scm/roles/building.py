@@ -2,12 +2,10 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import networkx as nx
 import numpy as np
-import pyro
 import torch
 
 from causalexempt.errors import CausalExemptError, check_known
@@ -17,11 +15,11 @@ from causalexempt.scm.programs.execution import PyroProgram
 from causalexempt.scm.programs.inputs import program_on_table
 from causalexempt.scm.roles.model import Couplings, Model, Source
 from causalexempt.scm.structure.dependence import moved_by
+from causalexempt.scm.structure.rules import Rule, under
 from causalexempt.scm.structure.structural import Mechanism, StructuralModel, Tensors
 from causalexempt.scm.values.sites import Latent, SiteLayout, Values, take, with_ancestors, without
 
 COUPLINGS = ("monotone", "gumbel")
-_UNIFORM = partial(pyro.distributions.Uniform, 0.0, 1.0)
 # What a model keeps when it is rebuilt.
 _ROLES = (
     "levels",
@@ -87,9 +85,9 @@ def with_learned(model: Model, values: Mapping[str, Any], learning: bool = False
     return rebuilt(model, source)
 
 
-def with_uniform(model: Model, name: str) -> Model:
-    """The model with one more site, which is uniform from 0 to 1 and has no causes."""
-    added = Mechanism(name, (), (), _UNIFORM, partial(coupling_of, gumbel=False))  # type: ignore[arg-type]
+def with_root(model: Model, name: str, fn: Any) -> Model:
+    """The model with one more site, which has this distribution and no causes."""
+    added = Mechanism(name, (), (), lambda: fn, coupling_of)  # type: ignore[arg-type]
     return with_site(model, added)
 
 
@@ -107,7 +105,7 @@ def with_site(model: Model, mechanism: Mechanism) -> Model:
 
 
 def rebuilt(model: Model, source: Source, fixed: Tensors | None = None) -> Model:
-    """A model of this source, with the same roles and interventions, and any more of those."""
+    """A model of this source, with the same roles, rules and parameters, and any more of those."""
     fixed = {**model.structure.fixed, **(fixed or {})}
     if isinstance(source, PyroProgram):
         fresh = from_program(replace(source, fixed=fixed), model.protected, model.coupling)
@@ -116,6 +114,19 @@ def rebuilt(model: Model, source: Source, fixed: Tensors | None = None) -> Model
         fresh = from_mechanisms(
             source, model.protected, model.coupling, ranges, fixed, model.layout
         )
+    fresh = _with_roles_of(model, fresh)
+    return with_rules(fresh, model.structure.rules)
+
+
+def with_rules(model: Model, rules: Sequence[Rule]) -> Model:
+    """The model in which these rules replace the mechanisms of their sites."""
+    if not rules:
+        return model
+    fresh = _model(under(model.structure, rules), model.source, model.protected, model.coupling)
+    return _with_roles_of(model, fresh)
+
+
+def _with_roles_of(model: Model, fresh: Model) -> Model:
     roles = {role: getattr(model, role) for role in _ROLES}
     return replace(fresh, rounding={**fresh.rounding, **model.layer_rounding}, **roles)
 

@@ -25,6 +25,7 @@ from causalexempt.scm.values.encoding import SiteColumns, SiteLabels
 from causalexempt.scm.values.isolation import InvalidWorldError
 from causalexempt.scm.values.rounding import Rounding, row_codes, symbols
 from causalexempt.scm.values.sites import (
+    DRAWN,
     ROW,
     Column,
     Latent,
@@ -325,7 +326,9 @@ class Model:
 
     def frame(self, values: Values) -> pd.DataFrame:
         """People as users see them: their sites, then the prediction and the decision if any."""
-        frame = self.columns.frame({name: values[name] for name in values if name != ROW})
+        frame = self.columns.frame(
+            {name: values[name] for name in values if not name.startswith((ROW, DRAWN))}
+        )
         if self.predictor or self.cuts:
             score = self.score(values)
         if self.predictor:

@@ -91,7 +91,8 @@ def for_refitting(model: Model, pair: Sequence[str], correlation: float) -> Mode
         return _GivenRank(inner, means, weights / weights.sum(), (1 - correlation**2) ** 0.5)
 
     parents = [*second.parents, *first.parents, first.name]
-    variant.couple(second.name, tied, parents, second.parameters + first.parameters)
+    parameters = second.parameters + first.parameters
+    variant.mechanisms[second.name] = Mechanism.by_name(second.name, tied, parents, parameters)
     built = variant.built()
     return replace(built, structure=replace(built.structure, weights=model.structure.weights))
 
@@ -106,7 +107,8 @@ class Variant:
                 f"{purpose} changes one mechanism at a time, and this program is run as a whole, "
                 f"because {structure.fallback}. Write it with torch's own operations."
             )
-        self.model = model
+        # Any rules are among the mechanisms already.
+        self.model = replace(model, structure=replace(structure, rules=()))
         self.mechanisms = {
             name: structure.mechanisms[name] for name in (*structure.parameters, *structure.sites)
         }
@@ -146,23 +148,9 @@ class Variant:
             computed.levels = inner.levels
             return computed
 
-        self.couple(name, driven, mechanism.parents + sources, mechanism.parameters + parameters)
-
-    def couple(
-        self,
-        name: str,
-        coupling: Callable[[Tensors], Coupling],
-        parents: Sequence[str],
-        parameters: Sequence[str],
-    ) -> None:
-        """Have a site's coupling made from the values of its parents and its parameters."""
-        parents = tuple(dict.fromkeys(parents))
-        parameters = tuple(dict.fromkeys(parameters))
-
-        def by_name(*values: Tensor) -> Tensors:
-            return dict(zip(parents + parameters, values, strict=True))
-
-        self.mechanisms[name] = Mechanism(name, parents, parameters, by_name, coupling)
+        self.mechanisms[name] = Mechanism.by_name(
+            name, driven, mechanism.parents + sources, mechanism.parameters + parameters
+        )
 
     def built(self, fixed: Tensors | None = None) -> Model:
         graph = nx.DiGraph({name: mechanism.inputs for name, mechanism in self.mechanisms.items()})

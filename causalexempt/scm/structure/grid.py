@@ -13,6 +13,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from causalexempt.errors import CausalExemptError
+from causalexempt.scm.structure.rules import Rule, under
 from causalexempt.scm.structure.structural import StructuralModel
 from causalexempt.scm.values.sites import Latent, Values, take
 
@@ -63,10 +64,14 @@ class Grid:
     def size(self) -> int:
         return prod(self.shape)
 
-    def run(self, noise: Any, do: Values, want: Collection[str]) -> Values:
-        """Run the model, and cut the latents at any CDF value that is new."""
-        watch = {latent.site: partial(self._cut, latent.site) for latent in self._edges}
-        return self.structure.run(noise, do, want, self.theta, watch)
+    def run(
+        self, noise: Any, do: Values, want: Collection[str], rules: Sequence[Rule] = ()
+    ) -> Values:
+        """Run the model under any rules, and cut the latents at any CDF value that is new."""
+        structure = under(self.structure, rules)
+        drawn = filter(self._edges.__contains__, structure.latents)
+        watch = {latent.site: partial(self._cut, latent.site) for latent in drawn}
+        return structure.run(noise, do, want, self.theta, watch)
 
     def chunks(self, size: int) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
         """Yield settings in C order, as their positions, their noise and their probabilities.

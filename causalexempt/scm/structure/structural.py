@@ -26,6 +26,7 @@ from causalexempt.scm.values.sites import Column, Latent, Site, SiteLayout, Valu
 
 if TYPE_CHECKING:
     from causalexempt.scm.structure.abduction import AbductionPlan
+    from causalexempt.scm.structure.rules import Rule
 
 Noise = Mapping[int, Tensor]
 Tensors = Mapping[str, Tensor]
@@ -70,6 +71,23 @@ class Mechanism:
     distribution: Callable[..., Any]
     coupling: Callable[[Any], Coupling] | None = None
 
+    @classmethod
+    def by_name(
+        cls,
+        name: str,
+        coupling: Callable[[Tensors], Coupling],
+        parents: Iterable[str],
+        parameters: Iterable[str],
+    ) -> Mechanism:
+        """One whose coupling is made from the values of its parents and its parameters."""
+        parents = tuple(dict.fromkeys(parents))
+        parameters = tuple(dict.fromkeys(parameters))
+
+        def named(*values: Tensor) -> Tensors:
+            return dict(zip(parents + parameters, values, strict=True))
+
+        return cls(name, parents, parameters, named, coupling)
+
     @property
     def inputs(self) -> tuple[str, ...]:
         return self.parents + self.parameters
@@ -89,7 +107,7 @@ class StructuralModel:
     parameters
         A value for each parameter, which a ``theta`` overrides.
     fixed
-        The sites and parameters that are set for everyone.
+        The parameters that are set.
     weights
         The power of each density that ``scale`` or ``mask`` changes. NaN if it is not one number.
     constants
@@ -100,6 +118,10 @@ class StructuralModel:
         Whether the mechanisms are known to list all that each site reads.
     vectorised
         Whether many people can be run at once.
+    rules
+        Those that have replaced mechanisms, in order.
+    ahead
+        Some value of each site that a rule reads before the program reaches it.
     """
 
     sites: Mapping[str, Site]
@@ -112,6 +134,8 @@ class StructuralModel:
     fallback: str | None = None
     traced: bool = True
     vectorised: bool = True
+    rules: tuple[Rule, ...] = ()
+    ahead: Tensors = field(default_factory=dict)
 
     @property
     def latents(self) -> list[Latent]:

@@ -17,6 +17,8 @@ Values = dict[str, np.ndarray]
 
 #: The site that says which row of a program's inputs a person is. It is behind all of the inputs.
 ROW = "(inputs)"
+#: How the name of a site begins, if it holds the draw from a distribution in ``do``.
+DRAWN = "(drawn) "
 
 
 @dataclass(frozen=True)
@@ -155,7 +157,7 @@ def noise_rows(latents: Iterable[Latent]) -> list[int]:
 def split_by_site(sites: Mapping[str, Site], rows: np.ndarray) -> Values:
     """Each site's values, from ``rows`` that hold all their components side by side."""
     ends = np.cumsum([site.size for site in sites.values()])
-    return dict(zip(sites, np.split(rows, ends[:-1], axis=1), strict=True))
+    return dict(zip(sites, np.split(rows, ends[:-1], axis=-1), strict=True))
 
 
 def take(values: Values, people: Any) -> Values:

@@ -1,0 +1,137 @@
+"""Replacing mechanisms, against programs that are rewritten by hand and closed forms."""
+
+from dataclasses import replace
+
+import numpy as np
+import pyro
+import pyro.distributions as dist
+import pytest
+import torch
+from scipy.stats import norm
+
+import causalexempt as ce
+from tests.random_scms import compiled, random_scm
+
+
+def lending(form):
+    """``luck`` comes after ``lent``, and does not depend on it."""
+
+    def person():
+        z = pyro.sample("z", dist.Bernoulli(0.5))
+        score = pyro.sample("score", dist.Normal(z, 1.0))
+        lent = pyro.deterministic("lent", 1.0 * (score > 0.5), event_dim=0)
+        luck = pyro.sample("luck", dist.Normal(0.0, 1.0))
+        if form == "numpy":
+            luck = torch.from_numpy(np.asarray(luck.numpy() * 1))
+        pyro.sample("later", dist.Normal(score + 2 * lent + luck, 0.5))
+
+    def plated():
+        with pyro.plate("people", 8):
+            person()
+
+    roles = {"protected": "z", "output": "lent", "levels": {"z": ["F", "M"]}}
+    if form == "plate":
+        return ce.SCM(plated, plate="people", **roles)
+    return ce.SCM(person, **roles)
+
+
+@pytest.fixture(scope="module")
+def scm():
+    return lending("compiled")
+
+
+@pytest.mark.parametrize("form", ["compiled", "plate", "numpy"])
+def test_rules_read_the_changed_world_of_the_same_people(form):
+    scm = lending(form)
+    assert (scm.fallback is not None) == (form == "numpy")
+    policy = {
+        "lent": lambda score, luck: score + luck > 1,
+        "score": lambda score, z: score + (z == "F"),
+    }
+    old = scm.sample(64)
+    new = scm.do(policy).do({"score": lambda x: 2 * x}).sample(64)
+    score = 2 * (old.score + (old.z == "F"))
+    lent = 1.0 * (score + old.luck > 1)
+    assert list(new.score) == pytest.approx(list(score))
+    assert list(new.later) == pytest.approx(
+        list(old.later + score - old.score + 2 * (lent - old.lent))
+    )
+    drawn = scm.do({"score": dist.Uniform(2.0, 3.0), "z": "M"}).sample(64)
+    assert set(drawn) == set(old)
+    assert drawn.score.between(2, 3).all()
+    assert list(drawn.later - drawn.score - 2) == pytest.approx(
+        list(old.later - old.score - 2 * old.lent)
+    )
+
+
+@pytest.mark.parametrize("seed", range(1, 4))
+def test_the_audit_of_a_policy_is_that_of_the_program_rewritten(seed):
+    tables = random_scm(seed)
+    rng = np.random.default_rng(seed)
+    parents, old = tables.features["x1"]
+    recode = rng.permutation(3)
+    fresh = rng.integers(0, 3, (len(tables.roots["z"]), 2))
+    by_hand = replace(
+        tables,
+        roots=tables.roots | {"u1": np.array([0.25, 0.75]), "u2": tables.roots["u2"][::-1].copy()},
+        features=tables.features | {"x1": (parents, recode[old]), "x2": (["z", "u2"], fresh)},
+    )
+    changed = compiled(seed).do(
+        {
+            "u1": dist.Bernoulli(0.75),
+            "u2": lambda u2: 1 - u2,
+            "x1": lambda x1: recode[x1],
+            "x2": lambda z, u2: fresh[z, u2],
+        }
+    )
+    found, expected = (
+        ce.audit(scm, critical="x0", reference=0) for scm in (changed, by_hand.scm())
+    )
+    assert found.non_exempt == pytest.approx(min(by_hand.splits(["x0"]).values()), abs=1e-5)
+    for name in ("total", "visible", "flip_rate"):
+        assert getattr(found, name) == pytest.approx(getattr(expected, name), abs=1e-9)
+    assert list(found.gaps.unexplained) == pytest.approx(list(expected.gaps.unexplained))
+
+
+def test_effects_of_rules_and_distributions(scm):
+    lowered = ce.effect(scm, outcome="later", do={"lent": lambda score: score > -0.5})
+    assert lowered.value == pytest.approx(norm.cdf(1.5) - norm.cdf(-0.5), abs=2e-3)
+    arms = {"do": {"lent": dist.Bernoulli(0.9)}, "baseline": {"lent": dist.Bernoulli(0.2)}}
+    assert ce.effect(scm, outcome="later", **arms).value == pytest.approx(1.4, abs=2e-3)
+
+
+def test_counterfactuals_of_a_changed_model(scm):
+    changed = scm.do({"score": lambda score, z: 3 * score + (z == "F")})
+    person = {"z": "F", "score": 0.4, "luck": 0.0, "later": 1.0}
+    [twin] = changed.counterfactual(person, do={"z": "M"}).itertuples()
+    assert (twin.score, twin.later) == pytest.approx((2.4, 5.0))
+
+
+def test_a_fitted_graph_with_a_predictor(scm, tmp_path):
+    table = scm.sample(300)[["z", "score", "luck"]]
+    graph = [("z", "score"), ("z", "luck")]
+    posterior = ce.fit_graph(graph, table, protected="z", mechanisms="linear")
+    posterior = posterior.with_predictor(lambda x: 2 * x["score"], features="score")
+    changed = posterior.do({"score": lambda luck, z: luck + (z == "M")})
+    gap = ce.effect(changed, outcome="prediction", do={"z": "M"}, baseline={"z": "F"}, hold="luck")
+    assert gap.interval() == pytest.approx((2, 2))
+    assert changed.check().verdict == posterior.check().verdict != "rejected"
+    with pytest.raises(ce.CausalExemptError, match="before do"):
+        changed.save(tmp_path / "fit.nc")
+
+
+@pytest.mark.parametrize(
+    ("do", "cause"),
+    [
+        ({"score": lambda later: later}, "cycle: score -> .*later -> score"),
+        ({"lent": lambda score, age: score}, "no site 'age'"),
+        ({"lent": lambda score: np.stack([score, score], 1)}, "'lent' must give each person 1"),
+        ({"lent": lambda score: score[:3]}, "'lent' gives the shape"),
+        ({"lent": lambda score: score * np.nan}, "none may be missing"),
+        ({"z": dist.Normal(0.0, 1.0)}, "distribution for 'z' does not suit"),
+        ({"lent": dist.Normal(torch.zeros(2), 1.0)}, "distribution for 'lent' must give"),
+    ],
+)
+def test_bad_rules(scm, do, cause):
+    with pytest.raises(ce.CausalExemptError, match=cause):
+        scm.do(do)
