@@ -99,7 +99,7 @@ def real(name, table, protected, features, critical, label):
     text = [column for column in features if not pd.api.types.is_numeric_dtype(table[column])]
     table = table.astype(dict.fromkeys(text, "category"))
     model = trees(table, features, label)
-    fit_and_audit(name, table, protected, features, critical, model, ["12 together"] * 2)
+    fit_and_audit(name, table, protected, features, critical, model, ["25 together"] * 2)
 
 
 def hmda():
@@ -121,6 +121,21 @@ def german():
     table["sex"] = np.where(table[8].isin(["A92", "A95"]), "female", "male")
     features = list(names.values())
     real("German credit", table, "sex", features, features[2:], 20)
+
+
+def dependent():
+    """Three continuous critical features, each a cause of the next, and a proxy for the group."""
+    rng = np.random.default_rng(0)
+    group = rng.random(5000) < 0.35
+    noise = rng.standard_normal((4, 5000))
+    score = 0.4 * group + noise[0]
+    income = 0.3 * group + 0.5 * score + noise[1]
+    savings = 0.2 * group + 0.3 * score + 0.5 * income + noise[2]
+    area = 0.8 * group + noise[3]
+    repaid = 0.8 * score + 0.6 * income + 0.5 * savings + 0.5 * area > rng.logistic(1, size=5000)
+    features = {"score": score, "income": income, "savings": savings, "area": area}
+    table = pd.DataFrame(features | {"group": group, "repaid": repaid})
+    real("Three dependent features", table, "group", [*features], [*features][:3], "repaid")
 
 
 def binary():
@@ -168,7 +183,7 @@ def people():
     show("flip_probability, 1,000 people", timed(lambda: posterior.flip_probability(some))[0], 1)
 
 
-CASES = [adult, hmda, cps1985, german, binary, law, loans, sites, people, adult_tenfold]
+CASES = [adult, hmda, cps1985, german, dependent, binary, law, loans, sites, people, adult_tenfold]
 
 if __name__ == "__main__":
     print(f"One unit is {unit():.2f} s\n| Case | Time | Units | Target | |")

@@ -120,3 +120,25 @@ def compiled(seed, latents=3):
 def audited(seed):
     """Its audit, with x0 critical."""
     return ce.audit(compiled(seed), critical="x0", reference=0)
+
+
+#: The critical features of ``random_chain``.
+CHAIN = ["x0", "x1", "x2"]
+
+
+def random_chain(seed):
+    """Each critical feature follows the group, the one before it and a latent of its own."""
+    rng = np.random.default_rng(seed)
+    sizes = {"z": 2} | {f"u{i}": 3 for i in range(4)}
+    roots = {name: rng.dirichlet(np.full(size, 4.0)) for name, size in sizes.items()}
+    features = {}
+    for i, name in enumerate([*CHAIN, "proxy"]):
+        parents = ["z", *CHAIN[:2][max(i - 1, 0) : i], f"u{i}"]
+        shape = [sizes.get(parent, 3) for parent in parents]
+        slopes = rng.random(len(shape))
+        # The group moves the proxy most, or nearly every model would be exempt.
+        slopes[0 if name == "proxy" else -1] += 1
+        score = np.tensordot(slopes, np.indices(shape), 1) + rng.random(shape)
+        features[name] = parents, np.searchsorted(np.quantile(score, [1 / 3, 2 / 3]), score)
+    score = np.tensordot(rng.random(4) + np.array([0, 0, 0, 0.5]), np.indices((3,) * 4), 1)
+    return TableSCM(roots, features, (score > np.median(score)).astype(int))

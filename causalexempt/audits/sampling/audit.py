@@ -153,11 +153,8 @@ def _search_notes(search: SampledSearch) -> list[str]:
         if split is not best and max(split.lower, search.floor) < enough
     ]
     if doubtful:
-        cause = ""
-        if any(split.refiner and split.refiner.estimator.plan.curved for split in doubtful):
-            cause = "Some critical features share noise in a way that is not additive. "
         notes.append(
-            f"{cause}The non-exempt bits are a minimum over splits of the latents, and "
+            "The non-exempt bits are a minimum over splits of the latents, and "
             f"{len(doubtful)} of the splits could not be ruled out. So the value may be too high; "
             "its interval allows for that."
         )

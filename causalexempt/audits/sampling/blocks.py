@@ -290,9 +290,6 @@ class Blocks:
             codes = self.critical_codes(people.with_noise(solved, tamed))
         codes = codes * values + np.arange(values)[:, None]
         tables = list(map(_tabulate, codes, self.weights, density.reshape(len(codes), -1)))
-        if plan.curved:
-            # On a curved level set each support point is alone, however many there are.
-            return tables, 1.0
         if not spare:
             return tables, 0.0
         # Each value of X_c was drawn from one support point, with the first of its draws.

@@ -44,6 +44,7 @@ class Stream(IntEnum):
     IGNORED_LATENTS = 6
     POOL = 7
     TRAINING_TWINS = 8
+    GRID = 9
 
 
 class Replicate(NamedTuple):

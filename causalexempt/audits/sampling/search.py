@@ -1,16 +1,19 @@
 """Find the least split by sampling, spending work only on those that could be it.
 
 Uni is concave in the distribution of T. So a few sampled support points of T give a value that is
-on average too low, which is enough to rule most splits out.
+on average too low, which rules a split out if there is one critical column. Several columns tell
+a few points apart, and leave nothing of the value. A ``GridBound`` then rules the split out.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from causalexempt.audits.sampling.estimators import PopulationEstimator, Resolution, SplitEstimator
+from causalexempt.audits.sampling.grid import CriticalGrid, GridBound
 from causalexempt.audits.sampling.people import REPLICATES
 from causalexempt.audits.sampling.pilot import PilotRun, SplitPlan
 from causalexempt.audits.sampling.refinement import (
@@ -32,29 +35,51 @@ MAX_SEARCHED_LATENTS = 7
 _RUNS = 2**25
 _SLOW_RUNS = 2**18
 _FEW_SITES = 16
+# The bounds on a grid get this share of those runs besides, since their tables are costly to solve.
+_GRID_SHARE = 2 / 3
 
 _ZERO = Replicates(np.zeros(REPLICATES))
 
 
 @dataclass
 class SplitCandidate:
-    """One split, as ``SplitSearch`` takes it. It has no ``refiner`` if it is known to be 0."""
+    """One split, as ``SplitSearch`` takes it.
 
+    Attributes
+    ----------
+    refiner
+        Its nested estimate, which alone can give an upper end. None if the value is known to be 0.
+    on_grid
+        Whether it is ruled out by a ``GridBound``, and not by the nested estimate.
+    """
+
+    u_a: Names
     refiner: Refiner | None
     search: SampledSearch
+    on_grid: bool = False
+    bound: GridBound | None = None
 
     @property
-    def estimate(self) -> Replicates:
+    def nested(self) -> Replicates:
         if self.refiner is None:
             return _ZERO
         return self.refiner.estimates.get("split", replace(_ZERO, bounded=False))
 
     @property
+    def estimate(self) -> Replicates:
+        if self.bound and self.bound.estimates and not self.nested.bounded:
+            return self.bound.estimates[-1]
+        return self.nested
+
+    @property
     def lower(self) -> float:
-        if self.refiner and self.refiner.measured:
+        if self.refiner and self.refiner.measured and self.estimate is self.nested:
             plan = self.refiner.estimator.plan
-            # Bins make X_c say less, which raises the value. Only a step can show by how much.
-            if (plan.binned or plan.coarsened) and self.refiner.measured["split"].shape[1] == 1:
+            # Bins make X_c say less, which raises the value. Only steps can show by how much.
+            has_steps = self.nested.bounded
+            if not self.on_grid:
+                has_steps = self.refiner.measured["split"].shape[1] > 1
+            if (plan.binned or plan.coarsened) and not has_steps:
                 return 0.0
         return self.estimate.uncertainty.interval()[0]
 
@@ -63,13 +88,42 @@ class SplitCandidate:
         return self.estimate.uncertainty.interval()[1]
 
     def refine(self, enough: float) -> bool:
+        """Try to rule the split out. If that seems hopeless, try first to make it the best."""
+        if self.on_grid and self._may_pass(enough):
+            if self._refine_bound():
+                return True
+            if self.estimate is not self.nested:
+                return False
+        return self.refine_nested(enough) or self._refine_bound()
+
+    def refine_nested(self, enough: float) -> bool:
         if self.refiner is None or self._is_futile(self.refiner, enough):
             return False
         return self.refiner.refine("split", self.search.tol)
 
+    def _may_pass(self, enough: float) -> bool:
+        """Whether the bound would pass ``enough`` if it rose as far again as at its last level."""
+        if self.bound is None or not self.bound.estimates:
+            return True
+        *earlier, last = self.bound.estimates
+        before = 0.0
+        if len(self.bound.measured) > 1:
+            before = earlier[-1].mean
+        return last.mean + last.sampling_error + max(last.mean - before, 0) > enough
+
+    def _refine_bound(self) -> bool:
+        search = self.search
+        # Once one split is stuck lower down, a higher bound on this one changes nothing.
+        if not self.u_a or self.nested.bounded or self.lower >= search.best_first.stalled:
+            return False
+        self.bound = self.bound or GridBound(search.grid, self.u_a)
+        return self.bound.refine(search.grid_budget)
+
     def _is_futile(self, refiner: Refiner, enough: float) -> bool:
         """Whether this is a mere lower bound, on which more work is unlikely to change anything."""
-        estimate = self.estimate
+        estimate = self.nested
+        if refiner.estimator.plan.curved:
+            return True
         if estimate.bounded or not refiner.measured or refiner.query.tol or enough == np.inf:
             return False
         values, _, singleton_shares = refiner.measured["split"].mean(0).T
@@ -102,6 +156,9 @@ class SampledSearch:
         The outer resolution at which estimates start.
     complete
         Whether every split that could be the least is tried.
+    shared_floor
+        If not, a lower limit on Uni(Z : (Y, U_g) | X_c), where U_g is the latents that are not
+        shared. That is any split with the shared ones summed out, so it is below them all.
     """
 
     def __init__(self, pilot: PilotRun, tol: float) -> None:
@@ -117,6 +174,8 @@ class SampledSearch:
         if query.tol:
             self.runs *= 8
         self.budget = RunBudget(self.runs, self.runs)
+        self.grid_budget = RunBudget(self.runs, _GRID_SHARE * self.runs)
+        self.shared_floor = 0.0
         self.complete = len(pilot.shared) <= MAX_SEARCHED_LATENTS or not pilot.reached_by_groups
         self.candidates: dict[Names, SplitCandidate] = {}
         self.estimator = PopulationEstimator(SplitPlan(pilot, ()), tol / 10)
@@ -130,10 +189,15 @@ class SampledSearch:
     def best(self) -> Names:
         return self.best_first.best
 
+    @cached_property
+    def grid(self) -> CriticalGrid:
+        return CriticalGrid(self.pilot)
+
     @property
     def floor(self) -> float:
-        """Property 2: no split is below Uni(Z : Y | X_c)."""
-        return self.estimate((), "visible_non_exempt").uncertainty.interval()[0]
+        """Property 2: no split is below Uni(Z : Y | X_c). Nor is any below ``shared_floor``."""
+        visible = self.estimate((), "visible_non_exempt").uncertainty.interval()[0]
+        return max(visible, self.shared_floor)
 
     def candidate(self, u_a: Names) -> SplitCandidate:
         """Any split, whether or not it is one of those that are searched."""
@@ -144,7 +208,9 @@ class SampledSearch:
             elif u_a:
                 estimator = SplitEstimator(SplitPlan(self.pilot, u_a), self.tol / 4)
                 refiner = Refiner(estimator, Resolution(-1, self.outer), self.budget)
-            self.candidates[u_a] = SplitCandidate(refiner, self)
+            # A few points of T cannot cover several columns that are random given T.
+            on_grid = len(self.pilot.causes) > 1 and u_a not in ((), self.pilot.shared)
+            self.candidates[u_a] = SplitCandidate(u_a, refiner, self, on_grid)
         return self.candidates[u_a]
 
     def estimate(self, u_a: Names, name: str = "split") -> Replicates:
@@ -170,6 +236,10 @@ class SampledSearch:
             if self.complete:
                 for u_a, _ in every_split(shared):
                     best_first.open(u_a, floor=self.floor)
+            else:
+                bound = GridBound(self.grid, (), hidden=shared)
+                while len(bound.estimates) < 3 and bound.refine(self.grid_budget):
+                    self.shared_floor = bound.estimates[-1].uncertainty.interval()[0]
         with unit_of(1):
             best_first.run()
         centre = None
@@ -199,9 +269,12 @@ class SampledSearch:
         # Whatever the split, its value is at most H(Y).
         ceiling = self.estimate((), "entropy").uncertainty.interval(0.999)[1]
         for u_a, u_b in every_split(self.query.latents):
-            if refiner := self.candidate(u_a).refiner:
-                refiner.budget = RunBudget(self.runs, 2 * self.runs)
-                refiner.refine_to("split", self.tol)
+            candidate = self.candidate(u_a)
+            self.grid_budget = RunBudget(self.runs, self.runs)
+            if candidate.refiner:
+                candidate.refiner.budget = RunBudget(self.runs, 2 * self.runs)
+            while candidate.estimate.error > self.tol and candidate.refine(np.inf):
+                pass
             split = self.estimate(u_a).uncertainty
             interval = replace(split, ceiling=max(ceiling, split.value)).interval()
             listed.append(SplitValue(u_a, u_b, split.value, *interval))

@@ -16,6 +16,8 @@ import torch.distributions as td
 from torch import Tensor
 from torch.special import ndtr, ndtri
 
+from causalexempt.scm.values.rounding import row_codes
+
 # SciPy's name for each family, with its location, its scale and its shape parameters.
 _FAMILIES: dict[type, Callable] = {
     td.Uniform: lambda fn: ("uniform", fn.low, fn.high - fn.low),
@@ -252,9 +254,10 @@ def _invert(family: Any, noise: np.ndarray, *shapes: np.ndarray) -> np.ndarray:
 def _search(family: Any, *arrays: np.ndarray) -> np.ndarray:
     """The quantile of a count, by exponential search from a guess and then bisection.
 
-    Most counts take two calls of the CDF.
+    Most counts take two calls of the CDF, and people who are alike share them.
     """
-    noise, probe, *shapes = (array.flatten() for array in arrays)
+    person, rows = row_codes(np.stack(arrays, -1).reshape(-1, len(arrays)))
+    noise, probe, *shapes = rows.T.copy()
     wanted = scipy.special.ndtr(-abs(noise))
     short = np.full(noise.shape, -1.0)
     enough = np.full(noise.shape, np.inf)
@@ -271,7 +274,7 @@ def _search(family: Any, *arrays: np.ndarray) -> np.ndarray:
         probe[pending] = np.where(high == np.inf, low + stride, np.maximum(high - stride, middle))
         pending = pending[(high - low > 1) & (low < _LARGEST_COUNT)]
         stride *= 2
-    return enough.reshape(arrays[0].shape)
+    return enough[person].reshape(arrays[0].shape)
 
 
 def _anywhere(condition: Tensor) -> bool:
