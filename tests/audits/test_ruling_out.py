@@ -58,7 +58,7 @@ def test_the_error_of_the_grid_is_taken_off():
 def test_splits_that_are_never_tried_share_a_floor(monkeypatch):
     monkeypatch.setattr(search, "MAX_SEARCHED_LATENTS", 1)
     _, _, visible_non_exempt, non_exempt = two_critical_truth()[0]
-    bits = bits_of(two_critical(), ["x1", "x2"], effort=2**-7)
+    bits = bits_of(two_critical(), ["x1", "x2"], effort=2**-4)
     assert visible_non_exempt < bits.estimates["non_exempt"].interval()[0] < non_exempt
 
 

@@ -247,7 +247,8 @@ class SplitsOverDraws:
             candidate = search.candidate(u_a)
             # Two splits vary no more than the total does, and mostly together.
             while could_save(u_a, spread) and candidate.estimate.error > search.tol:
-                if not candidate.refine_nested(least + spread):
+                is_on_grid = candidate.estimate is not candidate.nested
+                if is_on_grid or not candidate.refine_nested(least + spread):
                     break
             if candidate.estimate.bounded and could_save(u_a, spread):
                 difference = self._trial(u_a).fine - self._trial(best).fine

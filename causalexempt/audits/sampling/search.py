@@ -39,6 +39,7 @@ _FEW_SITES = 16
 _GRID_SHARE = 2 / 3
 
 _ZERO = Replicates(np.zeros(REPLICATES))
+_UNKNOWN = replace(_ZERO, bounded=False)
 
 
 @dataclass
@@ -63,7 +64,7 @@ class SplitCandidate:
     def nested(self) -> Replicates:
         if self.refiner is None:
             return _ZERO
-        return self.refiner.estimates.get("split", replace(_ZERO, bounded=False))
+        return self.refiner.estimates.get("split", _UNKNOWN)
 
     @property
     def estimate(self) -> Replicates:
@@ -203,13 +204,16 @@ class SampledSearch:
         """Any split, whether or not it is one of those that are searched."""
         if u_a not in self.candidates:
             refiner: Refiner | None = self.population
+            on_grid = False
             if self.pilot.screened_off and u_a == self.pilot.shared:
                 refiner = None
             elif u_a:
-                estimator = SplitEstimator(SplitPlan(self.pilot, u_a), self.tol / 4)
+                plan = SplitPlan(self.pilot, u_a)
+                estimator = SplitEstimator(plan, self.tol / 4)
                 refiner = Refiner(estimator, Resolution(-1, self.outer), self.budget)
-            # A few points of T cannot cover several columns that are random given T.
-            on_grid = len(self.pilot.causes) > 1 and u_a not in ((), self.pilot.shared)
+                # A few points of T cannot cover several columns, unless they are all that T has.
+                is_listed = plan.listed and plan.free_rows and not self.pilot.wide
+                on_grid = len(self.pilot.causes) > 1 and u_a != self.pilot.shared and not is_listed
             self.candidates[u_a] = SplitCandidate(u_a, refiner, self, on_grid)
         return self.candidates[u_a]
 
