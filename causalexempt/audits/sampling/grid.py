@@ -5,7 +5,7 @@ few of those make the bound too low, which is safe. Wide bins, and too few draws
 latents, make it too high. A copy of half the resolution measures that error, which is taken off.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from functools import partial
 from math import prod
@@ -68,7 +68,7 @@ class CriticalGrid:
             ranks = np.cumsum(counts[:-1] / _KNOTS + changes / max(changes.sum(), 1))
             self.knots[column] = (values[1:] + values[:-1]) / 2, ranks / ranks[-1]
 
-    def people(self, replicate: Replicate, *draws: tuple[list[Latent], tuple]) -> SampleGrid:
+    def people(self, replicate: Replicate, *draws: tuple[Sequence[Latent], tuple]) -> SampleGrid:
         """Every group along the first axis, with draws of some latents in each given shape."""
         model = self.pilot.model
         groups = group_shares(model, replicate)
