@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import partial
 from inspect import isroutine
 from typing import TYPE_CHECKING, Any
 
@@ -12,14 +11,13 @@ import numpy as np
 
 from causalexempt.audits.draws import EXACT_DRAWS
 from causalexempt.audits.means.arms import Arms, Condition
-from causalexempt.audits.means.population import LISTED_RUNS, Population
+from causalexempt.audits.means.population import LISTED_RUNS, Means, Population
 from causalexempt.audits.query import CausalQuery, plain_query
 from causalexempt.errors import CausalExemptError, one_name, quoted
 from causalexempt.report.phrases import assignments
 from causalexempt.results.effects import Effect, PosteriorEffect
 from causalexempt.scm.api import SCM, Names
-from causalexempt.scm.counterfactuals.action import Action
-from causalexempt.scm.roles.actions import read_action
+from causalexempt.scm.roles.actions import Action, read_action
 from causalexempt.scm.roles.assumptions import input_notes
 from causalexempt.scm.structure.grid import NotEnumerableError
 
@@ -95,12 +93,32 @@ def effect(
     1.0
     """
     query = plain_query(scm, num_draws, seed, n_jobs, time_limit)
-    baseline = baseline or {}
+    _, means, fields = compare_arms(query, Arms, outcome, do, baseline or {}, given, hold, through)
+    if not query.record:
+        return Effect(**fields)
+    reach = np.ptp(replace(means[0], draws=()).interval()) / 2
+    spread = means.draws.spread({"value": means.values[0]}, {"value": reach})
+    return PosteriorEffect(spread=spread, **fields)
+
+
+def compare_arms(
+    query: CausalQuery,
+    statistic: Callable[..., Arms],
+    outcome: str,
+    do: Mapping[str, Any],
+    baseline: Mapping[str, Any],
+    given: Mapping[str, Any] | None,
+    hold: Names = (),
+    through: Names = (),
+) -> tuple[Arms, Means, dict[str, Any]]:
+    """The arms, their means, and the fields of their ``Effect``."""
     given = given or {}
     model, action = Action.of(query.model, do, hold, through)
     model, usual = read_action(model, baseline, "baseline")
     query = replace(query, model=model)
-    arms = Arms(one_name(outcome, "outcome"), action, usual, Condition.of(model, given), {})
+    arms = statistic(
+        one_name(outcome, "outcome"), action, usual, Condition.of(model, given, "given"), {}
+    )
     if not do:
         raise CausalExemptError('do needs a site to set, such as {"sex": 1}.')
     if action.series:
@@ -110,7 +128,7 @@ def effect(
         means = population.listed(arms, LISTED_RUNS)
     except NotEnumerableError:
         means = population.simulated(_with_evidence(query.at(), arms))
-    if np.isnan(means.values).any() or np.isnan(means.errors).any():
+    if np.isnan(means.values[0] + means.errors[0]).any():
         raise CausalExemptError(
             f"given: nobody fits {quoted(assignments(_as_text(given)))}, or too few to simulate. "
             "Give a wider list, or a function such as lambda age: age > 40."
@@ -118,24 +136,21 @@ def effect(
     notes = [*input_notes(model, [*do, *baseline]), *means.draws.notes]
     if any(isinstance(label, str) for label in arms.labels(model)):
         notes.append(f"The mean of {arms.outcome!r} is the share with {arms.labels(model)[-1]!r}.")
-    change = means[0]
-    kind: Any = Effect
-    if query.record:
-        reach = np.ptp(replace(change, draws=()).interval()) / 2
-        kind = partial(
-            PosteriorEffect, spread=means.draws.spread({"value": means.values[0]}, {"value": reach})
-        )
-    return kind(
-        estimates={"value": change},
-        others={"baseline_mean": means[1]},
-        method=means.method,
-        outcome=arms.outcome,
-        do=_as_text(do),
-        baseline=_as_text(baseline),
-        given=_as_text(given),
-        hold=action.hold,
-        through=action.through,
-        notes=query.notes(arms.sources(model), *notes),
+    return (
+        arms,
+        means,
+        {
+            "estimates": {"value": means[0]},
+            "others": {"baseline_mean": means[1]},
+            "method": means.method,
+            "outcome": arms.outcome,
+            "do": _as_text(do),
+            "baseline": _as_text(baseline),
+            "given": _as_text(given),
+            "hold": action.hold,
+            "through": action.through,
+            "notes": query.notes(arms.sources(model), *notes),
+        },
     )
 
 

@@ -108,6 +108,11 @@ def fit(
     n_jobs = check_jobs(n_jobs)
     seed = check_whole(seed, "seed")
     model = model_of(scm)
+    if any(rule.reads and rule.name not in model.layer_rounding for rule in model.structure.rules):
+        raise CausalExemptError(
+            "A rule or a distribution from do cannot be fitted through. Fit the SCM without it and "
+            "call do on the posterior, or write it into the program."
+        )
     latent = as_names(latent, "latent")
     check_known(latent, list(model.sites), kind="site", argument="latent")
     check_known([method], METHODS, kind="method", argument="method")

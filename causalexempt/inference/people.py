@@ -22,11 +22,11 @@ from causalexempt.inference.likelihood.log_density import log_likelihoods
 from causalexempt.inference.likelihood.observations import as_table, read_observations
 from causalexempt.inference.likelihood.terms import by_density
 from causalexempt.inference.samplers.mode import impossible_row
-from causalexempt.scm.counterfactuals.action import Action
 from causalexempt.scm.counterfactuals.counterfactual import check_result_size, counterfactual
 from causalexempt.scm.counterfactuals.factors import Cases, factorise
 from causalexempt.scm.counterfactuals.integrals import Quadrature
 from causalexempt.scm.counterfactuals.particles import determined, infer_noise
+from causalexempt.scm.roles.actions import Action
 from causalexempt.scm.roles.assumptions import assumption_notes
 from causalexempt.scm.roles.model import Model
 from causalexempt.scm.roles.twins import check_discrete, group_shares, make_twins

@@ -22,7 +22,7 @@ from causalexempt.results.checks import ModelCheck
 from causalexempt.results.diagnostics import Diagnostics
 from causalexempt.results.fit import FitSummary
 from causalexempt.scm.api import SCM, Names, intervened, model_of, scm_of
-from causalexempt.scm.counterfactuals.action import Action
+from causalexempt.scm.roles.actions import Action
 from causalexempt.scm.roles.model import Model
 from causalexempt.work import deadline_in
 
@@ -301,7 +301,8 @@ class Posterior:
         ----------
         observed : dict or DataFrame
             What is known of them: a dict for one person, or a frame. Any column of ``SCM.sample``
-            may be given, left out or missing.
+            may be given, left out or missing. In a dict it may also be a test, such as
+            ``lambda score: score > 600``.
         do : dict
             For each site to set: a value, a rule or a distribution, as in ``SCM.do``, or a Series
             with a value for each person.

@@ -19,11 +19,10 @@ from causalexempt.predictors.estimators import DRAW
 from causalexempt.predictors.inputs import Inputs
 from causalexempt.predictors.trained import decides_at_random
 from causalexempt.scm.arguments import with_inputs
-from causalexempt.scm.counterfactuals.action import Action
 from causalexempt.scm.counterfactuals.counterfactual import counterfactual
 from causalexempt.scm.programs.compile import with_priors
 from causalexempt.scm.programs.execution import PyroProgram
-from causalexempt.scm.roles.actions import read_action
+from causalexempt.scm.roles.actions import Action, read_action
 from causalexempt.scm.roles.assumptions import confounder_names, warn_if_slow
 from causalexempt.scm.roles.building import from_program, rebuilt, with_root, with_rules
 from causalexempt.scm.roles.layers import with_layers
@@ -316,7 +315,8 @@ class SCM:
         ----------
         observed : dict or DataFrame
             What is known of them: a dict for one person, or a frame. Any column of ``sample`` may
-            be given, left out or missing.
+            be given, left out or missing. In a dict it may also be a test, such as
+            ``lambda score: score > 600``.
         do : dict
             For each site to set: a value, a rule or a distribution, as in ``SCM.do``, or a Series
             with a value for each person.

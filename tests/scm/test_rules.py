@@ -135,3 +135,24 @@ def test_a_fitted_graph_with_a_predictor(scm, tmp_path):
 def test_bad_rules(scm, do, cause):
     with pytest.raises(ce.CausalExemptError, match=cause):
         scm.do(do)
+
+
+def test_a_path_for_one_person(scm):
+    person = {"z": "F", "score": 0.0, "luck": 0.0, "later": 1.0}
+    [twin] = scm.counterfactual(person, do={"z": "M"}, through="lent").itertuples()
+    assert (twin.z, twin.score, twin.lent, twin.later) == ("F", 0, 1, pytest.approx(3))
+
+
+def test_evidence_that_is_a_test(scm):
+    known = {"z": "F", "score": lambda score: score > 1}
+    scored = scm.with_predictor(lambda x: 2 * x["score"], features="score")
+    for model, observed in [(scm, known), (scored, {"z": "F", "prediction": lambda p: p > 2})]:
+        twins = model.counterfactual(observed, do={"z": "M"}, num_samples=4096)
+        assert twins.score @ twins._weight == pytest.approx(1 + norm.pdf(1) / norm.sf(1), abs=0.01)
+    with pytest.raises(ce.CausalExemptError, match=r"impossible.*'score'"):
+        scm.counterfactual({"score": lambda score: score > 50}, do={"z": "M"})
+    tables = random_scm(1)
+    twins = compiled(1).counterfactual({"u0": lambda u0: u0 > 0}, do={"z": 0})
+    assert twins._weight[twins.u0 == 2].sum() == pytest.approx(
+        tables.roots["u0"][2] / tables.roots["u0"][1:].sum()
+    )

@@ -11,8 +11,7 @@ import pandas as pd
 
 from causalexempt.audits.means.population import Statistic, WeightedSample, noise_given
 from causalexempt.errors import CausalExemptError, check_known, quoted
-from causalexempt.scm.counterfactuals.action import Action
-from causalexempt.scm.roles.actions import by_site, read_function
+from causalexempt.scm.roles.actions import Action, SiteFunction, functions_in
 from causalexempt.scm.roles.model import Model
 from causalexempt.scm.structure.rules import Rule, read_by
 from causalexempt.scm.values.encoding import encode
@@ -24,23 +23,20 @@ class Condition:
     """Who counts: those whose factual sites have one of ``among``, and who pass ``tests``."""
 
     among: Values
-    tests: Mapping[str, Rule]
+    tests: Mapping[str, SiteFunction]
 
     @classmethod
-    def of(cls, model: Model, given: Mapping[str, Any]) -> Condition:
-        by_site(model, given, "given")
-        tests = {
-            name: read_function(model, name, given[name], "given")
-            for name in given
-            if callable(given[name])
-        }
+    def of(cls, model: Model, given: Mapping[str, Any], argument: str) -> Condition:
+        tests = functions_in(model, given, argument)
         among = {}
         for name in (name for name in given if name not in tests):
             site = model.sites[name]
             listed = site.size == 1 and pd.api.types.is_list_like(given[name])
             found = encode(site, [*given[name]] if listed else given[name], model.levels)
             if np.isnan(found).any() or not found.size or found.size % site.size:
-                raise CausalExemptError(f"given: {name!r} needs a value, a list or a function.")
+                raise CausalExemptError(
+                    f"{argument}: {name!r} needs a value, a list or a function."
+                )
             among[name] = found.reshape(-1, site.size)
         return cls(among, tests)
 
@@ -92,7 +88,12 @@ class Arms(Statistic):
         values, rules = self.do.setting(run, before, {}, self.baseline)
         start = self._outcome(model, before)
         end = self._outcome(model, run(values, sources, rules))
-        return sample.totals(self.given.met(model, factual), end - start, start)
+        more = self.terms(model, factual, start, end)
+        return sample.totals(self.given.met(model, factual), end - start, start, *more)
+
+    def terms(self, model: Model, factual: Values, start: Any, end: Any) -> list[Any]:
+        """Any more to sum, from the outcome in the two arms."""
+        return []
 
     def means(self, totals: np.ndarray) -> np.ndarray:
         """The mean change, and the mean at baseline."""
@@ -113,24 +114,26 @@ class Arms(Statistic):
         flat = {name: value.reshape(-1, value.shape[-1]) for name, value in values.items()}
         is_site = any(self.outcome in model.sites[name].columns for name in flat)
         column = (model.columns if is_site else model).frame(flat)[self.outcome]
+        return self.numbers(model, column).to_numpy(float, na_value=np.nan).reshape(shape)
+
+    def numbers(self, model: Model, column: pd.Series) -> pd.Series:
+        """The outcome's column, as what is averaged."""
+        labels = self.labels(model)
+        site = model.sites.get(self.outcome)
         if isinstance(column.dtype, pd.CategoricalDtype) or column.dtype.kind == "O":
-            column = column.astype("category")
-            if len(labels := self.labels(model) or column.cat.categories.tolist()) > 2:
-                raise self._nominal(labels)
-            column = (column == labels[-1]).where(column.notna())
-        elif is_site and not self.labels(model):
-            site = model.sites[next(iter(flat))]
-            if site.nominal and site.size == 1:
-                raise self._nominal(range(site.levels or 0))
-        return column.to_numpy(float, na_value=np.nan).reshape(shape)
+            labels = labels or column.astype("category").cat.categories.tolist()
+            if len(labels) <= 2:
+                return (column == labels[-1]).where(column.notna())
+        elif site and site.nominal and not labels:
+            labels = [*range(site.levels or 0)]
+        else:
+            return column
+        raise CausalExemptError(
+            f"outcome: {self.outcome!r} has the levels {quoted(labels)}, which have no mean. Add a "
+            "site that says whether it is one of them, and name that."
+        )
 
     def labels(self, model: Model) -> list[Any]:
         if model.predictor and self.outcome == model.output:
             return list(model.predictor.codes or ())
         return list(model.levels.get(self.outcome, ()))
-
-    def _nominal(self, labels: Any) -> CausalExemptError:
-        return CausalExemptError(
-            f"outcome: {self.outcome!r} has the levels {quoted(labels)}, which have no mean. Add a "
-            "site that says whether it is one of them, and name that."
-        )

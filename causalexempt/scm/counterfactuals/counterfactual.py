@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from causalexempt.errors import CausalExemptError, warn
-from causalexempt.scm.counterfactuals.action import Action
 from causalexempt.scm.counterfactuals.evidence import (
     KnownValues,
     agrees,
@@ -17,6 +16,7 @@ from causalexempt.scm.counterfactuals.evidence import (
     read_evidence,
 )
 from causalexempt.scm.counterfactuals.particles import determined, infer_noise
+from causalexempt.scm.roles.actions import Action
 from causalexempt.scm.roles.assumptions import assumption_notes
 from causalexempt.scm.roles.model import Model
 from causalexempt.scm.structure.grid import Grid, NotEnumerableError
@@ -129,7 +129,7 @@ def _enumerated(
     prior, factual, by_arm = grid.settle(sweep)
     known = evidence.sites | evidence.outcomes
     if evidence.outcomes:
-        factual |= outcomes_of(model, factual)
+        factual = outcomes_of(model, evidence, factual)
     kind, _ = row_codes(np.column_stack([arm, *known.values()]))
     cells = 0
     for people in pd.Series(kind).groupby(kind).indices.values():
@@ -163,7 +163,7 @@ def _weighted(
     """
     structure = model.structure
     rng = np.random.default_rng(seed)
-    changed = {*personal, *(rule.site.name for rule in action.rules)}
+    changed = {*personal, *(rule.name for rule in action.rules)}
     moved = descendants(model.graph, changed) - set(action.hold)
     if not action.through:
         moved -= changed.difference(read_by(action.rules))
@@ -208,12 +208,12 @@ def _weighted(
 def _meet_outcomes(
     model: Model, evidence: KnownValues, people: np.ndarray, noise: np.ndarray
 ) -> np.ndarray:
-    """``(person, copy)``: whether the prediction and the decision are the observed ones."""
+    """``(person, copy)``: whether the prediction, the decision and any tests are as observed."""
     kept = np.ones(noise.shape[1:], bool)
     if not evidence.outcomes:
         return kept
     observed = take(evidence.sites, people[:, None])
-    outcomes = outcomes_of(model, model.structure.run(noise, observed, model.output_sources))
+    outcomes = outcomes_of(model, evidence, model.structure.run(noise, observed, model.sites))
     copies = noise.shape[2]
     for name, value in evidence.outcomes.items():
         kept &= agrees(model, name, outcomes[name], value[people, None])
@@ -242,12 +242,12 @@ def _run(
     """Run people on their own ``inputs``, which are what a rule for one takes as its old value."""
     structure = under(model.structure, rules)
     if inputs:
-        pending = {rule.site.name: rule for rule in rules if rule.site.name in inputs.keys() - do}
+        pending = {rule.name: rule for rule in rules if rule.name in inputs.keys() - do}
         do = inputs | {ROW: np.zeros(1)} | do
         for name in filter(pending.__contains__, structure.sites):
             rule = pending[name]
-            if name in rule.reads.sites:
-                read = structure.run(noise, do, rule.reads.sites)
+            if name in rule.reads:
+                read = structure.run(noise, do, rule.reads)
                 do[name] = rule.numbers(np.hstack([*read.values()]))
             else:
                 del do[name]

@@ -1,6 +1,6 @@
 """What users say about people: a dict or a frame, checked and turned into numbers."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from causalexempt.errors import CausalExemptError, check_known
+from causalexempt.scm.roles.actions import functions_in
 from causalexempt.scm.roles.model import Model
 from causalexempt.scm.values.encoding import site_numbers
 from causalexempt.scm.values.sites import Values
@@ -23,6 +24,8 @@ class KnownValues:
     ----------
     sites, outcomes
         Values of the program's sites, and of the prediction and decision that follow from them.
+    tests
+        What is known only to pass a test. Each is among the ``outcomes``, as a truth value.
     people
         How many there are.
     notes
@@ -31,17 +34,27 @@ class KnownValues:
 
     sites: Values
     outcomes: Values
+    tests: Mapping[str, Callable[[Values], Any]]
     people: int
     notes: tuple[str, ...]
 
 
 def read_evidence(model: Model, observed: Any) -> KnownValues:
-    frame = _as_frame(model, observed)
     after = []
     if model.predictor:
         after.append(model.output_name)
     if model.cuts:
         after.append(model.decision_column)
+    tests: dict = {}
+    if isinstance(observed, Mapping):
+        tests = {name: observed[name] for name in observed if callable(observed[name])}
+        observed = {name: observed[name] for name in observed if name not in tests}
+    for name, test in tests.items():
+        if name in after:
+            tests[name] = lambda values, name=name, test=test: test(values[name])
+        else:
+            tests |= functions_in(model, {name: test}, "observed")
+    frame = _as_frame(model, observed)
     allowed = [*model.columns.homes, *after]
     names = column_sites(list(frame), allowed)
     unknown = [header for header, name in zip(frame, names, strict=True) if name is None]
@@ -64,8 +77,9 @@ def read_evidence(model: Model, observed: Any) -> KnownValues:
             sites[name][gaps] = fill
             sites[indicator] = 1.0 * gaps
     outcomes = {name: _outcome(model, read[name])[:, None] for name in after if name in read}
+    outcomes |= dict.fromkeys(tests, np.ones((len(frame), 1)))
     notes = tuple(note for column in read.values() for note in column.notes)
-    return KnownValues(sites, outcomes, len(frame), notes)
+    return KnownValues(sites, outcomes, tests, len(frame), notes)
 
 
 def column_sites(columns: Sequence[Any], known: Collection[str]) -> list[str | None]:
@@ -79,14 +93,18 @@ def column_sites(columns: Sequence[Any], known: Collection[str]) -> list[str | N
     return names
 
 
-def outcomes_of(model: Model, values: Values) -> Values:
-    """The prediction and the decision, under their column names."""
-    score = model.score(values)
-    return {model.output_name: score, model.decision_column: model.decide(score)}
+def outcomes_of(model: Model, evidence: KnownValues, values: Values) -> Values:
+    """Any prediction and decision, under their column names, and who passes each test."""
+    if model.predictor or model.cuts:
+        score = model.score(values)
+        values = values | {model.output_name: score, model.decision_column: model.decide(score)}
+    return values | {name: test(values).astype(bool) for name, test in evidence.tests.items()}
 
 
 def agrees(model: Model, name: str, values: np.ndarray, evidence: np.ndarray) -> np.ndarray:
     """Whether each person's value of a site or an outcome is the evidence."""
+    if values.dtype == bool:
+        return values.all(axis=-1)
     rounding = model.rounding.get(name) or model.output_rounding
     return np.asarray(rounding.agrees(values, evidence).all(axis=-1))
 

@@ -25,7 +25,6 @@ from causalexempt.scm.values.sites import SiteLayout
 
 if TYPE_CHECKING:
     from causalexempt.scm.programs.inputs import ProgramInputs
-    from causalexempt.scm.structure.structural import Mechanism
 
 
 class StopProgram(BaseException):
@@ -62,8 +61,7 @@ class PyroProgram:
     learned, learning
         The ``pyro.param`` values that are fitted, and whether they are parameters for that fit.
     appended
-        More sites, after its own. Each takes its parents as ``(person, component)``, and gives
-        values in that shape or else a scalar distribution.
+        More sites, after its own and with no causes: one person's distribution or value of each.
     """
 
     function: Callable
@@ -79,7 +77,7 @@ class PyroProgram:
     inputs: ProgramInputs | None = None
     learned: tuple[str, ...] = ()
     learning: bool = False
-    appended: tuple[Mechanism, ...] = ()
+    appended: Mapping[str, Any] = field(default_factory=dict)
 
     def call(self, **inputs: Tensor) -> None:
         self.function(*self.args, **self.kwargs, **inputs)
@@ -109,15 +107,7 @@ Callback = Callable[[SampleStatement], Tensor]
 
 def execute(program: PyroProgram, mode: Float64, person: Callback, parameter: Callback) -> None:
     """Run the program once. ``person`` gives each person's site a value, ``parameter`` the rest."""
-    values = {}
-
-    def remembered(statement: SampleStatement) -> Tensor:
-        value = person(statement)
-        # A copy, because the program may go on to change the value in place.
-        values[statement.name] = statement.layout.flatten(value).clone()
-        return value
-
-    handler = _SiteHandler(program, mode, remembered if program.appended else person, parameter)
+    handler = _SiteHandler(program, mode, person, parameter)
     hook = torch.nn.modules.module.register_module_forward_pre_hook(narrow_for_script)
     # A PyroModule writes to the parameter store directly, so it gets an empty one to write to.
     with hook, pyro.get_param_store().scope(), suppress(StopProgram), handler, mode:
@@ -127,11 +117,14 @@ def execute(program: PyroProgram, mode: Float64, person: Callback, parameter: Ca
             program.call()
         size = program.inputs.size if program.inputs else handler.plate_size
         layout = SiteLayout(size, 0 if size > 1 else None)
-        for mechanism in program.appended:
-            fn = mechanism.distribution(*map(values.get, mechanism.parents))
-            if not mechanism.parents:
-                fn = fn.expand([size])
-            remembered(SampleStatement(mechanism.name, fn, layout=layout))
+        for name, fn in program.appended.items():
+            person(
+                SampleStatement(
+                    name,
+                    fn.expand([size, *fn.shape] if torch.is_tensor(fn) else [size]),
+                    layout=layout,
+                )
+            )
 
 
 def moderate_value(fn: Any) -> Tensor:

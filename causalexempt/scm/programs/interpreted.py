@@ -60,25 +60,20 @@ class Interpreter(StructuralModel):
     jitter: int | None = None
 
     def _evaluate(
-        self, noise: Noise, theta: Tensors, do: Tensors, kinds: dict[str, list[str]], checked: bool
-    ) -> Results:
-        # A rule takes a later site from the run before. With no cycle, each run settles one more.
-        ahead = self.ahead
-        for _ in self.ahead:
-            wanted = {name: ["value"] for name in ahead}
-            answers = self._run(noise, theta, do, wanted, False, ahead)
-            ahead = {name: answers[name, "value"] for name in ahead}
-        return self._run(noise, theta, do, kinds, checked, ahead)
-
-    def _run(
         self,
         noise: Noise,
         theta: Tensors,
         do: Tensors,
         kinds: dict[str, list[str]],
         checked: bool,
-        ahead: Tensors,
+        depth: int = 0,
     ) -> Results:
+        # A rule takes a later site from the run before. With no cycle, each run settles one more.
+        ahead = self.ahead
+        if depth < len(ahead):
+            wanted = {name: ["value"] for name in ahead}
+            answers = self._evaluate(noise, theta, do, wanted, False, depth + 1)
+            ahead = {name: answers[name, "value"] for name in ahead}
         settled = {name for name, value in do.items() if not value.isnan().any()}
 
         def run_plate(normal: Tensor, *inputs: Tensor) -> Results:
@@ -148,7 +143,7 @@ class Interpreter(StructuralModel):
         layout = statement.layout
         coupling = coupling_at(statement, self.source)
         for rule in self.rules:
-            if rule.site.name == name:
+            if rule.name == name:
                 coupling = rule.coupled(site, partial(copy, coupling), seen)
         value, answers = answer(
             site, layout, coupling, normal[:, site.rows], forced, settled, kinds

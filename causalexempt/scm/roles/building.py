@@ -86,17 +86,12 @@ def with_learned(model: Model, values: Mapping[str, Any], learning: bool = False
 
 
 def with_root(model: Model, name: str, fn: Any) -> Model:
-    """The model with one more site, which has this distribution and no causes."""
-    added = Mechanism(name, (), (), lambda: fn, coupling_of)  # type: ignore[arg-type]
-    return with_site(model, added)
-
-
-def with_site(model: Model, mechanism: Mechanism) -> Model:
-    """The model with one more site, which comes last."""
+    """The model with one more site, which has this distribution or value, and no causes."""
     source = model.source
     if not isinstance(source, PyroProgram):
-        return rebuilt(model, (*source, mechanism))
-    source = replace(source, appended=(*source.appended, mechanism))
+        added = Mechanism(name, (), (), lambda: fn, coupling_of)  # type: ignore[arg-type]
+        return rebuilt(model, (*source, added))
+    source = replace(source, appended={**source.appended, name: fn})
     # A posterior's mean is put back afterwards, or it would be compiled in as a constant.
     fixed = model.structure.fixed
     fitted = {name: fixed[name].numpy() for name in fixed.keys() - source.fixed}

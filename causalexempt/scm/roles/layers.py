@@ -11,17 +11,14 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.overrides import handle_torch_function, has_torch_function
 
 from causalexempt.errors import CausalExemptError
 from causalexempt.predictors.modules import TappedNetwork
 from causalexempt.predictors.trained import Adapter
-from causalexempt.scm.couplings.families import Deterministic
-from causalexempt.scm.couplings.quantiles import with_numpy
-from causalexempt.scm.roles.building import with_site
+from causalexempt.scm.roles.building import with_root, with_rules
 from causalexempt.scm.roles.model import Model
 from causalexempt.scm.roles.predictors import Predictor, make_predictor
-from causalexempt.scm.structure.structural import Mechanism
+from causalexempt.scm.structure.rules import Rule
 from causalexempt.scm.values.precision import Float64
 from causalexempt.scm.values.sites import Values
 
@@ -36,10 +33,10 @@ def with_layers(model: Model, module: Any, layers: Any, sample: Values) -> Model
         units = Adapter(partial(_units, network, name))
         reader = make_predictor([units], model.columns.only(model.features), sample, None)
         sample = sample | {name: reader(sample)}
-        mechanism = Mechanism(name, model.features, (), partial(_site, reader), Deterministic)
+        rule = Rule(name, model.features, partial(_on_rows, reader))
         rounding = model.layer_rounding | {name: reader.rounding}
         model = replace(model, features=(*model.features, name), layer_rounding=rounding)
-        model = with_site(model, mechanism)
+        model = with_rules(with_root(model, name, torch.tensor(sample[name][0])), [rule])
         network = replace(network, held=network.held | {name: model.sites[name].columns})
     adapter = replace(predictor.adapter, respond=network.answer)
     features = model.columns.only(model.features)
@@ -52,12 +49,5 @@ def _units(network: TappedNetwork, name: str, people: Any) -> Tensor:
         return network.run(people)[1][name]
 
 
-def _site(reader: Predictor, *parents: Tensor) -> Tensor:
-    """A layer's mechanism. A tape records it as one call, and vmap gives it whole batches."""
-    if has_torch_function(parents):
-        return handle_torch_function(_site, parents, reader, *parents)
-
-    def units(rows: np.ndarray) -> np.ndarray:
-        return reader.on_rows(rows.reshape(-1, rows.shape[-1])).reshape(*rows.shape[:-1], -1)
-
-    return with_numpy(units, torch.cat(torch.atleast_2d(parents), -1).detach())
+def _on_rows(reader: Predictor, rows: np.ndarray) -> np.ndarray:
+    return reader.on_rows(rows.reshape(-1, rows.shape[-1])).reshape(*rows.shape[:-1], -1)

@@ -1,0 +1,1 @@
+"""What a change would do: policies for everyone, and recourse for one person."""

@@ -1,0 +1,1 @@
+"""The results of the calls in ``causalexempt.interventions``."""
