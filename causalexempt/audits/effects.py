@@ -155,9 +155,7 @@ def compare_arms(
 
 
 def _as_text(values: Mapping[str, Any]) -> dict[str, str]:
-    return {
-        name: f"f({name})" if isroutine(value) else str(value) for name, value in values.items()
-    }
+    return {name: "f(...)" if isroutine(value) else str(value) for name, value in values.items()}
 
 
 def _with_evidence(query: CausalQuery, arms: Arms) -> Arms:

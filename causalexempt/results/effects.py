@@ -65,6 +65,6 @@ class PosteriorEffect(PosteriorEstimate, Effect):
 def _condition(given: tuple[str, str]) -> str:
     """A test, such as ``age > 40``, names its site already."""
     name, text = given
-    if text == f"f({name})":
+    if text == "f(...)":
         return f"{name} as the given function asks"
     return text if re.match(rf"{re.escape(name)} [<>!]", text) else f"{name} = {text}"

@@ -187,7 +187,7 @@ def _weighted(
             enqueue(people[again], copies * _GROWTH)
             if again.all():
                 continue
-            shares = kept / kept.sum(axis=1, keepdims=True)
+            shares = kept / kept.sum(axis=1, keepdims=True).clip(1)
             kept[again] = False
             rows = people[kept.nonzero()[0]]
             noise = particles.noise[:, 0, kept]
@@ -227,7 +227,9 @@ def _meet_outcomes(
                     "cannot be solved for the features that the row lacks. Give those, or leave "
                     f"{name!r} out and give the decision."
                 )
-            raise impossible(people[person], name, copies)
+            # Anyone else is drawn for again.
+            if not 1 < copies <= _MAX_DRAWS / _GROWTH:
+                raise impossible(people[person], name, copies)
     return kept
 
 
@@ -242,15 +244,20 @@ def _run(
     """Run people on their own ``inputs``, which are what a rule for one takes as its old value."""
     structure = under(model.structure, rules)
     if inputs:
-        pending = {rule.name: rule for rule in rules if rule.name in inputs.keys() - do}
+        pending = {rule.name: rule for rule in structure.rules if rule.name in inputs.keys() - do}
         do = inputs | {ROW: np.zeros(1)} | do
         for name in filter(pending.__contains__, structure.sites):
             rule = pending[name]
-            if name in rule.reads:
+            if name not in rule.reads:
+                del do[name]
+            elif rule in rules:
                 read = structure.run(noise, do, rule.reads)
                 do[name] = rule.numbers(np.hstack([*read.values()]))
-            else:
-                del do[name]
+            elif len(rule.reads) > 1:
+                raise CausalExemptError(
+                    f"A row does not say what the input {name!r} was before its rule. Pass that "
+                    "rule to counterfactual, on the model from before do."
+                )
     return structure.run(noise, do, want)
 
 

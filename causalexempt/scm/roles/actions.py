@@ -1,9 +1,9 @@
 """Read what users give as ``do``: values, functions and distributions all become rules."""
 
-import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from inspect import signature
 from typing import Any, Self
 
 import numpy as np
@@ -17,6 +17,7 @@ from causalexempt.scm.roles.model import Model
 from causalexempt.scm.structure.rules import Rule
 from causalexempt.scm.values.encoding import SiteColumns, encode, encode_one
 from causalexempt.scm.values.isolation import InvalidWorldError
+from causalexempt.scm.values.precision import ROUNDING32
 from causalexempt.scm.values.sites import DRAWN, Site, Values, split_by_site
 
 
@@ -34,7 +35,7 @@ class Action:
 
     @classmethod
     def of(
-        cls, model: Model, do: Any, hold: str | Iterable[str], through: str | Iterable[str]
+        cls, model: Model, do: Any, hold: Iterable[str], through: Iterable[str]
     ) -> tuple[Model, Self]:
         """The model with any sites that the action needs, and the action."""
         functions_in(model, do, "do")
@@ -108,7 +109,10 @@ class SiteFunction:
         return np.broadcast_to(result, (len(rows), *result.shape[1:])).reshape(*shape, -1)
 
     def numbers(self, rows: np.ndarray) -> np.ndarray:
-        """The site's values, from those that it reads, side by side."""
+        """The site's values, from those that it reads, side by side.
+
+        The people with the least and the most are run again alone, which a mean or a rank changes.
+        """
         result = self(split_by_site(self.columns.sites, rows))
         try:
             numbers = encode(self.site, result, self.columns.levels)
@@ -119,6 +123,15 @@ class SiteFunction:
                 f"{self.label} must give each person {self.site.size} value(s), and none may be "
                 "missing."
             )
+        for place in (numbers.argmin(), numbers.argmax()) if rows.size > rows.shape[-1] else ():
+            person = np.unravel_index(place, numbers.shape)[:-1]
+            if not np.allclose(
+                self.numbers(rows[person]), numbers[person], atol=ROUNDING32 * abs(numbers).max()
+            ):
+                raise CausalExemptError(
+                    f"{self.label} gives a person another value when they are alone, as a mean, a "
+                    "rank or a random number would. Make it a function of their own sites."
+                )
         return numbers.astype(float)
 
 
@@ -162,7 +175,7 @@ def _function(model: Model, name: str, function: Any, argument: str) -> SiteFunc
     with suppress(TypeError, ValueError):
         needed = [
             parameter.name
-            for parameter in inspect.signature(function).parameters.values()
+            for parameter in signature(function).parameters.values()
             if parameter.default is parameter.empty
             and parameter.kind == parameter.POSITIONAL_OR_KEYWORD
         ]
