@@ -118,6 +118,8 @@ def test_a_fitted_graph_with_a_predictor(scm, tmp_path):
     )
     assert gap.interval() == pytest.approx((2, 2))
     assert changed.check().verdict == posterior.check().verdict != "rejected"
+    with pytest.raises(ce.CausalExemptError, match="cannot be fitted through"):
+        ce.fit(changed.scm, table)
     with pytest.raises(ce.CausalExemptError, match="before do"):
         changed.save(tmp_path / "fit.nc")
 

@@ -104,7 +104,7 @@ def outcomes_of(model: Model, evidence: KnownValues, values: Values) -> Values:
 def agrees(model: Model, name: str, values: np.ndarray, evidence: np.ndarray) -> np.ndarray:
     """Whether each person's value of a site or an outcome is the evidence."""
     if values.dtype == bool:
-        return values.all(axis=-1)
+        return np.asarray(values.all(axis=-1))
     rounding = model.rounding.get(name) or model.output_rounding
     return np.asarray(rounding.agrees(values, evidence).all(axis=-1))
 

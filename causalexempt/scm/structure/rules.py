@@ -71,7 +71,7 @@ def under(structure: StructuralModel, rules: Sequence[Rule]) -> StructuralModel:
     mechanisms = dict(structure.mechanisms)
     # The mechanisms stay in the order in which the program reaches them.
     place = list(mechanisms).index
-    ahead = set()
+    ahead: set[str] = set()
     for rule in rules:
         name = rule.name
         old = mechanisms[name]
