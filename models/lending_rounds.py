@@ -12,6 +12,7 @@ from typing import Any
 
 import pyro
 import pyro.distributions as dist
+import torch
 
 import causalexempt as ce
 
@@ -28,7 +29,7 @@ def lending(rounds: int) -> None:
     group = pyro.sample("group", dist.Bernoulli(0.3))
     area = pyro.sample("area", dist.Bernoulli(0.2 + 0.5 * group))
     score = pyro.sample("score0", dist.Normal(680 - HEAD_START * group, 60))
-    profit = 0.0
+    profit = torch.zeros(())
     for step in range(1, rounds + 1):
         cut = pyro.deterministic(f"cut{step}", CUT + AREA_PENALTY * area)
         approved = pyro.deterministic(f"approved{step}", 1.0 * (score > cut))

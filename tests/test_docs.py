@@ -105,6 +105,12 @@ CLAIMS = {
         "fitted.non_exempt == approx(0.2, abs=0.04) and fitted.probability_above(0.1) > 0.95",
     ],
     "docs/counterfactuals.md": ["other['x2'][0] == approx(1.3) and held['x1'][0] == approx(0.2)"],
+    "docs/policies.md": [
+        # A third have each grade. At grade 1, 20% of women and 80% of men are hired.
+        "result.gaps['unexplained'].tolist() == approx([-0.2, 0, 0])",
+        "result.outcomes.loc[('grade alone', 'hired', 'F'), 'change'] == approx(0.8 / 3)",
+        "result.bits.loc['grade alone', 'non_exempt'] == 0",
+    ],
     "docs/edges.md": ["[found.cumulative, repair.cumulative] == approx([0.148, 0.011], abs=5e-4)"],
     "docs/reports.md": [
         "'It predicts safety on the job.' in Path('audit.html').read_text(encoding='utf-8')",

@@ -192,7 +192,7 @@ def feature_shares(
     weights = dict(zip(players, -coalitions.shares(np.eye(len(sets))), strict=True))
     first, *_, last = (bits.estimates["non_exempt"] for bits in measured)
     return FeatureShares(
-        estimates={name: _weighted_sum(weights[name].tolist(), measured) for name in players},
+        estimates={name: weighted_sum(weights[name].tolist(), measured) for name in players},
         others={"non_exempt": first, "remaining": last},
         features=players,
         critical=base,
@@ -200,10 +200,15 @@ def feature_shares(
     )
 
 
-def _weighted_sum(weights: Sequence[float], measured: Sequence[Bits]) -> Quantity:
-    """By Property 5 no share is negative, so anything below 0 is error."""
+def weighted_sum(weights: Sequence[float], measured: Sequence[Bits], floor: float = 0) -> Quantity:
+    """Of some audits' M*_NE. By Property 5 no feature's share is below 0, the default ``floor``."""
     terms = list(zip(weights, measured, strict=True))
-    bounds = WeightedSum(tuple((weight, bits.estimates["non_exempt"]) for weight, bits in terms))
+    bounds = WeightedSum(
+        tuple((weight, bits.estimates["non_exempt"]) for weight, bits in terms), floor
+    )
+    # A time limit may have stopped the audits at different draws.
+    if len({bits.spread and bits.spread.draws["non_exempt"].size for bits in measured}) > 1:
+        return bounds
     total = np.zeros(1)
     error = 0.0
     # The audits share their draws, so what the parameters do to all of them cancels.
@@ -212,10 +217,10 @@ def _weighted_sum(weights: Sequence[float], measured: Sequence[Bits]) -> Quantit
             return bounds
         total = total + weight * bits.spread.draws["non_exempt"].values
         error += abs(weight) * bits.spread.simulation_error["non_exempt"]
-    share = Simulated.of_draws(total.clip(0), error, error)
+    share = Simulated.of_draws(total.clip(floor), error, error)
     if all(bits.converged for bits in measured):
-        share = credible(total.clip(0), error)
-    return replace(share, value=bounds.value)
+        share = credible(total.clip(floor), error)
+    return replace(share, value=bounds.value, floor=floor)
 
 
 def _named_sets(

@@ -84,6 +84,7 @@ def test_every_other_kind_of_result(odd_model):
         posterior.summary(),
         ce.total_bias(odd_model),
         ce.compare_measures(odd_model, critical=ODD[2]),
+        ce.compare_policies(odd_model, {ODD[0]: {ODD[1]: 1}}, critical=ODD[2], outcomes=ODD[1:]),
         ce.pid(np.full((2, 2, 2), 0.125)),
         ce.unique_information(tables, tables),
     ]

@@ -51,19 +51,10 @@ class Condition:
 
 
 @dataclass(frozen=True)
-class Arms(Statistic):
-    """``evidence`` has values that no simulated person would hit, and that are conditioned on."""
+class OutcomeColumn:
+    """A column of ``sample``, as numbers that have a mean. Of two labels, the second is 1."""
 
     outcome: str
-    do: Action
-    baseline: Sequence[Rule]
-    given: Condition
-    evidence: Values
-    runs = 3
-
-    def sites(self, model: Model) -> Sequence[str]:
-        read = read_by([*self.do.rules, *self.baseline])
-        return [*self.sources(model), *self.factual_sites, *read, *self.do.hold, *self.do.through]
 
     def sources(self, model: Model) -> tuple[str, ...]:
         """The sites that the outcome's column is made from."""
@@ -74,41 +65,7 @@ class Arms(Statistic):
         check_known([self.outcome], [*homes, *after], kind="site", argument="outcome")
         return model.output_sources if self.outcome in after else (homes[self.outcome],)
 
-    @property
-    def factual_sites(self) -> list[str]:
-        return [*self.given.among, *read_by(self.given.tests.values())]
-
-    def totals(self, sample: WeightedSample) -> np.ndarray:
-        """Over the people who count: their weight, their change and their baseline."""
-        model = sample.model
-        run = sample.run
-        sources = self.sources(model)
-        factual = run(self.evidence, self.factual_sites) if self.factual_sites else {}
-        before = run({}, dict.fromkeys([*sources, *self.do.hold]), self.baseline)
-        values, rules = self.do.setting(run, before, {}, self.baseline)
-        start = self._outcome(model, before)
-        end = self._outcome(model, run(values, sources, rules))
-        more = self.terms(model, factual, start, end)
-        return sample.totals(self.given.met(model, factual), end - start, start, *more)
-
-    def terms(self, model: Model, factual: Values, start: Any, end: Any) -> list[Any]:
-        """Any more to sum, from the outcome in the two arms."""
-        return []
-
-    def means(self, totals: np.ndarray) -> np.ndarray:
-        """The mean change, and the mean at baseline."""
-        if not np.isfinite(totals).all():
-            raise CausalExemptError(
-                f"The outcome {self.outcome!r} is NaN or infinite for some people."
-            )
-        return super().means(totals)
-
-    def noise(self, model: Model, theta: Values, people: int, seed: list[int]) -> np.ndarray:
-        if not self.evidence:
-            return super().noise(model, theta, people, seed)
-        return noise_given(model, take(self.evidence, None), np.zeros(1, int), people, theta, seed)
-
-    def _outcome(self, model: Model, values: Values) -> np.ndarray:
+    def per_person(self, model: Model, values: Values) -> np.ndarray:
         values = {name: values[name] for name in self.sources(model)}
         shape = next(iter(values.values())).shape[:-1]
         flat = {name: value.reshape(-1, value.shape[-1]) for name, value in values.items()}
@@ -137,3 +94,52 @@ class Arms(Statistic):
         if model.predictor and self.outcome == model.output:
             return list(model.predictor.codes or ())
         return list(model.levels.get(self.outcome, ()))
+
+
+@dataclass(frozen=True)
+class Arms(OutcomeColumn, Statistic):
+    """``evidence`` has values that no simulated person would hit, and that are conditioned on."""
+
+    do: Action
+    baseline: Sequence[Rule]
+    given: Condition
+    evidence: Values
+    runs = 3
+
+    def sites(self, model: Model) -> Sequence[str]:
+        read = read_by([*self.do.rules, *self.baseline])
+        return [*self.sources(model), *self.factual_sites, *read, *self.do.hold, *self.do.through]
+
+    @property
+    def factual_sites(self) -> list[str]:
+        return [*self.given.among, *read_by(self.given.tests.values())]
+
+    def totals(self, sample: WeightedSample) -> np.ndarray:
+        """Over the people who count: their weight, their change and their baseline."""
+        model = sample.model
+        run = sample.run
+        sources = self.sources(model)
+        factual = run(self.evidence, self.factual_sites) if self.factual_sites else {}
+        before = run({}, dict.fromkeys([*sources, *self.do.hold]), self.baseline)
+        values, rules = self.do.setting(run, before, {}, self.baseline)
+        start = self.per_person(model, before)
+        end = self.per_person(model, run(values, sources, rules))
+        more = self.terms(model, factual, start, end)
+        return sample.totals(self.given.met(model, factual), end - start, start, *more)
+
+    def terms(self, model: Model, factual: Values, start: Any, end: Any) -> list[Any]:
+        """Any more to sum, from the outcome in the two arms."""
+        return []
+
+    def means(self, totals: np.ndarray) -> np.ndarray:
+        """The mean change, and the mean at baseline."""
+        if not np.isfinite(totals).all():
+            raise CausalExemptError(
+                f"The outcome {self.outcome!r} is NaN or infinite for some people."
+            )
+        return super().means(totals)
+
+    def noise(self, model: Model, theta: Values, people: int, seed: list[int]) -> np.ndarray:
+        if not self.evidence:
+            return super().noise(model, theta, people, seed)
+        return noise_given(model, take(self.evidence, None), np.zeros(1, int), people, theta, seed)

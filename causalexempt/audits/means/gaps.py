@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from causalexempt.audits.draws import EXACT_DRAWS
+from causalexempt.audits.means.arms import OutcomeColumn
 from causalexempt.audits.means.contrast import TwinContrast
 from causalexempt.audits.means.population import Population, Statistic, WeightedSample, noise_given
 from causalexempt.audits.query import CausalQuery
@@ -52,7 +53,15 @@ class GroupStatistic(Statistic):
         return float(np.nan_to_num(errors).max() / (PRECISION * spread)) if spread else 0.0
 
 
-class _GapStatistic(GroupStatistic):
+@dataclass(frozen=True)
+class GapStatistic(GroupStatistic):
+    """Eight terms of each group's gap, then its mean of any ``columns``, then the ``moments``."""
+
+    columns: tuple[OutcomeColumn, ...] = ()
+
+    def sites(self, model: Model) -> tuple[str, ...]:
+        return sum((column.sources(model) for column in self.columns), super().sites(model))
+
     @property
     def runs(self) -> int:  # type: ignore[override]
         return 2 * len(self.contrast.groups) - 1
@@ -63,7 +72,7 @@ class _GapStatistic(GroupStatistic):
         critical = self.query.critical
         every = np.arange(len(contrast.groups))
         do = contrast.groups.assign(every[:, None, None])
-        values = sample.run(do, dict.fromkeys(model.output_sources + critical))
+        values = sample.run(do, dict.fromkeys(self.sites(model)))
         outcomes = contrast.outcome(model, values)
         usual = twins = outcomes[contrast.reference]
         if critical:
@@ -79,6 +88,7 @@ class _GapStatistic(GroupStatistic):
             change,
             change > 0,
             change < 0,
+            *(column.per_person(model, values) for column in self.columns),
             *self.moments(outcomes, twins),
         )
 
@@ -109,7 +119,7 @@ class MeasuredGaps(NamedTuple):
 
 
 def measure_gaps(query: CausalQuery, contrast: TwinContrast, exact: bool = False) -> MeasuredGaps:
-    statistic = _GapStatistic(contrast, query)
+    statistic = GapStatistic(contrast, query)
     if exact:
         means = Population.of(query, EXACT_DRAWS).listed(statistic, np.inf)
     else:

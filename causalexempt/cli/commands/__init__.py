@@ -2,7 +2,7 @@
 
 import typer
 
-from causalexempt.cli.commands.of_models import audit, edges, effect, models, sensitivity
+from causalexempt.cli.commands.of_models import audit, edges, effect, models, policies, sensitivity
 from causalexempt.cli.commands.of_tables import audit_data, audit_model, search
 from causalexempt.cli.flags import for_typer
 
@@ -13,7 +13,17 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (audit, audit_data, audit_model, search, effect, sensitivity, edges, models):
+for command in (
+    audit,
+    audit_data,
+    audit_model,
+    search,
+    effect,
+    policies,
+    sensitivity,
+    edges,
+    models,
+):
     app.command()(for_typer(command))
 #: Typer itself would build every command again at each call.
 run_command = typer.main.get_command(app)

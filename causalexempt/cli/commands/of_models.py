@@ -166,6 +166,39 @@ def effect(
     outputs.write(result, fit.files, getattr(scm, "notes", ()))
 
 
+@dataclass
+class PolicyOptions(ContrastOptions):
+    """The arguments of ``ce.compare_policies``."""
+
+    outcomes: Annotated[Names, name_list("Sites whose means to measure in each group.")] = ()
+    bits: Annotated[bool, Option("--bits", help="Also measure M*_NE, which is slower.")] = False
+    tol: options.Tol = None
+    num_draws: options.NumDraws = None
+
+
+def policies(
+    *,
+    fit: AuditedModelOptions,
+    do: Annotated[
+        Any, _settings("One policy, in place of the dict called policies in MODEL. Repeatable.")
+    ] = None,
+    asked: PolicyOptions,
+    work: WorkOptions,
+    outputs: PageOptions,
+) -> None:
+    """Compare policies by each group's gaps and outcomes, in a causal model."""
+    with work.running():
+        critical = fit.critical_features()
+        named = {"policy": do} if do else fit.defined.get("policies")
+        if not named:
+            raise CausalExemptError("Give a policy with --do, or define policies in MODEL's file.")
+        scm = fit.fitted(work, critical)
+        result = ce.compare_policies(
+            scm, named, critical=critical, **vars(asked), **work.arguments()
+        )
+    outputs.write(result, fit.files, getattr(scm, "notes", ()))
+
+
 def edges(
     *,
     source: ModelOptions,

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import math
 import textwrap
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
+from causalexempt.estimates.contrast import group_name
 from causalexempt.estimates.intervals import Quantity
 from causalexempt.report.document import Chart
 from causalexempt.report.phrases import visible
@@ -21,6 +24,7 @@ EXEMPT = "#0072b2"
 INK = "#222222"
 GREY = "#777777"
 BAND = "#cfe3f1"
+_PALETTE = GREY, NON_EXEMPT, EXEMPT, "#009e73", "#e69f00", "#cc79a7", INK
 _MOST_ROWS = 30
 
 
@@ -122,6 +126,24 @@ def curve(
         axes.set(xlabel=wrapped(labels[0], 48), ylabel=wrapped(labels[1], 28))
 
     return Chart(name, caption, 3.2, draw)
+
+
+def paths(lines: Mapping[tuple, list], name: str, xlabel: str, ylabel: str) -> Chart:
+    """Lines through pairs of estimates. A key's policy gives the colour, and its group the mark."""
+    colours: dict = defaultdict(cycle(_PALETTE).__next__)
+    marks: dict = defaultdict(cycle("os^DvP").__next__)
+
+    def draw(axes: Axes) -> None:
+        for key, line in lines.items():
+            colour = colours[key[0]]
+            for x, y in line:
+                axes.plot(x.interval(), [y.value] * 2, [x.value] * 2, y.interval(), color=colour)
+            places = zip(*((x.value, y.value) for x, y in line), strict=True)
+            axes.plot(*places, color=colour, marker=marks[key[1:]], label=wrapped(group_name(key)))
+        axes.set(xlabel=wrapped(xlabel, 48), ylabel=wrapped(ylabel))
+        axes.legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 1), ncols=2)
+
+    return Chart(name, "Each group under each policy.", 3 + 0.12 * len(lines), draw)
 
 
 def split(estimates: Mapping[str, Quantity], caption: str) -> Chart:
