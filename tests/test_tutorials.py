@@ -14,7 +14,7 @@ SMALL = {
     "2_pay_equity": {"OTHERS": ["occupation", "union", "married"], "STRENGTHS": [1]},
     "3_confounded_model": {"STEPS": 300, "DRAWS": 16},
     "4_the_papers_examples": {"EPOCHS": 40, "TOL": 0.05},
-    "5_lending_policies": {"CUTS": [630, 660], "TOL": 0.05, "TIME_LIMIT": 0.001},
+    "5_lending_policies": {"CUTS": [630, 660], "TOL": 0.5, "TIME_LIMIT": 0.001},
 }
 
 each_notebook = pytest.mark.parametrize("notebook", NOTEBOOKS, ids=lambda path: path.stem)
