@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from causalexempt.information.unique import unique_information as unique_information
     from causalexempt.interventions.causation import causation as causation
     from causalexempt.interventions.policies import compare_policies as compare_policies
+    from causalexempt.interventions.recourse import recourse as recourse
     from causalexempt.observational.audit import audit_data as audit_data
     from causalexempt.observational.audit import compare_decisions as compare_decisions
     from causalexempt.results.audit import Audit as Audit
@@ -64,6 +65,7 @@ _HOMES = {
     "effect": "audits.effects",
     "causation": "interventions.causation",
     "compare_policies": "interventions.policies",
+    "recourse": "interventions.recourse",
     "cci": "audits.totals",
     "total_bias": "audits.totals",
     "compare_measures": "audits.comparison",

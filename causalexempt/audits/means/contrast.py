@@ -92,7 +92,10 @@ class TwinContrast:
         return np.delete(np.arange(len(self.groups)), self.reference)
 
     def outcome(self, model: Model, values: Values) -> np.ndarray:
-        decision = model.decide(model.score(values))
+        return self.of_score(model, model.score(values))
+
+    def of_score(self, model: Model, score: np.ndarray) -> np.ndarray:
+        decision = model.decide(score)
         if not self.codes:
             return decision[..., 0]
         labels = self.contrast.scale.counted

@@ -2,7 +2,15 @@
 
 import typer
 
-from causalexempt.cli.commands.of_models import audit, edges, effect, models, policies, sensitivity
+from causalexempt.cli.commands.of_models import (
+    audit,
+    edges,
+    effect,
+    models,
+    policies,
+    recourse,
+    sensitivity,
+)
 from causalexempt.cli.commands.of_tables import audit_data, audit_model, search
 from causalexempt.cli.flags import for_typer
 
@@ -20,6 +28,7 @@ for command in (
     search,
     effect,
     policies,
+    recourse,
     sensitivity,
     edges,
     models,

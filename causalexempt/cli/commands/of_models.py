@@ -199,6 +199,44 @@ def policies(
     outputs.write(result, fit.files, getattr(scm, "notes", ()))
 
 
+def _read_actions(texts: list[str]) -> dict:
+    return {
+        site: tuple(text.split("..")) if ".." in text else text.split(",")
+        for site, text in read_pairs(texts).items()
+    }
+
+
+@dataclass(kw_only=True)
+class RecourseOptions(ContrastOptions):
+    """The arguments of ``ce.recourse``."""
+
+    actions: Annotated[Any, Flag("SITE=LOW..HIGH", "Or SITE=A,B,C. Repeatable.", _read_actions)]
+    costs: Annotated[Any, Flag("SITE=COST", "For each unit. Repeatable.", read_pairs)] = None
+    chance: Annotated[float, Option(help="How likely a plan must be to work.")] = 0.9
+
+
+def recourse(
+    *,
+    fit: AuditedModelOptions,
+    people: options.Table,
+    asked: RecourseOptions,
+    work: Annotated[WorkOptions, "seed", "jobs"],
+    outputs: Annotated[OutputOptions, "export", "html", "as_json"],
+) -> None:
+    """Find each person's cheapest way to the decision. --export writes their plans."""
+    from causalexempt.tables.rows import header_of, read_as_written
+
+    files = people, *fit.files
+    critical = fit.critical_features()
+    outputs.check(critical, *files)
+    file = fit.file_options.file(people)
+    table, notes = read_as_written(file, dict.fromkeys(header_of(file), "FILE"), 2**22)
+    with work.running():
+        scm = fit.fitted(work, asked.actions)
+        result = ce.recourse(scm, table, critical=critical, **vars(asked), **work.arguments())
+    outputs.write(result, files, notes)
+
+
 def edges(
     *,
     source: ModelOptions,
