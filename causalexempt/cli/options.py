@@ -89,6 +89,10 @@ class SampleOptions:
     cluster: Annotated[
         str | None, Flag("COLUMN", "What ties rows together, such as the person.")
     ] = None
+    slate: Annotated[Names, name_list("Who competes with whom, in a ranking.")] = ()
+    top: Annotated[
+        int | None, Flag("N", "With --slate: count the first N places, and not exposure.")
+    ] = None
     group_probabilities: Annotated[
         Pairs, Flag("GROUP=COLUMN,...", "In place of a protected column, as in BISG.", _read_shares)
     ] = None
@@ -96,9 +100,9 @@ class SampleOptions:
     min_group: Annotated[int, Flag("N", "Show no figures of a smaller group or slice.")] = 5
 
     def check_gate(self, fail_above: float | None) -> None:
-        if self.group_probabilities and fail_above is not None:
+        if (self.group_probabilities or self.slate) and fail_above is not None:
             raise CausalExemptError(
-                "--group-probabilities gives no bits for --fail-above. Use --fail-gap."
+                "--group-probabilities or --slate gives no bits for --fail-above. Use --fail-gap."
             )
 
 

@@ -29,6 +29,7 @@ def for_audit(
     header = header_of(file)
     wanted = {getattr(sample, role): role for role in ("counts", "weights", "label")}
     wanted |= dict.fromkeys((sample.group_probabilities or {}).values(), "group_probabilities")
+    wanted |= dict.fromkeys(sample.slate, "slate")
     rest = [name for name in header if name not in wanted]
     features = table.features or trained_columns(model, rest)
     for name in header:

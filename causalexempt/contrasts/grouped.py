@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from causalexempt.contrasts.outcomes import Outcome, coded, named_level, read_outcome
-from causalexempt.contrasts.sample import Sample
+from causalexempt.contrasts.sample import Sample, is_constant_within
+from causalexempt.contrasts.slates import Ranking, Slates
 from causalexempt.contrasts.withholding import without_small_groups
 from causalexempt.errors import (
     CausalExemptError,
@@ -46,6 +47,7 @@ class Roles:
     features: Names = ()
     cluster: str | None = None
     by: Names = ()
+    slate: Names = ()
 
     def __post_init__(self) -> None:
         if not self.protected:
@@ -54,6 +56,10 @@ class Roles:
             raise CausalExemptError(
                 "group_probabilities stands in for one protected column, and cannot go with "
                 "also_given or label, which need each person's group."
+            )
+        if self.slate and (self.group_probabilities or self.also_given or self.label):
+            raise CausalExemptError(
+                "slate cannot go with group_probabilities, also_given or label."
             )
         self._first_roles()
 
@@ -66,6 +72,10 @@ class Roles:
             if role != "counts" and not (role == "protected" and self.group_probabilities)
         }
 
+    @property
+    def clustered_by(self) -> Names:
+        return self.slate if self.cluster is None else (self.cluster,)
+
     def _first_roles(self) -> dict[str, str]:
         """By column. A further role that cannot go with the first is refused."""
         first_roles: dict[str, str] = {}
@@ -75,8 +85,16 @@ class Roles:
                 continue
             for name in as_names(names, role):
                 first = first_roles.setdefault(name, role)
-                describes = first in ("critical", "also_given", "label", "features", "cluster")
-                shared = role in ("cluster", "by") or (role == "features" and first != "critical")
+                describes = first in (
+                    "critical",
+                    "also_given",
+                    "label",
+                    "features",
+                    "cluster",
+                    "by",
+                )
+                shared = role in ("cluster", "by", "slate")
+                shared |= role == "features" and first != "critical"
                 if first != role and not (describes and shared):
                     raise CausalExemptError(
                         f"Column {name!r} is given as both {first} and {role}. A column can have "
@@ -119,6 +137,8 @@ class GroupedTable:
         The good value of the label, if the user named it.
     withheld
         The size of each group that is under ``min_group``. Its people are not among the rows.
+    slates
+        Who competed with whom, in a ranking.
     learners
         Those that the user named, if any.
     deadline
@@ -138,6 +158,7 @@ class GroupedTable:
     favourable_label: Any
     min_group: int
     withheld: Mapping[Levels, int]
+    slates: Slates | None
     bands: Mapping[str, Bands]
     strata: str
     learners: Sequence[Any]
@@ -151,6 +172,14 @@ class GroupedTable:
         return [group for group in range(len(self.groups)) if group != self.reference]
 
     def outcome(self, name: str, favourable: Any) -> Outcome:
+        if self.slates:
+            if self.cells.kinds[name] != "numbers" or self.cells.frame[name].hasnans:
+                raise CausalExemptError(
+                    f"slate: {name!r} must be a rank or a score, with a number for everyone and no "
+                    "threshold or bins. Put anyone who was not ranked last, or drop them."
+                )
+            scores = self.slates.frame[name].to_numpy(float)
+            return Ranking(self.slates, scores).outcome(self.cells, name)
         possible = None
         if name in self.bands:
             possible = self.bands[name].labels()
@@ -219,6 +248,10 @@ class GroupedTable:
         level = np.interp(count, np.minimum(levels[:, None] * shares, sizes).sum(axis=1), levels)
         quotas = np.minimum(level * shares + 1e-9, sizes).astype(np.int64)
         shuffled = self.rng(purpose).permutation(weighted)
+        if self.slates:
+            # Every group takes its people from the same slates first, so that they keep rivals.
+            turns = self.rng(purpose, 1).permutation(len(self.slates.codes))
+            shuffled = shuffled[turns[self.slates.of_people(self.cells)[shuffled]].argsort()]
         by_group = shuffled[np.argsort(self.z[shuffled], kind="stable")]
         ends = sizes.cumsum() - sizes + quotas
         rows = np.sort(by_group[np.arange(len(weighted)) < ends.repeat(sizes)])
@@ -235,7 +268,9 @@ def read_grouped(
     merge: bool = True,
     *,
     reference: Any = None,
+    favourable: Any = None,
     favourable_label: Any = None,
+    top: int | None = None,
     min_group: int = 1,
     bins: Mapping[str, Any] | None = None,
     threshold: Any = None,
@@ -290,12 +325,17 @@ def read_grouped(
         counts=roles.counts,
         bands=bands,
         missing=missing,
-        optional=optional - {*roles.by, roles.cluster},
+        optional=optional - {*roles.by, *roles.slate, roles.cluster},
         layout=layout,
         spelling=spelling,
         threads=thread_count(n_jobs),
         merge=merge,
     )
+    slates = None
+    if roles.slate:
+        slates = Slates.of(cells, roles.slate, top, favourable)
+    elif top is not None:
+        raise CausalExemptError(f"top counts the places in a {option('slate')}, which is unset.")
     cells = _with_weight(cells, roles)
     cells, withheld = without_small_groups(
         cells, () if roles.group_probabilities else roles.protected, min_group
@@ -324,6 +364,8 @@ def read_grouped(
         "missing": missing,
         "min_group": min_group,
         "favourable_label": favourable_label,
+        "slate": roles.slate,
+        "top": top,
     }
     return GroupedTable(
         cells=cells,
@@ -337,6 +379,7 @@ def read_grouped(
         favourable_label=favourable_label,
         min_group=min_group,
         withheld=withheld,
+        slates=slates,
         bands=bands,
         strata=strata,
         learners=learner,
@@ -386,13 +429,17 @@ def _sample(cells: Cells, roles: Roles) -> Sample:
     weights = cluster = None
     if roles.weights is not None:
         weights = _numbers(cells, roles.weights, "weights", np.inf)
-    if roles.cluster is not None:
-        cluster = joint_codes(cells.frame, [roles.cluster])
+    if roles.clustered_by:
+        cluster = joint_codes(cells.frame, roles.clustered_by)
         if not cluster.any():
             raise CausalExemptError(
-                f"cluster: everyone is in a single cluster of {roles.cluster!r}, and errors are "
-                "measured between clusters. Name a column with many, such as the person or the "
-                "household."
+                f"Everyone is in a single cluster of {quoted(roles.clustered_by)}, and errors are "
+                "measured between clusters. Name a column with many values."
+            )
+        if roles.slate and not is_constant_within(cluster, joint_codes(cells.frame, roles.slate)):
+            raise CausalExemptError(
+                f"cluster: rivals differ in {roles.cluster!r}, and a slate must lie within one "
+                "cluster. Leave it out, and each slate is a cluster."
             )
     return Sample.of(cells.people, weights, cluster)
 

@@ -33,6 +33,8 @@ class Scale:
         For a score of a known sign, the value beyond which a person counts towards a scoring rate.
     in_deciles
         Whether the decisions that bits are of are a score's deciles.
+    place
+        In a ranking, what people compete for, in words.
     """
 
     output: str
@@ -40,15 +42,18 @@ class Scale:
     sign: int = 0
     median: float | None = None
     in_deciles: bool = False
+    place: str = ""
 
     @property
     def selected(self) -> str:
         """What counts towards a selection rate or a scoring rate."""
+        if self.place:
+            return self.place
         return " or ".join(self.counted) or ("above" if self.sign > 0 else "below") + " the median"
 
     @property
     def decision(self) -> str:
-        return has_level(self.output, " or ".join(self.counted))
+        return self.place or has_level(self.output, " or ".join(self.counted))
 
     @property
     def name(self) -> str:

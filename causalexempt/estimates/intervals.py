@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from operator import mul
 from typing import Any, Protocol
 
 from causalexempt.errors import CausalExemptError
@@ -188,10 +189,14 @@ UNKNOWN = Wald(math.nan, math.nan, 1.0)
 
 @dataclass(frozen=True)
 class Rate:
-    """A share as precise as one among so many ``trials``, with the interval of Wilson (1927)."""
+    """A share as precise as one among so many ``trials``, with the interval of Wilson (1927).
+
+    Among rivals, ``influence`` is each cluster's part in its error, scaled to a length of 1.
+    """
 
     value: float
     trials: float
+    influence: Any = field(default=(), compare=False, repr=False)
 
     def interval(self, level: float = 0.95) -> Ends:
         if not self.trials:
@@ -220,8 +225,13 @@ class RateRatio:
         if self.value == 0:
             return 0.0, high / self.base.value
         least, most = self.base.interval(level)
-        down = math.hypot(math.log(self.rate.value / low), math.log(most / self.base.value))
-        up = math.hypot(math.log(high / self.rate.value), math.log(self.base.value / least))
+        correlation = sum(map(mul, self.rate.influence, self.base.influence))
+
+        def reach(first: float, second: float) -> float:
+            return math.sqrt(max(first**2 + second**2 - 2 * correlation * first * second, 0))
+
+        down = reach(math.log(self.rate.value / low), math.log(most / self.base.value))
+        up = reach(math.log(high / self.rate.value), math.log(self.base.value / least))
         return self.value * math.exp(-down), self.value * math.exp(up)
 
 

@@ -55,6 +55,8 @@ def audit_data(
     weights: str | None = None,
     cluster: str | None = None,
     by: str | Iterable[str] | None = None,
+    slate: str | Iterable[str] | None = None,
+    top: int | None = None,
     group_probabilities: Mapping[Any, str] | None = None,
     learner: Any = None,
     names: Iterable[str] | None = None,
@@ -127,6 +129,13 @@ def audit_data(
         A column whose values tie rows together, such as a person who applies many times.
     by : str or list of str, optional
         Columns whose values are ``slices``, each audited apart.
+    slate : str or list of str, optional
+        The columns that say who competes with whom. ``output`` is then a rank or a score, and
+        ``favourable`` says whether ``"low"`` or ``"high"`` comes first. People are compared with
+        their rivals, with no ``strata`` or ``learner``, and the bits are None.
+    top : int, optional
+        With ``slate``, the outcome is a place among the first so many. Without it, the outcome is
+        exposure, ``1 / log2(1 + place)``. People who tie share their places equally.
     group_probabilities : dict, optional
         A column of probabilities for each group, as in ``{"Black": "p_black", "White":
         "p_white"}``. ``protected`` then only names the attribute, and the bits are None.
@@ -184,12 +193,15 @@ def audit_data(
         features=as_names(features, "features"),
         cluster=name_or_none(cluster, "cluster"),
         by=() if by is None else as_names(by, "by"),
+        slate=() if slate is None else as_names(slate, "slate"),
     )
     grouped = read_grouped(
         data,
         roles,
         reference=reference,
+        favourable=favourable,
         favourable_label=favourable_label,
+        top=top,
         bins=bins,
         threshold=threshold,
         strata=strata,
@@ -217,7 +229,7 @@ def audit_data(
     notes += _subsampled(grouped, part)
 
     bits = TableBits()
-    if grouped.probabilities is None:
+    if grouped.probabilities is None and not grouped.slates:
         bits = measure_bits(adjustment)
     elif outcome.no_mean:
         raise CausalExemptError(f"group_probabilities gives only gaps. {outcome.no_mean}")
@@ -227,7 +239,7 @@ def audit_data(
     cross_fits = None
     if outcome.values is not None:
         compared = comparisons(adjustment, adjusted_outcome.numbers)
-        if adjustment.learns_gaps:
+        if adjustment.learns_gaps and not grouped.slates:
             cross_fits = adjustment.outcome_fits.splits, FOLDS
         if roles.by:
             slices = list(

@@ -11,7 +11,7 @@ import numpy as np
 from causalexempt.contrasts.balancing.comparisons import Comparisons, GroupComparison, TwoGroups
 from causalexempt.contrasts.balancing.sieve import LinearProjection, Sieve
 from causalexempt.contrasts.balancing.slopes import Slopes
-from causalexempt.contrasts.balancing.weighting import MOST_ODDS, odds_ridge
+from causalexempt.contrasts.balancing.weighting import MOST_ODDS, ReferenceWeighting, odds_ridge
 from causalexempt.contrasts.grouped import GroupedTable
 from causalexempt.contrasts.outcomes import Outcome
 from causalexempt.contrasts.sample import FEWEST_PEOPLE, ROUNDING, LinearEstimate, recoded
@@ -25,6 +25,10 @@ def comparisons(adjustment: Adjustment, values: np.ndarray) -> Comparisons:
     grouped = adjustment.grouped
     if grouped.probabilities is not None:
         return _by_slopes(adjustment, values.astype(float))
+    if grouped.slates:
+        sieve = Sieve(adjustment.features, grouped)
+        comparer = ReferenceWeighting(grouped, sieve, np.arange(len(values)))
+        return comparer.comparisons(values, values)
     in_reference = grouped.z == grouped.reference
     if not in_reference.any():
         return {}

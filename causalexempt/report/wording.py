@@ -42,6 +42,7 @@ class Wording:
         self.peers += f" with {self.reference}"
         if held := (*contrast.critical, *contrast.confounders):
             self.peers += f" and the same {listed(held)}"
+        self.peers += only_if(scale.place, ", in the same slate")
 
     @classmethod
     def of(cls, evidence: Evidence) -> "Wording":
@@ -158,12 +159,13 @@ class Wording:
     def parts(self, gap: Gap) -> str:
         """What the critical features and the confounders account for, if there are any."""
         parts = []
+        rivals = only_if(self.scale.place, " and who the rivals are")
         if self.contrast.critical:
             explained = self.amount(gap.explained.value, "+")
-            parts.append(f"the critical features account for {explained}")
+            parts.append(f"the critical features{rivals} account for {explained}")
         if self.contrast.confounders and gap.spurious:
             spurious = self.amount(gap.spurious.value, "+")
-            parts.append(f"{listed(self.contrast.confounders)} can account for {spurious}")
+            parts.append(f"{listed(self.contrast.confounders)}{rivals} can account for {spurious}")
         if not parts:
             return ""
         opening = "In the fitted model, the" if self.contrast.source == "posterior" else "The"

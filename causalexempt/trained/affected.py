@@ -39,6 +39,8 @@ def affected_people(audit: ModelAssessment, people: Any) -> pd.DataFrame:
         audited = table.frame.iloc[first[places]][table.names].set_axis(people.index)
         if (places >= 0).all() and audited.equals(people):
             frame = _of_audited(audit, audit.twins.changes).iloc[first[places]]
+        elif table.grouped.slates:
+            raise CausalExemptError("people: only rows of the audited table have rivals.")
         else:
             frame = _of_strangers(audit, audit.twins, people)
     frame.attrs = {

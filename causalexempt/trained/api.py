@@ -54,6 +54,8 @@ def audit_model(
     weights: str | None = None,
     cluster: str | None = None,
     by: str | Iterable[str] | None = None,
+    slate: str | Iterable[str] | None = None,
+    top: int | None = None,
     group_probabilities: Mapping[Any, str] | None = None,
     missing: str = "error",
     min_group: int = 5,
@@ -86,7 +88,7 @@ def audit_model(
         Columns that the group does not cause, such as age. A person's twin keeps them.
     features : str or list of str, optional
         The columns that the model takes. By default, those that it was trained on or, if it kept no
-        names, all but ``label``, ``counts``, ``weights`` and ``group_probabilities``.
+        names, all but ``label``, ``counts``, ``weights``, ``slate`` and ``group_probabilities``.
     derived : dict, optional
         For a column that is computed from others, the function of a frame that computes it, as in
         ``{"use": lambda x: x["bill"] / x["limit"]}``. It is computed again for each twin.
@@ -115,6 +117,13 @@ def audit_model(
         A column whose values tie rows together, such as a person who applies many times.
     by : str or list of str, optional
         Columns whose values are ``slices``, each audited apart.
+    slate : str or list of str, optional
+        The columns that say who competes with whom. The model's scores rank each slate, and
+        ``favourable`` says whether ``"high"`` or ``"low"`` comes first. A twin is ranked against
+        the person's real rivals, and keeps any feature that all rivals share. The bits are None.
+    top : int, optional
+        With ``slate``, the outcome is a place among the first so many. Without it, the outcome is
+        exposure, ``1 / log2(1 + place)``. People who tie share their places equally.
     group_probabilities : dict, optional
         A column of probabilities for each group, as for ``ce.audit_data``. There are then gaps and
         proxies, but no bits and no list of who is affected.
@@ -181,6 +190,7 @@ def audit_model(
         group_probabilities=probability_columns(group_probabilities),
         cluster=name_or_none(cluster, "cluster"),
         by=() if by is None else as_names(by, "by"),
+        slate=() if slate is None else as_names(slate, "slate"),
     )
     table = read_model_table(
         model,
@@ -191,7 +201,9 @@ def audit_model(
         confounders,
         derived,
         reference=reference,
+        favourable=favourable,
         favourable_label=favourable_label,
+        top=top,
         missing=missing,
         min_group=min_group,
         seed=seed,
@@ -251,7 +263,7 @@ def _result(follow_ups: _FollowUps, is_full: bool, fingerprint: str) -> ModelAud
     coupling = {}
     split = Split((), ())
     latents: Names = ()
-    if twins:
+    if twins and twins.bits:
         estimates = twins.bits.given(audit.evidence.is_finding)
         spread = twins.bits.spread
         for block in cohort.blocks:

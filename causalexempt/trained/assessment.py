@@ -153,9 +153,12 @@ class TwinFindings:
             masked = self._with_masked_bias(self.changes, plan.in_placebo)
             for group in measured:
                 self.gaps[group] = self._gap(self.changes, group, unseen, group in masked)
-        self.worlds = GroupWorlds(scored, confounded, critical)
-        self.bits = self.worlds.bits(self.maker, plan.in_bits, plan.tolerance, self.doubt)
-        self.bounds = self.worlds.bounds()
+        # Bits are of one person's decision, and a place is decided by the rivals too.
+        self.bits = self.bounds = None
+        if not cohort.grouped.slates:
+            self.worlds = GroupWorlds(scored, confounded, critical)
+            self.bits = self.worlds.bits(self.maker, plan.in_bits, plan.tolerance, self.doubt)
+            self.bounds = self.worlds.bounds()
 
     def _calibrated(self, changes: TwinChanges) -> TwinChanges:
         """Reweight each person's twins to add up to the gap, wherever other features move them.
@@ -220,6 +223,8 @@ def _check_comparable(cohort: Cohort) -> None:
         return
     names = quoted(group_name(grouped.groups[group]) for group in large or apart)
     cause = f"{quoted(cohort.given)} give the group away. Hold fewer columns, or coarser ones"
+    if grouped.slates:
+        cause = "they share no slate with anyone of it who is like them"
     if grouped.probabilities is not None:
         cause = "the probabilities vary too little among people who are otherwise alike"
     raise CausalExemptError(

@@ -91,6 +91,8 @@ class Planner:
     def cost(self, plan: Plan) -> int:
         """The most rows that the model can be given."""
         rows = TRIED_TWINS + plan.people * (1 + plan.twins) + plan.steps
+        if self._grouped.slates:
+            rows += len(self._grouped.slates.codes)
         if self._dropped_share:
             rows += int(plan.people * self._dropped_share) + 2
         # The other parts need known groups.

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from causalexempt.contrasts.outcomes import band_names, read_outcome
+from causalexempt.contrasts.slates import Ranking
 from causalexempt.errors import CausalExemptError, unused_name
 from causalexempt.estimates.contrast import Names, as_level, level_name
 from causalexempt.generators import borrowed_generators
@@ -372,7 +373,8 @@ class ModelOutput:
             )
         return scores.dropna()
 
-    def values(self, scores: np.ndarray) -> np.ndarray:
+    def values(self, scores: np.ndarray, people: np.ndarray) -> np.ndarray:
+        """The outcomes that these people would have with these scores."""
         if self.is_mean:
             return scores
         levels = self._model.levels(scores.ravel())
@@ -383,6 +385,37 @@ class ModelOutput:
         """Equal for equal decisions. Those of a real-valued score are its deciles."""
         cuts = self._model.cuts or self.outcome.deciles
         return np.searchsorted(cuts, scores) if cuts else scores
+
+
+class RankedOutput(ModelOutput):
+    """A score means a place among the person's real rivals, all of whom are scored."""
+
+    def __init__(self, model: CountedModel, table: ModelTable, scores: np.ndarray) -> None:
+        if model.cuts or model.codes:
+            raise CausalExemptError(
+                "slate: people are ranked by a number, and not by a label or a threshold."
+            )
+        self._model = model
+        self.notes = []
+        self.is_mean = False
+        self.grouped = grouped = replace(
+            table.grouped, roles=replace(table.grouped.roles, output=("prediction",))
+        )
+        assert grouped.slates
+        self._rows = grouped.slates.rows(grouped.cells)
+        everyone = np.full(len(table.rivals), np.nan)
+        everyone[self._rows] = scores
+        others = np.isnan(everyone)
+        if others.any():
+            rivals = table.with_noise(table.rivals[others], grouped.rng("rivals"))
+            everyone[others] = model.scores([rivals], len(rivals), False)
+        self._ranking = Ranking(grouped.slates, everyone)
+        self.outcome = self._ranking.outcome(grouped.cells, "prediction")
+        assert self.outcome.scale
+        self.scale = self.outcome.scale
+
+    def values(self, scores: np.ndarray, people: np.ndarray) -> np.ndarray:
+        return self._ranking.worth(scores, self._rows[people])
 
 
 @dataclass(frozen=True)
@@ -404,16 +437,20 @@ class ScoredCohort:
         # A model that fails on twins is refused before it has to score everyone.
         scorer.ask(MixedRows.borrowing(cohort, donors[:TRIED_TWINS, :1]))
         scorer.score_real_rows(cohort.everyone)
+        if table.grouped.slates:
+            return cls(cohort, scorer, RankedOutput(model, table, scorer.real), donors)
         return cls(cohort, scorer, ModelOutput(model, table, scorer.real, favourable), donors)
 
     def changes_from(self, twins: MixedRows) -> np.ndarray:
         """Each person's outcome less their twin's."""
-        return self.values[twins.people] - self.output.values(self.scorer.score(twins))
+        return self.values[twins.people] - self.output.values(
+            self.scorer.score(twins), twins.people
+        )
 
     @cached_property
     def values(self) -> np.ndarray:
         """Each person's own outcome."""
-        return self.output.values(self.scorer.real)
+        return self.output.values(self.scorer.real, self.cohort.everyone)
 
     @cached_property
     def changes(self) -> np.ndarray:

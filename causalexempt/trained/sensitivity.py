@@ -28,6 +28,8 @@ _ROOT_STEPS = 12
 
 def loosened(audit: ModelAssessment, stability: Any, hidden: Any, correlations: Any) -> Sensitivity:
     twins = audit.twins
+    if audit.cohort.grouped.slates:
+        raise CausalExemptError("sensitivity is of the scores themselves. Audit without slate.")
     if not (twins and twins.gaps):
         raise CausalExemptError(
             "sensitivity needs each person's twin, and so their group and comparable people. "

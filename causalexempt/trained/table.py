@@ -10,7 +10,7 @@ import pandas as pd
 
 from causalexempt.contrasts.frames.findings import check_slices, check_spread
 from causalexempt.contrasts.grouped import GroupedTable, Roles, read_grouped
-from causalexempt.contrasts.sample import Sample
+from causalexempt.contrasts.sample import Sample, is_constant_within
 from causalexempt.errors import CausalExemptError, as_names, unused_name
 from causalexempt.estimates.contrast import Names
 from causalexempt.predictors.adapt import ScoreChoice, adapters, trained_columns
@@ -18,6 +18,7 @@ from causalexempt.predictors.estimators import DRAW
 from causalexempt.predictors.inputs import Inputs
 from causalexempt.predictors.trained import Adapter, decides_at_random, failure_text
 from causalexempt.tables.source import as_frame, named_columns
+from causalexempt.trained.features.columns import CodedColumn
 from causalexempt.trained.features.formulas import Formula, read_derived
 
 # Limits on work and memory.
@@ -37,6 +38,8 @@ class ModelTable:
         Each row's label in the user's table.
     dropped
         The same columns of the people who were left out for a missing value, under their labels.
+    rivals
+        In a ranking, the same columns for each row of the slates, under their labels.
     features
         The columns that the model takes.
     noise
@@ -47,6 +50,7 @@ class ModelTable:
     labels: pd.Index
     grouped: GroupedTable
     dropped: pd.DataFrame
+    rivals: pd.DataFrame
     features: Names
     critical: Names
     confounders: Names
@@ -145,6 +149,7 @@ def read_model_table(
     of_roles = named_columns(frame, described, None)[0]
     if features is None:
         counting = {roles.counts, roles.weights, roles.label, *roles.group_probabilities.values()}
+        counting.update(roles.slate)
         left_out = {str(column.name) for name, column in of_roles.items() if name in counting}
         features = trained_columns(
             model, [name for name in map(str, frame) if name not in left_out]
@@ -174,11 +179,21 @@ def read_model_table(
     grouped = _one_person_a_row(grouped)
     left_out = grouped.cells.left_out.index
     dropped = cells.iloc[left_out].set_axis(frame.index[left_out])
+    rivals = cells.iloc[:0]
+    if grouped.slates:
+        rows = grouped.slates.frame.index
+        rivals = cells.iloc[rows].set_axis(frame.index[rows])
+        # What all rivals share, such as the job, belongs to the slate, and a twin stays in it.
+        for name in features:
+            codes = CodedColumn.of(rivals[name]).codes
+            if name not in role_of and is_constant_within(codes, grouped.slates.codes):
+                confounders += (name,)
     table = ModelTable(
         cells,
         frame.index,
         grouped,
         dropped,
+        rivals,
         tuple(features),
         critical,
         confounders,

@@ -122,7 +122,7 @@ def audit_model(
 
             nodes = [*confounders, *read["protected"], *table.critical, *read["features"]]
             read["mechanisms"] = read_mechanisms(mechanism, frame, nodes)
-        described = [*read["protected"], *sample.by, sample.label, sample.cluster]
+        described = [*read["protected"], *sample.by, *sample.slate, sample.label, sample.cluster]
         result = ce.audit_model(
             model,
             **read,

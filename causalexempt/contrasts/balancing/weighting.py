@@ -8,12 +8,13 @@ import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy import linalg, sparse, special
 
 from causalexempt.contrasts.balancing.comparisons import Comparisons, GroupComparison, TwoGroups
-from causalexempt.contrasts.balancing.sieve import Sieve, WeightedRidge
+from causalexempt.contrasts.balancing.sieve import Sieve, WeightedRidge, dense, indicators
 from causalexempt.contrasts.grouped import GroupedTable
-from causalexempt.contrasts.sample import LinearEstimate, Sample
+from causalexempt.contrasts.sample import ROUNDING, LinearEstimate, Sample
 from causalexempt.estimates.gaps import OVERLAP
 
 #: The people of each side that the odds are fitted to. This only limits work.
@@ -22,6 +23,9 @@ _MOST_FITTED = 16_384
 _ODDS_PENALTY = 0.3
 #: Someone alone in a level has a leverage of 1 and no residual, which HC2 would divide by 0.
 _MOST_LEVERAGE = 0.9
+# Limits on work: about how many rivals a person is paired with, and the steps of Newton's method.
+_MOST_RIVALS = 16
+_MOST_STEPS = 50
 MOST_ODDS = OVERLAP / (1 - OVERLAP)
 
 
@@ -51,7 +55,9 @@ class _WeightedPair:
         self._rows = np.append(reference.rows, group.rows)
         self._sample = grouped.sample.rows(self._rows)
         self.coefficients = _log_odds(grouped, reference, group)
+        self._balance(grouped, sieve, reference, group)
 
+    def _balance(self, grouped: GroupedTable, sieve: Sieve, reference: _Side, group: _Side) -> None:
         log_odds = reference.terms @ self.coefficients
         comparable = sieve.shares_levels(group.places, reference.places)
         # A person is beyond the reference at twice the highest odds of anyone in it.
@@ -99,6 +105,80 @@ class _WeightedPair:
         return pair.comparison(gap, self._unmatched, residual, self._loading)
 
 
+class _RivalPair(_WeightedPair):
+    """The same within slates: each member is set against the reference's people in their own.
+
+    Two rivals count by the chance that their groups were the other way round, given their critical
+    features. These are overlap weights (Li, Morgan and Zaslavsky, 2018) from a conditional logit,
+    in which all that a slate's people share cancels.
+    """
+
+    def _balance(self, grouped: GroupedTable, sieve: Sieve, reference: _Side, group: _Side) -> None:
+        count = len(self._rows)
+        mass = self._sample.mass
+        self._members, rivals = _rivals(grouped, self._rows, len(reference.rows))
+        members = self._members
+        self.identified = bool(len(members))
+        if not self.identified:
+            return
+        # By pair, it takes the rival's value from the member's.
+        self._apart = apart = indicators(members, count) - indicators(rivals, count)
+        self._terms = terms = sieve.terms(np.append(reference.places, group.places))
+        shares = mass[rivals] / np.bincount(members, mass[rivals])[members]
+        penalties = np.maximum(sieve.penalties, ROUNDING)
+        slopes = np.zeros(len(penalties))
+        for _ in range(_MOST_STEPS):
+            swapped = special.expit(-(apart @ (terms @ slopes)))
+            weights = mass[members] * shares * swapped
+            self._curvature = weights * (1 - swapped)
+            gram = dense(terms.T @ (apart.T @ (apart * self._curvature[:, None]) @ terms))
+            self._inverse = np.linalg.inv(gram + np.diag(penalties))
+            imbalance = weights @ apart @ terms - penalties * slopes
+            slopes += self._inverse @ imbalance
+            if imbalance @ self._inverse @ imbalance < ROUNDING:
+                break
+        self._weights = weights / weights.sum()
+        self._loading = self._weights @ apart / mass
+        overlap = np.bincount(members, shares * swapped, count)
+        self._unmatched = (overlap > 0) & (overlap < 1 - OVERLAP)
+        # Each pair of people tells one difference, and the fit takes up some of those.
+        told = np.count_nonzero(self._loading) / 2
+        left = told - np.vdot(self._inverse, gram)
+        self.identified = left > 0 and not self._unmatched[members].all()
+        self._inflation = np.sqrt(told / max(left, ROUNDING))
+
+    def gap(self, scores: np.ndarray) -> tuple[LinearEstimate, np.ndarray]:
+        """With the size of a person's residual. The fit takes out any imbalance that is left."""
+        sample = self._sample
+        weights = self._weights
+        differences = self._apart @ scores[self._rows].astype(float)
+        centred = self._curvature * (differences - weights @ differences)
+        fit = self._inverse @ (centred @ self._apart @ self._terms)
+        differences -= self._apart @ (self._terms @ fit)
+        value = float(weights @ differences)
+        residual = (differences - value) * self._inflation
+        terms = np.bincount(self._members, weights * residual, len(self._rows)) / sample.mass
+        spread = weights @ residual**2 / 2
+        gap = LinearEstimate(sample, value, terms, self._loading, spread=spread)
+        return gap, np.full(len(terms), spread**0.5)
+
+
+def _rivals(grouped: GroupedTable, rows: np.ndarray, start: int) -> tuple[np.ndarray, np.ndarray]:
+    """The pairs that share a slate, by their places in ``rows``: one from ``start`` on, and not.
+
+    A slate with many of both is dealt at random into parts, since pairs grow as its square.
+    """
+    assert grouped.slates
+    people = pd.DataFrame({"slate": grouped.slates.of_people(grouped.cells)[rows]}).reset_index()
+    people = people.sample(frac=1, random_state=grouped.rng("rivals"))
+    member = people.index >= start
+    sides = people.groupby(["slate", member])
+    smaller = sides["slate"].transform("size").groupby(people["slate"]).transform("min")
+    people["part"] = sides.cumcount() % np.ceil(smaller / _MOST_RIVALS)
+    pairs = people[member].merge(people[~member], on=["slate", "part"])
+    return pairs["index_x"].to_numpy(), pairs["index_y"].to_numpy()
+
+
 class ReferenceWeighting:
     """Each known group of a table against the reference, with the features of a sieve held equal.
 
@@ -112,8 +192,9 @@ class ReferenceWeighting:
             terms = sieve.terms(places[rows])
             sides[group] = _Side(rows, places[rows], terms, grouped.sample.rows(rows))
         self._groups = len(grouped.groups)
+        pair = _RivalPair if grouped.slates else _WeightedPair
         self._pairs = {
-            group: _WeightedPair(grouped, sieve, sides[grouped.reference], sides[group])
+            group: pair(grouped, sieve, sides[grouped.reference], sides[group])
             for group in grouped.others
             if group in sides and grouped.reference in sides
         }

@@ -62,7 +62,7 @@ def tabulate(
         clusters=None if clusters is None else int(np.count_nonzero(np.bincount(clusters))),
         label=roles.label,
         weights=roles.weights,
-        cluster=roles.cluster,
+        cluster=", ".join(roles.clustered_by) or None,
         decisions=outcome.decisions,
         groups=groups,
         margins=margins,
@@ -237,8 +237,9 @@ def _whose_gap(grouped: GroupedTable, comparisons: Comparisons) -> Iterator[str]
     if not shares:
         return
     counted = [f"{1 - share:.1%} of {name}" for name, share in shares.items()]
+    peers = "a rival" if grouped.slates else "counterparts"
     note = (
-        f"The unexplained gap is that of the people who have counterparts in the reference: "
+        f"The unexplained gap is that of the people who have {peers} in the reference: "
         f"{first_few(counted)}. The others are taken to have the same gap."
     )
     yield Caveat(note) if is_notable(max(shares.values())) else note

@@ -39,11 +39,15 @@ def _rate(everyone: Sample, happened: np.ndarray, rows: np.ndarray) -> Rate:
     sample = everyone.rows(rows)
     happened = happened[rows]
     mean = sample.mean(happened, np.ones(len(rows)))
-    if happened.all() or not happened.any():
+    if (happened == happened[0]).all():
         return Rate(float(happened[0]), min(sample.units(mean.loading), sample.size))
     spread = mean.value * (1 - mean.value)
-    variance = max(sample.variance(mean.terms), spread / sample.people.sum())
-    return Rate(mean.value, spread / variance)
+    variance = sample.variance(mean.terms)
+    if happened.dtype == bool or not variance:
+        return Rate(mean.value, spread / max(variance, spread / sample.people.sum()))
+    # Of places. One group's are another's loss, so the errors of their rates go together.
+    totals = np.bincount(sample.unit_codes, sample.mass * mean.terms, everyone.unit_codes.max() + 1)
+    return Rate(mean.value, spread / variance, totals / variance**0.5)
 
 
 def _impact_ratios(rates: Sequence[Rate], eligible: np.ndarray | bool) -> list[RateRatio | None]:
@@ -81,6 +85,8 @@ def _known_groups(
     selections: Sequence[Selection | None] = [None] * len(groups)
     if outcome.scale and outcome.scale.sign:
         good = outcome.good[outcome.codes]
+        if grouped.slates:
+            good = outcome.numbers.astype(float)
         rates = [_rate(grouped.sample, good, rows) for rows in rows_by(codes)]
         dropped = _dropped_applicants(grouped, outcome.scale, names, groups)
         kept = np.bincount(codes, grouped.counted_mass)
@@ -113,6 +119,9 @@ def _dropped_applicants(
 ) -> pd.DataFrame:
     """By group, those with a decision who were dropped. They still applied (6 RCNY 5-300)."""
     rows = grouped.cells.left_out
+    if scale.place:
+        # They count as rivals instead.
+        return pd.DataFrame(0, range(len(groups)), ["people", "mass", "selected"])
     decisions = rows[scale.output].astype(object)
     if scale.counted:
         good = decisions.map(level_name).isin(scale.counted)

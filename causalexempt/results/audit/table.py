@@ -54,7 +54,8 @@ class DataAudit(PeopleAudit):
 
     ``ce.audit_data`` returns one. ``verdict`` and ``gaps`` are the finding, in the output's own
     units. The measures of information below are in bits, and are None if groups were given as
-    probabilities. Intervals are confidence intervals, for the population of which the table is a
+    probabilities, or people compete in slates.
+    Intervals are confidence intervals, for the population of which the table is a
     random sample.
 
     Attributes
@@ -205,6 +206,10 @@ class DataAudit(PeopleAudit):
                 how = "The critical features are held equal by"
             sentences.append(
                 f"{how} {learners}, cross-fitted on {plural(splits, 'split')} into {folds} folds."
+            )
+        elif self.contrast.scale.place:
+            sentences.append(
+                "Gaps are between pairs of rivals, weighted to balance any critical features."
             )
         elif self.evidence.gaps and not self.contrast.imputed:
             sentences.append("Gaps are sums over exact strata of the critical features.")

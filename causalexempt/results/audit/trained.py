@@ -10,7 +10,15 @@ from causalexempt.atomic import check_destination
 from causalexempt.report.charts.graph import GraphLayout
 from causalexempt.report.document import Document, Section
 from causalexempt.report.exports import SUFFIXES, export_frame
-from causalexempt.report.phrases import CHOICE, FINGERPRINT, exempting, listed, paragraph, plural
+from causalexempt.report.phrases import (
+    CHOICE,
+    FINGERPRINT,
+    exempting,
+    listed,
+    only_if,
+    paragraph,
+    plural,
+)
 from causalexempt.report.sections import groups
 from causalexempt.report.sections.bits import bits_section
 from causalexempt.report.sections.gaps import gap_sections, proxy_sections
@@ -52,7 +60,7 @@ class ModelAudit(PeopleAudit, PosteriorAudit):
 
     ``ce.audit_model`` returns one. It has the frames of a table's audit, and the bits of a causal
     model's. Its ``draws`` are resamples of the people, and its intervals are confidence intervals.
-    The bits are None if groups were given as probabilities.
+    The bits are None if groups were given as probabilities, or people compete in slates.
 
     Attributes
     ----------
@@ -203,6 +211,7 @@ class ModelAudit(PeopleAudit, PosteriorAudit):
             f"Each person was scored as they are, and as {plural(self.twins, 'twin')}.",
             f"A twin keeps the critical features, and takes the others from {lenders} who is alike",
             "in those.",
+            only_if(self.contrast.scale.place, "It is ranked against the person's real rivals."),
             placebo,
             f"The model was given {self.calls:,} rows in all.",
             groups.sampling(self.census, len(self.evidence.rows), self.seed),

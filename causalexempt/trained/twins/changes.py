@@ -278,7 +278,7 @@ class TwinMaker:
             for maker in (self, replace(self, differs=everywhere))
         ]
         scores = scored.scorer.score(MixedRows.joined(pair)).reshape(2, -1)
-        readings = scored.output.values(scores), scored.output.decisions(scores)
+        readings = scored.output.values(scores, people), scored.output.decisions(scores)
         return [np.mean(first != second) for first, second in readings]
 
 
