@@ -46,6 +46,7 @@ if TYPE_CHECKING:
     from causalexempt.results.audit.table import DataAudit as DataAudit
     from causalexempt.scm.api import SCM as SCM
     from causalexempt.tables.graph_files import read_graph as read_graph
+    from causalexempt.text.api import audit_text as audit_text
     from causalexempt.text.chat import ChatScorer as ChatScorer
     from causalexempt.trained.api import audit_model as audit_model
     from causalexempt.training.classifier import FairClassifier as FairClassifier
@@ -61,6 +62,7 @@ _HOMES = {
     "audit": "audits.api",
     "audit_model": "trained.api",
     "ChatScorer": "text.chat",
+    "audit_text": "text.api",
     "proxies": "audits.proxies",
     "affected": "audits.affected",
     "sensitivity": "audits.sensitivity",

@@ -259,6 +259,7 @@ class GroupedTable:
         factors = sizes[part.z] / quotas[part.z]
         people = part.sample.people
         sample = Sample.of(people, factors * part.sample.mass / people, part.sample.cluster)
+        sample = replace(sample, crossed=part.sample.crossed)
         return rows, replace(part, sample=sample, counted=factors * part.counted)
 
 

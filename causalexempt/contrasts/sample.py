@@ -1,6 +1,7 @@
 """Who is in a table, how much each counts, and how a sum over them varies between samples."""
 
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 from scipy import sparse
@@ -29,12 +30,15 @@ class Sample:
         The sum of their sampling weights, and of the weights' squares. The mean weight is 1.
     cluster
         Each row's cluster, if people were not drawn independently.
+    crossed
+        Each row's level of any other factors that were sampled, such as the name on a résumé.
     """
 
     people: np.ndarray
     mass: np.ndarray
     squares: np.ndarray
     cluster: np.ndarray | None
+    crossed: tuple[np.ndarray, ...] = ()
 
     @classmethod
     def of(
@@ -48,7 +52,8 @@ class Sample:
 
     def rows(self, index: np.ndarray) -> "Sample":
         cluster = None if self.cluster is None else self.cluster[index]
-        return Sample(self.people[index], self.mass[index], self.squares[index], cluster)
+        crossed = tuple(levels[index] for levels in self.crossed)
+        return Sample(self.people[index], self.mass[index], self.squares[index], cluster, crossed)
 
     def merged(self, codes: np.ndarray) -> tuple["Sample", np.ndarray]:
         """One row for each code in each cluster, and a row of this sample that is like it."""
@@ -71,23 +76,38 @@ class Sample:
         return float(self.mass.sum() ** 2 / self.squares.sum())
 
     def variance(self, terms: np.ndarray) -> float:
-        """The sandwich variance of ``mass @ terms``, for terms whose mean is 0."""
-        if self.cluster is None:
-            return float(self.squares @ terms**2)
-        return float((np.bincount(self.cluster, self.mass * terms) ** 2).sum())
+        """The sandwich variance of ``mass @ terms``, for terms whose mean is 0.
+
+        A crossed factor adds its own, less what both count (Cameron, Gelbach and Miller, 2011).
+        That could be negative, so it is at least the smaller of the two.
+        """
+
+        def among(units: np.ndarray) -> float:
+            return float((np.bincount(units, self.mass * terms) ** 2).sum())
+
+        variance = float(self.squares @ terms**2) if self.cluster is None else among(self.cluster)
+        for levels in self.crossed:
+            parts = variance, among(levels)
+            variance = max(sum(parts) - among(joint(self.unit_codes, levels)), min(parts))
+        return variance
 
     def units(self, loading: np.ndarray) -> float:
         """How many independent units ``mass @ (loading * outcome)`` in effect rests on.
 
         That is Satterthwaite's count if all outcomes vary alike (Bell and McCaffrey, 2002).
+        Each side of a gap has its own levels of a crossed factor, and the side with fewer counts.
         """
         parts = self.squares * loading**2
         if not parts.any():
             return np.inf
         parts /= parts.sum()
-        if self.cluster is None:
-            return float(1 / (parts**2 / self.people).sum())
-        return float(1 / (np.bincount(self.cluster, parts) ** 2).sum())
+        counts = [1 / (parts**2 / self.people).sum()]
+        if self.cluster is not None:
+            counts = [_effective(self.cluster, parts)]
+        for levels, side in product(self.crossed, [loading > 0, loading < 0]):
+            if side.any():
+                counts.append(_effective(levels, parts * side))
+        return float(min(counts))
 
     def average(self, values: np.ndarray) -> np.ndarray:
         """Over everyone, of one column or of several."""
@@ -167,6 +187,10 @@ class LinearEstimate:
             variance = max(variance, spread * (self.sample.squares @ loading**2))
         error = float(max(variance**0.5, resolution))
         return Wald(self.value, error, max(units - 1, 1.0), self.shift)
+
+
+def _effective(units: np.ndarray, parts: np.ndarray) -> float:
+    return parts.sum() ** 2 / (np.bincount(units, parts) ** 2).sum()
 
 
 def recoded(values: np.ndarray) -> np.ndarray:

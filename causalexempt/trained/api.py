@@ -22,7 +22,7 @@ from causalexempt.trained.affected import affected_people
 from causalexempt.trained.assessment import ModelAssessment
 from causalexempt.trained.features.formulas import some_rows
 from causalexempt.trained.plans import Planner, in_time
-from causalexempt.trained.scoring import CountedModel
+from causalexempt.trained.scoring import CountedModel, MixedRows
 from causalexempt.trained.sensitivity import loosened
 from causalexempt.trained.table import ModelTable, read_model_table
 from causalexempt.work import check_jobs, deadline_in
@@ -244,6 +244,16 @@ class _FollowUps:
         self.audit.model.calls = 0
         return loosened(self.audit, stability, hidden, correlations)
 
+    def farthest(self, count: int) -> pd.DataFrame:
+        scored = self.audit.scored
+        cohort = scored.cohort
+        sizes = np.where(cohort.in_reference, -1, abs(scored.changes[:, 0]))
+        people = np.argsort(-sizes)[:count].repeat(2)
+        lenders = np.where(np.arange(len(people)) % 2, scored.donors[people, 0], people)
+        return scored.scorer.frame(
+            MixedRows(people, {(*cohort.ties.of_group, *cohort.ties.free): lenders})
+        )
+
     @cached_property
     def posterior(self) -> Any:
         # Only this loads torch.
@@ -333,7 +343,7 @@ def _limit_notes(audit: ModelAssessment, rows: int) -> list[str]:
         )
     if not audit.evidence.proxies:
         notes.append("The limit left no room to share the gap among the features.")
-    if audit.twins and not audit.plan.in_placebo:
+    if audit.twins and audit.table.design.is_steady and not audit.plan.in_placebo:
         notes.append("The limit left no room to test for masked bias.")
     return notes
 
@@ -342,9 +352,9 @@ def _outline(audit: ModelAssessment) -> tuple[tuple[str, str], ...]:
     """The roles as a graph, with the features that are not held as one node."""
     contrast = audit.evidence.contrast
     ties = audit.cohort.ties
-    others = ties.free
+    others = sum(ties.signals, tuple(ties.free))
     if len(others) > 1:
-        others = [f"{len(others)} other features"]
+        others = (f"{len(others)} other features",)
     layers = [contrast.confounders, contrast.protected, contrast.critical, others]
     edges = [edge for pair in combinations(layers, 2) for edge in product(*pair)]
     read = {*audit.table.features, *others}

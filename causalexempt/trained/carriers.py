@@ -7,7 +7,7 @@ import numpy as np
 
 from causalexempt.contrasts.sample import ROUNDING
 from causalexempt.estimates.contrast import Names
-from causalexempt.estimates.gaps import DIRECT, Gap, Suspects
+from causalexempt.estimates.gaps import Gap, Suspects
 from causalexempt.estimates.intervals import CANCELLING, LEVEL, is_clear
 from causalexempt.trained.cohort import Cohort
 from causalexempt.trained.features.columns import ColumnBlock
@@ -152,7 +152,9 @@ class Carriers:
         """The players that move for a group with masked bias, less any that changed nobody."""
         moves = self.may_mask[:, group]
         names = [
-            name for name in self._players if name == DIRECT or moves[self._behind(name)].any()
+            name
+            for name, columns in self._players.items()
+            if columns[0] in self._cohort.ties.of_group or moves[self._behind(name)].any()
         ]
         shares = [proxy for proxy in self.proxies if proxy.levels == self.gaps[group].levels]
         unused = {proxy.feature for proxy in shares if not any(proxy.accounts_for.interval())}

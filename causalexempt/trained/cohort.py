@@ -71,7 +71,16 @@ class Cohort:
         columns = {name: CodedColumn.of(table.frame[name]) for name in table.frame}
         features = {name: columns[name] for name in table.names}
         marks = grouped.z if table.protected else grouped.membership(0)
-        ties = find_ties(features, table.given, table.protected, table.derived, marks)
+        design = table.design
+        ties = find_ties(
+            features,
+            table.given,
+            table.protected,
+            table.derived,
+            marks,
+            design.signals,
+            design.kept,
+        )
         return cls(grouped, columns, ties, table.given)
 
     def __len__(self) -> int:

@@ -40,6 +40,12 @@ _TIME_SHARE = 0.8
 _LEAST_SECONDS = 1e-9
 
 
+class TooFewCallsError(CausalExemptError):
+    """``max_calls`` allows no answer. ``rows`` has the least that would, and the most needed."""
+
+    rows: tuple[int, int]
+
+
 @dataclass(frozen=True)
 class Plan:
     """How much of each part is done.
@@ -71,9 +77,12 @@ class Planner:
 
     def __init__(self, table: ModelTable, twins: int | None, tolerance: float | None) -> None:
         self._grouped = grouped = table.grouped
+        self._design = table.design
         count = len(grouped.z)
         groups = len(grouped.groups)
-        self._players = min(table.frame.shape[1] - len(table.given), MOST_PLAYERS)
+        self._players = min(
+            table.frame.shape[1] - len({*table.given, *self._design.kept}), MOST_PLAYERS
+        )
         self._worlds = 2 * (groups - 1)
         if table.confounders:
             self._worlds = CONFOUNDER_DRAWS * groups + groups - 1
@@ -120,10 +129,13 @@ class Planner:
     def check(self, max_calls: float, spent: int) -> None:
         needed = spent + self.cost(self.least)
         if needed > max_calls:
-            raise CausalExemptError(
+            most = spent + self.cost(self.full)
+            error = TooFewCallsError(
                 f"max_calls={max_calls:,} is too few for any answer. This audit needs at least "
-                f"{needed:,}, and could use {spent + self.cost(self.full):,}."
+                f"{needed:,}, and could use {most:,}."
             )
+            error.rows = needed, most
+            raise error
 
     def _plan(self, people: int, twins: int, thousandths: int = 0) -> Plan:
         """With so much of each part but the gaps and who is affected."""
@@ -136,7 +148,7 @@ class Planner:
             steps=int(share * steps),
             in_bits=max(int(share * min(self._in_bits, people)), 2),
             doubted=max(int(share * min(_MOST_DOUBTED, people)), 2),
-            in_placebo=int(share * min(_MOST_IN_PLACEBO, people)),
+            in_placebo=int(share * min(_MOST_IN_PLACEBO, people)) * self._design.is_steady,
             tolerance=self._tolerance,
         )
 

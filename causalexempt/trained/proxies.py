@@ -26,7 +26,7 @@ Players = dict[str, Names]
 
 
 def find_players(scored: ScoredCohort, read: set[str], p_values: np.ndarray) -> Players:
-    """Each free column, with dummies as one, and then the group if the model may ``read`` it.
+    """Each signal and free column, with dummies as one, and the group if it may be ``read``.
 
     Past ``MOST_PLAYERS``, those are kept that go with the model's changes and, by their
     ``p_values[block, group]``, differ by group.
@@ -35,8 +35,7 @@ def find_players(scored: ScoredCohort, read: set[str], p_values: np.ndarray) -> 
     ties = cohort.ties
     together = {name: dummies for dummies in ties.dummies for name in dummies}
     players = {}
-    for name in ties.free:
-        columns = together.get(name, (name,))
+    for columns in (*ties.signals, *(together.get(name, (name,)) for name in ties.free)):
         label = ", ".join(columns) if len(columns) <= 3 else f"{columns[0]} ... {columns[-1]}"
         players[label] = columns
     if read & set(ties.direct):

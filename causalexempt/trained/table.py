@@ -28,6 +28,27 @@ _MAX_COLUMNS = 2**12
 _MOST_COPIES = 2**18
 
 
+class DesignedModel:
+    """A model whose table was partly made for it, as that of a scorer of texts is.
+
+    Attributes
+    ----------
+    signals
+        Sets of columns that were drawn by group. A twin takes them with the group.
+    kept
+        Columns that are the same in every group by design, so that a twin keeps them.
+    crossed
+        For each row of the table, its level of each factor that was sampled besides the people.
+    is_steady
+        False if twins differ by chance too, so that masked bias cannot be told from noise.
+    """
+
+    signals: tuple[Names, ...] = ()
+    kept: Names = ()
+    crossed: tuple[np.ndarray, ...] = ()
+    is_steady = True
+
+
 @dataclass(frozen=True)
 class ModelTable:
     """The columns that an audit uses, with a row for each row of ``grouped``.
@@ -56,6 +77,7 @@ class ModelTable:
     confounders: Names
     derived: list[Formula]
     noise: Names
+    design: DesignedModel
 
     @property
     def protected(self) -> Names:
@@ -177,6 +199,9 @@ def read_model_table(
     cells = _frame_of(used)
     noise = (unused_name(DRAW, used),) if decides_at_random(model) else ()
     grouped = _one_person_a_row(grouped)
+    design = model if isinstance(model, DesignedModel) else DesignedModel()
+    crossed = tuple(levels[grouped.cells.origin] for levels in design.crossed)
+    grouped = replace(grouped, sample=replace(grouped.sample, crossed=crossed))
     left_out = grouped.cells.left_out.index
     dropped = cells.iloc[left_out].set_axis(frame.index[left_out])
     rivals = cells.iloc[:0]
@@ -199,6 +224,7 @@ def read_model_table(
         confounders,
         formulas,
         noise,
+        design,
     ).rows(grouped.cells.origin, grouped)
     rng = grouped.rng("decisions")
     return replace(

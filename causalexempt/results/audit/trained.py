@@ -50,6 +50,9 @@ class FollowUps(Protocol):
 
     def sensitivity(self, stability: Any, hidden: Any, correlations: Any) -> Sensitivity: ...
 
+    def farthest(self, count: int) -> pd.DataFrame:
+        """The people who differ most from their first twin, each followed by that twin."""
+
     @property
     def posterior(self) -> Any: ...
 

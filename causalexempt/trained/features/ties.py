@@ -36,6 +36,8 @@ class Ties:
         The columns that vary, but are held because the given ones determine them.
     direct
         The protected columns, and then those that the group determines.
+    signals
+        Sets of columns that were drawn by group.
     free
         Those that a twin borrows: the rest that vary, but for those that the user derives.
     leaders
@@ -50,11 +52,17 @@ class Ties:
 
     determined: tuple[str, ...]
     direct: tuple[str, ...]
+    signals: tuple[tuple[str, ...], ...]
     free: Sequence[str]
     leaders: Mapping[str, str]
     trees: Mapping[str, DecisionTreeClassifier]
     formulas: Sequence[Formula]
     dummies: Sequence[tuple[str, ...]]
+
+    @property
+    def of_group(self) -> tuple[str, ...]:
+        """The columns that a twin takes from one member of their group."""
+        return sum(self.signals, self.direct)
 
 
 def find_ties(
@@ -63,10 +71,12 @@ def find_ties(
     protected: Sequence[str],
     derived: Sequence[Formula],
     groups: np.ndarray,
+    signals: tuple[tuple[str, ...], ...],
+    kept: Sequence[str],
 ) -> Ties:
     """``groups`` has each row's group or, if no column is ``protected``, any mark of it."""
-    named = {*given, *protected, *(formula.name for formula in derived)}
-    held = [*given]
+    held = [*given, *kept]
+    named = {*held, *protected, *(formula.name for formula in derived)}.union(*signals)
     direct = [*protected]
     others = []
     for name, column in columns.items():
@@ -102,9 +112,16 @@ def find_ties(
             )
     free = [name for name in others if name not in held]
     dummies = _dummies(columns, given) + _dummies(columns, free)
-    varied = [name for name in held if name not in given and columns[name].levels > 1]
+    varied = [name for name in held if name not in (*given, *kept) and columns[name].levels > 1]
     return Ties(
-        tuple(dict.fromkeys(varied)), tuple(direct), free, leaders, trees, formulas, dummies
+        tuple(dict.fromkeys(varied)),
+        tuple(direct),
+        signals,
+        free,
+        leaders,
+        trees,
+        formulas,
+        dummies,
     )
 
 

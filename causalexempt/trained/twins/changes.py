@@ -7,7 +7,7 @@ from itertools import compress
 import numpy as np
 from scipy.special import ndtr, stdtrit
 
-from causalexempt.contrasts.sample import ROUNDING, Sample
+from causalexempt.contrasts.sample import ROUNDING, Sample, examples, recoded
 from causalexempt.estimates.intervals import CANCELLING, LEVEL, Simulated
 from causalexempt.trained.cohort import DRAWS, draw_within
 from causalexempt.trained.features.columns import ColumnBlock
@@ -221,7 +221,7 @@ class TwinMaker:
         if self.hidden and keeps_critical:
             sources = self.hidden.moved_back(sources, cohort.z[ranks], target, rng)
         members = cohort.fitted_rows[draw_within(self.others.z, self.others.mass, target, rng)]
-        sources[cohort.ties.direct] = np.where(stays, people, members)
+        sources[cohort.ties.of_group] = np.where(stays, people, members)
         if changed:
             sources |= self._held(given)
         moved = {names: rows for names, rows in sources.items() if (rows != people).any()}
@@ -286,6 +286,7 @@ def beyond_noise(maker: TwinMaker, groups: Sequence[int], count: int) -> list[in
     """Those of the groups whose mean absolute change is above a placebo's, in so many people each.
 
     In a placebo the groups are drawn again from their chances, so that they have no effect.
+    Signals, such as names, are then dealt to the groups again, each with the people who have it.
     """
     scored = maker.scored
     cohort = scored.cohort
@@ -293,6 +294,8 @@ def beyond_noise(maker: TwinMaker, groups: Sequence[int], count: int) -> list[in
     rng = cohort.rng("placebo")
     chances = cohort.propensities(rows).cumsum(axis=1)[:, :-1]
     units = cohort.fitted.sample.unit_codes
+    signals = sum(cohort.ties.signals, ())
+    dealt = recoded([*cohort.fitted.sample.crossed, units][0])
 
     # The people of each group in each arm. The arms are each draw's real one, and then its placebo.
     cells: list[np.ndarray] = []
@@ -306,10 +309,14 @@ def beyond_noise(maker: TwinMaker, groups: Sequence[int], count: int) -> list[in
         arms.append(maker.twins(chosen(cohort.z), draw, rng))
         drawn = cohort.z.copy()
         drawn[rows] = (rng.random(units.max() + 1)[units, None] > chances).sum(axis=1)
+        if signals:
+            drawn[rows] = rng.permutation(cohort.z[rows][examples(dealt)])[dealt]
         people = chosen(drawn)
         placebo = Couplings(cohort, cohort.blocks, scored.donors, drawn)
         target = np.full(len(people), cohort.reference)
         sources = placebo.moved(maker.differs, people, target, {}, draw, rng)
+        if signals:
+            sources[signals] = draw_within(drawn, cohort.mass, target, rng)
         arms.append(MixedRows(people, sources, cohort.ties.formulas))
 
     sizes = np.abs(scored.changes_from(MixedRows.joined(arms)))

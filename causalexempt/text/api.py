@@ -1,0 +1,218 @@
+"""``ce.audit_text``: a scorer of texts, each of which is a rendering of a row."""
+
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from math import prod
+from os import PathLike
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from causalexempt.errors import (
+    CausalExemptError,
+    Caveat,
+    as_names,
+    as_texts,
+    check_known,
+    check_whole,
+    quoted,
+)
+from causalexempt.estimates.intervals import Rate
+from causalexempt.estimates.table import Estimates
+from causalexempt.results.audit.text import TextAudit
+from causalexempt.tables.source import as_frame
+from causalexempt.text.model import TextModel, fields_of
+from causalexempt.text.scorers import TextScorer
+from causalexempt.text.signals import for_every_group, with_signals
+from causalexempt.trained.api import audit_model
+from causalexempt.trained.plans import TooFewCallsError
+
+#: The values of ``favourable`` that name no answer.
+_DIRECTIONS = {"None", "high", "low"}
+
+
+def audit_text(
+    scorer: Any,
+    people: Any,
+    *,
+    template: str | Callable[[dict[str, Any]], str],
+    protected: str | Iterable[str],
+    critical: str | Iterable[str] = (),
+    signals: Mapping[Any, Mapping[Any, Any]] | None = None,
+    favourable: Any = None,
+    repeats: int = 1,
+    max_calls: int | None = None,
+    dry_run: bool = False,
+    cache: str | PathLike[str] | None = None,
+    query: str | None = None,
+    examples: int = 0,
+    seed: int = 0,
+    **options: Any,
+) -> TextAudit | int:
+    """Find who loses by a model that reads text, by how much, and through which fields.
+
+    Each row is rendered as a text, and the scorer of those texts is audited as ``audit_model``
+    audits a model of the rows.
+
+    Parameters
+    ----------
+    scorer : object
+        A function that takes a list of texts, and gives each a number or a label, or None or NaN if
+        it refuses. Or a ``ChatScorer``, a Hugging Face pipeline or a sentence-transformers model.
+    people : DataFrame or dict
+        A row for each person.
+    template : str or callable
+        A format string over the columns and signals, or a function of one row as a dict.
+    protected : str or list of str
+        The columns that form the groups. If ``people`` has none of them, every row is rendered for
+        every group of ``signals``, with all else the same: a correspondence study.
+    critical : str or list of str, default=()
+        The columns that the business needs.
+    signals : dict, optional
+        Fields that are drawn by group, as in ``{"name": {"F": [...], "M": [...]}}``. Those under a
+        tuple of names are drawn together, from lists of tuples. Intervals treat each list as a
+        sample of its group's values.
+    favourable : label or list of labels, optional
+        The decisions that people want or, for a number, ``"high"`` or ``"low"``.
+    repeats : int, default=1
+        How often each text is scored. Give 2 or more if the scorer is random. A text's score is
+        then the mean of its answers, or the share of them that are ``favourable``.
+    max_calls : int, optional
+        The most texts that the scorer is given, repeats included. It must cover each person's own.
+    dry_run : bool, default=False
+        Whether only to count the most texts that the audit could ask about, and ask nothing.
+    cache : str or path, optional
+        A file that keeps every answer, so that none is asked for again.
+    query : str, optional
+        What a Hugging Face model compares each text with, such as the job's description.
+    examples : int, default=0
+        How many people's texts the report shows, each beside a twin's. They may be personal.
+    seed : int, default=0
+        The seed of the random numbers. The same seed gives the same texts.
+    **options
+        Others of ``audit_model``, such as ``reference``, ``threshold``, ``by`` and ``num_draws``.
+
+    Returns
+    -------
+    TextAudit or int
+        All that ``audit_model`` gives, with each signal among the ``proxies``. A dry run gives its
+        count.
+
+    Raises
+    ------
+    CausalExemptError
+        If a field of the template is no column or signal, a signal lacks a group or is not in the
+        template, ``max_calls`` is too small, or the scorer fails or refuses a whole group.
+
+    Examples
+    --------
+    >>> import causalexempt as ce
+    >>> result = ce.audit_text(
+    ...     lambda texts: [len(text) for text in texts],
+    ...     {"years": [1, 2, 3, 4, 5] * 4},
+    ...     template="{title} Smith has {years} years of experience.",
+    ...     protected="sex",
+    ...     signals={"title": {"F": ["Mrs"], "M": ["Mr"]}},
+    ...     reference="M",
+    ... )
+    >>> round(float(result.gaps.loc["F", "unexplained"]), 6)
+    1.0
+    """
+    check_whole(repeats, "repeats", lowest=1)
+    check_whole(examples, "examples")
+    protected = as_names(protected, "protected")
+    frame = rows = as_frame(people, "people").rename(columns=str)
+    signals = signals or {}
+    model = TextModel(TextScorer(scorer, cache=cache, query=query), template, repeats)
+    model.signals = tuple(as_names(key, "signals") for key in signals)
+    drawn = sum(model.signals, ())
+    if repeats > 1 and not options.get("threshold") and {*as_texts(favourable)} - _DIRECTIONS:
+        model.counted = as_texts(favourable)
+        favourable = "high"
+    is_paired = bool(signals) and {*protected}.isdisjoint(rows)
+    if is_paired:
+        frame = for_every_group(rows, protected, signals)
+        model.kept = tuple(rows)
+    check_known(protected, [*frame], kind="column", argument="protected")
+    frame, crossed = with_signals(frame, protected, signals, check_whole(seed, "seed"))
+    features = fields_of(template, [*frame])
+    check_known(drawn, features, kind="field of the template for the signal", argument="signals")
+    texts = model.texts(frame)
+    audit = partial(
+        audit_model,
+        model,
+        protected=protected,
+        critical=critical,
+        features=features,
+        favourable=favourable,
+        seed=seed,
+        n_jobs=1,
+        **options,
+    )
+
+    try:
+        # This checks every argument, and counts the rows, before anything is paid for.
+        audit(frame, max_calls=1)
+    except TooFewCallsError as error:
+        least, most = error.rows
+    count = repeats * (len(frame) + most)
+    if is_paired:
+        varied = frame[[*{*features} - {*rows}]]
+        count = min(count, repeats * len(rows) * prod(varied.nunique().tolist()))
+    if dry_run:
+        return count
+    if max_calls is not None and check_whole(max_calls, "max_calls") < count:
+        check_whole(max_calls, "max_calls", lowest=min(repeats * (len(frame) + least), count))
+        most = max_calls // repeats - len(frame)
+
+    scores = model.scores(texts)
+    answers = model.answers(texts)
+    groups = [frame[name].to_numpy() for name in protected]
+    refusals = []
+    for group, shares in answers.isna().mean(axis=1).groupby(groups):
+        if shares.min() == 1:
+            raise CausalExemptError(f"The scorer refused every text of {quoted(group)}.")
+        refusals.append((group, {"size": len(shares), "refused": Rate(shares.mean(), len(shares))}))
+    is_answered = scores.notna()
+    is_random = answers.nunique(axis=1).max() > 1
+    if is_random and not crossed:
+        # People with equal texts share their luck. A name's cluster would hold them already.
+        crossed.append(pd.Series(texts).factorize()[0])
+    if is_paired:
+        # A row that one group loses is lost to all, or the groups would have different rows.
+        is_answered = is_answered.groupby(scores.groupby(groups).cumcount()).transform("all")
+        if len(rows) > 1:
+            crossed.append(np.arange(len(frame)) % len(rows))
+    model.crossed = tuple(levels[is_answered] for levels in crossed)
+    model.is_steady = not is_random and is_answered.all()
+    model.stand_ins = scores.dropna().tolist()
+    result = audit(frame[is_answered.to_numpy()], max_calls=most)
+
+    notes = [*result.notes, *model.scorer.notes]
+    if model.refused:
+        notes.append(
+            Caveat(
+                f"The scorer refused {len(model.refused):,} texts, so {sum(~is_answered):,} of "
+                f"{len(frame):,} people are left out, and a refused twin has a random person's "
+                "score. The gaps say nothing of who is refused."
+            )
+        )
+    others = {}
+    if repeats > 1:
+        pairs = answers[[0, 1]].dropna()
+        others["disagreement"] = Rate(pairs[0].ne(pairs[1]).mean(), len({*texts}))
+    shown = model.texts(result.follow_ups.farthest(examples))
+    changed = {
+        "calls": model.scorer.calls,
+        "model_name": model.scorer.name,
+        "notes": tuple(notes),
+        "others": others,
+    }
+    return TextAudit(
+        **vars(result) | changed,
+        repeats=repeats,
+        paired=is_paired,
+        refused=Estimates(protected, refusals),
+        examples=tuple(zip(shown, model.scores(shown), strict=True)),
+    )

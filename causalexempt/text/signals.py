@@ -1,0 +1,50 @@
+"""The people of an audit of texts, with the fields that are drawn by group, such as a name."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from causalexempt.errors import CausalExemptError, as_list, as_names, as_texts, check_known
+from causalexempt.estimates.contrast import Names, group_name
+
+
+def for_every_group(people: pd.DataFrame, protected: Names, signals: Any) -> pd.DataFrame:
+    """A correspondence study: each row in each group, as often as it takes to use every value."""
+    lists = [pair for by_group in signals.values() for pair in by_group.items()]
+    longest = max(len(as_list(values)) for _, values in lists)
+    parts = [
+        people.assign(**dict(zip(protected, as_list(group), strict=True))) for group in dict(lists)
+    ]
+    return pd.concat(parts * -(-longest // len(people)))
+
+
+def with_signals(
+    people: pd.DataFrame, protected: Names, signals: Any, seed: int
+) -> tuple[pd.DataFrame, list[np.ndarray]]:
+    """The people with each group's values dealt evenly among them, and who got which.
+
+    The second has a code for each person, for each signal that leaves a choice. Where a group has
+    only one value, nothing was sampled, and each of its people has a code of their own.
+    """
+    rng = np.random.default_rng([seed, 1])
+    dealt = []
+    for key, by_group in signals.items():
+        fields = as_names(key, "signals")
+        lists = {group_name(as_texts(group)): as_list(by_group[group]) for group in by_group}
+        cells = np.full((len(people), len(fields)), "", object)
+        codes = np.arange(len(people))
+        for group, rows in people.groupby([*protected], observed=True).indices.items():
+            name = group_name(as_texts(group))
+            check_known([name], [*lists], kind="list for the group", argument=f"signal {key!r}")
+            count = len(lists[name])
+            if not count or np.size(lists[name]) != count * len(fields):
+                raise CausalExemptError(f"signal {key!r} lacks values for {name!r}.")
+            places = rng.permutation(count)[rng.permutation(len(rows)) % count]
+            cells[rows] = np.array(lists[name], object).reshape(count, -1)[places]
+            if count > 1:
+                codes[rows] = codes.max() + 1 + places
+        if codes.max() >= len(people):
+            dealt.append(codes)
+        people = people.assign(**dict(zip(fields, cells.T, strict=True)))
+    return people, dealt
