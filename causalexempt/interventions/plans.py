@@ -134,8 +134,8 @@ def cheapest(
         # A plan of whole numbers cannot meet its budget exactly, so half the saving will do.
         limit = cost / np.exp(step / 2)
         for kept, thinning in _STAGES:
-            some = rng.permutation(draws)[::thinning]
-            order = np.lexsort([*tried(plans, some), total(plans) < limit], axis=1)
+            merits = tried(plans, rng.permutation(draws)[::thinning])
+            order = np.lexsort([*merits, total(plans) < limit], axis=1)
             plans = np.take_along_axis(plans, order[:, -kept:], axis=1)
         better = works(plans) & (total(plans) < limit)
         best = where(better, plans, best)

@@ -22,7 +22,7 @@ from causalexempt.work import shared_out
 
 # Limits on work and memory: the people searched for at once, the draws of everyone together, and
 # those of one person at least and at most.
-_AT_ONCE = 256
+_AT_ONCE = 512
 _RUNS = 131_072
 _DRAWS = 256, 4096
 
@@ -152,7 +152,8 @@ def recourse(
         if not found.all():
             audits["plan_gaps"] = compare(output="has_plan", favourable=True)
     except CausalExemptError as error:
-        notes += (f"The groups are not compared, among those who need a change. {error}",)
+        # The rest of the message is advice on options that only an audit has.
+        notes += (f"The groups are not compared. {str(error).split('. ')[0]}.",)
     return Recourse(
         aim=scale.decision,
         chance=chance,
@@ -178,14 +179,15 @@ def _planned(
     """
     model = query.model
     now = np.dstack([values[name] for name in levers])
+    people = len(now)
     # The group never changes, and nor does whether a value is on record.
     moved = descendants(model.graph, levers).difference(model.protected, model.indicators)
-    wanted = np.clip(_RUNS / len(now), *_DRAWS)
+    wanted = np.clip(_RUNS / people, *_DRAWS)
     parameters = query.thinned(wanted)
     theta = stacked_draws(parameters)
     # Each half of so many Sobol points is balanced.
     copies = 2 ** round(np.log2(wanted / len(parameters)))
-    if determined(model, values, len(now), moved).all():
+    if determined(model, values, people, moved).all():
         copies = 1
     draws = np.arange((len(parameters) * copies + 1) // 2)
 
@@ -209,7 +211,5 @@ def _planned(
         # ~draws counts as many from the other end.
         return np.dstack([plans, tried(plans, ~draws)[1]])[:, 0]
 
-    parts = shared_out(
-        "Finding plans", of_batch, batches(np.arange(len(now)), _AT_ONCE), query.n_jobs
-    )
-    return np.vstack([*parts]), len(draws)
+    parts = batches(np.arange(people), _AT_ONCE)
+    return np.vstack([*shared_out("Finding plans", of_batch, parts, query.n_jobs)]), len(draws)

@@ -162,6 +162,12 @@ def test_people_with_no_plan_stay_in_the_comparison(scm, cooks, tmp_path):
     ]
 
 
+def test_nobody_has_a_plan(scm, cooks):
+    result = ce.recourse(scm, cooks, actions={"hours": [1]})
+    assert result.gaps.empty
+    assert result.plan_gaps.loc["F", ["observed", "gap"]].tolist() == [0, 0]
+
+
 def test_one_person_gets_a_notice_and_no_gaps(scm, cooks):
     result = ce.recourse(scm, cooks.head(1), actions={"job": JOBS})
     assert result.plans["notice"].item() == (

@@ -230,7 +230,7 @@ def recourse(
     critical = fit.critical_features()
     outputs.check(critical, *files)
     file = fit.file_options.file(people)
-    table, notes = read_as_written(file, dict.fromkeys(header_of(file), "FILE"), 2**22)
+    table, notes = read_as_written(file, dict.fromkeys(header_of(file), "FILE"), 4_194_304)
     with work.running():
         scm = fit.fitted(work, asked.actions)
         result = ce.recourse(scm, table, critical=critical, **vars(asked), **work.arguments())

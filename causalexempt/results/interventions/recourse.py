@@ -66,8 +66,8 @@ class Recourse(Result):
         finding = [
             f"The aim is {self.aim}, with a chance of {100 * self.chance:g}% or more. People who "
             f"need a change: {sum(cost > 0):,} of {len(cost):,}. Of those, with no plan found: "
-            f"{sum(cost == inf):,}. Gaps are among those who need a change, and in plan_cost "
-            "anyone with no plan counts at the cost of the dearest plan."
+            f"{sum(cost == inf):,}. Any gaps are among those who need a change, and in "
+            "plan_cost anyone with no plan counts at the cost of the dearest plan."
         ]
         sections = []
         for audit in self.audits.values():
