@@ -128,3 +128,13 @@ def test_progress_is_written_only_to_a_terminal(monkeypatch, is_terminal):
     half_of_the_first_stage(monkeypatch)
     assert ("0:01:30" in stream.getvalue()) == is_terminal
     assert sys.stderr is stream
+
+
+def test_recourse_that_is_cut_short_gives_plans_that_work_and_says_so():
+    people = scenario1.scm.sample(20)[["z", "x1", "x2", "x3"]]
+    asked = {"people": people, "actions": {"x3": (-9, 9)}}
+    hasty = ce.recourse(scenario1.scm, **asked, time_limit=NO_TIME)
+    patient = ce.recourse(scenario1.scm, **asked)
+    assert (hasty.plans.chance == 1).all()
+    assert hasty.plans.cost.sum() > patient.plans.cost.sum()
+    assert ["time limit" in " ".join(found.notes) for found in (hasty, patient)] == [True, False]

@@ -7,6 +7,8 @@ only that one is tried on all. The budget falls faster after a success, and slow
 Plans are ``(person, candidate, lever)``, in the model's own numbers. NaN leaves a site alone.
 """
 
+import time
+from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any
 
@@ -90,16 +92,23 @@ class Lever:
 
 
 def cheapest(
-    levers: Any, now: ndarray, tried: Any, draws: ndarray, chance: float, rng: Any
+    levers: Collection[Lever],
+    now: ndarray,
+    tried: Callable[[ndarray, ndarray], tuple],
+    draws: ndarray,
+    chance: float,
+    rng: np.random.Generator,
+    end: float,
 ) -> ndarray:
     """For people whose sites are ``now`` at these values, each one's plan and then its cost.
 
     ``tried(plans, some)`` gives each plan's mean score and its share of successes, in some of the
     ``draws``. The score only guides, and higher is better. With no plan, the cost is infinite.
+    No round but the first starts after the time of day ``end``.
     """
     low, high = np.transpose([lever.options[[0, -1]] for lever in levers])
 
-    def each(method: Any, plans: ndarray) -> ndarray:
+    def each(method: Callable, plans: ndarray) -> ndarray:
         return np.transpose([*map(method, levers, plans.T, now.T)])
 
     def total(plans: ndarray) -> ndarray:
@@ -141,6 +150,8 @@ def cheapest(
         best = where(better, plans, best)
         step = where(cost == inf, 1, step * where(better, 1.5, 0.4)).clip(1e-3, 2)
         cost = where(better, total(plans), cost)
+        if time.time() > end:
+            break
     # No plan should ask for a change that it can do without.
     for lever in np.eye(len(levers)):
         plans = where(lever, nan, best)

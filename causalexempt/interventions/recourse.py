@@ -1,5 +1,6 @@
 """``ce.recourse``: what each person could do to get the decision, and who must pay more for it."""
 
+import time
 from functools import partial
 from typing import Any
 
@@ -8,7 +9,7 @@ import numpy as np
 from causalexempt.audits.draws import stacked_draws
 from causalexempt.audits.means.contrast import TwinContrast
 from causalexempt.audits.query import CausalQuery, checked_query
-from causalexempt.errors import CausalExemptError, check_known
+from causalexempt.errors import CausalExemptError, Caveat, check_known
 from causalexempt.inference.likelihood.observations import as_table, read_observations
 from causalexempt.inference.posterior import Posterior
 from causalexempt.interventions.plans import Lever, cheapest
@@ -39,6 +40,7 @@ def recourse(
     reference: Any = None,
     seed: int = 0,
     n_jobs: int | None = None,
+    time_limit: float | None = None,
 ) -> Recourse:
     """Find the cheapest actions that would get each person the favourable decision.
 
@@ -71,6 +73,8 @@ def recourse(
     n_jobs : int, optional
         Worker processes, or -1 for every core. By default one, or as ``joblib.parallel_config``
         says. Their number does not change the answer.
+    time_limit : float, optional
+        Seconds after which each person keeps the best plan found so far, with a note.
 
     Returns
     -------
@@ -96,7 +100,7 @@ def recourse(
     >>> ce.recourse(scm, person, actions={"x3": [0, 1, 2]}).plans["do_x3"].tolist()
     [1.0]
     """
-    query = checked_query(scm, critical, None, seed, n_jobs)
+    query = checked_query(scm, critical, None, seed, n_jobs, time_limit)
     model = query.model
     costs = costs or {}
     if not (actions and isinstance(actions, dict) and isinstance(costs, dict)):
@@ -129,7 +133,7 @@ def recourse(
 
     # Its sign says whether a higher score tends to be the better one.
     direction = np.cov(score.T, outcome)[0, 1]
-    figures, draws = _planned(query, twins, levers, known.values, chance, direction)
+    figures, draws, is_late = _planned(query, twins, levers, known.values, chance, direction)
     plans = model.columns.only(names).of_rows(figures[:, :-2]).add_prefix("do_")
     plans[["cost", "chance"]] = figures[:, -2:]
     plans["notice"] = present.assign(**plans).apply(partial(notice, scale.decision, names), axis=1)
@@ -146,6 +150,8 @@ def recourse(
     )
     audits = {}
     notes = known.notes
+    if is_late:
+        notes += (Caveat("The time limit cut the search short, so cheaper plans may exist."),)
     try:
         if cost[found].any():
             audits["gaps"] = compare(output="plan_cost")
@@ -172,8 +178,8 @@ def _planned(
     values: dict,
     chance: float,
     direction: float,
-) -> tuple:
-    """Each person's plan, cost and chance side by side, and how many draws a chance rests on.
+) -> tuple[np.ndarray, int, bool]:
+    """Each person's plan, cost and chance, the draws behind a chance, and whether time ran out.
 
     Half of the draws choose the plans, and the other half measure their chances.
     """
@@ -191,7 +197,11 @@ def _planned(
         copies = 1
     draws = np.arange((len(parameters) * copies + 1) // 2)
 
-    def of_batch(rows: np.ndarray) -> Any:
+    start = time.time()
+
+    def of_batch(rows: np.ndarray) -> tuple[np.ndarray, bool]:
+        # Each batch has its share of the time, so that the last people fare no worse.
+        end = start + (query.end - start) * (rows[-1] + 1) / people
         rng = np.random.default_rng([query.seed, rows[0]])
         known = take(values, rows)
         noise = infer_noise(model, known, rows, copies, rng, theta).noise[..., None]
@@ -207,9 +217,11 @@ def _planned(
             score = model.score(model.structure.run(drawn, do, model.output_sources, at))
             return direction * score.mean(0), twins.of_score(model, score).mean(0)[..., None]
 
-        plans = cheapest(levers.values(), now[rows], tried, draws, chance, rng)
+        plans = cheapest(levers.values(), now[rows], tried, draws, chance, rng, end)
+        is_late = time.time() > end
         # ~draws counts as many from the other end.
-        return np.dstack([plans, tried(plans, ~draws)[1]])[:, 0]
+        return np.dstack([plans, tried(plans, ~draws)[1]])[:, 0], is_late
 
     parts = batches(np.arange(people), _AT_ONCE)
-    return np.vstack([*shared_out("Finding plans", of_batch, parts, query.n_jobs)]), len(draws)
+    figures, late = zip(*shared_out("Finding plans", of_batch, parts, query.n_jobs), strict=True)
+    return np.vstack(figures), len(draws), any(late)

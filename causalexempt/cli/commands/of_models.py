@@ -220,7 +220,7 @@ def recourse(
     fit: AuditedModelOptions,
     people: options.Table,
     asked: RecourseOptions,
-    work: Annotated[WorkOptions, "seed", "jobs"],
+    work: WorkOptions,
     outputs: Annotated[OutputOptions, "export", "html", "as_json"],
 ) -> None:
     """Find each person's cheapest way to the decision. --export writes their plans."""
