@@ -89,7 +89,7 @@ class SampleOptions:
     cluster: Annotated[
         str | None, Flag("COLUMN", "What ties rows together, such as the person.")
     ] = None
-    slate: Annotated[Names, name_list("Who competes with whom, in a ranking.")] = ()
+    slate: Annotated[str | None, Flag("COLUMN", "Who competes with whom, in a ranking.")] = None
     top: Annotated[
         int | None, Flag("N", "With --slate: count the first N places, and not exposure.")
     ] = None

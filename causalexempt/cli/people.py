@@ -27,9 +27,8 @@ def for_audit(
     bands = read_bins(table.bins, table.protected, "protected column", "--bins")
     file = table.file_options.file(table.file)
     header = header_of(file)
-    wanted = {getattr(sample, role): role for role in ("counts", "weights", "label")}
+    wanted = {getattr(sample, role): role for role in ("counts", "weights", "label", "slate")}
     wanted |= dict.fromkeys((sample.group_probabilities or {}).values(), "group_probabilities")
-    wanted |= dict.fromkeys(sample.slate, "slate")
     rest = [name for name in header if name not in wanted]
     features = table.features or trained_columns(model, rest)
     for name in header:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from causalexempt.contrasts.outcomes import Outcome, coded, named_level, read_outcome
-from causalexempt.contrasts.sample import Sample, is_constant_within
-from causalexempt.contrasts.slates import Ranking, Slates
+from causalexempt.contrasts.sample import Sample
+from causalexempt.contrasts.slates import Slates
 from causalexempt.contrasts.withholding import without_small_groups
 from causalexempt.errors import (
     CausalExemptError,
@@ -37,8 +37,8 @@ class Roles:
     """Which column plays which part in an audit."""
 
     protected: Names
-    output: Names
-    critical: Names
+    output: Names = ()
+    critical: Names = ()
     also_given: Names = ()
     label: str | None = None
     counts: str | None = None
@@ -47,7 +47,18 @@ class Roles:
     features: Names = ()
     cluster: str | None = None
     by: Names = ()
-    slate: Names = ()
+    slate: str | None = None
+    position: Names = ()
+
+    @classmethod
+    def named(cls, group_probabilities: Any, **asked: Any) -> "Roles":
+        """From the arguments of a call. A role that takes one column is None by default."""
+        roles: dict[str, Any] = {"group_probabilities": _probability_columns(group_probabilities)}
+        for role, names in asked.items():
+            if names is not None or role in ("protected", "critical"):
+                read = one_name if getattr(cls, role, ()) is None else as_names
+                roles[role] = read(names, role)
+        return cls(**roles)
 
     def __post_init__(self) -> None:
         if not self.protected:
@@ -57,9 +68,11 @@ class Roles:
                 "group_probabilities stands in for one protected column, and cannot go with "
                 "also_given or label, which need each person's group."
             )
-        if self.slate and (self.group_probabilities or self.also_given or self.label):
+        others = self.counts, self.cluster, self.group_probabilities, self.also_given, self.label
+        if self.slate and any(others):
             raise CausalExemptError(
-                "slate cannot go with group_probabilities, also_given or label."
+                "slate makes each row a person and each slate a cluster, and cannot go with "
+                "counts, cluster, group_probabilities, also_given or label."
             )
         self._first_roles()
 
@@ -72,10 +85,6 @@ class Roles:
             if role != "counts" and not (role == "protected" and self.group_probabilities)
         }
 
-    @property
-    def clustered_by(self) -> Names:
-        return self.slate if self.cluster is None else (self.cluster,)
-
     def _first_roles(self) -> dict[str, str]:
         """By column. A further role that cannot go with the first is refused."""
         first_roles: dict[str, str] = {}
@@ -85,15 +94,8 @@ class Roles:
                 continue
             for name in as_names(names, role):
                 first = first_roles.setdefault(name, role)
-                describes = first in (
-                    "critical",
-                    "also_given",
-                    "label",
-                    "features",
-                    "cluster",
-                    "by",
-                )
-                shared = role in ("cluster", "by", "slate")
+                describes = first in ("critical", "also_given", "label", "features", "cluster")
+                shared = role in ("cluster", "by", "slate", "position")
                 shared |= role == "features" and first != "critical"
                 if first != role and not (describes and shared):
                     raise CausalExemptError(
@@ -103,11 +105,7 @@ class Roles:
         return first_roles
 
 
-def name_or_none(name: str | None, argument: str) -> str | None:
-    return None if name is None else one_name(name, argument)
-
-
-def probability_columns(asked: Any) -> dict[Any, str]:
+def _probability_columns(asked: Any) -> dict[Any, str]:
     if asked is None:
         return {}
     if isinstance(asked, Mapping) and len(asked) > 1:
@@ -178,8 +176,7 @@ class GroupedTable:
                     f"slate: {name!r} must be a rank or a score, with a number for everyone and no "
                     "threshold or bins. Put anyone who was not ranked last, or drop them."
                 )
-            scores = self.slates.frame[name].to_numpy(float)
-            return Ranking(self.slates, scores).outcome(self.cells, name)
+            return self.slates.outcome(self.slates.frame[name].to_numpy(float), self.cells, name)
         possible = None
         if name in self.bands:
             possible = self.bands[name].labels()
@@ -251,7 +248,7 @@ class GroupedTable:
         if self.slates:
             # Every group takes its people from the same slates first, so that they keep rivals.
             turns = self.rng(purpose, 1).permutation(len(self.slates.codes))
-            shuffled = shuffled[turns[self.slates.of_people(self.cells)[shuffled]].argsort()]
+            shuffled = shuffled[turns[self.sample.unit_codes[shuffled]].argsort(kind="stable")]
         by_group = shuffled[np.argsort(self.z[shuffled], kind="stable")]
         ends = sizes.cumsum() - sizes + quotas
         rows = np.sort(by_group[np.arange(len(weighted)) < ends.repeat(sizes)])
@@ -326,7 +323,7 @@ def read_grouped(
         counts=roles.counts,
         bands=bands,
         missing=missing,
-        optional=optional - {*roles.by, *roles.slate, roles.cluster},
+        optional=optional - {*roles.by, roles.slate, roles.cluster},
         layout=layout,
         spelling=spelling,
         threads=thread_count(n_jobs),
@@ -334,9 +331,9 @@ def read_grouped(
     )
     slates = None
     if roles.slate:
-        slates = Slates.of(cells, roles.slate, top, favourable)
-    elif top is not None:
-        raise CausalExemptError(f"top counts the places in a {option('slate')}, which is unset.")
+        slates = Slates(cells, roles.slate, top, favourable)
+    elif top is not None or roles.position:
+        raise CausalExemptError(f"top and position are for a {option('slate')}, which is unset.")
     cells = _with_weight(cells, roles)
     cells, withheld = without_small_groups(
         cells, () if roles.group_probabilities else roles.protected, min_group
@@ -415,7 +412,7 @@ def _with_weight(cells: Cells, roles: Roles) -> Cells:
     """The rows that have a weight, with a note of any others."""
     if roles.weights is None:
         return cells
-    weights = _numbers(cells, roles.weights, "weights", np.inf)
+    weights = _numbers(cells, roles.weights, "weights")
     if not weights.any():
         raise CausalExemptError(
             f"weights: column {roles.weights!r} is all 0, so there are no people."
@@ -429,23 +426,18 @@ def _with_weight(cells: Cells, roles: Roles) -> Cells:
 def _sample(cells: Cells, roles: Roles) -> Sample:
     weights = cluster = None
     if roles.weights is not None:
-        weights = _numbers(cells, roles.weights, "weights", np.inf)
-    if roles.clustered_by:
-        cluster = joint_codes(cells.frame, roles.clustered_by)
+        weights = _numbers(cells, roles.weights, "weights")
+    if name := roles.cluster or roles.slate:
+        cluster = joint_codes(cells.frame, [name])
         if not cluster.any():
             raise CausalExemptError(
-                f"Everyone is in a single cluster of {quoted(roles.clustered_by)}, and errors are "
-                "measured between clusters. Name a column with many values."
-            )
-        if roles.slate and not is_constant_within(cluster, joint_codes(cells.frame, roles.slate)):
-            raise CausalExemptError(
-                f"cluster: rivals differ in {roles.cluster!r}, and a slate must lie within one "
-                "cluster. Leave it out, and each slate is a cluster."
+                f"Everyone is in a single cluster of {name!r}, and errors are measured between "
+                "clusters or slates. Name a column with many."
             )
     return Sample.of(cells.people, weights, cluster)
 
 
-def _numbers(cells: Cells, name: str, argument: str, highest: float) -> np.ndarray:
+def _numbers(cells: Cells, name: str, argument: str, highest: float = np.inf) -> np.ndarray:
     levels = cells.frame[name].cat.categories
     if levels.dtype.kind not in "iufb" and len(levels):
         raise CausalExemptError(

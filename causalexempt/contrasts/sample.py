@@ -198,11 +198,6 @@ def recoded(values: np.ndarray) -> np.ndarray:
     return np.unique(values, return_inverse=True)[1]
 
 
-def is_constant_within(values: np.ndarray, codes: np.ndarray) -> bool:
-    """Whether all the rows that share a code share a value. Every code from 0 up must occur."""
-    return np.array_equal(values, values[examples(codes)][codes])
-
-
 def examples(codes: np.ndarray) -> np.ndarray:
     """A row that has each code, without sorting. Every code from 0 up must occur."""
     rows = np.empty(codes.max() + 1, np.intp)

@@ -47,9 +47,8 @@ class Scale:
     @property
     def selected(self) -> str:
         """What counts towards a selection rate or a scoring rate."""
-        if self.place:
-            return self.place
-        return " or ".join(self.counted) or ("above" if self.sign > 0 else "below") + " the median"
+        side = "above" if self.sign > 0 else "below"
+        return self.place or " or ".join(self.counted) or f"{side} the median"
 
     @property
     def decision(self) -> str:

@@ -120,7 +120,7 @@ def joint(first: np.ndarray, second: np.ndarray, sort: bool = False) -> np.ndarr
     return factorize(pairs, sort=sort)[0]
 
 
-def crosstab(rows: np.ndarray, columns: np.ndarray, weights: np.ndarray) -> np.ndarray:
+def crosstab(rows: np.ndarray, columns: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
     height = rows.max() + 1
     width = columns.max() + 1
     return np.bincount(rows * width + columns, weights, height * width).reshape(height, width)

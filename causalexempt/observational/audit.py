@@ -12,8 +12,6 @@ from causalexempt.contrasts.frames import findings
 from causalexempt.contrasts.grouped import (
     GroupedTable,
     Roles,
-    name_or_none,
-    probability_columns,
     read_grouped,
 )
 from causalexempt.contrasts.outcomes import Outcome
@@ -55,8 +53,9 @@ def audit_data(
     weights: str | None = None,
     cluster: str | None = None,
     by: str | Iterable[str] | None = None,
-    slate: str | Iterable[str] | None = None,
+    slate: str | None = None,
     top: int | None = None,
+    position: str | None = None,
     group_probabilities: Mapping[Any, str] | None = None,
     learner: Any = None,
     names: Iterable[str] | None = None,
@@ -129,13 +128,16 @@ def audit_data(
         A column whose values tie rows together, such as a person who applies many times.
     by : str or list of str, optional
         Columns whose values are ``slices``, each audited apart.
-    slate : str or list of str, optional
-        The columns that say who competes with whom. ``output`` is then a rank or a score, and
+    slate : str, optional
+        The column that says who competes with whom. ``output`` is then a rank or a score, and
         ``favourable`` says whether ``"low"`` or ``"high"`` comes first. People are compared with
         their rivals, with no ``strata`` or ``learner``, and the bits are None.
     top : int, optional
         With ``slate``, the outcome is a place among the first so many. Without it, the outcome is
         exposure, ``1 / log2(1 + place)``. People who tie share their places equally.
+    position : str, optional
+        With ``slate``, the column of the order in which people were shown. ``marginal_groups``
+        then has each position's rate.
     group_probabilities : dict, optional
         A column of probabilities for each group, as in ``{"Black": "p_black", "White":
         "p_white"}``. ``protected`` then only names the attribute, and the bits are None.
@@ -181,19 +183,20 @@ def audit_data(
     >>> result.gaps.loc["F", ["unexplained", "people"]].round(6).tolist()
     [-0.3, -30.0]
     """
-    roles = Roles(
-        protected=as_names(protected, "protected"),
-        output=(one_name(output, "output"),),
-        critical=as_names(critical, "critical"),
-        also_given=as_names(also_given, "also_given"),
-        label=name_or_none(label, "label"),
-        counts=name_or_none(counts, "counts"),
-        weights=name_or_none(weights, "weights"),
-        group_probabilities=probability_columns(group_probabilities),
-        features=as_names(features, "features"),
-        cluster=name_or_none(cluster, "cluster"),
-        by=() if by is None else as_names(by, "by"),
-        slate=() if slate is None else as_names(slate, "slate"),
+    roles = Roles.named(
+        group_probabilities,
+        protected=protected,
+        output=one_name(output, "output"),
+        critical=critical,
+        also_given=also_given,
+        label=label,
+        counts=counts,
+        weights=weights,
+        features=features,
+        cluster=cluster,
+        by=by,
+        slate=slate,
+        position=position,
     )
     grouped = read_grouped(
         data,
@@ -389,14 +392,14 @@ def compare_decisions(
     columns = as_names(outputs, "outputs")
     if len(columns) != 2:
         raise CausalExemptError(f"outputs takes two different columns, not {outputs!r}.")
-    roles = Roles(
-        protected=as_names(protected, "protected"),
+    roles = Roles.named(
+        group_probabilities,
+        protected=protected,
         output=columns,
-        critical=as_names(critical, "critical"),
-        counts=name_or_none(counts, "counts"),
-        weights=name_or_none(weights, "weights"),
-        cluster=name_or_none(cluster, "cluster"),
-        group_probabilities=probability_columns(group_probabilities),
+        critical=critical,
+        counts=counts,
+        weights=weights,
+        cluster=cluster,
     )
     grouped = read_grouped(
         data,

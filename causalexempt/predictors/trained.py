@@ -31,6 +31,8 @@ class ScoreChoice:
     method: str = "auto"
     cuts: tuple[float, ...] | None = None
     positive: Any = None
+    #: Whether people are ranked by it, for which a classifier's decisions are too coarse.
+    ranks: bool = False
 
 
 @dataclass(frozen=True)
@@ -100,7 +102,7 @@ def scored(trained: Trained, choice: ScoreChoice) -> Adapter:
     cuts = choice.cuts
     if method == "auto":
         method = "predict"
-        if classes and (cuts or choice.positive is not None):
+        if classes and (cuts or choice.ranks or choice.positive is not None):
             method = "predict_proba"
     if method == "predict" and method not in trained.methods:
         method = "predict_proba"

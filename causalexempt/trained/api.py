@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from causalexempt.contrasts.grouped import Roles, name_or_none, probability_columns
-from causalexempt.errors import Caveat, as_names, check_whole, quoted
+from causalexempt.contrasts.grouped import Roles
+from causalexempt.errors import Caveat, check_whole, quoted
 from causalexempt.estimates.bits import Bits, Split, Spread
 from causalexempt.estimates.contrast import Names
 from causalexempt.information.shannon import check_tolerance
@@ -54,7 +54,7 @@ def audit_model(
     weights: str | None = None,
     cluster: str | None = None,
     by: str | Iterable[str] | None = None,
-    slate: str | Iterable[str] | None = None,
+    slate: str | None = None,
     top: int | None = None,
     group_probabilities: Mapping[Any, str] | None = None,
     missing: str = "error",
@@ -106,7 +106,7 @@ def audit_model(
         The class whose probability is the score. By default, the second of two.
     response_method : {"auto", "predict", "predict_proba", "decision_function"}, default="auto"
         The estimator's method to call. ``"auto"`` is ``predict``, or a classifier's
-        ``predict_proba`` if there is a ``threshold`` or a ``positive``.
+        ``predict_proba`` if there is a ``threshold``, a ``positive`` or a ``slate``.
     label : str, optional
         The column of true outcomes, for ``error_rates`` and ``calibration``.
     counts : str, optional
@@ -117,8 +117,8 @@ def audit_model(
         A column whose values tie rows together, such as a person who applies many times.
     by : str or list of str, optional
         Columns whose values are ``slices``, each audited apart.
-    slate : str or list of str, optional
-        The columns that say who competes with whom. The model's scores rank each slate, and
+    slate : str, optional
+        The column that says who competes with whom. The model's scores rank each slate, and
         ``favourable`` says whether ``"high"`` or ``"low"`` comes first. A twin is ranked against
         the person's real rivals, and keeps any feature that all rivals share. The bits are None.
     top : int, optional
@@ -179,18 +179,16 @@ def audit_model(
     if tol is not None:
         tol = check_tolerance(tol)
     n_jobs = check_jobs(n_jobs)
-    wanted = ScoreChoice(response_method, as_cuts(threshold), positive)
-    roles = Roles(
-        protected=as_names(protected, "protected"),
-        output=(),
-        critical=(),
-        label=name_or_none(label, "label"),
-        counts=name_or_none(counts, "counts"),
-        weights=name_or_none(weights, "weights"),
-        group_probabilities=probability_columns(group_probabilities),
-        cluster=name_or_none(cluster, "cluster"),
-        by=() if by is None else as_names(by, "by"),
-        slate=() if slate is None else as_names(slate, "slate"),
+    wanted = ScoreChoice(response_method, as_cuts(threshold), positive, ranks=bool(slate))
+    roles = Roles.named(
+        group_probabilities,
+        protected=protected,
+        label=label,
+        counts=counts,
+        weights=weights,
+        cluster=cluster,
+        by=by,
+        slate=slate,
     )
     table = read_model_table(
         model,
@@ -338,7 +336,7 @@ def _limit_notes(audit: ModelAssessment, rows: int) -> list[str]:
     notes = ["To keep within the limit, fewer twins were made, so intervals are wider."]
     if audit.plan.people < rows:
         notes[0] = Caveat(
-            f"To keep within the limit, only {len(audit.cohort):,} rows were scored, of {rows:,}. "
+            f"To keep within the limit, only {len(audit.cohort):,} rows were audited, of {rows:,}. "
             "They were drawn by group, and counts are scaled up."
         )
     if not audit.evidence.proxies:

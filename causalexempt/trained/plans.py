@@ -87,7 +87,7 @@ class Planner:
         if table.confounders:
             self._worlds = CONFOUNDER_DRAWS * groups + groups - 1
         self._members = int(np.count_nonzero(grouped.z != grouped.reference))
-        self._dropped_share = len(table.dropped) / count
+        self._dropped_share = len(grouped.cells.left_out) / count
         # A mean of bits over m people has a standard error of at most about 1 / (2 sqrt(m)).
         self._tolerance = tolerance or _TOLERANCE
         in_bits = int(self._tolerance**-2)

@@ -32,7 +32,12 @@ _THINNING = 5
 def fit_posterior(table: ModelTable, model: Any, wanted: ScoreChoice, mechanisms: Any) -> Posterior:
     """Each column is fitted on all that precede it in ``table.order``."""
     grouped = table.grouped
-    if grouped.probabilities is not None or grouped.roles.weights or grouped.roles.clustered_by:
+    if (
+        grouped.probabilities is not None
+        or grouped.roles.weights
+        or grouped.roles.cluster
+        or grouped.slates
+    ):
         raise CausalExemptError(
             "A posterior takes each row as a person of known group, drawn alone. Audit without "
             "weights, cluster, slate and group_probabilities to get one."

@@ -12,7 +12,6 @@ import numpy as np
 import pandas as pd
 
 from causalexempt.contrasts.outcomes import band_names, read_outcome
-from causalexempt.contrasts.slates import Ranking
 from causalexempt.errors import CausalExemptError, unused_name
 from causalexempt.estimates.contrast import Names, as_level, level_name
 from causalexempt.generators import borrowed_generators
@@ -306,6 +305,8 @@ class RowScorer:
 class ModelOutput:
     """What a score means: the number that gaps are means of, and the decision that bits are of.
 
+    In a ranking it means a place among the person's real rivals, all of whom are scored.
+
     Attributes
     ----------
     grouped, outcome
@@ -319,12 +320,24 @@ class ModelOutput:
     ) -> None:
         self._model = model
         self.notes: list[str] = []
-        grouped = table.grouped
+        self.grouped = grouped = table.grouped
         cells = grouped.cells
+        if slates := grouped.slates:
+            if model.cuts or model.codes:
+                raise CausalExemptError(
+                    "slate: people are ranked by a number, and not by a label or a threshold."
+                )
+            rivals = table.people_at(slates.frame.index)
+            self._real = model.scores([rivals], len(rivals), False)
+            self._real[slates.rows(cells)] = scores
+            self.outcome = slates.outcome(self._real, cells, "prediction")
+            self.scale = slates.scale
+            self.is_mean = False
+            return
         # Only medians and selection rates count the people who were dropped.
         of_dropped = pd.Series([], dtype=float)
         if favourable is not None and cells.dropped:
-            of_dropped = self._of_dropped(table.dropped, cells.left_out)
+            of_dropped = self._of_dropped(table.people_at(cells.left_out.index), cells.left_out)
         everyone = np.append(scores, of_dropped)
 
         classes: list[Any] = [label for label in model.adapter.labels if isinstance(label, Real)]
@@ -375,6 +388,8 @@ class ModelOutput:
 
     def values(self, scores: np.ndarray, people: np.ndarray) -> np.ndarray:
         """The outcomes that these people would have with these scores."""
+        if slates := self.grouped.slates:
+            return slates.worth(self._real, slates.rows(self.grouped.cells)[people], scores)
         if self.is_mean:
             return scores
         levels = self._model.levels(scores.ravel())
@@ -385,37 +400,6 @@ class ModelOutput:
         """Equal for equal decisions. Those of a real-valued score are its deciles."""
         cuts = self._model.cuts or self.outcome.deciles
         return np.searchsorted(cuts, scores) if cuts else scores
-
-
-class RankedOutput(ModelOutput):
-    """A score means a place among the person's real rivals, all of whom are scored."""
-
-    def __init__(self, model: CountedModel, table: ModelTable, scores: np.ndarray) -> None:
-        if model.cuts or model.codes:
-            raise CausalExemptError(
-                "slate: people are ranked by a number, and not by a label or a threshold."
-            )
-        self._model = model
-        self.notes = []
-        self.is_mean = False
-        self.grouped = grouped = replace(
-            table.grouped, roles=replace(table.grouped.roles, output=("prediction",))
-        )
-        assert grouped.slates
-        self._rows = grouped.slates.rows(grouped.cells)
-        everyone = np.full(len(table.rivals), np.nan)
-        everyone[self._rows] = scores
-        others = np.isnan(everyone)
-        if others.any():
-            rivals = table.with_noise(table.rivals[others], grouped.rng("rivals"))
-            everyone[others] = model.scores([rivals], len(rivals), False)
-        self._ranking = Ranking(grouped.slates, everyone)
-        self.outcome = self._ranking.outcome(grouped.cells, "prediction")
-        assert self.outcome.scale
-        self.scale = self.outcome.scale
-
-    def values(self, scores: np.ndarray, people: np.ndarray) -> np.ndarray:
-        return self._ranking.worth(scores, self._rows[people])
 
 
 @dataclass(frozen=True)
@@ -437,8 +421,6 @@ class ScoredCohort:
         # A model that fails on twins is refused before it has to score everyone.
         scorer.ask(MixedRows.borrowing(cohort, donors[:TRIED_TWINS, :1]))
         scorer.score_real_rows(cohort.everyone)
-        if table.grouped.slates:
-            return cls(cohort, scorer, RankedOutput(model, table, scorer.real), donors)
         return cls(cohort, scorer, ModelOutput(model, table, scorer.real, favourable), donors)
 
     def changes_from(self, twins: MixedRows) -> np.ndarray:

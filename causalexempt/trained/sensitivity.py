@@ -28,12 +28,10 @@ _ROOT_STEPS = 12
 
 def loosened(audit: ModelAssessment, stability: Any, hidden: Any, correlations: Any) -> Sensitivity:
     twins = audit.twins
-    if audit.cohort.grouped.slates:
-        raise CausalExemptError("sensitivity is of the scores themselves. Audit without slate.")
-    if not (twins and twins.gaps):
+    if not (twins and twins.gaps and twins.bits):
         raise CausalExemptError(
-            "sensitivity needs each person's twin, and so their group and comparable people. "
-            "gaps has the robustness to an omitted qualification."
+            "sensitivity needs each person's twin, and so their group and comparable people, and "
+            "is not for slates. gaps has the robustness to an omitted qualification."
         )
     if stability is None:
         stability = _STABILITIES if hidden is None else ()

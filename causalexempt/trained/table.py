@@ -10,9 +10,10 @@ import pandas as pd
 
 from causalexempt.contrasts.frames.findings import check_slices, check_spread
 from causalexempt.contrasts.grouped import GroupedTable, Roles, read_grouped
-from causalexempt.contrasts.sample import Sample, is_constant_within
+from causalexempt.contrasts.sample import Sample
 from causalexempt.errors import CausalExemptError, as_names, unused_name
 from causalexempt.estimates.contrast import Names
+from causalexempt.information.shannon import joint
 from causalexempt.predictors.adapt import ScoreChoice, adapters, trained_columns
 from causalexempt.predictors.estimators import DRAW
 from causalexempt.predictors.inputs import Inputs
@@ -57,10 +58,8 @@ class ModelTable:
     ----------
     labels
         Each row's label in the user's table.
-    dropped
-        The same columns of the people who were left out for a missing value, under their labels.
-    rivals
-        In a ranking, the same columns for each row of the slates, under their labels.
+    everyone
+        The same columns for every row of the user's table, audited or not, under their labels.
     features
         The columns that the model takes.
     noise
@@ -70,8 +69,7 @@ class ModelTable:
     frame: pd.DataFrame
     labels: pd.Index
     grouped: GroupedTable
-    dropped: pd.DataFrame
-    rivals: pd.DataFrame
+    everyone: pd.DataFrame
     features: Names
     critical: Names
     confounders: Names
@@ -110,19 +108,22 @@ class ModelTable:
     def with_noise(self, people: pd.DataFrame, rng: np.random.Generator) -> pd.DataFrame:
         return people.assign(**{name: rng.random(len(people)) for name in self.noise})
 
+    def people_at(self, places: pd.Index) -> pd.DataFrame:
+        """Any rows of the user's table, as the model takes them."""
+        return self.with_noise(self.everyone.iloc[places], self.grouped.rng("others"))
+
     def subsample(self, count: int) -> "ModelTable":
         """So many rows, and as large a share of those that were dropped, weighted to match."""
         rows, grouped = self.grouped.subsample(count, "people")
         cells = grouped.cells
         if count >= len(self.frame) or not cells.dropped:
             return self.rows(rows, grouped)
-        share = len(self.dropped) * count // len(self.frame) + 1
+        share = len(cells.left_out) * count // len(self.frame) + 1
         chosen = grouped.rng("dropped").permutation(np.flatnonzero(cells.left_out_people))[:share]
         totals = cells.left_out_people[chosen].cumsum()
         people = np.diff(np.round(totals / totals[-1] * cells.dropped), prepend=0)
         cells = replace(cells, left_out=cells.left_out.iloc[chosen], left_out_people=people)
-        table = replace(self, dropped=self.dropped.iloc[chosen])
-        return table.rows(rows, replace(grouped, cells=cells))
+        return self.rows(rows, replace(grouped, cells=cells))
 
     def adapters(self, model: Any, wanted: ScoreChoice) -> list[Adapter]:
         dtypes = self.frame.dtypes.to_dict()
@@ -170,8 +171,13 @@ def read_model_table(
         described = described | {roles.counts: "counts"}
     of_roles = named_columns(frame, described, None)[0]
     if features is None:
-        counting = {roles.counts, roles.weights, roles.label, *roles.group_probabilities.values()}
-        counting.update(roles.slate)
+        counting = {
+            roles.counts,
+            roles.weights,
+            roles.label,
+            roles.slate,
+            *roles.group_probabilities.values(),
+        }
         left_out = {str(column.name) for name, column in of_roles.items() if name in counting}
         features = trained_columns(
             model, [name for name in map(str, frame) if name not in left_out]
@@ -202,23 +208,17 @@ def read_model_table(
     design = model if isinstance(model, DesignedModel) else DesignedModel()
     crossed = tuple(levels[grouped.cells.origin] for levels in design.crossed)
     grouped = replace(grouped, sample=replace(grouped.sample, crossed=crossed))
-    left_out = grouped.cells.left_out.index
-    dropped = cells.iloc[left_out].set_axis(frame.index[left_out])
-    rivals = cells.iloc[:0]
-    if grouped.slates:
-        rows = grouped.slates.frame.index
-        rivals = cells.iloc[rows].set_axis(frame.index[rows])
+    if slates := grouped.slates:
         # What all rivals share, such as the job, belongs to the slate, and a twin stays in it.
         for name in features:
-            codes = CodedColumn.of(rivals[name]).codes
-            if name not in role_of and is_constant_within(codes, grouped.slates.codes):
+            values = joint(slates.codes, CodedColumn.of(cells[name]).codes[slates.frame.index])
+            if name not in role_of and values.max() == slates.codes.max():
                 confounders += (name,)
     table = ModelTable(
         cells,
         frame.index,
         grouped,
-        dropped,
-        rivals,
+        cells.set_axis(frame.index),
         tuple(features),
         critical,
         confounders,
@@ -226,10 +226,7 @@ def read_model_table(
         noise,
         design,
     ).rows(grouped.cells.origin, grouped)
-    rng = grouped.rng("decisions")
-    return replace(
-        table, frame=table.with_noise(table.frame, rng), dropped=table.with_noise(dropped, rng)
-    )
+    return replace(table, frame=table.with_noise(table.frame, grouped.rng("decisions")))
 
 
 def _frame_of(columns: Mapping[str, pd.Series]) -> pd.DataFrame:

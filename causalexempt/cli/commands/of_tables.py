@@ -29,6 +29,7 @@ class DataOptions(FileOptions, SampleOptions, ContrastOptions):
     learner: Annotated[
         Names | None, name_list("Only these learners, such as linear or boosting.")
     ] = None
+    position: Annotated[str | None, Flag("COLUMN", "With --slate: the order shown.")] = None
     bins: options.Bins = None
     threshold: options.Threshold = None
     strata: Annotated[
@@ -122,7 +123,7 @@ def audit_model(
 
             nodes = [*confounders, *read["protected"], *table.critical, *read["features"]]
             read["mechanisms"] = read_mechanisms(mechanism, frame, nodes)
-        described = [*read["protected"], *sample.by, *sample.slate, sample.label, sample.cluster]
+        described = [*read["protected"], *sample.by, sample.slate, sample.label, sample.cluster]
         result = ce.audit_model(
             model,
             **read,

@@ -7,7 +7,7 @@ from math import prod
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+from scipy import sparse, special
 from scipy.sparse.linalg import lsmr, norm
 from scipy.spatial.distance import cdist
 
@@ -31,6 +31,8 @@ _SPIKE = 0.1
 _LEVEL_PENALTY = 0.01
 #: Products are of second order, so they are shrunk more than lines are.
 _PRODUCT_SCALE = 0.3
+#: Newton's method for a logit takes about 6 steps, and up to 20 if the classes are separable.
+_NEWTON_STEPS = 30
 
 
 class Sieve:
@@ -175,6 +177,20 @@ class WeightedRidge:
         """That of a unit of weight in each row."""
         blocks = (self.terms[part] for part in _parts(len(self.weights)))
         return np.concatenate([(block * (block @ self.inverse)).sum(axis=1) for block in blocks])
+
+
+def logit_slopes(terms: Any, target: Any, weights: np.ndarray, penalties: np.ndarray) -> np.ndarray:
+    """Those of a weighted logistic regression with a ridge, by Newton's method."""
+    slopes = np.zeros(len(penalties))
+    for _ in range(_NEWTON_STEPS):
+        chances = special.expit(terms @ slopes)
+        gradient = terms.T @ (weights * (target - chances)) - penalties * slopes
+        curvature = weights * (chances * (1 - chances) + ROUNDING)
+        step = WeightedRidge(terms, curvature, penalties).inverse @ gradient
+        slopes += step
+        if step @ gradient < ROUNDING * weights.sum():
+            break
+    return slopes
 
 
 class LinearProjection:

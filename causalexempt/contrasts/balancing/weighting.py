@@ -8,14 +8,14 @@ import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 from scipy import linalg, sparse, special
 
 from causalexempt.contrasts.balancing.comparisons import Comparisons, GroupComparison, TwoGroups
-from causalexempt.contrasts.balancing.sieve import Sieve, WeightedRidge, dense, indicators
+from causalexempt.contrasts.balancing.sieve import Sieve, WeightedRidge, indicators, logit_slopes
 from causalexempt.contrasts.grouped import GroupedTable
 from causalexempt.contrasts.sample import ROUNDING, LinearEstimate, Sample
 from causalexempt.estimates.gaps import OVERLAP
+from causalexempt.information.shannon import crosstab, joint
 
 #: The people of each side that the odds are fitted to. This only limits work.
 _MOST_FITTED = 16_384
@@ -23,9 +23,8 @@ _MOST_FITTED = 16_384
 _ODDS_PENALTY = 0.3
 #: Someone alone in a level has a leverage of 1 and no residual, which HC2 would divide by 0.
 _MOST_LEVERAGE = 0.9
-# Limits on work: about how many rivals a person is paired with, and the steps of Newton's method.
-_MOST_RIVALS = 16
-_MOST_STEPS = 50
+#: A limit on work: in a large slate, a person is paired with so many rivals, or up to twice that.
+_RIVALS = 8
 MOST_ODDS = OVERLAP / (1 - OVERLAP)
 
 
@@ -114,69 +113,48 @@ class _RivalPair(_WeightedPair):
     """
 
     def _balance(self, grouped: GroupedTable, sieve: Sieve, reference: _Side, group: _Side) -> None:
-        count = len(self._rows)
         mass = self._sample.mass
-        self._members, rivals = _rivals(grouped, self._rows, len(reference.rows))
-        members = self._members
-        self.identified = bool(len(members))
-        if not self.identified:
-            return
+        slates = self._sample.unit_codes
+        self._member = member = grouped.z[self._rows] != grouped.reference
+        # Pairs grow as the square of a slate, so one with many of both is dealt into parts.
+        smaller = crosstab(slates, member, None).min(axis=1)[slates]
+        parts = joint(slates, grouped.rng("rivals").integers((smaller // _RIVALS).clip(1)))
+        inside = indicators(parts, len(mass))
+        members, rivals = ((inside * member[:, None]) @ (inside.T * ~member)).nonzero()
+
         # By pair, it takes the rival's value from the member's.
-        self._apart = apart = indicators(members, count) - indicators(rivals, count)
-        self._terms = terms = sieve.terms(np.append(reference.places, group.places))
-        shares = mass[rivals] / np.bincount(members, mass[rivals])[members]
-        penalties = np.maximum(sieve.penalties, ROUNDING)
-        slopes = np.zeros(len(penalties))
-        for _ in range(_MOST_STEPS):
-            swapped = special.expit(-(apart @ (terms @ slopes)))
-            weights = mass[members] * shares * swapped
-            self._curvature = weights * (1 - swapped)
-            gram = dense(terms.T @ (apart.T @ (apart * self._curvature[:, None]) @ terms))
-            self._inverse = np.linalg.inv(gram + np.diag(penalties))
-            imbalance = weights @ apart @ terms - penalties * slopes
-            slopes += self._inverse @ imbalance
-            if imbalance @ self._inverse @ imbalance < ROUNDING:
-                break
+        self._apart = indicators(members, len(mass)) - indicators(rivals, len(mass))
+        self._terms = sieve.terms(np.append(reference.places, group.places))
+        terms = self._apart @ self._terms
+        # A member's weight is shared among their rivals.
+        weights = mass[members] * mass[rivals] / np.bincount(members, mass[rivals])[members]
+        penalties = sieve.penalties.clip(ROUNDING)
+        swapped = special.expit(-terms @ logit_slopes(terms, 1, weights, penalties))
+        weights *= swapped
+        self._ridge = WeightedRidge(terms, weights * (1 - swapped), penalties)
         self._weights = weights / weights.sum()
-        self._loading = self._weights @ apart / mass
-        overlap = np.bincount(members, shares * swapped, count)
+        self._loading = self._weights @ self._apart / mass
+        overlap = np.bincount(members, weights, len(mass)) / mass
         self._unmatched = (overlap > 0) & (overlap < 1 - OVERLAP)
-        # Each pair of people tells one difference, and the fit takes up some of those.
-        told = np.count_nonzero(self._loading) / 2
-        left = told - np.vdot(self._inverse, gram)
-        self.identified = left > 0 and not self._unmatched[members].all()
-        self._inflation = np.sqrt(told / max(left, ROUNDING))
+        self.identified = not self._unmatched[members].all()
 
     def gap(self, scores: np.ndarray) -> tuple[LinearEstimate, np.ndarray]:
-        """With the size of a person's residual. The fit takes out any imbalance that is left."""
+        """With the scores less their fit, which takes out any imbalance that is left."""
         sample = self._sample
-        weights = self._weights
-        differences = self._apart @ scores[self._rows].astype(float)
-        centred = self._curvature * (differences - weights @ differences)
-        fit = self._inverse @ (centred @ self._apart @ self._terms)
-        differences -= self._apart @ (self._terms @ fit)
-        value = float(weights @ differences)
-        residual = (differences - value) * self._inflation
-        terms = np.bincount(self._members, weights * residual, len(self._rows)) / sample.mass
-        spread = weights @ residual**2 / 2
-        gap = LinearEstimate(sample, value, terms, self._loading, spread=spread)
-        return gap, np.full(len(terms), spread**0.5)
-
-
-def _rivals(grouped: GroupedTable, rows: np.ndarray, start: int) -> tuple[np.ndarray, np.ndarray]:
-    """The pairs that share a slate, by their places in ``rows``: one from ``start`` on, and not.
-
-    A slate with many of both is dealt at random into parts, since pairs grow as its square.
-    """
-    assert grouped.slates
-    people = pd.DataFrame({"slate": grouped.slates.of_people(grouped.cells)[rows]}).reset_index()
-    people = people.sample(frac=1, random_state=grouped.rng("rivals"))
-    member = people.index >= start
-    sides = people.groupby(["slate", member])
-    smaller = sides["slate"].transform("size").groupby(people["slate"]).transform("min")
-    people["part"] = sides.cumcount() % np.ceil(smaller / _MOST_RIVALS)
-    pairs = people[member].merge(people[~member], on=["slate", "part"])
-    return pairs["index_x"].to_numpy(), pairs["index_y"].to_numpy()
+        scores = scores[self._rows]
+        differences = self._apart @ scores
+        fit = self._ridge.coefficients(differences - self._weights @ differences)
+        residual = scores - self._terms @ fit
+        differences = self._apart @ residual
+        value = float(self._weights @ differences)
+        residual -= value * self._member
+        # As in HC1, where it takes two people to tell one difference.
+        leverage = min(2 * self._ridge.rank / np.count_nonzero(self._loading), _MOST_LEVERAGE)
+        residual = (residual - sample.average(residual)) / np.sqrt(1 - leverage)
+        # That of one person if there were no gap, as in a score test.
+        spread = self._weights @ differences**2 / 2
+        terms = self._loading * residual
+        return LinearEstimate(sample, value, terms, self._loading, spread=spread), residual
 
 
 class ReferenceWeighting:

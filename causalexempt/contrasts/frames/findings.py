@@ -62,7 +62,7 @@ def tabulate(
         clusters=None if clusters is None else int(np.count_nonzero(np.bincount(clusters))),
         label=roles.label,
         weights=roles.weights,
-        cluster=", ".join(roles.clustered_by) or None,
+        cluster=roles.cluster or roles.slate,
         decisions=outcome.decisions,
         groups=groups,
         margins=margins,

@@ -5,16 +5,17 @@ from itertools import chain
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
 from causalexempt.contrasts.balancing.comparisons import Comparisons
 from causalexempt.contrasts.grouped import GroupedTable
 from causalexempt.contrasts.outcomes import Outcome, coded, is_selected, named_level, usual_one
-from causalexempt.contrasts.sample import Sample
+from causalexempt.contrasts.sample import Sample, examples
 from causalexempt.contrasts.withholding import hidden_cells
 from causalexempt.errors import CausalExemptError, check_known, option, quoted
 from causalexempt.estimates.contrast import Level, Levels, Names, Scale, is_known, level_name
 from causalexempt.estimates.groups import SMALL_SHARE, Group, Selection
-from causalexempt.estimates.intervals import UNKNOWN, Quantity, Rate, RateRatio
+from causalexempt.estimates.intervals import LEVEL, UNKNOWN, Quantity, Rate, RateRatio
 from causalexempt.information.shannon import crosstab, joint
 
 #: Takes the combination that each of the table's groups belongs to, and gives each combination's
@@ -47,7 +48,8 @@ def _rate(everyone: Sample, happened: np.ndarray, rows: np.ndarray) -> Rate:
         return Rate(mean.value, spread / max(variance, spread / sample.people.sum()))
     # Of places. One group's are another's loss, so the errors of their rates go together.
     totals = np.bincount(sample.unit_codes, sample.mass * mean.terms, everyone.unit_codes.max() + 1)
-    return Rate(mean.value, spread / variance, totals / variance**0.5)
+    error = (mean.wald().interval()[1] - mean.value) / ndtri(1 - LEVEL / 2)
+    return Rate(mean.value, max(spread / error**2, 1.0), totals / variance**0.5)
 
 
 def _impact_ratios(rates: Sequence[Rate], eligible: np.ndarray | bool) -> list[RateRatio | None]:
@@ -69,11 +71,12 @@ def group_tables(
     else:
         groups = tuple(_imputed_groups(grouped, outcome, comparisons))
     margins = []
-    if len(protected) > 1:
-        margins = [
-            tuple(_known_groups(grouped, outcome, (name,), shortfalls)) for name in protected
-        ]
-    impact = (row for table in (*margins, groups) for row in _impact_rows(grouped, table))
+    alone = protected + grouped.roles.position
+    if len(alone) > 1:
+        margins = [tuple(_known_groups(grouped, outcome, (name,), shortfalls)) for name in alone]
+    # A position is no protected category, and one column alone gives the groups themselves.
+    tables = dict.fromkeys([*margins[: len(protected)], groups])
+    impact = (row for table in tables for row in _impact_rows(grouped, table))
     return groups, tuple(chain(*margins)), tuple(impact)
 
 
@@ -98,7 +101,7 @@ def _known_groups(
         # People of unknown group set the standard only if there is no other comparison to make.
         known = np.array(list(map(is_known, groups)))
         ratios = _impact_ratios(rates, known | (known.sum() < 2))
-        combination = codes[np.unique(grouped.z, return_index=True)[1]]
+        combination = codes[examples(grouped.z)]
         short = shortfalls(combination) if shortfalls else [(None, None)] * len(groups)
         selected = np.bincount(codes, grouped.counted * good) + dropped["selected"]
         counts = zip(map(round, selected), map(round, dropped["people"]), strict=True)

@@ -22,7 +22,7 @@ from sklearn.tree import DecisionTreeRegressor
 from threadpoolctl import ThreadpoolController
 
 from causalexempt.contrasts.balancing.features import Feature
-from causalexempt.contrasts.balancing.sieve import WeightedRidge, dense
+from causalexempt.contrasts.balancing.sieve import WeightedRidge, dense, logit_slopes
 from causalexempt.contrasts.grouped import GroupedTable
 from causalexempt.contrasts.sample import ROUNDING, recoded
 from causalexempt.errors import CausalExemptError, check_known
@@ -34,8 +34,6 @@ from causalexempt.observational.learners.estimators import resampled, seeded, we
 MOST_TRAINED = 100_000
 #: Another: the classes that the learners tell apart. The smallest groups share the last.
 _MOST_CLASSES = 12
-#: Newton's method for a logit takes about 6 steps, and up to 20 if the classes are separable.
-_NEWTON_STEPS = 30
 
 Predict = Callable[[Any], np.ndarray]
 
@@ -315,15 +313,7 @@ def _ridge(terms: np.ndarray, target: np.ndarray, weights: np.ndarray) -> Predic
     if target.dtype != bool:
         slopes = WeightedRidge(design, weights, penalties).coefficients(target)
         return lambda terms: slopes[0] + terms @ slopes[1:]
-    slopes = np.zeros((design.shape[1], 1))
-    for _ in range(_NEWTON_STEPS):
-        chances = special.expit(design @ slopes[:, 0])
-        gradient = design.T @ (weights * (target[:, 1] - chances)) - penalties * slopes[:, 0]
-        curvature = weights * (chances * (1 - chances) + ROUNDING)
-        step = WeightedRidge(design, curvature, penalties).inverse @ gradient
-        slopes[:, 0] += step
-        if step @ gradient < ROUNDING * weights.sum():
-            break
+    slopes = logit_slopes(design, target[:, 1], weights, penalties)[:, None]
     return lambda terms: special.expit((slopes[0] + terms @ slopes[1:]) * [-1, 1])
 
 

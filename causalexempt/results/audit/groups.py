@@ -86,7 +86,7 @@ class PeopleAudit(GapAudit):
 
     @Frame
     def marginal_groups(self) -> Estimates:
-        """The frame of ``groups`` for each protected column alone.
+        """The frame of ``groups`` for each protected column alone, and for any ``position``.
 
         It is indexed by ``attribute`` and ``level``.
         """

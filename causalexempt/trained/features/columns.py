@@ -11,6 +11,7 @@ from scipy.special import ndtri
 
 from causalexempt.contrasts.balancing.features import Feature, is_code
 from causalexempt.contrasts.grouped import GroupedTable
+from causalexempt.contrasts.sample import examples
 from causalexempt.information.shannon import joint
 from causalexempt.predictors.inputs import is_words, plain_dtype
 from causalexempt.tables.numbers import quantities
@@ -40,9 +41,7 @@ class _Coded:
     @cached_property
     def examples(self) -> np.ndarray:
         """A row of each level."""
-        examples = np.zeros(self.codes.max() + 1, np.int32)
-        examples[self.codes] = np.arange(len(self.codes))
-        return examples
+        return examples(self.codes)
 
     @property
     def levels(self) -> int:
