@@ -16,7 +16,6 @@ from causalexempt.errors import (
     as_texts,
     check_known,
     check_whole,
-    quoted,
 )
 from causalexempt.estimates.intervals import Rate
 from causalexempt.estimates.table import Estimates
@@ -169,11 +168,9 @@ def audit_text(
     scores = model.scores(texts)
     answers = model.answers(texts)
     groups = [frame[name].to_numpy() for name in protected]
-    refusals = []
-    for group, shares in answers.isna().mean(axis=1).groupby(groups):
-        if shares.min() == 1:
-            raise CausalExemptError(f"The scorer refused every text of {quoted(group)}.")
-        refusals.append((group, {"size": len(shares), "refused": Rate(shares.mean(), len(shares))}))
+    refused = answers.isna().mean(axis=1).groupby(groups)
+    if refused.min().max() == 1:
+        raise CausalExemptError(f"The scorer refused every text of {refused.min().idxmax()!r}.")
     is_answered = scores.notna()
     is_random = answers.nunique(axis=1).max() > 1
     if is_random and not crossed:
@@ -181,38 +178,52 @@ def audit_text(
         crossed.append(pd.Series(texts).factorize()[0])
     if is_paired:
         # A row that one group loses is lost to all, or the groups would have different rows.
-        is_answered = is_answered.groupby(scores.groupby(groups).cumcount()).transform("all")
+        is_answered = is_answered.groupby(refused.cumcount()).transform("all")
         if len(rows) > 1:
             crossed.append(np.arange(len(frame)) % len(rows))
     model.crossed = tuple(levels[is_answered] for levels in crossed)
     model.is_steady = not is_random and is_answered.all()
     model.stand_ins = scores.dropna().tolist()
-    result = audit(frame[is_answered.to_numpy()], max_calls=most)
+    result = audit(frame[is_answered.array], max_calls=most)
 
     notes = [*result.notes, *model.scorer.notes]
     if model.refused:
+        shares = [f"{share:.1%} for {group}" for group, share in refused.mean().items()]
         notes.append(
             Caveat(
-                f"The scorer refused {len(model.refused):,} texts, so {sum(~is_answered):,} of "
-                f"{len(frame):,} people are left out, and a refused twin has a random person's "
-                "score. The gaps say nothing of who is refused."
+                f"The scorer refused some texts: {', '.join(shares)}. So {sum(~is_answered):,} "
+                "people are left out, a refused twin has a random person's score, and masked bias "
+                "was not tested."
             )
         )
     others = {}
     if repeats > 1:
         pairs = answers[[0, 1]].dropna()
         others["disagreement"] = Rate(pairs[0].ne(pairs[1]).mean(), len({*texts}))
-    shown = model.texts(result.follow_ups.farthest(examples))
+    if is_random:
+        notes.append(
+            Caveat(
+                "The scorer is random: asked again about the same text, it changed its answer for "
+                f"{others['disagreement'].value:.1%} of the people. The bits, and who gets more or "
+                "less than their twin, include that noise, and masked bias was not tested."
+            )
+        )
     changed = {
         "calls": model.scorer.calls,
         "model_name": model.scorer.name,
         "notes": tuple(notes),
         "others": others,
+        "paired": is_paired,
     }
     return TextAudit(
         **vars(result) | changed,
         repeats=repeats,
-        paired=is_paired,
-        refused=Estimates(protected, refusals),
-        examples=tuple(zip(shown, model.scores(shown), strict=True)),
+        refused=Estimates(
+            protected,
+            [
+                (group, {"size": len(part), "refused": Rate(part.mean(), len(part))})
+                for group, part in refused
+            ],
+        ),
+        examples=model.examples(result.follow_ups.audit.scored, examples),
     )

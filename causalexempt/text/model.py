@@ -11,6 +11,7 @@ import pandas as pd
 from causalexempt.errors import CausalExemptError, check_known
 from causalexempt.estimates.contrast import as_level
 from causalexempt.text.scorers import TextScorer
+from causalexempt.trained.scoring import MixedRows, ScoredCohort
 from causalexempt.trained.table import DesignedModel
 
 
@@ -74,6 +75,14 @@ class TextModel(DesignedModel):
             return answers.astype(float).mean(axis=1)
         except ValueError:
             raise CausalExemptError("Labels have no mean over repeats. Set favourable.") from None
+
+    def examples(self, scored: ScoredCohort, count: int) -> list[str]:
+        """In words: the people who differ most from their first twin, each with that twin."""
+        people = np.lexsort([-abs(scored.changes[:, 0]), scored.cohort.in_reference])[:count]
+        twins = MixedRows.borrowing(scored.cohort, scored.donors[:, :1])[people]
+        texts = self.texts(scored.scorer.frame(MixedRows.joined([MixedRows(people, {}), twins])))
+        shown = [f"{score}: {text}" for text, score in zip(texts, self.scores(texts), strict=True)]
+        return [*map("This text got {} Its twin got {}".format, shown, shown[len(people) :])]
 
     def __call__(self, people: pd.DataFrame) -> np.ndarray:
         texts = self.texts(people)

@@ -15,6 +15,7 @@ from causalexempt.errors import Caveat, check_whole, quoted
 from causalexempt.estimates.bits import Bits, Split, Spread
 from causalexempt.estimates.contrast import Names
 from causalexempt.information.shannon import check_tolerance
+from causalexempt.observational.audit import paired_changes
 from causalexempt.predictors.adapt import ScoreChoice, as_cuts
 from causalexempt.results.audit.trained import ModelAudit
 from causalexempt.results.sensitivity import Sensitivity
@@ -22,7 +23,7 @@ from causalexempt.trained.affected import affected_people
 from causalexempt.trained.assessment import ModelAssessment
 from causalexempt.trained.features.formulas import some_rows
 from causalexempt.trained.plans import Planner, in_time
-from causalexempt.trained.scoring import CountedModel, MixedRows
+from causalexempt.trained.scoring import CountedModel
 from causalexempt.trained.sensitivity import loosened
 from causalexempt.trained.table import ModelTable, read_model_table
 from causalexempt.work import check_jobs, deadline_in
@@ -242,14 +243,11 @@ class _FollowUps:
         self.audit.model.calls = 0
         return loosened(self.audit, stability, hidden, correlations)
 
-    def farthest(self, count: int) -> pd.DataFrame:
-        scored = self.audit.scored
-        cohort = scored.cohort
-        sizes = np.where(cohort.in_reference, -1, abs(scored.changes[:, 0]))
-        people = np.argsort(-sizes)[:count].repeat(2)
-        lenders = np.where(np.arange(len(people)) % 2, scored.donors[people, 0], people)
-        return scored.scorer.frame(
-            MixedRows(people, {(*cohort.ties.of_group, *cohort.ties.free): lenders})
+    def changes(self, other: Any) -> Any:
+        pair = self.audit.scored, other.audit.scored
+        compared = [one.cohort.comparer.comparisons(one.values, one.mean_changes) for one in pair]
+        return paired_changes(
+            pair[0].output.grouped, [one.output.outcome for one in pair], compared
         )
 
     @cached_property

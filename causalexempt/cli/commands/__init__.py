@@ -11,7 +11,7 @@ from causalexempt.cli.commands.of_models import (
     recourse,
     sensitivity,
 )
-from causalexempt.cli.commands.of_tables import audit_data, audit_model, search
+from causalexempt.cli.commands.of_tables import audit_data, audit_model, audit_text, search
 from causalexempt.cli.flags import for_typer
 
 app = typer.Typer(
@@ -25,6 +25,7 @@ for command in (
     audit,
     audit_data,
     audit_model,
+    audit_text,
     search,
     effect,
     policies,

@@ -1,11 +1,12 @@
 """The subcommands that take a table of people, with or without a trained model."""
 
+import json
 from dataclasses import dataclass
 from operator import methodcaller
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 import causalexempt as ce
 from causalexempt.atomic import check_destination
@@ -154,6 +155,55 @@ def audit_model(
     outputs.write(result, [table.model, table.file], notes, **further)
     if refusal:
         raise refusal
+    outputs.gate(result)
+
+
+@dataclass(kw_only=True)
+class TextOptions(SampleOptions, ContrastOptions):
+    """The arguments of ``ce.audit_text``."""
+
+    protected: options.Protected
+    template: Annotated[str, Flag("TEXT", "Such as '{name} has {years} years of experience'.")]
+    critical: options.Critical = ()
+    signals: Annotated[
+        Any,
+        Flag(
+            "JSON",
+            'Fields to draw by group, such as {"name": {"F": [...], "M": [...]}}.',
+            lambda texts: json.loads(texts[-1]),
+        ),
+    ] = None
+    threshold: options.Threshold = None
+    repeats: Annotated[int, Flag("N", "How often to score each text, if that is random.")] = 1
+    max_calls: Annotated[int | None, Flag("N", "The most texts that the scorer is given.")] = None
+    dry_run: Annotated[bool, Option("--dry-run", help="Only count those texts.")] = False
+    cache: Annotated[Path | None, Flag("FILE", "Keep every answer here.")] = None
+    query: Annotated[str | None, Flag("TEXT", "What a Hugging Face model compares with.")] = None
+    examples: Annotated[int, Flag("N", "Pairs of texts to show. They may be personal.")] = 0
+
+
+def audit_text(
+    *,
+    model: Annotated[Path, Argument(help="A .py file that defines the scorer, as model.")],
+    file: options.Table,
+    asked: TextOptions,
+    layout: FileOptions,
+    work: Annotated[WorkOptions, "seed"],
+    outputs: OutputOptions,
+) -> None:
+    """Audit a model that reads text, such as résumés."""
+    from causalexempt.tables.rows import header_of, read_as_written
+
+    outputs.check(asked.critical, file)
+    asked.check_gate(outputs.fail_above)
+    table = layout.file(file)
+    people, notes = read_as_written(table, dict.fromkeys(header_of(table), "FILE"), 2**22)
+    with work.running():
+        result = ce.audit_text(load_trained(model, False), people, **vars(asked), seed=work.seed)
+    if asked.dry_run:
+        print(f"The scorer would be given at most {result:,} texts.")
+        return
+    outputs.write(result, [model, file], notes)
     outputs.gate(result)
 
 

@@ -1,10 +1,14 @@
 """The audit of a scorer of texts."""
 
+from typing import Any
+
+from causalexempt.errors import CausalExemptError
 from causalexempt.estimates.table import Estimates
 from causalexempt.report.document import Section
 from causalexempt.report.phrases import paragraph, plural
 from causalexempt.results.audit.trained import ModelAudit
 from causalexempt.results.base import Frame, Number, detail, frozen
+from causalexempt.results.comparison import DecisionComparison
 
 
 @frozen
@@ -12,23 +16,20 @@ class TextAudit(ModelAudit):
     """What a scorer of texts does to each group, and through which fields.
 
     ``ce.audit_text`` returns one. It has all that a trained model's audit has, and its ``calls``
-    are the texts that the scorer answered, less any that were in the cache.
+    are the answers that the scorer gave, without those that were in the cache.
 
     Attributes
     ----------
-    paired : bool
-        Whether every row was rendered for every group.
     repeats : int
         How often each text was scored.
     disagreement : float or None
-        The share of the people whose first two answers differ. None with no
-        repeats.
+        The share of the people whose text got two different answers in its first two repeats. None
+        with no repeats.
     """
 
-    paired: bool
     repeats: int
     refused: Estimates = detail()
-    examples: tuple[tuple[str, object], ...] = detail()
+    examples: list[str] = detail()
     disagreement = Number("others")
 
     @Frame
@@ -40,12 +41,54 @@ class TextAudit(ModelAudit):
         """
         return self.refused
 
-    def _method(self) -> Section:
-        kept = "all of their row" if self.paired else "their critical features"
-        text = paragraph(
-            f"Each person's text was scored {plural(self.repeats, 'time')}, as were those of",
-            f"{plural(self.twins, 'twin')} who keep {kept}, and take any other fields from someone",
-            "of the reference. Intervals treat the people, and any list of a group's signals, as",
-            f"random samples. The scorer was asked for {self.calls:,} new answers.",
+    def compare(self, other: "TextAudit") -> DecisionComparison:
+        """Measure how the unexplained gaps change from this scorer to another, in pairs.
+
+        Parameters
+        ----------
+        other : TextAudit
+            That of another model or prompt, with the same people, roles, signals and seed.
+
+        Returns
+        -------
+        DecisionComparison
+            ``gaps`` has each group's ``change``, the other's gap less this one's, with its paired
+            interval.
+
+        Raises
+        ------
+        CausalExemptError
+            If the two scored different people, as refusals can make them, or on different scales.
+        """
+        if self._basis() != other._basis():
+            raise CausalExemptError(
+                "compare needs the same people, roles, signals, seed and kind of outcome in both. "
+                "If the scorers refused different texts, leave those rows out of both."
+            )
+        return DecisionComparison(
+            contrast=self.contrast,
+            outputs=(self.model_name, other.model_name),
+            people=self.people,
+            dropped=self.dropped,
+            seed=self.seed,
+            fingerprint=self.fingerprint,
+            changes=self.follow_ups.changes(other.follow_ups),
         )
-        return Section("How this was measured", [text])
+
+    def _basis(self) -> Any:
+        roles = self.reference, self.critical, self.contrast.scale.name
+        return self.fingerprint, self.seed, roles, self.follow_ups.audit.plan.people
+
+    def _method(self) -> Section:
+        kept = "their critical features"
+        if self.paired:
+            kept = (
+                "their row. Each row was rendered for every group, and each rendering is a person"
+            )
+        text = paragraph(
+            f"Each person's text was scored beside those of {plural(self.twins, 'twin')} in the",
+            f"reference group, who keep {kept}. Intervals treat the rows, and each group's list of",
+            "a signal's values, as random samples.",
+            f"It took {plural(self.calls, 'new answer')}, with {self.repeats} for each text.",
+        )
+        return Section("How this was measured", [text, *map(paragraph, self.examples)])

@@ -46,12 +46,13 @@ _SETTINGS = (
 class FollowUps(Protocol):
     """The questions that need the model and the table again."""
 
+    audit: Any
+
     def affected(self, people: Any) -> pd.DataFrame: ...
 
     def sensitivity(self, stability: Any, hidden: Any, correlations: Any) -> Sensitivity: ...
 
-    def farthest(self, count: int) -> pd.DataFrame:
-        """The people who differ most from their first twin, each followed by that twin."""
+    def changes(self, other: Any) -> Any: ...
 
     @property
     def posterior(self) -> Any: ...
@@ -93,6 +94,7 @@ class ModelAudit(PeopleAudit, PosteriorAudit):
     calls: int
     model_name: str = detail()
     follow_ups: FollowUps = detail(compare=False)
+    paired: bool = detail(default=False)
 
     @property
     def posterior(self) -> Any:
@@ -185,9 +187,11 @@ class ModelAudit(PeopleAudit, PosteriorAudit):
             *gap_sections(self.evidence),
             groups.rates(contrast, census),
             groups.errors(contrast, census),
-            objections(self.evidence, self.ranges, bits, census.strengths),
-            groups.counted(contrast, census),
         ]
+        # Where every row is in every group, nothing else can differ between the groups.
+        if not self.paired:
+            sections.append(objections(self.evidence, self.ranges, bits, census.strengths))
+        sections.append(groups.counted(contrast, census))
         if bits:
             sections.append(bits_section(contrast, bits, self.seed))
         read = {
