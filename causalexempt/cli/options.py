@@ -133,6 +133,13 @@ class FileOptions:
         spelling = {name: layout.pop(name) for name in vars(Spelling())}
         return DataFile(path, Layout(**layout), Spelling(**spelling))
 
+    def rows(self, path: Path) -> tuple[Any, list[str]]:
+        """Every column as it stands, and a note of any row left out."""
+        from causalexempt.tables.rows import header_of, read_as_written
+
+        file = self.file(path)
+        return read_as_written(file, dict.fromkeys(header_of(file), "FILE"), 4_194_304)
+
 
 @dataclass(kw_only=True)
 class TrainedModelOptions:

@@ -81,15 +81,16 @@ class Sample:
         A crossed factor adds its own, less what both count (Cameron, Gelbach and Miller, 2011).
         That could be negative, so it is at least the smaller of the two.
         """
-
-        def among(units: np.ndarray) -> float:
-            return float((np.bincount(units, self.mass * terms) ** 2).sum())
-
-        variance = float(self.squares @ terms**2) if self.cluster is None else among(self.cluster)
+        totals = self.mass * terms
+        variance = self.squares @ terms**2
+        if self.cluster is not None:
+            variance = _squares(self.cluster, totals)
         for levels in self.crossed:
-            parts = variance, among(levels)
-            variance = max(sum(parts) - among(joint(self.unit_codes, levels)), min(parts))
-        return variance
+            parts = variance, _squares(levels, totals)
+            variance = max(
+                sum(parts) - _squares(joint(self.unit_codes, levels), totals), min(parts)
+            )
+        return float(variance)
 
     def units(self, loading: np.ndarray) -> float:
         """How many independent units ``mass @ (loading * outcome)`` in effect rests on.
@@ -103,10 +104,10 @@ class Sample:
         parts /= parts.sum()
         counts = [1 / (parts**2 / self.people).sum()]
         if self.cluster is not None:
-            counts = [_effective(self.cluster, parts)]
+            counts = [1 / _squares(self.cluster, parts)]
         for levels, side in product(self.crossed, [loading > 0, loading < 0]):
             if side.any():
-                counts.append(_effective(levels, parts * side))
+                counts.append((parts @ side) ** 2 / _squares(levels, parts * side))
         return float(min(counts))
 
     def average(self, values: np.ndarray) -> np.ndarray:
@@ -189,8 +190,8 @@ class LinearEstimate:
         return Wald(self.value, error, max(units - 1, 1.0), self.shift)
 
 
-def _effective(units: np.ndarray, parts: np.ndarray) -> float:
-    return parts.sum() ** 2 / (np.bincount(units, parts) ** 2).sum()
+def _squares(units: np.ndarray, values: np.ndarray) -> float:
+    return (np.bincount(units, values) ** 2).sum()
 
 
 def recoded(values: np.ndarray) -> np.ndarray:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from math import prod
 from os import PathLike
+from string import Formatter
 from typing import Any
 
 import numpy as np
@@ -21,7 +22,7 @@ from causalexempt.estimates.intervals import Rate
 from causalexempt.estimates.table import Estimates
 from causalexempt.results.audit.text import TextAudit
 from causalexempt.tables.source import as_frame
-from causalexempt.text.model import TextModel, fields_of
+from causalexempt.text.model import TextModel
 from causalexempt.text.scorers import TextScorer
 from causalexempt.text.signals import for_every_group, with_signals
 from causalexempt.trained.api import audit_model
@@ -130,14 +131,25 @@ def audit_text(
         model.counted = as_texts(favourable)
         favourable = "high"
     is_paired = bool(signals) and {*protected}.isdisjoint(rows)
-    if is_paired:
-        frame = for_every_group(rows, protected, signals)
-        model.kept = tuple(rows)
-    check_known(protected, [*frame], kind="column", argument="protected")
-    frame, crossed = with_signals(frame, protected, signals, check_whole(seed, "seed"))
-    features = fields_of(template, [*frame])
-    check_known(drawn, features, kind="field of the template for the signal", argument="signals")
+    rng = np.random.default_rng([check_whole(seed, "seed"), 1])
+    try:
+        if is_paired:
+            frame = for_every_group(rows, protected, signals)
+            model.kept = tuple(rows)
+        check_known(protected, [*frame], kind="column", argument="protected")
+        frame, crossed = with_signals(frame, protected, signals, rng)
+    except CausalExemptError:
+        raise
+    except Exception as error:
+        raise CausalExemptError(
+            "signals needs some people, and a list for each of their groups, as in {'name': {'F': "
+            "['Ann', 'Eve'], 'M': ['Bob', 'Tom']}}. Several columns or fields take tuples."
+        ) from error
     texts = model.texts(frame)
+    features = [*frame]
+    if isinstance(template, str):
+        features = [field for _, field, *_ in Formatter().parse(template) if field]
+    check_known(drawn, features, kind="field of the template for the signal", argument="signals")
     audit = partial(
         audit_model,
         model,
@@ -172,8 +184,9 @@ def audit_text(
     if refused.min().max() == 1:
         raise CausalExemptError(f"The scorer refused every text of {refused.min().idxmax()!r}.")
     is_answered = scores.notna()
-    is_random = answers.nunique(axis=1).max() > 1
-    if is_random and not crossed:
+    pairs = answers.dropna().to_numpy()
+    disagreement = Rate(np.mean(pairs[:, 0] != pairs[:, -1]), len({*texts}))
+    if disagreement.value and not crossed:
         # People with equal texts share their luck. A name's cluster would hold them already.
         crossed.append(pd.Series(texts).factorize()[0])
     if is_paired:
@@ -182,37 +195,32 @@ def audit_text(
         if len(rows) > 1:
             crossed.append(np.arange(len(frame)) % len(rows))
     model.crossed = tuple(levels[is_answered] for levels in crossed)
-    model.is_steady = not is_random and is_answered.all()
     model.stand_ins = scores.dropna().tolist()
     result = audit(frame[is_answered.array], max_calls=most)
 
     notes = [*result.notes, *model.scorer.notes]
-    if model.refused:
+    if model.has_refused:
         shares = [f"{share:.1%} for {group}" for group, share in refused.mean().items()]
         notes.append(
             Caveat(
                 f"The scorer refused some texts: {', '.join(shares)}. So {sum(~is_answered):,} "
                 "people are left out, a refused twin has a random person's score, and masked bias "
-                "was not tested."
+                "could go unseen."
             )
         )
-    others = {}
-    if repeats > 1:
-        pairs = answers[[0, 1]].dropna()
-        others["disagreement"] = Rate(pairs[0].ne(pairs[1]).mean(), len({*texts}))
-    if is_random:
+    if disagreement.value:
         notes.append(
             Caveat(
                 "The scorer is random: asked again about the same text, it changed its answer for "
-                f"{others['disagreement'].value:.1%} of the people. The bits, and who gets more or "
-                "less than their twin, include that noise, and masked bias was not tested."
+                f"{disagreement.value:.1%} of the people. The bits, and who gets more or "
+                "less than their twin, include that noise, and masked bias could go unseen."
             )
         )
     changed = {
         "calls": model.scorer.calls,
         "model_name": model.scorer.name,
         "notes": tuple(notes),
-        "others": others,
+        "others": {"disagreement": disagreement} if repeats > 1 else {},
         "paired": is_paired,
     }
     return TextAudit(

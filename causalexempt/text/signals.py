@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from causalexempt.errors import CausalExemptError, as_list, as_names, as_texts, check_known
+from causalexempt.errors import as_list, as_names, as_texts, check_known
 from causalexempt.estimates.contrast import Names, group_name
 
 
@@ -20,28 +20,28 @@ def for_every_group(people: pd.DataFrame, protected: Names, signals: Any) -> pd.
 
 
 def with_signals(
-    people: pd.DataFrame, protected: Names, signals: Any, seed: int
+    people: pd.DataFrame, protected: Names, signals: Any, rng: np.random.Generator
 ) -> tuple[pd.DataFrame, list[np.ndarray]]:
     """The people with each group's values dealt evenly among them, and who got which.
 
     The second has a code for each person, for each signal that leaves a choice. Where a group has
     only one value, nothing was sampled, and each of its people has a code of their own.
     """
-    rng = np.random.default_rng([seed, 1])
     dealt = []
     for key, by_group in signals.items():
         fields = as_names(key, "signals")
-        lists = {group_name(as_texts(group)): as_list(by_group[group]) for group in by_group}
+        lists = {
+            group_name(as_texts(group)): values for group, values in by_group.items() if len(values)
+        }
         cells = np.full((len(people), len(fields)), "", object)
         codes = np.arange(len(people))
         for group, rows in people.groupby([*protected], observed=True).indices.items():
             name = group_name(as_texts(group))
             check_known([name], [*lists], kind="list for the group", argument=f"signal {key!r}")
-            count = len(lists[name])
-            if not count or np.size(lists[name]) != count * len(fields):
-                raise CausalExemptError(f"signal {key!r} lacks values for {name!r}.")
+            values = np.array(lists[name], object).reshape(-1, len(fields))
+            count = len(values)
             places = rng.permutation(count)[rng.permutation(len(rows)) % count]
-            cells[rows] = np.array(lists[name], object).reshape(count, -1)[places]
+            cells[rows] = values[places]
             if count > 1:
                 codes[rows] = codes.max() + 1 + places
         if codes.max() >= len(people):

@@ -339,7 +339,7 @@ def _limit_notes(audit: ModelAssessment, rows: int) -> list[str]:
         )
     if not audit.evidence.proxies:
         notes.append("The limit left no room to share the gap among the features.")
-    if audit.twins and audit.table.design.is_steady and not audit.plan.in_placebo:
+    if audit.twins and not audit.plan.in_placebo:
         notes.append("The limit left no room to test for masked bias.")
     return notes
 
@@ -348,9 +348,9 @@ def _outline(audit: ModelAssessment) -> tuple[tuple[str, str], ...]:
     """The roles as a graph, with the features that are not held as one node."""
     contrast = audit.evidence.contrast
     ties = audit.cohort.ties
-    others = sum(ties.signals, tuple(ties.free))
+    others = ties.free
     if len(others) > 1:
-        others = (f"{len(others)} other features",)
+        others = [f"{len(others)} other features"]
     layers = [contrast.confounders, contrast.protected, contrast.critical, others]
     edges = [edge for pair in combinations(layers, 2) for edge in product(*pair)]
     read = {*audit.table.features, *others}

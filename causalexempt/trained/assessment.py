@@ -58,7 +58,7 @@ class ModelAssessment:
         carriers = Carriers(scored, confounded, gaps, read, plan.steps)
         self.twins = None
         if table.protected:
-            self.twins = TwinFindings(scored, carriers, table.critical, plan)
+            self.twins = TwinFindings(scored, carriers, table, plan)
             gaps = gaps | self.twins.gaps
 
         rows = self._with_suspects_held([*gaps.values(), *evidence.slices], carriers)
@@ -125,12 +125,12 @@ class TwinFindings:
     """
 
     def __init__(
-        self, scored: ScoredCohort, carriers: Carriers, critical: Names, plan: Plan
+        self, scored: ScoredCohort, carriers: Carriers, table: ModelTable, plan: Plan
     ) -> None:
         cohort = scored.cohort
         confounded = carriers.confounded
         self._carriers = carriers
-        varied = [name for name in critical if cohort.columns[name].levels > 1]
+        varied = [name for name in table.critical if cohort.columns[name].levels > 1]
         blocks = confounded.blocks_of(varied)
         self.maker = TwinMaker(
             scored,
@@ -150,13 +150,13 @@ class TwinFindings:
             doubted = cohort.rng("doubted").permutation(members)[: plan.doubted]
             unseen, self.doubt = self.maker.doubt(doubted)
             self.changes = self._calibrated(self.maker.changes(members, plan.twins))
-            masked = self._with_masked_bias(self.changes, plan.in_placebo)
+            masked = self._with_masked_bias(self.changes, plan.in_placebo * table.design.is_steady)
             for group in measured:
                 self.gaps[group] = self._gap(self.changes, group, unseen, group in masked)
         # Bits are of one person's decision, and a place is decided by the rivals too.
         self.bits = self.bounds = None
         if not cohort.grouped.slates:
-            self.worlds = GroupWorlds(scored, confounded, critical)
+            self.worlds = GroupWorlds(scored, confounded, table.critical)
             self.bits = self.worlds.bits(self.maker, plan.in_bits, plan.tolerance, self.doubt)
             self.bounds = self.worlds.bounds()
 

@@ -154,7 +154,7 @@ class Carriers:
         names = [
             name
             for name, columns in self._players.items()
-            if columns[0] in self._cohort.ties.of_group or moves[self._behind(name)].any()
+            if columns[0] in self._cohort.ties.direct or moves[self._behind(name)].any()
         ]
         shares = [proxy for proxy in self.proxies if proxy.levels == self.gaps[group].levels]
         unused = {proxy.feature for proxy in shares if not any(proxy.accounts_for.interval())}

@@ -72,16 +72,9 @@ class Cohort:
         features = {name: columns[name] for name in table.names}
         marks = grouped.z if table.protected else grouped.membership(0)
         design = table.design
-        ties = find_ties(
-            features,
-            table.given,
-            table.protected,
-            table.derived,
-            marks,
-            design.signals,
-            design.kept,
-        )
-        return cls(grouped, columns, ties, table.given)
+        direct = sum(design.signals, table.protected)
+        ties = find_ties(features, table.given + design.kept, direct, table.derived, marks)
+        return cls(grouped, columns, replace(ties, signals=design.signals), table.given)
 
     def __len__(self) -> int:
         return len(self.z)

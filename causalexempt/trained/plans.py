@@ -77,12 +77,9 @@ class Planner:
 
     def __init__(self, table: ModelTable, twins: int | None, tolerance: float | None) -> None:
         self._grouped = grouped = table.grouped
-        self._design = table.design
         count = len(grouped.z)
         groups = len(grouped.groups)
-        self._players = min(
-            table.frame.shape[1] - len({*table.given, *self._design.kept}), MOST_PLAYERS
-        )
+        self._players = min(table.frame.shape[1] - len(table.given), MOST_PLAYERS)
         self._worlds = 2 * (groups - 1)
         if table.confounders:
             self._worlds = CONFOUNDER_DRAWS * groups + groups - 1
@@ -148,7 +145,7 @@ class Planner:
             steps=int(share * steps),
             in_bits=max(int(share * min(self._in_bits, people)), 2),
             doubted=max(int(share * min(_MOST_DOUBTED, people)), 2),
-            in_placebo=int(share * min(_MOST_IN_PLACEBO, people)) * self._design.is_steady,
+            in_placebo=int(share * min(_MOST_IN_PLACEBO, people)),
             tolerance=self._tolerance,
         )
 

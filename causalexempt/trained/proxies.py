@@ -38,8 +38,9 @@ def find_players(scored: ScoredCohort, read: set[str], p_values: np.ndarray) -> 
     for columns in (*ties.signals, *(together.get(name, (name,)) for name in ties.free)):
         label = ", ".join(columns) if len(columns) <= 3 else f"{columns[0]} ... {columns[-1]}"
         players[label] = columns
-    if read & set(ties.direct):
-        players[DIRECT] = ties.direct
+    direct = {*ties.direct}.difference(*ties.signals)
+    if read & direct:
+        players[DIRECT] = tuple(direct)
     if len(players) <= MOST_PLAYERS:
         return players
 

@@ -62,7 +62,7 @@ class MixedRows:
     def borrowing(cls, cohort: Cohort, donors: np.ndarray) -> "MixedRows":
         """The first people, each with all that is not held taken from each of their donors."""
         people = np.arange(len(donors)).repeat(donors.shape[1])
-        return cls(people, {(*cohort.ties.of_group, *cohort.ties.free): donors.ravel()})
+        return cls(people, {(*cohort.ties.direct, *cohort.ties.free): donors.ravel()})
 
     @classmethod
     def joined(cls, parts: Sequence["MixedRows"]) -> "MixedRows":

@@ -224,13 +224,10 @@ def recourse(
     outputs: Annotated[OutputOptions, "export", "html", "as_json"],
 ) -> None:
     """Find each person's cheapest way to the decision. --export writes their plans."""
-    from causalexempt.tables.rows import header_of, read_as_written
-
     files = people, *fit.files
     critical = fit.critical_features()
     outputs.check(critical, *files)
-    file = fit.file_options.file(people)
-    table, notes = read_as_written(file, dict.fromkeys(header_of(file), "FILE"), 4_194_304)
+    table, notes = fit.file_options.rows(people)
     with work.running():
         scm = fit.fitted(work, asked.actions)
         result = ce.recourse(scm, table, critical=critical, **vars(asked), **work.arguments())

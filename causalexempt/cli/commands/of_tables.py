@@ -192,12 +192,9 @@ def audit_text(
     outputs: OutputOptions,
 ) -> None:
     """Audit a model that reads text, such as résumés."""
-    from causalexempt.tables.rows import header_of, read_as_written
-
     outputs.check(asked.critical, file)
     asked.check_gate(outputs.fail_above)
-    table = layout.file(file)
-    people, notes = read_as_written(table, dict.fromkeys(header_of(table), "FILE"), 2**22)
+    people, notes = layout.rows(file)
     with work.running():
         result = ce.audit_text(load_trained(model, False), people, **vars(asked), seed=work.seed)
     if asked.dry_run:

@@ -23,7 +23,7 @@ class TextAudit(ModelAudit):
     repeats : int
         How often each text was scored.
     disagreement : float or None
-        The share of the people whose text got two different answers in its first two repeats. None
+        The share of the people whose text got two different answers in its first and last repeats. None
         with no repeats.
     """
 
@@ -90,5 +90,6 @@ class TextAudit(ModelAudit):
             f"reference group, who keep {kept}. Intervals treat the rows, and each group's list of",
             "a signal's values, as random samples.",
             f"It took {plural(self.calls, 'new answer')}, with {self.repeats} for each text.",
+            "A scorer that is random needs at least 2.",
         )
-        return Section("How this was measured", [text, *map(paragraph, self.examples)])
+        return Section("How this was measured", [text, *self.examples])

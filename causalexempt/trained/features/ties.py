@@ -35,9 +35,7 @@ class Ties:
     determined
         The columns that vary, but are held because the given ones determine them.
     direct
-        The protected columns, and then those that the group determines.
-    signals
-        Sets of columns that were drawn by group.
+        The protected columns, any signals, and then those that the group determines.
     free
         Those that a twin borrows: the rest that vary, but for those that the user derives.
     leaders
@@ -48,21 +46,18 @@ class Ties:
         The sums, ratios and the like that were found.
     dummies
         Sets of yes-or-no columns of which nobody has two.
+    signals
+        Sets of columns that were drawn by group.
     """
 
     determined: tuple[str, ...]
     direct: tuple[str, ...]
-    signals: tuple[tuple[str, ...], ...]
     free: Sequence[str]
     leaders: Mapping[str, str]
     trees: Mapping[str, DecisionTreeClassifier]
     formulas: Sequence[Formula]
     dummies: Sequence[tuple[str, ...]]
-
-    @property
-    def of_group(self) -> tuple[str, ...]:
-        """The columns that a twin takes from one member of their group."""
-        return sum(self.signals, self.direct)
+    signals: tuple[tuple[str, ...], ...] = ()
 
 
 def find_ties(
@@ -71,12 +66,10 @@ def find_ties(
     protected: Sequence[str],
     derived: Sequence[Formula],
     groups: np.ndarray,
-    signals: tuple[tuple[str, ...], ...],
-    kept: Sequence[str],
 ) -> Ties:
     """``groups`` has each row's group or, if no column is ``protected``, any mark of it."""
-    held = [*given, *kept]
-    named = {*held, *protected, *(formula.name for formula in derived)}.union(*signals)
+    named = {*given, *protected, *(formula.name for formula in derived)}
+    held = [*given]
     direct = [*protected]
     others = []
     for name, column in columns.items():
@@ -112,16 +105,9 @@ def find_ties(
             )
     free = [name for name in others if name not in held]
     dummies = _dummies(columns, given) + _dummies(columns, free)
-    varied = [name for name in held if name not in (*given, *kept) and columns[name].levels > 1]
+    varied = [name for name in held if name not in given and columns[name].levels > 1]
     return Ties(
-        tuple(dict.fromkeys(varied)),
-        tuple(direct),
-        signals,
-        free,
-        leaders,
-        trees,
-        formulas,
-        dummies,
+        tuple(dict.fromkeys(varied)), tuple(direct), free, leaders, trees, formulas, dummies
     )
 
 

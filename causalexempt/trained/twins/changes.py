@@ -221,7 +221,7 @@ class TwinMaker:
         if self.hidden and keeps_critical:
             sources = self.hidden.moved_back(sources, cohort.z[ranks], target, rng)
         members = cohort.fitted_rows[draw_within(self.others.z, self.others.mass, target, rng)]
-        sources[cohort.ties.of_group] = np.where(stays, people, members)
+        sources[cohort.ties.direct] = np.where(stays, people, members)
         if changed:
             sources |= self._held(given)
         moved = {names: rows for names, rows in sources.items() if (rows != people).any()}
