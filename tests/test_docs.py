@@ -71,6 +71,12 @@ CLAIMS = {
         "gap(result, 'gap') == approx(-0.3)",
         "'FEMALE' in ' '.join(result.notes)",
     ],
+    "docs/text.md": [
+        "shares.loc['F'].to_dict() == approx({'name': -1, 'club': -0.8, '(direct)': 0}, abs=0.2)",
+        "gap(study, 'unexplained') == approx(-1)",
+        "gap(change, 'change') == approx(1)",
+        "study.calls <= most",
+    ],
     "docs/trained-models.md": [
         "(model.predict(people[['grade', 'golf']]) == people.eval('grade == 2 or golf > 0')).all()",
         "gap(result, 'unexplained') == approx(-1 / 3, abs=0.04)",

@@ -18,8 +18,8 @@ from causalexempt.errors import (
     check_known,
     check_whole,
 )
+from causalexempt.estimates.contrast import group_name
 from causalexempt.estimates.intervals import Rate
-from causalexempt.estimates.table import Estimates
 from causalexempt.results.audit.text import TextAudit
 from causalexempt.tables.source import as_frame
 from causalexempt.text.model import TextModel
@@ -173,15 +173,15 @@ def audit_text(
         count = min(count, repeats * len(rows) * prod(varied.nunique().tolist()))
     if dry_run:
         return count
-    if max_calls is not None and check_whole(max_calls, "max_calls") < count:
-        check_whole(max_calls, "max_calls", lowest=min(repeats * (len(frame) + least), count))
+    needed = min(repeats * (len(frame) + least), count)
+    if max_calls is not None and check_whole(max_calls, "max_calls", lowest=needed) < count:
         most = max_calls // repeats - len(frame)
 
     scores = model.scores(texts)
     answers = model.answers(texts)
-    groups = [frame[name].to_numpy() for name in protected]
-    refused = answers.isna().mean(axis=1).groupby(groups)
-    if refused.min().max() == 1:
+    groups = frame[[*protected]].itertuples(index=False)
+    refused = answers.isna().sum(axis=1).groupby(np.array([*map(group_name, groups)]))
+    if refused.min().max() == repeats:
         raise CausalExemptError(f"The scorer refused every text of {refused.min().idxmax()!r}.")
     is_answered = scores.notna()
     pairs = answers.dropna().to_numpy()
@@ -200,12 +200,14 @@ def audit_text(
 
     notes = [*result.notes, *model.scorer.notes]
     if model.has_refused:
-        shares = [f"{share:.1%} for {group}" for group, share in refused.mean().items()]
+        shares = [
+            f"{part.sum():,} of {repeats * len(part):,} for {group}" for group, part in refused
+        ]
         notes.append(
             Caveat(
-                f"The scorer refused some texts: {', '.join(shares)}. So {sum(~is_answered):,} "
-                "people are left out, a refused twin has a random person's score, and masked bias "
-                "could go unseen."
+                f"The scorer refused some texts. Of people's own, it refused {', '.join(shares)}. "
+                f"So {sum(~is_answered):,} people are left out, a refused twin has a random "
+                "person's score, and masked bias could go unseen."
             )
         )
     if disagreement.value:
@@ -226,12 +228,6 @@ def audit_text(
     return TextAudit(
         **vars(result) | changed,
         repeats=repeats,
-        refused=Estimates(
-            protected,
-            [
-                (group, {"size": len(part), "refused": Rate(part.mean(), len(part))})
-                for group, part in refused
-            ],
-        ),
+        refusals=refused.sum().to_dict(),
         examples=model.examples(result.follow_ups.audit.scored, examples),
     )

@@ -1,14 +1,23 @@
 """The audit of a scorer of texts."""
 
-from typing import Any
+from operator import attrgetter
 
 from causalexempt.errors import CausalExemptError
-from causalexempt.estimates.table import Estimates
 from causalexempt.report.document import Section
 from causalexempt.report.phrases import paragraph, plural
 from causalexempt.results.audit.trained import ModelAudit
-from causalexempt.results.base import Frame, Number, detail, frozen
+from causalexempt.results.base import Number, detail, frozen
 from causalexempt.results.comparison import DecisionComparison
+
+#: What two audits must share for their gaps to be paired.
+_BASIS = attrgetter(
+    "fingerprint",
+    "seed",
+    "reference",
+    "critical",
+    "contrast.scale.name",
+    "follow_ups.audit.plan.people",
+)
 
 
 @frozen
@@ -22,24 +31,17 @@ class TextAudit(ModelAudit):
     ----------
     repeats : int
         How often each text was scored.
+    refusals : dict
+        By group, how many of the answers to its people's own texts were refusals.
     disagreement : float or None
-        The share of the people whose text got two different answers in its first and last repeats. None
-        with no repeats.
+        The share of the people whose text got different answers in its first and last repeats.
+        None with no repeats.
     """
 
     repeats: int
-    refused: Estimates = detail()
+    refusals: dict[str, int]
     examples: list[str] = detail()
     disagreement = Number("others")
-
-    @Frame
-    def refusals(self) -> Estimates:
-        """A frame of each group's ``size``, and the share of its answers that were ``refused``.
-
-        It counts people's own texts, and is indexed by the protected columns. The share has a 95%
-        interval in ``refused_lower`` and ``refused_upper``.
-        """
-        return self.refused
 
     def compare(self, other: "TextAudit") -> DecisionComparison:
         """Measure how the unexplained gaps change from this scorer to another, in pairs.
@@ -60,7 +62,7 @@ class TextAudit(ModelAudit):
         CausalExemptError
             If the two scored different people, as refusals can make them, or on different scales.
         """
-        if self._basis() != other._basis():
+        if _BASIS(self) != _BASIS(other):
             raise CausalExemptError(
                 "compare needs the same people, roles, signals, seed and kind of outcome in both. "
                 "If the scorers refused different texts, leave those rows out of both."
@@ -74,10 +76,6 @@ class TextAudit(ModelAudit):
             fingerprint=self.fingerprint,
             changes=self.follow_ups.changes(other.follow_ups),
         )
-
-    def _basis(self) -> Any:
-        roles = self.reference, self.critical, self.contrast.scale.name
-        return self.fingerprint, self.seed, roles, self.follow_ups.audit.plan.people
 
     def _method(self) -> Section:
         kept = "their critical features"
