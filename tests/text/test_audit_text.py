@@ -128,17 +128,18 @@ def test_a_row_that_is_refused_in_one_group_leaves_every_group():
 
 
 def test_a_random_scorer_is_measured_and_its_luck_is_no_finding():
-    """There are 15 texts, so chance sets the groups apart however many people share them."""
+    """There are 90 texts, so chance sets the groups apart however many people share them."""
     rng = np.random.default_rng(0)
     signals = {"name": {"F": ["she"], "M": ["he"]}}
     scorer = Scorer(lambda *_: rng.choice(["yes", "no"]))
     design = DESIGN | {"signals": signals, "repeats": 2, "favourable": "yes"}
-    result = ce.audit_text(scorer, staff(1200), critical="years", **design)
+    people = staff(2400).assign(years=np.arange(2400) // 4 % 30)
+    result = ce.audit_text(scorer, people, critical="years", **design)
     assert len(scorer.texts) == 2 * len(set(scorer.texts))
     low, high = result.interval("disagreement")
     assert low < 0.5 < high
-    # A text's mean has a variance of 1/8, and the groups have 10 texts and 5.
-    assert 0.5 < result.gaps["standard_error"].item() / np.sqrt((1 / 10 + 1 / 5) / 8) < 2
+    # A text's mean has a variance of 1/8, and the groups have 60 texts and 30.
+    assert result.gaps["standard_error"].item() == pytest.approx((3 / 60 / 8) ** 0.5, rel=0.25)
     assert result.verdict.startswith("No unexplained gap")
     assert "The scorer is random" in result.verdict
 
@@ -164,12 +165,12 @@ def test_a_second_run_asks_nothing(tmp_path):
 
 def test_two_scorers_are_compared_in_pairs():
     """What the names do alike under both cancels."""
-    old = audit(lambda name, *_: int(name[1]) ** 2)
-    change = old.compare(audit(lambda name, *_: int(name[1]) ** 2 + (name < "M")))
+    old = audit(lambda name, *_: int(name[1]) ** 2, staff())
+    change = old.compare(audit(lambda name, *_: int(name[1]) ** 2 + (name < "M"), staff()))
     assert np.ptp(old.interval("unexplained")) > 10
-    assert change.interval("change") == pytest.approx((1, 1), abs=0.7)
+    assert change.interval("change") == pytest.approx((1, 1), abs=0.3)
     with pytest.raises(ce.CausalExemptError, match="same people"):
-        old.compare(audit(biased, seed=1))
+        old.compare(audit(biased, staff(), seed=1))
 
 
 def test_texts_compete_within_slates():
