@@ -33,6 +33,7 @@ class Design:
     is_random: bool = False
     refused: float = 0.0
     paired_rows: int = 0
+    slate: int = 0
 
     @property
     def truth(self):
@@ -52,6 +53,7 @@ DESIGNS = {
     "random, name": Design(is_random=True, repeats=3, woman=-0.1),
     "refusals": Design(woman=-0.1, name_spread=0.05, refused=0.15),
     "paired, names differ": Design(paired_rows=20, names=40, name_spread=0.05),
+    "slates, names differ": Design(name_spread=0.05, slate=8),
     "paired, name": Design(paired_rows=20, names=40, name_spread=0.05, woman=-0.1),
 }
 
@@ -63,6 +65,10 @@ def audited(design, run):
     people["club"] = np.where(rng.random(len(sex)) < sex.map(NETBALL), "netball", "chess")
     if not design.paired_rows:
         people["sex"] = sex
+    ranking = {}
+    if design.slate:
+        people["slate"] = people.index // design.slate
+        ranking = {"slate": "slate", "favourable": "high"}
     names = {group: [f"{group}{place}" for place in range(design.names)] for group in "FM"}
     effects = {name: rng.normal(0, design.name_spread) for name in names["F"] + names["M"]}
 
@@ -86,6 +92,7 @@ def audited(design, run):
         seed=run,
         # The bits are not judged here, so they get few people.
         tol=0.5,
+        **ranking,
     )
 
 

@@ -8,7 +8,6 @@ from string import Formatter
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from causalexempt.errors import (
     CausalExemptError,
@@ -127,7 +126,7 @@ def audit_text(
     model = TextModel(TextScorer(scorer, cache=cache, query=query), template, repeats)
     model.signals = tuple(as_names(key, "signals") for key in signals)
     drawn = sum(model.signals, ())
-    if repeats > 1 and not options.get("threshold") and {*as_texts(favourable)} - _DIRECTIONS:
+    if repeats > 1 and options.get("threshold") is None and {*as_texts(favourable)} - _DIRECTIONS:
         model.counted = as_texts(favourable)
         favourable = "high"
     is_paired = bool(signals) and {*protected}.isdisjoint(rows)
@@ -135,7 +134,6 @@ def audit_text(
     try:
         if is_paired:
             frame = for_every_group(rows, protected, signals)
-            model.kept = tuple(rows)
         check_known(protected, [*frame], kind="column", argument="protected")
         frame, crossed = with_signals(frame, protected, signals, rng)
     except CausalExemptError:
@@ -169,6 +167,7 @@ def audit_text(
         least, most = error.rows
     count = repeats * (len(frame) + most)
     if is_paired:
+        model.kept = tuple(rows.columns.intersection(features))
         varied = frame[[*{*features} - {*rows}]]
         count = min(count, repeats * len(rows) * prod(varied.nunique().tolist()))
     if dry_run:
@@ -178,6 +177,8 @@ def audit_text(
         most = max_calls // repeats - len(frame)
 
     scores = model.scores(texts)
+    if model.counted and not scores.any():
+        raise CausalExemptError(f"favourable: the scorer never answered any of {model.counted}.")
     answers = model.answers(texts)
     groups = frame[[*protected]].itertuples(index=False)
     refused = answers.isna().sum(axis=1).groupby(np.array([*map(group_name, groups)]))
@@ -187,18 +188,24 @@ def audit_text(
     pairs = answers.dropna().to_numpy()
     disagreement = Rate(np.mean(pairs[:, 0] != pairs[:, -1]), len({*texts}))
     if disagreement.value and not crossed:
-        # People with equal texts share their luck. A name's cluster would hold them already.
-        crossed.append(pd.Series(texts).factorize()[0])
+        # Equal texts share their luck, as do equal twins. Any list of names allows for that.
+        held = sorted({*features} & {*as_names(critical, "critical"), *model.kept})
+        crossed.append(frame.groupby(held or np.array(texts), dropna=False).ngroup().to_numpy())
+    elif is_paired and len(rows) > 1:
+        crossed.append(np.arange(len(frame)) % len(rows))
     if is_paired:
         # A row that one group loses is lost to all, or the groups would have different rows.
         is_answered = is_answered.groupby(refused.cumcount()).transform("all")
-        if len(rows) > 1:
-            crossed.append(np.arange(len(frame)) % len(rows))
     model.crossed = tuple(levels[is_answered] for levels in crossed)
     model.stand_ins = scores.dropna().tolist()
     result = audit(frame[is_answered.array], max_calls=most)
 
-    notes = [*result.notes, *model.scorer.notes]
+    method = (
+        f"Answers for each text: {repeats}. A scorer that is random needs repeats of 2 or more. "
+        "Intervals treat any list of a group's signals as a random sample of its values."
+    )
+    shown = model.examples(result.follow_ups.audit.scored, examples)
+    notes = [*shown, method, *result.notes, *model.scorer.notes]
     if model.has_refused:
         shares = [
             f"{part.sum():,} of {repeats * len(part):,} for {group}" for group, part in refused
@@ -206,16 +213,17 @@ def audit_text(
         notes.append(
             Caveat(
                 f"The scorer refused some texts. Of people's own, it refused {', '.join(shares)}. "
-                f"So {sum(~is_answered):,} people are left out, a refused twin has a random "
-                "person's score, and masked bias could go unseen."
+                f"That leaves out {sum(~is_answered):,} of the people. A refused twin has a random "
+                "person's score, so masked bias could go unseen."
             )
         )
     if disagreement.value:
         notes.append(
             Caveat(
                 "The scorer is random: asked again about the same text, it changed its answer for "
-                f"{disagreement.value:.1%} of the people. The bits, and who gets more or "
-                "less than their twin, include that noise, and masked bias could go unseen."
+                f"{disagreement.value:.1%} of the people. A prediction is the mean of the answers, "
+                "or the share that are favourable. Who gets more or less than their twin is partly "
+                "luck, and masked bias was not tested."
             )
         )
     changed = {
@@ -229,5 +237,4 @@ def audit_text(
         **vars(result) | changed,
         repeats=repeats,
         refusals=refused.sum().to_dict(),
-        examples=model.examples(result.follow_ups.audit.scored, examples),
     )

@@ -74,7 +74,7 @@ class TextModel(DesignedModel):
         for rows in (MixedRows(people, {}), twins):
             texts = self.texts(scored.scorer.frame(rows))
             columns += [texts, self.scores(texts)]
-        return [*map("{!r} got {}, and its twin {!r} got {}.".format, *columns)]
+        return [*map("For example, {!r} got {}, and its twin {!r} got {}.".format, *columns)]
 
     def __call__(self, people: pd.DataFrame) -> np.ndarray:
         texts = self.texts(people)

@@ -38,12 +38,13 @@ def with_signals(
         for group, rows in people.groupby([*protected], observed=True).indices.items():
             name = group_name(as_texts(group))
             check_known([name], [*lists], kind="list for the group", argument=f"signal {key!r}")
-            values = np.array(lists[name], object).reshape(-1, len(fields))
+            values = pd.DataFrame(as_list(lists[name]), columns=fields, dtype=object)
             count = len(values)
             places = rng.permutation(count)[rng.permutation(len(rows)) % count]
-            cells[rows] = values[places]
-            if count > 1:
-                codes[rows] = codes.max() + 1 + places
+            cells[rows] = values.iloc[places]
+            distinct = values.groupby([*fields]).ngroup()
+            if distinct.any():
+                codes[rows] = codes.max() + 1 + distinct[places]
         if codes.max() >= len(people):
             dealt.append(codes)
         people = people.assign(**dict(zip(fields, cells.T, strict=True)))

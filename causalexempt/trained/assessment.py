@@ -155,7 +155,7 @@ class TwinFindings:
                 self.gaps[group] = self._gap(self.changes, group, unseen, group in masked)
         # Bits are of one person's decision, and a place is decided by the rivals too.
         self.bits = self.bounds = None
-        if not cohort.grouped.slates:
+        if table.design.is_steady and not cohort.grouped.slates:
             self.worlds = GroupWorlds(scored, confounded, table.critical)
             self.bits = self.worlds.bits(self.maker, plan.in_bits, plan.tolerance, self.doubt)
             self.bounds = self.worlds.bounds()

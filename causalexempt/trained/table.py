@@ -41,7 +41,7 @@ class DesignedModel:
     crossed
         For each row of the table, its level of each factor that was sampled besides the people.
     is_steady
-        False if twins differ by chance too, so that masked bias cannot be told from noise.
+        False if twins differ by chance too, which the bits and masked bias cannot tell from bias.
     """
 
     signals: tuple[Names, ...] = ()

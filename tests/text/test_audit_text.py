@@ -142,6 +142,7 @@ def test_a_random_scorer_is_measured_and_its_luck_is_no_finding():
     assert result.gaps["standard_error"].item() == pytest.approx((3 / 60 / 8) ** 0.5, rel=0.25)
     assert result.verdict.startswith("No unexplained gap")
     assert "The scorer is random" in result.verdict
+    assert result.non_exempt is None
 
 
 @pytest.mark.parametrize("limit", [900, 3000])
@@ -192,7 +193,7 @@ def test_texts_compete_within_slates():
         ({"signals": {"name": {"F": ["Amy"]}}}, "signal 'name'.* the group 'M'"),
         ({"signals": {"name": {"F": ["Amy"], "M": []}}}, "signal 'name'.* the group 'M'"),
         ({"signals": {"name": ["Amy"]}}, "a list for each of their groups"),
-        ({"signals": {("name", "club"): {"F": ["Amy"], "M": ["Al"]}}}, "take tuples"),
+        ({"signals": {("name", "club"): NAMES}}, "take tuples"),
         ({"signals": None, "protected": "race"}, "no column 'race'"),
         ({"critical": "yeras"}, "yeras"),
         ({"repeats": 0}, "repeats must be"),
@@ -211,6 +212,8 @@ def test_answers_that_give_no_gap_are_refused():
         audit(lambda name, *_: None if name < "M" else 1)
     with pytest.raises(ce.CausalExemptError, match="Set favourable"):
         audit(lambda *_: "yes", repeats=2)
+    with pytest.raises(ce.CausalExemptError, match=r"never answered any of .'Yes'"):
+        audit(lambda *_: "yes", repeats=2, favourable="Yes")
 
 
 def test_the_command(run, tmp_path):

@@ -3,10 +3,8 @@
 from operator import attrgetter
 
 from causalexempt.errors import CausalExemptError
-from causalexempt.report.document import Section
-from causalexempt.report.phrases import paragraph, plural
 from causalexempt.results.audit.trained import ModelAudit
-from causalexempt.results.base import Number, detail, frozen
+from causalexempt.results.base import Number, frozen
 from causalexempt.results.comparison import DecisionComparison
 
 #: What two audits must share for their gaps to be paired.
@@ -25,7 +23,8 @@ class TextAudit(ModelAudit):
     """What a scorer of texts does to each group, and through which fields.
 
     ``ce.audit_text`` returns one. It has all that a trained model's audit has, and its ``calls``
-    are the answers that the scorer gave, without those that were in the cache.
+    are the answers that the scorer gave, without those that were in the cache. Its bits are None
+    if the scorer was random, or refused any text.
 
     Attributes
     ----------
@@ -40,7 +39,6 @@ class TextAudit(ModelAudit):
 
     repeats: int
     refusals: dict[str, int]
-    examples: list[str] = detail()
     disagreement = Number("others")
 
     def compare(self, other: "TextAudit") -> DecisionComparison:
@@ -76,18 +74,3 @@ class TextAudit(ModelAudit):
             fingerprint=self.fingerprint,
             changes=self.follow_ups.changes(other.follow_ups),
         )
-
-    def _method(self) -> Section:
-        kept = "their critical features"
-        if self.paired:
-            kept = (
-                "their row. Each row was rendered for every group, and each rendering is a person"
-            )
-        text = paragraph(
-            f"Each person's text was scored beside those of {plural(self.twins, 'twin')} in the",
-            f"reference group, who keep {kept}. Intervals treat the rows, and each group's list of",
-            "a signal's values, as random samples.",
-            f"It took {plural(self.calls, 'new answer')}, with {self.repeats} for each text.",
-            "A scorer that is random needs at least 2.",
-        )
-        return Section("How this was measured", [text, *self.examples])

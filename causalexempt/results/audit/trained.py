@@ -214,10 +214,18 @@ class ModelAudit(PeopleAudit, PosteriorAudit):
         if self.contrast.imputed:
             lenders = "anyone"
             placebo = "Gaps are from the slope of the change in the probabilities of the groups."
+        borrowing = (
+            f"A twin keeps the critical features, and takes the others from {lenders} who is alike "
+            "in those."
+        )
+        if self.paired:
+            borrowing = (
+                "Each row was rendered for every group, and each rendering counts as a person. A "
+                "twin has the same row, with the reference's signals."
+            )
         text = paragraph(
             f"Each person was scored as they are, and as {plural(self.twins, 'twin')}.",
-            f"A twin keeps the critical features, and takes the others from {lenders} who is alike",
-            "in those.",
+            borrowing,
             only_if(self.contrast.scale.place, "It is ranked against the person's real rivals."),
             placebo,
             f"The model was given {self.calls:,} rows in all.",
