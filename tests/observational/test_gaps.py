@@ -134,6 +134,17 @@ def test_a_rate_times_sales_is_no_gap(idle):
     assert abs(np.mean(errors)) < 2.5 / np.sqrt(12)
 
 
+def test_a_sharp_rule_is_no_gap_where_the_groups_mix_jumps_with_it():
+    """A tree that is told the group learns the rule apart for each, and accuses in both."""
+    for seed in (3, 13):
+        rng = np.random.default_rng(seed)
+        table = pd.DataFrame(rng.uniform(size=(5000, 3)), columns=["a", "b", "c"])
+        table["y"] = table.eval("(a > 0.4) & (0.3 < b < 0.7) | (c > 0.8) & (a < 0.4)")
+        table["z"] = 1 * (rng.random(5000) < 0.2 + 0.6 * table.y)
+        (gap,), _ = gaps_alone(table, critical=("a", "b", "c"), learner=["tree", "rule"])
+        assert not gap.found
+
+
 def test_two_hundred_groups():
     rng = np.random.default_rng(0)
     z = np.r_[np.arange(200).repeat(10), np.zeros(400, int)]

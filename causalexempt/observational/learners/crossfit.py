@@ -195,9 +195,13 @@ class CrossFit:
                         error = known[held] - models[place, fold](terms[held])
                         losses[place, held] += share[held] * (error**2).sum(axis=1)
                         errors.append(error * np.sqrt(self._sample.mass * share)[held, None])
-            weights = _simplex_weights(np.concatenate(errors).reshape(len(active), -1).T)
-            total[active] += weights
             tried[active] += 1
+            by_learner = np.concatenate(errors).reshape(len(active), -1)
+            if split == 1:
+                active = self._admitted(learners, losses)
+                by_learner = by_learner[active]
+            weights = _simplex_weights(by_learner.T)
+            total[active] += weights
             used = active[weights > 0]
             for place, weight in zip(used, weights[weights > 0], strict=True):
                 for fold in folds:
@@ -211,6 +215,20 @@ class CrossFit:
                 # A learner that the first split has no use for is not worth its time in the others.
                 active = used
         return predictions / self.splits, total / self.splits, losses / tried[:, None]
+
+    def _admitted(self, learners: list[Any], losses: np.ndarray) -> np.ndarray:
+        """The places of all but the tree that is told the group, unless that clearly helps it.
+
+        It learns a sharp rule once for each group, so its errors differ by group and look like a
+        gap, even when it is fitted to everyone. The margin is one standard error.
+        """
+        places = np.arange(len(learners))
+        if all(kind in learners for kind in TREES):
+            tree, rule = map(learners.index, TREES)
+            gain = losses[rule] - losses[tree]
+            if self._sample.mass @ gain <= np.sqrt(self._sample.variance(gain)):
+                return np.delete(places, tree)
+        return places
 
     def _refitted(self, learner: Any, target: np.ndarray, groups: int) -> np.ndarray:
         terms = self._design(learner, self._trained, groups)
