@@ -35,10 +35,10 @@ def audit_text(
     scorer: Any,
     people: Any,
     *,
-    template: str | Callable[[dict[str, Any]], str],
+    template: str | Callable[[dict], str],
     protected: str | Iterable[str],
     critical: str | Iterable[str] = (),
-    signals: Mapping[Any, Mapping[Any, Any]] | None = None,
+    signals: Mapping[Any, Mapping] | None = None,
     favourable: Any = None,
     repeats: int = 1,
     max_calls: int | None = None,
@@ -90,7 +90,8 @@ def audit_text(
     seed : int, default=0
         The seed of the random numbers. The same seed gives the same texts.
     **options
-        Others of ``audit_model``, such as ``reference``, ``threshold``, ``by`` and ``num_draws``.
+        Others of ``audit_model``, such as ``reference``, ``threshold``, ``slate`` and
+        ``num_draws``, but not ``features`` or ``n_jobs``.
 
     Returns
     -------
@@ -125,7 +126,6 @@ def audit_text(
     signals = signals or {}
     model = TextModel(TextScorer(scorer, cache=cache, query=query), template, repeats)
     model.signals = tuple(as_names(key, "signals") for key in signals)
-    drawn = sum(model.signals, ())
     if repeats > 1 and options.get("threshold") is None and {*as_texts(favourable)} - _DIRECTIONS:
         model.counted = as_texts(favourable)
         favourable = "high"
@@ -147,7 +147,12 @@ def audit_text(
     features = [*frame]
     if isinstance(template, str):
         features = [field for _, field, *_ in Formatter().parse(template) if field]
-    check_known(drawn, features, kind="field of the template for the signal", argument="signals")
+    check_known(
+        sum(model.signals, ()),
+        features,
+        kind="field of the template for the signal",
+        argument="signals",
+    )
     audit = partial(
         audit_model,
         model,
@@ -162,7 +167,7 @@ def audit_text(
 
     try:
         # This checks every argument, and counts the rows, before anything is paid for.
-        audit(frame, max_calls=1)
+        audit(data=frame, max_calls=1)
     except TooFewCallsError as error:
         least, most = error.rows
     count = repeats * (len(frame) + most)
@@ -198,14 +203,14 @@ def audit_text(
         is_answered = is_answered.groupby(refused.cumcount()).transform("all")
     model.crossed = tuple(levels[is_answered] for levels in crossed)
     model.stand_ins = scores.dropna().tolist()
-    result = audit(frame[is_answered.array], max_calls=most)
+    result = audit(data=frame[is_answered.array], max_calls=most)
 
     method = (
         f"Answers for each text: {repeats}. A scorer that is random needs repeats of 2 or more. "
         "Intervals treat any list of a group's signals as a random sample of its values."
     )
-    shown = model.examples(result.follow_ups.audit.scored, examples)
-    notes = [*shown, method, *result.notes, *model.scorer.notes]
+    notes = model.examples(result.follow_ups.audit.scored, examples)
+    notes += [method, *result.notes, *model.scorer.notes]
     if model.has_refused:
         shares = [
             f"{part.sum():,} of {repeats * len(part):,} for {group}" for group, part in refused

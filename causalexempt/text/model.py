@@ -76,9 +76,9 @@ class TextModel(DesignedModel):
             columns += [texts, self.scores(texts)]
         return [*map("For example, {!r} got {}, and its twin {!r} got {}.".format, *columns)]
 
-    def __call__(self, people: pd.DataFrame) -> np.ndarray:
+    def __call__(self, people: pd.DataFrame) -> pd.Series:
         texts = self.texts(people)
         scores = self.scores(texts)
         for row in np.flatnonzero(scores.isna()):
             scores[row] = self.stand_ins[zlib.crc32(texts[row].encode()) % len(self.stand_ins)]
-        return np.array(scores.tolist())
+        return scores.infer_objects()

@@ -12,7 +12,7 @@ from causalexempt.estimates.contrast import Names, group_name
 def for_every_group(people: pd.DataFrame, protected: Names, signals: Any) -> pd.DataFrame:
     """A correspondence study: each row in each group, as often as it takes to use every value."""
     lists = [pair for by_group in signals.values() for pair in by_group.items()]
-    longest = max(len(as_list(values)) for _, values in lists)
+    longest = max(len(values) for _, values in lists)
     parts = [
         people.assign(**dict(zip(protected, as_list(group), strict=True))) for group in dict(lists)
     ]
@@ -38,7 +38,7 @@ def with_signals(
         for group, rows in people.groupby([*protected], observed=True).indices.items():
             name = group_name(as_texts(group))
             check_known([name], [*lists], kind="list for the group", argument=f"signal {key!r}")
-            values = pd.DataFrame(as_list(lists[name]), columns=fields, dtype=object)
+            values = pd.DataFrame(lists[name], columns=fields, dtype=object)
             count = len(values)
             places = rng.permutation(count)[rng.permutation(len(rows)) % count]
             cells[rows] = values.iloc[places]

@@ -31,7 +31,8 @@ def loosened(audit: ModelAssessment, stability: Any, hidden: Any, correlations: 
     if not (twins and twins.gaps and twins.bits):
         raise CausalExemptError(
             "sensitivity needs each person's twin, and so their group and comparable people, and "
-            "is not for slates. gaps has the robustness to an omitted qualification."
+            "is not for slates, or scorers that are random or refuse. gaps has the robustness to "
+            "an omitted qualification."
         )
     if stability is None:
         stability = _STABILITIES if hidden is None else ()

@@ -106,7 +106,7 @@ def test_fields_that_are_drawn_together_agree_and_braces_stay_text():
 
 
 def test_several_columns_make_the_groups_of_a_template_that_is_a_function():
-    names = {("F", 1): "a", ("F", 2): "bb", ("M", 1): "cccc"}
+    names = {("F", 1): ["a"], ("F", 2): ["bb"], ("M", 1): ["cccc"]}
     design = {"protected": ["sex", "band"], "signals": {"name": names}, "reference": ("M", 1)}
     result = audit(len, template=lambda row: row["name"], **design)
     assert result.gaps["unexplained"].to_dict() == pytest.approx({("F", 1): -3, ("F", 2): -2})
@@ -210,6 +210,8 @@ def test_bad_input_is_named_before_anything_is_asked(changes, message):
 def test_answers_that_give_no_gap_are_refused():
     with pytest.raises(ce.CausalExemptError, match="refused every text of 'F'"):
         audit(lambda name, *_: None if name < "M" else 1)
+    with pytest.raises(ce.CausalExemptError, match="numbers for some people and labels"):
+        audit(lambda name, *_: 1 if name < "M" else "no")
     with pytest.raises(ce.CausalExemptError, match="Set favourable"):
         audit(lambda *_: "yes", repeats=2)
     with pytest.raises(ce.CausalExemptError, match=r"never answered any of .'Yes'"):
