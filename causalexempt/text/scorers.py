@@ -1,23 +1,16 @@
 """Any scorer of texts, asked as seldom as it can be."""
 
-import math
-import os
-from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from causalexempt.errors import CausalExemptError, option
-from causalexempt.predictors.trained import cause_of, class_names, libraries_of
+from causalexempt.errors import CausalExemptError
+from causalexempt.predictors.trained import class_names
 from causalexempt.text.cache import ScoreCache
-from causalexempt.text.chat import ChatScorer
-from causalexempt.work import progress
-
-#: A scorer gets so many texts at a time, which is the most that its failure can lose.
-_BATCH = 32
+from causalexempt.work import shared_out
 
 
 class TextScorer:
@@ -28,134 +21,90 @@ class TextScorer:
     name
         The scorer, in words.
     calls
-        How many texts the scorer has answered. Those found in the cache are not among them.
+        How many texts the scorer has been given. Those found in the cache are not among them.
     """
 
-    def __init__(
-        self, scorer: Any, *, cache: str | os.PathLike[str] | None = None, query: str | None = None
-    ) -> None:
+    def __init__(self, scorer: Any, *, cache: Any = None, query: str | None = None) -> None:
         self.calls = 0
         self.name = getattr(scorer, "__name__", type(scorer).__name__)
         self._scorer = scorer
         self._query = query
-        self._function = scorer
-        self._tokenizer = None
-        if libraries_of(scorer) & {"transformers", "sentence_transformers"}:
-            self._function = _function_of(scorer, query)
-            self._tokenizer = scorer.tokenizer
-            self.name = scorer.tokenizer.name_or_path
-        elif not callable(scorer) or query is not None:
-            raise CausalExemptError(
-                "The scorer must be a function of a list of texts, with no query, or else a "
-                "Hugging Face pipeline or a sentence-transformers model."
-            )
-        elif isinstance(scorer, ChatScorer):
-            self.name = scorer.model
-        self._known: dict[int, dict[str, Any]] = defaultdict(dict)
-        self._cache = None
-        if cache is not None:
-            self._cache = ScoreCache(cache, (scorer, query))
+        self._function = _function_of(scorer, query)
+        self._cache = ScoreCache(cache, (scorer, query))
+        self._texts: set = set()
 
-    def __call__(self, texts: Sequence[str], repeat: int = 0) -> list[Any]:
+    def __call__(self, texts: Sequence[str], repeat: int = 0) -> list:
         """A number or a label for each text, or None where the scorer gave neither."""
-        asked = self.missing(texts, repeat)
-        known = self._known[repeat]
-        before = len(known)
+        self._texts.update(texts)
+        cache = self._cache
+        keys = {text: cache.key(text, repeat) for text in texts}
+        asked = [text for text in keys if keys[text] not in cache]
 
-        def keep(answers: Mapping[str, Any]) -> None:
-            known.update(answers)
-            if self._cache:
-                self._cache.put(answers, repeat)
+        def keep(text: str, value: Any) -> None:
+            if hasattr(value, "item"):
+                value = value.item()
+            if pd.isna(value) is True:
+                value = None
+            elif not isinstance(value, str | int | float):
+                raise CausalExemptError(f"The scorer gave a {type(value)} for a number or label.")
+            cache.keep(keys[text], value)
 
-        try:
-            with progress("Scoring texts", len(asked)) as advance:
-                for start in range(0, len(asked), _BATCH):
-                    batch = asked[start : start + _BATCH]
-                    if isinstance(self._scorer, ChatScorer):
-                        self._scorer.ask(batch, keep)
-                    else:
-                        keep(dict(zip(batch, self._answers(batch), strict=True)))
-                    advance(len(batch))
-        finally:
-            self.calls += len(known) - before
-            if self._cache and asked:
-                self._cache.follow()
-        return [known[text] for text in texts]
+        def ask(start: int) -> Any:
+            # A batch is the most that the failure of a function can lose.
+            batch = asked[start : start + 32]
+            self.calls += len(batch)
+            if "ChatScorer" in class_names(self._scorer):
+                return self._scorer(batch, keep)
+            values = np.asarray(self._function(batch.copy()), object)
+            if values.size != len(batch):
+                raise CausalExemptError(
+                    f"The scorer returned {values.size} values for {len(batch)} texts."
+                )
+            list(map(keep, batch, values.flat))
 
-    def missing(self, texts: Sequence[str], repeat: int = 0) -> list[str]:
-        """The distinct texts that a call would have to ask about."""
-        known = self._known[repeat]
-        if self._cache:
-            known |= self._cache.get(texts, repeat)
-        return [text for text in dict.fromkeys(texts) if text not in known]
+        if asked:
+            try:
+                list(shared_out("Scoring texts", ask, range(0, len(asked), 32), 1))
+            finally:
+                cache.follow()
+        return [cache[keys[text]] for text in texts]
 
     @property
-    def notes(self) -> list[str]:
-        """What a result must say: how many of the texts so far were cut by the model."""
-        texts = self._known[0]
-        if self._tokenizer is None:
+    def notes(self) -> list:
+        """What a result must say: how many of the texts so far a Hugging Face model has cut."""
+        if self._function is self._scorer:
             return []
-        limit = getattr(self._scorer, "max_seq_length", None) or self._tokenizer.model_max_length
+        # A tokenizer keeps the settings of its last use, which are part of the hash in the cache.
+        tokenizer = deepcopy(self._scorer.tokenizer)
+        limit = tokenizer.model_max_length
         # An embedding reads the text alone, and any other model reads it beside the query.
         query = None if hasattr(self._scorer, "encode") else self._query
-        cut = sum(len(self._tokenizer.encode(text, query, verbose=False)) > limit for text in texts)
-        if not cut:
-            return []
-        return [f"{self.name} reads {limit:,} tokens, so it cut {cut:,} of {len(texts):,} texts."]
-
-    def _answers(self, texts: list[str]) -> list[Any]:
-        try:
-            values = self._function(texts.copy())
-        except Exception as error:
-            raise CausalExemptError(
-                f"The scorer raised {type(error).__name__}: {cause_of(error)}."
-            ) from error
-        if hasattr(values, "tolist"):
-            values = values.tolist()
-        cells = np.array(values, object)
-        if cells.shape not in [(len(texts),), (len(texts), 1)]:
-            raise CausalExemptError(
-                f"The scorer returned the shape {cells.shape} for {len(texts)} texts. It must "
-                "return a list with one number or label for each."
-            )
-        return [*map(_plain, cells.flat)]
+        cut = sum(len(tokenizer.encode(text, query, verbose=False)) > limit for text in self._texts)
+        return [f"The model reads {limit} tokens, and so cut {cut:,} of the texts."] if cut else []
 
 
-def _plain(value: Any) -> Any:
-    if hasattr(value, "item"):
-        value = value.item()
-    if pd.isna(value) is True:
-        return None
-    if not isinstance(value, str | int | float) or value in (math.inf, -math.inf):
-        raise CausalExemptError(
-            f"The scorer must give each text a finite number, a label or None, not {value!r:.60}."
-        )
-    return value
-
-
-def _function_of(model: Any, query: str | None) -> Callable[[list[str]], Any]:
+def _function_of(model: Any, query: str | None) -> Callable:
     """A model of transformers or sentence-transformers, as a function of a list of texts."""
     kinds = class_names(model)
-    if "TextClassificationPipeline" in kinds:
-        return partial(_classified, model, query)
-    if not kinds & {"CrossEncoder", "SentenceTransformer", "ZeroShotClassificationPipeline"}:
-        raise CausalExemptError(
-            f"A {type(model).__name__} gives no score. Pass a pipeline that classifies, or "
-            "ce.ChatScorer(name, prompt) for a model that writes, or a function that calls it."
-        )
-    if not query:
-        raise CausalExemptError(f"This model needs {option('query')}, such as the job's title.")
-    if "CrossEncoder" in kinds:
+    if query and "CrossEncoder" in kinds:
         return lambda texts: model.predict([(query, text) for text in texts])
-    if "SentenceTransformer" in kinds:
-        target = model.encode_query([query])
-        return lambda texts: model.similarity(model.encode_document(texts), target)
-    return lambda texts: [found["scores"][0] for found in model(texts, [query])]
-
-
-def _classified(pipeline: Any, query: str | None, texts: list[Any]) -> list[Any]:
-    """The likeliest label of each text, or its score if the model has only one label."""
-    if query:
-        texts = [{"text": query, "text_pair": text} for text in texts]
-    field = "score" if pipeline.model.config.num_labels == 1 else "label"
-    return [found[0][field] for found in pipeline(texts, top_k=1, truncation=True)]
+    if query and "SentenceTransformer" in kinds:
+        return lambda texts: model.similarity(
+            model.encode_document(texts), model.encode_query(query)
+        )
+    if query and "ZeroShotClassificationPipeline" in kinds:
+        return lambda texts: [found["scores"] for found in model(texts, [query])]
+    if not query and "TextClassificationPipeline" in kinds:
+        field = "score" if model.model.config.num_labels == 1 else "label"
+        return lambda texts: [found[field] for found in model(texts, truncation=True)]
+    if (
+        query
+        or not callable(model)
+        or kinds & {"CrossEncoder", "SentenceTransformer", "PushToHubMixin"}
+    ):
+        raise CausalExemptError(
+            "With a query, the scorer must be a CrossEncoder, a SentenceTransformer or a zero-shot "
+            "pipeline. With none, it must be a function of a list of texts, a text-classification "
+            "pipeline, or a ChatScorer, which takes the name of a model that writes text."
+        )
+    return model
