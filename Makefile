@@ -57,7 +57,7 @@ tutorials/%.csv: | .venv/installed-tutorials
 	touch $@ .venv/installed
 
 .venv/installed-tutorials: pyproject.toml constraints.txt | $(BIN)/pip
-	$(INSTALL) ".[tutorials]"
+	$(INSTALL) ".[text,tutorials]"
 	touch $@ .venv/installed
 
 $(BIN)/pip:

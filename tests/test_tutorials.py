@@ -15,6 +15,7 @@ SMALL = {
     "3_confounded_model": {"STEPS": 300, "DRAWS": 16},
     "4_the_papers_examples": {"EPOCHS": 40, "TOL": 0.05},
     "5_lending_policies": {"CUTS": [630, 660], "TOL": 0.5, "TIME_LIMIT": 0.001},
+    "6_resume_ranker": {"NAMES": 6},
 }
 
 each_notebook = pytest.mark.parametrize("notebook", NOTEBOOKS, ids=lambda path: path.stem)

@@ -1,6 +1,6 @@
 """The file of a scorer's answers, and the hash by which a scorer is known in it.
 
-Each line after the first is a JSON object, from a hash to an answer. Lines are only ever added.
+Each line is a JSON object: the format, and then from a hash to an answer. Lines are only added.
 """
 
 import gc
@@ -29,12 +29,12 @@ class ScoreCache(dict):
         self._identity = ""
         if not path:
             return
-        if not (self._path.is_file() and self._path.stat().st_size):
+        if not self._path.is_file():
             write_for_user(path, _FORMAT, "scores.jsonl")
-        header, *lines = self._path.read_bytes().splitlines()
-        if header != _FORMAT:
+        content = self._path.read_bytes()
+        if not content.startswith(_FORMAT):
             raise CausalExemptError(f"cache: {path} is not a cache of scores in format 1.")
-        for line in lines:
+        for line in content.splitlines():
             # A line that was cut short is no JSON, so its text is asked about again.
             with suppress(ValueError):
                 self.update(json.loads(line))
@@ -70,8 +70,8 @@ class _Fingerprint(NumpyHasher):
             case CodeType():
                 state = item.co_code, item.co_consts, item.co_names
             case FunctionType():
-                state = [item.__name__, item.__code__, item.__closure__, vars(item)]
-                state += item.__defaults__, item.__kwdefaults__
+                state = [item.__module__, item.__name__, item.__code__, vars(item)]
+                state += item.__closure__, item.__defaults__, item.__kwdefaults__
                 if _is_users(item):
                     state += map(item.__globals__.get, _names(item.__code__))
             case type() | ModuleType() if _is_users(item):
@@ -82,7 +82,7 @@ class _Fingerprint(NumpyHasher):
                 state = set(item)
             case object(cache_info=_, __wrapped__=function):
                 state = function
-            case object(is_leaf=bool(), grad_fn=_):
+            case object(requires_grad=bool()):
                 # A tensor's own pickle holds its address.
                 state = item.float().numpy(force=True)
             case _:

@@ -4,16 +4,17 @@ import math
 import os
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 from causalexempt.errors import CausalExemptError, as_texts
 
 #: After an answer, these make it none: "No comment", "yes/no", "No, I cannot help with that".
 _NO_ANSWER = r"[ /-]?\w|\W+i(.m| am)? (can.?t|cannot|won.t|will not|unable|not able)"
-#: The template for a model that has none: the prompt between the tokens that it expects.
-_NO_CHAT = "{{ bos_token }}{{ messages[0].content }}{{ eos_token if seq2seq }}"
+#: The template for a model that has none: GPT-2 marks where a text starts, and T5 where it ends.
+_NO_CHAT = "{{ bos_token }}{{ messages[0].content }}{{ eos_token if not bos_token }}"
 
 
 class ChatScorer:
@@ -38,20 +39,13 @@ class ChatScorer:
     """
 
     def __init__(
-        self,
-        model: str,
-        prompt: str,
-        *,
-        answers: Sequence[str] = ("yes", "no"),
-        base_url: str | None = None,
+        self, model: str, prompt: str, *, answers: Any = ("yes", "no"), base_url: str | None = None
     ) -> None:
         self.__name__ = model
         self._prompt = prompt
         self._answers = [*map(str.lower, as_texts(answers))]
         self._base_url = base_url
-        # Twenty is the most that OpenAI's API gives.
-        self._logprobs = {"logprobs": True, "top_logprobs": 20}
-        if "{text}" not in prompt or len({*self._answers} - {""}) < 2:
+        if "{text}" not in prompt or len({*self._answers} - {""}) != max(len(answers), 2):
             raise CausalExemptError("Give a prompt that has {text}, and two different answers.")
         if not base_url:
             import transformers
@@ -62,7 +56,7 @@ class ChatScorer:
             self._network = kind.from_pretrained(model)
             self._tokenizer: Any = transformers.AutoTokenizer.from_pretrained(model)
 
-    def __call__(self, texts: Sequence[str], keep: Callable = lambda text, score: score) -> list:
+    def __call__(self, texts: list, keep: Callable = lambda text, score: score) -> list:
         """The score of each text, or None. ``keep`` gets each as it arrives, and passes it on."""
         if not self._base_url:
             return [keep(text, self._ask_model(text)) for text in texts]
@@ -85,15 +79,17 @@ class ChatScorer:
     def _ask_service(self, client: Any, text: str) -> float | None:
         import openai
 
-        request = {"model": self.__name__, "messages": self._messages(text)}
+        ask = partial(
+            client.chat.completions.create, model=self.__name__, messages=self._messages(text)
+        )
         try:
-            reply = client.chat.completions.create(**self._logprobs | request)
+            # Twenty is the most that OpenAI's API gives.
+            reply = ask(logprobs=True, top_logprobs=20)
         except (openai.BadRequestError, openai.PermissionDeniedError) as error:
             if error.code == "content_filter":
                 return None
             # Some models refuse to give probabilities.
-            reply = client.chat.completions.create(**request)
-            self._logprobs = {}
+            reply = ask()
         if not (reply.choices and reply.choices[0].message):
             return None
         choice = reply.choices[0]
@@ -104,16 +100,14 @@ class ChatScorer:
 
     def _ask_model(self, text: str) -> float | None:
         tokenizer = self._tokenizer
-        config = self._network.config
         tokens = tokenizer.apply_chat_template(
             self._messages(text),
             chat_template=tokenizer.chat_template or _NO_CHAT,
-            seq2seq=config.is_encoder_decoder,
             add_generation_prompt=True,
             return_tensors="pt",
         ).input_ids
         # Eight more tokens hold an answer, and show whether it stands alone.
-        if tokens.numel() + 8 > getattr(config, "max_position_embeddings", math.inf):
+        if tokens.numel() + 8 > getattr(self._network.config, "max_position_embeddings", math.inf):
             raise CausalExemptError(f"A text is longer than {self.__name__} can read.")
         output = self._network.generate(
             tokens,
@@ -128,7 +122,7 @@ class ChatScorer:
         logprobs, ids = output.logits[0][0].log_softmax(0).topk(20)
         return self._read(reply, zip(map(tokenizer.decode, ids), logprobs, strict=True))
 
-    def _read(self, reply: str | None, first_tokens: Iterable) -> float | None:
+    def _read(self, reply: str | None, first_tokens: Any) -> float | None:
         choices = "|".join(map(re.escape, self._answers))
         found = re.match(rf"\W*({choices})(?!{_NO_ANSWER})", (reply or "").lower())
         if not found:
@@ -139,6 +133,4 @@ class ChatScorer:
         # With no probability for what it said, the reply is all that is known.
         if not chances[found[1]]:
             chances = Counter(found.groups())
-        return chances[self._answers[0]] / sum(
-            chances[word] for word in chances if word in self._answers
-        )
+        return chances[self._answers[0]] / sum(chances[word] for word in self._answers)

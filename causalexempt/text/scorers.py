@@ -1,7 +1,6 @@
 """Any scorer of texts, asked as seldom as it can be."""
 
-from collections.abc import Callable, Sequence
-from copy import deepcopy
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -33,7 +32,7 @@ class TextScorer:
         self._cache = ScoreCache(cache, (scorer, query))
         self._texts: set = set()
 
-    def __call__(self, texts: Sequence[str], repeat: int = 0) -> list:
+    def __call__(self, texts: Any, repeat: int = 0) -> list:
         """A number or a label for each text, or None where the scorer gave neither."""
         self._texts.update(texts)
         cache = self._cache
@@ -74,12 +73,13 @@ class TextScorer:
         """What a result must say: how many of the texts so far a Hugging Face model has cut."""
         if self._function is self._scorer:
             return []
-        # A tokenizer keeps the settings of its last use, which are part of the hash in the cache.
-        tokenizer = deepcopy(self._scorer.tokenizer)
+        tokenizer = self._scorer.tokenizer
         limit = tokenizer.model_max_length
         # An embedding reads the text alone, and any other model reads it beside the query.
         query = None if hasattr(self._scorer, "encode") else self._query
         cut = sum(len(tokenizer.encode(text, query, verbose=False)) > limit for text in self._texts)
+        # A tokenizer keeps the settings of its last use.
+        self._cache.follow()
         return [f"The model reads {limit} tokens, and so cut {cut:,} of the texts."] if cut else []
 
 
@@ -92,19 +92,14 @@ def _function_of(model: Any, query: str | None) -> Callable:
         return lambda texts: model.similarity(
             model.encode_document(texts), model.encode_query(query)
         )
-    if query and "ZeroShotClassificationPipeline" in kinds:
-        return lambda texts: [found["scores"] for found in model(texts, [query])]
     if not query and "TextClassificationPipeline" in kinds:
         field = "score" if model.model.config.num_labels == 1 else "label"
         return lambda texts: [found[field] for found in model(texts, truncation=True)]
-    if (
-        query
-        or not callable(model)
-        or kinds & {"CrossEncoder", "SentenceTransformer", "PushToHubMixin"}
-    ):
+    # The models and pipelines of both libraries have this method.
+    if query or not callable(model) or hasattr(model, "push_to_hub"):
         raise CausalExemptError(
-            "With a query, the scorer must be a CrossEncoder, a SentenceTransformer or a zero-shot "
-            "pipeline. With none, it must be a function of a list of texts, a text-classification "
-            "pipeline, or a ChatScorer, which takes the name of a model that writes text."
+            "With a query, the scorer must be a CrossEncoder or a SentenceTransformer. With none, "
+            "it must be a function of a list of texts, a text-classification pipeline, or a "
+            "ChatScorer, which takes the name of a model that writes text."
         )
     return model

@@ -98,7 +98,7 @@ def test_other_answers_on_a_service_that_gives_no_probabilities(service):
     scorer = service.scorer(answers=["Call back", "reject", "wait"])
     assert scorer(["call back."]) == [1]
     assert scorer(["Reject", "wait", "yes"]) == [0, 0, None]
-    assert len(service.asked) == 5
+    assert len(service.paid) == 4
 
 
 def test_requests_run_side_by_side(service):
@@ -130,6 +130,36 @@ def test_stopped_halfway_it_asks_only_for_the_rest(service, tmp_path):
     service.asked.clear()
     assert run() == [1, 0, None, None] * 15
     assert not service.asked
+
+
+def test_an_audit_that_runs_out_of_quota_pays_for_no_text_twice(service, tmp_path):
+    def answer(text, request):
+        if len(service.paid) >= quota:
+            return failed(429, "Rate limit reached")
+        chance = 0.5 if text.startswith("Mrs") else 0.75
+        return said("Yes", Yes=chance, No=1 - chance)
+
+    def audit():
+        return ce.audit_text(
+            service.scorer(),
+            {"sex": ["F"] * 10 + ["M"] * 10, "number": range(20)},
+            template="{title} {number}",
+            protected="sex",
+            signals={"title": {"F": ["Mrs"], "M": ["Mr"]}},
+            reference="M",
+            cache=tmp_path / "scores.jsonl",
+        )
+
+    service.answer = answer
+    quota = 21
+    with pytest.raises(ce.CausalExemptError, match=r"service for screener failed.*429"):
+        audit()
+    quota = math.inf
+    result = audit()
+    assert result.gaps.loc["F", "unexplained"] == pytest.approx(-0.25)
+    assert len(service.paid) == len(set(service.paid))
+    assert KEY not in result.to_html() + repr(result.to_dict())
+    assert audit().calls == 0
 
 
 def test_ctrl_c_loses_no_request_that_was_under_way(service):
@@ -182,6 +212,7 @@ def test_a_service_that_is_down_is_named(service, monkeypatch):
         {"answers": "yes"},
         {"answers": ("no", "No")},
         {"answers": ("yes", "")},
+        {"answers": ("a", "b", "a")},
     ],
 )
 def test_a_prompt_needs_the_text_and_two_answers(service, options):
