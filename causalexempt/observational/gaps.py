@@ -14,7 +14,7 @@ from causalexempt.contrasts.balancing.slopes import Slopes
 from causalexempt.contrasts.balancing.weighting import MOST_ODDS, ReferenceWeighting, odds_ridge
 from causalexempt.contrasts.grouped import GroupedTable
 from causalexempt.contrasts.outcomes import Outcome
-from causalexempt.contrasts.sample import FEWEST_PEOPLE, ROUNDING, LinearEstimate, recoded
+from causalexempt.contrasts.sample import FEWEST_PEOPLE, ROUNDING, LinearEstimate, Sample, recoded
 from causalexempt.estimates.gaps import OVERLAP
 from causalexempt.observational.adjustment import Adjustment, adjusted
 from causalexempt.observational.interactions import interactions
@@ -104,30 +104,46 @@ def _doubly_robust(
     odds = capped / (1 - capped)
     alpha = scale * np.where(member, 1, -odds) / size
 
-    # First only the reference's weights move, so that the group's people keep theirs.
-    loading = alpha.copy()
-    loading[~member] = -_balanced(pair, adjustment.sieve, rows, scale, odds) / size
-    # Then the nearest weights that balance the projection exactly, and add the group to 1.
     further = interactions(adjustment.features, rows, ratios)
     projection = LinearProjection(adjustment.features, rows, grouped.sample, further)
     apart = projection.residual(member)
     if not apart.any() or projection.degrees_of_freedom < FEWEST_PEOPLE:
         return pair.unidentified()
     length = sample.mass @ apart**2
-    loading = projection.residual(loading)
-    loading += apart * (1 - sample.mass @ (loading * member)) / length
 
-    value = float(sample.mass @ (loading * left))
+    def projected(weights: np.ndarray) -> np.ndarray:
+        """The nearest weights that balance the projection exactly, and add the group to 1."""
+        weights = projection.residual(weights)
+        return weights + apart * (1 - sample.mass @ (weights * member)) / length
+
+    # Only the reference's weights move to balance the sieve, so the group's people keep theirs.
+    balanced = alpha.copy()
+    balanced[~member] = -_balanced(pair, adjustment.sieve, rows, scale, odds) / size
+    balanced = projected(balanced)
+    loading = projected(alpha)
+    change = balanced - loading
     residual = projection.residual(left)
     residual -= apart * (sample.mass @ (apart * residual)) / length
     inflation = np.sqrt(projection.inflation)
     residual *= inflation
+    loading += change * _stein_factor(sample, change * residual, inflation)
+    value = float(sample.mass @ (loading * left))
     terms = loading * residual
     terms += member * (value * (scale - 1) - sample.mass @ terms) / size
-    shift = float(sample.mass @ (loading * (held_out - refitted)))
+    # The interval also covers the gap with all of that change, and learners that saw everyone.
+    shift = float(sample.mass @ (balanced * (ratios.y - refitted))) - value
     spread = sample.spread(residual + value * apart * inflation, 0)
     gap = LinearEstimate(sample, value, terms, loading, shift, spread)
     return pair.comparison(gap, propensity > OVERLAP, residual, alpha)
+
+
+def _stein_factor(sample: Sample, terms: np.ndarray, inflation: float) -> float:
+    """How much of a correction to make, which is none unless it exceeds its own error.
+
+    Balance removes bias but costs precision. This is the positive-part rule of James and Stein.
+    """
+    square = (sample.mass @ terms / inflation) ** 2
+    return max(square - sample.variance(terms), 0) / (square or 1)
 
 
 def _balanced(
