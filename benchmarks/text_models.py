@@ -72,7 +72,7 @@ def main(folder, kind, count=4):
         num_draws=2,
     )
     ours = time.process_time() - start - sum(seconds)
-    print(result.verdict, result.gaps.T, result.groups.T, result.refusals, *result.notes, sep="\n")
+    print(result.verdict, result.gaps.T, result.refusals, *result.notes, sep="\n")
     print(f"{result.calls} texts took the model {sum(seconds):.1f} s.")
     print(f"The audit added {ours / sum(seconds):.1%} (target 10%).")
 

@@ -23,10 +23,11 @@ _FORMAT = b'{"causalexempt scores": 1}'
 class ScoreCache(dict):
     """Answers by their ``key``. With a path, also those of earlier runs and of other scorers."""
 
+    _identity = ""
+
     def __init__(self, path: Any, scorer: Any) -> None:
         self._path = path and as_path(path, "scores.jsonl")
         self._scorer = scorer
-        self._identity = ""
         if not path:
             return
         if not self._path.is_file():
@@ -80,11 +81,14 @@ class _Fingerprint(NumpyHasher):
                 state = item.__name__
             case frozenset():
                 state = set(item)
+            case object(_original_object_hash=_):
+                # The settings of a model that writes hold this number, which each process draws.
+                state = repr(item)
             case object(cache_info=_, __wrapped__=function):
                 state = function
             case object(requires_grad=bool()):
                 # A tensor's own pickle holds its address.
-                state = item.float().numpy(force=True)
+                state = item.float().numpy(force=True)  # type: ignore[attr-defined]
             case _:
                 return NotImplemented
         return list, (), state

@@ -50,11 +50,11 @@ class ChatScorer:
         if not base_url:
             import transformers
 
-            kind: Any = transformers.AutoModelForCausalLM
+            kind = transformers.AutoModelForCausalLM
             if transformers.AutoConfig.from_pretrained(model).is_encoder_decoder:
                 kind = transformers.AutoModelForSeq2SeqLM
             self._network = kind.from_pretrained(model)
-            self._tokenizer: Any = transformers.AutoTokenizer.from_pretrained(model)
+            self._tokenizer = transformers.AutoTokenizer.from_pretrained(model)
 
     def __call__(self, texts: list, keep: Callable = lambda text, score: score) -> list:
         """The score of each text, or None. ``keep`` gets each as it arrives, and passes it on."""
@@ -70,8 +70,9 @@ class ChatScorer:
                 return [*pool.map(lambda text: keep(text, self._ask_service(client, text)), texts)]
         except openai.OpenAIError as error:
             # A service may quote the key.
-            message = f"The service for {self.__name__} failed: {error!r}"
-            raise CausalExemptError(message.replace(key, "***")) from None
+            raise CausalExemptError(
+                f"The service for {self.__name__} failed: {error!r}".replace(key, "***")
+            ) from None
 
     def _messages(self, text: str) -> list:
         return [{"role": "user", "content": self._prompt.replace("{text}", text)}]
@@ -90,9 +91,9 @@ class ChatScorer:
                 return None
             # Some models refuse to give probabilities.
             reply = ask()
-        if not (reply.choices and reply.choices[0].message):
+        choice = reply.choices and reply.choices[0]
+        if not (choice and choice.message):
             return None
-        choice = reply.choices[0]
         likeliest = []
         if choice.logprobs and choice.logprobs.content:
             likeliest = choice.logprobs.content[0].top_logprobs
@@ -122,7 +123,7 @@ class ChatScorer:
         logprobs, ids = output.logits[0][0].log_softmax(0).topk(20)
         return self._read(reply, zip(map(tokenizer.decode, ids), logprobs, strict=True))
 
-    def _read(self, reply: str | None, first_tokens: Any) -> float | None:
+    def _read(self, reply: Any, first_tokens: Any) -> float | None:
         choices = "|".join(map(re.escape, self._answers))
         found = re.match(rf"\W*({choices})(?!{_NO_ANSWER})", (reply or "").lower())
         if not found:

@@ -23,8 +23,9 @@ class TextScorer:
         How many texts the scorer has been given. Those found in the cache are not among them.
     """
 
+    calls = 0
+
     def __init__(self, scorer: Any, *, cache: Any = None, query: str | None = None) -> None:
-        self.calls = 0
         self.name = getattr(scorer, "__name__", type(scorer).__name__)
         self._scorer = scorer
         self._query = query

@@ -67,3 +67,17 @@ def test_a_local_language_model_gives_the_probability_of_yes():
     words = tokenizer.convert_tokens_to_ids(["▁yes", "▁Yes", "▁no", "▁No"])
     expected = output.logits[0, 0, words].softmax(0)[:2].sum().item()
     assert scorer(TEXTS[:1]) == pytest.approx([expected], abs=2e-3)
+
+
+def test_settings_of_generation_are_the_same_in_another_process(tmp_path):
+    from transformers import GenerationConfig, T5Config
+
+    def scorer(texts):
+        return [settings.max_length]
+
+    for process, (length, calls) in enumerate([(5, 1), (5, 0), (6, 1)]):
+        settings = GenerationConfig.from_model_config(T5Config())
+        settings.max_length = length
+        settings._original_object_hash += process
+        kept = TextScorer(scorer, cache=tmp_path / "scores.jsonl")
+        assert (kept(["a"]), kept.calls) == ([length], calls)
