@@ -247,8 +247,8 @@ def _of_score(
     decisions = tuple(bands.labels()[band] for band in present)
     good = np.bincount(codes, selected) > 0
     notes = (
-        f"{name!r} is a score or an amount. Gaps are in its mean, and bits are those of its "
-        "deciles.",
+        f"{name!r} is a score or an amount. Gaps are in its mean, and any bits are those of "
+        "its deciles.",
         *_direction_notes(scale, good),
     )
     return Outcome(codes, decisions, True, good, values, scale, notes, tuple(bands.cuts))

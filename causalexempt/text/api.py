@@ -1,6 +1,6 @@
 """``ce.audit_text``: a scorer of texts, each of which is a rendering of a row."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from math import prod
 from os import PathLike
@@ -47,7 +47,24 @@ def audit_text(
     query: str | None = None,
     examples: int = 0,
     seed: int = 0,
-    **options: Any,
+    confounders: str | Iterable[str] = (),
+    derived: Mapping[str, Callable] | None = None,
+    threshold: float | Sequence[float] | None = None,
+    reference: Any = None,
+    favourable_label: Any = None,
+    label: str | None = None,
+    counts: str | None = None,
+    weights: str | None = None,
+    cluster: str | None = None,
+    by: str | Iterable[str] | None = None,
+    slate: str | None = None,
+    top: int | None = None,
+    group_probabilities: Mapping[Any, str] | None = None,
+    missing: str = "error",
+    min_group: int = 5,
+    num_draws: int | None = None,
+    tol: float | None = None,
+    time_limit: float | None = None,
 ) -> TextAudit | int:
     """Find who loses by a model that reads text, by how much, and through which fields.
 
@@ -89,9 +106,42 @@ def audit_text(
         How many people's texts the report shows, each beside a twin's. They may be personal.
     seed : int, default=0
         The seed of the random numbers. The same seed gives the same texts.
-    **options
-        Others of ``audit_model``, such as ``reference``, ``threshold``, ``slate`` and
-        ``num_draws``, but not ``features`` or ``n_jobs``.
+    confounders : str or list of str, default=()
+        Columns that the group does not cause. A person's twin keeps them.
+    derived : dict, optional
+        For a column that is computed from others, the function of a frame that computes it.
+    threshold : float or list of float, optional
+        One cut or several that turn the score into a decision, ``score > cut``.
+    reference : label or tuple of labels, optional
+        The group that the others are compared with. By default, the largest.
+    favourable_label : label, optional
+        The good value of ``label``.
+    label : str, optional
+        The column of true outcomes, for ``error_rates`` and ``calibration``.
+    counts : str, optional
+        A column that says how many people each row stands for.
+    weights : str, optional
+        A column of sampling weights, at any scale.
+    cluster : str, optional
+        A column whose values tie rows together.
+    by : str or list of str, optional
+        Columns whose values are ``slices``, each audited apart.
+    slate : str, optional
+        The column that says who competes with whom, as for ``audit_model``.
+    top : int, optional
+        With ``slate``, the outcome is a place among the first so many, and not exposure.
+    group_probabilities : dict, optional
+        A column of probabilities for each group, as for ``audit_model``.
+    missing : {"error", "drop", "level"}, default="error"
+        What becomes of a person with no group, label, cluster or slice.
+    min_group : int, default=5
+        A group or a slice of fewer people is named and counted, but has no figures.
+    num_draws : int, optional
+        The twins of each person; 16 by default.
+    tol : float, optional
+        About how much the simulation may add to each side of the bits' intervals.
+    time_limit : float, optional
+        Seconds for the twins, which are fewer if need be. Everyone's own text is scored first.
 
     Returns
     -------
@@ -126,7 +176,7 @@ def audit_text(
     signals = signals or {}
     model = TextModel(TextScorer(scorer, cache=cache, query=query), template, repeats)
     model.signals = tuple(as_names(key, "signals") for key in signals)
-    if repeats > 1 and options.get("threshold") is None and {*as_texts(favourable)} - _DIRECTIONS:
+    if repeats > 1 and threshold is None and {*as_texts(favourable)} - _DIRECTIONS:
         model.counted = as_texts(favourable)
         favourable = "high"
     is_paired = bool(signals) and {*protected}.isdisjoint(rows)
@@ -162,7 +212,24 @@ def audit_text(
         favourable=favourable,
         seed=seed,
         n_jobs=1,
-        **options,
+        confounders=confounders,
+        derived=derived,
+        threshold=threshold,
+        reference=reference,
+        favourable_label=favourable_label,
+        label=label,
+        counts=counts,
+        weights=weights,
+        cluster=cluster,
+        by=by,
+        slate=slate,
+        top=top,
+        group_probabilities=group_probabilities,
+        missing=missing,
+        min_group=min_group,
+        num_draws=num_draws,
+        tol=tol,
+        time_limit=time_limit,
     )
 
     try:

@@ -188,7 +188,7 @@ def audit_text(
     file: options.Table,
     asked: TextOptions,
     layout: FileOptions,
-    work: Annotated[WorkOptions, "seed"],
+    work: Annotated[WorkOptions, "seed", "time_limit"],
     outputs: OutputOptions,
 ) -> None:
     """Audit a model that reads text, such as résumés."""
@@ -196,7 +196,8 @@ def audit_text(
     asked.check_gate(outputs.fail_above)
     people, notes = layout.rows(file)
     with work.running():
-        result = ce.audit_text(load_trained(model, False), people, **vars(asked), seed=work.seed)
+        scorer = load_trained(model, False)
+        result = ce.audit_text(scorer, people, **vars(asked), **work.arguments())
     if asked.dry_run:
         print(f"The scorer would be given at most {result:,} texts.")
         return
