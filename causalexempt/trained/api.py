@@ -292,9 +292,11 @@ def _result(follow_ups: _FollowUps, is_full: bool, fingerprint: str) -> ModelAud
     copies = cohort.ties.direct[len(table.protected) :]
     notes = [*table.grouped.cells.notes, *audit.model.adapter.notes, *audit.notes]
     if held:
-        notes.append(f"{quoted(held)} follow from the columns that a twin keeps, so are kept too.")
+        notes.append(
+            f"A twin also keeps {quoted(held)}, which the columns that it keeps determine."
+        )
     if copies:
-        notes.append(f"{quoted(copies)} follow from the group, so to use them is to use the group.")
+        notes.append(f"To use {quoted(copies)} is to use the group, from which that follows.")
     if not is_full:
         notes += _limit_notes(audit, len(follow_ups.whole.frame))
     if twins:
