@@ -125,8 +125,8 @@ def _doubly_robust(
     residual = projection.residual(left)
     residual -= apart * (sample.mass @ (apart * residual)) / length
     inflation = np.sqrt(projection.inflation)
+    loading += change * _share_of_change(sample, loading, change, residual, inflation)
     residual *= inflation
-    loading += change * _stein_factor(sample, change * residual, inflation)
     value = float(sample.mass @ (loading * left))
     terms = loading * residual
     terms += member * (value * (scale - 1) - sample.mass @ terms) / size
@@ -137,13 +137,19 @@ def _doubly_robust(
     return pair.comparison(gap, propensity > OVERLAP, residual, alpha)
 
 
-def _stein_factor(sample: Sample, terms: np.ndarray, inflation: float) -> float:
-    """How much of a correction to make, which is none unless it exceeds its own error.
+def _share_of_change(
+    sample: Sample, weights: np.ndarray, change: np.ndarray, residual: np.ndarray, inflation: float
+) -> float:
+    """How much of a change of the weights to make, if it removes bias but may cost precision.
 
-    Balance removes bias but costs precision. This is the positive-part rule of James and Stein.
+    It is the share that evens the weights out most, as when one person has far too much, or else
+    what the positive-part rule of James and Stein gives, if that is more.
     """
-    square = (sample.mass @ terms / inflation) ** 2
-    return max(square - sample.variance(terms), 0) / (square or 1)
+    evenest = -(sample.squares @ (weights * change)) / (sample.squares @ change**2 or 1)
+    terms = change * residual
+    square = (sample.mass @ terms) ** 2
+    stein = (square - sample.variance(terms * inflation)) / (square or 1)
+    return float(np.clip(max(evenest, stein), 0, 1))
 
 
 def _balanced(

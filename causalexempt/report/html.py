@@ -10,7 +10,7 @@ from typing import Any
 import jinja2
 
 from causalexempt.errors import CausalExemptError, check_known
-from causalexempt.report.document import Document, Table
+from causalexempt.report.document import Chart, Document, Table
 from causalexempt.report.phrases import visible
 
 _TEMPLATES = jinja2.Environment(
@@ -62,8 +62,8 @@ def _shown(value: Any) -> str:
     return "" if value is None else str(value)
 
 
-def _figures(document: Document) -> dict[str, tuple[str, str]]:
-    """By name, each figure's caption and its SVG in base 64."""
+def _figures(document: Document) -> dict[Chart, tuple[str, str]]:
+    """Each figure's caption and its SVG in base 64."""
     import matplotlib.style
     from matplotlib.backends.backend_svg import FigureCanvasSVG
     from matplotlib.figure import Figure
@@ -79,5 +79,5 @@ def _figures(document: Document) -> dict[str, tuple[str, str]]:
             image = io.BytesIO()
             # savefig would draw it twice.
             FigureCanvasSVG(drawn([chart], Figure())).print_svg(image, metadata={"Date": None})
-            found[chart.name] = chart.caption, base64.b64encode(image.getvalue()).decode()
+            found[chart] = chart.caption, base64.b64encode(image.getvalue()).decode()
     return found

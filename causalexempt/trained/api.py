@@ -296,7 +296,7 @@ def _result(follow_ups: _FollowUps, is_full: bool, fingerprint: str) -> ModelAud
             f"A twin also keeps {quoted(held)}, which the columns that it keeps determine."
         )
     if copies:
-        notes.append(f"To use {quoted(copies)} is to use the group, from which that follows.")
+        notes.append(f"To use {quoted(copies)} is to use the group, since the two go together.")
     if not is_full:
         notes += _limit_notes(audit, len(follow_ups.whole.frame))
     if twins:

@@ -145,6 +145,18 @@ def test_a_sharp_rule_is_no_gap_where_the_groups_mix_jumps_with_it():
         assert not gap.found
 
 
+@pytest.mark.parametrize("decision", [0, 1])
+def test_one_person_of_the_reference_who_is_far_out_hides_no_gap(decision):
+    rng = np.random.default_rng(0)
+    z = 1 * (rng.random(1500) < 0.45)
+    x = rng.normal(-z)
+    table = pd.DataFrame({"z": z, "x": x, "y": 1 * (x - z + rng.logistic(size=1500) > 0)})
+    table.loc[0] = [0, -7.0, decision]
+    (gap,), _ = gaps_alone(table, ("x",), learner="linear")
+    assert gap.found
+    assert np.ptp(gap.test.interval()) < 0.2
+
+
 def test_two_hundred_groups():
     rng = np.random.default_rng(0)
     z = np.r_[np.arange(200).repeat(10), np.zeros(400, int)]

@@ -13,6 +13,8 @@ import pytest
 from matplotlib import pyplot
 
 import causalexempt as ce
+from causalexempt.report.document import Chart, Document, Section
+from causalexempt.report.html import as_page
 from tests import fitted_models
 
 ODD = ["<script>", "$x$", "[red]", 'a"b']
@@ -110,3 +112,9 @@ def test_an_exact_audit_speaks_of_no_95_percent_interval():
 
     for result in (ce.audit(scm, critical="coding"), ce.proxies(scm, critical="coding")):
         assert "95%" not in str(result) + result.to_html()
+
+
+def test_charts_that_share_a_name_are_each_drawn():
+    charts = [Chart("gaps", word, 1, lambda axes: axes.plot()) for word in ("Alpha", "Omega")]
+    page = as_page(Document(title="Two", sections=[Section("Both", charts=charts)]), None, {})
+    assert page.index("Alpha") < page.index("Omega")

@@ -1,13 +1,16 @@
 """Each person's plan, and the gaps in what plans cost."""
 
+from dataclasses import replace
 from math import inf
 from typing import Any
 
 from causalexempt.estimates.table import Estimates
-from causalexempt.report.document import Document
+from causalexempt.report.document import Document, Section
 from causalexempt.report.phrases import listed, percent
 from causalexempt.report.sections.gaps import gap_sections
 from causalexempt.results.base import Frame, Result, detail, frozen
+
+_HEADINGS = {"gaps": "What plans cost", "plan_gaps": "Who has a plan"}
 
 
 @frozen
@@ -70,10 +73,13 @@ class Recourse(Result):
             "plan_cost anyone with no plan counts at the cost of the dearest plan."
         ]
         sections = []
-        for audit in self.audits.values():
+        for name, audit in self.audits.items():
             finding.append(audit.verdict)
-            sections += gap_sections(audit.evidence)
-        return self._document("Recourse", ("costs", "draws"), finding=finding, sections=sections)
+            for section in gap_sections(audit.evidence):
+                charts = [replace(chart, name=name) for chart in section.charts]
+                sections.append(Section(_HEADINGS[name], section.blocks, charts))
+        settings = "chance", "costs", "draws"
+        return self._document("Recourse", settings, finding=finding, sections=sections)
 
     def _frames(self) -> dict:
         return {"plans": self.plans.reset_index(), "gaps": self.gaps, "plan_gaps": self.plan_gaps}
