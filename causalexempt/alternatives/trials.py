@@ -1,5 +1,6 @@
 """One task for a worker: train a candidate on some people, and judge it on others."""
 
+import threading
 import warnings
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -13,6 +14,9 @@ from causalexempt.alternatives.recipes import CandidateRecipe, is_penalised, pre
 from causalexempt.alternatives.scores import Score, Scorer
 from causalexempt.results.base import Result
 from causalexempt.work import OutOfTime
+
+#: The filters of warnings belong to the process, so threads that record them take turns.
+_CATCHING = threading.RLock()
 
 
 class Attempt(NamedTuple):
@@ -54,7 +58,7 @@ class Trials:
         recipe, fold = task
         outcome = None
         error = ""
-        with warnings.catch_warnings(record=True) as caught, ExitStack() as stack:
+        with _CATCHING, warnings.catch_warnings(record=True) as caught, ExitStack() as stack:
             warnings.simplefilter("always", UserWarning)
             if is_penalised(recipe.estimator):
                 from causalexempt.training.loop import one_thread
