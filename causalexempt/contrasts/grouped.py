@@ -192,7 +192,7 @@ class GroupedTable:
     def dropped_mass(self) -> np.ndarray:
         """The same for the rows that were left out. One that lacks a weight gets the mean."""
         name = self.roles.weights
-        if name is None:
+        if name is None or not self.cells.dropped:
             return self.cells.left_out_people
         mean = np.average(self.cells.frame[name].astype(float), weights=self.counted)
         weights = self.cells.left_out[name].astype(float).fillna(mean).clip(0)

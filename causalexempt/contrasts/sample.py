@@ -82,8 +82,9 @@ class Sample:
         That could be negative, so it is at least the smaller of the two.
         """
         totals = self.mass * terms
-        variance = self.squares @ terms**2
-        if self.cluster is not None:
+        if self.cluster is None:
+            variance = self.squares @ terms**2
+        else:
             variance = _squares(self.cluster, totals)
         for levels in self.crossed:
             parts = variance, _squares(levels, totals)
