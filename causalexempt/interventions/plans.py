@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy import inf, nan, ndarray, where
+from numpy.typing import ArrayLike
 
 from causalexempt.errors import CausalExemptError, as_list
 from causalexempt.scm.roles.model import Model
@@ -31,25 +32,41 @@ _STAGES = (4, 128), (1, 16)
 class Lever:
     """One entry of ``actions``. The ``sample`` of the model's people gives its default price.
 
+    ``now`` has the present values of the people who need plans.
+
     Attributes
     ----------
     options
         The values that it may be set to, in order. If it is ``continuous``, the ends of its range.
+    direction
+        1 if it may only rise, -1 if it may only fall, and otherwise 0.
     amount
         Gives the number that each value stands for.
     most
         The most units that a change counts for, which is 1 between words that have no order.
     """
 
-    def __init__(self, model: Model, name: str, allowed: Any, costs: dict, sample: dict) -> None:
+    def __init__(
+        self, model: Model, name: str, allowed: Any, costs: dict, sample: dict, now: ArrayLike
+    ) -> None:
         site = model.sites[name]
         if name in (*model.protected, model.output) or site.size > 1:
             raise CausalExemptError(
                 f"actions: {name!r} is the group, the output or a vector. Name sites of one number "
                 "that a person can change."
             )
-        options = encode(site, as_list(allowed), model.levels)
         is_range = isinstance(allowed, tuple)
+        labels = pd.Index(model.levels.get(name, ()))
+        listed = as_list(allowed)
+        self.direction = 0
+        if is_range and len(listed) == 2 and "now" in listed and "now" not in labels:
+            self.direction = 1 if listed[0] == "now" else -1
+            listed.remove("now")
+        options = encode(site, listed, model.levels)
+        if self.direction:
+            # The range reaches back to whoever has furthest to go.
+            furthest = np.nanmin(self.direction * np.append(now, options))
+            options = np.sort(np.append(self.direction * furthest, options))
         self.continuous = is_range and not site.discrete and site.least_whole is None
         if is_range and (len(options) != 2 or options[0] > options[1]):
             options = options[:0]
@@ -64,7 +81,6 @@ class Lever:
         self.options = np.unique(options)
         self.amount: Any = np.asarray
         self.most = inf
-        labels = pd.Index(model.levels.get(name, ()))
         if labels.dtype.kind in "if":
             self.amount = partial(np.interp, xp=range(len(labels)), fp=labels)
         spread = self.amount(sample[name]).std()
@@ -79,11 +95,13 @@ class Lever:
         """The value, or else the next option on the way back to the present one."""
         options = self.options
         if self.continuous:
-            return value.clip(*options)
-        below = options.searchsorted(value, "right") - 1
-        place = where(value > now, below, options.searchsorted(value))
-        # With no option on the way, the place is past either end, and the site is left alone.
-        return np.append(options, nan)[place]
+            value = value.clip(*options)
+        else:
+            below = options.searchsorted(value, "right") - 1
+            place = where(value > now, below, options.searchsorted(value))
+            # With no option on the way, the place is past either end, and the site is left alone.
+            value = np.append(options, nan)[place]
+        return where(self.direction * (value - now) < 0, now, value)
 
     def cost(self, value: ndarray, now: ndarray) -> ndarray:
         units = abs(self.amount(value) - self.amount(now))

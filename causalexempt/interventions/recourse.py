@@ -56,7 +56,8 @@ def recourse(
         protected site and critical site.
     actions : dict
         For each site that a person can change, a range ``(low, high)`` or a list of the values
-        that it may be set to.
+        that it may be set to. One end of a range may be ``"now"``, the person's own value, so
+        ``("now", 70)`` only ever raises the site.
     critical : str or list of str, default=()
         The sites that the business needs. The gaps hold them equal, and the plans ignore this.
     costs : dict, optional
@@ -120,9 +121,12 @@ def recourse(
             f"Recourse needs a decision to aim for. Cut {model.output!r} with a threshold, or name "
             "one of its values as favourable."
         )
-    levers = {name: Lever(model, name, actions[name], costs, sample) for name in names}
     table = as_table(people, "people")
     known = read_observations(model, table, argument="people")
+    levers = {
+        name: Lever(model, name, actions[name], costs, sample, known.values.get(name, ()))
+        for name in names
+    }
     present = model.columns.frame(known.values)
     for name in names + model.protected + contrast.critical:
         if name not in present or present[name].hasnans:
@@ -207,7 +211,8 @@ def _planned(
         noise = infer_noise(model, known, rows, copies, rng, theta).noise[..., None]
 
         def tried(plans: np.ndarray, some: np.ndarray) -> tuple:
-            do = {name: known[name][:, None] for name in known.keys() - moved}
+            do = {name: known[name] for name in known.keys() - moved} | model.inputs_in(known)
+            do = take(do, np.s_[:, None])
             for place, name in enumerate(levers):
                 value = plans[..., [place]]
                 do[name] = np.where(np.isnan(value), do.get(name, value), value)

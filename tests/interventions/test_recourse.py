@@ -132,6 +132,27 @@ def test_lists_and_labels_match_brute_force(scm):
     assert {0, np.inf} < set(plans["cost"])
 
 
+@pytest.mark.parametrize(
+    ("actions", "costs"),
+    [
+        ({"age": (18, 70), "debts": (0, 9)}, [1, 4, 6]),
+        ({"age": ("now", 70), "debts": (0, "now")}, [5, 4, np.inf]),
+        ({"age": (18, "now"), "debts": ("now", 9)}, [1, 10, 42]),
+    ],
+)
+def test_an_action_may_go_one_way_only(actions, costs):
+    def program():
+        pyro.sample("z", dist.Bernoulli(0.5))
+        age = pyro.sample("age", dist.Uniform(18.0, 80.0))
+        debts = pyro.sample("debts", dist.Poisson(2.0))
+        pyro.deterministic("y", (age <= 30) | ((age - 72).abs() > 2) & (age > 36) & (debts == 0))
+
+    scm = ce.SCM(program, protected="z", output="y")
+    people = {"z": [0, 0, 0], "age": [31.0, 40.0, 72.0], "debts": [0, 1, 1]}
+    plans = ce.recourse(scm, people, actions=actions, costs={"age": 1, "debts": 4}).plans
+    assert plans["cost"].tolist() == pytest.approx(costs, rel=0.02)
+
+
 def test_the_gap_in_cost_and_what_explains_it(scm, cooks):
     result = ce.recourse(scm, cooks, actions={"hours": (0, 9)}, critical="test")
     # By default, a standard deviation of 2 costs 1.
@@ -185,6 +206,7 @@ def test_one_person_gets_a_notice_and_no_gaps(scm, cooks):
         ({"actions": {"hour": (0, 1)}}, "no site 'hour'"),
         ({"actions": {"hours": (2, 1)}}, "'hours' takes a range .* not be empty"),
         ({"actions": {"hours": (1, 2, 3)}}, "'hours' takes a range"),
+        ({"actions": {"hours": ("now", "now")}}, "'hours' takes numbers"),
         ({"actions": {"hours": []}}, "'hours' takes a range"),
         ({"actions": {"job": ["pilot"]}}, "no level 'pilot'"),
         ({"actions": ["hours"]}, "dicts by site"),

@@ -97,6 +97,24 @@ def test_a_counterfactual_for_someone_who_is_not_in_the_table():
     assert raised.y.item() == pytest.approx(5 + 0.2 * 15.7)
 
 
+def test_a_rule_on_an_input_follows_the_twins_group():
+    def program(female, years):
+        slope = pyro.sample("slope", dist.Normal(1.0, 1.0))
+        with pyro.plate("data", len(years)):
+            pyro.sample("y", dist.Normal(slope * years, 1.0))
+
+    scm = ce.SCM(program, inputs=TABLE, protected="female", output="y", threshold=5)
+    posterior = ce.Posterior.from_draws(scm, {"slope": np.linspace(0.9, 1.1, 8)})
+    # As women, with no years, these men would have about 2 and 8.
+    men = pd.DataFrame({"female": 0, "years": 4.0, "y": [6.0, 12.0]})
+    assert posterior.flip_probability(men).flip_probability.tolist() == [0, 0]
+    ruled = posterior.do({"years": lambda female: 4.0 * (1 - female)})
+    assert ruled.flip_probability(men).flip_probability.tolist() == [1, 0]
+    assert ce.affected(ruled, men, critical=(), reference=1).change.tolist() == [1, 0]
+    with pytest.raises(ce.CausalExemptError, match="what the input 'years' was before its rule"):
+        posterior.do({"years": lambda years, female: years - female}).flip_probability(men)
+
+
 def test_words_as_inputs_and_an_observed_argument_that_is_used_again():
     def program(sex, hours, pay):
         with pyro.plate("data", len(sex)):

@@ -243,21 +243,15 @@ def _run(
 ) -> Values:
     """Run people on their own ``inputs``, which are what a rule for one takes as its old value."""
     structure = under(model.structure, rules)
-    if inputs:
-        pending = {rule.name: rule for rule in structure.rules if rule.name in inputs.keys() - do}
+    pending = {rule.name: rule for rule in rules if rule.name in inputs.keys() - do}
+    if model.inputs:
         do = inputs | {ROW: np.zeros(1)} | do
-        for name in filter(pending.__contains__, structure.sites):
-            rule = pending[name]
-            if name not in rule.reads:
-                del do[name]
-            elif rule in rules:
-                read = structure.run(noise, do, rule.reads)
-                do[name] = rule.numbers(np.hstack([*read.values()]))
-            elif len(rule.reads) > 1:
-                raise CausalExemptError(
-                    f"A row does not say what the input {name!r} was before its rule. Pass that "
-                    "rule to counterfactual, on the model from before do."
-                )
+    for name in filter(pending.__contains__, structure.sites):
+        rule = pending[name]
+        if name in rule.reads:
+            do[name] = rule.numbers(np.hstack([*structure.run(noise, do, rule.reads).values()]))
+        else:
+            del do[name]
     return structure.run(noise, do, want)
 
 

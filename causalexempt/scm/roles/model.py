@@ -390,8 +390,20 @@ class Model:
         return {}
 
     def inputs_in(self, values: Values) -> Values:
-        """The intervention that gives people their own inputs, which their noise does not."""
-        return {name: values[name] for name in self.inputs}
+        """The intervention that gives people their own inputs, which their noise does not.
+
+        An input whose rule reads only other sites follows those, like any site.
+        """
+        inputs = {name: values[name] for name in self.inputs}
+        for rule in self.structure.rules:
+            if rule.name not in rule.reads:
+                inputs.pop(rule.name, None)
+            elif rule.name in inputs and len(rule.reads) > 1:
+                raise CausalExemptError(
+                    f"A row does not say what the input {rule.name!r} was before its rule. Pass "
+                    "that rule to counterfactual, on the model from before do."
+                )
+        return inputs
 
     @property
     def learned(self) -> tuple[str, ...]:
