@@ -120,7 +120,7 @@ def affected(
     pairs = _Pairs(query, contrast, known.values)
     batches, twins = pairs.means(np.unique(kind, return_index=True)[1])
     rows, parts = zip(*batches, strict=True)
-    order = kind[np.concatenate(rows)].argsort()
+    order = np.concatenate(rows).argsort()
     means = {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
     frame = pairs.frame(means, twins).iloc[kind].set_axis(table.index)
     notes = [*known.notes, *input_notes(model, model.protected)]
@@ -199,13 +199,10 @@ class _Pairs:
         grid = Grid(model.structure, model.structure.reached(model.structure.latents, wanted))
         most = _MOST_SETTINGS if model.structure.vectorised else 2**10
 
-        def sweep() -> tuple[np.ndarray, Values, Values]:
-            if grid.size > min(most, _MOST_PAIRS // len(rows)):
-                raise NotEnumerableError
-            _, noise, weights = next(grid.chunks(grid.size))
+        def worlds_of(noise: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, Values, Values]:
             return weights, grid.run(noise, {}, values), self.terms(partial(grid.run, noise), {})
 
-        weights, worlds, terms = grid.settle(sweep)
+        [(weights, worlds, terms)] = grid.listed(worlds_of, min(most, _MOST_PAIRS // len(rows)))
         for name, given in values.items():
             weights = weights * model.rounding[name].agrees(worlds[name], given[:, None]).all(-1)
             unmet = ~weights.any(axis=1)

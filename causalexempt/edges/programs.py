@@ -165,12 +165,9 @@ class SiteTabulator:
         exact = all(site.finite for site in sites if site.latents)
         if exact:
             grid = Grid(model.structure, latents)
-
-            def sweep() -> tuple[np.ndarray, np.ndarray]:
-                _, noise, weights = next(grid.chunks(_MAX_RUNS + 1))
-                return outcomes(grid.run, noise), weights
-
-            runs, weights = grid.settle(sweep)
+            [(runs, weights)] = grid.listed(
+                lambda noise, weights: (outcomes(grid.run, noise), weights), _MAX_RUNS
+            )
         else:
             points = int(np.clip(1 << (_MAX_RUNS // count // 8).bit_length(), *_POINTS_RANGE))
             noise = noise_in(noise_rows(latents), model.structure.noise_size, points, [0])

@@ -151,6 +151,13 @@ def test_a_clipped_value_is_a_range_of_noise_and_the_rest_a_point():
     np.testing.assert_allclose(free["x"], 1.7)
 
 
+def test_a_value_far_out_is_a_point_unless_it_is_a_cap():
+    free = simple(torch.relu).counterfactual({"z": 0, "x": 4.0}, do={"z": 1})
+    np.testing.assert_allclose(free["x"], 5)
+    capped = simple(lambda x: x.clamp(max=2.5)).counterfactual({"z": 0, "x": 2.5}, do={})
+    assert mean(capped, capped["u"]) == pytest.approx(norm.pdf(2.5) / norm.sf(2.5), abs=0.05)
+
+
 def test_redundant_evidence_pins_a_discrete_latent():
     people = scenario2.scm.sample(10)
     twins = scenario2.scm.counterfactual(people[["x1", "x2", "x3", "x4"]], do={}, num_samples=256)

@@ -179,19 +179,12 @@ def _over_settings(
     latents = structure.reached(structure.latents, statistic.sites(model))
     grid = Grid(structure, latents, stacked_draws(batch[1]))
 
-    def sweep() -> Any:
-        if grid.size * statistic.runs > limit:
-            raise NotEnumerableError("Too many settings.")
-        return sum(
-            statistic.totals(
-                WeightedSample(
-                    model, noise.reshape(len(noise), grid.draws, -1), weights, {}, grid=grid
-                )
-            )
-            for _, noise, weights in grid.chunks(structure.chunk // statistic.runs)
-        )
+    def totals(noise: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        noise = noise.reshape(len(noise), grid.draws, -1)
+        return statistic.totals(WeightedSample(model, noise, weights, {}, grid=grid))
 
-    return list(np.moveaxis(grid.settle(sweep), -1, 0))
+    parts = grid.listed(totals, limit / statistic.runs, structure.chunk // statistic.runs)
+    return list(np.moveaxis(np.sum(parts, axis=0), -1, 0))
 
 
 def _replicated(

@@ -114,10 +114,7 @@ def _enumerated(
     width = (len(arms) + 1) * structure.width + structure.noise_size
     limit = _MAX_ENUMERATED_CELLS // width if structure.vectorised else _MAX_SLOW_SETTINGS
 
-    def sweep() -> tuple[np.ndarray, Values, list[np.ndarray]]:
-        if grid.size > limit:
-            raise NotEnumerableError("Too many worlds.")
-        _, noise, weights = next(grid.chunks(grid.size))
+    def worlds_of(noise: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, Values, list]:
         factual = grid.run(noise, {}, model.sites)
         by_arm = []
         for index in range(len(arms)):
@@ -126,7 +123,7 @@ def _enumerated(
             by_arm.append(np.hstack(list(grid.run(noise, do, model.sites, rules).values())))
         return weights, factual, by_arm
 
-    prior, factual, by_arm = grid.settle(sweep)
+    [(prior, factual, by_arm)] = grid.listed(worlds_of, limit)
     known = evidence.sites | evidence.outcomes
     if evidence.outcomes:
         factual = outcomes_of(model, evidence, factual)

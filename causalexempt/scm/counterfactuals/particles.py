@@ -3,7 +3,7 @@
 Each factor is resampled on its own, since weights that multiplied would soon leave few draws.
 """
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
 from math import pi
@@ -19,9 +19,9 @@ from causalexempt.scm.counterfactuals.integrals import Integral, Quadrature, or_
 from causalexempt.scm.roles.model import Model
 from causalexempt.scm.structure.abduction import CHOICE, AbductionPlan, plan_abduction
 from causalexempt.scm.structure.equations import log_normal
-from causalexempt.scm.structure.structural import as_tensors, batches, probe_noise
+from causalexempt.scm.structure.structural import as_tensors, batches, random_noise
 from causalexempt.scm.values.rounding import row_codes
-from causalexempt.scm.values.sites import ROW, Values, noise_rows, only, take
+from causalexempt.scm.values.sites import ROW, Column, Values, noise_rows, only, take
 from causalexempt.scm.values.sobol import (
     as_noise,
     as_uniform,
@@ -222,7 +222,7 @@ def _with_point_masses_apart(model: Model, values: Values) -> Iterator[Cases]:
             yield cases
             continue
         known = only(take(values, cases.rows), factor.inputs)
-        kind, patterns = row_codes(_on_point_mass(model, factor.plan, known))
+        kind, patterns = row_codes(_on_point_mass(model, factor.plan.non_monotone, known))
         for index, pattern in enumerate(patterns):
             plan = factor.plan
             if flat := list(compress(plan.non_monotone, pattern)):
@@ -241,20 +241,21 @@ def _with_point_masses_apart(model: Model, values: Values) -> Iterator[Cases]:
             )
 
 
-def _on_point_mass(model: Model, plan: AbductionPlan, known: Values) -> np.ndarray:
-    """``(person, non-monotone column)``: whether the observed value has a probability.
+def _on_point_mass(model: Model, columns: Sequence[Column], known: Values) -> np.ndarray:
+    """``(person, column)``: whether the observed value has a probability.
 
-    It has if the plan lists it, or if several prior draws give it. That finds a point mass whose
-    place is the person's own, as in min(claim, their limit).
+    It has if several draws of the noise give it. That also finds a point mass whose place is the
+    person's own, as in min(claim, their limit).
     """
-    columns = plan.non_monotone
     table = np.column_stack([known[name][:, index] for name, index in columns])
-    masses = [plan.point_masses[column] for column in columns]
-    flags = np.column_stack(list(map(np.isin, table.T, masses)))
-    probe = probe_noise(model.structure, seed=4)
+    rng = np.random.default_rng(4)
+    probe = random_noise(model.structure, 512 if model.structure.vectorised else 64, rng)
+    # A cap or a floor may lie far out, so as many draws again are spread evenly into the tails.
+    probe = np.hstack([probe, rng.uniform(-4, 4, probe.shape)])
+    flags = []
     for people in batches(np.arange(len(table)), _CELLS_AT_ONCE // probe.shape[1]):
         drawn = model.structure.natural(probe, take(known, people[:, None]), columns)
         wanted = table[people, None]
         hits = abs(drawn - wanted) <= model.rounding_of(columns).tolerance(wanted)
-        flags[people] |= hits.sum(axis=1) > 1
-    return flags
+        flags.append(hits.sum(axis=1) > 1)
+    return np.vstack(flags)

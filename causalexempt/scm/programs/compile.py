@@ -3,7 +3,7 @@
 A survey finds the sites, a trace cuts one run into mechanisms, and the interpreter checks those.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import fields, replace
 from functools import partial
@@ -33,6 +33,9 @@ from causalexempt.scm.values.isolation import InvalidWorldError, guarded
 from causalexempt.scm.values.precision import AGREED, Float64
 from causalexempt.scm.values.rounding import Rounding
 from causalexempt.scm.values.sites import Latent, Site, SiteLayout, component_names
+
+#: The ``least_whole`` and the ``limits`` of some sites.
+Ranges = Mapping[str, tuple[float | None, tuple[float, float]]]
 
 # A limit on work. A program that vmap cannot run may branch, so this many people meet its sites.
 _BRANCH_RUNS = 128
@@ -75,7 +78,10 @@ def compile_program(program: PyroProgram) -> tuple[StructuralModel, PyroProgram]
 
 
 def assemble(
-    mechanisms: Sequence[Mechanism], fixed: Tensors, layout: Callable[[str], SiteLayout]
+    mechanisms: Sequence[Mechanism],
+    fixed: Tensors,
+    ranges: Ranges,
+    layout: Callable[[str], SiteLayout],
 ) -> StructuralModel:
     """The model of mechanisms that are known already, causes first, with some parameters set."""
     survey = Survey(fixed)
@@ -89,6 +95,8 @@ def assemble(
                 values[name] = survey.parameter(statement)
                 continue
             values[name] = survey.person(statement, mechanism.coupling(fn))
+    for name, (least, limits) in ranges.items():
+        survey.sites[name] = replace(survey.sites[name], least_whole=least, limits=limits)
     kept = {mechanism.name: mechanism for mechanism in mechanisms}
     return StructuralModel(
         survey.sites, kept, survey.parameters, fixed, plate_size=survey.plate_size

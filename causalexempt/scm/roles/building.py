@@ -1,6 +1,6 @@
 """Build a ``Model`` from a program or from mechanisms, and rebuild one after a change to it."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +10,7 @@ import torch
 
 from causalexempt.errors import CausalExemptError, check_known
 from causalexempt.scm.couplings.families import coupling_of
-from causalexempt.scm.programs.compile import assemble, compile_program
+from causalexempt.scm.programs.compile import Ranges, assemble, compile_program
 from causalexempt.scm.programs.execution import PyroProgram
 from causalexempt.scm.programs.inputs import program_on_table
 from causalexempt.scm.roles.model import Couplings, Model, Source
@@ -20,49 +20,25 @@ from causalexempt.scm.structure.structural import Mechanism, StructuralModel, Te
 from causalexempt.scm.values.sites import Latent, SiteLayout, Values, take, with_ancestors, without
 
 COUPLINGS = ("monotone", "gumbel")
-# What a model keeps when it is rebuilt.
-_ROLES = (
-    "levels",
-    "dtypes",
-    "output",
-    "features",
-    "cuts",
-    "predictor",
-    "blanks",
-    "read",
-    "layer_rounding",
-)
 
 
 def from_program(source: PyroProgram, protected: tuple[str, ...], coupling: Couplings) -> Model:
-    """Compile a program, check its protected sites, and give each site its coupling."""
-    structure, source = compile_program(replace(source, gumbel=frozenset(), margins={}))
-    names = [*structure.parameters, *structure.sites]
-    check_known(source.parameters, names, kind="site", argument="parameters")
-    _check_protected(structure, protected, source.plate)
-    if gumbel := frozenset(_gumbel_sites(structure, protected, coupling)):
-        structure, source = compile_program(replace(source, gumbel=gumbel))
-    return _model(structure, source, protected, coupling)
+    return _analysed(Model(*_compiled(source, protected, coupling), protected, coupling))
 
 
 def from_mechanisms(
     mechanisms: Sequence[Mechanism],
     protected: tuple[str, ...],
     coupling: Couplings,
-    ranges: Mapping[str, tuple[float | None, tuple[float, float]]],
+    ranges: Ranges,
     fixed: Tensors,
-    layout: Callable[[str], SiteLayout] = lambda _: SiteLayout(),
 ) -> Model:
     """The model of mechanisms that are known already, causes first.
 
     Each mechanism has its own coupling, so ``coupling`` only records which of them the user chose.
-    ``ranges`` has the ``least_whole`` and the ``limits`` of some sites.
     """
-    structure = assemble(mechanisms, fixed, layout)
-    sites = dict(structure.sites)
-    for name, (least, limits) in ranges.items():
-        sites[name] = replace(sites[name], least_whole=least, limits=limits)
-    return _model(replace(structure, sites=sites), tuple(mechanisms), protected, coupling)
+    structure = assemble(mechanisms, fixed, ranges, lambda _: SiteLayout())
+    return _analysed(Model(structure, tuple(mechanisms), protected, coupling))
 
 
 def on_table(model: Model, values: Values, counts: np.ndarray) -> Model:
@@ -103,32 +79,42 @@ def rebuilt(model: Model, source: Source, fixed: Tensors | None = None) -> Model
     """A model of this source, with the same roles, rules and parameters, and any more of those."""
     fixed = {**model.structure.fixed, **(fixed or {})}
     if isinstance(source, PyroProgram):
-        fresh = from_program(replace(source, fixed=fixed), model.protected, model.coupling)
+        structure, source = _compiled(replace(source, fixed=fixed), model.protected, model.coupling)
     else:
         ranges = {name: (site.least_whole, site.limits) for name, site in model.sites.items()}
-        fresh = from_mechanisms(
-            source, model.protected, model.coupling, ranges, fixed, model.layout
-        )
-    fresh = _with_roles_of(model, fresh)
-    return with_rules(fresh, model.structure.rules)
+        structure = assemble(source, fixed, ranges, model.layout)
+    structure = under(structure, model.structure.rules)
+    return _analysed(replace(model, structure=structure, source=source))
 
 
 def with_rules(model: Model, rules: Sequence[Rule]) -> Model:
     """The model in which these rules replace the mechanisms of their sites."""
     if not rules:
         return model
-    fresh = _model(under(model.structure, rules), model.source, model.protected, model.coupling)
-    return _with_roles_of(model, fresh)
+    return _analysed(replace(model, structure=under(model.structure, rules)))
 
 
-def _with_roles_of(model: Model, fresh: Model) -> Model:
-    roles = {role: getattr(model, role) for role in _ROLES}
-    return replace(fresh, rounding={**fresh.rounding, **model.layer_rounding}, **roles)
+def _compiled(
+    source: PyroProgram, protected: tuple[str, ...], coupling: Couplings
+) -> tuple[StructuralModel, PyroProgram]:
+    """Compile a program, check its protected sites, and give each site its coupling."""
+    structure, source = compile_program(replace(source, gumbel=frozenset(), margins={}))
+    check_known(
+        source.parameters,
+        [*structure.parameters, *structure.sites],
+        kind="site",
+        argument="parameters",
+    )
+    _check_protected(structure, protected, source.plate)
+    if gumbel := frozenset(_gumbel_sites(structure, protected, coupling)):
+        return compile_program(replace(source, gumbel=gumbel))
+    return structure, source
 
 
-def _model(
-    structure: StructuralModel, source: Source, protected: tuple[str, ...], coupling: Couplings
-) -> Model:
+def _analysed(model: Model) -> Model:
+    """The model with all that follows from its structure, worked out afresh."""
+    structure = model.structure
+    protected = model.protected
     graph = _graph(structure)
     # U_Z is the noise of the protected sites and of their ancestors.
     upstream = with_ancestors(graph, protected)
@@ -151,8 +137,15 @@ def _model(
                 moved |= nx.descendants(outside, latent.site)
             for name in moved | {latent.site}:
                 confounded.setdefault(name, []).append(latent)
-    model = Model(structure, source, graph, protected, tuple(latents), confounded, coupling)
-    return model.with_rounding()
+    fresh = replace(
+        model,
+        graph=graph,
+        protected_latents=tuple(latents),
+        confounded=confounded,
+        derived=None,
+        cache={},
+    )
+    return fresh.with_rounding()
 
 
 def _graph(structure: StructuralModel) -> nx.DiGraph:

@@ -14,7 +14,7 @@ from causalexempt.scm.programs.compile import measure_rounding
 from causalexempt.scm.programs.execution import PyroProgram
 from causalexempt.scm.roles.predictors import Predictor
 from causalexempt.scm.structure.dependence import column_graph
-from causalexempt.scm.structure.grid import Grid, NotEnumerableError
+from causalexempt.scm.structure.grid import Grid
 from causalexempt.scm.structure.structural import (
     Mechanism,
     StructuralModel,
@@ -129,11 +129,11 @@ class Model:
 
     structure: StructuralModel
     source: Source
-    graph: nx.DiGraph
     protected: tuple[str, ...]
-    protected_latents: tuple[Latent, ...]
-    confounded: Mapping[str, Sequence[Latent]]
     coupling: Couplings
+    graph: nx.DiGraph = field(default_factory=nx.DiGraph)
+    protected_latents: tuple[Latent, ...] = ()
+    confounded: Mapping[str, Sequence[Latent]] = field(default_factory=dict)
     rounding: Mapping[str, Rounding] = field(default_factory=dict)
     levels: SiteLabels = field(default_factory=dict)
     output: str | None = None
@@ -245,15 +245,12 @@ class Model:
         """The same in some draws of the parameters, for which ``shares`` has a last axis."""
         grid = Grid(self.structure, self.protected_latents, theta)
 
-        def sweep() -> list[tuple[Values, np.ndarray]]:
-            if grid.size > _MAX_SETTINGS:
-                raise NotEnumerableError(
-                    f"The protected sites and their ancestors have over {_MAX_SETTINGS:,} settings."
-                )
-            chunks = grid.chunks(self.structure.chunk)
-            return [(grid.run(noise, {}, self.protected), weights) for _, noise, weights in chunks]
-
-        runs, weights = zip(*grid.settle(sweep), strict=True)
+        chunks = grid.listed(
+            lambda noise, weights: (grid.run(noise, {}, self.protected), weights),
+            _MAX_SETTINGS,
+            self.structure.chunk,
+        )
+        runs, weights = zip(*chunks, strict=True)
         values = {name: np.concatenate([run[name] for run in runs], -2) for name in self.protected}
         return tally_groups(values, np.hstack(weights), self.rounding)
 

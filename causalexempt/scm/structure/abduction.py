@@ -4,8 +4,8 @@
 prior noise into noise that agrees with the evidence, with importance weights.
 """
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from itertools import product
 from math import inf
 
@@ -60,9 +60,6 @@ class AbductionPlan:
         Solved columns whose mechanism is not strictly monotone: it has a flat part or a turn.
     unsolvable
         Columns with too many solutions for all of them to be found reliably.
-    point_masses
-        For each solved column, the values at which its mechanism is flat. They have a probability
-        and not a density.
     """
 
     inverted: Sequence[Column]
@@ -71,7 +68,6 @@ class AbductionPlan:
     cases: Sequence[Equations] = ()
     non_monotone: Sequence[Column] = ()
     unsolvable: Sequence[Column] = ()
-    point_masses: Mapping[Column, np.ndarray] = field(default_factory=dict)
 
     @property
     def matched(self) -> tuple[Column, ...]:
@@ -181,7 +177,7 @@ def plan_abduction(
     noise = probe_noise(structure, seed=2)[:, : 256 if structure.vectorised else 24]
     held = {*columns, *given}
     evidence = only(structure.run(noise, {}, dict(held)), held)
-    values, slopes = _slopes(structure, noise, evidence, others, rows)
+    slopes = _slopes(structure, noise, evidence, others, rows)
     chosen, pivots = _choose_pivots(slopes)
     if not chosen:
         return AbductionPlan(inverted, determined, others)
@@ -195,7 +191,7 @@ def plan_abduction(
         return Equations(solved, [rows[pivot] for pivot in pivots], blocks)
 
     first = system(pivots)
-    non_monotone, unsolvable, point_masses = _scan(first, knowns)
+    non_monotone, unsolvable = _scan(first, knowns)
     if non_monotone:
         cases = [first, *map(system, _other_pivots(slopes, pivots))]
     else:
@@ -204,14 +200,9 @@ def plan_abduction(
         unsolvable += _scan(case, knowns)[1]
     if len(cases) > _MAX_CASES:
         unsolvable += non_monotone
-    for member, column in enumerate(solved):
-        unmoved = values[~slopes[:, member].any(axis=1), chosen[member]]
-        point_masses[column] = np.union1d(point_masses[column], unmoved)
     implied = [column for column in others if column not in solved]
     determined = determined.union(first.solved_rows)
-    return AbductionPlan(
-        inverted, determined, implied, cases, non_monotone, unsolvable, point_masses
-    )
+    return AbductionPlan(inverted, determined, implied, cases, non_monotone, unsolvable)
 
 
 def _slopes(
@@ -220,22 +211,18 @@ def _slopes(
     evidence: Values,
     columns: list[Column],
     rows: list[int],
-) -> tuple[np.ndarray, np.ndarray]:
-    """The values ``(person, column)``, and their derivatives ``(person, column, row)``.
-
-    The derivatives of each person's column are scaled so that the largest has size 1.
-    """
+) -> np.ndarray:
+    """Derivatives ``(person, column, row)``, scaled so that each column's largest has size 1."""
     rises = []
     for row in rows:
         nudged = dict(enumerate(noise)) | {row: noise[row] + [[STEP], [0], [-STEP]]}
-        values = structure.natural(nudged, evidence, columns)
-        up, centre, down = np.nan_to_num(values)
+        up, centre, down = np.nan_to_num(structure.natural(nudged, evidence, columns))
         # A jump shows on one side only, and rounding is far smaller than any real slope.
         smooth = np.sign(up - centre) == np.sign(centre - down)
         rises.append(np.where(smooth & (abs(up - down) > ROUNDING * abs(centre)), up - down, 0))
-    slopes = np.stack(rises, -1) / (2 * STEP)
+    slopes = np.stack(rises, -1)
     scale = abs(slopes).max(axis=2, keepdims=True)
-    return values[1], slopes / np.where(scale > 0, scale, 1)
+    return slopes / np.where(scale > 0, scale, 1)
 
 
 def _choose_pivots(slopes: np.ndarray) -> tuple[list[int], list[int]]:
@@ -279,25 +266,20 @@ def _other_pivots(slopes: np.ndarray, pivots: list[int]) -> list[list[int]]:
     return choices
 
 
-def _scan(
-    equations: Equations, knowns: Knowns
-) -> tuple[list[Column], list[Column], dict[Column, np.ndarray]]:
-    """A plan's ``non_monotone``, ``unsolvable`` and ``point_masses``, by a walk along ``_SCAN``."""
+def _scan(equations: Equations, knowns: Knowns) -> tuple[list[Column], list[Column]]:
+    """A plan's ``non_monotone`` and ``unsolvable``, by a walk along ``_SCAN``."""
     walk = torch.tensor(_SCAN).view(-1, 1, 1, 1) * equations.ones(knowns)
-    by_block, jacobians = equations.linearise(knowns, walk)
-    jacobians = jacobians.nan_to_num(0, 0, 0)
-    determinants = equations.determinants(jacobians)
+    values, jacobians = equations.linearise(knowns, walk)
+    determinants = equations.determinants(jacobians.nan_to_num(0, 0, 0))
     non_monotone = []
     unsolvable = []
-    point_masses = {}
     for index, block in enumerate(equations.blocks):
         columns = [equations.columns[member] for member in block]
-        values = by_block[:, :, index].numpy()
         signs = determinants[..., index].sign().numpy()
         has_both_signs = ((signs > 0).any(axis=0) & (signs < 0).any(axis=0)).any()
         turns = max((signs[1:] * signs[:-1] < 0).sum(axis=0).max(), has_both_signs)
         if len(block) == 1:
-            goes_back = (np.diff(values[..., 0], axis=0) * signs[1:] < 0).any()
+            goes_back = (np.diff(values[..., index, 0], axis=0) * signs[1:] < 0).any()
             is_sawtooth = goes_back and not turns
             has_many_roots = is_sawtooth or turns > _MAX_TURNS
         else:
@@ -306,11 +288,7 @@ def _scan(
             unsolvable += columns
         if has_many_roots or turns or not signs.all():
             non_monotone += columns
-        for member, column in enumerate(columns):
-            flat = ~jacobians[..., index, member, :].any(-1).numpy()
-            seen, counts = np.unique(values[flat, member], return_counts=True)
-            point_masses[column] = seen[counts > len(_SCAN)]
-    return non_monotone, unsolvable, point_masses
+    return non_monotone, unsolvable
 
 
 def _is_affine(equations: Equations, knowns: Knowns) -> bool:

@@ -7,12 +7,13 @@ So each latent is cut at all the CDF values that it meets, and one point stands 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from functools import partial
 from math import prod
+from sys import maxsize
 from typing import Any, TypeVar
 
 import numpy as np
 from scipy.special import ndtri
 
-from causalexempt.errors import CausalExemptError
+from causalexempt.errors import CausalExemptError, quoted
 from causalexempt.scm.structure.rules import Rule, under
 from causalexempt.scm.structure.structural import StructuralModel
 from causalexempt.scm.values.sites import Latent, Values, take
@@ -94,6 +95,21 @@ class Grid:
                 noise[latent.rows.start] = middles[:, cell]
                 weights *= widths[:, cell]
             yield slice(start, stop), noise[:, kept], weights[kept]
+
+    def listed(
+        self, work: Callable[[np.ndarray, np.ndarray], T], most: float, at_once: int = maxsize
+    ) -> list[T]:
+        """``work(noise, weights)`` of each settled chunk, if there are at ``most`` settings."""
+
+        def sweep() -> list[T]:
+            if self.size > most:
+                sites = dict.fromkeys(latent.site for latent in self._edges)
+                raise NotEnumerableError(
+                    f"The noise of {quoted(sites)} has too many settings to list."
+                )
+            return [work(noise, weights) for _, noise, weights in self.chunks(at_once)]
+
+        return self.settle(sweep)
 
     def settle(self, sweep: Callable[[], T]) -> T:
         """Repeat a sweep over the chunks until one reveals nothing new, and return that one."""
