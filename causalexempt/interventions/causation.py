@@ -149,6 +149,10 @@ class _Causes(Arms):
         with np.errstate(invalid="ignore"):
             return np.vstack([means[:2], parts[0] / has[0], parts[1] / lacks[1], parts.sum(0)])
 
+    def shortfall(self, means: np.ndarray, errors: np.ndarray) -> float:
+        """A probability may be of a small stratum, so all the work that is allowed is done."""
+        return np.inf
+
     def labels(self, model: Model) -> list[Any]:
         return super().labels(model) if self.favourable is None else [str(self.favourable)]
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from causalexempt.audits.means.population import Statistic, WeightedSample, noise_given
+from causalexempt.audits.means.population import PRECISION, Statistic, WeightedSample, noise_given
 from causalexempt.errors import CausalExemptError, check_known, quoted
 from causalexempt.scm.roles.actions import Action, SiteFunction, functions_in
 from causalexempt.scm.roles.model import Model
@@ -69,8 +69,13 @@ class OutcomeColumn:
         values = {name: values[name] for name in self.sources(model)}
         shape = next(iter(values.values())).shape[:-1]
         flat = {name: value.reshape(-1, value.shape[-1]) for name, value in values.items()}
-        is_site = any(self.outcome in model.sites[name].columns for name in flat)
-        column = (model.columns if is_site else model).frame(flat)[self.outcome]
+        if home := model.columns.homes.get(self.outcome):
+            site = model.sites[home]
+            column = pd.Series(
+                model.columns.decoded(site, flat[home][:, site.columns.index(self.outcome)])
+            )
+        else:
+            column = pd.Series(model.outcomes(flat)[self.outcome])
         return self.numbers(model, column).to_numpy(float, na_value=np.nan).reshape(shape)
 
     def numbers(self, model: Model, column: pd.Series) -> pd.Series:
@@ -129,10 +134,16 @@ class Arms(OutcomeColumn, Statistic):
 
     def terms(self, model: Model, factual: Values, start: Any, end: Any) -> list[Any]:
         """Any more to sum, from the outcome in the two arms."""
-        return []
+        return [(end - start) ** 2]
+
+    def shortfall(self, means: np.ndarray, errors: np.ndarray) -> float:
+        """Against the root mean square of the change. If nobody has changed yet, it goes on."""
+        if not (means[2] > 0 and errors[0] >= 0):
+            return np.inf
+        return float(errors[0] / (PRECISION * np.sqrt(means[2])))
 
     def means(self, totals: np.ndarray) -> np.ndarray:
-        """The mean change, and the mean at baseline."""
+        """The mean change, the mean at baseline, and those of the ``terms``."""
         if not np.isfinite(totals).all():
             raise CausalExemptError(
                 f"The outcome {self.outcome!r} is NaN or infinite for some people."

@@ -13,7 +13,13 @@ import numpy as np
 from causalexempt.audits.draws import EXACT_DRAWS
 from causalexempt.audits.means.arms import OutcomeColumn
 from causalexempt.audits.means.contrast import TwinContrast
-from causalexempt.audits.means.population import Population, Statistic, WeightedSample, noise_given
+from causalexempt.audits.means.population import (
+    PRECISION,
+    Population,
+    Statistic,
+    WeightedSample,
+    noise_given,
+)
 from causalexempt.audits.query import CausalQuery
 from causalexempt.errors import Caveat
 from causalexempt.estimates.contrast import Contrast, described
@@ -24,9 +30,6 @@ from causalexempt.scm.roles.model import Model
 from causalexempt.scm.values.sites import Values, take
 from causalexempt.scm.values.sobol import as_uniform, sobol
 
-#: The standard error to aim for, over the outcome's standard deviation: 0.3% at 95% confidence,
-#: where 2.13 is Student's t for 16 replicates.
-PRECISION = 0.003 / 2.13
 #: How many draws of a posterior are simulated by default.
 MEAN_DRAWS = 100
 

@@ -27,6 +27,9 @@ from causalexempt.scm.values.sobol import as_noise, floor_power_of_two, sobol
 from causalexempt.work import OutOfTime, shared_out, until
 
 REPLICATES = 16
+#: The standard error to aim for, over the size of what is averaged: 0.3% at 95% confidence, where
+#: 2.13 is Student's t for 16 replicates.
+PRECISION = 0.003 / 2.13
 #: The most runs of the model that listing may take, over all draws.
 LISTED_RUNS = 2**22
 # Runs in a replicate, at first and at most, and in each draw of a posterior.

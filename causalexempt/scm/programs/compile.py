@@ -281,6 +281,8 @@ def _interpreter(program: PyroProgram) -> Interpreter:
     if not _agree(model, looped, people=1 if model.traced else 16):
         model = _on_arrays(model, looped) or looped
     if model is looped:
+        # One person shows stray randomness, long before a crowd would.
+        looped.run(np.zeros((looped.noise_size, 1)), {}, looped.sites)
         for _ in range(_BRANCH_RUNS // model.plate_size):
             survey.run(program)
         model = _traced(replace(looped, plate_size=survey.plate_size))

@@ -15,7 +15,7 @@ from causalexempt.errors import CausalExemptError, unused_name
 from causalexempt.scm.roles.building import with_root
 from causalexempt.scm.roles.model import Model
 from causalexempt.scm.structure.rules import Rule
-from causalexempt.scm.values.encoding import SiteColumns, encode, encode_one
+from causalexempt.scm.values.encoding import SiteColumns, broadcast_value, encode
 from causalexempt.scm.values.isolation import InvalidWorldError
 from causalexempt.scm.values.precision import ROUNDING32
 from causalexempt.scm.values.sites import DRAWN, Site, Values, split_by_site
@@ -93,7 +93,7 @@ class SiteFunction:
         shown = []
         for name, site in self.columns.sites.items():
             rows = np.broadcast_to(values[name], (*shape, site.size)).reshape(-1, site.size)
-            table = self.columns.frame({name: rows}).to_numpy()
+            table = np.column_stack([self.columns.decoded(site, column) for column in rows.T])
             shown.append(table[:, 0] if site.size == 1 else table)
         try:
             result = np.asarray(self.function(*shown))
@@ -149,7 +149,9 @@ def read_action(model: Model, do: Any, argument: str) -> tuple[Model, list[Rule]
         if name in functions:
             rules.append(Rule(name, functions[name].reads, functions[name].numbers))
         else:
-            numbers = torch.tensor(encode_one(site, value, model.levels))
+            numbers = torch.tensor(
+                broadcast_value(name, encode(site, value, model.levels), site.shape)
+            )
             rules.append(Rule(name, (), numbers.flatten().clone))
     return model, rules
 

@@ -326,13 +326,18 @@ class Model:
         frame = self.columns.frame(
             {name: values[name] for name in values if not name.startswith((ROW, DRAWN))}
         )
+        return frame.assign(**self.outcomes(values))
+
+    def outcomes(self, values: Values) -> dict[str, np.ndarray]:
+        """The columns of any prediction and decision."""
+        columns = {}
         if self.predictor or self.cuts:
             score = self.score(values)
         if self.predictor:
-            frame = frame.assign(**self.predictor.columns(self.output_name, score))
+            columns = self.predictor.columns(self.output_name, score)
         if self.cuts:
-            frame[self.decision_column] = self.decide(score)[:, 0].astype(np.int64)
-        return frame
+            columns[self.decision_column] = self.decide(score)[:, 0].astype(np.int64)
+        return columns
 
     def site_names(self, names: str | Iterable[str], argument: str) -> tuple[str, ...]:
         """Check that these are sites that each person has."""

@@ -1,6 +1,7 @@
 """Apply a function that was written for one run of a program to whole grids of people."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from itertools import product
 from math import prod
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch._C import _functorch
 
 from causalexempt.work import progress
 
@@ -27,29 +29,36 @@ def over_axes(function: Run, people: Sequence[Tensor], theta: Ranked) -> Results
     over the axes that it depends on. ``people`` are ``(*axes, n)``.
     """
     tensors, grid = _aligned([*((tensor[..., None, :], 2) for tensor in people), *theta])
-    axes = [axis for axis, length in enumerate(grid) if length != 1]
-    keys: list = []
-
-    def mapped(depth: int, inputs: dict[int, Tensor]) -> tuple[Tensor, ...]:
-        if depth == len(axes):
-            results = function(*inputs.values())
-            keys.extend(results)
-            return tuple(results.values())
-        # Passing vmap only what it maps over, in plain tuples, halves its overhead.
-        places = [place for place in inputs if tensors[place].shape[axes[depth]] != 1]
-
-        def inner(*slices: Tensor) -> tuple[Tensor, ...]:
-            return mapped(depth + 1, inputs | dict(zip(places, slices, strict=True)))
-
-        return torch.vmap(inner, randomness="different")(*(inputs[place] for place in places))
-
-    squeezed = (tensor.squeeze(tuple(range(len(grid)))) for tensor in tensors)
-    results = zip(keys, mapped(0, dict(enumerate(squeezed))), strict=True)
-    return {key: result.reshape(*grid, result.shape[-1]) for key, result in results}
+    for axis in reversed(range(len(grid))):
+        if grid[axis] != 1:
+            varying = [tensor.shape[axis] != 1 for tensor in tensors]
+            function = partial(_vmap, function, grid[axis], varying)
+    results = function(*(tensor.squeeze(tuple(range(len(grid)))) for tensor in tensors))
+    return {key: result.reshape(*grid, result.shape[-1]) for key, result in results.items()}
 
 
 def with_vmap(function: Run, plates: Sequence[Tensor]) -> Results:
-    return torch.vmap(function, randomness="different")(*plates)
+    return _vmap(function, len(plates[0]), [True] * len(plates), *plates)
+
+
+def _vmap(function: Run, length: int, varying: Sequence[bool], *tensors: Tensor) -> Results:
+    """``torch.vmap`` over the first axis of those tensors that are ``varying``.
+
+    These are the four private calls that it makes. Its own checks of nested containers take longer
+    than most mechanisms do. Every test of a model fails if the calls change.
+    """
+    level = _functorch._vmap_increment_nesting(length, "different")
+    try:
+        batched = (
+            _functorch._add_batch_dim(tensor, 0, level) if varies else tensor
+            for tensor, varies in zip(tensors, varying, strict=True)
+        )
+        results = function(*batched)
+        return {
+            key: _functorch._remove_batch_dim(results[key], level, length, 0) for key in results
+        }
+    finally:
+        _functorch._vmap_decrement_nesting()
 
 
 def one_by_one(function: Run, plates: Sequence[Tensor]) -> Results:
@@ -143,8 +152,9 @@ def _piece(array: np.ndarray, rank: int, chunk: Sequence[slice]) -> Tensor:
 
 def _aligned(inputs: Ranked) -> tuple[list[Tensor], tuple[int, ...]]:
     """The tensors with as many leading axes each, and the grid that those span."""
-    grid = np.broadcast_shapes(*(tensor.shape[: tensor.ndim - rank] for tensor, rank in inputs))
-    return [tensor[(None,) * (len(grid) + rank - tensor.ndim)] for tensor, rank in inputs], grid
+    axes = max(tensor.ndim - rank for tensor, rank in inputs)
+    tensors = [tensor[(None,) * (axes + rank - tensor.ndim)] for tensor, rank in inputs]
+    return tensors, tuple(map(max, zip(*(tensor.shape[:axes] for tensor in tensors), strict=True)))
 
 
 def stacked_runs(runs: list[Results]) -> Results:

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from numbers import Real
 from typing import Any, Self
 
@@ -73,7 +74,7 @@ class SiteColumns:
             if blank and name in self.blanks and (indicator := self.blanks[name][0]) in values:
                 array = np.where(values[indicator] == 1, np.nan, array)
             for column, numbers in zip(site.columns, array.T, strict=True):
-                columns[column] = self._decoded(site, recorded(site, numbers))
+                columns[column] = self.decoded(site, numbers)
         return pd.DataFrame(columns, copy=True)
 
     def row_names(self, values: Values) -> list[str]:
@@ -85,7 +86,9 @@ class SiteColumns:
         """The frame of all the sites' components, side by side."""
         return self.frame(split_by_site(self.sites, rows))
 
-    def _decoded(self, site: Site, numbers: np.ndarray) -> Any:
+    def decoded(self, site: Site, numbers: np.ndarray) -> Any:
+        """One column of the frame."""
+        numbers = recorded(site, numbers)
         labels = self.levels.get(site.name)
         if labels is None:
             if site.discrete and (numbers == numbers.round()).all():
@@ -99,13 +102,18 @@ class SiteColumns:
                 f"Site {site.name!r} takes the value {numbers[stray][0]:g}, but levels= labels "
                 f"only the codes 0 to {len(labels) - 1}."
             )
-        column = pd.Categorical.from_codes(codes, list(labels))
+        column = pd.Categorical.from_codes(codes, dtype=_categories(*labels), validate=False)
         if all(isinstance(label, Real) for label in labels):
             return np.asarray(column)
         dtype = self.dtypes.get(site.name)
         if isinstance(dtype, pd.CategoricalDtype):
             return typed_like(pd.Series(column), dtype)
         return column
+
+
+@lru_cache(maxsize=256, typed=True)
+def _categories(*labels: Hashable) -> pd.CategoricalDtype:
+    return pd.CategoricalDtype(list(labels))
 
 
 def recorded(site: Site, numbers: np.ndarray) -> np.ndarray:
@@ -174,11 +182,6 @@ def site_numbers(site: Site, column: Column, levels: SiteLabels) -> np.ndarray:
         (numbers < low) | (numbers > high), "cannot be {}: its mechanism's values are {}", allowed
     )
     return numbers
-
-
-def encode_one(site: Site, value: Any, levels: SiteLabels) -> np.ndarray:
-    """The value of an intervention, in the site's shape."""
-    return broadcast_value(site.name, encode(site, value, levels), site.shape)
 
 
 def broadcast_value(name: str, numbers: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

@@ -2,7 +2,8 @@
 
 import sys
 from collections.abc import Mapping
-from functools import lru_cache
+from contextlib import suppress
+from functools import cache, lru_cache
 from itertools import count
 from typing import Any
 
@@ -33,6 +34,7 @@ _SUMS |= {"matmul", "rmatmul", "dot", "mv", "mm", "linear", "einsum"}
 _MAX_TYPED = 2**14
 
 
+@cache
 def writes_in_place(name: str) -> bool:
     return name in _ASSIGNMENTS or (name.endswith("_") and not name.endswith("__"))
 
@@ -48,27 +50,27 @@ def swapped(argument: Any, swaps: Mapping[int, Tensor]) -> Any:
     return swaps.get(id(argument), argument)
 
 
-def as_typed(tensor: Tensor) -> tuple[Tensor, Tensor]:
+def as_typed(tensor: Tensor) -> tuple[Tensor, np.ndarray]:
     """Widen a float32 tensor to the decimals that were typed, so that 0.7f becomes 0.7.
 
     It also returns where no short decimal fits, so that the number has float32's rounding error.
     """
-    try:
+    # If it varies between people, vmap does not let its values be read.
+    with suppress(RuntimeError, ValueError):
         if tensor.numel() <= _MAX_TYPED:
-            values, rounded = map(torch.tensor, _decimals(tensor.detach().numpy().tobytes()))
-            return values.reshape(tensor.shape), rounded.reshape(tensor.shape)
-    except RuntimeError:  # It varies between people, so vmap does not let its values be read.
-        pass
-    return tensor.double(), torch.tensor(True)
+            values, rounded = _decimals(tensor.numpy(force=True).tobytes(), tensor.shape)
+            return torch.from_numpy(values.copy()), rounded
+    return tensor.double(), np.array(True)
 
 
 @lru_cache(maxsize=256)
-def _decimals(raw: bytes) -> tuple[np.ndarray, np.ndarray]:
+def _decimals(raw: bytes, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
     single = np.frombuffer(raw, np.float32)
     # Float32 keeps any decimal of six digits, and a multiple of 1/64 is taken to be exact.
     short = np.array([float(f"{value:.6g}") for value in single.tolist()])
     typed = short.astype(np.float32) == single
-    return np.where(typed, short, single), ~typed & (single * 64 != np.round(single * 64))
+    rounded = ~typed & (single * 64 != np.round(single * 64))
+    return np.where(typed, short, single).reshape(shape), rounded.reshape(shape)
 
 
 def _is_normalising() -> bool:
@@ -179,7 +181,8 @@ class Float64(TorchFunctionMode):
             operands = [self._moved(operand, ROUNDING) for operand in operands]
         if operation in _COMPARISONS and len(args) == 2 and not (kept or self.strict):
             operands[0] = self._tied(*operands)
-        kwargs = {key: self._widen(argument) for key, argument in kwargs.items()}
+        if kwargs:
+            kwargs = {key: self._widen(argument) for key, argument in kwargs.items()}
         result = func(*args[:kept], *operands, **kwargs)
         if func in _BUFFERS and self.batched is not None:
             return self.batched.new_zeros(result.shape, dtype=result.dtype) + result
@@ -195,8 +198,8 @@ class Float64(TorchFunctionMode):
     def _widen(self, argument: Any) -> Any:
         if isinstance(argument, Tensor) and argument.dtype == torch.float32:
             wide, rounded = as_typed(argument)
-            if self.jitter:
-                return wide.where(~rounded, self._moved(wide, ROUNDING32))
+            if self.jitter and rounded.any():
+                return self._moved(wide, ROUNDING32).where(torch.tensor(rounded), wide)
             return wide
         if type(argument) in (list, tuple) and argument and isinstance(argument[0], Tensor):
             return type(argument)(map(self._widen, argument))
@@ -208,13 +211,10 @@ class Float64(TorchFunctionMode):
         if not self.jitter or not _is_float(argument):
             return argument
         # The cosines of squares are as good as random, and leave the generators alone.
-        phase = (
-            torch.arange(argument.numel()) + 17 * next(self._terms) + 5 * abs(self.jitter)
-        ) ** 2
-        pattern = phase.double().cos().reshape(argument.shape) * np.sign(self.jitter)
-        return torch.where(
-            argument == argument.round(), argument, argument * (1 + MAGNIFIED * size * pattern)
-        )
+        phase = np.arange(argument.numel()) + 17 * next(self._terms) + 5 * abs(self.jitter)
+        factor = 1 + MAGNIFIED * size * np.sign(self.jitter) * np.cos(phase**2)
+        moved = argument * torch.from_numpy(factor).view(argument.shape)
+        return argument.where(argument == argument.round(), moved)
 
     def _tied(self, first: Any, second: Any) -> Any:
         """The first, made equal to the second where they differ only by rounding."""
