@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from scipy.stats import norm
 
 import causalexempt as ce
+from causalexempt.audits.api import audit_bits
 from causalexempt.scm.api import model_of
 from causalexempt.scm.programs.interpreted import Interpreter
 from causalexempt.scm.roles.variants import with_hidden_cause
@@ -172,14 +173,14 @@ changes = units, st.sampled_from([0, -7, 1e4, 1e7]), st.sampled_from([0, 1e-9, 1
 
 @pytest.fixture(scope="module")
 def exact():
-    return ce.audit(in_units(COIN, 1.0, 0, 0), critical="x")
+    return audit_bits(in_units(COIN, 1.0, 0, 0), critical="x")
 
 
 @settings(seeded, max_examples=15)
 @given(*changes)
 def test_no_unit_offset_or_unused_site_changes_an_exact_result(exact, unit, shift, unused):
     scm = in_units(COIN, unit, shift, unused)
-    found = ce.audit(scm, critical="x")
+    found = audit_bits(scm, critical="x")
     # Everyone in one group passes, and a quarter of the other.
     assert (found.total, found.flip_rate, found.cci / unit) == pytest.approx(
         (0.75, 0.75, 0.5 * 0.75)
@@ -193,14 +194,14 @@ def test_no_unit_offset_or_unused_site_changes_an_exact_result(exact, unit, shif
 
 @pytest.fixture(scope="module")
 def plain():
-    return ce.audit(in_units(NORMAL, 1.0, 0, 0), critical="x", tol=0.03)
+    return audit_bits(in_units(NORMAL, 1.0, 0, 0), critical="x", tol=0.03)
 
 
 @settings(seeded, max_examples=4)
 @given(*changes)
 def test_no_unit_offset_or_unused_site_changes_a_sampled_result(plain, unit, shift, unused):
     scm = in_units(NORMAL, unit, shift, unused)
-    found = ce.audit(scm, critical="x", tol=0.03)
+    found = audit_bits(scm, critical="x", tol=0.03)
     for name in ("total", "visible", "visible_non_exempt", "non_exempt"):
         assert getattr(found, name) == pytest.approx(getattr(plain, name), abs=1e-4), name
     twins = scm.counterfactual({"z": 0, "x": unit * (shift + 0.4)}, do={"z": 1}, num_samples=8)

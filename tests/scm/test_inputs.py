@@ -12,6 +12,7 @@ import torch
 from pyro import poutine
 
 import causalexempt as ce
+from causalexempt.audits.api import audit_bits
 from tests import idioms
 from tests.idioms import IDIOMS, TABLE
 
@@ -66,7 +67,7 @@ def test_each_idiom_is_audited_as_it_is(name):
 
     share = {"backdoor": 0.45, "plate of individuals": 0.5}.get(name, TABLE.female.mean())
     table = np.array([[1 - men, men], [1 - women, women]]) * [[1 - share], [share]]
-    audit = ce.audit(scm, critical=(), tol=0.01 if name != "backdoor" else None)
+    audit = audit_bits(scm, critical=(), tol=0.01 if name != "backdoor" else None)
     assert np.sqrt(audit.visible) == pytest.approx(
         np.sqrt(ce.mutual_information(table)), abs=error + 0.01
     )

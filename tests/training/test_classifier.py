@@ -39,7 +39,7 @@ class WithGroups(ce.FairClassifier):
 
 @pytest.mark.parametrize("penalty", ["mi", "unique", "cmi", "eo"])
 def test_scikit_learns_checks(penalty):
-    model = WithGroups(penalty, critical=0, network=(), epochs=8, learning_rate=0.3, random_state=0)
+    model = WithGroups(penalty, critical=0, network=(), epochs=4, learning_rate=0.5, random_state=0)
     results = check_estimator(model, on_skip=None)
     assert sum(result["status"] == "passed" for result in results) > 45
 
@@ -207,7 +207,7 @@ def test_bad_input_is_refused_before_training(settings, data, message):
 
 
 def test_scikit_learns_checks_of_the_regressor():
-    model = ce.FairRegressor(network=(), epochs=30, learning_rate=0.3, random_state=0)
+    model = ce.FairRegressor(network=(), epochs=15, learning_rate=0.3, random_state=0)
     assert sum(own["status"] == "passed" for own in check_estimator(model, on_skip=None)) > 45
 
 

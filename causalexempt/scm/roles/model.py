@@ -358,7 +358,9 @@ class Model:
 
     def with_parameters(self, values: Values) -> Self:
         """The model with values for some parameters. All that is known of it is kept."""
-        if self.derived and values:
+        if not values:
+            return self
+        if self.derived:
             values = values | self.derived(values)
         tensors = as_tensors(values)
         parameters = {**self.structure.parameters, **tensors}
