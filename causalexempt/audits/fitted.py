@@ -16,7 +16,7 @@ from causalexempt.scm.roles.assumptions import confounder_names
 from causalexempt.scm.roles.model import Model
 from causalexempt.scm.roles.twins import group_shares, make_twins
 from causalexempt.scm.values.rounding import row_codes, symbols
-from causalexempt.scm.values.sobol import as_noise, floor_power_of_two, sobol
+from causalexempt.scm.values.sobol import floor_power_of_two
 
 _MOST_STRATA = 2**9
 
@@ -61,7 +61,7 @@ def model_bounds(query: CausalQuery, bits: Bits, people: float) -> Bounds | None
         return None
     groups = group_shares(model, [0])
     count = max((2**16 if structure.vectorised else 2**10) // floor_power_of_two(len(groups)), 2**6)
-    noise = as_noise(sobol(structure.noise_size, count, [query.seed]))
+    noise = query.noise(count, count, query.seed)
     twins = make_twins(model, groups, structure.run, noise, query.critical)
     z = np.arange(len(groups)).repeat(count)
     y = row_codes(symbols(twins.decision, model.output_rounding).reshape(-1, 1))[0]

@@ -59,9 +59,7 @@ class OutcomeColumn:
     def sources(self, model: Model) -> tuple[str, ...]:
         """The sites that the outcome's column is made from."""
         homes = model.columns.homes
-        after = [model.output_name] if model.predictor else []
-        if model.cuts:
-            after.append(model.decision_column)
+        after = model.outcome_columns
         check_known([self.outcome], [*homes, *after], kind="site", argument="outcome")
         return model.output_sources if self.outcome in after else (homes[self.outcome],)
 

@@ -40,11 +40,7 @@ class KnownValues:
 
 
 def read_evidence(model: Model, observed: Any) -> KnownValues:
-    after = []
-    if model.predictor:
-        after.append(model.output_name)
-    if model.cuts:
-        after.append(model.decision_column)
+    after = model.outcome_columns
     tests: dict = {}
     if isinstance(observed, Mapping):
         tests = {name: observed[name] for name in observed if callable(observed[name])}

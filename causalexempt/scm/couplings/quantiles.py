@@ -14,6 +14,7 @@ import scipy
 import torch
 import torch.distributions as td
 from torch import Tensor
+from torch._C import _functorch
 from torch.special import ndtr, ndtri
 
 from causalexempt.scm.values.rounding import row_codes
@@ -177,12 +178,11 @@ def _bisect(fn: Any, noise: Tensor) -> Tensor:
         while _anywhere(beyond := (excess(low) >= 0) & (low > -_FARTHEST)):
             high = torch.where(beyond, low, high)
             low = torch.where(beyond, 4 * low, low)
-        for halving in range(_HALVINGS):
+        for _ in range(_HALVINGS):
             middle = (low + high) / 2
             if whole:
                 middle = middle.floor()
-            # Asking is slow under vmap, and a real number's 53 bits take as many halvings.
-            if (whole or halving > 52) and not _anywhere((low < middle) & (middle < high)):
+            if not _anywhere((low < middle) & (middle < high)):
                 break
             enough = excess(middle) >= 0
             low = torch.where(enough, low, middle)
@@ -279,14 +279,10 @@ def _search(family: Any, *arrays: np.ndarray) -> np.ndarray:
 
 def _anywhere(condition: Tensor) -> bool:
     """Whether it holds for anyone in the whole batch, which ``torch.vmap`` otherwise hides."""
-    seen = []
-
-    def look(batch: np.ndarray) -> np.ndarray:
-        seen.append(batch)
-        return batch
-
-    with_numpy(look, condition)
-    return bool(seen[0].any())
+    # Torch's public way to see a batch takes as long as a step of the bisection.
+    while _functorch.is_batchedtensor(condition):
+        condition = _functorch.get_unwrapped(condition)
+    return bool(condition.any())
 
 
 class _Elementwise(torch.autograd.Function):

@@ -321,6 +321,14 @@ class Model:
             return "_decision"
         return "decision"
 
+    @property
+    def outcome_columns(self) -> list[str]:
+        """The names of any prediction and decision, which are not sites."""
+        names = [self.output_name] if self.predictor else []
+        if self.cuts:
+            names.append(self.decision_column)
+        return names
+
     def frame(self, values: Values) -> pd.DataFrame:
         """People as users see them: their sites, then the prediction and the decision if any."""
         frame = self.columns.frame(

@@ -65,15 +65,15 @@ class Rounding:
         size = np.abs(np.nan_to_num(values, posinf=0, neginf=0))
         return np.maximum(self.relative * size, self.absolute)
 
-    def evidence_tolerance(self, evidence: np.ndarray) -> np.ndarray:
-        """Also allows for the digits that a saved file loses, unless those tell people apart."""
-        saved = np.minimum(_SAVED * np.abs(np.nan_to_num(evidence)), 1e-3 * self.spread)
-        return self.solved().tolerance(evidence) + saved
-
     def agrees(self, values: np.ndarray, evidence: np.ndarray) -> np.ndarray:
-        """Whether each value is the evidence, or there is none."""
+        """Whether each value is the evidence, or there is none.
+
+        It allows for the digits that a saved file loses, unless those tell people apart.
+        """
+        saved = np.minimum(_SAVED * np.abs(np.nan_to_num(evidence)), 1e-3 * self.spread)
+        tolerance = self.solved().tolerance(evidence) + saved
         whole = is_round(values) & is_round(evidence)
-        close = np.abs(values - evidence) <= np.where(whole, 0, self.evidence_tolerance(evidence))
+        close = np.abs(values - evidence) <= np.where(whole, 0, tolerance)
         return close | np.isnan(evidence)
 
     def snap(self, column: np.ndarray) -> np.ndarray:
