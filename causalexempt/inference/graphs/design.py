@@ -9,7 +9,6 @@ from typing import Any, Self
 import numpy as np
 import torch
 from scipy.ndimage import uniform_filter1d
-from scipy.special import logit
 from torch import Tensor
 
 from causalexempt.inference.likelihood.observations import FEWEST_NAMED
@@ -20,6 +19,8 @@ _KNOTS = np.array([0.05, 0.275, 0.5, 0.725, 0.95])
 # With more terms and more equations than these, one product of matrices is the faster way.
 _FEW_TERMS = 8
 _FEW_EQUATIONS = 4
+#: Stands for infinity where a gradient or JSON needs a finite number.
+HUGE = 1e30
 
 
 @dataclass(frozen=True)
@@ -39,9 +40,13 @@ class EncodedVariable:
     dtype
         That of the column in the table, as ``dtype_as_data`` gives it.
     ends
-        For a zero-inflated column or a share, which of 0 and 1 some people have exactly.
+        The values at which a column of numbers has a point mass, in order.
+    limits
+        Its other values lie between these. One is a point mass if that is a floor or a top code.
     inside
-        The mean and standard deviation of its other values: of their logarithms, or their logits.
+        The mean and standard deviation of those others, or of their logarithms or their logits.
+    heaped
+        Whether it has a point mass at a limit, or a spike with none.
     blank, fill
         The variable that says whether it is missing, if one does, and the value that it then holds.
     """
@@ -56,7 +61,9 @@ class EncodedVariable:
     mix: Sequence[list[float]] = ()
     dtype: dict[str, Any] | None = None
     ends: Sequence[float] = ()
+    limits: Sequence[float] = (-HUGE, HUGE)
     inside: Sequence[float] = ()
+    heaped: bool = False
     blank: str | None = None
     fill: float = 0.0
 
@@ -78,13 +85,6 @@ class EncodedVariable:
         """How many coefficients it takes as a parent; as a child, how many equations it has."""
         return len(self.levels) - 1 if self.nominal else 1
 
-    def columns(self, value: Tensor) -> Tensor:
-        """``(..., width)``."""
-        if self.nominal:
-            indicators = np.delete(np.eye(len(self.levels)), self.reference, axis=1)
-            return as_tensor(indicators)[value.long()]
-        return self.standardised(value)[..., None]
-
     def standardised(self, value: Tensor) -> Tensor:
         """Its number in standard units. Ordered words are numbered by their position."""
         number = value.double()
@@ -103,13 +103,11 @@ class EncodedVariable:
         if self.nominal:
             return replace(self, reference=int(distinct[shares.argmax()]))
         variable = self
-        if self.kind in ("zero-inflated", "share"):
-            link = logit if self.kind == "share" else np.log
-            with np.errstate(divide="ignore"):
-                linked = link(distinct)
-            inner = np.isfinite(linked)
-            inside = mean_and_sd(linked[inner], shares[inner] / shares[inner].sum())
-            variable = replace(self, ends=distinct[~inner].tolist(), inside=inside)
+        if self.ends or self.kind in ("zero-inflated", "share"):
+            inner = ~np.isin(distinct, self.ends)
+            link = {"continuous": torch.clone, "share": torch.logit}.get(self.kind, torch.log)
+            linked = link(as_tensor(distinct[inner])).numpy()
+            variable = replace(self, inside=mean_and_sd(linked, shares[inner]))
         numbers = variable.standardised(as_tensor(distinct)).numpy()
         centre, scale = mean_and_sd(numbers, shares)
         variable = replace(variable, centre=centre, scale=scale)
@@ -124,7 +122,7 @@ class EncodedVariable:
         knots = np.unique(
             np.where(public, numbers, uniform_filter1d(numbers, FEWEST_NAMED))[places]
         )
-        basis = _spline(as_tensor(numbers)[:, None], as_tensor(knots)).numpy()
+        basis = _spline(as_tensor(numbers)[:, None], knots, _identity(len(knots))).numpy()
         # Curves that are orthonormal to each other and to the line suit independent priors.
         triangle = np.linalg.qr(basis * np.sqrt(shares)[:, None], mode="r")
         mix = np.linalg.inv(triangle) * np.sign(np.diag(triangle))
@@ -160,25 +158,12 @@ class RegressionTerm:
     def is_within(self, names: Collection[str]) -> bool:
         return set(self.names).issubset(names)
 
-    def columns(self, values: Tensors) -> Tensor:
-        """``(..., size)``."""
-        parent = self.parents[0]
-        columns = parent.columns(values[parent.name])
-        if self.curve:
-            return _spline(columns, as_tensor(parent.knots)) @ as_tensor(parent.mix)
-        for other in self.parents[1:]:
-            second = other.columns(values[other.name])
-            columns = (columns[..., None] * second[..., None, :]).flatten(-2)
-        return columns
-
     def effect(self, values: Tensors, weights: Tensor) -> Tensor:
-        """``columns @ weights`` for one person, with what a level adds looked up in a table."""
+        """Its columns times the weights, for one person. What a level adds is in a table."""
         first = self.parents[0]
         if self.curve and not first.levels:
             number = first.standardised(values[first.name])
-            cubic = self._cubic @ weights
-            beyond = (number - as_tensor(first.knots)).relu()
-            return cubic[0] + number * cubic[1] + beyond**3 @ cubic[2:]
+            return _spline(number, first.knots, as_tensor(first.mix) @ weights)
         product = (self._table @ weights)[combination(self.parents, values)]
         for parent in self.parents:
             if not parent.levels:
@@ -186,20 +171,17 @@ class RegressionTerm:
         return product
 
     @cached_property
-    def _cubic(self) -> Tensor:
-        """A curve's columns in terms of 1, x and the cube of what lies beyond each knot."""
-        [parent] = self.parents
-        natural = _natural(as_tensor(np.eye(len(parent.knots))), as_tensor(parent.knots))
-        return torch.block_diag(torch.eye(2), natural) @ as_tensor(parent.mix)
-
-    @cached_property
     def _table(self) -> Tensor:
         """The columns for each combination of levels, with other parents at one standard unit."""
-        table = as_tensor([[1]])
+        table = _identity(1)
         for parent in self.parents:
-            if parent.levels:
-                levels = {parent.name: torch.arange(len(parent.levels))}
-                table = table.kron(replace(self, parents=[parent]).columns(levels).contiguous())
+            if parent.nominal:
+                others = np.delete(range(len(parent.levels)), parent.reference)
+                table = table.kron(_identity(len(parent.levels))[:, others])
+            elif parent.levels:
+                table = table.kron(parent.standardised(torch.arange(len(parent.levels)))[:, None])
+        if self.curve:
+            return _spline(table, parent.knots, as_tensor(parent.mix))
         return table
 
 
@@ -213,9 +195,8 @@ def combination(parents: Iterable[EncodedVariable], values: Tensors) -> Tensor |
 
 
 def design(terms: list[RegressionTerm], values: Tensors) -> Tensor:
-    blocks = [term.columns(values) for term in terms]
-    people = torch.broadcast_shapes(*(block.shape[:-1] for block in blocks))
-    return torch.cat([block.expand(*people, -1) for block in blocks], -1)
+    """One person's row of the design matrix."""
+    return torch.cat([term.effect(values, _identity(term.size)) for term in terms])
 
 
 def effect(terms: list[RegressionTerm], values: Tensors, weights: list[Tensor]) -> Tensor:
@@ -235,17 +216,19 @@ def as_tensor(numbers: object) -> Tensor:
     return torch.tensor(numbers, dtype=torch.float64)
 
 
-def mean_and_sd(numbers: np.ndarray, shares: np.ndarray) -> tuple[float, float]:
-    mean = float(shares @ numbers)
-    return mean, float(np.sqrt(shares @ (numbers - mean) ** 2))
+def _identity(size: int) -> Tensor:
+    return torch.eye(size, dtype=torch.float64)
 
 
-def _spline(number: Tensor, knots: Tensor) -> Tensor:
-    """1, x and the natural cubic spline's other columns, which are straight outside the knots."""
-    cubes = (number - knots).clamp(min=0) ** 3
-    return torch.cat([torch.ones_like(number), number, _natural(cubes, knots)], -1)
+def mean_and_sd(numbers: np.ndarray, people: np.ndarray) -> tuple[float, float]:
+    mean = np.average(numbers, weights=people)
+    return float(mean), float(np.average((numbers - mean) ** 2, weights=people) ** 0.5)
 
 
-def _natural(cubes: Tensor, knots: Tensor) -> Tensor:
-    slopes = (cubes[..., :-1] - cubes[..., -1:]) / (knots[-1] - knots[:-1])
-    return slopes[..., :-1] - slopes[..., -1:]
+def _spline(number: Tensor, places: object, weights: Tensor) -> Tensor:
+    """The natural cubic spline with knots at these places, and weights of 1, x and its curves."""
+    knots = as_tensor(places)
+    cubes = _identity(len(knots))
+    slopes = (cubes[:, :-1] - cubes[:, -1:]) / (knots[-1] - knots[:-1])
+    bends = (slopes[:, :-1] - slopes[:, -1:]) @ weights[2:]
+    return weights[0] + number * weights[1] + (number - knots).relu() ** 3 @ bends

@@ -7,6 +7,7 @@ import pyro.distributions as dist
 import torch
 from torch import Tensor
 from torch.distributions import constraints
+from torch.nn.functional import pad
 from torch.special import ndtr, ndtri
 
 from causalexempt.scm.couplings.families import (
@@ -18,8 +19,8 @@ from causalexempt.scm.couplings.families import (
     waiting_time,
 )
 
-#: A logit that stands for infinity, but has a gradient.
-CERTAIN = 1e4
+# A logit that stands for infinity, but has a gradient.
+_CERTAIN = 1e4
 
 
 class SinhArcsinh(dist.transforms.Transform):
@@ -47,6 +48,11 @@ class SinhArcsinh(dist.transforms.Transform):
 
     def log_abs_det_jacobian(self, x: Tensor, y: Tensor) -> Tensor:
         return self.tail.log() + (torch.log1p(y * y) - torch.log1p(x * x)) / 2
+
+
+def _upper_tail(score: Tensor) -> Tensor:
+    """That of a standard normal. Unlike torch's ``ndtr``, it keeps its digits far out."""
+    return torch.erfc(score / 2**0.5) / 2
 
 
 def as_coupling(fn: Any, gumbel: bool) -> Coupling:
@@ -118,13 +124,11 @@ class OrderedLogistic(_OwnCoupling):
         self.location = location
         self.cutpoints = cutpoints
         self.levels = len(cutpoints) + 1
-        end = torch.full((1,), CERTAIN)
-        self.lower = torch.cat([-end, cutpoints])
-        self.upper = torch.cat([cutpoints, end])
+        self.lower = pad(cutpoints, (1, 0), value=-_CERTAIN)
+        self.upper = pad(cutpoints, (0, 1), value=_CERTAIN)
 
     def forward(self, noise: Tensor) -> Tensor:
-        tail = torch.erfc(noise[..., 0].abs() / 2**0.5) / 2
-        logistic = tail.logit().copysign(noise[..., 0])
+        logistic = _upper_tail(noise[0].abs()).logit().copysign(noise[0])
         return torch.searchsorted(self.cutpoints, self.location + logistic)
 
     def inverse(self, value: Tensor, noise: Tensor) -> Tensor:
@@ -155,45 +159,56 @@ class Banded(Categorical):
 
 
 class Hurdle(_OwnCoupling):
-    """Exactly 0, exactly 1, or else the ``link`` of a normal, with these logits on a last axis.
+    """One of some ``points``, with these log odds, or else ``inner`` truncated to its ``limits``.
 
-    The coupling is the inverse CDF. The density is with respect to length and a mass at each end.
+    ``inner`` is a rising transform of a standard normal. The coupling is the inverse CDF. The
+    density is with respect to length and a mass at each point.
     """
 
     mixed = True
 
-    def __init__(self, logits: Tensor, normal: dist.Normal, link: Any, top: float) -> None:
-        self.logits = logits
-        self.normal = normal
-        self.link = link
-        self.top = top
-        self.zero, self.one, self.rest = logits.softmax(-1).unbind(-1)
-        self.location = normal.loc + self.zero + 2 * self.one
+    def __init__(self, odds: Tensor, points: Tensor, inner: Any, limits: Tensor) -> None:
+        self.points = points
+        self.inner = inner
+        self.limits = limits
+        self.transform = dist.transforms.ComposeTransform(inner.transforms)
+        self.log_shares = pad(odds, (0, 1)).log_softmax(0)
+        self.masses = self.log_shares[:-1].exp()
+        self.location = self.transform(odds.new_zeros(())) + odds.sum()
+        # Tails are taken on the side where the limits lie, so that those far out keep their digits.
+        edges = self.transform.inv(limits)
+        self.side = torch.where(edges.sum() > 0, 1, -1)
+        self.first_tail, last_tail = _upper_tail(self.side * edges)
+        self.kept = (last_tail - self.first_tail).abs() + 1e-300
+        self.rest = self.log_shares[-1].exp()
 
     def forward(self, noise: Tensor) -> Tensor:
-        below = ndtr(noise[..., 0]) - self.zero
-        above = ndtr(-noise[..., 0]) - self.one
-        tail = ndtri((torch.minimum(below, above) / self.rest).clamp(1e-300, 0.5))
-        score = torch.where(below < above, tail, -tail)
-        value = self.link(self.normal.loc + self.normal.scale * score)
-        return torch.where(below < 0, 0.0, torch.where(above < 0, 1.0, value))
+        rank = ndtr(noise[0])
+        starts = self._below(self.points)
+        passed = starts + self.masses <= rank
+        hit = (starts <= rank) & ~passed
+        within = (rank - self.masses @ passed.double()) / self.rest
+        tail = (self.first_tail - self.side * self.kept * within).clamp(1e-300, 1 - 1e-16)
+        value = self.transform(-self.side * ndtri(tail)).clamp(*self.limits)
+        return torch.where(hit.any(), self.points @ hit.double(), value)
 
     def inverse(self, value: Tensor, noise: Tensor) -> Tensor:
-        inner = self._is_inner(value)
-        score = (self.link.inv(value.where(inner, 0.5)) - self.normal.loc) / self.normal.scale
-        below = (self.zero + self.rest * ndtr(score)).where(inner, (value > 0) * (1 - self.one))
-        above = (self.one + self.rest * ndtr(-score)).where(inner, (value <= 0) * (1 - self.zero))
-        return between(below, above, torch.where(value > 0, self.one, self.zero) * ~inner, noise)
+        below = self._below(value)
+        mass = self.masses @ (self.points == value).double()
+        return between(below, (1 - below - mass).relu(), mass, noise)
 
     def log_prob(self, value: Tensor) -> Tensor:
-        zero, one, rest = self.logits.log_softmax(-1).unbind(-1)
-        inside = dist.TransformedDistribution(self.normal, [self.link])
-        density = rest + inside.log_prob(value.where(self._is_inner(value), 0.5))
-        density = torch.where(value == 0, zero, torch.where(value == self.top, one, density))
-        return torch.where((value < 0) | (value > self.top), -torch.inf, density)
+        inside = value.clamp(*self.limits)
+        density = self.log_shares[-1] + self.inner.log_prob(inside) - self.kept.log()
+        hit = self.points == value
+        mass = self.log_shares[:-1] @ hit.double()
+        return torch.where(hit.any(), mass, density.where(value == inside, -torch.inf))
 
-    def _is_inner(self, value: Tensor) -> Tensor:
-        return (value > 0) & (value < self.top)
+    def _below(self, value: Tensor) -> Tensor:
+        """The chance of anything less."""
+        tail = _upper_tail(self.side * self.transform.inv(value.clamp(*self.limits)))
+        within = (tail - self.first_tail).abs() / self.kept
+        return self.rest * within + (self.points < value[..., None]).double() @ self.masses
 
 
 class MultinomialLogit(_OwnCoupling, GumbelMax):

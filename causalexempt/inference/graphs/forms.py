@@ -6,7 +6,8 @@ from math import inf, prod
 
 from causalexempt.errors import quoted
 from causalexempt.inference.graphs.design import EncodedVariable, RegressionTerm
-from causalexempt.inference.graphs.recipe import MechanismForm, Recipe
+from causalexempt.inference.graphs.recipe import MechanismForm
+from causalexempt.inference.graphs.specs import ENDS
 
 # A rule of thumb against overfitting, which the manual states.
 _PEOPLE_PER_PARAMETER = 40
@@ -41,10 +42,9 @@ def choose_form(
     protected: Collection[str],
     asked: str | None,
     people: float,
-    spiked: bool,
     leading: Collection[str],
 ) -> MechanismForm:
-    """``people`` is how many have a value, and ``spiked`` whether many have the very same one.
+    """``people`` is how many have a value.
 
     Only a chain has ``leading`` columns. Their curves and pairs come first.
     """
@@ -53,14 +53,15 @@ def choose_form(
     if variable.levels and all(parent.levels for parent in parents):
         largest = {"linear": 0, "flexible": _MAX_ASKED_TABLE, None: min(affordable, _MAX_TABLE)}
         free = not parents or {variable.name, *names}.issubset(protected)
-        if free or _table_size(variable, parents) <= largest[asked]:
+        size = (len(variable.levels) - 1) * prod(len(parent.levels) for parent in parents)
+        if free or size <= largest[asked]:
             return MechanismForm(names, table=True)
     measured = [parent for parent in parents if parent.kind != "latent"]
     # A curve or a free shape in a child could stand in for its latent parent.
     if asked == "linear" or (asked is None and len(measured) < len(parents)):
         return MechanismForm(names)
 
-    equations = _equations(variable)
+    equations = variable.width + len(variable.ends)
     intercepts = max(len(variable.levels), 2)
     if leading and variable.levels:
         # A chain fits each choice between levels alone.
@@ -69,10 +70,11 @@ def choose_form(
     if asked is None:
         used = intercepts + equations * sum(parent.width for parent in parents)
         room = min(affordable - used, 2 * _MAX_EXTRAS if leading else _MAX_EXTRAS)
-    # On a spike, the likelihood of a free shape has no maximum.
-    shaped = variable.continuous and not spiked and _shape_size(parents) <= room
+    shape_size = 2 + sum(parent.width for parent in parents if parent.nominal)
+    # A heap hides a tail, or else leaves the likelihood of a free shape with no maximum.
+    shaped = variable.continuous and not variable.heaped and shape_size <= room
     if shaped:
-        room -= _shape_size(parents)
+        room -= shape_size
 
     curves = [RegressionTerm([parent], curve=True) for parent in parents if len(parent.knots) > 2]
     pairs = sorted(
@@ -92,30 +94,6 @@ def choose_form(
     )
 
 
-def parameter_count(recipe: Recipe, name: str) -> int:
-    variable = recipe.variables[name]
-    if recipe.mechanisms[name].table:
-        return _table_size(variable, recipe.parents(name))
-    count = _equations(variable) * recipe.slopes(name)
-    if variable.levels:
-        return count + len(variable.levels) - 1
-    if recipe.mechanisms[name].shaped:
-        count += _shape_size(recipe.parents(name))
-    return count + 2 + len(variable.ends)
-
-
-def _equations(variable: EncodedVariable) -> int:
-    return variable.width + len(variable.ends)
-
-
-def _table_size(variable: EncodedVariable, parents: Sequence[EncodedVariable]) -> int:
-    return (len(variable.levels) - 1) * prod(len(parent.levels) for parent in parents)
-
-
-def _shape_size(parents: Sequence[EncodedVariable]) -> int:
-    return 2 + sum(parent.width for parent in parents if parent.nominal)
-
-
 def describe(variable: EncodedVariable, form: MechanismForm) -> str:
     """A column's mechanism in words."""
     kind = variable.kind
@@ -124,6 +102,8 @@ def describe(variable: EncodedVariable, form: MechanismForm) -> str:
         opening += f" with {len(variable.levels)} levels"
     if kind == "ordered":
         opening += f", from {variable.levels[0]!r} to {variable.levels[-1]!r}"
+    if masses := [end for end in variable.ends if end not in ENDS[kind]]:
+        opening += f", with a point mass at {quoted(masses)}"
     if not form.parents:
         if form.table:
             return f"{opening}: free shares."

@@ -1,6 +1,6 @@
 """Which kind of mechanism suits a column, and whether the kind that the user named can."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from numbers import Real
 from typing import Any
@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import betainc
 
-from causalexempt.errors import CausalExemptError, quoted, warn
-from causalexempt.inference.graphs.design import EncodedVariable, mean_and_sd
-from causalexempt.inference.graphs.specs import NUMERIC_KINDS, MechanismSpec
+from causalexempt.errors import CausalExemptError, quoted
+from causalexempt.inference.graphs.design import HUGE, EncodedVariable, mean_and_sd
+from causalexempt.inference.graphs.specs import ENDS, MechanismSpec
 from causalexempt.tables.columns import UNKNOWN, Column, FrameSpelling
 from causalexempt.tables.dtypes import dtype_as_data
 
@@ -23,7 +23,9 @@ _PEOPLE_PER_VALUE = 5
 # This share of people on one value, if they are as many as this, is too much for a density.
 _SPIKE = 0.15
 _SPIKE_PEOPLE = 10
-_ENDS = {"zero-inflated": [0], "share": [0, 1]}
+# The lowest or highest value needs only this share, if so many times as many have it as the next.
+_PILE = 0.03
+_PILE_RATIO = 3
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,8 +43,8 @@ def read_variable(
     spec: MechanismSpec,
     protected: bool,
     literal: bool,
-) -> tuple[EncodedVariable, np.ndarray, bool, list[str]]:
-    """A column's variable, each row's value, whether it has a spike that it cannot fit, and notes.
+) -> tuple[EncodedVariable, np.ndarray, list[str]]:
+    """A column's variable, each row's value, and notes.
 
     Text that the user has called labels is taken as it is typed, and with ``literal`` any is.
     """
@@ -58,7 +60,7 @@ def read_variable(
         _check_not_identifier(column, counts)
     kind = spec.kind or _suited_kind(column, counts, protected)
 
-    if kind in NUMERIC_KINDS:
+    if kind in ENDS:
         if protected:
             raise CausalExemptError(
                 f"The protected column {name!r} must hold a few groups, not {len(counts):,} "
@@ -68,7 +70,7 @@ def read_variable(
         if "categories" in dtype and kind != "count":
             # Its categories are people's own numbers, and simulated people have others.
             dtype = dtype["categories"]["dtype"]
-        variable = EncodedVariable(name, kind, dtype=dtype)
+        variable = _with_masses(EncodedVariable(name, kind, dtype=dtype), counts, spec)
         values = column.numbers()
     else:
         labels, values = _read_levels(column, counts.index, kind, spec.order)
@@ -78,16 +80,28 @@ def read_variable(
 
     known = ~np.isnan(values)
     column.note_markers(~known)
-    spiked = variable.continuous and _has_spike(counts)
-    if spiked:
-        column.notes.append(
-            f"{counts.max() / counts.sum():.0%} of people have {name!r} exactly "
-            f"{counts.idxmax():g}, which a continuous mechanism cannot reproduce. Round it to "
-            "fewer values, and make it ordered."
-        )
-        if spec.kind is None:
-            warn(column.notes[-1])
-    return variable.calibrated(values[known], people[known]), values, spiked, column.notes
+    return variable.calibrated(values[known], people[known]), values, column.notes
+
+
+def _with_masses(
+    variable: EncodedVariable, counts: pd.Series, spec: MechanismSpec
+) -> EncodedVariable:
+    """It with a point mass at its kind's ends and, unless the user named the kind, each spike."""
+    values = counts.index.to_numpy(float)
+    is_mass = np.isin(values, ENDS[variable.kind])
+    if spec.kind or variable.kind == "count":
+        return replace(variable, ends=values[is_mass].tolist(), heaped=bool(_spikes(counts).any()))
+    people = counts.to_numpy()
+    outer = [0, -1]
+    is_mass[~is_mass] = _spikes(counts[~is_mass])
+    fewest = max(_PILE * people.sum(), _SPIKE_PEOPLE)
+    is_mass[outer] |= people[outer] >= np.maximum(fewest, _PILE_RATIO * people[[1, -2]])
+    return replace(
+        variable,
+        ends=values[is_mass].tolist(),
+        limits=np.where(is_mass[outer], values[outer], [-HUGE, HUGE]).tolist(),
+        heaped=bool(is_mass[outer].any()),
+    )
 
 
 def _tally(column: Column, people: np.ndarray) -> pd.Series:
@@ -159,8 +173,8 @@ def _listed_levels(column: Column, order: list[Any]) -> tuple[list[Any], np.ndar
     return labels, codes
 
 
-def _has_spike(counts: pd.Series) -> bool:
-    return counts.max() / counts.sum() >= _SPIKE and counts.max() >= _SPIKE_PEOPLE
+def _spikes(counts: pd.Series) -> np.ndarray:
+    return counts.to_numpy() >= max(_SPIKE * counts.sum(), _SPIKE_PEOPLE)
 
 
 def _suited_kind(column: Column, counts: pd.Series, protected: bool) -> str:
@@ -176,15 +190,15 @@ def _suited_kind(column: Column, counts: pd.Series, protected: bool) -> str:
         return "count"
     few = len(values) <= _FEW_VALUES
     repeated = counts.sum() >= _PEOPLE_PER_VALUE * len(values)
-    spiked = _has_spike(counts)
-    if few and (repeated or protected):
+    spiked = _spikes(counts).any()
+    if few and (repeated or protected or spiked):
         return "ordered"
     if len(values) <= MAX_LEVELS and repeated and spiked and not protected:
         return "ordered"
     is_share = not few and values[0] >= 0 and values[-1] <= 1
     if spiked and is_share and counts.idxmax() in (0, 1):
         return "share"
-    if spiked and not few and counts.idxmax() == values[0] == 0:
+    if spiked and counts.idxmax() == values[0] == 0:
         return "zero-inflated"
     skew = _skewness(values, shares)
     if values[0] > 0 and skew > 1 and abs(_skewness(np.log(values), shares)) < skew / 2:
@@ -250,5 +264,5 @@ def _check_numbers(name: str, values: pd.Index, kind: str) -> None:
         refuse(values[(values < 0) | (values > 1)], "numbers from 0 to 1")
     elif kind == "zero-inflated":
         refuse(values[values < 0], "numbers from 0")
-    if kind in _ENDS and len(values.difference(_ENDS[kind])) < 2:
+    if len(values.difference(ENDS[kind])) < 2:
         refuse(values, "two or more different values beside its ends")

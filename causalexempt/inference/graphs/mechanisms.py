@@ -1,7 +1,7 @@
 """The mechanisms that a recipe describes. Parameters are in standard units, as priors need."""
 
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -14,6 +14,7 @@ from torch.nn.functional import logsigmoid
 
 from causalexempt.errors import CausalExemptError, unused_name
 from causalexempt.inference.graphs.design import (
+    HUGE,
     EncodedVariable,
     RegressionTerm,
     as_tensor,
@@ -21,7 +22,6 @@ from causalexempt.inference.graphs.design import (
     effect,
 )
 from causalexempt.inference.graphs.distributions import (
-    CERTAIN,
     Banded,
     Blank,
     Hurdle,
@@ -30,16 +30,14 @@ from causalexempt.inference.graphs.distributions import (
     SinhArcsinh,
     as_coupling,
 )
-from causalexempt.inference.graphs.recipe import Recipe
+from causalexempt.inference.graphs.recipe import MechanismForm, Recipe
 from causalexempt.scm.api import with_roles
 from causalexempt.scm.couplings.families import Deterministic
 from causalexempt.scm.roles.building import from_mechanisms
 from causalexempt.scm.roles.model import Model
 from causalexempt.scm.structure.structural import Mechanism, Tensors
+from causalexempt.scm.values.isolation import guarded
 from causalexempt.tables.dtypes import dtype_from_data
-
-# Something of a column's distribution, given its parents and parameters by name.
-Conditional = Callable[[Tensors], Any]
 
 # Weakly informative priors, as standard deviations: of a slope or a mean in standard units, and of
 # an intercept in log odds, which a rare level puts far from 0.
@@ -84,7 +82,7 @@ def build(recipe: Recipe, whole: Collection[str]) -> Model:
     blanks = {}
     couplings = {}
     for name, variable in recipe.variables.items():
-        mechanisms += _Equation(recipe, name, taken).mechanisms()
+        mechanisms += _mechanisms(recipe, name, taken)
         if variable.dtype:
             dtypes[name] = dtype_from_data(variable.dtype)
         if variable.levels:
@@ -118,209 +116,158 @@ def _level_at(levels: Tensor, position: Tensor) -> Tensor:
     return levels.take(position.long())
 
 
-class _Equation:
-    """One column's mechanism, and the priors of its parameters.
+def _mechanisms(recipe: Recipe, name: str, taken: set[str]) -> list[Mechanism]:
+    """The priors of a column's parameters, which one run of its equation shows, and its own."""
+    variable = recipe.variables[name]
+    form = recipe.mechanisms[name]
+    reads = (*form.parents, *filter(None, [variable.blank]))
+    gumbel = variable.kind == "categorical" and bool(form.parents) and name not in recipe.protected
+    equation = partial(_Equation, variable, form, recipe.parents(name), recipe.terms(name), gumbel)
+    priors: dict[str, Any] = {}
 
-    Each family's method declares its parameters, and returns the distribution as a function.
+    def declare(role: str, shape: tuple[int, ...], family: type, *arguments: float) -> Tensor:
+        label = unused_name(f"{name} ~ {role}", taken)
+        taken.add(label)
+        priors[label] = family(*(as_tensor(np.full(shape, argument)) for argument in arguments))
+        return priors[label].mean
+
+    with guarded():
+        equation(dict.fromkeys(reads, as_tensor(1)), declare).distribution()
+    distribution = partial(_distribution, equation, reads)
+    return [
+        *(Mechanism(label, (), (), partial(priors.get, label)) for label in priors),
+        Mechanism(name, reads, tuple(priors), distribution, partial(as_coupling, gumbel=gumbel)),
+    ]
+
+
+def _distribution(equation: Callable, reads: tuple[str, ...], *inputs: Tensor) -> Any:
+    """The inputs are the values that it reads, and then its parameters as they were declared."""
+    remaining = iter(inputs)
+    values = dict(zip(reads, remaining, strict=False))
+    return equation(values, lambda *_: next(remaining)).distribution()
+
+
+@dataclass(frozen=True)
+class _Equation:
+    """One column's distribution, for one person whose parents have these ``values``.
+
+    As ``pyro.sample`` does, ``parameter`` states a prior and returns a value. It takes a role, a
+    shape, and the prior's family and arguments.
     """
 
-    def __init__(self, recipe: Recipe, name: str, taken: set[str]) -> None:
-        self.arguments = (recipe, name, set(taken))
-        self.variable = recipe.variables[name]
-        self.form = recipe.mechanisms[name]
-        self.terms = recipe.terms(name)
-        self.parents = recipe.parents(name)
-        self.reads = tuple(self.form.parents)
-        if self.variable.blank:
-            self.reads += (self.variable.blank,)
-        self.taken = taken
-        self.priors: dict[str, Any] = {}
-        kind = self.variable.kind
-        self.gumbel = kind == "categorical" and bool(self.parents) and name not in recipe.protected
+    variable: EncodedVariable
+    form: MechanismForm
+    parents: list[EncodedVariable]
+    terms: list[RegressionTerm]
+    gumbel: bool
+    values: Tensors
+    parameter: Callable[..., Tensor]
+
+    def distribution(self) -> Any:
         if self.form.table:
-            self.conditional = self.table()
+            fn = self.table()
         elif self.form.tree:
-            self.conditional = self.nested()
+            fn = self.nested()
         else:
-            families = {"positive": "continuous", "zero-inflated": "hurdle", "share": "hurdle"}
-            self.conditional = getattr(self, families.get(kind, kind))()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Closures cannot be pickled, so they are made again."""
-        return _Equation, self.arguments
-
-    def __call__(self, *inputs: Tensor) -> Any:
-        values = dict(zip((*self.reads, *self.priors), inputs, strict=True))
-        fn = self.conditional(values)
+            # Each kind that is not a plain number has a method of its name.
+            fn = getattr(self, self.variable.kind, self.number)()
         if blank := self.variable.blank:
-            return Blank(as_coupling(fn, self.gumbel), values[blank] > 0, self.variable.fill)
+            return Blank(as_coupling(fn, self.gumbel), self.values[blank] > 0, self.variable.fill)
         return fn
 
-    def mechanisms(self) -> list[Mechanism]:
-        priors = [Mechanism(name, (), (), partial(self.priors.get, name)) for name in self.priors]
-        split = partial(as_coupling, gumbel=self.gumbel)
-        return [*priors, Mechanism(self.variable.name, self.reads, tuple(self.priors), self, split)]
-
-    def table(self) -> Conditional:
+    def table(self) -> Any:
         shares = self.shares(*(len(parent.levels) for parent in self.parents))
+        rows = shares.reshape(-1, len(self.variable.levels))
+        row = combination(self.parents, self.values)
+        if self.variable.kind == "binary":
+            return dist.Bernoulli(rows[:, 1][row])
+        return dist.Categorical(rows[row])
 
-        def conditional(values: Tensors) -> Any:
-            rows = values[shares].reshape(-1, len(self.variable.levels))
-            row = combination(self.parents, values)
-            if self.variable.kind == "binary":
-                return dist.Bernoulli(rows[:, 1][row])
-            return dist.Categorical(rows[row])
+    def binary(self) -> Any:
+        return dist.Bernoulli(logits=self.predictor(_LOG_ODDS))
 
-        return conditional
-
-    def binary(self) -> Conditional:
-        log_odds = self.predictor(_LOG_ODDS)
-        return lambda values: dist.Bernoulli(logits=log_odds(values))
-
-    def categorical(self) -> Conditional:
-        log_odds = self.predictor(_LOG_ODDS, self.variable.width)
+    def categorical(self) -> Any:
+        odds = self.predictor(_LOG_ODDS, self.variable.width)
         reference = self.variable.reference
+        return self.choice(torch.cat([odds[:reference], torch.zeros(1), odds[reference:]]))
 
-        def conditional(values: Tensors) -> Any:
-            odds = log_odds(values)
-            return self.choice(torch.cat([odds[:reference], torch.zeros(1), odds[reference:]]))
-
-        return conditional
-
-    def nested(self) -> Conditional:
+    def nested(self) -> Any:
         sides = as_tensor(self.form.tree)
-        bands = torch.tensor(self.form.bands)
-        log_odds = self.predictor(_LOG_ODDS, len(sides))
+        odds = self.predictor(_LOG_ODDS, len(sides))
+        # log s(-x) is log s(x) - x.
+        logits = logsigmoid(odds) @ sides.abs() + odds @ sides.clamp(max=0)
         if self.form.bands:
-            shares = self.shares()
-
-        def conditional(values: Tensors) -> Any:
-            odds = log_odds(values)
-            # log s(-x) is log s(x) - x.
-            logits = logsigmoid(odds) @ sides.abs() + odds @ sides.clamp(max=0)
-            if self.form.bands:
-                return Banded(logits, values[shares], bands)
-            return self.choice(logits)
-
-        return conditional
+            return Banded(logits, self.shares(), torch.tensor(self.form.bands))
+        return self.choice(logits)
 
     def choice(self, logits: Tensor) -> Any:
         return MultinomialLogit(logits) if self.gumbel else dist.Categorical(logits=logits)
 
-    def ordered(self) -> Conditional:
+    def ordered(self) -> Any:
         shares = self.shares()
-        shift = self.regression(self.terms)
+        below = shares.cumsum(0)
+        above = shares.flip(0).cumsum(0).flip(0)
+        return OrderedLogistic(self.regression(self.terms), below[:-1].log() - above[1:].log())
 
-        def conditional(values: Tensors) -> Any:
-            below = values[shares].cumsum(0)
-            above = values[shares].flip(0).cumsum(0).flip(0)
-            return OrderedLogistic(shift(values), below[:-1].log() - above[1:].log())
-
-        return conditional
-
-    def count(self) -> Conditional:
-        shift = self.predictor(_SLOPE)
+    def count(self) -> Any:
+        log_mean = float(np.log(self.variable.centre)) + self.predictor(_SLOPE).clamp(max=_FARTHEST)
         # The variance is mean + mean**2 / concentration, so a large one gives a Poisson.
-        concentration = self.log_normal("concentration", 2.0, 2.0)
-        offset = float(np.log(self.variable.centre))
+        concentration = self.parameter("concentration", (), dist.LogNormal, 2, 2)
+        return dist.NegativeBinomial(concentration, logits=log_mean - concentration.log())
 
-        def conditional(values: Tensors) -> Any:
-            logits = offset + shift(values).clamp(max=_FARTHEST) - values[concentration].log()
-            return dist.NegativeBinomial(values[concentration], logits=logits)
+    def latent(self) -> Any:
+        return dist.Normal(0.0, 1.0)
 
-        return conditional
-
-    def continuous(self) -> Conditional:
+    def number(self) -> Any:
+        """A regression of it, its logarithm or its logit, and a logistic one for each mass."""
         variable = self.variable
-        shaped = self.form.shaped
-        predictor = self.predictor(_SLOPE)
-        noise = self.log_normal("noise", -0.5, 1.5)
-        grouping = [
-            RegressionTerm([parent]) for parent in self.parents if parent.nominal and shaped
-        ]
-        widening = self.regression(grouping, label="spread by ", scale=0.5)
-        positive = variable.kind == "positive"
-        if shaped:
-            tail = self.log_normal("tail", 0.0, 0.3)
-            skew = self.normal("skew", 0.5)
-
-        def conditional(values: Tensors) -> Any:
-            mean = predictor(values)
-            if positive:
-                mean = mean.clamp(max=_FARTHEST)
-            loc = variable.centre + variable.scale * mean
-            scale = variable.scale * values[noise] * widening(values).exp()
-            if not shaped:
-                return dist.LogNormal(loc, scale) if positive else dist.Normal(loc, scale)
+        centre, unit = variable.inside or (variable.centre, variable.scale)
+        mean = self.predictor(_SLOPE)
+        links: list[Any] = []
+        lowest = -HUGE
+        if variable.kind != "continuous":
+            mean = mean.clamp(-_FARTHEST, _FARTHEST)
+            links = [SigmoidTransform() if variable.kind == "share" else ExpTransform()]
+            lowest = 1e-300
+        loc = centre + unit * mean
+        scale = unit * self.parameter("noise", (), dist.LogNormal, -0.5, 1.5)
+        transforms = [AffineTransform(loc, scale), *links]
+        if self.form.shaped:
+            grouping = [term for term in self.terms if term.linear and term.parents[0].nominal]
+            scale = scale * self.regression(grouping, label="spread by ", scale=0.5).exp()
+            tail = self.parameter("tail", (), dist.LogNormal, 0, 0.3)
+            shape = SinhArcsinh(self.parameter("skew", (), dist.Normal, 0, 0.5), tail)
             # The shape must not move the centre or the spread, or the posterior would be curved.
-            shape = SinhArcsinh(values[skew], values[tail])
             middle, half = shape.span()
-            transforms = [shape, AffineTransform(loc - scale * middle / half, scale / half)]
-            if positive:
-                transforms.append(ExpTransform())
-            return dist.TransformedDistribution(dist.Normal(0.0, 1.0), transforms)
+            transforms = [shape, AffineTransform(loc - scale * middle / half, scale / half), *links]
+        elif not links and not variable.ends:
+            return dist.Normal(loc, scale)
+        inner = dist.TransformedDistribution(dist.Normal(0.0, 1.0), transforms)
+        if not variable.ends:
+            return inner
+        odds = [
+            self.predictor(_LOG_ODDS, role=f"base at {end:g}", label=f"at {end:g} by ")
+            for end in variable.ends
+        ]
+        limits = as_tensor(variable.limits).clamp(lowest, 1 if variable.kind == "share" else HUGE)
+        return Hurdle(torch.stack(odds), as_tensor(variable.ends), inner, limits)
 
-        return conditional
-
-    def latent(self) -> Conditional:
-        return lambda values: dist.Normal(as_tensor(0.0), 1.0)
-
-    def hurdle(self) -> Conditional:
-        """A logistic regression for each end that people have, and a normal one between them."""
-        centre, scale = self.variable.inside
-        predictor = self.predictor(_SLOPE)
-        noise = self.log_normal("noise", -0.5, 1.5)
-        log_odds = {
-            end: self.predictor(_LOG_ODDS, role=f"base at {end:g}", label=f"at {end:g} by ")
-            for end in self.variable.ends
-        }
-        link = SigmoidTransform() if self.variable.kind == "share" else ExpTransform()
-        _, top = _LIMITS[self.variable.kind]
-
-        def conditional(values: Tensors) -> Any:
-            mean = predictor(values).clamp(-_FARTHEST, _FARTHEST)
-            logits = [0 * mean - CERTAIN, 0 * mean - CERTAIN, 0 * mean]
-            for end in log_odds:
-                logits[int(end)] = log_odds[end](values)
-            normal = dist.Normal(centre + scale * mean, scale * values[noise])
-            return Hurdle(torch.stack(logits, -1), normal, link, top)
-
-        return conditional
-
-    def predictor(
-        self, scale: float, *width: int, role: str = "base", label: str = ""
-    ) -> Conditional:
+    def predictor(self, scale: float, *width: int, role: str = "base", label: str = "") -> Tensor:
         """An intercept, whose prior has this scale, plus the regression on every term."""
-        base = self.normal(role, scale, *width)
-        shift = self.regression(self.terms, *width, label=label)
-        return lambda values: values[base] + shift(values)
+        base = self.parameter(role, width, dist.Normal, 0, scale)
+        return base + self.regression(self.terms, *width, label=label)
 
     def regression(
         self, terms: list[RegressionTerm], *width: int, label: str = "", scale: float = _SLOPE
-    ) -> Conditional:
+    ) -> Tensor:
         """The sum of the terms. Curves and interactions are taken to have smaller weights."""
-        names = []
+        weights = []
         for term in terms:
-            shape = (term.size, *width)
+            prior: tuple = (dist.Normal, 0, scale if term.linear else 1)
             if not label and term.name in self.form.rises_with:
-                rising = dist.HalfNormal(as_tensor(np.full(shape, scale)))
-                names.append(self.parameter(term.name, rising))
-            else:
-                names.append(self.normal(label + term.name, scale if term.linear else 1.0, *shape))
-        return lambda values: effect(terms, values, [values[name] for name in names])
+                prior = (dist.HalfNormal, scale)
+            weights.append(self.parameter(label + term.name, (term.size, *width), *prior))
+        return effect(terms, self.values, weights)
 
-    def shares(self, *rows: int) -> str:
-        flat = np.ones((*rows, len(self.variable.levels)))
-        return self.parameter("shares", dist.Dirichlet(as_tensor(flat)))
-
-    def normal(self, role: str, scale: float, *shape: int) -> str:
-        return self.parameter(role, dist.Normal(as_tensor(np.zeros(shape)), scale))
-
-    def log_normal(self, role: str, loc: float, scale: float) -> str:
-        return self.parameter(role, dist.LogNormal(as_tensor(loc), scale))
-
-    def parameter(self, role: str, prior: Any) -> str:
-        name = unused_name(f"{self.variable.name} ~ {role}", self.taken)
-        self.taken.add(name)
-        self.priors[name] = prior
-        return name
+    def shares(self, *rows: int) -> Tensor:
+        return self.parameter("shares", (*rows, len(self.variable.levels)), dist.Dirichlet, 1)

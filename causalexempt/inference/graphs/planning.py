@@ -18,21 +18,20 @@ from causalexempt.errors import (
     unused_name,
 )
 from causalexempt.inference.graphs.design import EncodedVariable
-from causalexempt.inference.graphs.forms import choose_form, describe, parameter_count
+from causalexempt.inference.graphs.forms import choose_form, describe
 from causalexempt.inference.graphs.kinds import MAX_LEVELS, read_variable
 from causalexempt.inference.graphs.logits import banded_dichotomies, dichotomies
 from causalexempt.inference.graphs.recipe import MechanismForm, Recipe
 from causalexempt.inference.graphs.specs import MechanismSpec, read_specs
 from causalexempt.inference.likelihood.observations import Observations, as_table
+from causalexempt.inference.likelihood.terms import MAX_PARAMETERS
 from causalexempt.predictors.adapt import as_cuts
 from causalexempt.scm.roles.model import MAX_GROUPS
 from causalexempt.scm.values.sites import Values, take
 from causalexempt.tables.dag import as_dag, causal_order
 from causalexempt.tables.source import named_columns
 
-# Limits on work: a graph's parameters, those of one equation of a chain, and rows for one check.
-MAX_PARAMETERS = 2000
-_MAX_SLOPES = 1000
+# A limit on work.
 _ROWS_TO_TEST = 5000
 # A rule of thumb: with so many people to each value of a number, a chain leaves their shares free.
 _PEOPLE_PER_VALUE = 100
@@ -148,7 +147,7 @@ class GraphPlan:
         if self.is_chain and spec.kind is None and self._has_free_shares(cells):
             spec = replace(spec, kind="ordered")
         protected = name in self.recipe.protected
-        variable, values, spiked, notes = read_variable(
+        variable, values, notes = read_variable(
             name, cells, self.people, spec, protected, literal=self.is_chain and not protected
         )
         causes = []
@@ -161,13 +160,13 @@ class GraphPlan:
         if self.is_chain and gaps.any():
             blank_name = unused_name(f"{name} is missing", [*self.parents, *self.values])
             blank = EncodedVariable(blank_name, "binary", [False, True])
-            self._add(blank.calibrated(gaps, self.people), gaps.astype(float), causes, spec, False)
+            self._add(blank.calibrated(gaps, self.people), gaps.astype(float), causes, spec)
             # The mean of the middle fifth is as central as the median, and is nobody's own cell.
             fill = scipy.stats.trim_mean(values[~gaps], 0.4)
             if not (values % 1 > 0).any():
                 fill = fill.round()
             variable = replace(variable, blank=blank_name, fill=float(fill))
-        self._add(variable, values, causes, spec, spiked)
+        self._add(variable, values, causes, spec)
         self.notes += notes
 
     def _add(
@@ -176,12 +175,11 @@ class GraphPlan:
         values: np.ndarray,
         causes: list[EncodedVariable],
         spec: MechanismSpec,
-        spiked: bool,
     ) -> None:
         known = ~np.isnan(values)
         people = self.people[known]
         form = choose_form(
-            variable, causes, self.recipe.protected, spec.form, people.sum(), spiked, self.leading
+            variable, causes, self.recipe.protected, spec.form, people.sum(), self.leading
         )
         if self.is_chain and len(variable.levels) > 2 and not form.table:
             counts = np.bincount(values[known].astype(int), people, len(variable.levels))
@@ -255,21 +253,17 @@ class GraphPlan:
                 )
 
     def _check_size(self) -> None:
-        if self.is_chain:
-            widest = max(self.values, key=self.recipe.slopes)
-            if self.recipe.slopes(widest) > _MAX_SLOPES:
+        """Refuse a column that is too large even to build. The fit then counts every parameter."""
+        for name, variable in self.recipe.variables.items():
+            size = self.recipe.slopes(name)
+            # A chain fits one equation at a time.
+            if not self.is_chain:
+                size *= variable.width
+            if size > MAX_PARAMETERS:
                 raise CausalExemptError(
-                    f"The columns before {widest!r} would take {self.recipe.slopes(widest):,} "
-                    f"coefficients, and the limit is {_MAX_SLOPES:,}. Merge rare levels."
+                    f"The model would have {size:,} parameters or more for {name!r}, and the limit "
+                    f'is {MAX_PARAMETERS:,}. Merge rare levels, remove edges, or make it "linear".'
                 )
-            return
-        sizes = pd.Series({name: parameter_count(self.recipe, name) for name in self.parents})
-        if sizes.sum() > MAX_PARAMETERS:
-            raise CausalExemptError(
-                f"The model would have {sizes.sum():,} parameters, {sizes.max():,} of them for "
-                f"{sizes.idxmax()!r}, and the limit is {MAX_PARAMETERS:,}. Merge rare levels, "
-                'remove edges, or make mechanisms "linear".'
-            )
 
     def _check_has_noise(self, name: str) -> None:
         """A density has no maximum where the parents give the value exactly."""
@@ -278,6 +272,7 @@ class GraphPlan:
         if not (variable.continuous and parents and self.values.keys() >= set(parents)):
             return
         complete = np.isfinite([self.values[column] for column in (name, *parents)]).all(axis=0)
+        complete &= ~np.isin(self.values[name], variable.ends)
         if variable.blank:
             complete &= self.values[variable.blank] == 0
         rows = np.random.default_rng(0).permutation(np.flatnonzero(complete))[:_ROWS_TO_TEST]

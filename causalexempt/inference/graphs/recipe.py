@@ -2,16 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
+import torch
 
 from causalexempt.errors import CausalExemptError
 from causalexempt.inference.graphs.design import EncodedVariable, RegressionTerm, as_tensor, design
 from causalexempt.scm.values.sites import Values
 
-# Version 1 has no dtypes, and version 2 no latents, masses, blanks or trees.
-VERSION = 3
+# Version 1 has no dtypes, version 2 no latents, masses, blanks or trees, and version 3 no limits.
+VERSION = 4
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,8 @@ class Recipe:
         """A column of ones, and then those of each term, for the rows of a table."""
         parents = self.mechanisms[name].parents
         causes = {parent: as_tensor(values[parent][:, 0]) for parent in parents}
-        return np.insert(design(self.terms(name), causes).numpy(), 0, 1, axis=1)
+        rows = torch.vmap(partial(design, self.terms(name)))(causes)
+        return np.insert(rows.numpy(), 0, 1, axis=1)
 
     def as_data(self) -> dict[str, Any]:
         # A list, because JSON does not promise to keep the order of an object's keys.

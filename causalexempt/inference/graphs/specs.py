@@ -9,8 +9,9 @@ from pandas.api.types import is_list_like, is_scalar
 
 from causalexempt.errors import CausalExemptError, check_known
 
-NUMERIC_KINDS = ("continuous", "positive", "count", "zero-inflated", "share")
-KINDS = (*NUMERIC_KINDS, "binary", "ordered", "categorical")
+#: Each kind of number, and the values at which it has a point mass if anybody has them.
+ENDS = {"continuous": [], "positive": [], "count": [], "zero-inflated": [0], "share": [0, 1]}
+KINDS = (*ENDS, "binary", "ordered", "categorical")
 FORMS = ("linear", "flexible")
 
 

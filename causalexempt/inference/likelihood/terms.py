@@ -15,8 +15,9 @@ from causalexempt.scm.roles.assumptions import constant_notes
 from causalexempt.scm.roles.model import Model
 from causalexempt.scm.values.sites import ROW
 
-# A limit on work.
+# Limits on work.
 MAX_FACTORS = 512
+MAX_PARAMETERS = 2000
 
 
 def likelihood_terms(model: Model, observations: Observations) -> list[LikelihoodTerm]:

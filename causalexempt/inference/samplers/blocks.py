@@ -19,6 +19,7 @@ from causalexempt.inference.likelihood.log_density import (
     count_cells,
     log_likelihoods,
 )
+from causalexempt.inference.likelihood.terms import MAX_PARAMETERS
 from causalexempt.inference.samplers.chains import ChainDraws, SplitHMC, half_square, nuts
 from causalexempt.inference.samplers.closed_forms import (
     TransportMap,
@@ -39,8 +40,7 @@ from causalexempt.scm.values.isolation import guarded
 from causalexempt.scm.values.sites import Values
 from causalexempt.work import OutOfTime, until
 
-# These three are limits on work.
-MAX_PARAMETERS = 2000
+# These two are limits on work.
 MAX_POINTS = 2**24
 _MAX_LOOPED_RUNS = 256
 #: In each chain. Four chains then hold five times the effective size that convergence asks for.

@@ -80,7 +80,7 @@ def test_columns_with_a_mass_at_an_end(tmp_path):
     table["gains"] = (rng.random(1500) < 0.2 + 0.3 * Z) * rng.lognormal(8 + Z, 0.7)
     table["used"] = np.where(rng.random(1500) < 0.3 - 0.2 * Z, 1, expit(rng.normal(-Z, 1.5)))
     table["y"] = rng.random(1500) < expit((table.gains > 5000) - table.used)
-    table.loc[:40, "gains"] = np.nan
+    table.loc[:9, "gains"] = np.nan
     edges = [("z", "gains"), ("z", "used"), ("gains", "y"), ("used", "y")]
     ce.fit_graph(edges, table, protected="z", output="y").save(tmp_path / "fit.nc", data=True)
     posterior = ce.load(tmp_path / "fit.nc")
@@ -97,6 +97,27 @@ def test_columns_with_a_mass_at_an_end(tmp_path):
     assert posterior.check().verdict != "rejected"
     found = ce.audit(posterior.scm, critical=["gains", "used"], tol=0.04)
     assert found.interval("non_exempt")[0] == 0 < found.interval("total")[0]
+
+
+def test_a_minimum_wage_and_a_usual_week_are_reproduced(tmp_path):
+    rng = np.random.default_rng(2)
+    table = pd.DataFrame({"z": Z, "wage": np.maximum(rng.normal(10 + 2 * Z, 3), 9)})
+    table["hours"] = np.where(rng.random(1500) < 0.3 + 0.2 * Z, 40, rng.normal(35 + 4 * Z, 8))
+    fit = ce.fit_graph([("z", "wage"), ("z", "hours")], table, protected="z")
+    assert fit.converged
+    fit.save(tmp_path / "fit.nc")
+    scm = ce.load(tmp_path / "fit.nc").scm
+    people = scm.sample(20_000)
+    assert people.wage.min() == 9
+    for z, group in people.groupby("z"):
+        for name, spike in {"wage": 9, "hours": 40}.items():
+            counted = (table[name][table.z == z] == spike).mean()
+            assert (group[name] == spike).mean() == pytest.approx(counted, abs=0.02)
+            assert stats.ks_2samp(group[name], table[name][table.z == z]).statistic < 0.04
+    # Twins keep their rank, so those lowest of all stay at the minimum.
+    twins = scm.counterfactual({"z": 0, "wage": 9.0, "hours": 30.0}, do={"z": 1})
+    lowest = (table.wage == 9).groupby(Z).mean()
+    assert twins._weight @ (twins.wage == 9) == pytest.approx(lowest[1] / lowest[0], abs=0.03)
 
 
 def test_law_school_agrees_with_the_bundled_program(public):

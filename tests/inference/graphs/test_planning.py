@@ -8,7 +8,6 @@ import pandas as pd
 import pytest
 
 import causalexempt as ce
-from causalexempt.inference.graphs.forms import parameter_count
 from causalexempt.inference.graphs.mechanisms import build, model_from_recipe
 from causalexempt.inference.graphs.planning import plan
 
@@ -98,11 +97,31 @@ def test_counts_give_the_recipe_of_the_rows_that_they_stand_for():
 
 def test_what_was_doubtful_is_noted():
     assert "'?' counted as a value" in " ".join(planned(RNG.choice(["a", "b", "?"], N)).notes)
-    with pytest.warns(ce.CausalExemptWarning, match="have 'x' exactly 1"):
-        found = planned(np.maximum(RNG.normal(size=N), 1))
-    assert not found.recipe.mechanisms["x"].shaped
     frame = pd.DataFrame({"z": Z, "w": np.where(Z == "F", "a", WORDS)})
     assert "Nobody is in 4 of the 8" in plan([("z", "w")], frame, protected=["z", "w"]).notes[-1]
+
+
+@pytest.mark.parametrize(
+    ("x", "kind", "masses"),
+    [
+        (np.maximum(RNG.normal(size=N), 1), "continuous", [1]),
+        (np.minimum(RNG.lognormal(size=N), 5), "positive", [5]),
+        (np.where(RNG.random(N) < 0.3, 40, RNG.normal(38, 9, N)), "continuous", [40]),
+        (np.where(RNG.random(N) < 0.3, 0.5, RNG.beta(1, 4, N)), "share", [0.5]),
+        ((RNG.random(N) < 0.2) * RNG.lognormal(size=N).clip(0, 2), "zero-inflated", [0, 2]),
+        (RNG.exponential(9, N).round() + 18, "positive", []),
+    ],
+)
+def test_a_spike_a_floor_or_a_top_code_gets_a_point_mass(x, kind, masses):
+    found = planned(x)
+    assert (found.recipe.variables["x"].kind, found.recipe.variables["x"].ends) == (kind, masses)
+    assert ("point mass" in found.notes[-1]) == bool(masses)
+
+
+def test_a_kind_that_is_named_gets_no_more_masses_and_no_shape_on_a_spike():
+    recipe = planned(np.maximum(RNG.normal(size=N), 1), mechanisms={"x": "continuous"}).recipe
+    assert not recipe.variables["x"].ends
+    assert not recipe.mechanisms["x"].shaped
 
 
 def spoiled(values, *strays):
@@ -182,16 +201,10 @@ def test_a_recipe_in_json_builds_the_graph_whatever_the_names():
     assert set(model.graph.edges) == set(graph.edges)
     assert model.structure.vectorised
     assert (model.couplings["a/b c"], model.couplings["<é-1>"]) == ("gumbel", "monotone")
-    # Each simplex has one number fewer that is free.
-    free = sum(
-        (value[..., 1:] if name.rstrip("_").split(" ~ ")[1:] == ["shares"] else value).numel()
-        for name, value in model.structure.parameters.items()
-    )
-    assert free == sum(parameter_count(recipe, name) for name in names)
 
 
 @pytest.mark.parametrize(
-    ("change", "message"), [({"version": 4}, "Upgrade"), ({"columns": [{}]}, "damaged")]
+    ("change", "message"), [({"version": 5}, "Upgrade"), ({"columns": [{}]}, "damaged")]
 )
 def test_a_newer_or_damaged_recipe_is_refused(change, message):
     with pytest.raises(ce.CausalExemptError, match=message):
