@@ -108,6 +108,7 @@ class FitOptions(ModelOptions):
     mechanism: Mechanisms = None
     save: Save = None
     save_data: SaveData = False
+    min_group: Annotated[int, Option(help="With --save: refuse a level of fewer people.")] = 5
 
     @property
     def roles(self) -> dict[str, Any]:
@@ -163,7 +164,7 @@ class FitOptions(ModelOptions):
         fit = fitting.fit_program if self.defined else fitting.fit_edges
         posterior = fit(self, file, sites, argument, arguments)
         if self.save:
-            posterior.save(self.save, self.save_data)
+            posterior.save(self.save, self.save_data, min_group=self.min_group)
         return posterior
 
     def _refuse(self, purpose: str, *flags: str) -> None:

@@ -15,7 +15,7 @@ from causalexempt.inference import storage
 from causalexempt.inference.checks.run import check_fit
 from causalexempt.inference.draws import export, imports
 from causalexempt.inference.draws.record import FitRecord, summarise
-from causalexempt.inference.likelihood.observations import read_observations
+from causalexempt.inference.likelihood.observations import FEWEST_NAMED, read_observations
 from causalexempt.inference.people import PeopleQuery, counterfactuals, flips, latents
 from causalexempt.inference.withholding import without_rows
 from causalexempt.results.checks import ModelCheck
@@ -412,7 +412,9 @@ class Posterior:
         seen = None if data is None else read_observations(model, data, counts)
         return check_fit(record, model, check_whole(seed, "seed"), seen)
 
-    def save(self, path: str | PathLike[str], data: bool = False) -> None:
+    def save(
+        self, path: str | PathLike[str], data: bool = False, *, min_group: int = FEWEST_NAMED
+    ) -> None:
         """Write the fit to a NetCDF file, which ``ce.load`` opens.
 
         The file holds the draws, a graph's mechanisms and the verdict of ``check``. It holds no
@@ -424,16 +426,14 @@ class Posterior:
             Where to write, such as ``"fit.nc"``. A file that is there is replaced in one step.
         data : bool, default=False
             Whether the file also holds every row of the fitted table.
+        min_group : int, default=5
+            Without ``data``, the fewest people that a parameter may describe: those of a group, a
+            level, a point mass, or a cell of a graph's table or interaction.
 
         Raises
         ------
         CausalExemptError
-            If the file cannot be written, or would be over 4 GiB.
-
-        Warns
-        -----
-        CausalExemptWarning
-            If, without ``data``, the model has a group or a level of under 5 people.
+            If some parameter describes fewer, or the file cannot be written or would be over 4 GiB.
         """
         if not isinstance(data, bool | np.bool_):
             raise CausalExemptError("data takes True or False: whether the file holds the table.")
@@ -442,7 +442,9 @@ class Posterior:
         if data:
             record.require_rows("Saving with data=True")
         else:
-            record = without_rows(record, self._model)
+            record = without_rows(
+                record, self._model, check_whole(min_group, "min_group", lowest=1)
+            )
         storage.write(record, self._model, path)
 
     def __repr__(self) -> str:

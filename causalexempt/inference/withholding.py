@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from causalexempt.errors import CausalExemptError, quoted, warn
+from causalexempt.errors import CausalExemptError, option, quoted
 from causalexempt.estimates.groups import TINY
 from causalexempt.inference.checks.run import check_fit
 from causalexempt.inference.draws.record import FitRecord, TableTotals
+from causalexempt.inference.graphs.recipe import Recipe
 from causalexempt.inference.likelihood.observations import (
-    FEWEST_NAMED,
     Observations,
     read_observations,
 )
@@ -26,16 +26,16 @@ from causalexempt.scm.values.sites import with_ancestors
 _MAX_OVERLAPS = 64
 
 
-def without_rows(record: FitRecord, model: Model | None) -> FitRecord:
+def without_rows(record: FitRecord, model: Model | None, min_group: int) -> FitRecord:
     """The fit with totals in place of its table."""
     table = record.observations
     if not table:
         return record
+    _check_cells(record, model, min_group)
     groups = table.tally(model.protected if model else ())
     overlaps = []
     verdict = None
     if model:
-        _warn_of_rare_levels(table, model, groups)
         for causes in _possible_confounders(table, model):
             overlaps.append([causes, *overlap(record, causes, model.protected)])
         # A model that cannot be checked is still saved.
@@ -83,16 +83,12 @@ def overlap(record: FitRecord, causes: list[str], protected: Sequence[str]) -> t
             if set(names) == set(causes):
                 return share, always
     record.require_rows(f"An audit with the confounders {quoted(causes)}")
-    table = record.observations
-    cells = np.hstack([table.values[name] for name in causes])
-    rows = np.hstack([cells, *(table.values[name] for name in protected)])
-    known = np.isfinite(rows).all(axis=1) & (table.counts > 0)
-    if not known.any():
+    pairs = record.observations.tally([*causes, *protected]).complete
+    if not pairs:
         return 0.0, False
-    stratum, _ = row_codes(cells[known])
-    _, pairs = row_codes(np.column_stack([stratum, row_codes(rows[known])[0]]))
-    alone = np.bincount(pairs[:, 0]) == 1
-    sizes = np.bincount(stratum, table.counts[known])
+    stratum, _ = row_codes(np.hstack([pairs.values[name] for name in causes]))
+    alone = np.bincount(stratum) == 1
+    sizes = np.bincount(stratum, pairs.counts)
     # A few people can be of one group by chance.
     return float(sizes[alone & (sizes >= TINY)].sum() / sizes.sum()), bool(alone.all())
 
@@ -108,20 +104,36 @@ def _possible_confounders(table: Observations, model: Model) -> list[list[str]]:
     return [list(names) for names in [present, *islice(subsets, _MAX_OVERLAPS)] if names]
 
 
-def _warn_of_rare_levels(table: Observations, model: Model, groups: Observations) -> None:
-    """A level's own parameters describe the people who have it, however few they are."""
-    tallies = [groups, *(table.tally([name]) for name in model.levels if name in table.values)]
-    rare = []
-    for tally in tallies:
-        for name, cells in tally.values.items():
-            if (tally.counts[~np.isnan(cells[:, 0])] < FEWEST_NAMED).any():
-                rare.append(name)
-    if rare:
-        warn(
-            f"Fewer than {FEWEST_NAMED} people have some value of {quoted(dict.fromkeys(rare))}. "
-            "The saved fit names that value, and its parameters describe those people. Merge rare "
-            "levels before fitting a model to share."
-        )
+def _check_cells(record: FitRecord, model: Model | None, min_group: int) -> None:
+    """Refuse parameters that describe a few people.
+
+    Each group, level and point mass has its own, as has each cell of a table or an interaction.
+    """
+    table = record.observations
+    values = dict(table.values)
+    # With no program to say which columns have levels, any whole number may be one.
+    crossings: list[Sequence[str]] = [[name] for name in table.whole]
+    if model:
+        labelled = [name for name, site in model.sites.items() if site.nominal or site.levels == 2]
+        crossings = [*([name] for name in [*model.levels, *labelled]), model.protected]
+    if record.recipe:
+        recipe = Recipe.from_data(record.recipe)
+        for name, form in recipe.mechanisms.items():
+            for term in recipe.terms(name):
+                if all(parent.nominal for parent in term.parents):
+                    crossings.append(term.names)
+            if form.table:
+                crossings.append(form.parents)
+            if ends := recipe.variables[name].ends:
+                values[name] = np.where(np.isin(values[name], ends), values[name], np.nan)
+                crossings.append([name])
+    for names in crossings:
+        if (replace(table, values=values).tally(names).complete.counts < min_group).any():
+            raise CausalExemptError(
+                f"Under {min_group} people have some value of {quoted(names)}, so the draws would "
+                "give away what else is true of them. Merge rare values and fit again or, for a "
+                f"file that is guarded as the table is, lower {option('min_group')}."
+            )
 
 
 def _mismatch(table: Observations, people: int, means: dict[str, list[float]]) -> str | None:

@@ -62,6 +62,9 @@ def test_edges_are_fitted_audited_saved_and_audited_again(run):
     assert run(*saved, "--data", "t.csv", "--counts", "n", *FEW)[1] == fitted
     assert "8 people, not 20,000" in run(*saved, "--data", "t.csv")[2]
     assert "observed_data" not in ce.load("fit.nc").to_arviz()
+    code, _, said = run("audit", *GRAPH, "--counts", "n", "--save", "b.nc", "--min-group", 10**5)
+    assert code == 2
+    assert "Under 100000 people" in said
 
 
 def test_a_program_is_fitted_and_its_saved_fit_needs_it_again(run):

@@ -127,11 +127,47 @@ def test_a_rejection_is_remembered(tmp_path):
     assert "Rejected when the fit was saved" in found.check.to_html()
 
 
-def test_a_level_of_a_few_people_is_warned_of(tmp_path):
-    table = {"z": [0, 1, 1], "job": ["clerk", "clerk", "chief"], "n": [50, 50, 1]}
-    fit = ce.fit_graph([("z", "job")], table, protected="z", counts="n")
-    with pytest.warns(ce.CausalExemptWarning, match="Fewer than 5 people have some value of 'job'"):
-        fit.save(tmp_path / "fit.nc")
+def one_chief():
+    return {"z": [0, 1, 1], "job": ["clerk", "clerk", "chief"], "n": [50, 50, 4]}, [("z", "job")]
+
+
+def one_woman_chief():
+    table = {"z": [0, 0, 1, 1] * 2, "job": ["clerk", "chief"] * 4, "paid": [0] * 4 + [1] * 4}
+    return table | {"n": [90, 4, 90, 90, 90, 0, 90, 90]}, [("z", "paid"), ("job", "paid")]
+
+
+def one_full_share():
+    shares = np.append(np.linspace(0.01, 0.5, 59), 1)
+    return {"z": [0, 1] * 30, "used": shares, "n": 4}, [("z", "used")]
+
+
+@pytest.mark.parametrize(
+    ("case", "named"),
+    [(one_chief, "'job'"), (one_woman_chief, "'z', 'job'"), (one_full_share, "'used'")],
+)
+def test_parameters_of_a_few_people_are_saved_only_if_asked(case, named, tmp_path):
+    table, edges = case()
+    fit = ce.fit_graph(edges, pd.DataFrame(table), protected="z", counts="n")
+    path = tmp_path / "fit.nc"
+    with pytest.raises(ce.CausalExemptError, match=f"Under 5 people .* of {named},.*min_group"):
+        fit.save(path)
+    assert not path.exists()
+    fit.save(path, data=True)
+    with pytest.raises(ce.CausalExemptError, match="Under 5 people"):
+        ce.load(path).save(path)
+    fit.save(path, min_group=4)
+    assert ce.load(path).draws.equals(fit.draws)
+
+
+def test_a_programs_rare_value_is_refused_with_or_without_the_program(tmp_path):
+    def program():
+        pyro.sample("ill", dist.Bernoulli(pyro.sample("rate", dist.Beta(1.0, 1.0))))
+
+    fit = ce.fit(ce.SCM(program, parameters="rate"), {"ill": [0] * 50 + [1]})
+    fit.save(path := tmp_path / "fit.nc", data=True)
+    for posterior in (fit, ce.load(path)):
+        with pytest.raises(ce.CausalExemptError, match="some value of 'ill'"):
+            posterior.save(path)
 
 
 def test_a_model_audits_posterior_holds_no_cell_for_its_gaps(tmp_path):

@@ -148,7 +148,7 @@ def audit_model(
             if loosened:
                 further["sensitivity"] = result.sensitivity(**loosened)
             if save:
-                result.posterior.save(save, save_data)
+                result.posterior.save(save, save_data, min_group=sample.min_group)
         except (CausalExemptError, KeyboardInterrupt) as error:
             # The audit is not lost if what follows from it is refused or interrupted.
             refusal = error

@@ -63,11 +63,16 @@ class Observations:
         """The sites that hold only whole numbers."""
         return [name for name, cells in self.values.items() if not (cells % 1 > 0).any()]
 
+    @property
+    def complete(self) -> "Observations":
+        """The rows with no missing cell."""
+        cells = np.hstack([self.counts[:, None], *self.values.values()])
+        return self.take(np.isfinite(cells).all(axis=1))
+
     def tally(self, sites: Collection[str]) -> "Observations":
         """A row for each combination of values that people have in any columns of these sites."""
         columns = {name: cells for name, cells in self.values.items() if name in sites}
-        rows = np.hstack([self.counts[:, None] > 0, *columns.values()])
-        kind, _ = row_codes(np.nan_to_num(rows, nan=-np.inf))
+        kind, _ = row_codes(np.hstack([self.counts[:, None] > 0, *columns.values()]))
         _, first = np.unique(kind, return_index=True)
         tallied = Observations(take(columns, first), np.bincount(kind, self.counts))
         return tallied.take(tallied.counts > 0)
