@@ -29,6 +29,14 @@ def program(step, mixture):
     pyro.sample("score", dist.Normal(test + z / 2, 1.0))
 
 
+def unfitted(step):
+    weights = pyro.sample("weights", dist.Normal(torch.zeros(3), 2.0).to_event(1))
+    spread = pyro.sample("spread", dist.LogNormal(0.0, 1.0))
+    z = pyro.sample("z", dist.Bernoulli(0.5))
+    test = step(pyro.sample("skill", dist.Normal(weights[0] * z, 1.0)))
+    pyro.sample("score", dist.Normal(weights[1] * test + weights[2] * z, spread))
+
+
 def measure(step, mixture):
     """The seconds that each job takes, and the answers."""
     roles = {"protected": "z", "output": "score", "threshold": 0.5}
@@ -39,8 +47,12 @@ def measure(step, mixture):
         return {"SCM": making, "sample": sampling}, f"{people['score'].mean():.5f}"
     changing, effect = timed(lambda: ce.effect(scm, outcome="score", do={"z": 1}))
     auditing, audit = timed(lambda: ce.audit(scm, critical="test", tol=0.02))
-    seconds = {"SCM": making, "effect": changing, "audit": auditing}
-    return seconds, f"{effect.value:.5f}, {audit.non_exempt:.5f}"
+    scm = ce.SCM(unfitted, args=(step,), protected="z", parameters=["weights", "spread"])
+    table = scm.do({"weights": [1, 1, 0.5], "spread": 1}).sample(1000)
+    fitting, posterior = timed(lambda: ce.fit(scm, table))
+    seconds = {"SCM": making, "effect": changing, "audit": auditing, "fit": fitting}
+    spread = float(posterior.draws["spread"].mean())
+    return seconds, f"{effect.value:.5f}, {audit.non_exempt:.5f}, {spread:.5f}"
 
 
 if __name__ == "__main__":

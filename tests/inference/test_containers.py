@@ -126,19 +126,24 @@ def test_arviz_summarises_and_plots_whatever_the_names():
     assert abs(record.parameters["slope"].mean()) < 0.1
 
 
-def test_arviz_is_imported_late_and_in_silence(tmp_path):
+def test_arviz_is_imported_late():
     code = (
-        "import os, sys, numpy as np; from causalexempt import Posterior\n"
+        "import sys, numpy as np; from causalexempt import Posterior\n"
         "from causalexempt.inference.draws.record import mcmc_diagnostics\n"
-        "assert 'arviz' not in sys.modules\n"
-        # ArviZ 0.23 keeps a stamp in its cache, so as to warn only once a day.
-        f"os.environ['XDG_CACHE_HOME'] = {str(tmp_path)!r}\n"
         "mcmc_diagnostics({'w': np.arange(40.0).reshape(2, 20)}, np.zeros((2, 20)))\n"
         "assert 'arviz' not in sys.modules\n"
-        "from tests.inference.test_containers import normal, record_of\n"
-        "Posterior(record_of({'w': normal()}), None).to_arviz()\n"
-        "assert 'arviz' in sys.modules"
+        # Tearing torch down takes a while, and shows nothing.
+        "import os; os._exit(0)"
     )
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
     assert "Warning" not in run.stderr
+
+
+def test_arviz_is_imported_in_silence(tmp_path, monkeypatch, recwarn):
+    # ArviZ 0.23 keeps a stamp in its cache, so as to warn only once a day.
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.delitem(sys.modules, "arviz", raising=False)
+    ce.Posterior(record_of({"w": normal()}), None).to_arviz()
+    assert "arviz" in sys.modules
+    assert not recwarn

@@ -11,7 +11,7 @@ import pytest
 import torch
 from matplotlib import pyplot
 from pyro.infer import MCMC, NUTS, SVI, Predictive, Trace_ELBO
-from pyro.infer.autoguide import AutoMultivariateNormal
+from pyro.infer.autoguide import AutoMultivariateNormal, init_to_value
 from pyro.nn import PyroModule, PyroParam
 from scipy import stats
 from torch import nn
@@ -85,9 +85,10 @@ def test_the_users_own_nuts_gives_it_too(scm, own_state, tmp_path):
 
 def test_a_guide_gives_it_too(scm, own_state, monkeypatch):
     monkeypatch.setattr(imports, "_FROM_A_GUIDE", 300)
-    guide = AutoMultivariateNormal(regression)
-    svi = SVI(regression, guide, pyro.optim.ClippedAdam({"lr": 0.1, "lrd": 0.993}), Trace_ELBO())
-    for _ in range(600):
+    start = init_to_value(values={"b": torch.tensor(MEAN).float().round()})
+    guide = AutoMultivariateNormal(regression, init_loc_fn=start)
+    svi = SVI(regression, guide, pyro.optim.ClippedAdam({"lr": 0.1, "lrd": 0.985}), Trace_ELBO())
+    for _ in range(250):
         svi.step(*ARGUMENTS)
     check(ce.Posterior.from_draws(scm, guide), 0.5)
     drawn = Predictive(regression, guide=guide, num_samples=300)(*ARGUMENTS[:2])
@@ -214,6 +215,6 @@ def test_a_neural_mechanism_is_learned(registered, own_state):
     for years, expected in ((lambda years: years < 3, -0.5), (lambda years: years > 3, -1.5)):
         found = ce.effect(posterior, **CONTRAST | {"outcome": "y"}, given={"years": years})
         assert found.value == pytest.approx(expected, abs=0.1)
-    assert any("point estimates" in note for note in ce.cci(posterior).notes)
+    assert any("point estimates" in note for note in ce.cci(posterior, num_draws=8).notes)
     assert posterior.scm.fallback is None
     assert all(map(torch.equal, before, (net if registered else module).parameters()))

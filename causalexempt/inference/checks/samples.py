@@ -194,10 +194,7 @@ def _complete(values: Values, sites: Iterable[str], rows: np.ndarray) -> np.ndar
 def _choose_rows(counts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """The row of each person, or of a random ``_MAX_PEOPLE`` of them."""
     ends = counts.astype(np.int64).cumsum()
-    if ends[-1] > _MAX_PEOPLE:
-        chosen = np.sort(rng.choice(ends[-1], _MAX_PEOPLE, replace=False))
-    else:
-        chosen = np.arange(ends[-1])
+    chosen = np.sort(rng.choice(ends[-1], min(ends[-1], _MAX_PEOPLE), replace=False))
     return np.searchsorted(ends, chosen, side="right")
 
 

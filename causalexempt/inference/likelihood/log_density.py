@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.distributions import biject_to, constraints
 
 from causalexempt.errors import CausalExemptError
-from causalexempt.inference.likelihood.recording import RecordedFunction, TensorFunction
+from causalexempt.inference.likelihood.recording import RecordedFunction
 from causalexempt.scm.counterfactuals.integrals import Integral, Quadrature, or_impossible
 from causalexempt.scm.couplings.families import unwrapped
 from causalexempt.scm.programs.execution import FlatPrior
@@ -79,9 +79,10 @@ class UnconstrainedPrior:
 
     def constrain(self, points: Tensor) -> tuple[Tensors, Tensor]:
         """The parameters ``(draw, *shape)`` at ``points[draw]``, and each point's log prior."""
-        if self.structure.fallback is None and len(points) > 1:
+        try:
             *values, log_prior = torch.vmap(self._constrain)(points)
-        else:
+        except RuntimeError:
+            # The program branches on a parameter, or passes one to NumPy.
             *values, log_prior = map(torch.stack, zip(*map(self._constrain, points), strict=True))
         return dict(zip(self.shapes, values, strict=True)), log_prior
 
@@ -171,21 +172,18 @@ class PosteriorDensity:
         self._moving = [integral for integral in self._people if integral.quadrature.dimensions]
         self._solved = [integral for integral in self._people if integral.iterates]
         self._gradient = RecordedFunction(self._with_gradient)
-        self._constrained = RecordedFunction(lambda points: [*prior.constrain(points)[0].values()])
         self.batch_size = CHAINS
-        if count_cells(terms) <= _FEW_CELLS and not prior.structure.fallback:
+        if count_cells(terms) <= _FEW_CELLS and prior.structure.vectorised:
             self.batch_size *= 5
 
     def theta(self, points: np.ndarray) -> Tensors:
         """The parameters ``(draw, *shape)`` at one point or several."""
-        values = self._in_batches(self._constrained, points)
-        return dict(zip(self.prior.shapes, values, strict=True))
+        return self.prior.constrain(torch.tensor(points.reshape(-1, self.prior.size)))[0]
 
     def centre(self, point: np.ndarray, tolerance: float = 0.02) -> None:
         """Move each person's quadrature to their posterior under these parameters."""
-        theta = self.theta(point) if self._moving else {}
         for integral in self._moving:
-            integral.adapt(theta, tolerance)
+            integral.adapt(self.theta(point), tolerance)
 
     def follow(self, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The value and gradient, with the quadrature moved roughly there first."""
@@ -194,20 +192,17 @@ class PosteriorDensity:
 
     def __call__(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The value and gradient, or minus infinity and zero wherever either is not finite."""
-        values, gradients = map(Tensor.numpy, self._in_batches(self._at, points))
+        flat = points.reshape(-1, self.prior.size)
+        count = len(flat)
+        # Only two sizes of batch are used, since each is recorded apart.
+        size = self.batch_size if count > 1 else 1
+        padded = torch.tensor(np.resize(flat, (count + -count % size, self.prior.size)))
+        batches = zip(*map(self._at, padded.split(size)), strict=True)
+        values, gradients = (torch.cat(parts)[:count].numpy() for parts in batches)
         broken = ~np.isfinite(values) | ~np.isfinite(gradients).all(1)
         values[broken] = -np.inf
         gradients[broken] = 0
         return values.reshape(points.shape[:-1]), gradients.reshape(points.shape)
-
-    def _in_batches(self, function: TensorFunction, points: np.ndarray) -> list[Tensor]:
-        """Only two sizes of batch are used, since each is recorded apart."""
-        flat = torch.tensor(points.reshape(-1, self.prior.size))
-        count = len(flat)
-        size = self.batch_size if count > 1 else 1
-        padded = flat[torch.arange(count + -count % size).clamp(max=count - 1)]
-        outputs = zip(*map(function, padded.split(size)), strict=True)
-        return [torch.cat(batches)[:count] for batches in outputs]
 
     def _at(self, points: Tensor) -> Sequence[Tensor]:
         """All that changes between calls is an argument, since a recording fixes the rest."""
@@ -215,8 +210,7 @@ class PosteriorDensity:
         arguments = []
         for integral in self._moving:
             arguments += [integral.location_scale.mean, integral.location_scale.root]
-        theta = self.theta(points.numpy()) if self._solved else {}
-        arguments += [integral.solve(theta) for integral in self._solved]
+        arguments += [integral.solve(self.prior.constrain(points)[0]) for integral in self._solved]
         return self._gradient(points, *arguments)
 
     @torch.enable_grad()

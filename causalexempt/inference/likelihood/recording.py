@@ -22,15 +22,14 @@ _LONG = 64
 
 
 class RecordedFunction:
-    """A function that is recorded when it meets the same shapes again.
+    """A function that is recorded once for each shape of its arguments.
 
-    The recording is used only if it repeats the first call's result. It cannot if the function
-    branches on its arguments or calls SciPy on them, and the function then runs as it is.
+    The recording is used only if it gives the function's result with every argument moved. It
+    cannot if the function branches on one or passes it to NumPy, and that then runs as it is.
     """
 
     def __init__(self, function: TensorFunction) -> None:
         self.function = function
-        self.first_calls: dict[Any, tuple[Sequence[Tensor], Sequence[Tensor]]] = {}
         self.replays: dict[Any, TensorFunction] = {}
 
     def __call__(self, *inputs: Tensor) -> Sequence[Tensor]:
@@ -38,25 +37,19 @@ class RecordedFunction:
         shapes = tuple(tensor.shape for tensor in inputs)
         if shapes in self.replays:
             return self.replays[shapes](*inputs)
-        first_inputs, first_outputs = self.first_calls.get(shapes, (inputs, ()))
-        if not first_outputs or _same(inputs[:1], first_inputs[:1]):
-            outputs = self.function(*inputs)
-            if all(tensor.isfinite().all() for tensor in outputs):
-                self.first_calls[shapes] = (inputs, outputs)
-            return outputs
-        del self.first_calls[shapes]
+        moved = [tensor + 1e-3 for tensor in inputs]
+        expected = self.function(*moved)
+        if not all(tensor.isfinite().all() for tensor in expected):
+            return self.function(*inputs)
         tape = Tape()
         slots = list(map(tape.watch, inputs))
         with _OperatorRecorder(tape):
             outputs = self.function(*inputs)
         replay = torch.inference_mode()(tape.cut(list(outputs), slots))
-        faithful = not tape.fault and _same(replay(*first_inputs), first_outputs)
+        same = partial(torch.allclose, rtol=1e-12, atol=0)
+        faithful = not tape.fault and all(map(same, replay(*moved), expected))
         self.replays[shapes] = replay if faithful else self.function
         return outputs
-
-
-def _same(first: Sequence[Tensor], second: Sequence[Tensor]) -> bool:
-    return all(torch.allclose(a, b, rtol=1e-12, atol=0) for a, b in zip(first, second, strict=True))
 
 
 class _OperatorRecorder(TorchDispatchMode):

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import scipy
 import torch
 from scipy.special import betainc, betaincinv, betaln, expit, log_expit, logit, ndtr, ndtri
 
@@ -44,10 +45,12 @@ def conjugate_draws(
     error = abs(gradients - a + total * expit(probes))
     if not ((a > 0) & (b > 0) & (error < _EXACT * total)).all():
         return None
-    # Gamma(a) is Gamma(a + 1) U^(1 / a), whose logarithm survives a small a.
-    shapes = np.broadcast_to(np.stack([a, b])[:, None, None], (2, CHAINS, draws, size))
-    logs = np.log(rng.standard_gamma(shapes + 1)) - rng.exponential(size=shapes.shape) / shapes
-    logits = logs[0] - logs[1]
+    # The logarithm of a gamma variable survives a small shape.
+    first, second = (
+        scipy.stats.loggamma.rvs(shape, size=(CHAINS, draws, size), random_state=rng)
+        for shape in (a, b)
+    )
+    logits = first - second
     lp = values[0] + (_log_beta(logits, a, b) - _log_beta(probes[0], a, b)).sum(-1)
     # An exact draw is an ideal move, with a fresh momentum.
     energy = rng.chisquare(size, lp.shape) / 2 - lp

@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 from torch._C import _functorch
 from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils.weak import WeakIdKeyDictionary
 
 from causalexempt.scm.values.broadcasting import Results, Run, one_by_one, with_vmap
@@ -67,8 +68,10 @@ class ArrayBatches:
 
 def _matches(batch: Tensor, place: int, alone: Tensor) -> bool:
     """Where terms cancel, a value has the rounding error of the whole batch's scale."""
-    error = ROUNDING * batch.detach().nan_to_num(0, 0, 0).norm().item()
-    return torch.allclose(batch[place], alone.double(), AGREED, error, equal_nan=True)
+    # A fit that is recording would take this look at the values for a branch of the program.
+    with _disable_current_modes():
+        error = ROUNDING * batch.detach().nan_to_num(0, 0, 0).norm().item()
+        return torch.allclose(batch[place], alone.double(), AGREED, error, equal_nan=True)
 
 
 class _People(np.ndarray):

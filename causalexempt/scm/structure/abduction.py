@@ -171,7 +171,7 @@ def plan_abduction(
     smooth = [latent for latent in free if not structure.sites[latent.site].discrete]
     reached = noise_rows(structure.reached(smooth, dict(others)))
     rows = [row for row in reached if row not in determined]
-    if not rows:
+    if not (rows and others):
         return AbductionPlan(inverted, determined, others)
 
     noise = probe_noise(structure, seed=2)[:, : 256 if structure.vectorised else 24]

@@ -1,6 +1,7 @@
 """Apply a function that was written for one run of a program to whole grids of people."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import product
 from math import prod
@@ -68,9 +69,9 @@ def one_by_one(function: Run, plates: Sequence[Tensor]) -> Results:
 def in_plates(
     function: Run, people: Sequence[Tensor], theta: Ranked, plate_size: int, loop: Loop = with_vmap
 ) -> Results:
-    """Apply a function of a plate of people to a grid, one draw of the parameters at a time.
+    """Apply a function of a plate of people to a grid. The inputs are as for ``over_axes``.
 
-    The inputs are as for ``over_axes``.
+    The draws of the parameters go together if they share their people, and ``vmap`` can run them.
     """
     tensors, grid = _aligned([*((tensor, 1) for tensor in people), *theta])
     shared = tensors[len(people) :]
@@ -82,18 +83,36 @@ def in_plates(
     count = prod(rest)
     # The last plate is filled up with copies of the last person.
     members = torch.arange(count + -count % plate_size).clamp(max=count - 1).view(-1, plate_size)
-    runs = []
-    for draw in np.ndindex(*draws):
-        place = dict(zip(drawn, draw, strict=True))
-        values = [
-            value[tuple(place.get(axis, 0) % value.shape[axis] for axis in range(len(grid)))]
-            for value in shared
-        ]
+
+    def plates_at(draw: tuple[int, ...]) -> list[Tensor]:
         rows = (tensor.expand(*grid, -1).movedim(drawn, front)[draw] for tensor in people)
-        plates = [tensor.reshape(count, tensor.shape[-1])[members] for tensor in rows]
-        runs.append(loop(lambda *plate, values=values: function(*plate, *values), plates))
+        return [tensor.reshape(count, tensor.shape[-1])[members] for tensor in rows]
+
+    def by_draw(value: Tensor) -> Tensor:
+        shape = value.shape[len(grid) :]
+        value = value.movedim(drawn, front)[(slice(None),) * len(draws) + (0,) * len(rest)]
+        return value.expand((*draws, *shape)).reshape(prod(draws), *shape)
+
+    values = list(map(by_draw, shared))
+    runs = {}
+    if drawn and all(
+        tensor.shape[axis] == 1 for tensor in tensors[: len(people)] for axis in drawn
+    ):
+        # A program that branches on a parameter, or passes one to NumPy, fails here.
+        with suppress(Exception):
+            runs = loop(
+                lambda *plate: with_vmap(partial(function, *plate), values),
+                plates_at((0,) * len(draws)),
+            )
+            runs = {key: result.double().transpose(0, 1) for key, result in runs.items()}
+    if not runs:
+        each = []
+        for index, draw in enumerate(np.ndindex(*draws)):
+            theta_at = [value[index] for value in values]
+            each.append(loop(lambda *plate, at=theta_at: function(*plate, *at), plates_at(draw)))
+        runs = stacked_runs(each)
     results = {}
-    for key, result in stacked_runs(runs).items():
+    for key, result in runs.items():
         everyone = result.flatten(1, 2)[:, :count]
         results[key] = everyone.reshape(*draws, *rest, result.shape[-1]).movedim(front, drawn)
     return results
