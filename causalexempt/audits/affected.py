@@ -25,7 +25,6 @@ from causalexempt.scm.counterfactuals.particles import determined
 from causalexempt.scm.roles.assumptions import input_notes
 from causalexempt.scm.structure.grid import Grid, NotEnumerableError
 from causalexempt.scm.values.encoding import recorded
-from causalexempt.scm.values.rounding import row_codes
 from causalexempt.scm.values.sites import Values, take
 from causalexempt.scm.values.sobol import floor_power_of_two
 from causalexempt.work import OutOfTime, until
@@ -116,9 +115,9 @@ def affected(
     known = read_observations(model, table, argument="people")
     contrast = TwinContrast.of(query, reference, favourable)
     # Equal rows get equal answers, and cost no more than one.
-    kind, _ = row_codes(np.hstack(list(known.values.values())))
+    first, kind = known.distinct
     pairs = _Pairs(query, contrast, known.values)
-    batches, twins = pairs.means(np.unique(kind, return_index=True)[1])
+    batches, twins = pairs.means(first)
     rows, parts = zip(*batches, strict=True)
     order = np.concatenate(rows).argsort()
     means = {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}

@@ -32,7 +32,7 @@ from causalexempt.scm.roles.model import Model
 from causalexempt.scm.roles.twins import check_discrete, group_shares, make_twins
 from causalexempt.scm.structure.structural import as_tensors, probe_noise
 from causalexempt.scm.values.isolation import guarded
-from causalexempt.scm.values.rounding import row_codes, symbols
+from causalexempt.scm.values.rounding import symbols
 from causalexempt.scm.values.sites import ROW, Column, Values, take
 from causalexempt.scm.values.sobol import floor_power_of_two
 from causalexempt.work import OutOfTime, deadline_in, shared_out, until
@@ -188,8 +188,7 @@ def flips(query: PeopleQuery, data: Any) -> pd.DataFrame:
     table = as_table(data)
     people = read_observations(model, table)
     # Equal rows get equal answers, and cost no more than one.
-    kind, _ = row_codes(np.hstack([*people.values.values()]))
-    _, rows = np.unique(kind, return_index=True)
+    rows, kind = people.distinct
     groups = group_shares(model, [query.seed])
     probe = probe_noise(model.structure, seed=3)
     check_discrete(model, make_twins(model, groups, model.structure.run, probe, ()).decision)
@@ -244,8 +243,8 @@ def latents(query: PeopleQuery, data: Any) -> pd.DataFrame:
         if site.latents and site.name != ROW and np.isnan(cells).any():
             unknown.update(zip(site.components, cells.T[:, None, None], strict=True))
     noise_width = _LATENT_COPIES * model.structure.noise_size
-    width = sum(len(_moments(model, column, cells[..., :1])) for column, cells in unknown.items())
-    if len(table) * (width + noise_width) > _MAX_CELLS:
+    levels = sum(model.sites[name].levels or 0 for name, _ in unknown)
+    if len(table) * (levels + noise_width) > _MAX_CELLS:
         raise CausalExemptError(
             f"The latents of {len(table):,} people would take over {_MAX_CELLS:,} numbers "
             "to work out. Ask about fewer people at a time."

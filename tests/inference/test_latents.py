@@ -45,6 +45,17 @@ def test_a_linear_gaussian_model_over_the_draws_of_its_parameter():
     assert found.loc["a", ["w", "w_sd"]].tolist() == [1, 0]
 
 
+def test_each_row_is_scored_with_its_latent_integrated_out_for_any_number_of_draws():
+    shifts, people = np.linspace(0.5, 1.5, 130), PEOPLE[:2]
+    found = ce.Posterior.from_draws(LINEAR, {"a": shifts}, people).to_arviz().log_likelihood
+    law = stats.multivariate_normal(cov=[[4.25, 2], [2, 5]])
+    expected = [
+        np.log(0.5) + law.logpdf(np.column_stack([people.x - a * people.z, people.w]))
+        for a in shifts
+    ]
+    assert found["people"].to_numpy()[0] == pytest.approx(np.array(expected), abs=1e-3)
+
+
 def test_a_discrete_latent_gets_the_probability_of_each_level():
     prior = [0.2, 0.5, 0.3]
 

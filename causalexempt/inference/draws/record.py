@@ -235,7 +235,7 @@ def _mixing(scalars: Values) -> pd.DataFrame:
 
 
 def _normal_scores(chains: np.ndarray) -> torch.Tensor:
-    ranks = pd.DataFrame(chains.reshape(-1, chains.shape[2])).rank().to_numpy()
+    ranks = pd.DataFrame(np.concatenate(chains)).rank().to_numpy()
     return torch.tensor(ndtri((ranks - 3 / 8) / (len(ranks) + 1 / 4))).reshape(chains.shape)
 
 

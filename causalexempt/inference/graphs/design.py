@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 import torch
 from scipy.ndimage import uniform_filter1d
+from scipy.special import logit
 from torch import Tensor
 
 from causalexempt.inference.likelihood.observations import FEWEST_NAMED
@@ -105,8 +106,9 @@ class EncodedVariable:
         variable = self
         if self.ends or self.kind in ("zero-inflated", "share"):
             inner = ~np.isin(distinct, self.ends)
-            link = {"continuous": torch.clone, "share": torch.logit}.get(self.kind, torch.log)
-            linked = link(as_tensor(distinct[inner])).numpy()
+            linked = distinct[inner]
+            if self.kind != "continuous":
+                linked = logit(linked) if self.kind == "share" else np.log(linked)
             variable = replace(self, inside=mean_and_sd(linked, shares[inner]))
         numbers = variable.standardised(as_tensor(distinct)).numpy()
         centre, scale = mean_and_sd(numbers, shares)

@@ -244,13 +244,11 @@ class GraphPlan:
         has_score = recipe.output is not None and recipe.variables[recipe.output].numbered
         if recipe.threshold is not None and not has_score:
             raise CausalExemptError("threshold needs output= to name a column of numbers.")
-        if recipe.protected:
-            rows = pd.DataFrame(np.hstack([self.values[name] for name in recipe.protected]))
-            if empty := groups - len(rows.value_counts()):
-                self.notes.append(
-                    f"Nobody is in {empty} of the {groups} groups that {quoted(recipe.protected)} "
-                    "form. The model gives each a small share, and extrapolates to it."
-                )
+        if empty := groups - len(self.observations.tally(recipe.protected).complete):
+            self.notes.append(
+                f"Nobody is in {empty} of the {groups} groups that {quoted(recipe.protected)} "
+                "form. The model gives each a small share, and extrapolates to it."
+            )
 
     def _check_size(self) -> None:
         """Refuse a column that is too large even to build. The fit then counts every parameter."""

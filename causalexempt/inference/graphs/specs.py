@@ -44,11 +44,10 @@ def _read_entry(entry: Any, argument: str) -> MechanismSpec:
     if isinstance(entry, str):
         words = entry.split() or [entry]
         check_known(words, KINDS + FORMS, kind="mechanism", argument=argument)
-        kinds = [word for word in words if word in KINDS]
-        forms = [word for word in words if word in FORMS]
-        if len(kinds) > 1 or len(forms) > 1:
+        parts = {"kind" if word in KINDS else "form": word for word in words}
+        if len(parts) < len(words):
             raise CausalExemptError(f"{argument} takes one kind and one form, not {entry!r}.")
-        return MechanismSpec(next(iter(kinds), None), next(iter(forms), None))
+        return MechanismSpec(parts.get("kind"), parts.get("form"))
     if is_list_like(entry, allow_sets=False) and not isinstance(entry, Mapping):
         order = list(entry)
         if all(map(is_scalar, order)) and 1 < len(order) == len(set(order)):

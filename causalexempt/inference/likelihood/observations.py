@@ -1,7 +1,7 @@
 """A user's table as values of a model's sites."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -69,11 +69,16 @@ class Observations:
         cells = np.hstack([self.counts[:, None], *self.values.values()])
         return self.take(np.isfinite(cells).all(axis=1))
 
+    @property
+    def distinct(self) -> tuple[np.ndarray, np.ndarray]:
+        """The first row with each combination of values, and each row's place among those."""
+        kind, _ = row_codes(np.hstack([self.counts[:, None] > 0, *self.values.values()]))
+        return np.unique(kind, return_index=True)[1], kind
+
     def tally(self, sites: Collection[str]) -> "Observations":
         """A row for each combination of values that people have in any columns of these sites."""
         columns = {name: cells for name, cells in self.values.items() if name in sites}
-        kind, _ = row_codes(np.hstack([self.counts[:, None] > 0, *columns.values()]))
-        _, first = np.unique(kind, return_index=True)
+        first, kind = replace(self, values=columns).distinct
         tallied = Observations(take(columns, first), np.bincount(kind, self.counts))
         return tallied.take(tallied.counts > 0)
 
