@@ -215,6 +215,7 @@ def test_a_neural_mechanism_is_learned(registered, own_state):
     for years, expected in ((lambda years: years < 3, -0.5), (lambda years: years > 3, -1.5)):
         found = ce.effect(posterior, **CONTRAST | {"outcome": "y"}, given={"years": years})
         assert found.value == pytest.approx(expected, abs=0.1)
-    assert any("point estimates" in note for note in ce.cci(posterior, num_draws=8).notes)
+    influence = ce.cci(posterior, num_draws=8 if registered else None)
+    assert any("point estimates" in note for note in influence.notes)
     assert posterior.scm.fallback is None
     assert all(map(torch.equal, before, (net if registered else module).parameters()))
