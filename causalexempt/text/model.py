@@ -69,7 +69,7 @@ class TextModel(DesignedModel):
     def examples(self, scored: ScoredCohort, count: int) -> list[str]:
         """The people who differ most from their first twin, each followed by that twin."""
         people = np.lexsort([-abs(scored.changes[:, 0]), scored.cohort.in_reference])[:count]
-        twins = MixedRows.borrowing(scored.cohort, scored.donors[:, :1])[people]
+        twins = MixedRows.borrowing(scored.cohort, scored.donors.rows[:, :1])[people]
         columns = []
         for rows in (MixedRows(people, {}), twins):
             texts = self.texts(scored.scorer.frame(rows))

@@ -9,7 +9,7 @@ from causalexempt.contrasts.sample import ROUNDING
 from causalexempt.estimates.contrast import Names
 from causalexempt.estimates.gaps import Gap, Suspects
 from causalexempt.estimates.intervals import CANCELLING, LEVEL, is_clear
-from causalexempt.trained.cohort import Cohort
+from causalexempt.trained.cohort import Cohort, Donors
 from causalexempt.trained.features.columns import ColumnBlock
 from causalexempt.trained.proxies import find_players, find_proxies
 from causalexempt.trained.scoring import ScoredCohort
@@ -26,7 +26,7 @@ _ALL_BUT_DETERMINED = 0.05
 class Differences:
     """How some blocks differ between each group and comparable people of the reference.
 
-    Each statistic of a block is audited as a model would be, less its mean among any ``donors``.
+    Each statistic of a block is audited as a model would be, with the help of any ``donors``.
 
     Attributes
     ----------
@@ -39,30 +39,30 @@ class Differences:
     """
 
     def __init__(
-        self, cohort: Cohort, blocks: Sequence[ColumnBlock], donors: np.ndarray | None = None
+        self, cohort: Cohort, blocks: Sequence[ColumnBlock], donors: Donors | None = None
     ) -> None:
-        rows = cohort.fitted_rows[:, None]
-        if donors is not None:
-            rows = np.hstack([rows, donors[cohort.fitted_rows]])
+        rows = cohort.fitted_rows
         self.tests = []
         self.p_values = np.empty((len(blocks), cohort.groups))
         for place, block in enumerate(blocks):
             check_time()
-            tests = [_tested(cohort, statistic) for statistic in block.statistics(rows, _MOMENTS)]
+            tests = []
+            for scores in block.statistics(rows, _MOMENTS):
+                if donors:
+                    changes = scores - donors.mean(scores, rows)
+                    scores = changes - donors.mean(changes, rows)
+                tests.append(_tested(cohort, scores))
             self.tests.append(np.stack(tests, axis=1))
             self.p_values[place] = len(tests) * np.min(tests, axis=0)[1]
         self.clear = self.p_values * len(blocks) * (cohort.groups - 1) <= CANCELLING
 
 
-def _tested(cohort: Cohort, statistic: np.ndarray) -> np.ndarray:
-    """The absolute gaps and their p-values, for a statistic of each person and then any donors.
+def _tested(cohort: Cohort, scores: np.ndarray) -> np.ndarray:
+    """The absolute gaps and their p-values, for a score of each fitted person.
 
     A rare class may happen to be absent from a group. So the error is at least what it would be
     if the groups were drawn again, as in a score test.
     """
-    scores = statistic[:, 0]
-    if statistic.shape[1] > 1:
-        scores = scores - statistic[:, 1:].mean(axis=1)
     tests = np.repeat([[0.0], [1.0]], cohort.groups, axis=1)
     for group, gap in cohort.fitted_comparer.gaps(scores).items():
         redrawn = np.sqrt(gap.spread * (gap.sample.squares @ gap.loading**2))
@@ -94,7 +94,7 @@ class Carriers:
         self._cohort = cohort = scored.cohort
         self.confounded = confounded
         self.gaps = gaps
-        self.couplings = Couplings(cohort, cohort.blocks, scored.donors)
+        self.couplings = Couplings(cohort, cohort.blocks, scored.donors.rows)
         self._differences = Differences(cohort, cohort.blocks, scored.donors)
         self._clear = self._differences.clear
         self._players = find_players(scored, read, self._differences.p_values)

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from sklearn import config_context
 from sklearn.tree import DecisionTreeRegressor
 
@@ -157,64 +158,79 @@ class Cohort:
             )
         return behind
 
-    def donors(self, count: int) -> np.ndarray:
+    def donors(self, count: int) -> "Donors":
         """So many for everyone: of the reference or, if groups are only probable, of anyone."""
-        weights = self.mass
-        if self.grouped.probabilities is None:
-            weights = weights * self.in_reference
-        return draw_donors(self, self.blocks, weights, self.everyone, count, self.rng("donors"))
+        lends = (self.fitted.z == self.reference) | (self.grouped.probabilities is not None)
+        return Donors(self, self.blocks, np.flatnonzero(lends), self.everyone, count)
 
 
-def draw_donors(
-    cohort: Cohort,
-    blocks: Sequence[ColumnBlock],
-    weights: np.ndarray,
-    people: np.ndarray,
-    count: int,
-    rng: np.random.Generator,
-) -> np.ndarray:
-    """``[person, twin]``: a row in the same leaf of a random tree that never saw that person.
+class Donors:
+    """For some ``people``, rows in the same leaf of random trees that never saw them.
 
-    The trees predict the ``blocks`` from what the cohort is given. A row is drawn in proportion to
-    its weight.
+    The trees predict the ``blocks`` from what the cohort is given. ``pool`` has the places, among
+    the fitted people, of those who may lend, which they do in proportion to their weights.
+
+    Attributes
+    ----------
+    rows
+        ``[person, twin]``: one donor from each of ``count`` trees.
     """
-    pool = rng.permutation(np.flatnonzero(weights))[:MOST_FITTED]
-    weights = weights[pool]
-    targets = _components(blocks, pool)
-    # Trees split on the ranks of the given numbers, and on indices of all that is given.
-    rows = np.append(pool, people)
-    terms = cohort.terms(rows)
-    penalties = _INDEX_PENALTY * cohort.sieve.penalties
-    ridge = WeightedRidge(terms[: len(pool)], weights / weights.mean(), penalties)
-    splits = [*cohort.sieve.ranks(rows), terms @ ridge.coefficients(targets[:, :_INDICES])]
-    if isinstance(cohort.comparer, ReferenceWeighting):
-        splits.append(cohort.comparer.propensities(terms)[:, cohort.reference])
-    of_pool, of_people = np.split(np.column_stack(splits).astype(np.float32), [len(pool)])
 
-    units = cohort.grouped.sample.unit_codes
-    lenders = np.unique(units[pool])
-    # A histogram's bias and variance balance at about the cube root of the people.
-    leaf = max(_SMALLEST_LEAF, round(min(len(pool), 2 * _MOST_GROWN) ** (1 / 3) / 2))
-    tree = DecisionTreeRegressor(splitter="random", min_samples_leaf=leaf)
-    donors = np.empty((len(people), count), np.int32)
-    for twin in range(count):
-        check_time()
-        sides = rng.integers(2, size=units.max() + 1)
-        sides[rng.permutation(lenders)] = np.arange(len(lenders)) % 2
-        for side in (0, 1):
-            grown = np.flatnonzero((sides[units[pool]] == side) | (len(lenders) == 1))
-            grown = rng.permutation(grown)[:_MOST_GROWN]
-            asking = sides[units[people]] != side
-            if not asking.any():
-                continue
-            tree.random_state = rng.integers(2**31)
-            # The splits are finite float32 already, and checking that takes longer than the fit.
-            with config_context(skip_parameter_validation=True):
-                tree.fit(of_pool[grown], targets[grown], check_input=False)
-            leaves = tree.apply(of_pool[grown], check_input=False)
-            wanted = tree.apply(of_people[asking], check_input=False)
-            donors[asking, twin] = pool[grown[draw_within(leaves, weights[grown], wanted, rng)]]
-    return donors
+    def __init__(
+        self,
+        cohort: Cohort,
+        blocks: Sequence[ColumnBlock],
+        pool: np.ndarray,
+        people: np.ndarray,
+        count: int,
+    ) -> None:
+        rng = cohort.rng("donors")
+        lenders = cohort.fitted_rows[pool]
+        weights = cohort.fitted.sample.mass[pool]
+        targets = _components(blocks, lenders)
+        # Trees split on the ranks of the given numbers, and on indices of all that is given.
+        rows = np.append(lenders, people)
+        terms = cohort.terms(rows)
+        penalties = _INDEX_PENALTY * cohort.sieve.penalties
+        ridge = WeightedRidge(terms[: len(pool)], weights / weights.mean(), penalties)
+        splits = [*cohort.sieve.ranks(rows), terms @ ridge.coefficients(targets[:, :_INDICES])]
+        if isinstance(cohort.comparer, ReferenceWeighting):
+            splits.append(cohort.comparer.propensities(terms)[:, cohort.reference])
+        of_pool, of_people = np.split(np.column_stack(splits).astype(np.float32), [len(pool)])
+
+        units = cohort.grouped.sample.unit_codes
+        lending = np.unique(units[lenders])
+        # A histogram's bias and variance balance at about the cube root of the people.
+        leaf = max(_SMALLEST_LEAF, round(min(len(pool), 2 * _MOST_GROWN) ** (1 / 3) / 2))
+        tree = DecisionTreeRegressor(splitter="random", min_samples_leaf=leaf)
+        # The nodes of all trees are numbered together.
+        nodes = 0
+        self._leaves = np.empty((len(people), count), np.int32)
+        members = []
+        for twin in range(count):
+            check_time()
+            sides = rng.integers(2, size=units.max() + 1)
+            sides[rng.permutation(lending)] = np.arange(len(lending)) % 2
+            for side in (0, 1):
+                grown = np.flatnonzero((sides[units[lenders]] == side) | (len(lending) == 1))
+                grown = rng.permutation(grown)[:_MOST_GROWN]
+                asking = sides[units[people]] != side
+                tree.random_state = rng.integers(2**31)
+                # The splits are finite float32 already, and checking takes longer than the fit.
+                with config_context(skip_parameter_validation=True):
+                    tree.fit(of_pool[grown], targets[grown], check_input=False)
+                members.append([nodes + tree.tree_.apply(of_pool[grown]), grown])
+                self._leaves[asking, twin] = nodes + tree.tree_.apply(of_people[asking])
+                nodes += tree.tree_.node_count
+        leaves, places = np.hstack(members)
+        chances = weights[places] / np.bincount(leaves, weights[places])[leaves]
+        self.rows = lenders[places[draw_within(leaves, chances, self._leaves, rng)]]
+        shape = nodes, len(cohort.fitted_rows)
+        self._chances = sparse.coo_array((chances, (leaves, pool[places])), shape)
+
+    def mean(self, scores: np.ndarray, people: np.ndarray) -> np.ndarray:
+        """That of the fitted people's ``scores``, over all who could have lent to these people."""
+        return (self._chances @ scores)[self._leaves[people]].mean(axis=1)
 
 
 def draw_within(
@@ -225,7 +241,7 @@ def draw_within(
     totals = np.bincount(cells, weights)
     below = totals.cumsum() - totals
     ends = np.bincount(cells).cumsum()
-    points = below[wanted] + rng.random(len(wanted)) * totals[wanted]
+    points = below[wanted] + rng.random(wanted.shape) * totals[wanted]
     places = np.searchsorted(weights[order].cumsum(), points, side="right")
     return order[np.minimum(places, ends[wanted] - 1)]
 

@@ -46,7 +46,7 @@ def find_players(scored: ScoredCohort, read: set[str], p_values: np.ndarray) -> 
 
     rows = cohort.fitted_rows
     changes = scored.changes[rows, 0]
-    pairs = np.array([rows, scored.donors[rows, 0]])
+    pairs = np.array([rows, scored.donors.rows[rows, 0]])
     deviates = -ndtri(p_values.min(axis=1).clip(1e-300, 1) / 2)
     uses = []
     for block in cohort.blocks:
@@ -67,7 +67,7 @@ def find_proxies(scored: ScoredCohort, players: Players, budget: int) -> tuple[P
     cohort = scored.cohort
     count = len(players)
     cost = max(count - 1, 1)
-    pairs = min(budget // (2 * cost * len(cohort)), scored.donors.shape[1] // 2)
+    pairs = min(budget // (2 * cost * len(cohort)), scored.donors.rows.shape[1] // 2)
     orders = 2 * max(pairs, 1)
     people = budget // (orders * cost) if count > 1 else len(cohort)
     if people < min(_FEWEST_OF_A_GROUP * cohort.groups, len(cohort)):
@@ -97,7 +97,7 @@ def find_proxies(scored: ScoredCohort, players: Players, budget: int) -> tuple[P
         parts = (mass * total) @ centred / spread
     elif means.any():
         parts = np.abs(means).sum(axis=0) / np.abs(means).sum()
-    difference = scored.mean_changes - means.sum(axis=1)[cohort.z]
+    difference = scored.changes.mean(axis=1) - means.sum(axis=1)[cohort.z]
     difference[rows] -= total
 
     proxies = []
@@ -106,7 +106,7 @@ def find_proxies(scored: ScoredCohort, players: Players, budget: int) -> tuple[P
         if name in players:
             scores = means[cohort.z, place] + parts[place] * difference
             scores[rows] += centred[:, place]
-        for group, gap in cohort.comparer.gaps(scores).items():
+        for group, gap in cohort.comparer.gaps(scored.corrected(scores)).items():
             share = gap.wald(spread=gap.spread)
             if scores.any():
                 share = replace(share, error=max(share.error, least_error))
@@ -127,8 +127,8 @@ def _mean_steps(
     count = len(players)
     places = rng.random((len(rows), orders // 2, count)).argsort()
     coalitions = Coalitions(count, np.hstack([places, count - 1 - places]).transpose(2, 0, 1))
-    twins = np.arange(orders) % scored.donors.shape[1]
-    donors = scored.donors[rows][:, twins]
+    twins = np.arange(orders) % scored.donors.rows.shape[1]
+    donors = scored.donors.rows[rows][:, twins]
     # The changes with no player swapped, and with all, are known already.
     people = np.broadcast_to(rows[:, None], (count - 1, *donors.shape))
     sources = {

@@ -26,7 +26,7 @@ from causalexempt.predictors.trained import (
 )
 from causalexempt.tables.columns import Kind
 from causalexempt.tables.numbers import Bands, merge_rounding
-from causalexempt.trained.cohort import Cohort
+from causalexempt.trained.cohort import Cohort, Donors
 from causalexempt.trained.features.formulas import Formula
 from causalexempt.trained.table import ModelTable
 from causalexempt.work import each, progress
@@ -409,7 +409,7 @@ class ScoredCohort:
     cohort: Cohort
     scorer: RowScorer
     output: ModelOutput
-    donors: np.ndarray
+    donors: Donors
 
     @classmethod
     def of(
@@ -419,7 +419,7 @@ class ScoredCohort:
         donors = cohort.donors(twins)
         scorer = RowScorer(model, cohort, table.labels, table.derived)
         # A model that fails on twins is refused before it has to score everyone.
-        scorer.ask(MixedRows.borrowing(cohort, donors[:TRIED_TWINS, :1]))
+        scorer.ask(MixedRows.borrowing(cohort, donors.rows[:TRIED_TWINS, :1]))
         scorer.score_real_rows(cohort.everyone)
         return cls(cohort, scorer, ModelOutput(model, table, scorer.real, favourable), donors)
 
@@ -437,10 +437,17 @@ class ScoredCohort:
     @cached_property
     def changes(self) -> np.ndarray:
         """``[person, twin]``: the outcome less that with each donor's features."""
-        twins = MixedRows.borrowing(self.cohort, self.donors)
-        return self.changes_from(twins).reshape(self.donors.shape)
+        twins = MixedRows.borrowing(self.cohort, self.donors.rows)
+        return self.changes_from(twins).reshape(self.donors.rows.shape)
+
+    def corrected(self, scores: np.ndarray) -> np.ndarray:
+        """Changes from donors, less the donors' own, which show how far off they are just there.
+
+        This is bias-corrected matching (Abadie and Imbens, 2011). It asks the model nothing.
+        """
+        return scores - self.donors.mean(scores[self.cohort.fitted_rows], self.cohort.everyone)
 
     @cached_property
     def mean_changes(self) -> np.ndarray:
         """Each person's. A gap is that of these, between a group and comparable people."""
-        return self.changes.mean(axis=1)
+        return self.corrected(self.changes.mean(axis=1))

@@ -21,7 +21,7 @@ from causalexempt.information.shannon import bits, coded_equivocation, crosstab,
 from causalexempt.information.solver.solve import certify, certify_batch
 from causalexempt.observational.bits.resampling import Resamples, table_bounds
 from causalexempt.observational.bits.stratification import Decisions, nested_strata
-from causalexempt.trained.cohort import DRAWS, Cohort, draw_donors
+from causalexempt.trained.cohort import DRAWS, Cohort, Donors
 from causalexempt.trained.scoring import MixedRows, ScoredCohort
 from causalexempt.trained.twins.changes import TwinMaker
 
@@ -105,7 +105,7 @@ class GroupWorlds:
         z = self._fitted.z
         rng = self._fitted.rng("bits")
         chosen = np.array([rng.permutation(len(z))[:people] for _ in range(DRAWS)])
-        lenders = self._lenders(self._rows[chosen], rng)
+        lenders = self._lenders(self._rows[chosen])
         kept, changed = self._scores(maker, lenders, rng)
         p_zy = []
         p_zx = []
@@ -138,13 +138,14 @@ class GroupWorlds:
         unseen = doubt - np.log(LEVEL / 2) / len(np.unique(chosen))
         return _summed_up(pd.DataFrame(records), p_zy, p_zx, tolerance, unseen, bits(self._shares))
 
-    def _lenders(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    def _lenders(self, rows: np.ndarray) -> np.ndarray:
         """``[draw, person, lender]`` of confounders: their own row, and then rows like it."""
         if not self._is_confounded:
             return rows[..., None]
         cohort = self._given_critical
         blocks = cohort.blocks_of([feature.name for feature in self._confounded.features])
-        lenders = draw_donors(cohort, blocks, cohort.mass, rows.ravel(), CONFOUNDER_DRAWS - 1, rng)
+        pool = np.arange(len(self._rows))
+        lenders = Donors(cohort, blocks, pool, rows.ravel(), CONFOUNDER_DRAWS - 1).rows
         return np.dstack([rows, lenders.reshape(*rows.shape, -1)])
 
     def _scores(

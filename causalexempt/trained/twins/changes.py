@@ -312,7 +312,7 @@ def beyond_noise(maker: TwinMaker, groups: Sequence[int], count: int) -> list[in
         if signals:
             drawn[rows] = rng.permutation(cohort.z[rows][examples(dealt)])[dealt]
         people = chosen(drawn)
-        placebo = Couplings(cohort, cohort.blocks, scored.donors, drawn)
+        placebo = Couplings(cohort, cohort.blocks, scored.donors.rows, drawn)
         target = np.full(len(people), cohort.reference)
         sources = placebo.moved(maker.differs, people, target, {}, draw, rng)
         if signals:
