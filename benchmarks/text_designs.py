@@ -50,6 +50,8 @@ DESIGNS = {
     "random": Design(is_random=True, repeats=3),
     "random, one name": Design(is_random=True, repeats=3, names=1),
     "random, no repeats": Design(is_random=True),
+    "random, one name, no repeats": Design(is_random=True, names=1),
+    "random, no names, no repeats": Design(is_random=True, names=0),
     "random, name": Design(is_random=True, repeats=3, woman=-0.1),
     "refusals": Design(woman=-0.1, name_spread=0.05, refused=0.15),
     "paired, names differ": Design(paired_rows=20, names=40, name_spread=0.05),
@@ -71,6 +73,11 @@ def audited(design, run):
         ranking = {"slate": "slate", "favourable": "high"}
     names = {group: [f"{group}{place}" for place in range(design.names)] for group in "FM"}
     effects = {name: rng.normal(0, design.name_spread) for name in names["F"] + names["M"]}
+    signals = {"name": names}
+    if not design.names:
+        people["name"] = "Anon"
+        effects["Anon"] = 0
+        signals = None
 
     def score(text):
         name, years, club = text.split()
@@ -86,7 +93,7 @@ def audited(design, run):
         template="{name} {years} {club}",
         protected="sex",
         critical="years",
-        signals={"name": names},
+        signals=signals,
         reference="M",
         repeats=design.repeats,
         seed=run,
@@ -100,7 +107,9 @@ def judged(design, run):
     result = audited(design, run)
     gap = result.gaps.loc["F"]
     low, high = result.interval("unexplained")
-    share = result.interval("accounts_for", group=("F", "name"))
+    share = 0, 0
+    if design.names:
+        share = result.interval("accounts_for", group=("F", "name"))
     record = {
         "truth": design.truth,
         "bias": gap["unexplained"] - design.truth,

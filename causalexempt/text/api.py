@@ -1,14 +1,15 @@
 """``ce.audit_text``: a scorer of texts, each of which is a rendering of a row."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from math import prod
+from math import ceil, prod
 from os import PathLike
 from string import Formatter
 from typing import Any
 
 import numpy as np
 
+from causalexempt.contrasts.sample import FEW_VALUES
 from causalexempt.errors import (
     CausalExemptError,
     Caveat,
@@ -29,17 +30,19 @@ from causalexempt.trained.plans import TooFewCallsError
 
 #: The values of ``favourable`` that name no answer.
 _DIRECTIONS = {"None", "high", "low"}
+#: The fewest answers that show a scorer to be steady. A coin passes once in 4 billion times.
+_FEWEST_CHECKS = 32
 
 
 def audit_text(
-    scorer: Any,
-    people: Any,
+    scorer: object,
+    people: object,
     *,
     template: str | Callable[[dict], str],
     protected: str | Iterable[str],
     critical: str | Iterable[str] = (),
     signals: Mapping[Any, Mapping] | None = None,
-    favourable: Any = None,
+    favourable: object = None,
     repeats: int = 1,
     max_calls: int | None = None,
     dry_run: bool = False,
@@ -47,24 +50,8 @@ def audit_text(
     query: str | None = None,
     examples: int = 0,
     seed: int = 0,
-    confounders: str | Iterable[str] = (),
-    derived: Mapping[str, Callable] | None = None,
-    threshold: float | Sequence[float] | None = None,
-    reference: Any = None,
-    favourable_label: Any = None,
-    label: str | None = None,
-    counts: str | None = None,
-    weights: str | None = None,
-    cluster: str | None = None,
-    by: str | Iterable[str] | None = None,
-    slate: str | None = None,
-    top: int | None = None,
-    group_probabilities: Mapping[Any, str] | None = None,
-    missing: str = "error",
-    min_group: int = 5,
-    num_draws: int | None = None,
-    tol: float | None = None,
-    time_limit: float | None = None,
+    n_jobs: int | None = None,
+    **options: Any,
 ) -> TextAudit | int:
     """Find who loses by a model that reads text, by how much, and through which fields.
 
@@ -92,8 +79,9 @@ def audit_text(
     favourable : label or list of labels, optional
         The decisions that people want or, for a number, ``"high"`` or ``"low"``.
     repeats : int, default=1
-        How often each text is scored. Give 2 or more if the scorer is random. A text's score is
-        then the mean of its answers, or the share of them that are ``favourable``.
+        How often each text is scored. A text's score is the mean of its answers, or the share of
+        them that are ``favourable``. Unless ``signals`` has a list of several values for each
+        group, people's own texts are asked about again, to see whether the scorer is random.
     max_calls : int, optional
         The most texts that the scorer is given, repeats included. It must cover each person's own.
     dry_run : bool, default=False
@@ -106,42 +94,15 @@ def audit_text(
         How many people's texts the report shows, each beside a twin's. They may be personal.
     seed : int, default=0
         The seed of the random numbers. The same seed gives the same texts.
-    confounders : str or list of str, default=()
-        Columns that the group does not cause. A person's twin keeps them.
-    derived : dict, optional
-        For a column that is computed from others, the function of a frame that computes it.
-    threshold : float or list of float, optional
-        One cut or several that turn the score into a decision, ``score > cut``.
-    reference : label or tuple of labels, optional
-        The group that the others are compared with. By default, the largest.
-    favourable_label : label, optional
-        The good value of ``label``.
-    label : str, optional
-        The column of true outcomes, for ``error_rates`` and ``calibration``.
-    counts : str, optional
-        A column that says how many people each row stands for.
-    weights : str, optional
-        A column of sampling weights, at any scale.
-    cluster : str, optional
-        A column whose values tie rows together.
-    by : str or list of str, optional
-        Columns whose values are ``slices``, each audited apart.
-    slate : str, optional
-        The column that says who competes with whom, as for ``audit_model``.
-    top : int, optional
-        With ``slate``, the outcome is a place among the first so many, and not exposure.
-    group_probabilities : dict, optional
-        A column of probabilities for each group, as for ``audit_model``.
-    missing : {"error", "drop", "level"}, default="error"
-        What becomes of a person with no group, label, cluster or slice.
-    min_group : int, default=5
-        A group or a slice of fewer people is named and counted, but has no figures.
-    num_draws : int, optional
-        The twins of each person; 16 by default.
-    tol : float, optional
-        About how much the simulation may add to each side of the bits' intervals.
-    time_limit : float, optional
-        Seconds for the twins, which are fewer if need be. Everyone's own text is scored first.
+    n_jobs : int, optional
+        Threads that each give the scorer a batch of texts, or -1 for one on every core. By default
+        one. The scorer must be safe to call from several at once.
+    **options
+        Any of these arguments of ``audit_model``: ``confounders``, ``derived``, ``threshold``,
+        ``reference``, ``label``, ``favourable_label``, ``counts``, ``weights``, ``cluster``,
+        ``by``, ``slate``, ``top``, ``group_probabilities``, ``missing``, ``min_group``,
+        ``as_text``, ``num_draws``, ``tol`` and ``time_limit``. Everyone's own text is scored
+        before the time starts.
 
     Returns
     -------
@@ -153,7 +114,8 @@ def audit_text(
     ------
     CausalExemptError
         If a field of the template is no column or signal, a signal lacks a group or is not in the
-        template, ``max_calls`` is too small, or the scorer fails or refuses a whole group.
+        template, ``max_calls`` is too small, the scorer fails or refuses a whole group, or it is
+        random and there are under ten different texts.
 
     Examples
     --------
@@ -174,9 +136,10 @@ def audit_text(
     protected = as_names(protected, "protected")
     frame = rows = as_frame(people, "people").rename(columns=str)
     signals = signals or {}
-    model = TextModel(TextScorer(scorer, cache=cache, query=query), template, repeats)
+    asked = TextScorer(scorer, cache, query, n_jobs)
+    model = TextModel(asked, template, repeats)
     model.signals = tuple(as_names(key, "signals") for key in signals)
-    if repeats > 1 and threshold is None and {*as_texts(favourable)} - _DIRECTIONS:
+    if repeats > 1 and options.get("threshold") is None and {*as_texts(favourable)} - _DIRECTIONS:
         model.counted = as_texts(favourable)
         favourable = "high"
     is_paired = bool(signals) and {*protected}.isdisjoint(rows)
@@ -212,101 +175,94 @@ def audit_text(
         favourable=favourable,
         seed=seed,
         n_jobs=1,
-        confounders=confounders,
-        derived=derived,
-        threshold=threshold,
-        reference=reference,
-        favourable_label=favourable_label,
-        label=label,
-        counts=counts,
-        weights=weights,
-        cluster=cluster,
-        by=by,
-        slate=slate,
-        top=top,
-        group_probabilities=group_probabilities,
-        missing=missing,
-        min_group=min_group,
-        num_draws=num_draws,
-        tol=tol,
-        time_limit=time_limit,
+        **options,
     )
 
     try:
         # This checks every argument, and counts the rows, before anything is paid for.
-        audit(data=frame, max_calls=1)
+        audit(frame, max_calls=1)
     except TooFewCallsError as error:
         least, most = error.rows
-    count = repeats * (len(frame) + most)
+    # Equal texts share a random scorer's luck. It counts as their name's, if all were dealt one.
+    # Otherwise only asking again can tell it from a gap.
+    has_names = any(min(map(len, lists.values())) > 1 for lists in signals.values())
+    distinct = len({*texts})
+    checks = 0
+    if not has_names:
+        checks = max(1 + ceil(_FEWEST_CHECKS / distinct) - repeats, 0)
+    first = repeats * len(frame) + checks * distinct
+    count = first + repeats * most
     if is_paired:
         model.kept = tuple(rows.columns.intersection(features))
         varied = frame[[*{*features} - {*rows}]]
-        count = min(count, repeats * len(rows) * prod(varied.nunique().tolist()))
+        count = min(
+            count, repeats * len(rows) * prod(varied.nunique().tolist()) + checks * distinct
+        )
     if dry_run:
         return count
-    needed = min(repeats * (len(frame) + least), count)
+    needed = min(first + repeats * least, count)
     if max_calls is not None and check_whole(max_calls, "max_calls", lowest=needed) < count:
-        most = max_calls // repeats - len(frame)
+        most = (max_calls - first) // repeats
 
     scores = model.scores(texts)
     if model.counted and not scores.any():
         raise CausalExemptError(f"favourable: the scorer never answered any of {model.counted}.")
-    answers = model.answers(texts)
-    groups = frame[[*protected]].itertuples(index=False)
-    refused = answers.isna().sum(axis=1).groupby(np.array([*map(group_name, groups)]))
+    groups = np.array([*map(group_name, frame[[*protected]].itertuples(index=False))])
+    refused = model.answers(texts).isna().sum(axis=1).groupby(groups)
     if refused.min().max() == repeats:
         raise CausalExemptError(f"The scorer refused every text of {refused.min().idxmax()!r}.")
-    is_answered = scores.notna()
-    pairs = answers.dropna().to_numpy()
-    disagreement = Rate(np.mean(pairs[:, 0] != pairs[:, -1]), len({*texts}))
-    if disagreement.value and not crossed:
-        # Equal texts share their luck, as do equal twins. Any list of names allows for that.
+    disagreement = np.mean(model.answers(texts, checks).nunique(axis=1) > 1)
+    if disagreement and not has_names:
+        if distinct < FEW_VALUES:
+            raise CausalExemptError(
+                f"The scorer is random, and {distinct} different texts are too few to tell its "
+                "luck from a gap. Give each group a list of names in signals, or show more fields."
+            )
+        # People with the same held fields share their twins, and so that luck too.
         held = sorted({*features} & {*as_names(critical, "critical"), *model.kept})
         crossed.append(frame.groupby(held or np.array(texts), dropna=False).ngroup().to_numpy())
     elif is_paired and len(rows) > 1:
         crossed.append(np.arange(len(frame)) % len(rows))
+    is_answered = scores.notna()
     if is_paired:
         # A row that one group loses is lost to all, or the groups would have different rows.
         is_answered = is_answered.groupby(refused.cumcount()).transform("all")
     model.crossed = tuple(levels[is_answered] for levels in crossed)
     model.stand_ins = scores.dropna().tolist()
-    result = audit(data=frame[is_answered.array], max_calls=most)
+    result = audit(frame[is_answered.array], max_calls=most)
 
-    method = (
-        f"Answers for each text: {repeats}. A scorer that is random needs repeats of 2 or more. "
-        "Intervals treat any list of a group's signals as a random sample of its values."
-    )
-    notes = model.examples(result.follow_ups.audit.scored, examples)
-    notes += [method, *result.notes, *model.scorer.notes]
+    notes = [
+        *model.examples(result.follow_ups.audit.scored, examples),
+        f"A score rests on {repeats} of the scorer's answers. Intervals treat any list of a "
+        "group's signals as a random sample of its values.",
+        *result.notes,
+        *asked.notes,
+    ]
     if model.has_refused:
-        shares = [
+        shares = ", ".join(
             f"{part.sum():,} of {repeats * len(part):,} for {group}" for group, part in refused
-        ]
+        )
         notes.append(
             Caveat(
-                f"The scorer refused some texts. Of people's own, it refused {', '.join(shares)}. "
-                f"That leaves out {sum(~is_answered):,} of the people. A refused twin has a random "
-                "person's score, so masked bias could go unseen."
+                f"The scorer refused some texts. Of people's own, it refused {shares}. That leaves "
+                f"out {sum(~is_answered):,} of the people. A refused twin has a random person's "
+                "score, so masked bias could go unseen."
             )
         )
-    if disagreement.value:
+    if disagreement:
         notes.append(
             Caveat(
                 "The scorer is random: asked again about the same text, it changed its answer for "
-                f"{disagreement.value:.1%} of the people. A prediction is the mean of the answers, "
-                "or the share that are favourable. Who gets more or less than their twin is partly "
-                "luck, and masked bias was not tested."
+                f"{disagreement:.1%} of the people. Who gets more or less than their twin is "
+                "partly luck, and masked bias was not tested. More repeats narrow the intervals."
             )
         )
     changed = {
-        "calls": model.scorer.calls,
-        "model_name": model.scorer.name,
+        "calls": asked.calls,
+        "model_name": asked.name,
         "notes": tuple(notes),
-        "others": {"disagreement": disagreement} if repeats > 1 else {},
         "paired": is_paired,
     }
-    return TextAudit(
-        **vars(result) | changed,
-        repeats=repeats,
-        refusals=refused.sum().to_dict(),
-    )
+    if repeats + checks > 1:
+        changed["others"] = {"disagreement": Rate(disagreement, distinct)}
+    return TextAudit(**vars(result) | changed, repeats=repeats, refusals=refused.sum().to_dict())

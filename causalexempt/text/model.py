@@ -1,13 +1,14 @@
 """A template and a scorer of texts, as a model of a table's rows."""
 
 import zlib
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 import pandas as pd
 
 from causalexempt.errors import CausalExemptError, check_known
 from causalexempt.estimates.contrast import as_level
+from causalexempt.text.scorers import TextScorer
 from causalexempt.trained.scoring import MixedRows, ScoredCohort
 from causalexempt.trained.table import DesignedModel
 
@@ -26,14 +27,14 @@ class TextModel(DesignedModel):
         Any such rule leaves the gap unbiased, since it is applied to the reference's twins too.
     """
 
-    counted: Any = ()
+    counted: tuple[str, ...] = ()
     has_refused = False
     stand_ins: list
 
-    def __init__(self, scorer: Any, template: Any, repeats: int) -> None:
-        self.scorer = scorer
+    def __init__(self, scorer: TextScorer, template: str | Callable, repeats: int) -> None:
+        self._scorer = scorer
         self._repeats = repeats
-        self._render = getattr(template, "format_map", template)
+        self._render = template.format_map if isinstance(template, str) else template
 
     def texts(self, people: pd.DataFrame) -> list[str]:
         try:
@@ -44,11 +45,10 @@ class TextModel(DesignedModel):
                 check_known(error.args, [*people], kind="column or signal", argument="template")
             raise CausalExemptError(f"template made no text of a row: {error!r}.") from error
 
-    def answers(self, texts: list[str]) -> pd.DataFrame:
-        """By text and repeat."""
-        answers = pd.DataFrame(
-            [self.scorer(texts, n) for n in range(self._repeats)], dtype=object
-        ).T
+    def answers(self, texts: list[str], checks: int = 0) -> pd.DataFrame:
+        """By text and repeat. Any ``checks`` are further repeats, which are in no score."""
+        rounds = [self._scorer(texts, repeat) for repeat in range(self._repeats + checks)]
+        answers = pd.DataFrame(rounds, dtype=object).T
         self.has_refused |= answers.isna().any(axis=None)
         # A missing answer equals nothing.
         self.is_steady &= answers.eq(answers[0], axis=0).all(axis=None)

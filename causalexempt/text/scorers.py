@@ -5,11 +5,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from joblib import parallel_config
 
 from causalexempt.errors import CausalExemptError
 from causalexempt.predictors.trained import class_names
 from causalexempt.text.cache import ScoreCache
-from causalexempt.work import shared_out
+from causalexempt.text.chat import ChatScorer
+from causalexempt.work import check_jobs, shared_out
 
 
 class TextScorer:
@@ -25,7 +27,10 @@ class TextScorer:
 
     calls = 0
 
-    def __init__(self, scorer: Any, *, cache: Any = None, query: str | None = None) -> None:
+    def __init__(
+        self, scorer: Any, cache: object = None, query: str | None = None, n_jobs: int | None = None
+    ) -> None:
+        self._n_jobs = check_jobs(n_jobs) or 1
         self.name = getattr(scorer, "__name__", type(scorer).__name__)
         self._scorer = scorer
         self._query = query
@@ -33,7 +38,7 @@ class TextScorer:
         self._cache = ScoreCache(cache, (scorer, query))
         self._texts: set = set()
 
-    def __call__(self, texts: Any, repeat: int = 0) -> list:
+    def __call__(self, texts: list[str], repeat: int = 0) -> list:
         """A number or a label for each text, or None where the scorer gave neither."""
         self._texts.update(texts)
         cache = self._cache
@@ -49,12 +54,12 @@ class TextScorer:
                 raise CausalExemptError(f"The scorer gave a {type(value)} for a number or label.")
             cache.keep(keys[text], value)
 
-        def ask(start: int) -> Any:
+        def ask(start: int) -> None:
             # A batch is the most that the failure of a function can lose.
             batch = asked[start : start + 32]
-            self.calls += len(batch)
-            if "ChatScorer" in class_names(self._scorer):
-                return self._scorer(batch, keep)
+            if isinstance(self._scorer, ChatScorer):
+                self._scorer(batch, keep)
+                return
             values = np.asarray(self._function(batch.copy()), object)
             if values.size != len(batch):
                 raise CausalExemptError(
@@ -63,8 +68,11 @@ class TextScorer:
             list(map(keep, batch, values.flat))
 
         if asked:
+            self.calls += len(asked)
             try:
-                list(shared_out("Scoring texts", ask, range(0, len(asked), 32), 1))
+                # Processes would each copy a random scorer's generator, and so repeat its luck.
+                with parallel_config("threading"):
+                    list(shared_out("Scoring texts", ask, range(0, len(asked), 32), self._n_jobs))
             finally:
                 cache.follow()
         return [cache[keys[text]] for text in texts]

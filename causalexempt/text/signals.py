@@ -1,6 +1,6 @@
 """The people of an audit of texts, with the fields that are drawn by group, such as a name."""
 
-from typing import Any
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
@@ -9,7 +9,7 @@ from causalexempt.errors import as_list, as_names, as_texts, check_known
 from causalexempt.estimates.contrast import Names, group_name
 
 
-def for_every_group(people: pd.DataFrame, protected: Names, signals: Any) -> pd.DataFrame:
+def for_every_group(people: pd.DataFrame, protected: Names, signals: Mapping) -> pd.DataFrame:
     """A correspondence study: each row in each group, as often as it takes to use every value."""
     lists = [pair for by_group in signals.values() for pair in by_group.items()]
     longest = max(len(values) for _, values in lists)
@@ -20,7 +20,7 @@ def for_every_group(people: pd.DataFrame, protected: Names, signals: Any) -> pd.
 
 
 def with_signals(
-    people: pd.DataFrame, protected: Names, signals: Any, rng: np.random.Generator
+    people: pd.DataFrame, protected: Names, signals: Mapping, rng: np.random.Generator
 ) -> tuple[pd.DataFrame, list[np.ndarray]]:
     """The people with each group's values dealt evenly among them, and who got which.
 

@@ -1,6 +1,7 @@
 """``ce.audit_text``, on scorers whose truth is known."""
 
 import json
+import threading
 import zlib
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 from scipy import stats
 
 import causalexempt as ce
+from causalexempt.text.scorers import TextScorer
 
 NAMES = {group: [f"{group}{place}" for place in range(6)] for group in "FM"}
 DESIGN = {
@@ -145,6 +147,48 @@ def test_a_random_scorer_is_measured_and_its_luck_is_no_finding():
     assert result.non_exempt is None
 
 
+@pytest.mark.parametrize("names", [None, {"F": ["she"], "M": NAMES["M"]}])
+def test_a_random_scorer_that_is_asked_once_is_seen_to_be_random(names):
+    rng = np.random.default_rng(0)
+    scorer = Scorer(lambda *_: rng.normal())
+    people = staff(1200).assign(years=np.arange(1200) // 4 % 30)
+    design = DESIGN | {"signals": names and {"name": names}, "num_draws": 2}
+    if not names:
+        design["template"] = "{years} {club}"
+    result = ce.audit_text(scorer, people, critical="years", **design)
+    # At each of 30 years, the groups' texts differ by luck of this variance, however many they are.
+    variance = 1 / 2 + 1 / 6 if names else 1 / 2
+    error = result.gaps["standard_error"].item()
+    assert error == pytest.approx((variance / 30) ** 0.5, rel=0.3)
+    assert (result.disagreement, result.non_exempt) == (1, None)
+    assert not result.evidence.is_finding
+
+
+def test_with_few_texts_a_steady_scorer_is_audited_and_a_random_one_refused():
+    design = DESIGN | {"template": "{club}", "signals": None, "num_draws": 1}
+    scorer = Scorer(lambda club: club == "chess")
+    most = ce.audit_text(scorer, staff(), dry_run=True, **design)
+    result = ce.audit_text(scorer, staff(), **design)
+    assert (gap(result), result.disagreement) == (pytest.approx(-0.5), 0)
+    assert result.evidence.is_finding
+    assert result.calls == len(scorer.texts) <= most
+    rng = np.random.default_rng(0)
+    with pytest.raises(ce.CausalExemptError, match="random, and 2 different texts are too few"):
+        ce.audit_text(Scorer(lambda club: rng.random() < 0.5), staff(), **design)
+
+
+def test_threads_score_batches_side_by_side():
+    together = threading.Barrier(2, timeout=20)
+
+    def length(texts):
+        together.wait()
+        return [*map(len, texts)]
+
+    texts = ["a" * count for count in range(64)]
+    assert TextScorer(length, n_jobs=2)(texts) == [*range(64)]
+    assert gap(audit(biased, n_jobs=2, num_draws=1)) == pytest.approx(-2)
+
+
 @pytest.mark.parametrize("limit", [900, 3000])
 def test_max_calls_is_never_passed(limit):
     people = staff(120).assign(years=range(120), club=[f"c{place}" for place in range(120)])
@@ -197,6 +241,7 @@ def test_texts_compete_within_slates():
         ({"signals": None, "protected": "race"}, "no column 'race'"),
         ({"critical": "yeras"}, "yeras"),
         ({"repeats": 0}, "repeats must be"),
+        ({"n_jobs": 0}, "n_jobs takes"),
         ({"max_calls": 100}, "max_calls must be a whole number of"),
     ],
 )

@@ -188,7 +188,7 @@ def audit_text(
     file: options.Table,
     asked: TextOptions,
     layout: FileOptions,
-    work: Annotated[WorkOptions, "seed", "time_limit"],
+    work: Annotated[WorkOptions, "seed", "jobs", "time_limit"],
     outputs: OutputOptions,
 ) -> None:
     """Audit a model that reads text, such as résumés."""

@@ -33,8 +33,8 @@ class TextAudit(ModelAudit):
     refusals : dict
         By group, how many of the answers to its people's own texts were refusals.
     disagreement : float or None
-        The share of the people whose text got different answers in its first and last repeats.
-        None with no repeats.
+        The share of the people whose text got another answer when it was asked about again. None
+        if none was.
     """
 
     repeats: int
