@@ -292,6 +292,47 @@ def by_extra(x):
     return x["a"] + x["extra"] > 1
 
 
+# These three were written after the donors' correction.
+def towns(count, rng):
+    """The group lives in a dozen patches of a map, which are smaller than the sieve's bumps."""
+    people = pd.DataFrame(rng.random((count, 2)), columns=["east", "north"])
+    return people.assign(g=1 * (rng.random(count) < 0.22 + 0.4 * patches(people)))
+
+
+def patches(x):
+    return np.sin(16 * x["east"] + 3 * x["north"]) * np.sin(13 * x["north"]) > 0.3
+
+
+def housing(x, z, rng):
+    """A skewed amount and a label, which both follow the patches."""
+    rent = np.exp(-0.3 * patches(x) - 0.15 * z + 0.5 * rng.normal(size=len(x)))
+    return {"rent": rent, "tenure": choice(rng, 0, 0.8 * patches(x) + 0.3 * z)}
+
+
+def by_housing(x):
+    return x["rent"] * (1 + x["east"]) - 0.5 * x["tenure"] > 1
+
+
+def cohorts(count, rng):
+    """In each of four units the group was hired in waves, at times of that unit's own."""
+    unit = pd.Categorical.from_codes(rng.integers(4, size=count), [*"ABCD"])
+    people = pd.DataFrame({"unit": unit, "years": rng.gamma(3, 3, count)})
+    people["test"] = rng.normal(size=count)
+    return people.assign(g=1 * (rng.random(count) < expit(0.9 * hiring(people) - 0.6)))
+
+
+def hiring(x):
+    return np.sin(0.6 * x["years"] + 1.6 * x["unit"].cat.codes)
+
+
+def bonuses(x, z, rng):
+    return {"bonus": 0.5 * hiring(x) + 0.3 * x["test"] - 0.3 * z + rng.normal(size=len(x))}
+
+
+def by_bonus(x):
+    return x["test"] + np.maximum(x["bonus"], 0) * (1 + 0.05 * x["years"])
+
+
 def aged(count, rng):
     """Age is alike in both groups, and causes the critical years."""
     people = applicants(count, rng)
@@ -335,15 +376,19 @@ GUILTY = {
     ),
     "jobs": World(jobs, overtime, pay, ("job", "years"), alone("overtime")),
     "postcodes": World(applicants, postcodes, by_postcode, TWO, alone("postcode")),
+    "towns": World(towns, housing, by_housing, ("east", "north"), alone("rent", "tenure")),
 }
 INNOCENT = {
     "bystanders": replace(PROXIES, effect=0.0),
     **{
         f"fair_{name}": replace(GUILTY[name], effect=0.0)
-        for name in ("weights", "clusters", "five_groups", "probable", "jobs", "postcodes")
+        for name in ("weights", "clusters", "five_groups", "probable", "jobs", "postcodes", "towns")
     },
     "fair_boxes": World(corners, boxed, by_extra, (*"abc",), alone("extra"), effect=0.0),
     "fair_waves": World(waves, waved, by_extra, (*"abc",), alone("extra"), effect=0.0),
+    "fair_cohorts": World(
+        cohorts, bonuses, by_bonus, ("unit", "years", "test"), alone("bonus"), effect=0.0
+    ),
     "formula": World(
         loans,
         burden,

@@ -180,7 +180,7 @@ def audit_text(
 
     try:
         # This checks every argument, and counts the rows, before anything is paid for.
-        audit(frame, max_calls=1)
+        audit(data=frame, max_calls=1)
     except TooFewCallsError as error:
         least, most = error.rows
     # Equal texts share a random scorer's luck. It counts as their name's, if all were dealt one.
@@ -229,7 +229,7 @@ def audit_text(
         is_answered = is_answered.groupby(refused.cumcount()).transform("all")
     model.crossed = tuple(levels[is_answered] for levels in crossed)
     model.stand_ins = scores.dropna().tolist()
-    result = audit(frame[is_answered.array], max_calls=most)
+    result = audit(data=frame[is_answered.array], max_calls=most)
 
     notes = [
         *model.examples(result.follow_ups.audit.scored, examples),
@@ -257,7 +257,7 @@ def audit_text(
                 "partly luck, and masked bias was not tested. More repeats narrow the intervals."
             )
         )
-    changed = {
+    changed: dict = {
         "calls": asked.calls,
         "model_name": asked.name,
         "notes": tuple(notes),

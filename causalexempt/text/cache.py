@@ -25,7 +25,7 @@ class ScoreCache(dict):
 
     _identity = ""
 
-    def __init__(self, path: Any, scorer: Any) -> None:
+    def __init__(self, path: Any, scorer: object) -> None:
         self._path = path and as_path(path, "scores.jsonl")
         self._scorer = scorer
         if not path:
@@ -45,7 +45,7 @@ class ScoreCache(dict):
     def key(self, text: str, repeat: int) -> str:
         return sha256(f"{self._identity} {repeat} {text!a}".encode()).hexdigest()
 
-    def keep(self, key: str, answer: Any) -> None:
+    def keep(self, key: str, answer: object) -> None:
         """It is in the file when this returns. Any thread or process may call it."""
         self[key] = answer
         if self._path:
@@ -93,7 +93,7 @@ class _Fingerprint(NumpyHasher):
                 return NotImplemented
         return list, (), state
 
-    def save(self, item: Any) -> None:
+    def save(self, item: object) -> None:
         try:
             super().save(item)
         except Exception:
@@ -101,7 +101,7 @@ class _Fingerprint(NumpyHasher):
             self.save_reduce(list, (), gc.get_referents(item), obj=item)
 
 
-def _is_users(item: Any) -> bool:
+def _is_users(item: object) -> bool:
     """Whether it is neither Python's own nor from site-packages."""
     module = inspect.getmodule(item)
     package = getattr(module, "__name__", "").partition(".")[0]

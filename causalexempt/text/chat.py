@@ -4,7 +4,7 @@ import math
 import os
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
@@ -123,7 +123,7 @@ class ChatScorer:
         logprobs, ids = output.logits[0][0].log_softmax(0).topk(20)
         return self._read(reply, zip(map(tokenizer.decode, ids), logprobs, strict=True))
 
-    def _read(self, reply: Any, first_tokens: Any) -> float | None:
+    def _read(self, reply: str | None, first_tokens: Iterable) -> float | None:
         choices = "|".join(map(re.escape, self._answers))
         found = re.match(rf"\W*({choices})(?!{_NO_ANSWER})", (reply or "").lower())
         if not found:

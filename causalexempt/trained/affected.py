@@ -1,25 +1,24 @@
 """Each real person beside their twin."""
 
 from dataclasses import replace
-from typing import Any
+from functools import reduce
 
 import numpy as np
 import pandas as pd
 
 from causalexempt.errors import CausalExemptError, quoted, unused_name
 from causalexempt.estimates.contrast import group_name
-from causalexempt.tables.columns import Column, FrameSpelling
+from causalexempt.information.shannon import joint
 from causalexempt.tables.source import as_frame, named_columns
 from causalexempt.trained.assessment import ModelAssessment, TwinFindings
 from causalexempt.trained.cohort import Cohort
 from causalexempt.trained.features.columns import CodedColumn
 from causalexempt.trained.scoring import MixedRows, RowScorer, ScoredCohort
-from causalexempt.trained.table import ModelTable
 from causalexempt.trained.twins.changes import TwinChanges
 from causalexempt.trained.twins.couplings import Couplings
 
 
-def affected_people(audit: ModelAssessment, people: Any) -> pd.DataFrame:
+def affected_people(audit: ModelAssessment, people: object) -> pd.DataFrame:
     """The audit's own people, or any others. Only others cost the model more rows."""
     if not audit.twins:
         raise CausalExemptError(
@@ -30,19 +29,18 @@ def affected_people(audit: ModelAssessment, people: Any) -> pd.DataFrame:
         first = np.unique(table.grouped.cells.origin, return_index=True)[1]
         frame = _of_audited(audit, audit.twins.changes).iloc[first]
     else:
-        people = as_frame(people, "people")
-        columns = named_columns(people, dict.fromkeys(table.names, "people"), None)[0]
-        people = pd.DataFrame(columns, people.index)
+        asked = as_frame(people, "people")
+        columns = named_columns(asked, dict.fromkeys(table.everyone, "people"), None)[0]
+        asked = pd.DataFrame(columns, asked.index)
         # They are the audit's own if all have the labels and the cells of audited rows.
-        first = np.flatnonzero(~table.labels.duplicated())
-        places = table.labels[first].get_indexer(people.index)
-        audited = table.frame.iloc[first[places]][table.names].set_axis(people.index)
-        if (places >= 0).all() and audited.equals(people):
-            frame = _of_audited(audit, audit.twins.changes).iloc[first[places]]
+        first = np.flatnonzero(~table.frame.index.duplicated())
+        rows = first[table.frame.index[first].get_indexer(asked.index)]
+        if table.frame.iloc[rows][asked.columns].equals(asked):
+            frame = _of_audited(audit, audit.twins.changes).iloc[rows]
         elif table.grouped.slates:
             raise CausalExemptError("people: only rows of the audited table have rivals.")
         else:
-            frame = _of_strangers(audit, audit.twins, people)
+            frame = _of_strangers(audit, audit.twins, asked)
     frame.attrs = {
         "method": "sampled",
         "outcome": audit.scored.output.scale.name,
@@ -64,7 +62,7 @@ def _of_audited(audit: ModelAssessment, changes: TwinChanges | None) -> pd.DataF
     weights = np.bincount(origin, cohort.mass * sizes[cohort.z])[origin]
     if not np.allclose(weights, 1):
         frame.insert(frame.columns.get_loc("outcome"), unused_name("people", frame), weights)
-    return frame.set_axis(audit.table.labels)
+    return frame.set_axis(audit.table.frame.index)
 
 
 def _of_strangers(
@@ -73,16 +71,25 @@ def _of_strangers(
     """They join the table with no weight, so that the twins are fitted as they were."""
     table = audit.table
     audited = audit.cohort
-    people = table.with_noise(people, audited.rng("strangers"))
+    people = table.with_noise(people, "strangers")
     columns = {name: CodedColumn.of(_stacked(table.frame[name], people[name])) for name in people}
-    z = _groups_of(people, table)
     rows = len(audited) + np.arange(len(people))
+    # Each is in the group of the audited people who have their protected cells.
+    cells = reduce(joint, [columns[name].codes for name in table.protected])
+    group_of = np.full(cells.max() + 1, -1)
+    group_of[cells[: len(audited)]] = audited.z
+    z = group_of[cells[rows]]
+    if z.min() < 0:
+        raise CausalExemptError(
+            f"people: row {people.index.tolist()[z.argmin()]!r} is in none of the audited groups, "
+            f"which are {quoted(map(group_name, table.grouped.groups))}."
+        )
     grouped = table.grouped.rows(np.append(audited.everyone, 0 * rows))
     sample = replace(grouped.sample, mass=np.append(audited.mass, 0 * rows))
     grouped = replace(grouped, sample=sample, z=np.append(audited.z, z))
     cohort = Cohort(grouped, columns, audited.ties, audited.given)
 
-    labels = pd.Index([*table.labels, *people.index], dtype=object, tupleize_cols=False)
+    labels = table.frame.index.append(people.index)
     scorer = RowScorer(audit.model, cohort, labels, table.derived)
     scorer.score_real_rows(rows)
     scored = replace(audit.scored, cohort=cohort, scorer=scorer)
@@ -103,29 +110,11 @@ def _of_strangers(
 
 
 def _stacked(audited: pd.Series, new: pd.Series) -> pd.Series:
+    cells = pd.concat([audited, new])
     if isinstance(audited.dtype, pd.CategoricalDtype):
-        unseen = pd.Index(new.dropna().unique().tolist()).difference(audited.cat.categories)
-        if len(unseen):
-            audited = audited.cat.add_categories(unseen)
-        new = new.astype(object).astype(audited.dtype)
-    return pd.concat([audited, new], ignore_index=True)
-
-
-def _groups_of(people: pd.DataFrame, table: ModelTable) -> np.ndarray:
-    groups = table.grouped.groups
-    matches = np.ones((len(people), len(groups)), bool)
-    for name, levels in zip(table.protected, zip(*groups, strict=True), strict=True):
-        known = [level for level in dict.fromkeys(levels) if level is not None]
-        places = Column(name, people[name], FrameSpelling()).positions(known)
-        of_groups = [len(known) if level is None else known.index(level) for level in levels]
-        matches &= np.nan_to_num(places, nan=len(known))[:, None] == of_groups
-    outside = people.index[~matches.any(axis=1)].tolist()
-    if outside:
-        raise CausalExemptError(
-            f"people: row {outside[0]!r} is in none of the audited groups, which are "
-            f"{quoted(map(group_name, groups))}."
-        )
-    return matches.argmax(axis=1)
+        categories = dict.fromkeys([*audited.cat.categories, *new.dropna()])
+        return cells.astype(pd.CategoricalDtype([*categories], audited.cat.ordered))
+    return cells
 
 
 def _frame(
@@ -154,6 +143,6 @@ def _frame(
     columns["twin_outcome"] = scored.values[rows] - figures[-1]
     for prefix, people in (("", real), ("twin_", twins)):
         cells = scored.scorer.frame(people).reset_index(drop=True)
-        for name in audit.table.names:
+        for name in audit.table.everyone:
             columns[unused_name(prefix + name, columns)] = cells[name]
     return pd.DataFrame(columns, copy=False)

@@ -11,9 +11,10 @@ import pandas as pd
 import xarray as xr
 
 from causalexempt.contrasts.grouped import Roles
-from causalexempt.errors import Caveat, check_whole, quoted
+from causalexempt.errors import Caveat, as_names, check_whole, quoted
 from causalexempt.estimates.bits import Bits, Split, Spread
 from causalexempt.estimates.contrast import Names
+from causalexempt.estimates.gaps import Change
 from causalexempt.information.shannon import check_tolerance
 from causalexempt.observational.audit import paired_changes
 from causalexempt.predictors.adapt import ScoreChoice, as_cuts
@@ -196,8 +197,8 @@ def audit_model(
         data,
         roles,
         features,
-        critical,
-        confounders,
+        as_names(critical, "critical"),
+        as_names(confounders, "confounders"),
         derived,
         reference=reference,
         favourable=favourable,
@@ -214,15 +215,12 @@ def audit_model(
         read_specs(mechanisms, table.order)
 
     count = _TRIED_ROWS if max_calls is None and time_limit is None else _TRIED_UNDER_LIMIT
-    tried = some_rows(len(table.frame), count)
+    tried = table.frame.iloc[some_rows(len(table.frame), count)]
     planner = Planner(table, num_draws, tol)
     planner.check(limit, spent=CountedModel.TRIES * len(tried))
-    people = table.frame.iloc[tried].set_axis(table.labels[tried])
-    counted = CountedModel(table.adapters(model, wanted), people, wanted.cuts, limit, n_jobs)
-    fingerprint = table.fingerprint()
-    audit = in_time(partial(ModelAssessment, table, counted, favourable), planner, counted, end)
-    follow_ups = _FollowUps(audit, table, model, wanted, mechanisms)
-    return _result(follow_ups, audit.plan == planner.full, fingerprint)
+    counted = CountedModel(table.adapters(model, wanted), tried, wanted.cuts, limit, n_jobs)
+    audit = in_time(partial(ModelAssessment, table, counted), planner, counted, end)
+    return _result(_FollowUps(audit, table, model, wanted, mechanisms), audit.plan == planner.full)
 
 
 @dataclass
@@ -231,19 +229,21 @@ class _FollowUps:
 
     audit: ModelAssessment
     whole: ModelTable
-    model: Any
+    model: object
     wanted: ScoreChoice
-    mechanisms: Any
+    mechanisms: object
 
-    def affected(self, people: Any) -> pd.DataFrame:
+    def affected(self, people: object) -> pd.DataFrame:
         self.audit.model.calls = 0
         return affected_people(self.audit, people)
 
-    def sensitivity(self, stability: Any, hidden: Any, correlations: Any) -> Sensitivity:
+    def sensitivity(
+        self, stability: object, hidden: Names | None, correlations: object
+    ) -> Sensitivity:
         self.audit.model.calls = 0
         return loosened(self.audit, stability, hidden, correlations)
 
-    def changes(self, other: Any) -> Any:
+    def changes(self, other: "_FollowUps") -> tuple[Change, ...]:
         pair = self.audit.scored, other.audit.scored
         compared = [one.cohort.comparer.comparisons(one.values, one.mean_changes) for one in pair]
         return paired_changes(
@@ -258,34 +258,28 @@ class _FollowUps:
         return fit_posterior(self.whole, self.model, self.wanted, self.mechanisms)
 
 
-def _result(follow_ups: _FollowUps, is_full: bool, fingerprint: str) -> ModelAudit:
+def _result(follow_ups: _FollowUps, is_full: bool) -> ModelAudit:
     """``is_full`` unless a limit cut the audit."""
     audit = follow_ups.audit
     table = audit.table
     cohort = audit.cohort
-    twins = audit.twins
-    estimates = {}
-    spread = Spread(xr.Dataset(), {})
+    estimates, spread, first_is_best = audit.bits or ({}, Spread(xr.Dataset(), {}), False)
     coupling = {}
-    split = Split((), ())
-    latents: Names = ()
-    if twins and twins.bits:
-        estimates = twins.bits.given(audit.evidence.is_finding)
-        spread = twins.bits.spread
+    shared: Names = ()
+    others: Names = ()
+    if estimates:
         for block in cohort.blocks:
             coupling[block.columns[0]] = "maximal" if block.edges is None else "rank"
         shared = (_SHARED_LATENT,) if table.given else ()
         others = (*coupling, *table.noise)
-        latents = shared + others
-        split = Split(shared, others) if twins.bits.first_is_best else Split((), latents)
     bits = Bits(
         estimates=estimates,
-        split=split,
+        split=Split(shared, others) if first_is_best else Split((), shared + others),
         method="sampled",
         tol=audit.plan.tolerance,
         converged=is_full,
         spread=spread,
-        in_deciles=bool(twins and audit.scored.output.outcome.deciles),
+        in_deciles=bool(audit.twins and audit.scored.output.outcome.deciles),
     )
 
     held = cohort.ties.determined
@@ -299,8 +293,8 @@ def _result(follow_ups: _FollowUps, is_full: bool, fingerprint: str) -> ModelAud
         notes.append(f"To use {quoted(copies)} is to use the group, since the two go together.")
     if not is_full:
         notes += _limit_notes(audit, len(follow_ups.whole.frame))
-    if twins:
-        notes += twins.notes
+    if audit.twins:
+        notes += audit.twins.notes
     model = follow_ups.model
     return ModelAudit(
         contrast=audit.evidence.contrast,
@@ -311,8 +305,8 @@ def _result(follow_ups: _FollowUps, is_full: bool, fingerprint: str) -> ModelAud
         bits=bits,
         estimates=estimates,
         spread=spread,
-        ranges=twins.bounds if twins else None,
-        latents=latents,
+        ranges=audit.bits and audit.worlds.bounds(),
+        latents=shared + others,
         coupling=coupling,
         features=table.features,
         order=table.order,
@@ -323,7 +317,7 @@ def _result(follow_ups: _FollowUps, is_full: bool, fingerprint: str) -> ModelAud
         calls=audit.model.calls,
         threshold=audit.model.cuts,
         positive=audit.model.adapter.positive,
-        fingerprint=fingerprint,
+        fingerprint=follow_ups.whole.fingerprint(),
         notes=tuple(dict.fromkeys(notes)),
         graph=_outline(audit),
         model_name=getattr(model, "__name__", type(model).__name__),

@@ -1,7 +1,7 @@
 """One audit of a model, by one plan: the gaps and proxies, and then what people's twins show."""
 
 from dataclasses import replace
-from typing import Any
+from itertools import chain
 
 import numpy as np
 
@@ -32,18 +32,20 @@ class ModelAssessment:
     ----------
     twins
         None if groups are only probable, since a person's own twin needs their group.
+    bits
+        None then too, and in a ranking, and if twins differ by chance.
     evidence, census, notes
         The parts of the result.
     """
 
-    def __init__(self, whole: ModelTable, model: CountedModel, favourable: Any, plan: Plan) -> None:
+    def __init__(self, whole: ModelTable, model: CountedModel, plan: Plan) -> None:
         self.model = model
         self.plan = plan
         self.table = table = whole.subsample(plan.people)
         self.cohort = cohort = Cohort.of(table)
-        if plan.people == len(whole.frame):
+        if table is whole:
             _check_comparable(cohort)
-        self.scored = scored = ScoredCohort.of(table, cohort, model, favourable, plan.twins)
+        self.scored = scored = ScoredCohort.of(table, cohort, model, plan.twins)
         output = scored.output
 
         comparisons, slices = _compare(scored, cohort)
@@ -73,9 +75,20 @@ class ModelAssessment:
             contrast=contrast,
             gaps=tuple(rows[: len(gaps)]),
             slices=tuple(rows[len(gaps) :]),
-            proxies=carriers.proxies,
+            proxies=tuple(chain(*carriers.proxies.values())),
             non_exempt=any(gap.masked for gap in rows),
         )
+        # Bits are of one person's decision, and a place is decided by the rivals too.
+        self.bits = None
+        if self.twins and table.design.is_steady and not cohort.grouped.slates:
+            self.worlds = GroupWorlds(scored, confounded, table.critical)
+            self.bits = self.worlds.bits(
+                self.twins.maker,
+                plan.in_bits,
+                plan.tolerance,
+                self.twins.doubt,
+                self.evidence.is_finding,
+            )
 
     def _with_suspects_held(self, rows: list[Gap], carriers: Carriers) -> list[Gap]:
         """A gap stays a finding only if it is one with its group's suspects held too."""
@@ -110,7 +123,7 @@ class ModelAssessment:
 
 
 class TwinFindings:
-    """What rests on each person's own twin: who is raised or lowered, masked bias, and the bits.
+    """What rests on each person's own twin: who is raised or lowered, and masked bias.
 
     Attributes
     ----------
@@ -153,12 +166,6 @@ class TwinFindings:
             masked = self._with_masked_bias(self.changes, plan.in_placebo * table.design.is_steady)
             for group in measured:
                 self.gaps[group] = self._gap(self.changes, group, unseen, group in masked)
-        # Bits are of one person's decision, and a place is decided by the rivals too.
-        self.bits = self.bounds = None
-        if table.design.is_steady and not cohort.grouped.slates:
-            self.worlds = GroupWorlds(scored, confounded, table.critical)
-            self.bits = self.worlds.bits(self.maker, plan.in_bits, plan.tolerance, self.doubt)
-            self.bounds = self.worlds.bounds()
 
     def _calibrated(self, changes: TwinChanges) -> TwinChanges:
         """Reweight each person's twins to add up to the gap, wherever other features move them.
@@ -254,8 +261,7 @@ def _by_group(
     if confounded.given:
         adjusted = confounded.comparer.comparisons(scored.values, scored.values)
     gaps = {}
-    for gap in rows:
-        group = confounded.grouped.groups.index(gap.levels)
+    for group, gap in zip(confounded.grouped.others, rows, strict=True):
         spurious = Wald(0.0, 0.0, 1.0)
         if group in comparisons and group in adjusted:
             comparison = comparisons[group]

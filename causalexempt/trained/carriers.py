@@ -8,7 +8,7 @@ import numpy as np
 from causalexempt.contrasts.sample import ROUNDING
 from causalexempt.estimates.contrast import Names
 from causalexempt.estimates.gaps import Gap, Suspects
-from causalexempt.estimates.intervals import CANCELLING, LEVEL, is_clear
+from causalexempt.estimates.intervals import CANCELLING, LEVEL, Wald, is_clear
 from causalexempt.trained.cohort import Cohort, Donors
 from causalexempt.trained.features.columns import ColumnBlock
 from causalexempt.trained.proxies import find_players, find_proxies
@@ -49,8 +49,7 @@ class Differences:
             tests = []
             for scores in block.statistics(rows, _MOMENTS):
                 if donors:
-                    changes = scores - donors.mean(scores, rows)
-                    scores = changes - donors.mean(changes, rows)
+                    scores = donors.corrected(scores - donors.mean(scores, rows), rows)
                 tests.append(_tested(cohort, scores))
             self.tests.append(np.stack(tests, axis=1))
             self.p_values[place] = len(tests) * np.min(tests, axis=0)[1]
@@ -102,7 +101,7 @@ class Carriers:
         self._carries = np.zeros_like(self._clear)
         for group, gap in gaps.items():
             if gap.test.p_value <= LEVEL:
-                self._carries[self._carrying(gap), group] = True
+                self._carries[self._carrying(group, gap.test), group] = True
         self.differs = self._clear | self._carries
 
     def _behind(self, player: str) -> list[int]:
@@ -110,19 +109,19 @@ class Carriers:
         columns = self._players.get(player, ())
         return [place for name in columns for place in self._cohort.behind[name]]
 
-    def _carrying(self, gap: Gap) -> Sequence[int]:
+    def _carrying(self, group: int, gap: Wald) -> Sequence[int]:
         """The blocks that are needed to account for it, or all if it was not shared out.
 
         Those with a clear share are, and then the largest, until a standard error is left.
         """
-        shares = [proxy for proxy in self.proxies if proxy.levels == gap.levels]
+        shares = self.proxies[group]
         if not shares:
             return range(len(self._clear))
-        sign = np.sign(gap.test.value)
-        left = abs(gap.test.value)
+        sign = np.sign(gap.value)
+        left = abs(gap.value)
         places = []
         for proxy in sorted(shares, key=lambda proxy: -sign * proxy.accounts_for.value):
-            if left > gap.test.error or is_clear(proxy.accounts_for, len(shares)):
+            if left > gap.error or is_clear(proxy.accounts_for, len(shares)):
                 places += self._behind(proxy.feature)
                 left -= sign * proxy.accounts_for.value
         return places
@@ -156,8 +155,9 @@ class Carriers:
             for name, columns in self._players.items()
             if columns[0] in self._cohort.ties.direct or moves[self._behind(name)].any()
         ]
-        shares = [proxy for proxy in self.proxies if proxy.levels == self.gaps[group].levels]
-        unused = {proxy.feature for proxy in shares if not any(proxy.accounts_for.interval())}
+        unused = {
+            proxy.feature for proxy in self.proxies[group] if not any(proxy.accounts_for.interval())
+        }
         return tuple([name for name in names if name not in unused] or names)
 
     def suspects(self, group: int) -> Suspects:

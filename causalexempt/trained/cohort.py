@@ -17,6 +17,7 @@ from causalexempt.contrasts.balancing.slopes import Slopes
 from causalexempt.contrasts.balancing.weighting import ReferenceWeighting
 from causalexempt.contrasts.grouped import GroupedTable
 from causalexempt.estimates.contrast import Names
+from causalexempt.information.shannon import joint
 from causalexempt.trained.features.columns import CodedColumn, ColumnBlock
 from causalexempt.trained.features.ties import Columns, Ties, find_blocks, find_ties
 from causalexempt.trained.table import ModelTable
@@ -26,15 +27,20 @@ from causalexempt.work import check_time
 MOST_FITTED = 2**15
 #: How many times the couplings are refitted, for their error. It is a limit on work too.
 DRAWS = 16
-# The rest decide only how alike a donor is. The reference's own scores correct the gap for that.
+# The rest decide only how alike a donor is. The reference's own changes correct the gap for that.
 #: The principal components of the borrowed columns that trees predict, and that they may split on.
 _COMPONENTS = 8
 _INDICES = 4
 #: An index is fitted to the donors themselves, so it is shrunk as if by this many people of no
 #: effect.
 _INDEX_PENALTY = 30.0
-_SMALLEST_LEAF = 5
+#: The smallest leaf, of a lone tree and of very many. A test needs less bias than a prediction
+#: does, so leaves are as small as the noise of their mean allows.
+_LONE_LEAF = 8
+_SMALLEST_LEAF = 2
 _MOST_GROWN = 2**13
+#: A limit on work: the donors among whom a person's echo is measured.
+_MOST_TRACED = 16
 
 
 class Cohort:
@@ -69,8 +75,8 @@ class Cohort:
     def of(cls, table: ModelTable) -> "Cohort":
         """Given its confounders and critical features."""
         grouped = table.grouped
-        columns = {name: CodedColumn.of(table.frame[name]) for name in table.frame}
-        features = {name: columns[name] for name in table.names}
+        columns = {name: CodedColumn.of(cells) for name, cells in table.frame.items()}
+        features = {name: columns[name] for name in table.everyone}
         marks = grouped.z if table.protected else grouped.membership(0)
         design = table.design
         direct = sum(design.signals, table.protected)
@@ -184,24 +190,25 @@ class Donors:
         people: np.ndarray,
         count: int,
     ) -> None:
+        self._cohort = cohort
         rng = cohort.rng("donors")
         lenders = cohort.fitted_rows[pool]
         weights = cohort.fitted.sample.mass[pool]
         targets = _components(blocks, lenders)
-        # Trees split on the ranks of the given numbers, and on indices of all that is given.
+        # Trees split on the rank of each given column, even of labels, and on indices of them all.
         rows = np.append(lenders, people)
         terms = cohort.terms(rows)
         penalties = _INDEX_PENALTY * cohort.sieve.penalties
         ridge = WeightedRidge(terms[: len(pool)], weights / weights.mean(), penalties)
-        splits = [*cohort.sieve.ranks(rows), terms @ ridge.coefficients(targets[:, :_INDICES])]
-        if isinstance(cohort.comparer, ReferenceWeighting):
-            splits.append(cohort.comparer.propensities(terms)[:, cohort.reference])
+        splits = [feature.ranks[rows] for feature in cohort.features]
+        splits.append(terms @ ridge.coefficients(targets[:, :_INDICES]))
         of_pool, of_people = np.split(np.column_stack(splits).astype(np.float32), [len(pool)])
+        # They predict those too, so that a leaf is narrow even where no pattern stands out.
+        targets = np.hstack([targets, of_pool])
 
         units = cohort.grouped.sample.unit_codes
         lending = np.unique(units[lenders])
-        # A histogram's bias and variance balance at about the cube root of the people.
-        leaf = max(_SMALLEST_LEAF, round(min(len(pool), 2 * _MOST_GROWN) ** (1 / 3) / 2))
+        leaf = max(round(_LONE_LEAF / count**0.5), _SMALLEST_LEAF)
         tree = DecisionTreeRegressor(splitter="random", min_samples_leaf=leaf)
         # The nodes of all trees are numbered together.
         nodes = 0
@@ -232,6 +239,25 @@ class Donors:
         """That of the fitted people's ``scores``, over all who could have lent to these people."""
         return (self._chances @ scores)[self._leaves[people]].mean(axis=1)
 
+    def corrected(self, changes: np.ndarray, people: np.ndarray) -> np.ndarray:
+        """Changes from donors, less the donors' own, which show how far off they are just there.
+
+        This is bias-corrected matching (Abadie and Imbens, 2011), and asks the model nothing. The
+        ``people`` rise, and the fitted ones are among them.
+        """
+        of_fitted = changes[np.searchsorted(people, self._cohort.fitted_rows)]
+        return (changes - self.mean(of_fitted, people)) / (1 + self._echoes[people])
+
+    @cached_property
+    def _echoes(self) -> np.ndarray:
+        """How often each person is a donor of their own donors, and so would count again."""
+        # Those of a cluster who are in one group may be one person.
+        units = joint(self._cohort.grouped.sample.unit_codes, self._cohort.z)
+        rows = self.rows[:, :_MOST_TRACED]
+        return np.mean(
+            [(units[rows[donors]] == units[:, None]).mean(axis=1) for donors in rows.T], axis=0
+        )
+
 
 def draw_within(
     cells: np.ndarray, weights: np.ndarray, wanted: np.ndarray, rng: np.random.Generator
@@ -244,6 +270,14 @@ def draw_within(
     points = below[wanted] + rng.random(wanted.shape) * totals[wanted]
     places = np.searchsorted(weights[order].cumsum(), points, side="right")
     return order[np.minimum(places, ends[wanted] - 1)]
+
+
+def means_by(
+    codes: np.ndarray, values: np.ndarray, weights: np.ndarray, count: int = 0
+) -> np.ndarray:
+    """The weighted mean at each of at least ``count`` codes, or 0 where there is no weight."""
+    totals = np.bincount(codes, weights, count)
+    return np.bincount(codes, weights * values, count) / np.where(totals, totals, 1)
 
 
 def _components(blocks: Sequence[ColumnBlock], rows: np.ndarray) -> np.ndarray:

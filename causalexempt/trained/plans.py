@@ -159,28 +159,21 @@ def in_time(audit: Callable[[Plan], T], planner: Planner, model: CountedModel, e
     if end == np.inf:
         return audit(planner.within(model.calls_left))
 
-    def timed(plan: Plan) -> tuple[T, float, float]:
-        """With its rows and its seconds. A row that need not be asked still takes some work."""
+    def timed(plan: Plan) -> tuple[T, float]:
+        """With its rows a second. A row that need not be asked still takes some work."""
         calls = model.calls
         started = time.time()
         result = audit(plan)
-        return result, max(model.calls - calls, planner.cost(plan) / 2), time.time() - started
+        rows = max(model.calls - calls, planner.cost(plan) / 2)
+        return result, rows / max(time.time() - started, _LEAST_SECONDS)
 
     plan = planner.least
-    result, rows, seconds = timed(plan)
-    earlier_rows = earlier_seconds = 0.0
+    result, speed = timed(plan)
     with suppress(OutOfTime), until(end):
         while plan != planner.full:
-            rate = (seconds - earlier_seconds) / max(rows - earlier_rows, 1)
-            # Small audits are mostly overhead, but two timings could put the rate far too low.
-            rate = max(rate, seconds / rows / 8, _LEAST_SECONDS)
-            budget = min(
-                rows + (_TIME_SHARE * (end - time.time()) - seconds) / rate, model.calls_left
-            )
+            budget = min(_TIME_SHARE * (end - time.time()) * speed, model.calls_left)
             if budget < min(2 * planner.cost(plan), planner.cost(planner.full)):
                 break
             plan = planner.within(budget)
-            earlier_rows = rows
-            earlier_seconds = seconds
-            result, rows, seconds = timed(plan)
+            result, speed = timed(plan)
     return result

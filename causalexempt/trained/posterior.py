@@ -1,7 +1,6 @@
 """A causal model of the audited table, for those who ask for one. No figure rests on it."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -29,7 +28,9 @@ _TRIED_ROWS = 2**10
 _THINNING = 5
 
 
-def fit_posterior(table: ModelTable, model: Any, wanted: ScoreChoice, mechanisms: Any) -> Posterior:
+def fit_posterior(
+    table: ModelTable, model: object, wanted: ScoreChoice, mechanisms: object
+) -> Posterior:
     """Each column is fitted on all that precede it in ``table.order``."""
     grouped = table.grouped
     if (
@@ -58,7 +59,7 @@ def fit_posterior(table: ModelTable, model: Any, wanted: ScoreChoice, mechanisms
     return Posterior(_fit_chain(plan, unfitted, grouped.seed), unfitted)
 
 
-def _plan_chain(table: ModelTable, mechanisms: Any) -> GraphPlan:
+def _plan_chain(table: ModelTable, mechanisms: object) -> GraphPlan:
     order = table.order
     if len(order) > _MAX_COLUMNS:
         raise CausalExemptError(

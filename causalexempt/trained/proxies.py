@@ -4,10 +4,12 @@ A person becomes their twin one feature at a time, in a random order and in its 
 et al., 2022). Each feature's steps are a score like any other, so the shares add up to the gap.
 """
 
+from collections import defaultdict
 from dataclasses import replace
 
 import numpy as np
 from scipy.special import ndtri
+from sklearn.utils import gen_batches
 
 from causalexempt.contrasts.frames.findings import resolution
 from causalexempt.contrasts.shapley import Coalitions
@@ -62,23 +64,24 @@ def find_players(scored: ScoredCohort, read: set[str], p_values: np.ndarray) -> 
     return kept | {OTHERS: tuple(rest)}
 
 
-def find_proxies(scored: ScoredCohort, players: Players, budget: int) -> tuple[Proxy, ...]:
+def find_proxies(scored: ScoredCohort, players: Players, budget: int) -> dict[int, list[Proxy]]:
     """Each group's shares, from as many people and orders as a ``budget`` of rows pays for."""
     cohort = scored.cohort
+    proxies: dict[int, list[Proxy]] = defaultdict(list)
     count = len(players)
     cost = max(count - 1, 1)
     pairs = min(budget // (2 * cost * len(cohort)), scored.donors.rows.shape[1] // 2)
     orders = 2 * max(pairs, 1)
     people = budget // (orders * cost) if count > 1 else len(cohort)
     if people < min(_FEWEST_OF_A_GROUP * cohort.groups, len(cohort)):
-        return ()
+        return proxies
     rows, sampled = cohort.grouped.subsample(people, "sampled")
     steps = np.zeros((len(rows), count))
     if players:
         rng = cohort.rng("orders")
         size = max(_ROWS_AT_ONCE // (orders * count), 1)
-        batches = np.split(rows, range(size, len(rows), size))
-        steps = np.vstack([_mean_steps(scored, players, batch, orders, rng) for batch in batches])
+        for batch in gen_batches(len(rows), size):
+            steps[batch] = _mean_steps(scored, players, rows[batch], orders, rng)
 
     # Someone who was not sampled stands at their group's mean, and the rest are weighted up.
     mass = sampled.sample.mass
@@ -100,13 +103,13 @@ def find_proxies(scored: ScoredCohort, players: Players, budget: int) -> tuple[P
     difference = scored.changes.mean(axis=1) - means.sum(axis=1)[cohort.z]
     difference[rows] -= total
 
-    proxies = []
     for place, name in enumerate(dict.fromkeys([*players, DIRECT])):
         scores = np.zeros(len(cohort))
         if name in players:
             scores = means[cohort.z, place] + parts[place] * difference
             scores[rows] += centred[:, place]
-        for group, gap in cohort.comparer.gaps(scored.corrected(scores)).items():
+        scores = scored.donors.corrected(scores, cohort.everyone)
+        for group, gap in cohort.comparer.gaps(scores).items():
             share = gap.wald(spread=gap.spread)
             if scores.any():
                 share = replace(share, error=max(share.error, least_error))
@@ -116,8 +119,8 @@ def find_proxies(scored: ScoredCohort, players: Players, budget: int) -> tuple[P
                 share = replace(share, degrees=min(share.degrees, units - 1))
                 if scored.output.scale.counted and share.error:
                     share = replace(share, trials=units)
-            proxies.append(Proxy(sampled.groups[group], name, share))
-    return tuple(sorted(proxies, key=lambda proxy: sampled.groups.index(proxy.levels)))
+            proxies[group].append(Proxy(sampled.groups[group], name, share))
+    return proxies
 
 
 def _mean_steps(

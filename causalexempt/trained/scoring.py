@@ -6,12 +6,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from math import ceil
 from numbers import Real
-from typing import Any
+from textwrap import shorten
 
 import numpy as np
 import pandas as pd
+from sklearn.utils import gen_batches
 
 from causalexempt.contrasts.outcomes import band_names, read_outcome
+from causalexempt.contrasts.sample import examples
 from causalexempt.errors import CausalExemptError, unused_name
 from causalexempt.estimates.contrast import Names, as_level, level_name
 from causalexempt.generators import borrowed_generators
@@ -36,12 +38,15 @@ _BATCHES = 16
 _SMALLEST_BATCH = 2**12
 _LARGEST_BATCH = 2**17
 _MOST_CELLS = 2**23
-_SHOWN_CELLS = 40
+_SHOWN_CHARACTERS = 1000
 #: The twins that are tried before any long work.
 TRIED_TWINS = 16
 #: A batch of another size may be summed in another order, which moves a score by some units in
 #: the last place.
 _UNITS_IN_LAST_PLACE = 2**4
+
+#: The multiplier of Fibonacci hashing, 2^64 over the golden ratio, as a signed number.
+_MULTIPLIER = -0x61C8864680B583EB
 
 #: For each set of columns, the row from which each twin takes those.
 Sources = dict[Names, np.ndarray]
@@ -72,7 +77,7 @@ class MixedRows:
             sources[names] = np.concatenate(rows, dtype=np.int32)
         return cls(np.concatenate([part.people for part in parts]), sources, parts[0].formulas)
 
-    def __getitem__(self, index: Any) -> "MixedRows":
+    def __getitem__(self, index: np.ndarray) -> "MixedRows":
         sources = {names: rows[index] for names, rows in self.sources.items()}
         return MixedRows(self.people[index], sources, self.formulas)
 
@@ -149,7 +154,9 @@ class CountedModel:
         """Whether the difference between two scores means anything."""
         return bool(self.cuts) or max(len(self.codes), len(self.adapter.labels)) <= 2
 
-    def scores(self, frames: Iterable[pd.DataFrame], rows: int, is_twin: bool) -> np.ndarray:
+    def scores(
+        self, frames: Iterable[pd.DataFrame], rows: int, is_twin: bool = False
+    ) -> np.ndarray:
         """For frames of so many ``rows`` in all, whose indexes have the labels of their people."""
         if rows > self.calls_left:
             raise CausalExemptError(
@@ -177,11 +184,11 @@ class CountedModel:
             known = [False, True]
         if self.codes:
             distinct = np.array([*self.codes], object)[distinct.astype(int)]
-        levels = dict.fromkeys(map(as_level, [*known, *distinct.tolist()]))
+        met = distinct.tolist()
+        levels = set(map(as_level, known + met))
         possible = sorted(levels, key=lambda level: (isinstance(level, str), level))
-        code_of = {level: code for code, level in enumerate(possible)}
-        codes = np.array([code_of[as_level(level)] for level in distinct.tolist()], int)
-        return pd.Categorical.from_codes(codes[places], pd.Index(possible, object))
+        codes = np.take([possible.index(as_level(level)) for level in met], places)
+        return pd.Categorical.from_codes(codes, pd.Index(possible, object))
 
 
 def _outputs(adapter: Adapter, people: pd.DataFrame, is_twin: bool = False) -> np.ndarray:
@@ -197,26 +204,23 @@ def _outputs(adapter: Adapter, people: pd.DataFrame, is_twin: bool = False) -> n
         if not unknown.any():
             return outputs
         cause = "It returns a missing or infinite value, which has no mean."
-        raise FailedRowError(_failure_on(people[unknown.any(axis=1)], cause, is_twin))
+        raise _failure_on(people[unknown.any(axis=1)], cause, is_twin)
     middle = len(people) // 2
     if not middle:
         cause = f"It raised {type(failure).__name__}: {cause_of(failure)}."
-        raise FailedRowError(_failure_on(people, cause, is_twin)) from failure
+        raise _failure_on(people, cause, is_twin) from failure
     for half in (people.iloc[:middle], people.iloc[middle:]):
         _outputs(adapter, half, is_twin)
     raise CausalExemptError(failure_text(failure, people)) from failure
 
 
-def _failure_on(people: pd.DataFrame, cause: str, is_twin: bool) -> str:
+def _failure_on(people: pd.DataFrame, cause: str, is_twin: bool) -> FailedRowError:
     """It shows the first of them."""
-    shown = people.iloc[:1, :_SHOWN_CELLS]
-    cells = [f"{name!r}: {column.tolist()[0]!r}" for name, column in shown.items()]
-    if people.shape[1] > _SHOWN_CELLS:
-        cells.append("...")
-    row = f"row {shown.index.tolist()[0]!r}, which is {{{', '.join(cells)}}}. {cause}"
+    [(label, cells)] = people.iloc[:1].to_dict("index").items()
+    row = f"row {label!r}, which is {shorten(repr(cells), _SHOWN_CHARACTERS)}. {cause}"
     if not is_twin:
-        return f"The model fails on {row}"
-    return (
+        return FailedRowError(f"The model fails on {row}")
+    return FailedRowError(
         f"The model fails on a twin of {row} A twin keeps the critical features and takes other "
         "cells from other people. If a column must agree with others, compute it in derived=."
     )
@@ -232,19 +236,16 @@ class RowScorer:
         self, model: CountedModel, cohort: Cohort, labels: pd.Index, derived: Sequence[Formula]
     ) -> None:
         self.model = model
-        self._columns = columns = cohort.columns
+        self._columns = cohort.columns
         self._labels = labels
         self._derived = derived
-        draws = np.random.default_rng(0).integers(2**64, size=len(columns), dtype=np.uint64)
-        self._factors = dict(zip(columns, draws | 1, strict=True))
-        self._real_keys = self._hashed(columns)
-        self._known = pd.Series([], np.empty(0, np.uint64), float)
+        self._known = pd.Series(dtype=float)
 
     def score_real_rows(self, rows: np.ndarray) -> None:
         """Keep their scores in ``real``, where any other row's is taken as that of the first."""
-        scores = self.ask(MixedRows(rows, {}))
-        keys, first = np.unique(self._real_keys[rows], return_index=True)
-        self._known = pd.Series(scores[first], keys)
+        people = MixedRows(rows, {})
+        scores = self.ask(people)
+        self._known = pd.Series(scores).groupby(self._keys(people)).first()
         self.real = np.full(len(self._labels), scores[0])
         self.real[rows] = scores
 
@@ -275,30 +276,27 @@ class RowScorer:
 
     def ask(self, twins: MixedRows) -> np.ndarray:
         """Their scores as the model gives them."""
-        keys = self._real_keys[twins.people]
-        for names, rows in twins.sources.items():
-            part = self._hashed(names)
-            keys += part[rows] - part[twins.people]
+        keys = self._keys(twins)
         scores = self._known.reindex(keys).to_numpy(copy=True)
         unknown = np.flatnonzero(np.isnan(scores))
         if not len(unknown):
             return scores
         # They stay in the order of the people, since cells that lie together are taken faster.
-        asked = unknown[~pd.Index(keys[unknown]).duplicated()]
+        places = pd.factorize(keys[unknown])[0]
+        asked = unknown[examples(places)]
         size = max(ceil(len(asked) / _BATCHES), _SMALLEST_BATCH)
         size = min(size, _LARGEST_BATCH, _MOST_CELLS // len(self._columns))
-        frames = (
-            self.frame(twins[batch]) for batch in np.split(asked, range(size, len(asked), size))
-        )
-        answers = self.model.scores(frames, len(asked), is_twin=bool(twins.sources))
-        scores[unknown] = answers[pd.factorize(keys[unknown])[0]]
+        frames = (self.frame(twins[asked[batch]]) for batch in gen_batches(len(asked), size))
+        scores[unknown] = self.model.scores(frames, len(asked), bool(twins.sources))[places]
         return scores
 
-    def _hashed(self, names: Iterable[str]) -> np.ndarray:
-        """A key of 64 bits for each row: the sum of its codes, each times a random odd number."""
-        keys = np.zeros(len(self._labels), np.uint64)
-        for name in names:
-            keys += self._factors[name] * self._columns[name].codes.astype(np.uint64)
+    def _keys(self, twins: MixedRows) -> np.ndarray:
+        """A hash of 64 bits of each row's codes."""
+        sources = by_column(twins.sources)
+        keys = np.zeros(len(twins.people), np.int64)
+        for name, column in self._columns.items():
+            keys *= _MULTIPLIER
+            keys += column.codes[sources.get(name, twins.people)]
         return keys
 
 
@@ -315,9 +313,8 @@ class ModelOutput:
         Whether a score is its own outcome. The share of ones is also their mean.
     """
 
-    def __init__(
-        self, model: CountedModel, table: ModelTable, scores: np.ndarray, favourable: Any
-    ) -> None:
+    def __init__(self, model: CountedModel, table: ModelTable, scores: np.ndarray) -> None:
+        favourable = table.favourable
         self._model = model
         self.notes: list[str] = []
         self.grouped = grouped = table.grouped
@@ -327,8 +324,8 @@ class ModelOutput:
                 raise CausalExemptError(
                     "slate: people are ranked by a number, and not by a label or a threshold."
                 )
-            rivals = table.people_at(slates.frame.index)
-            self._real = model.scores([rivals], len(rivals), False)
+            rivals = table.with_noise(table.everyone.take(slates.frame.index))
+            self._real = model.scores([rivals], len(rivals))
             self._real[slates.rows(cells)] = scores
             self.outcome = slates.outcome(self._real, cells, "prediction")
             self.scale = slates.scale
@@ -337,10 +334,10 @@ class ModelOutput:
         # Only medians and selection rates count the people who were dropped.
         of_dropped = pd.Series([], dtype=float)
         if favourable is not None and cells.dropped:
-            of_dropped = self._of_dropped(table.people_at(cells.left_out.index), cells.left_out)
+            of_dropped = self._of_dropped(table)
         everyone = np.append(scores, of_dropped)
 
-        classes: list[Any] = [label for label in model.adapter.labels if isinstance(label, Real)]
+        classes: list = [label for label in model.adapter.labels if isinstance(label, Real)]
         is_label = (
             model.cuts or model.codes or model.dtype == bool or np.isin(scores, classes).all()
         )
@@ -372,14 +369,16 @@ class ModelOutput:
         self.scale = self.outcome.scale
         self.is_mean = not is_label and (favourable is None or not self.scale.counted)
 
-    def _of_dropped(self, people: pd.DataFrame, left_out: pd.DataFrame) -> pd.Series:
+    def _of_dropped(self, table: ModelTable) -> pd.Series:
         """Their scores, but for those who lack something that the model cannot do without."""
+        left_out = table.grouped.cells.left_out
+        people = table.with_noise(table.everyone.take(left_out.index))
         scores = pd.Series(np.nan, left_out.index)
         batches = np.arange(len(people)) // _SMALLEST_BATCH
         alike = left_out.groupby([batches, *left_out.isna().to_numpy().T])
         for rows in alike.indices.values():
             with suppress(FailedRowError):
-                scores.iloc[rows] = self._model.scores([people.iloc[rows]], len(rows), False)
+                scores.iloc[rows] = self._model.scores([people.iloc[rows]], len(rows))
         if scores.hasnans:
             self.notes.append(
                 "The model fails on some who were dropped, so they are in no median or rate."
@@ -413,15 +412,15 @@ class ScoredCohort:
 
     @classmethod
     def of(
-        cls, table: ModelTable, cohort: Cohort, model: CountedModel, favourable: Any, twins: int
+        cls, table: ModelTable, cohort: Cohort, model: CountedModel, twins: int
     ) -> "ScoredCohort":
         """The people of a table, with so many donors each. Only the real rows are scored yet."""
         donors = cohort.donors(twins)
-        scorer = RowScorer(model, cohort, table.labels, table.derived)
+        scorer = RowScorer(model, cohort, table.frame.index, table.derived)
         # A model that fails on twins is refused before it has to score everyone.
         scorer.ask(MixedRows.borrowing(cohort, donors.rows[:TRIED_TWINS, :1]))
         scorer.score_real_rows(cohort.everyone)
-        return cls(cohort, scorer, ModelOutput(model, table, scorer.real, favourable), donors)
+        return cls(cohort, scorer, ModelOutput(model, table, scorer.real), donors)
 
     def changes_from(self, twins: MixedRows) -> np.ndarray:
         """Each person's outcome less their twin's."""
@@ -440,14 +439,7 @@ class ScoredCohort:
         twins = MixedRows.borrowing(self.cohort, self.donors.rows)
         return self.changes_from(twins).reshape(self.donors.rows.shape)
 
-    def corrected(self, scores: np.ndarray) -> np.ndarray:
-        """Changes from donors, less the donors' own, which show how far off they are just there.
-
-        This is bias-corrected matching (Abadie and Imbens, 2011). It asks the model nothing.
-        """
-        return scores - self.donors.mean(scores[self.cohort.fitted_rows], self.cohort.everyone)
-
     @cached_property
     def mean_changes(self) -> np.ndarray:
         """Each person's. A gap is that of these, between a group and comparable people."""
-        return self.corrected(self.changes.mean(axis=1))
+        return self.donors.corrected(self.changes.mean(axis=1), self.cohort.everyone)

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import cache
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from causalexempt.estimates.gaps import Loosened
 from causalexempt.estimates.intervals import Wald
 from causalexempt.results.sensitivity import Sensitivity
 from causalexempt.trained.assessment import ModelAssessment
-from causalexempt.trained.cohort import Cohort
+from causalexempt.trained.cohort import Cohort, means_by
 from causalexempt.trained.features.columns import ColumnBlock
 from causalexempt.trained.twins.changes import HiddenCause, TwinMaker
 from causalexempt.trained.twins.couplings import RankCoupling
@@ -26,9 +25,11 @@ _MOST_TWINS = 2**16
 _ROOT_STEPS = 12
 
 
-def loosened(audit: ModelAssessment, stability: Any, hidden: Any, correlations: Any) -> Sensitivity:
+def loosened(
+    audit: ModelAssessment, stability: object, hidden: Names | None, correlations: object
+) -> Sensitivity:
     twins = audit.twins
-    if not (twins and twins.gaps and twins.bits):
+    if not (twins and twins.gaps and audit.bits):
         raise CausalExemptError(
             "sensitivity needs each person's twin, and so their group and comparable people, and "
             "is not for slates, or scorers that are random or refuse. gaps has the robustness to "
@@ -36,7 +37,7 @@ def loosened(audit: ModelAssessment, stability: Any, hidden: Any, correlations: 
         )
     if stability is None:
         stability = _STABILITIES if hidden is None else ()
-    stabilities, correlations = checked_assumptions(stability, hidden, correlations)
+    stabilities, ties = checked_assumptions(stability, hidden, correlations)
     cohort = audit.cohort
     plan = audit.plan
     gap = max(audit.evidence.gaps, key=lambda gap: np.nan_to_num(abs(gap.people), nan=-1.0))
@@ -45,10 +46,10 @@ def loosened(audit: ModelAssessment, stability: Any, hidden: Any, correlations: 
     cause = None
     notes = []
     if hidden is not None:
-        pair = _checked_pair(audit, hidden)
-        block = _block_with(pair[1], cohort)
-        if block and pair[0] in audit.table.critical:
-            cause = _hidden_cause(twins.maker, pair[0], block, group)
+        blocks = {name: block for block in cohort.blocks for name in block.columns}
+        pair = _checked_pair(audit, hidden, [*blocks, *cohort.given])
+        if pair[1] in blocks and pair[0] in audit.table.critical:
+            cause = _hidden_cause(twins.maker, pair[0], blocks[pair[1]], group)
             notes = [
                 f"{name!r} has no order, so its labels were ranked {way}."
                 for name, way in zip(pair, _RANKINGS, strict=True)
@@ -64,9 +65,9 @@ def loosened(audit: ModelAssessment, stability: Any, hidden: Any, correlations: 
     budget = _MOST_TWINS
     if np.isfinite(audit.model.calls_left):
         # Under max_calls, half of the rows go to the bits, and half to the gaps.
-        in_bits = max(in_bits // len(stabilities + correlations), 2)
-        budget = max(plan.people * plan.twins // (len(correlations) + _ROOT_STEPS), 2)
-    people = np.sort(cohort.rng("loosened").permutation(np.flatnonzero(cohort.z == group))[:budget])
+        in_bits = max(in_bits // len(stabilities + ties), 2)
+        budget = max(plan.people * plan.twins // (len(ties) + _ROOT_STEPS), 2)
+    people = cohort.rng("loosened").permutation(np.flatnonzero(cohort.z == group))[:budget]
     sample = cohort.grouped.sample.rows(people)
     count = min(budget // len(people), plan.twins)
 
@@ -88,8 +89,10 @@ def loosened(audit: ModelAssessment, stability: Any, hidden: Any, correlations: 
 
     def point(assumption: str, value: float, maker: TwinMaker, unexplained: Wald) -> Loosened:
         is_loose = maker.stability < 1 or bool(maker.hidden and maker.hidden.correlation)
-        bits = twins.worlds.bits(maker, in_bits, plan.tolerance, twins.doubt)
-        measures = bits.given(audit.evidence.is_finding or is_loose)
+        is_finding = audit.evidence.is_finding or is_loose
+        measures = audit.worlds.bits(
+            maker, in_bits, plan.tolerance, twins.doubt, is_finding
+        ).estimates
         return Loosened(
             assumption, value, measures["non_exempt"], measures["flip_rate"], unexplained
         )
@@ -98,10 +101,10 @@ def loosened(audit: ModelAssessment, stability: Any, hidden: Any, correlations: 
         point("stability", value, replace(twins.maker, stability=value), gap.test)
         for value in stabilities
     ]
-    points += [point("correlation", value, tied(value), gap_at(value)) for value in correlations]
+    points += [point("correlation", value, tied(value), gap_at(value)) for value in ties]
     tipping_point = None
-    if correlations:
-        tipping_point = nearest_root(lambda value: gap_at(value).value, correlations)
+    if ties:
+        tipping_point = nearest_root(lambda value: gap_at(value).value, ties)
     return Sensitivity(
         tipping_point=tipping_point,
         robustness=gap.robustness,
@@ -115,8 +118,8 @@ def loosened(audit: ModelAssessment, stability: Any, hidden: Any, correlations: 
     )
 
 
-def _checked_pair(audit: ModelAssessment, hidden: Any) -> Names:
-    """The two columns, with a critical one first."""
+def _checked_pair(audit: ModelAssessment, hidden: Names, noisy: list[str]) -> Names:
+    """Two of the ``noisy`` columns, with a critical one first."""
     cohort = audit.cohort
     pair = as_names(hidden, "hidden")
     if len(pair) != 2:
@@ -127,7 +130,7 @@ def _checked_pair(audit: ModelAssessment, hidden: Any) -> Names:
             raise CausalExemptError(
                 f"hidden: {name!r} is protected. Make the cause a confounder instead."
             )
-        if name not in cohort.given and not _block_with(name, cohort):
+        if name not in noisy:
             raise CausalExemptError(
                 f"hidden: {name!r} follows from other columns, and has no noise of its own to "
                 "share. Name one of those."
@@ -135,15 +138,11 @@ def _checked_pair(audit: ModelAssessment, hidden: Any) -> Names:
     return tuple(sorted(pair, key=lambda name: name not in audit.table.critical))
 
 
-def _block_with(name: str, cohort: Cohort) -> ColumnBlock | None:
-    return next((block for block in cohort.blocks if name in block.columns), None)
-
-
 def _hidden_cause(maker: TwinMaker, critical: str, block: ColumnBlock, group: int) -> HiddenCause:
     """One that ties a critical feature to a free block, for the gap of one group."""
     cohort = maker.scored.cohort
     scores = maker.scored.mean_changes
-    centred = scores - (np.bincount(cohort.z, scores) / np.bincount(cohort.z))[cohort.z]
+    centred = scores - means_by(cohort.z, scores, cohort.mass)[cohort.z]
     block = _in_order(cohort, block, centred)
     codes = cohort.columns[critical].codes
     of_critical = _in_order(cohort, ColumnBlock(codes, (critical,), codes), cohort.in_reference)
@@ -165,7 +164,7 @@ def _in_order(cohort: Cohort, block: ColumnBlock, scores: np.ndarray) -> ColumnB
     column = cohort.columns[block.columns[0]]
     if column.numbers is not None and np.array_equal(column.codes, block.codes):
         return ColumnBlock.ranked(block.columns, column.codes, np.isnan(column.numbers), mass)
-    means = np.bincount(block.classes, mass * scores) / np.bincount(block.classes, mass)
+    means = means_by(block.classes, scores, mass)
     places = np.argsort(np.argsort(means, kind="stable"))
     return ColumnBlock.ranked(
         block.columns, places[block.classes], np.zeros(len(means), bool), mass

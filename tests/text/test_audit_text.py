@@ -147,21 +147,25 @@ def test_a_random_scorer_is_measured_and_its_luck_is_no_finding():
     assert result.non_exempt is None
 
 
-@pytest.mark.parametrize("names", [None, {"F": ["she"], "M": NAMES["M"]}])
-def test_a_random_scorer_that_is_asked_once_is_seen_to_be_random(names):
+@pytest.mark.parametrize("signals", [None, {"name": {"F": ["she"], "M": ["he"]}}])
+def test_a_random_scorer_that_is_asked_once_has_its_luck_in_the_error(signals):
     rng = np.random.default_rng(0)
-    scorer = Scorer(lambda *_: rng.normal())
-    people = staff(1200).assign(years=np.arange(1200) // 4 % 30)
-    design = DESIGN | {"signals": names and {"name": names}, "num_draws": 2}
-    if not names:
-        design["template"] = "{years} {club}"
-    result = ce.audit_text(scorer, people, critical="years", **design)
-    # At each of 30 years, the groups' texts differ by luck of this variance, however many they are.
-    variance = 1 / 2 + 1 / 6 if names else 1 / 2
-    error = result.gaps["standard_error"].item()
-    assert error == pytest.approx((variance / 30) ** 0.5, rel=0.3)
+    first = {}
+
+    def luck(*words):
+        answer = rng.normal()
+        first.setdefault(words, answer)
+        return answer
+
+    people = staff(1200).assign(years=np.arange(1200) // 4 % 30, name="they")
+    result = audit(luck, people, critical="years", signals=signals, num_draws=2)
+    rows = result.affected()[["name", "years", "club"]].astype(str).itertuples(index=False)
+    means = pd.Series([first[row] for row in rows]).groupby([people["sex"], people["years"]]).mean()
+    # People of equal years share their luck, so there are 30 differences.
+    error = stats.sem(means["F"] - means["M"])
+    assert result.gaps["standard_error"].item() == pytest.approx(error, rel=0.1)
     assert (result.disagreement, result.non_exempt) == (1, None)
-    assert not result.evidence.is_finding
+    assert not result.evidence.non_exempt
 
 
 def test_with_few_texts_a_steady_scorer_is_audited_and_a_random_one_refused():

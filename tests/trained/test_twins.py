@@ -165,6 +165,17 @@ def test_some_of_the_people_and_other_people(audited):
         found.affected(strangers.assign(sex="X"))
 
 
+@pytest.mark.parametrize(
+    "index", [np.zeros(300, int), pd.MultiIndex.from_product([range(150), [*"ab"]])]
+)
+def test_the_tables_labels_may_be_any(index):
+    people = staff(300).assign(one=1, perks=lambda x: x["golf"] * x["grade"])
+    options = {"derived": {"perks": lambda x: x["golf"] * x["grade"]}, "num_draws": 1}
+    found = audit(pay, people.set_axis(index), **options)
+    assert found.affected().equals(audit(pay, people, **options).affected().set_axis(index))
+    assert found.affected(people[:2]).index.tolist() == [0, 1]
+
+
 def test_less_stable_twins_flip_more_and_leave_the_gap(audited):
     people, _, _ = audited
     found = audit(lambda x: x["golf"], people, tol=0.03)

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -80,12 +79,9 @@ class CodedColumn(_Coded):
         """Whether its cells are plain numbers, which can be computed with."""
         return self.cells.dtype.kind in "iuf" and self.levels > 1
 
-    def take(self, rows: np.ndarray) -> Any:
-        """The cells of these rows, as a frame takes them and keeps their dtype."""
-        if not isinstance(self.cells.dtype, np.dtype):
-            return self.cells.array.take(rows)
-        taken = self.cells.to_numpy().take(rows)
-        return pd.Series(taken, dtype=object, copy=False) if taken.dtype == object else taken
+    def take(self, rows: np.ndarray) -> pd.Series:
+        """The cells of these rows, in their own dtype."""
+        return pd.Series(self.cells.array.take(rows), dtype=self.cells.dtype, copy=False)
 
     def values(self, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         assert self.numbers is not None
@@ -173,10 +169,7 @@ class ColumnBlock(_Coded):
             yield 1.0 * (classes == level)
         if self.edges is not None:
             scores = self.normal_scores(rows) * (classes == 0)
-            power = scores
-            for _ in range(moments):
-                yield power
-                power = power * scores
+            yield from np.cumprod([scores] * moments, axis=0)
 
 
 def _numbers(levels: pd.Series) -> np.ndarray | None:
@@ -223,10 +216,10 @@ def _leaning(codes: np.ndarray, grouped: GroupedTable, rows: np.ndarray) -> np.n
     Nobody's own group is used, as in the ordered target statistics of Prokhorenkova et al. (2018).
     """
     units = joint(codes, grouped.sample.unit_codes[rows])
-    examples = np.unique(units, return_index=True)[1]
+    first = examples(units)
     membership = grouped.membership(grouped.reference)
-    excess = pd.Series(membership[rows][examples] - membership.mean())
+    excess = pd.Series(membership[rows][first] - membership.mean())
     shuffled = excess.sample(frac=1, random_state=grouped.rng("labels"))
-    by_label = shuffled.groupby(codes[examples][shuffled.index])
+    by_label = shuffled.groupby(codes[first][shuffled.index])
     leaning = (by_label.cumsum() - shuffled) / (by_label.cumcount() + 1)
     return leaning.sort_index().to_numpy().round(9)[units]

@@ -85,8 +85,8 @@ def _agree(computed: pd.Series, cells: pd.Series) -> np.ndarray:
     return np.asarray(both_missing | computed.astype(object).eq(cells.astype(object)), bool)
 
 
-def read_derived(derived: Any, table: pd.DataFrame, labels: pd.Index) -> list[Formula]:
-    """The user's formulas, parents first. Each must give its column, whose rows have ``labels``."""
+def read_derived(derived: object, table: pd.DataFrame) -> list[Formula]:
+    """The user's formulas, parents first. Each must give its column."""
     if derived is None:
         return []
     if not isinstance(derived, Mapping) or not all(map(callable, derived.values())):
@@ -95,23 +95,23 @@ def read_derived(derived: Any, table: pd.DataFrame, labels: pd.Index) -> list[Fo
             f"{{'use': lambda x: x['bill'] / x['limit']}}, not {derived!r}."
         )
     check_known(map(str, derived), list(table), kind="column", argument="derived")
-    sample = table.iloc[some_rows(len(table), _TRIED_ROWS)].reset_index(drop=True)
+    sample = table.iloc[some_rows(len(table), _TRIED_ROWS)]
     formulas = {}
     for name, compute in derived.items():
         formula = Formula(str(name), (), compute)
         wrong = formula.disagreements(table)
         if len(wrong):
-            first = wrong[:1]
-            [label] = labels[first].tolist()
-            [cell] = table[formula.name].iloc[first].tolist()
-            [computed] = np.asarray(compute(table))[first].tolist()
+            first = wrong[0]
+            label = table.index.tolist()[first]
+            cells = table[formula.name].astype(object)
+            computed = np.asarray(compute(table), object)
             raise CausalExemptError(
                 f"derived: the function for {formula.name!r} disagrees with that column in "
-                f"{len(wrong):,} of {len(table):,} rows. In row {label!r} it gives {computed!r}, "
-                f"and the table has {cell!r}. It must round, and leave cells missing, as the table "
-                "does."
+                f"{len(wrong):,} of {len(table):,} rows. In row {label!r} it gives "
+                f"{computed[first]!r}, and the table has {cells.iloc[first]!r}. It must round, and "
+                "leave cells missing, as the table does."
             )
-        if len(formula.disagreements(sample[: max(len(sample) // 2, 1)])):
+        if len(formula.disagreements(sample.iloc[::2])):
             raise CausalExemptError(
                 f"derived: the function for {name!r} looks at the other rows. Make it a function "
                 "of one row, with any mean or scale as a constant."
@@ -130,7 +130,7 @@ def read_derived(derived: Any, table: pd.DataFrame, labels: pd.Index) -> list[Fo
 def _needs(formula: Formula, sample: pd.DataFrame, name: str) -> bool:
     """Whether it fails, or changes, without that column."""
 
-    def without(people: pd.DataFrame) -> Any:
+    def without(people: pd.DataFrame) -> object:
         return formula.compute(people.drop(columns=name))
 
     try:
@@ -157,7 +157,7 @@ def find_formulas(
         return []
     table = pd.DataFrame({name: column.cells for name, column in columns.items()}, copy=False)
     rows = some_rows(len(table), _SEARCHED_ROWS)
-    sample = table.iloc[rows].reset_index(drop=True)
+    sample = table.iloc[rows]
     children = [name for name in columns if name not in given and columns[name].numbers is not None]
     of_pairs = (_of_pairs(name, columns, names[:_MOST_OPERANDS], rows) for name in children[::-1])
     formulas: dict[str, Formula] = {}
@@ -260,7 +260,7 @@ def _of_pairs(
 
 
 def _of_index(
-    name: str, parents: tuple[str, str], operation: Any, columns: Mapping[str, CodedColumn]
+    name: str, parents: tuple[str, str], operation: np.ufunc, columns: Mapping[str, CodedColumn]
 ) -> Iterator[Formula]:
     """As a rounded multiple of the index, or else as the cell of the row with the nearest index."""
     values = columns[name].values()
@@ -293,7 +293,7 @@ def _of_index(
 # What the found formulas compute. These are no closures, so that a result can be pickled.
 
 
-def _index(parents: Sequence[str], operation: Any, people: pd.DataFrame) -> np.ndarray:
+def _index(parents: Sequence[str], operation: np.ufunc, people: pd.DataFrame) -> np.ndarray:
     return operation(*_floats(people[list(parents)]).T)
 
 

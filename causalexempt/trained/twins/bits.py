@@ -5,7 +5,7 @@ That leaves two splits, of which M*_NE is the lesser. docs/model-method.md has t
 """
 
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -22,7 +22,7 @@ from causalexempt.information.solver.solve import certify, certify_batch
 from causalexempt.observational.bits.resampling import Resamples, table_bounds
 from causalexempt.observational.bits.stratification import Decisions, nested_strata
 from causalexempt.trained.cohort import DRAWS, Cohort, Donors
-from causalexempt.trained.scoring import MixedRows, ScoredCohort
+from causalexempt.trained.scoring import ScoredCohort
 from causalexempt.trained.twins.changes import TwinMaker
 
 # Limits on work.
@@ -39,22 +39,11 @@ _FAR = 5
 
 
 class ResampledBits(NamedTuple):
-    """The ``estimates`` as they stand if the verdict is a finding, and their ``spread``.
-
-    ``first_is_best`` if the critical features' latent goes with the group in the best split.
-    """
+    """``first_is_best`` if the critical features' latent goes with the group in the best split."""
 
     estimates: dict[str, Simulated]
     spread: Spread
-    first_is_best: bool
-
-    def given(self, is_finding: bool) -> dict[str, Simulated]:
-        """With no finding, the non-exempt bias may be 0."""
-        estimates = dict(self.estimates)
-        for name, estimate in estimates.items():
-            if "non_exempt" in name and not is_finding:
-                estimates[name] = replace(estimate, below=estimate.value)
-        return estimates
+    first_is_best: bool = False
 
 
 class GroupWorlds:
@@ -97,8 +86,13 @@ class GroupWorlds:
         resamples = Resamples(table, self._strata, self._fitted.rng("bounds"))
         return table_bounds(table, self._strata, resamples, (0.0, 0.0), exact=False)
 
-    def bits(self, maker: TwinMaker, people: int, tolerance: float, doubt: float) -> ResampledBits:
-        """From so many people in each draw. ``doubt`` more of them may flip than were seen to."""
+    def bits(
+        self, maker: TwinMaker, people: int, tolerance: float, doubt: float, is_finding: bool
+    ) -> ResampledBits:
+        """From so many people in each draw. ``doubt`` more of them may flip than were seen to.
+
+        Unless the verdict ``is_finding``, the non-exempt bias may be 0.
+        """
         tolerance *= _SOLVER_SHARE
         scorer = self._scored.scorer
         output = self._scored.output
@@ -130,13 +124,29 @@ class GroupWorlds:
             if scorer.model.has_numbers:
                 real = scorer.real[self._rows[places], None]
                 moved = np.abs(kept[draw, :, 0] - real) @ shares
-                record["cci"] = np.average(_mean_distance(changed[draw], shares), weights=weights)
+                distances = np.abs(changed[draw, :, None] - changed[draw, ..., None])
+                record["cci"] = np.average(distances @ shares @ shares, weights=weights)
                 record["path_specific"] = np.average(moved, weights=apart[places])
             records.append(record)
 
+        measured = pd.DataFrame(records)
+        least = measured[["first", "second", "total"]].min(axis=1)
+        low = high = np.zeros(DRAWS)
+        if least.any():
+            low, high = certify_batch(np.array(p_zy), np.array(p_zx), tolerance)
+        # How far the solver may have left the unique informations too high.
+        slack = (least - measured["low"]).clip(0).mean() + np.mean(high - low)
+        parts = pd.DataFrame(map(decompose, measured["total"], measured["visible"], low, least))
+        draws = parts.join(measured.filter(["flip_rate", "cci", "path_specific"]))
         # Poisson's bound on the flips that nobody happened to show.
         unseen = doubt - np.log(LEVEL / 2) / len(np.unique(chosen))
-        return _summed_up(pd.DataFrame(records), p_zy, p_zx, tolerance, unseen, bits(self._shares))
+        estimates = _summed_up(draws, slack, unseen, bits(self._shares), is_finding)
+        variables = {name: (("chain", "draw"), [draws[name]]) for name in draws}
+        dataset = xr.Dataset(variables, {"chain": [0], "draw": range(DRAWS)})
+        spread = Spread(dataset, (2 * draws.sem()).to_dict())
+        return ResampledBits(
+            estimates, spread, measured["first"].mean() <= measured["second"].mean()
+        )
 
     def _lenders(self, rows: np.ndarray) -> np.ndarray:
         """``[draw, person, lender]`` of confounders: their own row, and then rows like it."""
@@ -152,20 +162,15 @@ class GroupWorlds:
         self, maker: TwinMaker, lenders: np.ndarray, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
         """With the critical features kept, by lender and group; and with them changed, by group."""
-        groups = len(self._shares)
-        target = np.tile(np.arange(groups), lenders[0].size)
-        parts = []
-        for draw, lent in enumerate(lenders):
-            confounders = lent.repeat(groups) if self._is_confounded else None
-            people = lent[:, 0].repeat(lent.shape[1] * groups)
-            parts.append(maker.twins(people, draw, rng, target, confounders=confounders))
-            people = lent[:, 0].repeat(groups)
-            parts.append(
-                maker.twins(people, draw, rng, target[: len(people)], keeps_critical=False)
-            )
-        scores = self._scored.scorer.score(MixedRows.joined(parts)).reshape(DRAWS, -1)
-        kept, changed = np.split(scores, [len(target)], axis=1)
-        return kept.reshape(*lenders.shape, groups), changed.reshape(DRAWS, -1, groups)
+        groups = np.arange(len(self._shares))
+        draws = np.arange(DRAWS).reshape(-1, 1, 1, 1)
+        people = lenders[..., :1, None]
+        kept = maker.twins(people, draws, rng, groups, lenders[..., None])
+        changed = replace(maker, keeps_critical=False).twins(people, draws, rng, groups)
+        score = self._scored.scorer.score
+        return score(kept).reshape(*lenders.shape, -1), score(changed).reshape(
+            DRAWS, -1, len(groups)
+        )
 
     def _first_split(self, lenders: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> float:
         """H(Y | X_c, the other ranks)."""
@@ -187,41 +192,26 @@ class GroupWorlds:
 
 
 def _summed_up(
-    measured: pd.DataFrame, p_zy: Any, p_zx: Any, tolerance: float, unseen: float, entropy: float
-) -> ResampledBits:
-    """From what was ``measured`` in each draw, and each draw's tables.
-
-    An ``unseen`` share of people may flip too, and each flip reveals at most the groups' entropy.
-    """
-    least = measured[["first", "second", "total"]].min(axis=1)
-    low = high = np.zeros(DRAWS)
-    if least.any():
-        low, high = certify_batch(np.array(p_zy), np.array(p_zx), tolerance)
-    # How far the solver may have left the unique informations too high.
-    slack = (least - measured["low"]).clip(0).mean() + np.mean(high - low)
-    visible = measured["visible"]
-    parts = pd.DataFrame(map(decompose, measured["total"], visible, low, least))
+    draws: pd.DataFrame, slack: float, unseen: float, entropy: float, is_finding: bool
+) -> dict[str, Simulated]:
+    """An ``unseen`` share of people may flip too, and each flip reveals at most the ``entropy``."""
+    means = draws.mean().to_dict()
+    errors = draws.std().to_dict()
     estimates = {}
-    errors = {}
-    variables = {}
-    for name, draws in parts.join(measured.filter(["flip_rate", "cci", "path_specific"])).items():
-        estimate = Simulated(float(draws.mean()), float(draws.std()), DRAWS)
+    for name, mean in means.items():
+        estimate = Simulated(mean, errors[name], DRAWS)
         if name == "flip_rate":
             estimate = replace(estimate, above=unseen, ceiling=1.0)
-        elif name in parts:
+        elif name not in ("cci", "path_specific"):
             most = entropy
             if name.startswith("visible"):
                 # The real rows limit these, whatever twins do.
-                most = visible.mean() + _FAR * visible.std()
+                most = means["visible"] + _FAR * errors["visible"]
+            below = mean if "non_exempt" in name and not is_finding else slack
             above = unseen * entropy + slack
-            estimate = replace(
-                estimate, below=slack, above=above, ceiling=max(most, estimate.value)
-            )
+            estimate = replace(estimate, below=below, above=above, ceiling=max(most, mean))
         estimates[name] = estimate
-        errors[name] = 2 * estimate.standard_error / DRAWS**0.5
-        variables[name] = ("chain", "draw"), [draws]
-    spread = Spread(xr.Dataset(variables, {"chain": [0], "draw": range(DRAWS)}), errors)
-    return ResampledBits(estimates, spread, measured["first"].mean() <= measured["second"].mean())
+    return estimates
 
 
 def _total_bias(
@@ -268,9 +258,3 @@ def second_split(
         return certify(p_zs, p_zx, tolerance)
     total = mutual_information(p_zs)
     return max(total - mutual_information(p_zx), 0.0), total
-
-
-def _mean_distance(scores: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """For each person, E|h(Z) - h(Z')|, as twice the integral of F (1 - F)."""
-    below = shares[scores.argsort(axis=1)].cumsum(axis=1)[:, :-1]
-    return 2 * (np.diff(np.sort(scores)) * below * (1 - below)).sum(axis=1)

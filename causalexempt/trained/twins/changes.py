@@ -1,21 +1,24 @@
 """Each person's twins as rows for the model, and who gets more or less than in the reference."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from itertools import compress
 
 import numpy as np
 from scipy.special import ndtr, stdtrit
+from sklearn.utils import gen_batches
 
 from causalexempt.contrasts.sample import ROUNDING, Sample, examples, recoded
 from causalexempt.estimates.intervals import CANCELLING, LEVEL, Simulated
-from causalexempt.trained.cohort import DRAWS, draw_within
+from causalexempt.trained.cohort import DRAWS, draw_within, means_by
 from causalexempt.trained.features.columns import ColumnBlock
 from causalexempt.trained.scoring import MixedRows, ScoredCohort, Sources, by_column
 from causalexempt.trained.twins.couplings import Couplings
 
 #: A limit on work. Student's t allows for their being few.
 PLACEBOS = 8
+#: A limit on memory: the twins that are made together.
+_AT_ONCE = 2**15
 #: The quantile of the twins that are shown is found by bisection, to about 2^-16.
 _HALVINGS = 16
 
@@ -111,11 +114,10 @@ class TwinChanges:
         share = self.sample.mean(self.mean(moved), members)
         variance = self.sample.variance(share.terms)
         count = self.draws.shape[1]
-        weights = (self.sample.mass * members).repeat(count)
-        totals = np.bincount(self.draws.ravel(), weights)
-        if np.count_nonzero(totals) > 1:
-            by_draw = np.bincount(self.draws.ravel(), weights * moved[:, :count].ravel())
-            variance += np.var(by_draw[totals > 0] / totals[totals > 0], ddof=1)
+        draws = recoded(self.draws[members].ravel())
+        if draws.any():
+            weights = self.sample.mass[members].repeat(count)
+            variance += means_by(draws, moved[members, :count].ravel(), weights).var(ddof=1)
         if not share.value:
             # Poisson's bound on what nobody happened to show.
             unseen -= np.log(LEVEL / 2) / self.sample.rows(members).size
@@ -174,6 +176,8 @@ class TwinMaker:
         the group's law is not the reference's.
     critical, critical_differs
         The same for the critical features, given only the confounders.
+    strength
+        The factor on the groups' difference in each of the ``others``.
     stability
         The chance that a twin keeps their ranks, and does not take a stranger's.
     """
@@ -183,46 +187,48 @@ class TwinMaker:
     differs: np.ndarray
     critical: Couplings
     critical_differs: np.ndarray
+    keeps_critical: bool = True
+    strength: float | np.ndarray = 1.0
     stability: float = 1.0
     hidden: HiddenCause | None = None
 
     def twins(
         self,
         people: np.ndarray,
-        draw: int,
+        draws: np.ndarray | int,
         rng: np.random.Generator,
-        target: np.ndarray | None = None,
-        strength: float | np.ndarray = 1.0,
-        confounders: np.ndarray | None = None,
-        keeps_critical: bool = True,
+        target: np.ndarray | int,
+        lenders: np.ndarray | None = None,
     ) -> MixedRows:
-        """One of each person, in the ``target`` groups or else in the reference.
+        """One of each person, by these ``draws`` of the couplings, in the ``target`` groups.
 
-        They take their confounders from any rows that are given as ``confounders``.
+        They take their confounders from any ``lenders``. The arrays are broadcast, and flattened.
         """
+        arrays = np.broadcast_arrays(people, draws, target, people if lenders is None else lenders)
+        flat = np.reshape(arrays, (4, -1))
+        batches = gen_batches(flat.shape[1], _AT_ONCE)
+        return MixedRows.joined([self._batch(flat[:, batch], rng) for batch in batches])
+
+    def _batch(self, columns: np.ndarray, rng: np.random.Generator) -> MixedRows:
+        people, draws, target, lenders = columns
         cohort = self.scored.cohort
-        if target is None:
-            target = np.full(len(people), cohort.reference)
         stays = cohort.z[people] == target
         ranks = people
         if self.stability < 1:
             strangers = draw_within(0 * cohort.z, cohort.mass, 0 * people, rng)
             ranks = np.where((rng.random(len(people)) < self.stability) | stays, people, strangers)
 
-        given = dict.fromkeys(cohort.given, people)
-        changed = {}
-        if confounders is not None:
-            changed = dict.fromkeys(self.critical.cohort.given, confounders)
-        if not keeps_critical:
-            moved = self.critical.moved(self.critical_differs, ranks, target, given, draw, rng)
-            changed = by_column(moved)
-        given |= changed
-        sources = self.others.moved(self.differs, ranks, target, given, draw, rng, strength)
-        if self.hidden and keeps_critical:
+        given: dict[str, np.ndarray] = dict.fromkeys(cohort.given, people)
+        given |= dict.fromkeys(self.critical.cohort.given, lenders)
+        if not self.keeps_critical:
+            moved = self.critical.moved(self.critical_differs, ranks, target, given, draws, rng)
+            given |= by_column(moved)
+        sources = self.others.moved(self.differs, ranks, target, given, draws, rng, self.strength)
+        if self.hidden and self.keeps_critical:
             sources = self.hidden.moved_back(sources, cohort.z[ranks], target, rng)
         members = cohort.fitted_rows[draw_within(self.others.z, self.others.mass, target, rng)]
         sources[cohort.ties.direct] = np.where(stays, people, members)
-        if changed:
+        if any((rows != people).any() for rows in given.values()):
             sources |= self._held(given)
         moved = {names: rows for names, rows in sources.items() if (rows != people).any()}
         return MixedRows(people, moved, cohort.ties.formulas)
@@ -239,17 +245,11 @@ class TwinMaker:
                 sources[name] = sources[leader]
         return {(name,): rows for name, rows in sources.items()}
 
-    def changes(self, people: np.ndarray, count: int, strength: float = 1.0) -> TwinChanges:
+    def changes(self, people: np.ndarray, count: int) -> TwinChanges:
         """So many twins for each person, dealt in turn to the draws of the couplings."""
         cohort = self.scored.cohort
         draws = np.arange(len(people) * count).reshape(-1, count) % DRAWS
-        rows = np.tile(people, count)
-        dealt = draws.T.ravel()
-        parts = [
-            self.twins(rows[dealt == draw], draw, cohort.rng("twins", draw), strength=strength)
-            for draw in range(draws.max() + 1)
-        ]
-        twins = MixedRows.joined(parts)[np.argsort(np.argsort(dealt, kind="stable"))]
+        twins = self.twins(people, draws.T, cohort.rng("twins"), cohort.reference)
         changes = self.scored.changes_from(twins).reshape(count, -1).T
         sample = cohort.grouped.sample.rows(people)
         weights = np.full(changes.shape, 1 / count)
@@ -258,7 +258,9 @@ class TwinMaker:
     def other_strengths(self, changes: TwinChanges) -> tuple[TwinChanges, np.ndarray]:
         """With spare twins, some with no feature moved and some twice as far, and their changes."""
         count = extra_twins(changes.draws.shape[1])
-        still, far = (self.changes(changes.people, count, strength) for strength in (0, 2))
+        still, far = (
+            replace(self, strength=strength).changes(changes.people, count) for strength in (0, 2)
+        )
         twins = MixedRows.joined([changes.twins, still.twins, far.twins])
         return replace(changes, twins=twins), np.hstack([still.changes, far.changes])
 
@@ -268,21 +270,21 @@ class TwinMaker:
         The features that showed none are moved by twice their estimated difference.
         """
         scored = self.scored
-        everywhere = np.ones_like(self.differs)
-        everywhere[:, scored.cohort.reference] = False
-        if (everywhere == self.differs).all():
+        cohort = scored.cohort
+        if self.differs[:, cohort.grouped.others].all():
             return [0.0, 0.0]
         strength = np.where(self.differs.any(axis=1), 1.0, 2.0)
+        bolder = replace(self, differs=np.ones_like(self.differs), strength=strength)
         pair = [
-            maker.twins(people, 0, scored.cohort.rng("doubt"), strength=strength)
-            for maker in (self, replace(self, differs=everywhere))
+            maker.twins(people, 0, cohort.rng("doubt"), cohort.reference)
+            for maker in (self, bolder)
         ]
         scores = scored.scorer.score(MixedRows.joined(pair)).reshape(2, -1)
         readings = scored.output.values(scores, people), scored.output.decisions(scores)
         return [np.mean(first != second) for first, second in readings]
 
 
-def beyond_noise(maker: TwinMaker, groups: Sequence[int], count: int) -> list[int]:
+def beyond_noise(maker: TwinMaker, groups: list[int], count: int) -> list[int]:
     """Those of the groups whose mean absolute change is above a placebo's, in so many people each.
 
     In a placebo the groups are drawn again from their chances, so that they have no effect.
@@ -297,16 +299,18 @@ def beyond_noise(maker: TwinMaker, groups: Sequence[int], count: int) -> list[in
     signals = sum(cohort.ties.signals, ())
     dealt = recoded([*cohort.fitted.sample.crossed, units][0])
 
-    # The people of each group in each arm. The arms are each draw's real one, and then its placebo.
-    cells: list[np.ndarray] = []
+    def mean_sizes(twins: MixedRows, z: np.ndarray) -> np.ndarray:
+        sizes = np.abs(scored.changes_from(twins))
+        return means_by(z[twins.people], sizes, cohort.mass[twins.people], cohort.groups)[groups]
 
     def chosen(z: np.ndarray) -> np.ndarray:
-        cells.extend(rng.permutation(rows[z[rows] == group])[:count] for group in groups)
-        return np.concatenate(cells[-len(groups) :])
+        return np.concatenate([rng.permutation(rows[z[rows] == group])[:count] for group in groups])
 
-    arms = []
+    real, placebos = np.empty((2, PLACEBOS, len(groups)))
     for draw in range(PLACEBOS):
-        arms.append(maker.twins(chosen(cohort.z), draw, rng))
+        real[draw] = mean_sizes(
+            maker.twins(chosen(cohort.z), draw, rng, cohort.reference), cohort.z
+        )
         drawn = cohort.z.copy()
         drawn[rows] = (rng.random(units.max() + 1)[units, None] > chances).sum(axis=1)
         if signals:
@@ -317,13 +321,8 @@ def beyond_noise(maker: TwinMaker, groups: Sequence[int], count: int) -> list[in
         sources = placebo.moved(maker.differs, people, target, {}, draw, rng)
         if signals:
             sources[signals] = draw_within(drawn, cohort.mass, target, rng)
-        arms.append(MixedRows(people, sources, cohort.ties.formulas))
+        placebos[draw] = mean_sizes(MixedRows(people, sources, cohort.ties.formulas), drawn)
 
-    sizes = np.abs(scored.changes_from(MixedRows.joined(arms)))
-    cell_of = np.arange(len(cells)).repeat([*map(len, cells)])
-    weights = np.concatenate([cohort.mass[cell] / cohort.mass[cell].sum() for cell in cells])
-    means = np.bincount(cell_of, weights * sizes, len(cells))
-    real, placebos = means.reshape(PLACEBOS, 2, -1).swapaxes(0, 1)
     noise = placebos.var(axis=0, ddof=1)
     error = np.sqrt(noise + (noise + real.var(axis=0, ddof=1)) / PLACEBOS)
     reach = stdtrit(PLACEBOS - 1, 1 - CANCELLING / len(groups)) * error

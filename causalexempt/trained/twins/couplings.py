@@ -5,6 +5,7 @@ bootstrap of the people.
 """
 
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,7 +48,7 @@ class _Move(NamedTuple):
     new_law: np.ndarray
     terms: Any
     later_terms: Any
-    draw: int
+    draws: np.ndarray | int
     strength: float
     rng: np.random.Generator
 
@@ -78,7 +79,7 @@ class Couplings:
         design = beside(self.terms, indicators(self.z, cohort.groups))
         penalties = np.append(cohort.sieve.penalties, np.full(cohort.groups, _GROUP_PENALTY))
         self.ridge = WeightedRidge(design, self.mass, penalties)
-        self._fitted: dict[int, list[Any]] = {}
+        self._fitted: dict[int, list[_ClassCoupling | RankCoupling]] = {}
 
     def moved(
         self,
@@ -86,7 +87,7 @@ class Couplings:
         rows: np.ndarray,
         target: np.ndarray,
         given: Mapping[str, np.ndarray],
-        draw: int,
+        draws: np.ndarray | int,
         rng: np.random.Generator,
         strength: float | np.ndarray = 1.0,
     ) -> Sources:
@@ -116,7 +117,7 @@ class Couplings:
                     laws[place, target],
                     terms,
                     later_terms,
-                    draw,
+                    draws,
                     strengths[place],
                     # A stream for each block, so that one's change leaves the others' luck alone.
                     np.random.default_rng([seed, place]),
@@ -125,16 +126,15 @@ class Couplings:
                     sources[block.columns] = coupling.moved(move, sources[block.columns])
         return sources
 
-    def _couplings_of(self, place: int) -> list[Any]:
+    def _couplings_of(self, place: int) -> "list[_ClassCoupling | RankCoupling]":
         """A block's class moves first, and then its rank. Each is fitted when first needed."""
         if place not in self._fitted:
             block = self.blocks[place]
-            couplings: list[Any] = []
+            self._fitted[place] = []
             if block.class_count > 1:
-                couplings.append(_ClassCoupling(block, self))
+                self._fitted[place].append(_ClassCoupling(block, self))
             if block.edges is not None and not block.classes[self.rows].all():
-                couplings.append(RankCoupling(block, self))
-            self._fitted[place] = couplings
+                self._fitted[place].append(RankCoupling(block, self))
         return self._fitted[place]
 
 
@@ -219,11 +219,12 @@ class _ClassCoupling:
 
     def _moved_classes(self, move: _Move) -> np.ndarray:
         classes = self._block.classes[move.rows].astype(np.intp)
-        tilts = self._tilts[move.draw]
         base, later = map(self._chances, self._trend.along(move))
-        tilt = tilts[move.old_law]
+        tilt = self._tilts[move.draws, move.old_law]
         before = _normalised(base * tilt)
-        after = _normalised(later * tilt * (tilts[move.new_law] / tilt) ** move.strength)
+        after = _normalised(
+            later * tilt * (self._tilts[move.draws, move.new_law] / tilt) ** move.strength
+        )
         present = np.arange(len(classes)), classes
         leaving, choosing = move.rng.random((2, len(classes)))
         leaves = leaving * before[present] > after[present]
@@ -268,7 +269,6 @@ class RankCoupling:
         self._ranges = np.array(ranges)
         self.shifts = np.array([rising.mean() for _, rising in self._members])
         self.spread = np.concatenate([rising - rising.mean() for _, rising in self._members]).std()
-        self._quantiles: dict[int, np.ndarray] = {}
 
     def moved(self, move: _Move, sources: np.ndarray) -> np.ndarray:
         """``sources`` have the twins' classes. One who has come into class 0 draws a rank."""
@@ -278,43 +278,38 @@ class RankCoupling:
         before, after = (fit[:, 0] for fit in self._trend.along(move))
         residuals = scores - before
         moving = (move.old_law != move.new_law) | unranked
-        new_law = move.new_law[moving]
-        if moving.any():
-            quantiles = self._quantiles_in(move.draw)
-            grid = np.broadcast_to(_GRID, quantiles.shape)
-            ranks = _interpolated(residuals[moving], move.old_law[moving], quantiles, grid)
-            fresh = unranked[moving]
-            ranks[fresh] = move.rng.standard_normal(fresh.sum())
-            steps = _interpolated(ranks, new_law, grid, quantiles) - residuals[moving]
-            residuals[moving] += np.where(fresh, 1.0, move.strength) * steps
+        first = move.draws * len(self._members)
+        grid = np.broadcast_to(_GRID, self._quantiles.shape)
+        ranks = _interpolated(residuals, first + move.old_law, self._quantiles, grid)
+        ranks[unranked] = move.rng.standard_normal(unranked.sum())
+        steps = _interpolated(ranks, first + move.new_law, grid, self._quantiles) - residuals
+        residuals += np.where(unranked, 1.0, move.strength * moving) * steps
         levels = block.levels_at(ndtr(after + residuals))
         if move.strength:
-            levels[moving] = levels[moving].clip(*self._ranges[new_law].T)
+            levels[moving] = levels.clip(*self._ranges[move.new_law].T)[moving]
         changed = (moving | (after != before)) & (levels != block.codes[move.rows])
         return np.where(changed & (block.classes[sources] == 0), block.examples[levels], sources)
 
-    def _quantiles_in(self, draw: int) -> np.ndarray:
-        """``[group, grid]``, with normal tails beyond a group's farthest people."""
-        if draw not in self._quantiles:
-            quantiles = []
+    @cached_property
+    def _quantiles(self) -> np.ndarray:
+        """A row for each group in each draw, with normal tails beyond its farthest people."""
+        quantiles = []
+        for mass in self._fits.cohort.bootstraps:
             for places, residuals in self._members:
-                weights = self._fits.cohort.bootstraps[draw][places]
+                weights = mass[places]
                 ranks = ndtri((weights.cumsum() - weights / 2) / weights.sum())
                 beyond = _GRID - _GRID.clip(ranks[0], ranks[-1])
                 quantiles.append(np.interp(_GRID, ranks, residuals) + residuals.std() * beyond)
-            self._quantiles[draw] = np.array(quantiles)
-        return self._quantiles[draw]
+        return np.array(quantiles)
 
 
 def _interpolated(
-    points: np.ndarray, groups: np.ndarray, knots: np.ndarray, heights: np.ndarray
+    points: np.ndarray, curves: np.ndarray, knots: np.ndarray, heights: np.ndarray
 ) -> np.ndarray:
-    """Each point on its own group's curve."""
-    values = np.empty(len(points))
-    for group in np.flatnonzero(np.bincount(groups)):
-        members = groups == group
-        values[members] = np.interp(points[members], knots[group], heights[group])
-    return values
+    """Each point on its own curve. The curves are laid end to end, to be searched at once."""
+    starts = np.arange(len(knots)) * (np.ptp(knots) + 1)
+    points = points.clip(knots[curves, 0], knots[curves, -1]) + starts[curves]
+    return np.interp(points, np.ravel(knots + starts[:, None]), heights.ravel())
 
 
 def _normalised(chances: np.ndarray) -> np.ndarray:
