@@ -207,10 +207,16 @@ class TwinMaker:
         arrays = np.broadcast_arrays(people, draws, target, people if lenders is None else lenders)
         flat = np.reshape(arrays, (4, -1))
         batches = gen_batches(flat.shape[1], _AT_ONCE)
-        return MixedRows.joined([self._batch(flat[:, batch], rng) for batch in batches])
+        return MixedRows.joined([self._batch(rng, *flat[:, batch]) for batch in batches])
 
-    def _batch(self, columns: np.ndarray, rng: np.random.Generator) -> MixedRows:
-        people, draws, target, lenders = columns
+    def _batch(
+        self,
+        rng: np.random.Generator,
+        people: np.ndarray,
+        draws: np.ndarray,
+        target: np.ndarray,
+        lenders: np.ndarray,
+    ) -> MixedRows:
         cohort = self.scored.cohort
         stays = cohort.z[people] == target
         ranks = people
@@ -218,7 +224,7 @@ class TwinMaker:
             strangers = draw_within(0 * cohort.z, cohort.mass, 0 * people, rng)
             ranks = np.where((rng.random(len(people)) < self.stability) | stays, people, strangers)
 
-        given: dict[str, np.ndarray] = dict.fromkeys(cohort.given, people)
+        given = dict.fromkeys(cohort.given, people)
         given |= dict.fromkeys(self.critical.cohort.given, lenders)
         if not self.keeps_critical:
             moved = self.critical.moved(self.critical_differs, ranks, target, given, draws, rng)
