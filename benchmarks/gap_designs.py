@@ -155,6 +155,31 @@ def credit_line(rng, n, direct):
     return people.assign(x_branch=pd.Categorical(branch)), {}
 
 
+def triage(rng, n, direct):
+    """A referral, from the worse of two readings, or from their ratio among the old."""
+    age = rng.uniform(20, 90, n)
+    readings = rng.lognormal(0, 0.4, (n, 2)) * (0.7 + age[:, None] / 150)
+    ratio = readings[:, 0] / readings[:, 1]
+    urgency = np.where(age > 70, 2 * abs(np.log(ratio)), readings.max(axis=1) - 0.6)
+    propensity = expit(1.2 * (readings[:, 0] - 1.2) - (age - 55) / 30 - 0.5)
+    features = np.c_[age, readings]
+    return decided(rng, features, propensity, lambda z: expit(4 * urgency - 3 - direct * z)), {}
+
+
+def rent(rng, n, direct):
+    """A district's price for each square metre, less for large flats and long tenure."""
+    district = rng.integers(15, size=n)
+    price = 9 + (5 * district) % 15
+    z = rng.random(n) < expit((15 - price) / 5 - 0.8)
+    area = rng.gamma(9, 8 - z)
+    years = rng.poisson(6 - 2 * z)
+    scale = price * area**0.85 * np.maximum(1 - 0.03 * years, 0.75)
+    factor = np.exp(direct * z / 10)
+    paid = np.round(scale * factor * rng.normal(1, 0.08, n), -1)
+    people = table(np.c_[area, years], z, paid, scale * (factor - 1), np.nan)
+    return people.assign(x_district=pd.Categorical(district)), {}
+
+
 def six_groups(rng, n, direct):
     """The direct effect is against every second group."""
     x, sizes = rng.normal(size=(n, 2)), np.log([0.4, 0.25, 0.15, 0.1, 0.06, 0.04])
@@ -196,7 +221,7 @@ def probabilities(rng, n, direct):
 DESIGNS = [
     *(logistic, linear_pay, nonlinear, thresholds, poor_overlap, job_codes, heavy_tailed_pay),
     *(policy, six_groups, weights, clusters, probabilities, noise, grades, commission, premium),
-    *(overtime, credit_line),
+    *(overtime, credit_line, triage, rent),
 ]
 
 

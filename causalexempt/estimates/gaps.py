@@ -130,7 +130,7 @@ class Gap:
         if isinstance(self.unexplained, Wald):
             observed = self.observed.value if is_decision else math.nan
             cells |= {
-                "standard_error": self.test.error,
+                "standard_error": math.hypot(self.test.error, self.test.shift),
                 "p_value": self.test.p_value,
                 "p_adjusted": self.p_adjusted,
                 "odds_ratio": Monotone(partial(_odds_ratio, observed), self.unexplained),

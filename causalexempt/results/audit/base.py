@@ -58,8 +58,8 @@ class GapAudit(ContrastResult):
 
         A table and a trained model add these:
 
-        - ``standard_error``, ``p_value``, ``p_adjusted``: those of ``unexplained``. The adjustment
-          is Holm's.
+        - ``standard_error``, ``p_value``, ``p_adjusted``: those of ``unexplained``. The error
+          includes any that learners make in approximating the rule. The adjustment is Holm's.
         - ``odds_ratio``: for a decision, the odds of ``observed`` over those of ``expected``.
         - ``unmatched``: the share of the group with nobody comparable.
         - ``robustness``: how much of both outcome and group an omitted feature must explain to
