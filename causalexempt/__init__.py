@@ -23,6 +23,10 @@ if TYPE_CHECKING:
     from causalexempt.audits.sensitivity import sensitivity as sensitivity
     from causalexempt.audits.totals import cci as cci
     from causalexempt.audits.totals import total_bias as total_bias
+    from causalexempt.followups.pay import pay_report as pay_report
+    from causalexempt.followups.periods import compare_periods as compare_periods
+    from causalexempt.followups.remedy import remedy as remedy
+    from causalexempt.followups.subgroups import subgroups as subgroups
     from causalexempt.inference.fit import fit as fit
     from causalexempt.inference.fit_graph import fit_graph as fit_graph
     from causalexempt.inference.posterior import Posterior as Posterior
@@ -77,6 +81,10 @@ _HOMES = {
     "feature_shares": "audits.exemptions",
     "audit_data": "observational.audit",
     "compare_decisions": "observational.audit",
+    "subgroups": "followups.subgroups",
+    "compare_periods": "followups.periods",
+    "remedy": "followups.remedy",
+    "pay_report": "followups.pay",
     "non_exempt_bias": "information.non_exempt",
     "pid": "information.decomposition",
     "unique_information": "information.unique",

@@ -56,6 +56,12 @@ Mechanisms = Annotated[
         "as low,middle,high. Repeatable. Alone, linear or flexible is for all columns.",
     ),
 ]
+Features = Annotated[
+    Names, name_list("What the model takes; by default, as in its training, or else the rest.")
+]
+AllowPickle = Annotated[
+    bool, Option("--allow-pickle", help="Load a pickle, which can run any code.")
+]
 Save = Annotated[Path | None, Flag("FILE.nc", "Keep a fitted causal model, without its rows.")]
 SaveData = Annotated[bool, Option("--save-data", help="With --save: keep every row too.")]
 
@@ -135,10 +141,54 @@ class FileOptions:
 
     def rows(self, path: Path) -> tuple[Any, list[str]]:
         """Every column as it stands, and a note of any row left out."""
-        from causalexempt.tables.rows import header_of, read_as_written
+        from causalexempt.tables.rows import MAX_LISTED, header_of, read_as_written
 
         file = self.file(path)
-        return read_as_written(file, dict.fromkeys(header_of(file), "FILE"), 4_194_304)
+        return read_as_written(file, dict.fromkeys(header_of(file), "FILE"), MAX_LISTED)
+
+
+@dataclass
+class StrataOptions(FileOptions):
+    """Also how the people of a table are matched."""
+
+    bins: Bins = None
+    strata: Annotated[
+        str, Flag("auto|exact|learned", "auto learns them if exact ones are sparse.")
+    ] = "auto"
+    learner: Annotated[
+        Names | None, name_list("Only these learners, such as linear or boosting.")
+    ] = None
+
+
+@dataclass
+class ScoreOptions:
+    """How a trained model is called, and what its twins keep."""
+
+    confounders: Annotated[Names, name_list("Columns that the group does not cause, as age.")] = ()
+    derived: Annotated[
+        dict[str, Any] | None,
+        Flag(
+            "COLUMN=FORMULA",
+            "A column to compute again for each twin, such as 'use=bill/limit'. Repeatable.",
+            lambda texts: {name: _Formula(text) for name, text in read_pairs(texts).items()},
+        ),
+    ] = None
+    threshold: Threshold = None
+    positive: Annotated[str | None, Flag("CLASS", "The class whose probability is the score.")] = (
+        None
+    )
+    response_method: Annotated[
+        str, Option(help="auto, predict, predict_proba or decision_function.")
+    ] = "auto"
+    num_draws: NumDraws = None
+    max_calls: Annotated[int | None, Flag("N", "The most rows that the model is given.")] = None
+
+
+class _Formula(str):
+    """Text that computes a column of a frame."""
+
+    def __call__(self, frame: Any) -> Any:
+        return frame.eval(str(self), engine="python")
 
 
 @dataclass(kw_only=True)
@@ -156,13 +206,9 @@ class TrainedModelOptions:
     file: Table
     protected: Protected
     critical: Critical
-    features: Annotated[
-        Names, name_list("What the model takes; by default, as in its training, or else the rest.")
-    ] = ()
+    features: Features = ()
     bins: Bins = None
-    allow_pickle: Annotated[
-        bool, Option("--allow-pickle", help="Load a pickle, which can run any code.")
-    ] = False
+    allow_pickle: AllowPickle = False
     file_options: FileOptions
 
 

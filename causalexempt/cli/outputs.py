@@ -98,9 +98,11 @@ class OutputOptions:
         elif self.export:
             result.to_excel(self.export)
 
-    def gate(self, result: Any, bits: str = "non_exempt") -> None:
+    def gate(
+        self, result: Any, bits: str = "non_exempt", further: Iterable[tuple["Ruling", str]] = ()
+    ) -> None:
         """Pass only if every interval is inside its limit. A failure outranks a doubt."""
-        rulings = []
+        rulings = list(further)
         if self.fail_gap is not None:
             rulings.append(_on_gaps(result.evidence, self.fail_gap))
         if self.fail_above is not None:

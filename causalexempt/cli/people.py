@@ -1,10 +1,9 @@
 """The columns of a file that trained models and their audit or search need, as a frame."""
 
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from causalexempt.cli.options import Names, SampleOptions, TrainedModelOptions
+from causalexempt.cli.options import SampleOptions, ScoreOptions, TrainedModelOptions
 from causalexempt.errors import unused_name
 from causalexempt.predictors.adapt import trained_columns
 from causalexempt.predictors.estimators import inputs_of, is_fitted
@@ -16,14 +15,15 @@ from causalexempt.trained.table import MAX_ROWS
 
 
 def for_audit(
-    table: TrainedModelOptions,
-    model: Any,
-    confounders: Names,
-    sample: SampleOptions,
-    formulas: Mapping[str, str],
+    table: TrainedModelOptions, model: Any, score: ScoreOptions, sample: SampleOptions
 ) -> tuple[dict[str, Any], list[str]]:
     """The data and the roles, as arguments of ``audit_model``, and notes of any rows left out."""
-    roles = {"confounders": confounders, "protected": table.protected, "critical": table.critical}
+    formulas = score.derived or {}
+    roles = {
+        "confounders": score.confounders,
+        "protected": table.protected,
+        "critical": table.critical,
+    }
     bands = read_bins(table.bins, table.protected, "protected column", "--bins")
     file = table.file_options.file(table.file)
     header = header_of(file)
@@ -48,7 +48,8 @@ def for_audit(
             # A model that takes the number itself still needs it, so the bands go beside it.
             groups[name] = unused_name(f"{name} band", frame)
         frame[groups[name]] = band
-    return {**roles, "data": frame, "features": features, "protected": [*groups.values()]}, notes
+    read = {"data": frame, "features": features, "protected": [*groups.values()]}
+    return read | {"critical": table.critical}, notes
 
 
 def for_search(

@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
@@ -51,7 +51,7 @@ class Roles:
     position: Names = ()
 
     @classmethod
-    def named(cls, group_probabilities: Any, **asked: Any) -> "Roles":
+    def named(cls, group_probabilities: Any = None, **asked: Any) -> "Roles":
         """From the arguments of a call. A role that takes one column is None by default."""
         roles: dict[str, Any] = {"group_probabilities": _probability_columns(group_probabilities)}
         for role, names in asked.items():
@@ -260,6 +260,28 @@ class GroupedTable:
         return rows, replace(part, sample=sample, counted=factors * part.counted)
 
 
+def how_written(
+    names: Iterable[str] | None = None,
+    decimal: str | None = None,
+    missing_values: Any = (),
+    as_text: Any = (),
+    **of_layout: Any,
+) -> tuple[Layout, Spelling]:
+    """From the arguments of ``audit_data`` that describe a file and its values."""
+    layout = Layout(names=None if names is None else as_texts(names), **of_layout)
+    as_text = as_names(as_text, "as_text")
+    markers = as_texts(missing_values)
+    return layout, Spelling(decimal=decimal, missing_values=markers, as_text=as_text)
+
+
+def read_audited(**arguments: Any) -> GroupedTable:
+    """As ``read_grouped``, with the roles among the keywords."""
+    named = {
+        role.name: arguments.pop(role.name) for role in fields(Roles) if role.name in arguments
+    }
+    return read_grouped(roles=Roles.named(**named), **arguments)
+
+
 def read_grouped(
     data: Any,
     roles: Roles,
@@ -278,13 +300,9 @@ def read_grouped(
     seed: int = 0,
     n_jobs: int | None = None,
     time_limit: float | None = None,
-    names: Iterable[str] | None = None,
-    decimal: str | None = None,
-    missing_values: Any = (),
-    as_text: Any = (),
-    **of_layout: Any,
+    **written: Any,
 ) -> GroupedTable:
-    """The keywords are those of ``audit_data``, among them the other fields of a ``Layout``.
+    """The keywords are those of ``audit_data``, among them those of ``how_written``.
 
     With ``merge``, equal rows are counted together.
     """
@@ -307,11 +325,7 @@ def read_grouped(
             if name in bands:
                 raise CausalExemptError(f"Both threshold and bins cut {name!r}. Give only one.")
             bands[name] = Bands(threshold, "threshold")
-    if names is not None:
-        names = as_texts(names)
-    layout = Layout(names=names, **of_layout)
-    as_text = as_names(as_text, "as_text")
-    spelling = Spelling(decimal=decimal, missing_values=as_texts(missing_values), as_text=as_text)
+    layout, spelling = how_written(**written)
     # A missing value in one of these does not leave a person out.
     optional = {name for name in columns if columns[name] in (*_WEIGHING, "features")}
     if missing == "drop":
@@ -412,7 +426,7 @@ def _with_weight(cells: Cells, roles: Roles) -> Cells:
     """The rows that have a weight, with a note of any others."""
     if roles.weights is None:
         return cells
-    weights = _numbers(cells, roles.weights, "weights")
+    weights = amounts(cells, roles.weights, "weights")
     if not weights.any():
         raise CausalExemptError(
             f"weights: column {roles.weights!r} is all 0, so there are no people."
@@ -426,7 +440,7 @@ def _with_weight(cells: Cells, roles: Roles) -> Cells:
 def _sample(cells: Cells, roles: Roles) -> Sample:
     weights = cluster = None
     if roles.weights is not None:
-        weights = _numbers(cells, roles.weights, "weights")
+        weights = amounts(cells, roles.weights, "weights")
     if name := roles.cluster or roles.slate:
         cluster = joint_codes(cells.frame, [name])
         if not cluster.any():
@@ -437,7 +451,10 @@ def _sample(cells: Cells, roles: Roles) -> Sample:
     return Sample.of(cells.people, weights, cluster)
 
 
-def _numbers(cells: Cells, name: str, argument: str, highest: float = np.inf) -> np.ndarray:
+def amounts(
+    cells: Cells, name: str, argument: str, highest: float = np.inf, may_be_zero: bool = True
+) -> np.ndarray:
+    """A column of numbers that are neither missing nor negative."""
     levels = cells.frame[name].cat.categories
     if levels.dtype.kind not in "iufb" and len(levels):
         raise CausalExemptError(
@@ -447,6 +464,7 @@ def _numbers(cells: Cells, name: str, argument: str, highest: float = np.inf) ->
     problems = {
         "missing": np.isnan(numbers),
         "negative": numbers < 0,
+        "zero": (numbers == 0) & (not may_be_zero),
         "infinite": np.isinf(numbers),
         f"above {highest:g}": numbers > highest,
     }
@@ -460,7 +478,7 @@ def _numbers(cells: Cells, name: str, argument: str, highest: float = np.inf) ->
 
 
 def _probabilities(cells: Cells, names: Sequence[str]) -> np.ndarray:
-    chances = np.column_stack([_numbers(cells, name, "group_probabilities", 1) for name in names])
+    chances = np.column_stack([amounts(cells, name, "group_probabilities", 1) for name in names])
     totals = chances.sum(axis=1)
     # Each may have been rounded to two decimals.
     wrong = abs(totals - 1) > 0.005 * len(names) + 1e-9

@@ -1,6 +1,6 @@
 """Who is in a table, how much each counts, and how a sum over them varies between samples."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
@@ -165,6 +165,19 @@ class LinearEstimate:
 
     def __sub__(self, other: "LinearEstimate") -> "LinearEstimate":
         return self + other * -1.0
+
+    def __truediv__(self, other: "LinearEstimate") -> "LinearEstimate":
+        """By the delta method."""
+        ratio = self.value / other.value
+        return replace((self - other * ratio) * (1 / other.value), value=ratio)
+
+    def within(self, whole: Sample, rows: np.ndarray) -> "LinearEstimate":
+        """On a larger sample, of which its own are these rows. It can then be added to others."""
+        terms, loading = np.zeros((2, len(whole.mass)))
+        factors = self.sample.mass / whole.mass[rows]
+        terms[rows] = factors * self.terms
+        loading[rows] = factors * self.loading
+        return replace(self, sample=whole, terms=terms, loading=loading)
 
     def wald(
         self, *, like: "LinearEstimate | None" = None, resolution: float = 0.0, spread: float = 0.0

@@ -69,6 +69,8 @@ class Gap:
     gap: Quantity = UNKNOWN
     explained: Quantity = UNKNOWN
     unexplained: Quantity = UNKNOWN
+    relative: Quantity | None = None
+    standardised: Quantity | None = None
     p_adjusted: float = math.nan
     comparisons: int = 1
     unmatched: float = math.nan
@@ -84,6 +86,11 @@ class Gap:
     @property
     def name(self) -> str:
         return group_name(self.levels)
+
+    @property
+    def label(self) -> str:
+        """Its name, after that of any slice."""
+        return f"{group_name(self.within)}: {self.name}" if self.within else self.name
 
     @property
     def test(self) -> Wald:
@@ -124,7 +131,7 @@ class Gap:
 
     def record(self, is_decision: bool) -> dict[str, Any]:
         names = "size", "observed", "expected", "gap", "explained", "unexplained"
-        cells = {name: getattr(self, name) for name in names}
+        cells = {name: getattr(self, name) for name in (*names, "relative", "standardised")}
         if not self.is_share:
             cells["people"] = Monotone(partial(mul, self.size), self.unexplained)
         if isinstance(self.unexplained, Wald):
@@ -163,6 +170,13 @@ class Proxy:
 
     levels: Levels
     feature: str
+    accounts_for: Quantity
+
+
+class Stage(NamedTuple):
+    """A group's ``gap`` in reaching one stage from the one before, and its part of the last's."""
+
+    gap: Gap
     accounts_for: Quantity
 
 

@@ -33,6 +33,7 @@ class Estimates:
     names: tuple[str, ...]
     records: Sequence[tuple[Key, Row]] = ()
     without_ends: tuple[str, ...] = ()
+    columns_if_empty: tuple[str, ...] = ()
 
     def quantities(self) -> Iterator[tuple[str, Key, Quantity]]:
         for key, row in self.records:
@@ -41,12 +42,15 @@ class Estimates:
                     yield name, key, cell
 
     def frame(self) -> pd.DataFrame:
+        import numpy as np
         import pandas as pd
 
         index = pd.MultiIndex.from_tuples([key for key, _ in self.records], names=self.names)
         if index.nlevels == 1:
             index = index.get_level_values(0)
-        return pd.DataFrame([self._columns(row) for _, row in self.records]).set_axis(index)
+        rows = [self._columns(row) for _, row in self.records]
+        empty = {name: np.zeros(0, bool) for name in self.columns_if_empty}
+        return pd.DataFrame(rows or empty).set_axis(index)
 
     def plain(self, index_name: str = "group") -> list[dict[str, Any]]:
         """Fit for JSON, which has no NaN or infinity. The index is a mapping, under its name."""

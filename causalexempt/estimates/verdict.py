@@ -7,7 +7,7 @@ from enum import Enum, auto
 from statistics import NormalDist
 
 from causalexempt.estimates.contrast import Contrast, Levels, Names
-from causalexempt.estimates.gaps import DIRECT, Gap, Proxy
+from causalexempt.estimates.gaps import DIRECT, Gap, Proxy, Stage
 from causalexempt.estimates.intervals import CANCELLING, LEVEL, is_clear
 
 #: A verdict mentions people who are unmatched or left out from this share up. It changes no number.
@@ -18,6 +18,7 @@ class Conclusion(Enum):
     """In order of precedence."""
 
     GAP = auto()
+    STAGE = auto()
     NON_EXEMPT = auto()
     IN_DOUBT = auto()
     NOT_MEASURED = auto()
@@ -68,6 +69,7 @@ class Evidence:
     gaps: tuple[Gap, ...] = ()
     slices: tuple[Gap, ...] = ()
     proxies: tuple[Proxy, ...] = ()
+    stages: tuple[Stage, ...] = ()
     non_exempt: bool = False
     tests: TableTests | None = None
     exact: bool = False
@@ -78,6 +80,7 @@ class Evidence:
         depends_on_group = self.tests and self.tests.conditional_p_value <= CANCELLING
         conditions = {
             Conclusion.GAP: self.found(self.gaps) or self.found(self.slices),
+            Conclusion.STAGE: self.found(self.passing),
             Conclusion.NON_EXEMPT: self.non_exempt,
             Conclusion.IN_DOUBT: self.doubted,
             Conclusion.NOT_MEASURED: not self.gaps,
@@ -89,16 +92,22 @@ class Evidence:
 
     @property
     def is_finding(self) -> bool:
-        return self.conclusion in (Conclusion.GAP, Conclusion.NON_EXEMPT)
+        return self.conclusion in (Conclusion.GAP, Conclusion.STAGE, Conclusion.NON_EXEMPT)
 
     @property
     def rows(self) -> tuple[Gap, ...]:
         return (*self.gaps, *self.slices)
 
     @property
+    def passing(self) -> list[Gap]:
+        """In a funnel, the gaps in reaching each stage from the one before."""
+        return [stage.gap for stage in self.stages]
+
+    @property
     def p_values(self) -> list[float]:
         """The adjusted ones of the gaps that were tested. A causal model has none."""
-        return [gap.p_adjusted for gap in self.rows if not math.isnan(gap.p_adjusted)]
+        tested = *self.rows, *self.passing
+        return [gap.p_adjusted for gap in tested if not math.isnan(gap.p_adjusted)]
 
     @property
     def is_borderline(self) -> bool:

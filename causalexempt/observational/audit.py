@@ -9,17 +9,14 @@ from typing import Any
 
 from causalexempt.contrasts.balancing.comparisons import Comparisons
 from causalexempt.contrasts.frames import findings
-from causalexempt.contrasts.grouped import (
-    GroupedTable,
-    Roles,
-    read_grouped,
-)
+from causalexempt.contrasts.grouped import GroupedTable, read_audited
 from causalexempt.contrasts.outcomes import Outcome
 from causalexempt.errors import CausalExemptError, as_names, one_name, warn
 from causalexempt.estimates.gaps import Change
 from causalexempt.estimates.intervals import LEVEL, holm
 from causalexempt.observational.adjustment import adjusted
 from causalexempt.observational.bits.measures import TableBits, measure_bits
+from causalexempt.observational.funnel import Funnel, with_stages
 from causalexempt.observational.gaps import comparisons, within_slice
 from causalexempt.observational.learners import FOLDS
 from causalexempt.observational.proxies import proxy_rows
@@ -56,6 +53,7 @@ def audit_data(
     slate: str | None = None,
     top: int | None = None,
     position: str | None = None,
+    stages: Iterable[Any] | None = None,
     group_probabilities: Mapping[Any, str] | None = None,
     learner: Any = None,
     names: Iterable[str] | None = None,
@@ -138,6 +136,9 @@ def audit_data(
     position : str, optional
         With ``slate``, the column of the order in which people were shown. ``marginal_groups``
         then has each position's rate.
+    stages : list of labels, optional
+        The stages of a funnel in their order, of which ``output`` is the last that each person
+        reached. The gaps are then in reaching the last, and ``funnel`` splits them by stage.
     group_probabilities : dict, optional
         A column of probabilities for each group, as in ``{"Black": "p_black", "White":
         "p_white"}``. ``protected`` then only names the attribute, and the bits are None.
@@ -183,47 +184,12 @@ def audit_data(
     >>> result.gaps.loc["F", ["unexplained", "people"]].round(6).tolist()
     [-0.3, -30.0]
     """
-    roles = Roles.named(
-        group_probabilities,
-        protected=protected,
-        output=one_name(output, "output"),
-        critical=critical,
-        also_given=also_given,
-        label=label,
-        counts=counts,
-        weights=weights,
-        features=features,
-        cluster=cluster,
-        by=by,
-        slate=slate,
-        position=position,
-    )
-    grouped = read_grouped(
-        data,
-        roles,
-        reference=reference,
-        favourable=favourable,
-        favourable_label=favourable_label,
-        top=top,
-        bins=bins,
-        threshold=threshold,
-        strata=strata,
-        learner=learner,
-        missing=missing,
-        min_group=min_group,
-        seed=seed,
-        n_jobs=n_jobs,
-        time_limit=time_limit,
-        names=names,
-        skip=skip,
-        delimiter=delimiter,
-        encoding=encoding,
-        sheet=sheet,
-        decimal=decimal,
-        missing_values=missing_values,
-        as_text=as_text,
-    )
-    outcome = grouped.outcome(roles.output[0], favourable)
+    arguments = dict(locals(), output=one_name(output, "output"))
+    del arguments["stages"]
+    grouped = read_audited(**arguments)
+    roles = grouped.roles
+    funnel = None if stages is None else Funnel(grouped, stages, favourable)
+    outcome = funnel.outcome if funnel else grouped.outcome(roles.output[0], favourable)
     notes = [*grouped.cells.notes, *findings.check_spread(grouped, outcome)]
     findings.check_slices(grouped)
     adjustment = adjusted(grouped, outcome)
@@ -260,6 +226,8 @@ def audit_data(
         bits.shortfalls,
         (part, adjusted_outcome),
     )
+    if funnel:
+        evidence = with_stages(evidence, list(funnel.stages()))
     if bits.tests:
         evidence = replace(evidence, tests=bits.tests, non_exempt=bits.tests.p_value <= LEVEL)
     return DataAudit(
@@ -389,40 +357,11 @@ def compare_decisions(
     >>> float(result.gaps.loc["F", "change"].round(6))
     0.5
     """
-    columns = as_names(outputs, "outputs")
+    arguments = dict(locals())
+    columns = as_names(arguments.pop("outputs"), "outputs")
     if len(columns) != 2:
         raise CausalExemptError(f"outputs takes two different columns, not {outputs!r}.")
-    roles = Roles.named(
-        group_probabilities,
-        protected=protected,
-        output=columns,
-        critical=critical,
-        counts=counts,
-        weights=weights,
-        cluster=cluster,
-    )
-    grouped = read_grouped(
-        data,
-        roles,
-        reference=reference,
-        bins=bins,
-        threshold=threshold,
-        strata=strata,
-        learner=learner,
-        missing=missing,
-        min_group=min_group,
-        seed=seed,
-        n_jobs=n_jobs,
-        time_limit=time_limit,
-        names=names,
-        skip=skip,
-        delimiter=delimiter,
-        encoding=encoding,
-        sheet=sheet,
-        decimal=decimal,
-        missing_values=missing_values,
-        as_text=as_text,
-    )
+    grouped = read_audited(output=columns, **arguments)
     outcomes = [grouped.outcome(name, favourable) for name in columns]
     notes = [*grouped.cells.notes, *findings.check_spread(grouped, outcomes[0])]
     scales = []

@@ -38,9 +38,9 @@ def comparisons(adjustment: Adjustment, values: np.ndarray) -> Comparisons:
         rows = np.flatnonzero(member | in_reference)
         # Of two groups the pair is everyone, and a large table is not copied.
         sample = grouped.sample if len(rows) == len(member) else grouped.sample.rows(rows)
-        pair = TwoGroups(sample, member[rows], values[rows].astype(float))
+        pair = TwoGroups(rows, sample, member[rows], values[rows].astype(float))
         if adjustment.learns_gaps:
-            compared[group] = _doubly_robust(pair, adjustment, values, rows, group)
+            compared[group] = _doubly_robust(pair, adjustment, values, group)
         else:
             compared[group] = _finite_sum(pair, recoded(adjustment.x[rows]))
     return compared
@@ -86,8 +86,9 @@ def _finite_sum(pair: TwoGroups, x: np.ndarray) -> GroupComparison:
 
 
 def _doubly_robust(
-    pair: TwoGroups, adjustment: Adjustment, values: np.ndarray, rows: np.ndarray, group: int
+    pair: TwoGroups, adjustment: Adjustment, values: np.ndarray, group: int
 ) -> GroupComparison:
+    rows = pair.rows
     sample = pair.sample
     member = pair.member
     grouped = adjustment.grouped
@@ -104,7 +105,7 @@ def _doubly_robust(
     odds = capped / (1 - capped)
     alpha = scale * np.where(member, 1, -odds) / size
 
-    further = interactions(adjustment.features, rows, ratios)
+    further = interactions(adjustment.features, ratios)
     projection = LinearProjection(adjustment.features, rows, grouped.sample, further)
     apart = projection.residual(member)
     if not apart.any() or projection.degrees_of_freedom < FEWEST_PEOPLE:
@@ -118,7 +119,7 @@ def _doubly_robust(
 
     # Only the reference's weights move to balance the sieve, so the group's people keep theirs.
     balanced = alpha.copy()
-    balanced[~member] = -_balanced(pair, adjustment.sieve, rows, scale, odds) / size
+    balanced[~member] = -_balanced(pair, adjustment.sieve, scale, odds) / size
     balanced = projected(balanced)
     loading = projected(alpha)
     change = balanced - loading
@@ -152,10 +153,9 @@ def _share_of_change(
     return float(np.clip(max(evenest, stein), 0, 1))
 
 
-def _balanced(
-    pair: TwoGroups, sieve: Sieve, rows: np.ndarray, scale: np.ndarray, odds: np.ndarray
-) -> np.ndarray:
+def _balanced(pair: TwoGroups, sieve: Sieve, scale: np.ndarray, odds: np.ndarray) -> np.ndarray:
     """The reference's odds times its scale, moved until they balance the sieve."""
+    rows = pair.rows
     member = pair.member
     mass = pair.sample.mass
     start = (mass * scale * odds)[~member]

@@ -45,9 +45,7 @@ def _logarithm(numbers: np.ndarray) -> np.ndarray:
     return is_positive * (logarithm - logarithm[is_positive].mean())
 
 
-def interactions(
-    features: Sequence[Feature], rows: np.ndarray, pair: TwoGroups
-) -> list[np.ndarray]:
+def interactions(features: Sequence[Feature], pair: TwoGroups) -> list[np.ndarray]:
     """Products of the largest effects, up to half the root of the people on the smaller side.
 
     Each is Tukey's (1949) one degree of freedom for non-additivity, for one pair of features.
@@ -55,7 +53,7 @@ def interactions(
     if len(features) < 2:
         return []
     sample = pair.sample
-    effects = _additive_effects(features, rows, pair)
+    effects = _additive_effects(features, pair)
     sizes = [sample.average(effect**2) for effect in effects]
     present = [place for place, size in enumerate(sizes) if size > ROUNDING * max(sizes)]
     pairs = sorted(combinations(present, 2), key=lambda two: -sizes[two[0]] * sizes[two[1]])
@@ -64,22 +62,20 @@ def interactions(
     return [effects[first] * effects[second] for first, second in pairs[:count]]
 
 
-def _additive_effects(
-    features: Sequence[Feature], rows: np.ndarray, pair: TwoGroups
-) -> list[np.ndarray]:
+def _additive_effects(features: Sequence[Feature], pair: TwoGroups) -> list[np.ndarray]:
     """By backfitting (Hastie and Tibshirani, 1990), beside an effect of the group."""
     mass = pair.sample.mass
     # A histogram's bias and variance balance at about the cube root of the people.
     steps = round(pair.sample.people.sum() ** (1 / 3))
     factors = []
     for feature in features:
-        codes = feature.codes[rows]
+        codes = feature.codes[pair.rows]
         if not feature.fixed_effects:
             codes = np.searchsorted(knots_of(codes, steps), codes)
         factors.append(recoded(codes))
     factors.append(1 * pair.member)
     masses = [np.bincount(codes, mass) for codes in factors]
-    effects = np.zeros((len(factors), len(rows)))
+    effects = np.zeros((len(factors), len(mass)))
     left = pair.y - pair.sample.average(pair.y)
     for _ in range(_SWEEPS):
         for effect, codes, total in zip(effects, factors, masses, strict=True):

@@ -52,6 +52,7 @@ def _gap(evidence: Evidence, words: Wording) -> list[str]:
     ]
     if others:
         sentences.append(f"There is also a gap for {words.some(others)}.")
+    sentences.append(_lost_at(evidence, first, words))
     if first.within:
         sentences.append("None is clear among everyone together.")
     elif slices:
@@ -60,6 +61,27 @@ def _gap(evidence: Evidence, words: Wording) -> list[str]:
         names = [gap.name for gap in evidence.masked]
         sentences.append(f"There is masked bias for {listed(names)}.")
     return [*sentences, _beyond_any_rule(evidence, words)]
+
+
+def _at_stage(evidence: Evidence, words: Wording) -> list[str]:
+    gap = evidence.found(evidence.passing)[0]
+    return [
+        f"Unexplained gap found at one stage{support(evidence.p_values)}, though none is clear at "
+        "the end of the funnel.",
+        f"Among those who reach the stage before, the gap in reaching {group_name(gap.within)} for "
+        f"people with {words.who(gap.levels)}, against {words.peers}, is "
+        f"{words.with_span(gap.unexplained)} points.",
+    ]
+
+
+def _lost_at(evidence: Evidence, gap: Gap, words: Wording) -> str:
+    """The stages of a funnel at which the group has a gap, with their parts of this one."""
+    named = [
+        f"{group_name(stage.gap.within)} ({words.amount(stage.accounts_for.value, '+')})"
+        for stage in evidence.stages
+        if stage.gap.found and stage.gap.levels == gap.levels and not gap.within
+    ]
+    return only_if(named, f"The stages with a clear gap, and their parts of it: {listed(named)}.")
 
 
 def _non_exempt(evidence: Evidence, words: Wording) -> list[str]:
@@ -127,6 +149,7 @@ def _not_measured(evidence: Evidence, words: Wording) -> list[str]:
 
 _FINDINGS = {
     Conclusion.GAP: _gap,
+    Conclusion.STAGE: _at_stage,
     Conclusion.NON_EXEMPT: _non_exempt,
     Conclusion.IN_DOUBT: lambda *_: ["A gap is in doubt."],
     Conclusion.NOT_MEASURED: _not_measured,
@@ -274,6 +297,10 @@ def meaning(evidence: Evidence) -> str:
         sentences.append(words.both_ways(gap))
     if is_table:
         sentences.reverse()
+    if gap.standardised:
+        size = abs(gap.standardised.value)
+        sentences.append(f"The unexplained gap is {size:.2f} of a standard deviation.")
+    if is_table:
         sentences.append(
             "The unexplained gap is not bias if it corrects a critical feature that is itself "
             "biased."

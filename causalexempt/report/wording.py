@@ -43,6 +43,7 @@ class Wording:
         if held := (*contrast.critical, *contrast.confounders):
             self.peers += f" and the same {listed(held)}"
         self.peers += only_if(scale.place, ", in the same slate")
+        self.legend = f"Gaps are in {self.units}: the group less {self.peers}."
 
     @classmethod
     def of(cls, evidence: Evidence) -> "Wording":
@@ -111,11 +112,11 @@ class Wording:
             named.append(f"{name} ({self.amount(gap.unexplained.value, '+')})")
         return first_few(named)
 
-    def statement(self, gap: Gap) -> str:
-        """The unexplained gap of one group."""
-        people = "People"
+    def statement(self, gap: Gap, where: str = "") -> str:
+        """The unexplained gap of one group, in its slice or ``where`` something holds."""
         if gap.within:
-            people = f"Where {described(self.contrast.by, gap.within)}, people"
+            where = described(self.contrast.by, gap.within)
+        people = f"Where {where}, people" if where else "People"
         people += f" with {self.who(gap.levels)}"
         size = self.amount(abs(gap.unexplained.value))
         peers = self.peers
@@ -125,6 +126,8 @@ class Wording:
             way = "less" if gap.people < 0 else "more"
             return f"{people} are {size} {way} likely to get {self.scale.decision} than {peers}."
         way = "lower" if gap.people < 0 else "higher"
+        if gap.relative:
+            size += f" ({abs(gap.relative.value):.1%})"
         return f"{people} have a mean {self.scale.output} that is {size} {way} than {peers}."
 
     def total(self, gap: Gap) -> str:

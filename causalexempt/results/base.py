@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, is_dataclass
 from functools import update_wrapper
 from operator import attrgetter
@@ -15,10 +15,11 @@ from causalexempt.errors import CausalExemptError, Caveat, FitProblem, check_kno
 from causalexempt.estimates.contrast import Contrast, Names
 from causalexempt.estimates.intervals import Quantity
 from causalexempt.estimates.table import Estimates, Key, find_interval, finite_or_none, plain_label
-from causalexempt.report.document import Document
+from causalexempt.report.document import Document, Section
 from causalexempt.report.exports import as_csv, as_workbook
-from causalexempt.report.phrases import POOR_FIT, paragraph
+from causalexempt.report.phrases import CHOICE, FINGERPRINT, POOR_FIT, exempting, listed, paragraph
 from causalexempt.report.text import as_text
+from causalexempt.report.verdict import left_out
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -351,6 +352,48 @@ class ContrastResult(Result):
         if self.contrast.reference_levels:
             parts["facts"] = {"gaps in": self.contrast.scale.name} | parts.get("facts", {})
         return super()._document(title, settings, **parts)
+
+
+@frozen
+class PeopleResult(ContrastResult):
+    """A result that was measured on the people of a table.
+
+    Attributes
+    ----------
+    people, dropped : int
+        How many people were counted, and how many were left out for a missing value.
+    fingerprint : str
+        A SHA-256 of the audited columns as they were counted.
+    """
+
+    people: int
+    dropped: int
+    fingerprint: str
+
+    @property
+    def verdict(self) -> str:
+        """The finding, in words."""
+        raise NotImplementedError
+
+    def _qualified(self, *sentences: str) -> str:
+        """A verdict, with whatever could overturn it."""
+        caveats = [note for note in self.notes if isinstance(note, Caveat)]
+        return paragraph(
+            *sentences, *caveats, left_out(self.dropped / (self.dropped + self.people))
+        )
+
+    def _report(
+        self, subject: str, method: str, sections: Sequence[Section], *limits: str
+    ) -> Document:
+        return self._document(
+            f"{subject}: {self.contrast.output} by {listed(self.protected)}, "
+            f"{exempting(self.critical)} ({self.people:,} people)",
+            ("people", "dropped"),
+            finding=[self.verdict],
+            sections=[*sections, Section("How this was measured", [method])],
+            limits=[*limits, CHOICE],
+            facts={FINGERPRINT: self.fingerprint},
+        )
 
 
 def _plain(value: Any) -> Any:

@@ -10,35 +10,28 @@ from causalexempt.estimates.table import Estimates
 from causalexempt.estimates.verdict import is_borderline
 from causalexempt.report.charts.points import pairs
 from causalexempt.report.document import Document, Table, figures
-from causalexempt.report.phrases import CHOICE, FINGERPRINT, exempting, listed, paragraph, support
-from causalexempt.report.verdict import BORDERLINE, extrapolation, left_out
+from causalexempt.report.phrases import listed, support
+from causalexempt.report.verdict import BORDERLINE, extrapolation
 from causalexempt.report.wording import Wording
-from causalexempt.results.base import ContrastResult, Frame, detail, frozen
+from causalexempt.results.base import Frame, PeopleResult, detail, frozen
 
 _METHOD = (
-    "Method: each gap is the group less comparable people of the reference. The interval of the "
+    "Each gap is the group less comparable people of the reference. The interval of the "
     "change is paired, so it uses the fact that both outputs are of the same people."
 )
 
 
 @frozen
-class DecisionComparison(ContrastResult):
+class DecisionComparison(PeopleResult):
     """How each group's unexplained gap changes from one output to another.
 
     Attributes
     ----------
     outputs : tuple of str
         The two columns.
-    people, dropped : int
-        How many people were counted, and how many were left out for a missing value.
-    fingerprint : str
-        A SHA-256 of the audited columns as they were counted.
     """
 
     outputs: tuple[str, str]
-    people: int
-    dropped: int
-    fingerprint: str
     changes: tuple[Change, ...] = detail()
     _main = "gaps"
 
@@ -66,7 +59,7 @@ class DecisionComparison(ContrastResult):
         sentences.append(extrapolation([row.first for row in known]))
         if unknown := [row.first.name for row in self.changes if math.isnan(row.p_adjusted)]:
             sentences.append(f"The change cannot be measured for {listed(unknown)}.")
-        return paragraph(*sentences, left_out(self.dropped / (self.dropped + self.people)))
+        return self._qualified(*sentences)
 
     @Frame
     def gaps(self) -> Estimates:
@@ -114,12 +107,5 @@ class DecisionComparison(ContrastResult):
         ]
         caption = "Each group's unexplained gap under each output, with 95% intervals."
         chart = pairs(gaps, self.outputs, words, caption)
-        return self._document(
-            f"{self.outputs[1]} against {self.outputs[0]} by {listed(self.protected)}, "
-            f"{exempting(self.critical)} ({self.people:,} people)",
-            ("outputs", "people", "dropped"),
-            finding=[self.verdict],
-            sections=[figures(Table(header, cells, ".gaps"), _METHOD, chart)],
-            limits=[CHOICE],
-            facts={FINGERPRINT: self.fingerprint},
-        )
+        section = figures(Table(header, cells, ".gaps"), words.legend, chart)
+        return self._report(f"Against {self.outputs[0]}", _METHOD, [section])

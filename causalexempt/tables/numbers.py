@@ -63,7 +63,8 @@ def quantities(words: pd.Index, decimal: str) -> np.ndarray | None:
         return None
     amounts = _amounts(words, decimal)
     if amounts is None:
-        return _days(words)
+        dates = read_dates(words)
+        return None if dates is None else ((dates - dates.min()) / pd.Timedelta(days=1)).to_numpy()
     return amounts
 
 
@@ -129,8 +130,8 @@ def far_codes(values: np.ndarray, is_cut: bool) -> list[int]:
     return [int(code) for code in codes if not others[0] - reach <= code <= others[-1] + reach]
 
 
-def _days(words: pd.Index) -> np.ndarray | None:
-    """Days since the earliest. None also if day and month could be read either way round."""
+def read_dates(words: pd.Index) -> pd.DatetimeIndex | None:
+    """In UTC. None if they are no dates, or if day and month could be read either way round."""
     if not words[:1].str.contains(r"\d").any():
         return None
     forms = ["ISO8601"]
@@ -143,7 +144,7 @@ def _days(words: pd.Index) -> np.ndarray | None:
     readings = [dates for dates in tried if not dates.hasnans]
     if not readings or not all(map(readings[0].equals, readings)):
         return None
-    return ((readings[0] - readings[0].min()) / pd.Timedelta(days=1)).to_numpy()
+    return readings[0]
 
 
 def widen(values: np.ndarray) -> np.ndarray:

@@ -11,6 +11,8 @@ from causalexempt.tables.files import TextSource, open_file
 from causalexempt.tables.numbers import Bands
 from causalexempt.tables.source import DataFile, with_counts
 
+#: A limit on memory: the rows of a file that are read one by one, with every cell as it stands.
+MAX_LISTED = 2**22
 #: A number that starts with a 0, or is too long to be an amount, is a code.
 _CODE = r"\s*(0[0-9]|[0-9]{19})"
 

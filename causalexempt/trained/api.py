@@ -243,6 +243,12 @@ class _FollowUps:
         self.audit.model.calls = 0
         return loosened(self.audit, stability, hidden, correlations)
 
+    def scores(self) -> pd.DataFrame:
+        """By the table's labels, each person's outcome less their twins', and their own."""
+        scored = self.audit.scored
+        columns = {"score": scored.mean_changes, "value": scored.values}
+        return pd.DataFrame(columns, self.audit.table.labels)
+
     def changes(self, other: "_FollowUps") -> tuple[Change, ...]:
         pair = self.audit.scored, other.audit.scored
         compared = [one.cohort.comparer.comparisons(one.values, one.mean_changes) for one in pair]

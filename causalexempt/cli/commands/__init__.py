@@ -2,6 +2,7 @@
 
 import typer
 
+from causalexempt.cli.commands.of_findings import pay_report, periods, remedy, subgroups
 from causalexempt.cli.commands.of_models import (
     audit,
     edges,
@@ -27,6 +28,10 @@ for command in (
     audit_model,
     audit_text,
     search,
+    subgroups,
+    periods,
+    remedy,
+    pay_report,
     effect,
     policies,
     recourse,

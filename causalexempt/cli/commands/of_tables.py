@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import dataclass
-from operator import methodcaller
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,7 +10,7 @@ from typer import Argument, Option
 import causalexempt as ce
 from causalexempt.atomic import check_destination
 from causalexempt.cli import options
-from causalexempt.cli.flags import Flag, name_list, read_pairs
+from causalexempt.cli.flags import Flag, name_list
 from causalexempt.cli.model_files import load_trained
 from causalexempt.cli.options import ContrastOptions, FileOptions, Names, SampleOptions, WorkOptions
 from causalexempt.cli.outputs import OutputOptions, check_export
@@ -19,7 +18,7 @@ from causalexempt.errors import CausalExemptError, check_known, warn
 
 
 @dataclass(kw_only=True)
-class DataOptions(FileOptions, SampleOptions, ContrastOptions):
+class DataOptions(options.StrataOptions, SampleOptions, ContrastOptions):
     """The arguments of ``ce.audit_data``."""
 
     protected: options.Protected
@@ -27,15 +26,9 @@ class DataOptions(FileOptions, SampleOptions, ContrastOptions):
     critical: options.Critical
     also_given: Annotated[Names, name_list("More columns to hold equal, for CMI'.")] = ()
     features: Annotated[Names, name_list("Other columns, which may account for the gap.")] = ()
-    learner: Annotated[
-        Names | None, name_list("Only these learners, such as linear or boosting.")
-    ] = None
     position: Annotated[str | None, Flag("COLUMN", "With --slate: the order shown.")] = None
-    bins: options.Bins = None
+    stages: Annotated[Names | None, name_list("A funnel's stages, in order.")] = None
     threshold: options.Threshold = None
-    strata: Annotated[
-        str, Flag("auto|exact|learned", "auto learns them if exact ones are sparse.")
-    ] = "auto"
 
 
 def audit_data(
@@ -53,28 +46,11 @@ def audit_data(
 def audit_model(
     *,
     table: options.TrainedModelOptions,
-    confounders: Annotated[Names, name_list("Columns that the group does not cause, as age.")] = (),
-    derived: Annotated[
-        options.Pairs,
-        Flag(
-            "COLUMN=FORMULA",
-            "A column to compute again for each twin, such as 'use=bill/limit'. Repeatable.",
-            read_pairs,
-        ),
-    ] = None,
-    threshold: options.Threshold = None,
-    positive: Annotated[
-        str | None, Flag("CLASS", "The class whose probability is the score.")
-    ] = None,
-    response_method: Annotated[
-        str, Option(help="auto, predict, predict_proba or decision_function.")
-    ] = "auto",
+    score: options.ScoreOptions,
     contrast: ContrastOptions,
     sample: SampleOptions,
     assumptions: options.SensitivityOptions,
     tol: options.Tol = None,
-    num_draws: options.NumDraws = None,
-    max_calls: Annotated[int | None, Flag("N", "The most rows that the model is given.")] = None,
     work: WorkOptions,
     affected: Annotated[
         Path | None, Flag("FILE", "Write each person's change, as .csv or .xlsx.")
@@ -106,38 +82,30 @@ def audit_model(
             "--affected, --stability, --hidden and --save need each person's group, and "
             "--group-probabilities gives only chances of it."
         )
-    if max_calls is not None and (loosened or save):
+    if score.max_calls is not None and (loosened or save):
         raise CausalExemptError(
             "--stability, --hidden and --save would call the model beyond --max-calls."
         )
 
-    formulas = derived or {}
     further: dict[str, Any] = {}
     refusal = None
     with work.running():
         model = load_trained(table.model, table.allow_pickle)
-        read, notes = people.for_audit(table, model, confounders, sample, formulas)
+        read, notes = people.for_audit(table, model, score, sample)
         frame = read["data"]
         check_known(assumptions.hidden, list(frame), kind="column", argument="--hidden")
         if mechanism:
             from causalexempt.cli.fitting import read_mechanisms
 
-            nodes = [*confounders, *read["protected"], *table.critical, *read["features"]]
+            nodes = [*score.confounders, *read["protected"], *table.critical, *read["features"]]
             read["mechanisms"] = read_mechanisms(mechanism, frame, nodes)
         described = [*read["protected"], *sample.by, sample.slate, sample.label, sample.cluster]
         result = ce.audit_model(
             model,
             **read,
-            derived={
-                name: methodcaller("eval", formulas[name], engine="python") for name in formulas
-            },
-            threshold=threshold,
-            positive=positive,
-            response_method=response_method,
+            **vars(score),
             as_text=[name for name in table.file_options.as_text if name in described],
             tol=tol,
-            num_draws=num_draws,
-            max_calls=max_calls,
             **vars(contrast),
             **vars(sample),
             **work.arguments(),

@@ -14,6 +14,8 @@ class GroupComparison:
 
     Attributes
     ----------
+    rows
+        Those of the table that its estimates are sums over.
     observed, baseline
         The mean outcome of the group, and of the reference.
     smaller
@@ -30,6 +32,7 @@ class GroupComparison:
         For probabilities of groups, the gap between means that are weighted by them.
     """
 
+    rows: np.ndarray
     observed: LinearEstimate
     baseline: LinearEstimate
     unexplained: LinearEstimate
@@ -61,6 +64,7 @@ class Comparer(Protocol):
 class TwoGroups:
     """The people of one group, who are ``member``, and those of the reference."""
 
+    rows: np.ndarray
     sample: Sample
     member: np.ndarray
     y: np.ndarray
@@ -71,6 +75,7 @@ class TwoGroups:
         sample = self.sample
         member = self.member
         return GroupComparison(
+            rows=self.rows,
             observed=sample.mean(self.y, member),
             baseline=sample.mean(self.y, ~member),
             unexplained=gap,

@@ -87,6 +87,7 @@ class Slopes:
                 unmatched = 1.0
             weighted = sample.mean(values, share) - sample.mean(values, reference)
             comparisons[group] = GroupComparison(
+                np.arange(len(values)),
                 observed,
                 baseline,
                 unexplained,

@@ -97,7 +97,7 @@ class _WeightedPair:
 
     def comparison(self, values: np.ndarray, scores: np.ndarray) -> GroupComparison:
         member = np.arange(len(self._rows)) >= len(self._reference.rows)
-        pair = TwoGroups(self._sample, member, values[self._rows].astype(float))
+        pair = TwoGroups(self._rows, self._sample, member, values[self._rows].astype(float))
         if not self.identified:
             return pair.unidentified()
         gap, residual = self.gap(scores)

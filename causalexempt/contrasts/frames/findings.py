@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from operator import mul
 
 import numpy as np
 
@@ -12,13 +13,13 @@ from causalexempt.contrasts.balancing.sieve import LinearProjection
 from causalexempt.contrasts.frames import rates
 from causalexempt.contrasts.grouped import GroupedTable
 from causalexempt.contrasts.outcomes import Outcome, coded
-from causalexempt.contrasts.sample import FEW_VALUES, FEWEST_PEOPLE, ROUNDING
+from causalexempt.contrasts.sample import FEW_VALUES, FEWEST_PEOPLE, ROUNDING, Sample
 from causalexempt.contrasts.withholding import hidden_cells
 from causalexempt.errors import CausalExemptError, Caveat, option, quoted
 from causalexempt.estimates.contrast import Scale, group_name
 from causalexempt.estimates.gaps import TOGETHER, Gap
 from causalexempt.estimates.groups import TINY, Census, Group
-from causalexempt.estimates.intervals import UNKNOWN, holm
+from causalexempt.estimates.intervals import UNKNOWN, Monotone, holm
 from causalexempt.estimates.table import Estimates
 from causalexempt.estimates.verdict import Evidence, is_notable
 from causalexempt.information.shannon import crosstab
@@ -109,6 +110,8 @@ def gap_rows(grouped: GroupedTable, outcome: Outcome, comparisons: Comparisons) 
         row = Gap(levels=grouped.groups[group], size=size, observed=UNKNOWN)
         if group in comparisons:
             row = _compared(row, comparisons[group], outcome.numbers)
+            if outcome.scale and not outcome.scale.counted:
+                row = _with_ratios(row, comparisons[group], grouped.sample, outcome.numbers)
         elif size:
             observed = grouped.sample.mean(outcome.numbers, share).wald()
             row = replace(row, observed=observed, unmatched=1.0)
@@ -140,6 +143,20 @@ def _compared(row: Gap, comparison: GroupComparison, values: np.ndarray) -> Gap:
         robustness=robustness,
         weighted_gap=comparison.weighted_gap,
     )
+
+
+def _with_ratios(row: Gap, comparison: GroupComparison, sample: Sample, values: np.ndarray) -> Gap:
+    """A number's gap in standard deviations and, if it is never negative, as a share."""
+    deviation = np.inf
+    if np.ptp(values):
+        deviation = sample.spread(values - sample.average(values)) ** 0.5
+    row = replace(row, standardised=Monotone(partial(mul, 1 / deviation), row.unexplained))
+    gap = comparison.unexplained
+    expected = comparison.observed - gap
+    if values.min() < 0 or not expected.value > 0:
+        return row
+    spread = gap.spread / expected.value**2
+    return replace(row, relative=(gap / expected).wald(like=gap, spread=spread))
 
 
 def resolution(values: np.ndarray) -> float:

@@ -33,7 +33,7 @@ def rows_by(codes: np.ndarray, count: int = 0) -> list[np.ndarray]:
     return np.split(codes.argsort(kind="stable"), ends[:-1])
 
 
-def _rate(everyone: Sample, happened: np.ndarray, rows: np.ndarray) -> Rate:
+def rate_of(everyone: Sample, happened: np.ndarray, rows: np.ndarray) -> Rate:
     """With the number of equal, independent people that is as precise (Korn and Graubard, 1998)."""
     if not len(rows):
         return Rate(np.nan, 0.0)
@@ -90,7 +90,7 @@ def _known_groups(
         good = outcome.good[outcome.codes]
         if grouped.slates:
             good = outcome.numbers.astype(float)
-        rates = [_rate(grouped.sample, good, rows) for rows in rows_by(codes)]
+        rates = [rate_of(grouped.sample, good, rows) for rows in rows_by(codes)]
         dropped = _dropped_applicants(grouped, outcome.scale, names, groups)
         kept = np.bincount(codes, grouped.counted_mass)
         for place in np.flatnonzero(dropped["mass"]):
@@ -262,10 +262,10 @@ def _error_rates(
         rows = labelled[places]
         row = {
             "size": int(sample.people[rows].sum()),
-            "true_positive_rate": _rate(sample, decided, rows[truth[rows]]),
-            "false_positive_rate": _rate(sample, decided, rows[negative[rows]]),
-            "positive_predictive_value": _rate(sample, truth, rows[decided[rows]]),
-            "negative_predictive_value": _rate(sample, negative, rows[~decided[rows]]),
+            "true_positive_rate": rate_of(sample, decided, rows[truth[rows]]),
+            "false_positive_rate": rate_of(sample, decided, rows[negative[rows]]),
+            "positive_predictive_value": rate_of(sample, truth, rows[decided[rows]]),
+            "negative_predictive_value": rate_of(sample, negative, rows[~decided[rows]]),
         }
         yield levels, row
 
@@ -283,7 +283,7 @@ def _calibration(
         if hidden[decision[places[0]], z[places[0]]]:
             mean: Quantity = UNKNOWN
         elif truth.dtype == bool:
-            mean = _rate(grouped.sample, truth, rows)
+            mean = rate_of(grouped.sample, truth, rows)
         else:
             mean = sample.mean(truth[rows], np.ones(len(rows))).wald()
         key = *grouped.groups[grouped.z[rows[0]]], outcome.decisions[outcome.codes[rows[0]]]

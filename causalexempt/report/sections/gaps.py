@@ -53,7 +53,29 @@ def gap_sections(evidence: Evidence) -> list[Section]:
     if evidence.slices:
         table = _gap_table(words, evidence.slices, f"{', '.join(contrast.by)}: {groups}", ".slices")
         sections.append(Section("Slices", [table]))
+    if evidence.stages:
+        sections.append(_funnel(evidence, words))
     return sections
+
+
+def _funnel(evidence: Evidence, words: Wording) -> Section:
+    rows = [
+        [
+            *(gap.label, f"{gap.size:,}", words.level(gap.observed.value)),
+            *map(words.with_span, (gap.unexplained, part)),
+        ]
+        for gap, part in evidence.stages
+    ]
+    header = "stage", "reached the one before", "go on", "gap (95%)", "part of the whole (95%)"
+    legend = (
+        "A stage's gap is in points of the share who go on to it, among comparable people who "
+        "reached the one before. Its part allows for how many get that far, and how many would go "
+        "on to the end. The parts add up to the unexplained gap."
+    )
+    drawn = [(gap.label, part) for gap, part in evidence.stages]
+    caption = "Each stage's part of the unexplained gap, with 95% intervals."
+    chart = points(drawn, words.unit, "funnel", caption, words.factor)
+    return Section("At which stage", [Table(header, rows, ".funnel"), legend], [chart])
 
 
 def _ranks(gaps: Sequence[Gap]) -> list[tuple[bool, float]]:
@@ -77,10 +99,9 @@ def _gap_table(words: Wording, gaps: Sequence[Gap], first: str, whole: str) -> T
             spurious = words.number(gap.spurious.value, "+")
         if not math.isnan(gap.p_adjusted):
             p_value = p_text(gap.p_adjusted)[2:].removeprefix("= ")
-        name = f"{group_name(gap.within)}: {gap.name}" if gap.within else gap.name
         outcomes = words.level(gap.observed.value), words.level(gap.expected.value)
         parts = words.number(gap.gap.value, "+"), spurious, people, p_value
-        rows.append([name, words.with_span(gap.unexplained), size, *outcomes, *parts])
+        rows.append([gap.label, words.with_span(gap.unexplained), size, *outcomes, *parts])
     return Table(header, rows, whole, _ranks(gaps)).without_empty_columns()
 
 

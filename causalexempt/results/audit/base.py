@@ -60,6 +60,9 @@ class GapAudit(ContrastResult):
 
         - ``standard_error``, ``p_value``, ``p_adjusted``: those of ``unexplained``. The error
           includes any that learners make in approximating the rule. The adjustment is Holm's.
+        - ``relative``: for an amount that is never negative, ``unexplained`` over ``expected``.
+        - ``standardised``: for any number, ``unexplained`` over everyone's standard deviation,
+          which is taken as known.
         - ``odds_ratio``: for a decision, the odds of ``observed`` over those of ``expected``.
         - ``unmatched``: the share of the group with nobody comparable.
         - ``robustness``: how much of both outcome and group an omitted feature must explain to
@@ -70,9 +73,9 @@ class GapAudit(ContrastResult):
           or a function of the critical ones. It is the gap with that feature held, and
           ``p_adjusted`` is then the larger of the two gaps'.
 
-        The gap, its parts, ``raised`` and ``lowered`` have 95% intervals, in ``<name>_lower`` and
-        ``<name>_upper``. ``interval`` also takes ``observed``, ``expected``, ``people`` and
-        ``odds_ratio``.
+        The gap, its parts and ratios, ``raised`` and ``lowered`` have 95% intervals, in
+        ``<name>_lower`` and ``<name>_upper``. ``interval`` also takes ``observed``, ``expected``,
+        ``people`` and ``odds_ratio``.
         """
         return gap_estimates(self.contrast, self.evidence.gaps)
 

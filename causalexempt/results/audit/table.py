@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import field
+from dataclasses import field, replace
 from typing import TYPE_CHECKING
 
+from causalexempt.estimates.gaps import gap_estimates
+from causalexempt.estimates.table import Estimates
 from causalexempt.report.charts.points import split
 from causalexempt.report.charts.rates import RateFrontier, rate_charts
 from causalexempt.report.document import Document, Section
@@ -27,7 +29,7 @@ from causalexempt.report.sections.gaps import gap_sections, proxy_sections
 from causalexempt.report.sections.objections import objections
 from causalexempt.report.verdict import meaning
 from causalexempt.results.audit.groups import PeopleAudit
-from causalexempt.results.base import Number, View, detail, frozen
+from causalexempt.results.base import Frame, Number, View, detail, frozen
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -118,6 +120,19 @@ class DataAudit(PeopleAudit):
     conditional_extended = Number()
     equalized_odds = Number()
     non_exempt_share = Number()
+
+    @Frame
+    def funnel(self) -> Estimates:
+        """A frame with a row for each of ``stages`` but the first, and each group.
+
+        It has the columns of ``gaps``, for reaching that stage among those who reached the one
+        before. ``accounts_for``, with its ``_lower`` and ``_upper``, is the stage's part of the
+        group's whole unexplained gap, and the parts add up. It is empty without ``stages``.
+        """
+        table = gap_estimates(self.contrast, self.evidence.passing, ("stage",))
+        rows = zip(table.records, self.evidence.stages, strict=True)
+        records = [(key, {**row, "accounts_for": part}) for (key, row), (_, part) in rows]
+        return replace(table, records=records)
 
     def to_frame(self) -> pd.DataFrame:
         """Return a row for each measure in bits.

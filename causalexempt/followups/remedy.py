@@ -1,0 +1,164 @@
+"""``ce.remedy``: each person's expected pay, and the raises that close the gaps."""
+
+from collections.abc import Iterable
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from causalexempt.contrasts.balancing.features import features_of
+from causalexempt.contrasts.balancing.sieve import Sieve, WeightedRidge, beside, indicators
+from causalexempt.contrasts.grouped import GroupedTable, amounts
+from causalexempt.contrasts.outcomes import sign_of
+from causalexempt.contrasts.sample import ROUNDING
+from causalexempt.errors import CausalExemptError, check_known, one_name
+from causalexempt.followups.people import check_arguments, read_people, read_table
+from causalexempt.observational.audit import audit_data
+from causalexempt.observational.interactions import outcome_scale
+from causalexempt.results.followups.remedy import ClosingCost, Remedy
+from causalexempt.tables.source import named_columns
+
+
+def remedy(
+    data: Any,
+    *,
+    protected: str | Iterable[str],
+    output: str,
+    critical: str | Iterable[str],
+    favourable: str,
+    budget: float | None = None,
+    rule: str = "shortfall",
+    **arguments: Any,
+) -> Remedy:
+    """Work out what it costs to close the unexplained gaps in pay or prices, and who gets what.
+
+    Only a group with a gap found against it gets raises, and nobody's pay is cut.
+
+    Parameters
+    ----------
+    data : frame, dict or path
+        The table, as for ``audit_data``.
+    protected : str or list of str
+        The columns whose combinations are the groups.
+    output : str
+        The column of pay or prices, which are never negative.
+    critical : str or list of str
+        The columns that the output may rightly depend on. May be empty.
+    favourable : {"high", "low"}
+        ``"high"`` for pay, which is raised, and ``"low"`` for a price, which is refunded.
+    budget : float, optional
+        The most to spend. If that is too little, every raise is cut by the same share.
+    rule : {"shortfall", "flat"}, default="shortfall"
+        Whether a group's money is shared in proportion to how far each person is below their
+        expected pay, or as one percentage for all.
+    **arguments
+        Others of ``audit_data``, for the audits before and after, such as ``by``, ``seed``,
+        ``n_jobs`` and ``time_limit``. By default ``reference`` is the largest group or, if a gap
+        is found in favour of others, the best treated of those.
+
+    Returns
+    -------
+    Remedy
+        ``cost`` closes the gaps, ``raises`` has each person's, and ``after`` is the audit then.
+
+    Raises
+    ------
+    CausalExemptError
+        If the budget or anyone's pay is negative, or as ``audit_data`` does.
+
+    Examples
+    --------
+    >>> import causalexempt as ce
+    >>> table = {"sex": list("FFMM") * 25, "pay": [44, 50, 49, 51] * 25}
+    >>> roles = {"protected": "sex", "output": "pay", "critical": (), "reference": "M"}
+    >>> result = ce.remedy(table, favourable="high", **roles)
+    >>> round(result.cost, 6), result.raises["raise"][:2].round(6).tolist()
+    (150.0, [6.0, 0.0])
+    """
+    sign = sign_of(favourable)
+    if not sign:
+        raise CausalExemptError(
+            f"favourable is 'high' for pay or 'low' for prices, not {favourable!r}."
+        )
+    check_known([rule], ("shortfall", "flat"), kind="rule", argument="rule")
+    if budget is not None and not (isinstance(budget, Real) and budget >= 0):
+        raise CausalExemptError(f"budget must be a number that is not negative, not {budget!r}.")
+    check_arguments(arguments, audit_data, "threshold", "slate", "top", "position", "stages")
+    output = one_name(output, "output")
+    arguments |= {"protected": protected, "output": output, "critical": critical}
+    table = read_table(data, arguments | {"favourable": favourable}, ())
+    grouped = read_people(table)
+    pay = amounts(grouped.cells, output, "output")
+
+    arguments = table.arguments
+    before = audit_data(table.frame, **arguments)
+    favoured = [gap for gap in before.evidence.gaps if gap.found and before.evidence.favours(gap)]
+    if favoured and arguments.get("reference") is None:
+        arguments["reference"] = max(favoured, key=lambda gap: sign * gap.unexplained.value).levels
+        before = audit_data(table.frame, **arguments)
+    if before.contrast.scale.counted:
+        raise CausalExemptError(f"output: {output!r} is a decision, and a remedy needs an amount.")
+    expected = _expected(grouped, pay, grouped.groups.index(before.contrast.reference_levels))
+
+    cost = ClosingCost(before.evidence.gaps, sign)
+    shortfalls = (sign * (expected - pay)).clip(0)
+    raises = np.zeros(len(pay))
+    for gap in cost.harmed:
+        member = grouped.z == grouped.groups.index(gap.levels)
+        # With nobody below their expected pay the rule is flat, and with no pay, one sum for all.
+        choices = [shortfalls] * (rule == "shortfall") + [pay, member]
+        shares = next(shares for shares in choices if shares[member].any()) * member
+        raises += shares * abs(gap.unexplained.value) / grouped.sample.mean(shares, member).value
+    if sign < 0:
+        raises = np.minimum(raises, pay)
+    if budget is not None:
+        # Just under, since a sum in another order may round up.
+        raises *= min(budget * (1 - 1e-12) / (grouped.counted @ raises or 1), 1)
+
+    frame = table.frame
+    column = named_columns(frame, {output: "output"}, None)[0][output]
+    raised = column.to_numpy(object, copy=True)
+    raised[grouped.cells.origin] = pay + sign * raises
+    mended = frame.copy(deep=False)
+    mended[column.name] = pd.Series(raised, frame.index).infer_objects()
+    people = pd.DataFrame({"expected": expected, "raise": raises}, grouped.cells.origin)
+    people = people.reindex(range(len(frame))).fillna({"raise": 0.0}).set_axis(frame.index)
+    return Remedy(
+        contrast=before.contrast,
+        people=before.people,
+        dropped=before.dropped,
+        seed=before.seed,
+        fingerprint=before.fingerprint,
+        notes=grouped.cells.notes,
+        estimates={"cost": cost},
+        closing=cost,
+        budget=budget,
+        rule=rule,
+        spent=float(grouped.counted @ raises),
+        recipients=int(grouped.counted @ (raises > 0)),
+        raises=people,
+        before=before,
+        after=audit_data(mended, **arguments) if raises.any() else before,
+    )
+
+
+def _expected(grouped: GroupedTable, pay: np.ndarray, reference: int) -> np.ndarray:
+    """The reference's pay at each person's critical features: by ridge, on the audit's own terms.
+
+    It is one function of those features for everyone, as a held-out prediction would not be. It is
+    shrunk towards a fit to everyone, which serves where the reference has nobody.
+    """
+    features = features_of(grouped.cells, grouped.roles.critical, [pay])
+    scale = outcome_scale(features, grouped.sample, pay)
+    sieve = Sieve(features, grouped)
+    terms = sieve.terms(np.arange(len(pay)))
+    mass = grouped.sample.mass
+    groups = indicators(grouped.z, len(grouped.groups))
+    others = np.delete(range(groups.shape[1]), reference)
+    penalties = np.append(sieve.penalties, np.full(len(others), ROUNDING))
+    pooled = WeightedRidge(beside(terms, groups[:, others]), mass, penalties)
+    ratios = terms @ pooled.coefficients(pay / scale)[: terms.shape[1]]
+    ridge = WeightedRidge(terms, mass * (grouped.z == reference), sieve.penalties)
+    ratios += terms @ ridge.coefficients(pay / scale - ratios)
+    return (scale * ratios).clip(0)

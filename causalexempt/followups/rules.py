@@ -1,0 +1,188 @@
+"""A search for short rules that pick out people whose gap is not everyone else's.
+
+The score and the group are both taken net of the critical features, as in the R-learner (Nie and
+Wager, 2021). A beam search then tries every condition with every other, since one at a time may
+show little.
+"""
+
+import keyword
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import gammaln
+
+from causalexempt.contrasts.balancing.features import features_of
+from causalexempt.contrasts.balancing.sieve import Sieve, WeightedRidge
+from causalexempt.contrasts.grouped import GroupedTable
+from causalexempt.contrasts.sample import ROUNDING
+from causalexempt.estimates.groups import TINY
+from causalexempt.tables.cells import Cells
+
+#: More conditions in a rule, or more labels in a condition, are hard to read.
+_DEPTH = 3
+_MOST_LABELS = 8
+# Limits on work: a number's cuts, a column's labels, the rules kept at each depth, the rules
+# suggested each way, and the cells of the matrix of people by conditions.
+_CUTS = 19
+_COMMONEST = 64
+_BEAM = 128
+_MOST_RULES = 3
+_MOST_CELLS = 2**24
+
+
+class Condition(NamedTuple):
+    """A test of one column, which holds for the ``levels`` that are True. The last is missing.
+
+    ``cost`` is the logarithm of the number of conditions like it.
+    """
+
+    name: str
+    query: str
+    words: str
+    levels: np.ndarray
+    cost: float
+
+
+@dataclass(frozen=True)
+class Describers:
+    """The columns that rules may use, as ``cells`` and as spelt in the user's ``frame``."""
+
+    cells: Cells
+    frame: pd.DataFrame
+
+    def holds(self, rule: Sequence[Condition], rows: np.ndarray) -> np.ndarray:
+        tests = [part.levels[self.cells.frame[part.name].array.codes[rows]] for part in rule]
+        return np.all(tests, axis=0)
+
+    def conditions(self, name: str, rows: np.ndarray, gains: np.ndarray) -> Iterator[Condition]:
+        """Cuts of what has an order, and otherwise labels, in the order of their ``gains``."""
+        column = self.cells.frame[name].array
+        levels = column.categories
+        places = np.arange(len(levels) + 1)
+        codes = column.codes[rows] % len(places)
+        is_known = places < len(levels)
+        label = str(self.frame[name].name)
+        if not label.isidentifier() or keyword.iskeyword(label):
+            label = f"`{label.replace('`', '``')}`"
+        if not is_known[codes].all():
+            yield Condition(name, f"{label}.isna()", f"{name} is missing", ~is_known, np.log(2))
+            codes, gains = (part[is_known[codes]] for part in (codes, gains))
+        is_date = levels.dtype.kind == "O" and levels.astype(str).str.match(r"\d{4}-\d\d").all()
+        if len(codes) and (self.cells.kinds[name] in ("numbers", "ordered labels") or is_date):
+            shares = np.arange(1, _CUTS + 1) / (_CUTS + 1)
+            cuts = np.unique(np.quantile(codes, shares, method="lower"))
+            for place in cuts[cuts < len(levels) - 1]:
+                cut = _roundest(*levels[place : place + 2].tolist())
+                below = places <= place
+                cost = np.log(2 * len(cuts))
+                yield Condition(
+                    name, f"{label} <= {cut!r}", f"{name} is at most {cut}", below, cost
+                )
+                above = is_known & ~below
+                yield Condition(name, f"{label} > {cut!r}", f"{name} is over {cut}", above, cost)
+            return
+        sizes = np.bincount(codes, minlength=len(levels))
+        common = np.argsort(-sizes, kind="stable")[: min(_COMMONEST, np.count_nonzero(sizes))]
+        means = np.bincount(codes, gains, len(levels))[common] / np.sqrt(sizes[common])
+        ranked = common[means.argsort(kind="stable")]
+        sets = [[place] for place in ranked]
+        for count in range(2, min(_MOST_LABELS + 1, len(ranked))):
+            sets += [sorted(ranked[:count]), sorted(ranked[-count:])]
+        spellings = pd.DataFrame({"code": column.codes, "cell": self.frame[name].array})
+        spellings = spellings.drop_duplicates()
+        for chosen in sets:
+            cells = spellings.cell[spellings.code.isin(chosen)].tolist()
+            words = f"{name} is {' or '.join(map(str, levels[chosen]))}"
+            cost = gammaln([len(ranked) + 1, len(chosen) + 1, len(ranked) - len(chosen) + 1])
+            inside = np.isin(places, chosen)
+            yield Condition(name, f"{label} in {cells!r}", words, inside, cost @ [1, -1, -1])
+
+
+def _roundest(level: object, following: object) -> object:
+    """For a number, the one with the fewest digits that parts it from the following one."""
+    if isinstance(level, float) and isinstance(following, float):
+        for digits in range(1, 17):
+            cut = float(f"{(level + following) / 2:.{digits}g}")
+            if level <= cut < following:
+                return cut
+    return level
+
+
+def suggested_rules(
+    pair: GroupedTable, scores: np.ndarray, describers: Describers, rows: np.ndarray
+) -> Iterator[tuple[Condition, ...]]:
+    """For a table of one group and the reference, who are these ``rows`` of the describers.
+
+    The best rule each way is always suggested, and others while the odds are in their favour.
+    """
+    member = 1.0 * (pair.z != pair.reference)
+    names = list(describers.cells.frame)
+    sieve = Sieve(features_of(pair.cells, pair.roles.critical, [scores, member]), pair)
+    mass = pair.sample.mass
+    ridge = WeightedRidge(sieve.terms(np.arange(len(rows))), mass, sieve.penalties)
+    targets = np.column_stack([scores, member])
+    y, z = (targets - ridge.terms @ ridge.coefficients(targets)).T
+    overall = mass @ (y * z) / (mass @ z**2 + ROUNDING)
+    y -= overall * z
+    # The gains are in standard errors of their sum.
+    people = pair.sample.people
+    error = np.sqrt((mass * z * y) ** 2 @ (1 / people))
+    if not error:
+        return
+    y /= error
+    gains = mass * z * y
+    conditions = [one for name in names for one in describers.conditions(name, rows, gains)]
+    conditions = sorted(conditions, key=lambda one: one.cost)[: _MOST_CELLS // len(rows)]
+    if not conditions:
+        return
+    holds = np.array([describers.holds([one], rows) for one in conditions], np.float32)
+    costs = np.log(len(names)) + np.array([one.cost for one in conditions])
+    for sign in (-1, 1):
+        gaps = [sign * gains, gains**2 / people, sign * overall / error * mass * z**2]
+        terms = np.array(
+            [*gaps, mass, mass * z, sign * mass * y, people * member, people * (1 - member)]
+        )
+        for count in range(_MOST_RULES):
+            log_odds, rule = _best_rule(holds, costs, terms, max(pair.min_group, TINY // 2))
+            if not rule or (count and log_odds < 0):
+                break
+            yield tuple(conditions[place] for place in rule)
+            terms[[0, 5]] *= 1 - holds[list(rule)].prod(axis=0)
+
+
+def _best_rule(
+    holds: np.ndarray, costs: np.ndarray, terms: np.ndarray, fewest: int
+) -> tuple[float, tuple[int, ...]]:
+    """The places of its conditions, after its log likelihood ratio less their ``costs``.
+
+    ``terms`` has each person's gain, its variance and their part of the overall gap; their mass,
+    and that times their group and their score; and whether they are of the group and of the
+    reference. Each side of a rule has the ``fewest`` of both.
+    """
+    everyone = terms[-2:].sum(axis=1)[:, None, None]
+    rules: list[tuple[int, ...]] = [()]
+    best: tuple[float, tuple[int, ...]] = -np.inf, ()
+    for _ in range(_DEPTH):
+        inside = np.array([holds[list(rule)].prod(axis=0) for rule in rules])
+        sums = np.array([(inside * term) @ holds.T for term in terms.astype(np.float32)])
+        gain, variance, overall, mass, group, score = sums[:-2]
+        # What moves the score of both groups in a slice is no part of its gap.
+        gain -= group * score / mass.clip(ROUNDING)
+        paid = np.array([costs[list(rule)].sum() for rule in rules])
+        log_odds = gain * abs(gain) / (2 * variance * (1 - variance)).clip(ROUNDING)
+        log_odds = log_odds - paid[:, None] - costs
+        log_odds[(sums[-2:] < fewest).any(axis=0)] = -np.inf
+        # Its own gap must go the way in which it differs from the others'.
+        is_allowed = (
+            (everyone - sums[-2:] >= fewest).all(axis=0) & (gain + overall > 0) & (gain > 0)
+        )
+        allowed = np.where(is_allowed, log_odds, -np.inf)
+        rule, condition = np.unravel_index(allowed.argmax(), allowed.shape)
+        if allowed.max() > best[0]:
+            best = allowed.max(), (*rules[rule], condition)
+        kept = np.unravel_index(np.argsort(-log_odds, axis=None)[:_BEAM], log_odds.shape)
+        rules = [(*rules[rule], condition) for rule, condition in zip(*kept, strict=True)]
+    return best

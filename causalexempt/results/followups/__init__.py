@@ -1,0 +1,1 @@
+"""What follows a finding: subgroups, periods, remedies and pay reports."""
