@@ -77,7 +77,7 @@ class Describers:
             for place in cuts[cuts < len(levels) - 1]:
                 cut = _roundest(*levels[place : place + 2].tolist())
                 below = places <= place
-                cost = np.log(2 * len(cuts))
+                cost = np.log(2 + 2 * np.log(len(cuts)))
                 yield Condition(
                     name, f"{label} <= {cut!r}", f"{name} is at most {cut}", below, cost
                 )
