@@ -53,7 +53,8 @@ def subgroup(rng, seed, place):
     people = staff(rng, 4000)
     is_woman = people.sex == "F"
     inside = PLANTED[place](people) if place else is_woman & False
-    error = NOISE / np.sqrt(max(inside.sum(), 1) * 0.45 * 0.55)
+    # That of the women's mean less the men's, with the men weighted to the women's grades.
+    error = NOISE * np.sqrt((1 / 0.45 + 5 * (mix(-0.3) ** 2).sum() / 0.55) / max(inside.sum(), 1))
     penalty = (1 + 7 * error * inside) * is_woman
     people["pay"] = 40 + 8 * people.grade - penalty + rng.normal(0, NOISE, len(people))
     found = ce.subgroups(people, critical="grade", among=AMONG, seed=seed, **ROLES).subgroups

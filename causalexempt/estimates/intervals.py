@@ -291,11 +291,11 @@ def is_clear(estimate: Quantity, comparisons: int = 1) -> bool:
     return low > 0 or high < 0
 
 
-def holm(estimates: Iterable[Wald]) -> list[float]:
-    """Their p-values, adjusted for their number (Holm, 1979)."""
+def holm(unadjusted: Iterable[float]) -> list[float]:
+    """The p-values, adjusted for their number (Holm, 1979)."""
     import numpy as np
 
-    p_values = np.array([estimate.p_value for estimate in estimates])
+    p_values = np.fromiter(unadjusted, float)
     order = np.argsort(p_values)[: np.isfinite(p_values).sum()]
     adjusted = p_values[order] * np.arange(len(order), 0, -1)
     p_values[order] = np.maximum.accumulate(adjusted).clip(max=1)

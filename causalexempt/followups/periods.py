@@ -14,7 +14,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtr
 
 from causalexempt.contrasts.grouped import reference_group
 from causalexempt.contrasts.outcomes import named_level
@@ -225,4 +224,4 @@ def _rings(change: Wald, baseline_error: float, chance: float) -> bool:
         return False
     time = -2 * math.log(chance) * 2 * (baseline_error / change.error) ** 2
     errors = math.sqrt((1 + 1 / time) * math.log((1 + time) / chance**2))
-    return change.p_value <= 2 * ndtr(-errors)
+    return change.p_value <= math.erfc(errors / 2**0.5)

@@ -70,7 +70,7 @@ def remedy(
     Examples
     --------
     >>> import causalexempt as ce
-    >>> table = {"sex": list("FFMM") * 25, "pay": [44, 50, 49, 51] * 25}
+    >>> table = {"sex": list("FFMM") * 25, "pay": [43, 51, 49, 51] * 25}
     >>> roles = {"protected": "sex", "output": "pay", "critical": (), "reference": "M"}
     >>> result = ce.remedy(table, favourable="high", **roles)
     >>> round(result.cost, 6), result.raises["raise"][:2].round(6).tolist()

@@ -77,6 +77,7 @@ class Describers:
             for place in cuts[cuts < len(levels) - 1]:
                 cut = _roundest(*levels[place : place + 2].tolist())
                 below = places <= place
+                # Neighbouring cuts are much alike: n of them count as about log n, each way.
                 cost = np.log(2 + 2 * np.log(len(cuts)))
                 yield Condition(
                     name, f"{label} <= {cut!r}", f"{name} is at most {cut}", below, cost
@@ -113,10 +114,11 @@ def _roundest(level: object, following: object) -> object:
 
 def suggested_rules(
     pair: GroupedTable, scores: np.ndarray, describers: Describers, rows: np.ndarray
-) -> Iterator[tuple[Condition, ...]]:
+) -> Iterator[tuple[int, tuple[Condition, ...]]]:
     """For a table of one group and the reference, who are these ``rows`` of the describers.
 
-    The best rule each way is always suggested, and others while the odds are in their favour.
+    Each comes with the sign of its gap. The best rule each way is always suggested, and others
+    while the odds are in their favour.
     """
     member = 1.0 * (pair.z != pair.reference)
     names = list(describers.cells.frame)
@@ -127,62 +129,61 @@ def suggested_rules(
     y, z = (targets - ridge.terms @ ridge.coefficients(targets)).T
     overall = mass @ (y * z) / (mass @ z**2 + ROUNDING)
     y -= overall * z
-    # The gains are in standard errors of their sum.
     people = pair.sample.people
-    error = np.sqrt((mass * z * y) ** 2 @ (1 / people))
-    if not error:
+    deviation = np.sqrt(pair.sample.average(y**2))
+    if deviation <= ROUNDING * np.ptp(scores):
         return
-    y /= error
-    gains = mass * z * y
-    conditions = [one for name in names for one in describers.conditions(name, rows, gains)]
+    y /= deviation
+    conditions = [one for name in names for one in describers.conditions(name, rows, mass * z * y)]
     conditions = sorted(conditions, key=lambda one: one.cost)[: _MOST_CELLS // len(rows)]
     if not conditions:
         return
     holds = np.array([describers.holds([one], rows) for one in conditions], np.float32)
     costs = np.log(len(names)) + np.array([one.cost for one in conditions])
+    fewest = max(pair.min_group, TINY // 2)
     for sign in (-1, 1):
-        gaps = [sign * gains, gains**2 / people, sign * overall / error * mass * z**2]
-        terms = np.array(
-            [*gaps, mass, mass * z, sign * mass * y, people * member, people * (1 - member)]
-        )
+        left = sign * y
         for count in range(_MOST_RULES):
-            log_odds, rule = _best_rule(holds, costs, terms, max(pair.min_group, TINY // 2))
+            moments = mass * np.array([np.ones_like(z), z, left, z**2, z * left, left**2])
+            terms = np.vstack([moments, people * member, people * (1 - member)], dtype=np.float32)
+            log_odds, rule = _best_rule(holds, costs, terms, sign * overall / deviation, fewest)
             if not rule or (count and log_odds < 0):
                 break
-            yield tuple(conditions[place] for place in rule)
-            terms[[0, 5]] *= 1 - holds[list(rule)].prod(axis=0)
+            yield sign, tuple(conditions[place] for place in rule)
+            left *= 1 - holds[list(rule)].prod(axis=0)
 
 
 def _best_rule(
-    holds: np.ndarray, costs: np.ndarray, terms: np.ndarray, fewest: int
+    holds: np.ndarray, costs: np.ndarray, terms: np.ndarray, overall: float, fewest: int
 ) -> tuple[float, tuple[int, ...]]:
     """The places of its conditions, after its log likelihood ratio less their ``costs``.
 
-    ``terms`` has each person's gain, its variance and their part of the overall gap; their mass,
-    and that times their group and their score; and whether they are of the group and of the
-    reference. Each side of a rule has the ``fewest`` of both.
+    Its gap is above 0 and above the ``overall`` one, which the score y is net of. ``terms`` has
+    each person's 1, z, y, zz, zy and yy, and whether they are of the group and of the reference.
+    Each side of a rule has the ``fewest`` of both.
     """
-    everyone = terms[-2:].sum(axis=1)[:, None, None]
+    everyone = terms.sum(axis=1)[:, None, None]
     rules: list[tuple[int, ...]] = [()]
     best: tuple[float, tuple[int, ...]] = -np.inf, ()
     for _ in range(_DEPTH):
         inside = np.array([holds[list(rule)].prod(axis=0) for rule in rules])
-        sums = np.array([(inside * term) @ holds.T for term in terms.astype(np.float32)])
-        gain, variance, overall, mass, group, score = sums[:-2]
-        # What moves the score of both groups in a slice is no part of its gap.
-        gain -= group * score / mass.clip(ROUNDING)
+        sums = np.array([(inside * term) @ holds.T for term in terms], float)
+        mass, z, y, zz, zy, yy = sums[:-2]
+        # The regression of y on z among the people of each rule.
+        mass += ROUNDING
+        zz = (zz - z**2 / mass).clip(ROUNDING)
+        slope = (zy - z * y / mass) / zz
+        # Those who vary more than the others must show more.
+        variance = ((yy - y**2 / mass - slope**2 * zz) / mass).clip(1)
+        variance *= (1 - zz / everyone[3]).clip(ROUNDING)
         paid = np.array([costs[list(rule)].sum() for rule in rules])
-        log_odds = gain * abs(gain) / (2 * variance * (1 - variance)).clip(ROUNDING)
-        log_odds = log_odds - paid[:, None] - costs
+        log_odds = slope * abs(slope) * zz / (2 * variance) - paid[:, None] - costs
         log_odds[(sums[-2:] < fewest).any(axis=0)] = -np.inf
-        # Its own gap must go the way in which it differs from the others'.
-        is_allowed = (
-            (everyone - sums[-2:] >= fewest).all(axis=0) & (gain + overall > 0) & (gain > 0)
-        )
+        is_allowed = (everyone[-2:] - sums[-2:] >= fewest).all(axis=0) & (slope > max(-overall, 0))
         allowed = np.where(is_allowed, log_odds, -np.inf)
         rule, condition = np.unravel_index(allowed.argmax(), allowed.shape)
         if allowed.max() > best[0]:
-            best = allowed.max(), (*rules[rule], condition)
+            best = allowed.max(), (*rules[rule], int(condition))
         kept = np.unravel_index(np.argsort(-log_odds, axis=None)[:_BEAM], log_odds.shape)
         rules = [(*rules[rule], condition) for rule, condition in zip(*kept, strict=True)]
     return best

@@ -12,7 +12,7 @@ import pandas as pd
 from causalexempt.contrasts.grouped import GroupedTable, how_written
 from causalexempt.contrasts.sample import Sample
 from causalexempt.errors import CausalExemptError, as_names, quoted
-from causalexempt.estimates.intervals import Wald, holm
+from causalexempt.estimates.intervals import holm
 from causalexempt.followups.people import AuditedTable, ScoredPeople, picked
 from causalexempt.followups.rules import Condition, Describers, suggested_rules
 from causalexempt.observational.slices import difference, gaps_among
@@ -26,11 +26,11 @@ _MOST_SEARCHED = 2**15
 
 
 class _Trial(NamedTuple):
-    """A ``subgroup`` with the people ``inside`` it, and the weakest of the tests it must pass."""
+    """A ``subgroup`` with the people ``inside`` it, and the greatest p-value of its tests."""
 
     subgroup: Subgroup
     inside: np.ndarray
-    test: Wald
+    p_value: float
 
 
 def subgroups(
@@ -114,7 +114,7 @@ def subgroups(
     work = partial(_trials, people, Describers(cells, frame))
     tried = shared_out("Finding subgroups", work, tasks, arguments.get("n_jobs"))
     trials = [trial for of_task in tried for trial in of_task]
-    p_values = holm(trial.test for trial in trials)
+    p_values = holm(trial.p_value for trial in trials)
     rows = _distinct(trials, p_values)
     sign = people.contrast.scale.sign
     rows.sort(key=lambda row: (not row.gap.found, sign * row.value or -abs(row.value)))
@@ -159,7 +159,7 @@ def _trials(
 def _tested(
     people: ScoredPeople,
     describers: Describers,
-    rules: Iterable[tuple[Condition, ...]],
+    rules: Iterable[tuple[int, tuple[Condition, ...]]],
     group: int,
     half: np.ndarray,
 ) -> Iterator[_Trial]:
@@ -167,7 +167,7 @@ def _tested(
     grouped = people.grouped
     rows, part = _thinned(grouped, half)
     scores = people.scores.rows(rows)
-    for rule in rules:
+    for sign, rule in rules:
         holds = describers.holds(rule, np.arange(len(half)))
         sides = holds[rows], ~holds[rows]
         inside, outside = (gaps_among(part, scores, side)[group] for side in sides)
@@ -185,16 +185,19 @@ def _tested(
             if min(within.value, without.value) > 0:
                 factors.append(within.value / without.value)
                 relative = (inside.estimate / within).wald(like=inside.estimate)
-        tests = [inside.row.test]
-        for factor in factors:
-            test = difference(inside.estimate - outside.estimate * factor, scores, inside, outside)
-            tests.append(test if test.value * tests[0].value > 0 else Wald(0.0, 0.0, 1.0))
+        differences = (inside.estimate - outside.estimate * factor for factor in factors)
+        tests = [
+            inside.row.test,
+            *(difference(one, scores, inside, outside) for one in differences),
+        ]
+        # They are one-sided, since the other half said which way to look.
+        p_value = max(test.p_value / 2 if sign * test.value > 0 else 1.0 for test in tests)
         members = holds & (grouped.z == group)
         gap = replace(inside.row, size=int(grouped.counted @ members), relative=relative)
         query = " and ".join(condition.query for condition in rule)
         words = " and ".join(condition.words for condition in rule)
         subgroup = Subgroup(query, words, gap, outside.row.unexplained)
-        yield _Trial(subgroup, members, max(tests, key=lambda test: test.p_value))
+        yield _Trial(subgroup, members, p_value)
 
 
 def _distinct(trials: list[_Trial], p_values: list[float]) -> list[Subgroup]:

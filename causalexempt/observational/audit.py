@@ -408,7 +408,7 @@ def paired_changes(
             change = (second - first).wald(like=first, resolution=least, spread=spread)
         # Each gap in a share lies within 1 of 0, so their difference lies within 2.
         changes.append(replace(change, trials=row.test.trials, bound=2.0))
-    return tuple(map(Change, before, after, changes, holm(changes)))
+    return tuple(map(Change, before, after, changes, holm(change.p_value for change in changes)))
 
 
 def _subsampled(whole: GroupedTable, part: GroupedTable) -> list[str]:

@@ -286,8 +286,11 @@ def meaning(evidence: Evidence) -> str:
     words = Wording.of(evidence)
     gap = evidence.leading
     is_table = evidence.contrast.source == "table"
+    size = ""
+    if gap and gap.standardised:
+        size = f"The unexplained gap is {abs(gap.standardised.value):.2f} of a standard deviation."
     if is_table and not evidence.contrast.critical:
-        return ""
+        return size
     if gap is None:
         raw = evidence.largest_raw
         proviso = only_if(is_table, "That is exempt only if the business truly needs them.")
@@ -297,10 +300,6 @@ def meaning(evidence: Evidence) -> str:
         sentences.append(words.both_ways(gap))
     if is_table:
         sentences.reverse()
-    if gap.standardised:
-        size = abs(gap.standardised.value)
-        sentences.append(f"The unexplained gap is {size:.2f} of a standard deviation.")
-    if is_table:
         sentences.append(
             "The unexplained gap is not bias if it corrects a critical feature that is itself "
             "biased."
@@ -310,7 +309,7 @@ def meaning(evidence: Evidence) -> str:
             "Some other rule on those features alone might give the same totals, so the strict "
             f"test for non-exempt bias does not settle it ({p_text(evidence.tests.p_value)})."
         )
-    return paragraph(*sentences)
+    return paragraph(*sentences, size)
 
 
 def _carriers(evidence: Evidence, gap: Gap, words: Wording) -> str:

@@ -204,7 +204,7 @@ def with_adjusted(*families: Sequence[Gap]) -> list[tuple[Gap, ...]]:
     count = sum(map(bool, families))
     adjusted = []
     for rows in families:
-        pairs = zip(rows, holm(row.test for row in rows), strict=True)
+        pairs = zip(rows, holm(row.test.p_value for row in rows), strict=True)
         adjusted.append(tuple(replace(row, p_adjusted=min(count * p, 1.0)) for row, p in pairs))
     return adjusted
 

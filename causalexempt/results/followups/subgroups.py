@@ -16,8 +16,8 @@ from causalexempt.results.base import Frame, PeopleResult, detail, frozen
 _METHOD = (
     "Each half of the people suggested rules of up to three conditions, and each rule was audited "
     "as a slice of the other half. A subgroup is found if its gap differs from 0 and, the same "
-    "way, from everyone else's: for an amount, in per cent too. The tests are adjusted by Holm's "
-    "method, and the intervals are not."
+    "way, from everyone else's: for an amount, in per cent too. The tests are one-sided and "
+    "adjusted by Holm's method, and the intervals are not."
 )
 
 

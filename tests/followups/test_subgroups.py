@@ -1,0 +1,124 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import causalexempt as ce
+
+ROLES = {"protected": "sex", "critical": "grade", "reference": "M"}
+AMONG = ["age", "home site", "hired"]
+
+
+@pytest.fixture(scope="module")
+def people():
+    rng = np.random.default_rng(0)
+    n = 3000
+    return pd.DataFrame(
+        {
+            "sex": rng.choice(["F", "M"], n),
+            "grade": rng.integers(3, size=n),
+            "age": rng.integers(20, 60, n),
+            "home site": rng.choice(["Ayr", " Ayr", "O'Neil", "Cork", "Derry", None], n),
+            "hired": pd.Timestamp("2020-01-01") + pd.to_timedelta(rng.integers(40, size=n), "D"),
+            "noise": rng.normal(size=n),
+        },
+        index=rng.permutation(n) + 7,
+    )
+
+
+def found(people, penalty, **options):
+    pay = 50 + 5 * people.grade + people.noise - penalty * (people.sex == "F")
+    result = ce.subgroups(people.assign(pay=pay), output="pay", among=AMONG, **ROLES, **options)
+    return result, result.subgroups.query("found")
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        "`home site` in ['Ayr', ' Ayr']",
+        "`home site`.isna()",
+        "hired > '2020-01-30'",
+        'age > 39 and `home site` == "O\'Neil"',
+    ],
+)
+def test_a_rule_picks_out_the_planted_people_in_the_users_own_table(people, rule):
+    inside = people.eval(rule)
+    result, rows = found(people, 1 + 4 * inside, favourable="high")
+    first = rows.iloc[0]
+    named = people.eval(first.rule)
+    assert (named & inside).sum() / (named | inside).sum() > 0.85
+    assert first["size"] == (named & (people.sex == "F")).sum()
+    assert (first.unexplained, first.elsewhere) == pytest.approx((-5, -1), abs=0.7)
+    assert result.verdict.startswith("Subgroup found")
+    assert "Where the gap is" in result.to_html()
+
+
+def test_gaps_that_cancel_are_both_found_and_the_worst_comes_first(people):
+    penalty = np.where(people.age >= 40, 2, -2)
+    for favourable, gaps in [("high", [-2, 2]), ("low", [2, -2])]:
+        _, rows = found(people, penalty, favourable=favourable)
+        assert rows.unexplained.tolist() == pytest.approx(gaps, abs=0.4)
+
+
+def test_a_gap_that_is_the_same_everywhere_has_no_subgroup(people):
+    # The old are paid more whatever their sex, and the gap is 4% of everyone's pay.
+    fair = 50 + 50 * (people.age >= 40) + people.noise
+    for gap in (2, 0.04 * fair):
+        table = people.assign(pay=fair - gap * (people.sex == "F"))
+        result = ce.subgroups(table, output="pay", among="age", **ROLES)
+        assert not result.subgroups.found.any()
+        assert result.verdict.startswith("No subgroup")
+
+
+def test_a_model_and_a_table_of_counts(people):
+    def model(x):
+        return 5 * x.grade - 3 * (x.sex == "F") * (x.age > 49)
+
+    table = people[["sex", "grade", "age"]]
+    rows = ce.subgroups(table, model=model, among="age", **ROLES).subgroups.query("found")
+    assert rows.rule.tolist() == ["age > 49"]
+    assert rows.unexplained[0] == pytest.approx(-3, abs=0.2)
+
+    counts = {"sex": list("FFMM") * 2, "site": list("AAAABBBB"), "hired": [0, 1] * 4}
+    counts["n"] = [800, 200, 500, 500, 500, 500, 500, 500]
+    roles = {"protected": "sex", "critical": (), "reference": "M", "favourable": 1}
+    result = ce.subgroups(counts, output="hired", among="site", counts="n", **roles)
+    assert result.subgroups.query("found")[["rule", "size"]].values.tolist() == [
+        ["site in ['A']", 1000]
+    ]
+    low, high = result.interval("unexplained", 0.999, group=0)
+    assert low < -0.3 < high
+
+
+def test_too_few_people_suggest_nothing(people):
+    result, rows = found(people[:40], 3)
+    assert rows.rule.tolist() == []
+    assert result.to_dict()["subgroups"] == []
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"among": "sex"}, "among takes columns that describe people.*It has 'sex'"),
+        ({"among": ["age", "noise"]}, "not the group or the output"),
+        ({"among": "aeg"}, "among: there is no column 'aeg'"),
+        ({"among": "age", "model": abs}, "either output"),
+        ({"among": "age", "by": "grade"}, "no such argument as 'by'"),
+        ({"among": "age", "group_probabilities": {"F": "a", "M": "b"}}, "each person's group"),
+    ],
+)
+def test_bad_input(people, options, cause):
+    with pytest.raises(ce.CausalExemptError, match=cause):
+        ce.subgroups(people, output="noise", **ROLES, **options)
+
+
+def test_the_command_gives_the_calls_rules(people, run, tmp_path):
+    _, rows = found(people, 4 * (people.age > 49))
+    table = people.assign(pay=50 + 5 * people.grade + people.noise)
+    table.loc[(table.sex == "F") & (table.age > 49), "pay"] -= 4
+    table.to_csv(tmp_path / "pay.csv", index=False, sep=";", decimal=",")
+    flags = ["--protected", "sex", "--critical", "grade", "--reference", "M", "--output", "pay"]
+    flags += ["--among", ",".join(AMONG), "--decimal", ",", "--export", tmp_path / "rules.xlsx"]
+    assert run("subgroups", tmp_path / "pay.csv", *flags)[0] == 0
+    sheet = pd.read_excel(tmp_path / "rules.xlsx")
+    assert sheet.rule[0] == rows.rule[0] == "age > 49"
+    assert sheet.unexplained[0] == pytest.approx(rows.unexplained[0])
