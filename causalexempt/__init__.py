@@ -48,6 +48,7 @@ if TYPE_CHECKING:
     from causalexempt.observational.audit import compare_decisions as compare_decisions
     from causalexempt.results.audit import Audit as Audit
     from causalexempt.results.audit.table import DataAudit as DataAudit
+    from causalexempt.results.calls import write_report as write_report
     from causalexempt.scm.api import SCM as SCM
     from causalexempt.tables.graph_files import read_graph as read_graph
     from causalexempt.text.api import audit_text as audit_text
@@ -93,6 +94,7 @@ _HOMES = {
     "conditional_mutual_information": "information.shannon",
     "to_dit": "information.dit_bridge",
     "from_dit": "information.dit_bridge",
+    "write_report": "results.calls",
     "Audit": "results.audit",
     "DataAudit": "results.audit.table",
     "FairClassifier": "training.classifier",

@@ -33,6 +33,7 @@ from causalexempt.errors import (
 from causalexempt.estimates.search import UNEXPLAINED, Standings
 from causalexempt.predictors.adapt import trained_columns
 from causalexempt.predictors.estimators import is_fitted, trained_names
+from causalexempt.results.calls import recorded
 from causalexempt.results.frontier import Frontier, check_loss
 from causalexempt.tables import aligned
 from causalexempt.tables.cells import fingerprint
@@ -43,6 +44,7 @@ from causalexempt.work import check_jobs, deadline_in
 MAX_ROWS = 1_000_000
 
 
+@recorded
 def search_alternatives(
     X: Any,
     y: Any,

@@ -8,10 +8,12 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, is_dataclass
 from functools import wraps
 from inspect import Parameter, Signature, signature
+from pathlib import Path
 from typing import Annotated, Any, get_args
 
 from typer import Option
 
+from causalexempt.cli.config import read_config
 from causalexempt.errors import CausalExemptError
 
 
@@ -84,6 +86,13 @@ def for_typer(command: Callable[..., None]) -> Callable[..., None]:
 
     # What is required comes first in the help.
     parameters = sorted(_flattened(command), key=lambda one: one.default is not Parameter.empty)
+    config = Option(
+        metavar="FILE.toml", help="Read arguments from here.", is_eager=True, callback=read_config
+    )
+    annotation = Annotated[Path | None, config]
+    parameters.append(
+        Parameter("config", Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+    )
     run.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return run

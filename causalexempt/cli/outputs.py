@@ -4,25 +4,30 @@ import hashlib
 import json
 import math
 import os
-import shlex
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Exit, Option
 
-from causalexempt.atomic import check_destination, write_for_user
+from causalexempt.atomic import check_destination
+from causalexempt.cli.config import command_line
 from causalexempt.cli.flags import Flag, read_pairs
 from causalexempt.cli.options import Pairs
 from causalexempt.errors import CausalExemptError, check_known, quoted
 from causalexempt.estimates.contrast import group_label
 from causalexempt.estimates.gaps import Gap
 from causalexempt.estimates.verdict import Evidence
+from causalexempt.report.document import combined
 from causalexempt.report.exports import SUFFIXES
-from causalexempt.results.base import Result
+from causalexempt.results.base import Result, write_page
+
+#: The options that every command has.
+PAGE = "html", "reason", "title", "author", "wording", "as_json"
 
 
 @dataclass
@@ -44,6 +49,16 @@ class OutputOptions:
     reason: Annotated[
         Pairs, Flag("FEATURE=TEXT", "For the report: why it is critical. Repeatable.", read_pairs)
     ] = None
+    title: Annotated[str | None, Flag("TEXT", "For the report: its title.")] = None
+    author: Annotated[str | None, Flag("TEXT", "For the report: who wrote it.")] = None
+    wording: Annotated[
+        Pairs,
+        Flag(
+            "PHRASE=YOURS",
+            "For the report: your own words, as 'prediction > 0.85=approved'. Repeatable.",
+            partial(read_pairs, split=str.rpartition),
+        ),
+    ] = None
     as_json: Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")] = (
         False
     )
@@ -53,8 +68,9 @@ class OutputOptions:
         _check_limit(self.fail_gap, "--fail-gap takes a size in the output's units")
         if self.html:
             check_destination(self.html, "--html", (".html", ".htm"))
-        elif self.reason:
-            raise CausalExemptError("--reason is for use with --html.")
+        else:
+            for name in filter(vars(self).get, PAGE[1:-1]):
+                raise CausalExemptError(f"--{name} is for use with --html.")
 
     def check(self, critical: Sequence[str], *inputs: Path | None) -> None:
         check_known(self.reason or (), critical, kind="critical feature", argument="--reason")
@@ -86,13 +102,11 @@ class OutputOptions:
         self, result: Any, inputs: Iterable[Path | None], further: Iterable[Result]
     ) -> None:
         if self.html:
-            from causalexempt.report.html import as_page
-
-            document = result.document()
-            for other in further:
-                document = document.followed_by(other.document())
-            page = as_page(document, self.reason or {}, _provenance(inputs))
-            write_for_user(self.html, page.encode(errors="replace"), "audit.html")
+            document = combined([one.document() for one in (result, *further)])
+            hashes = [*_hashes(inputs), *document.hashes]
+            document = replace(document, hashes=hashes, calls=[command_line()])
+            options = {name: getattr(self, name) for name in ("title", "author", "wording")}
+            write_page(document, self.html, reasons=self.reason, **options)
         if self.export and self.export.suffix.lower() == ".csv":
             result.to_csv(self.export)
         elif self.export:
@@ -173,14 +187,12 @@ def _check_limit(limit: float | None, usage: str) -> None:
         raise CausalExemptError(f"{usage}, 0 or more, not {limit}.")
 
 
-def _provenance(inputs: Iterable[Path | None]) -> dict[str, str]:
+def _hashes(inputs: Iterable[Path | None]) -> Iterator[tuple[str, str]]:
     from causalexempt.tables.files import files_of
 
-    facts = {"command": shlex.join(["causalexempt", *sys.argv[1:]])}
-    for pattern in map(Path.expanduser, filter(None, inputs)):
+    for pattern in map(Path.expanduser, dict.fromkeys(filter(None, inputs))):
         # A bundled model's name is no file.
         if pattern.suffix or pattern.is_file():
             for path in files_of(pattern):
                 with path.open("rb") as file:
-                    facts[f"SHA-256 of {path}"] = hashlib.file_digest(file, "sha256").hexdigest()
-    return facts
+                    yield f"SHA-256 of {path}", hashlib.file_digest(file, "sha256").hexdigest()

@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
@@ -141,8 +141,6 @@ class GroupedTable:
         Those that the user named, if any.
     deadline
         The time of day after which cross-fitting makes do with the splits that it has.
-    settings
-        What a reader needs to repeat the audit.
     """
 
     cells: Cells
@@ -162,7 +160,6 @@ class GroupedTable:
     learners: Sequence[Any]
     seed: int
     deadline: float
-    settings: Mapping[str, Any]
 
     @property
     def others(self) -> list[int]:
@@ -367,18 +364,6 @@ def read_grouped(
             f"Everyone has {group_name(groups[0])!r} in {quoted(roles.protected)}, so there are no "
             "groups to compare. Check the column, and any filter or bins on it."
         )
-    settings = {
-        "counts": roles.counts,
-        "group_probabilities": dict(roles.group_probabilities),
-        "bins": {name: bands[name].labels() for name in bands},
-        "strata": strata,
-        "learner": list(map(str, learner)) or None,
-        "missing": missing,
-        "min_group": min_group,
-        "favourable_label": favourable_label,
-        "slate": roles.slate,
-        "top": top,
-    }
     return GroupedTable(
         cells=cells,
         roles=roles,
@@ -397,7 +382,6 @@ def read_grouped(
         learners=learner,
         seed=seed,
         deadline=deadline,
-        settings=settings | asdict(layout) | asdict(spelling),
     )
 
 

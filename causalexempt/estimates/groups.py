@@ -97,8 +97,6 @@ class Census:
         The groups of each protected column alone, if there are several.
     withheld
         The size of each group that is too small to show. Its people are counted nowhere else.
-    settings
-        What else a reader needs to repeat the audit.
     """
 
     people: int
@@ -115,4 +113,3 @@ class Census:
     impact_ratios: Estimates
     error_rates: Estimates
     calibration: Estimates
-    settings: Mapping[str, Any]

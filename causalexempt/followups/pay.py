@@ -20,6 +20,7 @@ from causalexempt.estimates.table import Estimates
 from causalexempt.followups.people import ScoredPeople, check_arguments, read_people, read_table
 from causalexempt.observational.audit import audit_data
 from causalexempt.observational.gaps import within_slice
+from causalexempt.results.calls import recorded
 from causalexempt.results.followups.pay import THRESHOLD, PayReport
 from causalexempt.work import each
 
@@ -29,6 +30,7 @@ _NOT_OF_REPORTS = (
 )
 
 
+@recorded
 def pay_report(
     data: Any,
     *,

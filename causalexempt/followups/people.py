@@ -16,7 +16,7 @@ from causalexempt.contrasts.outcomes import Outcome
 from causalexempt.errors import CausalExemptError, Caveat, as_list, as_names, check_known, quoted
 from causalexempt.estimates.contrast import Contrast
 from causalexempt.observational.audit import audit_data
-from causalexempt.tables.cells import fingerprint
+from causalexempt.tables.cells import digest_of, fingerprint
 from causalexempt.tables.rows import MAX_LISTED, header_of, read_as_written
 from causalexempt.tables.source import DataFile, as_frame, find_column
 
@@ -97,6 +97,10 @@ class ScoredPeople:
             "dropped": cells.dropped,
             "seed": self.grouped.seed,
             "fingerprint": fingerprint(cells.frame, cells.people),
+            "model_fingerprint": digest_of(self.values)
+            if self.contrast.source != "table"
+            else None,
+            "withheld": sum(self.grouped.withheld.values()),
             "notes": tuple(dict.fromkeys([*cells.notes, *self.notes])),
         }
 

@@ -23,6 +23,7 @@ from causalexempt.estimates.intervals import LEVEL, Wald
 from causalexempt.followups.people import AuditedTable, ScoredPeople
 from causalexempt.information.shannon import crosstab
 from causalexempt.observational.slices import SliceGap, difference, gaps_among
+from causalexempt.results.calls import recorded
 from causalexempt.results.followups.periods import PeriodComparison, PeriodGap, period_name
 from causalexempt.tables.numbers import read_dates
 from causalexempt.tables.source import named_columns
@@ -32,6 +33,7 @@ from causalexempt.work import shared_out
 _MOST_PERIODS = 1000
 
 
+@recorded
 def compare_periods(
     data: Any,
     *,
@@ -151,8 +153,8 @@ def _periods(table: AuditedTable, name: str, frequency: str | None) -> tuple[np.
     codes, labels = pd.factorize(column, sort=not is_text)
     if codes.min() < 0:
         raise CausalExemptError(f"period: some people have no {name!r}. Drop them.")
-    dates = read_dates(labels) if is_text else labels
-    keys: Any = dates
+    dates: Any = read_dates(labels) if is_text else labels
+    keys = dates
     if frequency is not None:
         try:
             if isinstance(dates, pd.PeriodIndex):

@@ -16,10 +16,12 @@ from causalexempt.errors import CausalExemptError, check_known, one_name
 from causalexempt.followups.people import check_arguments, read_people, read_table
 from causalexempt.observational.audit import audit_data
 from causalexempt.observational.interactions import outcome_scale
+from causalexempt.results.calls import recorded
 from causalexempt.results.followups.remedy import ClosingCost, Remedy
 from causalexempt.tables.source import named_columns
 
 
+@recorded
 def remedy(
     data: Any,
     *,
@@ -130,6 +132,7 @@ def remedy(
         dropped=before.dropped,
         seed=before.seed,
         fingerprint=before.fingerprint,
+        withheld=sum(grouped.withheld.values()),
         notes=grouped.cells.notes,
         estimates={"cost": cost},
         closing=cost,

@@ -33,7 +33,7 @@ _MOST_RULES = 3
 _MOST_CELLS = 2**24
 
 
-class Condition(NamedTuple):
+class Clause(NamedTuple):
     """A test of one column, which holds for the ``levels`` that are True. The last is missing.
 
     ``cost`` is the logarithm of the number of conditions like it.
@@ -53,11 +53,11 @@ class Describers:
     cells: Cells
     frame: pd.DataFrame
 
-    def holds(self, rule: Sequence[Condition], rows: np.ndarray) -> np.ndarray:
+    def holds(self, rule: Sequence[Clause], rows: np.ndarray) -> np.ndarray:
         tests = [part.levels[self.cells.frame[part.name].array.codes[rows]] for part in rule]
         return np.all(tests, axis=0)
 
-    def conditions(self, name: str, rows: np.ndarray, gains: np.ndarray) -> Iterator[Condition]:
+    def conditions(self, name: str, rows: np.ndarray, gains: np.ndarray) -> Iterator[Clause]:
         """Cuts of what has an order, and otherwise labels, in the order of their ``gains``."""
         column = self.cells.frame[name].array
         levels = column.categories
@@ -68,7 +68,7 @@ class Describers:
         if not label.isidentifier() or keyword.iskeyword(label):
             label = f"`{label.replace('`', '``')}`"
         if not is_known[codes].all():
-            yield Condition(name, f"{label}.isna()", f"{name} is missing", ~is_known, np.log(2))
+            yield Clause(name, f"{label}.isna()", f"{name} is missing", ~is_known, np.log(2))
             codes, gains = (part[is_known[codes]] for part in (codes, gains))
         is_date = levels.dtype.kind == "O" and levels.astype(str).str.match(r"\d{4}-\d\d").all()
         if len(codes) and (self.cells.kinds[name] in ("numbers", "ordered labels") or is_date):
@@ -79,11 +79,9 @@ class Describers:
                 below = places <= place
                 # Neighbouring cuts are much alike: n of them count as about log n, each way.
                 cost = np.log(2 + 2 * np.log(len(cuts)))
-                yield Condition(
-                    name, f"{label} <= {cut!r}", f"{name} is at most {cut}", below, cost
-                )
+                yield Clause(name, f"{label} <= {cut!r}", f"{name} is at most {cut}", below, cost)
                 above = is_known & ~below
-                yield Condition(name, f"{label} > {cut!r}", f"{name} is over {cut}", above, cost)
+                yield Clause(name, f"{label} > {cut!r}", f"{name} is over {cut}", above, cost)
             return
         sizes = np.bincount(codes, minlength=len(levels))
         common = np.argsort(-sizes, kind="stable")[: min(_COMMONEST, np.count_nonzero(sizes))]
@@ -99,7 +97,7 @@ class Describers:
             words = f"{name} is {' or '.join(map(str, levels[chosen]))}"
             cost = gammaln([len(ranked) + 1, len(chosen) + 1, len(ranked) - len(chosen) + 1])
             inside = np.isin(places, chosen)
-            yield Condition(name, f"{label} in {cells!r}", words, inside, cost @ [1, -1, -1])
+            yield Clause(name, f"{label} in {cells!r}", words, inside, cost @ [1, -1, -1])
 
 
 def _roundest(level: object, following: object) -> object:
@@ -114,7 +112,7 @@ def _roundest(level: object, following: object) -> object:
 
 def suggested_rules(
     pair: GroupedTable, scores: np.ndarray, describers: Describers, rows: np.ndarray
-) -> Iterator[tuple[int, tuple[Condition, ...]]]:
+) -> Iterator[tuple[int, tuple[Clause, ...]]]:
     """For a table of one group and the reference, who are these ``rows`` of the describers.
 
     Each comes with the sign of its gap. The best rule each way is always suggested, and others

@@ -14,8 +14,9 @@ from causalexempt.contrasts.sample import Sample
 from causalexempt.errors import CausalExemptError, as_names, quoted
 from causalexempt.estimates.intervals import holm
 from causalexempt.followups.people import AuditedTable, ScoredPeople, picked
-from causalexempt.followups.rules import Condition, Describers, suggested_rules
+from causalexempt.followups.rules import Clause, Describers, suggested_rules
 from causalexempt.observational.slices import difference, gaps_among
+from causalexempt.results.calls import recorded
 from causalexempt.results.followups.subgroups import Subgroup, Subgroups
 from causalexempt.tables.cells import read_cells
 from causalexempt.tables.source import named_columns
@@ -33,6 +34,7 @@ class _Trial(NamedTuple):
     p_value: float
 
 
+@recorded
 def subgroups(
     data: Any,
     *,
@@ -159,7 +161,7 @@ def _trials(
 def _tested(
     people: ScoredPeople,
     describers: Describers,
-    rules: Iterable[tuple[int, tuple[Condition, ...]]],
+    rules: Iterable[tuple[int, tuple[Clause, ...]]],
     group: int,
     half: np.ndarray,
 ) -> Iterator[_Trial]:

@@ -20,12 +20,14 @@ from causalexempt.observational.funnel import Funnel, with_stages
 from causalexempt.observational.gaps import comparisons, within_slice
 from causalexempt.observational.learners import FOLDS
 from causalexempt.observational.proxies import proxy_rows
+from causalexempt.results.audit.decisions import DecisionComparison
 from causalexempt.results.audit.table import DataAudit
-from causalexempt.results.comparison import DecisionComparison
+from causalexempt.results.calls import recorded
 from causalexempt.tables.cells import fingerprint
 from causalexempt.work import OutOfTime, each, until
 
 
+@recorded
 def audit_data(
     data: Any,
     *,
@@ -241,6 +243,7 @@ def audit_data(
         fingerprint=fingerprint(grouped.cells.frame, grouped.cells.people),
         notes=(*notes, *bits.notes, *doubts, *_lateness(grouped)),
         cross_fits=cross_fits,
+        learners=tuple(map(str, grouped.learners)),
         estimates=bits.estimates,
         ranges=bits.ranges,
         sensitivity=dict(bits.sensitivity),
@@ -250,6 +253,7 @@ def audit_data(
     )
 
 
+@recorded
 def compare_decisions(
     data: Any,
     *,
@@ -387,6 +391,7 @@ def compare_decisions(
         dropped=grouped.cells.dropped,
         seed=grouped.seed,
         fingerprint=fingerprint(grouped.cells.frame, grouped.cells.people),
+        withheld=sum(grouped.withheld.values()),
         notes=(*notes, *_lateness(grouped)),
         changes=paired_changes(grouped, outcomes, compared),
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from enum import Enum
 from itertools import compress
 from typing import TYPE_CHECKING, Any
 
@@ -57,11 +58,25 @@ class Chart:
     draw: Callable[[Axes], None]
 
 
+class Part(Enum):
+    """Those of a page, in the order that a reviewer asks."""
+
+    TESTED = "What was tested"
+    FOUND = "What was found"
+    WHY = "Why"
+    STANDS = "Whether it would stand"
+    TRIED = "What else was tried"
+    APPENDIX = "Appendix"
+
+
 @dataclass(frozen=True)
 class Section:
+    """A page has it in that ``part``, and text has it in the document's own order."""
+
     heading: str
     blocks: Sequence[Block] = ()
     charts: Sequence[Chart] = ()
+    part: Part = Part.FOUND
 
     def cut_to(self, most_rows: int) -> list[Block]:
         blocks: list[Block] = []
@@ -73,7 +88,7 @@ class Section:
 def figures(*parts: Block | Chart) -> Section:
     """The section of a short report, with these paragraphs, tables and charts."""
     blocks = [part for part in parts if not isinstance(part, Chart)]
-    return Section("The figures", blocks, [part for part in parts if isinstance(part, Chart)])
+    return Section("", blocks, [part for part in parts if isinstance(part, Chart)])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,8 +105,10 @@ class Document:
         What qualifies this result, and what qualifies any result of its kind.
     critical
         The exempted features, for which a page asks the reasons.
-    settings
+    hashes, calls, settings
         What a reader needs to repeat it. Only the page lists these.
+    part
+        Where its finding goes, on a page that another result opens.
     """
 
     title: str
@@ -101,21 +118,36 @@ class Document:
     notes: Sequence[str] = ()
     limits: Sequence[str] = ()
     critical: Sequence[str] = ()
+    hashes: Sequence[tuple[str, str]] = ()
+    calls: Sequence[str] = ()
     settings: Mapping[str, Any] = field(default_factory=dict)
+    part: Part = Part.FOUND
 
-    @property
-    def filled_sections(self) -> list[Section]:
-        return [section for section in self.sections if any(section.blocks) or section.charts]
+    def filled_sections(self, part: Part) -> list[Section]:
+        return [
+            one for one in self.sections if one.part is part and (any(one.blocks) or one.charts)
+        ]
 
     @property
     def charts(self) -> list[Chart]:
         return [chart for section in self.sections for chart in section.charts]
 
-    def followed_by(self, other: Document) -> Document:
-        """With all that a later result has to say as a last section."""
-        blocks = [*other.finding, *(block for part in other.sections for block in part.blocks)]
-        return replace(
-            self,
-            sections=[*self.sections, Section(other.title, blocks, other.charts)],
-            notes=[*dict.fromkeys([*self.notes, *other.notes])],
-        )
+
+def combined(documents: Sequence[Document]) -> Document:
+    """The first of the earliest part opens it. The others' findings head their own figures."""
+    first, *others = documents = sorted(documents, key=lambda one: [*Part].index(one.part))
+    sections = list(first.sections)
+    for other in others:
+        sections.append(Section(other.title, other.finding, part=other.part))
+        for section in other.sections:
+            if section.part is Part.FOUND:
+                section = replace(section, part=other.part)
+            elif section.part is not other.part and section.heading:
+                subject = other.title.partition(":")[0]
+                section = replace(section, heading=f"{section.heading} ({subject})")
+            sections.append(section)
+    lists: dict[str, Any] = {
+        name: [*dict.fromkeys(item for one in documents for item in getattr(one, name))]
+        for name in ("notes", "limits", "critical", "hashes", "calls")
+    }
+    return replace(first, sections=sections, **lists)

@@ -1,40 +1,66 @@
 """A document as one self-contained page, or as a fragment for a notebook."""
 
 import base64
+import datetime
 import io
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from importlib.metadata import version
 from typing import Any
 
 import jinja2
+from markupsafe import Markup, escape
 
 from causalexempt.errors import CausalExemptError, check_known
-from causalexempt.report.document import Chart, Document, Table
-from causalexempt.report.phrases import visible
+from causalexempt.report.document import Chart, Document, Part, Table
+from causalexempt.report.phrases import renamed, renaming, visible
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("causalexempt.report", "."),
     autoescape=True,
-    finalize=lambda value: visible(value) if type(value) is str else value,
+    finalize=lambda value: value if isinstance(value, Markup) else renamed(str(value)),
     undefined=jinja2.StrictUndefined,
     trim_blocks=True,
     lstrip_blocks=True,
 )
 _TEMPLATES.globals["most_rows"] = 500
 _TEMPLATES.tests["table"] = lambda block: isinstance(block, Table)
+_TEMPLATES.filters["literal"] = lambda text: escape(visible(text))
 
 
-def as_page(document: Document, reasons: Any, inputs: Mapping[str, str]) -> str:
-    """``inputs`` are further facts for whoever reproduces the result."""
-    settings = {**inputs, **document.settings, "causalexempt": version("causalexempt")}
+def as_page(
+    document: Document,
+    title: str | None = None,
+    author: str | None = None,
+    wording: Mapping[str, str] | None = None,
+    reasons: Mapping[str, str] | None = None,
+) -> str:
+    """The options are those of ``ce.write_report``."""
+    settings = {**document.settings, "causalexempt": version("causalexempt")}
     shown = {name: _shown(value) for name, value in settings.items()}
-    return _TEMPLATES.get_template("page.html").render(
-        document=document,
-        reasons=checked_reasons(reasons, document.critical),
-        figures=_figures(document),
-        settings={name: text for name, text in shown.items() if text},
-    )
+    reasons = _texts(reasons, "reasons", "a sentence for each critical feature", "'It is the law.'")
+    check_known(reasons, list(document.critical), kind="critical feature", argument="reasons")
+    # These parts have more than their sections.
+    others = {
+        Part.TESTED: title or document.critical or document.hashes,
+        Part.STANDS: document.limits,
+        Part.APPENDIX: True,
+    }
+    parts = {part: document.filled_sections(part) for part in Part}
+    literal = _TEMPLATES.filters["literal"]
+    with renaming(_texts(wording, "wording", "a phrase for each of ours", "'the test'")):
+        return _TEMPLATES.get_template("page.html").render(
+            document=document,
+            title=title and literal(str(title)),
+            author=author and literal(str(author)),
+            date=literal(datetime.date.today().isoformat()),
+            parts={part: parts[part] for part in Part if parts[part] or others.get(part)},
+            reasons={name: reasons.get(name, "") for name in document.critical},
+            hashes=document.hashes,
+            figures=_figures(document),
+            calls=document.calls,
+            settings={name: text for name, text in shown.items() if text},
+        )
 
 
 def as_fragment(document: Document) -> str:
@@ -42,16 +68,16 @@ def as_fragment(document: Document) -> str:
     return str(template.module.notebook(document))  # type: ignore[attr-defined]
 
 
-def checked_reasons(reasons: Any, critical: Sequence[str]) -> dict[str, str]:
-    if reasons is None:
-        reasons = {}
-    if not isinstance(reasons, Mapping) or not all(isinstance(v, str) for v in reasons.values()):
+def _texts(asked: Any, argument: str, what: str, example: str) -> Mapping[str, str]:
+    if asked is None:
+        return {}
+    if not isinstance(asked, Mapping) or not all(
+        isinstance(text, str) for pair in asked.items() for text in pair
+    ):
         raise CausalExemptError(
-            "reasons takes a sentence for each critical feature, such as {'test': 'It predicts "
-            f"safety on the job.'}}, not {reasons!r}."
+            f"{argument} takes {what}, such as {{'test': {example}}}, not {asked!r}."
         )
-    check_known(reasons, list(critical), kind="critical feature", argument="reasons")
-    return {name: reasons.get(name, "") for name in critical}
+    return asked
 
 
 def _shown(value: Any) -> str:
@@ -62,8 +88,8 @@ def _shown(value: Any) -> str:
     return "" if value is None else str(value)
 
 
-def _figures(document: Document) -> dict[Chart, tuple[str, str]]:
-    """Each figure's caption and its SVG in base 64."""
+def _figures(document: Document) -> dict[Chart, str]:
+    """Each figure's SVG in base 64."""
     import matplotlib.style
     from matplotlib.backends.backend_svg import FigureCanvasSVG
     from matplotlib.figure import Figure
@@ -79,5 +105,5 @@ def _figures(document: Document) -> dict[Chart, tuple[str, str]]:
             image = io.BytesIO()
             # savefig would draw it twice.
             FigureCanvasSVG(drawn([chart], Figure())).print_svg(image, metadata={"Date": None})
-            found[chart] = chart.caption, base64.b64encode(image.getvalue()).decode()
+            found[chart] = base64.b64encode(image.getvalue()).decode()
     return found

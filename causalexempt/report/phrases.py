@@ -1,8 +1,12 @@
 """Numbers and sentences that several kinds of result share."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import partial
 
+from causalexempt.errors import quoted, warn
 from causalexempt.estimates.intervals import Quantity
 
 CHOICE = (
@@ -15,7 +19,7 @@ BITS = (
 )
 _CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")
 POOR_FIT = "The fit has problems, so do not rely on these numbers."
-FINGERPRINT = "SHA-256 of the audited columns"
+_renaming: ContextVar[Callable[[str], str]] = ContextVar("renaming", default=str)
 
 
 def number(value: float) -> str:
@@ -66,6 +70,41 @@ def exempting(critical: Sequence[str]) -> str:
 def visible(text: str) -> str:
     """With an escape for each character that could move a cursor, or reorder what is read."""
     return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+@contextmanager
+def renaming(wording: Mapping[str, str]) -> Iterator[None]:
+    """In here, ``renamed`` puts the user's words in place of ours."""
+    unused = {visible(phrase) for phrase in wording}
+    words = {_lowered(visible(phrase)): visible(words) for phrase, words in wording.items()}
+    # The longest first, as whole words, and with or without a capital.
+    phrases = sorted(filter(None, words), key=len, reverse=True)
+    choices = "|".join(f"(?i:{re.escape(one[0])}){re.escape(one[1:])}" for one in phrases)
+    pattern = re.compile(rf"(?<![\w.])(?:{choices or '(?!)'})(?!\w|[.,]\d)")
+
+    def substitute(found: re.Match[str]) -> str:
+        unused.difference_update({found[0], _lowered(found[0]), found[0][0].upper() + found[0][1:]})
+        new = words[_lowered(found[0])]
+        if found[0] not in wording and found[0][0].isupper():
+            return new[:1].upper() + new[1:]
+        return new
+
+    token = _renaming.set(partial(pattern.sub, substitute))
+    try:
+        yield
+    finally:
+        _renaming.reset(token)
+    if unused:
+        warn(f"wording: the page does not have {quoted(sorted(unused))}.")
+
+
+def _lowered(phrase: str) -> str:
+    return phrase[:1].lower() + phrase[1:]
+
+
+def renamed(text: str) -> str:
+    """As it is to be shown. This must be the last that is done to it, and be done once."""
+    return _renaming.get()(visible(text))
 
 
 def paragraph(*sentences: str) -> str:

@@ -14,7 +14,7 @@ def as_text(document: Document) -> str:
     parts = [*map(_block, filter(None, opening))]
     sections = [section for section in document.sections if any(section.blocks)]
     for section in sections:
-        if len(sections) > 1:
+        if len(sections) > 1 and section.heading:
             parts.append(_heading(section.heading))
         parts += map(_block, section.cut_to(_MOST_ROWS))
     if len(sections) > 1 and (document.notes or document.limits):

@@ -15,6 +15,7 @@ from causalexempt.report.phrases import (
     only_if,
     p_text,
     paragraph,
+    plural,
     support,
 )
 from causalexempt.report.wording import Wording
@@ -60,6 +61,7 @@ def _gap(evidence: Evidence, words: Wording) -> list[str]:
     if evidence.non_exempt and evidence.masked:
         names = [gap.name for gap in evidence.masked]
         sentences.append(f"There is masked bias for {listed(names)}.")
+        sentences.append(words.both_ways(evidence.masked[0]))
     return [*sentences, _beyond_any_rule(evidence, words)]
 
 
@@ -132,8 +134,8 @@ def _not_measured(evidence: Evidence, words: Wording) -> list[str]:
     if tests.detectable is not None:
         sentences.append(
             "The smallest that this sample would show, four times in five, is about "
-            f"{tests.detectable:.2g} bits: {tests.detectable_people:,} decisions beyond what the "
-            "critical features allow. Less than that is not ruled out."
+            f"{tests.detectable_people:,} decisions beyond what the critical features allow. Less "
+            "than that is not ruled out."
         )
         if tests.driver:
             sentences.append("Nor is more, against one of the smaller groups.")
@@ -279,6 +281,12 @@ def left_out(share: float) -> str:
         f"This leaves out {share:.0%} of the people for a missing value. If what is missing "
         "depends on the decision, as a true outcome often does, that can hide bias or invent it."
     )
+
+
+def too_few(people: int) -> str:
+    """A caveat, if any people are withheld."""
+    count = plural(people, "person is", "people are")
+    return only_if(people, f"{count} left out, in groups too small to show or to test.")
 
 
 def meaning(evidence: Evidence) -> str:

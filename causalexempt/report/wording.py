@@ -150,6 +150,9 @@ class Wording:
         assert gap.lowered
         raised = percent(gap.raised.value)
         opening = f"Of people with {self.who(gap.levels)}, {percent(gap.lowered.value)}"
+        if not gap.is_share:
+            opening += f" (about {gap.size * gap.lowered.value:,.0f})"
+            raised += f" (about {gap.size * gap.raised.value:,.0f})"
         if self.scale.counted:
             return (
                 f"{opening} miss {self.scale.decision} where their twin gets it, and {raised} get "

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, fields, is_dataclass
+from dataclasses import dataclass, field, fields, is_dataclass, replace
 from functools import update_wrapper
 from operator import attrgetter
 from os import PathLike
@@ -15,11 +15,11 @@ from causalexempt.errors import CausalExemptError, Caveat, FitProblem, check_kno
 from causalexempt.estimates.contrast import Contrast, Names
 from causalexempt.estimates.intervals import Quantity
 from causalexempt.estimates.table import Estimates, Key, find_interval, finite_or_none, plain_label
-from causalexempt.report.document import Document, Section
+from causalexempt.report.document import Document, Part, Section
 from causalexempt.report.exports import as_csv, as_workbook
-from causalexempt.report.phrases import CHOICE, FINGERPRINT, POOR_FIT, exempting, listed, paragraph
+from causalexempt.report.phrases import CHOICE, POOR_FIT, exempting, listed, paragraph
 from causalexempt.report.text import as_text
-from causalexempt.report.verdict import left_out
+from causalexempt.report.verdict import left_out, too_few
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,6 +27,21 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 _IDENTITY = "__module__", "__name__", "__qualname__", "__doc__"
+_HASHES = {
+    "fingerprint": "SHA-256 of the audited columns",
+    "model_fingerprint": "SHA-256 of the model's outputs on them",
+}
+
+
+def write_page(document: Document, path: str | PathLike[str] | None, **options: Any) -> str | None:
+    """With no path, it is returned."""
+    from causalexempt.report.html import as_page
+
+    page = as_page(document, **options)
+    if path is None:
+        return page
+    write_for_user(path, page.encode(errors="replace"), "audit.html")
+    return None
 
 
 def detail(**options: Any) -> Any:
@@ -95,6 +110,8 @@ class Result:
     estimates: Mapping[str, Quantity] = detail(default_factory=dict)
     #: Numbers that have intervals, but are no part of its frame.
     others: Mapping[str, Quantity] = detail(default_factory=dict)
+    #: The call that made it, as Python.
+    call: str = detail(default="", compare=False)
     #: The frame that ``to_frame`` gives, if it is not the one of ``estimates``.
     _main: ClassVar[str] = ""
 
@@ -193,7 +210,13 @@ class Result:
         return as_figure(self.document(), kind)
 
     def to_html(
-        self, path: str | PathLike[str] | None = None, *, reasons: Mapping[str, str] | None = None
+        self,
+        path: str | PathLike[str] | None = None,
+        *,
+        title: str | None = None,
+        author: str | None = None,
+        wording: Mapping[str, str] | None = None,
+        reasons: Mapping[str, str] | None = None,
     ) -> str | None:
         """Write the report as one self-contained HTML page.
 
@@ -201,6 +224,10 @@ class Result:
         ----------
         path : str or path, optional
             Where to write it. By default the page is returned.
+        title, author : str, optional
+            They head the page, with today's date.
+        wording : dict, optional
+            Your own words for any on the page, as in ``{"prediction > 0.85": "approved"}``.
         reasons : dict, optional
             For each critical feature, why the decision may depend on it. The page shows these.
 
@@ -214,13 +241,8 @@ class Result:
         CausalExemptError
             If the file cannot be written, or ``reasons`` names a feature that is not critical.
         """
-        from causalexempt.report.html import as_page
-
-        page = as_page(self.document(), reasons, {})
-        if path is None:
-            return page
-        write_for_user(path, page.encode(errors="replace"), "audit.html")
-        return None
+        options = {"title": title, "author": author, "wording": wording, "reasons": reasons}
+        return write_page(self.document(), path, **options)
 
     def to_csv(self, path: str | PathLike[str], frame: str | None = None) -> None:
         """Write one of the result's frames as CSV.
@@ -283,7 +305,16 @@ class Result:
             parts["finding"] = [paragraph(POOR_FIT, *problems), *finding]
             if hasattr(self, "verdict"):
                 parts["finding"] = [*finding, paragraph(*problems)]
-        return Document(title=title, notes=notes, critical=critical, settings=shown, **parts)
+        digests = ((label, getattr(self, name, None)) for name, label in _HASHES.items())
+        return Document(
+            title=title,
+            notes=notes,
+            critical=critical,
+            hashes=[(label, digest) for label, digest in digests if digest],
+            calls=[self.call] if self.call else [],
+            settings=shown,
+            **parts,
+        )
 
     def _tables(self) -> dict[str, Estimates]:
         """Its named frames, with the main one first."""
@@ -364,11 +395,18 @@ class PeopleResult(ContrastResult):
         How many people were counted, and how many were left out for a missing value.
     fingerprint : str
         A SHA-256 of the audited columns as they were counted.
+    model_fingerprint : str or None
+        One of the outputs of any model on those people.
+    withheld : int
+        How many more people are in groups under ``min_group``, and so in no figure.
     """
 
     people: int
     dropped: int
     fingerprint: str
+    model_fingerprint: str | None = None
+    withheld: int = 0
+    _part: ClassVar[Part] = Part.FOUND
 
     @property
     def verdict(self) -> str:
@@ -377,7 +415,8 @@ class PeopleResult(ContrastResult):
 
     def _qualified(self, *sentences: str) -> str:
         """A verdict, with whatever could overturn it."""
-        caveats = [note for note in self.notes if isinstance(note, Caveat)]
+        caveats = [str(note) for note in self.notes if isinstance(note, Caveat)]
+        caveats.append(too_few(self.withheld))
         return paragraph(
             *sentences, *caveats, left_out(self.dropped / (self.dropped + self.people))
         )
@@ -390,9 +429,12 @@ class PeopleResult(ContrastResult):
             f"{exempting(self.critical)} ({self.people:,} people)",
             ("people", "dropped"),
             finding=[self.verdict],
-            sections=[*sections, Section("How this was measured", [method])],
+            sections=[
+                *(replace(section, part=self._part) for section in sections),
+                Section("How this was measured", [method], part=Part.APPENDIX),
+            ],
             limits=[*limits, CHOICE],
-            facts={FINGERPRINT: self.fingerprint},
+            part=self._part,
         )
 
 

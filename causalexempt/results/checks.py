@@ -179,7 +179,7 @@ class ModelCheck(Result):
             ("people", "simulated", "level"),
             titles_text=False,
             finding=[self.headline],
-            sections=[Section("The figures", blocks, [chart])] if self.findings else [],
+            sections=[Section("", blocks, [chart])] if self.findings else [],
         )
 
     def _with_verdict(self, verdict: str) -> list[Finding]:

@@ -161,7 +161,7 @@ class EdgeAnalysis(Result):
             f"Unfair edges for {_levels(self.group)} and {_levels(self.outcome)}",
             ("group", "outcome", "protected", "critical", "mapping", "method", "seed"),
             finding=[self._finding()],
-            sections=[Section("The figures", [self._table(), _COLUMNS, method], charts)],
+            sections=[Section("", [self._table(), _COLUMNS, method], charts)],
             limits=[
                 "The result holds if the graph does, and no cause that two nodes share is left out."
             ],

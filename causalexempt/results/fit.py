@@ -132,5 +132,5 @@ class FitSummary(Result):
             ("method", "converged", "people"),
             titles_text=False,
             finding=[self.headline, *(f"Warning: {text}" for text in self.diagnostics.problems)],
-            sections=[Section("The figures", [table], [points(self.estimates.items())])],
+            sections=[Section("", [table], [points(self.estimates.items())])],
         )

@@ -13,8 +13,8 @@ from causalexempt.estimates.intervals import Quantity
 from causalexempt.estimates.search import UNEXPLAINED, Figures, Standings
 from causalexempt.estimates.table import Estimates, Key
 from causalexempt.report.charts.frontier import frontier_chart
-from causalexempt.report.document import Document, Section, Table
-from causalexempt.report.phrases import CHOICE, FINGERPRINT, exempting, listed, paragraph
+from causalexempt.report.document import Document, Part, Section, Table
+from causalexempt.report.phrases import CHOICE, exempting, listed, paragraph
 from causalexempt.report.sections.search import SearchWording
 from causalexempt.results.audit.table import DataAudit
 from causalexempt.results.base import ContrastResult, View, detail
@@ -175,19 +175,20 @@ class Frontier(ContrastResult):
         rows = [(name, f"{trained:,}", f"{held:,}") for name, (trained, held) in self.sizes.items()]
         people = Table((", ".join(self.protected), "trained and chosen on", "held out"), rows)
         return self._document(
-            f"Search for an alternative by {listed(self.protected)}, {exempting(self.critical)}",
+            f"Search for an alternative: by {listed(self.protected)}, {exempting(self.critical)}",
             ("estimator", "measure", "scoring", "max_loss", "selection_rate", "test_size"),
             finding=self._finding(),
             sections=[
                 Section("What was tried", [*words.tried(), *failed], [chart]),
                 *words.each_group(),
-                Section("On which people, and how the choice was made", [people, self._method()]),
+                Section("Who took part", [people], part=Part.TESTED),
+                Section("How the choice was made", [self._method()], part=Part.APPENDIX),
             ],
             limits=[
                 "A search can show that an alternative exists, and never that there is none.",
                 CHOICE,
             ],
-            facts={FINGERPRINT: self.fingerprint},
+            part=Part.TRIED,
         )
 
     def _finding(self) -> list[str]:

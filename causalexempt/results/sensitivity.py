@@ -10,7 +10,7 @@ from causalexempt.estimates.gaps import Loosened
 from causalexempt.estimates.intervals import Quantity
 from causalexempt.estimates.table import Estimates, Key, plain_label
 from causalexempt.report.charts.points import curve
-from causalexempt.report.document import Chart, Document, Section, Table, figures
+from causalexempt.report.document import Chart, Document, Part, Section, Table
 from causalexempt.report.phrases import listed, percent, span
 from causalexempt.report.wording import Wording
 from causalexempt.results.base import ContrastResult, View, detail, frozen
@@ -77,10 +77,11 @@ class Sensitivity(ContrastResult):
     def document(self) -> Document:
         """:meta private:"""
         return self._document(
-            f"Sensitivity of the audit of {self.output} by {listed(self.protected)}",
+            f"Sensitivity: the audit of {self.output} by {listed(self.protected)}",
             ("output", "hidden"),
             finding=self._finding(),
             sections=[self._figures()],
+            part=Part.STANDS,
         )
 
     @property
@@ -102,8 +103,10 @@ class Sensitivity(ContrastResult):
             outcome = "decile" if self.in_deciles else "outcome"
             sentences.append(
                 f"If twins keep less of their rank: the share whose {outcome} would differ in some "
-                f"other group is {listed(flips)}. The non-exempt bias is {listed(bits)} bits."
+                f"other group is {listed(flips)}."
             )
+            if self.contrast.source != "trained":
+                sentences[-1] += f" The non-exempt bias is {listed(bits)} bits."
         if points := self._along("correlation"):
             if self.tipping_point is None:
                 tried = f"from {min(points[0].value, 0):+g} to {max(points[-1].value, 0):+g}"
@@ -150,7 +153,8 @@ class Sensitivity(ContrastResult):
             )
         if self.in_deciles:
             legend += " The bits and the flip rate are those of the output's deciles."
-        return figures(Table(header, rows), legend, *self._curves())
+        part = Part.APPENDIX if self.contrast.source == "trained" else Part.FOUND
+        return Section("Each assumption", [Table(header, rows), legend], [*self._curves()], part)
 
     def _curves(self) -> Iterator[Chart]:
         words = self._words

@@ -21,6 +21,7 @@ from causalexempt.errors import (
 from causalexempt.estimates.contrast import group_name
 from causalexempt.estimates.intervals import Rate
 from causalexempt.results.audit.text import TextAudit
+from causalexempt.results.calls import recorded
 from causalexempt.tables.source import as_frame
 from causalexempt.text.model import TextModel
 from causalexempt.text.scorers import TextScorer
@@ -34,6 +35,7 @@ _DIRECTIONS = {"None", "high", "low"}
 _FEWEST_CHECKS = 32
 
 
+@recorded
 def audit_text(
     scorer: object,
     people: object,

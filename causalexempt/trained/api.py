@@ -19,7 +19,9 @@ from causalexempt.information.shannon import check_tolerance
 from causalexempt.observational.audit import paired_changes
 from causalexempt.predictors.adapt import ScoreChoice, as_cuts
 from causalexempt.results.audit.trained import ModelAudit
+from causalexempt.results.calls import recorded
 from causalexempt.results.sensitivity import Sensitivity
+from causalexempt.tables.cells import digest_of
 from causalexempt.trained.affected import affected_people
 from causalexempt.trained.assessment import ModelAssessment
 from causalexempt.trained.features.formulas import some_rows
@@ -36,6 +38,7 @@ _MOST_TWINS = 2**10
 _SHARED_LATENT = "(critical features)"
 
 
+@recorded
 def audit_model(
     model: Any,
     data: Any,
@@ -324,6 +327,7 @@ def _result(follow_ups: _FollowUps, is_full: bool) -> ModelAudit:
         threshold=audit.model.cuts,
         positive=audit.model.adapter.positive,
         fingerprint=follow_ups.whole.fingerprint(),
+        model_fingerprint=digest_of(audit.scored.scorer.real),
         notes=tuple(dict.fromkeys(notes)),
         graph=_outline(audit),
         model_name=getattr(model, "__name__", type(model).__name__),

@@ -12,12 +12,12 @@ from causalexempt.cli import options
 from causalexempt.cli.flags import Flag, name_list
 from causalexempt.cli.model_files import load_trained
 from causalexempt.cli.options import Names, SampleOptions, StrataOptions, WorkOptions
-from causalexempt.cli.outputs import OutputOptions, Ruling
+from causalexempt.cli.outputs import PAGE, OutputOptions, Ruling
 
 _PEOPLE = "counts", "weights", "cluster", "missing", "min_group"
 Sample = Annotated[SampleOptions, *_PEOPLE, "slate", "top"]
 Payroll = Annotated[SampleOptions, *_PEOPLE]
-Outputs = Annotated[OutputOptions, "export", "html", "reason", "as_json"]
+Outputs = Annotated[OutputOptions, "export", *PAGE]
 
 
 @dataclass(kw_only=True)
@@ -80,7 +80,7 @@ def periods(
     source: SourceOptions,
     sample: Sample,
     work: WorkOptions,
-    outputs: Annotated[OutputOptions, "fail_gap", "export", "html", "reason", "as_json"],
+    outputs: Annotated[OutputOptions, "fail_gap", "export", *PAGE],
 ) -> None:
     """Compare each period's gap with a baseline's. Gates are on the latest period."""
     asked = {"period": period, "baseline": baseline, "frequency": frequency, **_given(sample)}

@@ -16,13 +16,13 @@ from causalexempt.cli.causal_models import AuditedModelOptions, FitOptions, Mode
 from causalexempt.cli.flags import Flag, name_list, read_pairs
 from causalexempt.cli.model_files import bundled, summary
 from causalexempt.cli.options import ContrastOptions, Names, WorkOptions
-from causalexempt.cli.outputs import OutputOptions
+from causalexempt.cli.outputs import PAGE, OutputOptions
 from causalexempt.errors import CausalExemptError, check_known, warn
 
 _CHANGES = {"*=": operator.mul, "+=": operator.add, "-=": operator.sub}
 _TESTS = {">=": operator.ge, "<=": operator.le, ">": operator.gt, "<": operator.lt}
 
-PageOptions = Annotated[OutputOptions, "html", "as_json"]
+PageOptions = Annotated[OutputOptions, "html", *PAGE[2:]]
 
 
 @dataclass
@@ -184,11 +184,12 @@ def policies(
     ] = None,
     asked: PolicyOptions,
     work: WorkOptions,
-    outputs: PageOptions,
+    outputs: Annotated[OutputOptions, "export", *PAGE],
 ) -> None:
     """Compare policies by each group's gaps and outcomes, in a causal model."""
     with work.running():
         critical = fit.critical_features()
+        outputs.check(critical, *fit.files)
         named = {"policy": do} if do else fit.defined.get("policies")
         if not named:
             raise CausalExemptError("Give a policy with --do, or define policies in MODEL's file.")
@@ -221,7 +222,7 @@ def recourse(
     people: options.Table,
     asked: RecourseOptions,
     work: WorkOptions,
-    outputs: Annotated[OutputOptions, "export", "html", "as_json"],
+    outputs: Annotated[OutputOptions, "export", "html", *PAGE[2:]],
 ) -> None:
     """Find each person's cheapest way to the decision. --export writes their plans."""
     files = people, *fit.files
@@ -248,7 +249,7 @@ def edges(
     bins: options.Bins = None,
     missing: options.Missing = "error",
     work: WorkOptions,
-    outputs: Annotated[OutputOptions, "html", "reason", "as_json"],
+    outputs: Annotated[OutputOptions, *PAGE],
 ) -> None:
     """Rank the unfair edges of a discrete causal model: which to fix first."""
     outputs.check(critical or ())

@@ -13,7 +13,7 @@ from causalexempt.cli import options
 from causalexempt.cli.flags import Flag, name_list
 from causalexempt.cli.model_files import load_trained
 from causalexempt.cli.options import ContrastOptions, FileOptions, Names, SampleOptions, WorkOptions
-from causalexempt.cli.outputs import OutputOptions, check_export
+from causalexempt.cli.outputs import PAGE, OutputOptions, check_export
 from causalexempt.errors import CausalExemptError, check_known, warn
 
 
@@ -200,7 +200,7 @@ def search(
     missing: options.Missing = "error",
     contrast: ContrastOptions,
     work: WorkOptions,
-    outputs: Annotated[OutputOptions, "export", "html", "reason", "as_json"],
+    outputs: Annotated[OutputOptions, "export", *PAGE],
 ) -> None:
     """Look for a model about as good, with less of the gap."""
     from causalexempt.alternatives.refitting import unfitted

@@ -72,7 +72,6 @@ def tabulate(
         impact_ratios=Estimates(("attribute", "category"), impact),
         error_rates=Estimates(roles.protected, errors),
         calibration=Estimates((*roles.protected, "decision"), calibration),
-        settings=grouped.settings,
     )
     evidence = Evidence(
         contrast=grouped.contrast(outcome.scale or Scale(roles.output[0])),

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from causalexempt.estimates.contrast import group_name
 from causalexempt.estimates.intervals import Quantity
 from causalexempt.report.document import Chart
-from causalexempt.report.phrases import visible
+from causalexempt.report.phrases import renamed
 from causalexempt.report.wording import Wording
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ _MOST_ROWS = 30
 
 def wrapped(text: str, width: int = 24) -> str:
     return textwrap.fill(
-        visible(text), width, break_on_hyphens=False, max_lines=4, placeholder=" ..."
+        renamed(text), width, break_on_hyphens=False, max_lines=4, placeholder=" ..."
     )
 
 
@@ -96,7 +96,12 @@ def pairs(
         axes.axvline(0, color="black", linewidth=0.8)
         label_rows(axes, [row[0] for row in shown], words.unit, f"against {words.reference}")
         axes.legend(
-            handles, names, frameon=False, loc="lower right", bbox_to_anchor=(1, 1), ncols=2
+            handles,
+            [*map(renamed, names)],
+            frameon=False,
+            loc="lower right",
+            bbox_to_anchor=(1, 1),
+            ncols=2,
         )
 
     return Chart("gaps", caption, 1.3 + 0.5 * len(shown), draw)

@@ -8,7 +8,7 @@ from causalexempt.estimates.gaps import DIRECT, OTHERS, Gap, Proxy
 from causalexempt.estimates.intervals import Quantity
 from causalexempt.estimates.verdict import Evidence
 from causalexempt.report.charts.points import pairs, points
-from causalexempt.report.document import Block, Section, Table
+from causalexempt.report.document import Block, Part, Section, Table
 from causalexempt.report.phrases import listed, only_if, p_text, paragraph, percent
 from causalexempt.report.wording import Wording
 
@@ -27,6 +27,10 @@ def gap_sections(evidence: Evidence) -> list[Section]:
         f"Gaps are in {words.units}: the group less the reference, {words.reference}. Expected is "
         f"the outcome of {words.peers}."
     )
+    if contrast.source == "trained":
+        legend += (
+            " A twin is the same person, with all else taken from a like person of that group."
+        )
     if contrast.source == "posterior":
         legend += " Fitted is what the group gets in the fitted model."
     if weighted := [
@@ -75,7 +79,7 @@ def _funnel(evidence: Evidence, words: Wording) -> Section:
     drawn = [(gap.label, part) for gap, part in evidence.stages]
     caption = "Each stage's part of the unexplained gap, with 95% intervals."
     chart = points(drawn, words.unit, "funnel", caption, words.factor)
-    return Section("At which stage", [Table(header, rows, ".funnel"), legend], [chart])
+    return Section("At which stage", [Table(header, rows, ".funnel"), legend], [chart], Part.WHY)
 
 
 def _ranks(gaps: Sequence[Gap]) -> list[tuple[bool, float]]:
@@ -130,7 +134,7 @@ def proxy_sections(evidence: Evidence) -> list[Section]:
         heading = "What carries the gap"
         proxies = [proxy for proxy in proxies if any(proxy.accounts_for.interval())]
         names = {proxy.feature for proxy in proxies}
-        legend = [f"Each feature's Shapley share of the unexplained gap, in {words.units}."]
+        legend = [f"Each feature's share of the unexplained gap, in {words.units}."]
         if DIRECT in names:
             legend.append(f"{DIRECT} is the model's use of the group itself.")
         if OTHERS in names:
@@ -160,4 +164,4 @@ def proxy_section(heading: str, words: Wording, proxies: Sequence[Proxy], *legen
         caption += " The table has the rest."
     drawn = [(label(p), p.accounts_for) for p in ranked if p in largest[:_MOST_DRAWN]]
     chart = points(drawn, words.unit, "proxies", caption, words.factor)
-    return Section(heading, [table, *legend], [chart])
+    return Section(heading, [table, *legend], [chart], Part.WHY)

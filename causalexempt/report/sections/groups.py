@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from causalexempt.estimates.contrast import Contrast, described, group_name, level_name
 from causalexempt.estimates.groups import Census, Group
 from causalexempt.estimates.intervals import Quantity
-from causalexempt.report.document import Block, Chart, Section, Table
+from causalexempt.report.document import Block, Chart, Part, Section, Table
 from causalexempt.report.phrases import listed, only_if, paragraph, span
+from causalexempt.report.verdict import too_few
 
 _MOST_LISTED = 6
 _ERRORS = {
@@ -32,7 +33,8 @@ def counted(contrast: Contrast, census: Census) -> Section:
         sentences.append(f"Rates and means are weighted by {census.weights}, and sizes are not.")
     if census.clusters:
         sentences.append(f"They are in {census.clusters:,} clusters of {census.cluster}.")
-    return Section("Who was counted", [paragraph(*sentences)])
+    sentences.append(too_few(sum(census.withheld.values())))
+    return Section("Who was counted", [paragraph(*sentences)], part=Part.TESTED)
 
 
 def rates(contrast: Contrast, census: Census, charts: Sequence[Chart] = ()) -> Section:

@@ -5,7 +5,7 @@ from causalexempt.estimates.contrast import Contrast
 from causalexempt.estimates.gaps import TOGETHER
 from causalexempt.estimates.table import Estimates
 from causalexempt.estimates.verdict import Evidence
-from causalexempt.report.document import Block, Section, Table
+from causalexempt.report.document import Block, Part, Section, Table
 from causalexempt.report.phrases import listed, only_if, percent
 
 _MEASURES = {
@@ -22,32 +22,32 @@ _DATA = {
 
 def objections(
     evidence: Evidence, bounds: Bounds | None, bits: Bits | None, strengths: Estimates | None = None
-) -> Section:
+) -> list[Section]:
     """``bits`` are those of the model that was audited, if there is one."""
     contrast = evidence.contrast
+    plain = [_omitted_qualification(evidence, strengths)] if strengths else []
     blocks: list[Block] = []
-    if strengths:
-        blocks.append(_omitted_qualification(evidence, strengths))
     if bounds and bounds.refusal:
-        blocks.append(f"Another causal model: no bounds are given. {bounds.refusal}")
+        blocks.append(f"No bounds are given. {bounds.refusal}")
     elif bounds:
         blocks += _other_models(contrast, bounds, bits)
     elif bits and contrast.confounders:
-        groups = listed(contrast.protected)
         blocks.append(
-            f"Another causal model: there are no bounds over all of them, as {groups} has causes."
+            f"There are no bounds over all of them, as {listed(contrast.protected)} has causes."
         )
     elif bits and bits.in_deciles:
-        blocks.append(
-            "Another causal model: audit_data gives bounds over all of them, for deciles."
-        )
+        blocks.append("audit_data gives bounds over all of them, for deciles.")
     if bits:
         call = "result.sensitivity" if contrast.source == "trained" else "ce.sensitivity"
         blocks.append(
             "Twins who keep less of their rank could change how many people are affected, and a "
             f"hidden cause of two columns could change the gap. {call} measures both."
         )
-    return Section("What would change this finding", blocks)
+    part = Part.APPENDIX if contrast.source in ("table", "trained") else Part.STANDS
+    return [
+        Section("What would change this finding", plain, part=Part.STANDS),
+        Section("Other causal models", blocks, part=part),
+    ]
 
 
 def _omitted_qualification(evidence: Evidence, strengths: Estimates) -> str:
@@ -72,9 +72,11 @@ def _other_models(contrast: Contrast, bounds: Bounds, bits: Bits | None) -> list
     flips = bounds.ranges["flip_rate"]
     outcome = "decile" if contrast.scale.in_deciles else "outcome"
     sentence = (
-        f"Another causal model: in any that gives {_DATA[contrast.source]}, and in which nothing "
-        f"causes both {listed(contrast.protected)} and the rest, from {percent(flips.lower)} to "
-        f"{percent(flips.upper)} of people would have another {outcome} in some other group"
+        "This is no finding, but a limit on what data can tell. Over every causal model that "
+        f"gives {_DATA[contrast.source]}, and in which nothing causes both "
+        f"{listed(contrast.protected)} and the rest, the share of people who would have another "
+        f"{outcome} in some other group can be anything from {percent(flips.lower)} to "
+        f"{percent(flips.upper)}"
     )
     legend = (
         "Some model reaches each end with a *. For two decisions, the least flip rate is the true "

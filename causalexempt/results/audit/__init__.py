@@ -6,7 +6,7 @@ from typing import Any
 from causalexempt.estimates.bits import Split, SplitValue
 from causalexempt.estimates.contrast import Names
 from causalexempt.report.charts.graph import GraphLayout
-from causalexempt.report.document import Block, Document, Section
+from causalexempt.report.document import Block, Document, Part, Section
 from causalexempt.report.phrases import CHOICE, exempting, listed, paragraph
 from causalexempt.report.sections.bits import bits_section, disagreement
 from causalexempt.report.sections.gaps import gap_sections
@@ -126,9 +126,9 @@ class Audit(GapAudit):
             finding=[self.verdict, paragraph(meaning(self.evidence), reading), doubt],
             sections=[
                 *gap_sections(self.evidence),
-                objections(self.evidence, self.ranges, self.bits),
+                *objections(self.evidence, self.ranges, self.bits),
                 bits_section(self.contrast, self.bits, self.seed, is_poor_fit),
-                Section("The causal model", fit, [layout.chart(caption)]),
+                Section("The causal model", fit, [layout.chart(caption)], Part.TESTED),
             ],
             limits=[
                 "The result holds if the causal model does. A missing cause, or a wrong mechanism, "

@@ -10,11 +10,10 @@ from causalexempt.estimates.gaps import gap_estimates
 from causalexempt.estimates.table import Estimates
 from causalexempt.report.charts.points import split
 from causalexempt.report.charts.rates import RateFrontier, rate_charts
-from causalexempt.report.document import Document, Section
+from causalexempt.report.document import Document, Part, Section
 from causalexempt.report.phrases import (
     BITS,
     CHOICE,
-    FINGERPRINT,
     exempting,
     listed,
     number,
@@ -41,8 +40,8 @@ _TRIALS = {
 }
 _UNSEEN = (
     "A table cannot reveal masked bias, which treats individuals differently while the groups' "
-    "rates stay level; that takes a causal model. Two models can give the very same table when "
-    "only one of them is biased (Theorem 3 of Dutta et al.)."
+    "rates stay level. Two rules can give the very same table when only one of them is biased "
+    "(Theorem 3 of Dutta et al.)."
 )
 _SETTINGS = (
     *("output", "also_given", "label", "features", "weights", "cluster", "by", "favourable"),
@@ -107,6 +106,7 @@ class DataAudit(PeopleAudit):
     strata_count: int | None = None
     #: How many splits, of how many folds, the gaps were cross-fitted on, if a learner was used.
     cross_fits: tuple[int, int] | None = detail()
+    learners: tuple[str, ...] = detail(default=())
     frontiers: tuple[RateFrontier, ...] = detail(default=())
     p_value = View[float | None]("evidence.tests")
     conditional_p_value = View[float | None]("evidence.tests")
@@ -164,7 +164,7 @@ class DataAudit(PeopleAudit):
             finding=[self.verdict, meaning(self.evidence)],
             sections=[
                 *gaps[:1],
-                objections(self.evidence, self.ranges, None, census.strengths),
+                *objections(self.evidence, self.ranges, None, census.strengths),
                 groups.counted(contrast, census),
                 *gaps[1:],
                 *proxy_sections(self.evidence),
@@ -173,10 +173,9 @@ class DataAudit(PeopleAudit):
                 ),
                 groups.errors(contrast, census),
                 self._bits(),
-                Section("How this was measured", [self._method()]),
+                Section("How this was measured", [self._method()], part=Part.APPENDIX),
             ],
             limits=[*limits, *groups.limits(contrast), CHOICE],
-            facts={**census.settings, FINGERPRINT: self.fingerprint},
         )
 
     def _bits(self) -> Section:
@@ -203,7 +202,7 @@ class DataAudit(PeopleAudit):
         )
         caption = "The disparity in two parts, with 95% intervals. A table cannot show masked bias."
         table = listing(shown, "", "bits", "95% interval")
-        return Section(heading, [table, text], [split(self.estimates, caption)])
+        return Section(heading, [table, text], [split(self.estimates, caption)], Part.APPENDIX)
 
     def _method(self) -> str:
         sentences = ["Method:"]
@@ -213,9 +212,7 @@ class DataAudit(PeopleAudit):
             )
         if self.cross_fits:
             splits, folds = self.cross_fits
-            learners = listed(
-                self.census.settings["learner"] or ["a stack of regressions and trees"]
-            )
+            learners = listed(self.learners or ["a stack of regressions and trees"])
             how = "Gaps are doubly robust, from"
             if self.contrast.imputed:
                 how = "The critical features are held equal by"

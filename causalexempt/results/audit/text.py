@@ -3,9 +3,9 @@
 from operator import attrgetter
 
 from causalexempt.errors import CausalExemptError
+from causalexempt.results.audit.decisions import DecisionComparison
 from causalexempt.results.audit.trained import ModelAudit
 from causalexempt.results.base import Number, frozen
-from causalexempt.results.comparison import DecisionComparison
 
 #: What two audits must share for their gaps to be paired.
 _BASIS = attrgetter(

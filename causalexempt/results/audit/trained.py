@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from os import PathLike
 from typing import TYPE_CHECKING, Any, Protocol
 
 from causalexempt.atomic import check_destination
 from causalexempt.report.charts.graph import GraphLayout
-from causalexempt.report.document import Document, Section
+from causalexempt.report.document import Document, Part, Section
 from causalexempt.report.exports import SUFFIXES, export_frame
 from causalexempt.report.phrases import (
     CHOICE,
-    FINGERPRINT,
     exempting,
     listed,
     only_if,
@@ -35,7 +35,7 @@ if TYPE_CHECKING:
 _ASSUMPTION = (
     "The gap compares people who have the same critical features. It is the effect of the group if "
     "nothing hidden causes both another feature and either the group or a critical feature. Who is "
-    "raised or lowered, and the bits, also assume that a twin keeps their ranks."
+    "raised or lowered also assumes that a twin ranks in the reference as they do in their group."
 )
 _SETTINGS = (
     *("output", "confounders", "features", "derived", "threshold", "positive", "favourable"),
@@ -84,6 +84,8 @@ class ModelAudit(PeopleAudit, PosteriorAudit):
         How many each person had.
     calls : int
         How many rows the model was given.
+    model_fingerprint : str
+        A SHA-256 of its outputs on the audited rows.
     """
 
     people: int
@@ -94,6 +96,7 @@ class ModelAudit(PeopleAudit, PosteriorAudit):
     order: tuple[str, ...]
     twins: int
     calls: int
+    model_fingerprint: str
     model_name: str = detail()
     follow_ups: FollowUps = detail(compare=False)
     paired: bool = detail(default=False)
@@ -192,20 +195,17 @@ class ModelAudit(PeopleAudit, PosteriorAudit):
         ]
         # Where every row is in every group, nothing else can differ between the groups.
         if not self.paired:
-            sections.append(objections(self.evidence, self.ranges, bits, census.strengths))
+            sections += objections(self.evidence, self.ranges, bits, census.strengths)
         sections.append(groups.counted(contrast, census))
         if bits:
-            sections.append(bits_section(contrast, bits, self.seed))
-        read = {
-            name: census.settings[name] for name in ("counts", "group_probabilities", "missing")
-        }
+            sections.append(replace(bits_section(contrast, bits, self.seed), part=Part.APPENDIX))
         return self._document(
             f"Audit of {self.model_name} by {listed(self.protected)}, {exempting(self.critical)}",
             _SETTINGS,
             finding=[self.verdict, meaning(self.evidence)],
             sections=[*sections, self._method()],
             limits=[_ASSUMPTION, *groups.limits(contrast), CHOICE],
-            facts={"model": self.model_name, **read, FINGERPRINT: self.fingerprint},
+            facts={"model": self.model_name},
         )
 
     def _method(self) -> Section:
@@ -235,4 +235,4 @@ class ModelAudit(PeopleAudit, PosteriorAudit):
         )
         layout = GraphLayout(self.graph, self.protected, self.critical, self.output)
         chart = layout.chart("The roles of the columns. An arrow runs from a cause to its effect.")
-        return Section("How this was measured", [text], [chart])
+        return Section("How this was measured", [text], [chart], Part.APPENDIX)

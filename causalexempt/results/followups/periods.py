@@ -9,7 +9,7 @@ from causalexempt.estimates.intervals import Wald
 from causalexempt.estimates.table import Estimates
 from causalexempt.estimates.verdict import Evidence
 from causalexempt.report.charts.points import points
-from causalexempt.report.document import Document, Section, Table
+from causalexempt.report.document import Document, Part, Section, Table
 from causalexempt.report.phrases import first_few, only_if
 from causalexempt.report.verdict import extrapolation
 from causalexempt.report.wording import Wording
@@ -52,6 +52,7 @@ class PeriodComparison(PeopleResult):
     period: str
     baseline: str
     rows: Mapping[Any, Sequence[PeriodGap]] = detail()
+    _part = Part.WHY
     _main = "periods"
 
     @property

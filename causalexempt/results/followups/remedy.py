@@ -7,7 +7,7 @@ from causalexempt.estimates.gaps import Gap
 from causalexempt.estimates.intervals import Ends
 from causalexempt.estimates.table import Estimates
 from causalexempt.report.charts.points import pairs
-from causalexempt.report.document import Document, Section, Table
+from causalexempt.report.document import Document, Part, Section, Table
 from causalexempt.report.phrases import first_few, only_if, plural
 from causalexempt.report.verdict import extrapolation
 from causalexempt.report.wording import Wording
@@ -90,6 +90,7 @@ class Remedy(PeopleResult):
     after: DataAudit = detail()
     closing: ClosingCost = detail()
     cost = Number()
+    _part = Part.TRIED
     _main = "raises"
 
     @property

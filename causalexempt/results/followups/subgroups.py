@@ -7,7 +7,7 @@ from causalexempt.estimates.gaps import Gap
 from causalexempt.estimates.intervals import Quantity
 from causalexempt.estimates.table import Estimates
 from causalexempt.report.charts.points import pairs
-from causalexempt.report.document import Document, Section, Table
+from causalexempt.report.document import Document, Part, Section, Table
 from causalexempt.report.phrases import listed, only_if, plural, support
 from causalexempt.report.verdict import extrapolation
 from causalexempt.report.wording import Wording
@@ -49,6 +49,7 @@ class Subgroups(PeopleResult):
     among: tuple[str, ...]
     tried: int
     rows: tuple[Subgroup, ...] = detail()
+    _part = Part.WHY
     _main = "subgroups"
 
     @property
