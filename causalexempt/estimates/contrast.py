@@ -10,6 +10,7 @@ Level = str | float | bool | None
 #: A group, by its value in each protected column.
 Levels = tuple[Level, ...]
 Names = tuple[str, ...]
+_BANDS = "> ", "<= "
 #: What forms call a person's group when it was not given.
 _UNKNOWN = re.compile(
     r"unknown|undisclosed|unspecified|declined?( to .*)?|prefer not to .*"
@@ -48,6 +49,8 @@ class Scale:
     def selected(self) -> str:
         """What counts towards a selection rate or a scoring rate."""
         side = "above" if self.sign > 0 else "below"
+        if self.counted and self.counted[0].startswith(_BANDS):
+            return self.decision
         return self.place or " or ".join(self.counted) or f"{side} the median"
 
     @property
@@ -117,7 +120,7 @@ def level_name(level: Level) -> str:
 
 def has_level(column: str, level: str) -> str:
     """Such as ``hired = yes``, or ``score > 0.5`` for a band."""
-    return f"{column} {level}" if level.startswith(("> ", "<= ")) else f"{column} = {level}"
+    return f"{column} {level}" if level.startswith(_BANDS) else f"{column} = {level}"
 
 
 def group_label(levels: Levels) -> Any:

@@ -168,6 +168,8 @@ class Evidence:
     def carriers(self, gap: Gap) -> list[Proxy]:
         """The features with a clear share of this gap, the largest first."""
         shares = [proxy for proxy in self.proxies if proxy.levels == gap.levels]
+        # One that changed nobody's outcome is no test.
+        shares = [proxy for proxy in shares if any(proxy.accounts_for.interval())]
         clear = [
             proxy
             for proxy in shares

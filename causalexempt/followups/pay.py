@@ -152,13 +152,14 @@ def _report(grouped: GroupedTable, parts: np.ndarray, name: str, n_jobs: int | N
             "basic_gap": gap(basic, rows),
             "variable_gap": gap(variable, np.intersect1d(rows, paid)),
             "unexplained": unexplained if grouped.roles.critical else whole,
+            "unmatched": row.unmatched,
             # Rounded, so that a gap of just 5% is not under it.
             "over_5_percent": bool(round(abs(whole.value), 12) >= THRESHOLD),
         }
         categories.append((row.within, counts | figures))
 
     receiving = [rate_of(grouped.sample, variable > 0, rows) for rows in rows_by(grouped.z)]
-    people = ScoredPeople(grouped, outcome, pay, grouped.contrast(scale), ())
+    people = ScoredPeople(grouped, outcome, pay, grouped.contrast(scale))
     return PayReport(
         **people.fields,
         group=group_name(grouped.groups[group]),

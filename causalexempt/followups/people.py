@@ -16,7 +16,7 @@ from causalexempt.contrasts.outcomes import Outcome
 from causalexempt.errors import CausalExemptError, Caveat, as_list, as_names, check_known, quoted
 from causalexempt.estimates.contrast import Contrast
 from causalexempt.observational.audit import audit_data
-from causalexempt.tables.cells import digest_of, fingerprint
+from causalexempt.tables.cells import fingerprint
 from causalexempt.tables.rows import MAX_LISTED, header_of, read_as_written
 from causalexempt.tables.source import DataFile, as_frame, find_column
 
@@ -85,7 +85,8 @@ class ScoredPeople:
     scores: Outcome
     values: np.ndarray
     contrast: Contrast
-    notes: tuple[str, ...]
+    notes: tuple[str, ...] = ()
+    model_fingerprint: str | None = None
 
     @property
     def fields(self) -> dict[str, Any]:
@@ -97,9 +98,7 @@ class ScoredPeople:
             "dropped": cells.dropped,
             "seed": self.grouped.seed,
             "fingerprint": fingerprint(cells.frame, cells.people),
-            "model_fingerprint": digest_of(self.values)
-            if self.contrast.source != "table"
-            else None,
+            "model_fingerprint": self.model_fingerprint,
             "withheld": sum(self.grouped.withheld.values()),
             "notes": tuple(dict.fromkeys([*cells.notes, *self.notes])),
         }
@@ -149,7 +148,7 @@ class AuditedTable:
         outcome = grouped.outcome(grouped.roles.output[0], self._arguments.get("favourable"))
         values = outcome.numbers
         assert outcome.scale
-        return ScoredPeople(grouped, outcome, values, grouped.contrast(outcome.scale), ())
+        return ScoredPeople(grouped, outcome, values, grouped.contrast(outcome.scale))
 
     def _scored_by(self, parts: list[tuple[Any, np.ndarray]]) -> ScoredPeople:
         """A person's score is their outcome less their twins'."""
@@ -166,10 +165,12 @@ class AuditedTable:
         people = self.frame.reset_index(drop=True)
         frames = []
         scales = set()
+        digests = []
         notes = []
         for model, inside in parts:
             audit = audit_model(model, people.iloc[origin[inside]], **arguments)
             frames.append(audit.follow_ups.scores())
+            digests.append(audit.model_fingerprint)
             scales.add(audit.contrast.scale.name)
             notes += [note for note in audit.notes if isinstance(note, Caveat)]
             for gap in audit.evidence.doubted:
@@ -184,4 +185,6 @@ class AuditedTable:
         changes, values = scores.to_numpy()[rows].T
         scale = audit.contrast.scale
         outcome = Outcome(0 * rows, (), False, np.zeros(1, bool), changes, scale)
-        return ScoredPeople(grouped.rows(rows), outcome, values, audit.contrast, tuple(notes))
+        return ScoredPeople(
+            grouped.rows(rows), outcome, values, audit.contrast, tuple(notes), " ".join(digests)
+        )

@@ -19,6 +19,7 @@ from causalexempt.contrasts.balancing.sieve import Sieve, WeightedRidge
 from causalexempt.contrasts.grouped import GroupedTable
 from causalexempt.contrasts.sample import ROUNDING
 from causalexempt.estimates.groups import TINY
+from causalexempt.report.phrases import listed
 from causalexempt.tables.cells import Cells
 
 #: More conditions in a rule, or more labels in a condition, are hard to read.
@@ -94,7 +95,7 @@ class Describers:
         spellings = spellings.drop_duplicates()
         for chosen in sets:
             cells = spellings.cell[spellings.code.isin(chosen)].tolist()
-            words = f"{name} is {' or '.join(map(str, levels[chosen]))}"
+            words = f"{name} is {listed([*map(str, levels[chosen])], 'or')}"
             cost = gammaln([len(ranked) + 1, len(chosen) + 1, len(ranked) - len(chosen) + 1])
             inside = np.isin(places, chosen)
             yield Clause(name, f"{label} in {cells!r}", words, inside, cost @ [1, -1, -1])

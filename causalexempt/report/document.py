@@ -105,6 +105,8 @@ class Document:
         What qualifies this result, and what qualifies any result of its kind.
     critical
         The exempted features, for which a page asks the reasons.
+    only_in
+        For any that the opening result does not exempt, a result that does.
     hashes, calls, settings
         What a reader needs to repeat it. Only the page lists these.
     part
@@ -118,6 +120,7 @@ class Document:
     notes: Sequence[str] = ()
     limits: Sequence[str] = ()
     critical: Sequence[str] = ()
+    only_in: Mapping[str, str] = field(default_factory=dict)
     hashes: Sequence[tuple[str, str]] = ()
     calls: Sequence[str] = ()
     settings: Mapping[str, Any] = field(default_factory=dict)
@@ -137,17 +140,23 @@ def combined(documents: Sequence[Document]) -> Document:
     """The first of the earliest part opens it. The others' findings head their own figures."""
     first, *others = documents = sorted(documents, key=lambda one: [*Part].index(one.part))
     sections = list(first.sections)
+    hashes = {digest: label for label, digest in first.hashes}
+    only_in: dict[str, str] = {}
     for other in others:
+        subject = other.title.partition(":")[0]
         sections.append(Section(other.title, other.finding, part=other.part))
         for section in other.sections:
             if section.part is Part.FOUND:
                 section = replace(section, part=other.part)
-            elif section.part is not other.part and section.heading:
-                subject = other.title.partition(":")[0]
+            elif section.part is not other.part:
                 section = replace(section, heading=f"{section.heading} ({subject})")
             sections.append(section)
+        for label, digest in other.hashes:
+            hashes.setdefault(digest, f"{label} ({subject})")
+        only_in |= {name: subject for name in other.critical if name not in first.critical}
     lists: dict[str, Any] = {
         name: [*dict.fromkeys(item for one in documents for item in getattr(one, name))]
-        for name in ("notes", "limits", "critical", "hashes", "calls")
+        for name in ("notes", "limits", "critical", "calls")
     }
-    return replace(first, sections=sections, **lists)
+    labelled = [(label, digest) for digest, label in hashes.items()]
+    return replace(first, sections=sections, hashes=labelled, only_in=only_in, **lists)

@@ -52,8 +52,8 @@ def plural(count: int, noun: str, nouns: str = "") -> str:
     return f"1 {noun}" if count == 1 else f"{count:,} {nouns or noun + 's'}"
 
 
-def listed(names: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+def listed(names: Sequence[str], last: str = "and") -> str:
+    return f" {last} ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
 def first_few(names: Sequence[str], rest: str = "{:,} more") -> str:

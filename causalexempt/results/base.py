@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, fields, is_dataclass, replace
+from dataclasses import dataclass, field, fields, is_dataclass
 from functools import update_wrapper
 from operator import attrgetter
 from os import PathLike
@@ -29,7 +29,7 @@ T = TypeVar("T")
 _IDENTITY = "__module__", "__name__", "__qualname__", "__doc__"
 _HASHES = {
     "fingerprint": "SHA-256 of the audited columns",
-    "model_fingerprint": "SHA-256 of the model's outputs on them",
+    "model_fingerprint": "SHA-256 of the model's outputs",
 }
 
 
@@ -396,7 +396,7 @@ class PeopleResult(ContrastResult):
     fingerprint : str
         A SHA-256 of the audited columns as they were counted.
     model_fingerprint : str or None
-        One of the outputs of any model on those people.
+        That of a model's outputs, or one for each period.
     withheld : int
         How many more people are in groups under ``min_group``, and so in no figure.
     """
@@ -430,7 +430,7 @@ class PeopleResult(ContrastResult):
             ("people", "dropped"),
             finding=[self.verdict],
             sections=[
-                *(replace(section, part=self._part) for section in sections),
+                *sections,
                 Section("How this was measured", [method], part=Part.APPENDIX),
             ],
             limits=[*limits, CHOICE],

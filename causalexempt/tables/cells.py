@@ -377,11 +377,6 @@ def fingerprint(frame: pd.DataFrame, people: np.ndarray) -> str:
     return digest.hexdigest()
 
 
-def digest_of(numbers: np.ndarray) -> str:
-    """SHA-256 in single precision, which the order of a sum seldom reaches."""
-    return hashlib.sha256(numbers.astype("<f4").tobytes()).hexdigest()
-
-
 def joint_levels(
     frame: pd.DataFrame, names: Sequence[str], codes: np.ndarray
 ) -> tuple[tuple[Any, ...], ...]:

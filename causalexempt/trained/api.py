@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from hashlib import sha256
 from itertools import chain, combinations, product
 from typing import Any
 
@@ -21,7 +22,6 @@ from causalexempt.predictors.adapt import ScoreChoice, as_cuts
 from causalexempt.results.audit.trained import ModelAudit
 from causalexempt.results.calls import recorded
 from causalexempt.results.sensitivity import Sensitivity
-from causalexempt.tables.cells import digest_of
 from causalexempt.trained.affected import affected_people
 from causalexempt.trained.assessment import ModelAssessment
 from causalexempt.trained.features.formulas import some_rows
@@ -327,7 +327,8 @@ def _result(follow_ups: _FollowUps, is_full: bool) -> ModelAudit:
         threshold=audit.model.cuts,
         positive=audit.model.adapter.positive,
         fingerprint=follow_ups.whole.fingerprint(),
-        model_fingerprint=digest_of(audit.scored.scorer.real),
+        # In single precision, which the order of a sum seldom reaches.
+        model_fingerprint=sha256(audit.scored.scorer.real.astype("<f4").tobytes()).hexdigest(),
         notes=tuple(dict.fromkeys(notes)),
         graph=_outline(audit),
         model_name=getattr(model, "__name__", type(model).__name__),

@@ -85,7 +85,7 @@ def test_no_total_gives_a_small_category_back(report):
     rows = report.categories.loc[["chief", "cook"]]
     assert rows["size"].tolist() == [2, 8]
     assert rows.filter(regex="gap|unexplained").isna().all(axis=None)
-    assert "That leaves out chief and cook" in " ".join(str(report).split())
+    assert "These are left out: chief and cook" in " ".join(str(report).split())
     assert json.dumps(report.to_dict(), allow_nan=False)
 
 

@@ -124,7 +124,7 @@ def test_masked_bias_is_in_the_body_in_people():
     people = table(2000)
     result = ce.audit_model(
         lambda x: (x.sex == "F") ^ (x.year % 2 == 1),
-        people.assign(year=people.index),
+        people.assign(year=people.index % 2),
         features=["sex", "year"],
         **ROLES,
     )

@@ -199,8 +199,9 @@ class ModelAudit(PeopleAudit, PosteriorAudit):
         sections.append(groups.counted(contrast, census))
         if bits:
             sections.append(replace(bits_section(contrast, bits, self.seed), part=Part.APPENDIX))
+        name = self.model_name.replace("<lambda>", "a model")
         return self._document(
-            f"Audit of {self.model_name} by {listed(self.protected)}, {exempting(self.critical)}",
+            f"Audit of {name} by {listed(self.protected)}, {exempting(self.critical)}",
             _SETTINGS,
             finding=[self.verdict, meaning(self.evidence)],
             sections=[*sections, self._method()],

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from causalexempt.estimates.contrast import Levels, group_label, group_name
 from causalexempt.estimates.intervals import Quantity, Rate, is_clear
 from causalexempt.estimates.table import Estimates
+from causalexempt.estimates.verdict import is_notable
 from causalexempt.report.charts.points import points
 from causalexempt.report.document import Document, Section, Table
 from causalexempt.report.phrases import first_few, listed, only_if
@@ -30,10 +31,14 @@ _METHOD = (
     "that the employer might have had, and so say whether a gap could be chance. A category's "
     "unexplained gap is that of an audit of its people alone, over the reference's mean pay there."
 )
+_MARKS = (
+    "A * marks a gap of 5% or more, either way. A ? marks a category in which many have nobody "
+    "comparable, so that its unexplained gap is an extrapolation."
+)
 _LIMITS = (
-    "These are the indicators of Article 9(1) of Directive (EU) 2023/970, and no legal conclusion. "
-    "The 5% of Article 10 is of a category's raw mean gap. The unexplained gap is only evidence on "
-    "whether objective, gender-neutral criteria justify it.",
+    "The pay report has the indicators of Article 9(1) of Directive (EU) 2023/970, and is no legal "
+    "conclusion. The 5% of Article 10 is of a category's raw mean gap. The unexplained gap is only "
+    "evidence on whether objective, gender-neutral criteria justify it.",
     "National law may choose otherwise: what counts as pay and who as a worker; whether part-time "
     "and part-year pay is scaled up, which it is not here; whether gaps in variable pay count "
     "those who get none, which they do not here; how equal pay at a quartile's edge is split, "
@@ -78,7 +83,12 @@ class PayReport(PeopleResult):
         """The mean and median gaps, and the categories at 5% or more, in words."""
         rows = self._shown
         flagged = {name: row for name, row in rows.items() if row["over_5_percent"]}
-        clear = [name for name, row in flagged.items() if is_clear(row["unexplained"], len(rows))]
+        clear = [
+            name
+            for name, row in flagged.items()
+            if is_clear(row["unexplained"], len(rows))
+            and row["unexplained"].value * row["gap"].value > 0
+        ]
         way = "less" if self.mean_gap >= 0 else "more"
         sentences = [
             f"People with {self.protected[0]} = {self.group} get {abs(self.mean_gap):.1%} {way} "
@@ -104,6 +114,7 @@ class PayReport(PeopleResult):
         - ``size``, ``reference_size``: how many it has of each sex.
         - ``gap``, ``basic_gap``, ``variable_gap``: the mean gaps in all pay and in its two parts.
         - ``unexplained``: the part of ``gap`` that the critical features leave.
+        - ``unmatched``: the share of the other sex with nobody comparable in the category.
         - ``over_5_percent``: whether ``gap`` is shown, and is at least 5% either way.
 
         The gaps have 95% intervals, in ``_lower`` and ``_upper``. A small category has no gaps,
@@ -163,7 +174,9 @@ class PayReport(PeopleResult):
         shown = self._shown
         cells = [
             (
-                name + only_if(row["over_5_percent"], " *"),
+                name
+                + only_if(row["over_5_percent"], " *")
+                + only_if(is_notable(row["unmatched"]), " ?"),
                 f"{row['size']:,} / {row['reference_size']:,}",
                 _with_span(row["gap"]),
                 *(_with_span(row[part]).split(" (")[0] for part in ("basic_gap", "variable_gap")),
@@ -184,13 +197,13 @@ class PayReport(PeopleResult):
         withheld = [name for name in names if name not in shown]
         note = (
             f"No figure rests on under {self.min_group} people of either sex, or gives one back, "
-            f"and a missing category has none. That leaves out {first_few(withheld)}."
+            f"and a missing category has none. These are left out: {first_few(withheld)}."
         )
         blocks: list[Table | str] = [only_if(withheld, note)]
         charts = []
         if cells:
             table = Table(header, cells, ".categories").without_empty_columns()
-            blocks[:0] = table, "A * marks a gap of 5% or more, either way."
+            blocks[:0] = table, _MARKS
             drawn = [(name, row["gap"]) for name, row in shown.items()]
             caption = "The categories' mean gaps from the largest, with 95% intervals."
             charts = [points(drawn, f"per cent of {pay}", "categories", caption, 100)]

@@ -24,8 +24,8 @@ _METHOD = (
     "reference's on the critical features."
 )
 _LIMIT = (
-    "This closes a gap in the mean. It does not mend what caused it, and one person's shortfall is "
-    "no proof that they were wronged: review each before paying."
+    "A remedy closes a gap in the mean. It does not mend what caused it, and one person's "
+    "shortfall is no proof that they were wronged: review each before paying."
 )
 
 
