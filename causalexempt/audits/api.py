@@ -18,6 +18,7 @@ from causalexempt.estimates.verdict import Evidence
 from causalexempt.inference.checks.run import check_fit
 from causalexempt.inference.draws.record import summarise
 from causalexempt.results.audit import Audit, PosteriorAudit
+from causalexempt.results.calls import recorded
 from causalexempt.scm.api import SCM, Names
 from causalexempt.scm.values.isolation import InvalidWorldError
 
@@ -30,6 +31,7 @@ _NO_TWINS = (
 )
 
 
+@recorded
 def audit(
     scm: SCM | Posterior,
     *,

@@ -25,6 +25,7 @@ from causalexempt.information.shannon import coded_equivocation, coded_informati
 from causalexempt.information.solver.solve import certify
 from causalexempt.information.splits import every_split
 from causalexempt.results.audit import Comparison
+from causalexempt.results.calls import recorded
 from causalexempt.scm.api import SCM
 from causalexempt.scm.structure.dependence import moved_by
 from causalexempt.scm.structure.grid import NotEnumerableError
@@ -41,6 +42,7 @@ _MAX_BOUND_CELLS = 2**22
 _SOME_SPLITS = "upper_bound tries only some splits of the latents, and another may give less."
 
 
+@recorded
 def compare_measures(
     scm: SCM,
     *,

@@ -15,6 +15,7 @@ from causalexempt.audits.means.population import LISTED_RUNS, Means, Population
 from causalexempt.audits.query import CausalQuery, plain_query
 from causalexempt.errors import CausalExemptError, one_name, quoted
 from causalexempt.report.phrases import assignments
+from causalexempt.results.calls import recorded
 from causalexempt.results.effects import Effect, PosteriorEffect
 from causalexempt.scm.api import SCM, Names
 from causalexempt.scm.roles.actions import Action, read_action
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 _MANY_VALUES = 2**5
 
 
+@recorded
 def effect(
     scm: SCM | Posterior,
     *,

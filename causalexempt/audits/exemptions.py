@@ -16,6 +16,7 @@ from causalexempt.contrasts.shapley import Coalitions
 from causalexempt.errors import CausalExemptError, as_list, as_names
 from causalexempt.estimates.bits import Bits
 from causalexempt.estimates.intervals import Quantity, Simulated, WeightedSum
+from causalexempt.results.calls import recorded
 from causalexempt.results.exemptions import Exemptions, FeatureShares
 from causalexempt.scm.api import SCM, Names
 from causalexempt.scm.roles.model import Model
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 MAX_PLAYERS = 8
 
 
+@recorded
 def compare_exemptions(
     scm: SCM | Posterior,
     candidates: Iterable[Names] | Mapping[str, Names],
@@ -104,6 +106,7 @@ def compare_exemptions(
     return Exemptions(estimates=estimates, candidates=sets, **provenance)
 
 
+@recorded
 def feature_shares(
     scm: SCM | Posterior,
     *,

@@ -16,6 +16,7 @@ from causalexempt.audits.query import checked_query
 from causalexempt.contrasts.shapley import Coalitions
 from causalexempt.estimates.gaps import DIRECT, Proxy
 from causalexempt.estimates.intervals import Simulated
+from causalexempt.results.calls import recorded
 from causalexempt.results.proxies import Proxies
 from causalexempt.scm.api import SCM, Names
 from causalexempt.scm.roles.assumptions import input_notes
@@ -31,6 +32,7 @@ _FEW = 4
 _FEW_IF_LISTED = 12
 
 
+@recorded
 def proxies(
     scm: SCM | Posterior,
     *,

@@ -20,6 +20,7 @@ from causalexempt.estimates.gaps import Loosened
 from causalexempt.inference.draws.record import FEWEST_DRAWS, FitRecord
 from causalexempt.inference.fit import fit_model
 from causalexempt.inference.samplers.blocks import AT_PEAK
+from causalexempt.results.calls import recorded
 from causalexempt.results.sensitivity import Sensitivity
 from causalexempt.scm.api import SCM, Names
 from causalexempt.scm.roles.model import Model
@@ -33,6 +34,7 @@ if TYPE_CHECKING:
 _EFFORT = 1 / 4
 
 
+@recorded
 def sensitivity(
     scm: SCM | Posterior,
     *,

@@ -9,6 +9,7 @@ from causalexempt.audits.bits import bits_notes, measure_bits
 from causalexempt.audits.query import CausalQuery, checked_query
 from causalexempt.errors import CausalExemptError
 from causalexempt.estimates.bits import Spread
+from causalexempt.results.calls import recorded
 from causalexempt.results.estimate import Estimate, PosteriorEstimate
 from causalexempt.scm.api import SCM
 
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
     from causalexempt.inference.posterior import Posterior
 
 
+@recorded
 def total_bias(
     scm: SCM | Posterior,
     *,
@@ -69,6 +71,7 @@ def total_bias(
     return _one_number(checked_query(scm, (), num_draws, seed, n_jobs, time_limit), "total")
 
 
+@recorded
 def cci(
     scm: SCM | Posterior,
     *,

@@ -19,6 +19,7 @@ from causalexempt.edges.programs import of_model
 from causalexempt.errors import CausalExemptError, as_names, check_known, check_whole, quoted
 from causalexempt.estimates.intervals import Bracket, Quantity, Simulated
 from causalexempt.estimates.table import finite_or_none
+from causalexempt.results.calls import recorded
 from causalexempt.results.edges import EdgeAnalysis, EdgeRow
 from causalexempt.work import deadline_in, shared_out
 
@@ -27,6 +28,7 @@ _SEEDS = {"linear": 1, "neural": 10}
 _AUDIT_TOL = 0.005
 
 
+@recorded
 def analyze(
     scm: Any,
     *,

@@ -14,12 +14,14 @@ from causalexempt.audits.query import plain_query
 from causalexempt.errors import CausalExemptError, as_list
 from causalexempt.estimates.intervals import Bracket
 from causalexempt.inference.posterior import Posterior
+from causalexempt.results.calls import recorded
 from causalexempt.results.interventions.causation import Causation
 from causalexempt.scm.api import SCM
 from causalexempt.scm.roles.model import Model
 from causalexempt.scm.values.sites import Values, descendants, with_ancestors
 
 
+@recorded
 def causation(
     scm: SCM | Posterior,
     *,

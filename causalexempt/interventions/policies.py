@@ -22,6 +22,7 @@ from causalexempt.audits.query import checked_query
 from causalexempt.errors import CausalExemptError, as_names, quoted
 from causalexempt.estimates.table import Estimates
 from causalexempt.inference.posterior import Posterior
+from causalexempt.results.calls import recorded
 from causalexempt.results.interventions.policies import PolicyComparison
 from causalexempt.scm.api import SCM, Names
 from causalexempt.scm.roles.assumptions import confounder_notes, input_notes
@@ -29,6 +30,7 @@ from causalexempt.scm.structure.grid import NotEnumerableError
 from causalexempt.scm.values.sites import with_ancestors
 
 
+@recorded
 def compare_policies(
     scm: SCM | Posterior,
     policies: Mapping[str, Mapping[str, Any]],

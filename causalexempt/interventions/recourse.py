@@ -14,6 +14,7 @@ from causalexempt.inference.likelihood.observations import as_table, read_observ
 from causalexempt.inference.posterior import Posterior
 from causalexempt.interventions.plans import Lever, cheapest
 from causalexempt.observational.audit import audit_data
+from causalexempt.results.calls import recorded
 from causalexempt.results.interventions.recourse import Recourse, notice
 from causalexempt.scm.api import SCM, Names
 from causalexempt.scm.counterfactuals.particles import determined, infer_noise
@@ -28,6 +29,7 @@ _RUNS = 131_072
 _DRAWS = 256, 4096
 
 
+@recorded
 def recourse(
     scm: SCM | Posterior,
     people: Any,

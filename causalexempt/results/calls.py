@@ -16,7 +16,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 #: Arguments that hold people's own values, which no page may show.
-_PERSONAL = "people", "sensitive_features", "sample_weight", "held_out", "data"
+_PERSONAL = "people", "sensitive_features", "sample_weight", "held_out", "data", "observed"
 #: A limit on the characters of one argument.
 _LONGEST = 4000
 
@@ -38,7 +38,11 @@ def recorded(call: Callable[P, T]) -> Callable[P, T]:
             default = getattr(signature.parameters.get(name), "default", ...)
             if not (value is default and value in (None, ())):
                 arguments.append(f"{name}={_written(name, value)}")
-        return replace(result, call=f"{home}.{call.__name__}({', '.join(arguments)})")
+        owner = home
+        if "self" in arguments:
+            owner = getattr(positional[0], "call", "")
+            arguments.remove("self")
+        return replace(result, call=f"{owner}.{call.__name__}({', '.join(arguments)})")
 
     return run
 

@@ -57,7 +57,7 @@ def test_the_published_values(public):
         frame = found.bounds.loc[MEASURES]
         assert frame[["lower", "upper"]].to_numpy() == pytest.approx(np.array(ends), abs=1e-6)
         assert ((frame.lower_95 <= frame.lower) & (frame.upper < frame.upper_95)).all()
-    assert "from 20% to 42% of people" in adult.to_html()
+    assert "anything from 20% to 42%" in adult.to_html()
 
 
 @pytest.mark.parametrize("seed", range(25))
@@ -114,7 +114,7 @@ def test_both_models_of_theorem_3_lie_inside():
 def test_too_many_types_are_refused_and_the_audit_goes_on():
     table = pd.DataFrame({"z": np.arange(26) // 2, "x": 0, "y": [0, 1] * 13, "n": 100})
     found = ce.audit_data(table, **ROLES)
-    assert "no bounds are given" in found.to_html()
+    assert "No bounds are given" in found.to_html()
     with pytest.raises(ce.CausalExemptError, match="limit is 4,096"):
         _ = found.bounds
 

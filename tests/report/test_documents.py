@@ -139,7 +139,9 @@ def test_the_hash_of_a_model_changes_with_it(results):
     assert results["audit"].model_fingerprint == hashlib.sha256(scores.tobytes()).hexdigest()
 
 
-@pytest.mark.parametrize("name", ["remedy", "subgroups", "audit", "periods", "table", "pay"])
+@pytest.mark.parametrize(
+    "name", ["remedy", "subgroups", "audit", "periods", "table", "pay", "sensitivity"]
+)
 def test_the_call_on_a_page_gives_its_numbers(results, name):
     (call,) = re.findall(r"<pre>(.*?)</pre>", results[name].to_html(), re.S)
     again = eval(html.unescape(call), {"ce": ce, "data": table(), "model": model})

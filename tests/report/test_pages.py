@@ -51,8 +51,8 @@ def test_the_page_of_a_table(odd_table, tmp_path):
     odd_table.to_html(tmp_path / "page.html", reasons={ODD[3]: "It is <b>needed</b>."})
     page = (tmp_path / "page.html").read_text(encoding="utf-8")
     assert not re.search(r"<script|<b>|<link|(src|href)=\"(?!data:)", page)
-    order = [odd_table.verdict, "The figures", "It is <b>needed</b>.", "Theorem 3"]
-    places = [words(page).index(part) for part in [*order, odd_table.fingerprint]]
+    order = [odd_table.verdict, "It is <b>needed</b>.", odd_table.fingerprint, "Theorem 3"]
+    places = [words(page).index(part) for part in [*order, "The figures in bits"]]
     assert places == sorted(places)
     assert all(name in words(page) and name in repr(odd_table) for name in ODD)
     assert {"$x$", "<script>", "share selected ([red])"} <= set(drawn_text(page))
@@ -91,7 +91,7 @@ def test_every_other_kind_of_result(odd_model):
         ce.unique_information(tables, tables),
     ]
     for result in results:
-        assert "<table>" in result._repr_html_()
+        assert "<table" in result._repr_html_()
         assert "<img" in result.to_html()
     assert "posterior density" in drawn_text(results[0].to_html())
 

@@ -27,6 +27,7 @@ from causalexempt.report.verdict import meaning
 from causalexempt.results.audit import PosteriorAudit
 from causalexempt.results.audit.groups import PeopleAudit
 from causalexempt.results.base import detail, frozen
+from causalexempt.results.calls import recorded
 from causalexempt.results.sensitivity import Sensitivity
 
 if TYPE_CHECKING:
@@ -149,6 +150,7 @@ class ModelAudit(PeopleAudit, PosteriorAudit):
             export_frame(frame, export)
         return frame
 
+    @recorded
     def sensitivity(
         self,
         *,
