@@ -250,7 +250,7 @@ class _FollowUps:
         """By the table's labels, each person's outcome less their twins', and their own."""
         scored = self.audit.scored
         columns = {"score": scored.mean_changes, "value": scored.values}
-        return pd.DataFrame(columns, self.audit.table.labels)
+        return pd.DataFrame(columns, self.audit.table.frame.index)
 
     def changes(self, other: "_FollowUps") -> tuple[Change, ...]:
         pair = self.audit.scored, other.audit.scored
