@@ -137,7 +137,7 @@ def audit_data(
         exposure, ``1 / log2(1 + place)``. People who tie share their places equally.
     position : str, optional
         With ``slate``, the column of the order in which people were shown. ``marginal_groups``
-        then has each position's rate.
+        then has each position's rate, but for any that ``min_group`` withholds.
     stages : list of labels, optional
         The stages of a funnel in their order, of which ``output`` is the last that each person
         reached. The gaps are then in reaching the last, and ``funnel`` splits them by stage.

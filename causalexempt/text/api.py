@@ -1,8 +1,9 @@
 """``ce.audit_text``: a scorer of texts, each of which is a rendering of a row."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
-from math import ceil, prod
+from inspect import signature
+from math import prod
 from os import PathLike
 from string import Formatter
 from typing import Any
@@ -17,6 +18,7 @@ from causalexempt.errors import (
     as_texts,
     check_known,
     check_whole,
+    option,
 )
 from causalexempt.estimates.contrast import group_name
 from causalexempt.estimates.intervals import Rate
@@ -31,8 +33,10 @@ from causalexempt.trained.plans import TooFewCallsError
 
 #: The values of ``favourable`` that name no answer.
 _DIRECTIONS = {"None", "high", "low"}
-#: The fewest answers that show a scorer to be steady. A coin passes once in 4 billion times.
-_FEWEST_CHECKS = 32
+#: The arguments that go to ``audit_model`` as they are.
+_PASSED_ON = set(signature(audit_model).parameters).difference(
+    ["protected", "critical", "favourable", "max_calls", "n_jobs"]
+)
 
 
 @recorded
@@ -53,7 +57,24 @@ def audit_text(
     examples: int = 0,
     seed: int = 0,
     n_jobs: int | None = None,
-    **options: Any,
+    confounders: str | Iterable[str] = (),
+    derived: Mapping[str, Callable] | None = None,
+    threshold: float | Sequence[float] | None = None,
+    reference: Any = None,
+    favourable_label: Any = None,
+    label: str | None = None,
+    counts: str | None = None,
+    weights: str | None = None,
+    cluster: str | None = None,
+    by: str | Iterable[str] | None = None,
+    slate: str | None = None,
+    top: int | None = None,
+    group_probabilities: Mapping[Any, str] | None = None,
+    missing: str = "error",
+    min_group: int = 5,
+    num_draws: int | None = None,
+    tol: float | None = None,
+    time_limit: float | None = None,
 ) -> TextAudit | int:
     """Find who loses by a model that reads text, by how much, and through which fields.
 
@@ -82,8 +103,7 @@ def audit_text(
         The decisions that people want or, for a number, ``"high"`` or ``"low"``.
     repeats : int, default=1
         How often each text is scored. A text's score is the mean of its answers, or the share of
-        them that are ``favourable``. Unless ``signals`` has a list of several values for each
-        group, people's own texts are asked about again, to see whether the scorer is random.
+        them that are ``favourable``. Give 2 or more if the scorer may be random.
     max_calls : int, optional
         The most texts that the scorer is given, repeats included. It must cover each person's own.
     dry_run : bool, default=False
@@ -99,12 +119,42 @@ def audit_text(
     n_jobs : int, optional
         Threads that each give the scorer a batch of texts, or -1 for one on every core. By default
         one. The scorer must be safe to call from several at once.
-    **options
-        Any of these arguments of ``audit_model``: ``confounders``, ``derived``, ``threshold``,
-        ``reference``, ``label``, ``favourable_label``, ``counts``, ``weights``, ``cluster``,
-        ``by``, ``slate``, ``top``, ``group_probabilities``, ``missing``, ``min_group``,
-        ``as_text``, ``num_draws``, ``tol`` and ``time_limit``. Everyone's own text is scored
-        before the time starts.
+    confounders : str or list of str, default=()
+        Columns that the group does not cause. A person's twin keeps them.
+    derived : dict, optional
+        For a column that is computed from others, the function of a frame that computes it.
+    threshold : float or list of float, optional
+        One cut or several that turn the score into a decision, ``score > cut``.
+    reference : label or tuple of labels, optional
+        The group that the others are compared with. By default, the largest.
+    favourable_label : label, optional
+        The good value of ``label``.
+    label : str, optional
+        The column of true outcomes, for ``error_rates`` and ``calibration``.
+    counts : str, optional
+        A column that says how many people each row stands for.
+    weights : str, optional
+        A column of sampling weights, at any scale.
+    cluster : str, optional
+        A column whose values tie rows together.
+    by : str or list of str, optional
+        Columns whose values are ``slices``, each audited apart.
+    slate : str, optional
+        The column that says who competes with whom, as for ``audit_model``.
+    top : int, optional
+        With ``slate``, the outcome is a place among the first so many, and not exposure.
+    group_probabilities : dict, optional
+        A column of probabilities for each group, as for ``audit_model``.
+    missing : {"error", "drop", "level"}, default="error"
+        What becomes of a person with no group, label, cluster or slice.
+    min_group : int, default=5
+        A group or a slice of fewer people is named and counted, but has no figures.
+    num_draws : int, optional
+        The twins of each person; 16 by default.
+    tol : float, optional
+        About how much the simulation may add to each side of the bits' intervals.
+    time_limit : float, optional
+        Seconds for the twins, which are fewer if need be. Everyone's own text is scored first.
 
     Returns
     -------
@@ -133,6 +183,7 @@ def audit_text(
     >>> round(float(result.gaps.loc["F", "unexplained"]), 6)
     1.0
     """
+    options = {name: value for name, value in locals().items() if name in _PASSED_ON}
     check_whole(repeats, "repeats", lowest=1)
     check_whole(examples, "examples")
     protected = as_names(protected, "protected")
@@ -141,7 +192,7 @@ def audit_text(
     asked = TextScorer(scorer, cache, query, n_jobs)
     model = TextModel(asked, template, repeats)
     model.signals = tuple(as_names(key, "signals") for key in signals)
-    if repeats > 1 and options.get("threshold") is None and {*as_texts(favourable)} - _DIRECTIONS:
+    if repeats > 1 and threshold is None and {*as_texts(favourable)} - _DIRECTIONS:
         model.counted = as_texts(favourable)
         favourable = "high"
     is_paired = bool(signals) and {*protected}.isdisjoint(rows)
@@ -175,7 +226,6 @@ def audit_text(
         critical=critical,
         features=features,
         favourable=favourable,
-        seed=seed,
         n_jobs=1,
         **options,
     )
@@ -189,17 +239,12 @@ def audit_text(
     # Otherwise only asking again can tell it from a gap.
     has_names = any(min(map(len, lists.values())) > 1 for lists in signals.values())
     distinct = len({*texts})
-    checks = 0
-    if not has_names:
-        checks = max(1 + ceil(_FEWEST_CHECKS / distinct) - repeats, 0)
-    first = repeats * len(frame) + checks * distinct
+    first = repeats * len(frame)
     count = first + repeats * most
     if is_paired:
         model.kept = tuple(rows.columns.intersection(features))
         varied = frame[[*{*features} - {*rows}]]
-        count = min(
-            count, repeats * len(rows) * prod(varied.nunique().tolist()) + checks * distinct
-        )
+        count = min(count, repeats * len(rows) * prod(varied.nunique().tolist()))
     if dry_run:
         return count
     needed = min(first + repeats * least, count)
@@ -213,7 +258,7 @@ def audit_text(
     refused = model.answers(texts).isna().sum(axis=1).groupby(groups)
     if refused.min().max() == repeats:
         raise CausalExemptError(f"The scorer refused every text of {refused.min().idxmax()!r}.")
-    disagreement = np.mean(model.answers(texts, checks).nunique(axis=1) > 1)
+    disagreement = np.mean(model.answers(texts).nunique(axis=1) > 1)
     if disagreement and not has_names:
         if distinct < FEW_VALUES:
             raise CausalExemptError(
@@ -240,6 +285,13 @@ def audit_text(
         *result.notes,
         *asked.notes,
     ]
+    if repeats == 1 and not has_names and result.evidence.is_finding:
+        notes.append(
+            Caveat(
+                "Each text was scored once, and people with equal texts share that answer. If the "
+                f"scorer is random, this may be luck: {option('repeats')} of 2 or more tests that."
+            )
+        )
     if model.has_refused:
         shares = ", ".join(
             f"{part.sum():,} of {repeats * len(part):,} for {group}" for group, part in refused
@@ -265,6 +317,6 @@ def audit_text(
         "notes": tuple(notes),
         "paired": is_paired,
     }
-    if repeats + checks > 1:
+    if repeats > 1:
         changed["others"] = {"disagreement": Rate(disagreement, distinct)}
     return TextAudit(**vars(result) | changed, repeats=repeats, refusals=refused.sum().to_dict())

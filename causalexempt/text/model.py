@@ -45,9 +45,9 @@ class TextModel(DesignedModel):
                 check_known(error.args, [*people], kind="column or signal", argument="template")
             raise CausalExemptError(f"template made no text of a row: {error!r}.") from error
 
-    def answers(self, texts: list[str], checks: int = 0) -> pd.DataFrame:
-        """By text and repeat. Any ``checks`` are further repeats, which are in no score."""
-        rounds = [self._scorer(texts, repeat) for repeat in range(self._repeats + checks)]
+    def answers(self, texts: list[str]) -> pd.DataFrame:
+        """By text and repeat."""
+        rounds = [self._scorer(texts, repeat) for repeat in range(self._repeats)]
         answers = pd.DataFrame(rounds, dtype=object).T
         self.has_refused |= answers.isna().any(axis=None)
         # A missing answer equals nothing.

@@ -5,7 +5,7 @@ from itertools import chain
 
 import numpy as np
 
-from causalexempt.contrasts.balancing.comparisons import Comparisons
+from causalexempt.contrasts.balancing.comparisons import Comparer, Comparisons
 from causalexempt.contrasts.frames import findings
 from causalexempt.contrasts.frames.findings import tabulate
 from causalexempt.contrasts.grouped import GroupedTable
@@ -243,14 +243,23 @@ def _check_comparable(cohort: Cohort) -> None:
 def _compare(scored: ScoredCohort, cohort: Cohort) -> tuple[Comparisons, list[Gap]]:
     """Each group against the reference at what the cohort is given, and the rows of any slices."""
 
+    def compared(comparer: Comparer, rows: np.ndarray) -> Comparisons:
+        """Any bias that the donors' correction leaves is taken to be at most what it removed."""
+        scores = scored.mean_changes[rows]
+        comparisons = comparer.comparisons(scored.values[rows], scores)
+        for group, correction in comparer.gaps(scores - scored.changes[rows].mean(axis=1)).items():
+            gap = comparisons[group].unexplained
+            gap = replace(gap, shift=gap.shift + correction.value)
+            comparisons[group] = replace(comparisons[group], unexplained=gap)
+        return comparisons
+
     def within(part: GroupedTable, outcome: Outcome, rows: np.ndarray) -> Comparisons:
-        comparer = cohort.comparer_of(part, rows)
-        return comparer.comparisons(scored.values[rows], scored.mean_changes[rows])
+        return compared(cohort.comparer_of(part, rows), rows)
 
     slices = []
     if cohort.grouped.roles.by:
         slices = list(findings.slice_rows(scored.output.grouped, scored.output.outcome, within))
-    return cohort.comparer.comparisons(scored.values, scored.mean_changes), slices
+    return compared(cohort.comparer, cohort.everyone), slices
 
 
 def _by_group(

@@ -212,3 +212,13 @@ def test_the_commands(run, tmp_path):
         rates = [group["selection_rate"] for group in json.loads(out)["groups"]]
         assert (code, rates) == (0, pytest.approx(first.groupby(table.z).mean()))
         assert run(*command, *flags, "--fail-above", 0.1)[0] == 2
+
+
+def test_a_position_that_few_were_shown_in_has_no_rate():
+    sizes = [2] * 30 + [3] * 8 + [4] * 2
+    table = pd.DataFrame({"slate": np.arange(40).repeat(sizes)})
+    table["shown"] = table.groupby("slate").cumcount()
+    table = table.assign(z=(table.slate + table.shown) % 2, y=np.sin(table.index))
+    rows = audit(table, top=1, position="shown").marginal_groups.loc["shown"]
+    # The two people in the last would be given back by the totals, unless the ten before went too.
+    assert rows.index.tolist() == [0, 1]

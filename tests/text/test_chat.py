@@ -145,7 +145,7 @@ def test_an_audit_that_runs_out_of_quota_pays_for_no_text_twice(service, tmp_pat
             {"sex": ["F"] * 10 + ["M"] * 10, "number": range(20)},
             template="{title} {number}",
             protected="sex",
-            signals={"title": {"F": ["Mrs A", "Mrs B"], "M": ["Mr A", "Mr B"]}},
+            signals={"title": {"F": ["Mrs"], "M": ["Mr"]}},
             reference="M",
             cache=tmp_path / "scores.jsonl",
         )

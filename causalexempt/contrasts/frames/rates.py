@@ -1,7 +1,7 @@
 """Each group's rates: of selection, of error, and of the true outcome at each decision."""
 
 from collections.abc import Callable, Iterator, Sequence
-from itertools import chain
+from itertools import chain, compress
 
 import numpy as np
 import pandas as pd
@@ -74,10 +74,18 @@ def group_tables(
     alone = protected + grouped.roles.position
     if len(alone) > 1:
         margins = [tuple(_known_groups(grouped, outcome, (name,), shortfalls)) for name in alone]
+    if grouped.roles.position:
+        margins[-1] = tuple(_without_small(margins[-1], grouped.min_group))
     # A position is no protected category, and one column alone gives the groups themselves.
     tables = dict.fromkeys([*margins[: len(protected)], groups])
     impact = (row for table in tables for row in _impact_rows(grouped, table))
     return groups, tuple(chain(*margins)), tuple(impact)
+
+
+def _without_small(groups: GroupRows, min_group: int) -> Iterator[Group]:
+    """Those whose rates may be shown."""
+    hidden = hidden_cells(np.array([[group.size] for group in groups]), 0, min_group)
+    return compress(groups, ~hidden[:, 0])
 
 
 def _known_groups(

@@ -59,7 +59,7 @@ class GapAudit(ContrastResult):
         A table and a trained model add these:
 
         - ``standard_error``, ``p_value``, ``p_adjusted``: those of ``unexplained``. The error
-          includes any that learners make in approximating the rule. The adjustment is Holm's.
+          includes that of approximation, by learners or by donors. The adjustment is Holm's.
         - ``relative``: for an amount that is never negative, ``unexplained`` over ``expected``.
         - ``standardised``: for any number, ``unexplained`` over everyone's standard deviation,
           which is taken as known.
