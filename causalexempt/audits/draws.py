@@ -100,7 +100,7 @@ class Draws:
         base: Bits,
         by_draw: Mapping[str, np.ndarray],
         errors: Mapping[str, float],
-        best: Sequence[tuple[str, ...]],
+        best: Sequence[Split],
         splits: Mapping[tuple[str, ...], np.ndarray],
     ) -> Bits:
         """The bits over all draws.
@@ -112,7 +112,7 @@ class Draws:
         by_draw, errors
             Each number in each draw, and its simulation error.
         best, splits
-            Each draw's best U_a, and each split's value in each draw if they were asked for.
+            Each draw's best split, and each split's value in each draw if they were asked for.
         """
         query = self.query
         if query.record is None:
@@ -125,7 +125,7 @@ class Draws:
                 notes.append(f"{name} is None because the program fails on it in some draws.")
             else:
                 values[name] = by_draw[name]
-        u_a, wins = Counter(best).most_common(1)[0]
+        split, wins = Counter(best).most_common(1)[0]
         if wins < count:
             notes.append(
                 f"The best split differs between draws. The one given is best in {wins} of "
@@ -152,7 +152,7 @@ class Draws:
         return replace(
             base,
             estimates=estimates,
-            split=Split(*query.split(u_a)),
+            split=split,
             splits=listed or None,
             converged=converged and query.record.diagnostics.converged,
             spread=self.spread(values, errors),
@@ -179,8 +179,3 @@ def stacked_draws(draws: Sequence[Draw]) -> Values:
     return {
         name: np.stack([draw.parameters[name] for draw in draws]) for name in draws[0].parameters
     }
-
-
-def at_each(function: Callable[[CausalQuery], T], query: CausalQuery, batch: Batch) -> list[T]:
-    query = query.remembering()
-    return [function(query.at(draw)) for draw in batch[1]]

@@ -134,8 +134,7 @@ def cone_unique(p_ta: np.ndarray, p_tb: np.ndarray) -> float:
     p_t = p_ta.sum(1, keepdims=True).clip(1e-300)
     coupling = to_dit(np.einsum("ta,tb->abt", p_ta, p_tb / p_t), ["A", "B", "T"])
     # dit counts on NumPy's warnings being off, and ECOS warns about dit's own matrix formats.
-    with np.errstate(all="ignore"), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
         try:
             _, solution = cone.broja_cone_solve(coupling, [["A"], ["B"]], ["T"])
         except (RuntimeError, ValueError, ArithmeticError) as error:

@@ -20,8 +20,6 @@ from causalexempt.work import OutOfTime, check_time
 MAX_SETTINGS = 2**10
 MAX_PAIRS = 2**14
 _PAIRS_AT_ONCE = 2**7
-# A first solve only rules pairs out, so it need not be tight.
-_PRUNING_GAP = 1e-2
 # Probabilities whose logarithms are this close are equal but for rounding.
 _SAME = 1e-9
 
@@ -50,10 +48,7 @@ def least_over_functions(
             count, rows, _ = matrices.shape
             p_ta = output[:, matrices].swapaxes(0, 1).reshape(count, len(output) * rows, -1)
             p_tb = critical[:, matrices].sum(3).swapaxes(0, 1).reshape(*p_ta.shape[:2], -1)
-            lows, highs = certify_batch(p_ta, p_tb, max(_PRUNING_GAP, tol))
-            close = (lows < min(upper, highs.min())) & (highs - lows > tol)
-            if close.any():
-                lows[close], highs[close] = certify_batch(p_ta[close], p_tb[close], tol)
+            lows, highs = certify_batch(p_ta, p_tb, tol)
             lower = min(lower, lows.min())
             if highs.min() < upper - tol:
                 upper = highs.min()

@@ -64,19 +64,18 @@ def influences(variable: np.ndarray) -> set[int]:
     causes = set()
     for axis, size in enumerate(variable.shape):
         folded = variable.reshape(prod(variable.shape[:axis]), size, -1)
-        if any((folded[:, level] != folded[:, 0]).any() for level in range(1, size)):
+        if (folded[:, 1:] != folded[:, :1]).any():
             causes.add(axis)
     return causes
 
 
 def _is_function_of(variable: np.ndarray, other: np.ndarray, causes: list[int]) -> bool:
-    """Whether the variable is determined by ``other``, which ``causes`` do not change, and them."""
-    rest = [axis for axis in range(variable.ndim) if axis not in causes]
-    keys = other.transpose(causes + rest)[(0,) * len(causes)].ravel()
-    rows = variable.transpose(rest + causes).reshape(len(keys), -1)
-    example = np.empty(int(keys.max()) + 1, np.intp)
-    example[keys] = np.arange(len(keys))
-    return np.array_equal(rows, rows[example[keys]])
+    """Whether the variable is determined by ``other``, and by all but the ``causes`` of that."""
+    order = [*causes, *(axis for axis in range(variable.ndim) if axis not in causes)]
+    shape = prod(variable.shape[axis] for axis in causes), -1
+    rows, keys = (array.transpose(order).reshape(shape) for array in (variable, other))
+    _, first, key = np.unique(keys[:, 0], return_index=True, return_inverse=True)
+    return np.array_equal(rows, rows[first[key]])
 
 
 def total_information(worlds: Worlds, output: np.ndarray, latents: Sequence[int]) -> float:
@@ -100,8 +99,7 @@ def least_unique(
         return LeastSplit(total, total, ())
     common_causes = influences(output) & critical_causes
     shared = [latent for latent in latents if latent in common_causes]
-    apart = [cause for cause in range(critical.ndim) if cause not in critical_causes]
-    if _is_function_of(output, critical, apart):
+    if _is_function_of(output, critical, sorted(critical_causes)):
         return LeastSplit(0.0, 0.0, tuple(shared))
     rest = [latent for latent in latents if latent not in shared]
     target = [0, *shared]

@@ -1,6 +1,7 @@
 """Theorem 2: four measured quantities give all nine parts of the bias, on either path."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 MEASURED = ("total", "visible", "visible_non_exempt", "non_exempt")
 EFFECTS = ("cci", "path_specific", "flip_rate")
@@ -20,17 +21,16 @@ PARTS = {
 
 
 def decompose(
-    total: float, visible: float, visible_non_exempt: float, non_exempt: float
-) -> dict[str, float]:
+    total: ArrayLike, visible: ArrayLike, visible_non_exempt: ArrayLike, non_exempt: ArrayLike
+) -> dict[str, np.ndarray]:
     """Theorem 2's four parts, their sums, and Definition 6: masked bias is total less visible.
 
-    Estimates that break the theorem's inequalities are moved onto them.
+    Estimates that break the theorem's inequalities are moved onto them. Each may be an array.
     """
-    visible = min(max(visible, 0.0), total)
-    non_exempt = min(max(non_exempt, 0.0), total)
-    masked = total - visible
-    unique = np.clip(visible_non_exempt, max(non_exempt - masked, 0), min(visible, non_exempt))
-    measured = np.array([total, visible, unique, non_exempt])
+    visible = np.clip(visible, 0, total)
+    non_exempt = np.clip(non_exempt, 0, total)
+    least = np.maximum(non_exempt + visible - total, 0)
+    unique = np.clip(visible_non_exempt, least, np.minimum(visible, non_exempt))
+    parts = np.inner([*PARTS.values()], np.stack([total, visible, unique, non_exempt], -1))
     # Subtraction leaves dust of about 1e-16 where a part is really 0.
-    parts = {name: float(measured @ weights) for name, weights in PARTS.items()}
-    return {name: value if value > 1e-14 else 0.0 for name, value in parts.items()}
+    return dict(zip(PARTS, parts * (parts > 1e-14) + 0.0, strict=True))

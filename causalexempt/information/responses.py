@@ -45,7 +45,6 @@ def tabulate(y: np.ndarray, p_r: np.ndarray, p_t: np.ndarray, p_h: np.ndarray) -
     types, shares = distinct_rows(y.reshape(len(y), -1), p_r)
     levels = int(types.max()) + 1
     width = min(levels, types.shape[1])
-    _check_size(size_t * width)
     step = max(_CELLS_AT_ONCE // (size_t * max(width, len(p_h))), 1)
     table = np.zeros((size_t, 0))
     for start in range(0, len(types), step):
@@ -55,20 +54,17 @@ def tabulate(y: np.ndarray, p_r: np.ndarray, p_t: np.ndarray, p_h: np.ndarray) -
         if width < levels:
             seen, symbols = np.unique_inverse(symbols)
             count = len(seen)
-        _check_size(size_t * (table.shape[1] + count))
+        size = size_t * (table.shape[1] + count)
+        if size > MAX_CELLS:
+            raise TooManyCellsError(
+                "The latents that reach both the critical features and the output need a table of "
+                f"{size:,} cells, and the limit is {MAX_CELLS:,}."
+            )
         cells = symbols.reshape(-1, *y.shape[1:]) + np.arange(size_t)[:, None] * count
         mass = shares[start : start + step, None, None] * p_t[:, None] * p_h
         columns = np.bincount(cells.ravel(), mass.ravel(), size_t * count).reshape(-1, count)
         table = merge_symbols(np.hstack([table, columns]))
     return table
-
-
-def _check_size(cells: int) -> None:
-    if cells > MAX_CELLS:
-        raise TooManyCellsError(
-            "The latents that reach both the critical features and the output need a table of "
-            f"{cells:,} cells, and the limit is {MAX_CELLS:,}."
-        )
 
 
 def response_types(groups: int, decisions: int) -> np.ndarray:

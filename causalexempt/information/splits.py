@@ -129,7 +129,7 @@ class SplitTables:
         """Bracket Uni((Z, U_a) : (Y, U_b) | X_c). A latent in neither part is summed out."""
         rest = tuple(latent for latent in self.latents if latent not in (*u_a, *u_b))
         rows = prod(self.output.shape[axis] for axis in (0, *u_a))
-        output = self.output.sum(rest, keepdims=True) if rest else self.output
+        output = self.output.sum(rest, keepdims=True)
         p_ta = output.transpose(0, *u_a, *u_b, *rest, -1).reshape(rows, -1)
         p_tb = self.critical.sum((*u_b, *rest)).reshape(rows, -1)
         return certify(p_ta, p_tb, tol, give_up_above)

@@ -135,14 +135,10 @@ def _as_pair_tables(p_ta: ArrayLike, p_tb: ArrayLike) -> tuple[np.ndarray, np.nd
             f"{apart.max():.3g}. Both must be marginals of one joint distribution, with T along "
             "the rows."
         )
-    if not apart.any() and first.shape[:-2] == second.shape[:-2]:
-        return first, second
     # Within the slack, p_ta's marginal stands, except for symbols that p_tb does not have.
-    shared = (from_a > 0) & (from_b > 0)
-    first = first * shared
-    if (shared != (from_a > 0)).any():
-        first /= first.sum((-2, -1), keepdims=True)
-        from_a = first.sum(-1, keepdims=True)
+    first = first * (from_b > 0)
+    first /= first.sum((-2, -1), keepdims=True)
+    from_a = first.sum(-1, keepdims=True)
     return first, second / np.where(from_b > 0, from_b, 1.0) * from_a
 
 

@@ -22,9 +22,14 @@ from causalexempt.audits.sampling.blocks import (
     Blocks,
     BlockSizes,
     outer_points,
+)
+from causalexempt.audits.sampling.people import (
+    REPLICATES,
+    Replicate,
+    SampleGrid,
+    Stream,
     pick_by_weight,
 )
-from causalexempt.audits.sampling.people import REPLICATES, Replicate, SampleGrid, Stream
 from causalexempt.audits.sampling.pilot import PilotRun, SplitPlan
 from causalexempt.audits.sampling.refinement import Replicates
 from causalexempt.errors import CausalExemptError, check_whole

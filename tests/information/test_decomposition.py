@@ -127,13 +127,21 @@ def test_a_missing_extra_is_named(monkeypatch):
         ce.pid(AND, solver="dit")
 
 
-def test_dit_is_imported_only_on_demand_and_leaves_numpy_as_it_was():
+def test_dit_is_imported_only_on_demand():
     script = f"""
-import sys, numpy, causalexempt as ce
+import sys, causalexempt as ce
 ce.pid({AND.tolist()})
 assert not {{"dit", "scipy", "torch", "pandas"}} & set(sys.modules)
-before = numpy.geterr()
-ce.pid({AND.tolist()}, solver="dit")
-assert numpy.geterr() == before
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_dit_leaves_numpy_as_it_was(tmp_path, monkeypatch):
+    # dit may be imported already, so a stand-in does what its import does.
+    (tmp_path / "like_dit.py").write_text("import numpy\nnumpy.seterr(all='ignore')\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    with np.errstate(all="warn"):
+        before = np.geterr()
+        dit_bridge._imported("like_dit")
+        ce.pid(AND, solver="dit")
+        assert np.geterr() == before

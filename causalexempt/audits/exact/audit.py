@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 import time
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
@@ -70,9 +69,7 @@ def _over_draws(draws: Draws, solutions: Sequence[Bits]) -> Bits:
         errors[name] = max(_width(bits, name) for bits in solutions)
     listed = zip(*(bits.splits or () for bits in solutions), strict=True)
     splits = {rows[0].u_a: np.array([row.value for row in rows]) for rows in listed}
-    best = [tuple(map(str, bits.split.u_a)) for bits in solutions]
-    commonest = Counter(bits.split for bits in solutions).most_common(1)[0][0]
-    return replace(draws.bits(widest, values, errors, best, splits), split=commonest)
+    return draws.bits(widest, values, errors, [bits.split for bits in solutions], splits)
 
 
 def _width(bits: Bits, name: str) -> float:
@@ -116,7 +113,7 @@ def solve_worlds(query: CausalQuery, listing: Enumeration) -> Bits:
     estimates = {}
     for name, value in decompose(total, visible, unique.value, best).items():
         lower, upper = WeightedSum(tuple(zip(PARTS[name], measured, strict=True))).interval()
-        estimates[name] = Bracket(value, float(min(lower, value)), float(max(upper, value)))
+        estimates[name] = Bracket(float(value), float(min(lower, value)), float(max(upper, value)))
     reached = max(part.upper - part.lower for part in estimates.values())
     for name, value in zip(EFFECTS, [*listing.distances.tolist(), listing.flip_rate], strict=True):
         if not math.isnan(value):

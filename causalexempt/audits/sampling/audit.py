@@ -117,7 +117,7 @@ def _parts(search: SampledSearch) -> dict[str, Simulated]:
     for name, value in decompose(*(quantity.mean for quantity in measured)).items():
         sums = np.dot(PARTS[name], [quantity.values for quantity in measured])
         # The value was moved onto Theorem 2's inequalities. The interval holds the mean as well.
-        below = value - float(sums.mean())
+        below = float(value - sums.mean())
         above = -below
         for sign, term in zip(PARTS[name], intervals, strict=True):
             if sign > 0:
@@ -128,10 +128,10 @@ def _parts(search: SampledSearch) -> dict[str, Simulated]:
                 above += term.below
         parts[name] = replace(
             Replicates(sums).uncertainty,
-            value=value,
+            value=float(value),
             below=max(below, 0),
             above=max(above, 0),
-            ceiling=max(ceiling, value),
+            ceiling=max(ceiling, float(value)),
         )
     return parts
 
@@ -198,15 +198,14 @@ def _strongest_correlation(pilot: PilotRun) -> tuple[float, tuple[str, ...]]:
     """Between a latent of the critical features and another that the audit depends on."""
     model = pilot.model
     used = model.structure.reached(model.latents, [*model.output_sources, *pilot.query.critical])
-    draws = pilot.pools[0].draws
-    scores = draws - draws.mean(1, keepdims=True)
-    scores /= np.linalg.norm(scores, axis=1, keepdims=True).clip(1e-6)
-    correlations = scores @ scores.T
+    # A row on which everyone agrees has no correlation.
+    with np.errstate(invalid="ignore"):
+        correlations = np.nan_to_num(np.corrcoef(pilot.pools[0].draws))
     pairs = [
         (correlation, (first.name, second.name))
-        for first in used
+        for first in pilot.reaching
         for second in used
-        if first in pilot.reaching and first != second
+        if first != second
         for correlation in correlations[np.ix_(first.rows, second.rows)].flat
     ]
     return max(pairs, key=lambda pair: abs(pair[0]), default=(0.0, ()))

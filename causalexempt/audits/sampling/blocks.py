@@ -6,16 +6,24 @@ value within each block.
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from causalexempt.audits.sampling.people import REPLICATES, Replicate, SampleGrid, Stream
+from causalexempt.audits.sampling.people import (
+    REPLICATES,
+    Replicate,
+    SampleGrid,
+    Stream,
+    pick_by_weight,
+)
 from causalexempt.audits.sampling.pilot import PilotRun, SplitPlan
+from causalexempt.information.shannon import crosstab
 from causalexempt.scm.roles.model import Groups
 from causalexempt.scm.values.rounding import compact, distinct, symbols
-from causalexempt.scm.values.sites import Column, Latent, noise_rows
-from causalexempt.scm.values.sobol import around, as_uniform, ceil_power_of_two, sobol
+from causalexempt.scm.values.sites import Latent, noise_rows
+from causalexempt.scm.values.sobol import around, ceil_power_of_two, sobol
 
 # After the rows of the noise, a block's Sobol point has two dimensions that pick a support point
 # and the group of its first person.
@@ -84,8 +92,6 @@ class BlockSizes:
             if plan.likelihood.determined_rows.issuperset(plan.noisy_rows):
                 return
             draws = 8 * plan.cells * (bins if plan.binned else 1)
-        elif plan.binned and plan.stepped == plan.binned:
-            draws = 16 * plan.cells
         else:
             draws = max(16 * bins, 8 * plan.cells)
         self.noise_draws = int(ceil_power_of_two(draws) * scale)
@@ -111,11 +117,6 @@ def outer_points(
     return points
 
 
-def pick_by_weight(weights: np.ndarray, points: np.ndarray) -> np.ndarray:
-    """The index along the last axis of ``weights``, which sum to 1, that each Sobol point picks."""
-    return (as_uniform(points)[..., None] > weights.cumsum(-1)[..., :-1]).sum(-1)
-
-
 class Blocks:
     """One block for each of some ``outer_points``. Its values of U_a are drawn, or listed if few.
 
@@ -139,25 +140,24 @@ class Blocks:
         self.sizes = sizes
         self.replicate = replicate
         self.distribution = plan.pilot.distribution(replicate)
-        # Fixed edges could blur the same jump at every resolution, so the replicates shift them by
-        # evenly spaced shares of a bin.
-        offset = (
-            np.random.default_rng(replicate.audit_seed).random() + replicate.number / REPLICATES
-        )
-        ranks = (np.arange(sizes.edges) + offset % 1) / sizes.edges
+        ranks = replicate.ranks(sizes.edges, REPLICATES)
         # They are closer in the tails, where a posterior changes fastest.
         self.edge_ranks = (ranks + np.sin(ranks * np.pi / 2) ** 2) / 2
         people, log_weights = self._support(groups)
-        self.people = self._coarsened(people, plan.coarsened)
+        # Each is set to the median of its bin, so that Y cannot know more than the bin does.
+        for column, values in people.columns(plan.coarsened).items():
+            bins = partial(self._bins, sample=plan.pilot.sample[column])
+            people = people.holding({column: plan.pilot.medians(column, bins, values)})
+        self.people = people
         weights = np.exp(log_weights)
         self.weights = weights / weights.sum(1, keepdims=True).clip(1e-300)
 
     def decisions(self) -> np.ndarray:
         """Y with the axes (block, support point, draw of U_b, draw of the ignored latents)."""
         people = self._crossed(self.people, self.plan.u_b_rows, self.sizes.u_b_draws, Stream.U_B)
-        ignored = noise_rows(self.plan.pilot.ignored)
+        ignored = self.plan.pilot.ignored_rows
         people = self._crossed(people, ignored, self.sizes.ignored_draws, Stream.IGNORED_LATENTS)
-        return self._coarsened(people, self.plan.stepped).decisions()
+        return people.decisions()
 
     def critical_codes(self, people: SampleGrid) -> np.ndarray:
         """An integer for each person, the same for those who share their labels and bins."""
@@ -165,11 +165,8 @@ class Blocks:
         columns = people.columns(plan.labels + plan.binned)
         for column in plan.binned:
             values = compact(columns[column])
-            if column in plan.stepped:
-                sample = plan.pilot.sample[column]
-            else:
-                # An odd stride does not fall in step with the axes, which are powers of 2.
-                sample = values.ravel()[:: values.size // 2**14 | 1]
+            # An odd stride does not fall in step with the axes, which are powers of 2.
+            sample = values.ravel()[:: values.size // 2**14 | 1]
             columns[column] = self._bins(values, sample)
         codes, seen = distinct([*columns.values()] or [np.zeros(1)])
         if plan.labels:
@@ -201,39 +198,31 @@ class Blocks:
         plan = self.plan
         points = self.points
         distribution = self.distribution
-        rows = noise_rows(plan.u_a)
+        rows = plan.u_a_rows
         first = SampleGrid(plan.pilot.model, points.shape[1:])
         first = first.with_noise(rows, distribution.independent(rows, points[rows]))
         first_group = pick_by_weight(groups.shares, points[_GROUP_DIMENSION])
-        matched = dict.fromkeys([*plan.twins.matched, *plan.level_set])
+        matched = plan.twins.matched
         evidence = first.with_do(groups.assign(first_group)).columns(matched)
 
         size = self.sizes.support_size
         if plan.listed:
             noise = plan.listed[0][:, None]
-            prior = distribution.shares(plan.free_rows, *plan.listed)
+            prior = plan.listed[1]
         else:
             noise = self._noise(plan.free_rows, points[plan.free_rows], size, Stream.SUPPORT)
             prior = np.ones(size)
         group = np.arange(len(groups)).repeat(size)
         people = first.times(len(group)).with_noise(plan.free_rows, np.tile(noise, len(groups)))
-        fixed = [column for column in matched if column not in plan.level_set]
-        people = people.holding(fixed, evidence)
-        people = people.with_do(groups.assign(group[None]))
+        people = people.holding(evidence).with_do(groups.assign(group[None]))
         log_weights = np.tile(np.log(np.outer(groups.shares, prior)).ravel(), (points.shape[1], 1))
         if not matched:
             return people, log_weights
 
-        on_level_set = people.holding(plan.level_set, evidence)
-        solved, log_likelihood = on_level_set.abduct(plan.twins, distribution)
+        solved, log_likelihood = people.abduct(plan.twins, distribution)
         rows = [row for row in rows if row in solved]
         people = people.with_noise(rows, [solved[row] for row in rows])
         log_weights += log_likelihood
-        if plan.level_set and plan.likelihood.matched[0] in plan.twins.matched:
-            # The block is the whole level set, so where in it X_c happened to fall must not count.
-            at_evidence = people.holding(plan.likelihood.matched, evidence)
-            log_density = at_evidence.abduct(plan.likelihood, distribution)[1]
-            log_weights -= np.where(log_density > -np.inf, log_density, np.inf)
         likeliest = log_weights.argmax(1, keepdims=True)
         log_weights -= log_weights.max(1, keepdims=True).clip(-1e300)
         negligible = log_weights < _NEGLIGIBLE
@@ -275,7 +264,7 @@ class Blocks:
         spare = np.compress(is_spare, rows).tolist()
         noise = self._noise(spare, centres[1:][is_spare], draws, Stream.POSTERIOR_NOISE)
         people = people.times(draws).with_noise(spare, noise[:, :, None])
-        people = people.holding(evidence, evidence)
+        people = people.holding(evidence)
         # These have the axes (block, support point, value of X_c, draw of the spare noise).
         solved, log_density = people.abduct(plan.likelihood, self.distribution)
         proposal = proposal[..., None, None]
@@ -283,11 +272,9 @@ class Blocks:
         density = np.exp(log_density - log_density.max((1, 3), keepdims=True).clip(-1e300))
         density /= (proposal * density).sum((1, 3), keepdims=True).clip(1e-300)
 
-        codes = np.zeros(density.shape, int)
-        if plan.labels or plan.binned:
-            # The noise of a point that counts for nothing may be extreme, and overflow the program.
-            tamed = [np.where(density > 1e-13, solved[row], 0) for row in solved]
-            codes = self.critical_codes(people.with_noise(solved, tamed))
+        # The noise of a point that counts for nothing may be extreme, and overflow the program.
+        tamed = [np.where(density > 1e-13, solved[row], 0) for row in solved]
+        codes = self.critical_codes(people.with_noise(solved, tamed))
         codes = codes * values + np.arange(values)[:, None]
         tables = list(map(_tabulate, codes, self.weights, density.reshape(len(codes), -1)))
         if not spare:
@@ -310,16 +297,6 @@ class Blocks:
         shared_axes = tuple(range(2, len(people.shape) + 1))
         return people.times(count).with_noise(rows, np.expand_dims(noise, shared_axes))
 
-    def _coarsened(self, people: SampleGrid, columns: list[Column]) -> SampleGrid:
-        """Set columns to the median of their bin, so that Y cannot know more than the bin does."""
-        for column, values in people.columns(columns).items():
-            sample = np.sort(self.plan.pilot.sample[column])
-            sample_bins = self._bins(sample, sample)
-            bins = self._bins(compact(values), sample)
-            middle = (sample_bins.searchsorted(bins) + sample_bins.searchsorted(bins, "right")) // 2
-            people = people.holding([column], {column: sample.take(middle, mode="clip")})
-        return people
-
     def _bins(self, values: np.ndarray, sample: np.ndarray) -> np.ndarray:
         """The bin of each value. One that is itself an edge, as common ones are, has its own."""
         edges = np.unique(np.quantile(sample, self.edge_ranks))
@@ -333,9 +310,8 @@ def _tabulate(codes: np.ndarray, weights: np.ndarray, mass: np.ndarray | None = 
     Each draw counts by its ``mass``, which is flat, or equally if there is none.
     """
     size = len(codes)
-    index, seen = pd.factorize(codes.ravel())
-    cell = index.reshape(size, -1) + np.arange(size)[:, None] * len(seen)
-    table = np.bincount(cell.ravel(), mass, size * len(seen)).reshape(size, -1)
+    index, _ = pd.factorize(codes.ravel())
+    table = crosstab(np.arange(size).repeat(codes[0].size), index, mass)
     # A support point under which no draw was likely gets a value of X_c that only it has.
     table = np.hstack([table, np.eye(size)[:, table.sum(1) == 0]])
     return table * (weights / table.sum(1))[:, None]

@@ -19,7 +19,7 @@ from causalexempt.estimates.intervals import Ends, Simulated
 from causalexempt.information.shannon import coded_equivocation
 from causalexempt.scm.counterfactuals.particles import infer_noise
 from causalexempt.scm.roles.twins import group_shares, make_twins
-from causalexempt.scm.values.rounding import row_codes, symbols
+from causalexempt.scm.values.rounding import distinct, row_codes, symbols
 from causalexempt.scm.values.sobol import as_noise, ceil_power_of_two, sobol
 from causalexempt.work import each
 
@@ -88,12 +88,10 @@ def _simulate(
     twins = make_twins(model, groups, structure.run, noise, sites)
     y = symbols(twins.decision, model.output_rounding)
     x = symbols(twins.columns(sites), model.rounding_of(sites))
-    z, person = np.indices(y.shape)
     responses = output_table(y.T[..., None], groups.shares)
-    known = row_codes(np.dstack([person, x, y]))[0]
-    unrevealed = coded_equivocation(
-        z.ravel(), known.ravel(), groups.shares[z.ravel()] / (16 * size)
-    )
+    z, person = np.indices(y.shape).reshape(2, -1)
+    known, _ = distinct([person, x.ravel(), y.ravel()])
+    unrevealed = coded_equivocation(z, known, groups.shares[z] / (16 * size))
 
     evidence = {name: np.vstack([*value[:, :size]]) for name, value in twins.values.items()}
     people = np.arange(len(groups) * size)

@@ -38,9 +38,8 @@ class _Links:
         self.by_b = b.argsort(stable=True)
         self.t_by_b = t[self.by_b]
         self.b_starts = torch.searchsorted(b[self.by_b], torch.arange(len(self.p_b)))
-        with warnings.catch_warnings():
-            # torch announces that this layout is in beta.
-            warnings.simplefilter("ignore")
+        # torch announces that this layout is in beta.
+        with warnings.catch_warnings(action="ignore"):
             self.pattern = torch.sparse_csr_tensor(self.t_starts, b, self.mass.float())
 
     def over_b(self, by_b: Tensor, alpha: Tensor) -> Tensor:

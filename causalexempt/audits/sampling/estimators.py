@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
+from scipy.sparse import csr_array
 
 from causalexempt.audits.sampling.blocks import Blocks, BlockSizes, outer_points
 from causalexempt.audits.sampling.people import REPLICATES, Replicate, Stream
@@ -29,8 +29,7 @@ from causalexempt.information.shannon import (
 from causalexempt.information.solver.solve import certify
 from causalexempt.scm.roles.model import Groups
 from causalexempt.scm.roles.twins import group_shares, make_twins
-from causalexempt.scm.values.rounding import Codebook
-from causalexempt.scm.values.sites import noise_rows
+from causalexempt.scm.values.rounding import distinct, symbols
 from causalexempt.scm.values.sobol import around, ceil_power_of_two
 from causalexempt.work import check_time
 
@@ -81,24 +80,6 @@ def output_table(y: np.ndarray, p_t: np.ndarray) -> np.ndarray:
     return tabulate(y, p_u_b, p_t, np.full(ignored_draws, 1 / ignored_draws))
 
 
-def closed_form_split_value(y: np.ndarray, p_t: np.ndarray, critical: np.ndarray) -> float:
-    """Lemma 14: if X_c is a function of T, the split's value is H(Y | U_b, X_c) - H(Y | T, U_b).
-
-    ``critical[t]`` numbers the value of X_c. The result is scaled by the sum of ``p_t``. With no
-    ignored latents, the second term is 0.
-    """
-    ignored_draws = y.shape[2]
-    t = np.arange(len(p_t)).repeat(ignored_draws)
-    p = p_t[t] / ignored_draws
-    x_c = critical[t]
-    value = 0.0
-    for given_u_b in y.reshape(len(y), -1):
-        value += coded_equivocation(given_u_b, x_c, p)
-        if ignored_draws > 1:
-            value -= coded_equivocation(given_u_b, t, p)
-    return value / len(y)
-
-
 @dataclass
 class SplitEstimator:
     """Estimates the value of one split whose U_a is not empty, as its mean over blocks.
@@ -147,7 +128,7 @@ class SplitEstimator:
                     # A coarse level's own error is far above the gap that a fine one needs.
                     totals += _solved_total(blocks, self.gap * 2 ** max(1 - inner, 0))
                 else:
-                    totals += _closed_form_total(blocks)
+                    totals += closed_form_total(blocks)
             value, slack, singleton_share = totals / count
             return Measurement(value, slack + unseen, singleton_share)
 
@@ -163,25 +144,33 @@ def _solved_total(blocks: Blocks, gap: float) -> Measurement:
     for y, p_t, table in zip(blocks.decisions(), blocks.weights, tables, strict=True):
         if p_t.any():
             bounds += certify(output_table(y.swapaxes(0, 1), p_t), table, gap)
-    return Measurement(bounds.mean(), (bounds[1] - bounds[0]) / 2, singleton_share * len(tables))
+    return Measurement(bounds.mean(), np.ptp(bounds) / 2, singleton_share * len(tables))
 
 
-def _closed_form_total(blocks: Blocks) -> Measurement:
-    """The sum over blocks in which X_c is a function of T."""
+def closed_form_total(blocks: Blocks) -> Measurement:
+    """Lemma 14: if X_c is a function of T, the split's value is H(Y | U_b, X_c) - H(Y | T, U_b).
+
+    This is the sum over blocks. With no ignored latents, the second term is 0.
+    """
     y = blocks.decisions()
-    codes = blocks.critical_codes(blocks.people)
+    block, t, u_b, ignored = np.indices(y.shape, sparse=True)
     # A cell is one value of X_c in one block.
-    cell = pd.factorize((codes * len(y) + np.arange(len(y))[:, None]).ravel())[0]
-    weights = blocks.weights.ravel()
-    value = closed_form_split_value(y.reshape(-1, *y.shape[2:]).swapaxes(0, 1), weights, cell)
+    cell = distinct([block, blocks.critical_codes(blocks.people)[..., None, None]])[0]
+    weights = blocks.weights[..., None, None]
+
+    def left_open(given: np.ndarray) -> float:
+        arrays = np.broadcast_arrays(y, given * u_b.size + u_b, weights / y[0, 0].size)
+        return coded_equivocation(*map(np.ravel, arrays))
+
+    value = left_open(cell)
+    if ignored.size > 1:
+        value -= left_open(block * t.size + t)
     if blocks.plan.listed:
         return Measurement(value)
     # The singleton share is the weight, in each cell, of its heaviest draw of U_a.
-    draws = blocks.sizes.support_size
-    pair, seen = pd.factorize(cell * draws + np.arange(len(cell)) % draws)
-    heaviest = np.zeros(cell.max() + 1)
-    np.maximum.at(heaviest, seen // draws, np.bincount(pair, weights))
-    return Measurement(value, singleton_share=heaviest.sum())
+    cell, draw, weights = map(np.ravel, np.broadcast_arrays(cell, t, weights))
+    by_draw = csr_array((weights, (cell, draw % blocks.sizes.support_size)))
+    return Measurement(value, singleton_share=by_draw.max(1).sum())
 
 
 @dataclass
@@ -225,8 +214,8 @@ class PopulationEstimator:
         decisions = int(y.max()) + 1
         miller_bias = chance_information(2, decisions, len(y))
         flips = (y != y[:, :1]).any(axis=1)
-        counts = np.array([np.bincount(row.ravel(), None, decisions) for row in y.swapaxes(0, 1)])
-        rates = counts * (groups.shares / counts.sum(1))[:, None]
+        rates = np.array([np.bincount(row.ravel(), None, decisions) for row in y.swapaxes(0, 1)])
+        rates = rates * groups.shares[:, None] / y[:, 0].size
         visible = Measurement(mutual_information(rates), miller_bias + unseen)
         common = {name: Measurement(value, unseen * value) for name, value in effects.items()}
         common["flip_rate"] = Measurement(flips.mean(), unseen)
@@ -283,13 +272,12 @@ class PopulationEstimator:
         # Audits that share a simulation report only M*_NE.
         held = pilot.query.critical if pilot.query.simulations is None else ()
         rows = self.plan.u_b_rows
-        ignored = noise_rows(pilot.ignored)
+        ignored = pilot.ignored_rows
         distribution = pilot.distribution(replicate)
         # The path-specific effect costs a run for each pair of groups, so it gets fewer people.
         crossed = max(points.shape[1] // ceil_power_of_two(len(groups)) // 2, 16)
         step = max(_TWINS_AT_ONCE // ceil_power_of_two(len(groups) * ignored_draws), 1)
-        book = Codebook()
-        codes = []
+        decisions = []
         influence = []
         path_specific = []
         for start in range(0, points.shape[1], step):
@@ -301,12 +289,12 @@ class PopulationEstimator:
             noise[rows] = distribution.people(rows, chunk[rows], start)[..., None]
             people = noise.reshape(len(noise), -1)
             twins = make_twins(model, groups, model.structure.run, people, held)
-            codes.append(book.add(twins.decision))
+            decisions.append(twins.decision)
             influence.append(twins.causal_influence())
             if start < crossed:
                 fewer = twins.first((crossed - start) * ignored_draws)
                 path_specific.append(fewer.path_specific(held))
-        y = book.final(model.output_rounding)[np.hstack(codes)]
+        y = symbols(np.hstack(decisions), model.output_rounding)
         effects = {
             "cci": np.hstack(influence).mean(),
             "path_specific": np.hstack(path_specific).mean(),

@@ -5,32 +5,35 @@ few of those make the bound too low, which is safe. Wide bins, and too few draws
 latents, make it too high. A copy of half the resolution measures that error, which is taken off.
 """
 
-from collections.abc import Collection, Sequence
-from contextlib import suppress
-from functools import partial
+from dataclasses import dataclass
 from math import prod
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from causalexempt.audits.sampling.dual import dual_bound
-from causalexempt.audits.sampling.estimators import output_table
+from causalexempt.audits.sampling.estimators import (
+    MeasuredByLevel,
+    Measurement,
+    Resolution,
+    output_table,
+)
 from causalexempt.audits.sampling.people import REPLICATES, Replicate, SampleGrid, Stream
-from causalexempt.audits.sampling.pilot import PilotRun
-from causalexempt.audits.sampling.refinement import Replicates, RunBudget
+from causalexempt.audits.sampling.pilot import PilotRun, SplitPlan
 from causalexempt.scm.roles.twins import group_shares
 from causalexempt.scm.values.rounding import compact, distinct
-from causalexempt.scm.values.sites import Column, Latent, noise_rows
+from causalexempt.scm.values.sites import Column, noise_rows
 from causalexempt.scm.values.sobol import ceil_power_of_two, sobol
-from causalexempt.work import OutOfTime, check_time, each, until
+from causalexempt.work import check_time
 
 # The sizes in this file are not derived. They set where refinement starts, and how tight a bound is
 # for its cost. The coverage of the intervals is checked by simulation, in docs/benchmarks.md.
+#: A larger copy is less biased, and more replicates of a small one are not.
+GRID_REPLICATES = 4
 _KNOTS = 256
 _PROBED = 64
-# A stage is a level and a number of replicates. Each level doubles the runs of the program.
-_STAGES = ((-2, 3), (-2, REPLICATES), (1, REPLICATES), (3, REPLICATES), (5, REPLICATES))
-_GAP = 1e-3
+_RUNS = 2**15
+_GAP = 2e-3
 # The points of T take turns among so many sets of draws, so that the errors of those average out.
 _NETS = 16
 # A limit on memory.
@@ -53,9 +56,8 @@ class CriticalGrid:
     def __init__(self, pilot: PilotRun) -> None:
         self.pilot = pilot
         self.probe = Replicate(pilot.query.seed, REPLICATES)
-        people = self.people(self.probe, (pilot.model.latents, (_PROBED,)))
-        columns = people.columns(pilot.causes)
-        people = people.holding(columns, columns)
+        people = self.people(self.probe, (noise_rows(pilot.model.latents), (_PROBED,)))
+        people = people.holding(people.columns(pilot.causes))
         self.knots = {}
         for column, sample in pilot.sample.items():
             quantiles = np.quantile(sample, (np.arange(_KNOTS) + 0.5) / _KNOTS, method="nearest")
@@ -63,42 +65,37 @@ class CriticalGrid:
             # A few levels cost no more than bins would.
             if len(values) <= 8 or pilot.model.sites[column[0]].nominal:
                 continue
-            walk = people.times(len(values)).holding([column], {column: values[None, None]})
+            walk = people.times(len(values)).holding({column: values[None, None]})
             changes = np.count_nonzero(np.diff(walk.decisions()), axis=(0, 1))
             ranks = np.cumsum(counts[:-1] / _KNOTS + changes / max(changes.sum(), 1))
             self.knots[column] = (values[1:] + values[:-1]) / 2, ranks / ranks[-1]
 
-    def people(self, replicate: Replicate, *draws: tuple[Sequence[Latent], tuple]) -> SampleGrid:
-        """Every group along the first axis, with draws of some latents in each given shape."""
+    def people(self, replicate: Replicate, *draws: tuple[list[int], tuple]) -> SampleGrid:
+        """Every group along the first axis, with draws of some noise in each given shape."""
         model = self.pilot.model
         groups = group_shares(model, replicate)
         axes = np.broadcast_shapes(*(shape for _, shape in draws))
         people = SampleGrid(model, (len(groups), *axes))
-        for place, (latents, shape) in enumerate(draws):
-            rows = noise_rows(latents)
+        for place, (rows, shape) in enumerate(draws):
             points = sobol(len(rows), prod(shape), [*replicate.stream(Stream.GRID), place])
             noise = self.pilot.distribution(replicate).independent(rows, points)
             people = people.with_noise(rows, noise.reshape(len(rows), 1, *shape))
         return people.with_do(groups.assign(np.arange(len(groups))))
 
-    def snapped(self, people: SampleGrid, bins: Bins, replicate: Replicate) -> dict:
+    def snapped(
+        self, people: SampleGrid, bins: Bins, replicate: Replicate
+    ) -> dict[Column, np.ndarray]:
         """Each critical column at the median of its bin, given those before it at theirs."""
         pilot = self.pilot
         order = list(pilot.model.sites)
-        # The replicates shift the edges by evenly spaced shares of a bin, as do the first three.
-        offset = np.random.default_rng(replicate.audit_seed).random()
-        shift = (offset + 3 * replicate.number / REPLICATES) % 1
         columns = {}
         for column in sorted(pilot.causes, key=lambda column: order.index(column[0])):
             columns[column] = compact(people.columns([column])[column])
             if count := bins.get(column):
                 knots, ranks = self.knots[column]
-                edges = np.unique(knots[ranks.searchsorted((np.arange(count) + shift) / count)])
-                sample = np.sort(pilot.sample[column])
-                ends = np.r_[0, sample.searchsorted(edges), len(sample)]
-                medians = sample[(ends[1:] + ends[:-1]) // 2]
-                columns[column] = medians[edges.searchsorted(columns[column])]
-            people = people.holding([column], columns)
+                edges = knots[ranks.searchsorted(replicate.ranks(count, GRID_REPLICATES))]
+                columns[column] = pilot.medians(column, edges.searchsorted, columns[column])
+            people = people.holding({column: columns[column]})
         return columns
 
     def codes(self, people: SampleGrid, bins: Bins, replicate: Replicate) -> np.ndarray:
@@ -107,8 +104,9 @@ class CriticalGrid:
         return np.broadcast_to(codes, people.shape)
 
 
-class GridBound:
-    """A lower limit on one split's value. Shared latents that are in neither part are summed out.
+@dataclass
+class GridEstimator:
+    """Estimates a lower limit on one split's value. Each inner level takes four times the runs.
 
     Attributes
     ----------
@@ -117,20 +115,16 @@ class GridBound:
         few bins, and the decision sees their exact values.
     balance
         How many cells U_a spreads a person over, against how many the other latents do.
-    estimates
-        One for each stage that has been measured. None has an upper end.
     """
 
-    def __init__(self, grid: CriticalGrid, u_a: Collection[str], hidden: Collection[str] = ()):
-        self.grid = grid
-        pilot = grid.pilot
-        self.u_a = [latent for latent in pilot.latents if latent.name in u_a]
-        self.u_b = [latent for latent in pilot.latents if latent.name not in (*u_a, *hidden)]
-        self.hidden = [latent for latent in pilot.latents if latent.name in hidden] + pilot.ignored
-        self.noisy = [latent for latent in pilot.reaching if latent not in self.u_a]
-        self.measured: dict[int, list[tuple[float, float]]] = {}
-        self.estimates: list[Replicates] = []
-        people = grid.people(grid.probe, (self.u_a, (_PROBED, 1)), (self.noisy, (1, _PROBED)))
+    plan: SplitPlan
+    grid: CriticalGrid
+
+    def __post_init__(self) -> None:
+        grid = self.grid
+        people = grid.people(
+            grid.probe, (self.plan.u_a_rows, (8 * _PROBED, 1)), (self.plan.noisy_rows, (1, _PROBED))
+        )
         self.blunt = []
         for column, values in people.columns(grid.knots).items():
             ranks = grid.knots[column][0].searchsorted(values)
@@ -141,34 +135,17 @@ class GridBound:
         by_u_a = (codes.max() + 1) / by_others
         self.balance = by_u_a / by_others
 
-    def refine(self, budget: RunBudget) -> bool:
-        """Measure the next stage, or return False if the budget or the time does not allow it."""
-        if len(self.estimates) == len(_STAGES):
-            return False
-        level, count = _STAGES[len(self.estimates)]
-        pilot = self.grid.pilot
-        query = pilot.query
-        measured = self.measured.get(level, [])
-        replicates = [Replicate(query.seed, number) for number in range(len(measured), count)]
-        points, noise_draws, u_b_draws, hidden_draws = self._sizes(level)
-        runs = pilot.group_count * points * (noise_draws + u_b_draws * hidden_draws)
-        if runs > _MAX_CELLS or runs * len(replicates) > budget.left:
-            return False
-        budget.left -= runs * len(replicates)
-        with suppress(OutOfTime), until(query.end):
-            fresh = each(partial(self._measure, level), replicates, query.n_jobs)
-            self.measured[level] = [*measured, *fresh]
-            lower, step = np.transpose(self.measured[level])
-            # The error halves with the width of a bin, so what is left of it is the last step.
-            self.estimates.append(Replicates(lower, max(step.mean(), 0), bounded=False))
-            return True
-        return False
+    def runs(self, resolution: Resolution) -> tuple[int, int]:
+        """The runs of the program that one replicate takes, which count as a single block."""
+        points, noise_draws, *draws = self._sizes(resolution.inner)
+        return self.plan.pilot.group_count * points * (noise_draws + prod(draws)), 1
 
     def _bins(self, level: int) -> Bins:
+        """The cells grow more slowly than the points and the draws, so each gets ever more."""
         knots = self.grid.knots
         sharp = max(len(knots) - len(self.blunt), 1)
-        wanted = dict.fromkeys(knots, min(40, 256 ** (1 / sharp)) * 2 ** (level / 2 / sharp))
-        wanted |= dict.fromkeys(self.blunt, 8 * 2 ** (level / 4))
+        wanted = dict.fromkeys(knots, min(20, 128 ** (1 / sharp)) * 2 ** (level / 2 / sharp))
+        wanted |= dict.fromkeys(self.blunt, 6 * 2 ** (level / 4))
         return {
             column: 2 * max(round(count / 2), 2)
             for column, count in wanted.items()
@@ -176,55 +153,65 @@ class GridBound:
         }
 
     def _sizes(self, level: int) -> tuple[int, int, int, int]:
-        """The points of T in each group, and the draws for X_c, of U_b and of hidden latents."""
-        work = 2 ** (17 + level)
-        if not self.u_a:
-            return 2, work // 16, 64, work // 2**9
-        points = min(ceil_power_of_two((work * self.balance) ** 0.5), work // 16)
-        points = max(points, 2 * _NETS)
-        noise_draws = work // points
-        u_b_draws = min(max(noise_draws // 8, 32), noise_draws, 128)
-        return points, noise_draws, u_b_draws, 16 if self.hidden else 1
+        """The points of T in each group, and the draws for X_c, of U_b and of ignored latents."""
+        runs = _RUNS * 4**level
+        points = min(ceil_power_of_two((runs * self.balance) ** 0.5), runs // 16)
+        points = max(points, 4 * _NETS)
+        noise_draws = runs // points
+        u_b_draws = min(32 * 2**level, 2 * noise_draws)
+        return points, noise_draws, u_b_draws, 16 if self.plan.pilot.ignored else 1
 
-    def _measure(self, level: int, replicate: Replicate) -> tuple[float, float]:
-        """The copy's lower bound, and how much higher the value is at half of every size."""
+    def __call__(
+        self, resolution: Resolution, replicate: Replicate, levels: int
+    ) -> MeasuredByLevel:
+        """The copy's lower bound. Its slack is how much higher a copy half as fine is.
+
+        The error halves with the width of a bin, so what is left of it is that step. The coarse
+        copy has as many points and draws in each cell. With more, it would lose less to their being
+        few, and this would pass for an error of the bins.
+        """
         grid = self.grid
-        points, noise_draws, u_b_draws, hidden_draws = self._sizes(level)
-        nets = min(_NETS, points)
-        counted = grid.people(
-            replicate, (self.u_a, (nets, points // nets, 1)), (self.noisy, (nets, 1, noise_draws))
-        )
-        decided = grid.people(
-            replicate,
-            (self.u_a, (points, 1, 1)),
-            (self.u_b, (1, u_b_draws, 1)),
-            (self.hidden, (1, 1, hidden_draws)),
-        )
-        shares = group_shares(grid.pilot.model, replicate).shares
-        gap = _GAP * 2 ** (-level / 2)
+        plan = self.plan
+        level = resolution.inner
+        points, noise_draws, u_b_draws, ignored_draws = self._sizes(level)
+        shares = group_shares(plan.pilot.model, replicate).shares
+        gap = _GAP / 2**level
 
-        def tables(bins: Bins) -> tuple[np.ndarray, np.ndarray]:
+        def tables(bins: Bins, points: int, noise_draws: int) -> tuple[np.ndarray, np.ndarray]:
             check_time()
-            people = decided
-            for column, values in grid.snapped(decided, bins, replicate).items():
+            counted = grid.people(
+                replicate,
+                (plan.u_a_rows, (_NETS, points // _NETS, 1)),
+                (plan.noisy_rows, (_NETS, 1, noise_draws)),
+            )
+            people = grid.people(
+                replicate,
+                (plan.u_a_rows, (points, 1, 1)),
+                (plan.u_b_rows, (1, u_b_draws, 1)),
+                (plan.pilot.ignored_rows, (1, 1, ignored_draws)),
+            )
+            for column, values in grid.snapped(people, bins, replicate).items():
                 if column not in self.blunt:
-                    people = people.holding([column], {column: values})
-            codes = grid.codes(counted, bins, replicate)
-            return people.decisions(), codes.reshape(len(shares), points, noise_draws)
+                    people = people.holding({column: values})
+            return people.decisions(), grid.codes(counted, bins, replicate)
 
         bins = self._bins(level)
-        lower, fine = _bound(*tables(bins), shares, gap)
-        y, codes = tables({column: count // 2 for column, count in bins.items()})
-        coarse = 0.0
-        for half in range(2):
-            t, u_b, hidden = (slice(half * n // 2, ((half + 1) * n + 1) // 2) for n in y.shape[1:])
-            coarse += _bound(y[:, t, u_b, hidden], codes[:, t], shares, 2 * gap)[1] / 2
-        return lower, coarse - fine
+        lower, fine = _bound(*tables(bins, points, noise_draws), shares, gap)
+        blunt = sum(column in bins for column in self.blunt)
+        y, codes = tables(
+            {column: count // 2 for column, count in bins.items()},
+            max(points >> max(len(bins) - blunt, 1), _NETS),
+            max(noise_draws >> blunt, 1),
+        )
+        halves = np.split(y[..., : (ignored_draws + 1) // 2], 2, axis=2)
+        coarse = np.mean([_bound(half, codes, shares, gap)[1] for half in halves])
+        return {"split": [Measurement(lower, coarse - fine, singleton_share=1.0)]}
 
 
 def _bound(y: np.ndarray, codes: np.ndarray, shares: np.ndarray, gap: float) -> tuple[float, float]:
-    """``dual_bound`` for ``y[group, point, U_b, hidden]`` and ``codes[group, point, draw]``."""
-    _, points, draws = codes.shape
+    """``dual_bound`` for ``y[group, point, U_b, ignored]`` and ``codes[group, *point, draw]``."""
+    points = y.shape[1]
+    draws = codes.shape[-1]
     p_t = np.repeat(shares / points, points)
     p_ta = output_table(y.reshape(-1, *y.shape[2:]).swapaxes(0, 1), p_t)
     cells = distinct([codes.ravel()])[0]

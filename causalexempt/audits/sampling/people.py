@@ -16,7 +16,7 @@ from causalexempt.scm.counterfactuals.particles import infer_noise
 from causalexempt.scm.roles.model import Model
 from causalexempt.scm.structure.abduction import AbductionPlan
 from causalexempt.scm.values.broadcasting import in_chunks
-from causalexempt.scm.values.rounding import Codebook
+from causalexempt.scm.values.rounding import symbols
 from causalexempt.scm.values.sites import Column, Values
 from causalexempt.scm.values.sobol import as_noise, as_uniform
 
@@ -65,6 +65,20 @@ class Replicate(NamedTuple):
         """The seed of the random numbers for one further use."""
         return [*self, use]
 
+    def ranks(self, count: int, replicates: int) -> np.ndarray:
+        """Evenly spaced places from 0 to 1, for the edges of bins.
+
+        Fixed edges could blur the same jump at every resolution, so the replicates shift them by
+        evenly spaced shares of a bin.
+        """
+        shift = np.random.default_rng(self.audit_seed).random() + self.number / replicates
+        return (np.arange(count) + shift % 1) / count
+
+
+def pick_by_weight(weights: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """The index along the last axis of ``weights``, which sum to 1, that each Sobol point picks."""
+    return (as_uniform(points)[..., None] > weights.cumsum(-1)[..., :-1]).sum(-1)
+
 
 class NoiseDistribution:
     """Independent standard normals, which are new people from the model."""
@@ -80,10 +94,6 @@ class NoiseDistribution:
     def log_ratio(self, noise: NoiseRows) -> Any:
         """The log density of some continuous rows of the noise, less the standard normal's."""
         return 0.0
-
-    def shares(self, rows: list[int], settings: np.ndarray, prior: np.ndarray) -> np.ndarray:
-        """The probability of each listed setting of finite latents, given the model's own."""
-        return prior
 
 
 class Pool(NoiseDistribution):
@@ -107,10 +117,7 @@ class Pool(NoiseDistribution):
     def __init__(self, model: Model, people: Observations, size: int, replicate: Replicate) -> None:
         rng = np.random.default_rng(replicate.stream(Stream.POOL))
         count = int(people.counts.sum())
-        if count > size:
-            ranks = (np.arange(size) + rng.random()) * count / size
-        else:
-            ranks = np.linspace(0.5, count - 0.5, count)
+        ranks = (np.arange(min(count, size)) + rng.random()) * max(count / size, 1)
         chosen = rng.permutation(np.searchsorted(people.counts.cumsum(), ranks))
         copies = -(-size // len(chosen))
         noise = infer_noise(model, people.take(chosen).values, chosen, copies, rng).noise
@@ -157,16 +164,6 @@ class Pool(NoiseDistribution):
             total = total + (values**2 - normal**2) / 2 - np.log(slope)
         return total
 
-    def shares(self, rows: list[int], settings: np.ndarray, prior: np.ndarray) -> np.ndarray:
-        shares = np.ones(len(prior))
-        for row, values in zip(rows, settings, strict=True):
-            interval = np.unique_inverse(values).inverse_indices
-            edges = np.bincount(interval, prior).cumsum()[:-1]
-            seen = edges.searchsorted(ndtr(self.draws[row]))
-            shares *= np.bincount(seen, minlength=len(edges) + 1)[interval] / len(seen)
-        # A setting that nobody has keeps a trace, so that its log is finite.
-        return shares.clip(1e-15)
-
 
 def _extended_quantiles(values: np.ndarray, knots: np.ndarray) -> np.ndarray:
     """The quantiles at normal scores, carried on in a straight line at both ends."""
@@ -203,21 +200,15 @@ class SampleGrid:
         return replace(self, noise=self.noise | dict(zip(rows, values, strict=True)))
 
     def with_do(self, do: Values) -> SampleGrid:
-        """Add interventions. Where one is NaN, an earlier one on the same site stands."""
-        merged = self.do | do
-        for name in self.do.keys() & do:
-            new = self._padded(do[name], 1)
-            merged[name] = np.where(np.isnan(new), self._padded(self.do[name], 1), new)
-        return replace(self, do=merged)
+        return replace(self, do=self.do | do)
 
-    def holding(self, columns: Iterable[Column], values: Mapping[Column, np.ndarray]) -> SampleGrid:
-        """Intervene to give the columns their ``values``, which have one shape."""
-        do: Values = {}
-        for name, index in columns:
-            column = values[name, index]
-            if name not in do:
-                do[name] = np.full((*column.shape, self.model.sites[name].size), np.nan)
-            do[name][..., index] = column
+    def holding(self, columns: Mapping[Column, np.ndarray]) -> SampleGrid:
+        """Intervene to give the columns these values. Their sites' other columns stay."""
+        do = self._inputs()[1]
+        for (name, index), column in columns.items():
+            is_set = np.arange(self.model.sites[name].size) == index
+            values = self._padded(column, 0)[..., None]
+            do[name] = np.where(is_set, values, do.get(name, np.nan))
         return self.with_do(do)
 
     def picked(self, places: np.ndarray) -> SampleGrid:
@@ -237,31 +228,23 @@ class SampleGrid:
     def decisions(self) -> np.ndarray:
         """An integer for each person, which is the same for those who get the same decision."""
         model = self.model
-        book = Codebook()
 
         def decide(*chunk: Mapping[Any, torch.Tensor]) -> dict[str, torch.Tensor]:
             noise, do = ({key: tensors[key].numpy() for key in tensors} for tensors in chunk)
             values = model.structure.run(noise, do, model.output_sources)
-            decision = model.decide(model.score(values))
-            if not model.cuts:
-                decision = book.add(decision)[..., None]
-            return {"decision": torch.tensor(decision)}
+            return {"decision": torch.tensor(model.decide(model.score(values)))}
 
         noise, do = self._inputs()
         inputs: Any = [{row: (noise[row], 0) for row in noise}, {key: (do[key], 1) for key in do}]
         width = sum(model.sites[name].size for name in model.output_sources)
         outputs = in_chunks(decide, inputs, self.shape, _FEATURES_AT_ONCE // width)
-        codes = outputs["decision"][..., 0].astype(int)
-        if model.cuts:
-            return codes
-        return book.final(model.output_rounding)[codes]
+        return symbols(outputs["decision"], model.output_rounding)
 
     def columns(self, columns: Collection[Column]) -> dict[Column, np.ndarray]:
         """Each column's values, as a view with all the axes."""
         if not columns:
             return {}
-        names = dict.fromkeys(name for name, _ in columns)
-        sites = self.model.structure.run(*self._inputs(), names)
+        sites = self.model.structure.run(*self._inputs(), {name for name, _ in columns})
         return {
             (name, index): np.broadcast_to(sites[name][..., index], self.shape)
             for name, index in columns

@@ -2,20 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 from copy import copy
 
 import numpy as np
 
 from causalexempt.audits.query import CausalQuery
-from causalexempt.audits.sampling.people import REPLICATES, NoiseDistribution, Pool, Replicate
+from causalexempt.audits.sampling.people import (
+    REPLICATES,
+    NoiseDistribution,
+    Pool,
+    Replicate,
+    SampleGrid,
+    pick_by_weight,
+)
 from causalexempt.scm.counterfactuals.particles import infer_noise
 from causalexempt.scm.roles.twins import check_discrete, group_shares, make_twins
 from causalexempt.scm.structure.abduction import AbductionPlan, plan_abduction
 from causalexempt.scm.structure.grid import Grid
 from causalexempt.scm.structure.structural import probe_noise, random_noise
-from causalexempt.scm.values.rounding import distinct
-from causalexempt.scm.values.sites import Column, Latent, noise_rows, only, with_ancestors, without
+from causalexempt.scm.values.rounding import compact, distinct
+from causalexempt.scm.values.sites import Column, Latent, noise_rows, with_ancestors, without
 from causalexempt.scm.values.sobol import sobol
 
 # These three choose between estimators of the same quantity, by their cost.
@@ -83,6 +90,7 @@ class PilotRun:
 
         feeding = with_ancestors(model.graph, model.output_sources)
         self.ignored = [latent for latent in model.latents if latent.name in query.ignored]
+        self.ignored_rows = noise_rows(self.ignored)
         self.latents = [latent for latent in model.latents if latent not in self.ignored]
         self.latents.sort(key=lambda latent: latent.site not in feeding)
         reaching = set().union(*self.causes.values())
@@ -93,17 +101,14 @@ class PilotRun:
         self.screened_off = not bypassing & {*model.protected, *(u.site for u in reaching)}
 
         count = len(groups) * people
-        typical = random_noise(structure, count, np.random.default_rng(1))
-        if self.pools:
-            rows = noise_rows(model.latents)
-            typical[rows] = self.pools[0].independent(rows, sobol(len(rows), count, [1]))
-        do = {}
-        if model.confounding:
-            do = groups.assign(np.random.default_rng(2).choice(len(groups), count, p=groups.shares))
-        sites = structure.run(typical, do, critical)
+        rows = noise_rows(model.latents)
+        points = sobol(len(rows) + 1, count, [1])
+        typical = self.distribution(Replicate(0, 0)).independent(rows, points[1:])
+        do = groups.assign(pick_by_weight(groups.shares, points[0]))
+        sample = SampleGrid(model, (count,), dict(zip(rows, typical, strict=True)), do)
         self.sample = {
-            (name, index): model.rounding[name][index].snap(sites[name][:, index])
-            for name, index in columns
+            (name, index): model.rounding[name][index].snap(values)
+            for (name, index), values in sample.columns(columns).items()
         }
         levels = {column: len(np.unique(self.sample[column])) for column in columns}
         self.wide = {column for column in columns if levels[column] > min(_MAX_LABELS, count // 4)}
@@ -114,12 +119,20 @@ class PilotRun:
             return self.pools[replicate.number % len(self.pools)]
         return NoiseDistribution()
 
+    def medians(
+        self, column: Column, bins: Callable[[np.ndarray], np.ndarray], values: np.ndarray
+    ) -> np.ndarray:
+        """The population's median in the bin of each value."""
+        sample = np.sort(self.sample[column])
+        ordered = bins(sample)
+        wanted = bins(compact(values))
+        middle = (ordered.searchsorted(wanted) + ordered.searchsorted(wanted, "right")) // 2
+        return sample.take(middle, mode="clip")
+
     def cells(self, columns: Sequence[Column]) -> int:
         """How many values those of the columns that are not wide were seen to take together."""
         labels = [self.sample[column] for column in columns if column not in self.wide]
-        if not labels:
-            return 1
-        return len(distinct(labels)[1])
+        return len(distinct([np.zeros(1), *labels])[1])
 
 
 def _pools(query: CausalQuery) -> list[Pool]:
@@ -154,17 +167,12 @@ class SplitPlan:
     likelihood
         The abduction that gives the density of some noisy columns given T, where that is better
         than counting them. It may match none.
-    level_set
-        Noisy columns that ``twins`` matches too, only to find the support points that can share
-        their values.
-    curved
-        Whether the noisy columns share noise that is not additive. Bins follow such a level set too
-        coarsely for the estimate to have an upper end.
+    tied
+        Whether the likelihood leaves out a wide column. A combination of the columns may then be a
+        function of T, as x1 - x2 is if they share their only noise. Each support point would have
+        a value of its own, so only a grid will do.
     binned
         The wide, noisy columns whose bins are counted.
-    stepped
-        The binned columns whose noise given T is discrete. They are coarsened before the output is
-        computed.
     labels, cells
         The columns whose exact values are compared, and how many values they take together.
     free_rows
@@ -176,6 +184,7 @@ class SplitPlan:
     def __init__(self, pilot: PilotRun, u_a: Collection[str]) -> None:
         self.pilot = pilot
         self.u_a = [latent for latent in pilot.latents if latent.name in u_a]
+        self.u_a_rows = noise_rows(self.u_a)
         self.u_b_rows = noise_rows(latent for latent in pilot.latents if latent not in self.u_a)
         outside = [latent for latent in pilot.reaching if latent not in self.u_a]
         self.noisy_rows = noise_rows(outside)
@@ -191,21 +200,15 @@ class SplitPlan:
 
         smooth = [column for column in noisy if column in pilot.wide]
         self.likelihood = self._likelihood(noisy, smooth, outside)
-        self.level_set: list[Column] = []
-        self.curved = False
-        if u_a and self.likelihood.matched and pilot.wide.intersection(self.likelihood.implied):
-            self._follow_level_set(smooth, outside)
+        left_out = pilot.wide.intersection(self.likelihood.implied)
+        self.tied = bool(u_a and self.likelihood.matched and left_out)
 
         matched = self.twins.matched + self.likelihood.matched
         self.binned = [column for column in smooth if column not in matched]
-        blurring = {latent for latent in outside if not pilot.model.sites[latent.site].discrete}
-        self.stepped = [
-            column for column in self.binned if u_a and not pilot.causes[column] & blurring
-        ]
         self.labels = [column for column in pilot.causes if column not in (*matched, *self.binned)]
         self.cells = min(pilot.cells(self.labels), _MAX_LABELS)
         determined = self.twins.determined_rows
-        self.free_rows = [row for row in noise_rows(self.u_a) if row not in determined]
+        self.free_rows = [row for row in self.u_a_rows if row not in determined]
         self.listed = self._list_settings()
 
     def at(self, query: CausalQuery) -> SplitPlan:
@@ -248,76 +251,14 @@ class SplitPlan:
                 return plan
         return AbductionPlan(())
 
-    def _follow_level_set(self, smooth: list[Column], outside: list[Latent]) -> None:
-        """Handle columns that are each noisy given T, but whose combination is not.
-
-        If x1 = u1 + k and x2 = u2 + k, with only k outside T, then x1 - x2 is a function of T.
-        Support points that were drawn independently would each have their own value of it, and X_c
-        would seem to reveal T. So the support points of a block are taken from one level set: all
-        those that could have produced one value of X_c. That needs the level sets to partition T,
-        as they do when the shared noise is additive.
-        """
-        likelihood = self._abduction(self.likelihood.matched, outside, self.twins.matched)
-        for twins in self._level_set_plans([*self.twins.matched, *smooth], likelihood, outside):
-            if self._partitions(twins, likelihood):
-                self.twins = twins
-                self.likelihood = likelihood
-                self.level_set = smooth
-                return
-        matched = [*self.twins.matched, *self.likelihood.matched]
-        implied = [column for column in self.likelihood.implied if column in self.pilot.wide]
-        structure = self.pilot.model.structure
-        whole = plan_abduction(structure, matched + implied, self.u_a + outside, self.coarsened)
-        self.curved = len(whole.matched) > len(matched)
-
-    def _level_set_plans(
-        self, columns: list[Column], likelihood: AbductionPlan, outside: list[Latent]
-    ) -> Iterator[AbductionPlan]:
-        """Ways to match all of ``columns`` with the likelihood's noise, and little of U_a."""
-        # A column may be noisy only through the others, which need then only be held.
-        others = [column for column in columns if column not in likelihood.matched]
-        plan = self._abduction(others, self.u_a, columns)
-        if len(plan.matched + likelihood.matched) == len(columns):
-            yield plan
-        solved = [latent for latent in outside if set(latent.rows) <= likelihood.determined_rows]
-        free = self.u_a + solved
-        for latent in self.u_a:
-            fewer = [other for other in free if other != latent]
-            if len(self._abduction(columns, fewer).matched) == len(columns):
-                free = fewer
-        plan = self._abduction(columns, free)
-        if len(plan.matched) == len(columns) and likelihood.determined_rows <= plan.determined_rows:
-            yield plan
-
-    def _partitions(self, twins: AbductionPlan, likelihood: AbductionPlan) -> bool:
-        """Whether two support points that can share one value of X_c can share all their others."""
-        structure = self.pilot.model.structure
-        rows = self.noisy_rows
-        columns = twins.matched + likelihood.matched
-        rng = np.random.default_rng(0)
-        person, twin, fresh = (random_noise(structure, 64, rng) for _ in range(3))
-
-        def match_twin(plan: AbductionPlan, held: Sequence[Column]) -> np.ndarray:
-            evidence = only(structure.run(person, {}, dict(columns)), held)
-            solved, weights = structure.condition(evidence, twin, plan)
-            twin[list(solved)] = list(solved.values())
-            return np.isfinite(sum(weights.values()))
-
-        person[rows] = twin[rows] = 0
-        matched = match_twin(twins, columns)
-        person[rows] = fresh[rows]
-        twin[rows] = np.roll(fresh[rows], 1, axis=1)
-        shared = match_twin(likelihood, likelihood.matched)
-        wanted = structure.natural(person, {}, columns)
-        errors = abs(structure.natural(twin, {}, columns) - wanted)[shared]
-        agree = errors <= 1e-6 * wanted.std(axis=0)
-        return bool(matched.all() and shared.mean() > 1 / 4 and agree.all())
-
     def _list_settings(self) -> tuple[np.ndarray, np.ndarray] | None:
         """Every setting of the free latents with its probability, or None if they are sampled."""
         model = self.pilot.model
         free = [latent for latent in self.u_a if set(latent.rows) & set(self.free_rows)]
         if any(model.graph.in_degree(u.site) or not model.sites[u.site].finite for u in free):
+            return None
+        if free and self.pilot.pools:
+            # The model's probabilities are not these people's.
             return None
         grid = Grid(model.structure, free)
         if free:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import Any
 
 import numpy as np
 
 from causalexempt.audits.sampling.estimators import PopulationEstimator, Resolution, SplitEstimator
+from causalexempt.audits.sampling.grid import GridEstimator
 from causalexempt.audits.sampling.people import REPLICATES, Replicate
 from causalexempt.estimates.intervals import Simulated
 from causalexempt.work import OutOfTime, each, until
@@ -18,6 +18,8 @@ from causalexempt.work import OutOfTime, each, until
 # Past this share of probability on single draws, an estimate can be far too low and not show it.
 # It is not derived: the coverage of the intervals is checked by simulation, in docs/benchmarks.md.
 MAX_SINGLETON_SHARE = 0.3
+#: Two steps between levels give the rate at which the bias falls.
+LEVELS = 3
 # A limit on memory.
 _MAX_RUNS_IN_A_BLOCK = 2**23
 # The factor by which the bias falls from one level to the next. It is taken to fall no faster than
@@ -25,7 +27,7 @@ _MAX_RUNS_IN_A_BLOCK = 2**23
 _FASTEST = 1 / 4
 _SLOWEST = 2**-0.5
 
-Estimator = PopulationEstimator | SplitEstimator
+Estimator = PopulationEstimator | SplitEstimator | GridEstimator
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,7 @@ class Replicates:
         """
         finest = measured[:, 0, 0]
         _, slack, singleton_share = measured[:, 0].mean(0)
+        slack = max(slack, 0)
         steps = -np.diff(measured[..., 0])
         last, before = [*steps.mean(0), 0.0, 0.0][:2]
         is_steady = last * before > 0
@@ -90,7 +93,7 @@ class Replicates:
     @cached_property
     def sampling_error(self) -> float:
         """The part of the error that more people would lower: the t interval and the slack."""
-        return Replicates(self.values, slack=self.slack).uncertainty.interval()[1] - self.mean
+        return Replicates(self.values, slack=self.slack).error
 
     @cached_property
     def error(self) -> float:
@@ -100,52 +103,48 @@ class Replicates:
 
 @dataclass
 class RunBudget:
-    """How many runs of the model one measurement may take, and how many are left in all."""
+    """How many runs of the model are left."""
 
-    at_once: float
     left: float
 
 
+@dataclass
 class Refiner:
     """Runs an estimator at ever finer resolutions, and keeps the finest levels.
 
     Attributes
     ----------
+    levels
+        How many of those levels an estimate rests on.
     measured
         For each quantity, the array that ``Replicates.of`` takes.
     estimates
-        What ``summarise`` makes of each of those.
+        What it makes of each of those.
     """
 
-    #: The numbers of its replicates, and how many inner levels it keeps.
-    numbers = range(REPLICATES)
-    levels = 3
-    summarise: Any = staticmethod(Replicates.of)
-
-    def __init__(self, estimator: Estimator, start: Resolution, budget: RunBudget) -> None:
-        self.estimator = estimator
-        self.query = estimator.plan.pilot.query
-        self.resolution = start
-        self.budget = budget
-        self.measured: dict[str, np.ndarray] = {}
-        self.estimates: dict[str, Any] = {}
-
-    def run(self, resolution: Resolution, levels: int, replicate: Replicate) -> Any:
-        return self.estimator(resolution, replicate, levels)
+    estimator: Estimator
+    resolution: Resolution
+    budget: RunBudget
+    replicates: int = REPLICATES
+    levels: int = LEVELS
+    measured: dict[str, np.ndarray] = field(default_factory=dict)
+    estimates: dict[str, Replicates] = field(default_factory=dict)
 
     def measure(self, resolution: Resolution, levels: int) -> None:
         """Run every replicate at this resolution, and at ``levels - 1`` inner levels below it.
 
         Coarser levels that were already measured on the same people are kept.
         """
-        replicates = [Replicate(self.query.seed, number) for number in self.numbers]
-        runs = list(each(partial(self.run, resolution, levels), replicates, self.query.n_jobs))
+        query = self.estimator.plan.pilot.query
+        replicates = [Replicate(query.seed, number) for number in range(self.replicates)]
+        work = partial(self.estimator, resolution, levels=levels)
+        runs = list(each(work, replicates, query.n_jobs))
         for name in runs[0]:
             measured = np.array([run[name] for run in runs])
             if name in self.measured and resolution.outer == self.resolution.outer:
-                measured = np.hstack([measured, self.measured[name]])[:, : self.levels]
+                measured = np.hstack([measured, self.measured[name]])[:, :LEVELS]
             self.measured[name] = measured
-            self.estimates[name] = self.summarise(measured)
+            self.estimates[name] = Replicates.of(measured[:, : self.levels])
         self.resolution = resolution
 
     def refine(self, name: str, tol: float) -> bool:
@@ -155,22 +154,34 @@ class Refiner:
         """
         for resolution in self._next_resolutions(name, tol):
             block, count = self.estimator.runs(resolution)
-            runs = len(self.numbers) * block * count
-            if block > _MAX_RUNS_IN_A_BLOCK or runs > min(self.budget.at_once, self.budget.left):
+            runs = self.replicates * block * count
+            if block > _MAX_RUNS_IN_A_BLOCK or runs > self.budget.left:
                 continue
             self.budget.left -= runs
             # On new people, every level must be measured afresh.
             levels = 1 if resolution.outer == self.resolution.outer else self.levels
-            with suppress(OutOfTime), until(self.query.end):
+            with suppress(OutOfTime), until(self.estimator.plan.pilot.query.end):
                 self.measure(resolution, levels)
                 return True
         return False
 
+    def is_promising(self, enough: float) -> bool:
+        """Whether a split's estimate has an upper end, or soon could, or could soon pass a value.
+
+        Soon is after two more levels, at the pace of the last.
+        """
+        estimate = self.estimates.get("split")
+        if estimate is None or estimate.bounded or self.measured["split"].shape[1] == 1:
+            return True
+        last, before = self.measured["split"].mean(0)[:2]
+        value, _, singleton_share = last + 2 * (last - before)
+        highest = max(value, estimate.mean) + estimate.sampling_error
+        return highest > enough or singleton_share <= MAX_SINGLETON_SHARE
+
     def refine_to(self, name: str, tol: float) -> None:
         """Refine until a quantity's error is within ``tol``, or work or time runs out."""
-        while name not in self.estimates or self.estimates[name].error > tol:
-            if not self.refine(name, tol):
-                break
+        while self.estimates[name].error > tol and self.refine(name, tol):
+            pass
 
     def _next_resolutions(self, name: str, tol: float) -> Iterator[Resolution]:
         """Those that are worth measuring next, the best first."""

@@ -2,7 +2,7 @@
 
 Uni is concave in the distribution of T. So a few sampled support points of T give a value that is
 on average too low, which rules a split out if there is one critical column. Several columns tell
-a few points apart, and leave nothing of the value. A ``GridBound`` then rules the split out.
+a few points apart, and leave nothing of the value. A bound on a grid then rules the split out.
 """
 
 from __future__ import annotations
@@ -13,15 +13,10 @@ from functools import cached_property
 import numpy as np
 
 from causalexempt.audits.sampling.estimators import PopulationEstimator, Resolution, SplitEstimator
-from causalexempt.audits.sampling.grid import CriticalGrid, GridBound
+from causalexempt.audits.sampling.grid import GRID_REPLICATES, CriticalGrid, GridEstimator
 from causalexempt.audits.sampling.people import REPLICATES
 from causalexempt.audits.sampling.pilot import PilotRun, SplitPlan
-from causalexempt.audits.sampling.refinement import (
-    MAX_SINGLETON_SHARE,
-    Refiner,
-    Replicates,
-    RunBudget,
-)
+from causalexempt.audits.sampling.refinement import LEVELS, Refiner, Replicates, RunBudget
 from causalexempt.estimates.bits import SplitValue
 from causalexempt.estimates.contrast import Names
 from causalexempt.estimates.intervals import Simulated
@@ -51,14 +46,14 @@ class SplitCandidate:
     refiner
         Its nested estimate, which alone can give an upper end. None if the value is known to be 0.
     on_grid
-        Whether it is ruled out by a ``GridBound``, and not by the nested estimate.
+        Whether its ``bound`` on a grid is tried before the nested estimate.
     """
 
     u_a: Names
     refiner: Refiner | None
     search: SampledSearch
     on_grid: bool = False
-    bound: GridBound | None = None
+    bound: Refiner | None = None
 
     @property
     def nested(self) -> Replicates:
@@ -69,17 +64,15 @@ class SplitCandidate:
     @property
     def estimate(self) -> Replicates:
         if self.bound and self.bound.estimates and not self.nested.bounded:
-            return self.bound.estimates[-1]
+            return self.bound.estimates["split"]
         return self.nested
 
     @property
     def lower(self) -> float:
-        if self.refiner and self.refiner.measured and self.estimate is self.nested:
-            plan = self.refiner.estimator.plan
+        if self.refiner and self.estimate is self.nested and not self.nested.bounded:
             # Bins make X_c say less, which raises the value. Only steps can show by how much.
-            has_steps = self.nested.bounded
-            if not self.on_grid:
-                has_steps = self.refiner.measured["split"].shape[1] > 1
+            plan = self.refiner.estimator.plan
+            has_steps = not self.on_grid and self.refiner.resolution != self.search.start
             if (plan.binned or plan.coarsened) and not has_steps:
                 return 0.0
         return self.estimate.uncertainty.interval()[0]
@@ -90,60 +83,32 @@ class SplitCandidate:
 
     def refine(self, enough: float) -> bool:
         """Try to rule the split out. If that seems hopeless, try first to make it the best."""
-        if self.on_grid and self._may_pass(enough):
+        if self.on_grid and (self.bound is None or self.bound.is_promising(enough)):
             if self._refine_bound():
                 return True
-            if self.estimate is not self.nested:
+            if self.estimate is not self.nested and enough < np.inf:
                 return False
         return self.refine_nested(enough) or self._refine_bound()
 
     def refine_nested(self, enough: float) -> bool:
-        if self.refiner is None or self._is_futile(self.refiner, enough):
+        refiner = self.refiner
+        if refiner is None or refiner.estimator.plan.tied:
             return False
-        return self.refiner.refine("split", self.search.tol)
-
-    def _may_pass(self, enough: float) -> bool:
-        """Whether the bound would pass ``enough`` if it rose as far again as at its last level."""
-        if self.bound is None or not self.bound.estimates:
-            return True
-        *earlier, last = self.bound.estimates
-        before = 0.0
-        if len(self.bound.measured) > 1:
-            before = earlier[-1].mean
-        return last.mean + last.sampling_error + max(last.mean - before, 0) > enough
+        is_wanted = self.search.query.tol or enough == np.inf or refiner.is_promising(enough)
+        return bool(is_wanted) and refiner.refine("split", self.search.tol)
 
     def _refine_bound(self) -> bool:
         search = self.search
         # Once one split is stuck lower down, a higher bound on this one changes nothing.
-        if not self.u_a or self.nested.bounded or self.lower >= search.best_first.stalled:
+        is_moot = self.nested.bounded or self.lower >= search.best_first.stalled
+        if is_moot or not self.u_a or self.refiner is None:
             return False
-        self.bound = self.bound or GridBound(search.grid, self.u_a)
-        return self.bound.refine(search.grid_budget)
-
-    def _is_futile(self, refiner: Refiner, enough: float) -> bool:
-        """Whether this is a mere lower bound, on which more work is unlikely to change anything."""
-        estimate = self.nested
-        if refiner.estimator.plan.curved:
-            return True
-        if estimate.bounded or not refiner.measured or refiner.query.tol or enough == np.inf:
-            return False
-        values, _, singleton_shares = refiner.measured["split"].mean(0).T
-        # Once one split is stuck lower down, this one matters only if it can become the best.
-        if self.lower >= self.search.best_first.stalled:
-            return (
-                len(values) == refiner.levels
-                or singleton_shares[0] > 2 * MAX_SINGLETON_SHARE
-                or estimate.mean > enough
+        if self.bound is None:
+            estimator = GridEstimator(self.refiner.estimator.plan, search.grid)
+            self.bound = Refiner(
+                estimator, Resolution(0, 0), search.grid_budget, GRID_REPLICATES, levels=1
             )
-        if len(values) == 1:
-            return False
-        # Each level takes about four times the work of the last.
-        work = REPLICATES * np.prod(refiner.estimator.runs(refiner.resolution))
-        levels_left = np.log2(max(refiner.budget.left / work, 1)) / 2
-        # It matters if it can rise far enough to be dropped, or can get an upper end.
-        highest = estimate.mean + levels_left * max(values[0] - values[1], estimate.sampling_error)
-        fall = levels_left * max(singleton_shares[1] - singleton_shares[0], 0)
-        return highest < enough and singleton_shares[0] > MAX_SINGLETON_SHARE + fall
+        return self.bound.refine("split", search.tol)
 
 
 class SampledSearch:
@@ -153,13 +118,14 @@ class SampledSearch:
     ----------
     runs
         How many runs of the program the splits may take together.
-    outer
-        The outer resolution at which estimates start.
+    start
+        The resolution at which the estimate of a split starts.
     complete
         Whether every split that could be the least is tried.
-    shared_floor
-        If not, a lower limit on Uni(Z : (Y, U_g) | X_c), where U_g is the latents that are not
-        shared. That is any split with the shared ones summed out, so it is below them all.
+    floor
+        No split is below this. By Property 2, none is below Uni(Z : Y | X_c). Nor is any below
+        Uni(Z : (Y, U_g) | X_c), where U_g is the latents that are not shared, since that is any
+        split with the shared ones summed out. The second is measured if the search is not complete.
     """
 
     def __init__(self, pilot: PilotRun, tol: float) -> None:
@@ -170,19 +136,19 @@ class SampledSearch:
         runs = _RUNS
         if not structure.vectorised:
             runs = min(_SLOW_RUNS * structure.plate_size, _RUNS)
-        self.outer = 0 if runs > _SLOW_RUNS else -3
+        self.start = Resolution(-1, 0 if runs > _SLOW_RUNS else -3)
         self.runs = runs * _FEW_SITES / (structure.noise_size + len(structure.sites)) * query.effort
         if query.tol:
             self.runs *= 8
-        self.budget = RunBudget(self.runs, self.runs)
-        self.grid_budget = RunBudget(self.runs, _GRID_SHARE * self.runs)
-        self.shared_floor = 0.0
+        self.budget = RunBudget(self.runs)
+        self.grid_budget = RunBudget(_GRID_SHARE * self.runs)
+        self.floor = 0.0
         self.complete = len(pilot.shared) <= MAX_SEARCHED_LATENTS or not pilot.reached_by_groups
         self.candidates: dict[Names, SplitCandidate] = {}
-        self.estimator = PopulationEstimator(SplitPlan(pilot, ()), tol / 10)
-        start = Resolution(1, self.outer)
-        self.population = Refiner(self.estimator, start, RunBudget(self.runs, 2 * self.runs))
-        self.population.measure(start, Refiner.levels)
+        estimator = PopulationEstimator(SplitPlan(pilot, ()), tol / 10)
+        start = Resolution(1, self.start.outer)
+        self.population = Refiner(estimator, start, RunBudget(2 * self.runs))
+        self.population.measure(start, LEVELS)
         self.best_first = SplitSearch(pilot.shared, lambda u_a, _: self.candidate(u_a), 2 * tol)
         self.best_first.open(())
 
@@ -194,12 +160,6 @@ class SampledSearch:
     def grid(self) -> CriticalGrid:
         return CriticalGrid(self.pilot)
 
-    @property
-    def floor(self) -> float:
-        """Property 2: no split is below Uni(Z : Y | X_c). Nor is any below ``shared_floor``."""
-        visible = self.estimate((), "visible_non_exempt").uncertainty.interval()[0]
-        return max(visible, self.shared_floor)
-
     def candidate(self, u_a: Names) -> SplitCandidate:
         """Any split, whether or not it is one of those that are searched."""
         if u_a not in self.candidates:
@@ -210,7 +170,7 @@ class SampledSearch:
             elif u_a:
                 plan = SplitPlan(self.pilot, u_a)
                 estimator = SplitEstimator(plan, self.tol / 4)
-                refiner = Refiner(estimator, Resolution(-1, self.outer), self.budget)
+                refiner = Refiner(estimator, self.start, self.budget)
                 # A few points of T cannot cover several columns, unless they are all that T has.
                 is_listed = plan.listed and plan.free_rows and not self.pilot.wide
                 on_grid = len(self.pilot.causes) > 1 and u_a != self.pilot.shared and not is_listed
@@ -234,6 +194,7 @@ class SampledSearch:
         """
         best_first = self.best_first
         shared = self.pilot.shared
+        self.floor = self.estimate((), "visible_non_exempt").uncertainty.interval()[0]
         if self.pilot.reached_by_groups:
             best_first.open(shared, floor=self.floor)
             best_first.run()
@@ -241,9 +202,10 @@ class SampledSearch:
                 for u_a, _ in every_split(shared):
                     best_first.open(u_a, floor=self.floor)
             else:
-                bound = GridBound(self.grid, (), hidden=shared)
-                while len(bound.estimates) < 3 and bound.refine(self.grid_budget):
-                    self.shared_floor = bound.estimates[-1].uncertainty.interval()[0]
+                summed_out = replace(self.query, ignored=self.query.ignored + shared)
+                search = SampledSearch(PilotRun(replace(summed_out, simulations=None)), self.tol)
+                search.population.refine_to("split", self.tol)
+                self.floor = max(search.candidate(()).lower, self.floor)
         with unit_of(1):
             best_first.run()
         centre = None
@@ -274,9 +236,9 @@ class SampledSearch:
         ceiling = self.estimate((), "entropy").uncertainty.interval(0.999)[1]
         for u_a, u_b in every_split(self.query.latents):
             candidate = self.candidate(u_a)
-            self.grid_budget = RunBudget(self.runs, self.runs)
+            self.grid_budget.left = self.runs
             if candidate.refiner:
-                candidate.refiner.budget = RunBudget(self.runs, 2 * self.runs)
+                candidate.refiner.budget.left = 2 * self.runs
             while candidate.estimate.error > self.tol and candidate.refine(np.inf):
                 pass
             split = self.estimate(u_a).uncertainty

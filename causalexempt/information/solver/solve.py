@@ -72,8 +72,8 @@ def certify(
             upper -= mass * max(bounds[0] - low, 0.0)
             low = max(low, bounds[0])
             high = min(high, bounds[1])
-    widened = _widen(lower, upper, allowance)
-    return float(widened[0]), float(widened[1])
+    lower, upper = map(float, _widen(lower, upper, allowance))
+    return lower, upper
 
 
 def certify_batch(
@@ -202,7 +202,7 @@ def presolve(p_ta: np.ndarray, p_tb: np.ndarray) -> Reduction:
     constant = error = 0.0
     blocks = []
     rows = (p_ta.sum(1) > _RARE_ROW) & (p_tb.sum(1) > _RARE_ROW)
-    pending = [(p_ta, p_tb) if rows.all() else (p_ta[rows], p_tb[rows])]
+    pending = [(p_ta[rows], p_tb[rows])]
     while pending:
         p_ta, p_tb = pending.pop()
         if len(p_ta) == 2:
@@ -257,45 +257,29 @@ def _merge(p: np.ndarray) -> tuple[np.ndarray, float]:
     order = key.argsort()
     columns = columns[order]
     repeats = np.flatnonzero(np.diff(key[order]) <= 3 * _SAME) + 1
-    if not len(repeats):
-        if len(columns) < p.shape[1]:
-            p = p[:, np.sort(columns)]
-        return p, 0.0
 
-    # The key only nominates. A column is merged if it matches the first of its run entry by entry.
-    leader = np.arange(len(columns))
-    leader[repeats] = 0
-    leader = np.maximum.accumulate(leader)
+    # The key only nominates. A column is merged if it matches the one before, entry by entry.
     symbols = np.ascontiguousarray(p.T)[columns]
-    drift = 0.0
+    apart = np.ones(len(columns))
     for chunk in _chunks(repeats, 2**16 // len(p)):
-        repeat, first = (symbols[i] / mass[columns[i], None] for i in (chunk, leader[chunk]))
-        apart = (abs(repeat - first) / (repeat + first + TINY)).max(1)
-        same = apart <= _SAME / 2
-        leader[chunk[~same]] = chunk[~same]
-        drift = max(drift, 4 * apart.max(initial=0.0, where=same))
-    order = leader.argsort(kind="stable")
-    if (np.diff(order) < 0).any():
-        symbols = symbols[order]
-    starts = np.flatnonzero(leader[order] == order)
+        repeat, before = (symbols[i] / mass[columns[i], None] for i in (chunk, chunk - 1))
+        apart[chunk] = (abs(repeat - before) / (repeat + before + TINY)).max(1)
+    same = apart <= _SAME / 2
+    starts = np.flatnonzero(~same)
+    drift = 4 * np.add.reduceat(apart * same, starts).max(initial=0.0)
     return np.ascontiguousarray(np.add.reduceat(symbols, starts).T), drift
 
 
 def _linked_rows(support: np.ndarray) -> Iterator[np.ndarray]:
     """Yield the sets of rows that are linked through shared columns."""
-    if support.all(0).any():
-        yield np.arange(len(support))
-        return
     by_column = np.ascontiguousarray(support.T)
-    columns_left = support.sum(0) > 1
-    rows_left = by_column[columns_left].any(0)
+    rows_left = by_column[support.sum(0) > 1].any(0)
     yield from np.flatnonzero(~rows_left)[:, None]
     while rows_left.any():
         reached = [np.flatnonzero(rows_left)[:1]]
         while len(reached[-1]):
             rows_left[reached[-1]] = False
-            columns = np.flatnonzero(support[reached[-1]].any(0) & columns_left)
-            columns_left[columns] = False
+            columns = support[reached[-1]].any(0)
             reached.append(np.flatnonzero(by_column[columns].any(0) & rows_left))
         yield np.concatenate(reached)
 
