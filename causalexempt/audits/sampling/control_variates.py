@@ -79,14 +79,13 @@ def _shifts_in_batch(
     number, draws = batch
     replicate = Replicate(query.seed, REPLICATES + number)
 
-    query = query.remembering()
     start, *others = (
         {
             (u_a, name): np.array(measured)[:, 0]
             for u_a, control in controls.items()
-            for name, measured in control(query.at(draw), replicate, levels).items()
+            for name, measured in control(at_draw, replicate, levels).items()
         }
-        for draw in [central, *draws]
+        for at_draw in map(query.remembering().at, [central, *draws])
     )
     return [{key: draw[key] - start[key] for key in start} for draw in others]
 

@@ -31,7 +31,7 @@ _RUNS = 2**25
 _SLOW_RUNS = 2**18
 _FEW_SITES = 16
 # The bounds on a grid get this share of those runs besides, since their tables are costly to solve.
-_GRID_SHARE = 2 / 3
+_GRID_SHARE = 1 / 2
 
 _ZERO = Replicates(np.zeros(REPLICATES))
 _UNKNOWN = replace(_ZERO, bounded=False)
