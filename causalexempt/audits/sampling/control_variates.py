@@ -49,8 +49,9 @@ class ControlVariate:
         sound = (abs(values - values[0]) <= noise) & (singleton_shares <= MAX_SINGLETON_SHARE)
         inner -= int(np.flatnonzero(sound).max(initial=0))
         affordable = runs / prod(central.estimator.runs(Resolution(inner, outer)))
-        # Noise that is 0 at the central draw need not be so at the others.
-        wanted = 2 * max(noise / tol, 1 / 2) ** 2
+        # A change has two noisy ends, so twice the people give it the noise of one replicate. And
+        # noise that is 0 at the central draw need not be so at the others.
+        wanted = np.clip(2 * (noise / tol) ** 2, 0.5, 2)
         outer += floor(log2(min(wanted, affordable)))
         return cls(central.estimator, Resolution(inner, outer))
 
