@@ -111,9 +111,10 @@ def solve_worlds(query: CausalQuery, listing: Enumeration) -> Bits:
 
     measured = Bracket.of_sum(total), Bracket.of_sum(visible), unique, non_exempt
     estimates = {}
-    for name, value in decompose(total, visible, unique.value, best).items():
+    for name, part in decompose(total, visible, unique.value, best).items():
+        value = float(part)
         lower, upper = WeightedSum(tuple(zip(PARTS[name], measured, strict=True))).interval()
-        estimates[name] = Bracket(float(value), float(min(lower, value)), float(max(upper, value)))
+        estimates[name] = Bracket(value, float(min(lower, value)), float(max(upper, value)))
     reached = max(part.upper - part.lower for part in estimates.values())
     for name, value in zip(EFFECTS, [*listing.distances.tolist(), listing.flip_rate], strict=True):
         if not math.isnan(value):

@@ -114,7 +114,8 @@ def _parts(search: SampledSearch) -> dict[str, Simulated]:
     measured.append(search.estimate(search.best))
     ceiling = intervals[0].interval(0.999)[1]
     parts = {}
-    for name, value in decompose(*(quantity.mean for quantity in measured)).items():
+    for name, part in decompose(*(quantity.mean for quantity in measured)).items():
+        value = float(part)
         sums = np.dot(PARTS[name], [quantity.values for quantity in measured])
         # The value was moved onto Theorem 2's inequalities. The interval holds the mean as well.
         below = float(value - sums.mean())
@@ -128,10 +129,10 @@ def _parts(search: SampledSearch) -> dict[str, Simulated]:
                 above += term.below
         parts[name] = replace(
             Replicates(sums).uncertainty,
-            value=float(value),
+            value=value,
             below=max(below, 0),
             above=max(above, 0),
-            ceiling=max(ceiling, float(value)),
+            ceiling=max(ceiling, value),
         )
     return parts
 

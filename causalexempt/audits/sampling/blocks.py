@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
-import pandas as pd
 
 from causalexempt.audits.sampling.people import (
     REPLICATES,
@@ -310,7 +309,7 @@ def _tabulate(codes: np.ndarray, weights: np.ndarray, mass: np.ndarray | None = 
     Each draw counts by its ``mass``, which is flat, or equally if there is none.
     """
     size = len(codes)
-    index, _ = pd.factorize(codes.ravel())
+    index, _ = distinct([codes.ravel()])
     table = crosstab(np.arange(size).repeat(codes[0].size), index, mass)
     # A support point under which no draw was likely gets a value of X_c that only it has.
     table = np.hstack([table, np.eye(size)[:, table.sum(1) == 0]])

@@ -142,7 +142,7 @@ class SplitsOverDraws:
         if self.trials[(), "visible_non_exempt"].any():
             solved.append("visible_non_exempt")
         controls = {u_a: self.controls[u_a] for u_a in followed if u_a in self.controls}
-        population = replace(self.search.population.estimator, solved=tuple(solved))
+        population = replace(self.search.estimator, solved=tuple(solved))
         controls[()] = replace(self.controls[()], estimator=population)
         with unit_of(1):
             work = partial(_shifts_in_batch, controls, 1, self.draws.query.central)
@@ -189,13 +189,13 @@ class SplitsOverDraws:
             while candidate.lower < reach and candidate.estimate.error > search.tol:
                 if not candidate.refine_nested(reach):
                     break
-            if not candidate.estimate.bounded or candidate.estimate.mean >= reach:
+            lead = candidate.estimate.mean - least
+            if not candidate.estimate.bounded or lead >= 2 * spread:
                 continue
             self._follow(u_a)
             # The least of noisy values is too low, so a split must come close by more than noise.
-            lead = self._values(self.trials, u_a) - self._values(self.trials, best)
-            moves = _shared_square(lead[:, 0] - (candidate.estimate.mean - least))
-            if candidate.estimate.mean - least < 2 * moves**0.5:
+            leads = self._values(self.trials, u_a) - self._values(self.trials, best)
+            if lead < 2 * _shared_square(leads[:, 0] - lead) ** 0.5:
                 close.append(u_a)
         return close
 
@@ -209,7 +209,7 @@ class SplitsOverDraws:
     def _measures(self, shifts: Shifts) -> dict[str, np.ndarray]:
         """Every number in each draw. Within a draw, the parts are not negative and add up."""
         measured = [self._values(shifts, (), name) for name in MEASURED[:3]]
-        least = np.min([self._values(shifts, u_a) for u_a in self.candidates], axis=0)
+        measured.append(np.min([self._values(shifts, u_a) for u_a in self.candidates], axis=0))
         effects = {name: self._values(shifts, (), name) for name in EFFECTS}
         effects["flip_rate"] = effects["flip_rate"].clip(max=1)
-        return decompose(*measured, least) | effects
+        return decompose(*measured) | effects

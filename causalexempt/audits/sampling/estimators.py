@@ -153,7 +153,7 @@ def closed_form_total(blocks: Blocks) -> Measurement:
     This is the sum over blocks. With no ignored latents, the second term is 0.
     """
     y = blocks.decisions()
-    block, t, u_b, ignored = np.indices(y.shape, sparse=True)
+    block, t, u_b, ignored = np.ix_(*map(range, y.shape))
     # A cell is one value of X_c in one block.
     cell = distinct([block, blocks.critical_codes(blocks.people)[..., None, None]])[0]
     weights = blocks.weights[..., None, None]

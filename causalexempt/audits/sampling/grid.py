@@ -155,8 +155,7 @@ class GridEstimator:
     def _sizes(self, level: int) -> tuple[int, int, int, int]:
         """The points of T in each group, and the draws for X_c, of U_b and of ignored latents."""
         runs = _RUNS * 4**level
-        points = min(ceil_power_of_two((runs * self.balance) ** 0.5), runs // 16)
-        points = max(points, 4 * _NETS)
+        points = ceil_power_of_two(np.clip((runs * self.balance) ** 0.5, 4 * _NETS, runs / 16))
         noise_draws = runs // points
         u_b_draws = min(32 * 2**level, 2 * noise_draws)
         return points, noise_draws, u_b_draws, 16 if self.plan.pilot.ignored else 1

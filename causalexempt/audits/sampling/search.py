@@ -145,9 +145,9 @@ class SampledSearch:
         self.floor = 0.0
         self.complete = len(pilot.shared) <= MAX_SEARCHED_LATENTS or not pilot.reached_by_groups
         self.candidates: dict[Names, SplitCandidate] = {}
-        estimator = PopulationEstimator(SplitPlan(pilot, ()), tol / 10)
+        self.estimator = PopulationEstimator(SplitPlan(pilot, ()), tol / 10)
         start = Resolution(1, self.start.outer)
-        self.population = Refiner(estimator, start, RunBudget(2 * self.runs))
+        self.population = Refiner(self.estimator, start, RunBudget(2 * self.runs))
         self.population.measure(start, LEVELS)
         self.best_first = SplitSearch(pilot.shared, lambda u_a, _: self.candidate(u_a), 2 * tol)
         self.best_first.open(())
@@ -241,7 +241,7 @@ class SampledSearch:
                 candidate.refiner.budget.left = 2 * self.runs
             while candidate.estimate.error > self.tol and candidate.refine(np.inf):
                 pass
-            split = self.estimate(u_a).uncertainty
+            split = candidate.estimate.uncertainty
             interval = replace(split, ceiling=max(ceiling, split.value)).interval()
             listed.append(SplitValue(u_a, u_b, split.value, *interval))
         return tuple(listed)
