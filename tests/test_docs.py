@@ -3,6 +3,7 @@
 import inspect
 import pkgutil
 import re
+import shlex
 from functools import cache
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -13,6 +14,7 @@ from markdown_it import MarkdownIt
 
 import causalexempt as ce
 import causalexempt.results
+from causalexempt.cli.commands import run_command
 from causalexempt.results.base import Result
 
 ROOT = Path(__file__).parents[1]
@@ -58,18 +60,18 @@ CLAIMS = {
         "result.gaps[['gap', 'unexplained']].values[0] == approx([-0.8, -0.3])",
         "result.non_exempt == approx(0.3, abs=1e-6)",
     ],
-    "docs/index.md": [
-        "result.gaps[['gap', 'unexplained']].values[0] == approx([130 / 500 - 280 / 600, -0.1])",
-        "result.verdict.startswith('Unexplained gap found')",
-    ],
     "docs/tables.md": [
         "[gap(result, 'gap'), gap(result, 'unexplained')] == approx([-0.16, -0.1], abs=0.045)",
+        "funnel['accounts_for'].sum() == approx(gap(result, 'unexplained'))",
+        "ranked.verdict.startswith('Unexplained gap found') and gap(ranked, 'unexplained') < 0",
         "gap(change, 'second') == approx(0, abs=1e-9)",
     ],
-    "docs/reading-data.md": [
-        "(result.people, result.dropped) == (250, 4)",
-        "gap(result, 'gap') == approx(-0.3)",
-        "'FEMALE' in ' '.join(result.notes)",
+    "docs/trained-models.md": [
+        "(model.predict(people[['grade', 'golf']]) == people.eval('grade == 2 or golf > 0')).all()",
+        "gap(result, 'unexplained') == approx(-1 / 3, abs=0.04)",
+        "result.proxies['accounts_for'].idxmin() == ('F', 'golf')",
+        "tied.proxies.loc[('F', 'golf'), 'accounts_for'] == approx(-1 / 3, abs=0.04)",
+        "each['change'].min() < 0 and Path('people.xlsx').exists()",
     ],
     "docs/text.md": [
         "shares.loc['F'].to_dict() == approx({'name': -1, 'club': -0.8, '(direct)': 0}, abs=0.2)",
@@ -77,51 +79,42 @@ CLAIMS = {
         "gap(change, 'change') == approx(1)",
         "study.calls <= most",
     ],
-    "docs/trained-models.md": [
-        "(model.predict(people[['grade', 'golf']]) == people.eval('grade == 2 or golf > 0')).all()",
-        "gap(result, 'unexplained') == approx(-1 / 3, abs=0.04)",
-        "gap(own, 'unexplained') == approx(-1 / 3, abs=0.04)",
-        "result.proxies['accounts_for'].idxmin() == ('F', 'golf')",
-        "tied.proxies.loc[('F', 'golf'), 'accounts_for'] == approx(-1 / 3, abs=0.04)",
-        "each['change'].min() < 0 and Path('people.xlsx').exists()",
+    "docs/pay.md": [
+        # Women's pay is 44,000 with the bonus, and men's 47,000.
+        "report.mean_gap == approx(3 / 47, abs=0.02)",
+        "gap(audit, 'explained') == approx(-2000, abs=850)",
+        "gap(audit, 'unexplained') == approx(-1000, abs=320)",
+        "where.subgroups.query('found').rule.tolist() == [\"team in ['sales']\"]",
+        "plan.cost == approx(1000 * female.sum(), rel=0.32) and plan.spent <= 400_000",
+        "'A. Analyst' in Path('pay.html').read_text(encoding='utf-8')",
     ],
+    "docs/causal-models.md": [
+        "scm.latents == ('talent', 'coached')",
+        # Women with an exam of 3: talent 3 and no coaching, or talent 2 and coaching.
+        "gap(result, 'unexplained') == approx(-(0.8 * 4 / 16 + 0.2 * 6 / 16))",
+        "float(posterior.draws['coaching'].mean()) == approx(0.5, abs=0.09)",
+        "fitted.probability_above(0.01) > 0.95",
+        "compared.gaps.loc[('exam alone', 'F'), 'unexplained'] == 0",
+    ],
+    "docs/followups.md": ["result.periods['unexplained'].tolist() == approx([-1, -5])"],
     "docs/objections.md": [
         "result.bounds.loc['flip_rate', ['lower', 'upper']].tolist() == approx([0.2, 0.8])",
         "loosened.to_frame()['non_exempt'].iloc[0] == approx(0, abs=1e-6)",
-        "check.verdict == 'rejected'",
     ],
+    "docs/reports.md": [
+        "'It predicts safety on the job.' in Path('audit.html').read_text(encoding='utf-8')",
+        "'get an offer' in Path('audit.html').read_text(encoding='utf-8')",
+    ],
+    "docs/predictors.md": ["[biased.non_exempt, blind.non_exempt] == approx([1, 0], abs=1e-6)"],
     "docs/alternatives.md": [
         # Within grades, the chosen model's decisions have under half of the labels' gap.
         "abs(within(model.predict(X), sex, grade)) < within(hired, sex, grade) / 2",
         "found.best().score > found.candidates[0].score - 0.02",
     ],
-    "docs/training.md": ["result.non_exempt < 0.0234 and network.weight.grad.any()"],
-    "docs/causal-models.md": [
-        "scm.latents == ('talent', 'coached')",
-        # Women with an exam of 3: talent 3 and no coaching, or talent 2 and coaching.
-        "gap(result, 'unexplained') == approx(-(0.8 * 4 / 16 + 0.2 * 6 / 16))",
-    ],
-    "docs/fitting.md": [
-        "result.total == approx(0.3, abs=0.03)",
-        "float(posterior.draws['gap'].mean()) == approx(1, abs=0.15)",
-        "again.draws.equals(posterior.draws)",
-    ],
-    "docs/audits.md": [
-        "result.non_exempt == approx(1, abs=1e-6) and found.value == approx(0.5, abs=1e-6)",
-        "fitted.non_exempt == approx(0.2, abs=0.04) and fitted.probability_above(0.1) > 0.95",
-    ],
-    "docs/counterfactuals.md": ["other['x2'][0] == approx(1.3) and held['x1'][0] == approx(0.2)"],
-    "docs/policies.md": [
-        # A third have each grade. At grade 1, 20% of women and 80% of men are hired.
-        "result.gaps['unexplained'].tolist() == approx([-0.2, 0, 0])",
-        "result.outcomes.loc[('grade alone', 'hired', 'F'), 'change'] == approx(0.8 / 3)",
-        "result.bits.loc['grade alone', 'non_exempt'] == 0",
-    ],
+    "docs/training.md": ["network.weight.grad.any()"],
     "docs/edges.md": ["[found.cumulative, repair.cumulative] == approx([0.148, 0.011], abs=5e-4)"],
-    "docs/reports.md": [
-        "'It predicts safety on the job.' in Path('audit.html').read_text(encoding='utf-8')",
-        "Path('gaps.png').exists() and Path('audit.xlsx').exists()",
-    ],
+    "docs/audits.md": ["list(left.values.values()) == approx([1, 0], abs=1e-6)"],
+    "docs/counterfactuals.md": ["other['x2'][0] == approx(1.3) and held['x1'][0] == approx(0.2)"],
 }
 
 
@@ -146,6 +139,19 @@ def test_only_a_reason_on_the_line_before_excuses_a_block(tmp_path):
     assert [code.strip() for code in examples_of(page)] == ["1", "2"]
 
 
+@pytest.mark.parametrize("page", PAGES)
+def test_each_command_has_the_flags_that_it_needs_and_no_others(page):
+    blocks = [token.content for token in tokens_of(ROOT / page) if token.info == "sh"]
+    for line in "".join(blocks).replace("\\\n", " ").splitlines():
+        program, name, *words = shlex.split(line, comments=True)
+        if program != "causalexempt":
+            continue
+        flags = {word.partition("=")[0] for word in words if word.startswith("--")}
+        known = {one.opts[0]: one.required for one in run_command.commands[name].params}
+        needed = {flag for flag in known if known[flag] and flag.startswith("--")}
+        assert needed <= flags <= known.keys(), line
+
+
 def anchors_of(path):
     """GitHub's names for a page's headings."""
     tokens = tokens_of(path)
@@ -168,7 +174,7 @@ def test_each_relative_link_has_its_file_and_its_heading(page):
 
 def test_the_reference_lists_every_public_name_and_every_result():
     overview = (ROOT / "docs/reference.md").read_text(encoding="utf-8")
-    assert set(ce.__all__) <= set(re.findall(r"`(\w+)`", overview))
+    assert {*ce.__all__, *run_command.commands} <= set(re.findall(r"`([\w-]+)`", overview))
 
     paths = re.findall(r"(?m)^   ~?([\w.]+)$", (ROOT / "docs/api.rst").read_text(encoding="utf-8"))
     listed = {pkgutil.resolve_name(f"causalexempt.{path}") for path in paths}

@@ -151,6 +151,12 @@ def search_alternatives(
         If the estimator takes the protected attribute or cannot be fitted, or too few people are
         held out to compare any group. Another candidate that fails is listed in ``failures``.
 
+    Notes
+    -----
+    A candidate that drops columns gives everyone the commonest value of each, so that a pipeline
+    that names them still runs. One whose tied scores keep it from the ``selection_rate`` cannot be
+    chosen. An estimator that takes no weights gets resampled rows.
+
     References
     ----------
     Agarwal, Beygelzimer, Dudik, Langford and Wallach (2018), "A Reductions Approach to Fair

@@ -106,6 +106,17 @@ def audit(
         If a name is not the model's, a parameter has no value, ``method="exact"`` is asked of a
         model whose worlds cannot be listed, or ``splits="functions"`` has too many to try.
 
+    Notes
+    -----
+    An exact audit lists at most ``2**28`` worlds over the number of groups, or ``2**20`` over it
+    for a program that runs one person at a time. Its tables over the searched latents may have
+    ``2**26`` cells. ``splits="all"`` takes up to 12 latents, or 6 if sampled.
+    ``splits="functions"`` takes up to 32 continuous latents behind the critical sites, and does not
+    go with ``people`` or an interpreted program.
+
+    With ``people``, each person's latents are paired with every group, since the measure takes them
+    to be independent of it. Gaps are tested with Bonferroni's adjustment.
+
     References
     ----------
     Dutta et al. (2021), "Fairness Under Feature Exemptions", Definitions 4 to 7 and Theorem 2.

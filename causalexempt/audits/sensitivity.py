@@ -94,6 +94,12 @@ def sensitivity(
     CausalExemptError
         If a value is out of range, or the pair is not two columns with noise of their own.
 
+    Notes
+    -----
+    Each column in ``hidden`` must be numeric, binary or ordered, and may not be protected or cause
+    the group. Each point gets a quarter of an audit's work, on the same random numbers. An
+    interpreted program is refused, since its mechanisms cannot be changed one at a time.
+
     Examples
     --------
     >>> import causalexempt as ce

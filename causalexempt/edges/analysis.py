@@ -99,6 +99,18 @@ def analyze(
         If a node is continuous or is a hidden confounder, no edge leaves a protected node, or,
         without ``smoothing``, nobody has some combination of a node's parents.
 
+    Notes
+    -----
+    A root with one child is summed into that child's table as noise if it is continuous, had no
+    column in the fit, or is the only noise of a deterministic site. Giving it ``levels`` keeps it
+    as a node. A table may have ``2**20`` cells. Intervals come from 100 draws of a posterior, or
+    from the Bayesian bootstrap of ``data``.
+
+    Linear unfairness is the edge's weight itself, and not that times the number of parents. It is a
+    poor guide, since a node's only parent tends to get 1 however weak it is. In ``published_score``
+    a node with no unfair edge enters by its table, as the paper's formula would otherwise make the
+    product 0.
+
     References
     ----------
     Ravishankar, Malviya and Ravindran (2021), "A Causal Approach for Unfair Edge Prioritization and

@@ -44,6 +44,11 @@ def cut(analysis: EdgeAnalysis, edges: Iterable[Edge] | Edge | None = None) -> R
     CausalExemptError
         If an edge does not leave a protected node, or is exempt.
 
+    Notes
+    -----
+    The repaired SCM has one latent for each node. So its non-exempt bias can differ from that of a
+    program which shares its noise in another way.
+
     Examples
     --------
     >>> import causalexempt as ce

@@ -92,6 +92,16 @@ def fit(
     CausalExemptWarning
         For each reason to distrust the draws. They are in ``diagnostics.problems`` too.
 
+    Notes
+    -----
+    Columns that share a latent form one factor of the likelihood. There may be 512 factors,
+    counting each pattern of missing cells. Each may have 16 continuous latents and 4,096 settings
+    of discrete ones, and there may be ``2**24`` combinations of a row and its latents. Where most
+    rows leave a latent hidden, modes are sought from three starts, so one can be missed.
+
+    ``learn`` takes up to 262,144 weights, and leaves your own module as it is. With under 20 people
+    to a weight it stops early, on a fifth of the people who are held out. That needs 100 people.
+
     Examples
     --------
     >>> import causalexempt as ce

@@ -79,6 +79,19 @@ def fit_graph(
     CausalExemptWarning
         For each reason to distrust the draws. They are in ``diagnostics.problems`` too.
 
+    Notes
+    -----
+    Parameters are named like ``hired ~ grade``. Numbers are standardised, and levels are measured
+    against the commonest. In those units a slope or a shift has the prior Normal(0, 2.5), and a
+    curve or an interaction Normal(0, 1). The flexible form has natural cubic splines, an
+    interaction of each two parents, and sinh-arcsinh noise. If a column and all its parents have
+    levels, it is instead a table of up to 512 free probabilities, with a flat Dirichlet prior.
+
+    A spike is a value that 15% of people share, or a lowest or highest one that 3% have, and three
+    times as many as the next. It needs 10 people. The other values are truncated at such a floor or
+    top code. A column of whole numbers is rounded in frames and for a predictor. An identifier, a
+    constant, and a continuous column that its parents give exactly are refused.
+
     Examples
     --------
     >>> import causalexempt as ce

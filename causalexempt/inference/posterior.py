@@ -158,6 +158,13 @@ class Posterior:
         CausalExemptError
             If ``pointwise`` is True, but the posterior lacks its program or its table, or the
             groups would take over ``2**29`` numbers.
+
+        Notes
+        -----
+        ``log_likelihood`` is the density of each person's whole row, with their latents integrated
+        out, so compare only fits of the same columns. ``posterior_predictive`` draws each column
+        anew, given that row's observed parents. A slash in a name becomes ``|``, and a name that
+        clashes with an axis gains an underscore.
         """
         seed = check_whole(seed, "seed")
         end = deadline_in(time_limit)
@@ -407,6 +414,13 @@ class Posterior:
         ------
         CausalExemptError
             If there is no table, or the posterior was loaded without its program.
+
+        Notes
+        -----
+        A pass needs enough people to show a difference of 0.1 in each share or partial correlation,
+        and of 0.2 in each correlation, four times in five. So one small group keeps the check
+        inconclusive. It takes at most 50,000 people and 64 columns, and draws missing cells from
+        the model.
         """
         record, model = fitted(self)
         seen = None if data is None else read_observations(model, data, counts)
@@ -485,6 +499,14 @@ def load(
     CausalExemptError
         If the file is not a saved posterior, is damaged or is from a newer release, or ``scm`` or
         ``data`` is not the one that was fitted.
+
+    Notes
+    -----
+    ``scm`` must have the saved parameters, and each fitted site and its ancestors must give the
+    same values for 32 simulated people. Priors are not compared. The predictor, the output, the
+    threshold and sites that no column descends from may differ. So may the coupling, unless the
+    program has ``inputs`` and the file has no rows. ``data`` must have the size and the means of
+    the fitted table.
     """
     model = None if scm is None else model_of(scm)
     return Posterior(*storage.read(path, model, data, counts))

@@ -75,6 +75,11 @@ def causation(
         If a site or a value is not the model's, the outcome is not a yes or a no, or nobody fits
         ``given``.
 
+    Notes
+    -----
+    If ``given`` reads a site that the cause moves, or another site lies between two in ``do``, the
+    shares behind the bounds rest on the couplings too. The bounds are then 0 and 1.
+
     References
     ----------
     Tian and Pearl (2000), "Probabilities of Causation: Bounds and Identification".

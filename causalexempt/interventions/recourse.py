@@ -90,6 +90,12 @@ def recourse(
         If an action is on the group or on no site, its range is empty, a person lacks a value that
         is needed, or the output is a score with no threshold.
 
+    Notes
+    -----
+    A plan costs the sum of its changes. It may keep a site where it is, at no cost, when another
+    action would move it. Sites of whole numbers stay whole. The intervals of the gaps are for the
+    sample of people, with the plans taken as given.
+
     References
     ----------
     Karimi, von Kügelgen, Schölkopf and Valera (2020), "Algorithmic recourse under imperfect causal

@@ -173,6 +173,28 @@ def audit_data(
     CausalExemptError
         If the table or an argument cannot be used. The message names the cause.
 
+    Notes
+    -----
+    Each column has one role, but those in ``by`` and ``cluster`` may also be critical. An output of
+    three or more labels has gaps only with ``favourable``. A number with over 20 values, or with
+    fractions that seldom repeat, has the bits of its deciles. The impact ratios of a number compare
+    the shares beyond its median.
+
+    ``strata="auto"`` is exact unless the strata average under 5 people, or there are over 10 and
+    either they average under 5 people of each group, or chance alone would give them over a tenth
+    of ``visible`` and over 0.01 bits (0.001 past 50 strata). Learned strata take at most 40
+    decisions, and their bits need 50 people. Over 10 groups or decisions that average under 5
+    people are refused, unless ``strata="exact"``.
+
+    Learners read dates, times of day and amounts in one unit as numbers. Dates stay labels if every
+    one could have its day and month either way round. Your own ``learner`` gets numbers scaled and
+    labels as indicators, and a weighted resample if it takes no weights. ``features`` take ``2**k``
+    fits for k columns up to 6, and about 6 k beyond.
+
+    With ``slate``, each slate is a cluster, and a slate of one is refused. So are ``counts``,
+    ``cluster``, ``label``, ``also_given``, ``threshold`` and ``group_probabilities``. People of a
+    small group, or with a missing value, still take places but are in no rate.
+
     References
     ----------
     Dutta et al. (2021), "Fairness Under Feature Exemptions", Observational Measures 1 to 3.

@@ -1,4 +1,9 @@
-"""Outcomes that are no sum of the features' effects, as when pay is a job's rate times hours."""
+"""Outcomes that are no sum of the features' effects, as when pay is a job's rate times hours.
+
+The logarithm of the outcome is regressed on the exact terms and on the features' logarithms. If
+that fit s(X) is more likely than the linear one (Box and Cox, 1964), the learners and the balancing
+work on Y / s(X), and each person's weight is multiplied by s(X). The estimand is the same.
+"""
 
 from collections.abc import Sequence
 from itertools import combinations

@@ -204,6 +204,13 @@ class Result:
         ------
         CausalExemptError
             If the result has no figure called ``kind``. The message lists those that it has.
+
+        Notes
+        -----
+        A sensitivity has ``"stability"`` and ``"correlation"``, a search has ``"frontier"``, and an
+        analysis of edges has ``"graph"`` and ``"gains"``. The follow-ups have ``"subgroups"``,
+        ``"periods"`` and, for a pay report, ``"categories"``. A table with ``stages`` has
+        ``"funnel"``. A result that is a list of numbers has ``"values"``.
         """
         from causalexempt.report.charts.figure import as_figure
 

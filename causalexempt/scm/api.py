@@ -82,6 +82,30 @@ class SCM:
         If a name is not one of the program's sites, or the program cannot be read as a causal
         model. The message names the site.
 
+    Notes
+    -----
+    A program is compiled once, into a mechanism for each site. Those are used only if they give
+    what the program gives on a probe of 64 people. Otherwise it is interpreted, as one that calls
+    NumPy or TorchScript is. An edge of ``graph`` that passes through Python or NumPy is found by a
+    probe of 512 people, so a rare dependence can be missed. NumPy gets many people at once, and
+    every batch is checked against one person who is run alone. A reduction of a copy, such as
+    ``(np.asarray(x) > 9).any()``, escapes that check if it does not change that person.
+
+    A ``pyro.param`` has the value that it has when the SCM is made. ``do``, ``substitute`` and
+    ``replay`` inside the program set their site. ``scale`` and ``mask`` change no simulation, and a
+    fit honours only constant ones. A site that only some branches reach is NaN for the other
+    people. A site may have 5,000 levels and 10,000 components. The latent of a component of a
+    MultivariateNormal, a Dirichlet or a Multinomial is the part of it that the earlier ones do not
+    predict.
+
+    The columns of ``inputs`` together have one latent, ``(inputs)``. Words in them become codes, in
+    the order of ``levels`` or else of the alphabet. A statistic of a whole column, such as its
+    mean, keeps its value in the table. An input counts as a confounder of a protected one.
+
+    Each column and each comparison has its own tolerance for rounding, which is measured by
+    perturbing the terms behind it (Parker, 1997). So no change of unit changes an answer, and
+    different whole numbers are never merged.
+
     References
     ----------
     Dutta et al. (2021), "Fairness Under Feature Exemptions", Definition 2.
@@ -233,6 +257,13 @@ class SCM:
             If a name is not the model's, a value or a rule's result does not suit its site, or a
             rule would make a cycle.
 
+        Notes
+        -----
+        For a chance that depends on the person, draw a uniform number with one ``do``, and compare
+        it with a rule in a second. ``prediction`` and ``decision`` are not sites, and cannot be
+        replaced. If a rule for an input reads both that input and other sites, counterfactuals of
+        given rows are refused, since no row says what the input was.
+
         Examples
         --------
         >>> from causalexempt.models.canonical2 import scm
@@ -346,6 +377,12 @@ class SCM:
         CausalExemptError
             If the model cannot produce some row, which it names, a site is in both ``do`` and
             ``hold``, or the time is up.
+
+        Notes
+        -----
+        Anyone with under 50 effective draws is drawn for again, with a warning if that would take
+        over 65,536. A mechanism with over two turning points as a function of its noise is refused,
+        since it cannot be inverted reliably. An answer may hold ``2**28`` numbers.
 
         Examples
         --------

@@ -55,6 +55,12 @@ def read_graph(path: str | os.PathLike[str]) -> nx.DiGraph:
     ------
     CausalExemptError
         If the file cannot be read or parsed, or the graph has no edges or has a cycle.
+
+    Notes
+    -----
+    In a list of edges, ``#`` starts a comment. Two columns have no header, or one such as
+    ``source,target``. DOT's nodes go by their names, and GML's by their labels. DAGitty's marks,
+    such as ``[exposure]``, are ignored, and an edge such as ``<->`` is refused.
     """
     source = as_path(path, "graph.txt")
     text = _text(source)

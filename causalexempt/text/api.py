@@ -169,6 +169,17 @@ def audit_text(
         template, ``max_calls`` is too small, the scorer fails or refuses a whole group, or it is
         random and there are under ten different texts.
 
+    Notes
+    -----
+    Cells go into the template as they stand, and a missing one reads ``nan``. A signal replaces any
+    column of its name. A list of one value leaves no choice, so its gap is that of this value. In a
+    correspondence study each rendering counts as a person, rows are repeated to use every name, and
+    a refusal leaves out every rendering of its row. A function gets up to 32 texts at a time.
+
+    The cache knows a service by its model, address, prompt and answers, and a local model by its
+    name, settings and weights. It knows a function by its code, and by all that the code holds or
+    names, global variables included.
+
     Examples
     --------
     >>> import causalexempt as ce

@@ -36,6 +36,12 @@ class ChatScorer:
     base_url : str, optional
         The address of an OpenAI-compatible service, to which the texts are then sent. Its key is
         read from the environment variable ``OPENAI_API_KEY``.
+
+    Notes
+    -----
+    The probability is read from the 20 likeliest first tokens of the reply. A service gets eight
+    texts at a time, and a failed request is tried five more times. A local model cuts nothing, so a
+    text past its last position is an error.
     """
 
     def __init__(

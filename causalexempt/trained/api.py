@@ -168,6 +168,24 @@ def audit_model(
         If a ``derived`` function disagrees with its column, ``max_calls`` is too small for any
         answer, a group has no comparable people, or the model fails on a row, which is shown.
 
+    Notes
+    -----
+    A tie between columns is believed only if it holds in every row.
+
+    - A function of the group, such as its dummy, counts as the group itself.
+    - A function of the critical features or confounders is kept by the twin. The audit finds a step
+      or a curve in one column, a small tree, a sum, and anything that rises with the ratio,
+      product, difference, least or most of two.
+    - The dummies of one category are swapped together.
+    - Such a function of other features, but for a tree, is kept true in each twin of ``affected``.
+      The proxies swap one column at a time, so only ``derived`` keeps it true there.
+
+    The model is called on up to 131,072 rows at a time. It is not asked twice about equal rows of a
+    batch, or about a twin who equals a real row. People who are dropped are still scored, since
+    medians and selection rates are of all who applied. With ``slate`` every row is scored, even
+    under ``max_calls``. Each ``sensitivity`` of the result, and ``affected`` on other people, has
+    the limit of ``max_calls`` again.
+
     Examples
     --------
     >>> import causalexempt as ce

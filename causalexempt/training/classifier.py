@@ -58,6 +58,15 @@ class FairClassifier(ClassifierMixin, PenalisedNetwork):
     loss_curve_ : list of float
         The mean loss of each epoch, penalty included.
 
+    Notes
+    -----
+    The penalty comes in between 10% and 40% of training, so that it starts from an accurate model.
+    Numbers may not be missing, a column may have 1,000 words, and there may be 256 groups. Without
+    metadata routing, a Pipeline takes the groups as ``fairclassifier__sensitive_features``.
+
+    A pickled model holds its ``scm``, with any ``inputs``, and needs your program to load. After
+    ``set_params(scm=None)`` it does neither, and predicts just the same.
+
     References
     ----------
     Dutta et al. (2021), "Fairness Under Feature Exemptions", section VII.

@@ -1,6 +1,11 @@
 """The paper's observational measures, each with its test, its interval and what is doubtful in it.
 
 Each variable is an array that gives every row a code from 0 up.
+
+An interval takes the measure's square root to be normal, since the root stabilises its variance.
+Its lower end is 0 unless the test rejects. Its upper end adds the Poisson bound on an empty cell,
+and each end moves out by the Miller-Madow bias. Cross-fitted strata can only understate what the
+features reveal, so the upper end of Uni assumes nothing of the learners.
 """
 
 from collections.abc import Iterator, Mapping

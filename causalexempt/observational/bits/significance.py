@@ -1,6 +1,12 @@
 """Decisions against the best rule on the strata: by how many people they differ, and if clearly.
 
 That gives the tests against Uni = 0 and against CMI = 0. docs/data-method.md has the reasoning.
+
+The best rule's ranking is fitted to everyone, since an innocent rule can do better than a
+cross-fitted one. A variance is the larger of the observed one and the null's, so that a tiny group
+is not accused for happening to vary little. With more groups or decisions, every pair can look
+innocent when the table is not. So a linear program finds the payoff under which the decisions most
+outdo every rule, and Scheffe's bound allows for its having been chosen from the data.
 """
 
 from collections.abc import Iterator

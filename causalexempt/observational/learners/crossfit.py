@@ -2,6 +2,11 @@
 
 Several of scikit-learn's learners are averaged with the weights that predict best out of fold,
 which is short-stacking (Ahrens, Hansen, Schaffer and Wiemann, 2025).
+
+There are five folds, which keep clusters whole, and predictions are averaged over several divisions
+into folds. A feature with more than sqrt(N) fixed effects is left to the balancing weights, since
+cross-fitting then has a bias of its own that exceeds the standard error (Cattaneo, Jansson and Ma,
+2019).
 """
 
 import time

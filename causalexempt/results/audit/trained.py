@@ -112,6 +112,17 @@ class ModelAudit(PeopleAudit, PosteriorAudit):
         ------
         CausalExemptError
             If a column cannot be modelled, as an identifier cannot.
+
+        Notes
+        -----
+        It takes the critical features to cause the others. If they do not, give your own graph to
+        ``ce.fit_graph``. It fits at most 200 columns and 50,000 rows, and takes no weights,
+        clusters or probable groups.
+
+        Numbers get the mechanisms of ``fit_graph``, and labels a tree of logistic regressions whose
+        priors maximise the marginal likelihood (MacKay, 1992). A column with missing cells gets one
+        more site, ``<name> is missing``. Draws come from the Laplace approximation, with no check
+        by importance sampling.
         """
         return self.follow_ups.posterior
 
@@ -141,6 +152,12 @@ class ModelAudit(PeopleAudit, PosteriorAudit):
         ------
         CausalExemptError
             If groups are only probable, or someone is in none of the audited groups.
+
+        Notes
+        -----
+        Where other features move a group's outcomes, its changes add up to ``people`` in ``gaps``.
+        Where none does, they are the model's use of the group alone. The likelier someone is to be
+        affected, the sooner the twin who is shown is one who fares differently.
         """
         if export is not None:
             check_destination(export, "export", SUFFIXES)
