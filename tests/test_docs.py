@@ -111,7 +111,7 @@ CLAIMS = {
         "abs(within(model.predict(X), sex, grade)) < within(hired, sex, grade) / 2",
         "found.best().score > found.candidates[0].score - 0.02",
     ],
-    "docs/training.md": ["network.weight.grad.any()"],
+    "docs/training.md": ["result.non_exempt < 0.0234 and network.weight.grad.any()"],
     "docs/edges.md": ["[found.cumulative, repair.cumulative] == approx([0.148, 0.011], abs=5e-4)"],
     "docs/audits.md": ["list(left.values.values()) == approx([1, 0], abs=1e-6)"],
     "docs/counterfactuals.md": ["other['x2'][0] == approx(1.3) and held['x1'][0] == approx(0.2)"],
