@@ -208,9 +208,9 @@ class Result:
         Notes
         -----
         A sensitivity has ``"stability"`` and ``"correlation"``, a search has ``"frontier"``, and an
-        analysis of edges has ``"graph"`` and ``"gains"``. The follow-ups have ``"subgroups"``,
-        ``"periods"`` and, for a pay report, ``"categories"``. A table with ``stages`` has
-        ``"funnel"``. A result that is a list of numbers has ``"values"``.
+        analysis of edges has ``"graph"`` and ``"gains"``. Subgroups and a remedy have ``"gaps"``,
+        periods have ``"periods"``, and a pay report has ``"categories"``. A table with ``stages``
+        has ``"funnel"``. A result that is a list of numbers has ``"values"``.
         """
         from causalexempt.report.charts.figure import as_figure
 
