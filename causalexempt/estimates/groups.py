@@ -64,7 +64,7 @@ class Group:
         if not (self.selection and self.selection.ratio):
             return False
         # Rounded, so that a ratio of just four fifths is not below it.
-        return round(self.selection.ratio.value, 12) < FOUR_FIFTHS
+        return bool(round(self.selection.ratio.value, 12) < FOUR_FIFTHS)
 
     @property
     def applicants(self) -> float:

@@ -1,6 +1,6 @@
 """``ce.pay_report``: the indicators of Article 9 of Directive (EU) 2023/970."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from operator import mul
@@ -8,26 +8,23 @@ from typing import Any
 
 import numpy as np
 
-from causalexempt.contrasts.frames import findings
+from causalexempt.contrasts.frames.findings import MOST_SLICES, slice_rows
 from causalexempt.contrasts.frames.rates import Record, rate_of, rows_by
 from causalexempt.contrasts.grouped import GroupedTable, amounts
-from causalexempt.contrasts.outcomes import Outcome, coded
+from causalexempt.contrasts.outcomes import coded
 from causalexempt.contrasts.sample import LinearEstimate, Sample, recoded
-from causalexempt.errors import CausalExemptError, as_names, one_name
+from causalexempt.errors import CausalExemptError, as_names, check_whole, one_name
 from causalexempt.estimates.contrast import Scale, group_name, is_known
 from causalexempt.estimates.intervals import UNKNOWN, Monotone, Quantity, Rate
 from causalexempt.estimates.table import Estimates
-from causalexempt.followups.people import ScoredPeople, check_arguments, read_people, read_table
-from causalexempt.observational.audit import audit_data
+from causalexempt.followups.people import AuditedTable, as_outcome
+from causalexempt.information.shannon import crosstab
 from causalexempt.observational.gaps import within_slice
 from causalexempt.results.calls import recorded
 from causalexempt.results.followups.pay import THRESHOLD, PayReport
 from causalexempt.work import each
 
-_NOT_OF_REPORTS = (
-    *("output", "favourable", "threshold", "by", "label", "favourable_label", "also_given"),
-    *("features", "slate", "top", "position", "stages"),
-)
+_NOT_OF_REPORTS = "output", "favourable", "threshold", "by", "features", "slate", "top"
 
 
 @recorded
@@ -53,7 +50,7 @@ def pay_report(
     data : frame, dict or path
         The payroll, with a row for each worker, as for ``audit_data``.
     protected : str
-        The column of sex. If it has more values, the gaps are those of the largest other group.
+        The column of sex. With more values, the gaps are those of the largest other group alone.
     basic : str
         The column of basic pay for the year.
     category : str or list of str
@@ -88,41 +85,47 @@ def pay_report(
     >>> round(report.mean_gap, 6), report.categories.over_5_percent.tolist()
     (0.1, [True])
     """
-    check_arguments(arguments, audit_data, *_NOT_OF_REPORTS)
     basic = one_name(basic, "basic")
     variable = as_names(variable, "variable")
     category = as_names(category, "category")
     critical = tuple(name for name in as_names(critical, "critical") if name not in category)
     if basic in variable or not category or reference is None:
         raise CausalExemptError("Give a category, a reference, and basic pay apart from variable.")
-    hours = hours and one_name(hours, "hours")
-    arguments |= {
-        "protected": one_name(protected, "protected"),
-        "output": (basic, *variable),
-        "critical": critical,
-        "also_given": [hours] if hours and hours not in critical else (),
+    hours = None if hours is None else one_name(hours, "hours")
+    named = {"basic": [basic], "variable": variable, "category": category}
+    columns = {name: argument for argument in named for name in named[argument]}
+    table = AuditedTable(
+        data,
+        arguments,
+        _NOT_OF_REPORTS,
+        columns,
+        protected=one_name(protected, "protected"),
+        output=(basic, *variable),
+        critical=critical,
+        also_given=None if hours in critical else hours,
         # As features, they may be missing: a worker with no category still counts in the totals.
-        "features": category,
-        "reference": reference,
-    }
-    grouped = read_people(read_table(data, arguments, ()))
-    grouped = replace(grouped, roles=replace(grouped.roles, by=category, features=()))
-    findings.check_slices(grouped)
+        features=category,
+        reference=reference,
+    )
+    grouped = table.grouped
+    table.grouped = replace(grouped, roles=replace(grouped.roles, by=category, features=()))
     cells = grouped.cells
     parts = np.zeros((2, len(grouped.z)))
     parts[0] = amounts(cells, basic, "basic")
     for name in variable:
         parts[1] += amounts(cells, name, "variable")
-    n_jobs = arguments.get("n_jobs")
+    if not parts[:, grouped.z == grouped.reference].any():
+        raise CausalExemptError("Gaps are shares of the reference's pay, which is 0 for everyone.")
     hourly = None
     if hours:
         worked = amounts(cells, hours, "hours", may_be_zero=False)
-        hourly = _report(grouped, parts / worked, "hourly pay", n_jobs)
-    return replace(_report(grouped, parts, "yearly pay", n_jobs), hourly=hourly)
+        hourly = _report(table, parts / worked, "hourly pay")
+    return replace(_report(table, parts, "yearly pay"), hourly=hourly)
 
 
-def _report(grouped: GroupedTable, parts: np.ndarray, name: str, n_jobs: int | None) -> PayReport:
+def _report(table: AuditedTable, parts: np.ndarray, name: str) -> PayReport:
     """``parts`` has each person's basic pay and their variable pay."""
+    grouped = table.grouped
     basic, variable = parts
     pay = basic + variable
     sizes = np.bincount(grouped.z, grouped.counted)
@@ -131,37 +134,37 @@ def _report(grouped: GroupedTable, parts: np.ndarray, name: str, n_jobs: int | N
     paid = np.flatnonzero(variable)
     gap = partial(_gap, grouped, group)
     scale = Scale(name, sign=1)
-    outcome = Outcome(0 * everyone, (), False, np.zeros(1, bool), pay, scale)
 
     categories: list[Record] = []
-    codes, _ = coded(grouped.cells, grouped.roles.by)
-    audits = findings.slice_rows(grouped, outcome, within_slice, partial(each, n_jobs=n_jobs))
+    codes, labels = coded(grouped.cells, grouped.roles.by)
+    check_whole(len(labels), "The number of categories", 1, MOST_SLICES)
+    workers = partial(each, n_jobs=table.arguments.get("n_jobs"))
+    audits = slice_rows(grouped, as_outcome(pay, scale), within_slice, workers)
     of_group = [row for row in audits if row.levels == grouped.groups[group]]
     for row, rows in zip(of_group, rows_by(codes), strict=True):
-        peers = rows[grouped.z[rows] == grouped.reference]
-        counts = {"size": row.size, "reference_size": int(grouped.counted[peers].sum())}
+        peers = grouped.counted[rows] @ (grouped.z[rows] == grouped.reference)
         if np.isnan(row.gap.value) or None in row.within:
             rows = rows[:0]
-        whole = gap(pay, rows)
-        unexplained: Quantity = UNKNOWN
-        if not np.isnan(whole.value):
+        whole = unexplained = gap(pay, rows)
+        if grouped.roles.critical and whole is not UNKNOWN:
             level = row.observed.value - row.gap.value
             unexplained = Monotone(partial(mul, -1 / level), row.unexplained)
         figures = {
+            "size": row.size,
+            "reference_size": int(peers),
             "gap": whole,
             "basic_gap": gap(basic, rows),
             "variable_gap": gap(variable, np.intersect1d(rows, paid)),
-            "unexplained": unexplained if grouped.roles.critical else whole,
+            "unexplained": unexplained,
             "unmatched": row.unmatched,
             # Rounded, so that a gap of just 5% is not under it.
             "over_5_percent": bool(round(abs(whole.value), 12) >= THRESHOLD),
         }
-        categories.append((row.within, counts | figures))
+        categories.append((row.within, figures))
 
     receiving = [rate_of(grouped.sample, variable > 0, rows) for rows in rows_by(grouped.z)]
-    people = ScoredPeople(grouped, outcome, pay, grouped.contrast(scale))
     return PayReport(
-        **people.fields,
+        **table.fields(grouped.contrast(scale)),
         group=group_name(grouped.groups[group]),
         estimates={
             "mean_gap": gap(pay, everyone),
@@ -170,7 +173,7 @@ def _report(grouped: GroupedTable, parts: np.ndarray, name: str, n_jobs: int | N
             "median_variable_gap": gap(variable, paid, _median),
         },
         receiving=dict(zip(grouped.groups, receiving, strict=True)),
-        quartile_table=Estimates(("quartile",), list(_quartiles(grouped, pay)), _names(grouped)),
+        quartile_table=_quartiles(grouped, pay),
         category_table=Estimates(grouped.roles.by, categories),
         min_group=grouped.min_group,
     )
@@ -204,19 +207,15 @@ def _median(sample: Sample, values: np.ndarray, inside: np.ndarray) -> LinearEst
     return replace(rank * float((high - low) / (2 * reach)), value=median)
 
 
-def _names(grouped: GroupedTable) -> tuple[str, ...]:
-    return tuple(map(group_name, grouped.groups))
-
-
-def _quartiles(grouped: GroupedTable, pay: np.ndarray) -> Iterator[Record]:
+def _quartiles(grouped: GroupedTable, pay: np.ndarray) -> Estimates:
     """Each sex's share of four equal parts. People on equal pay are split in proportion."""
-    levels = recoded(pay)
-    mass = grouped.sample.mass / grouped.sample.mass.sum()
-    below = np.append(0, np.bincount(levels, mass).cumsum())
-    shares = []
-    for group in range(len(grouped.groups)):
-        of_group = np.append(0, np.bincount(levels, mass * (grouped.z == group)).cumsum())
-        shares.append(4 * np.diff(np.interp(np.linspace(0, 1, 5), below, of_group)))
-    for quartile, row in enumerate(np.clip(shares, 0, 1).T.tolist(), 1):
-        rates = [Rate(share, grouped.sample.size / 4) for share in row]
-        yield (quartile,), dict(zip(_names(grouped), rates, strict=True))
+    sample = grouped.sample
+    # By group, the share of everyone who are paid at most each amount, from none.
+    below = crosstab(recoded(pay) + 1, grouped.z, sample.mass / sample.mass.sum()).cumsum(axis=0)
+    edges = [np.interp(np.linspace(0, 1, 5), below.sum(axis=1), column) for column in below.T]
+    names = tuple(map(group_name, grouped.groups))
+    records = []
+    for quartile, shares in enumerate(np.clip(4 * np.diff(edges), 0, 1).T.tolist(), 1):
+        rates = [Rate(share, sample.size / 4) for share in shares]
+        records.append(((quartile,), dict(zip(names, rates, strict=True))))
+    return Estimates(("quartile",), records, names)

@@ -1,7 +1,8 @@
 """A table's people with one score each, whether that is a column's or a trained model's."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from inspect import signature
 from os import PathLike
 from pathlib import Path
@@ -13,178 +14,199 @@ import pandas as pd
 from causalexempt.contrasts.frames.findings import check_spread
 from causalexempt.contrasts.grouped import GroupedTable, how_written, read_audited
 from causalexempt.contrasts.outcomes import Outcome
-from causalexempt.errors import CausalExemptError, Caveat, as_list, as_names, check_known, quoted
-from causalexempt.estimates.contrast import Contrast
-from causalexempt.observational.audit import audit_data
+from causalexempt.errors import (
+    CausalExemptError,
+    Caveat,
+    as_list,
+    as_names,
+    check_known,
+    check_whole,
+    quoted,
+)
+from causalexempt.estimates.contrast import Contrast, Scale
+from causalexempt.observational.audit import audit_data, lateness
 from causalexempt.tables.cells import fingerprint
+from causalexempt.tables.columns import tidy
 from causalexempt.tables.rows import MAX_LISTED, header_of, read_as_written
-from causalexempt.tables.source import DataFile, as_frame, find_column
+from causalexempt.tables.source import DataFile, as_frame, named_columns
 
 _LAYOUT = "names", "skip", "delimiter", "encoding", "sheet"
-_SPELLING = "decimal", "missing_values"
-#: The arguments of an audit that say who the people are.
+SPELLING = "decimal", "missing_values"
+#: The arguments of a model's audit that say who the people are.
 _PEOPLE = (
     *("protected", "counts", "weights", "cluster", "slate", "top", "reference", "favourable"),
-    *("missing", "min_group", "as_text", "seed", *_SPELLING),
+    *("missing", "min_group", "as_text", "seed", "time_limit", *SPELLING),
 )
 #: Those that ask for parts of an audit which only the audit itself has.
-_OF_AUDITS = "by", "label", "favourable_label", "also_given", "position", "stages", "mechanisms"
-
-
-class UserTable(NamedTuple):
-    """The user's table as it stands, the ``arguments`` that are left to use, and any ``notes``."""
-
-    frame: pd.DataFrame
-    arguments: dict[str, Any]
-    notes: list[str]
-
-
-def read_table(data: Any, arguments: Mapping[str, Any], also: Iterable[str] | None) -> UserTable:
-    """Of a file, the columns that the arguments or ``also`` name. With None, every column."""
-    if arguments.get("group_probabilities"):
-        raise CausalExemptError("This needs each person's group, and not group_probabilities.")
-    # An iterator of names could be read only once.
-    arguments = {name: [*v] if isinstance(v, Iterator) else v for name, v in arguments.items()}
-    if not isinstance(data, str | PathLike):
-        return UserTable(as_frame(data, "data"), arguments, [])
-    written = picked(arguments, (*_LAYOUT, *_SPELLING, "as_text"))
-    file = DataFile(Path(data), *how_written(**written))
-    header = header_of(file)
-    if also is not None:
-        named = [name for value in (also, *arguments.values()) for name in as_list(value)]
-        places = {place for name in named for place in find_column(header, str(name))}
-        header = [header[place] for place in sorted(places)] or header
-    frame, notes = read_as_written(file, dict.fromkeys(header, "features"), MAX_LISTED)
-    return UserTable(frame, {name: arguments[name] for name in arguments.keys() - _LAYOUT}, notes)
+_OF_AUDITS = (
+    *("data", "model", "label", "favourable_label", "also_given", "position", "stages"),
+    *("mechanisms", "group_probabilities"),
+)
 
 
 def picked(arguments: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
     return {name: arguments[name] for name in names if name in arguments}
 
 
-def check_arguments(arguments: Iterable[str], audit: Any, *unused: str) -> None:
-    """They are among the audit's, or say how a file is written."""
-    known = {*signature(audit).parameters, *_LAYOUT, *_SPELLING} - {"data", "model", *unused}
-    check_known(arguments, sorted(known), kind="such argument as", argument="In this call")
+def as_outcome(values: np.ndarray, scale: Scale | None) -> Outcome:
+    """With no deciles, through which the gap among some people would depend on the others."""
+    return Outcome(np.zeros_like(values, int), (), False, np.zeros(1, bool), values, scale)
 
 
-def read_people(table: UserTable, **roles: Any) -> GroupedTable:
-    """Its rows stay apart and in order, so that ``cells.origin`` is their places in the frame."""
-    arguments = {"min_group": 5} | table.arguments | roles
-    grouped = read_audited(data=table.frame, merge=False, **arguments)
-    check_spread(grouped)
-    notes = tuple(dict.fromkeys([*table.notes, *grouped.cells.notes]))
-    return replace(grouped, cells=replace(grouped.cells, notes=notes))
+class ScoredPeople(NamedTuple):
+    """The ``scores`` that gaps are means of, and people's own outcomes as ``values``.
 
-
-@dataclass(frozen=True)
-class ScoredPeople:
-    """People with the ``scores`` that gaps are means of, and their own outcomes as ``values``."""
+    Both are 0 for anyone whom a model's audit left out, as ``is_scored`` says.
+    """
 
     grouped: GroupedTable
     scores: Outcome
     values: np.ndarray
+    is_scored: np.ndarray
     contrast: Contrast
-    notes: tuple[str, ...] = ()
-    model_fingerprint: str | None = None
-
-    @property
-    def fields(self) -> dict[str, Any]:
-        """Those that every result has."""
-        cells = self.grouped.cells
-        return {
-            "contrast": self.contrast,
-            "people": int(cells.people.sum()),
-            "dropped": cells.dropped,
-            "seed": self.grouped.seed,
-            "fingerprint": fingerprint(cells.frame, cells.people),
-            "model_fingerprint": self.model_fingerprint,
-            "withheld": sum(self.grouped.withheld.values()),
-            "notes": tuple(dict.fromkeys([*cells.notes, *self.notes])),
-        }
 
 
 class AuditedTable:
-    """A table whose ``output`` is audited, or else a model on it, as ``has_model`` says.
+    """A table that is read with the ``arguments`` of an audit, of which ``unused`` are refused.
+
+    ``also`` has further columns, each with the argument that named it. Of a file it reads those
+    and any that the arguments or the further ``roles`` name. For a model it reads them all.
 
     Attributes
     ----------
-    frame, grouped
-        The user's table, and its people, who are not yet scored.
+    frame
+        The user's table as it stands.
+    grouped
+        Its people, apart and in order, so that ``cells.origin`` is their places in ``frame``.
+    notes
+        What the result is to say of how they were read and scored.
     """
 
     def __init__(
-        self, data: Any, has_model: bool, arguments: dict[str, Any], also: Any, by: Any = None
+        self,
+        data: Any,
+        arguments: dict[str, Any],
+        unused: Iterable[str],
+        also: Mapping[str, str],
+        has_model: bool = False,
+        **roles: Any,
     ) -> None:
-        if has_model == (arguments["output"] is not None):
-            raise CausalExemptError("Give either output, a column of the table, or a model.")
+        self._audit: Any = audit_data
         if has_model:
             from causalexempt.trained.api import audit_model
 
-            del arguments["output"]
-            check_arguments(arguments, audit_model, *_OF_AUDITS)
-            table = read_table(data, arguments, None)
-            arguments = table.arguments
-            confounders = as_names(arguments.get("confounders", ()), "confounders")
-            held = as_names(arguments["critical"], "critical") + confounders
+            self._audit = audit_model
+        known = {*signature(self._audit).parameters, "output", *_LAYOUT, *SPELLING}
+        known -= {*_OF_AUDITS, *unused}
+        check_known(arguments, sorted(known), kind="such argument as", argument="In this call")
+        # An iterator of names could be read only once.
+        arguments = {name: [*v] if isinstance(v, Iterator) else v for name, v in arguments.items()}
+        self.arguments = picked(arguments, known.difference(_LAYOUT))
+        self.notes: list[str] = []
+        self._digests: list[str] = []
+        if isinstance(data, str | PathLike):
+            written = picked(arguments, (*_LAYOUT, *SPELLING, "as_text"))
+            file = DataFile(Path(data), *how_written(**written))
+            header = read = dict.fromkeys(header_of(file), "features")
+            if not has_model:
+                named = also, *arguments.values(), *roles.values()
+                names = {tidy(str(name)).casefold() for value in named for name in as_list(value)}
+                read = {name: header[name] for name in header if name.casefold() in names}
+            data, self.notes = read_as_written(file, read or header, MAX_LISTED)
+            # The others keep their names, for a message to suggest.
+            data = data.reindex(columns=[*header], fill_value=False)
+        self.frame = as_frame(data, "data")
+        named_columns(self.frame, also, None)
+
+        reading = self.arguments | roles
+        if has_model:
+            held = as_names(arguments["critical"], "critical")
+            held += as_names(arguments.get("confounders", ()), "confounders")
             # They are read as features, since a model takes a missing value like any other.
-            people = table._replace(arguments=picked(arguments, _PEOPLE))
-            grouped = read_people(people, critical=(), features=held, by=by)
-            self.grouped = replace(
-                grouped, roles=replace(grouped.roles, critical=held, features=())
-            )
-        else:
-            check_arguments(arguments, audit_data, *_OF_AUDITS, "features")
-            table = read_table(data, arguments, also)
-            self.grouped = read_people(table, by=by)
-        self.frame = table.frame
-        self._arguments = table.arguments
+            reading = picked(reading, [*_PEOPLE, *roles]) | {"critical": (), "features": held}
+        grouped = read_audited(data=self.frame, merge=False, **{"min_group": 5} | reading)
+        check_spread(grouped)
+        if has_model:
+            grouped = replace(grouped, roles=replace(grouped.roles, critical=held, features=()))
+        self.grouped = grouped
+        self.notes += grouped.cells.notes
 
-    def scored(self, parts: Iterable[tuple[Any, np.ndarray]]) -> ScoredPeople:
-        """``parts`` pairs each model with the people that it is audited on, by themselves."""
+    @classmethod
+    def of_either(
+        cls, data: Any, model: Any, arguments: dict[str, Any], **options: Any
+    ) -> "AuditedTable":
+        """For a call that takes an ``output`` or a model."""
+        has_model = model is not None
+        if has_model != (arguments["output"] is None):
+            raise CausalExemptError("Give either output, a column of the table, or a model.")
+        unused = ["by"] if has_model else ["by", "features"]
+        return cls(data, arguments, unused, has_model=has_model, **options)
+
+    def column(self, name: str) -> pd.Series:
+        """As it stands in ``frame``."""
+        return named_columns(self.frame, {name: ""}, None)[0][name]
+
+    def timed(self, share: float = 1.0) -> dict[str, Any]:
+        """The arguments of an audit that may take this share of any time that is left."""
+        left = max(self.grouped.deadline - time.time(), 1e-3)
+        return self.arguments | {"time_limit": self.arguments.get("time_limit") and share * left}
+
+    def fields(self, contrast: Contrast) -> dict[str, Any]:
+        """Those that every result has. Ask for them when the work is done."""
         grouped = self.grouped
-        if not grouped.roles.output:
-            return self._scored_by(list(parts))
-        outcome = grouped.outcome(grouped.roles.output[0], self._arguments.get("favourable"))
-        values = outcome.numbers
-        assert outcome.scale
-        return ScoredPeople(grouped, outcome, values, grouped.contrast(outcome.scale))
+        cells = grouped.cells
+        return {
+            "contrast": contrast,
+            "people": int(cells.people.sum()),
+            "dropped": cells.dropped,
+            "seed": grouped.seed,
+            "fingerprint": fingerprint(cells.frame, cells.people),
+            "model_fingerprint": " ".join(self._digests) or None,
+            "withheld": sum(grouped.withheld.values()),
+            "notes": tuple(dict.fromkeys(self.notes + lateness(grouped))),
+        }
 
-    def _scored_by(self, parts: list[tuple[Any, np.ndarray]]) -> ScoredPeople:
-        """A person's score is their outcome less their twins'."""
-        from causalexempt.trained.api import audit_model
+    def scored(self, parts: Sequence[tuple[Any, np.ndarray]]) -> ScoredPeople:
+        """``parts`` pairs each model with the people that it is audited on, by themselves.
 
+        Under a model, a person's score is their outcome less their twins'.
+        """
         grouped = self.grouped
         origin = grouped.cells.origin
-        arguments = picked(self._arguments, signature(audit_model).parameters)
+        if grouped.roles.output:
+            outcome = grouped.outcome(grouped.roles.output[0], self.arguments.get("favourable"))
+            scores = values = outcome.numbers
+            assert outcome.scale
+            contrast = grouped.contrast(outcome.scale)
+            is_scored = origin >= 0
+        else:
+            frame, contrast = self._changes(parts)
+            is_scored = np.isin(origin, frame.index)
+            scores, values = frame.reindex(origin, fill_value=0).to_numpy().T
+        outcome = as_outcome(scores, contrast.scale)
+        return ScoredPeople(grouped, outcome, values, is_scored, contrast)
+
+    def _changes(self, parts: Sequence[tuple[Any, np.ndarray]]) -> tuple[pd.DataFrame, Contrast]:
+        grouped = self.grouped
+        # The gaps get as much time as one model does.
+        arguments = picked(self.timed(1 / (len(parts) + 1)), signature(self._audit).parameters)
         arguments["reference"] = grouped.groups[grouped.reference]
-        if arguments.get("max_calls"):
-            arguments["max_calls"] //= len(parts)
-        if arguments.get("time_limit"):
-            arguments["time_limit"] /= len(parts)
-        people = self.frame.reset_index(drop=True)
+        if arguments.get("max_calls") is not None:
+            calls = check_whole(arguments["max_calls"], "max_calls", lowest=len(parts))
+            arguments["max_calls"] = calls // len(parts)
+        people = self.frame.reset_index(drop=True).iloc[grouped.cells.origin]
         frames = []
         scales = set()
-        digests = []
-        notes = []
         for model, inside in parts:
-            audit = audit_model(model, people.iloc[origin[inside]], **arguments)
+            audit = self._audit(model, people[inside], **arguments)
             frames.append(audit.follow_ups.scores())
-            digests.append(audit.model_fingerprint)
             scales.add(audit.contrast.scale.name)
-            notes += [note for note in audit.notes if isinstance(note, Caveat)]
+            self._digests.append(audit.model_fingerprint)
+            self.notes += [note for note in audit.notes if isinstance(note, Caveat)]
             for gap in audit.evidence.doubted:
-                assert gap.held
                 suspects = quoted(gap.held.suspects.names)
                 note = f"These gaps are findings only if the group itself changes {suspects}."
-                notes += [Caveat(note)] * (not gap.found)
+                self.notes += [Caveat(note)] * (not gap.found)
         if len(scales) > 1:
             raise CausalExemptError(f"The outputs are not on one scale: {quoted(sorted(scales))}.")
-        scores = pd.concat(frames).groupby(level=0).mean().reindex(origin)
-        rows = np.flatnonzero(scores.score.notna())
-        changes, values = scores.to_numpy()[rows].T
-        scale = audit.contrast.scale
-        outcome = Outcome(0 * rows, (), False, np.zeros(1, bool), changes, scale)
-        return ScoredPeople(
-            grouped.rows(rows), outcome, values, audit.contrast, tuple(notes), " ".join(digests)
-        )
+        return pd.concat(frames).groupby(level=0).mean(), audit.contrast

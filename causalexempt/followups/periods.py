@@ -10,6 +10,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -26,7 +27,6 @@ from causalexempt.observational.slices import SliceGap, difference, gaps_among
 from causalexempt.results.calls import recorded
 from causalexempt.results.followups.periods import PeriodComparison, PeriodGap, period_name
 from causalexempt.tables.numbers import read_dates
-from causalexempt.tables.source import named_columns
 from causalexempt.work import shared_out
 
 #: A limit on work.
@@ -57,7 +57,7 @@ def compare_periods(
         The people of all periods, as for ``audit_data``.
     period : str
         The column of periods or dates. Words are put in the order of the numbers in them, years
-        first, and otherwise in that of the table.
+        first, and otherwise in that of the table. An ordered categorical keeps its own order.
     protected : str or list of str
         The columns whose combinations are the groups.
     critical : str or list of str
@@ -73,7 +73,9 @@ def compare_periods(
     **arguments
         Those of ``audit_data`` or ``audit_model`` that shape a gap, such as ``favourable``,
         ``weights``, ``min_group``, ``seed``, ``n_jobs`` and ``time_limit``. ``cluster`` names the
-        person, if people recur. By default ``reference`` is the baseline's largest group.
+        person, if people recur. By default ``reference`` is the baseline's largest group. All
+        periods share ``time_limit`` and ``max_calls``, so a limit that is reached may change an
+        earlier period's figures. Nothing else does.
 
     Returns
     -------
@@ -100,8 +102,8 @@ def compare_periods(
     [0.0, -4.0]
     """
     period = one_name(period, "period")
-    arguments |= {"protected": protected, "critical": critical, "output": output}
-    table = AuditedTable(data, model is not None, arguments, [period], by=period)
+    arguments.update(protected=protected, critical=critical, output=output)
+    table = AuditedTable.of_either(data, model, arguments, also={period: "period"}, by=period)
     codes, labels = _periods(table, period, frequency)
     names = list(map(period_name, labels))
     first = 0 if baseline is None else _place(baseline, labels, "baseline")
@@ -126,25 +128,21 @@ def compare_periods(
         models = {_place(label, labels, "model"): model[label] for label in model}
         check_known(names, [names[place] for place in models], kind="period", argument="model")
     audited = np.flatnonzero(is_shown.sum(axis=1) > 1)
-    people = table.scored((models[place], codes == place) for place in audited)
-    codes = codes[np.isin(grouped.cells.origin, people.grouped.cells.origin)]
+    people = table.scored([(models[place], codes == place) for place in audited])
 
-    gaps = gaps_among(people.grouped, people.scores, codes == first)
-    others = np.delete(range(len(labels)), first).tolist()
-    # The k-th period gets 1 / (k (k + 1)) of the level, and those shares add up to 1.
-    tasks = [(place, LEVEL / (k * (k + 1) * comparable)) for k, place in enumerate(others, 1)]
-    work = partial(_against_baseline, people, codes, first, gaps)
-    rows = list(shared_out("Comparing periods", work, tasks, arguments.get("n_jobs")))
-    same = Wald(0.0, 0.0, 1.0)
-    rows.insert(first, [PeriodGap(gap.row, same, same, same, False) for gap in gaps.values()])
-    by_period = dict(zip(labels, rows, strict=True))
-    return PeriodComparison(**people.fields, period=period, baseline=names[first], rows=by_period)
+    groups = table.grouped.others
+    then = {group: _gap(people, codes, (first, group), (first, reference)) for group in groups}
+    tasks = list(product(range(len(labels)), groups))
+    work = partial(_against_baseline, people, codes, labels, first, then, LEVEL / comparable)
+    rows = tuple(shared_out("Comparing periods", work, tasks, arguments.get("n_jobs")))
+    fields = table.fields(people.contrast)
+    return PeriodComparison(**fields, period=period, baseline=names[first], rows=rows)
 
 
 def _periods(table: AuditedTable, name: str, frequency: str | None) -> tuple[np.ndarray, list[Any]]:
     """Each person's place among the periods, and their labels in order."""
     cells = table.grouped.cells
-    column = named_columns(table.frame, {name: "period"}, None)[0][name].iloc[cells.origin]
+    column = table.column(name).iloc[cells.origin]
     if column.dtype.kind != "M" and not isinstance(column.dtype, pd.PeriodDtype):
         column = cells.frame[name]
         if not column.cat.ordered:
@@ -154,22 +152,19 @@ def _periods(table: AuditedTable, name: str, frequency: str | None) -> tuple[np.
     if codes.min() < 0:
         raise CausalExemptError(f"period: some people have no {name!r}. Drop them.")
     dates: Any = read_dates(labels) if is_text else labels
-    keys = dates
     if frequency is not None:
         try:
             if isinstance(dates, pd.PeriodIndex):
                 dates = dates.start_time
             places, labels = pd.factorize(dates.tz_localize(None).to_period(frequency), sort=True)
-        except (AttributeError, ValueError) as error:
+        except (AttributeError, TypeError, ValueError) as error:
             raise CausalExemptError(
                 f"frequency takes 'W', 'M', 'Q', 'Y' or the like, and {name!r} must hold dates "
                 f"whose day and month can be told apart. They are {frequency!r} and {labels[0]!r}."
             ) from error
         codes = places[codes]
     elif is_text:
-        if dates is None:
-            numbers = (map(int, re.findall(r"\d+", label)) for label in labels)
-            keys = [sorted(of_label, key=lambda number: number < 1000) for of_label in numbers]
+        keys = [*map(_numbers_in, labels)] if dates is None else dates
         order = sorted(range(len(labels)), key=keys.__getitem__)
         codes = np.argsort(order)[codes]
         labels = labels[order]
@@ -181,6 +176,13 @@ def _periods(table: AuditedTable, name: str, frequency: str | None) -> tuple[np.
     return codes, labels.tolist()
 
 
+def _numbers_in(label: str) -> list[int]:
+    """A year comes first: it has four digits, or else no letter of a quarter, a week or so."""
+    numbers = re.findall(r"([hmpqw]?)(\d+)", label.lower())
+    numbers.sort(key=lambda number: (len(number[1]) < 4, number[0]))
+    return [int(digits) for _, digits in numbers]
+
+
 def _place(wanted: Any, labels: list[Any], argument: str) -> int:
     names = list(map(period_name, labels))
     name = period_name(named_level(wanted, labels))
@@ -188,33 +190,46 @@ def _place(wanted: Any, labels: list[Any], argument: str) -> int:
     return names.index(name)
 
 
+def _gap(people: ScoredPeople, codes: np.ndarray, *cohorts: tuple[int, int]) -> SliceGap:
+    """That of one period and group to another, in a table of those two alone.
+
+    So the groups and the people of other periods have no say in it.
+    """
+    grouped = people.grouped
+    members, peers = ((codes == place) & (grouped.z == group) for place, group in cohorts)
+    groups = tuple(grouped.groups[group] for _, group in cohorts[::-1])
+    pair = replace(grouped, z=1 * members, groups=groups, reference=0)
+    row, estimate = gaps_among(pair, people.scores, (members | peers) & people.is_scored)[1]
+    return SliceGap(replace(row, size=int(grouped.counted @ members)), estimate)
+
+
 def _against_baseline(
     people: ScoredPeople,
     codes: np.ndarray,
+    labels: list[Any],
     first: int,
     baseline: Mapping[int, SliceGap],
-    task: tuple[int, float],
-) -> list[PeriodGap]:
-    """Those of one period, whose alarms may each be false with that chance."""
-    place, chance = task
-    grouped = people.grouped
-    scores = people.scores
-    rows = []
-    for group, now in gaps_among(grouped, scores, codes == place).items():
-        then = baseline[group]
-        members = (codes == place) & (grouped.z == group)
-        sides = replace(grouped, z=1 * members, groups=grouped.groups[:2], reference=0)
-        to_reference, to_group = (
-            gaps_among(sides, scores, members | ((codes == first) & (grouped.z == earlier)))[1]
-            for earlier in (grouped.reference, group)
-        )
-        as_before = to_reference.estimate - to_group.estimate
-        change = difference(now.estimate - then.estimate, scores, now, then)
-        rule = difference(now.estimate - as_before, scores, now, then)
+    level: float,
+    cohort: tuple[int, int],
+) -> PeriodGap:
+    """Of one period and group. All the periods of a group share this ``level``."""
+    place, group = cohort
+    reference = people.grouped.reference
+    now = then = baseline[group]
+    change = rule = population = Wald(0 * abs(then.estimate.value), 0.0, 1.0)
+    alarm = False
+    if place != first:
+        gap = partial(_gap, people, codes, cohort)
+        now = gap((place, reference))
+        as_before = gap((first, reference)).estimate - gap((first, group)).estimate
+        change = difference(now.estimate - then.estimate, people.scores, now, then)
+        rule = difference(now.estimate - as_before, people.scores, now, then)
         population = (as_before - then.estimate).wald(like=then.estimate)
-        alarm = _rings(change, then.row.test.error, chance)
-        rows.append(PeriodGap(now.row, change, rule, population, alarm))
-    return rows
+        # The k-th other period gets 1 / (k (k + 1)) of the level, and those shares add up to 1.
+        k = place + (place < first)
+        alarm = _rings(change, then.row.test.error, level / (k * (k + 1)))
+    row = replace(now.row, within=(period_name(labels[place]),))
+    return PeriodGap(labels[place], change, rule, population, alarm, **vars(row))
 
 
 def _rings(change: Wald, baseline_error: float, chance: float) -> bool:

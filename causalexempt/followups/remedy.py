@@ -12,13 +12,13 @@ from causalexempt.contrasts.balancing.sieve import Sieve, WeightedRidge, beside,
 from causalexempt.contrasts.grouped import GroupedTable, amounts
 from causalexempt.contrasts.outcomes import sign_of
 from causalexempt.contrasts.sample import ROUNDING
-from causalexempt.errors import CausalExemptError, check_known, one_name
-from causalexempt.followups.people import check_arguments, read_people, read_table
+from causalexempt.errors import CausalExemptError, Caveat, check_known, one_name
+from causalexempt.estimates.contrast import is_known
+from causalexempt.followups.people import AuditedTable
 from causalexempt.observational.audit import audit_data
 from causalexempt.observational.interactions import outcome_scale
 from causalexempt.results.calls import recorded
 from causalexempt.results.followups.remedy import ClosingCost, Remedy
-from causalexempt.tables.source import named_columns
 
 
 @recorded
@@ -50,14 +50,16 @@ def remedy(
     favourable : {"high", "low"}
         ``"high"`` for pay, which is raised, and ``"low"`` for a price, which is refunded.
     budget : float, optional
-        The most to spend. If that is too little, every raise is cut by the same share.
+        The most to spend on the people of the table. If that is too little, every raise is cut by
+        the same share.
     rule : {"shortfall", "flat"}, default="shortfall"
         Whether a group's money is shared in proportion to how far each person is below their
         expected pay, or as one percentage for all.
     **arguments
         Others of ``audit_data``, for the audits before and after, such as ``by``, ``seed``,
         ``n_jobs`` and ``time_limit``. By default ``reference`` is the largest group or, if a gap
-        is found in favour of others, the best treated of those.
+        is found in favour of others, the best treated of those. With ``weights`` the raises close
+        the weighted gap, so their plain sum, ``spent``, need not be the ``cost``.
 
     Returns
     -------
@@ -84,21 +86,27 @@ def remedy(
             f"favourable is 'high' for pay or 'low' for prices, not {favourable!r}."
         )
     check_known([rule], ("shortfall", "flat"), kind="rule", argument="rule")
-    if budget is not None and not (isinstance(budget, Real) and budget >= 0):
-        raise CausalExemptError(f"budget must be a number that is not negative, not {budget!r}.")
-    check_arguments(arguments, audit_data, "threshold", "slate", "top", "position", "stages")
+    if budget is not None:
+        if not (isinstance(budget, Real) and 0 <= budget < np.inf):
+            raise CausalExemptError(
+                f"budget must be a number that is not negative, or None for any, not {budget!r}."
+            )
+        budget = float(budget)
     output = one_name(output, "output")
-    arguments |= {"protected": protected, "output": output, "critical": critical}
-    table = read_table(data, arguments | {"favourable": favourable}, ())
-    grouped = read_people(table)
+    arguments.update(protected=protected, output=output, critical=critical, favourable=favourable)
+    table = AuditedTable(data, arguments, ("threshold", "slate", "top"), {})
+    frame = table.frame
+    grouped = table.grouped
     pay = amounts(grouped.cells, output, "output")
 
-    arguments = table.arguments
-    before = audit_data(table.frame, **arguments)
-    favoured = [gap for gap in before.evidence.gaps if gap.found and before.evidence.favours(gap)]
+    before = audit_data(frame, **table.timed(1 / 2))
+    found = [gap for gap in before.evidence.gaps if gap.found and is_known(gap.levels)]
+    favoured = list(filter(before.evidence.favours, found))
     if favoured and arguments.get("reference") is None:
-        arguments["reference"] = max(favoured, key=lambda gap: sign * gap.unexplained.value).levels
-        before = audit_data(table.frame, **arguments)
+        best = max(favoured, key=lambda gap: sign * gap.unexplained.value)
+        table.arguments["reference"] = best.levels
+        before = audit_data(frame, **table.timed(1 / 2))
+    table.notes += [note for note in before.notes if isinstance(note, Caveat)]
     if before.contrast.scale.counted:
         raise CausalExemptError(f"output: {output!r} is a decision, and a remedy needs an amount.")
     expected = _expected(grouped, pay, grouped.groups.index(before.contrast.reference_levels))
@@ -118,22 +126,16 @@ def remedy(
         # Just under, since a sum in another order may round up.
         raises *= min(budget * (1 - 1e-12) / (grouped.counted @ raises or 1), 1)
 
-    frame = table.frame
-    column = named_columns(frame, {output: "output"}, None)[0][output]
+    column = table.column(output)
     raised = column.to_numpy(object, copy=True)
     raised[grouped.cells.origin] = pay + sign * raises
     mended = frame.copy(deep=False)
     mended[column.name] = pd.Series(raised, frame.index).infer_objects()
     people = pd.DataFrame({"expected": expected, "raise": raises}, grouped.cells.origin)
     people = people.reindex(range(len(frame))).fillna({"raise": 0.0}).set_axis(frame.index)
+    after = audit_data(mended, **table.timed()) if raises.any() else before
     return Remedy(
-        contrast=before.contrast,
-        people=before.people,
-        dropped=before.dropped,
-        seed=before.seed,
-        fingerprint=before.fingerprint,
-        withheld=sum(grouped.withheld.values()),
-        notes=grouped.cells.notes,
+        **table.fields(before.contrast),
         estimates={"cost": cost},
         closing=cost,
         budget=budget,
@@ -142,7 +144,7 @@ def remedy(
         recipients=int(grouped.counted @ (raises > 0)),
         raises=people,
         before=before,
-        after=audit_data(mended, **arguments) if raises.any() else before,
+        after=after,
     )
 
 

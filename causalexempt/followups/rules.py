@@ -6,9 +6,10 @@ show little.
 """
 
 import keyword
+import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+from contextlib import suppress
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -37,26 +38,40 @@ _MOST_CELLS = 2**24
 class Clause(NamedTuple):
     """A test of one column, which holds for the ``levels`` that are True. The last is missing.
 
-    ``cost`` is the logarithm of the number of conditions like it.
+    ``test`` follows the column's name in a query. ``cost`` is the logarithm of the number of
+    conditions like it.
     """
 
     name: str
-    query: str
+    test: str
     words: str
     levels: np.ndarray
     cost: float
 
 
-@dataclass(frozen=True)
-class Describers:
+class Describers(NamedTuple):
     """The columns that rules may use, as ``cells`` and as spelt in the user's ``frame``."""
 
     cells: Cells
     frame: pd.DataFrame
 
-    def holds(self, rule: Sequence[Clause], rows: np.ndarray) -> np.ndarray:
+    def holds(self, rule: Sequence[Clause], rows: Any = slice(None)) -> np.ndarray:
         tests = [part.levels[self.cells.frame[part.name].array.codes[rows]] for part in rule]
         return np.all(tests, axis=0)
+
+    def query(self, clause: Clause) -> str:
+        """One that picks out the same people in ``frame``, whose cells may be spelt in any way."""
+        label = clause.name
+        if not label.isidentifier() or keyword.iskeyword(label):
+            label = f"`{label.replace('`', '``')}`"
+        cells = self.frame[clause.name][self.holds([clause])]
+        for cast in ("", ".astype('float')", ".astype('string')"):
+            query = label + cast + clause.test
+            with suppress(TypeError, ValueError, NameError, SyntaxError):
+                if self.frame.query(query).index.equals(cells.index):
+                    return query
+        spellings = self.frame[clause.name].astype("string").fillna("")[cells.index]
+        return f"{label}.astype('string').fillna('') in {sorted(set(spellings))}"
 
     def conditions(self, name: str, rows: np.ndarray, gains: np.ndarray) -> Iterator[Clause]:
         """Cuts of what has an order, and otherwise labels, in the order of their ``gains``."""
@@ -65,11 +80,8 @@ class Describers:
         places = np.arange(len(levels) + 1)
         codes = column.codes[rows] % len(places)
         is_known = places < len(levels)
-        label = str(self.frame[name].name)
-        if not label.isidentifier() or keyword.iskeyword(label):
-            label = f"`{label.replace('`', '``')}`"
         if not is_known[codes].all():
-            yield Clause(name, f"{label}.isna()", f"{name} is missing", ~is_known, np.log(2))
+            yield Clause(name, ".isna()", f"{name} is missing", ~is_known, np.log(2))
             codes, gains = (part[is_known[codes]] for part in (codes, gains))
         is_date = levels.dtype.kind == "O" and levels.astype(str).str.match(r"\d{4}-\d\d").all()
         if len(codes) and (self.cells.kinds[name] in ("numbers", "ordered labels") or is_date):
@@ -80,9 +92,9 @@ class Describers:
                 below = places <= place
                 # Neighbouring cuts are much alike: n of them count as about log n, each way.
                 cost = np.log(2 + 2 * np.log(len(cuts)))
-                yield Clause(name, f"{label} <= {cut!r}", f"{name} is at most {cut}", below, cost)
+                yield Clause(name, f" <= {cut!r}", f"{name} is at most {cut}", below, cost)
                 above = is_known & ~below
-                yield Clause(name, f"{label} > {cut!r}", f"{name} is over {cut}", above, cost)
+                yield Clause(name, f" > {cut!r}", f"{name} is over {cut}", above, cost)
             return
         sizes = np.bincount(codes, minlength=len(levels))
         common = np.argsort(-sizes, kind="stable")[: min(_COMMONEST, np.count_nonzero(sizes))]
@@ -91,18 +103,20 @@ class Describers:
         sets = [[place] for place in ranked]
         for count in range(2, min(_MOST_LABELS + 1, len(ranked))):
             sets += [sorted(ranked[:count]), sorted(ranked[-count:])]
-        spellings = pd.DataFrame({"code": column.codes, "cell": self.frame[name].array})
-        spellings = spellings.drop_duplicates()
         for chosen in sets:
-            cells = spellings.cell[spellings.code.isin(chosen)].tolist()
-            words = f"{name} is {listed([*map(str, levels[chosen])], 'or')}"
+            labels = levels[chosen].tolist()
+            words = f"{name} is {listed([*map(str, labels)], 'or')}"
             cost = gammaln([len(ranked) + 1, len(chosen) + 1, len(ranked) - len(chosen) + 1])
-            inside = np.isin(places, chosen)
-            yield Clause(name, f"{label} in {cells!r}", words, inside, cost @ [1, -1, -1])
+            yield Clause(name, f" in {labels}", words, np.isin(places, chosen), cost @ [1, -1, -1])
 
 
 def _roundest(level: object, following: object) -> object:
-    """For a number, the one with the fewest digits that parts it from the following one."""
+    """For a number, the one with the fewest digits that parts it from the following one.
+
+    A date loses its midnight.
+    """
+    if isinstance(level, str):
+        return re.sub(r"T00:00:00[.0]*$", "", level)
     if isinstance(level, float) and isinstance(following, float):
         for digits in range(1, 17):
             cut = float(f"{(level + following) / 2:.{digits}g}")

@@ -263,7 +263,7 @@ def audit_data(
         also_given=roles.also_given,
         features=roles.features,
         fingerprint=fingerprint(grouped.cells.frame, grouped.cells.people),
-        notes=(*notes, *bits.notes, *doubts, *_lateness(grouped)),
+        notes=(*notes, *bits.notes, *doubts, *lateness(grouped)),
         cross_fits=cross_fits,
         learners=tuple(map(str, grouped.learners)),
         estimates=bits.estimates,
@@ -414,7 +414,7 @@ def compare_decisions(
         seed=grouped.seed,
         fingerprint=fingerprint(grouped.cells.frame, grouped.cells.people),
         withheld=sum(grouped.withheld.values()),
-        notes=(*notes, *_lateness(grouped)),
+        notes=(*notes, *lateness(grouped)),
         changes=paired_changes(grouped, outcomes, compared),
     )
 
@@ -448,7 +448,7 @@ def _subsampled(whole: GroupedTable, part: GroupedTable) -> list[str]:
     ]
 
 
-def _lateness(grouped: GroupedTable) -> list[str]:
+def lateness(grouped: GroupedTable) -> list[str]:
     """A note and a warning, if the deadline has passed."""
     if time.time() <= grouped.deadline:
         return []

@@ -34,14 +34,15 @@ class Funnel:
             raise CausalExemptError(f"stages takes two or more, each once, not {stages!r}.")
         if grouped.probabilities is not None or grouped.slates:
             raise CausalExemptError("stages cannot go with group_probabilities or slate.")
-        if favourable is not None and [*map(str, as_list(favourable))] != names[-1:]:
+        wanted = [named_level(stage, levels) for stage in as_list(favourable)]
+        if favourable is not None and wanted != names[-1:]:
             raise CausalExemptError(f"With stages, the last is favourable, not {favourable!r}.")
         advice = " List every value of the output, in the order of the funnel."
-        check_known(map(level_name, levels), names, kind="stage", argument="stages", advice=advice)
-        self._stage = np.array([names.index(level_name(level)) for level in levels])[codes]
-        self._decisions = Outcome(
-            codes, levels, False, np.isin([*map(level_name, levels)], names[-1])
-        )
+        labels = list(map(level_name, levels))
+        check_known(labels, names, kind="stage", argument="stages", advice=advice)
+        places = np.array(list(map(names.index, labels)))
+        self._stage = places[codes]
+        self._decisions = Outcome(codes, levels, False, places == len(names) - 1)
         self.outcome = self._reaching(len(names) - 1)
 
     def _reaching(self, stage: int) -> Outcome:

@@ -28,12 +28,10 @@ def gaps_among(grouped: GroupedTable, outcome: Outcome, inside: np.ndarray) -> d
     sizes = np.bincount(grouped.z, grouped.counted * inside, len(grouped.groups))
     is_shown = (sizes >= grouped.min_group) & (sizes[grouped.reference] >= grouped.min_group)
     blank = LinearEstimate(grouped.sample, np.nan, *np.zeros((2, len(inside))))
-    gaps = {
-        group: SliceGap(
-            Gap(levels=grouped.groups[group], size=round(sizes[group]), observed=UNKNOWN), blank
-        )
-        for group in grouped.others
-    }
+    gaps = {}
+    for group in grouped.others:
+        row = Gap(levels=grouped.groups[group], size=round(sizes[group]), observed=UNKNOWN)
+        gaps[group] = SliceGap(row, blank)
     if is_shown.sum() < 2:
         return gaps
     rows = np.flatnonzero(inside & is_shown[grouped.z])
@@ -44,14 +42,17 @@ def gaps_among(grouped: GroupedTable, outcome: Outcome, inside: np.ndarray) -> d
     places = pd.Index(grouped.cells.origin).get_indexer(adjustment.grouped.cells.origin)
     for group, row in zip(grouped.others, gap_rows(part, outcome, compared), strict=True):
         if group in compared:
-            estimate = compared[group].unexplained
-            gaps[group] = SliceGap(
-                row, estimate.within(grouped.sample, places[compared[group].rows])
-            )
+            pair = compared[group]
+            gaps[group] = SliceGap(row, pair.unexplained.within(grouped.sample, places[pair.rows]))
     return gaps
 
 
 def difference(estimate: LinearEstimate, outcome: Outcome, *gaps: SliceGap) -> Wald:
-    """The interval of a difference between these gaps. Of shares, it lies within 2 of 0."""
-    wald = estimate.wald(resolution=resolution(outcome.numbers))
-    return replace(wald, trials=min(gap.row.test.trials for gap in gaps), bound=2.0)
+    """The interval of a difference between these gaps. Of shares, it lies within 2 of 0.
+
+    It is unbounded if one of them is, as when that rests on a single cluster.
+    """
+    tests = [gap.row.test for gap in gaps]
+    is_unbounded = any(test.error == np.inf for test in tests)
+    wald = estimate.wald(resolution=np.inf if is_unbounded else resolution(outcome.numbers))
+    return replace(wald, trials=min(test.trials for test in tests), bound=2.0)

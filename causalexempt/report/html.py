@@ -13,7 +13,7 @@ from markupsafe import Markup, escape
 
 from causalexempt.errors import CausalExemptError, check_known
 from causalexempt.report.document import Chart, Document, Part, Table
-from causalexempt.report.phrases import renamed, renaming, visible
+from causalexempt.report.phrases import renamed, reworded, visible
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("causalexempt.report", "."),
@@ -25,7 +25,7 @@ _TEMPLATES = jinja2.Environment(
 )
 _TEMPLATES.globals["most_rows"] = 500
 _TEMPLATES.tests["table"] = lambda block: isinstance(block, Table)
-_TEMPLATES.filters["literal"] = lambda text: escape(visible(text))
+_TEMPLATES.filters["literal"] = lambda text: escape(visible(str(text)))
 
 
 def as_page(
@@ -40,27 +40,20 @@ def as_page(
     shown = {name: _shown(value) for name, value in settings.items()}
     reasons = _texts(reasons, "reasons", "a sentence for each critical feature", "'It is the law.'")
     check_known(reasons, list(document.critical), kind="critical feature", argument="reasons")
-    # These parts have more than their sections.
-    others = {
-        Part.TESTED: title or document.critical or document.hashes,
-        Part.STANDS: document.limits,
-        Part.APPENDIX: True,
-    }
-    parts = {part: document.filled_sections(part) for part in Part}
-    literal = _TEMPLATES.filters["literal"]
-    with renaming(_texts(wording, "wording", "a phrase for each of ours", "'the test'")):
+
+    def render() -> str:
         return _TEMPLATES.get_template("page.html").render(
             document=document,
-            title=title and literal(str(title)),
-            author=author and literal(str(author)),
-            date=literal(datetime.date.today().isoformat()),
-            parts={part: parts[part] for part in Part if parts[part] or others.get(part)},
-            reasons={name: reasons.get(name, "") for name in document.critical},
-            hashes=document.hashes,
+            title=title,
+            author=author,
+            date=datetime.date.today(),
+            parts=Part,
+            reasons=reasons,
             figures=_figures(document),
-            calls=document.calls,
-            settings={name: text for name, text in shown.items() if text},
+            settings=shown,
         )
+
+    return reworded(render, _texts(wording, "wording", "a phrase for each of ours", "'the test'"))
 
 
 def as_fragment(document: Document) -> str:

@@ -1,12 +1,11 @@
 """Numbers and sentences that several kinds of result share."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar, copy_context
 from functools import partial
 
-from causalexempt.errors import quoted, warn
+from causalexempt.errors import CausalExemptError, quoted, warn
 from causalexempt.estimates.intervals import Quantity
 
 CHOICE = (
@@ -72,34 +71,43 @@ def visible(text: str) -> str:
     return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
-@contextmanager
-def renaming(wording: Mapping[str, str]) -> Iterator[None]:
-    """In here, ``renamed`` puts the user's words in place of ours."""
-    unused = {visible(phrase) for phrase in wording}
-    words = {_lowered(visible(phrase)): visible(words) for phrase, words in wording.items()}
-    # The longest first, as whole words, and with or without a capital.
-    phrases = sorted(filter(None, words), key=len, reverse=True)
-    choices = "|".join(f"(?i:{re.escape(one[0])}){re.escape(one[1:])}" for one in phrases)
-    pattern = re.compile(rf"(?<![\w.])(?:{choices or '(?!)'})(?!\w|[.,]\d)")
+def reworded(render: Callable[[], str], wording: Mapping[str, str]) -> str:
+    """The page that ``render`` gives while ``renamed`` puts the user's words in place of ours."""
+    # By each way to write a phrase: the phrase, and the words for it.
+    forms: dict[str, tuple[str, str]] = {}
+    wording = {visible(phrase): visible(words) for phrase, words in wording.items()}
+    for phrase, words in wording.items():
+        if re.fullmatch(r"(?i)[\W\d]*|a|no", phrase):
+            raise CausalExemptError(
+                f"wording: {phrase!r} would rename the page's own numbers or words too. Give more "
+                f"of the phrase, such as 'column = {phrase}'."
+            )
+        # It may start a sentence, or have been copied from the start of one. A label is exact.
+        if len(phrase) > 1:
+            forms.setdefault(_capitalised(phrase), (phrase, _capitalised(words)))
+        if " " in phrase:
+            forms.setdefault(phrase[0].lower() + phrase[1:], (phrase, words))
+        forms[phrase] = phrase, words
+    unused = set(wording)
 
     def substitute(found: re.Match[str]) -> str:
-        unused.difference_update({found[0], _lowered(found[0]), found[0][0].upper() + found[0][1:]})
-        new = words[_lowered(found[0])]
-        if found[0] not in wording and found[0][0].isupper():
-            return new[:1].upper() + new[1:]
-        return new
+        phrase, words = forms[found[0]]
+        unused.discard(phrase)
+        return words
 
-    token = _renaming.set(partial(pattern.sub, substitute))
-    try:
-        yield
-    finally:
-        _renaming.reset(token)
+    # The longest first, and as whole words.
+    choices = "|".join(map(re.escape, sorted(forms, key=len, reverse=True))) or "(?!)"
+    pattern = re.compile(rf"(?<![\w.])(?:{choices})(?!\w|[.,]\d)")
+    context = copy_context()
+    context.run(_renaming.set, partial(pattern.sub, substitute))
+    page = context.run(render)
     if unused:
         warn(f"wording: the page does not have {quoted(sorted(unused))}.")
+    return page
 
 
-def _lowered(phrase: str) -> str:
-    return phrase[:1].lower() + phrase[1:]
+def _capitalised(text: str) -> str:
+    return text[:1].upper() + text[1:]
 
 
 def renamed(text: str) -> str:

@@ -72,8 +72,9 @@ def write_report(
 ) -> None:
     """Write several results as one self-contained page, which prints well and has no script.
 
-    It opens with the first audit's finding. Then come what was tested, what was found, why, whether
-    it would stand, and what else was tried. An appendix has the method and every setting.
+    It opens with the finding of the first audit or pay report. Then come what was tested, what was
+    found, why, whether it would stand, and what else was tried. An appendix has the method and
+    every setting.
 
     Parameters
     ----------
@@ -82,19 +83,20 @@ def write_report(
     path : str or path
         Where to write it.
     title : str, optional
-        By default, the first audit's.
+        By default, that of the result that opens it.
     author : str, optional
         It stands beside today's date.
     wording : dict, optional
-        Your own words for any on the page, as in ``{"prediction > 0.85": "approved"}``. The hashes
-        and the settings keep the real names.
+        Your own words for any on the page, as in ``{"prediction > 0.85": "approved", "people with
+        sex = F": "women"}``. The hashes and the settings keep the real names.
     reasons : dict, optional
         For each critical feature, why the decision may depend on it.
 
     Raises
     ------
     CausalExemptError
-        If the file cannot be written, or ``reasons`` names a feature that is not critical.
+        If the file cannot be written, ``reasons`` names a feature that is not critical, or
+        ``wording`` renames a bare number, "a" or "no".
 
     Warns
     -----

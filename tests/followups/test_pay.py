@@ -64,7 +64,7 @@ def test_seniority_justifies_one_categorys_gap_and_not_anothers(report):
     assert rows.over_5_percent[["clerk", "driver"]].all()
     # Drivers who are women get 2 less an hour, and men get about 26.4.
     assert rows.unexplained[["clerk", "driver"]].tolist() == pytest.approx([0, 2 / 26.4], abs=0.025)
-    assert "In driver, the gap is clearly more" in report.hourly.verdict
+    assert "more than senior and chance can explain in driver." in report.hourly.verdict
     assert "no legal conclusion" in report.to_html()
 
 
@@ -94,6 +94,22 @@ def test_equal_pay_at_a_quartiles_edge_is_split_in_proportion():
     report = ce.pay_report(table, **ROLES)
     assert report.quartiles.F.tolist() == pytest.approx([5 / 6, 5 / 6, 1 / 3, 0])
     assert np.isnan(report.mean_variable_gap)
+    assert '"mean_variable_gap": null' in json.dumps(report.to_dict(), allow_nan=False)
+
+
+def test_a_third_group_is_said_to_be_in_no_gap(payroll):
+    table = pd.concat([payroll, payroll[:9].assign(sex="X")])
+    report = ce.pay_report(table, **ROLES)
+    assert report.mean_gap == pytest.approx(gap(payroll, payroll.basic))
+    assert "People with sex = X are in no gap." in report.verdict
+
+
+def test_a_slip_is_named_by_its_own_argument(payroll, tmp_path):
+    payroll.assign(junk=["#REF!", *range(len(payroll) - 1)]).to_csv(tmp_path / "pay.csv")
+    with pytest.raises(ce.CausalExemptError, match=r"variable: .* Did you mean 'bonus'"):
+        ce.pay_report(tmp_path / "pay.csv", variable="bonsu", **ROLES)
+    with pytest.raises(ce.CausalExemptError, match="reference's pay, which is 0"):
+        ce.pay_report(payroll.assign(basic=2 * (payroll.sex == "F")), **ROLES)
 
 
 @pytest.mark.parametrize(

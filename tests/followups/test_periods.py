@@ -62,6 +62,21 @@ def test_a_later_period_changes_nothing_before_it():
     pd.testing.assert_frame_equal(long.periods.loc[short.periods.index], short.periods)
 
 
+def test_a_later_group_does_not_change_how_earlier_people_are_matched():
+    # Twelve grades are enough for these people in two groups, and too thin in thirty-four.
+    earlier = [staff(month, n=168, seed=month) for month in range(2)]
+    earlier = [one.assign(grade=(one.id + one.id // 50) % 12) for one in earlier]
+    earlier = [pd.concat([one] * 6) for one in earlier]
+    later = staff(2, n=4000).assign(sex=[*"FMFMFMFM", *map(chr, range(97, 129))] * 100)
+    short = compare(*earlier).periods
+    pd.testing.assert_frame_equal(compare(*earlier, later).periods.loc[short.index], short)
+
+
+def test_a_period_of_one_cluster_has_no_bounds():
+    row = compare(staff(0), staff(1, gaps=(2, 3)), cluster="when").periods.loc[1, "F"]
+    assert (row.change_lower, row.change_upper, row.alarm) == (-np.inf, np.inf, False)
+
+
 def test_no_alarm_rings_however_often_a_filling_period_is_looked_at():
     rng = np.random.default_rng(0)
     clear = alarms = 0
@@ -79,6 +94,7 @@ def test_no_alarm_rings_however_often_a_filling_period_is_looked_at():
     ("labels", "frequency", "names"),
     [
         (["Q1 2026", "Q4 2025", "Q10 2026"], None, ["Q4 2025", "Q1 2026", "Q10 2026"]),
+        (["Q1 26", "Q4 25", "Q3 25"], None, ["Q3 25", "Q4 25", "Q1 26"]),
         (["spring", "autumn", "winter"], None, ["spring", "autumn", "winter"]),
         (["30/06/2026", "01/02/2026", "15/05/2026"], "Q", ["2026Q1", "2026Q2"]),
         (pd.to_datetime(["2026-03-01", "2025-12-31", "2026-01-01"]), "Y", ["2025", "2026"]),
@@ -118,6 +134,7 @@ def test_a_few_people_in_one_period_have_no_figures():
         ([staff(0), staff(1)[:200]], {}, "reference group, 'M', has under 5 people in '1'"),
         ([staff(0), staff(1)], {"baseline": 2}, "baseline: there is no period '2'"),
         ([staff(0), staff(1)], {"frequency": "Q"}, "'when' must hold dates"),
+        ([staff("2026-01-01"), staff("2026-04-01")], {"frequency": 3}, "frequency takes"),
         ([staff("01/02/2026"), staff("01/07/2026")], {"frequency": "Q"}, "told apart"),
         ([staff(0), staff(None)], {}, "'when' is missing in 400 rows"),
     ],
@@ -133,6 +150,7 @@ def test_bad_input(periods, options, cause):
         (staff(2), "--fail-alarm", 0),
         (staff(2, gaps=(4, 4)), "--fail-alarm", 1),
         (staff(2)[198:], "--fail-alarm", 3),
+        (staff(2), "--fail-alarm --baseline 2", 3),
         (staff(2), "--fail-gap 1", 1),
         (staff(2), "--fail-gap 2", 0),
     ],
@@ -141,3 +159,10 @@ def test_the_gates_are_on_the_latest_period(run, tmp_path, last, gate, code):
     pd.concat([staff(0), staff(1, gaps=(5, 5)), last]).to_csv(tmp_path / "pay.csv")
     flags = "--period when --protected sex --critical grade --output pay --reference M"
     assert run("periods", tmp_path / "pay.csv", *flags.split(), *gate.split())[0] == code
+
+
+@pytest.mark.parametrize("second", ["b.py", "1=b.py"])
+def test_no_model_is_passed_over(run, second):
+    flags = f"--period when --protected sex --critical grade --model a.py --model {second}"
+    code, _, error = run("periods", "pay.csv", *flags.split())
+    assert (code, "one file, or one for each period" in error) == (2, True)

@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -38,7 +40,7 @@ def test_shortfalls_share_the_cost_and_close_the_gap(payroll):
     assert "e499" not in str(result.to_dict()) + result.to_html()
 
 
-@pytest.mark.parametrize("budget", [0, 100 / 3, 1799.99, 5000])
+@pytest.mark.parametrize("budget", [0, 100 / 3, 1799.99, np.int64(5000)])
 def test_a_flat_percentage_within_a_budget(payroll, budget):
     result = ce.remedy(payroll, favourable="high", rule="flat", budget=budget, **ROLES)
     raises = result.raises["raise"]
@@ -46,6 +48,7 @@ def test_a_flat_percentage_within_a_budget(payroll, budget):
     share = min(budget / 1800, 1) * 4 / 96
     assert raises.tolist() == pytest.approx((share * payroll.pay * (payroll.sex == "F")).tolist())
     assert ("still a gap" in result.verdict) == (budget < 100)
+    assert json.dumps(result.to_dict(), allow_nan=False)
 
 
 def test_prices_are_refunded_and_nobody_is_charged_more(payroll):
@@ -63,6 +66,12 @@ def test_a_gap_that_is_not_found_costs_nothing_but_is_not_ruled_out(payroll):
     assert result.cost == result.raises["raise"].sum() == result.interval("cost")[0] == 0
     assert result.interval("cost")[1] > 8 * 2
     assert result.verdict.startswith("No gap was found")
+
+
+def test_people_of_unknown_group_do_not_set_the_standard(payroll):
+    unknown = payroll[:200:5].assign(sex=None, pay=lambda x: x.pay + 50)
+    result = ce.remedy(pd.concat([payroll, unknown]), favourable="high", missing="level", **ROLES)
+    assert (result.reference, result.cost) == ("M", pytest.approx(1800))
 
 
 def test_a_job_with_none_of_the_reference_and_people_who_are_left_out(payroll):
@@ -83,6 +92,7 @@ def test_a_job_with_none_of_the_reference_and_people_who_are_left_out(payroll):
     [
         ({}, {"budget": -1}, "budget must be a number that is not negative"),
         ({}, {"budget": np.nan}, "budget must be"),
+        ({}, {"budget": np.inf}, "budget must be"),
         ({}, {"rule": "optimal"}, "no rule 'optimal'"),
         ({}, {"favourable": 1}, "'high' for pay"),
         ({"pay": lambda x: x.pay - 95}, {}, "'pay' is negative for 75 of the people"),

@@ -52,6 +52,46 @@ def test_a_rule_picks_out_the_planted_people_in_the_users_own_table(people, rule
     assert "Where the gap is" in result.to_html()
 
 
+SPELLINGS = {
+    "text": lambda age: age.astype(str),
+    "money": lambda age: (1000 * age).map("${:,}".format),
+    "bands": lambda age: pd.cut(age, [0, 29, 49, 99]),
+    "spans": lambda age: pd.to_timedelta(age // 10, "D"),
+    "dates": lambda age: pd.to_datetime(age, unit="D").dt.date,
+    "blanks": lambda age: np.select([age > 54, age > 49], ["N/A", ""], "known"),
+}
+
+
+@pytest.mark.parametrize("kind", SPELLINGS)
+def test_a_rule_is_a_query_however_its_column_is_spelt(people, kind):
+    is_old = (people.age > 49) & (people.sex == "F")
+    table = people.assign(pay=people.noise - 9 * is_old, age=SPELLINGS[kind](people.age // 5 * 5))[
+        :1000
+    ]
+    first = ce.subgroups(table, output="pay", among="age", **ROLES).subgroups.iloc[0]
+    assert len(table.query(first.rule).query("sex == 'F'")) == first["size"] == is_old[:1000].sum()
+
+
+def test_a_limit_on_calls_leaves_the_size_that_of_everyone(people):
+    def model(x):
+        return 5 * x.grade - 3 * (x.sex == "F") * (x.age > 39)
+
+    table = people[["sex", "grade", "age"]]
+    result = ce.subgroups(table, model=model, among="age", max_calls=2000, **ROLES)
+    first = result.subgroups.iloc[0]
+    assert "To keep within the limit" in result.verdict
+    assert (result.people, first["size"]) == (
+        3000,
+        len(table.query(f"{first.rule} and sex == 'F'")),
+    )
+
+
+def test_a_time_limit_that_is_reached_is_reported(people):
+    with pytest.warns(ce.CausalExemptWarning, match="time limit was reached"):
+        result, _ = found(people[:40], 3, time_limit=1e-9)
+    assert "time limit was reached" in result.notes[-1]
+
+
 def test_gaps_that_cancel_are_both_found_and_the_worst_comes_first(people):
     penalty = np.where(people.age >= 40, 2, -2)
     for favourable, gaps in [("high", [-2, 2]), ("low", [2, -2])]:
@@ -93,6 +133,7 @@ def test_too_few_people_suggest_nothing(people):
     result, rows = found(people[:40], 3)
     assert rows.rule.tolist() == []
     assert result.to_dict()["subgroups"] == []
+    assert "(0 rules tested)" in result.verdict
 
 
 @pytest.mark.parametrize(
@@ -103,7 +144,7 @@ def test_too_few_people_suggest_nothing(people):
         ({"among": "aeg"}, "among: there is no column 'aeg'"),
         ({"among": "age", "model": abs}, "either output"),
         ({"among": "age", "by": "grade"}, "no such argument as 'by'"),
-        ({"among": "age", "group_probabilities": {"F": "a", "M": "b"}}, "each person's group"),
+        ({"among": "age", "group_probabilities": {"F": "a", "M": "b"}}, "as 'group_probabilities'"),
     ],
 )
 def test_bad_input(people, options, cause):

@@ -85,6 +85,14 @@ def test_bad_input(options, cause):
         ce.audit_data(table, critical=(), **ROLES | options)
 
 
+def test_people_who_are_dropped_leave_plain_data():
+    table = funnel(
+        ("M", 0, [100, 50, 25, 10]), ("F", 0, [100, 40, 20, 4]), ("F", None, [9, 5, 3, 1])
+    )
+    result = ce.audit_data(table, critical="degree", missing="drop", **ROLES)
+    assert json.loads(json.dumps(result.to_dict()))["dropped"] == 9
+
+
 def test_the_command(run, tmp_path):
     funnel(("M", 0, [100, 50, 25, 10]), ("F", 0, [100, 40, 20, 4])).to_csv(tmp_path / "t.csv")
     flags = f"--protected sex --output last --counts n --reference M --stages {','.join(STAGES)}"

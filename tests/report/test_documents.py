@@ -120,6 +120,16 @@ def test_a_phrase_that_is_not_there_and_other_slips(results, tmp_path):
         ce.write_report([results["audit"], table()], tmp_path / "report.html")
 
 
+def test_a_label_renames_none_of_the_pages_own_words(results):
+    people = table().replace({"sex": {"F": "S"}})
+    page = ce.audit_data(people, output="pay", **ROLES).to_html(wording={"S": "South"})
+    assert "sex = South" in page
+    assert "Each group's gap" in words(page)
+    for label in ("1", "A", "no"):
+        with pytest.raises(ce.CausalExemptError, match="own numbers or words"):
+            results["remedy"].to_html(wording={label: "women"})
+
+
 def test_masked_bias_is_in_the_body_in_people():
     people = table(2000)
     result = ce.audit_model(

@@ -34,25 +34,28 @@ class SourceOptions(StrataOptions, options.ScoreOptions, options.ContrastOptions
     features: options.Features = ()
     allow_pickle: options.AllowPickle = False
 
-    def run(self, call: Any, file: Path, work: WorkOptions, outputs: Any, **arguments: Any) -> Any:
-        """Write and return the result of the call, with these and further ``arguments``."""
-        pairs = [text.rpartition("=") for text in self.model or ()]
-        paths = {period: Path(path) for period, _, path in pairs}
-        outputs.check(self.critical, file)
-        arguments |= _given(self)
-        arguments.pop("allow_pickle", None)
-        with work.running():
-            models = {key: load_trained(path, self.allow_pickle) for key, path in paths.items()}
-            arguments["model"] = models.get("", models or None)
-            result = call(file, **arguments, **work.arguments())
-        outputs.write(result, [*paths.values(), file])
-        return result
 
-
-def _given(*asked: Any) -> dict[str, Any]:
-    """The options that are not at their defaults, since a call refuses any it has no use for."""
-    pairs = ((field, getattr(one, field.name)) for one in asked for field in fields(one))
-    return {field.name: value for field, value in pairs if value != field.default}
+def _run(call: Any, file: Path, work: WorkOptions, outputs: Any, *asked: Any, **named: Any) -> Any:
+    """Write and return the result of the call, with the options ``asked`` and those ``named``."""
+    for group in asked:
+        # A call refuses any option that it has no use for, so those at their defaults stay out.
+        for field in fields(group):
+            value = getattr(group, field.name)
+            if value != field.default:
+                named[field.name] = value
+    pairs = [text.rpartition("=") for text in named.get("model", ())]
+    paths = {period: Path(path) for period, _, path in pairs}
+    if len(pairs) > max(len(paths.keys() - {""}), 1):
+        raise ce.CausalExemptError("--model takes one file, or one for each period.")
+    allow_pickle = named.pop("allow_pickle", False)
+    outputs.check(named.get("critical", ()), file)
+    with work.running():
+        if paths:
+            models = {period: load_trained(path, allow_pickle) for period, path in paths.items()}
+            named["model"] = models.get("", models)
+        result = call(file, **named, **work.arguments())
+    outputs.write(result, [*paths.values(), file])
+    return result
 
 
 def subgroups(
@@ -65,7 +68,7 @@ def subgroups(
     outputs: Outputs,
 ) -> None:
     """Find where a gap lives, as rules that are confirmed on other people."""
-    source.run(ce.subgroups, file, work, outputs, among=among, **_given(sample))
+    _run(ce.subgroups, file, work, outputs, source, sample, among=among)
 
 
 def periods(
@@ -83,12 +86,13 @@ def periods(
     outputs: Annotated[OutputOptions, "fail_gap", "export", *PAGE],
 ) -> None:
     """Compare each period's gap with a baseline's. Gates are on the latest period."""
-    asked = {"period": period, "baseline": baseline, "frequency": frequency, **_given(sample)}
-    result = source.run(ce.compare_periods, file, work, outputs, **asked)
+    asked = {"period": period, "baseline": baseline, "frequency": frequency}
+    result = _run(ce.compare_periods, file, work, outputs, source, sample, **asked)
     ruling = Ruling.PASSED, "the latest period has no alarm"
-    if any(row.alarm for row in result.latest):
+    latest = result.evidence.gaps
+    if any(row.alarm for row in latest):
         ruling = Ruling.FAILED, "the latest period has an alarm"
-    elif not all(math.isfinite(row.change.error) for row in result.latest):
+    elif not all(0 < row.change.error < math.inf for row in latest):
         ruling = Ruling.UNDECIDED, "a change cannot be measured in the latest period"
     outputs.gate(result, further=[ruling] * fail_alarm)
 
@@ -113,10 +117,7 @@ def remedy(
     outputs: Outputs,
 ) -> None:
     """Work out the raises that close the gaps. --export writes each person's."""
-    outputs.check(asked.critical, file)
-    with work.running():
-        result = ce.remedy(file, **vars(asked), **_given(sample), **work.arguments())
-    outputs.write(result, [file])
+    _run(ce.remedy, file, work, outputs, asked, sample, favourable=asked.favourable)
 
 
 @dataclass(kw_only=True)
@@ -136,7 +137,4 @@ def pay_report(
     *, file: options.Table, asked: PayOptions, sample: Payroll, work: WorkOptions, outputs: Outputs
 ) -> None:
     """Give the indicators of the EU's pay transparency directive."""
-    outputs.check(asked.critical, file)
-    with work.running():
-        result = ce.pay_report(file, **vars(asked), **_given(sample), **work.arguments())
-    outputs.write(result, [file])
+    _run(ce.pay_report, file, work, outputs, asked, sample)

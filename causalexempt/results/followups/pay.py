@@ -1,12 +1,10 @@
 """The indicators of the EU's pay transparency directive."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from causalexempt.estimates.contrast import Levels, group_label, group_name
+from causalexempt.estimates.contrast import Levels, group_name
 from causalexempt.estimates.intervals import Quantity, Rate, is_clear
 from causalexempt.estimates.table import Estimates
 from causalexempt.estimates.verdict import is_notable
@@ -14,9 +12,6 @@ from causalexempt.report.charts.points import points
 from causalexempt.report.document import Document, Section, Table
 from causalexempt.report.phrases import first_few, listed, only_if
 from causalexempt.results.base import Frame, Number, PeopleResult, detail, frozen
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 #: From Article 10(1)(a) of Directive (EU) 2023/970.
 THRESHOLD = 0.05
@@ -26,8 +21,9 @@ _INDICATORS = {
     "mean_variable_gap": "Mean gap in variable pay",
     "median_variable_gap": "Median gap in variable pay",
 }
+_COLUMNS = "gap (95%)", "basic", "variable", "unexplained (95%)"
 _METHOD = (
-    "The figures are exact for this payroll. Their 95% intervals treat it as one draw of those "
+    "The figures are those of this payroll. Their 95% intervals treat it as one draw of those "
     "that the employer might have had, and so say whether a gap could be chance. A category's "
     "unexplained gap is that of an audit of its people alone, over the reference's mean pay there."
 )
@@ -69,7 +65,7 @@ class PayReport(PeopleResult):
 
     group: str
     min_group: int
-    hourly: PayReport | None = detail(default=None)
+    hourly: "PayReport | None" = detail(default=None)
     receiving: Mapping[Levels, Rate] = detail()
     quartile_table: Estimates = detail()
     category_table: Estimates = detail()
@@ -90,22 +86,24 @@ class PayReport(PeopleResult):
             and row["unexplained"].value * row["gap"].value > 0
         ]
         way = "less" if self.mean_gap >= 0 else "more"
-        sentences = [
-            f"People with {self.protected[0]} = {self.group} get {abs(self.mean_gap):.1%} {way} "
-            f"{self.contrast.output} on average than those with {self.protected[0]} = "
-            f"{self.reference}, and the median gap is {self.median_gap:+z.1%}.",
+        sex = self.protected[0]
+        compared = self.group, group_name(self.contrast.reference_levels)
+        others = [name for name in map(group_name, self.receiving) if name not in compared]
+        return self._qualified(
+            f"People with {sex} = {self.group} get {abs(self.mean_gap):.1%} {way} "
+            f"{self.contrast.output} on average than those with {sex} = {self.reference}, and the "
+            f"median gap is {_percent(self.median_gap)}.",
             f"Categories that can be shown: {len(rows):,} of {len(self.category_table.records):,}. "
             f"Of those, with a gap of 5% or more either way: {len(flagged):,}.",
-        ]
-        if flagged:
-            causes = listed([*self.critical, "chance"])
-            sentences.append(
-                f"In {first_few(clear) or 'none of them'}, the gap is clearly more than {causes} "
-                "can explain. A gap that is not clear is not thereby justified."
-            )
-        if self.hourly:
-            sentences.append(f"By the hour, the mean gap is {self.hourly.mean_gap:+z.1%}.")
-        return self._qualified(*sentences)
+            only_if(
+                flagged,
+                f"The gap is clearly more than {listed([*self.critical, 'chance'])} can explain in "
+                f"{first_few(clear) or 'none of them'}. A gap that is not clear is not thereby "
+                "justified.",
+            ),
+            f"By the hour, the mean gap is {self.hourly.mean_gap:+z.1%}." if self.hourly else "",
+            only_if(others, f"People with {sex} = {listed(others, 'or')} are in no gap."),
+        )
 
     @Frame
     def categories(self) -> Estimates:
@@ -128,18 +126,17 @@ class PayReport(PeopleResult):
         return self.quartile_table
 
     @property
-    def receiving_variable(self) -> pd.Series:
+    def receiving_variable(self) -> Any:
         """A series of the share of each sex who get any variable pay."""
         return self._tables()["receiving"].frame()["receiving_variable"]
 
     @property
     def _shown(self) -> dict[str, Mapping[str, Any]]:
         """The categories that have figures, the largest gap first."""
-        records = [
-            pair for pair in self.category_table.records if not math.isnan(pair[1]["gap"].value)
-        ]
-        records.sort(key=lambda pair: -abs(pair[1]["gap"].value))
-        return {group_name(key): row for key, row in records}
+        rows = {group_name(key): row for key, row in self.category_table.records}
+        shown = [name for name in rows if not math.isnan(rows[name]["gap"].value)]
+        shown.sort(key=lambda name: -abs(rows[name]["gap"].value))
+        return {name: rows[name] for name in shown}
 
     def _tables(self) -> dict[str, Estimates]:
         shares = [(levels, {"receiving_variable": rate}) for levels, rate in self.receiving.items()]
@@ -159,16 +156,15 @@ class PayReport(PeopleResult):
     def _sections(self) -> list[Section]:
         pay = self.contrast.output
         gaps = [(label, _with_span(self.estimates[name])) for name, label in _INDICATORS.items()]
-        shares = [("Get variable pay", *(f"{rate.value:.1%}" for rate in self.receiving.values()))]
+        rates = {"Get variable pay": self.receiving.values()}
         for (quartile,), row in self.quartile_table.records:
-            shares.append(
-                (f"Share of quartile {quartile}", *(f"{rate.value:.1%}" for rate in row.values()))
-            )
+            rates[f"Share of quartile {quartile}"] = row.values()
+        shares = [(label, *(f"{rate.value:.1%}" for rate in rates[label])) for label in rates]
         legend = (
             f"A gap is the pay of {self.reference} less that of {self.group}, as a share of the "
             "first. Gaps in variable pay are among those who get any. Quartile 1 is paid least."
         )
-        sexes = [str(group_label(levels)) for levels in self.receiving]
+        sexes = map(group_name, self.receiving)
         overall = Table(("", "gap (95%)"), gaps), Table(("", *sexes), shares), legend
 
         shown = self._shown
@@ -179,42 +175,35 @@ class PayReport(PeopleResult):
                 + only_if(is_notable(row["unmatched"]), " ?"),
                 f"{row['size']:,} / {row['reference_size']:,}",
                 _with_span(row["gap"]),
-                *(_with_span(row[part]).split(" (")[0] for part in ("basic_gap", "variable_gap")),
+                _percent(row["basic_gap"].value),
+                _percent(row["variable_gap"].value),
                 only_if(self.critical, _with_span(row["unexplained"])),
             )
             for name, row in shown.items()
         ]
-        people = f"{self.group} / {self.reference}"
-        header = (
-            listed(self.contrast.by),
-            people,
-            "gap (95%)",
-            "basic",
-            "variable",
-            "unexplained (95%)",
-        )
+        header = listed(self.contrast.by), f"{self.group} / {self.reference}", *_COLUMNS
         names = [group_name(key) for key, _ in self.category_table.records]
         withheld = [name for name in names if name not in shown]
-        note = (
+        note = only_if(
+            withheld,
             f"No figure rests on under {self.min_group} people of either sex, or gives one back, "
-            f"and a missing category has none. These are left out: {first_few(withheld)}."
+            f"and a missing category has none. These are left out: {first_few(withheld)}.",
         )
-        blocks: list[Table | str] = [only_if(withheld, note)]
-        charts = []
-        if cells:
+        categories = Section(f"Categories, in {pay}", [note])
+        if shown:
             table = Table(header, cells, ".categories").without_empty_columns()
-            blocks[:0] = table, _MARKS
             drawn = [(name, row["gap"]) for name, row in shown.items()]
             caption = "The categories' mean gaps from the largest, with 95% intervals."
-            charts = [points(drawn, f"per cent of {pay}", "categories", caption, 100)]
-        return [
-            Section(f"Gaps in {pay}", overall),
-            Section(f"Categories, in {pay}", blocks, charts),
-        ]
+            chart = points(drawn, f"per cent of {pay}", "categories", caption, 100)
+            categories = Section(categories.heading, [table, _MARKS, note], [chart])
+        return [Section(f"Gaps in {pay}", overall), categories]
+
+
+def _percent(gap: float) -> str:
+    return "n/a" if math.isnan(gap) else f"{gap:+z.1%}"
 
 
 def _with_span(gap: Quantity) -> str:
-    if math.isnan(gap.value):
-        return "n/a"
     low, high = gap.interval()
-    return f"{gap.value:+z.1%} ({100 * low:+.1f} to {100 * high:+.1f})"
+    span = f" ({100 * low:+.1f} to {100 * high:+.1f})"
+    return _percent(gap.value) + only_if(math.isfinite(low), span)

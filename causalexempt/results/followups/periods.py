@@ -1,8 +1,8 @@
 """Each period's gap, and why it moved."""
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from causalexempt.estimates.gaps import Gap
 from causalexempt.estimates.intervals import Wald
@@ -27,10 +27,11 @@ def period_name(label: Any) -> str:
     return str(label).removesuffix(" 00:00:00")
 
 
-class PeriodGap(NamedTuple):
-    """One group's ``gap`` in one period, and its ``change`` from the baseline, in two parts."""
+@dataclass(frozen=True)
+class PeriodGap(Gap):
+    """One group's gap in one ``period``, and its ``change`` from the baseline, in two parts."""
 
-    gap: Gap
+    period: Any
     change: Wald
     rule: Wald
     population: Wald
@@ -51,56 +52,49 @@ class PeriodComparison(PeopleResult):
 
     period: str
     baseline: str
-    rows: Mapping[Any, Sequence[PeriodGap]] = detail()
+    rows: tuple[PeriodGap, ...] = detail()
     _part = Part.WHY
     _main = "periods"
 
     @property
-    def latest(self) -> Sequence[PeriodGap]:
-        """:meta private:"""
-        return [*self.rows.values()][-1]
-
-    @property
     def evidence(self) -> Evidence:
-        """:meta private:"""
-        return Evidence(contrast=self.contrast, gaps=tuple(row.gap for row in self.latest))
+        """Of the latest period.
+
+        :meta private:
+        """
+        latest = (row for row in self.rows if row.within == self.rows[-1].within)
+        return Evidence(contrast=self.contrast, gaps=tuple(latest))
 
     @property
     def verdict(self) -> str:
         """The latest alarm or, with none, the latest change, in words."""
         words = self._words
-        rows = [
-            (period_name(label), row) for label, of_period in self.rows.items() for row in of_period
-        ]
-        known = [
-            (name, row)
-            for name, row in rows
-            if name != self.baseline and not math.isnan(row.change.value)
-        ]
+        later = [row for row in self.rows if row.within != (self.baseline,)]
+        known = [row for row in later if not math.isnan(row.change.value)]
         if not known:
             return self._qualified("Nothing can be said of a change, as nobody is comparable.")
-        alarms = [(name, row) for name, row in known if row.alarm]
+        alarms = [row for row in known if row.alarm]
         head = f"No alarm: no unexplained gap is shown to differ from that of {self.baseline}."
         if alarms:
-            periods = first_few([*dict.fromkeys(name for name, _ in alarms)])
+            periods = first_few([*dict.fromkeys(period_name(row.period) for row in alarms)])
             head = f"Alarm in {periods}: an unexplained gap is not that of {self.baseline}."
         candidates = alarms or known
-        latest = [pair for pair in candidates if pair[0] == candidates[-1][0]]
-        name, row = min(latest, key=lambda pair: pair[1].change.p_value)
+        latest = [row for row in candidates if row.within == candidates[-1].within]
+        row = min(latest, key=lambda row: row.change.p_value)
         unknown = [
-            f"{row.gap.name} in {name}" for name, row in rows if math.isnan(row.change.value)
+            f"{gap.name} in {gap.within[0]}" for gap in later if math.isnan(gap.change.value)
         ]
         return self._qualified(
             head,
-            f"In {name}, the gap for people with {words.who(row.gap.levels)} against {words.peers} "
-            f"is {words.amount(row.gap.unexplained.value, '+')}, a change of "
+            f"In {row.within[0]}, the gap for people with {words.who(row.levels)} against "
+            f"{words.peers} is {words.amount(row.unexplained.value, '+')}, a change of "
             f"{words.with_span(row.change)}.",
             only_if(
                 self.critical and not math.isnan(row.rule.value),
                 f"Of that, a changed rule accounts for {words.with_span(row.rule)}, and a changed "
                 f"mix of people for {words.with_span(row.population)}.",
             ),
-            extrapolation([row.gap]),
+            extrapolation([row]),
             only_if(unknown, f"The change cannot be measured for {first_few(unknown)}."),
         )
 
@@ -116,36 +110,30 @@ class PeriodComparison(PeopleResult):
 
         The gap and the three changes have 95% intervals, in ``_lower`` and ``_upper``.
         """
-        records = []
-        for label, of_period in self.rows.items():
-            for row in of_period:
-                cells = row._asdict()
-                gap = cells.pop("gap")
-                cells = {"size": gap.size, "unexplained": gap.unexplained, **cells}
-                records.append(((label, *gap.levels), cells))
+        names = "size", "unexplained", "change", "rule", "population", "alarm"
+        records = [
+            ((row.period, *row.levels), {name: getattr(row, name) for name in names})
+            for row in self.rows
+        ]
         return Estimates((self.period, *self.protected), records)
 
     @property
     def _words(self) -> Wording:
-        gaps = (row.gap.unexplained for rows in self.rows.values() for row in rows)
-        return Wording(self.contrast, gaps)
+        return Wording(self.contrast, (row.unexplained for row in self.rows))
 
     def document(self) -> Document:
         """:meta private:"""
         words = self._words
         cells = []
         drawn = []
-        for label, of_period in self.rows.items():
-            for row in of_period:
-                name = f"{period_name(label)}: {row.gap.name}" + only_if(row.alarm, " (alarm)")
-                changes = [
-                    words.with_span(row.change),
-                    *(words.number(part.value, "+") for part in row[2:4]),
-                ]
-                if period_name(label) == self.baseline:
-                    changes = ["baseline", "", ""]
-                cells.append([name, words.with_span(row.gap.unexplained), *changes])
-                drawn.append((name, row.gap.unexplained))
+        for row in self.rows:
+            name = row.label + only_if(row.alarm, " (alarm)")
+            parts = (words.number(part.value, "+") for part in (row.rule, row.population))
+            changes = [words.with_span(row.change), *parts]
+            if row.within == (self.baseline,):
+                changes = ["baseline", "", ""]
+            cells.append([name, words.with_span(row.unexplained), *changes])
+            drawn.append((name, row.unexplained))
         header = self.period, "gap (95%)", "change (95%)", "rule", "population"
         table = Table(header, cells, ".periods", range(len(cells), 0, -1))
         caption = "The unexplained gap in each period from the latest back, with 95% intervals."

@@ -101,29 +101,28 @@ class Remedy(PeopleResult):
         low, high = map(words.summed, self.closing.interval())
         unit = f"in the units of {self.contrast.output}"
         sentences = [
-            f"No gap was found against any group, compared with {words.peers}, so nobody gets "
-            f"more. A cost of up to {high}, {unit}, is not ruled out."
+            f"No gap was found against any group that is compared with {words.peers}, so nobody "
+            "gets more.",
+            only_if(self.interval("cost")[1], f"A cost of up to {high}, {unit}, is not ruled out."),
         ]
+        left = self.after.evidence.found(self.after.evidence.rows)
         if harmed:
             kind = "Raises" if self.closing.sign > 0 else "Refunds"
             sentences = [
                 f"Closing the unexplained gap for {words.some(harmed)} costs "
-                f"{words.summed(self.closing.value)} (95% interval {low} to {high}), {unit}.",
-                only_if(
-                    self.budget is not None, f"The budget is {words.summed(self.budget or 0)}."
-                ),
+                f"{words.summed(self.cost)} (95% interval {low} to {high}), {unit}.",
+                "" if self.budget is None else f"The budget is {words.summed(self.budget)}.",
                 f"{kind} of {words.summed(self.spent)} in all go to "
                 f"{plural(self.recipients, 'person', 'people')}, {_RULES[self.rule]}.",
                 extrapolation(harmed),
+                only_if(not left, "Afterwards no unexplained gap is detected."),
             ]
-        left = self.after.evidence.found(self.after.evidence.rows)
-        if left:
-            sentences.append(f"Afterwards there is still a gap for {words.some(left)}.")
-        elif harmed:
-            sentences.append("Afterwards no unexplained gap is detected.")
         unknown = [gap.name for gap in self.closing.gaps if not gap.is_measured]
-        unmeasured = f"The cost leaves out {first_few(unknown)}, whose gap cannot be measured."
-        return self._qualified(*sentences, only_if(unknown, unmeasured))
+        return self._qualified(
+            *sentences,
+            only_if(left, f"There is then still a gap for {words.some(left)}."),
+            only_if(unknown, f"The cost leaves out {first_few(unknown)}, whose gap is unknown."),
+        )
 
     @Frame
     def gaps(self) -> Estimates:

@@ -1,6 +1,6 @@
 """Where a gap lives."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from causalexempt.estimates.contrast import group_label
 from causalexempt.estimates.gaps import Gap
@@ -21,17 +21,13 @@ _METHOD = (
 )
 
 
-class Subgroup(NamedTuple):
-    """A ``rule``, also in ``words``, with the ``gap`` where it holds and that ``elsewhere``."""
+@dataclass(frozen=True)
+class Subgroup(Gap):
+    """The gap where a ``rule`` holds, which is also in ``words``, and that ``elsewhere``."""
 
     rule: str
     words: str
-    gap: Gap
     elsewhere: Quantity
-
-    @property
-    def value(self) -> float:
-        return self.gap.unexplained.value
 
 
 @frozen
@@ -56,65 +52,58 @@ class Subgroups(PeopleResult):
     def verdict(self) -> str:
         """The worst subgroup that was confirmed, in words."""
         words = self._words
-        found = [row for row in self.rows if row.gap.found]
+        found = [row for row in self.rows if row.found]
         if not found:
             return self._qualified(
-                f"No subgroup by {listed(self.among)} has a clearly larger gap than the rest.",
+                f"No subgroup by {listed(self.among)} is shown to have a larger gap than the "
+                f"rest ({plural(self.tried, 'rule')} tested).",
                 "That leaves any overall gap as it is, and a small subgroup could go unseen.",
             )
         first, *others = found
         return self._qualified(
-            f"Subgroup found{support([first.gap.p_adjusted] * self.tried)}.",
-            words.statement(first.gap, first.words),
-            f"There are {first.gap.size:,} of them. Elsewhere the gap is "
+            f"Subgroup found{support([first.p_adjusted] * self.tried)}.",
+            words.statement(first, first.words),
+            f"There are {first.size:,} of them. Elsewhere the gap is "
             f"{words.with_span(first.elsewhere)}.",
             only_if(others, f"The table has {plural(len(others), 'other')}."),
-            extrapolation([first.gap]),
+            extrapolation([first]),
         )
 
     @Frame
     def subgroups(self) -> Estimates:
         """A frame with a row for each subgroup. Those that were found come first, worst first.
 
-        - ``rule``: who is in it, for ``DataFrame.query``.
+        - ``rule``: who is in it, for ``DataFrame.query`` on the table as it was given.
         - ``group``, ``size``: whose gap it is, and how many of them are in it.
         - ``unexplained``, ``elsewhere``: the gap in it and outside it, among the half of the people
           who did not suggest it. Each has ``_lower`` and ``_upper``.
         - ``p_adjusted``, ``found``: whether its gap is clear, and clearly beyond that elsewhere.
         """
+        names = "size", "unexplained", "elsewhere", "p_adjusted", "found"
         records = []
         for rank, row in enumerate(self.rows):
-            cells = {
-                "rule": row.rule,
-                "group": group_label(row.gap.levels),
-                "size": row.gap.size,
-                "unexplained": row.gap.unexplained,
-                "elsewhere": row.elsewhere,
-                "p_adjusted": row.gap.p_adjusted,
-                "found": row.gap.found,
-            }
-            records.append(((rank,), cells))
+            cells = {"rule": row.rule, "group": group_label(row.levels)}
+            records.append(((rank,), cells | {name: getattr(row, name) for name in names}))
         columns = "rule", "group", "size", "unexplained", "unexplained_lower", "unexplained_upper"
         return Estimates(("rank",), records, columns_if_empty=(*columns, "found"))
 
     @property
     def _words(self) -> Wording:
-        return Wording(self.contrast, (row.gap.unexplained for row in self.rows))
+        return Wording(self.contrast, (row.unexplained for row in self.rows))
 
     def document(self) -> Document:
         """:meta private:"""
         words = self._words
-        found = [row for row in self.rows if row.gap.found]
-        drawn = [
-            (f"{row.gap.name}, where {row.words}", row.elsewhere, row.gap.unexplained)
-            for row in found
-        ]
-        cells = [
-            [label, f"{row.gap.size:,}", words.with_span(gap), words.with_span(elsewhere)]
-            for row, (label, elsewhere, gap) in zip(found, drawn, strict=True)
-        ]
+        drawn = []
+        cells = []
+        for row in self.rows:
+            if row.found:
+                label = f"{row.name}, where {row.words}"
+                drawn.append((label, row.elsewhere, row.unexplained))
+                gaps = map(words.with_span, (row.unexplained, row.elsewhere))
+                cells.append([label, f"{row.size:,}", *gaps])
         table = Table(["who", "people", "gap (95%)", "elsewhere (95%)"], cells, ".subgroups")
         caption = "The unexplained gap in each subgroup and outside it, with 95% intervals."
         chart = pairs(drawn, ("elsewhere", "subgroup"), words, caption)
         section = Section("Where the gap is", [table, words.legend], [chart])
-        return self._report("Subgroups", _METHOD, [section] if found else [])
+        return self._report("Subgroups", _METHOD, [section] if cells else [])
