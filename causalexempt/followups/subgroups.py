@@ -10,12 +10,11 @@ import numpy as np
 import pandas as pd
 
 from causalexempt.contrasts.grouped import GroupedTable, how_written
-from causalexempt.contrasts.sample import Sample
 from causalexempt.errors import CausalExemptError, as_names, quoted
 from causalexempt.estimates.intervals import holm
 from causalexempt.followups.people import SPELLING, AuditedTable, ScoredPeople, picked
 from causalexempt.followups.rules import Describers, suggested_rules
-from causalexempt.observational.slices import difference, gaps_among
+from causalexempt.observational.slices import difference, gaps_among, thinned
 from causalexempt.results.calls import recorded
 from causalexempt.results.followups.subgroups import Subgroup, Subgroups
 from causalexempt.tables.cells import read_cells
@@ -127,15 +126,6 @@ def _halves(grouped: GroupedTable) -> np.ndarray:
     return np.array([first, sample.people - first])
 
 
-def _thinned(grouped: GroupedTable, people: np.ndarray) -> tuple[np.ndarray, GroupedTable]:
-    """The rows that have any of these ``people``, and their table."""
-    rows = np.flatnonzero(people)
-    part = grouped.rows(rows)
-    sample = Sample.of(people[rows], part.sample.mass / part.sample.people, part.sample.cluster)
-    cells = replace(part.cells, people=people[rows])
-    return rows, replace(part, sample=sample, cells=cells, counted=people[rows])
-
-
 def _trials(
     people: ScoredPeople, describers: Describers, task: tuple[int, np.ndarray]
 ) -> list[_Trial]:
@@ -148,12 +138,12 @@ def _trials(
     halves = halves * np.isin(grouped.z, [group, grouped.reference])
     if not halves.any(axis=1).all():
         return []
-    rows, pair = _thinned(grouped, halves[0])
+    rows, pair = thinned(grouped, halves[0])
     searched, pair = pair.subsample(_MOST_SEARCHED, "searched")
     rows = rows[searched]
     rules = suggested_rules(pair, 1.0 * people.scores.numbers[rows], describers, rows)
 
-    rows, pair = _thinned(grouped, halves[1])
+    rows, pair = thinned(grouped, halves[1])
     scores = people.scores.rows(rows)
     is_amount = not people.contrast.scale.counted and people.values.min() >= 0
     mean = partial(pair.sample.mean, people.values[rows])

@@ -9,7 +9,7 @@ import pandas as pd
 from causalexempt.contrasts.frames.findings import gap_rows, resolution
 from causalexempt.contrasts.grouped import GroupedTable
 from causalexempt.contrasts.outcomes import Outcome
-from causalexempt.contrasts.sample import LinearEstimate
+from causalexempt.contrasts.sample import LinearEstimate, Sample
 from causalexempt.estimates.gaps import Gap
 from causalexempt.estimates.intervals import UNKNOWN, Wald
 from causalexempt.observational.adjustment import adjusted
@@ -23,6 +23,16 @@ class SliceGap(NamedTuple):
     estimate: LinearEstimate
 
 
+def thinned(grouped: GroupedTable, people: np.ndarray) -> tuple[np.ndarray, GroupedTable]:
+    """The rows that have any of these ``people``, and their table, whose mean weight is 1."""
+    rows = np.flatnonzero(people)
+    part = grouped.rows(rows)
+    people = people[rows]
+    sample = Sample.of(people, part.sample.mass / part.sample.people, part.sample.cluster)
+    cells = replace(part.cells, people=people)
+    return rows, replace(part, sample=sample, cells=cells, counted=people)
+
+
 def gaps_among(grouped: GroupedTable, outcome: Outcome, inside: np.ndarray) -> dict[int, SliceGap]:
     """For each group but the reference. One with under ``min_group`` people has no figures."""
     sizes = np.bincount(grouped.z, grouped.counted * inside, len(grouped.groups))
@@ -34,8 +44,7 @@ def gaps_among(grouped: GroupedTable, outcome: Outcome, inside: np.ndarray) -> d
         gaps[group] = SliceGap(row, blank)
     if is_shown.sum() < 2:
         return gaps
-    rows = np.flatnonzero(inside & is_shown[grouped.z])
-    part = grouped.rows(rows)
+    rows, part = thinned(grouped, grouped.sample.people * inside * is_shown[grouped.z])
     outcome = outcome.rows(rows)
     adjustment = adjusted(part, outcome)
     compared = comparisons(adjustment, adjustment.outcomes[0].numbers)

@@ -72,6 +72,16 @@ def test_a_later_group_does_not_change_how_earlier_people_are_matched():
     pd.testing.assert_frame_equal(compare(*earlier, later).periods.loc[short.index], short)
 
 
+def test_later_weights_change_nothing_before_them():
+    tables = [
+        staff(month, n=120, seed=month).assign(weight=1 + 9 * (month == 2)) for month in range(3)
+    ]
+    options = {"critical": "age", "weights": "weight", "learner": "linear"}
+    tables = [one.assign(age=one.id * 7 % 50) for one in tables]
+    short = compare(*tables[:2], **options).periods
+    pd.testing.assert_frame_equal(compare(*tables, **options).periods.loc[short.index], short)
+
+
 def test_a_period_of_one_cluster_has_no_bounds():
     row = compare(staff(0), staff(1, gaps=(2, 3)), cluster="when").periods.loc[1, "F"]
     assert (row.change_lower, row.change_upper, row.alarm) == (-np.inf, np.inf, False)
