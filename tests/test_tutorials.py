@@ -11,7 +11,7 @@ from matplotlib import pyplot
 NOTEBOOKS = sorted((Path(__file__).parents[1] / "tutorials").glob("*.ipynb"))
 SMALL = {
     "1_lending_audit": {"STRENGTHS": [1]},
-    "2_pay_equity": {"OTHERS": ["occupation", "union", "married"], "STRENGTHS": [1]},
+    "2_pay_equity": {"OTHERS": ["occupation"]},
     "3_confounded_model": {"STEPS": 300, "DRAWS": 16},
     "4_the_papers_examples": {"EPOCHS": 40, "TOL": 0.05},
     "5_lending_policies": {"CUTS": [630, 660], "TOL": 0.5, "TIME_LIMIT": 0.001},

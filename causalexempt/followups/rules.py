@@ -83,7 +83,7 @@ class Describers(NamedTuple):
         if not is_known[codes].all():
             yield Clause(name, ".isna()", f"{name} is missing", ~is_known, np.log(2))
             codes, gains = (part[is_known[codes]] for part in (codes, gains))
-        is_date = levels.dtype.kind == "O" and levels.astype(str).str.match(r"\d{4}-\d\d").all()
+        is_date = levels.astype(str).str.match(r"\d{4}-\d\d").all()
         if len(codes) and (self.cells.kinds[name] in ("numbers", "ordered labels") or is_date):
             shares = np.arange(1, _CUTS + 1) / (_CUTS + 1)
             cuts = np.unique(np.quantile(codes, shares, method="lower"))

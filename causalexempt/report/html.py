@@ -38,7 +38,7 @@ def as_page(
     """The options are those of ``ce.write_report``."""
     settings = {**document.settings, "causalexempt": version("causalexempt")}
     shown = {name: _shown(value) for name, value in settings.items()}
-    reasons = _texts(reasons, "reasons", "a sentence for each critical feature", "'It is the law.'")
+    reasons = _texts(reasons, "reasons takes a sentence for each critical feature")
     check_known(reasons, list(document.critical), kind="critical feature", argument="reasons")
 
     def render() -> str:
@@ -53,7 +53,7 @@ def as_page(
             settings=shown,
         )
 
-    return reworded(render, _texts(wording, "wording", "a phrase for each of ours", "'the test'"))
+    return reworded(render, _texts(wording, "wording takes a phrase for each of ours"))
 
 
 def as_fragment(document: Document) -> str:
@@ -61,15 +61,13 @@ def as_fragment(document: Document) -> str:
     return str(template.module.notebook(document))  # type: ignore[attr-defined]
 
 
-def _texts(asked: Any, argument: str, what: str, example: str) -> Mapping[str, str]:
+def _texts(asked: Any, usage: str) -> Mapping[str, str]:
     if asked is None:
         return {}
     if not isinstance(asked, Mapping) or not all(
         isinstance(text, str) for pair in asked.items() for text in pair
     ):
-        raise CausalExemptError(
-            f"{argument} takes {what}, such as {{'test': {example}}}, not {asked!r}."
-        )
+        raise CausalExemptError(f"{usage}, as a dict of texts, not {asked!r}.")
     return asked
 
 
