@@ -67,7 +67,7 @@ class Describers(NamedTuple):
         cells = self.frame[clause.name][self.holds([clause])]
         for cast in ("", ".astype('float')", ".astype('string')"):
             query = label + cast + clause.test
-            with suppress(TypeError, ValueError, NameError, SyntaxError):
+            with suppress(TypeError, ValueError, NameError, KeyError, SyntaxError):
                 if self.frame.query(query).index.equals(cells.index):
                     return query
         spellings = self.frame[clause.name].astype("string").fillna("")[cells.index]
@@ -83,8 +83,8 @@ class Describers(NamedTuple):
         if not is_known[codes].all():
             yield Clause(name, ".isna()", f"{name} is missing", ~is_known, np.log(2))
             codes, gains = (part[is_known[codes]] for part in (codes, gains))
-        is_date = levels.astype(str).str.match(r"\d{4}-\d\d").all()
-        if len(codes) and (self.cells.kinds[name] in ("numbers", "ordered labels") or is_date):
+        has_order = self.cells.kinds[name] in ("numbers", "ordered labels")
+        if len(codes) and (has_order or levels.astype(str).str.match(r"\d{4}-\d\d").all()):
             shares = np.arange(1, _CUTS + 1) / (_CUTS + 1)
             cuts = np.unique(np.quantile(codes, shares, method="lower"))
             for place in cuts[cuts < len(levels) - 1]:
