@@ -63,7 +63,7 @@ def test_splits_that_are_never_tried_share_a_floor(monkeypatch):
 
 
 def test_a_split_that_was_only_bounded_is_noted(monkeypatch):
-    # Only this split ties the two columns, and the others take most of the time.
+    # Only this split has a curved level set, and the others take most of the time.
     monkeypatch.setattr(search, "every_split", lambda _: [(("u1", "u2"), ("k",))])
     bits = bits_cut_short(SCM, ["x1", "curved"], effort=2**-12)
     assert any("could not be ruled out" in note for note in bits.notes)

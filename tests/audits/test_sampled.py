@@ -236,7 +236,7 @@ def test_too_few_draws_for_a_fine_grained_feature_clear_nobody():
 
 def test_a_shared_latent_leaves_a_combination_of_critical_features_exact():
     # With u1 and u2 in U_a, x1 - x2 is a function of T. Uni does not change under a bijection of
-    # X_c, so that difference may be named as a feature of its own.
+    # X_c, so naming that difference as a feature of its own must give the same value.
     def program():
         z = pyro.sample("z", dist.Bernoulli(0.5))
         k, u1, u2, v = (pyro.sample(n, dist.Normal(0.0, 1.0)) for n in ("k", "u1", "u2", "v"))
@@ -246,13 +246,15 @@ def test_a_shared_latent_leaves_a_combination_of_critical_features_exact():
         pyro.deterministic("y", x1 + x2 + 2 * z + v)
 
     scm = ce.SCM(program, protected="z", output="y", threshold=1.5)
-    tied, named = (
-        SplitPlan(PilotRun(checked_query(scm, [first, "x2"])), ["u1", "u2"])
-        for first in ("x1", "gap")
-    )
-    assert (tied.tied, named.tied) == (True, False)
-    found = SplitEstimator(named, gap=1e-3)(Resolution(2, 2), Replicate(0, 0), 1)["split"][0]
-    assert found.value == pytest.approx(shared_noise_split(loading=0.7, direct=2), abs=0.01)
+    truth, values = shared_noise_split(loading=0.7, direct=2), []
+    for critical in (["x1", "x2"], ["gap", "x2"]):
+        pilot = PilotRun(checked_query(scm, critical))
+        plan = SplitPlan(pilot, ["u1", "u2"])
+        assert bool(plan.level_set) == ("x1" in critical)
+        estimator = SplitEstimator(plan, gap=1e-3)
+        values.append(estimator(Resolution(2, 2), Replicate(0, 0), 1)["split"][0].value)
+    assert values[0] == pytest.approx(values[1], abs=0.01)
+    assert values == pytest.approx([truth, truth], abs=0.01)
 
 
 def test_a_support_that_depends_on_the_group():

@@ -201,7 +201,7 @@ class Blocks:
         first = SampleGrid(plan.pilot.model, points.shape[1:])
         first = first.with_noise(rows, distribution.independent(rows, points[rows]))
         first_group = pick_by_weight(groups.shares, points[_GROUP_DIMENSION])
-        matched = plan.twins.matched
+        matched = dict.fromkeys([*plan.twins.matched, *plan.level_set])
         evidence = first.with_do(groups.assign(first_group)).columns(matched)
 
         size = self.sizes.support_size
@@ -213,15 +213,21 @@ class Blocks:
             prior = np.ones(size)
         group = np.arange(len(groups)).repeat(size)
         people = first.times(len(group)).with_noise(plan.free_rows, np.tile(noise, len(groups)))
-        people = people.holding(evidence).with_do(groups.assign(group[None]))
+        fixed = {column: evidence[column] for column in matched if column not in plan.level_set}
+        people = people.holding(fixed).with_do(groups.assign(group[None]))
         log_weights = np.tile(np.log(np.outer(groups.shares, prior)).ravel(), (points.shape[1], 1))
         if not matched:
             return people, log_weights
 
-        solved, log_likelihood = people.abduct(plan.twins, distribution)
+        solved, log_likelihood = people.holding(evidence).abduct(plan.twins, distribution)
         rows = [row for row in rows if row in solved]
         people = people.with_noise(rows, [solved[row] for row in rows])
         log_weights += log_likelihood
+        if plan.level_set and plan.likelihood.matched[0] in plan.twins.matched:
+            # The block is the whole level set, so where in it X_c happened to fall must not count.
+            happened = {column: evidence[column] for column in plan.likelihood.matched}
+            log_density = people.holding(happened).abduct(plan.likelihood, distribution)[1]
+            log_weights -= np.where(log_density > -np.inf, log_density, np.inf)
         likeliest = log_weights.argmax(1, keepdims=True)
         log_weights -= log_weights.max(1, keepdims=True).clip(-1e300)
         negligible = log_weights < _NEGLIGIBLE

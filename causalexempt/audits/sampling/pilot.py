@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from copy import copy
 
 import numpy as np
@@ -22,7 +22,7 @@ from causalexempt.scm.structure.abduction import AbductionPlan, plan_abduction
 from causalexempt.scm.structure.grid import Grid
 from causalexempt.scm.structure.structural import probe_noise, random_noise
 from causalexempt.scm.values.rounding import compact, distinct
-from causalexempt.scm.values.sites import Column, Latent, noise_rows, with_ancestors, without
+from causalexempt.scm.values.sites import Column, Latent, noise_rows, only, with_ancestors, without
 from causalexempt.scm.values.sobol import sobol
 
 # These three choose between estimators of the same quantity, by their cost.
@@ -167,10 +167,12 @@ class SplitPlan:
     likelihood
         The abduction that gives the density of some noisy columns given T, where that is better
         than counting them. It may match none.
-    tied
-        Whether the likelihood leaves out a wide column. A combination of the columns may then be a
-        function of T, as x1 - x2 is if they share their only noise. Each support point would have
-        a value of its own, so only a grid will do.
+    level_set
+        Noisy columns that ``twins`` matches too, only to find the support points that can share
+        their values.
+    curved
+        Whether the noisy columns share noise that is not additive. Bins follow such a level set too
+        coarsely for the estimate to have an upper end.
     binned
         The wide, noisy columns whose bins are counted.
     labels, cells
@@ -200,8 +202,10 @@ class SplitPlan:
 
         smooth = [column for column in noisy if column in pilot.wide]
         self.likelihood = self._likelihood(noisy, smooth, outside)
-        left_out = pilot.wide.intersection(self.likelihood.implied)
-        self.tied = bool(u_a and self.likelihood.matched and left_out)
+        self.level_set: list[Column] = []
+        self.curved = False
+        if u_a and self.likelihood.matched and pilot.wide.intersection(self.likelihood.implied):
+            self._follow_level_set(smooth, outside)
 
         matched = self.twins.matched + self.likelihood.matched
         self.binned = [column for column in smooth if column not in matched]
@@ -250,6 +254,71 @@ class SplitPlan:
             if not is_lone or all(case.affine for case in plan.cases):
                 return plan
         return AbductionPlan(())
+
+    def _follow_level_set(self, smooth: list[Column], outside: list[Latent]) -> None:
+        """Handle columns that are each noisy given T, but whose combination is not.
+
+        If x1 = u1 + k and x2 = u2 + k, with only k outside T, then x1 - x2 is a function of T.
+        Support points that were drawn independently would each have their own value of it, and X_c
+        would seem to reveal T. So the support points of a block are taken from one level set: all
+        those that could have produced one value of X_c. That needs the level sets to partition T,
+        as they do when the shared noise is additive.
+        """
+        likelihood = self._abduction(self.likelihood.matched, outside, self.twins.matched)
+        for twins in self._level_set_plans([*self.twins.matched, *smooth], likelihood, outside):
+            if self._partitions(twins, likelihood):
+                self.twins = twins
+                self.likelihood = likelihood
+                self.level_set = smooth
+                return
+        matched = [*self.twins.matched, *self.likelihood.matched]
+        implied = [column for column in self.likelihood.implied if column in self.pilot.wide]
+        structure = self.pilot.model.structure
+        whole = plan_abduction(structure, matched + implied, self.u_a + outside, self.coarsened)
+        self.curved = len(whole.matched) > len(matched)
+
+    def _level_set_plans(
+        self, columns: list[Column], likelihood: AbductionPlan, outside: list[Latent]
+    ) -> Iterator[AbductionPlan]:
+        """Ways to match all of ``columns`` with the likelihood's noise, and little of U_a."""
+        # A column may be noisy only through the others, which need then only be held.
+        others = [column for column in columns if column not in likelihood.matched]
+        plan = self._abduction(others, self.u_a, columns)
+        if len(plan.matched + likelihood.matched) == len(columns):
+            yield plan
+        solved = [latent for latent in outside if set(latent.rows) <= likelihood.determined_rows]
+        free = self.u_a + solved
+        for latent in self.u_a:
+            fewer = [other for other in free if other != latent]
+            if len(self._abduction(columns, fewer).matched) == len(columns):
+                free = fewer
+        plan = self._abduction(columns, free)
+        if len(plan.matched) == len(columns) and likelihood.determined_rows <= plan.determined_rows:
+            yield plan
+
+    def _partitions(self, twins: AbductionPlan, likelihood: AbductionPlan) -> bool:
+        """Whether two support points that can share one value of X_c can share all their others."""
+        structure = self.pilot.model.structure
+        rows = self.noisy_rows
+        columns = twins.matched + likelihood.matched
+        rng = np.random.default_rng(0)
+        person, twin, fresh = (random_noise(structure, 64, rng) for _ in range(3))
+
+        def match_twin(plan: AbductionPlan, held: Sequence[Column]) -> np.ndarray:
+            evidence = only(structure.run(person, {}, dict(columns)), held)
+            solved, weights = structure.condition(evidence, twin, plan)
+            twin[list(solved)] = list(solved.values())
+            return np.isfinite(sum(weights.values()))
+
+        person[rows] = twin[rows] = 0
+        matched = match_twin(twins, columns)
+        person[rows] = fresh[rows]
+        twin[rows] = np.roll(fresh[rows], 1, axis=1)
+        shared = match_twin(likelihood, likelihood.matched)
+        wanted = structure.natural(person, {}, columns)
+        errors = abs(structure.natural(twin, {}, columns) - wanted)[shared]
+        agree = errors <= 1e-6 * wanted.std(axis=0)
+        return bool(matched.all() and shared.mean() > 1 / 4 and agree.all())
 
     def _list_settings(self) -> tuple[np.ndarray, np.ndarray] | None:
         """Every setting of the free latents with its probability, or None if they are sampled."""

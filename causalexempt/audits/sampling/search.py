@@ -92,7 +92,7 @@ class SplitCandidate:
 
     def refine_nested(self, enough: float) -> bool:
         refiner = self.refiner
-        if refiner is None or refiner.estimator.plan.tied:
+        if refiner is None or refiner.estimator.plan.curved:
             return False
         is_wanted = self.search.query.tol or enough == np.inf or refiner.is_promising(enough)
         return bool(is_wanted) and refiner.refine("split", self.search.tol)
