@@ -68,7 +68,7 @@ class Describers(NamedTuple):
         for cast in ("", ".astype('float')", ".astype('string')"):
             query = label + cast + clause.test
             with suppress(TypeError, ValueError, NameError, KeyError, SyntaxError):
-                if self.frame.query(query).index.equals(cells.index):
+                if self.frame.query(query, local_dict={}, global_dict={}).index.equals(cells.index):
                     return query
         spellings = self.frame[clause.name].astype("string").fillna("")[cells.index]
         return f"{label}.astype('string').fillna('') in {sorted(set(spellings))}"

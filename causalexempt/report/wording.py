@@ -28,7 +28,9 @@ class Wording:
         self.scale = scale = contrast.scale
         ends = [estimate.interval() for estimate in estimates]
         errors = [max((high - low) / 4, abs(high + low) / 2000) for low, high in ends]
-        least = min((error for error in errors if 0 < error < math.inf), default=0.1)
+        errors = [error for error in errors if 0 < error < math.inf] or [0.1]
+        # An error that is only rounding must not set the decimals of the others.
+        least = max(min(errors), max(errors) / 1000)
         self.factor = 1
         self.decimals = max(1 - math.floor(math.log10(least)), 0)
         self.unit = scale.name

@@ -176,3 +176,10 @@ def test_no_model_is_passed_over(run, second):
     flags = f"--period when --protected sex --critical grade --model a.py --model {second}"
     code, _, error = run("periods", "pay.csv", *flags.split())
     assert (code, "one file, or one for each period" in error) == (2, True)
+
+
+def test_a_model_with_no_gap_at_all_passes_the_gate(run, tmp_path):
+    pd.concat([staff(0), staff(1)]).to_csv(tmp_path / "pay.csv")
+    (tmp_path / "model.py").write_text("model = lambda x: 10 * x.grade")
+    flags = "--period when --protected sex --critical grade --features grade --fail-alarm --model"
+    assert run("periods", tmp_path / "pay.csv", *flags.split(), tmp_path / "model.py")[0] == 0

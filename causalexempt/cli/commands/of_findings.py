@@ -92,7 +92,7 @@ def periods(
     latest = result.evidence.gaps
     if any(row.alarm for row in latest):
         ruling = Ruling.FAILED, "the latest period has an alarm"
-    elif not all(0 < row.change.error < math.inf for row in latest):
+    elif any(row.within == (result.baseline,) or not row.change.error < math.inf for row in latest):
         ruling = Ruling.UNDECIDED, "a change cannot be measured in the latest period"
     outputs.gate(result, further=[ruling] * fail_alarm)
 
