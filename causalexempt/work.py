@@ -83,6 +83,7 @@ def each(function: Callable[[Any], T], items: Iterable[Any], n_jobs: int | None)
     """
     from joblib import Parallel, delayed
 
+    _check_can_be_sent(function)
     # Dask would keep a large argument on one worker alone, and lose it with that worker.
     tasks = (delayed(partial(_run_task, function, item, deadline()))() for item in items)
     try:
@@ -90,6 +91,21 @@ def each(function: Callable[[Any], T], items: Iterable[Any], n_jobs: int | None)
     except ValueError as error:
         raise CausalExemptError(f"joblib: {error} Choose the backend 'loky' or 'dask'.") from None
     yield from workers(tasks)
+
+
+def _check_can_be_sent(function: Callable[[Any], Any]) -> None:
+    """On Dask, joblib waits for ever for a task that cannot be pickled."""
+    from joblib.parallel import get_active_backend
+
+    backend, _ = get_active_backend()
+    if not hasattr(backend, "client"):
+        return
+    import cloudpickle
+
+    try:
+        cloudpickle.dumps(function)
+    except Exception as error:
+        raise CausalExemptError(f"The model cannot be sent to Dask's workers: {error}.") from error
 
 
 def _run_task(function: Callable[[Any], T], item: Any, end: float) -> T:

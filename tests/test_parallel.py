@@ -3,6 +3,7 @@
 import json
 import os
 import signal
+import threading
 
 import dask
 import numpy as np
@@ -114,3 +115,15 @@ def test_a_models_calls_are_shared_out_with_the_same_numbers(cluster, tmp_path):
         spread = ce.audit_model(model, PROXIES.table(0), **PROXIES.arguments(), tol=0.2, n_jobs=-1)
     assert spread.to_dict() == serial.to_dict()
     assert len(set(workers.read_text().split())) > 1
+
+
+def test_a_model_that_cannot_be_sent_is_refused_and_not_waited_for(cluster):
+    lock = threading.Lock()
+
+    def model(people):
+        with lock:
+            return people["rent"] > 11
+
+    refused = pytest.raises(ce.CausalExemptError, match="cannot be sent.*lock")
+    with Client(cluster), parallel_config("dask"), refused:
+        ce.audit_model(model, PROXIES.table(0), **PROXIES.arguments(), tol=0.2, n_jobs=-1)

@@ -360,7 +360,7 @@ def test_the_command_gives_what_the_call_gives(tmp_path, run):
     assert code == 0
     for one in search().candidates:
         assert rows[one.name]["unexplained"] == pytest.approx(one.unexplained, abs=1e-6)
-    assert "On which people" in page.read_text()
+    assert "Who took part" in page.read_text()
 
 
 def test_the_number_behind_the_bands_is_no_feature(tmp_path, run):

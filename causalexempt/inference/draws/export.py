@@ -128,16 +128,16 @@ def _pointwise_groups(
     places = record.thinned(prod(record.shape))
     batches = [places[start : start + _AT_ONCE] for start in range(0, len(places), _AT_ONCE)]
 
-    @guarded()
     def score(integral: Integral) -> tuple[np.ndarray, np.ndarray]:
         """The rows that an integral covers, and their log likelihood ``(chain, draw, row)``."""
         scores = np.empty((*record.shape, len(integral.table)))
-        # The model is at the posterior mean, which centres the quadrature for every draw.
-        integral.adapt({})
-        for batch in batches:
-            check_time()
-            log_mass = integral.log_mass(as_tensors(record.stacked(batch)))
-            scores[*np.transpose(batch)] = log_likelihoods(log_mass).numpy()
+        with guarded():
+            # The model is at the posterior mean, which centres the quadrature for every draw.
+            integral.adapt({})
+            for batch in batches:
+                check_time()
+                log_mass = integral.log_mass(as_tensors(record.stacked(batch)))
+                scores[*np.transpose(batch)] = log_likelihoods(log_mass).numpy()
         rows, case = integral.rows
         return rows, scores[..., case]
 
