@@ -420,6 +420,10 @@ class PeopleResult(ContrastResult):
         """The finding, in words."""
         raise NotImplementedError
 
+    @property
+    def _comparison(self) -> str:
+        return f"{listed(self.protected)}, {exempting(self.critical)}"
+
     def _qualified(self, *sentences: str) -> str:
         """A verdict, with whatever could overturn it."""
         caveats = [str(note) for note in self.notes if isinstance(note, Caveat)]
@@ -432,8 +436,7 @@ class PeopleResult(ContrastResult):
         self, subject: str, method: str, sections: Sequence[Section], *limits: str
     ) -> Document:
         return self._document(
-            f"{subject}: {self.contrast.output} by {listed(self.protected)}, "
-            f"{exempting(self.critical)} ({self.people:,} people)",
+            f"{subject}: {self.contrast.output} by {self._comparison} ({self.people:,} people)",
             ("people", "dropped"),
             finding=[self.verdict],
             sections=[

@@ -131,6 +131,11 @@ class PayReport(PeopleResult):
         return self._tables()["receiving"].frame()["receiving_variable"]
 
     @property
+    def _comparison(self) -> str:
+        """The indicators are raw gaps, whatever is critical."""
+        return self.protected[0]
+
+    @property
     def _shown(self) -> dict[str, Mapping[str, Any]]:
         """The categories that have figures, the largest gap first."""
         rows = {group_name(key): row for key, row in self.category_table.records}
