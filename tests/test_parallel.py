@@ -124,6 +124,6 @@ def test_a_model_that_cannot_be_sent_is_refused_and_not_waited_for(cluster):
         with lock:
             return people["rent"] > 11
 
-    refused = pytest.raises(ce.CausalExemptError, match="cannot be sent.*lock")
+    refused = pytest.raises(ce.CausalExemptError, match=r"cannot be sent.*lock")
     with Client(cluster), parallel_config("dask"), refused:
         ce.audit_model(model, PROXIES.table(0), **PROXIES.arguments(), tol=0.2, n_jobs=-1)
