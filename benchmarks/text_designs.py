@@ -50,6 +50,7 @@ DESIGNS = {
     "random": Design(is_random=True, repeats=3),
     "random, one name": Design(is_random=True, repeats=3, names=1),
     "random, no repeats": Design(is_random=True),
+    "random, no repeats, one name": Design(is_random=True, names=1),
     "random, no names": Design(is_random=True, repeats=3, names=0),
     "random, name": Design(is_random=True, repeats=3, woman=-0.1),
     "refusals": Design(woman=-0.1, name_spread=0.05, refused=0.15),

@@ -1,14 +1,16 @@
 """``ce.audit_text``: a scorer of texts, each of which is a rendering of a row."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from inspect import signature
-from math import prod
+from math import ceil, prod
 from os import PathLike
 from string import Formatter
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from causalexempt.contrasts.sample import FEW_VALUES
 from causalexempt.errors import (
@@ -18,11 +20,11 @@ from causalexempt.errors import (
     as_texts,
     check_known,
     check_whole,
-    option,
 )
 from causalexempt.estimates.contrast import group_name
 from causalexempt.estimates.intervals import Rate
 from causalexempt.results.audit.text import TextAudit
+from causalexempt.results.audit.trained import ModelAudit
 from causalexempt.results.calls import recorded
 from causalexempt.tables.source import as_frame
 from causalexempt.text.model import TextModel
@@ -33,6 +35,9 @@ from causalexempt.trained.plans import TooFewCallsError
 
 #: The values of ``favourable`` that name no answer.
 _DIRECTIONS = {"None", "high", "low"}
+#: The fewest answers that show a scorer to be steady. One that changes a tenth of its answers then
+#: passes for steady with a chance of 0.9^32, or 3%.
+_LEAST_CHECKED = 32
 #: The arguments that go to ``audit_model`` as they are.
 _PASSED_ON = set(signature(audit_model).parameters).difference(
     ["protected", "critical", "favourable", "max_calls", "n_jobs"]
@@ -103,7 +108,8 @@ def audit_text(
         The decisions that people want or, for a number, ``"high"`` or ``"low"``.
     repeats : int, default=1
         How often each text is scored. A text's score is the mean of its answers, or the share of
-        them that are ``favourable``. Give 2 or more if the scorer may be random.
+        them that are ``favourable``. With 1 and no lists of names, a finding could be the luck of
+        texts that several people share, so those are asked about again before it is made.
     max_calls : int, optional
         The most texts that the scorer is given, repeats included. It must cover each person's own.
     dry_run : bool, default=False
@@ -249,13 +255,18 @@ def audit_text(
     # Equal texts share a random scorer's luck. It counts as their name's, if all were dealt one.
     # Otherwise only asking again can tell it from a gap.
     has_names = any(min(map(len, lists.values())) > 1 for lists in signals.values())
-    distinct = len({*texts})
-    first = repeats * len(frame)
+    people_of = Counter(texts)
+    shared = [text for text in texts if people_of[text] > 1]
+    checks = 0
+    if repeats == 1 and shared and not has_names:
+        checks = ceil(_LEAST_CHECKED / len({*shared}))
+    checked = checks * len({*shared})
+    first = repeats * len(frame) + checked
     count = first + repeats * most
     if is_paired:
         model.kept = tuple(rows.columns.intersection(features))
         varied = frame[[*{*features} - {*rows}]]
-        count = min(count, repeats * len(rows) * prod(varied.nunique().tolist()))
+        count = min(count, checked + repeats * len(rows) * prod(varied.nunique().tolist()))
     if dry_run:
         return count
     needed = min(first + repeats * least, count)
@@ -269,25 +280,29 @@ def audit_text(
     refused = model.answers(texts).isna().sum(axis=1).groupby(groups)
     if refused.min().max() == repeats:
         raise CausalExemptError(f"The scorer refused every text of {refused.min().idxmax()!r}.")
-    disagreement = np.mean(model.answers(texts).nunique(axis=1) > 1)
-    if disagreement and not has_names:
-        if distinct < FEW_VALUES:
-            raise CausalExemptError(
-                f"The scorer is random, and {distinct} different texts are too few to tell its "
-                "luck from a gap. Give each group a list of names in signals, or show more fields."
-            )
-        # People with the same held fields share their twins, and so that luck too.
-        held = sorted({*features} & {*as_names(critical, "critical"), *model.kept})
-        crossed.append(frame.groupby(held or np.array(texts), dropna=False).ngroup().to_numpy())
-    elif is_paired and len(rows) > 1:
-        crossed.append(np.arange(len(frame)) % len(rows))
     is_answered = scores.notna()
     if is_paired:
         # A row that one group loses is lost to all, or the groups would have different rows.
         is_answered = is_answered.groupby(refused.cumcount()).transform("all")
-    model.crossed = tuple(levels[is_answered] for levels in crossed)
     model.stand_ins = scores.dropna().tolist()
-    result = audit(data=frame[is_answered.array], max_calls=most)
+
+    def audit_answered(is_random: bool) -> ModelAudit:
+        clusters = list(crossed)
+        if is_random and not has_names:
+            held = {*features} & {*as_names(critical, "critical"), *model.kept}
+            clusters.append(_sharing_luck(frame[sorted(held)], texts))
+        elif is_paired and len(rows) > 1:
+            clusters.append(np.arange(len(frame)) % len(rows))
+        model.crossed = tuple(levels[is_answered] for levels in clusters)
+        return audit(data=frame[is_answered.array], max_calls=most)
+
+    disagreement = model.disagreement(texts)
+    result = audit_answered(disagreement > 0)
+    was_checked = checks > 0 and result.evidence.is_finding
+    if was_checked:
+        disagreement = model.disagreement(shared, checks) * len(shared) / len(texts)
+        if disagreement:
+            result = audit_answered(True)
 
     notes = [
         *model.examples(result.follow_ups.audit.scored, examples),
@@ -296,13 +311,6 @@ def audit_text(
         *result.notes,
         *asked.notes,
     ]
-    if repeats == 1 and not has_names and result.evidence.is_finding:
-        notes.append(
-            Caveat(
-                "Each text was scored once, and people with equal texts share that answer. If the "
-                f"scorer is random, this may be luck: {option('repeats')} of 2 or more tests that."
-            )
-        )
     if model.has_refused:
         shares = ", ".join(
             f"{part.sum():,} of {repeats * len(part):,} for {group}" for group, part in refused
@@ -328,6 +336,17 @@ def audit_text(
         "notes": tuple(notes),
         "paired": is_paired,
     }
-    if repeats > 1:
-        changed["others"] = {"disagreement": Rate(disagreement, distinct)}
+    if repeats > 1 or was_checked:
+        changed["others"] = {"disagreement": Rate(disagreement, len(people_of))}
     return TextAudit(**vars(result) | changed, repeats=repeats, refusals=refused.sum().to_dict())
+
+
+def _sharing_luck(held: pd.DataFrame, texts: list[str]) -> np.ndarray:
+    """A cluster for each person. Those with the same held fields share their twins' texts."""
+    distinct = len({*texts})
+    if distinct < FEW_VALUES:
+        raise CausalExemptError(
+            f"The scorer is random, and {distinct} different texts are too few to tell its "
+            "luck from a gap. Give each group a list of names in signals, or show more fields."
+        )
+    return held.groupby([*held] or np.array(texts), dropna=False).ngroup().to_numpy()

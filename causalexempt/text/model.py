@@ -45,14 +45,18 @@ class TextModel(DesignedModel):
                 check_known(error.args, [*people], kind="column or signal", argument="template")
             raise CausalExemptError(f"template made no text of a row: {error!r}.") from error
 
-    def answers(self, texts: list[str]) -> pd.DataFrame:
-        """By text and repeat."""
-        rounds = [self._scorer(texts, repeat) for repeat in range(self._repeats)]
+    def answers(self, texts: list[str], checks: int = 0) -> pd.DataFrame:
+        """By text and repeat. Any ``checks`` are further repeats, which are in no score."""
+        rounds = [self._scorer(texts, repeat) for repeat in range(self._repeats + checks)]
         answers = pd.DataFrame(rounds, dtype=object).T
         self.has_refused |= answers.isna().any(axis=None)
         # A missing answer equals nothing.
         self.is_steady &= answers.eq(answers[0], axis=0).all(axis=None)
         return answers
+
+    def disagreement(self, texts: list[str], checks: int = 0) -> float:
+        """The share of the texts that did not always get the same answer."""
+        return float(np.mean(self.answers(texts, checks).nunique(axis=1) > 1))
 
     def scores(self, texts: list[str]) -> pd.Series:
         """Missing where every answer is a refusal."""

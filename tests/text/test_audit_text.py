@@ -148,23 +148,19 @@ def test_a_random_scorer_is_measured_and_its_luck_is_no_finding():
 
 
 @pytest.mark.parametrize("signals", [None, {"name": {"F": ["she"], "M": ["he"]}}])
-def test_a_random_scorer_with_no_names_has_its_luck_in_the_error(signals):
+def test_a_random_scorer_that_is_asked_once_has_its_luck_in_the_error(signals):
     rng = np.random.default_rng(0)
-    given = {}
+    first = {}
 
     def luck(*words):
         answer = rng.normal()
-        given.setdefault(words, []).append(answer)
+        first.setdefault(words, answer)
         return answer
 
     people = staff(1200).assign(years=np.arange(1200) // 4 % 30, name="they")
-    result = audit(luck, people, critical="years", signals=signals, num_draws=2, repeats=2)
+    result = audit(luck, people, critical="years", signals=signals, num_draws=2)
     rows = result.affected()[["name", "years", "club"]].astype(str).itertuples(index=False)
-    means = (
-        pd.Series([np.mean(given[row]) for row in rows])
-        .groupby([people["sex"], people["years"]])
-        .mean()
-    )
+    means = pd.Series([first[row] for row in rows]).groupby([people["sex"], people["years"]]).mean()
     # People of equal years share their luck, so there are 30 differences.
     error = stats.sem(means["F"] - means["M"])
     assert result.gaps["standard_error"].item() == pytest.approx(error, rel=0.1)
@@ -177,12 +173,21 @@ def test_with_few_texts_a_steady_scorer_is_audited_and_a_random_one_refused():
     scorer = Scorer(lambda club: club == "chess")
     most = ce.audit_text(scorer, staff(), dry_run=True, **design)
     result = ce.audit_text(scorer, staff(), **design)
-    assert gap(result) == pytest.approx(-0.5)
-    assert "If the scorer is random, this may be luck" in result.verdict
-    assert result.calls == len(scorer.texts) == 2 <= most
+    assert (gap(result), result.disagreement) == (pytest.approx(-0.5), 0)
+    assert result.evidence.is_finding
+    assert result.calls == len(scorer.texts) <= most
     rng = np.random.default_rng(0)
     with pytest.raises(ce.CausalExemptError, match="random, and 2 different texts are too few"):
-        ce.audit_text(Scorer(lambda club: rng.random()), staff(), repeats=2, **design)
+        ce.audit_text(Scorer(lambda club: rng.random() < 0.5), staff(), **design)
+
+
+def test_no_text_is_asked_about_again_without_a_finding():
+    scorer = Scorer(lambda years, club: int(years) > 5)
+    design = {"template": "{years} {club}", "protected": "sex", "critical": "years"}
+    result = ce.audit_text(scorer, staff(), **design)
+    assert not result.evidence.is_finding
+    assert len(scorer.texts) == len(set(scorer.texts))
+    assert result.disagreement is None
 
 
 def test_threads_score_batches_side_by_side():
