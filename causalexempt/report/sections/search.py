@@ -151,7 +151,8 @@ class SearchWording:
             f"On the held-out people its {gap} is {self._bias(model)}, so the size changes by "
             f"{words.with_span(model.bias_change)}."
         )
-        change = next(change for change in model.changes if change.first == baseline.worst)
+        assert baseline.worst
+        change = next(row for row in model.changes if row.first.name == baseline.worst.name)
         size = change.first.size
         before = change.first.observed.value
         after = change.second.observed.value
