@@ -79,7 +79,7 @@ def pipeline(last=None):
         (SimpleImputer(), ["test score", "age"]),
         remainder="passthrough",
     )
-    last = LogisticRegression(solver="liblinear") if last is None else last
+    last = LogisticRegression(solver="newton-cholesky") if last is None else last
     return make_pipeline(encode, last).set_output(transform="pandas")
 
 

@@ -19,8 +19,8 @@ from causalexempt.information.shannon import crosstab, joint
 
 #: The people of each side that the odds are fitted to. This only limits work.
 _MOST_FITTED = 16_384
-#: scikit-learn's C. The odds are only a start for the balancing, so its exact value matters little.
-_ODDS_PENALTY = 0.3
+#: The data's weight against the ridge penalty. It matters little: the odds only start a balancing.
+_DATA_WEIGHT = 0.3
 #: Someone alone in a level has a leverage of 1 and no residual, which HC2 would divide by 0.
 _MOST_LEVERAGE = 0.9
 #: A limit on work: in a large slate, a person is paired with so many rivals, or up to twice that.
@@ -213,12 +213,13 @@ def _log_odds(grouped: GroupedTable, reference: _Side, group: _Side) -> np.ndarr
         terms = np.vstack(blocks)
         solver = "newton-cholesky"
     member = np.arange(terms.shape[0]) >= len(masses[0])
-    logit = LogisticRegression(C=_ODDS_PENALTY, solver=solver)
+    logit = LogisticRegression(solver=solver)
     with warnings.catch_warnings():
         # Odds that are only near are enough, as the balancing follows.
         warnings.simplefilter("ignore", ConvergenceWarning)
         warnings.simplefilter("ignore", linalg.LinAlgWarning)
-        logit.fit(terms, member, np.concatenate(masses))
+        # The name of scikit-learn's own argument for this depends on its version.
+        logit.fit(terms, member, _DATA_WEIGHT * np.concatenate(masses))
     coefficients = logit.coef_[0]
     coefficients[0] += logit.intercept_[0] + intercept
     return coefficients
