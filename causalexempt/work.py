@@ -79,15 +79,20 @@ def thread_count(n_jobs: int | None) -> int | None:
 def each(function: Callable[[Any], T], items: Iterable[Any], n_jobs: int | None) -> Iterator[T]:
     """Yield ``function(item)`` for each item, in order, from whichever joblib backend is active.
 
-    With no ``n_jobs``, that of ``joblib.parallel_config`` holds.
+    With no ``n_jobs``, that of ``joblib.parallel_config`` holds. With 1, the work stays here.
     """
     from joblib import Parallel, delayed
 
-    _check_can_be_sent(function)
+    backend = None
+    if n_jobs == 1:
+        # Dask would take every worker, whatever their number.
+        backend = "sequential"
+    else:
+        _check_can_be_sent(function)
     # Dask would keep a large argument on one worker alone, and lose it with that worker.
     tasks = (delayed(partial(_run_task, function, item, deadline()))() for item in items)
     try:
-        workers = Parallel(n_jobs, return_as="generator")
+        workers = Parallel(n_jobs, backend, return_as="generator")
     except ValueError as error:
         raise CausalExemptError(f"joblib: {error} Choose the backend 'loky' or 'dask'.") from None
     yield from workers(tasks)

@@ -17,6 +17,7 @@ from joblib import parallel_config
 import causalexempt as ce
 from benchmarks.model_worlds import PROXIES
 from causalexempt.audits.api import audit_bits
+from causalexempt.work import each
 from tests import fitted_models as models
 
 # Dask leaves sockets for the collector to close.
@@ -127,3 +128,8 @@ def test_a_model_that_cannot_be_sent_is_refused_and_not_waited_for(cluster):
     refused = pytest.raises(ce.CausalExemptError, match=r"cannot be sent.*lock")
     with Client(cluster), parallel_config("dask"), refused:
         ce.audit_model(model, PROXIES.table(0), **PROXIES.arguments(), tol=0.2, n_jobs=-1)
+
+
+def test_one_job_stays_in_this_process(cluster):
+    with Client(cluster), parallel_config("dask"):
+        assert list(each(lambda _: os.getpid(), range(2), 1)) == [os.getpid()] * 2
