@@ -37,6 +37,14 @@ def unfitted(step):
     pyro.sample("score", dist.Normal(weights[1] * test + weights[2] * z, spread))
 
 
+def with_latent(step):
+    weights = pyro.sample("weights", dist.Normal(torch.zeros(2), 2.0).to_event(1))
+    z = pyro.sample("z", dist.Bernoulli(0.5))
+    skill = pyro.sample("skill", dist.Normal(0.0, 1.0))
+    pyro.sample("test", dist.Normal(skill, 0.7))
+    pyro.sample("score", dist.Normal(weights[0] * step(skill) + weights[1] * z, 1.0))
+
+
 def measure(step, mixture):
     """The seconds that each job takes, and the answers."""
     roles = {"protected": "z", "output": "score", "threshold": 0.5}
@@ -51,6 +59,9 @@ def measure(step, mixture):
     table = scm.do({"weights": [1, 1, 0.5], "spread": 1}).sample(1000)
     fitting, posterior = timed(lambda: ce.fit(scm, table))
     seconds = {"SCM": making, "effect": changing, "audit": auditing, "fit": fitting}
+    scm = ce.SCM(with_latent, args=(step,), protected="z", parameters="weights")
+    table = scm.do({"weights": [1, 0.5]}).sample(1000).drop(columns="skill")
+    seconds["fit with a latent"], _ = timed(lambda: ce.fit(scm, table))
     spread = float(posterior.draws["spread"].mean())
     return seconds, f"{effect.value:.5f}, {audit.non_exempt:.5f}, {spread:.5f}"
 

@@ -1,7 +1,5 @@
 """A failed recording is silent and only slow, so these tests see whether one was made."""
 
-from functools import partial
-
 import numpy as np
 import pyro
 import pyro.distributions as dist
@@ -11,6 +9,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import causalexempt as ce
 from causalexempt.inference.likelihood.recording import RecordedFunction
+from causalexempt.inference.samplers.chains import SplitHMC
 
 
 def at(*values):
@@ -45,8 +44,14 @@ def test_an_argument_that_numpy_reads_is_not_frozen():
 
 
 @pytest.mark.parametrize("columns", [["z", "x", "y"], ["z", "y"]], ids=["seen", "latent"])
-def test_a_program_that_calls_numpy_is_fitted_as_its_twin_in_torch(columns):
+def test_a_program_that_calls_numpy_is_fitted_as_its_twin_in_torch(columns, monkeypatch):
     runs = []
+    before_each_move = []
+    move = SplitHMC._move
+
+    def counted(chains):
+        before_each_move.append(len(runs))
+        return move(chains)
 
     def program(bend):
         runs.append(1)
@@ -60,12 +65,12 @@ def test_a_program_that_calls_numpy_is_fitted_as_its_twin_in_torch(columns):
     )
     table = twin.do({"a": 0.5}).sample(60)[columns]
     runs.clear()
-    fit = partial(ce.fit, data=table, method="auto" if "x" in columns else "laplace")
-    draws = fit(scm).draws["a"]
-    if "x" in columns:
-        # Its 2,000 draws take a run of the program for each step, unless they are recorded.
-        assert len(runs) < 100
-    assert draws.to_numpy() == pytest.approx(fit(twin).draws["a"].to_numpy(), abs=1e-4)
+    monkeypatch.setattr(SplitHMC, "_move", counted)
+    draws = ce.fit(scm, table).draws["a"]
+    # Its 2,000 draws take a run of the program for each step, unless they are recorded.
+    assert before_each_move[-1] == before_each_move[0]
+    assert len(runs) < 100 or "x" not in columns
+    assert draws.to_numpy() == pytest.approx(ce.fit(twin, table).draws["a"].to_numpy(), abs=1e-4)
 
 
 def test_torch_still_asks_whether_to_skip_dynamo():

@@ -64,6 +64,21 @@ def test_numpy_gets_whole_batches(mechanism, truth, roles):
     np.testing.assert_allclose(people["y"], truth(people["z"], people["x"]), atol=1e-12)
 
 
+def test_a_site_that_is_found_by_bisection_stays_in_the_batch():
+    class Logistic(dist.Logistic):
+        def rsample(self, sample_shape=()):
+            raise NotImplementedError
+
+        def cdf(self, value):
+            return value.sigmoid()
+
+    def program():
+        pyro.deterministic("y", torch.as_tensor(pyro.sample("x", Logistic(0.0, 1.0)).numpy()))
+
+    # One person at a time would come with a warning.
+    assert "numpy" in ce.SCM(program).fallback
+
+
 def test_a_tensor_made_of_sites_is_compiled():
     scm = scm_of(lambda z, x: torch.tensor([[z, 2.0], [torch.tensor(x), 0.7]]).det())
     people = scm.sample(20)

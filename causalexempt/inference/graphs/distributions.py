@@ -1,7 +1,7 @@
 """What Pyro lacks: noise of a free shape, and discrete distributions that suit many levels."""
 
 import math
-from typing import Any, cast
+from typing import Any
 
 import pyro.distributions as dist
 import torch
@@ -15,7 +15,6 @@ from causalexempt.scm.couplings.families import (
     Coupling,
     GumbelMax,
     between,
-    coupling_of,
     waiting_time,
 )
 
@@ -55,12 +54,6 @@ def _upper_tail(score: Tensor) -> Tensor:
     return torch.erfc(score / 2**0.5) / 2
 
 
-def as_coupling(fn: Any, gumbel: bool) -> Coupling:
-    if isinstance(fn, Coupling):
-        return fn
-    return cast(Coupling, coupling_of(fn, gumbel))
-
-
 class _OwnCoupling(Coupling):
     """A distribution of one number that is its own coupling.
 
@@ -77,7 +70,7 @@ class _OwnCoupling(Coupling):
     def fn(self) -> Coupling:
         return self
 
-    def fingerprint(self, noise: Tensor) -> Tensor:
+    def fingerprint(self, value: Tensor) -> Tensor:
         return self.location
 
     def checks(self) -> dict[str, Tensor]:
@@ -111,8 +104,8 @@ class Blank(Coupling):
         filled = (value == self.fill).double().log()
         return torch.where(self.missing, filled, self.inner.log_prob(value))
 
-    def fingerprint(self, noise: Tensor) -> Tensor:
-        return self.inner.fingerprint(noise) + self.missing
+    def fingerprint(self, value: Tensor) -> Tensor:
+        return self.inner.fingerprint(value) + self.missing
 
 
 class OrderedLogistic(_OwnCoupling):

@@ -28,11 +28,10 @@ from causalexempt.inference.graphs.distributions import (
     MultinomialLogit,
     OrderedLogistic,
     SinhArcsinh,
-    as_coupling,
 )
 from causalexempt.inference.graphs.recipe import MechanismForm, Recipe
 from causalexempt.scm.api import with_roles
-from causalexempt.scm.couplings.families import Deterministic
+from causalexempt.scm.couplings.families import Deterministic, coupling_of
 from causalexempt.scm.roles.building import from_mechanisms
 from causalexempt.scm.roles.model import Model
 from causalexempt.scm.structure.structural import Mechanism, Tensors
@@ -136,7 +135,7 @@ def _mechanisms(recipe: Recipe, name: str, taken: set[str]) -> list[Mechanism]:
     distribution = partial(_distribution, equation, reads)
     return [
         *(Mechanism(label, (), (), partial(priors.get, label)) for label in priors),
-        Mechanism(name, reads, tuple(priors), distribution, partial(as_coupling, gumbel=gumbel)),
+        Mechanism(name, reads, tuple(priors), distribution, partial(coupling_of, gumbel=gumbel)),  # type: ignore[arg-type]
     ]
 
 
@@ -172,7 +171,8 @@ class _Equation:
             # Each kind that is not a plain number has a method of its name.
             fn = getattr(self, self.variable.kind, self.number)()
         if blank := self.variable.blank:
-            return Blank(as_coupling(fn, self.gumbel), self.values[blank] > 0, self.variable.fill)
+            fn = coupling_of(fn, self.gumbel)
+            return Blank(fn, self.values[blank] > 0, self.variable.fill)
         return fn
 
     def table(self) -> Any:

@@ -170,6 +170,8 @@ class PosteriorDensity:
         self.terms = terms
         self._people = {part: term.people(part) for term in terms for part in term.integrals}
         self._moving = [integral for integral in self._people if integral.quadrature.dimensions]
+        # NumPy may read the nodes. They are then constants of a recording, which a move discards.
+        self._passed = self._moving if prior.structure.traced else []
         self._solved = [integral for integral in self._people if integral.iterates]
         self._gradient = RecordedFunction(self._with_gradient)
         self.batch_size = CHAINS
@@ -184,6 +186,8 @@ class PosteriorDensity:
         """Move each person's quadrature to their posterior under these parameters."""
         for integral in self._moving:
             integral.adapt(self.theta(point), tolerance)
+            if not self._passed:
+                self._gradient.replays.clear()
 
     def follow(self, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The value and gradient, with the quadrature moved roughly there first."""
@@ -208,7 +212,7 @@ class PosteriorDensity:
         """All that changes between calls is an argument, since a recording fixes the rest."""
         check_time()
         arguments = []
-        for integral in self._moving:
+        for integral in self._passed:
             arguments += [integral.location_scale.mean, integral.location_scale.root]
         arguments += [integral.solve(self.prior.constrain(points)[0]) for integral in self._solved]
         return self._gradient(points, *arguments)
@@ -216,7 +220,7 @@ class PosteriorDensity:
     @torch.enable_grad()
     def _with_gradient(self, points: Tensor, *arguments: Tensor) -> list[Tensor]:
         remaining = iter(arguments)
-        for integral in self._moving:
+        for integral in self._passed:
             integral.location_scale.mean = next(remaining)
             integral.location_scale.root = next(remaining)
         roots = dict(zip(self._solved, remaining, strict=True))

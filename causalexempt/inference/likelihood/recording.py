@@ -22,7 +22,7 @@ _LONG = 64
 
 
 class RecordedFunction:
-    """A function that is recorded once for each shape of its arguments.
+    """A function that is recorded at its second call with each shape of its arguments.
 
     The recording is used only if it gives the function's result with every argument moved. It
     cannot if the function branches on one or passes it to NumPy, and that then runs as it is.
@@ -30,13 +30,16 @@ class RecordedFunction:
 
     def __init__(self, function: TensorFunction) -> None:
         self.function = function
-        self.replays: dict[Any, TensorFunction] = {}
+        self.replays: dict[Any, TensorFunction | None] = {}
 
     def __call__(self, *inputs: Tensor) -> Sequence[Tensor]:
         inputs = tuple(tensor.clone(memory_format=torch.contiguous_format) for tensor in inputs)
         shapes = tuple(tensor.shape for tensor in inputs)
-        if shapes in self.replays:
-            return self.replays[shapes](*inputs)
+        if shapes not in self.replays:
+            self.replays[shapes] = None
+            return self.function(*inputs)
+        if replay := self.replays[shapes]:
+            return replay(*inputs)
         moved = [tensor + 1e-3 for tensor in inputs]
         expected = self.function(*moved)
         if not all(tensor.isfinite().all() for tensor in expected):
@@ -66,12 +69,14 @@ class _OperatorRecorder(TorchDispatchMode):
         return False
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is torch.ops.aten.mm.default and len(args[0]) > _LONG > args[1].shape[1]:
+        # A program's own modes are for its tensors, and not for the batches that kernels see.
+        with torch._C.DisableTorchFunction():
+            if func is not torch.ops.aten.mm.default or not len(args[0]) > _LONG > args[1].shape[1]:
+                return self._record(func, *args, **kwargs or {})
             # The product is people by chains. It is computed transposed, so that each chain's
             # numbers are side by side in memory, which makes the steps after it faster.
             transpose = partial(self._record, torch.ops.aten.t.default)
             return transpose(self._record(func, transpose(args[1]), transpose(args[0])))
-        return self._record(func, *args, **kwargs or {})
 
     def _record(self, func: Any, /, *args: Any, **kwargs: Any) -> Any:
         if not func.is_view or not self.tape.reads(args[0]):

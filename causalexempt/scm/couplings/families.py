@@ -64,9 +64,9 @@ class Coupling:
         """The distinct CDF values in the steps ``(person, n)`` of one component."""
         return np.unique(steps)
 
-    def fingerprint(self, noise: Tensor) -> Tensor:
+    def fingerprint(self, value: Tensor) -> Tensor:
         """Numbers that change whenever the distribution does, even if the drawn value does not."""
-        return self.forward(noise)
+        return value
 
     def checks(self) -> dict[str, Tensor]:
         """Whether each parameter that the distribution was given is in its allowed range."""
@@ -127,10 +127,9 @@ class InverseCDF(Coupling):
 class Count(InverseCDF):
     discrete = True
 
-    def fingerprint(self, noise: Tensor) -> Tensor:
+    def fingerprint(self, value: Tensor) -> Tensor:
         if quantiles.in_scipy(self.fn):
             return self.fn.mean + self.fn.variance / torch.pi
-        value = self.forward(noise)
         return quantiles.tail(self.fn, value, torch.tensor(True)) + self.log_prob(value)
 
 
@@ -175,7 +174,7 @@ class Bernoulli(Coupling):
     def steps(self) -> Tensor:
         return 1 - self.fn.probs[..., None]
 
-    def fingerprint(self, noise: Tensor) -> Tensor:
+    def fingerprint(self, value: Tensor) -> Tensor:
         return self.fn.probs
 
 
@@ -232,7 +231,7 @@ class Categorical(Coupling):
     def steps(self) -> Tensor:
         return _inner_cdf(self.probs)
 
-    def fingerprint(self, noise: Tensor) -> Tensor:
+    def fingerprint(self, value: Tensor) -> Tensor:
         return _signature(self.probs)
 
     def checks(self) -> dict[str, Tensor]:
@@ -327,7 +326,7 @@ class Multinomial(StickBreaking):
         possible = (value.sum(-1) == self.total) & ((value >= 0) & (value % 1 == 0)).all(-1)
         return torch.where(possible, terms.sum(-1) + (value.sum(-1) + 1).lgamma(), -torch.inf)
 
-    def fingerprint(self, noise: Tensor) -> Tensor:
+    def fingerprint(self, value: Tensor) -> Tensor:
         return _signature(self.fn.probs)
 
 
@@ -412,6 +411,8 @@ _COUPLINGS: dict[Any, Callable[[Any], Coupling]] = {
 
 def coupling_of(fn: Any, gumbel: bool = False) -> Coupling | None:
     """Split a distribution into noise and a map, or return None if we cannot."""
+    if isinstance(fn, Coupling):
+        return fn
     if isinstance(fn, Tensor):
         return Deterministic(fn)
     # Lazy attributes are cached on first use, and the user's own object must stay as it is.

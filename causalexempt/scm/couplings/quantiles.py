@@ -14,7 +14,7 @@ import scipy
 import torch
 import torch.distributions as td
 from torch import Tensor
-from torch._C import _functorch
+from torch.func import debug_unwrap
 from torch.special import ndtr, ndtri
 
 from causalexempt.scm.values.rounding import row_codes
@@ -279,10 +279,8 @@ def _search(family: Any, *arrays: np.ndarray) -> np.ndarray:
 
 def _anywhere(condition: Tensor) -> bool:
     """Whether it holds for anyone in the whole batch, which ``torch.vmap`` otherwise hides."""
-    # Torch's public way to see a batch takes as long as a step of the bisection.
-    while _functorch.is_batchedtensor(condition):
-        condition = _functorch.get_unwrapped(condition)
-    return bool(condition.any())
+    # In torch, a program that calls NumPy would have the batch split among its people again.
+    return bool(np.asarray(debug_unwrap(condition)).any())
 
 
 class _Elementwise(torch.autograd.Function):

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch._C import _functorch
+from torch.func import debug_unwrap
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import _disable_current_modes
 from torch.utils.weak import WeakIdKeyDictionary
@@ -40,7 +40,7 @@ class ArrayBatches:
 
     def unchecked(self, function: Run, plates: Sequence[Tensor]) -> Results:
         count = size = len(plates[0])
-        while size * prod(self.scalar) in self.lengths:
+        while size in self.lengths or size * prod(self.scalar) in self.lengths:
             size += 1
         members = torch.arange(size).clamp(max=count - 1)
 
@@ -98,10 +98,9 @@ class _Arrays(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         args = self._split(args)
-        if func in (Tensor.numpy, Tensor.__array__) and _functorch.is_batchedtensor(args[0]):
-            # Torch's public way to see a batch takes as long as a small program does.
-            # tests/scm/test_numpy_programs.py fails if these private calls change.
-            batch = _functorch.get_unwrapped(args[0]).movedim(_functorch.maybe_get_bdim(args[0]), 0)
+        if func in (Tensor.numpy, Tensor.__array__) and debug_unwrap(args[0]) is not args[0]:
+            batch = debug_unwrap(args[0], recurse=False)
+            batch = batch.movedim(batch.shape.index(self.shape[0]), 0)
             return func(batch.flatten(0, len(self.shape) - 1), *args[1:]).view(_People)
         return func(*args, **kwargs or {})
 

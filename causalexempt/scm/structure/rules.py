@@ -53,7 +53,7 @@ class Rule:
             return layout.unflatten(flat, site.program_shape).to(site.dtype)
 
         ruled = copy(inner)
-        vars(ruled).update(forward=forward, fingerprint=forward)
+        vars(ruled).update(forward=forward, fingerprint=torch.clone)
         for trait in ("discrete", "nominal", "levels", "invertible", "has_density"):
             setattr(ruled, trait, getattr(site, trait))
         return ruled

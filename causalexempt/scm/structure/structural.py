@@ -44,13 +44,15 @@ NOTHING = ZERO.new_zeros(0)
 # what its own mechanism gives, even where an intervention sets it. ``Coupling`` explains the rest.
 ANSWERS: dict[str, Callable[[Coupling, Tensor, Tensor], Tensor]] = {
     "value": lambda coupling, noise, value: value,
-    "natural": lambda coupling, noise, value: coupling.forward(noise),
+    "natural": lambda coupling, noise, value: value,
     "noise": lambda coupling, noise, value: coupling.inverse(value, noise),
-    "fingerprint": lambda coupling, noise, value: coupling.fingerprint(noise),
+    "fingerprint": lambda coupling, noise, value: coupling.fingerprint(value),
     "log_prob": lambda coupling, noise, value: coupling.log_prob(value),
     "steps": lambda coupling, noise, value: coupling.steps(),
 }
-_NOISY = {"value", "natural", "noise", "fingerprint"}
+# These are asked of the natural value.
+_NATURAL = {"natural", "fingerprint"}
+_NOISY = {"value", "noise", *_NATURAL}
 
 
 @dataclass(frozen=True)
@@ -398,19 +400,20 @@ def answer(
     """
     if coupling.width:
         noise = layout.unflatten(noise, (*coupling.components, coupling.width))
+    natural = NOTHING
+    if not settled or _NATURAL.intersection(kinds):
+        value = natural = coupling.forward(noise)
     if settled:
         value = layout.unflatten(forced, coupling.shape)
-    else:
-        value = coupling.forward(noise)
-        if forced.numel():
-            forced = layout.unflatten(forced, value.shape)
-            value = torch.where(forced.isnan(), value, forced)
+    elif forced.numel():
+        forced = layout.unflatten(forced, natural.shape)
+        value = torch.where(forced.isnan(), natural, forced)
     value = value.to(site.dtype)
-    answers = {
-        (site.name, kind): layout.flatten(ANSWERS[kind](coupling, noise, value)).double()
-        for kind in kinds
-        if kind in ANSWERS and (coupling.width or kind not in ("steps", "log_prob", "noise"))
-    }
+    answers = {}
+    for kind in kinds:
+        if kind in ANSWERS and (coupling.width or kind not in ("steps", "log_prob", "noise")):
+            answered = ANSWERS[kind](coupling, noise, natural if kind in _NATURAL else value)
+            answers[site.name, kind] = layout.flatten(answered).double()
     if "checks" in kinds:
         for argument, valid in coupling.checks().items():
             answers[site.name, argument] = valid.expand(layout.plate_size, 1)

@@ -71,7 +71,7 @@ def in_plates(
 ) -> Results:
     """Apply a function of a plate of people to a grid. The inputs are as for ``over_axes``.
 
-    The draws of the parameters go together if they share their people, and ``vmap`` can run them.
+    The draws of the parameters go together, if ``vmap`` can run them.
     """
     tensors, grid = _aligned([*((tensor, 1) for tensor in people), *theta])
     shared = tensors[len(people) :]
@@ -84,33 +84,40 @@ def in_plates(
     # The last plate is filled up with copies of the last person.
     members = torch.arange(count + -count % plate_size).clamp(max=count - 1).view(-1, plate_size)
 
-    def plates_at(draw: tuple[int, ...]) -> list[Tensor]:
-        rows = (tensor.expand(*grid, -1).movedim(drawn, front)[draw] for tensor in people)
-        return [tensor.reshape(count, tensor.shape[-1])[members] for tensor in rows]
+    def by_draw(tensor: Tensor, varies: bool) -> Tensor:
+        """``(draw, ...)``, with only one draw unless it varies."""
+        tensor = tensor.movedim(drawn, front)
+        if varies:
+            tensor = tensor.expand(*draws, *tensor.shape[len(draws) :])
+        return tensor[None].flatten(0, len(draws))
 
-    def by_draw(value: Tensor) -> Tensor:
-        shape = value.shape[len(grid) :]
-        value = value.movedim(drawn, front)[(slice(None),) * len(draws) + (0,) * len(rest)]
-        return value.expand((*draws, *shape)).reshape(prod(draws), *shape)
+    varying = [any(tensor.shape[axis] > 1 for axis in drawn) for tensor in tensors[: len(people)]]
+    plates = []
+    for tensor, varies in zip(tensors, varying, strict=False):
+        rows = by_draw(tensor, varies).expand(-1, *rest, -1).unsqueeze(1).flatten(1, -2)
+        plates.append(rows[:, members].transpose(0, 1))
+    values = [by_draw(value, True)[:, *[0] * len(rest)] for value in shared]
 
-    values = list(map(by_draw, shared))
+    def in_all_draws(*plate: Tensor) -> Results:
+        inputs = (rows if varies else rows[0] for rows, varies in zip(plate, varying, strict=True))
+        return _vmap(function, prod(draws), varying + [True] * len(values), *inputs, *values)
+
+    def in_draw(index: int) -> Results:
+        theta_at = [value[index] for value in values]
+        return loop(
+            lambda *plate: function(*plate, *theta_at),
+            [rows[:, index % rows.shape[1]] for rows in plates],
+        )
+
     runs = {}
-    if drawn and all(
-        tensor.shape[axis] == 1 for tensor in tensors[: len(people)] for axis in drawn
-    ):
+    # Any other loop is for a program whose sites vmap cannot batch.
+    if drawn and (loop is with_vmap or not any(varying)):
         # A program that branches on a parameter, or passes one to NumPy, fails here.
         with suppress(Exception):
-            runs = loop(
-                lambda *plate: with_vmap(partial(function, *plate), values),
-                plates_at((0,) * len(draws)),
-            )
+            runs = loop(in_all_draws, plates)
             runs = {key: result.double().transpose(0, 1) for key, result in runs.items()}
-    if not runs:
-        each = []
-        for index, draw in enumerate(np.ndindex(*draws)):
-            theta_at = [value[index] for value in values]
-            each.append(loop(lambda *plate, at=theta_at: function(*plate, *at), plates_at(draw)))
-        runs = stacked_runs(each)
+    runs = runs or stacked_runs(list(map(in_draw, range(prod(draws)))))
+
     results = {}
     for key, result in runs.items():
         everyone = result.flatten(1, 2)[:, :count]
