@@ -7,19 +7,22 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from causalexempt.audits.bits import bits_notes, measure_bits, shows_non_exempt
-from causalexempt.audits.fitted import check_overlap, model_bounds
+from causalexempt.audits.bits import bits_notes, measure_bits, model_bounds, shows_non_exempt
 from causalexempt.audits.means.contrast import TwinContrast, unmeasured
 from causalexempt.audits.means.gaps import MeasuredGaps, measure_gaps
 from causalexempt.audits.query import CausalQuery, checked_query
 from causalexempt.contrasts.outcomes import NoMeanError
+from causalexempt.errors import CausalExemptError, quoted
 from causalexempt.estimates.bits import Bits
 from causalexempt.estimates.verdict import Evidence
 from causalexempt.inference.checks.run import check_fit
-from causalexempt.inference.draws.record import summarise
+from causalexempt.inference.draws.record import FitRecord, summarise
+from causalexempt.inference.withholding import overlap
 from causalexempt.results.audit import Audit, PosteriorAudit
 from causalexempt.results.calls import recorded
 from causalexempt.scm.api import SCM, Names
+from causalexempt.scm.roles.assumptions import confounder_names
+from causalexempt.scm.roles.model import Model
 from causalexempt.scm.values.isolation import InvalidWorldError
 
 if TYPE_CHECKING:
@@ -150,7 +153,7 @@ def audit(
         notes.append(str(error))
     check = None
     if record and record.people:
-        notes += check_overlap(query.model, record)
+        notes += _check_overlap(query.model, record)
         if record.totals is None or record.totals.check:
             check = check_fit(record, query.model, query.seed)
 
@@ -208,3 +211,30 @@ def _result(
         seed=query.seed,
         notes=tuple(dict.fromkeys([*bits_notes(query, bits), *notes, *measured.notes])),
     )
+
+
+def _check_overlap(model: Model, record: FitRecord) -> list[str]:
+    """A note if the confounders fix some people's group. It refuses if they fix everyone's.
+
+    A fit gives every group some chance, so only the table shows this.
+    """
+    table = record.observations
+    names = [
+        name for name in model.with_indicators(confounder_names(model)) if name in table.values
+    ]
+    if model.inputs or not names or not table.values.keys() >= set(model.protected):
+        return []
+    share, always = overlap(record, names, model.protected)
+    if always and share > 1 / 2:
+        raise CausalExemptError(
+            f"In the table, {quoted(names)} fix {quoted(model.protected)}, and the audited sites "
+            "read them too, so nobody has a twin in another group. Add them to protected=, or do "
+            "not make them causes of the group."
+        )
+    if share < 0.01:
+        return []
+    note = (
+        f"For {share:.0%} of the table, everyone with the same {quoted(names)} is of one group. "
+        "Their twins are an extrapolation."
+    )
+    return [note]

@@ -1,4 +1,4 @@
-"""The bits of a causal model, by whichever way suits it, and whether they are a finding."""
+"""The bits of a causal model, by whichever way suits it, and how far they can be relied on."""
 
 from __future__ import annotations
 
@@ -13,18 +13,26 @@ from scipy.special import entr
 from causalexempt.audits.exact.audit import exact_bits
 from causalexempt.audits.query import CausalQuery
 from causalexempt.audits.sampling.audit import in_deciles, sampled_bits
+from causalexempt.contrasts.sample import Sample
 from causalexempt.errors import CausalExemptError, quoted
-from causalexempt.estimates.bits import Bits, Split
+from causalexempt.estimates.bits import Bits, Bounds, Split
 from causalexempt.inference.draws.record import FEWEST_DRAWS
 from causalexempt.information.functions import MAX_SETTINGS
 from causalexempt.information.parts import PARTS
 from causalexempt.information.responses import TooManyCellsError
+from causalexempt.observational.bits.resampling import Resamples, table_bounds
+from causalexempt.observational.bits.stratification import Decisions
 from causalexempt.scm.roles.assumptions import confounder_notes, unread_notes
 from causalexempt.scm.roles.rotation import rotated
 from causalexempt.scm.roles.twins import group_shares, make_twins
 from causalexempt.scm.structure.grid import NotEnumerableError
-from causalexempt.scm.values.sites import descendants
+from causalexempt.scm.values.rounding import row_codes, symbols
+from causalexempt.scm.values.sites import Site, descendants
+from causalexempt.scm.values.sobol import floor_power_of_two
 from causalexempt.work import OutOfTime, until
+
+# A limit on work.
+_MOST_STRATA = 2**9
 
 
 def measure_bits(query: CausalQuery) -> Bits:
@@ -35,14 +43,20 @@ def measure_bits(query: CausalQuery) -> Bits:
     return sampled_bits(query)
 
 
+def _drawn_sites(query: CausalQuery) -> list[Site]:
+    """The site of each latent that may change the output or a critical site."""
+    model = query.model
+    reached = model.structure.reached(model.latents, model.output_sources + query.critical)
+    return [model.sites[latent.site] for latent in reached]
+
+
 def _over_rotations(query: CausalQuery) -> Bits:
     """Equation 12 for continuous latents: the less of M*_NE as they are, and once rotated."""
     model = query.at().model
     if not {*model.protected, *descendants(model.graph, model.protected)} & set(query.critical):
         # Every pair of functions gives the total bias.
         return sampled_bits(query)
-    reached = model.structure.reached(model.latents, model.output_sources + query.critical)
-    if all(model.sites[latent.site].discrete for latent in reached):
+    if all(site.discrete for site in _drawn_sites(query)):
         raise CausalExemptError(
             'splits="functions" tries each pair of functions of discrete latents, so it needs an '
             f'exact audit, and at most {MAX_SETTINGS:,} settings of them. Use splits="best".'
@@ -87,7 +101,8 @@ def listed_bits(query: CausalQuery, sets: Sequence[Sequence[str]]) -> list[Bits]
 
     Empty if the model is better sampled. That is also the way to a result if time runs out.
     """
-    if query.method == "sampled":
+    is_finite = all(site.finite for site in _drawn_sites(query))
+    if query.method == "sampled" or (query.method == "auto" and not is_finite):
         return []
     try:
         if query.method == "exact" or query.record:
@@ -149,3 +164,39 @@ def _noise_of_fit(query: CausalQuery, bits: Bits) -> float:
     # A change that nobody showed may yet have a chance of 3 in their number, at 95% confidence.
     shares = np.maximum(changed.mean(axis=(0, 2)), 3 / changed[:, 0].size)
     return float(shares @ (entr(groups.shares) + entr(1 - groups.shares)) / np.log(2))
+
+
+def model_bounds(query: CausalQuery, bits: Bits, people: float) -> Bounds | None:
+    """Those of a large simulated table, widened as for one of so many ``people``.
+
+    None where they would not hold, or are not those of the same measure.
+    """
+    model = query.model
+    structure = model.structure
+    if model.confounding or query.ignored or query.people or bits.in_deciles or not people:
+        return None
+    if query.functions:
+        return None
+    groups = group_shares(model, [0])
+    count = max((2**16 if structure.vectorised else 2**10) // floor_power_of_two(len(groups)), 2**6)
+    noise = query.noise(count, count, query.seed)
+    twins = make_twins(model, groups, structure.run, noise, query.critical)
+    z = np.arange(len(groups)).repeat(count)
+    y = row_codes(symbols(twins.decision, model.output_rounding).reshape(-1, 1))[0]
+    columns = model.columns.frame(
+        {name: values.reshape(len(z), -1) for name, values in twins.values.items()}, blank=False
+    )
+    ranks = np.column_stack(
+        [0 * z, *(cells.factorize(sort=True)[0] for _, cells in columns.items())]
+    )
+    strata, seen = row_codes(ranks)
+    exact = len(seen) <= _MOST_STRATA
+    if not exact:
+        # Coarser strata say less than the critical features do, so the ceilings still hold.
+        bins = max(int(_MOST_STRATA ** (1 / columns.shape[1])), 2)
+        strata = row_codes((ranks * bins // (ranks.max(axis=0) + 1))[:, :10])[0]
+    mass = people * groups.shares[z] / count
+    table = Decisions(z, y, Sample(np.ones(len(z), int), mass, mass, None), ordered=False)
+    resamples = Resamples(table, strata, np.random.default_rng(query.seed))
+    unique = bits["visible_non_exempt"], bits.estimates["visible_non_exempt"].interval()[0]
+    return table_bounds(table, strata, resamples, unique, exact)
