@@ -14,7 +14,6 @@ import pandas as pd
 from causalexempt.atomic import check_destination
 from causalexempt.audits.means.contrast import TwinContrast
 from causalexempt.audits.query import CausalQuery, checked_query
-from causalexempt.errors import quoted
 from causalexempt.inference.draws.record import FitRecord
 from causalexempt.inference.likelihood.observations import as_table, read_observations
 from causalexempt.inference.people import PeopleQuery, Run
@@ -123,8 +122,6 @@ def affected(
     means = {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
     frame = pairs.frame(means, twins).iloc[kind].set_axis(table.index)
     notes = [*known.notes, *input_notes(model, model.protected)]
-    if known.unused:
-        notes.append(f"The columns {quoted(known.unused)} are not sites, and were not used.")
     frame.attrs = {
         "method": "exact" if twins is None else "sampled",
         "outcome": contrast.as_measured(means[_CHANGE][:, -1]).scale.name,

@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from causalexempt.errors import CausalExemptError, CausalExemptWarning, check_whole, quoted, warn
+from causalexempt.errors import CausalExemptError, CausalExemptWarning, check_whole, warn
 from causalexempt.inference.draws.record import FEWEST_DRAWS, FitRecord
 from causalexempt.inference.likelihood.log_density import log_likelihoods
 from causalexempt.inference.likelihood.observations import as_table, read_observations
@@ -220,14 +220,11 @@ def flips(query: PeopleQuery, data: Any) -> pd.DataFrame:
     )
     names = ["flip_probability", "standard_error", *model.columns.row_names(groups.values)]
     frame = pd.DataFrame(np.vstack([figures for _, figures in batches])[kind], table.index, names)
-    notes = assumption_notes(model, model.sites)
-    if people.unused:
-        notes.append(f"The columns {quoted(people.unused)} are not sites, and were not used.")
     frame.attrs = {
         "parameter_draws": len(places),
         "draws": draws,
         "coupling": model.couplings,
-        "notes": notes,
+        "notes": [*people.notes, *assumption_notes(model, model.sites)],
     }
     return frame
 

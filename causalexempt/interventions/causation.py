@@ -11,7 +11,7 @@ import pandas as pd
 from causalexempt.audits.effects import compare_arms
 from causalexempt.audits.means.arms import Arms, Condition
 from causalexempt.audits.query import plain_query
-from causalexempt.errors import CausalExemptError, as_list
+from causalexempt.errors import CausalExemptError, as_list, check_known
 from causalexempt.estimates.intervals import Bracket
 from causalexempt.inference.posterior import Posterior
 from causalexempt.results.calls import recorded
@@ -166,4 +166,8 @@ class _Causes(Arms):
     def numbers(self, model: Model, column: pd.Series) -> pd.Series:
         if self.favourable is None:
             return super().numbers(model, column)
-        return column.isin(as_list(self.favourable))
+        wanted = as_list(self.favourable)
+        if labels := super().labels(model):
+            strays = [label for label in wanted if label not in labels]
+            check_known(strays, list(map(str, labels)), kind="label", argument="favourable")
+        return column.isin(wanted)

@@ -244,7 +244,9 @@ class SCM:
             For each site, a value, a rule or a Pyro distribution, and for each parameter a value.
             A rule, such as ``lambda score: score > 600``, gets the sites that its arguments name,
             as they then are, in NumPy arrays. The site's own name, or a lone argument that names
-            no site, gets what the old mechanism gives. A distribution brings a new latent.
+            no site and is like none, gets what the old mechanism gives. Write ``_`` for a space or
+            a hyphen in a name. Labels compare in the order of their levels. A distribution brings a
+            new latent.
 
         Returns
         -------

@@ -108,7 +108,7 @@ def test_counterfactuals_of_a_changed_model(scm):
 
 
 def test_a_fitted_graph_with_a_predictor(scm, tmp_path):
-    table = scm.sample(150)[["z", "score", "luck"]]
+    table = scm.sample(150)[["z", "score", "luck"]].eval("luck = luck * 100 // 10")
     graph = [("z", "score"), ("z", "luck")]
     posterior = ce.fit_graph(graph, table, protected="z", mechanisms="linear")
     posterior = posterior.with_predictor(lambda x: 2 * x["score"], features="score")
@@ -117,6 +117,10 @@ def test_a_fitted_graph_with_a_predictor(scm, tmp_path):
         changed, outcome="prediction", do={"z": "M"}, baseline={"z": "F"}, hold="luck", num_draws=20
     )
     assert gap.interval() == pytest.approx((2, 2))
+    # The table has whole numbers, and those are what a list of values is matched with.
+    doubled = {"outcome": "luck", "do": {"luck": lambda luck: 2 * luck}, "num_draws": 8}
+    among = ce.effect(posterior, **doubled, given={"luck": [4, 5]})
+    assert among.value == pytest.approx(4.5, abs=0.05)
     assert changed.check().verdict == posterior.check().verdict != "rejected"
     with pytest.raises(ce.CausalExemptError, match="cannot be fitted through"):
         ce.fit(changed.scm, table)
@@ -129,6 +133,8 @@ def test_a_fitted_graph_with_a_predictor(scm, tmp_path):
     [
         ({"score": lambda later: later}, "cycle: score -> .*later -> score"),
         ({"lent": lambda score, age: score}, "no site 'age'"),
+        ({"lent": lambda scor: scor}, "Did you mean 'score'"),
+        ({"lent": lambda z: z == "W"}, "has no level 'W'"),
         ({"lent": lambda score: np.stack([score, score], 1)}, "'lent' must give each person 1"),
         ({"lent": lambda score: score[:3]}, "'lent' gives the shape"),
         ({"lent": lambda score: score * np.nan}, "none may be missing"),
@@ -140,6 +146,27 @@ def test_a_fitted_graph_with_a_predictor(scm, tmp_path):
 def test_bad_rules(scm, do, cause):
     with pytest.raises(ce.CausalExemptError, match=cause):
         scm.do(do)
+
+
+def test_a_rule_compares_labels_by_their_levels():
+    def program():
+        pyro.sample("last grade", dist.Categorical(torch.tensor([0.5, 0.3, 0.2])))
+        pyro.sample("hired", dist.Bernoulli(0.0))
+
+    levels = {"last grade": ["low", "mid", "high"]}
+    scm = ce.SCM(program, output="hired", threshold=0, levels=levels)
+    for rule, share in [
+        (lambda last_grade: last_grade >= "mid", 0.5),
+        (lambda last_grade: last_grade < "high", 0.8),
+        (lambda last_grade: last_grade == 1, 0.3),
+        (lambda last_grade: last_grade != np.where(last_grade == "low", "low", "other"), 0.5),
+    ]:
+        assert ce.effect(scm, outcome="hired", do={"hired": rule}).value == pytest.approx(share)
+    with pytest.raises(ce.CausalExemptError, match="no site 'decision'"):
+        scm.do({"hired": lambda decision: decision})
+    arms = {"do": {"hired": 1}, "baseline": {"hired": 0}}
+    with pytest.raises(ce.CausalExemptError, match="no label 'mdi'"):
+        ce.causation(scm, outcome="last grade", favourable=["high", "mdi"], **arms)
 
 
 def test_a_path_for_one_person(scm):

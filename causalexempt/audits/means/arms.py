@@ -14,7 +14,7 @@ from causalexempt.errors import CausalExemptError, check_known, quoted
 from causalexempt.scm.roles.actions import Action, SiteFunction, functions_in
 from causalexempt.scm.roles.model import Model
 from causalexempt.scm.structure.rules import Rule, read_by
-from causalexempt.scm.values.encoding import encode
+from causalexempt.scm.values.encoding import encode, recorded
 from causalexempt.scm.values.sites import Values, take
 
 
@@ -43,7 +43,8 @@ class Condition:
     def met(self, model: Model, factual: Values) -> Any:
         met: Any = True
         for name, options in self.among.items():
-            agrees = model.rounding[name].agrees(factual[name][..., None, :], options)
+            values = recorded(model.sites[name], factual[name])
+            agrees = model.rounding[name].agrees(values[..., None, :], options)
             met = met & agrees.all(-1).any(-1)
         for test in self.tests.values():
             met = met & test(factual).astype(bool).all(-1)

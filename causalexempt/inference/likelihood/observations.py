@@ -34,17 +34,24 @@ class Observations:
         How many people each row stands for.
     unused
         The table's other columns.
-    notes
+    doubts
         How doubtful cells were read.
     """
 
     values: Values
     counts: np.ndarray
     unused: tuple[str, ...] = ()
-    notes: tuple[str, ...] = ()
+    doubts: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.counts)
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """How the table was read."""
+        if self.unused:
+            return (*self.doubts, f"Columns not used: {quoted(self.unused)}.")
+        return self.doubts
 
     @property
     def counted(self) -> Values:

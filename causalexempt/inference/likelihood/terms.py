@@ -138,6 +138,4 @@ def reading_notes(
             "Missing cells were integrated out, which assumes that they are missing at random: "
             f"{listed}."
         )
-    if observations.unused:
-        notes.append(f"Columns not used: {quoted(observations.unused)}.")
     return tuple(notes)

@@ -1,8 +1,12 @@
 """Read what users give as ``do``: values, functions and distributions all become rules."""
 
+import operator
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from difflib import get_close_matches
+from functools import partial, partialmethod
 from inspect import signature
 from typing import Any, Self
 
@@ -74,6 +78,28 @@ class Action:
         return values | held, self.rules
 
 
+class _Labels(np.ndarray):
+    """A site's labels, which compare by their ``codes``.
+
+    Plain words would put "high" below "low", and be unequal to a code or a slip for everyone.
+    """
+
+    codes: Callable = staticmethod(np.asarray)
+
+    def _compare(self, relation: Callable, other: Any) -> Any:
+        # Another site's labels may be the same or not, whatever levels it has.
+        if np.ndim(other) and relation in (operator.eq, operator.ne):
+            return relation(np.asarray(self), np.asarray(other))
+        return relation(self.codes(self), self.codes(other))
+
+    __eq__ = partialmethod(_compare, operator.eq)  # type: ignore[assignment]
+    __ne__ = partialmethod(_compare, operator.ne)  # type: ignore[assignment]
+    __lt__ = partialmethod(_compare, operator.lt)  # type: ignore[assignment]
+    __le__ = partialmethod(_compare, operator.le)  # type: ignore[assignment]
+    __gt__ = partialmethod(_compare, operator.gt)  # type: ignore[assignment]
+    __ge__ = partialmethod(_compare, operator.ge)  # type: ignore[assignment]
+
+
 @dataclass(frozen=True)
 class SiteFunction:
     """A user's function of some ``columns``, given for ``site``. Errors call it ``label``."""
@@ -94,7 +120,11 @@ class SiteFunction:
         for name, site in self.columns.sites.items():
             rows = np.broadcast_to(values[name], (*shape, site.size)).reshape(-1, site.size)
             table = np.column_stack([self.columns.decoded(site, column) for column in rows.T])
-            shown.append(table[:, 0] if site.size == 1 else table)
+            cells: Any = table[:, 0] if site.size == 1 else table
+            if cells.dtype == object:
+                cells = cells.view(_Labels)
+                cells.codes = partial(encode, site, levels=self.columns.levels)
+            shown.append(cells)
         try:
             result = np.asarray(self.function(*shown))
         except Exception as error:
@@ -172,19 +202,28 @@ def functions_in(model: Model, values: Any, argument: str) -> dict[str, SiteFunc
 
 def _function(model: Model, name: str, function: Any, argument: str) -> SiteFunction:
     """Each argument gets the site of its own name, and a lone one that names none gets ``name``."""
-    reads = [name]
+    reads = []
     # Some built-in functions have no signature.
     with suppress(TypeError, ValueError):
-        needed = [
+        reads = [
             parameter.name
             for parameter in signature(function).parameters.values()
             if parameter.default is parameter.empty
             and parameter.kind == parameter.POSITIONAL_OR_KEYWORD
         ]
-        # Whoever names a parameter or the prediction does not mean the site's own value.
-        if len(needed) > 1 or {*model.structure.mechanisms, model.output}.intersection(needed):
-            reads = needed
+    spelt = {re.sub(r"\W", "_", site): site for site in model.sites}
+    reads = [word if word in model.sites else spelt.get(word, word) for word in reads]
+    if not reads or (len(reads) == 1 and not _names_another(model, *reads, name)):
+        reads = [name]
     columns = model.columns.only(model.site_names(reads, f"{argument}[{name!r}]"))
     return SiteFunction(
         model.sites[name], columns, function, f"{argument}: the function for {name!r}"
     )
+
+
+def _names_another(model: Model, word: str, site: str) -> bool:
+    """Whether it is a site, a parameter or an outcome, or is like one of those and not ``site``."""
+    names = [*model.structure.mechanisms, *model.outcome_columns]
+    # One slip in four letters is just within this cutoff, and "x" is not like "x1".
+    alike = get_close_matches(word.lower(), map(str.lower, names), len(names), 0.75)
+    return word in names or (bool(alike) and site.lower() not in alike)
