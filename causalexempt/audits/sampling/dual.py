@@ -40,7 +40,7 @@ class _Links:
         self.b_starts = torch.searchsorted(b[self.by_b], torch.arange(len(self.p_b)))
         # torch announces that this layout is in beta.
         with warnings.catch_warnings(action="ignore"):
-            self.pattern = torch.sparse_csr_tensor(self.t_starts, b, self.mass.float())
+            self.pattern = torch.sparse_csr_tensor(self.t_starts, b, torch.ones(len(b)))
 
     def over_b(self, by_b: Tensor, alpha: Tensor) -> Tensor:
         """sum_b P(b | t) alpha(t, b) by_b[b, a]."""
@@ -50,7 +50,7 @@ class _Links:
         )
 
     def load(self, alpha: Tensor, beta: Tensor) -> Tensor:
-        weights = (self.given_b * alpha).to(beta.dtype)[self.by_b]
+        weights = (self.given_b * alpha).float()[self.by_b]
         return embedding_bag(
             self.t_by_b, beta, self.b_starts, mode="sum", per_sample_weights=weights
         )
@@ -67,9 +67,14 @@ def dual_bound(p_ta: np.ndarray, p_tb: csr_array, gap: float) -> tuple[float, fl
     links = _Links(p_tb)
     joint = torch.tensor(p_ta)
     given_t = (joint / joint.sum(1, keepdim=True)).float()
+    possible = torch.tensor(np.flatnonzero(p_ta))
+    mass = joint.take(possible)
+    # A sum of n positive float32 terms has a relative error under n eps.
+    terms = links.b.bincount().double() + 2
+    rounding = links.p_b @ terms * torch.finfo(torch.float32).eps
 
     def value(alpha: Tensor, beta: Tensor) -> Tensor:
-        return links.mass @ alpha.double().log() + joint.xlogy(beta).sum()
+        return links.mass @ alpha.double().log() + mass @ beta.take(possible).double().log()
 
     beta = given_t.sign()
     r = links.load(torch.ones(1), given_t).clamp(min=_LEAST)
@@ -88,8 +93,9 @@ def dual_bound(p_ta: np.ndarray, p_tb: csr_array, gap: float) -> tuple[float, fl
             r *= torch.from_numpy(np.exp(slope.clip(-20, 2)))
             r.div_(r.sum(1, keepdim=True)).clamp_(min=_LEAST)
         # An overloaded cell is charged to the few (t, a) that feed it, and not to all of its b.
-        fitted = (beta / embedding_bag(links.b, load, links.t_starts[:-1], mode="max")).double()
-        bound = value(alpha, fitted) - links.p_b @ links.load(alpha, fitted).amax(1).log()
+        fitted = beta / torch.sparse.mm(links.pattern, load, "amax")
+        heaviest = links.load(alpha, fitted).amax(1).double()
+        bound = value(alpha, fitted) - links.p_b @ heaviest.log() - rounding
         lower = max(lower, float(bound / np.log(2)))
         estimate = max(lower, float(value(alpha, beta) / np.log(2)))
         if estimate - lower <= gap:
