@@ -1,12 +1,10 @@
 """``ce.affected``: for each real person, what the unexplained gap did to them."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -17,6 +15,7 @@ from causalexempt.audits.query import CausalQuery, checked_query
 from causalexempt.inference.draws.record import FitRecord
 from causalexempt.inference.likelihood.observations import as_table, read_observations
 from causalexempt.inference.people import PeopleQuery, Run
+from causalexempt.inference.posterior import Posterior
 from causalexempt.report.exports import SUFFIXES, export_frame
 from causalexempt.scm.api import SCM, Names
 from causalexempt.scm.counterfactuals.evidence import impossible
@@ -24,12 +23,9 @@ from causalexempt.scm.counterfactuals.particles import determined
 from causalexempt.scm.roles.assumptions import input_notes
 from causalexempt.scm.structure.grid import Grid, NotEnumerableError
 from causalexempt.scm.values.encoding import recorded
-from causalexempt.scm.values.sites import Values, take
+from causalexempt.scm.values.sites import Values, count_draws, take
 from causalexempt.scm.values.sobol import floor_power_of_two
 from causalexempt.work import OutOfTime, until
-
-if TYPE_CHECKING:
-    from causalexempt.inference.posterior import Posterior
 
 # Twins in all, for each person at least and at most, and at a time.
 _TWINS = 2**19
@@ -217,7 +213,7 @@ class _Pairs:
         twins = min(_TWINS // len(rows), _MOST) // (1 if model.structure.vectorised else 2**6)
         twins = min(max(twins, _FEWEST), most)
         theta = record.stacked(record.thinned(min(twins, 128))) if record else {}
-        draws = max(map(len, theta.values()), default=1)
+        draws = count_draws(theta)
         values = take(self.values, rows)
         certain = determined(model, values, len(rows), model.sites.keys() - model.protected).all()
         copies = 1 if certain else floor_power_of_two(max(twins // draws, 1))

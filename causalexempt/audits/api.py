@@ -1,11 +1,9 @@
 """``ce.audit``: the bits and the gaps of a causal model, put together once."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from causalexempt.audits.bits import bits_notes, measure_bits, model_bounds, shows_non_exempt
 from causalexempt.audits.means.contrast import TwinContrast, unmeasured
@@ -17,6 +15,7 @@ from causalexempt.estimates.bits import Bits
 from causalexempt.estimates.verdict import Evidence
 from causalexempt.inference.checks.run import check_fit
 from causalexempt.inference.draws.record import FitRecord, summarise
+from causalexempt.inference.posterior import Posterior
 from causalexempt.inference.withholding import overlap
 from causalexempt.results.audit import Audit, PosteriorAudit
 from causalexempt.results.calls import recorded
@@ -24,9 +23,6 @@ from causalexempt.scm.api import SCM, Names
 from causalexempt.scm.roles.assumptions import confounder_names
 from causalexempt.scm.roles.model import Model
 from causalexempt.scm.values.isolation import InvalidWorldError
-
-if TYPE_CHECKING:
-    from causalexempt.inference.posterior import Posterior
 
 _NO_TWINS = (
     "There are no gaps, because the program fails when the critical sites keep their values in the "

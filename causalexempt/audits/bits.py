@@ -1,7 +1,5 @@
 """The bits of a causal model, by whichever way suits it, and how far they can be relied on."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import chain, pairwise

@@ -1,7 +1,5 @@
 """``ce.compare_measures``: the paper's other candidates, computed beside M*_NE."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace

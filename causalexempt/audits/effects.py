@@ -1,11 +1,9 @@
 """``ce.effect``: what an intervention would change."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from inspect import isroutine
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +12,7 @@ from causalexempt.audits.means.arms import Arms, Condition
 from causalexempt.audits.means.population import LISTED_RUNS, Means, Population
 from causalexempt.audits.query import CausalQuery, plain_query
 from causalexempt.errors import CausalExemptError, one_name, quoted
+from causalexempt.inference.posterior import Posterior
 from causalexempt.report.phrases import assignments
 from causalexempt.results.calls import recorded
 from causalexempt.results.effects import Effect, PosteriorEffect
@@ -21,9 +20,6 @@ from causalexempt.scm.api import SCM, Names
 from causalexempt.scm.roles.actions import Action, read_action
 from causalexempt.scm.roles.assumptions import input_notes
 from causalexempt.scm.structure.grid import NotEnumerableError
-
-if TYPE_CHECKING:
-    from causalexempt.inference.posterior import Posterior
 
 # A site with more values than this among some simulated people is taken to vary continuously.
 _MANY_VALUES = 2**5

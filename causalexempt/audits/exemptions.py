@@ -1,11 +1,9 @@
 """``ce.compare_exemptions`` and ``ce.feature_shares``: what exempting a feature would change."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from itertools import compress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -16,14 +14,12 @@ from causalexempt.contrasts.shapley import Coalitions
 from causalexempt.errors import CausalExemptError, as_list, as_names
 from causalexempt.estimates.bits import Bits
 from causalexempt.estimates.intervals import Quantity, Simulated, WeightedSum
+from causalexempt.inference.posterior import Posterior
 from causalexempt.results.calls import recorded
 from causalexempt.results.exemptions import Exemptions, FeatureShares
 from causalexempt.scm.api import SCM, Names
 from causalexempt.scm.roles.model import Model
 from causalexempt.work import progress
-
-if TYPE_CHECKING:
-    from causalexempt.inference.posterior import Posterior
 
 MAX_PLAYERS = 8
 

@@ -1,11 +1,9 @@
 """``ce.proxies``: which features carry a causal model's unexplained gap."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +14,7 @@ from causalexempt.audits.query import checked_query
 from causalexempt.contrasts.shapley import Coalitions
 from causalexempt.estimates.gaps import DIRECT, Proxy
 from causalexempt.estimates.intervals import Simulated
+from causalexempt.inference.posterior import Posterior
 from causalexempt.results.calls import recorded
 from causalexempt.results.proxies import Proxies
 from causalexempt.scm.api import SCM, Names
@@ -23,9 +22,6 @@ from causalexempt.scm.roles.assumptions import input_notes
 from causalexempt.scm.roles.model import Model
 from causalexempt.scm.structure.grid import NotEnumerableError
 from causalexempt.scm.values.sites import with_ancestors, without
-
-if TYPE_CHECKING:
-    from causalexempt.inference.posterior import Posterior
 
 # Up to so many carriers, all subsets are run: of simulated people, and of listed ones.
 _FEW = 4

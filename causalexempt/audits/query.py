@@ -6,13 +6,14 @@ import time
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from causalexempt.errors import CausalExemptError, FitProblem, as_names, check_known, check_whole
 from causalexempt.inference.draws.record import FEWEST_DRAWS, FitRecord
 from causalexempt.inference.likelihood.observations import Observations, read_observations
+from causalexempt.inference.posterior import Posterior, fitted
 from causalexempt.information.shannon import check_tolerance
 from causalexempt.results.base import Result
 from causalexempt.scm.api import SCM, Names, model_of
@@ -21,9 +22,6 @@ from causalexempt.scm.roles.model import Model
 from causalexempt.scm.values.sites import Values
 from causalexempt.scm.values.sobol import as_noise, sobol
 from causalexempt.work import check_jobs, deadline_in
-
-if TYPE_CHECKING:
-    from causalexempt.inference.posterior import Posterior
 
 
 class Draw(NamedTuple):
@@ -155,15 +153,11 @@ class CausalQuery:
 
 def unpacked(scm: SCM | Posterior) -> tuple[FitRecord | None, Model]:
     """The draws of the parameters, if there are any, and the model."""
-    if isinstance(scm, SCM):
-        return None, model_of(scm)
     if isinstance(scm, Result):
         advice = "ce.fit_graph fits one to a table."
         if hasattr(type(scm), "posterior"):
             advice = "Pass its .posterior, or use its own methods."
         raise CausalExemptError(f"This needs a causal model, not a {type(scm).__name__}. {advice}")
-    from causalexempt.inference.posterior import Posterior, fitted
-
     if not isinstance(scm, Posterior):
         return None, model_of(scm)
     record, model = fitted(scm)

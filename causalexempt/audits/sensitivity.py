@@ -1,11 +1,9 @@
 """``ce.sensitivity``: an audit as the assumptions that no data can check are loosened."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cache, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +17,7 @@ from causalexempt.errors import CausalExemptError, quoted
 from causalexempt.estimates.gaps import Loosened
 from causalexempt.inference.draws.record import FEWEST_DRAWS, FitRecord
 from causalexempt.inference.fit import fit_model
+from causalexempt.inference.posterior import Posterior
 from causalexempt.inference.samplers.blocks import AT_PEAK
 from causalexempt.results.calls import recorded
 from causalexempt.results.sensitivity import Sensitivity
@@ -26,9 +25,6 @@ from causalexempt.scm.api import SCM, Names
 from causalexempt.scm.roles.model import Model
 from causalexempt.scm.roles.variants import for_refitting, less_stable, with_hidden_cause
 from causalexempt.work import progress
-
-if TYPE_CHECKING:
-    from causalexempt.inference.posterior import Posterior
 
 # Each point gets this share of an audit's work and draws.
 _EFFORT = 1 / 4

@@ -1,20 +1,16 @@
 """``ce.total_bias`` and ``ce.cci``: the group's whole influence, with nothing exempt."""
 
-from __future__ import annotations
-
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from causalexempt.audits.bits import bits_notes, measure_bits
 from causalexempt.audits.query import CausalQuery, checked_query
 from causalexempt.errors import CausalExemptError
 from causalexempt.estimates.bits import Spread
+from causalexempt.inference.posterior import Posterior
 from causalexempt.results.calls import recorded
 from causalexempt.results.estimate import Estimate, PosteriorEstimate
 from causalexempt.scm.api import SCM
-
-if TYPE_CHECKING:
-    from causalexempt.inference.posterior import Posterior
 
 
 @recorded

@@ -47,8 +47,7 @@ def with_gradient(
     function: Callable[[NodeTables], Tensor], tables: NodeTables
 ) -> tuple[float, NodeTables]:
     """A function of some tables, and its slope in each."""
-    leaves = {name: table.clone().requires_grad_() for name, table in tables.items()}
-    with torch.enable_grad():
-        value = function(leaves).requires_grad_()
-    slopes = torch.autograd.grad(value, list(leaves.values()), materialize_grads=True)
-    return value.item(), dict(zip(leaves, slopes, strict=True))
+    value, slopes = torch.autograd.functional.vjp(
+        lambda *leaves: function(dict(zip(tables, leaves, strict=True))), tuple(tables.values())
+    )
+    return value.item(), dict(zip(tables, slopes, strict=True))

@@ -156,8 +156,7 @@ class SiteTabulator:
                 raise CausalExemptError(
                     f"Site {name!r} has too many settings of its parents and noise to list."
                 )
-            do = take(rows, np.arange(count).repeat(noise.shape[1]))
-            noise = np.tile(noise, count)
+            do = take(rows, np.s_[:, None])
             if decided:
                 return model.decide(model.score(run(noise, do, model.output_sources)))
             return run(noise, do, [name])[name]
@@ -174,7 +173,7 @@ class SiteTabulator:
             runs = outcomes(model.structure.run, noise)
             weights = np.full(points, 1 / points)
         rounding = model.output_rounding if decided else model.rounding[name]
-        runs = rounding[0].snap(runs[:, 0]).reshape(count, -1)
+        runs = rounding[0].snap(runs.ravel()).reshape(count, -1)
         seen = np.unique(runs)
         if not decided:
             seen = np.union1d(seen, np.arange(model.sites[name].levels or 0))

@@ -21,7 +21,6 @@ from causalexempt.inference.draws.record import FEWEST_DRAWS, FitRecord
 from causalexempt.inference.likelihood.log_density import log_likelihoods
 from causalexempt.inference.likelihood.observations import as_table, read_observations
 from causalexempt.inference.likelihood.terms import by_density
-from causalexempt.inference.samplers.mode import impossible_row
 from causalexempt.scm.counterfactuals.counterfactual import check_result_size, counterfactual
 from causalexempt.scm.counterfactuals.factors import Cases, factorise
 from causalexempt.scm.counterfactuals.integrals import Quadrature
@@ -33,7 +32,7 @@ from causalexempt.scm.roles.twins import check_discrete, group_shares, make_twin
 from causalexempt.scm.structure.structural import as_tensors, probe_noise
 from causalexempt.scm.values.isolation import guarded
 from causalexempt.scm.values.rounding import symbols
-from causalexempt.scm.values.sites import ROW, Column, Values, take
+from causalexempt.scm.values.sites import ROW, Column, Values, count_draws, take
 from causalexempt.scm.values.sobol import floor_power_of_two
 from causalexempt.work import OutOfTime, deadline_in, shared_out, until
 
@@ -268,7 +267,8 @@ def latents(query: PeopleQuery, data: Any) -> pd.DataFrame:
     factors = factorise(by_density(model), values)
     for parts in shared_out("Inferring latents", integrate, factors, query.n_jobs):
         fill_gaps(parts)
-    # What has no smooth density, or no observed site depends on, is drawn.
+    # What has no smooth density, or no observed site depends on, is drawn. That also finds the
+    # fault in a row that is impossible.
     rows = np.flatnonzero(sum(np.isnan(squared_mean) for squared_mean, *_ in moments.values()))
     step = _CELLS_AT_ONCE // (_LATENT_DRAWS * noise_width)
     fill_gaps(query.simulate(drawn_moments, values, rows, theta, _LATENT_COPIES, step))
@@ -313,11 +313,8 @@ def _integrated_moments(
     hidden = [column for column in cases.factor.hidden if model.sites[column[0]].latents]
     quadrature = _accurate(Quadrature.of(model, cases, values, {}))
     parts = []
-    for integral in quadrature.integrals(max(map(len, draws.values()), default=1)):
+    for integral in quadrature.integrals(count_draws(draws)):
         log_mass = integral.adapt(theta).flatten(1, 2)
-        impossible = ~log_mass.isfinite().any(1).all(0).numpy()
-        if impossible.any():
-            raise impossible_row(integral, theta, impossible)
         _, solved = integral.terms(theta, integral.points)
         sites = model.structure.simulate(solved.noise, solved.theta, solved.evidence, dict(hidden))
         weights = log_mass.softmax(1).numpy()

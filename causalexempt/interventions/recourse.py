@@ -2,6 +2,7 @@
 
 import time
 from functools import partial
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -114,7 +115,7 @@ def recourse(
     costs = costs or {}
     if not (actions and isinstance(actions, dict) and isinstance(costs, dict)):
         raise CausalExemptError('actions and costs are dicts by site, as in {"hours": (20, 60)}.')
-    if not 0 < chance <= 1:
+    if not isinstance(chance, Real) or not 0 < chance <= 1:
         raise CausalExemptError(f"chance must be above 0 and at most 1, not {chance!r}.")
     names = model.site_names(actions, "actions")
     check_known(costs, names, kind="action", argument="costs")
@@ -148,7 +149,8 @@ def recourse(
     figures, draws, is_late = _planned(query, twins, levers, known.values, chance, direction)
     plans = model.columns.only(names).of_rows(figures[:, :-2]).add_prefix("do_")
     plans[["cost", "chance"]] = figures[:, -2:]
-    plans["notice"] = present.assign(**plans).apply(partial(notice, scale.decision, names), axis=1)
+    wording = partial(notice, scale.decision, names)
+    plans["notice"] = present.add_prefix("now_").join(plans).apply(wording, axis=1)
 
     cost = plans.cost
     found = cost < np.inf

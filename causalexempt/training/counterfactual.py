@@ -3,13 +3,11 @@
 Two kinds of twin each bound it. docs/training.md has the proof.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import cycle
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -33,6 +31,7 @@ from causalexempt.audits.sampling.people import (
 from causalexempt.audits.sampling.pilot import PilotRun, SplitPlan
 from causalexempt.audits.sampling.refinement import Replicates
 from causalexempt.errors import CausalExemptError, check_whole
+from causalexempt.inference.posterior import Posterior
 from causalexempt.predictors.modules import as_numbers, evaluating
 from causalexempt.results.estimate import Estimate
 from causalexempt.scm.api import SCM, scm_of
@@ -41,9 +40,6 @@ from causalexempt.scm.roles.twins import group_shares
 from causalexempt.scm.values.sites import noise_rows
 from causalexempt.scm.values.sobol import as_noise, ceil_power_of_two
 from causalexempt.training.gaussian import FLOOR
-
-if TYPE_CHECKING:
-    from causalexempt.inference.posterior import Posterior
 
 Network = Callable[[Tensor], Tensor]
 

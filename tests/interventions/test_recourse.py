@@ -51,6 +51,17 @@ def test_the_loan_model_is_no_worse_than_a_grid():
     assert grid_ratios(6).max() < 1.02
 
 
+def test_a_site_may_be_called_cost():
+    def program():
+        z = pyro.sample("z", dist.Bernoulli(0.5))
+        pyro.deterministic("y", pyro.sample("cost", dist.Normal(z, 1.0)))
+
+    scm = ce.SCM(program, protected="z", output="y", threshold=1)
+    result = ce.recourse(scm, {"z": 0, "cost": 0.25, "age": 30}, actions={"cost": [2]})
+    assert "change cost from 0.25 to 2," in result.plans.notice.item()
+    assert "Columns not used: 'age'." in result.notes
+
+
 def test_plans_from_a_fit_work_in_the_true_model():
     """One fit's error is shared by all its plans, so only a mean over fits has a target."""
     assert np.mean([successes(seed, people=8)[0].mean() for seed in range(2)]) >= 0.88

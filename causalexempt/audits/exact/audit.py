@@ -1,7 +1,5 @@
 """The exact audit: enumerate the worlds, and certify every number."""
 
-from __future__ import annotations
-
 import math
 import time
 from collections.abc import Sequence

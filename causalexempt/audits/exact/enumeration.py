@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import chain
 from math import prod
 
@@ -19,7 +18,6 @@ from causalexempt.scm.roles.twins import Twins, make_twins
 from causalexempt.scm.structure.grid import Grid, NotEnumerableError
 from causalexempt.scm.structure.structural import probe_noise
 from causalexempt.scm.values.rounding import Codebook, distinct
-from causalexempt.scm.values.sites import Values
 from causalexempt.work import progress
 
 MAX_WORLDS = 2**25
@@ -98,10 +96,8 @@ def enumerate_worlds(
     variables = [critical, *([name] for name in extra)]
 
     def look(noise: np.ndarray) -> tuple[Twins, np.ndarray]:
-        people = noise.reshape(len(noise), -1)
-        twins = make_twins(model, groups, partial(_run_flat, grid), people, [*critical, *extra])
-        distances = np.stack([twins.causal_influence(), twins.path_specific(critical)])
-        return twins, distances.reshape(2, grid.draws, -1)
+        twins = make_twins(model, groups, grid.run, noise, [*critical, *extra])
+        return twins, np.stack([twins.causal_influence(), twins.path_specific(critical)])
 
     def sweep() -> list[Enumeration]:
         _check_size(model, count, grid.size)
@@ -112,11 +108,11 @@ def enumerate_worlds(
         distances = np.zeros((2, grid.draws))
         with progress("Enumerating worlds", grid.size) as advance:
             for people, noise, weights in grid.chunks(model.structure.chunk // count):
-                twins, by_person = look(noise)
+                twins, by_person = look(noise.reshape(len(noise), grid.draws, weights.shape[-1]))
                 distances += np.vecdot(by_person, weights)
                 arrays = [twins.decision, *map(twins.columns, variables)]
                 for book, target, array in zip(books, codes, arrays, strict=True):
-                    target[..., people] = book.add(array).reshape(count, grid.draws, -1)
+                    target[..., people] = book.add(array)
                 if sum(book.cells for book in books) > _MAX_DISTINCT_CELLS:
                     raise NotEnumerableError(
                         "The output and the critical sites take too many distinct values to list."
@@ -146,23 +142,8 @@ def enumerate_worlds(
     # A small sample meets most CDF values, so the size is known early and one sweep is the rule.
     sample = 512 if model.structure.vectorised else 16
     probes = probe_noise(model.structure, seed=1)[:, : max(sample // count, 4)]
-    look(np.tile(probes, grid.draws))
+    look(probes[:, None].repeat(grid.draws, axis=1))
     return grid.settle(sweep)
-
-
-def _run_flat(grid: Grid, noise: np.ndarray, do: Values, want: Collection[str]) -> Values:
-    """``grid.run``, where one axis holds the people of each draw in turn."""
-    by_draw = {
-        name: value.reshape(
-            *value.shape[:-2], min(value.shape[-2], grid.draws), -1, value.shape[-1]
-        )
-        for name, value in do.items()
-    }
-    values = grid.run(noise.reshape(len(noise), grid.draws, -1), by_draw, want)
-    return {
-        name: value.reshape(*value.shape[:-3], -1, value.shape[-1])
-        for name, value in values.items()
-    }
 
 
 def _check_size(model: Model, groups: int, settings: int) -> None:

@@ -3,8 +3,6 @@
 Y(z, c) is the outcome in group z, with the critical sites as they would be in group c.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 

@@ -4,8 +4,6 @@ A posterior is simulated accurately at one central draw. Every other draw adds i
 there, on common random numbers.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -22,7 +20,7 @@ from causalexempt.scm.counterfactuals.particles import infer_noise
 from causalexempt.scm.roles.model import Model
 from causalexempt.scm.structure.grid import Grid, NotEnumerableError
 from causalexempt.scm.structure.rules import Rule, under
-from causalexempt.scm.values.sites import Values, take
+from causalexempt.scm.values.sites import Values, count_draws, take
 from causalexempt.scm.values.sobol import as_noise, floor_power_of_two, sobol
 from causalexempt.work import OutOfTime, shared_out, until
 
@@ -225,7 +223,7 @@ def _totals(
     totals = statistic.totals(
         WeightedSample(model, noise, weights, by_draw, np.random.default_rng(seed))
     )
-    return np.broadcast_to(totals, (*totals.shape[:-1], max(map(len, theta.values()), default=1)))
+    return np.broadcast_to(totals, (*totals.shape[:-1], count_draws(theta)))
 
 
 def noise_given(

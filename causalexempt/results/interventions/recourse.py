@@ -91,7 +91,7 @@ def notice(aim: str, actions: tuple, plan: Any) -> str:
         return f"No allowed change to {listed(actions)} was found to be enough for {aim}."
     steps = []
     for name in actions:
-        now = plan[name]
+        now = plan[f"now_{name}"]
         target = plan[f"do_{name}"]
         if target == now:
             steps.append(f"keep {name} at {_shown(now)}")

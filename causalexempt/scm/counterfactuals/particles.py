@@ -21,7 +21,7 @@ from causalexempt.scm.structure.abduction import CHOICE, AbductionPlan, plan_abd
 from causalexempt.scm.structure.equations import log_normal
 from causalexempt.scm.structure.structural import as_tensors, batches, random_noise
 from causalexempt.scm.values.rounding import row_codes
-from causalexempt.scm.values.sites import ROW, Column, Values, noise_rows, only, take
+from causalexempt.scm.values.sites import ROW, Column, Values, count_draws, noise_rows, only, take
 from causalexempt.scm.values.sobol import (
     as_noise,
     as_uniform,
@@ -65,7 +65,7 @@ def infer_noise(
     ``theta`` holds draws of the parameters along a first axis.
     """
     theta = theta or {}
-    draws = max(map(len, theta.values()), default=1)
+    draws = count_draws(theta)
     # A second set of dimensions ranks the proposals, as evenly as the first spreads the noise.
     net = sobol(2 * model.structure.noise_size, copies, [int(rng.integers(2**31))])
     spread, rankings = np.split(net, 2)

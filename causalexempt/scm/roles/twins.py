@@ -20,7 +20,10 @@ Run = Callable[[Any, Values, Collection[str]], Values]
 
 @dataclass(frozen=True)
 class Twins:
-    """Each person in each group. Arrays have the axes (group, person, component)."""
+    """Each person in each group. Arrays have the axes (group, person, component).
+
+    If the noise has an axis for the draws of the parameters, that comes before the person's.
+    """
 
     model: Model
     groups: Groups
@@ -41,7 +44,7 @@ class Twins:
 
     def columns(self, sites: Sequence[str]) -> np.ndarray:
         """Some sites side by side."""
-        return np.dstack([self.score[..., :0], *(self.values[name] for name in sites)])
+        return np.concatenate([self.score[..., :0], *(self.values[name] for name in sites)], -1)
 
     def causal_influence(self) -> np.ndarray:
         """Definition 3: the counterfactual causal influence is E|h(Z, U) - h(Z', U)|.
@@ -64,26 +67,25 @@ class Twins:
         factual = {name: self.values[name] for name in critical}
 
         def crossed(others: np.ndarray) -> np.ndarray:
-            do = self.groups.assign(others[..., None]) | factual
+            do = _assigned(self.groups, others, self.noise) | factual
             return self.model.score(self.run(self.noise, do, self.model.output_sources))
 
         try:
             return self._mean_distance(crossed)
         except InvalidWorldError:
-            return np.full(self.score.shape[1], np.nan)
+            return np.full(self.noise.shape[1:], np.nan)
 
     def _mean_distance(self, score_as: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        count, people = self.score.shape[:2]
+        total = np.zeros(self.noise.shape[1:])
         if not self.model.has_numeric_output:
-            return np.full(people, np.nan)
-        # With several draws of the parameters, each has as many people, and its own shares.
-        shares = self.groups.shares.reshape(count, -1)
-        shares = shares.repeat(people // shares.shape[1], axis=1)
-        total = np.zeros(people)
+            return total * np.nan
+        count = len(self.groups)
+        # Each draw of the parameters has its own shares.
+        shares = self.groups.shares.reshape(count, *total.shape[:-1], 1)
         tolerance = self.model.output_rounding.tolerance(self.score[..., 0])
         shifted = (np.arange(count) - np.arange(1, count)[:, None]) % count
         # A run has a fixed cost, so few people go through several shifts at once.
-        for others in batches(shifted, self.model.structure.chunk // (count * people)):
+        for others in batches(shifted, self.model.structure.chunk // (count * total.size)):
             distances = abs(self.score - score_as(others))[..., 0]
             for other, distance in zip(others, distances, strict=True):
                 total += (shares * shares[other] * distance).sum(0, where=distance > tolerance)
@@ -94,7 +96,7 @@ def make_twins(
     model: Model, groups: Groups, run: Run, noise: np.ndarray, sites: Sequence[str]
 ) -> Twins:
     """Run the model on each person in each group, keeping the output and ``sites``."""
-    do = groups.assign(np.arange(len(groups))[:, None])
+    do = _assigned(groups, np.arange(len(groups)), noise)
     values = run(noise, do, dict.fromkeys([*model.output_sources, *sites]))
     score = model.score(values)
     for name in sites:
@@ -103,6 +105,11 @@ def make_twins(
                 f"Site {name!r} is NaN, or does not exist, for some people. Give everyone a value."
             )
     return Twins(model, groups, run, noise, score, {name: values[name] for name in sites})
+
+
+def _assigned(groups: Groups, chosen: np.ndarray, noise: np.ndarray) -> Values:
+    """The intervention that puts all people of the noise in each chosen group, along new axes."""
+    return groups.assign(chosen[..., *[None] * (noise.ndim - 1)])
 
 
 def group_shares(model: Model, seed: Sequence[int]) -> Groups:

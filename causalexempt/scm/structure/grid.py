@@ -16,7 +16,7 @@ from scipy.special import ndtri
 from causalexempt.errors import CausalExemptError, quoted
 from causalexempt.scm.structure.rules import Rule, under
 from causalexempt.scm.structure.structural import StructuralModel
-from causalexempt.scm.values.sites import Latent, Values, take
+from causalexempt.scm.values.sites import Latent, Values, count_draws, take
 
 T = TypeVar("T")
 
@@ -49,7 +49,7 @@ class Grid:
                 )
         self.structure = structure
         self.theta = take(theta or {}, np.s_[:, None])
-        self.draws = max(map(len, self.theta.values()), default=1)
+        self.draws = count_draws(self.theta)
         self._edges = {latent: [np.array([0.0, 1.0])] * self.draws for latent in latents}
         self._stale = False
 
@@ -91,7 +91,7 @@ class Grid:
             stride = total
             for latent, (middles, widths) in intervals.items():
                 stride //= widths.shape[1]
-                cell = _digits(start, stop, stride, widths.shape[1])
+                cell = np.arange(start, stop) // stride % widths.shape[1]
                 noise[latent.rows.start] = middles[:, cell]
                 weights *= widths[:, cell]
             yield slice(start, stop), noise[:, kept], weights[kept]
@@ -145,10 +145,3 @@ def _intervals(edges: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     widths = np.diff(padded)
     middles = (padded[:, 1:] + padded[:, :-1]) / 2 * (widths > 0)
     return ndtri(np.maximum.accumulate(middles, axis=1)), widths
-
-
-def _digits(start: int, stop: int, stride: int, base: int) -> np.ndarray:
-    """``(i // stride) % base`` for i in range(start, stop), without dividing every i."""
-    blocks = np.arange(start // stride, (stop - 1) // stride + 1)
-    bounds = np.clip(np.append(blocks, blocks[-1] + 1) * stride, start, stop)
-    return np.repeat(blocks % base, np.diff(bounds))

@@ -12,8 +12,6 @@ from causalexempt.scm.values.precision import MAGNIFIED, ROUNDING, ROUNDING32
 
 # A file that was saved in float32, or with seven digits, is this precise.
 _SAVED = 1e-7
-# The multiplier of SplitMix64, which carries every bit of a word into the higher ones.
-_MIX = np.uint64(0xBF58476D1CE4E5B9)
 
 
 @dataclass(frozen=True)
@@ -114,25 +112,21 @@ def distinct(columns: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
 
     Returns the numbers, in the columns' joint shape, and the distinct rows.
     """
-    columns = [compact(column) for column in columns]
-    if len(columns) == 1:
-        codes, seen = pd.factorize(columns[0].ravel(), use_na_sentinel=False)
-        return codes.reshape(columns[0].shape), seen[:, None]
-    words = [np.asarray(column + 0.0, np.float64).view(np.uint64) for column in columns]
-    key = np.zeros(1, np.uint64)
-    for word in sorted(words, key=np.size):
-        key = (key ^ (key >> 29) ^ word ^ (word >> 32)) * _MIX
-    codes, seen = pd.factorize(key.ravel())
+    columns = list(map(compact, columns))
+    shape = np.broadcast_shapes(*map(np.shape, columns))
+    codes = np.zeros((), np.intp)
+    # Small columns first, so that the codes stay small for as long as they can.
+    for column in sorted(columns, key=np.size):
+        places, seen = pd.factorize(column.ravel(), use_na_sentinel=False)
+        pairs = codes * len(seen) + places.reshape(column.shape)
+        places, seen = pd.factorize(pairs.ravel())
+        codes = places.reshape(pairs.shape)
+        if len(seen) == np.prod(shape):
+            break
     example = np.empty(len(seen), np.intp)
-    example[codes] = np.arange(len(codes))
-    if len(seen) < len(codes):
-        # Rows that share a hash are compared, so that the answer does not rest on luck.
-        words = [np.broadcast_to(word, key.shape).ravel() for word in words]
-        if not all(np.array_equal(word[example][codes], word) for word in words):
-            _, example, codes = np.unique(np.transpose(words), True, True, axis=0)
-    places = np.unravel_index(example, key.shape)
-    rows = np.stack([np.broadcast_to(column, key.shape)[places] for column in columns], -1)
-    return codes.reshape(key.shape), rows
+    example[places] = np.arange(len(places))
+    at = np.unravel_index(example, shape)
+    return codes, np.stack([np.broadcast_to(column, shape)[at] for column in columns], -1)
 
 
 def row_codes(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -164,6 +164,11 @@ def take(values: Values, people: Any) -> Values:
     return {name: value[people] for name, value in values.items()}
 
 
+def count_draws(theta: Values) -> int:
+    """How many draws of the parameters lie along the first axis. With none, the model is one."""
+    return max(map(len, theta.values()), default=1)
+
+
 def only(values: Values, columns: Collection[Column]) -> Values:
     """The intervention that sets these columns to these values, and nothing else."""
     return {
