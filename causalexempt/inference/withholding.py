@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import chain, combinations, islice
 from typing import Any
 
+import networkx as nx
 import numpy as np
 
 from causalexempt.errors import CausalExemptError, option, quoted
@@ -108,6 +109,7 @@ def _check_cells(record: FitRecord, model: Model | None, min_group: int) -> None
     """Refuse parameters that describe a few people.
 
     Each group, level and point mass has its own, as has each cell of a table or an interaction.
+    For a column with gaps, only those who have it count.
     """
     table = record.observations
     values = dict(table.values)
@@ -115,6 +117,7 @@ def _check_cells(record: FitRecord, model: Model | None, min_group: int) -> None
     crossings: list[Sequence[str]] = [[name] for name in table.whole]
     if model:
         labelled = [name for name, site in model.sites.items() if site.nominal or site.levels == 2]
+        labelled += [name for name in model.inputs if model.sites[name].discrete]
         crossings = [*([name] for name in [*model.levels, *labelled]), model.protected]
     if record.recipe:
         recipe = Recipe.from_data(record.recipe)
@@ -127,6 +130,12 @@ def _check_cells(record: FitRecord, model: Model | None, min_group: int) -> None
             if ends := recipe.variables[name].ends:
                 values[name] = np.where(np.isin(values[name], ends), values[name], np.nan)
                 crossings.append([name])
+    for name, cells in table.values.items():
+        if np.isnan(cells).any():
+            given = f"{name} (if given)"
+            values[given] = 0 * cells
+            causes = nx.ancestors(model.graph, name) if model else set(table.whole) - {name}
+            crossings += [[*names, given] for names in [(), *crossings] if causes.issuperset(names)]
     for names in crossings:
         if (replace(table, values=values).tally(names).complete.counts < min_group).any():
             raise CausalExemptError(

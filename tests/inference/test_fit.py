@@ -58,6 +58,14 @@ def test_each_method_finds_the_conjugate_posterior(method, monkeypatch):
     assert not pyro.get_param_store().keys()
 
 
+def test_a_peak_at_the_edge_of_a_support_is_refused():
+    def program():
+        pyro.sample("x", dist.Uniform(0.0, pyro.sample("end", dist.Pareto(1.0, 2.0))))
+
+    with pytest.raises(ce.CausalExemptError, match="'end' is one beyond which"):
+        ce.fit(ce.SCM(program, parameters="end"), {"x": np.linspace(0.1, 5, 30)})
+
+
 def test_the_seed_decides_the_draws():
     assert not ce.fit(SCM, TABLE, seed=1).draws.equals(ce.fit(SCM, TABLE, seed=2).draws)
 

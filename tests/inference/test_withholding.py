@@ -170,6 +170,28 @@ def test_a_programs_rare_value_is_refused_with_or_without_the_program(tmp_path):
             posterior.save(path)
 
 
+@pytest.mark.parametrize(
+    ("column", "cells", "named"),
+    [
+        ("chief", [1] + [0] * 19, "'chief',"),
+        ("pay", [9.0] + [np.nan] * 19, "'pay .if given.',"),
+        ("pay", [9.0] + [np.nan] * 9 + [8.0] * 10, "'female', 'pay .if given.',"),
+    ],
+)
+def test_one_persons_dummy_or_cell_is_refused(column, cells, named, tmp_path):
+    def program(female, chief, pay=None):
+        w = pyro.sample("w", dist.Normal(0.0, 9.0).expand([2]).to_event(1))
+        with pyro.plate("data", len(chief)):
+            pyro.sample("pay", dist.Normal(w[0] * female + w[1] * chief, 1.0), obs=pay)
+
+    table = pd.DataFrame({"female": [1] * 10 + [0] * 10, "chief": [0, 1] * 10, "pay": 8.0})
+    table[column] = cells
+    scm = ce.SCM(program, inputs=table[["female", "chief"]], protected="female")
+    posterior = ce.Posterior.from_draws(scm, {"w": np.ones((8, 2))}, table)
+    with pytest.raises(ce.CausalExemptError, match=f"Under 5 people .* of {named}"):
+        posterior.save(tmp_path / "fit.nc")
+
+
 def test_a_model_audits_posterior_holds_no_cell_for_its_gaps(tmp_path):
     table = TABLE[["sex", "years"]].assign(years=TABLE.years.mask(TABLE.index < 100))
     roles = {"protected": "sex", "critical": "years", "features": ["years"]}

@@ -161,7 +161,9 @@ class ParameterBlock:
                 if diagnostics.divergences or (diagnostics.r_hat or np.inf) > 1.1:
                     break
             chains.steps *= 2
-        return transport.undo(nuts(transport, chains.normal, self.rng, 2 * DRAWS).thinned(DRAWS))
+        # The centre of the refitted normal may be outside a support, and a chain never is.
+        normal = chains.normal.at(chains.points[chains.lp.argmax()])
+        return transport.undo(nuts(transport, normal, self.rng, 2 * DRAWS).thinned(DRAWS))
 
     def _find_highest_peak(self) -> tuple[str, ...]:
         """Find it, and make the quadrature accurate around it. Return any problem."""

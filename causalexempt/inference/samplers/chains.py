@@ -156,8 +156,9 @@ def _spread_starts(
         sound = density(normal.point(white))[0] > peak - half_square(white) - 10
         if sound.all():
             break
-        white[~sound] *= 0.7
-    return normal.point(white)
+        # The peak may be at the edge of a support, so the other side is tried too.
+        white[~sound] *= -0.7
+    return normal.point(white * sound[:, None])
 
 
 def _refitted(normal: Whitening, points: np.ndarray, gradients: np.ndarray) -> Whitening:

@@ -162,6 +162,14 @@ def find_mode(density: PosteriorDensity, normal: Whitening) -> Whitening:
             peak = normal.point(step)
             # It may cross the edge of a support.
             return normal.at(peak) if np.isfinite(density(peak)[0]) else normal
+    # The climb has not levelled off, so each coordinate is moved a little further.
+    moves = np.diag(normal.root @ step * 0.01 / np.linalg.norm(step))
+    for name in density.prior.owners[np.isinf(density(point + moves)[0])]:
+        raise CausalExemptError(
+            f"The likeliest value of '{name}' is one beyond which some row is impossible, as for "
+            "the end of a Uniform, and no sampler here can follow that edge. Set it with scm.do, "
+            "or use a distribution whose support does not depend on it."
+        )
     return normal
 
 
