@@ -52,7 +52,8 @@ def _read_sites(
     """The columns that are named like sites, the name of the counts, and notes."""
     header = header_of(file)
     wanted = [column for site in model.sites.values() for column in site.columns]
-    wanted += [name for name, site in model.observed_arguments.items() if name != site]
+    if model.arguments:
+        wanted += [name for name, site in model.arguments.outcomes.items() if name != site]
     observed = [name for name in wanted if name not in latent or name in header]
     present = column_sites(header, observed)
     # With none of them there, asking for all brings the advice on headers and delimiters.

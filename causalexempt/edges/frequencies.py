@@ -104,10 +104,8 @@ def _tally(
 def _check_observed(dag: nx.DiGraph, columns: list[str]) -> None:
     for name in dag:
         if not find_column(columns, name) and dag.out_degree(name) > 1:
-            try:
-                check_known([name], columns, kind="column", argument="graph")
-            except CausalExemptError as error:
-                raise CausalExemptError(
-                    f"{error} Without one it is a hidden confounder of "
-                    f"{quoted(dag.successors(name))}, which the edge method cannot take."
-                ) from None
+            advice = (
+                f" Without one it is a hidden confounder of {quoted(dag.successors(name))}, which "
+                "the edge method cannot take."
+            )
+            check_known([name], columns, kind="column", argument="graph", advice=advice)

@@ -70,7 +70,7 @@ def with_rows(record: FitRecord, model: Model, data: Any, counts: str | None) ->
 
 def check_inputs(record: FitRecord, model: Model) -> None:
     """A program's inputs are its people, so a file with no rows relies on the SCM for them."""
-    if record.totals and model.program and (inputs := model.program.inputs):
+    if record.totals and (inputs := model.arguments):
         columns = {name: cells.numpy()[:, None] for name, cells in inputs.table.items()}
         means = {name: record.totals.means.get(name, [np.nan]) for name in columns}
         if fault := _mismatch(Observations(columns, inputs.counts.numpy()), record.people, means):

@@ -17,7 +17,7 @@ from causalexempt.scm.roles.model import Model
 from causalexempt.scm.roles.twins import Twins, make_twins
 from causalexempt.scm.structure.grid import Grid, NotEnumerableError
 from causalexempt.scm.structure.structural import probe_noise
-from causalexempt.scm.values.rounding import Codebook, distinct
+from causalexempt.scm.values.rounding import distinct, row_codes, symbols
 from causalexempt.work import progress
 
 MAX_WORLDS = 2**25
@@ -94,6 +94,7 @@ def enumerate_worlds(
     groups = model.groups_in(theta)
     count = len(groups)
     variables = [critical, *([name] for name in extra)]
+    roundings = [model.output_rounding, *map(model.rounding_of, variables)]
 
     def look(noise: np.ndarray) -> tuple[Twins, np.ndarray]:
         twins = make_twins(model, groups, grid.run, noise, [*critical, *extra])
@@ -103,26 +104,29 @@ def enumerate_worlds(
         _check_size(model, count, grid.size)
         shape = grid.shape
         probabilities = list(map(grid.probabilities, range(grid.draws)))
-        books = [Codebook() for _ in range(len(variables) + 1)]
-        codes = np.empty((len(books), count, grid.draws, grid.size), np.int32)
+        # Each chunk's distinct rows of each variable. The codes are places among those of all.
+        met: list[list[np.ndarray]] = [[] for _ in roundings]
+        codes = np.empty((len(met), count, grid.draws, grid.size), np.int32)
         distances = np.zeros((2, grid.draws))
         with progress("Enumerating worlds", grid.size) as advance:
             for people, noise, weights in grid.chunks(model.structure.chunk // count):
                 twins, by_person = look(noise.reshape(len(noise), grid.draws, weights.shape[-1]))
                 distances += np.vecdot(by_person, weights)
                 arrays = [twins.decision, *map(twins.columns, variables)]
-                for book, target, array in zip(books, codes, arrays, strict=True):
-                    target[..., people] = book.add(array)
-                if sum(book.cells for book in books) > _MAX_DISTINCT_CELLS:
+                for seen, target, array in zip(met, codes, arrays, strict=True):
+                    places, rows = row_codes(array)
+                    target[..., people] = places + sum(map(len, seen))
+                    seen.append(rows)
+                if sum(map(np.size, chain(*met))) > _MAX_DISTINCT_CELLS:
                     raise NotEnumerableError(
                         "The output and the critical sites take too many distinct values to list."
                     )
                 advance(weights.shape[-1])
-        roundings = [model.output_rounding, *map(model.rounding_of, variables)]
-        symbols = [
-            book.final(rounding)[provisional].reshape(count, grid.draws, *shape)
-            for book, rounding, provisional in zip(books, roundings, codes, strict=True)
-        ]
+        listed = []
+        for seen, rounding, places in zip(met, roundings, codes, strict=True):
+            numbers = symbols(np.concatenate(seen), rounding)
+            numbers = numbers.astype(np.min_scalar_type(numbers.max()))
+            listed.append(numbers[places].reshape(count, grid.draws, *shape))
         listings = []
         for draw, marginals in enumerate(probabilities):
             causes = {
@@ -132,7 +136,7 @@ def enumerate_worlds(
             }
             worlds = Worlds([groups.shares.reshape(count, -1)[:, draw], *causes.values()])
             settings = [slice(len(shares)) if len(shares) > 1 else 0 for shares in marginals]
-            decision, x_c, *others = (array[:, draw, *settings] for array in symbols)
+            decision, x_c, *others = (array[:, draw, *settings] for array in listed)
             by_site = dict(zip(extra, others, strict=True))
             listings.append(
                 Enumeration(worlds, tuple(causes), decision, x_c, by_site, distances[:, draw])

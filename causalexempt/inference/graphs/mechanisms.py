@@ -172,7 +172,7 @@ class _Equation:
             fn = getattr(self, self.variable.kind, self.number)()
         if blank := self.variable.blank:
             fn = coupling_of(fn, self.gumbel)
-            return Blank(fn, self.values[blank] > 0, self.variable.fill)
+            return Blank(fn, self.values[blank] > 0, self.variable.fill)  # type: ignore[arg-type]
         return fn
 
     def table(self) -> Any:

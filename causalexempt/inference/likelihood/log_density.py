@@ -244,15 +244,8 @@ class PosteriorDensity:
 
 
 def _log_sum(log_mass: Tensor, people: Tensor) -> tuple[Tensor, Tensor]:
-    """Each case's log likelihood, and the slope of everyone's in each point's log mass.
-
-    It is faster than torch's logsumexp and its gradient.
-    """
+    """Each case's log likelihood, and the slope of everyone's in each point's log mass."""
     if log_mass.shape[1] == 1:
         return log_mass[:, 0], people.expand(log_mass.shape)
     log_mass = or_impossible(log_mass)
-    peak = log_mass.amax(1, keepdim=True)
-    # Below this, exp is slow and its result adds nothing.
-    mass = (log_mass - peak).clamp(min=-700).exp()
-    total = mass.sum(1, keepdim=True)
-    return (peak + total.log())[:, 0], mass * (people / total)
+    return log_mass.logsumexp(1), log_mass.softmax(1) * people

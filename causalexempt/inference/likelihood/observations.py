@@ -123,7 +123,7 @@ def read_observations(
     A ``latent`` site takes only a column of exactly its name.
     """
     frame = as_table(data, argument)
-    if model.program and (inputs := model.program.inputs):
+    if inputs := model.arguments:
         for name in inputs.transformed:
             if name in frame:
                 raise CausalExemptError(

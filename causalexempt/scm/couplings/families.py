@@ -128,8 +128,6 @@ class Count(InverseCDF):
     discrete = True
 
     def fingerprint(self, value: Tensor) -> Tensor:
-        if quantiles.in_scipy(self.fn):
-            return self.fn.mean + self.fn.variance / torch.pi
         return quantiles.tail(self.fn, value, torch.tensor(True)) + self.log_prob(value)
 
 

@@ -92,12 +92,12 @@ class _Labels(np.ndarray):
             return relation(np.asarray(self), np.asarray(other))
         return relation(self.codes(self), self.codes(other))
 
-    __eq__ = partialmethod(_compare, operator.eq)  # type: ignore[assignment]
-    __ne__ = partialmethod(_compare, operator.ne)  # type: ignore[assignment]
-    __lt__ = partialmethod(_compare, operator.lt)  # type: ignore[assignment]
-    __le__ = partialmethod(_compare, operator.le)  # type: ignore[assignment]
-    __gt__ = partialmethod(_compare, operator.gt)  # type: ignore[assignment]
-    __ge__ = partialmethod(_compare, operator.ge)  # type: ignore[assignment]
+    __eq__ = partialmethod(_compare, operator.eq)
+    __ne__ = partialmethod(_compare, operator.ne)
+    __lt__ = partialmethod(_compare, operator.lt)
+    __le__ = partialmethod(_compare, operator.le)
+    __gt__ = partialmethod(_compare, operator.gt)
+    __ge__ = partialmethod(_compare, operator.ge)
 
 
 @dataclass(frozen=True)
@@ -213,7 +213,7 @@ def _function(model: Model, name: str, function: Any, argument: str) -> SiteFunc
         ]
     spelt = {re.sub(r"\W", "_", site): site for site in model.sites}
     reads = [word if word in model.sites else spelt.get(word, word) for word in reads]
-    if not reads or (len(reads) == 1 and not _names_another(model, *reads, name)):
+    if not reads or (len(reads) == 1 and not _names_another(model, reads[0], name)):
         reads = [name]
     columns = model.columns.only(model.site_names(reads, f"{argument}[{name!r}]"))
     return SiteFunction(

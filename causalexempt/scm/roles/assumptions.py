@@ -73,7 +73,7 @@ def input_notes(model: Model, changed: Collection[str]) -> list[str]:
 
     One that is computed from the group is refused.
     """
-    inputs = model.program and model.program.inputs
+    inputs = model.arguments
     if not inputs:
         return []
     moved = [name for name in inputs.sites if name in changed]

@@ -12,6 +12,7 @@ import pandas as pd
 from causalexempt.errors import CausalExemptError, as_names, check_known, quoted
 from causalexempt.scm.programs.compile import measure_rounding
 from causalexempt.scm.programs.execution import PyroProgram
+from causalexempt.scm.programs.inputs import ProgramInputs
 from causalexempt.scm.roles.predictors import Predictor
 from causalexempt.scm.structure.dependence import column_graph
 from causalexempt.scm.structure.grid import Grid
@@ -388,18 +389,16 @@ class Model:
         return None
 
     @property
-    def inputs(self) -> tuple[str, ...]:
-        """The sites that are arguments of the program."""
-        if self.program and self.program.inputs:
-            return self.program.inputs.sites
-        return ()
+    def arguments(self) -> ProgramInputs | None:
+        """How the program is called on a table, if it takes one."""
+        return getattr(self.source, "inputs", None)
 
     @property
-    def observed_arguments(self) -> Mapping[str, str]:
-        """The site that observes each argument which is an outcome."""
-        if self.program and self.program.inputs:
-            return self.program.inputs.outcomes
-        return {}
+    def inputs(self) -> tuple[str, ...]:
+        """The sites that are arguments of the program."""
+        if self.arguments:
+            return self.arguments.sites
+        return ()
 
     def inputs_in(self, values: Values) -> Values:
         """The intervention that gives people their own inputs, which their noise does not.

@@ -22,6 +22,9 @@ Loop = Callable[[Run, Sequence[Tensor]], Results]
 # Tensors, each with the number of trailing dimensions that are its own shape, and not the grid's.
 Ranked = Sequence[tuple[Tensor, int]]
 
+# A limit on memory: the people of all draws together, with the copies that fill their plates.
+_MAX_CELLS = 2**22
+
 
 def over_axes(function: Run, people: Sequence[Tensor], theta: Ranked) -> Results:
     """Apply a function of one person to a grid, with one ``vmap`` for each axis.
@@ -92,11 +95,11 @@ def in_plates(
         return tensor[None].flatten(0, len(draws))
 
     varying = [any(tensor.shape[axis] > 1 for axis in drawn) for tensor in tensors[: len(people)]]
-    plates = []
-    for tensor, varies in zip(tensors, varying, strict=False):
-        rows = by_draw(tensor, varies).expand(-1, *rest, -1).unsqueeze(1).flatten(1, -2)
-        plates.append(rows[:, members].transpose(0, 1))
-    values = [by_draw(value, True)[:, *[0] * len(rest)] for value in shared]
+    tables = [
+        by_draw(tensor, varies).expand(-1, *rest, -1).unsqueeze(1).flatten(1, -2)
+        for tensor, varies in zip(tensors, varying, strict=False)
+    ]
+    values = [by_draw(value, True)[(slice(None),) + (0,) * len(rest)] for value in shared]
 
     def in_all_draws(*plate: Tensor) -> Results:
         inputs = (rows if varies else rows[0] for rows, varies in zip(plate, varying, strict=True))
@@ -106,15 +109,16 @@ def in_plates(
         theta_at = [value[index] for value in values]
         return loop(
             lambda *plate: function(*plate, *theta_at),
-            [rows[:, index % rows.shape[1]] for rows in plates],
+            [rows[index % len(rows)][members] for rows in tables],
         )
 
     runs = {}
     # Any other loop is for a program whose sites vmap cannot batch.
-    if drawn and (loop is with_vmap or not any(varying)):
+    can_vary = loop is with_vmap and prod(draws) * members.numel() <= _MAX_CELLS
+    if drawn and (can_vary or not any(varying)):
         # A program that branches on a parameter, or passes one to NumPy, fails here.
         with suppress(Exception):
-            runs = loop(in_all_draws, plates)
+            runs = loop(in_all_draws, [rows[:, members].transpose(0, 1) for rows in tables])
             runs = {key: result.double().transpose(0, 1) for key, result in runs.items()}
     runs = runs or stacked_runs(list(map(in_draw, range(prod(draws)))))
 

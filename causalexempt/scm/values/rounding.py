@@ -144,25 +144,3 @@ def symbols(rows: np.ndarray, rounding: Rounding) -> np.ndarray:
     for index, column in enumerate(seen.T):
         column[:] = rounding[index].snap(column)
     return row_codes(seen)[0][codes]
-
-
-class Codebook:
-    """Numbers rows that arrive in chunks, without keeping the chunks."""
-
-    def __init__(self) -> None:
-        self._seen: list[np.ndarray] = []
-
-    @property
-    def cells(self) -> int:
-        return sum(seen.size for seen in self._seen)
-
-    def add(self, rows: np.ndarray) -> np.ndarray:
-        """Return provisional numbers, which index the result of ``final``."""
-        codes, seen = row_codes(rows)
-        start = sum(map(len, self._seen))
-        self._seen.append(seen)
-        return codes + start
-
-    def final(self, rounding: Rounding) -> np.ndarray:
-        codes = symbols(np.concatenate(self._seen), rounding)
-        return codes.astype(np.min_scalar_type(codes.max()))
