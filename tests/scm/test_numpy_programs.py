@@ -73,7 +73,8 @@ def test_a_site_that_is_found_by_bisection_stays_in_the_batch():
             return value.sigmoid()
 
     def program():
-        pyro.deterministic("y", torch.as_tensor(pyro.sample("x", Logistic(0.0, 1.0)).numpy()))
+        pyro.deterministic("y", torch.as_tensor(pyro.sample("x", dist.Normal(0.0, 1.0)).numpy()))
+        pyro.sample("w", Logistic(0.0, 1.0))
 
     # One person at a time would come with a warning.
     assert "numpy" in ce.SCM(program).fallback

@@ -15,7 +15,7 @@ from causalexempt.inference.likelihood.terms import by_density
 from causalexempt.scm.counterfactuals.factors import factorise
 from causalexempt.scm.counterfactuals.integrals import Integral, Quadrature
 from causalexempt.scm.roles.model import Model
-from causalexempt.scm.structure.structural import as_tensors
+from causalexempt.scm.structure.structural import as_tensors, batches
 from causalexempt.scm.values.isolation import guarded
 from causalexempt.scm.values.sites import Values, take
 from causalexempt.work import OutOfTime, check_time, shared_out, until
@@ -125,8 +125,7 @@ def _pointwise_groups(
 ) -> dict[str, xr.Dataset]:
     """Each row's density with its latents integrated out, and its columns drawn anew."""
     table = record.observations
-    places = record.thinned(prod(record.shape))
-    batches = [places[start : start + _AT_ONCE] for start in range(0, len(places), _AT_ONCE)]
+    parts = batches(np.array(record.thinned(prod(record.shape))), _AT_ONCE)
 
     def score(integral: Integral) -> tuple[np.ndarray, np.ndarray]:
         """The rows that an integral covers, and their log likelihood ``(chain, draw, row)``."""
@@ -134,10 +133,10 @@ def _pointwise_groups(
         with guarded():
             # The model is at the posterior mean, which centres the quadrature for every draw.
             integral.adapt({})
-            for batch in batches:
+            for batch in parts:
                 check_time()
                 log_mass = integral.log_mass(as_tensors(record.stacked(batch)))
-                scores[*np.transpose(batch)] = log_likelihoods(log_mass).numpy()
+                scores[*batch.T] = log_likelihoods(log_mass).numpy()
         rows, case = integral.rows
         return rows, scores[..., case]
 
@@ -159,12 +158,12 @@ def _pointwise_groups(
     }
     questions = [(name, "natural") for name in values if name not in model.inputs]
     rng = np.random.default_rng(seed)
-    for batch in batches:
+    for batch in parts:
         check_time()
         noise = rng.standard_normal((model.structure.noise_size, len(batch), len(table)))
         theta = take(record.stacked(batch), np.s_[:, None])
         for (name, _), cells in model.structure.ask(noise, table.values, questions, theta).items():
-            replicates[name][*np.transpose(batch)] = cells
+            replicates[name][*batch.T] = cells
     return {
         "log_likelihood": named_dataset({"people": by_person}, (*DRAWS, "person")),
         "posterior_predictive": named_dataset(_columns(replicates), (*DRAWS, "row")),

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
+from numpy.typing import ArrayLike
 from pyro.ops.stats import effective_sample_size, gelman_rubin
 from scipy.special import ndtri
 
@@ -117,7 +118,7 @@ class FitRecord:
     def at(self, chain: int, draw: int) -> Values:
         return take(self.parameters, (chain, draw))
 
-    def stacked(self, chosen: list[tuple[int, int]]) -> Values:
+    def stacked(self, chosen: ArrayLike) -> Values:
         """Each parameter ``(draw, *shape)``, at some pairs of chain and draw."""
         return take(self.parameters, tuple(np.transpose(chosen)))
 

@@ -95,10 +95,14 @@ class _Arrays(TorchFunctionMode):
         self.shape = shape
         # A tensor is split only once, so that a write to it in place lasts.
         self.splits = WeakIdKeyDictionary()
+        # Nothing can come back before something has left.
+        self.has_left = False
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        args = self._split(args)
+        if self.has_left:
+            args = self._split(args)
         if func in (Tensor.numpy, Tensor.__array__) and debug_unwrap(args[0]) is not args[0]:
+            self.has_left = True
             batch = debug_unwrap(args[0], recurse=False)
             batch = batch.movedim(batch.shape.index(self.shape[0]), 0)
             return func(batch.flatten(0, len(self.shape) - 1), *args[1:]).view(_People)

@@ -107,10 +107,8 @@ def in_plates(
 
     def in_draw(index: int) -> Results:
         theta_at = [value[index] for value in values]
-        return loop(
-            lambda *plate: function(*plate, *theta_at),
-            [rows[index % len(rows)][members] for rows in tables],
-        )
+        plates = [rows[index % len(rows)][members] for rows in tables]
+        return loop(lambda *plate: function(*plate, *theta_at), plates)
 
     runs = {}
     # Any other loop is for a program whose sites vmap cannot batch.
