@@ -172,8 +172,7 @@ def _people_notes(pilot: PilotRun) -> list[str]:
         f"This is over the inferred latents of {count:,} people, each put in every group. The "
         "groups have the model's shares, not the table's."
     ]
-    if people.unused:
-        notes.append(f"The columns {quoted(people.unused)} of people are not sites, and not used.")
+    notes += people.notes
     if pilot.screened_off or not pilot.reached_by_groups:
         return notes
     notes.append(
