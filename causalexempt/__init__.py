@@ -45,7 +45,7 @@ if TYPE_CHECKING:
     from causalexempt.interventions.policies import compare_policies as compare_policies
     from causalexempt.interventions.recourse import recourse as recourse
     from causalexempt.observational.audit import audit_data as audit_data
-    from causalexempt.observational.audit import compare_decisions as compare_decisions
+    from causalexempt.observational.changes import compare_decisions as compare_decisions
     from causalexempt.results.audit import Audit as Audit
     from causalexempt.results.audit.table import DataAudit as DataAudit
     from causalexempt.results.calls import write_report as write_report
@@ -81,7 +81,7 @@ _HOMES = {
     "compare_exemptions": "audits.exemptions",
     "feature_shares": "audits.exemptions",
     "audit_data": "observational.audit",
-    "compare_decisions": "observational.audit",
+    "compare_decisions": "observational.changes",
     "subgroups": "followups.subgroups",
     "compare_periods": "followups.periods",
     "remedy": "followups.remedy",

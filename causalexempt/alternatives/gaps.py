@@ -8,8 +8,9 @@ import pandas as pd
 
 from causalexempt.contrasts.balancing.comparisons import Comparisons
 from causalexempt.contrasts.frames.findings import check_spread
-from causalexempt.contrasts.grouped import GroupedTable, Roles, read_grouped
+from causalexempt.contrasts.grouped import GroupedTable, Roles
 from causalexempt.contrasts.outcomes import Outcome
+from causalexempt.contrasts.reading import read_grouped
 from causalexempt.contrasts.sample import LinearEstimate
 from causalexempt.errors import CausalExemptError, unused_name
 from causalexempt.estimates.contrast import Scale
@@ -108,15 +109,11 @@ class GapEstimator:
 
     def gaps(self, compared: Comparisons) -> dict[int, LinearEstimate]:
         """Those that could be measured. With terms of 0 outside its two groups, any two pair up."""
-        z = self.grouped.z
-        gaps = {}
-        for group, comparison in compared.items():
-            gap = comparison.unexplained
-            if np.isfinite(gap.value):
-                terms, loading = parts = np.zeros((2, len(z)))
-                parts[:, np.isin(z, [group, self.grouped.reference])] = gap.terms, gap.loading
-                gaps[group] = replace(gap, sample=self.grouped.sample, terms=terms, loading=loading)
-        return gaps
+        return {
+            group: comparison.unexplained.within(self.grouped.sample, comparison.rows)
+            for group, comparison in compared.items()
+            if np.isfinite(comparison.unexplained.value)
+        }
 
     def of_label(self) -> dict[int, LinearEstimate]:
         return self.gaps(self.comparisons(self.label.numbers))

@@ -15,13 +15,12 @@ from causalexempt.alternatives.people import FOLDS
 from causalexempt.alternatives.recipes import CandidateRecipe, is_penalised
 from causalexempt.alternatives.reweighting import zeroing_multipliers
 from causalexempt.alternatives.trials import HeldOut, OutOfFold, Trials
-from causalexempt.contrasts.frames.findings import resolution
+from causalexempt.contrasts.frames.findings import paired_changes, resolution
 from causalexempt.errors import CausalExemptError, quoted, warn
 from causalexempt.estimates.contrast import group_name
 from causalexempt.estimates.groups import TINY
 from causalexempt.estimates.intervals import Wald
 from causalexempt.estimates.search import UNEXPLAINED, Figures
-from causalexempt.observational.audit import paired_changes
 from causalexempt.results.candidate import Candidate
 from causalexempt.work import OutOfTime, each, progress, shared_out, unit_of, until
 

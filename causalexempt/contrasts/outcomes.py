@@ -9,7 +9,8 @@ import numpy as np
 from causalexempt.contrasts.sample import FEWEST_PEOPLE
 from causalexempt.errors import CausalExemptError, as_list, check_known, option
 from causalexempt.estimates.contrast import Level, Levels, Scale, level_name
-from causalexempt.tables.cells import Cells, joint_codes, joint_levels
+from causalexempt.information.shannon import examples
+from causalexempt.tables.cells import Cells, joint_codes
 from causalexempt.tables.numbers import Bands
 
 _WELCOME = {"1", "1.0", "true", "yes", "y", "accept", "accepted", "admit", "admitted", "approve"}
@@ -64,9 +65,17 @@ class Outcome:
 
 
 def coded(cells: Cells, names: Sequence[str]) -> tuple[np.ndarray, tuple[Levels, ...]]:
-    """Each row's place among the combinations of these columns, and the combinations."""
+    """Each row's place among the combinations of these columns, and the combinations.
+
+    None is a missing value.
+    """
     codes = joint_codes(cells.frame, names)
-    return codes, joint_levels(cells.frame, names, codes)
+    columns = []
+    for name in names:
+        column = cells.frame[name].array[examples(codes)]
+        levels = [*column.categories.tolist(), None]
+        columns.append([levels[code] for code in column.codes])
+    return codes, tuple(zip(*columns, strict=True))
 
 
 def read_outcome(

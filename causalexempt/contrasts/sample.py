@@ -8,7 +8,7 @@ from scipy import sparse
 
 from causalexempt.estimates.groups import TINY
 from causalexempt.estimates.intervals import Wald
-from causalexempt.information.shannon import joint
+from causalexempt.information.shannon import examples, joint
 
 #: The customary least count for a cell of a chi-squared test (Cochran, 1954).
 FEWEST_PEOPLE = 5
@@ -211,10 +211,3 @@ def _squares(units: np.ndarray, values: np.ndarray) -> float:
 def recoded(values: np.ndarray) -> np.ndarray:
     """A code for each value that occurs, from 0 and in their order."""
     return np.unique(values, return_inverse=True)[1]
-
-
-def examples(codes: np.ndarray) -> np.ndarray:
-    """A row that has each code, without sorting. Every code from 0 up must occur."""
-    rows = np.empty(codes.max() + 1, np.intp)
-    rows[codes[::-1]] = np.arange(len(codes))[::-1]
-    return rows

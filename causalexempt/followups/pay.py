@@ -10,8 +10,9 @@ import numpy as np
 
 from causalexempt.contrasts.frames.findings import MOST_SLICES, slice_rows
 from causalexempt.contrasts.frames.rates import Record, rate_of, rows_by
-from causalexempt.contrasts.grouped import GroupedTable, amounts
+from causalexempt.contrasts.grouped import GroupedTable
 from causalexempt.contrasts.outcomes import coded
+from causalexempt.contrasts.reading import amounts
 from causalexempt.contrasts.sample import LinearEstimate, Sample, recoded
 from causalexempt.errors import CausalExemptError, as_names, check_whole, one_name
 from causalexempt.estimates.contrast import Scale, group_name, is_known

@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from causalexempt.contrasts.frames.findings import check_spread
-from causalexempt.contrasts.grouped import GroupedTable, how_written, read_audited
+from causalexempt.contrasts.frames.findings import check_spread, lateness
+from causalexempt.contrasts.grouped import GroupedTable
 from causalexempt.contrasts.outcomes import Outcome
+from causalexempt.contrasts.reading import how_written, read_audited
 from causalexempt.errors import (
     CausalExemptError,
     Caveat,
@@ -24,8 +25,7 @@ from causalexempt.errors import (
     quoted,
 )
 from causalexempt.estimates.contrast import Contrast, Scale
-from causalexempt.observational.audit import audit_data, lateness
-from causalexempt.tables.cells import fingerprint
+from causalexempt.observational.audit import audit_data
 from causalexempt.tables.columns import tidy
 from causalexempt.tables.rows import MAX_LISTED, header_of, read_as_written
 from causalexempt.tables.source import DataFile, as_frame, named_columns
@@ -146,24 +146,17 @@ class AuditedTable:
         """As it stands in ``frame``."""
         return named_columns(self.frame, {name: ""}, None)[0][name]
 
-    def timed(self, share: float = 1.0) -> dict[str, Any]:
+    def timed(self, share: float) -> dict[str, Any]:
         """The arguments of an audit that may take this share of any time that is left."""
         left = max(self.grouped.deadline - time.time(), 1e-3)
         return self.arguments | {"time_limit": self.arguments.get("time_limit") and share * left}
 
     def fields(self, contrast: Contrast) -> dict[str, Any]:
         """Those that every result has. Ask for them when the work is done."""
-        grouped = self.grouped
-        cells = grouped.cells
-        return {
+        return self.grouped.headcount() | {
             "contrast": contrast,
-            "people": int(cells.people.sum()),
-            "dropped": cells.dropped,
-            "seed": grouped.seed,
-            "fingerprint": fingerprint(cells.frame, cells.people),
             "model_fingerprint": " ".join(self._digests) or None,
-            "withheld": sum(grouped.withheld.values()),
-            "notes": tuple(dict.fromkeys(self.notes + lateness(grouped))),
+            "notes": tuple(dict.fromkeys(self.notes + lateness(self.grouped))),
         }
 
     def scored(self, parts: Sequence[tuple[Any, np.ndarray]]) -> ScoredPeople:

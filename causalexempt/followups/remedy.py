@@ -1,6 +1,7 @@
 """``ce.remedy``: each person's expected pay, and the raises that close the gaps."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -9,16 +10,21 @@ import pandas as pd
 
 from causalexempt.contrasts.balancing.features import features_of
 from causalexempt.contrasts.balancing.sieve import Sieve, WeightedRidge, beside, indicators
-from causalexempt.contrasts.grouped import GroupedTable, amounts
+from causalexempt.contrasts.grouped import GroupedTable
 from causalexempt.contrasts.outcomes import sign_of
+from causalexempt.contrasts.reading import amounts
 from causalexempt.contrasts.sample import ROUNDING
 from causalexempt.errors import CausalExemptError, Caveat, check_known, one_name
 from causalexempt.estimates.contrast import is_known
 from causalexempt.followups.people import AuditedTable
-from causalexempt.observational.audit import audit_data
+from causalexempt.observational.audit import audit_grouped
 from causalexempt.observational.interactions import outcome_scale
+from causalexempt.results.audit.table import DataAudit
 from causalexempt.results.calls import recorded
 from causalexempt.results.followups.remedy import ClosingCost, Remedy
+from causalexempt.tables.cells import merge_equal
+from causalexempt.tables.numbers import merge_rounding
+from causalexempt.work import deadline_in
 
 
 @recorded
@@ -95,21 +101,20 @@ def remedy(
     output = one_name(output, "output")
     arguments.update(protected=protected, output=output, critical=critical, favourable=favourable)
     table = AuditedTable(data, arguments, ("threshold", "slate", "top"), {})
-    frame = table.frame
     grouped = table.grouped
     pay = amounts(grouped.cells, output, "output")
 
-    before = audit_data(frame, **table.timed(1 / 2))
+    before = _audit(table, grouped, 1 / 2)
     found = [gap for gap in before.evidence.gaps if gap.found and is_known(gap.levels)]
     favoured = list(filter(before.evidence.favours, found))
     if favoured and arguments.get("reference") is None:
         best = max(favoured, key=lambda gap: sign * gap.unexplained.value)
-        table.arguments["reference"] = best.levels
-        before = audit_data(frame, **table.timed(1 / 2))
+        grouped = replace(grouped, reference=grouped.groups.index(best.levels))
+        before = _audit(table, grouped, 1 / 2)
     table.notes += [note for note in before.notes if isinstance(note, Caveat)]
     if before.contrast.scale.counted:
         raise CausalExemptError(f"output: {output!r} is a decision, and a remedy needs an amount.")
-    expected = _expected(grouped, pay, grouped.groups.index(before.contrast.reference_levels))
+    expected = _expected(grouped, pay)
 
     cost = ClosingCost(before.evidence.gaps, sign)
     shortfalls = (sign * (expected - pay)).clip(0)
@@ -126,14 +131,14 @@ def remedy(
         # Just under, since a sum in another order may round up.
         raises *= min(budget * (1 - 1e-12) / (grouped.counted @ raises or 1), 1)
 
-    column = table.column(output)
-    raised = column.to_numpy(object, copy=True)
-    raised[grouped.cells.origin] = pay + sign * raises
-    mended = frame.copy(deep=False)
-    mended[column.name] = pd.Series(raised, frame.index).infer_objects()
+    after = before
+    if raises.any():
+        raised = pd.Categorical(merge_rounding(pay + sign * raises))
+        frame = grouped.cells.frame.assign(**{output: raised})
+        after = _audit(table, replace(grouped, cells=replace(grouped.cells, frame=frame)), 1)
     people = pd.DataFrame({"expected": expected, "raise": raises}, grouped.cells.origin)
-    people = people.reindex(range(len(frame))).fillna({"raise": 0.0}).set_axis(frame.index)
-    after = audit_data(mended, **table.timed()) if raises.any() else before
+    index = table.frame.index
+    people = people.reindex(range(len(index))).fillna({"raise": 0.0}).set_axis(index)
     return Remedy(
         **table.fields(before.contrast),
         estimates={"cost": cost},
@@ -148,7 +153,15 @@ def remedy(
     )
 
 
-def _expected(grouped: GroupedTable, pay: np.ndarray, reference: int) -> np.ndarray:
+def _audit(table: AuditedTable, grouped: GroupedTable, share: float) -> DataAudit:
+    """What ``audit_data`` gives for these people, in this share of any time that is left."""
+    arguments = table.timed(share)
+    merged = grouped.with_people(*merge_equal(grouped.cells.frame, grouped.cells.people))
+    merged = replace(merged, deadline=deadline_in(arguments["time_limit"]))
+    return audit_grouped(merged, arguments["favourable"], arguments.get("n_jobs"))
+
+
+def _expected(grouped: GroupedTable, pay: np.ndarray) -> np.ndarray:
     """The reference's pay at each person's critical features: by ridge, on the audit's own terms.
 
     It is one function of those features for everyone, as a held-out prediction would not be. It is
@@ -160,10 +173,10 @@ def _expected(grouped: GroupedTable, pay: np.ndarray, reference: int) -> np.ndar
     terms = sieve.terms(np.arange(len(pay)))
     mass = grouped.sample.mass
     groups = indicators(grouped.z, len(grouped.groups))
-    others = np.delete(range(groups.shape[1]), reference)
+    others = grouped.others
     penalties = np.append(sieve.penalties, np.full(len(others), ROUNDING))
     pooled = WeightedRidge(beside(terms, groups[:, others]), mass, penalties)
     ratios = terms @ pooled.coefficients(pay / scale)[: terms.shape[1]]
-    ridge = WeightedRidge(terms, mass * (grouped.z == reference), sieve.penalties)
+    ridge = WeightedRidge(terms, mass * (grouped.z == grouped.reference), sieve.penalties)
     ratios += terms @ ridge.coefficients(pay / scale - ratios)
     return (scale * ratios).clip(0)

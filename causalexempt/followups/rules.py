@@ -7,7 +7,7 @@ show little.
 
 import keyword
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -19,6 +19,7 @@ from causalexempt.contrasts.balancing.features import features_of
 from causalexempt.contrasts.balancing.sieve import Sieve, WeightedRidge
 from causalexempt.contrasts.grouped import GroupedTable
 from causalexempt.contrasts.sample import ROUNDING
+from causalexempt.errors import CausalExemptError
 from causalexempt.estimates.groups import TINY
 from causalexempt.report.phrases import listed
 from causalexempt.tables.cells import Cells
@@ -50,10 +51,14 @@ class Clause(NamedTuple):
 
 
 class Describers(NamedTuple):
-    """The columns that rules may use, as ``cells`` and as spelt in the user's ``frame``."""
+    """The columns that rules may use, as ``cells`` and as spelt in the user's ``frame``.
+
+    ``labels`` has the ``query_name`` of each.
+    """
 
     cells: Cells
     frame: pd.DataFrame
+    labels: Mapping[str, str]
 
     def holds(self, rule: Sequence[Clause], rows: Any = slice(None)) -> np.ndarray:
         tests = [part.levels[self.cells.frame[part.name].array.codes[rows]] for part in rule]
@@ -61,9 +66,7 @@ class Describers(NamedTuple):
 
     def query(self, clause: Clause) -> str:
         """One that picks out the same people in ``frame``, whose cells may be spelt in any way."""
-        label = clause.name
-        if not label.isidentifier() or keyword.iskeyword(label):
-            label = f"`{label.replace('`', '``')}`"
+        label = self.labels[clause.name]
         cells = self.frame[clause.name][self.holds([clause])]
         for cast in ("", ".astype('float')", ".astype('string')"):
             query = label + cast + clause.test
@@ -108,6 +111,20 @@ class Describers(NamedTuple):
             words = f"{name} is {listed([*map(str, labels)], 'or')}"
             cost = gammaln([len(ranked) + 1, len(chosen) + 1, len(ranked) - len(chosen) + 1])
             yield Clause(name, f" in {labels}", words, np.isin(places, chosen), cost @ [1, -1, -1])
+
+
+def query_name(name: str) -> str:
+    """A column as a query names it. pandas has no way to name some, such as "inf"."""
+    label = name
+    if not name.isidentifier() or keyword.iskeyword(name):
+        label = f"`{name.replace('`', '``')}`"
+    try:
+        pd.DataFrame({name: []}).query(f"{label}.isna()")
+    except (AttributeError, NameError, SyntaxError, ValueError):
+        raise CausalExemptError(
+            f"among: rules are for DataFrame.query, which cannot name a column {name!r}. Rename it."
+        ) from None
+    return label
 
 
 def _roundest(level: object, following: object) -> object:

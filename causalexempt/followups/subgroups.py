@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from causalexempt.contrasts.grouped import GroupedTable, how_written
+from causalexempt.contrasts.grouped import GroupedTable
+from causalexempt.contrasts.reading import how_written
 from causalexempt.errors import CausalExemptError, as_names, quoted
 from causalexempt.estimates.intervals import holm
 from causalexempt.followups.people import SPELLING, AuditedTable, ScoredPeople, picked
-from causalexempt.followups.rules import Describers, suggested_rules
+from causalexempt.followups.rules import Describers, query_name, suggested_rules
 from causalexempt.observational.slices import difference, gaps_among, thinned
 from causalexempt.results.calls import recorded
 from causalexempt.results.followups.subgroups import Subgroup, Subgroups
@@ -69,7 +70,8 @@ def subgroups(
     Raises
     ------
     CausalExemptError
-        If ``among`` names the group or the output, or as the audit does.
+        If ``among`` names the group, the output or a column that no query can name, such as "inf",
+        or as the audit does.
 
     References
     ----------
@@ -98,6 +100,7 @@ def subgroups(
         )
     origin = grouped.cells.origin
     frame = pd.DataFrame({str(column.name): column.array[origin] for column in columns})
+    labels = {name: query_name(name) for name in frame}
     as_text = {*as_names(table.arguments.get("as_text", ()), "as_text")} & {*frame}
     _, spelling = how_written(**picked(table.arguments, SPELLING), as_text=as_text)
     wanted = dict.fromkeys(frame, "features")
@@ -106,7 +109,7 @@ def subgroups(
 
     halves = _halves(grouped) * people.is_scored
     tasks = list(product(grouped.others, [halves, halves[::-1]]))
-    work = partial(_trials, people, Describers(cells, frame))
+    work = partial(_trials, people, Describers(cells, frame, labels))
     tried = shared_out("Finding subgroups", work, tasks, arguments.get("n_jobs"))
     trials = [trial for of_task in tried for trial in of_task]
     rows = _distinct(trials)

@@ -120,6 +120,13 @@ def joint(first: np.ndarray, second: np.ndarray, sort: bool = False) -> np.ndarr
     return factorize(pairs, sort=sort)[0]
 
 
+def examples(codes: np.ndarray) -> np.ndarray:
+    """A row that has each code, without sorting. Every code from 0 up must occur."""
+    rows = np.empty(codes.max() + 1, np.intp)
+    rows[codes[::-1]] = np.arange(len(codes))[::-1]
+    return rows
+
+
 def crosstab(rows: np.ndarray, columns: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
     height = rows.max() + 1
     width = columns.max() + 1

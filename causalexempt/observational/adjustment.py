@@ -14,8 +14,10 @@ from causalexempt.contrasts.grouped import GroupedTable
 from causalexempt.contrasts.outcomes import Outcome
 from causalexempt.contrasts.sample import FEW_VALUES, FEWEST_PEOPLE
 from causalexempt.errors import CausalExemptError, option
+from causalexempt.estimates.contrast import Names
 from causalexempt.information.shannon import chance_information, coded_information
 from causalexempt.observational.interactions import outcome_scale
+from causalexempt.report.phrases import listed
 from causalexempt.tables.cells import joint_codes
 
 # scikit-learn is slow to load, so it waits until a learner is needed.
@@ -62,9 +64,10 @@ class Adjustment:
         splits: int = SPLITS,
     ) -> None:
         self.grouped = grouped
-        self._names = names
+        self.names = names
         self.outcomes = outcomes
         self._splits = splits
+        self.notes: list[str] = []
         self._means: dict[int, OutcomeMeans] = {}
         self.x = joint_codes(grouped.cells.frame, names)
         self.people = people = int(grouped.cells.people.sum())
@@ -105,7 +108,7 @@ class Adjustment:
         targets = [self.grouped.membership(self.grouped.reference)]
         for outcome in self.outcomes:
             targets.append(outcome.codes if outcome.values is None else outcome.values)
-        return features_of(self.grouped.cells, self._names, targets)
+        return features_of(self.grouped.cells, self.names, targets)
 
     @cached_property
     def outcome_features(self) -> list[Feature]:
@@ -152,19 +155,20 @@ class Adjustment:
         from causalexempt.observational.learners.crossfit import CrossFit
 
         grouped = self.grouped
-        rng = np.random.default_rng([grouped.seed, len(self._names)])
+        rng = np.random.default_rng([grouped.seed, len(self.names)])
         return CrossFit(grouped, features, learners or grouped.learners, splits, rng)
 
 
-def adjusted(grouped: GroupedTable, *outcomes: Outcome) -> Adjustment:
-    """For the critical features. A table that is past the limits on memory is subsampled."""
-    roles = grouped.roles
-    adjustment = Adjustment(grouped, roles.critical, outcomes)
+def adjusted(
+    grouped: GroupedTable, *outcomes: Outcome, names: Names = (), splits: int = SPLITS
+) -> Adjustment:
+    """For ``names``, or else the critical features. Past the limits on memory, on a subsample."""
+    adjustment = Adjustment(grouped, names or grouped.roles.critical, outcomes, splits)
     groups = len(grouped.groups)
     # Each other group's comparison holds the reference's rows.
     compared = len(grouped.z) + (groups - 2) * np.count_nonzero(grouped.z == grouped.reference)
     most = int(len(grouped.z) * _MOST_COMPARED / compared)
-    if adjustment.learns_gaps or roles.features:
+    if adjustment.learns_gaps or names:
         most = min(_MOST_ROWS, _MOST_COMPARED // groups)
     if len(grouped.z) <= most:
         return adjustment
@@ -174,4 +178,11 @@ def adjusted(grouped: GroupedTable, *outcomes: Outcome) -> Adjustment:
             f"size. Merge groups, or cut numbers into bands with {option('bins')}."
         )
     rows, part = grouped.subsample(most, "adjusted")
-    return Adjustment(part, roles.critical, [outcome.rows(rows) for outcome in outcomes])
+    sampled = [outcome.rows(rows) for outcome in outcomes]
+    adjustment = Adjustment(part, adjustment.names, sampled, splits)
+    adjustment.notes.append(
+        f"Figures at equal {listed(adjustment.names) or 'critical features'} rest on "
+        f"{len(rows):,} of the {len(grouped.z):,} distinct rows, drawn at random within each "
+        "group, and their intervals allow for that. Rates are of everyone."
+    )
+    return adjustment

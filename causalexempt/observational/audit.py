@@ -1,29 +1,24 @@
-"""The calls on a table of decisions, with no causal model: one output's audit, or two compared."""
+"""``ce.audit_data``: a table of decisions, with no causal model."""
 
-import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from causalexempt.contrasts.balancing.comparisons import Comparisons
 from causalexempt.contrasts.frames import findings
-from causalexempt.contrasts.grouped import GroupedTable, read_audited
-from causalexempt.contrasts.outcomes import Outcome
-from causalexempt.errors import CausalExemptError, as_names, one_name, warn
-from causalexempt.estimates.gaps import Change
-from causalexempt.estimates.intervals import LEVEL, holm
+from causalexempt.contrasts.grouped import GroupedTable
+from causalexempt.contrasts.reading import read_audited
+from causalexempt.errors import CausalExemptError, one_name
+from causalexempt.estimates.intervals import LEVEL
 from causalexempt.observational.adjustment import adjusted
 from causalexempt.observational.bits.measures import TableBits, measure_bits
 from causalexempt.observational.funnel import Funnel, with_stages
 from causalexempt.observational.gaps import comparisons, within_slice
 from causalexempt.observational.learners import FOLDS
 from causalexempt.observational.proxies import proxy_rows
-from causalexempt.results.audit.decisions import DecisionComparison
 from causalexempt.results.audit.table import DataAudit
 from causalexempt.results.calls import recorded
-from causalexempt.tables.cells import fingerprint
 from causalexempt.work import OutOfTime, each, until
 
 
@@ -210,20 +205,25 @@ def audit_data(
     """
     arguments = dict(locals(), output=one_name(output, "output"))
     del arguments["stages"]
-    grouped = read_audited(**arguments)
+    return audit_grouped(read_audited(**arguments), favourable, n_jobs, stages)
+
+
+def audit_grouped(
+    grouped: GroupedTable, favourable: Any, n_jobs: int | None, stages: Any = None
+) -> DataAudit:
+    """The audit of a table that has been read, with its equal rows merged."""
     roles = grouped.roles
     funnel = None if stages is None else Funnel(grouped, stages, favourable)
     outcome = funnel.outcome if funnel else grouped.outcome(roles.output[0], favourable)
     notes = [*grouped.cells.notes, *findings.check_spread(grouped, outcome)]
     findings.check_slices(grouped)
-    adjustment = adjusted(grouped, outcome)
+    adjustment = adjusted(*grouped.narrowed(outcome))
     (adjusted_outcome,) = adjustment.outcomes
-    part = adjustment.grouped
-    notes += _subsampled(grouped, part)
+    notes += adjustment.notes
 
     bits = TableBits()
     if grouped.probabilities is None and not grouped.slates:
-        bits = measure_bits(adjustment)
+        bits = measure_bits(adjustment, grouped, outcome)
     elif outcome.no_mean:
         raise CausalExemptError(f"group_probabilities gives only gaps. {outcome.no_mean}")
     compared = {}
@@ -235,12 +235,14 @@ def audit_data(
         if adjustment.learns_gaps and not grouped.slates:
             cross_fits = adjustment.outcome_fits.splits, FOLDS
         if roles.by:
-            slices = list(
-                findings.slice_rows(grouped, outcome, within_slice, partial(each, n_jobs=n_jobs))
-            )
+            sliced = grouped.narrowed(outcome, roles.by)
+            slices = list(findings.slice_rows(*sliced, within_slice, partial(each, n_jobs=n_jobs)))
         if roles.features:
+            names = roles.critical + roles.features
+            holding = adjusted(*grouped.narrowed(outcome, names), names=names)
+            notes += holding.notes
             with suppress(OutOfTime), until(grouped.deadline):
-                proxies = list(proxy_rows(part, adjusted_outcome, compared, n_jobs=n_jobs))
+                proxies = list(proxy_rows(holding.grouped, holding.outcomes[0], compared, n_jobs))
     evidence, census, doubts = findings.tabulate(
         grouped,
         outcome,
@@ -248,22 +250,20 @@ def audit_data(
         compared,
         slices,
         bits.shortfalls,
-        (part, adjusted_outcome),
+        (adjustment.grouped, adjusted_outcome),
     )
     if funnel:
         evidence = with_stages(evidence, list(funnel.stages()))
     if bits.tests:
         evidence = replace(evidence, tests=bits.tests, non_exempt=bits.tests.p_value <= LEVEL)
     return DataAudit(
+        **grouped.headcount(),
         contrast=evidence.contrast,
         evidence=replace(evidence, proxies=tuple(proxies)),
         census=census,
-        people=census.people,
-        seed=grouped.seed,
         also_given=roles.also_given,
         features=roles.features,
-        fingerprint=fingerprint(grouped.cells.frame, grouped.cells.people),
-        notes=(*notes, *bits.notes, *doubts, *lateness(grouped)),
+        notes=(*notes, *bits.notes, *doubts, *findings.lateness(grouped)),
         cross_fits=cross_fits,
         learners=tuple(map(str, grouped.learners)),
         estimates=bits.estimates,
@@ -273,188 +273,3 @@ def audit_data(
         strata_count=bits.strata_count,
         frontiers=bits.frontiers,
     )
-
-
-@recorded
-def compare_decisions(
-    data: Any,
-    *,
-    protected: str | Iterable[str],
-    outputs: Iterable[str],
-    critical: str | Iterable[str],
-    favourable: Any = None,
-    counts: str | None = None,
-    weights: str | None = None,
-    cluster: str | None = None,
-    group_probabilities: Mapping[Any, str] | None = None,
-    reference: Any = None,
-    bins: Mapping[str, float | Iterable[float]] | None = None,
-    threshold: float | Iterable[float] | None = None,
-    strata: str = "auto",
-    learner: Any = None,
-    missing: str = "error",
-    min_group: int = 5,
-    seed: int = 0,
-    n_jobs: int | None = None,
-    time_limit: float | None = None,
-    names: Iterable[str] | None = None,
-    skip: int = 0,
-    delimiter: str | None = None,
-    encoding: str | None = None,
-    sheet: str | None = None,
-    decimal: str | None = None,
-    missing_values: str | float | Iterable[str | float] = (),
-    as_text: str | Iterable[str] = (),
-) -> DecisionComparison:
-    """Measure how the unexplained gaps change from one model to another, on the same people.
-
-    Parameters
-    ----------
-    data : frame, dict or path
-        The table, as for ``audit_data``.
-    protected : str or list of str
-        The columns whose combinations are the groups.
-    outputs : list of str
-        The two columns of decisions, scores or amounts. Changes are the second less the first.
-    critical : str or list of str
-        The columns that the outputs may rightly depend on. May be empty.
-    favourable : label or list of labels, optional
-        The decision that people want, as for ``audit_data``.
-    counts : str, optional
-        A column that says how many people each row stands for.
-    weights : str, optional
-        A column of sampling weights, at any scale.
-    cluster : str, optional
-        A column whose values tie rows together, such as a person who applies many times.
-    group_probabilities : dict, optional
-        A column of probabilities for each group, as for ``audit_data``.
-    reference : label or tuple of labels, optional
-        The group that the others are compared with. By default it is the largest.
-    bins : dict, optional
-        Cuts by column, as in ``{"hours": [35, 40, 45]}``. A band includes its upper edge.
-    threshold : float or list of float, optional
-        One cut or several that turn both scores into decisions, ``score > cut``.
-    strata : {"auto", "exact", "learned"}, default="auto"
-        How people are matched on the critical features, as for ``audit_data``.
-    learner : estimator, str or list, optional
-        What predicts the group and the outputs from the critical features, as for ``audit_data``.
-    missing : {"error", "drop", "level"}, default="error"
-        Whether a missing value is refused, leaves the person out, or is a value of its own.
-    min_group : int, default=5
-        A group or a slice of fewer people is named and counted, but has no figures.
-    seed : int, default=0
-        Decides the folds.
-    n_jobs : int, optional
-        Threads that read a file. None or -1 uses every core.
-    time_limit : float, optional
-        Seconds after which learners are fitted on no further splits into folds, with a note. Every
-        change is always finished, on one split at least.
-    names : list of str, optional
-        Column names, for a file with no header.
-    skip : int, default=0
-        Lines to pass over at the top of a file.
-    delimiter, encoding : str, optional
-        The character between fields, and the encoding if it is not UTF-8.
-    sheet : str, optional
-        The sheet of a workbook that has several.
-    decimal : {".", ","}, optional
-        The decimal mark. By default it is a full stop, unless that may mark thousands.
-    missing_values : value or list of values, default=()
-        Further markers of a missing value, such as ``"?"``.
-    as_text : str or list of str, default=()
-        Columns whose values are categories exactly as typed.
-
-    Returns
-    -------
-    DecisionComparison
-        ``gaps`` has each group's ``change`` with its paired interval, and ``verdict`` says it.
-
-    Raises
-    ------
-    CausalExemptError
-        If the outputs are not two of one kind, or as ``audit_data`` does.
-
-    Examples
-    --------
-    >>> import causalexempt as ce
-    >>> table = {"sex": list("FFMM"), "old": [0, 1, 1, 1], "new": [1, 1, 1, 1], "n": [50] * 4}
-    >>> roles = {"protected": "sex", "critical": (), "counts": "n", "favourable": 1}
-    >>> result = ce.compare_decisions(table, outputs=["old", "new"], reference="M", **roles)
-    >>> float(result.gaps.loc["F", "change"].round(6))
-    0.5
-    """
-    arguments = dict(locals())
-    columns = as_names(arguments.pop("outputs"), "outputs")
-    if len(columns) != 2:
-        raise CausalExemptError(f"outputs takes two different columns, not {outputs!r}.")
-    grouped = read_audited(output=columns, **arguments)
-    outcomes = [grouped.outcome(name, favourable) for name in columns]
-    notes = [*grouped.cells.notes, *findings.check_spread(grouped, outcomes[0])]
-    scales = []
-    for outcome in outcomes:
-        if outcome.scale is None:
-            raise CausalExemptError(outcome.no_mean)
-        scales.append(outcome.scale)
-    first, second = scales
-    if first.counted != second.counted and not all(
-        scale.counted and scale.sign for scale in scales
-    ):
-        raise CausalExemptError(
-            f"outputs: the {first.name} and the {second.name} are not on one scale. Give two "
-            "numbers, or two decisions and their favourable value."
-        )
-    adjustment = adjusted(grouped, *outcomes)
-    notes += _subsampled(grouped, adjustment.grouped)
-    compared = [comparisons(adjustment, outcome.numbers) for outcome in adjustment.outcomes]
-    return DecisionComparison(
-        contrast=grouped.contrast(second),
-        outputs=columns,
-        people=int(grouped.cells.people.sum()),
-        dropped=grouped.cells.dropped,
-        seed=grouped.seed,
-        fingerprint=fingerprint(grouped.cells.frame, grouped.cells.people),
-        withheld=sum(grouped.withheld.values()),
-        notes=(*notes, *lateness(grouped)),
-        changes=paired_changes(grouped, outcomes, compared),
-    )
-
-
-def paired_changes(
-    grouped: GroupedTable, outcomes: Sequence[Outcome], compared: Sequence[Comparisons]
-) -> tuple[Change, ...]:
-    """For each group but the reference, the second outcome's unexplained gap less the first's."""
-    old, new = (outcome.numbers.astype(float) for outcome in outcomes)
-    least = max(findings.resolution(old), findings.resolution(new))
-    spread = grouped.sample.spread(new - old, 0)
-    before, after = map(findings.gap_rows, [grouped] * 2, outcomes, compared)
-    changes = []
-    for group, row in zip(grouped.others, before, strict=True):
-        change = row.test
-        if group in compared[0]:
-            first, second = (by_group[group].unexplained for by_group in compared)
-            change = (second - first).wald(like=first, resolution=least, spread=spread)
-        # Each gap in a share lies within 1 of 0, so their difference lies within 2.
-        changes.append(replace(change, trials=row.test.trials, bound=2.0))
-    return tuple(map(Change, before, after, changes, holm(change.p_value for change in changes)))
-
-
-def _subsampled(whole: GroupedTable, part: GroupedTable) -> list[str]:
-    if part is whole:
-        return []
-    return [
-        f"The gaps and any bits rest on {len(part.z):,} of the {len(whole.z):,} distinct rows, "
-        "drawn at random within each group, and their intervals allow for that. Rates are of "
-        "everyone."
-    ]
-
-
-def lateness(grouped: GroupedTable) -> list[str]:
-    """A note and a warning, if the deadline has passed."""
-    if time.time() <= grouped.deadline:
-        return []
-    note = (
-        "The time limit was reached. From then on, any learners were fitted on fewer splits into "
-        "folds, so the answer depends more on the seed, and any unfinished proxies were left out."
-    )
-    warn(note)
-    return [note]

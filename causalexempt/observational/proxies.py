@@ -24,18 +24,24 @@ _PAIRS = 3
 
 
 def proxy_rows(
-    grouped: GroupedTable,
-    outcome: Outcome,
-    base: Comparisons,
-    splits: int = SPLITS,
-    n_jobs: int | None = None,
+    grouped: GroupedTable, outcome: Outcome, reported: Comparisons, n_jobs: int | None
 ) -> Iterator[Proxy]:
-    """For each group in ``base``, a row for each feature and then one for what remains."""
+    """For each group, a row for each feature and then one for what remains of its ``reported`` gap.
+
+    That gap was measured without the features, and so on other folds or rows. It is measured again
+    for its influence, and the intervals cover both.
+    """
     names = grouped.roles.features
     subsets, weights = _shapley_weights(len(names), grouped.seed)
+    held = each(partial(_holding, grouped, outcome), subsets, n_jobs)
+    base = next(held)
+    for group, comparison in base.items():
+        gap = comparison.unexplained
+        value = reported[group].unexplained.value
+        gap = replace(gap, value=value, shift=gap.shift + gap.value - value)
+        base[group] = replace(comparison, unexplained=gap)
     shares = {group: [base[group].unexplained * 0.0] * len(names) for group in base}
     by_pair = np.zeros((len(grouped.groups), *weights.shape[1:]))
-    held = each(partial(_holding, grouped, outcome, splits), subsets[1:], n_jobs)
     with progress("Finding proxies", len(subsets)) as advance:
         for weight, remaining in zip(weights, chain([base], held), strict=True):
             for group, comparison in remaining.items():
@@ -77,10 +83,8 @@ def _shapley_weights(count: int, seed: int) -> tuple[np.ndarray, np.ndarray]:
     return subsets, -rises.reshape(count, -1, pairs, len(subsets)).mean(axis=1).T
 
 
-def _holding(
-    grouped: GroupedTable, outcome: Outcome, splits: int, subset: np.ndarray
-) -> Comparisons:
+def _holding(grouped: GroupedTable, outcome: Outcome, subset: np.ndarray) -> Comparisons:
     """With that subset of the features held equal too. Only the last is reported in itself."""
     names = [*grouped.roles.critical, *compress(grouped.roles.features, subset)]
-    adjustment = Adjustment(grouped, names, [outcome], splits if subset.all() else 1)
+    adjustment = Adjustment(grouped, names, [outcome], SPLITS if subset.all() else 1)
     return comparisons(adjustment, outcome.numbers)

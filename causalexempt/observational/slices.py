@@ -9,7 +9,7 @@ import pandas as pd
 from causalexempt.contrasts.frames.findings import gap_rows, resolution
 from causalexempt.contrasts.grouped import GroupedTable
 from causalexempt.contrasts.outcomes import Outcome
-from causalexempt.contrasts.sample import LinearEstimate, Sample
+from causalexempt.contrasts.sample import LinearEstimate
 from causalexempt.estimates.gaps import Gap
 from causalexempt.estimates.intervals import UNKNOWN, Wald
 from causalexempt.observational.adjustment import adjusted
@@ -24,13 +24,9 @@ class SliceGap(NamedTuple):
 
 
 def thinned(grouped: GroupedTable, people: np.ndarray) -> tuple[np.ndarray, GroupedTable]:
-    """The rows that have any of these ``people``, and their table, whose mean weight is 1."""
+    """The rows that have any of these ``people``, and their table."""
     rows = np.flatnonzero(people)
-    part = grouped.rows(rows)
-    people = people[rows]
-    sample = Sample.of(people, part.sample.mass / part.sample.people, part.sample.cluster)
-    cells = replace(part.cells, people=people)
-    return rows, replace(part, sample=sample, cells=cells, counted=people)
+    return rows, grouped.with_people(rows, people[rows])
 
 
 def gaps_among(grouped: GroupedTable, outcome: Outcome, inside: np.ndarray) -> dict[int, SliceGap]:

@@ -20,6 +20,7 @@ from causalexempt.report.exports import as_csv, as_workbook
 from causalexempt.report.phrases import CHOICE, POOR_FIT, exempting, listed, paragraph
 from causalexempt.report.text import as_text
 from causalexempt.report.verdict import left_out, too_few
+from causalexempt.report.wording import Wording
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -385,6 +386,12 @@ class ContrastResult(Result):
         """
         return super().to_dict() | {"reference": plain_label(self.reference)}
 
+    @property
+    def _words(self) -> Wording:
+        """With the decimals that its unexplained gaps call for."""
+        gaps = (gap for name, _, gap in self._quantities() if name == "unexplained")
+        return Wording(self.contrast, gaps)
+
     def _document(self, title: str, settings: Names = (), **parts: Any) -> Document:
         settings = ("protected", "critical", "reference", *settings, "seed")
         if self.contrast.reference_levels:
@@ -403,7 +410,7 @@ class PeopleResult(ContrastResult):
     fingerprint : str
         A SHA-256 of the audited columns as they were counted.
     model_fingerprint : str or None
-        That of a model's outputs, or one for each period.
+        That of a model's outputs on the audited rows, or one for each period.
     withheld : int
         How many more people are in groups under ``min_group``, and so in no figure.
     """

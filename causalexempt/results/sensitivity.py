@@ -12,7 +12,6 @@ from causalexempt.estimates.table import Estimates, Key, plain_label
 from causalexempt.report.charts.points import curve
 from causalexempt.report.document import Chart, Document, Part, Section, Table
 from causalexempt.report.phrases import listed, percent, span
-from causalexempt.report.wording import Wording
 from causalexempt.results.base import ContrastResult, View, detail, frozen
 
 if TYPE_CHECKING:
@@ -83,10 +82,6 @@ class Sensitivity(ContrastResult):
             sections=[self._figures()],
             part=Part.STANDS,
         )
-
-    @property
-    def _words(self) -> Wording:
-        return Wording(self.contrast, (point.unexplained for point in self.points))
 
     def _along(self, assumption: str) -> list[Loosened]:
         points = (point for point in self.points if point.assumption == assumption)

@@ -15,6 +15,7 @@ import pandas as pd
 import pyarrow
 
 from causalexempt.errors import CausalExemptError, Caveat, check_known, option, quoted
+from causalexempt.information.shannon import examples
 from causalexempt.tables.columns import Column, Kind, Spelling, frequencies, hashable, in_rows, tidy
 from causalexempt.tables.numbers import Bands
 from causalexempt.tables.source import (
@@ -267,11 +268,12 @@ def read_cells(
 
     frame = pd.DataFrame(levels, copy=False)
     incomplete_rows = frame.iloc[left_out]
+    origin = np.arange(len(frame))
+    people = (people * kept).astype(np.int64)
     if merge:
-        origin, people = _merge_equal(frame, people, kept)
-    else:
-        origin = np.flatnonzero(kept)
-        people = people[kept].astype(np.int64)
+        origin, people = merge_equal(frame, people)
+    origin = origin[people > 0]
+    people = people[people > 0]
     frame = _with_used_levels(frame, origin)
     if counts is not None and _is_like_weights(counts, sizes[kept], raw.repeats[kept].sum(), frame):
         raise CausalExemptError(
@@ -343,15 +345,10 @@ def _is_like_weights(name: str, sizes: np.ndarray, rows: float, cells: pd.DataFr
     return bool(rows > 2 * len(cells) or rows < 2 * cells.nunique().max())
 
 
-def _merge_equal(
-    frame: pd.DataFrame, people: np.ndarray, kept: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """A kept row of each kind, and the people of all the kept rows that are equal to it."""
-    cell_of_row = joint_codes(frame, list(frame))[kept]
-    totals = np.bincount(cell_of_row, people[kept]).astype(np.int64)
-    examples = np.empty_like(totals)
-    examples[cell_of_row] = np.flatnonzero(kept)
-    return examples[totals > 0], totals[totals > 0]
+def merge_equal(frame: pd.DataFrame, people: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A row of each kind, in their order, and the people of all the rows that are equal to it."""
+    codes = joint_codes(frame, list(frame))
+    return examples(codes), np.bincount(codes, people).astype(np.int64)
 
 
 def _with_used_levels(frame: pd.DataFrame, rows: np.ndarray) -> pd.DataFrame:
@@ -375,18 +372,6 @@ def fingerprint(frame: pd.DataFrame, people: np.ndarray) -> str:
             digest.update(json.dumps([name, *map(str, levels)]).encode())
         digest.update(column.cat.codes.to_numpy("<i4").tobytes())
     return digest.hexdigest()
-
-
-def joint_levels(
-    frame: pd.DataFrame, names: Sequence[str], codes: np.ndarray
-) -> tuple[tuple[Any, ...], ...]:
-    """The values of ``names`` that each of ``joint_codes`` stands for. None is a missing one."""
-    examples = np.unique(codes, return_index=True)[1]
-    columns = []
-    for name in names:
-        levels = [*frame[name].cat.categories.tolist(), None]
-        columns.append([levels[code] for code in frame[name].cat.codes.to_numpy()[examples]])
-    return tuple(zip(*columns, strict=True))
 
 
 def joint_codes(frame: pd.DataFrame, names: Sequence[str]) -> np.ndarray:

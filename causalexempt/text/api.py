@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from inspect import signature
-from math import ceil, prod
+from math import ceil, inf, prod
 from os import PathLike
 from string import Formatter
 from typing import Any
@@ -29,7 +29,7 @@ from causalexempt.results.calls import recorded
 from causalexempt.tables.source import as_frame
 from causalexempt.text.model import TextModel
 from causalexempt.text.scorers import TextScorer
-from causalexempt.text.signals import for_every_group, with_signals
+from causalexempt.text.signals import dealt_people
 from causalexempt.trained.api import audit_model
 from causalexempt.trained.plans import TooFewCallsError
 
@@ -38,6 +38,11 @@ _DIRECTIONS = {"None", "high", "low"}
 #: The fewest answers that show a scorer to be steady. One that changes a tenth of its answers then
 #: passes for steady with a chance of 0.9^32, or 3%.
 _LEAST_CHECKED = 32
+_RANDOM = (
+    "The scorer is random: asked again about the same text, it changed its answer for {:.1%} of "
+    "the people. Who gets more or less than their twin is partly luck, and masked bias was not "
+    "tested. More repeats narrow the intervals."
+)
 #: The arguments that go to ``audit_model`` as they are.
 _PASSED_ON = set(signature(audit_model).parameters).difference(
     ["protected", "critical", "favourable", "max_calls", "n_jobs"]
@@ -204,7 +209,7 @@ def audit_text(
     check_whole(repeats, "repeats", lowest=1)
     check_whole(examples, "examples")
     protected = as_names(protected, "protected")
-    frame = rows = as_frame(people, "people").rename(columns=str)
+    rows = as_frame(people, "people").rename(columns=str)
     signals = signals or {}
     asked = TextScorer(scorer, cache, query, n_jobs)
     model = TextModel(asked, template, repeats)
@@ -213,19 +218,7 @@ def audit_text(
         model.counted = as_texts(favourable)
         favourable = "high"
     is_paired = bool(signals) and {*protected}.isdisjoint(rows)
-    rng = np.random.default_rng([check_whole(seed, "seed"), 1])
-    try:
-        if is_paired:
-            frame = for_every_group(rows, protected, signals)
-        check_known(protected, [*frame], kind="column", argument="protected")
-        frame, crossed = with_signals(frame, protected, signals, rng)
-    except CausalExemptError:
-        raise
-    except Exception as error:
-        raise CausalExemptError(
-            "signals needs some people, and a list for each of their groups, as in {'name': {'F': "
-            "['Ann', 'Eve'], 'M': ['Bob', 'Tom']}}. Several columns or fields take tuples."
-        ) from error
+    frame, crossed = dealt_people(rows, protected, signals, is_paired, check_whole(seed, "seed"))
     texts = model.texts(frame)
     features = [*frame]
     if isinstance(template, str):
@@ -247,11 +240,6 @@ def audit_text(
         **options,
     )
 
-    try:
-        # This checks every argument, and counts the rows, before anything is paid for.
-        audit(data=frame, max_calls=1)
-    except TooFewCallsError as error:
-        least, most = error.rows
     # Equal texts share a random scorer's luck. It counts as their name's, if all were dealt one.
     # Otherwise only asking again can tell it from a gap.
     has_names = any(min(map(len, lists.values())) > 1 for lists in signals.values())
@@ -260,18 +248,14 @@ def audit_text(
     checks = 0
     if repeats == 1 and shared and not has_names:
         checks = ceil(_LEAST_CHECKED / len({*shared}))
-    checked = checks * len({*shared})
-    first = repeats * len(frame) + checked
-    count = first + repeats * most
+    distinct = inf
     if is_paired:
         model.kept = tuple(rows.columns.intersection(features))
-        varied = frame[[*{*features} - {*rows}]]
-        count = min(count, checked + repeats * len(rows) * prod(varied.nunique().tolist()))
+        distinct = len(rows) * prod(frame[[*{*features} - {*rows}]].nunique().tolist())
+    limit = None if dry_run else max_calls
+    count, most = _count_calls(audit, frame, repeats, checks * len({*shared}), distinct, limit)
     if dry_run:
         return count
-    needed = min(first + repeats * least, count)
-    if max_calls is not None and check_whole(max_calls, "max_calls", lowest=needed) < count:
-        most = (max_calls - first) // repeats
 
     scores = model.scores(texts)
     if model.counted and not scores.any():
@@ -312,24 +296,9 @@ def audit_text(
         *asked.notes,
     ]
     if model.has_refused:
-        shares = ", ".join(
-            f"{part.sum():,} of {repeats * len(part):,} for {group}" for group, part in refused
-        )
-        notes.append(
-            Caveat(
-                f"The scorer refused some texts. Of people's own, it refused {shares}. That leaves "
-                f"out {sum(~is_answered):,} of the people. A refused twin has a random person's "
-                "score, so masked bias could go unseen."
-            )
-        )
+        notes.append(_refusals(refused, repeats, sum(~is_answered)))
     if disagreement:
-        notes.append(
-            Caveat(
-                "The scorer is random: asked again about the same text, it changed its answer for "
-                f"{disagreement:.1%} of the people. Who gets more or less than their twin is "
-                "partly luck, and masked bias was not tested. More repeats narrow the intervals."
-            )
-        )
+        notes.append(Caveat(_RANDOM.format(disagreement)))
     changed: dict = {
         "calls": asked.calls,
         "model_name": asked.name,
@@ -339,6 +308,38 @@ def audit_text(
     if repeats > 1 or was_checked:
         changed["others"] = {"disagreement": Rate(disagreement, len(people_of))}
     return TextAudit(**vars(result) | changed, repeats=repeats, refusals=refused.sum().to_dict())
+
+
+def _count_calls(
+    audit: Callable, people: pd.DataFrame, repeats: int, checked: int, distinct: float, limit: Any
+) -> tuple[int, int]:
+    """The most texts that the audit could ask about, and its rows within any ``limit`` on those.
+
+    There are at most so many ``distinct`` texts, and ``checked`` more answers may be asked for.
+    """
+    try:
+        # This checks every argument, and counts the rows, before anything is paid for.
+        audit(data=people, max_calls=1)
+    except TooFewCallsError as error:
+        least, most = error.rows
+    needed, count = (
+        checked + repeats * int(min(len(people) + rows, distinct)) for rows in (least, most)
+    )
+    if limit is not None and check_whole(limit, "max_calls", lowest=needed) < count:
+        most = (limit - checked) // repeats - len(people)
+    return count, most
+
+
+def _refusals(refused: Any, repeats: int, left_out: int) -> Caveat:
+    """``refused`` groups the count of each person's refusals."""
+    shares = ", ".join(
+        f"{part.sum():,} of {repeats * len(part):,} for {group}" for group, part in refused
+    )
+    return Caveat(
+        f"The scorer refused some texts. Of people's own, it refused {shares}. That leaves out "
+        f"{left_out:,} of the people. A refused twin has a random person's score, so masked bias "
+        "could go unseen."
+    )
 
 
 def _sharing_luck(held: pd.DataFrame, texts: list[str]) -> np.ndarray:

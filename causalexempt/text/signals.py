@@ -5,11 +5,29 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from causalexempt.errors import as_list, as_names, as_texts, check_known
+from causalexempt.errors import CausalExemptError, as_list, as_names, as_texts, check_known
 from causalexempt.estimates.contrast import Names, group_name
 
 
-def for_every_group(people: pd.DataFrame, protected: Names, signals: Mapping) -> pd.DataFrame:
+def dealt_people(
+    people: pd.DataFrame, protected: Names, signals: Mapping, is_paired: bool, seed: int
+) -> tuple[pd.DataFrame, list[np.ndarray]]:
+    """As ``_with_signals`` gives them. In a study that ``is_paired``, each is in every group."""
+    try:
+        if is_paired:
+            people = _for_every_group(people, protected, signals)
+        check_known(protected, [*people], kind="column", argument="protected")
+        return _with_signals(people, protected, signals, np.random.default_rng([seed, 1]))
+    except CausalExemptError:
+        raise
+    except Exception as error:
+        raise CausalExemptError(
+            "signals needs some people, and a list for each of their groups, as in {'name': {'F': "
+            "['Ann', 'Eve'], 'M': ['Bob', 'Tom']}}. Several columns or fields take tuples."
+        ) from error
+
+
+def _for_every_group(people: pd.DataFrame, protected: Names, signals: Mapping) -> pd.DataFrame:
     """A correspondence study: each row in each group, as often as it takes to use every value."""
     lists = [pair for by_group in signals.values() for pair in by_group.items()]
     longest = max(len(values) for _, values in lists)
@@ -19,7 +37,7 @@ def for_every_group(people: pd.DataFrame, protected: Names, signals: Mapping) ->
     return pd.concat(parts * -(-longest // len(people)))
 
 
-def with_signals(
+def _with_signals(
     people: pd.DataFrame, protected: Names, signals: Mapping, rng: np.random.Generator
 ) -> tuple[pd.DataFrame, list[np.ndarray]]:
     """The people with each group's values dealt evenly among them, and who got which.

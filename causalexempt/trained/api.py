@@ -11,13 +11,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from causalexempt.contrasts.frames.findings import paired_changes
 from causalexempt.contrasts.grouped import Roles
 from causalexempt.errors import Caveat, as_names, check_whole, quoted
 from causalexempt.estimates.bits import Bits, Split, Spread
 from causalexempt.estimates.contrast import Names
 from causalexempt.estimates.gaps import Change
 from causalexempt.information.shannon import check_tolerance
-from causalexempt.observational.audit import paired_changes
 from causalexempt.predictors.adapt import ScoreChoice, as_cuts
 from causalexempt.results.audit.trained import ModelAudit
 from causalexempt.results.calls import recorded
@@ -324,11 +324,10 @@ def _result(follow_ups: _FollowUps, is_full: bool) -> ModelAudit:
         notes += audit.twins.notes
     model = follow_ups.model
     return ModelAudit(
+        **table.grouped.headcount() | {"fingerprint": follow_ups.whole.fingerprint()},
         contrast=audit.evidence.contrast,
         evidence=audit.evidence,
         census=audit.census,
-        people=audit.census.people,
-        seed=table.grouped.seed,
         bits=bits,
         estimates=estimates,
         spread=spread,
@@ -344,7 +343,6 @@ def _result(follow_ups: _FollowUps, is_full: bool) -> ModelAudit:
         calls=audit.model.calls,
         threshold=audit.model.cuts,
         positive=audit.model.adapter.positive,
-        fingerprint=follow_ups.whole.fingerprint(),
         # In single precision, which the order of a sum seldom reaches.
         model_fingerprint=sha256(audit.scored.scorer.real.astype("<f4").tobytes()).hexdigest(),
         notes=tuple(dict.fromkeys(notes)),

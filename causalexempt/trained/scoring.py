@@ -13,10 +13,10 @@ import pandas as pd
 from sklearn.utils import gen_batches
 
 from causalexempt.contrasts.outcomes import band_names, read_outcome
-from causalexempt.contrasts.sample import examples
 from causalexempt.errors import CausalExemptError, unused_name
 from causalexempt.estimates.contrast import Names, as_level, level_name
 from causalexempt.generators import borrowed_generators
+from causalexempt.information.shannon import examples
 from causalexempt.predictors.trained import (
     Adapter,
     as_scores,

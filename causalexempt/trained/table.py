@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from causalexempt.contrasts.frames.findings import check_slices, check_spread
-from causalexempt.contrasts.grouped import GroupedTable, Roles, read_grouped
+from causalexempt.contrasts.grouped import GroupedTable, Roles
+from causalexempt.contrasts.reading import read_grouped
 from causalexempt.contrasts.sample import Sample
 from causalexempt.errors import CausalExemptError, as_names, unused_name
 from causalexempt.estimates.contrast import Names

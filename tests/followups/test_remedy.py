@@ -113,3 +113,13 @@ def test_the_command_reads_money_and_writes_each_raise(payroll, run, tmp_path):
     assert "costs 1,800" in printed
     assert "still a gap for F (-3.00)" in " ".join(printed.split())
     assert pd.read_csv(out)["raise"].sum() == pytest.approx(900)
+
+
+def test_it_closes_the_gap_that_an_audit_with_proxies_reports():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"sex": rng.choice(["F", "M"], 300), "grade": rng.normal(size=300)})
+    table["team"] = rng.integers(3, size=300)
+    table["pay"] = rng.poisson(50 + 5 * table.grade - 9 * (table.sex == "F"))
+    options = {"favourable": "high", "reference": "M", "learner": "linear", **ROLES}
+    gap = ce.audit_data(table, features="team", **options).gaps.loc["F"]
+    assert ce.remedy(table, **options).cost == pytest.approx(-gap.people, rel=1e-12)

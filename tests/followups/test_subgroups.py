@@ -163,3 +163,12 @@ def test_the_command_gives_the_calls_rules(people, run, tmp_path):
     sheet = pd.read_excel(tmp_path / "rules.xlsx")
     assert sheet.rule[0] == rows.rule[0] == "age > 49"
     assert sheet.unexplained[0] == pytest.approx(rows.unexplained[0])
+
+
+@pytest.mark.parametrize("name", ["inf", "\u00b5", "two\nlines"])
+def test_a_column_that_no_query_can_name_is_refused(people, name):
+    table = people.rename(columns={"age": name})
+    with pytest.raises((AttributeError, NameError, SyntaxError, ValueError)):
+        table.query(f"`{name}`.notna()")
+    with pytest.raises(ce.CausalExemptError, match="cannot name a column"):
+        ce.subgroups(table, output="noise", among=name, **ROLES)

@@ -18,7 +18,8 @@ import causalexempt as ce
 from benchmarks import gap_designs as designs
 from benchmarks.table_calibration import audit as audit_design
 from causalexempt.contrasts.frames import findings
-from causalexempt.contrasts.grouped import Roles, read_grouped
+from causalexempt.contrasts.grouped import Roles
+from causalexempt.contrasts.reading import read_grouped
 from causalexempt.observational.adjustment import Adjustment
 from causalexempt.observational.gaps import comparisons, within_slice
 from causalexempt.observational.learners.crossfit import _ridge
@@ -445,3 +446,27 @@ def test_workers_share_slices_and_proxies_and_change_nothing(pay, capsys):
         shared = audit(table, n_jobs=2, **options)
     assert capsys.readouterr().err.count("2 concurrent workers") == 2
     assert shared.to_dict() == audit(table, **options).to_dict()
+
+
+def test_a_number_that_pay_rises_with_is_no_code():
+    """Taken for a code, years would leave these 38 people about 15 degrees of freedom."""
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        table = pd.DataFrame({"z": np.arange(38) % 2, "x": rng.integers(30, size=38)})
+        table["y"] = 2 * table.x - table.z + rng.normal(size=38)
+        (gap,), _ = gaps_alone(table, ("x",), learner="linear")
+        fit = smf.ols("y ~ z + x", table).fit()
+        assert gap.test.value == pytest.approx(fit.params["z"], abs=fit.bse["z"] / 2)
+
+
+def test_columns_that_are_not_held_equal_move_no_gap(pay):
+    """Shuffled or merged rows would fall into other folds."""
+    table = pay.head(400).assign(y=pay.y > 2, b=pay.b.round(1), good=pay.a > 0)
+    options = {"critical": "b", "learner": "linear", "cluster": "person"}
+    plain = audit(table, **options)
+    more = audit(table, features="x", by="site", label="good", also_given="a", **options)
+    pd.testing.assert_frame_equal(
+        more.gaps.drop(columns="p_adjusted"), plain.gaps.drop(columns="p_adjusted")
+    )
+    assert more.interval("visible_non_exempt") == plain.interval("visible_non_exempt")
+    assert more.proxies.accounts_for.sum() == pytest.approx(plain.gaps.unexplained.item())

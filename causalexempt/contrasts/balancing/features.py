@@ -9,6 +9,7 @@ from scipy.special import ndtr
 
 from causalexempt.contrasts.sample import FEWEST_PEOPLE, recoded
 from causalexempt.estimates.intervals import LEVEL
+from causalexempt.information.shannon import examples
 from causalexempt.tables.cells import Cells, joint_codes
 from causalexempt.tables.numbers import quantities
 
@@ -97,8 +98,8 @@ def features_of(cells: Cells, names: Sequence[str], targets: Sequence[np.ndarray
     """The columns that vary. ``targets`` are what will be predicted from them.
 
     Whole numbers may be codes, of jobs say, where neighbours have nothing in common. They get fixed
-    effects while those leave five people of each of two groups to a value, and beyond that if a
-    target is seen to jump between neighbours.
+    effects while those leave five people of each of two groups to a value, and beyond that if the
+    targets are seen to jump between neighbours.
     """
     features = []
     spare = cells.people.sum() / (2 * FEWEST_PEOPLE)
@@ -114,7 +115,7 @@ def features_of(cells: Cells, names: Sequence[str], targets: Sequence[np.ndarray
         numbers = np.append(numbers, np.nan)[column.codes]
         feature = Feature.of_numbers(numbers, cells.people)
         if (np.nan_to_num(numbers) % 1 == 0).all():
-            lacks_fit = any(is_code(feature.codes, target, cells.people) for target in targets)
+            lacks_fit = is_code(feature, targets, cells.people)
             if lacks_fit or feature.levels <= spare:
                 feature = replace(feature, fixed_effects=True, lacks_fit=lacks_fit)
                 spare -= feature.levels
@@ -123,21 +124,29 @@ def features_of(cells: Cells, names: Sequence[str], targets: Sequence[np.ndarray
 
 
 def is_code(
-    codes: np.ndarray, target: np.ndarray, people: np.ndarray, level: float = LEVEL
+    feature: Feature, targets: Sequence[np.ndarray], people: np.ndarray, level: float = LEVEL
 ) -> bool:
-    """A lack-of-fit test: do neighbouring values differ more than people who share a value?
+    """A lack-of-fit test: but for a trend, do neighbouring values differ more than people at one?
 
-    The two mean squares are compared in each run of a few values, and the sum of the differences
-    is self-normalised, so that one step in a smooth function cannot decide it.
+    The trend is a parabola. The two mean squares are compared in each run of a few values, and the
+    sum of the differences is self-normalised, so that one step in a smooth function cannot decide
+    it. The targets make one test, as a code taken for a number biases a gap only if it moves both
+    the outcome and the group.
     """
+    codes = feature.codes
     sizes = np.bincount(codes, people)
-    means = np.bincount(codes, people * target) / sizes
     run = np.arange(len(sizes)) // _NEIGHBOURS
     run_sizes = np.bincount(run, sizes)
     values = np.bincount(run)
-    run_means = np.bincount(run, sizes * means) / run_sizes
-    between = np.bincount(run, sizes * (means - run_means[run]) ** 2)
-    within = np.bincount(run[codes], people * (target - means[codes]) ** 2)
     used = (values > 1) & (run_sizes > values)
-    excess = between[used] / (values - 1)[used] - within[used] / (run_sizes - values)[used]
+    trend = np.vander(feature.lines(examples(codes))[0], 3)
+    excess = np.zeros(used.sum())
+    for target in filter(np.ptp, np.array(targets, float)):
+        means = np.bincount(codes, people * target) / sizes
+        within = np.bincount(run[codes], people * (target - means[codes]) ** 2)
+        means -= trend @ np.linalg.lstsq(trend * sizes[:, None] ** 0.5, means * sizes**0.5)[0]
+        run_means = np.bincount(run, sizes * means) / run_sizes
+        between = np.bincount(run, sizes * (means - run_means[run]) ** 2)
+        differences = between[used] / (values - 1)[used] - within[used] / (run_sizes - values)[used]
+        excess += differences / (between.sum() + within.sum() or 1.0)
     return bool(excess.any() and ndtr(-excess.sum() / np.linalg.norm(excess)) <= level)

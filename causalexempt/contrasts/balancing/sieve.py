@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse, special
-from scipy.sparse.linalg import lsmr, norm
+from scipy.sparse.linalg import aslinearoperator, cg, lsmr, norm
 from scipy.spatial.distance import cdist
 
 from causalexempt.contrasts.balancing.features import Feature
@@ -33,6 +33,8 @@ _LEVEL_PENALTY = 0.01
 _PRODUCT_SCALE = 0.3
 #: Newton's method for a logit takes about 6 steps, and up to 20 if the classes are separable.
 _NEWTON_STEPS = 30
+#: The share of the gradient that an inexact step may leave. Any share under 1 converges.
+_FORCING = 0.1
 
 
 class Sieve:
@@ -186,7 +188,13 @@ def logit_slopes(terms: Any, target: Any, weights: np.ndarray, penalties: np.nda
         chances = special.expit(terms @ slopes)
         gradient = terms.T @ (weights * (target - chances)) - penalties * slopes
         curvature = weights * (chances * (1 - chances) + ROUNDING)
-        step = WeightedRidge(terms, curvature, penalties).inverse @ gradient
+        if sparse.issparse(terms):
+            # Thousands of levels make the Hessian too large to invert at every step.
+            hessian = aslinearoperator(terms.T) @ aslinearoperator(terms * curvature[:, None])
+            hessian += aslinearoperator(sparse.diags_array(penalties))
+            step = cg(hessian, gradient, rtol=_FORCING)[0]
+        else:
+            step = WeightedRidge(terms, curvature, penalties).inverse @ gradient
         slopes += step
         if step @ gradient < ROUNDING * weights.sum():
             break

@@ -4,11 +4,10 @@ The weights start from the odds of the group, and are moved until they balance t
 ridge, as in augmented balancing weights. docs/data-method.md has the formulas.
 """
 
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import linalg, sparse, special
+from scipy import sparse, special
 
 from causalexempt.contrasts.balancing.comparisons import Comparisons, GroupComparison, TwoGroups
 from causalexempt.contrasts.balancing.sieve import Sieve, WeightedRidge, indicators, logit_slopes
@@ -194,9 +193,6 @@ class ReferenceWeighting:
 
 def _log_odds(grouped: GroupedTable, reference: _Side, group: _Side) -> np.ndarray:
     """The coefficients of a logistic regression of being in the group."""
-    from sklearn.exceptions import ConvergenceWarning
-    from sklearn.linear_model import LogisticRegression
-
     rng = grouped.rng("odds")
     blocks = []
     masses = []
@@ -206,20 +202,11 @@ def _log_odds(grouped: GroupedTable, reference: _Side, group: _Side) -> np.ndarr
         blocks.append(side.terms[fitted])
         masses.append(side.sample.mass[fitted])
         intercept += sign * np.log(len(side.rows) / len(fitted))
-    if sparse.issparse(group.terms):
-        terms = sparse.vstack(blocks, format="csr")
-        solver = "lbfgs"
-    else:
-        terms = np.vstack(blocks)
-        solver = "newton-cholesky"
+    stack = sparse.vstack if sparse.issparse(group.terms) else np.vstack
+    terms = stack(blocks)
     member = np.arange(terms.shape[0]) >= len(masses[0])
-    logit = LogisticRegression(solver=solver)
-    with warnings.catch_warnings():
-        # Odds that are only near are enough, as the balancing follows.
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        warnings.simplefilter("ignore", linalg.LinAlgWarning)
-        # The name of scikit-learn's own argument for this depends on its version.
-        logit.fit(terms, member, _DATA_WEIGHT * np.concatenate(masses))
-    coefficients = logit.coef_[0]
-    coefficients[0] += logit.intercept_[0] + intercept
+    # The first term is the constant, which is not shrunk.
+    penalties = np.sign(np.arange(terms.shape[1], dtype=float))
+    coefficients = logit_slopes(terms, member, _DATA_WEIGHT * np.concatenate(masses), penalties)
+    coefficients[0] += intercept
     return coefficients

@@ -1,5 +1,6 @@
 """Comparisons as the rows and tables of a result, with notes on what is doubtful in them."""
 
+import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -15,9 +16,9 @@ from causalexempt.contrasts.grouped import GroupedTable
 from causalexempt.contrasts.outcomes import Outcome, coded
 from causalexempt.contrasts.sample import FEW_VALUES, FEWEST_PEOPLE, ROUNDING, Sample
 from causalexempt.contrasts.withholding import hidden_cells
-from causalexempt.errors import CausalExemptError, Caveat, option, quoted
+from causalexempt.errors import CausalExemptError, Caveat, option, quoted, warn
 from causalexempt.estimates.contrast import Scale, group_name
-from causalexempt.estimates.gaps import TOGETHER, Gap
+from causalexempt.estimates.gaps import TOGETHER, Change, Gap
 from causalexempt.estimates.groups import TINY, Census, Group
 from causalexempt.estimates.intervals import UNKNOWN, Monotone, holm
 from causalexempt.estimates.table import Estimates
@@ -168,6 +169,25 @@ def _robustness_value(signal: float, noise: float) -> float:
     if not signal:
         return 0.0
     return float(2 / (1 + np.sqrt(1 + 4 * noise / signal)))
+
+
+def paired_changes(
+    grouped: GroupedTable, outcomes: Sequence[Outcome], compared: Sequence[Comparisons]
+) -> tuple[Change, ...]:
+    """For each group but the reference, the second outcome's unexplained gap less the first's."""
+    old, new = (outcome.numbers.astype(float) for outcome in outcomes)
+    least = max(resolution(old), resolution(new))
+    spread = grouped.sample.spread(new - old, 0)
+    before, after = map(gap_rows, [grouped] * 2, outcomes, compared)
+    changes = []
+    for group, row in zip(grouped.others, before, strict=True):
+        change = row.test
+        if group in compared[0]:
+            first, second = (by_group[group].unexplained for by_group in compared)
+            change = (second - first).wald(like=first, resolution=least, spread=spread)
+        # Each gap in a share lies within 1 of 0, so their difference lies within 2.
+        changes.append(replace(change, trials=row.test.trials, bound=2.0))
+    return tuple(map(Change, before, after, changes, holm(change.p_value for change in changes)))
 
 
 def slice_rows(
@@ -323,3 +343,15 @@ def _strengths(
                 "robustness": gap.robustness,
             }
             yield (*gap.levels, name), row
+
+
+def lateness(grouped: GroupedTable) -> list[str]:
+    """A note and a warning, if the deadline has passed."""
+    if time.time() <= grouped.deadline:
+        return []
+    note = (
+        "The time limit was reached. From then on, any learners were fitted on fewer splits into "
+        "folds, so the answer depends more on the seed, and any unfinished proxies were left out."
+    )
+    warn(note)
+    return [note]

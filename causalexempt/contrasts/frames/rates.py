@@ -10,13 +10,13 @@ from scipy.special import ndtri
 from causalexempt.contrasts.balancing.comparisons import Comparisons
 from causalexempt.contrasts.grouped import GroupedTable
 from causalexempt.contrasts.outcomes import Outcome, coded, is_selected, named_level, usual_one
-from causalexempt.contrasts.sample import Sample, examples
+from causalexempt.contrasts.sample import Sample
 from causalexempt.contrasts.withholding import hidden_cells
 from causalexempt.errors import CausalExemptError, check_known, option, quoted
 from causalexempt.estimates.contrast import Level, Levels, Names, Scale, is_known, level_name
 from causalexempt.estimates.groups import SMALL_SHARE, Group, Selection
 from causalexempt.estimates.intervals import LEVEL, UNKNOWN, Quantity, Rate, RateRatio
-from causalexempt.information.shannon import crosstab, joint
+from causalexempt.information.shannon import crosstab, examples, joint
 
 #: Takes the combination that each of the table's groups belongs to, and gives each combination's
 #: shortfall with its error.

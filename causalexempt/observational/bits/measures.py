@@ -19,6 +19,7 @@ from scipy.special import chdtrc
 
 from causalexempt.contrasts.frames.rates import Shortfalls
 from causalexempt.contrasts.grouped import GroupedTable
+from causalexempt.contrasts.outcomes import Outcome
 from causalexempt.contrasts.sample import Sample, recoded
 from causalexempt.errors import CausalExemptError, Caveat, option, quoted
 from causalexempt.estimates.bits import Bounds
@@ -26,7 +27,7 @@ from causalexempt.estimates.intervals import LEVEL, Resampled
 from causalexempt.estimates.verdict import TableTests
 from causalexempt.information.shannon import chance_information, coded_information, joint
 from causalexempt.information.unique import unique_information
-from causalexempt.observational.adjustment import Adjustment
+from causalexempt.observational.adjustment import Adjustment, adjusted
 from causalexempt.observational.bits import significance
 from causalexempt.observational.bits.resampling import (
     FEWEST,
@@ -61,13 +62,13 @@ class TableBits(NamedTuple):
     notes: tuple[str, ...] = ()
 
 
-def measure_bits(adjustment: Adjustment) -> TableBits:
+def measure_bits(adjustment: Adjustment, whole: GroupedTable, of_whole: Outcome) -> TableBits:
+    """``whole`` is the table with all its columns, and ``of_whole`` its outcome."""
     (outcome,) = adjustment.outcomes
     grouped = adjustment.grouped
     roles = grouped.roles
     rng = np.random.default_rng(grouped.seed)
-    everyone = Decisions(grouped.z, outcome.codes, grouped.sample, outcome.ordered)
-    stratified = stratify(everyone, adjustment, outcome)
+    stratified = stratify(adjustment)
     table = stratified.table
     x = stratified.stratum
     exact = stratified.learned is None
@@ -93,12 +94,13 @@ def measure_bits(adjustment: Adjustment) -> TableBits:
     }
     for measure, names in further.items():
         if names:
-            holding = Adjustment(grouped, names, [outcome], 1)
-            held = stratify(everyone, holding, outcome)
+            holding = adjusted(*whole.narrowed(of_whole, names), names=names, splits=1)
+            held = stratify(holding)
+            notes += holding.notes
             notes += _sparse_notes(holding, f"inflates {measure}")
             estimates[measure] = _conditional(held, Resamples(held.table, held.stratum, rng))[0]
 
-    notes += _giveaway_notes(grouped, everyone, stratified)
+    notes += _giveaway_notes(grouped, stratified)
     visible = estimates["visible"].value
     count = int(x.max()) + 1
     # Decisions can differ between groups in no more ways than there are decisions.
@@ -296,13 +298,12 @@ def _sparse_notes(adjustment: Adjustment, harm: str) -> Iterator[str]:
         yield f"{adjustment.sparse}. Cells so sparse reveal the group by chance, which {harm}."
 
 
-def _giveaway_notes(
-    grouped: GroupedTable, everyone: Decisions, stratified: Stratification
-) -> Iterator[str]:
+def _giveaway_notes(grouped: GroupedTable, stratified: Stratification) -> Iterator[str]:
     """A warning if the critical features all but identify the group."""
     share = _revealed(stratified.table, stratified.stratum)
     if share < _GIVEN_AWAY:
         return
+    everyone = Decisions(grouped.z, grouped.z, grouped.sample, False)
     alone = []
     for name in grouped.roles.critical:
         column = grouped.cells.frame[name].cat

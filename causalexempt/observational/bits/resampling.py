@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse, special
 
-from causalexempt.contrasts.sample import Sample, examples
+from causalexempt.contrasts.sample import Sample
 from causalexempt.estimates.bits import Bounds, Range
 from causalexempt.estimates.intervals import LEVEL
 from causalexempt.information.responses import (
@@ -15,7 +15,14 @@ from causalexempt.information.responses import (
     response_types,
     type_entropies,
 )
-from causalexempt.information.shannon import bits, chance_information, crosstab, equivocation, joint
+from causalexempt.information.shannon import (
+    bits,
+    chance_information,
+    crosstab,
+    equivocation,
+    examples,
+    joint,
+)
 
 # These only limit work: the cells of a table, the most resamples, and how many serve where each is
 # slow to measure.

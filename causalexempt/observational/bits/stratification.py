@@ -77,10 +77,13 @@ class Stratification(NamedTuple):
         return scores[self.table.y] - (self.decision_fit @ scores)[self.unit]
 
 
-def stratify(table: Decisions, adjustment: Adjustment, outcome: Outcome) -> Stratification:
+def stratify(adjustment: Adjustment) -> Stratification:
+    grouped = adjustment.grouped
+    (outcome,) = adjustment.outcomes
+    table = Decisions(grouped.z, outcome.codes, grouped.sample, outcome.ordered)
     if adjustment.learns:
         return _by_learning(table, adjustment, outcome)
-    if adjustment.x.any() and adjustment.grouped.strata == "learned":
+    if adjustment.x.any() and grouped.strata == "learned":
         raise CausalExemptError(
             f"Learned strata need at least {FEWEST_LEARNED} people, and the table has "
             f"{adjustment.people}. Cut numbers into bands with {option('bins')} instead."

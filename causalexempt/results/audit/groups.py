@@ -7,17 +7,15 @@ from causalexempt.estimates.gaps import gap_estimates, proxy_estimates
 from causalexempt.estimates.groups import RATE, Census
 from causalexempt.estimates.table import Estimates
 from causalexempt.results.audit.base import GapAudit
-from causalexempt.results.base import Frame, View, detail, frozen
+from causalexempt.results.base import Frame, PeopleResult, View, detail, frozen
 
 
 @frozen
-class PeopleAudit(GapAudit):
+class PeopleAudit(GapAudit, PeopleResult):
     """Each group's gaps, rates and errors, among real people.
 
     Attributes
     ----------
-    people, dropped : int
-        How many people were counted, and how many were left out for a missing value.
     clusters : int or None
         How many clusters they are in. None without ``cluster``.
     by : tuple of str
@@ -26,16 +24,11 @@ class PeopleAudit(GapAudit):
         The column in each role, if there is one.
     favourable : tuple of str
         The decisions that count as selected, or "high" or "low". Empty if that was not said.
-    fingerprint : str
-        A SHA-256 of the audited columns as they were counted.
     """
 
     census: Census = detail()
-    people: int
-    fingerprint: str
     by = View[Names]("contrast")
     favourable = View[Names]("contrast")
-    dropped = View[int]("census")
     clusters = View[int | None]("census")
     label = View[str | None]("census")
     weights = View[str | None]("census")

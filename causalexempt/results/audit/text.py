@@ -70,6 +70,7 @@ class TextAudit(ModelAudit):
             outputs=(self.model_name, other.model_name),
             people=self.people,
             dropped=self.dropped,
+            withheld=self.withheld,
             seed=self.seed,
             fingerprint=self.fingerprint,
             changes=self.follow_ups.changes(other.follow_ups),

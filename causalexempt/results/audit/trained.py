@@ -85,8 +85,6 @@ class ModelAudit(PeopleAudit, PosteriorAudit):
         How many each person had.
     calls : int
         How many rows the model was given.
-    model_fingerprint : str
-        A SHA-256 of its outputs on the audited rows.
     """
 
     people: int
@@ -97,7 +95,6 @@ class ModelAudit(PeopleAudit, PosteriorAudit):
     order: tuple[str, ...]
     twins: int
     calls: int
-    model_fingerprint: str
     model_name: str = detail()
     follow_ups: FollowUps = detail(compare=False)
     paired: bool = detail(default=False)

@@ -12,7 +12,6 @@ from causalexempt.report.charts.points import points
 from causalexempt.report.document import Document, Part, Section, Table
 from causalexempt.report.phrases import first_few, only_if
 from causalexempt.report.verdict import extrapolation
-from causalexempt.report.wording import Wording
 from causalexempt.results.base import Frame, PeopleResult, detail, frozen
 
 _METHOD = (
@@ -116,10 +115,6 @@ class PeriodComparison(PeopleResult):
             for row in self.rows
         ]
         return Estimates((self.period, *self.protected), records)
-
-    @property
-    def _words(self) -> Wording:
-        return Wording(self.contrast, (row.unexplained for row in self.rows))
 
     def document(self) -> Document:
         """:meta private:"""

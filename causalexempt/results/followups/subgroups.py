@@ -10,7 +10,6 @@ from causalexempt.report.charts.points import pairs
 from causalexempt.report.document import Document, Part, Section, Table
 from causalexempt.report.phrases import listed, only_if, plural, support
 from causalexempt.report.verdict import extrapolation
-from causalexempt.report.wording import Wording
 from causalexempt.results.base import Frame, PeopleResult, detail, frozen
 
 _METHOD = (
@@ -86,10 +85,6 @@ class Subgroups(PeopleResult):
             records.append(((rank,), cells | {name: getattr(row, name) for name in names}))
         columns = "rule", "group", "size", "unexplained", "unexplained_lower", "unexplained_upper"
         return Estimates(("rank",), records, columns_if_empty=(*columns, "found"))
-
-    @property
-    def _words(self) -> Wording:
-        return Wording(self.contrast, (row.unexplained for row in self.rows))
 
     def document(self) -> Document:
         """:meta private:"""

@@ -10,8 +10,7 @@ from scipy.special import ndtri
 
 from causalexempt.contrasts.balancing.features import Feature, is_code
 from causalexempt.contrasts.grouped import GroupedTable
-from causalexempt.contrasts.sample import examples
-from causalexempt.information.shannon import joint
+from causalexempt.information.shannon import examples, joint
 from causalexempt.predictors.inputs import is_words, plain_dtype
 from causalexempt.tables.numbers import quantities
 
@@ -96,7 +95,7 @@ class CodedColumn(_Coded):
             return replace(feature, fixed_effects=True)
         is_whole = self.is_amount and not (np.nan_to_num(self.numbers) % 1).any()
         is_shared = 2 * feature.levels <= len(self.codes)
-        if is_whole and is_shared and is_code(feature.codes, membership, people, _CODE_LEVEL):
+        if is_whole and is_shared and is_code(feature, [membership], people, _CODE_LEVEL):
             return replace(feature, fixed_effects=True, lacks_fit=True)
         return feature
 

@@ -8,8 +8,9 @@ import numpy as np
 from scipy.special import ndtr, stdtrit
 from sklearn.utils import gen_batches
 
-from causalexempt.contrasts.sample import ROUNDING, Sample, examples, recoded
+from causalexempt.contrasts.sample import ROUNDING, Sample, recoded
 from causalexempt.estimates.intervals import CANCELLING, LEVEL, Simulated
+from causalexempt.information.shannon import examples
 from causalexempt.trained.cohort import DRAWS, draw_within, means_by
 from causalexempt.trained.features.columns import ColumnBlock
 from causalexempt.trained.scoring import MixedRows, ScoredCohort, Sources, by_column
