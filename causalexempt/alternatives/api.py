@@ -232,7 +232,6 @@ def search_alternatives(
     groups = np.zeros(len(frame), int)
     groups[counted] = grouped.z
     outcome = label_outcome(grouped, y[counted], classes, favourable)
-    assert outcome.scale
     labelled = people.LabelledPeople(
         frame=frame,
         y=y,

@@ -11,7 +11,7 @@ from causalexempt.contrasts.frames.findings import check_spread
 from causalexempt.contrasts.grouped import GroupedTable, Roles
 from causalexempt.contrasts.outcomes import Outcome
 from causalexempt.contrasts.reading import read_grouped
-from causalexempt.contrasts.sample import LinearEstimate
+from causalexempt.contrasts.sample import FEWEST_PEOPLE, LinearEstimate
 from causalexempt.errors import CausalExemptError, unused_name
 from causalexempt.estimates.contrast import Scale
 from causalexempt.observational.adjustment import Adjustment
@@ -86,7 +86,7 @@ def label_outcome(
             raise CausalExemptError("favourable names a class, and y is an amount. Leave it out.")
         return replace(grouped.outcome(name, None), values=y, scale=Scale(f"predicted {name}"))
     outcome = grouped.outcome(name, favourable)
-    if not (outcome.scale and outcome.scale.counted):
+    if not outcome.scale.counted:
         raise CausalExemptError(
             f"y has {len(classes)} classes, and a gap is in the share who get the good ones. Name "
             "those in favourable= or, if y is an amount, pass a regressor."
@@ -105,7 +105,10 @@ class GapEstimator:
         self.adjustment = Adjustment(self.grouped, grouped.roles.critical, [self.label], splits=1)
 
     def comparisons(self, outcomes: np.ndarray) -> Comparisons:
-        return comparisons(self.adjustment, outcomes)
+        """A group of a few people has none, since its gap would give their predictions away."""
+        compared = comparisons(self.adjustment, outcomes)
+        sizes = np.bincount(self.grouped.z)
+        return {group: compared[group] for group in compared if sizes[group] >= FEWEST_PEOPLE}
 
     def gaps(self, compared: Comparisons) -> dict[int, LinearEstimate]:
         """Those that could be measured. With terms of 0 outside its two groups, any two pair up."""

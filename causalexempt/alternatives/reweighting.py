@@ -50,13 +50,11 @@ def zeroing_multipliers(
 
 def _updated(slope: np.ndarray, step: np.ndarray, rise: np.ndarray, rescale: bool) -> np.ndarray:
     """The BFGS update, with the first slope rescaled (Nocedal and Wright, 2006, section 6.1)."""
-    expected = slope @ step
     if step @ rise <= 0:
         return slope / 2
     if rescale:
-        factor = (step @ rise) / (step @ expected)
-        slope = factor * slope
-        expected = factor * expected
+        slope = slope * (step @ rise) / (step @ slope @ step)
+    expected = slope @ step
     return (
         slope
         - np.outer(expected, expected) / (step @ expected)

@@ -314,7 +314,7 @@ class Search:
             bias, bias_change, choice = measure(baseline, model)
             selected = None
             if people.classes is not None:
-                selected = float(np.average(values[place], weights=grouped.sample.mass))
+                selected = float(grouped.sample.average(values[place]))
             figures = Figures(
                 name=recipe.name,
                 penalty=recipe.penalty,

@@ -65,7 +65,7 @@ def _read_sites(
     literal = [name for name in columns if any(map(_needs_as_text, model.levels.get(name, ())))]
     spelling = replace(file.spelling, as_text=(*file.spelling.as_text, *literal))
     file = replace(file, spelling=spelling)
-    frame, notes = read_rows(file, dict.fromkeys(columns, "MODEL"), counts, MAX_ROWS)
+    frame, notes = read_rows(file, dict.fromkeys(columns, "MODEL"), MAX_ROWS, counts)
     if counts != fit.counts:
         notes.append(f"Each row stands for as many people as its {counts!r} says.")
     unused = [name for name in header if not find_column(list(frame), name)]
@@ -81,7 +81,7 @@ def fit_edges(
     check_known(sites, list(graph), kind="node", argument=argument)
     check_known(fit.latent, list(graph), kind="node", argument="latent")
     nodes = [name for name in graph if name not in fit.latent]
-    frame, notes = read_rows(file, dict.fromkeys(nodes, "MODEL"), fit.counts, MAX_ROWS)
+    frame, notes = read_rows(file, dict.fromkeys(nodes, "MODEL"), MAX_ROWS, fit.counts)
     literal = [name for name in file.spelling.as_text if name in graph]
     mechanisms = read_mechanisms(fit.mechanism or [], frame, nodes, literal)
     posterior = ce.fit_graph(

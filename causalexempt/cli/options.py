@@ -132,12 +132,10 @@ class FileOptions:
 
     def file(self, path: Path) -> Any:
         """The ``DataFile`` at this path. It brings pandas, which ``--help`` must not wait for."""
-        from causalexempt.tables.columns import Spelling
-        from causalexempt.tables.source import DataFile, Layout
+        from causalexempt.contrasts.reading import how_written
+        from causalexempt.tables.source import DataFile
 
-        layout = vars(self).copy()
-        spelling = {name: layout.pop(name) for name in vars(Spelling())}
-        return DataFile(path, Layout(**layout), Spelling(**spelling))
+        return DataFile(path, *how_written(**vars(self)))
 
     def rows(self, path: Path) -> tuple[Any, list[str]]:
         """Every column as it stands, and a note of any row left out."""

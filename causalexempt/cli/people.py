@@ -80,9 +80,9 @@ def for_search(
     of_others = [name for names in known[1:] if names != header for name in names]
     columns = dict.fromkeys([*features, *critical, *of_others], "features")
     wanted = columns | wanted | dict.fromkeys(critical, "--critical")
-    frames, notes = zip(
-        *(read_rows(file, wanted, None, MAX_SEARCHED) for file in files), strict=True
-    )
+    # A fitted model needs its cells as they stand. Any other is given numbers and tidy words.
+    read = read_as_written if is_fitted(models[0]) else read_rows
+    frames, notes = zip(*(read(file, wanted, MAX_SEARCHED) for file in files), strict=True)
     frame = stacked(frames)
     X = frame[list(columns)]
     if is_fitted(models[0]):

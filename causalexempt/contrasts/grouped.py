@@ -155,7 +155,8 @@ class GroupedTable:
         """The groups that are compared with the reference."""
         return [group for group in range(len(self.groups)) if group != self.reference]
 
-    def outcome(self, name: str, favourable: Any) -> Outcome:
+    def outcome(self, name: str, favourable: Any, possible: Sequence | None = None) -> Outcome:
+        """``possible`` are the decisions in their order, if more are known than people got."""
         if self.slates:
             if self.cells.kinds[name] != "numbers" or self.cells.frame[name].hasnans:
                 raise CausalExemptError(
@@ -163,7 +164,6 @@ class GroupedTable:
                     "threshold or bins. Put anyone who was not ranked last, or drop them."
                 )
             return self.slates.outcome(self.slates.frame[name].to_numpy(float), self.cells, name)
-        possible = None
         if name in self.bands:
             possible = self.bands[name].labels()
         mass = np.append(self.counted_mass, self.dropped_mass)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from causalexempt.contrasts.sample import FEWEST_PEOPLE
+from causalexempt.contrasts.sample import FEW_VALUES, FEWEST_PEOPLE
 from causalexempt.errors import CausalExemptError, as_list, check_known, option
 from causalexempt.estimates.contrast import Level, Levels, Scale, level_name
 from causalexempt.information.shannon import examples
@@ -35,28 +35,28 @@ class Outcome:
     good
         Which decisions count as selected. All false if that is not known.
     values, scale
-        What gaps are means of: numbers, or truth values. None if there is nothing to average.
+        What gaps are means of: numbers, or truth values. If there is nothing to average, there are
+        no values, and the scale has only a name.
     deciles
         For a score, the cuts between its decisions.
-    no_mean
-        Why there is nothing to average, if that is so.
+    notes
+        If there is nothing to average, the one note says why.
     """
 
     codes: np.ndarray
     decisions: Levels
     ordered: bool
     good: np.ndarray
-    values: np.ndarray | None = None
-    scale: Scale | None = None
+    values: np.ndarray | None
+    scale: Scale
     notes: tuple[str, ...] = ()
     deciles: tuple[float, ...] = ()
-    no_mean: str = ""
 
     @property
     def numbers(self) -> np.ndarray:
         """The ``values``, for a caller that cannot do without them."""
         if self.values is None:
-            raise NoMeanError(self.no_mean)
+            raise NoMeanError(*self.notes)
         return self.values
 
     def rows(self, index: np.ndarray) -> "Outcome":
@@ -92,8 +92,10 @@ def read_outcome(
     count = len(column.categories)
     numeric = kind in "iuf"
     # A score's exact values all but identify people, and so their group.
-    rare_fractions = kind == "f" and count > 2 and cells.people.sum() < FEWEST_PEOPLE * count
-    if rare_fractions or (numeric and count > _MOST_DECISIONS):
+    most = _MOST_DECISIONS
+    if cells.people.sum() < FEWEST_PEOPLE * count:
+        most = 2 if kind == "f" else FEW_VALUES
+    if numeric and count > most:
         return _of_score(cells, name, np.array(decisions, float)[codes], mass, favourable)
 
     if possible is None or (favourable is None and len(possible) > 2):
@@ -101,11 +103,12 @@ def read_outcome(
     elif None in decisions:
         possible = [*possible, None]
     is_number = numeric and cells.kinds[name] == "numbers"
-    outcome = Outcome(codes, decisions, column.ordered or numeric, np.zeros(len(decisions), bool))
+    ordered = column.ordered or numeric
     try:
-        scale = scale_of(name, possible, is_number, favourable, outcome.ordered)
+        scale = scale_of(name, possible, is_number, favourable, ordered)
     except NoMeanError as error:
-        return replace(outcome, notes=(str(error),), no_mean=str(error))
+        good = np.zeros(len(decisions), bool)
+        return Outcome(codes, decisions, ordered, good, None, Scale(name), (str(error),))
     if scale.counted:
         values = np.isin(list(map(level_name, decisions)), scale.counted)
         good = values & bool(scale.sign)
@@ -113,8 +116,9 @@ def read_outcome(
         values = np.array(decisions, float)
         scale = _with_median(scale, cells, values[codes], mass)
         good = is_selected(scale, values)
-    notes = _direction_notes(scale, good)
-    return replace(outcome, good=good, values=values[codes], scale=scale, notes=notes)
+    return Outcome(
+        codes, decisions, ordered, good, values[codes], scale, _direction_notes(scale, good)
+    )
 
 
 def scale_of(
@@ -125,7 +129,8 @@ def scale_of(
     sign = sign_of(favourable, known)
     if favourable is not None and not sign:
         return Scale(name, _named_decisions(favourable, decisions), sign=1)
-    if _is_amount(decisions, is_number):
+    # A number is in its own units even if it has only two values, unless those are 0 and 1.
+    if is_number and not {*decisions} <= {0, 1, None}:
         if np.isfinite(np.array(decisions, float)).all():
             return Scale(name, sign=sign)
     elif not sign and len(known) in (1, 2):
@@ -155,11 +160,9 @@ def _with_median(scale: Scale, cells: Cells, values: np.ndarray, mass: np.ndarra
     values = np.append(values, cells.left_out[scale.output].astype(float))
     scored = np.isfinite(values)
     # The lower and the upper median, which differ if the people split evenly.
-    lower, upper = (
-        side * np.quantile(side * values[scored], 0.5, weights=mass[scored], method="inverted_cdf")
-        for side in (1, -1)
-    )
-    return replace(scale, median=float(lower + upper) / 2)
+    shares = 0.5 - 1e-12, 0.5 + 1e-12
+    both = np.quantile(values[scored], shares, weights=mass[scored], method="inverted_cdf")
+    return replace(scale, median=float(both.mean()))
 
 
 def is_selected(scale: Scale, values: np.ndarray) -> np.ndarray:
@@ -178,11 +181,6 @@ def _direction_notes(scale: Scale, good: np.ndarray) -> tuple[str, ...]:
     if not good.any():
         note += " Nobody is, so there are none."
     return (note,)
-
-
-def _is_amount(decisions: Sequence[Level], is_number: bool) -> bool:
-    """A number is in its own units even if it has only two values, unless those are 0 and 1."""
-    return is_number and not {*decisions} <= {0, 1, None}
 
 
 def usual_one(levels: Sequence[str]) -> str | None:

@@ -211,3 +211,11 @@ def _squares(units: np.ndarray, values: np.ndarray) -> float:
 def recoded(values: np.ndarray) -> np.ndarray:
     """A code for each value that occurs, from 0 and in their order."""
     return np.unique(values, return_inverse=True)[1]
+
+
+def means_by(
+    codes: np.ndarray, values: np.ndarray, weights: np.ndarray, count: int = 0
+) -> np.ndarray:
+    """The weighted mean at each of at least ``count`` codes, or 0 where there is no weight."""
+    totals = np.bincount(codes, weights, count)
+    return np.bincount(codes, weights * values, count) / np.where(totals, totals, 1)

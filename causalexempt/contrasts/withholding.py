@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from causalexempt.contrasts.outcomes import coded
-from causalexempt.errors import CausalExemptError, option, quoted
+from causalexempt.errors import CausalExemptError, Caveat, option, quoted
 from causalexempt.estimates.contrast import Levels, Names, group_name
 from causalexempt.tables.cells import Cells
 
@@ -17,6 +17,10 @@ def without_small_groups(
     if not protected:
         return cells, {}
     codes, groups = coded(cells, protected)
+    dropped = cells.left_out[[*protected]].dropna().drop_duplicates().itertuples(False, None)
+    if lost := [group_name(levels) for levels in dropped if levels not in groups]:
+        note = f"Everyone of {quoted(lost)} lacks a value, so bias against them is not tested."
+        cells = replace(cells, notes=(*cells.notes, Caveat(note)))
     sizes = np.bincount(codes, cells.people).astype(int)
     is_small = sizes < min_group
     if not is_small.any():
@@ -36,15 +40,14 @@ def without_small_groups(
     return replace(kept, notes=(*cells.notes, note)), withheld
 
 
-def hidden_cells(sizes: np.ndarray, reference: int, min_group: int) -> np.ndarray:
+def hidden_cells(sizes: np.ndarray, min_group: int) -> np.ndarray:
     """By slice and group, as ``sizes`` are, those that get no figures.
 
     A group's total less its other slices would give a small one back. So where it has too few
     people hidden, its smallest other slice is too: complementary suppression (Cox, 1980).
     """
     hidden = (sizes > 0) & (sizes < min_group)
-    for group in dict.fromkeys([reference, *range(sizes.shape[1])]):
-        column = sizes[:, group]
+    for group, column in enumerate(sizes.T):
         if 0 < column @ hidden[:, group] < min_group:
             shown = np.flatnonzero(~hidden[:, group] & (column > 0))
             hidden[shown[column[shown].argsort(kind="stable")[:1]], group] = True

@@ -190,11 +190,6 @@ class Evidence:
         return [gap for gap in self.rows if not all(abs(end) <= limit for end in gap.ends)]
 
 
-def extrapolated(gaps: Sequence[Gap]) -> list[Gap]:
-    """Those in which many people have nobody to be compared with."""
-    return [gap for gap in gaps if gap.is_measured and is_notable(gap.unmatched)]
-
-
 def is_notable(share: float) -> bool:
     return share > _NOTABLE_SHARE
 

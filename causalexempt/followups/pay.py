@@ -204,8 +204,14 @@ def _median(sample: Sample, values: np.ndarray, inside: np.ndarray) -> LinearEst
     shares = 0.5 + np.array([-reach, -1e-12, 1e-12, reach])
     low, lower, upper, high = np.quantile(values, shares, weights=mass, method="inverted_cdf")
     median = float(lower + upper) / 2
-    rank = sample.mean(np.sign(values - median) / 2, inside)
-    return replace(rank * float((high - low) / (2 * reach)), value=median)
+    # However many people tie, the share below the true median varies as a coin's would.
+    signs = np.sign(values - median)
+    rank = sample.mean(signs / (2 * signs[inside].std() or 1.0), inside)
+    estimate = replace(rank * float((high - low) / (2 * reach)), value=median)
+    if sample.people @ (inside & (signs == 0)) < 2:
+        return estimate
+    # On a scale with steps, his interval may lie all to one side of the median.
+    return replace(estimate, shift=float(low + high) / 2 - median)
 
 
 def _quartiles(grouped: GroupedTable, pay: np.ndarray) -> Estimates:

@@ -48,7 +48,7 @@ def picked(arguments: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]
     return {name: arguments[name] for name in names if name in arguments}
 
 
-def as_outcome(values: np.ndarray, scale: Scale | None) -> Outcome:
+def as_outcome(values: np.ndarray, scale: Scale) -> Outcome:
     """With no deciles, through which the gap among some people would depend on the others."""
     return Outcome(np.zeros_like(values, int), (), False, np.zeros(1, bool), values, scale)
 
@@ -146,11 +146,6 @@ class AuditedTable:
         """As it stands in ``frame``."""
         return named_columns(self.frame, {name: ""}, None)[0][name]
 
-    def timed(self, share: float) -> dict[str, Any]:
-        """The arguments of an audit that may take this share of any time that is left."""
-        left = max(self.grouped.deadline - time.time(), 1e-3)
-        return self.arguments | {"time_limit": self.arguments.get("time_limit") and share * left}
-
     def fields(self, contrast: Contrast) -> dict[str, Any]:
         """Those that every result has. Ask for them when the work is done."""
         return self.grouped.headcount() | {
@@ -169,7 +164,6 @@ class AuditedTable:
         if grouped.roles.output:
             outcome = grouped.outcome(grouped.roles.output[0], self.arguments.get("favourable"))
             scores = values = outcome.numbers
-            assert outcome.scale
             contrast = grouped.contrast(outcome.scale)
             is_scored = origin >= 0
         else:
@@ -182,7 +176,9 @@ class AuditedTable:
     def _changes(self, parts: Sequence[tuple[Any, np.ndarray]]) -> tuple[pd.DataFrame, Contrast]:
         grouped = self.grouped
         # The gaps get as much time as one model does.
-        arguments = picked(self.timed(1 / (len(parts) + 1)), signature(self._audit).parameters)
+        left = max(grouped.deadline - time.time(), 1e-3) / (len(parts) + 1)
+        arguments = picked(self.arguments, signature(self._audit).parameters)
+        arguments["time_limit"] = arguments.get("time_limit") and left
         arguments["reference"] = grouped.groups[grouped.reference]
         if arguments.get("max_calls") is not None:
             calls = check_whole(arguments["max_calls"], "max_calls", lowest=len(parts))

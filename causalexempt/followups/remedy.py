@@ -1,5 +1,6 @@
 """``ce.remedy``: each person's expected pay, and the raises that close the gaps."""
 
+import time
 from collections.abc import Iterable
 from dataclasses import replace
 from numbers import Real
@@ -18,13 +19,12 @@ from causalexempt.errors import CausalExemptError, Caveat, check_known, one_name
 from causalexempt.estimates.contrast import is_known
 from causalexempt.followups.people import AuditedTable
 from causalexempt.observational.audit import audit_grouped
-from causalexempt.observational.interactions import outcome_scale
+from causalexempt.observational.interactions import outcome_form
 from causalexempt.results.audit.table import DataAudit
 from causalexempt.results.calls import recorded
 from causalexempt.results.followups.remedy import ClosingCost, Remedy
 from causalexempt.tables.cells import merge_equal
 from causalexempt.tables.numbers import merge_rounding
-from causalexempt.work import deadline_in
 
 
 @recorded
@@ -104,13 +104,14 @@ def remedy(
     grouped = table.grouped
     pay = amounts(grouped.cells, output, "output")
 
-    before = _audit(table, grouped, 1 / 2)
+    halfway = (time.time() + grouped.deadline) / 2
+    before = _audit(replace(grouped, deadline=halfway), arguments)
     found = [gap for gap in before.evidence.gaps if gap.found and is_known(gap.levels)]
     favoured = list(filter(before.evidence.favours, found))
     if favoured and arguments.get("reference") is None:
         best = max(favoured, key=lambda gap: sign * gap.unexplained.value)
         grouped = replace(grouped, reference=grouped.groups.index(best.levels))
-        before = _audit(table, grouped, 1 / 2)
+        before = _audit(grouped, arguments)
     table.notes += [note for note in before.notes if isinstance(note, Caveat)]
     if before.contrast.scale.counted:
         raise CausalExemptError(f"output: {output!r} is a decision, and a remedy needs an amount.")
@@ -135,7 +136,7 @@ def remedy(
     if raises.any():
         raised = pd.Categorical(merge_rounding(pay + sign * raises))
         frame = grouped.cells.frame.assign(**{output: raised})
-        after = _audit(table, replace(grouped, cells=replace(grouped.cells, frame=frame)), 1)
+        after = _audit(replace(grouped, cells=replace(grouped.cells, frame=frame)), arguments)
     people = pd.DataFrame({"expected": expected, "raise": raises}, grouped.cells.origin)
     index = table.frame.index
     people = people.reindex(range(len(index))).fillna({"raise": 0.0}).set_axis(index)
@@ -153,11 +154,9 @@ def remedy(
     )
 
 
-def _audit(table: AuditedTable, grouped: GroupedTable, share: float) -> DataAudit:
-    """What ``audit_data`` gives for these people, in this share of any time that is left."""
-    arguments = table.timed(share)
+def _audit(grouped: GroupedTable, arguments: dict[str, Any]) -> DataAudit:
+    """What ``audit_data`` gives for these people."""
     merged = grouped.with_people(*merge_equal(grouped.cells.frame, grouped.cells.people))
-    merged = replace(merged, deadline=deadline_in(arguments["time_limit"]))
     return audit_grouped(merged, arguments["favourable"], arguments.get("n_jobs"))
 
 
@@ -168,7 +167,8 @@ def _expected(grouped: GroupedTable, pay: np.ndarray) -> np.ndarray:
     shrunk towards a fit to everyone, which serves where the reference has nobody.
     """
     features = features_of(grouped.cells, grouped.roles.critical, [pay])
-    scale = outcome_scale(features, grouped.sample, pay)
+    form = outcome_form(features, grouped.sample, pay)
+    observed = form.ratios(pay)
     sieve = Sieve(features, grouped)
     terms = sieve.terms(np.arange(len(pay)))
     mass = grouped.sample.mass
@@ -176,7 +176,7 @@ def _expected(grouped: GroupedTable, pay: np.ndarray) -> np.ndarray:
     others = grouped.others
     penalties = np.append(sieve.penalties, np.full(len(others), ROUNDING))
     pooled = WeightedRidge(beside(terms, groups[:, others]), mass, penalties)
-    ratios = terms @ pooled.coefficients(pay / scale)[: terms.shape[1]]
+    ratios = terms @ pooled.coefficients(observed)[: terms.shape[1]]
     ridge = WeightedRidge(terms, mass * (grouped.z == grouped.reference), sieve.penalties)
-    ratios += terms @ ridge.coefficients(pay / scale - ratios)
-    return (scale * ratios).clip(0)
+    ratios += terms @ ridge.coefficients(observed - ratios)
+    return (form.base + form.scale * ratios).clip(0)

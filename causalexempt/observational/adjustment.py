@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
+from math import ceil
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from causalexempt.contrasts.sample import FEW_VALUES, FEWEST_PEOPLE
 from causalexempt.errors import CausalExemptError, option
 from causalexempt.estimates.contrast import Names
 from causalexempt.information.shannon import chance_information, coded_information
-from causalexempt.observational.interactions import outcome_scale
+from causalexempt.observational.interactions import OutcomeForm, outcome_form
 from causalexempt.report.phrases import listed
 from causalexempt.tables.cells import joint_codes
 
@@ -36,9 +37,9 @@ SPLITS = 6
 
 
 class OutcomeMeans(NamedTuple):
-    """E[Y | X, Z] by row and group. The learners were fitted to the outcome over its ``scale``."""
+    """E[Y | X, Z] by row and group. The learners were fitted to the ratios of the ``form``."""
 
-    scale: np.ndarray
+    form: OutcomeForm
     held_out: np.ndarray
     refitted: np.ndarray
 
@@ -117,13 +118,15 @@ class Adjustment:
         A held-out prediction rests on the others who share the level, and so on their groups.
         Within levels that is a bias of order levels / people, which then exceeds the standard error
         (Cattaneo, Jansson and Ma, 2019). The fixed effects take those levels out exactly instead.
+        Codes are still seen as a line and in runs, in case they are numbers after all.
         """
         kept = []
         for feature in self.features:
             if not feature.fixed_effects or feature.levels**2 <= self.people:
                 kept.append(feature)
-            elif not feature.is_nominal:
-                kept.append(replace(feature, fixed_effects=False))
+            elif feature.line is not None:
+                run = ceil(feature.levels / self.people**0.5) if feature.lacks_fit else 1
+                kept.append(replace(feature, codes=feature.codes // run, fixed_effects=False))
         return kept
 
     @cached_property
@@ -143,10 +146,10 @@ class Adjustment:
     def outcome_means(self, values: np.ndarray) -> OutcomeMeans:
         key = hash(values.tobytes())
         if key not in self._means:
-            scale = outcome_scale(self.features, self.grouped.sample, values)
-            ratios = values if values.dtype == bool else values / scale
-            means = (scale[:, None] * fit for fit in self.outcome_fits.means(ratios))
-            self._means[key] = OutcomeMeans(scale, *means)
+            form = outcome_form(self.features, self.grouped.sample, values)
+            fits = self.outcome_fits.means(values if values.dtype == bool else form.ratios(values))
+            means = (form.base + form.scale[:, None] * fit for fit in fits)
+            self._means[key] = OutcomeMeans(form, *means)
         return self._means[key]
 
     def cross_fit(

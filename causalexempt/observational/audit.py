@@ -13,7 +13,7 @@ from causalexempt.errors import CausalExemptError, one_name
 from causalexempt.estimates.intervals import LEVEL
 from causalexempt.observational.adjustment import adjusted
 from causalexempt.observational.bits.measures import TableBits, measure_bits
-from causalexempt.observational.funnel import Funnel, with_stages
+from causalexempt.observational.funnel import Funnel
 from causalexempt.observational.gaps import comparisons, within_slice
 from causalexempt.observational.learners import FOLDS
 from causalexempt.observational.proxies import proxy_rows
@@ -172,8 +172,8 @@ def audit_data(
     -----
     Each column has one role, but those in ``by`` and ``cluster`` may also be critical. An output of
     three or more labels has gaps only with ``favourable``. A number with over 20 values, or with
-    fractions that seldom repeat, has the bits of its deciles. The impact ratios of a number compare
-    the shares beyond its median.
+    fractions or over 10 values that seldom repeat, has the bits of its deciles. The impact ratios
+    of a number compare the shares beyond its median.
 
     ``strata="auto"`` is exact unless the strata average under 5 people, or there are over 10 and
     either they average under 5 people of each group, or chance alone would give them over a tenth
@@ -224,8 +224,8 @@ def audit_grouped(
     bits = TableBits()
     if grouped.probabilities is None and not grouped.slates:
         bits = measure_bits(adjustment, grouped, outcome)
-    elif outcome.no_mean:
-        raise CausalExemptError(f"group_probabilities gives only gaps. {outcome.no_mean}")
+    elif outcome.values is None:
+        raise CausalExemptError(f"group_probabilities gives only gaps. {outcome.notes[0]}")
     compared = {}
     slices = []
     proxies = []
@@ -251,9 +251,8 @@ def audit_grouped(
         slices,
         bits.shortfalls,
         (adjustment.grouped, adjusted_outcome),
+        list(funnel.stages()) if funnel else (),
     )
-    if funnel:
-        evidence = with_stages(evidence, list(funnel.stages()))
     if bits.tests:
         evidence = replace(evidence, tests=bits.tests, non_exempt=bits.tests.p_value <= LEVEL)
     return DataAudit(

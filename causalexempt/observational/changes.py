@@ -127,11 +127,7 @@ def compare_decisions(
     grouped = read_audited(output=columns, **arguments)
     outcomes = [grouped.outcome(name, favourable) for name in columns]
     notes = [*grouped.cells.notes, *findings.check_spread(grouped, outcomes[0])]
-    scales = []
-    for outcome in outcomes:
-        if outcome.scale is None:
-            raise CausalExemptError(outcome.no_mean)
-        scales.append(outcome.scale)
+    scales = [outcome.scale for outcome in outcomes]
     first, second = scales
     if first.counted != second.counted and not all(
         scale.counted and scale.sign for scale in scales

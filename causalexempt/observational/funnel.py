@@ -5,20 +5,19 @@ last stage, among those who reach k. Then s_k G_k is what is still lost after k,
 part is s_(k-1) G_(k-1) - s_k G_k. The parts add up to the whole gap, G_0.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from causalexempt.contrasts.frames.findings import with_adjusted
 from causalexempt.contrasts.grouped import GroupedTable
 from causalexempt.contrasts.outcomes import Outcome, coded, named_level
 from causalexempt.contrasts.sample import LinearEstimate
 from causalexempt.errors import CausalExemptError, as_list, check_known
 from causalexempt.estimates.contrast import Scale, level_name
 from causalexempt.estimates.gaps import Stage
-from causalexempt.estimates.verdict import Evidence
 from causalexempt.observational.slices import gaps_among
 
 
@@ -42,12 +41,12 @@ class Funnel:
         check_known(labels, names, kind="stage", argument="stages", advice=advice)
         places = np.array(list(map(names.index, labels)))
         self._stage = places[codes]
-        self._decisions = Outcome(codes, levels, False, places == len(names) - 1)
+        self._decisions = partial(Outcome, codes, levels, False, places == len(names) - 1)
         self.outcome = self._reaching(len(names) - 1)
 
     def _reaching(self, stage: int) -> Outcome:
         scale = Scale(self._grouped.roles.output[0], (self._names[stage],), sign=1)
-        return replace(self._decisions, values=self._stage >= stage, scale=scale)
+        return self._decisions(self._stage >= stage, scale)
 
     def stages(self) -> Iterator[Stage]:
         """For each stage but the first, which everyone reaches, and each group."""
@@ -73,11 +72,3 @@ class Funnel:
                 both = gap * share.value + share * gap.value
                 lost[group] = replace(both, value=gap.value * share.value)
         return lost
-
-
-def with_stages(evidence: Evidence, stages: Sequence[Stage]) -> Evidence:
-    """Their gaps are a further family of tests, which shares the level."""
-    families = evidence.gaps, evidence.slices, [stage.gap for stage in stages]
-    gaps, slices, passing = with_adjusted(*families)
-    parts = (stage.accounts_for for stage in stages)
-    return replace(evidence, gaps=gaps, slices=slices, stages=tuple(map(Stage, passing, parts)))

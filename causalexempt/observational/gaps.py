@@ -14,10 +14,16 @@ from causalexempt.contrasts.balancing.slopes import Slopes
 from causalexempt.contrasts.balancing.weighting import MOST_ODDS, ReferenceWeighting, odds_ridge
 from causalexempt.contrasts.grouped import GroupedTable
 from causalexempt.contrasts.outcomes import Outcome
-from causalexempt.contrasts.sample import FEWEST_PEOPLE, ROUNDING, LinearEstimate, Sample, recoded
+from causalexempt.contrasts.sample import (
+    FEWEST_PEOPLE,
+    ROUNDING,
+    LinearEstimate,
+    Sample,
+    means_by,
+    recoded,
+)
 from causalexempt.estimates.gaps import OVERLAP
 from causalexempt.observational.adjustment import Adjustment, adjusted
-from causalexempt.observational.interactions import interactions
 
 
 def comparisons(adjustment: Adjustment, values: np.ndarray) -> Comparisons:
@@ -96,17 +102,14 @@ def _doubly_robust(
     chances = adjustment.fits.propensities.held_out[rows][:, [grouped.reference, group]] + ROUNDING
     propensity = chances[:, 1] / chances.sum(axis=1)
     capped = np.minimum(propensity, OVERLAP)
-    scale, *fits = adjustment.outcome_means(values)
+    form, *fits = adjustment.outcome_means(values)
     # From here the outcome is over its scale, and each person counts by their scale instead.
-    scale = scale[rows] / sample.mean(scale[rows], member).value
-    ratios = replace(pair, y=pair.y / scale)
-    held_out, refitted = (means[rows, grouped.reference] / scale for means in fits)
-    left = ratios.y - held_out
+    scale = form.scale[rows] / sample.mean(form.scale[rows], member).value
+    left, left_by_refit = ((pair.y - means[rows, grouped.reference]) / scale for means in fits)
     odds = capped / (1 - capped)
     alpha = scale * np.where(member, 1, -odds) / size
 
-    further = interactions(adjustment.features, ratios)
-    projection = LinearProjection(adjustment.features, rows, grouped.sample, further)
+    projection = LinearProjection(adjustment.features, rows, grouped.sample, form.slopes)
     apart = projection.residual(member)
     if not apart.any() or projection.degrees_of_freedom < FEWEST_PEOPLE:
         return pair.unidentified()
@@ -132,7 +135,7 @@ def _doubly_robust(
     terms = loading * residual
     terms += member * (value * (scale - 1) - sample.mass @ terms) / size
     # The interval also covers the gap with all of that change, and learners that saw everyone.
-    shift = float(sample.mass @ (balanced * (ratios.y - refitted))) - value
+    shift = float(sample.mass @ (balanced * left_by_refit)) - value
     spread = sample.spread(residual + value * apart * inflation, 0)
     gap = LinearEstimate(sample, value, terms, loading, shift, spread)
     return pair.comparison(gap, propensity > OVERLAP, residual, alpha)
@@ -170,8 +173,7 @@ def _by_slopes(adjustment: Adjustment, y: np.ndarray) -> Comparisons:
     def predict(probabilities: np.ndarray) -> np.ndarray:
         """One value for equal features, or the terms would tell people apart by their folds."""
         predicted = adjustment.fits.regressions(probabilities).clip(0, 1)
-        means = [np.bincount(x, mass * q) / np.bincount(x, mass) for q in predicted.T]
-        return np.column_stack(means)[x]
+        return np.column_stack([means_by(x, q, mass) for q in predicted.T])[x]
 
     slopes = Slopes(adjustment.grouped, adjustment.features, predict)
     scores = y

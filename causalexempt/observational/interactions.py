@@ -1,44 +1,82 @@
 """Outcomes that are no sum of the features' effects, as when pay is a job's rate times hours.
 
-The logarithm of the outcome is regressed on the exact terms and on the features' logarithms. If
-that fit s(X) is more likely than the linear one (Box and Cox, 1964), the learners and the balancing
-work on Y / s(X), and each person's weight is multiplied by s(X). The estimand is the same.
+A number may need a slope for each level of another feature, and those slopes are balanced exactly.
+
+The logarithm of the outcome less a base c, such as a salary beneath a commission, is also regressed
+on the exact terms and on the features' logarithms. If that fit s(X) is more likely than the linear
+one (Box and Cox, 1964), the learners and the balancing work on (Y - c) / s(X), and each person's
+weight is multiplied by s(X). The estimand is the same.
 """
 
-from collections.abc import Sequence
-from itertools import combinations
+from collections.abc import Iterator, Sequence
+from itertools import permutations
+from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.optimize import minimize_scalar
 
-from causalexempt.contrasts.balancing.comparisons import TwoGroups
 from causalexempt.contrasts.balancing.features import Feature
-from causalexempt.contrasts.balancing.sieve import LinearProjection, knots_of
-from causalexempt.contrasts.sample import ROUNDING, Sample, recoded
+from causalexempt.contrasts.balancing.sieve import LinearProjection, indicators
+from causalexempt.contrasts.sample import FEWEST_PEOPLE, ROUNDING, Sample, means_by
 
-# Both are limits on work. The effects only choose terms, so they need not have converged.
-_SWEEPS = 10
-_MOST_PRODUCTS = 32
+#: A limit on work: the pairs of features that are tried, from those with the most levels.
+_MOST_PAIRS = 32
+#: The share of people who may get less than the base, as those who worked part of the year do.
+_BELOW_BASE = 0.05
+#: The base is sought so far below them, in logarithms of a standard deviation. Further down, the
+#: fit is all but linear. The precision only limits work.
+_DISTANCES = -4, 3
+_PRECISION = 0.1
 
 
-def outcome_scale(features: Sequence[Feature], sample: Sample, values: np.ndarray) -> np.ndarray:
-    """What to divide an outcome by: a log-linear fit, or 1 if a linear fit is the more likely.
+class OutcomeForm(NamedTuple):
+    """The outcome less ``base``, over ``scale``, is about a sum of effects and of ``slopes``.
 
-    The two are compared as in Box and Cox (1964). Neither sees the group.
+    ``slopes`` has a row for each person.
     """
-    ones = np.ones(len(values))
-    if values.dtype == bool or values.min() < 0 or not np.ptp(values):
-        return ones
+
+    base: float
+    scale: np.ndarray
+    slopes: list[Any]
+
+    def ratios(self, values: np.ndarray) -> np.ndarray:
+        return (values - self.base) / self.scale
+
+
+def outcome_form(features: Sequence[Feature], sample: Sample, values: np.ndarray) -> OutcomeForm:
+    """The likelier of a sum and a product. Neither sees the group.
+
+    The base is that at which the product has the least squared error in the outcome's own units.
+    """
+    everyone = np.arange(len(values))
     powers = [
-        _logarithm(feature.line - feature.zero)
+        _logarithm(feature.line - feature.zero)[:, None]
         for feature in features
         if feature.line is not None and not feature.fixed_effects
     ]
-    projection = LinearProjection(features, np.arange(len(values)), sample, powers)
-    logarithm = _logarithm(values)
-    fitted = logarithm - projection.residual(logarithm)
-    # With a geometric mean of 1, the likelihoods need no Jacobian.
-    scale = np.exp(fitted - sample.average(fitted))
-    return min(ones, scale, key=lambda by: sample.mass @ projection.residual(values / by) ** 2)
+    additive = LinearProjection(features, everyone, sample, powers)
+    slopes = list(_slopes(features, sample, additive.residual(values) * additive.inflation**0.5))
+    linear = OutcomeForm(0.0, np.ones(len(values)), slopes)
+    if values.dtype == bool or not np.ptp(values):
+        return linear
+    low = np.quantile(values, _BELOW_BASE)
+
+    def product(distance: float) -> OutcomeForm:
+        base = low - values.std() * np.exp(distance)
+        logarithm = _logarithm(values - base)
+        fitted = logarithm - additive.residual(logarithm)
+        # With a geometric mean of 1, the likelihoods need no Jacobian.
+        return OutcomeForm(base, np.exp(fitted - sample.average(fitted)), slopes)
+
+    def squared_error(distance: float) -> float:
+        base, scale, _ = product(distance)
+        factor = sample.average(values - base) / sample.average(scale)
+        return sample.mass @ (values - base - factor * scale) ** 2
+
+    best = minimize_scalar(squared_error, bounds=_DISTANCES, options={"xatol": _PRECISION})
+    residual = LinearProjection(features, everyone, sample, powers + slopes).residual
+    forms = linear, product(best.x)
+    return min(forms, key=lambda form: sample.mass @ residual(form.ratios(values)) ** 2)
 
 
 def _logarithm(numbers: np.ndarray) -> np.ndarray:
@@ -50,41 +88,25 @@ def _logarithm(numbers: np.ndarray) -> np.ndarray:
     return is_positive * (logarithm - logarithm[is_positive].mean())
 
 
-def interactions(features: Sequence[Feature], pair: TwoGroups) -> list[np.ndarray]:
-    """Products of the largest effects, up to half the root of the people on the smaller side.
+def _slopes(features: Sequence[Feature], sample: Sample, residual: np.ndarray) -> Iterator[Any]:
+    """A number's in each level of another feature, if they lower Mallows' Cp of an additive fit.
 
-    Each is Tukey's (1949) one degree of freedom for non-additivity, for one pair of features.
+    There are at most as many as leave five people to each.
     """
-    if len(features) < 2:
-        return []
-    sample = pair.sample
-    effects = _additive_effects(features, pair)
-    sizes = [sample.average(effect**2) for effect in effects]
-    present = [place for place, size in enumerate(sizes) if size > ROUNDING * max(sizes)]
-    pairs = sorted(combinations(present, 2), key=lambda two: -sizes[two[0]] * sizes[two[1]])
-    smaller = np.bincount(pair.member, sample.people).min()
-    count = min(round(smaller**0.5 / 2), _MOST_PRODUCTS)
-    return [effects[first] * effects[second] for first, second in pairs[:count]]
-
-
-def _additive_effects(features: Sequence[Feature], pair: TwoGroups) -> list[np.ndarray]:
-    """By backfitting (Hastie and Tibshirani, 1990), beside an effect of the group."""
-    mass = pair.sample.mass
-    # A histogram's bias and variance balance at about the cube root of the people.
-    steps = round(pair.sample.people.sum() ** (1 / 3))
-    factors = []
-    for feature in features:
-        codes = feature.codes[pair.rows]
-        if not feature.fixed_effects:
-            codes = np.searchsorted(knots_of(codes, steps), codes)
-        factors.append(recoded(codes))
-    factors.append(1 * pair.member)
-    masses = [np.bincount(codes, mass) for codes in factors]
-    effects = np.zeros((len(factors), len(mass)))
-    left = pair.y - pair.sample.average(pair.y)
-    for _ in range(_SWEEPS):
-        for effect, codes, total in zip(effects, factors, masses, strict=True):
-            change = (np.bincount(codes, mass * left) / total)[codes]
-            effect += change
-            left -= change
-    return list(effects[:-1])
+    mass = sample.mass
+    spare = sample.people.sum() / FEWEST_PEOPLE
+    pairs = [
+        (labels, number)
+        for labels, number in permutations(features[::-1], 2)
+        if labels.fixed_effects and not number.is_nominal
+    ]
+    for labels, number in pairs[:_MOST_PAIRS]:
+        codes = labels.codes
+        line = number.lines(slice(None))[0]
+        line = line - means_by(codes, line, mass)[codes]
+        squares = np.bincount(codes, mass * line**2)
+        varies = np.flatnonzero(squares > ROUNDING)
+        gain = np.bincount(codes, mass * line * residual)[varies] ** 2 @ (1 / squares[varies])
+        if len(varies) < spare and gain > 2 * len(varies) * sample.average(residual**2):
+            spare -= len(varies)
+            yield (indicators(codes, labels.levels) * line[:, None]).tocsr()[:, varies]

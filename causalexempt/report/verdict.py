@@ -7,7 +7,7 @@ from causalexempt.errors import Caveat, FitProblem, quoted
 from causalexempt.estimates.contrast import group_name
 from causalexempt.estimates.gaps import Gap
 from causalexempt.estimates.intervals import CANCELLING
-from causalexempt.estimates.verdict import Conclusion, Evidence, extrapolated, is_notable
+from causalexempt.estimates.verdict import Conclusion, Evidence, is_notable
 from causalexempt.report.phrases import (
     POOR_FIT,
     first_few,
@@ -68,7 +68,7 @@ def _gap(evidence: Evidence, words: Wording) -> list[str]:
 def _at_stage(evidence: Evidence, words: Wording) -> list[str]:
     gap = evidence.found(evidence.passing)[0]
     return [
-        f"Unexplained gap found at one stage{support(evidence.p_values)}, though none is clear at "
+        f"Unexplained gap found at a stage{support(evidence.p_values)}, though none is clear at "
         "the end of the funnel.",
         f"Among those who reach the stage before, the gap in reaching {group_name(gap.within)} for "
         f"people with {words.who(gap.levels)}, against {words.peers}, is "
@@ -265,7 +265,8 @@ def extrapolation(gaps: Sequence[Gap]) -> str:
     """A caveat, if many of some group or slice have nobody to be compared with."""
     named = [
         f"{gap.unmatched:.0%} of {gap.name} in {group_name(gap.within)}".removesuffix(" in ")
-        for gap in extrapolated(gaps)
+        for gap in gaps
+        if gap.is_measured and is_notable(gap.unmatched)
     ]
     if not named:
         return ""

@@ -389,7 +389,7 @@ class ContrastResult(Result):
     @property
     def _words(self) -> Wording:
         """With the decimals that its unexplained gaps call for."""
-        gaps = (gap for name, _, gap in self._quantities() if name == "unexplained")
+        gaps = (gap for name, _, gap in self._quantities() if name in ("unexplained", "first"))
         return Wording(self.contrast, gaps)
 
     def _document(self, title: str, settings: Names = (), **parts: Any) -> Document:

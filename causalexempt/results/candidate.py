@@ -64,7 +64,8 @@ class Candidate:
         """A frame with a row for each group but the reference, indexed by the protected columns.
 
         It has the group's held-out ``size``, this model's ``unexplained`` gap, and its paired
-        ``change`` from the baseline's. The last two have ``_lower`` and ``_upper``.
+        ``change`` from the baseline's. The last two have ``_lower`` and ``_upper``, and are
+        missing for a group of under 5.
         """
         return self.gap_estimates().frame()
 
@@ -116,7 +117,7 @@ class Candidate:
                     {"size": gap.size, "unexplained": gap.unexplained, "change": row.change},
                 )
             )
-        return Estimates(self.protected, tuple(records))
+        return Estimates(self.protected, records)
 
     def __repr__(self) -> str:
         return (

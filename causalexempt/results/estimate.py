@@ -40,21 +40,6 @@ class Estimate(Result):
 class PosteriorEstimate(OverDraws, Estimate):
     """One number's posterior mean. ``draws`` holds it as ``value``."""
 
-    def probability_above(self, tolerance: float) -> float:
-        """Return the posterior probability that the number exceeds ``tolerance``.
-
-        Parameters
-        ----------
-        tolerance : float
-            In the number's own units.
-
-        Returns
-        -------
-        float
-            The share of the draws that lie above it.
-        """
-        return self._share_above(tolerance, "value")
-
     def _figures(self, unit: str) -> Section:
         method = f"Method: {self.method}, in each of {self.draws['value'].size} draws."
         blocks = posterior_blocks(self.estimates, self.spread, "", method)

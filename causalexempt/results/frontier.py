@@ -263,7 +263,7 @@ class Frontier(ContrastResult):
             if candidate.selected is not None:
                 cells["selected"] = candidate.selected
             records.append(((candidate.name,), cells))
-        return Estimates(("name",), tuple(records))
+        return Estimates(("name",), records)
 
 
 def check_loss(loss: Any, scoring: str) -> None:

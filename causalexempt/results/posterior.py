@@ -38,7 +38,28 @@ class OverDraws(Result):
     simulation_error = View[Mapping[str, float]]("spread")
     fit_problems = _Problems("notes")
 
-    def _share_above(self, tolerance: float, name: str) -> float:
+    def probability_above(self, tolerance: float, name: str | None = None) -> float:
+        """Return the posterior probability that a number exceeds ``tolerance``.
+
+        Parameters
+        ----------
+        tolerance : float
+            In the number's own units, such as 0.01 bits.
+        name : str, optional
+            The number's name, as for ``interval``. By default it is the only one, or ``M*_NE``.
+
+        Returns
+        -------
+        float
+            The share of the draws that lie above it.
+
+        Raises
+        ------
+        CausalExemptError
+            If there is no such number, or ``tolerance`` is not a number.
+        """
+        if name is None:
+            name = "value" if "value" in self.draws else "non_exempt"
         if not isinstance(tolerance, Real) or math.isnan(tolerance):
             raise CausalExemptError(f"tolerance must be a number, such as 0.01, not {tolerance!r}.")
         check_known([name], list(self.draws), kind="measure", argument="name")

@@ -219,7 +219,7 @@ def read_cells(
     bands = bands or {}
     wanted = with_counts(columns, counts)
     required = [name for name in columns if name not in optional]
-    with _opened(data, layout, spelling, threads) as source:
+    with _opened(data, layout or Layout(), spelling or Spelling(), threads) as source:
         raw = source.count_rows(wanted, bands)
     unitless = [name for name in columns if columns[name] in _UNITLESS and name not in bands]
     table = TypedTable(source, wanted, raw, required if missing == "drop" else (), unitless)
@@ -287,18 +287,14 @@ def read_cells(
     )
 
 
-def column_names(
-    data: Any, layout: Layout | None = None, spelling: Spelling | None = None
-) -> list[str]:
-    with _opened(data, layout, spelling, None) as source:
+def column_names(data: Any) -> list[str]:
+    with _opened(data, Layout(), Spelling(), None) as source:
         return source.names
 
 
 def _opened(
-    data: Any, layout: Layout | None, spelling: Spelling | None, threads: int | None
+    data: Any, layout: Layout, spelling: Spelling, threads: int | None
 ) -> AbstractContextManager[RowSource]:
-    layout = layout or Layout()
-    spelling = spelling or Spelling()
     if isinstance(data, str | PathLike):
         data = DataFile(Path(data), layout, spelling)
     if isinstance(data, DataFile):

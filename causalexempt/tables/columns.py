@@ -17,12 +17,13 @@ import pandas as pd
 
 from causalexempt.errors import CausalExemptError, option, quoted
 from causalexempt.tables.numbers import (
+    UNIT_SIGN,
     Bands,
+    amounts_of,
     far_codes,
     may_be_thousands,
     merge_rounding,
     parse,
-    signed_amounts,
     widen,
 )
 
@@ -298,7 +299,7 @@ class Column:
         """The numbers that are written with a currency sign or a per cent sign."""
         if self._values.dtype != object or self._is_categorical:
             return {}
-        return signed_amounts(self._present, self._spelling.mark)
+        return amounts_of(filter(UNIT_SIGN.search, self._present), self._spelling.mark)
 
     def check_codes(self, also: Sequence[float], is_cut: bool) -> None:
         """Refuse a number that stands for no answer, which would pass for an extreme one.

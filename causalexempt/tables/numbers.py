@@ -28,12 +28,13 @@ CODES = [digit * (10**length - 1) // 9 for digit in range(1, 10) for length in r
 _SWAP_MARKS = str.maketrans(".,", ",.")
 
 _CURRENCY = "[$€£¥₹]"
-_SIGN = re.compile(f"{_CURRENCY}|%")
+UNIT_SIGN = re.compile(f"{_CURRENCY}|%")
 _UNIT = rf" ?(?:%|{_CURRENCY})| [^\W\d]+"
 # pandas infers no format for a year of two digits or a time alone. Without a format it reads each
 # word by itself, and so may take the day first in one row and the month first in the next.
 _DAYS = ("%d %m", "%m %d", "%d %b", "%b %d", "%d %B", "%B %d")
-_DATES = ("", "%Y %m %d", *(f"{day} %{year}" for day in _DAYS for year in "Yy"))
+_DATES = ["", "%Y %m %d", "%b %Y", "%B %Y", "%Y %b"]
+_DATES += [f"{day} %{year}" for day in _DAYS for year in "Yy"]
 _TIMES = ("", "%H:%M", "%H:%M:%S", "%I:%M %p", "%I:%M:%S %p")
 
 
@@ -61,26 +62,20 @@ def quantities(words: pd.Index, decimal: str) -> np.ndarray | None:
     """
     if words.empty:
         return None
-    amounts = _amounts(words, decimal)
-    if amounts is None:
-        dates = read_dates(words)
-        return None if dates is None else ((dates - dates.min()) / pd.Timedelta(days=1)).to_numpy()
-    return amounts
+    if _amount(words[0], decimal):
+        numbers = words.map(amounts_of(words, decimal))
+        if not numbers.hasnans:
+            return numbers.to_numpy(float)
+    dates = read_dates(words)
+    return None if dates is None else ((dates - dates.min()) / pd.Timedelta(days=1)).to_numpy()
 
 
-def _amounts(words: pd.Index, decimal: str) -> np.ndarray | None:
-    numbers = []
-    units = set()
-    for word in words:
-        amount = _amount(word, decimal)
-        if amount is None:
-            return None
-        number, unit = amount
-        numbers.append(number)
-        units.add(unit)
-    if len(units - {""}) != 1:
-        return None
-    return np.array(numbers, float)
+def amounts_of(words: Iterable[str], decimal: str) -> dict[str, float]:
+    """Those that are amounts, if some have a unit and all of those the same one."""
+    amounts = {word: amount for word in words if (amount := _amount(word, decimal))}
+    if len({unit for _, unit in amounts.values()} - {""}) != 1:
+        return {}
+    return {word: number for word, (number, _) in amounts.items()}
 
 
 def _amount(word: str, decimal: str) -> tuple[float, str] | None:
@@ -94,15 +89,6 @@ def _amount(word: str, decimal: str) -> tuple[float, str] | None:
     return None if value is None else (value, (before + after).strip().removesuffix("s"))
 
 
-def signed_amounts(words: Iterable[str], decimal: str) -> dict[str, float]:
-    """Those that have a currency sign or a per cent sign, if all have the same one."""
-    found = {word: _amount(word, decimal) for word in filter(_SIGN.search, words)}
-    amounts = {word: amount for word, amount in found.items() if amount}
-    if len({unit for _, unit in amounts.values()}) != 1:
-        return {}
-    return {word: number for word, (number, _) in amounts.items()}
-
-
 def may_be_thousands(words: Iterable[str], in_any_unit: bool) -> bool:
     """Whether all are numbers if a full stop marks thousands, and that would change some.
 
@@ -110,7 +96,7 @@ def may_be_thousands(words: Iterable[str], in_any_unit: bool) -> bool:
     """
     are_stopped = set()
     for word in words:
-        digits = _SIGN.sub("", word).strip("+- ")
+        digits = UNIT_SIGN.sub("", word).strip("+- ")
         if _NUMBER.fullmatch(digits):
             if not re.fullmatch(rf"{STOPPED}|[0-9]{{1,3}}", digits):
                 return False

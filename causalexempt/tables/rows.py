@@ -23,7 +23,7 @@ def header_of(file: DataFile) -> list[str]:
 
 
 def read_rows(
-    file: DataFile, columns: Mapping[str, str], counts: str | None, limit: int
+    file: DataFile, columns: Mapping[str, str], limit: int, counts: str | None = None
 ) -> tuple[pd.DataFrame, list[str]]:
     """These columns and ``counts``, and a note of all that was left out, merged or doubtful.
 

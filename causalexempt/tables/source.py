@@ -253,13 +253,11 @@ def _as_array(cells: Any) -> pd.Series | np.ndarray:
 
 
 def _to_pandas(series: nw.Series) -> pd.Series:
-    if series.implementation.is_pyarrow() and series.dtype == nw.Categorical:
+    if series.dtype == nw.Categorical:
         return series.to_native().to_pandas()
     if isinstance(series.dtype, nw.Enum):
         words = series.cast(nw.String).to_numpy()
         return pd.Series(pd.Categorical(words, series.dtype.categories, ordered=True))
-    if series.dtype == nw.Categorical:
-        return pd.Series(series.cast(nw.String).to_numpy(), dtype="category")
     # NumPy would make floats of whole numbers beside a null, and so confuse long codes.
     is_long = series.dtype.is_integer() and series.null_count() and (series.abs() >= 2**53).any()
     if series.dtype.is_nested() or is_long:

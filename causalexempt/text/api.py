@@ -1,5 +1,6 @@
 """``ce.audit_text``: a scorer of texts, each of which is a rendering of a row."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
@@ -108,7 +109,7 @@ def audit_text(
     signals : dict, optional
         Fields that are drawn by group, as in ``{"name": {"F": [...], "M": [...]}}``. Those under a
         tuple of names are drawn together, from lists of tuples. Intervals treat each list as a
-        sample of its group's values.
+        sample of its group's values. People with no group draw from all the lists.
     favourable : label or list of labels, optional
         The decisions that people want or, for a number, ``"high"`` or ``"low"``.
     repeats : int, default=1
@@ -222,7 +223,9 @@ def audit_text(
     texts = model.texts(frame)
     features = [*frame]
     if isinstance(template, str):
-        features = [field for _, field, *_ in Formatter().parse(template) if field]
+        fields = (field for _, field, *_ in Formatter().parse(template) if field)
+        # Such as {hired.year} and {name[0]}.
+        features = [re.split("[.[]", field)[0] for field in fields]
     check_known(
         sum(model.signals, ()),
         features,

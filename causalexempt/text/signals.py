@@ -1,12 +1,13 @@
 """The people of an audit of texts, with the fields that are drawn by group, such as a name."""
 
 from collections.abc import Mapping
+from itertools import chain
 
 import numpy as np
 import pandas as pd
 
 from causalexempt.errors import CausalExemptError, as_list, as_names, as_texts, check_known
-from causalexempt.estimates.contrast import Names, group_name
+from causalexempt.estimates.contrast import Names, as_level, group_name
 
 
 def dealt_people(
@@ -48,13 +49,15 @@ def _with_signals(
     dealt = []
     for key, by_group in signals.items():
         fields = as_names(key, "signals")
-        lists = {
-            group_name(as_texts(group)): values for group, values in by_group.items() if len(values)
-        }
-        cells = np.full((len(people), len(fields)), "", object)
+        lists = {_name(group): values for group, values in by_group.items() if len(values)}
+        cells = np.empty((len(people), len(fields)), object)
         codes = np.arange(len(people))
-        for group, rows in people.groupby([*protected], observed=True).indices.items():
-            name = group_name(as_texts(group))
+        for group, rows in people.groupby(
+            [*protected], observed=True, dropna=False
+        ).indices.items():
+            name = _name(group)
+            if pd.isna(as_list(group)).any():
+                lists.setdefault(name, [*chain(*by_group.values())])
             check_known([name], [*lists], kind="list for the group", argument=f"signal {key!r}")
             values = pd.DataFrame(lists[name], columns=fields, dtype=object)
             count = len(values)
@@ -67,3 +70,7 @@ def _with_signals(
             dealt.append(codes)
         people = people.assign(**dict(zip(fields, cells.T, strict=True)))
     return people, dealt
+
+
+def _name(group: object) -> str:
+    return group_name(as_texts(map(as_level, as_list(group))))

@@ -323,8 +323,10 @@ def _result(follow_ups: _FollowUps, is_full: bool) -> ModelAudit:
     if audit.twins:
         notes += audit.twins.notes
     model = follow_ups.model
+    headcount = table.grouped.headcount()
+    headcount["fingerprint"] = follow_ups.whole.fingerprint()
     return ModelAudit(
-        **table.grouped.headcount() | {"fingerprint": follow_ups.whole.fingerprint()},
+        **headcount,
         contrast=audit.evidence.contrast,
         evidence=audit.evidence,
         census=audit.census,

@@ -5,7 +5,7 @@ from itertools import chain
 
 import numpy as np
 
-from causalexempt.contrasts.balancing.comparisons import Comparer, Comparisons
+from causalexempt.contrasts.balancing.comparisons import Comparisons
 from causalexempt.contrasts.frames import findings
 from causalexempt.contrasts.frames.findings import tabulate
 from causalexempt.contrasts.grouped import GroupedTable
@@ -16,7 +16,7 @@ from causalexempt.estimates.gaps import OVERLAP, Gap, HeldGap
 from causalexempt.estimates.groups import TINY
 from causalexempt.estimates.intervals import LEVEL, UNKNOWN, Wald
 from causalexempt.trained.carriers import Carriers, Differences
-from causalexempt.trained.cohort import Cohort
+from causalexempt.trained.cohort import Cohort, Comparer
 from causalexempt.trained.plans import Plan
 from causalexempt.trained.scoring import CountedModel, ScoredCohort
 from causalexempt.trained.table import ModelTable

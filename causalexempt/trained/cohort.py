@@ -11,7 +11,6 @@ from scipy import sparse
 from sklearn import config_context
 from sklearn.tree import DecisionTreeRegressor
 
-from causalexempt.contrasts.balancing.comparisons import Comparer
 from causalexempt.contrasts.balancing.sieve import Sieve, WeightedRidge
 from causalexempt.contrasts.balancing.slopes import Slopes
 from causalexempt.contrasts.balancing.weighting import ReferenceWeighting
@@ -41,6 +40,10 @@ _SMALLEST_LEAF = 2
 _MOST_GROWN = 2**13
 #: A limit on work: the donors among whom a person's echo is measured.
 _MOST_TRACED = 16
+
+#: Each holds some features equal. Its ``gaps`` are linear in any score for each person, and its
+#: ``comparisons`` take an outcome's values, and those less any function of what is held equal.
+Comparer = ReferenceWeighting | Slopes
 
 
 class Cohort:
@@ -270,14 +273,6 @@ def draw_within(
     points = below[wanted] + rng.random(wanted.shape) * totals[wanted]
     places = np.searchsorted(weights[order].cumsum(), points, side="right")
     return order[np.minimum(places, ends[wanted] - 1)]
-
-
-def means_by(
-    codes: np.ndarray, values: np.ndarray, weights: np.ndarray, count: int = 0
-) -> np.ndarray:
-    """The weighted mean at each of at least ``count`` codes, or 0 where there is no weight."""
-    totals = np.bincount(codes, weights, count)
-    return np.bincount(codes, weights * values, count) / np.where(totals, totals, 1)
 
 
 def _components(blocks: Sequence[ColumnBlock], rows: np.ndarray) -> np.ndarray:

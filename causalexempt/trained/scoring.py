@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import gen_batches
 
-from causalexempt.contrasts.outcomes import band_names, read_outcome
+from causalexempt.contrasts.outcomes import band_names
 from causalexempt.errors import CausalExemptError, unused_name
 from causalexempt.estimates.contrast import Names, as_level, level_name
 from causalexempt.generators import borrowed_generators
@@ -362,10 +362,9 @@ class ModelOutput:
             kinds={**cells.kinds, name: kind},
         )
         self.grouped = replace(grouped, cells=cells, roles=replace(grouped.roles, output=(name,)))
-        mass = np.append(grouped.counted_mass, grouped.dropped_mass)
-        self.outcome = read_outcome(cells, mass, name, favourable, possible)
-        if self.outcome.scale is None:
-            raise CausalExemptError(self.outcome.no_mean)
+        self.outcome = self.grouped.outcome(name, favourable, possible)
+        if self.outcome.values is None:
+            raise CausalExemptError(*self.outcome.notes)
         self.scale = self.outcome.scale
         self.is_mean = not is_label and (favourable is None or not self.scale.counted)
 

@@ -6,13 +6,14 @@ from functools import cache
 import numpy as np
 
 from causalexempt.contrasts.assumptions import checked_assumptions, nearest_root
+from causalexempt.contrasts.sample import means_by
 from causalexempt.errors import CausalExemptError, as_names, check_known, quoted
 from causalexempt.estimates.contrast import Names
 from causalexempt.estimates.gaps import Loosened
 from causalexempt.estimates.intervals import Wald
 from causalexempt.results.sensitivity import Sensitivity
 from causalexempt.trained.assessment import ModelAssessment
-from causalexempt.trained.cohort import Cohort, means_by
+from causalexempt.trained.cohort import Cohort
 from causalexempt.trained.features.columns import ColumnBlock
 from causalexempt.trained.twins.changes import HiddenCause, TwinMaker
 from causalexempt.trained.twins.couplings import RankCoupling

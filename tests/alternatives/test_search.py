@@ -382,3 +382,10 @@ def test_a_time_limit_leaves_the_baseline_and_lists_what_was_not_tried():
     assert [candidate.name for candidate in found.candidates] == ["baseline"]
     assert "time limit" in found.failures["reweighting"]
     assert found.verdict.startswith("No less discriminatory alternative was found among the 0")
+
+
+def test_a_few_held_out_people_have_no_gap_to_give_them_away():
+    z = Z.mask(np.isin(Z.index, [*range(40), 2600, 2601]), 2)
+    with pytest.warns(ce.CausalExemptWarning, match="leaves out the gap of '2'"):
+        gaps = search(X[["grade"]], z=z, reference=0).candidates[0].gaps
+    assert gaps.unexplained.notna().to_dict() == {1: True, 2: False}

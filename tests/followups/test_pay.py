@@ -64,7 +64,7 @@ def test_seniority_justifies_one_categorys_gap_and_not_anothers(report):
     assert rows.over_5_percent[["clerk", "driver"]].all()
     # Drivers who are women get 2 less an hour, and men get about 26.4.
     assert rows.unexplained[["clerk", "driver"]].tolist() == pytest.approx([0, 2 / 26.4], abs=0.025)
-    assert "more than senior and chance can explain in driver." in report.hourly.verdict
+    assert "more than senior and chance can explain in job driver." in report.hourly.verdict
     assert "no legal conclusion" in report.to_html()
 
 
@@ -139,3 +139,15 @@ def test_the_countys_figures_by_the_command(public, run, tmp_path):
     assert sheets["receiving"].receiving_variable.round(4).tolist() == [0.5083, 0.7730]
     assert sheets["quartiles"].F.round(2).tolist() == [0.53, 0.45, 0.42, 0.29]
     assert (sheets["categories"].gap.count(), sheets["categories"].over_5_percent.sum()) == (61, 27)
+
+
+def test_the_interval_of_a_median_holds_on_a_scale_with_steps():
+    # Just over half of each sex are on the step of 40 or below, so the true gap is 0.
+    rng = np.random.default_rng(0)
+    people = pd.DataFrame({"sex": list("FM") * 100, "job": "clerk"})
+    misses = 0
+    for _ in range(15):
+        people["basic"] = rng.choice([30, 40, 50], len(people), p=[0.2, 0.31, 0.49])
+        low, high = ce.pay_report(people, **ROLES).interval("median_gap")
+        misses += not low <= 0 <= high
+    assert misses <= stats.binom.ppf(0.99, 15, 0.05)

@@ -68,8 +68,9 @@ def test_a_later_group_does_not_change_how_earlier_people_are_matched():
     earlier = [one.assign(grade=(one.id + one.id // 50) % 12) for one in earlier]
     earlier = [pd.concat([one] * 6) for one in earlier]
     later = staff(2, n=4000).assign(sex=[*"FMFMFMFM", *map(chr, range(97, 129))] * 100)
-    short = compare(*earlier).periods
-    pd.testing.assert_frame_equal(compare(*earlier, later).periods.loc[short.index], short)
+    short = compare(*earlier, learner="constant").periods
+    longer = compare(*earlier, later, learner="constant").periods
+    pd.testing.assert_frame_equal(longer.loc[short.index], short)
 
 
 def test_later_weights_change_nothing_before_them():
@@ -105,6 +106,7 @@ def test_no_alarm_rings_however_often_a_filling_period_is_looked_at():
     [
         (["Q1 2026", "Q4 2025", "Q10 2026"], None, ["Q4 2025", "Q1 2026", "Q10 2026"]),
         (["Q1 26", "Q4 25", "Q3 25"], None, ["Q3 25", "Q4 25", "Q1 26"]),
+        (["May 2026", "Dec 2025", "Feb 2026"], None, ["Dec 2025", "Feb 2026", "May 2026"]),
         (["spring", "autumn", "winter"], None, ["spring", "autumn", "winter"]),
         (["30/06/2026", "01/02/2026", "15/05/2026"], "Q", ["2026Q1", "2026Q2"]),
         (pd.to_datetime(["2026-03-01", "2025-12-31", "2026-01-01"]), "Y", ["2025", "2026"]),

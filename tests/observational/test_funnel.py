@@ -48,7 +48,7 @@ def test_stages_that_cancel_are_a_finding():
     table = funnel(("M", 0, [1000, 600, 300, 100]), ("F", 0, [1000, 300, 150, 100]))
     result = ce.audit_data(table, critical=(), **ROLES)
     assert result.funnel.accounts_for.tolist() == pytest.approx([-0.05, 0, 0.05])
-    assert result.verdict.startswith("Unexplained gap found at one stage")
+    assert result.verdict.startswith("Unexplained gap found at a stage")
     assert "in reaching screened" in result.verdict
 
 

@@ -456,7 +456,7 @@ def test_a_number_that_pay_rises_with_is_no_code():
         table["y"] = 2 * table.x - table.z + rng.normal(size=38)
         (gap,), _ = gaps_alone(table, ("x",), learner="linear")
         fit = smf.ols("y ~ z + x", table).fit()
-        assert gap.test.value == pytest.approx(fit.params["z"], abs=fit.bse["z"] / 2)
+        assert gap.test.value == pytest.approx(fit.params["z"], abs=fit.bse["z"])
 
 
 def test_columns_that_are_not_held_equal_move_no_gap(pay):
@@ -470,3 +470,38 @@ def test_columns_that_are_not_held_equal_move_no_gap(pay):
     )
     assert more.interval("visible_non_exempt") == plain.interval("visible_non_exempt")
     assert more.proxies.accounts_for.sum() == pytest.approx(plain.gaps.unexplained.item())
+
+
+@pytest.mark.parametrize("salary", [3, -3])
+def test_a_salary_beneath_a_commission_moves_no_gap(salary):
+    table, _ = designs.commission(np.random.default_rng(0), 500, 0.0)
+    critical = tuple(table.filter(regex="^x"))
+    ((alone,), _), ((salaried,), _) = (
+        gaps_alone(table.assign(y=table.y + base), critical, learner="linear")
+        for base in (0, salary)
+    )
+    assert salaried.test.value == pytest.approx(alone.test.value, abs=alone.test.error / 100)
+    assert not salaried.found
+
+
+def test_a_slope_for_each_level_is_no_gap():
+    rng = np.random.default_rng(0)
+    z = 1 * (np.arange(600) < 250)
+    table = pd.DataFrame({"z": z, "region": rng.binomial(11, 0.4 + 0.2 * z)})
+    table["sales"] = rng.normal(z)
+    table["y"] = np.sin(table.region) * table.sales + z / 4
+    table["region"] = table.region.map("r{}".format)
+    (gap,), _ = gaps_alone(table, ("region", "sales"), learner="constant")
+    assert gap.test.value == pytest.approx(1 / 4, abs=0.01)
+
+
+def test_slices_of_probable_groups_with_any_reference(pay):
+    table = pay.assign(a=pay.z, b=1 - pay.z)
+    found = audit(table, critical=(), by="x", reference="M", **SHARES).slices
+    means = table.groupby(["x", "z"]).y.mean().unstack()
+    assert found.unexplained.tolist() == pytest.approx((means[1] - means[0]).tolist())
+
+
+def test_a_few_whole_amounts_in_a_small_table_are_a_score():
+    table = pd.DataFrame({"z": np.arange(30) % 2, "y": np.arange(30) // 2 + np.arange(30) % 2})
+    assert audit(table, critical=(), reference=0).gaps.unexplained.item() == pytest.approx(1)

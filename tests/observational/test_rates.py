@@ -136,3 +136,21 @@ def test_people_with_no_critical_feature_still_applied(output, favourable, weigh
     expected = (mass * good).groupby(table.z).sum() / mass.groupby(table.z).sum()
     assert found.impact_ratios.rate.tolist() == pytest.approx(expected.tolist())
     assert (found.dropped, found.impact_ratios["size"].tolist()) == (10, [40, 80])
+
+
+def test_error_rates_do_not_give_a_few_people_away():
+    rows = [("F", 1, 1, 2), ("F", 1, 0, 1), ("F", 0, 1, 20), ("F", 0, 0, 30)]
+    rows += [("M", 1, 1, 30), ("M", 1, 0, 10), ("M", 0, 1, 10), ("M", 0, 0, 50)]
+    table = pd.DataFrame(rows, columns=["sex", "hired", "able", "n"])
+    roles = {"protected": "sex", "output": "hired", "critical": (), "counts": "n"}
+    errors = ce.audit_data(table, label="able", favourable=1, **roles).error_rates
+    assert errors.loc["F"].drop("size").isna().all()
+    assert errors.true_positive_rate["M"] == 30 / 40
+
+
+def test_the_verdict_names_a_group_that_is_dropped_whole():
+    table = pd.DataFrame(
+        {"sex": list("FMX") * 20, "hired": [0, 1] * 30, "grade": [1, 1, None] * 20}
+    )
+    found = ce.audit_data(table, protected="sex", output="hired", critical="grade", missing="drop")
+    assert "Everyone of 'X' lacks a value" in found.verdict

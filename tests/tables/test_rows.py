@@ -10,7 +10,7 @@ from causalexempt.tables.source import DataFile, Layout
 def read(folder, text, columns, counts=None, limit=100, **spelling):
     (folder / "t.csv").write_text(text)
     file = DataFile(folder / "t.csv", Layout(), Spelling(**spelling))
-    return read_rows(file, dict.fromkeys(columns, "MODEL"), counts, limit)
+    return read_rows(file, dict.fromkeys(columns, "MODEL"), limit, counts)
 
 
 def test_rows_keep_their_order_and_their_gaps(tmp_path):

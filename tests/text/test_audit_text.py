@@ -287,3 +287,18 @@ def test_the_command(run, tmp_path):
     code, _, error = run(*command, "--signals", "names.json")
     assert code == 2
     assert "--signals takes JSON" in error
+
+
+def test_groups_as_floats_with_some_missing_and_an_indexed_field():
+    people = staff(60).assign(sex=[0.0, 1.0] * 27 + [np.nan] * 6)
+    found = ce.audit_text(
+        lambda texts: [len(text) for text in texts],
+        people,
+        template="{title} {club[0]}",
+        protected="sex",
+        signals={"title": {0: ["Mrs"], 1: ["Mr"]}},
+        reference=1,
+        missing="drop",
+        tol=0.5,
+    )
+    assert (found.dropped, found.gaps.unexplained.item()) == (6, pytest.approx(1))

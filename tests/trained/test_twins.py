@@ -221,3 +221,10 @@ def test_the_tipping_point_is_the_hidden_cause_that_made_the_gap(kind):
 def test_bad_assumptions(audited, options, message):
     with pytest.raises(ce.CausalExemptError, match=message):
         audited[2].sensitivity(**options)
+
+
+def test_a_difference_that_cannot_turn_a_change_leaves_its_share_sure():
+    # Every woman loses 5, and luck, which has nothing to do with sex, moves nobody by over 1.
+    people = staff(400).assign(luck=np.random.default_rng(1).random(400))
+    found = audit(lambda x: x["luck"] - 5 * (x["sex"] == "F"), people, features=["sex", "luck"])
+    assert found.interval("raised")[1] < 0.05

@@ -173,6 +173,23 @@ def audit_text(
     outputs.gate(result)
 
 
+@dataclass
+class SearchOptions(ContrastOptions):
+    """The arguments of ``ce.search_alternatives``."""
+
+    test_size: Annotated[float, Flag("SHARE", "How many to hold out.")] = 0.3
+    selection_rate: Annotated[
+        float | None, Flag("SHARE", "The share that every model selects.")
+    ] = None
+    scoring: Annotated[
+        str | None, Flag("NAME", "A scikit-learn scorer; accuracy or r2 by default.")
+    ] = None
+    max_loss: Annotated[
+        float | None, Flag("SIZE", "The score that may be lost; 0.01 by default.")
+    ] = None
+    missing: options.Missing = "error"
+
+
 def search(
     *,
     table: options.TrainedModelOptions,
@@ -186,19 +203,8 @@ def search(
     test: Annotated[
         Path | None, Flag("FILE", "People to report on, in place of --test-size.")
     ] = None,
-    test_size: Annotated[float, Flag("SHARE", "How many to hold out.")] = 0.3,
-    selection_rate: Annotated[
-        float | None, Flag("SHARE", "The share that every model selects.")
-    ] = None,
-    scoring: Annotated[
-        str | None, Flag("NAME", "A scikit-learn scorer; accuracy or r2 by default.")
-    ] = None,
-    max_loss: Annotated[
-        float | None, Flag("SIZE", "The score that may be lost; 0.01 by default.")
-    ] = None,
     weights: options.Weights = None,
-    missing: options.Missing = "error",
-    contrast: ContrastOptions,
+    asked: SearchOptions,
     work: WorkOptions,
     outputs: Annotated[OutputOptions, "export", *PAGE],
 ) -> None:
@@ -218,12 +224,7 @@ def search(
             estimator=models[0],
             measure="unexplained",
             candidates=dict(zip(map(str, paths[1:]), models[1:], strict=True)),
-            test_size=test_size,
-            selection_rate=selection_rate,
-            scoring=scoring,
-            max_loss=max_loss,
-            missing=missing,
-            **vars(contrast),
+            **vars(asked),
             **work.arguments(),
         )
     outputs.write(result, [*paths, table.file, test], notes)

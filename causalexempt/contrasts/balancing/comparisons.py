@@ -1,7 +1,6 @@
 """One group against the reference, however comparable people were found."""
 
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 
@@ -46,18 +45,6 @@ class GroupComparison:
 
 #: By the place of the group. The reference has none, nor has a group that is absent.
 Comparisons = dict[int, GroupComparison]
-
-
-class Comparer(Protocol):
-    """Holds some features equal, and gives each group's gap in any score for each person."""
-
-    def gaps(self, scores: np.ndarray) -> dict[int, LinearEstimate]:
-        """For the groups that have comparable people. Each is linear in the scores."""
-        ...
-
-    def comparisons(self, values: np.ndarray, scores: np.ndarray) -> Comparisons:
-        """``scores`` are the outcome's ``values``, less any function of what is held equal."""
-        ...
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import ndtr
 
-from causalexempt.contrasts.sample import FEWEST_PEOPLE, recoded
+from causalexempt.contrasts.sample import FEWEST_PEOPLE, means_by, recoded
 from causalexempt.estimates.intervals import LEVEL
 from causalexempt.information.shannon import examples
 from causalexempt.tables.cells import Cells, joint_codes
@@ -142,11 +142,10 @@ def is_code(
     trend = np.vander(feature.lines(examples(codes))[0], 3)
     excess = np.zeros(used.sum())
     for target in filter(np.ptp, np.array(targets, float)):
-        means = np.bincount(codes, people * target) / sizes
+        means = means_by(codes, target, people)
         within = np.bincount(run[codes], people * (target - means[codes]) ** 2)
         means -= trend @ np.linalg.lstsq(trend * sizes[:, None] ** 0.5, means * sizes**0.5)[0]
-        run_means = np.bincount(run, sizes * means) / run_sizes
-        between = np.bincount(run, sizes * (means - run_means[run]) ** 2)
+        between = np.bincount(run, sizes * (means - means_by(run, means, sizes)[run]) ** 2)
         differences = between[used] / (values - 1)[used] - within[used] / (run_sizes - values)[used]
         excess += differences / (between.sum() + within.sum() or 1.0)
     return bool(excess.any() and ndtr(-excess.sum() / np.linalg.norm(excess)) <= level)

@@ -68,7 +68,8 @@ class Sieve:
         self._centres = None
         if curved and self._pairs:
             people = grouped.rng("centres").permutation(len(grouped.z))[: 2 * joint]
-            self._centres = np.unique(np.column_stack(self.ranks(people)), axis=0)
+            ranks = [feature.ranks[people] for feature in self._numbers]
+            self._centres = np.unique(np.column_stack(ranks), axis=0)
             # A bump is as wide as it usually is to the nearest other.
             apart = cdist(self._centres, self._centres, "sqeuclidean")
             np.fill_diagonal(apart, np.inf)
@@ -99,10 +100,6 @@ class Sieve:
     def totals(self, rows: np.ndarray, mass: np.ndarray) -> np.ndarray:
         """``mass @ terms(rows)``, without holding that matrix."""
         return np.sum([mass[part] @ self.terms(rows[part]) for part in _parts(len(rows))], axis=0)
-
-    def ranks(self, rows: np.ndarray) -> list[np.ndarray]:
-        """Those of each feature that is a number, with a variance of about 1."""
-        return [feature.ranks[rows] for feature in self._numbers]
 
     def shares_levels(self, rows: np.ndarray, reference: np.ndarray) -> np.ndarray:
         """Whether each label of these rows is one that someone of the reference has."""
@@ -204,7 +201,7 @@ def logit_slopes(terms: Any, target: Any, weights: np.ndarray, penalties: np.nda
 class LinearProjection:
     """Least squares on the features' lines and fixed effects, among some ``rows`` of a sample.
 
-    Any ``further`` columns, of those rows, are terms too.
+    Any ``further`` blocks of columns, with a row for everyone, are terms too.
 
     Learners shrink, most of all the effects of rare levels. People who share a level then share an
     error, in the group and in the outcome, and that looks like a gap. Weights that balance those
@@ -223,10 +220,10 @@ class LinearProjection:
         features: Sequence[Feature],
         rows: np.ndarray,
         everyone: Sample,
-        further: Sequence[np.ndarray] = (),
+        further: Sequence[Any] = (),
     ) -> None:
         sample = everyone.rows(rows)
-        lines = [np.ones(len(rows)), *filter(np.any, further)]
+        lines = [np.ones(len(rows))]
         effects = []
         for feature in features:
             if feature.fixed_effects:
@@ -236,14 +233,15 @@ class LinearProjection:
                 lines += feature.lines(rows)
         self._root = np.sqrt(sample.mass)
         # By columns, and scaled in place, since each copy of a large table's terms is costly.
-        blocks = [*(line[:, None] for line in lines), *effects]
+        blocks = [*(line[:, None] for line in lines), *(block[rows] for block in further), *effects]
         design = sparse.hstack([sparse.csc_array(block) for block in blocks], format="csc")
+        design.eliminate_zeros()
         design.data *= self._root[design.indices]
         lengths = norm(design, axis=0)
         design.data /= lengths.repeat(np.diff(design.indptr))
         self._design = design
         people = sample.people.sum()
-        self.degrees_of_freedom = people - len(lengths) + len(effects)
+        self.degrees_of_freedom = people - np.count_nonzero(lengths) + len(effects)
         self.inflation = people / max(self.degrees_of_freedom, 1)
 
     def residual(self, values: np.ndarray) -> np.ndarray:

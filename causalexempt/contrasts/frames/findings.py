@@ -17,8 +17,8 @@ from causalexempt.contrasts.outcomes import Outcome, coded
 from causalexempt.contrasts.sample import FEW_VALUES, FEWEST_PEOPLE, ROUNDING, Sample
 from causalexempt.contrasts.withholding import hidden_cells
 from causalexempt.errors import CausalExemptError, Caveat, option, quoted, warn
-from causalexempt.estimates.contrast import Scale, group_name
-from causalexempt.estimates.gaps import TOGETHER, Change, Gap
+from causalexempt.estimates.contrast import group_name
+from causalexempt.estimates.gaps import TOGETHER, Change, Gap, Stage
 from causalexempt.estimates.groups import TINY, Census, Group
 from causalexempt.estimates.intervals import UNKNOWN, Monotone, holm
 from causalexempt.estimates.table import Estimates
@@ -44,6 +44,7 @@ def tabulate(
     slices: Sequence[Gap],
     shortfalls: rates.Shortfalls | None = None,
     subsample: tuple[GroupedTable, Outcome] | None = None,
+    stages: Sequence[Stage] = (),
 ) -> tuple[Evidence, Census, list[str]]:
     """What every audit of real people finds before its bits and proxies, and the notes on it.
 
@@ -53,7 +54,7 @@ def tabulate(
     rows = []
     if outcome.values is not None:
         rows = gap_rows(grouped, outcome, comparisons)
-    gaps, sliced = with_adjusted(rows, slices)
+    gaps, sliced, passing = with_adjusted(rows, slices, [stage.gap for stage in stages])
     groups, margins, impact = rates.group_tables(grouped, outcome, comparisons, shortfalls)
     errors, calibration, label_notes = rates.against_label(grouped, outcome)
     clusters = grouped.sample.cluster
@@ -61,7 +62,7 @@ def tabulate(
     census = Census(
         people=round(grouped.counted.sum()),
         dropped=grouped.cells.dropped,
-        clusters=None if clusters is None else int(np.count_nonzero(np.bincount(clusters))),
+        clusters=None if clusters is None else len(np.unique(clusters)),
         label=roles.label,
         weights=roles.weights,
         cluster=roles.cluster or roles.slate,
@@ -75,9 +76,10 @@ def tabulate(
         calibration=Estimates((*roles.protected, "decision"), calibration),
     )
     evidence = Evidence(
-        contrast=grouped.contrast(outcome.scale or Scale(roles.output[0])),
+        contrast=grouped.contrast(outcome.scale),
         gaps=gaps,
         slices=sliced,
+        stages=tuple(map(Stage, passing, [stage.accounts_for for stage in stages])),
         dropped=census.dropped / (census.dropped + census.people),
     )
     notes = [
@@ -110,7 +112,7 @@ def gap_rows(grouped: GroupedTable, outcome: Outcome, comparisons: Comparisons) 
         row = Gap(levels=grouped.groups[group], size=size, observed=UNKNOWN)
         if group in comparisons:
             row = _compared(row, comparisons[group], outcome.numbers)
-            if outcome.scale and not outcome.scale.counted:
+            if not outcome.scale.counted:
                 row = _with_ratios(row, comparisons[group], grouped.sample, outcome.numbers)
         elif size:
             observed = grouped.sample.mean(outcome.numbers, share).wald()
@@ -196,7 +198,7 @@ def slice_rows(
     """Each combination of the ``by`` columns, audited apart. ``mapper`` may share them out."""
     codes, slices = coded(grouped.cells, grouped.roles.by)
     sizes = crosstab(codes, grouped.z, grouped.counted)
-    hidden = hidden_cells(sizes, grouped.reference, grouped.min_group)
+    hidden = hidden_cells(sizes, grouped.min_group)
     parts = (
         (grouped.rows(rows), outcome.rows(rows), rows, is_hidden)
         for rows, is_hidden in zip(rates.rows_by(codes), hidden, strict=True)
@@ -316,14 +318,10 @@ def _strengths(
     if len(features) > 1:
         # Features that stand in for each other look weak one at a time.
         kept[TOGETHER] = []
-    for gap in gaps:
-        if gap not in largest:
-            continue
+    for gap in sorted(largest, key=gaps.index):
         member = grouped.z == grouped.groups.index(gap.levels)
         rows = np.flatnonzero(member | (grouped.z == grouped.reference))
-        if len(rows) > _MOST_ROWS:
-            rng = np.random.default_rng(grouped.seed)
-            rows = np.sort(rng.choice(rows, _MOST_ROWS, replace=False))
+        rows = np.sort(grouped.rng("strengths").permutation(rows)[:_MOST_ROWS])
         mass = grouped.sample.mass[rows]
         # The squares that are left of the outcome, given the group too, and of the group.
         squares = []

@@ -84,7 +84,7 @@ def group_tables(
 
 def _without_small(groups: GroupRows, min_group: int) -> Iterator[Group]:
     """Those whose rates may be shown."""
-    hidden = hidden_cells(np.array([[group.size] for group in groups]), 0, min_group)
+    hidden = hidden_cells(np.array([[group.size] for group in groups]), min_group)
     return compress(groups, ~hidden[:, 0])
 
 
@@ -94,7 +94,7 @@ def _known_groups(
     """The combinations of ``names``, which are some of the protected columns."""
     codes, groups = coded(grouped.cells, names)
     selections: Sequence[Selection | None] = [None] * len(groups)
-    if outcome.scale and outcome.scale.sign:
+    if outcome.scale.sign:
         good = outcome.good[outcome.codes]
         if grouped.slates:
             good = outcome.numbers.astype(float)
@@ -151,7 +151,7 @@ def _imputed_groups(
 ) -> Iterator[Group]:
     """Groups that are known by their probabilities. Their rates are the gaps' own estimates."""
     selections: Sequence[Selection | None] = [None] * len(grouped.groups)
-    if outcome.scale and outcome.scale.sign and outcome.scale.counted:
+    if outcome.scale.sign and outcome.scale.counted:
         means = [comparisons[group].observed for group in grouped.others]
         means.insert(grouped.reference, comparisons[grouped.others[0]].baseline)
         rates = []
@@ -210,7 +210,7 @@ def against_label(grouped: GroupedTable, outcome: Outcome) -> tuple[Records, Rec
             return (), tuple(_calibration(grouped, outcome, truth, labelled)), []
         return (), (), [f"Error rates need two values in {name!r}, and calibration two or numbers."]
 
-    counted = outcome.scale.counted if outcome.scale and outcome.scale.sign else ()
+    counted = outcome.scale.counted
     place = _positive_label(grouped, outcome, known, codes)
     positive = level_name(known[place])
     truth = codes == place
@@ -218,10 +218,10 @@ def against_label(grouped: GroupedTable, outcome: Outcome) -> tuple[Records, Rec
     if len(labelled) < len(codes):
         note += " People with no label count in the other rates, and not in those of errors."
     errors: Records = ()
-    if counted:
+    if counted and outcome.scale.sign:
         errors = tuple(_error_rates(grouped, outcome.numbers, truth, labelled))
         note += f" The positive decision is {' or '.join(map(repr, counted))}."
-    elif outcome.scale and outcome.scale.counted:
+    elif counted:
         note += f" Error rates need the good decision: {option('favourable')}."
     return errors, tuple(_calibration(grouped, outcome, truth, labelled)), [note]
 
@@ -239,7 +239,7 @@ def _positive_label(
         named = named_level(grouped.favourable_label, labels)
         check_known([named], names, kind="label", argument="favourable_label")
         return names.index(named)
-    if not (scale and scale.counted and scale.sign):
+    if not (scale.counted and scale.sign):
         return 1
     for name in (*scale.counted, usual_one(names)):
         if name in names:
@@ -268,14 +268,17 @@ def _error_rates(
     by_group = rows_by(grouped.z[labelled], len(grouped.groups))
     for levels, places in zip(grouped.groups, by_group, strict=True):
         rows = labelled[places]
-        row = {
-            "size": int(sample.people[rows].sum()),
-            "true_positive_rate": rate_of(sample, decided, rows[truth[rows]]),
-            "false_positive_rate": rate_of(sample, decided, rows[negative[rows]]),
-            "positive_predictive_value": rate_of(sample, truth, rows[decided[rows]]),
-            "negative_predictive_value": rate_of(sample, negative, rows[~decided[rows]]),
+        parts = {
+            "true_positive_rate": (decided, rows[truth[rows]]),
+            "false_positive_rate": (decided, rows[negative[rows]]),
+            "positive_predictive_value": (truth, rows[decided[rows]]),
+            "negative_predictive_value": (negative, rows[~decided[rows]]),
         }
-        yield levels, row
+        row = {name: rate_of(sample, *part) for name, part in parts.items()}
+        if any(0 < grouped.counted[among].sum() < grouped.min_group for _, among in parts.values()):
+            # Any two of them would give the others back.
+            row = dict.fromkeys(row, Rate(np.nan, 0.0))
+        yield levels, {"size": int(sample.people[rows].sum()), **row}
 
 
 def _calibration(
@@ -284,7 +287,7 @@ def _calibration(
     decision = outcome.codes[labelled]
     z = grouped.z[labelled]
     sizes = crosstab(decision, z, grouped.counted[labelled])
-    hidden = hidden_cells(sizes, 0, grouped.min_group)
+    hidden = hidden_cells(sizes, grouped.min_group)
     for places in rows_by(joint(z, decision, sort=True)):
         rows = labelled[places]
         sample = grouped.sample.rows(rows)

@@ -44,10 +44,6 @@ _NOTABLE = 0.25
 _GIVEN_AWAY = 0.7
 
 
-class _TooLargeError(CausalExemptError):
-    """A table has more cells than the solver takes."""
-
-
 class TableBits(NamedTuple):
     """What the bits add to a ``DataAudit``. The defaults are for groups that are only probable."""
 
@@ -162,7 +158,7 @@ def unique_disparity(table: Decisions, x: np.ndarray, tolerance: float) -> tuple
     """
     groups, decisions, strata = (int(codes.max()) + 1 for codes in (table.z, table.y, x))
     if groups * decisions * strata > MAX_SOLVER_SIZE:
-        raise _TooLargeError(
+        raise CausalExemptError(
             f"{groups:,} groups x {decisions:,} decisions x {strata:,} strata is past the limit of "
             f"{MAX_SOLVER_SIZE:,}. Cut numbers into bands with {option('bins')}, or use fewer "
             "columns."
@@ -288,7 +284,7 @@ def _sensitivity(stratified: Stratification, rng: np.random.Generator) -> dict[s
     trials = [(name, table, strata) for name, strata in stratified.variants.items()]
     sensitivity = {}
     for name, tried, strata in [*trials, ("placebo", tossed, joint(x[rows], side))]:
-        with suppress(_TooLargeError):
+        with suppress(CausalExemptError):
             sensitivity[name] = unique_disparity(tried, strata, _tolerance(table))[0]
     return sensitivity
 

@@ -122,7 +122,7 @@ def _by_learning(table: Decisions, adjustment: Adjustment, outcome: Outcome) -> 
     # Where decisions follow X alone, any mix of the groups' means is the mean given X.
     mix = np.bincount(table.z, table.shares)
     expected = means @ mix
-    centre = np.average(values, weights=mass)
+    centre = sample.average(values)
     excess = np.bincount(table.y, mass * (values - centre))
     refit_shift = None
     if levels == 2 and values.dtype == bool and excess.any():
@@ -138,7 +138,7 @@ def _by_learning(table: Decisions, adjustment: Adjustment, outcome: Outcome) -> 
     # Uni depends on X only through P(Z | X), and CMI also through each group's outcome given X.
     spread = np.sqrt(sample.average((values - centre) ** 2)) or 1.0
     given_all = means
-    if len(adjustment.outcome_features) < len(adjustment.features):
+    if any(gone.is_nominal for gone in {*adjustment.features} - {*adjustment.outcome_features}):
         given_all = adjustment.cross_fit(adjustment.features, 1).means(values).held_out
     roots = np.sqrt(propensities)
     points = np.hstack([roots, roots * (given_all - centre) / (2 * spread)])

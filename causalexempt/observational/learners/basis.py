@@ -18,7 +18,7 @@ _LINE_SCALE = 10.0
 
 
 class Basis:
-    """The terms of any rows, with knots and bins that are placed on the ``trained`` ones."""
+    """The terms of any rows, with knots that are placed on the ``trained`` ones."""
 
     def __init__(self, features: Sequence[Feature], trained: np.ndarray) -> None:
         self.features = features
@@ -34,7 +34,7 @@ class Basis:
         self._codes = [feature for feature in self._knots if feature.fixed_effects]
         # No more products than the root of the number of people can estimate well.
         self._multiplied = self._numbers[::-1][: round(2 * len(trained) ** 0.25)]
-        self._bins = {feature: _binned(feature, trained) for feature in features}
+        self._bins = [_binned(feature).astype(np.uint8) for feature in features]
 
     def offers(self, kind: str) -> bool:
         """False if that kind would only repeat a simpler one."""
@@ -48,8 +48,7 @@ class Basis:
             codes = [feature.codes[rows] for feature in self.features]
             return np.column_stack(codes).astype(np.float32)
         if kind == "boosting":
-            binned = [bins[feature.codes[rows]] for feature, bins in self._bins.items()]
-            return np.column_stack(binned).astype(float)
+            return np.column_stack([bins[rows] for bins in self._bins]).astype(float)
         columns = [np.empty((len(rows), 0))]
         columns += [_LINE_SCALE * line for feature in self._numbers for line in feature.lines(rows)]
         levelled = self._labels
@@ -80,11 +79,10 @@ class Basis:
         return beside(terms, _LINE_SCALE * member, slopes)
 
 
-def _binned(feature: Feature, trained: np.ndarray) -> np.ndarray:
-    """A bin for each level: equally full ones for numbers, and one for all the rarest labels."""
-    sizes = np.bincount(feature.codes[trained], minlength=feature.levels)
+def _binned(feature: Feature) -> np.ndarray:
+    """A bin for each row: equally full ones for numbers, and one for all the rarest labels."""
     if feature.line is None:
-        return (-sizes).argsort(kind="stable").argsort().clip(max=BINS - 1)
+        return feature.places.clip(max=BINS - 1)
     if feature.levels <= BINS:
-        return np.arange(feature.levels)
-    return ((sizes.cumsum() - sizes) * BINS // sizes.sum()).clip(max=BINS - 1)
+        return feature.codes
+    return np.searchsorted(knots_of(feature.codes, BINS - 1), feature.codes)

@@ -31,6 +31,6 @@ def drawn(charts: Sequence[Chart], figure: Figure) -> Figure:
         axes.spines[["top", "right"]].set_visible(False)
         chart.draw(axes)
         # Any text so far may be a user's. The numbers on the axes are written later.
-        for text in filter(Text.get_text, axes.findobj(Text)):
+        for text in filter(Text.get_text, part.findobj(Text)):
             text.set(parse_math=False, usetex=False)
     return figure

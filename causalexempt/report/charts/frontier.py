@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from causalexempt.estimates.search import Figures, Standings
-from causalexempt.report.charts.points import INK, NON_EXEMPT, wrapped
+from causalexempt.report.charts.points import INK, NON_EXEMPT, add_legend, wrapped
 from causalexempt.report.document import Chart
 
 if TYPE_CHECKING:
@@ -58,7 +58,7 @@ def frontier_chart(standings: Standings, factors: tuple[int, int], unit: str) ->
             axes.plot(*place(standings.best), "o", label="best", **ring)
         axes.set_xlabel(wrapped(unit, 52))
         axes.set_ylabel("accuracy, %" if up > 1 else standings.scoring)
-        axes.legend(frameon=False, loc="lower center", bbox_to_anchor=(0.45, 1), ncols=3)
+        add_legend(axes, columns=3)
 
     caption = (
         "Each model on the held-out people, with 95% intervals. Those of the score are of its "

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from causalexempt.report.charts.points import BAND, GREY, wrapped
+from causalexempt.report.charts.points import BAND, GREY, add_legend, wrapped
 from causalexempt.report.document import Chart
 from causalexempt.report.phrases import only_if
 
@@ -85,13 +85,16 @@ class GraphLayout:
         for cause, effect in self.graph.edges:
             bend = self._bend(cause, effect)
             colour, weight = self.marks.get((cause, effect), ("#555555", 0.0))
-            arrow = {"arrowstyle": "-|>", "color": colour, "connectionstyle": f"arc3,rad={bend}"}
-            ends = {"patchA": boxes[cause], "patchB": boxes[effect]}
-            drawn = {"linewidth": 1 + 4 * min(weight, 1.5), **arrow, **ends}
-            axes.annotate("", self.places[effect], self.places[cause], arrowprops=drawn)
+            arrow = {
+                "arrowstyle": "-|>",
+                "color": colour,
+                "connectionstyle": f"arc3,rad={bend}",
+                "linewidth": 1 + 4 * min(weight, 1.5),
+                "patchA": boxes[cause],
+                "patchB": boxes[effect],
+            }
+            axes.annotate("", self.places[effect], self.places[cause], arrowprops=arrow)
         axes.set(xlim=(0, 1), ylim=(min(y for _, y in self.places.values()) - 0.4, 0.4))
         axes.set_axis_off()
-        key = [Patch(facecolor=c, edgecolor=GREY, label=role) for role, c in _COLOURS.items()]
-        axes.legend(
-            handles=key, frameon=False, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=4
-        )
+        key = [Patch(facecolor=colour, edgecolor=GREY) for colour in _COLOURS.values()]
+        add_legend(axes, key, [*_COLOURS], columns=4)

@@ -26,6 +26,9 @@ GREY = "#777777"
 BAND = "#cfe3f1"
 _PALETTE = GREY, NON_EXEMPT, EXEMPT, "#009e73", "#e69f00", "#cc79a7", INK
 _MOST_ROWS = 30
+# For each number of a row: its colour, its marker, and how far below the row's middle it lies.
+_ALONE = [(EXEMPT, "o", 0.0)]
+_OF_SIDES = [(GREY, "s", -0.18), (NON_EXEMPT, "o", 0.18)]
 
 
 def wrapped(text: str, width: int = 24) -> str:
@@ -48,63 +51,51 @@ def draw_interval(axes: Axes, estimate: Quantity, y: float, colour: str, factor:
         axes.plot(ends, [y, y], color=colour, marker="|", linewidth=1.3)
 
 
-def _first_rows(rows: Iterable[Any], caption: str) -> tuple[list[Any], str]:
-    rows = list(rows)
-    if len(rows) > _MOST_ROWS:
-        caption += f" These are the first {_MOST_ROWS}."
-    return rows[:_MOST_ROWS], caption
+def add_legend(axes: Axes, *entries: Sequence[Any], columns: int = 2) -> None:
+    """Above the chart. ``entries`` are handles and their labels, or else are read from it."""
+    axes.figure.legend(*entries, frameon=False, loc="outside upper center", ncols=columns)
 
 
 def points(
-    rows: Iterable[tuple[str, Quantity]],
+    rows: Iterable[tuple],
     unit: str = "",
     name: str = "values",
     caption: str = "Each number with its interval.",
     factor: int = 1,
+    sides: Sequence[str] = (),
 ) -> Chart:
-    shown, caption = _first_rows(rows, caption)
-    labels = [label for label, _ in shown]
+    """Each row is a label and a number, or a label and one for each of two ``sides``.
+
+    The second of those is the one to look at. ``unit`` may have several lines.
+    """
+    shown = list(rows)
+    if len(shown) > _MOST_ROWS:
+        caption += f" These are the first {_MOST_ROWS}."
+        del shown[_MOST_ROWS:]
+    labels = [row[0] for row in shown]
+    styles = _OF_SIDES if sides else _ALONE
 
     def draw(axes: Axes) -> None:
-        for y, (_, estimate) in enumerate(shown):
-            draw_interval(axes, estimate, y, EXEMPT, factor)
-            axes.plot(factor * estimate.value, y, "o", color=EXEMPT)
+        handles = {}
+        for y, (_, *estimates) in enumerate(shown):
+            for estimate, (colour, marker, offset) in zip(estimates, styles, strict=True):
+                draw_interval(axes, estimate, y + offset, colour, factor)
+                (handles[colour],) = axes.plot(
+                    factor * estimate.value, y + offset, marker, color=colour
+                )
         axes.axvline(0, color="grey", linewidth=0.8)
-        label_rows(axes, labels, unit)
+        label_rows(axes, labels, *unit.split("\n"))
+        if sides:
+            add_legend(axes, [*handles.values()], [*map(renamed, sides)])
 
-    height = 0.9 + sum(0.14 + 0.17 * len(wrapped(label).splitlines()) for label in labels)
-    return Chart(name, caption, height, draw)
+    lines = sum(max(len(wrapped(label).splitlines()), len(sides)) for label in labels)
+    return Chart(name, caption, 0.9 + 0.2 * len(sides) + 0.14 * len(labels) + 0.17 * lines, draw)
 
 
-def pairs(
-    rows: Iterable[tuple[str, Quantity, Quantity]],
-    names: Sequence[str],
-    words: Wording,
-    caption: str,
-) -> Chart:
-    """Two gaps for each label, of which the second is the one to look at."""
-    shown, caption = _first_rows(rows, caption)
-
-    def draw(axes: Axes) -> None:
-        handles = []
-        for side, colour in enumerate((GREY, NON_EXEMPT)):
-            for place, (_, *gaps) in enumerate(shown):
-                y = place + 0.36 * (side - 0.5)
-                draw_interval(axes, gaps[side], y, colour, words.factor)
-                (point,) = axes.plot(words.factor * gaps[side].value, y, "so"[side], color=colour)
-            handles.append(point)
-        axes.axvline(0, color="black", linewidth=0.8)
-        label_rows(axes, [row[0] for row in shown], words.unit, f"against {words.reference}")
-        axes.legend(
-            handles,
-            [*map(renamed, names)],
-            frameon=False,
-            loc="lower right",
-            bbox_to_anchor=(1, 1),
-            ncols=2,
-        )
-
-    return Chart("gaps", caption, 1.3 + 0.5 * len(shown), draw)
+def pairs(rows: Iterable[tuple], sides: Sequence[str], words: Wording, caption: str) -> Chart:
+    """Two gaps for each label."""
+    unit = f"{words.unit}\nagainst {words.reference}"
+    return points(rows, unit, "gaps", caption, words.factor, sides)
 
 
 def curve(
@@ -146,7 +137,7 @@ def paths(lines: Mapping[tuple, list], name: str, xlabel: str, ylabel: str) -> C
             places = zip(*((x.value, y.value) for x, y in line), strict=True)
             axes.plot(*places, color=colour, marker=marks[key[1:]], label=wrapped(group_name(key)))
         axes.set(xlabel=wrapped(xlabel, 48), ylabel=wrapped(ylabel))
-        axes.legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 1), ncols=2)
+        add_legend(axes)
 
     return Chart(name, "Each group under each policy.", 3 + 0.12 * len(lines), draw)
 
@@ -190,6 +181,6 @@ def densities(draws: Mapping[str, Any], unit: str = "") -> Chart:
             else:
                 axes.hist(values, math.isqrt(len(values)) + 2, density=True, alpha=0.7, **style)
         axes.set(xlabel=unit, ylabel="posterior density", yticks=[])
-        axes.legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 1), ncols=2)
+        add_legend(axes)
 
     return Chart("posterior", "What the data leave in doubt, if the model is right.", 2.6, draw)

@@ -12,6 +12,7 @@ from causalexempt.report.charts.points import (
     BAND,
     INK,
     NON_EXEMPT,
+    add_legend,
     draw_interval,
     label_rows,
     wrapped,
@@ -50,21 +51,20 @@ def rate_charts(
         axes.set_xlim(0, min(1.0, 1.08 * axes.get_xlim()[1]))
         axes.xaxis.set_major_formatter("{x:.0%}")
         axes.locator_params(axis="x", steps=[1, 2, 5, 10])
-        axes.legend([band], [_ALLOWED], frameon=False, loc="lower right", bbox_to_anchor=(1, 1))
+        add_legend(axes, [band], [_ALLOWED])
 
     def draw_region(axes: Axes) -> None:
         x, y = (rate.value for rate in rates)
         edge = np.array(frontiers[1])
         axes.fill(*np.vstack([edge, 1 - edge]).T, color=BAND, label=_ALLOWED)
         axes.plot([0, 1], [0, 1], color="grey", linewidth=0.8, linestyle=":", label="equal rates")
-        axes.plot(rates[0].interval(), [y, y], color=INK, linewidth=1.2)
-        axes.plot([x, x], rates[1].interval(), color=INK, linewidth=1.2)
+        axes.plot(rates[0].interval(), [y, y], [x, x], rates[1].interval(), color=INK)
         axes.plot(x, y, "o", markersize=5, color=NON_EXEMPT, label="these decisions", clip_on=False)
         axes.set(xlim=(0, 1), ylim=(0, 1), aspect="equal")
         for axis, group in zip((axes.xaxis, axes.yaxis), groups, strict=True):
             axis.set_major_formatter("{x:.0%}")
             axis.set_label_text(wrapped(f"selection rate of {group.name}", 40))
-        axes.legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 1), fontsize="small")
+        add_legend(axes, columns=1)
 
     charts = []
     if frontiers:

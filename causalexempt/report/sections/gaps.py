@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 
 from causalexempt.estimates.contrast import group_name
-from causalexempt.estimates.gaps import DIRECT, OTHERS, Gap, Proxy
+from causalexempt.estimates.gaps import DIRECT, OTHERS, Change, Gap, Proxy
 from causalexempt.estimates.intervals import Quantity
 from causalexempt.estimates.verdict import Evidence
 from causalexempt.report.charts.points import pairs, points
@@ -41,18 +41,20 @@ def gap_sections(evidence: Evidence) -> list[Section]:
         legend += f" Simply weighting by the probabilities gives raw gaps of {listed(weighted)}."
     blocks: list[Block] = [_gap_table(words, gaps, groups, ".gaps"), legend]
     if not all(math.isnan(gap.moved) for gap in gaps):
-        header = [groups, "get less than their twin", "get more"]
+        lowered = [gap.lowered for gap in gaps if gap.lowered]
+        header = (
+            groups,
+            words.heading("get less than their twin", lowered),
+            words.heading("get more", lowered),
+        )
         rows = [[gap.name, _share(words, gap.lowered), _share(words, gap.raised)] for gap in gaps]
-        if words.has_spans(gap.lowered for gap in gaps if gap.lowered):
-            header[1:] = [f"{name} (95%)" for name in header[1:]]
         blocks.append(Table(header, rows, ".gaps", _ranks(gaps)))
 
-    caption = "Each group's gap"
-    if words.has_spans(part for gap in gaps for part in (gap.gap, gap.unexplained)):
-        caption += " with its 95% interval"
     against = "among comparable people" if contrast.source == "table" else "against their twins"
     drawn = [(words.who(gap.levels), gap.gap, gap.unexplained) for gap in gaps]
-    chart = pairs(drawn, ("raw", "unexplained"), words, f"{caption}: raw, and {against}.")
+    shown = (part for gap in gaps for part in (gap.gap, gap.unexplained))
+    caption = words.caption(f"Each group's gap, raw and {against}", shown)
+    chart = pairs(drawn, ("raw", "unexplained"), words, caption)
     sections = [Section("The gaps", blocks, [chart])]
     if evidence.slices:
         table = _gap_table(words, evidence.slices, f"{', '.join(contrast.by)}: {groups}", ".slices")
@@ -60,6 +62,27 @@ def gap_sections(evidence: Evidence) -> list[Section]:
     if evidence.stages:
         sections.append(_funnel(evidence, words))
     return sections
+
+
+def change_table(words: Wording, changes: Sequence[Change], names: Sequence[str]) -> Table:
+    """Each group's unexplained gap under the two outputs with these ``names``."""
+    rows = [
+        [
+            row.first.name,
+            f"{row.first.size:,.0f}",
+            words.number(row.first.unexplained.value, "+"),
+            *map(words.with_span, (row.second.unexplained, row.change)),
+        ]
+        for row in changes
+    ]
+    header = (
+        ", ".join(words.contrast.protected),
+        "size",
+        names[0],
+        f"{names[1]} (95%)",
+        "change (95%)",
+    )
+    return Table(header, rows, ".gaps")
 
 
 def _funnel(evidence: Evidence, words: Wording) -> Section:
@@ -147,8 +170,9 @@ def proxy_sections(evidence: Evidence) -> list[Section]:
 def proxy_section(heading: str, words: Wording, proxies: Sequence[Proxy], *legend: str) -> Section:
     """Group by group, the largest share first and what remains last."""
     groups = list(dict.fromkeys(proxy.levels for proxy in proxies))
-    largest = sorted(proxies, key=lambda proxy: -abs(proxy.accounts_for.value))
-    largest.sort(key=lambda proxy: groups.index(proxy.levels))
+    largest = sorted(
+        proxies, key=lambda proxy: (groups.index(proxy.levels), -abs(proxy.accounts_for.value))
+    )
     ranked = sorted(
         largest, key=lambda proxy: (groups.index(proxy.levels), proxy.feature == DIRECT)
     )

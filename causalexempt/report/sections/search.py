@@ -8,6 +8,7 @@ from causalexempt.estimates.intervals import Quantity
 from causalexempt.estimates.search import UNEXPLAINED, Figures, Standings
 from causalexempt.report.document import Section, Table
 from causalexempt.report.phrases import blank_or, paragraph
+from causalexempt.report.sections.gaps import change_table
 from causalexempt.report.verdict import extrapolation
 from causalexempt.report.wording import Wording
 
@@ -203,19 +204,8 @@ class SearchWording:
 
     def each_group(self) -> list[Section]:
         """Under the best model, if that is not the baseline."""
-        words = self.words
         best = self.standings.best
         if best is self.standings.baseline:
             return []
-        rows = [
-            (
-                change.first.name,
-                words.number(change.first.unexplained.value, "+"),
-                words.with_span(change.second.unexplained),
-                words.with_span(change.change),
-            )
-            for change in best.changes
-        ]
-        groups = ", ".join(words.contrast.protected)
-        table = Table((groups, "baseline's gap", "its gap (95%)", "change (95%)"), rows)
+        table = change_table(self.words, best.changes, ("baseline's gap", "its gap"))
         return [Section(f"Each group under {best.name!r}", [table])]

@@ -169,28 +169,6 @@ class PosteriorAudit(OverDraws, Audit):
         """
         return super().to_dict() | {"check": self.check and self.check.verdict}
 
-    def probability_above(self, tolerance: float, name: str = "non_exempt") -> float:
-        """Return the posterior probability that a number exceeds ``tolerance``.
-
-        Parameters
-        ----------
-        tolerance : float
-            In the number's own units, such as 0.01 bits.
-        name : str, default="non_exempt"
-            The number's name, as for ``interval``. By default it is ``M*_NE``.
-
-        Returns
-        -------
-        float
-            The share of the draws that lie above it.
-
-        Raises
-        ------
-        CausalExemptError
-            If there is no such number, or ``tolerance`` is not a number.
-        """
-        return self._share_above(tolerance, name)
-
     def _about_fit(self) -> tuple[list[Block], str, str]:
         summary: list[Block] = [part.headline for part in (self.fit, self.check) if part]
         doubt = ""

@@ -9,10 +9,10 @@ from causalexempt.estimates.intervals import Monotone
 from causalexempt.estimates.table import Estimates
 from causalexempt.estimates.verdict import is_borderline
 from causalexempt.report.charts.points import pairs
-from causalexempt.report.document import Document, Table, figures
+from causalexempt.report.document import Document, figures
 from causalexempt.report.phrases import listed, support
+from causalexempt.report.sections.gaps import change_table
 from causalexempt.report.verdict import BORDERLINE, extrapolation
-from causalexempt.report.wording import Wording
 from causalexempt.results.base import Frame, PeopleResult, detail, frozen
 
 _METHOD = (
@@ -85,27 +85,13 @@ class DecisionComparison(PeopleResult):
             records.append((row.first.levels, cells))
         return Estimates(self.protected, records, without_ends=("people",))
 
-    @property
-    def _words(self) -> Wording:
-        return Wording(self.contrast, (row.first.unexplained for row in self.changes))
-
     def document(self) -> Document:
         """:meta private:"""
         words = self._words
-        cells = [
-            [
-                row.first.name,
-                f"{row.first.size:,.0f}",
-                *(words.number(gap.unexplained.value, "+") for gap in (row.first, row.second)),
-                words.with_span(row.change),
-            ]
-            for row in self.changes
-        ]
-        header = [", ".join(self.protected), "size", *self.outputs, "change (95%)"]
         gaps = [
             (row.first.name, row.first.unexplained, row.second.unexplained) for row in self.changes
         ]
         caption = "Each group's unexplained gap under each output, with 95% intervals."
         chart = pairs(gaps, self.outputs, words, caption)
-        section = figures(Table(header, cells, ".gaps"), words.legend, chart)
+        section = figures(change_table(words, self.changes, self.outputs), words.legend, chart)
         return self._report(f"Against {self.outputs[0]}", _METHOD, [section])

@@ -123,7 +123,8 @@ class PeopleAudit(GapAudit, PeopleResult):
 
         After ``size`` come ``true_positive_rate``, ``false_positive_rate``,
         ``positive_predictive_value`` and ``negative_predictive_value``, each with ``_lower`` and
-        ``_upper``. It is empty unless the output is a decision and the label has two values.
+        ``_upper``. It is empty unless the output is a decision and the label has two values. A
+        group has none if one of them would rest on fewer than ``min_group`` people.
         """
         return self.census.error_rates
 

@@ -85,6 +85,7 @@ class PayReport(PeopleResult):
             if is_clear(row["unexplained"], len(rows))
             and row["unexplained"].value * row["gap"].value > 0
         ]
+        where = f"{listed(self.contrast.by)} {first_few(clear)}" if clear else "none of them"
         way = "less" if self.mean_gap >= 0 else "more"
         sex = self.protected[0]
         compared = self.group, group_name(self.contrast.reference_levels)
@@ -98,8 +99,7 @@ class PayReport(PeopleResult):
             only_if(
                 flagged,
                 f"The gap is clearly more than {listed([*self.critical, 'chance'])} can explain in "
-                f"{first_few(clear) or 'none of them'}. A gap that is not clear is not thereby "
-                "justified.",
+                f"{where}. A gap that is not clear is not thereby justified.",
             ),
             f"By the hour, the mean gap is {self.hourly.mean_gap:+z.1%}." if self.hourly else "",
             only_if(others, f"People with {sex} = {listed(others, 'or')} are in no gap."),
@@ -191,7 +191,7 @@ class PayReport(PeopleResult):
         withheld = [name for name in names if name not in shown]
         note = only_if(
             withheld,
-            f"No figure rests on under {self.min_group} people of either sex, or gives one back, "
+            f"No gap rests on under {self.min_group} people of either sex, or gives one back, "
             f"and a missing category has none. These are left out: {first_few(withheld)}.",
         )
         categories = Section(f"Categories, in {pay}", [note])

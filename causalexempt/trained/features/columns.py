@@ -10,6 +10,7 @@ from scipy.special import ndtri
 
 from causalexempt.contrasts.balancing.features import Feature, is_code
 from causalexempt.contrasts.grouped import GroupedTable
+from causalexempt.contrasts.sample import recoded
 from causalexempt.information.shannon import examples, joint
 from causalexempt.predictors.inputs import is_words, plain_dtype
 from causalexempt.tables.numbers import quantities
@@ -206,7 +207,7 @@ def _classes(codes: np.ndarray, grouped: GroupedTable) -> np.ndarray:
     leaning = _leaning(codes[rare], grouped, rare)
     cuts = np.unique(np.quantile(leaning, np.arange(1, _POOLS) / _POOLS))
     classes[rare] = _MOST_CLASSES + np.searchsorted(cuts, leaning)
-    return np.unique(classes, return_inverse=True)[1]
+    return recoded(classes)
 
 
 def _leaning(codes: np.ndarray, grouped: GroupedTable, rows: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from causalexempt.contrasts.sample import Sample
+from causalexempt.contrasts.sample import Sample, recoded
 from causalexempt.estimates.bits import Bounds, Spread
 from causalexempt.estimates.contrast import Names
 from causalexempt.estimates.gaps import OVERLAP
@@ -81,7 +81,7 @@ class GroupWorlds:
         outcome = self._scored.output.outcome
         if self._confounded.given or outcome.deciles:
             return None
-        codes = np.unique(outcome.codes[self._rows], return_inverse=True)[1]
+        codes = recoded(outcome.codes[self._rows])
         table = Decisions(self._fitted.z, codes, self._fitted.sample, outcome.ordered)
         resamples = Resamples(table, self._strata, self._fitted.rng("bounds"))
         return table_bounds(table, self._strata, resamples, (0.0, 0.0), exact=False)

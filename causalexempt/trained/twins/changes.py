@@ -8,10 +8,10 @@ import numpy as np
 from scipy.special import ndtr, stdtrit
 from sklearn.utils import gen_batches
 
-from causalexempt.contrasts.sample import ROUNDING, Sample, recoded
+from causalexempt.contrasts.sample import ROUNDING, Sample, means_by, recoded
 from causalexempt.estimates.intervals import CANCELLING, LEVEL, Simulated
 from causalexempt.information.shannon import examples
-from causalexempt.trained.cohort import DRAWS, draw_within, means_by
+from causalexempt.trained.cohort import DRAWS, draw_within
 from causalexempt.trained.features.columns import ColumnBlock
 from causalexempt.trained.scoring import MixedRows, ScoredCohort, Sources, by_column
 from causalexempt.trained.twins.couplings import Couplings
@@ -272,7 +272,7 @@ class TwinMaker:
         return replace(changes, twins=twins), np.hstack([still.changes, far.changes])
 
     def doubt(self, people: np.ndarray) -> list[float]:
-        """The shares whose outcome, and whose decision, could turn on an unclear difference.
+        """The shares whose change's sign, and whose decision, could turn on an unclear difference.
 
         The features that showed none are moved by twice their estimated difference.
         """
@@ -287,7 +287,8 @@ class TwinMaker:
             for maker in (self, bolder)
         ]
         scores = scored.scorer.score(MixedRows.joined(pair)).reshape(2, -1)
-        readings = scored.output.values(scores, people), scored.output.decisions(scores)
+        directions = np.sign(scored.values[people] - scored.output.values(scores, people))
+        readings = directions, scored.output.decisions(scores)
         return [np.mean(first != second) for first, second in readings]
 
 
