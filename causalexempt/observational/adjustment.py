@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
-from math import ceil
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -118,15 +117,16 @@ class Adjustment:
         A held-out prediction rests on the others who share the level, and so on their groups.
         Within levels that is a bias of order levels / people, which then exceeds the standard error
         (Cattaneo, Jansson and Ma, 2019). The fixed effects take those levels out exactly instead.
-        Codes are still seen as a line and in runs, in case they are numbers after all.
+        Codes stay as a line, with no levels for a tree, in case they are numbers after all.
         """
         kept = []
         for feature in self.features:
             if not feature.fixed_effects or feature.levels**2 <= self.people:
                 kept.append(feature)
+            elif not feature.is_nominal:
+                kept.append(replace(feature, fixed_effects=False))
             elif feature.line is not None:
-                run = ceil(feature.levels / self.people**0.5) if feature.lacks_fit else 1
-                kept.append(replace(feature, codes=feature.codes // run, fixed_effects=False))
+                kept.append(replace(feature, fixed_effects=False, codes=0 * feature.codes))
         return kept
 
     @cached_property

@@ -505,3 +505,11 @@ def test_slices_of_probable_groups_with_any_reference(pay):
 def test_a_few_whole_amounts_in_a_small_table_are_a_score():
     table = pd.DataFrame({"z": np.arange(30) % 2, "y": np.arange(30) // 2 + np.arange(30) % 2})
     assert audit(table, critical=(), reference=0).gaps.unexplained.item() == pytest.approx(1)
+
+
+def test_two_columns_of_many_codes_are_held_equal():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.integers([2, 40, 40], size=(600, 3)), columns=["z", "job", "site"])
+    table["y"] = rng.normal(size=40)[table.job] + rng.normal(size=40)[table.site] - table.z / 2
+    gap = audit(table, critical=["job", "site"], reference=0).gaps.unexplained.item()
+    assert gap == pytest.approx(-1 / 2, abs=0.02)
