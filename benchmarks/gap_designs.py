@@ -141,6 +141,35 @@ def overtime(rng, n, direct):
     return people.assign(x_grade=pd.Categorical(grade)), {}
 
 
+def bonus(rng, n, direct):
+    """A grade's salary, and a share of each office's profit that rises with the hours billed."""
+    grade = rng.integers(12, size=n)
+    office = rng.integers(30, size=n)
+    share = 0.02 * np.exp(np.cos(2 * office))
+    z = rng.random(n) < expit(0.8 - grade / 6 - 10 * share)
+    billed = rng.gamma(5, 280 - 60 * z * (share > 0.02))
+    variable = share * billed
+    factor = np.exp(-direct * z / 10)
+    scale = 40 + 0.6 * grade**2 + variable
+    pay = factor * (scale + variable * rng.normal(0, 0.1, n))
+    people = table(billed[:, None], z, pay, scale * (factor - 1), np.nan)
+    return people.assign(x_grade=grade, x_office=pd.Categorical(office)), {}
+
+
+def fares(rng, n, direct):
+    """A city's booking fee, and a rate by vehicle for distance, with a surge by the hour."""
+    city = rng.integers(15, size=n)
+    vehicle = rng.integers(4, size=n)
+    z = rng.random(n) < expit(np.sin(city) - 0.3 * vehicle)
+    hour = rng.uniform(0, 24, n) ** (1 - 0.1 * z)
+    miles = rng.lognormal(1.5 + 0.3 * z, 0.6)
+    scale = 4 + 2 * np.cos(5 * city) + (1 + vehicle / 2) * miles * (1.3 + 0.3 * np.sin(hour / 3))
+    factor = np.exp(direct * z / 10)
+    fare = scale * factor * rng.normal(1, 0.06, n)
+    people = table(np.c_[miles, hour], z, fare, scale * (factor - 1), np.nan)
+    return people.assign(x_city=pd.Categorical(city), x_vehicle=pd.Categorical(vehicle)), {}
+
+
 def credit_line(rng, n, direct):
     """A power of income, times a step for the score and a branch's factor, with a cap."""
     branch = rng.integers(25, size=n)
@@ -221,7 +250,7 @@ def probabilities(rng, n, direct):
 DESIGNS = [
     *(logistic, linear_pay, nonlinear, thresholds, poor_overlap, job_codes, heavy_tailed_pay),
     *(policy, six_groups, weights, clusters, probabilities, noise, grades, commission, premium),
-    *(overtime, credit_line, triage, rent),
+    *(overtime, bonus, fares, credit_line, triage, rent),
 ]
 
 

@@ -148,7 +148,7 @@ class Adjustment:
         if key not in self._means:
             form = outcome_form(self.features, self.grouped.sample, values)
             fits = self.outcome_fits.means(values if values.dtype == bool else form.ratios(values))
-            means = (form.base + form.scale[:, None] * fit for fit in fits)
+            means = (form.base[:, None] + form.scale[:, None] * fit for fit in fits)
             self._means[key] = OutcomeMeans(form, *means)
         return self._means[key]
 

@@ -109,8 +109,10 @@ def _doubly_robust(
     odds = capped / (1 - capped)
     alpha = scale * np.where(member, 1, -odds) / size
 
-    projection = LinearProjection(adjustment.features, rows, grouped.sample, form.slopes)
-    apart = projection.residual(member)
+    divisor = np.where(form.multiply, 1, scale)
+    projection = LinearProjection(adjustment.features, rows, grouped.sample, form.slopes, divisor)
+    group_term = member / divisor
+    apart = projection.residual(group_term)
     if not apart.any() or projection.degrees_of_freedom < FEWEST_PEOPLE:
         return pair.unidentified()
     length = sample.mass @ apart**2
@@ -118,7 +120,7 @@ def _doubly_robust(
     def projected(weights: np.ndarray) -> np.ndarray:
         """The nearest weights that balance the projection exactly, and add the group to 1."""
         weights = projection.residual(weights)
-        return weights + apart * (1 - sample.mass @ (weights * member)) / length
+        return weights + apart * (1 - sample.mass @ (weights * group_term)) / length
 
     # Only the reference's weights move to balance the sieve, so the group's people keep theirs.
     balanced = alpha.copy()
@@ -133,7 +135,7 @@ def _doubly_robust(
     residual *= inflation
     value = float(sample.mass @ (loading * left))
     terms = loading * residual
-    terms += member * (value * (scale - 1) - sample.mass @ terms) / size
+    terms += member * (value * (scale / divisor - 1) - sample.mass @ terms) / size
     # The interval also covers the gap with all of that change, and learners that saw everyone.
     shift = float(sample.mass @ (balanced * left_by_refit)) - value
     spread = sample.spread(residual + value * apart * inflation, 0)

@@ -6,6 +6,9 @@ The logarithm of the outcome less a base c, such as a salary beneath a commissio
 on the exact terms and on the features' logarithms. If that fit s(X) is more likely than the linear
 one (Box and Cox, 1964), the learners and the balancing work on (Y - c) / s(X), and each person's
 weight is multiplied by s(X). The estimand is the same.
+
+A product may be likelier only because the noise grows with s(X), as when the base differs by grade.
+So the third form is the linear fit, with weights for that noise.
 """
 
 from collections.abc import Iterator, Sequence
@@ -32,19 +35,21 @@ _PRECISION = 0.1
 class OutcomeForm(NamedTuple):
     """The outcome less ``base``, over ``scale``, is about a sum of effects and of ``slopes``.
 
-    ``slopes`` has a row for each person.
+    Each has a row for each person. The effects are in the units of ``scale`` if they ``multiply``,
+    and otherwise in the outcome's own.
     """
 
-    base: float
+    base: np.ndarray
     scale: np.ndarray
     slopes: list[Any]
+    multiply: bool = False
 
     def ratios(self, values: np.ndarray) -> np.ndarray:
         return (values - self.base) / self.scale
 
 
 def outcome_form(features: Sequence[Feature], sample: Sample, values: np.ndarray) -> OutcomeForm:
-    """The likelier of a sum and a product. Neither sees the group.
+    """The likeliest of a sum, a product, and a sum with the product's noise. None sees the group.
 
     The base is that at which the product has the least squared error in the outcome's own units.
     """
@@ -56,27 +61,31 @@ def outcome_form(features: Sequence[Feature], sample: Sample, values: np.ndarray
     ]
     additive = LinearProjection(features, everyone, sample, powers)
     slopes = list(_slopes(features, sample, additive.residual(values) * additive.inflation**0.5))
-    linear = OutcomeForm(0.0, np.ones(len(values)), slopes)
+    linear = OutcomeForm(np.zeros(len(values)), np.ones(len(values)), slopes)
     if values.dtype == bool or not np.ptp(values):
         return linear
     low = np.quantile(values, _BELOW_BASE)
 
     def product(distance: float) -> OutcomeForm:
-        base = low - values.std() * np.exp(distance)
+        base = np.full(len(values), low - values.std() * np.exp(distance))
         logarithm = _logarithm(values - base)
         fitted = logarithm - additive.residual(logarithm)
         # With a geometric mean of 1, the likelihoods need no Jacobian.
-        return OutcomeForm(base, np.exp(fitted - sample.average(fitted)), slopes)
+        return OutcomeForm(base, np.exp(fitted - sample.average(fitted)), slopes, multiply=True)
 
     def squared_error(distance: float) -> float:
-        base, scale, _ = product(distance)
+        base, scale, *_ = product(distance)
         factor = sample.average(values - base) / sample.average(scale)
         return sample.mass @ (values - base - factor * scale) ** 2
 
     best = minimize_scalar(squared_error, bounds=_DISTANCES, options={"xatol": _PRECISION})
     residual = LinearProjection(features, everyone, sample, powers + slopes).residual
-    forms = linear, product(best.x)
-    return min(forms, key=lambda form: sample.mass @ residual(form.ratios(values)) ** 2)
+    multiplied = product(best.x)
+    scale = multiplied.scale
+    left = LinearProjection(features, everyone, sample, slopes, scale).residual(values / scale)
+    forms = linear, multiplied, OutcomeForm(values - scale * left, scale, slopes)
+    errors = residual(values), residual(multiplied.ratios(values)), left
+    return forms[np.argmin(np.square(errors) @ sample.mass)]
 
 
 def _logarithm(numbers: np.ndarray) -> np.ndarray:

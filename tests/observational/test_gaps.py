@@ -484,6 +484,21 @@ def test_a_salary_beneath_a_commission_moves_no_gap(salary):
     assert not salaried.found
 
 
+def test_a_salary_by_grade_beneath_a_commission_moves_no_gap():
+    rng = np.random.default_rng(0)
+    table, _ = designs.commission(rng, 3000, 0.0)
+    table["z"] = 1 - table.z if table.z.mean() > 0.5 else table.z
+    table["x_grade"] = rng.binomial(4, 0.6 - 0.2 * table.z)
+    critical = tuple(table.filter(regex="^x"))
+    alone, salaried = (
+        gaps_alone(table.assign(y=pay), critical, learner="constant")[0][0].test
+        for pay in (table.y, table.y + 2 + table.x_grade / 2 - table.z / 10)
+    )
+    assert salaried.value == pytest.approx(-1 / 10, abs=2 * alone.error)
+    # The salary is known, so it adds no doubt.
+    assert salaried.error == pytest.approx(alone.error, rel=0.2)
+
+
 def test_a_slope_for_each_level_is_no_gap():
     rng = np.random.default_rng(0)
     z = 1 * (np.arange(600) < 250)

@@ -201,7 +201,8 @@ def logit_slopes(terms: Any, target: Any, weights: np.ndarray, penalties: np.nda
 class LinearProjection:
     """Least squares on the features' lines and fixed effects, among some ``rows`` of a sample.
 
-    Any ``further`` blocks of columns, with a row for everyone, are terms too.
+    Any ``further`` blocks of columns, with a row for everyone, are terms too. Each of the rows has
+    its terms divided by its ``divisor``.
 
     Learners shrink, most of all the effects of rare levels. People who share a level then share an
     error, in the group and in the outcome, and that looks like a gap. Weights that balance those
@@ -221,6 +222,7 @@ class LinearProjection:
         rows: np.ndarray,
         everyone: Sample,
         further: Sequence[Any] = (),
+        divisor: np.ndarray | float = 1.0,
     ) -> None:
         sample = everyone.rows(rows)
         lines = [np.ones(len(rows))]
@@ -236,7 +238,7 @@ class LinearProjection:
         blocks = [*(line[:, None] for line in lines), *(block[rows] for block in further), *effects]
         design = sparse.hstack([sparse.csc_array(block) for block in blocks], format="csc")
         design.eliminate_zeros()
-        design.data *= self._root[design.indices]
+        design.data *= (self._root / divisor)[design.indices]
         lengths = norm(design, axis=0)
         design.data /= lengths.repeat(np.diff(design.indptr))
         self._design = design
