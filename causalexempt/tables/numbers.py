@@ -33,7 +33,7 @@ _UNIT = rf" ?(?:%|{_CURRENCY})| [^\W\d]+"
 # pandas infers no format for a year of two digits or a time alone. Without a format it reads each
 # word by itself, and so may take the day first in one row and the month first in the next.
 _DAYS = ("%d %m", "%m %d", "%d %b", "%b %d", "%d %B", "%B %d")
-_DATES = ["", "%Y %m %d", "%b %Y", "%B %Y", "%Y %b"]
+_DATES = ["", "%Y %m %d", "%b %Y", "%B %Y", "%Y %b", "%b %y"]
 _DATES += [f"{day} %{year}" for day in _DAYS for year in "Yy"]
 _TIMES = ("", "%H:%M", "%H:%M:%S", "%I:%M %p", "%I:%M:%S %p")
 

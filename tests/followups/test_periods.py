@@ -107,6 +107,7 @@ def test_no_alarm_rings_however_often_a_filling_period_is_looked_at():
         (["Q1 2026", "Q4 2025", "Q10 2026"], None, ["Q4 2025", "Q1 2026", "Q10 2026"]),
         (["Q1 26", "Q4 25", "Q3 25"], None, ["Q3 25", "Q4 25", "Q1 26"]),
         (["May 2026", "Dec 2025", "Feb 2026"], None, ["Dec 2025", "Feb 2026", "May 2026"]),
+        (["May-26", "Dec-25", "Feb-26"], None, ["Dec-25", "Feb-26", "May-26"]),
         (["spring", "autumn", "winter"], None, ["spring", "autumn", "winter"]),
         (["30/06/2026", "01/02/2026", "15/05/2026"], "Q", ["2026Q1", "2026Q2"]),
         (pd.to_datetime(["2026-03-01", "2025-12-31", "2026-01-01"]), "Y", ["2025", "2026"]),
