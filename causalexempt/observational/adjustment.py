@@ -54,6 +54,8 @@ class Adjustment:
         A sentence, if those strata spread the people too thinly.
     learns
         Whether learners are wanted in their place, and there are enough people for that.
+    splits
+        How many splits into folds are wanted, or as many as the last outcome had time for.
     """
 
     def __init__(
@@ -66,7 +68,7 @@ class Adjustment:
         self.grouped = grouped
         self.names = names
         self.outcomes = outcomes
-        self._splits = splits
+        self.splits = splits
         self.notes: list[str] = []
         self._means: dict[int, OutcomeMeans] = {}
         self.x = joint_codes(grouped.cells.frame, names)
@@ -135,22 +137,37 @@ class Adjustment:
 
     @cached_property
     def fits(self) -> "CrossFit":
-        return self.cross_fit(self.features, self._splits)
+        return self.cross_fit(self.features, self.splits)
 
     @cached_property
     def outcome_fits(self) -> "CrossFit":
         if self.outcome_features == self.features:
             return self.fits
-        return self.cross_fit(self.outcome_features, self._splits)
+        return self.cross_fit(self.outcome_features, self.splits)
 
     def outcome_means(self, values: np.ndarray) -> OutcomeMeans:
         key = hash(values.tobytes())
         if key not in self._means:
             form = outcome_form(self.features, self.grouped.sample, values)
-            fits = self.outcome_fits.means(values if values.dtype == bool else form.ratios(values))
+            targets = values if values.dtype == bool else form.ratios(values)
+            learners = self._fits_of(form)
+            fits = learners.means(targets)
+            self.splits = learners.splits
             means = (form.base[:, None] + form.scale[:, None] * fit for fit in fits)
             self._means[key] = OutcomeMeans(form, *means)
         return self._means[key]
+
+    def _fits_of(self, form: OutcomeForm) -> "CrossFit":
+        """A floor or a cap acts on the whole product, so the learners are told that too.
+
+        It is a prognostic score (Hansen, 2008), which also speaks for levels that they cannot see.
+        """
+        # Rounded, so that people with equal features have equal scores.
+        scores = np.log(form.scale).round(4)
+        if not np.ptp(scores):
+            return self.outcome_fits
+        product = Feature.of_numbers(scores, self.grouped.sample.people)
+        return self.cross_fit([*self.outcome_features, product], self.splits)
 
     def cross_fit(
         self, features: Sequence[Feature], splits: int, learners: Sequence[str] = ()

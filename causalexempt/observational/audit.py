@@ -233,7 +233,7 @@ def audit_grouped(
     if outcome.values is not None:
         compared = comparisons(adjustment, adjusted_outcome.numbers)
         if adjustment.learns_gaps and not grouped.slates:
-            cross_fits = adjustment.outcome_fits.splits, FOLDS
+            cross_fits = min(adjustment.splits, adjustment.outcome_fits.splits), FOLDS
         if roles.by:
             sliced = grouped.narrowed(outcome, roles.by)
             slices = list(findings.slice_rows(*sliced, within_slice, partial(each, n_jobs=n_jobs)))

@@ -499,6 +499,12 @@ def test_a_salary_by_grade_beneath_a_commission_moves_no_gap():
     assert salaried.error == pytest.approx(alone.error, rel=0.2)
 
 
+def test_a_floor_under_a_product_is_no_gap():
+    table, _ = designs.premium(np.random.default_rng(0), 5000, 0.0)
+    (gap,), _ = gaps_alone(table, tuple(table.filter(regex="^x")), learner="boosting")
+    assert abs(gap.test.value) < 2 * gap.test.error
+
+
 def test_a_slope_for_each_level_is_no_gap():
     rng = np.random.default_rng(0)
     z = 1 * (np.arange(600) < 250)
