@@ -1,5 +1,6 @@
 """The lower bounds that rule splits out, against brute force and quadrature."""
 
+import numpy as np
 import pyro
 import pyro.distributions as dist
 import pytest
@@ -51,8 +52,17 @@ def test_the_error_of_the_grid_is_taken_off():
     run = pilot.PilotRun(checked_query(SCM, ["x1", "x2"]))
     candidate = search.SampledSearch(run, 0.01).candidate(("u1", "u2"))
     for _ in range(2):
-        assert candidate.refine(truth)
+        assert candidate._refine_bound()
     assert truth - 0.03 < candidate.lower < truth < candidate.estimate.mean
+
+
+def test_a_split_whose_features_have_densities_leaves_the_grid():
+    """With only k in U_a, each feature keeps noise of its own, which hides the points of T."""
+    run = pilot.PilotRun(checked_query(SCM, ["x1", "x2"]))
+    candidate = search.SampledSearch(run, 0.01).candidate(("k",))
+    for _ in range(3):
+        assert candidate.refine(np.inf)
+    assert candidate.upper < np.inf
 
 
 def test_splits_that_are_never_tried_share_a_floor(monkeypatch):

@@ -83,12 +83,26 @@ class SplitCandidate:
 
     def refine(self, enough: float) -> bool:
         """Try to rule the split out. If that seems hopeless, try first to make it the best."""
+        if self.on_grid and self.bound and self._needs_no_grid():
+            self.on_grid = False
+            self.bound = None
+            return True
         if self.on_grid and (self.bound is None or self.bound.is_promising(enough)):
             if self._refine_bound():
                 return True
             if self.estimate is not self.nested and enough < np.inf:
                 return False
         return self.refine_nested(enough) or self._refine_bound()
+
+    def _needs_no_grid(self) -> bool:
+        """Whether the nested estimate has no bins, and two levels of it promise an upper end."""
+        refiner = self.refiner
+        if refiner is None or refiner.estimates:
+            return False
+        plan = refiner.estimator.plan
+        if plan.binned or plan.coarsened:
+            return False
+        return all(self.refine_nested(np.inf) for _ in range(2)) and refiner.is_promising(np.inf)
 
     def refine_nested(self, enough: float) -> bool:
         refiner = self.refiner
